@@ -1,0 +1,48 @@
+//! The operator's listener.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+
+use crate::{
+    health::{Health, Probe},
+    metrics::{self, Metrics},
+};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Clone)]
+pub struct Admin {
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+}
+
+impl Admin {
+    pub async fn serve(self, listener: tokio::net::TcpListener) -> std::io::Result<()> {
+        let routes = Router::new()
+            .route("/metrics", get(scrape))
+            .route("/healthz", get(|admin| report(admin, Probe::Alive)))
+            .route("/readyz", get(|admin| report(admin, Probe::Ready)));
+        axum::serve(listener, routes.with_state(self)).await
+    }
+}
+
+async fn scrape(State(admin): State<Admin>) -> Response {
+    match metrics::render(&admin.metrics) {
+        Ok(page) => ([(header::CONTENT_TYPE, OPEN_METRICS)], page).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+async fn report(State(admin): State<Admin>, probe: Probe) -> Response {
+    let report = admin.health.report(probe);
+    let status = if report.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
+    (status, headers, report.json + "\n").into_response()
+}

@@ -1,0 +1,109 @@
+//! The config file. Its keys are the flags that have a `HOPD_*` variable, and its values become
+//! their defaults, so a setting is declared once and the order of precedence is clap's own.
+
+use std::{
+    any::TypeId,
+    path::{Path, PathBuf},
+};
+
+use clap::{Arg, ArgAction, Command};
+use toml::de::{DeTable, DeValue};
+
+use super::Usage;
+use crate::{
+    formats::{Lines, Problem, Severity},
+    link::Invalid,
+};
+
+pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, Usage> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Usage(format!("{}: cannot be read: {error}", path.display())))?;
+    let (document, errors) = DeTable::parse_recoverable(&text);
+    let mut faults: Vec<_> = errors
+        .iter()
+        .map(|error| (error.span().map_or(0, |span| span.start), error.message().to_owned()))
+        .collect();
+    for (key, value) in document.get_ref().iter().filter(|_| errors.is_empty()) {
+        let id = key.get_ref().replace('-', "_");
+        let values = setting(&command, &id)
+            .ok_or_else(|| Invalid::new(key.get_ref(), "is not a setting").0)
+            .and_then(|arg| values(arg, value.get_ref(), path.parent().unwrap_or(path)));
+        match values {
+            Ok(values) => command = with_default(command, &id, &values),
+            Err(why) => faults.push((key.span().start, why)),
+        }
+    }
+    if faults.is_empty() {
+        return Ok(command);
+    }
+    faults.sort();
+    let mut lines = Lines::new(&text);
+    let describe =
+        |(offset, why)| Problem::at(lines.at(offset), Severity::Error, why).in_file(path);
+    Err(Usage(faults.into_iter().map(describe).collect::<Vec<_>>().join("\n")))
+}
+
+fn is_setting(arg: &Arg, id: &str) -> bool {
+    arg.get_id() == id && arg.get_env().is_some() && id != "config"
+}
+
+/// One file serves every command, so a key may belong to any of them.
+fn setting<'a>(command: &'a Command, id: &str) -> Option<&'a Arg> {
+    let own = command.get_arguments().find(|arg| is_setting(arg, id));
+    own.or_else(|| command.get_subcommands().find_map(|sub| setting(sub, id)))
+}
+
+fn with_default(command: Command, id: &str, values: &[String]) -> Command {
+    let set = |arg: Arg| match is_setting(&arg, id) {
+        true => arg.default_values(values).hide_default_value(true),
+        false => arg,
+    };
+    command.mut_args(set).mut_subcommands(|sub| with_default(sub, id, values))
+}
+
+fn values(arg: &Arg, value: &DeValue, directory: &Path) -> Result<Vec<String>, String> {
+    let mut values = match value.as_array() {
+        Some(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+        None => scalar(value).map(|text| vec![text]),
+    }
+    .ok_or_else(|| format!("{} takes a value or a list of values", arg.get_id()))?;
+    if !matches!(arg.get_action(), ArgAction::Append) {
+        values = vec![values.join(",")];
+    }
+    for text in &mut values {
+        if arg.get_value_parser().type_id() == TypeId::of::<PathBuf>() && text != "-" {
+            *text = directory.join(&text).to_string_lossy().into_owned();
+        }
+        check(arg, text)?;
+    }
+    Ok(values)
+}
+
+fn scalar(value: &DeValue) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => Some(number.to_string()),
+        DeValue::Float(number) => Some(number.to_string()),
+        DeValue::Boolean(flag) => Some(flag.to_string()),
+        _ => None,
+    }
+}
+
+/// Parses the value now, while its line is known.
+fn check(arg: &Arg, text: &str) -> Result<(), String> {
+    let alone = Arg::new("value")
+        .value_name(arg.get_id().to_string())
+        .value_parser(arg.get_value_parser().clone())
+        .value_delimiter(arg.get_value_delimiter())
+        .action(ArgAction::Append);
+    Command::new("hopd").arg(alone).try_get_matches_from(["hopd", "--", text]).map(drop).map_err(
+        |error| {
+            let message = error.to_string();
+            let cause =
+                message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            cause
+                .replace("\n ", "")
+                .replace(&format!("'[{}]...'", arg.get_id()), arg.get_id().as_str())
+        },
+    )
+}

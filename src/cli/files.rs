@@ -1,0 +1,32 @@
+use std::path::Path;
+
+use super::{Usage, values};
+use crate::{
+    formats::{Format, Options},
+    link::Status,
+};
+
+/// How link files are read.
+#[derive(Debug, clap::Args)]
+pub(super) struct Reading {
+    /// The files' format [default: from each file's name]
+    #[arg(long, env = "HOPD_FORMAT", value_name = "NAME")]
+    format: Option<Format>,
+
+    /// The status of entries that name none [default: 302; for netlify, 301]
+    #[arg(long, env = "HOPD_DEFAULT_STATUS", value_name = "STATUS", value_parser = values::redirect_status)]
+    default_status: Option<Status>,
+
+    /// The most entries in one file
+    #[arg(long, env = "HOPD_MAX_ENTRIES", value_name = "COUNT", default_value_t = Options::DEFAULT_MAX_ENTRIES)]
+    max_entries: usize,
+}
+
+impl Reading {
+    pub fn options(&self, path: &Path) -> Result<Options, Usage> {
+        let format = self.format.or_else(|| Format::of(path)).ok_or_else(|| {
+            Usage(format!("{}: the name does not tell the format; give --format", path.display()))
+        })?;
+        Ok(Options { format, default_status: self.default_status, max_entries: self.max_entries })
+    }
+}

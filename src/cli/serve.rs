@@ -1,0 +1,187 @@
+//! `hopd serve`: its settings, turned into a daemon's configuration.
+
+use std::{
+    collections::HashMap,
+    io::ErrorKind,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use ipnet::IpNet;
+
+use super::{Usage, files::Reading, logging::Logging, values};
+use crate::{
+    daemon::{self, Cores},
+    http::{self, Pages, TrustedProxies},
+    link::{Landing, Matching, Target},
+    reload::LinkFile,
+    table::HostTable,
+    worker::{self, Driver},
+};
+
+/// A name of its own, or clap would take the flag to be repeatable.
+type CpuList = Vec<usize>;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Serve {
+    /// A file of links; repeat it for more, and the first that matches answers
+    #[arg(long, env = "HOPD_LINKS", value_name = "FILE")]
+    links: Vec<PathBuf>,
+
+    #[command(flatten)]
+    reading: Reading,
+
+    /// How paths are compared with the sources in files
+    #[arg(long, env = "HOPD_MATCHING", value_name = "HOW", default_value = "forgiving")]
+    matching: Matching,
+
+    /// Where / leads, unless a link says
+    #[arg(long, env = "HOPD_ROOT_TARGET", value_name = "URL", value_parser = Target::parse)]
+    root_target: Option<Target>,
+
+    /// Where unknown paths lead, in place of the 404 page
+    #[arg(long, env = "HOPD_NOT_FOUND_TARGET", value_name = "URL", value_parser = Target::parse)]
+    not_found_target: Option<Target>,
+
+    /// A directory with pages of your own, named like 404.html
+    #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
+    pages: Option<PathBuf>,
+
+    /// Where the daemon keeps its own files [default: systemd's, else XDG's]
+    #[arg(long, env = "HOPD_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    host: Host,
+
+    #[command(flatten)]
+    limits: Limits,
+
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Network and CPUs")]
+struct Host {
+    /// Where visitors connect; may be repeated
+    #[arg(long, env = "HOPD_LISTEN", value_name = "ADDRESS", value_delimiter = ',')]
+    #[arg(value_parser = values::address, default_value = "127.0.0.1:8080")]
+    listen: Vec<SocketAddr>,
+
+    /// Where metrics are served
+    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
+    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
+    admin_listen: SocketAddr,
+
+    /// A proxy whose X-Forwarded-For and X-Forwarded-Proto are believed; may be repeated
+    #[arg(long, env = "HOPD_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',')]
+    #[arg(value_parser = values::network)]
+    trusted_proxy: Vec<IpNet>,
+
+    /// The CPUs that each get a worker, such as 2-5,8 [default: all but the backend's]
+    #[arg(long, env = "HOPD_CORES", value_name = "LIST", value_parser = Cores::parse_list)]
+    cores: Option<CpuList>,
+
+    /// The CPU for everything else [default: the first without a worker]
+    #[arg(long, env = "HOPD_BACKEND_CORE", value_name = "CPU", value_parser = Cores::parse_cpu)]
+    backend_core: Option<usize>,
+
+    /// Insist on a driver [default: io_uring where it works, else epoll]
+    #[arg(long, env = "HOPD_DRIVER", value_name = "NAME")]
+    driver: Option<Driver>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct Limits {
+    /// The longest path and query; past it, 414
+    #[arg(long, env = "HOPD_MAX_REQUEST_TARGET", value_name = "SIZE")]
+    #[arg(value_parser = values::bytes, default_value = "16KiB")]
+    max_request_target: usize,
+
+    /// The longest request line and headers together; past it, 431
+    #[arg(long, env = "HOPD_MAX_HEAD", value_name = "SIZE")]
+    #[arg(value_parser = values::bytes, default_value = "64KiB")]
+    max_head: usize,
+
+    /// The most headers in a request; past it, 431
+    #[arg(long, env = "HOPD_MAX_HEADERS", value_name = "COUNT", default_value_t = 128)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=http::MAX_HEADERS as i64))]
+    max_headers: u16,
+
+    /// The longest body; past it, 413
+    #[arg(long, env = "HOPD_MAX_BODY", value_name = "SIZE")]
+    #[arg(value_parser = values::bytes, default_value = "16KiB")]
+    max_body: usize,
+
+    /// The time for a whole request to arrive, or for an answer to be read
+    #[arg(long, env = "HOPD_REQUEST_TIMEOUT", value_name = "TIME")]
+    #[arg(value_parser = values::duration, default_value = "10s")]
+    request_timeout: Duration,
+
+    /// The time that a connection stays open between requests
+    #[arg(long, env = "HOPD_IDLE_TIMEOUT", value_name = "TIME")]
+    #[arg(value_parser = values::duration, default_value = "75s")]
+    idle_timeout: Duration,
+
+    /// Past this many, the longest idle is closed [default: from the descriptor limit]
+    #[arg(long, env = "HOPD_MAX_CONNECTIONS", value_name = "COUNT")]
+    max_connections: Option<std::num::NonZeroUsize>,
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<()> {
+        let Self { host, limits, matching, .. } = self;
+        if self.links.is_empty() {
+            return Err(Usage("nothing to serve: give --links FILE".into()).into());
+        }
+        let file =
+            |path: PathBuf| Ok(LinkFile { options: self.reading.options(&path)?, path, matching });
+        let files = self.links.into_iter().map(file).collect::<Result<_, Usage>>()?;
+        self.logging.start();
+        let landing =
+            Landing { root_target: self.root_target, not_found_target: self.not_found_target };
+        daemon::run(daemon::Config {
+            files,
+            table: HostTable { matching, landing, ..HostTable::default() },
+            listen: host.listen,
+            admin_listen: host.admin_listen,
+            cores: Cores::plan(host.cores, host.backend_core)?,
+            driver: host.driver,
+            max_connections: limits.max_connections.map(Into::into),
+            worker: worker::Settings {
+                limits: http::Limits {
+                    target_bytes: limits.max_request_target,
+                    head_bytes: limits.max_head,
+                    headers: limits.max_headers.into(),
+                    body_bytes: limits.max_body,
+                },
+                request_timeout: limits.request_timeout,
+                idle_timeout: limits.idle_timeout,
+                trusted_proxies: TrustedProxies(host.trusted_proxy),
+                pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
+                ..worker::Settings::default()
+            },
+        })
+    }
+}
+
+fn read_pages(directory: &Path) -> anyhow::Result<Pages> {
+    let mut found = HashMap::new();
+    for name in Pages::REPLACEABLE {
+        let path = directory.join(name);
+        match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            page => {
+                _ = found
+                    .insert(name, page.with_context(|| format!("cannot read {}", path.display()))?)
+            }
+        }
+    }
+    let names = Pages::REPLACEABLE.join(", ");
+    anyhow::ensure!(!found.is_empty(), "{} holds none of {names}", directory.display());
+    Ok(Pages::new(|name| found.remove(name)))
+}

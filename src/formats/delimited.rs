@@ -1,0 +1,168 @@
+//! CSV and TSV, as people and spreadsheets save them.
+
+use std::ops::ControlFlow;
+
+use csv::StringRecord;
+
+use super::{
+    Format, Lines, Sink,
+    fields::{Draft, Field},
+};
+use crate::link::{Invalid, Target};
+
+/// How many rows may stand above the header.
+const HEADER_SEARCH_ROWS: usize = 20;
+const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
+                         or give just these two columns";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Column {
+    Field(Field),
+    Ignored,
+    /// Spreadsheets pad rows with these, and they must stay empty.
+    Unnamed,
+}
+
+pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    let delimiters = if sink.options.format == Format::Tsv { b"\t,;|" } else { b",;\t|" };
+    let mut candidates = delimiters.iter().map(|&delimiter| Rows::new(text, delimiter));
+    let headed = candidates.clone().find_map(Rows::at_header);
+    let (mut rows, columns) = if let Some((rows, links_above)) = headed {
+        links_above.into_iter().for_each(|line| sink.error(line, "a link stands above the header"));
+        let columns = columns(&rows, sink)?;
+        (rows, columns)
+    } else if let Some(delimiter) = candidates.find_map(Rows::delimiter_of_pairs) {
+        (Rows::new(text, delimiter), [Field::Source, Field::Target].map(Column::Field).to_vec())
+    } else {
+        let first = Lines::filled(text).next();
+        return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, NO_HEADER));
+    };
+    while rows.advance() {
+        sink.link(rows.line, draft(&rows, &columns))?;
+    }
+    ControlFlow::Continue(())
+}
+
+fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
+    let mut columns = Vec::new();
+    for name in header.cells() {
+        let column = match Field::named(name) {
+            _ if name.is_empty() => Column::Unnamed,
+            Ok(Some(field)) if columns.contains(&Column::Field(field)) => {
+                sink.stop(header.line, format!("two columns give the {}", field.name()))?;
+                Column::Ignored
+            }
+            Ok(field) => field.map_or(Column::Ignored, Column::Field),
+            Err(why) => {
+                sink.error(header.line, format!("column {why}"));
+                Column::Ignored
+            }
+        };
+        columns.push(column);
+    }
+    ControlFlow::Continue(columns)
+}
+
+fn draft(row: &Rows, columns: &[Column]) -> Draft {
+    let mut draft = Draft::default();
+    if row.has_open_quote() {
+        draft.fault(Invalid("a quote is opened and never closed".into()));
+    }
+    for (index, cell) in row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+        match columns.get(index).unwrap_or(&Column::Unnamed) {
+            Column::Field(field) => draft.set(*field, cell),
+            Column::Ignored => {}
+            Column::Unnamed => draft.fault(Invalid::new(
+                cell,
+                format_args!(
+                    "is in column {}, which has no header: name the column, \
+                     or quote a value that holds {:?}",
+                    index + 1,
+                    char::from(row.delimiter)
+                ),
+            )),
+        }
+    }
+    draft
+}
+
+/// A cursor over the rows that hold something.
+struct Rows<'a> {
+    text: &'a str,
+    delimiter: u8,
+    reader: csv::Reader<&'a [u8]>,
+    lines: Lines<'a>,
+    record: StringRecord,
+    raw: &'a str,
+    line: usize,
+}
+
+impl<'a> Rows<'a> {
+    fn new(text: &'a str, delimiter: u8) -> Self {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(delimiter).has_headers(false).flexible(true);
+        let reader = builder.from_reader(text.as_bytes());
+        let (lines, record) = (Lines::new(text), StringRecord::new());
+        Self { text, delimiter, reader, lines, record, raw: "", line: 0 }
+    }
+
+    fn advance(&mut self) -> bool {
+        loop {
+            let start = self.reader.position().byte() as usize;
+            // Flexible rows of valid text in memory cannot fail to be read.
+            if !self.reader.read_record(&mut self.record).unwrap_or(false) {
+                return false;
+            }
+            let end = self.reader.position().byte() as usize;
+            self.raw = self.text.get(start..end).unwrap_or_default().trim_matches(['\r', '\n']);
+            if !self.is_blank_or_comment() {
+                self.line = self.lines.of(self.raw);
+                return true;
+            }
+        }
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        self.record.iter().map(str::trim)
+    }
+
+    fn is_blank_or_comment(&self) -> bool {
+        let mut filled = self.cells().filter(|cell| !cell.is_empty());
+        let Some(first) = filled.next() else { return true };
+        let is_comment =
+            self.raw.starts_with("# ") || (first.starts_with('#') && filled.next().is_none());
+        is_comment && !self.has_open_quote()
+    }
+
+    /// The reader takes an unclosed quote to run to the end of the file, rows and all.
+    fn has_open_quote(&self) -> bool {
+        let raw = self.raw.as_bytes();
+        memchr::memchr2(b'\n', b'\r', raw).is_some()
+            && memchr::memchr_iter(b'"', raw).count() % 2 == 1
+    }
+
+    fn holds_target(&self) -> bool {
+        self.cells().skip(1).any(|cell| Target::parse(cell).is_ok() && !cell.contains(": "))
+    }
+
+    /// Moves to the header. Also gives the lines above it that look like links, not like a title.
+    fn at_header(mut self) -> Option<(Self, Vec<usize>)> {
+        let mut links_above = Vec::new();
+        for _ in 0..=HEADER_SEARCH_ROWS {
+            self.advance().then_some(())?;
+            let names = |field| self.cells().any(|cell| Field::named(cell) == Ok(Some(field)));
+            if names(Field::Source) && names(Field::Target) {
+                return Some((self, links_above));
+            }
+            links_above.extend(self.holds_target().then_some(self.line));
+        }
+        None
+    }
+
+    /// The delimiter, if it cuts one of the first rows into a source and a target.
+    fn delimiter_of_pairs(mut self) -> Option<u8> {
+        let is_pair =
+            |row: &Self| row.cells().nth(1).is_some_and(|cell| Target::parse(cell).is_ok());
+        (0..HEADER_SEARCH_ROWS).any(|_| self.advance() && is_pair(&self)).then_some(self.delimiter)
+    }
+}

@@ -1,0 +1,137 @@
+//! The file dialects. Each turns text into links or patterns, and says what it could not read.
+
+mod delimited;
+pub mod fields;
+mod json;
+mod lines;
+mod netlify;
+mod problem;
+mod toml;
+
+use std::{ops::ControlFlow, path::Path};
+
+pub use lines::Lines;
+pub use problem::{Problem, Severity};
+
+use crate::link::{Invalid, Record, Status, pattern::Pattern};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Csv,
+    Tsv,
+    Json,
+    #[value(alias = "ndjson")]
+    Jsonl,
+    Toml,
+    Netlify,
+}
+
+impl Format {
+    /// The format that a file's name announces.
+    pub fn of(path: &Path) -> Option<Self> {
+        if path.file_name()? == "_redirects" {
+            return Some(Self::Netlify);
+        }
+        clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok()
+    }
+}
+
+/// What the operator says about a file.
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    pub format: Format,
+    /// For entries that name no status. Without it, the dialect's own default.
+    pub default_status: Option<Status>,
+    pub max_entries: usize,
+}
+
+impl Options {
+    pub const DEFAULT_MAX_ENTRIES: usize = 10_000_000;
+
+    pub fn new(format: Format) -> Self {
+        Self { format, default_status: None, max_entries: Self::DEFAULT_MAX_ENTRIES }
+    }
+}
+
+#[derive(Debug)]
+pub enum Entry {
+    Link(Record),
+    Pattern(Pattern),
+}
+
+/// Hands each entry of a file to `accept` with its line, and returns every problem found.
+pub fn read(
+    bytes: &[u8],
+    options: Options,
+    accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+) -> Vec<Problem> {
+    let mut sink = Sink { options, accept, entries: 0, problems: Vec::new() };
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed || text.contains('\0') {
+        let line = Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0));
+        sink.error(line, "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)");
+        return sink.problems;
+    }
+    _ = match options.format {
+        Format::Csv | Format::Tsv => delimited::read(&text, &mut sink),
+        Format::Json => json::read_document(&text, &mut sink),
+        Format::Jsonl => json::read_lines(&text, &mut sink),
+        Format::Toml => toml::read(&text, &mut sink),
+        Format::Netlify => netlify::read(&text, &mut sink),
+    };
+    if sink.entries == 0 && !sink.problems.iter().any(Problem::is_error) {
+        sink.problems.push(Problem::of_file("holds no links"));
+    }
+    sink.problems
+}
+
+/// Where a dialect puts what it reads. `Break` means that reading on is pointless.
+struct Sink<'a> {
+    options: Options,
+    accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+    entries: usize,
+    problems: Vec<Problem>,
+}
+
+impl Sink<'_> {
+    fn entry(&mut self, line: usize, entry: Entry) -> ControlFlow<()> {
+        self.count(line)?;
+        if let Err(why) = (self.accept)(line, entry) {
+            self.error(line, why);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
+        draft.default_status(self.options.default_status);
+        match draft.finish() {
+            Ok(record) => self.entry(line, Entry::Link(record)),
+            Err(faults) => {
+                faults.into_iter().for_each(|why| self.error(line, why));
+                self.count(line)
+            }
+        }
+    }
+
+    fn count(&mut self, line: usize) -> ControlFlow<()> {
+        self.entries += 1;
+        let max = self.options.max_entries;
+        if self.entries <= max {
+            return ControlFlow::Continue(());
+        }
+        self.stop(line, format!("more than {max} entries; --max-entries raises the limit"))
+    }
+
+    fn error(&mut self, line: usize, why: impl ToString) {
+        self.problems.push(Problem::at(line, Severity::Error, why));
+    }
+
+    fn stop(&mut self, line: usize, why: impl ToString) -> ControlFlow<()> {
+        self.error(line, why);
+        ControlFlow::Break(())
+    }
+
+    fn warn(&mut self, line: usize, why: impl ToString) {
+        self.problems.push(Problem::at(line, Severity::Warning, why));
+    }
+}

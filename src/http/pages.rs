@@ -1,0 +1,97 @@
+//! Every answer that is not a redirect, rendered once at start.
+
+use super::Refusal;
+
+const HTML: &str = "text/html; charset=utf-8";
+const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
+
+#[derive(Debug, Clone)]
+pub struct Page {
+    /// The status line and the headers that never change.
+    pub(super) head: String,
+    pub(super) body: Vec<u8>,
+}
+
+impl Page {
+    fn new(status: &str, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
+        let body = body.into();
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
+             Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
+             X-Robots-Tag: noindex, nofollow\r\n",
+            body.len()
+        );
+        Self { head, body }
+    }
+
+    fn plain(status: &str) -> Self {
+        Self::new(status, TEXT, format!("{status}\n"))
+    }
+
+    pub fn json(status: &str, body: &str) -> Self {
+        Self::new(status, JSON, format!("{body}\n"))
+    }
+
+    fn with(mut self, header: &str) -> Self {
+        self.head.extend([header, "\r\n"]);
+        self
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Pages {
+    pub not_found: Page,
+    pub gone: Page,
+    pub method_not_allowed: Page,
+    malformed: Page,
+    body_too_large: Page,
+    target_too_long: Page,
+    head_too_large: Page,
+    unknown_coding: Page,
+}
+
+impl Pages {
+    /// The names of the pages that an operator can replace.
+    pub const REPLACEABLE: [&str; 2] = ["404.html", "410.html"];
+
+    /// `replacement` gives the operator's own page for a name in [`Self::REPLACEABLE`].
+    pub fn new(mut replacement: impl FnMut(&str) -> Option<Vec<u8>>) -> Self {
+        let mut html = |status: &str, title: &str, text: &str| {
+            let ours =
+                || include_str!("page.html").replace("{title}", title).replace("{text}", text);
+            let body = replacement(&format!("{}.html", &status[..3]));
+            Page::new(status, HTML, body.unwrap_or_else(|| ours().into()))
+        };
+        Self {
+            not_found: html(
+                "404 Not Found",
+                "Link not found",
+                "Check the address for typing mistakes.",
+            ),
+            gone: html("410 Gone", "Link no longer available", "It has expired or been withdrawn."),
+            method_not_allowed: Page::plain("405 Method Not Allowed").with("Allow: GET, HEAD"),
+            malformed: Page::plain("400 Bad Request"),
+            body_too_large: Page::plain("413 Content Too Large"),
+            target_too_long: Page::plain("414 URI Too Long"),
+            head_too_large: Page::plain("431 Request Header Fields Too Large"),
+            unknown_coding: Page::plain("501 Not Implemented"),
+        }
+    }
+
+    pub fn refusal(&self, refusal: Refusal) -> &Page {
+        match refusal {
+            Refusal::Malformed => &self.malformed,
+            Refusal::BodyTooLarge => &self.body_too_large,
+            Refusal::TargetTooLong => &self.target_too_long,
+            Refusal::HeadTooLarge => &self.head_too_large,
+            Refusal::UnknownCoding => &self.unknown_coding,
+        }
+    }
+}
+
+impl Default for Pages {
+    fn default() -> Self {
+        Self::new(|_| None)
+    }
+}

@@ -1,0 +1,186 @@
+//! A request's head: httparse's syntax, plus the checks of RFC 9112 that it leaves to its caller.
+
+use std::mem::MaybeUninit;
+
+use super::{Limits, Refusal, body::Body};
+use crate::link::{Scheme, host};
+
+/// The highest value that [`Limits::headers`] can take.
+pub const MAX_HEADERS: usize = 512;
+/// Room for the method and the version around a request target.
+const REQUEST_LINE_SLACK: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    Head,
+    Other,
+}
+
+/// What becomes of the connection after the answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Persistence {
+    KeepAlive,
+    /// An HTTP/1.0 client has to be told.
+    KeepAliveAnnounced,
+    Close,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    pub method: Method,
+    pub authority: &'a [u8],
+    /// Starts with a slash, or is empty in `OPTIONS *` and `CONNECT`.
+    pub path: &'a [u8],
+    pub query: &'a [u8],
+    pub persistence: Persistence,
+    /// The header lines, already checked. They are searched only for the links that need them.
+    fields: &'a [u8],
+}
+
+impl<'a> Request<'a> {
+    /// The value of each header line with this name.
+    pub fn headers(&self, name: &str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        self.fields.split(|&byte| byte == b'\n').filter_map(move |line| {
+            let (front, rest) = line.split_at_checked(name.len())?;
+            let value = rest.strip_prefix(b":")?;
+            front.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
+        })
+    }
+}
+
+pub(super) struct Head<'a> {
+    pub request: Request<'a>,
+    pub len: usize,
+    pub body: Body,
+    pub expects_continue: bool,
+}
+
+/// The headers that decide where a request ends and whom it is for.
+#[derive(Default)]
+struct Control<'a> {
+    host: Option<&'a [u8]>,
+    content_length: Option<&'a [u8]>,
+    transfer_encoding: Option<&'a [u8]>,
+    close: bool,
+    keep_alive: bool,
+    expects_continue: bool,
+}
+
+impl<'a> Control<'a> {
+    fn note(&mut self, name: &[u8], value: &'a [u8]) -> Result<(), Refusal> {
+        let single = match name.len() {
+            4 if name.eq_ignore_ascii_case(b"host") => &mut self.host,
+            14 if name.eq_ignore_ascii_case(b"content-length") => &mut self.content_length,
+            17 if name.eq_ignore_ascii_case(b"transfer-encoding") => &mut self.transfer_encoding,
+            10 if name.eq_ignore_ascii_case(b"connection") => {
+                for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
+                    self.close |= option.eq_ignore_ascii_case(b"close");
+                    self.keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
+                }
+                return Ok(());
+            }
+            6 if name.eq_ignore_ascii_case(b"expect") => {
+                self.expects_continue = value.eq_ignore_ascii_case(b"100-continue");
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        single.replace(value).map_or(Ok(()), |_| Err(Refusal::Malformed))
+    }
+}
+
+/// Reads the head at the start of `bytes`, or `None` if more of it is to come.
+pub(super) fn parse_head<'a>(
+    bytes: &'a [u8],
+    limits: &Limits,
+) -> Result<Option<Head<'a>>, Refusal> {
+    // Section 2.2 allows an empty line before the request. httparse would skip any number.
+    let line = bytes.strip_prefix(b"\r\n").unwrap_or(bytes);
+    if let [b'\n', ..] | [b'\r', _, ..] = line {
+        return Err(Refusal::Malformed);
+    }
+    let mut storage = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+    let storage = &mut storage[..limits.headers.min(MAX_HEADERS)];
+    let mut parsed = httparse::Request::new(&mut []);
+    let outcome = parsed.parse_with_uninit_headers(bytes, storage);
+    if parsed.path.is_some_and(|target| target.len() > limits.target_bytes) {
+        return Err(Refusal::TargetTooLong);
+    }
+    let len = match outcome {
+        Ok(httparse::Status::Complete(len)) if len <= limits.head_bytes => len,
+        Ok(httparse::Status::Partial) => return check_partial(bytes, limits).map(|()| None),
+        Ok(_) | Err(httparse::Error::TooManyHeaders) => return Err(Refusal::HeadTooLarge),
+        Err(_) => return Err(Refusal::Malformed),
+    };
+    let (Some(method), Some(target), Some(minor)) = (parsed.method, parsed.path, parsed.version)
+    else {
+        return Err(Refusal::Malformed);
+    };
+
+    // A proxy in front may not end a line at a bare LF, so every line must end in CRLF.
+    let offset = |name: &str| name.as_ptr().addr() - bytes.as_ptr().addr();
+    let mut well_ended = bytes[..len].ends_with(b"\r\n\r\n");
+    let mut control = Control::default();
+    for header in parsed.headers.iter() {
+        well_ended &= bytes[..offset(header.name)].ends_with(b"\r\n");
+        control.note(header.name.as_bytes(), header.value)?;
+    }
+    let is_1_1 = minor == 1;
+    if !well_ended || !control.host.map_or(!is_1_1, host::is_authority) {
+        return Err(Refusal::Malformed);
+    }
+
+    let (named, path, query) = split_target(method, target).ok_or(Refusal::Malformed)?;
+    let request = Request {
+        method: match method {
+            "GET" => Method::Get,
+            "HEAD" => Method::Head,
+            _ => Method::Other,
+        },
+        authority: named.or(control.host).unwrap_or_default(),
+        path,
+        query,
+        persistence: match (control.close, is_1_1, control.keep_alive) {
+            (false, true, _) => Persistence::KeepAlive,
+            (false, false, true) => Persistence::KeepAliveAnnounced,
+            _ => Persistence::Close,
+        },
+        fields: &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len],
+    };
+    let body = Body::framed_by(control.content_length, control.transfer_encoding, is_1_1, limits)?;
+    Ok(Some(Head { request, len, body, expects_continue: control.expects_continue && is_1_1 }))
+}
+
+/// Refuses an unfinished head that is already too long.
+pub(super) fn check_partial(bytes: &[u8], limits: &Limits) -> Result<(), Refusal> {
+    let longest_line = bytes.get(2..limits.target_bytes.saturating_add(REQUEST_LINE_SLACK));
+    if longest_line.is_some_and(|line| memchr::memchr(b'\n', line).is_none()) {
+        Err(Refusal::TargetTooLong)
+    } else if bytes.len() >= limits.head_bytes {
+        Err(Refusal::HeadTooLarge)
+    } else {
+        Ok(())
+    }
+}
+
+type AuthorityPathQuery<'a> = (Option<&'a [u8]>, &'a [u8], &'a [u8]);
+
+/// Reads the four forms of section 3.2.
+fn split_target<'a>(method: &str, target: &'a str) -> Option<AuthorityPathQuery<'a>> {
+    let (authority, local) = if target.starts_with('/') {
+        (None, target.as_bytes())
+    } else if let Some((_, authority, local)) = Scheme::split_url(target) {
+        let valid = !authority.is_empty() && host::is_authority(authority.as_bytes());
+        (Some(valid.then_some(authority.as_bytes())?), local.as_bytes())
+    } else {
+        let pathless = method == "CONNECT" || (method, target) == ("OPTIONS", "*");
+        return pathless.then_some((None, b"", b""));
+    };
+    let (path, query) = match local.iter().position(|&byte| byte == b'?' || byte == b'#') {
+        None => (local, &[][..]),
+        Some(at) if local[at..].contains(&b'#') => return None,
+        Some(at) => (&local[..at], &local[at + 1..]),
+    };
+    Some((authority, if path.is_empty() { b"/" } else { path }, query))
+}

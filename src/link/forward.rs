@@ -1,0 +1,127 @@
+//! Carrying a visitor's path and query over to a target.
+
+use percent_encoding::{AsciiSet, percent_decode, percent_encode};
+
+use super::{query, target::NOT_IN_HEADER};
+
+/// Browsers read a backslash in a path as a slash.
+pub(super) const NOT_IN_PATH: &AsciiSet = &NOT_IN_HEADER.add(b'\\');
+
+/// A URL cut at its `?` and its `#`.
+pub(super) struct Parts<'a> {
+    pub base: &'a [u8],
+    /// Without its `?`.
+    pub query: &'a [u8],
+    /// With its `#`.
+    pub fragment: &'a [u8],
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(url: &'a [u8]) -> Self {
+        let (front, fragment) = url.split_at(memchr::memchr(b'#', url).unwrap_or(url.len()));
+        match memchr::memchr(b'?', front) {
+            Some(at) => Self { base: &front[..at], query: &front[at + 1..], fragment },
+            None => Self { base: front, query: &[], fragment },
+        }
+    }
+}
+
+/// Writes `target` with `rest` below its path. `None` if that would lead out of the target.
+pub fn with_path(target: &[u8], rest: &[u8], location: &mut Vec<u8>) -> Option<()> {
+    let base = Parts::of(target).base;
+    location.extend_from_slice(base.strip_suffix(b"/").unwrap_or(base));
+    location.push(b'/');
+    append_encoded(rest, NOT_IN_PATH, location);
+    location.extend_from_slice(&target[base.len()..]);
+    (!has_dot_segment(rest) && origin(location) == origin(target)).then_some(())
+}
+
+/// Adds the pieces of `visitors` whose names `location` lacks, before its fragment.
+pub fn add_query(visitors: &[u8], location: &mut Vec<u8>) {
+    if visitors.is_empty() {
+        return;
+    }
+    let Parts { base, query: own, fragment } = Parts::of(location);
+    let (end, fragment_len) = (location.len() - fragment.len(), fragment.len());
+    let own_range = end - own.len()..end;
+    let mut separator: &[u8] = match own.last() {
+        None if base.len() == end => b"?",
+        None | Some(b'&') => b"",
+        Some(_) => b"&",
+    };
+    for piece in query::pieces(visitors) {
+        let own = &location[own_range.clone()];
+        if !query::pieces(own).any(|taken| query::same(taken.name, piece.name)) {
+            location.extend_from_slice(separator);
+            append_encoded(piece.whole, NOT_IN_HEADER, location);
+            separator = b"&";
+        }
+    }
+    location[end..].rotate_left(fragment_len);
+}
+
+pub(super) fn append_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
+    percent_encode(text, set).for_each(|run| out.extend_from_slice(run.as_bytes()));
+}
+
+/// Whether a segment is `.` or `..`, in any spelling.
+pub(super) fn has_dot_segment(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'/').any(|segment| {
+        segment.len() <= 6
+            && [&b"."[..], b".."]
+                .iter()
+                .any(|dots| percent_decode(segment).eq(dots.iter().copied()))
+    })
+}
+
+/// The scheme and authority that a browser would see in `url`; empty for a local path.
+pub(super) fn origin(url: &[u8]) -> &[u8] {
+    let scheme_len = match url.first() {
+        Some(b'/') => 0,
+        _ => memchr::memchr(b':', url).map_or(0, |colon| colon + 1),
+    };
+    match &url[scheme_len..] {
+        [b'/', b'/' | b'\\', rest @ ..] => {
+            let authority_len = memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len());
+            &url[..scheme_len + 2 + authority_len]
+        }
+        _ => &url[..scheme_len],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_query_goes_before_the_fragment_and_the_target_wins() {
+        for (target, visitors, expected) in [
+            ("/p#faq?x", "u=1", "/p?u=1#faq?x"),
+            ("/p?", "u=1", "/p?u=1"),
+            ("/p?a=1&", "u=1", "/p?a=1&u=1"),
+            ("/p?a+b=1#f", "a%20b=2&&c&c=é", "/p?a+b=1&c&c=%C3%A9#f"),
+            ("/p?a=1", "a=2", "/p?a=1"),
+            ("/p", "&", "/p"),
+        ] {
+            let mut location = target.as_bytes().to_vec();
+            add_query(visitors.as_bytes(), &mut location);
+            assert_eq!(String::from_utf8(location).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_forwarded_path_stays_below_the_target() {
+        for (target, rest, expected) in [
+            ("https://d.example", "@x", Some("https://d.example/@x")),
+            ("https://d.example/d/?x=1#f", "a%2Fb/", Some("https://d.example/d/a%2Fb/?x=1#f")),
+            ("/", "\\x", Some("/%5Cx")),
+            ("/", "/x", None),
+            ("app://", "x", None),
+            ("/d", "a/.%2E/b", None),
+        ] {
+            let mut location = Vec::new();
+            let written = with_path(target.as_bytes(), rest.as_bytes(), &mut location);
+            assert_eq!(written.map(|()| &location[..]), expected.map(str::as_bytes), "{rest}");
+        }
+    }
+}

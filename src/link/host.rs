@@ -1,0 +1,93 @@
+//! How a hostname is spelled, in a request and in storage.
+
+use super::Invalid;
+
+/// A hostname as stored: lower case, punycode, no port and no trailing dot.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Host(String);
+
+impl Host {
+    pub fn parse(authority: &str) -> Result<Self, Invalid> {
+        let invalid = || Invalid::new(authority, "is not a hostname");
+        let ascii = to_ascii(authority).filter(|ascii| is_authority(ascii.as_bytes()));
+        let ascii = ascii.ok_or_else(invalid)?;
+        let mut name = Vec::new();
+        write(ascii.as_bytes(), &mut name);
+        if name.is_empty() || name.len() > 253 || name.contains(&b'*') {
+            return Err(invalid());
+        }
+        String::from_utf8(name).map(Self).map_err(|_| invalid())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Appends the host of `authority` in the form that lookups use.
+pub fn write(authority: &[u8], out: &mut Vec<u8>) {
+    let (name, _port) = split_port(authority);
+    out.extend(name.iter().map(u8::to_ascii_lowercase));
+}
+
+/// The name without its trailing dot, and the port without its colon.
+pub fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
+    let digits = authority.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let (front, port) = authority.split_at(authority.len() - digits);
+    let (name, port) = front.strip_suffix(b":").map_or((authority, &[][..]), |name| (name, port));
+    (name.strip_suffix(b".").unwrap_or(name), port)
+}
+
+/// Whether this is `host[:port]` as RFC 3986 section 3.2 has it.
+pub fn is_authority(authority: &[u8]) -> bool {
+    let in_name = |byte: &u8| {
+        matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'$'..=b'.')
+            || matches!(byte, b'_' | b'~' | b'!' | b';' | b'=')
+    };
+    match split_port(authority).0 {
+        [b'[', address @ .., b']'] => address.iter().all(|byte| *byte == b':' || in_name(byte)),
+        name => name.iter().all(in_name),
+    }
+}
+
+/// `host[:port]` with an international name in punycode, or `None` if browsers would refuse it.
+pub(super) fn to_ascii(authority: &str) -> Option<String> {
+    let (name, port) = match authority.rsplit_once(':') {
+        Some((name, port)) if !port.ends_with(']') => (name, Some(port)),
+        _ => (authority, None),
+    };
+    if port.is_some_and(|port| !port.is_empty() && port.parse::<u16>().is_err()) {
+        return None;
+    }
+    let host = url::Host::parse(name).ok()?;
+    Some(match port {
+        _ if name.is_ascii() => authority.to_owned(),
+        Some(port) => format!("{host}:{port}"),
+        None => host.to_string(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_host_agree() {
+        for (typed, stored) in [
+            ("Go.Example.:8080", "go.example"),
+            ("BÜCHER.example", "xn--bcher-kva.example"),
+            ("[::1]:80", "[::1]"),
+            ("[::1]", "[::1]"),
+            ("127.0.0.1", "127.0.0.1"),
+        ] {
+            assert_eq!(Host::parse(typed).unwrap().as_str(), stored);
+        }
+    }
+
+    #[test]
+    fn what_no_request_could_name_is_refused() {
+        for typed in ["", ".", "a b", "u@h.example", "*.example", "h.example/x", "h.example:x"] {
+            assert!(Host::parse(typed).is_err(), "{typed}");
+        }
+    }
+}

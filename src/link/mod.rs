@@ -1,0 +1,42 @@
+//! What a link is and what it decides. Nothing here owns a socket, a clock or a runtime.
+
+mod domain;
+pub mod forward;
+pub mod host;
+pub mod key;
+mod moment;
+pub mod pattern;
+pub mod query;
+mod record;
+mod snapshot;
+mod source;
+mod target;
+mod verdict;
+mod visit;
+
+pub use domain::Landing;
+pub use host::Host;
+pub use key::Matching;
+pub use moment::Moment;
+pub use record::{Record, State};
+pub use snapshot::Snapshot;
+pub use source::Source;
+pub use target::Target;
+pub use verdict::{Caching, RedirectStatus, Status, Verdict};
+pub use visit::{Scheme, Visit};
+
+/// Why a piece of text cannot be part of a link, worded for the person who typed it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    /// Quotes `text` with its control characters escaped, cut short if it is long.
+    pub fn new(text: &str, why: impl std::fmt::Display) -> Self {
+        const SHOWN_CHARS: usize = 80;
+        match text.char_indices().nth(SHOWN_CHARS) {
+            Some((cut, _)) => Self(format!("{:?}… {why}", &text[..cut])),
+            None => Self(format!("{text:?} {why}")),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+
+use super::Invalid;
+
+/// Wall-clock time in microseconds since 1970, which is also PostgreSQL's precision.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub i64);
+
+impl Moment {
+    /// Reads an ISO 8601 date or time. One with no zone is UTC.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let zoneless = text.strip_suffix("UTC").map_or(text, str::trim_end);
+        let in_utc = || Offset::UTC.to_timestamp(zoneless.parse::<DateTime>().ok()?).ok();
+        // A zone name without an offset would be read as UTC, hours from what was meant.
+        let named_zone = text.ends_with(']');
+        let time = text.parse().ok().or_else(|| in_utc().filter(|_| !named_zone));
+        time.map(Self::from).ok_or_else(|| {
+            Invalid::new(text, "is not a time: write it as 2030-01-31 or 2030-01-31T18:00:00+01:00")
+        })
+    }
+
+    pub fn seconds(self) -> i64 {
+        self.0.div_euclid(1_000_000)
+    }
+
+    /// Zero if `earlier` is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+
+    pub fn timestamp(self) -> Timestamp {
+        let beyond = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
+        Timestamp::from_microsecond(self.0).unwrap_or(beyond)
+    }
+}
+
+impl From<Timestamp> for Moment {
+    fn from(time: Timestamp) -> Self {
+        Self(time.as_microsecond())
+    }
+}
+
+impl std::ops::Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_without_a_zone_is_utc() {
+        for text in [
+            "2030-01-01",
+            "2030-01-01 00:00",
+            "2030-01-01 00:00:00 UTC",
+            "2030-01-01T00:00:00Z",
+            "2030-01-01T01:00:00+0100",
+        ] {
+            assert_eq!(Moment::parse(text).unwrap().seconds(), 1_893_456_000, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_ambiguous_time_is_refused() {
+        for text in ["01/02/2030", "47484", "2030-02-30", "2030-01-01T00:00[Asia/Tokyo]"] {
+            assert!(Moment::parse(text).is_err(), "{text}");
+        }
+    }
+}

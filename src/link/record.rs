@@ -1,0 +1,88 @@
+use super::{Invalid, Moment, Snapshot, Source, Status, Target};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Active,
+    Disabled,
+    Archived,
+}
+
+impl State {
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        [Self::Active, Self::Disabled, Self::Archived]
+            .into_iter()
+            .find(|state| state.name().eq_ignore_ascii_case(text))
+            .ok_or_else(|| Invalid::new(text, "is not active, disabled or archived"))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Disabled => "disabled",
+            Self::Archived => "archived",
+        }
+    }
+}
+
+/// A link as its owner wrote it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub source: Source,
+    /// Absent exactly when the status is 410.
+    pub target: Option<Target>,
+    pub status: Status,
+    pub state: State,
+    pub starts_at: Option<Moment>,
+    pub expires_at: Option<Moment>,
+    pub expired_target: Option<Target>,
+    pub forward_query: bool,
+    pub forward_path: bool,
+    pub title: Option<String>,
+    pub tags: Vec<String>,
+    pub created_at: Option<Moment>,
+}
+
+impl Record {
+    /// A link with every default, which still needs its target.
+    pub fn new(source: Source, status: Status) -> Self {
+        Self {
+            source,
+            target: None,
+            status,
+            state: State::Active,
+            starts_at: None,
+            expires_at: None,
+            expired_target: None,
+            forward_query: true,
+            forward_path: false,
+            title: None,
+            tags: Vec::new(),
+            created_at: None,
+        }
+    }
+
+    /// Checks the rules that span several fields.
+    pub fn check(&self) -> Result<(), Invalid> {
+        let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
+            (Status::Gone, Some(_), _) => "status 410 takes no target",
+            (Status::Redirect(_), None, _) => "the target is missing",
+            (.., Some((start, end))) if start >= end => "starts_at is not before expires_at",
+            _ => return Ok(()),
+        };
+        Err(Invalid(why.into()))
+    }
+
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        Snapshot {
+            target: self.target.as_ref().map_or(&[], Target::as_bytes),
+            status: self.status,
+            active: self.state == State::Active,
+            starts_at: self.starts_at,
+            expires_at: self.expires_at,
+            expired_target: self.expired_target.as_ref().map(Target::as_bytes),
+            forward_query: self.forward_query,
+            forward_path: self.forward_path,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+use super::Invalid;
+
+/// How long a browser may keep a permanent redirect, so that a mistake can still be undone.
+const PERMANENT_MAX_AGE_SECONDS: u64 = 3600;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RedirectStatus {
+    MovedPermanently = 301,
+    Found = 302,
+    SeeOther = 303,
+    Temporary = 307,
+    Permanent = 308,
+}
+
+impl RedirectStatus {
+    pub fn keeps_method(self) -> bool {
+        matches!(self, Self::Temporary | Self::Permanent)
+    }
+
+    /// How a browser may cache this redirect when it holds for `seconds_left`.
+    pub fn caching(self, seconds_left: u64) -> Caching {
+        match self {
+            Self::MovedPermanently | Self::Permanent if seconds_left > 0 => {
+                Caching::MaxAge(seconds_left.min(PERMANENT_MAX_AGE_SECONDS) as u32)
+            }
+            _ => Caching::NoStore,
+        }
+    }
+}
+
+/// The status that a link answers with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Redirect(RedirectStatus),
+    Gone,
+}
+
+impl Status {
+    pub const FOUND: Self = Self::Redirect(RedirectStatus::Found);
+
+    pub fn from_code(code: u16) -> Option<Self> {
+        Some(Self::Redirect(match code {
+            301 => RedirectStatus::MovedPermanently,
+            302 => RedirectStatus::Found,
+            303 => RedirectStatus::SeeOther,
+            307 => RedirectStatus::Temporary,
+            308 => RedirectStatus::Permanent,
+            410 => return Some(Self::Gone),
+            _ => return None,
+        }))
+    }
+
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        // A spreadsheet or a data frame writes a column of numbers as 301.0.
+        let whole = match text.split_once(['.', ',']) {
+            Some((whole, "0" | "00")) => whole,
+            _ => text,
+        };
+        let status = whole.parse().ok().and_then(Self::from_code);
+        status.ok_or_else(|| Invalid::new(text, "is not 301, 302, 303, 307, 308 or 410"))
+    }
+
+    pub fn code(self) -> u16 {
+        match self {
+            Self::Redirect(status) => status as u16,
+            Self::Gone => 410,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caching {
+    NoStore,
+    MaxAge(u32),
+}
+
+/// What to answer. A redirect's `Location` is in the buffer that the decision was given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Redirect(RedirectStatus, Caching),
+    Gone,
+    NotFound,
+}
+
+impl Verdict {
+    pub const FOUND: Self = Self::Redirect(RedirectStatus::Found, Caching::NoStore);
+}

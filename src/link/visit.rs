@@ -1,0 +1,107 @@
+use percent_encoding::percent_decode;
+
+use super::{Moment, forward::Parts, host};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    /// The scheme of a web URL and what follows its `://`.
+    pub fn strip(url: &[u8]) -> Option<(Self, &[u8])> {
+        [(Self::Https, &b"https://"[..]), (Self::Http, b"http://")].into_iter().find_map(
+            |(scheme, prefix)| {
+                let (front, rest) = url.split_at_checked(prefix.len())?;
+                front.eq_ignore_ascii_case(prefix).then_some((scheme, rest))
+            },
+        )
+    }
+
+    /// A web URL's scheme, its authority, and everything after that.
+    pub fn split_url(url: &str) -> Option<(Self, &str, &str)> {
+        let (scheme, rest) = Self::strip(url.as_bytes())?;
+        let rest = &url[url.len() - rest.len()..];
+        let (authority, after) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        Some((scheme, authority, after))
+    }
+
+    fn default_port(self) -> &'static [u8] {
+        match self {
+            Self::Http => b"80",
+            Self::Https => b"443",
+        }
+    }
+}
+
+/// What a decision may know about a request. The URL's pieces are as sent.
+#[derive(Debug, Clone, Copy)]
+pub struct Visit<'a> {
+    pub scheme: Scheme,
+    pub authority: &'a [u8],
+    pub path: &'a [u8],
+    /// Without its `?`.
+    pub query: &'a [u8],
+    pub now: Moment,
+}
+
+impl Visit<'_> {
+    /// Whether following `location` would repeat this very request.
+    pub fn is_at(&self, location: &[u8]) -> bool {
+        let local = match Scheme::strip(location) {
+            Some((scheme, _)) if scheme != self.scheme => return false,
+            Some((_, rest)) => {
+                let end = memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len());
+                if !self.is_on(&rest[..end]) {
+                    return false;
+                }
+                &rest[end..]
+            }
+            None => location,
+        };
+        let Parts { base, query, .. } = Parts::of(local);
+        let path = if base.is_empty() { b"/" } else { base };
+        same_segments(path, self.path) && percent_decode(query).eq(percent_decode(self.query))
+    }
+
+    fn is_on(&self, authority: &[u8]) -> bool {
+        let [(name, port), (own_name, own_port)] =
+            [authority, self.authority].map(host::split_port).map(|(name, port)| {
+                (name, if port.is_empty() { self.scheme.default_port() } else { port })
+            });
+        name.eq_ignore_ascii_case(own_name) && port == own_port
+    }
+}
+
+fn same_segments(a: &[u8], b: &[u8]) -> bool {
+    let [mut a, mut b] = [a, b].map(|path| path.split(|&byte| byte == b'/').map(percent_decode));
+    a.all(|segment| b.next().is_some_and(|other| segment.eq(other))) && b.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn own_url_is_recognised_in_any_spelling() {
+        let visit = Visit {
+            scheme: Scheme::Http,
+            authority: b"Go.Example",
+            path: b"/th%c3%a9/x",
+            query: b"a=1",
+            now: Moment(0),
+        };
+        for (location, own) in [
+            ("/th%C3%A9/x?a=1#top", true),
+            ("http://go.example.:80/th%C3%A9/x?a=1", true),
+            ("https://go.example/th%C3%A9/x?a=1", false),
+            ("http://go.example:81/th%C3%A9/x?a=1", false),
+            ("/th%C3%A9/x/?a=1", false),
+            ("/th%C3%A9%2Fx?a=1", false),
+            ("/th%C3%A9/x", false),
+        ] {
+            assert_eq!(visit.is_at(location.as_bytes()), own, "{location}");
+        }
+    }
+}

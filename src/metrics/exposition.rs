@@ -1,0 +1,101 @@
+//! The metrics as Prometheus reads them.
+
+use std::{fmt, sync::Arc};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, NoLabelSet, text},
+    metrics::MetricType,
+    registry::Registry,
+};
+
+use super::{Cutoff, Metrics, Outcome, Tier};
+
+pub fn render(metrics: &Arc<Metrics>) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix("hopd");
+    registry.register_collector(Box::new(Arc::clone(metrics)));
+    let mut page = String::new();
+    text::encode(&mut page, &registry)?;
+    Ok(page)
+}
+
+impl Collector for Metrics {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page(encoder);
+        self.encode_requests(&mut page)?;
+        self.encode_connections(&mut page)?;
+        self.encode_files(&mut page)
+    }
+}
+
+impl Metrics {
+    fn encode_requests(&self, page: &mut Page) -> fmt::Result {
+        let pairs =
+            Outcome::ALL.iter().flat_map(|outcome| Tier::ALL.iter().map(move |it| (outcome, it)));
+        let answers = pairs.map(|(&(outcome, outcome_name), &(tier, tier_name))| {
+            let count = self.total(|worker| worker.answers(outcome, tier));
+            ([("outcome", outcome_name), ("tier", tier_name)], count)
+        });
+        page.counters("answers", "Answers, by outcome and by the tier that gave them.", answers)?;
+
+        let finite = self.workers.first().map_or(0, |worker| worker.latency.buckets.len() - 1);
+        let bounds = (0..finite).map(|power| f64::from(1 << power) / 1e6).chain([f64::MAX]);
+        let count_in = |bucket: usize| self.total(|worker| &worker.latency.buckets[bucket]);
+        let buckets: Vec<_> = bounds.zip((0..).map(count_in)).collect();
+        let sum = self.total(|worker| &worker.latency.sum_nanos) as f64 / 1e9;
+        let count = buckets.iter().map(|(_, count)| count).sum();
+        let help = "Time from reading a request to handing its answer to the kernel.";
+        page.0
+            .encode_descriptor("answer_duration_seconds", help, None, MetricType::Histogram)?
+            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+    }
+
+    fn encode_connections(&self, page: &mut Page) -> fmt::Result {
+        let open = self.total(|worker| &worker.connections_open);
+        page.gauge("connections_open", "Connections open now.", open)?;
+        let accepted = self.total(|worker| &worker.connections_accepted);
+        page.counter("connections_accepted", "Connections accepted.", accepted)?;
+        let cutoffs = Cutoff::ALL
+            .iter()
+            .map(|&(why, name)| ([("reason", name)], self.total(|worker| worker.cutoffs(why))));
+        page.counters("connections_cut", "Connections that the daemon ended, by reason.", cutoffs)
+    }
+
+    fn encode_files(&self, page: &mut Page) -> fmt::Result {
+        let files = &self.files;
+        page.gauge("file_entries", "Entries being served from files.", files.entries.get())?;
+        page.gauge(
+            "files_failing",
+            "Files whose latest version was refused.",
+            files.failing.get(),
+        )?;
+        let reloads = [("ok", &files.reloads), ("failed", &files.failed_reloads)];
+        let reloads = reloads.map(|(result, count)| ([("result", result)], count.get()));
+        page.counters("file_reloads", "Times that a file was read again, by result.", reloads)
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn gauge(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    }
+
+    fn counters<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = ([(&'static str, &'static str); N], u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        series.into_iter().try_for_each(|(labels, value)| {
+            family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! Counters that each have one writing thread, and are added up only when scraped.
+
+mod exposition;
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+pub use exposition::render;
+
+/// A number with a single writer, which therefore needs no locked instruction.
+#[derive(Debug, Default)]
+pub struct Tally(AtomicU64);
+
+impl Tally {
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// Declares an enum whose variants are the values of a label.
+macro_rules! label {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $name { $($variant,)+ }
+
+        impl $name {
+            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, $text),)+];
+        }
+    };
+}
+
+label! {
+    Outcome {
+        Redirect = "redirect",
+        NotFound = "not_found",
+        Gone = "gone",
+        MethodNotAllowed = "method_not_allowed",
+        BadRequest = "bad_request",
+        Health = "health",
+    }
+}
+
+label! {
+    /// Where an answer came from.
+    Tier {
+        None = "none",
+        File = "file",
+    }
+}
+
+label! {
+    /// Why the daemon, and not the client, ended a connection.
+    Cutoff {
+        Idle = "idle",
+        Slow = "slow",
+        Limit = "limit",
+    }
+}
+
+/// Durations in buckets that end at 1 µs, 2 µs, 4 µs and so on up to a second, then one for the rest.
+#[derive(Debug, Default)]
+pub struct Histogram {
+    buckets: [Tally; 22],
+    sum_nanos: Tally,
+}
+
+impl Histogram {
+    pub fn record(&self, took: Duration, count: u64) {
+        let nanos = took.as_nanos() as u64;
+        let bucket = (u64::BITS - (nanos.saturating_sub(1) / 1000).leading_zeros()) as usize;
+        self.buckets[bucket.min(self.buckets.len() - 1)].add(count);
+        self.sum_nanos.add(nanos.wrapping_mul(count));
+    }
+}
+
+/// One worker's numbers, aligned so that no two workers write the same cache line or its pair.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct WorkerMetrics {
+    answers: [[Tally; Tier::ALL.len()]; Outcome::ALL.len()],
+    cutoffs: [Tally; Cutoff::ALL.len()],
+    pub latency: Histogram,
+    pub connections_accepted: Tally,
+    pub connections_open: Tally,
+}
+
+impl WorkerMetrics {
+    pub fn answers(&self, outcome: Outcome, tier: Tier) -> &Tally {
+        &self.answers[outcome as usize][tier as usize]
+    }
+
+    pub fn cutoffs(&self, why: Cutoff) -> &Tally {
+        &self.cutoffs[why as usize]
+    }
+}
+
+/// Written by the thread that reads link files.
+#[derive(Debug, Default)]
+pub struct FileMetrics {
+    pub entries: Tally,
+    pub reloads: Tally,
+    pub failed_reloads: Tally,
+    pub failing: Tally,
+}
+
+#[derive(Debug)]
+pub struct Metrics {
+    pub workers: Box<[WorkerMetrics]>,
+    pub files: FileMetrics,
+}
+
+impl Metrics {
+    pub fn new(workers: usize) -> Self {
+        let workers = (0..workers).map(|_| WorkerMetrics::default()).collect();
+        Self { workers, files: FileMetrics::default() }
+    }
+
+    pub fn total(&self, tally: impl Fn(&WorkerMetrics) -> &Tally) -> u64 {
+        self.workers.iter().map(|worker| tally(worker).get()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_includes_its_upper_bound() {
+        for (nanos, bucket) in [(0, 0), (1000, 0), (1001, 1), (2000, 1), (2001, 2), (1 << 40, 21)] {
+            let histogram = Histogram::default();
+            histogram.record(Duration::from_nanos(nanos), 1);
+            assert_eq!(histogram.buckets[bucket].get(), 1, "{nanos}");
+        }
+    }
+}

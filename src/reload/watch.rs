@@ -1,0 +1,162 @@
+//! Learns from inotify when a path has new contents, and when they are complete.
+//!
+//! A path changes when its file is rewritten, but also when any name on the way to it is replaced:
+//! a directory, or a symlink or its target. So each directory on the way is watched for its name.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs,
+    os::fd::{AsFd, BorrowedFd},
+    path::{Component, Path, PathBuf},
+};
+
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use tracing::warn;
+
+/// The kernel's own limit on symlinks in one lookup.
+const MAX_SYMLINKS: usize = 40;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    None,
+    /// A writer has it open.
+    Writing,
+    Due,
+}
+
+struct Watched {
+    path: PathBuf,
+    change: Change,
+    /// Whether the contents were touched since the change was last taken.
+    written: bool,
+    /// Directories, each with the name that the path takes there; last the file itself, which
+    /// catches writes through a bind mount or a hard link.
+    watches: Vec<(WatchDescriptor, Option<OsString>)>,
+}
+
+pub(super) struct Watcher {
+    inotify: Option<Inotify>,
+    files: Vec<Watched>,
+}
+
+impl Watcher {
+    pub fn new(paths: Vec<PathBuf>) -> Self {
+        let inotify = Inotify::init()
+            .inspect_err(|error| warn!(%error, "cannot watch files; they reload on SIGHUP only"));
+        let watched =
+            |path| Watched { path, change: Change::None, written: false, watches: Vec::new() };
+        let mut watcher =
+            Self { inotify: inotify.ok(), files: paths.into_iter().map(watched).collect() };
+        watcher.follow_paths();
+        watcher
+    }
+
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.inotify.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn change(&mut self, index: usize) -> &mut Change {
+        &mut self.files[index].change
+    }
+
+    pub fn any_due(&self) -> bool {
+        self.files.iter().any(|file| file.change == Change::Due)
+    }
+
+    pub fn take_due(&mut self, index: usize) -> bool {
+        if self.files[index].change != Change::Due {
+            return false;
+        }
+        self.follow_paths();
+        (self.files[index].change, self.files[index].written) = (Change::None, false);
+        true
+    }
+
+    /// Whether what was read since [`take_due`](Self::take_due) may be torn.
+    pub fn was_written(&self, index: usize) -> bool {
+        self.files[index].written
+    }
+
+    /// Moves the watches to wherever the paths lead now.
+    pub fn follow_paths(&mut self) {
+        let Some(inotify) = &self.inotify else { return };
+        let mut outdated = Vec::new();
+        for file in &mut self.files {
+            let watches = std::mem::replace(&mut file.watches, watch_way(inotify, &file.path));
+            outdated.extend(watches.into_iter().map(|(watch, _)| watch));
+        }
+        for watch in outdated {
+            if !self.files.iter().flat_map(|file| &file.watches).any(|(used, _)| *used == watch) {
+                _ = inotify.watches().remove(watch);
+            }
+        }
+    }
+
+    /// Applies every event that is waiting.
+    pub fn catch_up(&mut self) {
+        let Some(inotify) = &mut self.inotify else { return };
+        let mut buffer = [0; 4096];
+        while let Ok(events) = inotify.read_events(&mut buffer) {
+            for event in events {
+                let overflowed = event.mask.contains(EventMask::Q_OVERFLOW);
+                for file in &mut self.files {
+                    if overflowed || file.is_named_by(&event.wd, event.name) {
+                        file.note(event.mask);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Watched {
+    fn is_named_by(&self, watch: &WatchDescriptor, name: Option<&OsStr>) -> bool {
+        self.watches.iter().any(|(ours, our_name)| ours == watch && our_name.as_deref() == name)
+    }
+
+    fn note(&mut self, event: EventMask) {
+        // A new file that already has contents was linked in whole, or its writes come next.
+        let is_empty = || fs::symlink_metadata(&self.path).is_ok_and(|file| file.len() == 0);
+        self.written |= event.contains(EventMask::MODIFY);
+        self.change = match event.difference(EventMask::ISDIR) {
+            EventMask::MODIFY => Change::Writing,
+            EventMask::CREATE if is_empty() => Change::Writing,
+            EventMask::CREATE | EventMask::MOVED_TO | EventMask::CLOSE_WRITE => Change::Due,
+            EventMask::Q_OVERFLOW => Change::Due,
+            _ => self.change,
+        };
+    }
+}
+
+/// Resolves `path` as the kernel would, watching each directory before it looks inside.
+fn watch_way(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsString>)> {
+    const WRITES: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE);
+    const ARRIVALS: WatchMask = WatchMask::CREATE.union(WatchMask::MOVED_TO);
+    let mut watches = Vec::new();
+    let mut watch = |at: &Path, name: Option<&OsStr>, mask: WatchMask| match inotify
+        .watches()
+        .add(at, mask | WatchMask::MASK_ADD | WatchMask::EXCL_UNLINK)
+    {
+        Ok(watch) => watches.push((watch, name.map(OsStr::to_owned))),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+        Err(error) => warn!(path = ?at, %error, "cannot watch; a change there needs SIGHUP"),
+    };
+    let (mut at, mut ahead, mut symlinks) = (PathBuf::from("."), path.to_owned(), 0);
+    while let Some(next) = ahead.components().next() {
+        let mut rest: PathBuf = ahead.components().skip(1).collect();
+        if let Component::Normal(name) = next {
+            let is_last = rest.as_os_str().is_empty();
+            watch(&at, Some(name), if is_last { ARRIVALS | WRITES } else { ARRIVALS });
+        }
+        match fs::read_link(at.join(next)) {
+            Ok(target) if symlinks < MAX_SYMLINKS => {
+                symlinks += 1;
+                rest = target.components().chain(rest.components()).collect();
+            }
+            _ => at.push(next),
+        }
+        ahead = rest;
+    }
+    watch(&at, None, WRITES);
+    watches
+}

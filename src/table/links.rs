@@ -1,0 +1,139 @@
+//! Links by name, packed end to end in one allocation.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::{HashTable, hash_table::Entry};
+
+use super::{Name, Scope};
+use crate::link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key};
+
+#[derive(Debug, Default)]
+pub(super) struct LinkIndex {
+    /// For each link: its line (4 bytes), its name's length (2), its name, its packed snapshot.
+    arena: Vec<u8>,
+    /// Offsets into the arena.
+    by_name: HashTable<usize>,
+    hasher: RandomState,
+    names_hosts: bool,
+    /// The most segments in a source that forwards its path, which bounds the search for one.
+    forwarding_depth: Option<usize>,
+}
+
+struct Stored<'a> {
+    line: u32,
+    name: &'a [u8],
+    packed: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    fn at(arena: &'a [u8], offset: usize) -> Self {
+        let (head, rest) = arena[offset..].split_at(6);
+        let (name, packed) = rest.split_at(usize::from(u16::from_le_bytes([head[4], head[5]])));
+        Self { line: u32::from_le_bytes([head[0], head[1], head[2], head[3]]), name, packed }
+    }
+}
+
+impl LinkIndex {
+    pub fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    /// Repeating a link is harmless; giving its source another answer is an error.
+    pub fn insert(
+        &mut self,
+        line: usize,
+        record: &Record,
+        matching: Matching,
+    ) -> Result<(), Invalid> {
+        let offset = self.append(line, record, matching)?;
+        let Self { arena, by_name, hasher, .. } = self;
+        let name_at = |&offset: &usize| Stored::at(arena, offset).name;
+        let name = name_at(&offset);
+        let rehash = |other: &usize| hasher.hash_one(name_at(other));
+        let earlier = match by_name.entry(hasher.hash_one(name), |it| name_at(it) == name, rehash) {
+            Entry::Occupied(earlier) => Stored::at(arena, *earlier.get()),
+            Entry::Vacant(vacancy) => {
+                vacancy.insert(offset);
+                self.names_hosts |= record.source.host.is_some();
+                let depth = record.forward_path.then(|| record.source.depth());
+                self.forwarding_depth = self.forwarding_depth.max(depth);
+                return Ok(());
+            }
+        };
+        let agrees = Snapshot::unpack(earlier.packed) == Some(record.snapshot());
+        let outcome = if agrees { Ok(()) } else { Err(clash(record, earlier.line, matching)) };
+        arena.truncate(offset);
+        outcome
+    }
+
+    fn append(
+        &mut self,
+        line: usize,
+        record: &Record,
+        matching: Matching,
+    ) -> Result<usize, Invalid> {
+        let (arena, source) = (&mut self.arena, &record.source);
+        let offset = arena.len();
+        arena.extend_from_slice(&u32::try_from(line).unwrap_or(u32::MAX).to_le_bytes());
+        arena.extend_from_slice(&[0; 2]);
+        let name_start = arena.len();
+        arena.extend(source.host.iter().flat_map(|host| host.as_str().bytes()));
+        key::write(source.path.as_bytes(), matching, arena);
+        let Ok(name_len) = u16::try_from(arena.len() - name_start) else {
+            arena.truncate(offset);
+            return Err(Invalid::new(&source.path, "is too long"));
+        };
+        arena[name_start - 2..name_start].copy_from_slice(&name_len.to_le_bytes());
+        record.snapshot().pack(arena);
+        Ok(offset)
+    }
+
+    pub fn shrink(&mut self) {
+        self.arena.shrink_to_fit();
+    }
+
+    /// The link with this very name.
+    pub fn exact(
+        &self,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        self.get(scope, name)?.decide(visit, None, location)
+    }
+
+    /// The longest source above this name that forwards its path.
+    pub fn forwarding(
+        &self,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        key::ancestors(name.key(), visit.path, self.forwarding_depth?).find_map(|ancestor| {
+            let link = self.get(scope, name.cut_to(ancestor.key_len))?;
+            link.decide(visit, Some(ancestor.rest), location)
+        })
+    }
+
+    fn get(&self, scope: Scope, name: Name) -> Option<Snapshot<'_>> {
+        if scope == Scope::Named && !self.names_hosts {
+            return None;
+        }
+        let name = name.within(scope);
+        let is_it = |&offset: &usize| Stored::at(&self.arena, offset).name == name;
+        let &offset = self.by_name.find(self.hasher.hash_one(name), is_it)?;
+        Snapshot::unpack(Stored::at(&self.arena, offset).packed)
+    }
+}
+
+fn clash(record: &Record, earlier_line: u32, matching: Matching) -> Invalid {
+    let advice = match matching {
+        Matching::Forgiving => "; --matching exact tells case and a trailing slash apart",
+        Matching::Exact => "",
+    };
+    let why = format!("already has another answer on line {earlier_line}{advice}");
+    Invalid(format!("source {}", Invalid::new(&record.source.to_string(), why)))
+}

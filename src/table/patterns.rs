@@ -1,0 +1,235 @@
+//! Finds the first pattern in file order that matches, without trying them in turn.
+//!
+//! The patterns form a trie of path steps. A lookup walks only the branches that its path can
+//! take, so its cost follows the path's length and not the number of patterns. The trie only
+//! nominates: each pattern that it reaches decides for itself.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use super::Scope;
+use crate::link::{
+    Verdict, Visit,
+    pattern::{Pattern, Step, next_segment},
+    query,
+};
+
+type NodeId = u32;
+/// A pattern's position in its file: the lowest that matches wins.
+type Rank = u32;
+
+const ROOT: NodeId = 0;
+
+/// What an edge's label stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Via {
+    Host,
+    Literal,
+    Segment,
+    Segments,
+    Tail,
+    /// `name` or `name=value`, decoded. Keeps thousands of rules for one `/index.php` apart.
+    Parameter,
+}
+
+#[derive(Debug)]
+struct Edge {
+    from: NodeId,
+    via: Via,
+    label: Box<[u8]>,
+    to: NodeId,
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    /// The patterns that end here, in order.
+    ranks: Vec<Rank>,
+    /// The lowest rank here or below.
+    first: Rank,
+    /// A bit for each kind of edge that leaves this node.
+    vias: u8,
+    /// The distinct lengths of its `Tail` labels.
+    tail_lens: Vec<usize>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PatternIndex {
+    patterns: Vec<Pattern>,
+    nodes: Vec<Node>,
+    edges: HashTable<Edge>,
+    hasher: RandomState,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Scratch {
+    attempt: Vec<u8>,
+    label: Vec<u8>,
+}
+
+impl PatternIndex {
+    pub fn len(&self) -> usize {
+        self.patterns.len()
+    }
+
+    pub fn push(&mut self, pattern: Pattern) {
+        if self.nodes.is_empty() {
+            self.nodes.push(Node::default());
+        }
+        let mut node = ROOT;
+        if let Some((_, host)) = &pattern.origin {
+            node = self.grow(node, Via::Host, host.as_str().as_bytes());
+        }
+        for step in &pattern.steps {
+            node = match step {
+                Step::Literal(text) => self.grow(node, Via::Literal, text.as_bytes()),
+                Step::Segment => self.grow(node, Via::Segment, b""),
+                Step::Segments => self.grow(node, Via::Segments, b""),
+                Step::Tail(text) => self.grow(node, Via::Tail, text.as_bytes()),
+            };
+        }
+        let mut label = Vec::new();
+        for parameter in &pattern.parameters {
+            let value = parameter.value.as_deref().map(str::as_bytes);
+            write_label(parameter.name.as_bytes(), value, &mut label);
+            node = self.grow(node, Via::Parameter, &label);
+        }
+        self.nodes[node as usize].ranks.push(self.patterns.len() as Rank);
+        self.patterns.push(pattern);
+    }
+
+    fn grow(&mut self, from: NodeId, via: Via, label: &[u8]) -> NodeId {
+        if let Some(existing) = self.follow(from, via, label) {
+            return existing;
+        }
+        let to = self.nodes.len() as NodeId;
+        self.nodes.push(Node { first: self.patterns.len() as Rank, ..Node::default() });
+        let parent = &mut self.nodes[from as usize];
+        parent.vias |= 1 << via as u8;
+        if via == Via::Tail && !parent.tail_lens.contains(&label.len()) {
+            parent.tail_lens.push(label.len());
+        }
+        let hash = |edge: &Edge| self.hasher.hash_one((edge.from, edge.via, &*edge.label));
+        let edge = Edge { from, via, label: label.into(), to };
+        self.edges.insert_unique(hash(&edge), edge, hash);
+        to
+    }
+
+    fn leads(&self, from: NodeId, via: Via) -> bool {
+        self.nodes[from as usize].vias & 1 << via as u8 != 0
+    }
+
+    fn follow(&self, from: NodeId, via: Via, label: &[u8]) -> Option<NodeId> {
+        if !self.leads(from, via) {
+            return None;
+        }
+        let is_it = |edge: &Edge| (edge.from, edge.via, &*edge.label) == (from, via, label);
+        self.edges.find(self.hasher.hash_one((from, via, label)), is_it).map(|edge| edge.to)
+    }
+
+    /// In the named scope a pattern without a host can still come first. The answer is then left
+    /// to the default scope, so that the file keeps its own order.
+    pub fn find(
+        &self,
+        scope: Scope,
+        host: &[u8],
+        visit: &Visit,
+        scratch: &mut Scratch,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        if self.patterns.is_empty() {
+            return None;
+        }
+        let mut search = Search { index: self, visit, scratch, location, best: None };
+        if scope == Scope::Named {
+            search.walk(self.follow(ROOT, Via::Host, host)?, visit.path);
+            search.best?;
+        }
+        let named_best = search.best;
+        search.walk(ROOT, visit.path);
+        let (_, verdict) = search.best.filter(|best| named_best.is_none_or(|it| it == *best))?;
+        Some(verdict)
+    }
+}
+
+fn write_label(name: &[u8], value: Option<&[u8]>, label: &mut Vec<u8>) {
+    label.clear();
+    label.extend(query::decoded(name));
+    if let Some(value) = value {
+        label.push(b'=');
+        label.extend(query::decoded(value));
+    }
+}
+
+struct Search<'a> {
+    index: &'a PatternIndex,
+    visit: &'a Visit<'a>,
+    scratch: &'a mut Scratch,
+    /// Belongs to `best`.
+    location: &'a mut Vec<u8>,
+    best: Option<(Rank, Verdict)>,
+}
+
+impl Search<'_> {
+    fn would_win(&self, rank: Rank) -> bool {
+        self.best.is_none_or(|(best, _)| rank < best)
+    }
+
+    fn walk(&mut self, node: NodeId, path: &[u8]) {
+        let index = self.index;
+        if !self.would_win(index.nodes[node as usize].first) {
+            return;
+        }
+        match next_segment(path) {
+            None => self.arrive(node),
+            Some((segment, rest)) => {
+                let ways = [(Via::Literal, segment), (Via::Segment, b"")];
+                for next in ways.into_iter().filter_map(|(via, it)| index.follow(node, via, it)) {
+                    self.walk(next, rest);
+                }
+            }
+        }
+        let tail = path.get(1..).unwrap_or_default();
+        for start in index.nodes[node as usize].tail_lens.iter().filter_map(|&len| tail.get(..len))
+        {
+            if let Some(next) = index.follow(node, Via::Tail, start) {
+                self.arrive(next);
+            }
+        }
+        if let Some(next) = index.follow(node, Via::Segments, b"") {
+            memchr::memchr_iter(b'/', path).for_each(|slash| self.walk(next, &path[slash..]));
+        }
+    }
+
+    /// The path is used up at `node`.
+    fn arrive(&mut self, node: NodeId) {
+        let index = self.index;
+        for &rank in &index.nodes[node as usize].ranks {
+            if !self.would_win(rank) {
+                break;
+            }
+            let attempt = &mut self.scratch.attempt;
+            if let Some(verdict) = index.patterns[rank as usize].decide(self.visit, attempt) {
+                std::mem::swap(attempt, self.location);
+                self.best = Some((rank, verdict));
+            }
+        }
+        if index.leads(node, Via::Parameter) {
+            self.follow_parameters(node);
+        }
+    }
+
+    fn follow_parameters(&mut self, node: NodeId) {
+        for piece in query::pieces(self.visit.query).filter(|piece| piece.value.is_some()) {
+            for value in [piece.value, None] {
+                write_label(piece.name, value, &mut self.scratch.label);
+                let next = self.index.follow(node, Via::Parameter, &self.scratch.label);
+                // Only a name's last value counts, so repeating it cannot multiply the walk.
+                if let Some(next) = next.filter(|_| query::is_last(self.visit.query, piece)) {
+                    self.arrive(next);
+                }
+            }
+        }
+    }
+}

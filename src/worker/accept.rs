@@ -1,0 +1,102 @@
+//! Taking connections off a listener, within the worker's limit.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_util::future::{AbortHandle, abortable};
+use rustix::{
+    io::Errno,
+    net::{Shutdown, SocketFlags},
+};
+
+use super::{Driver, Worker, connection};
+use crate::metrics::Cutoff;
+
+/// Accepted in one turn. It bounds both the others' wait and the overshoot of the limit.
+pub(super) const BURST: usize = 16;
+const BACK_OFF: Duration = Duration::from_millis(5);
+
+enum Backlog {
+    Empty,
+    More,
+    /// Out of descriptors or memory.
+    Stuck,
+}
+
+/// Accepts until aborted, then takes what is still queued and stops listening.
+pub(super) fn spawn(worker: &Rc<Worker>, listener: TcpListener) -> io::Result<AbortHandle> {
+    listener.set_nonblocking(true)?;
+    // Waiting for readiness, unlike waiting in accept, can be dropped without losing a connection.
+    let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
+    let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener });
+    let (accepting, handle) = abortable(Rc::clone(&acceptor).accept_forever(readiness));
+    monoio::spawn(async move {
+        _ = accepting.await;
+        while matches!(acceptor.burst(), Backlog::More) {}
+        _ = rustix::net::shutdown(&acceptor.listener, Shutdown::Read);
+    });
+    Ok(handle)
+}
+
+struct Acceptor {
+    worker: Rc<Worker>,
+    listener: TcpListener,
+}
+
+impl Acceptor {
+    async fn accept_forever(self: Rc<Self>, readiness: monoio::net::TcpListener) {
+        loop {
+            _ = readiness.readable(false).await;
+            match self.burst() {
+                Backlog::Empty => {}
+                // Under io_uring the next wait yields. Under epoll it would return at once.
+                Backlog::More if self.worker.driver == Driver::IoUring => {}
+                Backlog::More => monoio::time::sleep(Duration::ZERO).await,
+                Backlog::Stuck => monoio::time::sleep(BACK_OFF).await,
+            }
+        }
+    }
+
+    fn burst(&self) -> Backlog {
+        let worker = &self.worker;
+        let flags = match worker.driver {
+            Driver::IoUring => SocketFlags::CLOEXEC,
+            Driver::Epoll => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        };
+        for accepted in 0..BURST {
+            match rustix::net::acceptfrom_with(&self.listener, flags) {
+                Ok((socket, peer)) => {
+                    if worker.deadlines.borrow().staying()
+                        >= worker.shared.settings.connections_per_worker
+                    {
+                        self.make_room();
+                    }
+                    if let Some(Ok(peer)) = peer.map(SocketAddr::try_from) {
+                        connection::spawn(worker, socket.into(), peer.ip().to_canonical());
+                    }
+                }
+                Err(Errno::AGAIN) => return Backlog::Empty,
+                Err(Errno::CONNABORTED | Errno::INTR) => {}
+                // The descriptor limit is reported even when nobody is waiting, so ask again.
+                Err(_) if accepted > 0 => return Backlog::More,
+                Err(error) => {
+                    if matches!(error, Errno::MFILE | Errno::NFILE) {
+                        self.make_room();
+                    }
+                    return Backlog::Stuck;
+                }
+            }
+        }
+        Backlog::More
+    }
+
+    fn make_room(&self) {
+        if let Some(fd) = self.worker.deadlines.borrow_mut().take_longest_waiting() {
+            self.worker.cut_off(fd, Cutoff::Limit);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+use std::{cell::Cell, time::Instant};
+
+use jiff::Timestamp;
+
+use crate::link::Moment;
+
+/// Derives the wall clock from the monotonic one, so that a request reads only the latter.
+pub(super) struct Clock(Cell<(Instant, Moment)>);
+
+impl Clock {
+    pub fn new() -> Self {
+        Self(Cell::new(both()))
+    }
+
+    /// Catches up with any step of the wall clock, and returns the time.
+    pub fn resynchronise(&self) -> Instant {
+        self.0.set(both());
+        self.0.get().0
+    }
+
+    pub fn wall(&self, at: Instant) -> Moment {
+        let (instant, moment) = self.0.get();
+        moment + at.saturating_duration_since(instant)
+    }
+}
+
+fn both() -> (Instant, Moment) {
+    (Instant::now(), Timestamp::now().into())
+}

@@ -1,0 +1,178 @@
+//! One connection: read, answer all that has arrived, write once.
+
+use std::{
+    future::poll_fn,
+    io, mem,
+    net::IpAddr,
+    os::fd::{AsRawFd, BorrowedFd},
+    panic::AssertUnwindSafe,
+    pin::pin,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use monoio::{
+    buf::IoBufMut,
+    io::{AsyncReadRent, AsyncWriteRent, AsyncWriteRentExt},
+    net::TcpStream,
+};
+use rustix::{buffer::spare_capacity, net::RecvFlags};
+
+use super::{
+    Next, Session, Worker,
+    deadlines::{Ticket, Waiting},
+};
+
+/// What a connection reads into while idle. It holds a browser's request unless cookies are large.
+const IDLE_INBOX_BYTES: usize = 1024;
+/// Under epoll a read of waiting data does not yield, so a flood would keep the core to itself.
+const READS_WITHOUT_YIELDING: u32 = 32;
+
+pub(super) fn spawn(worker: &Rc<Worker>, socket: std::net::TcpStream, peer: IpAddr) {
+    let Ok(stream) = TcpStream::from_std(socket) else { return };
+    let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
+    worker.metrics().connections_accepted.add(1);
+    worker.metrics().connections_open.set(worker.deadlines.borrow().open() as u64);
+    let mut connection = Connection {
+        worker: Rc::clone(worker),
+        stream,
+        ticket,
+        session: Session::new(peer),
+        inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
+        idle_inbox: None,
+        eager_reads: 0,
+    };
+    // An error is the client's, and a panic has been reported: both end this connection only.
+    monoio::spawn(async move { _ = AssertUnwindSafe(connection.serve()).catch_unwind().await });
+}
+
+struct Connection {
+    worker: Rc<Worker>,
+    stream: TcpStream,
+    ticket: Ticket,
+    session: Session,
+    /// Received and not yet answered.
+    inbox: Vec<u8>,
+    /// The small buffer, set aside while `inbox` is a borrowed one.
+    idle_inbox: Option<Vec<u8>>,
+    eager_reads: u32,
+}
+
+impl Connection {
+    async fn serve(&mut self) -> io::Result<()> {
+        loop {
+            let request_under_way = !self.inbox.is_empty();
+            self.receive().await?;
+            let received_at = Instant::now();
+            if !request_under_way {
+                self.wait(Waiting::Progress, received_at);
+            }
+            match self.answer(received_at).await? {
+                Next::Read | Next::Answer => {}
+                Next::Close if self.inbox.is_empty() => return Ok(()),
+                Next::Close => return self.linger().await,
+            }
+        }
+    }
+
+    async fn answer(&mut self, received_at: Instant) -> io::Result<Next> {
+        loop {
+            let mut out = self.worker.buffers.borrow();
+            let now = self.worker.clock.wall(received_at);
+            let batch = self.worker.responder.borrow_mut().respond(
+                &mut self.session,
+                &self.inbox,
+                now,
+                &mut out,
+            );
+            self.discard(batch.consumed);
+            let (written, out) = self.stream.write_all(out).await;
+            self.worker.buffers.give_back(out);
+            written?;
+            if batch.answers > 0 {
+                let now = Instant::now();
+                self.worker.metrics().latency.record(now - received_at, batch.answers);
+                let is_idle = self.inbox.is_empty();
+                self.wait(if is_idle { Waiting::NextRequest } else { Waiting::Progress }, now);
+            }
+            if batch.next != Next::Answer {
+                return Ok(batch.next);
+            }
+        }
+    }
+
+    /// Waits for bytes, then takes all that are there so that a batch gets one write.
+    async fn receive(&mut self) -> io::Result<()> {
+        if self.eager_reads >= READS_WITHOUT_YIELDING {
+            self.eager_reads = 0;
+            monoio::time::sleep(Duration::ZERO).await;
+        }
+        self.make_room();
+        let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());
+        let (received, inbox) = {
+            let mut read =
+                pin!(self.stream.read(mem::take(&mut self.inbox).slice_mut(filled..capacity)));
+            self.eager_reads += 1;
+            poll_fn(|context| {
+                let progress = read.as_mut().poll(context);
+                self.eager_reads *= u32::from(progress.is_ready());
+                progress
+            })
+            .await
+        };
+        self.inbox = inbox.into_inner();
+        if received? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if self.inbox.len() == capacity && self.idle_inbox.is_none() {
+            self.make_room();
+            // SAFETY: `self.stream` keeps the descriptor open, and monoio has no `AsFd`.
+            #[expect(unsafe_code)]
+            let socket = unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) };
+            // Whatever goes wrong here, the next read meets again.
+            _ = rustix::net::recv(socket, spare_capacity(&mut self.inbox), RecvFlags::DONTWAIT);
+        }
+        Ok(())
+    }
+
+    /// The limits on a request bound how far this can grow the inbox.
+    fn make_room(&mut self) {
+        if self.inbox.len() < self.inbox.capacity() {
+        } else if self.idle_inbox.is_some() {
+            self.inbox.reserve(self.inbox.len());
+        } else {
+            let mut large = self.worker.buffers.borrow();
+            large.append(&mut self.inbox);
+            self.idle_inbox = Some(mem::replace(&mut self.inbox, large));
+        }
+    }
+
+    fn discard(&mut self, len: usize) {
+        self.inbox.drain(..len);
+        if let Some(small) = self.idle_inbox.take_if(|_| self.inbox.is_empty()) {
+            self.worker.buffers.give_back(mem::replace(&mut self.inbox, small));
+        }
+    }
+
+    /// Closing with bytes unread sends a reset, which can destroy the answer (RFC 9112, 9.6).
+    async fn linger(&mut self) -> io::Result<()> {
+        self.stream.shutdown().await?;
+        loop {
+            self.discard(self.inbox.len());
+            self.receive().await?;
+        }
+    }
+
+    fn wait(&self, waiting: Waiting, now: Instant) {
+        self.worker.deadlines.borrow_mut().wait(self.ticket, waiting, now);
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let mut deadlines = self.worker.deadlines.borrow_mut();
+        deadlines.leave(self.ticket);
+        self.worker.metrics().connections_open.set(deadlines.open() as u64);
+    }
+}

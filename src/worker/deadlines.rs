@@ -1,0 +1,135 @@
+//! Which connection has waited longest, in constant time.
+//!
+//! All waits of one kind have the same timeout, so a queue in order of arrival is also in order of
+//! deadline. Each queue is a ring of slots linked by index, closed by a slot that holds nothing.
+
+use std::time::{Duration, Instant};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiting {
+    FirstByte,
+    NextRequest,
+    /// For the rest of a request, or for the client to read.
+    Progress,
+}
+
+const QUEUES: [Waiting; 3] = [Waiting::FirstByte, Waiting::NextRequest, Waiting::Progress];
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Ticket(usize);
+
+struct Slot<T> {
+    /// `None` once it has been taken for cutting off.
+    connection: Option<T>,
+    since: Instant,
+    previous: usize,
+    next: usize,
+}
+
+pub(super) struct Deadlines<T> {
+    slots: Vec<Slot<T>>,
+    vacant: Vec<usize>,
+    /// Open connections that have been taken, and will close in a moment.
+    closing: usize,
+}
+
+impl<T> Default for Deadlines<T> {
+    fn default() -> Self {
+        let since = Instant::now();
+        let ends =
+            (0..QUEUES.len()).map(|at| Slot { connection: None, since, previous: at, next: at });
+        Self { slots: ends.collect(), vacant: Vec::new(), closing: 0 }
+    }
+}
+
+impl<T> Deadlines<T> {
+    pub fn open(&self) -> usize {
+        self.slots.len() - QUEUES.len() - self.vacant.len()
+    }
+
+    pub fn staying(&self) -> usize {
+        self.open() - self.closing
+    }
+
+    pub fn enter(&mut self, connection: T, now: Instant) -> Ticket {
+        let at = self.vacant.pop().unwrap_or(self.slots.len());
+        let slot = Slot { connection: Some(connection), since: now, previous: at, next: at };
+        match self.slots.get_mut(at) {
+            Some(vacant) => *vacant = slot,
+            None => self.slots.push(slot),
+        }
+        self.wait(Ticket(at), Waiting::FirstByte, now);
+        Ticket(at)
+    }
+
+    pub fn wait(&mut self, Ticket(at): Ticket, waiting: Waiting, now: Instant) {
+        if self.slots[at].connection.is_none() {
+            return;
+        }
+        self.unlink(at);
+        let end = waiting as usize;
+        let last = std::mem::replace(&mut self.slots[end].previous, at);
+        self.slots[last].next = at;
+        let slot = &mut self.slots[at];
+        (slot.previous, slot.next, slot.since) = (last, end, now);
+    }
+
+    pub fn leave(&mut self, Ticket(at): Ticket) {
+        self.unlink(at);
+        self.closing -= usize::from(self.slots[at].connection.take().is_none());
+        self.vacant.push(at);
+    }
+
+    pub fn take_overdue(&mut self, waiting: Waiting, timeout: Duration, now: Instant) -> Option<T> {
+        let at = self.first(waiting)?;
+        (now.saturating_duration_since(self.slots[at].since) >= timeout).then(|| self.take(at))?
+    }
+
+    pub fn take_longest_waiting(&mut self) -> Option<T> {
+        let firsts = QUEUES.into_iter().filter_map(|waiting| self.first(waiting));
+        let at = firsts.min_by_key(|&at| self.slots[at].since)?;
+        self.take(at)
+    }
+
+    fn first(&self, waiting: Waiting) -> Option<usize> {
+        Some(self.slots[waiting as usize].next).filter(|&at| at >= QUEUES.len())
+    }
+
+    fn take(&mut self, at: usize) -> Option<T> {
+        self.unlink(at);
+        self.closing += 1;
+        self.slots[at].connection.take()
+    }
+
+    fn unlink(&mut self, at: usize) {
+        let Slot { previous, next, .. } = self.slots[at];
+        self.slots[previous].next = next;
+        self.slots[next].previous = previous;
+        (self.slots[at].previous, self.slots[at].next) = (at, at);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn activity_moves_a_connection_to_the_back() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut deadlines = Deadlines::default();
+        let [a, b, c] = ['a', 'b', 'c'].map(|name| deadlines.enter(name, start));
+        deadlines.wait(b, Waiting::NextRequest, at(1));
+        deadlines.wait(a, Waiting::NextRequest, at(2));
+        deadlines.wait(b, Waiting::NextRequest, at(3));
+
+        assert_eq!(deadlines.take_longest_waiting(), Some('c'));
+        deadlines.wait(c, Waiting::NextRequest, at(3));
+        let mut overdue = || deadlines.take_overdue(Waiting::NextRequest, at(5) - start, at(7));
+        assert_eq!([overdue(), overdue()], [Some('a'), None]);
+        assert_eq!((deadlines.open(), deadlines.staying()), (3, 1));
+
+        [a, b, c].into_iter().for_each(|ticket| deadlines.leave(ticket));
+        assert_eq!((deadlines.open(), deadlines.take_longest_waiting()), (0, None));
+    }
+}

@@ -1,0 +1,154 @@
+//! One pinned core: its runtime, its listeners and its connections.
+
+mod accept;
+mod buffers;
+mod clock;
+mod connection;
+mod deadlines;
+mod driver;
+mod responder;
+
+use std::{
+    cell::RefCell,
+    net::TcpListener,
+    os::fd::{BorrowedFd, RawFd},
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use driver::Driver;
+use futures_util::future::AbortHandle;
+pub use responder::{Batch, Next, Responder, Session};
+use rustix::net::Shutdown;
+
+use self::{
+    buffers::Buffers,
+    clock::Clock,
+    deadlines::{Deadlines, Waiting},
+};
+use crate::{
+    health::Health,
+    http::{Limits, Pages, TrustedProxies},
+    metrics::{Cutoff, Metrics, WorkerMetrics},
+    table::Published,
+};
+
+/// How often deadlines are checked, and so how late one can be.
+const TICK: Duration = Duration::from_millis(50);
+/// While stopping, a client this recently active may send one more request and hear `close`.
+const DRAIN_GRACE: Duration = Duration::from_millis(500);
+
+/// What all workers have in common. None of it is written on the request path.
+#[derive(Debug)]
+pub struct Shared {
+    pub settings: Settings,
+    pub table: Arc<Published>,
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub limits: Limits,
+    pub request_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub connections_per_worker: usize,
+    pub trusted_proxies: TrustedProxies,
+    pub pages: Pages,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            limits: Limits::default(),
+            request_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(75),
+            connections_per_worker: usize::MAX,
+            trusted_proxies: TrustedProxies::default(),
+            pages: Pages::default(),
+        }
+    }
+}
+
+/// Serves on the calling thread until the daemon drains. Calls `on_ready` once it accepts.
+pub fn run(
+    shared: Arc<Shared>,
+    index: usize,
+    driver: Driver,
+    listeners: Vec<TcpListener>,
+    on_ready: impl FnOnce(),
+) -> std::io::Result<()> {
+    let worker = Rc::new(Worker {
+        responder: RefCell::new(Responder::new(Arc::clone(&shared), index)),
+        deadlines: RefCell::default(),
+        buffers: Buffers::default(),
+        clock: Clock::new(),
+        shared,
+        index,
+        driver,
+    });
+    driver.block_on(async {
+        let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
+        let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
+        on_ready();
+        worker.serve_then_drain(&acceptors).await;
+        Ok(())
+    })?
+}
+
+struct Worker {
+    shared: Arc<Shared>,
+    index: usize,
+    driver: Driver,
+    responder: RefCell<Responder>,
+    deadlines: RefCell<Deadlines<RawFd>>,
+    buffers: Buffers,
+    clock: Clock,
+}
+
+impl Worker {
+    fn metrics(&self) -> &WorkerMetrics {
+        &self.shared.metrics.workers[self.index]
+    }
+
+    async fn serve_then_drain(&self, acceptors: &[AbortHandle]) {
+        let Settings { request_timeout, idle_timeout, .. } = self.shared.settings;
+        while !self.shared.health.is_draining() {
+            self.tick(request_timeout, idle_timeout).await;
+        }
+        acceptors.iter().for_each(AbortHandle::abort);
+        let give_up = Instant::now() + request_timeout + DRAIN_GRACE;
+        loop {
+            self.tick(DRAIN_GRACE, DRAIN_GRACE).await;
+            if self.deadlines.borrow().open() == 0 || Instant::now() > give_up {
+                return;
+            }
+        }
+    }
+
+    async fn tick(&self, first_byte_timeout: Duration, idle_timeout: Duration) {
+        monoio::time::sleep(TICK).await;
+        let now = self.clock.resynchronise();
+        self.responder.borrow_mut().tick();
+        for (waiting, timeout, why) in [
+            (Waiting::FirstByte, first_byte_timeout, Cutoff::Idle),
+            (Waiting::NextRequest, idle_timeout, Cutoff::Idle),
+            (Waiting::Progress, self.shared.settings.request_timeout, Cutoff::Slow),
+        ] {
+            while let Some(fd) = self.deadlines.borrow_mut().take_overdue(waiting, timeout, now) {
+                self.cut_off(fd, why);
+            }
+        }
+    }
+
+    /// Makes the connection's pending read or write fail, so that its own task closes it.
+    /// That spares every request a timer and a cancellation handle.
+    #[expect(unsafe_code)]
+    fn cut_off(&self, fd: RawFd, why: Cutoff) {
+        // SAFETY: a connection leaves `deadlines` before it closes its socket, on this thread.
+        let socket = unsafe { BorrowedFd::borrow_raw(fd) };
+        _ = rustix::net::shutdown(socket, Shutdown::Both);
+        self.metrics().cutoffs(why).add(1);
+    }
+}
