@@ -32,7 +32,13 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let columns = columns(&rows, sink)?;
         (rows, columns)
     } else if let Some(delimiter) = candidates.find_map(Rows::delimiter_of_pairs) {
-        (Rows::new(text, delimiter), [Field::Source, Field::Target].map(Column::Field).to_vec())
+        let mut first = Rows::new(text, delimiter);
+        let mut rows = Rows::new(text, delimiter);
+        if first.advance() && !first.holds_target() {
+            sink.error(first.line, NO_HEADER);
+            rows.advance();
+        }
+        (rows, [Field::Source, Field::Target].map(Column::Field).to_vec())
     } else {
         let first = Lines::filled(text).next();
         return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, NO_HEADER));

@@ -152,6 +152,12 @@ pub(super) fn parse_head<'a>(
     Ok(Some(Head { request, len, body, expects_continue: control.expects_continue && is_1_1 }))
 }
 
+/// The likely path of a GET that has not been parsed yet. Good for a prefetch, and nothing else.
+pub fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
+    let target = bytes.strip_prefix(b"GET ")?;
+    Some(&target[..memchr::memchr2(b' ', b'?', target)?])
+}
+
 /// Refuses an unfinished head that is already too long.
 pub(super) fn check_partial(bytes: &[u8], limits: &Limits) -> Result<(), Refusal> {
     let longest_line = bytes.get(2..limits.target_bytes.saturating_add(REQUEST_LINE_SLACK));

@@ -39,7 +39,7 @@ impl Metrics {
         page.counters("answers", "Answers, by outcome and by the tier that gave them.", answers)?;
 
         let finite = self.workers.first().map_or(0, |worker| worker.latency.buckets.len() - 1);
-        let bounds = (0..finite).map(|power| f64::from(1 << power) / 1e6).chain([f64::MAX]);
+        let bounds = (0..finite).map(|power| f64::from(1 << power) / 1e6).chain([f64::INFINITY]);
         let count_in = |bucket: usize| self.total(|worker| &worker.latency.buckets[bucket]);
         let buckets: Vec<_> = bounds.zip((0..).map(count_in)).collect();
         let sum = self.total(|worker| &worker.latency.sum_nanos) as f64 / 1e9;

@@ -100,7 +100,7 @@ impl Reloader {
         for (index, file) in self.files.iter().enumerate() {
             match self.watcher.change(index) {
                 Change::Writing => {
-                    info!(file = ?file.path, "still being written; it is read once closed")
+                    info!(file = %file.path.display(), "still being written; it is read once closed")
                 }
                 change => *change = Change::Due,
             }
@@ -125,7 +125,7 @@ impl Reloader {
                 self.metrics.files.reloads.add(1);
             }
             None => {
-                warn!(file = ?file.path, "not reloaded; the last good version is still served");
+                warn!(file = %file.path.display(), "not reloaded; the last good version is still served");
                 self.metrics.files.failed_reloads.add(1);
             }
         }
@@ -153,6 +153,6 @@ fn report(
         }
     }
     table
-        .inspect(|table| info!(file = ?file.path, entries = table.entries(), "loaded"))
+        .inspect(|table| info!(file = %file.path.display(), entries = table.entries(), "loaded"))
         .map(Arc::new)
 }

@@ -1,11 +1,16 @@
-use super::{Name, Scope, links::LinkIndex, patterns, patterns::PatternIndex};
+use super::{
+    Name, Scope,
+    links::{LinkIndex, LinkIndexBuilder},
+    patterns,
+    patterns::PatternIndex,
+};
 use crate::{
     formats::{self, Entry, Options, Problem},
     link::{Matching, Verdict, Visit},
 };
 
 /// The entries of one file.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct FileTable {
     pub(super) links: LinkIndex,
     patterns: PatternIndex,
@@ -18,16 +23,19 @@ impl FileTable {
         options: Options,
         matching: Matching,
     ) -> (Option<Self>, Vec<Problem>) {
-        let mut table = Self::default();
-        let problems = formats::read(bytes, options, &mut |line, entry| match entry {
-            Entry::Link(record) => table.links.insert(line, &record, matching),
+        let (mut links, mut patterns) = (LinkIndexBuilder::default(), PatternIndex::default());
+        let mut problems = formats::read(bytes, options, &mut |line, entry| match entry {
+            Entry::Link(record) => links.insert(line, &record, matching),
             Entry::Pattern(pattern) => {
-                table.patterns.push(pattern);
+                patterns.push(pattern);
                 Ok(())
             }
         });
-        table.links.shrink();
-        ((!problems.iter().any(Problem::is_error)).then_some(table), problems)
+        if problems.iter().any(Problem::is_error) {
+            return (None, problems);
+        }
+        let links = links.finish().map_err(|error| problems.push(Problem::of_file(error)));
+        (links.ok().map(|links| Self { links, patterns }), problems)
     }
 
     pub fn entries(&self) -> usize {

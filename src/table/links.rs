@@ -2,19 +2,31 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::fast::RandomState;
+use foldhash::quality::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{Name, Scope};
+use super::{Name, Prefetch, Scope, frozen::FrozenArena};
 use crate::link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key};
 
 #[derive(Debug, Default)]
-pub(super) struct LinkIndex {
+pub(super) struct LinkIndexBuilder {
     /// For each link: its line (4 bytes), its name's length (2), its name, its packed snapshot.
     arena: Vec<u8>,
-    /// Offsets into the arena.
-    by_name: HashTable<usize>,
+    /// Each name's hash, and its offset in the arena.
+    by_name: HashTable<(u64, usize)>,
+    traits: Traits,
+}
+
+#[derive(Debug)]
+pub(super) struct LinkIndex {
+    arena: FrozenArena,
+    traits: Traits,
+}
+
+#[derive(Debug, Default)]
+struct Traits {
     hasher: RandomState,
+    links: usize,
     names_hosts: bool,
     /// The most segments in a source that forwards its path, which bounds the search for one.
     forwarding_depth: Option<usize>,
@@ -34,11 +46,7 @@ impl<'a> Stored<'a> {
     }
 }
 
-impl LinkIndex {
-    pub fn len(&self) -> usize {
-        self.by_name.len()
-    }
-
+impl LinkIndexBuilder {
     /// Repeating a link is harmless; giving its source another answer is an error.
     pub fn insert(
         &mut self,
@@ -47,17 +55,19 @@ impl LinkIndex {
         matching: Matching,
     ) -> Result<(), Invalid> {
         let offset = self.append(line, record, matching)?;
-        let Self { arena, by_name, hasher, .. } = self;
-        let name_at = |&offset: &usize| Stored::at(arena, offset).name;
-        let name = name_at(&offset);
-        let rehash = |other: &usize| hasher.hash_one(name_at(other));
-        let earlier = match by_name.entry(hasher.hash_one(name), |it| name_at(it) == name, rehash) {
-            Entry::Occupied(earlier) => Stored::at(arena, *earlier.get()),
+        let Self { arena, by_name, traits } = self;
+        let name = Stored::at(arena, offset).name;
+        let hash = traits.hasher.hash_one(name);
+        let is_it =
+            |&(other, at): &(u64, usize)| other == hash && Stored::at(arena, at).name == name;
+        let earlier = match by_name.entry(hash, is_it, |&(hash, _)| hash) {
+            Entry::Occupied(earlier) => Stored::at(arena, earlier.get().1),
             Entry::Vacant(vacancy) => {
-                vacancy.insert(offset);
-                self.names_hosts |= record.source.host.is_some();
+                vacancy.insert((hash, offset));
+                traits.links += 1;
+                traits.names_hosts |= record.source.host.is_some();
                 let depth = record.forward_path.then(|| record.source.depth());
-                self.forwarding_depth = self.forwarding_depth.max(depth);
+                traits.forwarding_depth = traits.forwarding_depth.max(depth);
                 return Ok(());
             }
         };
@@ -89,8 +99,21 @@ impl LinkIndex {
         Ok(offset)
     }
 
-    pub fn shrink(&mut self) {
-        self.arena.shrink_to_fit();
+    pub fn finish(self) -> std::io::Result<LinkIndex> {
+        let arena = FrozenArena::new(self.arena, self.by_name.into_iter())?;
+        Ok(LinkIndex { arena, traits: self.traits })
+    }
+}
+
+impl LinkIndex {
+    pub fn len(&self) -> usize {
+        self.traits.links
+    }
+
+    pub fn prefetch(&self, key: &[u8], what: Prefetch) {
+        if self.arena.is_large() {
+            self.arena.prefetch(self.traits.hasher.hash_one(key), what);
+        }
     }
 
     /// The link with this very name.
@@ -112,20 +135,22 @@ impl LinkIndex {
         visit: &Visit,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
-        key::ancestors(name.key(), visit.path, self.forwarding_depth?).find_map(|ancestor| {
+        key::ancestors(name.key(), visit.path, self.traits.forwarding_depth?).find_map(|ancestor| {
             let link = self.get(scope, name.cut_to(ancestor.key_len))?;
             link.decide(visit, Some(ancestor.rest), location)
         })
     }
 
     fn get(&self, scope: Scope, name: Name) -> Option<Snapshot<'_>> {
-        if scope == Scope::Named && !self.names_hosts {
+        if scope == Scope::Named && !self.traits.names_hosts {
             return None;
         }
         let name = name.within(scope);
-        let is_it = |&offset: &usize| Stored::at(&self.arena, offset).name == name;
-        let &offset = self.by_name.find(self.hasher.hash_one(name), is_it)?;
-        Snapshot::unpack(Stored::at(&self.arena, offset).packed)
+        let mut candidates = self
+            .arena
+            .candidates(self.traits.hasher.hash_one(name))
+            .map(|record| Stored::at(record, 0));
+        Snapshot::unpack(candidates.find(|stored| stored.name == name)?.packed)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The host table: all that a worker can answer without asking anyone. Immutable once built.
 
 mod file;
+mod frozen;
 mod links;
 mod patterns;
 mod published;
@@ -8,6 +9,7 @@ mod published;
 use std::sync::Arc;
 
 pub use file::FileTable;
+pub use frozen::Prefetch;
 pub use published::{Published, Reader};
 
 use crate::link::{Landing, Matching, Verdict, Visit, host, key};
@@ -85,6 +87,11 @@ impl HostTable {
             let name = name.cut_to(trimmed.filter(|_| self.matching == Matching::Forgiving)?.len());
             self.search(|file, scope| file.links.exact(scope, name, visit, location))
         })
+    }
+
+    /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.
+    pub fn prefetch(&self, path: &[u8], what: Prefetch) {
+        self.files.iter().for_each(|file| file.links.prefetch(path, what));
     }
 
     fn search(

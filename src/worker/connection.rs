@@ -71,7 +71,7 @@ impl Connection {
             match self.answer(received_at).await? {
                 Next::Read | Next::Answer => {}
                 Next::Close if self.inbox.is_empty() => return Ok(()),
-                Next::Close => return self.linger().await,
+                Next::Close => return Box::pin(self.linger()).await,
             }
         }
     }
@@ -106,7 +106,8 @@ impl Connection {
     async fn receive(&mut self) -> io::Result<()> {
         if self.eager_reads >= READS_WITHOUT_YIELDING {
             self.eager_reads = 0;
-            monoio::time::sleep(Duration::ZERO).await;
+            // Boxed, like `linger`, to keep what is rare out of every connection's memory.
+            Box::pin(monoio::time::sleep(Duration::ZERO)).await;
         }
         self.make_room();
         let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());

@@ -1,5 +1,6 @@
 use std::io;
 
+use io_uring::IoUring;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 
 /// How a worker waits for its sockets.
@@ -26,7 +27,17 @@ impl Driver {
     pub(super) fn block_on<T>(self, task: impl Future<Output = T>) -> io::Result<T> {
         Ok(match self {
             Self::IoUring => {
-                RuntimeBuilder::<IoUringDriver>::new().enable_timer().build()?.block_on(task)
+                let build = |ring| {
+                    RuntimeBuilder::<IoUringDriver>::new()
+                        .uring_builder(ring)
+                        .enable_timer()
+                        .build()
+                };
+                // Completions then wait for the next system call instead of interrupting a batch.
+                // Kernels before 6.0 refuse the flags.
+                let mut cooperative = IoUring::builder();
+                cooperative.setup_coop_taskrun().setup_single_issuer();
+                build(cooperative).or_else(|_| build(IoUring::builder()))?.block_on(task)
             }
             Self::Epoll => {
                 RuntimeBuilder::<LegacyDriver>::new().enable_timer().build()?.block_on(task)

@@ -31,7 +31,7 @@ use crate::{
     health::Health,
     http::{Limits, Pages, TrustedProxies},
     metrics::{Cutoff, Metrics, WorkerMetrics},
-    table::Published,
+    table::{HostTable, Published},
 };
 
 /// How often deadlines are checked, and so how late one can be.
@@ -46,6 +46,18 @@ pub struct Shared {
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
+}
+
+impl Shared {
+    /// For one worker with the default settings, outside a daemon.
+    pub fn alone(table: HostTable) -> Self {
+        Self {
+            settings: Settings::default(),
+            table: Arc::new(Published::new(table)),
+            metrics: Arc::new(Metrics::new(1)),
+            health: Arc::default(),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

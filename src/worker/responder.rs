@@ -5,10 +5,10 @@ use std::{net::IpAddr, sync::Arc};
 use super::Shared;
 use crate::{
     health::Probe,
-    http::{CONTINUE, DateLine, Framed, Framer, Method, Page, Persistence, Reply, Request},
+    http::{self, CONTINUE, DateLine, Framed, Framer, Method, Page, Persistence, Reply, Request},
     link::{Moment, Verdict, Visit},
     metrics::{Outcome, Tier},
-    table::{Reader, Scratch},
+    table::{Prefetch, Reader, Scratch},
 };
 
 /// Past this much output a batch is written before more is answered.
@@ -75,6 +75,9 @@ impl Responder {
             if out.len() >= BATCH_BYTES {
                 return Batch { next: Next::Answer, ..batch };
             }
+            // Memory is fetched while headers are parsed. In a pipeline the slot is here already.
+            let what = if batch.consumed == 0 { Prefetch::Slot } else { Prefetch::Record };
+            self.prefetch(&input[batch.consumed..], what);
             let (outcome, tier) =
                 match session.framer.next(&input[batch.consumed..], &self.shared.settings.limits) {
                     Ok(Framed::Whole { mut request, len }) => {
@@ -82,6 +85,7 @@ impl Responder {
                             request.persistence = Persistence::Close;
                         }
                         batch.consumed += len;
+                        self.prefetch(&input[batch.consumed..], Prefetch::Slot);
                         if request.persistence == Persistence::Close {
                             batch.next = Next::Close;
                         }
@@ -109,6 +113,12 @@ impl Responder {
             batch.answers += 1;
         }
         batch
+    }
+
+    fn prefetch(&mut self, unparsed: &[u8], what: Prefetch) {
+        if let Some(path) = http::peek_path(unparsed) {
+            self.table.current().prefetch(path, what);
+        }
     }
 
     fn answer(

@@ -1,0 +1,139 @@
+//! Our own file formats, clean and as people save them.
+
+use crate::support::Hopd;
+
+fn serves_both_links(name: &str, contents: impl AsRef<[u8]>) {
+    println!("{name}: {:?}", String::from_utf8_lossy(contents.as_ref()));
+    let daemon = Hopd::new().links(name, contents).start();
+    daemon.answers(&[("/a", "302 https://d.example/1"), ("/th%C3%A9", "302 /x,y;z")]);
+    assert_eq!(daemon.metric("file_entries"), 2.0);
+}
+
+#[track_caller]
+fn is_refused(name: &str, contents: impl AsRef<[u8]>, messages: &[&str]) {
+    let output = Hopd::new().links(name, contents).run();
+    assert_eq!(output.code, 1, "{output:?}");
+    for message in messages {
+        assert!(
+            output.stderr.contains(&format!("{name}{message}")),
+            "{message} in {}",
+            output.stderr
+        );
+    }
+}
+
+#[test]
+fn every_format_holds_the_same_record() {
+    let a = r#"{"source": "a", "target": "https://d.example/1", "status": 302, "tags": ["x"], "title": null}"#;
+    let b =
+        r#"{"slug": "thé", "url": "/x,y;z", "forwardQuery": false, "expires_at": "2999-01-01"}"#;
+    serves_both_links("l.json", format!("[{a},\n{b}]"));
+    serves_both_links("l.json", format!("\u{feff}{{\"links\": [{a},\n{b}]}}"));
+    serves_both_links("l.jsonl", format!("{a}\r\n\r\n{b}"));
+    serves_both_links("l.tsv", "alias\tdestination\na\thttps://d.example/1\nthé\t/x,y;z\n");
+    serves_both_links(
+        "l.toml",
+        "[[link]]\nsource = 'a'\ntarget = 'https://d.example/1'\nstatus = 302\n\
+         [[link]]\nsource = 'thé'\ntarget = '/x,y;z'\nexpires_at = 2999-01-01T00:00:00",
+    );
+}
+
+#[test]
+fn a_spreadsheets_export_loads_like_a_clean_file() {
+    for contents in [
+        "a,https://d.example/1\nthé,\"/x,y;z\"",
+        "\u{feff}source,target\r\na,https://d.example/1\r\nthé,\"/x,y;z\"\r\n",
+        "source,target\ra,https://d.example/1\rthé,\"/x,y;z\"\r",
+        "sep=;\n Source ; TARGET ;Forward Query;Status\na;https://d.example/1;TRUE;302,0\nthé;\"/x,y;z\";;\n",
+        "a;https://d.example/1\nthé;\"/x,y;z\"",
+        "Links, spring 2030,,\nOwner: Marketing,,\n,,\n,Slug,URL,\n,a, https://d.example/1 ,\n,,\n\n,thé,\"/x,y;z\",",
+        "# kept in git\ntarget,source,notes,_owner\nhttps://d.example/1,a,\"two\nlines\",me\n\"/x,y;z\",thé",
+        "a,https://d.example/1\n/A/,https://d.example/1\nthé,\"/x,y;z\"",
+    ] {
+        serves_both_links("l.CSV", contents);
+    }
+    let unicode_text = "\u{feff}source\ttarget\r\na\thttps://d.example/1\r\nthé\t/x,y;z\r\n";
+    serves_both_links(
+        "l.tsv",
+        unicode_text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+}
+
+#[test]
+fn every_error_is_reported_in_one_run_with_its_line() {
+    let csv = "source,target,status,expires_at\r\n\r\nok,/1\r\n/go?env=live,/1\r\ngo.example/a,/1\r\n\
+        js,javascript:alert(1),200\r\nlate,/1,,01/02/2030\r\nnone,\r\n,/1\r\ngone,/1,410\r\nhealthz,/1";
+    let messages = [
+        ":4: source \"/go?env=live\" could never be reached",
+        ":5: source \"go.example/a\" is ambiguous",
+        ":6: target \"javascript:alert(1)\" has a scheme that is never allowed",
+        ":6: status \"200\" is not",
+        ":7: expires_at \"01/02/2030\" is not a time",
+        ":8: the target is missing",
+        ":9: the source is missing",
+        ":10: status 410 takes no target",
+        ":11: source \"healthz\" is reserved",
+    ];
+    is_refused("l.csv", csv, &messages);
+    let both = Hopd::new().links("1.csv", "a,/1\nb,x").links("2.jsonl", "{}").run().stderr;
+    assert!(both.contains("1.csv:2:") && both.contains("2.jsonl:1:"), "{both}");
+}
+
+#[test]
+fn an_ambiguous_file_gets_a_message_that_names_the_cause() {
+    is_refused(
+        "l.csv",
+        "source,target,expires\na,/1,2020-01-01",
+        &[":1: column \"expires\" is not a field"],
+    );
+    is_refused("l.csv", "source,target,url\na,/1,/2", &[":1: two columns give the target"]);
+    is_refused("l.csv", "a,/1,301\n", &[":1: \"301\" is in column 3, which has no header"]);
+    is_refused("l.csv", "source,target\na,/x,y", &[":2: \"y\" is in column 3"]);
+    is_refused("l.csv", "source,target,title\na,/1,\"Oops\nb,/2,Fine", &[":2: a quote is opened"]);
+    is_refused("l.csv", "z,/9\nsource,target\na,/1", &[":1: a link stands above the header"]);
+    is_refused("l.csv", "from,to\na,/1", &[":1: no header found"]);
+    is_refused("l.csv", b"a,/1\nth\xe9,/2", &[":2: this is not UTF-8"]);
+    is_refused("l.csv", "source,target\n", &[": holds no links"]);
+    is_refused(
+        "l.json",
+        "[{\"source\": \"a\", \"target\": \"/1\"},\n]",
+        &[":2: invalid JSON: trailing comma"],
+    );
+    is_refused(
+        "l.json",
+        "[\n{\"source\": \"a\", \"target\": \"/1\", \"url\": \"/2\"}]",
+        &[":2: target is given twice"],
+    );
+    is_refused("l.json", "{\"a\": \"/1\"}", &[":1: expected a list"]);
+    is_refused("l.jsonl", "{\"source\": \"a\"\n7", &[":1: invalid JSON", ":2: invalid JSON"]);
+    is_refused(
+        "l.toml",
+        "[[link]]\nsource = 'a'\ntarget = '/1'\n\n[[link]]\nsorce = 'b'",
+        &[":5: \"sorce\" is not"],
+    );
+    is_refused("l.toml", "[[link]]\nsource = a", &[":2: invalid TOML"]);
+}
+
+#[test]
+fn limits_on_files_are_refused_by_line() {
+    is_refused("l.csv", format!("a,/1\nb,/{}", "x".repeat(32 << 10)), &[":2: target \"/xxx"]);
+    let output = Hopd::new().links("l.csv", "a,/1\nb,/1\nc,/1").args(["--max-entries", "2"]).run();
+    assert!(output.stderr.contains("l.csv:3: more than 2 entries"), "{output:?}");
+}
+
+#[test]
+fn text_from_a_file_cannot_drive_the_terminal() {
+    let output =
+        Hopd::new().links("l.csv", "source,target,\x1b[2J\n\"a\x1b[2J\nERROR x\",/1").run();
+    assert!(!output.stderr.contains('\x1b') && !output.stderr.contains("\nERROR x"), "{output:?}");
+}
+
+#[test]
+fn the_examples_are_served() {
+    let example = |name| format!("--links={}/examples/{name}", env!("CARGO_MANIFEST_DIR"));
+    Hopd::new().args([example("links.csv"), example("_redirects")]).start().answers(&[
+        ("/promo", "302 https://www.example.com/summer-sale"),
+        ("/docs/install", "301 https://docs.example.com/v2/install"),
+        ("/blog/2030/hello", "302 /news/hello"),
+    ]);
+}

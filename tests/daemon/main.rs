@@ -1,0 +1,12 @@
+//! Tests that drive the real binary over sockets.
+
+mod answers;
+mod connections;
+mod files;
+mod framing;
+mod injection;
+mod lifecycle;
+mod netlify;
+mod reload;
+mod settings;
+mod support;

@@ -1,0 +1,143 @@
+//! The `_redirects` dialect. Expected answers were checked against netlify-redirector 0.5.0.
+
+use proptest::{collection::vec, prelude::*, sample::select};
+
+use crate::support::{Daemon, Hopd, on_both_drivers, seeded, shared_data};
+
+fn serve(rules: &str) -> Daemon {
+    Hopd::new().links("_redirects", rules).start()
+}
+
+#[test]
+fn splats_and_placeholders() {
+    let rules = "/n/* /t/:splat\n/pre* /t/:splat\n/m/*/end /t/:splat\n/k_*/ /t#:splat\n\
+        /a/:x/:xy /t/:xy/:x.html/:z 302!\n/co:lon /literal\n/thé /utf8\n/gone /page 410";
+    serve(rules).answers(&[
+        ("/n", "301 /t/"),
+        ("/n/a/b%20c/", "301 /t/a/b%20c/"),
+        ("/nx", "404"),
+        ("/N/a", "404"),
+        ("/prefix/y", "301 /t/fix/y"),
+        ("/pre/y", "301 /t/y"),
+        ("/m/end", "301 /t/"),
+        ("/m/a/end/b/end/", "301 /t/a/end/b"),
+        ("/m/a/endx", "404"),
+        ("/k_get", "301 /t#get"),
+        ("/a/1/2/", "302 /t/2/1.html/:z"),
+        ("/a//2", "404"),
+        ("/a/1/2/3", "404"),
+        ("/co:lon", "301 /literal"),
+        ("/cox", "404"),
+        ("/th%C3%A9", "301 /utf8"),
+        ("/th%c3%a9", "404"),
+        ("/gone", "410"),
+    ]);
+}
+
+#[test]
+fn queries_are_forwarded_unless_the_rule_has_its_own() {
+    let rules = "/a /b#top\n/own /b?x=1\n/i id=:id v=2 /v2/:id # note\n/i id=:id /p/:id\n/i /all";
+    serve(rules).answers(&[
+        ("/a/?u=1", "301 /b?u=1#top"),
+        ("/own?u=1", "301 /b?x=1"),
+        ("/i?v=2&id=7", "301 /v2/7"),
+        ("/i?id=6&id=a/b&z=1", "301 /p/a%2Fb"),
+        ("/i?id=", "301 /p/"),
+        ("/i?id", "301 /all?id"),
+    ]);
+}
+
+#[test]
+fn the_first_rule_in_the_file_wins_whatever_its_kind() {
+    let rules = "/x/* /splat\n/x/a /exact\nhttp://h.example/x/* /late\nhttp://h.example/y /host\n/y /any\n\
+        https://h.example/z /tls";
+    serve(rules).answers(&[
+        ("/x/a", "301 /splat"),
+        ("h.example/x/a", "301 /splat"),
+        ("h.example/y", "301 /host"),
+        ("/y", "301 /any"),
+        ("h.example/z", "404"),
+    ]);
+}
+
+#[test]
+fn there_is_no_silent_limit_and_no_redirect_to_itself() {
+    on_both_drivers(|hopd| {
+        let exact: String = (1..=900).map(|n| format!("/e/{n} /to/{n}\n")).collect();
+        let rules = format!("/x/* /y/:splat\n{exact}/kb/:s /kb/:s/ 301");
+        let expected = [("/e/900", "301 /to/900"), ("/kb/x", "301 /kb/x/"), ("/kb/x/", "404")];
+        hopd.links("_redirects", rules).start().answers(&expected);
+    });
+}
+
+#[test]
+fn a_rule_that_cannot_be_honoured_is_reported_and_never_applied() {
+    let skipped = [
+        ("/a /b 200", "status 200"),
+        ("/a /b 404", "status 404"),
+        ("/a /b 302 Role=admin", "Role=admin"),
+        ("/a /b Cookie=seen", "Cookie=seen"),
+        ("/a#top /b", "never matches"),
+        ("/a*.md /b", "never matches"),
+        ("/:sub https://:sub.example/", "no valid host"),
+        ("/:sub https://u:sub@d.example/", "choose the host"),
+        ("/a", "no target"),
+    ];
+    let rules: String = skipped.iter().map(|(rule, _)| format!("{rule}\n")).collect();
+    let daemon = serve(&format!("{rules}/ok /b"));
+    daemon.answers(&[("/a", "404"), ("/ok", "301 /b")]);
+    let log = daemon.log();
+    for (line, (_, cause)) in (1..).zip(skipped) {
+        let at = format!("_redirects:{line}: rule skipped");
+        assert!(log.lines().any(|it| it.contains(&at) && it.contains(cause)), "{cause} in {log}");
+    }
+}
+
+/// A file of one rule has no index to get wrong, and files are tried in order.
+#[test]
+fn the_index_agrees_with_trying_each_rule_in_turn() {
+    let source = vec(select(&["/a", "/b", "/ab", "/:p", "/*", "/a*"][..]), 1..4);
+    let rule = (source, select(&["", "", "k=1", "k=:k", "j=:j k=1"][..]))
+        .prop_map(|(source, query)| (source.concat(), query))
+        .prop_filter("one splat, in its place", |(source, _)| {
+            source.matches('*').count() < 2 && !source.contains("a*/")
+        });
+    let path = (
+        vec(select(&["/a", "/b", "/ab", "/c", "/"][..]), 1..5),
+        select(&["", "?k=1", "?k=1&j=&k=2", "?k=%31&j=3"][..]),
+    );
+    let outcome = seeded(12).run(&(vec(rule, 20), vec(path, 300)), |(rules, paths)| {
+        let lines = rules
+            .iter()
+            .enumerate()
+            .map(|(n, (source, query))| format!("{source} {query} /to/{n}/:p/:splat\n"));
+        let indexed = serve(&lines.clone().collect::<String>());
+        let separate = lines
+            .enumerate()
+            .fold(Hopd::new(), |hopd, (n, line)| hopd.links(&format!("{n}/_redirects"), line));
+        let separate = separate.start();
+        let mut clients = [indexed.connect(), separate.connect()];
+        for url in paths.iter().map(|(path, query)| path.concat() + query) {
+            let [indexed, in_turn] = clients.each_mut().map(|client| client.get(&url).summary());
+            prop_assert_eq!(indexed, in_turn, "{}", url);
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn real_sites_files_are_served() {
+    let serve = |name| {
+        let path = shared_data(name)?;
+        Some(Hopd::new().args(["--format", "netlify", "--links"]).args([path]).start())
+    };
+    if let Some(kubernetes) = serve("netlify/kubernetes.redirects") {
+        assert_eq!(kubernetes.metric("file_entries"), 494.0);
+        kubernetes.answers(&[("/docs", "301 /docs/home/"), ("/pt/docs/x", "302 /pt-br/docs/x")]);
+    }
+    if let Some(wallarm) = serve("netlify/wallarm.redirects") {
+        assert_eq!(wallarm.metric("file_entries"), 808.0);
+        wallarm.answers(&[("/2.14/api/x", "301 /api/x"), ("/2.14/admin-en/x", "301 /2.16")]);
+    }
+}

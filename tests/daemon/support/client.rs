@@ -1,0 +1,98 @@
+use std::{
+    io::{BufRead, BufReader, ErrorKind, Read, Write},
+    net::{SocketAddr, TcpStream},
+};
+
+use super::PATIENCE;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Response {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: String,
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let found = self.headers.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.as_str())
+    }
+
+    /// `302 /new`, or just `404`.
+    pub fn summary(&self) -> String {
+        match self.header("location") {
+            Some(location) => format!("{} {location}", self.status),
+            None => self.status.to_string(),
+        }
+    }
+
+    pub fn undated(mut self) -> Self {
+        self.headers.retain(|(name, _)| name != "Date");
+        self
+    }
+}
+
+/// Speaks raw HTTP on one connection, and follows nothing.
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.stream().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    /// `url` is a path, or `host/path`.
+    pub fn get(&mut self, url: &str) -> Response {
+        self.request("GET", url, &[], "")
+    }
+
+    pub fn request(&mut self, method: &str, url: &str, headers: &[&str], body: &str) -> Response {
+        let (host, path) = url.split_at(url.find('/').unwrap());
+        let host = if host.is_empty() { "s.example" } else { host };
+        let length = (!body.is_empty()).then(|| format!("Content-Length: {}", body.len()));
+        let lines = headers.iter().copied().chain(length.as_deref());
+        let headers: String = lines.flat_map(|line| [line, "\r\n"]).collect();
+        self.send(format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n{body}"));
+        if method == "HEAD" { self.head() } else { self.response() }
+    }
+
+    pub fn head(&mut self) -> Response {
+        let mut lines = std::iter::from_fn(|| {
+            let mut line = String::new();
+            self.0.read_line(&mut line).unwrap();
+            let line = line.strip_suffix("\r\n").expect("a whole line of an answer");
+            (!line.is_empty()).then(|| line.to_owned())
+        });
+        let status = lines.next().unwrap().strip_prefix("HTTP/1.1 ").unwrap()[..3].parse().unwrap();
+        let split =
+            |line: String| line.split_once(": ").map(|(a, b)| (a.into(), b.into())).unwrap();
+        Response { status, headers: lines.map(split).collect(), body: String::new() }
+    }
+
+    pub fn response(&mut self) -> Response {
+        let head = self.head();
+        let mut body = vec![0; head.header("content-length").map_or(0, |it| it.parse().unwrap())];
+        self.0.read_exact(&mut body).unwrap();
+        Response { body: String::from_utf8(body).unwrap(), ..head }
+    }
+
+    /// Waits for the next byte or for the end, and says which came.
+    pub fn is_closed(&mut self) -> bool {
+        match self.0.fill_buf() {
+            Ok(bytes) => bytes.is_empty(),
+            Err(error) => error.kind() == ErrorKind::ConnectionReset,
+        }
+    }
+}

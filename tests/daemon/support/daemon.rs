@@ -1,0 +1,205 @@
+use std::{
+    ffi::OsStr,
+    fs,
+    io::{BufRead, BufReader},
+    net::SocketAddr,
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use rustix::{
+    process::{Pid, Signal, kill_process, set_parent_process_death_signal},
+    thread::{CpuSet, sched_getaffinity},
+};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Client, Response, eventually};
+
+/// A call of the binary, in a directory of its own.
+pub struct Hopd {
+    pub command: Command,
+    directory: Arc<TempDir>,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Hopd {
+    /// `hopd serve`, on free ports.
+    pub fn new() -> Self {
+        Self::call(["serve"])
+            .env("HOPD_LISTEN", "127.0.0.1:0")
+            .env("HOPD_ADMIN_LISTEN", "127.0.0.1:0")
+    }
+
+    pub fn call(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let directory = Arc::new(TempDir::new().unwrap());
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hopd"));
+        command.args(args).current_dir(directory.path()).env_clear().stdin(Stdio::null());
+        command.env("HOME", directory.path());
+        // SAFETY: one system call, which is safe between fork and exec.
+        #[expect(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
+        }
+        Self { command, directory }
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// This many workers, all on one CPU.
+    pub fn workers(self, count: usize) -> Self {
+        let allowed = sched_getaffinity(None).unwrap();
+        let cpu = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
+        self.args(["--cores", &vec![cpu.to_string(); count].join(",")])
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    pub fn links(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        self.file(name, contents).args(["--links", name])
+    }
+
+    /// Runs a call that is expected to end by itself.
+    pub fn run(mut self) -> Output {
+        let [out, err] = ["stdout", "stderr"].map(|name| self.path(name));
+        self.command
+            .stdout(fs::File::create(&out).unwrap())
+            .stderr(fs::File::create(&err).unwrap());
+        let code = wait(&mut self.command.spawn().unwrap()).code().unwrap();
+        let [stdout, stderr] = [out, err].map(|path| fs::read_to_string(path).unwrap());
+        Output { code, stdout, stderr }
+    }
+
+    pub fn start(mut self) -> Daemon {
+        self.command.env("HOPD_LOG_FORMAT", "json").stderr(Stdio::piped());
+        let mut child = self.command.spawn().unwrap();
+        let log = Arc::new(Mutex::new(Vec::<String>::new()));
+        let (lines, sink) =
+            (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::clone(&log));
+        let reader = std::thread::spawn(move || {
+            lines.for_each(|line| sink.lock().unwrap().push(line.unwrap()))
+        });
+        let mut serving = None;
+        eventually("the daemon serves", || {
+            let (ended, log) = (reader.is_finished(), log.lock().unwrap());
+            let mut events = log.iter().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            serving = events.find(|event| event["message"] == "serving");
+            assert!(serving.is_some() || !ended, "it did not start: {log:#?}");
+            serving.is_some()
+        });
+        let serving = serving.unwrap();
+        let address =
+            |key: &str| serving[key].as_str().unwrap().split(',').next().unwrap().parse().unwrap();
+        let (address, admin) = (address("listen"), address("admin"));
+        Daemon { child, address, admin, serving, log, directory: self.directory }
+    }
+}
+
+fn wait(child: &mut Child) -> ExitStatus {
+    eventually("the process ends", || child.try_wait().unwrap().is_some());
+    child.wait().unwrap()
+}
+
+pub struct Daemon {
+    child: Child,
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    /// The log event that announced it.
+    pub serving: Value,
+    log: Arc<Mutex<Vec<String>>>,
+    directory: Arc<TempDir>,
+}
+
+impl Daemon {
+    pub fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    pub fn get(&self, url: &str) -> Response {
+        self.connect().get(url)
+    }
+
+    /// Checks pairs of a URL and its [`Response::summary`].
+    #[track_caller]
+    pub fn answers(&self, expected: &[(&str, &str)]) {
+        let mut client = self.connect();
+        for (url, summary) in expected {
+            assert_eq!(client.get(url).summary(), *summary, "{url}");
+        }
+    }
+
+    #[track_caller]
+    pub fn comes_to_answer(&self, url: &str, summary: &str) {
+        eventually(&format!("{url} gives {summary}"), || self.get(url).summary() == summary);
+    }
+
+    /// The sum of the series that start with `prefix`, which follows `hopd_`.
+    #[track_caller]
+    pub fn metric(&self, prefix: &str) -> f64 {
+        let page = Client::connect(self.admin).get("/metrics").body;
+        let series = page.lines().filter(|line| line.starts_with(&format!("hopd_{prefix}")));
+        let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        values.reduce(|a, b| a + b).unwrap_or_else(|| panic!("no {prefix} in {page}"))
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().join("\n")
+    }
+
+    #[track_caller]
+    pub fn comes_to_log(&self, text: &str) {
+        eventually(&format!("the log says {text}"), || self.log().contains(text));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        wait(&mut self.child)
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            println!("{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,66 @@
+mod client;
+mod daemon;
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub use client::{Client, Response};
+pub use daemon::{Daemon, Hopd, Output};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// Long enough for a loaded machine. No test passes by waiting it out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Runs the test on io_uring and on epoll.
+pub fn on_both_drivers(test: impl Fn(Hopd)) {
+    for driver in ["io_uring", "epoll"] {
+        if driver == "io_uring" && !has_io_uring() {
+            continue;
+        }
+        println!("on {driver}");
+        test(Hopd::new().args(["--driver", driver]));
+    }
+}
+
+pub fn has_io_uring() -> bool {
+    let available = monoio::utils::detect_uring();
+    if !available {
+        announce("skipped io_uring: this machine blocks it");
+    }
+    available
+}
+
+/// Prints past the test harness's capture.
+fn announce(line: &str) {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A third party's file from `../shared/data`, which is not part of the repository.
+pub fn shared_data(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
+    if !path.exists() {
+        announce(&format!("skipped: ../shared/data/{name} is absent"));
+    }
+    path.exists().then_some(path)
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn pause(millis: u64) {
+    std::thread::sleep(Duration::from_millis(millis));
+}
+
+pub fn seeded(cases: u32) -> TestRunner {
+    let rng_seed = RngSeed::Fixed(0x686f_7064);
+    TestRunner::new(Config { cases, rng_seed, failure_persistence: None, ..Config::default() })
+}

@@ -1,0 +1,68 @@
+"""What the benchmarks share: starting a daemon, asking it things, and reading its memory."""
+
+import argparse
+import contextlib
+import json
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+TARGET = "https://www.example.com/articles/2026/some-campaign-landing-page/"
+
+
+@dataclass
+class Daemon:
+    process: subprocess.Popen[bytes]
+    port: int
+    admin_port: int
+    seconds_to_start: float
+
+    def resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmRSS:")[1].split()[0]) * 1024
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.port))
+
+    def metric(self, prefix: str) -> float:
+        with socket.create_connection(("127.0.0.1", self.admin_port)) as admin:
+            admin.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            page = admin.makefile().read()
+        return sum(map(float, re.findall(rf"^hopd_{re.escape(prefix)}.* (\S+)$", page, re.M)))
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--hopd", default="target/release/hopd")
+    return arguments
+
+
+def get(connection: socket.socket, path: str, headers: str = "") -> bytes:
+    """One small answer, which arrives in one piece on loopback."""
+    connection.sendall(f"GET {path} HTTP/1.1\r\nHost: s.example\r\n{headers}\r\n".encode())
+    return connection.recv(65536)
+
+
+@contextlib.contextmanager
+def serving(hopd: str, *flags: str | Path) -> Iterator[Daemon]:
+    addresses = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
+    with tempfile.NamedTemporaryFile() as log:
+        started = time.monotonic()
+        command = [hopd, "serve", *addresses, "--log-format", "json", *flags]
+        process = subprocess.Popen(command, stderr=log)
+        try:
+            while not (found := re.search(r'^.*"serving".*\n', Path(log.name).read_text(), re.M)):
+                if process.poll() is not None:
+                    raise SystemExit(Path(log.name).read_text())
+                time.sleep(0.002)
+            event = json.loads(found.group())
+            port, admin = (int(event[key].rsplit(":")[-1]) for key in ("listen", "admin"))
+            yield Daemon(process, port, admin, time.monotonic() - started)
+        finally:
+            process.terminate()
+            process.wait()
