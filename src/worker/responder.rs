@@ -75,9 +75,8 @@ impl Responder {
             if out.len() >= BATCH_BYTES {
                 return Batch { next: Next::Answer, ..batch };
             }
-            // Memory is fetched while headers are parsed. In a pipeline the slot is here already.
-            let what = if batch.consumed == 0 { Prefetch::Slot } else { Prefetch::Record };
-            self.prefetch(&input[batch.consumed..], what);
+            // The record arrives while the headers are parsed.
+            self.prefetch(&input[batch.consumed..], Prefetch::Record);
             let (outcome, tier) =
                 match session.framer.next(&input[batch.consumed..], &self.shared.settings.limits) {
                     Ok(Framed::Whole { mut request, len }) => {
