@@ -1,5 +1,7 @@
 //! The operator's listener.
 
+mod listener;
+
 use std::sync::Arc;
 
 use axum::{
@@ -24,12 +26,12 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub async fn serve(self, listener: tokio::net::TcpListener) -> std::io::Result<()> {
+    pub async fn serve(self, listener: tokio::net::TcpListener) {
         let routes = Router::new()
             .route("/metrics", get(scrape))
             .route("/healthz", get(|admin| report(admin, Probe::Alive)))
             .route("/readyz", get(|admin| report(admin, Probe::Ready)));
-        axum::serve(listener, routes.with_state(self)).await
+        listener::serve(listener, routes.with_state(self)).await;
     }
 }
 

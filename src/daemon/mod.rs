@@ -45,6 +45,8 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         config;
     // SIGHUP would end the process until it is handled, and loading can take a while.
     let mut hangup = signal(SignalKind::hangup())?;
+    // Asking whether a link file has a writer can bring this one.
+    let _lease_broken = signal(SignalKind::io())?;
     let workers = cores.workers.len();
     let table = Arc::new(Published::new(table));
     let metrics = Arc::new(Metrics::new(workers));

@@ -13,7 +13,7 @@ use crate::link::{Invalid, Target};
 /// How many rows may stand above the header.
 const HEADER_SEARCH_ROWS: usize = 20;
 const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
-                         or give just these two columns";
+                         or start with a link and give just these two columns";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
@@ -25,24 +25,20 @@ enum Column {
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let delimiters = if sink.options.format == Format::Tsv { b"\t,;|" } else { b",;\t|" };
-    let mut candidates = delimiters.iter().map(|&delimiter| Rows::new(text, delimiter));
-    let headed = candidates.clone().find_map(Rows::at_header);
-    let (mut rows, columns) = if let Some((rows, links_above)) = headed {
+    let candidates = || delimiters.iter().map(|&delimiter| Rows::new(text, delimiter));
+    let (mut rows, columns) = if let Some((rows, links_above)) =
+        candidates().find_map(Rows::at_header)
+    {
         links_above.into_iter().for_each(|line| sink.error(line, "a link stands above the header"));
         let columns = columns(&rows, sink)?;
         (rows, columns)
-    } else if let Some(delimiter) = candidates.find_map(Rows::delimiter_of_pairs) {
-        let mut first = Rows::new(text, delimiter);
-        let mut rows = Rows::new(text, delimiter);
-        if first.advance() && !first.holds_target() {
-            sink.error(first.line, NO_HEADER);
-            rows.advance();
-        }
+    } else if let Some(rows) = candidates().find_map(Rows::if_pairs) {
         (rows, [Field::Source, Field::Target].map(Column::Field).to_vec())
     } else {
-        let first = Lines::filled(text).next();
+        let first = Lines::filled(text).find(|(_, line)| !line.starts_with('#'));
         return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, NO_HEADER));
     };
+    rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
     while rows.advance() {
         sink.link(rows.line, draft(&rows, &columns))?;
     }
@@ -72,7 +68,7 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
 fn draft(row: &Rows, columns: &[Column]) -> Draft {
     let mut draft = Draft::default();
     if row.has_open_quote() {
-        draft.fault(Invalid("a quote is opened and never closed".into()));
+        draft.fault(Invalid("a quote is opened and not closed at the end of its cell".into()));
     }
     for (index, cell) in row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()) {
         match columns.get(index).unwrap_or(&Column::Unnamed) {
@@ -101,6 +97,8 @@ struct Rows<'a> {
     record: StringRecord,
     raw: &'a str,
     line: usize,
+    /// The first column is free text, where `# ` starts no comment.
+    starts_with_prose: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -109,7 +107,7 @@ impl<'a> Rows<'a> {
         builder.delimiter(delimiter).has_headers(false).flexible(true);
         let reader = builder.from_reader(text.as_bytes());
         let (lines, record) = (Lines::new(text), StringRecord::new());
-        Self { text, delimiter, reader, lines, record, raw: "", line: 0 }
+        Self { text, delimiter, reader, lines, record, raw: "", line: 0, starts_with_prose: false }
     }
 
     fn advance(&mut self) -> bool {
@@ -129,22 +127,43 @@ impl<'a> Rows<'a> {
     }
 
     fn cells(&self) -> impl Iterator<Item = &str> {
-        self.record.iter().map(str::trim)
+        // After a space the reader takes quotes as text, but whoever typed `a, "b"` did not.
+        self.record.iter().map(|cell| {
+            let quoted = cell
+                .strip_prefix(' ')
+                .and_then(|it| it.trim().strip_prefix('"')?.strip_suffix('"'));
+            quoted.unwrap_or(cell).trim()
+        })
     }
 
     fn is_blank_or_comment(&self) -> bool {
         let mut filled = self.cells().filter(|cell| !cell.is_empty());
         let Some(first) = filled.next() else { return true };
-        let is_comment =
-            self.raw.starts_with("# ") || (first.starts_with('#') && filled.next().is_none());
+        let is_comment = (self.raw.starts_with("# ") && !self.starts_with_prose)
+            || (first.starts_with('#') && filled.next().is_none());
         is_comment && !self.has_open_quote()
     }
 
-    /// The reader takes an unclosed quote to run to the end of the file, rows and all.
+    /// The reader runs an unclosed quote on to the next quote or the end of the file, rows and all.
     fn has_open_quote(&self) -> bool {
-        let raw = self.raw.as_bytes();
-        memchr::memchr2(b'\n', b'\r', raw).is_some()
-            && memchr::memchr_iter(b'"', raw).count() % 2 == 1
+        let mut rest = self.raw;
+        let delimiter = char::from(self.delimiter);
+        if memchr::memchr2(b'\n', b'\r', rest.as_bytes()).is_none() {
+            return false;
+        }
+        loop {
+            // A doubled quote reads as two quoted runs in a row.
+            while let Some(quoted) = rest.strip_prefix('"') {
+                match quoted.split_once('"') {
+                    Some((_, after)) if after.is_empty() || after.starts_with(['"', delimiter]) => {
+                        rest = after
+                    }
+                    _ => return true,
+                }
+            }
+            let Some((_, next_cell)) = rest.split_once(delimiter) else { return false };
+            rest = next_cell;
+        }
     }
 
     fn holds_target(&self) -> bool {
@@ -165,10 +184,12 @@ impl<'a> Rows<'a> {
         None
     }
 
-    /// The delimiter, if it cuts one of the first rows into a source and a target.
-    fn delimiter_of_pairs(mut self) -> Option<u8> {
-        let is_pair =
-            |row: &Self| row.cells().nth(1).is_some_and(|cell| Target::parse(cell).is_ok());
-        (0..HEADER_SEARCH_ROWS).any(|_| self.advance() && is_pair(&self)).then_some(self.delimiter)
+    /// Starts again from the top, if the first row could be a source and a target.
+    fn if_pairs(mut self) -> Option<Self> {
+        let is_target = |cell: &str| cell.contains(['/', '.']) || Target::parse(cell).is_ok();
+        let is_pair = self.advance() && self.cells().nth(1).is_some_and(is_target);
+        // Among several separators, as in `a;/x,y.z`, the first one is the delimiter.
+        let is_first = self.raw.starts_with('"') || !self.cells().next()?.contains([';', '\t']);
+        (is_pair && is_first).then(|| Self::new(self.text, self.delimiter))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use serde::{
     Deserialize,
-    de::{Deserializer, MapAccess, Visitor},
+    de::{Deserializer, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
 
@@ -15,13 +15,15 @@ use super::{Lines, Sink, fields::Draft};
 struct Wrapped<'a> {
     #[serde(borrow, alias = "link")]
     links: Vec<&'a RawValue>,
+    #[serde(default, rename = "$schema")]
+    _schema: Option<IgnoredAny>,
 }
 
 pub(super) fn read_document(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let links = match text.trim_start().chars().next() {
         None => Ok(Vec::new()),
         Some('[') => serde_json::from_str(text),
-        Some(_) => serde_json::from_str(text).map(|Wrapped { links }| links),
+        Some(_) => serde_json::from_str(text).map(|Wrapped { links, .. }| links),
     };
     match links {
         Ok(links) => {

@@ -15,6 +15,9 @@ pub use problem::{Problem, Severity};
 
 use crate::link::{Invalid, Record, Status, pattern::Pattern};
 
+/// A file with this many errors is the wrong file, and listing more helps nobody.
+const MAX_ERRORS: usize = 1000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Csv,
@@ -65,7 +68,7 @@ pub fn read(
     options: Options,
     accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
 ) -> Vec<Problem> {
-    let mut sink = Sink { options, accept, entries: 0, problems: Vec::new() };
+    let mut sink = Sink { options, accept, entries: 0, errors: 0, problems: Vec::new() };
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         let line = Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0));
@@ -79,7 +82,7 @@ pub fn read(
         Format::Toml => toml::read(&text, &mut sink),
         Format::Netlify => netlify::read(&text, &mut sink),
     };
-    if sink.entries == 0 && !sink.problems.iter().any(Problem::is_error) {
+    if sink.entries == 0 && sink.errors == 0 {
         sink.problems.push(Problem::of_file("holds no links"));
     }
     sink.problems
@@ -90,6 +93,7 @@ struct Sink<'a> {
     options: Options,
     accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
     entries: usize,
+    errors: usize,
     problems: Vec<Problem>,
 }
 
@@ -114,6 +118,9 @@ impl Sink<'_> {
     }
 
     fn count(&mut self, line: usize) -> ControlFlow<()> {
+        if self.errors >= MAX_ERRORS {
+            return self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read"));
+        }
         self.entries += 1;
         let max = self.options.max_entries;
         if self.entries <= max {
@@ -123,6 +130,7 @@ impl Sink<'_> {
     }
 
     fn error(&mut self, line: usize, why: impl ToString) {
+        self.errors += 1;
         self.problems.push(Problem::at(line, Severity::Error, why));
     }
 

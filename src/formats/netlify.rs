@@ -1,6 +1,6 @@
 //! Netlify's `_redirects`: `from [key=value ...] to [status[!]] [Condition=a,b ...]`.
 //!
-//! Like Netlify, we skip a line that we cannot use and serve the others.
+//! A rule that we cannot honour is skipped. A line that is no rule at all means a broken file.
 
 use std::ops::ControlFlow;
 
@@ -20,39 +20,69 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let default_status = sink.options.default_status.unwrap_or(DEFAULT_STATUS);
     for (line, rule) in Lines::filled(text) {
         let words: Vec<_> = rule.split_whitespace().take_while(|it| !it.starts_with('#')).collect();
-        if let Some((from, rest)) = words.split_first() {
-            match pattern(from, rest, default_status) {
-                Ok(pattern) => sink.entry(line, Entry::Pattern(pattern))?,
-                Err(why) => sink.warn(line, format!("rule skipped: {why}")),
+        let Some((from, rest)) = words.split_first() else { continue };
+        match Rule::parse(from, rest).map(|rule| pattern(&rule, default_status)) {
+            Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
+            Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
+            Err(why) => {
+                sink.error(line, why);
+                sink.count(line)?;
             }
         }
     }
     ControlFlow::Continue(())
 }
 
-fn pattern(from: &str, words: &[&str], default_status: Status) -> Result<Pattern, Invalid> {
-    let is_target = |word: &&str| word.starts_with('/') || Scheme::strip(word.as_bytes()).is_some();
-    let Some(to_at) = words.iter().position(is_target) else {
-        return Err(Invalid::new(from, "has no target that starts with /, http:// or https://"));
-    };
-    let (matches, to, after) = (&words[..to_at], words[to_at], &words[to_at + 1..]);
-    let (status, conditions) = match after.split_first() {
-        Some((code, conditions)) if !code.contains('=') => (status(code)?, conditions),
-        _ => (default_status, after),
-    };
+struct Rule<'a> {
+    from: &'a str,
+    matches: &'a [&'a str],
+    /// Empty in `/x/* 200`.
+    to: &'a str,
+    code: Option<u16>,
+    conditions: &'a [&'a str],
+}
+
+impl<'a> Rule<'a> {
+    fn parse(from: &'a str, words: &'a [&'a str]) -> Result<Self, Invalid> {
+        let is_place =
+            |word: &&str| word.starts_with('/') || Scheme::strip(word.as_bytes()).is_some();
+        if !is_place(&from) {
+            return Err(Invalid::new(from, "does not start with /, http:// or https://"));
+        }
+        let (matches, to, after) = match words.iter().position(is_place) {
+            Some(at) => (&words[..at], words[at], &words[at + 1..]),
+            None if matches!(words, ["200" | "200!", ..]) => (&[][..], "", words),
+            None => {
+                return Err(Invalid::new(
+                    from,
+                    "has no target that starts with /, http:// or https://",
+                ));
+            }
+        };
+        // `!` makes a rule beat a file of the same name, and hopd has no files to beat.
+        let code = after.first().and_then(|word| word.trim_end_matches('!').parse().ok());
+        let conditions = &after[usize::from(code.is_some())..];
+        match matches.iter().chain(conditions).find(|word| !word.contains('=')) {
+            Some(word) => Err(Invalid::new(word, "is not a target, a status or a name=value")),
+            None => Ok(Self { from, matches, to, code, conditions }),
+        }
+    }
+}
+
+fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
+    let Rule { from, matches, to, code, conditions } = *rule;
+    let status = code.map_or(Ok(default_status), status)?;
     if let Some(condition) = conditions.first() {
         return Err(Invalid::new(condition, "is a condition that hopd cannot test"));
     }
-
     let (origin, path) = match Scheme::split_url(from) {
         Some((scheme, authority, path)) => (Some((scheme, Host::parse(authority)?)), path),
-        None if from.starts_with('/') => (None, from),
-        None => return Err(Invalid::new(from, "does not start with /, http:// or https://")),
+        None => (None, from),
     };
     let mut names = Vec::new();
     let steps = steps(path, &mut names).map_err(|why| Invalid::new(from, why))?;
     let parameters: Vec<_> =
-        matches.iter().map(|word| parameter(word, &mut names)).collect::<Result<_, _>>()?;
+        matches.iter().filter_map(|word| parameter(word, &mut names)).collect();
     if names.len() > MAX_CAPTURES {
         return Err(Invalid::new(from, format_args!("has more than {MAX_CAPTURES} placeholders")));
     }
@@ -67,13 +97,13 @@ fn pattern(from: &str, words: &[&str], default_status: Status) -> Result<Pattern
     })
 }
 
-/// `!` makes a rule beat a file of the same name, and hopd has no files to beat.
-fn status(word: &str) -> Result<Status, Invalid> {
-    match word.strip_suffix('!').unwrap_or(word) {
-        "200" => Err(Invalid("status 200 is a rewrite or a proxy, not a redirect".into())),
-        "404" => Err(Invalid("status 404 is a custom page, not a redirect".into())),
-        code => Status::parse(code),
-    }
+fn status(code: u16) -> Result<Status, Invalid> {
+    Status::from_code(code).ok_or_else(|| {
+        Invalid(match code {
+            200 => "status 200 is a rewrite or a proxy, not a redirect".into(),
+            _ => format!("status {code} is a custom page, not a redirect"),
+        })
+    })
 }
 
 fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'static str> {
@@ -105,11 +135,12 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
     if steps.len() > MAX_SEGMENTS { Err("has more than 128 segments") } else { Ok(steps) }
 }
 
-fn parameter<'a>(word: &'a str, names: &mut Vec<&'a str>) -> Result<Parameter, Invalid> {
-    let (name, value) = word.split_once('=').ok_or_else(|| {
-        Invalid::new(word, "is neither a target nor a query match such as id=:id")
-    })?;
+fn parameter<'a>(word: &'a str, names: &mut Vec<&'a str>) -> Option<Parameter> {
+    let (name, value) = word.split_once('=')?;
     let placeholder = value.strip_prefix(':').filter(|name| !name.is_empty());
     names.extend(placeholder);
-    Ok(Parameter { name: name.to_owned(), value: placeholder.is_none().then(|| value.to_owned()) })
+    Some(Parameter {
+        name: name.to_owned(),
+        value: placeholder.is_none().then(|| value.to_owned()),
+    })
 }

@@ -1,6 +1,7 @@
 //! Carrying a visitor's path and query over to a target.
 
 use percent_encoding::{AsciiSet, percent_decode, percent_encode};
+use smallvec::SmallVec;
 
 use super::{query, target::NOT_IN_HEADER};
 
@@ -43,15 +44,15 @@ pub fn add_query(visitors: &[u8], location: &mut Vec<u8>) {
     }
     let Parts { base, query: own, fragment } = Parts::of(location);
     let (end, fragment_len) = (location.len() - fragment.len(), fragment.len());
-    let own_range = end - own.len()..end;
+    let taken: SmallVec<[u64; 32]> =
+        query::pieces(own).map(|piece| query::digest(piece.name)).collect();
     let mut separator: &[u8] = match own.last() {
         None if base.len() == end => b"?",
         None | Some(b'&') => b"",
         Some(_) => b"&",
     };
     for piece in query::pieces(visitors) {
-        let own = &location[own_range.clone()];
-        if !query::pieces(own).any(|taken| query::same(taken.name, piece.name)) {
+        if taken.is_empty() || !taken.contains(&query::digest(piece.name)) {
             location.extend_from_slice(separator);
             append_encoded(piece.whole, NOT_IN_HEADER, location);
             separator = b"&";

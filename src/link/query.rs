@@ -1,5 +1,8 @@
 //! Reading a query string in place.
 
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::quality::FixedState;
 use percent_encoding::percent_decode;
 
 /// One `name=value` of a query, as sent.
@@ -31,8 +34,9 @@ pub fn same(a: &[u8], b: &[u8]) -> bool {
     decoded(a).eq(decoded(b))
 }
 
-/// Whether no later piece of `query`, which `piece` is from, has the same name.
-pub fn is_last(query: &[u8], piece: Piece) -> bool {
-    let end = piece.whole.as_ptr_range().end.addr() - query.as_ptr().addr();
-    !pieces(&query[end..]).any(|later| same(later.name, piece.name))
+/// Equal for names that decode the same. A collision could only cost a visitor their own parameter.
+pub fn digest(name: &[u8]) -> u64 {
+    let mut hasher = FixedState::default().build_hasher();
+    decoded(name).for_each(|byte| hasher.write_u8(byte));
+    hasher.finish()
 }

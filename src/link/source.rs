@@ -41,6 +41,9 @@ impl Source {
         if path.ends_with("/*") {
             return refuse("is a pattern: drop the * and set forward_path, or write * as %2A");
         }
+        if path.split("/:").skip(1).any(|name| name.starts_with(char::is_alphabetic)) {
+            return refuse("has a placeholder: use Netlify's format, or write : as %3A");
+        }
         let mut key = Vec::with_capacity(path.len());
         key::write(path.as_bytes(), Matching::Forgiving, &mut key);
         if RESERVED.contains(&key.as_slice()) {
@@ -93,6 +96,7 @@ mod tests {
             ("/go?env=live", "never be reached"),
             ("/a/%2e%2e/b", "never be reached"),
             ("/old/*", "forward_path"),
+            ("/blog/:slug", "placeholder"),
             ("Healthz/", "reserved"),
             ("a\u{1b}[2J", "\\u{1b}"),
         ] {

@@ -1,4 +1,5 @@
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use super::{Invalid, Scheme, host};
 
@@ -8,8 +9,17 @@ const RUN_IN_THE_BROWSER: [&str; 4] = ["javascript", "data", "vbscript", "file"]
 pub(super) const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b' ');
 
 /// Where a link leads, checked and ready to be a `Location` header.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Target(String);
+
+impl TryFrom<String> for Target {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        Self::parse(&text)
+    }
+}
 
 impl Target {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
@@ -37,6 +47,11 @@ impl Target {
         if encoded.len() > MAX_BYTES { Err(too_long()) } else { Ok(Self(encoded)) }
     }
 
+    /// A quick check for bytes that were a target when they were written.
+    pub fn is_encoded(bytes: &[u8]) -> bool {
+        !bytes.is_empty() && bytes.iter().all(u8::is_ascii_graphic)
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -61,9 +76,12 @@ fn check_path_or_app_link(text: &str) -> Result<(), &'static str> {
         && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
     let host_and_port = (scheme.contains('.') || scheme == "localhost")
         && rest.starts_with(|c: char| c.is_ascii_digit());
+    let is_prose = rest.is_empty() || rest.starts_with(' ');
+    let is_mistyped_web =
+        scheme.contains("ttp") || matches!(scheme.as_str(), "htp" | "htps" | "htts");
     if RUN_IN_THE_BROWSER.contains(&scheme.as_str()) {
         Err("has a scheme that is never allowed")
-    } else if !well_formed || host_and_port || rest.is_empty() || scheme.starts_with("http") {
+    } else if !well_formed || host_and_port || is_prose || is_mistyped_web {
         Err(NO_SCHEME)
     } else {
         Ok(())
@@ -106,6 +124,8 @@ mod tests {
             "file:///etc/passwd",
             "https://d.example/\r\nX: y",
             "d.example/x",
+            "TODO: ask",
+            "htps://d.example/",
             "d.example:8080/x",
             "//d.example",
             "/\\d.example",

@@ -23,11 +23,24 @@ use crate::{
 
 /// After a rename, time for a writer that we were not yet watching to show itself.
 const SETTLE: Duration = Duration::from_millis(20);
-const RECLAIM_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How often to look again at what no event will announce.
+const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// At start nothing older can serve, so a writer that has been silent this long is not waited for.
+const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Latest {
+    Serving,
+    Refused,
+    /// The fault may pass with no change to the file, as a lack of descriptors does.
+    Unreadable,
+}
 
 pub struct Reloader {
     files: Vec<LinkFile>,
-    failing: Vec<bool>,
+    latest: Vec<Latest>,
+    /// A SIGHUP has already been told that this file is being written.
+    deferred: Vec<bool>,
     watcher: Watcher,
     table: Arc<Published>,
     metrics: Arc<Metrics>,
@@ -52,12 +65,20 @@ impl Reloader {
     ) -> anyhow::Result<Self> {
         // Watching starts first, so that no change can fall between the two.
         let watcher = Watcher::new(files.iter().map(|file| file.path.clone()).collect());
+        files.iter().for_each(wait_for_writer);
         let loaded: Vec<_> = files.iter().map(|file| report(file, file.load())).collect();
         let Some(loaded) = loaded.into_iter().collect() else {
             anyhow::bail!("the link files have errors");
         };
         table.update(|table| table.files = loaded);
-        let reloader = Self { failing: vec![false; files.len()], files, watcher, table, metrics };
+        let reloader = Self {
+            latest: vec![Latest::Serving; files.len()],
+            deferred: vec![false; files.len()],
+            files,
+            watcher,
+            table,
+            metrics,
+        };
         reloader.update_gauges();
         Ok(reloader)
     }
@@ -73,12 +94,16 @@ impl Reloader {
     fn run(&mut self, mut requests: &UnixStream) -> io::Result<()> {
         loop {
             if !self.watcher.any_due() {
-                let timeout = self.table.reclaim().then_some(&RECLAIM_EVERY);
+                let is_unsettled =
+                    self.watcher.any_writing() || self.latest.contains(&Latest::Unreadable);
+                let timeout = (self.table.reclaim() || is_unsettled).then_some(&RECHECK);
                 let mut sources = vec![PollFd::new(&requests, PollFlags::IN)];
                 sources.extend(
                     self.watcher.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
                 );
-                rustix::io::retry_on_intr(|| poll(&mut sources, timeout))?;
+                if rustix::io::retry_on_intr(|| poll(&mut sources, timeout))? == 0 {
+                    self.recheck();
+                }
             }
             self.watcher.catch_up();
             match requests.read(&mut [0; 256]) {
@@ -96,13 +121,30 @@ impl Reloader {
         }
     }
 
+    /// Changing a file's time or length by name looks like a write that is never closed.
+    fn recheck(&mut self) {
+        for (index, file) in self.files.iter().enumerate() {
+            let change = self.watcher.change(index);
+            let is_ready = match change {
+                Change::Writing => file.has_writer() == Some(false),
+                _ => self.latest[index] == Latest::Unreadable && file.read().is_ok(),
+            };
+            if is_ready {
+                *change = Change::Due;
+            }
+        }
+    }
+
     fn mark_all(&mut self) {
         for (index, file) in self.files.iter().enumerate() {
-            match self.watcher.change(index) {
-                Change::Writing => {
-                    info!(file = %file.path.display(), "still being written; it is read once closed")
+            let (change, name) = (self.watcher.change(index), file.path.display());
+            match file.has_writer() {
+                Some(true) => info!(file = %name, "still being written; it is read once closed"),
+                None if *change == Change::Writing && !self.deferred[index] => {
+                    warn!(file = %name, "written and not seen closed; another SIGHUP reads it anyway");
+                    self.deferred[index] = true;
                 }
-                change => *change = Change::Due,
+                _ => *change = Change::Due,
             }
         }
     }
@@ -112,13 +154,19 @@ impl Reloader {
             return;
         }
         let file = &self.files[index];
+        if file.has_writer() == Some(true) {
+            *self.watcher.change(index) = Change::Writing;
+            return;
+        }
         let bytes = file.read();
         self.watcher.catch_up();
         if self.watcher.was_written(index) {
             return;
         }
+        let failure = if bytes.is_ok() { Latest::Refused } else { Latest::Unreadable };
         let loaded = report(file, file.build(bytes));
-        self.failing[index] = loaded.is_none();
+        self.latest[index] = if loaded.is_some() { Latest::Serving } else { failure };
+        self.deferred[index] = false;
         match loaded {
             Some(loaded) => {
                 self.table.update(|table| table.files[index] = loaded);
@@ -138,7 +186,17 @@ impl Reloader {
         self.metrics
             .files
             .failing
-            .set(self.failing.iter().filter(|&&failing| failing).count() as u64);
+            .set(self.latest.iter().filter(|&&latest| latest != Latest::Serving).count() as u64);
+    }
+}
+
+fn wait_for_writer(file: &LinkFile) {
+    let silence = || std::fs::metadata(&file.path).ok()?.modified().ok()?.elapsed().ok();
+    while file.has_writer() == Some(true) {
+        if silence().is_none_or(|silence| silence > WRITER_PATIENCE) {
+            return warn!(file = %file.path.display(), "open for writing; it is read again once closed");
+        }
+        std::thread::sleep(SETTLE);
     }
 }
 

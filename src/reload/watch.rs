@@ -19,7 +19,7 @@ const MAX_SYMLINKS: usize = 40;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Change {
     None,
-    /// A writer has it open.
+    /// It has been written to, and not closed since.
     Writing,
     Due,
 }
@@ -61,6 +61,10 @@ impl Watcher {
 
     pub fn any_due(&self) -> bool {
         self.files.iter().any(|file| file.change == Change::Due)
+    }
+
+    pub fn any_writing(&self) -> bool {
+        self.files.iter().any(|file| file.change == Change::Writing)
     }
 
     pub fn take_due(&mut self, index: usize) -> bool {
@@ -121,9 +125,8 @@ impl Watched {
         self.change = match event.difference(EventMask::ISDIR) {
             EventMask::MODIFY => Change::Writing,
             EventMask::CREATE if is_empty() => Change::Writing,
-            EventMask::CREATE | EventMask::MOVED_TO | EventMask::CLOSE_WRITE => Change::Due,
-            EventMask::Q_OVERFLOW => Change::Due,
-            _ => self.change,
+            EventMask::IGNORED | EventMask::UNMOUNT => self.change,
+            _ => Change::Due,
         };
     }
 }
@@ -131,7 +134,7 @@ impl Watched {
 /// Resolves `path` as the kernel would, watching each directory before it looks inside.
 fn watch_way(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsString>)> {
     const WRITES: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE);
-    const ARRIVALS: WatchMask = WatchMask::CREATE.union(WatchMask::MOVED_TO);
+    const NAMES: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE);
     let mut watches = Vec::new();
     let mut watch = |at: &Path, name: Option<&OsStr>, mask: WatchMask| match inotify
         .watches()
@@ -146,7 +149,7 @@ fn watch_way(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsS
         let mut rest: PathBuf = ahead.components().skip(1).collect();
         if let Component::Normal(name) = next {
             let is_last = rest.as_os_str().is_empty();
-            watch(&at, Some(name), if is_last { ARRIVALS | WRITES } else { ARRIVALS });
+            watch(&at, Some(name), if is_last { NAMES | WRITES } else { NAMES });
         }
         match fs::read_link(at.join(next)) {
             Ok(target) if symlinks < MAX_SYMLINKS => {

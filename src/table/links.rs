@@ -156,7 +156,7 @@ impl LinkIndex {
 
 fn clash(record: &Record, earlier_line: u32, matching: Matching) -> Invalid {
     let advice = match matching {
-        Matching::Forgiving => "; --matching exact tells case and a trailing slash apart",
+        Matching::Forgiving => " (if they differ in case or a slash, see --matching exact)",
         Matching::Exact => "",
     };
     let why = format!("already has another answer on line {earlier_line}{advice}");

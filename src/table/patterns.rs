@@ -8,6 +8,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 
 use super::Scope;
 use crate::link::{
@@ -142,14 +143,15 @@ impl PatternIndex {
             return None;
         }
         let mut search = Search { index: self, visit, scratch, location, best: None };
-        if scope == Scope::Named {
-            search.walk(self.follow(ROOT, Via::Host, host)?, visit.path);
-            search.best?;
+        if scope == Scope::Default {
+            search.walk(ROOT, visit.path);
+            return search.best.map(|(_, verdict)| verdict);
         }
-        let named_best = search.best;
+        search.walk(self.follow(ROOT, Via::Host, host)?, visit.path);
+        let named @ (_, verdict) = search.best?;
         search.walk(ROOT, visit.path);
-        let (_, verdict) = search.best.filter(|best| named_best.is_none_or(|it| it == *best))?;
-        Some(verdict)
+        let is_first_in_file = search.best == Some(named);
+        is_first_in_file.then_some(verdict)
     }
 }
 
@@ -220,15 +222,20 @@ impl Search<'_> {
         }
     }
 
+    /// Visits each edge once, however often the query repeats it, and the earliest patterns first.
     fn follow_parameters(&mut self, node: NodeId) {
+        let mut reached = SmallVec::<[NodeId; 16]>::new();
         for piece in query::pieces(self.visit.query).filter(|piece| piece.value.is_some()) {
             for value in [piece.value, None] {
                 write_label(piece.name, value, &mut self.scratch.label);
-                let next = self.index.follow(node, Via::Parameter, &self.scratch.label);
-                // Only a name's last value counts, so repeating it cannot multiply the walk.
-                if let Some(next) = next.filter(|_| query::is_last(self.visit.query, piece)) {
-                    self.arrive(next);
-                }
+                reached.extend(self.index.follow(node, Via::Parameter, &self.scratch.label));
+            }
+        }
+        reached.sort_unstable();
+        reached.dedup();
+        for next in reached {
+            if self.would_win(self.index.nodes[next as usize].first) {
+                self.arrive(next);
             }
         }
     }

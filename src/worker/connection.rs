@@ -117,7 +117,9 @@ impl Connection {
             self.eager_reads += 1;
             poll_fn(|context| {
                 let progress = read.as_mut().poll(context);
-                self.eager_reads *= u32::from(progress.is_ready());
+                if progress.is_pending() {
+                    self.eager_reads = 0;
+                }
                 progress
             })
             .await
@@ -140,7 +142,9 @@ impl Connection {
     /// The limits on a request bound how far this can grow the inbox.
     fn make_room(&mut self) {
         if self.inbox.len() < self.inbox.capacity() {
-        } else if self.idle_inbox.is_some() {
+            return;
+        }
+        if self.idle_inbox.is_some() {
             self.inbox.reserve(self.inbox.len());
         } else {
             let mut large = self.worker.buffers.borrow();

@@ -54,8 +54,11 @@ fn sources_that_differ_in_case_clash_unless_matching_is_exact() {
     let links = "/aB,/1\n/Ab,/2\n/dir/,/3";
     let refused = Hopd::new().links("l.csv", links).run();
     assert_eq!(refused.code, 1);
-    let message = "l.csv:2: source \"/Ab\" already has another answer on line 1; --matching exact";
-    assert!(refused.stderr.contains(message), "{refused:?}");
+    let message = "l.csv:2: source \"/Ab\" already has another answer on line 1";
+    assert!(
+        refused.stderr.contains(message) && refused.stderr.contains("--matching exact"),
+        "{refused:?}"
+    );
     Hopd::new().links("l.csv", links).args(["--matching", "exact"]).start().answers(&[
         ("/aB", "302 /1"),
         ("/Ab", "302 /2"),

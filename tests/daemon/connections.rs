@@ -4,7 +4,7 @@ use std::{io::Write, os::unix::process::CommandExt, time::Duration};
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit, setrlimit};
 
-use crate::support::{Daemon, Hopd, eventually, on_both_drivers, pause};
+use crate::support::{Client, Daemon, Hopd, eventually, on_both_drivers, pause};
 
 fn start(hopd: Hopd) -> Daemon {
     hopd.workers(1).links("l.csv", format!("a,/1\nlong,/{}", "x".repeat(30_000))).start()
@@ -103,6 +103,14 @@ fn running_out_of_descriptors_neither_spins_nor_stops_the_worker() {
         prlimit(pid, Resource::Nofile, Rlimit { current: Some(1024), ..none }).unwrap();
         assert_eq!(waiting.get("/a").status, 302);
     });
+}
+
+#[test]
+fn silent_admin_connections_cannot_use_up_the_descriptors() {
+    let daemon = start(Hopd::new());
+    let mut silent: Vec<_> = (0..100).map(|_| Client::connect(daemon.admin)).collect();
+    assert!(silent[..80].iter_mut().all(Client::is_closed));
+    assert_eq!(daemon.metric("file_entries"), 2.0);
 }
 
 fn cpu_time(daemon: &Daemon) -> Duration {

@@ -48,6 +48,7 @@ fn a_spreadsheets_export_loads_like_a_clean_file() {
         "a;https://d.example/1\nthé;\"/x,y;z\"",
         "Links, spring 2030,,\nOwner: Marketing,,\n,,\n,Slug,URL,\n,a, https://d.example/1 ,\n,,\n\n,thé,\"/x,y;z\",",
         "# kept in git\ntarget,source,notes,_owner\nhttps://d.example/1,a,\"two\nlines\",me\n\"/x,y;z\",thé",
+        "title,target,source,note\n# 1 seller,https://d.example/1, \"a\"\n5\" disk,\"/x,y;z\",thé,\"a\n\"\"b\"\"\"",
         "a,https://d.example/1\n/A/,https://d.example/1\nthé,\"/x,y;z\"",
     ] {
         serves_both_links("l.CSV", contents);
@@ -90,6 +91,13 @@ fn an_ambiguous_file_gets_a_message_that_names_the_cause() {
     is_refused("l.csv", "a,/1,301\n", &[":1: \"301\" is in column 3, which has no header"]);
     is_refused("l.csv", "source,target\na,/x,y", &[":2: \"y\" is in column 3"]);
     is_refused("l.csv", "source,target,title\na,/1,\"Oops\nb,/2,Fine", &[":2: a quote is opened"]);
+    is_refused(
+        "l.csv",
+        "source,target,title\na,/1,\"One\nb,/2,x\nc,/3,\"Two",
+        &[":2: a quote is opened"],
+    );
+    is_refused("l.csv", "/a,d.example/b", &[":1: target \"d.example/b\" is neither"]);
+    is_refused("l.csv", format!("a,/1\n{}", "b,x\n".repeat(5000)), &[":1001: 1000 errors so far"]);
     is_refused("l.csv", "z,/9\nsource,target\na,/1", &[":1: a link stands above the header"]);
     is_refused("l.csv", "from,to\na,/1", &[":1: no header found"]);
     is_refused("l.csv", b"a,/1\nth\xe9,/2", &[":2: this is not UTF-8"]);

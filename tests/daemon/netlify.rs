@@ -81,7 +81,7 @@ fn a_rule_that_cannot_be_honoured_is_reported_and_never_applied() {
         ("/a*.md /b", "never matches"),
         ("/:sub https://:sub.example/", "no valid host"),
         ("/:sub https://u:sub@d.example/", "choose the host"),
-        ("/a", "no target"),
+        ("/a/* 200", "status 200"),
     ];
     let rules: String = skipped.iter().map(|(rule, _)| format!("{rule}\n")).collect();
     let daemon = serve(&format!("{rules}/ok /b"));
@@ -90,6 +90,17 @@ fn a_rule_that_cannot_be_honoured_is_reported_and_never_applied() {
     for (line, (_, cause)) in (1..).zip(skipped) {
         let at = format!("_redirects:{line}: rule skipped");
         assert!(log.lines().any(|it| it.contains(&at) && it.contains(cause)), "{cause} in {log}");
+    }
+}
+
+#[test]
+fn a_line_that_is_no_rule_refuses_the_file() {
+    let output = Hopd::new().links("_redirects", "<html>\n/ok /b\n/a /b 3O1\n/c").run();
+    assert_eq!(output.code, 1);
+    for message in
+        [":1: \"<html>\" does not start", ":3: \"3O1\" is not", ":4: \"/c\" has no target"]
+    {
+        assert!(output.stderr.contains(message), "{output:?}");
     }
 }
 

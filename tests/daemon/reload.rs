@@ -67,6 +67,7 @@ fn a_file_is_not_read_until_its_writer_closes_it() {
     let daemon = Hopd::new().links("l.csv", "a,/1\nb,/1").links("other.csv", "c,/1").start();
     let mut writer = File::create(daemon.path("l.csv")).unwrap();
     writer.write_all(b"a,/2\n").unwrap();
+    drop(File::options().append(true).open(daemon.path("l.csv")).unwrap());
     daemon.signal(Signal::HUP);
     replace(&daemon, "other.csv", "c,/2");
     daemon.comes_to_answer("/c", "302 /2");
@@ -78,6 +79,26 @@ fn a_file_is_not_read_until_its_writer_closes_it() {
 }
 
 #[test]
+fn a_change_of_time_alone_does_not_stall_reloading() {
+    let daemon = Hopd::new().links("l.csv", "a,/1").start();
+    replace(&daemon, "l.csv", "a,/2");
+    File::open(daemon.path("l.csv")).unwrap().set_modified(std::time::SystemTime::now()).unwrap();
+    daemon.comes_to_answer("/a", "302 /2");
+}
+
+#[test]
+fn a_writer_at_work_is_waited_for_at_start() {
+    let hopd = Hopd::new().args(["--links", "l.csv"]);
+    let mut writer = File::create(hopd.path("l.csv")).unwrap();
+    writer.write_all(b"a,https://d.exa").unwrap();
+    std::thread::spawn(move || {
+        pause(300);
+        writer.write_all(b"mple/").unwrap();
+    });
+    hopd.start().answers(&[("/a", "302 https://d.example/")]);
+}
+
+#[test]
 fn a_bad_empty_or_missing_file_leaves_the_last_good_one_serving() {
     let daemon = Hopd::new().links("l.csv", "a,/1").start();
     replace(&daemon, "l.csv", "a,/2\nb,nowhere");
@@ -85,7 +106,6 @@ fn a_bad_empty_or_missing_file_leaves_the_last_good_one_serving() {
     fs::write(daemon.path("l.csv"), "").unwrap();
     daemon.comes_to_log("l.csv: holds no links");
     fs::remove_file(daemon.path("l.csv")).unwrap();
-    daemon.signal(Signal::HUP);
     daemon.comes_to_log("l.csv: cannot be read");
     daemon.answers(&[("/a", "302 /1")]);
     assert_eq!(daemon.metric("files_failing"), 1.0);
