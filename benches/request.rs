@@ -7,7 +7,7 @@ use hopd::{
     formats::{Format, Options},
     http::{Framed, Framer, Limits},
     link::{Matching, Moment, Scheme, Visit},
-    table::{FileTable, HostTable, Scratch},
+    table::{FileTable, Found, HostTable, Scratch},
     worker::{Responder, Session, Shared},
 };
 
@@ -65,7 +65,10 @@ fn lookup(criterion: &mut Criterion) {
             let visits: Vec<_> = urls.iter().map(|url| visit(url)).collect();
             let (mut visits, mut scratch) = (visits.iter().cycle(), Scratch::default());
             group.bench_function(BenchmarkId::new(name, count), |bencher| {
-                bencher.iter(|| table.find(visits.next().unwrap(), &mut scratch).unwrap());
+                bencher.iter(|| {
+                    let found = table.find(visits.next().unwrap(), &mut scratch, &mut ());
+                    assert!(matches!(found, Ok((Found::InFile(_), _))));
+                });
             });
         }
     }
@@ -83,7 +86,7 @@ fn visit(url: &str) -> Visit<'_> {
 }
 
 fn whole_request(criterion: &mut Criterion) {
-    let mut responder = Responder::new(Arc::new(Shared::alone(links(100_000))), 0);
+    let mut responder = Responder::new(Arc::new(Shared::alone(links(100_000))), 0, None);
     let requests = sample(100_000, |n| request(&format!("/a{n}")));
     let mut requests = requests.iter().cycle();
     let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::metrics::Metrics;
+
 #[derive(Debug, Default)]
 pub struct Health {
     draining: AtomicBool,
@@ -37,12 +39,23 @@ impl Health {
         self.draining.load(Relaxed)
     }
 
-    pub fn report(&self, probe: Probe) -> Report {
+    pub fn report(&self, probe: Probe, metrics: &Metrics) -> Report {
         let (ok, status) = match probe {
             Probe::Alive => (true, "ok"),
             Probe::Ready if self.is_draining() => (false, "draining"),
             Probe::Ready => (true, "ready"),
         };
-        Report { ok, json: serde_json::json!({ "status": status }).to_string() }
+        let mut json = serde_json::json!({ "status": status });
+        let (stores, backend) = (metrics.stores, &metrics.backend);
+        for (name, is_used, gauge, [no, yes]) in [
+            ("postgres", stores.postgres, &backend.postgres_up, ["down", "up"]),
+            ("edits", stores.postgres, &backend.listening, ["unheard", "heard"]),
+            ("redis", stores.redis, &backend.redis_up, ["down", "up"]),
+        ] {
+            if is_used && matches!(probe, Probe::Ready) {
+                json[name] = if gauge.get() == 0 { no } else { yes }.into();
+            }
+        }
+        Report { ok, json: json.to_string() }
     }
 }

@@ -1,13 +1,19 @@
 //! A redirect daemon for Linux. `docs/architecture.md` is the map.
 
 pub mod admin;
+pub mod backend;
+pub mod cache;
 pub mod cli;
 pub mod daemon;
 pub mod formats;
 pub mod health;
 pub mod http;
 pub mod link;
+pub mod manage;
+pub mod memory;
 pub mod metrics;
+pub mod miss;
 pub mod reload;
+pub mod store;
 pub mod table;
 pub mod worker;

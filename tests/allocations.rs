@@ -83,7 +83,7 @@ fn a_hit_allocates_nothing() {
         let health = Arc::clone(&shared.health);
         let worker = std::thread::spawn(move || {
             IS_WORKER.set(true);
-            worker::run(shared, 0, driver, vec![listener], || {})
+            worker::run(shared, 0, driver, vec![listener], None, || {})
         });
         let mut allocations_in = |rounds| {
             let before = WORKER_ALLOCATIONS.load(SeqCst);

@@ -42,6 +42,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return arguments
 
 
+def load_generator(directory: Path) -> Path:
+    """Builds the yardstick's generator, which asks for random 7-byte aliases from a file."""
+    source = Path(__file__).resolve().parent / "yardstick" / "load.c"
+    subprocess.run(["gcc", "-O2", source, "-o", directory / "load", "-luring"], check=True)
+    return directory / "load"
+
+
+def sql(url: str, statement: str) -> str:
+    return subprocess.check_output(["psql", "-XAtq", url, "-c", statement], text=True).strip()
+
+
 def get(connection: socket.socket, path: str, headers: str = "") -> bytes:
     """One small answer, which arrives in one piece on loopback."""
     connection.sendall(f"GET {path} HTTP/1.1\r\nHost: s.example\r\n{headers}\r\n".encode())

@@ -43,7 +43,7 @@ async fn scrape(State(admin): State<Admin>) -> Response {
 }
 
 async fn report(State(admin): State<Admin>, probe: Probe) -> Response {
-    let report = admin.health.report(probe);
+    let report = admin.health.report(probe, &admin.metrics);
     let status = if report.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
     (status, headers, report.json + "\n").into_response()

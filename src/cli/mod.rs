@@ -1,16 +1,22 @@
 //! The command line.
 
 mod config;
+mod database;
+mod domain;
 mod files;
+mod link;
 mod logging;
+mod output;
 mod serve;
+mod tiers;
+mod transfer;
 mod values;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
-/// A redirect daemon: short links and site migrations, from files.
+/// A redirect daemon: short links and site migrations, from files or from Postgres.
 #[derive(Debug, Parser)]
 #[command(name = "hopd", version, max_term_width = 100)]
 struct Cli {
@@ -25,7 +31,17 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the daemon
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
+    /// Create the database's schema, or bring it up to date
+    Migrate(database::Migrate),
+    /// Add, show, change and remove links in the database
+    Link(Box<link::Link>),
+    /// Add, verify, change and remove hostnames in the database
+    Domain(domain::Domain),
+    /// Put a file's links in the database, all or none
+    Import(transfer::Import),
+    /// Write the database's domains and links as JSON Lines that import reads back
+    Export(transfer::Export),
 }
 
 /// The call itself is wrong, as opposed to something having failed.
@@ -40,6 +56,13 @@ pub fn run() -> ExitCode {
     };
     if let Some(usage) = error.downcast_ref::<Usage>() {
         clap::Error::raw(ErrorKind::InvalidValue, format!("{usage}\n")).exit();
+    }
+    // Whoever read the output has had enough of it, as `head` does.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::FAILURE;
     }
     match tracing::dispatcher::has_been_set() {
         true => tracing::error!("{error:#}"),
@@ -61,8 +84,17 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(serve) => serve.run(),
+            Self::Migrate(migrate) => block_on(migrate.run()),
+            Self::Link(link) => block_on(link.run()),
+            Self::Domain(domain) => block_on(domain.run()),
+            Self::Import(import) => block_on(import.run()),
+            Self::Export(export) => block_on(export.run()),
         }
     }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use ipnet::IpNet;
 
-use super::{Usage, files::Reading, logging::Logging, values};
+use super::{Usage, files::Reading, logging::Logging, tiers::Tiers, values};
 use crate::{
     daemon::{self, Cores},
     http::{self, Pages, TrustedProxies},
@@ -49,9 +49,8 @@ pub(super) struct Serve {
     #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
     pages: Option<PathBuf>,
 
-    /// Where the daemon keeps its own files [default: systemd's, else XDG's]
-    #[arg(long, env = "HOPD_STATE_DIR", value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    tiers: Tiers,
 
     #[command(flatten)]
     host: Host,
@@ -135,8 +134,11 @@ struct Limits {
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let Self { host, limits, matching, .. } = self;
-        if self.links.is_empty() {
-            return Err(Usage("nothing to serve: give --links FILE".into()).into());
+        let database = self.tiers.config()?;
+        if self.links.is_empty() && database.is_none() {
+            return Err(
+                Usage("nothing to serve: give --links FILE or --database-url URL".into()).into()
+            );
         }
         let file =
             |path: PathBuf| Ok(LinkFile { options: self.reading.options(&path)?, path, matching });
@@ -146,6 +148,7 @@ impl Serve {
             Landing { root_target: self.root_target, not_found_target: self.not_found_target };
         daemon::run(daemon::Config {
             files,
+            database,
             table: HostTable { matching, landing, ..HostTable::default() },
             listen: host.listen,
             admin_listen: host.admin_listen,

@@ -52,8 +52,26 @@ fn listen(address: SocketAddr, only_v6: bool, is_first: bool) -> io::Result<TcpL
     Ok(socket.into())
 }
 
+pub(super) fn describe(by_worker: &[Vec<TcpListener>]) -> io::Result<String> {
+    let addresses =
+        by_worker.iter().take(1).flatten().map(|socket| Ok(socket.local_addr()?.to_string()));
+    Ok(addresses.collect::<io::Result<Vec<_>>>()?.join(","))
+}
+
+pub(super) fn connections_per_worker(
+    wanted: Option<usize>,
+    workers: usize,
+    addresses: usize,
+) -> usize {
+    let room = connection_room(workers, addresses);
+    if wanted.is_some_and(|wanted| wanted > room) {
+        tracing::warn!(room, "the descriptor limit has no room for --max-connections");
+    }
+    (wanted.unwrap_or(room).min(room) / workers).max(1)
+}
+
 /// Raises the descriptor limit as far as allowed, and returns how many connections it has room for.
-pub(super) fn connection_room(workers: usize, addresses: usize) -> usize {
+fn connection_room(workers: usize, addresses: usize) -> usize {
     const FOR_THE_BACKEND: usize = 64;
     const FOR_EACH_WORKER: usize = 24;
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);

@@ -1,31 +1,37 @@
 //! Starts the threads, hears signals, and stops in order.
 
 mod cores;
+pub mod database;
 mod listeners;
+mod signals;
 mod threads;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 pub use cores::Cores;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
 use tracing::{info, warn};
 
-use self::threads::{Event, Threads};
+use self::{
+    signals::{Hangups, Stops},
+    threads::Threads,
+};
 use crate::{
     admin::Admin,
     health::Health,
-    metrics::Metrics,
+    metrics::{Metrics, Stores},
+    miss::Throttle,
     reload::{LinkFile, Reloader},
-    table::{HostTable, Published},
+    table::{Database, HostTable, Published},
     worker::{self, Driver, Shared},
 };
 
-#[derive(Debug)]
 pub struct Config {
     pub files: Vec<LinkFile>,
     /// The host table before any file is in it.
     pub table: HostTable,
+    pub database: Option<database::Config>,
     pub listen: Vec<SocketAddr>,
     pub admin_listen: SocketAddr,
     pub cores: Cores,
@@ -37,33 +43,55 @@ pub struct Config {
 /// Serves until SIGTERM or SIGINT. The calling thread becomes the backend.
 pub fn run(config: Config) -> anyhow::Result<()> {
     cores::pin(config.cores.backend)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(config))
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = LocalSet::new().block_on(&runtime, serve(config));
+    // A name lookup under way would otherwise be waited for.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn serve(config: Config) -> anyhow::Result<()> {
-    let Config { files, table, listen, admin_listen, cores, driver, max_connections, mut worker } =
-        config;
-    // SIGHUP would end the process until it is handled, and loading can take a while.
-    let mut hangup = signal(SignalKind::hangup())?;
-    // Asking whether a link file has a writer can bring this one.
-    let _lease_broken = signal(SignalKind::io())?;
+    let Config {
+        files,
+        mut table,
+        database,
+        listen,
+        admin_listen,
+        cores,
+        driver,
+        max_connections,
+        mut worker,
+    } = config;
+    let mut hangups = Hangups::hear()?;
     let workers = cores.workers.len();
-    let table = Arc::new(Published::new(table));
-    let metrics = Arc::new(Metrics::new(workers));
-    let health = Arc::new(Health::default());
-    let reloader = Reloader::load(files, Arc::clone(&table), Arc::clone(&metrics))?;
-
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let room = listeners::connection_room(workers, listen.len());
-    if max_connections.is_some_and(|wanted| wanted > room) {
-        warn!(room, "the descriptor limit has no room for --max-connections");
+    let stores = Stores {
+        postgres: database.is_some(),
+        redis: database.as_ref().is_some_and(|it| it.backend.redis.is_some()),
+    };
+    if stores.postgres {
+        table.database = Database::Unread;
     }
-    worker.connections_per_worker = (max_connections.unwrap_or(room).min(room) / workers).max(1);
+    let table = Arc::new(Published::new(table));
+    let metrics = Arc::new(Metrics::new(workers, stores));
+    let health = Arc::new(Health::default());
+    let (reload, reload_loop) =
+        Reloader::load(files, Arc::clone(&table), Arc::clone(&metrics))?.into_loop()?;
+
+    let throttled = database.as_ref().filter(|it| it.not_founds_a_minute > 0);
+    let throttle =
+        throttled.map(|it| Throttle::new(it.not_founds_a_minute, it.throttled_lookups_a_second));
+    let (mut lines, mut dumping, mut failure) = (Vec::new(), None, None);
+    if let Some(config) = database {
+        let started = database::start(config, &table, &metrics).await?;
+        (lines, dumping, failure) =
+            (started.lines, Some((started.dumper, started.journal)), Some(started.failure));
+    }
+
+    let mut stops = Stops::hear()?;
+    worker.connections_per_worker =
+        listeners::connections_per_worker(max_connections, workers, listen.len());
     let sockets = listeners::bind(&listen, workers)?;
-    let addresses =
-        sockets.iter().take(1).flatten().map(|socket| Ok(socket.local_addr()?.to_string()));
-    let addresses = addresses.collect::<std::io::Result<Vec<_>>>()?.join(",");
+    let addresses = listeners::describe(&sockets)?;
     let admin_socket = tokio::net::TcpListener::bind(admin_listen)
         .await
         .with_context(|| listeners::cannot_listen(admin_listen) + " (--admin-listen)")?;
@@ -72,53 +100,60 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         Admin { metrics: Arc::clone(&metrics), health: Arc::clone(&health) }.serve(admin_socket),
     );
 
-    let driver = driver.unwrap_or_else(|| {
-        let best = Driver::best();
-        if best == Driver::Epoll {
-            warn!("io_uring is not available here; serving with epoll");
-        }
-        best
+    let driver = driver.unwrap_or_else(best_driver);
+    let shared = Arc::new(Shared {
+        settings: worker,
+        table,
+        metrics,
+        health: Arc::clone(&health),
+        throttle,
     });
-    let mut threads = Threads::default();
-    let shared = Arc::new(Shared { settings: worker, table, metrics, health: Arc::clone(&health) });
+    let (mut serving, mut helping) = (Threads::default(), Threads::default());
+    let mut lines = lines.into_iter();
     for (index, (&cpu, sockets)) in cores.workers.iter().zip(sockets).enumerate() {
-        let (shared, ready) = (Arc::clone(&shared), threads.ready_signal());
-        threads.spawn(format!("worker-{index}"), move || {
+        let (shared, line, ready) = (Arc::clone(&shared), lines.next(), serving.ready_signal());
+        serving.spawn(format!("worker-{index}"), move || {
             cores::pin(cpu)?;
-            worker::run(shared, index, driver, sockets, ready)
-                .with_context(|| format!("cannot use {}", driver.name()))
+            worker::run(shared, index, driver, sockets, line, ready)
+                .with_context(|| format!("cannot start a worker on {}", driver.name()))
         })?;
     }
-    let (reload, reload_loop) = reloader.into_loop()?;
-    threads.spawn("reloader".into(), move || Ok(reload_loop()?))?;
+    helping.spawn("reloader".into(), move || Ok(reload_loop()?))?;
+    let (dumper, journal) = dumping.unzip();
+    if let Some(dumper) = dumper {
+        helping.spawn("dumper".into(), move || {
+            dumper.run();
+            Ok(())
+        })?;
+    }
+    serving.ready().await?;
+    info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
 
-    let (mut starting, mut running) = (workers, workers);
-    while running > 0 {
+    loop {
         tokio::select! {
-            _ = hangup.recv() => reload.pull(),
-            _ = async { tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} } } => {
+            _ = hangups.hangup.recv() => reload.pull(),
+            () = stops.next() => {
                 anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
                 info!("stopping");
                 health.start_draining();
+                journal.iter().for_each(|journal| journal.dump_for_shutdown());
             }
-            event = threads.next() => match event? {
-                Event::Ready => {
-                    starting -= 1;
-                    if starting == 0 {
-                        info!(
-                            listen = %addresses,
-                            admin = %admin_address,
-                            driver = %driver.name(),
-                            cores = ?cores.workers,
-                            backend_core = cores.backend,
-                            "serving"
-                        );
-                    }
-                }
-                Event::Finished => running -= 1,
-            },
+            ended = serving.ended() => break ended?,
+            Err(error) = helping.ended() => return Err(error),
+            Some(error) = async { Some(failure.as_mut()?.await) } => return Err(error?),
         }
     }
+    drop(reload);
+    journal.iter().for_each(|journal| journal.close());
+    helping.ended().await?;
     info!("stopped");
     Ok(())
+}
+
+fn best_driver() -> Driver {
+    let best = Driver::best();
+    if best == Driver::Epoll {
+        warn!("io_uring is not available here; serving with epoll");
+    }
+    best
 }

@@ -3,46 +3,72 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::anyhow;
 use tokio::sync::mpsc;
 
-pub(super) enum Event {
+enum Event {
     Ready,
-    Finished,
+    Ended(anyhow::Result<()>),
 }
 
-/// The daemon's threads. The failure of one is the failure of the process, for systemd to restart.
+/// A group of threads. The failure of one is the failure of the process, for systemd to restart.
 pub(super) struct Threads {
     /// Each thread sends at most two events.
-    sender: mpsc::UnboundedSender<anyhow::Result<Event>>,
-    events: mpsc::UnboundedReceiver<anyhow::Result<Event>>,
+    sender: mpsc::UnboundedSender<Event>,
+    events: mpsc::UnboundedReceiver<Event>,
+    starting: usize,
+    running: usize,
 }
 
 impl Default for Threads {
     fn default() -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        Self { sender, events }
+        Self { sender, events, starting: 0, running: 0 }
     }
 }
 
 impl Threads {
     pub fn spawn(
-        &self,
+        &mut self,
         name: String,
         job: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<()> {
         let sender = self.sender.clone();
-        let thread = std::thread::Builder::new().name(name.clone()).spawn(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(job))
-                .unwrap_or_else(|_| Err(anyhow!("{name} panicked")));
-            _ = sender.send(outcome.map(|()| Event::Finished));
-        });
-        thread.map(drop)
+        std::thread::Builder::new().name(name.clone()).spawn(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(job));
+            _ = sender
+                .send(Event::Ended(outcome.unwrap_or_else(|_| Err(anyhow!("{name} panicked")))));
+        })?;
+        self.running += 1;
+        Ok(())
     }
 
-    pub fn ready_signal(&self) -> impl FnOnce() + Send + use<> {
+    /// Something more for [`ready`](Self::ready) to wait for.
+    pub fn ready_signal(&mut self) -> impl FnOnce() + Send + use<> {
+        self.starting += 1;
         let sender = self.sender.clone();
-        move || _ = sender.send(Ok(Event::Ready))
+        move || _ = sender.send(Event::Ready)
     }
 
-    pub async fn next(&mut self) -> anyhow::Result<Event> {
-        self.events.recv().await.unwrap_or(Ok(Event::Finished))
+    pub async fn ready(&mut self) -> anyhow::Result<()> {
+        while self.starting > 0 {
+            self.next().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for all to end, or for one to fail.
+    pub async fn ended(&mut self) -> anyhow::Result<()> {
+        while self.running > 0 {
+            self.next().await?;
+        }
+        Ok(())
+    }
+
+    async fn next(&mut self) -> anyhow::Result<()> {
+        match self.events.recv().await {
+            Some(Event::Ended(outcome)) => outcome.map(|()| self.running -= 1),
+            _ => {
+                self.starting -= 1;
+                Ok(())
+            }
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The fields of a link, read the same way from a column, a key or a flag.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::link::{Invalid, Moment, Record, Source, State, Status, Target};
@@ -120,6 +121,11 @@ impl Draft {
         }
     }
 
+    /// Whether no field of a link was given.
+    pub fn is_blank(&self) -> bool {
+        self.given == 0
+    }
+
     pub fn fault(&mut self, why: Invalid) {
         self.faults.push(why);
     }
@@ -153,6 +159,9 @@ impl Draft {
 
     fn assign(&mut self, field: Field, text: &str) -> Result<(), Invalid> {
         let record = &mut self.record;
+        if text.contains('\0') {
+            return Err(Invalid::new(text, "holds a NUL"));
+        }
         match field {
             Field::Source => record.source = Source::parse(text)?,
             Field::Target => record.target = Some(Target::parse(text)?),
@@ -176,8 +185,10 @@ impl Draft {
     fn assign_nested(&mut self, field: Field, value: &Value) -> Result<(), Invalid> {
         match field {
             Field::Tags => {
-                let tags = serde::Deserialize::deserialize(value);
-                self.record.tags = tags.map_err(|_| Invalid("must be a list of text".into()))?;
+                let tags = Vec::<String>::deserialize(value)
+                    .ok()
+                    .filter(|tags| !tags.concat().contains('\0'));
+                self.record.tags = tags.ok_or_else(|| Invalid("must be a list of text".into()))?;
                 Ok(())
             }
             _ => Err(Invalid("must be a single value".into())),

@@ -8,7 +8,8 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use super::{Lines, Sink, fields::Draft};
+use super::{DomainRecord, Entry, Lines, Sink, fields::Draft};
+use crate::link::Invalid;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a list of links")]
@@ -47,10 +48,24 @@ pub(super) fn read_lines(text: &str, sink: &mut Sink) -> ControlFlow<()> {
 }
 
 fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    match serde_json::from_str(text) {
+    match serde_json::from_str::<Draft>(text) {
+        Ok(draft) if draft.is_blank() && text.contains("\"domain\"") => {
+            read_domain(line, text, sink)
+        }
         Ok(draft) => sink.link(line, draft),
         Err(error) => {
             sink.error(line, describe(&error));
+            sink.count(line)
+        }
+    }
+}
+
+fn read_domain(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    let domain = serde_json::from_str(text).map_err(|error| Invalid(describe(&error)));
+    match domain.and_then(DomainRecord::checked) {
+        Ok(domain) => sink.entry(line, Entry::Domain(domain)),
+        Err(why) => {
+            sink.error(line, why);
             sink.count(line)
         }
     }
@@ -60,7 +75,7 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
 fn describe(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    format!("invalid JSON: {cause}")
+    format!("invalid JSON: {}", cause.replace(char::is_control, "?"))
 }
 
 /// Read key by key, since a map would keep only the last of a repeated key.

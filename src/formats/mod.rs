@@ -1,6 +1,7 @@
 //! The file dialects. Each turns text into links or patterns, and says what it could not read.
 
 mod delimited;
+mod domain;
 pub mod fields;
 mod json;
 mod lines;
@@ -10,6 +11,7 @@ mod toml;
 
 use std::{ops::ControlFlow, path::Path};
 
+pub use domain::DomainRecord;
 pub use lines::Lines;
 pub use problem::{Problem, Severity};
 
@@ -60,6 +62,7 @@ impl Options {
 pub enum Entry {
     Link(Record),
     Pattern(Pattern),
+    Domain(DomainRecord),
 }
 
 /// Hands each entry of a file to `accept` with its line, and returns every problem found.

@@ -28,6 +28,17 @@ impl TrustedProxies {
             .unwrap_or(peer)
     }
 
+    /// Whether `peer` is on our side of the internet and forwards for others, without being trusted.
+    pub fn is_undeclared(&self, peer: IpAddr, request: &Request) -> bool {
+        let is_private = match peer {
+            IpAddr::V4(address) => address.is_private() || address.is_link_local(),
+            IpAddr::V6(address) => address.is_unique_local() || address.is_unicast_link_local(),
+        };
+        (is_private || peer.is_loopback())
+            && !self.contains(peer)
+            && request.headers("x-forwarded-for").next().is_some()
+    }
+
     /// The scheme that the visitor used.
     pub fn scheme(&self, peer: IpAddr, request: &Request) -> Scheme {
         let says_https = |line: &[u8]| {

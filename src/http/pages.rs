@@ -43,6 +43,8 @@ impl Page {
 pub struct Pages {
     pub not_found: Page,
     pub gone: Page,
+    pub too_many: Page,
+    pub unavailable: Page,
     pub method_not_allowed: Page,
     malformed: Page,
     body_too_large: Page,
@@ -53,7 +55,7 @@ pub struct Pages {
 
 impl Pages {
     /// The names of the pages that an operator can replace.
-    pub const REPLACEABLE: [&str; 2] = ["404.html", "410.html"];
+    pub const REPLACEABLE: [&str; 4] = ["404.html", "410.html", "429.html", "503.html"];
 
     /// `replacement` gives the operator's own page for a name in [`Self::REPLACEABLE`].
     pub fn new(mut replacement: impl FnMut(&str) -> Option<Vec<u8>>) -> Self {
@@ -70,6 +72,18 @@ impl Pages {
                 "Check the address for typing mistakes.",
             ),
             gone: html("410 Gone", "Link no longer available", "It has expired or been withdrawn."),
+            too_many: html(
+                "429 Too Many Requests",
+                "Too many requests",
+                "Wait a moment and try again.",
+            )
+            .with("Retry-After: 1"),
+            unavailable: html(
+                "503 Service Unavailable",
+                "Temporarily unavailable",
+                "Try again in a moment.",
+            )
+            .with("Retry-After: 1"),
             method_not_allowed: Page::plain("405 Method Not Allowed").with("Allow: GET, HEAD"),
             malformed: Page::plain("400 Bad Request"),
             body_too_large: Page::plain("413 Content Too Large"),

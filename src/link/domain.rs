@@ -1,7 +1,22 @@
-use super::{Target, Verdict, Visit, forward};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Matching, Target, Verdict, Visit, forward};
+
+/// A hostname in the database, or the default domain that stands for all others.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Domain {
+    pub id: Uuid,
+    /// `None` for the default domain.
+    pub host: Option<String>,
+    /// Verified, and not removed.
+    pub is_served: bool,
+    pub matching: Matching,
+    pub landing: Landing,
+}
 
 /// Where a domain sends the visitors that none of its links took.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Landing {
     pub root_target: Option<Target>,
     pub not_found_target: Option<Target>,
@@ -23,6 +38,13 @@ impl Landing {
                 Verdict::FOUND
             }
             _ => Verdict::NotFound,
+        }
+    }
+
+    pub fn or(self, other: &Self) -> Self {
+        Self {
+            root_target: self.root_target.or_else(|| other.root_target.clone()),
+            not_found_target: self.not_found_target.or_else(|| other.not_found_target.clone()),
         }
     }
 }

@@ -7,9 +7,11 @@
 use std::io::Write;
 
 use percent_encoding::percent_decode;
+use serde::{Deserialize, Serialize};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Matching {
     /// Ignore ASCII case, a trailing slash and, after a miss, trailing punctuation
     #[default]
@@ -59,12 +61,13 @@ fn write_segment(segment: &[u8], out: &mut Vec<u8>) {
     out.drain(decoded);
 }
 
-/// A forgiving key without the punctuation of the sentence that it was pasted from, if it has any.
-pub fn without_punctuation(key: &[u8]) -> Option<&[u8]> {
+/// A key without the punctuation of the sentence that it was pasted from, if it has any.
+pub fn without_punctuation(key: &[u8], matching: Matching) -> Option<&[u8]> {
     let last = key.iter().rposition(|byte| !b".,;:!)".contains(byte))?;
     let trimmed = &key[..=last];
     let trimmed = trimmed.strip_suffix(b"/").unwrap_or(trimmed);
-    (last + 1 < key.len() && !trimmed.is_empty()).then_some(trimmed)
+    (matching == Matching::Forgiving && last + 1 < key.len() && !trimmed.is_empty())
+        .then_some(trimmed)
 }
 
 /// A source that a path lies below.
@@ -125,9 +128,9 @@ mod tests {
 
     #[test]
     fn punctuation_never_trims_down_to_the_root() {
-        assert_eq!(without_punctuation(b"/plan/)."), Some(&b"/plan"[..]));
-        assert_eq!(without_punctuation(b"/plan"), None);
-        assert_eq!(without_punctuation(b"/..."), None);
+        assert_eq!(without_punctuation(b"/plan/).", Matching::Forgiving), Some(&b"/plan"[..]));
+        assert_eq!(without_punctuation(b"/plan", Matching::Forgiving), None);
+        assert_eq!(without_punctuation(b"/...", Matching::Forgiving), None);
     }
 
     #[test]

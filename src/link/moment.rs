@@ -21,6 +21,11 @@ impl Moment {
         })
     }
 
+    /// For the edges of the program. Decisions are given their `now`.
+    pub fn now() -> Self {
+        Timestamp::now().into()
+    }
+
     pub fn seconds(self) -> i64 {
         self.0.div_euclid(1_000_000)
     }
@@ -47,6 +52,14 @@ impl std::ops::Add<Duration> for Moment {
 
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl std::ops::Sub<Duration> for Moment {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(i64::MAX)))
     }
 }
 

@@ -3,7 +3,7 @@
 use percent_encoding::AsciiSet;
 
 use super::{
-    Host, Invalid, Scheme, Status, Target, Verdict, Visit,
+    Host, Invalid, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward::{self, NOT_IN_PATH},
     query,
 };
@@ -83,6 +83,25 @@ impl Pattern {
             forward::add_query(visit.query, location);
         }
         (!visit.is_at(location)).then(|| Verdict::Redirect(status, status.caching(u64::MAX)))
+    }
+
+    /// The same rule as a link, if it matches one path only.
+    pub fn to_record(&self) -> Result<Record, Invalid> {
+        let is_pattern =
+            || Invalid("a pattern cannot be stored: keep it in a file and add --links".into());
+        let literals = self.steps.iter().map(|step| match step {
+            Step::Literal(text) => Some(text.as_str()),
+            _ => None,
+        });
+        let segments: Vec<_> = literals
+            .collect::<Option<_>>()
+            .filter(|_| self.parameters.is_empty())
+            .ok_or_else(is_pattern)?;
+        let host = self.origin.as_ref().map(|(_, host)| host.clone());
+        let source = Source { host, ..Source::parse(&format!("/{}", segments.join("/")))? };
+        let target = Target::parse(&String::from_utf8_lossy(&self.target.text))?;
+        let target = Some(target).filter(|_| self.status != Status::Gone);
+        Ok(Record { target, forward_query: self.forward_query, ..Record::new(source, self.status) })
     }
 
     fn match_path<'a>(&self, mut path: &'a [u8], captures: &mut Captures<'a>) -> Option<()> {

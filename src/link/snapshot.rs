@@ -1,6 +1,6 @@
 //! All that a decision needs, and the packed form in which it is kept.
 
-use super::{Moment, Status, Verdict, Visit, forward};
+use super::{Moment, Status, Target, Verdict, Visit, forward};
 
 /// A link, borrowed from wherever it is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +24,17 @@ const EXPIRED_TARGET: u8 = 1 << 5;
 const STATUS_BASE: u16 = 300;
 
 impl<'a> Snapshot<'a> {
+    pub const DISABLED: Self = Self {
+        target: &[],
+        status: Status::Gone,
+        active: false,
+        starts_at: None,
+        expires_at: None,
+        expired_target: None,
+        forward_query: false,
+        forward_path: false,
+    };
+
     /// Answers a visit to the link's source or, with `rest`, to a path below it.
     /// `None` means that the link does not match after all, and the search goes on.
     pub fn decide(
@@ -63,6 +74,12 @@ impl<'a> Snapshot<'a> {
             forward::add_query(visit.query, location);
         }
         !visit.is_at(location)
+    }
+
+    /// Whether each target is one that [`Target`] could have made.
+    pub fn is_sound(&self) -> bool {
+        let own = (self.status != Status::Gone).then_some(self.target);
+        own.into_iter().chain(self.expired_target).all(Target::is_encoded)
     }
 
     /// Appends flags, status, the target, and then only the optional fields that are set.

@@ -52,6 +52,12 @@ impl Source {
         Ok(Self { host, path })
     }
 
+    pub fn key(&self, matching: Matching) -> String {
+        let mut key = Vec::with_capacity(self.path.len());
+        key::write(self.path.as_bytes(), matching, &mut key);
+        String::from_utf8_lossy(&key).into_owned()
+    }
+
     pub fn depth(&self) -> usize {
         self.path.trim_end_matches('/').matches('/').count()
     }

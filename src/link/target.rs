@@ -21,6 +21,12 @@ impl TryFrom<String> for Target {
     }
 }
 
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.0
+    }
+}
+
 impl Target {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let refuse = |why: &str| Invalid::new(text, why);

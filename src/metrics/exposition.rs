@@ -24,7 +24,15 @@ impl Collector for Metrics {
         let mut page = Page(encoder);
         self.encode_requests(&mut page)?;
         self.encode_connections(&mut page)?;
-        self.encode_files(&mut page)
+        self.encode_files(&mut page)?;
+        if self.stores.postgres {
+            self.encode_cache(&mut page)?;
+            self.encode_postgres(&mut page)?;
+        }
+        if self.stores.redis {
+            self.encode_redis(&mut page)?;
+        }
+        Ok(())
     }
 }
 
@@ -59,6 +67,72 @@ impl Metrics {
             .iter()
             .map(|&(why, name)| ([("reason", name)], self.total(|worker| worker.cutoffs(why))));
         page.counters("connections_cut", "Connections that the daemon ended, by reason.", cutoffs)
+    }
+
+    fn encode_cache(&self, page: &mut Page) -> fmt::Result {
+        page.gauge("cache_entries", "Entries in all caches.", self.total(|it| &it.cache_entries))?;
+        page.gauge(
+            "cache_bytes",
+            "The weight of those entries.",
+            self.total(|it| &it.cache_bytes),
+        )?;
+        page.counter(
+            "cache_evictions",
+            "Entries dropped for room.",
+            self.total(|it| &it.cache_evictions),
+        )?;
+        page.counter(
+            "cache_refreshes",
+            "Entries checked in the background.",
+            self.total(|it| &it.cache_refreshes),
+        )?;
+        page.counter(
+            "stale_answers",
+            "Answers from an unconfirmed entry.",
+            self.total(|it| &it.stale_answers),
+        )?;
+        page.gauge(
+            "queued_keys",
+            "Keys waiting for a store, or being looked up.",
+            self.backend.keys_queued.get(),
+        )?;
+        page.gauge(
+            "queued_messages",
+            "Messages in the fullest worker's mailbox.",
+            self.backend.messages_queued.get(),
+        )
+    }
+
+    fn encode_postgres(&self, page: &mut Page) -> fmt::Result {
+        let it = &self.backend;
+        page.gauge("postgres_up", "Whether lookups reach Postgres.", it.postgres_up.get())?;
+        page.gauge(
+            "postgres_subscribed",
+            "Whether edits are heard by LISTEN.",
+            it.listening.get(),
+        )?;
+        page.counter(
+            "postgres_subscriptions",
+            "Times that LISTEN was established.",
+            it.subscriptions.get(),
+        )?;
+        page.counter("postgres_queries", "Lookup queries.", it.postgres_queries.get())?;
+        page.counter("postgres_keys", "Keys in those queries.", it.postgres_keys.get())?;
+        page.counter(
+            "postgres_errors",
+            "Failed lookups and connections.",
+            it.postgres_errors.get(),
+        )?;
+        page.counter("invalidations", "Changes heard of.", it.invalidations.get())
+    }
+
+    fn encode_redis(&self, page: &mut Page) -> fmt::Result {
+        let it = &self.backend;
+        page.gauge("redis_up", "Whether Redis answers.", it.redis_up.get())?;
+        page.gauge("redis_subscribed", "Whether its channel is heard.", it.redis_subscribed.get())?;
+        page.counter("redis_keys", "Keys asked of Redis.", it.redis_keys.get())?;
+        page.counter("redis_hits", "Keys that Redis answered.", it.redis_hits.get())?;
+        page.counter("redis_errors", "Reads that failed or were too slow.", it.redis_errors.get())
     }
 
     fn encode_files(&self, page: &mut Page) -> fmt::Result {

@@ -45,6 +45,8 @@ label! {
         Redirect = "redirect",
         NotFound = "not_found",
         Gone = "gone",
+        Throttled = "throttled",
+        Unavailable = "unavailable",
         MethodNotAllowed = "method_not_allowed",
         BadRequest = "bad_request",
         Health = "health",
@@ -56,6 +58,9 @@ label! {
     Tier {
         None = "none",
         File = "file",
+        Cache = "cache",
+        Redis = "redis",
+        Postgres = "postgres",
     }
 }
 
@@ -93,6 +98,11 @@ pub struct WorkerMetrics {
     pub latency: Histogram,
     pub connections_accepted: Tally,
     pub connections_open: Tally,
+    pub cache_entries: Tally,
+    pub cache_bytes: Tally,
+    pub cache_evictions: Tally,
+    pub cache_refreshes: Tally,
+    pub stale_answers: Tally,
 }
 
 impl WorkerMetrics {
@@ -114,16 +124,45 @@ pub struct FileMetrics {
     pub failing: Tally,
 }
 
+/// Written by the backend's thread.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct BackendMetrics {
+    pub postgres_up: Tally,
+    pub postgres_queries: Tally,
+    pub postgres_keys: Tally,
+    pub postgres_errors: Tally,
+    pub listening: Tally,
+    pub subscriptions: Tally,
+    pub invalidations: Tally,
+    pub redis_up: Tally,
+    pub redis_subscribed: Tally,
+    pub redis_keys: Tally,
+    pub redis_hits: Tally,
+    pub redis_errors: Tally,
+    pub keys_queued: Tally,
+    pub messages_queued: Tally,
+}
+
+/// Which stores are configured. Those that are not have no metrics.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Stores {
+    pub postgres: bool,
+    pub redis: bool,
+}
+
 #[derive(Debug)]
 pub struct Metrics {
     pub workers: Box<[WorkerMetrics]>,
     pub files: FileMetrics,
+    pub backend: BackendMetrics,
+    pub stores: Stores,
 }
 
 impl Metrics {
-    pub fn new(workers: usize) -> Self {
+    pub fn new(workers: usize, stores: Stores) -> Self {
         let workers = (0..workers).map(|_| WorkerMetrics::default()).collect();
-        Self { workers, files: FileMetrics::default() }
+        Self { workers, files: FileMetrics::default(), backend: BackendMetrics::default(), stores }
     }
 
     pub fn total(&self, tally: impl Fn(&WorkerMetrics) -> &Tally) -> u64 {

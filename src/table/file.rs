@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     formats::{self, Entry, Options, Problem},
-    link::{Matching, Verdict, Visit},
+    link::{Invalid, Matching, Verdict, Visit},
 };
 
 /// The entries of one file.
@@ -26,6 +26,7 @@ impl FileTable {
         let (mut links, mut patterns) = (LinkIndexBuilder::default(), PatternIndex::default());
         let mut problems = formats::read(bytes, options, &mut |line, entry| match entry {
             Entry::Link(record) => links.insert(line, &record, matching),
+            Entry::Domain(_) => Err(Invalid("a domain needs a database: use `hopd import`".into())),
             Entry::Pattern(pattern) => {
                 patterns.push(pattern);
                 Ok(())

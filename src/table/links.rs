@@ -5,8 +5,9 @@ use std::hash::BuildHasher;
 use foldhash::quality::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{Name, Prefetch, Scope, frozen::FrozenArena};
+use super::{Name, Scope, frozen::FrozenArena};
 use crate::link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key};
+use crate::memory::Prefetch;
 
 #[derive(Debug, Default)]
 pub(super) struct LinkIndexBuilder {

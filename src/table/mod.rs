@@ -1,18 +1,27 @@
-//! The host table: all that a worker can answer without asking anyone. Immutable once built.
+//! The host table: the files' entries and the database's domains. Immutable once built.
 
+mod domains;
 mod file;
 mod frozen;
 mod links;
+mod name;
 mod patterns;
 mod published;
 
 use std::sync::Arc;
 
+pub use domains::{Domains, Known, StoredLinks, Unsure};
 pub use file::FileTable;
-pub use frozen::Prefetch;
 pub use published::{Published, Reader};
 
-use crate::link::{Landing, Matching, Verdict, Visit, host, key};
+use self::{
+    domains::StoredSearch,
+    name::{Name, Scope},
+};
+use crate::{
+    link::{Domain, Landing, Matching, Verdict, Visit, key},
+    memory::Prefetch,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct HostTable {
@@ -20,6 +29,16 @@ pub struct HostTable {
     pub files: Vec<Arc<FileTable>>,
     pub matching: Matching,
     pub landing: Landing,
+    pub database: Database,
+}
+
+#[derive(Debug, Clone, Default)]
+pub enum Database {
+    #[default]
+    None,
+    /// There is one, but its domains have not been read yet.
+    Unread,
+    Read(Arc<Domains>),
 }
 
 /// Buffers that lookups reuse, so that they allocate nothing.
@@ -28,65 +47,73 @@ pub struct Scratch {
     /// The `Location` of the last redirect decided.
     pub location: Vec<u8>,
     name: Vec<u8>,
+    stored_key: Vec<u8>,
     patterns: patterns::Scratch,
 }
 
-/// Which entries a lookup is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Scope {
-    /// Those that name the visited host.
-    Named,
-    /// Those that name none.
-    Default,
+pub enum Found {
+    InFile(Verdict),
+    InDatabase(Verdict),
+    Root(Verdict),
+    Nothing,
 }
 
-/// A visit's host followed by its path's key, which is how entries are filed.
-#[derive(Debug, Clone, Copy)]
-struct Name<'a> {
-    bytes: &'a [u8],
-    host_len: usize,
-}
-
-impl<'a> Name<'a> {
-    fn of(visit: &Visit, matching: Matching, buffer: &'a mut Vec<u8>) -> Self {
-        buffer.clear();
-        host::write(visit.authority, buffer);
-        let host_len = buffer.len();
-        key::write(visit.path, matching, buffer);
-        Self { bytes: buffer, host_len }
-    }
-
-    fn host(self) -> &'a [u8] {
-        &self.bytes[..self.host_len]
-    }
-
-    fn key(self) -> &'a [u8] {
-        &self.bytes[self.host_len..]
-    }
-
-    fn cut_to(self, key_len: usize) -> Self {
-        Self { bytes: &self.bytes[..self.host_len + key_len], ..self }
-    }
-
-    fn within(self, scope: Scope) -> &'a [u8] {
-        match scope {
-            Scope::Named => self.bytes,
-            Scope::Default => self.key(),
-        }
-    }
+/// How a visit's host is served.
+struct Site<'a> {
+    scopes: &'static [Scope],
+    domain: Option<&'a Domain>,
+    landing: &'a Landing,
 }
 
 impl HostTable {
-    /// The answer of the first entry that matches, or `None` if no entry does.
-    pub fn find(&self, visit: &Visit, scratch: &mut Scratch) -> Option<Verdict> {
-        let Scratch { location, name, patterns } = scratch;
+    /// The first entry that matches, and the landing that applies if that is not found.
+    pub fn find(
+        &self,
+        visit: &Visit,
+        scratch: &mut Scratch,
+        links: &mut impl StoredLinks,
+    ) -> Result<(Found, &Landing), Unsure> {
+        let Scratch { location, name, stored_key, patterns } = scratch;
         let name = Name::of(visit, self.matching, name);
-        let found = self.search(|file, scope| file.find(scope, name, visit, patterns, location));
-        found.or_else(|| self.landing.root(visit, location)).or_else(|| {
-            let trimmed = key::without_punctuation(name.key());
-            let name = name.cut_to(trimmed.filter(|_| self.matching == Matching::Forgiving)?.len());
-            self.search(|file, scope| file.links.exact(scope, name, visit, location))
-        })
+        let Site { scopes, domain, landing } = self.site(name.host());
+        let found = |found| Ok((found, landing));
+
+        let in_file =
+            self.search(scopes, |file, scope| file.find(scope, name, visit, patterns, location));
+        if let Some(verdict) = in_file {
+            return found(Found::InFile(verdict));
+        }
+        if matches!(self.database, Database::Unread) {
+            return Err(Unsure);
+        }
+        if let Some(verdict) = landing.root(visit, location) {
+            return found(Found::Root(verdict));
+        }
+
+        let mut stored = domain.map(|domain| {
+            let key = if domain.matching == self.matching {
+                name.key()
+            } else {
+                Name::of(visit, domain.matching, stored_key).key()
+            };
+            StoredSearch { domain, key, visit, links }
+        });
+        if let Some(verdict) = stored.as_mut().map_or(Ok(None), |stored| stored.find(location))? {
+            return found(Found::InDatabase(verdict));
+        }
+
+        let trimmed =
+            key::without_punctuation(name.key(), self.matching).map(|key| name.cut_to(key.len()));
+        let in_file = |name| {
+            self.search(scopes, |file, scope| file.links.exact(scope, name, visit, location))
+        };
+        if let Some(verdict) = trimmed.and_then(in_file) {
+            return found(Found::InFile(verdict));
+        }
+        let verdict =
+            stored.map_or(Ok(None), |mut stored| stored.find_without_punctuation(location))?;
+        found(verdict.map_or(Found::Nothing, Found::InDatabase))
     }
 
     /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.
@@ -94,11 +121,25 @@ impl HostTable {
         self.files.iter().for_each(|file| file.links.prefetch(path, what));
     }
 
+    fn site(&self, host: &[u8]) -> Site<'_> {
+        static NOWHERE: Landing = Landing { root_target: None, not_found_target: None };
+        const BOTH: &[Scope] = &[Scope::Named, Scope::Default];
+        let Database::Read(domains) = &self.database else {
+            return Site { scopes: BOTH, domain: None, landing: &self.landing };
+        };
+        let (scopes, domain) = match domains.named.get(host) {
+            None => (BOTH, &domains.default),
+            Some(domain) if domain.is_served => (&[Scope::Named][..], domain),
+            Some(_) => return Site { scopes: &[], domain: None, landing: &NOWHERE },
+        };
+        Site { scopes, domain: Some(domain), landing: &domain.landing }
+    }
+
     fn search(
         &self,
+        scopes: &[Scope],
         mut find: impl FnMut(&FileTable, Scope) -> Option<Verdict>,
     ) -> Option<Verdict> {
-        let mut in_scope = |scope| self.files.iter().find_map(|file| find(file, scope));
-        in_scope(Scope::Named).or_else(|| in_scope(Scope::Default))
+        scopes.iter().find_map(|&scope| self.files.iter().find_map(|file| find(file, scope)))
     }
 }

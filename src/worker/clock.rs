@@ -1,7 +1,5 @@
 use std::{cell::Cell, time::Instant};
 
-use jiff::Timestamp;
-
 use crate::link::Moment;
 
 /// Derives the wall clock from the monotonic one, so that a request reads only the latter.
@@ -25,5 +23,5 @@ impl Clock {
 }
 
 fn both() -> (Instant, Moment) {
-    (Instant::now(), Timestamp::now().into())
+    (Instant::now(), Moment::now())
 }

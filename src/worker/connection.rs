@@ -77,9 +77,10 @@ impl Connection {
     }
 
     async fn answer(&mut self, received_at: Instant) -> io::Result<Next> {
+        let mut started_at = received_at;
         loop {
             let mut out = self.worker.buffers.borrow();
-            let now = self.worker.clock.wall(received_at);
+            let now = self.worker.clock.wall(started_at);
             let batch = self.worker.responder.borrow_mut().respond(
                 &mut self.session,
                 &self.inbox,
@@ -99,6 +100,10 @@ impl Connection {
             if batch.next != Next::Answer {
                 return Ok(batch.next);
             }
+            if let Some(inquiry) = &self.session.inquiry {
+                poll_fn(|context| inquiry.poll(context)).await;
+            }
+            started_at = Instant::now();
         }
     }
 

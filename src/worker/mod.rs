@@ -6,7 +6,9 @@ mod clock;
 mod connection;
 mod deadlines;
 mod driver;
+mod flow;
 mod responder;
+mod tiers;
 
 use std::{
     cell::RefCell,
@@ -21,6 +23,7 @@ pub use driver::Driver;
 use futures_util::future::AbortHandle;
 pub use responder::{Batch, Next, Responder, Session};
 use rustix::net::Shutdown;
+pub use tiers::{Line, Tiers};
 
 use self::{
     buffers::Buffers,
@@ -30,7 +33,8 @@ use self::{
 use crate::{
     health::Health,
     http::{Limits, Pages, TrustedProxies},
-    metrics::{Cutoff, Metrics, WorkerMetrics},
+    metrics::{Cutoff, Metrics, Stores, WorkerMetrics},
+    miss::Throttle,
     table::{HostTable, Published},
 };
 
@@ -39,13 +43,14 @@ const TICK: Duration = Duration::from_millis(50);
 /// While stopping, a client this recently active may send one more request and hear `close`.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
 
-/// What all workers have in common. None of it is written on the request path.
+/// What all workers have in common. A hit writes none of it but its own metrics.
 #[derive(Debug)]
 pub struct Shared {
     pub settings: Settings,
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
+    pub throttle: Option<Throttle>,
 }
 
 impl Shared {
@@ -54,8 +59,9 @@ impl Shared {
         Self {
             settings: Settings::default(),
             table: Arc::new(Published::new(table)),
-            metrics: Arc::new(Metrics::new(1)),
+            metrics: Arc::new(Metrics::new(1, Stores::default())),
             health: Arc::default(),
+            throttle: None,
         }
     }
 }
@@ -89,10 +95,12 @@ pub fn run(
     index: usize,
     driver: Driver,
     listeners: Vec<TcpListener>,
+    mut line: Option<Line>,
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
+    let tiers = line.as_mut().map(Tiers::new).transpose()?;
     let worker = Rc::new(Worker {
-        responder: RefCell::new(Responder::new(Arc::clone(&shared), index)),
+        responder: RefCell::new(Responder::new(Arc::clone(&shared), index, tiers)),
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
@@ -103,8 +111,12 @@ pub fn run(
     driver.block_on(async {
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
+        let last_dump = line.map(|line| tiers::attend(&worker, line));
         on_ready();
         worker.serve_then_drain(&acceptors).await;
+        if let Some(last_dump) = last_dump {
+            last_dump.await;
+        }
         Ok(())
     })?
 }
@@ -142,7 +154,7 @@ impl Worker {
     async fn tick(&self, first_byte_timeout: Duration, idle_timeout: Duration) {
         monoio::time::sleep(TICK).await;
         let now = self.clock.resynchronise();
-        self.responder.borrow_mut().tick();
+        self.responder.borrow_mut().tick(self.clock.wall(now));
         for (waiting, timeout, why) in [
             (Waiting::FirstByte, first_byte_timeout, Cutoff::Idle),
             (Waiting::NextRequest, idle_timeout, Cutoff::Idle),

@@ -1,29 +1,34 @@
-//! The request flow, from a connection's bytes to the bytes of its answers. It does no I/O.
+//! From a connection's bytes to the bytes of its answers. It does no I/O.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, rc::Rc, sync::Arc};
 
-use super::Shared;
+use super::{
+    Shared, Tiers,
+    flow::{Answer, Flow},
+};
 use crate::{
-    health::Probe,
-    http::{self, CONTINUE, DateLine, Framed, Framer, Method, Page, Persistence, Reply, Request},
-    link::{Moment, Verdict, Visit},
+    http::{self, CONTINUE, DateLine, Framed, Framer, Method, Persistence, Reply},
+    link::Moment,
+    memory::Prefetch,
     metrics::{Outcome, Tier},
-    table::{Prefetch, Reader, Scratch},
+    miss::Inquiry,
+    table::{Reader, Scratch},
 };
 
 /// Past this much output a batch is written before more is answered.
 const BATCH_BYTES: usize = 64 << 10;
 
 /// What the responder remembers about one connection.
-#[derive(Debug)]
 pub struct Session {
-    peer: IpAddr,
+    pub(super) peer: IpAddr,
     framer: Framer,
+    /// Belongs to the first unanswered request.
+    pub(super) inquiry: Option<Rc<Inquiry>>,
 }
 
 impl Session {
     pub fn new(peer: IpAddr) -> Self {
-        Self { peer, framer: Framer::default() }
+        Self { peer, framer: Framer::default(), inquiry: None }
     }
 }
 
@@ -39,6 +44,7 @@ pub struct Batch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
     Read,
+    /// Offer the rest of the input again, once the session's inquiry, if any, is over.
     Answer,
     Close,
 }
@@ -47,19 +53,29 @@ pub struct Responder {
     shared: Arc<Shared>,
     index: usize,
     table: Reader,
+    tiers: Option<Tiers>,
     scratch: Scratch,
     date: DateLine,
 }
 
 impl Responder {
-    pub fn new(shared: Arc<Shared>, index: usize) -> Self {
+    pub fn new(shared: Arc<Shared>, index: usize, tiers: Option<Tiers>) -> Self {
         let table = shared.table.reader();
-        Self { shared, index, table, scratch: Scratch::default(), date: DateLine::default() }
+        tiers.iter().for_each(|tiers| tiers.publish(&shared.metrics.workers[index]));
+        Self { shared, index, table, tiers, scratch: Scratch::default(), date: DateLine::default() }
     }
 
-    /// Lets go of a replaced table even when no request comes.
-    pub fn tick(&mut self) {
+    pub fn tiers(&mut self) -> Option<&mut Tiers> {
+        self.tiers.as_mut()
+    }
+
+    pub fn tick(&mut self, now: Moment) {
+        // Lets go of a replaced table even when no request comes.
         self.table.current();
+        let workers = &self.shared.metrics.workers;
+        self.tiers
+            .iter_mut()
+            .for_each(|tiers| tiers.tick(workers.len(), now, &workers[self.index]));
     }
 
     /// Appends to `out` the answers to the whole requests at the start of `input`.
@@ -70,111 +86,55 @@ impl Responder {
         now: Moment,
         out: &mut Vec<u8>,
     ) -> Batch {
+        let Self { shared, index, table, tiers, scratch, date } = self;
+        let metrics = &shared.metrics.workers[*index];
+        let mut flow =
+            Flow { shared, metrics, table: table.current(), tiers: tiers.as_mut(), scratch, now };
         let mut batch = Batch { consumed: 0, answers: 0, next: Next::Read };
         while batch.consumed < input.len() && batch.next == Next::Read {
             if out.len() >= BATCH_BYTES {
                 return Batch { next: Next::Answer, ..batch };
             }
+            let unread = &input[batch.consumed..];
             // The record arrives while the headers are parsed.
-            self.prefetch(&input[batch.consumed..], Prefetch::Record);
-            let (outcome, tier) =
-                match session.framer.next(&input[batch.consumed..], &self.shared.settings.limits) {
-                    Ok(Framed::Whole { mut request, len }) => {
-                        if self.shared.health.is_draining() {
-                            request.persistence = Persistence::Close;
-                        }
-                        batch.consumed += len;
-                        self.prefetch(&input[batch.consumed..], Prefetch::Slot);
-                        if request.persistence == Persistence::Close {
-                            batch.next = Next::Close;
-                        }
-                        self.answer(&request, session.peer, now, out)
-                    }
-                    Ok(Framed::Partial) => break,
-                    Ok(Framed::WantsContinue) => {
-                        out.extend_from_slice(CONTINUE);
-                        break;
-                    }
-                    Err(refusal) => {
-                        batch.next = Next::Close;
-                        let head_only = input[batch.consumed..].starts_with(b"HEAD ");
-                        let reply = Reply {
-                            out,
-                            date_line: self.date.at(now),
-                            persistence: Persistence::Close,
-                            head_only,
-                        };
-                        reply.page(self.shared.settings.pages.refusal(refusal));
-                        (Outcome::BadRequest, Tier::None)
-                    }
-                };
-            self.shared.metrics.workers[self.index].answers(outcome, tier).add(1);
+            http::peek_path(unread).inspect(|path| flow.prefetch(path, Prefetch::Record));
+            let (answer, tier, persistence, head_only) = match session
+                .framer
+                .next(unread, &shared.settings.limits)
+            {
+                Ok(Framed::Whole { request, len }) => {
+                    http::peek_path(&unread[len..])
+                        .inspect(|path| flow.prefetch(path, Prefetch::Slot));
+                    let Some((answer, tier)) = flow.answer(&request, session) else {
+                        return Batch { next: Next::Answer, ..batch };
+                    };
+                    session.inquiry = None;
+                    batch.consumed += len;
+                    let persistence = if shared.health.is_draining() {
+                        Persistence::Close
+                    } else {
+                        request.persistence
+                    };
+                    (answer, tier, persistence, request.method == Method::Head)
+                }
+                Ok(Framed::Partial) => break,
+                Ok(Framed::WantsContinue) => {
+                    out.extend_from_slice(CONTINUE);
+                    break;
+                }
+                Err(refusal) => {
+                    let answer =
+                        Answer::Page(shared.settings.pages.refusal(refusal), Outcome::BadRequest);
+                    (answer, Tier::None, Persistence::Close, unread.starts_with(b"HEAD "))
+                }
+            };
+            let reply = Reply { out, date_line: date.at(now), persistence, head_only };
+            metrics.answers(answer.write(reply, &flow.scratch.location), tier).add(1);
             batch.answers += 1;
+            if persistence == Persistence::Close {
+                batch.next = Next::Close;
+            }
         }
         batch
-    }
-
-    fn prefetch(&mut self, unparsed: &[u8], what: Prefetch) {
-        if let Some(path) = http::peek_path(unparsed) {
-            self.table.current().prefetch(path, what);
-        }
-    }
-
-    fn answer(
-        &mut self,
-        request: &Request,
-        peer: IpAddr,
-        now: Moment,
-        out: &mut Vec<u8>,
-    ) -> (Outcome, Tier) {
-        let Shared { settings, health, .. } = &*self.shared;
-        let Request { method, authority, path, query, persistence, .. } = *request;
-        let reply = Reply {
-            out,
-            date_line: self.date.at(now),
-            persistence,
-            head_only: method == Method::Head,
-        };
-        let reads = method != Method::Other;
-
-        let probe = Probe::at(path);
-        if let Some(probe) = probe.filter(|_| reads) {
-            let report = health.report(probe);
-            reply.page(&Page::json(
-                if report.ok { "200 OK" } else { "503 Service Unavailable" },
-                &report.json,
-            ));
-            return (Outcome::Health, Tier::None);
-        }
-
-        let visit = Visit {
-            scheme: settings.trusted_proxies.scheme(peer, request),
-            authority,
-            path,
-            query,
-            now,
-        };
-        let table = self.table.current();
-        let is_link = probe.is_none() && !path.is_empty();
-        let found = is_link.then(|| table.find(&visit, &mut self.scratch)).flatten();
-        let tier = if found.is_some() { Tier::File } else { Tier::None };
-        let location = &mut self.scratch.location;
-        let (page, outcome) = match found.unwrap_or(Verdict::NotFound) {
-            Verdict::Redirect(status, caching) if reads || status.keeps_method() => {
-                reply.redirect(status, caching, location);
-                return (Outcome::Redirect, tier);
-            }
-            _ if !reads => (&settings.pages.method_not_allowed, Outcome::MethodNotAllowed),
-            Verdict::Gone => (&settings.pages.gone, Outcome::Gone),
-            _ => match table.landing.not_found(&visit, location) {
-                Verdict::Redirect(status, caching) => {
-                    reply.redirect(status, caching, location);
-                    return (Outcome::NotFound, tier);
-                }
-                _ => (&settings.pages.not_found, Outcome::NotFound),
-            },
-        };
-        reply.page(page);
-        (outcome, tier)
     }
 }

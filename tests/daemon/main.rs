@@ -2,6 +2,7 @@
 
 mod answers;
 mod connections;
+mod database;
 mod files;
 mod framing;
 mod injection;

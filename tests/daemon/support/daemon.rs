@@ -3,14 +3,13 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     net::SocketAddr,
-    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
     sync::{Arc, Mutex},
 };
 
 use rustix::{
-    process::{Pid, Signal, kill_process, set_parent_process_death_signal},
+    process::{Pid, Signal, kill_process},
     thread::{CpuSet, sched_getaffinity},
 };
 use serde_json::Value;
@@ -31,6 +30,24 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl Output {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{self:?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails_saying(self, message: &str) {
+        assert!(self.code == 1 && self.stderr.contains(message), "{message} in {self:?}");
+    }
+}
+
 impl Hopd {
     /// `hopd serve`, on free ports.
     pub fn new() -> Self {
@@ -44,11 +61,7 @@ impl Hopd {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hopd"));
         command.args(args).current_dir(directory.path()).env_clear().stdin(Stdio::null());
         command.env("HOME", directory.path());
-        // SAFETY: one system call, which is safe between fork and exec.
-        #[expect(unsafe_code)]
-        unsafe {
-            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
-        }
+        super::end_with_this_thread(&mut command);
         Self { command, directory }
     }
 
@@ -185,6 +198,11 @@ impl Daemon {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.wait().success());
     }
 
     pub fn wait(&mut self) -> ExitStatus {

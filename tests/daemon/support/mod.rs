@@ -1,5 +1,7 @@
 mod client;
 mod daemon;
+mod proxy;
+mod servers;
 
 use std::{
     path::{Path, PathBuf},
@@ -9,6 +11,8 @@ use std::{
 pub use client::{Client, Response};
 pub use daemon::{Daemon, Hopd, Output};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+pub use proxy::Proxy;
+pub use servers::{Certificates, Postgres, Redis};
 
 /// Long enough for a loaded machine. No test passes by waiting it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -53,6 +57,18 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(Instant::now() < deadline, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Children do not outlive a test that is killed.
+fn end_with_this_thread(command: &mut std::process::Command) {
+    use std::os::unix::process::CommandExt;
+
+    use rustix::process::{Signal, set_parent_process_death_signal};
+    // SAFETY: one system call, which is safe between fork and exec.
+    #[expect(unsafe_code)]
+    unsafe {
+        command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
     }
 }
 

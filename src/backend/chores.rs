@@ -1,0 +1,87 @@
+//! Queries that neither a visitor nor the subscription may wait for, on a connection of their own.
+
+use std::{rc::Rc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::sleep,
+};
+use tokio_postgres::Client;
+use tracing::debug;
+
+use super::{Backend, RETRY};
+use crate::store::postgres::{Connection, changes, domains};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+/// How long workers may take to let go of a replaced table.
+const RECLAIM_AFTER: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct Chores {
+    /// With the signal to give it up.
+    connection: Mutex<Option<(Connection, watch::Receiver<()>)>>,
+    domains_changed: Notify,
+}
+
+impl Chores {
+    /// However many calls come during one reload, they cause one more.
+    pub fn reload_domains(&self) {
+        self.domains_changed.notify_one();
+    }
+
+    pub async fn with<T, E: Into<anyhow::Error>>(
+        &self,
+        backend: &Backend,
+        work: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        let mut kept = self.connection.lock().await;
+        let is_usable = |(it, reconnect): &(Connection, watch::Receiver<()>)| {
+            !it.client.is_closed() && reconnect.has_changed().is_ok_and(|changed| !changed)
+        };
+        let (connection, mut reconnect) = match kept.take().filter(is_usable) {
+            Some(usable) => usable,
+            None => (backend.database.connect().await?, backend.reconnect.subscribe()),
+        };
+        let value = tokio::select! {
+            value = connection.within(TIMEOUT, work(&connection.client)) => value?,
+            _ = reconnect.changed() => anyhow::bail!("the connection may have gone silent"),
+        };
+        *kept = Some((connection, reconnect));
+        Ok(value)
+    }
+}
+
+pub(super) async fn run(backend: Rc<Backend>) {
+    tokio::join!(reload_domains(&backend), prune(&backend));
+}
+
+async fn reload_domains(backend: &Backend) {
+    let chores = &backend.chores;
+    loop {
+        tokio::select! {
+            () = chores.domains_changed.notified() => {}
+            () = sleep(RECLAIM_AFTER), if backend.table.reclaim() => continue,
+        }
+        match chores.with(backend, async |client| domains::all(client).await).await {
+            Ok(rows) => backend.publish_domains(rows.into_iter().map(Into::into).collect()),
+            Err(error) => {
+                debug!("cannot read the domains: {error:#}");
+                chores.reload_domains();
+                sleep(RETRY).await;
+            }
+        }
+        backend.has_started.send_replace(true);
+    }
+}
+
+async fn prune(backend: &Backend) {
+    loop {
+        sleep(PRUNE_EVERY).await;
+        if let Err(error) =
+            backend.chores.with(backend, async |client| changes::prune(client).await).await
+        {
+            debug!("cannot prune the change log: {error:#}");
+        }
+    }
+}

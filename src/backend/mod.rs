@@ -1,0 +1,187 @@
+//! The backend core's share of the database: answering misses and hearing edits.
+//!
+//! All of it is tasks on one thread around one [`Coordinator`], so nothing here takes a lock.
+
+mod chores;
+pub mod dumper;
+mod lanes;
+mod listener;
+mod relay;
+mod shared_tier;
+mod subscriber;
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::spawn_local,
+};
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use self::{chores::Chores, dumper::Journal, shared_tier::SharedTier};
+use crate::{
+    cache::{Lifetimes, dump::Head},
+    link::{Domain, Moment},
+    metrics::Metrics,
+    miss::{Coordinator, Mailbox, Want},
+    store::{Change, Position, postgres::Database, redis},
+    table::{self, Domains, Published},
+};
+
+/// Between attempts to reach a store that is away.
+const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timeouts {
+    pub redis: Duration,
+    pub postgres: Duration,
+    /// For one step of bringing Redis up to date.
+    pub invalidation: Duration,
+    pub probe_every: Duration,
+    pub probe_answer: Duration,
+}
+
+pub struct Config {
+    pub database: Database,
+    pub redis: Option<redis::Server>,
+    pub lifetimes: Lifetimes,
+    pub timeouts: Timeouts,
+}
+
+pub struct Backend {
+    database: Database,
+    lifetimes: Lifetimes,
+    timeouts: Timeouts,
+    table: Arc<Published>,
+    metrics: Arc<Metrics>,
+    mailboxes: Vec<Arc<Mailbox>>,
+    coordinator: RefCell<Coordinator>,
+    /// The coordinator has keys to look up.
+    work: Notify,
+    /// Known from the dump until Postgres says.
+    install: watch::Sender<Option<Uuid>>,
+    /// Every change up to here has been applied.
+    position: Cell<Position>,
+    /// When that was last known to be the newest.
+    heard_at: Cell<Option<Moment>>,
+    /// Bumped when connections may have gone silent, or may lead to a former primary.
+    reconnect: watch::Sender<()>,
+    /// Whether the first attempts to listen and to read the domains are over.
+    has_started: watch::Sender<bool>,
+    chores: Chores,
+    redis: Option<SharedTier>,
+    journal: Journal,
+}
+
+impl Backend {
+    pub fn new(
+        Config { database, redis, lifetimes, timeouts }: Config,
+        mailboxes: Vec<Arc<Mailbox>>,
+        journal: Journal,
+        table: Arc<Published>,
+        metrics: Arc<Metrics>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            database,
+            lifetimes,
+            timeouts,
+            table,
+            metrics,
+            coordinator: RefCell::new(Coordinator::new(mailboxes.clone())),
+            mailboxes,
+            work: Notify::new(),
+            install: watch::Sender::new(None),
+            position: Cell::default(),
+            heard_at: Cell::default(),
+            reconnect: watch::Sender::new(()),
+            has_started: watch::Sender::new(false),
+            chores: Chores::default(),
+            redis: redis.map(SharedTier::new),
+            journal,
+        })
+    }
+
+    /// Takes the domains from a dump, until Postgres gives its own.
+    pub fn restore(&self, head: Head) {
+        self.install.send_replace(Some(head.install));
+        self.publish_domains(head.domains);
+    }
+
+    /// Runs until the database turns out to be one that must not be served.
+    pub async fn run(self: Rc<Self>, wants: mpsc::Receiver<Want>) -> anyhow::Error {
+        // A panic in any of them ends the process: without it, the promises no longer hold.
+        tokio::select! {
+            error = listener::run(&self) => error,
+            ended = spawn_local(lanes::run(Rc::clone(&self), wants)) => stopped("lookups", ended),
+            ended = spawn_local(chores::run(Rc::clone(&self))) => stopped("chores", ended),
+            ended = spawn_local(relay::run(Rc::clone(&self))) => stopped("relay", ended),
+            ended = spawn_local(subscriber::run(Rc::clone(&self))) => stopped("subscriber", ended),
+        }
+    }
+
+    /// Waits for the first attempt to reach Postgres, however it ends.
+    pub async fn started(&self) {
+        _ = self.has_started.subscribe().wait_for(|&started| started).await;
+    }
+
+    fn apply(&self, change: &Change) {
+        self.metrics.backend.invalidations.add(1);
+        match change {
+            Change::Links(links) => {
+                let keys = Change::keys(links);
+                self.coordinator.borrow_mut().edited(Arc::clone(&keys));
+                self.journal.edited(keys);
+            }
+            Change::All => {
+                self.coordinator.borrow_mut().all_edited();
+                self.journal.all_edited();
+            }
+            Change::Domains => self.chores.reload_domains(),
+        }
+    }
+
+    fn advance_to(&self, position: Position) {
+        self.position.set(position);
+        self.redis.iter().for_each(SharedTier::catch_up);
+    }
+
+    fn publish_domains(&self, domains: Vec<Domain>) {
+        self.table.update(|table| {
+            table.database =
+                table::Database::Read(Arc::new(Domains::new(&domains, &table.landing)));
+        });
+        if let Some(install) = *self.install.borrow() {
+            self.journal.head(Head {
+                address: self.database.address().to_owned(),
+                install,
+                domains,
+            });
+        }
+    }
+
+    fn set_outage(&self, cause: Option<&anyhow::Error>) {
+        self.metrics.backend.postgres_up.set(cause.is_none().into());
+        if self.coordinator.borrow_mut().set_outage(cause.is_some()) {
+            match cause {
+                Some(error) => warn!("Postgres is out of reach; serving what is cached: {error:#}"),
+                None => info!("Postgres answers again"),
+            }
+            self.work.notify_waiters();
+        }
+    }
+
+    async fn installed(&self) -> Uuid {
+        let mut install = self.install.subscribe();
+        install.wait_for(Option::is_some).await.ok().and_then(|id| *id).unwrap_or_default()
+    }
+}
+
+fn stopped(task: &str, ended: Result<(), tokio::task::JoinError>) -> anyhow::Error {
+    anyhow::anyhow!("the backend's {task} stopped: {ended:?}")
+}

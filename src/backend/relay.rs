@@ -1,0 +1,69 @@
+//! Keeps Redis at the database's newest position. Every replica tries, and the first one does it.
+
+use std::{rc::Rc, time::Duration};
+
+use anyhow::Context;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::{Backend, shared_tier::SharedTier};
+use crate::store::{postgres::changes, redis::Tier};
+
+/// Also how soon a flushed or restarted Redis is in use again.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Lets a burst of edits share one step.
+const PAUSE: Duration = Duration::from_millis(2);
+
+pub(super) async fn run(backend: Rc<Backend>) {
+    let Some(redis) = &backend.redis else { return std::future::pending().await };
+    let mut installs = backend.install.subscribe();
+    let (mut connected_for, mut complained) = (None, false);
+    loop {
+        let install = backend.installed().await;
+        let kept =
+            redis.tier.borrow().clone().filter(|_| connected_for.replace(install) == Some(install));
+        let outcome = async {
+            let mut tier = match kept {
+                Some(tier) => tier,
+                None => timeout(CONNECT_TIMEOUT, redis.server.connect(install))
+                    .await
+                    .context("no answer")??,
+            };
+            connected_for = Some(install);
+            step(&backend, redis, &mut tier).await.map(|()| tier)
+        };
+        let outcome = outcome.await;
+        backend.metrics.backend.redis_up.set(outcome.is_ok().into());
+        match (&outcome, std::mem::replace(&mut complained, outcome.is_err())) {
+            (Err(error), false) => warn!("Redis is out of reach; misses go to Postgres: {error:#}"),
+            (Ok(_), true) => info!("Redis answers again"),
+            _ => {}
+        }
+        redis.tier.replace(outcome.ok());
+        sleep(if complained { CHECK_EVERY } else { PAUSE }).await;
+        tokio::select! {
+            _ = timeout(CHECK_EVERY, redis.behind.notified()), if !complained => {}
+            _ = installs.changed(), if !complained => {}
+            else => {}
+        }
+    }
+}
+
+/// Fails only for Redis's faults. Without Postgres, Redis stays where it is.
+async fn step(backend: &Backend, redis: &SharedTier, tier: &mut Tier) -> anyhow::Result<()> {
+    let limit = backend.timeouts.invalidation;
+    let state = timeout(limit, tier.state()).await.context("no answer")??;
+    let at = state.map(|state| state.position);
+    if at == Some(backend.position.get()) || backend.coordinator.borrow().is_outage() {
+        return Ok(());
+    }
+    let read = backend
+        .chores
+        .with(backend, async |client| changes::since(client, at.unwrap_or_default()).await);
+    let Ok(log) = read.await else { return Ok(()) };
+    if !timeout(limit, tier.advance(state, &log)).await.context("no answer")?? {
+        redis.catch_up();
+    }
+    Ok(())
+}

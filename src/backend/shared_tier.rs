@@ -1,0 +1,139 @@
+//! Redis on the miss path, behind its breaker.
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
+
+use super::Backend;
+use crate::{
+    cache::Reading,
+    link::{Moment, StoredKey},
+    miss::{Flight, Need, Store},
+    store::{
+        Position,
+        redis::{Entry, Server, Tier},
+    },
+};
+
+/// This many failed reads in a row open the breaker, until the relay has reached Redis again.
+const FAILURES_TO_OPEN: u32 = 3;
+/// Past this many fills under way, a further one is skipped.
+const MAX_FILLS: usize = 32;
+const FILL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) struct SharedTier {
+    pub server: Server,
+    /// `None` while the breaker is open.
+    pub tier: RefCell<Option<Tier>>,
+    /// Wakes the relay.
+    pub behind: Notify,
+    failures: Cell<u32>,
+    fills: Arc<Semaphore>,
+}
+
+impl SharedTier {
+    pub fn new(server: Server) -> Self {
+        let fills = Arc::new(Semaphore::new(MAX_FILLS));
+        Self {
+            server,
+            tier: RefCell::default(),
+            behind: Notify::new(),
+            failures: Cell::new(0),
+            fills,
+        }
+    }
+
+    pub fn catch_up(&self) {
+        self.behind.notify_one();
+    }
+
+    /// Lands the plain misses that Redis can answer, and leaves the rest in `flight`.
+    pub async fn answer_misses(&self, backend: &Backend, flight: &mut Flight) {
+        let is_vouched_for =
+            |now| backend.heard_at.get().is_some_and(|at| now < at + backend.lifetimes.lease);
+        if !backend.coordinator.borrow().is_hearing() || !is_vouched_for(Moment::now()) {
+            return;
+        }
+        let reading = |(payload, read_at): Entry| {
+            let now = Moment::now();
+            let is_alive = now < read_at + backend.lifetimes.of(&payload);
+            is_alive.then(|| Reading { payload, read_at: read_at.min(now), is_confirmed: true })
+        };
+        self.answer(backend, flight, |need| need == Need::Miss, reading).await;
+    }
+
+    /// At the last position heard, Redis is as good as an unconfirmed entry of our own.
+    pub async fn answer_in_outage(&self, backend: &Backend, flight: &mut Flight) {
+        let reading = |(payload, _): Entry| {
+            let read_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
+            Some(Reading { payload, read_at, is_confirmed: false })
+        };
+        self.answer(backend, flight, |need| need != Need::Refresh, reading).await;
+    }
+
+    async fn answer(
+        &self,
+        backend: &Backend,
+        flight: &mut Flight,
+        is_eligible: impl Fn(Need) -> bool,
+        reading: impl Fn(Entry) -> Option<Reading>,
+    ) {
+        let keys: Vec<_> =
+            flight.keys.iter().filter(|(_, need)| is_eligible(*need)).map(|(key, _)| key).collect();
+        let Some(entries) = self.read(backend, &keys).await else { return };
+        let (mut entries, mut found) = (entries.into_iter(), Vec::new());
+        flight.keys.retain(|(key, need)| {
+            let hit =
+                is_eligible(*need).then(|| entries.next().flatten()).flatten().and_then(&reading);
+            hit.map(|hit| found.push((key.clone(), Some((Store::Redis, hit))))).is_none()
+        });
+        backend.metrics.backend.redis_hits.add(found.len() as u64);
+        backend.land(found);
+    }
+
+    async fn read(&self, backend: &Backend, keys: &[&StoredKey]) -> Option<Vec<Option<Entry>>> {
+        let mut tier = self.tier.borrow().clone().filter(|_| !keys.is_empty())?;
+        backend.metrics.backend.redis_keys.add(keys.len() as u64);
+        let Ok(Ok(read)) = timeout(backend.timeouts.redis, tier.read(keys)).await else {
+            backend.metrics.backend.redis_errors.add(1);
+            self.failures.update(|failures| (failures + 1) % FAILURES_TO_OPEN);
+            if self.failures.get() == 0 {
+                self.tier.take();
+            }
+            return None;
+        };
+        self.failures.set(0);
+        read.filter(|(state, _)| state.position == backend.position.get())
+            .map(|(_, entries)| entries)
+    }
+
+    /// Nobody waits for it.
+    pub fn fill(
+        &self,
+        backend: &Backend,
+        read_in: Position,
+        keys: &[&StoredKey],
+        readings: &[Reading],
+    ) {
+        let (Some(mut tier), Ok(permit)) =
+            (self.tier.borrow().clone(), Arc::clone(&self.fills).try_acquire_owned())
+        else {
+            return;
+        };
+        let entry = |(&key, it): (&&StoredKey, &Reading)| {
+            (key.clone(), (it.payload.clone(), it.read_at), backend.lifetimes.of(&it.payload))
+        };
+        let entries: Vec<_> = keys.iter().zip(readings).map(entry).collect();
+        tokio::spawn(async move {
+            _ = timeout(FILL_TIMEOUT, tier.fill(read_in, &entries)).await;
+            drop(permit);
+        });
+    }
+}

@@ -1,0 +1,221 @@
+//! The dump's format: what lets a daemon start warm, or start at all, while its stores are down.
+//!
+//! After the magic and a version come sections: a 4-byte name, the body's length, the body, and a
+//! CRC-32 of those three. Numbers are little-endian.
+//!
+//! | Section | Body |
+//! | --- | --- |
+//! | `HEAD` | JSON: the database that the dump came from, and its domains |
+//! | `LINK`, repeated | entries: when last known current (8 bytes), then key and payload, each after its length (4) |
+//! | `DONE` | empty; a dump without it was cut short |
+//! | `EDIT`, appended later | keys edited since, each after its length; none means all |
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Cache;
+use crate::link::{Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
+
+const MAGIC: &[u8; 8] = b"hopddump";
+const FORMAT_VERSION: u32 = 1;
+/// How much of the cache one `LINK` section covers, and so how long it holds a worker up.
+const POSITIONS_PER_SECTION: usize = 512;
+
+type Name = [u8; 4];
+const HEAD: Name = *b"HEAD";
+const LINK: Name = *b"LINK";
+const DONE: Name = *b"DONE";
+const EDIT: Name = *b"EDIT";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    /// Hosts and database name, which can be compared while the database is down.
+    pub address: String,
+    pub install: Uuid,
+    pub domains: Vec<Domain>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("it is not a dump")]
+    Magic,
+    #[error("it was written by another version of hopd")]
+    Version,
+    #[error("its {} section is damaged", String::from_utf8_lossy(.0))]
+    Section(Name),
+}
+
+fn preamble() -> Vec<u8> {
+    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &PAYLOAD_VERSION.to_le_bytes()].concat()
+}
+
+pub fn start(head: &Head) -> serde_json::Result<Vec<u8>> {
+    Ok([preamble(), section(HEAD, &serde_json::to_vec(head)?)].concat())
+}
+
+/// The body of a `LINK` section from `position` on, and the position after it if there is more.
+pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
+    let end = cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
+    let mut body = Vec::new();
+    for entry in (position..end).filter_map(|at| Some(cache.fifo.entry(cache.fifo.at(at)?))) {
+        if let Some(Moment(until)) =
+            cache.current_until(&entry).filter(|_| !entry.payload.is_empty())
+        {
+            body.extend_from_slice(&until.to_le_bytes());
+            put(entry.key, &mut body);
+            put(entry.payload, &mut body);
+        }
+    }
+    (body, (end < cache.fifo.positions()).then_some(end))
+}
+
+pub fn links(body: &[u8]) -> Vec<u8> {
+    if body.is_empty() { Vec::new() } else { section(LINK, body) }
+}
+
+pub fn done() -> Vec<u8> {
+    section(DONE, &[])
+}
+
+pub fn edit(keys: &[StoredKey]) -> Vec<u8> {
+    let mut body = Vec::new();
+    keys.iter().for_each(|key| put(key.as_bytes(), &mut body));
+    section(EDIT, &body)
+}
+
+fn section(name: Name, body: &[u8]) -> Vec<u8> {
+    let mut bytes = name.to_vec();
+    put(body, &mut bytes);
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    bytes
+}
+
+fn put(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(bytes);
+}
+
+fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = u32::from_le_bytes(take_array(bytes)?);
+    bytes.split_off(..len as usize)
+}
+
+fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+/// The next section's body, if it has this name and is whole.
+fn take_section<'a>(name: Name, bytes: &mut &'a [u8]) -> Result<&'a [u8], Damage> {
+    let start = *bytes;
+    let mut read = || {
+        take_array(bytes).filter(|found| *found == name)?;
+        let body = take(bytes)?;
+        let checksum = crc32fast::hash(&start[..start.len() - bytes.len()]);
+        (take_array(bytes)? == checksum.to_le_bytes()).then_some(body)
+    };
+    read().ok_or(Damage::Section(name))
+}
+
+/// A dump that has been checked from end to end.
+#[derive(Debug)]
+pub struct Dump<'a> {
+    pub head: Head,
+    links: Vec<&'a [u8]>,
+    edited: HashSet<&'a [u8]>,
+}
+
+impl<'a> Dump<'a> {
+    /// Any damage refuses it whole: what is missing may be an edit.
+    pub fn read(bytes: &'a [u8]) -> Result<Self, Damage> {
+        let wrong_start = if bytes.starts_with(MAGIC) { Damage::Version } else { Damage::Magic };
+        let rest = &mut bytes.strip_prefix(preamble().as_slice()).ok_or(wrong_start)?;
+        let head =
+            serde_json::from_slice(take_section(HEAD, rest)?).map_err(|_| Damage::Section(HEAD))?;
+        let mut dump = Self { head, links: Vec::new(), edited: HashSet::new() };
+        while rest.starts_with(&LINK) {
+            dump.links.push(take_section(LINK, rest)?);
+        }
+        take_section(DONE, rest)?;
+        while !rest.is_empty() {
+            let mut keys = take_section(EDIT, rest)?;
+            if keys.is_empty() {
+                dump.links.clear();
+            }
+            dump.edited.extend(std::iter::from_fn(|| take(&mut keys)));
+        }
+        Ok(dump)
+    }
+
+    /// Puts the entries in `cache`, unconfirmed.
+    pub fn restore(&self, cache: &mut Cache) {
+        for mut body in self.links.iter().copied() {
+            let mut next = || Some((take_array(&mut body)?, take(&mut body)?, take(&mut body)?));
+            while let Some((until, key, payload)) = next() {
+                if !self.edited.contains(key) && StoredLink::is_payload(payload) {
+                    cache.store(key, payload, Moment(i64::from_le_bytes(until)), false);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cache::{Lifetimes, MIN_BUDGET, Standing},
+        link::{Record, Source, Status},
+    };
+
+    fn cache() -> Cache {
+        Cache::new(MIN_BUDGET, Lifetimes::default(), 0).unwrap()
+    }
+
+    fn dumped() -> Vec<u8> {
+        let record = Record::new(Source::parse("a").unwrap(), Status::Gone);
+        let payload =
+            StoredLink { id: Uuid::nil(), covers_subtree: false, snapshot: record.snapshot() }
+                .pack();
+        let mut cache = cache();
+        [b"a", b"b"].into_iter().for_each(|key| cache.store(key, &payload, Moment(7), true));
+        let mut bytes =
+            start(&Head { address: "db".into(), install: Uuid::nil(), domains: Vec::new() })
+                .unwrap();
+        let mut position = Some(0);
+        while let Some((body, next)) = position.map(|at| collect(&cache, at)) {
+            bytes.extend(links(&body));
+            position = next;
+        }
+        [bytes, done()].concat()
+    }
+
+    fn restored(bytes: &[u8]) -> [Option<Standing>; 2] {
+        let mut cache = cache();
+        Dump::read(bytes).unwrap().restore(&mut cache);
+        [b"a", b"b"]
+            .map(|key| Some(cache.standing(&cache.fifo.entry(cache.fifo.find(key)?), Moment(8))))
+    }
+
+    #[test]
+    fn entries_come_back_unconfirmed_unless_edited_since() {
+        let stale = Some(Standing::Stale);
+        assert_eq!(restored(&dumped()), [stale, stale]);
+        assert_eq!(
+            restored(&[dumped(), edit(&[StoredKey::from_bytes(b"a")])].concat()),
+            [None, stale]
+        );
+        assert_eq!(restored(&[dumped(), edit(&[])].concat()), [None, None]);
+    }
+
+    #[test]
+    fn every_cut_and_every_flipped_byte_is_noticed() {
+        let bytes = dumped();
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x40;
+            assert!(Dump::read(&bytes[..at]).is_err() && Dump::read(&flipped).is_err(), "{at}");
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! One core's cache of the database. Nothing here owns a socket, a clock or a runtime.
+
+pub mod dump;
+mod fifo;
+mod index;
+mod ring;
+mod trust;
+
+use std::{io, time::Duration};
+
+pub use fifo::{Entry, Fifo, MAX_BUDGET, MIN_BUDGET, Place, Stamp};
+pub use trust::Lifetimes;
+
+use self::trust::Epochs;
+use crate::link::Moment;
+
+/// In a stamp's flags: it did not come from a read that edits were heard after.
+const UNCONFIRMED: u8 = 1;
+/// In a stamp's flags: a refresh has been asked for.
+const REFRESHING: u8 = 1 << 1;
+
+/// No refresh comes before this part of an entry's lifetime.
+const REFRESH_COEFFICIENT: f64 = 0.5;
+/// After that, a use asks for one with probability `1 - exp(-beta * age / lifetime)`.
+const REFRESH_BETA: f64 = 0.4;
+/// A stamp further than this in the future means that the clock was set back.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Fresh,
+    /// To be checked against Postgres first, but it may serve if Postgres cannot be asked.
+    Stale,
+    /// To be checked against Postgres, or not served.
+    Void,
+}
+
+/// What a tier said about a key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reading {
+    pub payload: Vec<u8>,
+    /// When Postgres was asked. A copy between tiers keeps it.
+    pub read_at: Moment,
+    /// If not, `read_at` is when it was last known to be current.
+    pub is_confirmed: bool,
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    pub fifo: Fifo,
+    epochs: Epochs,
+    pub lifetimes: Lifetimes,
+    rng: fastrand::Rng,
+}
+
+impl Cache {
+    pub fn new(budget: usize, lifetimes: Lifetimes, seed: u64) -> io::Result<Self> {
+        let rng = fastrand::Rng::with_seed(seed);
+        Ok(Self { fifo: Fifo::new(budget)?, epochs: Epochs::default(), lifetimes, rng })
+    }
+
+    pub fn standing(&self, entry: &Entry, now: Moment) -> Standing {
+        let read_at = Moment(entry.stamp.read_at);
+        let Some(current_until) =
+            self.current_until(entry).filter(|&until| until <= now + CLOCK_SLACK)
+        else {
+            return Standing::Void;
+        };
+        // The lease runs out by itself, so a stalled backend or a frozen process cannot extend it.
+        let is_vouched_for =
+            self.epochs.heard_at.is_none() || now < current_until + self.lifetimes.lease;
+        if self.is_confirmed(entry) && is_vouched_for && now < read_at + self.lifetime(entry) {
+            Standing::Fresh
+        } else if self.may_serve_stale(entry.payload, current_until, now) {
+            Standing::Stale
+        } else {
+            Standing::Void
+        }
+    }
+
+    pub fn may_serve_stale(&self, payload: &[u8], current_until: Moment, now: Moment) -> bool {
+        !payload.is_empty() && now < current_until + self.lifetimes.outage
+    }
+
+    /// When the entry was last known to be current, or `None` if it is known not to be.
+    pub fn current_until(&self, entry: &Entry) -> Option<Moment> {
+        let read_at = Moment(entry.stamp.read_at);
+        let until = self.epochs.current_until(entry.stamp.epoch, read_at)?;
+        Some(if entry.stamp.flags & UNCONFIRMED == 0 { until } else { read_at })
+    }
+
+    pub fn is_confirmed(&self, entry: &Entry) -> bool {
+        entry.stamp.flags & UNCONFIRMED == 0 && entry.stamp.epoch == self.epochs.current
+    }
+
+    /// Counts a use of a fresh entry. True, at most once for each reading, if it should refresh.
+    pub fn use_fresh(&mut self, place: Place, now: Moment) -> bool {
+        self.fifo.touch(place, now);
+        let entry = self.fifo.entry(place);
+        let age =
+            (now.0 - entry.stamp.read_at) as f64 / self.lifetime(&entry).as_micros() as u64 as f64;
+        let is_due = age >= REFRESH_COEFFICIENT
+            && entry.stamp.flags & REFRESHING == 0
+            && self.rng.f64() < 1.0 - (-REFRESH_BETA * age).exp();
+        if is_due {
+            self.fifo.stamp_mut(place).flags |= REFRESHING;
+        }
+        is_due
+    }
+
+    /// Lets a later use ask again, after a refresh that came to nothing.
+    pub fn abandon_refresh(&mut self, key: &[u8]) {
+        if let Some(place) = self.fifo.find(key) {
+            self.fifo.stamp_mut(place).flags &= !REFRESHING;
+        }
+    }
+
+    /// An unchanged payload only moves the stamp.
+    pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
+        let flags = if is_confirmed { 0 } else { UNCONFIRMED };
+        let stamp = Stamp { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags };
+        match self.fifo.find(key).map(|place| (place, self.fifo.entry(place))) {
+            Some((_, old)) if !is_confirmed && self.current_until(&old) >= Some(read_at) => {}
+            Some((place, old)) if old.payload == payload => {
+                *self.fifo.stamp_mut(place) = Stamp { touched_at: old.stamp.touched_at, ..stamp };
+            }
+            _ => self.fifo.insert(Entry { key, payload, stamp }),
+        }
+    }
+
+    pub fn invalidate(&mut self, key: &[u8]) {
+        if let Some(place) = self.fifo.find(key) {
+            self.fifo.remove(place);
+        }
+    }
+
+    pub fn invalidate_all(&mut self) {
+        self.epochs.void();
+    }
+
+    /// A subscription began or, with `None`, was lost. Either way every entry becomes unconfirmed.
+    pub fn begin_epoch(&mut self, heard_at: Option<Moment>) {
+        self.epochs.begin(heard_at);
+    }
+
+    /// Every edit before `at` has been applied.
+    pub fn heard(&mut self, at: Moment) {
+        self.epochs.heard_at = self.epochs.heard_at.and(Some(at));
+    }
+
+    fn lifetime(&self, entry: &Entry) -> Duration {
+        let own = self.lifetimes.of(entry.payload);
+        if self.epochs.heard_at.is_some() { own } else { own.min(self.lifetimes.unheard) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Standing::*, *};
+
+    fn at(seconds: i64) -> Moment {
+        Moment(seconds * 1_000_000)
+    }
+
+    /// Holds a link and an unknown key, both read at time zero while edits were heard.
+    fn cache() -> Cache {
+        let mut cache = Cache::new(MIN_BUDGET, Lifetimes::default(), 1).unwrap();
+        cache.begin_epoch(Some(at(0)));
+        cache.store(b"link", b"payload", at(0), true);
+        cache.store(b"none", b"", at(0), true);
+        cache
+    }
+
+    fn standings(cache: &Cache, seconds: i64) -> [Standing; 2] {
+        [b"link", b"none"].map(|key| {
+            cache.standing(&cache.fifo.entry(cache.fifo.find(key).unwrap()), at(seconds))
+        })
+    }
+
+    #[test]
+    fn entries_live_while_probes_are_answered() {
+        let mut cache = cache();
+        assert_eq!(standings(&cache, 2), [Fresh, Fresh]);
+        assert_eq!(standings(&cache, 3), [Stale, Void]);
+        cache.heard(at(58));
+        assert_eq!(standings(&cache, 59), [Fresh, Fresh]);
+        assert_eq!(standings(&cache, 60), [Fresh, Void]);
+        cache.heard(at(86_399));
+        assert_eq!(standings(&cache, 86_400), [Stale, Void]);
+    }
+
+    #[test]
+    fn the_outage_limit_counts_from_the_last_answered_probe() {
+        let mut cache = cache();
+        cache.heard(at(1000));
+        cache.begin_epoch(None);
+        cache.begin_epoch(Some(at(4000)));
+        assert_eq!(standings(&cache, 4599), [Stale, Void]);
+        assert_eq!(standings(&cache, 4600), [Void, Void]);
+    }
+
+    #[test]
+    fn what_is_read_unheard_lives_briefly() {
+        let mut cache = cache();
+        cache.begin_epoch(None);
+        cache.store(b"link", b"payload", at(10), true);
+        assert_eq!([standings(&cache, 14)[0], standings(&cache, 15)[0]], [Fresh, Stale]);
+        assert_eq!(standings(&cache, 0)[0], Void, "the clock was set back");
+    }
+
+    #[test]
+    fn after_a_bulk_edit_nothing_serves_even_stale() {
+        let mut cache = cache();
+        cache.invalidate_all();
+        assert_eq!(standings(&cache, 1), [Void, Void]);
+    }
+
+    #[test]
+    fn a_refresh_is_asked_for_once_and_not_before_half_time() {
+        let mut cache = cache();
+        let place = cache.fifo.find(b"link").unwrap();
+        let mut asked = |seconds| (0..100).filter(|_| cache.use_fresh(place, at(seconds))).count();
+        assert_eq!([asked(43_199), asked(43_200), asked(50_000)], [0, 1, 0]);
+    }
+}

@@ -1,0 +1,68 @@
+//! How far a cached entry can be believed, given when edits could and could not be heard.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crate::link::Moment;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Lifetimes {
+    pub link: Duration,
+    pub unknown: Duration,
+    /// For any entry, while Postgres answers but its edits cannot be heard.
+    pub unheard: Duration,
+    /// How long one answered probe vouches for the subscription.
+    pub lease: Duration,
+    /// How long after it was last known to be current an entry may serve through an outage.
+    pub outage: Duration,
+}
+
+impl Default for Lifetimes {
+    fn default() -> Self {
+        let [link, unknown, unheard, lease, outage] =
+            [24 * 3600, 60, 5, 3, 3600].map(Duration::from_secs);
+        Self { link, unknown, unheard, lease, outage }
+    }
+}
+
+impl Lifetimes {
+    pub fn of(&self, payload: &[u8]) -> Duration {
+        if payload.is_empty() { self.unknown } else { self.link }
+    }
+}
+
+/// An epoch is a stretch in which edits were either all heard or not listened for. Only the entries
+/// of the current one are confirmed, so starting another distrusts the cache in constant time.
+#[derive(Debug, Default)]
+pub(super) struct Epochs {
+    pub current: u32,
+    /// Every edit before this has been applied. `None` while edits cannot be heard.
+    pub heard_at: Option<Moment>,
+    /// The last `heard_at` of each earlier epoch, newest first. Entries from before them are void.
+    past: VecDeque<Option<Moment>>,
+}
+
+impl Epochs {
+    /// Enough for a subscription that fails every second to fill the default outage limit.
+    const REMEMBERED: usize = 8192;
+
+    pub fn begin(&mut self, heard_at: Option<Moment>) {
+        self.past.truncate(Self::REMEMBERED);
+        self.past.push_front(std::mem::replace(&mut self.heard_at, heard_at));
+        self.current = self.current.wrapping_add(1);
+    }
+
+    /// Any entry may be known to have changed, so none may serve even in an outage.
+    pub fn void(&mut self) {
+        self.begin(self.heard_at);
+        self.past.clear();
+    }
+
+    /// When an entry read in `epoch` was last known to be current. `None` if it is void.
+    pub fn current_until(&self, epoch: u32, read_at: Moment) -> Option<Moment> {
+        let heard_at = match self.current.wrapping_sub(epoch) {
+            0 => self.heard_at,
+            age => *self.past.get(age as usize - 1)?,
+        };
+        heard_at.max(Some(read_at))
+    }
+}

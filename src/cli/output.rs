@@ -1,0 +1,112 @@
+//! What commands print. Stored text never reaches a terminal with its control characters.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(super) struct Output {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Output {
+    pub fn summary(self, data: &impl Serialize, text: &str) -> anyhow::Result<()> {
+        let line = if self.json { json(data)? } else { printable(text) };
+        Ok(writeln!(io::stdout(), "{line}")?)
+    }
+
+    /// One record, a field on each line.
+    pub fn record(self, record: &impl Serialize) -> anyhow::Result<()> {
+        match serde_json::to_value(record)? {
+            Value::Object(fields) if !self.json => {
+                let rows: Vec<_> =
+                    fields.iter().map(|(name, value)| vec![name.clone(), cell(value)]).collect();
+                table(&rows)
+            }
+            whole => self.summary(&whole, ""),
+        }
+    }
+
+    pub fn listing(self, columns: &'static [&'static str]) -> Listing {
+        Listing { json: self.json, columns, printed: 0 }
+    }
+}
+
+/// Many records, printed as they come: a table of some columns, or a JSON list.
+pub(super) struct Listing {
+    json: bool,
+    columns: &'static [&'static str],
+    printed: usize,
+}
+
+impl Listing {
+    pub fn print(&mut self, records: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {
+        let mut out = io::BufWriter::new(io::stdout());
+        let mut rows = Vec::new();
+        for record in records {
+            if self.json {
+                write!(out, "{}\n{}", if self.printed == 0 { '[' } else { ',' }, json(&record)?)?;
+            } else {
+                if self.printed == 0 {
+                    rows.push(self.columns.iter().map(|name| name.to_uppercase()).collect());
+                }
+                rows.push(self.columns.iter().map(|&name| cell(&record[name])).collect());
+            }
+            self.printed += 1;
+        }
+        out.flush()?;
+        table(&rows)
+    }
+
+    pub fn finish(self) -> anyhow::Result<()> {
+        if self.json {
+            writeln!(io::stdout(), "{}", if self.printed == 0 { "[]" } else { "\n]" })?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
+    const WIDEST: usize = 48;
+    let width =
+        |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).map(|width| width.min(WIDEST)).collect();
+    let mut out = io::BufWriter::new(io::stdout());
+    for row in rows {
+        let line: String =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        writeln!(out, "{}", printable(line.trim_end()))?;
+    }
+    Ok(out.flush()?)
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) if items.iter().all(Value::is_string) => {
+            items.iter().map(cell).collect::<Vec<_>>().join(", ")
+        }
+        other => other.to_string(),
+    }
+}
+
+fn json(data: &impl Serialize) -> serde_json::Result<String> {
+    serde_json::to_string(data).map(|text| printable(&text))
+}
+
+/// Escapes controls and marks that reorder text, in the form that JSON reads back.
+pub(super) fn printable(text: &str) -> String {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().fold(String::new(), |mut safe, c| {
+        match is_unsafe(c) {
+            true => safe.push_str(&format!("\\u{:04x}", u32::from(c))),
+            false => safe.push(c),
+        }
+        safe
+    })
+}

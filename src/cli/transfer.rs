@@ -1,0 +1,134 @@
+//! `hopd import` and `hopd export`.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, Read, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::{
+    database::DatabaseUrl,
+    files::Reading,
+    output::{Output, printable},
+};
+use crate::manage::transfer::{self, Contents, Mode, Report};
+
+const OWNER_ONLY: u32 = 0o600;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Import {
+    /// A file of links, or - for standard input, which is JSON Lines unless --format says
+    file: PathBuf,
+
+    /// Overwrite links and domains that exist already
+    #[arg(long)]
+    replace: bool,
+
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    reading: Reading,
+
+    #[command(flatten)]
+    database: DatabaseUrl,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Import {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mode = Mode { replace: self.replace, dry_run: self.dry_run };
+        let import = async |client: &mut _| {
+            let contents = self.read()?;
+            let style = ProgressStyle::with_template(
+                "{wide_bar} {human_pos}/{human_len} links, {eta} left",
+            )?;
+            let bar = ProgressBar::new(contents.links.len() as u64).with_style(style);
+            let report =
+                transfer::import(client, contents, mode, |links| bar.inc(links as u64)).await;
+            bar.finish_and_clear();
+            Ok(report?)
+        };
+        let report = self.database.with(import).await?;
+        for problem in &report.problems {
+            let severity = if problem.is_error() { "error" } else { "warning" };
+            eprintln!("{severity}: {}", printable(&problem.in_file(&self.file)));
+        }
+        anyhow::ensure!(!report.failed(), "nothing was imported");
+        let Report { domains, added, replaced, .. } = report;
+        let start = if mode.dry_run { "a dry run, nothing was changed; it would be " } else { "" };
+        self.output.summary(
+            &json!({ "added": added, "replaced": replaced, "domains": domains, "dry_run": mode.dry_run }),
+            &format!("{start}links added: {added}, links replaced: {replaced}, domains set: {domains}"),
+        )
+    }
+
+    fn read(&self) -> anyhow::Result<Contents> {
+        let mut bytes = Vec::new();
+        let is_stdin = self.file == Path::new("-");
+        let options =
+            self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
+        let read = match is_stdin {
+            true => io::stdin().read_to_end(&mut bytes),
+            false => File::open(&self.file).and_then(|mut file| file.read_to_end(&mut bytes)),
+        };
+        read.with_context(|| format!("cannot read {}", self.file.display()))?;
+        Ok(Contents::read(&bytes, options))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Export {
+    /// The file to write, readable by you alone [default: standard output]
+    file: Option<PathBuf>,
+
+    #[command(flatten)]
+    database: DatabaseUrl,
+
+    /// The output is JSON Lines either way
+    #[arg(long, hide = true)]
+    json: bool,
+}
+
+impl Export {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Some(path) = self.file.as_ref().filter(|path| *path != Path::new("-")) else {
+            return self.write(&File::from(rustix::io::dup(io::stdout())?)).await;
+        };
+        let cannot_write = || format!("cannot write {}", path.display());
+        if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
+            return self.write(&File::create(path).with_context(cannot_write)?).await;
+        }
+        // An export that fails must not cost the last good one.
+        let unfinished = path.with_extension(format!("{}.unfinished", std::process::id()));
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(OWNER_ONLY)
+            .open(&unfinished)
+            .with_context(cannot_write)?;
+        let written = self.write(&file).await;
+        let renamed = written.and_then(|()| {
+            file.sync_all().and_then(|()| fs::rename(&unfinished, path)).with_context(cannot_write)
+        });
+        renamed.inspect_err(|_| _ = fs::remove_file(&unfinished))
+    }
+
+    async fn write(&self, file: &File) -> anyhow::Result<()> {
+        // An export holds secrets, also when the shell made its file.
+        if file.metadata()?.is_file() {
+            _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
+        }
+        let mut out = BufWriter::new(file);
+        self.database.with(async |client| transfer::export(client, &mut out).await).await?;
+        Ok(out.flush()?)
+    }
+}

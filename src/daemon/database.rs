@@ -1,0 +1,93 @@
+//! Wires the backend, the dumper and each worker's line together.
+
+use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::mpsc,
+    task::{JoinHandle, spawn_local},
+    time::timeout,
+};
+
+use crate::{
+    backend::{
+        self, Backend,
+        dumper::{Dumper, Journal},
+    },
+    metrics::Metrics,
+    miss::Mailbox,
+    table::Published,
+    worker::Line,
+};
+
+/// Messages that a worker may fall behind by. Past it, its whole cache is distrusted.
+const MAILBOX_CAPACITY: usize = 4096;
+/// Wants on their way to the backend.
+const WANTS_CAPACITY: usize = 16_384;
+/// How long the start waits for Postgres before it serves without.
+const FIRST_CONTACT: Duration = Duration::from_secs(2);
+
+pub struct Config {
+    pub backend: backend::Config,
+    pub cache_bytes: usize,
+    pub state_dir: Option<PathBuf>,
+    pub dump_every: Duration,
+    pub not_founds_a_minute: u32,
+    pub throttled_lookups_a_second: u32,
+}
+
+pub(super) struct Started {
+    pub lines: Vec<Line>,
+    pub dumper: Dumper,
+    pub journal: Journal,
+    pub failure: JoinHandle<anyhow::Error>,
+}
+
+pub(super) async fn start(
+    config: Config,
+    table: &Arc<Published>,
+    metrics: &Arc<Metrics>,
+) -> anyhow::Result<Started> {
+    let Config { backend, cache_bytes, state_dir, dump_every, .. } = config;
+    let (lifetimes, timeouts) = (backend.lifetimes, backend.timeouts);
+    let mailboxes: Vec<_> =
+        metrics.workers.iter().map(|_| Arc::new(Mailbox::new(MAILBOX_CAPACITY))).collect();
+    let (dump_senders, dump_receivers): (Vec<_>, Vec<_>) =
+        mailboxes.iter().map(|_| mpsc::channel(1)).unzip();
+    let (dumper, journal) =
+        Dumper::new(state_dir.as_deref(), dump_every, dump_senders, Arc::clone(metrics));
+    let (head, dump) = dumper.read(backend.database.address()).unzip();
+
+    let backend = Backend::new(
+        backend,
+        mailboxes.clone(),
+        journal.clone(),
+        Arc::clone(table),
+        Arc::clone(metrics),
+    );
+    head.into_iter().for_each(|head| backend.restore(head));
+    let (wants, wants_receiver) = mpsc::channel(WANTS_CAPACITY);
+    let mut failure = spawn_local(Rc::clone(&backend).run(wants_receiver));
+    tokio::select! {
+        biased;
+        error = &mut failure => return Err(error?),
+        _ = timeout(FIRST_CONTACT, backend.started()) => {}
+    }
+
+    let dump = dump.map(Arc::new);
+    let patience = 2 * (timeouts.postgres + timeouts.redis) + Duration::from_secs(1);
+    let line = |(mailbox, dump_requests)| Line {
+        mailbox,
+        wants: wants.clone(),
+        dump_requests,
+        dump: dump.clone(),
+        cache_bytes,
+        lifetimes,
+        patience,
+    };
+    Ok(Started {
+        lines: mailboxes.into_iter().zip(dump_receivers).map(line).collect(),
+        dumper,
+        journal,
+        failure,
+    })
+}

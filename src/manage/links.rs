@@ -1,0 +1,128 @@
+use serde_json::{Map, Value};
+use tokio_postgres::{Client, GenericClient};
+
+use super::{
+    Error,
+    domains::{Directory, unknown},
+};
+use crate::{
+    formats::fields::{Draft, Field},
+    link::{Host, Source},
+    store::postgres::{
+        LinkRow,
+        links::{self, Page},
+    },
+};
+
+/// A link's fields by name, as a JSON record has them.
+pub type Fields = Map<String, Value>;
+
+/// Lower case only, and none of 0, o, 1, i and l.
+const ALIAS_ALPHABET: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
+const ALIAS_LEN: usize = 8;
+const PAGE_ROWS: i64 = 5000;
+
+/// Without a source, the link gets a random alias on `host`.
+pub async fn add(client: &Client, fields: Fields, host: Option<&Host>) -> Result<LinkRow, Error> {
+    let directory = Directory::read(client).await?;
+    let mut fields = canonical(fields)?;
+    let is_generated = !fields.contains_key(Field::Source.name());
+    loop {
+        if is_generated {
+            let source = Source { host: host.cloned(), path: format!("/{}", random_alias()) };
+            fields.insert(Field::Source.name().into(), source.to_string().into());
+        }
+        let row = place(&directory, &fields)?;
+        if links::insert(client, std::slice::from_ref(&row)).await?.is_empty() {
+            return reread(client, &row).await;
+        }
+        if !is_generated {
+            return Err(Error::Conflict(exists(&row) + "; change it with `hopd link set`"));
+        }
+    }
+}
+
+pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow, Error> {
+    let directory = Directory::read(client).await?;
+    let domain = directory.find(source.host.as_ref()).map_err(|why| Error::NotFound(why.0))?;
+    let row = links::get(client, domain.id, &source.key(domain.record.matching)).await?;
+    row.ok_or_else(|| Error::NotFound(format!("there is no link at {source}")))
+}
+
+/// Changes the fields given. A null or empty one goes back to its default.
+pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<LinkRow, Error> {
+    let changes = canonical(changes)?;
+    let transaction = client.transaction().await?;
+    let old = get(&transaction, source).await?;
+    let mut fields = old.to_object();
+    // A link is gone or has a target, so setting one is enough to drop the other.
+    let [status, target] = [Field::Status, Field::Target].map(Field::name);
+    let is_gone = |fields: &Fields| fields.get(status).is_some_and(|it| *it == 410 || *it == "410");
+    if is_gone(&changes) {
+        fields.remove(target);
+    } else if is_gone(&fields) && changes.contains_key(target) {
+        fields.remove(status);
+    }
+    fields.extend(changes);
+    let mut row = place(&Directory::read(&transaction).await?, &fields)?;
+    row.id = old.id;
+    links::update(&transaction, &row)
+        .await
+        .map_err(|error| Error::on_clash(error, |_| exists(&row)))?;
+    let row = reread(&transaction, &row).await?;
+    transaction.commit().await?;
+    Ok(row)
+}
+
+pub async fn remove(client: &Client, source: &Source) -> Result<LinkRow, Error> {
+    let row = get(client, source).await?;
+    links::delete(client, row.id).await?;
+    Ok(row)
+}
+
+/// Hands over every link that `page` selects, a page at a time.
+pub async fn for_each<E: From<Error>>(
+    client: &impl GenericClient,
+    mut page: Page,
+    mut visit: impl FnMut(&[LinkRow]) -> Result<(), E>,
+) -> Result<(), E> {
+    page.limit = PAGE_ROWS;
+    loop {
+        let rows = links::page(client, &page).await.map_err(Error::from)?;
+        let Some(last) = rows.last() else { return Ok(()) };
+        page.after = (last.domain_id, last.lookup_key.clone());
+        visit(&rows)?;
+    }
+}
+
+pub(super) fn exists(row: &LinkRow) -> String {
+    format!("there is already a link at {}", row.source())
+}
+
+/// Under their own names, so that `url` replaces `target`.
+fn canonical(fields: Fields) -> Result<Fields, Error> {
+    let mut named = Fields::new();
+    for (name, value) in fields {
+        named.extend(Field::named(&name)?.map(|field| (field.name().to_owned(), value)));
+    }
+    Ok(named)
+}
+
+fn place(directory: &Directory, fields: &Fields) -> Result<LinkRow, Error> {
+    let record = Draft::from_object(fields).finish().map_err(Error::Invalid)?;
+    let domain = &directory.find(record.source.host.as_ref())?.record;
+    if domain.removed {
+        return Err(unknown(&domain.domain).into());
+    }
+    Ok(directory.place(record)?)
+}
+
+async fn reread(client: &impl GenericClient, row: &LinkRow) -> Result<LinkRow, Error> {
+    Ok(links::get(client, row.domain_id, &row.lookup_key).await?.unwrap_or_else(|| row.clone()))
+}
+
+fn random_alias() -> String {
+    (0..ALIAS_LEN)
+        .map(|_| char::from(ALIAS_ALPHABET[rand::random_range(..ALIAS_ALPHABET.len())]))
+        .collect()
+}

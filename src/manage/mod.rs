@@ -1,0 +1,37 @@
+//! What an operator can do to the database, whichever way they ask.
+
+pub mod domains;
+pub mod links;
+pub mod transfer;
+
+use tokio_postgres::error::SqlState;
+
+use crate::link::Invalid;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.iter().map(|why| why.0.as_str()).collect::<Vec<_>>().join("; "))]
+    Invalid(Vec<Invalid>),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Database(#[from] tokio_postgres::Error),
+}
+
+impl From<Invalid> for Error {
+    fn from(why: Invalid) -> Self {
+        Self::Invalid(vec![why])
+    }
+}
+
+impl Error {
+    /// Words the breach of a unique index, and passes any other error on.
+    fn on_clash(error: tokio_postgres::Error, describe: impl FnOnce(&str) -> String) -> Self {
+        match error.as_db_error().filter(|it| *it.code() == SqlState::UNIQUE_VIOLATION) {
+            Some(clash) => Self::Conflict(describe(clash.detail().unwrap_or_default())),
+            None => Self::Database(error),
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Import and export.
+
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry as Slot},
+    io::Write,
+};
+
+use tokio_postgres::{Client, IsolationLevel, Transaction};
+
+use super::{
+    Error,
+    domains::{self, Directory},
+    links::{exists, for_each},
+};
+use crate::{
+    formats::{self, DomainRecord, Entry, Options, Problem, Severity},
+    link::{Host, Record},
+    store::postgres::{self, LinkRow, links::Page},
+};
+
+const ROWS_PER_STATEMENT: usize = 10_000;
+/// How many of the links that are in the way get a line of their own.
+const CLASHES_NAMED: usize = 20;
+
+/// A file's contents, each with its line.
+#[derive(Debug, Default)]
+pub struct Contents {
+    domains: Vec<(usize, DomainRecord)>,
+    pub links: Vec<(usize, Record)>,
+    pub problems: Vec<Problem>,
+}
+
+impl Contents {
+    pub fn read(bytes: &[u8], options: Options) -> Self {
+        let (mut domains, mut links) = (Vec::new(), Vec::new());
+        let problems = formats::read(bytes, options, &mut |line, entry| {
+            match entry {
+                Entry::Link(record) => links.push((line, record)),
+                Entry::Pattern(pattern) => links.push((line, pattern.to_record()?)),
+                Entry::Domain(domain) => domains.push((line, domain)),
+            }
+            Ok(())
+        });
+        Self { domains, links, problems }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Mode {
+    pub replace: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub domains: usize,
+    pub added: usize,
+    pub replaced: usize,
+    /// If any is an error, nothing was imported.
+    pub problems: Vec<Problem>,
+}
+
+impl Report {
+    pub fn failed(&self) -> bool {
+        self.problems.iter().any(Problem::is_error)
+    }
+
+    fn refuse(&mut self, line: usize, why: impl ToString) {
+        self.problems.push(Problem::at(line, Severity::Error, why));
+    }
+}
+
+/// A dry run does all the same work, and rolls it back. `progress` hears of each batch of links.
+pub async fn import(
+    client: &mut Client,
+    contents: Contents,
+    mode: Mode,
+    progress: impl Fn(usize),
+) -> Result<Report, Error> {
+    let mut report = Report { problems: contents.problems, ..Report::default() };
+    let transaction = client.transaction().await?;
+    import_domains(&transaction, contents.domains, mode, &mut report).await?;
+    let (lines, rows) = place(contents.links, &Directory::read(&transaction).await?, &mut report);
+    if !report.failed() {
+        import_links(&transaction, &lines, &rows, mode, &mut report, progress).await?;
+    }
+    report.problems.sort_by_key(|problem| problem.line.unwrap_or(usize::MAX));
+    if mode.dry_run || report.failed() {
+        transaction.rollback().await?;
+    } else {
+        transaction.commit().await?;
+    }
+    Ok(report)
+}
+
+async fn import_domains(
+    transaction: &Transaction<'_>,
+    given: Vec<(usize, DomainRecord)>,
+    mode: Mode,
+    report: &mut Report,
+) -> Result<(), Error> {
+    if !given.is_empty() {
+        postgres::domains::lock(transaction).await?;
+    }
+    let directory = Directory::read(transaction).await?;
+    for (line, record) in given {
+        let host = Host::parse(&record.domain)?;
+        match directory.find(Some(&host)) {
+            Ok(old) if old.record == record => continue,
+            Ok(old) if !mode.replace => {
+                let is_untouched = old.record == DomainRecord::named(&host)
+                    && !postgres::domains::has_links(transaction, old.id).await?;
+                if !is_untouched {
+                    report.refuse(
+                        line,
+                        format!(
+                            "the domain {} has other settings here; --replace overwrites them",
+                            record.domain
+                        ),
+                    );
+                    continue;
+                }
+            }
+            _ => {}
+        }
+        domains::put(transaction, &record).await?;
+        report.domains += 1;
+    }
+    Ok(())
+}
+
+/// Rows and their lines. A repeated link is taken once, and an unknown host is reported once.
+fn place(
+    records: Vec<(usize, Record)>,
+    directory: &Directory,
+    report: &mut Report,
+) -> (Vec<usize>, Vec<LinkRow>) {
+    let (mut lines, mut rows) = (Vec::new(), Vec::<LinkRow>::new());
+    let (mut seen, mut reported) = (HashMap::with_capacity(records.len()), HashSet::new());
+    for (line, record) in records {
+        let row = match directory.place(record) {
+            Ok(row) => row,
+            Err(why) => {
+                if reported.insert(why.0.clone()) {
+                    report.refuse(line, why);
+                }
+                continue;
+            }
+        };
+        match seen.entry((row.domain_id, row.lookup_key.clone())) {
+            Slot::Vacant(vacant) => {
+                vacant.insert(rows.len());
+                lines.push(line);
+                rows.push(row);
+            }
+            Slot::Occupied(earlier) if rows[*earlier.get()].answers_like(&row) => {}
+            Slot::Occupied(earlier) => {
+                let advice =
+                    "if they differ in case or a slash, see `hopd domain set --matching exact`";
+                report.refuse(
+                    line,
+                    format!(
+                        "source {} already has another answer on line {} ({advice})",
+                        row.source(),
+                        lines[*earlier.get()]
+                    ),
+                );
+            }
+        }
+    }
+    (lines, rows)
+}
+
+async fn import_links(
+    transaction: &Transaction<'_>,
+    lines: &[usize],
+    rows: &[LinkRow],
+    mode: Mode,
+    report: &mut Report,
+    progress: impl Fn(usize),
+) -> Result<(), Error> {
+    for (lines, rows) in lines.chunks(ROWS_PER_STATEMENT).zip(rows.chunks(ROWS_PER_STATEMENT)) {
+        let taken = postgres::links::insert(transaction, rows).await?;
+        if !mode.replace {
+            for &at in taken.iter().take(CLASHES_NAMED.saturating_sub(report.replaced)) {
+                report.refuse(lines[at], exists(&rows[at]));
+            }
+        } else if !taken.is_empty() {
+            postgres::links::replace(
+                transaction,
+                &taken.iter().map(|&at| &rows[at]).collect::<Vec<_>>(),
+            )
+            .await?;
+        }
+        report.added += rows.len() - taken.len();
+        report.replaced += taken.len();
+        progress(rows.len());
+    }
+    if !mode.replace && report.replaced > 0 {
+        report.problems.push(Problem::of_file(format!(
+            "links that exist already: {}; --replace overwrites them",
+            report.replaced
+        )));
+    }
+    Ok(())
+}
+
+/// Writes one consistent state of the database.
+pub async fn export(client: &mut Client, out: &mut impl Write) -> anyhow::Result<()> {
+    let transaction = client
+        .build_transaction()
+        .isolation_level(IsolationLevel::RepeatableRead)
+        .read_only(true)
+        .start()
+        .await?;
+    for domain in postgres::domains::all(&transaction).await? {
+        writeln!(out, "{}", serde_json::to_string(&domain.record)?)?;
+    }
+
+    for_each(&transaction, Page::default(), |rows| {
+        rows.iter().try_for_each(|row| {
+            anyhow::Ok(writeln!(out, "{}", serde_json::to_string(&row.to_object())?)?)
+        })
+    })
+    .await
+}

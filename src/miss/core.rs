@@ -1,0 +1,284 @@
+//! A worker's side: its cache, and the requests that wait for what the cache lacks.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use hashbrown::HashMap;
+use uuid::Uuid;
+
+use super::{Fill, Message, Need, Sequence, Store, Want};
+use crate::{
+    cache::{Cache, Standing},
+    link::{Moment, StoredKey, StoredLink},
+    memory::Prefetch,
+    table::{Known, StoredLinks},
+};
+
+/// Refreshes waiting to be sent. Past this, a later use of the entry asks again.
+const MAX_REFRESHES: usize = 1024;
+/// How much of the cache one turn of the sweep looks at.
+const SWEEP_POSITIONS: usize = 4096;
+
+/// One request's wait for the backend. It keeps the answers, which the cache is free not to.
+#[derive(Default)]
+pub struct Inquiry {
+    /// The last message that its core had seen when the request first missed.
+    seen: Sequence,
+    /// A lookup from before this sat somewhere frozen, and is too old for this request.
+    oldest_usable: Moment,
+    fills: RefCell<Vec<Fill>>,
+    outstanding: Cell<usize>,
+    waker: Cell<Option<Waker>>,
+}
+
+struct Pending {
+    since: Moment,
+    inquiries: Vec<Rc<Inquiry>>,
+}
+
+pub struct Core {
+    pub cache: Cache,
+    seen: Sequence,
+    outage: bool,
+    pending: HashMap<StoredKey, Pending>,
+    refreshes: Vec<StoredKey>,
+    /// Where the bulk check of unconfirmed entries has got to.
+    sweep: Option<usize>,
+    /// The last key looked up. Its domain is the guess for the next prefetch.
+    key: Vec<u8>,
+    /// The keys that the current request lacks, each after its length.
+    lacking: Vec<u8>,
+}
+
+/// The lookups of one attempt to answer a request.
+pub struct Lookups<'a> {
+    core: &'a mut Core,
+    fills: &'a [Fill],
+    now: Moment,
+    /// The store that the last key's answer was just fetched from, if any.
+    pub fetched_from: Option<Store>,
+    pub served_stale: bool,
+    /// A key could not be had, and asking again is pointless.
+    pub failed: bool,
+    /// A lacking key has an entry, and that entry is a link.
+    pub rechecks_link: bool,
+}
+
+impl Inquiry {
+    pub fn poll(&self, context: &Context) -> Poll<()> {
+        if self.outstanding.get() == 0 {
+            return Poll::Ready(());
+        }
+        self.waker.set(Some(context.waker().clone()));
+        Poll::Pending
+    }
+
+    pub fn fills(&self) -> std::cell::Ref<'_, Vec<Fill>> {
+        self.fills.borrow()
+    }
+
+    /// Without a fill that it can use, the request asks again.
+    fn settle(&self, fill: Option<&Fill>) {
+        let usable = fill.filter(|fill| {
+            fill.asked_at >= self.oldest_usable
+                && fill.outdated_by.is_none_or(|edit| self.seen < edit)
+        });
+        self.fills.borrow_mut().extend(usable.cloned());
+        self.outstanding.update(|count| count - 1);
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+impl Core {
+    pub fn new(cache: Cache) -> Self {
+        Self {
+            cache,
+            seen: Sequence::default(),
+            outage: false,
+            pending: HashMap::new(),
+            refreshes: Vec::new(),
+            sweep: None,
+            key: Uuid::nil().into(),
+            lacking: Vec::new(),
+        }
+    }
+
+    pub fn prefetch(&mut self, path: &[u8], what: Prefetch) {
+        self.key.truncate(size_of::<Uuid>());
+        self.key.extend_from_slice(path);
+        self.cache.fifo.prefetch(&self.key, what);
+    }
+
+    /// `fills` are what the request's inquiry has brought so far.
+    pub fn lookups<'a>(&'a mut self, fills: &'a [Fill], now: Moment) -> Lookups<'a> {
+        self.lacking.clear();
+        Lookups {
+            core: self,
+            fills,
+            now,
+            fetched_from: None,
+            served_stale: false,
+            failed: false,
+            rechecks_link: false,
+        }
+    }
+
+    /// Whether waiting for what the last lookups lacked would cost a new lookup.
+    pub fn would_ask(&self) -> bool {
+        lacking(&self.lacking).any(|key| !self.pending.contains_key(key))
+    }
+
+    pub fn inquiry(&self, now: Moment) -> Rc<Inquiry> {
+        let oldest_usable = now - self.cache.lifetimes.lease;
+        Rc::new(Inquiry { seen: self.seen, oldest_usable, ..Inquiry::default() })
+    }
+
+    /// Makes `inquiry` wait for what the last lookups lacked. Send the want, or else [`fail`](Self::fail) it.
+    pub fn wait(&mut self, inquiry: &Rc<Inquiry>, now: Moment) -> Option<Want> {
+        let mut want = Want { keys: Vec::new(), need: Need::Miss, seen: self.seen };
+        for key in lacking(&self.lacking).map(StoredKey::from_bytes) {
+            let pending = self.pending.entry(key).or_insert_with_key(|key| {
+                let held =
+                    self.cache.fifo.find(key.as_bytes()).map(|place| self.cache.fifo.entry(place));
+                if held.is_some_and(|entry| {
+                    !entry.payload.is_empty() || !self.cache.is_confirmed(&entry)
+                }) {
+                    want.need = Need::Recheck;
+                }
+                want.keys.push(key.clone());
+                Pending { since: now, inquiries: Vec::new() }
+            });
+            pending.inquiries.push(Rc::clone(inquiry));
+            inquiry.outstanding.update(|count| count + 1);
+        }
+        (!want.keys.is_empty()).then_some(want)
+    }
+
+    pub fn fail(&mut self, keys: Vec<StoredKey>) {
+        keys.into_iter().for_each(|key| self.fill(&Fill::failed(key)));
+    }
+
+    /// Fails the lookups that the backend has left unanswered for too long.
+    pub fn give_up(&mut self, patience: Duration, now: Moment) {
+        let overdue =
+            self.pending.iter().filter(|(_, pending)| now.since(pending.since) > patience);
+        self.fail(overdue.map(|(key, _)| key.clone()).collect());
+    }
+
+    pub fn receive(&mut self, sequence: Sequence, message: &Message) {
+        self.seen = sequence;
+        match *message {
+            Message::Fills(ref fills) => fills.iter().for_each(|fill| self.fill(fill)),
+            Message::Edited(ref keys) => {
+                keys.iter().for_each(|key| self.cache.invalidate(key.as_bytes()))
+            }
+            Message::AllEdited => {
+                self.cache.invalidate_all();
+                self.sweep = Some(0);
+            }
+            Message::Epoch(heard_at) => {
+                self.cache.begin_epoch(heard_at);
+                self.sweep = heard_at.map(|_| 0);
+            }
+            Message::Heard(at) => self.cache.heard(at),
+            Message::Outage(outage) => self.outage = outage,
+            Message::Overflow { heard_at, outage } => {
+                self.receive(sequence, &Message::Epoch(heard_at));
+                self.cache.invalidate_all();
+                self.outage = outage;
+                let inquiries = self.pending.drain().flat_map(|(_, pending)| pending.inquiries);
+                inquiries.for_each(|inquiry| inquiry.settle(None));
+            }
+        }
+    }
+
+    fn fill(&mut self, fill: &Fill) {
+        let key = fill.key.as_bytes();
+        match (&fill.found, fill.outdated_by) {
+            (Some((_, it)), None) => {
+                self.cache.store(key, &it.payload, it.read_at, it.is_confirmed)
+            }
+            _ => self.cache.abandon_refresh(key),
+        }
+        if let Some(pending) = self.pending.remove(key) {
+            pending.inquiries.iter().for_each(|inquiry| inquiry.settle(Some(fill)));
+        }
+    }
+
+    /// Up to `limit` keys that nobody waits for: ageing ones in use, then unconfirmed ones.
+    pub fn background(&mut self, limit: usize) -> Option<Want> {
+        if self.outage {
+            return None;
+        }
+        let mut keys = self.refreshes.split_off(self.refreshes.len().saturating_sub(limit));
+        let fifo = &self.cache.fifo;
+        for _ in 0..SWEEP_POSITIONS {
+            let Some(at) = self.sweep.filter(|_| keys.len() < limit) else { break };
+            self.sweep = Some(at + 1).filter(|&next| next < fifo.positions());
+            let entry = fifo.at(at).map(|place| fifo.entry(place));
+            let unconfirmed =
+                entry.filter(|it| !it.payload.is_empty() && !self.cache.is_confirmed(it));
+            keys.extend(unconfirmed.map(|entry| StoredKey::from_bytes(entry.key)));
+        }
+        (!keys.is_empty()).then_some(Want { keys, need: Need::Refresh, seen: self.seen })
+    }
+}
+
+fn lacking(mut keys: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (len, rest) = keys.split_first_chunk()?;
+        keys = rest;
+        keys.split_off(..usize::from_ne_bytes(*len))
+    })
+}
+
+impl StoredLinks for Lookups<'_> {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_> {
+        let (core, now) = (&mut *self.core, self.now);
+        domain.as_bytes().as_slice().clone_into(&mut core.key);
+        core.key.extend_from_slice(key);
+        let known = |payload| StoredLink::unpack(payload).map_or(Known::Absent, Known::Link);
+
+        let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == core.key);
+        if let Some((store, reading)) = fill.and_then(|fill| fill.found.as_ref())
+            && (reading.is_confirmed
+                || core.cache.may_serve_stale(&reading.payload, reading.read_at, now))
+        {
+            self.fetched_from = Some(*store);
+            self.served_stale |= !reading.is_confirmed;
+            return known(&reading.payload);
+        }
+
+        if let Some(place) = core.cache.fifo.find(&core.key) {
+            let entry = core.cache.fifo.entry(place);
+            let is_link = !entry.payload.is_empty();
+            match core.cache.standing(&entry, now) {
+                Standing::Fresh => {
+                    if core.cache.use_fresh(place, now) {
+                        match core.refreshes.len() < MAX_REFRESHES {
+                            true => core.refreshes.push(StoredKey::from_bytes(&core.key)),
+                            false => core.cache.abandon_refresh(&core.key),
+                        }
+                    }
+                    return known(core.cache.fifo.entry(place).payload);
+                }
+                Standing::Stale if core.outage || fill.is_some() => {
+                    self.served_stale = true;
+                    core.cache.fifo.touch(place, now);
+                    return known(core.cache.fifo.entry(place).payload);
+                }
+                _ => self.rechecks_link |= is_link,
+            }
+        }
+        self.failed |= fill.is_some();
+        core.lacking.extend_from_slice(&core.key.len().to_ne_bytes());
+        core.lacking.extend_from_slice(&core.key);
+        Known::Unknown
+    }
+}

@@ -1,0 +1,50 @@
+use std::{
+    collections::VecDeque,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::Notify;
+
+use super::{Message, Sequence};
+
+/// One core's bounded queue of messages. A hit never touches it.
+#[derive(Debug)]
+pub struct Mailbox {
+    queue: Mutex<VecDeque<(Sequence, Message)>>,
+    capacity: usize,
+    arrival: Notify,
+}
+
+impl Mailbox {
+    pub fn new(capacity: usize) -> Self {
+        Self { queue: Mutex::default(), capacity, arrival: Notify::new() }
+    }
+
+    /// When full, all that it holds gives way to `overflow`, which must say at least as much.
+    pub(super) fn post(&self, sequence: Sequence, message: &Message, overflow: &Message) {
+        let mut queue = self.lock();
+        let is_full = queue.len() >= self.capacity;
+        if is_full {
+            queue.clear();
+        }
+        queue.push_back((sequence, if is_full { overflow } else { message }.clone()));
+        drop(queue);
+        self.arrival.notify_one();
+    }
+
+    pub fn take(&self) -> Option<(Sequence, Message)> {
+        self.lock().pop_front()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.lock().len()
+    }
+
+    pub async fn arrival(&self) {
+        self.arrival.notified().await;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<(Sequence, Message)>> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

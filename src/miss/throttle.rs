@@ -1,0 +1,113 @@
+//! Keeps scanners from spending the database's time. One throttle serves the whole process, and a
+//! hit never touches it.
+
+use std::{
+    hash::BuildHasher,
+    net::IpAddr,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use foldhash::quality::RandomState;
+
+use crate::link::Moment;
+
+const ADDRESSES: usize = 1 << 16;
+/// An address's slot is 12 bits of its hash below a time in microseconds.
+const TAG_BITS: u32 = 12;
+const TAG_MASK: u64 = (1 << TAG_BITS) - 1;
+const SECOND: u64 = 1_000_000;
+
+/// A token bucket kept as one time: when it will be full again.
+#[derive(Debug, Clone, Copy)]
+struct Rate {
+    period: u64,
+    step: u64,
+}
+
+impl Rate {
+    fn new(count: u32, period: u64) -> Self {
+        Self { period, step: period.checked_div(count.into()).unwrap_or(u64::MAX) }
+    }
+
+    /// The new time, or `None` if no token is left. A time beyond reach means a clock set back.
+    fn spend(self, full_at: u64, now: u64) -> Option<u64> {
+        let debt =
+            Some(full_at.saturating_sub(now)).filter(|&debt| debt <= 2 * self.period).unwrap_or(0);
+        Some(debt.saturating_add(self.step))
+            .filter(|&debt| debt <= self.period)
+            .map(|debt| now + debt)
+    }
+}
+
+#[derive(Debug)]
+pub struct Throttle {
+    /// Addresses that collide replace each other, which forgives one and blames nobody.
+    addresses: Box<[AtomicU64]>,
+    allowance: AtomicU64,
+    not_founds: Rate,
+    lookups: Rate,
+    hasher: RandomState,
+}
+
+impl Throttle {
+    pub fn new(not_founds_a_minute: u32, shared_lookups_a_second: u32) -> Self {
+        Self {
+            addresses: (0..ADDRESSES).map(|_| AtomicU64::new(0)).collect(),
+            allowance: AtomicU64::new(0),
+            not_founds: Rate::new(not_founds_a_minute, 60 * SECOND),
+            lookups: Rate::new(shared_lookups_a_second, SECOND),
+            hasher: RandomState::default(),
+        }
+    }
+
+    pub fn count_not_found(&self, client: IpAddr, now: Moment) {
+        let (slot, tag) = self.slot(client);
+        _ = slot.fetch_update(Relaxed, Relaxed, |held| {
+            Some(self.spend(held, tag, now)? << TAG_BITS | tag)
+        });
+    }
+
+    /// Whether this client's miss may cost a lookup.
+    pub fn admits(&self, client: IpAddr, now: Moment) -> bool {
+        let (slot, tag) = self.slot(client);
+        let from_allowance = |full_at| self.lookups.spend(full_at, now.0 as u64);
+        self.spend(slot.load(Relaxed), tag, now).is_some()
+            || self.allowance.fetch_update(Relaxed, Relaxed, from_allowance).is_ok()
+    }
+
+    fn spend(&self, held: u64, tag: u64, now: Moment) -> Option<u64> {
+        self.not_founds
+            .spend(if held & TAG_MASK == tag { held >> TAG_BITS } else { 0 }, now.0 as u64)
+    }
+
+    fn slot(&self, client: IpAddr) -> (&AtomicU64, u64) {
+        let hash = match client {
+            IpAddr::V4(address) => self.hasher.hash_one(address),
+            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits() >> 64),
+        };
+        (&self.addresses[(hash >> TAG_BITS) as usize % ADDRESSES], hash & TAG_MASK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scanners_share_one_allowance_and_others_are_untouched() {
+        let (throttle, now) = (Throttle::new(60, 100), Moment(1_900_000_000_000_000));
+        let admitted = |client: &str, now| {
+            (0..500).filter(|_| throttle.admits(client.parse().unwrap(), now)).count()
+        };
+        for client in ["203.0.113.7", "2001:db8::1"] {
+            (0..59).for_each(|_| throttle.count_not_found(client.parse().unwrap(), now));
+            assert_eq!(admitted(client, now), 500);
+            throttle.count_not_found(client.parse().unwrap(), now);
+        }
+        assert_eq!(admitted("2001:db8::ffff", now), 100);
+        assert_eq!(admitted("2001:db8::1", now), 0);
+        assert_eq!(admitted("2001:db8:0:1::1", now), 500);
+        assert_eq!(admitted("2001:db8::1", Moment(now.0 + 100_000)), 10);
+        assert_eq!(admitted("2001:db8::1", Moment(now.0 + 1_000_000)), 500);
+    }
+}

@@ -1,0 +1,47 @@
+//! The change log, and the notifications that announce it.
+
+use tokio_postgres::{Client, Error, types::Type};
+use uuid::Uuid;
+
+use super::query_json;
+use crate::store::{Announcement, Change, Position};
+
+/// A reader further behind than this is told that everything changed.
+const MAX_BEHIND: usize = 2000;
+
+pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Result<(), Error> {
+    client
+        .batch_execute(&format!("LISTEN hopd_v1_{}; LISTEN {probe_channel}", install.simple()))
+        .await
+}
+
+/// Notifications arrive in commit order, so this one follows those of all changes up to the
+/// position returned.
+pub async fn probe(client: &Client, probe_channel: &str) -> Result<Position, Error> {
+    let sql = "SELECT (SELECT coalesce(max(position), 0) FROM hopd_changes), pg_notify($1, '')";
+    client.query_typed_one(sql, &[(&probe_channel, Type::TEXT)]).await?.try_get(0).map(Position)
+}
+
+/// What changed after `known`. If the log does not hold that position, anything may have.
+pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>, Error> {
+    let sql = "SELECT row_to_json(c) FROM (
+        SELECT position, change FROM hopd_changes WHERE position >= $1 ORDER BY position LIMIT $2) c";
+    let limit = MAX_BEHIND as i64;
+    let mut log: Vec<Announcement> =
+        query_json(client, sql, &[(&known.0, Type::INT8), (&limit, Type::INT8)]).await?;
+    if log.len() < MAX_BEHIND && log.first().is_some_and(|first| first.position == known) {
+        return Ok(log.split_off(1));
+    }
+    let newest =
+        client.query_typed_one("SELECT coalesce(max(position), 0) FROM hopd_changes", &[]).await?;
+    let position = Position(newest.try_get(0)?);
+    Ok([Change::Domains, Change::All].map(|change| Announcement { position, change }).into())
+}
+
+/// Keeps the ten minutes before the newest change.
+pub async fn prune(client: &Client) -> Result<(), Error> {
+    let sql = "DELETE FROM hopd_changes WHERE id IN (
+        SELECT id FROM hopd_changes WHERE position < (SELECT max(position) FROM hopd_changes) - 600000000
+        LIMIT 100000 FOR UPDATE SKIP LOCKED)";
+    client.batch_execute(sql).await
+}

@@ -1,0 +1,163 @@
+use std::{
+    future::poll_fn,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
+use tokio_postgres::{AsyncMessage, Client, Config, Notification, error::SqlState};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{conninfo, tls};
+
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const DEFAULT_SOCKET_DIRECTORY: &str = "/var/run/postgresql";
+/// When full, the connection stops reading and Postgres holds the rest.
+const NOTIFICATIONS: usize = 1024;
+const VARIABLES: [(&str, &str); 7] = [
+    ("PGHOST", "host"),
+    ("PGPORT", "port"),
+    ("PGDATABASE", "dbname"),
+    ("PGUSER", "user"),
+    ("PGPASSWORD", "password"),
+    ("PGSSLMODE", "sslmode"),
+    ("PGSSLROOTCERT", "sslrootcert"),
+];
+
+/// How to reach the database.
+pub struct Database {
+    /// Each host's name for messages, and its settings.
+    hosts: Vec<(String, Config)>,
+    last_reached: AtomicUsize,
+    tls: MakeRustlsConnect,
+    address: String,
+}
+
+impl Database {
+    pub fn parse(url: &str) -> anyhow::Result<Self> {
+        let mut settings = conninfo::parse(url)?;
+        let from_environment =
+            VARIABLES.iter().filter_map(|&(name, key)| Some((key, std::env::var(name).ok()?)));
+        // Edits are heard only on the primary, so a list of hosts means whichever that is.
+        let defaults = [("target_session_attrs", "read-write"), ("application_name", "hopd")];
+        for (key, value) in from_environment.chain(defaults.map(|(key, value)| (key, value.into())))
+        {
+            settings.entry(key.into()).or_insert(value);
+        }
+        let tls = tls::configure(&mut settings)?;
+        let [names, ports] = ["host", "port"].map(|key| settings.remove(key).unwrap_or_default());
+        let ports: Vec<_> =
+            ports.split(',').map(|port| if port.is_empty() { "5432" } else { port }).collect();
+        ensure!(
+            ports.len() == 1 || ports.len() == names.split(',').count(),
+            "give one port, or one for each host"
+        );
+        let mut hosts = Vec::new();
+        for (name, port) in names.split(',').zip(ports.iter().cycle()) {
+            let name = if name.is_empty() { DEFAULT_SOCKET_DIRECTORY } else { name };
+            let mut own = settings.clone();
+            own.extend([("host".into(), name.into()), ("port".into(), (*port).into())]);
+            if name.starts_with('/') {
+                own.insert("sslmode".into(), "disable".into());
+            }
+            hosts.push((format!("{name}:{port}"), conninfo::write(&own).parse()?));
+        }
+        let names: Vec<_> = hosts.iter().map(|(name, _)| name.as_str()).collect();
+        let dbname = settings.get("dbname").or(settings.get("user")).map_or("", String::as_str);
+        let address = format!("{}/{dbname}", names.join(","));
+        Ok(Self { hosts, last_reached: AtomicUsize::new(0), tls, address })
+    }
+
+    /// Hosts and database name, with no secret.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Tries each host, starting with the one that answered last.
+    pub async fn connect(&self) -> anyhow::Result<Connection> {
+        let mut failure = anyhow!("no host");
+        let in_turn = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
+        for (index, (name, config)) in in_turn.take(self.hosts.len()) {
+            let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_CONNECT_TIMEOUT);
+            match timeout(limit, self.open(config))
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("no answer")))
+            {
+                Ok(connection) => {
+                    self.last_reached.store(index, Relaxed);
+                    return Ok(connection);
+                }
+                Err(_) if Self::is_misconfigured(&failure) => {}
+                Err(error) => {
+                    failure = error.context(format!("cannot connect to Postgres at {name}"))
+                }
+            }
+        }
+        Err(failure)
+    }
+
+    /// Whether the server answered and refused our settings, so that waiting is unlikely to help.
+    pub fn is_misconfigured(error: &anyhow::Error) -> bool {
+        error.chain().any(|cause| {
+            let code = cause.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
+            let in_io = cause.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref());
+            code.is_some_and(|code| {
+                code.code().starts_with("28") || *code == SqlState::INVALID_CATALOG_NAME
+            }) || in_io.is_some_and(|inner| inner.is::<rustls::Error>())
+        })
+    }
+
+    async fn open(&self, config: &Config) -> anyhow::Result<Connection> {
+        let (client, mut socket) = config.connect(self.tls.clone()).await?;
+        let (sender, notifications) = mpsc::channel(NOTIFICATIONS);
+        let mut driver = JoinSet::new();
+        driver.spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+                if let AsyncMessage::Notification(notification) = message {
+                    _ = sender.send(notification).await;
+                }
+            }
+        });
+        Ok(Connection { client, notifications, driver, tls: self.tls.clone() })
+    }
+}
+
+pub struct Connection {
+    pub client: Client,
+    notifications: mpsc::Receiver<Notification>,
+    /// Dropping the set ends the task, and so closes even a socket that has gone silent.
+    driver: JoinSet<()>,
+    tls: MakeRustlsConnect,
+}
+
+impl Connection {
+    /// Fails once the connection has ended.
+    pub async fn notification(&mut self) -> anyhow::Result<Notification> {
+        self.notifications.recv().await.context("Postgres closed the connection")
+    }
+
+    /// Runs `work` on this connection, which is not to be used again if that takes too long.
+    pub async fn within<T, E: Into<anyhow::Error>>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> anyhow::Result<T> {
+        let Ok(outcome) = timeout(limit, work).await else {
+            // A statement that waits for a lock would outlive its connection, and they would pile up.
+            let (token, tls) = (self.client.cancel_token(), self.tls.clone());
+            tokio::spawn(timeout(
+                DEFAULT_CONNECT_TIMEOUT,
+                async move { token.cancel_query(tls).await },
+            ));
+            anyhow::bail!("Postgres did not answer within {limit:?}");
+        };
+        outcome.map_err(Into::into)
+    }
+
+    /// Says goodbye, which keeps the server's log free of lost connections.
+    pub async fn close(self) {
+        drop(self.client);
+        _ = timeout(Duration::from_secs(1), self.driver.join_all()).await;
+    }
+}

@@ -1,0 +1,95 @@
+//! Reading and writing `links`.
+
+use tokio_postgres::{
+    Error, GenericClient,
+    types::{Json, Type},
+};
+use uuid::Uuid;
+
+use super::{LinkRow, query_json, row::OWN_COLUMNS};
+
+const SELECT: &str =
+    "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'))
+    FROM links l JOIN domains d ON d.id = l.domain_id";
+
+/// Locks the row until the transaction ends, if there is one.
+pub async fn get(
+    client: &impl GenericClient,
+    domain: Uuid,
+    key: &str,
+) -> Result<Option<LinkRow>, Error> {
+    let sql = format!("{SELECT} WHERE domain_id = $1 AND lookup_key = $2 FOR NO KEY UPDATE OF l");
+    Ok(query_json(client, &sql, &[(&domain, Type::UUID), (&key, Type::TEXT)]).await?.pop())
+}
+
+/// Which links to list, in the order of the index.
+#[derive(Debug, Clone, Default)]
+pub struct Page {
+    pub domain: Option<Uuid>,
+    pub tag: Option<String>,
+    /// The domain and key of the last link of the page before.
+    pub after: (Uuid, String),
+    pub limit: i64,
+}
+
+pub async fn page(client: &impl GenericClient, page: &Page) -> Result<Vec<LinkRow>, Error> {
+    let sql = format!(
+        "{SELECT} WHERE (domain_id, lookup_key) > ($1, $2)
+         AND ($3 IS NULL OR domain_id = $3) AND ($4 IS NULL OR $4 = ANY (tags))
+         ORDER BY domain_id, lookup_key LIMIT $5"
+    );
+    let Page { domain, tag, after: (after_domain, after_key), limit } = page;
+    query_json(
+        client,
+        &sql,
+        &[
+            (after_domain, Type::UUID),
+            (after_key, Type::TEXT),
+            (domain, Type::UUID),
+            (tag, Type::TEXT),
+            (limit, Type::INT8),
+        ],
+    )
+    .await
+}
+
+/// Adds the rows whose path is free, and returns the positions of the others in `rows`.
+pub async fn insert(client: &impl GenericClient, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
+    let sql = format!(
+        "INSERT INTO links (id, created_at, {OWN_COLUMNS})
+         SELECT id, coalesce(created_at, now()), {OWN_COLUMNS} FROM json_populate_recordset(NULL::links, $1)
+         ON CONFLICT (domain_id, lookup_key) DO NOTHING"
+    );
+    if client.execute_typed(&sql, &[(&Json(rows), Type::JSON)]).await? == rows.len() as u64 {
+        return Ok(Vec::new());
+    }
+    let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
+    let sql = "SELECT to_json(n - 1) FROM unnest($1) WITH ORDINALITY given(id, n)
+        WHERE NOT EXISTS (SELECT FROM links WHERE id = given.id) ORDER BY n";
+    query_json(client, sql, &[(&ids, Type::UUID_ARRAY)]).await
+}
+
+/// Overwrites the links at the rows' paths, which keep their ids.
+pub async fn replace(client: &impl GenericClient, rows: &[&LinkRow]) -> Result<(), Error> {
+    let sql = format!(
+        "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
+             SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
+         FROM json_populate_recordset(NULL::links, $1) given
+         WHERE old.domain_id = given.domain_id AND old.lookup_key = hopd_lookup_key(given.alias, given.matching)"
+    );
+    client.execute_typed(&sql, &[(&Json(rows), Type::JSON)]).await.map(drop)
+}
+
+/// Overwrites the link with the row's id, which may move it to another path.
+pub async fn update(client: &impl GenericClient, row: &LinkRow) -> Result<(), Error> {
+    let sql = format!(
+        "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
+             SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM json_populate_record(NULL::links, $1))
+         WHERE id = $2"
+    );
+    client.execute_typed(&sql, &[(&Json(row), Type::JSON), (&row.id, Type::UUID)]).await.map(drop)
+}
+
+pub async fn delete(client: &impl GenericClient, id: Uuid) -> Result<(), Error> {
+    client.execute_typed("DELETE FROM links WHERE id = $1", &[(&id, Type::UUID)]).await.map(drop)
+}

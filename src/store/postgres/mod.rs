@@ -1,0 +1,31 @@
+//! Every statement is unnamed and typed, so it takes one round trip and passes through any pooler.
+
+pub mod changes;
+mod connection;
+mod conninfo;
+pub mod domains;
+pub mod links;
+pub mod lookup;
+mod row;
+pub mod schema;
+mod tls;
+
+pub use connection::{Connection, Database};
+pub use row::LinkRow;
+use serde::de::DeserializeOwned;
+use tokio_postgres::{
+    GenericClient,
+    types::{Json, ToSql, Type},
+};
+
+type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+
+/// Runs a query whose first column is JSON.
+async fn query_json<T: DeserializeOwned>(
+    client: &impl GenericClient,
+    sql: &str,
+    parameters: Parameters<'_>,
+) -> Result<Vec<T>, tokio_postgres::Error> {
+    let rows = client.query_typed(sql, parameters).await?;
+    rows.iter().map(|row| row.try_get(0).map(|Json(value)| value)).collect()
+}

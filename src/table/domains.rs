@@ -1,0 +1,108 @@
+//! The database's domains, and which of its keys a visit could match.
+
+use hashbrown::HashMap;
+use uuid::Uuid;
+
+use crate::link::{Domain, Landing, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key};
+
+/// What is known about a key in the database.
+#[derive(Debug)]
+pub enum Known<'a> {
+    Link(StoredLink<'a>),
+    Absent,
+    Unknown,
+}
+
+pub trait StoredLinks {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_>;
+}
+
+/// Where there is no database.
+impl StoredLinks for () {
+    fn get(&mut self, _: Uuid, _: &[u8]) -> Known<'_> {
+        Known::Absent
+    }
+}
+
+/// The answer hangs on a key that is unknown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unsure;
+
+#[derive(Debug, Default)]
+pub struct Domains {
+    pub(super) default: Domain,
+    pub(super) named: HashMap<Box<[u8]>, Domain>,
+}
+
+impl Domains {
+    /// Where the default domain has no landing of its own, that of the files serves.
+    pub fn new(domains: &[Domain], files: &Landing) -> Self {
+        let mut all = Self::default();
+        for domain in domains.iter().cloned() {
+            match &domain.host {
+                Some(host) => _ = all.named.insert(host.as_bytes().into(), domain),
+                None => all.default = Domain { landing: domain.landing.or(files), ..domain },
+            }
+        }
+        all
+    }
+}
+
+/// One visit's search among a domain's links.
+pub(super) struct StoredSearch<'a, S> {
+    pub domain: &'a Domain,
+    pub key: &'a [u8],
+    pub visit: &'a Visit<'a>,
+    pub links: &'a mut S,
+}
+
+impl<S: StoredLinks> StoredSearch<'_, S> {
+    /// The link at the path, else one that forwards it: its first segment's, or the root's.
+    /// It asks on after an unknown key, so that one lookup can fetch all that may be needed.
+    pub fn find(&mut self, location: &mut Vec<u8>) -> Result<Option<Verdict>, Unsure> {
+        let (key, visit) = (self.key, self.visit);
+        let mut outcome = self.exact(key, location);
+        if let Ok(Some(_)) = outcome {
+            return outcome;
+        }
+        for ancestor in key::ancestors(key, visit.path, 1) {
+            let key = &key[..ancestor.key_len];
+            if self.domain.matching == Matching::Forgiving && key.len() > 1 && key.ends_with(b"/") {
+                continue;
+            }
+            match self.get(key) {
+                Known::Link(link) if link.covers_subtree || outcome.is_ok() => {
+                    if let Some(verdict) =
+                        link.snapshot.decide(visit, Some(ancestor.rest), location)
+                    {
+                        return Ok(Some(verdict));
+                    }
+                }
+                Known::Unknown => outcome = Err(Unsure),
+                _ => {}
+            }
+        }
+        outcome
+    }
+
+    pub fn find_without_punctuation(
+        &mut self,
+        location: &mut Vec<u8>,
+    ) -> Result<Option<Verdict>, Unsure> {
+        let trimmed = key::without_punctuation(self.key, self.domain.matching);
+        trimmed.map_or(Ok(None), |key| self.exact(key, location))
+    }
+
+    fn exact(&mut self, key: &[u8], location: &mut Vec<u8>) -> Result<Option<Verdict>, Unsure> {
+        let visit = self.visit;
+        match self.get(key) {
+            Known::Link(link) => Ok(link.snapshot.decide(visit, None, location)),
+            Known::Absent => Ok(None),
+            Known::Unknown => Err(Unsure),
+        }
+    }
+
+    fn get(&mut self, key: &[u8]) -> Known<'_> {
+        if key.len() > MAX_KEY_BYTES { Known::Absent } else { self.links.get(self.domain.id, key) }
+    }
+}

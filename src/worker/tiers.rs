@@ -1,0 +1,115 @@
+//! A worker's line to the backend: its mailbox, its wants, and its part in the dump.
+
+use std::{io, rc::Rc, sync::Arc, time::Duration};
+
+use tokio::sync::mpsc;
+
+use super::Worker;
+use crate::{
+    cache::{
+        Cache, Lifetimes,
+        dump::{self, Dump},
+    },
+    link::Moment,
+    metrics::WorkerMetrics,
+    miss::{Core, DumpRequest, Inquiry, Mailbox, Want},
+};
+
+/// Keys a tick that all workers together may ask to have refreshed.
+const BACKGROUND_KEYS: usize = 512;
+
+/// What a worker is given to serve a database.
+pub struct Line {
+    pub mailbox: Arc<Mailbox>,
+    /// When it is full, a miss fails at once.
+    pub wants: mpsc::Sender<Want>,
+    pub dump_requests: mpsc::Receiver<DumpRequest>,
+    pub dump: Option<Arc<Vec<u8>>>,
+    pub cache_bytes: usize,
+    pub lifetimes: Lifetimes,
+    /// How long a request waits before it gives the backend up.
+    pub patience: Duration,
+}
+
+pub struct Tiers {
+    pub core: Core,
+    mailbox: Arc<Mailbox>,
+    wants: mpsc::Sender<Want>,
+    patience: Duration,
+}
+
+impl Tiers {
+    pub fn new(line: &mut Line) -> io::Result<Self> {
+        let mut cache = Cache::new(line.cache_bytes, line.lifetimes, fastrand::u64(..))?;
+        if let Some(bytes) = line.dump.take()
+            && let Ok(dump) = Dump::read(&bytes)
+        {
+            dump.restore(&mut cache);
+        }
+        let mut tiers = Self {
+            core: Core::new(cache),
+            mailbox: Arc::clone(&line.mailbox),
+            wants: line.wants.clone(),
+            patience: line.patience,
+        };
+        tiers.read_mail();
+        Ok(tiers)
+    }
+
+    pub fn read_mail(&mut self) {
+        while let Some((sequence, message)) = self.mailbox.take() {
+            self.core.receive(sequence, &message);
+        }
+    }
+
+    pub(super) fn wait(&mut self, inquiry: &Rc<Inquiry>, now: Moment) {
+        let want = self.core.wait(inquiry, now);
+        self.send(want);
+    }
+
+    pub(super) fn tick(&mut self, workers: usize, now: Moment, metrics: &WorkerMetrics) {
+        // Also makes up for a wake-up lost between threads.
+        self.read_mail();
+        self.core.give_up(self.patience, now);
+        let want = self.core.background(BACKGROUND_KEYS.div_ceil(workers));
+        metrics.cache_refreshes.add(want.as_ref().map_or(0, |want| want.keys.len() as u64));
+        self.send(want);
+        self.publish(metrics);
+    }
+
+    pub(super) fn publish(&self, metrics: &WorkerMetrics) {
+        let fifo = &self.core.cache.fifo;
+        metrics.cache_entries.set(fifo.entries() as u64);
+        metrics.cache_bytes.set(fifo.bytes() as u64);
+        metrics.cache_evictions.set(fifo.evictions());
+    }
+
+    fn send(&mut self, want: Option<Want>) {
+        if let Some(Err(unsent)) = want.map(|want| self.wants.try_send(want)) {
+            self.core.fail(unsent.into_inner().keys);
+        }
+    }
+}
+
+/// Reads the mailbox for as long as the worker lives. The future ends with the last dump.
+pub(super) fn attend(
+    worker: &Rc<Worker>,
+    Line { mailbox, mut dump_requests, .. }: Line,
+) -> impl Future<Output = ()> + use<> {
+    let (reader, dumped) = (Rc::clone(worker), Rc::clone(worker));
+    monoio::spawn(async move {
+        loop {
+            mailbox.arrival().await;
+            reader.responder.borrow_mut().tiers().map(Tiers::read_mail);
+        }
+    });
+    monoio::spawn(async move {
+        while let Some(DumpRequest { position, reply }) = dump_requests.recv().await {
+            if let Some(tiers) = dumped.responder.borrow_mut().tiers() {
+                // An edit that the dumper has already put behind it must be applied first.
+                tiers.read_mail();
+                _ = reply.send(dump::collect(&tiers.core.cache, position));
+            }
+        }
+    })
+}

@@ -1,0 +1,101 @@
+//! The daemon on real PostgreSQL and Redis.
+
+mod commands;
+mod connecting;
+mod domains;
+mod edits;
+mod load;
+mod outages;
+mod restart;
+mod transfer;
+
+use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};
+
+/// Enough fresh connections to reach each of four workers, but for one time in a million.
+const CONNECTIONS: usize = 56;
+
+/// Two replicas of four workers, on a database that holds `/a` and `/b`.
+pub struct Cluster {
+    pub replicas: [Daemon; 2],
+    pub redis: Redis,
+    pub postgres: Postgres,
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        Self::with(|hopd| hopd)
+    }
+
+    pub fn with(configure: impl Fn(Hopd) -> Hopd) -> Self {
+        Self::on(seeded_database(), Redis::new(), |_, hopd| configure(hopd))
+    }
+
+    /// One replica is on io_uring where there is one, and the other on epoll.
+    pub fn on(postgres: Postgres, redis: Redis, configure: impl Fn(usize, Hopd) -> Hopd) -> Self {
+        let replicas = [0, 1].map(|index| {
+            let hopd = postgres.replica().env("HOPD_REDIS_URL", &redis.url());
+            let daemon =
+                configure(index, if index == 1 { hopd.args(["--driver", "epoll"]) } else { hopd })
+                    .start();
+            comes_to_hear(&daemon);
+            daemon
+        });
+        Self { replicas, redis, postgres }
+    }
+
+    #[track_caller]
+    pub fn all_answer(&self, url: &str, summary: &str) {
+        self.replicas.iter().for_each(|replica| all_cores_answer(replica, url, summary));
+    }
+
+    /// Until it arrives, the only other answer allowed is `before`.
+    #[track_caller]
+    pub fn all_come_to_answer(&self, url: &str, before: &str, summary: &str) {
+        for replica in &self.replicas {
+            eventually(&format!("{url} gives {summary} on every core"), || {
+                let mut answers = (0..CONNECTIONS).map(|_| replica.get(url).summary());
+                answers
+                    .find(|it| it != summary)
+                    .inspect(|other| {
+                        assert!(before.split('|').any(|it| it == other), "{url}: {other}")
+                    })
+                    .is_none()
+            });
+        }
+    }
+
+    pub fn point(&self, alias: &str, target: &str) {
+        self.postgres
+            .sql(&format!("UPDATE links SET primary_url = '{target}' WHERE alias = '{alias}'"));
+    }
+
+    pub fn metric(&self, prefix: &str) -> f64 {
+        self.replicas.iter().map(|replica| replica.metric(prefix)).sum()
+    }
+
+    #[track_caller]
+    pub fn comes_to(&self, prefix: &str, value: f64) {
+        eventually(&format!("{prefix} is {value}"), || self.metric(prefix) == value);
+    }
+}
+
+pub fn seeded_database() -> Postgres {
+    let postgres = Postgres::migrated();
+    postgres.sql("INSERT INTO links (alias, primary_url) VALUES ('a', '/1'), ('b', '/1')");
+    postgres
+}
+
+#[track_caller]
+pub fn all_cores_answer(replica: &Daemon, url: &str, summary: &str) {
+    for _ in 0..CONNECTIONS {
+        assert_eq!(replica.get(url).summary(), summary, "{url}");
+    }
+}
+
+#[track_caller]
+pub fn comes_to_hear(replica: &Daemon) {
+    eventually("the replica is connected", || {
+        let ready = replica.get("/readyz").body;
+        !ready.contains("down") && !ready.contains("unheard") && replica.get("/").status != 503
+    });
+}

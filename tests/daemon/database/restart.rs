@@ -1,0 +1,125 @@
+//! The dump, and edits made while nobody listens.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use tempfile::TempDir;
+
+use super::{all_cores_answer, comes_to_hear, seeded_database};
+use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};
+
+fn with_state(hopd: Hopd, state: &TempDir) -> Hopd {
+    hopd.args(["--state-dir"]).args([state.path()])
+}
+
+fn warm(hopd: Hopd) -> Daemon {
+    let replica = hopd.start();
+    comes_to_hear(&replica);
+    replica.answers(&[("/a", "302 /1"), ("/b", "302 /1"), ("/x", "404")]);
+    replica
+}
+
+#[test]
+fn an_edit_made_while_every_replica_is_stopped_is_served() {
+    let (postgres, redis) = (seeded_database(), Redis::new());
+    let states = [(); 2].map(|()| TempDir::new().unwrap());
+    let replica = |state| with_state(postgres.replica().env("HOPD_REDIS_URL", &redis.url()), state);
+    let replicas = states.each_ref().map(|state| warm(replica(state)));
+    eventually("Redis has it", || !redis.keys("*:/a").is_empty());
+    replicas.into_iter().for_each(Daemon::stop);
+    postgres.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'; INSERT INTO links (alias, primary_url) VALUES ('x', '/3')");
+
+    let without_dump = TempDir::new().unwrap();
+    for state in [&without_dump, &states[0], &states[1]] {
+        let replica = replica(state).start();
+        all_cores_answer(&replica, "/a", "302 /2");
+        all_cores_answer(&replica, "/x", "302 /3");
+    }
+}
+
+#[test]
+fn restored_entries_are_checked_in_bulk_before_anyone_asks() {
+    let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    warm(with_state(postgres.replica(), &state)).stop();
+    let replica = with_state(postgres.replica(), &state).start();
+    assert_eq!(replica.metric("cache_entries"), 8.0);
+    eventually("both are checked", || {
+        replica.metric("postgres_keys_total") >= 2.0 && replica.metric("queued_keys") == 0.0
+    });
+    crate::support::pause(200);
+    all_cores_answer(&replica, "/b", "302 /1");
+    assert_eq!(replica.metric("answers_total{outcome=\"redirect\",tier=\"postgres\""), 0.0);
+}
+
+#[test]
+fn the_daemon_starts_from_its_dump_while_both_stores_are_down() {
+    let (mut postgres, mut redis, state) =
+        (seeded_database(), Redis::new(), TempDir::new().unwrap());
+    postgres.hopd(&["domain", "add", "closed.example"]).ok();
+    let redis_url = redis.url();
+    let replica = |postgres: &Postgres| {
+        with_state(postgres.replica().env("HOPD_REDIS_URL", &redis_url), &state)
+    };
+    warm(replica(&postgres)).stop();
+    assert_eq!(
+        fs::metadata(state.path().join("cache.dump")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    postgres.kill();
+    redis.kill();
+
+    replica(&postgres).args(["--outage-limit", "1ms"]).start().answers(&[("/a", "503")]);
+    let elsewhere = replica(&postgres).env("HOPD_DATABASE_URL", &(postgres.url() + "2")).start();
+    elsewhere.answers(&[("/a", "503")]);
+    assert!(elsewhere.log().contains("another database"));
+    replica(&postgres).start().stop();
+    let daemon = replica(&postgres).start();
+    all_cores_answer(&daemon, "/a", "302 /1");
+    daemon.answers(&[("/x", "503"), ("closed.example/a", "404")]);
+    postgres.start();
+    daemon.comes_to_answer("/x", "404");
+}
+
+#[test]
+fn after_a_crash_the_dump_does_not_bring_back_an_edit_that_was_heard() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    warm(with_state(postgres.replica(), &state)).stop();
+    let dump = || fs::read(state.path().join("cache.dump")).unwrap();
+    let replica = with_state(postgres.replica(), &state).start();
+    comes_to_hear(&replica);
+    postgres.sql("DELETE FROM links WHERE alias = 'a'");
+    eventually("the dump knows", || dump().windows(4).any(|name| name == b"EDIT"));
+    drop(replica);
+    postgres.kill();
+    with_state(postgres.replica(), &state).start().answers(&[("/a", "503"), ("/b", "302 /1")]);
+}
+
+#[test]
+fn a_dump_cut_in_any_section_names_it_and_costs_only_a_colder_start() {
+    let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    warm(with_state(postgres.replica(), &state)).stop();
+    let path = state.path().join("cache.dump");
+    let whole = [fs::read(&path).unwrap(), b"EDIT\0\0\0\0".to_vec()].concat();
+    let sections = ["HEAD", "LINK", "DONE", "EDIT"].map(|name| {
+        let at = whole.windows(4).position(|window| window == name.as_bytes()).unwrap();
+        (at + 6, format!("its {name} section is damaged"))
+    });
+    for (len, message) in [(3, "it is not a dump".to_owned())].into_iter().chain(sections) {
+        for _replica in 0..2 {
+            fs::write(&path, &whole[..len]).unwrap();
+            let replica = with_state(postgres.replica(), &state).start();
+            assert!(replica.log().contains(&message), "{message}");
+            assert_eq!(replica.metric("cache_entries"), 0.0);
+            all_cores_answer(&replica, "/a", "302 /1");
+        }
+    }
+}
+
+#[test]
+fn with_no_dump_and_no_database_files_still_serve() {
+    let mut postgres = seeded_database();
+    postgres.kill();
+    let replica = postgres.replica().links("l.csv", "file,/f").start();
+    replica.answers(&[("/file", "302 /f"), ("/a", "503"), ("/readyz", "200")]);
+    postgres.start();
+    replica.comes_to_answer("/a", "302 /1");
+}

@@ -1,0 +1,108 @@
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+use super::pause;
+
+#[derive(Default)]
+struct Rules {
+    /// Replies that hold this text wait until it is cleared.
+    hold: Mutex<Option<&'static str>>,
+    is_holding: AtomicBool,
+    /// Replies that hold this text vanish.
+    swallow: Mutex<Option<&'static str>>,
+    /// For each connection: whether it has subscribed, and whether it has been cut.
+    connections: Mutex<Vec<Arc<[AtomicBool; 2]>>>,
+}
+
+/// A TCP proxy on loopback that fails in the ways that a network does.
+pub struct Proxy {
+    pub port: u16,
+    rules: Arc<Rules>,
+}
+
+impl Proxy {
+    pub fn to(upstream: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { port: listener.local_addr().unwrap().port(), rules: Arc::default() };
+        let rules = Arc::clone(&proxy.rules);
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", upstream)) else { continue };
+                let flags = Arc::<[AtomicBool; 2]>::default();
+                rules.connections.lock().unwrap().push(Arc::clone(&flags));
+                for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
+                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let (rules, flags) = (Arc::clone(&rules), Arc::clone(&flags));
+                    std::thread::spawn(move || rules.pump(from, to, is_reply, &flags));
+                }
+            }
+        });
+        proxy
+    }
+
+    /// The connections that have subscribed stay open and carry nothing more.
+    pub fn cut_subscriptions_silently(&self) {
+        for [has_subscribed, is_cut] in
+            self.rules.connections.lock().unwrap().iter().map(|it| &**it)
+        {
+            is_cut.fetch_or(has_subscribed.load(SeqCst), SeqCst);
+        }
+    }
+
+    pub fn cut_all_silently(&self) {
+        self.rules
+            .connections
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|flags| flags[1].store(true, SeqCst));
+    }
+
+    pub fn hold(&self, text: Option<&'static str>) {
+        *self.rules.hold.lock().unwrap() = text;
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.rules.is_holding.load(SeqCst)
+    }
+
+    pub fn swallow(&self, text: Option<&'static str>) {
+        *self.rules.swallow.lock().unwrap() = text;
+    }
+}
+
+impl Rules {
+    fn pump(
+        &self,
+        mut from: TcpStream,
+        mut to: TcpStream,
+        is_reply: bool,
+        [has_subscribed, is_cut]: &[AtomicBool; 2],
+    ) {
+        _ = to.set_nodelay(true);
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(len @ 1..) = from.read(&mut buffer) {
+            let holds =
+                |text: &str| memchr::memmem::find(&buffer[..len], text.as_bytes()).is_some();
+            has_subscribed.fetch_or(holds("LISTEN ") || holds("SUBSCRIBE"), SeqCst);
+            while is_reply && self.hold.lock().unwrap().is_some_and(holds) {
+                self.is_holding.store(true, SeqCst);
+                pause(2);
+            }
+            let vanishes = is_cut.load(SeqCst)
+                || (is_reply && self.swallow.lock().unwrap().is_some_and(holds));
+            if !vanishes && to.write_all(&buffer[..len]).is_err() {
+                break;
+            }
+        }
+        if !is_cut.load(SeqCst) {
+            _ = to.shutdown(Shutdown::Both);
+        }
+    }
+}
