@@ -1,4 +1,5 @@
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::link::{Host, Invalid, Matching, Target};
 
@@ -7,6 +8,9 @@ use crate::link::{Host, Invalid, Matching, Target};
 #[serde(default, deny_unknown_fields)]
 pub struct DomainRecord {
     pub domain: String,
+    /// Kept by an export, since signatures cover it. Left out, the database chooses or keeps one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Uuid>,
     pub verified: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub removed: bool,
@@ -40,6 +44,7 @@ impl DomainRecord {
             return Err(Invalid("the default domain cannot be removed".into()));
         }
         self.verified |= self.is_default();
+        self.id = self.id.filter(|_| !self.is_default());
         for url in [&mut self.root_target, &mut self.not_found_target] {
             let given = url.as_deref().map(str::trim).filter(|url| !url.is_empty());
             *url = given.map(Target::parse).transpose()?.map(String::from);

@@ -1,9 +1,6 @@
 //! Import and export.
 
-use std::{
-    collections::{HashMap, HashSet, hash_map::Entry as Slot},
-    io::Write,
-};
+use std::{collections::HashSet, io::Write};
 
 use tokio_postgres::{Client, IsolationLevel, Transaction};
 
@@ -103,12 +100,19 @@ async fn import_domains(
         postgres::domains::lock(transaction).await?;
     }
     let directory = Directory::read(transaction).await?;
-    for (line, record) in given {
+    for (line, mut record) in given {
         let host = Host::parse(&record.domain)?;
-        match directory.find(Some(&host)) {
+        let old = directory.find(Some(&host));
+        record.id = record.id.or(old.as_ref().ok().and_then(|old| old.record.id));
+        match old {
             Ok(old) if old.record == record => continue,
             Ok(old) if !mode.replace => {
-                let is_untouched = old.record == DomainRecord::named(&host)
+                let as_added = DomainRecord {
+                    id: old.record.id,
+                    verified: old.record.verified,
+                    ..DomainRecord::named(&host)
+                };
+                let is_untouched = old.record == as_added
                     && !postgres::domains::has_links(transaction, old.id).await?;
                 if !is_untouched {
                     report.refuse(
@@ -129,46 +133,38 @@ async fn import_domains(
     Ok(())
 }
 
-/// Rows and their lines. A repeated link is taken once, and an unknown host is reported once.
+/// Rows and their lines, in the order of the index, which then fills page by page.
+/// A repeated link is taken once, and an unknown host is reported once.
 fn place(
     records: Vec<(usize, Record)>,
     directory: &Directory,
     report: &mut Report,
 ) -> (Vec<usize>, Vec<LinkRow>) {
-    let (mut lines, mut rows) = (Vec::new(), Vec::<LinkRow>::new());
-    let (mut seen, mut reported) = (HashMap::with_capacity(records.len()), HashSet::new());
+    let (mut placed, mut reported) = (Vec::with_capacity(records.len()), HashSet::new());
     for (line, record) in records {
-        let row = match directory.place(record) {
-            Ok(row) => row,
-            Err(why) => {
-                if reported.insert(why.0.clone()) {
-                    report.refuse(line, why);
-                }
-                continue;
-            }
-        };
-        match seen.entry((row.domain_id, row.lookup_key.clone())) {
-            Slot::Vacant(vacant) => {
-                vacant.insert(rows.len());
-                lines.push(line);
-                rows.push(row);
-            }
-            Slot::Occupied(earlier) if rows[*earlier.get()].answers_like(&row) => {}
-            Slot::Occupied(earlier) => {
-                let advice =
-                    "if they differ in case or a slash, see `hopd domain set --matching exact`";
-                report.refuse(
-                    line,
-                    format!(
-                        "source {} already has another answer on line {} ({advice})",
-                        row.source(),
-                        lines[*earlier.get()]
-                    ),
-                );
-            }
+        match directory.place(record) {
+            Ok(row) => placed.push((line, Box::new(row))),
+            Err(why) if reported.insert(why.0.clone()) => report.refuse(line, why),
+            Err(_) => {}
         }
     }
-    (lines, rows)
+    placed.sort_by(|(_, a), (_, b)| a.path().cmp(&b.path()));
+    placed.dedup_by(|(line, row), (earlier_line, earlier)| {
+        let is_repeat = row.path() == earlier.path();
+        if is_repeat && !row.answers_like(earlier) {
+            let advice =
+                "if they differ in case or a slash, see `hopd domain set --matching exact`";
+            report.refuse(
+                *line,
+                format!(
+                    "source {} already has another answer on line {earlier_line} ({advice})",
+                    row.source()
+                ),
+            );
+        }
+        is_repeat
+    });
+    placed.into_iter().map(|(line, row)| (line, *row)).unzip()
 }
 
 async fn import_links(
@@ -179,7 +175,8 @@ async fn import_links(
     report: &mut Report,
     progress: impl Fn(usize),
 ) -> Result<(), Error> {
-    for (lines, rows) in lines.chunks(ROWS_PER_STATEMENT).zip(rows.chunks(ROWS_PER_STATEMENT)) {
+    let batches = lines.chunks(ROWS_PER_STATEMENT).zip(rows.chunks(ROWS_PER_STATEMENT));
+    for (lines, rows) in batches {
         let taken = postgres::links::insert(transaction, rows).await?;
         if !mode.replace {
             for &at in taken.iter().take(CLASHES_NAMED.saturating_sub(report.replaced)) {

@@ -23,7 +23,8 @@ pub struct DomainRow {
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
     let sql = "SELECT json_build_object('id', id, 'record', json_build_object(
-            'domain', hostname, 'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
+            'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
+            'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
             'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching))
         FROM domains ORDER BY NOT is_default, hostname";
     query_json(client, sql, &[]).await
@@ -37,12 +38,13 @@ pub async fn lock(transaction: &impl GenericClient) -> Result<(), Error> {
 /// Adds the domain, or sets everything about it.
 pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {
     let sql = "
-        INSERT INTO domains AS old (hostname, verified_at, deleted_at, root_redirect_url, not_found_url, matching)
-        SELECT domain, CASE WHEN verified THEN now() END, CASE WHEN removed THEN now() END,
+        INSERT INTO domains AS old (id, hostname, verified_at, deleted_at, root_redirect_url, not_found_url, matching)
+        SELECT coalesce(id, (SELECT id FROM domains WHERE hostname = domain), gen_random_uuid()),
+               domain, CASE WHEN verified THEN now() END, CASE WHEN removed THEN now() END,
                root_target, not_found_target, matching
-        FROM json_to_record($1) AS r(domain text, verified bool, removed bool, root_target text,
+        FROM json_to_record($1) AS r(id uuid, domain text, verified bool, removed bool, root_target text,
                                      not_found_target text, matching text)
-        ON CONFLICT (hostname) DO UPDATE SET
+        ON CONFLICT (hostname) DO UPDATE SET id = excluded.id,
             verified_at = CASE WHEN excluded.verified_at IS NOT NULL THEN coalesce(old.verified_at, now()) END,
             deleted_at = excluded.deleted_at, root_redirect_url = excluded.root_redirect_url,
             not_found_url = excluded.not_found_url, matching = excluded.matching";

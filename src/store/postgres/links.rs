@@ -57,10 +57,10 @@ pub async fn page(client: &impl GenericClient, page: &Page) -> Result<Vec<LinkRo
 pub async fn insert(client: &impl GenericClient, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
     let sql = format!(
         "INSERT INTO links (id, created_at, {OWN_COLUMNS})
-         SELECT id, coalesce(created_at, now()), {OWN_COLUMNS} FROM json_populate_recordset(NULL::links, $1)
+         SELECT id, coalesce(created_at, now()), {OWN_COLUMNS} FROM jsonb_populate_recordset(NULL::links, $1)
          ON CONFLICT (domain_id, lookup_key) DO NOTHING"
     );
-    if client.execute_typed(&sql, &[(&Json(rows), Type::JSON)]).await? == rows.len() as u64 {
+    if client.execute_typed(&sql, &[(&Json(rows), Type::JSONB)]).await? == rows.len() as u64 {
         return Ok(Vec::new());
     }
     let ids: Vec<_> = rows.iter().map(|row| row.id).collect();
@@ -74,20 +74,20 @@ pub async fn replace(client: &impl GenericClient, rows: &[&LinkRow]) -> Result<(
     let sql = format!(
         "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
              SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
-         FROM json_populate_recordset(NULL::links, $1) given
+         FROM jsonb_populate_recordset(NULL::links, $1) given
          WHERE old.domain_id = given.domain_id AND old.lookup_key = hopd_lookup_key(given.alias, given.matching)"
     );
-    client.execute_typed(&sql, &[(&Json(rows), Type::JSON)]).await.map(drop)
+    client.execute_typed(&sql, &[(&Json(rows), Type::JSONB)]).await.map(drop)
 }
 
 /// Overwrites the link with the row's id, which may move it to another path.
 pub async fn update(client: &impl GenericClient, row: &LinkRow) -> Result<(), Error> {
     let sql = format!(
         "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
-             SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM json_populate_record(NULL::links, $1))
+             SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM jsonb_populate_record(NULL::links, $1))
          WHERE id = $2"
     );
-    client.execute_typed(&sql, &[(&Json(row), Type::JSON), (&row.id, Type::UUID)]).await.map(drop)
+    client.execute_typed(&sql, &[(&Json(row), Type::JSONB), (&row.id, Type::UUID)]).await.map(drop)
 }
 
 pub async fn delete(client: &impl GenericClient, id: Uuid) -> Result<(), Error> {

@@ -9,20 +9,7 @@ use tracing::warn;
 use super::LinkRow;
 use crate::{link::StoredKey, store::Position};
 
-/// The `LIMIT` keeps the plan an index probe for each key, whatever the statistics say.
-const SQL: &str = "
-    SELECT (SELECT coalesce(max(position), 0) FROM hopd_changes), found.n, found.link
-    FROM (SELECT) AS always_one_row LEFT JOIN (
-        SELECT wanted.n, row_to_json(l) AS link
-        FROM unnest($1, $2) WITH ORDINALITY wanted(domain_id, key, n), LATERAL (
-            SELECT id, primary_url, redirect_status, status, starts_at, expires_at, expired_url,
-                   forward_query, forward_path,
-                   CASE WHEN forward_path AND right(lookup_key, 1) <> '/' THEN NOT EXISTS (
-                       SELECT FROM links below WHERE below.domain_id = own.domain_id
-                       AND below.lookup_key >= own.lookup_key || '/'
-                       AND below.lookup_key < own.lookup_key || '0') ELSE false END AS covers_subtree
-            FROM links own WHERE domain_id = wanted.domain_id AND lookup_key = wanted.key LIMIT 1) l
-    ) found ON true";
+const SQL: &str = "SELECT read_in, n, link FROM hopd_look_up($1, $2)";
 
 /// Each key's payload, and the position of the state that they were all read in.
 pub async fn payloads(

@@ -72,6 +72,11 @@ impl LinkRow {
         }
     }
 
+    /// What no two rows share.
+    pub fn path(&self) -> (Uuid, &str) {
+        (self.domain_id, &self.lookup_key)
+    }
+
     pub fn answers_like(&self, other: &Self) -> bool {
         Self { id: other.id, ..self.clone() }.payload() == other.payload()
     }

@@ -68,6 +68,8 @@ fn an_export_reads_back_whole() {
     from.sql("DELETE FROM links WHERE alias IN ('a/../b', 'healthz')");
     let exported = from.hopd(&["export"]).ok();
     import(&to, "all.jsonl", &exported, &[]).ok();
-    assert_eq!(to.hopd(&["export"]).ok(), exported);
+    let again = to.hopd(&["export"]).ok();
+    assert_eq!(again.lines().zip(exported.lines()).find(|(again, first)| again != first), None);
+    assert_eq!(again.len(), exported.len());
     assert_eq!(exported.lines().count(), 3 + 5 + 12_000 + 2);
 }
