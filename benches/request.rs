@@ -6,13 +6,13 @@ use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use hopd::{
     formats::{Format, Options},
     http::{Framed, Framer, Limits},
-    link::{Matching, Moment, Scheme, Visit},
-    table::{FileTable, Found, HostTable, Scratch},
+    link::{Matching, Moment, Visit},
+    table::{FileTable, Found, Giver, HostTable, Scratch},
     worker::{Responder, Session, Shared},
 };
 
 const NOW: Moment = Moment(1_900_000_000_000_000);
-const TARGET: &str = "https://www.example.com/articles/2026/some-campaign-landing-page";
+const TARGET: &str = "https://www.example.com/articles/2026/some-campaign-policy-page";
 
 fn request(path: &str) -> String {
     format!(
@@ -62,41 +62,45 @@ fn lookup(criterion: &mut Criterion) {
             ("patterns", patterns, sample(count, |n| format!("/s{n}/7/x/y"))),
             ("queries", queries, sample(count, |n| format!("/index.php?p={n}"))),
         ] {
-            let visits: Vec<_> = urls.iter().map(|url| visit(url)).collect();
+            let visits: Vec<_> = urls.iter().map(|url| Visit::anonymous(url, NOW)).collect();
             let (mut visits, mut scratch) = (visits.iter().cycle(), Scratch::default());
             group.bench_function(BenchmarkId::new(name, count), |bencher| {
                 bencher.iter(|| {
                     let found = table.find(visits.next().unwrap(), &mut scratch, &mut ());
-                    assert!(matches!(found, Ok((Found::InFile(_), _))));
+                    assert!(matches!(found, Ok(Found { by: Giver::File(..), .. })));
                 });
             });
         }
     }
 }
 
-fn visit(url: &str) -> Visit<'_> {
-    let (path, query) = url.split_once('?').unwrap_or((url, ""));
-    Visit {
-        scheme: Scheme::Http,
-        authority: b"s.example",
-        path: path.as_bytes(),
-        query: query.as_bytes(),
-        now: NOW,
-    }
-}
+/// Five rules that all have to be tried, since none of them holds.
+const RULES: &str = r#"[
+    {"when": {"os": ["iOS", "Android"]}, "target": "/app"},
+    {"when": {"language": ["de", "pt-BR"]}, "target": "/local"},
+    {"when": {"referrer": ["partner.example"]}, "target": "/partner"},
+    {"when": {"utm": {"source": ["mail"]}}, "target": "/mail"},
+    {"when": {"time": {"from": "03:00", "to": "04:00", "tz": "Europe/London"}}, "target": "/night"}]"#;
 
 fn whole_request(criterion: &mut Criterion) {
-    let mut responder = Responder::new(Arc::new(Shared::alone(links(100_000))), 0, None);
-    let requests = sample(100_000, |n| request(&format!("/a{n}")));
-    let mut requests = requests.iter().cycle();
-    let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());
-    criterion.bench_function("request", |bencher| {
-        bencher.iter(|| {
-            out.clear();
-            responder.respond(&mut session, requests.next().unwrap().as_bytes(), NOW, &mut out);
-            assert!(out.starts_with(b"HTTP/1.1 302"));
-        });
+    let rules = RULES.replace('\n', "");
+    let with_rules = table(Format::Jsonl, 100_000, |n| {
+        format!(r#"{{"source": "a{n}", "target": "{TARGET}/{n}", "rules": {rules}}}"#)
     });
+    let requests = sample(100_000, |n| request(&format!("/a{n}")));
+    let mut group = criterion.benchmark_group("request");
+    for (name, table) in [("plain", links(100_000)), ("five rules", with_rules)] {
+        let mut responder = Responder::new(Arc::new(Shared::alone(table)), 0, None);
+        let mut requests = requests.iter().cycle();
+        let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| {
+                out.clear();
+                responder.respond(&mut session, requests.next().unwrap().as_bytes(), NOW, &mut out);
+                assert!(out.starts_with(b"HTTP/1.1 302 Found\r\nLocation: https:"));
+            });
+        });
+    }
 }
 
 criterion_group!(benches, parse, lookup, whole_request);

@@ -3,6 +3,7 @@
 
 CREATE TABLE hopd_install (
     id uuid NOT NULL DEFAULT gen_random_uuid(),
+    triggers_seen text,
     is_only_row boolean PRIMARY KEY DEFAULT true CHECK (is_only_row)
 );
 INSERT INTO hopd_install DEFAULT VALUES;
@@ -63,6 +64,10 @@ CREATE TABLE domains (
     root_redirect_url text,
     not_found_url text,
     matching text NOT NULL DEFAULT 'forgiving' CHECK (matching IN ('forgiving', 'exact')),
+    block_bots boolean NOT NULL DEFAULT false,
+    block_bots_enforced boolean NOT NULL DEFAULT false CHECK (block_bots OR NOT block_bots_enforced),
+    signing_secret bytea NOT NULL CHECK (length(signing_secret) = 32)
+        DEFAULT sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())),
     created_at hopd_time NOT NULL DEFAULT now(),
     -- A removed name keeps its row, or it would start serving the default domain's links.
     deleted_at hopd_time,
@@ -84,6 +89,15 @@ CREATE TABLE links (
     expired_url text,
     forward_query boolean NOT NULL DEFAULT true,
     forward_path boolean NOT NULL DEFAULT false,
+    rules jsonb,
+    split jsonb,
+    fallback_url text,
+    bot_blocking text NOT NULL DEFAULT 'inherit' CHECK (bot_blocking IN ('inherit', 'on', 'off')),
+    password_hash text,
+    require_signature boolean NOT NULL DEFAULT false,
+    max_clicks bigint,
+    one_time boolean NOT NULL DEFAULT false,
+    confirm boolean NOT NULL DEFAULT false,
     title text,
     tags text[] NOT NULL DEFAULT '{}',
     created_at hopd_time NOT NULL DEFAULT now(),
@@ -129,7 +143,9 @@ BEGIN
     RETURN QUERY SELECT read_in, wanted.n, row_to_json(l)
     FROM unnest(domain_ids, keys) WITH ORDINALITY wanted(domain_id, key, n), LATERAL (
         SELECT id, primary_url, redirect_status, status, starts_at, expires_at, expired_url,
-               forward_query, forward_path,
+               forward_query, forward_path, rules, split, fallback_url, bot_blocking,
+               require_signature, max_clicks, one_time, confirm,
+               coalesce(password_hash <> '', false) AS has_password,
                forward_path AND right(lookup_key, 1) <> '/' AND NOT EXISTS (
                    SELECT FROM links below WHERE below.domain_id = own.domain_id
                    AND below.lookup_key >= own.lookup_key || '/'
@@ -218,4 +234,24 @@ ALTER TABLE links
     ENABLE ALWAYS TRIGGER log_insert, ENABLE ALWAYS TRIGGER log_update,
     ENABLE ALWAYS TRIGGER log_delete, ENABLE ALWAYS TRIGGER log_truncate;
 
-INSERT INTO hopd_changes (change) VALUES ('"all"');
+-- Whether every change is being announced. A restore, or DISABLE TRIGGER, makes changes that are
+-- not; it also rewrites the triggers' catalog rows, and then everything is announced as changed.
+CREATE FUNCTION hopd_check_triggers() RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+DECLARE
+    working int;
+    seen text;
+BEGIN
+    SELECT count(*), string_agg(oid || ':' || xmin, ' ' ORDER BY oid) INTO working, seen FROM pg_trigger
+    WHERE tgrelid IN ('links'::regclass, 'domains'::regclass, 'hopd_changes'::regclass)
+      AND tgname IN ('announce', 'log_insert', 'log_update', 'log_delete', 'log_truncate', 'log_any')
+      AND tgenabled IN ('A', 'O');
+    IF working = 6 THEN
+        UPDATE hopd_install SET triggers_seen = seen WHERE triggers_seen IS DISTINCT FROM seen;
+        IF FOUND THEN
+            INSERT INTO hopd_changes (change) VALUES ('"all"'), ('"domains"');
+        END IF;
+    END IF;
+    RETURN working = 6;
+END $$;
+SELECT hopd_check_triggers();

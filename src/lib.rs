@@ -16,4 +16,5 @@ pub mod miss;
 pub mod reload;
 pub mod store;
 pub mod table;
+pub mod visitor;
 pub mod worker;

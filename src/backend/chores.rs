@@ -2,15 +2,12 @@
 
 use std::{rc::Rc, time::Duration};
 
-use tokio::{
-    sync::{Mutex, Notify, watch},
-    time::sleep,
-};
+use tokio::{sync::Notify, time::sleep};
 use tokio_postgres::Client;
 use tracing::debug;
 
-use super::{Backend, RETRY};
-use crate::store::postgres::{Connection, changes, domains};
+use super::{Backend, RETRY, session::Session};
+use crate::store::postgres::{changes, domains, gates};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
@@ -19,8 +16,7 @@ const RECLAIM_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Chores {
-    /// With the signal to give it up.
-    connection: Mutex<Option<(Connection, watch::Receiver<()>)>>,
+    session: Session,
     domains_changed: Notify,
 }
 
@@ -35,20 +31,7 @@ impl Chores {
         backend: &Backend,
         work: impl AsyncFnOnce(&Client) -> Result<T, E>,
     ) -> anyhow::Result<T> {
-        let mut kept = self.connection.lock().await;
-        let is_usable = |(it, reconnect): &(Connection, watch::Receiver<()>)| {
-            !it.client.is_closed() && reconnect.has_changed().is_ok_and(|changed| !changed)
-        };
-        let (connection, mut reconnect) = match kept.take().filter(is_usable) {
-            Some(usable) => usable,
-            None => (backend.database.connect().await?, backend.reconnect.subscribe()),
-        };
-        let value = tokio::select! {
-            value = connection.within(TIMEOUT, work(&connection.client)) => value?,
-            _ = reconnect.changed() => anyhow::bail!("the connection may have gone silent"),
-        };
-        *kept = Some((connection, reconnect));
-        Ok(value)
+        self.session.run(backend, TIMEOUT, work).await
     }
 }
 
@@ -78,10 +61,14 @@ async fn reload_domains(backend: &Backend) {
 async fn prune(backend: &Backend) {
     loop {
         sleep(PRUNE_EVERY).await;
-        if let Err(error) =
-            backend.chores.with(backend, async |client| changes::prune(client).await).await
+        if let Err(error) = backend
+            .chores
+            .with(backend, async |client| {
+                changes::prune(client).await.and(gates::prune(client).await)
+            })
+            .await
         {
-            debug!("cannot prune the change log: {error:#}");
+            debug!("cannot prune: {error:#}");
         }
     }
 }

@@ -23,11 +23,8 @@ use crate::{
     miss::DumpRequest,
 };
 
-const FILE_NAME: &str = "cache.dump";
 /// Past this many edits not yet appended, the dump is marked as wholly outdated instead.
 const MAX_EDITS: usize = 16_384;
-/// A change of domains brings the next dump forward, but not closer to the last than this.
-const MIN_INTERVAL: Duration = Duration::from_secs(5);
 
 enum Event {
     /// No keys means all.
@@ -91,46 +88,40 @@ pub struct Dumper {
 impl Dumper {
     pub fn new(
         directory: Option<&Path>,
+        address: &str,
         every: Duration,
         workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
         metrics: Arc<Metrics>,
     ) -> (Self, Journal) {
         let (sender, events) = mpsc::sync_channel(MAX_EDITS);
         let signals = Arc::<Signals>::default();
+        // Daemons on different databases may share the directory.
+        let path = directory
+            .map(|it| it.join(format!("cache-{:08x}.dump", crc32fast::hash(address.as_bytes()))));
         let journal = Journal { events: sender, signals: Arc::clone(&signals) };
-        (
-            Self {
-                path: directory.map(|it| it.join(FILE_NAME)),
-                every,
-                events,
-                signals,
-                workers,
-                metrics,
-            },
-            journal,
-        )
+        (Self { path, every, events, signals, workers, metrics }, journal)
     }
 
-    /// The last dump and its head, if it is whole and comes from the database at `address`.
-    pub fn read(&self, address: &str) -> Option<(Head, Vec<u8>)> {
+    /// The last dump and its head, if it is whole.
+    pub fn read(&self) -> Option<(Head, Vec<u8>)> {
         let path = self.path.as_ref()?;
         let unused = |why: &dyn std::fmt::Display| warn!(file = %path.display(), "the dump is not used: {why}");
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             bytes => bytes.inspect_err(|error| unused(error)).ok()?,
         };
-        let head = Dump::read(&bytes).inspect_err(|damage| unused(damage)).ok()?.head;
-        if head.address != address {
-            unused(&"it comes from another database");
-            return None;
-        }
+        let discard = |damage: &dump::Damage| {
+            unused(damage);
+            _ = fs::remove_file(path);
+        };
+        let head = Dump::read(&bytes).inspect_err(discard).ok()?.head;
         info!(file = %path.display(), bytes = bytes.len(), "restoring the cache");
         Some((head, bytes))
     }
 
     pub fn run(mut self) {
         let (mut head, mut due) = (None, Instant::now() + self.every);
-        let mut earliest = Instant::now();
+
         loop {
             let first = self.events.recv_timeout(due.saturating_duration_since(Instant::now()));
             let is_last = self.signals.stopped.load(Relaxed)
@@ -138,7 +129,15 @@ impl Dumper {
             self.append_edits(first.ok());
             let newer = self.signals.head.lock().unwrap_or_else(PoisonError::into_inner).take();
             if newer.is_some() && newer != head {
-                (head, due) = (newer, due.min(earliest));
+                head = newer;
+                // With no dump to tell, write one: the domains are what a start needs most.
+                if !head
+                    .as_ref()
+                    .and_then(|head| dump::head(head).ok())
+                    .is_some_and(|section| self.append(&section))
+                {
+                    due = Instant::now();
+                }
             }
             let is_stopping = self.signals.stopping.swap(false, Relaxed);
             if is_stopping || Instant::now() >= due {
@@ -152,7 +151,7 @@ impl Dumper {
                         }
                     }
                 }
-                (due, earliest) = (Instant::now() + self.every, Instant::now() + MIN_INTERVAL);
+                due = Instant::now() + self.every;
             }
             if is_stopping {
                 self.workers.clear();
@@ -173,16 +172,17 @@ impl Dumper {
         if self.signals.overflowed.swap(false, Relaxed) {
             sections.extend(dump::edit(&[]));
         }
-        let Some(path) = self.path.as_ref().filter(|_| !sections.is_empty()) else { return };
-        // A dump that cannot be told of an edit must not outlive it.
-        if File::options()
-            .append(true)
-            .open(path)
-            .and_then(|mut file| file.write_all(&sections))
-            .is_err()
-        {
-            _ = fs::remove_file(path);
+        if !sections.is_empty() {
+            self.append(&sections);
         }
+    }
+
+    /// A dump that cannot be told of an edit must not outlive it.
+    fn append(&self, sections: &[u8]) -> bool {
+        let Some(path) = &self.path else { return false };
+        let appended =
+            File::options().append(true).open(path).and_then(|mut file| file.write_all(sections));
+        appended.inspect_err(|_| _ = fs::remove_file(path)).is_ok()
     }
 
     fn write(&self, path: &Path, head: &Head) -> anyhow::Result<()> {

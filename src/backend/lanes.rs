@@ -64,12 +64,16 @@ impl Pool {
                     _ = connection.notification() => break None,
                     flight = self.next_flight(does_background) => flight,
                 };
-                if let Err(error) = self.fly(&connection, flight).await {
-                    break Some(error).filter(|_| !connection.client.is_closed());
+                match self.fly(&connection, flight).await {
+                    Ok(()) => {}
+                    Err(_) if connection.client.is_closed() => break None,
+                    Err(error) => break Some(error),
                 }
             };
             self.ready.update(|ready| ready - 1);
-            failure.inspect(|error| self.failed(error));
+            if let Some(error) = failure {
+                self.failed(&error);
+            }
         }
     }
 

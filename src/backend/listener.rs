@@ -5,8 +5,8 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use anyhow::ensure;
-use tokio::time::{Instant, sleep, timeout_at};
+use anyhow::{anyhow, ensure};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 use uuid::Uuid;
 
@@ -24,11 +24,18 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 const POLLS_BETWEEN_ATTEMPTS: usize = 20;
 
 pub(super) async fn run(backend: &Backend) -> anyhow::Error {
-    let mut listener = Listener { backend, is_first_attempt: true, complained: false };
+    let mut listener =
+        Listener { backend, is_first_attempt: true, has_worked: false, complained: false };
     loop {
         let Err(error) = listener.attempt().await;
-        if error.is::<schema::Mismatch>()
-            || (listener.is_first_attempt && Database::is_misconfigured(&error))
+        // Once it has served, a missing schema is more likely a restore under way than a mistake.
+        let is_wrong_schema = error
+            .downcast_ref()
+            .is_some_and(|it| matches!(it, schema::Mismatch::Newer(_)) || !listener.has_worked);
+        if is_wrong_schema
+            || (listener.is_first_attempt
+                && !listener.has_worked
+                && Database::is_misconfigured(&error))
         {
             return error;
         }
@@ -43,7 +50,14 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
 struct Listener<'a> {
     backend: &'a Backend,
     is_first_attempt: bool,
+    has_worked: bool,
     complained: bool,
+}
+
+#[derive(PartialEq)]
+enum Heard {
+    Change,
+    Probe,
 }
 
 struct Subscription {
@@ -59,10 +73,10 @@ impl Listener<'_> {
         let control = backend.database.connect().await?;
         let install =
             control.within(backend.timeouts.probe_answer, schema::check(&control.client)).await?;
-        self.is_first_attempt = false;
         if backend.install.send_replace(Some(install)).is_some_and(|known| known != install) {
             warn!("this is another database than before; dropping all that is cached");
             backend.apply(&Change::All);
+            backend.apply(&Change::Domains);
         }
         loop {
             match self.subscribe(&control, install).await {
@@ -73,6 +87,7 @@ impl Listener<'_> {
             }
             for _ in 0..POLLS_BETWEEN_ATTEMPTS {
                 self.poll(&control).await?;
+                self.has_worked = true;
                 sleep(POLL_EVERY).await;
             }
         }
@@ -102,6 +117,7 @@ impl Listener<'_> {
         probed_at: Moment,
     ) -> anyhow::Result<Infallible> {
         let backend = self.backend;
+        self.has_worked = true;
         backend.coordinator.borrow_mut().begin_epoch(Some(probed_at));
         backend.heard_at.set(Some(probed_at));
         backend.advance_to(subscription.newest);
@@ -140,26 +156,26 @@ impl Listener<'_> {
     ) -> anyhow::Result<Position> {
         let limit = self.backend.timeouts.probe_answer;
         let channel = subscription.probe_channel.clone();
-        let sent = control.within(limit, changes::probe(&control.client, &channel));
+        let sent = control.within(limit, async {
+            changes::check_triggers(&control.client).await?;
+            anyhow::Ok(changes::probe(&control.client, &channel).await?)
+        });
         let returned = async {
-            let deadline = Instant::now() + limit;
-            loop {
-                let heard = timeout_at(deadline, self.receive(subscription)).await;
-                if heard.map_err(|_| {
-                    anyhow::anyhow!("our own NOTIFY did not arrive within {limit:?}")
-                })?? {
-                    return Ok(());
-                }
-            }
+            let until_probe = async {
+                while self.receive(subscription).await? != Heard::Probe {}
+                Ok(())
+            };
+            timeout(limit, until_probe)
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("our own NOTIFY did not arrive within {limit:?}")))
         };
         tokio::try_join!(sent, returned).map(|(position, ())| position)
     }
 
-    /// Applies one notification, and says whether it was the probe.
-    async fn receive(&self, subscription: &mut Subscription) -> anyhow::Result<bool> {
+    async fn receive(&self, subscription: &mut Subscription) -> anyhow::Result<Heard> {
         let notification = subscription.connection.notification().await?;
         if notification.channel() == subscription.probe_channel {
-            return Ok(true);
+            return Ok(Heard::Probe);
         }
         let Announcement { position, change } = serde_json::from_str(notification.payload())?;
         self.backend.apply(&change);
@@ -167,7 +183,7 @@ impl Listener<'_> {
         if self.backend.coordinator.borrow().is_hearing() {
             self.backend.advance_to(subscription.newest);
         }
-        Ok(false)
+        Ok(Heard::Change)
     }
 
     async fn poll(&self, control: &Connection) -> anyhow::Result<()> {

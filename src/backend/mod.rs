@@ -4,9 +4,12 @@
 
 mod chores;
 pub mod dumper;
+mod gates;
 mod lanes;
 mod listener;
+mod passwords;
 mod relay;
+mod session;
 mod shared_tier;
 mod subscriber;
 
@@ -17,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+pub use passwords::Passwords;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
@@ -29,7 +33,7 @@ use crate::{
     cache::{Lifetimes, dump::Head},
     link::{Domain, Moment},
     metrics::Metrics,
-    miss::{Coordinator, Mailbox, Want},
+    miss::{Coordinator, Mailbox, Petition, Want},
     store::{Change, Position, postgres::Database, redis},
     table::{self, Domains, Published},
 };
@@ -114,11 +118,17 @@ impl Backend {
     }
 
     /// Runs until the database turns out to be one that must not be served.
-    pub async fn run(self: Rc<Self>, wants: mpsc::Receiver<Want>) -> anyhow::Error {
+    pub async fn run(
+        self: Rc<Self>,
+        wants: mpsc::Receiver<Want>,
+        petitions: mpsc::Receiver<Petition>,
+        passwords: Passwords,
+    ) -> anyhow::Error {
         // A panic in any of them ends the process: without it, the promises no longer hold.
         tokio::select! {
             error = listener::run(&self) => error,
             ended = spawn_local(lanes::run(Rc::clone(&self), wants)) => stopped("lookups", ended),
+            ended = spawn_local(gates::run(Rc::clone(&self), petitions, passwords)) => stopped("gates", ended),
             ended = spawn_local(chores::run(Rc::clone(&self))) => stopped("chores", ended),
             ended = spawn_local(relay::run(Rc::clone(&self))) => stopped("relay", ended),
             ended = spawn_local(subscriber::run(Rc::clone(&self))) => stopped("subscriber", ended),
@@ -153,15 +163,10 @@ impl Backend {
 
     fn publish_domains(&self, domains: Vec<Domain>) {
         self.table.update(|table| {
-            table.database =
-                table::Database::Read(Arc::new(Domains::new(&domains, &table.landing)));
+            table.database = table::Database::Read(Arc::new(Domains::new(&domains, &table.policy)));
         });
         if let Some(install) = *self.install.borrow() {
-            self.journal.head(Head {
-                address: self.database.address().to_owned(),
-                install,
-                domains,
-            });
+            self.journal.head(Head { install, domains });
         }
     }
 

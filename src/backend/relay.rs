@@ -5,6 +5,7 @@ use std::{rc::Rc, time::Duration};
 use anyhow::Context;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
+use uuid::Uuid;
 
 use super::{Backend, shared_tier::SharedTier};
 use crate::store::{postgres::changes, redis::Tier};
@@ -17,23 +18,13 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
-    let mut installs = backend.install.subscribe();
     let (mut connected_for, mut complained) = (None, false);
     loop {
         let install = backend.installed().await;
-        let kept =
-            redis.tier.borrow().clone().filter(|_| connected_for.replace(install) == Some(install));
-        let outcome = async {
-            let mut tier = match kept {
-                Some(tier) => tier,
-                None => timeout(CONNECT_TIMEOUT, redis.server.connect(install))
-                    .await
-                    .context("no answer")??,
-            };
-            connected_for = Some(install);
-            step(&backend, redis, &mut tier).await.map(|()| tier)
-        };
-        let outcome = outcome.await;
+        if connected_for.replace(install) != Some(install) {
+            redis.tier.take();
+        }
+        let outcome = reach(&backend, redis, install).await;
         backend.metrics.backend.redis_up.set(outcome.is_ok().into());
         match (&outcome, std::mem::replace(&mut complained, outcome.is_err())) {
             (Err(error), false) => warn!("Redis is out of reach; misses go to Postgres: {error:#}"),
@@ -42,12 +33,21 @@ pub(super) async fn run(backend: Rc<Backend>) {
         }
         redis.tier.replace(outcome.ok());
         sleep(if complained { CHECK_EVERY } else { PAUSE }).await;
-        tokio::select! {
-            _ = timeout(CHECK_EVERY, redis.behind.notified()), if !complained => {}
-            _ = installs.changed(), if !complained => {}
-            else => {}
+        if !complained {
+            _ = timeout(CHECK_EVERY, redis.behind.notified()).await;
         }
     }
+}
+
+async fn reach(backend: &Backend, redis: &SharedTier, install: Uuid) -> anyhow::Result<Tier> {
+    let kept = redis.tier.borrow().clone();
+    let mut tier = match kept {
+        Some(tier) => tier,
+        None => {
+            timeout(CONNECT_TIMEOUT, redis.server.connect(install)).await.context("no answer")??
+        }
+    };
+    step(backend, redis, &mut tier).await.map(|()| tier)
 }
 
 /// Fails only for Redis's faults. Without Postgres, Redis stays where it is.

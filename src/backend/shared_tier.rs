@@ -89,11 +89,13 @@ impl SharedTier {
             flight.keys.iter().filter(|(_, need)| is_eligible(*need)).map(|(key, _)| key).collect();
         let Some(entries) = self.read(backend, &keys).await else { return };
         let (mut entries, mut found) = (entries.into_iter(), Vec::new());
-        flight.keys.retain(|(key, need)| {
-            let hit =
-                is_eligible(*need).then(|| entries.next().flatten()).flatten().and_then(&reading);
-            hit.map(|hit| found.push((key.clone(), Some((Store::Redis, hit))))).is_none()
-        });
+        for (key, need) in std::mem::take(&mut flight.keys) {
+            let entry = if is_eligible(need) { entries.next().flatten() } else { None };
+            match entry.and_then(&reading) {
+                Some(hit) => found.push((key, Some((Store::Redis, hit)))),
+                None => flight.keys.push((key, need)),
+            }
+        }
         backend.metrics.backend.redis_hits.add(found.len() as u64);
         backend.land(found);
     }

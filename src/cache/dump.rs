@@ -5,10 +5,11 @@
 //!
 //! | Section | Body |
 //! | --- | --- |
-//! | `HEAD` | JSON: the database that the dump came from, and its domains |
+//! | `HEAD` | JSON: the id of the database that the dump came from, and its domains |
 //! | `LINK`, repeated | entries: when last known current (8 bytes), then key and payload, each after its length (4) |
 //! | `DONE` | empty; a dump without it was cut short |
 //! | `EDIT`, appended later | keys edited since, each after its length; none means all |
+//! | `HEAD`, appended later | replaces the first |
 
 use std::collections::HashSet;
 
@@ -16,7 +17,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Cache;
-use crate::link::{Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
+use crate::link::{
+    Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+    packing::{items, put, take, take_array},
+};
 
 const MAGIC: &[u8; 8] = b"hopddump";
 const FORMAT_VERSION: u32 = 1;
@@ -31,8 +35,6 @@ const EDIT: Name = *b"EDIT";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
-    /// Hosts and database name, which can be compared while the database is down.
-    pub address: String,
     pub install: Uuid,
     pub domains: Vec<Domain>,
 }
@@ -52,7 +54,11 @@ fn preamble() -> Vec<u8> {
 }
 
 pub fn start(head: &Head) -> serde_json::Result<Vec<u8>> {
-    Ok([preamble(), section(HEAD, &serde_json::to_vec(head)?)].concat())
+    Ok([preamble(), self::head(head)?].concat())
+}
+
+pub fn head(head: &Head) -> serde_json::Result<Vec<u8>> {
+    Ok(section(HEAD, &serde_json::to_vec(head)?))
 }
 
 /// The body of a `LINK` section from `position` on, and the position after it if there is more.
@@ -92,20 +98,6 @@ fn section(name: Name, body: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn put(bytes: &[u8], out: &mut Vec<u8>) {
-    out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-    out.extend_from_slice(bytes);
-}
-
-fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = u32::from_le_bytes(take_array(bytes)?);
-    bytes.split_off(..len as usize)
-}
-
-fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
-}
-
 /// The next section's body, if it has this name and is whole.
 fn take_section<'a>(name: Name, bytes: &mut &'a [u8]) -> Result<&'a [u8], Damage> {
     let start = *bytes;
@@ -131,19 +123,25 @@ impl<'a> Dump<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self, Damage> {
         let wrong_start = if bytes.starts_with(MAGIC) { Damage::Version } else { Damage::Magic };
         let rest = &mut bytes.strip_prefix(preamble().as_slice()).ok_or(wrong_start)?;
-        let head =
-            serde_json::from_slice(take_section(HEAD, rest)?).map_err(|_| Damage::Section(HEAD))?;
+        let take_head = |rest: &mut &[u8]| {
+            serde_json::from_slice(take_section(HEAD, rest)?).map_err(|_| Damage::Section(HEAD))
+        };
+        let head = take_head(rest)?;
         let mut dump = Self { head, links: Vec::new(), edited: HashSet::new() };
         while rest.starts_with(&LINK) {
             dump.links.push(take_section(LINK, rest)?);
         }
         take_section(DONE, rest)?;
         while !rest.is_empty() {
-            let mut keys = take_section(EDIT, rest)?;
+            if rest.starts_with(&HEAD) {
+                dump.head = take_head(rest)?;
+                continue;
+            }
+            let keys = take_section(EDIT, rest)?;
             if keys.is_empty() {
                 dump.links.clear();
             }
-            dump.edited.extend(std::iter::from_fn(|| take(&mut keys)));
+            dump.edited.extend(items(keys));
         }
         Ok(dump)
     }
@@ -180,9 +178,7 @@ mod tests {
                 .pack();
         let mut cache = cache();
         [b"a", b"b"].into_iter().for_each(|key| cache.store(key, &payload, Moment(7), true));
-        let mut bytes =
-            start(&Head { address: "db".into(), install: Uuid::nil(), domains: Vec::new() })
-                .unwrap();
+        let mut bytes = start(&Head { install: Uuid::nil(), domains: Vec::new() }).unwrap();
         let mut position = Some(0);
         while let Some((body, next)) = position.map(|at| collect(&cache, at)) {
             bytes.extend(links(&body));

@@ -12,7 +12,7 @@ pub use fifo::{Entry, Fifo, MAX_BUDGET, MIN_BUDGET, Place, Stamp};
 pub use trust::Lifetimes;
 
 use self::trust::Epochs;
-use crate::link::Moment;
+use crate::link::{Moment, StoredLink};
 
 /// In a stamp's flags: it did not come from a read that edits were heard after.
 const UNCONFIRMED: u8 = 1;
@@ -79,7 +79,7 @@ impl Cache {
     }
 
     pub fn may_serve_stale(&self, payload: &[u8], current_until: Moment, now: Moment) -> bool {
-        !payload.is_empty() && now < current_until + self.lifetimes.outage
+        StoredLink::may_be_stale(payload) && now < current_until + self.lifetimes.outage
     }
 
     /// When the entry was last known to be current, or `None` if it is known not to be.
@@ -128,10 +128,12 @@ impl Cache {
         }
     }
 
-    pub fn invalidate(&mut self, key: &[u8]) {
-        if let Some(place) = self.fifo.find(key) {
-            self.fifo.remove(place);
-        }
+    /// True if it held a link.
+    pub fn invalidate(&mut self, key: &[u8]) -> bool {
+        let Some(place) = self.fifo.find(key) else { return false };
+        let was_link = !self.fifo.entry(place).payload.is_empty();
+        self.fifo.remove(place);
+        was_link
     }
 
     pub fn invalidate_all(&mut self) {

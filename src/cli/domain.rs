@@ -5,7 +5,7 @@ use tokio_postgres::Client;
 use super::{Usage, database::DatabaseUrl, output::Output};
 use crate::{
     formats::DomainRecord,
-    link::{Host, Matching},
+    link::{DomainBots, Host, Matching},
     manage::domains,
 };
 
@@ -70,6 +70,10 @@ struct Settings {
     /// How paths are compared with its sources
     #[arg(long, value_name = "HOW")]
     matching: Option<Matching>,
+
+    /// What bots get from its links
+    #[arg(long, value_name = "POLICY")]
+    bots: Option<DomainBots>,
 }
 
 impl Settings {
@@ -77,6 +81,7 @@ impl Settings {
         record.root_target = self.root_target.or(record.root_target.take());
         record.not_found_target = self.not_found_target.or(record.not_found_target.take());
         record.matching = self.matching.unwrap_or(record.matching);
+        record.bots = self.bots.unwrap_or(record.bots);
     }
 }
 
@@ -117,6 +122,7 @@ impl Action {
                     "domain",
                     "verified",
                     "matching",
+                    "bots",
                     "root_target",
                     "not_found_target",
                 ]);

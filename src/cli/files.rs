@@ -1,4 +1,10 @@
-use std::path::Path;
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::Context;
 
 use super::{Usage, values};
 use crate::{
@@ -29,4 +35,15 @@ impl Reading {
         })?;
         Ok(Options { format, default_status: self.default_status, max_entries: self.max_entries })
     }
+}
+
+/// A file, or standard input for `-`.
+pub(super) fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut piped = Vec::new();
+    let bytes = if path == Path::new("-") {
+        io::stdin().read_to_end(&mut piped).map(|_| piped)
+    } else {
+        fs::read(path)
+    };
+    bytes.with_context(|| format!("cannot read {}", path.display()))
 }

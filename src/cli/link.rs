@@ -1,16 +1,16 @@
 //! `hopd link`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_postgres::Client;
 
-use super::{Usage, database::DatabaseUrl, output::Output};
+use super::{Usage, database::DatabaseUrl, field_flags::FieldFlags, output::Output, values};
 use crate::{
-    link::{Host, Source},
+    link::{Host, Moment, Scheme, Source},
     manage::{
         domains::Directory,
         links::{self, Fields},
     },
-    store::postgres::links::Page,
+    store::postgres::{LinkRow, links::Page},
 };
 
 #[derive(Debug, clap::Args)]
@@ -43,7 +43,7 @@ enum Action {
     },
     /// Show a link
     Get {
-        #[arg(value_parser = Source::parse)]
+        #[arg(value_parser = Source::parse_any)]
         source: Source,
     },
     /// List links
@@ -58,78 +58,29 @@ enum Action {
     },
     /// Change a link; an empty value puts a field back to its default
     Set {
-        #[arg(id = "link", value_name = "SOURCE", value_parser = Source::parse)]
+        #[arg(id = "link", value_name = "SOURCE", value_parser = Source::parse_any)]
         link: Source,
 
         #[command(flatten)]
         flags: FieldFlags,
     },
+    /// Print a URL that opens a link with --require-signature, for a time
+    Sign {
+        #[arg(value_parser = Source::parse_any)]
+        source: Source,
+
+        #[arg(long, value_name = "TIME", value_parser = values::duration, default_value = "1h")]
+        expires_in: std::time::Duration,
+
+        /// Where the link is served, such as https://go.example, in place of its own host if any
+        #[arg(long, value_name = "URL")]
+        base_url: Option<String>,
+    },
     /// Remove a link
     Rm {
-        #[arg(value_parser = Source::parse)]
+        #[arg(value_parser = Source::parse_any)]
         source: Source,
     },
-}
-
-/// Text, to be read by the code that reads files.
-#[derive(Debug, clap::Args, serde::Serialize)]
-#[command(next_help_heading = "Fields")]
-struct FieldFlags {
-    /// Where the link is visited
-    #[arg(long, value_name = "PATH")]
-    source: Option<String>,
-
-    /// Where it leads
-    #[arg(long, value_name = "URL")]
-    target: Option<String>,
-
-    /// 301, 302, 303, 307, 308, or 410 with no target [default: 302]
-    #[arg(long)]
-    status: Option<String>,
-
-    /// active, disabled or archived
-    #[arg(long)]
-    state: Option<String>,
-
-    /// Not found before this time, such as 2030-01-31T18:00:00+01:00
-    #[arg(long, value_name = "TIME")]
-    starts_at: Option<String>,
-
-    /// Gone from this time on
-    #[arg(long, value_name = "TIME")]
-    expires_at: Option<String>,
-
-    /// Where it leads once expired
-    #[arg(long, value_name = "URL")]
-    expired_target: Option<String>,
-
-    /// Add the visitor's query to the target [default: true]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    forward_query: Option<String>,
-
-    /// Also answer paths below the source [default: false]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    forward_path: Option<String>,
-
-    /// For your own use
-    #[arg(long)]
-    title: Option<String>,
-
-    /// For your own use, separated by commas
-    #[arg(long, alias = "tag")]
-    tags: Option<String>,
-
-    /// [default: now]
-    #[arg(long, value_name = "TIME")]
-    created_at: Option<String>,
-}
-
-impl FieldFlags {
-    fn fields(&self) -> anyhow::Result<Fields> {
-        let mut fields: Fields = serde_json::from_value(serde_json::to_value(self)?)?;
-        fields.retain(|_, value| !value.is_null());
-        Ok(fields)
-    }
 }
 
 impl Link {
@@ -149,9 +100,9 @@ impl Action {
                     )
                     .into());
                 }
-                output.record(&links::add(client, fields, host.as_ref()).await?.to_object())
+                show(&links::add(client, fields, host.as_ref()).await?, output)
             }
-            Self::Get { source } => output.record(&links::get(client, &source).await?.to_object()),
+            Self::Get { source } => show(&links::get(client, &source).await?, output),
             Self::Set { link, flags } => {
                 let fields = flags.fields()?;
                 if fields.is_empty() {
@@ -160,11 +111,20 @@ impl Action {
                     )
                     .into());
                 }
-                output.record(&links::set(client, &link, fields).await?.to_object())
+                show(&links::set(client, &link, fields).await?, output)
+            }
+            Self::Sign { source, expires_in, base_url } => {
+                let expires = Moment::now() + expires_in;
+                let mut url = links::sign(client, &source, expires).await?;
+                if let Some(base) = base_url {
+                    let local = Scheme::split_url(&url).map_or(url.as_str(), |(_, _, local)| local);
+                    url = [base.trim_end_matches('/'), local].concat();
+                }
+                output.summary(&json!({ "url": url, "expires_at": Moment(expires.seconds() * 1_000_000).timestamp() }), &url)
             }
             Self::Rm { source } => {
                 let row = links::remove(client, &source).await?;
-                output.summary(&row.to_object(), &format!("removed {}", row.source()))
+                output.summary(&row.to_public_object(), &format!("removed {}", row.source()))
             }
             Self::List { host, tag } => {
                 let directory = Directory::read(client).await?;
@@ -173,7 +133,7 @@ impl Action {
                 let mut listing = output.listing(&["source", "status", "state", "target"]);
                 let page = Page { domain, tag, ..Page::default() };
                 links::for_each(client, page, |rows| {
-                    listing.print(rows.iter().map(|row| row.to_object().into()))
+                    listing.print(rows.iter().map(|row| row.to_public_object().into()))
                 })
                 .await?;
                 listing.finish()
@@ -182,10 +142,15 @@ impl Action {
     }
 }
 
+fn show(row: &LinkRow, output: Output) -> anyhow::Result<()> {
+    output.record(&row.to_public_object())
+}
+
 /// A lone argument is the target, unless the link has one or needs none.
 fn with_places(mut fields: Fields, places: Vec<String>) -> Result<Fields, Usage> {
     let needs_target =
-        !fields.contains_key("target") && fields.get("status").is_none_or(|status| status != "410");
+        !["target", "split", "fallback"].iter().any(|name| fields.contains_key(*name))
+            && fields.get("status").is_none_or(|status| status != "410");
     let names = match places.len() {
         0 if needs_target => {
             return Err(Usage(

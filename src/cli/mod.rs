@@ -3,6 +3,7 @@
 mod config;
 mod database;
 mod domain;
+mod field_flags;
 mod files;
 mod link;
 mod logging;

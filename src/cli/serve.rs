@@ -15,8 +15,8 @@ use super::{Usage, files::Reading, logging::Logging, tiers::Tiers, values};
 use crate::{
     daemon::{self, Cores},
     http::{self, Pages, TrustedProxies},
-    link::{Landing, Matching, Target},
-    reload::LinkFile,
+    link::{DomainBots, Matching, Policy, Target},
+    reload::{Holds, WatchedFile},
     table::HostTable,
     worker::{self, Driver},
 };
@@ -44,6 +44,14 @@ pub(super) struct Serve {
     /// Where unknown paths lead, in place of the 404 page
     #[arg(long, env = "HOPD_NOT_FOUND_TARGET", value_name = "URL", value_parser = Target::parse)]
     not_found_target: Option<Target>,
+
+    /// What bots get from links in files that do not say
+    #[arg(long, env = "HOPD_BOTS", value_name = "POLICY", default_value = "allow")]
+    bots: DomainBots,
+
+    /// A MaxMind-format database, for rules that name a place
+    #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
+    geoip: Option<PathBuf>,
 
     /// A directory with pages of your own, named like 404.html
     #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
@@ -140,16 +148,22 @@ impl Serve {
                 Usage("nothing to serve: give --links FILE or --database-url URL".into()).into()
             );
         }
-        let file =
-            |path: PathBuf| Ok(LinkFile { options: self.reading.options(&path)?, path, matching });
-        let files = self.links.into_iter().map(file).collect::<Result<_, Usage>>()?;
+        let links = |path: PathBuf| {
+            Ok(WatchedFile { holds: Holds::Links(self.reading.options(&path)?, matching), path })
+        };
+        let mut files: Vec<_> = self.links.into_iter().map(links).collect::<Result<_, Usage>>()?;
+        files.extend(self.geoip.map(|path| WatchedFile { path, holds: Holds::Places }));
         self.logging.start();
-        let landing =
-            Landing { root_target: self.root_target, not_found_target: self.not_found_target };
+        let policy = Policy {
+            root_target: self.root_target,
+            not_found_target: self.not_found_target,
+            bots: self.bots,
+            signer: None,
+        };
         daemon::run(daemon::Config {
             files,
             database,
-            table: HostTable { matching, landing, ..HostTable::default() },
+            table: HostTable { matching, policy, ..HostTable::default() },
             listen: host.listen,
             admin_listen: host.admin_listen,
             cores: Cores::plan(host.cores, host.backend_core)?,
@@ -186,5 +200,5 @@ fn read_pages(directory: &Path) -> anyhow::Result<Pages> {
     }
     let names = Pages::REPLACEABLE.join(", ");
     anyhow::ensure!(!found.is_empty(), "{} holds none of {names}", directory.display());
-    Ok(Pages::new(|name| found.remove(name)))
+    Ok(Pages::new(|name| found.get(name).cloned()))
 }

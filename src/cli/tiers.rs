@@ -86,6 +86,11 @@ pub(super) struct Tiers {
     /// Lookups a second that all throttled addresses share; past it, 429
     #[arg(long, env = "HOPD_THROTTLED_LOOKUPS", value_name = "COUNT", default_value_t = 100)]
     throttled_lookups: u32,
+
+    /// Wrong passwords a minute on one link, of which one address gets a quarter
+    #[arg(long, env = "HOPD_PASSWORD_ATTEMPTS", value_name = "COUNT", default_value_t = 20)]
+    #[arg(value_parser = clap::value_parser!(u16).range(4..))]
+    password_attempts: u16,
 }
 
 impl Tiers {
@@ -120,6 +125,7 @@ impl Tiers {
             cache_bytes: self.cache_memory,
             state_dir: self.state_dir.or_else(default_state_dir),
             dump_every: self.dump_interval,
+            password_attempts_a_minute: self.password_attempts,
             not_founds_a_minute: self.not_found_limit,
             throttled_lookups_a_second: self.throttled_lookups,
         }))

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -13,10 +13,11 @@ use serde_json::json;
 
 use super::{
     database::DatabaseUrl,
-    files::Reading,
+    files::{Reading, read_input},
     output::{Output, printable},
 };
 use crate::manage::transfer::{self, Contents, Mode, Report};
+use crate::{link::Invalid, store::postgres::LinkRow};
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -72,16 +73,10 @@ impl Import {
     }
 
     fn read(&self) -> anyhow::Result<Contents> {
-        let mut bytes = Vec::new();
         let is_stdin = self.file == Path::new("-");
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
-        let read = match is_stdin {
-            true => io::stdin().read_to_end(&mut bytes),
-            false => File::open(&self.file).and_then(|mut file| file.read_to_end(&mut bytes)),
-        };
-        read.with_context(|| format!("cannot read {}", self.file.display()))?;
-        Ok(Contents::read(&bytes, options))
+        Ok(Contents::read(&read_input(&self.file)?, options))
     }
 }
 
@@ -124,11 +119,14 @@ impl Export {
 
     async fn write(&self, file: &File) -> anyhow::Result<()> {
         // An export holds secrets, also when the shell made its file.
-        if file.metadata()?.is_file() {
+        if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
+        let warn = |row: &LinkRow, why: &Invalid| {
+            eprintln!("warning: import will refuse {}: {why}", printable(&row.source()))
+        };
         let mut out = BufWriter::new(file);
-        self.database.with(async |client| transfer::export(client, &mut out).await).await?;
+        self.database.with(async |client| transfer::export(client, &mut out, warn).await).await?;
         Ok(out.flush()?)
     }
 }

@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{
     backend::{
-        self, Backend,
+        self, Backend, Passwords,
         dumper::{Dumper, Journal},
     },
     metrics::Metrics,
@@ -23,6 +23,7 @@ use crate::{
 const MAILBOX_CAPACITY: usize = 4096;
 /// Wants on their way to the backend.
 const WANTS_CAPACITY: usize = 16_384;
+const PETITIONS_CAPACITY: usize = 4096;
 /// How long the start waits for Postgres before it serves without.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 
@@ -31,6 +32,7 @@ pub struct Config {
     pub cache_bytes: usize,
     pub state_dir: Option<PathBuf>,
     pub dump_every: Duration,
+    pub password_attempts_a_minute: u16,
     pub not_founds_a_minute: u32,
     pub throttled_lookups_a_second: u32,
 }
@@ -53,9 +55,14 @@ pub(super) async fn start(
         metrics.workers.iter().map(|_| Arc::new(Mailbox::new(MAILBOX_CAPACITY))).collect();
     let (dump_senders, dump_receivers): (Vec<_>, Vec<_>) =
         mailboxes.iter().map(|_| mpsc::channel(1)).unzip();
-    let (dumper, journal) =
-        Dumper::new(state_dir.as_deref(), dump_every, dump_senders, Arc::clone(metrics));
-    let (head, dump) = dumper.read(backend.database.address()).unzip();
+    let (dumper, journal) = Dumper::new(
+        state_dir.as_deref(),
+        backend.database.address(),
+        dump_every,
+        dump_senders,
+        Arc::clone(metrics),
+    );
+    let (head, dump) = dumper.read().unzip();
 
     let backend = Backend::new(
         backend,
@@ -66,7 +73,10 @@ pub(super) async fn start(
     );
     head.into_iter().for_each(|head| backend.restore(head));
     let (wants, wants_receiver) = mpsc::channel(WANTS_CAPACITY);
-    let mut failure = spawn_local(Rc::clone(&backend).run(wants_receiver));
+    let (petitions, petitions_receiver) = mpsc::channel(PETITIONS_CAPACITY);
+    let passwords = Passwords::start(config.password_attempts_a_minute)?;
+    let mut failure =
+        spawn_local(Rc::clone(&backend).run(wants_receiver, petitions_receiver, passwords));
     tokio::select! {
         biased;
         error = &mut failure => return Err(error?),
@@ -78,6 +88,7 @@ pub(super) async fn start(
     let line = |(mailbox, dump_requests)| Line {
         mailbox,
         wants: wants.clone(),
+        petitions: petitions.clone(),
         dump_requests,
         dump: dump.clone(),
         cache_bytes,

@@ -22,13 +22,14 @@ use crate::{
     health::Health,
     metrics::{Metrics, Stores},
     miss::Throttle,
-    reload::{LinkFile, Reloader},
+    reload::{Reloader, WatchedFile},
     table::{Database, HostTable, Published},
+    visitor::Agents,
     worker::{self, Driver, Shared},
 };
 
 pub struct Config {
-    pub files: Vec<LinkFile>,
+    pub files: Vec<WatchedFile>,
     /// The host table before any file is in it.
     pub table: HostTable,
     pub database: Option<database::Config>,
@@ -77,6 +78,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let (reload, reload_loop) =
         Reloader::load(files, Arc::clone(&table), Arc::clone(&metrics))?.into_loop()?;
 
+    Agents::prepare();
     let throttled = database.as_ref().filter(|it| it.not_founds_a_minute > 0);
     let throttle =
         throttled.map(|it| Throttle::new(it.not_founds_a_minute, it.throttled_lookups_a_second));

@@ -67,6 +67,10 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
 
 fn draft(row: &Rows, columns: &[Column]) -> Draft {
     let mut draft = Draft::default();
+    if row.cells().any(|cell| cell.starts_with("$argon2") && !cell.contains(',')) {
+        draft.fault(Invalid("a password_hash holds commas, so it needs quotes".into()));
+        return draft;
+    }
     if row.has_open_quote() {
         draft.fault(Invalid("a quote is opened and not closed at the end of its cell".into()));
     }
@@ -74,6 +78,7 @@ fn draft(row: &Rows, columns: &[Column]) -> Draft {
         match columns.get(index).unwrap_or(&Column::Unnamed) {
             Column::Field(field) => draft.set(*field, cell),
             Column::Ignored => {}
+
             Column::Unnamed => draft.fault(Invalid::new(
                 cell,
                 format_args!(

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::link::{Host, Invalid, Matching, Target};
+use crate::link::{DomainBots, Host, Invalid, Matching, Target};
 
 /// A domain as exports and `--json` have it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,10 @@ pub struct DomainRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_found_target: Option<String>,
     pub matching: Matching,
+    pub bots: DomainBots,
+    /// In hex. Left out, the database chooses or keeps one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signing_secret: Option<String>,
 }
 
 impl DomainRecord {
@@ -34,6 +38,19 @@ impl DomainRecord {
         self.domain == Self::DEFAULT
     }
 
+    pub fn secret(&self) -> Option<Vec<u8>> {
+        let hex = self
+            .signing_secret
+            .as_ref()
+            .filter(|hex| hex.len() == 64 && hex.bytes().all(|it| it.is_ascii_hexdigit()))?;
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).ok()).collect()
+    }
+
+    /// Only an export holds the secret.
+    pub fn without_secret(self) -> Self {
+        Self { signing_secret: None, ..self }
+    }
+
     /// With its name and targets in their stored spelling.
     pub fn checked(mut self) -> Result<Self, Invalid> {
         self.domain = Host::parse(&self.domain)?.as_str().to_owned();
@@ -42,6 +59,9 @@ impl DomainRecord {
         }
         if self.is_default() && self.removed {
             return Err(Invalid("the default domain cannot be removed".into()));
+        }
+        if self.signing_secret.is_some() && self.secret().is_none() {
+            return Err(Invalid("a signing_secret is 64 hex digits".into()));
         }
         self.verified |= self.is_default();
         self.id = self.id.filter(|_| !self.is_default());

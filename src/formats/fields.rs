@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::link::{Invalid, Moment, Record, Source, State, Status, Target};
+use crate::link::{
+    Controls, Invalid, LinkBots, Moment, PasswordHash, Record, Source, State, Status, Target,
+    routing::{MAX_RULES, Rule, Split},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Field {
@@ -19,10 +22,21 @@ pub enum Field {
     Title,
     Tags,
     CreatedAt,
+    Rules,
+    Split,
+    Fallback,
+    Bots,
+    PasswordHash,
+    RequireSignature,
+    MaxClicks,
+    OneTime,
+    Confirm,
+    Consumed,
+    Rotation,
 }
 
 /// Each field's own name comes before its other names.
-const NAMES: [(&str, Field); 16] = [
+const NAMES: &[(&str, Field)] = &[
     ("source", Field::Source),
     ("target", Field::Target),
     ("status", Field::Status),
@@ -35,6 +49,17 @@ const NAMES: [(&str, Field); 16] = [
     ("title", Field::Title),
     ("tags", Field::Tags),
     ("created_at", Field::CreatedAt),
+    ("rules", Field::Rules),
+    ("split", Field::Split),
+    ("fallback", Field::Fallback),
+    ("bots", Field::Bots),
+    ("password_hash", Field::PasswordHash),
+    ("require_signature", Field::RequireSignature),
+    ("max_clicks", Field::MaxClicks),
+    ("one_time", Field::OneTime),
+    ("confirm", Field::Confirm),
+    ("consumed", Field::Consumed),
+    ("rotation", Field::Rotation),
     ("alias", Field::Source),
     ("slug", Field::Source),
     ("url", Field::Target),
@@ -53,6 +78,12 @@ impl Field {
         }
         if name.starts_with(['#', '_']) || REMARKS.iter().any(|known| same_name(name, known)) {
             return Ok(None);
+        }
+        if same_name(name, "password") {
+            return Err(Invalid::new(
+                name,
+                "is never stored: give password_hash, or use --password-stdin",
+            ));
         }
         let known: Vec<_> =
             NAMES.iter().filter(|(name, field)| field.name() == *name).map(|it| it.0).collect();
@@ -138,7 +169,7 @@ impl Draft {
 
     pub fn finish(mut self) -> Result<Record, Vec<Invalid>> {
         if self.faults.is_empty() {
-            self.faults.extend(self.record.check().err());
+            self.faults.extend(self.record.complete().err());
         }
         if !self.has(Field::Source) {
             self.fault(Invalid("the source is missing".into()));
@@ -160,7 +191,7 @@ impl Draft {
     fn assign(&mut self, field: Field, text: &str) -> Result<(), Invalid> {
         let record = &mut self.record;
         if text.contains('\0') {
-            return Err(Invalid::new(text, "holds a NUL"));
+            return Err(Invalid("holds a NUL".into()));
         }
         match field {
             Field::Source => record.source = Source::parse(text)?,
@@ -178,8 +209,26 @@ impl Draft {
                 record.tags = tags.map(str::to_owned).collect();
             }
             Field::CreatedAt => record.created_at = Some(Moment::parse(text)?),
+            Field::Rules | Field::Split => {
+                let value = serde_json::from_str(text)
+                    .map_err(|error| Invalid(format!("is not JSON: {error}")))?;
+                self.assign_nested(field, &value)?;
+            }
+            Field::Fallback => self.controls().fallback = Some(Target::parse(text)?),
+            Field::Bots => self.controls().bots = LinkBots::parse(text)?,
+            Field::PasswordHash => self.controls().password_hash = Some(PasswordHash::parse(text)?),
+            Field::RequireSignature => self.controls().require_signature = boolean(text)?,
+            Field::MaxClicks => self.controls().max_clicks = Some(count(text)?),
+            Field::OneTime => self.controls().one_time = boolean(text)?,
+            Field::Confirm => self.controls().confirm = boolean(text)?,
+            Field::Consumed => self.controls().consumed = Some(count(text)?),
+            Field::Rotation => self.controls().rotation = Some(count(text)?),
         }
         Ok(())
+    }
+
+    fn controls(&mut self) -> &mut Controls {
+        self.record.controls.get_or_insert_default()
     }
 
     fn assign_nested(&mut self, field: Field, value: &Value) -> Result<(), Invalid> {
@@ -191,9 +240,25 @@ impl Draft {
                 self.record.tags = tags.ok_or_else(|| Invalid("must be a list of text".into()))?;
                 Ok(())
             }
+            Field::Rules => {
+                let rules = value.as_array().filter(|rules| rules.len() <= MAX_RULES);
+                let rules = rules
+                    .ok_or_else(|| Invalid(format!("must be a list of at most {MAX_RULES}")))?;
+                let read = |(number, rule)| {
+                    Rule::read(rule).map_err(|why| Invalid(format!("#{number} {why}")))
+                };
+                self.controls().rules = (1..).zip(rules).map(read).collect::<Result<_, _>>()?;
+                Ok(())
+            }
+            Field::Split => Split::read(value).map(|split| self.controls().split = Some(split)),
             _ => Err(Invalid("must be a single value".into())),
         }
     }
+}
+
+fn count(text: &str) -> Result<i64, Invalid> {
+    let count = text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|count| *count >= 0);
+    count.ok_or_else(|| Invalid::new(text, "is not a whole number"))
 }
 
 fn boolean(text: &str) -> Result<bool, Invalid> {

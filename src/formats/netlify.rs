@@ -10,6 +10,7 @@ use super::{Entry, Lines, Sink};
 use crate::link::{
     Host, Invalid, RedirectStatus, Scheme, Status, Target,
     pattern::{MAX_CAPTURES, Parameter, Pattern, Step, Template},
+    routing::Conditions,
 };
 
 const DEFAULT_STATUS: Status = Status::Redirect(RedirectStatus::MovedPermanently);
@@ -72,9 +73,7 @@ impl<'a> Rule<'a> {
 fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
     let Rule { from, matches, to, code, conditions } = *rule;
     let status = code.map_or(Ok(default_status), status)?;
-    if let Some(condition) = conditions.first() {
-        return Err(Invalid::new(condition, "is a condition that hopd cannot test"));
-    }
+    let conditions = self::conditions(conditions)?;
     let (origin, path) = match Scheme::split_url(from) {
         Some((scheme, authority, path)) => (Some((scheme, Host::parse(authority)?)), path),
         None => (None, from),
@@ -88,6 +87,8 @@ fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
     }
     let has_query = to.split('#').next().is_some_and(|front| front.contains('?'));
     Ok(Pattern {
+        source: [&[from], matches].concat().join(" "),
+        conditions,
         origin,
         steps,
         status,
@@ -95,6 +96,20 @@ fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
         forward_query: parameters.is_empty() && !has_query,
         parameters,
     })
+}
+
+fn conditions(words: &[&str]) -> Result<Conditions, Invalid> {
+    let mut when = serde_json::Map::new();
+    for word in words {
+        let (name, values) = word.split_once('=').unwrap_or_default();
+        let name = name.to_ascii_lowercase();
+        if !matches!(name.as_str(), "country" | "language")
+            || when.insert(name, values.split(',').collect()).is_some()
+        {
+            return Err(Invalid::new(word, "is a condition that hopd cannot test"));
+        }
+    }
+    when.try_into()
 }
 
 fn status(code: u16) -> Result<Status, Invalid> {

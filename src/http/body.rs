@@ -52,6 +52,19 @@ impl Body {
         }
     }
 
+    /// What a body that has been found whole holds.
+    pub fn content(self, mut bytes: &[u8]) -> Vec<u8> {
+        if let Self::Sized(_) = self {
+            return bytes.to_vec();
+        }
+        let chunks = std::iter::from_fn(|| {
+            let size_line = bytes.split_off(..=memchr::memchr(b'\n', bytes)?)?;
+            let size = chunk_size(size_line.trim_ascii_end()).ok().filter(|&size| size > 0)?;
+            bytes.split_off(..size + "\r\n".len())?.get(..size)
+        });
+        chunks.flatten().copied().collect()
+    }
+
     /// The body's length on the wire, once all of it is in `bytes`.
     pub fn end(&mut self, bytes: &[u8], limits: &Limits) -> Result<Option<usize>, Refusal> {
         match self {
@@ -91,10 +104,7 @@ impl Chunks {
     }
 
     fn skip_data(&mut self, size_line: &[u8], limits: &Limits) -> Result<Line, Refusal> {
-        let size = match memchr::memchr(b';', size_line) {
-            Some(extension) => number(size_line[..extension].trim_ascii_end(), 16)?,
-            None => number(size_line, 16)?,
-        };
+        let size = chunk_size(size_line)?;
         self.data_bytes = self.data_bytes.saturating_add(size);
         if self.data_bytes > limits.body_bytes {
             return Err(Refusal::BodyTooLarge);
@@ -102,6 +112,13 @@ impl Chunks {
         self.at += size;
         Ok(if size == 0 { Line::Trailer } else { Line::EndOfData })
     }
+}
+
+fn chunk_size(line: &[u8]) -> Result<usize, Refusal> {
+    number(
+        memchr::memchr(b';', line).map_or(line, |extension| line[..extension].trim_ascii_end()),
+        16,
+    )
 }
 
 fn is_field(line: &[u8]) -> bool {

@@ -41,6 +41,7 @@ impl Framer {
         };
         if let Some(body_len) = head.body.end(&bytes[head.len..], limits)? {
             self.waiting = None;
+            head.request.body = (head.body, &bytes[head.len..][..body_len]);
             return Ok(Framed::Whole { request: head.request, len: head.len + body_len });
         }
         self.waiting = Some(Waiting::Body { head_len: head.len, body: head.body });

@@ -10,7 +10,7 @@ mod response;
 pub use client::TrustedProxies;
 pub use framer::{Framed, Framer};
 pub use pages::{Page, Pages};
-pub use request::{MAX_HEADERS, Method, Persistence, Request, peek_path};
+pub use request::{MAX_HEADERS, Persistence, Request, peek_path};
 pub use response::{CONTINUE, DateLine, Reply};
 
 /// The most that one request may hold.

@@ -33,7 +33,7 @@ impl Page {
         Self::new(status, JSON, format!("{body}\n"))
     }
 
-    fn with(mut self, header: &str) -> Self {
+    pub fn with(mut self, header: &str) -> Self {
         self.head.extend([header, "\r\n"]);
         self
     }
@@ -41,6 +41,11 @@ impl Page {
 
 #[derive(Debug, Clone)]
 pub struct Pages {
+    pub password: Page,
+    pub wrong_password: Page,
+    pub confirm: Page,
+    pub forbidden: Page,
+    pub form_method_not_allowed: Page,
     pub not_found: Page,
     pub gone: Page,
     pub too_many: Page,
@@ -55,36 +60,72 @@ pub struct Pages {
 
 impl Pages {
     /// The names of the pages that an operator can replace.
-    pub const REPLACEABLE: [&str; 4] = ["404.html", "410.html", "429.html", "503.html"];
+    pub const REPLACEABLE: [&str; 8] = [
+        "403.html",
+        "404.html",
+        "410.html",
+        "429.html",
+        "503.html",
+        "password.html",
+        "wrong-password.html",
+        "confirm.html",
+    ];
 
     /// `replacement` gives the operator's own page for a name in [`Self::REPLACEABLE`].
-    pub fn new(mut replacement: impl FnMut(&str) -> Option<Vec<u8>>) -> Self {
-        let mut html = |status: &str, title: &str, text: &str| {
+    pub fn new(replacement: impl Fn(&str) -> Option<Vec<u8>>) -> Self {
+        let html = |name: &str, status: &str, title: &str, body: &str| {
             let ours =
-                || include_str!("page.html").replace("{title}", title).replace("{text}", text);
-            let body = replacement(&format!("{}.html", &status[..3]));
-            Page::new(status, HTML, body.unwrap_or_else(|| ours().into()))
+                || include_str!("page.html").replace("{title}", title).replace("{body}", body);
+            Page::new(
+                status,
+                HTML,
+                replacement(&format!("{name}.html")).unwrap_or_else(|| ours().into()),
+            )
         };
+        let notice = |status: &str, title, text| {
+            html(&status[..3], status, title, &format!("<p>{text}</p>"))
+        };
+        // A form with no action posts to its own URL, query and all.
+        let form = |name, title, fields: &str| {
+            let body = format!("<form method=\"post\">{fields}<button>Continue</button></form>");
+            html(name, "200 OK", title, &body).with("X-Frame-Options: DENY")
+        };
+        const PASSWORD: &str = "<label for=\"p\">Password</label>\
+            <input id=\"p\" name=\"password\" type=\"password\" required autofocus>";
+        let wrong = format!("<p role=\"alert\">That password is wrong.</p>{PASSWORD}");
         Self {
-            not_found: html(
+            password: form("password", "This link is protected", PASSWORD),
+            wrong_password: form("wrong-password", "This link is protected", &wrong),
+            confirm: form("confirm", "Open this link?", "<p>It opens when you continue.</p>"),
+            forbidden: notice(
+                "403 Forbidden",
+                "Access denied",
+                "This link cannot be opened this way, or no longer.",
+            ),
+            not_found: notice(
                 "404 Not Found",
                 "Link not found",
                 "Check the address for typing mistakes.",
             ),
-            gone: html("410 Gone", "Link no longer available", "It has expired or been withdrawn."),
-            too_many: html(
+            gone: notice(
+                "410 Gone",
+                "Link no longer available",
+                "It has expired, been used up or been withdrawn.",
+            ),
+            too_many: notice(
                 "429 Too Many Requests",
                 "Too many requests",
                 "Wait a moment and try again.",
-            )
-            .with("Retry-After: 1"),
-            unavailable: html(
+            ),
+            unavailable: notice(
                 "503 Service Unavailable",
                 "Temporarily unavailable",
                 "Try again in a moment.",
             )
             .with("Retry-After: 1"),
             method_not_allowed: Page::plain("405 Method Not Allowed").with("Allow: GET, HEAD"),
+            form_method_not_allowed: Page::plain("405 Method Not Allowed")
+                .with("Allow: GET, HEAD, POST"),
             malformed: Page::plain("400 Bad Request"),
             body_too_large: Page::plain("413 Content Too Large"),
             target_too_long: Page::plain("414 URI Too Long"),

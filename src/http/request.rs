@@ -3,19 +3,12 @@
 use std::mem::MaybeUninit;
 
 use super::{Limits, Refusal, body::Body};
-use crate::link::{Scheme, host};
+use crate::link::{Method, Scheme, host, query};
 
 /// The highest value that [`Limits::headers`] can take.
 pub const MAX_HEADERS: usize = 512;
 /// Room for the method and the version around a request target.
 const REQUEST_LINE_SLACK: usize = 64;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Method {
-    Get,
-    Head,
-    Other,
-}
 
 /// What becomes of the connection after the answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,11 +27,30 @@ pub struct Request<'a> {
     pub path: &'a [u8],
     pub query: &'a [u8],
     pub persistence: Persistence,
+    /// The first of each, or empty.
+    pub user_agent: &'a [u8],
+    pub accept_language: &'a [u8],
+    pub referer: &'a [u8],
+    /// As on the wire, once the whole request is there.
+    pub(super) body: (Body, &'a [u8]),
     /// The header lines, already checked. They are searched only for the links that need them.
     fields: &'a [u8],
 }
 
 impl<'a> Request<'a> {
+    /// The first value of a field of a posted form.
+    pub fn form_field(&self, name: &str) -> Option<Vec<u8>> {
+        const FORM: &[u8] = b"application/x-www-form-urlencoded";
+        self.headers("content-type")
+            .next()?
+            .get(..FORM.len())
+            .filter(|it| it.eq_ignore_ascii_case(FORM))?;
+        let (framing, bytes) = self.body;
+        let form = framing.content(bytes);
+        let field = query::pieces(&form).find(|piece| query::same(piece.name, name.as_bytes()))?;
+        Some(query::decoded(field.value?).collect())
+    }
+
     /// The value of each header line with this name.
     pub fn headers(&self, name: &str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         self.fields.split(|&byte| byte == b'\n').filter_map(move |line| {
@@ -56,12 +68,15 @@ pub(super) struct Head<'a> {
     pub expects_continue: bool,
 }
 
-/// The headers that decide where a request ends and whom it is for.
+/// The headers that are picked out in passing.
 #[derive(Default)]
 struct Control<'a> {
     host: Option<&'a [u8]>,
     content_length: Option<&'a [u8]>,
     transfer_encoding: Option<&'a [u8]>,
+    user_agent: Option<&'a [u8]>,
+    accept_language: Option<&'a [u8]>,
+    referer: Option<&'a [u8]>,
     close: bool,
     keep_alive: bool,
     expects_continue: bool,
@@ -84,7 +99,18 @@ impl<'a> Control<'a> {
                 self.expects_continue = value.eq_ignore_ascii_case(b"100-continue");
                 return Ok(());
             }
-            _ => return Ok(()),
+            len => {
+                let first = match len {
+                    10 if name.eq_ignore_ascii_case(b"user-agent") => &mut self.user_agent,
+                    15 if name.eq_ignore_ascii_case(b"accept-language") => {
+                        &mut self.accept_language
+                    }
+                    7 if name.eq_ignore_ascii_case(b"referer") => &mut self.referer,
+                    _ => return Ok(()),
+                };
+                first.get_or_insert(value);
+                return Ok(());
+            }
         };
         single.replace(value).map_or(Ok(()), |_| Err(Refusal::Malformed))
     }
@@ -136,6 +162,7 @@ pub(super) fn parse_head<'a>(
         method: match method {
             "GET" => Method::Get,
             "HEAD" => Method::Head,
+            "POST" => Method::Post,
             _ => Method::Other,
         },
         authority: named.or(control.host).unwrap_or_default(),
@@ -146,6 +173,10 @@ pub(super) fn parse_head<'a>(
             (false, false, true) => Persistence::KeepAliveAnnounced,
             _ => Persistence::Close,
         },
+        user_agent: control.user_agent.unwrap_or_default(),
+        accept_language: control.accept_language.unwrap_or_default(),
+        referer: control.referer.unwrap_or_default(),
+        body: (Body::Sized(0), &[]),
         fields: &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len],
     };
     let body = Body::framed_by(control.content_length, control.transfer_encoding, is_1_1, limits)?;

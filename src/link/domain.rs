@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Matching, Target, Verdict, Visit, forward};
+use super::{DomainBots, Matching, Signer, Target, Verdict, Visit, forward, routing::Choice};
 
 /// A hostname in the database, or the default domain that stands for all others.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,22 +12,29 @@ pub struct Domain {
     /// Verified, and not removed.
     pub is_served: bool,
     pub matching: Matching,
-    pub landing: Landing,
+    pub policy: Policy,
 }
 
-/// Where a domain sends the visitors that none of its links took.
+/// What a domain decides for all its links, and for the visitors that none of them took.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Landing {
+pub struct Policy {
     pub root_target: Option<Target>,
     pub not_found_target: Option<Target>,
+    pub bots: DomainBots,
+    /// Never written to the dump.
+    #[serde(skip)]
+    pub signer: Option<Signer>,
 }
 
-impl Landing {
+impl Policy {
+    pub const NONE: &Self =
+        &Self { root_target: None, not_found_target: None, bots: DomainBots::Allow, signer: None };
+
     pub fn root(&self, visit: &Visit, location: &mut Vec<u8>) -> Option<Verdict> {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
         target.as_bytes().clone_into(location);
-        forward::add_query(visit.query, location);
-        (!visit.is_at(location)).then_some(Verdict::FOUND)
+        forward::add_query(visit.query, &[], location);
+        (!visit.is_at(location)).then_some(Verdict::found(Choice::Own))
     }
 
     /// The one answer for unknown, disabled, archived and not yet started links.
@@ -35,7 +42,7 @@ impl Landing {
         match &self.not_found_target {
             Some(target) if !visit.is_at(target.as_bytes()) => {
                 target.as_bytes().clone_into(location);
-                Verdict::FOUND
+                Verdict::found(Choice::Own)
             }
             _ => Verdict::NotFound,
         }
@@ -45,6 +52,8 @@ impl Landing {
         Self {
             root_target: self.root_target.or_else(|| other.root_target.clone()),
             not_found_target: self.not_found_target.or_else(|| other.not_found_target.clone()),
+            bots: self.bots.max(other.bots),
+            signer: self.signer,
         }
     }
 }

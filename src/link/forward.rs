@@ -37,15 +37,22 @@ pub fn with_path(target: &[u8], rest: &[u8], location: &mut Vec<u8>) -> Option<(
     (!has_dot_segment(rest) && origin(location) == origin(target)).then_some(())
 }
 
-/// Adds the pieces of `visitors` whose names `location` lacks, before its fragment.
-pub fn add_query(visitors: &[u8], location: &mut Vec<u8>) {
+pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
+    with_path(target, rest, &mut Vec::new()).is_none()
+}
+
+/// Adds the pieces of `visitors` whose names `location` lacks and are not `withheld`, before its fragment.
+pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
     if visitors.is_empty() {
         return;
     }
     let Parts { base, query: own, fragment } = Parts::of(location);
     let (end, fragment_len) = (location.len() - fragment.len(), fragment.len());
-    let taken: SmallVec<[u64; 32]> =
-        query::pieces(own).map(|piece| query::digest(piece.name)).collect();
+    let taken: SmallVec<[u64; 32]> = query::pieces(own)
+        .map(|piece| piece.name)
+        .chain(withheld.iter().copied())
+        .map(query::digest)
+        .collect();
     let mut separator: &[u8] = match own.last() {
         None if base.len() == end => b"?",
         None | Some(b'&') => b"",
@@ -105,7 +112,7 @@ mod tests {
             ("/p", "&", "/p"),
         ] {
             let mut location = target.as_bytes().to_vec();
-            add_query(visitors.as_bytes(), &mut location);
+            add_query(visitors.as_bytes(), &[], &mut location);
             assert_eq!(String::from_utf8(location).unwrap(), expected);
         }
     }

@@ -1,31 +1,44 @@
 //! What a link is and what it decides. Nothing here owns a socket, a clock or a runtime.
 
+mod controls;
+mod decide;
 mod domain;
 pub mod forward;
+mod gate;
 pub mod host;
 pub mod key;
 mod moment;
+pub mod packing;
+mod password;
 pub mod pattern;
 pub mod query;
 mod record;
+pub mod routing;
 mod snapshot;
 mod source;
 mod stored;
 mod target;
 mod verdict;
 mod visit;
+mod visitor;
 
-pub use domain::{Domain, Landing};
+pub use controls::Controls;
+pub use domain::{Domain, Policy};
+pub use gate::{Clearance, DomainBots, Gatepass, Gates, LinkBots, Signer};
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;
+pub use password::{MAX_PASSWORD_BYTES, PasswordHash};
 pub use record::{Record, State};
 pub use snapshot::Snapshot;
 pub use source::Source;
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::Target;
-pub use verdict::{Caching, RedirectStatus, Status, Verdict};
-pub use visit::{Scheme, Visit};
+pub use verdict::{Caching, Form, Question, RedirectStatus, Status, Verdict};
+pub use visit::{Method, Scheme, Visit};
+pub use visitor::{
+    Agent, Place, Visitor, first_language, primary_language, referrer_host, zone_named,
+};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

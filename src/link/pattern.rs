@@ -3,9 +3,10 @@
 use percent_encoding::AsciiSet;
 
 use super::{
-    Host, Invalid, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    Caching, Host, Invalid, LinkBots, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward::{self, NOT_IN_PATH},
     query,
+    routing::{Choice, Conditions, conditions_hold},
 };
 
 /// Captures live on the stack, so a rule has at most this many.
@@ -35,9 +36,12 @@ pub struct Parameter {
 
 #[derive(Debug, Clone)]
 pub struct Pattern {
+    /// As written, to name it by.
+    pub source: String,
     pub origin: Option<(Scheme, Host)>,
     pub steps: Vec<Step>,
     pub parameters: Vec<Parameter>,
+    pub conditions: Conditions,
     pub status: Status,
     pub target: Template,
     pub forward_query: bool,
@@ -75,14 +79,24 @@ impl Pattern {
         self.match_path(visit.path, &mut captures)?;
         captures.from_path = captures.len;
         self.match_query(visit.query, &mut captures)?;
+        conditions_hold(&self.conditions.compiled, visit).ok()?.then_some(())?;
+        let blocks_bots = LinkBots::Inherit.blocks(visit.policy.bots);
+        if blocks_bots && visit.visitor.agent().is_bot() {
+            return Some(Verdict::BotRefused);
+        }
         let Status::Redirect(status) = self.status else {
             return Some(Verdict::Gone);
         };
         self.target.render(&captures, location)?;
         if self.forward_query {
-            forward::add_query(visit.query, location);
+            forward::add_query(visit.query, &[], location);
         }
-        (!visit.is_at(location)).then(|| Verdict::Redirect(status, status.caching(u64::MAX)))
+        let caching = if blocks_bots { Caching::NoStore } else { status.caching(u64::MAX) };
+        (!visit.is_at(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
+    }
+
+    pub fn depends_on_visitor(&self) -> bool {
+        !self.conditions.compiled.is_empty()
     }
 
     /// The same rule as a link, if it matches one path only.
@@ -95,7 +109,7 @@ impl Pattern {
         });
         let segments: Vec<_> = literals
             .collect::<Option<_>>()
-            .filter(|_| self.parameters.is_empty())
+            .filter(|_| self.parameters.is_empty() && !self.depends_on_visitor())
             .ok_or_else(is_pattern)?;
         let host = self.origin.as_ref().map(|(_, host)| host.clone());
         let source = Source { host, ..Source::parse(&format!("/{}", segments.join("/")))? };

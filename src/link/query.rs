@@ -14,6 +14,15 @@ pub struct Piece<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+impl Piece<'_> {
+    /// Rules and signatures pass over a piece with a `;` or a broken escape, as LinkCtrl does.
+    pub fn is_valid(&self) -> bool {
+        let is_escape =
+            |after: &[u8]| after.get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
+        !self.whole.contains(&b';') && self.whole.split(|&byte| byte == b'%').skip(1).all(is_escape)
+    }
+}
+
 /// The non-empty pieces of `query`, in order.
 pub fn pieces(query: &[u8]) -> impl DoubleEndedIterator<Item = Piece<'_>> {
     query.split(|&byte| byte == b'&').filter(|whole| !whole.is_empty()).map(|whole| {

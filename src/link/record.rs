@@ -1,4 +1,6 @@
-use super::{Invalid, Moment, Snapshot, Source, Status, Target};
+use super::{
+    Controls, Gates, Invalid, LinkBots, Moment, Snapshot, Source, Status, Target, routing::Program,
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum State {
@@ -41,6 +43,7 @@ pub struct Record {
     pub title: Option<String>,
     pub tags: Vec<String>,
     pub created_at: Option<Moment>,
+    pub controls: Option<Box<Controls>>,
 }
 
 impl Record {
@@ -59,11 +62,20 @@ impl Record {
             title: None,
             tags: Vec::new(),
             created_at: None,
+            controls: None,
         }
     }
 
-    /// Checks the rules that span several fields.
-    pub fn check(&self) -> Result<(), Invalid> {
+    /// Checks the rules that span several fields, and compiles the routing.
+    pub fn complete(&mut self) -> Result<(), Invalid> {
+        if let Some(controls) = &mut self.controls {
+            controls.compile();
+            // With a fallback or a split, nobody is left for the link's own target.
+            let first_arm =
+                controls.split.as_ref().and_then(|split| split.arms.first()).map(|arm| &arm.target);
+            self.target =
+                self.target.take().or_else(|| controls.fallback.as_ref().or(first_arm).cloned());
+        }
         let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
             (Status::Gone, Some(_), _) => "status 410 takes no target",
             (Status::Redirect(_), None, _) => "the target is missing",
@@ -74,6 +86,7 @@ impl Record {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
+        let controls = self.controls.as_deref();
         Snapshot {
             target: self.target.as_ref().map_or(&[], Target::as_bytes),
             status: self.status,
@@ -83,6 +96,9 @@ impl Record {
             expired_target: self.expired_target.as_ref().map(Target::as_bytes),
             forward_query: self.forward_query,
             forward_path: self.forward_path,
+            bots: controls.map_or(LinkBots::Inherit, |it| it.bots),
+            gates: controls.map_or(Gates::default(), Controls::gates),
+            program: Program(controls.map_or(&[], |it| &it.program)),
         }
     }
 }

@@ -27,14 +27,7 @@ impl Source {
         if text.contains(['?', '#']) {
             return refuse("could never be reached: a source is a path, with no ? or #");
         }
-        let (host, path) = match Scheme::split_url(text) {
-            Some((_, authority, path)) => (Some(Host::parse(authority)?), path),
-            None if text.starts_with("//") || names_host(text) => {
-                return refuse("is ambiguous: start it with https:// for a host, or / for a path");
-            }
-            None => (None, text),
-        };
-        let path = ["/", path.strip_prefix('/').unwrap_or(path)].concat();
+        let Self { host, path } = Self::parse_any(text)?;
         if forward::has_dot_segment(path.as_bytes()) {
             return refuse("could never be reached: browsers remove . and .. from a path");
         }
@@ -50,6 +43,21 @@ impl Source {
             return refuse("is reserved for health checks");
         }
         Ok(Self { host, path })
+    }
+
+    /// Also takes what could never be reached, to name a row that was typed by hand.
+    pub fn parse_any(text: &str) -> Result<Self, Invalid> {
+        let (host, path) = match Scheme::split_url(text) {
+            Some((_, authority, path)) => (Some(Host::parse(authority)?), path),
+            None if text.starts_with("//") || names_host(text) => {
+                return Err(Invalid::new(
+                    text,
+                    "is ambiguous: start it with https:// for a host, or / for a path",
+                ));
+            }
+            None => (None, text),
+        };
+        Ok(Self { host, path: ["/", path.strip_prefix('/').unwrap_or(path)].concat() })
     }
 
     pub fn key(&self, matching: Matching) -> String {

@@ -67,6 +67,12 @@ impl<'a> StoredLink<'a> {
         })
     }
 
+    /// Whether the payload may be served without knowing that it is current.
+    pub fn may_be_stale(payload: &[u8]) -> bool {
+        !payload.is_empty()
+            && !StoredLink::unpack(payload).is_some_and(|link| link.snapshot.gates.any())
+    }
+
     /// For payloads that come from outside the process.
     pub fn is_payload(bytes: &[u8]) -> bool {
         bytes.is_empty() || StoredLink::unpack(bytes).is_some_and(|link| link.snapshot.is_sound())

@@ -1,4 +1,4 @@
-use super::Invalid;
+use super::{Gatepass, Invalid, Method, routing::Choice};
 
 /// How long a browser may keep a permanent redirect, so that a mistake can still be undone.
 const PERMANENT_MAX_AGE_SECONDS: u64 = 3600;
@@ -77,11 +77,54 @@ pub enum Caching {
 /// What to answer. A redirect's `Location` is in the buffer that the decision was given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
-    Redirect(RedirectStatus, Caching),
-    Gone,
+    Redirect(RedirectStatus, Caching, Choice),
+    /// A gate's form is answered with 303: 307 or 308 would send the password on to the target.
+    Admitted(Choice),
     NotFound,
+    Gone,
+    /// Gone, as a gate says it.
+    Spent,
+    BotRefused,
+    BadSignature,
+    MethodNotAllowed {
+        allows_post: bool,
+    },
+    Form(Form),
+    TooManyAttempts {
+        wait_seconds: u32,
+    },
+    Unavailable,
+    /// No answer yet: ask the backend, and decide again.
+    Ask(Question),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Password,
+    WrongPassword,
+    Confirm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Question {
+    IsReturning,
+    MayPass(Gatepass),
 }
 
 impl Verdict {
-    pub const FOUND: Self = Self::Redirect(RedirectStatus::Found, Caching::NoStore);
+    /// Any method may follow a 307 or 308. A link with a gate has judged the method itself.
+    pub fn for_method(self, method: Method) -> Self {
+        match self {
+            _ if method.reads() => self,
+            Self::Redirect(status, ..) if status.keeps_method() => self,
+            Self::Redirect(..) | Self::NotFound | Self::Gone => {
+                Self::MethodNotAllowed { allows_post: false }
+            }
+            _ => self,
+        }
+    }
+
+    pub fn found(choice: Choice) -> Self {
+        Self::Redirect(RedirectStatus::Found, Caching::NoStore, choice)
+    }
 }

@@ -1,6 +1,20 @@
 use percent_encoding::percent_decode;
 
-use super::{Moment, forward::Parts, host};
+use super::{Moment, Policy, Visitor, forward::Parts, host, visitor::Anonymous};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Get,
+    Head,
+    Post,
+    Other,
+}
+
+impl Method {
+    pub fn reads(self) -> bool {
+        matches!(self, Self::Get | Self::Head)
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scheme {
@@ -36,17 +50,36 @@ impl Scheme {
 }
 
 /// What a decision may know about a request. The URL's pieces are as sent.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Visit<'a> {
+    pub method: Method,
     pub scheme: Scheme,
     pub authority: &'a [u8],
     pub path: &'a [u8],
     /// Without its `?`.
     pub query: &'a [u8],
     pub now: Moment,
+    pub visitor: &'a dyn Visitor,
+    /// That of the visited host, which the host table fills in.
+    pub policy: &'a Policy,
 }
 
-impl Visit<'_> {
+impl<'a> Visit<'a> {
+    /// A GET of a path and query, by someone of whom nothing is known.
+    pub fn anonymous(url: &'a str, now: Moment) -> Self {
+        let Parts { base: path, query, .. } = Parts::of(url.as_bytes());
+        Self {
+            method: Method::Get,
+            scheme: Scheme::Http,
+            authority: b"",
+            path,
+            query,
+            now,
+            visitor: &Anonymous,
+            policy: Policy::NONE,
+        }
+    }
+
     /// Whether following `location` would repeat this very request.
     pub fn is_at(&self, location: &[u8]) -> bool {
         let local = match Scheme::strip(location) {
@@ -85,13 +118,8 @@ mod tests {
 
     #[test]
     fn own_url_is_recognised_in_any_spelling() {
-        let visit = Visit {
-            scheme: Scheme::Http,
-            authority: b"Go.Example",
-            path: b"/th%c3%a9/x",
-            query: b"a=1",
-            now: Moment(0),
-        };
+        let visit =
+            Visit { authority: b"Go.Example", ..Visit::anonymous("/th%c3%a9/x?a=1", Moment(0)) };
         for (location, own) in [
             ("/th%C3%A9/x?a=1#top", true),
             ("http://go.example.:80/th%C3%A9/x?a=1", true),

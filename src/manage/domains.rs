@@ -54,7 +54,7 @@ pub async fn list(client: &Client) -> Result<Vec<DomainRecord>, Error> {
     Ok(domains::all(client)
         .await?
         .into_iter()
-        .map(|row| row.record)
+        .map(|row| row.record.without_secret())
         .filter(|it| !it.removed)
         .collect())
 }
@@ -105,7 +105,7 @@ async fn write(
     let record = decide(existing.map(|row| row.record))?.checked()?;
     put(&transaction, &record).await?;
     transaction.commit().await?;
-    Ok(record)
+    Ok(record.without_secret())
 }
 
 pub(super) async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {

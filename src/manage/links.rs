@@ -1,5 +1,5 @@
 use serde_json::{Map, Value};
-use tokio_postgres::{Client, GenericClient};
+use tokio_postgres::{Client, GenericClient, Transaction};
 
 use super::{
     Error,
@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     formats::fields::{Draft, Field},
-    link::{Host, Source},
+    link::{Host, Invalid, Moment, Source},
     store::postgres::{
         LinkRow,
         links::{self, Page},
@@ -23,8 +23,13 @@ const ALIAS_LEN: usize = 8;
 const PAGE_ROWS: i64 = 5000;
 
 /// Without a source, the link gets a random alias on `host`.
-pub async fn add(client: &Client, fields: Fields, host: Option<&Host>) -> Result<LinkRow, Error> {
-    let directory = Directory::read(client).await?;
+pub async fn add(
+    client: &mut Client,
+    fields: Fields,
+    host: Option<&Host>,
+) -> Result<LinkRow, Error> {
+    let transaction = client.transaction().await?;
+    let directory = Directory::read(&transaction).await?;
     let mut fields = canonical(fields)?;
     let is_generated = !fields.contains_key(Field::Source.name());
     loop {
@@ -33,8 +38,8 @@ pub async fn add(client: &Client, fields: Fields, host: Option<&Host>) -> Result
             fields.insert(Field::Source.name().into(), source.to_string().into());
         }
         let row = place(&directory, &fields)?;
-        if links::insert(client, std::slice::from_ref(&row)).await?.is_empty() {
-            return reread(client, &row).await;
+        if links::insert(&transaction, std::slice::from_ref(&row)).await?.is_empty() {
+            return commit(transaction, row).await;
         }
         if !is_generated {
             return Err(Error::Conflict(exists(&row) + "; change it with `hopd link set`"));
@@ -51,9 +56,12 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
 
 /// Changes the fields given. A null or empty one goes back to its default.
 pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<LinkRow, Error> {
-    let changes = canonical(changes)?;
+    let mut changes = canonical(changes)?;
+    changes.retain(|name, value| name != Field::PasswordHash.name() || value != LinkRow::HIDDEN);
     let transaction = client.transaction().await?;
-    let old = get(&transaction, source).await?;
+    let mut old = get(&transaction, source).await?;
+    // Visitors go on counting meanwhile.
+    (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
     // A link is gone or has a target, so setting one is enough to drop the other.
     let [status, target] = [Field::Status, Field::Target].map(Field::name);
@@ -69,15 +77,30 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
     links::update(&transaction, &row)
         .await
         .map_err(|error| Error::on_clash(error, |_| exists(&row)))?;
-    let row = reread(&transaction, &row).await?;
-    transaction.commit().await?;
-    Ok(row)
+    commit(transaction, row).await
 }
 
 pub async fn remove(client: &Client, source: &Source) -> Result<LinkRow, Error> {
     let row = get(client, source).await?;
     links::delete(client, row.id).await?;
     Ok(row)
+}
+
+/// The link's source with a query that opens it until `expires`.
+pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<String, Error> {
+    let row = get(client, source).await?;
+    if !row.to_object().contains_key(Field::RequireSignature.name()) {
+        return Err(Error::Conflict(format!(
+            "{source} opens without a signature; set --require-signature on it first"
+        )));
+    }
+    let signer = Directory::read(client).await?.find(source.host.as_ref())?.signer();
+    let query = signer.and_then(|signer| signer.sign(row.lookup_key.as_bytes(), expires));
+    Ok(format!(
+        "{}?{}",
+        row.source(),
+        query.ok_or_else(|| Invalid("the domain has no signing secret".into()))?
+    ))
 }
 
 /// Hands over every link that `page` selects, a page at a time.
@@ -100,7 +123,7 @@ pub(super) fn exists(row: &LinkRow) -> String {
 }
 
 /// Under their own names, so that `url` replaces `target`.
-fn canonical(fields: Fields) -> Result<Fields, Error> {
+pub fn canonical(fields: Fields) -> Result<Fields, Error> {
     let mut named = Fields::new();
     for (name, value) in fields {
         named.extend(Field::named(&name)?.map(|field| (field.name().to_owned(), value)));
@@ -117,8 +140,12 @@ fn place(directory: &Directory, fields: &Fields) -> Result<LinkRow, Error> {
     Ok(directory.place(record)?)
 }
 
-async fn reread(client: &impl GenericClient, row: &LinkRow) -> Result<LinkRow, Error> {
-    Ok(links::get(client, row.domain_id, &row.lookup_key).await?.unwrap_or_else(|| row.clone()))
+/// Returns the link as it is stored.
+async fn commit(transaction: Transaction<'_>, row: LinkRow) -> Result<LinkRow, Error> {
+    links::set_counts(&transaction, std::slice::from_ref(&row), false).await?;
+    let stored = links::get(&transaction, row.domain_id, &row.lookup_key).await?;
+    transaction.commit().await?;
+    Ok(stored.unwrap_or(row))
 }
 
 fn random_alias() -> String {

@@ -10,9 +10,9 @@ use super::{
     links::{exists, for_each},
 };
 use crate::{
-    formats::{self, DomainRecord, Entry, Options, Problem, Severity},
-    link::{Host, Record},
-    store::postgres::{self, LinkRow, links::Page},
+    formats::{self, DomainRecord, Entry, Options, Problem, Severity, fields::Draft},
+    link::{Host, Invalid, Record},
+    store::postgres::{self, LinkRow, domains::DomainRow, links::Page},
 };
 
 const ROWS_PER_STATEMENT: usize = 10_000;
@@ -100,37 +100,44 @@ async fn import_domains(
         postgres::domains::lock(transaction).await?;
     }
     let directory = Directory::read(transaction).await?;
-    for (line, mut record) in given {
-        let host = Host::parse(&record.domain)?;
-        let old = directory.find(Some(&host));
-        record.id = record.id.or(old.as_ref().ok().and_then(|old| old.record.id));
-        match old {
-            Ok(old) if old.record == record => continue,
-            Ok(old) if !mode.replace => {
-                let as_added = DomainRecord {
-                    id: old.record.id,
-                    verified: old.record.verified,
-                    ..DomainRecord::named(&host)
-                };
-                let is_untouched = old.record == as_added
-                    && !postgres::domains::has_links(transaction, old.id).await?;
-                if !is_untouched {
-                    report.refuse(
-                        line,
-                        format!(
-                            "the domain {} has other settings here; --replace overwrites them",
-                            record.domain
-                        ),
-                    );
-                    continue;
-                }
-            }
-            _ => {}
+    for (line, record) in given {
+        if let Ok(old) = directory.find(Some(&Host::parse(&record.domain)?))
+            && !mode.replace
+            && let Some(loss) = loss(transaction, old, &record).await?
+        {
+            report.refuse(
+                line,
+                format!("the domain {} {loss}; --replace overwrites it", record.domain),
+            );
+            continue;
         }
         domains::put(transaction, &record).await?;
         report.domains += 1;
     }
     Ok(())
+}
+
+/// What putting `new` in the place of `old` would undo.
+async fn loss(
+    transaction: &Transaction<'_>,
+    old: &DomainRow,
+    new: &DomainRecord,
+) -> Result<Option<&'static str>, Error> {
+    let settings = |it: &DomainRecord| DomainRecord { id: None, ..it.clone().without_secret() };
+    let as_added = DomainRecord {
+        domain: new.domain.clone(),
+        verified: old.record.verified && new.verified,
+        ..DomainRecord::default()
+    };
+    let (has_links, has_signed_links) = postgres::domains::has_links(transaction, old.id).await?;
+    let is_in_use = has_links || settings(&old.record) != as_added;
+    let changes_key = new.id.is_some_and(|id| id != old.id)
+        || new.secret().is_some_and(|it| Some(it) != old.record.secret());
+    Ok(if is_in_use && settings(&old.record) != settings(new) {
+        Some("has other settings here")
+    } else {
+        (has_signed_links && changes_key).then_some("has signed links under another key here")
+    })
 }
 
 /// Rows and their lines, in the order of the index, which then fills page by page.
@@ -189,6 +196,7 @@ async fn import_links(
             )
             .await?;
         }
+        postgres::links::set_counts(transaction, rows, true).await?;
         report.added += rows.len() - taken.len();
         report.replaced += taken.len();
         progress(rows.len());
@@ -202,8 +210,12 @@ async fn import_links(
     Ok(())
 }
 
-/// Writes one consistent state of the database.
-pub async fn export(client: &mut Client, out: &mut impl Write) -> anyhow::Result<()> {
+/// Writes one consistent state of the database. `warn` hears of rows that import would refuse.
+pub async fn export(
+    client: &mut Client,
+    out: &mut impl Write,
+    warn: impl Fn(&LinkRow, &Invalid),
+) -> anyhow::Result<()> {
     let transaction = client
         .build_transaction()
         .isolation_level(IsolationLevel::RepeatableRead)
@@ -215,9 +227,17 @@ pub async fn export(client: &mut Client, out: &mut impl Write) -> anyhow::Result
     }
 
     for_each(&transaction, Page::default(), |rows| {
-        rows.iter().try_for_each(|row| {
-            anyhow::Ok(writeln!(out, "{}", serde_json::to_string(&row.to_object())?)?)
-        })
+        for row in rows {
+            let object = row.to_object();
+            Draft::from_object(&object)
+                .finish()
+                .err()
+                .iter()
+                .flatten()
+                .for_each(|why| warn(row, why));
+            writeln!(out, "{}", serde_json::to_string(&object)?)?;
+        }
+        Ok(())
     })
     .await
 }

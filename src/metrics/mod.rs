@@ -45,6 +45,8 @@ label! {
         Redirect = "redirect",
         NotFound = "not_found",
         Gone = "gone",
+        Forbidden = "forbidden",
+        Form = "form",
         Throttled = "throttled",
         Unavailable = "unavailable",
         MethodNotAllowed = "method_not_allowed",

@@ -13,15 +13,16 @@ use uuid::Uuid;
 use super::{Fill, Message, Need, Sequence, Store, Want};
 use crate::{
     cache::{Cache, Standing},
-    link::{Moment, StoredKey, StoredLink},
+    link::{Moment, StoredKey, StoredLink, packing},
     memory::Prefetch,
     table::{Known, StoredLinks},
 };
 
 /// Refreshes waiting to be sent. Past this, a later use of the entry asks again.
 const MAX_REFRESHES: usize = 1024;
-/// How much of the cache one turn of the sweep looks at.
-const SWEEP_POSITIONS: usize = 4096;
+/// How much of the index one turn of the sweep looks at, and how many of the entries in it.
+const SWEEP_POSITIONS: usize = 32_768;
+const SWEEP_ENTRIES: usize = 1024;
 
 /// One request's wait for the backend. It keeps the answers, which the cache is free not to.
 #[derive(Default)]
@@ -131,7 +132,7 @@ impl Core {
 
     /// Whether waiting for what the last lookups lacked would cost a new lookup.
     pub fn would_ask(&self) -> bool {
-        lacking(&self.lacking).any(|key| !self.pending.contains_key(key))
+        packing::items(&self.lacking).any(|key| !self.pending.contains_key(key))
     }
 
     pub fn inquiry(&self, now: Moment) -> Rc<Inquiry> {
@@ -142,7 +143,7 @@ impl Core {
     /// Makes `inquiry` wait for what the last lookups lacked. Send the want, or else [`fail`](Self::fail) it.
     pub fn wait(&mut self, inquiry: &Rc<Inquiry>, now: Moment) -> Option<Want> {
         let mut want = Want { keys: Vec::new(), need: Need::Miss, seen: self.seen };
-        for key in lacking(&self.lacking).map(StoredKey::from_bytes) {
+        for key in packing::items(&self.lacking).map(StoredKey::from_bytes) {
             let pending = self.pending.entry(key).or_insert_with_key(|key| {
                 let held =
                     self.cache.fifo.find(key.as_bytes()).map(|place| self.cache.fifo.entry(place));
@@ -175,9 +176,7 @@ impl Core {
         self.seen = sequence;
         match *message {
             Message::Fills(ref fills) => fills.iter().for_each(|fill| self.fill(fill)),
-            Message::Edited(ref keys) => {
-                keys.iter().for_each(|key| self.cache.invalidate(key.as_bytes()))
-            }
+            Message::Edited(ref keys) => keys.iter().for_each(|key| self.invalidate(key)),
             Message::AllEdited => {
                 self.cache.invalidate_all();
                 self.sweep = Some(0);
@@ -195,6 +194,13 @@ impl Core {
                 let inquiries = self.pending.drain().flat_map(|(_, pending)| pending.inquiries);
                 inquiries.for_each(|inquiry| inquiry.settle(None));
             }
+        }
+    }
+
+    /// A link that was cached is fetched again, so that it can still serve through an outage.
+    fn invalidate(&mut self, key: &StoredKey) {
+        if self.cache.invalidate(key.as_bytes()) && self.refreshes.len() < MAX_REFRESHES {
+            self.refreshes.push(key.clone());
         }
     }
 
@@ -218,24 +224,22 @@ impl Core {
         }
         let mut keys = self.refreshes.split_off(self.refreshes.len().saturating_sub(limit));
         let fifo = &self.cache.fifo;
-        for _ in 0..SWEEP_POSITIONS {
-            let Some(at) = self.sweep.filter(|_| keys.len() < limit) else { break };
-            self.sweep = Some(at + 1).filter(|&next| next < fifo.positions());
-            let entry = fifo.at(at).map(|place| fifo.entry(place));
+        if let Some(start) = self.sweep {
+            let mut positions = start..fifo.positions().min(start + SWEEP_POSITIONS);
+            let entries = positions
+                .by_ref()
+                .filter_map(|at| fifo.at(at))
+                .take(SWEEP_ENTRIES)
+                .map(|place| fifo.entry(place));
             let unconfirmed =
-                entry.filter(|it| !it.payload.is_empty() && !self.cache.is_confirmed(it));
-            keys.extend(unconfirmed.map(|entry| StoredKey::from_bytes(entry.key)));
+                entries.filter(|it| !it.payload.is_empty() && !self.cache.is_confirmed(it));
+            keys.extend(
+                unconfirmed.take(limit - keys.len()).map(|entry| StoredKey::from_bytes(entry.key)),
+            );
+            self.sweep = Some(positions.start).filter(|&next| next < fifo.positions());
         }
         (!keys.is_empty()).then_some(Want { keys, need: Need::Refresh, seen: self.seen })
     }
-}
-
-fn lacking(mut keys: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let (len, rest) = keys.split_first_chunk()?;
-        keys = rest;
-        keys.split_off(..usize::from_ne_bytes(*len))
-    })
 }
 
 impl StoredLinks for Lookups<'_> {
@@ -277,8 +281,7 @@ impl StoredLinks for Lookups<'_> {
             }
         }
         self.failed |= fill.is_some();
-        core.lacking.extend_from_slice(&core.key.len().to_ne_bytes());
-        core.lacking.extend_from_slice(&core.key);
+        packing::put(&core.key, &mut core.lacking);
         Known::Unknown
     }
 }

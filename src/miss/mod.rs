@@ -11,16 +11,17 @@ mod mailbox;
 mod simulation;
 mod throttle;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 pub use coordinator::{Coordinator, Flight};
 pub use mailbox::Mailbox;
 pub use throttle::Throttle;
+use uuid::Uuid;
 
 pub use self::core::{Core, Inquiry, Lookups};
 use crate::{
     cache::Reading,
-    link::{Moment, StoredKey},
+    link::{Clearance, Gatepass, Moment, Question, StoredKey},
 };
 
 /// A message's place in the one order that all cores see.
@@ -93,4 +94,30 @@ pub enum Message {
 pub struct DumpRequest {
     pub position: usize,
     pub reply: tokio::sync::oneshot::Sender<(Vec<u8>, Option<usize>)>,
+}
+
+/// From a core to the backend, for what a link cannot decide from its snapshot.
+pub struct Petition {
+    pub link: Uuid,
+    pub question: Question,
+    pub client: IpAddr,
+    pub user_agent: Vec<u8>,
+    pub password: Vec<u8>,
+    pub reply: tokio::sync::oneshot::Sender<Ruling>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Ruling {
+    IsReturning(bool),
+    Clearance(Gatepass, Clearance),
+}
+
+impl Ruling {
+    /// For a petition that the backend never answered.
+    pub fn by_default(question: Question) -> Self {
+        match question {
+            Question::IsReturning => Self::IsReturning(false),
+            Question::MayPass(pass) => Self::Clearance(pass, Clearance::Undecided),
+        }
+    }
 }

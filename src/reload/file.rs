@@ -1,21 +1,43 @@
-use std::{fs, io, os::fd::AsRawFd, path::PathBuf};
+use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
 
 use crate::{
     formats::{Options, Problem},
     link::Matching,
-    table::FileTable,
+    table::{FileTable, HostTable},
+    visitor::Geo,
 };
 
 /// A file to serve, and how to read it.
 #[derive(Debug, Clone)]
-pub struct LinkFile {
+pub struct WatchedFile {
     pub path: PathBuf,
-    pub options: Options,
-    pub matching: Matching,
+    pub holds: Holds,
 }
 
-impl LinkFile {
-    pub fn load(&self) -> (Option<FileTable>, Vec<Problem>) {
+#[derive(Debug, Clone, Copy)]
+pub enum Holds {
+    Links(Options, Matching),
+    Places,
+}
+
+pub enum Loaded {
+    Links(FileTable),
+    Places(Geo),
+}
+
+impl Loaded {
+    /// Link files come first among the watched files, so `index` is also a place among them.
+    pub fn install(self, index: usize, table: &mut HostTable) {
+        match self {
+            Self::Places(geo) => table.geo = Some(Arc::new(geo)),
+            Self::Links(links) if index < table.files.len() => table.files[index] = Arc::new(links),
+            Self::Links(links) => table.files.push(Arc::new(links)),
+        }
+    }
+}
+
+impl WatchedFile {
+    pub fn load(&self) -> (Option<Loaded>, Vec<Problem>) {
         self.build(self.read())
     }
 
@@ -48,10 +70,18 @@ impl LinkFile {
         (granted || refused).then_some(!granted)
     }
 
-    pub(super) fn build(&self, bytes: io::Result<Vec<u8>>) -> (Option<FileTable>, Vec<Problem>) {
-        match bytes {
-            Ok(bytes) => FileTable::build(&bytes, self.options, self.matching),
-            Err(error) => (None, vec![Problem::of_file(format!("cannot be read: {error}"))]),
+    pub(super) fn build(&self, bytes: io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
+        let refuse = |why: String| (None, vec![Problem::of_file(why)]);
+        match (bytes, self.holds) {
+            (Err(error), _) => refuse(format!("cannot be read: {error}")),
+            (Ok(bytes), Holds::Links(options, matching)) => {
+                let (table, problems) = FileTable::build(&bytes, options, matching);
+                (table.map(Loaded::Links), problems)
+            }
+            (Ok(bytes), Holds::Places) => match Geo::new(bytes) {
+                Ok(geo) => (Some(Loaded::Places(geo)), Vec::new()),
+                Err(error) => refuse(format!("is not a MaxMind database: {error}")),
+            },
         }
     }
 }

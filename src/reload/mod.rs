@@ -10,16 +10,12 @@ use std::{
     time::Duration,
 };
 
-pub use file::LinkFile;
+pub use file::{Holds, Loaded, WatchedFile};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{error, info, warn};
 
 use self::watch::{Change, Watcher};
-use crate::{
-    formats::Problem,
-    metrics::Metrics,
-    table::{FileTable, Published},
-};
+use crate::{formats::Problem, metrics::Metrics, table::Published};
 
 /// After a rename, time for a writer that we were not yet watching to show itself.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -37,7 +33,7 @@ enum Latest {
 }
 
 pub struct Reloader {
-    files: Vec<LinkFile>,
+    files: Vec<WatchedFile>,
     latest: Vec<Latest>,
     /// A SIGHUP has already been told that this file is being written.
     deferred: Vec<bool>,
@@ -59,7 +55,7 @@ impl Trigger {
 impl Reloader {
     /// Loads every file into `table`, and logs every problem in all of them before it fails.
     pub fn load(
-        files: Vec<LinkFile>,
+        files: Vec<WatchedFile>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Self> {
@@ -67,10 +63,12 @@ impl Reloader {
         let watcher = Watcher::new(files.iter().map(|file| file.path.clone()).collect());
         files.iter().for_each(wait_for_writer);
         let loaded: Vec<_> = files.iter().map(|file| report(file, file.load())).collect();
-        let Some(loaded) = loaded.into_iter().collect() else {
-            anyhow::bail!("the link files have errors");
+        let Some(loaded) = loaded.into_iter().collect::<Option<Vec<_>>>() else {
+            anyhow::bail!("the files have errors");
         };
-        table.update(|table| table.files = loaded);
+        table.update(|table| {
+            (0..).zip(loaded).for_each(|(index, loaded)| loaded.install(index, table))
+        });
         let reloader = Self {
             latest: vec![Latest::Serving; files.len()],
             deferred: vec![false; files.len()],
@@ -169,7 +167,7 @@ impl Reloader {
         self.deferred[index] = false;
         match loaded {
             Some(loaded) => {
-                self.table.update(|table| table.files[index] = loaded);
+                self.table.update(|table| loaded.install(index, table));
                 self.metrics.files.reloads.add(1);
             }
             None => {
@@ -190,7 +188,7 @@ impl Reloader {
     }
 }
 
-fn wait_for_writer(file: &LinkFile) {
+fn wait_for_writer(file: &WatchedFile) {
     let silence = || std::fs::metadata(&file.path).ok()?.modified().ok()?.elapsed().ok();
     while file.has_writer() == Some(true) {
         if silence().is_none_or(|silence| silence > WRITER_PATIENCE) {
@@ -201,16 +199,19 @@ fn wait_for_writer(file: &LinkFile) {
 }
 
 fn report(
-    file: &LinkFile,
-    (table, problems): (Option<FileTable>, Vec<Problem>),
-) -> Option<Arc<FileTable>> {
+    file: &WatchedFile,
+    (loaded, problems): (Option<Loaded>, Vec<Problem>),
+) -> Option<Loaded> {
     for problem in problems {
         match problem.is_error() {
             true => error!("{}", problem.in_file(&file.path)),
             false => warn!("{}", problem.in_file(&file.path)),
         }
     }
-    table
-        .inspect(|table| info!(file = %file.path.display(), entries = table.entries(), "loaded"))
-        .map(Arc::new)
+    loaded.inspect(|loaded| match loaded {
+        Loaded::Links(table) => {
+            info!(file = %file.path.display(), entries = table.entries(), "loaded")
+        }
+        Loaded::Places(_) => info!(file = %file.path.display(), "loaded"),
+    })
 }

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use crate::link::{Domain, Landing, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key};
+use crate::link::{Domain, MAX_KEY_BYTES, Matching, Policy, StoredLink, Verdict, Visit, key};
 
 /// What is known about a key in the database.
 #[derive(Debug)]
@@ -24,6 +24,25 @@ impl StoredLinks for () {
     }
 }
 
+/// Which link an answer came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StoredEntry {
+    pub id: Uuid,
+    /// How much of the visit's key is the link's.
+    pub key_len: usize,
+    pub asks_if_returning: bool,
+}
+
+impl StoredEntry {
+    fn of(link: &StoredLink, key: &[u8]) -> Self {
+        Self {
+            id: link.id,
+            key_len: key.len(),
+            asks_if_returning: link.snapshot.program.asks_if_returning(),
+        }
+    }
+}
+
 /// The answer hangs on a key that is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Unsure;
@@ -35,13 +54,13 @@ pub struct Domains {
 }
 
 impl Domains {
-    /// Where the default domain has no landing of its own, that of the files serves.
-    pub fn new(domains: &[Domain], files: &Landing) -> Self {
+    /// Where the default domain leaves something unset, the setting for files applies.
+    pub fn new(domains: &[Domain], files: &Policy) -> Self {
         let mut all = Self::default();
         for domain in domains.iter().cloned() {
             match &domain.host {
                 Some(host) => _ = all.named.insert(host.as_bytes().into(), domain),
-                None => all.default = Domain { landing: domain.landing.or(files), ..domain },
+                None => all.default = Domain { policy: domain.policy.or(files), ..domain },
             }
         }
         all
@@ -59,7 +78,10 @@ pub(super) struct StoredSearch<'a, S> {
 impl<S: StoredLinks> StoredSearch<'_, S> {
     /// The link at the path, else one that forwards it: its first segment's, or the root's.
     /// It asks on after an unknown key, so that one lookup can fetch all that may be needed.
-    pub fn find(&mut self, location: &mut Vec<u8>) -> Result<Option<Verdict>, Unsure> {
+    pub fn find(
+        &mut self,
+        location: &mut Vec<u8>,
+    ) -> Result<Option<(Verdict, StoredEntry)>, Unsure> {
         let (key, visit) = (self.key, self.visit);
         let mut outcome = self.exact(key, location);
         if let Ok(Some(_)) = outcome {
@@ -73,9 +95,9 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
             match self.get(key) {
                 Known::Link(link) if link.covers_subtree || outcome.is_ok() => {
                     if let Some(verdict) =
-                        link.snapshot.decide(visit, Some(ancestor.rest), location)
+                        link.snapshot.decide(visit, key, Some(ancestor.rest), location)
                     {
-                        return Ok(Some(verdict));
+                        return Ok(Some((verdict, StoredEntry::of(&link, key))));
                     }
                 }
                 Known::Unknown => outcome = Err(Unsure),
@@ -88,15 +110,22 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
     pub fn find_without_punctuation(
         &mut self,
         location: &mut Vec<u8>,
-    ) -> Result<Option<Verdict>, Unsure> {
+    ) -> Result<Option<(Verdict, StoredEntry)>, Unsure> {
         let trimmed = key::without_punctuation(self.key, self.domain.matching);
         trimmed.map_or(Ok(None), |key| self.exact(key, location))
     }
 
-    fn exact(&mut self, key: &[u8], location: &mut Vec<u8>) -> Result<Option<Verdict>, Unsure> {
+    fn exact(
+        &mut self,
+        key: &[u8],
+        location: &mut Vec<u8>,
+    ) -> Result<Option<(Verdict, StoredEntry)>, Unsure> {
         let visit = self.visit;
         match self.get(key) {
-            Known::Link(link) => Ok(link.snapshot.decide(visit, None, location)),
+            Known::Link(link) => Ok(link
+                .snapshot
+                .decide(visit, key, None, location)
+                .map(|verdict| (verdict, StoredEntry::of(&link, key)))),
             Known::Absent => Ok(None),
             Known::Unknown => Err(Unsure),
         }

@@ -9,6 +9,14 @@ use crate::{
     link::{Invalid, Matching, Verdict, Visit},
 };
 
+/// Where in its file an answer came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FileEntry<'a> {
+    pub line: u32,
+    /// A link's host and key, or a pattern as written.
+    pub source: &'a [u8],
+}
+
 /// The entries of one file.
 #[derive(Debug)]
 pub struct FileTable {
@@ -28,7 +36,7 @@ impl FileTable {
             Entry::Link(record) => links.insert(line, &record, matching),
             Entry::Domain(_) => Err(Invalid("a domain needs a database: use `hopd import`".into())),
             Entry::Pattern(pattern) => {
-                patterns.push(pattern);
+                patterns.push(line, pattern);
                 Ok(())
             }
         });
@@ -50,7 +58,7 @@ impl FileTable {
         visit: &Visit,
         scratch: &mut patterns::Scratch,
         location: &mut Vec<u8>,
-    ) -> Option<Verdict> {
+    ) -> Option<(Verdict, FileEntry<'_>)> {
         self.links
             .exact(scope, name, visit, location)
             .or_else(|| self.links.forwarding(scope, name, visit, location))

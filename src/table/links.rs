@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::quality::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{Name, Scope, frozen::FrozenArena};
+use super::{FileEntry, Name, Scope, frozen::FrozenArena};
 use crate::link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key};
 use crate::memory::Prefetch;
 
@@ -55,6 +55,9 @@ impl LinkIndexBuilder {
         record: &Record,
         matching: Matching,
     ) -> Result<(), Invalid> {
+        if let Some(what) = record.snapshot().needs_database() {
+            return Err(Invalid(format!("{what} needs a database: use `hopd import`")));
+        }
         let offset = self.append(line, record, matching)?;
         let Self { arena, by_name, traits } = self;
         let name = Stored::at(arena, offset).name;
@@ -124,8 +127,9 @@ impl LinkIndex {
         name: Name,
         visit: &Visit,
         location: &mut Vec<u8>,
-    ) -> Option<Verdict> {
-        self.get(scope, name)?.decide(visit, None, location)
+    ) -> Option<(Verdict, FileEntry<'_>)> {
+        let (link, entry) = self.get(scope, name)?;
+        Some((link.decide(visit, name.key(), None, location)?, entry))
     }
 
     /// The longest source above this name that forwards its path.
@@ -135,14 +139,15 @@ impl LinkIndex {
         name: Name,
         visit: &Visit,
         location: &mut Vec<u8>,
-    ) -> Option<Verdict> {
+    ) -> Option<(Verdict, FileEntry<'_>)> {
         key::ancestors(name.key(), visit.path, self.traits.forwarding_depth?).find_map(|ancestor| {
-            let link = self.get(scope, name.cut_to(ancestor.key_len))?;
-            link.decide(visit, Some(ancestor.rest), location)
+            let name = name.cut_to(ancestor.key_len);
+            let (link, entry) = self.get(scope, name)?;
+            Some((link.decide(visit, name.key(), Some(ancestor.rest), location)?, entry))
         })
     }
 
-    fn get(&self, scope: Scope, name: Name) -> Option<Snapshot<'_>> {
+    fn get(&self, scope: Scope, name: Name) -> Option<(Snapshot<'_>, FileEntry<'_>)> {
         if scope == Scope::Named && !self.traits.names_hosts {
             return None;
         }
@@ -151,7 +156,8 @@ impl LinkIndex {
             .arena
             .candidates(self.traits.hasher.hash_one(name))
             .map(|record| Stored::at(record, 0));
-        Snapshot::unpack(candidates.find(|stored| stored.name == name)?.packed)
+        let Stored { line, name, packed } = candidates.find(|stored| stored.name == name)?;
+        Some((Snapshot::unpack(packed)?, FileEntry { line, source: name }))
     }
 }
 

@@ -10,8 +10,8 @@ mod published;
 
 use std::sync::Arc;
 
-pub use domains::{Domains, Known, StoredLinks, Unsure};
-pub use file::FileTable;
+pub use domains::{Domains, Known, StoredEntry, StoredLinks, Unsure};
+pub use file::{FileEntry, FileTable};
 pub use published::{Published, Reader};
 
 use self::{
@@ -19,8 +19,9 @@ use self::{
     name::{Name, Scope},
 };
 use crate::{
-    link::{Domain, Landing, Matching, Verdict, Visit, key},
+    link::{Domain, Matching, Policy, Verdict, Visit, key},
     memory::Prefetch,
+    visitor::Geo,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -28,8 +29,9 @@ pub struct HostTable {
     /// In the order given, which is the order of precedence.
     pub files: Vec<Arc<FileTable>>,
     pub matching: Matching,
-    pub landing: Landing,
+    pub policy: Policy,
     pub database: Database,
+    pub geo: Option<Arc<Geo>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -51,11 +53,20 @@ pub struct Scratch {
     patterns: patterns::Scratch,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Found {
-    InFile(Verdict),
-    InDatabase(Verdict),
-    Root(Verdict),
+/// The answer to a visit, and what gave it.
+#[derive(Debug, Clone, Copy)]
+pub struct Found<'a> {
+    pub verdict: Verdict,
+    pub by: Giver<'a>,
+    pub policy: &'a Policy,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Giver<'a> {
+    /// With the file's position among the files.
+    File(usize, FileEntry<'a>),
+    Link(&'a Domain, StoredEntry),
+    Root,
     Nothing,
 }
 
@@ -63,44 +74,49 @@ pub enum Found {
 struct Site<'a> {
     scopes: &'static [Scope],
     domain: Option<&'a Domain>,
-    landing: &'a Landing,
+    policy: &'a Policy,
 }
 
 impl HostTable {
-    /// The first entry that matches, and the landing that applies if that is not found.
+    /// The answer of the first entry that matches.
     pub fn find(
         &self,
         visit: &Visit,
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
-    ) -> Result<(Found, &Landing), Unsure> {
+    ) -> Result<Found<'_>, Unsure> {
         let Scratch { location, name, stored_key, patterns } = scratch;
         let name = Name::of(visit, self.matching, name);
-        let Site { scopes, domain, landing } = self.site(name.host());
-        let found = |found| Ok((found, landing));
+        let Site { scopes, domain, policy } = self.site(name.host());
+        let visit = &Visit { policy, ..*visit };
+        let found = |(verdict, by): (Verdict, _)| {
+            Ok(Found { verdict: verdict.for_method(visit.method), by, policy })
+        };
 
-        let in_file =
-            self.search(scopes, |file, scope| file.find(scope, name, visit, patterns, location));
-        if let Some(verdict) = in_file {
-            return found(Found::InFile(verdict));
+        if let Some(answer) =
+            self.search(scopes, |file, scope| file.find(scope, name, visit, patterns, location))
+        {
+            return found(answer);
         }
         if matches!(self.database, Database::Unread) {
             return Err(Unsure);
         }
-        if let Some(verdict) = landing.root(visit, location) {
-            return found(Found::Root(verdict));
+        if let Some(verdict) = policy.root(visit, location) {
+            return found((verdict, Giver::Root));
         }
 
         let mut stored = domain.map(|domain| {
-            let key = if domain.matching == self.matching {
-                name.key()
-            } else {
-                Name::of(visit, domain.matching, stored_key).key()
-            };
-            StoredSearch { domain, key, visit, links }
+            let own_name = (domain.matching != self.matching)
+                .then(|| Name::of(visit, domain.matching, stored_key));
+            StoredSearch { domain, key: own_name.unwrap_or(name).key(), visit, links }
         });
-        if let Some(verdict) = stored.as_mut().map_or(Ok(None), |stored| stored.find(location))? {
-            return found(Found::InDatabase(verdict));
+        let by_link = |answer: Option<_>| {
+            answer
+                .zip(domain)
+                .map(|((verdict, entry), domain)| (verdict, Giver::Link(domain, entry)))
+        };
+        if let Some(answer) = by_link(stored.as_mut().map_or(Ok(None), |it| it.find(location))?) {
+            return found(answer);
         }
 
         let trimmed =
@@ -108,12 +124,12 @@ impl HostTable {
         let in_file = |name| {
             self.search(scopes, |file, scope| file.links.exact(scope, name, visit, location))
         };
-        if let Some(verdict) = trimmed.and_then(in_file) {
-            return found(Found::InFile(verdict));
+        if let Some(answer) = trimmed.and_then(in_file) {
+            return found(answer);
         }
-        let verdict =
-            stored.map_or(Ok(None), |mut stored| stored.find_without_punctuation(location))?;
-        found(verdict.map_or(Found::Nothing, Found::InDatabase))
+        let answer =
+            by_link(stored.map_or(Ok(None), |mut it| it.find_without_punctuation(location))?);
+        found(answer.unwrap_or((Verdict::NotFound, Giver::Nothing)))
     }
 
     /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.
@@ -122,24 +138,28 @@ impl HostTable {
     }
 
     fn site(&self, host: &[u8]) -> Site<'_> {
-        static NOWHERE: Landing = Landing { root_target: None, not_found_target: None };
         const BOTH: &[Scope] = &[Scope::Named, Scope::Default];
         let Database::Read(domains) = &self.database else {
-            return Site { scopes: BOTH, domain: None, landing: &self.landing };
+            return Site { scopes: BOTH, domain: None, policy: &self.policy };
         };
         let (scopes, domain) = match domains.named.get(host) {
             None => (BOTH, &domains.default),
             Some(domain) if domain.is_served => (&[Scope::Named][..], domain),
-            Some(_) => return Site { scopes: &[], domain: None, landing: &NOWHERE },
+            Some(_) => return Site { scopes: &[], domain: None, policy: Policy::NONE },
         };
-        Site { scopes, domain: Some(domain), landing: &domain.landing }
+        Site { scopes, domain: Some(domain), policy: &domain.policy }
     }
 
-    fn search(
-        &self,
+    fn search<'a>(
+        &'a self,
         scopes: &[Scope],
-        mut find: impl FnMut(&FileTable, Scope) -> Option<Verdict>,
-    ) -> Option<Verdict> {
-        scopes.iter().find_map(|&scope| self.files.iter().find_map(|file| find(file, scope)))
+        mut find: impl FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
+    ) -> Option<(Verdict, Giver<'a>)> {
+        scopes.iter().find_map(|&scope| {
+            let mut files = self.files.iter().enumerate();
+            files.find_map(|(index, file)| {
+                find(file, scope).map(|(verdict, entry)| (verdict, Giver::File(index, entry)))
+            })
+        })
     }
 }

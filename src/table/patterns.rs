@@ -10,9 +10,9 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::Scope;
+use super::{FileEntry, Scope};
 use crate::link::{
-    Verdict, Visit,
+    Caching, Verdict, Visit,
     pattern::{Pattern, Step, next_segment},
     query,
 };
@@ -53,11 +53,14 @@ struct Node {
     vias: u8,
     /// The distinct lengths of its `Tail` labels.
     tail_lens: Vec<usize>,
+    /// On a host's node: whether any of its patterns depends on the visitor.
+    has_conditions: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct PatternIndex {
-    patterns: Vec<Pattern>,
+    /// Each with its line.
+    patterns: Vec<(u32, Pattern)>,
     nodes: Vec<Node>,
     edges: HashTable<Edge>,
     hasher: RandomState,
@@ -74,13 +77,14 @@ impl PatternIndex {
         self.patterns.len()
     }
 
-    pub fn push(&mut self, pattern: Pattern) {
+    pub fn push(&mut self, line: usize, pattern: Pattern) {
         if self.nodes.is_empty() {
             self.nodes.push(Node::default());
         }
         let mut node = ROOT;
         if let Some((_, host)) = &pattern.origin {
             node = self.grow(node, Via::Host, host.as_str().as_bytes());
+            self.nodes[node as usize].has_conditions |= pattern.depends_on_visitor();
         }
         for step in &pattern.steps {
             node = match step {
@@ -97,7 +101,7 @@ impl PatternIndex {
             node = self.grow(node, Via::Parameter, &label);
         }
         self.nodes[node as usize].ranks.push(self.patterns.len() as Rank);
-        self.patterns.push(pattern);
+        self.patterns.push((u32::try_from(line).unwrap_or(u32::MAX), pattern));
     }
 
     fn grow(&mut self, from: NodeId, via: Via, label: &[u8]) -> NodeId {
@@ -138,20 +142,43 @@ impl PatternIndex {
         visit: &Visit,
         scratch: &mut Scratch,
         location: &mut Vec<u8>,
-    ) -> Option<Verdict> {
+    ) -> Option<(Verdict, FileEntry<'_>)> {
         if self.patterns.is_empty() {
             return None;
         }
-        let mut search = Search { index: self, visit, scratch, location, best: None };
-        if scope == Scope::Default {
-            search.walk(ROOT, visit.path);
-            return search.best.map(|(_, verdict)| verdict);
-        }
-        search.walk(self.follow(ROOT, Via::Host, host)?, visit.path);
-        let named @ (_, verdict) = search.best?;
+        let mut search = Search {
+            index: self,
+            visit,
+            scratch,
+            location,
+            best: None,
+            first_conditional: Rank::MAX,
+        };
+        let named = match scope {
+            Scope::Default => None,
+            Scope::Named => {
+                search.walk(self.follow(ROOT, Via::Host, host)?, visit.path);
+                Some(search.best?)
+            }
+        };
         search.walk(ROOT, visit.path);
-        let is_first_in_file = search.best == Some(named);
-        is_first_in_file.then_some(verdict)
+        let best @ (rank, mut verdict) = search.best?;
+        if named.is_some_and(|named| named != best) {
+            return None;
+        }
+        if let Verdict::Redirect(_, caching, _) = &mut verdict
+            && (search.first_conditional <= rank || self.host_has_conditions(host))
+        {
+            *caching = Caching::NoStore;
+        }
+        let (line, pattern) = &self.patterns[rank as usize];
+        Some((verdict, FileEntry { line: *line, source: pattern.source.as_bytes() }))
+    }
+
+    /// A rule of the named scope may have turned this visitor down.
+    fn host_has_conditions(&self, host: &[u8]) -> bool {
+        self.follow(ROOT, Via::Host, host)
+            .is_some_and(|node| self.nodes[node as usize].has_conditions)
     }
 }
 
@@ -171,6 +198,8 @@ struct Search<'a> {
     /// Belongs to `best`.
     location: &'a mut Vec<u8>,
     best: Option<(Rank, Verdict)>,
+    /// From this rank on, another visitor might get another answer.
+    first_conditional: Rank,
 }
 
 impl Search<'_> {
@@ -212,7 +241,11 @@ impl Search<'_> {
                 break;
             }
             let attempt = &mut self.scratch.attempt;
-            if let Some(verdict) = index.patterns[rank as usize].decide(self.visit, attempt) {
+            let (_, pattern) = &index.patterns[rank as usize];
+            if pattern.depends_on_visitor() {
+                self.first_conditional = self.first_conditional.min(rank);
+            }
+            if let Some(verdict) = pattern.decide(self.visit, attempt) {
                 std::mem::swap(attempt, self.location);
                 self.best = Some((rank, verdict));
             }

@@ -100,9 +100,7 @@ impl Connection {
             if batch.next != Next::Answer {
                 return Ok(batch.next);
             }
-            if let Some(inquiry) = &self.session.inquiry {
-                poll_fn(|context| inquiry.poll(context)).await;
-            }
+            poll_fn(|context| self.session.poll_backend(context)).await;
             started_at = Instant::now();
         }
     }

@@ -1,40 +1,22 @@
-//! What one request is answered with.
+//! What one request is answered with, and what it must first ask the backend.
 
 use std::{net::IpAddr, sync::Once};
 
+use tokio::sync::oneshot;
 use tracing::warn;
+use uuid::Uuid;
 
-use super::{Session, Shared, Tiers};
+use super::{Session, Shared, Tiers, answer::Answer};
 use crate::{
     health::Probe,
-    http::{Method, Page, Reply, Request},
-    link::{Caching, Landing, Moment, RedirectStatus, Verdict, Visit},
+    http::{Page, Request},
+    link::{Moment, Policy, Question, Verdict, Visit},
     memory::Prefetch,
     metrics::{Outcome, Tier, WorkerMetrics},
-    miss::Store,
-    table::{Database, Found, HostTable, Scratch, Unsure},
+    miss::{Petition, Store},
+    table::{Database, Found, Giver, HostTable, Scratch, Unsure},
+    visitor::{Findings, Memory, Replies, RequestVisitor},
 };
-
-pub(super) enum Answer<'a> {
-    /// To the location in the scratch buffer.
-    Redirect(RedirectStatus, Caching, Outcome),
-    Page(&'a Page, Outcome),
-    Health(Box<Page>),
-}
-
-impl Answer<'_> {
-    pub fn write(self, reply: Reply, location: &[u8]) -> Outcome {
-        match &self {
-            Self::Redirect(status, caching, _) => reply.redirect(*status, *caching, location),
-            Self::Page(page, _) => reply.page(page),
-            Self::Health(page) => reply.page(page),
-        }
-        match self {
-            Self::Redirect(.., outcome) | Self::Page(_, outcome) => outcome,
-            Self::Health(_) => Outcome::Health,
-        }
-    }
-}
 
 /// Why a request has no verdict.
 enum Held {
@@ -49,6 +31,7 @@ pub(super) struct Flow<'a> {
     pub table: &'a HostTable,
     pub tiers: Option<&'a mut Tiers>,
     pub scratch: &'a mut Scratch,
+    pub memory: &'a Memory,
     pub now: Moment,
 }
 
@@ -58,83 +41,106 @@ impl<'a> Flow<'a> {
         self.tiers.iter_mut().for_each(|tiers| tiers.core.prefetch(path, what));
     }
 
-    /// `None` if the request has to wait for the session's inquiry.
+    /// `None` if the request has to wait for the session's errands, and be offered again.
     pub fn answer(
         &mut self,
         request: &Request,
         session: &mut Session,
     ) -> Option<(Answer<'a>, Tier)> {
-        let Shared { settings, health, metrics, .. } = self.shared;
         let Request { method, authority, path, query, .. } = *request;
-        let (pages, reads) = (&settings.pages, method != Method::Other);
-        let not_allowed = Answer::Page(&pages.method_not_allowed, Outcome::MethodNotAllowed);
-        match Probe::at(path) {
-            Some(probe) if reads => {
-                let report = health.report(probe, metrics);
-                let status = if report.ok { "200 OK" } else { "503 Service Unavailable" };
-                return Some((
-                    Answer::Health(Box::new(Page::json(status, &report.json))),
-                    Tier::None,
-                ));
-            }
-            None if !path.is_empty() => {}
-            _ => return Some((not_allowed, Tier::None)),
+        let (pages, proxies) = (&self.shared.settings.pages, &self.shared.settings.trusted_proxies);
+        let probe = Probe::at(path);
+        if probe.is_some() || path.is_empty() {
+            return Some((self.answer_probe(probe.filter(|_| method.reads())), Tier::None));
         }
 
-        let scheme = settings.trusted_proxies.scheme(session.peer, request);
-        let visit = Visit { scheme, authority, path, query, now: self.now };
-        let (verdict, landing, tier) = match self.find(&visit, request, session) {
+        let visitor = RequestVisitor {
+            request,
+            peer: session.peer,
+            proxies,
+            geo: self.table.geo.as_deref(),
+            memory: self.memory,
+            replies: session
+                .errands
+                .as_ref()
+                .map_or_else(Replies::default, |errands| errands.replies),
+            found: Findings::default(),
+        };
+        let scheme = proxies.scheme(session.peer, request);
+        let visit = Visit {
+            method,
+            scheme,
+            authority,
+            path,
+            query,
+            now: self.now,
+            visitor: &visitor,
+            policy: Policy::NONE,
+        };
+        let (found, tier) = match self.find(&visit, &visitor, session) {
             Ok(found) => found,
             Err(Held::Waiting) => return None,
             Err(Held::Unavailable) => {
                 return Some((Answer::Page(&pages.unavailable, Outcome::Unavailable), Tier::None));
             }
-            Err(Held::Throttled) => {
-                return Some((Answer::Page(&pages.too_many, Outcome::Throttled), Tier::None));
-            }
+            Err(Held::Throttled) => return Some((Answer::too_many(pages, 1), Tier::None)),
         };
-        if verdict == Verdict::NotFound && !matches!(tier, Tier::File | Tier::None) {
-            let throttle =
-                self.shared.throttle.as_ref().zip(self.client_to_throttle(request, session.peer));
+        if let Giver::Link(_, link) = found.by {
+            if let Some(errands) = &mut session.errands
+                && errands.link.take_if(|asked_about| *asked_about != link.id).is_some()
+            {
+                errands.replies = Replies::default();
+                return None;
+            }
+            if let Verdict::Ask(question) = found.verdict {
+                self.petition(link.id, question, &visitor, session);
+                return None;
+            }
+        }
+        if found.verdict == Verdict::NotFound && !matches!(tier, Tier::File | Tier::None) {
+            let throttle = self.shared.throttle.as_ref().zip(client_to_throttle(&visitor));
             throttle.inspect(|(throttle, client)| throttle.count_not_found(*client, self.now));
         }
-        let answer = match verdict {
-            Verdict::Redirect(status, caching) if reads || status.keeps_method() => {
-                Answer::Redirect(status, caching, Outcome::Redirect)
-            }
-            _ if !reads => not_allowed,
-            Verdict::Gone => Answer::Page(&pages.gone, Outcome::Gone),
-            _ => match landing.not_found(&visit, &mut self.scratch.location) {
-                Verdict::Redirect(status, caching) => {
-                    Answer::Redirect(status, caching, Outcome::NotFound)
-                }
-                _ => Answer::Page(&pages.not_found, Outcome::NotFound),
-            },
+
+        Some((
+            Answer::to(found.verdict, &visit, found.policy, pages, &mut self.scratch.location),
+            tier,
+        ))
+    }
+
+    fn answer_probe(&self, probe: Option<Probe>) -> Answer<'a> {
+        let Some(probe) = probe else {
+            return Answer::Page(
+                &self.shared.settings.pages.method_not_allowed,
+                Outcome::MethodNotAllowed,
+            );
         };
-        Some((answer, tier))
+        let report = self.shared.health.report(probe, &self.shared.metrics);
+        let status = if report.ok { "200 OK" } else { "503 Service Unavailable" };
+        Answer::OneOff(Box::new(Page::json(status, &report.json)), Outcome::Health)
     }
 
     fn find(
         &mut self,
         visit: &Visit,
-        request: &Request,
+        visitor: &RequestVisitor,
         session: &mut Session,
-    ) -> Result<(Verdict, &'a Landing, Tier), Held> {
-        let conclude = |(found, landing), stored: Tier| match found {
-            Found::InFile(verdict) => (verdict, landing, Tier::File),
-            Found::Root(verdict) => (verdict, landing, Tier::None),
-            Found::InDatabase(verdict) => (verdict, landing, stored),
-            Found::Nothing => (Verdict::NotFound, landing, stored),
+    ) -> Result<(Found<'a>, Tier), Held> {
+        let with_tier = |found: Found<'a>, stored: Tier| match found.by {
+            Giver::File(..) => (found, Tier::File),
+            Giver::Root => (found, Tier::None),
+            Giver::Link(..) | Giver::Nothing => (found, stored),
         };
         let Some(tiers) = self.tiers.as_deref_mut() else {
             let found = self
                 .table
                 .find(visit, self.scratch, &mut ())
                 .map_err(|Unsure| Held::Unavailable)?;
-            return Ok(conclude(found, Tier::None));
+            return Ok(with_tier(found, Tier::None));
         };
 
-        let fills = session.inquiry.as_ref().map(|inquiry| inquiry.fills());
+        let fills =
+            session.errands.as_ref().and_then(|errands| Some(errands.inquiry.as_ref()?.fills()));
         let mut lookups = tiers.core.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now);
         if let Ok(found) = self.table.find(visit, self.scratch, &mut lookups) {
             if lookups.served_stale {
@@ -145,38 +151,61 @@ impl<'a> Flow<'a> {
                 Some(Store::Redis) => Tier::Redis,
                 Some(Store::Postgres) => Tier::Postgres,
             };
-            return Ok(conclude(found, tier));
+            return Ok(with_tier(found, tier));
         }
         if lookups.failed || matches!(self.table.database, Database::Unread) {
             return Err(Held::Unavailable);
         }
-        let is_exempt = lookups.rechecks_link || fills.is_some() || !tiers.core.would_ask();
+        let is_exempt =
+            lookups.rechecks_link || session.errands.is_some() || !tiers.core.would_ask();
         drop(fills);
         if !is_exempt
             && let Some(throttle) = &self.shared.throttle
-            && self
-                .client_to_throttle(request, session.peer)
-                .is_some_and(|client| !throttle.admits(client, self.now))
+            && client_to_throttle(visitor).is_some_and(|client| !throttle.admits(client, self.now))
         {
             return Err(Held::Throttled);
         }
-        if let Some(tiers) = &mut self.tiers {
-            tiers.wait(
-                session.inquiry.get_or_insert_with(|| tiers.core.inquiry(self.now)),
-                self.now,
-            );
-        }
+        tiers.wait(
+            session.errands(self.now).inquiry.get_or_insert_with(|| tiers.core.inquiry(self.now)),
+            self.now,
+        );
         Err(Held::Waiting)
     }
 
-    /// `None` for a proxy that we were not told of: it stands for everyone.
-    fn client_to_throttle(&self, request: &Request, peer: IpAddr) -> Option<IpAddr> {
-        let proxies = &self.shared.settings.trusted_proxies;
-        if proxies.is_undeclared(peer, request) {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| warn!(%peer, "this looks like a proxy, so its visitors cannot be told apart; name it with --trusted-proxy"));
-            return None;
+    /// A petition that cannot be sent is dropped, which answers it by default.
+    fn petition(
+        &self,
+        link: Uuid,
+        question: Question,
+        visitor: &RequestVisitor,
+        session: &mut Session,
+    ) {
+        let (reply, ruling) = oneshot::channel();
+        let errands = session.errands(self.now);
+        (errands.link, errands.petition) = (Some(link), Some((question, ruling)));
+        let (user_agent, password) = (
+            visitor.request.user_agent.to_vec(),
+            visitor.request.form_field("password").unwrap_or_default(),
+        );
+        if let Some(tiers) = &self.tiers {
+            _ = tiers.petitions.try_send(Petition {
+                link,
+                question,
+                client: visitor.address(),
+                user_agent,
+                password,
+                reply,
+            });
         }
-        Some(proxies.client(peer, request))
     }
+}
+
+/// `None` for a proxy that we were not told of: it stands for everyone.
+fn client_to_throttle(visitor: &RequestVisitor) -> Option<IpAddr> {
+    if visitor.proxies.is_undeclared(visitor.peer, visitor.request) {
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| warn!(peer = %visitor.peer, "this looks like a proxy, so its visitors cannot be told apart; name it with --trusted-proxy"));
+        return None;
+    }
+    Some(visitor.address())
 }

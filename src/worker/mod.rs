@@ -1,6 +1,7 @@
 //! One pinned core: its runtime, its listeners and its connections.
 
 mod accept;
+mod answer;
 mod buffers;
 mod clock;
 mod connection;
@@ -8,6 +9,7 @@ mod deadlines;
 mod driver;
 mod flow;
 mod responder;
+mod session;
 mod tiers;
 
 use std::{
@@ -21,8 +23,9 @@ use std::{
 
 pub use driver::Driver;
 use futures_util::future::AbortHandle;
-pub use responder::{Batch, Next, Responder, Session};
+pub use responder::{Batch, Next, Responder};
 use rustix::net::Shutdown;
+pub use session::Session;
 pub use tiers::{Line, Tiers};
 
 use self::{

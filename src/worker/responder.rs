@@ -1,36 +1,19 @@
 //! From a connection's bytes to the bytes of its answers. It does no I/O.
 
-use std::{net::IpAddr, rc::Rc, sync::Arc};
+use std::sync::Arc;
 
-use super::{
-    Shared, Tiers,
-    flow::{Answer, Flow},
-};
+use super::{Session, Shared, Tiers, answer::Answer, flow::Flow};
 use crate::{
-    http::{self, CONTINUE, DateLine, Framed, Framer, Method, Persistence, Reply},
-    link::Moment,
+    http::{self, CONTINUE, DateLine, Framed, Persistence, Reply},
+    link::{Method, Moment},
     memory::Prefetch,
     metrics::{Outcome, Tier},
-    miss::Inquiry,
     table::{Reader, Scratch},
+    visitor::Memory,
 };
 
 /// Past this much output a batch is written before more is answered.
 const BATCH_BYTES: usize = 64 << 10;
-
-/// What the responder remembers about one connection.
-pub struct Session {
-    pub(super) peer: IpAddr,
-    framer: Framer,
-    /// Belongs to the first unanswered request.
-    pub(super) inquiry: Option<Rc<Inquiry>>,
-}
-
-impl Session {
-    pub fn new(peer: IpAddr) -> Self {
-        Self { peer, framer: Framer::default(), inquiry: None }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Batch {
@@ -44,7 +27,7 @@ pub struct Batch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
     Read,
-    /// Offer the rest of the input again, once the session's inquiry, if any, is over.
+    /// Offer the rest of the input again, once the session has what it waits for.
     Answer,
     Close,
 }
@@ -55,6 +38,7 @@ pub struct Responder {
     table: Reader,
     tiers: Option<Tiers>,
     scratch: Scratch,
+    memory: Memory,
     date: DateLine,
 }
 
@@ -62,7 +46,15 @@ impl Responder {
     pub fn new(shared: Arc<Shared>, index: usize, tiers: Option<Tiers>) -> Self {
         let table = shared.table.reader();
         tiers.iter().for_each(|tiers| tiers.publish(&shared.metrics.workers[index]));
-        Self { shared, index, table, tiers, scratch: Scratch::default(), date: DateLine::default() }
+        Self {
+            shared,
+            index,
+            table,
+            tiers,
+            scratch: Scratch::default(),
+            memory: Memory::default(),
+            date: DateLine::default(),
+        }
     }
 
     pub fn tiers(&mut self) -> Option<&mut Tiers> {
@@ -86,10 +78,17 @@ impl Responder {
         now: Moment,
         out: &mut Vec<u8>,
     ) -> Batch {
-        let Self { shared, index, table, tiers, scratch, date } = self;
+        let Self { shared, index, table, tiers, scratch, memory, date } = self;
         let metrics = &shared.metrics.workers[*index];
-        let mut flow =
-            Flow { shared, metrics, table: table.current(), tiers: tiers.as_mut(), scratch, now };
+        let mut flow = Flow {
+            shared,
+            metrics,
+            table: table.current(),
+            tiers: tiers.as_mut(),
+            scratch,
+            memory,
+            now,
+        };
         let mut batch = Batch { consumed: 0, answers: 0, next: Next::Read };
         while batch.consumed < input.len() && batch.next == Next::Read {
             if out.len() >= BATCH_BYTES {
@@ -108,7 +107,7 @@ impl Responder {
                     let Some((answer, tier)) = flow.answer(&request, session) else {
                         return Batch { next: Next::Answer, ..batch };
                     };
-                    session.inquiry = None;
+                    session.errands = None;
                     batch.consumed += len;
                     let persistence = if shared.health.is_draining() {
                         Persistence::Close

@@ -12,7 +12,7 @@ use crate::{
     },
     link::Moment,
     metrics::WorkerMetrics,
-    miss::{Core, DumpRequest, Inquiry, Mailbox, Want},
+    miss::{Core, DumpRequest, Inquiry, Mailbox, Petition, Want},
 };
 
 /// Keys a tick that all workers together may ask to have refreshed.
@@ -23,6 +23,8 @@ pub struct Line {
     pub mailbox: Arc<Mailbox>,
     /// When it is full, a miss fails at once.
     pub wants: mpsc::Sender<Want>,
+    /// When it is full, a gate is undecided.
+    pub petitions: mpsc::Sender<Petition>,
     pub dump_requests: mpsc::Receiver<DumpRequest>,
     pub dump: Option<Arc<Vec<u8>>>,
     pub cache_bytes: usize,
@@ -33,6 +35,7 @@ pub struct Line {
 
 pub struct Tiers {
     pub core: Core,
+    pub(super) petitions: mpsc::Sender<Petition>,
     mailbox: Arc<Mailbox>,
     wants: mpsc::Sender<Want>,
     patience: Duration,
@@ -50,6 +53,7 @@ impl Tiers {
             core: Core::new(cache),
             mailbox: Arc::clone(&line.mailbox),
             wants: line.wants.clone(),
+            petitions: line.petitions.clone(),
             patience: line.patience,
         };
         tiers.read_mail();

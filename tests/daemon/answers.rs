@@ -106,7 +106,7 @@ fn entries_that_name_the_host_come_first_then_files_in_order() {
 }
 
 const STATES: &str = "source,target,status,state,starts_at,expires_at,expired_target\n\
-    on,/1\noff,/1,,disabled\nshelved,/1,,archived,,2020-01-01\nsoon,/1,,,2999-01-01\n\
+    on,/1\noff,/1,,disabled\nshelved,/1,,archived\nsoon,/1,,,2999-01-01\n\
     over,/1,,,,2020-01-01\nreplaced,/1,301,,,2020-01-01,/2\ngone,,410\nmoved,/1,301\nkeep,/1,308";
 
 #[test]
@@ -155,8 +155,8 @@ fn head_gets_the_head_of_get_and_other_methods_need_307_or_308() {
 
 #[test]
 fn root_and_not_found_targets() {
-    let landing = ["--root-target", "https://d.example/", "--not-found-target", "/lost"];
-    Hopd::new().links("l.csv", STATES).args(landing).start().answers(&[
+    let policy = ["--root-target", "https://d.example/", "--not-found-target", "/lost"];
+    Hopd::new().links("l.csv", STATES).args(policy).start().answers(&[
         ("/?utm=1", "302 https://d.example/?utm=1"),
         ("/unknown?secret", "302 /lost"),
         ("/off", "302 /lost"),

@@ -9,5 +9,6 @@ mod injection;
 mod lifecycle;
 mod netlify;
 mod reload;
+mod routing;
 mod settings;
 mod support;

@@ -15,6 +15,13 @@ pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Resu
         .await
 }
 
+pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
+    let are_working: bool =
+        client.query_typed_one("SELECT hopd_check_triggers()", &[]).await?.try_get(0)?;
+    anyhow::ensure!(are_working, "the triggers that announce them are disabled or missing");
+    Ok(())
+}
+
 /// Notifications arrive in commit order, so this one follows those of all changes up to the
 /// position returned.
 pub async fn probe(client: &Client, probe_channel: &str) -> Result<Position, Error> {

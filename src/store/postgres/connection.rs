@@ -103,7 +103,9 @@ impl Database {
             let code = cause.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
             let in_io = cause.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref());
             code.is_some_and(|code| {
-                code.code().starts_with("28") || *code == SqlState::INVALID_CATALOG_NAME
+                code.code().starts_with("28")
+                    || [SqlState::INVALID_CATALOG_NAME, SqlState::INSUFFICIENT_PRIVILEGE]
+                        .contains(code)
             }) || in_io.is_some_and(|inner| inner.is::<rustls::Error>())
         })
     }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::query_json;
 use crate::{
     formats::DomainRecord,
-    link::{Domain, Landing, Target},
+    link::{Domain, Policy, Signer, Target},
 };
 
 #[derive(Debug, Clone, Deserialize)]
@@ -25,7 +25,9 @@ pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
     let sql = "SELECT json_build_object('id', id, 'record', json_build_object(
             'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
             'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
-            'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching))
+            'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching,
+            'bots', CASE WHEN block_bots_enforced THEN 'enforce' WHEN block_bots THEN 'block' ELSE 'allow' END,
+            'signing_secret', encode(signing_secret, 'hex')))
         FROM domains ORDER BY NOT is_default, hostname";
     query_json(client, sql, &[]).await
 }
@@ -38,26 +40,39 @@ pub async fn lock(transaction: &impl GenericClient) -> Result<(), Error> {
 /// Adds the domain, or sets everything about it.
 pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {
     let sql = "
-        INSERT INTO domains AS old (id, hostname, verified_at, deleted_at, root_redirect_url, not_found_url, matching)
-        SELECT coalesce(id, (SELECT id FROM domains WHERE hostname = domain), gen_random_uuid()),
-               domain, CASE WHEN verified THEN now() END, CASE WHEN removed THEN now() END,
-               root_target, not_found_target, matching
-        FROM json_to_record($1) AS r(id uuid, domain text, verified bool, removed bool, root_target text,
-                                     not_found_target text, matching text)
-        ON CONFLICT (hostname) DO UPDATE SET id = excluded.id,
-            verified_at = CASE WHEN excluded.verified_at IS NOT NULL THEN coalesce(old.verified_at, now()) END,
-            deleted_at = excluded.deleted_at, root_redirect_url = excluded.root_redirect_url,
-            not_found_url = excluded.not_found_url, matching = excluded.matching";
+        UPDATE domains SET id = coalesce(r.id, domains.id),
+            verified_at = CASE WHEN verified THEN coalesce(verified_at, now()) END,
+            deleted_at = CASE WHEN removed THEN coalesce(deleted_at, now()) END,
+            root_redirect_url = root_target, not_found_url = not_found_target, matching = r.matching,
+            block_bots = bots <> 'allow', block_bots_enforced = bots = 'enforce',
+            signing_secret = coalesce(decode(r.signing_secret, 'hex'), domains.signing_secret)
+        FROM json_to_record($1) r(id uuid, domain text, verified bool, removed bool, root_target text,
+                                  not_found_target text, matching text, bots text, signing_secret text)
+        WHERE hostname = domain";
+    let add = "INSERT INTO domains (hostname, id)
+        VALUES ($1, CASE WHEN $1 = 'default' THEN '00000000-0000-4000-8000-0000000000d1' ELSE gen_random_uuid() END)
+        ON CONFLICT (hostname) DO NOTHING";
+    client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
     client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
 }
 
-pub async fn has_links(client: &impl GenericClient, id: Uuid) -> Result<bool, Error> {
-    let sql = "SELECT EXISTS (SELECT FROM links WHERE domain_id = $1)";
-    client.query_typed_one(sql, &[(&id, Type::UUID)]).await?.try_get(0)
+/// Whether the domain has any link, and whether it has one that takes signatures.
+pub async fn has_links(client: &impl GenericClient, id: Uuid) -> Result<(bool, bool), Error> {
+    let sql = "SELECT EXISTS (SELECT FROM links WHERE domain_id = $1),
+        EXISTS (SELECT FROM links WHERE domain_id = $1 AND require_signature)";
+    let row = client.query_typed_one(sql, &[(&id, Type::UUID)]).await?;
+    Ok((row.try_get(0)?, row.try_get(1)?))
+}
+
+impl DomainRow {
+    pub fn signer(&self) -> Option<Signer> {
+        Some(Signer { domain: self.id, secret: self.record.secret()? })
+    }
 }
 
 impl From<DomainRow> for Domain {
-    fn from(DomainRow { id, record }: DomainRow) -> Self {
+    fn from(row: DomainRow) -> Self {
+        let (signer, DomainRow { id, record }) = (row.signer(), row);
         let target = |url: &Option<String>| {
             let target =
                 Target::parse(url.as_deref().map(str::trim).filter(|url| !url.is_empty())?);
@@ -67,9 +82,11 @@ impl From<DomainRow> for Domain {
             id,
             is_served: record.verified && !record.removed,
             matching: record.matching,
-            landing: Landing {
+            policy: Policy {
                 root_target: target(&record.root_target),
                 not_found_target: target(&record.not_found_target),
+                bots: record.bots,
+                signer,
             },
             host: (!record.is_default()).then_some(record.domain),
         }

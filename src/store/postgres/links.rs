@@ -1,5 +1,6 @@
 //! Reading and writing `links`.
 
+use serde_json::json;
 use tokio_postgres::{
     Error, GenericClient,
     types::{Json, Type},
@@ -9,8 +10,9 @@ use uuid::Uuid;
 use super::{LinkRow, query_json, row::OWN_COLUMNS};
 
 const SELECT: &str =
-    "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'))
-    FROM links l JOIN domains d ON d.id = l.domain_id";
+    "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'),
+        'consumed', consumed, 'rotation', rotation)
+    FROM links l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget ON link_id = l.id";
 
 /// Locks the row until the transaction ends, if there is one.
 pub async fn get(
@@ -88,6 +90,31 @@ pub async fn update(client: &impl GenericClient, row: &LinkRow) -> Result<(), Er
          WHERE id = $2"
     );
     client.execute_typed(&sql, &[(&Json(row), Type::JSONB), (&row.id, Type::UUID)]).await.map(drop)
+}
+
+/// Writes the counts that the rows carry. With `only_raise`, an old export cannot reopen a link.
+pub async fn set_counts(
+    client: &impl GenericClient,
+    rows: &[LinkRow],
+    only_raise: bool,
+) -> Result<(), Error> {
+    let counted: Vec<_> = rows.iter().filter(|row| row.consumed.or(row.rotation).is_some()).map(|row| {
+        json!({ "domain_id": row.domain_id, "lookup_key": row.lookup_key, "spent": row.consumed, "turns": row.rotation })
+    }).collect();
+    if counted.is_empty() {
+        return Ok(());
+    }
+    let sql = "
+        INSERT INTO link_click_budget AS old
+        SELECT id, coalesce(spent, consumed, 0), coalesce(turns, rotation, 0)
+        FROM jsonb_to_recordset($1) given(domain_id uuid, lookup_key text, spent bigint, turns bigint)
+        JOIN links USING (domain_id, lookup_key) LEFT JOIN link_click_budget ON link_id = id ORDER BY id
+        ON CONFLICT (link_id) DO UPDATE SET rotation = excluded.rotation,
+            consumed = greatest(excluded.consumed, CASE WHEN $2 THEN old.consumed END)";
+    client
+        .execute_typed(sql, &[(&Json(counted), Type::JSONB), (&only_raise, Type::BOOL)])
+        .await
+        .map(drop)
 }
 
 pub async fn delete(client: &impl GenericClient, id: Uuid) -> Result<(), Error> {

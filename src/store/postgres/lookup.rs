@@ -4,7 +4,6 @@ use tokio_postgres::{
     Client, Error,
     types::{Json, Type},
 };
-use tracing::warn;
 
 use super::LinkRow;
 use crate::{link::StoredKey, store::Position};
@@ -25,11 +24,10 @@ pub async fn payloads(
     for row in rows {
         position = Position(row.try_get(0)?);
         if let Some(ordinal) = row.try_get::<_, Option<i64>>(1)? {
-            let (at, Json::<LinkRow>(link)) = (ordinal as usize - 1, row.try_get(2)?);
-            payloads[at] = link.payload().unwrap_or_else(|why| {
-                warn!(link = ?paths[at], "not served: {why}");
-                link.unservable_payload()
-            });
+            let at = ordinal as usize - 1;
+            // Only JSON nested beyond reason fails here, and it must not fail the others.
+            let link = row.try_get(2).map(|Json::<LinkRow>(link)| link).unwrap_or_default();
+            payloads[at] = link.payload(paths[at]);
         }
     }
     Ok((position, payloads))

@@ -7,11 +7,15 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::formats::DomainRecord;
-use crate::link::{Invalid, Matching, Moment, Record, Snapshot, State, Status, StoredLink, Target};
+use crate::link::{LinkBots, Matching, Moment, Record};
+
+/// The column's words for each of [`LinkBots::ALL`].
+const BOT_BLOCKING: [&str; 3] = ["inherit", "off", "on"];
 
 /// The columns that an owner sets.
 pub(super) const OWN_COLUMNS: &str = "domain_id, alias, primary_url, redirect_status, status, starts_at, \
-    expires_at, expired_url, forward_query, forward_path, title, tags, matching";
+    expires_at, expired_url, forward_query, forward_path, title, tags, matching, \
+    rules, split, fallback_url, bot_blocking, password_hash, require_signature, max_clicks, one_time, confirm";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,32 +26,57 @@ pub struct LinkRow {
     #[serde(skip_serializing)]
     pub host: Option<String>,
     pub alias: String,
-    primary_url: Option<String>,
-    redirect_status: u16,
-    status: String,
+    pub(super) primary_url: Option<String>,
+    pub(super) redirect_status: u16,
+    pub(super) status: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    starts_at: Option<Timestamp>,
+    pub(super) starts_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    expires_at: Option<Timestamp>,
+    pub(super) expires_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    expired_url: Option<String>,
-    forward_query: bool,
-    forward_path: bool,
+    pub(super) expired_url: Option<String>,
+    pub(super) forward_query: bool,
+    pub(super) forward_path: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     title: Option<String>,
     tags: Vec<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     created_at: Option<Timestamp>,
     matching: Matching,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rules: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) split: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) fallback_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) password_hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_clicks: Option<i64>,
+    pub(super) bot_blocking: String,
+    pub(super) require_signature: bool,
+    pub(super) one_time: bool,
+    pub(super) confirm: bool,
+    /// From `link_click_budget`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consumed: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<i64>,
+    /// What a lookup reads in place of the hash.
+    #[serde(skip_serializing)]
+    pub(super) has_password: bool,
     #[serde(skip_serializing)]
     pub lookup_key: String,
     #[serde(skip_serializing)]
-    covers_subtree: bool,
+    pub(super) covers_subtree: bool,
 }
 
 impl LinkRow {
+    /// Stands for a password's hash in output.
+    pub const HIDDEN: &str = "(set)";
+
     pub fn new(record: Record, lookup_key: String, domain_id: Uuid, matching: Matching) -> Self {
-        let Record { source, .. } = record;
+        let (source, controls) = (record.source, record.controls.map(|it| *it).unwrap_or_default());
         // An alias is stored without its slash, unless another follows it.
         let alias = source.path.strip_prefix('/').filter(|rest| !rest.starts_with('/'));
         Self {
@@ -68,6 +97,18 @@ impl LinkRow {
             created_at: record.created_at.map(Moment::timestamp),
             matching,
             lookup_key,
+            rules: Some(json!(controls.rules)).filter(|_| !controls.rules.is_empty()),
+            split: controls.split.map(|split| json!(split)),
+            fallback_url: controls.fallback.map(String::from),
+            bot_blocking: BOT_BLOCKING[controls.bots as usize].to_owned(),
+            has_password: controls.password_hash.is_some(),
+            password_hash: controls.password_hash.map(String::from),
+            require_signature: controls.require_signature,
+            max_clicks: controls.max_clicks,
+            one_time: controls.one_time,
+            confirm: controls.confirm,
+            consumed: controls.consumed,
+            rotation: controls.rotation,
             covers_subtree: false,
         }
     }
@@ -78,7 +119,15 @@ impl LinkRow {
     }
 
     pub fn answers_like(&self, other: &Self) -> bool {
-        Self { id: other.id, ..self.clone() }.payload() == other.payload()
+        let serving = |row: &Self| Self {
+            id: Uuid::nil(),
+            alias: String::new(),
+            title: None,
+            tags: Vec::new(),
+            created_at: None,
+            ..row.clone()
+        };
+        serving(self) == serving(other)
     }
 
     /// Spelled so that it reads back as the same key.
@@ -109,6 +158,22 @@ impl LinkRow {
             ("expired_target", json!(self.expired_url)),
             ("forward_query", json!(self.forward_query)),
             ("forward_path", json!(self.forward_path)),
+            ("rules", json!(self.rules)),
+            ("split", json!(self.split)),
+            ("fallback", json!(self.fallback_url)),
+            (
+                "bots",
+                json!(
+                    Some(self.bots()).filter(|&bots| bots != LinkBots::Inherit).map(LinkBots::name)
+                ),
+            ),
+            ("password_hash", json!(self.password_hash.as_ref().filter(|hash| !hash.is_empty()))),
+            ("require_signature", json!(self.require_signature.then_some(true))),
+            ("max_clicks", json!(self.max_clicks.map(|limit| limit.max(0)))),
+            ("one_time", json!(self.one_time.then_some(true))),
+            ("confirm", json!(self.confirm.then_some(true))),
+            ("consumed", json!(self.consumed.filter(|&count| count > 0))),
+            ("rotation", json!(self.rotation.filter(|&count| count > 0))),
             ("title", json!(self.title)),
             ("tags", self.tags.iter().flatten().map(String::as_str).collect()),
             ("created_at", json!(self.created_at)),
@@ -123,28 +188,17 @@ impl LinkRow {
             .collect()
     }
 
-    /// A row that cannot be served answers as a disabled link does, and hides no less.
-    pub(super) fn unservable_payload(&self) -> Vec<u8> {
-        let snapshot = Snapshot { forward_path: self.forward_path, ..Snapshot::DISABLED };
-        StoredLink { id: self.id, covers_subtree: self.covers_subtree, snapshot }.pack()
+    /// Only an export holds the hash. Read back, this asks for one, so no password is lost unseen.
+    pub fn to_public_object(&self) -> Map<String, Value> {
+        let mut object = self.to_object();
+        object.entry("password_hash").and_modify(|hash| *hash = Self::HIDDEN.into());
+        object
     }
 
-    pub(super) fn payload(&self) -> Result<Vec<u8>, Invalid> {
-        let parse =
-            |url: &Option<String>| url.as_deref().map(|url| Target::parse(url.trim())).transpose();
-        let (target, expired_target) = (parse(&self.primary_url)?, parse(&self.expired_url)?);
-        let status = Status::from_code(self.redirect_status)
-            .filter(|&it| (it == Status::Gone) == target.is_none());
-        let snapshot = Snapshot {
-            target: target.as_ref().map_or(&[], Target::as_bytes),
-            status: status.ok_or_else(|| Invalid("its status and its target disagree".into()))?,
-            active: State::parse(&self.status)? == State::Active,
-            starts_at: self.starts_at.map(Moment::from),
-            expires_at: self.expires_at.map(Moment::from),
-            expired_target: expired_target.as_ref().map(Target::as_bytes),
-            forward_query: self.forward_query,
-            forward_path: self.forward_path,
-        };
-        Ok(StoredLink { id: self.id, covers_subtree: self.covers_subtree, snapshot }.pack())
+    pub(super) fn bots(&self) -> LinkBots {
+        BOT_BLOCKING
+            .iter()
+            .position(|word| *word == self.bot_blocking)
+            .map_or(LinkBots::Inherit, |at| LinkBots::ALL[at])
     }
 }

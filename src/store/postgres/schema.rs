@@ -2,10 +2,14 @@
 
 use std::cmp::Ordering;
 
+use anyhow::Context;
 use tokio_postgres::{Client, GenericClient, types::Type};
 use uuid::Uuid;
 
-const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/0001_links.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../migrations/0001_links.sql"),
+    include_str!("../../../migrations/0002_gates.sql"),
+];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
 /// A database that this program must not use as it is.
@@ -67,7 +71,9 @@ pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
     let found = version(&transaction).await?;
     anyhow::ensure!(found <= VERSION, Mismatch::Newer(found));
     for (version, sql) in (1i32..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
-        transaction.batch_execute(sql).await?;
+        transaction.batch_execute(sql).await.with_context(|| {
+            format!("cannot apply migration {version}; hopd needs a database or schema of its own")
+        })?;
         transaction
             .execute_typed("INSERT INTO hopd_migrations VALUES ($1)", &[(&version, Type::INT4)])
             .await?;

@@ -180,13 +180,33 @@ fn a_new_subscription_distrusts_even_what_no_trigger_announced() {
     cluster.all_answer("/a", "302 /1");
     cluster
         .postgres
-        .sql("ALTER TABLE links DISABLE TRIGGER log_update; UPDATE links SET primary_url = '/2'");
+        .sql("CREATE OR REPLACE FUNCTION hopd_log_links() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        UPDATE links SET primary_url = '/2'");
     cluster.all_answer("/a", "302 /1");
     cluster.postgres.sql(
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'hopd'",
     );
     cluster.comes_to("postgres_subscriptions_total", 4.0);
     cluster.all_come_to_answer("/a", "302 /1", "302 /2");
+}
+
+#[test]
+fn edits_made_with_the_triggers_off_arrive_once_they_are_on_again() {
+    let cluster = Cluster::new();
+    cluster.all_answer("/a", "302 /1");
+    cluster.postgres.sql("ALTER TABLE links DISABLE TRIGGER ALL; UPDATE links SET primary_url = '/2'; ALTER TABLE links ENABLE TRIGGER ALL");
+    cluster.all_come_to_answer("/a", "302 /1", "302 /2");
+}
+
+#[test]
+fn a_schema_dropped_and_made_again_is_an_outage_and_then_another_database() {
+    let cluster = Cluster::new();
+    cluster.all_answer("/a", "302 /1");
+    cluster.postgres.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    cluster.comes_to("postgres_subscribed", 0.0);
+    cluster.all_answer("/a", "302 /1");
+    cluster.postgres.hopd(&["migrate"]).ok();
+    cluster.all_come_to_answer("/a", "302 /1|503", "404");
 }
 
 #[test]

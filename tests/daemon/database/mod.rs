@@ -1,9 +1,11 @@
 //! The daemon on real PostgreSQL and Redis.
 
+mod browser;
 mod commands;
 mod connecting;
 mod domains;
 mod edits;
+mod gates;
 mod load;
 mod outages;
 mod restart;

@@ -117,7 +117,7 @@ fn serves_through(fault: impl Fn(&mut Cluster), repair: impl Fn(&mut Cluster)) {
     cluster.all_come_to_answer("/edited", "404", "302 /1");
     cluster.all_answer("/a", "302 /1");
     cluster.all_answer("/unknown", "404");
-    cluster.point("edited", "/2");
+    cluster.postgres.sql("DELETE FROM links WHERE alias = 'edited'");
     cluster.point("a", "/2");
     cluster.all_come_to_answer("/a", "302 /1", "302 /2");
     share_b(&cluster, "/1");
@@ -137,7 +137,7 @@ fn serves_through(fault: impl Fn(&mut Cluster), repair: impl Fn(&mut Cluster)) {
     assert!(cluster.metric("stale_answers_total") >= 200.0);
 
     repair(&mut cluster);
-    cluster.all_come_to_answer("/edited", "503", "302 /2");
+    cluster.all_come_to_answer("/cold", "503", "302 /1");
     cluster.all_answer("/unknown", "404");
     cluster.point("a", "/3");
     cluster.all_come_to_answer("/a", "302 /2", "302 /3");
@@ -154,6 +154,19 @@ fn with_postgres_frozen_known_links_serve_and_the_rest_is_503() {
         |cluster| cluster.postgres.signal(Signal::STOP),
         |cluster| cluster.postgres.signal(Signal::CONT),
     );
+}
+
+#[test]
+fn an_edited_link_is_fetched_again_before_anyone_asks() {
+    let mut cluster = Cluster::new();
+    cluster.all_answer("/a", "302 /1");
+    let keys = || cluster.replicas.each_ref().map(|replica| replica.metric("postgres_keys_total"));
+    let before = keys();
+    cluster.point("a", "/2");
+    eventually("both have asked", || keys().iter().zip(before).all(|(now, before)| *now > before));
+    pause(300);
+    cluster.postgres.kill();
+    cluster.all_answer("/a", "302 /2");
 }
 
 #[test]

@@ -56,7 +56,10 @@ fn an_export_reads_back_whole() {
 
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("all.jsonl");
-    from.hopd(&["export", path.to_str().unwrap()]).ok();
+    assert_eq!(
+        from.hopd(&["export", path.to_str().unwrap()]).stderr.matches("import will refuse").count(),
+        2
+    );
     assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     let refused = to.hopd(&["import", path.to_str().unwrap()]);
     assert_eq!(
@@ -65,7 +68,7 @@ fn an_export_reads_back_whole() {
         "only the unreachable two: {refused:?}"
     );
 
-    from.sql("DELETE FROM links WHERE alias IN ('a/../b', 'healthz')");
+    ["a/../b", "healthz"].iter().for_each(|alias| _ = from.hopd(&["link", "rm", alias]).ok());
     let exported = from.hopd(&["export"]).ok();
     import(&to, "all.jsonl", &exported, &[]).ok();
     let again = to.hopd(&["export"]).ok();

@@ -77,7 +77,7 @@ impl Client {
         });
         let status = lines.next().unwrap().strip_prefix("HTTP/1.1 ").unwrap()[..3].parse().unwrap();
         let split =
-            |line: String| line.split_once(": ").map(|(a, b)| (a.into(), b.into())).unwrap();
+            |line: String| line.split_once(':').map(|(a, b)| (a.into(), b.trim().into())).unwrap();
         Response { status, headers: lines.map(split).collect(), body: String::new() }
     }
 

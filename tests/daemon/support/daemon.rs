@@ -96,6 +96,12 @@ impl Hopd {
         self.file(name, contents).args(["--links", name])
     }
 
+    pub fn input(self, text: &str) -> Self {
+        let mut hopd = self.file("stdin", text);
+        hopd.command.stdin(fs::File::open(hopd.path("stdin")).unwrap());
+        hopd
+    }
+
     /// Runs a call that is expected to end by itself.
     pub fn run(mut self) -> Output {
         let [out, err] = ["stdout", "stderr"].map(|name| self.path(name));
@@ -154,6 +160,11 @@ impl Daemon {
 
     pub fn get(&self, url: &str) -> Response {
         self.connect().get(url)
+    }
+
+    /// A GET with these headers.
+    pub fn visit(&self, url: &str, headers: &[&str]) -> Response {
+        self.connect().request("GET", url, headers, "")
     }
 
     /// Checks pairs of a URL and its [`Response::summary`].

@@ -12,10 +12,13 @@ pub use client::{Client, Response};
 pub use daemon::{Daemon, Hopd, Output};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use proxy::Proxy;
-pub use servers::{Certificates, Postgres, Redis};
+pub use servers::{Certificates, Postgres, Redis, free_port};
 
 /// Long enough for a loaded machine. No test passes by waiting it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub const BROWSER: &str =
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
 
 /// Runs the test on io_uring and on epoll.
 pub fn on_both_drivers(test: impl Fn(Hopd)) {
@@ -61,7 +64,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// Children do not outlive a test that is killed.
-fn end_with_this_thread(command: &mut std::process::Command) {
+pub fn end_with_this_thread(command: &mut std::process::Command) {
     use std::os::unix::process::CommandExt;
 
     use rustix::process::{Signal, set_parent_process_death_signal};

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use super::{Hopd, Output, end_with_this_thread, eventually};
 
 /// From below the range that the kernel hands out, so no client takes it while its server is down.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next =

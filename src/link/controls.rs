@@ -1,0 +1,43 @@
+//! A link's routing and gates as its owner wrote them. Most links have none.
+
+use super::{
+    Gates, LinkBots, PasswordHash, Target,
+    routing::{self, Rule, Split},
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Controls {
+    pub rules: Vec<Rule>,
+    pub split: Option<Split>,
+    pub fallback: Option<Target>,
+    pub bots: LinkBots,
+    pub password_hash: Option<PasswordHash>,
+    pub require_signature: bool,
+    pub max_clicks: Option<i64>,
+    pub one_time: bool,
+    pub confirm: bool,
+    /// Clicks spent, and turns taken, when the link was exported.
+    pub consumed: Option<i64>,
+    pub rotation: Option<i64>,
+    /// The first three fields, once compiled.
+    pub(super) program: Vec<u8>,
+}
+
+impl Controls {
+    pub(super) fn compile(&mut self) {
+        self.program = routing::compile(
+            self.rules.iter().enumerate(),
+            self.split.as_ref(),
+            self.fallback.as_ref(),
+        );
+    }
+
+    pub fn gates(&self) -> Gates {
+        Gates {
+            signature: self.require_signature,
+            password: self.password_hash.is_some(),
+            click_limit: self.one_time || self.max_clicks.is_some(),
+            confirm: self.confirm,
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The order of decisions for one link.
+
+use super::{
+    Caching, Clearance, Gatepass, Method, RedirectStatus, Snapshot, Status, Verdict, Visit,
+    forward,
+    gate::SIGNATURE_NAMES,
+    routing::{Choice, Need},
+    verdict::{Form, Question},
+};
+
+impl Snapshot<'_> {
+    /// Answers a visit to the link at `key` or, with `rest`, to a path below it.
+    /// `None` means that the link does not match after all, and the search goes on.
+    pub fn decide(
+        &self,
+        visit: &Visit,
+        key: &[u8],
+        rest: Option<&[u8]>,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        if rest.is_some() && !self.forward_path {
+            return None;
+        }
+        let blocks_bots = self.bots.blocks(visit.policy.bots);
+        if blocks_bots && visit.visitor.agent().is_bot() {
+            return Some(Verdict::BotRefused);
+        }
+        if self.expires_at.is_some_and(|end| visit.now >= end) {
+            let onwards = self.expired_target.filter(|&target| {
+                self.active && self.locate(target, visit, None, location) == Some(true)
+            });
+            return Some(match (onwards, self.is_submitted(visit)) {
+                (Some(_), false) => Verdict::found(Choice::Expired),
+                (Some(_), true) => Verdict::Admitted(Choice::Expired),
+                (None, false) => Verdict::Gone,
+                (None, true) => Verdict::Spent,
+            });
+        }
+        if !self.active || self.starts_at.is_some_and(|start| visit.now < start) {
+            return Some(Verdict::NotFound);
+        }
+        let Status::Redirect(status) = self.status else {
+            return Some(Verdict::Gone);
+        };
+
+        let is_plain = self.program.0.is_empty() && !self.gates.any();
+        let (choice, target) = if is_plain {
+            (Choice::Own, self.target)
+        } else {
+            match self.route(status, visit, key, rest) {
+                Ok(chosen) => chosen,
+                Err(verdict) => return Some(verdict),
+            }
+        };
+        let Some(leads_elsewhere) = self.locate(target, visit, rest, location) else {
+            return Some(Verdict::NotFound);
+        };
+        let seconds_left = self.expires_at.map_or(u64::MAX, |end| end.since(visit.now).as_secs());
+        let caching =
+            if is_plain && !blocks_bots { status.caching(seconds_left) } else { Caching::NoStore };
+        let verdict = if self.is_submitted(visit) {
+            Verdict::Admitted(choice)
+        } else {
+            Verdict::Redirect(status, caching, choice)
+        };
+        leads_elsewhere.then_some(verdict)
+    }
+
+    /// Everything that can refuse the visitor comes before anything that is spent on them.
+    fn route(
+        &self,
+        status: RedirectStatus,
+        visit: &Visit,
+        key: &[u8],
+        rest: Option<&[u8]>,
+    ) -> Result<(Choice, &[u8]), Verdict> {
+        let (gates, is_submitted) = (self.gates, self.is_submitted(visit));
+        if !visit.method.reads() && !is_submitted && (gates.any() || !status.keeps_method()) {
+            return Err(Verdict::MethodNotAllowed { allows_post: gates.has_form() });
+        }
+        if rest.is_some_and(|rest| {
+            self.program.targets().chain([self.target]).any(|target| forward::escapes(target, rest))
+        }) {
+            return Err(Verdict::NotFound);
+        }
+        if gates.signature {
+            let signer = visit.policy.signer.as_ref().ok_or(Verdict::Unavailable)?;
+            if !signer.accepts(key, visit.query, visit.now) {
+                return Err(Verdict::BadSignature);
+            }
+        }
+        if !is_submitted {
+            let is_not_a_click = || {
+                visit.method == Method::Head
+                    || visit.visitor.is_prefetch()
+                    || visit.visitor.agent().is_bot()
+            };
+            if gates.password {
+                return Err(Verdict::Form(Form::Password));
+            }
+            if gates.confirm || (gates.click_limit && is_not_a_click()) {
+                return Err(Verdict::Form(Form::Confirm));
+            }
+        }
+
+        let ask = |need| match need {
+            Need::Returning => Verdict::Ask(Question::IsReturning),
+            Need::Turn => Verdict::Unavailable,
+        };
+        let mut chosen = self.program.choose(visit, None);
+        let takes_turn = chosen == Err(Need::Turn);
+        if chosen != Err(Need::Returning) && (takes_turn || gates.password || gates.click_limit) {
+            let turn = clear(
+                visit,
+                Gatepass {
+                    checks_password: gates.password,
+                    takes_turn,
+                    only_looks: visit.method == Method::Head,
+                },
+            )?;
+            chosen = chosen.or_else(|_| self.program.choose(visit, Some(turn)));
+        }
+        Ok(chosen.map_err(ask)?.unwrap_or((Choice::Own, self.target)))
+    }
+
+    fn is_submitted(&self, visit: &Visit) -> bool {
+        visit.method == Method::Post && self.gates.has_form()
+    }
+
+    /// Writes the location, and says whether it is anywhere new. `None` if `rest` cannot go there.
+    fn locate(
+        &self,
+        target: &[u8],
+        visit: &Visit,
+        rest: Option<&[u8]>,
+        location: &mut Vec<u8>,
+    ) -> Option<bool> {
+        location.clear();
+        match rest {
+            None => location.extend_from_slice(target),
+            Some(rest) => forward::with_path(target, rest, location)?,
+        }
+        if self.forward_query {
+            let withheld = if self.gates.signature { &SIGNATURE_NAMES[..] } else { &[] };
+            forward::add_query(visit.query, withheld, location);
+        }
+        Some(!visit.is_at(location))
+    }
+}
+
+/// Returns the visitor's turn.
+fn clear(visit: &Visit, pass: Gatepass) -> Result<u64, Verdict> {
+    Err(match visit.visitor.clearance(pass) {
+        Some(Clearance::Granted { turn }) => return Ok(turn),
+        None => Verdict::Ask(Question::MayPass(pass)),
+        Some(Clearance::WrongPassword) => Verdict::Form(Form::WrongPassword),
+        Some(Clearance::TooManyAttempts { wait_seconds }) => {
+            Verdict::TooManyAttempts { wait_seconds }
+        }
+        Some(Clearance::Spent) => Verdict::Spent,
+        Some(Clearance::Undecided) => Verdict::Unavailable,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::link::{
+        Moment,
+        routing::{Program, Rule, compile},
+    };
+
+    const SECOND: i64 = 1_000_000;
+    const PLAIN: Snapshot = Snapshot {
+        target: b"/new",
+        status: Status::Redirect(RedirectStatus::MovedPermanently),
+        active: true,
+        ..Snapshot::DISABLED
+    };
+
+    fn at(link: Snapshot, now: Moment) -> Verdict {
+        link.decide(&Visit::anonymous("/old", now), b"/old", None, &mut Vec::new()).unwrap()
+    }
+
+    #[test]
+    fn a_schedule_is_exact_and_no_cached_answer_outlives_it() {
+        let link = Snapshot {
+            starts_at: Some(Moment(SECOND)),
+            expires_at: Some(Moment(5000 * SECOND)),
+            expired_target: Some(b"/over"),
+            ..PLAIN
+        };
+        let moved =
+            |caching| Verdict::Redirect(RedirectStatus::MovedPermanently, caching, Choice::Own);
+        assert_eq!(at(link, Moment(SECOND - 1)), Verdict::NotFound);
+        assert_eq!(at(link, Moment(SECOND)), moved(Caching::MaxAge(3600)));
+        assert_eq!(at(link, Moment(4990 * SECOND + 1)), moved(Caching::MaxAge(9)));
+        assert_eq!(at(link, Moment(5000 * SECOND - 1)), moved(Caching::NoStore));
+        assert_eq!(at(link, Moment(5000 * SECOND)), Verdict::found(Choice::Expired));
+        assert_eq!(at(Snapshot { active: false, ..link }, Moment(5000 * SECOND)), Verdict::Gone);
+    }
+
+    #[test]
+    fn time_windows_follow_the_local_clock_across_daylight_saving() {
+        let london = |from, to| json!({"from": from, "to": to, "tz": "Europe/London"});
+        let friday_night =
+            json!({"days": ["Fri"], "from": "22:00", "to": "06:00", "tz": "America/New_York"});
+        for (window, time, holds) in [
+            (london("09:00", "17:00"), "2030-03-30T08:30Z", false),
+            (london("09:00", "17:00"), "2030-03-31T08:00Z", true),
+            (london("09:00", "17:00"), "2030-03-31T15:59:59Z", true),
+            (london("09:00", "17:00"), "2030-03-31T16:00Z", false),
+            (london("01:00", "02:00"), "2030-03-31T01:00Z", false),
+            (london("01:00", "02:00"), "2030-10-27T00:30Z", true),
+            (london("01:00", "02:00"), "2030-10-27T01:30Z", true),
+            (london("09:00", "09:00"), "2030-01-01T09:00Z", false),
+            (friday_night.clone(), "2030-01-05T03:00Z", true),
+            (friday_night.clone(), "2030-01-04T10:00Z", true),
+            (friday_night, "2030-01-05T06:00Z", false),
+        ] {
+            let rule = Rule::read(&json!({"when": {"time": window}, "target": "/open"})).unwrap();
+            let program = compile([(0, &rule)], None, None);
+            let verdict =
+                at(Snapshot { program: Program(&program), ..PLAIN }, Moment::parse(time).unwrap());
+            assert_eq!(
+                matches!(verdict, Verdict::Redirect(_, Caching::NoStore, Choice::Rule(0))),
+                holds,
+                "{window} at {time}"
+            );
+        }
+    }
+}

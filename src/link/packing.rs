@@ -1,0 +1,29 @@
+//! Little-endian numbers and length-prefixed bytes, read in place.
+
+pub fn put(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(bytes);
+}
+
+/// Prefixes whatever `write` appends with its length.
+pub fn put_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    put(&[], out);
+    write(out);
+    let len = (out.len() - start - size_of::<u32>()) as u32;
+    out[start..][..size_of::<u32>()].copy_from_slice(&len.to_le_bytes());
+}
+
+pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = u32::from_le_bytes(take_array(bytes)?);
+    bytes.split_off(..len as usize)
+}
+
+pub fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+/// Each run of bytes that was [`put`].
+pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    std::iter::from_fn(move || take(&mut bytes))
+}

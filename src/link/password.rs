@@ -1,0 +1,76 @@
+//! Argon2id hashes. Both directions are slow by design, and belong on no busy thread.
+
+use argon2::{
+    ARGON2ID_IDENT, Algorithm, Argon2, Params, Version,
+    password_hash::{PasswordHasher, PasswordVerifier, phc},
+};
+
+use super::Invalid;
+
+pub const MAX_PASSWORD_BYTES: usize = 4096;
+/// A hash states its own cost, so these bound what one stored hash can make the daemon do.
+const MAX_MEMORY_KIB: u32 = 256 << 10;
+const MAX_PASSES: u32 = 16;
+
+/// A PHC string. No message or debug output repeats it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PasswordHash(String);
+
+impl PasswordHash {
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let hash = phc::PasswordHash::new(text)
+            .ok()
+            .filter(|it| it.algorithm == ARGON2ID_IDENT && it.hash.is_some());
+        match hash.and_then(|hash| Params::try_from(&hash).ok()) {
+            Some(params) if params.m_cost() <= MAX_MEMORY_KIB && params.t_cost() <= MAX_PASSES => {
+                Ok(Self(text.to_owned()))
+            }
+            Some(_) => Err(Invalid("asks for more than 256 MiB or 16 passes".into())),
+            None => Err(Invalid(
+                "is not an Argon2id hash; `hopd link add --password-stdin` makes one".into(),
+            )),
+        }
+    }
+
+    pub fn of(password: &str) -> Result<Self, Invalid> {
+        if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) {
+            return Err(Invalid(format!("a password has 1 to {MAX_PASSWORD_BYTES} bytes")));
+        }
+        let failed =
+            |error: &dyn std::fmt::Display| Invalid(format!("cannot hash the password: {error}"));
+        let params = Params::new(64 << 10, 3, 2, None).map_err(|error| failed(&error))?;
+        let hash = Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+            .hash_password(password.as_bytes());
+        Ok(Self(hash.map_err(|error| failed(&error))?.to_string()))
+    }
+
+    pub fn verifies(&self, password: &[u8]) -> bool {
+        phc::PasswordHash::new(&self.0)
+            .is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok())
+    }
+}
+
+impl From<PasswordHash> for String {
+    fn from(hash: PasswordHash) -> Self {
+        hash.0
+    }
+}
+
+impl std::fmt::Debug for PasswordHash {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("PasswordHash(..)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_implementations_hash_verifies() {
+        let text = "$argon2id$v=19$m=65536,t=3,p=2$AAECAwQFBgcICQoLDA0ODw$qEYsfAvt6iCKTszYJBI7lbY/fCc1YfQgxh3e4dxvCi8";
+        let hash = PasswordHash::parse(text).unwrap();
+        assert!(hash.verifies(b"open-sesame-123") && !hash.verifies(b"open-sesame-124"));
+        assert!(PasswordHash::parse(&text.replace("65536", "9999999")).is_err());
+    }
+}

@@ -1,0 +1,10 @@
+//! Rules, splits and the fallback: which of a link's targets a visitor gets.
+//!
+//! They are written as JSON ([`written`]), compiled once to a program of bytes, and run in place
+//! wherever the snapshot is kept ([`program`]). So no tier holds anything but bytes.
+
+mod program;
+mod written;
+
+pub use program::{Choice, Need, Program, conditions_hold};
+pub use written::{Conditions, MAX_RULES, Rule, Split, compile};

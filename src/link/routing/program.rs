@@ -1,0 +1,225 @@
+//! Running compiled routing.
+//!
+//! A program is steps: a kind, an index, a body and a target. A rule's body is its tests, each a
+//! tag and its own body; an arm's is its weight. Bytes that make no sense match nobody.
+
+use crate::link::{
+    Place, Visit,
+    packing::{items, take, take_array},
+    query,
+};
+
+pub(super) const MINUTES_A_DAY: u16 = 24 * 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Rule,
+    Weighted,
+    Sequential,
+    Fallback,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Test {
+    Language,
+    Referrer,
+    Query,
+    Utm,
+    Device,
+    Browser,
+    Os,
+    Time,
+    Country,
+    Region,
+    City,
+    Returning,
+}
+
+impl Test {
+    /// In the order of their tags, which is the order in which they are tried: cheapest first.
+    pub const ALL: [(Self, &str); 12] = [
+        (Self::Language, "language"),
+        (Self::Referrer, "referrer"),
+        (Self::Query, "query"),
+        (Self::Utm, "utm"),
+        (Self::Device, "device"),
+        (Self::Browser, "browser"),
+        (Self::Os, "os"),
+        (Self::Time, "time"),
+        (Self::Country, "country"),
+        (Self::Region, "region"),
+        (Self::City, "city"),
+        (Self::Returning, "returning"),
+    ];
+}
+
+/// Which of a link's targets served. Indexes count from zero, in the order written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Choice {
+    #[default]
+    Own,
+    Rule(u8),
+    Arm(u8),
+    Fallback,
+    Expired,
+}
+
+/// What only the backend can say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Returning,
+    Turn,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Program<'a>(pub &'a [u8]);
+
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    kind: u8,
+    index: u8,
+    body: &'a [u8],
+    target: &'a [u8],
+}
+
+impl Step<'_> {
+    fn weight(&self) -> u64 {
+        self.body.try_into().map_or(0, u32::from_le_bytes).into()
+    }
+}
+
+impl<'a> Program<'a> {
+    fn steps(self, kind: Kind) -> impl Iterator<Item = Step<'a>> + Clone {
+        self.all_steps().filter(move |step| step.kind == kind as u8)
+    }
+
+    fn all_steps(self) -> impl Iterator<Item = Step<'a>> + Clone {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let [kind, index] = take_array(&mut rest)?;
+            Some(Step { kind, index, body: take(&mut rest)?, target: take(&mut rest)? })
+        })
+    }
+
+    pub fn targets(self) -> impl Iterator<Item = &'a [u8]> {
+        self.all_steps().map(|step| step.target)
+    }
+
+    pub fn rotates(self) -> bool {
+        self.steps(Kind::Sequential).next().is_some()
+    }
+
+    pub fn asks_if_returning(self) -> bool {
+        self.steps(Kind::Rule)
+            .flat_map(|rule| tests(rule.body))
+            .any(|(test, _)| test == Some(Test::Returning))
+    }
+
+    /// The first rule that holds, else an arm, else the fallback. `turn` counts a rotation from zero.
+    pub fn choose(
+        self,
+        visit: &Visit,
+        turn: Option<u64>,
+    ) -> Result<Option<(Choice, &'a [u8])>, Need> {
+        for rule in self.steps(Kind::Rule) {
+            if conditions_hold(rule.body, visit)? {
+                return Ok(Some((Choice::Rule(rule.index), rule.target)));
+            }
+        }
+        let (mut weighted, mut sequential) =
+            (self.steps(Kind::Weighted), self.steps(Kind::Sequential));
+        let arm = match (
+            weighted.clone().map(|arm| arm.weight()).sum(),
+            sequential.clone().count() as u64,
+        ) {
+            (0, 0) => None,
+            (0, arms) => sequential.nth((turn.ok_or(Need::Turn)? % arms) as usize),
+            (total, _) => {
+                let (draw, mut reached) = (visit.visitor.random_below(total), 0);
+                weighted.find(|arm| {
+                    reached += arm.weight();
+                    draw < reached
+                })
+            }
+        };
+        let fallback =
+            || self.steps(Kind::Fallback).next().map(|step| (Choice::Fallback, step.target));
+        Ok(arm.map(|arm| (Choice::Arm(arm.index), arm.target)).or_else(fallback))
+    }
+}
+
+fn tests(mut compiled: &[u8]) -> impl Iterator<Item = (Option<Test>, &[u8])> {
+    std::iter::from_fn(move || {
+        let [tag] = take_array(&mut compiled)?;
+        Some((
+            Test::ALL.get(usize::from(tag)).map(|(test, _)| *test),
+            take(&mut compiled).unwrap_or_default(),
+        ))
+    })
+}
+
+pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Need> {
+    let visitor = visit.visitor;
+    for (test, body) in tests(compiled) {
+        let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
+        let holds = match test {
+            Some(Test::Language) => {
+                items(body).any(|listed| is_language(listed, visitor.language()))
+            }
+            Some(Test::Referrer) => lists(visitor.referrer_host()),
+            Some(Test::Query | Test::Utm) => has_parameters(body, visit.query),
+            Some(Test::Device) => lists(visitor.agent().device.as_bytes()),
+            Some(Test::Browser) => lists(visitor.agent().browser.as_bytes()),
+            Some(Test::Os) => lists(visitor.agent().os.as_bytes()),
+            Some(Test::Time) => is_in_window(body, visit).unwrap_or(false),
+            Some(Test::Country) => lists(visitor.place(Place::Country).as_bytes()),
+            Some(Test::Region) => lists(visitor.place(Place::Region).as_bytes()),
+            Some(Test::City) => lists(visitor.place(Place::City).as_bytes()),
+            Some(Test::Returning) => {
+                body == [u8::from(visitor.is_returning().ok_or(Need::Returning)?)]
+            }
+            None => false,
+        };
+        if !holds {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn is_same_text(lower_case: &[u8], text: &[u8]) -> bool {
+    if text.is_ascii() {
+        return lower_case.eq_ignore_ascii_case(text);
+    }
+    std::str::from_utf8(text).is_ok_and(|text| text.to_lowercase().as_bytes() == lower_case)
+}
+
+/// `pt` takes every Portuguese, and `pt-br` only Brazil's.
+fn is_language(listed: &[u8], sent: &[u8]) -> bool {
+    sent.split_at_checked(listed.len()).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(listed) && matches!(rest, [] | [b'-', ..])
+    })
+}
+
+fn has_parameters(mut body: &[u8], sent: &[u8]) -> bool {
+    std::iter::from_fn(|| take(&mut body).zip(take(&mut body))).all(|(name, values)| {
+        let mut named = query::pieces(sent)
+            .filter(|it| query::decoded(it.name).eq(name.iter().copied()) && it.is_valid());
+        named.any(|piece| {
+            let value: smallvec::SmallVec<[u8; 128]> =
+                query::decoded(piece.value.unwrap_or_default()).collect();
+            values.is_empty() || items(values).any(|listed| is_same_text(listed, &value))
+        })
+    })
+}
+
+/// The days are tested against the local day now, also in a window that began yesterday.
+fn is_in_window(mut body: &[u8], visit: &Visit) -> Option<bool> {
+    let [days] = take_array(&mut body)?;
+    let [from, to] = [take_array(&mut body)?, take_array(&mut body)?].map(u16::from_le_bytes);
+    let local = visit.visitor.zone(body)?.to_datetime(visit.now.timestamp());
+    let minute = local.hour() as u16 * 60 + local.minute() as u16;
+    let is_in_hours =
+        if from <= to { (from..to).contains(&minute) } else { !(to..from).contains(&minute) };
+    Some(is_in_hours && days & 1 << local.weekday().to_monday_zero_offset() != 0)
+}

@@ -1,0 +1,126 @@
+//! What rules and gates can ask about a visitor. Each answer is worked out only if asked for.
+
+use jiff::tz::TimeZone;
+
+use super::gate::{Clearance, Gatepass};
+
+/// Empty if the user agent does not say.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Agent {
+    pub device: &'static str,
+    pub browser: &'static str,
+    pub os: &'static str,
+}
+
+impl Agent {
+    pub const BOT: &str = "bot";
+    pub const DEVICES: &[&str] = &[Self::BOT, "tablet", "mobile", "desktop", "unknown"];
+    pub const BROWSERS: &[&str] = &[
+        "Edge",
+        "Opera",
+        "Vivaldi",
+        "Brave",
+        "Samsung Internet",
+        "Firefox",
+        "Chrome",
+        "Safari",
+        "Internet Explorer",
+        "Other",
+    ];
+    pub const SYSTEMS: &[&str] =
+        &["Windows", "iOS", "macOS", "Android", "ChromeOS", "Linux", "Other"];
+
+    pub fn is_bot(self) -> bool {
+        self.device == Self::BOT
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Country,
+    Region,
+    City,
+}
+
+/// The defaults are the answers for a visitor of whom nothing is known.
+pub trait Visitor {
+    fn agent(&self) -> Agent {
+        Agent::default()
+    }
+
+    fn place(&self, _which: Place) -> &str {
+        ""
+    }
+
+    fn language(&self) -> &[u8] {
+        &[]
+    }
+
+    fn referrer_host(&self) -> &[u8] {
+        &[]
+    }
+
+    fn is_prefetch(&self) -> bool {
+        false
+    }
+
+    fn zone(&self, name: &[u8]) -> Option<TimeZone> {
+        zone_named(name)
+    }
+
+    fn random_below(&self, bound: u64) -> u64 {
+        fastrand::u64(..bound)
+    }
+
+    /// `None` until the backend has been asked.
+    fn is_returning(&self) -> Option<bool> {
+        None
+    }
+
+    /// `None` until the backend has been asked for this very pass.
+    fn clearance(&self, _pass: Gatepass) -> Option<Clearance> {
+        None
+    }
+}
+
+pub fn zone_named(name: &[u8]) -> Option<TimeZone> {
+    TimeZone::get(std::str::from_utf8(name).ok()?).ok()
+}
+
+pub(super) struct Anonymous;
+
+impl Visitor for Anonymous {}
+
+/// The first language of an `Accept-Language`, region and all. Weights are ignored.
+pub fn first_language(header: &[u8]) -> &[u8] {
+    let tag = header.split(|byte| b",;".contains(byte)).next().unwrap_or_default().trim_ascii();
+    if primary_language(tag).len() > 8 { &[] } else { tag }
+}
+
+pub fn primary_language(tag: &[u8]) -> &[u8] {
+    tag.split(|&byte| byte == b'-').next().unwrap_or_default()
+}
+
+/// The host in a `Referer`, in the case that it was sent.
+pub fn referrer_host(header: &[u8]) -> &[u8] {
+    let after_scheme =
+        header.windows(3).position(|it| it == b"://").map_or(header, |at| &header[at + 3..]);
+    let authority = after_scheme.split(|byte| b"/?#".contains(byte)).next().unwrap_or_default();
+    let host = authority.rsplit(|&byte| byte == b'@').next().unwrap_or_default();
+    let port = host.iter().rposition(|&byte| byte == b':').filter(|_| !host.contains(&b']'));
+    let host = host[..port.unwrap_or(host.len())].trim_ascii();
+    if host.len() > 253 { &[] } else { host }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn header_values() {
+        assert_eq!(first_language(b" de-CH;q=0.1, en"), b"de-CH");
+        assert_eq!(first_language(b"notalanguage"), b"");
+        assert_eq!(referrer_host(b"https://u:p@News.example:8443/a@b?c"), b"News.example");
+        assert_eq!(referrer_host(b"http://[::1]:80/"), b"[::1]:80");
+    }
+}

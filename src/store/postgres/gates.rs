@@ -1,0 +1,71 @@
+//! The counters behind gates, which every replica shares.
+
+use tokio_postgres::{Client, Error, types::Type};
+use uuid::Uuid;
+
+use crate::link::Gatepass;
+
+/// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
+pub async fn pass(
+    client: &Client,
+    visitors: &[(Uuid, Gatepass)],
+) -> Result<Vec<Option<u64>>, Error> {
+    let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
+    let (turns, looks): (Vec<_>, Vec<_>) =
+        visitors.iter().map(|(_, it)| (it.takes_turn, it.only_looks)).unzip();
+    let parameters = [
+        (&links as _, Type::UUID_ARRAY),
+        (&turns as _, Type::BOOL_ARRAY),
+        (&looks as _, Type::BOOL_ARRAY),
+    ];
+    let rows = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await?;
+    rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
+}
+
+/// Token buckets, and how many attempts a minute each allows.
+#[derive(Debug, Clone, Copy)]
+pub struct Buckets {
+    pub names: [i64; 3],
+    pub rates: [i32; 3],
+}
+
+pub enum Attempt {
+    Refused {
+        wait_seconds: u32,
+    },
+    /// With the link's hash, if it still has one.
+    Allowed(Option<String>),
+}
+
+pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<Attempt, Error> {
+    let sql =
+        "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
+        FROM hopd_attempt($1, $2, 1) wait";
+    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
+    let row = client
+        .query_typed_one(
+            sql,
+            &[(&names, Type::INT8_ARRAY), (&rates, Type::INT4_ARRAY), (&link, Type::UUID)],
+        )
+        .await?;
+    Ok(match row.try_get::<_, i32>(0)? {
+        0 => Attempt::Allowed(row.try_get(1)?),
+        wait => Attempt::Refused { wait_seconds: wait.unsigned_abs() },
+    })
+}
+
+pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
+    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
+    client
+        .query_typed(
+            "SELECT hopd_attempt($1, $2, -1)",
+            &[(&names, Type::INT8_ARRAY), (&rates, Type::INT4_ARRAY)],
+        )
+        .await
+        .map(drop)
+}
+
+/// A full bucket is the same as none.
+pub async fn prune(client: &Client) -> Result<(), Error> {
+    client.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 3); DELETE FROM hopd_attempts WHERE full_at < now()").await
+}

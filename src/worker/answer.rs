@@ -1,0 +1,77 @@
+//! From a verdict to the response that says it.
+
+use crate::{
+    http::{Page, Pages, Reply},
+    link::{Caching, Form, Policy, RedirectStatus, Verdict, Visit},
+    metrics::Outcome,
+};
+
+pub(super) enum Answer<'a> {
+    /// To the location in the scratch buffer.
+    Redirect(RedirectStatus, Caching, Outcome),
+    Page(&'a Page, Outcome),
+    OneOff(Box<Page>, Outcome),
+}
+
+impl<'a> Answer<'a> {
+    pub fn to(
+        verdict: Verdict,
+        visit: &Visit,
+        policy: &Policy,
+        pages: &'a Pages,
+        location: &mut Vec<u8>,
+    ) -> Self {
+        let (page, outcome) = match verdict {
+            Verdict::Redirect(status, caching, _) => {
+                return Self::Redirect(status, caching, Outcome::Redirect);
+            }
+            Verdict::Admitted(_) => {
+                return Self::Redirect(
+                    RedirectStatus::SeeOther,
+                    Caching::NoStore,
+                    Outcome::Redirect,
+                );
+            }
+            Verdict::TooManyAttempts { wait_seconds } => {
+                return Self::too_many(pages, wait_seconds);
+            }
+            Verdict::NotFound => match policy.not_found(visit, location) {
+                Verdict::Redirect(status, caching, _) => {
+                    return Self::Redirect(status, caching, Outcome::NotFound);
+                }
+                _ => (&pages.not_found, Outcome::NotFound),
+            },
+            Verdict::Gone | Verdict::Spent => (&pages.gone, Outcome::Gone),
+            Verdict::BotRefused | Verdict::BadSignature => (&pages.forbidden, Outcome::Forbidden),
+            Verdict::MethodNotAllowed { allows_post: false } => {
+                (&pages.method_not_allowed, Outcome::MethodNotAllowed)
+            }
+            Verdict::MethodNotAllowed { allows_post: true } => {
+                (&pages.form_method_not_allowed, Outcome::MethodNotAllowed)
+            }
+            Verdict::Form(Form::Password) => (&pages.password, Outcome::Form),
+            Verdict::Form(Form::WrongPassword) => (&pages.wrong_password, Outcome::Form),
+            Verdict::Form(Form::Confirm) => (&pages.confirm, Outcome::Form),
+            Verdict::Unavailable | Verdict::Ask(_) => (&pages.unavailable, Outcome::Unavailable),
+        };
+        Self::Page(page, outcome)
+    }
+
+    pub fn too_many(pages: &Pages, wait_seconds: u32) -> Self {
+        Self::OneOff(
+            Box::new(pages.too_many.clone().with(&format!("Retry-After: {wait_seconds}"))),
+            Outcome::Throttled,
+        )
+    }
+
+    pub fn write(self, reply: Reply, location: &[u8]) -> Outcome {
+        match &self {
+            Self::Redirect(status, caching, _) => reply.redirect(*status, *caching, location),
+            Self::Page(page, _) => reply.page(page),
+            Self::OneOff(page, _) => reply.page(page),
+        }
+        let (Self::Redirect(.., outcome) | Self::Page(_, outcome) | Self::OneOff(_, outcome)) =
+            self;
+        outcome
+    }
+}

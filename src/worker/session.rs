@@ -1,0 +1,61 @@
+use std::{
+    net::IpAddr,
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, ready},
+};
+
+use tokio::sync::oneshot;
+use uuid::Uuid;
+
+use crate::{
+    http::Framer,
+    link::{Moment, Question},
+    miss::{Inquiry, Ruling},
+    visitor::Replies,
+};
+
+/// What the responder remembers about one connection.
+pub struct Session {
+    pub(super) peer: IpAddr,
+    pub(super) framer: Framer,
+    /// Those of the first unanswered request, if it has needed the backend.
+    pub(super) errands: Option<Box<Errands>>,
+}
+
+#[derive(Default)]
+pub(super) struct Errands {
+    pub since: Moment,
+    pub inquiry: Option<Rc<Inquiry>>,
+    pub petition: Option<(Question, oneshot::Receiver<Ruling>)>,
+    /// The link that the replies are about. They open no other that has taken its path meanwhile.
+    pub link: Option<Uuid>,
+    pub replies: Replies,
+}
+
+impl Session {
+    pub fn new(peer: IpAddr) -> Self {
+        Self { peer, framer: Framer::default(), errands: None }
+    }
+
+    pub(super) fn errands(&mut self, now: Moment) -> &mut Errands {
+        self.errands.get_or_insert_with(|| Box::new(Errands { since: now, ..Errands::default() }))
+    }
+
+    /// Ready once nothing is awaited from the backend.
+    pub fn poll_backend(&mut self, context: &mut Context) -> Poll<()> {
+        let Some(errands) = &mut self.errands else { return Poll::Ready(()) };
+        if let Some((question, ruling)) = &mut errands.petition {
+            match ready!(Pin::new(ruling).poll(context)).unwrap_or(Ruling::by_default(*question)) {
+                Ruling::IsReturning(is_returning) => {
+                    errands.replies.is_returning = Some(is_returning)
+                }
+                Ruling::Clearance(pass, clearance) => {
+                    errands.replies.clearance = Some((pass, clearance))
+                }
+            }
+            errands.petition = None;
+        }
+        errands.inquiry.as_ref().map_or(Poll::Ready(()), |inquiry| inquiry.poll(context))
+    }
+}
