@@ -1,6 +1,6 @@
 //! The request path without its sockets: parsing, lookup, and both with the answer.
 
-use std::{hint::black_box, net::Ipv4Addr, sync::Arc};
+use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use hopd::{
@@ -12,6 +12,7 @@ use hopd::{
 };
 
 const NOW: Moment = Moment(1_900_000_000_000_000);
+const ROUND: u64 = 4000;
 const TARGET: &str = "https://www.example.com/articles/2026/some-campaign-policy-page";
 
 fn request(path: &str) -> String {
@@ -89,15 +90,34 @@ fn whole_request(criterion: &mut Criterion) {
     });
     let requests = sample(100_000, |n| request(&format!("/a{n}")));
     let mut group = criterion.benchmark_group("request");
-    for (name, table) in [("plain", links(100_000)), ("five rules", with_rules)] {
-        let mut responder = Responder::new(Arc::new(Shared::alone(table)), 0, None);
+    for (name, table) in
+        [("plain", links(100_000)), ("five rules", with_rules), ("recorded", links(100_000))]
+    {
+        let (recorder, mut clicks) = hopd::clicks::queue();
+        let mut responder = Responder::new(
+            Arc::new(Shared::alone(table)),
+            0,
+            None,
+            (name == "recorded").then_some(recorder),
+        );
         let mut requests = requests.iter().cycle();
         let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());
         group.bench_function(name, |bencher| {
-            bencher.iter(|| {
-                out.clear();
-                responder.respond(&mut session, requests.next().unwrap().as_bytes(), NOW, &mut out);
-                assert!(out.starts_with(b"HTTP/1.1 302 Found\r\nLocation: https:"));
+            // The queue is emptied between rounds, as the writer would on its own core.
+            bencher.iter_custom(|iterations| {
+                let round = |start: u64| {
+                    let started = Instant::now();
+                    for request in requests.by_ref().take((iterations - start).min(ROUND) as usize)
+                    {
+                        out.clear();
+                        responder.respond(&mut session, request.as_bytes(), NOW, &mut out);
+                        assert!(out.starts_with(b"HTTP/1.1 302 Found\r\nLocation: https:"));
+                    }
+                    let took = started.elapsed();
+                    clicks.drain().for_each(drop);
+                    took
+                };
+                (0..iterations).step_by(ROUND as usize).map(round).sum()
             });
         });
     }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use serde_json::{Map, Value};
+
 use crate::metrics::Metrics;
 
 #[derive(Debug, Default)]
@@ -27,7 +29,13 @@ impl Probe {
 
 pub struct Report {
     pub ok: bool,
-    pub json: String,
+    pub fields: Map<String, Value>,
+}
+
+impl Report {
+    pub fn json(self) -> String {
+        Value::Object(self.fields).to_string()
+    }
 }
 
 impl Health {
@@ -45,7 +53,7 @@ impl Health {
             Probe::Ready if self.is_draining() => (false, "draining"),
             Probe::Ready => (true, "ready"),
         };
-        let mut json = serde_json::json!({ "status": status });
+        let mut fields = Map::from_iter([("status".to_owned(), status.into())]);
         let (stores, backend) = (metrics.stores, &metrics.backend);
         for (name, is_used, gauge, [no, yes]) in [
             ("postgres", stores.postgres, &backend.postgres_up, ["down", "up"]),
@@ -53,9 +61,9 @@ impl Health {
             ("redis", stores.redis, &backend.redis_up, ["down", "up"]),
         ] {
             if is_used && matches!(probe, Probe::Ready) {
-                json[name] = if gauge.get() == 0 { no } else { yes }.into();
+                fields.insert(name.to_owned(), if gauge.get() == 0 { no } else { yes }.into());
             }
         }
-        Report { ok, json: json.to_string() }
+        Report { ok, fields }
     }
 }

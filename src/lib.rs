@@ -4,6 +4,7 @@ pub mod admin;
 pub mod backend;
 pub mod cache;
 pub mod cli;
+pub mod clicks;
 pub mod daemon;
 pub mod formats;
 pub mod health;

@@ -17,7 +17,7 @@ use hopd::{
     formats::{Format, Options},
     link::Matching,
     table::{FileTable, HostTable},
-    worker::{self, Driver, Shared},
+    worker::{self, Driver, Post, Shared},
 };
 
 static WORKER_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -75,20 +75,27 @@ fn exchange(stream: &mut TcpStream, path: &str, pipelined: usize) {
 }
 
 #[test]
-fn a_hit_allocates_nothing() {
+fn a_hit_and_its_click_allocate_nothing() {
     for driver in [Driver::best(), Driver::Epoll] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let shared = Arc::new(Shared::alone(table()));
+        let (recorder, mut clicks) = hopd::clicks::queue();
         let health = Arc::clone(&shared.health);
         let worker = std::thread::spawn(move || {
             IS_WORKER.set(true);
-            worker::run(shared, 0, driver, vec![listener], None, || {})
+            worker::run(
+                shared,
+                driver,
+                Post { listeners: vec![listener], recorder: Some(recorder), ..Post::default() },
+                || {},
+            )
         });
         let mut allocations_in = |rounds| {
             let before = WORKER_ALLOCATIONS.load(SeqCst);
             for path in PATHS.iter().cycle().take(rounds) {
                 [1, 64].into_iter().for_each(|pipelined| exchange(&mut stream, path, pipelined));
+                assert_eq!(clicks.drain().count(), 65);
             }
             WORKER_ALLOCATIONS.load(SeqCst) - before
         };

@@ -1,6 +1,7 @@
 //! The operator's listener.
 
 mod listener;
+mod status;
 
 use std::sync::Arc;
 
@@ -23,12 +24,16 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub struct Admin {
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
+    /// What does not change while the daemon runs.
+    pub about: serde_json::Map<String, serde_json::Value>,
+    pub started: std::time::Instant,
 }
 
 impl Admin {
     pub async fn serve(self, listener: tokio::net::TcpListener) {
         let routes = Router::new()
             .route("/metrics", get(scrape))
+            .route("/status", get(status))
             .route("/healthz", get(|admin| report(admin, Probe::Alive)))
             .route("/readyz", get(|admin| report(admin, Probe::Ready)));
         listener::serve(listener, routes.with_state(self)).await;
@@ -42,9 +47,17 @@ async fn scrape(State(admin): State<Admin>) -> Response {
     }
 }
 
+async fn status(State(admin): State<Admin>) -> Response {
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        serde_json::Value::Object(admin.status()).to_string(),
+    )
+        .into_response()
+}
+
 async fn report(State(admin): State<Admin>, probe: Probe) -> Response {
     let report = admin.health.report(probe, &admin.metrics);
     let status = if report.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
-    (status, headers, report.json + "\n").into_response()
+    (status, headers, report.json() + "\n").into_response()
 }

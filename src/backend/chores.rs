@@ -7,7 +7,8 @@ use tokio_postgres::Client;
 use tracing::debug;
 
 use super::{Backend, RETRY, session::Session};
-use crate::store::postgres::{changes, domains, gates};
+use crate::link::Moment;
+use crate::store::postgres::{changes, clicks, domains, gates};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
@@ -46,7 +47,12 @@ async fn reload_domains(backend: &Backend) {
             () = chores.domains_changed.notified() => {}
             () = sleep(RECLAIM_AFTER), if backend.table.reclaim() => continue,
         }
-        match chores.with(backend, async |client| domains::all(client).await).await {
+        // The salt comes first, so that no click is hashed without it.
+        let read = async |client: &_| {
+            _ = fetch_salts(backend, client).await;
+            domains::all(client).await
+        };
+        match chores.with(backend, read).await {
             Ok(rows) => backend.publish_domains(rows.into_iter().map(Into::into).collect()),
             Err(error) => {
                 debug!("cannot read the domains: {error:#}");
@@ -61,14 +67,23 @@ async fn reload_domains(backend: &Backend) {
 async fn prune(backend: &Backend) {
     loop {
         sleep(PRUNE_EVERY).await;
-        if let Err(error) = backend
-            .chores
-            .with(backend, async |client| {
-                changes::prune(client).await.and(gates::prune(client).await)
-            })
-            .await
-        {
+        let prune = async |client: &_| {
+            fetch_salts(backend, client).await?;
+            changes::prune(client).await?;
+            gates::prune(client).await
+        };
+        if let Err(error) = backend.chores.with(backend, prune).await {
             debug!("cannot prune: {error:#}");
         }
     }
+}
+
+async fn fetch_salts(backend: &Backend, client: &Client) -> Result<(), tokio_postgres::Error> {
+    let now = Moment::now();
+    clicks::salts(client, now.day())
+        .await?
+        .iter()
+        .for_each(|(day, salt)| backend.salts.set(*day, salt));
+    backend.salts.forget_old(now);
+    Ok(())
 }

@@ -10,7 +10,7 @@ use tokio::{
 use tracing::debug;
 use uuid::Uuid;
 
-use super::{Backend, passwords::Passwords, session::Session};
+use super::{Backend, passwords::Passwords, returning, session::Session};
 use crate::{
     link::{Clearance, Gatepass, Question},
     miss::{Petition, Ruling},
@@ -49,7 +49,13 @@ async fn rule(
     petition: Petition,
 ) {
     let ruling = match petition.question {
-        Question::IsReturning => Ruling::IsReturning(false),
+        Question::IsReturning => {
+            Ruling::IsReturning(returning::is_returning(backend, &petition).await.unwrap_or(false))
+        }
+        Question::Remember => {
+            returning::remember(backend, &petition).await;
+            return;
+        }
         Question::MayPass(pass) => {
             let clearance = clear(backend, passwords, turnstile, &petition, pass).await;
             Ruling::Clearance(pass, clearance.unwrap_or(Clearance::Undecided))

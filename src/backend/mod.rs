@@ -9,6 +9,7 @@ mod lanes;
 mod listener;
 mod passwords;
 mod relay;
+mod returning;
 mod session;
 mod shared_tier;
 mod subscriber;
@@ -31,6 +32,7 @@ use uuid::Uuid;
 use self::{chores::Chores, dumper::Journal, shared_tier::SharedTier};
 use crate::{
     cache::{Lifetimes, dump::Head},
+    clicks::Salts,
     link::{Domain, Moment},
     metrics::Metrics,
     miss::{Coordinator, Mailbox, Petition, Want},
@@ -52,14 +54,15 @@ pub struct Timeouts {
 }
 
 pub struct Config {
-    pub database: Database,
+    pub database: Arc<Database>,
     pub redis: Option<redis::Server>,
     pub lifetimes: Lifetimes,
     pub timeouts: Timeouts,
 }
 
 pub struct Backend {
-    database: Database,
+    database: Arc<Database>,
+    salts: Arc<Salts>,
     lifetimes: Lifetimes,
     timeouts: Timeouts,
     table: Arc<Published>,
@@ -88,11 +91,13 @@ impl Backend {
         Config { database, redis, lifetimes, timeouts }: Config,
         mailboxes: Vec<Arc<Mailbox>>,
         journal: Journal,
+        salts: Arc<Salts>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
     ) -> Rc<Self> {
         Rc::new(Self {
             database,
+            salts,
             lifetimes,
             timeouts,
             table,
@@ -162,12 +167,12 @@ impl Backend {
     }
 
     fn publish_domains(&self, domains: Vec<Domain>) {
+        let Some(install) = *self.install.borrow() else { return };
         self.table.update(|table| {
-            table.database = table::Database::Read(Arc::new(Domains::new(&domains, &table.policy)));
+            table.database =
+                table::Database::Read(Arc::new(Domains::new(install, &domains, &table.policy)));
         });
-        if let Some(install) = *self.install.borrow() {
-            self.journal.head(Head { install, domains });
-        }
+        self.journal.head(Head { install, domains });
     }
 
     fn set_outage(&self, cause: Option<&anyhow::Error>) {

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::Cache;
 use crate::link::{
     Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
-    packing::{items, put, take, take_array},
+    packing::{items, put, seal, take, take_array, unseal},
 };
 
 const MAGIC: &[u8; 8] = b"hopddump";
@@ -58,7 +58,7 @@ pub fn start(head: &Head) -> serde_json::Result<Vec<u8>> {
 }
 
 pub fn head(head: &Head) -> serde_json::Result<Vec<u8>> {
-    Ok(section(HEAD, &serde_json::to_vec(head)?))
+    Ok(seal(HEAD, &serde_json::to_vec(head)?))
 }
 
 /// The body of a `LINK` section from `position` on, and the position after it if there is more.
@@ -78,36 +78,21 @@ pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
 }
 
 pub fn links(body: &[u8]) -> Vec<u8> {
-    if body.is_empty() { Vec::new() } else { section(LINK, body) }
+    if body.is_empty() { Vec::new() } else { seal(LINK, body) }
 }
 
 pub fn done() -> Vec<u8> {
-    section(DONE, &[])
+    seal(DONE, &[])
 }
 
 pub fn edit(keys: &[StoredKey]) -> Vec<u8> {
     let mut body = Vec::new();
     keys.iter().for_each(|key| put(key.as_bytes(), &mut body));
-    section(EDIT, &body)
+    seal(EDIT, &body)
 }
 
-fn section(name: Name, body: &[u8]) -> Vec<u8> {
-    let mut bytes = name.to_vec();
-    put(body, &mut bytes);
-    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    bytes
-}
-
-/// The next section's body, if it has this name and is whole.
 fn take_section<'a>(name: Name, bytes: &mut &'a [u8]) -> Result<&'a [u8], Damage> {
-    let start = *bytes;
-    let mut read = || {
-        take_array(bytes).filter(|found| *found == name)?;
-        let body = take(bytes)?;
-        let checksum = crc32fast::hash(&start[..start.len() - bytes.len()]);
-        (take_array(bytes)? == checksum.to_le_bytes()).then_some(body)
-    };
-    read().ok_or(Damage::Section(name))
+    unseal(name, bytes).ok_or(Damage::Section(name))
 }
 
 /// A dump that has been checked from end to end.

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod clicks;
 mod config;
 mod database;
 mod domain;
@@ -9,6 +10,8 @@ mod link;
 mod logging;
 mod output;
 mod serve;
+mod stats;
+mod status;
 mod tiers;
 mod transfer;
 mod values;
@@ -43,6 +46,10 @@ enum Command {
     Import(transfer::Import),
     /// Write the database's domains and links as JSON Lines that import reads back
     Export(transfer::Export),
+    /// Show the clicks on one link, or on all
+    Stats(stats::Stats),
+    /// Show how a running daemon is doing
+    Status(status::Status),
 }
 
 /// The call itself is wrong, as opposed to something having failed.
@@ -90,6 +97,8 @@ impl Command {
             Self::Domain(domain) => block_on(domain.run()),
             Self::Import(import) => block_on(import.run()),
             Self::Export(export) => block_on(export.run()),
+            Self::Stats(stats) => block_on(stats.run()),
+            Self::Status(status) => status.run(),
         }
     }
 }

@@ -69,6 +69,16 @@ impl Listing {
     }
 }
 
+/// A table after an empty line, unless it has no rows.
+pub(super) fn section(header: &[&str], mut rows: Vec<Vec<String>>) -> anyhow::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(io::stdout())?;
+    rows.insert(0, header.iter().map(|&name| name.to_owned()).collect());
+    table(&rows)
+}
+
 pub(super) fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
     const WIDEST: usize = 48;
     let width =

@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use ipnet::IpNet;
 
-use super::{Usage, files::Reading, logging::Logging, tiers::Tiers, values};
+use super::{Usage, clicks::Clicks, files::Reading, logging::Logging, tiers::Tiers, values};
 use crate::{
     daemon::{self, Cores},
     http::{self, Pages, TrustedProxies},
@@ -59,6 +59,9 @@ pub(super) struct Serve {
 
     #[command(flatten)]
     tiers: Tiers,
+
+    #[command(flatten)]
+    clicks: Clicks,
 
     #[command(flatten)]
     host: Host,
@@ -163,6 +166,7 @@ impl Serve {
         daemon::run(daemon::Config {
             files,
             database,
+            clicks: self.clicks.config(),
             table: HostTable { matching, policy, ..HostTable::default() },
             listen: host.listen,
             admin_listen: host.admin_listen,

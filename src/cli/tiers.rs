@@ -121,7 +121,7 @@ impl Tiers {
             probe_answer: self.probe_timeout,
         };
         Ok(Some(Config {
-            backend: backend::Config { database, redis, lifetimes, timeouts },
+            backend: backend::Config { database: database.into(), redis, lifetimes, timeouts },
             cache_bytes: self.cache_memory,
             state_dir: self.state_dir.or_else(default_state_dir),
             dump_every: self.dump_interval,

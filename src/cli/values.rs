@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use crate::link::Status;
+use crate::link::{Moment, Status};
 
 pub(super) fn bytes(text: &str) -> Result<usize, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
@@ -19,6 +19,12 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let duration =
         humantime::parse_duration(text).ok().filter(|it| !it.is_zero() && *it <= CENTURY);
     duration.ok_or_else(|| "write a time with its unit, such as 500ms, 10s or 1h".into())
+}
+
+pub(super) fn since(text: &str) -> Result<Moment, String> {
+    let ago = duration(text).ok().map(|ago| Moment::now() - ago);
+    ago.or_else(|| Moment::parse(text).ok())
+        .ok_or_else(|| "write a time ago, such as 7d, or a date such as 2030-01-31".into())
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {

@@ -13,6 +13,7 @@ use crate::{
         self, Backend, Passwords,
         dumper::{Dumper, Journal},
     },
+    clicks::Salts,
     metrics::Metrics,
     miss::Mailbox,
     table::Published,
@@ -46,6 +47,7 @@ pub(super) struct Started {
 
 pub(super) async fn start(
     config: Config,
+    salts: &Arc<Salts>,
     table: &Arc<Published>,
     metrics: &Arc<Metrics>,
 ) -> anyhow::Result<Started> {
@@ -68,6 +70,7 @@ pub(super) async fn start(
         backend,
         mailboxes.clone(),
         journal.clone(),
+        Arc::clone(salts),
         Arc::clone(table),
         Arc::clone(metrics),
     );

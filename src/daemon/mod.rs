@@ -6,10 +6,11 @@ mod listeners;
 mod signals;
 mod threads;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use anyhow::Context;
 pub use cores::Cores;
+use serde_json::json;
 use tokio::task::LocalSet;
 use tracing::{info, warn};
 
@@ -19,13 +20,14 @@ use self::{
 };
 use crate::{
     admin::Admin,
+    clicks::{self, Pipeline},
     health::Health,
     metrics::{Metrics, Stores},
     miss::Throttle,
     reload::{Reloader, WatchedFile},
     table::{Database, HostTable, Published},
     visitor::Agents,
-    worker::{self, Driver, Shared},
+    worker::{self, Driver, Post, Shared},
 };
 
 pub struct Config {
@@ -33,6 +35,7 @@ pub struct Config {
     /// The host table before any file is in it.
     pub table: HostTable,
     pub database: Option<database::Config>,
+    pub clicks: clicks::Config,
     pub listen: Vec<SocketAddr>,
     pub admin_listen: SocketAddr,
     pub cores: Cores,
@@ -56,6 +59,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         files,
         mut table,
         database,
+        clicks,
         listen,
         admin_listen,
         cores,
@@ -65,8 +69,14 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     } = config;
     let mut hangups = Hangups::hear()?;
     let workers = cores.workers.len();
+    let click_store = database.as_ref().filter(|_| clicks.is_stored).map(|it| clicks::Store {
+        database: Arc::clone(&it.backend.database),
+        state_dir: it.state_dir.clone(),
+    });
+    let file_names = files.iter().map(|file| file.path.display().to_string()).collect();
     let stores = Stores {
         postgres: database.is_some(),
+        clicks: click_store.is_some() || clicks.log.is_some(),
         redis: database.as_ref().is_some_and(|it| it.backend.redis.is_some()),
     };
     if stores.postgres {
@@ -82,9 +92,10 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let throttled = database.as_ref().filter(|it| it.not_founds_a_minute > 0);
     let throttle =
         throttled.map(|it| Throttle::new(it.not_founds_a_minute, it.throttled_lookups_a_second));
+    let salts = Arc::default();
     let (mut lines, mut dumping, mut failure) = (Vec::new(), None, None);
     if let Some(config) = database {
-        let started = database::start(config, &table, &metrics).await?;
+        let started = database::start(config, &salts, &table, &metrics).await?;
         (lines, dumping, failure) =
             (started.lines, Some((started.dumper, started.journal)), Some(started.failure));
     }
@@ -98,11 +109,39 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         .await
         .with_context(|| listeners::cannot_listen(admin_listen) + " (--admin-listen)")?;
     let admin_address = admin_socket.local_addr()?;
+    let driver = driver.unwrap_or_else(best_driver);
+    let about = [
+        ("version", json!(env!("CARGO_PKG_VERSION"))),
+        ("listen", json!(addresses)),
+        ("driver", json!(driver.name())),
+        ("cores", json!(cores.workers)),
+        ("backend_core", json!(cores.backend)),
+    ];
+    let about = about.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
     tokio::spawn(
-        Admin { metrics: Arc::clone(&metrics), health: Arc::clone(&health) }.serve(admin_socket),
+        Admin {
+            metrics: Arc::clone(&metrics),
+            health: Arc::clone(&health),
+            about,
+            started: Instant::now(),
+        }
+        .serve(admin_socket),
     );
 
-    let driver = driver.unwrap_or_else(best_driver);
+    let (mut serving, mut helping) = (Threads::default(), Threads::default());
+    let (mut recorders, mut click_signals) = (Vec::new(), None);
+    if stores.clicks {
+        let pipeline = Pipeline::new(
+            clicks,
+            click_store,
+            file_names,
+            salts,
+            Arc::clone(&table),
+            Arc::clone(&metrics),
+        )?;
+        pipeline.jobs.into_iter().try_for_each(|(name, job)| helping.spawn(name.into(), job))?;
+        (recorders, click_signals) = (pipeline.recorders, Some(pipeline.signals));
+    }
     let shared = Arc::new(Shared {
         settings: worker,
         table,
@@ -110,13 +149,13 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         health: Arc::clone(&health),
         throttle,
     });
-    let (mut serving, mut helping) = (Threads::default(), Threads::default());
-    let mut lines = lines.into_iter();
-    for (index, (&cpu, sockets)) in cores.workers.iter().zip(sockets).enumerate() {
-        let (shared, line, ready) = (Arc::clone(&shared), lines.next(), serving.ready_signal());
+    let (mut lines, mut recorders) = (lines.into_iter(), recorders.into_iter());
+    for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets).enumerate() {
+        let (shared, ready) = (Arc::clone(&shared), serving.ready_signal());
+        let post = Post { index, listeners, line: lines.next(), recorder: recorders.next() };
         serving.spawn(format!("worker-{index}"), move || {
             cores::pin(cpu)?;
-            worker::run(shared, index, driver, sockets, line, ready)
+            worker::run(shared, driver, post, ready)
                 .with_context(|| format!("cannot start a worker on {}", driver.name()))
         })?;
     }
@@ -133,7 +172,10 @@ async fn serve(config: Config) -> anyhow::Result<()> {
 
     loop {
         tokio::select! {
-            _ = hangups.hangup.recv() => reload.pull(),
+            _ = hangups.hangup.recv() => {
+                reload.pull();
+                click_signals.iter().for_each(|it| it.reopen_log());
+            }
             () = stops.next() => {
                 anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
                 info!("stopping");
@@ -146,6 +188,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         }
     }
     drop(reload);
+    click_signals.iter().for_each(|it| it.finish());
     journal.iter().for_each(|journal| journal.close());
     helping.ended().await?;
     info!("stopped");

@@ -7,11 +7,17 @@ pub(super) struct Hangups {
     pub hangup: Signal,
     /// Asking whether a link file has a writer can bring this one.
     _lease_broken: Signal,
+    /// A file at its size limit is a full disk, not a reason to die.
+    _file_too_large: Signal,
 }
 
 impl Hangups {
     pub fn hear() -> io::Result<Self> {
-        Ok(Self { hangup: signal(SignalKind::hangup())?, _lease_broken: signal(SignalKind::io())? })
+        Ok(Self {
+            hangup: signal(SignalKind::hangup())?,
+            _lease_broken: signal(SignalKind::io())?,
+            _file_too_large: signal(SignalKind::from_raw(libc::SIGXFSZ))?,
+        })
     }
 }
 

@@ -152,9 +152,8 @@ impl Draft {
         }
     }
 
-    /// Whether no field of a link was given.
-    pub fn is_blank(&self) -> bool {
-        self.given == 0
+    pub fn lacks_source(&self) -> bool {
+        !self.has(Field::Source)
     }
 
     pub fn fault(&mut self, why: Invalid) {

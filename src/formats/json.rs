@@ -49,7 +49,7 @@ pub(super) fn read_lines(text: &str, sink: &mut Sink) -> ControlFlow<()> {
 
 fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
     match serde_json::from_str::<Draft>(text) {
-        Ok(draft) if draft.is_blank() && text.contains("\"domain\"") => {
+        Ok(draft) if draft.lacks_source() && text.contains("\"domain\"") => {
             read_domain(line, text, sink)
         }
         Ok(draft) => sink.link(line, draft),

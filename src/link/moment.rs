@@ -30,9 +30,20 @@ impl Moment {
         self.0.div_euclid(1_000_000)
     }
 
+    /// Days since 1970, in UTC.
+    pub fn day(self) -> i64 {
+        self.seconds().div_euclid(86_400)
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+
+    /// A new UUIDv7 of this time.
+    pub fn new_id(self) -> uuid::Uuid {
+        uuid::Builder::from_unix_timestamp_millis(self.0.unsigned_abs() / 1000, &rand::random())
+            .into_uuid()
     }
 
     pub fn timestamp(self) -> Timestamp {

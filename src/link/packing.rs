@@ -27,3 +27,20 @@ pub fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || take(&mut bytes))
 }
+
+/// A section of a file: a name, the body after its length, and a CRC-32 of all three.
+pub fn seal(name: [u8; 4], body: &[u8]) -> Vec<u8> {
+    let mut bytes = name.to_vec();
+    put(body, &mut bytes);
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    bytes
+}
+
+/// The next section's body, if it has this name and is whole. Otherwise `bytes` stay as they are.
+pub fn unseal<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let mut rest = bytes.strip_prefix(&name)?;
+    let body = take(&mut rest)?;
+    let checksum = crc32fast::hash(&bytes[..bytes.len() - rest.len()]);
+    *bytes = rest.strip_prefix(&checksum.to_le_bytes())?;
+    Some(body)
+}

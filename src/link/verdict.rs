@@ -108,10 +108,24 @@ pub enum Form {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Question {
     IsReturning,
+    /// Needs no answer: this visitor has just been redirected.
+    Remember,
     MayPass(Gatepass),
 }
 
 impl Verdict {
+    /// The status and the target that a click records, if this answer counts as one.
+    pub fn as_click(self) -> Option<(u16, Choice)> {
+        match self {
+            Self::Redirect(status, _, choice) => Some((status as u16, choice)),
+            Self::Admitted(choice) => Some((RedirectStatus::SeeOther as u16, choice)),
+            Self::BotRefused => Some((403, Choice::Own)),
+            Self::NotFound => Some((404, Choice::Own)),
+            Self::Gone => Some((410, Choice::Own)),
+            _ => None,
+        }
+    }
+
     /// Any method may follow a 307 or 308. A link with a gate has judged the method itself.
     pub fn for_method(self, method: Method) -> Self {
         match self {

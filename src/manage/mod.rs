@@ -2,6 +2,7 @@
 
 pub mod domains;
 pub mod links;
+pub mod stats;
 pub mod transfer;
 
 use tokio_postgres::error::SqlState;

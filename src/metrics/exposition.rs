@@ -29,6 +29,9 @@ impl Collector for Metrics {
             self.encode_cache(&mut page)?;
             self.encode_postgres(&mut page)?;
         }
+        if self.stores.clicks {
+            self.encode_clicks(&mut page)?;
+        }
         if self.stores.redis {
             self.encode_redis(&mut page)?;
         }
@@ -124,6 +127,18 @@ impl Metrics {
             it.postgres_errors.get(),
         )?;
         page.counter("invalidations", "Changes heard of.", it.invalidations.get())
+    }
+
+    fn encode_clicks(&self, page: &mut Page) -> fmt::Result {
+        page.counter(
+            "clicks_recorded",
+            "Clicks taken from the workers.",
+            self.clicks.recorded.get(),
+        )?;
+        page.counter("clicks_stored", "Clicks stored in Postgres.", self.clicks.stored.get())?;
+        page.gauge("spool_bytes", "Clicks waiting for Postgres.", self.clicks.spool_bytes.get())?;
+        let dropped = self.dropped_clicks().map(|(place, count)| ([("from", place)], count));
+        page.counters("clicks_dropped", "Clicks that there was no room for.", dropped)
     }
 
     fn encode_redis(&self, page: &mut Page) -> fmt::Result {

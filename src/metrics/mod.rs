@@ -1,6 +1,7 @@
 //! Counters that each have one writing thread, and are added up only when scraped.
 
 mod exposition;
+mod unknown_paths;
 
 use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -8,6 +9,7 @@ use std::{
 };
 
 pub use exposition::render;
+pub use unknown_paths::UnknownPaths;
 
 /// A number with a single writer, which therefore needs no locked instruction.
 #[derive(Debug, Default)]
@@ -105,6 +107,8 @@ pub struct WorkerMetrics {
     pub cache_evictions: Tally,
     pub cache_refreshes: Tally,
     pub stale_answers: Tally,
+    pub click_queue_overflow: Tally,
+    pub unknown_paths: UnknownPaths,
 }
 
 impl WorkerMetrics {
@@ -146,11 +150,24 @@ pub struct BackendMetrics {
     pub messages_queued: Tally,
 }
 
+/// Each is written by one of the click threads, or under the spool's lock.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct ClickMetrics {
+    pub recorded: Tally,
+    pub stored: Tally,
+    pub spool_bytes: Tally,
+    pub spool_overflow: Tally,
+    pub log_overflow: Tally,
+    pub log_failures: Tally,
+}
+
 /// Which stores are configured. Those that are not have no metrics.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stores {
     pub postgres: bool,
     pub redis: bool,
+    pub clicks: bool,
 }
 
 #[derive(Debug)]
@@ -158,13 +175,30 @@ pub struct Metrics {
     pub workers: Box<[WorkerMetrics]>,
     pub files: FileMetrics,
     pub backend: BackendMetrics,
+    pub clicks: ClickMetrics,
     pub stores: Stores,
 }
 
 impl Metrics {
     pub fn new(workers: usize, stores: Stores) -> Self {
         let workers = (0..workers).map(|_| WorkerMetrics::default()).collect();
-        Self { workers, files: FileMetrics::default(), backend: BackendMetrics::default(), stores }
+        Self {
+            workers,
+            files: FileMetrics::default(),
+            backend: BackendMetrics::default(),
+            clicks: ClickMetrics::default(),
+            stores,
+        }
+    }
+
+    /// By where there was no room for them.
+    pub fn dropped_clicks(&self) -> [(&'static str, u64); 3] {
+        let ClickMetrics { spool_overflow, log_overflow, log_failures, .. } = &self.clicks;
+        [
+            ("queue", self.total(|it| &it.click_queue_overflow)),
+            ("spool", spool_overflow.get()),
+            ("log", log_overflow.get() + log_failures.get()),
+        ]
     }
 
     pub fn total(&self, tally: impl Fn(&WorkerMetrics) -> &Tally) -> u64 {

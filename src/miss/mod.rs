@@ -116,7 +116,7 @@ impl Ruling {
     /// For a petition that the backend never answered.
     pub fn by_default(question: Question) -> Self {
         match question {
-            Question::IsReturning => Self::IsReturning(false),
+            Question::IsReturning | Question::Remember => Self::IsReturning(false),
             Question::MayPass(pass) => Self::Clearance(pass, Clearance::Undecided),
         }
     }

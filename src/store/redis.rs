@@ -68,6 +68,14 @@ impl std::fmt::Display for State {
 /// A payload, and when Postgres gave it.
 pub type Entry = (Vec<u8>, Moment);
 
+/// A visitor on a link. Each link has a set of them for each day.
+#[derive(Debug, Clone, Copy)]
+pub struct Seen {
+    pub link: Uuid,
+    pub at: Moment,
+    pub visitor: [u8; 16],
+}
+
 #[derive(Clone)]
 pub struct Server(redis::Client);
 
@@ -165,6 +173,25 @@ impl Tier {
             call.arg(serde_json::to_string(announcement)?);
         }
         Ok(call.invoke_async(&mut self.connection).await?)
+    }
+
+    pub async fn has_seen(&mut self, seen: Seen) -> RedisResult<bool> {
+        let (set, member) = self.membership(seen);
+        redis::cmd("SISMEMBER").arg(set).arg(member).query_async(&mut self.connection).await
+    }
+
+    /// The set lasts until an hour after its day.
+    pub async fn remember(&mut self, seen: Seen) -> RedisResult<()> {
+        let (set, member) = self.membership(seen);
+        let mut commands = redis::pipe();
+        commands.atomic().sadd(&set, member).expire_at(&set, (seen.at.day() + 1) * 86_400 + 3600);
+        commands.exec_async(&mut self.connection).await
+    }
+
+    fn membership(&self, Seen { link, at, visitor }: Seen) -> (String, String) {
+        let set =
+            format!("{}seen:{}:{}", self.prefix, link.simple(), at.timestamp().strftime("%Y%m%d"));
+        (set, format!("{:016x}", u128::from_be_bytes(visitor) >> 64))
     }
 
     fn name(&self, key: &StoredKey) -> String {

@@ -49,14 +49,15 @@ pub struct Unsure;
 
 #[derive(Debug, Default)]
 pub struct Domains {
+    pub(super) install: Uuid,
     pub(super) default: Domain,
     pub(super) named: HashMap<Box<[u8]>, Domain>,
 }
 
 impl Domains {
     /// Where the default domain leaves something unset, the setting for files applies.
-    pub fn new(domains: &[Domain], files: &Policy) -> Self {
-        let mut all = Self::default();
+    pub fn new(install: Uuid, domains: &[Domain], files: &Policy) -> Self {
+        let mut all = Self { install, ..Self::default() };
         for domain in domains.iter().cloned() {
             match &domain.host {
                 Some(host) => _ = all.named.insert(host.as_bytes().into(), domain),

@@ -53,6 +53,17 @@ pub struct Scratch {
     patterns: patterns::Scratch,
 }
 
+impl Scratch {
+    /// The host and key of a link that answered `path`, in the form that a file's entries have.
+    pub fn name_of(&mut self, domain: &Domain, link: StoredEntry, path: &[u8]) -> &[u8] {
+        let host = domain.host.as_deref().unwrap_or_default();
+        host.as_bytes().clone_into(&mut self.name);
+        key::write(path, domain.matching, &mut self.name);
+        self.name.truncate(host.len() + link.key_len);
+        &self.name
+    }
+}
+
 /// The answer to a visit, and what gave it.
 #[derive(Debug, Clone, Copy)]
 pub struct Found<'a> {
@@ -130,6 +141,14 @@ impl HostTable {
         let answer =
             by_link(stored.map_or(Ok(None), |mut it| it.find_without_punctuation(location))?);
         found(answer.unwrap_or((Verdict::NotFound, Giver::Nothing)))
+    }
+
+    /// The id of the database, once it is known.
+    pub fn install(&self) -> Option<uuid::Uuid> {
+        match &self.database {
+            Database::Read(domains) => Some(domains.install),
+            _ => None,
+        }
     }
 
     /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.

@@ -14,10 +14,10 @@ const EXAMINED_BYTES: usize = 1024;
 /// How bots give themselves away whether or not anyone has listed them.
 static TELLS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
-        r"https?:|www\.|@[a-z][\w-]*\.[a-z]|(^|[^u])bots?([^a-z]|$)|^[a-z][\w .+-]*(/v?[\d.]*)?$",
+        r"https?:|www\.|@[a-z][\w-]*\.[a-z]|(^|[^u])bots?([^a-z]|$)|^[a-z][\w .+-]*(/v?\d+(\.\d{1,8})*)?$",
         "crawl|spider|scrap|slurp|preview|headless|monitor|checker|validat|fetcher|archiver|uptime|synthetic",
-        r"\bscanner|feed|rss|lookup|proxy\)|transcoder|weblight|mediapartners|adwords|site24x7|lighthouse",
-        r"libwww|python|ruby|grpc-|okhttp|httpclient|rest-client|node-fetch|^whatsapp/|^openai/|selenium|playwright",
+        r"\bscanner|feed|rss\b|lookup|proxy\)|transcoder|weblight|mediapartners|adwords|site24x7|lighthouse",
+        r"libwww-perl|python|ruby|grpc-|okhttp|httpclient|rest-client|node-fetch|^whatsapp/|^openai/|selenium|playwright",
         r"^mozilla/5\.0 \(compatible; [\w.-]+/[\d.]+\)$|gecko; compatible;",
     ])
 });
@@ -26,7 +26,7 @@ static TELLS: LazyLock<Regex> = LazyLock::new(|| {
 static APPS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         "fb_iab|fbav/|metaiab|slack_ssb|electron/|outlook|microsoft office|mozacfetch",
-        r"gecko.*viber",
+        "viber|turingos",
     ])
 });
 

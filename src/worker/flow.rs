@@ -8,12 +8,13 @@ use uuid::Uuid;
 
 use super::{Session, Shared, Tiers, answer::Answer};
 use crate::{
+    clicks::{Recorder, Sighting, Subject},
     health::Probe,
     http::{Page, Request},
-    link::{Moment, Policy, Question, Verdict, Visit},
+    link::{Method, Moment, Policy, Question, Verdict, Visit, query},
     memory::Prefetch,
     metrics::{Outcome, Tier, WorkerMetrics},
-    miss::{Petition, Store},
+    miss::{Petition, Ruling, Store},
     table::{Database, Found, Giver, HostTable, Scratch, Unsure},
     visitor::{Findings, Memory, Replies, RequestVisitor},
 };
@@ -32,6 +33,7 @@ pub(super) struct Flow<'a> {
     pub tiers: Option<&'a mut Tiers>,
     pub scratch: &'a mut Scratch,
     pub memory: &'a Memory,
+    pub recorder: Option<&'a mut Recorder>,
     pub now: Moment,
 }
 
@@ -92,10 +94,27 @@ impl<'a> Flow<'a> {
                 errands.replies = Replies::default();
                 return None;
             }
-            if let Verdict::Ask(question) = found.verdict {
-                self.petition(link.id, question, &visitor, session);
-                return None;
+            match found.verdict {
+                Verdict::Ask(question) => {
+                    let errands = session.errands(self.now);
+                    (errands.link, errands.petition) = (
+                        Some(link.id),
+                        Some((question, self.petition(link.id, question, &visitor))),
+                    );
+                    return None;
+                }
+                Verdict::Redirect(..) | Verdict::Admitted(_)
+                    if link.asks_if_returning && method != Method::Head =>
+                {
+                    drop(self.petition(link.id, Question::Remember, &visitor));
+                }
+                _ => {}
             }
+        }
+        match found.by {
+            Giver::Nothing if method.reads() => self.metrics.unknown_paths.count(path),
+            _ if method != Method::Head => self.record_click(&found, &visitor, session),
+            _ => {}
         }
         if found.verdict == Verdict::NotFound && !matches!(tier, Tier::File | Tier::None) {
             let throttle = self.shared.throttle.as_ref().zip(client_to_throttle(&visitor));
@@ -117,7 +136,7 @@ impl<'a> Flow<'a> {
         };
         let report = self.shared.health.report(probe, &self.shared.metrics);
         let status = if report.ok { "200 OK" } else { "503 Service Unavailable" };
-        Answer::OneOff(Box::new(Page::json(status, &report.json)), Outcome::Health)
+        Answer::OneOff(Box::new(Page::json(status, &report.json())), Outcome::Health)
     }
 
     fn find(
@@ -178,11 +197,8 @@ impl<'a> Flow<'a> {
         link: Uuid,
         question: Question,
         visitor: &RequestVisitor,
-        session: &mut Session,
-    ) {
+    ) -> oneshot::Receiver<Ruling> {
         let (reply, ruling) = oneshot::channel();
-        let errands = session.errands(self.now);
-        (errands.link, errands.petition) = (Some(link), Some((question, ruling)));
         let (user_agent, password) = (
             visitor.request.user_agent.to_vec(),
             visitor.request.form_field("password").unwrap_or_default(),
@@ -196,6 +212,46 @@ impl<'a> Flow<'a> {
                 password,
                 reply,
             });
+        }
+        ruling
+    }
+
+    fn record_click(&mut self, found: &Found, visitor: &RequestVisitor, session: &Session) {
+        let (Some(recorder), Some((status, choice))) =
+            (&mut self.recorder, found.verdict.as_click())
+        else {
+            return;
+        };
+        let Request { path, query, user_agent, accept_language, referer, .. } = *visitor.request;
+        let (subject, source) = match found.by {
+            Giver::File(file, entry) => {
+                (Subject::FileEntry { file: file as u32, line: entry.line }, entry.source)
+            }
+            Giver::Link(domain, link) => {
+                (Subject::Link(link.id), self.scratch.name_of(domain, link, path))
+            }
+            Giver::Root | Giver::Nothing => return,
+        };
+        let at = session.errands.as_ref().map_or(self.now, |errands| errands.since);
+        let is_qr =
+            |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
+        let is_from_qr_code =
+            query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr);
+        let (waited_micros, client) = (self.now.since(at).as_micros() as u32, visitor.address());
+        if !recorder.record(&Sighting {
+            at,
+            subject,
+            source,
+            status,
+            choice,
+            waited_micros,
+            client,
+            user_agent,
+            accept_language,
+            referer,
+            is_from_qr_code,
+        }) {
+            self.metrics.click_queue_overflow.add(1);
         }
     }
 }

@@ -34,6 +34,7 @@ use self::{
     deadlines::{Deadlines, Waiting},
 };
 use crate::{
+    clicks::Recorder,
     health::Health,
     http::{Limits, Pages, TrustedProxies},
     metrics::{Cutoff, Metrics, Stores, WorkerMetrics},
@@ -92,18 +93,26 @@ impl Default for Settings {
     }
 }
 
+/// What is one worker's own.
+#[derive(Default)]
+pub struct Post {
+    pub index: usize,
+    pub listeners: Vec<TcpListener>,
+    pub line: Option<Line>,
+    pub recorder: Option<Recorder>,
+}
+
 /// Serves on the calling thread until the daemon drains. Calls `on_ready` once it accepts.
 pub fn run(
     shared: Arc<Shared>,
-    index: usize,
     driver: Driver,
-    listeners: Vec<TcpListener>,
-    mut line: Option<Line>,
+    post: Post,
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
+    let Post { index, listeners, mut line, recorder } = post;
     let tiers = line.as_mut().map(Tiers::new).transpose()?;
     let worker = Rc::new(Worker {
-        responder: RefCell::new(Responder::new(Arc::clone(&shared), index, tiers)),
+        responder: RefCell::new(Responder::new(Arc::clone(&shared), index, tiers, recorder)),
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),

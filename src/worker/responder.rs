@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Session, Shared, Tiers, answer::Answer, flow::Flow};
 use crate::{
+    clicks::Recorder,
     http::{self, CONTINUE, DateLine, Framed, Persistence, Reply},
     link::{Method, Moment},
     memory::Prefetch,
@@ -37,13 +38,19 @@ pub struct Responder {
     index: usize,
     table: Reader,
     tiers: Option<Tiers>,
+    recorder: Option<Recorder>,
     scratch: Scratch,
     memory: Memory,
     date: DateLine,
 }
 
 impl Responder {
-    pub fn new(shared: Arc<Shared>, index: usize, tiers: Option<Tiers>) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        index: usize,
+        tiers: Option<Tiers>,
+        recorder: Option<Recorder>,
+    ) -> Self {
         let table = shared.table.reader();
         tiers.iter().for_each(|tiers| tiers.publish(&shared.metrics.workers[index]));
         Self {
@@ -51,6 +58,7 @@ impl Responder {
             index,
             table,
             tiers,
+            recorder,
             scratch: Scratch::default(),
             memory: Memory::default(),
             date: DateLine::default(),
@@ -78,13 +86,14 @@ impl Responder {
         now: Moment,
         out: &mut Vec<u8>,
     ) -> Batch {
-        let Self { shared, index, table, tiers, scratch, memory, date } = self;
+        let Self { shared, index, table, tiers, recorder, scratch, memory, date } = self;
         let metrics = &shared.metrics.workers[*index];
         let mut flow = Flow {
             shared,
             metrics,
             table: table.current(),
             tiers: tiers.as_mut(),
+            recorder: recorder.as_mut(),
             scratch,
             memory,
             now,

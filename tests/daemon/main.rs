@@ -1,6 +1,7 @@
 //! Tests that drive the real binary over sockets.
 
 mod answers;
+mod click_log;
 mod connections;
 mod database;
 mod files;

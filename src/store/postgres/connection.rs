@@ -6,7 +6,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
-use tokio_postgres::{AsyncMessage, Client, Config, Notification, error::SqlState};
+use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Notification, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{conninfo, tls};
@@ -145,9 +145,35 @@ impl Connection {
         limit: Duration,
         work: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
+        self.deadline(limit).run(work).await
+    }
+
+    /// For work that needs the client to itself.
+    pub fn deadline(&self, limit: Duration) -> Deadline {
+        Deadline { limit, token: self.client.cancel_token(), tls: self.tls.clone() }
+    }
+
+    /// Says goodbye, which keeps the server's log free of lost connections.
+    pub async fn close(self) {
+        drop(self.client);
+        _ = timeout(Duration::from_secs(1), self.driver.join_all()).await;
+    }
+}
+
+pub struct Deadline {
+    limit: Duration,
+    token: CancelToken,
+    tls: MakeRustlsConnect,
+}
+
+impl Deadline {
+    pub async fn run<T, E: Into<anyhow::Error>>(
+        self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> anyhow::Result<T> {
+        let Self { limit, token, tls } = self;
         let Ok(outcome) = timeout(limit, work).await else {
             // A statement that waits for a lock would outlive its connection, and they would pile up.
-            let (token, tls) = (self.client.cancel_token(), self.tls.clone());
             tokio::spawn(timeout(
                 DEFAULT_CONNECT_TIMEOUT,
                 async move { token.cancel_query(tls).await },
@@ -155,11 +181,5 @@ impl Connection {
             anyhow::bail!("Postgres did not answer within {limit:?}");
         };
         outcome.map_err(Into::into)
-    }
-
-    /// Says goodbye, which keeps the server's log free of lost connections.
-    pub async fn close(self) {
-        drop(self.client);
-        _ = timeout(Duration::from_secs(1), self.driver.join_all()).await;
     }
 }

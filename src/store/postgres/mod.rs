@@ -1,6 +1,7 @@
 //! Every statement is unnamed and typed, so it takes one round trip and passes through any pooler.
 
 pub mod changes;
+pub mod clicks;
 mod connection;
 mod conninfo;
 pub mod domains;
@@ -10,6 +11,7 @@ pub mod lookup;
 mod payload;
 mod row;
 pub mod schema;
+pub mod stats;
 mod tls;
 
 pub use connection::{Connection, Database};

@@ -80,7 +80,7 @@ impl LinkRow {
         // An alias is stored without its slash, unless another follows it.
         let alias = source.path.strip_prefix('/').filter(|rest| !rest.starts_with('/'));
         Self {
-            id: Uuid::now_v7(),
+            id: Moment::now().new_id(),
             domain_id,
             host: source.host.map(|host| host.as_str().to_owned()),
             alias: alias.unwrap_or(&source.path).to_owned(),

@@ -9,6 +9,7 @@ use uuid::Uuid;
 const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0001_links.sql"),
     include_str!("../../../migrations/0002_gates.sql"),
+    include_str!("../../../migrations/0003_clicks.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 

@@ -164,7 +164,7 @@ fn behind_a_pooler_that_delivers_no_notification_edits_still_arrive() {
     let pooler = Proxy::to(postgres.port);
     let hopd = postgres.replica().env("HOPD_DATABASE_URL", &Postgres::url_at(pooler.port));
     let replica = hopd.args(["--unheard-ttl", "1h"]).start();
-    pooler.swallow(Some("hopd_"));
+    pooler.swallow(Some("hopd_probe_"));
     replica.comes_to_log("edits cannot be heard");
     assert!(replica.get("/readyz").body.contains("unheard"));
     replica.comes_to_answer("/a", "302 /1");

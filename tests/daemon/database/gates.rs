@@ -180,7 +180,10 @@ fn a_password_opens_its_link_and_is_kept_nowhere_else() {
             .unwrap()
             .filter_map(|file| std::fs::read(file.unwrap().path()).ok()),
     );
-    assert!(kept.last().unwrap().windows(7).any(|it| it == b"/secret"));
+    assert!(
+        kept.iter()
+            .any(|it| it.starts_with(b"hopddump") && it.windows(7).any(|it| it == b"/secret"))
+    );
     let secret = postgres.sql("SELECT encode(signing_secret, 'hex') FROM domains").remove(0);
     let counts = [918_273_645u32, 918_273_643].map(u32::to_le_bytes);
     for needle in [

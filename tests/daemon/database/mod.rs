@@ -1,6 +1,7 @@
 //! The daemon on real PostgreSQL and Redis.
 
 mod browser;
+mod clicks;
 mod commands;
 mod connecting;
 mod domains;

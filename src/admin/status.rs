@@ -1,0 +1,63 @@
+//! What `hopd status` shows.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::Admin;
+use crate::{
+    health::Probe,
+    metrics::{Outcome, Tier},
+};
+
+const UNKNOWN_PATHS_SHOWN: usize = 20;
+
+impl Admin {
+    pub(super) fn status(&self) -> Map<String, Value> {
+        let metrics = &self.metrics;
+        let mut status = self.health.report(Probe::Ready, metrics).fields;
+        status.extend(self.about.clone());
+        let answers_from = |tier| {
+            Outcome::ALL
+                .iter()
+                .map(|&(outcome, _)| metrics.total(|it| it.answers(outcome, tier)))
+                .sum::<u64>()
+        };
+        let mut set = |name: &str, value: Value| status.insert(name.to_owned(), value);
+        set("uptime_seconds", json!(self.started.elapsed().as_secs()));
+        set("connections", json!(metrics.total(|it| &it.connections_open)));
+        set("answers", json!(Tier::ALL.iter().map(|&(tier, _)| answers_from(tier)).sum::<u64>()));
+        set("file_entries", json!(metrics.files.entries.get()));
+        set("files_failing", json!(metrics.files.failing.get()));
+        if metrics.stores.postgres {
+            let [hits, from_redis, from_postgres] =
+                [Tier::Cache, Tier::Redis, Tier::Postgres].map(answers_from);
+            let thousandths = (hits * 1000).checked_div(hits + from_redis + from_postgres);
+            set("hit_ratio", json!(thousandths.map(|it| it as f64 / 1000.0)));
+            set("cache_entries", json!(metrics.total(|it| &it.cache_entries)));
+        }
+        if metrics.stores.clicks {
+            set("clicks_recorded", json!(metrics.clicks.recorded.get()));
+            set(
+                "clicks_dropped",
+                json!(metrics.dropped_clicks().iter().map(|(_, count)| count).sum::<u64>()),
+            );
+            set("spool_bytes", json!(metrics.clicks.spool_bytes.get()));
+        }
+        set("unknown_paths", self.unknown_paths());
+        status
+    }
+
+    fn unknown_paths(&self) -> Value {
+        let mut sums = HashMap::<_, u64>::new();
+        for (path, count) in
+            self.metrics.workers.iter().flat_map(|worker| worker.unknown_paths.counts())
+        {
+            *sums.entry(path).or_default() += count;
+        }
+        let mut paths = Vec::from_iter(sums);
+        paths.sort_by(|(a_path, a), (b_path, b)| b.cmp(a).then_with(|| a_path.cmp(b_path)));
+        let shown = paths.iter().take(UNKNOWN_PATHS_SHOWN);
+        shown.map(|(path, requests)| json!({ "path": String::from_utf8_lossy(path), "requests": requests })).collect()
+    }
+}

@@ -1,0 +1,30 @@
+//! Who has followed a link today. Without Redis, or its answer in time, everyone is new.
+
+use tokio::time::timeout;
+
+use super::Backend;
+use crate::{link::Moment, miss::Petition, store::redis::Seen};
+
+pub(super) async fn is_returning(backend: &Backend, petition: &Petition) -> Option<bool> {
+    let mut tier = backend.redis.as_ref()?.tier.borrow().clone()?;
+    timeout(backend.timeouts.redis, tier.has_seen(seen(backend, petition))).await.ok()?.ok()
+}
+
+pub(super) async fn remember(backend: &Backend, petition: &Petition) -> Option<()> {
+    let mut tier = backend.redis.as_ref()?.tier.borrow().clone()?;
+    timeout(backend.timeouts.invalidation, tier.remember(seen(backend, petition))).await.ok()?.ok()
+}
+
+fn seen(backend: &Backend, petition: &Petition) -> Seen {
+    let (at, install) = (Moment::now(), backend.install.borrow().unwrap_or_default());
+    Seen {
+        link: petition.link,
+        at,
+        visitor: backend.salts.visitor_hash(
+            at,
+            Some(petition.client),
+            &petition.user_agent,
+            install,
+        ),
+    }
+}

@@ -1,0 +1,65 @@
+//! `hopd status`.
+
+use std::{
+    io::{Read, Write},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
+    time::Duration,
+};
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::{
+    output::{Output, section},
+    values,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Status {
+    /// The daemon's admin listener
+    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
+    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
+    admin_listen: SocketAddr,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Status {
+    pub fn run(self) -> anyhow::Result<()> {
+        let mut status = self.fetch().with_context(|| {
+            format!(
+                "no hopd answers at {}; is it running, and is that its --admin-listen?",
+                self.admin_listen
+            )
+        })?;
+        if self.output.json {
+            return self.output.record(&status);
+        }
+        let unknown = status.shift_remove("unknown_paths").unwrap_or_default();
+        self.output.record(&status)?;
+        let row = |it: &Value| {
+            vec![it["requests"].to_string(), it["path"].as_str().unwrap_or_default().to_owned()]
+        };
+        section(
+            &["REQUESTS", "UNKNOWN PATH"],
+            unknown.as_array().into_iter().flatten().map(row).collect(),
+        )
+    }
+
+    fn fetch(&self) -> anyhow::Result<serde_json::Map<String, Value>> {
+        let mut address = self.admin_listen;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.write_all(b"GET /status HTTP/1.0\r\n\r\n")?;
+        let mut answer = String::new();
+        stream.take(MAX_ANSWER_BYTES).read_to_string(&mut answer)?;
+        Ok(serde_json::from_str(answer.split_once("\r\n\r\n").unwrap_or_default().1)?)
+    }
+}

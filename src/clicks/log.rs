@@ -1,0 +1,179 @@
+//! Clicks as JSON Lines. A thread of its own writes them, so a reader that stalls costs only its own.
+
+use std::{
+    fs::File,
+    io::{self, Seek, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::{Arc, atomic::Ordering, mpsc},
+    time::Duration,
+};
+
+use anyhow::Context;
+use serde::Serialize;
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{Signals, Subject};
+use crate::{link::Moment, metrics::Metrics, store::postgres::clicks::Click};
+
+const PIECE_BYTES: usize = 256 << 10;
+/// Pieces not yet written. Past it, a new one is dropped.
+const MAX_PIECES: usize = 128;
+const CHECK_EVERY: Duration = Duration::from_millis(100);
+/// How long a stop waits for a reader that has stalled.
+const LAST_WRITE: Duration = Duration::from_secs(2);
+
+#[derive(Serialize)]
+struct Line<'a> {
+    at: jiff::Timestamp,
+    source: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link_id: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    status: i16,
+    served_by: Option<&'a str>,
+    visitor_hash: uuid::fmt::Simple,
+    is_bot: bool,
+    country: Option<&'a str>,
+    device: &'a str,
+    browser: &'a str,
+    os: &'a str,
+    language: &'a str,
+    referrer_host: &'a str,
+    latency_us: i32,
+}
+
+pub(super) struct ClickLog {
+    file_names: Vec<String>,
+    piece: Vec<u8>,
+    pieces: mpsc::SyncSender<Vec<u8>>,
+    /// Closes when the thread ends.
+    ended: mpsc::Receiver<()>,
+    metrics: Arc<Metrics>,
+}
+
+impl ClickLog {
+    pub fn start(
+        path: PathBuf,
+        file_names: Vec<String>,
+        signals: Arc<Signals>,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
+        let file = open(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        let ((pieces, received), (alive, ended)) =
+            (mpsc::sync_channel(MAX_PIECES), mpsc::channel());
+        let its_metrics = Arc::clone(&metrics);
+        std::thread::Builder::new().name("click-log".into()).spawn(move || {
+            write_pieces(file, &path, &received, &signals, &its_metrics);
+            drop(alive);
+        })?;
+        Ok(Self { file_names, piece: Vec::new(), pieces, ended, metrics })
+    }
+
+    pub fn add(&mut self, click: &Click, subject: Subject) -> serde_json::Result<()> {
+        let Click {
+            source,
+            status,
+            served_by,
+            country,
+            device,
+            browser,
+            os,
+            language,
+            referrer_host,
+            latency_us,
+            ..
+        } = *click;
+        let (link_id, file, line) = match subject {
+            Subject::Link(id) => (Some(id), None, None),
+            Subject::FileEntry { file, line } => {
+                (None, self.file_names.get(file as usize).map(String::as_str), Some(line))
+            }
+        };
+        let (at, visitor_hash, is_bot) = (
+            Moment(click.at).timestamp(),
+            Uuid::from_bytes(click.visitor_hash).simple(),
+            click.is_bot(),
+        );
+        let line = Line {
+            at,
+            source,
+            link_id,
+            file,
+            line,
+            status,
+            served_by,
+            visitor_hash,
+            is_bot,
+            country,
+            device,
+            browser,
+            os,
+            language,
+            referrer_host,
+            latency_us,
+        };
+        serde_json::to_writer(&mut self.piece, &line)?;
+        self.piece.push(b'\n');
+        if self.piece.len() >= PIECE_BYTES {
+            self.flush();
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) {
+        if !self.piece.is_empty()
+            && let Err(mpsc::TrySendError::Full(piece)) =
+                self.pieces.try_send(std::mem::take(&mut self.piece))
+        {
+            self.metrics.clicks.log_overflow.add(lines_in(&piece));
+        }
+    }
+
+    pub fn close(self) {
+        drop(self.pieces);
+        _ = self.ended.recv_timeout(LAST_WRITE);
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    match path == Path::new("-") {
+        true => Ok(rustix::io::dup(io::stdout())?.into()),
+        false => File::options().append(true).create(true).mode(0o640).open(path),
+    }
+}
+
+fn write_pieces(
+    mut file: File,
+    path: &Path,
+    pieces: &mpsc::Receiver<Vec<u8>>,
+    signals: &Signals,
+    metrics: &Metrics,
+) {
+    loop {
+        let piece = match pieces.recv_timeout(CHECK_EVERY) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            piece => piece.unwrap_or_default(),
+        };
+        if signals.reopen_log.swap(false, Ordering::Acquire) {
+            match open(path) {
+                Ok(reopened) => file = reopened,
+                Err(error) => warn!(file = %path.display(), "cannot reopen the click log: {error}"),
+            }
+        }
+        let end = file.seek(io::SeekFrom::End(0));
+        if file.write_all(&piece).is_err() {
+            // Half a line would spoil the next one too.
+            _ = end.and_then(|end| file.set_len(end));
+            metrics.clicks.log_failures.add(lines_in(&piece));
+        }
+    }
+}
+
+fn lines_in(piece: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', piece).count() as u64
+}

@@ -1,0 +1,118 @@
+//! Recording clicks, with no visitor ever waiting for one.
+//!
+//! ```text
+//! worker ─queue─► writer ─► spool ─► shipper ─► Postgres
+//!                    └────► click log
+//! ```
+//!
+//! Each arrow is bounded, and past its bound clicks are dropped and counted. Addresses and user
+//! agents go no further than the writer.
+
+mod log;
+mod queue;
+mod salts;
+mod shipper;
+mod spool;
+mod writer;
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+pub use queue::{Queue, Recorder, Sighting, Subject, queue};
+pub use salts::Salts;
+
+use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::Writer};
+use crate::{metrics::Metrics, store::postgres::Database, table::Published};
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// `-` is standard output.
+    pub log: Option<PathBuf>,
+    /// In the database, if there is one.
+    pub is_stored: bool,
+    pub spool_bytes: u64,
+    pub retention: Option<Duration>,
+}
+
+/// Where clicks are stored, if they are.
+pub struct Store {
+    pub database: Arc<Database>,
+    pub state_dir: Option<PathBuf>,
+}
+
+/// What the daemon tells the click threads.
+#[derive(Debug, Default)]
+pub struct Signals {
+    reopen_log: AtomicBool,
+    workers_ended: AtomicBool,
+    writer_ended: AtomicBool,
+}
+
+impl Signals {
+    pub fn reopen_log(&self) {
+        self.reopen_log.store(true, Ordering::Release);
+    }
+
+    /// The threads end once all that was recorded is safe.
+    pub fn finish(&self) {
+        self.workers_ended.store(true, Ordering::Release);
+    }
+}
+
+pub type Job = Box<dyn FnOnce() -> anyhow::Result<()> + Send>;
+
+pub struct Pipeline {
+    /// One for each worker.
+    pub recorders: Vec<Recorder>,
+    pub signals: Arc<Signals>,
+    /// Each wants a thread, by this name.
+    pub jobs: Vec<(&'static str, Job)>,
+}
+
+impl Pipeline {
+    /// `file_names` are those of the link files, in their order.
+    pub fn new(
+        config: Config,
+        store: Option<Store>,
+        file_names: Vec<String>,
+        salts: Arc<Salts>,
+        table: Arc<Published>,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
+        let (recorders, queues) = metrics.workers.iter().map(|_| queue()).unzip();
+        let signals = Arc::<Signals>::default();
+        let log = config
+            .log
+            .map(|path| {
+                ClickLog::start(path, file_names, Arc::clone(&signals), Arc::clone(&metrics))
+            })
+            .transpose()?;
+        let mut jobs: Vec<(_, Job)> = Vec::new();
+        let spool = store.map(|Store { database, state_dir }| {
+            let spool = Arc::new(Spool::open(
+                state_dir.map(|it| it.join("clicks")),
+                config.spool_bytes,
+                Arc::clone(&metrics),
+            ));
+            let shipper = Shipper {
+                database,
+                spool: Arc::clone(&spool),
+                retention: config.retention,
+                signals: Arc::clone(&signals),
+                metrics: Arc::clone(&metrics),
+            };
+            jobs.push(("click-shipper", Box::new(move || shipper.run())));
+            spool
+        });
+        let writer =
+            Writer { queues, salts, table, spool, log, signals: Arc::clone(&signals), metrics };
+        jobs.push(("click-writer", Box::new(move || writer.run())));
+        Ok(Self { recorders, signals, jobs })
+    }
+}

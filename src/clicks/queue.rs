@@ -1,0 +1,188 @@
+//! One worker's clicks on their way to the writer: a ring of bytes with no lock and no wake-up.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use rtrb::{Consumer, Producer, RingBuffer};
+use uuid::Uuid;
+
+use crate::link::{
+    Moment,
+    packing::{put, take},
+    routing::Choice,
+};
+
+/// About 16,000 clicks. When it is full, the new click is dropped.
+const QUEUE_BYTES: usize = 4 << 20;
+/// Enough of a header for all that is read from it.
+const USER_AGENT_BYTES: usize = 4096;
+const LANGUAGE_BYTES: usize = 64;
+const REFERER_BYTES: usize = 512;
+const SOURCE_BYTES: usize = 2048;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Link(Uuid),
+    FileEntry { file: u32, line: u32 },
+}
+
+/// A click as the worker saw it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sighting<'a> {
+    pub at: Moment,
+    pub subject: Subject,
+    pub source: &'a [u8],
+    pub status: u16,
+    pub choice: Choice,
+    pub waited_micros: u32,
+    pub client: IpAddr,
+    pub user_agent: &'a [u8],
+    pub accept_language: &'a [u8],
+    pub referer: &'a [u8],
+    pub is_from_qr_code: bool,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Fixed {
+    at: i64,
+    link: [u8; 16],
+    client: [u8; 16],
+    file: u32,
+    /// Zero for a link in the database.
+    line: u32,
+    waited_micros: u32,
+    status: u16,
+    choice: [u8; 2],
+    is_from_qr_code: u8,
+}
+
+pub fn queue() -> (Recorder, Queue) {
+    let (producer, consumer) = RingBuffer::new(QUEUE_BYTES);
+    let record =
+        Vec::with_capacity(128 + USER_AGENT_BYTES + LANGUAGE_BYTES + REFERER_BYTES + SOURCE_BYTES);
+    (Recorder { producer, record }, Queue { consumer, taken: Vec::new() })
+}
+
+pub struct Recorder {
+    producer: Producer<u8>,
+    record: Vec<u8>,
+}
+
+impl Recorder {
+    /// False if there was no room.
+    pub fn record(&mut self, click: &Sighting) -> bool {
+        let (link, file, line) = match click.subject {
+            Subject::Link(id) => (id, 0, 0),
+            Subject::FileEntry { file, line } => (Uuid::nil(), file, line),
+        };
+        let client = match click.client {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        let choice = match click.choice {
+            Choice::Own => [0, 0],
+            Choice::Rule(index) => [1, index],
+            Choice::Arm(index) => [2, index],
+            Choice::Fallback => [3, 0],
+            Choice::Expired => [4, 0],
+        };
+        let Sighting { at: Moment(at), waited_micros, status, .. } = *click;
+        let fixed = Fixed {
+            at,
+            link: link.into_bytes(),
+            client: client.octets(),
+            file,
+            line,
+            waited_micros,
+            status,
+            choice,
+            is_from_qr_code: click.is_from_qr_code.into(),
+        };
+        bytes_of(&fixed).clone_into(&mut self.record);
+        for (text, most) in [
+            (click.source, SOURCE_BYTES),
+            (click.user_agent, USER_AGENT_BYTES),
+            (click.accept_language, LANGUAGE_BYTES),
+            (click.referer, REFERER_BYTES),
+        ] {
+            put(&text[..text.len().min(most)], &mut self.record);
+        }
+        self.producer.push_entire_slice(&self.record).is_ok()
+    }
+}
+
+pub struct Queue {
+    consumer: Consumer<u8>,
+    taken: Vec<u8>,
+}
+
+impl Queue {
+    /// All that is waiting.
+    pub fn drain(&mut self) -> impl Iterator<Item = Sighting<'_>> {
+        self.taken.clear();
+        if let Ok(chunk) = self.consumer.read_chunk(self.consumer.slots()) {
+            let (older, newer) = chunk.as_slices();
+            [older, newer].iter().for_each(|part| self.taken.extend_from_slice(part));
+            chunk.commit_all();
+        }
+        let mut rest = self.taken.as_slice();
+        std::iter::from_fn(move || next(&mut rest))
+    }
+}
+
+fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
+    let Fixed { at, link, client, file, line, waited_micros, status, choice, is_from_qr_code } =
+        pod_read_unaligned(bytes.split_off(..size_of::<Fixed>())?);
+    Some(Sighting {
+        at: Moment(at),
+        subject: if line == 0 {
+            Subject::Link(Uuid::from_bytes(link))
+        } else {
+            Subject::FileEntry { file, line }
+        },
+        status,
+        choice: match choice {
+            [1, index] => Choice::Rule(index),
+            [2, index] => Choice::Arm(index),
+            [3, _] => Choice::Fallback,
+            [4, _] => Choice::Expired,
+            _ => Choice::Own,
+        },
+        waited_micros,
+        client: Ipv6Addr::from(client).to_canonical(),
+        is_from_qr_code: is_from_qr_code != 0,
+        source: take(bytes)?,
+        user_agent: take(bytes)?,
+        accept_language: take(bytes)?,
+        referer: take(bytes)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_queue_drops_whole_clicks_and_recovers() {
+        let click = Sighting {
+            at: Moment(7),
+            subject: Subject::FileEntry { file: 1, line: 2 },
+            source: b"/a",
+            status: 302,
+            choice: Choice::Arm(3),
+            waited_micros: 4,
+            client: [203, 0, 113, 7].into(),
+            user_agent: &[b'u'; 1000],
+            accept_language: b"en",
+            referer: b"",
+            is_from_qr_code: true,
+        };
+        let (mut recorder, mut queue) = queue();
+        for _ in 0..2 {
+            let kept = (0..5000).filter(|_| recorder.record(&click)).count();
+            assert!((3500..4200).contains(&kept));
+            assert_eq!(queue.drain().filter(|seen| *seen == click).count(), kept);
+        }
+    }
+}

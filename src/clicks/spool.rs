@@ -1,0 +1,288 @@
+//! Every click passes through here on its way to Postgres, so an outage is no special case.
+//!
+//! The spool is a queue of segments, each stored in one transaction under its id. A segment is a
+//! file of checksummed sections: `CLK1` with the id of its database, then a `ROWS` for each batch.
+//! Where the disk refuses, segments are kept in memory.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tracing::warn;
+use uuid::Uuid;
+
+use crate::{
+    link::packing::{seal, unseal},
+    metrics::Metrics,
+};
+
+const HEAD: [u8; 4] = *b"CLK1";
+const ROWS: [u8; 4] = *b"ROWS";
+const EXTENSION: &str = "clicks";
+const SEGMENT_BYTES: u64 = 4 << 20;
+const MEMORY_BYTES: u64 = 64 << 20;
+
+pub(super) struct Segment {
+    pub id: Uuid,
+    len: u64,
+    /// `None` until the database has been reached, and for a file not yet read.
+    install: Option<Uuid>,
+    place: Place,
+}
+
+enum Place {
+    /// Locked while it is written to, so that no other daemon takes it for an orphan.
+    Disk(PathBuf, Option<File>),
+    Memory(Vec<u8>),
+}
+
+#[derive(Default)]
+struct State {
+    /// Oldest first. Only the last may be open.
+    segments: VecDeque<Segment>,
+    disk_bytes: u64,
+    memory_bytes: u64,
+    disk_is_failing: bool,
+}
+
+pub(super) struct Spool {
+    directory: Option<PathBuf>,
+    limit: u64,
+    state: Mutex<State>,
+    metrics: Arc<Metrics>,
+}
+
+impl Spool {
+    /// Takes up whatever an earlier run left.
+    pub fn open(directory: Option<PathBuf>, limit: u64, metrics: Arc<Metrics>) -> Self {
+        let files = directory.iter().filter_map(|it| fs::read_dir(it).ok()).flatten().flatten();
+        let mut segments: Vec<_> = files.filter_map(|file| Segment::left_at(file.path())).collect();
+        segments.sort_by_key(|segment| segment.id);
+        let state = State {
+            disk_bytes: segments.iter().map(|it| it.len).sum(),
+            segments: segments.into(),
+            ..State::default()
+        };
+        metrics.clicks.spool_bytes.set(state.disk_bytes);
+        Self { directory, limit, state: Mutex::new(state), metrics }
+    }
+
+    pub fn append(&self, install: Option<Uuid>, rows: &[u8], count: u64) {
+        let (mut state, section) = (self.lock(), seal(ROWS, rows));
+        let len = section.len() as u64;
+        let has_room = state.disk_bytes + state.memory_bytes + len <= self.limit;
+        let is_kept = has_room
+            && (self.append_to_disk(&mut state, install, &section)
+                || state.append_to_memory(install, &section));
+        if !is_kept {
+            self.metrics.clicks.spool_overflow.add(count);
+        }
+        self.publish(&state);
+    }
+
+    fn append_to_disk(&self, state: &mut State, install: Option<Uuid>, section: &[u8]) -> bool {
+        let appended = self
+            .directory
+            .as_deref()
+            .ok_or_else(|| io::Error::other("there is no --state-dir"))
+            .and_then(|it| state.append_to_disk(it, install, section));
+        if let (Err(error), false) =
+            (&appended, std::mem::replace(&mut state.disk_is_failing, appended.is_err()))
+        {
+            warn!("cannot spool clicks to disk, so they wait in memory: {error}");
+        }
+        appended.is_ok()
+    }
+
+    /// The oldest segment, closed to further clicks. It counts as spooled until it is released.
+    pub fn take(&self) -> Option<Segment> {
+        self.lock().segments.pop_front()
+    }
+
+    pub fn put_back(&self, mut segment: Segment) {
+        segment.close();
+        self.lock().segments.push_front(segment);
+    }
+
+    /// Stops counting a segment, and with `remove` deletes it.
+    pub fn release(&self, segment: Segment, remove: bool) -> io::Result<()> {
+        let mut state = self.lock();
+        match segment.place {
+            Place::Disk(..) => state.disk_bytes -= segment.len,
+            Place::Memory(_) => state.memory_bytes -= segment.len,
+        }
+        self.publish(&state);
+        drop(state);
+        match &segment.place {
+            Place::Disk(path, _) if remove => fs::remove_file(path),
+            _ => Ok(()),
+        }
+    }
+
+    /// For the end of the process. Returns how many bytes could not be made safe.
+    pub fn close(&self) -> u64 {
+        let mut state = self.lock();
+        state.segments.iter_mut().for_each(Segment::close);
+        state.memory_bytes
+    }
+
+    fn publish(&self, state: &State) {
+        self.metrics.clicks.spool_bytes.set(state.disk_bytes + state.memory_bytes);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn append_to_disk(
+        &mut self,
+        directory: &Path,
+        install: Option<Uuid>,
+        section: &[u8],
+    ) -> io::Result<()> {
+        let is_open = |it: &Segment| {
+            matches!(it.place, Place::Disk(_, Some(_)))
+                && it.install == install
+                && it.len < SEGMENT_BYTES
+        };
+        if !self.segments.back().is_some_and(is_open) {
+            let segment = Segment::create(directory, install, section)?;
+            self.segments.back_mut().map(Segment::close);
+            self.disk_bytes += segment.len;
+            self.segments.push_back(segment);
+        } else if let Some(Segment { len, place: Place::Disk(_, open), .. }) =
+            self.segments.back_mut()
+            && let Some(mut file) = open.take()
+        {
+            // After a failure the file stays closed, so that a torn section is its last.
+            file.write_all(section).inspect_err(|_| _ = file.set_len(*len))?;
+            *open = Some(file);
+            *len += section.len() as u64;
+            self.disk_bytes += section.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn append_to_memory(&mut self, install: Option<Uuid>, section: &[u8]) -> bool {
+        let bytes = [head(install).as_slice(), section].concat();
+        let has_room = self.memory_bytes + bytes.len() as u64 <= MEMORY_BYTES;
+        if has_room {
+            self.memory_bytes += bytes.len() as u64;
+            self.segments.push_back(Segment {
+                id: Uuid::now_v7(),
+                len: bytes.len() as u64,
+                install,
+                place: Place::Memory(bytes),
+            });
+        }
+        has_room
+    }
+}
+
+fn head(install: Option<Uuid>) -> Vec<u8> {
+    seal(HEAD, install.unwrap_or_default().as_bytes())
+}
+
+impl Segment {
+    fn create(directory: &Path, install: Option<Uuid>, section: &[u8]) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        let (id, bytes) = (Uuid::now_v7(), [head(install).as_slice(), section].concat());
+        let path = directory.join(format!("{id}.{EXTENSION}"));
+        let mut file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
+        file.lock()
+            .and_then(|()| file.write_all(&bytes))
+            .inspect_err(|_| _ = fs::remove_file(&path))?;
+        Ok(Self { id, len: bytes.len() as u64, install, place: Place::Disk(path, Some(file)) })
+    }
+
+    fn left_at(path: PathBuf) -> Option<Self> {
+        let id = path
+            .file_stem()?
+            .to_str()?
+            .parse()
+            .ok()
+            .filter(|_| path.extension().is_some_and(|it| it == EXTENSION))?;
+        let file = File::open(&path).ok()?;
+        file.try_lock().ok()?;
+        Some(Self {
+            id,
+            len: file.metadata().ok()?.len(),
+            install: None,
+            place: Place::Disk(path, None),
+        })
+    }
+
+    fn close(&mut self) {
+        if let Place::Disk(_, open) = &mut self.place
+            && let Some(file) = open.take()
+        {
+            _ = file.sync_data();
+        }
+    }
+
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        match &self.place {
+            Place::Disk(path, _) => fs::read(path),
+            Place::Memory(bytes) => Ok(bytes.clone()),
+        }
+    }
+}
+
+/// What a segment holds.
+pub(super) struct Contents<'a> {
+    /// Nil for any database, and `None` if the head is not one that this version wrote.
+    pub install: Option<Uuid>,
+    pub batches: Vec<&'a [u8]>,
+    pub damaged_bytes: usize,
+}
+
+impl<'a> Contents<'a> {
+    /// Damage costs its own section: reading goes on at the next whole one.
+    pub fn of(mut bytes: &'a [u8]) -> Self {
+        let install = unseal(HEAD, &mut bytes).and_then(|id| Uuid::from_slice(id).ok());
+        let mut contents = Self { install, batches: Vec::new(), damaged_bytes: 0 };
+        while !bytes.is_empty() {
+            match unseal(ROWS, &mut bytes) {
+                Some(batch) => contents.batches.push(batch),
+                None => {
+                    let skipped =
+                        memchr::memmem::find(&bytes[1..], &ROWS).map_or(bytes.len(), |at| at + 1);
+                    contents.damaged_bytes += skipped;
+                    bytes = &bytes[skipped..];
+                }
+            }
+        }
+        contents
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damage_costs_only_its_own_section() {
+        let mut bytes = [
+            head(None),
+            seal(ROWS, b"one"),
+            seal(ROWS, b"two"),
+            seal(ROWS, b"three"),
+            seal(ROWS, b"four"),
+        ]
+        .concat();
+        let at = memchr::memmem::find(&bytes, b"two").unwrap();
+        bytes[at] ^= 1;
+        let contents = Contents::of(&bytes[..bytes.len() - 1]);
+        assert_eq!(
+            (contents.batches, contents.damaged_bytes),
+            (vec![&b"one"[..], b"three"], 15 + 15)
+        );
+    }
+}

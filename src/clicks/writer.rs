@@ -1,0 +1,155 @@
+//! Turns what workers saw into what is kept: classified, hashed and in batches.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{Queue, Salts, Sighting, Signals, Subject, log::ClickLog, spool::Spool};
+use crate::{
+    link::{Moment, Place, first_language, primary_language, referrer_host, routing::Choice},
+    metrics::Metrics,
+    store::postgres::clicks::{Click, file_entry_id},
+    table::{HostTable, Published},
+    visitor::Agents,
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(20);
+/// Also about the most that a `kill -9` loses.
+const FLUSH_EVERY: Duration = Duration::from_millis(200);
+const FLUSH_BYTES: usize = 512 << 10;
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+
+pub(super) struct Writer {
+    pub queues: Vec<Queue>,
+    pub salts: Arc<Salts>,
+    pub table: Arc<Published>,
+    pub spool: Option<Arc<Spool>>,
+    pub log: Option<ClickLog>,
+    pub signals: Arc<Signals>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Writer {
+    pub fn run(mut self) -> anyhow::Result<()> {
+        let (mut agents, mut batch, mut batched) = (Agents::default(), Vec::new(), 0);
+        let (mut flushed_at, mut complaints) = (Instant::now(), Complaints::default());
+        loop {
+            let is_last = self.signals.workers_ended.load(Ordering::Acquire);
+            let table = self.table.load();
+            for sighting in self.queues.iter_mut().flat_map(Queue::drain) {
+                let text = Text::of(&sighting);
+                let click = describe(&sighting, &text, &table, &self.salts, &mut agents);
+                if let Some(log) = &mut self.log {
+                    log.add(&click, sighting.subject)?;
+                }
+                if self.spool.is_some() {
+                    postcard::to_io(&click, &mut batch)?;
+                    batched += 1;
+                }
+                self.metrics.clicks.recorded.add(1);
+            }
+            if is_last || batch.len() >= FLUSH_BYTES || flushed_at.elapsed() >= FLUSH_EVERY {
+                if let Some(spool) = self.spool.as_ref().filter(|_| batched > 0) {
+                    spool.append(table.install(), &batch, std::mem::take(&mut batched));
+                }
+                batch.clear();
+                flushed_at = Instant::now();
+                self.salts.forget_old(Moment::now());
+                complaints.about_drops(&self.metrics, is_last);
+            }
+            self.log.iter_mut().for_each(ClickLog::flush);
+            if is_last {
+                self.signals.writer_ended.store(true, Ordering::Release);
+                self.log.into_iter().for_each(ClickLog::close);
+                return Ok(());
+            }
+            drop(table);
+            std::thread::sleep(POLL_EVERY);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Complaints {
+    dropped: u64,
+    last: Option<Instant>,
+}
+
+impl Complaints {
+    fn about_drops(&mut self, metrics: &Metrics, is_last: bool) {
+        let dropped = metrics.dropped_clicks().iter().map(|(_, count)| count).sum();
+        if dropped > self.dropped
+            && (is_last || self.last.is_none_or(|at| at.elapsed() >= COMPLAIN_EVERY))
+        {
+            let [queue, spool, log] = metrics.dropped_clicks().map(|(_, count)| count);
+            warn!(queue, spool, log, "clicks have been dropped, for want of room");
+            *self = Self { dropped, last: Some(Instant::now()) };
+        }
+    }
+}
+
+/// A sighting's bytes as text that any database takes.
+struct Text {
+    source: String,
+    language: String,
+    referrer_host: String,
+    served_by: Option<String>,
+}
+
+impl Text {
+    fn of(sighting: &Sighting) -> Self {
+        let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
+        let referrer =
+            if sighting.is_from_qr_code { b"qr" } else { referrer_host(sighting.referer) };
+        Self {
+            source: clean(sighting.source),
+            language: clean(primary_language(first_language(sighting.accept_language)))
+                .to_lowercase(),
+            referrer_host: clean(referrer).to_lowercase(),
+            served_by: match sighting.choice {
+                Choice::Own => None,
+                Choice::Rule(index) => Some(format!("rule {}", u32::from(index) + 1)),
+                Choice::Arm(index) => Some(format!("arm {}", u32::from(index) + 1)),
+                Choice::Fallback => Some("fallback".into()),
+                Choice::Expired => Some("expired".into()),
+            },
+        }
+    }
+}
+
+fn describe<'a>(
+    sighting: &Sighting,
+    text: &'a Text,
+    table: &'a HostTable,
+    salts: &Salts,
+    agents: &mut Agents,
+) -> Click<'a> {
+    let agent = agents.classify(sighting.user_agent);
+    Click {
+        link_id: match sighting.subject {
+            Subject::Link(id) => id,
+            Subject::FileEntry { .. } => file_entry_id(&text.source),
+        },
+        source: &text.source,
+        at: sighting.at.0,
+        latency_us: sighting.waited_micros.min(i32::MAX as u32) as i32,
+        status: sighting.status as i16,
+        visitor_hash: salts.visitor_hash(
+            sighting.at,
+            Some(sighting.client),
+            sighting.user_agent,
+            table.install().unwrap_or(Uuid::nil()),
+        ),
+        country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, Place::Country)),
+        device: agent.device,
+        browser: agent.browser,
+        os: agent.os,
+        language: &text.language,
+        referrer_host: &text.referrer_host,
+        served_by: text.served_by.as_deref(),
+    }
+}

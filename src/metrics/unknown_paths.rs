@@ -1,0 +1,71 @@
+//! The most requested paths that nothing answers, in fixed memory.
+//!
+//! A path competes for one of a few slots. A newcomer that finds them all taken wears the weakest
+//! down by one instead. So paths that recur stay, a scan passes, and a count is never too high.
+
+use std::{hash::BuildHasher, sync::Mutex};
+
+use foldhash::quality::RandomState;
+
+const SLOTS: usize = 1024;
+const WAYS: usize = 4;
+const PATH_BYTES: usize = 200;
+
+#[derive(Debug, Clone, Default)]
+struct Slot {
+    hash: u64,
+    count: u64,
+    path: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+pub struct UnknownPaths {
+    slots: Mutex<Vec<Slot>>,
+    hasher: RandomState,
+}
+
+impl UnknownPaths {
+    /// Skipped while a reader holds the lock, so that a worker never waits.
+    pub fn count(&self, path: &[u8]) {
+        let Ok(mut slots) = self.slots.try_lock() else { return };
+        slots.resize(SLOTS, Slot::default());
+        let path = &path[..path.len().min(PATH_BYTES)];
+        let hash = self.hasher.hash_one(path);
+        let ways = &mut slots[hash as usize % (SLOTS / WAYS) * WAYS..][..WAYS];
+        match ways.iter_mut().min_by_key(|slot| (slot.hash != hash, slot.count)) {
+            Some(slot) if slot.hash == hash => slot.count += 1,
+            Some(slot) if slot.count > 1 => slot.count -= 1,
+            Some(slot) => {
+                (slot.hash, slot.count) = (hash, 1);
+                path.clone_into(&mut slot.path);
+            }
+            None => {}
+        }
+    }
+
+    pub fn counts(&self) -> Vec<(Vec<u8>, u64)> {
+        let slots = self.slots.lock().map(|slots| slots.clone()).unwrap_or_default();
+        slots
+            .into_iter()
+            .filter(|slot| slot.count > 0)
+            .map(|slot| (slot.path, slot.count))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_recurs_outlasts_a_scan() {
+        let paths = UnknownPaths::default();
+        for n in 0..100_000 {
+            paths.count(
+                if n % 100 == 0 { "/forgotten".into() } else { format!("/scan{n}") }.as_bytes(),
+            );
+        }
+        let (path, count) = paths.counts().into_iter().max_by_key(|(_, count)| *count).unwrap();
+        assert!(path == b"/forgotten" && (900..=1000).contains(&count), "{count}");
+    }
+}

@@ -1,0 +1,114 @@
+//! Reading clicks back.
+
+use std::collections::HashMap;
+
+use jiff::civil::Date;
+use tokio_postgres::{Error, GenericClient, types::Type};
+use uuid::Uuid;
+
+use crate::link::Moment;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Scope {
+    pub link: Option<Uuid>,
+    pub since: Moment,
+}
+
+/// The clicks that agree in all of these.
+#[derive(Debug)]
+pub struct Group {
+    pub day: Date,
+    pub is_bot: bool,
+    pub is_refused: bool,
+    pub country: Option<String>,
+    pub referrer: Option<String>,
+    pub device: Option<String>,
+    pub served_by: Option<String>,
+    pub count: i64,
+}
+
+const DAY: &str = "(occurred_at AT TIME ZONE 'UTC')::date";
+const IN_SCOPE: &str = "FROM click_events WHERE ($1 IS NULL OR link_id = $1) AND occurred_at >= $2";
+
+impl Scope {
+    async fn query(
+        self,
+        client: &impl GenericClient,
+        sql: &str,
+    ) -> Result<Vec<tokio_postgres::Row>, Error> {
+        client
+            .query_typed(
+                sql,
+                &[(&self.link, Type::UUID), (&self.since.timestamp(), Type::TIMESTAMPTZ)],
+            )
+            .await
+    }
+
+    pub async fn groups(self, client: &impl GenericClient) -> Result<Vec<Group>, Error> {
+        let sql = format!(
+            "SELECT {DAY}, is_bot, status >= 400, country, nullif(referrer_host, ''), device, served_by, count(*)
+             {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6, 7"
+        );
+        let group = |row: &tokio_postgres::Row| {
+            Ok(Group {
+                day: row.try_get(0)?,
+                is_bot: row.try_get(1)?,
+                is_refused: row.try_get(2)?,
+                country: row.try_get(3)?,
+                referrer: row.try_get(4)?,
+                device: row.try_get(5)?,
+                served_by: row.try_get(6)?,
+                count: row.try_get(7)?,
+            })
+        };
+        self.query(client, &sql).await?.iter().map(group).collect()
+    }
+
+    /// A hash lasts a day, so people can be counted by the day only.
+    pub async fn visitors(self, client: &impl GenericClient) -> Result<HashMap<Date, i64>, Error> {
+        let sql = format!(
+            "SELECT day, count(visitor_hash) FROM (SELECT DISTINCT {DAY} AS day, visitor_hash {IN_SCOPE} AND NOT is_bot) v GROUP BY day"
+        );
+        self.query(client, &sql)
+            .await?
+            .iter()
+            .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .collect()
+    }
+
+    /// By people's clicks, under the source that each had when last clicked.
+    pub async fn top_links(
+        self,
+        client: &impl GenericClient,
+        limit: usize,
+    ) -> Result<Vec<(String, i64)>, Error> {
+        let sql = format!(
+            "SELECT coalesce(source, link_id::text), clicks FROM (
+                 SELECT link_id, count(*) AS clicks {IN_SCOPE} AND NOT is_bot GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}) top
+             LEFT JOIN link_click_totals USING (link_id) ORDER BY 2 DESC, 1"
+        );
+        self.query(client, &sql)
+            .await?
+            .iter()
+            .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .collect()
+    }
+}
+
+/// The link that was last clicked under one of these sources: one of a file, or one since removed.
+pub async fn clicked_link(
+    client: &impl GenericClient,
+    sources: &[&str],
+) -> Result<Option<Uuid>, Error> {
+    let sql = "SELECT link_id FROM link_click_totals WHERE source = ANY ($1) ORDER BY last_click_at DESC LIMIT 1";
+    client
+        .query_typed_opt(sql, &[(&sources, Type::TEXT_ARRAY)])
+        .await?
+        .map(|row| row.try_get(0))
+        .transpose()
+}
+
+/// One state for all the queries of a report, and room to answer them in memory.
+pub async fn prepare(transaction: &impl GenericClient) -> Result<(), Error> {
+    transaction.batch_execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await
+}
