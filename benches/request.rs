@@ -58,9 +58,13 @@ fn lookup(criterion: &mut Criterion) {
         let patterns =
             table(Format::Netlify, count, |n| format!("/s{n}/:id/* {TARGET}/:id/:splat"));
         let queries = table(Format::Netlify, count, |n| format!("/index.php p={n} {TARGET}/{n}"));
+        let expressions = table(Format::Apache, count, |n| {
+            format!("RedirectMatch ^/s{n}/([^/]+)/(.*)$ {TARGET}/$1/$2")
+        });
         for (name, table, urls) in [
             ("links", links(count), sample(count, |n| format!("/a{n}"))),
             ("patterns", patterns, sample(count, |n| format!("/s{n}/7/x/y"))),
+            ("expressions", expressions, sample(count, |n| format!("/s{n}/7/x/y"))),
             ("queries", queries, sample(count, |n| format!("/index.php?p={n}"))),
         ] {
             let visits: Vec<_> = urls.iter().map(|url| Visit::anonymous(url, NOW)).collect();

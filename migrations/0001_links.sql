@@ -90,7 +90,9 @@ CREATE TABLE links (
     forward_query boolean NOT NULL DEFAULT true,
     forward_path boolean NOT NULL DEFAULT false,
     rules jsonb,
-    split jsonb,
+        split jsonb,
+    split_changed_at hopd_time,
+
     fallback_url text,
     bot_blocking text NOT NULL DEFAULT 'inherit' CHECK (bot_blocking IN ('inherit', 'on', 'off')),
     password_hash text,
@@ -106,7 +108,8 @@ CREATE TABLE links (
     lookup_key text COLLATE "C" GENERATED ALWAYS AS (hopd_lookup_key(alias, matching)) STORED,
     CONSTRAINT one_link_for_each_path UNIQUE (domain_id, lookup_key),
     FOREIGN KEY (domain_id, matching) REFERENCES domains (id, matching) ON UPDATE CASCADE,
-    CONSTRAINT a_target_unless_410 CHECK ((primary_url IS NULL) = (redirect_status = 410)),
+    CONSTRAINT a_target_unless_410 CHECK (CASE redirect_status
+        WHEN 410 THEN primary_url IS NULL ELSE num_nonnulls(primary_url, split, fallback_url) > 0 END),
     CONSTRAINT alias_of_at_most_2000_bytes CHECK (octet_length(lookup_key) <= 2000),
     CONSTRAINT forward_path_on_one_segment CHECK (NOT forward_path OR lookup_key !~ '^/[^/]*/.')
 );
@@ -255,3 +258,12 @@ BEGIN
     RETURN working = 6;
 END $$;
 SELECT hopd_check_triggers();
+
+-- A click names its arm by position, so earlier clicks say nothing of today's arms.
+CREATE FUNCTION hopd_date_split() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.split_changed_at := clock_timestamp();
+    RETURN NEW;
+END $$;
+CREATE TRIGGER date_split BEFORE UPDATE OF split ON links FOR EACH ROW
+    WHEN (OLD.split IS DISTINCT FROM NEW.split) EXECUTE FUNCTION hopd_date_split();

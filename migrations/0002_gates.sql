@@ -22,7 +22,9 @@ BEGIN
         IF NOT FOUND OR click_limit < 1 THEN
             NULL;
         ELSIF only_look[i] OR (click_limit IS NULL AND NOT take_turns[i]) THEN
-            turn := coalesce((SELECT rotation FROM link_click_budget WHERE link_id = link_ids[i]), 0);
+            SELECT coalesce(rotation, 0) INTO turn
+            FROM (SELECT link_ids[i] AS link_id) l LEFT JOIN link_click_budget USING (link_id)
+            WHERE click_limit IS NULL OR coalesce(consumed, 0) < click_limit;
         ELSE
             INSERT INTO link_click_budget AS b
             VALUES (link_ids[i], (click_limit IS NOT NULL)::int, take_turns[i]::int)

@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod formats;
 pub mod health;
 pub mod http;
+pub mod inspect;
 pub mod link;
 pub mod manage;
 pub mod memory;

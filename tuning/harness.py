@@ -33,7 +33,9 @@ class Daemon:
         with socket.create_connection(("127.0.0.1", self.admin_port)) as admin:
             admin.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
             page = admin.makefile().read()
-        return sum(map(float, re.findall(rf"^hopd_{re.escape(prefix)}.* (\S+)$", page, re.M)))
+        return sum(
+            map(float, re.findall(rf"^hopd_{re.escape(prefix)}.* (\S+)$", page, re.MULTILINE))
+        )
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -67,7 +69,9 @@ def serving(hopd: str, *flags: str | Path) -> Iterator[Daemon]:
         command = [hopd, "serve", *addresses, "--log-format", "json", *flags]
         process = subprocess.Popen(command, stderr=log)
         try:
-            while not (found := re.search(r'^.*"serving".*\n', Path(log.name).read_text(), re.M)):
+            while not (
+                found := re.search(r'^.*"serving".*\n', Path(log.name).read_text(), re.MULTILINE)
+            ):
                 if process.poll() is not None:
                     raise SystemExit(Path(log.name).read_text())
                 time.sleep(0.002)

@@ -101,7 +101,7 @@ async fn let_through(backend: &Backend, mut queue: mpsc::Receiver<Waiting>) {
     }
 }
 
-/// Longer than a lookup's: it waits for the disk, and giving up may still cost the visitor a click.
+/// Longer than a lookup's: it waits for the disk, and giving up on the commit may cost the visitor a click.
 pub(super) fn write_timeout(backend: &Backend) -> Duration {
     4 * backend.timeouts.postgres
 }

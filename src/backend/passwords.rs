@@ -21,6 +21,8 @@ use crate::{
 const MAX_WAITING: usize = 16;
 /// Refusals remembered, so that a flood does not reach Postgres. Past it, all are forgotten.
 const MAX_REFUSALS: usize = 16_384;
+/// Short, since a right password elsewhere can give an attempt back.
+const REFUSAL_LASTS: Duration = Duration::from_secs(1);
 /// So that hashing gives way to whatever shares its core.
 const NICENESS: i32 = 10;
 
@@ -30,7 +32,13 @@ pub struct Passwords {
     attempts_a_minute: i32,
     hasher: mpsc::SyncSender<Job>,
     session: Session,
-    refused_until: RefCell<HashMap<i64, Instant>>,
+    refusals: RefCell<HashMap<i64, Refusal>>,
+}
+
+#[derive(Clone, Copy)]
+struct Refusal {
+    at: Instant,
+    wait_seconds: u32,
 }
 
 impl Passwords {
@@ -46,7 +54,7 @@ impl Passwords {
             attempts_a_minute: attempts_a_minute.into(),
             hasher,
             session: Session::default(),
-            refused_until: RefCell::default(),
+            refusals: RefCell::default(),
         })
     }
 
@@ -55,7 +63,7 @@ impl Passwords {
         backend: &Backend,
         petition: &Petition,
     ) -> Result<(), Clearance> {
-        let buckets = self.buckets(backend.installed().await, petition.link, petition.client);
+        let buckets = self.buckets(backend.installed().await, petition);
         let Some(hash) = self.attempt(backend, petition.link, &buckets).await? else {
             return Ok(());
         };
@@ -65,7 +73,7 @@ impl Passwords {
                 gates::refund(client, &buckets).await
             });
             _ = timeout(write_timeout(backend), refund).await;
-            self.refused_until.borrow_mut().remove(&buckets.names[0]);
+            self.refusals.borrow_mut().remove(&buckets.narrowest());
         }
         match is_right {
             Some(true) => Ok(()),
@@ -81,14 +89,7 @@ impl Passwords {
         link: Uuid,
         buckets: &Buckets,
     ) -> Result<Option<String>, Clearance> {
-        let remembered = || {
-            let wait = self
-                .refused_until
-                .borrow()
-                .get(&buckets.names[0])?
-                .checked_duration_since(Instant::now())?;
-            Some(Attempt::Refused { wait_seconds: wait.as_secs() as u32 + 1 })
-        };
+        let remembered = || self.recent_refusal(buckets);
         let (limit, since) = (write_timeout(backend), Instant::now());
         let ask = async |client: &_| {
             // Those ahead in the queue may have been refused meanwhile, or have taken too long.
@@ -97,17 +98,16 @@ impl Passwords {
             }
             let attempt = gates::attempt(client, link, buckets).await?;
             if let Attempt::Refused { wait_seconds } = attempt {
-                self.remember_refusal(buckets.names[0], wait_seconds);
+                self.remember_refusal(buckets, wait_seconds);
             }
             anyhow::Ok(Some(attempt))
         };
         let attempt = match remembered() {
             Some(refusal) => Some(refusal),
-            None => timeout(2 * limit, self.session.run(backend, limit, ask))
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .flatten(),
+            None => match timeout(2 * limit, self.session.run(backend, limit, ask)).await {
+                Ok(Ok(attempt)) => attempt,
+                _ => None,
+            },
         };
         match attempt.ok_or(Clearance::Undecided)? {
             Attempt::Allowed(hash) => Ok(hash),
@@ -115,13 +115,17 @@ impl Passwords {
         }
     }
 
-    /// For a second at most, since a right password elsewhere can give an attempt back.
-    fn remember_refusal(&self, bucket: i64, wait_seconds: u32) {
-        let mut refused = self.refused_until.borrow_mut();
-        if refused.len() >= MAX_REFUSALS {
-            refused.clear();
+    fn recent_refusal(&self, buckets: &Buckets) -> Option<Attempt> {
+        let Refusal { at, wait_seconds } = *self.refusals.borrow().get(&buckets.narrowest())?;
+        (at.elapsed() < REFUSAL_LASTS).then_some(Attempt::Refused { wait_seconds })
+    }
+
+    fn remember_refusal(&self, buckets: &Buckets, wait_seconds: u32) {
+        let mut refusals = self.refusals.borrow_mut();
+        if refusals.len() >= MAX_REFUSALS {
+            refusals.clear();
         }
-        refused.insert(bucket, Instant::now() + Duration::from_secs(wait_seconds.min(1).into()));
+        refusals.insert(buckets.narrowest(), Refusal { at: Instant::now(), wait_seconds });
     }
 
     async fn verify(&self, petition: &Petition, hash: &str) -> Option<bool> {
@@ -137,21 +141,24 @@ impl Passwords {
     }
 
     /// This address on this link, the link, and the address on any link.
-    fn buckets(&self, install: Uuid, link: Uuid, client: IpAddr) -> Buckets {
-        let address = match client {
-            IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
-            IpAddr::V6(address) => address.to_bits() >> 64,
-        };
-        let name = |link: Uuid, address: u128| {
+    fn buckets(&self, install: Uuid, petition: &Petition) -> Buckets {
+        let name = |link: Uuid, number: u128| {
             let digest = Sha256::digest(
-                [install.as_u128(), link.as_u128(), address].map(u128::to_le_bytes).concat(),
+                [install.as_u128(), link.as_u128(), number].map(u128::to_le_bytes).concat(),
             );
             digest.iter().take(8).fold(0, |name, &byte| name << 8 | i64::from(byte))
         };
-        let rate = self.attempts_a_minute;
-        Buckets {
-            names: [name(link, address), name(link, u128::MAX), name(Uuid::nil(), address)],
-            rates: [rate / 4, rate, rate],
+        let (link, rate) = (petition.link, self.attempts_a_minute);
+        let of_link = (name(link, u128::MAX), rate);
+        if petition.is_proxy {
+            return Buckets::from_iter([of_link]);
         }
+        let network = match petition.client {
+            IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
+            IpAddr::V6(address) => address.to_bits() >> 64,
+        };
+        // So many addresses share each lot that the table gives none of them away.
+        let lot = u128::from(name(Uuid::max(), network) as u16);
+        Buckets::from_iter([(name(link, lot), rate / 4), of_link, (name(Uuid::nil(), lot), rate)])
     }
 }

@@ -7,11 +7,12 @@ use std::{
 };
 
 use clap::{Arg, ArgAction, Command};
+use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
-use super::Usage;
+use super::{Usage, files::LinkSource};
 use crate::{
-    formats::{Lines, Problem, Severity},
+    formats::{Lines, Problem, Severity, toml_to_json},
     link::Invalid,
 };
 
@@ -71,8 +72,16 @@ fn values(arg: &Arg, value: &DeValue, directory: &Path) -> Result<Vec<String>, S
         values = vec![values.join(",")];
     }
     for text in &mut values {
-        if arg.get_value_parser().type_id() == TypeId::of::<PathBuf>() && text != "-" {
-            *text = directory.join(&text).to_string_lossy().into_owned();
+        let beside = |path: &str| directory.join(path).to_string_lossy().into_owned();
+        if let Ok(mut table @ Value::Object(_)) = serde_json::from_str(text) {
+            table["path"] = table["path"].as_str().map(beside).into();
+            *text = table.to_string();
+        } else if [TypeId::of::<PathBuf>(), TypeId::of::<LinkSource>()]
+            .iter()
+            .any(|id| arg.get_value_parser().type_id() == *id)
+            && text != "-"
+        {
+            *text = beside(text);
         }
         check(arg, text)?;
     }
@@ -85,6 +94,7 @@ fn scalar(value: &DeValue) -> Option<String> {
         DeValue::Integer(number) => Some(number.to_string()),
         DeValue::Float(number) => Some(number.to_string()),
         DeValue::Boolean(flag) => Some(flag.to_string()),
+        DeValue::Table(_) => Some(toml_to_json(value).to_string()),
         _ => None,
     }
 }

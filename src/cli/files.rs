@@ -1,16 +1,50 @@
+//! The settings that say which files are served, and how.
+
 use std::{
     fs,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Context;
+use serde::Deserialize;
 
 use super::{Usage, values};
 use crate::{
-    formats::{Format, Options},
-    link::Status,
+    formats::{Format, MapKey, Options},
+    link::{DomainBots, Matching, Policy, Status, Target},
+    reload::{Holds, WatchedFile},
+    table::HostTable,
 };
+
+/// A file, and what the config file says of it alone.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LinkSource {
+    path: PathBuf,
+    format: Option<Format>,
+    default_status: Option<u16>,
+    map_key: Option<MapKey>,
+    map_forward_query: Option<bool>,
+}
+
+impl LinkSource {
+    /// A table of the config file arrives as JSON.
+    fn parse(text: &str) -> Result<Self, String> {
+        if !text.starts_with("{\"") {
+            return Ok(PathBuf::from(text).into());
+        }
+        let source: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        source.default_status.map(|code| values::redirect_status(&code.to_string())).transpose()?;
+        Ok(source)
+    }
+}
+
+impl From<PathBuf> for LinkSource {
+    fn from(path: PathBuf) -> Self {
+        Self { path, ..Self::default() }
+    }
+}
 
 /// How link files are read.
 #[derive(Debug, clap::Args)]
@@ -19,9 +53,17 @@ pub(super) struct Reading {
     #[arg(long, env = "HOPD_FORMAT", value_name = "NAME")]
     format: Option<Format>,
 
-    /// The status of entries that name none [default: 302; for netlify, 301]
+    /// The status of entries that name none [default: the format's]
     #[arg(long, env = "HOPD_DEFAULT_STATUS", value_name = "STATUS", value_parser = values::redirect_status)]
     default_status: Option<Status>,
+
+    /// What the keys of an nginx map are compared with
+    #[arg(long, env = "HOPD_MAP_KEY", value_name = "VARIABLE")]
+    map_key: Option<MapKey>,
+
+    /// Add the visitor's query to an nginx map's values, as `rewrite` does and `return` does not
+    #[arg(long, env = "HOPD_MAP_FORWARD_QUERY")]
+    map_forward_query: bool,
 
     /// The most entries in one file
     #[arg(long, env = "HOPD_MAX_ENTRIES", value_name = "COUNT", default_value_t = Options::DEFAULT_MAX_ENTRIES)]
@@ -30,10 +72,93 @@ pub(super) struct Reading {
 
 impl Reading {
     pub fn options(&self, path: &Path) -> Result<Options, Usage> {
-        let format = self.format.or_else(|| Format::of(path)).ok_or_else(|| {
-            Usage(format!("{}: the name does not tell the format; give --format", path.display()))
-        })?;
-        Ok(Options { format, default_status: self.default_status, max_entries: self.max_entries })
+        self.options_of(&path.to_owned().into())
+    }
+
+    fn options_of(&self, source: &LinkSource) -> Result<Options, Usage> {
+        let lacks = |what: &str| Usage(format!("{}: {what}", source.path.display()));
+        let format = source.format.or(self.format).or_else(|| Format::of(&source.path));
+        let format =
+            format.ok_or_else(|| lacks("the name does not tell the format; give --format"))?;
+        let default_status =
+            source.default_status.and_then(Status::from_code).or(self.default_status);
+        let map_key = source.map_key.or(self.map_key);
+        if format == Format::Nginx && (map_key.is_none() || default_status.is_none()) {
+            return Err(lacks(
+                "a map says neither what its keys are nor its status; give --map-key and --default-status",
+            ));
+        }
+        let map_forwards_query = source.map_forward_query.unwrap_or(self.map_forward_query);
+        Ok(Options {
+            format,
+            default_status,
+            map_key: map_key.unwrap_or_default(),
+            map_forwards_query,
+            max_entries: self.max_entries,
+        })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Files")]
+pub(super) struct Files {
+    /// A file of links; repeat it for more, and the first that matches answers
+    #[arg(long, env = "HOPD_LINKS", value_name = "FILE", value_parser = LinkSource::parse)]
+    pub links: Vec<LinkSource>,
+
+    #[command(flatten)]
+    pub reading: Reading,
+
+    /// How paths are compared with the sources in files of hopd's own formats
+    #[arg(long, env = "HOPD_MATCHING", value_name = "HOW", default_value = "forgiving")]
+    pub matching: Matching,
+
+    /// Where / leads, unless a link says
+    #[arg(long, env = "HOPD_ROOT_TARGET", value_name = "URL", value_parser = Target::parse)]
+    root_target: Option<Target>,
+
+    /// Where unknown paths lead, in place of the 404 page
+    #[arg(long, env = "HOPD_NOT_FOUND_TARGET", value_name = "URL", value_parser = Target::parse)]
+    not_found_target: Option<Target>,
+
+    /// What bots get from links in files that do not say
+    #[arg(long, env = "HOPD_BOTS", value_name = "POLICY", default_value = "allow")]
+    bots: DomainBots,
+
+    /// A MaxMind-format database, for rules that name a place
+    #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
+    geoip: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn with_options(&self) -> Result<Vec<(PathBuf, Options)>, Usage> {
+        self.links
+            .iter()
+            .map(|source| Ok((source.path.clone(), self.reading.options_of(source)?)))
+            .collect()
+    }
+
+    pub fn watched(&self) -> Result<Vec<WatchedFile>, Usage> {
+        let links = self.with_options()?.into_iter().map(|(path, options)| WatchedFile {
+            path,
+            holds: Holds::Links(options, self.matching),
+        });
+        Ok(links
+            .chain(self.geoip.clone().map(|path| WatchedFile { path, holds: Holds::Places }))
+            .collect())
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            root_target: self.root_target.clone(),
+            not_found_target: self.not_found_target.clone(),
+            bots: self.bots,
+            signer: None,
+        }
+    }
+
+    pub fn empty_table(&self) -> HostTable {
+        HostTable { matching: self.matching, policy: self.policy(), ..HostTable::default() }
     }
 }
 

@@ -1,9 +1,11 @@
 //! The command line.
 
+mod check;
 mod clicks;
 mod config;
 mod database;
 mod domain;
+mod explain;
 mod field_flags;
 mod files;
 mod link;
@@ -36,6 +38,10 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Serve(Box<serve::Serve>),
+    /// Load link files as serve would, and report errors, loops, chains and entries that never answer
+    Check(check::Check),
+    /// Say which entry answers a URL and why, spending and recording nothing
+    Explain(explain::Explain),
     /// Create the database's schema, or bring it up to date
     Migrate(database::Migrate),
     /// Add, show, change and remove links in the database
@@ -92,6 +98,8 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(serve) => serve.run(),
+            Self::Check(check) => check.run(),
+            Self::Explain(explain) => block_on(explain.run()),
             Self::Migrate(migrate) => block_on(migrate.run()),
             Self::Link(link) => block_on(link.run()),
             Self::Domain(domain) => block_on(domain.run()),

@@ -11,13 +11,10 @@ use std::{
 use anyhow::Context;
 use ipnet::IpNet;
 
-use super::{Usage, clicks::Clicks, files::Reading, logging::Logging, tiers::Tiers, values};
+use super::{Usage, clicks::Clicks, files::Files, logging::Logging, tiers::Tiers, values};
 use crate::{
     daemon::{self, Cores},
     http::{self, Pages, TrustedProxies},
-    link::{DomainBots, Matching, Policy, Target},
-    reload::{Holds, WatchedFile},
-    table::HostTable,
     worker::{self, Driver},
 };
 
@@ -26,32 +23,8 @@ type CpuList = Vec<usize>;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Serve {
-    /// A file of links; repeat it for more, and the first that matches answers
-    #[arg(long, env = "HOPD_LINKS", value_name = "FILE")]
-    links: Vec<PathBuf>,
-
     #[command(flatten)]
-    reading: Reading,
-
-    /// How paths are compared with the sources in files
-    #[arg(long, env = "HOPD_MATCHING", value_name = "HOW", default_value = "forgiving")]
-    matching: Matching,
-
-    /// Where / leads, unless a link says
-    #[arg(long, env = "HOPD_ROOT_TARGET", value_name = "URL", value_parser = Target::parse)]
-    root_target: Option<Target>,
-
-    /// Where unknown paths lead, in place of the 404 page
-    #[arg(long, env = "HOPD_NOT_FOUND_TARGET", value_name = "URL", value_parser = Target::parse)]
-    not_found_target: Option<Target>,
-
-    /// What bots get from links in files that do not say
-    #[arg(long, env = "HOPD_BOTS", value_name = "POLICY", default_value = "allow")]
-    bots: DomainBots,
-
-    /// A MaxMind-format database, for rules that name a place
-    #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
-    geoip: Option<PathBuf>,
+    files: Files,
 
     /// A directory with pages of your own, named like 404.html
     #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
@@ -144,30 +117,20 @@ struct Limits {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self { host, limits, matching, .. } = self;
+        let Self { host, limits, .. } = self;
         let database = self.tiers.config()?;
-        if self.links.is_empty() && database.is_none() {
+        if self.files.links.is_empty() && database.is_none() {
             return Err(
                 Usage("nothing to serve: give --links FILE or --database-url URL".into()).into()
             );
         }
-        let links = |path: PathBuf| {
-            Ok(WatchedFile { holds: Holds::Links(self.reading.options(&path)?, matching), path })
-        };
-        let mut files: Vec<_> = self.links.into_iter().map(links).collect::<Result<_, Usage>>()?;
-        files.extend(self.geoip.map(|path| WatchedFile { path, holds: Holds::Places }));
+        let files = self.files.watched()?;
         self.logging.start();
-        let policy = Policy {
-            root_target: self.root_target,
-            not_found_target: self.not_found_target,
-            bots: self.bots,
-            signer: None,
-        };
         daemon::run(daemon::Config {
             files,
             database,
             clicks: self.clicks.config(),
-            table: HostTable { matching, policy, ..HostTable::default() },
+            table: self.files.empty_table(),
             listen: host.listen,
             admin_listen: host.admin_listen,
             cores: Cores::plan(host.cores, host.backend_core)?,

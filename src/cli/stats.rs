@@ -54,7 +54,11 @@ impl Stats {
                 format!("{} ({})", it.weight, percent(it.expected_share)),
             ]
         });
-        section(&["ARM", "CLICKS", "SHARE", "WEIGHT"], arms.collect())?;
+        let title = match report.arms_since > report.since {
+            true => report.arms_since.strftime("ARM, SINCE THE EDIT OF %F %R").to_string(),
+            false => "ARM".into(),
+        };
+        section(&[&title, "CLICKS", "SHARE", "WEIGHT"], arms.collect())?;
         for (title, counts) in [
             ("LINK", &report.links),
             ("SERVED BY", &report.served_by),

@@ -17,7 +17,10 @@ use super::{
     output::{Output, printable},
 };
 use crate::manage::transfer::{self, Contents, Mode, Report};
-use crate::{link::Invalid, store::postgres::LinkRow};
+use crate::{
+    link::{Host, Invalid},
+    store::postgres::LinkRow,
+};
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -29,6 +32,10 @@ pub(super) struct Import {
     /// Overwrite links and domains that exist already
     #[arg(long)]
     replace: bool,
+
+    /// Put the links that name this host on the default domain; may be repeated
+    #[arg(long, value_name = "HOST", value_parser = Host::parse)]
+    as_default: Vec<Host>,
 
     /// Say what would happen, and change nothing
     #[arg(long)]
@@ -48,7 +55,10 @@ impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
         let mode = Mode { replace: self.replace, dry_run: self.dry_run };
         let import = async |client: &mut _| {
-            let contents = self.read()?;
+            let mut contents = self.read()?;
+            contents.links.iter_mut().for_each(|(_, link)| {
+                _ = link.source.host.take_if(|host| self.as_default.contains(host))
+            });
             let style = ProgressStyle::with_template(
                 "{wide_bar} {human_pos}/{human_len} links, {eta} left",
             )?;

@@ -154,6 +154,7 @@ fn write_pieces(
     signals: &Signals,
     metrics: &Metrics,
 ) {
+    let mut is_failing = false;
     loop {
         let piece = match pieces.recv_timeout(CHECK_EVERY) {
             Err(mpsc::RecvTimeoutError::Disconnected) => return,
@@ -166,10 +167,17 @@ fn write_pieces(
             }
         }
         let end = file.seek(io::SeekFrom::End(0));
-        if file.write_all(&piece).is_err() {
+        let written = file.write_all(&piece);
+        if let Err(error) = &written {
+            if !is_failing {
+                warn!(file = %path.display(), "cannot write the click log: {error}");
+            }
             // Half a line would spoil the next one too.
             _ = end.and_then(|end| file.set_len(end));
             metrics.clicks.log_failures.add(lines_in(&piece));
+        }
+        if !piece.is_empty() {
+            is_failing = written.is_err();
         }
     }
 }

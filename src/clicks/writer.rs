@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{Queue, Salts, Sighting, Signals, Subject, log::ClickLog, spool::Spool};
 use crate::{
-    link::{Moment, Place, first_language, primary_language, referrer_host, routing::Choice},
+    link::{Moment, Place, first_language, primary_language, referrer_host},
     metrics::Metrics,
     store::postgres::clicks::{Click, file_entry_id},
     table::{HostTable, Published},
@@ -110,13 +110,7 @@ impl Text {
             language: clean(primary_language(first_language(sighting.accept_language)))
                 .to_lowercase(),
             referrer_host: clean(referrer).to_lowercase(),
-            served_by: match sighting.choice {
-                Choice::Own => None,
-                Choice::Rule(index) => Some(format!("rule {}", u32::from(index) + 1)),
-                Choice::Arm(index) => Some(format!("arm {}", u32::from(index) + 1)),
-                Choice::Fallback => Some("fallback".into()),
-                Choice::Expired => Some("expired".into()),
-            },
+            served_by: sighting.choice.name(),
         }
     }
 }

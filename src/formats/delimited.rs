@@ -2,16 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use csv::StringRecord;
-
 use super::{
     Format, Lines, Sink,
     fields::{Draft, Field},
+    rows::Rows,
 };
 use crate::link::{Invalid, Target};
 
-/// How many rows may stand above the header.
-const HEADER_SEARCH_ROWS: usize = 20;
 const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
                          or start with a link and give just these two columns";
 
@@ -93,84 +90,7 @@ fn draft(row: &Rows, columns: &[Column]) -> Draft {
     draft
 }
 
-/// A cursor over the rows that hold something.
-struct Rows<'a> {
-    text: &'a str,
-    delimiter: u8,
-    reader: csv::Reader<&'a [u8]>,
-    lines: Lines<'a>,
-    record: StringRecord,
-    raw: &'a str,
-    line: usize,
-    /// The first column is free text, where `# ` starts no comment.
-    starts_with_prose: bool,
-}
-
-impl<'a> Rows<'a> {
-    fn new(text: &'a str, delimiter: u8) -> Self {
-        let mut builder = csv::ReaderBuilder::new();
-        builder.delimiter(delimiter).has_headers(false).flexible(true);
-        let reader = builder.from_reader(text.as_bytes());
-        let (lines, record) = (Lines::new(text), StringRecord::new());
-        Self { text, delimiter, reader, lines, record, raw: "", line: 0, starts_with_prose: false }
-    }
-
-    fn advance(&mut self) -> bool {
-        loop {
-            let start = self.reader.position().byte() as usize;
-            // Flexible rows of valid text in memory cannot fail to be read.
-            if !self.reader.read_record(&mut self.record).unwrap_or(false) {
-                return false;
-            }
-            let end = self.reader.position().byte() as usize;
-            self.raw = self.text.get(start..end).unwrap_or_default().trim_matches(['\r', '\n']);
-            if !self.is_blank_or_comment() {
-                self.line = self.lines.of(self.raw);
-                return true;
-            }
-        }
-    }
-
-    fn cells(&self) -> impl Iterator<Item = &str> {
-        // After a space the reader takes quotes as text, but whoever typed `a, "b"` did not.
-        self.record.iter().map(|cell| {
-            let quoted = cell
-                .strip_prefix(' ')
-                .and_then(|it| it.trim().strip_prefix('"')?.strip_suffix('"'));
-            quoted.unwrap_or(cell).trim()
-        })
-    }
-
-    fn is_blank_or_comment(&self) -> bool {
-        let mut filled = self.cells().filter(|cell| !cell.is_empty());
-        let Some(first) = filled.next() else { return true };
-        let is_comment = (self.raw.starts_with("# ") && !self.starts_with_prose)
-            || (first.starts_with('#') && filled.next().is_none());
-        is_comment && !self.has_open_quote()
-    }
-
-    /// The reader runs an unclosed quote on to the next quote or the end of the file, rows and all.
-    fn has_open_quote(&self) -> bool {
-        let mut rest = self.raw;
-        let delimiter = char::from(self.delimiter);
-        if memchr::memchr2(b'\n', b'\r', rest.as_bytes()).is_none() {
-            return false;
-        }
-        loop {
-            // A doubled quote reads as two quoted runs in a row.
-            while let Some(quoted) = rest.strip_prefix('"') {
-                match quoted.split_once('"') {
-                    Some((_, after)) if after.is_empty() || after.starts_with(['"', delimiter]) => {
-                        rest = after
-                    }
-                    _ => return true,
-                }
-            }
-            let Some((_, next_cell)) = rest.split_once(delimiter) else { return false };
-            rest = next_cell;
-        }
-    }
-
+impl Rows<'_> {
     fn holds_target(&self) -> bool {
         self.cells().skip(1).any(|cell| Target::parse(cell).is_ok() && !cell.contains(": "))
     }
@@ -178,7 +98,7 @@ impl<'a> Rows<'a> {
     /// Moves to the header. Also gives the lines above it that look like links, not like a title.
     fn at_header(mut self) -> Option<(Self, Vec<usize>)> {
         let mut links_above = Vec::new();
-        for _ in 0..=HEADER_SEARCH_ROWS {
+        for _ in 0..=Self::HEADER_SEARCH {
             self.advance().then_some(())?;
             let names = |field| self.cells().any(|cell| Field::named(cell) == Ok(Some(field)));
             if names(Field::Source) && names(Field::Target) {

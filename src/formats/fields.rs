@@ -241,8 +241,9 @@ impl Draft {
             }
             Field::Rules => {
                 let rules = value.as_array().filter(|rules| rules.len() <= MAX_RULES);
-                let rules = rules
-                    .ok_or_else(|| Invalid(format!("must be a list of at most {MAX_RULES}")))?;
+                let rules = rules.ok_or_else(|| {
+                    Invalid(format!("must be a list, in [ ], of at most {MAX_RULES}"))
+                })?;
                 let read = |(number, rule)| {
                     Rule::read(rule).map_err(|why| Invalid(format!("#{number} {why}")))
                 };
@@ -260,7 +261,7 @@ fn count(text: &str) -> Result<i64, Invalid> {
     count.ok_or_else(|| Invalid::new(text, "is not a whole number"))
 }
 
-fn boolean(text: &str) -> Result<bool, Invalid> {
+pub(super) fn boolean(text: &str) -> Result<bool, Invalid> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
         "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),

@@ -1,13 +1,21 @@
 //! The file dialects. Each turns text into links or patterns, and says what it could not read.
 
+mod apache;
+mod cloudflare_bulk;
+mod cloudflare_pages;
 mod delimited;
 mod domain;
+mod exports;
 pub mod fields;
 mod json;
 mod lines;
 mod netlify;
+mod nginx;
+mod pairs;
 mod problem;
+mod rows;
 mod toml;
+mod words;
 
 use std::{ops::ControlFlow, path::Path};
 
@@ -15,12 +23,19 @@ pub use domain::DomainRecord;
 pub use lines::Lines;
 pub use problem::{Problem, Severity};
 
-use crate::link::{Invalid, Record, Status, pattern::Pattern};
+pub use self::toml::to_json as toml_to_json;
+use serde::Deserialize;
+
+use crate::link::{
+    Invalid, Matching, Record, Status,
+    pattern::{Pattern, Subject},
+};
 
 /// A file with this many errors is the wrong file, and listing more helps nobody.
 const MAX_ERRORS: usize = 1000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Format {
     Csv,
     Tsv,
@@ -29,15 +44,32 @@ pub enum Format {
     Jsonl,
     Toml,
     Netlify,
+    CloudflarePages,
+    CloudflareBulk,
+    Nginx,
+    Apache,
+    Pairs,
+}
+
+/// The variable that an nginx map is applied to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum MapKey {
+    #[default]
+    Uri,
+    RequestUri,
+    HostUri,
 }
 
 impl Format {
     /// The format that a file's name announces.
     pub fn of(path: &Path) -> Option<Self> {
-        if path.file_name()? == "_redirects" {
-            return Some(Self::Netlify);
+        match path.file_name()?.to_str()? {
+            "_redirects" => Some(Self::Netlify),
+            name if name.ends_with(".htaccess") => Some(Self::Apache),
+            _ => clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok(),
         }
-        clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok()
     }
 }
 
@@ -47,6 +79,8 @@ pub struct Options {
     pub format: Format,
     /// For entries that name no status. Without it, the dialect's own default.
     pub default_status: Option<Status>,
+    pub map_key: MapKey,
+    pub map_forwards_query: bool,
     pub max_entries: usize,
 }
 
@@ -54,7 +88,29 @@ impl Options {
     pub const DEFAULT_MAX_ENTRIES: usize = 10_000_000;
 
     pub fn new(format: Format) -> Self {
-        Self { format, default_status: None, max_entries: Self::DEFAULT_MAX_ENTRIES }
+        Self {
+            format,
+            default_status: None,
+            map_key: MapKey::Uri,
+            map_forwards_query: false,
+            max_entries: Self::DEFAULT_MAX_ENTRIES,
+        }
+    }
+
+    /// What the file's patterns are compared with.
+    pub fn subject(&self) -> Subject {
+        match (self.format, self.map_key) {
+            (Format::Nginx, MapKey::Uri) => Subject::Normalised,
+            (Format::Nginx, MapKey::RequestUri) => Subject::PathAndQuery,
+            (Format::Nginx, MapKey::HostUri) => Subject::HostAndNormalised,
+            (Format::Apache, _) => Subject::NormalisedWithoutEncodedSlash,
+            _ => Subject::Path,
+        }
+    }
+
+    /// How the file's links are compared, given the operator's setting.
+    pub fn matching(&self, setting: Matching) -> Matching {
+        if self.format == Format::Pairs { Matching::Exact } else { setting }
     }
 }
 
@@ -78,13 +134,18 @@ pub fn read(
         sink.error(line, "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)");
         return sink.problems;
     }
-    _ = match options.format {
+    _ = exports::read(&text, &mut sink).unwrap_or_else(|| match options.format {
         Format::Csv | Format::Tsv => delimited::read(&text, &mut sink),
         Format::Json => json::read_document(&text, &mut sink),
         Format::Jsonl => json::read_lines(&text, &mut sink),
         Format::Toml => toml::read(&text, &mut sink),
         Format::Netlify => netlify::read(&text, &mut sink),
-    };
+        Format::CloudflarePages => cloudflare_pages::read(&text, &mut sink),
+        Format::CloudflareBulk => cloudflare_bulk::read(&text, &mut sink),
+        Format::Nginx => nginx::read(&text, &mut sink),
+        Format::Apache => apache::read(&text, &mut sink),
+        Format::Pairs => pairs::read(&text, &mut sink),
+    });
     if sink.entries == 0 && sink.errors == 0 {
         sink.problems.push(Problem::of_file("holds no links"));
     }
@@ -103,10 +164,15 @@ struct Sink<'a> {
 impl Sink<'_> {
     fn entry(&mut self, line: usize, entry: Entry) -> ControlFlow<()> {
         self.count(line)?;
+        self.accept(line, entry);
+        ControlFlow::Continue(())
+    }
+
+    /// For an entry that has been counted.
+    fn accept(&mut self, line: usize, entry: Entry) {
         if let Err(why) = (self.accept)(line, entry) {
             self.error(line, why);
         }
-        ControlFlow::Continue(())
     }
 
     fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {

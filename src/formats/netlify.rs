@@ -8,19 +8,17 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use super::{Entry, Lines, Sink};
 use crate::link::{
-    Host, Invalid, RedirectStatus, Scheme, Status, Target,
-    pattern::{MAX_CAPTURES, Parameter, Pattern, Step, Template},
+    Host, Invalid, RedirectStatus, Scheme, Status,
+    pattern::{MAX_CAPTURES, Matcher, Origin, Parameter, Pattern, Step, Steps, Template},
     routing::Conditions,
 };
 
 const DEFAULT_STATUS: Status = Status::Redirect(RedirectStatus::MovedPermanently);
-/// The index walks a source by recursion.
-const MAX_SEGMENTS: usize = 128;
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let default_status = sink.options.default_status.unwrap_or(DEFAULT_STATUS);
     for (line, rule) in Lines::filled(text) {
-        let words: Vec<_> = rule.split_whitespace().take_while(|it| !it.starts_with('#')).collect();
+        let words = words(rule);
         let Some((from, rest)) = words.split_first() else { continue };
         match Rule::parse(from, rest).map(|rule| pattern(&rule, default_status)) {
             Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
@@ -32,6 +30,11 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         }
     }
     ControlFlow::Continue(())
+}
+
+/// Only a word that starts with `#` begins a comment.
+pub(super) fn words(rule: &str) -> Vec<&str> {
+    rule.split_whitespace().take_while(|it| !it.starts_with('#')).collect()
 }
 
 struct Rule<'a> {
@@ -75,7 +78,14 @@ fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
     let status = code.map_or(Ok(default_status), status)?;
     let conditions = self::conditions(conditions)?;
     let (origin, path) = match Scheme::split_url(from) {
-        Some((scheme, authority, path)) => (Some((scheme, Host::parse(authority)?)), path),
+        Some((scheme, authority, path)) => (
+            Some(Origin {
+                scheme: Some(scheme),
+                host: Host::parse(authority)?,
+                includes_subdomains: false,
+            }),
+            path,
+        ),
         None => (None, from),
     };
     let mut names = Vec::new();
@@ -85,16 +95,14 @@ fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
     if names.len() > MAX_CAPTURES {
         return Err(Invalid::new(from, format_args!("has more than {MAX_CAPTURES} placeholders")));
     }
-    let has_query = to.split('#').next().is_some_and(|front| front.contains('?'));
+    let target = Template::with_names(to, &names)?;
+    let forward_query = parameters.is_empty() && !target.has_query();
+    let matcher = Matcher::Steps(Steps { path: steps, parameters });
     Ok(Pattern {
-        source: [&[from], matches].concat().join(" "),
-        conditions,
         origin,
-        steps,
-        status,
-        target: Template::new(&Target::parse(to)?, &names)?,
-        forward_query: parameters.is_empty() && !has_query,
-        parameters,
+        conditions,
+        forward_query,
+        ..Pattern::new(&[&[from], matches].concat().join(" "), matcher, status, target)
     })
 }
 
@@ -132,7 +140,7 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
         return Err("is reserved for health checks");
     }
     // Browsers send non-ASCII percent-encoded.
-    let literal = |text| utf8_percent_encode(text, CONTROLS).to_string();
+    let literal = |text| utf8_percent_encode(text, CONTROLS).to_string().into_bytes();
     let mut segments = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).peekable();
     let mut steps = Vec::new();
     while let Some(segment) = segments.next() {
@@ -147,7 +155,7 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
         steps.push(step);
         names.extend(name);
     }
-    if steps.len() > MAX_SEGMENTS { Err("has more than 128 segments") } else { Ok(steps) }
+    if steps.len() > Steps::MAX { Err("has more than 128 segments") } else { Ok(steps) }
 }
 
 fn parameter<'a>(word: &'a str, names: &mut Vec<&'a str>) -> Option<Parameter> {

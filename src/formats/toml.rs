@@ -36,7 +36,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
-fn to_json(value: &DeValue) -> Value {
+pub fn to_json(value: &DeValue) -> Value {
     match value {
         DeValue::String(text) => text.as_ref().into(),
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())

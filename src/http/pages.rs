@@ -96,11 +96,15 @@ impl Pages {
         Self {
             password: form("password", "This link is protected", PASSWORD),
             wrong_password: form("wrong-password", "This link is protected", &wrong),
-            confirm: form("confirm", "Open this link?", "<p>It opens when you continue.</p>"),
+            confirm: form(
+                "confirm",
+                "Open this link?",
+                "<p>Some links open only once, so continue when you are ready.</p>",
+            ),
             forbidden: notice(
                 "403 Forbidden",
                 "Access denied",
-                "This link cannot be opened this way, or no longer.",
+                "This link is incomplete, has expired or is closed to robots. Ask its sender for a new one.",
             ),
             not_found: notice(
                 "404 Not Found",

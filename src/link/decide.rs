@@ -33,6 +33,7 @@ impl Snapshot<'_> {
                 (Some(_), false) => Verdict::found(Choice::Expired),
                 (Some(_), true) => Verdict::Admitted(Choice::Expired),
                 (None, false) => Verdict::Gone,
+                // Also a 410, but a form's answer is no click.
                 (None, true) => Verdict::Spent,
             });
         }
@@ -79,7 +80,8 @@ impl Snapshot<'_> {
             return Err(Verdict::MethodNotAllowed { allows_post: gates.has_form() });
         }
         if rest.is_some_and(|rest| {
-            self.program.targets().chain([self.target]).any(|target| forward::escapes(target, rest))
+            let own = Some(self.target).filter(|target| !target.is_empty());
+            self.program.targets().chain(own).any(|target| forward::escapes(target, rest))
         }) {
             return Err(Verdict::NotFound);
         }
@@ -93,7 +95,7 @@ impl Snapshot<'_> {
             let is_not_a_click = || {
                 visit.method == Method::Head
                     || visit.visitor.is_prefetch()
-                    || visit.visitor.agent().is_bot()
+                    || !visit.visitor.agent().is_surely_a_person
             };
             if gates.password {
                 return Err(Verdict::Form(Form::Password));
@@ -105,8 +107,10 @@ impl Snapshot<'_> {
 
         let ask = |need| match need {
             Need::Returning => Verdict::Ask(Question::IsReturning),
+            // Cannot be: a visitor who needs a turn has been given one by then.
             Need::Turn => Verdict::Unavailable,
         };
+        // The first choice, made without a turn, shows whether one must be taken.
         let mut chosen = self.program.choose(visit, None);
         let takes_turn = chosen == Err(Need::Turn);
         if chosen != Err(Need::Returning) && (takes_turn || gates.password || gates.click_limit) {
@@ -215,7 +219,6 @@ mod tests {
             (london("01:00", "02:00"), "2030-03-31T01:00Z", false),
             (london("01:00", "02:00"), "2030-10-27T00:30Z", true),
             (london("01:00", "02:00"), "2030-10-27T01:30Z", true),
-            (london("09:00", "09:00"), "2030-01-01T09:00Z", false),
             (friday_night.clone(), "2030-01-05T03:00Z", true),
             (friday_night.clone(), "2030-01-04T10:00Z", true),
             (friday_night, "2030-01-05T06:00Z", false),

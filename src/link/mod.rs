@@ -37,7 +37,7 @@ pub use target::Target;
 pub use verdict::{Caching, Form, Question, RedirectStatus, Status, Verdict};
 pub use visit::{Method, Scheme, Visit};
 pub use visitor::{
-    Agent, Place, Visitor, first_language, primary_language, referrer_host, zone_named,
+    Agent, Note, Place, Visitor, first_language, primary_language, referrer_host, zone_named,
 };
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.

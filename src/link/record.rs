@@ -31,7 +31,7 @@ impl State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     pub source: Source,
-    /// Absent exactly when the status is 410.
+    /// Absent when the status is 410, and may be if a split or a fallback takes everyone.
     pub target: Option<Target>,
     pub status: Status,
     pub state: State,
@@ -70,15 +70,11 @@ impl Record {
     pub fn complete(&mut self) -> Result<(), Invalid> {
         if let Some(controls) = &mut self.controls {
             controls.compile();
-            // With a fallback or a split, nobody is left for the link's own target.
-            let first_arm =
-                controls.split.as_ref().and_then(|split| split.arms.first()).map(|arm| &arm.target);
-            self.target =
-                self.target.take().or_else(|| controls.fallback.as_ref().or(first_arm).cloned());
         }
+        let program = self.snapshot().program;
         let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
             (Status::Gone, Some(_), _) => "status 410 takes no target",
-            (Status::Redirect(_), None, _) => "the target is missing",
+            (Status::Redirect(_), None, _) if !program.takes_everyone() => "the target is missing",
             (.., Some((start, end))) if start >= end => "starts_at is not before expires_at",
             _ => return Ok(()),
         };

@@ -1,6 +1,6 @@
 use percent_encoding::percent_decode;
 
-use super::{Moment, Policy, Visitor, forward::Parts, host, visitor::Anonymous};
+use super::{Moment, Note, Policy, Visitor, forward::Parts, host, visitor::Anonymous};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
@@ -95,7 +95,12 @@ impl<'a> Visit<'a> {
         };
         let Parts { base, query, .. } = Parts::of(local);
         let path = if base.is_empty() { b"/" } else { base };
-        same_segments(path, self.path) && percent_decode(query).eq(percent_decode(self.query))
+        let is_own =
+            same_segments(path, self.path) && percent_decode(query).eq(percent_decode(self.query));
+        if is_own {
+            self.visitor.note(Note::LeadsToItself);
+        }
+        is_own
     }
 
     fn is_on(&self, authority: &[u8]) -> bool {

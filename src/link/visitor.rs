@@ -10,6 +10,8 @@ pub struct Agent {
     pub device: &'static str,
     pub browser: &'static str,
     pub os: &'static str,
+    /// Not so for bots, nor for apps that fetch previews under their own name.
+    pub is_surely_a_person: bool,
 }
 
 impl Agent {
@@ -42,8 +44,19 @@ pub enum Place {
     City,
 }
 
+/// Why a decision went on, for whoever explains it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Note {
+    ConditionFailed(&'static str),
+    LeadsToItself,
+    RuleFailed(u8),
+    PatternFailed { line: u32 },
+}
+
 /// The defaults are the answers for a visitor of whom nothing is known.
 pub trait Visitor {
+    fn note(&self, _note: Note) {}
+
     fn agent(&self) -> Agent {
         Agent::default()
     }

@@ -33,6 +33,8 @@ pub struct Report {
     pub devices: Vec<Count>,
     pub served_by: Vec<Count>,
     pub arms: Vec<Arm>,
+    /// Later than `since` if the split has changed meanwhile.
+    pub arms_since: Timestamp,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -68,12 +70,23 @@ pub async fn report(
         Some(source) => identify(client, source).await.map(|(link, split)| (Some(link), split))?,
         None => (None, None),
     };
+    let arms_since = match link.filter(|_| split.is_some()) {
+        Some(link) => {
+            stats::split_changed_at(client, link).await?.map_or(since, |at| at.max(since))
+        }
+        None => since,
+    };
     let (scope, transaction) = (Scope { link, since }, client.transaction().await?);
     stats::prepare(&transaction).await?;
     let (groups, visitors) =
         (scope.groups(&transaction).await?, scope.visitors(&transaction).await?);
     let top_links =
         if link.is_none() { scope.top_links(&transaction, TOP).await? } else { Vec::new() };
+
+    let of_this_split = match arms_since > since {
+        true => &Scope { link, since: arms_since }.groups(&transaction).await?,
+        false => &groups,
+    };
 
     let mut days = BTreeMap::<_, Day>::new();
     for group in &groups {
@@ -102,7 +115,8 @@ pub async fn report(
         countries: top(|group| &group.country),
         referrers: top(|group| &group.referrer),
         devices: top(|group| &group.device),
-        arms: split.map(|split| arms(&split, &served_by)).unwrap_or_default(),
+        arms: split.map(|split| arms(&split, of_this_split)).unwrap_or_default(),
+        arms_since: arms_since.timestamp(),
         served_by,
     })
 }
@@ -136,7 +150,8 @@ fn ranked<'a>(
     counts
 }
 
-fn arms(split: &Split, served_by: &[Count]) -> Vec<Arm> {
+fn arms(split: &Split, groups: &[Group]) -> Vec<Arm> {
+    let served_by = ranked(groups.iter().filter(|group| !group.is_bot), |group| &group.served_by);
     let clicks_of = |number: usize| {
         served_by.iter().find(|it| it.name == format!("arm {number}")).map_or(0, |it| it.clicks)
     };

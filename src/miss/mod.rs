@@ -101,6 +101,8 @@ pub struct Petition {
     pub link: Uuid,
     pub question: Question,
     pub client: IpAddr,
+    /// The client is a proxy that we were not told of, and stands for everyone.
+    pub is_proxy: bool,
     pub user_agent: Vec<u8>,
     pub password: Vec<u8>,
     pub reply: tokio::sync::oneshot::Sender<Ruling>,

@@ -22,6 +22,7 @@ pub struct FileEntry<'a> {
 pub struct FileTable {
     pub(super) links: LinkIndex,
     patterns: PatternIndex,
+    pub(super) matching: Matching,
 }
 
 impl FileTable {
@@ -31,20 +32,37 @@ impl FileTable {
         options: Options,
         matching: Matching,
     ) -> (Option<Self>, Vec<Problem>) {
-        let (mut links, mut patterns) = (LinkIndexBuilder::default(), PatternIndex::default());
-        let mut problems = formats::read(bytes, options, &mut |line, entry| match entry {
-            Entry::Link(record) => links.insert(line, &record, matching),
-            Entry::Domain(_) => Err(Invalid("a domain needs a database: use `hopd import`".into())),
-            Entry::Pattern(pattern) => {
-                patterns.push(line, pattern);
-                Ok(())
+        Self::build_observed(bytes, options, matching, &mut |_, _| {})
+    }
+
+    /// `observe` sees each entry with its line.
+    pub fn build_observed(
+        bytes: &[u8],
+        options: Options,
+        matching: Matching,
+        observe: &mut dyn FnMut(usize, &Entry),
+    ) -> (Option<Self>, Vec<Problem>) {
+        let matching = options.matching(matching);
+        let (mut links, mut patterns) =
+            (LinkIndexBuilder::default(), PatternIndex::new(options.subject()));
+        let mut problems = formats::read(bytes, options, &mut |line, entry| {
+            observe(line, &entry);
+            match entry {
+                Entry::Link(record) => links.insert(line, &record, matching),
+                Entry::Domain(_) => {
+                    Err(Invalid("a domain needs a database: use `hopd import`".into()))
+                }
+                Entry::Pattern(pattern) => {
+                    patterns.push(line, pattern);
+                    Ok(())
+                }
             }
         });
         if problems.iter().any(Problem::is_error) {
             return (None, problems);
         }
         let links = links.finish().map_err(|error| problems.push(Problem::of_file(error)));
-        (links.ok().map(|links| Self { links, patterns }), problems)
+        (links.ok().map(|links| Self { links, patterns, matching }), problems)
     }
 
     pub fn entries(&self) -> usize {

@@ -49,7 +49,8 @@ pub struct Scratch {
     /// The `Location` of the last redirect decided.
     pub location: Vec<u8>,
     name: Vec<u8>,
-    stored_key: Vec<u8>,
+    /// The same under the other matching, for a file or a domain that has that.
+    other_name: Vec<u8>,
     patterns: patterns::Scratch,
 }
 
@@ -96,7 +97,7 @@ impl HostTable {
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
     ) -> Result<Found<'_>, Unsure> {
-        let Scratch { location, name, stored_key, patterns } = scratch;
+        let Scratch { location, name, other_name, patterns } = scratch;
         let name = Name::of(visit, self.matching, name);
         let Site { scopes, domain, policy } = self.site(name.host());
         let visit = &Visit { policy, ..*visit };
@@ -104,9 +105,15 @@ impl HostTable {
             Ok(Found { verdict: verdict.for_method(visit.method), by, policy })
         };
 
-        if let Some(answer) =
-            self.search(scopes, |file, scope| file.find(scope, name, visit, patterns, location))
-        {
+        let in_file = self.search(scopes, |file, scope| {
+            let name = if file.matching == self.matching {
+                name
+            } else {
+                Name::of(visit, file.matching, other_name)
+            };
+            file.find(scope, name, visit, patterns, location)
+        });
+        if let Some(answer) = in_file {
             return found(answer);
         }
         if matches!(self.database, Database::Unread) {
@@ -118,7 +125,7 @@ impl HostTable {
 
         let mut stored = domain.map(|domain| {
             let own_name = (domain.matching != self.matching)
-                .then(|| Name::of(visit, domain.matching, stored_key));
+                .then(|| Name::of(visit, domain.matching, other_name));
             StoredSearch { domain, key: own_name.unwrap_or(name).key(), visit, links }
         });
         let by_link = |answer: Option<_>| {
@@ -133,7 +140,10 @@ impl HostTable {
         let trimmed =
             key::without_punctuation(name.key(), self.matching).map(|key| name.cut_to(key.len()));
         let in_file = |name| {
-            self.search(scopes, |file, scope| file.links.exact(scope, name, visit, location))
+            self.search(scopes, |file, scope| {
+                (file.matching == Matching::Forgiving)
+                    .then(|| file.links.exact(scope, name, visit, location))?
+            })
         };
         if let Some(answer) = trimmed.and_then(in_file) {
             return found(answer);

@@ -1,4 +1,4 @@
-//! Finds the first pattern in file order that matches, without trying them in turn.
+//! Finds the first pattern in its dialect's order that matches, without trying them in turn.
 //!
 //! The patterns form a trie of path steps. A lookup walks only the branches that its path can
 //! take, so its cost follows the path's length and not the number of patterns. The trie only
@@ -12,13 +12,13 @@ use smallvec::SmallVec;
 
 use super::{FileEntry, Scope};
 use crate::link::{
-    Caching, Verdict, Visit,
-    pattern::{Pattern, Step, next_segment},
+    Caching, Note, Verdict, Visit,
+    pattern::{ExpressionCache, Matcher, Pattern, Step, Subject, next_segment},
     query,
 };
 
 type NodeId = u32;
-/// A pattern's position in its file: the lowest that matches wins.
+/// A pattern's precedence: the lowest that matches wins.
 type Rank = u32;
 
 const ROOT: NodeId = 0;
@@ -27,6 +27,8 @@ const ROOT: NodeId = 0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Via {
     Host,
+    /// A host and all below it.
+    Domain,
     Literal,
     Segment,
     Segments,
@@ -59,6 +61,9 @@ struct Node {
 
 #[derive(Debug, Default)]
 pub(super) struct PatternIndex {
+    subject: Subject,
+    /// Whether the trie is of outlines, which are in lower case.
+    is_folded: bool,
     /// Each with its line.
     patterns: Vec<(u32, Pattern)>,
     nodes: Vec<Node>,
@@ -68,11 +73,23 @@ pub(super) struct PatternIndex {
 
 #[derive(Debug, Default)]
 pub(super) struct Scratch {
+    subject: Vec<u8>,
+    walked: Vec<u8>,
+    search: SearchScratch,
+}
+
+#[derive(Debug, Default)]
+struct SearchScratch {
+    expressions: ExpressionCache,
     attempt: Vec<u8>,
     label: Vec<u8>,
 }
 
 impl PatternIndex {
+    pub fn new(subject: Subject) -> Self {
+        Self { subject, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.patterns.len()
     }
@@ -82,20 +99,26 @@ impl PatternIndex {
             self.nodes.push(Node::default());
         }
         let mut node = ROOT;
-        if let Some((_, host)) = &pattern.origin {
-            node = self.grow(node, Via::Host, host.as_str().as_bytes());
+        let outline = pattern.outline();
+        self.is_folded = !matches!(pattern.matcher, Matcher::Steps(_));
+        if let Some(origin) = &pattern.origin {
+            node = self.grow(
+                node,
+                if origin.includes_subdomains { Via::Domain } else { Via::Host },
+                origin.host.as_str().as_bytes(),
+            );
             self.nodes[node as usize].has_conditions |= pattern.depends_on_visitor();
         }
-        for step in &pattern.steps {
+        for step in &outline.path {
             node = match step {
-                Step::Literal(text) => self.grow(node, Via::Literal, text.as_bytes()),
+                Step::Literal(text) => self.grow(node, Via::Literal, text),
                 Step::Segment => self.grow(node, Via::Segment, b""),
                 Step::Segments => self.grow(node, Via::Segments, b""),
-                Step::Tail(text) => self.grow(node, Via::Tail, text.as_bytes()),
+                Step::Tail(text) => self.grow(node, Via::Tail, text),
             };
         }
         let mut label = Vec::new();
-        for parameter in &pattern.parameters {
+        for parameter in &outline.parameters {
             let value = parameter.value.as_deref().map(str::as_bytes);
             write_label(parameter.name.as_bytes(), value, &mut label);
             node = self.grow(node, Via::Parameter, &label);
@@ -143,27 +166,47 @@ impl PatternIndex {
         scratch: &mut Scratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        if self.patterns.is_empty() {
+        if self.patterns.is_empty()
+            || (scope == Scope::Named
+                && !self.leads(ROOT, Via::Host)
+                && !self.leads(ROOT, Via::Domain))
+        {
             return None;
+        }
+        let Scratch { subject, walked, search: scratch } = scratch;
+        self.subject.write(visit, subject)?;
+        // The trie is walked from a slash, which a subject that starts with its host lacks.
+        walked.clear();
+        walked.extend(b"/".iter().chain(subject.strip_prefix(b"/").unwrap_or(subject)));
+        if self.is_folded {
+            walked.make_ascii_lowercase();
         }
         let mut search = Search {
             index: self,
             visit,
+            subject,
             scratch,
             location,
             best: None,
             first_conditional: Rank::MAX,
         };
-        let named = match scope {
-            Scope::Default => None,
-            Scope::Named => {
-                search.walk(self.follow(ROOT, Via::Host, host)?, visit.path);
-                Some(search.best?)
+        let mut named = None;
+        if scope == Scope::Named {
+            let domains = [0]
+                .into_iter()
+                .chain(memchr::memchr_iter(b'.', host).map(|dot| dot + 1))
+                .map(|start| (Via::Domain, &host[start..]));
+            for node in domains
+                .chain([(Via::Host, host)])
+                .filter_map(|(via, name)| self.follow(ROOT, via, name))
+            {
+                search.walk(node, walked);
             }
-        };
-        search.walk(ROOT, visit.path);
+            named = Some(search.best?);
+        }
+        search.walk(ROOT, walked);
         let best @ (rank, mut verdict) = search.best?;
-        if named.is_some_and(|named| named != best) {
+        if named.is_some_and(|named| named != best) || verdict == Verdict::NotFound {
             return None;
         }
         if let Verdict::Redirect(_, caching, _) = &mut verdict
@@ -194,7 +237,8 @@ fn write_label(name: &[u8], value: Option<&[u8]>, label: &mut Vec<u8>) {
 struct Search<'a> {
     index: &'a PatternIndex,
     visit: &'a Visit<'a>,
-    scratch: &'a mut Scratch,
+    subject: &'a [u8],
+    scratch: &'a mut SearchScratch,
     /// Belongs to `best`.
     location: &'a mut Vec<u8>,
     best: Option<(Rank, Verdict)>,
@@ -240,14 +284,16 @@ impl Search<'_> {
             if !self.would_win(rank) {
                 break;
             }
-            let attempt = &mut self.scratch.attempt;
-            let (_, pattern) = &index.patterns[rank as usize];
+            let SearchScratch { attempt, expressions, .. } = self.scratch;
+            let (line, pattern) = &index.patterns[rank as usize];
             if pattern.depends_on_visitor() {
                 self.first_conditional = self.first_conditional.min(rank);
             }
-            if let Some(verdict) = pattern.decide(self.visit, attempt) {
+            if let Some(verdict) = pattern.decide(self.visit, self.subject, expressions, attempt) {
                 std::mem::swap(attempt, self.location);
                 self.best = Some((rank, verdict));
+            } else {
+                self.visit.visitor.note(Note::PatternFailed { line: *line });
             }
         }
         if index.leads(node, Via::Parameter) {

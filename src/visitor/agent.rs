@@ -26,7 +26,7 @@ static TELLS: LazyLock<Regex> = LazyLock::new(|| {
 static APPS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         "fb_iab|fbav/|metaiab|slack_ssb|electron/|outlook|microsoft office|mozacfetch",
-        "viber|turingos",
+        "viber|turingos|ms-office",
     ])
 });
 
@@ -109,6 +109,7 @@ fn classify(user_agent: &str) -> Agent {
         device,
         browser: first(&BROWSERS, Agent::BROWSERS),
         os: first(&SYSTEMS, Agent::SYSTEMS),
+        is_surely_a_person: ![Agent::BOT, "unknown"].contains(&device) && !APPS.is_match(&lower),
     }
 }
 
@@ -155,7 +156,7 @@ mod tests {
             ("Mozilla/5.0".into(), "desktop Other Other"),
             (String::new(), "bot  "),
         ] {
-            let Agent { device, browser, os } = Agents::default().classify(text.as_bytes());
+            let Agent { device, browser, os, .. } = Agents::default().classify(text.as_bytes());
             assert_eq!(format!("{device} {browser} {os}"), expected, "{text}");
         }
     }

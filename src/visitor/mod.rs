@@ -16,7 +16,9 @@ use jiff::tz::TimeZone;
 
 use crate::{
     http::{Request, TrustedProxies},
-    link::{Agent, Clearance, Gatepass, Place, Visitor, first_language, referrer_host, zone_named},
+    link::{
+        Agent, Clearance, Gatepass, Note, Place, Visitor, first_language, referrer_host, zone_named,
+    },
 };
 
 /// What one thread remembers between requests, so as not to work it out again.
@@ -42,6 +44,7 @@ pub struct RequestVisitor<'a> {
     pub memory: &'a Memory,
     pub replies: Replies,
     pub found: Findings<'a>,
+    pub notes: Option<&'a RefCell<Vec<Note>>>,
 }
 
 /// Worked out for this request so far.
@@ -58,6 +61,10 @@ impl RequestVisitor<'_> {
 }
 
 impl Visitor for RequestVisitor<'_> {
+    fn note(&self, note: Note) {
+        self.notes.iter().for_each(|notes| notes.borrow_mut().push(note));
+    }
+
     fn agent(&self) -> Agent {
         *self
             .found

@@ -6,7 +6,7 @@ use crate::{
     metrics::Outcome,
 };
 
-pub(super) enum Answer<'a> {
+pub enum Answer<'a> {
     /// To the location in the scratch buffer.
     Redirect(RedirectStatus, Caching, Outcome),
     Page(&'a Page, Outcome),

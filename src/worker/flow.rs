@@ -67,6 +67,7 @@ impl<'a> Flow<'a> {
                 .as_ref()
                 .map_or_else(Replies::default, |errands| errands.replies),
             found: Findings::default(),
+            notes: None,
         };
         let scheme = proxies.scheme(session.peer, request);
         let visit = Visit {
@@ -208,6 +209,7 @@ impl<'a> Flow<'a> {
                 link,
                 question,
                 client: visitor.address(),
+                is_proxy: client_to_throttle(visitor).is_none(),
                 user_agent,
                 password,
                 reply,

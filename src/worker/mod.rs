@@ -21,6 +21,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use answer::Answer;
 pub use driver::Driver;
 use futures_util::future::AbortHandle;
 pub use responder::{Batch, Next, Responder};

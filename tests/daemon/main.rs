@@ -1,14 +1,17 @@
 //! Tests that drive the real binary over sockets.
 
 mod answers;
+mod check;
 mod click_log;
 mod connections;
 mod database;
+mod dialects;
 mod files;
 mod framing;
 mod injection;
 mod lifecycle;
 mod netlify;
+mod peers;
 mod reload;
 mod routing;
 mod settings;

@@ -79,7 +79,7 @@ fn a_rule_that_cannot_be_honoured_is_reported_and_never_applied() {
         ("/a /b Cookie=seen", "Cookie=seen"),
         ("/a#top /b", "never matches"),
         ("/a*.md /b", "never matches"),
-        ("/:sub https://:sub.example/", "no valid host"),
+        ("/:sub https://:sub.example/", "choose the host"),
         ("/:sub https://u:sub@d.example/", "choose the host"),
         ("/a/* 200", "status 200"),
     ];

@@ -4,7 +4,7 @@
 //! tag and its own body; an arm's is its weight. Bytes that make no sense match nobody.
 
 use crate::link::{
-    Place, Visit,
+    Note, Place, Visit,
     packing::{items, take, take_array},
     query,
 };
@@ -64,6 +64,19 @@ pub enum Choice {
     Expired,
 }
 
+impl Choice {
+    /// As clicks and explanations say it, counting from one. The link's own target has no name.
+    pub fn name(self) -> Option<String> {
+        match self {
+            Self::Own => None,
+            Self::Rule(index) => Some(format!("rule {}", u32::from(index) + 1)),
+            Self::Arm(index) => Some(format!("arm {}", u32::from(index) + 1)),
+            Self::Fallback => Some("fallback".into()),
+            Self::Expired => Some("expired".into()),
+        }
+    }
+}
+
 /// What only the backend can say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -105,6 +118,13 @@ impl<'a> Program<'a> {
         self.all_steps().map(|step| step.target)
     }
 
+    /// Whether nobody is left for the link's own target.
+    pub fn takes_everyone(self) -> bool {
+        self.rotates()
+            || self.steps(Kind::Weighted).any(|arm| arm.weight() > 0)
+            || self.steps(Kind::Fallback).next().is_some()
+    }
+
     pub fn rotates(self) -> bool {
         self.steps(Kind::Sequential).next().is_some()
     }
@@ -125,6 +145,7 @@ impl<'a> Program<'a> {
             if conditions_hold(rule.body, visit)? {
                 return Ok(Some((Choice::Rule(rule.index), rule.target)));
             }
+            visit.visitor.note(Note::RuleFailed(rule.index));
         }
         let (mut weighted, mut sequential) =
             (self.steps(Kind::Weighted), self.steps(Kind::Sequential));
@@ -181,6 +202,7 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Need> {
             None => false,
         };
         if !holds {
+            visitor.note(Note::ConditionFailed(test.map_or("", |test| Test::ALL[test as usize].1)));
             return Ok(false);
         }
     }

@@ -221,7 +221,7 @@ fn spelling(test: Test, value: &str) -> Result<String, Invalid> {
             "a language such as pt or pt-BR".into(),
         ),
         Test::Referrer => (
-            !value.is_empty() && value.is_ascii() && !value.contains(['/', '*']),
+            !value.is_empty() && value.is_ascii() && !value.contains(['/', '*', ':', ' ']),
             "a host such as news.example".into(),
         ),
         _ => (!value.is_empty(), "a name".into()),
@@ -264,10 +264,12 @@ fn compile_window(value: &Value, body: &mut Vec<u8>) -> Result<(), Invalid> {
     let zone = tz.as_deref().map(str::trim).filter(|name| !name.is_empty()).unwrap_or("UTC");
     TimeZone::get(zone)
         .map_err(|_| Invalid::new(zone, "is not a time zone such as Europe/London"))?;
+    let window = [minute(from, 0)?, minute(to, MINUTES_A_DAY)?];
+    if window[0] == window[1] {
+        return Err(Invalid("ends when it begins; for whole days, leave out from and to".into()));
+    }
     body.push(if mask == 0 { u8::MAX } else { mask });
-    body.extend(
-        [minute(from, 0)?, minute(to, MINUTES_A_DAY)?].iter().flat_map(|it| it.to_le_bytes()),
-    );
+    body.extend(window.iter().flat_map(|it| it.to_le_bytes()));
     body.extend(zone.bytes());
     Ok(())
 }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use crate::link::Gatepass;
 
 /// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
+/// The commit is sent only once the answer is here, so a caller who gives up has spent nothing.
 pub async fn pass(
     client: &Client,
     visitors: &[(Uuid, Gatepass)],
@@ -18,15 +19,31 @@ pub async fn pass(
         (&turns as _, Type::BOOL_ARRAY),
         (&looks as _, Type::BOOL_ARRAY),
     ];
-    let rows = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await?;
+    let passing = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters);
+    let ((), rows) = tokio::try_join!(biased; client.batch_execute("BEGIN"), passing)?;
+    client.batch_execute("COMMIT").await?;
     rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
 }
 
 /// Token buckets, and how many attempts a minute each allows.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub struct Buckets {
-    pub names: [i64; 3],
-    pub rates: [i32; 3],
+    names: Vec<i64>,
+    rates: Vec<i32>,
+}
+
+/// From names and rates, the narrowest first.
+impl FromIterator<(i64, i32)> for Buckets {
+    fn from_iter<I: IntoIterator<Item = (i64, i32)>>(buckets: I) -> Self {
+        let (names, rates) = buckets.into_iter().unzip();
+        Self { names, rates }
+    }
+}
+
+impl Buckets {
+    pub fn narrowest(&self) -> i64 {
+        self.names.first().copied().unwrap_or_default()
+    }
 }
 
 pub enum Attempt {

@@ -24,8 +24,11 @@ impl LinkRow {
 
     fn try_payload(&self, key: &str) -> Result<Vec<u8>, Invalid> {
         let (target, expired_target) = (target(&self.primary_url)?, target(&self.expired_url)?);
-        let status = Status::from_code(self.redirect_status)
-            .filter(|&it| (it == Status::Gone) == target.is_none());
+        let program = self.program(key);
+        let status = Status::from_code(self.redirect_status).filter(|status| match status {
+            Status::Gone => target.is_none(),
+            Status::Redirect(_) => target.is_some() || Program(&program).takes_everyone(),
+        });
         Ok(self.pack(Snapshot {
             target: target.as_ref().map_or(&[], Target::as_bytes),
             status: status.ok_or_else(|| Invalid("its status and its target disagree".into()))?,
@@ -42,7 +45,7 @@ impl LinkRow {
                 click_limit: self.one_time || self.max_clicks.is_some(),
                 confirm: self.confirm,
             },
-            program: Program(&self.program(key)),
+            program: Program(&program),
         }))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jiff::civil::Date;
+use jiff::{Timestamp, civil::Date};
 use tokio_postgres::{Error, GenericClient, types::Type};
 use uuid::Uuid;
 
@@ -111,4 +111,13 @@ pub async fn clicked_link(
 /// One state for all the queries of a report, and room to answer them in memory.
 pub async fn prepare(transaction: &impl GenericClient) -> Result<(), Error> {
     transaction.batch_execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await
+}
+
+pub async fn split_changed_at(
+    client: &impl GenericClient,
+    link: Uuid,
+) -> Result<Option<Moment>, Error> {
+    let sql = "SELECT max(split_changed_at) FROM links WHERE id = $1";
+    let row = client.query_typed_one(sql, &[(&link, Type::UUID)]).await?;
+    Ok(row.try_get::<_, Option<Timestamp>>(0)?.map(Moment::from))
 }

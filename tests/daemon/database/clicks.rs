@@ -212,6 +212,10 @@ fn stats_count_people_visitors_and_bots_over_both_replicas() {
         json!([{"name": "/r", "clicks": 3}, {"name": "/file", "clicks": 1}])
     );
     assert_eq!(postgres.hopd(&["stats", "File", "--json"]).json()["clicks"], 1);
+
+    postgres.hopd(&["link", "set", "r", "--split", &split.replace("/x", "/new")]).ok();
+    let report = postgres.hopd(&["stats", "r", "--json"]).json();
+    assert_eq!(json!([report["clicks"], report["arms"][0]["clicks"]]), json!([3, 0]));
     assert_eq!(postgres.hopd(&["stats", "--since", "2999-01-01", "--json"]).json()["clicks"], 0);
     assert!(postgres.hopd(&["stats", "r"]).ok().contains("████"));
     postgres.hopd(&["stats", "nothing"]).fails_saying("no link");

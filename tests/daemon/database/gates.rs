@@ -75,6 +75,8 @@ fn previews_spend_nothing_and_never_see_the_target() {
             "/once",
             &["User-Agent: Slackbot-LinkExpanding 1.0 (+https://api.slack.com/robots)"],
         ),
+        replica.visit("/once", &["User-Agent: Viber/20.5.0 CFNetwork/1408.0.4 Darwin/22.5.0"]),
+        replica.visit("/once", &["User-Agent: Mozilla/4.0 (compatible; ms-office; MSOffice 16)"]),
         replica.visit("/once", &["User-Agent: WhatsApp/2.23.20.0 A"]),
         replica.visit("/once", &[BROWSER, "Sec-Purpose: prefetch;prerender"]),
         replica.connect().request("HEAD", "/once", &[BROWSER], ""),
@@ -343,4 +345,42 @@ fn controls_survive_export_and_import() {
         post(&replica, "/locked", "192.0.2.1", "password=open-sesame-123").summary(),
         "303 /secret"
     );
+}
+
+#[test]
+fn an_undeclared_proxy_has_the_links_whole_allowance_and_the_wait_is_told_truly() {
+    let postgres = Postgres::migrated();
+    add(&postgres, &["p", "/secret", "--password-hash", HASH]);
+    let replica = postgres.replica().args(["--password-attempts", "4"]).start();
+    comes_to_hear(&replica);
+    let answers = [(); 6].map(|()| post(&replica, "/p", "203.0.113.7", "password="));
+    assert_eq!(answers.each_ref().map(|it| it.status), [200, 200, 200, 200, 429, 429]);
+    assert!(answers[5].header("retry-after").unwrap().parse::<u32>().unwrap() > 1);
+}
+
+#[test]
+fn a_visitor_who_was_told_503_has_spent_nothing() {
+    let postgres = Postgres::migrated();
+    add(&postgres, &["first", "/1", "--one-time"]);
+    add(&postgres, &["once", "/secret", "--one-time"]);
+    let replica = postgres.replica().args(["--database-timeout", "200ms"]).start();
+    comes_to_hear(&replica);
+    assert_eq!(browse(&replica, "/first"), "302 /1");
+    let slow_and_deaf = "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            BEGIN PERFORM pg_sleep(2); EXCEPTION WHEN query_canceled THEN PERFORM pg_sleep(2); END;
+            RETURN NEW; END $$;
+        CREATE TRIGGER slow BEFORE INSERT ON link_click_budget FOR EACH ROW EXECUTE FUNCTION slow()";
+    postgres.sql(slow_and_deaf);
+    assert_eq!(browse(&replica, "/once"), "503");
+    postgres.sql("DROP TRIGGER slow ON link_click_budget");
+    assert_eq!(browse(&replica, "/once"), "302 /secret");
+}
+
+#[test]
+fn a_split_lends_the_link_no_target() {
+    let postgres = Postgres::migrated();
+    add(&postgres, &["ab", "--split", ROTATION]);
+    postgres.hopd(&["link", "set", "ab", "--split", ""]).fails_saying("the target is missing");
+    let nobody = r#"{"arms": [{"target": "/0", "weight": 0}]}"#;
+    postgres.hopd(&["link", "set", "ab", "--split", nobody]).fails_saying("the target is missing");
 }

@@ -6,6 +6,7 @@ mod commands;
 mod connecting;
 mod domains;
 mod edits;
+mod exports;
 mod gates;
 mod load;
 mod outages;

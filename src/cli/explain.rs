@@ -1,0 +1,141 @@
+//! `hopd explain`.
+
+use std::{net::IpAddr, sync::Arc};
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tokio_postgres::Client;
+
+use super::{Usage, database::DatabaseUrl, files::Files, output::Output};
+use crate::{
+    inspect::explain::{Ask, Explanation, explain},
+    link::{Domain, Moment, Scheme},
+    store::postgres::{domains, schema},
+    table::{Database, Domains},
+};
+
+/// So that the answer is a person's, unless -H says otherwise.
+const BROWSER: &str =
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
+const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Explain {
+    /// Such as https://go.example/promo?a=1, or just /promo
+    url: String,
+
+    /// A request header, such as "Accept-Language: de"; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+
+    /// The visitor's address
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    client_ip: IpAddr,
+
+    /// The time of the request [default: now]
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
+    at: Option<Moment>,
+
+    #[command(flatten)]
+    files: Files,
+
+    #[command(flatten)]
+    database: DatabaseUrl,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Explain {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let explanation = match self.database.parse()? {
+            Some(_) => self.database.with(async |client| self.explain(Some(client)).await).await?,
+            None if self.files.links.is_empty() => {
+                return Err(Usage(
+                    "nothing to ask: give --links FILE or --database-url URL".into(),
+                )
+                .into());
+            }
+            None => self.explain(None).await?,
+        };
+        let Explanation { tier, source, file, line, steps, response, .. } = &explanation;
+        let place =
+            file.as_ref().zip(*line).map(|(file, line)| format!("{}:{line}", file.display()));
+        let by = place.as_deref().or(*tier).unwrap_or("no entry");
+        self.output.summary(
+            &explanation,
+            &source.as_ref().map_or(by.into(), |source| format!("{by}: {source}")),
+        )?;
+        let rest = steps
+            .iter()
+            .map(|step| format!("  {step}"))
+            .chain([String::new()])
+            .chain(response.iter().cloned());
+        rest.filter(|_| !self.output.json).try_for_each(|line| self.output.summary(&(), &line))
+    }
+
+    async fn explain(&self, database: Option<&Client>) -> anyhow::Result<Explanation> {
+        let (mut table, watched) = (self.files.empty_table(), self.files.watched()?);
+        for (index, file) in watched.iter().enumerate() {
+            let (loaded, problems) = file.load();
+            let errors = || {
+                problems
+                    .iter()
+                    .filter(|it| it.is_error())
+                    .map(|it| it.in_file(&file.path))
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            };
+            loaded.ok_or_else(|| anyhow::anyhow!(errors()))?.install(index, &mut table);
+        }
+        if let Some(client) = database {
+            let all: Vec<Domain> =
+                domains::all(client).await?.into_iter().map(Into::into).collect();
+            table.database = Database::Read(Arc::new(Domains::new(
+                schema::check(client).await?,
+                &all,
+                &table.policy,
+            )));
+        }
+        let (scheme, request) = self.request()?;
+        let ask = Ask {
+            request: request.as_bytes(),
+            scheme,
+            client: self.client_ip,
+            at: self.at.unwrap_or_else(Moment::now),
+        };
+        explain(
+            &table,
+            &watched.into_iter().map(|file| file.path).collect::<Vec<_>>(),
+            database,
+            ask,
+        )
+        .await
+    }
+
+    fn request(&self) -> anyhow::Result<(Scheme, String)> {
+        let url = self.url.split('#').next().unwrap_or_default();
+        let names_host = url
+            .split_once('/')
+            .is_some_and(|(first, _)| first.contains(['.', ':']) && !first.ends_with(':'));
+        let url = if names_host { format!("https://{url}") } else { url.to_owned() };
+        let (scheme, authority, local) =
+            Scheme::split_url(&url).unwrap_or((Scheme::Http, "localhost", &url));
+        let authority = if authority.is_ascii() {
+            authority.to_owned()
+        } else {
+            crate::link::Host::parse(authority)?.as_str().to_owned()
+        };
+        let is_host = |header: &String| header.to_ascii_lowercase().starts_with("host:");
+        let host = (!self.headers.iter().any(is_host)).then(|| format!("Host: {authority}"));
+        let headers: String = self
+            .headers
+            .iter()
+            .map(String::as_str)
+            .chain(host.as_deref())
+            .chain([BROWSER])
+            .flat_map(|it| [it, "\r\n"])
+            .collect();
+        let target = utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), NOT_SENT);
+        Ok((scheme, format!("GET /{target} HTTP/1.1\r\n{headers}\r\n")))
+    }
+}

@@ -1,0 +1,73 @@
+//! The words of a web server's configuration: quoted or bare, with comments between them.
+
+use crate::link::Invalid;
+
+pub(super) struct Words<'a> {
+    rest: &'a str,
+    /// Each is a word of its own, and ends a statement.
+    terminators: &'static str,
+}
+
+impl<'a> Words<'a> {
+    pub fn new(text: &'a str, terminators: &'static str) -> Self {
+        Self { rest: text, terminators }
+    }
+
+    /// Where the next statement starts, and its words with its terminator, if it has one.
+    pub fn statement(&mut self) -> Option<(&'a str, Result<Vec<String>, Invalid>)> {
+        self.skip_blanks();
+        let (start, mut words) = (Some(self.rest).filter(|it| !it.is_empty())?, Vec::new());
+        while let Some(first) = self.rest.chars().next() {
+            if self.terminators.contains(first) || (first == '}' && words.is_empty()) {
+                words.push(first.to_string());
+                self.rest = &self.rest[1..];
+                break;
+            }
+            match self.word() {
+                Some(word) => words.push(word),
+                None => {
+                    return Some((
+                        start,
+                        Err(Invalid("a quote is opened and never closed".into())),
+                    ));
+                }
+            }
+            self.skip_blanks();
+        }
+        Some((start, Ok(words)))
+    }
+
+    fn skip_blanks(&mut self) {
+        self.rest = self.rest.trim_start();
+        while self.rest.starts_with('#') {
+            self.rest = self.rest.trim_start_matches(|c| c != '\n' && c != '\r').trim_start();
+        }
+    }
+
+    fn word(&mut self) -> Option<String> {
+        let quote = self.rest.chars().next().filter(|c| matches!(c, '"' | '\''));
+        let (mut chars, mut word) =
+            (self.rest[quote.map_or(0, char::len_utf8)..].chars(), String::new());
+        loop {
+            self.rest = chars.as_str();
+            let ends_bare_word = |c: char| {
+                c.is_whitespace()
+                    || (self.terminators.contains(c) && !(c == '{' && word.ends_with('$')))
+            };
+            match chars.next() {
+                None => return quote.is_none().then_some(word),
+                Some(c) if quote.is_none() && ends_bare_word(c) => return Some(word),
+                c if c == quote => {
+                    self.rest = chars.as_str();
+                    return Some(word);
+                }
+                // Any other backslash stays, for the expression that it belongs to.
+                Some('\\') => match chars.next() {
+                    Some(escaped @ ('"' | '\'' | '\\')) => word.push(escaped),
+                    other => word.extend(['\\'].into_iter().chain(other)),
+                },
+                Some(c) => word.push(c),
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! One request, decided as a worker would, with the reasons. It spends and records nothing.
+
+use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
+
+use anyhow::bail;
+use serde::Serialize;
+use tokio_postgres::Client;
+use uuid::Uuid;
+
+use crate::{
+    http::{DateLine, Framed, Framer, Limits, Pages, Persistence, Reply, TrustedProxies},
+    link::{
+        Clearance, Gatepass, Moment, Note, Policy, Question, Scheme, StoredKey, StoredLink,
+        Verdict, Visit,
+    },
+    store::postgres::{gates, lookup},
+    table::{Giver, HostTable, Known, Scratch, StoredLinks},
+    visitor::{Findings, Memory, Replies, RequestVisitor},
+    worker::Answer,
+};
+
+pub struct Ask<'a> {
+    /// A whole request, as a client would send it.
+    pub request: &'a [u8],
+    pub scheme: Scheme,
+    pub client: IpAddr,
+    pub at: Moment,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub tier: Option<&'static str>,
+    pub source: Option<String>,
+    pub file: Option<PathBuf>,
+    pub line: Option<u32>,
+    pub steps: Vec<String>,
+    pub status: u16,
+    pub location: Option<String>,
+    /// The status line and the headers.
+    pub response: Vec<String>,
+}
+
+/// The keys fetched so far, and those that the last attempt lacked.
+#[derive(Default)]
+struct Fetched {
+    payloads: HashMap<StoredKey, Vec<u8>>,
+    lacking: Vec<StoredKey>,
+}
+
+impl StoredLinks for Fetched {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_> {
+        let key = StoredKey::new(domain, key);
+        let Some(payload) = self.payloads.get(&key) else {
+            self.lacking.push(key);
+            return Known::Unknown;
+        };
+        StoredLink::unpack(payload).map_or(Known::Absent, Known::Link)
+    }
+}
+
+pub async fn explain(
+    table: &HostTable,
+    paths: &[PathBuf],
+    database: Option<&Client>,
+    ask: Ask<'_>,
+) -> anyhow::Result<Explanation> {
+    let Ok(Framed::Whole { request, .. }) = Framer::default().next(ask.request, &Limits::default())
+    else {
+        bail!("hopd would refuse this request as malformed or too long");
+    };
+    let (proxies, memory, notes) =
+        (TrustedProxies::default(), Memory::default(), RefCell::new(Vec::new()));
+    let (mut scratch, mut fetched) = (Scratch::default(), Fetched::default());
+    let mut replies = Replies { is_returning: Some(false), clearance: None };
+    loop {
+        notes.borrow_mut().clear();
+        let visitor = RequestVisitor {
+            request: &request,
+            peer: ask.client,
+            proxies: &proxies,
+            geo: table.geo.as_deref(),
+            memory: &memory,
+            replies,
+            found: Findings::default(),
+            notes: Some(&notes),
+        };
+        let (method, authority, path, query) =
+            (request.method, request.authority, request.path, request.query);
+        let visit = Visit {
+            method,
+            scheme: ask.scheme,
+            authority,
+            path,
+            query,
+            now: ask.at,
+            visitor: &visitor,
+            policy: Policy::NONE,
+        };
+        let found = match (table.find(&visit, &mut scratch, &mut fetched), database) {
+            (Ok(found), _) => found,
+            (Err(_), Some(database)) => {
+                let keys = std::mem::take(&mut fetched.lacking);
+                let (_, payloads) =
+                    lookup::payloads(database, &keys.iter().collect::<Vec<_>>()).await?;
+                fetched.payloads.extend(keys.into_iter().zip(payloads));
+                continue;
+            }
+            (Err(_), None) => bail!("this needs the database"),
+        };
+        if let (Verdict::Ask(Question::MayPass(pass)), Giver::Link(_, link), Some(database)) =
+            (found.verdict, found.by, database)
+        {
+            let turn = gates::pass(database, &[(link.id, Gatepass { only_looks: true, ..pass })])
+                .await?
+                .pop()
+                .flatten();
+            replies.clearance =
+                Some((pass, turn.map_or(Clearance::Spent, |turn| Clearance::Granted { turn })));
+            continue;
+        }
+
+        let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
+        let (tier, source, file, line) = match found.by {
+            Giver::File(file, entry) => {
+                (Some("file"), text(entry.source), paths.get(file).cloned(), Some(entry.line))
+            }
+            Giver::Link(domain, link) => {
+                (Some("postgres"), text(Scratch::default().name_of(domain, link, path)), None, None)
+            }
+            Giver::Root => (Some("root target"), None, None, None),
+            Giver::Nothing => (None, None, None, None),
+        };
+        let mut steps = describe(&notes.borrow());
+        steps.push(conclusion(found.verdict, found.by));
+        let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
+        let reply = Reply {
+            out: &mut out,
+            date_line: date.at(ask.at),
+            persistence: Persistence::KeepAlive,
+            head_only: true,
+        };
+        Answer::to(found.verdict, &visit, found.policy, &pages, &mut scratch.location)
+            .write(reply, &scratch.location);
+        let response: Vec<_> =
+            String::from_utf8_lossy(&out).trim_end().lines().map(str::to_owned).collect();
+        let status = response[0].split(' ').nth(1).unwrap_or_default().parse()?;
+        let location =
+            response.iter().find_map(|line| Some(line.strip_prefix("Location: ")?.to_owned()));
+        return Ok(Explanation { tier, source, file, line, steps, status, location, response });
+    }
+}
+
+fn describe(notes: &[Note]) -> Vec<String> {
+    let (mut steps, mut cause) = (Vec::new(), None);
+    for note in notes {
+        match *note {
+            Note::ConditionFailed(name) => {
+                cause = Some(format!("its {name} condition does not hold"))
+            }
+            Note::LeadsToItself => cause = Some("it would redirect to this very URL".into()),
+            Note::RuleFailed(index) => steps.push(format!(
+                "rule {} fails: {}",
+                u32::from(index) + 1,
+                cause.take().unwrap_or_default()
+            )),
+            Note::PatternFailed { line } => steps.push(format!(
+                "line {line} fails: {}",
+                cause.take().unwrap_or("it does not match".into())
+            )),
+        }
+    }
+    steps.extend(cause.map(|cause| format!("an entry is passed over: {cause}")));
+    steps
+}
+
+fn conclusion(verdict: Verdict, by: Giver) -> String {
+    match verdict {
+        Verdict::Redirect(.., choice) | Verdict::Admitted(choice) => {
+            return format!("served by {}", choice.name().unwrap_or("its target".into()));
+        }
+        Verdict::NotFound if matches!(by, Giver::Nothing) => "nothing matches",
+        Verdict::NotFound => {
+            "the link is disabled, archived or not started, or cannot take this path"
+        }
+        Verdict::Gone => "it has expired, or its status is 410",
+        Verdict::Spent => "its clicks are spent",
+        Verdict::BotRefused => "it blocks bots, and this user agent is one; set another with -H",
+        Verdict::BadSignature => "its signature is missing, wrong or expired",
+        Verdict::Form(_) => "it asks for a password or a confirmation first",
+        Verdict::MethodNotAllowed { .. }
+        | Verdict::TooManyAttempts { .. }
+        | Verdict::Unavailable
+        | Verdict::Ask(_) => "it cannot be decided",
+    }
+    .into()
+}

@@ -1,0 +1,172 @@
+//! Regular expressions over bytes, in linear time. That rules out lookaround and backreferences.
+
+use regex_automata::{
+    Input,
+    nfa::thompson::{
+        self,
+        pikevm::{Cache, PikeVM},
+    },
+};
+use regex_syntax::{
+    ParserBuilder,
+    hir::{Class, Hir, HirKind, Look},
+};
+
+use super::{Captures, MAX_CAPTURES, Steps};
+use crate::link::Invalid;
+
+const MAX_COMPILED_BYTES: usize = 256 << 10;
+
+/// One thread's room to run any expression in, so that none holds a pool or a lock.
+#[derive(Debug, Default)]
+pub struct ExpressionCache(Option<Box<Cache>>);
+
+#[derive(Debug, Clone)]
+pub struct Expression {
+    machine: PikeVM,
+    /// To read again for examples, which only `check` wants.
+    text: String,
+    pub(super) outline: Steps,
+}
+
+fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
+    let mut parser =
+        ParserBuilder::new().unicode(false).utf8(false).case_insensitive(ignores_case).build();
+    parser.parse(text).map_err(|error| {
+        let message = error.to_string();
+        Invalid::new(
+            text,
+            format_args!(
+                "cannot be run in linear time, or at all: {}",
+                message.rsplit("error: ").next().unwrap_or_default()
+            ),
+        )
+    })
+}
+
+impl Expression {
+    pub fn new(text: &str, ignores_case: bool) -> Result<Self, Invalid> {
+        let hir = parse(text, ignores_case)?;
+        if hir.properties().explicit_captures_len() >= MAX_CAPTURES {
+            return Err(Invalid::new(text, format_args!("has {MAX_CAPTURES} groups or more")));
+        }
+        let config = thompson::Config::new().utf8(false).nfa_size_limit(Some(MAX_COMPILED_BYTES));
+        let compiled = thompson::Compiler::new()
+            .configure(config)
+            .build_from_hir(&hir)
+            .and_then(PikeVM::new_from_nfa);
+        let machine = compiled
+            .map_err(|error| Invalid::new(text, format_args!("cannot be compiled: {error}")))?;
+        Ok(Self { machine, text: text.to_owned(), outline: outline(&hir) })
+    }
+
+    pub fn group_named(&self, name: &str) -> Option<usize> {
+        self.machine.get_nfa().group_info().to_index(Default::default(), name)
+    }
+
+    pub(super) fn capture<'a>(
+        &self,
+        subject: &'a [u8],
+        cache: &mut ExpressionCache,
+        captures: &mut Captures<'a>,
+    ) -> Option<()> {
+        let cache = cache.0.get_or_insert_with(|| Box::new(self.machine.create_cache()));
+        cache.reset(&self.machine);
+        let mut slots = [None; 2 * MAX_CAPTURES];
+        let slots = &mut slots[..self.machine.get_nfa().group_info().slot_len()];
+        self.machine.search_slots(cache, &Input::new(subject), slots)?;
+        slots.chunks(2).try_for_each(|ends| {
+            captures.push(
+                ends[0].zip(ends[1]).map_or(&[], |(start, end)| &subject[start.get()..end.get()]),
+            )
+        })
+    }
+
+    pub(super) fn example(&self, filler: &str) -> String {
+        let mut example = Vec::new();
+        if let Ok(hir) = parse(&self.text, false) {
+            write_example(&hir, filler.as_bytes(), &mut example);
+        }
+        String::from_utf8_lossy(&example).into_owned()
+    }
+}
+
+/// How every match starts, for as long as that is certain.
+fn outline(hir: &Hir) -> Steps {
+    let mut parts = Vec::new();
+    flatten(hir, &mut parts);
+    let [HirKind::Look(Look::Start), parts @ ..] = parts.as_slice() else {
+        return Steps::outlining([], false);
+    };
+    let mut start = Vec::new();
+    for part in parts {
+        match part {
+            HirKind::Literal(literal) => start.extend(literal.0.iter().copied().map(Some)),
+            HirKind::Class(class) if let Some(byte) = letter_in_either_case(class) => {
+                start.push(Some(byte))
+            }
+            HirKind::Repetition(run)
+                if run.min > 0 && start.first() == Some(&Some(b'/')) && lacks_slash(&run.sub) =>
+            {
+                start.push(None)
+            }
+            _ => return Steps::outlining(start, matches!(part, HirKind::Look(Look::End))),
+        }
+    }
+    Steps::outlining(start, false)
+}
+
+fn flatten<'a>(hir: &'a Hir, parts: &mut Vec<&'a HirKind>) {
+    match hir.kind() {
+        HirKind::Concat(all) => all.iter().for_each(|it| flatten(it, parts)),
+        HirKind::Capture(group) => flatten(&group.sub, parts),
+        other => parts.push(other),
+    }
+}
+
+fn bytes_of(class: &Class) -> impl Iterator<Item = u8> + use<> {
+    let bytes = match class {
+        Class::Bytes(bytes) => Some(bytes.clone()),
+        Class::Unicode(chars) => chars.to_byte_class(),
+    };
+    let ranges: Vec<_> =
+        bytes.iter().flat_map(|it| it.iter()).map(|range| range.start()..=range.end()).collect();
+    ranges.into_iter().flatten()
+}
+
+fn letter_in_either_case(class: &Class) -> Option<u8> {
+    let mut bytes = bytes_of(class);
+    let first = bytes.next()?;
+    bytes.all(|other| other.eq_ignore_ascii_case(&first)).then_some(first)
+}
+
+fn lacks_slash(hir: &Hir) -> bool {
+    matches!(hir.kind(), HirKind::Class(class @ Class::Bytes(_)) if bytes_of(class).all(|byte| byte != b'/'))
+}
+
+fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
+    match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) => {}
+        HirKind::Literal(literal) => out.extend_from_slice(&literal.0),
+        // A lone dot was nearly always meant as a dot.
+        HirKind::Class(class) => out.extend(
+            bytes_of(class).min_by_key(|&byte| (byte != b'.', !byte.is_ascii_alphanumeric())),
+        ),
+        HirKind::Repetition(run) => {
+            let text = if filler.is_empty() && run.min > 0 { b"x" } else { filler };
+            let is_free = matches!(run.sub.kind(), HirKind::Class(class) if text.iter().all(|byte| bytes_of(class).any(|it| it == *byte)));
+            match is_free && run.min <= 1 && run.max.is_none() {
+                true => out.extend_from_slice(text),
+                false => (0..run.min).for_each(|_| write_example(&run.sub, filler, out)),
+            }
+        }
+        HirKind::Capture(group) => write_example(&group.sub, filler, out),
+        HirKind::Concat(all) => all.iter().for_each(|it| write_example(it, filler, out)),
+        HirKind::Alternation(all) => all
+            .iter()
+            .take(if filler.is_empty() { 1 } else { all.len() })
+            .next_back()
+            .into_iter()
+            .for_each(|it| write_example(it, filler, out)),
+    }
+}

@@ -1,0 +1,180 @@
+//! A rule of a foreign dialect: its source may match many paths, and its target repeat parts of them.
+
+mod expression;
+mod steps;
+mod subject;
+mod template;
+
+pub use expression::{Expression, ExpressionCache};
+pub use steps::{Parameter, Step, Steps, next_segment};
+pub use subject::Subject;
+pub use template::{Escaping, Hole, Template};
+
+use super::{
+    Caching, Host, Invalid, LinkBots, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    forward,
+    routing::{Choice, Conditions, conditions_hold},
+};
+
+/// Captures live on the stack, so a rule has at most this many.
+pub const MAX_CAPTURES: usize = 16;
+
+#[derive(Debug, Clone)]
+pub struct Pattern {
+    /// As written, to name it by.
+    pub source: String,
+    pub origin: Option<Origin>,
+    pub matcher: Matcher,
+    pub conditions: Conditions,
+    /// `None` says that what it matches is not redirected by this file.
+    pub status: Option<Status>,
+    pub target: Template,
+    pub forward_query: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub scheme: Option<Scheme>,
+    pub host: Host,
+    pub includes_subdomains: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Matcher {
+    Steps(Steps),
+    Whole {
+        text: String,
+        ignores_case: bool,
+    },
+    /// This text up to the end of a segment. Captures what follows it.
+    Prefix(String),
+    Expression(Box<Expression>),
+}
+
+#[derive(Default)]
+struct Captures<'a> {
+    values: [&'a [u8]; MAX_CAPTURES],
+    len: usize,
+    /// From here on they came from a query's values.
+    first_from_query: Option<usize>,
+}
+
+impl<'a> Captures<'a> {
+    fn push(&mut self, value: &'a [u8]) -> Option<()> {
+        *self.values.get_mut(self.len)? = value;
+        self.len += 1;
+        Some(())
+    }
+}
+
+impl Pattern {
+    /// One that drops the query, and has no host and no conditions.
+    pub fn new(source: &str, matcher: Matcher, status: Status, target: Template) -> Self {
+        let (source, conditions) = (source.to_owned(), Conditions::default());
+        Self {
+            source,
+            origin: None,
+            matcher,
+            conditions,
+            status: Some(status),
+            target,
+            forward_query: false,
+        }
+    }
+
+    /// Answers a visit to the pattern's host, or `None` if it does not match.
+    /// `subject` is what the file's [`Subject`] makes of the visit.
+    pub fn decide(
+        &self,
+        visit: &Visit,
+        subject: &[u8],
+        cache: &mut ExpressionCache,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        if self
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.scheme)
+            .is_some_and(|scheme| scheme != visit.scheme)
+        {
+            return None;
+        }
+        let mut captures = Captures::default();
+        match &self.matcher {
+            Matcher::Steps(steps) => steps.capture(subject, visit.query, &mut captures)?,
+            Matcher::Whole { text, ignores_case: true } => {
+                text.as_bytes().eq_ignore_ascii_case(subject).then_some(())?
+            }
+            Matcher::Whole { text, .. } => (text.as_bytes() == subject).then_some(())?,
+            Matcher::Prefix(text) => {
+                let is_whole_segment =
+                    |rest: &&[u8]| text.ends_with('/') || matches!(rest, [] | [b'/', ..]);
+                captures.push(subject.strip_prefix(text.as_bytes()).filter(is_whole_segment)?)?;
+            }
+            Matcher::Expression(expression) => expression.capture(subject, cache, &mut captures)?,
+        }
+        conditions_hold(&self.conditions.compiled, visit).ok()?.then_some(())?;
+        let Some(status) = self.status else { return Some(Verdict::NotFound) };
+        let blocks_bots = LinkBots::Inherit.blocks(visit.policy.bots);
+        if blocks_bots && visit.visitor.agent().is_bot() {
+            return Some(Verdict::BotRefused);
+        }
+        let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
+        self.target.render(&captures, visit, location)?;
+        if self.forward_query {
+            forward::add_query(visit.query, &[], location);
+        }
+        let caching = if blocks_bots { Caching::NoStore } else { status.caching(u64::MAX) };
+        (!visit.is_at(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
+    }
+
+    pub fn depends_on_visitor(&self) -> bool {
+        !self.conditions.compiled.is_empty()
+    }
+
+    /// Steps that every matching subject takes, by which an index can find the pattern.
+    /// Unless they are the pattern's own, they are in lower case and for a subject that is too.
+    pub fn outline(&self) -> Steps {
+        match &self.matcher {
+            Matcher::Steps(steps) => steps.clone(),
+            Matcher::Whole { text, .. } => Steps::outlining(text.bytes().map(Some), true),
+            Matcher::Prefix(text) => Steps::outlining(text.bytes().map(Some), false),
+            Matcher::Expression(expression) => expression.outline.clone(),
+        }
+    }
+
+    /// A path and query that it matches, with `filler` wherever anything may stand.
+    pub fn example(&self, filler: &str) -> String {
+        match &self.matcher {
+            Matcher::Steps(steps) => steps.example(filler),
+            Matcher::Whole { text, .. } => text.clone(),
+            Matcher::Prefix(text) if filler.is_empty() => text.clone(),
+            Matcher::Prefix(text) => format!("{}/{filler}", text.trim_end_matches('/')),
+            Matcher::Expression(expression) => expression.example(filler),
+        }
+    }
+
+    /// The same rule as a link, if it matches one path only.
+    pub fn to_record(&self) -> Result<Record, Invalid> {
+        let is_one_path = match &self.matcher {
+            Matcher::Steps(steps) => steps.is_literal(),
+            Matcher::Whole { text, .. } => text.starts_with('/'),
+            Matcher::Prefix(_) | Matcher::Expression(_) => false,
+        };
+        let is_plain = is_one_path
+            && !self.depends_on_visitor()
+            && !self.origin.as_ref().is_some_and(|it| it.includes_subdomains);
+        let Some((status, target)) = self.status.zip(self.target.fixed()).filter(|_| is_plain)
+        else {
+            return Err(Invalid(
+                "a pattern cannot be stored: keep it in a file and add --links".into(),
+            ));
+        };
+        let source = Source {
+            host: self.origin.as_ref().map(|it| it.host.clone()),
+            ..Source::parse(&self.example(""))?
+        };
+        let target = (status != Status::Gone).then(|| Target::parse(&target)).transpose()?;
+        Ok(Record { target, forward_query: self.forward_query, ..Record::new(source, status) })
+    }
+}

@@ -1,0 +1,207 @@
+//! A target with holes for what a request brings.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
+use super::Captures;
+use crate::link::{
+    Invalid, Target, Visit,
+    forward::{self, NOT_IN_PATH},
+    target::NOT_IN_HEADER,
+};
+
+/// A query value stays one segment wherever the target puts it.
+const NOT_IN_SEGMENT: &AsciiSet = &NOT_IN_PATH.add(b'/').add(b'?');
+const NOT_IN_DECODED_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'$')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'+')
+    .remove(b'!')
+    .remove(b'*')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b',')
+    .remove(b':')
+    .remove(b';')
+    .remove(b'@')
+    .remove(b'&')
+    .remove(b'=')
+    .remove(b'/')
+    .remove(b'~');
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hole {
+    Capture(usize),
+    /// A capture as further segments of the target's path.
+    Below(usize),
+    Path,
+    /// `?`, if there is a query.
+    QueryMark,
+    Query,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Escaping {
+    /// Only what a header cannot carry.
+    #[default]
+    Least,
+    /// Captures are decoded text, and become a path again.
+    Path,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Template {
+    text: Vec<u8>,
+    /// Where in `text` each goes, in order.
+    holes: Vec<(usize, Hole)>,
+    escaping: Escaping,
+}
+
+impl Template {
+    /// `hole` sees the text after each `mark`, and says what stands there and how long its name is.
+    pub fn new(
+        target: &str,
+        mark: char,
+        escaping: Escaping,
+        mut hole: impl FnMut(&str) -> Result<Option<(&'static [Hole], usize)>, Invalid>,
+    ) -> Result<Self, Invalid> {
+        let mut pieces = vec![(&[][..], String::new())];
+        for (index, piece) in target.split(mark).enumerate() {
+            match (if index > 0 { hole(piece)? } else { None }, pieces.last_mut()) {
+                (None, Some((_, text))) => {
+                    text.extend((index > 0).then_some(mark).into_iter().chain(piece.chars()))
+                }
+                (found, _) => {
+                    pieces.extend(found.map(|(holes, len)| (holes, piece[len..].to_owned())))
+                }
+            }
+        }
+        let start = &pieces[0].1;
+        let ends_in_host = forward::origin(start.as_bytes()).len() == start.len();
+        if let Some((_, after)) = pieces.get(1)
+            && !start.is_empty()
+            && ends_in_host
+            && (start.ends_with(['/', '.', '-', ':']) || after.starts_with(['.', '@']))
+        {
+            return Err(Invalid::new(target, "would let a visitor choose the host"));
+        }
+        let text = if start.is_empty() && pieces.len() > 1 {
+            Vec::new()
+        } else {
+            String::from(Target::parse(start)?).into()
+        };
+        let mut template = Self { text, holes: Vec::new(), escaping };
+        for (holes, text) in &pieces[1..] {
+            template.holes.extend(holes.iter().map(|&hole| (template.text.len(), hole)));
+            forward::append_encoded(text.as_bytes(), NOT_IN_HEADER, &mut template.text);
+        }
+        Ok(template)
+    }
+
+    /// Makes a hole of each `:name`, where `names` lists the captures in order. The longest wins.
+    pub fn with_names(target: &str, names: &[&str]) -> Result<Self, Invalid> {
+        Self::new(target, ':', Escaping::Least, |text| {
+            let named = names
+                .iter()
+                .enumerate()
+                .filter(|(_, name)| !name.is_empty() && text.starts_with(**name));
+            let longest = named.min_by_key(|(_, name)| std::cmp::Reverse(name.len()));
+            Ok(longest.map(|(capture, name)| (Hole::capture(capture), name.len())))
+        })
+    }
+
+    /// A target that ends in a hole.
+    pub fn ending_in(target: &str, hole: Hole, escaping: Escaping) -> Result<Self, Invalid> {
+        let text: Vec<u8> = String::from(Target::parse(target)?).into();
+        let at = if matches!(hole, Hole::Below(_)) {
+            forward::Parts::of(&text).base.len()
+        } else {
+            text.len()
+        };
+        Ok(Self { holes: vec![(at, hole)], text, escaping })
+    }
+
+    /// The target, if it has no holes.
+    pub fn fixed(&self) -> Option<String> {
+        self.holes.is_empty().then(|| String::from_utf8_lossy(&self.text).into_owned())
+    }
+
+    pub fn has_query(&self) -> bool {
+        forward::Parts::of(&self.text).base.len()
+            < memchr::memchr(b'#', &self.text).unwrap_or(self.text.len())
+    }
+
+    /// `None` if what the request brings would lead out of the target.
+    pub(super) fn render(
+        &self,
+        captures: &Captures,
+        visit: &Visit,
+        location: &mut Vec<u8>,
+    ) -> Option<()> {
+        location.clear();
+        let mut copied = 0;
+        for &(at, hole) in &self.holes {
+            location.extend_from_slice(&self.text[copied..at]);
+            copied = at;
+            let (value, unsafe_bytes) = match hole {
+                Hole::Capture(index) | Hole::Below(index) => {
+                    (*captures.values.get(index)?, self.unsafe_in(index, captures))
+                }
+                Hole::Path => (visit.path, NOT_IN_PATH),
+                Hole::QueryMark => (&b"?"[..visit.query.len().min(1)], NOT_IN_HEADER),
+                Hole::Query => (visit.query, NOT_IN_PATH),
+            };
+            if forward::has_dot_segment(value) {
+                return None;
+            }
+            if matches!(hole, Hole::Below(_)) && !value.is_empty() {
+                location.pop_if(|last| *last == b'/');
+                location.extend(Some(b'/').filter(|_| !value.starts_with(b"/")));
+            }
+            let start = location.len();
+            forward::append_encoded(value, unsafe_bytes, location);
+            if self.escaping == Escaping::Path {
+                lower_escapes(&mut location[start..]);
+            }
+        }
+        location.extend_from_slice(&self.text[copied..]);
+        let start = &self.text[..self.holes.first().map_or(self.text.len(), |hole| hole.0)];
+        (forward::origin(location) == forward::origin(start)
+            && (!start.is_empty() || location.starts_with(b"/")))
+        .then_some(())
+    }
+
+    fn unsafe_in(&self, capture: usize, captures: &Captures) -> &'static AsciiSet {
+        match self.escaping {
+            Escaping::Path => NOT_IN_DECODED_PATH,
+            Escaping::Least if captures.first_from_query.is_some_and(|first| capture >= first) => {
+                NOT_IN_SEGMENT
+            }
+            Escaping::Least => NOT_IN_PATH,
+        }
+    }
+}
+
+/// As Apache spells them.
+fn lower_escapes(encoded: &mut [u8]) {
+    for after_percent in encoded.split_mut(|&byte| byte == b'%').skip(1) {
+        after_percent.iter_mut().take(2).for_each(u8::make_ascii_lowercase);
+    }
+}
+
+impl Hole {
+    /// As a list of one. A capture that no rule can have is left out.
+    pub fn capture(index: usize) -> &'static [Self] {
+        static ALL: [Hole; super::MAX_CAPTURES] = {
+            let (mut all, mut index) = ([Hole::Path; super::MAX_CAPTURES], 0);
+            while index < all.len() {
+                all[index] = Hole::Capture(index);
+                index += 1;
+            }
+            all
+        };
+        ALL.get(index..=index).unwrap_or_default()
+    }
+}

@@ -1,0 +1,208 @@
+//! The same file, in hopd and in the program that it was written for.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::{SocketAddr, TcpStream},
+    process::{Child, Command},
+};
+
+use crate::support::{
+    Client, Daemon, Hopd, end_with_this_thread, eventually, free_port, shared_data,
+};
+
+struct Peer {
+    process: Child,
+    address: SocketAddr,
+    _directory: tempfile::TempDir,
+}
+
+impl Peer {
+    /// In `config`, `PORT` is a free port and `DIR` a directory that holds `rules`.
+    fn start(program: &str, args: &[&str], config: &str, rules: &str) -> Self {
+        let (directory, address) =
+            (tempfile::tempdir().unwrap(), SocketAddr::from(([127, 0, 0, 1], free_port())));
+        let config = config
+            .replace("PORT", &address.port().to_string())
+            .replace("DIR", directory.path().to_str().unwrap());
+        fs::write(directory.path().join("rules"), rules).unwrap();
+        fs::write(directory.path().join("config"), config).unwrap();
+        let mut command = Command::new(program);
+        end_with_this_thread(command.args(args).arg(directory.path().join("config")));
+        let process = command.spawn().expect("a peer is missing; tests/run installs it");
+        eventually("the peer starts", || TcpStream::connect(address).is_ok());
+        Self { process, address, _directory: directory }
+    }
+
+    fn nginx(variable: &str, map: &str) -> Self {
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|it| format!("{it}_temp_path DIR;"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid DIR/pid; error_log DIR/log; events {{}}
+             http {{ {temporary} access_log off; absolute_redirect off; keepalive_requests 1000000; map_hash_bucket_size 256;
+               map {variable} $to {{ include DIR/rules; }}
+               server {{ listen 127.0.0.1:PORT; if ($to) {{ return 301 $to; }} return 404; }} }}"
+        );
+        Self::start("/usr/sbin/nginx", &["-e", "/dev/null", "-c"], &config, map)
+    }
+
+    fn apache(rules: &str) -> Self {
+        let modules = ["mpm_prefork", "authz_core", "alias"]
+            .map(|it| format!("LoadModule {it}_module /usr/lib/apache2/modules/mod_{it}.so\n"));
+        let config = "ServerName localhost\nListen 127.0.0.1:PORT\nPidFile DIR/pid\nErrorLog /dev/null\nUser #65534\nGroup #65534\n\
+            DocumentRoot /usr/lib/apache2\nMaxKeepAliveRequests 0\nInclude DIR/rules";
+        Self::start("/usr/sbin/apache2", &["-X", "-f"], &(modules.concat() + config), rules)
+    }
+
+    /// Each URL that the two answer differently. Apache makes a path absolute, and hopd does not.
+    fn differences(&self, hopd: &Daemon, urls: &BTreeSet<String>) -> Vec<String> {
+        let (mut theirs, mut ours, mut redirects) =
+            (Client::connect(self.address), hopd.connect(), 0);
+        let differences = urls.iter().filter_map(|url| {
+            let answer = theirs.get(url);
+            if answer.header("connection") == Some("close") {
+                theirs = Client::connect(self.address);
+            }
+            redirects += usize::from(answer.status < 400);
+            let (expected, found) =
+                (answer.summary().replace("http://s.example/", "/"), ours.get(url).summary());
+            (expected != found).then(|| format!("{url}: {expected} | {found}"))
+        });
+        let differences: Vec<_> = differences.collect();
+        println!("{} URLs, {redirects} redirected, {} differ", urls.len(), differences.len());
+        assert!(redirects * 10 > urls.len());
+        differences
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+fn with_near_misses<'a>(sources: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
+    let near = |it: &str| {
+        let encoded = it.rfind(|c: char| c.is_ascii_lowercase()).map_or(it.into(), |at| {
+            format!("{}%{:X}{}", &it[..at], it.as_bytes()[at], &it[at + 1..])
+        });
+        [
+            it.into(),
+            format!("{it}/"),
+            format!("{it}x"),
+            format!("{it}?u=1"),
+            it.to_ascii_uppercase(),
+            it.replacen('/', "//", 1),
+            encoded,
+        ]
+    };
+    sources.into_iter().flat_map(near).collect()
+}
+
+fn as_nginx(key: &str, map: &str) -> Daemon {
+    Hopd::new()
+        .links("rules", map)
+        .args(["--format", "nginx", "--map-key", key, "--default-status", "301"])
+        .start()
+}
+
+#[test]
+fn nginx_agrees_on_a_map_of_our_own() {
+    let map = r#"~^/old /late; /old /new#intro; "/two words" https://n.example/two; # note
+        /q?a=1 /query; /hole ""; ~*^/kb/(.*)$ /help/$1; ~^/hole /never;
+        '~^/v(?<n>\d{1,2})/x;y$'
+            /docs/${n}a$is_args$args;
+        ~\.php$ https://n.example$request_uri; s.example/host /by-host; ~^s\.example/old/(\w+) /h/$1;"#;
+    let urls = with_near_misses([
+        "/old",
+        "/old/a",
+        "/two%20words",
+        "/q?a=1",
+        "/hole",
+        "/kb/a/b",
+        "/v12/x;y",
+        "/a.php",
+        "/host",
+        "/a/../old",
+    ]);
+    for (key, variable) in
+        [("uri", "$uri"), ("request_uri", "$request_uri"), ("host_uri", "$host$uri")]
+    {
+        let differences = Peer::nginx(variable, map).differences(&as_nginx(key, map), &urls);
+        assert_eq!(differences, [""; 0], "{key}");
+    }
+}
+
+#[test]
+fn apache_agrees_on_a_file_of_our_own() {
+    let rules = r#"Redirect permanent /shop https://n.example/store
+        redirect gone /promo
+        Redirect /dir/ /folder/
+        RedirectTemp "/two words" https://n.example
+        Redirect 303 /own \
+            https://n.example/?from=own
+        RedirectMatch 301 ^/v([0-9]+)/faq$ /docs/$1/faq
+        RedirectMatch (?i)/img/(.*)\.gif$ https://n.example/$1.png
+        Redirect /shop/late /never"#;
+    let sources = [
+        "/shop",
+        "/shop/late",
+        "/shop/a%20b%3F%25;=",
+        "/shop/a%2Fb",
+        "/promo",
+        "/dir",
+        "/dir/a",
+        "/two%20words",
+        "/own",
+        "/v2/faq",
+        "/a/img/th%C3%A9.gif",
+    ];
+    let differences = Peer::apache(rules)
+        .differences(&Hopd::new().links(".htaccess", rules).start(), &with_near_misses(sources));
+    assert_eq!(differences, [""; 0]);
+}
+
+#[test]
+fn apache_agrees_on_novas_file() {
+    let Some(path) = shared_data("apache/nova.htaccess") else { return };
+    let [rules, expected] = [path.clone(), path.with_file_name("nova-expected.txt")]
+        .map(|it| fs::read_to_string(it).unwrap());
+    let urls = with_near_misses(
+        expected.lines().filter(|it| it.starts_with('/')).filter_map(|it| it.split(' ').next()),
+    );
+    assert_eq!(
+        Peer::apache(&rules).differences(&Hopd::new().links(".htaccess", &rules).start(), &urls),
+        [""; 0]
+    );
+}
+
+/// nginx needs minutes for all 12,560 sources, so this takes every hundredth unless `EVERY_SOURCE` is set.
+#[test]
+fn nginx_agrees_on_gwerns_map() {
+    let Some(path) = shared_data("nginx/gwern-move.map") else { return };
+    let map = fs::read_to_string(path).unwrap();
+    let keys = map
+        .lines()
+        .filter(|it| !it.starts_with('#'))
+        .flat_map(|line| line.split("\"~^").skip(1).filter_map(|it| it.split('"').next()));
+    let source = |key: &str| {
+        key.trim_end_matches('$').trim_end_matches(".*").replace('\\', "").replace(' ', "%20")
+    };
+    let sources: Vec<_> = keys
+        .step_by(if std::env::var_os("EVERY_SOURCE").is_some() { 1 } else { 100 })
+        .map(source)
+        .collect();
+    let urls = with_near_misses(
+        sources.iter().map(String::as_str).filter(|it| it.starts_with('/') && !it.contains('#')),
+    );
+    let differences =
+        Peer::nginx("$request_uri", &map).differences(&as_nginx("request_uri", &map), &urls);
+    // nginx writes spaces and non-ASCII into the header as they are.
+    let is_only_encoding = |it: &&String| {
+        let (theirs, ours) = it.split_once(": ").unwrap().1.split_once(" | ").unwrap();
+        percent_encoding::percent_decode_str(ours).eq(percent_encoding::percent_decode_str(theirs))
+    };
+    assert_eq!(Vec::from_iter(differences.iter().filter(|it| !is_only_encoding(it))), [""; 0]);
+}
