@@ -60,7 +60,11 @@ CREATE TABLE domains (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     hostname text NOT NULL UNIQUE CHECK (hostname COLLATE "C" ~ '^[][a-z0-9_.:-]*[]a-z0-9_-]$'),
     is_default boolean GENERATED ALWAYS AS (hostname = 'default') STORED,
-    verified_at hopd_time,
+        verified_at hopd_time,
+    tls_asked_at hopd_time,
+    ssl_status text GENERATED ALWAYS AS (CASE WHEN verified_at IS NULL OR hostname = 'default' THEN 'none'
+        WHEN tls_asked_at IS NULL THEN 'pending' ELSE 'active' END) STORED,
+
     root_redirect_url text,
     not_found_url text,
     matching text NOT NULL DEFAULT 'forgiving' CHECK (matching IN ('forgiving', 'exact')),

@@ -18,5 +18,6 @@ pub mod miss;
 pub mod reload;
 pub mod store;
 pub mod table;
+pub mod tls;
 pub mod visitor;
 pub mod worker;

@@ -87,7 +87,15 @@ fn a_hit_and_its_click_allocate_nothing() {
             worker::run(
                 shared,
                 driver,
-                Post { listeners: vec![listener], recorder: Some(recorder), ..Post::default() },
+                Post {
+                    listeners: vec![hopd::worker::Listener {
+                        socket: listener,
+                        entrance: Default::default(),
+                        is_inherited: false,
+                    }],
+                    recorder: Some(recorder),
+                    ..Post::default()
+                },
                 || {},
             )
         });

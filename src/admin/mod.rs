@@ -1,7 +1,11 @@
 //! The operator's listener.
 
+mod api;
 mod listener;
+mod pool;
+mod replica;
 mod status;
+mod tls_check;
 
 use std::sync::Arc;
 
@@ -13,6 +17,7 @@ use axum::{
     routing::get,
 };
 
+pub use self::{api::Token, pool::Pool, replica::Replica};
 use crate::{
     health::{Health, Probe},
     metrics::{self, Metrics},
@@ -27,6 +32,8 @@ pub struct Admin {
     /// What does not change while the daemon runs.
     pub about: serde_json::Map<String, serde_json::Value>,
     pub started: std::time::Instant,
+    pub replica: Option<Arc<Replica>>,
+    pub token: Option<Token>,
 }
 
 impl Admin {
@@ -35,7 +42,9 @@ impl Admin {
             .route("/metrics", get(scrape))
             .route("/status", get(status))
             .route("/healthz", get(|admin| report(admin, Probe::Alive)))
-            .route("/readyz", get(|admin| report(admin, Probe::Ready)));
+            .route("/readyz", get(|admin| report(admin, Probe::Ready)))
+            .route("/tls-check", get(tls_check::answer))
+            .nest_service("/api/v1", api::routes(self.token.zip(self.replica.clone())));
         listener::serve(listener, routes.with_state(self)).await;
     }
 }

@@ -11,6 +11,7 @@ mod passwords;
 mod relay;
 mod returning;
 mod session;
+mod settle;
 mod shared_tier;
 mod subscriber;
 
@@ -22,6 +23,7 @@ use std::{
 };
 
 pub use passwords::Passwords;
+pub use settle::Settlement;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,

@@ -35,6 +35,15 @@ pub enum Standing {
     Void,
 }
 
+/// An entry, as an operator is shown it.
+#[derive(Debug, Clone, Copy)]
+pub struct Holding {
+    pub standing: Standing,
+    pub age: Duration,
+    pub weight: usize,
+    pub has_link: bool,
+}
+
 /// What a tier said about a key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reading {
@@ -76,6 +85,12 @@ impl Cache {
         } else {
             Standing::Void
         }
+    }
+
+    pub fn holding(&self, key: &[u8], now: Moment) -> Option<Holding> {
+        let entry = self.fifo.entry(self.fifo.find(key)?);
+        let (standing, age) = (self.standing(&entry, now), now.since(Moment(entry.stamp.read_at)));
+        Some(Holding { standing, age, weight: entry.weight(), has_link: !entry.payload.is_empty() })
     }
 
     pub fn may_serve_stale(&self, payload: &[u8], current_until: Moment, now: Moment) -> bool {

@@ -1,12 +1,13 @@
 //! `hopd domain`.
 
+use std::{io::Write, net::SocketAddr};
+
 use tokio_postgres::Client;
 
-use super::{Usage, database::DatabaseUrl, output::Output};
+use super::{Usage, database::DatabaseUrl, output::Output, values};
 use crate::{
-    formats::DomainRecord,
-    link::{DomainBots, Host, Matching},
-    manage::domains,
+    link::Host,
+    manage::domains::{self, Proof, Settings},
 };
 
 #[derive(Debug, clap::Args)]
@@ -31,14 +32,18 @@ enum Action {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Start serving a hostname
+    /// Check a hostname's TXT record, and start serving it
     Verify {
         #[arg(value_parser = Host::parse)]
         name: Host,
 
-        /// On your own word that the name is yours
-        #[arg(long, required = true)]
+        /// Skip the check, on your own word that the name is yours
+        #[arg(long)]
         force: bool,
+
+        /// Whom to ask [default: the system's resolvers]
+        #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
+        dns_server: Option<SocketAddr>,
     },
     /// List domains
     List,
@@ -57,34 +62,6 @@ enum Action {
     },
 }
 
-#[derive(Debug, Default, PartialEq, clap::Args)]
-struct Settings {
-    /// Where / leads; empty for nowhere
-    #[arg(long, value_name = "URL")]
-    root_target: Option<String>,
-
-    /// Where unknown paths lead; empty for the 404 page
-    #[arg(long, value_name = "URL")]
-    not_found_target: Option<String>,
-
-    /// How paths are compared with its sources
-    #[arg(long, value_name = "HOW")]
-    matching: Option<Matching>,
-
-    /// What bots get from its links
-    #[arg(long, value_name = "POLICY")]
-    bots: Option<DomainBots>,
-}
-
-impl Settings {
-    fn apply(self, record: &mut DomainRecord) {
-        record.root_target = self.root_target.or(record.root_target.take());
-        record.not_found_target = self.not_found_target.or(record.not_found_target.take());
-        record.matching = self.matching.unwrap_or(record.matching);
-        record.bots = self.bots.unwrap_or(record.bots);
-    }
-}
-
 impl Domain {
     pub async fn run(self) -> anyhow::Result<()> {
         self.database.with(async |client| self.action.run(client, self.output).await).await
@@ -95,32 +72,39 @@ impl Action {
     async fn run(self, client: &mut Client, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings } => {
-                let record = domains::add(client, &name, |record| settings.apply(record)).await?;
-                let text = format!(
-                    "added {0}; it is served after `hopd domain verify {0} --force`",
-                    record.domain
-                );
-                output.summary(&record, &text)
+                let domain = domains::add(client, &name, settings).await?;
+                let record = domain
+                    .txt_record
+                    .as_ref()
+                    .map(|it| format!("{}. IN TXT \"{}\"", it.name, it.value));
+                let (name, record) = (name.as_str(), record.unwrap_or_default());
+                output.summary(&domain, &format!("added {name}; publish this DNS record, then run `hopd domain verify {name}`"))?;
+                if !output.json {
+                    writeln!(std::io::stdout(), "{record}")?;
+                }
+                Ok(())
             }
-            Self::Verify { name, force } => {
-                let record = domains::set(client, &name, |record| record.verified |= force).await?;
-                output.summary(&record, &format!("{} is verified", record.domain))
+            Self::Verify { name, force, dns_server } => {
+                let proof = if force { Proof::OwnWord } else { Proof::Dns(dns_server) };
+                let domain = domains::verify(client, &name, proof).await?;
+                output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
             Self::Set { settings, .. } if settings == Settings::default() => {
                 Err(Usage("nothing to change: give a setting, such as --root-target URL".into())
                     .into())
             }
             Self::Set { name, settings } => {
-                output.record(&domains::set(client, &name, |record| settings.apply(record)).await?)
+                output.record(&domains::set(client, &name, settings).await?)
             }
             Self::Rm { name } => {
-                let record = domains::set(client, &name, |record| record.removed = true).await?;
-                output.summary(&record, &format!("removed {}; it now answers 404", record.domain))
+                let record = domains::remove(client, &name).await?;
+                output.summary(&record, &format!("removed {}; it now answers 404", name.as_str()))
             }
             Self::List => {
                 let mut listing = output.listing(&[
                     "domain",
                     "verified",
+                    "ssl_status",
                     "matching",
                     "bots",
                     "root_target",

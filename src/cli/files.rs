@@ -90,6 +90,7 @@ impl Reading {
         }
         let map_forwards_query = source.map_forward_query.unwrap_or(self.map_forward_query);
         Ok(Options {
+            takes_exports: false,
             format,
             default_status,
             map_key: map_key.unwrap_or_default(),

@@ -8,7 +8,9 @@ mod domain;
 mod explain;
 mod field_flags;
 mod files;
+mod generate;
 mod link;
+mod listen;
 mod logging;
 mod output;
 mod serve;
@@ -56,6 +58,9 @@ enum Command {
     Stats(stats::Stats),
     /// Show how a running daemon is doing
     Status(status::Status),
+    /// Write manual pages or shell completions
+    #[command(subcommand, hide = true)]
+    Generate(generate::Generate),
 }
 
 /// The call itself is wrong, as opposed to something having failed.
@@ -107,6 +112,7 @@ impl Command {
             Self::Export(export) => block_on(export.run()),
             Self::Stats(stats) => block_on(stats.run()),
             Self::Status(status) => status.run(),
+            Self::Generate(generate) => generate.run(Cli::command()),
         }
     }
 }

@@ -3,15 +3,15 @@
 use std::{
     collections::HashMap,
     io::ErrorKind,
-    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::Context;
-use ipnet::IpNet;
 
-use super::{Usage, clicks::Clicks, files::Files, logging::Logging, tiers::Tiers, values};
+use super::{
+    Usage, clicks::Clicks, files::Files, listen::Network, logging::Logging, tiers::Tiers, values,
+};
 use crate::{
     daemon::{self, Cores},
     http::{self, Pages, TrustedProxies},
@@ -37,6 +37,9 @@ pub(super) struct Serve {
     clicks: Clicks,
 
     #[command(flatten)]
+    network: Network,
+
+    #[command(flatten)]
     host: Host,
 
     #[command(flatten)]
@@ -47,23 +50,8 @@ pub(super) struct Serve {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Network and CPUs")]
+#[command(next_help_heading = "CPUs")]
 struct Host {
-    /// Where visitors connect; may be repeated
-    #[arg(long, env = "HOPD_LISTEN", value_name = "ADDRESS", value_delimiter = ',')]
-    #[arg(value_parser = values::address, default_value = "127.0.0.1:8080")]
-    listen: Vec<SocketAddr>,
-
-    /// Where metrics are served
-    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
-    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
-    admin_listen: SocketAddr,
-
-    /// A proxy whose X-Forwarded-For and X-Forwarded-Proto are believed; may be repeated
-    #[arg(long, env = "HOPD_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',')]
-    #[arg(value_parser = values::network)]
-    trusted_proxy: Vec<IpNet>,
-
     /// The CPUs that each get a worker, such as 2-5,8 [default: all but the backend's]
     #[arg(long, env = "HOPD_CORES", value_name = "LIST", value_parser = Cores::parse_list)]
     cores: Option<CpuList>,
@@ -117,7 +105,7 @@ struct Limits {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self { host, limits, .. } = self;
+        let Self { network, host, limits, .. } = self;
         let database = self.tiers.config()?;
         if self.files.links.is_empty() && database.is_none() {
             return Err(
@@ -131,8 +119,9 @@ impl Serve {
             database,
             clicks: self.clicks.config(),
             table: self.files.empty_table(),
-            listen: host.listen,
-            admin_listen: host.admin_listen,
+            listen: network.listen(),
+            admin_token: network.admin_token()?,
+            dns_server: network.dns_server,
             cores: Cores::plan(host.cores, host.backend_core)?,
             driver: host.driver,
             max_connections: limits.max_connections.map(Into::into),
@@ -145,7 +134,7 @@ impl Serve {
                 },
                 request_timeout: limits.request_timeout,
                 idle_timeout: limits.idle_timeout,
-                trusted_proxies: TrustedProxies(host.trusted_proxy),
+                trusted_proxies: TrustedProxies(network.trusted_proxy),
                 pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
                 ..worker::Settings::default()
             },

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::manage::transfer::{self, Contents, Mode, Report};
 use crate::{
+    formats::Options,
     link::{Host, Invalid},
     store::postgres::LinkRow,
 };
@@ -86,7 +87,7 @@ impl Import {
         let is_stdin = self.file == Path::new("-");
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
-        Ok(Contents::read(&read_input(&self.file)?, options))
+        Ok(Contents::read(&read_input(&self.file)?, Options { takes_exports: true, ..options }))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Wires the backend, the dumper and each worker's line together.
 
-use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use tokio::{
     sync::mpsc,
@@ -9,6 +9,7 @@ use tokio::{
 };
 
 use crate::{
+    admin::{Pool, Replica},
     backend::{
         self, Backend, Passwords,
         dumper::{Dumper, Journal},
@@ -40,6 +41,7 @@ pub struct Config {
 
 pub(super) struct Started {
     pub lines: Vec<Line>,
+    pub replica: Replica,
     pub dumper: Dumper,
     pub journal: Journal,
     pub failure: JoinHandle<anyhow::Error>,
@@ -47,6 +49,7 @@ pub(super) struct Started {
 
 pub(super) async fn start(
     config: Config,
+    dns_server: Option<SocketAddr>,
     salts: &Arc<Salts>,
     table: &Arc<Published>,
     metrics: &Arc<Metrics>,
@@ -66,6 +69,7 @@ pub(super) async fn start(
     );
     let (head, dump) = dumper.read().unzip();
 
+    let pool = Pool::new(Arc::clone(&backend.database));
     let backend = Backend::new(
         backend,
         mailboxes.clone(),
@@ -86,9 +90,15 @@ pub(super) async fn start(
         _ = timeout(FIRST_CONTACT, backend.started()) => {}
     }
 
+    let (settlements, to_settle) = mpsc::channel(1);
+    spawn_local(backend.settle(to_settle));
+    let (workers, inspections): (Vec<_>, Vec<_>) =
+        mailboxes.iter().map(|_| mpsc::channel(1)).unzip();
+
     let dump = dump.map(Arc::new);
     let patience = 2 * (timeouts.postgres + timeouts.redis) + Duration::from_secs(1);
-    let line = |(mailbox, dump_requests)| Line {
+    let line = |((mailbox, dump_requests), inspections)| Line {
+        inspections,
         mailbox,
         wants: wants.clone(),
         petitions: petitions.clone(),
@@ -99,7 +109,8 @@ pub(super) async fn start(
         patience,
     };
     Ok(Started {
-        lines: mailboxes.into_iter().zip(dump_receivers).map(line).collect(),
+        lines: mailboxes.into_iter().zip(dump_receivers).zip(inspections).map(line).collect(),
+        replica: Replica { pool, table: Arc::clone(table), settlements, workers, dns_server },
         dumper,
         journal,
         failure,

@@ -3,36 +3,103 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
+    path::PathBuf,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
+
+use crate::worker::{Entrance, Listener, Settings};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
+pub struct Listen {
+    pub addresses: Vec<(SocketAddr, Entrance)>,
+    pub admin: SocketAddr,
+    pub tls_dir: Option<PathBuf>,
+}
+
+pub(super) struct Sockets {
+    pub by_worker: Vec<Vec<Listener>>,
+    pub admin: TcpListener,
+}
+
+impl Sockets {
+    /// Inherited sockets are shared by all workers, and take the place of the addresses.
+    pub fn open(
+        listen: &Listen,
+        mut inherited: Vec<(String, TcpListener)>,
+        workers: usize,
+    ) -> anyhow::Result<Self> {
+        let admin = inherited.extract_if(.., |(name, _)| name == "admin").next();
+        let share = |(name, socket): &(String, TcpListener)| {
+            let entrance = Entrance {
+                tls: matches!(name.as_str(), "tls" | "proxy-tls"),
+                proxy_protocol: matches!(name.as_str(), "proxy" | "proxy-tls"),
+            };
+            Ok(Listener { socket: socket.try_clone()?, entrance, is_inherited: true })
+        };
+        let by_worker = match inherited.is_empty() {
+            true => bind(&listen.addresses, workers)?,
+            false => (0..workers)
+                .map(|_| inherited.iter().map(share).collect())
+                .collect::<io::Result<_>>()?,
+        };
+        let admin = match admin {
+            Some((_, socket)) => socket,
+            None => TcpListener::bind(listen.admin)
+                .with_context(|| cannot_listen(listen.admin) + " (--admin-listen)")?,
+        };
+        admin.set_nonblocking(true)?;
+        Ok(Self { by_worker, admin })
+    }
+
+    pub fn of_one_worker(&self) -> &[Listener] {
+        self.by_worker.first().map_or(&[], Vec::as_slice)
+    }
+
+    /// Refuses a listener that could serve nobody.
+    pub fn check(&self, settings: &Settings) -> anyhow::Result<()> {
+        for Listener { entrance, .. } in self.of_one_worker() {
+            ensure!(!entrance.tls || settings.tls.is_some(), "a TLS listener needs --tls-dir");
+            ensure!(
+                !entrance.proxy_protocol || !settings.trusted_proxies.0.is_empty(),
+                "a PROXY listener needs --trusted-proxy"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn describe(&self) -> io::Result<String> {
+        let addresses =
+            self.of_one_worker().iter().map(|it| Ok(it.socket.local_addr()?.to_string()));
+        Ok(addresses.collect::<io::Result<Vec<_>>>()?.join(","))
+    }
+}
+
 /// Gives each worker a socket of its own on each address.
-pub(super) fn bind(
-    addresses: &[SocketAddr],
+fn bind(
+    addresses: &[(SocketAddr, Entrance)],
     workers: usize,
-) -> anyhow::Result<Vec<Vec<TcpListener>>> {
+) -> anyhow::Result<Vec<Vec<Listener>>> {
     let mut by_worker: Vec<Vec<_>> = (0..workers).map(|_| Vec::new()).collect();
-    for &requested in addresses {
+    for &(requested, entrance) in addresses {
         // `[::]` takes IPv4 too, unless IPv4 has a listener of its own on that port.
-        let only_v6 = addresses.iter().any(|it| it.is_ipv4() && it.port() == requested.port());
+        let only_v6 = addresses.iter().any(|(it, _)| it.is_ipv4() && it.port() == requested.port());
         let mut address = requested;
         for (index, listeners) in by_worker.iter_mut().enumerate() {
-            let listener =
+            let socket =
                 listen(address, only_v6, index == 0).with_context(|| cannot_listen(requested))?;
-            address = listener.local_addr()?;
-            listeners.push(listener);
+            address = socket.local_addr()?;
+            listeners.push(Listener { socket, entrance, is_inherited: false });
         }
     }
     Ok(by_worker)
 }
 
-pub(super) fn cannot_listen(address: SocketAddr) -> String {
+fn cannot_listen(address: SocketAddr) -> String {
     format!("cannot listen on {address}")
 }
 
@@ -50,12 +117,6 @@ fn listen(address: SocketAddr, only_v6: bool, is_first: bool) -> io::Result<TcpL
     socket.set_reuse_port(true)?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
-}
-
-pub(super) fn describe(by_worker: &[Vec<TcpListener>]) -> io::Result<String> {
-    let addresses =
-        by_worker.iter().take(1).flatten().map(|socket| Ok(socket.local_addr()?.to_string()));
-    Ok(addresses.collect::<io::Result<Vec<_>>>()?.join(","))
 }
 
 pub(super) fn connections_per_worker(

@@ -1,31 +1,40 @@
 //! Starts the threads, hears signals, and stops in order.
 
+mod certificates;
 mod cores;
 pub mod database;
 mod listeners;
 mod signals;
+mod systemd;
 mod threads;
 
-use std::{net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::{Arc, mpsc},
+    time::Instant,
+};
 
 use anyhow::Context;
 pub use cores::Cores;
+pub use listeners::Listen;
 use serde_json::json;
 use tokio::task::LocalSet;
 use tracing::{info, warn};
 
 use self::{
+    listeners::Sockets,
     signals::{Hangups, Stops},
     threads::Threads,
 };
 use crate::{
-    admin::Admin,
+    admin::{Admin, Token},
     clicks::{self, Pipeline},
     health::Health,
     metrics::{Metrics, Stores},
     miss::Throttle,
     reload::{Reloader, WatchedFile},
     table::{Database, HostTable, Published},
+    tls,
     visitor::Agents,
     worker::{self, Driver, Post, Shared},
 };
@@ -36,8 +45,9 @@ pub struct Config {
     pub table: HostTable,
     pub database: Option<database::Config>,
     pub clicks: clicks::Config,
-    pub listen: Vec<SocketAddr>,
-    pub admin_listen: SocketAddr,
+    pub listen: Listen,
+    pub admin_token: Option<Token>,
+    pub dns_server: Option<SocketAddr>,
     pub cores: Cores,
     pub driver: Option<Driver>,
     pub max_connections: Option<usize>,
@@ -46,22 +56,24 @@ pub struct Config {
 
 /// Serves until SIGTERM or SIGINT. The calling thread becomes the backend.
 pub fn run(config: Config) -> anyhow::Result<()> {
+    let inherited = systemd::inherited_sockets()?;
     cores::pin(config.cores.backend)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = LocalSet::new().block_on(&runtime, serve(config));
+    let outcome = LocalSet::new().block_on(&runtime, serve(config, inherited));
     // A name lookup under way would otherwise be waited for.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(config: Config) -> anyhow::Result<()> {
+async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow::Result<()> {
     let Config {
         files,
         mut table,
         database,
         clicks,
         listen,
-        admin_listen,
+        admin_token,
+        dns_server,
         cores,
         driver,
         max_connections,
@@ -88,26 +100,30 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let (reload, reload_loop) =
         Reloader::load(files, Arc::clone(&table), Arc::clone(&metrics))?.into_loop()?;
 
+    let certificates = listen.tls_dir.clone().map(|path| tls::Directory::open(path, &metrics.tls));
+    let (certificates, tls) = certificates.transpose()?.unzip();
+    worker.tls = tls;
+
     Agents::prepare();
     let throttled = database.as_ref().filter(|it| it.not_founds_a_minute > 0);
     let throttle =
         throttled.map(|it| Throttle::new(it.not_founds_a_minute, it.throttled_lookups_a_second));
     let salts = Arc::default();
-    let (mut lines, mut dumping, mut failure) = (Vec::new(), None, None);
+    let (mut lines, mut dumping, mut failure, mut replica) = (Vec::new(), None, None, None);
     if let Some(config) = database {
-        let started = database::start(config, &salts, &table, &metrics).await?;
+        let started = database::start(config, dns_server, &salts, &table, &metrics).await?;
+        replica = Some(Arc::new(started.replica));
         (lines, dumping, failure) =
             (started.lines, Some((started.dumper, started.journal)), Some(started.failure));
     }
 
     let mut stops = Stops::hear()?;
+    let sockets = Sockets::open(&listen, inherited, workers)?;
+    sockets.check(&worker)?;
     worker.connections_per_worker =
-        listeners::connections_per_worker(max_connections, workers, listen.len());
-    let sockets = listeners::bind(&listen, workers)?;
-    let addresses = listeners::describe(&sockets)?;
-    let admin_socket = tokio::net::TcpListener::bind(admin_listen)
-        .await
-        .with_context(|| listeners::cannot_listen(admin_listen) + " (--admin-listen)")?;
+        listeners::connections_per_worker(max_connections, workers, sockets.of_one_worker().len());
+    let addresses = sockets.describe()?;
+    let admin_socket = tokio::net::TcpListener::from_std(sockets.admin)?;
     let admin_address = admin_socket.local_addr()?;
     let driver = driver.unwrap_or_else(best_driver);
     let about = [
@@ -124,6 +140,8 @@ async fn serve(config: Config) -> anyhow::Result<()> {
             health: Arc::clone(&health),
             about,
             started: Instant::now(),
+            replica,
+            token: admin_token,
         }
         .serve(admin_socket),
     );
@@ -142,6 +160,15 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         pipeline.jobs.into_iter().try_for_each(|(name, job)| helping.spawn(name.into(), job))?;
         (recorders, click_signals) = (pipeline.recorders, Some(pipeline.signals));
     }
+    let (look_at_certificates, nudges) = mpsc::sync_channel(1);
+    if let Some(directory) = certificates {
+        let metrics = Arc::clone(&metrics);
+        helping.spawn("certificates".into(), move || {
+            certificates::keep_current(directory, nudges, metrics);
+            Ok(())
+        })?;
+    }
+    tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics)));
     let shared = Arc::new(Shared {
         settings: worker,
         table,
@@ -150,7 +177,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         throttle,
     });
     let (mut lines, mut recorders) = (lines.into_iter(), recorders.into_iter());
-    for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets).enumerate() {
+    for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
         let (shared, ready) = (Arc::clone(&shared), serving.ready_signal());
         let post = Post { index, listeners, line: lines.next(), recorder: recorders.next() };
         serving.spawn(format!("worker-{index}"), move || {
@@ -169,25 +196,28 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     }
     serving.ready().await?;
     info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
+    systemd::say_ready();
 
     loop {
         tokio::select! {
-            _ = hangups.hangup.recv() => {
-                reload.pull();
-                click_signals.iter().for_each(|it| it.reopen_log());
-            }
-            () = stops.next() => {
-                anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
-                info!("stopping");
-                health.start_draining();
-                journal.iter().for_each(|journal| journal.dump_for_shutdown());
-            }
-            ended = serving.ended() => break ended?,
-            Err(error) = helping.ended() => return Err(error),
-            Some(error) = async { Some(failure.as_mut()?.await) } => return Err(error?),
-        }
+                   _ = hangups.hangup.recv() => {
+                       reload.pull();
+        _ = look_at_certificates.try_send(());
+                       click_signals.iter().for_each(|it| it.reopen_log());
+                   }
+                   () = stops.next() => {
+                       anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
+                       info!("stopping");
+        systemd::say_stopping();
+                       health.start_draining();
+                       journal.iter().for_each(|journal| journal.dump_for_shutdown());
+                   }
+                   ended = serving.ended() => break ended?,
+                   Err(error) = helping.ended() => return Err(error),
+                   Some(error) = async { Some(failure.as_mut()?.await) } => return Err(error?),
+               }
     }
-    drop(reload);
+    drop((reload, look_at_certificates));
     click_signals.iter().for_each(|it| it.finish());
     journal.iter().for_each(|journal| journal.close());
     helping.ended().await?;

@@ -104,12 +104,21 @@ fn pattern(
     };
     let target = match target {
         None => Template::default(),
-        Some(target) if is_expression => Template::new(target, '$', Escaping::Path, group)?,
+        Some(target) if is_expression && target.contains(r"\$") => {
+            return Err(Invalid::new(target, "has an escaped $; write it as %24"));
+        }
+        Some(target) if is_expression => {
+            Template::new(&target.replace(r"\&", "&"), '$', Escaping::Path, group)?
+        }
         Some(target) => Template::ending_in(target, Hole::Capture(0), Escaping::Path)?,
     };
     let matcher = match is_expression {
         true => Matcher::Expression(Expression::new(source, false)?.into()),
-        false if source.starts_with('/') => Matcher::Prefix(source.to_owned()),
+        false if source.starts_with('/') => {
+            let mut merged = Vec::from_iter(source.chars());
+            merged.dedup_by(|a, b| [*a, *b] == ['/'; 2]);
+            Matcher::Prefix(merged.into_iter().collect())
+        }
         false => return Err(Invalid::new(source, "never matches, since a path starts with /")),
     };
     Ok(Pattern {

@@ -21,9 +21,10 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let (mut patterns, mut lines) = (Vec::new(), HashMap::new());
     while rows.advance() {
         let cells: Vec<_> = rows.cells().collect();
-        if patterns.is_empty()
-            && cells.get(1).is_some_and(|cell| cell.to_ascii_lowercase().starts_with("target"))
-        {
+        let is_heading = |cell: &&str| {
+            cell.to_ascii_lowercase().starts_with("target") && !cell.contains(['.', '/', ':'])
+        };
+        if patterns.is_empty() && cells.get(1).is_some_and(is_heading) {
             continue;
         }
         sink.count(rows.line)?;

@@ -12,18 +12,18 @@ use crate::link::{
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     for (line, rule) in Lines::filled(text) {
-        let (from, to, code) = match netlify::words(rule)[..] {
+        let parts = match netlify::words(rule)[..] {
             [] => continue,
             [from, to] => {
-                (from, to, Ok(sink.options.default_status.unwrap_or(Status::FOUND).code()))
+                Some((from, to, sink.options.default_status.unwrap_or(Status::FOUND).code()))
             }
-            [from, to, code] => (from, to, code.parse()),
-            _ => (rule, "", "".parse()),
+            [from, to, code] => code.parse().ok().map(|code| (from, to, code)),
+            _ => None,
         };
-        match code.map(|code| pattern(from, to, code)) {
-            Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
-            Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
-            Err(_) => sink.error(
+        match parts.map(|(from, to, code)| pattern(from, to, code)) {
+            Some(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
+            Some(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
+            None => sink.error(
                 line,
                 "a rule is a source, a target and perhaps a status; for more, use --format netlify",
             ),

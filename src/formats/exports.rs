@@ -9,7 +9,7 @@ use super::{
     fields::{Draft, boolean},
     rows::Rows,
 };
-use crate::link::{Invalid, Scheme};
+use crate::link::{Invalid, Moment, Scheme};
 
 /// A record with its keys in lower case and letters only.
 struct Item(Vec<(String, Value)>);
@@ -67,6 +67,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
         SERVICES.iter().find(|it| it.signs.iter().any(|keys| keys.iter().all(|key| item.has(key))))
     };
     let mut items = match sink.options.format {
+        _ if !sink.options.takes_exports => return None,
         Format::Csv | Format::Tsv => table(text, |header| is_export(header).is_some())?,
         Format::Json => listed(text, sink)?,
         _ => return None,
@@ -78,6 +79,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
     sink.problems.push(Problem { line: None, severity: Severity::Warning, message });
     Some(items.try_for_each(|(line, item)| {
         (service.links)(&item).into_iter().try_for_each(|mut link| {
+            finish(&mut link, &item);
             if let Some(note) = link["_note"].take().as_str() {
                 sink.warn(line, Invalid::new(link["source"].as_str().unwrap_or_default(), note));
             }
@@ -86,6 +88,27 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
             sink.link(line, draft)
         })
     }))
+}
+
+/// What holds for every service.
+fn finish(link: &mut Value, item: &Item) {
+    // Someone may have added columns of ours, and none that closes a link may be lost.
+    const GUARDS: &str = "state starts_at expires_at max_clicks one_time confirm require_signature password_hash bots";
+    for name in GUARDS.split(' ').filter(|name| link[name].is_null()).collect::<Vec<_>>() {
+        link[name] = item.get(&name.replace('_', "")).clone();
+    }
+    if let Some(status) = item.text("status").and_then(|it| it.parse::<u16>().ok()) {
+        link["status"] = status.into();
+    }
+    if link["target"].is_null() && link["status"] != 410 {
+        link["status"] = 410.into();
+        link["_note"] = "has no destination, so it answers 410".into();
+    }
+    disabled_if(link, item.is_set("password"), HAD_PASSWORD);
+    // Spreadsheets rewrite dates, and a creation date is not worth a refusal.
+    if link["created_at"].as_str().is_none_or(|it| Moment::parse(it).is_err()) {
+        link["created_at"] = Value::Null;
+    }
 }
 
 type Items<'a> = Box<dyn Iterator<Item = (usize, Item)> + 'a>;
@@ -123,13 +146,23 @@ fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Option<Items<'
 /// The records of a bare list, or of one under the keys that the services' APIs wrap it in.
 fn listed<'a>(text: &'a str, sink: &mut Sink) -> Option<Items<'a>> {
     type Object<'a> = std::collections::BTreeMap<String, &'a RawValue>;
+    const TOTALS: [(&str, &str); 4] = [
+        ("total", ""),
+        ("pagination", "/totalItems"),
+        ("pagination", "/total"),
+        ("stats", "/total_links"),
+    ];
     let (mut list, mut total) = (text.trim(), None);
     let records: Vec<&RawValue> = loop {
         if list.starts_with('[') {
             break serde_json::from_str(list).ok()?;
         }
         let object: Object = serde_json::from_str(list).ok()?;
-        total = total.or_else(|| object.get("total")?.get().parse::<usize>().ok());
+        let stated = |key: &str, pointer| {
+            let value: Value = serde_json::from_str(object.get(key)?.get()).ok()?;
+            value.pointer(pointer)?.to_string().trim_matches('"').parse::<usize>().ok()
+        };
+        total = total.or_else(|| TOTALS.iter().find_map(|&(key, pointer)| stated(key, pointer)));
         match ["shortUrls", "data", "links"].iter().find_map(|key| object.get(*key)) {
             Some(inner) => list = inner.get(),
             None => break object.into_values().collect(),
@@ -230,9 +263,15 @@ fn shlink(item: &Item) -> Vec<Value> {
         .find(|it| !it.is_null() && !meta["maxVisits"].is_null());
     let mut link = json!({
         "source": item.source("shortcode").or_else(|| item.text("shorturl")),
-        "target": item.get("longurl"), "title": item.get("title"), "tags": item.tags(),
-        "created_at": item.get("createdat datecreated"), "forward_query": item.get("forwardquery"),
-        "starts_at": meta["validSince"], "expires_at": meta["validUntil"], "max_clicks": meta["maxVisits"], "consumed": spent,
+        "target": item.get("longurl"),
+        "title": item.get("title"),
+        "tags": item.tags(),
+        "created_at": item.get("createdat datecreated"),
+        "forward_query": item.get("forwardquery"),
+        "starts_at": meta["validSince"],
+        "expires_at": meta["validUntil"],
+        "max_clicks": meta["maxVisits"],
+        "consumed": spent,
     });
     if item.is_set("hasredirectrules") {
         link["_note"] = json!("had redirect rules, which the export lacks");
@@ -244,17 +283,23 @@ fn yourls(item: &Item) -> Vec<Value> {
     // An install has one host, so its links go to the default domain.
     let path = || Some(Scheme::split_url(&with_scheme(&item.text("shorturl")?))?.2.to_owned());
     let source = item.source("keyword source").or_else(path);
-    vec![
-        json!({ "source": source, "target": item.get("url target"), "status": 301, "title": item.get("title"), "created_at": item.get("timestamp") }),
-    ]
+    vec![json!({
+        "source": source,
+        "target": item.get("url target"),
+        "status": 301,
+        "title": item.get("title"),
+        "created_at": item.get("timestamp"),
+    })]
 }
 
 fn kutt(item: &Item) -> Vec<Value> {
     let mut link = json!({
-        "source": item.source("address"), "target": item.get("target"), "title": item.get("description"),
-        "expires_at": item.get("expirein"), "created_at": item.get("createdat"),
+        "source": item.source("address"),
+        "target": item.get("target"),
+        "title": item.get("description"),
+        "expires_at": item.get("expirein"),
+        "created_at": item.get("createdat"),
     });
-    disabled_if(&mut link, item.is_set("password"), HAD_PASSWORD);
     disabled_if(&mut link, item.is_set("banned"), "was banned");
     vec![link]
 }
@@ -270,19 +315,19 @@ fn bitly(item: &Item) -> Vec<Value> {
     let mut sources: Vec<_> =
         urls.filter(|url| !url.is_empty()).map(|url| Some(with_scheme(url))).collect();
     sources.resize(sources.len().max(1), None);
-    // The CSV's way of writing dates is not documented, and a creation date is not worth a refusal.
-    let created_at =
-        item.text("createdat datecreated").filter(|it| crate::link::Moment::parse(it).is_ok());
     let link = |source| {
-        let mut link = json!({ "source": source, "target": item.get("longurl destinationurl"), "status": 301, "title": item.get("title"), "tags": item.tags(), "created_at": created_at });
+        let mut link = json!({
+            "source": source,
+            "target": item.get("longurl destinationurl"),
+            "status": 301,
+            "title": item.get("title"),
+            "tags": item.tags(),
+            "created_at": item.get("createdat datecreated"),
+        });
         let is_closed = item.text("status").is_some_and(|it| {
             !["active", "hidden", "archived"].contains(&it.to_ascii_lowercase().as_str())
         });
         disabled_if(&mut link, is_closed, "was not active");
-        if link["target"].is_null() {
-            (link["status"], link["_note"]) =
-                (json!(410), json!("has no destination, so it answers 410"));
-        }
         link
     };
     sources.into_iter().map(link).collect()
@@ -290,8 +335,13 @@ fn bitly(item: &Item) -> Vec<Value> {
 
 fn dub(item: &Item) -> Vec<Value> {
     let mut link = json!({
-        "source": item.text("shortlink").as_deref().map(with_scheme), "target": item.get("destinationurl url"), "title": item.get("title"),
-        "tags": item.tags(), "created_at": item.get("createdat"), "expires_at": item.get("expiresat"), "expired_target": item.get("expiredurl"),
+        "source": item.text("shortlink").as_deref().map(with_scheme),
+        "target": item.get("destinationurl url"),
+        "title": item.get("title"),
+        "tags": item.tags(),
+        "created_at": item.get("createdat"),
+        "expires_at": item.get("expiresat"),
+        "expired_target": item.get("expiredurl"),
         "state": item.is_set("archived").then_some("archived"),
     });
     if item.is_set("archived") {

@@ -82,6 +82,8 @@ pub struct Options {
     pub map_key: MapKey,
     pub map_forwards_query: bool,
     pub max_entries: usize,
+    /// Whether it may be another shortener's export.
+    pub takes_exports: bool,
 }
 
 impl Options {
@@ -94,6 +96,7 @@ impl Options {
             map_key: MapKey::Uri,
             map_forwards_query: false,
             max_entries: Self::DEFAULT_MAX_ENTRIES,
+            takes_exports: false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::ControlFlow};
 
-use super::{Entry, Lines, Sink, words::Words};
+use super::{Entry, Lines, MapKey, Sink, words::Words};
 use crate::link::{
     Invalid, Status,
     pattern::{Escaping, Expression, Hole, Matcher, Pattern, Template},
@@ -10,6 +10,7 @@ use crate::link::{
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let (mut lines, mut words) = (Lines::new(text), Words::new(text, ";{"));
+    let mut has_header = false;
     let (mut later, mut default, mut plain_lines) = (Vec::new(), None, HashMap::new());
     while let Some((start, entry)) = words.statement() {
         let line = lines.of(start);
@@ -18,7 +19,17 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             Err(why) => return sink.stop(line, why),
         };
         let (key, value) = match entry.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["map", _, _, "{"] | ["}"] | ["volatile", ";"] => continue,
+            ["map", ..] if has_header => {
+                return sink.stop(line, "a second map needs a file of its own");
+            }
+            ["map", variable, _, "{"] => {
+                has_header = true;
+                if contradicts(variable, sink.options.map_key) {
+                    return sink.stop(line, Invalid::new(variable, "is not what --map-key says"));
+                }
+                continue;
+            }
+            ["}"] | ["volatile", ";"] => continue,
             ["include", ..] => {
                 return sink.stop(line, "include is not followed: give each file its own --links");
             }
@@ -30,6 +41,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
                 continue;
             }
         };
+        if let Some(why) = never_matches(key, sink.options.map_key) {
+            sink.warn(line, Invalid::new(key, format_args!("{why}; is --map-key right?")));
+        }
         match pattern(key, value, sink) {
             Err(why) => sink.warn(line, format!("entry skipped: {why}")),
             Ok(pattern) if key == "default" => {
@@ -52,6 +66,25 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         .into_iter()
         .chain(default)
         .try_for_each(|(line, pattern)| sink.entry(line, Entry::Pattern(pattern)))
+}
+
+fn contradicts(variable: &str, map_key: MapKey) -> bool {
+    let known = [
+        ("$uri", MapKey::Uri),
+        ("$request_uri", MapKey::RequestUri),
+        ("$host$uri", MapKey::HostUri),
+    ];
+    known.iter().any(|&(name, key)| name == variable && key != map_key)
+}
+
+fn never_matches(key: &str, map_key: MapKey) -> Option<&'static str> {
+    match (map_key, key.starts_with('/')) {
+        _ if key == "default" || key.starts_with('~') => None,
+        (MapKey::HostUri, true) => Some("has no host"),
+        (MapKey::Uri | MapKey::RequestUri, false) => Some("does not start with /"),
+        (MapKey::RequestUri, true) => None,
+        _ => key.contains(['?', '%']).then_some("has ? or %, but is compared with a decoded path"),
+    }
 }
 
 fn pattern(key: &str, value: &str, sink: &Sink) -> Result<Pattern, Invalid> {

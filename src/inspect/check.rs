@@ -50,6 +50,24 @@ impl Finding {
     }
 }
 
+/// The hosts that sources name, each with whether its subdomains are meant.
+struct Hosts<'a>(HashSet<(&'a str, bool)>);
+
+impl<'a> Hosts<'a> {
+    fn of(probes: &'a [Probe]) -> Self {
+        let host =
+            |probe: &'a Probe| Some((Scheme::split_url(&probe.url)?.1, probe.includes_subdomains));
+        Self(probes.iter().filter_map(host).collect())
+    }
+
+    fn contains(&self, authority: &str) -> bool {
+        let host = authority.to_ascii_lowercase();
+        let mut upwards =
+            std::iter::successors(Some(host.as_str()), |it| Some(it.split_once('.')?.1));
+        self.0.contains(&(&host, false)) || upwards.any(|it| self.0.contains(&(it, true)))
+    }
+}
+
 impl Survey {
     /// In the order of files and lines.
     pub fn findings(&self) -> Vec<Finding> {
@@ -63,11 +81,7 @@ impl Survey {
         };
         let mut found: Vec<_> = self.problems.iter().map(of_problem).collect();
         if self.loaded() {
-            let hosts: HashSet<_> = self
-                .probes
-                .iter()
-                .filter_map(|probe| Some(Scheme::split_url(&probe.url)?.1))
-                .collect();
+            let hosts = Hosts::of(&self.probes);
             let mut scratch = Scratch::default();
             for probe in &self.probes {
                 let (file, line) = probe.place;
@@ -127,12 +141,7 @@ impl Survey {
         Lines::filled(expectations).filter_map(test).collect()
     }
 
-    fn judge(
-        &self,
-        probe: &Probe,
-        hosts: &HashSet<&str>,
-        scratch: &mut Scratch,
-    ) -> Option<(Kind, String)> {
+    fn judge(&self, probe: &Probe, hosts: &Hosts, scratch: &mut Scratch) -> Option<(Kind, String)> {
         if probe.leads_to_itself {
             return Some((
                 Kind::Loop,
@@ -186,7 +195,7 @@ impl Survey {
         start: Place,
         url: &str,
         mut answer: Answer,
-        hosts: &HashSet<&str>,
+        hosts: &Hosts,
         scratch: &mut Scratch,
     ) -> Option<(Kind, String)> {
         let mut way = vec![url.to_owned()];

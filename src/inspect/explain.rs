@@ -165,7 +165,7 @@ fn describe(notes: &[Note]) -> Vec<String> {
             )),
             Note::PatternFailed { line } => steps.push(format!(
                 "line {line} fails: {}",
-                cause.take().unwrap_or("it does not match".into())
+                cause.take().unwrap_or("it does not match, or would lead out of its target".into())
             )),
         }
     }

@@ -34,6 +34,7 @@ struct Probe {
     /// What the entry itself would answer to `url`, where an earlier one might answer instead.
     own_answer: Option<String>,
     leads_to_itself: bool,
+    includes_subdomains: bool,
 }
 
 /// Link files, loaded as `serve` would.
@@ -129,12 +130,20 @@ impl Survey {
     /// `url` is absolute, or a path on a host that no entry names.
     fn ask(&self, url: &str, scratch: &mut Scratch) -> Answer {
         let watcher = Watcher::default();
-        let found = self.table.find(&visit(url, self.now, &watcher), scratch, &mut ()).ok();
+        let visit = visit(url, self.now, &watcher);
+        let found = self.table.find(&visit, scratch, &mut ()).ok();
         let place = found.and_then(|found| match found.by {
             Giver::File(file, entry) => Some((file, entry.line)),
             _ => None,
         });
-        Answer::new(found.map(|found| found.verdict), &scratch.location, place, &watcher)
+        let answer =
+            Answer::new(found.map(|found| found.verdict), &scratch.location, place, &watcher);
+        match &self.table.policy.not_found_target {
+            Some(target) if answer.status == 404 && !visit.is_at(target.as_bytes()) => {
+                Answer { status: 302, location: Some(target.as_str().into()), ..answer }
+            }
+            _ => answer,
+        }
     }
 }
 
@@ -169,7 +178,8 @@ impl Probe {
             url,
             other_url,
             own_answer,
-            leads_to_itself,
+ leads_to_itself,
+ includes_subdomains: matches!(entry, Entry::Pattern(Pattern { origin: Some(it), .. }) if it.includes_subdomains),
         })
     }
 }

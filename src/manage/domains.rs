@@ -1,11 +1,13 @@
-use std::collections::HashMap;
+use std::{collections::HashMap, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
 
 use tokio_postgres::{Client, GenericClient};
 
-use super::Error;
+use super::{Error, ownership::Challenge};
 use crate::{
     formats::DomainRecord,
-    link::{Host, Invalid, MAX_KEY_BYTES, Record},
+    link::{DomainBots, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
     store::postgres::{
         LinkRow,
         domains::{self, DomainRow},
@@ -29,7 +31,7 @@ impl Directory {
 
     /// The row for a record, and its key, if the database can hold it.
     pub fn place(&self, record: Record) -> Result<LinkRow, Invalid> {
-        let DomainRow { id, record: domain } = self.find(record.source.host.as_ref())?;
+        let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;
         let key = record.source.key(domain.matching);
         let refuse = |why| Err(Invalid::new(&record.source.to_string(), why));
         if key.len() > MAX_KEY_BYTES {
@@ -50,21 +52,71 @@ pub(super) fn unknown(name: &str) -> Invalid {
     Invalid(format!("{name} is not a domain here; add it with `hopd domain add {name}`"))
 }
 
-pub async fn list(client: &Client) -> Result<Vec<DomainRecord>, Error> {
-    Ok(domains::all(client)
-        .await?
-        .into_iter()
-        .map(|row| row.record.without_secret())
-        .filter(|it| !it.removed)
-        .collect())
+/// What is left out stays as it is.
+#[derive(Debug, Default, PartialEq, Deserialize, clap::Args)]
+pub struct Settings {
+    /// Where / leads; empty for nowhere
+    #[arg(long, value_name = "URL")]
+    root_target: Option<String>,
+
+    /// Where unknown paths lead; empty for the 404 page
+    #[arg(long, value_name = "URL")]
+    not_found_target: Option<String>,
+
+    /// How paths are compared with its sources
+    #[arg(long, value_name = "HOW")]
+    matching: Option<Matching>,
+
+    /// What bots get from its links
+    #[arg(long, value_name = "POLICY")]
+    bots: Option<DomainBots>,
+}
+
+impl Settings {
+    fn apply(self, record: &mut DomainRecord) {
+        record.root_target = self.root_target.or(record.root_target.take());
+        record.not_found_target = self.not_found_target.or(record.not_found_target.take());
+        record.matching = self.matching.unwrap_or(record.matching);
+        record.bots = self.bots.unwrap_or(record.bots);
+    }
+}
+
+/// A domain as an operator is shown it.
+#[derive(Debug, Serialize)]
+pub struct Described {
+    #[serde(flatten)]
+    pub record: DomainRecord,
+    ssl_status: String,
+    /// Until it is verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub txt_record: Option<Challenge>,
+}
+
+impl From<DomainRow> for Described {
+    fn from(row: DomainRow) -> Self {
+        let txt_record = (!row.record.verified).then(|| Challenge::of(&row));
+        Self { record: row.record.without_secret(), ssl_status: row.ssl_status, txt_record }
+    }
+}
+
+pub enum Proof {
+    OwnWord,
+    /// From this server, or else the system's resolvers.
+    Dns(Option<SocketAddr>),
+}
+
+pub async fn list(client: &Client) -> Result<Vec<Described>, Error> {
+    let rows = domains::all(client).await?;
+    Ok(rows.into_iter().filter(|row| !row.record.removed).map(Into::into).collect())
+}
+
+pub async fn get(client: &Client, host: &Host) -> Result<Described, Error> {
+    let found = list(client).await?.into_iter().find(|it| it.record.domain == host.as_str());
+    found.ok_or_else(|| Error::NotFound(unknown(host.as_str()).0))
 }
 
 /// A name that was removed comes back unverified, with its links.
-pub async fn add(
-    client: &mut Client,
-    host: &Host,
-    change: impl FnOnce(&mut DomainRecord),
-) -> Result<DomainRecord, Error> {
+pub async fn add(client: &mut Client, host: &Host, settings: Settings) -> Result<Described, Error> {
     write(client, host, |existing| {
         let mut record = match existing {
             Some(record) if !record.removed => {
@@ -73,17 +125,32 @@ pub async fn add(
             Some(record) => DomainRecord { verified: false, removed: false, ..record },
             None => DomainRecord::named(host),
         };
-        change(&mut record);
+        settings.apply(&mut record);
         Ok(record)
     })
     .await
 }
 
-pub async fn set(
+pub async fn set(client: &mut Client, host: &Host, settings: Settings) -> Result<Described, Error> {
+    edit(client, host, |record| settings.apply(record)).await
+}
+
+pub async fn verify(client: &mut Client, host: &Host, proof: Proof) -> Result<Described, Error> {
+    if let (Proof::Dns(server), Some(challenge)) = (proof, get(client, host).await?.txt_record) {
+        challenge.check(server).await?;
+    }
+    edit(client, host, |record| record.verified = true).await
+}
+
+pub async fn remove(client: &mut Client, host: &Host) -> Result<Described, Error> {
+    edit(client, host, |record| record.removed = true).await
+}
+
+async fn edit(
     client: &mut Client,
     host: &Host,
     change: impl FnOnce(&mut DomainRecord),
-) -> Result<DomainRecord, Error> {
+) -> Result<Described, Error> {
     write(client, host, |existing| {
         let mut record = existing
             .filter(|it| !it.removed)
@@ -98,14 +165,15 @@ async fn write(
     client: &mut Client,
     host: &Host,
     decide: impl FnOnce(Option<DomainRecord>) -> Result<DomainRecord, Error>,
-) -> Result<DomainRecord, Error> {
+) -> Result<Described, Error> {
     let transaction = client.transaction().await?;
     domains::lock(&transaction).await?;
     let existing = Directory::read(&transaction).await?.0.remove(host.as_str());
     let record = decide(existing.map(|row| row.record))?.checked()?;
     put(&transaction, &record).await?;
+    let stored = Directory::read(&transaction).await?.find(Some(host))?.clone();
     transaction.commit().await?;
-    Ok(record.without_secret())
+    Ok(stored.into())
 }
 
 pub(super) async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 pub mod domains;
 pub mod links;
+mod ownership;
 pub mod stats;
 pub mod transfer;
 

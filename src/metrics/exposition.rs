@@ -151,6 +151,12 @@ impl Metrics {
     }
 
     fn encode_files(&self, page: &mut Page) -> fmt::Result {
+        page.gauge("tls_certificates", "Certificates being served.", self.tls.certificates.get())?;
+        page.gauge(
+            "tls_failing",
+            "Certificates whose latest version was refused.",
+            self.tls.failing.get(),
+        )?;
         let files = &self.files;
         page.gauge("file_entries", "Entries being served from files.", files.entries.get())?;
         page.gauge(

@@ -100,6 +100,8 @@ pub struct WorkerMetrics {
     answers: [[Tally; Tier::ALL.len()]; Outcome::ALL.len()],
     cutoffs: [Tally; Cutoff::ALL.len()],
     pub latency: Histogram,
+    /// Ticks of its loop, for the watchdog.
+    pub turns: Tally,
     pub connections_accepted: Tally,
     pub connections_open: Tally,
     pub cache_entries: Tally,
@@ -109,6 +111,12 @@ pub struct WorkerMetrics {
     pub stale_answers: Tally,
     pub click_queue_overflow: Tally,
     pub unknown_paths: UnknownPaths,
+}
+
+#[derive(Debug, Default)]
+pub struct TlsMetrics {
+    pub certificates: Tally,
+    pub failing: Tally,
 }
 
 impl WorkerMetrics {
@@ -176,6 +184,7 @@ pub struct Metrics {
     pub files: FileMetrics,
     pub backend: BackendMetrics,
     pub clicks: ClickMetrics,
+    pub tls: TlsMetrics,
     pub stores: Stores,
 }
 
@@ -187,6 +196,7 @@ impl Metrics {
             files: FileMetrics::default(),
             backend: BackendMetrics::default(),
             clicks: ClickMetrics::default(),
+            tls: TlsMetrics::default(),
             stores,
         }
     }

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 pub use self::core::{Core, Inquiry, Lookups};
 use crate::{
-    cache::Reading,
+    cache::{Holding, Reading},
     link::{Clearance, Gatepass, Moment, Question, StoredKey},
 };
 
@@ -94,6 +94,13 @@ pub enum Message {
 pub struct DumpRequest {
     pub position: usize,
     pub reply: tokio::sync::oneshot::Sender<(Vec<u8>, Option<usize>)>,
+}
+
+/// From the admin listener to a core. Its answer also shows that the core has read its mail.
+#[derive(Debug)]
+pub struct Inspection {
+    pub key: Option<StoredKey>,
+    pub reply: tokio::sync::oneshot::Sender<Option<Holding>>,
 }
 
 /// From a core to the backend, for what a link cannot decide from its snapshot.

@@ -161,6 +161,11 @@ impl HostTable {
         }
     }
 
+    /// The database's domain that serves `host`: its own if verified, or the default if it has none.
+    pub fn domain_of(&self, host: &str) -> Option<&Domain> {
+        self.site(host.as_bytes()).domain
+    }
+
     /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.
     pub fn prefetch(&self, path: &[u8], what: Prefetch) {
         self.files.iter().for_each(|file| file.links.prefetch(path, what));

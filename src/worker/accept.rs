@@ -20,6 +20,21 @@ use crate::metrics::Cutoff;
 pub(super) const BURST: usize = 16;
 const BACK_OFF: Duration = Duration::from_millis(5);
 
+/// What comes before and around HTTP on a listener.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Entrance {
+    pub tls: bool,
+    pub proxy_protocol: bool,
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    pub socket: TcpListener,
+    pub entrance: Entrance,
+    /// It outlives this process, and whoever is queued on it waits for the next.
+    pub is_inherited: bool,
+}
+
 enum Backlog {
     Empty,
     More,
@@ -27,15 +42,19 @@ enum Backlog {
     Stuck,
 }
 
-/// Accepts until aborted, then takes what is still queued and stops listening.
-pub(super) fn spawn(worker: &Rc<Worker>, listener: TcpListener) -> io::Result<AbortHandle> {
+/// Accepts until aborted. A socket of our own is then emptied, and stops listening.
+pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
+    let Listener { socket: listener, entrance, is_inherited } = listener;
     listener.set_nonblocking(true)?;
     // Waiting for readiness, unlike waiting in accept, can be dropped without losing a connection.
     let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
-    let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener });
+    let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener, entrance });
     let (accepting, handle) = abortable(Rc::clone(&acceptor).accept_forever(readiness));
     monoio::spawn(async move {
         _ = accepting.await;
+        if is_inherited {
+            return;
+        }
         while matches!(acceptor.burst(), Backlog::More) {}
         _ = rustix::net::shutdown(&acceptor.listener, Shutdown::Read);
     });
@@ -45,6 +64,7 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: TcpListener) -> io::Result<Ab
 struct Acceptor {
     worker: Rc<Worker>,
     listener: TcpListener,
+    entrance: Entrance,
 }
 
 impl Acceptor {
@@ -76,7 +96,12 @@ impl Acceptor {
                         self.make_room();
                     }
                     if let Some(Ok(peer)) = peer.map(SocketAddr::try_from) {
-                        connection::spawn(worker, socket.into(), peer.ip().to_canonical());
+                        connection::spawn(
+                            worker,
+                            socket.into(),
+                            peer.ip().to_canonical(),
+                            self.entrance,
+                        );
                     }
                 }
                 Err(Errno::AGAIN) => return Backlog::Empty,

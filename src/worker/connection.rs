@@ -20,8 +20,9 @@ use monoio::{
 use rustix::{buffer::spare_capacity, net::RecvFlags};
 
 use super::{
-    Next, Session, Worker,
+    Entrance, Next, Session, Worker,
     deadlines::{Ticket, Waiting},
+    envelope::Envelope,
 };
 
 /// What a connection reads into while idle. It holds a browser's request unless cookies are large.
@@ -29,7 +30,13 @@ const IDLE_INBOX_BYTES: usize = 1024;
 /// Under epoll a read of waiting data does not yield, so a flood would keep the core to itself.
 const READS_WITHOUT_YIELDING: u32 = 32;
 
-pub(super) fn spawn(worker: &Rc<Worker>, socket: std::net::TcpStream, peer: IpAddr) {
+pub(super) fn spawn(
+    worker: &Rc<Worker>,
+    socket: std::net::TcpStream,
+    peer: IpAddr,
+    entrance: Entrance,
+) {
+    let Ok(envelope) = Envelope::new(entrance, peer, &worker.shared.settings) else { return };
     let Ok(stream) = TcpStream::from_std(socket) else { return };
     let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
     worker.metrics().connections_accepted.add(1);
@@ -39,6 +46,8 @@ pub(super) fn spawn(worker: &Rc<Worker>, socket: std::net::TcpStream, peer: IpAd
         stream,
         ticket,
         session: Session::new(peer),
+        envelope,
+        is_under_way: false,
         inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
         idle_inbox: None,
         eager_reads: 0,
@@ -52,6 +61,9 @@ struct Connection {
     stream: TcpStream,
     ticket: Ticket,
     session: Session,
+    envelope: Option<Box<Envelope>>,
+    /// A request, or the handshake before it, has begun, and its deadline runs.
+    is_under_way: bool,
     /// Received and not yet answered.
     inbox: Vec<u8>,
     /// The small buffer, set aside while `inbox` is a borrowed one.
@@ -62,11 +74,18 @@ struct Connection {
 impl Connection {
     async fn serve(&mut self) -> io::Result<()> {
         loop {
-            let request_under_way = !self.inbox.is_empty();
+            let opened = self.inbox.len();
             self.receive().await?;
             let received_at = Instant::now();
-            if !request_under_way {
+            if !mem::replace(&mut self.is_under_way, true) {
                 self.wait(Waiting::Progress, received_at);
+            }
+            if let Some(envelope) = &mut self.envelope {
+                match envelope.open(&mut self.inbox, opened, &mut self.session) {
+                    Ok(true) => {}
+                    Ok(false) => continue,
+                    Err(_) => return Box::pin(self.send_alert()).await,
+                }
             }
             match self.answer(received_at).await? {
                 Next::Read | Next::Answer => {}
@@ -88,14 +107,20 @@ impl Connection {
                 &mut out,
             );
             self.discard(batch.consumed);
+            if let Some(envelope) = &mut self.envelope {
+                envelope.seal(&mut out, batch.next == Next::Close)?;
+            }
             let (written, out) = self.stream.write_all(out).await;
             self.worker.buffers.give_back(out);
             written?;
             if batch.answers > 0 {
                 let now = Instant::now();
                 self.worker.metrics().latency.record(now - received_at, batch.answers);
-                let is_idle = self.inbox.is_empty();
-                self.wait(if is_idle { Waiting::NextRequest } else { Waiting::Progress }, now);
+                self.is_under_way = !self.inbox.is_empty();
+                self.wait(
+                    if self.is_under_way { Waiting::Progress } else { Waiting::NextRequest },
+                    now,
+                );
             }
             if batch.next != Next::Answer {
                 return Ok(batch.next);
@@ -161,6 +186,12 @@ impl Connection {
         if let Some(small) = self.idle_inbox.take_if(|_| self.inbox.is_empty()) {
             self.worker.buffers.give_back(mem::replace(&mut self.inbox, small));
         }
+    }
+
+    async fn send_alert(&mut self) -> io::Result<()> {
+        let mut out = Vec::new();
+        self.envelope.iter_mut().try_for_each(|envelope| envelope.seal(&mut out, true))?;
+        self.stream.write_all(out).await.0.map(drop)
     }
 
     /// Closing with bytes unread sends a reset, which can destroy the answer (RFC 9112, 9.6).

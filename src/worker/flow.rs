@@ -11,7 +11,7 @@ use crate::{
     clicks::{Recorder, Sighting, Subject},
     health::Probe,
     http::{Page, Request},
-    link::{Method, Moment, Policy, Question, Verdict, Visit, query},
+    link::{Method, Moment, Policy, Question, Scheme, Verdict, Visit, query},
     memory::Prefetch,
     metrics::{Outcome, Tier, WorkerMetrics},
     miss::{Petition, Ruling, Store},
@@ -69,7 +69,8 @@ impl<'a> Flow<'a> {
             found: Findings::default(),
             notes: None,
         };
-        let scheme = proxies.scheme(session.peer, request);
+        let scheme =
+            if session.is_secure { Scheme::Https } else { proxies.scheme(session.peer, request) };
         let visit = Visit {
             method,
             scheme,

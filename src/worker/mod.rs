@@ -7,6 +7,7 @@ mod clock;
 mod connection;
 mod deadlines;
 mod driver;
+mod envelope;
 mod flow;
 mod responder;
 mod session;
@@ -14,13 +15,13 @@ mod tiers;
 
 use std::{
     cell::RefCell,
-    net::TcpListener,
     os::fd::{BorrowedFd, RawFd},
     rc::Rc,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+pub use accept::{Entrance, Listener};
 pub use answer::Answer;
 pub use driver::Driver;
 use futures_util::future::AbortHandle;
@@ -79,6 +80,7 @@ pub struct Settings {
     pub connections_per_worker: usize,
     pub trusted_proxies: TrustedProxies,
     pub pages: Pages,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
 impl Default for Settings {
@@ -90,6 +92,7 @@ impl Default for Settings {
             connections_per_worker: usize::MAX,
             trusted_proxies: TrustedProxies::default(),
             pages: Pages::default(),
+            tls: None,
         }
     }
 }
@@ -98,7 +101,7 @@ impl Default for Settings {
 #[derive(Default)]
 pub struct Post {
     pub index: usize,
-    pub listeners: Vec<TcpListener>,
+    pub listeners: Vec<Listener>,
     pub line: Option<Line>,
     pub recorder: Option<Recorder>,
 }
@@ -166,6 +169,7 @@ impl Worker {
 
     async fn tick(&self, first_byte_timeout: Duration, idle_timeout: Duration) {
         monoio::time::sleep(TICK).await;
+        self.metrics().turns.add(1);
         let now = self.clock.resynchronise();
         self.responder.borrow_mut().tick(self.clock.wall(now));
         for (waiting, timeout, why) in [

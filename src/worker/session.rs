@@ -18,6 +18,8 @@ use crate::{
 /// What the responder remembers about one connection.
 pub struct Session {
     pub(super) peer: IpAddr,
+    /// The visitor came by TLS, to us or to a balancer that said so in its PROXY header.
+    pub(super) is_secure: bool,
     pub(super) framer: Framer,
     /// Those of the first unanswered request, if it has needed the backend.
     pub(super) errands: Option<Box<Errands>>,
@@ -35,7 +37,7 @@ pub(super) struct Errands {
 
 impl Session {
     pub fn new(peer: IpAddr) -> Self {
-        Self { peer, framer: Framer::default(), errands: None }
+        Self { peer, is_secure: false, framer: Framer::default(), errands: None }
     }
 
     pub(super) fn errands(&mut self, now: Moment) -> &mut Errands {

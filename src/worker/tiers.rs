@@ -12,7 +12,7 @@ use crate::{
     },
     link::Moment,
     metrics::WorkerMetrics,
-    miss::{Core, DumpRequest, Inquiry, Mailbox, Petition, Want},
+    miss::{Core, DumpRequest, Inquiry, Inspection, Mailbox, Petition, Want},
 };
 
 /// Keys a tick that all workers together may ask to have refreshed.
@@ -26,6 +26,7 @@ pub struct Line {
     /// When it is full, a gate is undecided.
     pub petitions: mpsc::Sender<Petition>,
     pub dump_requests: mpsc::Receiver<DumpRequest>,
+    pub inspections: mpsc::Receiver<Inspection>,
     pub dump: Option<Arc<Vec<u8>>>,
     pub cache_bytes: usize,
     pub lifetimes: Lifetimes,
@@ -98,9 +99,19 @@ impl Tiers {
 /// Reads the mailbox for as long as the worker lives. The future ends with the last dump.
 pub(super) fn attend(
     worker: &Rc<Worker>,
-    Line { mailbox, mut dump_requests, .. }: Line,
+    Line { mailbox, mut dump_requests, mut inspections, .. }: Line,
 ) -> impl Future<Output = ()> + use<> {
-    let (reader, dumped) = (Rc::clone(worker), Rc::clone(worker));
+    let [reader, inspected, dumped] = [worker; 3].map(Rc::clone);
+    monoio::spawn(async move {
+        while let Some(Inspection { key, reply }) = inspections.recv().await {
+            if let Some(tiers) = inspected.responder.borrow_mut().tiers() {
+                tiers.read_mail();
+                _ = reply.send(
+                    key.and_then(|key| tiers.core.cache.holding(key.as_bytes(), Moment::now())),
+                );
+            }
+        }
+    });
     monoio::spawn(async move {
         loop {
             mailbox.arrival().await;

@@ -46,6 +46,35 @@ fn each_kind_of_fault_is_found_on_its_line() {
 }
 
 #[test]
+fn loops_through_subdomains_and_fallbacks_are_found_and_live_rules_pass() {
+    let nginx = "--format nginx --default-status 301 --map-key";
+    for (rules, flags, kinds) in [
+        (
+            "a.example/,https://www.a.example/new/,301,,TRUE,TRUE,TRUE",
+            "--format cloudflare-bulk",
+            "loop",
+        ),
+        (
+            "a.example/a https://A.example/b; a.example/b https://A.example/a;",
+            &format!("{nginx} host_uri"),
+            "loop loop",
+        ),
+        ("/a,/missing", "--format csv --not-found-target /a", "loop"),
+        ("~^/a$ /1;\n~^/a/?$ /2;", &format!("{nginx} uri"), ""),
+        ("/a?b=1 /1;", &format!("{nginx} uri"), "skipped"),
+        ("map $request_uri $to { /a /1; }", &format!("{nginx} uri"), "invalid"),
+        ("a.example/x,target.example/y", "--format cloudflare-bulk", "invalid"),
+        ("keyword,url\na,/b", "--format csv", "invalid"),
+    ] {
+        let output =
+            Hopd::call(["check", "f", "--json"]).args(flags.split(' ')).file("f", rules).run();
+        let mut found = Vec::from_iter(findings(&output.stdout).into_iter().map(|(_, kind)| kind));
+        found.dedup_by(|a, b| a == b && a == "invalid");
+        assert_eq!(found.join(" "), kinds, "{rules}");
+    }
+}
+
+#[test]
 fn expectations_and_an_older_version_guard_a_deploy() {
     let check = |flags: &[&str]| {
         let hopd =

@@ -16,3 +16,5 @@ mod reload;
 mod routing;
 mod settings;
 mod support;
+mod systemd;
+mod tls;

@@ -111,7 +111,7 @@ fn as_nginx(key: &str, map: &str) -> Daemon {
 #[test]
 fn nginx_agrees_on_a_map_of_our_own() {
     let map = r#"~^/old /late; /old /new#intro; "/two words" https://n.example/two; # note
-        /q?a=1 /query; /hole ""; ~*^/kb/(.*)$ /help/$1; ~^/hole /never;
+        /q?a=1 /query; /hole ""; ~^/kb/a(\?|$) /kb$request_uri; ~*^/kb/(.*)$ /help/$1; ~^/hole /never;
         '~^/v(?<n>\d{1,2})/x;y$'
             /docs/${n}a$is_args$args;
         ~\.php$ https://n.example$request_uri; s.example/host /by-host; ~^s\.example/old/(\w+) /h/$1;"#;
@@ -124,6 +124,7 @@ fn nginx_agrees_on_a_map_of_our_own() {
         "/kb/a/b",
         "/v12/x;y",
         "/a.php",
+        "/kb/a?next=/../x",
         "/host",
         "/a/../old",
     ]);
@@ -145,6 +146,8 @@ fn apache_agrees_on_a_file_of_our_own() {
             https://n.example/?from=own
         RedirectMatch 301 ^/v([0-9]+)/faq$ /docs/$1/faq
         RedirectMatch (?i)/img/(.*)\.gif$ https://n.example/$1.png
+        Redirect /two//slashes /one
+        RedirectMatch ^/and$ /x?a=1\&b=2
         Redirect /shop/late /never"#;
     let sources = [
         "/shop",
@@ -152,6 +155,8 @@ fn apache_agrees_on_a_file_of_our_own() {
         "/shop/a%20b%3F%25;=",
         "/shop/a%2Fb",
         "/promo",
+        "/two/slashes",
+        "/and",
         "/dir",
         "/dir/a",
         "/two%20words",

@@ -32,16 +32,22 @@ pub struct Expression {
 fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
     let mut parser =
         ParserBuilder::new().unicode(false).utf8(false).case_insensitive(ignores_case).build();
-    parser.parse(text).map_err(|error| {
+    parser.parse(&from_pcre(text)).map_err(|error| {
         let message = error.to_string();
         Invalid::new(
             text,
             format_args!(
-                "cannot be run in linear time, or at all: {}",
+                "is not an expression that hopd can run: {}",
                 message.rsplit("error: ").next().unwrap_or_default()
             ),
         )
     })
+}
+
+/// Rewrites the escapes that mean something else here, or nothing.
+fn from_pcre(text: &str) -> String {
+    let rewrite = |piece: &str| piece.replace(r"\<", "<").replace(r"\>", ">").replace(r"\Z", r"\z");
+    Vec::from_iter(text.split(r"\\").map(rewrite)).join(r"\\")
 }
 
 impl Expression {
@@ -157,7 +163,9 @@ fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
             let is_free = matches!(run.sub.kind(), HirKind::Class(class) if text.iter().all(|byte| bytes_of(class).any(|it| it == *byte)));
             match is_free && run.min <= 1 && run.max.is_none() {
                 true => out.extend_from_slice(text),
-                false => (0..run.min).for_each(|_| write_example(&run.sub, filler, out)),
+                // With a filler, optional parts appear too.
+                false => (0..run.min.max((!filler.is_empty()).into()))
+                    .for_each(|_| write_example(&run.sub, filler, out)),
             }
         }
         HirKind::Capture(group) => write_example(&group.sub, filler, out),

@@ -153,7 +153,7 @@ impl Template {
                 Hole::QueryMark => (&b"?"[..visit.query.len().min(1)], NOT_IN_HEADER),
                 Hole::Query => (visit.query, NOT_IN_PATH),
             };
-            if forward::has_dot_segment(value) {
+            if hole != Hole::Query && forward::has_dot_segment(value) {
                 return None;
             }
             if matches!(hole, Hole::Below(_)) && !value.is_empty() {

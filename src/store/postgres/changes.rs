@@ -1,5 +1,6 @@
 //! The change log, and the notifications that announce it.
 
+use serde_json::json;
 use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
@@ -39,10 +40,20 @@ pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>
     if log.len() < MAX_BEHIND && log.first().is_some_and(|first| first.position == known) {
         return Ok(log.split_off(1));
     }
-    let newest =
-        client.query_typed_one("SELECT coalesce(max(position), 0) FROM hopd_changes", &[]).await?;
-    let position = Position(newest.try_get(0)?);
+    let position = newest(client).await?;
     Ok([Change::Domains, Change::All].map(|change| Announcement { position, change }).into())
+}
+
+pub async fn newest(client: &Client) -> Result<Position, Error> {
+    let sql = "SELECT coalesce(max(position), 0) FROM hopd_changes";
+    client.query_typed_one(sql, &[]).await?.try_get(0).map(Position)
+}
+
+/// Announces that one domain's key, or else everything, may have changed.
+pub async fn purge(client: &Client, only: Option<(Uuid, String)>) -> Result<(), Error> {
+    let change = only.map_or(json!("all"), |key| json!({ "links": [key] }));
+    let sql = "INSERT INTO hopd_changes (change) VALUES ($1)";
+    client.execute_typed(sql, &[(&change, Type::JSONB)]).await.map(drop)
 }
 
 /// Keeps the ten minutes before the newest change.

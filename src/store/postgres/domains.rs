@@ -17,12 +17,13 @@ use crate::{
 #[derive(Debug, Clone, Deserialize)]
 pub struct DomainRow {
     pub id: Uuid,
+    pub ssl_status: String,
     pub record: DomainRecord,
 }
 
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
-    let sql = "SELECT json_build_object('id', id, 'record', json_build_object(
+    let sql = "SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
             'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
             'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
             'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching,
@@ -42,6 +43,7 @@ pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(
     let sql = "
         UPDATE domains SET id = coalesce(r.id, domains.id),
             verified_at = CASE WHEN verified THEN coalesce(verified_at, now()) END,
+            tls_asked_at = CASE WHEN verified THEN tls_asked_at END,
             deleted_at = CASE WHEN removed THEN coalesce(deleted_at, now()) END,
             root_redirect_url = root_target, not_found_url = not_found_target, matching = r.matching,
             block_bots = bots <> 'allow', block_bots_enforced = bots = 'enforce',
@@ -54,6 +56,18 @@ pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(
         ON CONFLICT (hostname) DO NOTHING";
     client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
     client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
+}
+
+/// Turns `pending` into `active`. It looks first, since even an update of no row is announced.
+pub async fn mark_asked(client: &impl GenericClient, host: &str) -> Result<(), Error> {
+    const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
+    let host = [(&host as _, Type::TEXT)];
+    if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
+        client
+            .execute_typed(&format!("UPDATE domains SET tls_asked_at = now() {PENDING}"), &host)
+            .await?;
+    }
+    Ok(())
 }
 
 /// Whether the domain has any link, and whether it has one that takes signatures.
@@ -72,7 +86,7 @@ impl DomainRow {
 
 impl From<DomainRow> for Domain {
     fn from(row: DomainRow) -> Self {
-        let (signer, DomainRow { id, record }) = (row.signer(), row);
+        let (signer, DomainRow { id, record, .. }) = (row.signer(), row);
         let target = |url: &Option<String>| {
             let target =
                 Target::parse(url.as_deref().map(str::trim).filter(|url| !url.is_empty())?);

@@ -91,3 +91,12 @@ fn each_is_recognised_says_what_it_lacks_and_opens_no_protected_link() {
         ["{a,b}", "{=x}"]
     );
 }
+
+#[test]
+fn columns_that_close_a_link_hold_in_any_export() {
+    let postgres = Postgres::migrated();
+    let rows = "source,target,hits,state,max_clicks,password\na,/1,3,disabled,,\nb,/1,3,,1,\nc,/1,3,,,secret";
+    import(&postgres, "e.csv", rows, &[]).ok();
+    let stored = postgres.sql("SELECT concat(status, max_clicks) FROM links ORDER BY alias");
+    assert_eq!(stored, ["disabled", "active1", "disabled"]);
+}

@@ -1,5 +1,6 @@
 //! The daemon on real PostgreSQL and Redis.
 
+mod api;
 mod browser;
 mod clicks;
 mod commands;
@@ -10,6 +11,7 @@ mod exports;
 mod gates;
 mod load;
 mod outages;
+mod ownership;
 mod restart;
 mod transfer;
 

@@ -1,0 +1,45 @@
+//! Holds a body to the names and types that the OpenAPI document gives it.
+//!
+//! Files may spell a field in many ways. A program has no need to, and is better told of a slip.
+
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use super::{Body, Outcome, Problem};
+use crate::manage::links::Fields;
+
+pub(super) static DOCUMENT: LazyLock<Value> =
+    LazyLock::new(|| serde_json::from_str(include_str!("openapi.json")).expect("it is a constant"));
+
+pub(super) fn read(body: Body, schema: &str) -> Outcome<Fields> {
+    let (fields, properties) = (body?.0, &DOCUMENT["components"]["schemas"][schema]["properties"]);
+    for (name, value) in &fields {
+        let unknown = || Problem::malformed(format!("{name:?} is not a field here"));
+        let property = properties.get(name).ok_or_else(unknown)?;
+        if !fits(value, property) {
+            let expected = property.get("enum").unwrap_or(&property["type"]);
+            return Err(Problem::malformed(format!("{name} takes {expected}")));
+        }
+    }
+    Ok(fields)
+}
+
+fn fits(value: &Value, schema: &Value) -> bool {
+    let kind = match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_f64() => "number",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        Value::Array(items) if !items.iter().all(|item| fits(item, &schema["items"])) => {
+            return false;
+        }
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    };
+    let types =
+        schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    types.iter().any(|it| it == kind)
+        && schema["enum"].as_array().is_none_or(|it| it.contains(value))
+}

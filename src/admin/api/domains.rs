@@ -1,0 +1,100 @@
+use axum::{
+    Json,
+    extract::{Query, State},
+    http::StatusCode,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Body, Here, Name, Outcome, Parameters, Problem, contract,
+    paging::{self, Listing},
+};
+use crate::{
+    admin::replica::Edit,
+    link::Host,
+    manage::{
+        domains::{self, Described, Proof, Settings},
+        links::Fields,
+    },
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Selection {
+    cursor: Option<String>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Verification {
+    #[serde(default)]
+    force: bool,
+}
+
+pub(super) async fn list(
+    State(replica): Here,
+    selection: Parameters<Selection>,
+) -> Outcome<Json<Listing<Described>>> {
+    let Query(Selection { cursor, limit }) = selection?;
+    let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
+    let mut all = domains::list(replica.pool.lease().await?.client()).await?;
+    all.retain(|it| it.record.domain > after);
+    all.sort_by(|a, b| a.record.domain.cmp(&b.record.domain));
+    Ok(Json(Listing::new(all, limit, |it| it.record.domain.clone(), |it| it)))
+}
+
+pub(super) async fn add(
+    State(replica): Here,
+    body: Body,
+) -> Outcome<(StatusCode, Json<Described>)> {
+    let mut fields = contract::read(body, "NewDomain")?;
+    let Some(Value::String(name)) = fields.remove("domain") else {
+        return Err(Problem::malformed("domain is missing"));
+    };
+    let (host, settings, mut lease) =
+        (Host::parse(&name)?, settings(fields)?, replica.pool.lease().await?);
+    let domain = domains::add(lease.client(), &host, settings).await?;
+    replica.settle(lease.client(), Edit::Domains).await?;
+    Ok((StatusCode::CREATED, Json(domain)))
+}
+
+pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<Described>> {
+    let host = Host::parse(&name?)?;
+    Ok(Json(domains::get(replica.pool.lease().await?.client(), &host).await?))
+}
+
+pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<Described>> {
+    let (host, settings) =
+        (Host::parse(&name?)?, settings(contract::read(body, "DomainSettings")?)?);
+    let mut lease = replica.pool.lease().await?;
+    let domain = domains::set(lease.client(), &host, settings).await?;
+    replica.settle(lease.client(), Edit::Domains).await?;
+    Ok(Json(domain))
+}
+
+pub(super) async fn verify(
+    State(replica): Here,
+    name: Name,
+    how: Parameters<Verification>,
+) -> Outcome<Json<Described>> {
+    let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
+    let (host, mut lease) = (Host::parse(&name?)?, replica.pool.lease().await?);
+    let domain = domains::verify(lease.client(), &host, proof).await?;
+    replica.settle(lease.client(), Edit::Domains).await?;
+    Ok(Json(domain))
+}
+
+pub(super) async fn remove(State(replica): Here, name: Name) -> Outcome<StatusCode> {
+    let (host, mut lease) = (Host::parse(&name?)?, replica.pool.lease().await?);
+    domains::remove(lease.client(), &host).await?;
+    replica.settle(lease.client(), Edit::Domains).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Null clears a target, as an empty one does.
+fn settings(mut fields: Fields) -> Outcome<Settings> {
+    fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    serde_json::from_value(fields.into()).map_err(|why| Problem::malformed(why.to_string()))
+}

@@ -1,0 +1,43 @@
+//! A cursor names the last item given, so edits between pages neither skip nor repeat another.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Outcome, Problem};
+use crate::link::Invalid;
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+
+#[derive(Serialize)]
+pub(super) struct Listing<T> {
+    items: Vec<T>,
+    next_cursor: Option<String>,
+}
+
+impl<T> Listing<T> {
+    /// `rows` holds more than `limit` if there is a further page.
+    pub fn new<R, K: Serialize>(
+        mut rows: Vec<R>,
+        limit: usize,
+        key: impl Fn(&R) -> K,
+        item: impl Fn(R) -> T,
+    ) -> Self {
+        let last = rows.get(limit).and(rows.get(limit - 1));
+        let next_cursor = last.map(|row| BASE64.encode(serde_json::json!(key(row)).to_string()));
+        rows.truncate(limit);
+        Self { items: rows.into_iter().map(item).collect(), next_cursor }
+    }
+}
+
+pub(super) fn limit(given: Option<usize>) -> Outcome<usize> {
+    Some(given.unwrap_or(DEFAULT_LIMIT))
+        .filter(|it| (1..=MAX_LIMIT).contains(it))
+        .ok_or_else(|| Problem::malformed(format!("limit is 1 to {MAX_LIMIT}")))
+}
+
+pub(super) fn after<K: DeserializeOwned + Default>(cursor: Option<String>) -> Result<K, Invalid> {
+    let Some(cursor) = cursor else { return Ok(K::default()) };
+    let key = BASE64.decode(&cursor).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    key.ok_or_else(|| Invalid::new(&cursor, "is not a cursor of this list"))
+}

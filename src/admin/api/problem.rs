@@ -1,0 +1,83 @@
+//! Errors as RFC 9457 has them.
+
+use axum::{
+    extract::rejection::{JsonRejection, PathRejection, QueryRejection},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde_json::json;
+
+use crate::{link::Invalid, manage};
+
+#[derive(Debug)]
+pub(super) struct Problem(pub StatusCode, pub String);
+
+impl Problem {
+    pub fn malformed(detail: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, detail.into())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Self(status, detail) = self;
+        let body = json!({ "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
+        (status, [(header::CONTENT_TYPE, "application/problem+json")], body.to_string())
+            .into_response()
+    }
+}
+
+impl From<manage::Error> for Problem {
+    fn from(error: manage::Error) -> Self {
+        let status = match &error {
+            manage::Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            manage::Error::NotFound(_) => StatusCode::NOT_FOUND,
+            manage::Error::Conflict(_) => StatusCode::CONFLICT,
+            manage::Error::Database(error) => {
+                // Data exceptions and broken constraints are the caller's.
+                let refusal = error.as_db_error().filter(|it| {
+                    ["22", "23"].iter().any(|class| it.code().code().starts_with(class))
+                });
+                return match refusal {
+                    Some(refusal) => {
+                        Self(StatusCode::UNPROCESSABLE_ENTITY, refusal.message().into())
+                    }
+                    None => Self(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        format!("the database failed: {error}"),
+                    ),
+                };
+            }
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl From<tokio_postgres::Error> for Problem {
+    fn from(error: tokio_postgres::Error) -> Self {
+        manage::Error::from(error).into()
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(why: Invalid) -> Self {
+        manage::Error::from(why).into()
+    }
+}
+
+impl From<anyhow::Error> for Problem {
+    fn from(error: anyhow::Error) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+    }
+}
+
+macro_rules! from_rejections {
+    ($($rejection:ty),+) => {$(
+        impl From<$rejection> for Problem {
+            fn from(rejection: $rejection) -> Self {
+                Self(rejection.status(), rejection.body_text())
+            }
+        }
+    )+};
+}
+from_rejections!(JsonRejection, PathRejection, QueryRejection);

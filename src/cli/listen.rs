@@ -1,0 +1,80 @@
+//! Where `hopd serve` listens, and for whom.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Context;
+use ipnet::IpNet;
+
+use super::values;
+use crate::{admin::Token, daemon::Listen, worker::Entrance};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Network")]
+pub(super) struct Network {
+    /// Where visitors connect; may be repeated [default: 127.0.0.1:8080, if there is no other listener]
+    #[arg(long, env = "HOPD_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    listen: Vec<SocketAddr>,
+
+    /// Where visitors connect with TLS; may be repeated
+    #[arg(long, env = "HOPD_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    tls_listen: Vec<SocketAddr>,
+
+    /// Certificates and their keys, as PEM pairs or in certbot's layout
+    #[arg(long, env = "HOPD_TLS_DIR", value_name = "DIR")]
+    tls_dir: Option<PathBuf>,
+
+    /// Like --listen, for trusted proxies that send the PROXY protocol
+    #[arg(long, env = "HOPD_PROXY_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    proxy_listen: Vec<SocketAddr>,
+
+    /// Like --tls-listen, for trusted proxies that send the PROXY protocol
+    #[arg(long, env = "HOPD_PROXY_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    proxy_tls_listen: Vec<SocketAddr>,
+
+    /// A proxy whose X-Forwarded-For and X-Forwarded-Proto are believed; may be repeated
+    #[arg(long, env = "HOPD_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',', value_parser = values::network)]
+    pub trusted_proxy: Vec<IpNet>,
+
+    /// Where metrics and the API are served
+    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
+    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
+    admin_listen: SocketAddr,
+
+    /// A file that holds the API's token, unless HOPD_ADMIN_TOKEN does; with neither, the API is off
+    #[arg(long, env = "HOPD_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+
+    /// Whom the API asks when it verifies a domain [default: the system's resolvers]
+    #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
+    pub dns_server: Option<SocketAddr>,
+}
+
+impl Network {
+    pub fn listen(&self) -> Listen {
+        let entrances = [
+            (&self.listen, false, false),
+            (&self.tls_listen, true, false),
+            (&self.proxy_listen, false, true),
+            (&self.proxy_tls_listen, true, true),
+        ];
+        let mut addresses = Vec::new();
+        for (given, tls, proxy_protocol) in entrances {
+            addresses
+                .extend(given.iter().map(|&address| (address, Entrance { tls, proxy_protocol })));
+        }
+        if addresses.is_empty() {
+            addresses.push((([127, 0, 0, 1], 8080).into(), Entrance::default()));
+        }
+        Listen { addresses, admin: self.admin_listen, tls_dir: self.tls_dir.clone() }
+    }
+
+    pub fn admin_token(&self) -> anyhow::Result<Option<Token>> {
+        let text = match (std::env::var("HOPD_ADMIN_TOKEN"), &self.admin_token_file) {
+            (Ok(text), _) if !text.is_empty() => text,
+            (_, Some(path)) => std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+            _ => return Ok(None),
+        };
+        Token::new(text.trim()).map(Some)
+    }
+}

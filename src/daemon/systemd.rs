@@ -1,0 +1,49 @@
+//! What systemd hands over, and what it is told. Without systemd, all of it does nothing.
+
+use std::{net::TcpListener, os::fd::FromRawFd, sync::Arc};
+
+use anyhow::{Context, ensure};
+use sd_notify::NotifyState;
+use socket2::{Socket, Type};
+
+use crate::metrics::Metrics;
+
+/// Each with its `FileDescriptorName`. To be called once, before any file is opened.
+pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> {
+    let adopt = |(fd, name): (_, String)| {
+        // SAFETY: the protocol gives these descriptors to this process, and nothing else here claims them.
+        #[expect(unsafe_code)]
+        let socket = unsafe { Socket::from_raw_fd(fd) };
+        let is_tcp = socket.r#type()? == Type::STREAM && socket.local_addr()?.as_socket().is_some();
+        ensure!(is_tcp && socket.is_listener()?, "the inherited socket {name} is no TCP listener");
+        socket.set_tcp_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        Ok((name, socket.into()))
+    };
+    sd_notify::listen_fds_with_names()
+        .context("cannot take systemd's sockets")?
+        .map(adopt)
+        .collect()
+}
+
+pub(super) fn say_ready() {
+    _ = sd_notify::notify(&[NotifyState::Ready]);
+}
+
+pub(super) fn say_stopping() {
+    _ = sd_notify::notify(&[NotifyState::Stopping]);
+}
+
+/// Runs on the backend's thread, so a meal shows that it and every worker still turn.
+pub(super) async fn feed_watchdog(metrics: Arc<Metrics>) {
+    let Some(patience) = sd_notify::watchdog_enabled() else { return };
+    let turns = || metrics.workers.iter().map(|worker| worker.turns.get());
+    let mut when_fed: Vec<_> = turns().collect();
+    loop {
+        tokio::time::sleep(patience / 4).await;
+        if turns().zip(&when_fed).all(|(now, &then)| now != then) {
+            when_fed = turns().collect();
+            _ = sd_notify::notify(&[NotifyState::Watchdog]);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Proving by DNS that a domain is the operator's.
+
+use std::net::SocketAddr;
+
+use hickory_resolver::{
+    Resolver,
+    config::{NameServerConfig, ResolverConfig},
+    net::{NetError, runtime::TokioRuntimeProvider},
+    proto::rr::RData,
+};
+use serde::Serialize;
+
+use super::Error;
+use crate::store::postgres::domains::DomainRow;
+
+/// The TXT record to publish.
+#[derive(Debug, Serialize)]
+pub struct Challenge {
+    pub name: String,
+    pub value: String,
+}
+
+impl Challenge {
+    pub(super) fn of(row: &DomainRow) -> Self {
+        Self {
+            name: format!("_hopd-challenge.{}", row.record.domain),
+            value: format!("hopd-verify={}", row.id.simple()),
+        }
+    }
+
+    /// Asks `server`, or else the system's resolvers.
+    pub(super) async fn check(&self, server: Option<SocketAddr>) -> Result<(), Error> {
+        let Self { name, value } = self;
+        let found = match texts(name, server).await {
+            Ok(texts) if texts.contains(value) => return Ok(()),
+            Ok(texts) => format!("has {texts:?}"),
+            Err(error) if error.is_no_records_found() => "has no TXT record yet".into(),
+            Err(error) => format!("cannot be looked up ({error})"),
+        };
+        Err(Error::Conflict(format!("{name} {found}; it needs the TXT record \"{value}\"")))
+    }
+}
+
+async fn texts(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, NetError> {
+    let builder = match server {
+        None => Resolver::builder_tokio()?,
+        Some(address) => {
+            let mut server = NameServerConfig::udp_and_tcp(address.ip());
+            server.connections.iter_mut().for_each(|it| it.port = address.port());
+            let config = ResolverConfig::from_name_servers(vec![server]);
+            Resolver::builder_with_config(config, TokioRuntimeProvider::default())
+        }
+    };
+    // The final dot keeps search domains out of it.
+    let lookup = builder.build()?.txt_lookup(format!("{name}.")).await?;
+    let texts = lookup.answers().iter().filter_map(|record| match &record.data {
+        RData::TXT(text) => Some(text.to_string()),
+        _ => None,
+    });
+    Ok(texts.collect())
+}

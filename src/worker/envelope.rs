@@ -1,0 +1,119 @@
+//! What some listeners put around HTTP: a PROXY header, then TLS. It does no I/O.
+
+use std::{
+    io::{self, BufRead, ErrorKind, Write},
+    net::IpAddr,
+};
+
+use ppp::{HeaderResult, PartialResult, v1, v2};
+use rustls::ServerConnection;
+
+use super::{Entrance, Session, Settings};
+
+const LONGEST_TEXT_HEADER: usize = 107;
+/// In a binary header: the client reached the balancer over TLS.
+const TLS_FIELD: u8 = 0x20;
+
+pub(super) struct Envelope {
+    awaits_proxy_header: bool,
+    tls: Option<ServerConnection>,
+}
+
+impl Envelope {
+    /// `None` for plain HTTP.
+    pub fn new(
+        entrance: Entrance,
+        peer: IpAddr,
+        settings: &Settings,
+    ) -> io::Result<Option<Box<Self>>> {
+        if entrance == Entrance::default() {
+            return Ok(None);
+        }
+        if entrance.proxy_protocol && !settings.trusted_proxies.contains(peer) {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        let config = settings.tls.clone().filter(|_| entrance.tls);
+        let mut tls = config.map(ServerConnection::new).transpose().map_err(io::Error::other)?;
+        // A batch is bounded already.
+        tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
+        Ok(Some(Box::new(Self { awaits_proxy_header: entrance.proxy_protocol, tls })))
+    }
+
+    /// Turns what `inbox` holds from `opened` on into HTTP. False if more must arrive first.
+    pub fn open(
+        &mut self,
+        inbox: &mut Vec<u8>,
+        mut opened: usize,
+        session: &mut Session,
+    ) -> io::Result<bool> {
+        if self.awaits_proxy_header {
+            let Some(len) = read_proxy_header(inbox, session)? else { return Ok(false) };
+            inbox.drain(..len);
+            (self.awaits_proxy_header, opened) = (false, 0);
+        }
+        let Some(tls) = &mut self.tls else { return Ok(true) };
+        session.is_secure = true;
+        let sealed = inbox.split_off(opened);
+        let mut sealed = sealed.as_slice();
+        while !sealed.is_empty() && tls.read_tls(&mut sealed)? > 0 {
+            let state = tls.process_new_packets().map_err(io::Error::other)?;
+            while let Ok(plain @ [_, ..]) = tls.reader().fill_buf() {
+                let len = plain.len();
+                inbox.extend_from_slice(plain);
+                tls.reader().consume(len);
+            }
+            if state.peer_has_closed() && inbox.len() == opened {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(true)
+    }
+
+    /// Turns answers into what is sent, along with whatever TLS has to say itself.
+    pub fn seal(&mut self, out: &mut Vec<u8>, is_last: bool) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return Ok(()) };
+        tls.writer().write_all(out)?;
+        out.clear();
+        if is_last {
+            tls.send_close_notify();
+        }
+        while tls.wants_write() {
+            tls.write_tls(out)?;
+        }
+        Ok(())
+    }
+}
+
+/// The header's length, once it is whole.
+fn read_proxy_header(bytes: &[u8], session: &mut Session) -> io::Result<Option<usize>> {
+    // The parser takes a text header that is cut inside a word for a wrong one.
+    if bytes.starts_with(b"P") && bytes.len() < LONGEST_TEXT_HEADER && !bytes.contains(&b'\n') {
+        return Ok(None);
+    }
+    let (len, client): (_, Option<IpAddr>) = match HeaderResult::parse(bytes) {
+        HeaderResult::V1(Ok(header)) => (
+            header.header.len(),
+            match header.addresses {
+                v1::Addresses::Tcp4(it) => Some(it.source_address.into()),
+                v1::Addresses::Tcp6(it) => Some(it.source_address.into()),
+                v1::Addresses::Unknown => None,
+            },
+        ),
+        HeaderResult::V2(Ok(header)) => {
+            let mut fields = header.tlvs().map_while(Result::ok);
+            session.is_secure = fields.any(|it| {
+                it.kind == TLS_FIELD && it.value.first().is_some_and(|bits| bits & 1 == 1)
+            });
+            let client = match header.addresses {
+                v2::Addresses::IPv4(it) => Some(it.source_address.into()),
+                v2::Addresses::IPv6(it) => Some(it.source_address.into()),
+                _ => None,
+            };
+            (header.len(), client.filter(|_| header.command == v2::Command::Proxy))
+        }
+        HeaderResult::V2(partial) if partial.is_incomplete() => return Ok(None),
+        _ => return Err(ErrorKind::InvalidData.into()),
+    };
+    session.peer = client.map_or(session.peer, |it| it.to_canonical());
+    Ok(Some(len))
+}

@@ -1,0 +1,86 @@
+//! The daemon as systemd runs it: inherited sockets, readiness and the watchdog.
+
+use std::{
+    net::TcpListener,
+    os::{fd::OwnedFd, unix::net::UnixDatagram},
+    process::Command,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use rustix::process::Signal;
+
+use crate::support::{Client, Daemon, Hopd, end_with_this_thread, pause};
+
+/// Through a shell, which knows the daemon's process id beforehand and can renumber a socket.
+fn launched(script: &str) -> Hopd {
+    let mut hopd = Hopd::new().file("l.csv", "a,/b");
+    let directory = hopd.path("");
+    hopd.command = Command::new("/bin/sh");
+    end_with_this_thread(hopd.command.env_clear().current_dir(directory));
+    hopd.args(["-c", script, "sh", env!("CARGO_BIN_EXE_hopd"), "serve", "--links", "l.csv"]).args([
+        "--listen",
+        "127.0.0.1:0",
+        "--admin-listen",
+        "127.0.0.1:0",
+    ])
+}
+
+fn activated(socket: &TcpListener, driver: &str) -> Daemon {
+    let mut hopd = launched(
+        "LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES=hopd.socket exec \"$@\" 3<&0 </dev/null",
+    );
+    hopd.command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
+    hopd.args(["--driver", driver]).workers(2).start()
+}
+
+#[test]
+fn twenty_restarts_under_load_fail_no_request() {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, is_over) = (socket.local_addr().unwrap(), AtomicBool::new(false));
+    let visit = |requests_each: usize| {
+        let mut answers = 0;
+        while !is_over.load(Relaxed) {
+            let mut client = Client::connect(address);
+            for _ in 0..requests_each {
+                let response = client.get("/a");
+                assert_eq!(response.summary(), "302 /b");
+                answers += 1;
+                if response.header("connection") == Some("close") {
+                    break;
+                }
+            }
+        }
+        answers
+    };
+    let drivers = ["epoll", if crate::support::has_io_uring() { "io_uring" } else { "epoll" }];
+    std::thread::scope(|scope| {
+        let visitors = [1, 1, 1000].map(|requests_each| scope.spawn(move || visit(requests_each)));
+        for restart in 0..20 {
+            let daemon = activated(&socket, drivers[restart % 2]);
+            assert_eq!(daemon.address, address);
+            pause(30);
+            daemon.stop();
+        }
+        let _last = activated(&socket, drivers[1]);
+        is_over.store(true, Relaxed);
+        assert!(visitors.into_iter().all(|visitor| visitor.join().unwrap() > 20));
+    });
+}
+
+#[test]
+fn systemd_hears_of_readiness_health_and_the_stop() {
+    let hopd =
+        launched("WATCHDOG_PID=$$ WATCHDOG_USEC=400000 NOTIFY_SOCKET=$PWD/notify exec \"$@\"");
+    let systemd = UnixDatagram::bind(hopd.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    let daemon = hopd.start();
+    let mut messages = std::iter::repeat_with(|| {
+        let mut message = [0; 64];
+        let len = systemd.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..len]).trim().to_owned()
+    });
+    assert_eq!(Vec::from_iter(messages.by_ref().take(3)), ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
+    daemon.signal(Signal::TERM);
+    assert_eq!(messages.find(|it| it != "WATCHDOG=1").unwrap(), "STOPPING=1");
+}

@@ -1,0 +1,186 @@
+//! TLS and the PROXY protocol, with curl and openssl as the clients.
+
+use std::{
+    fs,
+    io::Write,
+    process::{Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use crate::support::{Certificates, Daemon, Hopd, eventually, on_both_drivers, pause};
+
+const RULES: &str = "https://s.example/a /secure\nhttp://s.example/a /plain\n/b /any";
+
+fn with_tls(hopd: Hopd, flag: &str, own: &Certificates) -> Hopd {
+    hopd.file("tls/own.crt", &own.certificate)
+        .file("tls/own.key", &own.key)
+        .file("trusted.pem", &own.authority)
+        .links("_redirects", RULES)
+        .args([flag, "127.0.0.1:0", "--tls-dir", "tls"])
+}
+
+fn second_address(daemon: &Daemon) -> &str {
+    daemon.serving["listen"].as_str().unwrap().split(',').nth(1).unwrap()
+}
+
+/// A line of status and location for each request. The status is 000 if TLS failed.
+fn curl(daemon: &Daemon, url: &str, args: &[&str]) -> String {
+    let mut curl = Command::new("curl");
+    curl.args([
+        "-q",
+        "-s",
+        "--noproxy",
+        "*",
+        "-w",
+        "%{stderr}%{http_code} %header{location}\n",
+        url,
+    ]);
+    curl.args(["--connect-to", &format!("::{}", second_address(daemon)), "--cacert"]);
+    let output = curl.arg(daemon.path("trusted.pem")).args(args).output().unwrap();
+    String::from_utf8(output.stderr).unwrap().trim().into()
+}
+
+fn openssl(daemon: &Daemon, args: &[&str], input: &str) -> String {
+    let mut openssl = Command::new("openssl");
+    openssl.args([
+        "s_client",
+        "-ign_eof",
+        "-servername",
+        "s.example",
+        "-connect",
+        second_address(daemon),
+    ]);
+    openssl.args(args).current_dir(daemon.path("")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = openssl.stderr(Stdio::null()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout).into()
+}
+
+const LAST_REQUEST: &str = "GET /a HTTP/1.1\r\nHost: s.example\r\nConnection: close\r\n\r\n";
+
+#[test]
+fn the_name_chooses_the_certificate_and_rules_see_the_scheme() {
+    let (own, wild) =
+        (Certificates::for_names(&["s.example"]), Certificates::for_names(&["*.w.example"]));
+    on_both_drivers(|hopd| {
+        let daemon = with_tls(hopd, "--tls-listen", &own)
+            .file("tls/w.example/fullchain.pem", &wild.certificate)
+            .file("tls/w.example/privkey.pem", &wild.key)
+            .file("wild.pem", &wild.authority)
+            .start();
+        daemon.answers(&[("s.example/a", "301 /plain")]);
+        assert_eq!(curl(&daemon, "https://S.example/a", &[]), "301 /secure");
+        assert_eq!(curl(&daemon, "https://s.example/a", &["--tls-max", "1.2"]), "301 /secure");
+        let authority = daemon.path("wild.pem");
+        assert_eq!(
+            curl(&daemon, "https://x.w.example/b", &["--cacert", authority.to_str().unwrap()]),
+            "301 /any"
+        );
+        assert_eq!(curl(&daemon, "https://y.x.w.example/b", &["-k"]), "000");
+        assert_eq!(curl(&daemon, "https://127.0.0.1/b", &["-k"]), "301 /any");
+
+        let large = format!("GET /b HTTP/1.1\r\nHost: h\r\nCookie: {}\r\n\r\n", "x".repeat(40_000));
+        let many = "GET /b HTTP/1.1\r\nHost: h\r\n\r\n".repeat(300);
+        let answers = openssl(&daemon, &["-quiet"], &[&large, &many, LAST_REQUEST].concat());
+        assert_eq!(answers.matches("HTTP/1.1 301").count(), 302);
+    });
+}
+
+#[test]
+fn any_core_resumes_a_session() {
+    let daemon =
+        with_tls(Hopd::new().workers(4), "--tls-listen", &Certificates::for_names(&["s.example"]))
+            .start();
+    assert!(openssl(&daemon, &["-sess_out", "session"], LAST_REQUEST).contains("New, TLSv1.3"));
+    for _ in 0..12 {
+        assert!(
+            openssl(&daemon, &["-sess_in", "session"], LAST_REQUEST).contains("Reused, TLSv1.3")
+        );
+    }
+}
+
+#[test]
+fn a_certificate_is_swapped_under_load_and_half_a_swap_changes_nothing() {
+    let [old, new] = [(); 2].map(|()| Certificates::for_names(&["s.example"]));
+    let daemon = with_tls(Hopd::new(), "--tls-listen", &old).start();
+    let serves = |it: &Certificates| {
+        openssl(&daemon, &[], LAST_REQUEST).contains(it.certificate.lines().nth_back(2).unwrap())
+    };
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in (0..300).take_while(|_| !is_over.load(Relaxed)) {
+                let answers =
+                    curl(&daemon, "https://s.example/b#[1-20]", &["-k", "-H", "Connection: close"]);
+                assert_eq!(answers, ["301 /any"; 20].join("\n"));
+            }
+        });
+        fs::write(daemon.path("tls/own.crt"), &new.certificate).unwrap();
+        daemon.comes_to_log("its key is another's");
+        assert!(serves(&old) && daemon.metric("tls_failing") == 1.0);
+        fs::write(daemon.path("tls/own.key"), &new.key).unwrap();
+        eventually("the new certificate is served", || serves(&new));
+        is_over.store(true, Relaxed);
+    });
+    assert_eq!(daemon.metric("tls_failing"), 0.0);
+}
+
+#[test]
+fn a_dripping_handshake_meets_the_request_deadline() {
+    let daemon = with_tls(Hopd::new(), "--tls-listen", &Certificates::new())
+        .args(["--request-timeout", "300ms"])
+        .start();
+    let mut stream = std::net::TcpStream::connect(second_address(&daemon)).unwrap();
+    stream.write_all(b"\x16\x03\x01\x3f\x00").unwrap();
+    eventually("it is cut off", || {
+        pause(50);
+        stream.write_all(b"\x01").is_err()
+    });
+}
+
+#[test]
+fn a_listener_that_could_serve_nobody_is_refused() {
+    let hopd = |args: &[&str]| Hopd::new().links("l.csv", "a,/b").args(args).run();
+    hopd(&["--tls-listen", "127.0.0.1:0"]).fails_saying("needs --tls-dir");
+    hopd(&["--tls-listen", "127.0.0.1:0", "--tls-dir", "."])
+        .fails_saying("holds no usable certificate");
+    hopd(&["--proxy-listen", "127.0.0.1:0"]).fails_saying("needs --trusted-proxy");
+}
+
+#[test]
+fn a_proxy_header_comes_before_tls_and_only_from_a_trusted_balancer() {
+    let own = Certificates::for_names(&["s.example"]);
+    for (trusted, answer) in [("127.0.0.1", "301 /secure"), ("192.0.2.1", "000")] {
+        let daemon = with_tls(Hopd::new(), "--proxy-tls-listen", &own)
+            .args(["--trusted-proxy", trusted])
+            .start();
+        assert_eq!(curl(&daemon, "https://s.example/a", &["--haproxy-protocol"]), answer);
+        assert_eq!(curl(&daemon, "https://s.example/a", &[]), "000");
+    }
+}
+
+#[test]
+fn a_proxy_header_names_the_visitor_however_it_is_cut() {
+    let daemon = Hopd::new()
+        .links("_redirects", RULES)
+        .args(["--proxy-listen", "127.0.0.1:0", "--trusted-proxy", "127.0.0.1"])
+        .start();
+    let binary = |rest: &[u8]| [b"\r\n\r\n\0\r\nQUIT\n", rest].concat();
+    // X-Forwarded-Proto is believed only while the visitor is still taken to be the balancer.
+    for (header, answer) in [
+        (b"PROXY TCP4 203.0.113.7 192.0.2.1 4000 80\r\n".to_vec(), "301 /plain"),
+        (b"PROXY UNKNOWN\r\n".to_vec(), "301 /secure"),
+        (binary(b"\x21\x11\x00\x0c\xcb\x00\x71\x07\xc0\x00\x02\x01\x0f\xa0\x00\x50"), "301 /plain"),
+        (binary(b"\x21\x11\x00\x14\xcb\x00\x71\x07\xc0\x00\x02\x01\x0f\xa0\x00\x50\x20\x00\x05\x01\0\0\0\0"), "301 /secure"),
+        (binary(b"\x20\x00\x00\x00"), "301 /secure"),
+    ] {
+        for cut in 1..=header.len() {
+            let mut client = crate::support::Client::connect(second_address(&daemon).parse().unwrap());
+            client.stream().set_nodelay(true).unwrap();
+            client.send(&header[..cut]);
+            pause(2);
+            let response = client.send(&header[cut..]).request("GET", "s.example/a", &["X-Forwarded-Proto: https"], "");
+            assert_eq!(response.summary(), answer, "{header:?} cut at {cut}");
+        }
+    }
+}
