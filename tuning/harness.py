@@ -81,3 +81,33 @@ def serving(hopd: str, *flags: str | Path) -> Iterator[Daemon]:
         finally:
             process.terminate()
             process.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def cpu_ns(pid: int) -> int:
+    return sum(int(f.read_text().split()[0]) for f in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+
+@contextlib.contextmanager
+def nginx(http: str) -> Iterator[tuple[int, int]]:
+    """Gives the process id, and the port that stands for PORT in the `http` block."""
+    with tempfile.TemporaryDirectory() as directory:
+        work, port = Path(directory), free_port()
+        (work / "conf").write_text(
+            f"daemon off; master_process off; pid {work}/pid; pcre_jit on; events {{}} http {{"
+            "access_log off; absolute_redirect off; keepalive_requests 1000000;"
+            f"{http.replace('PORT', str(port))} }}"
+        )
+        with subprocess.Popen(["nginx", "-e", work / "log", "-c", work / "conf"]) as process:
+            try:
+                while not (work / "pid").exists():
+                    if process.poll() is not None:
+                        raise SystemExit((work / "log").read_text())
+                    time.sleep(0.05)
+                yield process.pid, port
+            finally:
+                process.kill()

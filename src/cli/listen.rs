@@ -62,9 +62,6 @@ impl Network {
             addresses
                 .extend(given.iter().map(|&address| (address, Entrance { tls, proxy_protocol })));
         }
-        if addresses.is_empty() {
-            addresses.push((([127, 0, 0, 1], 8080).into(), Entrance::default()));
-        }
         Listen { addresses, admin: self.admin_listen, tls_dir: self.tls_dir.clone() }
     }
 

@@ -12,6 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::worker::{Entrance, Listener, Settings};
 
+const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
@@ -27,26 +28,35 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    /// Inherited sockets are shared by all workers, and take the place of the addresses.
+    /// Inherited sockets are shared by all workers, and replace the addresses of their kind.
     pub fn open(
         listen: &Listen,
         mut inherited: Vec<(String, TcpListener)>,
         workers: usize,
     ) -> anyhow::Result<Self> {
         let admin = inherited.extract_if(.., |(name, _)| name == "admin").next();
-        let share = |(name, socket): &(String, TcpListener)| {
-            let entrance = Entrance {
-                tls: matches!(name.as_str(), "tls" | "proxy-tls"),
-                proxy_protocol: matches!(name.as_str(), "proxy" | "proxy-tls"),
-            };
-            Ok(Listener { socket: socket.try_clone()?, entrance, is_inherited: true })
-        };
-        let by_worker = match inherited.is_empty() {
-            true => bind(&listen.addresses, workers)?,
-            false => (0..workers)
-                .map(|_| inherited.iter().map(share).collect())
-                .collect::<io::Result<_>>()?,
-        };
+        let inherited = Vec::from_iter(inherited.into_iter().map(|(name, socket)| {
+            let tls = matches!(name.as_str(), "tls" | "proxy-tls");
+            (
+                socket,
+                Entrance { tls, proxy_protocol: matches!(name.as_str(), "proxy" | "proxy-tls") },
+            )
+        }));
+        let mut addresses = listen.addresses.clone();
+        addresses.retain(|(_, entrance)| inherited.iter().all(|(_, kind)| kind != entrance));
+        if addresses.is_empty() && inherited.is_empty() {
+            addresses.push((DEFAULT_ADDRESS.into(), Entrance::default()));
+        }
+        let mut by_worker = bind(&addresses, workers)?;
+        for listeners in &mut by_worker {
+            for &(ref socket, entrance) in &inherited {
+                listeners.push(Listener {
+                    socket: socket.try_clone()?,
+                    entrance,
+                    is_inherited: true,
+                });
+            }
+        }
         let admin = match admin {
             Some((_, socket)) => socket,
             None => TcpListener::bind(listen.admin)
