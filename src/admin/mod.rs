@@ -23,7 +23,7 @@ use crate::{
     metrics::{self, Metrics},
 };
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Clone)]
 pub struct Admin {
@@ -51,7 +51,7 @@ impl Admin {
 
 async fn scrape(State(admin): State<Admin>) -> Response {
     match metrics::render(&admin.metrics) {
-        Ok(page) => ([(header::CONTENT_TYPE, OPEN_METRICS)], page).into_response(),
+        Ok(page) => ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], page).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

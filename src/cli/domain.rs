@@ -86,7 +86,8 @@ impl Action {
             }
             Self::Verify { name, force, dns_server } => {
                 let proof = if force { Proof::OwnWord } else { Proof::Dns(dns_server) };
-                let domain = domains::verify(client, &name, proof).await?;
+                let proven = proof.establish(domains::get(client, &name).await?).await?;
+                let domain = domains::verify(client, proven).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
             Self::Set { settings, .. } if settings == Settings::default() => {

@@ -200,22 +200,22 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
 
     loop {
         tokio::select! {
-                   _ = hangups.hangup.recv() => {
-                       reload.pull();
-        _ = look_at_certificates.try_send(());
-                       click_signals.iter().for_each(|it| it.reopen_log());
-                   }
-                   () = stops.next() => {
-                       anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
-                       info!("stopping");
-        systemd::say_stopping();
-                       health.start_draining();
-                       journal.iter().for_each(|journal| journal.dump_for_shutdown());
-                   }
-                   ended = serving.ended() => break ended?,
-                   Err(error) = helping.ended() => return Err(error),
-                   Some(error) = async { Some(failure.as_mut()?.await) } => return Err(error?),
-               }
+            _ = hangups.hangup.recv() => {
+                reload.pull();
+                _ = look_at_certificates.try_send(());
+                click_signals.iter().for_each(|it| it.reopen_log());
+            }
+            () = stops.next() => {
+                anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
+                info!("stopping");
+                systemd::say_stopping();
+                health.start_draining();
+                journal.iter().for_each(|journal| journal.dump_for_shutdown());
+            }
+            ended = serving.ended() => break ended?,
+            Err(error) = helping.ended() => return Err(error),
+            Some(error) = async { Some(failure.as_mut()?.await) } => return Err(error?),
+        }
     }
     drop((reload, look_at_certificates));
     click_signals.iter().for_each(|it| it.finish());

@@ -105,6 +105,19 @@ pub enum Proof {
     Dns(Option<SocketAddr>),
 }
 
+/// Only a [`Proof`] gives one.
+pub struct Proven(Host);
+
+impl Proof {
+    /// Holds no database connection, since DNS can be slow.
+    pub async fn establish(self, domain: Described) -> Result<Proven, Error> {
+        if let (Self::Dns(server), Some(challenge)) = (self, domain.txt_record) {
+            challenge.check(server).await?;
+        }
+        Ok(Proven(Host::parse(&domain.record.domain)?))
+    }
+}
+
 pub async fn list(client: &Client) -> Result<Vec<Described>, Error> {
     let rows = domains::all(client).await?;
     Ok(rows.into_iter().filter(|row| !row.record.removed).map(Into::into).collect())
@@ -135,11 +148,8 @@ pub async fn set(client: &mut Client, host: &Host, settings: Settings) -> Result
     edit(client, host, |record| settings.apply(record)).await
 }
 
-pub async fn verify(client: &mut Client, host: &Host, proof: Proof) -> Result<Described, Error> {
-    if let (Proof::Dns(server), Some(challenge)) = (proof, get(client, host).await?.txt_record) {
-        challenge.check(server).await?;
-    }
-    edit(client, host, |record| record.verified = true).await
+pub async fn verify(client: &mut Client, Proven(host): Proven) -> Result<Described, Error> {
+    edit(client, &host, |record| record.verified = true).await
 }
 
 pub async fn remove(client: &mut Client, host: &Host) -> Result<Described, Error> {

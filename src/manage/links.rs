@@ -57,12 +57,17 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
 /// Changes the fields given. A null or empty one goes back to its default.
 pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<LinkRow, Error> {
     let mut changes = canonical(changes)?;
-    changes.retain(|name, value| name != Field::PasswordHash.name() || value != LinkRow::HIDDEN);
+
     let transaction = client.transaction().await?;
     let mut old = get(&transaction, source).await?;
     // Visitors go on counting meanwhile.
     (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
+    // The placeholder that was shown for a hash keeps that hash.
+    let hash = Field::PasswordHash.name();
+    changes.retain(|name, value| {
+        name != hash || value != LinkRow::HIDDEN || !fields.contains_key(hash)
+    });
     // A link is gone or has a target, so setting one is enough to drop the other.
     let [status, target] = [Field::Status, Field::Target].map(Field::name);
     let is_gone = |fields: &Fields| fields.get(status).is_some_and(|it| *it == 410 || *it == "410");

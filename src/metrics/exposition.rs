@@ -1,6 +1,9 @@
 //! The metrics as Prometheus reads them.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
 use prometheus_client::{
     collector::Collector,
@@ -8,15 +11,21 @@ use prometheus_client::{
     metrics::MetricType,
     registry::Registry,
 };
+use regex::Regex;
 
 use super::{Cutoff, Metrics, Outcome, Tier};
+
+/// The encoder writes OpenMetrics, which promtool cannot read, and which differs only here.
+static COUNTER_HEAD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"# HELP (\S+) (.*)\n# TYPE \S+ counter").expect("it is a constant")
+});
 
 pub fn render(metrics: &Arc<Metrics>) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("hopd");
     registry.register_collector(Box::new(Arc::clone(metrics)));
     let mut page = String::new();
-    text::encode(&mut page, &registry)?;
-    Ok(page)
+    text::encode_registry(&mut page, &registry)?;
+    Ok(COUNTER_HEAD.replace_all(&page, "# HELP ${1}_total $2\n# TYPE ${1}_total counter").into())
 }
 
 impl Collector for Metrics {

@@ -74,6 +74,8 @@ label! {
         Idle = "idle",
         Slow = "slow",
         Limit = "limit",
+        Proxy = "proxy",
+        Tls = "tls",
     }
 }
 

@@ -100,7 +100,9 @@ impl Watcher {
     pub fn catch_up(&mut self) {
         let Some(inotify) = &mut self.inotify else { return };
         let mut buffer = [0; 4096];
-        while let Ok(events) = inotify.read_events(&mut buffer) {
+        // Enough for a full queue, yet a busy directory cannot hold the thread here.
+        for _ in 0..2048 {
+            let Ok(events) = inotify.read_events(&mut buffer) else { return };
             for event in events {
                 let overflowed = event.mask.contains(EventMask::Q_OVERFLOW);
                 for file in &mut self.files {

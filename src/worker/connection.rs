@@ -24,6 +24,7 @@ use super::{
     deadlines::{Ticket, Waiting},
     envelope::Envelope,
 };
+use crate::metrics::Cutoff;
 
 /// What a connection reads into while idle. It holds a browser's request unless cookies are large.
 const IDLE_INBOX_BYTES: usize = 1024;
@@ -36,7 +37,9 @@ pub(super) fn spawn(
     peer: IpAddr,
     entrance: Entrance,
 ) {
-    let Ok(envelope) = Envelope::new(entrance, peer, &worker.shared.settings) else { return };
+    let Ok(envelope) = Envelope::new(entrance, peer, &worker.shared.settings) else {
+        return worker.metrics().cutoffs(Cutoff::Proxy).add(1);
+    };
     let Ok(stream) = TcpStream::from_std(socket) else { return };
     let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
     worker.metrics().connections_accepted.add(1);
@@ -84,7 +87,12 @@ impl Connection {
                 match envelope.open(&mut self.inbox, opened, &mut self.session) {
                     Ok(true) => {}
                     Ok(false) => continue,
-                    Err(_) => return Box::pin(self.send_alert()).await,
+                    Err(error) => {
+                        envelope
+                            .blame(&error)
+                            .inspect(|&why| self.worker.metrics().cutoffs(why).add(1));
+                        return Box::pin(self.send_alert()).await;
+                    }
                 }
             }
             match self.answer(received_at).await? {

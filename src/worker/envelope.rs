@@ -3,12 +3,14 @@
 use std::{
     io::{self, BufRead, ErrorKind, Write},
     net::IpAddr,
+    sync::Once,
 };
 
 use ppp::{HeaderResult, PartialResult, v1, v2};
 use rustls::ServerConnection;
 
 use super::{Entrance, Session, Settings};
+use crate::metrics::Cutoff;
 
 const LONGEST_TEXT_HEADER: usize = 107;
 /// In a binary header: the client reached the balancer over TLS.
@@ -30,6 +32,8 @@ impl Envelope {
             return Ok(None);
         }
         if entrance.proxy_protocol && !settings.trusted_proxies.contains(peer) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!(%peer, "a PROXY listener refuses this peer; name it with --trusted-proxy"));
             return Err(ErrorKind::PermissionDenied.into());
         }
         let config = settings.tls.clone().filter(|_| entrance.tls);
@@ -67,6 +71,12 @@ impl Envelope {
             }
         }
         Ok(true)
+    }
+
+    /// The layer that an error of [`open`](Self::open) came from. `None` if the client just left.
+    pub fn blame(&self, error: &io::Error) -> Option<Cutoff> {
+        let layer = if self.awaits_proxy_header { Cutoff::Proxy } else { Cutoff::Tls };
+        (error.kind() != ErrorKind::UnexpectedEof).then_some(layer)
     }
 
     /// Turns answers into what is sent, along with whatever TLS has to say itself.

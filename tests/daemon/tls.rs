@@ -142,8 +142,8 @@ fn a_dripping_handshake_meets_the_request_deadline() {
 fn a_listener_that_could_serve_nobody_is_refused() {
     let hopd = |args: &[&str]| Hopd::new().links("l.csv", "a,/b").args(args).run();
     hopd(&["--tls-listen", "127.0.0.1:0"]).fails_saying("needs --tls-dir");
-    hopd(&["--tls-listen", "127.0.0.1:0", "--tls-dir", "."])
-        .fails_saying("holds no usable certificate");
+    hopd(&["--tls-listen", "127.0.0.1:0", "--tls-dir", "absent"])
+        .fails_saying("cannot read absent");
     hopd(&["--proxy-listen", "127.0.0.1:0"]).fails_saying("needs --trusted-proxy");
 }
 
@@ -183,4 +183,34 @@ fn a_proxy_header_names_the_visitor_however_it_is_cut() {
             assert_eq!(response.summary(), answer, "{header:?} cut at {cut}");
         }
     }
+}
+
+#[test]
+fn layouts_mix_and_the_later_issue_wins_whatever_the_files_times() {
+    let make = |name: &str, year| {
+        let mut parameters = rcgen::CertificateParams::new([name.into()]).unwrap();
+        parameters.not_before = rcgen::date_time_ymd(year, 1, 1);
+        let key = rcgen::KeyPair::generate().unwrap();
+        (parameters.self_signed(&key).unwrap().pem(), key.serialize_pem())
+    };
+    let mut hopd = with_tls(Hopd::new(), "--tls-listen", &Certificates::new())
+        .file("tls/ca.crt", Certificates::new().authority);
+    for (chain_file, key_file, name, year) in [
+        ("a.pem", "a-key.pem", "a.example", 2021),
+        ("z.crt", "z.key", "a.example", 2020),
+        ("fullchain.pem", "privkey.pem", "b.example", 2020),
+        ("live/c/fullchain.pem", "live/c/privkey.pem", "c.example", 2020),
+    ] {
+        let (chain, key) = make(name, year);
+        hopd = hopd.file(&format!("tls/{chain_file}"), chain).file(&format!("tls/{key_file}"), key);
+    }
+    let daemon = hopd.start();
+    assert_eq!([daemon.metric("tls_certificates"), daemon.metric("tls_failing")], [5.0, 0.0]);
+    let renewal = daemon.path("tls/a.pem");
+    assert_eq!(
+        curl(&daemon, "https://a.example/b", &["--cacert", renewal.to_str().unwrap()]),
+        "301 /any"
+    );
+    assert_eq!(curl(&daemon, "https://d.example/b", &["-k"]), "000");
+    assert_eq!(daemon.metric("connections_cut_total{reason=\"tls\"}"), 1.0);
 }

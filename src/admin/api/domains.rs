@@ -80,8 +80,11 @@ pub(super) async fn verify(
     how: Parameters<Verification>,
 ) -> Outcome<Json<Described>> {
     let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
-    let (host, mut lease) = (Host::parse(&name?)?, replica.pool.lease().await?);
-    let domain = domains::verify(lease.client(), &host, proof).await?;
+    let host = Host::parse(&name?)?;
+    let domain = domains::get(replica.pool.lease().await?.client(), &host).await?;
+    let proven = proof.establish(domain).await?;
+    let mut lease = replica.pool.lease().await?;
+    let domain = domains::verify(lease.client(), proven).await?;
     replica.settle(lease.client(), Edit::Domains).await?;
     Ok(Json(domain))
 }

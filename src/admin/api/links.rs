@@ -116,10 +116,14 @@ pub(super) async fn stats(State(replica): Here, span: Parameters<Span>) -> Outco
 /// With a `password` turned into its hash.
 async fn fields(body: Body) -> Outcome<Fields> {
     let mut fields = contract::read(body, "LinkFields")?;
-    if let Some(Value::String(password)) = fields.remove("password") {
-        let hashing = tokio::task::spawn_blocking(move || PasswordHash::of(&password));
-        let hash = hashing.await.map_err(anyhow::Error::from)??;
-        fields.insert("password_hash".into(), String::from(hash).into());
-    }
+    let hash = match fields.remove("password") {
+        None => return Ok(fields),
+        Some(Value::String(password)) => {
+            let hashing = tokio::task::spawn_blocking(move || PasswordHash::of(&password));
+            String::from(hashing.await.map_err(anyhow::Error::from)??).into()
+        }
+        Some(_) => Value::Null,
+    };
+    fields.insert("password_hash".into(), hash);
     Ok(fields)
 }

@@ -112,6 +112,26 @@ fn pages_cover_each_link_once_and_mistakes_are_named() {
         json!({"source": "p", "target": "/y", "password": "open sesame"}),
     );
     assert!(!locked.to_string().contains("argon2") && replica.get("/p").status == 200);
+    assert_eq!(
+        call(&replica, "PATCH", "/links/l10", json!({"password_hash": locked["password_hash"]})).0,
+        422
+    );
+    call(&replica, "PATCH", "/links/p", json!({"password": null}));
+    replica.answers(&[("/p", "302 /y")]);
+}
+
+#[test]
+fn a_burst_of_calls_loses_none() {
+    let postgres = Postgres::migrated();
+    let replica = &with_api(&postgres, &[]);
+    std::thread::scope(|scope| {
+        for _ in 0..60 {
+            scope.spawn(|| {
+                assert_eq!(call(replica, "POST", "/links", json!({"target": "/x"})).0, 201)
+            });
+        }
+    });
+    assert_eq!(postgres.sql("SELECT count(*)::text FROM links"), ["60"]);
 }
 
 #[test]
