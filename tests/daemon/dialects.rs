@@ -78,7 +78,7 @@ fn a_map_needs_its_key_and_status_and_what_cannot_be_honoured_is_named() {
         ("/xx", "301 /2"),
     ]);
     assert!(
-        ["linear time", "does not have", "choose the host"]
+        ["is not an expression that hopd can run", "does not have", "choose the host"]
             .iter()
             .all(|cause| daemon.log().contains(cause))
     );

@@ -153,7 +153,11 @@ impl Template {
                 Hole::QueryMark => (&b"?"[..visit.query.len().min(1)], NOT_IN_HEADER),
                 Hole::Query => (visit.query, NOT_IN_PATH),
             };
-            if hole != Hole::Query && forward::has_dot_segment(value) {
+            // Dots mean nothing once the query has begun.
+            let query_at = memchr::memchr(b'?', value).filter(|_| self.escaping == Escaping::Least);
+            if hole != Hole::Query
+                && forward::has_dot_segment(&value[..query_at.unwrap_or(value.len())])
+            {
                 return None;
             }
             if matches!(hole, Hole::Below(_)) && !value.is_empty() {
