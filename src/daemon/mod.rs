@@ -1,9 +1,10 @@
-//! Starts the threads, hears signals, and stops in order.
+//! Starts the threads, and wires them together.
 
 mod certificates;
 mod cores;
 pub mod database;
 mod listeners;
+mod running;
 mod signals;
 mod systemd;
 mod threads;
@@ -23,6 +24,7 @@ use tracing::{info, warn};
 
 use self::{
     listeners::Sockets,
+    running::Running,
     signals::{Hangups, Stops},
     threads::Threads,
 };
@@ -79,7 +81,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         max_connections,
         mut worker,
     } = config;
-    let mut hangups = Hangups::hear()?;
+    let hangups = Hangups::hear()?;
     let workers = cores.workers.len();
     let click_store = database.as_ref().filter(|_| clicks.is_stored).map(|it| clicks::Store {
         database: Arc::clone(&it.backend.database),
@@ -117,7 +119,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             (started.lines, Some((started.dumper, started.journal)), Some(started.failure));
     }
 
-    let mut stops = Stops::hear()?;
+    let stops = Stops::hear()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
     sockets.check(&worker)?;
     worker.connections_per_worker =
@@ -196,33 +198,17 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     }
     serving.ready().await?;
     info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
-    systemd::say_ready();
-
-    loop {
-        tokio::select! {
-            _ = hangups.hangup.recv() => {
-                reload.pull();
-                _ = look_at_certificates.try_send(());
-                click_signals.iter().for_each(|it| it.reopen_log());
-            }
-            () = stops.next() => {
-                anyhow::ensure!(!health.is_draining(), "told to stop twice; not waiting for connections");
-                info!("stopping");
-                systemd::say_stopping();
-                health.start_draining();
-                journal.iter().for_each(|journal| journal.dump_for_shutdown());
-            }
-            ended = serving.ended() => break ended?,
-            Err(error) = helping.ended() => return Err(error),
-            Some(error) = async { Some(failure.as_mut()?.await) } => return Err(error?),
-        }
-    }
-    drop((reload, look_at_certificates));
-    click_signals.iter().for_each(|it| it.finish());
-    journal.iter().for_each(|journal| journal.close());
-    helping.ended().await?;
-    info!("stopped");
-    Ok(())
+    let running = Running {
+        serving,
+        helping,
+        health,
+        reload,
+        look_at_certificates,
+        clicks: click_signals,
+        journal,
+        backend_failure: failure,
+    };
+    running.until_stopped(hangups, stops).await
 }
 
 fn best_driver() -> Driver {

@@ -1,6 +1,6 @@
 //! Proving by DNS that a domain is the operator's.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use hickory_resolver::{
     Resolver,
@@ -12,6 +12,8 @@ use serde::Serialize;
 
 use super::Error;
 use crate::store::postgres::domains::DomainRow;
+
+const TIMEOUT_EACH_TRY: Duration = Duration::from_secs(2);
 
 /// The TXT record to publish.
 #[derive(Debug, Serialize)]
@@ -42,7 +44,7 @@ impl Challenge {
 }
 
 async fn texts(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, NetError> {
-    let builder = match server {
+    let mut builder = match server {
         None => Resolver::builder_tokio()?,
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
@@ -51,6 +53,7 @@ async fn texts(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, Ne
             Resolver::builder_with_config(config, TokioRuntimeProvider::default())
         }
     };
+    builder.options_mut().timeout = TIMEOUT_EACH_TRY;
     // The final dot keeps search domains out of it.
     let lookup = builder.build()?.txt_lookup(format!("{name}.")).await?;
     let texts = lookup.answers().iter().filter_map(|record| match &record.data {

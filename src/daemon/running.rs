@@ -1,0 +1,66 @@
+//! A daemon that serves: it hears signals, and stops its parts in order.
+
+use std::sync::{Arc, mpsc};
+
+use anyhow::ensure;
+use tokio::task::JoinHandle;
+use tracing::info;
+
+use super::{
+    signals::{Hangups, Stops},
+    systemd,
+    threads::Threads,
+};
+use crate::{backend::dumper::Journal, clicks, health::Health, reload::Trigger};
+
+pub(super) struct Running {
+    pub serving: Threads,
+    pub helping: Threads,
+    pub health: Arc<Health>,
+    pub reload: Trigger,
+    pub look_at_certificates: mpsc::SyncSender<()>,
+    pub clicks: Option<Arc<clicks::Signals>>,
+    pub journal: Option<Journal>,
+    pub backend_failure: Option<JoinHandle<anyhow::Error>>,
+}
+
+impl Running {
+    pub async fn until_stopped(
+        mut self,
+        mut hangups: Hangups,
+        mut stops: Stops,
+    ) -> anyhow::Result<()> {
+        systemd::say_ready();
+        loop {
+            let backend_failure = async { Some(self.backend_failure.as_mut()?.await) };
+            tokio::select! {
+                _ = hangups.hangup.recv() => self.reload(),
+                () = stops.next() => self.start_draining()?,
+                ended = self.serving.ended() => break ended?,
+                Err(error) = self.helping.ended() => return Err(error),
+                Some(error) = backend_failure => return Err(error?),
+            }
+        }
+        drop((self.reload, self.look_at_certificates));
+        self.clicks.iter().for_each(|it| it.finish());
+        self.journal.iter().for_each(|journal| journal.close());
+        self.helping.ended().await?;
+        info!("stopped");
+        Ok(())
+    }
+
+    fn reload(&self) {
+        self.reload.pull();
+        _ = self.look_at_certificates.try_send(());
+        self.clicks.iter().for_each(|it| it.reopen_log());
+    }
+
+    fn start_draining(&self) -> anyhow::Result<()> {
+        ensure!(!self.health.is_draining(), "told to stop twice; not waiting for connections");
+        info!("stopping");
+        systemd::say_stopping();
+        self.health.start_draining();
+        self.journal.iter().for_each(|journal| journal.dump_for_shutdown());
+        Ok(())
+    }
+}
