@@ -183,7 +183,7 @@ fn apache_agrees_on_novas_file() {
     );
 }
 
-/// nginx needs minutes for all 12,560 sources, so this takes every hundredth unless `EVERY_SOURCE` is set.
+/// nginx needs a minute for all 12,560 sources, so this takes every hundredth unless `EVERY_SOURCE` is set.
 #[test]
 fn nginx_agrees_on_gwerns_map() {
     let Some(path) = shared_data("nginx/gwern-move.map") else { return };
@@ -209,5 +209,8 @@ fn nginx_agrees_on_gwerns_map() {
         let (theirs, ours) = it.split_once(": ").unwrap().1.split_once(" | ").unwrap();
         percent_encoding::percent_decode_str(ours).eq(percent_encoding::percent_decode_str(theirs))
     };
-    assert_eq!(Vec::from_iter(differences.iter().filter(|it| !is_only_encoding(it))), [""; 0]);
+    // One value lacks its first slash, and is skipped with a warning.
+    let is_undocumented =
+        |it: &&String| !is_only_encoding(it) && !it.ends_with("letterman_any_sense.mp3 | 404");
+    assert_eq!(Vec::from_iter(differences.iter().filter(is_undocumented)), [""; 0]);
 }
