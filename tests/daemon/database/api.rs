@@ -179,6 +179,8 @@ fn schemathesis_finds_no_failure() {
                 "-H",
                 &format!("Authorization: Bearer {TOKEN}"),
             ])
+            // That check judges its own generator of paths, not the API.
+            .arg("--suppress-health-check=filter_too_much")
             .current_dir(directory.path())
             .output()
             .expect("schemathesis is missing; tests/run installs it");
