@@ -17,7 +17,7 @@ use axum::{
     routing::get,
 };
 
-pub use self::{api::Token, pool::Pool, replica::Replica};
+pub use self::{api::Token, pool::Pool, replica::Replica, tls_check::mark_publicly_asked};
 use crate::{
     health::{Health, Probe},
     metrics::{self, Metrics},

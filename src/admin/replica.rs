@@ -9,8 +9,12 @@ use tokio_postgres::Client;
 
 use super::Pool;
 use crate::{
-    backend::Settlement, cache::Holding, link::StoredKey, miss::Inspection,
-    store::postgres::changes, table::Published,
+    backend::{Edit, Settlement},
+    cache::Holding,
+    link::StoredKey,
+    miss::Inspection,
+    store::{Change, Position, postgres::changes},
+    table::Published,
 };
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,20 +27,31 @@ pub struct Replica {
     pub dns_server: Option<SocketAddr>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Edit {
-    Links,
-    Domains,
-}
-
 impl Replica {
     /// Returns once every core serves all that `client` has committed.
-    pub(super) async fn settle(&self, client: &Client, edit: Edit) -> anyhow::Result<()> {
+    pub(super) async fn settle(
+        &self,
+        client: &Client,
+        edit: fn(Position) -> Edit,
+    ) -> anyhow::Result<()> {
+        self.apply(edit(changes::newest(client).await?)).await
+    }
+
+    /// Announced like an edit, so it reaches every replica and Redis.
+    pub(super) async fn purge(&self, change: Change) -> anyhow::Result<()> {
+        if self.table.load().is_attached() {
+            return self.apply(Edit::Unlogged(change)).await;
+        }
+        let mut lease = self.pool.lease().await?;
+        changes::announce(lease.client(), &change).await?;
+        self.settle(lease.client(), Edit::Links).await
+    }
+
+    async fn apply(&self, edit: Edit) -> anyhow::Result<()> {
         let settled = async {
-            let (position, (reply, applied)) = (changes::newest(client).await?, oneshot::channel());
-            let touches_domains = edit == Edit::Domains;
-            self.settlements.send(Settlement { position, touches_domains, reply }).await?;
-            applied.await?;
+            let (reply, applied) = oneshot::channel();
+            self.settlements.send(Settlement { edit, reply }).await?;
+            applied.await??;
             self.inspect(None).await.map(drop)
         };
         let settled = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;

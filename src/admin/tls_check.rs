@@ -6,6 +6,7 @@ use axum::{
     extract::{Query, State},
     http::StatusCode,
 };
+use tokio::sync::mpsc;
 use tracing::debug;
 
 use super::{Admin, Replica};
@@ -13,23 +14,36 @@ use crate::{link::Host, store::postgres::domains};
 
 /// Caddy's handshake waits for the answer, and the mark is not worth more.
 const MARK_TIMEOUT: Duration = Duration::from_millis(500);
+/// Anyone can ask on the public listener, so its marks are paced.
+const BETWEEN_PUBLIC_MARKS: Duration = Duration::from_millis(50);
 
 pub(super) async fn answer(
     State(admin): State<Admin>,
     Query(query): Query<HashMap<String, String>>,
 ) -> (StatusCode, &'static str) {
-    let host = query.get("domain").and_then(|name| Host::parse(name).ok());
-    let is_verified = |(replica, host): &(Arc<Replica>, Host)| {
-        replica.table.load().domain_of(host.as_str()).is_some_and(|it| it.host.is_some())
+    let verified = |replica: Arc<Replica>| {
+        Some((replica.table.load().verified(query.get("domain")?)?, replica))
     };
-    let Some((replica, host)) = admin.replica.zip(host).filter(is_verified) else {
+    let Some((host, replica)) = admin.replica.and_then(verified) else {
         return (StatusCode::NOT_FOUND, "no such verified domain\n");
     };
+    mark(&replica, &host).await;
+    (StatusCode::OK, "ok\n")
+}
+
+/// Marks the names that workers were asked about.
+pub async fn mark_publicly_asked(replica: Arc<Replica>, mut hosts: mpsc::Receiver<Host>) {
+    while let Some(host) = hosts.recv().await {
+        mark(&replica, &host).await;
+        tokio::time::sleep(BETWEEN_PUBLIC_MARKS).await;
+    }
+}
+
+async fn mark(replica: &Replica, host: &Host) {
     let mark = async {
         anyhow::Ok(domains::mark_asked(replica.pool.lease().await?.client(), host.as_str()).await?)
     };
     if let Ok(Err(error)) = tokio::time::timeout(MARK_TIMEOUT, mark).await {
         debug!("cannot mark a domain active: {error:#}");
     }
-    (StatusCode::OK, "ok\n")
 }

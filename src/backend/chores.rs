@@ -47,21 +47,24 @@ async fn reload_domains(backend: &Backend) {
             () = chores.domains_changed.notified() => {}
             () = sleep(RECLAIM_AFTER), if backend.table.reclaim() => continue,
         }
-        // The salt comes first, so that no click is hashed without it.
-        let read = async |client: &_| {
-            _ = fetch_salts(backend, client).await;
-            domains::all(client).await
-        };
-        match chores.with(backend, read).await {
-            Ok(rows) => backend.publish_domains(rows.into_iter().map(Into::into).collect()),
-            Err(error) => {
-                debug!("cannot read the domains: {error:#}");
-                chores.reload_domains();
-                sleep(RETRY).await;
-            }
+        if let Err(error) = read_domains(backend).await {
+            debug!("cannot read the domains: {error:#}");
+            chores.reload_domains();
+            sleep(RETRY).await;
         }
         backend.has_started.send_replace(true);
     }
+}
+
+pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
+    // The salt comes first, so that no click is hashed without it.
+    let read = async |client: &_| {
+        _ = fetch_salts(backend, client).await;
+        domains::all(client).await
+    };
+    let rows = backend.chores.with(backend, read).await?;
+    backend.publish_domains(rows.into_iter().map(Into::into).collect());
+    Ok(())
 }
 
 async fn prune(backend: &Backend) {
@@ -69,6 +72,10 @@ async fn prune(backend: &Backend) {
         sleep(PRUNE_EVERY).await;
         let prune = async |client: &_| {
             fetch_salts(backend, client).await?;
+            if backend.is_attached() {
+                return Ok(());
+            }
+            clicks::purge_salts(client).await?;
             changes::prune(client).await?;
             gates::prune(client).await
         };

@@ -5,12 +5,14 @@ use std::{rc::Rc, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, timeout},
+    time::Instant,
 };
 use tracing::debug;
 use uuid::Uuid;
 
-use super::{Backend, passwords::Passwords, returning, session::Session};
+use super::{
+    Backend, linkctrl::signatures::Signatures, passwords::Passwords, returning, session::Session,
+};
 use crate::{
     link::{Clearance, Gatepass, Question},
     miss::{Petition, Ruling},
@@ -28,12 +30,12 @@ pub(super) async fn run(
     mut petitions: mpsc::Receiver<Petition>,
     passwords: Passwords,
 ) {
-    let (turnstile, queue) = mpsc::channel(MAX_OPEN);
+    let ((turnstile, queue), signatures) = (mpsc::channel(MAX_OPEN), Signatures::default());
     let hear = async {
         let mut open = FuturesUnordered::new();
         loop {
             tokio::select! {
-                Some(petition) = petitions.recv(), if open.len() < MAX_OPEN => open.push(rule(&backend, &passwords, &turnstile, petition)),
+                Some(petition) = petitions.recv(), if open.len() < MAX_OPEN => open.push(rule(&backend, &passwords, &signatures, &turnstile, petition)),
                 Some(()) = open.next() => {}
                 else => break,
             }
@@ -45,6 +47,7 @@ pub(super) async fn run(
 async fn rule(
     backend: &Backend,
     passwords: &Passwords,
+    signatures: &Signatures,
     turnstile: &mpsc::Sender<Waiting>,
     petition: Petition,
 ) {
@@ -56,6 +59,7 @@ async fn rule(
             returning::remember(backend, &petition).await;
             return;
         }
+        Question::IsSigned => Ruling::Signature(signatures.check(backend, &petition).await),
         Question::MayPass(pass) => {
             let clearance = clear(backend, passwords, turnstile, &petition, pass).await;
             Ruling::Clearance(pass, clearance.unwrap_or(Clearance::Undecided))
@@ -92,9 +96,10 @@ async fn let_through(backend: &Backend, mut queue: mpsc::Receiver<Waiting>) {
         batch.retain(|(_, _, since, _)| since.elapsed() < limit);
         batch.sort_by_key(|(link, ..)| *link);
         let visitors: Vec<_> = batch.iter().map(|&(link, pass, ..)| (link, pass)).collect();
-        let passing =
-            session.run(backend, limit, async |client| gates::pass(client, &visitors).await);
-        let turns = timeout(2 * limit, passing).await.unwrap_or_else(|late| Err(late.into()));
+        let schema = backend.installed().await.schema;
+        let turns = session
+            .run_soon(backend, limit, async |client| gates::pass(client, schema, &visitors).await)
+            .await;
         let turns =
             turns.inspect_err(|error| debug!("a gate is undecided: {error:#}")).unwrap_or_default();
         batch.drain(..).zip(turns).for_each(|((.., reply), turn)| _ = reply.send(turn));

@@ -82,10 +82,9 @@ impl Pool {
         let backend = &self.backend;
         let connection = backend.database.connect().await?;
         connection
-            .within(
-                backend.timeouts.postgres + FIRST_QUERY_GRACE,
-                lookup::payloads(&connection.client, &[]),
-            )
+            .within(backend.timeouts.postgres + FIRST_QUERY_GRACE, async {
+                lookup::payloads(&connection.client, backend.installed().await.schema, &[]).await
+            })
             .await?;
         Ok(connection)
     }
@@ -146,14 +145,16 @@ impl Pool {
     ) -> anyhow::Result<Vec<Reading>> {
         let backend = &self.backend;
         let keys: Vec<&StoredKey> = flight.keys.iter().map(|(key, _)| key).collect();
-        let heard = backend.coordinator.borrow().is_hearing().then(|| backend.position.get());
+        let (schema, known) = (backend.installed().await.schema, backend.position.get());
+        let is_hearing = backend.coordinator.borrow().is_hearing();
         let read_at = Moment::now();
         backend.metrics.backend.postgres_queries.add(1);
         backend.metrics.backend.postgres_keys.add(keys.len() as u64);
         let (position, payloads) = connection
-            .within(backend.timeouts.postgres, lookup::payloads(&connection.client, &keys))
+            .within(backend.timeouts.postgres, lookup::payloads(&connection.client, schema, &keys))
             .await?;
-        ensure!(Some(position) >= heard, "this server lacks an edit that was announced");
+        let position = position.unwrap_or(known);
+        ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");
         let readings: Vec<_> = payloads
             .into_iter()
             .map(|payload| Reading { payload, read_at, is_confirmed: true })

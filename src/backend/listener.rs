@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use super::{Backend, RETRY};
+use super::{Backend, RETRY, linkctrl};
 use crate::{
     link::Moment,
     store::{
@@ -74,12 +74,26 @@ impl Listener<'_> {
         let install =
             control.within(backend.timeouts.probe_answer, schema::check(&control.client)).await?;
         if backend.install.send_replace(Some(install)).is_some_and(|known| known != install) {
+            backend.stop_hearing();
             warn!("this is another database than before; dropping all that is cached");
             backend.apply(&Change::All);
             backend.apply(&Change::Domains);
         }
+        if install.is_linkctrl() {
+            if !std::mem::replace(&mut self.has_worked, true) {
+                info!("this database is LinkCtrl's; attached to it");
+                if backend.redis.is_none() {
+                    warn!(
+                        "LinkCtrl announces its edits in Redis: without --redis-url, they take up to {:?} to arrive",
+                        backend.lifetimes.unheard
+                    );
+                }
+            }
+            self.complained = false;
+            return linkctrl::watch_database(backend, &control).await;
+        }
         loop {
-            match self.subscribe(&control, install).await {
+            match self.subscribe(&control, install.id).await {
                 Ok((subscription, probed_at)) => {
                     return self.hear(&control, subscription, probed_at).await;
                 }
@@ -118,12 +132,8 @@ impl Listener<'_> {
     ) -> anyhow::Result<Infallible> {
         let backend = self.backend;
         self.has_worked = true;
-        backend.coordinator.borrow_mut().begin_epoch(Some(probed_at));
-        backend.heard_at.set(Some(probed_at));
+        backend.begin_hearing(probed_at);
         backend.advance_to(subscription.newest);
-        backend.chores.reload_domains();
-        backend.metrics.backend.listening.set(1);
-        backend.metrics.backend.subscriptions.add(1);
         if std::mem::take(&mut self.complained) {
             info!("edits are heard again");
         }
@@ -143,8 +153,7 @@ impl Listener<'_> {
                 (before..=subscription.newest).contains(&position),
                 "the database changed unannounced"
             );
-            backend.coordinator.borrow_mut().heard(probed_at);
-            backend.heard_at.set(Some(probed_at));
+            backend.heard(probed_at);
         }
     }
 
@@ -201,13 +210,20 @@ impl Listener<'_> {
     /// True if edits were being heard until now.
     fn lose(&mut self, error: &anyhow::Error) -> bool {
         let backend = self.backend;
-        if !std::mem::replace(&mut self.complained, true) {
+        let is_news = !std::mem::replace(&mut self.complained, true);
+        // Attached, it is Redis that tells of edits, and only the lookups need to know.
+        if backend.is_attached() {
+            if is_news {
+                warn!("LinkCtrl's database cannot be read: {error:#}");
+                backend.reconnect.send_replace(());
+            }
+            return false;
+        }
+        if is_news {
             warn!("edits cannot be heard: {error:#}");
         }
-        let was_hearing = backend.coordinator.borrow().is_hearing();
+        let was_hearing = backend.stop_hearing();
         if was_hearing {
-            backend.coordinator.borrow_mut().begin_epoch(None);
-            backend.metrics.backend.listening.set(0);
             backend.reconnect.send_replace(());
         }
         was_hearing

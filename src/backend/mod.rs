@@ -2,10 +2,12 @@
 //!
 //! All of it is tasks on one thread around one [`Coordinator`], so nothing here takes a lock.
 
+mod attempts;
 mod chores;
 pub mod dumper;
 mod gates;
 mod lanes;
+mod linkctrl;
 mod listener;
 mod passwords;
 mod relay;
@@ -23,19 +25,18 @@ use std::{
 };
 
 pub use passwords::Passwords;
-pub use settle::Settlement;
+pub use settle::{Edit, Settlement};
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
 };
 use tracing::{info, warn};
-use uuid::Uuid;
 
 use self::{chores::Chores, dumper::Journal, shared_tier::SharedTier};
 use crate::{
     cache::{Lifetimes, dump::Head},
     clicks::Salts,
-    link::{Domain, Moment},
+    link::{Domain, Install, Moment},
     metrics::Metrics,
     miss::{Coordinator, Mailbox, Petition, Want},
     store::{Change, Position, postgres::Database, redis},
@@ -74,8 +75,9 @@ pub struct Backend {
     /// The coordinator has keys to look up.
     work: Notify,
     /// Known from the dump until Postgres says.
-    install: watch::Sender<Option<Uuid>>,
-    /// Every change up to here has been applied.
+    install: watch::Sender<Option<Install>>,
+    is_linkctrl_newer: Cell<bool>,
+    /// Every change up to here has been applied. LinkCtrl has no log, so there it is what Redis last said.
     position: Cell<Position>,
     /// When that was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
@@ -108,6 +110,7 @@ impl Backend {
             mailboxes,
             work: Notify::new(),
             install: watch::Sender::new(None),
+            is_linkctrl_newer: Cell::new(false),
             position: Cell::default(),
             heard_at: Cell::default(),
             reconnect: watch::Sender::new(()),
@@ -188,7 +191,39 @@ impl Backend {
         }
     }
 
-    async fn installed(&self) -> Uuid {
+    fn begin_hearing(&self, probed_at: Moment) {
+        self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
+        self.heard_at.set(Some(probed_at));
+        self.chores.reload_domains();
+        self.metrics.backend.listening.set(1);
+        self.metrics.backend.subscriptions.add(1);
+    }
+
+    fn heard(&self, probed_at: Moment) {
+        self.coordinator.borrow_mut().heard(probed_at);
+        self.heard_at.set(Some(probed_at));
+    }
+
+    /// True if edits were being heard until now.
+    fn stop_hearing(&self) -> bool {
+        let was_hearing = self.coordinator.borrow().is_hearing();
+        if was_hearing {
+            self.coordinator.borrow_mut().begin_epoch(None);
+            self.metrics.backend.listening.set(0);
+        }
+        was_hearing
+    }
+
+    fn is_attached(&self) -> bool {
+        self.install.borrow().is_some_and(Install::is_linkctrl)
+    }
+
+    /// `None` without Redis, or while its breaker is open.
+    fn redis_tier(&self) -> Option<redis::Tier> {
+        self.redis.as_ref()?.tier.borrow().clone()
+    }
+
+    async fn installed(&self) -> Install {
         let mut install = self.install.subscribe();
         install.wait_for(Option::is_some).await.ok().and_then(|id| *id).unwrap_or_default()
     }

@@ -5,10 +5,12 @@ use std::{rc::Rc, time::Duration};
 use anyhow::Context;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
-use uuid::Uuid;
 
 use super::{Backend, shared_tier::SharedTier};
-use crate::store::{postgres::changes, redis::Tier};
+use crate::{
+    link::{Install, Moment},
+    store::{Announcement, Change, Position, postgres::changes, redis::Tier},
+};
 
 /// Also how soon a flushed or restarted Redis is in use again.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -39,7 +41,7 @@ pub(super) async fn run(backend: Rc<Backend>) {
     }
 }
 
-async fn reach(backend: &Backend, redis: &SharedTier, install: Uuid) -> anyhow::Result<Tier> {
+async fn reach(backend: &Backend, redis: &SharedTier, install: Install) -> anyhow::Result<Tier> {
     let kept = redis.tier.borrow().clone();
     let mut tier = match kept {
         Some(tier) => tier,
@@ -47,7 +49,34 @@ async fn reach(backend: &Backend, redis: &SharedTier, install: Uuid) -> anyhow::
             timeout(CONNECT_TIMEOUT, redis.server.connect(install)).await.context("no answer")??
         }
     };
-    step(backend, redis, &mut tier).await.map(|()| tier)
+    match install.is_linkctrl() {
+        true => pay(backend, redis, &mut tier).await?,
+        false => step(backend, redis, &mut tier).await?,
+    }
+    Ok(tier)
+}
+
+/// Attached, every replica deletes what it heard of and moves the position on. A fill holds only at
+/// the position seen before its query, so one that raced an edit is either deleted or refused.
+async fn pay(backend: &Backend, redis: &SharedTier, tier: &mut Tier) -> anyhow::Result<()> {
+    let limit = backend.timeouts.invalidation;
+    let state = timeout(limit, tier.state()).await.context("no answer")??;
+    let (mut owed, mut position) =
+        (redis.owed.take(), state.map(|it| it.position).unwrap_or_default());
+    owed.extend(state.is_none().then_some(Change::All));
+    if !owed.is_empty() {
+        position = Position(Moment::now().0.max(position.0 + 1));
+        let log: Vec<_> =
+            owed.iter().map(|change| Announcement { position, change: change.clone() }).collect();
+        let outcome = timeout(limit, tier.advance(state, &log)).await;
+        if !matches!(outcome, Ok(Ok(true))) {
+            redis.owe(owed);
+            return outcome.context("no answer")?.map(drop);
+        }
+    }
+    backend.position.set(position);
+    redis.is_owed.set(!redis.owed.borrow().is_empty());
+    Ok(())
 }
 
 /// Fails only for Redis's faults. Without Postgres, Redis stays where it is.

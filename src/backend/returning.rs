@@ -6,25 +6,21 @@ use super::Backend;
 use crate::{link::Moment, miss::Petition, store::redis::Seen};
 
 pub(super) async fn is_returning(backend: &Backend, petition: &Petition) -> Option<bool> {
-    let mut tier = backend.redis.as_ref()?.tier.borrow().clone()?;
+    let mut tier = backend.redis_tier()?;
     timeout(backend.timeouts.redis, tier.has_seen(seen(backend, petition))).await.ok()?.ok()
 }
 
 pub(super) async fn remember(backend: &Backend, petition: &Petition) -> Option<()> {
-    let mut tier = backend.redis.as_ref()?.tier.borrow().clone()?;
+    let mut tier = backend.redis_tier()?;
     timeout(backend.timeouts.invalidation, tier.remember(seen(backend, petition))).await.ok()?.ok()
 }
 
 fn seen(backend: &Backend, petition: &Petition) -> Seen {
     let (at, install) = (Moment::now(), backend.install.borrow().unwrap_or_default());
+    let scope = if install.is_linkctrl() { petition.workspace } else { install.id };
     Seen {
         link: petition.link,
         at,
-        visitor: backend.salts.visitor_hash(
-            at,
-            Some(petition.client),
-            &petition.user_agent,
-            install,
-        ),
+        visitor: backend.salts.visitor_hash(at, Some(petition.client), &petition.user_agent, scope),
     }
 }

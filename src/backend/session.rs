@@ -14,6 +14,16 @@ pub(super) struct Session {
 }
 
 impl Session {
+    /// For a visitor, who waits no longer for their turn than for the work.
+    pub async fn run_soon<T, E: Into<anyhow::Error>>(
+        &self,
+        backend: &Backend,
+        limit: Duration,
+        work: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        tokio::time::timeout(2 * limit, self.run(backend, limit, work)).await?
+    }
+
     pub async fn run<T, E: Into<anyhow::Error>>(
         &self,
         backend: &Backend,

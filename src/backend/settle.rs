@@ -2,48 +2,69 @@
 
 use std::{rc::Rc, time::Duration};
 
+use anyhow::Context;
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_local,
     time::sleep,
 };
 
-use super::Backend;
-use crate::store::{Position, postgres::domains};
+use super::{Backend, chores};
+use crate::store::{Change, Position};
 
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 
+pub enum Edit {
+    /// Every change up to here in the log.
+    Links(Position),
+    Domains(Position),
+    /// LinkCtrl's database has no log, so this goes to the other replicas through Redis.
+    Unlogged(Change),
+}
+
 pub struct Settlement {
-    pub position: Position,
-    pub touches_domains: bool,
-    /// Answered once every change up to `position` is in the workers' mailboxes and the host table.
-    pub reply: oneshot::Sender<()>,
+    pub edit: Edit,
+    /// Answered once the edit is in the workers' mailboxes and the host table.
+    pub reply: oneshot::Sender<anyhow::Result<()>>,
 }
 
 impl Backend {
     pub async fn settle(self: Rc<Self>, mut settlements: mpsc::Receiver<Settlement>) {
-        while let Some(settlement) = settlements.recv().await {
-            spawn_local(Rc::clone(&self).settle_one(settlement));
+        while let Some(Settlement { edit, mut reply }) = settlements.recv().await {
+            let backend = Rc::clone(&self);
+            spawn_local(async move {
+                tokio::select! {
+                    outcome = backend.settle_one(edit) => drop(reply.send(outcome)),
+                    () = reply.closed() => {}
+                }
+            });
         }
     }
 
-    async fn settle_one(
-        self: Rc<Self>,
-        Settlement { position, touches_domains, reply }: Settlement,
-    ) {
-        while self.position.get() < position {
-            if reply.is_closed() {
-                return;
+    async fn settle_one(&self, edit: Edit) -> anyhow::Result<()> {
+        match edit {
+            Edit::Links(position) => self.reach(position).await,
+            Edit::Domains(position) => {
+                self.reach(position).await;
+                chores::read_domains(self).await?;
             }
+            Edit::Unlogged(change) => {
+                self.apply(&change);
+                if let Some(redis) = &self.redis {
+                    redis.owe([change.clone()]);
+                    let mut tier = self
+                        .redis_tier()
+                        .context("Redis is out of reach, and so are the other replicas")?;
+                    tier.announce_purge(&change).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn reach(&self, position: Position) {
+        while self.position.get() < position {
             sleep(LOOK_EVERY).await;
         }
-        if touches_domains {
-            let Ok(rows) = self.chores.with(&self, async |client| domains::all(client).await).await
-            else {
-                return;
-            };
-            self.publish_domains(rows.into_iter().map(Into::into).collect());
-        }
-        _ = reply.send(());
     }
 }

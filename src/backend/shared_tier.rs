@@ -17,7 +17,7 @@ use crate::{
     link::{Moment, StoredKey},
     miss::{Flight, Need, Store},
     store::{
-        Position,
+        Change, Position,
         redis::{Entry, Server, Tier},
     },
 };
@@ -26,6 +26,8 @@ use crate::{
 const FAILURES_TO_OPEN: u32 = 3;
 /// Past this many fills under way, a further one is skipped.
 const MAX_FILLS: usize = 32;
+/// Past this many changes that Redis has yet to be told, it is told that everything changed.
+const MAX_OWED: usize = 1000;
 const FILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct SharedTier {
@@ -34,6 +36,10 @@ pub(super) struct SharedTier {
     pub tier: RefCell<Option<Tier>>,
     /// Wakes the relay.
     pub behind: Notify,
+    /// LinkCtrl's changes have no log to be read from, so they wait here for the relay.
+    pub owed: RefCell<Vec<Change>>,
+    /// Until then, Redis is bypassed.
+    pub is_owed: Cell<bool>,
     failures: Cell<u32>,
     fills: Arc<Semaphore>,
 }
@@ -45,6 +51,8 @@ impl SharedTier {
             server,
             tier: RefCell::default(),
             behind: Notify::new(),
+            owed: RefCell::default(),
+            is_owed: Cell::new(false),
             failures: Cell::new(0),
             fills,
         }
@@ -52,6 +60,16 @@ impl SharedTier {
 
     pub fn catch_up(&self) {
         self.behind.notify_one();
+    }
+
+    pub fn owe(&self, changes: impl IntoIterator<Item = Change>) {
+        let mut owed = self.owed.borrow_mut();
+        owed.extend(changes);
+        if owed.len() > MAX_OWED {
+            *owed = vec![Change::All];
+        }
+        self.is_owed.update(|is_owed| is_owed || !owed.is_empty());
+        self.catch_up();
     }
 
     /// Lands the plain misses that Redis can answer, and leaves the rest in `flight`.
@@ -101,7 +119,8 @@ impl SharedTier {
     }
 
     async fn read(&self, backend: &Backend, keys: &[&StoredKey]) -> Option<Vec<Option<Entry>>> {
-        let mut tier = self.tier.borrow().clone().filter(|_| !keys.is_empty())?;
+        let mut tier =
+            self.tier.borrow().clone().filter(|_| !keys.is_empty() && !self.is_owed.get())?;
         backend.metrics.backend.redis_keys.add(keys.len() as u64);
         let Ok(Ok(read)) = timeout(backend.timeouts.redis, tier.read(keys)).await else {
             backend.metrics.backend.redis_errors.add(1);
@@ -112,8 +131,11 @@ impl SharedTier {
             return None;
         };
         self.failures.set(0);
-        read.filter(|(state, _)| state.position == backend.position.get())
-            .map(|(_, entries)| entries)
+        let (state, entries) = read?;
+        if backend.is_attached() {
+            backend.position.set(state.position);
+        }
+        (state.position == backend.position.get()).then_some(entries)
     }
 
     /// Nobody waits for it.

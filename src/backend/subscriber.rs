@@ -8,23 +8,29 @@ use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::{Backend, RETRY};
-use crate::store::{Announcement, redis::Server};
+use super::{Backend, RETRY, linkctrl::announcements};
+use crate::{
+    link::Install,
+    store::{Announcement, redis::Server},
+};
 
 pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
     loop {
-        let Err(error) = hear(&backend, &redis.server).await;
+        let Err(error) = match backend.installed().await {
+            install if install.is_linkctrl() => announcements::hear(&backend, redis, install).await,
+            install => hear(&backend, &redis.server, install).await,
+        };
         debug!("the Redis subscription ended: {error:#}");
         backend.metrics.backend.redis_subscribed.set(0);
         sleep(RETRY).await;
     }
 }
 
-async fn hear(backend: &Backend, server: &Server) -> anyhow::Result<Infallible> {
+async fn hear(backend: &Backend, server: &Server, install: Install) -> anyhow::Result<Infallible> {
     let (silence, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
-    let install = backend.installed().await;
-    let (mut commands, mut messages) = timeout(silence, server.subscribe(install)).await??.split();
+    let (mut commands, mut messages) =
+        timeout(silence, server.subscribe(install.id)).await??.split();
     backend.metrics.backend.redis_subscribed.set(1);
     while *backend.install.borrow() == Some(install) {
         let Ok(message) = timeout(silence, messages.next()).await else {

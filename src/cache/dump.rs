@@ -14,11 +14,10 @@
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::Cache;
 use crate::link::{
-    Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+    Domain, Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
     packing::{items, put, seal, take, take_array, unseal},
 };
 
@@ -35,7 +34,8 @@ const EDIT: Name = *b"EDIT";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
-    pub install: Uuid,
+    #[serde(flatten)]
+    pub install: Install,
     pub domains: Vec<Domain>,
 }
 
@@ -146,6 +146,8 @@ impl<'a> Dump<'a> {
 
 #[cfg(test)]
 mod tests {
+    use uuid::Uuid;
+
     use super::*;
     use crate::{
         cache::{Lifetimes, MIN_BUDGET, Standing},
@@ -158,12 +160,16 @@ mod tests {
 
     fn dumped() -> Vec<u8> {
         let record = Record::new(Source::parse("a").unwrap(), Status::Gone);
-        let payload =
-            StoredLink { id: Uuid::nil(), covers_subtree: false, snapshot: record.snapshot() }
-                .pack();
+        let payload = StoredLink {
+            id: Uuid::nil(),
+            covers_subtree: false,
+            provenance: None,
+            snapshot: record.snapshot(),
+        }
+        .pack();
         let mut cache = cache();
         [b"a", b"b"].into_iter().for_each(|key| cache.store(key, &payload, Moment(7), true));
-        let mut bytes = start(&Head { install: Uuid::nil(), domains: Vec::new() }).unwrap();
+        let mut bytes = start(&Head { install: Install::default(), domains: Vec::new() }).unwrap();
         let mut position = Some(0);
         while let Some((body, next)) = position.map(|at| collect(&cache, at)) {
             bytes.extend(links(&body));

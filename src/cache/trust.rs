@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::link::Moment;
+use crate::link::{Moment, StoredLink};
+
+/// LinkCtrl's announcements can be lost, and an edit by SQL has none.
+const LINKCTRL_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Lifetimes {
@@ -26,7 +29,11 @@ impl Default for Lifetimes {
 
 impl Lifetimes {
     pub fn of(&self, payload: &[u8]) -> Duration {
-        if payload.is_empty() { self.unknown } else { self.link }
+        match payload {
+            [] => self.unknown,
+            _ if StoredLink::is_linkctrl(payload) => self.link.min(LINKCTRL_LIFETIME),
+            _ => self.link,
+        }
     }
 }
 

@@ -54,6 +54,15 @@ fn setting<'a>(command: &'a Command, id: &str) -> Option<&'a Arg> {
     own.or_else(|| command.get_subcommands().find_map(|sub| setting(sub, id)))
 }
 
+pub(super) fn with_checked_default(
+    command: Command,
+    id: &str,
+    value: &str,
+) -> Result<Command, String> {
+    setting(&command, id).map(|arg| check(arg, value)).transpose()?;
+    Ok(with_default(command, id, &[value.into()]))
+}
+
 fn with_default(command: Command, id: &str, values: &[String]) -> Command {
     let set = |arg: Arg| match is_setting(&arg, id) {
         true => arg.default_values(values).hide_default_value(true),

@@ -7,7 +7,10 @@ use tokio_postgres::Client;
 use super::{Usage, database::DatabaseUrl, output::Output, values};
 use crate::{
     link::Host,
-    manage::domains::{self, Proof, Settings},
+    manage::{
+        self,
+        domains::{self, Proof, Settings},
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -85,6 +88,7 @@ impl Action {
                 Ok(())
             }
             Self::Verify { name, force, dns_server } => {
+                manage::ensure_writable(client).await?;
                 let proof = if force { Proof::OwnWord } else { Proof::Dns(dns_server) };
                 let proven = proof.establish(domains::get(client, &name).await?).await?;
                 let domain = domains::verify(client, proven).await?;

@@ -5,12 +5,12 @@ use std::{net::IpAddr, sync::Arc};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio_postgres::Client;
 
-use super::{Usage, database::DatabaseUrl, files::Files, output::Output};
+use super::{Usage, database::DatabaseUrl, files::Files, linkctrl::Attached, output::Output};
 use crate::{
     inspect::explain::{Ask, Explanation, explain},
     link::{Domain, Moment, Scheme},
     store::postgres::{domains, schema},
-    table::{Database, Domains},
+    table::{Database, Domains, HostTable},
 };
 
 /// So that the answer is a person's, unless -H says otherwise.
@@ -43,6 +43,8 @@ pub(super) struct Explain {
 
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    attached: Attached,
 }
 
 impl Explain {
@@ -74,7 +76,10 @@ impl Explain {
     }
 
     async fn explain(&self, database: Option<&Client>) -> anyhow::Result<Explanation> {
-        let (mut table, watched) = (self.files.empty_table(), self.files.watched()?);
+        let (mut table, watched) = (
+            HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
+            self.files.watched()?,
+        );
         for (index, file) in watched.iter().enumerate() {
             let (loaded, problems) = file.load();
             let errors = || {

@@ -10,6 +10,7 @@ mod field_flags;
 mod files;
 mod generate;
 mod link;
+mod linkctrl;
 mod listen;
 mod logging;
 mod output;
@@ -92,11 +93,16 @@ pub fn run() -> ExitCode {
 
 fn parse() -> anyhow::Result<Cli> {
     let first_pass = Cli::command().ignore_errors(true).try_get_matches().ok();
-    let command = match first_pass.as_ref().and_then(|found| found.get_one::<PathBuf>("config")) {
-        Some(path) => config::apply(path, Cli::command())?,
-        None => Cli::command(),
-    };
-    Ok(Cli::from_arg_matches(&command.get_matches())?)
+    let configured =
+        |command| match first_pass.as_ref().and_then(|found| found.get_one::<PathBuf>("config")) {
+            Some(path) => config::apply(path, command),
+            None => Ok(command),
+        };
+    let mut call = configured(Cli::command())?.get_matches();
+    if linkctrl::variables_apply(&call) {
+        call = configured(linkctrl::apply_variables(Cli::command())?)?.get_matches();
+    }
+    Ok(Cli::from_arg_matches(&call)?)
 }
 
 impl Command {
@@ -117,7 +123,7 @@ impl Command {
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 

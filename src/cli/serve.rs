@@ -10,11 +10,13 @@ use std::{
 use anyhow::Context;
 
 use super::{
-    Usage, clicks::Clicks, files::Files, listen::Network, logging::Logging, tiers::Tiers, values,
+    Usage, clicks::Clicks, files::Files, linkctrl::Attached, listen::Network, logging::Logging,
+    tiers::Tiers, values,
 };
 use crate::{
     daemon::{self, Cores},
     http::{self, Pages, TrustedProxies},
+    table::HostTable,
     worker::{self, Driver},
 };
 
@@ -33,6 +35,8 @@ pub(super) struct Serve {
     #[command(flatten)]
     tiers: Tiers,
 
+    #[command(flatten)]
+    attached: Attached,
     #[command(flatten)]
     clicks: Clicks,
 
@@ -118,7 +122,7 @@ impl Serve {
             files,
             database,
             clicks: self.clicks.config(),
-            table: self.files.empty_table(),
+            table: HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
             listen: network.listen(),
             admin_token: network.admin_token()?,
             dns_server: network.dns_server,

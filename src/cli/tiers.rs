@@ -89,7 +89,7 @@ pub(super) struct Tiers {
 
     /// Wrong passwords a minute on one link, of which one address gets a quarter
     #[arg(long, env = "HOPD_PASSWORD_ATTEMPTS", value_name = "COUNT", default_value_t = 20)]
-    #[arg(value_parser = clap::value_parser!(u16).range(4..))]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     password_attempts: u16,
 }
 

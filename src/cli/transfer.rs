@@ -14,14 +14,11 @@ use serde_json::json;
 use super::{
     database::DatabaseUrl,
     files::{Reading, read_input},
+    linkctrl::Attached,
     output::{Output, printable},
 };
 use crate::manage::transfer::{self, Contents, Mode, Report};
-use crate::{
-    formats::Options,
-    link::{Host, Invalid},
-    store::postgres::LinkRow,
-};
+use crate::{formats::Options, link::Host};
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -102,6 +99,8 @@ pub(super) struct Export {
     /// The output is JSON Lines either way
     #[arg(long, hide = true)]
     json: bool,
+    #[command(flatten)]
+    attached: Attached,
 }
 
 impl Export {
@@ -133,11 +132,12 @@ impl Export {
         if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
-        let warn = |row: &LinkRow, why: &Invalid| {
-            eprintln!("warning: import will refuse {}: {why}", printable(&row.source()))
-        };
+        let (attached, warn) =
+            (self.attached.settings(), |text: String| eprintln!("warning: {}", printable(&text)));
         let mut out = BufWriter::new(file);
-        self.database.with(async |client| transfer::export(client, &mut out, warn).await).await?;
+        self.database
+            .with(async |client| transfer::export(client, &mut out, &attached, warn).await)
+            .await?;
         Ok(out.flush()?)
     }
 }

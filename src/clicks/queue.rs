@@ -2,12 +2,13 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned, try_pod_read_unaligned};
 use rtrb::{Consumer, Producer, RingBuffer};
 use uuid::Uuid;
 
 use crate::link::{
     Moment,
+    linkctrl::Attribution,
     packing::{put, take},
     routing::Choice,
 };
@@ -40,6 +41,7 @@ pub struct Sighting<'a> {
     pub accept_language: &'a [u8],
     pub referer: &'a [u8],
     pub is_from_qr_code: bool,
+    pub attribution: Option<Attribution>,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -60,7 +62,7 @@ struct Fixed {
 pub fn queue() -> (Recorder, Queue) {
     let (producer, consumer) = RingBuffer::new(QUEUE_BYTES);
     let record =
-        Vec::with_capacity(128 + USER_AGENT_BYTES + LANGUAGE_BYTES + REFERER_BYTES + SOURCE_BYTES);
+        Vec::with_capacity(256 + USER_AGENT_BYTES + LANGUAGE_BYTES + REFERER_BYTES + SOURCE_BYTES);
     (Recorder { producer, record }, Queue { consumer, taken: Vec::new() })
 }
 
@@ -80,13 +82,6 @@ impl Recorder {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let choice = match click.choice {
-            Choice::Own => [0, 0],
-            Choice::Rule(index) => [1, index],
-            Choice::Arm(index) => [2, index],
-            Choice::Fallback => [3, 0],
-            Choice::Expired => [4, 0],
-        };
         let Sighting { at: Moment(at), waited_micros, status, .. } = *click;
         let fixed = Fixed {
             at,
@@ -96,7 +91,7 @@ impl Recorder {
             line,
             waited_micros,
             status,
-            choice,
+            choice: click.choice.to_bytes(),
             is_from_qr_code: click.is_from_qr_code.into(),
         };
         bytes_of(&fixed).clone_into(&mut self.record);
@@ -108,6 +103,7 @@ impl Recorder {
         ] {
             put(&text[..text.len().min(most)], &mut self.record);
         }
+        put(click.attribution.as_ref().map_or(&[], bytes_of), &mut self.record);
         self.producer.push_entire_slice(&self.record).is_ok()
     }
 }
@@ -142,13 +138,7 @@ fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
             Subject::FileEntry { file, line }
         },
         status,
-        choice: match choice {
-            [1, index] => Choice::Rule(index),
-            [2, index] => Choice::Arm(index),
-            [3, _] => Choice::Fallback,
-            [4, _] => Choice::Expired,
-            _ => Choice::Own,
-        },
+        choice: Choice::from_bytes(choice),
         waited_micros,
         client: Ipv6Addr::from(client).to_canonical(),
         is_from_qr_code: is_from_qr_code != 0,
@@ -156,6 +146,7 @@ fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
         user_agent: take(bytes)?,
         accept_language: take(bytes)?,
         referer: take(bytes)?,
+        attribution: try_pod_read_unaligned(take(bytes)?).ok(),
     })
 }
 
@@ -177,6 +168,7 @@ mod tests {
             accept_language: b"en",
             referer: b"",
             is_from_qr_code: true,
+            attribution: Some(Attribution::default()),
         };
         let (mut recorder, mut queue) = queue();
         for _ in 0..2 {

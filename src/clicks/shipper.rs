@@ -15,13 +15,9 @@ use super::{
     spool::{Contents, Segment, Spool},
 };
 use crate::{
-    link::Moment,
+    link::{Install, Moment, Schema},
     metrics::Metrics,
-    store::postgres::{
-        Connection, Database,
-        clicks::{self, Click},
-        schema,
-    },
+    store::postgres::{Connection, Database, clicks, linkctrl, schema},
 };
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -108,7 +104,7 @@ impl Shipper {
     async fn ship(
         &self,
         segment: &Segment,
-        session: &mut Option<(Connection, Uuid)>,
+        session: &mut Option<(Connection, Install)>,
         released: Option<Uuid>,
     ) -> anyhow::Result<bool> {
         let (mut connection, install) =
@@ -127,14 +123,23 @@ impl Shipper {
             bytes => bytes?,
         };
         let contents = Contents::of(&bytes);
-        let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install);
+        let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install.id);
         if is_ours {
-            let mut rows: Vec<Click> =
-                contents.batches.iter().flat_map(|batch| decode(batch)).collect();
-            let deadline = connection.deadline(TIMEOUT);
-            let stored = deadline
-                .run(clicks::store(&mut connection.client, segment.id, released, &mut rows))
-                .await?;
+            let (deadline, client) = (connection.deadline(TIMEOUT), &mut connection.client);
+            let stored = match install.schema {
+                Schema::Hopd => {
+                    deadline
+                        .run(clicks::store(client, segment.id, released, &mut decode(&contents)))
+                        .await?
+                }
+                // Before the database was known, only files can have answered.
+                Schema::LinkCtrl if contents.install != Some(install.id) => 0,
+                Schema::LinkCtrl => {
+                    deadline
+                        .run(linkctrl::clicks::store(client, segment.id, &mut decode(&contents)))
+                        .await?
+                }
+            };
             self.metrics.clicks.stored.add(stored);
             if contents.damaged_bytes > 0 {
                 warn!(segment = %segment.id, bytes = contents.damaged_bytes, "part of the spool was damaged, and is skipped");
@@ -154,7 +159,17 @@ impl Shipper {
             let tidy = async {
                 let connection = self.database.connect().await?;
                 let before = self.retention.map(|kept| Moment::now() - kept);
-                connection.within(TIDY_TIMEOUT, clicks::tidy(&connection.client, before)).await?;
+                match connection.within(TIMEOUT, schema::kind(&connection.client)).await? {
+                    Schema::Hopd => {
+                        connection
+                            .within(TIDY_TIMEOUT, clicks::tidy(&connection.client, before))
+                            .await?
+                    }
+                    Schema::LinkCtrl => anyhow::ensure!(
+                        before.is_none(),
+                        "LinkCtrl decides how long its clicks are kept"
+                    ),
+                }
                 connection.close().await;
                 anyhow::Ok(())
             };
@@ -166,10 +181,13 @@ impl Shipper {
     }
 }
 
-fn decode(mut batch: &[u8]) -> impl Iterator<Item = Click<'_>> {
-    std::iter::from_fn(move || {
-        let click;
-        (click, batch) = postcard::take_from_bytes(batch).ok()?;
-        Some(click)
-    })
+fn decode<'a, Row: serde::Deserialize<'a>>(contents: &Contents<'a>) -> Vec<Row> {
+    let rows_of = |mut batch| {
+        std::iter::from_fn(move || {
+            let row;
+            (row, batch) = postcard::take_from_bytes(batch).ok()?;
+            Some(row)
+        })
+    };
+    contents.batches.iter().copied().flat_map(rows_of).collect()
 }

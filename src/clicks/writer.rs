@@ -6,13 +6,18 @@ use std::{
 };
 
 use tracing::warn;
-use uuid::Uuid;
 
 use super::{Queue, Salts, Sighting, Signals, Subject, log::ClickLog, spool::Spool};
 use crate::{
-    link::{Moment, Place, first_language, primary_language, referrer_host},
+    link::{
+        Install, Moment, Place, first_language, linkctrl::Attribution, primary_language,
+        referrer_host,
+    },
     metrics::Metrics,
-    store::postgres::clicks::{Click, file_entry_id},
+    store::postgres::{
+        clicks::{Click, file_entry_id},
+        linkctrl::clicks::Attributed,
+    },
     table::{HostTable, Published},
     visitor::Agents,
 };
@@ -35,28 +40,31 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn run(mut self) -> anyhow::Result<()> {
-        let (mut agents, mut batch, mut batched) = (Agents::default(), Vec::new(), 0);
+        let (mut agents, mut batch) = (Agents::default(), Batch::default());
         let (mut flushed_at, mut complaints) = (Instant::now(), Complaints::default());
         loop {
             let is_last = self.signals.workers_ended.load(Ordering::Acquire);
-            let table = self.table.load();
-            for sighting in self.queues.iter_mut().flat_map(Queue::drain) {
-                let text = Text::of(&sighting);
-                let click = describe(&sighting, &text, &table, &self.salts, &mut agents);
-                if let Some(log) = &mut self.log {
-                    log.add(&click, sighting.subject)?;
+            for queue in &mut self.queues {
+                // In this order, no sighting is of a newer table.
+                let (sightings, table) = (queue.drain(), self.table.load());
+                if batch.install != table.install() {
+                    batch.flush(self.spool.as_deref());
+                    batch.install = table.install();
                 }
-                if self.spool.is_some() {
-                    postcard::to_io(&click, &mut batch)?;
-                    batched += 1;
+                for sighting in sightings {
+                    let text = Text::of(&sighting);
+                    let click = describe(&sighting, &text, &table, &self.salts, &mut agents);
+                    if let Some(log) = &mut self.log {
+                        log.add(&click, sighting.subject)?;
+                    }
+                    if self.spool.is_some() {
+                        batch.add(click, sighting.attribution)?;
+                    }
+                    self.metrics.clicks.recorded.add(1);
                 }
-                self.metrics.clicks.recorded.add(1);
             }
-            if is_last || batch.len() >= FLUSH_BYTES || flushed_at.elapsed() >= FLUSH_EVERY {
-                if let Some(spool) = self.spool.as_ref().filter(|_| batched > 0) {
-                    spool.append(table.install(), &batch, std::mem::take(&mut batched));
-                }
-                batch.clear();
+            if is_last || batch.bytes.len() >= FLUSH_BYTES || flushed_at.elapsed() >= FLUSH_EVERY {
+                batch.flush(self.spool.as_deref());
                 flushed_at = Instant::now();
                 self.salts.forget_old(Moment::now());
                 complaints.about_drops(&self.metrics, is_last);
@@ -67,9 +75,41 @@ impl Writer {
                 self.log.into_iter().for_each(ClickLog::close);
                 return Ok(());
             }
-            drop(table);
+
             std::thread::sleep(POLL_EVERY);
         }
+    }
+}
+
+/// Rows in the form that their database takes.
+#[derive(Default)]
+struct Batch {
+    install: Option<Install>,
+    bytes: Vec<u8>,
+    rows: u64,
+}
+
+impl Batch {
+    fn add(&mut self, click: Click, attribution: Option<Attribution>) -> postcard::Result<()> {
+        match (self.install.is_some_and(Install::is_linkctrl), attribution) {
+            (false, _) => postcard::to_io(&click, &mut self.bytes)?,
+            (true, Some(it)) => {
+                let row =
+                    Attributed { click, workspace: it.workspace(), destination: it.destination() };
+                postcard::to_io(&row, &mut self.bytes)?
+            }
+            // LinkCtrl has no place for the clicks of a file's entry.
+            (true, None) => return Ok(()),
+        };
+        self.rows += 1;
+        Ok(())
+    }
+
+    fn flush(&mut self, spool: Option<&Spool>) {
+        if let Some(spool) = spool.filter(|_| self.rows > 0) {
+            spool.append(self.install.map(|it| it.id), &self.bytes, std::mem::take(&mut self.rows));
+        }
+        self.bytes.clear();
     }
 }
 
@@ -103,13 +143,19 @@ struct Text {
 impl Text {
     fn of(sighting: &Sighting) -> Self {
         let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
-        let referrer =
-            if sighting.is_from_qr_code { b"qr" } else { referrer_host(sighting.referer) };
+        let referrer = match (
+            sighting.is_from_qr_code,
+            sighting.attribution.as_ref().and_then(Attribution::qr_slug),
+        ) {
+            (true, Some(slug)) => format!("qr:{}", clean(slug)),
+            (true, None) => "qr".into(),
+            (false, _) => clean(referrer_host(sighting.referer)).to_lowercase(),
+        };
         Self {
             source: clean(sighting.source),
             language: clean(primary_language(first_language(sighting.accept_language)))
                 .to_lowercase(),
-            referrer_host: clean(referrer).to_lowercase(),
+            referrer_host: referrer,
             served_by: sighting.choice.name(),
         }
     }
@@ -136,7 +182,9 @@ fn describe<'a>(
             sighting.at,
             Some(sighting.client),
             sighting.user_agent,
-            table.install().unwrap_or(Uuid::nil()),
+            sighting
+                .attribution
+                .map_or(table.install().unwrap_or_default().id, |it| it.workspace()),
         ),
         country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, Place::Country)),
         device: agent.device,

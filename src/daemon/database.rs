@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    admin::{Pool, Replica},
+    admin::{self, Pool, Replica},
     backend::{
         self, Backend, Passwords,
         dumper::{Dumper, Journal},
@@ -26,6 +26,7 @@ const MAILBOX_CAPACITY: usize = 4096;
 /// Wants on their way to the backend.
 const WANTS_CAPACITY: usize = 16_384;
 const PETITIONS_CAPACITY: usize = 4096;
+const CERTIFICATE_ASKS_CAPACITY: usize = 64;
 /// How long the start waits for Postgres before it serves without.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 
@@ -41,7 +42,7 @@ pub struct Config {
 
 pub(super) struct Started {
     pub lines: Vec<Line>,
-    pub replica: Replica,
+    pub replica: Arc<Replica>,
     pub dumper: Dumper,
     pub journal: Journal,
     pub failure: JoinHandle<anyhow::Error>,
@@ -95,6 +96,10 @@ pub(super) async fn start(
     let (workers, inspections): (Vec<_>, Vec<_>) =
         mailboxes.iter().map(|_| mpsc::channel(1)).unzip();
 
+    let replica =
+        Arc::new(Replica { pool, table: Arc::clone(table), settlements, workers, dns_server });
+    let (certificate_asks, asked) = mpsc::channel(CERTIFICATE_ASKS_CAPACITY);
+    spawn_local(admin::mark_publicly_asked(Arc::clone(&replica), asked));
     let dump = dump.map(Arc::new);
     let patience = 2 * (timeouts.postgres + timeouts.redis) + Duration::from_secs(1);
     let line = |((mailbox, dump_requests), inspections)| Line {
@@ -102,6 +107,7 @@ pub(super) async fn start(
         mailbox,
         wants: wants.clone(),
         petitions: petitions.clone(),
+        certificate_asks: certificate_asks.clone(),
         dump_requests,
         dump: dump.clone(),
         cache_bytes,
@@ -110,7 +116,7 @@ pub(super) async fn start(
     };
     Ok(Started {
         lines: mailboxes.into_iter().zip(dump_receivers).zip(inspections).map(line).collect(),
-        replica: Replica { pool, table: Arc::clone(table), settlements, workers, dns_server },
+        replica,
         dumper,
         journal,
         failure,

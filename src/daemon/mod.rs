@@ -114,7 +114,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let (mut lines, mut dumping, mut failure, mut replica) = (Vec::new(), None, None, None);
     if let Some(config) = database {
         let started = database::start(config, dns_server, &salts, &table, &metrics).await?;
-        replica = Some(Arc::new(started.replica));
+        replica = Some(started.replica);
         (lines, dumping, failure) =
             (started.lines, Some((started.dumper, started.journal)), Some(started.failure));
     }

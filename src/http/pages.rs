@@ -26,7 +26,11 @@ impl Page {
     }
 
     fn plain(status: &str) -> Self {
-        Self::new(status, TEXT, format!("{status}\n"))
+        Self::text(status, status)
+    }
+
+    pub fn text(status: &str, body: &str) -> Self {
+        Self::new(status, TEXT, format!("{body}\n"))
     }
 
     pub fn json(status: &str, body: &str) -> Self {

@@ -45,6 +45,8 @@ impl Reply<'_> {
         self.out.extend_from_slice(location);
         match caching {
             Caching::NoStore => self.out.extend_from_slice(b"\r\nCache-Control: private, no-store"),
+            Caching::AsLinkCtrl => self.out.extend_from_slice(
+                b"\r\nCache-Control: private, no-store, max-age=0\r\nX-Content-Type-Options: nosniff"),
             Caching::MaxAge(seconds) => {
                 self.out.extend_from_slice(b"\r\nCache-Control: max-age=");
                 self.out.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());

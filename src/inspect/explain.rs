@@ -10,10 +10,11 @@ use uuid::Uuid;
 use crate::{
     http::{DateLine, Framed, Framer, Limits, Pages, Persistence, Reply, TrustedProxies},
     link::{
-        Clearance, Gatepass, Moment, Note, Policy, Question, Scheme, StoredKey, StoredLink,
-        Verdict, Visit,
+        Clearance, Gatepass, Moment, Note, Policy, Question, Scheme, Signature, Signer, StoredKey,
+        StoredLink, Verdict, Visit,
+        linkctrl::{split_path, write_key},
     },
-    store::postgres::{gates, lookup},
+    store::postgres::{gates, linkctrl, lookup},
     table::{Giver, HostTable, Known, Scratch, StoredLinks},
     visitor::{Findings, Memory, Replies, RequestVisitor},
     worker::Answer,
@@ -71,7 +72,8 @@ pub async fn explain(
     let (proxies, memory, notes) =
         (TrustedProxies::default(), Memory::default(), RefCell::new(Vec::new()));
     let (mut scratch, mut fetched) = (Scratch::default(), Fetched::default());
-    let mut replies = Replies { is_returning: Some(false), clearance: None };
+    let mut replies = Replies { is_returning: Some(false), ..Replies::default() };
+    let schema = table.install().unwrap_or_default().schema;
     loop {
         notes.borrow_mut().clear();
         let visitor = RequestVisitor {
@@ -101,7 +103,7 @@ pub async fn explain(
             (Err(_), Some(database)) => {
                 let keys = std::mem::take(&mut fetched.lacking);
                 let (_, payloads) =
-                    lookup::payloads(database, &keys.iter().collect::<Vec<_>>()).await?;
+                    lookup::payloads(database, schema, &keys.iter().collect::<Vec<_>>()).await?;
                 fetched.payloads.extend(keys.into_iter().zip(payloads));
                 continue;
             }
@@ -110,24 +112,40 @@ pub async fn explain(
         if let (Verdict::Ask(Question::MayPass(pass)), Giver::Link(_, link), Some(database)) =
             (found.verdict, found.by, database)
         {
-            let turn = gates::pass(database, &[(link.id, Gatepass { only_looks: true, ..pass })])
-                .await?
-                .pop()
-                .flatten();
+            let turn =
+                gates::pass(database, schema, &[(link.id, Gatepass { only_looks: true, ..pass })])
+                    .await?
+                    .pop()
+                    .flatten();
             replies.clearance =
                 Some((pass, turn.map_or(Clearance::Spent, |turn| Clearance::Granted { turn })));
             continue;
         }
 
+        if let (Verdict::Ask(Question::IsSigned), Giver::Link(domain, _), Some(database)) =
+            (found.verdict, found.by, database)
+        {
+            let secret = linkctrl::gates::signing_secret(
+                database,
+                scratch.attribution.unwrap_or_default().workspace(),
+            )
+            .await?;
+            let (signer, mut key) =
+                (secret.map(|secret| Signer { domain: domain.id, secret }), Vec::new());
+            write_key(split_path(path).0, &mut key);
+            replies.signature = Some(Signature::of(signer.as_ref(), &key, query, ask.at));
+            continue;
+        }
         let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
         let (tier, source, file, line) = match found.by {
             Giver::File(file, entry) => {
                 (Some("file"), text(entry.source), paths.get(file).cloned(), Some(entry.line))
             }
             Giver::Link(domain, link) => {
-                (Some("postgres"), text(Scratch::default().name_of(domain, link, path)), None, None)
+                (Some("postgres"), text(scratch.name_of(domain, link, path)), None, None)
             }
             Giver::Root => (Some("root target"), None, None, None),
+            Giver::Path => (Some("LinkCtrl's rules for paths"), None, None, None),
             Giver::Nothing => (None, None, None, None),
         };
         let mut steps = describe(&notes.borrow());
@@ -183,6 +201,7 @@ fn conclusion(verdict: Verdict, by: Giver) -> String {
             "the link is disabled, archived or not started, or cannot take this path"
         }
         Verdict::Gone => "it has expired, or its status is 410",
+        Verdict::Malformed => "its path has a broken escape",
         Verdict::Spent => "its clicks are spent",
         Verdict::BotRefused => "it blocks bots, and this user agent is one; set another with -H",
         Verdict::BadSignature => "its signature is missing, wrong or expired",

@@ -1,9 +1,10 @@
 //! The order of decisions for one link.
 
 use super::{
-    Caching, Clearance, Gatepass, Method, RedirectStatus, Snapshot, Status, Verdict, Visit,
-    forward,
+    Caching, Clearance, Gatepass, Method, RedirectStatus, Signature, Snapshot, Status, Verdict,
+    Visit, forward,
     gate::SIGNATURE_NAMES,
+    query,
     routing::{Choice, Need},
     verdict::{Form, Question},
 };
@@ -86,9 +87,10 @@ impl Snapshot<'_> {
             return Err(Verdict::NotFound);
         }
         if gates.signature {
-            let signer = visit.policy.signer.as_ref().ok_or(Verdict::Unavailable)?;
-            if !signer.accepts(key, visit.query, visit.now) {
-                return Err(Verdict::BadSignature);
+            match self.signature(visit, key)? {
+                Signature::Good => {}
+                Signature::Bad => return Err(Verdict::BadSignature),
+                Signature::Undecided => return Err(Verdict::Unavailable),
             }
         }
         if !is_submitted {
@@ -127,6 +129,18 @@ impl Snapshot<'_> {
         Ok(chosen.map_err(ask)?.unwrap_or((Choice::Own, self.target)))
     }
 
+    /// LinkCtrl's secrets are its workspaces', and only the backend has them.
+    fn signature(&self, visit: &Visit, key: &[u8]) -> Result<Signature, Verdict> {
+        match &visit.policy.signer {
+            _ if query::first(visit.query, SIGNATURE_NAMES[0]).is_none() => Ok(Signature::Bad),
+            _ if self.is_linkctrl => {
+                visit.visitor.signature().ok_or(Verdict::Ask(Question::IsSigned))
+            }
+            None => Ok(Signature::Undecided),
+            signer => Ok(Signature::of(signer.as_ref(), key, visit.query, visit.now)),
+        }
+    }
+
     fn is_submitted(&self, visit: &Visit) -> bool {
         visit.method == Method::Post && self.gates.has_form()
     }
@@ -145,10 +159,11 @@ impl Snapshot<'_> {
             Some(rest) => forward::with_path(target, rest, location)?,
         }
         if self.forward_query {
-            let withheld = if self.gates.signature { &SIGNATURE_NAMES[..] } else { &[] };
+            let withheld =
+                if self.gates.signature || self.is_linkctrl { &SIGNATURE_NAMES[..] } else { &[] };
             forward::add_query(visit.query, withheld, location);
         }
-        Some(!visit.is_at(location))
+        Some(self.is_linkctrl || !visit.is_at(location))
     }
 }
 

@@ -105,6 +105,19 @@ pub enum DomainBots {
     Enforce,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Signature {
+    Good,
+    Bad,
+    Undecided,
+}
+
+impl Signature {
+    pub fn of(signer: Option<&Signer>, key: &[u8], sent: &[u8], now: Moment) -> Self {
+        if signer.is_some_and(|it| it.accepts(key, sent, now)) { Self::Good } else { Self::Bad }
+    }
+}
+
 /// A domain's key for signed URLs.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Signer {
@@ -128,8 +141,7 @@ impl Signer {
 
     pub fn accepts(&self, key: &[u8], sent: &[u8], now: Moment) -> bool {
         let [signature, exp] = SIGNATURE_NAMES.map(|name| {
-            let piece = query::pieces(sent).find(|it| query::same(it.name, name) && it.is_valid());
-            query::decoded(piece.and_then(|it| it.value).unwrap_or_default())
+            query::decoded(query::first(sent, name).unwrap_or_default())
                 .collect::<SmallVec<[u8; 48]>>()
         });
         let expires = std::str::from_utf8(&exp).ok().and_then(|text| text.parse::<i64>().ok());

@@ -7,6 +7,7 @@ pub mod forward;
 mod gate;
 pub mod host;
 pub mod key;
+pub mod linkctrl;
 mod moment;
 pub mod packing;
 mod password;
@@ -23,8 +24,8 @@ mod visit;
 mod visitor;
 
 pub use controls::Controls;
-pub use domain::{Domain, Policy};
-pub use gate::{Clearance, DomainBots, Gatepass, Gates, LinkBots, Signer};
+pub use domain::{Domain, Install, Policy, Schema};
+pub use gate::{Clearance, DomainBots, Gatepass, Gates, LinkBots, Signature, Signer};
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;

@@ -42,7 +42,11 @@ impl Moment {
 
     /// A new UUIDv7 of this time.
     pub fn new_id(self) -> uuid::Uuid {
-        uuid::Builder::from_unix_timestamp_millis(self.0.unsigned_abs() / 1000, &rand::random())
+        self.id_with(&rand::random())
+    }
+
+    pub fn id_with(self, distinction: &[u8; 10]) -> uuid::Uuid {
+        uuid::Builder::from_unix_timestamp_millis(self.0.unsigned_abs() / 1000, distinction)
             .into_uuid()
     }
 

@@ -17,10 +17,20 @@ pub struct Piece<'a> {
 impl Piece<'_> {
     /// Rules and signatures pass over a piece with a `;` or a broken escape, as LinkCtrl does.
     pub fn is_valid(&self) -> bool {
-        let is_escape =
-            |after: &[u8]| after.get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
-        !self.whole.contains(&b';') && self.whole.split(|&byte| byte == b'%').skip(1).all(is_escape)
+        !self.whole.contains(&b';') && has_whole_escapes(self.whole)
     }
+}
+
+pub fn has_whole_escapes(text: &[u8]) -> bool {
+    let is_escape = |at: usize| {
+        text.get(at + 1..at + 3).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+    };
+    memchr::memchr_iter(b'%', text).all(is_escape)
+}
+
+/// The value, as sent, of the first valid piece with this name.
+pub fn first<'a>(query: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    Some(pieces(query).find(|it| same(it.name, name) && it.is_valid())?.value.unwrap_or_default())
 }
 
 /// The non-empty pieces of `query`, in order.

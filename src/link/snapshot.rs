@@ -20,6 +20,8 @@ pub struct Snapshot<'a> {
     pub bots: LinkBots,
     pub gates: Gates,
     pub program: Program<'a>,
+    /// Not packed: a [`StoredLink`](super::StoredLink) tells by its provenance.
+    pub is_linkctrl: bool,
 }
 
 const ACTIVE: u16 = 1;
@@ -49,6 +51,7 @@ impl<'a> Snapshot<'a> {
         bots: LinkBots::Inherit,
         gates: Gates { signature: false, password: false, click_limit: false, confirm: false },
         program: Program(&[]),
+        is_linkctrl: false,
     };
 
     /// Whether each target is one that [`Target`] could have made.
@@ -111,6 +114,7 @@ impl<'a> Snapshot<'a> {
             starts_at: if has(STARTS) { Some(moment(rest)?) } else { None },
             expires_at: if has(EXPIRES) { Some(moment(rest)?) } else { None },
             status: Status::from_code(STATUS_BASE + u16::from(status))?,
+            is_linkctrl: false,
             active: has(ACTIVE),
             forward_query: has(FORWARD_QUERY),
             forward_path: has(FORWARD_PATH),
@@ -132,6 +136,7 @@ mod tests {
     #[test]
     fn packing_round_trips_and_a_cut_is_noticed() {
         let full = Snapshot {
+            is_linkctrl: false,
             target: b"/new",
             status: Status::FOUND,
             active: true,

@@ -4,13 +4,20 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Snapshot;
+use super::{
+    Snapshot,
+    linkctrl::Provenance,
+    packing::{put, take, take_array},
+};
 
 /// Names the packed form. Raise it whenever an older reader would miss a control, or a newer one
 /// would take a missing field for a control that is off.
 pub const PAYLOAD_VERSION: u32 = 1;
 /// The longest path key that the database's index takes.
 pub const MAX_KEY_BYTES: usize = 2000;
+
+const COVERS_SUBTREE: u8 = 1;
+const HAS_PROVENANCE: u8 = 1 << 1;
 
 /// A domain's id followed by a path's key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -47,24 +54,33 @@ pub struct StoredLink<'a> {
     pub id: Uuid,
     /// It forwards its path and no other link lies below it, so deeper paths need no lookup.
     pub covers_subtree: bool,
+    /// Only LinkCtrl's links have one.
+    pub provenance: Option<Provenance<'a>>,
     pub snapshot: Snapshot<'a>,
 }
 
 impl<'a> StoredLink<'a> {
     pub fn pack(&self) -> Vec<u8> {
-        let mut payload = [&self.id.as_bytes()[..], &[self.covers_subtree.into()]].concat();
+        let flags = u8::from(self.covers_subtree) | self.provenance.map_or(0, |_| HAS_PROVENANCE);
+        let mut payload = [&self.id.as_bytes()[..], &[flags]].concat();
+        self.provenance.iter().for_each(|it| put(it.0, &mut payload));
         self.snapshot.pack(&mut payload);
         payload
     }
 
-    pub fn unpack(payload: &'a [u8]) -> Option<Self> {
-        let (id, rest) = payload.split_first_chunk()?;
-        let (&covers_subtree, snapshot) = rest.split_first()?;
+    pub fn unpack(mut payload: &'a [u8]) -> Option<Self> {
+        let (id, [flags]) = (take_array(&mut payload)?, take_array(&mut payload)?);
+        let is_linkctrl = flags & HAS_PROVENANCE != 0;
         Some(Self {
-            id: Uuid::from_bytes(*id),
-            covers_subtree: covers_subtree != 0,
-            snapshot: Snapshot::unpack(snapshot)?,
+            id: Uuid::from_bytes(id),
+            covers_subtree: flags & COVERS_SUBTREE != 0,
+            provenance: if is_linkctrl { Some(Provenance(take(&mut payload)?)) } else { None },
+            snapshot: Snapshot { is_linkctrl, ..Snapshot::unpack(payload)? },
         })
+    }
+
+    pub fn is_linkctrl(payload: &[u8]) -> bool {
+        payload.get(size_of::<Uuid>()).is_some_and(|flags| flags & HAS_PROVENANCE != 0)
     }
 
     /// Whether the payload may be served without knowing that it is current.

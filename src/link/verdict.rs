@@ -72,6 +72,8 @@ impl Status {
 pub enum Caching {
     NoStore,
     MaxAge(u32),
+    /// Not stored either, in the headers that LinkCtrl sends.
+    AsLinkCtrl,
 }
 
 /// What to answer. A redirect's `Location` is in the buffer that the decision was given.
@@ -86,6 +88,8 @@ pub enum Verdict {
     Spent,
     BotRefused,
     BadSignature,
+    Malformed,
+
     MethodNotAllowed {
         allows_post: bool,
     },
@@ -110,6 +114,7 @@ pub enum Question {
     IsReturning,
     /// Needs no answer: this visitor has just been redirected.
     Remember,
+    IsSigned,
     MayPass(Gatepass),
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use super::gate::{Clearance, Gatepass};
+use super::gate::{Clearance, Gatepass, Signature};
 
 /// Empty if the user agent does not say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -87,6 +87,11 @@ pub trait Visitor {
 
     /// `None` until the backend has been asked.
     fn is_returning(&self) -> Option<bool> {
+        None
+    }
+
+    /// `None` until the backend has been asked.
+    fn signature(&self) -> Option<Signature> {
         None
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use tokio_postgres::{Client, GenericClient};
 
-use super::{Error, ownership::Challenge};
+use super::{Error, ensure_writable, ownership::Challenge};
 use crate::{
     formats::DomainRecord,
     link::{DomainBots, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
@@ -176,6 +176,7 @@ async fn write(
     host: &Host,
     decide: impl FnOnce(Option<DomainRecord>) -> Result<DomainRecord, Error>,
 ) -> Result<Described, Error> {
+    ensure_writable(client).await?;
     let transaction = client.transaction().await?;
     domains::lock(&transaction).await?;
     let existing = Directory::read(&transaction).await?.0.remove(host.as_str());

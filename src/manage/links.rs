@@ -4,6 +4,7 @@ use tokio_postgres::{Client, GenericClient, Transaction};
 use super::{
     Error,
     domains::{Directory, unknown},
+    ensure_writable,
 };
 use crate::{
     formats::fields::{Draft, Field},
@@ -28,6 +29,8 @@ pub async fn add(
     fields: Fields,
     host: Option<&Host>,
 ) -> Result<LinkRow, Error> {
+    ensure_writable(client).await?;
+
     let transaction = client.transaction().await?;
     let directory = Directory::read(&transaction).await?;
     let mut fields = canonical(fields)?;
@@ -56,6 +59,7 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
 
 /// Changes the fields given. A null or empty one goes back to its default.
 pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<LinkRow, Error> {
+    ensure_writable(client).await?;
     let mut changes = canonical(changes)?;
 
     let transaction = client.transaction().await?;
@@ -86,6 +90,8 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
 }
 
 pub async fn remove(client: &Client, source: &Source) -> Result<LinkRow, Error> {
+    ensure_writable(client).await?;
+
     let row = get(client, source).await?;
     links::delete(client, row.id).await?;
     Ok(row)
@@ -93,6 +99,8 @@ pub async fn remove(client: &Client, source: &Source) -> Result<LinkRow, Error> 
 
 /// The link's source with a query that opens it until `expires`.
 pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<String, Error> {
+    ensure_writable(client).await?;
+
     let row = get(client, source).await?;
     if !row.to_object().contains_key(Field::RequireSignature.name()) {
         return Err(Error::Conflict(format!(

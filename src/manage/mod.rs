@@ -8,7 +8,10 @@ pub mod transfer;
 
 use tokio_postgres::error::SqlState;
 
-use crate::link::Invalid;
+use crate::{
+    link::{Invalid, Schema},
+    store::postgres::schema,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,5 +38,13 @@ impl Error {
             Some(clash) => Self::Conflict(describe(clash.detail().unwrap_or_default())),
             None => Self::Database(error),
         }
+    }
+}
+
+/// Every write begins with it.
+pub async fn ensure_writable(client: &impl tokio_postgres::GenericClient) -> Result<(), Error> {
+    match schema::kind(client).await? {
+        Schema::Hopd => Ok(()),
+        Schema::LinkCtrl => Err(Error::Conflict(schema::READ_ONLY.into())),
     }
 }

@@ -9,8 +9,14 @@ use uuid::Uuid;
 
 use super::{Error, links};
 use crate::{
-    link::{Matching, Moment, Source, routing::Split},
-    store::postgres::stats::{self, Group, Scope},
+    link::{
+        Matching, Moment, Schema, Source,
+        routing::{Choice, Split},
+    },
+    store::postgres::{
+        schema,
+        stats::{self, Group, Scope},
+    },
 };
 
 const TOP: usize = 10;
@@ -66,25 +72,32 @@ pub async fn report(
     source: Option<&str>,
     since: Moment,
 ) -> Result<Report, Error> {
-    let (link, split) = match source {
-        Some(source) => identify(client, source).await.map(|(link, split)| (Some(link), split))?,
-        None => (None, None),
+    let schema = schema::kind(client).await?;
+    let Subject { link, split, destinations } = match source {
+        Some(source) => identify(client, schema, source).await?,
+        None => Subject::default(),
     };
-    let arms_since = match link.filter(|_| split.is_some()) {
+    let arms_since = match link.filter(|_| split.is_some() && schema == Schema::Hopd) {
         Some(link) => {
             stats::split_changed_at(client, link).await?.map_or(since, |at| at.max(since))
         }
         None => since,
     };
-    let (scope, transaction) = (Scope { link, since }, client.transaction().await?);
+    let (scope, transaction) = (Scope { schema, link, since }, client.transaction().await?);
     stats::prepare(&transaction).await?;
-    let (groups, visitors) =
+    let (mut groups, visitors) =
         (scope.groups(&transaction).await?, scope.visitors(&transaction).await?);
+    if schema == Schema::LinkCtrl {
+        for id in groups.iter_mut().filter_map(|group| group.served_by.as_mut()) {
+            let choice = destinations.iter().find(|(_, it)| it.to_string() == *id);
+            *id = choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into());
+        }
+    }
     let top_links =
         if link.is_none() { scope.top_links(&transaction, TOP).await? } else { Vec::new() };
 
     let of_this_split = match arms_since > since {
-        true => &Scope { link, since: arms_since }.groups(&transaction).await?,
+        true => &Scope { since: arms_since, ..scope }.groups(&transaction).await?,
         false => &groups,
     };
 
@@ -121,19 +134,28 @@ pub async fn report(
     })
 }
 
-async fn identify(client: &Client, text: &str) -> Result<(Uuid, Option<Split>), Error> {
+#[derive(Default)]
+struct Subject {
+    link: Option<Uuid>,
+    split: Option<Split>,
+    destinations: Vec<(Choice, Uuid)>,
+}
+
+async fn identify(client: &Client, schema: Schema, text: &str) -> Result<Subject, Error> {
     let source = Source::parse_any(text)?;
     let absent = match links::get(client, &source).await {
         Ok(row) => {
-            return Ok((row.id, row.to_object().get("split").and_then(|it| Split::read(it).ok())));
+            let split = row.to_object().get("split").and_then(|it| Split::read(it).ok());
+            return Ok(Subject { link: Some(row.id), split, destinations: row.destinations });
         }
-        Err(absent @ Error::NotFound(_)) => absent,
+        Err(absent @ Error::NotFound(_)) if schema == Schema::Hopd => absent,
         Err(error) => return Err(error),
     };
     let host = source.host.as_ref().map_or("", |host| host.as_str());
     let [forgiving, exact] = [Matching::Forgiving, Matching::Exact]
         .map(|matching| host.to_owned() + &source.key(matching));
-    Ok((stats::clicked_link(client, &[text, &forgiving, &exact]).await?.ok_or(absent)?, None))
+    let link = stats::clicked_link(client, &[text, &forgiving, &exact]).await?.ok_or(absent)?;
+    Ok(Subject { link: Some(link), ..Subject::default() })
 }
 
 fn ranked<'a>(

@@ -7,12 +7,13 @@ use tokio_postgres::{Client, IsolationLevel, Transaction};
 use super::{
     Error,
     domains::{self, Directory},
+    ensure_writable,
     links::{exists, for_each},
 };
 use crate::{
     formats::{self, DomainRecord, Entry, Options, Problem, Severity, fields::Draft},
-    link::{Host, Invalid, Record},
-    store::postgres::{self, LinkRow, domains::DomainRow, links::Page},
+    link::{Host, Record, Schema, linkctrl},
+    store::postgres::{self, LinkRow, domains::DomainRow, links::Page, schema},
 };
 
 const ROWS_PER_STATEMENT: usize = 10_000;
@@ -74,6 +75,7 @@ pub async fn import(
     mode: Mode,
     progress: impl Fn(usize),
 ) -> Result<Report, Error> {
+    ensure_writable(client).await?;
     let mut report = Report { problems: contents.problems, ..Report::default() };
     let transaction = client.transaction().await?;
     import_domains(&transaction, contents.domains, mode, &mut report).await?;
@@ -210,11 +212,12 @@ async fn import_links(
     Ok(())
 }
 
-/// Writes one consistent state of the database. `warn` hears of rows that import would refuse.
+/// Writes one consistent state of the database. `warn` hears of what an import would not bring back.
 pub async fn export(
     client: &mut Client,
     out: &mut impl Write,
-    warn: impl Fn(&LinkRow, &Invalid),
+    attached: &linkctrl::Settings,
+    warn: impl Fn(String),
 ) -> anyhow::Result<()> {
     let transaction = client
         .build_transaction()
@@ -222,19 +225,37 @@ pub async fn export(
         .read_only(true)
         .start()
         .await?;
-    for domain in postgres::domains::all(&transaction).await? {
+    let is_attached = schema::kind(&transaction).await? == Schema::LinkCtrl;
+    let secrets = if is_attached {
+        postgres::linkctrl::signing_secrets(&transaction).await?
+    } else {
+        Vec::new()
+    };
+    for mut domain in postgres::domains::all(&transaction).await? {
+        // LinkCtrl has a secret for each workspace, and we have one for each domain.
+        for (_, secret, links) in secrets.iter().filter(|(id, ..)| *id == domain.id) {
+            if domain.record.signing_secret.get_or_insert(secret.clone()) != secret {
+                warn(format!(
+                    "{links} signed links on {} are of another workspace than most, and their URLs must be signed again",
+                    domain.record.domain
+                ));
+            }
+        }
         writeln!(out, "{}", serde_json::to_string(&domain.record)?)?;
     }
 
     for_each(&transaction, Page::default(), |rows| {
         for row in rows {
-            let object = row.to_object();
+            let mut object = row.to_object();
+            if is_attached {
+                object["status"] = (attached.status as u16).into();
+            }
             Draft::from_object(&object)
                 .finish()
                 .err()
                 .iter()
                 .flatten()
-                .for_each(|why| warn(row, why));
+                .for_each(|why| warn(format!("import will refuse {}: {why}", row.source())));
             writeln!(out, "{}", serde_json::to_string(&object)?)?;
         }
         Ok(())

@@ -60,6 +60,7 @@ pub struct Lookups<'a> {
     core: &'a mut Core,
     fills: &'a [Fill],
     now: Moment,
+    pub was_asked: bool,
     /// The store that the last key's answer was just fetched from, if any.
     pub fetched_from: Option<Store>,
     pub served_stale: bool,
@@ -123,6 +124,7 @@ impl Core {
             core: self,
             fills,
             now,
+            was_asked: false,
             fetched_from: None,
             served_stale: false,
             failed: false,
@@ -244,6 +246,7 @@ impl Core {
 
 impl StoredLinks for Lookups<'_> {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_> {
+        self.was_asked = true;
         let (core, now) = (&mut *self.core, self.now);
         domain.as_bytes().as_slice().clone_into(&mut core.key);
         core.key.extend_from_slice(key);

@@ -21,7 +21,7 @@ use uuid::Uuid;
 pub use self::core::{Core, Inquiry, Lookups};
 use crate::{
     cache::{Holding, Reading},
-    link::{Clearance, Gatepass, Moment, Question, StoredKey},
+    link::{Clearance, Gatepass, Moment, Question, Signature, StoredKey},
 };
 
 /// A message's place in the one order that all cores see.
@@ -106,11 +106,15 @@ pub struct Inspection {
 /// From a core to the backend, for what a link cannot decide from its snapshot.
 pub struct Petition {
     pub link: Uuid,
+    pub key: StoredKey,
+    /// Nil unless the link is LinkCtrl's.
+    pub workspace: Uuid,
     pub question: Question,
     pub client: IpAddr,
     /// The client is a proxy that we were not told of, and stands for everyone.
     pub is_proxy: bool,
     pub user_agent: Vec<u8>,
+    pub query: Vec<u8>,
     pub password: Vec<u8>,
     pub reply: tokio::sync::oneshot::Sender<Ruling>,
 }
@@ -118,6 +122,7 @@ pub struct Petition {
 #[derive(Debug, Clone, Copy)]
 pub enum Ruling {
     IsReturning(bool),
+    Signature(Signature),
     Clearance(Gatepass, Clearance),
 }
 
@@ -126,6 +131,7 @@ impl Ruling {
     pub fn by_default(question: Question) -> Self {
         match question {
             Question::IsReturning | Question::Remember => Self::IsReturning(false),
+            Question::IsSigned => Self::Signature(Signature::Undecided),
             Question::MayPass(pass) => Self::Clearance(pass, Clearance::Undecided),
         }
     }

@@ -3,7 +3,9 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use crate::link::{Domain, MAX_KEY_BYTES, Matching, Policy, StoredLink, Verdict, Visit, key};
+use crate::link::{
+    Domain, Install, MAX_KEY_BYTES, Matching, Policy, StoredLink, Verdict, Visit, key,
+};
 
 /// What is known about a key in the database.
 #[derive(Debug)]
@@ -34,7 +36,7 @@ pub struct StoredEntry {
 }
 
 impl StoredEntry {
-    fn of(link: &StoredLink, key: &[u8]) -> Self {
+    pub(super) fn of(link: &StoredLink, key: &[u8]) -> Self {
         Self {
             id: link.id,
             key_len: key.len(),
@@ -49,16 +51,17 @@ pub struct Unsure;
 
 #[derive(Debug, Default)]
 pub struct Domains {
-    pub(super) install: Uuid,
+    pub(super) install: Install,
     pub(super) default: Domain,
     pub(super) named: HashMap<Box<[u8]>, Domain>,
 }
 
 impl Domains {
     /// Where the default domain leaves something unset, the setting for files applies.
-    pub fn new(install: Uuid, domains: &[Domain], files: &Policy) -> Self {
+    pub fn new(install: Install, domains: &[Domain], files: &Policy) -> Self {
         let mut all = Self { install, ..Self::default() };
-        for domain in domains.iter().cloned() {
+        // To LinkCtrl, a name that is not verified is like any other.
+        for domain in domains.iter().filter(|it| it.is_served || !install.is_linkctrl()).cloned() {
             match &domain.host {
                 Some(host) => _ = all.named.insert(host.as_bytes().into(), domain),
                 None => all.default = Domain { policy: domain.policy.or(files), ..domain },

@@ -3,6 +3,7 @@
 mod domains;
 mod file;
 mod frozen;
+mod linkctrl;
 mod links;
 mod name;
 mod patterns;
@@ -19,7 +20,7 @@ use self::{
     name::{Name, Scope},
 };
 use crate::{
-    link::{Domain, Matching, Policy, Verdict, Visit, key},
+    link::{self, Domain, Install, Matching, Policy, Verdict, Visit, key, linkctrl::Attribution},
     memory::Prefetch,
     visitor::Geo,
 };
@@ -31,6 +32,7 @@ pub struct HostTable {
     pub matching: Matching,
     pub policy: Policy,
     pub database: Database,
+    pub linkctrl: link::linkctrl::Settings,
     pub geo: Option<Arc<Geo>>,
 }
 
@@ -48,8 +50,10 @@ pub enum Database {
 pub struct Scratch {
     /// The `Location` of the last redirect decided.
     pub location: Vec<u8>,
+    /// That of the last stored link to answer, if it is LinkCtrl's.
+    pub attribution: Option<Attribution>,
     name: Vec<u8>,
-    /// The same under the other matching, for a file or a domain that has that.
+    /// The same under the other matching, for a file or a domain that has that; or LinkCtrl's key.
     other_name: Vec<u8>,
     patterns: patterns::Scratch,
 }
@@ -59,7 +63,10 @@ impl Scratch {
     pub fn name_of(&mut self, domain: &Domain, link: StoredEntry, path: &[u8]) -> &[u8] {
         let host = domain.host.as_deref().unwrap_or_default();
         host.as_bytes().clone_into(&mut self.name);
-        key::write(path, domain.matching, &mut self.name);
+        match self.attribution {
+            Some(_) => self.name.extend_from_slice(&self.other_name),
+            None => key::write(path, domain.matching, &mut self.name),
+        }
         self.name.truncate(host.len() + link.key_len);
         &self.name
     }
@@ -79,6 +86,8 @@ pub enum Giver<'a> {
     File(usize, FileEntry<'a>),
     Link(&'a Domain, StoredEntry),
     Root,
+    /// LinkCtrl answers some paths and methods with no link.
+    Path,
     Nothing,
 }
 
@@ -97,7 +106,7 @@ impl HostTable {
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
     ) -> Result<Found<'_>, Unsure> {
-        let Scratch { location, name, other_name, patterns } = scratch;
+        let Scratch { location, attribution, name, other_name, patterns } = scratch;
         let name = Name::of(visit, self.matching, name);
         let Site { scopes, domain, policy } = self.site(name.host());
         let visit = &Visit { policy, ..*visit };
@@ -118,6 +127,15 @@ impl HostTable {
         }
         if matches!(self.database, Database::Unread) {
             return Err(Unsure);
+        }
+        *attribution = None;
+        if self.is_attached() {
+            let settings = &self.linkctrl;
+            let domain = domain
+                .filter(|it| it.host.is_some() || settings.serves_default_domain(visit.authority));
+            let search =
+                linkctrl::Search { settings, visit, key: other_name, location, attribution };
+            return search.find(domain, links).map(|(verdict, by)| Found { verdict, by, policy });
         }
         if let Some(verdict) = policy.root(visit, location) {
             return found((verdict, Giver::Root));
@@ -153,8 +171,12 @@ impl HostTable {
         found(answer.unwrap_or((Verdict::NotFound, Giver::Nothing)))
     }
 
-    /// The id of the database, once it is known.
-    pub fn install(&self) -> Option<uuid::Uuid> {
+    pub fn is_attached(&self) -> bool {
+        self.install().is_some_and(Install::is_linkctrl)
+    }
+
+    /// `None` until the database has been reached.
+    pub fn install(&self) -> Option<Install> {
         match &self.database {
             Database::Read(domains) => Some(domains.install),
             _ => None,
@@ -164,6 +186,13 @@ impl HostTable {
     /// The database's domain that serves `host`: its own if verified, or the default if it has none.
     pub fn domain_of(&self, host: &str) -> Option<&Domain> {
         self.site(host.as_bytes()).domain
+    }
+
+    /// The name in its stored spelling, if it is that of a verified domain.
+    pub fn verified(&self, name: &str) -> Option<link::Host> {
+        link::Host::parse(name.trim())
+            .ok()
+            .filter(|host| self.domain_of(host.as_str()).is_some_and(|it| it.host.is_some()))
     }
 
     /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.

@@ -17,7 +17,8 @@ use jiff::tz::TimeZone;
 use crate::{
     http::{Request, TrustedProxies},
     link::{
-        Agent, Clearance, Gatepass, Note, Place, Visitor, first_language, referrer_host, zone_named,
+        Agent, Clearance, Gatepass, Note, Place, Signature, Visitor, first_language, referrer_host,
+        zone_named,
     },
 };
 
@@ -33,6 +34,7 @@ pub struct Memory {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Replies {
     pub is_returning: Option<bool>,
+    pub signature: Option<Signature>,
     pub clearance: Option<(Gatepass, Clearance)>,
 }
 
@@ -109,6 +111,10 @@ impl Visitor for RequestVisitor<'_> {
 
     fn is_returning(&self) -> Option<bool> {
         self.replies.is_returning
+    }
+
+    fn signature(&self) -> Option<Signature> {
+        self.replies.signature
     }
 
     fn clearance(&self, pass: Gatepass) -> Option<Clearance> {

@@ -1,7 +1,7 @@
 //! From a verdict to the response that says it.
 
 use crate::{
-    http::{Page, Pages, Reply},
+    http::{Page, Pages, Refusal, Reply},
     link::{Caching, Form, Policy, RedirectStatus, Verdict, Visit},
     metrics::Outcome,
 };
@@ -41,6 +41,7 @@ impl<'a> Answer<'a> {
                 }
                 _ => (&pages.not_found, Outcome::NotFound),
             },
+            Verdict::Malformed => (pages.refusal(Refusal::Malformed), Outcome::BadRequest),
             Verdict::Gone | Verdict::Spent => (&pages.gone, Outcome::Gone),
             Verdict::BotRefused | Verdict::BadSignature => (&pages.forbidden, Outcome::Forbidden),
             Verdict::MethodNotAllowed { allows_post: false } => {

@@ -4,18 +4,17 @@ use std::{net::IpAddr, sync::Once};
 
 use tokio::sync::oneshot;
 use tracing::warn;
-use uuid::Uuid;
 
 use super::{Session, Shared, Tiers, answer::Answer};
 use crate::{
     clicks::{Recorder, Sighting, Subject},
     health::Probe,
     http::{Page, Request},
-    link::{Method, Moment, Policy, Question, Scheme, Verdict, Visit, query},
+    link::{Domain, Method, Moment, Policy, Question, Scheme, StoredKey, Verdict, Visit, query},
     memory::Prefetch,
     metrics::{Outcome, Tier, WorkerMetrics},
     miss::{Petition, Ruling, Store},
-    table::{Database, Found, Giver, HostTable, Scratch, Unsure},
+    table::{Database, Found, Giver, HostTable, Scratch, StoredEntry, Unsure},
     visitor::{Findings, Memory, Replies, RequestVisitor},
 };
 
@@ -51,11 +50,9 @@ impl<'a> Flow<'a> {
     ) -> Option<(Answer<'a>, Tier)> {
         let Request { method, authority, path, query, .. } = *request;
         let (pages, proxies) = (&self.shared.settings.pages, &self.shared.settings.trusted_proxies);
-        let probe = Probe::at(path);
-        if probe.is_some() || path.is_empty() {
-            return Some((self.answer_probe(probe.filter(|_| method.reads())), Tier::None));
+        if let Some(answer) = self.answer_operational(request) {
+            return Some((answer, Tier::None));
         }
-
         let visitor = RequestVisitor {
             request,
             peer: session.peer,
@@ -89,7 +86,7 @@ impl<'a> Flow<'a> {
             }
             Err(Held::Throttled) => return Some((Answer::too_many(pages, 1), Tier::None)),
         };
-        if let Giver::Link(_, link) = found.by {
+        if let Giver::Link(domain, link) = found.by {
             if let Some(errands) = &mut session.errands
                 && errands.link.take_if(|asked_about| *asked_about != link.id).is_some()
             {
@@ -98,17 +95,17 @@ impl<'a> Flow<'a> {
             }
             match found.verdict {
                 Verdict::Ask(question) => {
-                    let errands = session.errands(self.now);
-                    (errands.link, errands.petition) = (
-                        Some(link.id),
-                        Some((question, self.petition(link.id, question, &visitor))),
+                    let (ruling, errands) = (
+                        self.petition(domain, link, question, &visitor),
+                        session.errands(self.now),
                     );
+                    (errands.link, errands.petition) = (Some(link.id), Some((question, ruling)));
                     return None;
                 }
                 Verdict::Redirect(..) | Verdict::Admitted(_)
                     if link.asks_if_returning && method != Method::Head =>
                 {
-                    drop(self.petition(link.id, Question::Remember, &visitor));
+                    drop(self.petition(domain, link, Question::Remember, &visitor));
                 }
                 _ => {}
             }
@@ -129,16 +126,38 @@ impl<'a> Flow<'a> {
         ))
     }
 
-    fn answer_probe(&self, probe: Option<Probe>) -> Answer<'a> {
-        let Some(probe) = probe else {
-            return Answer::Page(
-                &self.shared.settings.pages.method_not_allowed,
-                Outcome::MethodNotAllowed,
-            );
+    /// The paths that no link can have.
+    fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
+        let (Request { method, path, .. }, pages) = (*request, &self.shared.settings.pages);
+        let page = match Probe::at(path) {
+            Some(probe) if method.reads() => {
+                let report = self.shared.health.report(probe, &self.shared.metrics);
+                Page::json(
+                    if report.ok { "200 OK" } else { "503 Service Unavailable" },
+                    &report.json(),
+                )
+            }
+            None if path == b"/tls-check" && method.reads() && self.table.is_attached() => {
+                self.tls_check(request.query)
+            }
+            // To LinkCtrl, a POST to one of them is a POST to an unknown alias.
+            Some(_) if self.table.is_attached() => return None,
+            None if !path.is_empty() => return None,
+            _ => return Some(Answer::Page(&pages.method_not_allowed, Outcome::MethodNotAllowed)),
         };
-        let report = self.shared.health.report(probe, &self.shared.metrics);
-        let status = if report.ok { "200 OK" } else { "503 Service Unavailable" };
-        Answer::OneOff(Box::new(Page::json(status, &report.json())), Outcome::Health)
+        Some(Answer::OneOff(Box::new(page), Outcome::Health))
+    }
+
+    fn tls_check(&self, sent: &[u8]) -> Page {
+        let name =
+            Vec::from_iter(query::decoded(query::first(sent, b"domain").unwrap_or_default()));
+        let Some((host, tiers)) =
+            self.table.verified(&String::from_utf8_lossy(&name)).zip(self.tiers.as_ref())
+        else {
+            return Page::text("404 Not Found", "not a verified domain on this instance");
+        };
+        _ = tiers.certificate_asks.try_send(host);
+        Page::text("200 OK", "ok")
     }
 
     fn find(
@@ -149,7 +168,7 @@ impl<'a> Flow<'a> {
     ) -> Result<(Found<'a>, Tier), Held> {
         let with_tier = |found: Found<'a>, stored: Tier| match found.by {
             Giver::File(..) => (found, Tier::File),
-            Giver::Root => (found, Tier::None),
+            Giver::Root | Giver::Path => (found, Tier::None),
             Giver::Link(..) | Giver::Nothing => (found, stored),
         };
         let Some(tiers) = self.tiers.as_deref_mut() else {
@@ -168,7 +187,8 @@ impl<'a> Flow<'a> {
                 self.metrics.stale_answers.add(1);
             }
             let tier = match lookups.fetched_from {
-                None => Tier::Cache,
+                None if lookups.was_asked => Tier::Cache,
+                None => Tier::None,
                 Some(Store::Redis) => Tier::Redis,
                 Some(Store::Postgres) => Tier::Postgres,
             };
@@ -195,8 +215,9 @@ impl<'a> Flow<'a> {
 
     /// A petition that cannot be sent is dropped, which answers it by default.
     fn petition(
-        &self,
-        link: Uuid,
+        &mut self,
+        domain: &Domain,
+        link: StoredEntry,
         question: Question,
         visitor: &RequestVisitor,
     ) -> oneshot::Receiver<Ruling> {
@@ -205,9 +226,14 @@ impl<'a> Flow<'a> {
             visitor.request.user_agent.to_vec(),
             visitor.request.form_field("password").unwrap_or_default(),
         );
+        let name = self.scratch.name_of(domain, link, visitor.request.path);
+        let key = StoredKey::new(domain.id, &name[name.len().saturating_sub(link.key_len)..]);
         if let Some(tiers) = &self.tiers {
             _ = tiers.petitions.try_send(Petition {
-                link,
+                link: link.id,
+                key,
+                workspace: self.scratch.attribution.unwrap_or_default().workspace(),
+                query: visitor.request.query.to_vec(),
                 question,
                 client: visitor.address(),
                 is_proxy: client_to_throttle(visitor).is_none(),
@@ -226,6 +252,7 @@ impl<'a> Flow<'a> {
             return;
         };
         let Request { path, query, user_agent, accept_language, referer, .. } = *visitor.request;
+        let attribution = self.scratch.attribution.filter(|_| matches!(found.by, Giver::Link(..)));
         let (subject, source) = match found.by {
             Giver::File(file, entry) => {
                 (Subject::FileEntry { file: file as u32, line: entry.line }, entry.source)
@@ -233,7 +260,7 @@ impl<'a> Flow<'a> {
             Giver::Link(domain, link) => {
                 (Subject::Link(link.id), self.scratch.name_of(domain, link, path))
             }
-            Giver::Root | Giver::Nothing => return,
+            Giver::Root | Giver::Path | Giver::Nothing => return,
         };
         let at = session.errands.as_ref().map_or(self.now, |errands| errands.since);
         let is_qr =
@@ -253,6 +280,7 @@ impl<'a> Flow<'a> {
             accept_language,
             referer,
             is_from_qr_code,
+            attribution,
         }) {
             self.metrics.click_queue_overflow.add(1);
         }

@@ -52,6 +52,7 @@ impl Session {
                 Ruling::IsReturning(is_returning) => {
                     errands.replies.is_returning = Some(is_returning)
                 }
+                Ruling::Signature(signature) => errands.replies.signature = Some(signature),
                 Ruling::Clearance(pass, clearance) => {
                     errands.replies.clearance = Some((pass, clearance))
                 }

@@ -10,7 +10,7 @@ use crate::{
         Cache, Lifetimes,
         dump::{self, Dump},
     },
-    link::Moment,
+    link::{Host, Moment},
     metrics::WorkerMetrics,
     miss::{Core, DumpRequest, Inquiry, Inspection, Mailbox, Petition, Want},
 };
@@ -25,6 +25,8 @@ pub struct Line {
     pub wants: mpsc::Sender<Want>,
     /// When it is full, a gate is undecided.
     pub petitions: mpsc::Sender<Petition>,
+    /// When it is full, the name stays pending until it is asked about again.
+    pub certificate_asks: mpsc::Sender<Host>,
     pub dump_requests: mpsc::Receiver<DumpRequest>,
     pub inspections: mpsc::Receiver<Inspection>,
     pub dump: Option<Arc<Vec<u8>>>,
@@ -37,6 +39,7 @@ pub struct Line {
 pub struct Tiers {
     pub core: Core,
     pub(super) petitions: mpsc::Sender<Petition>,
+    pub(super) certificate_asks: mpsc::Sender<Host>,
     mailbox: Arc<Mailbox>,
     wants: mpsc::Sender<Want>,
     patience: Duration,
@@ -55,6 +58,7 @@ impl Tiers {
             mailbox: Arc::clone(&line.mailbox),
             wants: line.wants.clone(),
             petitions: line.petitions.clone(),
+            certificate_asks: line.certificate_asks.clone(),
             patience: line.patience,
         };
         tiers.read_mail();

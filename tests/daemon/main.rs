@@ -10,6 +10,7 @@ mod files;
 mod framing;
 mod injection;
 mod lifecycle;
+mod linkctrl;
 mod netlify;
 mod peers;
 mod reload;

@@ -5,10 +5,10 @@ use uuid::Uuid;
 
 use super::{Here, Outcome, Parameters, Problem};
 use crate::{
-    admin::{Replica, replica::Edit},
+    admin::Replica,
     cache::{Holding, Standing},
     link::{Source, StoredKey},
-    store::postgres::changes,
+    store::Change,
 };
 
 #[derive(Deserialize)]
@@ -28,15 +28,12 @@ pub(super) async fn inspect(
     Ok(Json(json!({ "key": key, "cores": cores })))
 }
 
-/// Announced like an edit, so it reaches every replica and Redis.
 pub(super) async fn purge(
     State(replica): Here,
     subject: Parameters<Subject>,
 ) -> Outcome<StatusCode> {
     let only = subject?.0.url.map(|url| locate(&replica, &url)).transpose()?;
-    let mut lease = replica.pool.lease().await?;
-    changes::purge(lease.client(), only).await?;
-    replica.settle(lease.client(), Edit::Links).await?;
+    replica.purge(only.map_or(Change::All, |key| Change::Links(vec![key]))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -11,9 +11,10 @@ use super::{
     paging::{self, Listing},
 };
 use crate::{
-    admin::replica::Edit,
+    backend::Edit,
     link::Host,
     manage::{
+        self,
         domains::{self, Described, Proof, Settings},
         links::Fields,
     },
@@ -81,6 +82,7 @@ pub(super) async fn verify(
 ) -> Outcome<Json<Described>> {
     let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
     let host = Host::parse(&name?)?;
+    manage::ensure_writable(replica.pool.lease().await?.client()).await?;
     let domain = domains::get(replica.pool.lease().await?.client(), &host).await?;
     let proven = proof.establish(domain).await?;
     let mut lease = replica.pool.lease().await?;

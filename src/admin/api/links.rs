@@ -13,7 +13,7 @@ use super::{
     paging::{self, Listing},
 };
 use crate::{
-    admin::replica::Edit,
+    backend::Edit,
     link::{Host, Invalid, Moment, PasswordHash, Source},
     manage::{
         domains::Directory,

@@ -65,6 +65,26 @@ pub enum Choice {
 }
 
 impl Choice {
+    pub fn to_bytes(self) -> [u8; 2] {
+        match self {
+            Self::Own => [0, 0],
+            Self::Rule(index) => [1, index],
+            Self::Arm(index) => [2, index],
+            Self::Fallback => [3, 0],
+            Self::Expired => [4, 0],
+        }
+    }
+
+    pub fn from_bytes(bytes: [u8; 2]) -> Self {
+        match bytes {
+            [1, index] => Self::Rule(index),
+            [2, index] => Self::Arm(index),
+            [3, _] => Self::Fallback,
+            [4, _] => Self::Expired,
+            _ => Self::Own,
+        }
+    }
+
     /// As clicks and explanations say it, counting from one. The link's own target has no name.
     pub fn name(self) -> Option<String> {
         match self {

@@ -49,11 +49,9 @@ pub async fn newest(client: &Client) -> Result<Position, Error> {
     client.query_typed_one(sql, &[]).await?.try_get(0).map(Position)
 }
 
-/// Announces that one domain's key, or else everything, may have changed.
-pub async fn purge(client: &Client, only: Option<(Uuid, String)>) -> Result<(), Error> {
-    let change = only.map_or(json!("all"), |key| json!({ "links": [key] }));
+pub async fn announce(client: &Client, change: &Change) -> Result<(), Error> {
     let sql = "INSERT INTO hopd_changes (change) VALUES ($1)";
-    client.execute_typed(sql, &[(&change, Type::JSONB)]).await.map(drop)
+    client.execute_typed(sql, &[(&json!(change), Type::JSONB)]).await.map(drop)
 }
 
 /// Keeps the ten minutes before the newest change.

@@ -49,9 +49,7 @@ pub async fn store(
     let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
     client.query_typed(months, &[(&Vec::from_iter(days), Type::INT8_ARRAY)]).await?;
 
-    let transaction = client.transaction().await?;
-    // A daemon that is cut off or frozen here must not hold the totals of the others.
-    transaction.batch_execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'").await?;
+    let transaction = begin(client).await?;
     let claim = "WITH release AS (UPDATE hopd_click_batches SET released_at = now() WHERE id = $2)
         INSERT INTO hopd_click_batches VALUES ($1) ON CONFLICT DO NOTHING";
     if transaction.execute_typed(claim, &[(&batch, Type::UUID), (&released, Type::UUID)]).await?
@@ -65,6 +63,14 @@ pub async fn store(
     add_to_totals(&transaction, clicks).await?;
     transaction.commit().await?;
     Ok(stored)
+}
+
+/// A daemon that is cut off or frozen in it must not hold the totals of the others.
+pub(super) async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
+    let transaction = client.transaction().await?;
+    let settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+    transaction.batch_execute(settings).await?;
+    Ok(transaction)
 }
 
 async fn copy(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> Result<u64, Error> {
@@ -152,11 +158,10 @@ pub async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), 
         .await
 }
 
-/// The salts of `today` and the day after, made if need be. Also deletes those that are overdue.
+/// The salts of `today` and the day after, made if need be.
 pub async fn salts(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>, Error> {
     let fresh = [rand::random::<[u8; 32]>().to_vec(), rand::random::<[u8; 32]>().to_vec()];
-    let make = "WITH purge AS (DELETE FROM analytics_salts WHERE purge_at <= now())
-        INSERT INTO analytics_salts
+    let make = "INSERT INTO analytics_salts (valid_on, salt, purge_at)
         SELECT date 'epoch' + ($1 + n - 1)::int, salt, to_timestamp(($1 + n + 1) * 86400)
         FROM unnest($2) WITH ORDINALITY s(salt, n) ON CONFLICT DO NOTHING";
     client.execute_typed(make, &[(&today, Type::INT8), (&&fresh[..], Type::BYTEA_ARRAY)]).await?;
@@ -164,4 +169,8 @@ pub async fn salts(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>, E
         .query_typed("SELECT (valid_on - date 'epoch')::bigint, salt FROM analytics_salts", &[])
         .await?;
     rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+}
+
+pub async fn purge_salts(client: &Client) -> Result<(), Error> {
+    client.batch_execute("DELETE FROM analytics_salts WHERE purge_at <= now()").await
 }

@@ -8,10 +8,10 @@ use tokio_postgres::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::query_json;
+use super::{linkctrl, query_json, schema};
 use crate::{
     formats::DomainRecord,
-    link::{Domain, Policy, Signer, Target},
+    link::{Domain, Policy, Schema, Signer, Target},
 };
 
 #[derive(Debug, Clone, Deserialize)]
@@ -23,6 +23,9 @@ pub struct DomainRow {
 
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
+    if schema::kind(client).await? == Schema::LinkCtrl {
+        return query_json(client, linkctrl::DOMAINS, &[]).await;
+    }
     let sql = "SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
             'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
             'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
@@ -60,6 +63,9 @@ pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(
 
 /// Turns `pending` into `active`. It looks first, since even an update of no row is announced.
 pub async fn mark_asked(client: &impl GenericClient, host: &str) -> Result<(), Error> {
+    if schema::kind(client).await? == Schema::LinkCtrl {
+        return linkctrl::mark_asked(client, host).await;
+    }
     const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
     let host = [(&host as _, Type::TEXT)];
     if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {

@@ -1,16 +1,34 @@
 //! The counters behind gates, which every replica shares.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error, Row, types::Type};
 use uuid::Uuid;
 
-use crate::link::Gatepass;
+use super::linkctrl;
+use crate::link::{Gatepass, Schema};
+
+/// A daemon that is cut off or frozen before its commit must not hold the counters of the others.
+const BEGIN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s'";
 
 /// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
 /// The commit is sent only once the answer is here, so a caller who gives up has spent nothing.
 pub async fn pass(
     client: &Client,
+    schema: Schema,
     visitors: &[(Uuid, Gatepass)],
 ) -> Result<Vec<Option<u64>>, Error> {
+    let passing = async {
+        match schema {
+            Schema::Hopd => pass_all(client, visitors).await,
+            Schema::LinkCtrl => linkctrl::gates::pass(client, visitors).await,
+        }
+    };
+    let ((), rows) = tokio::try_join!(biased; client.batch_execute(BEGIN), passing)?;
+    client.batch_execute("COMMIT").await?;
+    rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
+}
+
+async fn pass_all(client: &Client, visitors: &[(Uuid, Gatepass)]) -> Result<Vec<Row>, Error> {
     let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
     let (turns, looks): (Vec<_>, Vec<_>) =
         visitors.iter().map(|(_, it)| (it.takes_turn, it.only_looks)).unzip();
@@ -19,10 +37,7 @@ pub async fn pass(
         (&turns as _, Type::BOOL_ARRAY),
         (&looks as _, Type::BOOL_ARRAY),
     ];
-    let passing = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters);
-    let ((), rows) = tokio::try_join!(biased; client.batch_execute("BEGIN"), passing)?;
-    client.batch_execute("COMMIT").await?;
-    rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
+    client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await
 }
 
 /// Token buckets, and how many attempts a minute each allows.

@@ -7,7 +7,8 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use super::{LinkRow, query_json, row::OWN_COLUMNS};
+use super::{LinkRow, linkctrl, query_json, row::OWN_COLUMNS, schema};
+use crate::link::Schema;
 
 const SELECT: &str =
     "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'),
@@ -20,8 +21,13 @@ pub async fn get(
     domain: Uuid,
     key: &str,
 ) -> Result<Option<LinkRow>, Error> {
+    let parameters = [(&domain as _, Type::UUID), (&key as _, Type::TEXT)];
+    if schema::kind(client).await? == Schema::LinkCtrl {
+        let rest = "l.domain_id = $1 AND alias = substr($2, 2)";
+        return Ok(linkctrl::links::select(client, rest, &parameters).await?.pop());
+    }
     let sql = format!("{SELECT} WHERE domain_id = $1 AND lookup_key = $2 FOR NO KEY UPDATE OF l");
-    Ok(query_json(client, &sql, &[(&domain, Type::UUID), (&key, Type::TEXT)]).await?.pop())
+    Ok(query_json(client, &sql, &parameters).await?.pop())
 }
 
 /// Which links to list, in the order of the index.
@@ -35,24 +41,25 @@ pub struct Page {
 }
 
 pub async fn page(client: &impl GenericClient, page: &Page) -> Result<Vec<LinkRow>, Error> {
-    let sql = format!(
-        "{SELECT} WHERE (domain_id, lookup_key) > ($1, $2)
-         AND ($3 IS NULL OR domain_id = $3) AND ($4 IS NULL OR $4 = ANY (tags))
-         ORDER BY domain_id, lookup_key LIMIT $5"
-    );
+    const SELECTED: &str = "($3 IS NULL OR l.domain_id = $3) AND ($4 IS NULL OR $4 = ANY (tags))";
     let Page { domain, tag, after: (after_domain, after_key), limit } = page;
-    query_json(
-        client,
-        &sql,
-        &[
-            (after_domain, Type::UUID),
-            (after_key, Type::TEXT),
-            (domain, Type::UUID),
-            (tag, Type::TEXT),
-            (limit, Type::INT8),
-        ],
-    )
-    .await
+    let parameters = [
+        (after_domain as _, Type::UUID),
+        (after_key as _, Type::TEXT),
+        (domain as _, Type::UUID),
+        (tag as _, Type::TEXT),
+        (limit as _, Type::INT8),
+    ];
+    if schema::kind(client).await? == Schema::LinkCtrl {
+        let rest = format!(
+            "(l.domain_id, alias) > ($1, substr($2, 2)) AND {SELECTED} ORDER BY l.domain_id, alias LIMIT $5"
+        );
+        return linkctrl::links::select(client, &rest, &parameters).await;
+    }
+    let sql = format!(
+        "{SELECT} WHERE (domain_id, lookup_key) > ($1, $2) AND {SELECTED} ORDER BY domain_id, lookup_key LIMIT $5"
+    );
+    query_json(client, &sql, &parameters).await
 }
 
 /// Adds the rows whose path is free, and returns the positions of the others in `rows`.

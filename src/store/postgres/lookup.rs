@@ -5,16 +5,24 @@ use tokio_postgres::{
     types::{Json, Type},
 };
 
-use super::LinkRow;
-use crate::{link::StoredKey, store::Position};
+use super::{LinkRow, linkctrl};
+use crate::{
+    link::{Schema, StoredKey},
+    store::Position,
+};
 
 const SQL: &str = "SELECT read_in, n, link FROM hopd_look_up($1, $2)";
 
-/// Each key's payload, and the position of the state that they were all read in.
+/// Each key's payload, and the position of the state that they were all read in, which
+/// LinkCtrl's schema does not have.
 pub async fn payloads(
     client: &Client,
+    schema: Schema,
     keys: &[&StoredKey],
-) -> Result<(Position, Vec<Vec<u8>>), Error> {
+) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
+    if schema == Schema::LinkCtrl {
+        return Ok((None, linkctrl::links::payloads(client, keys).await?));
+    }
     let (domains, paths): (Vec<_>, Vec<_>) =
         keys.iter().map(|key| key.parts().unwrap_or_default()).unzip();
     let rows = client
@@ -27,8 +35,8 @@ pub async fn payloads(
             let at = ordinal as usize - 1;
             // Only JSON nested beyond reason fails here, and it must not fail the others.
             let link = row.try_get(2).map(|Json::<LinkRow>(link)| link).unwrap_or_default();
-            payloads[at] = link.payload(paths[at]);
+            payloads[at] = link.payload(paths[at], None);
         }
     }
-    Ok((position, payloads))
+    Ok((Some(position), payloads))
 }

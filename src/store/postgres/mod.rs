@@ -6,6 +6,7 @@ mod connection;
 mod conninfo;
 pub mod domains;
 pub mod gates;
+pub mod linkctrl;
 pub mod links;
 pub mod lookup;
 mod payload;

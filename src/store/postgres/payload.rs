@@ -6,30 +6,35 @@ use tracing::warn;
 use super::LinkRow;
 use crate::link::{
     Gates, Invalid, Moment, Snapshot, State, Status, StoredLink, Target,
+    linkctrl::Provenance,
     routing::{self, MAX_RULES, Program, Rule, Split},
 };
 
 impl LinkRow {
     /// A link that cannot be served answers as a disabled one does, and hides no less.
-    pub(super) fn payload(&self, key: &str) -> Vec<u8> {
-        self.try_payload(key).unwrap_or_else(|why| {
+    pub(super) fn payload(&self, key: &str, provenance: Option<Provenance>) -> Vec<u8> {
+        let pack = |snapshot: Snapshot<'_>| {
+            StoredLink { id: self.id, covers_subtree: self.covers_subtree, provenance, snapshot }
+                .pack()
+        };
+        self.with_snapshot(key, pack).unwrap_or_else(|why| {
             warn!(link = ?key, "not served: {why}");
-            self.pack(Snapshot { forward_path: self.forward_path, ..Snapshot::DISABLED })
+            pack(Snapshot { forward_path: self.forward_path, ..Snapshot::DISABLED })
         })
     }
 
-    fn pack(&self, snapshot: Snapshot) -> Vec<u8> {
-        StoredLink { id: self.id, covers_subtree: self.covers_subtree, snapshot }.pack()
-    }
-
-    fn try_payload(&self, key: &str) -> Result<Vec<u8>, Invalid> {
+    fn with_snapshot(
+        &self,
+        key: &str,
+        pack: impl Fn(Snapshot) -> Vec<u8>,
+    ) -> Result<Vec<u8>, Invalid> {
         let (target, expired_target) = (target(&self.primary_url)?, target(&self.expired_url)?);
         let program = self.program(key);
         let status = Status::from_code(self.redirect_status).filter(|status| match status {
             Status::Gone => target.is_none(),
             Status::Redirect(_) => target.is_some() || Program(&program).takes_everyone(),
         });
-        Ok(self.pack(Snapshot {
+        Ok(pack(Snapshot {
             target: target.as_ref().map_or(&[], Target::as_bytes),
             status: status.ok_or_else(|| Invalid("its status and its target disagree".into()))?,
             active: State::parse(&self.status)? == State::Active,
@@ -46,6 +51,7 @@ impl LinkRow {
                 confirm: self.confirm,
             },
             program: Program(&program),
+            is_linkctrl: false,
         }))
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::formats::DomainRecord;
-use crate::link::{LinkBots, Matching, Moment, Record};
+use crate::link::{LinkBots, Matching, Moment, Record, routing::Choice};
 
 /// The column's words for each of [`LinkBots::ALL`].
 const BOT_BLOCKING: [&str; 3] = ["inherit", "off", "on"];
@@ -69,6 +69,9 @@ pub struct LinkRow {
     pub lookup_key: String,
     #[serde(skip_serializing)]
     pub(super) covers_subtree: bool,
+    /// In LinkCtrl, the id that clicks name each target by.
+    #[serde(skip)]
+    pub destinations: Vec<(Choice, Uuid)>,
 }
 
 impl LinkRow {
@@ -110,6 +113,7 @@ impl LinkRow {
             consumed: controls.consumed,
             rotation: controls.rotation,
             covers_subtree: false,
+            destinations: Vec::new(),
         }
     }
 

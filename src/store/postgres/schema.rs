@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use anyhow::Context;
 use tokio_postgres::{Client, GenericClient, types::Type};
-use uuid::Uuid;
+
+use super::linkctrl;
+use crate::link::{Install, Schema};
 
 const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0001_links.sql"),
@@ -26,6 +28,17 @@ pub enum Mismatch {
     Newer(i32),
     #[error("hopd needs PostgreSQL 14 or later, and a database in the UTF8 encoding")]
     Unsupported,
+    #[error("this LinkCtrl database lacks what hopd reads, as LinkCtrl 0.3.0 has it: {}", .0.join(", "))]
+    Lacks(Vec<String>),
+}
+
+pub const READ_ONLY: &str = "this database is LinkCtrl's, and hopd only serves it: make changes in LinkCtrl's dashboard or through its API, at /api/v1";
+
+pub async fn kind(client: &impl GenericClient) -> Result<Schema, tokio_postgres::Error> {
+    let sql = "SELECT to_regclass('hopd_migrations') IS NULL
+        AND num_nulls(to_regclass('goose_db_version'), to_regclass('links')) = 0";
+    let is_linkctrl = client.query_typed_one(sql, &[]).await?.try_get(0)?;
+    Ok(if is_linkctrl { Schema::LinkCtrl } else { Schema::Hopd })
 }
 
 async fn version(client: &impl GenericClient) -> Result<i32, tokio_postgres::Error> {
@@ -40,21 +53,29 @@ async fn version(client: &impl GenericClient) -> Result<i32, tokio_postgres::Err
         .try_get(0)
 }
 
-/// Returns the id of the install, which tells this database from any other.
-pub async fn check(client: &Client) -> anyhow::Result<Uuid> {
+pub async fn check(client: &Client) -> anyhow::Result<Install> {
+    let schema = kind(client).await?;
+    if schema == Schema::LinkCtrl {
+        let lacking = linkctrl::lacking(client).await?;
+        anyhow::ensure!(lacking.is_empty(), Mismatch::Lacks(lacking));
+        return Ok(Install { id: linkctrl::install_id(client).await?, schema });
+    }
     let found = version(client).await?;
     match found.cmp(&VERSION) {
         Ordering::Less if found == 0 => Err(Mismatch::Unmigrated.into()),
         Ordering::Less => Err(Mismatch::Older(found).into()),
         Ordering::Greater => Err(Mismatch::Newer(found).into()),
         Ordering::Equal => {
-            Ok(client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)?)
+            let id =
+                client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)?;
+            Ok(Install { id, schema })
         }
     }
 }
 
 /// Applies what is missing, in one transaction, and returns the version that it found.
 pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
+    anyhow::ensure!(kind(client).await? == Schema::Hopd, READ_ONLY);
     let supported = "SELECT current_setting('server_version_num')::int >= 140000 AND getdatabaseencoding() = 'UTF8'";
     anyhow::ensure!(
         client.query_typed_one(supported, &[]).await?.try_get::<_, bool>(0)?,

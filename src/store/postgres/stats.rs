@@ -6,10 +6,11 @@ use jiff::{Timestamp, civil::Date};
 use tokio_postgres::{Error, GenericClient, types::Type};
 use uuid::Uuid;
 
-use crate::link::Moment;
+use crate::link::{Moment, Schema};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Scope {
+    pub schema: Schema,
     pub link: Option<Uuid>,
     pub since: Moment,
 }
@@ -23,6 +24,7 @@ pub struct Group {
     pub country: Option<String>,
     pub referrer: Option<String>,
     pub device: Option<String>,
+    /// In LinkCtrl, a destination's id.
     pub served_by: Option<String>,
     pub count: i64,
 }
@@ -45,8 +47,12 @@ impl Scope {
     }
 
     pub async fn groups(self, client: &impl GenericClient) -> Result<Vec<Group>, Error> {
+        let (is_refused, served_by) = match self.schema {
+            Schema::Hopd => ("status >= 400", "served_by"),
+            Schema::LinkCtrl => ("false", "destination_id::text"),
+        };
         let sql = format!(
-            "SELECT {DAY}, is_bot, status >= 400, country, nullif(referrer_host, ''), device, served_by, count(*)
+"SELECT {DAY}, is_bot, {is_refused}, country, nullif(referrer_host, ''), device, {served_by}, count(*)
              {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6, 7"
         );
         let group = |row: &tokio_postgres::Row| {
@@ -82,10 +88,15 @@ impl Scope {
         client: &impl GenericClient,
         limit: usize,
     ) -> Result<Vec<(String, i64)>, Error> {
+        let sources = match self.schema {
+            Schema::Hopd => "link_click_totals",
+            Schema::LinkCtrl => "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
+                FROM links l JOIN domains d ON d.id = domain_id) sources",
+        };
         let sql = format!(
             "SELECT coalesce(source, link_id::text), clicks FROM (
                  SELECT link_id, count(*) AS clicks {IN_SCOPE} AND NOT is_bot GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}) top
-             LEFT JOIN link_click_totals USING (link_id) ORDER BY 2 DESC, 1"
+             LEFT JOIN {sources} USING (link_id) ORDER BY 2 DESC, 1"
         );
         self.query(client, &sql)
             .await?

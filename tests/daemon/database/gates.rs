@@ -18,7 +18,7 @@ fn add(postgres: &Postgres, args: &[&str]) {
     postgres.call(&["link", "add"]).args(args).run().ok();
 }
 
-fn post(replica: &Daemon, url: &str, from: &str, body: &str) -> Response {
+pub fn post(replica: &Daemon, url: &str, from: &str, body: &str) -> Response {
     replica.connect().request(
         "POST",
         url,
@@ -27,7 +27,7 @@ fn post(replica: &Daemon, url: &str, from: &str, body: &str) -> Response {
     )
 }
 
-fn browse(replica: &Daemon, url: &str) -> String {
+pub fn browse(replica: &Daemon, url: &str) -> String {
     replica.visit(url, &[BROWSER]).summary()
 }
 

@@ -8,7 +8,7 @@ mod connecting;
 mod domains;
 mod edits;
 mod exports;
-mod gates;
+pub mod gates;
 mod load;
 mod outages;
 mod ownership;

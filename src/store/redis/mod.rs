@@ -4,6 +4,8 @@
 //! and deleting what changed is one step, so a Redis that was away, or came back from an old
 //! snapshot, is simply at an old position. Readers and fillers use it only at their own.
 
+pub mod linkctrl;
+
 use std::{sync::LazyLock, time::Duration};
 
 use anyhow::Context;
@@ -14,7 +16,7 @@ use redis::{
 use uuid::Uuid;
 
 use super::{Announcement, Change, Position};
-use crate::link::{Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
+use crate::link::{Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
 
 /// Sets entries, each after the generation, if Redis is still at the position they were read at.
 static FILL: LazyLock<Script> = LazyLock::new(|| {
@@ -88,11 +90,11 @@ impl Server {
     }
 
     /// Callers set their own deadlines.
-    pub async fn connect(&self, install: Uuid) -> RedisResult<Tier> {
+    pub async fn connect(&self, install: Install) -> RedisResult<Tier> {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let connection = self.0.get_multiplexed_async_connection_with_config(&config).await?;
-        Ok(Tier { connection, prefix: prefix(install) })
+        Ok(Tier { connection, prefix: prefix(install.id), is_linkctrl: install.is_linkctrl() })
     }
 
     pub async fn subscribe(&self, install: Uuid) -> RedisResult<PubSub> {
@@ -113,6 +115,7 @@ fn prefix(install: Uuid) -> String {
 pub struct Tier {
     connection: MultiplexedConnection,
     prefix: String,
+    is_linkctrl: bool,
 }
 
 impl Tier {
@@ -189,8 +192,11 @@ impl Tier {
     }
 
     fn membership(&self, Seen { link, at, visitor }: Seen) -> (String, String) {
-        let set =
-            format!("{}seen:{}:{}", self.prefix, link.simple(), at.timestamp().strftime("%Y%m%d"));
+        let day = at.timestamp().strftime("%Y%m%d");
+        let set = match self.is_linkctrl {
+            true => format!("lc:rv:{link}:{day}"),
+            false => format!("{}seen:{}:{day}", self.prefix, link.simple()),
+        };
         (set, format!("{:016x}", u128::from_be_bytes(visitor) >> 64))
     }
 
