@@ -1,0 +1,106 @@
+"""Judges what is counted over a whole campaign: clicks, click limits, memory and descriptors."""
+
+import bisect
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from history import Answer, Fault, History, Kind, Part, Sample, Violation
+from judge import describe
+
+KILL_LOSES = 1.0
+# Stacks, buffers and connections that only some fault brings into use.
+MEMORY_SLACK = 3 << 20
+DESCRIPTOR_SLACK = 4
+LAST_SECONDS = 3.0
+# The rings of src/clicks/queue.rs become resident click by click, until they wrap.
+RINGS = 4 * (4 << 20)
+RING_BYTES_A_CLICK = 180
+
+
+def violations(history: History) -> Iterator[Violation]:
+    yield from clicks(history)
+    yield from limits(history)
+    yield from leaks(history)
+
+
+def clicks(history: History) -> Iterator[Violation]:
+    kills = [it for it in history.faults if (it.part, it.kind) == (Part.REPLICA, Kind.KILL)]
+    rows = Counter(number for number, _ in history.clicks)
+    for answer in history.answers:
+        count = rows.pop(answer.id, 0)
+        if count > 1:
+            yield Violation("click doubled", answer.sent, describe(answer))
+        elif count and answer.status and not answer.is_redirect:
+            yield Violation("click invented", answer.sent, describe(answer))
+        elif answer.is_redirect and not count and not any(may_lose(it, answer) for it in kills):
+            yield Violation("click lost", answer.sent, describe(answer))
+    end = max((answer.received for answer in history.answers), default=0)
+    for number in rows:
+        yield Violation("click invented", end, f"no request has the number {number}")
+    by_link = Counter(link for _, link in history.clicks)
+    for link in sorted(by_link.keys() | history.totals.keys()):
+        if (total := history.totals.get(link, 0)) != by_link[link]:
+            yield Violation("wrong total", end, f"{link} has {by_link[link]} rows, not {total}")
+
+
+def may_lose(kill: Fault, answer: Answer) -> bool:
+    return kill.replica == answer.replica and kill.overlaps(
+        answer.sent, answer.received + KILL_LOSES
+    )
+
+
+def limits(history: History) -> Iterator[Violation]:
+    by_alias: dict[str, list[Answer]] = defaultdict(list)
+    for answer in history.answers:
+        by_alias[answer.alias].append(answer)
+    for alias, answers in by_alias.items():
+        link = history.links.get(alias)
+        if not link or not link.limit:
+            continue
+        opened = sum(answer.is_redirect for answer in answers)
+        # A commit whose reply is lost spends a click for nobody.
+        unsure = sum(answer.status in (None, 503) for answer in answers)
+        consumed = history.consumed.get(alias, 0)
+        at = answers[0].sent
+        detail = f"/{alias} allows {link.limit}, opened {opened} times and counts {consumed}"
+        if max(opened, consumed) > link.limit:
+            yield Violation("limit exceeded", at, detail)
+        elif not opened <= consumed <= opened + unsure:
+            yield Violation("limit miscounted", at, detail)
+        elif consumed < link.limit and any(answer.status == 410 for answer in answers):
+            yield Violation("closed early", at, detail)
+
+
+def without_rings(history: History) -> Iterator[Sample]:
+    born = history.samples[0].at
+    redirects = sorted(
+        answer.received
+        for answer in history.answers
+        if answer.replica == history.spared and answer.is_redirect and answer.sent > born
+    )
+    for sample in history.samples:
+        touched = bisect.bisect(redirects, sample.at) * RING_BYTES_A_CLICK
+        yield replace(sample, memory=sample.memory - min(touched, RINGS))
+
+
+def levels(history: History) -> tuple[Sample, Sample]:
+    """After warm-up and at the end. Outages close descriptors, so the first is no median."""
+    samples = list(without_rings(history))
+    early = samples[len(samples) // 4 : len(samples) // 2 + 1]
+    late = [it for it in samples if it.at >= samples[-1].at - LAST_SECONDS]
+    descriptors = sorted(it.descriptors for it in early)[len(early) * 9 // 10]
+    return (
+        Sample(early[0].at, statistics.median_high(it.memory for it in early), descriptors),
+        Sample(late[0].at, min(it.memory for it in late), min(it.descriptors for it in late)),
+    )
+
+
+def leaks(history: History) -> Iterator[Violation]:
+    early, late = levels(history)
+    if late.memory > early.memory + MEMORY_SLACK:
+        yield Violation("memory grew", late.at, f"from {early.memory} to {late.memory} bytes")
+    if late.descriptors > early.descriptors + DESCRIPTOR_SLACK:
+        detail = f"from {early.descriptors} to {late.descriptors}"
+        yield Violation("descriptors grew", late.at, detail)

@@ -1,0 +1,135 @@
+"""Two replicas and their stores, wired through proxies, and the faults that befall them."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+
+import clients
+from history import REPLICAS, Fault, History, Kind, Part
+from proxy import SLOW, Proxy
+from servers import PATIENCE, Postgres, Redis, Replica, Server, free_ports
+
+FLAGS = [
+    "--cache-memory=256KiB",  # Room for every link, but unknown aliases fill their part at once.
+    "--dump-interval=3s",  # So that a killed replica has a dump to restore.
+    "--not-found-limit=0",  # One address stands for every visitor.
+    "--password-attempts=60000",
+]
+
+
+class Cluster:
+    def __init__(self, directory: Path, history: History):
+        self.directory, self.history = directory, history
+        self.ports = free_ports()
+        self.postgres = Postgres(directory, next(self.ports), history)
+        self.redis = Redis(directory, next(self.ports), history)
+        self.replicas: dict[str, Replica] = {}
+        self.proxies: dict[str, dict[Part, Proxy]] = {}
+
+    @contextlib.asynccontextmanager
+    async def running(self, hopd: str) -> AsyncIterator[None]:
+        try:
+            await self.postgres.start()
+            await self.redis.start()
+            migrate = [hopd, "migrate", f"--database-url={database_url(self.postgres.port)}"]
+            await asyncio.to_thread(subprocess.check_output, migrate)
+            for name, driver in zip(REPLICAS, ([], ["--driver=epoll"]), strict=True):
+                await self.add_replica(name, [hopd, "serve", *FLAGS, *driver])
+            yield
+        finally:
+            for server in (*self.replicas.values(), self.redis):
+                await server.kill()
+            await self.postgres.stop()  # A kill would leave its shared memory behind.
+
+    async def add_replica(self, name: str, command: list[str]) -> None:
+        postgres = Proxy(self.postgres.port, functools.partial(self.note_lag, name))
+        redis = Proxy(self.redis.port)
+        self.proxies[name] = {Part.POSTGRES: postgres, Part.REDIS: redis}
+        cores = (sorted(os.sched_getaffinity(0)) * 4)[:4]
+        command += [
+            f"--database-url={database_url(await postgres.listen())}",
+            f"--redis-url=redis://127.0.0.1:{await redis.listen()}",
+            f"--state-dir={self.directory / name}",
+            f"--cores={','.join(map(str, cores))}",
+        ]
+        self.replicas[name] = Replica(name, self.ports, command, self.history)
+        await self.replicas[name].start()
+
+    async def inject(self, fault: Fault) -> None:
+        """Records when it really began and ended, which is what answers are judged by."""
+        lasts = fault.end - fault.start
+        if fault.kind in (Kind.CUT, Kind.SEVER, Kind.RESET):
+            assert fault.replica
+            start = time.monotonic()
+            with contextlib.ExitStack() as stack:
+                for store, proxy in self.proxies[fault.replica].items():
+                    if fault.part in (store, Part.REPLICA):
+                        stack.enter_context(proxy.broken(fault.kind))
+                await asyncio.sleep(lasts)
+        else:
+            stores = {Part.POSTGRES: self.postgres, Part.REDIS: self.redis}
+            server = self.replicas[fault.replica] if fault.replica else stores[fault.part]
+            async with server.lock:
+                start = time.monotonic()
+                await interrupt(server, fault.kind, lasts)
+        self.history.faults.append(replace(fault, start=start, end=time.monotonic()))
+
+    def note_lag(self, replica: str | None, start: float, end: float) -> None:
+        self.history.faults.append(Fault(Part.POSTGRES, Kind.LAG, replica, start, end))
+
+    async def watch_own_stalls(self) -> None:
+        """The proxies run in this process, so while it does not, no replica reaches Postgres."""
+        before = time.monotonic()
+        while True:
+            await asyncio.sleep(0.01)
+            now = time.monotonic()
+            if now - before > SLOW:
+                self.note_lag(None, before, now)
+            before = now
+
+    async def watch_resources(self) -> None:
+        replica, process = self.replicas[self.history.spared], None
+        while True:
+            if replica.process is not process:
+                process = replica.process
+                self.history.samples.clear()
+            with contextlib.suppress(OSError, IndexError):  # It is down.
+                self.history.samples.append(replica.sample())
+            await asyncio.sleep(0.25)
+
+    async def drain(self) -> None:
+        """Stops the replicas once their clicks are stored. Any that never are will be missed."""
+        for replica in self.replicas.values():
+            with contextlib.suppress(*clients.BROKEN):
+                async with asyncio.timeout(PATIENCE):
+                    while await replica.has_spool():
+                        await asyncio.sleep(0.1)
+            await replica.stop_cleanly()
+
+
+async def interrupt(server: Server, kind: Kind, lasts: float) -> None:
+    if kind is Kind.FREEZE:
+        server.signal_all(signal.SIGSTOP)
+        try:
+            await asyncio.sleep(lasts)
+        finally:
+            server.signal_all(signal.SIGCONT)
+        return
+    if kind is Kind.STOP:
+        assert isinstance(server, Replica)
+        await server.stop_cleanly()
+    else:
+        await server.kill()
+    await asyncio.sleep(lasts)
+    await server.start()
+
+
+def database_url(port: int) -> str:
+    return f"postgres://postgres@127.0.0.1:{port}/postgres?sslmode=disable"

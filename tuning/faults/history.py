@@ -1,0 +1,107 @@
+"""What a campaign records. Times are seconds on the checker's monotonic clock."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+REPLICAS = ("a", "b")
+
+
+class Kind(Enum):
+    KILL = "kill"
+    STOP = "stop"
+    FREEZE = "freeze"
+    CUT = "cut"  # No byte passes, on old connections or new.
+    SEVER = "sever"  # Open connections fall silent, but new ones work.
+    RESET = "reset"
+    # Observed, not injected: a busy machine held up Postgres, or the proxies before it.
+    LAG = "lag"
+
+
+class Part(Enum):
+    REDIS = "redis"
+    POSTGRES = "postgres"
+    REPLICA = "replica"
+
+
+@dataclass(frozen=True)
+class Fault:
+    part: Part
+    kind: Kind
+    replica: str | None  # None if both feel it.
+    start: float
+    end: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.part.value} {self.kind.value}"
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start <= end and start <= self.end
+
+
+@dataclass(frozen=True)
+class Link:
+    """As it was before the load began."""
+
+    target: str
+    limit: int | None = None
+    password: str | None = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One statement, which committed at some moment from `start` to `end`."""
+
+    targets: dict[str, str | None]  # By alias; None deletes.
+    start: float
+    end: float
+    is_bulk: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """hopd decided it between `sent` and `received`, however late the checker itself ran."""
+
+    id: int
+    replica: str
+    alias: str
+    password: str | None
+    connected: float
+    sent: float
+    received: float
+    status: int | None  # None if the connection failed.
+    detail: str  # The Location, or the failure.
+
+    @property
+    def is_redirect(self) -> bool:
+        return self.status in (302, 303)
+
+
+@dataclass(frozen=True)
+class Sample:
+    at: float
+    memory: int
+    descriptors: int
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: str
+    at: float
+    detail: str
+
+
+@dataclass
+class History:
+    spared: str = REPLICAS[0]
+    links: dict[str, Link] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)  # Of the spared replica's last process.
+    exits: list[tuple[float, str, int]] = field(default_factory=list)  # Of each clean stop.
+    log: list[tuple[float, str]] = field(default_factory=list)
+    # Read from Postgres at the end.
+    clicks: list[tuple[int, str]] = field(default_factory=list)  # The answer's id, the link's.
+    totals: dict[str, int] = field(default_factory=dict)  # By the link's id.
+    consumed: dict[str, int] = field(default_factory=dict)  # By alias.

@@ -1,0 +1,160 @@
+"""Holds each answer against the promises of docs/caching.md. No Redis fault excuses anything."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from history import REPLICAS, Answer, Edit, Fault, History, Kind, Link, Part, Violation
+
+EDIT_ARRIVES = 1.0
+EDIT_ARRIVES_IN_SILENCE = 3.0
+# How long a replica may take to reconnect once a fault is over.
+RECOVERY = 1.5
+SILENT = (Kind.CUT, Kind.SEVER, Kind.FREEZE, Kind.LAG)
+
+Verdict = tuple[str, str] | None  # The rule that is broken, and how.
+
+
+def is_downtime(fault: Fault) -> bool:
+    return fault.part is Part.REPLICA and fault.kind in (Kind.KILL, Kind.STOP)
+
+
+def is_deafness(fault: Fault) -> bool:
+    """Edits go unheard, but Postgres would answer if it were asked anew."""
+    return fault.kind is Kind.SEVER or (fault.part, fault.kind) == (Part.REPLICA, Kind.FREEZE)
+
+
+def is_outage(fault: Fault) -> bool:
+    return not is_downtime(fault) and not is_deafness(fault)
+
+
+def violations(history: History) -> Iterator[Violation]:
+    for replica in REPLICAS:
+        judge = Judge(history, replica)
+        answers = (answer for answer in history.answers if answer.replica == replica)
+        for answer in sorted(answers, key=lambda it: it.received):
+            if verdict := judge.verdict(answer):
+                rule, how = verdict
+                yield Violation(rule, answer.sent, f"{describe(answer)}: {how}")
+    for at, replica, code in history.exits:
+        if code != 0:
+            yield Violation("unclean exit", at, f"{replica} ended with {code}")
+    for at, line in history.log:
+        if "panicked" in line:
+            yield Violation("panic", at, line)
+
+
+def seconds(start: float, end: float) -> range:
+    return range(int(start), int(end) + 1)
+
+
+def describe(answer: Answer) -> str:
+    return (
+        f"{answer.replica} /{answer.alias} gave {answer.status} {answer.detail}".rstrip()
+        + f" in {answer.received - answer.sent:.3f} s"
+    )
+
+
+class Judge:
+    """Of one replica's answers, in the order that they came."""
+
+    def __init__(self, history: History, replica: str):
+        self.links = history.links
+        felt = [it for it in history.faults if it.replica in (None, replica)]
+        self.downtimes = [fault for fault in felt if is_downtime(fault)]
+        # By each second that they touch, since a busy machine has thousands of lags.
+        self.impairments: dict[int, list[Fault]] = defaultdict(list)
+        for fault in felt:
+            if fault.part is not Part.REDIS:
+                longer = replace(fault, end=fault.end + RECOVERY)
+                for second in seconds(longer.start, longer.end):
+                    self.impairments[second].append(longer)
+        self.bulk_edits = [edit for edit in history.edits if edit.is_bulk]
+        self.edits: dict[str, list[Edit]] = defaultdict(list)
+        for edit in history.edits:
+            for alias in edit.targets:
+                self.edits[alias].append(edit)
+        self.last_served: dict[str, Answer] = {}
+
+    def during(self, start: float, end: float) -> list[Fault]:
+        near = (fault for second in seconds(start, end) for fault in self.impairments[second])
+        return [fault for fault in near if fault.overlaps(start, end)]
+
+    def verdict(self, answer: Answer) -> Verdict:
+        if answer.status is None:
+            if any(it.overlaps(answer.connected, answer.received) for it in self.downtimes):
+                return None
+            return "connection error", "the replica was up"
+        link = self.links.get(answer.alias)
+        if answer.status == 503:
+            return self.refusal(answer, link)
+        if link and (link.limit or link.password):
+            return gate(answer, link)
+        if answer.status not in (302, 404):
+            return "wrong answer", "expected 302 or 404"
+        if not self.during(answer.sent, answer.received):
+            self.last_served[answer.alias] = answer
+        return self.freshness(answer)
+
+    def refusal(self, answer: Answer, link: Link | None) -> Verdict:
+        if not self.during(answer.sent, answer.received):
+            return "needless 503", "Postgres was within reach"
+        served = self.last_served.get(answer.alias)
+        if link and served and served.is_redirect and not self.may_forget(served, answer.received):
+            return "known link refused", f"served {answer.sent - served.sent:.3f} s before"
+        return None
+
+    def may_forget(self, served: Answer, until: float) -> bool:
+        """A clean stop is no reason, since it writes the dump."""
+        return any(
+            edit.start <= until and served.sent <= edit.end + EDIT_ARRIVES
+            for edit in self.edits[served.alias] + self.bulk_edits
+        ) or any(it.kind is Kind.KILL and it.overlaps(served.sent, until) for it in self.downtimes)
+
+    def freshness(self, answer: Answer) -> Verdict:
+        """Goes back through the link's states to the one shown, over edits that may be missed."""
+        shown = answer.detail if answer.is_redirect else None
+        edits = self.edits[answer.alias]
+        begun = edits[: bisect.bisect(edits, answer.received, key=lambda edit: edit.start)]
+        overdue = None
+        for edit in reversed(begun):
+            if edit.targets[answer.alias] == shown:
+                break
+            if not self.may_miss(answer, edit):
+                overdue = edit
+        else:
+            if shown is not None:
+                return "wrong answer", "the link never said so"
+        if overdue:
+            rule = "stale target" if shown else "404 for a live link"
+            return rule, f"{answer.sent - overdue.end:.3f} s after the edit's commit"
+        return None
+
+    def may_miss(self, answer: Answer, edit: Edit) -> bool:
+        age = answer.sent - edit.end
+        if age <= EDIT_ARRIVES:
+            return True
+        deafening = self.during(edit.start, edit.end + EDIT_ARRIVES)
+        # Until its lease runs out, a replica cannot know that it has stopped hearing.
+        if age <= EDIT_ARRIVES_IN_SILENCE and any(it.kind in SILENT for it in deafening):
+            return True
+        # A link that cannot be checked may miss an edit that was never heard; a 404 may not.
+        return answer.is_redirect and any(
+            is_outage(now) or (is_deafness(now) and now is not then)
+            for then in deafening
+            for now in self.during(answer.sent, answer.received)
+        )
+
+
+def gate(answer: Answer, link: Link) -> Verdict:
+    expected: list[tuple[int, str]]
+    if link.limit:
+        expected = [(302, link.target), (410, "")]
+    elif answer.password == link.password:
+        expected = [(303, link.target)]
+    else:
+        expected = [(200, "")]
+    if (answer.status, answer.detail) in expected:
+        return None
+    return "wrong answer", f"expected one of {expected}"

@@ -1,0 +1,66 @@
+"""Draws the faults from a seed, in rounds that each hold every kind once."""
+
+import random
+from dataclasses import replace
+
+from history import REPLICAS, Fault, Kind, Part
+
+WARM_UP = 5.0
+CALM = 6.0
+SHORTEST_RUN = 60
+ROUND = SHORTEST_RUN - WARM_UP - CALM
+
+ANYWHERE = (Kind.KILL, Kind.FREEZE, Kind.CUT, Kind.RESET)
+# Redis may change no answer, so its faults fall anywhere among the others.
+TRACKS = (
+    [(Part.REDIS, kind) for kind in ANYWHERE],
+    [(Part.POSTGRES, kind) for kind in (*ANYWHERE, Kind.SEVER)]
+    + [(Part.REPLICA, kind) for kind in (*ANYWHERE, Kind.STOP)],
+)
+# These must outlast the 3 s lease, or a replica that trusted silence would pass.
+LONG = {(Part.POSTGRES, Kind.SEVER), (Part.REPLICA, Kind.FREEZE)}
+
+
+def spared(seed: int) -> str:
+    """The replica that lives through the second half, so that a leak has time to show."""
+    return REPLICAS[seed % len(REPLICAS)]
+
+
+def draw(seed: int, seconds: float) -> list[Fault]:
+    rng = random.Random(seed)
+    rounds = int((seconds - WARM_UP - CALM) // ROUND)
+    length = (seconds - WARM_UP - CALM) / rounds
+    faults = []
+    for begin in (WARM_UP + n * length for n in range(rounds)):
+        mortal = [it for it in REPLICAS if it != spared(seed) or begin + length < seconds / 2]
+        for track in TRACKS:
+            faults += lay_out(rng, rng.sample(track, len(track)), mortal, begin, length)
+    # Redis passes on the edits that the other replica hears, which would hide an endless lease.
+    faults += [
+        replace(it, part=Part.REDIS, kind=Kind.CUT) for it in faults if it.kind is Kind.SEVER
+    ]
+    return sorted(faults, key=lambda fault: fault.start)
+
+
+def lay_out(
+    rng: random.Random,
+    kinds: list[tuple[Part, Kind]],
+    mortal: list[str],
+    begin: float,
+    length: float,
+) -> list[Fault]:
+    slot = length / len(kinds)
+    faults: list[Fault] = []
+    for n, (part, kind) in enumerate(kinds):
+        lasts = rng.uniform(4.2, 4.8) if (part, kind) in LONG else rng.uniform(0.5, 4)
+        start = begin + n * slot + rng.uniform(0, slot - lasts)
+        if faults and rng.random() < 0.3:
+            start = rng.uniform(faults[-1].start, faults[-1].end)
+        faults.append(Fault(part, kind, victim(rng, part, kind, mortal), start, start + lasts))
+    return faults
+
+
+def victim(rng: random.Random, part: Part, kind: Kind, mortal: list[str]) -> str | None:
+    if part is not Part.REPLICA and kind in (Kind.KILL, Kind.FREEZE):
+        return None
+    return rng.choice(mortal if kind in (Kind.KILL, Kind.STOP) else REPLICAS)

@@ -1,0 +1,165 @@
+"""The processes under test, and how each is started, signalled and known to be ready."""
+
+import asyncio
+import contextlib
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import clients
+from history import History, Sample
+
+PATIENCE = 60
+NOBODY = 65534
+
+
+def free_ports() -> Iterator[int]:
+    """Below the ephemeral range, where no client can take one while its server is down."""
+    ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in random.sample(range(1024, ephemeral), ephemeral - 1024):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield port
+
+
+def children(parent: int) -> Iterator[int]:
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == parent:
+                yield int(stat.parent.name)
+
+
+class Server:
+    user: int | None = None
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, name: str, port: int, command: list[str], history: History):
+        self.name, self.port, self.command, self.history = name, port, command, history
+        self.process: asyncio.subprocess.Process | None = None
+        # A process can be killed, stopped or frozen by only one fault at a time.
+        self.lock = asyncio.Lock()
+
+    async def is_ready(self) -> bool:
+        (await clients.connect(self.port))[1].close()
+        return True
+
+    async def start(self) -> None:
+        self.process = await asyncio.create_subprocess_exec(
+            *self.command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            env={"PATH": os.environ["PATH"], "LC_ALL": "C"},
+            user=self.user,
+            group=self.user,
+        )
+        assert self.process.stdout
+        self.logging = asyncio.create_task(self.keep_log(self.process.stdout))
+        async with asyncio.timeout(PATIENCE):
+            while self.process.returncode is None:
+                with contextlib.suppress(*clients.BROKEN):
+                    if await self.is_ready():
+                        return
+                await asyncio.sleep(0.05)
+        await self.logging
+        last_words = "\n".join(line for _, line in self.history.log[-10:])
+        raise RuntimeError(f"{self.name} did not start:\n{last_words}")
+
+    async def keep_log(self, output: asyncio.StreamReader) -> None:
+        async for line in output:
+            text = line.decode(errors="replace").rstrip()
+            self.history.log.append((time.monotonic(), f"{self.name}: {text}"))
+
+    def signal_all(self, number: signal.Signals) -> None:
+        """Postgres's children each lead a process group, so they are found by their parent."""
+        if self.process and self.process.returncode is None:
+            parent = self.process.pid
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(parent, signal.SIGSTOP)  # It must not fork while they are listed.
+            for pid in (*children(parent), parent):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+    async def kill(self) -> None:
+        self.signal_all(signal.SIGKILL)
+        if self.process:
+            await self.process.wait()
+            await self.logging  # The pipe closes once the children are gone too.
+
+    async def stop(self) -> int | None:
+        if self.process is None:
+            return None
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            self.process.send_signal(self.stop_signal)
+            await asyncio.wait_for(self.process.wait(), PATIENCE)
+        await self.kill()
+        return self.process.returncode
+
+
+class Redis(Server):
+    def __init__(self, directory: Path, port: int, history: History):
+        # With snapshots, a killed Redis comes back holding outdated links.
+        flags = f"--bind 127.0.0.1 --port {port} --save 5 1 --loglevel warning".split()
+        super().__init__("redis", port, ["redis-server", *flags, "--dir", str(directory)], history)
+
+
+class Postgres(Server):
+    user = NOBODY if os.geteuid() == 0 else None
+    stop_signal = signal.SIGINT
+
+    def __init__(self, directory: Path, port: int, history: History):
+        found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+        initdb = max(found, key=lambda path: float(path.parts[-3]), default=None)
+        if initdb is None:
+            raise SystemExit("PostgreSQL is missing: apt install postgresql")
+        data = directory / "postgres"
+        data.mkdir()
+        if self.user:
+            directory.chmod(0o711)
+            os.chown(data, self.user, self.user)
+        subprocess.run(
+            [initdb, "--no-sync", "--no-locale", "-EUTF8", "-Atrust", "-Upostgres", data],
+            check=True,
+            stdout=subprocess.DEVNULL,
+            cwd="/",
+            user=self.user,
+            group=self.user,
+        )
+        # kill -9 spares the page cache, so commits survive it without fsync.
+        flags = ["-D", str(data), "-h", "127.0.0.1", "-p", str(port), "-k", "", "--fsync=off"]
+        super().__init__("postgres", port, [str(initdb.with_name("postgres")), *flags], history)
+
+    async def is_ready(self) -> bool:
+        return bool(await clients.sql(self.port, "SELECT 1"))
+
+
+class Replica(Server):
+    def __init__(self, name: str, ports: Iterator[int], command: list[str], history: History):
+        port, self.admin_port = next(ports), next(ports)
+        addresses = [f"--listen=127.0.0.1:{port}", f"--admin-listen=127.0.0.1:{self.admin_port}"]
+        super().__init__(name, port, command + addresses, history)
+
+    async def is_ready(self) -> bool:
+        return (await clients.get(self.port, "/readyz"))[0] == 200
+
+    async def stop_cleanly(self) -> None:
+        self.history.exits.append((time.monotonic(), self.name, await self.stop() or 0))
+
+    async def has_spool(self) -> bool:
+        _, page = await clients.get(self.admin_port, "/metrics")
+        return not re.search(rb"^hopd_spool_bytes 0$", page, re.MULTILINE)
+
+    def sample(self) -> Sample:
+        assert self.process
+        proc = Path(f"/proc/{self.process.pid}")
+        # Anonymous memory alone: pages of the binary come and go as the kernel likes.
+        resident = int((proc / "status").read_text().partition("RssAnon:")[2].split()[0]) * 1024
+        return Sample(time.monotonic(), resident, len(os.listdir(proc / "fd")))

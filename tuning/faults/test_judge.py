@@ -1,0 +1,159 @@
+"""Doctored histories: each rule must fail when it is broken, and only then."""
+
+import unittest
+from dataclasses import replace
+
+import audit
+import judge
+import schedule
+from history import Answer, Edit, Fault, History, Kind, Link, Part, Sample
+
+LINKS = {"x": Link("old"), "once": Link("in", limit=1), "locked": Link("in", password="right")}
+CREATED = Edit({alias: link.target for alias, link in LINKS.items()}, 0, 0, is_bulk=True)
+EDITED = Edit({"x": "new"}, 10, 10.1)
+DELETED = Edit({"x": None}, 10, 10.1)
+
+Event = Answer | Edit | Fault
+
+
+def answer(at: float, status: int | None, detail: str = "", alias: str = "x") -> Answer:
+    return Answer(int(at * 1000), "a", alias, None, at, at, at + 0.01, status, detail)
+
+
+def fault(part: Part, kind: Kind, start: float = 9, end: float = 20) -> Fault:
+    return Fault(part, kind, "a", start, end)
+
+
+def history(*events: Event) -> History:
+    return History(
+        links=LINKS,
+        faults=[it for it in events if isinstance(it, Fault)],
+        edits=[CREATED, *(it for it in events if isinstance(it, Edit))],
+        answers=[it for it in events if isinstance(it, Answer)],
+    )
+
+
+OUTAGE = fault(Part.POSTGRES, Kind.CUT)
+
+
+class Answers(unittest.TestCase):
+    def check(self, rule: str | None, *events: Event) -> None:
+        found = [violation.rule for violation in judge.violations(history(*events))]
+        self.assertEqual(found, [rule] if rule else [])
+
+    def test_an_edit_has_one_second(self) -> None:
+        self.check(None, EDITED, answer(11, 302, "old"), answer(10, 302, "new"))
+        self.check("stale target", EDITED, answer(11.2, 302, "old"))
+        self.check("stale target", DELETED, answer(11.2, 302, "old"))
+        self.check("wrong answer", EDITED, answer(9, 302, "new"))
+
+    def test_an_answer_that_is_read_late_is_judged_by_when_it_was_asked(self) -> None:
+        self.check(None, EDITED, replace(answer(9, 302, "old"), received=30))
+        self.check(None, EDITED, replace(answer(9, 302, "new"), received=30))
+
+    def test_silence_has_three_seconds(self) -> None:
+        for silence in (fault(Part.POSTGRES, Kind.SEVER), fault(Part.REPLICA, Kind.FREEZE)):
+            self.check(None, silence, EDITED, answer(13, 302, "old"))
+            self.check("stale target", silence, EDITED, answer(13.2, 302, "old"))
+
+    def test_an_outage_excuses_only_unheard_edits_and_only_while_it_lasts(self) -> None:
+        stale = answer(19, 302, "old")
+        self.check(None, OUTAGE, EDITED, stale)
+        self.check("stale target", replace(OUTAGE, start=12), EDITED, stale)
+        self.check("stale target", replace(OUTAGE, end=17), EDITED, stale)
+        self.check("stale target", replace(OUTAGE, replica="b"), EDITED, stale)
+
+    def test_a_restart_excuses_no_stale_target(self) -> None:
+        self.check("stale target", fault(Part.REPLICA, Kind.KILL), EDITED, answer(20, 302, "old"))
+
+    def test_redis_excuses_nothing(self) -> None:
+        down = fault(Part.REDIS, Kind.CUT)
+        self.check("stale target", down, EDITED, answer(11.2, 302, "old"))
+        self.check("needless 503", down, answer(12, 503))
+
+    def test_existence(self) -> None:
+        self.check(None, DELETED, answer(12, 404), answer(12, 404, alias="unknown"))
+        self.check("404 for a live link", OUTAGE, answer(12, 404))
+        self.check("wrong answer", OUTAGE, answer(12, 302, "old", alias="unknown"))
+        self.check("wrong answer", answer(12, 500))
+
+    def test_503(self) -> None:
+        self.check(None, OUTAGE, answer(21, 503))
+        self.check("needless 503", OUTAGE, answer(22, 503))
+
+    def test_known_links_outlast_an_outage(self) -> None:
+        events = OUTAGE, answer(5, 302, "old"), answer(15, 503)
+        self.check("known link refused", *events)
+        self.check("known link refused", *events, fault(Part.REPLICA, Kind.STOP, 6, 7))
+        self.check(None, *events, fault(Part.REPLICA, Kind.KILL, 6, 7))
+        self.check(None, *events, Edit({"x": "new"}, 8, 8))
+        self.check(None, *events, Edit({"other": "new"}, 8, 8, is_bulk=True))
+
+    def test_connections_fail_only_while_the_replica_is_down(self) -> None:
+        self.check(None, fault(Part.REPLICA, Kind.KILL), answer(12, None))
+        self.check("connection error", fault(Part.REPLICA, Kind.KILL), answer(21, None))
+        self.check("connection error", OUTAGE, answer(12, None))
+
+    def test_passwords(self) -> None:
+        opened = answer(12, 303, "in", alias="locked")
+        self.check(None, replace(opened, password="right"))
+        self.check("wrong answer", OUTAGE, replace(opened, password="wrong"))
+        self.check("wrong answer", opened)
+
+
+class Counts(unittest.TestCase):
+    def clicks(self, rows: int, total: int, *events: Event) -> list[str]:
+        doctored = history(*events)
+        doctored.clicks = [(doctored.answers[0].id, "x")] * rows
+        doctored.totals = {"x": total}
+        return [violation.rule for violation in audit.clicks(doctored)]
+
+    def test_clicks(self) -> None:
+        click = answer(8.5, 302, "old")
+        self.assertEqual(self.clicks(1, 1, click), [])
+        self.assertEqual(self.clicks(2, 2, click), ["click doubled"])
+        self.assertEqual(self.clicks(1, 2, click), ["wrong total"])
+        self.assertEqual(self.clicks(1, 1, answer(8.5, 503)), ["click invented"])
+        self.assertEqual(self.clicks(1, 1, answer(8.5, None)), [])
+
+    def test_only_the_last_second_before_a_kill_may_be_lost(self) -> None:
+        click, kill = answer(8.5, 302, "old"), fault(Part.REPLICA, Kind.KILL)
+        self.assertEqual(self.clicks(0, 0, click, kill), [])
+        stop = replace(kill, kind=Kind.STOP)
+        for other in (replace(kill, start=9.6), replace(kill, replica="b"), stop, OUTAGE):
+            self.assertEqual(self.clicks(0, 0, click, other), ["click lost"])
+
+    def test_limits(self) -> None:
+        def rules(consumed: int, *statuses: int) -> list[str]:
+            doctored = history(*(answer(1, status, alias="once") for status in statuses))
+            doctored.consumed = {"once": consumed}
+            return [violation.rule for violation in audit.limits(doctored)]
+
+        self.assertEqual(rules(1, 302, 410), [])
+        self.assertEqual(rules(1, 503, 410), [])
+        self.assertEqual(rules(1, 302, 302), ["limit exceeded"])
+        self.assertEqual(rules(0, 302), ["limit miscounted"])
+        self.assertEqual(rules(0, 410), ["closed early"])
+
+    def test_leaks(self) -> None:
+        def rules(memory: int, descriptors: int) -> list[str]:
+            samples = [Sample(at, memory * at, descriptors * at) for at in range(60)]
+            return [violation.rule for violation in audit.leaks(History(samples=samples))]
+
+        self.assertEqual(rules(0, 0), [])
+        self.assertEqual(rules(200_000, 0), ["memory grew"])
+        self.assertEqual(rules(0, 1), ["descriptors grew"])
+
+
+class Schedule(unittest.TestCase):
+    def test_the_shortest_run_has_every_kind(self) -> None:
+        kinds = {kind for track in schedule.TRACKS for kind in track}
+        for seed in range(100):
+            faults = schedule.draw(seed, schedule.SHORTEST_RUN)
+            self.assertEqual(faults, schedule.draw(seed, schedule.SHORTEST_RUN))
+            self.assertEqual({(it.part, it.kind) for it in faults}, kinds)
+
+    def test_one_replica_lives_through_the_second_half(self) -> None:
+        for seed in range(100):
+            for it in filter(judge.is_downtime, schedule.draw(seed, 600)):
+                self.assertTrue(it.replica != schedule.spared(seed) or it.start < 300)
