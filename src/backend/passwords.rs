@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::{Backend, attempts::Attempts, linkctrl};
 use crate::{
-    link::{Clearance, MAX_PASSWORD_BYTES, PasswordHash},
+    link::{Clearance, MAX_PASSWORD_BYTES, PasswordHash, query},
     miss::Petition,
 };
 
@@ -51,7 +51,10 @@ impl Passwords {
             false => self.ours.take(backend, petition).await?,
         };
         let Some(hash) = hash else { return Ok(()) };
-        let is_right = self.verify(petition, &hash).await;
+        // LinkCtrl reads the query as part of the form, and takes no password from a form that it cannot read.
+        let is_readable =
+            !is_attached || query::pieces(&petition.query).all(|piece| piece.is_valid());
+        let is_right = if is_readable { self.verify(petition, &hash).await } else { Some(false) };
         match (is_right, is_attached) {
             (Some(false), _) => return Err(Clearance::WrongPassword),
             (_, true) => self.linkctrls.refund(backend, petition).await,

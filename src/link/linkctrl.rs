@@ -1,7 +1,7 @@
 //! What is particular to a link of LinkCtrl's: how its path is read, and what its clicks must name.
 
 use bytemuck::{Pod, Zeroable};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use uuid::Uuid;
 
 use super::{
@@ -28,7 +28,8 @@ const NOT_IN_CLEANED_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b';')
     .remove(b'=')
     .remove(b':')
-    .remove(b'@');
+    .remove(b'@')
+    .remove(b'/');
 
 /// What LinkCtrl takes from its environment, and not from its database.
 #[derive(Debug, Clone)]
@@ -84,6 +85,13 @@ pub fn is_short_enough(rest: &[u8]) -> bool {
 
 /// If the path has an empty, `.` or `..` segment, writes the URL without them and says so.
 pub fn write_cleaned(path: &[u8], query: &[u8], location: &mut Vec<u8>) -> bool {
+    let is_plain =
+        |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@[]%/".contains(byte);
+    // One byte that a URL should not hold makes LinkCtrl spell the whole path anew.
+    let respelled = (!path.iter().all(is_plain)).then(|| {
+        percent_encode(&Vec::from_iter(percent_decode(path)), NOT_IN_CLEANED_PATH).to_string()
+    });
+    let path = respelled.as_ref().map_or(path, String::as_bytes);
     let segments = || path.strip_suffix(b"/").unwrap_or(path).split(|&byte| byte == b'/').skip(1);
     if !segments().any(|segment| matches!(segment, b"" | b"." | b"..")) {
         return false;
@@ -181,7 +189,7 @@ mod tests {
             ("/a/%2e%2e/b", None),
             ("//", Some("/")),
             ("//evil.example", Some("/evil.example")),
-            ("/./\\evil.example", Some("/%5Cevil.example")),
+            ("/./\\evil.example", Some("/%255Cevil.example")),
             ("/a/b/..", Some("/a")),
             ("/a/./b//", Some("/a/b/")),
             ("/../../a", Some("/a")),
