@@ -3,14 +3,16 @@
 import argparse
 import contextlib
 import json
+import os
 import re
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 TARGET = "https://www.example.com/articles/2026/some-campaign-landing-page/"
 
@@ -30,12 +32,14 @@ class Daemon:
         return socket.create_connection(("127.0.0.1", self.port))
 
     def metric(self, prefix: str) -> float:
-        with socket.create_connection(("127.0.0.1", self.admin_port)) as admin:
-            admin.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-            page = admin.makefile().read()
-        return sum(
-            map(float, re.findall(rf"^hopd_{re.escape(prefix)}.* (\S+)$", page, re.MULTILINE))
-        )
+        return metric(self.admin_port, prefix)
+
+
+def metric(admin_port: int, prefix: str) -> float:
+    with socket.create_connection(("127.0.0.1", admin_port)) as admin:
+        admin.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        page = admin.makefile().read()
+    return sum(map(float, re.findall(rf"^hopd_{re.escape(prefix)}.* (\S+)$", page, re.MULTILINE)))
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -44,15 +48,35 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return arguments
 
 
+def build(tool: str, directory: Path) -> Path:
+    """Compiles one of the yardstick's programs."""
+    source = Path(__file__).resolve().parent / "yardstick" / f"{tool}.c"
+    subprocess.run(["gcc", "-O2", source, "-o", directory / tool, "-luring"], check=True)
+    return directory / tool
+
+
 def load_generator(directory: Path) -> Path:
     """Builds the yardstick's generator, which asks for random 7-byte aliases from a file."""
-    source = Path(__file__).resolve().parent / "yardstick" / "load.c"
-    subprocess.run(["gcc", "-O2", source, "-o", directory / "load", "-luring"], check=True)
-    return directory / "load"
+    return build("load", directory)
 
 
 def sql(url: str, statement: str) -> str:
     return subprocess.check_output(["psql", "-XAtq", url, "-c", statement], text=True).strip()
+
+
+@contextlib.contextmanager
+def scratch_database(server_url: str, name: str, template: str = "template1") -> Iterator[str]:
+    """Gives the URL of a new database beside that of `server_url`, and drops it afterwards."""
+    sql(server_url, f"CREATE DATABASE {name} TEMPLATE {template}")
+    try:
+        yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
+    finally:
+        sql(server_url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def import_links(hopd: str, url: str, file: Path) -> None:
+    for words in (["migrate"], ["import", str(file)]):
+        subprocess.run([hopd, *words, "--database-url", url], stdout=subprocess.DEVNULL, check=True)
 
 
 def get(connection: socket.socket, path: str, headers: str = "") -> bytes:
@@ -93,21 +117,49 @@ def cpu_ns(pid: int) -> int:
 
 
 @contextlib.contextmanager
-def nginx(http: str) -> Iterator[tuple[int, int]]:
+def pinned(cpu: int) -> Iterator[None]:
+    """Keeps this thread on one CPU for a while, and what it starts there for good."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {cpu})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@contextlib.contextmanager
+def running(command: Sequence[str | Path], port: int, patience: float = 120) -> Iterator[int]:
+    """Gives a server's process id, once it listens."""
+    deadline = time.monotonic() + patience
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+    ):
+        try:
+            while True:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    why = Path(log.name).read_text()[-400:] or f"not in {patience:.0f} s"
+                    raise SystemExit(f"{command[0]} did not start: {why}")
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def nginx(
+    http: str, main: str = "master_process off;", events: str = "", patience: float = 120
+) -> Iterator[tuple[int, int]]:
     """Gives the process id, and the port that stands for PORT in the `http` block."""
     with tempfile.TemporaryDirectory() as directory:
         work, port = Path(directory), free_port()
         (work / "conf").write_text(
-            f"daemon off; master_process off; pid {work}/pid; pcre_jit on; events {{}} http {{"
-            "access_log off; absolute_redirect off; keepalive_requests 1000000;"
+            f"daemon off; {main} pid {work}/pid; pcre_jit on; events {{ {events} }} http {{"
+            "access_log off; absolute_redirect off; keepalive_requests 1000000000;"
             f"{http.replace('PORT', str(port))} }}"
         )
-        with subprocess.Popen(["nginx", "-e", work / "log", "-c", work / "conf"]) as process:
-            try:
-                while not (work / "pid").exists():
-                    if process.poll() is not None:
-                        raise SystemExit((work / "log").read_text())
-                    time.sleep(0.05)
-                yield process.pid, port
-            finally:
-                process.kill()
+        with running(["nginx", "-e", "stderr", "-c", work / "conf"], port, patience) as pid:
+            yield pid, port

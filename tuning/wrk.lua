@@ -16,3 +16,12 @@ end
 function request()
   return requests[math.random(#requests)]
 end
+
+-- The last line is that of yardstick/load: requests, seconds, p99 in microseconds, and errors.
+function done(summary, latency) -- luacheck: globals done
+  local errors = 0
+  for _, count in pairs(summary.errors) do
+    errors = errors + count
+  end
+  print(summary.requests, summary.duration / 1e6, latency:percentile(99), errors)
+end
