@@ -1,6 +1,7 @@
 //! The operator's listener.
 
 mod api;
+mod caches;
 mod listener;
 mod pool;
 mod replica;
@@ -17,7 +18,9 @@ use axum::{
     routing::get,
 };
 
-pub use self::{api::Token, pool::Pool, replica::Replica, tls_check::mark_publicly_asked};
+pub use self::{
+    api::Token, caches::Caches, pool::Pool, replica::Replica, tls_check::mark_publicly_asked,
+};
 use crate::{
     health::{Health, Probe},
     metrics::{self, Metrics},
@@ -33,6 +36,7 @@ pub struct Admin {
     pub about: serde_json::Map<String, serde_json::Value>,
     pub started: std::time::Instant,
     pub replica: Option<Arc<Replica>>,
+    pub caches: Option<Caches>,
     pub token: Option<Token>,
 }
 
@@ -44,7 +48,10 @@ impl Admin {
             .route("/healthz", get(|admin| report(admin, Probe::Alive)))
             .route("/readyz", get(|admin| report(admin, Probe::Ready)))
             .route("/tls-check", get(tls_check::answer))
-            .nest_service("/api/v1", api::routes(self.token.zip(self.replica.clone())));
+            .nest_service(
+                "/api/v1",
+                api::routes(self.token.zip(self.caches.clone()), self.replica.clone()),
+            );
         listener::serve(listener, routes.with_state(self)).await;
     }
 }

@@ -3,16 +3,13 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use futures_util::future::try_join_all;
+
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::Client;
 
-use super::Pool;
+use super::{Caches, Pool};
 use crate::{
     backend::{Edit, Settlement},
-    cache::Holding,
-    link::StoredKey,
-    miss::Inspection,
     store::{Change, Position, postgres::changes},
     table::Published,
 };
@@ -23,7 +20,7 @@ pub struct Replica {
     pub pool: Pool,
     pub table: Arc<Published>,
     pub settlements: mpsc::Sender<Settlement>,
-    pub workers: Vec<mpsc::Sender<Inspection>>,
+    pub caches: Caches,
     pub dns_server: Option<SocketAddr>,
 }
 
@@ -52,25 +49,11 @@ impl Replica {
             let (reply, applied) = oneshot::channel();
             self.settlements.send(Settlement { edit, reply }).await?;
             applied.await??;
-            self.inspect(None).await.map(drop)
+            self.caches.inspect(None).await.map(drop)
         };
         let settled = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;
         settled
             .unwrap_or_else(|late| Err(late.into()))
             .context("it is stored, but this replica may not serve it yet")
-    }
-
-    /// What each core holds under `key`, once it has read its mail.
-    pub(super) async fn inspect(
-        &self,
-        key: Option<StoredKey>,
-    ) -> anyhow::Result<Vec<Option<Holding>>> {
-        let mut holdings = Vec::new();
-        for worker in &self.workers {
-            let (reply, holding) = oneshot::channel();
-            worker.send(Inspection { key: key.clone(), reply }).await?;
-            holdings.push(holding);
-        }
-        Ok(try_join_all(holdings).await?)
     }
 }

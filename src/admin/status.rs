@@ -40,6 +40,11 @@ impl Admin {
             set("hit_ratio", json!(thousandths.map(|it| it as f64 / 1000.0)));
             set("cache_entries", json!(metrics.total(|it| &it.cache_entries)));
         }
+        if metrics.stores.origin {
+            set("origin_answers_cached", json!(answers_from(Tier::OriginCache)));
+            set("origin_fetches", json!(metrics.origin.fetches.get()));
+            set("origin_errors", json!(metrics.origin.errors.get()));
+        }
         if metrics.stores.clicks {
             set("clicks_recorded", json!(metrics.clicks.recorded.get()));
             set(

@@ -48,7 +48,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub(super) fn edited(&self, keys: Arc<[StoredKey]>) {
+    pub fn edited(&self, keys: Arc<[StoredKey]>) {
         if self.events.try_send(Event::Edited(keys)).is_err() {
             self.signals.overflowed.store(true, Relaxed);
         }
@@ -58,7 +58,7 @@ impl Journal {
         self.edited(Arc::default());
     }
 
-    pub(super) fn head(&self, head: Head) {
+    pub fn head(&self, head: Head) {
         *self.signals.head.lock().unwrap_or_else(PoisonError::into_inner) = Some(head);
         _ = self.events.try_send(Event::Wake);
     }

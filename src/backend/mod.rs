@@ -34,11 +34,12 @@ use tracing::{info, warn};
 
 use self::{chores::Chores, dumper::Journal, shared_tier::SharedTier};
 use crate::{
-    cache::{Lifetimes, dump::Head},
+    cache::{Lifetimes, Purge, dump::Head},
     clicks::Salts,
     link::{Domain, Install, Moment},
     metrics::Metrics,
     miss::{Coordinator, Mailbox, Petition, Want},
+    origin::Prefix,
     store::{Change, Position, postgres::Database, redis},
     table::{self, Domains, Published},
 };
@@ -59,8 +60,18 @@ pub struct Timeouts {
 pub struct Config {
     pub database: Arc<Database>,
     pub redis: Option<redis::Server>,
-    pub lifetimes: Lifetimes,
     pub timeouts: Timeouts,
+}
+
+/// Where the backend's work goes.
+pub struct Outlets {
+    pub mailboxes: Vec<Arc<Mailbox>>,
+    /// To the fetcher, if there are origins.
+    pub purges: Option<Arc<Mailbox<Purge>>>,
+    pub journal: Journal,
+    pub salts: Arc<Salts>,
+    pub table: Arc<Published>,
+    pub metrics: Arc<Metrics>,
 }
 
 pub struct Backend {
@@ -71,6 +82,7 @@ pub struct Backend {
     table: Arc<Published>,
     metrics: Arc<Metrics>,
     mailboxes: Vec<Arc<Mailbox>>,
+    purges: Option<Arc<Mailbox<Purge>>>,
     coordinator: RefCell<Coordinator>,
     /// The coordinator has keys to look up.
     work: Notify,
@@ -92,12 +104,9 @@ pub struct Backend {
 
 impl Backend {
     pub fn new(
-        Config { database, redis, lifetimes, timeouts }: Config,
-        mailboxes: Vec<Arc<Mailbox>>,
-        journal: Journal,
-        salts: Arc<Salts>,
-        table: Arc<Published>,
-        metrics: Arc<Metrics>,
+        Config { database, redis, timeouts }: Config,
+        lifetimes: Lifetimes,
+        Outlets { mailboxes, purges, journal, salts, table, metrics }: Outlets,
     ) -> Rc<Self> {
         Rc::new(Self {
             database,
@@ -108,6 +117,7 @@ impl Backend {
             metrics,
             coordinator: RefCell::new(Coordinator::new(mailboxes.clone())),
             mailboxes,
+            purges,
             work: Notify::new(),
             install: watch::Sender::new(None),
             is_linkctrl_newer: Cell::new(false),
@@ -155,14 +165,24 @@ impl Backend {
         match change {
             Change::Links(links) => {
                 let keys = Change::keys(links);
+                keys.iter()
+                    .filter_map(|key| Prefix::from_key(key.as_bytes()))
+                    .for_each(|it| self.purge(Purge::Below(it)));
                 self.coordinator.borrow_mut().edited(Arc::clone(&keys));
                 self.journal.edited(keys);
             }
             Change::All => {
                 self.coordinator.borrow_mut().all_edited();
                 self.journal.all_edited();
+                self.purge(Purge::Doubt);
             }
             Change::Domains => self.chores.reload_domains(),
+        }
+    }
+
+    fn purge(&self, purge: Purge) {
+        if let Some(purges) = &self.purges {
+            purges.purge(purge);
         }
     }
 
@@ -193,6 +213,7 @@ impl Backend {
 
     fn begin_hearing(&self, probed_at: Moment) {
         self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
+        self.purge(Purge::Doubt);
         self.heard_at.set(Some(probed_at));
         self.chores.reload_domains();
         self.metrics.backend.listening.set(1);

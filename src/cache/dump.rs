@@ -6,20 +6,21 @@
 //! | Section | Body |
 //! | --- | --- |
 //! | `HEAD` | JSON: the id of the database that the dump came from, and its domains |
-//! | `LINK`, repeated | entries: when last known current (8 bytes), then key and payload, each after its length (4) |
+//! | `LINK`, repeated | links and origins' answers: when last known current, or fetched (8 bytes), then key and payload, each after its length (4) |
 //! | `DONE` | empty; a dump without it was cut short |
-//! | `EDIT`, appended later | keys edited since, each after its length; none means all |
+//! | `EDIT`, appended later | keys edited since, and prefixes purged, each after its length; none means all |
 //! | `HEAD`, appended later | replaces the first |
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Cache;
+use super::{Cache, fifo::EXPENDABLE};
 use crate::link::{
     Domain, Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
     packing::{items, put, seal, take, take_array, unseal},
 };
+use crate::origin::{Key, Payload, Prefix, Rules};
 
 const MAGIC: &[u8; 8] = b"hopddump";
 const FORMAT_VERSION: u32 = 1;
@@ -32,7 +33,7 @@ const LINK: Name = *b"LINK";
 const DONE: Name = *b"DONE";
 const EDIT: Name = *b"EDIT";
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     #[serde(flatten)]
     pub install: Install,
@@ -66,9 +67,15 @@ pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
     let end = cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
     let mut body = Vec::new();
     for entry in (position..end).filter_map(|at| Some(cache.fifo.entry(cache.fifo.at(at)?))) {
-        if let Some(Moment(until)) =
-            cache.current_until(&entry).filter(|_| !entry.payload.is_empty())
-        {
+        let time = match Key::is_one(entry.key) {
+            true => cache
+                .purges
+                .apply(&entry)
+                .filter(|it| it.flags & EXPENDABLE == 0)
+                .map(|it| Moment(it.read_at)),
+            false => cache.current_until(&entry).filter(|_| !entry.payload.is_empty()),
+        };
+        if let Some(Moment(until)) = time {
             body.extend_from_slice(&until.to_le_bytes());
             put(entry.key, &mut body);
             put(entry.payload, &mut body);
@@ -131,13 +138,34 @@ impl<'a> Dump<'a> {
         Ok(dump)
     }
 
-    /// Puts the entries in `cache`, unconfirmed.
-    pub fn restore(&self, cache: &mut Cache) {
+    /// Puts the entries in `cache`, unconfirmed. Only without a database can no purge have been missed.
+    pub fn restore(&self, cache: &mut Cache, rules: &Rules) {
+        let purged: Vec<_> = self.edited.iter().filter_map(|key| Prefix::from_key(key)).collect();
         for mut body in self.links.iter().copied() {
             let mut next = || Some((take_array(&mut body)?, take(&mut body)?, take(&mut body)?));
-            while let Some((until, key, payload)) = next() {
-                if !self.edited.contains(key) && StoredLink::is_payload(payload) {
-                    cache.store(key, payload, Moment(i64::from_le_bytes(until)), false);
+            while let Some((time, key, payload)) = next() {
+                let time = Moment(i64::from_le_bytes(time));
+                match Key::read(key) {
+                    None if !self.edited.contains(key) && StoredLink::is_payload(payload) => {
+                        cache.store(key, payload, time, false)
+                    }
+                    Some(parts)
+                        if rules.get(parts.rule).is_some()
+                            && !purged.iter().any(|it| it.covers(key)) =>
+                    {
+                        match Payload::verify(payload, &parts) {
+                            Ok(()) => cache.store_answer(
+                                key,
+                                payload,
+                                time,
+                                self.head.install.id.is_nil(),
+                            ),
+                            Err(damage) => tracing::warn!(
+                                "an origin's answer in the dump is not used: {damage}"
+                            ),
+                        }
+                    }
+                    _ => {}
                 }
             }
         }
@@ -180,7 +208,7 @@ mod tests {
 
     fn restored(bytes: &[u8]) -> [Option<Standing>; 2] {
         let mut cache = cache();
-        Dump::read(bytes).unwrap().restore(&mut cache);
+        Dump::read(bytes).unwrap().restore(&mut cache, &Rules::default());
         [b"a", b"b"]
             .map(|key| Some(cache.standing(&cache.fifo.entry(cache.fifo.find(key)?), Moment(8))))
     }

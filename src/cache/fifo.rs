@@ -52,6 +52,8 @@ struct Header {
     uses: u8,
 }
 
+/// In a stamp's flags: like an unknown key, it must push out nothing else.
+pub(super) const EXPENDABLE: u8 = 1 << 7;
 /// In `uses`: the entry is gone, and its place is not yet free.
 const REMOVED: u8 = u8::MAX;
 const HEADER_BYTES: usize = size_of::<Header>();
@@ -166,6 +168,17 @@ impl Fifo {
         self.entries -= 1;
     }
 
+    /// Inserts, but an unchanged payload only moves the stamp.
+    pub fn renew(&mut self, entry: Entry) {
+        match self.find(entry.key).filter(|&place| self.entry(place).payload == entry.payload) {
+            Some(place) => {
+                let stamp = self.stamp_mut(place);
+                *stamp = Stamp { touched_at: stamp.touched_at, ..entry.stamp };
+            }
+            None => self.insert(entry),
+        }
+    }
+
     /// Replaces any entry with the same key. An entry too large for its queue is not kept.
     pub fn insert(&mut self, entry: Entry) {
         let (hash, weight) = (self.hash(entry.key), entry.weight());
@@ -181,7 +194,7 @@ impl Fifo {
         };
         let (ghost, fingerprint) = self.ghost(hash);
         let is_proven = uses > 0 || self.ghosts[ghost] == fingerprint;
-        let room = if entry.payload.is_empty() {
+        let room = if entry.payload.is_empty() || entry.stamp.flags & EXPENDABLE != 0 {
             self.room_in_unknown(weight)
         } else {
             let in_main = self.room_in_main(weight, is_proven);

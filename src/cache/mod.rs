@@ -1,5 +1,6 @@
-//! One core's cache of the database. Nothing here owns a socket, a clock or a runtime.
+//! One core's cache of the database and of origins. Nothing here owns a socket, a clock or a runtime.
 
+mod answers;
 pub mod dump;
 mod fifo;
 mod index;
@@ -8,21 +9,18 @@ mod trust;
 
 use std::{io, time::Duration};
 
+pub use answers::Purge;
 pub use fifo::{Entry, Fifo, MAX_BUDGET, MIN_BUDGET, Place, Stamp};
 pub use trust::Lifetimes;
 
-use self::trust::Epochs;
-use crate::link::{Moment, StoredLink};
+use self::{answers::Purges, trust::Epochs};
+use crate::link::{Moment, Pace, StoredLink};
 
 /// In a stamp's flags: it did not come from a read that edits were heard after.
 const UNCONFIRMED: u8 = 1;
 /// In a stamp's flags: a refresh has been asked for.
 const REFRESHING: u8 = 1 << 1;
 
-/// No refresh comes before this part of an entry's lifetime.
-const REFRESH_COEFFICIENT: f64 = 0.5;
-/// After that, a use asks for one with probability `1 - exp(-beta * age / lifetime)`.
-const REFRESH_BETA: f64 = 0.4;
 /// A stamp further than this in the future means that the clock was set back.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
@@ -58,6 +56,7 @@ pub struct Reading {
 pub struct Cache {
     pub fifo: Fifo,
     epochs: Epochs,
+    purges: Purges,
     pub lifetimes: Lifetimes,
     rng: fastrand::Rng,
 }
@@ -65,7 +64,13 @@ pub struct Cache {
 impl Cache {
     pub fn new(budget: usize, lifetimes: Lifetimes, seed: u64) -> io::Result<Self> {
         let rng = fastrand::Rng::with_seed(seed);
-        Ok(Self { fifo: Fifo::new(budget)?, epochs: Epochs::default(), lifetimes, rng })
+        Ok(Self {
+            fifo: Fifo::new(budget)?,
+            epochs: Epochs::default(),
+            purges: Purges::default(),
+            lifetimes,
+            rng,
+        })
     }
 
     pub fn standing(&self, entry: &Entry, now: Moment) -> Standing {
@@ -110,17 +115,33 @@ impl Cache {
 
     /// Counts a use of a fresh entry. True, at most once for each reading, if it should refresh.
     pub fn use_fresh(&mut self, place: Place, now: Moment) -> bool {
+        let lifetime = self.lifetime(&self.fifo.entry(place));
+        self.use_ageing(place, lifetime, Pace::DEFAULT, now)
+    }
+
+    /// The same, for an entry with a lifetime and a pace of its own.
+    pub fn use_ageing(
+        &mut self,
+        place: Place,
+        lifetime: Duration,
+        pace: Pace,
+        now: Moment,
+    ) -> bool {
         self.fifo.touch(place, now);
-        let entry = self.fifo.entry(place);
-        let age =
-            (now.0 - entry.stamp.read_at) as f64 / self.lifetime(&entry).as_micros() as u64 as f64;
-        let is_due = age >= REFRESH_COEFFICIENT
-            && entry.stamp.flags & REFRESHING == 0
-            && self.rng.f64() < 1.0 - (-REFRESH_BETA * age).exp();
-        if is_due {
-            self.fifo.stamp_mut(place).flags |= REFRESHING;
-        }
-        is_due
+        let age = now.since(Moment(self.fifo.stamp_mut(place).read_at));
+        pace.is_due(age, lifetime, || self.rng.f64()) && self.claim_refresh(place)
+    }
+
+    /// The same, for an entry whose refreshes fail: it tries again at most once a second.
+    pub fn use_failing(&mut self, place: Place, now: Moment) -> bool {
+        let last_used = self.fifo.stamp_mut(place).touched_at;
+        self.fifo.touch(place, now);
+        last_used != now.seconds() as u32 && self.claim_refresh(place)
+    }
+
+    fn claim_refresh(&mut self, place: Place) -> bool {
+        let flags = &mut self.fifo.stamp_mut(place).flags;
+        std::mem::replace(flags, *flags | REFRESHING) & REFRESHING == 0
     }
 
     /// Lets a later use ask again, after a refresh that came to nothing.
@@ -130,16 +151,12 @@ impl Cache {
         }
     }
 
-    /// An unchanged payload only moves the stamp.
     pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
         let flags = if is_confirmed { 0 } else { UNCONFIRMED };
         let stamp = Stamp { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags };
-        match self.fifo.find(key).map(|place| (place, self.fifo.entry(place))) {
-            Some((_, old)) if !is_confirmed && self.current_until(&old) >= Some(read_at) => {}
-            Some((place, old)) if old.payload == payload => {
-                *self.fifo.stamp_mut(place) = Stamp { touched_at: old.stamp.touched_at, ..stamp };
-            }
-            _ => self.fifo.insert(Entry { key, payload, stamp }),
+        let is_newer = |old| self.current_until(&self.fifo.entry(old)) >= Some(read_at);
+        if is_confirmed || !self.fifo.find(key).is_some_and(is_newer) {
+            self.fifo.renew(Entry { key, payload, stamp });
         }
     }
 

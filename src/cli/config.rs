@@ -82,14 +82,12 @@ fn values(arg: &Arg, value: &DeValue, directory: &Path) -> Result<Vec<String>, S
     }
     for text in &mut values {
         let beside = |path: &str| directory.join(path).to_string_lossy().into_owned();
-        if let Ok(mut table @ Value::Object(_)) = serde_json::from_str(text) {
+        let is_of = |id: TypeId| arg.get_value_parser().type_id() == id;
+        let names_file = is_of(TypeId::of::<PathBuf>()) || is_of(TypeId::of::<LinkSource>());
+        if names_file && let Ok(mut table @ Value::Object(_)) = serde_json::from_str(text) {
             table["path"] = table["path"].as_str().map(beside).into();
             *text = table.to_string();
-        } else if [TypeId::of::<PathBuf>(), TypeId::of::<LinkSource>()]
-            .iter()
-            .any(|id| arg.get_value_parser().type_id() == *id)
-            && text != "-"
-        {
+        } else if names_file && text != "-" {
             *text = beside(text);
         }
         check(arg, text)?;
@@ -117,6 +115,11 @@ fn check(arg: &Arg, text: &str) -> Result<(), String> {
         .action(ArgAction::Append);
     Command::new("hopd").arg(alone).try_get_matches_from(["hopd", "--", text]).map(drop).map_err(
         |error| {
+            // A table is not repeated: it is long, and may hold a secret.
+            if let Some(cause) = std::error::Error::source(&error).filter(|_| text.starts_with('{'))
+            {
+                return format!("{}: {cause}", arg.get_id());
+            }
             let message = error.to_string();
             let cause =
                 message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();

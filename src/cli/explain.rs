@@ -5,7 +5,10 @@ use std::{net::IpAddr, sync::Arc};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio_postgres::Client;
 
-use super::{Usage, database::DatabaseUrl, files::Files, linkctrl::Attached, output::Output};
+use super::{
+    Usage, database::DatabaseUrl, files::Files, linkctrl::Attached, origins::Origins,
+    output::Output,
+};
 use crate::{
     inspect::explain::{Ask, Explanation, explain},
     link::{Domain, Moment, Scheme},
@@ -44,6 +47,8 @@ pub(super) struct Explain {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
+    origins: Origins,
+    #[command(flatten)]
     attached: Attached,
 }
 
@@ -51,7 +56,7 @@ impl Explain {
     pub async fn run(self) -> anyhow::Result<()> {
         let explanation = match self.database.parse()? {
             Some(_) => self.database.with(async |client| self.explain(Some(client)).await).await?,
-            None if self.files.links.is_empty() => {
+            None if self.files.links.is_empty() && self.origins.rules()?.is_empty() => {
                 return Err(Usage(
                     "nothing to ask: give --links FILE or --database-url URL".into(),
                 )
@@ -77,7 +82,11 @@ impl Explain {
 
     async fn explain(&self, database: Option<&Client>) -> anyhow::Result<Explanation> {
         let (mut table, watched) = (
-            HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
+            HostTable {
+                origins: self.origins.rules()?.into(),
+                linkctrl: self.attached.settings(),
+                ..self.files.empty_table()
+            },
             self.files.watched()?,
         );
         for (index, file) in watched.iter().enumerate() {

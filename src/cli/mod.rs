@@ -13,6 +13,7 @@ mod link;
 mod linkctrl;
 mod listen;
 mod logging;
+mod origins;
 mod output;
 mod serve;
 mod stats;

@@ -11,7 +11,7 @@ use anyhow::Context;
 
 use super::{
     Usage, clicks::Clicks, files::Files, linkctrl::Attached, listen::Network, logging::Logging,
-    tiers::Tiers, values,
+    origins::Origins, tiers::Tiers, values,
 };
 use crate::{
     daemon::{self, Cores},
@@ -35,6 +35,8 @@ pub(super) struct Serve {
     #[command(flatten)]
     tiers: Tiers,
 
+    #[command(flatten)]
+    origins: Origins,
     #[command(flatten)]
     attached: Attached,
     #[command(flatten)]
@@ -110,19 +112,24 @@ struct Limits {
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let Self { network, host, limits, .. } = self;
-        let database = self.tiers.config()?;
-        if self.files.links.is_empty() && database.is_none() {
-            return Err(
-                Usage("nothing to serve: give --links FILE or --database-url URL".into()).into()
-            );
+        let (tiers, origins) = (self.tiers.config()?, self.origins.rules()?);
+        if self.files.links.is_empty() && tiers.backend.is_none() && origins.is_empty() {
+            return Err(Usage(
+                "nothing to serve: give --links FILE, --database-url URL or --origin URL".into(),
+            )
+            .into());
         }
         let files = self.files.watched()?;
         self.logging.start();
         daemon::run(daemon::Config {
             files,
-            database,
+            tiers,
             clicks: self.clicks.config(),
-            table: HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
+            table: HostTable {
+                origins: origins.into(),
+                linkctrl: self.attached.settings(),
+                ..self.files.empty_table()
+            },
             listen: network.listen(),
             admin_token: network.admin_token()?,
             dns_server: network.dns_server,

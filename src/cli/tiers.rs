@@ -6,7 +6,7 @@ use super::{Usage, database::DatabaseUrl, values};
 use crate::{
     backend::{self, Timeouts},
     cache::{Lifetimes, MAX_BUDGET, MIN_BUDGET},
-    daemon::database::Config,
+    daemon::tiers::Config,
     store::redis,
 };
 
@@ -94,7 +94,7 @@ pub(super) struct Tiers {
 }
 
 impl Tiers {
-    pub fn config(self) -> Result<Option<Config>, Usage> {
+    pub fn config(self) -> Result<Config, Usage> {
         let redis = self
             .redis_url
             .as_deref()
@@ -102,10 +102,10 @@ impl Tiers {
             .map(redis::Server::parse)
             .transpose();
         let redis = redis.map_err(|error| Usage(format!("invalid --redis-url: {error}")))?;
-        let Some(database) = self.database.parse()? else {
-            return redis
-                .map_or(Ok(None), |_| Err(Usage("--redis-url needs --database-url".into())));
-        };
+        let database = self.database.parse()?;
+        if redis.is_some() && database.is_none() {
+            return Err(Usage("--redis-url needs --database-url".into()));
+        }
         let lifetimes = Lifetimes {
             link: self.cache_ttl,
             unknown: self.negative_ttl,
@@ -120,15 +120,16 @@ impl Tiers {
             probe_every: self.probe_interval,
             probe_answer: self.probe_timeout,
         };
-        Ok(Some(Config {
-            backend: backend::Config { database: database.into(), redis, lifetimes, timeouts },
+        Ok(Config {
+            backend: database.map(|it| backend::Config { database: it.into(), redis, timeouts }),
+            lifetimes,
             cache_bytes: self.cache_memory,
             state_dir: self.state_dir.or_else(default_state_dir),
             dump_every: self.dump_interval,
             password_attempts_a_minute: self.password_attempts,
             not_founds_a_minute: self.not_found_limit,
             throttled_lookups_a_second: self.throttled_lookups,
-        }))
+        })
     }
 }
 

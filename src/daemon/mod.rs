@@ -2,12 +2,13 @@
 
 mod certificates;
 mod cores;
-pub mod database;
+
 mod listeners;
 mod running;
 mod signals;
 mod systemd;
 mod threads;
+pub mod tiers;
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -31,9 +32,9 @@ use self::{
 use crate::{
     admin::{Admin, Token},
     clicks::{self, Pipeline},
+    fetch,
     health::Health,
     metrics::{Metrics, Stores},
-    miss::Throttle,
     reload::{Reloader, WatchedFile},
     table::{Database, HostTable, Published},
     tls,
@@ -45,7 +46,7 @@ pub struct Config {
     pub files: Vec<WatchedFile>,
     /// The host table before any file is in it.
     pub table: HostTable,
-    pub database: Option<database::Config>,
+    pub tiers: tiers::Config,
     pub clicks: clicks::Config,
     pub listen: Listen,
     pub admin_token: Option<Token>,
@@ -71,7 +72,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let Config {
         files,
         mut table,
-        database,
+        tiers,
         clicks,
         listen,
         admin_token,
@@ -83,15 +84,17 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     } = config;
     let hangups = Hangups::hear()?;
     let workers = cores.workers.len();
-    let click_store = database.as_ref().filter(|_| clicks.is_stored).map(|it| clicks::Store {
-        database: Arc::clone(&it.backend.database),
-        state_dir: it.state_dir.clone(),
+    let (database, origins) = (tiers.backend.as_ref(), table.origins.iter().count());
+    let click_store = database.filter(|_| clicks.is_stored).map(|it| clicks::Store {
+        database: Arc::clone(&it.database),
+        state_dir: tiers.state_dir.clone(),
     });
     let file_names = files.iter().map(|file| file.path.display().to_string()).collect();
     let stores = Stores {
         postgres: database.is_some(),
         clicks: click_store.is_some() || clicks.log.is_some(),
-        redis: database.as_ref().is_some_and(|it| it.backend.redis.is_some()),
+        redis: database.is_some_and(|it| it.redis.is_some()),
+        origin: origins > 0,
     };
     if stores.postgres {
         table.database = Database::Unread;
@@ -107,23 +110,18 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     worker.tls = tls;
 
     Agents::prepare();
-    let throttled = database.as_ref().filter(|it| it.not_founds_a_minute > 0);
-    let throttle =
-        throttled.map(|it| Throttle::new(it.not_founds_a_minute, it.throttled_lookups_a_second));
     let salts = Arc::default();
-    let (mut lines, mut dumping, mut failure, mut replica) = (Vec::new(), None, None, None);
-    if let Some(config) = database {
-        let started = database::start(config, dns_server, &salts, &table, &metrics).await?;
-        replica = Some(started.replica);
-        (lines, dumping, failure) =
-            (started.lines, Some((started.dumper, started.journal)), Some(started.failure));
-    }
-
+    let tiers::Started { lines, throttle, caches, dumping, fetcher, replica, backend_failure } =
+        tiers::start(tiers, dns_server, &salts, &table, &metrics).await?;
     let stops = Stops::hear()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
     sockets.check(&worker)?;
-    worker.connections_per_worker =
-        listeners::connections_per_worker(max_connections, workers, sockets.of_one_worker().len());
+    worker.connections_per_worker = listeners::connections_per_worker(
+        max_connections,
+        workers,
+        sockets.of_one_worker().len(),
+        origins,
+    );
     let addresses = sockets.describe()?;
     let admin_socket = tokio::net::TcpListener::from_std(sockets.admin)?;
     let admin_address = admin_socket.local_addr()?;
@@ -143,6 +141,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             about,
             started: Instant::now(),
             replica,
+            caches,
             token: admin_token,
         }
         .serve(admin_socket),
@@ -189,6 +188,13 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         })?;
     }
     helping.spawn("reloader".into(), move || Ok(reload_loop()?))?;
+    let (keep_fetching, stop_fetching) = tokio::sync::oneshot::channel();
+    if let Some(fetcher) = fetcher {
+        let ready = helping.ready_signal();
+        helping.spawn("fetcher".into(), move || {
+            driver.block_on(fetch::run(fetcher, stop_fetching, ready))?
+        })?;
+    }
     let (dumper, journal) = dumping.unzip();
     if let Some(dumper) = dumper {
         helping.spawn("dumper".into(), move || {
@@ -196,6 +202,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             Ok(())
         })?;
     }
+    helping.ready().await?;
     serving.ready().await?;
     info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
     let running = Running {
@@ -204,9 +211,10 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         health,
         reload,
         look_at_certificates,
+        keep_fetching,
         clicks: click_signals,
         journal,
-        backend_failure: failure,
+        backend_failure,
     };
     running.until_stopped(hangups, stops).await
 }

@@ -19,6 +19,7 @@ pub(super) struct Running {
     pub health: Arc<Health>,
     pub reload: Trigger,
     pub look_at_certificates: mpsc::SyncSender<()>,
+    pub keep_fetching: tokio::sync::oneshot::Sender<()>,
     pub clicks: Option<Arc<clicks::Signals>>,
     pub journal: Option<Journal>,
     pub backend_failure: Option<JoinHandle<anyhow::Error>>,
@@ -41,7 +42,7 @@ impl Running {
                 Some(error) = backend_failure => return Err(error?),
             }
         }
-        drop((self.reload, self.look_at_certificates));
+        drop((self.reload, self.look_at_certificates, self.keep_fetching));
         self.clicks.iter().for_each(|it| it.finish());
         self.journal.iter().for_each(|journal| journal.close());
         self.helping.ended().await?;

@@ -1,16 +1,16 @@
-//! Finding the end of a request's body, by RFC 9112 sections 6 and 7.
+//! Finding the end of a message's body, by RFC 9112 sections 6 and 7.
 
 use super::{Limits, Refusal};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Body {
+pub enum Body {
     Sized(usize),
     Chunked(Chunks),
 }
 
 /// How far a chunked body has been read, so that no byte is read twice.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Chunks {
+pub struct Chunks {
     /// Where the next line starts.
     at: usize,
     data_bytes: usize,

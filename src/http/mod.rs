@@ -7,6 +7,7 @@ mod pages;
 mod request;
 mod response;
 
+pub use body::Body;
 pub use client::TrustedProxies;
 pub use framer::{Framed, Framer};
 pub use pages::{Page, Pages};

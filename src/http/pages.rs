@@ -54,6 +54,8 @@ pub struct Pages {
     pub gone: Page,
     pub too_many: Page,
     pub unavailable: Page,
+    pub bad_gateway: Page,
+    pub gateway_timeout: Page,
     pub method_not_allowed: Page,
     malformed: Page,
     body_too_large: Page,
@@ -64,12 +66,14 @@ pub struct Pages {
 
 impl Pages {
     /// The names of the pages that an operator can replace.
-    pub const REPLACEABLE: [&str; 8] = [
+    pub const REPLACEABLE: [&str; 10] = [
         "403.html",
         "404.html",
         "410.html",
         "429.html",
+        "502.html",
         "503.html",
+        "504.html",
         "password.html",
         "wrong-password.html",
         "confirm.html",
@@ -131,6 +135,16 @@ impl Pages {
                 "Try again in a moment.",
             )
             .with("Retry-After: 1"),
+            bad_gateway: notice(
+                "502 Bad Gateway",
+                "Temporarily unavailable",
+                "Try again in a moment.",
+            ),
+            gateway_timeout: notice(
+                "504 Gateway Timeout",
+                "Temporarily unavailable",
+                "Try again in a moment.",
+            ),
             method_not_allowed: Page::plain("405 Method Not Allowed").with("Allow: GET, HEAD"),
             form_method_not_allowed: Page::plain("405 Method Not Allowed")
                 .with("Allow: GET, HEAD, POST"),

@@ -56,11 +56,16 @@ impl Reply<'_> {
         self.end_head();
     }
 
-    pub fn page(mut self, page: &Page) {
-        self.out.extend_from_slice(page.head.as_bytes());
+    pub fn page(self, page: &Page) {
+        self.message(page.head.as_bytes(), &page.body);
+    }
+
+    /// `head` is a status line and whole header lines.
+    pub fn message(mut self, head: &[u8], body: &[u8]) {
+        self.out.extend_from_slice(head);
         self.end_head();
         if !self.head_only {
-            self.out.extend_from_slice(&page.body);
+            self.out.extend_from_slice(body);
         }
     }
 

@@ -8,12 +8,13 @@ use tokio_postgres::Client;
 use uuid::Uuid;
 
 use crate::{
-    http::{DateLine, Framed, Framer, Limits, Pages, Persistence, Reply, TrustedProxies},
+    http::{DateLine, Framed, Framer, Limits, Pages, Persistence, Reply, Request, TrustedProxies},
     link::{
         Clearance, Gatepass, Moment, Note, Policy, Question, Scheme, Signature, Signer, StoredKey,
         StoredLink, Verdict, Visit,
         linkctrl::{split_path, write_key},
     },
+    origin::{Key, Rule},
     store::postgres::{gates, linkctrl, lookup},
     table::{Giver, HostTable, Known, Scratch, StoredLinks},
     visitor::{Findings, Memory, Replies, RequestVisitor},
@@ -35,7 +36,8 @@ pub struct Explanation {
     pub file: Option<PathBuf>,
     pub line: Option<u32>,
     pub steps: Vec<String>,
-    pub status: u16,
+    /// `None` where only an origin could say.
+    pub status: Option<u16>,
     pub location: Option<String>,
     /// The status line and the headers.
     pub response: Vec<String>,
@@ -149,6 +151,20 @@ pub async fn explain(
             Giver::Nothing => (None, None, None, None),
         };
         let mut steps = describe(&notes.borrow());
+        if let Some(rule) = table.origin_for(&found, &visit, &mut Scratch::default()) {
+            steps.extend(ask_origin(rule, &request, ask.scheme));
+            let (tier, source) = (Some("origin"), Some(rule.1.path.clone()));
+            return Ok(Explanation {
+                tier,
+                source,
+                file,
+                line,
+                steps,
+                status: None,
+                location: None,
+                response: Vec::new(),
+            });
+        }
         steps.push(conclusion(found.verdict, found.by));
         let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
         let reply = Reply {
@@ -161,11 +177,26 @@ pub async fn explain(
             .write(reply, &scratch.location);
         let response: Vec<_> =
             String::from_utf8_lossy(&out).trim_end().lines().map(str::to_owned).collect();
-        let status = response[0].split(' ').nth(1).unwrap_or_default().parse()?;
+        let status = response[0].split(' ').nth(1).unwrap_or_default().parse().ok();
         let location =
             response.iter().find_map(|line| Some(line.strip_prefix("Location: ")?.to_owned()));
         return Ok(Explanation { tier, source, file, line, steps, status, location, response });
     }
+}
+
+/// It sends nothing, since the origin might count the visit.
+fn ask_origin(rule: (u64, &Rule), request: &Request, scheme: Scheme) -> Vec<String> {
+    let mut key = Vec::new();
+    Key::write(rule, request, scheme, &mut key);
+    let sent = Key::read(&key).map(|key| key.request(rule.1)).unwrap_or_default();
+    let lead = format!(
+        "no link matches; unless its answer is cached, {} is asked:",
+        rule.1.url.origin().ascii_serialization()
+    );
+    [lead]
+        .into_iter()
+        .chain(String::from_utf8_lossy(&sent).trim_end().lines().map(|line| format!("  {line}")))
+        .collect()
 }
 
 fn describe(notes: &[Note]) -> Vec<String> {

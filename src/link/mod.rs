@@ -9,6 +9,7 @@ pub mod host;
 pub mod key;
 pub mod linkctrl;
 mod moment;
+mod pace;
 pub mod packing;
 mod password;
 pub mod pattern;
@@ -29,6 +30,7 @@ pub use gate::{Clearance, DomainBots, Gatepass, Gates, LinkBots, Signature, Sign
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;
+pub use pace::Pace;
 pub use password::{MAX_PASSWORD_BYTES, PasswordHash};
 pub use record::{Record, State};
 pub use snapshot::Snapshot;

@@ -36,6 +36,14 @@ pub fn seal(name: [u8; 4], body: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// Like [`unseal`], for bytes that have not left the process: it passes over the checksum.
+pub fn skim<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let mut rest = bytes.strip_prefix(&name)?;
+    let body = take(&mut rest)?;
+    *bytes = rest.get(size_of::<u32>()..)?;
+    Some(body)
+}
+
 /// The next section's body, if it has this name and is whole. Otherwise `bytes` stay as they are.
 pub fn unseal<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let mut rest = bytes.strip_prefix(&name)?;

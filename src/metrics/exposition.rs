@@ -34,8 +34,18 @@ impl Collector for Metrics {
         self.encode_requests(&mut page)?;
         self.encode_connections(&mut page)?;
         self.encode_files(&mut page)?;
-        if self.stores.postgres {
+        if self.stores.postgres || self.stores.origin {
             self.encode_cache(&mut page)?;
+        }
+        if self.stores.origin {
+            page.counter("origin_fetches", "Requests made of origins.", self.origin.fetches.get())?;
+            page.counter(
+                "origin_errors",
+                "Those that failed, or got a 5xx.",
+                self.origin.errors.get(),
+            )?;
+        }
+        if self.stores.postgres {
             self.encode_postgres(&mut page)?;
         }
         if self.stores.clicks {

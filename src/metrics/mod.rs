@@ -54,6 +54,8 @@ label! {
         MethodNotAllowed = "method_not_allowed",
         BadRequest = "bad_request",
         Health = "health",
+        Relayed = "relayed",
+        BadGateway = "bad_gateway",
     }
 }
 
@@ -65,6 +67,8 @@ label! {
         Cache = "cache",
         Redis = "redis",
         Postgres = "postgres",
+        OriginCache = "origin_cache",
+        Origin = "origin",
     }
 }
 
@@ -172,12 +176,21 @@ pub struct ClickMetrics {
     pub log_failures: Tally,
 }
 
+/// Written by the fetcher's thread.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct OriginMetrics {
+    pub fetches: Tally,
+    pub errors: Tally,
+}
+
 /// Which stores are configured. Those that are not have no metrics.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stores {
     pub postgres: bool,
     pub redis: bool,
     pub clicks: bool,
+    pub origin: bool,
 }
 
 #[derive(Debug)]
@@ -186,6 +199,7 @@ pub struct Metrics {
     pub files: FileMetrics,
     pub backend: BackendMetrics,
     pub clicks: ClickMetrics,
+    pub origin: OriginMetrics,
     pub tls: TlsMetrics,
     pub stores: Stores,
 }
@@ -198,6 +212,7 @@ impl Metrics {
             files: FileMetrics::default(),
             backend: BackendMetrics::default(),
             clicks: ClickMetrics::default(),
+            origin: OriginMetrics::default(),
             tls: TlsMetrics::default(),
             stores,
         }

@@ -154,14 +154,14 @@ impl Coordinator {
     pub fn deliver(&mut self, fills: Vec<Fill>) {
         if !fills.is_empty() {
             let fills = Arc::from(fills);
-            self.post(&Message::Fills(Arc::clone(&fills)));
+            self.post(Message::Fills(Arc::clone(&fills)));
             self.recent.truncate(RECENT);
             self.recent.push_front((self.sequence, fills));
         }
     }
 
     pub fn edited(&mut self, keys: Arc<[StoredKey]>) {
-        self.post(&Message::Edited(Arc::clone(&keys)));
+        self.post(Message::Edited(Arc::clone(&keys)));
         for key in keys.iter() {
             if let Some(progress) = self.keys.get_mut(key) {
                 progress.outdate(self.sequence);
@@ -170,20 +170,20 @@ impl Coordinator {
     }
 
     pub fn all_edited(&mut self) {
-        self.post(&Message::AllEdited);
+        self.post(Message::AllEdited);
         self.outdate_all();
     }
 
     /// See [`Message::Epoch`]. An edit may have gone unheard during any lookup under way.
     pub fn begin_epoch(&mut self, heard_at: Option<Moment>) {
         self.heard_at = heard_at;
-        self.post(&Message::Epoch(heard_at));
+        self.post(Message::Epoch(heard_at));
         self.outdate_all();
     }
 
     pub fn heard(&mut self, at: Moment) {
         self.heard_at = Some(at);
-        self.post(&Message::Heard(at));
+        self.post(Message::Heard(at));
     }
 
     pub fn is_hearing(&self) -> bool {
@@ -194,7 +194,7 @@ impl Coordinator {
     pub fn set_outage(&mut self, outage: bool) -> bool {
         let is_news = std::mem::replace(&mut self.outage, outage) != outage;
         if is_news {
-            self.post(&Message::Outage(outage));
+            self.post(Message::Outage(outage));
         }
         is_news
     }
@@ -207,10 +207,11 @@ impl Coordinator {
         self.keys.values_mut().for_each(|progress| progress.outdate(self.sequence));
     }
 
-    fn post(&mut self, message: &Message) {
+    fn post(&mut self, message: Message) {
         self.sequence.0 += 1;
         let overflow = Message::Overflow { heard_at: self.heard_at, outage: self.outage };
-        self.mailboxes.iter().for_each(|mailbox| mailbox.post(self.sequence, message, &overflow));
+        let [message, overflow] = [message, overflow].map(|it| (self.sequence, it));
+        self.mailboxes.iter().for_each(|mailbox| mailbox.post(&message, &overflow));
     }
 }
 

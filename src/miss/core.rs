@@ -15,6 +15,7 @@ use crate::{
     cache::{Cache, Standing},
     link::{Moment, StoredKey, StoredLink, packing},
     memory::Prefetch,
+    origin,
     table::{Known, StoredLinks},
 };
 
@@ -233,8 +234,11 @@ impl Core {
                 .filter_map(|at| fifo.at(at))
                 .take(SWEEP_ENTRIES)
                 .map(|place| fifo.entry(place));
-            let unconfirmed =
-                entries.filter(|it| !it.payload.is_empty() && !self.cache.is_confirmed(it));
+            let unconfirmed = entries.filter(|it| {
+                !it.payload.is_empty()
+                    && !origin::Key::is_one(it.key)
+                    && !self.cache.is_confirmed(it)
+            });
             keys.extend(
                 unconfirmed.take(limit - keys.len()).map(|entry| StoredKey::from_bytes(entry.key)),
             );

@@ -6,33 +6,40 @@ use std::{
 use tokio::sync::Notify;
 
 use super::{Message, Sequence};
+use crate::{cache::Purge, origin::Prefix};
 
-/// One core's bounded queue of messages. A hit never touches it.
+/// A bounded queue of messages. A hit never touches it.
 #[derive(Debug)]
-pub struct Mailbox {
-    queue: Mutex<VecDeque<(Sequence, Message)>>,
+pub struct Mailbox<M = (Sequence, Message)> {
+    queue: Mutex<VecDeque<M>>,
     capacity: usize,
     arrival: Notify,
 }
 
-impl Mailbox {
+impl Mailbox<Purge> {
+    pub fn purge(&self, purge: Purge) {
+        self.post(&purge, &Purge::Below(Prefix::default()));
+    }
+}
+
+impl<M: Clone> Mailbox<M> {
     pub fn new(capacity: usize) -> Self {
         Self { queue: Mutex::default(), capacity, arrival: Notify::new() }
     }
 
     /// When full, all that it holds gives way to `overflow`, which must say at least as much.
-    pub(super) fn post(&self, sequence: Sequence, message: &Message, overflow: &Message) {
+    pub fn post(&self, message: &M, overflow: &M) {
         let mut queue = self.lock();
         let is_full = queue.len() >= self.capacity;
         if is_full {
             queue.clear();
         }
-        queue.push_back((sequence, if is_full { overflow } else { message }.clone()));
+        queue.push_back(if is_full { overflow } else { message }.clone());
         drop(queue);
         self.arrival.notify_one();
     }
 
-    pub fn take(&self) -> Option<(Sequence, Message)> {
+    pub fn take(&self) -> Option<M> {
         self.lock().pop_front()
     }
 
@@ -44,7 +51,7 @@ impl Mailbox {
         self.arrival.notified().await;
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(Sequence, Message)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<M>> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

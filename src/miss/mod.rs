@@ -7,6 +7,7 @@
 mod coordinator;
 mod core;
 mod mailbox;
+pub mod origin;
 #[cfg(test)]
 mod simulation;
 mod throttle;

@@ -22,6 +22,7 @@ use self::{
 use crate::{
     link::{self, Domain, Install, Matching, Policy, Verdict, Visit, key, linkctrl::Attribution},
     memory::Prefetch,
+    origin::{Rule, Rules},
     visitor::Geo,
 };
 
@@ -32,6 +33,7 @@ pub struct HostTable {
     pub matching: Matching,
     pub policy: Policy,
     pub database: Database,
+    pub origins: Arc<Rules>,
     pub linkctrl: link::linkctrl::Settings,
     pub geo: Option<Arc<Geo>>,
 }
@@ -169,6 +171,23 @@ impl HostTable {
         let answer =
             by_link(stored.map_or(Ok(None), |mut it| it.find_without_punctuation(location))?);
         found(answer.unwrap_or((Verdict::NotFound, Giver::Nothing)))
+    }
+
+    /// The origin to ask for what `found` leaves unanswered. A host that is not served has none.
+    pub fn origin_for(
+        &self,
+        found: &Found,
+        visit: &Visit,
+        scratch: &mut Scratch,
+    ) -> Option<(u64, &Rule)> {
+        if self.origins.is_empty() || !matches!(found.by, Giver::Nothing) || !visit.method.reads() {
+            return None;
+        }
+        scratch.name.clear();
+        link::host::write(visit.authority, &mut scratch.name);
+        self.origins
+            .find(&scratch.name, visit.path)
+            .filter(|_| !self.site(&scratch.name).scopes.is_empty())
     }
 
     pub fn is_attached(&self) -> bool {

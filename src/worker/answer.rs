@@ -11,6 +11,8 @@ pub enum Answer<'a> {
     Redirect(RedirectStatus, Caching, Outcome),
     Page(&'a Page, Outcome),
     OneOff(Box<Page>, Outcome),
+    /// An origin's, in the scratch buffer: this many bytes of head, and then the body.
+    Relayed(usize, Outcome),
 }
 
 impl<'a> Answer<'a> {
@@ -65,14 +67,23 @@ impl<'a> Answer<'a> {
         )
     }
 
+    pub fn outcome(&self) -> Outcome {
+        let (Self::Redirect(.., outcome)
+        | Self::Page(_, outcome)
+        | Self::OneOff(_, outcome)
+        | Self::Relayed(_, outcome)) = self;
+        *outcome
+    }
+
     pub fn write(self, reply: Reply, location: &[u8]) -> Outcome {
         match &self {
             Self::Redirect(status, caching, _) => reply.redirect(*status, *caching, location),
             Self::Page(page, _) => reply.page(page),
             Self::OneOff(page, _) => reply.page(page),
+            Self::Relayed(head_len, _) => {
+                reply.message(&location[..*head_len], &location[*head_len..])
+            }
         }
-        let (Self::Redirect(.., outcome) | Self::Page(_, outcome) | Self::OneOff(_, outcome)) =
-            self;
-        outcome
+        self.outcome()
     }
 }

@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     io, mem,
     net::IpAddr,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::AsRawFd,
     panic::AssertUnwindSafe,
     pin::pin,
     rc::Rc,
@@ -24,7 +24,7 @@ use super::{
     deadlines::{Ticket, Waiting},
     envelope::Envelope,
 };
-use crate::metrics::Cutoff;
+use crate::{metrics::Cutoff, socket};
 
 /// What a connection reads into while idle. It holds a browser's request unless cookies are large.
 const IDLE_INBOX_BYTES: usize = 1024;
@@ -133,8 +133,16 @@ impl Connection {
             if batch.next != Next::Answer {
                 return Ok(batch.next);
             }
+            // An origin's time is not the client's.
+            let awaits_origin = self.session.awaits_origin();
+            if awaits_origin {
+                self.wait(Waiting::Origin, Instant::now());
+            }
             poll_fn(|context| self.session.poll_backend(context)).await;
             started_at = Instant::now();
+            if awaits_origin {
+                self.wait(Waiting::Progress, started_at);
+            }
         }
     }
 
@@ -166,11 +174,12 @@ impl Connection {
         }
         if self.inbox.len() == capacity && self.idle_inbox.is_none() {
             self.make_room();
-            // SAFETY: `self.stream` keeps the descriptor open, and monoio has no `AsFd`.
-            #[expect(unsafe_code)]
-            let socket = unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) };
             // Whatever goes wrong here, the next read meets again.
-            _ = rustix::net::recv(socket, spare_capacity(&mut self.inbox), RecvFlags::DONTWAIT);
+            _ = rustix::net::recv(
+                socket::borrow(&self.stream),
+                spare_capacity(&mut self.inbox),
+                RecvFlags::DONTWAIT,
+            );
         }
         Ok(())
     }

@@ -11,9 +11,12 @@ pub(super) enum Waiting {
     NextRequest,
     /// For the rest of a request, or for the client to read.
     Progress,
+    /// The fetcher keeps this deadline.
+    Origin,
 }
 
-const QUEUES: [Waiting; 3] = [Waiting::FirstByte, Waiting::NextRequest, Waiting::Progress];
+const QUEUES: [Waiting; 4] =
+    [Waiting::FirstByte, Waiting::NextRequest, Waiting::Progress, Waiting::Origin];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ticket(usize);

@@ -24,7 +24,7 @@ impl Driver {
         }
     }
 
-    pub(super) fn block_on<T>(self, task: impl Future<Output = T>) -> io::Result<T> {
+    pub fn block_on<T>(self, task: impl Future<Output = T>) -> io::Result<T> {
         Ok(match self {
             Self::IoUring => {
                 let build = |ring| {

@@ -1,7 +1,7 @@
 //! What some listeners put around HTTP: a PROXY header, then TLS. It does no I/O.
 
 use std::{
-    io::{self, BufRead, ErrorKind, Write},
+    io::{self, ErrorKind},
     net::IpAddr,
     sync::Once,
 };
@@ -10,7 +10,7 @@ use ppp::{HeaderResult, PartialResult, v1, v2};
 use rustls::ServerConnection;
 
 use super::{Entrance, Session, Settings};
-use crate::metrics::Cutoff;
+use crate::{metrics::Cutoff, tls};
 
 const LONGEST_TEXT_HEADER: usize = 107;
 /// In a binary header: the client reached the balancer over TLS.
@@ -57,18 +57,8 @@ impl Envelope {
         }
         let Some(tls) = &mut self.tls else { return Ok(true) };
         session.is_secure = true;
-        let sealed = inbox.split_off(opened);
-        let mut sealed = sealed.as_slice();
-        while !sealed.is_empty() && tls.read_tls(&mut sealed)? > 0 {
-            let state = tls.process_new_packets().map_err(io::Error::other)?;
-            while let Ok(plain @ [_, ..]) = tls.reader().fill_buf() {
-                let len = plain.len();
-                inbox.extend_from_slice(plain);
-                tls.reader().consume(len);
-            }
-            if state.peer_has_closed() && inbox.len() == opened {
-                return Err(ErrorKind::UnexpectedEof.into());
-            }
+        if tls::open(tls, inbox, opened)? && inbox.len() == opened {
+            return Err(ErrorKind::UnexpectedEof.into());
         }
         Ok(true)
     }
@@ -82,15 +72,8 @@ impl Envelope {
     /// Turns answers into what is sent, along with whatever TLS has to say itself.
     pub fn seal(&mut self, out: &mut Vec<u8>, is_last: bool) -> io::Result<()> {
         let Some(tls) = &mut self.tls else { return Ok(()) };
-        tls.writer().write_all(out)?;
-        out.clear();
-        if is_last {
-            tls.send_close_notify();
-        }
-        while tls.wants_write() {
-            tls.write_tls(out)?;
-        }
-        Ok(())
+        tls::seal(tls, out)?;
+        if is_last { tls::say_goodbye(tls, out) } else { Ok(()) }
     }
 }
 

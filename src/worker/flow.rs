@@ -78,7 +78,7 @@ impl<'a> Flow<'a> {
             visitor: &visitor,
             policy: Policy::NONE,
         };
-        let (found, tier) = match self.find(&visit, &visitor, session) {
+        let (found, mut tier) = match self.find(&visit, &visitor, session) {
             Ok(found) => found,
             Err(Held::Waiting) => return None,
             Err(Held::Unavailable) => {
@@ -110,6 +110,15 @@ impl<'a> Flow<'a> {
                 _ => {}
             }
         }
+        let mut relayed = None;
+        if let Some(rule) = self.table.origin_for(&found, &visit, self.scratch) {
+            let answer;
+            (answer, tier) = self.relay(rule, &visit, &visitor, session)?;
+            if answer.outcome() != Outcome::NotFound {
+                return Some((answer, tier));
+            }
+            relayed = found.policy.not_found_target.is_none().then_some(answer);
+        }
         match found.by {
             Giver::Nothing if method.reads() => self.metrics.unknown_paths.count(path),
             _ if method != Method::Head => self.record_click(&found, &visitor, session),
@@ -120,10 +129,9 @@ impl<'a> Flow<'a> {
             throttle.inspect(|(throttle, client)| throttle.count_not_found(*client, self.now));
         }
 
-        Some((
-            Answer::to(found.verdict, &visit, found.policy, pages, &mut self.scratch.location),
-            tier,
-        ))
+        let own =
+            || Answer::to(found.verdict, &visit, found.policy, pages, &mut self.scratch.location);
+        Some((relayed.unwrap_or_else(own), tier))
     }
 
     /// The paths that no link can have.
@@ -200,10 +208,7 @@ impl<'a> Flow<'a> {
         let is_exempt =
             lookups.rechecks_link || session.errands.is_some() || !tiers.core.would_ask();
         drop(fills);
-        if !is_exempt
-            && let Some(throttle) = &self.shared.throttle
-            && client_to_throttle(visitor).is_some_and(|client| !throttle.admits(client, self.now))
-        {
+        if !is_exempt && self.shared.throttles(|| client_to_throttle(visitor), self.now) {
             return Err(Held::Throttled);
         }
         tiers.wait(
@@ -288,7 +293,7 @@ impl<'a> Flow<'a> {
 }
 
 /// `None` for a proxy that we were not told of: it stands for everyone.
-fn client_to_throttle(visitor: &RequestVisitor) -> Option<IpAddr> {
+pub(super) fn client_to_throttle(visitor: &RequestVisitor) -> Option<IpAddr> {
     if visitor.proxies.is_undeclared(visitor.peer, visitor.request) {
         static WARNED: Once = Once::new();
         WARNED.call_once(|| warn!(peer = %visitor.peer, "this looks like a proxy, so its visitors cannot be told apart; name it with --trusted-proxy"));

@@ -9,12 +9,15 @@ mod deadlines;
 mod driver;
 mod envelope;
 mod flow;
+mod origins;
+mod relay;
 mod responder;
 mod session;
 mod tiers;
 
 use std::{
     cell::RefCell,
+    net::IpAddr,
     os::fd::{BorrowedFd, RawFd},
     rc::Rc,
     sync::Arc,
@@ -25,6 +28,7 @@ pub use accept::{Entrance, Listener};
 pub use answer::Answer;
 pub use driver::Driver;
 use futures_util::future::AbortHandle;
+pub use origins::OriginLine;
 pub use responder::{Batch, Next, Responder};
 use rustix::net::Shutdown;
 pub use session::Session;
@@ -39,6 +43,7 @@ use crate::{
     clicks::Recorder,
     health::Health,
     http::{Limits, Pages, TrustedProxies},
+    link::Moment,
     metrics::{Cutoff, Metrics, Stores, WorkerMetrics},
     miss::Throttle,
     table::{HostTable, Published},
@@ -60,6 +65,13 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// Whether this client's miss must not cost a lookup.
+    fn throttles(&self, client: impl FnOnce() -> Option<IpAddr>, now: Moment) -> bool {
+        self.throttle
+            .as_ref()
+            .is_some_and(|throttle| client().is_some_and(|it| !throttle.admits(it, now)))
+    }
+
     /// For one worker with the default settings, outside a daemon.
     pub fn alone(table: HostTable) -> Self {
         Self {
@@ -114,7 +126,8 @@ pub fn run(
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
     let Post { index, listeners, mut line, recorder } = post;
-    let tiers = line.as_mut().map(Tiers::new).transpose()?;
+    let tiers =
+        line.as_mut().map(|line| Tiers::new(line, &shared.table.load().origins)).transpose()?;
     let worker = Rc::new(Worker {
         responder: RefCell::new(Responder::new(Arc::clone(&shared), index, tiers, recorder)),
         deadlines: RefCell::default(),

@@ -11,7 +11,10 @@ use uuid::Uuid;
 use crate::{
     http::Framer,
     link::{Moment, Question},
-    miss::{Inquiry, Ruling},
+    miss::{
+        Inquiry, Ruling,
+        origin::{Failure, Fetched},
+    },
     visitor::Replies,
 };
 
@@ -33,6 +36,8 @@ pub(super) struct Errands {
     /// The link that the replies are about. They open no other that has taken its path meanwhile.
     pub link: Option<Uuid>,
     pub replies: Replies,
+    pub fetch: Option<oneshot::Receiver<Fetched>>,
+    pub fetched: Option<Fetched>,
 }
 
 impl Session {
@@ -42,6 +47,10 @@ impl Session {
 
     pub(super) fn errands(&mut self, now: Moment) -> &mut Errands {
         self.errands.get_or_insert_with(|| Box::new(Errands { since: now, ..Errands::default() }))
+    }
+
+    pub(super) fn awaits_origin(&self) -> bool {
+        self.errands.as_ref().is_some_and(|errands| errands.fetch.is_some())
     }
 
     /// Ready once nothing is awaited from the backend.
@@ -58,6 +67,11 @@ impl Session {
                 }
             }
             errands.petition = None;
+        }
+        if let Some(fetch) = &mut errands.fetch {
+            errands.fetched =
+                Some(ready!(Pin::new(fetch).poll(context)).unwrap_or(Err(Failure::Busy)));
+            errands.fetch = None;
         }
         errands.inquiry.as_ref().map_or(Poll::Ready(()), |inquiry| inquiry.poll(context))
     }

@@ -4,7 +4,7 @@ use std::{io, rc::Rc, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 
-use super::Worker;
+use super::{OriginLine, Worker, origins::Origins};
 use crate::{
     cache::{
         Cache, Lifetimes,
@@ -13,12 +13,13 @@ use crate::{
     link::{Host, Moment},
     metrics::WorkerMetrics,
     miss::{Core, DumpRequest, Inquiry, Inspection, Mailbox, Petition, Want},
+    origin::Rules,
 };
 
 /// Keys a tick that all workers together may ask to have refreshed.
 const BACKGROUND_KEYS: usize = 512;
 
-/// What a worker is given to serve a database.
+/// What a worker is given to serve a database or an origin.
 pub struct Line {
     pub mailbox: Arc<Mailbox>,
     /// When it is full, a miss fails at once.
@@ -27,6 +28,7 @@ pub struct Line {
     pub petitions: mpsc::Sender<Petition>,
     /// When it is full, the name stays pending until it is asked about again.
     pub certificate_asks: mpsc::Sender<Host>,
+    pub origin: Option<OriginLine>,
     pub dump_requests: mpsc::Receiver<DumpRequest>,
     pub inspections: mpsc::Receiver<Inspection>,
     pub dump: Option<Arc<Vec<u8>>>,
@@ -38,6 +40,7 @@ pub struct Line {
 
 pub struct Tiers {
     pub core: Core,
+    pub(super) origins: Option<Origins>,
     pub(super) petitions: mpsc::Sender<Petition>,
     pub(super) certificate_asks: mpsc::Sender<Host>,
     mailbox: Arc<Mailbox>,
@@ -46,15 +49,16 @@ pub struct Tiers {
 }
 
 impl Tiers {
-    pub fn new(line: &mut Line) -> io::Result<Self> {
+    pub fn new(line: &mut Line, rules: &Rules) -> io::Result<Self> {
         let mut cache = Cache::new(line.cache_bytes, line.lifetimes, fastrand::u64(..))?;
         if let Some(bytes) = line.dump.take()
             && let Ok(dump) = Dump::read(&bytes)
         {
-            dump.restore(&mut cache);
+            dump.restore(&mut cache, rules);
         }
         let mut tiers = Self {
             core: Core::new(cache),
+            origins: line.origin.clone().map(Origins::new),
             mailbox: Arc::clone(&line.mailbox),
             wants: line.wants.clone(),
             petitions: line.petitions.clone(),
@@ -69,6 +73,7 @@ impl Tiers {
         while let Some((sequence, message)) = self.mailbox.take() {
             self.core.receive(sequence, &message);
         }
+        self.origins.iter_mut().for_each(|it| it.read_mail(&mut self.core.cache));
     }
 
     pub(super) fn wait(&mut self, inquiry: &Rc<Inquiry>, now: Moment) {
@@ -79,6 +84,7 @@ impl Tiers {
     pub(super) fn tick(&mut self, workers: usize, now: Moment, metrics: &WorkerMetrics) {
         // Also makes up for a wake-up lost between threads.
         self.read_mail();
+        self.origins.iter_mut().for_each(|it| it.tick(now));
         self.core.give_up(self.patience, now);
         let want = self.core.background(BACKGROUND_KEYS.div_ceil(workers));
         metrics.cache_refreshes.add(want.as_ref().map_or(0, |want| want.keys.len() as u64));
@@ -103,9 +109,9 @@ impl Tiers {
 /// Reads the mailbox for as long as the worker lives. The future ends with the last dump.
 pub(super) fn attend(
     worker: &Rc<Worker>,
-    Line { mailbox, mut dump_requests, mut inspections, .. }: Line,
+    Line { mailbox, origin, mut dump_requests, mut inspections, .. }: Line,
 ) -> impl Future<Output = ()> + use<> {
-    let [reader, inspected, dumped] = [worker; 3].map(Rc::clone);
+    let [inspected, dumped] = [worker; 2].map(Rc::clone);
     monoio::spawn(async move {
         while let Some(Inspection { key, reply }) = inspections.recv().await {
             if let Some(tiers) = inspected.responder.borrow_mut().tiers() {
@@ -116,12 +122,8 @@ pub(super) fn attend(
             }
         }
     });
-    monoio::spawn(async move {
-        loop {
-            mailbox.arrival().await;
-            reader.responder.borrow_mut().tiers().map(Tiers::read_mail);
-        }
-    });
+    monoio::spawn(read_on_arrival(Rc::clone(worker), mailbox));
+    origin.map(|line| monoio::spawn(read_on_arrival(Rc::clone(worker), line.news)));
     monoio::spawn(async move {
         while let Some(DumpRequest { position, reply }) = dump_requests.recv().await {
             if let Some(tiers) = dumped.responder.borrow_mut().tiers() {
@@ -131,4 +133,11 @@ pub(super) fn attend(
             }
         }
     })
+}
+
+async fn read_on_arrival<M: Clone>(worker: Rc<Worker>, mailbox: Arc<Mailbox<M>>) {
+    loop {
+        mailbox.arrival().await;
+        worker.responder.borrow_mut().tiers().map(Tiers::read_mail);
+    }
 }

@@ -12,6 +12,7 @@ mod injection;
 mod lifecycle;
 mod linkctrl;
 mod netlify;
+mod origin;
 mod peers;
 mod reload;
 mod routing;

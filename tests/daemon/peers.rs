@@ -1,50 +1,16 @@
 //! The same file, in hopd and in the program that it was written for.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    net::{SocketAddr, TcpStream},
-    process::{Child, Command},
-};
+use std::{collections::BTreeSet, fs};
 
-use crate::support::{
-    Client, Daemon, Hopd, end_with_this_thread, eventually, free_port, shared_data,
-};
-
-struct Peer {
-    process: Child,
-    address: SocketAddr,
-    _directory: tempfile::TempDir,
-}
+use crate::support::{Client, Daemon, Hopd, Peer, shared_data};
 
 impl Peer {
-    /// In `config`, `PORT` is a free port and `DIR` a directory that holds `rules`.
-    fn start(program: &str, args: &[&str], config: &str, rules: &str) -> Self {
-        let (directory, address) =
-            (tempfile::tempdir().unwrap(), SocketAddr::from(([127, 0, 0, 1], free_port())));
-        let config = config
-            .replace("PORT", &address.port().to_string())
-            .replace("DIR", directory.path().to_str().unwrap());
-        fs::write(directory.path().join("rules"), rules).unwrap();
-        fs::write(directory.path().join("config"), config).unwrap();
-        let mut command = Command::new(program);
-        end_with_this_thread(command.args(args).arg(directory.path().join("config")));
-        let process = command.spawn().expect("a peer is missing; tests/run installs it");
-        eventually("the peer starts", || TcpStream::connect(address).is_ok());
-        Self { process, address, _directory: directory }
-    }
-
-    fn nginx(variable: &str, map: &str) -> Self {
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|it| format!("{it}_temp_path DIR;"))
-            .concat();
-        let config = format!(
-            "daemon off; master_process off; pid DIR/pid; error_log DIR/log; events {{}}
-             http {{ {temporary} access_log off; absolute_redirect off; keepalive_requests 1000000; map_hash_bucket_size 256;
-               map {variable} $to {{ include DIR/rules; }}
-               server {{ listen 127.0.0.1:PORT; if ($to) {{ return 301 $to; }} return 404; }} }}"
+    fn nginx_map(variable: &str, map: &str) -> Self {
+        let http = format!(
+            "map_hash_bucket_size 256; map {variable} $to {{ include DIR/rules; }}
+             server {{ listen 127.0.0.1:PORT; if ($to) {{ return 301 $to; }} return 404; }}"
         );
-        Self::start("/usr/sbin/nginx", &["-e", "/dev/null", "-c"], &config, map)
+        Self::nginx(&http, &[("rules", map)])
     }
 
     fn apache(rules: &str) -> Self {
@@ -52,7 +18,12 @@ impl Peer {
             .map(|it| format!("LoadModule {it}_module /usr/lib/apache2/modules/mod_{it}.so\n"));
         let config = "ServerName localhost\nListen 127.0.0.1:PORT\nPidFile DIR/pid\nErrorLog /dev/null\nUser #65534\nGroup #65534\n\
             DocumentRoot /usr/lib/apache2\nMaxKeepAliveRequests 0\nInclude DIR/rules";
-        Self::start("/usr/sbin/apache2", &["-X", "-f"], &(modules.concat() + config), rules)
+        Self::start(
+            "/usr/sbin/apache2",
+            &["-X", "-f"],
+            &(modules.concat() + config),
+            &[("rules", rules)],
+        )
     }
 
     /// Each URL that the two answer differently. Apache makes a path absolute, and hopd does not.
@@ -73,13 +44,6 @@ impl Peer {
         println!("{} URLs, {redirects} redirected, {} differ", urls.len(), differences.len());
         assert!(redirects * 10 > urls.len());
         differences
-    }
-}
-
-impl Drop for Peer {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
     }
 }
 
@@ -131,7 +95,7 @@ fn nginx_agrees_on_a_map_of_our_own() {
     for (key, variable) in
         [("uri", "$uri"), ("request_uri", "$request_uri"), ("host_uri", "$host$uri")]
     {
-        let differences = Peer::nginx(variable, map).differences(&as_nginx(key, map), &urls);
+        let differences = Peer::nginx_map(variable, map).differences(&as_nginx(key, map), &urls);
         assert_eq!(differences, [""; 0], "{key}");
     }
 }
@@ -203,7 +167,7 @@ fn nginx_agrees_on_gwerns_map() {
         sources.iter().map(String::as_str).filter(|it| it.starts_with('/') && !it.contains('#')),
     );
     let differences =
-        Peer::nginx("$request_uri", &map).differences(&as_nginx("request_uri", &map), &urls);
+        Peer::nginx_map("$request_uri", &map).differences(&as_nginx("request_uri", &map), &urls);
     // nginx writes spaces and non-ASCII into the header as they are.
     let is_only_encoding = |it: &&String| {
         let (theirs, ours) = it.split_once(": ").unwrap().1.split_once(" | ").unwrap();

@@ -1,15 +1,20 @@
+use std::sync::Arc;
+
 use axum::{Json, extract::State, http::StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Here, Outcome, Parameters, Problem};
+use super::{Outcome, Parameters, Problem};
 use crate::{
-    admin::Replica,
+    admin::{Caches, Replica},
     cache::{Holding, Standing},
-    link::{Source, StoredKey},
+    link::{Invalid, Source, StoredKey},
+    origin::Prefix,
     store::Change,
 };
+
+type Here = State<(Caches, Option<Arc<Replica>>)>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,29 +22,57 @@ pub(super) struct Subject {
     url: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Extent {
+    url: Option<String>,
+    prefix: Option<String>,
+}
+
 pub(super) async fn inspect(
-    State(replica): Here,
+    State((caches, replica)): Here,
     subject: Parameters<Subject>,
 ) -> Outcome<Json<Value>> {
     let url = subject?.0.url.ok_or_else(|| Problem::malformed("url is missing"))?;
+    let replica = replica.ok_or(Problem(StatusCode::NOT_FOUND, "there is no database".into()))?;
     let (domain, key) = locate(&replica, &url)?;
-    let holdings = replica.inspect(Some(StoredKey::new(domain, key.as_bytes()))).await?;
+    let holdings = caches.inspect(Some(StoredKey::new(domain, key.as_bytes()))).await?;
     let cores: Vec<_> = holdings.into_iter().enumerate().map(describe).collect();
     Ok(Json(json!({ "key": key, "cores": cores })))
 }
 
 pub(super) async fn purge(
-    State(replica): Here,
-    subject: Parameters<Subject>,
+    State((caches, replica)): Here,
+    extent: Parameters<Extent>,
 ) -> Outcome<StatusCode> {
-    let only = subject?.0.url.map(|url| locate(&replica, &url)).transpose()?;
-    replica.purge(only.map_or(Change::All, |key| Change::Links(vec![key]))).await?;
+    let Extent { url, prefix } = extent?.0;
+    let answers = match (&url, &prefix) {
+        (Some(_), Some(_)) => return Err(Invalid("give url or prefix, not both".into()).into()),
+        (Some(url), None) => Prefix::parse(&format!("{}?", source_of(url)?))?,
+        (None, Some(prefix)) => Prefix::parse(prefix)?,
+        (None, None) => Prefix::default(),
+    };
+
+    if let Some(replica) = replica {
+        let link = url.as_deref().map(|url| locate(&replica, url)).transpose()?;
+        replica
+            .purge(Change::Links(link.into_iter().chain([answers.clone().into_edit()]).collect()))
+            .await?;
+        if url.or(prefix).is_none() {
+            replica.purge(Change::All).await?;
+        }
+    }
+    caches.purge_answers(answers).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+fn source_of(url: &str) -> Result<Source, Invalid> {
+    Source::parse_any(url.split(['?', '#']).next().unwrap_or_default())
 }
 
 /// The domain that would serve `url`, and its key there.
 fn locate(replica: &Replica, url: &str) -> Outcome<(Uuid, String)> {
-    let source = Source::parse_any(url.split(['?', '#']).next().unwrap_or_default())?;
+    let source = source_of(url)?;
     let (table, host) = (replica.table.load(), source.host.as_ref().map_or("", |it| it.as_str()));
     let unserved = || Problem(StatusCode::NOT_FOUND, format!("{host:?} is not served"));
     let domain = table.domain_of(host).ok_or_else(unserved)?;

@@ -25,7 +25,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use self::problem::Problem;
-use super::Replica;
+use super::{Caches, Replica};
 use crate::manage::links::Fields;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -59,29 +59,41 @@ impl Token {
     }
 }
 
-pub(super) fn routes(access: Option<(Token, Arc<Replica>)>) -> Router {
+pub(super) fn routes(access: Option<(Token, Caches)>, replica: Option<Arc<Replica>>) -> Router {
     let refuse = |status, detail: &'static str| async move || Problem(status, detail.into());
-    let Some((token, replica)) = access else {
+    let Some((token, caches)) = access else {
         return Router::new().fallback(refuse(
             StatusCode::NOT_FOUND,
-            "the API is off: it needs a database and an admin token",
+            "the API is off: it needs an admin token, and a database or an origin",
         ));
     };
-    Router::new()
+    let absent = if replica.is_some() {
+        "the API has no such path"
+    } else {
+        "without a database, the API has only /cache"
+    };
+    replica
+        .clone()
+        .map(database_routes)
+        .unwrap_or_default()
         .route("/openapi.json", get(async || Json(&*contract::DOCUMENT)))
+        .route("/cache", get(cache::inspect).delete(cache::purge).with_state((caches, replica)))
+        .method_not_allowed_fallback(refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this path takes other methods",
+        ))
+        .fallback(refuse(StatusCode::NOT_FOUND, absent))
+        .layer(middleware::from_fn_with_state(token, guard))
+}
+
+fn database_routes(replica: Arc<Replica>) -> Router {
+    Router::new()
         .route("/links", get(links::list).post(links::add))
         .route("/links/{*source}", get(links::get).patch(links::set).delete(links::remove))
         .route("/stats", get(links::stats))
         .route("/domains", get(domains::list).post(domains::add))
         .route("/domains/{name}", get(domains::get).patch(domains::set).delete(domains::remove))
         .route("/domains/{name}/verify", post(domains::verify))
-        .route("/cache", get(cache::inspect).delete(cache::purge))
-        .method_not_allowed_fallback(refuse(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "this path takes other methods",
-        ))
-        .fallback(refuse(StatusCode::NOT_FOUND, "the API has no such path"))
-        .layer(middleware::from_fn_with_state(token, guard))
         .with_state(replica)
 }
 

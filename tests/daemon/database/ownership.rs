@@ -1,32 +1,11 @@
 //! Custom domains: the TXT record, from dnsmasq, and the certificate, from Caddy.
 
-use std::{
-    net::TcpStream,
-    process::{Child, Command, Stdio},
-};
+use std::process::Command;
 
 use serde_json::Value;
 
 use super::api::{call, with_api};
-use crate::support::{Client, Postgres, end_with_this_thread, eventually, free_port};
-
-struct Server(Child);
-
-impl Server {
-    fn start(command: &mut Command, port: u16) -> Self {
-        end_with_this_thread(command.stderr(Stdio::null()));
-        let server = Self(command.spawn().expect("a server is missing; tests/run installs it"));
-        eventually("the server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        server
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
+use crate::support::{Client, Postgres, Process, free_port};
 
 #[test]
 fn only_the_printed_record_verifies_a_name() {
@@ -51,7 +30,7 @@ fn only_the_printed_record_verifies_a_name() {
     {
         dnsmasq.arg(format!("--txt-record={name},{text}"));
     }
-    let (_dnsmasq, server) = (Server::start(&mut dnsmasq, port), format!("127.0.0.1:{port}"));
+    let (_dnsmasq, server) = (Process::listening(&mut dnsmasq, port), format!("127.0.0.1:{port}"));
     let verify = |name| postgres.hopd(&["domain", "verify", name, "--dns-server", &server]);
     verify("bare.example").fails_saying("has no TXT record yet");
     verify("copy.example").fails_saying("it needs the TXT record");
@@ -82,7 +61,7 @@ fn caddy_gets_a_certificate_for_a_verified_name_only() {
     );
     let home = replica.path("");
     std::fs::write(home.join("Caddyfile"), config).unwrap();
-    let _caddy = Server::start(
+    let _caddy = Process::listening(
         Command::new("/usr/bin/caddy").arg("run").env_clear().env("HOME", &home).current_dir(&home),
         port,
     );

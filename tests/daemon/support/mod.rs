@@ -1,5 +1,6 @@
 mod client;
 mod daemon;
+mod peer;
 mod proxy;
 mod servers;
 
@@ -10,9 +11,10 @@ use std::{
 
 pub use client::{Client, Response};
 pub use daemon::{Daemon, Hopd, Output};
+pub use peer::Peer;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use proxy::Proxy;
-pub use servers::{Certificates, Postgres, Redis, free_port};
+pub use servers::{Certificates, Postgres, Process, Redis, free_port};
 
 /// Long enough for a loaded machine. No test passes by waiting it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);

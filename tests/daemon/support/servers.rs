@@ -29,10 +29,10 @@ pub fn free_port() -> u16 {
 }
 
 /// A server, with all the processes that it has started.
-struct Process(Child);
+pub struct Process(Child);
 
 impl Process {
-    fn start(command: &mut Command) -> Self {
+    pub(super) fn start(command: &mut Command) -> Self {
         end_with_this_thread(command);
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         Self(child.unwrap_or_else(|error| panic!("{command:?}: {error}; tests/run installs it")))

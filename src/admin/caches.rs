@@ -1,0 +1,47 @@
+//! The workers' caches, as the admin listener reaches them.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    cache::{Holding, Purge},
+    link::StoredKey,
+    miss::{Inspection, Mailbox, origin::Order},
+    origin::Prefix,
+};
+
+#[derive(Clone)]
+pub struct Caches {
+    pub workers: Vec<mpsc::Sender<Inspection>>,
+    pub fetcher: Option<(mpsc::Sender<Order>, Arc<Mailbox<Purge>>)>,
+}
+
+impl Caches {
+    /// What each core holds under `key`, once it has read its mail.
+    pub(super) async fn inspect(
+        &self,
+        key: Option<StoredKey>,
+    ) -> anyhow::Result<Vec<Option<Holding>>> {
+        let mut holdings = Vec::new();
+        for worker in &self.workers {
+            let (reply, holding) = oneshot::channel();
+            worker.send(Inspection { key: key.clone(), reply }).await?;
+            holdings.push(holding);
+        }
+        Ok(try_join_all(holdings).await?)
+    }
+
+    /// Returns once no core of this replica serves them.
+    pub(super) async fn purge_answers(&self, prefix: Prefix) -> anyhow::Result<()> {
+        let Some((fetcher, purges)) = &self.fetcher else {
+            return Ok(());
+        };
+        purges.purge(Purge::Below(prefix));
+        let (reply, settled) = oneshot::channel();
+        fetcher.send(Order::Settle(reply)).await?;
+        settled.await?;
+        self.inspect(None).await.map(drop)
+    }
+}

@@ -1,0 +1,78 @@
+//! `[[origin]]`, as the config file has it.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Usage, values};
+use crate::{
+    link::{Host, Pace},
+    origin::{Rule, Rules},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Origins")]
+pub(super) struct Origins {
+    /// An HTTP server to ask for what no link answers; the config file's [[origin]] says more
+    #[arg(long, env = "HOPD_ORIGIN", value_name = "URL", value_parser = parse)]
+    origin: Vec<Rule>,
+}
+
+impl Origins {
+    pub fn rules(&self) -> Result<Rules, Usage> {
+        Rules::new(self.origin.clone()).map_err(|why| Usage(why.0))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    url: String,
+    host: Option<String>,
+    path: Option<String>,
+    forward_host: Option<bool>,
+    key_query: Option<Vec<String>>,
+    #[serde(default)]
+    key_headers: Vec<String>,
+    keep_headers: Option<Vec<String>>,
+    ttl: Option<Value>,
+    beta: Option<f64>,
+    coefficient: Option<f64>,
+    max_body: Option<Value>,
+    timeout: Option<Value>,
+}
+
+/// A table of the config file arrives as JSON.
+fn parse(text: &str) -> Result<Rule, String> {
+    if !text.starts_with('{') {
+        return Rule::new(text).map_err(|why| why.0);
+    }
+    let table =
+        text.parse::<Value>().and_then(Written::deserialize).map_err(|error| error.to_string())?;
+    let defaults = Rule::new(&table.url).map_err(|why| why.0)?;
+    let rule = Rule {
+        host: table.host.as_deref().map(Host::parse).transpose().map_err(|why| why.0)?,
+        path: table.path.unwrap_or(defaults.path),
+        url: defaults.url,
+        forwards_host: table.forward_host.unwrap_or(defaults.forwards_host),
+        key_query: table.key_query,
+        key_headers: table.key_headers,
+        keep_headers: table.keep_headers,
+        ttl: amount("ttl", table.ttl, values::duration)?,
+        pace: Pace {
+            beta: table.beta.unwrap_or(defaults.pace.beta),
+            coefficient: table.coefficient.unwrap_or(defaults.pace.coefficient),
+        },
+        max_body: amount("max_body", table.max_body, values::bytes)?.unwrap_or(defaults.max_body),
+        timeout: amount("timeout", table.timeout, values::duration)?.unwrap_or(defaults.timeout),
+    };
+    rule.checked().map_err(|why| why.0)
+}
+
+fn amount<T>(
+    name: &str,
+    value: Option<Value>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let text = value.map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
+    text.map(|text| parse(&text).map_err(|why| format!("{name}: {why}"))).transpose()
+}

@@ -1,0 +1,140 @@
+//! An answer's key in the cache. It is also all that the origin is told, so nothing else can shape the answer.
+//!
+//! After a mark that no domain's id equals come the rule's fingerprint, the scheme, and then
+//! `host/path?query`, a line feed, and the keyed header lines.
+
+use percent_encoding::{CONTROLS, percent_decode, utf8_percent_encode};
+use url::Position;
+use uuid::Uuid;
+
+use super::Rule;
+use crate::{
+    http::Request,
+    link::{Host, Invalid, MAX_KEY_BYTES, Scheme, StoredKey, host, packing::take_array, query},
+};
+
+const MARK: Uuid = Uuid::max();
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Key<'a> {
+    pub rule: u64,
+    is_secure: bool,
+    host: &'a [u8],
+    path: &'a [u8],
+    pub(super) query: &'a [u8],
+    pub(super) headers: &'a [u8],
+}
+
+impl<'a> Key<'a> {
+    /// Allocates nothing once `key` has grown.
+    pub fn write((id, rule): (u64, &Rule), request: &Request, scheme: Scheme, key: &mut Vec<u8>) {
+        MARK.as_bytes().as_slice().clone_into(key);
+        key.extend_from_slice(&id.to_le_bytes());
+        key.push((scheme == Scheme::Https).into());
+        host::write(request.authority, key);
+        key.extend_from_slice(request.path);
+        key.push(b'?');
+        match &rule.key_query {
+            None => key.extend_from_slice(request.query),
+            Some(names) => {
+                let is_named =
+                    |piece: &query::Piece, name: &str| query::decoded(piece.name).eq(name.bytes());
+                let named = names
+                    .iter()
+                    .flat_map(|name| query::pieces(request.query).filter(|it| is_named(it, name)));
+                for (index, piece) in named.enumerate() {
+                    key.extend((index > 0).then_some(b'&'));
+                    key.extend_from_slice(piece.whole);
+                }
+            }
+        }
+        key.push(b'\n');
+        for name in &rule.key_headers {
+            for value in request.headers(name) {
+                [name.as_bytes(), b": ", value, b"\r\n"]
+                    .iter()
+                    .for_each(|part| key.extend_from_slice(part));
+            }
+        }
+    }
+
+    pub fn is_one(bytes: &[u8]) -> bool {
+        bytes.starts_with(MARK.as_bytes())
+    }
+
+    pub fn read(bytes: &'a [u8]) -> Option<Self> {
+        let rest = &mut bytes.strip_prefix(MARK.as_bytes())?;
+        let (rule, [scheme]) = (u64::from_le_bytes(take_array(rest)?), take_array(rest)?);
+        let mut until = |end| rest.split_off(..memchr::memchr(end, rest)?);
+        let (host, path, query) = (until(b'/')?, until(b'?')?, &until(b'\n')?[1..]);
+        Some(Self { rule, is_secure: scheme != 0, host, path, query, headers: &rest[1..] })
+    }
+
+    /// The path and query that the origin is asked for.
+    pub fn target(&self, rule: &Rule) -> Vec<u8> {
+        let mark: &[u8] = if self.query.is_empty() { b"" } else { b"?" };
+        [rule.url.path().trim_end_matches('/').as_bytes(), self.path, mark, self.query].concat()
+    }
+
+    pub fn request(&self, rule: &Rule) -> Vec<u8> {
+        let own = rule.url[Position::BeforeHost..Position::AfterPort].as_bytes();
+        let visited = if self.host.is_empty() { own } else { self.host };
+        let names_agent = rule.key_headers.iter().any(|name| name == "user-agent");
+        let parts: [&[u8]; _] = [
+            b"GET ",
+            &self.target(rule),
+            b" HTTP/1.1\r\nHost: ",
+            if rule.forwards_host { visited } else { own },
+            b"\r\nX-Forwarded-Host: ",
+            visited,
+            b"\r\nX-Forwarded-Proto: ",
+            if self.is_secure { b"https" } else { b"http" },
+            if names_agent { b"\r\n" } else { b"\r\nUser-Agent: hopd\r\n" },
+            self.headers,
+            b"\r\n",
+        ];
+        parts.concat()
+    }
+}
+
+/// The answers whose `host/path?query` starts with this. One that starts with a slash is on any host.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Prefix(String);
+
+impl Prefix {
+    /// From the start of a URL, or of a path.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let (host, local) = match Scheme::split_url(text) {
+            Some((_, authority, local)) => (Some(Host::parse(authority)?), local),
+            None if text.starts_with('/') => (None, text),
+            None => return Err(Invalid::new(text, "starts with neither https:// nor /")),
+        };
+        let local = utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), CONTROLS);
+        let prefix = format!("{}/{local}", host.as_ref().map_or("", Host::as_str));
+        if prefix.len() > MAX_KEY_BYTES {
+            return Err(Invalid::new(text, "is longer than 2000 bytes; purge a prefix of it"));
+        }
+        Ok(Self(prefix))
+    }
+
+    /// In the form of a link's key, so that it travels as an edit does.
+    pub fn into_edit(self) -> (Uuid, String) {
+        (MARK, self.0)
+    }
+
+    pub fn to_key(&self) -> StoredKey {
+        StoredKey::new(MARK, self.0.as_bytes())
+    }
+
+    pub fn from_key(key: &[u8]) -> Option<Self> {
+        String::from_utf8(key.strip_prefix(MARK.as_bytes())?.to_vec()).ok().map(Self)
+    }
+
+    /// It compares decoded bytes, since purging too much is harmless.
+    pub fn covers(&self, key: &[u8]) -> bool {
+        let Some(key) = Key::read(key) else { return false };
+        let host = if self.0.starts_with('/') { &[] } else { key.host };
+        let mut url = [host, key.path, b"?", key.query].into_iter().flat_map(percent_decode);
+        percent_decode(self.0.as_bytes()).all(|byte| url.next() == Some(byte))
+    }
+}

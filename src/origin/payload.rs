@@ -1,0 +1,141 @@
+//! An origin's answer as the cache keeps it: five checksummed sections, in this order.
+//!
+//! | Section | Body |
+//! | --- | --- |
+//! | `QURY`, `RQHD` | the request's query and header lines |
+//! | `STAT` | the status (2 bytes), the lifetime in milliseconds (8), the age on arrival in seconds (4), whether it may be served stale (1) |
+//! | `HEAD` | the status line and the header lines, ready to send |
+//! | `BODY` | the body |
+
+use std::time::Duration;
+
+use super::{Key, Response, Rule, Terms, rule::HOP_BY_HOP};
+use crate::link::packing::{seal, skim, take_array, unseal};
+
+const SECTIONS: [[u8; 4]; 5] = [*b"QURY", *b"RQHD", *b"STAT", *b"HEAD", *b"BODY"];
+/// We write our own, or they speak of the origin's address.
+const REPLACED: [&str; 3] = ["date", "age", "alt-svc"];
+/// Without these, an answer would mean something else.
+const ALWAYS_KEPT: [&str; 7] = [
+    "location",
+    "content-type",
+    "content-encoding",
+    "content-range",
+    "cache-control",
+    "expires",
+    "vary",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("its {} section is damaged", String::from_utf8_lossy(.0))]
+pub struct Damage([u8; 4]);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Payload<'a> {
+    pub status: u16,
+    pub lifetime: Duration,
+    pub age_seconds: u32,
+    pub may_be_stale: bool,
+    pub head: &'a [u8],
+    pub body: &'a [u8],
+}
+
+impl<'a> Payload<'a> {
+    pub fn pack(key: &Key, rule: &Rule, response: &Response, terms: &Terms) -> Vec<u8> {
+        let status = [
+            &response.status.as_u16().to_le_bytes()[..],
+            &(terms.lifetime.as_millis() as u64).to_le_bytes(),
+            &terms.age_seconds.to_le_bytes(),
+            &[terms.may_be_stale.into()],
+        ];
+        let bodies =
+            [key.query, key.headers, &status.concat(), &head(rule, response), &response.body];
+        SECTIONS
+            .into_iter()
+            .zip(bodies)
+            .map(|(name, body)| seal(name, body))
+            .collect::<Vec<_>>()
+            .concat()
+    }
+
+    /// For what has not left the process: it reads no checksum.
+    pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
+        let [_, _, status, head, body] = SECTIONS.map(|name| skim(name, &mut bytes));
+        let status = &mut status?;
+        Some(Self {
+            status: u16::from_le_bytes(take_array(status)?),
+            lifetime: Duration::from_millis(u64::from_le_bytes(take_array(status)?)),
+            age_seconds: u32::from_le_bytes(take_array(status)?),
+            may_be_stale: take_array(status)? != [0],
+            head: head?,
+            body: body?,
+        })
+    }
+
+    /// For what comes from outside. The answer to another request is damage too.
+    pub fn verify(bytes: &[u8], key: &Key) -> Result<(), Damage> {
+        let mut rest = bytes;
+        for (name, expected) in
+            SECTIONS.into_iter().zip([Some(key.query), Some(key.headers), None, None, None])
+        {
+            unseal(name, &mut rest)
+                .filter(|&body| expected.is_none_or(|it| it == body))
+                .ok_or(Damage(name))?;
+        }
+        Payload::unpack(bytes).map(drop).ok_or(Damage(SECTIONS[2]))
+    }
+}
+
+fn head(rule: &Rule, response: &Response) -> Vec<u8> {
+    let status = response.status;
+    let mut head = format!(
+        "HTTP/1.1 {} {}\r\n",
+        status.as_str(),
+        status.canonical_reason().unwrap_or_default()
+    );
+    if !response.is_bodiless() {
+        head += &format!("Content-Length: {}\r\n", response.body.len());
+    }
+    let of_connection: Vec<_> = response.list("connection").collect();
+    let is_kept = |name: &str| {
+        !HOP_BY_HOP.contains(&name)
+            && !REPLACED.contains(&name)
+            && !of_connection.iter().any(|it| it == name)
+            && (ALWAYS_KEPT.contains(&name)
+                || rule.keep_headers.as_ref().is_none_or(|kept| kept.iter().any(|it| it == name)))
+    };
+    let kept = response.headers.iter().filter(|(name, _)| is_kept(name.as_str()));
+    let lines =
+        kept.flat_map(|(name, value)| [name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"]);
+    head.bytes().chain(lines.flatten().copied()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{link::Moment, origin::Reader};
+
+    #[test]
+    fn damage_names_its_section() {
+        let key =
+            |query: &str| [&[0xff; 25], format!("h/p?{query}\naccept: x\r\n").as_bytes()].concat();
+        let (key, other) = (key("a=1"), key("a=2"));
+        let (key, rule) = (Key::read(&key).unwrap(), Rule::new("http://o.example").unwrap());
+        let answer = &mut "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi".into();
+        let response = Reader::new(9).read(answer, false).unwrap().unwrap();
+        let payload =
+            Payload::pack(&key, &rule, &response, &Terms::of(&rule, &response, Moment(0)));
+        assert_eq!(Payload::verify(&payload, &key), Ok(()));
+        assert_eq!(Payload::verify(&payload, &Key::read(&other).unwrap()), Err(Damage(*b"QURY")));
+
+        let blamed = (0..payload.len()).map(|at| {
+            let mut damaged = payload.clone();
+            damaged[at] ^= 1;
+            assert!(Payload::verify(&payload[..at], &key).is_err());
+            Payload::verify(&damaged, &key).unwrap_err().0
+        });
+        let mut blamed = Vec::from_iter(blamed);
+        blamed.dedup();
+        assert_eq!(blamed, SECTIONS);
+    }
+}

@@ -1,0 +1,143 @@
+//! Reading an origin's response.
+//!
+//! monoio-http decodes the head, once it is known to be short: it has no limit of its own, and panics on a
+//! very long name. Its body decoders take ambiguous lengths and refuse trailers, so the body is framed by ours.
+
+use bytes::BytesMut;
+use http::{HeaderMap, StatusCode, Version, response::Parts};
+use monoio_codec::{Decoded, Decoder};
+use monoio_http::h1::codec::decoder::ResponseHeadDecoder;
+
+use crate::http::{Body, Limits, Refusal};
+
+const MAX_HEAD_BYTES: usize = 32 << 10;
+const MAX_INTERIM_RESPONSES: u8 = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("its head is longer than 32 KiB")]
+    HeadTooLarge,
+    #[error("its body is longer than max_body")]
+    BodyTooLarge,
+    #[error("it is not well-formed HTTP/1, with at most 96 headers")]
+    Malformed,
+    #[error("it ended early")]
+    CutShort,
+    #[error("it is longer than it said")]
+    Overrun,
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        if refusal == Refusal::BodyTooLarge { Self::BodyTooLarge } else { Self::Malformed }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    /// Whether its connection can take another request.
+    pub keeps_alive: bool,
+}
+
+impl Response {
+    /// The items of a comma-separated header, in lower case.
+    pub(super) fn list(&self, name: &str) -> impl Iterator<Item = String> {
+        let items = self
+            .headers
+            .get_all(name)
+            .into_iter()
+            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+        items
+            .map(|item| String::from_utf8_lossy(item.trim_ascii()).to_ascii_lowercase())
+            .filter(|item| !item.is_empty())
+    }
+
+    pub(super) fn is_bodiless(&self) -> bool {
+        matches!(self.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+    }
+}
+
+pub struct Reader {
+    limits: Limits,
+    interim: u8,
+    /// With no framing, the body ends with the connection.
+    begun: Option<(Response, Option<Body>)>,
+}
+
+impl Reader {
+    pub fn new(max_body: usize) -> Self {
+        let limits =
+            Limits { body_bytes: max_body, head_bytes: MAX_HEAD_BYTES, ..Limits::default() };
+        Self { limits, interim: 0, begun: None }
+    }
+
+    /// `bytes` are what has arrived and was not taken by an earlier call. `None` if more is to come.
+    pub fn read(
+        &mut self,
+        bytes: &mut BytesMut,
+        has_ended: bool,
+    ) -> Result<Option<Response>, Fault> {
+        let unfinished = if has_ended { Err(Fault::CutShort) } else { Ok(None) };
+        while self.begun.is_none() {
+            let Some(head) = take_head(bytes)? else { return unfinished };
+            if !head.status.is_informational() {
+                self.begun = Some(self.begin(head)?);
+            } else if head.status == StatusCode::SWITCHING_PROTOCOLS
+                || self.interim == MAX_INTERIM_RESPONSES
+            {
+                return Err(Fault::Malformed);
+            }
+            self.interim += 1;
+        }
+        let body = match self.begun.as_mut().and_then(|(_, framing)| framing.as_mut()) {
+            None if bytes.len() > self.limits.body_bytes => return Err(Fault::BodyTooLarge),
+            None if has_ended => bytes.to_vec(),
+            None => return Ok(None),
+            Some(framing) => match framing.end(bytes, &self.limits)? {
+                None => return unfinished,
+                Some(len) if len < bytes.len() => return Err(Fault::Overrun),
+                Some(_) => framing.content(bytes),
+            },
+        };
+        Ok(self.begun.take().map(|(response, _)| Response { body, ..response }))
+    }
+
+    fn begin(
+        &self,
+        Parts { status, headers, version, .. }: Parts,
+    ) -> Result<(Response, Option<Body>), Fault> {
+        let mut response = Response { status, headers, body: Vec::new(), keeps_alive: false };
+        let only = |name| match Vec::from_iter(response.headers.get_all(name))[..] {
+            [] => Ok(None),
+            [value] => Ok(Some(value.as_bytes())),
+            _ => Err(Fault::Malformed),
+        };
+        let is_1_1 = version == Version::HTTP_11;
+        let framing = match (only("content-length")?, only("transfer-encoding")?) {
+            _ if response.is_bodiless() => Some(Body::Sized(0)),
+            (None, None) => None,
+            (length, codings) => Some(Body::framed_by(length, codings, is_1_1, &self.limits)?),
+        };
+        response.keeps_alive =
+            is_1_1 && framing.is_some() && response.list("connection").all(|it| it != "close");
+        Ok((response, framing))
+    }
+}
+
+fn take_head(bytes: &mut BytesMut) -> Result<Option<Parts>, Fault> {
+    let start = &bytes[..bytes.len().min(MAX_HEAD_BYTES)];
+    let Some(end) = memchr::memmem::find(start, b"\r\n\r\n") else {
+        return if start.len() == MAX_HEAD_BYTES { Err(Fault::HeadTooLarge) } else { Ok(None) };
+    };
+    // With a bare line feed, the decoder would drop whatever lay between its end of the head and ours.
+    if memchr::memchr_iter(b'\n', &start[..end]).any(|at| !start[..at].ends_with(b"\r")) {
+        return Err(Fault::Malformed);
+    }
+    match ResponseHeadDecoder.decode(bytes) {
+        Ok(Decoded::Some(head)) => Ok(Some(head)),
+        _ => Err(Fault::Malformed),
+    }
+}

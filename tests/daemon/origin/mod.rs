@@ -1,0 +1,108 @@
+//! The daemon in front of an HTTP origin: real nginx, or one that follows a script.
+
+mod caching;
+mod faults;
+mod nginx;
+mod privacy;
+mod replicas;
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+};
+
+use crate::support::{Client, Daemon, Hopd, Response};
+
+const TOKEN: &str = "0123456789abcdef";
+
+struct Scripted {
+    url: String,
+    /// Each request's head.
+    heard: Arc<Mutex<Vec<String>>>,
+}
+
+impl Scripted {
+    /// `script` gets the target, and how many requests have had it. It returns what to send; nothing closes.
+    fn new(script: impl Fn(&str, usize, &mut TcpStream) -> String + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let origin = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            heard: Arc::default(),
+        };
+        let (heard, script) = (Arc::clone(&origin.heard), Arc::new(script));
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let (heard, script) = (Arc::clone(&heard), Arc::clone(&script));
+                let mut lines =
+                    BufReader::new(stream.try_clone().unwrap()).lines().map_while(Result::ok);
+                std::thread::spawn(move || {
+                    loop {
+                        let head: String = lines
+                            .by_ref()
+                            .take_while(|it| !it.is_empty())
+                            .map(|it| it + "\n")
+                            .collect();
+                        let Some(target) = head.split(' ').nth(1) else { return };
+                        let count = heard
+                            .lock()
+                            .map(|mut heard| {
+                                heard.push(head.clone());
+                                times(&heard, target)
+                            })
+                            .unwrap();
+                        let answer = script(target, count, &mut stream);
+                        if answer.is_empty() || stream.write_all(answer.as_bytes()).is_err() {
+                            return;
+                        }
+                    }
+                });
+            }
+        });
+        origin
+    }
+
+    fn times(&self, target: &str) -> usize {
+        times(&self.heard.lock().unwrap(), target)
+    }
+
+    fn heard(&self) -> Vec<String> {
+        self.heard.lock().unwrap().clone()
+    }
+}
+
+fn times(heard: &[String], target: &str) -> usize {
+    heard.iter().filter(|head| head.split(' ').nth(1) == Some(target)).count()
+}
+
+/// `headers` end with their line ends.
+fn answer(status: u16, headers: &str, body: impl ToString) -> String {
+    let body = body.to_string();
+    format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
+/// With one `[[origin]]`, and whatever `rest` adds to it or after it.
+fn configured(hopd: Hopd, url: &str, rest: &str) -> Hopd {
+    let config = format!("[[origin]]\nurl = '{url}'\n{rest}");
+    hopd.file("hopd.toml", config).args(["--config", "hopd.toml"]).env("HOPD_ADMIN_TOKEN", TOKEN)
+}
+
+fn in_front_of(url: &str, rest: &str) -> Hopd {
+    configured(Hopd::new().workers(4), url, rest)
+}
+
+fn purge(daemon: &Daemon, query: &str) -> u16 {
+    let token = format!("Authorization: Bearer {TOKEN}");
+    Client::connect(daemon.admin)
+        .request("DELETE", &format!("/api/v1/cache{query}"), &[&token], "")
+        .status
+}
+
+/// All are sent before any is read.
+fn crowd(daemon: &Daemon, url: &str, count: usize) -> Vec<Response> {
+    let mut clients: Vec<_> = (0..count).map(|_| daemon.connect()).collect();
+    clients
+        .iter_mut()
+        .for_each(|it| _ = it.send(format!("GET {url} HTTP/1.1\r\nHost: s.example\r\n\r\n")));
+    clients.iter_mut().map(Client::response).collect()
+}
