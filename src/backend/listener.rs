@@ -24,8 +24,14 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 const POLLS_BETWEEN_ATTEMPTS: usize = 20;
 
 pub(super) async fn run(backend: &Backend) -> anyhow::Error {
-    let mut listener =
-        Listener { backend, is_first_attempt: true, has_worked: false, complained: false };
+    let probe_channel = format!("hopd_probe_{}", Uuid::new_v4().simple());
+    let mut listener = Listener {
+        backend,
+        probe_channel,
+        is_first_attempt: true,
+        has_worked: false,
+        complained: false,
+    };
     loop {
         let Err(error) = listener.attempt().await;
         // Once it has served, a missing schema is more likely a restore under way than a mistake.
@@ -49,6 +55,8 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
 
 struct Listener<'a> {
     backend: &'a Backend,
+    /// One for good, since a pooler's connections keep each that they are given.
+    probe_channel: String,
     is_first_attempt: bool,
     has_worked: bool,
     complained: bool,
@@ -80,20 +88,21 @@ impl Listener<'_> {
             backend.apply(&Change::Domains);
         }
         if install.is_linkctrl() {
-            if !std::mem::replace(&mut self.has_worked, true) {
-                info!("this database is LinkCtrl's; attached to it");
-                if backend.redis.is_none() {
-                    warn!(
-                        "LinkCtrl announces its edits in Redis: without --redis-url, they take up to {:?} to arrive",
-                        backend.lifetimes.unheard
-                    );
-                }
+            if !self.has_worked {
+                linkctrl::report(backend, &control).await?;
             }
+            self.has_worked = true;
             self.complained = false;
             return linkctrl::watch_database(backend, &control).await;
         }
+        let mut is_polling = false;
         loop {
-            match self.subscribe(&control, install.id).await {
+            let subscribed = tokio::select! {
+                subscribed = self.subscribe(&control, install.id) => subscribed,
+                error = self.keep_polling(&control), if is_polling => return Err(error),
+            };
+            is_polling = true;
+            match subscribed {
                 Ok((subscription, probed_at)) => {
                     return self.hear(&control, subscription, probed_at).await;
                 }
@@ -113,7 +122,7 @@ impl Listener<'_> {
         install: Uuid,
     ) -> anyhow::Result<(Subscription, Moment)> {
         let connection = self.backend.database.connect().await?;
-        let probe_channel = format!("hopd_probe_{}", Uuid::new_v4().simple());
+        let probe_channel = self.probe_channel.clone();
         let listening = changes::listen(&connection.client, install, &probe_channel);
         connection.within(self.backend.timeouts.probe_answer, listening).await?;
         let mut subscription =
@@ -193,6 +202,15 @@ impl Listener<'_> {
             self.backend.advance_to(subscription.newest);
         }
         Ok(Heard::Change)
+    }
+
+    async fn keep_polling(&self, control: &Connection) -> anyhow::Error {
+        loop {
+            if let Err(error) = self.poll(control).await {
+                return error;
+            }
+            sleep(POLL_EVERY).await;
+        }
     }
 
     async fn poll(&self, control: &Connection) -> anyhow::Result<()> {

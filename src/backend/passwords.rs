@@ -1,8 +1,8 @@
 //! Checking a password: first the attempt limits, then Argon2 on a thread of its own.
 
-use std::sync::mpsc;
+use std::{sync::mpsc, time::Duration};
 
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::timeout};
 use tracing::warn;
 
 use super::{Backend, attempts::Attempts, linkctrl};
@@ -13,6 +13,8 @@ use crate::{
 
 /// Passwords waiting to be hashed. Past it, 503, and the attempt is not counted.
 const MAX_WAITING: usize = 16;
+/// On a starved core, 503 comes before the connection is given up.
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
 /// So that hashing gives way to whatever shares its core.
 const NICENESS: i32 = 10;
 
@@ -72,6 +74,6 @@ impl Passwords {
         }
         let (reply, is_right) = oneshot::channel();
         self.hasher.try_send((hash, petition.password.clone(), reply)).ok()?;
-        is_right.await.ok()
+        timeout(LONGEST_WAIT, is_right).await.ok()?.ok()
     }
 }

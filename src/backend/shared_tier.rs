@@ -89,8 +89,9 @@ impl SharedTier {
 
     /// At the last position heard, Redis is as good as an unconfirmed entry of our own.
     pub async fn answer_in_outage(&self, backend: &Backend, flight: &mut Flight) {
-        let reading = |(payload, _): Entry| {
-            let read_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
+        let reading = |(payload, read_at): Entry| {
+            let heard_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
+            let read_at = backend.lifetimes.vouched_until(&payload, read_at, heard_at);
             Some(Reading { payload, read_at, is_confirmed: false })
         };
         self.answer(backend, flight, |need| need != Need::Refresh, reading).await;

@@ -6,7 +6,7 @@ use std::{convert::Infallible, rc::Rc};
 use anyhow::Context;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::{Backend, RETRY, linkctrl::announcements};
 use crate::{
@@ -16,12 +16,18 @@ use crate::{
 
 pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
+    let mut complained = false;
     loop {
         let Err(error) = match backend.installed().await {
             install if install.is_linkctrl() => announcements::hear(&backend, redis, install).await,
             install => hear(&backend, &redis.server, install).await,
         };
-        debug!("the Redis subscription ended: {error:#}");
+        match error.downcast_ref().and_then(redis::RedisError::code) {
+            Some("NOPERM") if !std::mem::replace(&mut complained, true) => {
+                warn!("Redis refuses the subscription: {error:#}")
+            }
+            _ => debug!("the Redis subscription ended: {error:#}"),
+        }
         backend.metrics.backend.redis_subscribed.set(0);
         sleep(RETRY).await;
     }

@@ -25,7 +25,8 @@ use crate::origin::{Key, Payload, Prefix, Rules};
 const MAGIC: &[u8; 8] = b"hopddump";
 const FORMAT_VERSION: u32 = 1;
 /// How much of the cache one `LINK` section covers, and so how long it holds a worker up.
-const POSITIONS_PER_SECTION: usize = 512;
+const POSITIONS_PER_SECTION: usize = 16_384;
+const BYTES_PER_SECTION: usize = 32 << 10;
 
 type Name = [u8; 4];
 const HEAD: Name = *b"HEAD";
@@ -64,9 +65,12 @@ pub fn head(head: &Head) -> serde_json::Result<Vec<u8>> {
 
 /// The body of a `LINK` section from `position` on, and the position after it if there is more.
 pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
-    let end = cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
+    let mut positions = position..cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
     let mut body = Vec::new();
-    for entry in (position..end).filter_map(|at| Some(cache.fifo.entry(cache.fifo.at(at)?))) {
+    while body.len() < BYTES_PER_SECTION
+        && let Some(place) = positions.find_map(|at| cache.fifo.at(at))
+    {
+        let entry = cache.fifo.entry(place);
         let time = match Key::is_one(entry.key) {
             true => cache
                 .purges
@@ -81,7 +85,7 @@ pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
             put(entry.payload, &mut body);
         }
     }
-    (body, (end < cache.fifo.positions()).then_some(end))
+    (body, Some(positions.start).filter(|&next| next < cache.fifo.positions()))
 }
 
 pub fn links(body: &[u8]) -> Vec<u8> {
@@ -146,7 +150,8 @@ impl<'a> Dump<'a> {
             while let Some((time, key, payload)) = next() {
                 let time = Moment(i64::from_le_bytes(time));
                 match Key::read(key) {
-                    None if !self.edited.contains(key) && StoredLink::is_payload(payload) => {
+                    _ if self.edited.contains(key) => {}
+                    None if StoredLink::is_payload(payload) => {
                         cache.store(key, payload, time, false)
                     }
                     Some(parts)

@@ -200,7 +200,11 @@ impl Fifo {
             let in_main = self.room_in_main(weight, is_proven);
             in_main.or_else(|| self.room_in_probation(weight))
         };
-        let Some(at) = room else { return };
+        let Some(at) = room else {
+            // Too large for probation, it can prove itself only by coming back.
+            self.ghosts[ghost] = fingerprint;
+            return;
+        };
         let header = Header { stamp: entry.stamp, payload_len, key_len, uses };
         let mut end = at;
         for part in [bytes_of(&header), entry.key, entry.payload] {

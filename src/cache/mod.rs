@@ -106,7 +106,11 @@ impl Cache {
     pub fn current_until(&self, entry: &Entry) -> Option<Moment> {
         let read_at = Moment(entry.stamp.read_at);
         let until = self.epochs.current_until(entry.stamp.epoch, read_at)?;
-        Some(if entry.stamp.flags & UNCONFIRMED == 0 { until } else { read_at })
+        Some(if entry.stamp.flags & UNCONFIRMED == 0 {
+            self.lifetimes.vouched_until(entry.payload, read_at, until)
+        } else {
+            read_at
+        })
     }
 
     pub fn is_confirmed(&self, entry: &Entry) -> bool {

@@ -28,6 +28,16 @@ impl Default for Lifetimes {
 }
 
 impl Lifetimes {
+    /// Until when a payload is known to be current, given that no edit was heard before `heard_at`.
+    /// LinkCtrl's silence vouches for no longer than the lifetime.
+    pub fn vouched_until(&self, payload: &[u8], read_at: Moment, heard_at: Moment) -> Moment {
+        if StoredLink::is_linkctrl(payload) {
+            heard_at.min(read_at + self.of(payload))
+        } else {
+            heard_at
+        }
+    }
+
     pub fn of(&self, payload: &[u8]) -> Duration {
         match payload {
             [] => self.unknown,

@@ -58,7 +58,7 @@ impl Explain {
             Some(_) => self.database.with(async |client| self.explain(Some(client)).await).await?,
             None if self.files.links.is_empty() && self.origins.rules()?.is_empty() => {
                 return Err(Usage(
-                    "nothing to ask: give --links FILE or --database-url URL".into(),
+                    "nothing to ask: give --links FILE, --database-url URL or --origin URL".into(),
                 )
                 .into());
             }
@@ -132,8 +132,9 @@ impl Explain {
             .split_once('/')
             .is_some_and(|(first, _)| first.contains(['.', ':']) && !first.ends_with(':'));
         let url = if names_host { format!("https://{url}") } else { url.to_owned() };
+        let own_host = self.attached.settings().link_host.unwrap_or("localhost".into());
         let (scheme, authority, local) =
-            Scheme::split_url(&url).unwrap_or((Scheme::Http, "localhost", &url));
+            Scheme::split_url(&url).unwrap_or((Scheme::Http, &own_host, &url));
         let authority = if authority.is_ascii() {
             authority.to_owned()
         } else {

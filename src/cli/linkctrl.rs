@@ -84,13 +84,22 @@ fn defaults() -> Vec<(&'static str, &'static str, String)> {
     let shared = SHARED.into_iter().filter_map(|(name, setting)| {
         let value = match (setting, variable(name)?) {
             ("listen", port) if port.starts_with(':') => any_address() + &port,
-            ("password_attempts", off) if off == "0" => u16::MAX.to_string(),
+            ("password_attempts", rate)
+                if rate.parse::<u64>().is_ok_and(|it| it == 0 || it > u16::MAX.into()) =>
+            {
+                u16::MAX.to_string()
+            }
             ("cache_ttl" | "negative_ttl", zero) if zero == "0" || zero == "0s" => "1s".into(),
             (_, value) => value,
         };
         Some((name, setting, value))
     });
-    shared.chain(link_host().map(|host| ("LINK_BASE_URL", "linkctrl_host", host))).collect()
+    // Without its cache, LinkCtrl announces no edit.
+    let is_silent = variable("CACHE_ENABLED").is_some_and(|it| it.starts_with(['0', 'f', 'F']));
+    let brief =
+        ["cache_ttl", "negative_ttl"].map(|setting| ("CACHE_ENABLED", setting, "5s".to_owned()));
+    let host = link_host().map(|host| ("LINK_BASE_URL", "linkctrl_host", host));
+    shared.chain(host).chain(brief.into_iter().filter(|_| is_silent)).collect()
 }
 
 fn any_address() -> String {

@@ -35,8 +35,8 @@ struct Written {
     key_headers: Vec<String>,
     keep_headers: Option<Vec<String>>,
     ttl: Option<Value>,
-    beta: Option<f64>,
-    coefficient: Option<f64>,
+    beta: Option<Value>,
+    coefficient: Option<Value>,
     max_body: Option<Value>,
     timeout: Option<Value>,
 }
@@ -49,18 +49,22 @@ fn parse(text: &str) -> Result<Rule, String> {
     let table =
         text.parse::<Value>().and_then(Written::deserialize).map_err(|error| error.to_string())?;
     let defaults = Rule::new(&table.url).map_err(|why| why.0)?;
+    // Without a `host`, a visitor could choose among the server's sites. Over TLS, the name must be the certificate's.
+    let forwards_host = table.host.is_some() && defaults.url.scheme() == "http";
+    let number = |text: &str| text.parse().map_err(|_| "write a number".to_owned());
     let rule = Rule {
         host: table.host.as_deref().map(Host::parse).transpose().map_err(|why| why.0)?,
         path: table.path.unwrap_or(defaults.path),
         url: defaults.url,
-        forwards_host: table.forward_host.unwrap_or(defaults.forwards_host),
+        forwards_host: table.forward_host.unwrap_or(forwards_host),
         key_query: table.key_query,
         key_headers: table.key_headers,
         keep_headers: table.keep_headers,
         ttl: amount("ttl", table.ttl, values::duration)?,
         pace: Pace {
-            beta: table.beta.unwrap_or(defaults.pace.beta),
-            coefficient: table.coefficient.unwrap_or(defaults.pace.coefficient),
+            beta: amount("beta", table.beta, number)?.unwrap_or(defaults.pace.beta),
+            coefficient: amount("coefficient", table.coefficient, number)?
+                .unwrap_or(defaults.pace.coefficient),
         },
         max_body: amount("max_body", table.max_body, values::bytes)?.unwrap_or(defaults.max_body),
         timeout: amount("timeout", table.timeout, values::duration)?.unwrap_or(defaults.timeout),

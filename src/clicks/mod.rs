@@ -110,8 +110,15 @@ impl Pipeline {
             jobs.push(("click-shipper", Box::new(move || shipper.run())));
             spool
         });
-        let writer =
-            Writer { queues, salts, table, spool, log, signals: Arc::clone(&signals), metrics };
+        let writer = Writer {
+            queues,
+            salts,
+            table: table.reader(),
+            spool,
+            log,
+            signals: Arc::clone(&signals),
+            metrics,
+        };
         jobs.push(("click-writer", Box::new(move || writer.run())));
         Ok(Self { recorders, signals, jobs })
     }

@@ -17,7 +17,10 @@ use tracing::warn;
 use uuid::Uuid;
 
 use crate::{
-    link::packing::{seal, unseal},
+    link::{
+        Moment,
+        packing::{seal, unseal},
+    },
     metrics::Metrics,
 };
 
@@ -176,7 +179,7 @@ impl State {
         if has_room {
             self.memory_bytes += bytes.len() as u64;
             self.segments.push_back(Segment {
-                id: Uuid::now_v7(),
+                id: Moment::now().new_id(),
                 len: bytes.len() as u64,
                 install,
                 place: Place::Memory(bytes),
@@ -193,7 +196,7 @@ fn head(install: Option<Uuid>) -> Vec<u8> {
 impl Segment {
     fn create(directory: &Path, install: Option<Uuid>, section: &[u8]) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let (id, bytes) = (Uuid::now_v7(), [head(install).as_slice(), section].concat());
+        let (id, bytes) = (Moment::now().new_id(), [head(install).as_slice(), section].concat());
         let path = directory.join(format!("{id}.{EXTENSION}"));
         let mut file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
         file.lock()

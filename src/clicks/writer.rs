@@ -18,7 +18,7 @@ use crate::{
         clicks::{Click, file_entry_id},
         linkctrl::clicks::Attributed,
     },
-    table::{HostTable, Published},
+    table::{HostTable, Reader},
     visitor::Agents,
 };
 
@@ -31,7 +31,8 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 pub(super) struct Writer {
     pub queues: Vec<Queue>,
     pub salts: Arc<Salts>,
-    pub table: Arc<Published>,
+    /// A count of references would be written on a line that every request reads.
+    pub table: Reader,
     pub spool: Option<Arc<Spool>>,
     pub log: Option<ClickLog>,
     pub signals: Arc<Signals>,
@@ -46,14 +47,14 @@ impl Writer {
             let is_last = self.signals.workers_ended.load(Ordering::Acquire);
             for queue in &mut self.queues {
                 // In this order, no sighting is of a newer table.
-                let (sightings, table) = (queue.drain(), self.table.load());
+                let (sightings, table) = (queue.drain(), self.table.current());
                 if batch.install != table.install() {
                     batch.flush(self.spool.as_deref());
                     batch.install = table.install();
                 }
                 for sighting in sightings {
                     let text = Text::of(&sighting);
-                    let click = describe(&sighting, &text, &table, &self.salts, &mut agents);
+                    let click = describe(&sighting, &text, table, &self.salts, &mut agents);
                     if let Some(log) = &mut self.log {
                         log.add(&click, sighting.subject)?;
                     }

@@ -34,7 +34,12 @@ impl Sockets {
         mut inherited: Vec<(String, TcpListener)>,
         workers: usize,
     ) -> anyhow::Result<Self> {
-        let admin = inherited.extract_if(.., |(name, _)| name == "admin").next();
+        let mut admin: Vec<_> = inherited.extract_if(.., |(name, _)| name == "admin").collect();
+        ensure!(
+            admin.len() <= 1,
+            "hopd takes one socket named admin, and systemd gave it {}",
+            admin.len()
+        );
         let inherited = Vec::from_iter(inherited.into_iter().map(|(name, socket)| {
             let tls = matches!(name.as_str(), "tls" | "proxy-tls");
             (
@@ -57,7 +62,7 @@ impl Sockets {
                 });
             }
         }
-        let admin = match admin {
+        let admin = match admin.pop() {
             Some((_, socket)) => socket,
             None => TcpListener::bind(listen.admin)
                 .with_context(|| cannot_listen(listen.admin) + " (--admin-listen)")?,

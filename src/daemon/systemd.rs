@@ -27,7 +27,9 @@ pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> 
 }
 
 pub(super) fn say_ready() {
-    _ = sd_notify::notify(&[NotifyState::Ready]);
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!("cannot reach NOTIFY_SOCKET, which must be a path: {error}");
+    }
 }
 
 pub(super) fn say_stopping() {

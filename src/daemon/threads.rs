@@ -72,3 +72,22 @@ impl Threads {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::worker::Driver;
+
+    #[tokio::test]
+    async fn a_panic_in_a_task_that_is_no_connection_fails_the_group() {
+        for driver in [Driver::best(), Driver::Epoll] {
+            let worker = async || {
+                monoio::spawn(async { panic!("planted") });
+                std::future::pending().await
+            };
+            let mut threads = Threads::default();
+            threads.spawn("worker-0".into(), move || driver.block_on(worker())?).unwrap();
+            assert_eq!(threads.ended().await.unwrap_err().to_string(), "worker-0 panicked");
+        }
+    }
+}

@@ -4,12 +4,14 @@ use std::{
     cell::{Cell, RefCell},
     net::{SocketAddr, ToSocketAddrs},
     panic::AssertUnwindSafe,
+    rc::Rc,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, anyhow};
 use futures_util::FutureExt;
+use hashbrown::HashMap;
 use monoio::{net::TcpStream, time::timeout};
 use rustls::{ClientConfig, ClientConnection};
 use rustls_pki_types::ServerName;
@@ -20,12 +22,14 @@ use super::connection::Connection;
 use crate::{
     metrics::Metrics,
     miss::origin::Failure,
-    origin::{Response, Rule},
+    origin::{Key, Response, Rule},
     tls,
 };
 
 /// For each rule. Past it, a fetch waits its turn within its timeout.
 pub const MAX_CONNECTIONS: usize = 128;
+/// One path, whatever its queries, gets this part of the connections and of the fetches in hand.
+const PATH_SHARE: usize = 4;
 /// Shorter than most servers' own limits and than a NAT's memory.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
@@ -38,6 +42,7 @@ pub(super) struct Client {
     resolver: Handle,
     metrics: Arc<Metrics>,
     room: Semaphore,
+    room_by_path: RefCell<HashMap<Vec<u8>, Rc<Semaphore>>>,
     idle: RefCell<Vec<(Connection, Instant)>>,
     in_hand: Cell<usize>,
     complained_at: Cell<Option<Instant>>,
@@ -55,6 +60,7 @@ impl Client {
             resolver,
             metrics,
             room: Semaphore::new(MAX_CONNECTIONS),
+            room_by_path: RefCell::default(),
             idle: RefCell::default(),
             in_hand: Cell::new(0),
             complained_at: Cell::new(None),
@@ -62,16 +68,27 @@ impl Client {
     }
 
     /// Refuses at once if `room` fetches are in hand.
-    pub async fn fetch(&self, request: &[u8], room: usize) -> Result<Response, Failure> {
-        if self.in_hand.get() >= room {
+    pub async fn fetch(&self, key: &Key<'_>, room: usize) -> Result<Response, Failure> {
+        let of_path = self.room_by_path.borrow().get(key.path).cloned();
+        if self.in_hand.get() >= room
+            || of_path.as_ref().is_some_and(|it| Rc::strong_count(it) > room / PATH_SHARE)
+        {
             return Err(Failure::Busy);
         }
+        let of_path =
+            of_path.unwrap_or_else(|| Semaphore::new(MAX_CONNECTIONS / PATH_SHARE).into());
+        self.room_by_path.borrow_mut().insert(key.path.into(), Rc::clone(&of_path));
         self.in_hand.update(|count| count + 1);
         self.metrics.origin.fetches.add(1);
-        let outcome =
-            timeout(self.rule.timeout, AssertUnwindSafe(self.exchange(request)).catch_unwind())
-                .await;
+        let exchange = async {
+            let _turns = (of_path.acquire().await?, self.room.acquire().await?);
+            self.exchange(&key.request(&self.rule)).await
+        };
+        let outcome = timeout(self.rule.timeout, AssertUnwindSafe(exchange).catch_unwind()).await;
         self.in_hand.update(|count| count - 1);
+        if Rc::strong_count(&of_path) == 2 {
+            self.room_by_path.borrow_mut().remove(key.path);
+        }
         let (failure, why) = match outcome {
             Ok(Ok(Ok(response))) => {
                 self.metrics.origin.errors.add(response.status.is_server_error().into());
@@ -90,7 +107,6 @@ impl Client {
     }
 
     async fn exchange(&self, request: &[u8]) -> anyhow::Result<Response> {
-        let _turn = self.room.acquire().await?;
         let mut kept = self.take_idle();
         loop {
             let (is_reused, mut connection) = match kept.take() {

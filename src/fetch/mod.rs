@@ -138,9 +138,11 @@ impl Fetcher {
         let outcome = self.fetch(&key, room).await;
         self.apply_purges();
         let lifetime = outcome.as_ref().map_or(Duration::ZERO, |(_, terms)| terms.lifetime);
-        let is_failure = !outcome
-            .as_ref()
-            .is_ok_and(|(payload, _)| Payload::unpack(payload).is_some_and(|it| it.status < 500));
+        let answer = outcome.as_ref().ok().and_then(|(payload, _)| Payload::unpack(payload));
+        let is_failure = answer.is_none_or(|it| it.is_failure());
+        // No crash may bring back an answer that the origin has withdrawn.
+        let is_withdrawn =
+            !is_failure && (lifetime.is_zero() || answer.is_some_and(|it| it.status == 404));
         match &outcome {
             _ if flight.is_outdated.get() => {}
             Ok((payload, _)) if !lifetime.is_zero() => {
@@ -158,6 +160,10 @@ impl Fetcher {
                 self.post(&News::Failing(key.clone(), Moment::now() + timeout + FAILING_FOR));
             }
             _ => self.post(&News::Dropped(key.clone())),
+        }
+
+        if is_withdrawn && flight.is_held.get() {
+            self.journal.edited([key.clone()].into());
         }
 
         let is_for_all = !lifetime.is_zero()
@@ -185,7 +191,7 @@ impl Fetcher {
 
     async fn fetch(&self, key: &StoredKey, room: usize) -> Result<(Arc<[u8]>, Terms), Failure> {
         let (key, client) = self.client(key).ok_or(Failure::Broken)?;
-        let response = client.fetch(&key.request(&client.rule), room).await?;
+        let response = client.fetch(&key, room).await?;
         let terms = Terms::of(&client.rule, &response, Moment::now());
         Ok((Payload::pack(&key, &client.rule, &response, &terms).into(), terms))
     }

@@ -31,6 +31,7 @@ pub enum Framed<'a> {
 
 impl Framer {
     /// Looks for a request at the start of `bytes`, which only grow until one is found.
+    #[inline(always)]
     pub fn next<'a>(&mut self, bytes: &'a [u8], limits: &Limits) -> Result<Framed<'a>, Refusal> {
         if self.still_waiting(bytes, limits)? {
             return Ok(Framed::Partial);

@@ -6,12 +6,13 @@ mod framer;
 mod pages;
 mod request;
 mod response;
+mod scan;
 
 pub use body::Body;
 pub use client::TrustedProxies;
 pub use framer::{Framed, Framer};
 pub use pages::{Page, Pages};
-pub use request::{MAX_HEADERS, Persistence, Request, peek_path};
+pub use request::{MAX_HEADERS, Persistence, Request, peek_path, peek_paths};
 pub use response::{CONTINUE, DateLine, Reply};
 
 /// The most that one request may hold.

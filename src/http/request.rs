@@ -1,8 +1,14 @@
 //! A request's head: httparse's syntax, plus the checks of RFC 9112 that it leaves to its caller.
 
-use std::mem::MaybeUninit;
+use std::{mem::MaybeUninit, sync::LazyLock};
 
-use super::{Limits, Refusal, body::Body};
+use memchr::memmem::Finder;
+
+use super::{
+    Limits, Refusal,
+    body::Body,
+    scan::{Scanned, scan},
+};
 use crate::link::{Method, Scheme, host, query};
 
 /// The highest value that [`Limits::headers`] can take.
@@ -61,6 +67,7 @@ impl<'a> Request<'a> {
     }
 }
 
+#[derive(Debug)]
 pub(super) struct Head<'a> {
     pub request: Request<'a>,
     pub len: usize,
@@ -83,12 +90,17 @@ struct Control<'a> {
 }
 
 impl<'a> Control<'a> {
+    #[inline(always)]
     fn note(&mut self, name: &[u8], value: &'a [u8]) -> Result<(), Refusal> {
         let single = match name.len() {
             4 if name.eq_ignore_ascii_case(b"host") => &mut self.host,
             14 if name.eq_ignore_ascii_case(b"content-length") => &mut self.content_length,
             17 if name.eq_ignore_ascii_case(b"transfer-encoding") => &mut self.transfer_encoding,
             10 if name.eq_ignore_ascii_case(b"connection") => {
+                if value.trim_ascii() == b"keep-alive" {
+                    self.keep_alive = true;
+                    return Ok(());
+                }
                 for option in value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
                     self.close |= option.eq_ignore_ascii_case(b"close");
                     self.keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
@@ -96,7 +108,7 @@ impl<'a> Control<'a> {
                 return Ok(());
             }
             6 if name.eq_ignore_ascii_case(b"expect") => {
-                self.expects_continue = value.eq_ignore_ascii_case(b"100-continue");
+                self.expects_continue = value.trim_ascii().eq_ignore_ascii_case(b"100-continue");
                 return Ok(());
             }
             len => {
@@ -108,19 +120,73 @@ impl<'a> Control<'a> {
                     7 if name.eq_ignore_ascii_case(b"referer") => &mut self.referer,
                     _ => return Ok(()),
                 };
-                first.get_or_insert(value);
+                first.get_or_insert(value.trim_ascii());
                 return Ok(());
             }
         };
-        single.replace(value).map_or(Ok(()), |_| Err(Refusal::Malformed))
+        single.replace(value.trim_ascii()).map_or(Ok(()), |_| Err(Refusal::Malformed))
+    }
+
+    #[inline(always)]
+    fn into_head(
+        self,
+        line: Scanned<'a>,
+        named: Option<&'a [u8]>,
+        is_1_1: bool,
+        limits: &Limits,
+    ) -> Result<Head<'a>, Refusal> {
+        if !self.host.map_or(!is_1_1, host::is_authority) {
+            return Err(Refusal::Malformed);
+        }
+        let Scanned { method, path, query, fields, len } = line;
+        let request = Request {
+            method,
+            authority: named.or(self.host).unwrap_or_default(),
+            path,
+            query,
+            persistence: match (self.close, is_1_1, self.keep_alive) {
+                (false, true, _) => Persistence::KeepAlive,
+                (false, false, true) => Persistence::KeepAliveAnnounced,
+                _ => Persistence::Close,
+            },
+            user_agent: self.user_agent.unwrap_or_default(),
+            accept_language: self.accept_language.unwrap_or_default(),
+            referer: self.referer.unwrap_or_default(),
+            body: (Body::Sized(0), &[]),
+            fields,
+        };
+        let body = Body::framed_by(self.content_length, self.transfer_encoding, is_1_1, limits)?;
+        Ok(Head { request, len, body, expects_continue: self.expects_continue && is_1_1 })
     }
 }
 
 /// Reads the head at the start of `bytes`, or `None` if more of it is to come.
+#[inline(always)]
 pub(super) fn parse_head<'a>(
     bytes: &'a [u8],
     limits: &Limits,
 ) -> Result<Option<Head<'a>>, Refusal> {
+    match parse_usual_head(bytes, limits) {
+        None => parse_any_head(bytes, limits),
+        head => Ok(head),
+    }
+}
+
+#[inline(always)]
+fn parse_usual_head<'a>(bytes: &'a [u8], limits: &Limits) -> Option<Head<'a>> {
+    let (mut control, mut room) = (Control::default(), 0..limits.headers.min(MAX_HEADERS));
+    let line = scan(
+        bytes,
+        #[inline(always)]
+        |name, value| room.next().and(control.note(name, value).ok()),
+    )?;
+    let is_within_limits =
+        line.len <= limits.head_bytes && line.path.len() + line.query.len() < limits.target_bytes;
+    control.into_head(line, None, true, limits).ok().filter(|_| is_within_limits)
+}
+
+#[inline(never)]
+fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a>>, Refusal> {
     // Section 2.2 allows an empty line before the request. httparse would skip any number.
     let line = bytes.strip_prefix(b"\r\n").unwrap_or(bytes);
     if let [b'\n', ..] | [b'\r', _, ..] = line {
@@ -152,41 +218,32 @@ pub(super) fn parse_head<'a>(
         well_ended &= bytes[..offset(header.name)].ends_with(b"\r\n");
         control.note(header.name.as_bytes(), header.value)?;
     }
-    let is_1_1 = minor == 1;
-    if !well_ended || !control.host.map_or(!is_1_1, host::is_authority) {
-        return Err(Refusal::Malformed);
-    }
-
-    let (named, path, query) = split_target(method, target).ok_or(Refusal::Malformed)?;
-    let request = Request {
-        method: match method {
-            "GET" => Method::Get,
-            "HEAD" => Method::Head,
-            "POST" => Method::Post,
-            _ => Method::Other,
-        },
-        authority: named.or(control.host).unwrap_or_default(),
-        path,
-        query,
-        persistence: match (control.close, is_1_1, control.keep_alive) {
-            (false, true, _) => Persistence::KeepAlive,
-            (false, false, true) => Persistence::KeepAliveAnnounced,
-            _ => Persistence::Close,
-        },
-        user_agent: control.user_agent.unwrap_or_default(),
-        accept_language: control.accept_language.unwrap_or_default(),
-        referer: control.referer.unwrap_or_default(),
-        body: (Body::Sized(0), &[]),
-        fields: &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len],
+    let (named, path, query) =
+        split_target(method, target).filter(|_| well_ended).ok_or(Refusal::Malformed)?;
+    let method = match method {
+        "GET" => Method::Get,
+        "HEAD" => Method::Head,
+        "POST" => Method::Post,
+        _ => Method::Other,
     };
-    let body = Body::framed_by(control.content_length, control.transfer_encoding, is_1_1, limits)?;
-    Ok(Some(Head { request, len, body, expects_continue: control.expects_continue && is_1_1 }))
+    let fields = &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len];
+    control
+        .into_head(Scanned { method, path, query, fields, len }, named, minor == 1, limits)
+        .map(Some)
 }
 
 /// The likely path of a GET that has not been parsed yet. Good for a prefetch, and nothing else.
 pub fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
     let target = bytes.strip_prefix(b"GET ")?;
     Some(&target[..memchr::memchr2(b' ', b'?', target)?])
+}
+
+/// The same for each of the pipelined requests in `bytes`.
+pub fn peek_paths(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    static NEXT: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\nGET /"));
+    std::iter::once(0)
+        .chain(NEXT.find_iter(bytes).map(|at| at + 1))
+        .filter_map(|at| peek_path(&bytes[at..]))
 }
 
 /// Refuses an unfinished head that is already too long.
@@ -220,4 +277,39 @@ fn split_target<'a>(method: &str, target: &'a str) -> Option<AuthorityPathQuery<
         Some(at) => (&local[..at], &local[at + 1..]),
     };
     Some((authority, if path.is_empty() { b"/" } else { path }, query))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_head_is_read_as_httparse_reads_it() {
+        let head = b"GET /a/b?c=d HTTP/1.1\r\nHost: s.example\r\nUser-Agent:  Mozilla/5.0 (X11; Linux) \r\nExpect: 100-continue \r\nX-1:\r\nConnection: close\r\n\r\n";
+        let tight =
+            Limits { target_bytes: 8, head_bytes: head.len(), headers: 5, ..Limits::default() };
+        let mut taken = 0;
+        for (at, byte) in (0..head.len()).flat_map(|at| (0..=u8::MAX).map(move |byte| (at, byte))) {
+            let [before, after] = [&head[..at], &head[at..]];
+            for bytes in [
+                [before, &[byte], &after[1..]].concat(),
+                [before, &[byte], after, head].concat(),
+                before.to_vec(),
+            ] {
+                for limits in [Limits::default(), tight] {
+                    if let Some(usual) = parse_usual_head(&bytes, &limits) {
+                        let any = parse_any_head(&bytes, &limits);
+                        assert_eq!(
+                            format!("{:?}", Ok::<_, ()>(Some(usual))),
+                            format!("{any:?}"),
+                            "{}",
+                            bytes.escape_ascii()
+                        );
+                        taken += 1;
+                    }
+                }
+            }
+        }
+        assert!(taken > 10_000, "{taken}");
+    }
 }

@@ -34,6 +34,7 @@ pub struct Reply<'a> {
 }
 
 impl Reply<'_> {
+    #[inline(always)]
     pub fn redirect(mut self, status: RedirectStatus, caching: Caching, location: &[u8]) {
         self.out.extend_from_slice(match status {
             RedirectStatus::MovedPermanently => b"HTTP/1.1 301 Moved Permanently\r\nLocation: ",
@@ -69,6 +70,7 @@ impl Reply<'_> {
         }
     }
 
+    #[inline(always)]
     fn end_head(&mut self) {
         self.out.extend_from_slice(self.date_line);
         match self.persistence {

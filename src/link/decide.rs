@@ -12,6 +12,7 @@ use super::{
 impl Snapshot<'_> {
     /// Answers a visit to the link at `key` or, with `rest`, to a path below it.
     /// `None` means that the link does not match after all, and the search goes on.
+    #[inline(always)]
     pub fn decide(
         &self,
         visit: &Visit,

@@ -102,6 +102,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Reads what [`pack`](Self::pack) wrote at the start of `bytes`.
+    #[inline(always)]
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
         let rest = &mut bytes;
         let (flags, [status]) = (u16::from_le_bytes(take_array(rest)?), take_array(rest)?);

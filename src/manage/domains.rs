@@ -9,7 +9,7 @@ use crate::{
     formats::DomainRecord,
     link::{DomainBots, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
     store::postgres::{
-        LinkRow,
+        LinkRow, begin,
         domains::{self, DomainRow},
     },
 };
@@ -177,7 +177,7 @@ async fn write(
     decide: impl FnOnce(Option<DomainRecord>) -> Result<DomainRecord, Error>,
 ) -> Result<Described, Error> {
     ensure_writable(client).await?;
-    let transaction = client.transaction().await?;
+    let transaction = begin(client).await?;
     domains::lock(&transaction).await?;
     let existing = Directory::read(&transaction).await?.0.remove(host.as_str());
     let record = decide(existing.map(|row| row.record))?.checked()?;

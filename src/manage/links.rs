@@ -8,10 +8,11 @@ use super::{
 };
 use crate::{
     formats::fields::{Draft, Field},
-    link::{Host, Invalid, Moment, Source},
+    link::{Host, Invalid, Moment, Schema, Source},
     store::postgres::{
-        LinkRow,
+        LinkRow, begin,
         links::{self, Page},
+        schema,
     },
 };
 
@@ -31,7 +32,7 @@ pub async fn add(
 ) -> Result<LinkRow, Error> {
     ensure_writable(client).await?;
 
-    let transaction = client.transaction().await?;
+    let transaction = begin(client).await?;
     let directory = Directory::read(&transaction).await?;
     let mut fields = canonical(fields)?;
     let is_generated = !fields.contains_key(Field::Source.name());
@@ -52,7 +53,11 @@ pub async fn add(
 
 pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow, Error> {
     let directory = Directory::read(client).await?;
-    let domain = directory.find(source.host.as_ref()).map_err(|why| Error::NotFound(why.0))?;
+    let domain = match directory.find(source.host.as_ref()) {
+        // LinkCtrl's short URLs name a host for the default domain too.
+        Err(_) if schema::kind(client).await? == Schema::LinkCtrl => directory.find(None)?,
+        found => found.map_err(|why| Error::NotFound(why.0))?,
+    };
     let row = links::get(client, domain.id, &source.key(domain.record.matching)).await?;
     row.ok_or_else(|| Error::NotFound(format!("there is no link at {source}")))
 }
@@ -62,7 +67,7 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
     ensure_writable(client).await?;
     let mut changes = canonical(changes)?;
 
-    let transaction = client.transaction().await?;
+    let transaction = begin(client).await?;
     let mut old = get(&transaction, source).await?;
     // Visitors go on counting meanwhile.
     (old.consumed, old.rotation) = (None, None);

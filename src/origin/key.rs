@@ -20,7 +20,7 @@ pub struct Key<'a> {
     pub rule: u64,
     is_secure: bool,
     host: &'a [u8],
-    path: &'a [u8],
+    pub path: &'a [u8],
     pub(super) query: &'a [u8],
     pub(super) headers: &'a [u8],
 }
@@ -70,19 +70,18 @@ impl<'a> Key<'a> {
         Some(Self { rule, is_secure: scheme != 0, host, path, query, headers: &rest[1..] })
     }
 
-    /// The path and query that the origin is asked for.
-    pub fn target(&self, rule: &Rule) -> Vec<u8> {
-        let mark: &[u8] = if self.query.is_empty() { b"" } else { b"?" };
-        [rule.url.path().trim_end_matches('/').as_bytes(), self.path, mark, self.query].concat()
-    }
-
     pub fn request(&self, rule: &Rule) -> Vec<u8> {
         let own = rule.url[Position::BeforeHost..Position::AfterPort].as_bytes();
         let visited = if self.host.is_empty() { own } else { self.host };
+        let (base, mark) =
+            (rule.url.path().trim_end_matches('/').as_bytes(), &b"?"[..self.query.len().min(1)]);
         let names_agent = rule.key_headers.iter().any(|name| name == "user-agent");
         let parts: [&[u8]; _] = [
             b"GET ",
-            &self.target(rule),
+            base,
+            self.path,
+            mark,
+            self.query,
             b" HTTP/1.1\r\nHost: ",
             if rule.forwards_host { visited } else { own },
             b"\r\nX-Forwarded-Host: ",

@@ -58,6 +58,11 @@ impl<'a> Payload<'a> {
             .concat()
     }
 
+    /// It speaks of the origin's state, and says nothing against an earlier answer.
+    pub fn is_failure(&self) -> bool {
+        matches!(self.status, 408 | 429 | 500..)
+    }
+
     /// For what has not left the process: it reads no checksum.
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
         let [_, _, status, head, body] = SECTIONS.map(|name| skim(name, &mut bytes));

@@ -69,8 +69,12 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(max_body: usize) -> Self {
-        let limits =
-            Limits { body_bytes: max_body, head_bytes: MAX_HEAD_BYTES, ..Limits::default() };
+        // The second is the room for chunk sizes and trailers.
+        let limits = Limits {
+            body_bytes: max_body,
+            head_bytes: MAX_HEAD_BYTES.max(max_body),
+            ..Limits::default()
+        };
         Self { limits, interim: 0, begun: None }
     }
 

@@ -59,8 +59,7 @@ impl Rule {
         Ok(Self {
             host: None,
             path: "/".into(),
-            // A server behind TLS may have other tenants, whom a visitor's Host could choose among.
-            forwards_host: url.scheme() == "http",
+            forwards_host: false,
             url,
             key_query: None,
             key_headers: Vec::new(),

@@ -23,6 +23,7 @@ pub struct FileTable {
     pub(super) links: LinkIndex,
     patterns: PatternIndex,
     pub(super) matching: Matching,
+    names_hosts: bool,
 }
 
 impl FileTable {
@@ -62,13 +63,22 @@ impl FileTable {
             return (None, problems);
         }
         let links = links.finish().map_err(|error| problems.push(Problem::of_file(error)));
-        (links.ok().map(|links| Self { links, patterns, matching }), problems)
+        (
+            links.ok().map(|links| Self {
+                names_hosts: links.names_hosts() || patterns.names_hosts(),
+                links,
+                patterns,
+                matching,
+            }),
+            problems,
+        )
     }
 
     pub fn entries(&self) -> usize {
         self.links.len() + self.patterns.len()
     }
 
+    #[inline(always)]
     pub(super) fn find(
         &self,
         scope: Scope,
@@ -77,6 +87,9 @@ impl FileTable {
         scratch: &mut patterns::Scratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
+        if scope == Scope::Named && !self.names_hosts {
+            return None;
+        }
         self.links
             .exact(scope, name, visit, location)
             .or_else(|| self.links.forwarding(scope, name, visit, location))

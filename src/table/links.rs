@@ -114,6 +114,10 @@ impl LinkIndex {
         self.traits.links
     }
 
+    pub fn names_hosts(&self) -> bool {
+        self.traits.names_hosts
+    }
+
     pub fn prefetch(&self, key: &[u8], what: Prefetch) {
         if self.arena.is_large() {
             self.arena.prefetch(self.traits.hasher.hash_one(key), what);
@@ -121,6 +125,7 @@ impl LinkIndex {
     }
 
     /// The link with this very name.
+    #[inline(always)]
     pub fn exact(
         &self,
         scope: Scope,
@@ -147,17 +152,19 @@ impl LinkIndex {
         })
     }
 
+    #[inline(always)]
     fn get(&self, scope: Scope, name: Name) -> Option<(Snapshot<'_>, FileEntry<'_>)> {
-        if scope == Scope::Named && !self.traits.names_hosts {
-            return None;
-        }
         let name = name.within(scope);
-        let mut candidates = self
-            .arena
-            .candidates(self.traits.hasher.hash_one(name))
-            .map(|record| Stored::at(record, 0));
-        let Stored { line, name, packed } = candidates.find(|stored| stored.name == name)?;
-        Some((Snapshot::unpack(packed)?, FileEntry { line, source: name }))
+        for record in self.arena.candidates(self.traits.hasher.hash_one(name)) {
+            let stored = Stored::at(record, 0);
+            if stored.name == name {
+                return Some((
+                    Snapshot::unpack(stored.packed)?,
+                    FileEntry { line: stored.line, source: stored.name },
+                ));
+            }
+        }
+        None
     }
 }
 

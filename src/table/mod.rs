@@ -20,7 +20,10 @@ use self::{
     name::{Name, Scope},
 };
 use crate::{
-    link::{self, Domain, Install, Matching, Policy, Verdict, Visit, key, linkctrl::Attribution},
+    link::{
+        self, Caching, Domain, Install, Matching, Policy, Verdict, Visit, key,
+        linkctrl::Attribution,
+    },
     memory::Prefetch,
     origin::{Rule, Rules},
     visitor::Geo,
@@ -102,7 +105,25 @@ struct Site<'a> {
 
 impl HostTable {
     /// The answer of the first entry that matches.
+    #[inline(always)]
     pub fn find(
+        &self,
+        visit: &Visit,
+        scratch: &mut Scratch,
+        links: &mut impl StoredLinks,
+    ) -> Result<Found<'_>, Unsure> {
+        scratch.patterns.met_condition = false;
+        let mut found = self.first_match(visit, scratch, links)?;
+        if let (Verdict::Redirect(_, caching @ Caching::MaxAge(_), _), true) =
+            (&mut found.verdict, scratch.patterns.met_condition)
+        {
+            *caching = Caching::NoStore;
+        }
+        Ok(found)
+    }
+
+    #[inline(always)]
+    fn first_match(
         &self,
         visit: &Visit,
         scratch: &mut Scratch,
@@ -116,14 +137,18 @@ impl HostTable {
             Ok(Found { verdict: verdict.for_method(visit.method), by, policy })
         };
 
-        let in_file = self.search(scopes, |file, scope| {
-            let name = if file.matching == self.matching {
-                name
-            } else {
-                Name::of(visit, file.matching, other_name)
-            };
-            file.find(scope, name, visit, patterns, location)
-        });
+        let in_file = self.search(
+            scopes,
+            #[inline(always)]
+            |file, scope| {
+                let name = if file.matching == self.matching {
+                    name
+                } else {
+                    Name::of(visit, file.matching, other_name)
+                };
+                file.find(scope, name, visit, patterns, location)
+            },
+        );
         if let Some(answer) = in_file {
             return found(answer);
         }
@@ -232,16 +257,19 @@ impl HostTable {
         Site { scopes, domain: Some(domain), policy: &domain.policy }
     }
 
+    #[inline(always)]
     fn search<'a>(
         &'a self,
         scopes: &[Scope],
         mut find: impl FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
     ) -> Option<(Verdict, Giver<'a>)> {
-        scopes.iter().find_map(|&scope| {
-            let mut files = self.files.iter().enumerate();
-            files.find_map(|(index, file)| {
-                find(file, scope).map(|(verdict, entry)| (verdict, Giver::File(index, entry)))
-            })
-        })
+        for &scope in scopes {
+            for (index, file) in self.files.iter().enumerate() {
+                if let Some((verdict, entry)) = find(file, scope) {
+                    return Some((verdict, Giver::File(index, entry)));
+                }
+            }
+        }
+        None
     }
 }

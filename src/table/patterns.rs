@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::{FileEntry, Scope};
 use crate::link::{
-    Caching, Note, Verdict, Visit,
+    Note, Verdict, Visit,
     pattern::{ExpressionCache, Matcher, Pattern, Step, Subject, next_segment},
     query,
 };
@@ -55,8 +55,6 @@ struct Node {
     vias: u8,
     /// The distinct lengths of its `Tail` labels.
     tail_lens: Vec<usize>,
-    /// On a host's node: whether any of its patterns depends on the visitor.
-    has_conditions: bool,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +73,8 @@ pub(super) struct PatternIndex {
 pub(super) struct Scratch {
     subject: Vec<u8>,
     walked: Vec<u8>,
+    /// A pattern on the way to the answer, in any file, takes some visitors and not others.
+    pub met_condition: bool,
     search: SearchScratch,
 }
 
@@ -107,7 +107,6 @@ impl PatternIndex {
                 if origin.includes_subdomains { Via::Domain } else { Via::Host },
                 origin.host.as_str().as_bytes(),
             );
-            self.nodes[node as usize].has_conditions |= pattern.depends_on_visitor();
         }
         for step in &outline.path {
             node = match step {
@@ -144,6 +143,10 @@ impl PatternIndex {
         to
     }
 
+    pub fn names_hosts(&self) -> bool {
+        !self.patterns.is_empty() && (self.leads(ROOT, Via::Host) || self.leads(ROOT, Via::Domain))
+    }
+
     fn leads(&self, from: NodeId, via: Via) -> bool {
         self.nodes[from as usize].vias & 1 << via as u8 != 0
     }
@@ -166,14 +169,10 @@ impl PatternIndex {
         scratch: &mut Scratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        if self.patterns.is_empty()
-            || (scope == Scope::Named
-                && !self.leads(ROOT, Via::Host)
-                && !self.leads(ROOT, Via::Domain))
-        {
+        if self.patterns.is_empty() {
             return None;
         }
-        let Scratch { subject, walked, search: scratch } = scratch;
+        let Scratch { subject, walked, search: scratch, met_condition } = scratch;
         self.subject.write(visit, subject)?;
         // The trie is walked from a slash, which a subject that starts with its host lacks.
         walked.clear();
@@ -202,26 +201,18 @@ impl PatternIndex {
             {
                 search.walk(node, walked);
             }
+            *met_condition |= search.best.is_none() && search.first_conditional != Rank::MAX;
             named = Some(search.best?);
         }
         search.walk(ROOT, walked);
-        let best @ (rank, mut verdict) = search.best?;
+        *met_condition |= search.first_conditional != Rank::MAX
+            && search.best.is_none_or(|(rank, _)| search.first_conditional <= rank);
+        let best @ (rank, verdict) = search.best?;
         if named.is_some_and(|named| named != best) || verdict == Verdict::NotFound {
             return None;
         }
-        if let Verdict::Redirect(_, caching, _) = &mut verdict
-            && (search.first_conditional <= rank || self.host_has_conditions(host))
-        {
-            *caching = Caching::NoStore;
-        }
         let (line, pattern) = &self.patterns[rank as usize];
         Some((verdict, FileEntry { line: *line, source: pattern.source.as_bytes() }))
-    }
-
-    /// A rule of the named scope may have turned this visitor down.
-    fn host_has_conditions(&self, host: &[u8]) -> bool {
-        self.follow(ROOT, Via::Host, host)
-            .is_some_and(|node| self.nodes[node as usize].has_conditions)
     }
 }
 

@@ -14,7 +14,7 @@ use rustix::{
 };
 
 use super::{Driver, Worker, connection};
-use crate::metrics::Cutoff;
+use crate::{metrics::Cutoff, socket};
 
 /// Accepted in one turn. It bounds both the others' wait and the overshoot of the limit.
 pub(super) const BURST: usize = 16;
@@ -46,6 +46,7 @@ enum Backlog {
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
     let Listener { socket: listener, entrance, is_inherited } = listener;
     listener.set_nonblocking(true)?;
+    socket::defer_accept(&listener)?;
     // Waiting for readiness, unlike waiting in accept, can be dropped without losing a connection.
     let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
     let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener, entrance });
@@ -88,6 +89,11 @@ impl Acceptor {
             Driver::Epoll => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
         };
         for accepted in 0..BURST {
+            // A failing accept has built a socket before it finds nobody, so it pays to look first.
+
+            if accepted > 0 && !socket::is_readable(&self.listener) {
+                return Backlog::Empty;
+            }
             match rustix::net::acceptfrom_with(&self.listener, flags) {
                 Ok((socket, peer)) => {
                     if worker.deadlines.borrow().staying()

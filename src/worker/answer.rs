@@ -16,6 +16,7 @@ pub enum Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
+    #[inline(always)]
     pub fn to(
         verdict: Verdict,
         visit: &Visit,
@@ -75,6 +76,7 @@ impl<'a> Answer<'a> {
         *outcome
     }
 
+    #[inline(always)]
     pub fn write(self, reply: Reply, location: &[u8]) -> Outcome {
         match &self {
             Self::Redirect(status, caching, _) => reply.redirect(*status, *caching, location),

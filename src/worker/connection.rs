@@ -17,10 +17,14 @@ use monoio::{
     io::{AsyncReadRent, AsyncWriteRent, AsyncWriteRentExt},
     net::TcpStream,
 };
-use rustix::{buffer::spare_capacity, net::RecvFlags};
+use rustix::{
+    buffer::spare_capacity,
+    net::{RecvFlags, SendFlags, Shutdown},
+};
 
 use super::{
     Entrance, Next, Session, Worker,
+    buffers::Buffers,
     deadlines::{Ticket, Waiting},
     envelope::Envelope,
 };
@@ -114,11 +118,24 @@ impl Connection {
                 now,
                 &mut out,
             );
-            self.discard(batch.consumed);
+            // A client that pipelines keeps its large buffer, which spares its next batch a second read.
+            if batch.answers > 1 && self.inbox.capacity() <= Buffers::BYTES {
+                self.inbox.drain(..batch.consumed);
+            } else {
+                self.discard(batch.consumed);
+            }
             if let Some(envelope) = &mut self.envelope {
                 envelope.seal(&mut out, batch.next == Next::Close)?;
             }
+            if batch.next == Next::Close {
+                self.send_with_fin(&mut out);
+            }
+            if !self.worker.buffers.hold(out.len()) {
+                self.worker.metrics().cutoffs(Cutoff::Limit).add(1);
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
             let (written, out) = self.stream.write_all(out).await;
+            self.worker.buffers.release(out.len());
             self.worker.buffers.give_back(out);
             written?;
             if batch.answers > 0 {
@@ -143,6 +160,20 @@ impl Connection {
             if awaits_origin {
                 self.wait(Waiting::Progress, started_at);
             }
+        }
+    }
+
+    /// One packet and no wait, if the kernel takes it all. Whatever it does not take stays in `out`.
+    fn send_with_fin(&self, out: &mut Vec<u8>) {
+        let socket = socket::borrow(&self.stream);
+        let sent = rustix::net::send(
+            socket,
+            out,
+            SendFlags::MORE | SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+        );
+        out.drain(..sent.unwrap_or(0));
+        if out.is_empty() {
+            _ = rustix::net::shutdown(socket, Shutdown::Write);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Once};
 
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tracing::warn;
 
@@ -9,7 +10,7 @@ use super::{Session, Shared, Tiers, answer::Answer};
 use crate::{
     clicks::{Recorder, Sighting, Subject},
     health::Probe,
-    http::{Page, Request},
+    http::{self, Page, Request},
     link::{Domain, Method, Moment, Policy, Question, Scheme, StoredKey, Verdict, Visit, query},
     memory::Prefetch,
     metrics::{Outcome, Tier, WorkerMetrics},
@@ -17,6 +18,9 @@ use crate::{
     table::{Database, Found, Giver, HostTable, Scratch, StoredEntry, Unsure},
     visitor::{Findings, Memory, Replies, RequestVisitor},
 };
+
+/// How many pipelined requests wait for memory together.
+pub(super) const LOOKAHEAD: usize = 16;
 
 /// Why a request has no verdict.
 enum Held {
@@ -42,7 +46,15 @@ impl<'a> Flow<'a> {
         self.tiers.iter_mut().for_each(|tiers| tiers.core.prefetch(path, what));
     }
 
+    pub fn prefetch_all(&mut self, pipelined: &[u8]) {
+        let paths: SmallVec<[_; LOOKAHEAD]> = http::peek_paths(pipelined).take(LOOKAHEAD).collect();
+        for what in [Prefetch::Slot, Prefetch::Record] {
+            paths.iter().for_each(|path| self.prefetch(path, what));
+        }
+    }
+
     /// `None` if the request has to wait for the session's errands, and be offered again.
+    #[inline(always)]
     pub fn answer(
         &mut self,
         request: &Request,
@@ -168,6 +180,7 @@ impl<'a> Flow<'a> {
         Page::text("200 OK", "ok")
     }
 
+    #[inline(always)]
     fn find(
         &mut self,
         visit: &Visit,
@@ -271,7 +284,8 @@ impl<'a> Flow<'a> {
         let is_qr =
             |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
         let is_from_qr_code =
-            query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr);
+            query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr)
+                && (attribution.is_none() || query::pieces(query).all(|piece| piece.is_valid()));
         let (waited_micros, client) = (self.now.since(at).as_micros() as u32, visitor.address());
         if !recorder.record(&Sighting {
             at,

@@ -36,7 +36,7 @@ impl<'a> Flow<'a> {
         };
         let fetched = session.errands.as_ref().and_then(|it| it.fetched.as_ref());
         let own = fetched.and_then(|it| Payload::unpack(it.as_ref().ok()?));
-        if let Some(payload) = own.filter(|it| it.status < 500) {
+        if let Some(payload) = own.filter(|it| !it.is_failure()) {
             return Some((render(&payload, now, now, buffer), Tier::Origin));
         }
 

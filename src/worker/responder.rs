@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Session, Shared, Tiers, answer::Answer, flow::Flow};
+use super::{
+    Session, Shared, Tiers,
+    answer::Answer,
+    flow::{Flow, LOOKAHEAD},
+};
 use crate::{
     clicks::Recorder,
     http::{self, CONTINUE, DateLine, Framed, Persistence, Reply},
@@ -105,14 +109,17 @@ impl Responder {
             }
             let unread = &input[batch.consumed..];
             // The record arrives while the headers are parsed.
-            http::peek_path(unread).inspect(|path| flow.prefetch(path, Prefetch::Record));
+            if batch.answers == 0 {
+                http::peek_path(unread).inspect(|path| flow.prefetch(path, Prefetch::Record));
+            }
             let (answer, tier, persistence, head_only) = match session
                 .framer
                 .next(unread, &shared.settings.limits)
             {
                 Ok(Framed::Whole { request, len }) => {
-                    http::peek_path(&unread[len..])
-                        .inspect(|path| flow.prefetch(path, Prefetch::Slot));
+                    if len < unread.len() && batch.answers.is_multiple_of(LOOKAHEAD as u64) {
+                        flow.prefetch_all(&unread[len..]);
+                    }
                     let Some((answer, tier)) = flow.answer(&request, session) else {
                         return Batch { next: Next::Answer, ..batch };
                     };

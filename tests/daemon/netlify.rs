@@ -152,3 +152,14 @@ fn real_sites_files_are_served() {
         wallarm.answers(&[("/2.14/api/x", "301 /api/x"), ("/2.14/admin-en/x", "301 /2.16")]);
     }
 }
+
+#[test]
+fn an_answer_behind_another_files_condition_is_not_cacheable() {
+    let hopd = Hopd::new()
+        .links("_redirects", "/a /de 302 Language=de\nhttps://s.example/b /de 302 Language=de\n");
+    let daemon =
+        hopd.links("links.csv", "source,target,status\na,/en,301\nb,/en,301\nc,/en,301\n").start();
+    let caching =
+        ["/a", "/b", "/c"].map(|url| daemon.get(url).header("cache-control").unwrap().to_owned());
+    assert_eq!(caching, ["private, no-store", "private, no-store", "max-age=3600"]);
+}

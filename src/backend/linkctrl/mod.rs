@@ -7,13 +7,34 @@ pub mod signatures;
 use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::Backend;
 use crate::store::postgres::{Connection, linkctrl};
 
 /// A domain that is edited by SQL is never announced.
 const DOMAINS_LAST: Duration = Duration::from_secs(60);
+
+/// Says that we are attached, and what will not work.
+pub(super) async fn report(backend: &Backend, control: &Connection) -> anyhow::Result<()> {
+    let lacking = control
+        .within(backend.timeouts.probe_answer, linkctrl::lacking_grants(&control.client))
+        .await?;
+    info!("this database is LinkCtrl's; attached to it");
+    if !lacking.is_empty() {
+        warn!(
+            "clicks, click limits or rotations will fail, since this role lacks {}",
+            lacking.join(", ")
+        );
+    }
+    if backend.redis.is_none() {
+        warn!(
+            "LinkCtrl announces its edits in Redis: without --redis-url, they take up to {:?} to arrive",
+            backend.lifetimes.unheard
+        );
+    }
+    Ok(())
+}
 
 /// Keeps the domains current, and notices an upgrade of LinkCtrl. It ends when Postgres fails.
 pub(super) async fn watch_database(

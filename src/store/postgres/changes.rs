@@ -11,8 +11,12 @@ use crate::store::{Announcement, Change, Position};
 const MAX_BEHIND: usize = 2000;
 
 pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Result<(), Error> {
+    // It sends nothing after this, so any limit on idleness would end it again and again.
     client
-        .batch_execute(&format!("LISTEN hopd_v1_{}; LISTEN {probe_channel}", install.simple()))
+        .batch_execute(&format!(
+            "SET idle_session_timeout = 0; LISTEN hopd_v1_{}; LISTEN {probe_channel}",
+            install.simple()
+        ))
         .await
 }
 

@@ -49,7 +49,7 @@ pub async fn store(
     let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
     client.query_typed(months, &[(&Vec::from_iter(days), Type::INT8_ARRAY)]).await?;
 
-    let transaction = begin(client).await?;
+    let transaction = super::begin(client).await?;
     let claim = "WITH release AS (UPDATE hopd_click_batches SET released_at = now() WHERE id = $2)
         INSERT INTO hopd_click_batches VALUES ($1) ON CONFLICT DO NOTHING";
     if transaction.execute_typed(claim, &[(&batch, Type::UUID), (&released, Type::UUID)]).await?
@@ -63,14 +63,6 @@ pub async fn store(
     add_to_totals(&transaction, clicks).await?;
     transaction.commit().await?;
     Ok(stored)
-}
-
-/// A daemon that is cut off or frozen in it must not hold the totals of the others.
-pub(super) async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
-    let transaction = client.transaction().await?;
-    let settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'";
-    transaction.batch_execute(settings).await?;
-    Ok(transaction)
 }
 
 async fn copy(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> Result<u64, Error> {

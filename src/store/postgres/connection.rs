@@ -5,8 +5,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use tokio::{sync::mpsc, task::JoinSet, time::timeout};
-use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, Notification, error::SqlState};
+use tokio::{net::lookup_host, sync::mpsc, task::JoinSet, time::timeout};
+use tokio_postgres::{
+    AsyncMessage, CancelToken, Client, Config, Notification, config::Host, error::SqlState,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{conninfo, tls};
@@ -45,6 +47,19 @@ impl Database {
         {
             settings.entry(key.into()).or_insert(value);
         }
+        // libpq's, and either what we do anyway or without effect here.
+        settings.retain(|key, value| {
+            !matches!(
+                (key.as_str(), value.as_str()),
+                ("client_encoding", _) | ("gssencmode", "disable" | "prefer") | ("sslsni", "1")
+            )
+        });
+        settings
+            .entry("target_session_attrs".into())
+            .and_modify(|it| *it = it.replace("primary", "read-write"));
+        if let Some(count) = settings.remove("keepalives_count") {
+            settings.insert("keepalives_retries".into(), count);
+        }
         let tls = tls::configure(&mut settings)?;
         let [names, ports] = ["host", "port"].map(|key| settings.remove(key).unwrap_or_default());
         let ports: Vec<_> =
@@ -79,11 +94,7 @@ impl Database {
         let mut failure = anyhow!("no host");
         let in_turn = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
         for (index, (name, config)) in in_turn.take(self.hosts.len()) {
-            let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_CONNECT_TIMEOUT);
-            match timeout(limit, self.open(config))
-                .await
-                .unwrap_or_else(|_| Err(anyhow!("no answer")))
-            {
+            match self.open_any_address(config).await {
                 Ok(connection) => {
                     self.last_reached.store(index, Relaxed);
                     return Ok(connection);
@@ -108,6 +119,31 @@ impl Database {
                         .contains(code)
             }) || in_io.is_some_and(|inner| inner.is::<rustls::Error>())
         })
+    }
+
+    /// As in libpq, each address of a name gets the whole timeout.
+    async fn open_any_address(&self, config: &Config) -> anyhow::Result<Connection> {
+        let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_CONNECT_TIMEOUT);
+        let configs = match (config.get_hosts(), config.get_hostaddrs()) {
+            ([Host::Tcp(name)], []) => {
+                let addresses = timeout(limit, lookup_host((name.as_str(), 0)))
+                    .await
+                    .context("no answer from DNS")??;
+                addresses.map(|address| config.clone().hostaddr(address.ip()).to_owned()).collect()
+            }
+            _ => vec![config.clone()],
+        };
+        let mut failure = anyhow!("its name has no address");
+        for config in configs {
+            match timeout(limit, self.open(&config))
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("no answer")))
+            {
+                Err(error) if !Self::is_misconfigured(&error) => failure = error,
+                outcome => return outcome,
+            }
+        }
+        Err(failure)
     }
 
     async fn open(&self, config: &Config) -> anyhow::Result<Connection> {

@@ -8,10 +8,19 @@ use crate::link::{Gatepass, Schema};
 
 /// A daemon that is cut off or frozen before its commit must not hold the counters of the others.
 const BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '2s'";
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '500ms'";
+
+/// The commit is sent only once the answer is here, so a caller who gives up has spent nothing.
+async fn in_transaction<T>(
+    client: &Client,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let ((), value) = tokio::try_join!(biased; client.batch_execute(BEGIN), work)?;
+    client.batch_execute("COMMIT").await?;
+    Ok(value)
+}
 
 /// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
-/// The commit is sent only once the answer is here, so a caller who gives up has spent nothing.
 pub async fn pass(
     client: &Client,
     schema: Schema,
@@ -23,8 +32,7 @@ pub async fn pass(
             Schema::LinkCtrl => linkctrl::gates::pass(client, visitors).await,
         }
     };
-    let ((), rows) = tokio::try_join!(biased; client.batch_execute(BEGIN), passing)?;
-    client.batch_execute("COMMIT").await?;
+    let rows = in_transaction(client, passing).await?;
     rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
 }
 
@@ -74,12 +82,12 @@ pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<A
         "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
         FROM hopd_attempt($1, $2, 1) wait";
     let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
-    let row = client
-        .query_typed_one(
-            sql,
-            &[(&names, Type::INT8_ARRAY), (&rates, Type::INT4_ARRAY), (&link, Type::UUID)],
-        )
-        .await?;
+    let parameters = [
+        (&names as _, Type::INT8_ARRAY),
+        (&rates as _, Type::INT4_ARRAY),
+        (&link as _, Type::UUID),
+    ];
+    let row = in_transaction(client, client.query_typed_one(sql, &parameters)).await?;
     Ok(match row.try_get::<_, i32>(0)? {
         0 => Attempt::Allowed(row.try_get(1)?),
         wait => Attempt::Refused { wait_seconds: wait.unsigned_abs() },
@@ -88,11 +96,8 @@ pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<A
 
 pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
     let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
-    client
-        .query_typed(
-            "SELECT hopd_attempt($1, $2, -1)",
-            &[(&names, Type::INT8_ARRAY), (&rates, Type::INT4_ARRAY)],
-        )
+    let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
+    in_transaction(client, client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters))
         .await
         .map(drop)
 }

@@ -19,7 +19,7 @@ pub use connection::{Connection, Database};
 pub use row::LinkRow;
 use serde::de::DeserializeOwned;
 use tokio_postgres::{
-    GenericClient,
+    Client, Error, GenericClient, Transaction,
     types::{Json, ToSql, Type},
 };
 
@@ -30,7 +30,15 @@ async fn query_json<T: DeserializeOwned>(
     client: &impl GenericClient,
     sql: &str,
     parameters: Parameters<'_>,
-) -> Result<Vec<T>, tokio_postgres::Error> {
+) -> Result<Vec<T>, Error> {
     let rows = client.query_typed(sql, parameters).await?;
     rows.iter().map(|row| row.try_get(0).map(|Json(value)| value)).collect()
+}
+
+/// For a short write. A process that is cut off or frozen in it must not keep its locks from the others.
+pub async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
+    let transaction = client.transaction().await?;
+    let settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+    transaction.batch_execute(settings).await?;
+    Ok(transaction)
 }

@@ -1,6 +1,4 @@
-//! The embedded migrations, and the check that a database has had exactly these.
-
-use std::cmp::Ordering;
+//! The embedded migrations, and the check that a database has had these.
 
 use anyhow::Context;
 use tokio_postgres::{Client, GenericClient, types::Type};
@@ -12,8 +10,12 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0001_links.sql"),
     include_str!("../../../migrations/0002_gates.sql"),
     include_str!("../../../migrations/0003_clicks.sql"),
+    include_str!("../../../migrations/0004_unlocked_pass.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
+
+/// The migrations since only replace functions, so replicas can be upgraded before them.
+const OLDEST_SERVED: i32 = 3;
 
 /// A database that this program must not use as it is.
 #[derive(Debug, thiserror::Error)]
@@ -60,12 +62,11 @@ pub async fn check(client: &Client) -> anyhow::Result<Install> {
         anyhow::ensure!(lacking.is_empty(), Mismatch::Lacks(lacking));
         return Ok(Install { id: linkctrl::install_id(client).await?, schema });
     }
-    let found = version(client).await?;
-    match found.cmp(&VERSION) {
-        Ordering::Less if found == 0 => Err(Mismatch::Unmigrated.into()),
-        Ordering::Less => Err(Mismatch::Older(found).into()),
-        Ordering::Greater => Err(Mismatch::Newer(found).into()),
-        Ordering::Equal => {
+    match version(client).await? {
+        0 => Err(Mismatch::Unmigrated.into()),
+        found @ ..OLDEST_SERVED => Err(Mismatch::Older(found).into()),
+        found if found > VERSION => Err(Mismatch::Newer(found).into()),
+        _ => {
             let id =
                 client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)?;
             Ok(Install { id, schema })

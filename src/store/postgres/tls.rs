@@ -12,8 +12,14 @@ use rustls::{
     crypto::{self, WebPkiSupportedAlgorithms},
     server::ParsedCertificate,
 };
-use rustls_pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject};
+use rustls_pki_types::{
+    CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime, pem::PemObject,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use x509_cert::{
+    Certificate,
+    der::{Decode, Encode},
+};
 
 use super::conninfo::Conninfo;
 
@@ -67,6 +73,15 @@ fn roots(file: Option<&str>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
 }
 
+/// rustls reads only version 3 certificates, and the recipe in PostgreSQL's manual makes a version 1.
+fn public_key(
+    certificate: &CertificateDer,
+) -> Result<SubjectPublicKeyInfoDer<'static>, CertificateError> {
+    let key = Certificate::from_der(certificate)
+        .and_then(|it| it.tbs_certificate.subject_public_key_info.to_der());
+    key.map(Into::into).map_err(|_| CertificateError::BadEncoding)
+}
+
 #[derive(Debug)]
 struct Verifier {
     /// `None` encrypts without checking whom to.
@@ -111,7 +126,21 @@ impl ServerCertVerifier for Verifier {
         cert: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, cert, signed, &self.algorithms)
+        let key = public_key(cert)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key)
+            .map_err(|_| CertificateError::BadEncoding)?;
+        let mut algorithms = self
+            .algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme)
+            .flat_map(|(_, all)| *all);
+        match algorithms
+            .any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok())
+        {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -120,7 +149,12 @@ impl ServerCertVerifier for Verifier {
         cert: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, cert, signed, &self.algorithms)
+        crypto::verify_tls13_signature_with_raw_key(
+            message,
+            &public_key(cert)?,
+            signed,
+            &self.algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -119,7 +119,14 @@ pub struct Tier {
 }
 
 impl Tier {
+    /// It also writes, since a Redis that is full or has become a replica goes on answering reads.
     pub async fn state(&mut self) -> RedisResult<Option<State>> {
+        redis::cmd("SETEX")
+            .arg(self.prefix.clone() + "probe")
+            .arg(1)
+            .arg("")
+            .exec_async(&mut self.connection)
+            .await?;
         Ok(self.read(&[]).await?.map(|(state, _)| state))
     }
 

@@ -31,7 +31,7 @@ pub fn browse(replica: &Daemon, url: &str) -> String {
     replica.visit(url, &[BROWSER]).summary()
 }
 
-fn crowd(cluster: &Cluster, url: &str) -> HashMap<String, usize> {
+pub fn crowd(cluster: &Cluster, url: &str) -> HashMap<String, usize> {
     let mut clients: Vec<_> = (0..500).map(|n| cluster.replicas[n % 2].connect()).collect();
     clients.iter_mut().for_each(|client| {
         _ = client.send(format!("GET {url} HTTP/1.1\r\nHost: h\r\n{BROWSER}\r\n\r\n"))

@@ -13,6 +13,7 @@ mod load;
 mod outages;
 mod ownership;
 mod restart;
+mod servers;
 mod transfer;
 
 use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};

@@ -155,3 +155,28 @@ fn it_starts_attached_from_its_dump_while_both_stores_are_down() {
         ("/readyz", "200"),
     ]);
 }
+
+#[test]
+fn silence_on_the_channel_does_not_stretch_the_outage_limit() {
+    let mut linkctrl = LinkCtrl::with("");
+    let daemon = attached(
+        linkctrl
+            .replica()
+            .env("HOPD_CACHE_TTL", "1s")
+            .env("HOPD_OUTAGE_LIMIT", "1s")
+            .env("HOPD_PROBE_INTERVAL", "100ms"),
+    );
+    daemon.answers(&[("/promo", "302 https://d.example/1")]);
+    linkctrl.postgres.kill();
+    daemon.comes_to_answer("/promo", "503");
+}
+
+#[test]
+fn a_linkctrl_without_its_cache_announces_nothing_and_is_not_waited_for() {
+    let linkctrl = LinkCtrl::with("REVOKE INSERT ON link_click_budget FROM hopd");
+    let replicas = [attached(linkctrl.replica().env("LINKCTRL_CACHE_ENABLED", "false"))];
+    replicas[0].comes_to_log("INSERT on link_click_budget");
+    all_come_to_answer(&replicas, "/promo", "302 https://d.example/1");
+    linkctrl.point_promo_at("/2");
+    all_come_to_answer(&replicas, "/promo", "302 /2");
+}

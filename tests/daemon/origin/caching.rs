@@ -32,7 +32,7 @@ fn a_refresh_swaps_the_payload_and_corrects_its_weight() {
     let origin = Scripted::new(|_, count, _| {
         answer(200, "", "x".repeat(if count == 1 { 10 } else { 50_000 }))
     });
-    let daemon = in_front_of(&origin.url, "ttl = '10m'\ncoefficient = 0\nbeta = 1000").start();
+    let daemon = in_front_of(&origin.url, "ttl = '10m'\ncoefficient = 0\nbeta = 999.5").start();
     assert_eq!(daemon.get("/a").body.len(), 10);
     eventually("it is swapped", || daemon.get("/a").body.len() == 50_000);
     eventually("each core weighs it anew", || {
@@ -122,4 +122,16 @@ fn the_dump_keeps_answers_unless_purged_or_their_rule_is_gone() {
     second.signal(Signal::KILL);
     second.wait();
     assert_eq!(counts(&start("")), "112");
+}
+
+#[test]
+fn a_large_answer_that_is_asked_for_again_earns_its_place_in_a_full_cache() {
+    let origin = Scripted::new(|_, _, _| answer(200, "", "x".repeat(60_000)));
+    let daemon = in_front_of(&origin.url, "ttl = '10m'").env("HOPD_CACHE_MEMORY", "1MiB").start();
+    (0..14).for_each(|n| _ = daemon.get(&format!("/{n}")));
+    for _ in 0..6 {
+        daemon.get("/hot");
+        pause(150);
+    }
+    assert!(origin.times("/hot") <= 2, "{}", origin.times("/hot"));
 }

@@ -101,7 +101,8 @@ fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
         ("/absent", 1) => answer(404, "", "old"),
         (_, 1) => answer(200, "", "old"),
         ("/broken", _) => "?\r\n\r\n".into(),
-        ("/recovers", 3..) => answer(200, "", "new"),
+        ("/recovers", 2) => answer(429, "", "slow down"),
+        ("/recovers", _) => answer(200, "", "new"),
         ("/private", _) => answer(if count == 2 { 200 } else { 500 }, "Set-Cookie: a=b\r\n", "own"),
         _ => answer(500, "Cache-Control: max-age=60\r\n", "error"),
     });
@@ -122,4 +123,19 @@ fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
     let before = origin.times("/error");
     daemon.get("/error");
     assert!(origin.times("/error") > before, "a 5xx is never cached");
+}
+
+#[test]
+fn a_path_that_stalls_leaves_connections_for_the_others() {
+    let origin = Scripted::new(
+        |target, _, _| if target == "/healthy" { answer(200, "", "") } else { OK.into() },
+    );
+    let daemon = in_front_of(&origin.url, "timeout = '10m'").start();
+    let mut stalled: Vec<_> = (0..200).map(|_| daemon.connect()).collect();
+    stalled
+        .iter_mut()
+        .enumerate()
+        .for_each(|(n, it)| _ = it.send(format!("GET /stalls?{n} HTTP/1.1\r\nHost: h\r\n\r\n")));
+    eventually("all are in hand", || daemon.metric("origin_fetches") == 200.0);
+    assert_eq!(daemon.get("/healthy").status, 200);
 }

@@ -27,9 +27,10 @@ fn cookies_authorization_and_unkeyed_headers_never_reach_the_origin() {
     assert_eq!(daemon.visit("S.example:81/a?token=1&lang=de", &unkeyed).body, "1");
     assert_eq!(
         origin.heard(),
-        [
-            "GET /a?lang=de HTTP/1.1\nHost: s.example\nX-Forwarded-Host: s.example\nX-Forwarded-Proto: http\nUser-Agent: hopd\naccept-language: de\n"
-        ]
+        [format!(
+            "GET /a?lang=de HTTP/1.1\nHost: {}\nX-Forwarded-Host: s.example\nX-Forwarded-Proto: http\nUser-Agent: hopd\naccept-language: de\n",
+            &origin.url["http://".len()..]
+        )]
     );
     assert_eq!(daemon.visit("/a?lang=de&other", &["Accept-Language: de"]).body, "1");
     assert_eq!(daemon.visit("/a?lang=de", &["Accept-Language: fr"]).body, "2");

@@ -56,6 +56,16 @@ pub(super) async fn lacking(client: &impl GenericClient) -> Result<Vec<String>, 
     query_json(client, sql, &[(&tables, Type::TEXT_ARRAY), (&columns, Type::TEXT_ARRAY)]).await
 }
 
+/// The grants that serving needs, and reading does not, which this role lacks.
+pub async fn lacking_grants(client: &impl GenericClient) -> Result<Vec<String>, Error> {
+    let sql = "SELECT to_json(format('%s on %s.%s', what, t, c)) FROM (VALUES
+            ('INSERT', 'click_events', 'id'), ('INSERT', 'analytics_salts', 'salt'),
+            ('INSERT', 'link_click_budget', 'consumed'), ('UPDATE', 'link_click_budget', 'consumed'),
+            ('UPDATE', 'links', 'click_count'), ('UPDATE', 'domains', 'ssl_status')) used(what, t, c)
+        WHERE NOT has_column_privilege(t, c, what)";
+    query_json(client, sql, &[]).await
+}
+
 /// LinkCtrl gives its installs no id, so the time of the first domain stands for one.
 pub(super) async fn install_id(client: &impl GenericClient) -> Result<Uuid, Error> {
     let sql = "SELECT md5(concat(extract(epoch FROM min((to_jsonb(d) ->> 'created_at')::timestamptz))::numeric(20, 6)))::uuid

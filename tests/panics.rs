@@ -1,0 +1,70 @@
+//! A panic ends its own connection, and the core goes on. No request is known to cause one, so this plants it.
+
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::Arc,
+};
+
+use hopd::{
+    table::HostTable,
+    worker::{self, Driver, Entrance, Listener, Post, Shared},
+};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig,
+    crypto::aws_lc_rs::default_provider,
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+
+#[derive(Debug)]
+struct Trap;
+
+impl ResolvesServerCert for Trap {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        panic!("planted");
+    }
+}
+
+#[test]
+fn a_panic_in_one_connection_spares_the_others() {
+    for driver in [Driver::best(), Driver::Epoll] {
+        let listeners = [false, true].map(|tls| Listener {
+            socket: TcpListener::bind("127.0.0.1:0").unwrap(),
+            entrance: Entrance { tls, proxy_protocol: false },
+            is_inherited: false,
+        });
+        let [mut bystander, mut victim] = listeners
+            .each_ref()
+            .map(|it| TcpStream::connect(it.socket.local_addr().unwrap()).unwrap());
+        let mut shared = Shared::alone(HostTable::default());
+        shared.settings.tls = Some(
+            ServerConfig::builder_with_provider(default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(Trap))
+                .into(),
+        );
+        let (health, post) =
+            (Arc::clone(&shared.health), Post { listeners: listeners.into(), ..Post::default() });
+        let worker = std::thread::spawn(move || worker::run(shared.into(), driver, post, || {}));
+
+        let config = ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        let mut hello =
+            ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+        hello.write_tls(&mut victim).unwrap();
+        assert_eq!(victim.read(&mut [0]).unwrap(), 0, "closed, without even an alert");
+
+        let mut answer = String::new();
+        bystander.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
+        bystander.read_to_string(&mut answer).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+        health.start_draining();
+        worker.join().unwrap().unwrap();
+    }
+}
