@@ -26,6 +26,7 @@ use std::{
 
 pub use queue::{Queue, Recorder, Sighting, Subject, queue};
 pub use salts::Salts;
+pub use spool::Contents;
 
 use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::Writer};
 use crate::{metrics::Metrics, store::postgres::Database, table::Published};

@@ -129,14 +129,14 @@ impl Shipper {
             let stored = match install.schema {
                 Schema::Hopd => {
                     deadline
-                        .run(clicks::store(client, segment.id, released, &mut decode(&contents)))
+                        .run(clicks::store(client, segment.id, released, &mut contents.rows()))
                         .await?
                 }
                 // Before the database was known, only files can have answered.
                 Schema::LinkCtrl if contents.install != Some(install.id) => 0,
                 Schema::LinkCtrl => {
                     deadline
-                        .run(linkctrl::clicks::store(client, segment.id, &mut decode(&contents)))
+                        .run(linkctrl::clicks::store(client, segment.id, &mut contents.rows()))
                         .await?
                 }
             };
@@ -179,15 +179,4 @@ impl Shipper {
             due = Instant::now() + TIDY_EVERY;
         }
     }
-}
-
-fn decode<'a, Row: serde::Deserialize<'a>>(contents: &Contents<'a>) -> Vec<Row> {
-    let rows_of = |mut batch| {
-        std::iter::from_fn(move || {
-            let row;
-            (row, batch) = postcard::take_from_bytes(batch).ok()?;
-            Some(row)
-        })
-    };
-    contents.batches.iter().copied().flat_map(rows_of).collect()
 }

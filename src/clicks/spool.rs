@@ -239,7 +239,7 @@ impl Segment {
 }
 
 /// What a segment holds.
-pub(super) struct Contents<'a> {
+pub struct Contents<'a> {
     /// Nil for any database, and `None` if the head is not one that this version wrote.
     pub install: Option<Uuid>,
     pub batches: Vec<&'a [u8]>,
@@ -247,6 +247,18 @@ pub(super) struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
+    /// Each batch's, up to the first that cannot be read.
+    pub fn rows<Row: serde::Deserialize<'a>>(&self) -> Vec<Row> {
+        let rows_of = |mut batch| {
+            std::iter::from_fn(move || {
+                let row;
+                (row, batch) = postcard::take_from_bytes(batch).ok()?;
+                Some(row)
+            })
+        };
+        self.batches.iter().copied().flat_map(rows_of).collect()
+    }
+
     /// Damage costs its own section: reading goes on at the next whole one.
     pub fn of(mut bytes: &'a [u8]) -> Self {
         let install = unseal(HEAD, &mut bytes).and_then(|id| Uuid::from_slice(id).ok());

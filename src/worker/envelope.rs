@@ -78,7 +78,7 @@ impl Envelope {
 }
 
 /// The header's length, once it is whole.
-fn read_proxy_header(bytes: &[u8], session: &mut Session) -> io::Result<Option<usize>> {
+pub fn read_proxy_header(bytes: &[u8], session: &mut Session) -> io::Result<Option<usize>> {
     // The parser takes a text header that is cut inside a word for a wrong one.
     if bytes.starts_with(b"P") && bytes.len() < LONGEST_TEXT_HEADER && !bytes.contains(&b'\n') {
         return Ok(None);

@@ -27,6 +27,7 @@ use std::{
 pub use accept::{Entrance, Listener};
 pub use answer::Answer;
 pub use driver::Driver;
+pub use envelope::read_proxy_header;
 use futures_util::future::AbortHandle;
 pub use origins::OriginLine;
 pub use responder::{Batch, Next, Responder};

@@ -20,9 +20,9 @@ use crate::{
 
 /// What the responder remembers about one connection.
 pub struct Session {
-    pub(super) peer: IpAddr,
+    pub peer: IpAddr,
     /// The visitor came by TLS, to us or to a balancer that said so in its PROXY header.
-    pub(super) is_secure: bool,
+    pub is_secure: bool,
     pub(super) framer: Framer,
     /// Those of the first unanswered request, if it has needed the backend.
     pub(super) errands: Option<Box<Errands>>,
