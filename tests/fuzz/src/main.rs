@@ -1,0 +1,44 @@
+//! Every fuzz target in one binary, so that there is one link step. `run` drives it.
+
+#![no_main]
+
+mod common;
+mod dialects;
+mod dump;
+mod proxy;
+mod requests;
+mod snapshots;
+mod spool;
+
+use std::{env, fs, path::Path, sync::LazyLock};
+
+struct Target {
+    name: &'static str,
+    run: fn(&[u8]),
+    /// Made by code, so that the binary ones keep up with their formats.
+    seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// `run` reads the names from these lines.
+const TARGETS: &[Target] = &[
+    Target { name: "requests", run: requests::run, seeds: requests::seeds },
+    Target { name: "dialects", run: dialects::run, seeds: dialects::seeds },
+    Target { name: "snapshots", run: snapshots::run, seeds: snapshots::seeds },
+    Target { name: "dump", run: dump::run, seeds: dump::seeds },
+    Target { name: "spool", run: spool::run, seeds: spool::seeds },
+    Target { name: "proxy", run: proxy::run, seeds: proxy::seeds },
+];
+
+static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
+    let name = env::var("FUZZ_TARGET").unwrap_or_default();
+    TARGETS.iter().find(|it| it.name == name).expect("FUZZ_TARGET should name a target")
+});
+
+fn write_seeds() {
+    let Some(corpus) = env::var_os("FUZZ_SEED_DIR") else { return };
+    for (index, seed) in (CHOSEN.seeds)().iter().enumerate() {
+        fs::write(Path::new(&corpus).join(format!("seed-{index}")), seed).unwrap();
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: write_seeds(), |data: &[u8]| (CHOSEN.run)(data));

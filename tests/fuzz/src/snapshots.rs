@@ -1,0 +1,81 @@
+//! Input: a byte that describes the visitor, a line with a URL, and a payload as Redis holds it.
+
+use hopd::link::{
+    Agent, Clearance, Gatepass, Method, Place, Policy, Signer, StoredLink, Visit, Visitor,
+};
+
+use crate::common::{check_redirect, first_line, records, visit};
+
+pub fn run(data: &[u8]) {
+    let Some((&traits, rest)) = data.split_first() else { return };
+    let (url, payload) = first_line(rest);
+    StoredLink::may_be_stale(payload);
+    let Some(link) = StoredLink::unpack(payload) else { return };
+    assert_eq!(StoredLink::unpack(&link.pack()), Some(link));
+    if !StoredLink::is_payload(payload) {
+        return;
+    }
+    link.snapshot.needs_database();
+    link.snapshot.program.takes_everyone();
+
+    let method = [Method::Get, Method::Head, Method::Post, Method::Other][usize::from(traits >> 6)];
+    let signer = Some(Signer { domain: link.id, secret: vec![0; 32] });
+    let (visitor, policy) = (Someone(traits), Policy { signer, ..Policy::default() });
+    visit(url, |visit| {
+        let visit = Visit { method, visitor: &visitor, policy: &policy, ..visit };
+        for rest in [None, visit.path.get(1..)] {
+            let mut location = Vec::new();
+            if let Some(verdict) = link.snapshot.decide(&visit, b"/", rest, &mut location) {
+                check_redirect(verdict, &location);
+            }
+        }
+    });
+}
+
+struct Someone(u8);
+
+impl Someone {
+    fn has(&self, bit: u8) -> bool {
+        self.0 >> bit & 1 == 1
+    }
+}
+
+impl Visitor for Someone {
+    fn agent(&self) -> Agent {
+        let device = if self.has(0) { Agent::BOT } else { "mobile" };
+        Agent { device, browser: "Safari", os: "iOS", is_surely_a_person: !self.has(0) }
+    }
+
+    fn place(&self, which: Place) -> &str {
+        ["GB", "ENG", "Zürich"][which as usize]
+    }
+
+    fn language(&self) -> &[u8] {
+        b"pt-BR"
+    }
+
+    fn random_below(&self, bound: u64) -> u64 {
+        if self.has(1) { bound - 1 } else { 0 }
+    }
+
+    fn is_returning(&self) -> Option<bool> {
+        self.has(2).then_some(self.has(3))
+    }
+
+    fn clearance(&self, _: Gatepass) -> Option<Clearance> {
+        self.has(4).then_some(Clearance::Granted { turn: if self.has(5) { u64::MAX } else { 0 } })
+    }
+}
+
+pub fn payloads() -> Vec<Vec<u8>> {
+    let id = Default::default();
+    let records = records();
+    let links =
+        records.iter().map(|it| StoredLink { id, covers_subtree: false, snapshot: it.snapshot() });
+    links.map(|link| link.pack()).collect()
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let start = b"\x14/x?q=%C3%A9&utm_source=a&exp=1&sig=AA\n";
+    payloads().iter().map(|payload| [start, &payload[..]].concat()).collect()
+}

@@ -1,0 +1,53 @@
+//! Input: a segment of the click spool, whose checksums may be wrong.
+
+use hopd::{
+    clicks::{Contents, decode},
+    link::{Moment, packing::seal},
+    store::postgres::clicks::Click,
+};
+
+use crate::common::{NOW, with_checksums};
+
+const FRAME_BYTES: usize = 12;
+
+pub fn run(data: &[u8]) {
+    for bytes in [data, &with_checksums(data, &[b"CLK1", b"ROWS"])] {
+        let contents = Contents::of(bytes);
+        if contents.install.is_some() {
+            let whole: usize = contents.batches.iter().map(|it| it.len() + FRAME_BYTES).sum();
+            assert_eq!(16 + FRAME_BYTES + whole + contents.damaged_bytes, bytes.len());
+        }
+        contents.batches.iter().flat_map(|batch| decode(batch)).for_each(check);
+    }
+}
+
+fn check(click: Click) {
+    // What storing a row works out from it.
+    let at = Moment(click.at);
+    std::hint::black_box((at.day(), at.new_id(), at.timestamp(), click.is_bot()));
+    let row = encode(&click);
+    assert_eq!(decode(&row).map(|it| encode(&it)).collect::<Vec<_>>(), [&row[..]]);
+}
+
+fn encode(click: &Click) -> Vec<u8> {
+    postcard::to_stdvec(click).unwrap()
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let row = encode(&Click {
+        link_id: Default::default(),
+        source: "/promo",
+        at: NOW.0,
+        latency_us: 7,
+        status: 302,
+        visitor_hash: [1; 16],
+        country: Some("GB"),
+        device: "mobile",
+        browser: "Safari",
+        os: "iOS",
+        language: "pt",
+        referrer_host: "r.example",
+        served_by: None,
+    });
+    vec![[seal(*b"CLK1", &[0; 16]), seal(*b"ROWS", &row), seal(*b"ROWS", &row.repeat(2))].concat()]
+}
