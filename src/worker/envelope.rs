@@ -78,10 +78,15 @@ impl Envelope {
 }
 
 /// The header's length, once it is whole.
-pub fn read_proxy_header(bytes: &[u8], session: &mut Session) -> io::Result<Option<usize>> {
-    // The parser takes a text header that is cut inside a word for a wrong one.
-    if bytes.starts_with(b"P") && bytes.len() < LONGEST_TEXT_HEADER && !bytes.contains(&b'\n') {
-        return Ok(None);
+pub fn read_proxy_header(mut bytes: &[u8], session: &mut Session) -> io::Result<Option<usize>> {
+    // The parser gets one whole line: it takes a text header that is cut inside a word for a wrong
+    // one, and reads on past a bare LF.
+    if bytes.starts_with(b"P") {
+        match memchr::memchr(b'\n', bytes) {
+            Some(end) => bytes = &bytes[..=end],
+            None if bytes.len() < LONGEST_TEXT_HEADER => return Ok(None),
+            None => {}
+        }
     }
     let (len, client): (_, Option<IpAddr>) = match HeaderResult::parse(bytes) {
         HeaderResult::V1(Ok(header)) => (
@@ -109,4 +114,21 @@ pub fn read_proxy_header(bytes: &[u8], session: &mut Session) -> io::Result<Opti
     };
     session.peer = client.map_or(session.peer, |it| it.to_canonical());
     Ok(Some(len))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_header_ends_at_its_first_line_feed() {
+        let read = |bytes: &[u8]| {
+            read_proxy_header(bytes, &mut Session::new([127, 0, 0, 1].into()))
+                .map_err(|it| it.kind())
+        };
+        assert_eq!(read(b"PROXY UNKNOWN a\r"), Ok(None));
+        assert_eq!(read(b"PROXY UNKNOWN a\r\nb\r\n"), Ok(Some(17)));
+        assert_eq!(read(b"PROXY UNKNOWN a\n"), Err(ErrorKind::InvalidData));
+        assert_eq!(read(b"PROXY UNKNOWN a\nb\r\n"), Err(ErrorKind::InvalidData));
+    }
 }
