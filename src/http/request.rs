@@ -205,6 +205,8 @@ fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a
         Ok(_) | Err(httparse::Error::TooManyHeaders) => return Err(Refusal::HeadTooLarge),
         Err(_) => return Err(Refusal::Malformed),
     };
+    // A head that arrives at once is held to the same limit as one that arrives in pieces.
+    check_request_line(&bytes[..len], limits)?;
     let (Some(method), Some(target), Some(minor)) = (parsed.method, parsed.path, parsed.version)
     else {
         return Err(Refusal::Malformed);
@@ -248,13 +250,14 @@ pub fn peek_paths(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Refuses an unfinished head that is already too long.
 pub(super) fn check_partial(bytes: &[u8], limits: &Limits) -> Result<(), Refusal> {
-    let longest_line = bytes.get(2..limits.target_bytes.saturating_add(REQUEST_LINE_SLACK));
-    if longest_line.is_some_and(|line| memchr::memchr(b'\n', line).is_none()) {
-        Err(Refusal::TargetTooLong)
-    } else if bytes.len() >= limits.head_bytes {
-        Err(Refusal::HeadTooLarge)
-    } else {
-        Ok(())
+    check_request_line(bytes, limits)?;
+    if bytes.len() >= limits.head_bytes { Err(Refusal::HeadTooLarge) } else { Ok(()) }
+}
+
+fn check_request_line(bytes: &[u8], limits: &Limits) -> Result<(), Refusal> {
+    match bytes.get(2..limits.target_bytes.saturating_add(REQUEST_LINE_SLACK)) {
+        Some(longest) if memchr::memchr(b'\n', longest).is_none() => Err(Refusal::TargetTooLong),
+        _ => Ok(()),
     }
 }
 
@@ -311,5 +314,14 @@ mod tests {
             }
         }
         assert!(taken > 10_000, "{taken}");
+    }
+
+    #[test]
+    fn a_long_method_is_refused_whole_as_it_is_in_pieces() {
+        let limits = Limits::default();
+        let line = format!("{} / HTTP/1.0", "X".repeat(limits.target_bytes + REQUEST_LINE_SLACK));
+        for sent in [format!("{line}\r\n\r\n"), line] {
+            assert_eq!(parse_head(sent.as_bytes(), &limits).err(), Some(Refusal::TargetTooLong));
+        }
     }
 }
