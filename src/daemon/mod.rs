@@ -4,6 +4,7 @@ mod certificates;
 mod cores;
 
 mod listeners;
+mod parts;
 mod running;
 mod signals;
 mod systemd;
@@ -12,14 +13,13 @@ pub mod tiers;
 
 use std::{
     net::{SocketAddr, TcpListener},
-    sync::{Arc, mpsc},
+    sync::Arc,
     time::Instant,
 };
 
-use anyhow::Context;
 pub use cores::Cores;
 pub use listeners::Listen;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tokio::task::LocalSet;
 use tracing::{info, warn};
 
@@ -27,13 +27,10 @@ use self::{
     listeners::Sockets,
     running::Running,
     signals::{Hangups, Stops},
-    threads::Threads,
 };
 use crate::{
     admin::{Admin, Token},
     clicks::{self, Pipeline},
-    fetch,
-    health::Health,
     metrics::{Metrics, Stores},
     reload::{Reloader, WatchedFile},
     table::{Database, HostTable, Published},
@@ -57,6 +54,28 @@ pub struct Config {
     pub worker: worker::Settings,
 }
 
+impl Config {
+    fn stores(&self) -> Stores {
+        let database = self.tiers.backend.as_ref();
+        Stores {
+            postgres: database.is_some(),
+            redis: database.is_some_and(|it| it.redis.is_some()),
+            clicks: self.click_store().is_some() || self.clicks.log.is_some(),
+            origin: !self.table.origins.is_empty(),
+        }
+    }
+
+    fn click_store(&self) -> Option<clicks::Store> {
+        let database =
+            Arc::clone(&self.tiers.backend.as_ref().filter(|_| self.clicks.is_stored)?.database);
+        Some(clicks::Store { database, state_dir: self.tiers.state_dir.clone() })
+    }
+
+    fn file_names(&self) -> Vec<String> {
+        self.files.iter().map(|file| file.path.display().to_string()).collect()
+    }
+}
+
 /// Serves until SIGTERM or SIGINT. The calling thread becomes the backend.
 pub fn run(config: Config) -> anyhow::Result<()> {
     let inherited = systemd::inherited_sockets()?;
@@ -69,63 +88,87 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 }
 
 async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow::Result<()> {
-    let Config {
-        files,
-        mut table,
-        tiers,
-        clicks,
-        listen,
-        admin_token,
-        dns_server,
-        cores,
-        driver,
-        max_connections,
-        mut worker,
-    } = config;
-    let hangups = Hangups::hear()?;
-    let workers = cores.workers.len();
-    let (database, origins) = (tiers.backend.as_ref(), table.origins.iter().count());
-    let click_store = database.filter(|_| clicks.is_stored).map(|it| clicks::Store {
-        database: Arc::clone(&it.database),
-        state_dir: tiers.state_dir.clone(),
-    });
-    let file_names = files.iter().map(|file| file.path.display().to_string()).collect();
-    let stores = Stores {
-        postgres: database.is_some(),
-        clicks: click_store.is_some() || clicks.log.is_some(),
-        redis: database.is_some_and(|it| it.redis.is_some()),
-        origin: origins > 0,
-    };
+    let (hangups, stores) = (Hangups::hear()?, config.stores());
+    let (click_store, file_names) = (config.click_store(), config.file_names());
+    let Config { mut table, listen, cores, worker: mut settings, .. } = config;
+    let (workers, origins) = (cores.workers.len(), table.origins.iter().count());
     if stores.postgres {
         table.database = Database::Unread;
     }
-    let table = Arc::new(Published::new(table));
-    let metrics = Arc::new(Metrics::new(workers, stores));
-    let health = Arc::new(Health::default());
+    let (table, metrics) =
+        (Arc::new(Published::new(table)), Arc::new(Metrics::new(workers, stores)));
+
+    // Whatever can refuse the start comes before the sockets, so that no visitor waits on one in vain.
     let (reload, reload_loop) =
-        Reloader::load(files, Arc::clone(&table), Arc::clone(&metrics))?.into_loop()?;
-
-    let certificates = listen.tls_dir.clone().map(|path| tls::Directory::open(path, &metrics.tls));
-    let (certificates, tls) = certificates.transpose()?.unzip();
-    worker.tls = tls;
-
+        Reloader::load(config.files, Arc::clone(&table), Arc::clone(&metrics))?.into_loop()?;
+    let mut running = Running { reload: Some(reload), ..Running::default() };
+    if let Some(path) = listen.tls_dir.clone() {
+        let (directory, tls) = tls::Directory::open(path, &metrics.tls)?;
+        settings.tls = Some(tls);
+        running.start_certificates(directory, Arc::clone(&metrics))?;
+    }
     Agents::prepare();
     let salts = Arc::default();
-    let tiers::Started { lines, throttle, caches, dumping, fetcher, replica, backend_failure } =
-        tiers::start(tiers, dns_server, &salts, &table, &metrics).await?;
+    let tiers = tiers::start(config.tiers, config.dns_server, &salts, &table, &metrics).await?;
+
     let stops = Stops::hear()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
-    sockets.check(&worker)?;
-    worker.connections_per_worker = listeners::connections_per_worker(
-        max_connections,
+    sockets.check(&settings)?;
+    settings.connections_per_worker = listeners::connections_per_worker(
+        config.max_connections,
         workers,
         sockets.of_one_worker().len(),
         origins,
     );
-    let addresses = sockets.describe()?;
-    let admin_socket = tokio::net::TcpListener::from_std(sockets.admin)?;
-    let admin_address = admin_socket.local_addr()?;
-    let driver = driver.unwrap_or_else(best_driver);
+    let (addresses, admin_address) = (sockets.describe()?, sockets.admin.local_addr()?);
+    let driver = config.driver.unwrap_or_else(best_driver);
+    let admin = Admin {
+        metrics: Arc::clone(&metrics),
+        health: Arc::clone(&running.health),
+        about: about(&addresses, driver, &cores),
+        started: Instant::now(),
+        replica: tiers.replica,
+        caches: tiers.caches,
+        token: config.admin_token,
+    };
+    tokio::spawn(admin.serve(tokio::net::TcpListener::from_std(sockets.admin)?));
+    tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics)));
+
+    let pipeline = || {
+        Pipeline::new(
+            config.clicks,
+            click_store,
+            file_names,
+            salts,
+            Arc::clone(&table),
+            Arc::clone(&metrics),
+        )
+    };
+    let recorders = if stores.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
+    running.helping.spawn("reloader".into(), move || Ok(reload_loop()?))?;
+    tiers.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
+    tiers.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
+    running.backend_failure = tiers.backend_failure;
+
+    let shared = Arc::new(Shared {
+        settings,
+        table,
+        metrics,
+        health: Arc::clone(&running.health),
+        throttle: tiers.throttle,
+    });
+    let (mut lines, mut recorders) = (tiers.lines.into_iter(), recorders.into_iter());
+    for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
+        let post = Post { index, listeners, line: lines.next(), recorder: recorders.next() };
+        running.start_worker(Arc::clone(&shared), driver, cpu, post)?;
+    }
+    running.helping.ready().await?;
+    running.serving.ready().await?;
+    info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
+    running.until_stopped(hangups, stops).await
+}
+
+fn about(addresses: &str, driver: Driver, cores: &Cores) -> Map<String, Value> {
     let about = [
         ("version", json!(env!("CARGO_PKG_VERSION"))),
         ("listen", json!(addresses)),
@@ -133,90 +176,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         ("cores", json!(cores.workers)),
         ("backend_core", json!(cores.backend)),
     ];
-    let about = about.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    tokio::spawn(
-        Admin {
-            metrics: Arc::clone(&metrics),
-            health: Arc::clone(&health),
-            about,
-            started: Instant::now(),
-            replica,
-            caches,
-            token: admin_token,
-        }
-        .serve(admin_socket),
-    );
-
-    let (mut serving, mut helping) = (Threads::default(), Threads::default());
-    let (mut recorders, mut click_signals) = (Vec::new(), None);
-    if stores.clicks {
-        let pipeline = Pipeline::new(
-            clicks,
-            click_store,
-            file_names,
-            salts,
-            Arc::clone(&table),
-            Arc::clone(&metrics),
-        )?;
-        pipeline.jobs.into_iter().try_for_each(|(name, job)| helping.spawn(name.into(), job))?;
-        (recorders, click_signals) = (pipeline.recorders, Some(pipeline.signals));
-    }
-    let (look_at_certificates, nudges) = mpsc::sync_channel(1);
-    if let Some(directory) = certificates {
-        let metrics = Arc::clone(&metrics);
-        helping.spawn("certificates".into(), move || {
-            certificates::keep_current(directory, nudges, metrics);
-            Ok(())
-        })?;
-    }
-    tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics)));
-    let shared = Arc::new(Shared {
-        settings: worker,
-        table,
-        metrics,
-        health: Arc::clone(&health),
-        throttle,
-    });
-    let (mut lines, mut recorders) = (lines.into_iter(), recorders.into_iter());
-    for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
-        let (shared, ready) = (Arc::clone(&shared), serving.ready_signal());
-        let post = Post { index, listeners, line: lines.next(), recorder: recorders.next() };
-        serving.spawn(format!("worker-{index}"), move || {
-            cores::pin(cpu)?;
-            worker::run(shared, driver, post, ready)
-                .with_context(|| format!("cannot start a worker on {}", driver.name()))
-        })?;
-    }
-    helping.spawn("reloader".into(), move || Ok(reload_loop()?))?;
-    let (keep_fetching, stop_fetching) = tokio::sync::oneshot::channel();
-    if let Some(fetcher) = fetcher {
-        let ready = helping.ready_signal();
-        helping.spawn("fetcher".into(), move || {
-            driver.block_on(fetch::run(fetcher, stop_fetching, ready))?
-        })?;
-    }
-    let (dumper, journal) = dumping.unzip();
-    if let Some(dumper) = dumper {
-        helping.spawn("dumper".into(), move || {
-            dumper.run();
-            Ok(())
-        })?;
-    }
-    helping.ready().await?;
-    serving.ready().await?;
-    info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
-    let running = Running {
-        serving,
-        helping,
-        health,
-        reload,
-        look_at_certificates,
-        keep_fetching,
-        clicks: click_signals,
-        journal,
-        backend_failure,
-    };
-    running.until_stopped(hangups, stops).await
+    about.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 fn best_driver() -> Driver {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use anyhow::ensure;
-use tokio::task::JoinHandle;
+use tokio::{sync::oneshot, task::JoinHandle};
 use tracing::info;
 
 use super::{
@@ -13,13 +13,14 @@ use super::{
 };
 use crate::{backend::dumper::Journal, clicks, health::Health, reload::Trigger};
 
+#[derive(Default)]
 pub(super) struct Running {
     pub serving: Threads,
     pub helping: Threads,
     pub health: Arc<Health>,
-    pub reload: Trigger,
-    pub look_at_certificates: mpsc::SyncSender<()>,
-    pub keep_fetching: tokio::sync::oneshot::Sender<()>,
+    pub reload: Option<Trigger>,
+    pub look_at_certificates: Option<mpsc::SyncSender<()>>,
+    pub keep_fetching: Option<oneshot::Sender<()>>,
     pub clicks: Option<Arc<clicks::Signals>>,
     pub journal: Option<Journal>,
     pub backend_failure: Option<JoinHandle<anyhow::Error>>,
@@ -51,8 +52,8 @@ impl Running {
     }
 
     fn reload(&self) {
-        self.reload.pull();
-        _ = self.look_at_certificates.try_send(());
+        self.reload.iter().for_each(Trigger::pull);
+        self.look_at_certificates.iter().for_each(|it| _ = it.try_send(()));
         self.clicks.iter().for_each(|it| it.reopen_log());
     }
 

@@ -2,9 +2,11 @@
 
 use hopd::link::{
     Agent, Clearance, Gatepass, Method, Place, Policy, Signer, StoredLink, Visit, Visitor,
+    linkctrl::{self, Provenance},
+    routing::Choice,
 };
 
-use crate::common::{check_redirect, first_line, records, visit};
+use crate::common::{check_redirect, check_stays_local, first_line, records, visit};
 
 pub fn run(data: &[u8]) {
     let Some((&traits, rest)) = data.split_first() else { return };
@@ -23,6 +25,12 @@ pub fn run(data: &[u8]) {
     let (visitor, policy) = (Someone(traits), Policy { signer, ..Policy::default() });
     visit(url, |visit| {
         let visit = Visit { method, visitor: &visitor, policy: &policy, ..visit };
+        let mut written = Vec::new();
+        if linkctrl::write_cleaned(visit.path, visit.query, &mut written) {
+            check_stays_local(&written);
+        }
+        linkctrl::write_key(linkctrl::split_path(visit.path).0, &mut written);
+        link.provenance.map(|it| it.attribute(Choice::Rule(0), visit.query));
         for rest in [None, visit.path.get(1..)] {
             let mut location = Vec::new();
             if let Some(verdict) = link.snapshot.decide(&visit, b"/", rest, &mut location) {
@@ -70,8 +78,15 @@ impl Visitor for Someone {
 pub fn payloads() -> Vec<Vec<u8>> {
     let id = Default::default();
     let records = records();
-    let links =
-        records.iter().map(|it| StoredLink { id, covers_subtree: false, snapshot: it.snapshot() });
+    let provenance = Provenance::pack(id, &[(Choice::Rule(0), id)], &["abc".into()]);
+    let links = [None, Some(Provenance(&provenance))].into_iter().flat_map(|provenance| {
+        records.iter().map(move |it| StoredLink {
+            id,
+            covers_subtree: false,
+            provenance,
+            snapshot: it.snapshot(),
+        })
+    });
     links.map(|link| link.pack()).collect()
 }
 

@@ -8,6 +8,7 @@ use hopd::{
         dump::{self, Dump, Head},
     },
     link::{Domain, Policy, StoredKey, StoredLink, Target},
+    origin::{Key, Payload, Reader, Rule, Rules, Terms},
     table::{Database, Domains, HostTable, Scratch},
 };
 
@@ -21,12 +22,15 @@ pub fn run(data: &[u8]) {
     let bytes = with_checksums(data, &[b"HEAD", b"LINK", b"DONE", b"EDIT"]);
     let Ok(dump) = Dump::read(&bytes) else { return };
     let mut cache = cache();
-    dump.restore(&mut cache);
+    dump.restore(&mut cache, &rules());
 
     let places: Vec<_> = (0..cache.fifo.positions()).filter_map(|at| cache.fifo.at(at)).collect();
     assert_eq!(places.len(), cache.fifo.entries());
     for entry in places.into_iter().map(|place| cache.fifo.entry(place)) {
-        assert!(StoredLink::is_payload(entry.payload) && !cache.is_confirmed(&entry));
+        match Key::read(entry.key) {
+            Some(key) => Payload::verify(entry.payload, &key).unwrap(),
+            None => assert!(StoredLink::is_payload(entry.payload) && !cache.is_confirmed(&entry)),
+        }
         assert!(cache.holding(entry.key, NOW).is_some());
     }
 
@@ -41,6 +45,21 @@ pub fn run(data: &[u8]) {
         check_redirect(found.verdict, &scratch.location);
         check_redirect(found.policy.not_found(&visit, &mut scratch.location), &scratch.location);
     });
+}
+
+fn rules() -> Rules {
+    Rules::new(vec![Rule::new("http://o.example").unwrap()]).unwrap()
+}
+
+fn store_an_answer(cache: &mut Cache) {
+    let rules = rules();
+    let (id, rule) = rules.iter().next().unwrap();
+    let key = [&[0xff; 16][..], &id.to_le_bytes(), b"\0s.example/a?\n"].concat();
+    let response =
+        Reader::new(9).read(&mut "HTTP/1.0 200 OK\r\n\r\nhi".into(), true).unwrap().unwrap();
+    let payload =
+        Payload::pack(&Key::read(&key).unwrap(), rule, &response, &Terms::of(rule, &response, NOW));
+    cache.store_answer(&key, &payload, NOW, true);
 }
 
 fn cache() -> Cache {
@@ -69,6 +88,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for (key, payload) in (b'a'..).zip(payloads()) {
         cache.store(&[key], &payload, NOW, true);
     }
+    store_an_answer(&mut cache);
     let full = write(&bare, &cache);
     let edits = [dump::edit(&[StoredKey::from_bytes(b"a")]), dump::head(&bare).unwrap()].concat();
     vec![empty, [&full[..], &edits].concat(), [&full[..], &dump::edit(&[])].concat(), full]

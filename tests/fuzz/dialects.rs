@@ -54,8 +54,8 @@ fn pick<T: ValueEnum + Copy>(byte: u8) -> T {
 pub fn seeds() -> Vec<Vec<u8>> {
     use Format::*;
     let files = [
-        (Csv, include_str!("../../../examples/links.csv")),
-        (Netlify, include_str!("../../../examples/_redirects")),
+        (Csv, include_str!("../../examples/links.csv")),
+        (Netlify, include_str!("../../examples/_redirects")),
         (Tsv, "Title\n\nsource\ttarget\tforward path\n/a\t\"/b\"\tyes"),
         (Json, r#"{"links": [{"source": "/a", "target": "/b", "status": 301}]}"#),
         (

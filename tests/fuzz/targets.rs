@@ -7,6 +7,7 @@ mod dialects;
 mod dump;
 mod proxy;
 mod requests;
+mod responses;
 mod snapshots;
 mod spool;
 
@@ -22,6 +23,7 @@ struct Target {
 /// `run` reads the names from these lines.
 const TARGETS: &[Target] = &[
     Target { name: "requests", run: requests::run, seeds: requests::seeds },
+    Target { name: "responses", run: responses::run, seeds: responses::seeds },
     Target { name: "dialects", run: dialects::run, seeds: dialects::seeds },
     Target { name: "snapshots", run: snapshots::run, seeds: snapshots::seeds },
     Target { name: "dump", run: dump::run, seeds: dump::seeds },

@@ -22,8 +22,8 @@ const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const TIGHT: Limits = Limits { target_bytes: 32, head_bytes: 256, headers: 6, body_bytes: 32 };
 const FILES: [(Format, &str); 5] = [
     (Format::Jsonl, LINKS),
-    (Format::Csv, include_str!("../../../examples/links.csv")),
-    (Format::Netlify, include_str!("../../../examples/_redirects")),
+    (Format::Csv, include_str!("../../examples/links.csv")),
+    (Format::Netlify, include_str!("../../examples/_redirects")),
     (Format::Apache, "RedirectMatch ^/m/(.*)$ /$1\nRedirect /p https://n.example/p"),
     (Format::Nginx, "~^/n/([^/]*)/(?<x>.*) /$x?a=$1&$args;"),
 ];

@@ -1,9 +1,9 @@
 //! Input: a segment of the click spool, whose checksums may be wrong.
 
 use hopd::{
-    clicks::{Contents, decode},
+    clicks::Contents,
     link::{Moment, packing::seal},
-    store::postgres::clicks::Click,
+    store::postgres::{clicks::Click, linkctrl::clicks::Attributed},
 };
 
 use crate::common::{NOW, with_checksums};
@@ -17,7 +17,8 @@ pub fn run(data: &[u8]) {
             let whole: usize = contents.batches.iter().map(|it| it.len() + FRAME_BYTES).sum();
             assert_eq!(16 + FRAME_BYTES + whole + contents.damaged_bytes, bytes.len());
         }
-        contents.batches.iter().flat_map(|batch| decode(batch)).for_each(check);
+        contents.rows().into_iter().for_each(check);
+        contents.rows().into_iter().for_each(|row: Attributed| check(row.click));
     }
 }
 
@@ -26,7 +27,7 @@ fn check(click: Click) {
     let at = Moment(click.at);
     std::hint::black_box((at.day(), at.new_id(), at.timestamp(), click.is_bot()));
     let row = encode(&click);
-    assert_eq!(decode(&row).map(|it| encode(&it)).collect::<Vec<_>>(), [&row[..]]);
+    assert_eq!(encode(&postcard::from_bytes(&row).unwrap()), row);
 }
 
 fn encode(click: &Click) -> Vec<u8> {
