@@ -60,6 +60,15 @@ def load_generator(directory: Path) -> Path:
     return build("load", directory)
 
 
+def saturate(load: Path, port: int, aliases: Path, seconds: float) -> tuple[int, int]:
+    """Runs the yardstick's generator on CPU 1, over keep-alive. Gives the answers and their p99."""
+    command = f"taskset -c 1 {load} {port} keepalive {seconds} {aliases} check".split()
+    answers, _, p99_us, wrong = subprocess.check_output(command).split()
+    if int(wrong):
+        raise SystemExit(f"{int(wrong)} wrong answers on port {port}")
+    return int(answers), int(p99_us)
+
+
 def sql(url: str, statement: str) -> str:
     return subprocess.check_output(["psql", "-XAtq", url, "-c", statement], text=True).strip()
 

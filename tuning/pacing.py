@@ -10,7 +10,7 @@ from pathlib import Path
 
 PERCENTILES = (50, 90, 99, 99.9, 99.99)
 # Waking for every request at a high rate would leave nothing of the CPU that the generator shares.
-MOST_WAKE_UPS_A_SECOND = 5000
+MOST_WAKE_UPS_A_SECOND = 2000
 PRIORITIES = (["chrt", "--fifo", "50"], ["nice", "-n", "-20"])
 
 

@@ -75,7 +75,6 @@ async fn prune(backend: &Backend) {
             if backend.is_attached() {
                 return Ok(());
             }
-            clicks::purge_salts(client).await?;
             changes::prune(client).await?;
             gates::prune(client).await
         };
@@ -87,6 +86,9 @@ async fn prune(backend: &Backend) {
 
 async fn fetch_salts(backend: &Backend, client: &Client) -> Result<(), tokio_postgres::Error> {
     let now = Moment::now();
+    if !backend.is_attached() {
+        clicks::purge_salts(client).await?;
+    }
     clicks::salts(client, now.day())
         .await?
         .iter()

@@ -102,6 +102,7 @@ impl Connection {
             match self.answer(received_at).await? {
                 Next::Read | Next::Answer => {}
                 Next::Close if self.inbox.is_empty() => return Ok(()),
+                // Boxed, to keep what is rare out of every connection's memory.
                 Next::Close => return Box::pin(self.linger()).await,
             }
         }
@@ -181,8 +182,7 @@ impl Connection {
     async fn receive(&mut self) -> io::Result<()> {
         if self.eager_reads >= READS_WITHOUT_YIELDING {
             self.eager_reads = 0;
-            // Boxed, like `linger`, to keep what is rare out of every connection's memory.
-            Box::pin(monoio::time::sleep(Duration::ZERO)).await;
+            monoio::time::sleep(Duration::ZERO).await;
         }
         self.make_room();
         let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());

@@ -55,10 +55,15 @@ pub(super) async fn purge(
 
     if let Some(replica) = replica {
         let link = url.as_deref().map(|url| locate(&replica, url)).transpose()?;
-        replica
-            .purge(Change::Links(link.into_iter().chain([answers.clone().into_edit()]).collect()))
-            .await?;
-        if url.or(prefix).is_none() {
+        let is_everything = url.is_none() && prefix.is_none();
+        if !is_everything || caches.fetcher.is_some() {
+            replica
+                .purge(Change::Links(
+                    link.into_iter().chain([answers.clone().into_edit()]).collect(),
+                ))
+                .await?;
+        }
+        if is_everything {
             replica.purge(Change::All).await?;
         }
     }
