@@ -20,14 +20,14 @@ BEGIN
             FROM links LEFT JOIN link_click_budget ON link_id = id WHERE id = link;
         END IF;
         writes := NOT only_look[i] AND coalesce(spent < click_limit, take_turns[i]);
-        IF writes AND NOT is_locked THEN
+        WHILE writes AND NOT is_locked LOOP
             -- A link's very first click does wait for an open edit.
             INSERT INTO link_click_budget SELECT id FROM links
             WHERE id = link AND NOT EXISTS (SELECT FROM link_click_budget WHERE link_id = link)
             FOR KEY SHARE ON CONFLICT DO NOTHING;
             SELECT consumed, rotation INTO spent, turn FROM link_click_budget WHERE link_id = link FOR NO KEY UPDATE;
-            is_locked := true;
-        END IF;
+            is_locked := FOUND OR NOT EXISTS (SELECT FROM links WHERE id = link);
+        END LOOP;
         -- The turn is NULL if the link is gone.
         IF spent >= click_limit THEN
             RETURN NEXT NULL;

@@ -1,6 +1,7 @@
 //! A redirect daemon for Linux. `docs/architecture.md` is the map.
 
 pub mod admin;
+pub mod answer;
 pub mod backend;
 pub mod cache;
 pub mod cli;

@@ -55,15 +55,10 @@ def build(tool: str, directory: Path) -> Path:
     return directory / tool
 
 
-def load_generator(directory: Path) -> Path:
-    """Builds the yardstick's generator, which asks for random 7-byte aliases from a file."""
-    return build("load", directory)
-
-
-def saturate(load: Path, port: int, aliases: Path, seconds: float) -> tuple[int, int]:
-    """Runs the yardstick's generator on CPU 1, over keep-alive. Gives the answers and their p99."""
-    command = f"taskset -c 1 {load} {port} keepalive {seconds} {aliases} check".split()
-    answers, _, p99_us, wrong = subprocess.check_output(command).split()
+def drive(load: Path, port: int, mode: str, seconds: float, aliases: Path) -> tuple[int, int]:
+    """Runs the yardstick's generator. Gives the answers, and their p99 in microseconds."""
+    command = [load, port, mode, seconds, aliases, "check"]
+    answers, _, p99_us, wrong = subprocess.check_output(list(map(str, command))).split()
     if int(wrong):
         raise SystemExit(f"{int(wrong)} wrong answers on port {port}")
     return int(answers), int(p99_us)

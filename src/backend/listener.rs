@@ -20,8 +20,8 @@ use crate::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-/// How many polls pass before `LISTEN` is tried again.
-const POLLS_BETWEEN_ATTEMPTS: usize = 20;
+/// How long it polls before `LISTEN` is tried again.
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     let probe_channel = format!("hopd_probe_{}", Uuid::new_v4().simple());
@@ -108,10 +108,10 @@ impl Listener<'_> {
                 }
                 Err(error) => _ = self.lose(&error),
             }
-            for _ in 0..POLLS_BETWEEN_ATTEMPTS {
-                self.poll(&control).await?;
-                self.has_worked = true;
-                sleep(POLL_EVERY).await;
+            self.poll(&control).await?;
+            self.has_worked = true;
+            if let Ok(error) = timeout(BETWEEN_ATTEMPTS, self.keep_polling(&control)).await {
+                return Err(error);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use tokio_postgres::Client;
 
 use super::{
@@ -10,7 +10,10 @@ use super::{
     output::Output,
 };
 use crate::{
-    inspect::explain::{Ask, Explanation, explain},
+    inspect::{
+        NOT_SENT,
+        explain::{Ask, Explanation, explain},
+    },
     link::{Domain, Moment, Scheme},
     store::postgres::{domains, schema},
     table::{Database, Domains, HostTable},
@@ -19,7 +22,6 @@ use crate::{
 /// So that the answer is a person's, unless -H says otherwise.
 const BROWSER: &str =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
-const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Explain {

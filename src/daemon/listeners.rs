@@ -1,4 +1,4 @@
-//! Listening sockets, and the descriptors left over for connections.
+//! Listening sockets.
 
 use std::{
     io,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use socket2::{Domain, Socket, Type};
 
 use crate::worker::{Entrance, Listener, Settings};
@@ -132,30 +132,4 @@ fn listen(address: SocketAddr, only_v6: bool, is_first: bool) -> io::Result<TcpL
     socket.set_reuse_port(true)?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
-}
-
-pub(super) fn connections_per_worker(
-    wanted: Option<usize>,
-    workers: usize,
-    addresses: usize,
-    origins: usize,
-) -> usize {
-    let room = connection_room(workers, addresses, origins);
-    if wanted.is_some_and(|wanted| wanted > room) {
-        tracing::warn!(room, "the descriptor limit has no room for --max-connections");
-    }
-    (wanted.unwrap_or(room).min(room) / workers).max(1)
-}
-
-/// Raises the descriptor limit as far as allowed, and returns how many connections it has room for.
-fn connection_room(workers: usize, addresses: usize, origins: usize) -> usize {
-    const FOR_THE_BACKEND: usize = 64;
-    const FOR_EACH_WORKER: usize = 24;
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    let reserved = FOR_THE_BACKEND
-        + origins * crate::fetch::MAX_CONNECTIONS
-        + workers * (FOR_EACH_WORKER + 2 * addresses);
-    limit - reserved.min(limit / 2)
 }

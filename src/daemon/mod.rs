@@ -3,6 +3,7 @@
 mod certificates;
 mod cores;
 
+mod descriptors;
 mod listeners;
 mod parts;
 mod running;
@@ -114,7 +115,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let stops = Stops::hear()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
     sockets.check(&settings)?;
-    settings.connections_per_worker = listeners::connections_per_worker(
+    settings.connections_per_worker = descriptors::connections_per_worker(
         config.max_connections,
         workers,
         sockets.of_one_worker().len(),

@@ -8,6 +8,7 @@ use tokio_postgres::Client;
 use uuid::Uuid;
 
 use crate::{
+    answer::Answer,
     http::{DateLine, Framed, Framer, Limits, Pages, Persistence, Reply, Request, TrustedProxies},
     link::{
         Clearance, Gatepass, Moment, Note, Policy, Question, Scheme, Signature, Signer, StoredKey,
@@ -18,7 +19,6 @@ use crate::{
     store::postgres::{gates, linkctrl, lookup},
     table::{Giver, HostTable, Known, Scratch, StoredLinks},
     visitor::{Findings, Memory, Replies, RequestVisitor},
-    worker::Answer,
 };
 
 pub struct Ask<'a> {

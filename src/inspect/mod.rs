@@ -19,7 +19,7 @@ use crate::{
 
 /// The host of a request that names none. Nobody can own it.
 const ANY_HOST: &str = "hopd.invalid";
-const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
+pub const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
 
 /// A file's position among the files, and a line in it.
 pub type Place = (usize, u32);

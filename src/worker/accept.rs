@@ -4,7 +4,7 @@ use std::{
     io,
     net::{SocketAddr, TcpListener},
     rc::Rc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::{AbortHandle, abortable};
@@ -13,7 +13,7 @@ use rustix::{
     net::{Shutdown, SocketFlags},
 };
 
-use super::{Driver, Worker, connection};
+use super::{DRAIN_GRACE, Driver, Worker, connection};
 use crate::{metrics::Cutoff, socket};
 
 /// Accepted in one turn. It bounds both the others' wait and the overshoot of the limit.
@@ -56,8 +56,14 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
         if is_inherited {
             return;
         }
-        while matches!(acceptor.burst(), Backlog::More) {}
+        // The kernel holds back visitors who have connected and not yet sent, and would reset them.
+        let (listening, until) = (&acceptor.worker.listening, Instant::now() + DRAIN_GRACE);
+        listening.update(|count| count + 1);
+        while matches!(acceptor.burst(), Backlog::More) || Instant::now() < until {
+            monoio::time::sleep(BACK_OFF).await;
+        }
         _ = rustix::net::shutdown(&acceptor.listener, Shutdown::Read);
+        listening.update(|count| count - 1);
     });
     Ok(handle)
 }
@@ -90,7 +96,6 @@ impl Acceptor {
         };
         for accepted in 0..BURST {
             // A failing accept has built a socket before it finds nobody, so it pays to look first.
-
             if accepted > 0 && !socket::is_readable(&self.listener) {
                 return Backlog::Empty;
             }

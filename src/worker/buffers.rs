@@ -1,6 +1,6 @@
 use std::cell::{Cell, RefCell};
 
-/// Large buffers that connections borrow while they are busy. An idle connection holds none.
+/// Large buffers that connections borrow while they are busy or pipeline, and the bound on larger ones.
 #[derive(Default)]
 pub(super) struct Buffers {
     spare: RefCell<Vec<Vec<u8>>>,

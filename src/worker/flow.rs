@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tracing::warn;
 
-use super::{Session, Shared, Tiers, answer::Answer};
+use super::{Session, Shared, Tiers};
 use crate::{
-    clicks::{Recorder, Sighting, Subject},
-    health::Probe,
-    http::{self, Page, Request},
-    link::{Domain, Method, Moment, Policy, Question, Scheme, StoredKey, Verdict, Visit, query},
+    answer::Answer,
+    clicks::Recorder,
+    http::{self, Request},
+    link::{Domain, Method, Moment, Policy, Question, Scheme, StoredKey, Verdict, Visit},
     memory::Prefetch,
     metrics::{Outcome, Tier, WorkerMetrics},
     miss::{Petition, Ruling, Store},
@@ -146,40 +146,6 @@ impl<'a> Flow<'a> {
         Some((relayed.unwrap_or_else(own), tier))
     }
 
-    /// The paths that no link can have.
-    fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
-        let (Request { method, path, .. }, pages) = (*request, &self.shared.settings.pages);
-        let page = match Probe::at(path) {
-            Some(probe) if method.reads() => {
-                let report = self.shared.health.report(probe, &self.shared.metrics);
-                Page::json(
-                    if report.ok { "200 OK" } else { "503 Service Unavailable" },
-                    &report.json(),
-                )
-            }
-            None if path == b"/tls-check" && method.reads() && self.table.is_attached() => {
-                self.tls_check(request.query)
-            }
-            // To LinkCtrl, a POST to one of them is a POST to an unknown alias.
-            Some(_) if self.table.is_attached() => return None,
-            None if !path.is_empty() => return None,
-            _ => return Some(Answer::Page(&pages.method_not_allowed, Outcome::MethodNotAllowed)),
-        };
-        Some(Answer::OneOff(Box::new(page), Outcome::Health))
-    }
-
-    fn tls_check(&self, sent: &[u8]) -> Page {
-        let name =
-            Vec::from_iter(query::decoded(query::first(sent, b"domain").unwrap_or_default()));
-        let Some((host, tiers)) =
-            self.table.verified(&String::from_utf8_lossy(&name)).zip(self.tiers.as_ref())
-        else {
-            return Page::text("404 Not Found", "not a verified domain on this instance");
-        };
-        _ = tiers.certificate_asks.try_send(host);
-        Page::text("200 OK", "ok")
-    }
-
     #[inline(always)]
     fn find(
         &mut self,
@@ -261,48 +227,6 @@ impl<'a> Flow<'a> {
             });
         }
         ruling
-    }
-
-    fn record_click(&mut self, found: &Found, visitor: &RequestVisitor, session: &Session) {
-        let (Some(recorder), Some((status, choice))) =
-            (&mut self.recorder, found.verdict.as_click())
-        else {
-            return;
-        };
-        let Request { path, query, user_agent, accept_language, referer, .. } = *visitor.request;
-        let attribution = self.scratch.attribution.filter(|_| matches!(found.by, Giver::Link(..)));
-        let (subject, source) = match found.by {
-            Giver::File(file, entry) => {
-                (Subject::FileEntry { file: file as u32, line: entry.line }, entry.source)
-            }
-            Giver::Link(domain, link) => {
-                (Subject::Link(link.id), self.scratch.name_of(domain, link, path))
-            }
-            Giver::Root | Giver::Path | Giver::Nothing => return,
-        };
-        let at = session.errands.as_ref().map_or(self.now, |errands| errands.since);
-        let is_qr =
-            |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
-        let is_from_qr_code =
-            query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr)
-                && (attribution.is_none() || query::pieces(query).all(|piece| piece.is_valid()));
-        let (waited_micros, client) = (self.now.since(at).as_micros() as u32, visitor.address());
-        if !recorder.record(&Sighting {
-            at,
-            subject,
-            source,
-            status,
-            choice,
-            waited_micros,
-            client,
-            user_agent,
-            accept_language,
-            referer,
-            is_from_qr_code,
-            attribution,
-        }) {
-            self.metrics.click_queue_overflow.add(1);
-        }
     }
 }
 

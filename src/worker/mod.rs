@@ -1,14 +1,16 @@
 //! One pinned core: its runtime, its listeners and its connections.
 
 mod accept;
-mod answer;
+
 mod buffers;
+mod click;
 mod clock;
 mod connection;
 mod deadlines;
 mod driver;
 mod envelope;
 mod flow;
+mod operational;
 mod origins;
 mod relay;
 mod responder;
@@ -16,7 +18,7 @@ mod session;
 mod tiers;
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     net::IpAddr,
     os::fd::{BorrowedFd, RawFd},
     rc::Rc,
@@ -25,7 +27,7 @@ use std::{
 };
 
 pub use accept::{Entrance, Listener};
-pub use answer::Answer;
+
 pub use driver::Driver;
 pub use envelope::read_proxy_header;
 use futures_util::future::AbortHandle;
@@ -134,6 +136,7 @@ pub fn run(
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
+        listening: Cell::new(0),
         shared,
         index,
         driver,
@@ -159,6 +162,8 @@ struct Worker {
     deadlines: RefCell<Deadlines<RawFd>>,
     buffers: Buffers,
     clock: Clock,
+    /// Listeners that may still bring a connection.
+    listening: Cell<usize>,
 }
 
 impl Worker {
@@ -175,7 +180,9 @@ impl Worker {
         let give_up = Instant::now() + request_timeout + DRAIN_GRACE;
         loop {
             self.tick(DRAIN_GRACE, DRAIN_GRACE).await;
-            if self.deadlines.borrow().open() == 0 || Instant::now() > give_up {
+            if self.listening.get() + self.deadlines.borrow().open() == 0
+                || Instant::now() > give_up
+            {
                 return;
             }
         }

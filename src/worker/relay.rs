@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use super::{
-    Answer, Session,
+    Session,
     flow::{Flow, client_to_throttle},
     origins::Held,
 };
 use crate::{
+    answer::Answer,
     link::{Moment, Visit},
     metrics::{Outcome, Tier},
     miss::origin::Failure,

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{
     Session, Shared, Tiers,
-    answer::Answer,
     flow::{Flow, LOOKAHEAD},
 };
 use crate::{
+    answer::Answer,
     clicks::Recorder,
     http::{self, CONTINUE, DateLine, Framed, Persistence, Reply},
     link::{Method, Moment},

@@ -24,6 +24,18 @@ fn sigterm_lets_a_request_under_way_finish() {
 }
 
 #[test]
+fn sigterm_waits_for_a_visitor_who_has_only_connected() {
+    on_both_drivers(|hopd| {
+        let daemon = hopd.links("l.csv", "a,/1").start();
+        let mut silent = daemon.connect();
+        daemon.signal(Signal::TERM);
+        daemon.comes_to_log("stopping");
+        crate::support::pause(100);
+        assert_eq!(silent.get("/a").summary(), "302 /1");
+    });
+}
+
+#[test]
 fn a_second_daemon_on_the_same_address_is_refused() {
     let first = Hopd::new().workers(2).links("l.csv", "a,/first").start();
     let address = first.address.to_string();
