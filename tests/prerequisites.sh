@@ -36,13 +36,3 @@ need_rust() {
     export RUSTUP_TOOLCHAIN=stable
     PATH="$(dirname "$(rustup which cargo)"):$PATH"
 }
-
-# build_with_flags FLAGS CARGO_ARGUMENT...: the flags reach hopd alone, so no dependency is built again.
-build_with_flags() {
-    local wrapper
-    wrapper=$PWD/target/rustc-$(cksum <<<"$1" | cut -d' ' -f1)
-    mkdir -p target
-    printf '#!/bin/sh\nexec "$@" %s\n' "$1" >"$wrapper"
-    chmod +x "$wrapper"
-    RUSTC_WORKSPACE_WRAPPER=$wrapper cargo build --locked "${@:2}"
-}

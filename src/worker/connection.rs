@@ -1,14 +1,8 @@
 //! One connection: read, answer all that has arrived, write once.
 
 use std::{
-    future::poll_fn,
-    io, mem,
-    net::IpAddr,
-    os::fd::AsRawFd,
-    panic::AssertUnwindSafe,
-    pin::pin,
-    rc::Rc,
-    time::{Duration, Instant},
+    future::poll_fn, io, mem, net::IpAddr, os::fd::AsRawFd, panic::AssertUnwindSafe, pin::pin,
+    rc::Rc, time::Instant,
 };
 
 use futures_util::FutureExt;
@@ -182,7 +176,7 @@ impl Connection {
     async fn receive(&mut self) -> io::Result<()> {
         if self.eager_reads >= READS_WITHOUT_YIELDING {
             self.eager_reads = 0;
-            monoio::time::sleep(Duration::ZERO).await;
+            self.worker.turns.give_way().await;
         }
         self.make_room();
         let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());

@@ -16,6 +16,7 @@ mod relay;
 mod responder;
 mod session;
 mod tiers;
+mod turns;
 
 use std::{
     cell::{Cell, RefCell},
@@ -41,6 +42,7 @@ use self::{
     buffers::Buffers,
     clock::Clock,
     deadlines::{Deadlines, Waiting},
+    turns::Turns,
 };
 use crate::{
     clicks::Recorder,
@@ -136,6 +138,7 @@ pub fn run(
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
+        turns: Turns::default(),
         listening: Cell::new(0),
         shared,
         index,
@@ -145,6 +148,8 @@ pub fn run(
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
         let last_dump = line.map(|line| tiers::attend(&worker, line));
+        let keeper = Rc::clone(&worker);
+        monoio::spawn(async move { keeper.turns.keep().await });
         on_ready();
         worker.serve_then_drain(&acceptors).await;
         if let Some(last_dump) = last_dump {
@@ -162,6 +167,7 @@ struct Worker {
     deadlines: RefCell<Deadlines<RawFd>>,
     buffers: Buffers,
     clock: Clock,
+    turns: Turns,
     /// Listeners that may still bring a connection.
     listening: Cell<usize>,
 }
