@@ -54,8 +54,7 @@ impl Passwords {
         };
         let Some(hash) = hash else { return Ok(()) };
         // LinkCtrl reads the query as part of the form, and takes no password from a form that it cannot read.
-        let is_readable =
-            !is_attached || query::pieces(&petition.query).all(|piece| piece.is_valid());
+        let is_readable = !is_attached || query::is_valid(&petition.query);
         let is_right = if is_readable { self.verify(petition, &hash).await } else { Some(false) };
         match (is_right, is_attached) {
             (Some(false), _) => return Err(Clearance::WrongPassword),

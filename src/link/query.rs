@@ -33,6 +33,11 @@ pub fn first<'a>(query: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     Some(pieces(query).find(|it| same(it.name, name) && it.is_valid())?.value.unwrap_or_default())
 }
 
+/// Whether every piece of `query` is valid.
+pub fn is_valid(query: &[u8]) -> bool {
+    pieces(query).all(|piece| piece.is_valid())
+}
+
 /// The non-empty pieces of `query`, in order.
 pub fn pieces(query: &[u8]) -> impl DoubleEndedIterator<Item = Piece<'_>> {
     query.split(|&byte| byte == b'&').filter(|whole| !whole.is_empty()).map(|whole| {

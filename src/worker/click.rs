@@ -38,7 +38,7 @@ impl Flow<'_> {
             |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
         let is_from_qr_code =
             query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr)
-                && (attribution.is_none() || query::pieces(query).all(|piece| piece.is_valid()));
+                && (attribution.is_none() || query::is_valid(query));
         let (waited_micros, client) = (self.now.since(at).as_micros() as u32, visitor.address());
         if !recorder.record(&Sighting {
             at,
