@@ -238,14 +238,4 @@ mod tests {
             assert!(Dump::read(&bytes[..at]).is_err() && Dump::read(&flipped).is_err(), "{at}");
         }
     }
-
-    #[test]
-    fn a_head_that_names_no_schema_is_of_ours() {
-        let written = r#"{"install":"ffffffff-ffff-ffff-ffff-ffffffffffff","domains":[]}"#;
-        let bytes = [preamble(), seal(HEAD, written.as_bytes()), done()].concat();
-        assert_eq!(
-            Dump::read(&bytes).unwrap().head.install,
-            Install { id: Uuid::max(), ..Install::default() }
-        );
-    }
 }

@@ -56,7 +56,8 @@ impl<'a> Snapshot<'a> {
 
     /// Whether each target is one that [`Target`] could have made.
     pub fn is_sound(&self) -> bool {
-        let own = (self.status != Status::Gone).then_some(self.target);
+        let needs_own = self.status != Status::Gone && !self.program.takes_everyone();
+        let own = Some(self.target).filter(|target| needs_own || !target.is_empty());
         own.into_iter()
             .chain(self.expired_target)
             .chain(self.program.targets())

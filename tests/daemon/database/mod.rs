@@ -12,6 +12,7 @@ pub mod gates;
 mod load;
 mod outages;
 mod ownership;
+mod released;
 mod restart;
 mod servers;
 mod transfer;
