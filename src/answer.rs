@@ -53,12 +53,23 @@ impl<'a> Answer<'a> {
             Verdict::MethodNotAllowed { allows_post: true } => {
                 (&pages.form_method_not_allowed, Outcome::MethodNotAllowed)
             }
-            Verdict::Form(Form::Password) => (&pages.password, Outcome::Form),
-            Verdict::Form(Form::WrongPassword) => (&pages.wrong_password, Outcome::Form),
-            Verdict::Form(Form::Confirm) => (&pages.confirm, Outcome::Form),
+            Verdict::Form(form) => return Self::form(form, visit, pages),
             Verdict::Unavailable | Verdict::Ask(_) => (&pages.unavailable, Outcome::Unavailable),
         };
         Self::Page(page, outcome)
+    }
+
+    #[inline(never)]
+    fn form(form: Form, visit: &Visit, pages: &'a Pages) -> Self {
+        let page = match form {
+            Form::Password => &pages.password,
+            Form::WrongPassword => &pages.wrong_password,
+            Form::Confirm => &pages.confirm,
+        };
+        match page.with_referrer(visit.visitor.referrer_host()) {
+            Some(page) => Self::OneOff(Box::new(page), Outcome::Form),
+            None => Self::Page(page, Outcome::Form),
+        }
     }
 
     pub fn too_many(pages: &Pages, wait_seconds: u32) -> Self {

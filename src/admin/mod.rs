@@ -42,11 +42,15 @@ pub struct Admin {
 
 impl Admin {
     pub async fn serve(self, listener: tokio::net::TcpListener) {
+        let health = |probe| {
+            let answer = move |admin| report(admin, probe);
+            get(answer).options(answer)
+        };
         let routes = Router::new()
             .route("/metrics", get(scrape))
             .route("/status", get(status))
-            .route("/healthz", get(|admin| report(admin, Probe::Alive)))
-            .route("/readyz", get(|admin| report(admin, Probe::Ready)))
+            .route("/healthz", health(Probe::Alive))
+            .route("/readyz", health(Probe::Ready))
             .route("/tls-check", get(tls_check::answer))
             .nest_service(
                 "/api/v1",

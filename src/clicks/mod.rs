@@ -24,7 +24,7 @@ use std::{
     time::Duration,
 };
 
-pub use queue::{Queue, Recorder, Sighting, Subject, queue};
+pub use queue::{Arrival, Queue, Recorder, Sighting, Subject, queue};
 pub use salts::Salts;
 pub use spool::Contents;
 

@@ -17,7 +17,7 @@ use crate::link::{
 const QUEUE_BYTES: usize = 4 << 20;
 /// Enough of a header for all that is read from it.
 const USER_AGENT_BYTES: usize = 4096;
-const LANGUAGE_BYTES: usize = 64;
+const LANGUAGE_BYTES: usize = 256;
 const REFERER_BYTES: usize = 512;
 const SOURCE_BYTES: usize = 2048;
 
@@ -25,6 +25,16 @@ const SOURCE_BYTES: usize = 2048;
 pub enum Subject {
     Link(Uuid),
     FileEntry { file: u32, line: u32 },
+}
+
+/// What a request shows of its sender's intent, apart from the user agent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    Navigation,
+    /// A prefetch, or a fetch for a script or an image.
+    Background,
+    /// The button of a gate's form was pressed.
+    Form,
 }
 
 /// A click as the worker saw it.
@@ -41,6 +51,7 @@ pub struct Sighting<'a> {
     pub accept_language: &'a [u8],
     pub referer: &'a [u8],
     pub is_from_qr_code: bool,
+    pub arrival: Arrival,
     pub attribution: Option<Attribution>,
 }
 
@@ -57,6 +68,7 @@ struct Fixed {
     status: u16,
     choice: [u8; 2],
     is_from_qr_code: u8,
+    arrival: u8,
 }
 
 pub fn queue() -> (Recorder, Queue) {
@@ -93,6 +105,7 @@ impl Recorder {
             status,
             choice: click.choice.to_bytes(),
             is_from_qr_code: click.is_from_qr_code.into(),
+            arrival: click.arrival as u8,
         };
         bytes_of(&fixed).clone_into(&mut self.record);
         for (text, most) in [
@@ -128,8 +141,18 @@ impl Queue {
 }
 
 fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
-    let Fixed { at, link, client, file, line, waited_micros, status, choice, is_from_qr_code } =
-        pod_read_unaligned(bytes.split_off(..size_of::<Fixed>())?);
+    let Fixed {
+        at,
+        link,
+        client,
+        file,
+        line,
+        waited_micros,
+        status,
+        choice,
+        is_from_qr_code,
+        arrival,
+    } = pod_read_unaligned(bytes.split_off(..size_of::<Fixed>())?);
     Some(Sighting {
         at: Moment(at),
         subject: if line == 0 {
@@ -142,6 +165,8 @@ fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
         waited_micros,
         client: Ipv6Addr::from(client).to_canonical(),
         is_from_qr_code: is_from_qr_code != 0,
+        arrival: *[Arrival::Navigation, Arrival::Background, Arrival::Form]
+            .get(usize::from(arrival))?,
         source: take(bytes)?,
         user_agent: take(bytes)?,
         accept_language: take(bytes)?,
@@ -168,6 +193,7 @@ mod tests {
             accept_language: b"en",
             referer: b"",
             is_from_qr_code: true,
+            arrival: Arrival::Form,
             attribution: Some(Attribution::default()),
         };
         let (mut recorder, mut queue) = queue();

@@ -7,12 +7,9 @@ use std::{
 
 use tracing::warn;
 
-use super::{Queue, Salts, Sighting, Signals, Subject, log::ClickLog, spool::Spool};
+use super::{Arrival, Queue, Salts, Sighting, Signals, Subject, log::ClickLog, spool::Spool};
 use crate::{
-    link::{
-        Install, Moment, Place, first_language, linkctrl::Attribution, primary_language,
-        referrer_host,
-    },
+    link::{Agent, Install, Moment, Place, language, linkctrl::Attribution, referrer_host},
     metrics::Metrics,
     store::postgres::{
         clicks::{Click, file_entry_id},
@@ -152,10 +149,11 @@ impl Text {
             (true, None) => "qr".into(),
             (false, _) => clean(referrer_host(sighting.referer)).to_lowercase(),
         };
+        let read =
+            if sighting.attribution.is_some() { language::first } else { language::preferred };
         Self {
             source: clean(sighting.source),
-            language: clean(primary_language(first_language(sighting.accept_language)))
-                .to_lowercase(),
+            language: clean(language::primary(read(sighting.accept_language))).to_lowercase(),
             referrer_host: referrer,
             served_by: sighting.choice.name(),
         }
@@ -170,6 +168,14 @@ fn describe<'a>(
     agents: &mut Agents,
 ) -> Click<'a> {
     let agent = agents.classify(sighting.user_agent);
+    // Reports count as a person whoever a click limit would let through. LinkCtrl's own reports
+    // count everyone but bots, and its figures must not depend on who served the click.
+    let is_person = match sighting.arrival {
+        _ if sighting.attribution.is_some() => true,
+        Arrival::Navigation => agent.is_browser,
+        Arrival::Background => false,
+        Arrival::Form => true,
+    };
     Click {
         link_id: match sighting.subject {
             Subject::Link(id) => id,
@@ -188,7 +194,7 @@ fn describe<'a>(
                 .map_or(table.install().unwrap_or_default().id, |it| it.workspace()),
         ),
         country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, Place::Country)),
-        device: agent.device,
+        device: if is_person { agent.device } else { Agent::BOT },
         browser: agent.browser,
         os: agent.os,
         language: &text.language,

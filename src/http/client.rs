@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 
@@ -15,17 +15,22 @@ impl TrustedProxies {
     }
 
     /// The visitor's address: the last one that a trusted proxy vouches for.
+    /// If all are in trusted networks, the visitor is too, and is the first of them.
     pub fn client(&self, peer: IpAddr, request: &Request) -> IpAddr {
         if !self.contains(peer) {
             return peer;
         }
         let lines = request.headers("x-forwarded-for").rev();
-        lines
-            .flat_map(|line| line.rsplit(|&byte| byte == b','))
-            .map_while(|entry| std::str::from_utf8(entry).ok()?.trim().parse::<IpAddr>().ok())
-            .map(|address| address.to_canonical())
-            .find(|&address| !self.contains(address))
-            .unwrap_or(peer)
+        let entries =
+            lines.flat_map(|line| line.rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
+        let mut client = peer;
+        for address in entries.filter(|entry| !entry.is_empty()).map_while(forwarded_address) {
+            client = address;
+            if !self.contains(client) {
+                break;
+            }
+        }
+        client
     }
 
     /// Whether `peer` is on our side of the internet and forwards for others, without being trusted.
@@ -55,6 +60,23 @@ impl TrustedProxies {
     }
 }
 
+/// An entry of `X-Forwarded-For`, which may have a port, brackets, quotes or an IPv6 zone.
+fn forwarded_address(entry: &[u8]) -> Option<IpAddr> {
+    let entry = std::str::from_utf8(entry).ok()?.trim_matches('"');
+    let parse = |text: &str| {
+        let zoned = || text.split_once('%')?.0.parse::<Ipv6Addr>().ok().map(IpAddr::V6);
+        text.parse().ok().or_else(zoned)
+    };
+    let address = match entry.strip_prefix('[') {
+        Some(bracketed) => parse(bracketed.split_once(']')?.0),
+        None => parse(entry).or_else(|| {
+            let (address, port) = entry.rsplit_once(':')?;
+            port.parse::<u16>().ok().and(parse(address))
+        }),
+    };
+    Some(address?.to_canonical())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -75,5 +97,22 @@ mod tests {
         let two_lines = "X-Forwarded-For: 198.51.100.9\r\nx-forwarded-for: ::ffff:203.0.113.7";
         assert_eq!(client("10.0.0.2", two_lines), "203.0.113.7");
         assert_eq!(client("10.0.0.2", "X-Forwarded-For: 198.51.100.9, unknown"), "10.0.0.2");
+        assert_eq!(client("10.0.0.2", "X-Forwarded-For: 10.9.9.9, 10.0.0.1"), "10.9.9.9");
+    }
+
+    #[test]
+    fn an_address_is_read_in_every_spelling() {
+        for (entry, expected) in [
+            ("203.0.113.7:51234", "203.0.113.7"),
+            ("\"203.0.113.7\",", "203.0.113.7"),
+            ("[2001:db8::1]:443", "2001:db8::1"),
+            ("[2001:db8::1]", "2001:db8::1"),
+            ("2001:db8::1:51234", "2001:db8::1"),
+            ("fe80::1%eth0", "fe80::1"),
+            ("::ffff:203.0.113.7:80", "203.0.113.7"),
+            ("203.0.113.7:x", "10.0.0.2"),
+        ] {
+            assert_eq!(client("10.0.0.2", &format!("X-Forwarded-For: {entry}")), expected);
+        }
     }
 }

@@ -11,7 +11,7 @@ mod scan;
 pub use body::Body;
 pub use client::TrustedProxies;
 pub use framer::{Framed, Framer};
-pub use pages::{Page, Pages};
+pub use pages::{Page, Pages, REFERRER_FIELD};
 pub use request::{MAX_HEADERS, Persistence, Request, peek_path, peek_paths};
 pub use response::{CONTINUE, DateLine, Reply};
 

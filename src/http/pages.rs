@@ -6,6 +6,9 @@ const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 
+/// The hidden field in which a form carries the host that its visitor came from.
+pub const REFERRER_FIELD: &str = "hopd_referrer";
+
 #[derive(Debug, Clone)]
 pub struct Page {
     /// The status line and the headers that never change.
@@ -40,6 +43,28 @@ impl Page {
     pub fn with(mut self, header: &str) -> Self {
         self.head.extend([header, "\r\n"]);
         self
+    }
+
+    /// This page with `host` hidden in its forms. `None` if it has no form, or `host` is no hostname.
+    pub fn with_referrer(&self, host: &[u8]) -> Option<Self> {
+        const END: &[u8] = b"</form";
+        // These need no escaping in an attribute.
+        let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-:[]".contains(byte);
+        if host.is_empty() || !host.iter().all(is_in_host) {
+            return None;
+        }
+        let field = format!(
+            "<input type=\"hidden\" name=\"{REFERRER_FIELD}\" value=\"{}\">",
+            host.escape_ascii()
+        );
+        let (mut body, mut copied) = (Vec::new(), 0);
+        for end in memchr::memmem::find_iter(&self.body.to_ascii_lowercase(), END) {
+            body.extend([&self.body[copied..end], field.as_bytes()].concat());
+            copied = end;
+        }
+        body.extend_from_slice(&self.body[copied..]);
+        let [old, new] = [&self.body, &body].map(|it| format!("Content-Length: {}\r", it.len()));
+        (copied > 0).then(|| Self { head: self.head.replacen(&old, &new, 1), body })
     }
 }
 

@@ -57,6 +57,16 @@ impl<'a> Request<'a> {
         Some(query::decoded(field.value?).collect())
     }
 
+    /// Each header line's name and value.
+    pub fn all_headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let (fields, mut start) = (self.fields, 0);
+        memchr::memchr_iter(b'\n', fields).filter_map(move |end| {
+            let line = &fields[std::mem::replace(&mut start, end + 1)..end];
+            let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
+            Some((name, rest[1..].trim_ascii()))
+        })
+    }
+
     /// The value of each header line with this name.
     pub fn headers(&self, name: &str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         self.fields.split(|&byte| byte == b'\n').filter_map(move |line| {
@@ -226,6 +236,7 @@ fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a
         "GET" => Method::Get,
         "HEAD" => Method::Head,
         "POST" => Method::Post,
+        "OPTIONS" => Method::Options,
         _ => Method::Other,
     };
     let fields = &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len];

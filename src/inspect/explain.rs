@@ -18,7 +18,7 @@ use crate::{
     origin::{Key, Rule},
     store::postgres::{gates, linkctrl, lookup},
     table::{Giver, HostTable, Known, Scratch, StoredLinks},
-    visitor::{Findings, Memory, Replies, RequestVisitor},
+    visitor::{Findings, Geo, Memory, Replies, RequestVisitor},
 };
 
 pub struct Ask<'a> {
@@ -83,6 +83,7 @@ pub async fn explain(
             peer: ask.client,
             proxies: &proxies,
             geo: table.geo.as_deref(),
+            is_attached: table.is_attached(),
             memory: &memory,
             replies,
             found: Findings::default(),
@@ -150,7 +151,7 @@ pub async fn explain(
             Giver::Path => (Some("LinkCtrl's rules for paths"), None, None, None),
             Giver::Nothing => (None, None, None, None),
         };
-        let mut steps = describe(&notes.borrow());
+        let mut steps = describe(&notes.borrow(), table.geo.as_deref());
         if let Some(rule) = table.origin_for(&found, &visit, &mut Scratch::default()) {
             steps.extend(ask_origin(rule, &request, ask.scheme));
             let (tier, source) = (Some("origin"), Some(rule.1.path.clone()));
@@ -199,13 +200,16 @@ fn ask_origin(rule: (u64, &Rule), request: &Request, scheme: Scheme) -> Vec<Stri
         .collect()
 }
 
-fn describe(notes: &[Note]) -> Vec<String> {
+fn describe(notes: &[Note], geo: Option<&Geo>) -> Vec<String> {
     let (mut steps, mut cause) = (Vec::new(), None);
     for note in notes {
         match *note {
             Note::ConditionFailed(name) => {
                 cause = Some(format!("its {name} condition does not hold"))
             }
+            Note::PlaceUnknown(which) => steps.extend(
+                Geo::lack(geo, which).map(|why| format!("the {} is unknown: {why}", which.name())),
+            ),
             Note::LeadsToItself => cause = Some("it would redirect to this very URL".into()),
             Note::RuleFailed(index) => steps.push(format!(
                 "rule {} fails: {}",

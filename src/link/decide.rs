@@ -95,11 +95,7 @@ impl Snapshot<'_> {
             }
         }
         if !is_submitted {
-            let is_not_a_click = || {
-                visit.method == Method::Head
-                    || visit.visitor.is_prefetch()
-                    || !visit.visitor.agent().is_surely_a_person
-            };
+            let is_not_a_click = || visit.method == Method::Head || !visit.visitor.is_person();
             if gates.password {
                 return Err(Verdict::Form(Form::Password));
             }

@@ -7,6 +7,7 @@ pub mod forward;
 mod gate;
 pub mod host;
 pub mod key;
+pub mod language;
 pub mod linkctrl;
 mod moment;
 mod pace;
@@ -39,9 +40,7 @@ pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::Target;
 pub use verdict::{Caching, Form, Question, RedirectStatus, Status, Verdict};
 pub use visit::{Method, Scheme, Visit};
-pub use visitor::{
-    Agent, Note, Place, Visitor, first_language, primary_language, referrer_host, zone_named,
-};
+pub use visitor::{Agent, Note, Place, Visitor, referrer_host, zone_named};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -10,8 +10,8 @@ pub struct Agent {
     pub device: &'static str,
     pub browser: &'static str,
     pub os: &'static str,
-    /// Not so for bots, nor for apps that fetch previews under their own name.
-    pub is_surely_a_person: bool,
+    /// Recognisably a browser. Bots are not, nor are apps that fetch a link to show its preview.
+    pub is_browser: bool,
 }
 
 impl Agent {
@@ -44,13 +44,25 @@ pub enum Place {
     City,
 }
 
+impl Place {
+    pub const ALL: [Self; 3] = [Self::Country, Self::Region, Self::City];
+
+    pub fn name(self) -> &'static str {
+        ["country", "region", "city"][self as usize]
+    }
+}
+
 /// Why a decision went on, for whoever explains it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Note {
     ConditionFailed(&'static str),
+    /// There is no `--geoip`, or its file has no places of this kind.
+    PlaceUnknown(Place),
     LeadsToItself,
     RuleFailed(u8),
-    PatternFailed { line: u32 },
+    PatternFailed {
+        line: u32,
+    },
 }
 
 /// The defaults are the answers for a visitor of whom nothing is known.
@@ -69,11 +81,13 @@ pub trait Visitor {
         &[]
     }
 
+    /// Of the page that the visitor came from, also after one of our forms.
     fn referrer_host(&self) -> &[u8] {
         &[]
     }
 
-    fn is_prefetch(&self) -> bool {
+    /// Whether a person is opening the link now. Click limits and reports both go by this.
+    fn is_person(&self) -> bool {
         false
     }
 
@@ -109,16 +123,6 @@ pub(super) struct Anonymous;
 
 impl Visitor for Anonymous {}
 
-/// The first language of an `Accept-Language`, region and all. Weights are ignored.
-pub fn first_language(header: &[u8]) -> &[u8] {
-    let tag = header.split(|byte| b",;".contains(byte)).next().unwrap_or_default().trim_ascii();
-    if primary_language(tag).len() > 8 { &[] } else { tag }
-}
-
-pub fn primary_language(tag: &[u8]) -> &[u8] {
-    tag.split(|&byte| byte == b'-').next().unwrap_or_default()
-}
-
 /// The host in a `Referer`, in the case that it was sent.
 pub fn referrer_host(header: &[u8]) -> &[u8] {
     let after_scheme =
@@ -136,8 +140,6 @@ mod tests {
 
     #[test]
     fn header_values() {
-        assert_eq!(first_language(b" de-CH;q=0.1, en"), b"de-CH");
-        assert_eq!(first_language(b"notalanguage"), b"");
         assert_eq!(referrer_host(b"https://u:p@News.example:8443/a@b?c"), b"News.example");
         assert_eq!(referrer_host(b"http://[::1]:80/"), b"[::1]:80");
     }

@@ -54,7 +54,9 @@ impl Terms {
                 _ => lifetime,
             },
             age_seconds,
-            may_be_stale: status != 404 && !says(&["must-revalidate", "proxy-revalidate"]),
+            // s-maxage implies proxy-revalidate (RFC 9111, 5.2.2.10).
+            may_be_stale: status != 404
+                && !says(&["must-revalidate", "proxy-revalidate", "s-maxage"]),
         }
     }
 }

@@ -34,7 +34,8 @@ impl Search<'_> {
         let Some(domain) = domain else { return Ok((Verdict::NotFound, Giver::Nothing)) };
         let (segment, rest) = linkctrl::split_path(path);
         let (is_root, refused) = (path == b"/", Verdict::MethodNotAllowed { allows_post: false });
-        if method == Method::Other || (is_root && method == Method::Post) {
+        if matches!(method, Method::Options | Method::Other) || (is_root && method == Method::Post)
+        {
             return Ok((
                 Verdict::MethodNotAllowed { allows_post: !is_root && rest.is_none() },
                 Giver::Path,

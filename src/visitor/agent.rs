@@ -3,7 +3,7 @@
 use std::{hash::BuildHasher, sync::LazyLock};
 
 use foldhash::quality::RandomState;
-use regex::Regex;
+use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 
 use crate::link::Agent;
 
@@ -18,43 +18,75 @@ static TELLS: LazyLock<Regex> = LazyLock::new(|| {
         "crawl|spider|scrap|slurp|preview|headless|monitor|checker|validat|fetcher|archiver|uptime|synthetic",
         r"\bscanner|feed|rss\b|lookup|proxy\)|transcoder|weblight|mediapartners|adwords|site24x7|lighthouse",
         r"libwww-perl|python|ruby|grpc-|okhttp|httpclient|rest-client|node-fetch|^whatsapp/|^openai/|selenium|playwright",
-        r"^mozilla/5\.0 \(compatible; [\w.-]+/[\d.]+\)$|gecko; compatible;",
+        r"^mozilla/5\.0 \(compatible; [\w.-]+/[\d.]+\)$|gecko; (compatible;|google)|compatible; google",
     ])
 });
 
-/// Apps with a person in them. The list has their names, for the previews that they also fetch.
+/// Apps that fetch links for their user, under a user agent much like a browser's.
 static APPS: LazyLock<Regex> = LazyLock::new(|| {
-    any_of(&[
-        "fb_iab|fbav/|metaiab|slack_ssb|electron/|outlook|microsoft office|mozacfetch",
-        "viber|turingos|ms-office",
+    any_of(&["slack_ssb|electron/|outlook|microsoft office|ms-office|mozacfetch|viber|thunderbird"])
+});
+
+/// Browsers, and apps with a person in them, that the list of crawlers takes for their makers' bots.
+static MISTAKEN: LazyLock<Regex> =
+    LazyLock::new(|| any_of(&["fb_iab|fbav/|metaiab|turingos|liebaofast|qqdownload"]));
+
+/// The part of an Android browser's user agent that names the phone, which may be an "M bot" or a "Spider 8".
+static ANDROID_MODEL: LazyLock<Regex> = LazyLock::new(|| {
+    any_of(&[r"(?i)\bAndroid [\d.]+;[\w ;+.-]*(Build/[\w.-]*)?(; wv)?\) AppleWebKit"])
+});
+
+/// An app that shows pages itself adds its name to the end of its web view's user agent.
+static IN_APP_BROWSER: LazyLock<Regex> =
+    LazyLock::new(|| any_of(&[r"like gecko\).* mobile/\w+ \S"]));
+
+/// In the order of [`Agent::BROWSERS`], whose last is for no match. Chrome's imitators come first.
+static BROWSERS: LazyLock<RegexSet> = LazyLock::new(|| {
+    set_of(&[
+        r"\bedg(e|a|ios)?/",
+        r"\b(opr|opt|opx|opios)/|\bopera\b",
+        r"\bvivaldi",
+        r"\bbrave\b",
+        r"\bsamsungbrowser",
+        r"firefox|\bfxios",
+        r"chrome|chromium|\bcrios",
+        r"safari",
+        r"\bmsie\b|\btrident/",
+    ])
+});
+
+/// In the order of [`Agent::SYSTEMS`], whose last is for no match.
+static SYSTEMS: LazyLock<RegexSet> = LazyLock::new(|| {
+    set_of(&[
+        r"windows",
+        &format!(r"\b(iphone|ipad|ipod)|\b(ios|ipados)\b|{IPAD_AS_MAC}"),
+        r"mac os x|macintosh",
+        r"android",
+        r"\bcros\b",
+        r"linux|\bx11\b",
+    ])
+});
+
+/// An iPad calls itself a Macintosh, and only a token of its browser or app gives it away.
+const IPAD_AS_MAC: &str = r"macintosh.*\b(crios|fxios|edgios|opios|opt|mobile|gsa)/";
+
+/// In the order of [`Agent::DEVICES`] after bots. An Android device that is not "mobile" is a tablet.
+static DEVICES: LazyLock<RegexSet> = LazyLock::new(|| {
+    set_of(&[
+        &format!(r"\bipad|\btablet($|[^ ]| [^p])|kindle|playbook|{IPAD_AS_MAC}"),
+        r"mobi|\b(iphone|ipod)|android|windows phone|blackberry",
+        r"mozilla|webkit",
     ])
 });
 
 fn any_of(patterns: &[&str]) -> Regex {
-    Regex::new(&patterns.join("|")).expect("the patterns are constants")
+    let any = patterns.join("|");
+    RegexBuilder::new(&any).unicode(false).build().expect("the patterns are constants")
 }
 
-type Signs = &'static [&'static str];
-/// In the order of [`Agent::BROWSERS`] and [`Agent::SYSTEMS`], whose last is for no match.
-const BROWSERS: [Signs; 9] = [
-    &["edg/", "edga/", "edgios/"],
-    &["opr/", "opera"],
-    &["vivaldi"],
-    &["brave"],
-    &["samsungbrowser"],
-    &["firefox", "fxios"],
-    &["chrome", "crios"],
-    &["safari"],
-    &["msie", "trident"],
-];
-const SYSTEMS: [Signs; 6] = [
-    &["windows"],
-    &["iphone", "ipad", "ipod"],
-    &["mac os x", "macintosh"],
-    &["android"],
-    &["cros"],
-    &["linux", "x11"],
-];
+fn set_of(patterns: &[&str]) -> RegexSet {
+    RegexSetBuilder::new(patterns).unicode(false).build().expect("the patterns are constants")
+}
 
 /// A classifier that remembers recent answers: a few user agents make most of the traffic.
 #[derive(Default)]
@@ -66,6 +98,7 @@ pub struct Agents {
 impl Agents {
     /// Builds the matchers, which takes tens of milliseconds that no worker should spend.
     pub fn prepare() {
+        [&MISTAKEN, &IN_APP_BROWSER].into_iter().for_each(|it| _ = LazyLock::force(it));
         classify("Mozilla/5.0 (compatible)");
     }
 
@@ -86,31 +119,51 @@ fn classify(user_agent: &str) -> Agent {
         return Agent { device: Agent::BOT, ..Agent::default() };
     }
     let lower = user_agent.to_ascii_lowercase();
-    let has = |signs: &[&str]| signs.iter().any(|sign| lower.contains(sign));
-    let first = |signs: &[Signs], names: &[&'static str]| {
-        names[signs.iter().position(|it| has(it)).unwrap_or(signs.len())]
+    let is = |kind: &Regex| kind.is_match(lower.as_bytes());
+    let first = |set: &RegexSet, names: &[&'static str]| {
+        names[set.matches(lower.as_bytes()).iter().next().unwrap_or(set.len())]
     };
-    let device = if (TELLS.is_match(&lower) && lower != "mozilla/5.0")
-        || (!APPS.is_match(&lower) && iscrawl::crawler_info(user_agent).is_some())
-    {
+    let (is_app, browser) = (is(&APPS), first(&BROWSERS, Agent::BROWSERS));
+    let device = if is_bot(user_agent, is_app) {
         Agent::BOT
-    } else if has(&["ipad", "tablet", "kindle", "playbook"])
-        || (has(&["android"]) && !has(&["mobile"]))
-    {
+    } else if lower.contains("android") && !lower.contains("mobi") {
         "tablet"
-    } else if has(&["mobi", "iphone", "ipod", "android", "windows phone", "blackberry"]) {
-        "mobile"
-    } else if has(&["mozilla", "webkit"]) {
-        "desktop"
     } else {
-        "unknown"
+        first(&DEVICES, &Agent::DEVICES[1..])
     };
+    let starts_like_browser = lower.starts_with("mozilla/5.0") || lower.starts_with("opera/");
     Agent {
         device,
-        browser: first(&BROWSERS, Agent::BROWSERS),
+        browser,
         os: first(&SYSTEMS, Agent::SYSTEMS),
-        is_surely_a_person: ![Agent::BOT, "unknown"].contains(&device) && !APPS.is_match(&lower),
+        is_browser: device != Agent::BOT
+            && !is_app
+            && starts_like_browser
+            && (browser != "Other" || is(&IN_APP_BROWSER)),
     }
+}
+
+fn is_bot(user_agent: &str, is_app: bool) -> bool {
+    let text = ANDROID_MODEL.replace(user_agent.as_bytes(), b"Android) AppleWebKit");
+    let (text, lower) = (String::from_utf8_lossy(&text), text.to_ascii_lowercase());
+    if TELLS.is_match(&lower) && lower != b"mozilla/5.0" {
+        return true;
+    }
+    let Some(listed) = iscrawl::crawler_info(&text) else { return false };
+    // The list has short names, such as "Sogou" and "ACHE", that browsers have inside longer words.
+    let is_like_browser = text.contains("Gecko") && !text.contains("compatible");
+    let is_coincidence =
+        is_like_browser && is_only_inside_words(&listed.pattern.replace('\\', ""), &text);
+    !(is_app || is_coincidence || MISTAKEN.is_match(&lower))
+}
+
+fn is_only_inside_words(name: &str, text: &str) -> bool {
+    let joins = |left: &str, right: &str| {
+        left.ends_with(char::is_alphanumeric) && right.starts_with(char::is_alphabetic)
+    };
+    let mut places = text.match_indices(name).map(|(at, _)| at).peekable();
+    places.peek().is_some()
+        && places.all(|at| joins(&text[..at], name) || joins(name, &text[at + name.len()..]))
 }
 
 #[cfg(test)]

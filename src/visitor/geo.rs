@@ -1,37 +1,78 @@
+//! Where an address is, by a database in MaxMind's file format.
+
 use std::net::IpAddr;
 
 use maxminddb::{
-    MaxMindDbError,
-    PathElement::{Index, Key},
+    LookupResult, MaxMindDbError,
+    PathElement::{self, Index, Key},
     Reader,
 };
 
 use crate::link::Place;
 
-/// A MaxMind-format database, in memory: a mapped file could be rewritten under the workers.
-pub struct Geo(Reader<Vec<u8>>);
+/// How many networks are read at load to find out which fields the file has.
+const SAMPLED_NETWORKS: usize = 20_000;
+
+type Field = &'static [PathElement<'static>];
+
+/// Where publishers keep each kind of place: first MaxMind and DB-IP, then the flat records of
+/// IPinfo and ip-location-db.
+const FIELDS: [&[Field]; 3] = [
+    &[&[Key("country"), Key("iso_code")], &[Key("country_code")], &[Key("country")]],
+    &[&[Key("subdivisions"), Index(0), Key("iso_code")], &[Key("region_code")]],
+    &[&[Key("city"), Key("names"), Key("en")], &[Key("city")]],
+];
+
+/// It is held in memory, since a mapped file could be rewritten under the workers.
+pub struct Geo {
+    reader: Reader<Vec<u8>>,
+    /// By kind of place.
+    has: [bool; 3],
+}
 
 impl Geo {
     pub fn new(bytes: Vec<u8>) -> Result<Self, MaxMindDbError> {
-        Reader::from_source(bytes).map(Self)
+        let (reader, mut has) = (Reader::from_source(bytes)?, [false; 3]);
+        for record in reader.networks(Default::default())?.take(SAMPLED_NETWORKS).flatten() {
+            has = Place::ALL.map(|which| has[which as usize] || read(&record, which).is_some());
+            if has == [true; 3] {
+                break;
+            }
+        }
+        Ok(Self { reader, has })
     }
 
-    /// Decodes only the one field.
     pub fn place(&self, address: IpAddr, which: Place) -> Option<&str> {
-        let is_capital = |byte: u8| byte.is_ascii_uppercase();
-        let record = self.0.lookup(address).ok()?;
-        let field = |path: &[_]| record.decode_path::<&str>(path).ok().flatten();
-        match which {
-            Place::Country => field(&[Key("country"), Key("iso_code")])
-                .filter(|code| code.len() == 2 && code.bytes().all(is_capital)),
-            Place::Region => field(&[Key("subdivisions"), Index(0), Key("iso_code")]),
-            Place::City => field(&[Key("city"), Key("names"), Key("en")]),
+        read(&self.reader.lookup(address).ok()?, which)
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.reader.metadata().ip_version == 6
+    }
+
+    /// Why a rule that names this kind of place can never hold, if that is so.
+    pub fn lack(geo: Option<&Self>, which: Place) -> Option<&'static str> {
+        match (geo, which) {
+            (None, _) => Some("there is no --geoip"),
+            (Some(geo), _) if geo.has[which as usize] => None,
+            (_, Place::Country) => Some("the --geoip file has no country codes"),
+            (_, Place::Region) => Some("the --geoip file has no region codes"),
+            (_, Place::City) => Some("the --geoip file has no cities"),
         }
     }
 }
 
+/// Decodes only the one field.
+fn read<'a>(record: &LookupResult<'a, Vec<u8>>, which: Place) -> Option<&'a str> {
+    let is_country_code = |it: &str| it.len() == 2 && it.bytes().all(|it| it.is_ascii_uppercase());
+    FIELDS[which as usize]
+        .iter()
+        .filter_map(|field| record.decode_path::<&str>(field).ok().flatten())
+        .find(|text| !text.is_empty() && (which != Place::Country || is_country_code(text)))
+}
+
 impl std::fmt::Debug for Geo {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Geo").field(&self.0.metadata().database_type).finish()
+        f.debug_tuple("Geo").field(&self.reader.metadata().database_type).finish()
     }
 }

@@ -15,10 +15,10 @@ use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use crate::{
-    http::{Request, TrustedProxies},
+    http::{REFERRER_FIELD, Request, TrustedProxies},
     link::{
-        Agent, Clearance, Gatepass, Note, Place, Signature, Visitor, first_language, referrer_host,
-        zone_named,
+        Agent, Clearance, Gatepass, Method, Note, Place, Signature, Visitor, host, language,
+        referrer_host, zone_named,
     },
 };
 
@@ -43,6 +43,8 @@ pub struct RequestVisitor<'a> {
     pub peer: IpAddr,
     pub proxies: &'a TrustedProxies,
     pub geo: Option<&'a Geo>,
+    /// Attached to LinkCtrl, the first language counts and not the preferred one.
+    pub is_attached: bool,
     pub memory: &'a Memory,
     pub replies: Replies,
     pub found: Findings<'a>,
@@ -54,11 +56,43 @@ pub struct RequestVisitor<'a> {
 pub struct Findings<'a> {
     agent: OnceCell<Agent>,
     places: [OnceCell<&'a str>; 3],
+    posted_referrer: OnceCell<Option<Vec<u8>>>,
 }
 
 impl RequestVisitor<'_> {
     pub fn address(&self) -> IpAddr {
         self.proxies.client(self.peer, self.request)
+    }
+
+    /// The URL or host of the page that the visitor came from. When they post one of our forms, the
+    /// header names that form, and a hidden field has the page before it.
+    pub fn referrer(&self) -> &[u8] {
+        let Request { method, referer, authority, .. } = *self.request;
+        if method != Method::Post {
+            return referer;
+        }
+        match self.found.posted_referrer.get_or_init(|| self.request.form_field(REFERRER_FIELD)) {
+            Some(earlier) => earlier,
+            None if referrer_host(referer).eq_ignore_ascii_case(host::split_port(authority).0) => {
+                &[]
+            }
+            None => referer,
+        }
+    }
+
+    /// False if a header says that the browser is fetching ahead of time, or for a script or an image.
+    pub fn is_navigation(&self) -> bool {
+        let says = |value: &[u8], word: &str| {
+            value.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+        };
+        self.request.all_headers().all(|(name, value)| {
+            let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+            if is("sec-purpose") || is("purpose") || is("x-purpose") || is("x-moz") {
+                !["prefetch", "prerender", "preview"].iter().any(|word| says(value, word))
+            } else {
+                !is("sec-fetch-mode") || says(value, "navigate")
+            }
+        })
     }
 }
 
@@ -75,34 +109,31 @@ impl Visitor for RequestVisitor<'_> {
     }
 
     fn place(&self, which: Place) -> &str {
-        let Some(geo) = self.geo else {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| {
-                tracing::warn!("a rule names a place, and never matches without --geoip")
-            });
-            return "";
-        };
-        self.found.places[which as usize]
-            .get_or_init(|| geo.place(self.address(), which).unwrap_or_default())
+        let place = self.found.places[which as usize].get_or_init(|| {
+            self.geo.and_then(|geo| geo.place(self.address(), which)).unwrap_or_default()
+        });
+        if place.is_empty()
+            && let Some(why) = Geo::lack(self.geo, which)
+        {
+            static WARNED: [Once; 3] = [const { Once::new() }; 3];
+            WARNED[which as usize]
+                .call_once(|| tracing::warn!("a {} rule never holds: {why}", which.name()));
+            self.note(Note::PlaceUnknown(which));
+        }
+        place
     }
 
     fn language(&self) -> &[u8] {
-        first_language(self.request.accept_language)
+        let read = if self.is_attached { language::first } else { language::preferred };
+        read(self.request.accept_language)
     }
 
     fn referrer_host(&self) -> &[u8] {
-        referrer_host(self.request.referer)
+        referrer_host(self.referrer())
     }
 
-    fn is_prefetch(&self) -> bool {
-        let says = |value: &[u8], word: &str| {
-            value.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
-        };
-        let mut purposes = ["sec-purpose", "purpose", "x-purpose", "x-moz"]
-            .into_iter()
-            .flat_map(|name| self.request.headers(name));
-        purposes
-            .any(|value| ["prefetch", "prerender", "preview"].iter().any(|word| says(value, word)))
+    fn is_person(&self) -> bool {
+        self.agent().is_browser && self.is_navigation()
     }
 
     fn zone(&self, name: &[u8]) -> Option<TimeZone> {

@@ -2,9 +2,9 @@
 
 use super::{Session, flow::Flow};
 use crate::{
-    clicks::{Sighting, Subject},
+    clicks::{Arrival, Sighting, Subject},
     http::Request,
-    link::query,
+    link::{Verdict, query},
     table::{Found, Giver},
     visitor::RequestVisitor,
 };
@@ -22,7 +22,7 @@ impl Flow<'_> {
         else {
             return;
         };
-        let Request { path, query, user_agent, accept_language, referer, .. } = *visitor.request;
+        let Request { path, query, user_agent, accept_language, .. } = *visitor.request;
         let attribution = self.scratch.attribution.filter(|_| matches!(found.by, Giver::Link(..)));
         let (subject, source) = match found.by {
             Giver::File(file, entry) => {
@@ -50,8 +50,13 @@ impl Flow<'_> {
             client,
             user_agent,
             accept_language,
-            referer,
+            referer: visitor.referrer(),
             is_from_qr_code,
+            arrival: match found.verdict {
+                Verdict::Admitted(_) => Arrival::Form,
+                _ if visitor.is_navigation() => Arrival::Navigation,
+                _ => Arrival::Background,
+            },
             attribution,
         }) {
             self.metrics.click_queue_overflow.add(1);

@@ -13,6 +13,8 @@ use super::{Entrance, Session, Settings};
 use crate::{metrics::Cutoff, tls};
 
 const LONGEST_TEXT_HEADER: usize = 107;
+/// After the signature of a binary header: version 2, and the command LOCAL.
+const LOCAL: u8 = 0x20;
 /// In a binary header: the client reached the balancer over TLS.
 const TLS_FIELD: u8 = 0x20;
 
@@ -88,6 +90,12 @@ pub fn read_proxy_header(mut bytes: &[u8], session: &mut Session) -> io::Result<
             None => {}
         }
     }
+    // A balancer's own connection, as for a health check. Its address family means nothing, but the
+    // parser would insist on addresses of that family.
+    if let Some(&[LOCAL, _family, high, low, ..]) = bytes.strip_prefix(v2::PROTOCOL_PREFIX) {
+        let len = v2::PROTOCOL_PREFIX.len() + 4 + usize::from(u16::from_be_bytes([high, low]));
+        return Ok((len <= bytes.len()).then_some(len));
+    }
     let (len, client): (_, Option<IpAddr>) = match HeaderResult::parse(bytes) {
         HeaderResult::V1(Ok(header)) => (
             header.header.len(),
@@ -107,7 +115,7 @@ pub fn read_proxy_header(mut bytes: &[u8], session: &mut Session) -> io::Result<
                 v2::Addresses::IPv6(it) => Some(it.source_address.into()),
                 _ => None,
             };
-            (header.len(), client.filter(|_| header.command == v2::Command::Proxy))
+            (header.len(), client)
         }
         HeaderResult::V2(partial) if partial.is_incomplete() => return Ok(None),
         _ => return Err(ErrorKind::InvalidData.into()),

@@ -70,6 +70,7 @@ impl<'a> Flow<'a> {
             peer: session.peer,
             proxies,
             geo: self.table.geo.as_deref(),
+            is_attached: self.table.is_attached(),
             memory: self.memory,
             replies: session
                 .errands

@@ -5,7 +5,7 @@ use crate::{
     answer::Answer,
     health::Probe,
     http::{Page, Request},
-    link::query,
+    link::{Method, query},
     metrics::Outcome,
 };
 
@@ -15,7 +15,10 @@ impl<'a> Flow<'a> {
     pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
         let (Request { method, path, .. }, pages) = (*request, &self.shared.settings.pages);
         let page = match Probe::at(path) {
-            Some(probe) if method.reads() => {
+            // HAProxy checks with OPTIONS unless it is told otherwise.
+            Some(probe)
+                if method.reads() || (method == Method::Options && !self.table.is_attached()) =>
+            {
                 let report = self.shared.health.report(probe, &self.shared.metrics);
                 Page::json(
                     if report.ok { "200 OK" } else { "503 Service Unavailable" },

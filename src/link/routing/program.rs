@@ -4,7 +4,7 @@
 //! tag and its own body; an arm's is its weight. Bytes that make no sense match nobody.
 
 use crate::link::{
-    Note, Place, Visit,
+    Note, Place, Visit, language,
     packing::{items, take, take_array},
     query,
 };
@@ -155,6 +155,11 @@ impl<'a> Program<'a> {
             .any(|(test, _)| test == Some(Test::Returning))
     }
 
+    /// The kinds of place that its rules name.
+    pub fn places(self) -> impl Iterator<Item = Place> {
+        self.steps(Kind::Rule).flat_map(|rule| places_in(rule.body))
+    }
+
     /// The first rule that holds, else an arm, else the fallback. `turn` counts a rotation from zero.
     pub fn choose(
         self,
@@ -199,13 +204,22 @@ fn tests(mut compiled: &[u8]) -> impl Iterator<Item = (Option<Test>, &[u8])> {
     })
 }
 
+pub fn places_in(compiled: &[u8]) -> impl Iterator<Item = Place> {
+    tests(compiled).filter_map(|(test, _)| match test? {
+        Test::Country => Some(Place::Country),
+        Test::Region => Some(Place::Region),
+        Test::City => Some(Place::City),
+        _ => None,
+    })
+}
+
 pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Need> {
     let visitor = visit.visitor;
     for (test, body) in tests(compiled) {
         let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
         let holds = match test {
             Some(Test::Language) => {
-                items(body).any(|listed| is_language(listed, visitor.language()))
+                items(body).any(|listed| language::covers(listed, visitor.language()))
             }
             Some(Test::Referrer) => lists(visitor.referrer_host()),
             Some(Test::Query | Test::Utm) => has_parameters(body, visit.query),
@@ -215,7 +229,12 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Need> {
             Some(Test::Time) => is_in_window(body, visit).unwrap_or(false),
             Some(Test::Country) => lists(visitor.place(Place::Country).as_bytes()),
             Some(Test::Region) => lists(visitor.place(Place::Region).as_bytes()),
-            Some(Test::City) => lists(visitor.place(Place::City).as_bytes()),
+            Some(Test::City) => {
+                // DB-IP adds the district, as in "London (Soho)".
+                let city = visitor.place(Place::City);
+                lists(city.as_bytes())
+                    || city.split_once(" (").is_some_and(|(city, _)| lists(city.as_bytes()))
+            }
             Some(Test::Returning) => {
                 body == [u8::from(visitor.is_returning().ok_or(Need::Returning)?)]
             }
@@ -234,13 +253,6 @@ fn is_same_text(lower_case: &[u8], text: &[u8]) -> bool {
         return lower_case.eq_ignore_ascii_case(text);
     }
     std::str::from_utf8(text).is_ok_and(|text| text.to_lowercase().as_bytes() == lower_case)
-}
-
-/// `pt` takes every Portuguese, and `pt-br` only Brazil's.
-fn is_language(listed: &[u8], sent: &[u8]) -> bool {
-    sent.split_at_checked(listed.len()).is_some_and(|(start, rest)| {
-        start.eq_ignore_ascii_case(listed) && matches!(rest, [] | [b'-', ..])
-    })
 }
 
 fn has_parameters(mut body: &[u8], sent: &[u8]) -> bool {
