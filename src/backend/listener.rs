@@ -108,6 +108,8 @@ impl Listener<'_> {
                 }
                 Err(error) => _ = self.lose(&error),
             }
+            // Where triggers do not fire, the log is silent too. Links then age out, but domains would not.
+            backend.chores.reload_domains();
             self.poll(&control).await?;
             self.has_worked = true;
             if let Ok(error) = timeout(BETWEEN_ATTEMPTS, self.keep_polling(&control)).await {

@@ -1,15 +1,17 @@
 //! TLS settings, and the certificate for each name.
 
+mod client;
 mod directory;
 mod records;
 
 use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::ArcSwap;
+pub use client::{Trust, client_config, system_roots};
 pub use directory::Directory;
 pub use records::{open, say_goodbye, seal};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ServerConfig,
     crypto::aws_lc_rs::{Ticketer, default_provider},
     server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
     sign::CertifiedKey,
@@ -39,17 +41,4 @@ fn server_config(certificates: Arc<Certificates>) -> Result<ServerConfig, rustls
     config.send_tls13_tickets = 1;
     config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
     Ok(config)
-}
-
-/// For origins: it trusts the system's authorities, or those that `SSL_CERT_FILE` names.
-pub fn client_config() -> anyhow::Result<Arc<ClientConfig>> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    anyhow::ensure!(
-        !roots.is_empty(),
-        "there are no certificate authorities: install ca-certificates, or set SSL_CERT_FILE"
-    );
-    let builder = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }

@@ -24,6 +24,12 @@ pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
     let are_working: bool =
         client.query_typed_one("SELECT hopd_check_triggers()", &[]).await?.try_get(0)?;
     anyhow::ensure!(are_working, "the triggers that announce them are disabled or missing");
+    let sql =
+        "SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass)";
+    anyhow::ensure!(
+        client.execute_typed(sql, &[]).await? == 0,
+        "this database subscribes to another, and logical replication fires none of the triggers that announce them"
+    );
     Ok(())
 }
 

@@ -4,84 +4,37 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use super::{
+    parameters::{self, Server},
+    require_auth::{Connector, Refused},
+};
+use anyhow::{Context, anyhow};
 use tokio::{net::lookup_host, sync::mpsc, task::JoinSet, time::timeout};
 use tokio_postgres::{
-    AsyncMessage, CancelToken, Client, Config, Notification, config::Host, error::SqlState,
+    AsyncMessage, CancelToken, Client, Config, Notification,
+    config::{Host, SslMode},
+    error::SqlState,
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
-
-use super::{conninfo, tls};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const DEFAULT_SOCKET_DIRECTORY: &str = "/var/run/postgresql";
+
 /// When full, the connection stops reading and Postgres holds the rest.
 const NOTIFICATIONS: usize = 1024;
-const VARIABLES: [(&str, &str); 7] = [
-    ("PGHOST", "host"),
-    ("PGPORT", "port"),
-    ("PGDATABASE", "dbname"),
-    ("PGUSER", "user"),
-    ("PGPASSWORD", "password"),
-    ("PGSSLMODE", "sslmode"),
-    ("PGSSLROOTCERT", "sslrootcert"),
-];
-
 /// How to reach the database.
 pub struct Database {
-    /// Each host's name for messages, and its settings.
-    hosts: Vec<(String, Config)>,
+    hosts: Vec<Server>,
     last_reached: AtomicUsize,
-    tls: MakeRustlsConnect,
     address: String,
 }
 
 impl Database {
     pub fn parse(url: &str) -> anyhow::Result<Self> {
-        let mut settings = conninfo::parse(url)?;
-        let from_environment =
-            VARIABLES.iter().filter_map(|&(name, key)| Some((key, std::env::var(name).ok()?)));
-        // Edits are heard only on the primary, so a list of hosts means whichever that is.
-        let defaults = [("target_session_attrs", "read-write"), ("application_name", "hopd")];
-        for (key, value) in from_environment.chain(defaults.map(|(key, value)| (key, value.into())))
-        {
-            settings.entry(key.into()).or_insert(value);
-        }
-        // libpq's, and either what we do anyway or without effect here.
-        settings.retain(|key, value| {
-            !matches!(
-                (key.as_str(), value.as_str()),
-                ("client_encoding", _) | ("gssencmode", "disable" | "prefer") | ("sslsni", "1")
-            )
-        });
-        settings
-            .entry("target_session_attrs".into())
-            .and_modify(|it| *it = it.replace("primary", "read-write"));
-        if let Some(count) = settings.remove("keepalives_count") {
-            settings.insert("keepalives_retries".into(), count);
-        }
-        let tls = tls::configure(&mut settings)?;
-        let [names, ports] = ["host", "port"].map(|key| settings.remove(key).unwrap_or_default());
-        let ports: Vec<_> =
-            ports.split(',').map(|port| if port.is_empty() { "5432" } else { port }).collect();
-        ensure!(
-            ports.len() == 1 || ports.len() == names.split(',').count(),
-            "give one port, or one for each host"
-        );
-        let mut hosts = Vec::new();
-        for (name, port) in names.split(',').zip(ports.iter().cycle()) {
-            let name = if name.is_empty() { DEFAULT_SOCKET_DIRECTORY } else { name };
-            let mut own = settings.clone();
-            own.extend([("host".into(), name.into()), ("port".into(), (*port).into())]);
-            if name.starts_with('/') {
-                own.insert("sslmode".into(), "disable".into());
-            }
-            hosts.push((format!("{name}:{port}"), conninfo::write(&own).parse()?));
-        }
-        let names: Vec<_> = hosts.iter().map(|(name, _)| name.as_str()).collect();
-        let dbname = settings.get("dbname").or(settings.get("user")).map_or("", String::as_str);
+        let settings = parameters::read(url)?;
+        let (hosts, dbname) = (parameters::hosts(settings.clone())?, parameters::dbname(&settings));
+        let names: Vec<_> = hosts.iter().map(|it| it.name.as_str()).collect();
+
         let address = format!("{}/{dbname}", names.join(","));
-        Ok(Self { hosts, last_reached: AtomicUsize::new(0), tls, address })
+        Ok(Self { hosts, last_reached: AtomicUsize::new(0), address })
     }
 
     /// Hosts and database name, with no secret.
@@ -93,8 +46,8 @@ impl Database {
     pub async fn connect(&self) -> anyhow::Result<Connection> {
         let mut failure = anyhow!("no host");
         let in_turn = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
-        for (index, (name, config)) in in_turn.take(self.hosts.len()) {
-            match self.open_any_address(config).await {
+        for (index, server @ Server { name, .. }) in in_turn.take(self.hosts.len()) {
+            match Self::open_any_address(server).await {
                 Ok(connection) => {
                     self.last_reached.store(index, Relaxed);
                     return Ok(connection);
@@ -117,12 +70,14 @@ impl Database {
                 code.code().starts_with("28")
                     || [SqlState::INVALID_CATALOG_NAME, SqlState::INSUFFICIENT_PRIVILEGE]
                         .contains(code)
-            }) || in_io.is_some_and(|inner| inner.is::<rustls::Error>())
+            }) || in_io.is_some_and(|inner| inner.is::<rustls::Error>() || inner.is::<Refused>())
         })
     }
 
     /// As in libpq, each address of a name gets the whole timeout.
-    async fn open_any_address(&self, config: &Config) -> anyhow::Result<Connection> {
+    async fn open_any_address(
+        Server { config, connector, .. }: &Server,
+    ) -> anyhow::Result<Connection> {
         let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_CONNECT_TIMEOUT);
         let configs = match (config.get_hosts(), config.get_hostaddrs()) {
             ([Host::Tcp(name)], []) => {
@@ -135,7 +90,7 @@ impl Database {
         };
         let mut failure = anyhow!("its name has no address");
         for config in configs {
-            match timeout(limit, self.open(&config))
+            match timeout(limit, Self::open(config, connector))
                 .await
                 .unwrap_or_else(|_| Err(anyhow!("no answer")))
             {
@@ -146,8 +101,17 @@ impl Database {
         Err(failure)
     }
 
-    async fn open(&self, config: &Config) -> anyhow::Result<Connection> {
-        let (client, mut socket) = config.connect(self.tls.clone()).await?;
+    async fn open(mut config: Config, tls: &Connector) -> anyhow::Result<Connection> {
+        let (client, mut socket) = match config.connect(tls.clone()).await {
+            // As in libpq: the server may offer TLS, and then admit this user only without it.
+            Err(error)
+                if config.get_ssl_mode() == SslMode::Prefer
+                    && error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) =>
+            {
+                config.ssl_mode(SslMode::Disable).connect(tls.clone()).await.map_err(|_| error)?
+            }
+            outcome => outcome?,
+        };
         let (sender, notifications) = mpsc::channel(NOTIFICATIONS);
         let mut driver = JoinSet::new();
         driver.spawn(async move {
@@ -157,7 +121,7 @@ impl Database {
                 }
             }
         });
-        Ok(Connection { client, notifications, driver, tls: self.tls.clone() })
+        Ok(Connection { client, notifications, driver, tls: tls.clone() })
     }
 }
 
@@ -166,7 +130,7 @@ pub struct Connection {
     notifications: mpsc::Receiver<Notification>,
     /// Dropping the set ends the task, and so closes even a socket that has gone silent.
     driver: JoinSet<()>,
-    tls: MakeRustlsConnect,
+    tls: Connector,
 }
 
 impl Connection {
@@ -199,7 +163,7 @@ impl Connection {
 pub struct Deadline {
     limit: Duration,
     token: CancelToken,
-    tls: MakeRustlsConnect,
+    tls: Connector,
 }
 
 impl Deadline {

@@ -112,7 +112,7 @@ fn network(client: IpAddr) -> String {
 
 impl Server {
     pub async fn subscribe_to_linkctrl(&self, install: Uuid) -> RedisResult<PubSub> {
-        let mut subscription = self.0.get_async_pubsub().await?;
+        let mut subscription = self.pubsub().await?;
         subscription.psubscribe(ANY_VERSION).await?;
         subscription.subscribe(prefix(install) + PURGES).await?;
         Ok(subscription)

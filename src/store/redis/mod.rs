@@ -5,18 +5,20 @@
 //! snapshot, is simply at an old position. Readers and fillers use it only at their own.
 
 pub mod linkctrl;
+mod server;
 
-use std::{sync::LazyLock, time::Duration};
-
-use anyhow::Context;
-use redis::{
-    AsyncConnectionConfig, RedisResult, Script, Value,
-    aio::{MultiplexedConnection, PubSub},
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
 };
+
+use redis::{RedisResult, Script, Value, aio::MultiplexedConnection};
+pub use server::Server;
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::{Announcement, Change, Position};
-use crate::link::{Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
+use crate::link::{Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
 
 /// Sets entries, each after the generation, if Redis is still at the position they were read at.
 static FILL: LazyLock<Script> = LazyLock::new(|| {
@@ -78,32 +80,6 @@ pub struct Seen {
     pub visitor: [u8; 16],
 }
 
-#[derive(Clone)]
-pub struct Server(redis::Client);
-
-impl Server {
-    pub fn parse(url: &str) -> anyhow::Result<Self> {
-        let client = redis::Client::open(url).ok();
-        client
-            .map(Self)
-            .context("write it as redis://:password@host:port/0, rediss://… or unix:///path")
-    }
-
-    /// Callers set their own deadlines.
-    pub async fn connect(&self, install: Install) -> RedisResult<Tier> {
-        let config =
-            AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-        let connection = self.0.get_multiplexed_async_connection_with_config(&config).await?;
-        Ok(Tier { connection, prefix: prefix(install.id), is_linkctrl: install.is_linkctrl() })
-    }
-
-    pub async fn subscribe(&self, install: Uuid) -> RedisResult<PubSub> {
-        let mut subscription = self.0.get_async_pubsub().await?;
-        subscription.subscribe(prefix(install) + CHANNEL).await?;
-        Ok(subscription)
-    }
-}
-
 const STATE: &str = "state";
 const CHANNEL: &str = "changes";
 
@@ -114,6 +90,8 @@ fn prefix(install: Uuid) -> String {
 #[derive(Clone)]
 pub struct Tier {
     connection: MultiplexedConnection,
+    /// Drives a connection that we opened ourselves, and closes it with the last clone, even if it is silent.
+    _driver: Option<Arc<AbortOnDropHandle<()>>>,
     prefix: String,
     is_linkctrl: bool,
 }

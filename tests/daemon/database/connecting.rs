@@ -1,5 +1,7 @@
 //! Connection strings as operators write them.
 
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+
 use rustix::process::Signal;
 
 use super::{comes_to_hear, seeded_database};
@@ -84,31 +86,115 @@ fn sslmode_decides_what_is_checked() {
 
 #[test]
 fn rediss_checks_the_certificate() {
-    let (postgres, mut redis, ours) = (seeded_database(), Redis::new(), Certificates::new());
-    for (name, pem) in [("crt", &ours.certificate), ("key", &ours.key)] {
-        std::fs::write(redis.directory.path().join(name), pem).unwrap();
-    }
+    let (postgres, mut redis) = (seeded_database(), Redis::new());
     let port = redis.port.to_string();
-    redis.start(&[
-        "--port",
-        "0",
-        "--tls-port",
-        &port,
-        "--tls-cert-file",
-        "crt",
-        "--tls-key-file",
-        "key",
-        "--tls-auth-clients",
-        "no",
+    for (ours, is_for_localhost) in [
+        (Certificates::new(), true),
+        (self_signed("/CN=localhost"), true),
+        (self_signed("/CN=redis -addext subjectAltName=DNS:localhost"), true),
+        (self_signed("/CN=other.example"), false),
+    ] {
+        for (name, pem) in [("crt", &ours.certificate), ("key", &ours.key)] {
+            fs::write(redis.directory.path().join(name), pem).unwrap();
+        }
+        let files = ["--tls-cert-file", "crt", "--tls-key-file", "key", "--tls-auth-clients", "no"];
+        redis.start(&[&["--port", "0", "--tls-port", &port][..], &files].concat());
+        for (authority, connects) in
+            [(ours.authority, is_for_localhost), (Certificates::new().authority, false)]
+        {
+            let hopd =
+                postgres.replica().env("HOPD_REDIS_URL", &format!("rediss://localhost:{port}"));
+            let replica = hopd.file("ca.pem", authority).env("SSL_CERT_FILE", "ca.pem").start();
+            match connects {
+                true => eventually("both connect", || {
+                    replica.metric("redis_up") + replica.metric("redis_subscribed") == 2.0
+                }),
+                false => replica.comes_to_log("invalid peer certificate"),
+            }
+            replica.answers(&[("/a", "302 /1")]);
+        }
+    }
+}
+
+/// As manuals say to make one, which marks it as an authority.
+fn self_signed(subject: &str) -> Certificates {
+    let recipe = format!("req -x509 -nodes -newkey rsa:2048 -keyout - -subj {subject}");
+    let output = Command::new("openssl").args(recipe.split(' ')).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let (key, certificate) = text.split_at(text.find("-----BEGIN CERTIFICATE").unwrap());
+    Certificates { authority: certificate.into(), certificate: certificate.into(), key: key.into() }
+}
+
+#[test]
+fn libpqs_password_file_login_methods_and_names_are_honoured() {
+    let (mut postgres, own) = (seeded_database(), self_signed("/CN=localhost"));
+    postgres.sql(r"ALTER ROLE postgres PASSWORD 's3:c\ret'; CREATE ROLE plain LOGIN SUPERUSER");
+    let rules =
+        "hostnossl all plain 127.0.0.1/32 trust\nhost all postgres 127.0.0.1/32 scram-sha-256";
+    postgres.configure(&[
+        ("server.crt", &own.certificate),
+        ("server.key", &own.key),
+        ("postgresql.auto.conf", "ssl = on"),
+        ("pg_hba.conf", &format!("{LOCAL_TRUST}{rules}")),
     ]);
-    let replica = |authority: &str| {
-        let hopd = postgres.replica().env("HOPD_REDIS_URL", &format!("rediss://localhost:{port}"));
-        hopd.file("ca.pem", authority).env("SSL_CERT_FILE", "ca.pem").start()
+    let with_files = |hopd: Hopd, query: &str| {
+        let url = format!("postgres://postgres@localhost:{}/postgres?{query}", postgres.port);
+        let passwords = format!(
+            "# a note\nother:*:*:*:wrong\nlocalhost:{}:*:postgres:s3\\:c\\\\ret\n",
+            postgres.port
+        );
+        let hopd = hopd.env("HOPD_DATABASE_URL", &url).file("own.pem", &own.certificate);
+        let hopd = hopd.file("pass", &passwords).file("open", &passwords);
+        for (name, mode) in [("pass", 0o600), ("open", 0o644)] {
+            fs::set_permissions(hopd.path(name), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        hopd
     };
-    comes_to_hear(&replica(&ours.authority));
-    let distrusting = replica(&Certificates::new().authority);
-    distrusting.comes_to_log("invalid peer certificate");
-    distrusting.answers(&[("/a", "302 /1")]);
+    for (query, refusal) in [
+        ("passfile=pass", ""),
+        ("passfile=open", "chmod 600"),
+        (
+            "passfile=pass&sslmode=verify-full&sslrootcert=own.pem&ssl_min_protocol_version=TLSv1.3",
+            "",
+        ),
+        ("passfile=pass&require_auth=scram-sha-256&channel_binding=require", ""),
+        ("passfile=pass&require_auth=!password,!md5&sslmode=disable", ""),
+        ("passfile=pass&require_auth=md5", "login method scram-sha-256"),
+        ("passfile=pass&require_auth=none&sslmode=disable", "login method scram-sha-256"),
+        ("user=plain", ""),
+        ("user=plain&sslmode=require", "no pg_hba.conf entry"),
+        ("user=plain&sslmode=disable&require_auth=scram-sha-256", "login method none"),
+    ] {
+        let output = with_files(Hopd::call(["link", "list"]), query).run();
+        assert!(
+            (output.code == 0) == refusal.is_empty() && output.stderr.contains(refusal),
+            "{query}: {output:?}"
+        );
+    }
+    let hopd = with_files(
+        postgres.replica(),
+        "fallback_application_name=links&require_auth=scram-sha-256",
+    );
+    let replica = hopd.env("PGPASSFILE", "pass").start();
+    comes_to_hear(&replica);
+    assert_ne!(
+        postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'links'"),
+        ["0"]
+    );
+}
+
+#[test]
+fn a_logical_subscriber_serves_edits_soon_though_no_trigger_announces_them() {
+    let (mut publisher, subscriber) = (seeded_database(), Postgres::migrated());
+    publisher.configure(&[("postgresql.auto.conf", "wal_level = logical")]);
+    publisher.sql("CREATE PUBLICATION p FOR TABLE links");
+    subscriber
+        .sql(&format!("CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION p", publisher.url()));
+    let replica = subscriber.replica().args(["--unheard-ttl", "100ms"]).start();
+    replica.comes_to_log("logical replication");
+    replica.comes_to_answer("/a", "302 /1");
+    publisher.sql("UPDATE links SET status = 'disabled'");
+    replica.comes_to_answer("/a", "404");
 }
 
 #[test]
