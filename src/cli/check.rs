@@ -5,6 +5,7 @@ use std::{
     path::PathBuf,
 };
 
+use anyhow::Context;
 use serde_json::json;
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
     files::{Files, LinkSource, read_input},
     output::{Output, printable},
 };
-use crate::{inspect::Survey, link::Moment};
+use crate::{inspect::Survey, link::Moment, visitor::Geo};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Check {
@@ -51,7 +52,13 @@ impl Check {
                 .map(|(path, options)| (path.clone(), options, std::fs::read(path)));
             Survey::new(read.collect(), self.files.matching, self.files.policy(), now)
         };
-        let new = survey(sources);
+        let mut new = survey(sources);
+        if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {
+            let geo = Geo::new(read_input(path)?);
+            new.compare_rules_with(
+                &geo.with_context(|| format!("{} is not a MaxMind database", path.display()))?,
+            );
+        }
         let (mut findings, mut changes) = (new.findings(), Vec::new());
         if let Some(path) = self.expect.as_ref().filter(|_| new.loaded()) {
             findings.extend(new.unexpected(

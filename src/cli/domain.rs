@@ -81,7 +81,7 @@ impl Action {
                     .as_ref()
                     .map(|it| format!("{}. IN TXT \"{}\"", it.name, it.value));
                 let (name, record) = (name.as_str(), record.unwrap_or_default());
-                output.summary(&domain, &format!("added {name}; publish this DNS record, then run `hopd domain verify {name}`"))?;
+                output.summary(&domain, &format!("added {name}, which answers 404 until it is verified; publish this DNS record, then run `hopd domain verify {name}`"))?;
                 if !output.json {
                     writeln!(std::io::stdout(), "{record}")?;
                 }

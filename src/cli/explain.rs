@@ -10,10 +10,8 @@ use super::{
     output::Output,
 };
 use crate::{
-    inspect::{
-        NOT_SENT,
-        explain::{Ask, Explanation, explain},
-    },
+    formats::NOT_SENT,
+    inspect::explain::{Ask, Explanation, explain},
     link::{Domain, Moment, Scheme},
     store::postgres::{domains, schema},
     table::{Database, Domains, HostTable},

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Debug, clap::Args, serde::Serialize)]
 #[command(next_help_heading = "Fields")]
 pub(super) struct FieldFlags {
-    /// Where the link is visited
+    /// Where the link is visited; a path stays on the link's host, and https://default/PATH leaves it
     #[arg(long, value_name = "PATH")]
     source: Option<String>,
 
@@ -25,7 +25,7 @@ pub(super) struct FieldFlags {
     #[arg(long, value_name = "URL")]
     target: Option<String>,
 
-    /// 301, 302, 303, 307, 308, or 410 with no target [default: 302]
+    /// 301, 302, 303, 307, 308, or 410 for a link that is gone [default: 302]
     #[arg(long)]
     status: Option<String>,
 

@@ -92,6 +92,7 @@ impl Reading {
         Ok(Options {
             takes_exports: false,
             format,
+            is_assumed: source.format.or(self.format).is_none(),
             default_status,
             map_key: map_key.unwrap_or_default(),
             map_forwards_query,
@@ -128,7 +129,7 @@ pub(super) struct Files {
 
     /// A MaxMind-format database, for rules that name a place
     #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
-    geoip: Option<PathBuf>,
+    pub geoip: Option<PathBuf>,
 }
 
 impl Files {

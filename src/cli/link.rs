@@ -3,14 +3,20 @@
 use serde_json::{Value, json};
 use tokio_postgres::Client;
 
-use super::{Usage, database::DatabaseUrl, field_flags::FieldFlags, output::Output, values};
+use super::{
+    Usage,
+    database::DatabaseUrl,
+    field_flags::FieldFlags,
+    output::{self, Output},
+    values,
+};
 use crate::{
     link::{Host, Moment, Scheme, Source},
     manage::{
         domains::Directory,
-        links::{self, Fields},
+        links::{self, Fields, Shown},
     },
-    store::postgres::{LinkRow, links::Page},
+    store::postgres::links::Page,
 };
 
 #[derive(Debug, clap::Args)]
@@ -100,9 +106,9 @@ impl Action {
                     )
                     .into());
                 }
-                show(&links::add(client, fields, host.as_ref()).await?, output)
+                show(links::add(client, fields, host.as_ref()).await?, output)
             }
-            Self::Get { source } => show(&links::get(client, &source).await?, output),
+            Self::Get { source } => show(links::show(client, &source).await?, output),
             Self::Set { link, flags } => {
                 let fields = flags.fields()?;
                 if fields.is_empty() {
@@ -111,11 +117,12 @@ impl Action {
                     )
                     .into());
                 }
-                show(&links::set(client, &link, fields).await?, output)
+                show(links::set(client, &link, fields).await?, output)
             }
             Self::Sign { source, expires_in, base_url } => {
                 let expires = Moment::now() + expires_in;
                 let mut url = links::sign(client, &source, expires).await?;
+                links::show(client, &source).await?.warnings.into_iter().for_each(output::warn);
                 if let Some(base) = base_url {
                     let local = Scheme::split_url(&url).map_or(url.as_str(), |(_, _, local)| local);
                     url = [base.trim_end_matches('/'), local].concat();
@@ -142,7 +149,8 @@ impl Action {
     }
 }
 
-fn show(row: &LinkRow, output: Output) -> anyhow::Result<()> {
+fn show(Shown { row, warnings }: Shown, output: Output) -> anyhow::Result<()> {
+    warnings.into_iter().for_each(output::warn);
     output.record(&row.to_public_object())
 }
 

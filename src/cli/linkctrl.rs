@@ -112,7 +112,7 @@ fn link_host() -> Option<String> {
         Some(Scheme::split_url(&variable(name).or_else(|| variable("BASE_URL"))?)?.1.to_owned())
     };
     let (links, dashboard) = (host("LINK_BASE_URL")?, host("APP_BASE_URL").unwrap_or_default());
-    (!linkctrl::is_same_host(links.as_bytes(), dashboard.as_bytes())).then_some(links)
+    (!crate::link::host::is_same(links.as_bytes(), dashboard.as_bytes())).then_some(links)
 }
 
 /// LinkCtrl's own `.env` has comments after values, which systemd passes on as part of them.

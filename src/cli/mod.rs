@@ -54,7 +54,7 @@ enum Command {
     Domain(domain::Domain),
     /// Put a file's links in the database, all or none
     Import(transfer::Import),
-    /// Write the database's domains and links as JSON Lines that import reads back
+    /// Write the database to a file that import reads back: all as JSON Lines, or its links as CSV
     Export(transfer::Export),
     /// Show the clicks on one link, or on all
     Stats(stats::Stats),

@@ -69,6 +69,10 @@ impl Listing {
     }
 }
 
+pub(super) fn warn(text: String) {
+    eprintln!("warning: {}", printable(&text));
+}
+
 /// A table after an empty line, unless it has no rows.
 pub(super) fn section(header: &[&str], mut rows: Vec<Vec<String>>) -> anyhow::Result<()> {
     if rows.is_empty() {

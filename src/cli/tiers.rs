@@ -25,7 +25,7 @@ pub(super) struct Tiers {
     #[arg(value_parser = cache_size, default_value = "64MiB")]
     cache_memory: usize,
 
-    /// Where the cache is kept between runs [default: systemd's, else XDG's]
+    /// Where the cache, unstored clicks and the files' last good versions are kept [default: systemd's, else XDG's]
     #[arg(long, env = "HOPD_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 

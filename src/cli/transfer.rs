@@ -12,13 +12,20 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::{
+    Usage,
     database::DatabaseUrl,
     files::{Reading, read_input},
     linkctrl::Attached,
-    output::{Output, printable},
+    output::{Output, printable, warn},
 };
-use crate::manage::transfer::{self, Contents, Mode, Report};
-use crate::{formats::Options, link::Host};
+use crate::{
+    formats::{DomainRecord, Format, Options},
+    link::Host,
+    manage::{
+        export,
+        import::{self, Contents, Mode, Report},
+    },
+};
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -27,7 +34,7 @@ pub(super) struct Import {
     /// A file of links, or - for standard input, which is JSON Lines unless --format says
     file: PathBuf,
 
-    /// Overwrite links and domains that exist already
+    /// Change links and domains that exist already, in the fields that the file has
     #[arg(long)]
     replace: bool,
 
@@ -54,7 +61,7 @@ impl Import {
         let mode = Mode { replace: self.replace, dry_run: self.dry_run };
         let import = async |client: &mut _| {
             let mut contents = self.read()?;
-            contents.links.iter_mut().for_each(|(_, link)| {
+            contents.links.iter_mut().for_each(|(_, link, _)| {
                 _ = link.source.host.take_if(|host| self.as_default.contains(host))
             });
             let style = ProgressStyle::with_template(
@@ -62,7 +69,7 @@ impl Import {
             )?;
             let bar = ProgressBar::new(contents.links.len() as u64).with_style(style);
             let report =
-                transfer::import(client, contents, mode, |links| bar.inc(links as u64)).await;
+                import::import(client, contents, mode, |links| bar.inc(links as u64)).await;
             bar.finish_and_clear();
             Ok(report?)
         };
@@ -72,7 +79,17 @@ impl Import {
             eprintln!("{severity}: {}", printable(&problem.in_file(&self.file)));
         }
         anyhow::ensure!(!report.failed(), "nothing was imported");
-        let Report { domains, added, replaced, .. } = report;
+        let Report { domains, added, replaced, placements, .. } = report;
+        for ((host, domain), links) in placements {
+            let went = match (host, domain.as_str()) {
+                (Some(host), DomainRecord::DEFAULT) => {
+                    format!("the default domain, since their host {host} is not a domain here")
+                }
+                (None, DomainRecord::DEFAULT) => "the default domain".into(),
+                _ => format!("the domain {domain}"),
+            };
+            eprintln!("note: links that go to {went}: {links}");
+        }
         let start = if mode.dry_run { "a dry run, nothing was changed; it would be " } else { "" };
         self.output.summary(
             &json!({ "added": added, "replaced": replaced, "domains": domains, "dry_run": mode.dry_run }),
@@ -96,7 +113,10 @@ pub(super) struct Export {
     #[command(flatten)]
     database: DatabaseUrl,
 
-    /// The output is JSON Lines either way
+    /// What to write [default: from the file's name, else jsonl]
+    #[arg(long = "format", id = "export_format", value_name = "NAME")]
+    format: Option<export::Format>,
+    /// Taken because every command takes it
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
@@ -104,7 +124,10 @@ pub(super) struct Export {
 }
 
 impl Export {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        if self.format.is_none() {
+            self.format = self.file.as_deref().map(format_of).transpose()?;
+        }
         let Some(path) = self.file.as_ref().filter(|path| *path != Path::new("-")) else {
             return self.write(&File::from(rustix::io::dup(io::stdout())?)).await;
         };
@@ -132,12 +155,29 @@ impl Export {
         if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
-        let (attached, warn) =
-            (self.attached.settings(), |text: String| eprintln!("warning: {}", printable(&text)));
+        let (attached, format) =
+            (self.attached.settings(), self.format.unwrap_or(export::Format::Jsonl));
         let mut out = BufWriter::new(file);
         self.database
-            .with(async |client| transfer::export(client, &mut out, &attached, warn).await)
+            .with(async |client| export::export(client, format, &mut out, &attached, warn).await)
             .await?;
         Ok(out.flush()?)
+    }
+}
+
+/// A name that promises something else must not get the backup, which has secrets in it.
+fn format_of(path: &Path) -> Result<export::Format, Usage> {
+    let is_workbook = |it: &std::ffi::OsStr| {
+        ["xls", "xlsx", "ods"].iter().any(|kind| it.eq_ignore_ascii_case(kind))
+    };
+    match Format::of(path) {
+        Some(Format::Csv) => Ok(export::Format::Csv),
+        Some(Format::Tsv) => Ok(export::Format::Tsv),
+        Some(Format::Json | Format::Jsonl) => Ok(export::Format::Jsonl),
+        None if !path.extension().is_some_and(is_workbook) => Ok(export::Format::Jsonl),
+        _ => Err(Usage(format!(
+            "{} is not a kind of file that export writes: name it .csv, .tsv or .jsonl, or give --format",
+            path.display()
+        ))),
     }
 }

@@ -100,8 +100,13 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         (Arc::new(Published::new(table)), Arc::new(Metrics::new(workers, stores)));
 
     // Whatever can refuse the start comes before the sockets, so that no visitor waits on one in vain.
-    let (reload, reload_loop) =
-        Reloader::load(config.files, Arc::clone(&table), Arc::clone(&metrics))?.into_loop()?;
+    let (reload, reload_loop) = Reloader::load(
+        config.files,
+        config.tiers.state_dir.as_deref(),
+        Arc::clone(&table),
+        Arc::clone(&metrics),
+    )?
+    .into_loop()?;
     let mut running = Running { reload: Some(reload), ..Running::default() };
     if let Some(path) = listen.tls_dir.clone() {
         let (directory, tls) = tls::Directory::open(path, &metrics.tls)?;

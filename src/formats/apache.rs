@@ -69,7 +69,12 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             (Some(status @ Status::Gone), [source])
             | (Some(status @ Status::Redirect(_)), [source, _]) => {
                 match pattern(name == "redirectmatch", source, rest.get(1).copied(), status) {
-                    Ok(pattern) => sink.entry(line, Entry::Pattern(pattern))?,
+                    Ok(pattern) => {
+                        if let Some(why) = doubt(name == "redirectmatch", source) {
+                            sink.warn(line, Invalid::new(source, why));
+                        }
+                        sink.entry(line, Entry::Pattern(pattern))?
+                    }
                     Err(why) => sink.warn(line, format!("rule skipped: {why}")),
                 }
             }
@@ -80,6 +85,20 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         }
     }
     ControlFlow::Continue(())
+}
+
+/// Why a source that Apache takes is unlikely ever to match, there or here.
+fn doubt(is_expression: bool, source: &str) -> Option<&'static str> {
+    let has_query = if is_expression { source.contains(r"\?") } else { source.contains('?') };
+    if has_query {
+        Some("never sees a request's query: its ? matches only %3F in a path")
+    } else if percent_encoding::percent_decode_str(source).ne(source.bytes()) {
+        Some("is compared with the decoded path: write the characters themselves, in quotes")
+    } else {
+        (!is_expression && source.contains(['*', '^', '$'])).then_some(
+            "is not a pattern: Redirect covers all below a path, and RedirectMatch takes patterns",
+        )
+    }
 }
 
 fn code(word: &str) -> Option<u16> {

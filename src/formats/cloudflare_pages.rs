@@ -12,21 +12,29 @@ use crate::link::{
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     for (line, rule) in Lines::filled(text) {
-        let parts = match netlify::words(rule)[..] {
+        let words = netlify::words(rule);
+        let default = sink.options.default_status.unwrap_or(Status::FOUND).code();
+        // Cloudflare passes over a line that it cannot read, and serves the rest.
+        let pattern = match words[..] {
             [] => continue,
-            [from, to] => {
-                Some((from, to, sink.options.default_status.unwrap_or(Status::FOUND).code()))
-            }
-            [from, to, code] => code.parse().ok().map(|code| (from, to, code)),
-            _ => None,
+            [from, to] => pattern(from, to, default),
+            [from, to, code] if let Ok(code) = code.parse() => pattern(from, to, code),
+            _ => Err(Invalid(
+                "a rule is a source, a target and perhaps a status; for more, use --format netlify"
+                    .into(),
+            )),
         };
-        match parts.map(|(from, to, code)| pattern(from, to, code)) {
-            Some(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
-            Some(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
-            None => sink.error(
-                line,
-                "a rule is a source, a target and perhaps a status; for more, use --format netlify",
-            ),
+        match pattern {
+            Ok(pattern) => {
+                if words[0].contains(['?', '#']) {
+                    sink.warn(
+                        line,
+                        Invalid::new(words[0], "matches by its path alone, as at Cloudflare"),
+                    );
+                }
+                sink.entry(line, Entry::Pattern(pattern))?
+            }
+            Err(why) => sink.warn(line, format!("rule skipped: {why}")),
         }
     }
     ControlFlow::Continue(())
@@ -35,10 +43,12 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
 fn pattern(from: &str, to: &str, code: u16) -> Result<Pattern, Invalid> {
     let status = Status::from_code(code).filter(|status| *status != Status::Gone);
     let status = status.ok_or_else(|| Invalid(format!("status {code} is not a redirect")))?;
-    if !from.starts_with('/') || from.contains(['?', '#']) || from.matches('*').count() > 1 {
+    if from.contains("://") || from.matches('*').count() > 1 {
         return Err(Invalid::new(from, "is not a path with at most one *"));
     }
-    let path = utf8_percent_encode(from, CONTROLS).to_string();
+    let path = from.split(['?', '#']).next().unwrap_or_default();
+    let path =
+        format!("/{}", utf8_percent_encode(path.strip_prefix('/').unwrap_or(path), CONTROLS));
     // The whole match is the first capture, and has no name.
     let (mut names, mut expression, mut rest) = (vec![""], String::from("^"), path.as_str());
     while let Some(c) = rest.chars().next() {

@@ -4,18 +4,24 @@ use std::ops::ControlFlow;
 
 use super::{
     Format, Lines, Sink,
-    fields::{Draft, Field},
+    fields::{Draft, Field, HIDDEN_PASSWORD},
+    names,
     rows::Rows,
+    spreadsheet,
 };
-use crate::link::{Invalid, Target};
+use crate::link::{Invalid, Status, Target};
 
 const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
-                         or start with a link and give just these two columns";
+                         or start with a link and give just these two columns and perhaps a status";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Column {
     Field(Field),
     Ignored,
+    /// With a name that is no field, and may be passed over.
+    Unknown(String),
+    /// The third, in a file with no header.
+    StatusOrEmpty,
     /// Spreadsheets pad rows with these, and they must stay empty.
     Unnamed,
 }
@@ -30,28 +36,37 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let columns = columns(&rows, sink)?;
         (rows, columns)
     } else if let Some(rows) = candidates().find_map(Rows::if_pairs) {
-        (rows, [Field::Source, Field::Target].map(Column::Field).to_vec())
+        (
+            rows,
+            vec![Column::Field(Field::Source), Column::Field(Field::Target), Column::StatusOrEmpty],
+        )
     } else {
         let first = Lines::filled(text).find(|(_, line)| !line.starts_with('#'));
         return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, NO_HEADER));
     };
     rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
     while rows.advance() {
-        sink.link(rows.line, draft(&rows, &columns))?;
+        sink.link(rows.line, draft(&rows, &columns, sink.options.takes_exports))?;
     }
     ControlFlow::Continue(())
 }
 
 fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
     let mut columns = Vec::new();
-    for name in header.cells() {
-        let column = match Field::named(name) {
+    let has_status = header.fields().contains(&Ok(Some(Field::Status)));
+    for (name, field) in header.cells().zip(header.fields()) {
+        let column = match field {
             _ if name.is_empty() => Column::Unnamed,
             Ok(Some(field)) if columns.contains(&Column::Field(field)) => {
                 sink.stop(header.line, format!("two columns give the {}", field.name()))?;
                 Column::Ignored
             }
             Ok(field) => field.map_or(Column::Ignored, Column::Field),
+            Err(_) if names::may_be_status(name) && !has_status => Column::Unknown(name.to_owned()),
+            Err(_) if names::is_harmless(name) => {
+                sink.ignore(header.line, name);
+                Column::Ignored
+            }
             Err(why) => {
                 sink.error(header.line, format!("column {why}"));
                 Column::Ignored
@@ -62,7 +77,7 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
     ControlFlow::Continue(columns)
 }
 
-fn draft(row: &Rows, columns: &[Column]) -> Draft {
+fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
     let mut draft = Draft::default();
     if row.cells().any(|cell| cell.starts_with("$argon2") && !cell.contains(',')) {
         draft.fault(Invalid("a password_hash holds commas, so it needs quotes".into()));
@@ -71,12 +86,22 @@ fn draft(row: &Rows, columns: &[Column]) -> Draft {
     if row.has_open_quote() {
         draft.fault(Invalid("a quote is opened and not closed at the end of its cell".into()));
     }
+    for column in columns {
+        if let Column::Field(field) = column {
+            draft.given.fields.insert(*field);
+        }
+    }
     for (index, cell) in row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()) {
         match columns.get(index).unwrap_or(&Column::Unnamed) {
-            Column::Field(field) => draft.set(*field, cell),
+            Column::Field(Field::PasswordHash) if is_import && cell == HIDDEN_PASSWORD => {
+                draft.given.hides_password = true
+            }
+            Column::Field(field) => draft.set(*field, spreadsheet::unguard(cell)),
             Column::Ignored => {}
 
-            Column::Unnamed => draft.fault(Invalid::new(
+            Column::Unknown(name) => draft.set_unknown(name, cell),
+            Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),
+            Column::StatusOrEmpty | Column::Unnamed => draft.fault(Invalid::new(
                 cell,
                 format_args!(
                     "is in column {}, which has no header: name the column, \
@@ -91,6 +116,23 @@ fn draft(row: &Rows, columns: &[Column]) -> Draft {
 }
 
 impl Rows<'_> {
+    /// What each cell names, if this row is the header.
+    fn fields(&self) -> Vec<Result<Option<Field>, Invalid>> {
+        let mut fields: Vec<_> = self.cells().map(Field::named).collect();
+        // In `URL,Redirect to` the first is the source, and in `Short link,Original URL` the second is the target.
+        for (missing, other) in [(Field::Source, Field::Target), (Field::Target, Field::Source)] {
+            let is_free =
+                |at: usize| (0..fields.len()).any(|it| it != at && fields[it] == Ok(Some(other)));
+            if !fields.contains(&Ok(Some(missing)))
+                && let Some(at) =
+                    self.cells().position(names::is_either_end).filter(|&at| is_free(at))
+            {
+                fields[at] = Ok(Some(missing));
+            }
+        }
+        fields
+    }
+
     fn holds_target(&self) -> bool {
         self.cells().skip(1).any(|cell| Target::parse(cell).is_ok() && !cell.contains(": "))
     }
@@ -100,8 +142,8 @@ impl Rows<'_> {
         let mut links_above = Vec::new();
         for _ in 0..=Self::HEADER_SEARCH {
             self.advance().then_some(())?;
-            let names = |field| self.cells().any(|cell| Field::named(cell) == Ok(Some(field)));
-            if names(Field::Source) && names(Field::Target) {
+            let fields = self.fields();
+            if [Field::Source, Field::Target].iter().all(|&it| fields.contains(&Ok(Some(it)))) {
                 return Some((self, links_above));
             }
             links_above.extend(self.holds_target().then_some(self.line));

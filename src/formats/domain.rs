@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::link::{DomainBots, Host, Invalid, Matching, Target};
+use crate::link::{DomainBots, Host, Invalid, Matching, Target, text};
 
 /// A domain as exports and `--json` have it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +67,29 @@ impl DomainRecord {
         self.verified |= self.is_default();
         self.id = self.id.filter(|_| !self.is_default());
         for url in [&mut self.root_target, &mut self.not_found_target] {
-            let given = url.as_deref().map(str::trim).filter(|url| !url.is_empty());
+            let given = url.as_deref().map(text::trim).filter(|url| !url.is_empty());
             *url = given.map(Target::parse).transpose()?.map(String::from);
         }
         Ok(self)
+    }
+}
+
+/// A domain as a file has it, which may be only some of its settings.
+#[derive(Debug, Clone, Deserialize)]
+pub struct WrittenDomain(Map<String, Value>);
+
+impl WrittenDomain {
+    pub(super) fn checked(self) -> Result<Self, Invalid> {
+        self.over(None).map(|_| self)
+    }
+
+    /// The domain with these settings in place of those of `old`. An export has all that are set, so it replaces them all.
+    pub fn over(&self, old: Option<&DomainRecord>) -> Result<DomainRecord, Invalid> {
+        let is_exported =
+            ["verified", "matching", "bots"].iter().all(|key| self.0.contains_key(*key));
+        let mut settings = json!(old.filter(|_| !is_exported).unwrap_or(&DomainRecord::default()));
+        self.0.iter().for_each(|(key, value)| settings[key] = value.clone());
+        let unreadable = |error| format!("invalid JSON: {error}").replace(char::is_control, "?");
+        DomainRecord::deserialize(settings).map_err(|error| Invalid(unreadable(error)))?.checked()
     }
 }

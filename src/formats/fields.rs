@@ -3,119 +3,68 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use uuid::Uuid;
+
+pub use super::names::{Field, FieldSet};
+use super::{doubts, names};
 use crate::link::{
     Controls, Invalid, LinkBots, Moment, PasswordHash, Record, Source, State, Status, Target,
     routing::{MAX_RULES, Rule, Split},
+    text::{trim, whole_number},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Field {
-    Source,
-    Target,
-    Status,
-    State,
-    StartsAt,
-    ExpiresAt,
-    ExpiredTarget,
-    ForwardQuery,
-    ForwardPath,
-    Title,
-    Tags,
-    CreatedAt,
-    Rules,
-    Split,
-    Fallback,
-    Bots,
-    PasswordHash,
-    RequireSignature,
-    MaxClicks,
-    OneTime,
-    Confirm,
-    Consumed,
-    Rotation,
+/// Stands for a password's hash wherever a link is shown without its secrets.
+pub const HIDDEN_PASSWORD: &str = "(set)";
+
+/// What a file says of a link besides its record. An import needs it to change no more than was named.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Given {
+    /// Those that the file has a column or a key for, even an empty one.
+    pub fields: FieldSet,
+    pub kind: Kind,
+    /// The id that its clicks are stored under.
+    pub link_id: Option<Uuid>,
+    /// It has a password, which the file leaves out.
+    pub hides_password: bool,
 }
 
-/// Each field's own name comes before its other names.
-const NAMES: &[(&str, Field)] = &[
-    ("source", Field::Source),
-    ("target", Field::Target),
-    ("status", Field::Status),
-    ("state", Field::State),
-    ("starts_at", Field::StartsAt),
-    ("expires_at", Field::ExpiresAt),
-    ("expired_target", Field::ExpiredTarget),
-    ("forward_query", Field::ForwardQuery),
-    ("forward_path", Field::ForwardPath),
-    ("title", Field::Title),
-    ("tags", Field::Tags),
-    ("created_at", Field::CreatedAt),
-    ("rules", Field::Rules),
-    ("split", Field::Split),
-    ("fallback", Field::Fallback),
-    ("bots", Field::Bots),
-    ("password_hash", Field::PasswordHash),
-    ("require_signature", Field::RequireSignature),
-    ("max_clicks", Field::MaxClicks),
-    ("one_time", Field::OneTime),
-    ("confirm", Field::Confirm),
-    ("consumed", Field::Consumed),
-    ("rotation", Field::Rotation),
-    ("alias", Field::Source),
-    ("slug", Field::Source),
-    ("url", Field::Target),
-    ("destination", Field::Target),
-];
-const REMARKS: [&str; 4] = ["note", "notes", "comment", "comments"];
-
-impl Field {
-    /// The field that a column or key names, or `None` for the owner's own remarks.
-    ///
-    /// Any other name is refused: ignoring a mistyped `expires_at` would keep a link open.
-    pub fn named(name: &str) -> Result<Option<Self>, Invalid> {
-        let name = name.trim();
-        if let Some(&(_, field)) = NAMES.iter().find(|(known, _)| same_name(name, known)) {
-            return Ok(Some(field));
-        }
-        if name.starts_with(['#', '_']) || REMARKS.iter().any(|known| same_name(name, known)) {
-            return Ok(None);
-        }
-        if same_name(name, "password") {
-            return Err(Invalid::new(
-                name,
-                "is never stored: give password_hash, or use --password-stdin",
-            ));
-        }
-        let known: Vec<_> =
-            NAMES.iter().filter(|(name, field)| field.name() == *name).map(|it| it.0).collect();
-        let help = format!("is not a field ({}); put _ before it to ignore it", known.join(", "));
-        Err(Invalid::new(name, help))
-    }
-
-    pub fn name(self) -> &'static str {
-        NAMES.iter().find(|(_, field)| *field == self).map_or("", |(name, _)| name)
-    }
-}
-
-/// `Expires At`, `expires-at` and `expiresAt` all name `expires_at`.
-fn same_name(typed: &str, known: &str) -> bool {
-    let [typed, known] =
-        [typed, known].map(|name| name.chars().filter(|c| !"_- \u{a0}".contains(*c)));
-    typed.map(|c| c.to_ascii_lowercase()).eq(known)
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Written,
+    /// From our own JSON Lines export, where a field that is left out is unset.
+    Exported,
+    /// From another shortener, on a domain of its own there.
+    Foreign,
+    /// The same, on that shortener's main host, for which our default domain can stand.
+    ForeignOnMainHost,
 }
 
 /// A link being read, which collects every fault instead of stopping at the first.
 #[derive(Debug)]
 pub struct Draft {
     record: Record,
-    /// A bit for each field that was given a value, readable or not.
-    given: u32,
+    /// The fields that were given a value, readable or not.
+    filled: FieldSet,
     faults: Vec<Invalid>,
+    pub given: Given,
+    /// What is taken, but is unlikely to do what its author meant.
+    pub doubts: Vec<Invalid>,
+    /// Keys that are no fields, and were passed over.
+    pub ignored: Vec<String>,
 }
 
 impl Default for Draft {
     fn default() -> Self {
         let unset = Source { host: None, path: String::new() };
-        Self { record: Record::new(unset, Status::FOUND), given: 0, faults: Vec::new() }
+        Self {
+            record: Record::new(unset, Status::FOUND),
+            filled: FieldSet::default(),
+            faults: Vec::new(),
+            given: Given::default(),
+            doubts: Vec::new(),
+            ignored: Vec::new(),
+        }
     }
 }
 
@@ -130,8 +79,11 @@ impl Draft {
 
     pub fn set_named(&mut self, name: &str, value: &Value) {
         match (Field::named(name), value) {
-            (Err(why), _) => self.fault(why),
-            (Ok(None), _) | (_, Value::Null) => {}
+            (Err(why), Value::Array(_) | Value::Object(_)) => self.fault(why),
+            (Err(why), _) if !names::is_harmless(name) => self.fault(why),
+            (Err(_), _) => self.set_unknown(name, value.to_string().trim_matches('"')),
+            (Ok(None), _) => {}
+            (Ok(Some(field)), Value::Null) => self.given.fields.insert(field),
             (Ok(Some(field)), Value::String(text)) => self.set(field, text),
             (Ok(Some(field)), Value::Bool(_) | Value::Number(_)) => {
                 self.set(field, &value.to_string())
@@ -143,9 +95,18 @@ impl Draft {
         }
     }
 
+    /// For a column or key that is no field, and is harmless.
+    pub fn set_unknown(&mut self, name: &str, text: &str) {
+        match names::may_be_status(name) && Status::parse(text).is_ok() {
+            true => self.set(Field::Status, text),
+            false => self.ignored.push(name.to_owned()),
+        }
+    }
+
     /// Blank text leaves the field at its default.
     pub fn set(&mut self, field: Field, text: &str) {
-        let text = text.trim();
+        let text = trim(text);
+        self.given.fields.insert(field);
         if !text.is_empty() {
             let outcome = self.assign(field, text);
             self.note(field, outcome);
@@ -156,6 +117,12 @@ impl Draft {
         !self.has(Field::Source)
     }
 
+    /// Whether it has all that every exported link has, which nobody writes by hand.
+    pub fn looks_exported(&self) -> bool {
+        use Field::*;
+        [Status, State, ForwardQuery, ForwardPath, CreatedAt].into_iter().all(|it| self.has(it))
+    }
+
     pub fn fault(&mut self, why: Invalid) {
         self.faults.push(why);
     }
@@ -163,6 +130,7 @@ impl Draft {
     pub fn default_status(&mut self, status: Option<Status>) {
         if let Some(status) = status.filter(|_| !self.has(Field::Status)) {
             self.record.status = status;
+            self.given.fields.insert(Field::Status);
         }
     }
 
@@ -177,14 +145,15 @@ impl Draft {
     }
 
     fn has(&self, field: Field) -> bool {
-        self.given & 1 << field as u32 != 0
+        self.filled.contains(field)
     }
 
     fn note(&mut self, field: Field, outcome: Result<(), Invalid>) {
         let why =
             if self.has(field) { Some(Invalid("is given twice".into())) } else { outcome.err() };
         self.faults.extend(why.map(|why| Invalid(format!("{} {why}", field.name()))));
-        self.given |= 1 << field as u32;
+        self.filled.insert(field);
+        self.given.fields.insert(field);
     }
 
     fn assign(&mut self, field: Field, text: &str) -> Result<(), Invalid> {
@@ -192,6 +161,10 @@ impl Draft {
         if text.contains('\0') {
             return Err(Invalid("holds a NUL".into()));
         }
+        self.doubts.extend(
+            doubts::about(field, text)
+                .map(|why| Invalid(format!("{} {}", field.name(), Invalid::new(text, why)))),
+        );
         match field {
             Field::Source => record.source = Source::parse(text)?,
             Field::Target => record.target = Some(Target::parse(text)?),
@@ -203,6 +176,9 @@ impl Draft {
             Field::ForwardQuery => record.forward_query = boolean(text)?,
             Field::ForwardPath => record.forward_path = boolean(text)?,
             Field::Title => record.title = Some(text.to_owned()),
+            Field::Tags if let Ok(list @ Value::Array(_)) = serde_json::from_str(text) => {
+                self.assign_nested(field, &list)?
+            }
             Field::Tags => {
                 let tags = text.split([',', '|']).map(str::trim).filter(|tag| !tag.is_empty());
                 record.tags = tags.map(str::to_owned).collect();
@@ -222,6 +198,8 @@ impl Draft {
             Field::Confirm => self.controls().confirm = boolean(text)?,
             Field::Consumed => self.controls().consumed = Some(count(text)?),
             Field::Rotation => self.controls().rotation = Some(count(text)?),
+            // A spreadsheet may have a column of this name with ids of its own.
+            Field::LinkId => self.given.link_id = text.parse().ok(),
         }
         Ok(())
     }
@@ -257,7 +235,7 @@ impl Draft {
 }
 
 fn count(text: &str) -> Result<i64, Invalid> {
-    let count = text.strip_suffix(".0").unwrap_or(text).parse().ok().filter(|count| *count >= 0);
+    let count = whole_number(text).filter(|count| *count >= 0);
     count.ok_or_else(|| Invalid::new(text, "is not a whole number"))
 }
 

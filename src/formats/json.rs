@@ -8,7 +8,10 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use super::{DomainRecord, Entry, Lines, Sink, fields::Draft};
+use super::{
+    Entry, Lines, Sink, WrittenDomain,
+    fields::{Draft, Kind},
+};
 use crate::link::Invalid;
 
 #[derive(Deserialize)]
@@ -21,6 +24,10 @@ struct Wrapped<'a> {
 }
 
 pub(super) fn read_document(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    // An export is JSON Lines, also under a name that ends in .json.
+    if text.starts_with("{\"domain\":") {
+        return read_lines(text, sink);
+    }
     let links = match text.trim_start().chars().next() {
         None => Ok(Vec::new()),
         Some('[') => serde_json::from_str(text),
@@ -52,7 +59,12 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
         Ok(draft) if draft.lacks_source() && text.contains("\"domain\"") => {
             read_domain(line, text, sink)
         }
-        Ok(draft) => sink.link(line, draft),
+        Ok(mut draft) => {
+            if draft.looks_exported() {
+                draft.given.kind = Kind::Exported;
+            }
+            sink.link(line, draft)
+        }
         Err(error) => {
             sink.error(line, describe(&error));
             sink.count(line)
@@ -62,7 +74,7 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
 
 fn read_domain(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let domain = serde_json::from_str(text).map_err(|error| Invalid(describe(&error)));
-    match domain.and_then(DomainRecord::checked) {
+    match domain.and_then(WrittenDomain::checked) {
         Ok(domain) => sink.entry(line, Entry::Domain(domain)),
         Err(why) => {
             sink.error(line, why);

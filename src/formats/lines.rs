@@ -31,7 +31,8 @@ impl<'a> Lines<'a> {
     /// Each line that is not blank, trimmed, with its number.
     pub fn filled(text: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
         let mut lines = Self::new(text);
-        let filled = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+        let filled =
+            text.split(['\n', '\r']).map(crate::link::text::trim).filter(|line| !line.is_empty());
         filled.map(move |line| (lines.of(line), line))
     }
 }

@@ -5,34 +5,38 @@ mod cloudflare_bulk;
 mod cloudflare_pages;
 mod delimited;
 mod domain;
+mod doubts;
+mod entry;
 mod exports;
 pub mod fields;
 mod json;
 mod lines;
+mod names;
 mod netlify;
 mod nginx;
 mod pairs;
 mod problem;
 mod rows;
+pub mod spreadsheet;
 mod toml;
 mod words;
 
-use std::{ops::ControlFlow, path::Path};
+use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
-pub use domain::DomainRecord;
+pub use domain::{DomainRecord, WrittenDomain};
+pub use entry::{ANY_HOST, Entry, NOT_SENT, OwnAnswer, Watcher};
 pub use lines::Lines;
 pub use problem::{Problem, Severity};
 
 pub use self::toml::to_json as toml_to_json;
 use serde::Deserialize;
 
-use crate::link::{
-    Invalid, Matching, Record, Status,
-    pattern::{Pattern, Subject},
-};
+use crate::link::{Invalid, Matching, Status, pattern::Subject};
 
 /// A file with this many errors is the wrong file, and listing more helps nobody.
 const MAX_ERRORS: usize = 1000;
+/// A warning as long as something else is served, and an error otherwise.
+pub const NO_LINKS: &str = "holds no links";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -63,6 +67,11 @@ pub enum MapKey {
 }
 
 impl Format {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self)
+            .map(|it| it.get_name().to_owned())
+            .unwrap_or_default()
+    }
     /// The format that a file's name announces.
     pub fn of(path: &Path) -> Option<Self> {
         match path.file_name()?.to_str()? {
@@ -77,6 +86,8 @@ impl Format {
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
     pub format: Format,
+    /// Nobody said so: the format was taken from the file's name.
+    pub is_assumed: bool,
     /// For entries that name no status. Without it, the dialect's own default.
     pub default_status: Option<Status>,
     pub map_key: MapKey,
@@ -92,6 +103,7 @@ impl Options {
     pub fn new(format: Format) -> Self {
         Self {
             format,
+            is_assumed: false,
             default_status: None,
             map_key: MapKey::Uri,
             map_forwards_query: false,
@@ -117,20 +129,20 @@ impl Options {
     }
 }
 
-#[derive(Debug)]
-pub enum Entry {
-    Link(Record),
-    Pattern(Pattern),
-    Domain(DomainRecord),
-}
-
 /// Hands each entry of a file to `accept` with its line, and returns every problem found.
 pub fn read(
     bytes: &[u8],
     options: Options,
     accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
 ) -> Vec<Problem> {
-    let mut sink = Sink { options, accept, entries: 0, errors: 0, problems: Vec::new() };
+    let mut sink = Sink {
+        options,
+        accept,
+        entries: 0,
+        errors: 0,
+        problems: Vec::new(),
+        ignored: HashSet::new(),
+    };
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         let line = Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0));
@@ -150,7 +162,7 @@ pub fn read(
         Format::Pairs => pairs::read(&text, &mut sink),
     });
     if sink.entries == 0 && sink.errors == 0 {
-        sink.problems.push(Problem::of_file("holds no links"));
+        sink.problems.push(Problem { severity: Severity::Warning, ..Problem::of_file(NO_LINKS) });
     }
     sink.problems
 }
@@ -162,6 +174,8 @@ struct Sink<'a> {
     entries: usize,
     errors: usize,
     problems: Vec<Problem>,
+    /// The columns and keys that have had their warning.
+    ignored: HashSet<String>,
 }
 
 impl Sink<'_> {
@@ -180,12 +194,23 @@ impl Sink<'_> {
 
     fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
         draft.default_status(self.options.default_status);
+        draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
+        let (given, doubts) = (draft.given, std::mem::take(&mut draft.doubts));
         match draft.finish() {
-            Ok(record) => self.entry(line, Entry::Link(record)),
+            Ok(record) => {
+                doubts.into_iter().for_each(|why| self.warn(line, why));
+                self.entry(line, Entry::Link(record, given))
+            }
             Err(faults) => {
                 faults.into_iter().for_each(|why| self.error(line, why));
                 self.count(line)
             }
+        }
+    }
+
+    fn ignore(&mut self, line: usize, name: &str) {
+        if self.ignored.len() < MAX_ERRORS && self.ignored.insert(name.to_owned()) {
+            self.warn(line, Invalid::new(name, "is not a field, and is ignored"));
         }
     }
 

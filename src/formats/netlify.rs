@@ -11,16 +11,31 @@ use crate::link::{
     Host, Invalid, RedirectStatus, Scheme, Status,
     pattern::{MAX_CAPTURES, Matcher, Origin, Parameter, Pattern, Step, Steps, Template},
     routing::Conditions,
+    text::trim,
 };
 
 const DEFAULT_STATUS: Status = Status::Redirect(RedirectStatus::MovedPermanently);
+
+const TRY_CLOUDFLARE: &str = "if this file is for Cloudflare Pages, give --format cloudflare-pages";
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let default_status = sink.options.default_status.unwrap_or(DEFAULT_STATUS);
     for (line, rule) in Lines::filled(text) {
         let words = words(rule);
         let Some((from, rest)) = words.split_first() else { continue };
-        match Rule::parse(from, rest).map(|rule| pattern(&rule, default_status)) {
+        let rule = Rule::parse(from, rest);
+        let is_assumed = sink.options.is_assumed;
+        let read = match rule.as_ref().ok().and_then(Rule::cloudflare_placeholder) {
+            Some(why) if is_assumed => Err(why),
+            Some(why) => Ok(Err(why)),
+            None => {
+                rule.map(|rule| pattern(&rule, default_status)).map_err(|why| match is_assumed {
+                    true => Invalid(format!("{why}; {TRY_CLOUDFLARE}")),
+                    false => why,
+                })
+            }
+        };
+        match read {
             Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
             Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
             Err(why) => {
@@ -34,7 +49,11 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
 
 /// Only a word that starts with `#` begins a comment.
 pub(super) fn words(rule: &str) -> Vec<&str> {
-    rule.split_whitespace().take_while(|it| !it.starts_with('#')).collect()
+    rule.split_whitespace()
+        .map(trim)
+        .filter(|it| !it.is_empty())
+        .take_while(|it| !it.starts_with('#'))
+        .collect()
 }
 
 struct Rule<'a> {
@@ -47,6 +66,33 @@ struct Rule<'a> {
 }
 
 impl<'a> Rule<'a> {
+    /// Cloudflare fills in a `:name` that is part of a segment. Netlify would send visitors to the name itself.
+    fn cloudflare_placeholder(&self) -> Option<Invalid> {
+        let mut names = Vec::new();
+        let path = Scheme::split_url(self.from).map_or(self.from, |(.., path)| path);
+        let is_matchable = steps(path, &mut names).is_ok();
+        names.extend(self.matches.iter().filter_map(|it| Some(it.split_once("=:")?.1)));
+        let in_source = path.split(':').skip(1).map(|after| {
+            &after[..after
+                .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .unwrap_or(after.len())]
+        });
+        // A colon inside a word on both sides, as in `/wiki/Help:Contents`, is only text.
+        let is_unfilled = |name: &&str| {
+            self.to.match_indices(&format!(":{name}")).any(|(at, _)| {
+                let after = &self.to[at + 1..];
+                !names.iter().any(|known| after.starts_with(known))
+                    && (self.to[..at].ends_with(['/', '=', '#', '-'])
+                        || path.contains(&format!("/:{name}")))
+            })
+        };
+        let name = in_source.filter(|it| it.starts_with(char::is_alphabetic)).find(is_unfilled)?;
+        is_matchable.then(|| {
+            Invalid(format!(
+                "Netlify fills in :{name} only where it is a whole segment; {TRY_CLOUDFLARE}"
+            ))
+        })
+    }
     fn parse(from: &'a str, words: &'a [&'a str]) -> Result<Self, Invalid> {
         let is_place =
             |word: &&str| word.starts_with('/') || Scheme::strip(word.as_bytes()).is_some();
@@ -150,7 +196,11 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
             (_, None) => (Step::Literal(literal(segment)), None),
             (None, Some((start, ""))) if is_last => (Step::Tail(literal(start)), Some("splat")),
             (None, Some(("", ""))) => (Step::Segments, Some("splat")),
-            _ => return Err("never matches, since * must be a whole segment or end the path"),
+            _ => {
+                return Err(
+                    "never matches, since * must be a whole segment or end the path, except with --format cloudflare-pages",
+                );
+            }
         };
         steps.push(step);
         names.extend(name);

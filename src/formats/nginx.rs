@@ -79,6 +79,11 @@ fn contradicts(variable: &str, map_key: MapKey) -> bool {
 
 fn never_matches(key: &str, map_key: MapKey) -> Option<&'static str> {
     match (map_key, key.starts_with('/')) {
+        (MapKey::Uri | MapKey::HostUri, _)
+            if key.starts_with('~') && key.contains(r"\?") && !key.contains(r"\?|") =>
+        {
+            Some("has \\?, but is compared with a path that has no query")
+        }
         _ if key == "default" || key.starts_with('~') => None,
         (MapKey::HostUri, true) => Some("has no host"),
         (MapKey::Uri | MapKey::RequestUri, false) => Some("does not start with /"),

@@ -11,7 +11,11 @@ use crate::link::Invalid;
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     for (line, pair) in Lines::filled(text).filter(|(_, pair)| !pair.starts_with('#')) {
         let cells: Vec<_> = match pair.contains('\t') {
-            true => pair.split('\t').map(str::trim).filter(|cell| !cell.is_empty()).collect(),
+            true => pair
+                .split('\t')
+                .map(crate::link::text::trim)
+                .filter(|cell| !cell.is_empty())
+                .collect(),
             false => pair.split_whitespace().collect(),
         };
         let mut draft = Draft::default();

@@ -1,6 +1,7 @@
 use csv::StringRecord;
 
 use super::Lines;
+use crate::link::text::trim;
 
 /// A cursor over the rows that hold something.
 pub(super) struct Rows<'a> {
@@ -49,14 +50,16 @@ impl<'a> Rows<'a> {
             let quoted = cell
                 .strip_prefix(' ')
                 .and_then(|it| it.trim().strip_prefix('"')?.strip_suffix('"'));
-            quoted.unwrap_or(cell).trim()
+            trim(quoted.unwrap_or(cell))
         })
     }
 
     fn is_blank_or_comment(&self) -> bool {
         let mut filled = self.cells().filter(|cell| !cell.is_empty());
         let Some(first) = filled.next() else { return true };
-        let is_comment = (self.raw.starts_with("# ") && !self.starts_with_prose)
+        // Excel takes a first line such as `sep=;` as the delimiter.
+        let is_comment = (self.line == 0 && self.raw.starts_with("sep="))
+            || (self.raw.starts_with("# ") && !self.starts_with_prose)
             || (first.starts_with('#') && filled.next().is_none());
         is_comment && !self.has_open_quote()
     }

@@ -1,6 +1,9 @@
 //! The words of a web server's configuration: quoted or bare, with comments between them.
 
-use crate::link::Invalid;
+use crate::link::{
+    Invalid,
+    text::{is_blank, is_invisible},
+};
 
 pub(super) struct Words<'a> {
     rest: &'a str,
@@ -24,7 +27,7 @@ impl<'a> Words<'a> {
                 break;
             }
             match self.word() {
-                Some(word) => words.push(word),
+                Some(word) => words.push(word.trim_matches(is_invisible).to_owned()),
                 None => {
                     return Some((
                         start,
@@ -38,9 +41,12 @@ impl<'a> Words<'a> {
     }
 
     fn skip_blanks(&mut self) {
-        self.rest = self.rest.trim_start();
+        self.rest = self.rest.trim_start_matches(is_blank);
         while self.rest.starts_with('#') {
-            self.rest = self.rest.trim_start_matches(|c| c != '\n' && c != '\r').trim_start();
+            self.rest = self
+                .rest
+                .trim_start_matches(|c| c != '\n' && c != '\r')
+                .trim_start_matches(is_blank);
         }
     }
 

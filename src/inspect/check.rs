@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::{ANY_HOST, Answer, Place, Probe, Survey};
+use super::{Answer, Place, Probe, Survey};
 use crate::{
-    formats::{Lines, Problem},
+    formats::{ANY_HOST, Lines, Problem},
     link::Scheme,
     table::Scratch,
 };
@@ -97,7 +97,41 @@ impl Survey {
             .map(|(file, line, kind, message)| {
                 Finding::new(self.paths[file].display().to_string(), line, kind, message)
             })
+            .chain(self.not_found_loop())
             .collect()
+    }
+
+    /// The not-found target redirects, and where that ends nothing answers.
+    fn not_found_loop(&self) -> Option<Finding> {
+        let target = self.table.policy.not_found_target.as_ref().filter(|_| self.loaded())?;
+        let mut entry = None;
+        let (mut way, mut scratch) = (vec![target.as_str().to_owned()], Scratch::default());
+        while let Some(url) = way.last().filter(|url| url.starts_with('/') && way.len() <= MAX_HOPS)
+        {
+            match self.ask(url, &mut scratch) {
+                Answer { location: Some(next), place, .. } => {
+                    entry = entry.or(place);
+                    way.push(next);
+                }
+                Answer { status: 404, .. } if way.len() > 1 => {
+                    let message = format!(
+                        "the not-found target {} is not found itself, so hopd answers 404 there",
+                        way.join(" -> ")
+                    );
+                    let file = entry.map_or("--not-found-target".into(), |(file, _)| {
+                        self.paths[file].display().to_string()
+                    });
+                    return Some(Finding::new(
+                        file,
+                        entry.map(|(_, line)| line as usize),
+                        Kind::Loop,
+                        message,
+                    ));
+                }
+                _ => break,
+            }
+        }
+        None
     }
 
     /// Tests lines of `path status location`. A status of 200 or 404 expects no redirect.
@@ -231,7 +265,13 @@ impl Survey {
                     format!("no end within {MAX_HOPS} redirects: {} -> …", way[..4].join(" -> ")),
                 ));
             }
-            if answer.passed_over_itself && answer.place.is_none_or(|place| place == start) {
+            // The entry that moved a visitor to HTTPS has done its work.
+            let is_upgrade = matches!(&way[..], [.., from, to]
+                if from.strip_prefix("http://").is_some_and(|rest| to.strip_prefix("https://") == Some(rest)));
+            if answer.passed_over_itself
+                && !is_upgrade
+                && answer.place.is_none_or(|place| place == start)
+            {
                 return Some((
                     Kind::Loop,
                     format!(

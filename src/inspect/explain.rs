@@ -166,7 +166,12 @@ pub async fn explain(
                 response: Vec::new(),
             });
         }
-        steps.push(conclusion(found.verdict, found.by));
+        steps.push(match table.unserved_domain(authority) {
+            Some(name) => format!(
+                "the domain {name} is not verified, or was removed, so it answers 404; see `hopd domain verify {name}`"
+            ),
+            None => conclusion(found.verdict, found.by),
+        });
         let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
         let reply = Reply {
             out: &mut out,

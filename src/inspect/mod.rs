@@ -4,22 +4,17 @@ pub mod check;
 pub mod compare;
 pub mod explain;
 
-use std::{cell::Cell, path::PathBuf, sync::Arc};
-
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use std::{path::PathBuf, sync::Arc};
 
 use crate::{
-    formats::{Entry, Options, Problem},
+    formats::{Entry, NO_LINKS, Options, Problem, Severity, Watcher},
     link::{
-        Matching, Moment, Note, Policy, Scheme, Verdict, Visit, Visitor,
-        pattern::{ExpressionCache, Pattern, Subject},
+        Matching, Moment, Policy, Verdict,
+        pattern::{Pattern, Subject},
     },
     table::{FileTable, Giver, HostTable, Scratch},
+    visitor::Geo,
 };
-
-/// The host of a request that names none. Nobody can own it.
-const ANY_HOST: &str = "hopd.invalid";
-pub const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
 
 /// A file's position among the files, and a line in it.
 pub type Place = (usize, u32);
@@ -56,33 +51,16 @@ struct Answer {
     passed_over_itself: bool,
 }
 
-#[derive(Default)]
-struct Watcher(Cell<bool>);
-
-impl Visitor for Watcher {
-    fn note(&self, note: Note) {
-        self.0.update(|seen| seen || note == Note::LeadsToItself);
-    }
-}
-
-fn visit<'a>(url: &'a str, now: Moment, visitor: &'a Watcher) -> Visit<'a> {
-    let (scheme, authority, local) =
-        Scheme::split_url(url).unwrap_or((Scheme::Https, ANY_HOST, url));
-    let visit =
-        Visit { scheme, authority: authority.as_bytes(), visitor, ..Visit::anonymous(local, now) };
-    Visit { path: if visit.path.is_empty() { b"/" } else { visit.path }, ..visit }
-}
-
 impl Answer {
     fn new(
         verdict: Option<Verdict>,
         location: &[u8],
         place: Option<Place>,
-        watcher: &Watcher,
+        passed_over_itself: bool,
     ) -> Self {
         let status = verdict.and_then(Verdict::as_click).map_or(404, |(status, _)| status);
         let location = (status < 400).then(|| String::from_utf8_lossy(location).into_owned());
-        Self { status, location, place, passed_over_itself: watcher.0.get() }
+        Self { status, location, place, passed_over_itself }
     }
 
     fn summary(&self) -> String {
@@ -115,8 +93,20 @@ impl Survey {
             survey.problems.extend(problems.into_iter().map(|problem| (index, problem)));
             survey.paths.push(path);
         }
+        if survey.loaded() && survey.entries() == 0 {
+            let empty = survey.problems.iter_mut().filter(|(_, it)| it.message == NO_LINKS);
+            empty.for_each(|(_, it)| it.severity = Severity::Error);
+        }
         survey.probes.sort_by_key(|probe| probe.place);
         survey
+    }
+
+    /// Reports the rules that name a kind of place which `geo` does not have.
+    pub fn compare_rules_with(&mut self, geo: &Geo) {
+        for (index, file) in self.table.files.iter().enumerate() {
+            self.problems
+                .extend(file.unanswerable_rules(Some(geo)).map(|problem| (index, problem)));
+        }
     }
 
     pub fn loaded(&self) -> bool {
@@ -130,17 +120,24 @@ impl Survey {
     /// `url` is absolute, or a path on a host that no entry names.
     fn ask(&self, url: &str, scratch: &mut Scratch) -> Answer {
         let watcher = Watcher::default();
-        let visit = visit(url, self.now, &watcher);
+        let visit = watcher.visit(url, self.now);
         let found = self.table.find(&visit, scratch, &mut ()).ok();
         let place = found.and_then(|found| match found.by {
             Giver::File(file, entry) => Some((file, entry.line)),
             _ => None,
         });
-        let answer =
-            Answer::new(found.map(|found| found.verdict), &scratch.location, place, &watcher);
-        match &self.table.policy.not_found_target {
-            Some(target) if answer.status == 404 && !visit.is_at(target.as_bytes()) => {
-                Answer { status: 302, location: Some(target.as_str().into()), ..answer }
+        let answer = Answer::new(
+            found.map(|found| found.verdict),
+            &scratch.location,
+            place,
+            watcher.0.get(),
+        );
+        let fallback = found
+            .filter(|_| answer.status == 404)
+            .map(|it| it.policy.not_found(&visit, &mut scratch.location));
+        match fallback {
+            Some(verdict @ Verdict::Redirect(..)) => {
+                Answer::new(Some(verdict), &scratch.location, place, answer.passed_over_itself)
             }
             _ => answer,
         }
@@ -149,56 +146,23 @@ impl Survey {
 
 impl Probe {
     fn of(place: Place, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
-        let (watcher, mut location) = (Watcher::default(), Vec::new());
-        let (url, other_url, verdict) = match entry {
-            Entry::Domain(_) => return None,
-            Entry::Link(record) => {
-                let url = utf8_percent_encode(&record.source.to_string(), NOT_SENT).to_string();
-                let verdict =
-                    record.snapshot().decide(&visit(&url, now, &watcher), b"", None, &mut location);
-                (url, None, verdict)
+        let own = entry.own_answer(subject, now)?;
+        let (is_pattern, includes_subdomains) = match entry {
+            Entry::Pattern(Pattern { origin, .. }) => {
+                (true, origin.as_ref().is_some_and(|it| it.includes_subdomains))
             }
-            Entry::Pattern(pattern) => {
-                let [url, other_url] =
-                    ["", "any-7"].map(|filler| example_url(pattern, subject, filler));
-                let (visit, mut text) = (visit(&url, now, &watcher), Vec::new());
-                subject.write(&visit, &mut text)?;
-                let verdict =
-                    pattern.decide(&visit, &text, &mut ExpressionCache::default(), &mut location);
-                let other_url = Some(other_url).filter(|other| *other != url);
-                (url, other_url, verdict)
-            }
+            _ => (false, false),
         };
-        let own = Answer::new(verdict, &location, None, &watcher);
-        let leads_to_itself = own.passed_over_itself && verdict.is_none();
-        let own_answer = (place.0 > 0 || matches!(entry, Entry::Pattern(_))).then(|| own.summary());
+        let other_url = is_pattern.then(|| entry.example_url(subject, "any-7")).flatten();
+        let summary = || Answer::new(own.verdict, &own.location, None, false).summary();
         // An example that its own pattern turns down, as one with a condition does, shows nothing.
-        (verdict.is_some() || leads_to_itself).then_some(Self {
+        (own.verdict.is_some() || own.leads_to_itself).then(|| Self {
             place,
-            url,
-            other_url,
-            own_answer,
- leads_to_itself,
- includes_subdomains: matches!(entry, Entry::Pattern(Pattern { origin: Some(it), .. }) if it.includes_subdomains),
+            other_url: other_url.filter(|other| *other != own.url),
+            own_answer: (place.0 > 0 || is_pattern).then(summary),
+            leads_to_itself: own.leads_to_itself,
+            includes_subdomains,
+            url: own.url.clone(),
         })
-    }
-}
-
-fn example_url(pattern: &Pattern, subject: Subject, filler: &str) -> String {
-    const NOT_IN_DECODED: &AsciiSet = &NOT_SENT.add(b'%').add(b'?').add(b'#');
-    let example = utf8_percent_encode(
-        &pattern.example(filler),
-        if subject.is_decoded() { NOT_IN_DECODED } else { NOT_SENT },
-    )
-    .to_string();
-    match &pattern.origin {
-        Some(origin) => format!(
-            "{}://{}{example}",
-            if origin.scheme == Some(Scheme::Http) { "http" } else { "https" },
-            origin.host.as_str()
-        ),
-        None if subject == Subject::HostAndNormalised => format!("https://{example}"),
-        None if example.starts_with('/') => example,
-        None => format!("/{example}"),
     }
 }

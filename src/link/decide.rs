@@ -1,8 +1,8 @@
 //! The order of decisions for one link.
 
 use super::{
-    Caching, Clearance, Gatepass, Method, RedirectStatus, Signature, Snapshot, Status, Verdict,
-    Visit, forward,
+    Caching, Clearance, Gatepass, Method, Note, RedirectStatus, Signature, Snapshot, Status,
+    Verdict, Visit, forward,
     gate::SIGNATURE_NAMES,
     query,
     routing::{Choice, Need},
@@ -55,6 +55,10 @@ impl Snapshot<'_> {
                 Err(verdict) => return Some(verdict),
             }
         };
+        if rest.is_some() && !self.is_linkctrl && is_own_output(target, key, visit) {
+            visit.visitor.note(Note::LeadsToItself);
+            return None;
+        }
         let Some(leads_elsewhere) = self.locate(target, visit, rest, location) else {
             return Some(Verdict::NotFound);
         };
@@ -162,6 +166,16 @@ impl Snapshot<'_> {
         }
         Some(self.is_linkctrl || !visit.is_at(location))
     }
+}
+
+/// Whether `target` lies below the source that forwards to it, and the visit has already arrived there.
+/// Forwarding again would lengthen the path for ever.
+fn is_own_output(target: &[u8], key: &[u8], visit: &Visit) -> bool {
+    let Some(local) = visit.on_own_host(target) else { return false };
+    let path = forward::Parts::of(local).base;
+    let path = path.strip_suffix(b"/").unwrap_or(path);
+    let depth = |path: &[u8]| path.split(|&byte| byte == b'/').filter(|it| !it.is_empty()).count();
+    depth(path) > depth(key) && matches!(visit.path.strip_prefix(path), Some([] | [b'/', ..]))
 }
 
 /// Returns the visitor's turn.

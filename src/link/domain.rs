@@ -58,13 +58,13 @@ impl Policy {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
         target.as_bytes().clone_into(location);
         forward::add_query(visit.query, &[], location);
-        (!visit.is_at(location)).then_some(Verdict::found(Choice::Own))
+        (!visit.is_at_by_any_scheme(location)).then_some(Verdict::found(Choice::Own))
     }
 
     /// The one answer for unknown, disabled, archived and not yet started links.
     pub fn not_found(&self, visit: &Visit, location: &mut Vec<u8>) -> Verdict {
         match &self.not_found_target {
-            Some(target) if !visit.is_at(target.as_bytes()) => {
+            Some(target) if !visit.is_at_by_any_scheme(target.as_bytes()) => {
                 target.as_bytes().clone_into(location);
                 Verdict::found(Choice::Own)
             }

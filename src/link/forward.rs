@@ -34,7 +34,8 @@ pub fn with_path(target: &[u8], rest: &[u8], location: &mut Vec<u8>) -> Option<(
     location.push(b'/');
     append_encoded(rest, NOT_IN_PATH, location);
     location.extend_from_slice(&target[base.len()..]);
-    (!has_dot_segment(rest) && origin(location) == origin(target)).then_some(())
+    (is_hierarchical(target) && !has_dot_segment(rest) && origin(location) == origin(target))
+        .then_some(())
 }
 
 pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
@@ -43,7 +44,7 @@ pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
 
 /// Adds the pieces of `visitors` whose names `location` lacks and are not `withheld`, before its fragment.
 pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
-    if visitors.is_empty() {
+    if visitors.is_empty() || !is_hierarchical(location) {
         return;
     }
     let Parts { base, query: own, fragment } = Parts::of(location);
@@ -66,6 +67,17 @@ pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
         }
     }
     location[end..].rotate_left(fragment_len);
+}
+
+/// Whether `url` is a path, or has an authority and a path. In any other, such as `tel:` or `mailto:`,
+/// what a visitor adds would change whom it reaches. People write those with `//` too.
+fn is_hierarchical(url: &[u8]) -> bool {
+    const ADDRESSES: [&[u8]; 4] = [b"mailto", b"tel", b"sms", b"smsto"];
+    url.starts_with(b"/")
+        || memchr::memchr(b':', url).is_some_and(|colon| {
+            url[colon..].starts_with(b"://")
+                && !ADDRESSES.iter().any(|it| it.eq_ignore_ascii_case(&url[..colon]))
+        })
 }
 
 pub(super) fn append_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {

@@ -8,6 +8,7 @@ pub struct Host(String);
 
 impl Host {
     pub fn parse(authority: &str) -> Result<Self, Invalid> {
+        let authority = super::text::trim(authority);
         let invalid = || Invalid::new(authority, "is not a hostname");
         let ascii = to_ascii(authority).filter(|ascii| is_authority(ascii.as_bytes()));
         let ascii = ascii.ok_or_else(invalid)?;
@@ -36,6 +37,14 @@ pub fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
     let (front, port) = authority.split_at(authority.len() - digits);
     let (name, port) = front.strip_suffix(b":").map_or((authority, &[][..]), |name| (name, port));
     (name.strip_suffix(b".").unwrap_or(name), port)
+}
+
+/// Whether two authorities name one server. A port counts, unless it is one of the web's two.
+pub fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let [(a, a_port), (b, b_port)] = [a, b]
+        .map(split_port)
+        .map(|(name, port)| (name, if matches!(port, b"80" | b"443") { &[] } else { port }));
+    a.eq_ignore_ascii_case(b) && a_port == b_port
 }
 
 /// Whether this is `host[:port]` as RFC 3986 section 3.2 has it.

@@ -11,11 +11,13 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Matching {
-    /// Ignore ASCII case, a trailing slash and, after a miss, trailing punctuation
+    /// Ignore case and a trailing slash, and after a miss repair a damaged link
     #[default]
     Forgiving,
+    /// The same, but case matters
+    CaseSensitive,
     /// Ignore nothing
     Exact,
 }
@@ -33,9 +35,9 @@ pub fn write(path: &[u8], matching: Matching, out: &mut Vec<u8>) {
     }
     if matching == Matching::Forgiving {
         out[start..].make_ascii_lowercase();
-        if out.len() > start + 1 && out.ends_with(b"/") {
-            out.pop();
-        }
+    }
+    if matching != Matching::Exact && out.len() > start + 1 && out.ends_with(b"/") {
+        out.pop();
     }
 }
 
@@ -61,13 +63,14 @@ fn write_segment(segment: &[u8], out: &mut Vec<u8>) {
     out.drain(decoded);
 }
 
-/// A key without the punctuation of the sentence that it was pasted from, if it has any.
-pub fn without_punctuation(key: &[u8], matching: Matching) -> Option<&[u8]> {
-    let last = key.iter().rposition(|byte| !b".,;:!)".contains(byte))?;
-    let trimmed = &key[..=last];
-    let trimmed = trimmed.strip_suffix(b"/").unwrap_or(trimmed);
-    (matching == Matching::Forgiving && last + 1 < key.len() && !trimmed.is_empty())
-        .then_some(trimmed)
+/// The most forgiving matching under which two paths are different links, if they are under any.
+pub fn matching_that_separates(a: &str, b: &str) -> Option<Matching> {
+    [Matching::CaseSensitive, Matching::Exact].into_iter().find(|&matching| {
+        let [mut a_key, mut b_key] = [Vec::new(), Vec::new()];
+        write(a.as_bytes(), matching, &mut a_key);
+        write(b.as_bytes(), matching, &mut b_key);
+        a_key != b_key
+    })
 }
 
 /// A source that a path lies below.
@@ -124,13 +127,6 @@ mod tests {
             keys.map(|path| key(path, Matching::Exact)),
             ["/a/b", "/a%2fb", "/a%252Fb", "/A/b/", "/%00", "/%ff", "/100%25"]
         );
-    }
-
-    #[test]
-    fn punctuation_never_trims_down_to_the_root() {
-        assert_eq!(without_punctuation(b"/plan/).", Matching::Forgiving), Some(&b"/plan"[..]));
-        assert_eq!(without_punctuation(b"/plan", Matching::Forgiving), None);
-        assert_eq!(without_punctuation(b"/...", Matching::Forgiving), None);
     }
 
     #[test]

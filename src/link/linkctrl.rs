@@ -47,16 +47,8 @@ impl Default for Settings {
 
 impl Settings {
     pub fn serves_default_domain(&self, authority: &[u8]) -> bool {
-        self.link_host.as_ref().is_none_or(|host| is_same_host(host.as_bytes(), authority))
+        self.link_host.as_ref().is_none_or(|host| host::is_same(host.as_bytes(), authority))
     }
-}
-
-/// A port counts, unless it is one of the web's two.
-pub fn is_same_host(a: &[u8], b: &[u8]) -> bool {
-    let [(a, a_port), (b, b_port)] = [a, b]
-        .map(host::split_port)
-        .map(|(name, port)| (name, if matches!(port, b"80" | b"443") { &[] } else { port }));
-    a.eq_ignore_ascii_case(b) && a_port == b_port
 }
 
 /// A path's first segment, and whatever follows the slash after it.

@@ -1,6 +1,7 @@
 //! What a link is and what it decides. Nothing here owns a socket, a clock or a runtime.
 
 mod controls;
+mod dates;
 mod decide;
 mod domain;
 pub mod forward;
@@ -16,11 +17,13 @@ mod password;
 pub mod pattern;
 pub mod query;
 mod record;
+pub mod repair;
 pub mod routing;
 mod snapshot;
 mod source;
 mod stored;
 mod target;
+pub mod text;
 mod verdict;
 mod visit;
 mod visitor;

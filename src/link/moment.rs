@@ -2,23 +2,21 @@ use std::time::Duration;
 
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 
-use super::Invalid;
+use super::{Invalid, dates};
 
 /// Wall-clock time in microseconds since 1970, which is also PostgreSQL's precision.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub i64);
 
 impl Moment {
-    /// Reads an ISO 8601 date or time. One with no zone is UTC.
+    /// Reads a date or a time, in ISO 8601 or as people write them. One with no zone is UTC.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let zoneless = text.strip_suffix("UTC").map_or(text, str::trim_end);
         let in_utc = || Offset::UTC.to_timestamp(zoneless.parse::<DateTime>().ok()?).ok();
         // A zone name without an offset would be read as UTC, hours from what was meant.
         let named_zone = text.ends_with(']');
         let time = text.parse().ok().or_else(|| in_utc().filter(|_| !named_zone));
-        time.map(Self::from).ok_or_else(|| {
-            Invalid::new(text, "is not a time: write it as 2030-01-31 or 2030-01-31T18:00:00+01:00")
-        })
+        time.map_or_else(|| dates::parse(text), Ok).map(Self::from)
     }
 
     /// For the edges of the program. Decisions are given their `now`.

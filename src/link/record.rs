@@ -31,7 +31,7 @@ impl State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     pub source: Source,
-    /// Absent when the status is 410, and may be if a split or a fallback takes everyone.
+    /// May be absent if the status is 410, or if a split or a fallback takes everyone.
     pub target: Option<Target>,
     pub status: Status,
     pub state: State,
@@ -73,7 +73,6 @@ impl Record {
         }
         let program = self.snapshot().program;
         let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
-            (Status::Gone, Some(_), _) => "status 410 takes no target",
             (Status::Redirect(_), None, _) if !program.takes_everyone() => "the target is missing",
             (.., Some((start, end))) if start >= end => "starts_at is not before expires_at",
             _ => return Ok(()),

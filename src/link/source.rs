@@ -1,4 +1,4 @@
-use super::{Host, Invalid, Matching, Scheme, forward, key};
+use super::{Host, Invalid, Matching, Scheme, forward, key, text::trim};
 
 /// Paths that the daemon answers itself, on every host.
 const RESERVED: [&[u8]; 2] = [b"/healthz", b"/readyz"];
@@ -14,6 +14,7 @@ pub struct Source {
 
 impl Source {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let text = trim(text);
         let refuse = |why: &str| Err(Invalid::new(text, why));
         if text.is_empty() {
             return refuse("is empty");
@@ -47,6 +48,7 @@ impl Source {
 
     /// Also takes what could never be reached, to name a row that was typed by hand.
     pub fn parse_any(text: &str) -> Result<Self, Invalid> {
+        let text = trim(text);
         let (host, path) = match Scheme::split_url(text) {
             Some((_, authority, path)) => (Some(Host::parse(authority)?), path),
             None if text.starts_with("//") || names_host(text) => {

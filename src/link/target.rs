@@ -1,7 +1,7 @@
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Scheme, host};
+use super::{Invalid, Scheme, host, text::trim};
 
 pub(super) const MAX_BYTES: usize = 32 * 1024;
 const RUN_IN_THE_BROWSER: [&str; 4] = ["javascript", "data", "vbscript", "file"];
@@ -29,6 +29,11 @@ impl From<Target> for String {
 
 impl Target {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
+        Self::parse_untrimmed(trim(text))
+    }
+
+    /// For the start of a target whose rest comes from a request.
+    pub(super) fn parse_untrimmed(text: &str) -> Result<Self, Invalid> {
         let refuse = |why: &str| Invalid::new(text, why);
         let too_long = || refuse("is longer than 32 KiB");
         if text.len() > MAX_BYTES {

@@ -1,4 +1,4 @@
-use super::{Gatepass, Invalid, Method, routing::Choice};
+use super::{Gatepass, Invalid, Method, routing::Choice, text};
 
 /// How long a browser may keep a permanent redirect, so that a mistake can still be undone.
 const PERMANENT_MAX_AGE_SECONDS: u64 = 3600;
@@ -51,12 +51,14 @@ impl Status {
     }
 
     pub fn parse(text: &str) -> Result<Self, Invalid> {
-        // A spreadsheet or a data frame writes a column of numbers as 301.0.
-        let whole = match text.split_once(['.', ',']) {
-            Some((whole, "0" | "00")) => whole,
-            _ => text,
+        let named = || {
+            let names = [("permanent", 301), ("temporary", 302), ("gone", 410)];
+            names.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|it| it.1)
         };
-        let status = whole.parse().ok().and_then(Self::from_code);
+        let status = text::whole_number(text)
+            .and_then(|it| it.try_into().ok())
+            .or_else(named)
+            .and_then(Self::from_code);
         status.ok_or_else(|| Invalid::new(text, "is not 301, 302, 303, 307, 308 or 410"))
     }
 

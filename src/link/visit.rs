@@ -73,7 +73,7 @@ impl<'a> Visit<'a> {
             method: Method::Get,
             scheme: Scheme::Http,
             authority: b"",
-            path,
+            path: if path.is_empty() { b"/" } else { path },
             query,
             now,
             visitor: &Anonymous,
@@ -83,25 +83,34 @@ impl<'a> Visit<'a> {
 
     /// Whether following `location` would repeat this very request.
     pub fn is_at(&self, location: &[u8]) -> bool {
-        let local = match Scheme::strip(location) {
-            Some((scheme, _)) if scheme != self.scheme => return false,
-            Some((_, rest)) => {
-                let end = memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len());
-                if !self.is_on(&rest[..end]) {
-                    return false;
-                }
-                &rest[end..]
-            }
-            None => location,
-        };
-        let Parts { base, query, .. } = Parts::of(local);
-        let path = if base.is_empty() { b"/" } else { base };
-        let is_own =
-            same_segments(path, self.path) && percent_decode(query).eq(percent_decode(self.query));
+        let is_on_own = |(scheme, authority)| scheme == self.scheme && self.is_on(authority);
+        let (origin, local) = split_origin(location);
+        let is_own = origin.is_none_or(is_on_own) && self.has_path_and_query(local);
         if is_own {
             self.visitor.note(Note::LeadsToItself);
         }
         is_own
+    }
+
+    /// The same under either scheme, since a proxy that ends TLS may not say which one was used.
+    pub fn is_at_by_any_scheme(&self, location: &[u8]) -> bool {
+        self.on_own_host(location).is_some_and(|local| self.has_path_and_query(local))
+    }
+
+    /// The path and query of `location`, if it is on the visited host under either scheme.
+    pub fn on_own_host<'l>(&self, location: &'l [u8]) -> Option<&'l [u8]> {
+        match split_origin(location) {
+            (Some((_, authority)), local) => {
+                host::is_same(authority, self.authority).then_some(local)
+            }
+            (None, local) => local.starts_with(b"/").then_some(local),
+        }
+    }
+
+    pub fn has_path_and_query(&self, local: &[u8]) -> bool {
+        let Parts { base, query, .. } = Parts::of(local);
+        let path = if base.is_empty() { b"/" } else { base };
+        same_segments(path, self.path) && percent_decode(query).eq(percent_decode(self.query))
     }
 
     fn is_on(&self, authority: &[u8]) -> bool {
@@ -111,6 +120,14 @@ impl<'a> Visit<'a> {
             });
         name.eq_ignore_ascii_case(own_name) && port == own_port
     }
+}
+
+/// The scheme and authority of a web URL, and the rest.
+fn split_origin(url: &[u8]) -> (Option<(Scheme, &[u8])>, &[u8]) {
+    let Some((scheme, rest)) = Scheme::strip(url) else { return (None, url) };
+    let (authority, local) =
+        rest.split_at(memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len()));
+    (Some((scheme, authority)), local)
 }
 
 fn same_segments(a: &[u8], b: &[u8]) -> bool {

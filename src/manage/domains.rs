@@ -29,6 +29,25 @@ impl Directory {
         self.0.get(name).ok_or_else(|| unknown(name))
     }
 
+    /// The domain that serves `host`, which is that without `www.` unless it is one itself.
+    pub fn serving(&self, host: &Host) -> Option<&DomainRow> {
+        self.0.get(host.as_str()).or_else(|| self.0.get(host.as_str().strip_prefix("www.")?))
+    }
+
+    /// Why the links on `host` answer 404, if they all do.
+    pub fn unserved(&self, host: Option<&str>) -> Option<String> {
+        let DomainRecord { domain, verified, removed, .. } = &self.0.get(host?)?.record;
+        match (removed, verified) {
+            (true, _) => Some(format!(
+                "{domain} was removed, so its links answer 404 until it is added and verified again"
+            )),
+            (_, false) => Some(format!(
+                "{domain} is not verified, so its links answer 404 until `hopd domain verify {domain}`"
+            )),
+            _ => None,
+        }
+    }
+
     /// The row for a record, and its key, if the database can hold it.
     pub fn place(&self, record: Record) -> Result<LinkRow, Invalid> {
         let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;

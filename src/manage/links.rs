@@ -7,8 +7,8 @@ use super::{
     ensure_writable,
 };
 use crate::{
-    formats::fields::{Draft, Field},
-    link::{Host, Invalid, Moment, Schema, Source},
+    formats::fields::{Draft, Field, HIDDEN_PASSWORD},
+    link::{Host, Invalid, Moment, Record, Schema, Source},
     store::postgres::{
         LinkRow, begin,
         links::{self, Page},
@@ -24,12 +24,14 @@ const ALIAS_ALPHABET: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
 const ALIAS_LEN: usize = 8;
 const PAGE_ROWS: i64 = 5000;
 
+/// A link as it is stored, and why it may not answer as its owner expects.
+pub struct Shown {
+    pub row: LinkRow,
+    pub warnings: Vec<String>,
+}
+
 /// Without a source, the link gets a random alias on `host`.
-pub async fn add(
-    client: &mut Client,
-    fields: Fields,
-    host: Option<&Host>,
-) -> Result<LinkRow, Error> {
+pub async fn add(client: &mut Client, fields: Fields, host: Option<&Host>) -> Result<Shown, Error> {
     ensure_writable(client).await?;
 
     let transaction = begin(client).await?;
@@ -43,7 +45,7 @@ pub async fn add(
         }
         let row = place(&directory, &fields)?;
         if links::insert(&transaction, std::slice::from_ref(&row)).await?.is_empty() {
-            return commit(transaction, row).await;
+            return commit(transaction, row, warnings(&directory, &fields, &fields)).await;
         }
         if !is_generated {
             return Err(Error::Conflict(exists(&row) + "; change it with `hopd link set`"));
@@ -62,8 +64,14 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
     row.ok_or_else(|| Error::NotFound(format!("there is no link at {source}")))
 }
 
+pub async fn show(client: &impl GenericClient, source: &Source) -> Result<Shown, Error> {
+    let row = get(client, source).await?;
+    let unserved = Directory::read(client).await?.unserved(row.host.as_deref());
+    Ok(Shown { row, warnings: unserved.into_iter().collect() })
+}
+
 /// Changes the fields given. A null or empty one goes back to its default.
-pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<LinkRow, Error> {
+pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<Shown, Error> {
     ensure_writable(client).await?;
     let mut changes = canonical(changes)?;
 
@@ -75,23 +83,40 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
     // The placeholder that was shown for a hash keeps that hash.
     let hash = Field::PasswordHash.name();
     changes.retain(|name, value| {
-        name != hash || value != LinkRow::HIDDEN || !fields.contains_key(hash)
+        name != hash || value != HIDDEN_PASSWORD || !fields.contains_key(hash)
     });
-    // A link is gone or has a target, so setting one is enough to drop the other.
+    // A new path stays on the link's host, unless it names another.
+    if let Some(Value::String(text)) = changes.get_mut(Field::Source.name())
+        && let Ok(Source { host: None, path }) = Source::parse(text)
+        && let Some(host) = &old.host
+    {
+        *text = format!("https://{host}{path}");
+    }
+    // Giving a new target to a link that is gone makes it redirect again.
     let [status, target] = [Field::Status, Field::Target].map(Field::name);
-    let is_gone = |fields: &Fields| fields.get(status).is_some_and(|it| *it == 410 || *it == "410");
-    if is_gone(&changes) {
-        fields.remove(target);
-    } else if is_gone(&fields) && changes.contains_key(target) {
+    let is_new = |value: &Value| {
+        value.as_str().is_some_and(|it| !it.is_empty()) && fields.get(target) != Some(value)
+    };
+    let reopens = fields[status] == 410
+        && !changes.contains_key(status)
+        && changes.get(target).is_some_and(is_new);
+    if reopens {
         fields.remove(status);
     }
-    fields.extend(changes);
-    let mut row = place(&Directory::read(&transaction).await?, &fields)?;
+    // A whole record that is sent back names every field, and changes few.
+    changes.retain(|name, value| fields.get(name) != Some(value));
+    fields.extend(changes.clone());
+    let directory = Directory::read(&transaction).await?;
+    let (mut row, mut warnings) =
+        (place(&directory, &fields)?, warnings(&directory, &fields, &changes));
+    warnings.extend(
+        reopens.then(|| "it answered 410, and redirects again now that it has a new target".into()),
+    );
     row.id = old.id;
     links::update(&transaction, &row)
         .await
         .map_err(|error| Error::on_clash(error, |_| exists(&row)))?;
-    commit(transaction, row).await
+    commit(transaction, row, warnings).await
 }
 
 pub async fn remove(client: &Client, source: &Source) -> Result<LinkRow, Error> {
@@ -144,7 +169,11 @@ pub(super) fn exists(row: &LinkRow) -> String {
 pub fn canonical(fields: Fields) -> Result<Fields, Error> {
     let mut named = Fields::new();
     for (name, value) in fields {
-        named.extend(Field::named(&name)?.map(|field| (field.name().to_owned(), value)));
+        if let Some(field) = Field::named(&name)?
+            && named.insert(field.name().to_owned(), value).is_some()
+        {
+            return Err(Invalid(format!("{} is given twice", field.name())).into());
+        }
     }
     Ok(named)
 }
@@ -158,12 +187,55 @@ fn place(directory: &Directory, fields: &Fields) -> Result<LinkRow, Error> {
     Ok(directory.place(record)?)
 }
 
-/// Returns the link as it is stored.
-async fn commit(transaction: Transaction<'_>, row: LinkRow) -> Result<LinkRow, Error> {
+/// For a link with these `fields`, of which `changed` have just been written.
+fn warnings(directory: &Directory, fields: &Fields, changed: &Fields) -> Vec<String> {
+    let mut warnings: Vec<_> =
+        Draft::from_object(changed).doubts.into_iter().map(|it| it.0).collect();
+    if let Ok(record) = Draft::from_object(fields).finish() {
+        warnings.extend(directory.unserved(record.source.host.as_ref().map(Host::as_str)));
+        warnings.extend(without_effect(&record, |field| {
+            changed.get(field.name()).is_some_and(|it| !it.is_null() && it != "")
+        }));
+        let root_target = directory
+            .find(record.source.host.as_ref())
+            .is_ok_and(|it| it.record.root_target.is_some());
+        warnings.extend(
+            (root_target && record.source.path == "/")
+                .then(|| "the domain's root target answers / before this link does".into()),
+        );
+    }
+    warnings
+}
+
+/// Says so if a target that was just written is one that no visitor gets.
+pub(super) fn without_effect(
+    record: &Record,
+    is_changed: impl Fn(Field) -> bool,
+) -> Option<String> {
+    let (program, controls) = (record.snapshot().program, record.controls.as_deref()?);
+    let (hidden, by) = match program.split_takes_everyone() {
+        true if is_changed(Field::Fallback) && controls.fallback.is_some() => {
+            (Field::Fallback, Field::Split)
+        }
+        true => (Field::Target, Field::Split),
+        false => (Field::Target, controls.fallback.as_ref().map(|_| Field::Fallback)?),
+    };
+    // Whoever writes both at once knows of both.
+    let [hidden_name, by_name] = [hidden, by].map(Field::name);
+    (is_changed(hidden) && !is_changed(by)).then(|| {
+        format!("the {hidden_name} is stored but has no effect, since the link's {by_name} takes every visitor; change or clear the {by_name}")
+    })
+}
+
+async fn commit(
+    transaction: Transaction<'_>,
+    row: LinkRow,
+    warnings: Vec<String>,
+) -> Result<Shown, Error> {
     links::set_counts(&transaction, std::slice::from_ref(&row), false).await?;
     let stored = links::get(&transaction, row.domain_id, &row.lookup_key).await?;
     transaction.commit().await?;
-    Ok(stored.unwrap_or(row))
+    Ok(Shown { row: stored.unwrap_or(row), warnings })
 }
 
 fn random_alias() -> String {

@@ -1,10 +1,11 @@
 //! What an operator can do to the database, whichever way they ask.
 
 pub mod domains;
+pub mod export;
+pub mod import;
 pub mod links;
 mod ownership;
 pub mod stats;
-pub mod transfer;
 
 use tokio_postgres::error::SqlState;
 
@@ -22,7 +23,19 @@ pub enum Error {
     #[error("{0}")]
     Conflict(String),
     #[error(transparent)]
-    Database(#[from] tokio_postgres::Error),
+    Database(tokio_postgres::Error),
+}
+
+impl From<tokio_postgres::Error> for Error {
+    /// Our own checks come before these constraints, so only an older schema's can be broken.
+    fn from(error: tokio_postgres::Error) -> Self {
+        let what = match error.as_db_error().and_then(|it| it.constraint()) {
+            Some("a_target_unless_410") => "to keep the target of a link with status 410",
+            Some("domains_matching_check") => "for case-sensitive matching",
+            _ => return Self::Database(error),
+        };
+        Self::Conflict(format!("the database needs a newer schema {what}: run `hopd migrate`"))
+    }
 }
 
 impl From<Invalid> for Error {
@@ -36,7 +49,7 @@ impl Error {
     fn on_clash(error: tokio_postgres::Error, describe: impl FnOnce(&str) -> String) -> Self {
         match error.as_db_error().filter(|it| *it.code() == SqlState::UNIQUE_VIOLATION) {
             Some(clash) => Self::Conflict(describe(clash.detail().unwrap_or_default())),
-            None => Self::Database(error),
+            None => error.into(),
         }
     }
 }

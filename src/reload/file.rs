@@ -1,8 +1,8 @@
 use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
 
 use crate::{
-    formats::{Options, Problem},
-    link::Matching,
+    formats::{Entry, Options, Problem, Severity},
+    link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
 };
@@ -26,6 +26,9 @@ pub enum Loaded {
 }
 
 impl Loaded {
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::Links(links) if links.entries() == 0)
+    }
     /// Link files come first among the watched files, so `index` is also a place among them.
     pub fn install(self, index: usize, table: &mut HostTable) {
         match self {
@@ -38,7 +41,7 @@ impl Loaded {
 
 impl WatchedFile {
     pub fn load(&self) -> (Option<Loaded>, Vec<Problem>) {
-        self.build(self.read())
+        self.build(&self.read())
     }
 
     pub(super) fn read(&self) -> io::Result<Vec<u8>> {
@@ -70,15 +73,22 @@ impl WatchedFile {
         (granted || refused).then_some(!granted)
     }
 
-    pub(super) fn build(&self, bytes: io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
+    pub(super) fn build(&self, bytes: &io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
         let refuse = |why: String| (None, vec![Problem::of_file(why)]);
         match (bytes, self.holds) {
             (Err(error), _) => refuse(format!("cannot be read: {error}")),
             (Ok(bytes), Holds::Links(options, matching)) => {
-                let (table, problems) = FileTable::build(&bytes, options, matching);
+                let (now, mut loops) = (Moment::now(), Vec::new());
+                let mut observe = |line, entry: &Entry| {
+                    let why = entry.endless(options.subject(), now);
+                    loops.extend(why.map(|why| Problem::at(line, Severity::Warning, why)));
+                };
+                let (table, mut problems) =
+                    FileTable::build_observed(bytes, options, matching, &mut observe);
+                problems.extend(loops);
                 (table.map(Loaded::Links), problems)
             }
-            (Ok(bytes), Holds::Places) => match Geo::new(bytes) {
+            (Ok(bytes), Holds::Places) => match Geo::new(bytes.clone()) {
                 Ok(geo) => (Some(Loaded::Places(geo)), Vec::new()),
                 Err(error) => refuse(format!("is not a MaxMind database: {error}")),
             },

@@ -1,11 +1,13 @@
 //! Keeps the host table in step with the link files, on a thread of its own.
 
 mod file;
+mod last_good;
 mod watch;
 
 use std::{
     io::{self, Read, Write},
     os::unix::net::UnixStream,
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -14,8 +16,15 @@ pub use file::{Holds, Loaded, WatchedFile};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{error, info, warn};
 
-use self::watch::{Change, Watcher};
-use crate::{formats::Problem, metrics::Metrics, table::Published};
+use self::{
+    last_good::LastGood,
+    watch::{Change, Watcher},
+};
+use crate::{
+    formats::{Format, NO_LINKS, Problem},
+    metrics::Metrics,
+    table::{Database, HostTable, Published},
+};
 
 /// After a rename, time for a writer that we were not yet watching to show itself.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -38,6 +47,7 @@ pub struct Reloader {
     /// A SIGHUP has already been told that this file is being written.
     deferred: Vec<bool>,
     watcher: Watcher,
+    last_good: LastGood,
     table: Arc<Published>,
     metrics: Arc<Metrics>,
 }
@@ -53,32 +63,100 @@ impl Trigger {
 }
 
 impl Reloader {
-    /// Loads every file into `table`, and logs every problem in all of them before it fails.
+    /// Loads every file into `table`, or the last good version of one that is bad. It logs every problem
+    /// in all of them before it fails.
     pub fn load(
         files: Vec<WatchedFile>,
+        state_dir: Option<&Path>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         // Watching starts first, so that no change can fall between the two.
         let watcher = Watcher::new(files.iter().map(|file| file.path.clone()).collect());
         files.iter().for_each(wait_for_writer);
-        let loaded: Vec<_> = files.iter().map(|file| report(file, file.load())).collect();
-        let Some(loaded) = loaded.into_iter().collect::<Option<Vec<_>>>() else {
-            anyhow::bail!("the files have errors");
-        };
-        table.update(|table| {
-            (0..).zip(loaded).for_each(|(index, loaded)| loaded.install(index, table))
-        });
-        let reloader = Self {
+        let mut reloader = Self {
             latest: vec![Latest::Serving; files.len()],
             deferred: vec![false; files.len()],
+            last_good: LastGood::new(state_dir, files.iter().map(|file| file.path.as_path())),
             files,
             watcher,
             table,
             metrics,
         };
+        let loaded: Vec<_> =
+            (0..reloader.files.len()).map(|index| reloader.load_first(index)).collect();
+        let Some(loaded) = loaded.into_iter().collect::<Option<Vec<_>>>() else {
+            anyhow::bail!("the files have errors");
+        };
+        reloader.table.update(|table| {
+            (0..).zip(loaded).for_each(|(index, loaded)| loaded.install(index, table))
+        });
+        // Only now is it known whether anything is served besides a file with no links.
+        let table = reloader.table.load();
+        for index in (0..table.files.len()).filter(|&it| table.files[it].entries() == 0) {
+            reloader.settle_empty(index)?;
+        }
+        (0..table.files.len()).for_each(|index| reloader.warn_of_places(index));
         reloader.update_gauges();
         Ok(reloader)
+    }
+
+    fn load_first(&mut self, index: usize) -> Option<Loaded> {
+        let file = &self.files[index];
+        let bytes = file.read();
+        match (report(file, file.build(&bytes)), &bytes) {
+            (Some(loaded), Ok(bytes)) => {
+                if !loaded.is_empty() {
+                    self.last_good.keep(&file.path, bytes);
+                }
+                Some(loaded)
+            }
+            _ => self
+                .fall_back(index, if bytes.is_ok() { Latest::Refused } else { Latest::Unreadable }),
+        }
+    }
+
+    /// Decides at start what a reload would have decided of a file with no links.
+    fn settle_empty(&mut self, index: usize) -> anyhow::Result<()> {
+        let bytes = self.files[index].read()?;
+        if !self.refuses_empty(index, &bytes) {
+            self.last_good.keep(&self.files[index].path, &bytes);
+            return Ok(());
+        }
+        match self.fall_back(index, Latest::Refused) {
+            Some(loaded) => self.table.update(|table| loaded.install(index, table)),
+            None => anyhow::ensure!(
+                serves_besides(&self.table.load(), index),
+                "there is nothing to serve"
+            ),
+        }
+        Ok(())
+    }
+
+    /// A blank file is more likely a failed write than a wish to take its links down, and so is one
+    /// that would leave nothing to serve.
+    fn refuses_empty(&self, index: usize, bytes: &[u8]) -> bool {
+        bytes.trim_ascii().is_empty() || !serves_besides(&self.table.load(), index)
+    }
+
+    fn fall_back(&mut self, index: usize, failure: Latest) -> Option<Loaded> {
+        let file = &self.files[index];
+        let loaded = file.build(&self.last_good.read(&file.path)).0?;
+        warn!(file = %file.path.display(), "not loaded; the last good version is served, from the state directory");
+        self.latest[index] = failure;
+        Some(loaded)
+    }
+
+    /// For a link file, of its own rules; for the `--geoip` file, of every link file's.
+    fn warn_of_places(&self, changed: usize) {
+        let table = self.table.load();
+        for (index, (file, links)) in self.files.iter().zip(&table.files).enumerate() {
+            if changed == index || changed >= table.files.len() {
+                links
+                    .unanswerable_rules(table.geo.as_deref())
+                    .for_each(|it| warn!("{}", it.in_file(&file.path)));
+            }
+        }
     }
 
     /// Returns the trigger, and the loop to run on a thread until the trigger is dropped.
@@ -162,12 +240,22 @@ impl Reloader {
             return;
         }
         let failure = if bytes.is_ok() { Latest::Refused } else { Latest::Unreadable };
-        let loaded = report(file, file.build(bytes));
+        let (mut loaded, mut problems) = file.build(&bytes);
+        let is_refused = |it: &mut Loaded| {
+            it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))
+        };
+        if loaded.take_if(is_refused).is_some() {
+            problems.retain(|it| it.message != NO_LINKS);
+            problems.push(Problem::of_file(NO_LINKS));
+        }
+        let loaded = report(file, (loaded, problems));
         self.latest[index] = if loaded.is_some() { Latest::Serving } else { failure };
         self.deferred[index] = false;
         match loaded {
             Some(loaded) => {
                 self.table.update(|table| loaded.install(index, table));
+                bytes.iter().for_each(|bytes| self.last_good.keep(&file.path, bytes));
+                self.warn_of_places(index);
                 self.metrics.files.reloads.add(1);
             }
             None => {
@@ -186,6 +274,12 @@ impl Reloader {
             .failing
             .set(self.latest.iter().filter(|&&latest| latest != Latest::Serving).count() as u64);
     }
+}
+
+fn serves_besides(table: &HostTable, file: usize) -> bool {
+    !matches!(table.database, Database::None)
+        || !table.origins.is_empty()
+        || table.files.iter().enumerate().any(|(index, it)| index != file && it.entries() > 0)
 }
 
 fn wait_for_writer(file: &WatchedFile) {
@@ -208,10 +302,17 @@ fn report(
             false => warn!("{}", problem.in_file(&file.path)),
         }
     }
-    loaded.inspect(|loaded| match loaded {
-        Loaded::Links(table) => {
-            info!(file = %file.path.display(), entries = table.entries(), "loaded")
+    let name = file.path.display();
+    loaded.inspect(|loaded| match (loaded, file.holds) {
+        (Loaded::Links(table), Holds::Links(options, _)) => {
+            if options.is_assumed && options.format == Format::Netlify {
+                info!(file = %name, "read as Netlify's, by its name; for Cloudflare Pages, give --format cloudflare-pages");
+            }
+            info!(file = %name, format = %options.format.name(), entries = table.entries(), "loaded")
         }
-        Loaded::Places(_) => info!(file = %file.path.display(), "loaded"),
+        (Loaded::Places(geo), _) if !geo.has_ipv6() => {
+            warn!(file = %name, "loaded, but it has IPv4 addresses only: visitors on IPv6 have no place")
+        }
+        _ => info!(file = %name, "loaded"),
     })
 }

@@ -32,6 +32,8 @@ pub struct StoredEntry {
     pub id: Uuid,
     /// How much of the visit's key is the link's.
     pub key_len: usize,
+    /// The key is not the visit's, but the repair of it with this index.
+    pub repair: Option<u8>,
     pub asks_if_returning: bool,
 }
 
@@ -40,6 +42,7 @@ impl StoredEntry {
         Self {
             id: link.id,
             key_len: key.len(),
+            repair: None,
             asks_if_returning: link.snapshot.program.asks_if_returning(),
         }
     }
@@ -93,7 +96,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         }
         for ancestor in key::ancestors(key, visit.path, 1) {
             let key = &key[..ancestor.key_len];
-            if self.domain.matching == Matching::Forgiving && key.len() > 1 && key.ends_with(b"/") {
+            if self.domain.matching != Matching::Exact && key.len() > 1 && key.ends_with(b"/") {
                 continue;
             }
             match self.get(key) {
@@ -111,15 +114,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         outcome
     }
 
-    pub fn find_without_punctuation(
-        &mut self,
-        location: &mut Vec<u8>,
-    ) -> Result<Option<(Verdict, StoredEntry)>, Unsure> {
-        let trimmed = key::without_punctuation(self.key, self.domain.matching);
-        trimmed.map_or(Ok(None), |key| self.exact(key, location))
-    }
-
-    fn exact(
+    pub fn exact(
         &mut self,
         key: &[u8],
         location: &mut Vec<u8>,
@@ -135,7 +130,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         }
     }
 
-    fn get(&mut self, key: &[u8]) -> Known<'_> {
+    pub fn get(&mut self, key: &[u8]) -> Known<'_> {
         if key.len() > MAX_KEY_BYTES { Known::Absent } else { self.links.get(self.domain.id, key) }
     }
 }

@@ -1,12 +1,16 @@
+use hashbrown::HashSet;
+
 use super::{
     Name, Scope,
     links::{LinkIndex, LinkIndexBuilder},
     patterns,
     patterns::PatternIndex,
+    site::WWW,
 };
 use crate::{
-    formats::{self, Entry, Options, Problem},
-    link::{Invalid, Matching, Verdict, Visit},
+    formats::{self, Entry, Options, Problem, Severity},
+    link::{Invalid, Matching, Place, Verdict, Visit},
+    visitor::Geo,
 };
 
 /// Where in its file an answer came from.
@@ -24,6 +28,9 @@ pub struct FileTable {
     patterns: PatternIndex,
     pub(super) matching: Matching,
     names_hosts: bool,
+    www_hosts: HashSet<Vec<u8>>,
+    /// For each kind of place, the first line with a rule that names one.
+    place_lines: [Option<usize>; 3],
 }
 
 impl FileTable {
@@ -46,10 +53,18 @@ impl FileTable {
         let matching = options.matching(matching);
         let (mut links, mut patterns) =
             (LinkIndexBuilder::default(), PatternIndex::new(options.subject()));
+        let (mut www_hosts, mut place_lines) = (HashSet::new(), [None; 3]);
         let mut problems = formats::read(bytes, options, &mut |line, entry| {
             observe(line, &entry);
+            let host = entry.host().map(|it| it.as_str().as_bytes());
+            host.filter(|it| it.starts_with(WWW))
+                .map(|it| www_hosts.get_or_insert_with(it, <[u8]>::to_vec));
+            entry
+                .places()
+                .into_iter()
+                .for_each(|place| _ = place_lines[place as usize].get_or_insert(line));
             match entry {
-                Entry::Link(record) => links.insert(line, &record, matching),
+                Entry::Link(record, _) => links.insert(line, &record, matching),
                 Entry::Domain(_) => {
                     Err(Invalid("a domain needs a database: use `hopd import`".into()))
                 }
@@ -69,6 +84,8 @@ impl FileTable {
                 links,
                 patterns,
                 matching,
+                www_hosts,
+                place_lines,
             }),
             problems,
         )
@@ -76,6 +93,19 @@ impl FileTable {
 
     pub fn entries(&self) -> usize {
         self.links.len() + self.patterns.len()
+    }
+
+    pub(super) fn names_www_host(&self, host: &[u8]) -> bool {
+        self.www_hosts.contains(host)
+    }
+
+    /// A warning for each kind of place that its rules name and `geo` cannot tell.
+    pub fn unanswerable_rules(&self, geo: Option<&Geo>) -> impl Iterator<Item = Problem> {
+        Place::ALL.into_iter().filter_map(move |place| {
+            let (line, why) = self.place_lines[place as usize].zip(Geo::lack(geo, place))?;
+            let message = format!("{} rules never hold: {why}", place.name());
+            Some(Problem::at(line, Severity::Warning, message))
+        })
     }
 
     #[inline(always)]
@@ -87,7 +117,7 @@ impl FileTable {
         scratch: &mut patterns::Scratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        if scope == Scope::Named && !self.names_hosts {
+        if scope != Scope::Default && !self.names_hosts {
             return None;
         }
         self.links

@@ -170,7 +170,10 @@ impl LinkIndex {
 
 fn clash(record: &Record, earlier_line: u32, matching: Matching) -> Invalid {
     let advice = match matching {
-        Matching::Forgiving => " (if they differ in case or a slash, see --matching exact)",
+        Matching::Forgiving => {
+            " (if they differ in case, see --matching case-sensitive; if in a slash, --matching exact)"
+        }
+        Matching::CaseSensitive => " (if they differ in a slash, see --matching exact)",
         Matching::Exact => "",
     };
     let why = format!("already has another answer on line {earlier_line}{advice}");

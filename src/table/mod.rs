@@ -5,9 +5,12 @@ mod file;
 mod frozen;
 mod linkctrl;
 mod links;
+mod loops;
 mod name;
 mod patterns;
 mod published;
+mod repaired;
+mod site;
 
 use std::sync::Arc;
 
@@ -18,11 +21,12 @@ pub use published::{Published, Reader};
 use self::{
     domains::StoredSearch,
     name::{Name, Scope},
+    site::Site,
 };
 use crate::{
     link::{
         self, Caching, Domain, Install, Matching, Policy, Verdict, Visit, key,
-        linkctrl::Attribution,
+        linkctrl::Attribution, repair::Repairs,
     },
     memory::Prefetch,
     origin::{Rule, Rules},
@@ -61,6 +65,10 @@ pub struct Scratch {
     /// The same under the other matching, for a file or a domain that has that; or LinkCtrl's key.
     other_name: Vec<u8>,
     patterns: patterns::Scratch,
+    /// The repairs of a missed key under the files' matching, and under the domain's.
+    repairs: [Repairs; 2],
+    /// For following the not-found target, which must leave the rest as it is.
+    ahead: Option<Box<loops::Scratch>>,
 }
 
 impl Scratch {
@@ -68,9 +76,11 @@ impl Scratch {
     pub fn name_of(&mut self, domain: &Domain, link: StoredEntry, path: &[u8]) -> &[u8] {
         let host = domain.host.as_deref().unwrap_or_default();
         host.as_bytes().clone_into(&mut self.name);
-        match self.attribution {
-            Some(_) => self.name.extend_from_slice(&self.other_name),
-            None => key::write(path, domain.matching, &mut self.name),
+        let repaired = link.repair.and_then(|index| self.repairs[1].get(index.into()));
+        match (self.attribution, repaired) {
+            (Some(_), _) => self.name.extend_from_slice(&self.other_name),
+            (_, Some(key)) => self.name.extend_from_slice(key),
+            _ => key::write(path, domain.matching, &mut self.name),
         }
         self.name.truncate(host.len() + link.key_len);
         &self.name
@@ -96,13 +106,6 @@ pub enum Giver<'a> {
     Nothing,
 }
 
-/// How a visit's host is served.
-struct Site<'a> {
-    scopes: &'static [Scope],
-    domain: Option<&'a Domain>,
-    policy: &'a Policy,
-}
-
 impl HostTable {
     /// The answer of the first entry that matches.
     #[inline(always)]
@@ -119,6 +122,11 @@ impl HostTable {
         {
             *caching = Caching::NoStore;
         }
+        if found.verdict == Verdict::NotFound
+            && self.not_found_target_leads_back(visit, found.policy, scratch, links)?
+        {
+            found.policy = Policy::NONE;
+        }
         Ok(found)
     }
 
@@ -129,9 +137,9 @@ impl HostTable {
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
     ) -> Result<Found<'_>, Unsure> {
-        let Scratch { location, attribution, name, other_name, patterns } = scratch;
+        let Scratch { location, attribution, name, other_name, patterns, repairs, .. } = scratch;
         let name = Name::of(visit, self.matching, name);
-        let Site { scopes, domain, policy } = self.site(name.host());
+        let site @ Site { scopes, domain, policy } = self.site(name.host());
         let visit = &Visit { policy, ..*visit };
         let found = |(verdict, by): (Verdict, _)| {
             Ok(Found { verdict: verdict.for_method(visit.method), by, policy })
@@ -168,34 +176,24 @@ impl HostTable {
             return found((verdict, Giver::Root));
         }
 
-        let mut stored = domain.map(|domain| {
+        if let Some(domain) = domain {
             let own_name = (domain.matching != self.matching)
                 .then(|| Name::of(visit, domain.matching, other_name));
-            StoredSearch { domain, key: own_name.unwrap_or(name).key(), visit, links }
-        });
-        let by_link = |answer: Option<_>| {
-            answer
-                .zip(domain)
-                .map(|((verdict, entry), domain)| (verdict, Giver::Link(domain, entry)))
-        };
-        if let Some(answer) = by_link(stored.as_mut().map_or(Ok(None), |it| it.find(location))?) {
-            return found(answer);
+            let key = own_name.unwrap_or(name).key();
+            if let Some((verdict, entry)) =
+                (StoredSearch { domain, key, visit, links }).find(location)?
+            {
+                return found((verdict, Giver::Link(domain, entry)));
+            }
+            repairs[1].set(key, domain.matching);
         }
-
-        let trimmed =
-            key::without_punctuation(name.key(), self.matching).map(|key| name.cut_to(key.len()));
-        let in_file = |name| {
-            self.search(scopes, |file, scope| {
-                (file.matching == Matching::Forgiving)
-                    .then(|| file.links.exact(scope, name, visit, location))?
-            })
-        };
-        if let Some(answer) = trimmed.and_then(in_file) {
-            return found(answer);
-        }
-        let answer =
-            by_link(stored.map_or(Ok(None), |mut it| it.find_without_punctuation(location))?);
-        found(answer.unwrap_or((Verdict::NotFound, Giver::Nothing)))
+        repairs[0].set(name.key(), self.matching);
+        let search = repaired::Search { table: self, site, name, repairs };
+        found(
+            search
+                .find(visit, other_name, location, links)?
+                .unwrap_or((Verdict::NotFound, Giver::Nothing)),
+        )
     }
 
     /// The origin to ask for what `found` leaves unanswered. A host that is not served has none.
@@ -232,7 +230,7 @@ impl HostTable {
         self.site(host.as_bytes()).domain
     }
 
-    /// The name in its stored spelling, if it is that of a verified domain.
+    /// The name in its stored spelling, if a verified domain serves it.
     pub fn verified(&self, name: &str) -> Option<link::Host> {
         link::Host::parse(name.trim())
             .ok()
@@ -242,19 +240,6 @@ impl HostTable {
     /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.
     pub fn prefetch(&self, path: &[u8], what: Prefetch) {
         self.files.iter().for_each(|file| file.links.prefetch(path, what));
-    }
-
-    fn site(&self, host: &[u8]) -> Site<'_> {
-        const BOTH: &[Scope] = &[Scope::Named, Scope::Default];
-        let Database::Read(domains) = &self.database else {
-            return Site { scopes: BOTH, domain: None, policy: &self.policy };
-        };
-        let (scopes, domain) = match domains.named.get(host) {
-            None => (BOTH, &domains.default),
-            Some(domain) if domain.is_served => (&[Scope::Named][..], domain),
-            Some(_) => return Site { scopes: &[], domain: None, policy: Policy::NONE },
-        };
-        Site { scopes, domain: Some(domain), policy: &domain.policy }
     }
 
     #[inline(always)]

@@ -1,3 +1,4 @@
+use super::site::WWW;
 use crate::link::{Matching, Visit, host, key};
 
 /// Which of the files' entries a lookup is for.
@@ -5,6 +6,8 @@ use crate::link::{Matching, Visit, host, key};
 pub(super) enum Scope {
     /// Those that name the visited host.
     Named,
+    /// The links that name it without its `www.`. Other servers' patterns keep to their own hosts.
+    WithoutWww,
     /// Those that name none.
     Default,
 }
@@ -25,6 +28,12 @@ impl<'a> Name<'a> {
         Self { bytes: buffer, host_len }
     }
 
+    pub fn with_key<'b>(self, key: &[u8], buffer: &'b mut Vec<u8>) -> Name<'b> {
+        self.host().clone_into(buffer);
+        buffer.extend_from_slice(key);
+        Name { bytes: buffer, host_len: self.host_len }
+    }
+
     pub fn host(self) -> &'a [u8] {
         &self.bytes[..self.host_len]
     }
@@ -40,6 +49,7 @@ impl<'a> Name<'a> {
     pub fn within(self, scope: Scope) -> &'a [u8] {
         match scope {
             Scope::Named => self.bytes,
+            Scope::WithoutWww => &self.bytes[WWW.len()..],
             Scope::Default => self.key(),
         }
     }

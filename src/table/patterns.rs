@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::{FileEntry, Scope};
 use crate::link::{
     Note, Verdict, Visit,
-    pattern::{ExpressionCache, Matcher, Pattern, Step, Subject, next_segment},
+    pattern::{self, Matcher, Pattern, Step, Subject, next_segment},
     query,
 };
 
@@ -80,7 +80,7 @@ pub(super) struct Scratch {
 
 #[derive(Debug, Default)]
 struct SearchScratch {
-    expressions: ExpressionCache,
+    pattern: pattern::Scratch,
     attempt: Vec<u8>,
     label: Vec<u8>,
 }
@@ -169,7 +169,7 @@ impl PatternIndex {
         scratch: &mut Scratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        if self.patterns.is_empty() {
+        if self.patterns.is_empty() || scope == Scope::WithoutWww {
             return None;
         }
         let Scratch { subject, walked, search: scratch, met_condition } = scratch;
@@ -275,12 +275,14 @@ impl Search<'_> {
             if !self.would_win(rank) {
                 break;
             }
-            let SearchScratch { attempt, expressions, .. } = self.scratch;
+            let SearchScratch { attempt, pattern: scratch, .. } = self.scratch;
             let (line, pattern) = &index.patterns[rank as usize];
             if pattern.depends_on_visitor() {
                 self.first_conditional = self.first_conditional.min(rank);
             }
-            if let Some(verdict) = pattern.decide(self.visit, self.subject, expressions, attempt) {
+            if let Some(verdict) =
+                pattern.decide(self.visit, (index.subject, self.subject), scratch, attempt)
+            {
                 std::mem::swap(attempt, self.location);
                 self.best = Some((rank, verdict));
             } else {

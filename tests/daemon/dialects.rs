@@ -142,3 +142,49 @@ fn every_real_list_loads() {
         assert_eq!(daemon.metric("file_entries"), f64::from(entries), "{name}");
     }
 }
+
+#[test]
+fn cloudflare_pages_passes_over_what_cloudflare_does() {
+    let daemon = serve(
+        "cloudflare-pages",
+        "/c /d 301!\nold /new 301\n/e /f 302 Country=de\n/alone\n/q?a=1 /r",
+    );
+    daemon.answers(&[("/c", "404"), ("/old", "301 /new"), ("/e", "404"), ("/q", "302 /r")]);
+    assert_eq!(daemon.log().matches("rule skipped").count(), 3);
+}
+
+#[test]
+fn a_cloudflare_file_is_not_taken_for_netlifys() {
+    for rule in ["/docs/:name.html /d/:name", "/v:version/* /:version/:splat", "old /new 301"] {
+        Hopd::new().links("_redirects", rule).run().fails_saying("--format cloudflare-pages");
+    }
+    serve("cloudflare-pages", "/docs/:name.html /d/:name").answers(&[("/docs/a.html", "302 /d/a")]);
+    serve("netlify", "/docs/:name.html /d/:name\n/a /1").answers(&[("/docs/a.html", "404")]);
+
+    let daemon = Hopd::new().links("_redirects", "/wiki/Help:Contents /w/Help:Contents").start();
+    daemon.answers(&[("/wiki/Help:Contents", "301 /w/Help:Contents")]);
+    assert!(
+        daemon.log().contains("read as Netlify's")
+            && daemon.log().contains(r#""format":"netlify""#)
+    );
+}
+
+#[test]
+fn an_apache_rule_that_cannot_match_gets_a_warning() {
+    let rules = "Redirect 301 /index.php?id=5 /5\nRedirectMatch ^/a\\?b /1\nRedirect /a%20b /1\nRedirect /old/* /1\nRedirectMatch ^/c/?$ /1";
+    let log = serve("apache", rules).log();
+    assert_eq!(
+        [1, 2, 3, 4, 5].map(|line| log.contains(&format!("rules:{line}: "))),
+        [true, true, true, true, false]
+    );
+}
+
+#[test]
+fn a_group_next_to_the_host_never_changes_it() {
+    serve("apache", r#"RedirectMatch "^/x(.*)\.gif$" "https://d.example$1.jpg""#).answers(&[
+        ("/x/a.gif", "302 https://d.example/a.jpg"),
+        ("/x.evil.example/a.gif", "404"),
+        ("/x@evil.example/a.gif", "404"),
+        ("/x.gif", "404"),
+    ]);
+}

@@ -46,6 +46,7 @@ fn a_spreadsheets_export_loads_like_a_clean_file() {
         "source,target\ra,https://d.example/1\rthé,\"/x,y;z\"\r",
         "sep=;\n Source ; TARGET ;Forward Query;Status\na;https://d.example/1;TRUE;302,0\nthé;\"/x,y;z\";;\n",
         "a;https://d.example/1\nthé;\"/x,y;z\"",
+        "sep=;\na;https://d.example/1;3.02E+02\nthé;\"/x,y;z\"",
         "Links, spring 2030,,\nOwner: Marketing,,\n,,\n,Slug,URL,\n,a, https://d.example/1 ,\n,,\n\n,thé,\"/x,y;z\",",
         "# kept in git\ntarget,source,notes,_owner\nhttps://d.example/1,a,\"two\nlines\",me\n\"/x,y;z\",thé",
         "title,target,source,note\n# 1 seller,https://d.example/1, \"a\"\n5\" disk,\"/x,y;z\",thé,\"a\n\"\"b\"\"\"",
@@ -69,10 +70,9 @@ fn every_error_is_reported_in_one_run_with_its_line() {
         ":5: source \"go.example/a\" is ambiguous",
         ":6: target \"javascript:alert(1)\" has a scheme that is never allowed",
         ":6: status \"200\" is not",
-        ":7: expires_at \"01/02/2030\" is not a time",
+        ":7: expires_at \"01/02/2030\" could be 1 February or 2 January",
         ":8: the target is missing",
         ":9: the source is missing",
-        ":10: status 410 takes no target",
         ":11: source \"healthz\" is reserved",
     ];
     is_refused("l.csv", csv, &messages);
@@ -88,7 +88,16 @@ fn an_ambiguous_file_gets_a_message_that_names_the_cause() {
         &[":1: column \"expires\" is not a field"],
     );
     is_refused("l.csv", "source,target,url\na,/1,/2", &[":1: two columns give the target"]);
-    is_refused("l.csv", "a,/1,301\n", &[":1: \"301\" is in column 3, which has no header"]);
+    is_refused("l.csv", "a,/1,301,true\n", &[":1: \"true\" is in column 4, which has no header"]);
+    for name in ["pasword", "Enabled", "Valid until", "Domain"] {
+        let message = format!(":1: column {name:?} is not a field");
+        is_refused("l.csv", format!("source,target,{name}\na,/1,x"), &[&message]);
+    }
+    is_refused(
+        "l.json",
+        r#"[{"from": "a", "to": "/1", "meta": {"until": 1}}]"#,
+        &[":1: \"meta\" is not"],
+    );
     is_refused("l.csv", "source,target\na,/x,y", &[":2: \"y\" is in column 3"]);
     is_refused("l.csv", "source,target,title\na,/1,\"Oops\nb,/2,Fine", &[":2: a quote is opened"]);
     is_refused(
@@ -99,7 +108,7 @@ fn an_ambiguous_file_gets_a_message_that_names_the_cause() {
     is_refused("l.csv", "/a,d.example/b", &[":1: target \"d.example/b\" is neither"]);
     is_refused("l.csv", format!("a,/1\n{}", "b,x\n".repeat(5000)), &[":1001: 1000 errors so far"]);
     is_refused("l.csv", "z,/9\nsource,target\na,/1", &[":1: a link stands above the header"]);
-    is_refused("l.csv", "from,to\na,/1", &[":1: no header found"]);
+    is_refused("l.csv", "here,there\na,/1", &[":1: no header found"]);
     is_refused("l.csv", b"a,/1\nth\xe9,/2", &[":2: this is not UTF-8"]);
     is_refused("l.csv", "source,target\n", &[": holds no links"]);
     is_refused(
@@ -144,4 +153,124 @@ fn the_examples_are_served() {
         ("/docs/install", "301 https://docs.example.com/v2/install"),
         ("/blog/2030/hello", "302 /news/hello"),
     ]);
+}
+
+#[test]
+fn columns_are_known_by_their_usual_names() {
+    for header in [
+        "from,to",
+        "Old Url,New Url",
+        "Redirect from,Redirect to",
+        "Old path,Redirect to",
+        "source,dest",
+        "Source URL,Destination URL",
+        "URL,Redirect URL",
+        "Short link,Original URL",
+    ] {
+        serves_both_links("l.csv", format!("{header}\n/a,https://d.example/1\n/thé,\"/x,y;z\""));
+    }
+    for contents in [
+        "/a,/b,301\n/c,/d",
+        "from,to,Status code\n/a,/b,301\n/c,/d",
+        "from,to,Type\n/a,/b,Permanent\n/c,/d,page",
+    ] {
+        Hopd::new().links("l.csv", contents).start().answers(&[("/a", "301 /b"), ("/c", "302 /d")]);
+    }
+}
+
+#[test]
+fn an_extra_column_or_key_is_ignored_with_one_warning() {
+    for (name, contents) in [
+        ("l.csv", "source,Suggested Link,target\na,/x,/1\nb,/y,/2"),
+        (
+            "l.jsonl",
+            "{\"from\": \"a\", \"to\": \"/1\", \"Suggested Link\": 1}\n{\"from\": \"b\", \"to\": \"/2\", \"Suggested Link\": 2}",
+        ),
+    ] {
+        let daemon = Hopd::new().links(name, contents).start();
+        daemon.answers(&[("/a", "302 /1"), ("/b", "302 /2")]);
+        assert_eq!(daemon.log().matches("Suggested Link").count(), 1, "{}", daemon.log());
+    }
+}
+
+#[test]
+fn a_date_with_one_reading_is_read() {
+    for date in [
+        "2030/12/24",
+        "24 Dec 2030",
+        "24.12.2030",
+        "24/12/2030",
+        "12/24/2030 12:00 AM",
+        "\"Dec 24, 2030\"",
+    ] {
+        let status = |at| {
+            let hopd = Hopd::call(["explain", "/a", "--json", "--at", at]);
+            hopd.links("l.csv", format!("source,target,expires_at\na,/1,{date}")).run().json()["status"].take()
+        };
+        assert_eq!([status("2030-12-23T23:59:59Z"), status("2030-12-24")], [302, 410], "{date}");
+    }
+}
+
+#[test]
+fn invisible_characters_around_a_source_or_target_are_trimmed() {
+    for (name, format, contents) in [
+        ("l", "csv", "\u{200e}/promo~,~/1~"),
+        (
+            "l",
+            "jsonl",
+            r#"{"source": "promo~", "rules": [{"when": {}, "target": "/1~"}], "target": "/2"}"#,
+        ),
+        ("l", "toml", "[[link]]\nsource = 'promo~'\ntarget = '/1\u{2060}'"),
+        ("l", "pairs", "/promo~\t/1~"),
+        ("l", "netlify", "~/promo~ /1~ 302"),
+        ("l", "cloudflare-pages", "/promo~ ~/1"),
+        ("l", "cloudflare-bulk", "s.example/promo~,/1~,302"),
+        ("l", "apache", "~Redirect /promo~ \"/1~\""),
+        ("l", "nginx --map-key uri --default-status 302", "/promo~ /1~;"),
+    ] {
+        let hopd = Hopd::new().links(name, contents.replace('~', "\u{200b}"));
+        let daemon = hopd.args(["--matching", "exact", "--format"]).args(format.split(' ')).start();
+        assert_eq!(daemon.get("/promo").summary(), "302 /1", "{format}");
+    }
+}
+
+#[test]
+fn a_row_that_looks_like_a_pattern_or_a_host_is_told_what_to_write() {
+    let rows = [
+        ("/blog*,/1", "set forward_path"),
+        ("/old/(.*),/1", "set forward_path"),
+        ("^/a$,/1", "Apache's format"),
+        ("www.old.example,/1", "write https://www.old.example/ for a host"),
+        ("old.com,/1", "write https://old.com/ for a host"),
+        ("/news,https://d.example/news/*", "set forward_path"),
+        ("/b,https://d.example/$1", "nothing filled in"),
+        ("/c,https://d.example/:splat", "nothing filled in"),
+    ];
+    let fine = "report.pdf,/1\n/old.com/x,https://d.example/web/*/x?price=$\n";
+    let file = rows.map(|(row, _)| row).join("\n") + "\n" + fine;
+    let report = Hopd::call(["check", "l.csv"]).file("l.csv", &file).run().ok();
+    let daemon = Hopd::new().links("l.csv", &file).start();
+    for (line, (_, advice)) in (1..).zip(rows) {
+        for text in [&report, &daemon.log()] {
+            let is_it = |it: &str| it.contains(&format!("l.csv:{line}: ")) && it.contains(advice);
+            assert!(text.lines().any(is_it), "{advice} in {text}");
+        }
+    }
+    assert!(report.ends_with("warnings: 8\n"), "{report}");
+}
+
+#[test]
+fn a_file_with_no_links_among_others_is_only_a_warning() {
+    for contents in ["# none yet\n", "source,target\n", ""] {
+        let with_files = |hopd: Hopd| hopd.links("1.csv", contents).links("2.csv", "a,/1");
+        let daemon = with_files(Hopd::new()).start();
+        daemon.answers(&[("/a", "302 /1")]);
+        assert!(
+            daemon.log().contains("1.csv: holds no links") && daemon.metric("files_failing") == 0.0
+        );
+        assert!(
+            with_files(Hopd::call(["check"])).run().ok().contains("1.csv: warning: holds no links")
+        );
+    }
+    assert_eq!(Hopd::call(["check", "l.csv"]).file("l.csv", "# none\n").run().code, 1);
 }

@@ -78,7 +78,7 @@ fn nginx_agrees_on_a_map_of_our_own() {
         /q?a=1 /query; /hole ""; ~^/kb/a(\?|$) /kb$request_uri; ~*^/kb/(.*)$ /help/$1; ~^/hole /never;
         '~^/v(?<n>\d{1,2})/x;y$'
             /docs/${n}a$is_args$args;
-        ~\.php$ https://n.example$request_uri; s.example/host /by-host; ~^s\.example/old/(\w+) /h/$1;"#;
+        ~\.php$ https://n.example$request_uri; ~(/.*)\.gif$ https://n.example$1.jpg; s.example/host /by-host; ~^s\.example/old/(\w+) /h/$1;"#;
     let urls = with_near_misses([
         "/old",
         "/old/a",
@@ -88,6 +88,7 @@ fn nginx_agrees_on_a_map_of_our_own() {
         "/kb/a/b",
         "/v12/x;y",
         "/a.php",
+        "/a/b.gif",
         "/kb/a?next=/../x",
         "/host",
         "/a/../old",
@@ -110,6 +111,10 @@ fn apache_agrees_on_a_file_of_our_own() {
             https://n.example/?from=own
         RedirectMatch 301 ^/v([0-9]+)/faq$ /docs/$1/faq
         RedirectMatch (?i)/img/(.*)\.gif$ https://n.example/$1.png
+        RedirectMatch ^/t_(\d+)$ https://n.example/e/http%3A%2F%2Fx_$1?u=%2F
+        RedirectMatch ^/odd/(.*)$ "https://n.example/[a] é/$1"
+        RedirectMatch "(.*)\.bmp$" "https://n.example$1.jpg"
+        Redirect /kept https://n.example/a%20b
         Redirect /two//slashes /one
         RedirectMatch ^/and$ /x?a=1\&b=2
         Redirect /shop/late /never"#;
@@ -120,6 +125,10 @@ fn apache_agrees_on_a_file_of_our_own() {
         "/shop/a%2Fb",
         "/promo",
         "/two/slashes",
+        "/t_7",
+        "/odd/a%25",
+        "/pics/a.bmp",
+        "/kept/c",
         "/and",
         "/dir",
         "/dir/a",

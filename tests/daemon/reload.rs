@@ -146,3 +146,43 @@ fn reloading_ten_times_a_second_under_load_fails_no_request() {
         assert_eq!(daemon.metric("file_reloads_total{result=\"failed\""), 0.0);
     });
 }
+
+#[test]
+fn the_last_good_version_outlasts_a_restart() {
+    let directory = tempfile::TempDir::new().unwrap();
+    let file = directory.path().join("l.csv");
+    let hopd = || {
+        Hopd::new().args(["--links"]).args([&file]).args(["--state-dir"]).args([directory.path()])
+    };
+    fs::write(&file, "a,/1").unwrap();
+    let daemon = hopd().start();
+    fs::write(&file, "a,/2").unwrap();
+    eventually("it is reloaded", || daemon.metric("file_reloads_total{result=\"ok\"") == 1.0);
+    drop(daemon);
+
+    for (contents, cause) in [
+        (Some("a,/3\nb,nowhere"), "l.csv:2: target"),
+        (Some(""), "holds no links"),
+        (None, "cannot be read"),
+    ] {
+        contents.map_or_else(|| fs::remove_file(&file), |it| fs::write(&file, it)).unwrap();
+        let daemon = hopd().start();
+        daemon.answers(&[("/a", "302 /2")]);
+        assert!(daemon.log().contains(cause) && daemon.log().contains("last good version"));
+        assert_eq!(daemon.metric("files_failing"), 1.0);
+    }
+    let daemon = hopd().start();
+    fs::write(&file, "a,/4").unwrap();
+    daemon.comes_to_answer("/a", "302 /4");
+    eventually("the alert ends", || daemon.metric("files_failing") == 0.0);
+}
+
+#[test]
+fn commenting_out_a_files_last_link_takes_it_down() {
+    let daemon = Hopd::new().links("1.csv", "a,/1").links("2.csv", "b,/2").start();
+    replace(&daemon, "1.csv", "# a,/1\n");
+    daemon.comes_to_answer("/a", "404");
+    replace(&daemon, "2.csv", "source,target\n");
+    eventually("the last links are kept", || daemon.metric("files_failing") == 1.0);
+    daemon.answers(&[("/b", "302 /2")]);
+}

@@ -9,6 +9,8 @@ use crate::support::{BROWSER, Daemon, Hopd, eventually, shared_data};
 
 const IPHONE: &str = "User-Agent: Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) AppleWebKit/605.1.15 Mobile/15E148 Safari/604.1";
 
+const MAC: &str = "User-Agent: Mozilla/5.0 (Macintosh; Intel Mac OS X 10_15_7) AppleWebKit/605.1.15 (KHTML, like Gecko)";
+
 fn serve(hopd: Hopd, links: Value) -> Daemon {
     hopd.links("l.json", links.to_string()).start()
 }
@@ -25,7 +27,34 @@ fn each_condition_holds_for_the_right_visitors() {
         (json!({"device": ["mobile"], "browser": ["Safari"]}), "", IPHONE, true),
         (json!({"device": ["mobile"], "browser": ["Chrome"]}), "", IPHONE, false),
         (json!({"device": ["bot"]}), "", "X: no user agent", true),
-        (json!({"language": ["de"]}), "", "Accept-Language: DE-ch;q=0.1, en", true),
+        (json!({"language": ["de"]}), "", "Accept-Language: DE-ch, en;q=0.9", true),
+        (json!({"language": ["de"]}), "", "Accept-Language: de;q=0.1, en", false),
+        (json!({"language": ["en"]}), "", "Accept-Language: en;q=0,de", false),
+        (json!({"language": ["de"]}), "", "Accept-Language: en;q=0,de", true),
+        (json!({"language": ["zh-TW"]}), "", "Accept-Language: zh-Hant-TW", true),
+        (json!({"language": ["zh-Hant"]}), "", "Accept-Language: zh-TW", true),
+        (json!({"language": ["zh-TW"]}), "", "Accept-Language: zh-Hans-CN", false),
+        (
+            json!({"os": "iOS", "device": "tablet"}),
+            "",
+            &format!("{MAC} CriOS/130.0 Safari/604.1"),
+            true,
+        ),
+        (json!({"os": "iOS"}), "", &format!("{MAC} Mobile/15E148"), true),
+        (json!({"os": "macOS"}), "", &format!("{MAC} Version/17.5 Safari/605.1.15"), true),
+        (json!({"os": "ChromeOS"}), "", "User-Agent: MicrosoftPreview/2.0", false),
+        (
+            json!({"os": "ChromeOS"}),
+            "",
+            "User-Agent: Mozilla/5.0 (X11; CrOS x86_64 1.0) Chrome/126.0",
+            true,
+        ),
+        (
+            json!({"device": "desktop"}),
+            "",
+            "User-Agent: Mozilla/5.0 (Windows NT 10.0; Trident/7.0; Tablet PC 2.0)",
+            true,
+        ),
         (json!({"language": ["en"]}), "", "Accept-Language: de, en", false),
         (json!({"language": ["pt-BR"]}), "", "Accept-Language: pt-br", true),
         (json!({"language": ["pt-BR"]}), "", "Accept-Language: pt", false),
@@ -152,20 +181,38 @@ fn netlifys_conditions_use_the_same_tests() {
     assert_eq!(daemon.get("/other").header("cache-control"), Some("max-age=3600"));
 }
 
-/// A MaxMind database in which every IPv4 address is in one place.
+/// In MaxMind's encoding, for short texts, maps and lists.
+fn encoded(value: &Value) -> Vec<u8> {
+    match value {
+        Value::String(text) => [&[0x40 | text.len() as u8], text.as_bytes()].concat(),
+        Value::Array(items) => {
+            [items.len() as u8, 4].into_iter().chain(items.iter().flat_map(encoded)).collect()
+        }
+        Value::Object(fields) => {
+            let pairs = fields
+                .iter()
+                .flat_map(|(key, value)| [encoded(&json!(key)), encoded(value)].concat());
+            [0xe0 | fields.len() as u8].into_iter().chain(pairs).collect()
+        }
+        _ => unreachable!(),
+    }
+}
+
 fn everywhere_is(country: &str, region: &str, city: &str) -> Vec<u8> {
-    let text = |text: &str| [&[0x40 | text.len() as u8], text.as_bytes()].concat();
+    everywhere_has(json!({
+        "country": {"iso_code": country}, "subdivisions": [{"iso_code": region}], "city": {"names": {"en": city}}
+    }))
+}
+
+/// A database in which every IPv4 address has one record.
+fn everywhere_has(record: Value) -> Vec<u8> {
+    let text = |text: &str| encoded(&json!(text));
     let map = |pairs: &[(&str, Vec<u8>)]| {
         pairs.iter().fold(vec![0xe0 | pairs.len() as u8], |all, (key, value)| {
             [all, text(key), value.clone()].concat()
         })
     };
-    let number = |value: u8| vec![0xa1, value];
-    let record = map(&[
-        ("country", map(&[("iso_code", text(country))])),
-        ("subdivisions", [vec![1, 4], map(&[("iso_code", text(region))])].concat()),
-        ("city", map(&[("names", map(&[("en", text(city))]))])),
-    ]);
+    let (number, record) = (|value: u8| vec![0xa1, value], encoded(&record));
     let metadata = map(&[
         ("binary_format_major_version", number(2)),
         ("binary_format_minor_version", number(0)),
@@ -255,4 +302,64 @@ fn most_crawlers_are_bots_and_hardly_any_browser_is() {
     println!("bots among browsers {browsers:?}, and among crawlers {crawlers:?} {more_crawlers:?}");
     assert!(browsers.0 * 100 <= browsers.1);
     assert!((crawlers.0 + more_crawlers.0) * 100 >= (crawlers.1 + more_crawlers.1) * 95);
+}
+
+#[test]
+fn other_publishers_records_are_read_and_a_rule_that_they_cannot_answer_is_reported() {
+    let links = json!([
+        link_when("country", json!({"country": ["SE"]})),
+        link_when("region", json!({"region": ["E"]})),
+        link_when("city", json!({"city": ["Motala"]})),
+    ]);
+    for (record, answers) in [
+        (json!({"country": "Sweden", "country_code": "SE"}), [true, false, false]),
+        (
+            json!({"country_code": "SE", "state1": "Ostergotland", "city": "Motala"}),
+            [true, false, true],
+        ),
+        (
+            json!({"country": {"iso_code": "SE"}, "subdivisions": [{"names": {"en": "O"}}], "city": {"names": {"en": "Motala (Old)"}}}),
+            [true, false, true],
+        ),
+        (json!({"country": "SE", "region_code": "E"}), [true, true, false]),
+    ] {
+        let with_files = |hopd: Hopd| {
+            hopd.file("geo", everywhere_has(record.clone()))
+                .args(["--geoip", "geo"])
+                .links("l.json", links.to_string())
+        };
+        let daemon = with_files(Hopd::new()).start();
+        let (log, report) = (daemon.log(), with_files(Hopd::call(["check"])).run().ok());
+        for (kind, holds) in ["country", "region", "city"].into_iter().zip(answers) {
+            assert_eq!(
+                daemon.get(&format!("/{kind}")).summary() == "302 /yes",
+                holds,
+                "{kind} {record}"
+            );
+            let warning = format!("{kind} rules never hold");
+            assert_eq!(
+                [log.contains(&warning), report.contains(&warning)],
+                [!holds; 2],
+                "{kind} {record}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_browser_or_a_phone_with_a_name_like_a_bots_is_let_in() {
+    let daemon = Hopd::new().links("l.csv", "a,/1").args(["--bots", "block"]).start();
+    for (model, ending, status) in [
+        ("Pixel 8", "SogouMSE,SogouMobileBrowser/5.30.8", 302),
+        ("M bot 60 Build/NRD90M; wv", "", 302),
+        ("Spider 8", "", 302),
+        ("Pixel 8", "Sogou web spider/4.0", 403),
+        ("Nexus 5X Build/MMB29P", "(compatible; Googlebot/2.1)", 403),
+        ("Pixel 2 Build/OPD3; Storebot-Google/1.0", "", 403),
+    ] {
+        let agent = format!(
+            "User-Agent: Mozilla/5.0 (Linux; Android 14; {model}) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/126.0 Mobile Safari/537.36 {ending}"
+        );
+        assert_eq!(daemon.visit("/a", &[&agent]).status, status, "{agent}");
+    }
 }

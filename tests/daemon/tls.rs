@@ -173,6 +173,8 @@ fn a_proxy_header_names_the_visitor_however_it_is_cut() {
         (binary(b"\x21\x11\x00\x0c\xcb\x00\x71\x07\xc0\x00\x02\x01\x0f\xa0\x00\x50"), "301 /plain"),
         (binary(b"\x21\x11\x00\x14\xcb\x00\x71\x07\xc0\x00\x02\x01\x0f\xa0\x00\x50\x20\x00\x05\x01\0\0\0\0"), "301 /secure"),
         (binary(b"\x20\x00\x00\x00"), "301 /secure"),
+        (binary(b"\x20\x11\x00\x00"), "301 /secure"),
+        (binary(b"\x20\x21\x00\x02\x01\x02"), "301 /secure"),
     ] {
         for cut in 1..=header.len() {
             let mut client = crate::support::Client::connect(second_address(&daemon).parse().unwrap());

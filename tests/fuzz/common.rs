@@ -27,7 +27,7 @@ pub const OTHER_LINKS: &str = r#"{"source": "/w", "split": {"kind": "weighted", 
 pub fn records() -> Vec<Record> {
     let (text, mut records) = ([LINKS, OTHER_LINKS].concat(), Vec::new());
     let problems = formats::read(text.as_bytes(), Options::new(Format::Jsonl), &mut |_, entry| {
-        if let Entry::Link(record) = entry {
+        if let Entry::Link(record, _) = entry {
             records.push(record);
         }
         Ok(())

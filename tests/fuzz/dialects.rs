@@ -24,7 +24,7 @@ pub fn run(data: &[u8]) {
     };
     let matching = if has(3) { Matching::Exact } else { Matching::Forgiving };
     let (file, problems) = FileTable::build_observed(text, options, matching, &mut |_, entry| {
-        if let Entry::Link(record) = entry {
+        if let Entry::Link(record, _) = entry {
             let (snapshot, mut packed) = (record.snapshot(), Vec::new());
             snapshot.pack(&mut packed);
             assert_eq!(Snapshot::unpack(&packed), Some(snapshot));

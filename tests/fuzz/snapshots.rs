@@ -51,7 +51,7 @@ impl Someone {
 impl Visitor for Someone {
     fn agent(&self) -> Agent {
         let device = if self.has(0) { Agent::BOT } else { "mobile" };
-        Agent { device, browser: "Safari", os: "iOS", is_surely_a_person: !self.has(0) }
+        Agent { device, browser: "Safari", os: "iOS", is_browser: !self.has(0) }
     }
 
     fn place(&self, which: Place) -> &str {

@@ -17,7 +17,7 @@ use crate::{
     link::{Host, Invalid, Moment, PasswordHash, Source},
     manage::{
         domains::Directory,
-        links::{self, Fields},
+        links::{self, Fields, Shown},
         stats::{self, Report},
     },
     store::postgres::{
@@ -26,6 +26,7 @@ use crate::{
     },
 };
 
+const WARNINGS: &str = "warnings";
 const DEFAULT_STATS_SPAN: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Deserialize)]
@@ -82,26 +83,39 @@ pub(super) async fn add(
         .into());
     }
     let mut lease = replica.pool.lease().await?;
-    let row = links::add(lease.client(), fields, host.as_ref()).await?;
+    let link = links::add(lease.client(), fields, host.as_ref()).await?;
     replica.settle(lease.client(), Edit::Links).await?;
-    Ok((StatusCode::CREATED, Json(row.to_public_object())))
+    Ok((StatusCode::CREATED, show(link)))
 }
 
-pub(super) async fn get(State(replica): Here, source: Name) -> Outcome<Json<Fields>> {
-    let source = Source::parse_any(&source?)?;
-    Ok(Json(links::get(replica.pool.lease().await?.client(), &source).await?.to_public_object()))
+pub(super) async fn get(
+    State(replica): Here,
+    source: Name,
+    placement: Parameters<Placement>,
+) -> Outcome<Json<Fields>> {
+    let source = locate(source, placement)?;
+    Ok(show(links::show(replica.pool.lease().await?.client(), &source).await?))
 }
 
-pub(super) async fn set(State(replica): Here, source: Name, body: Body) -> Outcome<Json<Fields>> {
-    let (source, changes) = (Source::parse_any(&source?)?, fields(body).await?);
+pub(super) async fn set(
+    State(replica): Here,
+    source: Name,
+    placement: Parameters<Placement>,
+    body: Body,
+) -> Outcome<Json<Fields>> {
+    let (source, changes) = (locate(source, placement)?, fields(body).await?);
     let mut lease = replica.pool.lease().await?;
-    let row = links::set(lease.client(), &source, changes).await?;
+    let link = links::set(lease.client(), &source, changes).await?;
     replica.settle(lease.client(), Edit::Links).await?;
-    Ok(Json(row.to_public_object()))
+    Ok(show(link))
 }
 
-pub(super) async fn remove(State(replica): Here, source: Name) -> Outcome<StatusCode> {
-    let (source, mut lease) = (Source::parse_any(&source?)?, replica.pool.lease().await?);
+pub(super) async fn remove(
+    State(replica): Here,
+    source: Name,
+    placement: Parameters<Placement>,
+) -> Outcome<StatusCode> {
+    let (source, mut lease) = (locate(source, placement)?, replica.pool.lease().await?);
     links::remove(lease.client(), &source).await?;
     replica.settle(lease.client(), Edit::Links).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -113,11 +127,31 @@ pub(super) async fn stats(State(replica): Here, span: Parameters<Span>) -> Outco
     Ok(Json(stats::report(replica.pool.lease().await?.client(), source.as_deref(), since).await?))
 }
 
+/// The link that a path and its `host` parameter name together.
+fn locate(source: Name, placement: Parameters<Placement>) -> Outcome<Source> {
+    let (source, host) =
+        (Source::parse_any(&source?)?, placement?.host.as_deref().map(Host::parse).transpose()?);
+    if source.host.as_ref().zip(host.as_ref()).is_some_and(|(own, given)| own != given) {
+        return Err(Invalid("the source and the host parameter name different hosts".into()).into());
+    }
+    Ok(Source { host: source.host.or(host), ..source })
+}
+
+fn show(Shown { row, warnings }: Shown) -> Json<Fields> {
+    let mut link = row.to_public_object();
+    link.extend((!warnings.is_empty()).then(|| (WARNINGS.into(), warnings.into())));
+    Json(link)
+}
+
 /// With a `password` turned into its hash.
 async fn fields(body: Body) -> Outcome<Fields> {
     let mut fields = contract::read(body, "LinkFields")?;
+    // An answer may be sent back as it is.
+    fields.remove(WARNINGS);
     let hash = match fields.remove("password") {
         None => return Ok(fields),
+        // Typed clients send null for what they leave unset, which must not undo the hash beside it.
+        Some(Value::Null) if fields.contains_key("password_hash") => return Ok(fields),
         Some(Value::String(password)) => {
             let hashing = tokio::task::spawn_blocking(move || PasswordHash::of(&password));
             String::from(hashing.await.map_err(anyhow::Error::from)??).into()

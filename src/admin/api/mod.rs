@@ -103,6 +103,9 @@ async fn guard(State(token): State<Token>, request: Request, next: Next) -> Resp
             Problem(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token".into());
         return ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response();
     }
+    if let Err(problem) = contract::check_call(&request) {
+        return problem.into_response();
+    }
     let late = |_| Problem(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
     let response = tokio::time::timeout(CALL_TIMEOUT, next.run(request)).await.map_err(late);
     ([(header::CACHE_CONTROL, "no-store")], response).into_response()

@@ -1,17 +1,19 @@
 //! A rule of a foreign dialect: its source may match many paths, and its target repeat parts of them.
 
 mod expression;
+mod loops;
 mod steps;
 mod subject;
 mod template;
 
-pub use expression::{Expression, ExpressionCache};
+pub use expression::Expression;
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
 pub use template::{Escaping, Hole, Template};
 
+use self::expression::ExpressionCache;
 use super::{
-    Caching, Host, Invalid, LinkBots, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
     routing::{Choice, Conditions, conditions_hold},
 };
@@ -51,6 +53,16 @@ pub enum Matcher {
     Expression(Box<Expression>),
 }
 
+/// Buffers that one thread reuses for every pattern.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    expressions: ExpressionCache,
+    /// For applying a pattern to its own output: that URL, its subject, and the next output.
+    url: Vec<u8>,
+    subject: Vec<u8>,
+    output: Vec<u8>,
+}
+
 #[derive(Default)]
 struct Captures<'a> {
     values: [&'a [u8]; MAX_CAPTURES],
@@ -83,11 +95,30 @@ impl Pattern {
     }
 
     /// Answers a visit to the pattern's host, or `None` if it does not match.
-    /// `subject` is what the file's [`Subject`] makes of the visit.
+    /// `subject` is what the file's `kind` of subject makes of the visit.
     pub fn decide(
         &self,
         visit: &Visit,
+        (kind, subject): (Subject, &[u8]),
+        scratch: &mut Scratch,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        let holds = || conditions_hold(&self.conditions.compiled, visit) == Ok(true);
+        let verdict = self.apply(visit, subject, holds, &mut scratch.expressions, location)?;
+        if matches!(verdict, Verdict::Redirect(..))
+            && self.is_endless(visit, kind, location, scratch)
+        {
+            visit.visitor.note(Note::LeadsToItself);
+            return None;
+        }
+        Some(verdict)
+    }
+
+    fn apply(
+        &self,
+        visit: &Visit,
         subject: &[u8],
+        conditions_hold: impl FnOnce() -> bool,
         cache: &mut ExpressionCache,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
@@ -113,7 +144,7 @@ impl Pattern {
             }
             Matcher::Expression(expression) => expression.capture(subject, cache, &mut captures)?,
         }
-        conditions_hold(&self.conditions.compiled, visit).ok()?.then_some(())?;
+        conditions_hold().then_some(())?;
         let Some(status) = self.status else { return Some(Verdict::NotFound) };
         let blocks_bots = LinkBots::Inherit.blocks(visit.policy.bots);
         if blocks_bots && visit.visitor.agent().is_bot() {

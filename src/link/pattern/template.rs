@@ -1,6 +1,6 @@
 //! A target with holes for what a request brings.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Captures;
 use crate::link::{
@@ -78,19 +78,25 @@ impl Template {
                 }
             }
         }
+        if escaping == Escaping::Path {
+            escape_path(&mut pieces);
+        }
         let start = &pieces[0].1;
+        // A group may start with a slash, as in `https://d.example$1.jpg`, and a `:name` never does.
         let ends_in_host = forward::origin(start.as_bytes()).len() == start.len();
         if let Some((_, after)) = pieces.get(1)
             && !start.is_empty()
             && ends_in_host
-            && (start.ends_with(['/', '.', '-', ':']) || after.starts_with(['.', '@']))
+            && (start.ends_with(['/', '.', '-', ':'])
+                || after.starts_with('@')
+                || mark == ':' && after.starts_with('.'))
         {
             return Err(Invalid::new(target, "would let a visitor choose the host"));
         }
         let text = if start.is_empty() && pieces.len() > 1 {
             Vec::new()
         } else {
-            String::from(Target::parse(start)?).into()
+            String::from(Target::parse_untrimmed(start)?).into()
         };
         let mut template = Self { text, holes: Vec::new(), escaping };
         for (holes, text) in &pieces[1..] {
@@ -126,6 +132,33 @@ impl Template {
     /// The target, if it has no holes.
     pub fn fixed(&self) -> Option<String> {
         self.holes.is_empty().then(|| String::from_utf8_lossy(&self.text).into_owned())
+    }
+
+    /// Whether `path` starts and ends as this target's path always does.
+    /// With `in_segments`, what fills its holes is whole segments.
+    pub(super) fn could_give(&self, path: &[u8], in_segments: bool) -> bool {
+        let start = forward::origin(self.start()).len();
+        let end = forward::Parts::of(&self.text).base.len();
+        let mut holes = self.holes.iter().map(|&(at, _)| at).filter(|&at| at <= end);
+        match (holes.clone().next(), holes.next_back()) {
+            (Some(first), Some(last)) => {
+                let front = &self.text[start..first];
+                let fits = |rest: &[u8]| {
+                    !in_segments || front.ends_with(b"/") || matches!(rest, [] | [b'/', ..])
+                };
+                path.strip_prefix(front).is_some_and(fits) && path.ends_with(&self.text[last..end])
+            }
+            _ => path == &self.text[start..end],
+        }
+    }
+
+    /// The text before the first hole.
+    fn start(&self) -> &[u8] {
+        &self.text[..self.holes.first().map_or(self.text.len(), |hole| hole.0)]
+    }
+
+    pub fn is_path(&self) -> bool {
+        forward::origin(self.start()).is_empty()
     }
 
     pub fn has_query(&self) -> bool {
@@ -171,7 +204,7 @@ impl Template {
             }
         }
         location.extend_from_slice(&self.text[copied..]);
-        let start = &self.text[..self.holes.first().map_or(self.text.len(), |hole| hole.0)];
+        let start = self.start();
         (forward::origin(location) == forward::origin(start)
             && (!start.is_empty() || location.starts_with(b"/")))
         .then_some(())
@@ -184,6 +217,22 @@ impl Template {
                 NOT_IN_SEGMENT
             }
             Escaping::Least => NOT_IN_PATH,
+        }
+    }
+}
+
+/// Apache encodes the whole path of a `RedirectMatch`'s answer, so also a `%` that the target itself has.
+fn escape_path(pieces: &mut [(&[Hole], String)]) {
+    for (index, (_, text)) in pieces.iter_mut().enumerate() {
+        let start = if index == 0 { forward::origin(text.as_bytes()).len() } else { 0 };
+        let end = text.find(['?', '#']);
+        let path = start..end.unwrap_or(text.len()).max(start);
+        let encoded: String = utf8_percent_encode(&text[path.clone()], NOT_IN_DECODED_PATH)
+            .map(|run| if run.starts_with('%') { run.to_ascii_lowercase() } else { run.to_owned() })
+            .collect();
+        text.replace_range(path, &encoded);
+        if end.is_some() {
+            return;
         }
     }
 }

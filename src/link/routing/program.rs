@@ -140,9 +140,12 @@ impl<'a> Program<'a> {
 
     /// Whether nobody is left for the link's own target.
     pub fn takes_everyone(self) -> bool {
-        self.rotates()
-            || self.steps(Kind::Weighted).any(|arm| arm.weight() > 0)
-            || self.steps(Kind::Fallback).next().is_some()
+        self.split_takes_everyone() || self.steps(Kind::Fallback).next().is_some()
+    }
+
+    /// Everyone, that is, whom no rule took.
+    pub fn split_takes_everyone(self) -> bool {
+        self.rotates() || self.steps(Kind::Weighted).any(|arm| arm.weight() > 0)
     }
 
     pub fn rotates(self) -> bool {

@@ -78,8 +78,30 @@ pub async fn insert(client: &impl GenericClient, rows: &[LinkRow]) -> Result<Vec
     query_json(client, sql, &[(&ids, Type::UUID_ARRAY)]).await
 }
 
+/// The links at the paths of these rows, locked until the transaction ends.
+pub async fn at_paths_of(
+    client: &impl GenericClient,
+    rows: &[&LinkRow],
+) -> Result<Vec<LinkRow>, Error> {
+    let (domains, keys): (Vec<_>, Vec<_>) = rows.iter().map(|row| row.path()).unzip();
+    let sql = format!(
+        "{SELECT} JOIN unnest($1, $2) wanted(domain, key) ON (domain_id, lookup_key) = (domain, key) FOR NO KEY UPDATE OF l"
+    );
+    query_json(client, &sql, &[(&domains, Type::UUID_ARRAY), (&keys, Type::TEXT_ARRAY)]).await
+}
+
+/// Those of `ids` that a link has.
+pub async fn ids_in_use(client: &impl GenericClient, ids: &[Uuid]) -> Result<Vec<Uuid>, Error> {
+    query_json(
+        client,
+        "SELECT to_json(id) FROM links WHERE id = ANY ($1)",
+        &[(&ids, Type::UUID_ARRAY)],
+    )
+    .await
+}
+
 /// Overwrites the links at the rows' paths, which keep their ids.
-pub async fn replace(client: &impl GenericClient, rows: &[&LinkRow]) -> Result<(), Error> {
+pub async fn replace(client: &impl GenericClient, rows: &[LinkRow]) -> Result<(), Error> {
     let sql = format!(
         "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
              SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)

@@ -28,10 +28,12 @@ impl LinkRow {
         key: &str,
         pack: impl Fn(Snapshot) -> Vec<u8>,
     ) -> Result<Vec<u8>, Invalid> {
-        let (target, expired_target) = (target(&self.primary_url)?, target(&self.expired_url)?);
+        // A link that is gone only keeps its target for later.
+        let own = if self.redirect_status == 410 { &None } else { &self.primary_url };
+        let (target, expired_target) = (target(own)?, target(&self.expired_url)?);
         let program = self.program(key);
         let status = Status::from_code(self.redirect_status).filter(|status| match status {
-            Status::Gone => target.is_none(),
+            Status::Gone => true,
             Status::Redirect(_) => target.is_some() || Program(&program).takes_everyone(),
         });
         Ok(pack(Snapshot {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::formats::DomainRecord;
-use crate::link::{LinkBots, Matching, Moment, Record, routing::Choice};
+use crate::formats::{DomainRecord, fields::HIDDEN_PASSWORD};
+use crate::link::{LinkBots, Matching, Moment, Record, routing::Choice, text};
 
 /// The column's words for each of [`LinkBots::ALL`].
 const BOT_BLOCKING: [&str; 3] = ["inherit", "off", "on"];
@@ -75,9 +75,6 @@ pub struct LinkRow {
 }
 
 impl LinkRow {
-    /// Stands for a password's hash in output.
-    pub const HIDDEN: &str = "(set)";
-
     pub fn new(record: Record, lookup_key: String, domain_id: Uuid, matching: Matching) -> Self {
         let (source, controls) = (record.source, record.controls.map(|it| *it).unwrap_or_default());
         // An alias is stored without its slash, unless another follows it.
@@ -134,15 +131,21 @@ impl LinkRow {
         serving(self) == serving(other)
     }
 
+    /// With its leading slash, as it was typed.
+    pub fn typed_path(&self) -> String {
+        ["/", self.alias.strip_prefix('/').unwrap_or(&self.alias)].concat()
+    }
+
     /// Spelled so that it reads back as the same key.
     pub fn source(&self) -> String {
         let path = self.alias.strip_prefix('/').unwrap_or(&self.alias);
         // Alone, a path that starts with two slashes would read as a host.
         let host = self.host.as_deref().or(path.starts_with('/').then_some(DomainRecord::DEFAULT));
         let mut source = host.map_or("/".into(), |host| format!("https://{host}/"));
-        for c in path.chars() {
+        for (at, c) in path.char_indices() {
+            let is_trimmed = at + c.len_utf8() == path.len() && text::is_blank(c);
             let starts_pattern = matches!(c, '*' | ':') && source.ends_with('/');
-            match starts_pattern || matches!(c, '?' | '#' | ' ') || c.is_control() {
+            match starts_pattern || is_trimmed || matches!(c, '?' | '#' | ' ') || c.is_control() {
                 true => source.extend(c.to_string().bytes().map(percent_encode_byte)),
                 false => source.push(c),
             }
@@ -195,7 +198,7 @@ impl LinkRow {
     /// Only an export holds the hash. Read back, this asks for one, so no password is lost unseen.
     pub fn to_public_object(&self) -> Map<String, Value> {
         let mut object = self.to_object();
-        object.entry("password_hash").and_modify(|hash| *hash = Self::HIDDEN.into());
+        object.entry("password_hash").and_modify(|hash| *hash = HIDDEN_PASSWORD.into());
         object
     }
 

@@ -11,10 +11,11 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0002_gates.sql"),
     include_str!("../../../migrations/0003_clicks.sql"),
     include_str!("../../../migrations/0004_unlocked_pass.sql"),
+    include_str!("../../../migrations/0005_case_and_gone.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
-/// The migrations since only replace functions, so replicas can be upgraded before them.
+/// The migrations since only replace functions and allow more values, so replicas can be upgraded before them.
 const OLDEST_SERVED: i32 = 3;
 
 /// A database that this program must not use as it is.

@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{comes_to_hear, gates::HASH};
-use crate::support::{Client, Postgres, end_with_this_thread, eventually, free_port};
+use crate::support::{Client, Hopd, Postgres, end_with_this_thread, eventually, free_port};
 
 struct Browser {
     driver: Child,
@@ -31,7 +31,7 @@ impl Browser {
             "--disable-quic",
             "--disable-background-networking",
             "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2",
         ];
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut browser = Self { driver, address, session: String::new() };
@@ -101,4 +101,50 @@ fn a_browser_passes_the_password_and_the_confirm_page() {
         browser.act("button", "click", json!({}));
         browser.comes_to_show(what, text);
     }
+}
+
+#[test]
+fn the_referrer_of_the_first_visit_holds_behind_a_form() {
+    let postgres = Postgres::migrated();
+    let rules = r#"[{"when": {"referrer": ["127.0.0.2"]}, "target": "/healthz?by=rule"}]"#;
+    for (source, gate) in [("locked", &["--password-hash", HASH][..]), ("button", &["--confirm"])] {
+        postgres
+            .call(&["link", "add", source, "/healthz?by=own", "--rules", rules])
+            .args(gate)
+            .run()
+            .ok();
+    }
+    let own_page = "<FORM method=post><button>Go</button></FORM>";
+    let replica =
+        postgres.replica().file("pages/confirm.html", own_page).args(["--pages", "pages"]).start();
+    comes_to_hear(&replica);
+    let page =
+        format!("<a id=l href=//{0}/locked>1</a> <a id=b href=//{0}/button>2</a>", replica.address);
+    let site = Hopd::new().env("HOPD_LISTEN", "127.0.0.2:0").links("l.csv", "a,/1");
+    let (site, browser) =
+        (site.file("p/404.html", page).args(["--pages", "p"]).start(), Browser::start());
+    let open = |url: String| browser.call("POST", "/url", json!({"url": url}));
+
+    open(format!("http://{}/", site.address));
+    browser.act("#l", "click", json!({}));
+    for (password, what, text) in
+        [("wrong", "/source", "is wrong"), ("open-sesame-123", "/url", "by=rule")]
+    {
+        browser.act("input", "value", json!({"text": password}));
+        browser.act("button", "click", json!({}));
+        browser.comes_to_show(what, text);
+    }
+    open(format!("http://{}/", site.address));
+    browser.act("#b", "click", json!({}));
+    browser.act("button", "click", json!({}));
+    browser.comes_to_show("/url", "by=rule");
+    open(format!("http://{}/button", replica.address));
+    browser.act("button", "click", json!({}));
+    browser.comes_to_show("/url", "by=own");
+    let referrers = || postgres.sql("SELECT referrer_host FROM click_events ORDER BY occurred_at");
+    eventually("the clicks are stored", || referrers().len() == 3);
+    assert_eq!(referrers(), ["127.0.0.2", "127.0.0.2", ""]);
+
+    let hostile = replica.visit("/button", &["Referer: https://\"><script>/"]);
+    assert_eq!(hostile.body, own_page);
 }

@@ -165,7 +165,12 @@ fn a_bad_row_never_costs_its_batch_and_no_visitor_is_stored() {
             && !everything.contains("203.0.113")
             && !everything.contains("Mozilla")
     );
-    assert_eq!(postgres.hopd(&["stats", "b", "--json"]).json()["clicks"], 5);
+    let stats = postgres.hopd(&["stats", "b", "--json"]).json();
+    assert_eq!(
+        [&stats["clicks"], &stats["bots"]],
+        [4, 1],
+        "the unreadable user agent is no browser's"
+    );
 }
 
 #[test]
@@ -279,6 +284,8 @@ fn old_salts_are_deleted_and_old_clicks_only_if_asked() {
     replica.stop();
     assert_eq!(postgres.sql("SELECT length(salt) FROM analytics_salts"), ["32", "32"]);
     assert_eq!(postgres.sql("SELECT count(*) FROM click_events"), ["3"]);
+    // A published table refuses DELETE unless it has a replica identity.
+    postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES");
     let _replica = postgres.replica().args(["--click-retention", "10d"]).start();
     eventually("old clicks go", || postgres.sql("SELECT count(*) FROM click_events") == ["1"]);
 }

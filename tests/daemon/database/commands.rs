@@ -52,7 +52,7 @@ fn a_link_through_its_life() {
             && changed["forward_query"] == false
             && changed["created_at"] == created["created_at"]
     );
-    assert!(link(&["set", "sale", "--status", "410"]).json()["target"].is_null());
+    assert_eq!(link(&["set", "sale", "--status", "410"]).json()["target"], changed["target"]);
     assert_eq!(link(&["set", "sale", "--target", "/back"]).json()["status"], 302);
     link(&["add", "other", "--status", "410"]).ok();
     link(&["set", "sale", "--source", "other"]).fails_saying("already a link at /other");

@@ -15,7 +15,8 @@ mod ownership;
 mod released;
 mod restart;
 mod servers;
-mod transfer;
+pub mod transfer;
+mod writes;
 
 use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};
 

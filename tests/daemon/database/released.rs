@@ -132,3 +132,16 @@ fn its_spool_is_stored() {
     );
     assert_eq!(stats(&postgres, "plain")["clicks"], 5);
 }
+
+#[test]
+fn its_clicks_can_be_removed_under_a_publication_and_what_needs_the_new_schema_says_so() {
+    let postgres = restored_database();
+    postgres.hopd(&["link", "set", "plain", "--status", "410"]).fails_saying("run `hopd migrate`");
+    postgres
+        .hopd(&["domain", "set", "default", "--matching", "case-sensitive"])
+        .fails_saying("run `hopd migrate`");
+    postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES");
+    postgres.hopd(&["migrate"]).ok();
+    postgres.sql("SELECT hopd_forget_clicks('2026-12-31T23:59:59Z')");
+    assert_eq!(postgres.sql("SELECT count(*) FROM click_events"), ["0"]);
+}

@@ -20,6 +20,7 @@ fn an_import_is_all_or_nothing_and_overwrites_only_when_told() {
     let postgres = seeded_database();
     let (file, untouched) = ("new,/2\nA,/2\nnew,/2", links(&postgres));
     import(&postgres, "l.csv", file, &[]).fails_saying("l.csv:2: there is already a link at /A");
+    import(&postgres, "l.csv", "a,/2", &[]).fails_saying("--replace changes them");
     import(&postgres, "l.csv", "new,/2\nNew,/3", &[])
         .fails_saying("l.csv:2: source /New already has another answer on line 1");
     import(&postgres, "l.csv", "new,/2\nhttps://go.example/x,/3", &[])
@@ -63,7 +64,7 @@ fn an_export_reads_back_whole() {
     assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     let refused = to.hopd(&["import", path.to_str().unwrap()]);
     assert_eq!(
-        refused.stderr.matches("all.jsonl:").count(),
+        refused.stderr.matches(&format!("error: {}:", path.display())).count(),
         2,
         "only the unreachable two: {refused:?}"
     );

@@ -22,6 +22,8 @@ fn requests_are_decided_in_linkctrls_order() {
         ("GET", "/kelvin", "302 http://s.example/kelvin"),
         ("GET", "/promo/", "404"),
         ("GET", "/promo.", "404"),
+        ("GET", "/promo;jsessionid=1", "404"),
+        ("GET", "/promo&utm_source=x", "404"),
         ("GET", "/pro%zz", "400"),
         ("PUT", "/a//b/../%41/?q=1", "307 /a/%2541/?q=1"),
         ("GET", "/deep/a%2Fb/?z=%20&x=9&sig=s&exp=1", "302 https://d.example/d/a%2Fb/?x=1&z=%20#f"),

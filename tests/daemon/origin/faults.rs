@@ -98,6 +98,7 @@ fn a_kept_connection_is_not_trusted_after_it_has_spoken_or_closed() {
 fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
     let origin = Scripted::new(|target, count, _| match (target, count) {
         ("/strict", 1) => answer(200, "Cache-Control: must-revalidate\r\n", "old"),
+        ("/shared", 1) => answer(200, "Cache-Control: s-maxage=60\r\n", "old"),
         ("/absent", 1) => answer(404, "", "old"),
         (_, 1) => answer(200, "", "old"),
         ("/broken", _) => "?\r\n\r\n".into(),
@@ -107,12 +108,12 @@ fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
         _ => answer(500, "Cache-Control: max-age=60\r\n", "error"),
     });
     let daemon = in_front_of(&origin.url, "ttl = '200ms'").env("HOPD_OUTAGE_LIMIT", "6s").start();
-    let urls = ["/error", "/broken", "/recovers", "/strict", "/absent", "/private"];
+    let urls = ["/error", "/broken", "/recovers", "/strict", "/shared", "/absent", "/private"];
     urls.iter().for_each(|url| assert_eq!(daemon.get(url).body, "old"));
     pause(300);
     assert_eq!(
         urls.map(|url| daemon.get(url).body),
-        ["old", "old", "old", "error", "error", "own"]
+        ["old", "old", "old", "error", "error", "error", "own"]
     );
     assert_eq!(daemon.get("/private").status, 500);
     assert!(crowd(&daemon, "/error", 100).iter().all(|it| it.body == "old"));

@@ -1,0 +1,66 @@
+//! The domains of an import.
+
+use tokio_postgres::Transaction;
+
+use super::{Mode, Report};
+use crate::{
+    formats::{DomainRecord, WrittenDomain},
+    link::Host,
+    manage::{
+        Error,
+        domains::{self, Directory},
+    },
+    store::postgres::{self, domains::DomainRow},
+};
+
+pub(super) async fn import(
+    transaction: &Transaction<'_>,
+    given: Vec<(usize, WrittenDomain)>,
+    mode: Mode,
+    report: &mut Report,
+) -> Result<(), Error> {
+    if !given.is_empty() {
+        postgres::domains::lock(transaction).await?;
+    }
+    let directory = Directory::read(transaction).await?;
+    for (line, written) in given {
+        let old = directory.find(Some(&Host::parse(&written.over(None)?.domain)?)).ok();
+        let record = written.over(old.map(|it| &it.record))?;
+        if let Some(old) = old
+            && !mode.replace
+            && let Some(loss) = loss(transaction, old, &record).await?
+        {
+            report.refuse(
+                line,
+                format!("the domain {} {loss}; --replace overwrites it", record.domain),
+            );
+            continue;
+        }
+        domains::put(transaction, &record).await?;
+        report.domains += 1;
+    }
+    Ok(())
+}
+
+/// What putting `new` in the place of `old` would undo.
+async fn loss(
+    transaction: &Transaction<'_>,
+    old: &DomainRow,
+    new: &DomainRecord,
+) -> Result<Option<&'static str>, Error> {
+    let settings = |it: &DomainRecord| DomainRecord { id: None, ..it.clone().without_secret() };
+    let as_added = DomainRecord {
+        domain: new.domain.clone(),
+        verified: old.record.verified && new.verified,
+        ..DomainRecord::default()
+    };
+    let (has_links, has_signed_links) = postgres::domains::has_links(transaction, old.id).await?;
+    let is_in_use = has_links || settings(&old.record) != as_added;
+    let changes_key = new.id.is_some_and(|id| id != old.id)
+        || new.secret().is_some_and(|it| Some(it) != old.record.secret());
+    Ok(if is_in_use && settings(&old.record) != settings(new) {
+        Some("has other settings here")
+    } else {
+        (has_signed_links && changes_key).then_some("has signed links under another key here")
+    })
+}

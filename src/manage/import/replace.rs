@@ -1,0 +1,164 @@
+//! Links of an import whose path is taken. Only a restore changes more than the file names.
+
+use std::collections::HashMap;
+
+use tokio_postgres::Transaction;
+
+use super::{Mode, Report, Written, keep_apart, lacks_password};
+use crate::{
+    formats::{
+        Problem,
+        fields::{Draft, Field, Kind},
+    },
+    link::Invalid,
+    manage::{
+        Error,
+        domains::Directory,
+        links::{exists, without_effect},
+    },
+    store::postgres::{LinkRow, links},
+};
+
+/// How many links of each kind of refusal get a line of their own.
+const NAMED: usize = 20;
+
+pub(super) struct Clashes<'a> {
+    directory: &'a Directory,
+    mode: Mode,
+    /// Refused for want of `--replace`.
+    existing: usize,
+    /// Refused because the link in the way is spelled otherwise, and may be another one.
+    lookalikes: usize,
+}
+
+impl<'a> Clashes<'a> {
+    pub fn new(directory: &'a Directory, mode: Mode) -> Self {
+        Self { directory, mode, existing: 0, lookalikes: 0 }
+    }
+
+    /// Refuses or replaces the links that are in the way of the rows at the positions `taken`.
+    pub async fn settle(
+        &mut self,
+        transaction: &Transaction<'_>,
+        written: &[Written],
+        rows: &[LinkRow],
+        taken: &[usize],
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        if taken.is_empty() {
+            return Ok(());
+        }
+        let stored =
+            links::at_paths_of(transaction, &Vec::from_iter(taken.iter().map(|&at| &rows[at])))
+                .await?;
+        let stored: HashMap<_, _> = stored.iter().map(|row| (row.path(), row)).collect();
+        let mut replacements = Vec::new();
+        for (written, row) in taken.iter().map(|&at| (written[at], &rows[at])) {
+            let Some(old) = stored.get(&row.path()) else {
+                return Err(Error::Conflict(format!(
+                    "{} was removed during the import; try again",
+                    row.source()
+                )));
+            };
+            // Other shorteners tell `Sale` from `sale`, so theirs is no new version of ours.
+            let is_foreign = matches!(written.given.kind, Kind::Foreign | Kind::ForeignOnMainHost);
+            let (count, why) = match keep_apart(row, old) {
+                Some(advice) if is_foreign || !self.mode.replace => {
+                    (&mut self.lookalikes, format!("{}: {advice}", exists(row)))
+                }
+                _ if !self.mode.replace => (&mut self.existing, exists(row)),
+                _ => {
+                    match self.merge(old, row, written, report) {
+                        Ok(merged) => replacements.push(merged),
+                        Err(faults) => faults.into_iter().for_each(|why| {
+                            report.refuse(
+                                written.line,
+                                format!("with the fields that it keeps, {why}"),
+                            )
+                        }),
+                    }
+                    continue;
+                }
+            };
+            *count += 1;
+            if *count <= NAMED {
+                report.refuse(written.line, why);
+            }
+        }
+        if !replacements.is_empty() {
+            links::replace(transaction, &replacements).await?;
+        }
+        Ok(())
+    }
+
+    fn merge(
+        &self,
+        old: &LinkRow,
+        new: &LinkRow,
+        written: Written,
+        report: &mut Report,
+    ) -> Result<LinkRow, Vec<Invalid>> {
+        let Written { line, given, state } = written;
+        if given.kind == Kind::Exported {
+            return Ok(new.clone());
+        }
+        let (mut fields, mut changes) = (old.to_object(), new.to_object());
+        let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
+        let is_named = |field: &Field| match field {
+            Field::PasswordHash if given.hides_password => false,
+            Field::State if given.hides_password => true,
+            // Another shortener's status is only its habit, and no reason to bring a link back.
+            Field::Status if given.kind != Kind::Written && fields[status] == 410 => false,
+            Field::Target => changes[status] != 410 || changes.contains_key(field.name()),
+            Field::Consumed | Field::Rotation | Field::LinkId => false,
+            _ => given.fields.contains(*field),
+        };
+        let named: Vec<_> = Field::all().filter(is_named).collect();
+        match (given.hides_password, fields.contains_key(password)) {
+            (true, true) if given.fields.contains(Field::State) => {
+                changes["state"] = state.name().into()
+            }
+            (true, true) => changes["state"] = fields["state"].clone(),
+            (true, false) => report.warn(line, lacks_password(new)),
+            (false, true)
+                if named.contains(&Field::PasswordHash) && !changes.contains_key(password) =>
+            {
+                report.warn(
+                    line,
+                    format!(
+                        "{} loses its password, since its password_hash is empty",
+                        new.source()
+                    ),
+                )
+            }
+            _ => {}
+        }
+        let mut changed = Vec::new();
+        for field in named {
+            let value = changes.remove(field.name());
+            changed.extend(
+                (value.is_some() && fields.get(field.name()) != value.as_ref()).then_some(field),
+            );
+            fields.insert(field.name().into(), value.unwrap_or_default());
+        }
+        let record = Draft::from_object(&fields).finish()?;
+        if let Some(why) = without_effect(&record, |field| changed.contains(&field)) {
+            report.warn(line, format!("{}: {why}", new.source()));
+        }
+        self.directory.place(record).map_err(|why| vec![why])
+    }
+
+    pub fn summary(&self) -> impl Iterator<Item = Problem> {
+        [
+            (self.existing, "links that exist already", "--replace changes them"),
+            (
+                self.lookalikes,
+                "links that differ from one here only in case or a slash",
+                "change the domain's matching",
+            ),
+        ]
+        .into_iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, what, advice)| Problem::of_file(format!("{what}: {count}; {advice}")))
+    }
+}

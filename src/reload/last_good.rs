@@ -1,0 +1,91 @@
+//! A copy of each file's last good version in the state directory, for a start at which the file is bad.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use tracing::warn;
+use uuid::Uuid;
+
+/// How long a copy is kept once no daemon that starts here names its file.
+const UNUSED_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
+
+pub(super) struct LastGood {
+    directory: Option<PathBuf>,
+    has_complained: bool,
+}
+
+impl LastGood {
+    pub fn new<'a>(state_dir: Option<&Path>, served: impl Iterator<Item = &'a Path>) -> Self {
+        let copies =
+            Self { directory: state_dir.map(|it| it.join("files")), has_complained: false };
+        served
+            .filter_map(|it| copies.open(it).ok())
+            .for_each(|it| _ = it.set_modified(SystemTime::now()));
+        for copy in copies.directory.iter().flat_map(fs::read_dir).flatten().flatten() {
+            let age = copy.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
+            if age.is_some_and(|age| age > UNUSED_FOR) {
+                _ = fs::remove_file(copy.path());
+            }
+        }
+        copies
+    }
+
+    pub fn read(&self, original: &Path) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(original)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// A copy that cannot be brought up to date is removed, or it would bring back links that were taken down.
+    pub fn keep(&mut self, original: &Path, bytes: &[u8]) {
+        if let Err(error) = self.write(original, bytes) {
+            _ = self.path(original).and_then(fs::remove_file);
+            if !std::mem::replace(&mut self.has_complained, true) {
+                warn!(file = %original.display(), "cannot keep a copy in --state-dir, so a bad edit would stop the next start: {error}");
+            }
+        }
+    }
+
+    fn write(&self, original: &Path, bytes: &[u8]) -> io::Result<()> {
+        let path = self.path(original)?;
+        let has_same_length = fs::metadata(&path).is_ok_and(|it| it.len() == bytes.len() as u64);
+        if has_same_length && self.read(original).is_ok_and(|kept| kept == bytes) {
+            return Ok(());
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
+        let unfinished = path.with_extension(format!("{}.unfinished", std::process::id()));
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&unfinished)?;
+        file.write_all(bytes)
+            .and_then(|()| file.sync_data())
+            .and_then(|()| fs::rename(&unfinished, &path))
+            .inspect_err(|_| _ = fs::remove_file(&unfinished))
+    }
+
+    /// For writing too: a copy that could be neither replaced nor removed may be out of date.
+    fn open(&self, original: &Path) -> io::Result<File> {
+        let path = self.path(original)?;
+        rustix::fs::access(path.parent().unwrap_or(&path), rustix::fs::Access::WRITE_OK)?;
+        File::options().read(true).write(true).open(path)
+    }
+
+    /// Symlinks are not resolved, since a deploy may swap them.
+    fn path(&self, original: &Path) -> io::Result<PathBuf> {
+        let directory = self.directory.as_ref().ok_or_else(|| io::Error::other("there is none"))?;
+        let absolute = std::path::absolute(original)?;
+        let name = Uuid::new_v5(&Uuid::NAMESPACE_URL, absolute.as_os_str().as_bytes());
+        Ok(directory.join(name.simple().to_string()))
+    }
+}

@@ -1,0 +1,61 @@
+//! The search for a link whose path was damaged, after everything else has missed.
+
+use super::{Giver, HostTable, Name, Site, StoredEntry, StoredLinks, StoredSearch, Unsure};
+use crate::link::{
+    Matching, Verdict, Visit,
+    repair::{self, Repairs},
+};
+
+pub(super) struct Search<'t, 'a> {
+    pub table: &'t HostTable,
+    pub site: Site<'t>,
+    pub name: Name<'a>,
+    /// For the files, and for the site's domain.
+    pub repairs: &'a [Repairs; 2],
+}
+
+impl<'t> Search<'t, '_> {
+    /// Each repair is tried in the files and then in the database, before the next one is.
+    pub fn find(
+        &self,
+        visit: &Visit,
+        buffer: &mut Vec<u8>,
+        location: &mut Vec<u8>,
+        links: &mut impl StoredLinks,
+    ) -> Result<Option<(Verdict, Giver<'t>)>, Unsure> {
+        let [of_files, of_domain] = self.repairs;
+        if of_files.is_empty() && of_domain.is_empty() {
+            return Ok(None);
+        }
+        let query =
+            if visit.query.is_empty() { repair::joined_query(visit.path) } else { visit.query };
+        let visit = &Visit { query, ..*visit };
+        for index in 0..2 {
+            let in_file = of_files.get(index).and_then(|key| {
+                let name = self.name.with_key(key, buffer);
+                self.table.search(self.site.scopes, |file, scope| {
+                    (file.matching != Matching::Exact)
+                        .then(|| file.links.exact(scope, name, visit, location))?
+                })
+            });
+            if in_file.is_some() {
+                return Ok(in_file);
+            }
+            let Some((domain, key)) = self.site.domain.zip(of_domain.get(index)) else { continue };
+            let mut stored = StoredSearch { domain, key, visit, links };
+            match stored.exact(key, location) {
+                Ok(None) => {}
+                Ok(Some((verdict, entry))) => {
+                    let entry = StoredEntry { repair: Some(index as u8), ..entry };
+                    return Ok(Some((verdict, Giver::Link(domain, entry))));
+                }
+                Err(Unsure) => {
+                    // Asking for the next one too lets one query fetch both.
+                    _ = of_domain.get(index + 1).map(|key| stored.get(key));
+                    return Err(Unsure);
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,50 @@
+//! Which entries and which domain serve a host.
+
+use super::{Database, HostTable, name::Scope};
+use crate::link::{Domain, Policy, host};
+
+pub(super) const WWW: &[u8] = b"www.";
+
+/// How a visit's host is served.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub scopes: &'static [Scope],
+    pub domain: Option<&'a Domain>,
+    pub policy: &'a Policy,
+}
+
+impl HostTable {
+    /// `www.` before a host is that host, unless it is a domain itself or has entries of its own.
+    pub(super) fn site(&self, host: &[u8]) -> Site<'_> {
+        use Scope::*;
+        let domains = match &self.database {
+            Database::Read(domains) => Some(domains),
+            _ => None,
+        };
+        let named = |host| domains?.named.get::<[u8]>(host);
+        let bare = host.strip_prefix(WWW).filter(|_| !self.is_attached());
+        let default = domains.map(|it| &it.default);
+        let (scopes, domain): (&[_], _) = match (named(host), bare.map(named)) {
+            (Some(domain), _) | (None, Some(Some(domain))) if !domain.is_served => {
+                return Site { scopes: &[], domain: None, policy: Policy::NONE };
+            }
+            (Some(domain), _) => (&[Named], Some(domain)),
+            (None, Some(Some(domain))) => (&[Named, WithoutWww], Some(domain)),
+            (None, Some(None)) if !self.files.iter().any(|file| file.names_www_host(host)) => {
+                (&[Named, WithoutWww, Default], default)
+            }
+            (None, _) => (&[Named, Default], default),
+        };
+        Site { scopes, domain, policy: domain.map_or(&self.policy, |it| &it.policy) }
+    }
+
+    /// The name of the domain that would serve `authority` if it were verified.
+    pub fn unserved_domain(&self, authority: &[u8]) -> Option<&str> {
+        let Database::Read(domains) = &self.database else { return None };
+        let mut host = Vec::new();
+        host::write(authority, &mut host);
+        let domain =
+            domains.named.get(&host[..]).or_else(|| domains.named.get(host.strip_prefix(WWW)?))?;
+        domain.host.as_deref().filter(|_| !domain.is_served)
+    }
+}

@@ -1,0 +1,130 @@
+//! Damaged links, `www.` and case, the same from a file and from the database.
+
+use crate::{
+    database::{comes_to_hear, gates::browse, transfer::import},
+    support::{Daemon, Hopd, Postgres, eventually},
+};
+
+/// `test` gets a daemon that serves `links` from a file, and then one that has them in a database.
+fn from_file_and_database(matching: &str, links: &str, test: impl Fn(&Daemon)) {
+    test(&Hopd::new().links("l.csv", links).args(["--matching", matching]).start());
+    let postgres = Postgres::migrated();
+    postgres.hopd(&["domain", "set", "default", "--matching", matching]).ok();
+    for name in ["go.example", "own.example", "www.own.example"] {
+        postgres.hopd(&["domain", "add", name]).ok();
+        postgres.hopd(&["domain", "verify", name, "--force"]).ok();
+    }
+    import(&postgres, "l.csv", links, &[]).ok();
+    let replica = postgres.replica().start();
+    comes_to_hear(&replica);
+    test(&replica);
+}
+
+#[test]
+fn a_damaged_link_is_repaired_and_never_into_another() {
+    let links = "source,target,state\npromo,/1\nüber,/2\nМосва,/3\nÄ,/4\nä,/5\n\
+        q,/6\nq&a,/7\nsale,/8\nsale!,/9\nsale.,/no,disabled\nw_(x),/10";
+    from_file_and_database("forgiving", links, |daemon| {
+        for url in [
+            "/promo%20",
+            "/promo%C2%A0",
+            "/promo%E2%80%8B",
+            "/promo%E2%80%9D",
+            "//promo",
+            "/%20promo",
+            "/pro%C2%ADmo",
+            "/promo;jsessionid=A1",
+            "/promo%22%3E",
+            "/promo%E3%80%82",
+            "/PROMO/).",
+            "/promo%0D%0A",
+            "/promo%3Fa=1",
+        ] {
+            assert_eq!(daemon.get(url).summary(), "302 /1", "{url}");
+        }
+        daemon.answers(&[
+            ("/promo&utm_source=x&b=2", "302 /1?utm_source=x&b=2"),
+            ("/%C3%9Cber", "302 /2"),
+            ("/%C3%9CBER.", "302 /2"),
+            ("/%D0%BC%D0%BE%D1%81%D0%B2%D0%B0", "302 /3"),
+            ("/%C3%84.", "302 /4"),
+            ("/%C3%A4.", "302 /5"),
+            ("/q&a", "302 /7"),
+            ("/q&a&u=1", "302 /7?u=1"),
+            ("/q&b", "404"),
+            ("/sale!.", "302 /9"),
+            ("/sale!%20", "302 /9"),
+            ("/sale.", "404"),
+            ("/w_(x)).", "302 /10"),
+            ("/promos", "404"),
+        ]);
+    });
+}
+
+#[test]
+fn case_sensitive_matching_forgives_all_else() {
+    from_file_and_database("case-sensitive", "aB3x,/1\nab3x,/2\nüber/,/3", |daemon| {
+        daemon.answers(&[
+            ("/aB3x.", "302 /1"),
+            ("/aB3x/", "302 /1"),
+            ("/ab3x%20", "302 /2"),
+            ("/AB3X", "404"),
+            ("/%C3%BCber", "302 /3"),
+            ("/%C3%9Cber", "404"),
+        ]);
+    });
+    from_file_and_database("exact", "a,/1", |daemon| {
+        daemon.answers(&[("/a%20", "404"), ("//a", "404")])
+    });
+}
+
+#[test]
+fn www_before_a_host_is_that_host_unless_it_is_one_itself() {
+    let links = "menu,/default\nhttps://go.example/menu,/go\nhttps://own.example/a,/own\nhttps://www.own.example/b,/www";
+    from_file_and_database("forgiving", links, |daemon| {
+        daemon.answers(&[
+            ("WWW.go.example/menu", "302 /go"),
+            ("www.go.example/menu.", "302 /go"),
+            ("www.other.example/menu", "302 /default"),
+            ("www.own.example/a", "404"),
+            ("www.own.example/b", "302 /www"),
+        ]);
+    });
+}
+
+#[test]
+fn a_target_with_no_authority_gets_nothing_from_the_visitor() {
+    let links = "source,target,forward_path\nt,tel:+15555550100\nm,mailto:a@d.example,yes\ns,sms://+15555550100\napp,market://details?id=a";
+    from_file_and_database("forgiving", links, |daemon| {
+        daemon.answers(&[
+            ("/t?fbclid=x", "302 tel:+15555550100"),
+            ("/m?bcc=x@e.example", "302 mailto:a@d.example"),
+            ("/m/,x@e.example", "404"),
+            ("/s?body=x", "302 sms://+15555550100"),
+            ("/app?u=1", "302 market://details?id=a&u=1"),
+        ]);
+    });
+}
+
+#[test]
+fn repairs_add_at_most_two_lookups_and_count_for_the_link_itself() {
+    let postgres = Postgres::migrated();
+    postgres.hopd(&["link", "add", "über\u{200b}", "/1\u{200b}", "--max-clicks", "9"]).ok();
+    let replica = postgres.replica().start();
+    comes_to_hear(&replica);
+    for (url, most) in
+        [("/plain", 1.0), ("/%C3%84%C3%B6;a=1.%E2%80%9D", 3.0), ("/%C3%9F%C3%96).%20", 3.0)]
+    {
+        let before = replica.metric("postgres_keys_total");
+        assert_eq!(replica.get(url).status, 404);
+        // The first also looks for a link at / that forwards its path.
+        assert!(
+            replica.metric("postgres_keys_total") - before <= most + f64::from(url == "/plain"),
+            "{url}"
+        );
+    }
+    assert_eq!(browse(&replica, "//%C3%9Cber"), "302 /1");
+    eventually("the click is stored", || {
+        postgres.sql("SELECT source FROM link_click_totals") == ["/über"]
+    });
+}
