@@ -169,7 +169,7 @@ impl PatternIndex {
         scratch: &mut Scratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        if self.patterns.is_empty() || scope == Scope::WithoutWww {
+        if self.patterns.is_empty() {
             return None;
         }
         let Scratch { subject, walked, search: scratch, met_condition } = scratch;

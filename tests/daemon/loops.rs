@@ -108,3 +108,14 @@ fn a_move_to_https_is_no_loop() {
     daemon.answers(&[("e.example/a?b", "301 https://e.example/a?b")]);
     assert!(!daemon.log().contains("l.csv:2"));
 }
+
+#[test]
+fn nor_is_a_move_to_www() {
+    let file =
+        "source,target,forward_path\nhttps://e.example/,https://www.e.example/,yes\n/a,/healthz";
+    let daemon = Hopd::new().links("l.csv", file).start();
+    assert_eq!(
+        way(&daemon, "e.example/a"),
+        "e.example/a www.e.example/a www.e.example/healthz 200"
+    );
+}
