@@ -167,14 +167,24 @@ impl Export {
 
 /// A name that promises something else must not get the backup, which has secrets in it.
 fn format_of(path: &Path) -> Result<export::Format, Usage> {
-    let is_workbook = |it: &std::ffi::OsStr| {
-        ["xls", "xlsx", "ods"].iter().any(|kind| it.eq_ignore_ascii_case(kind))
-    };
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let is_table = name
+        .split('.')
+        .skip(1)
+        .any(|it| it.starts_with("xls") || ["csv", "tsv", "tab", "ods", "numbers"].contains(&it));
     match Format::of(path) {
         Some(Format::Csv) => Ok(export::Format::Csv),
         Some(Format::Tsv) => Ok(export::Format::Tsv),
         Some(Format::Json | Format::Jsonl) => Ok(export::Format::Jsonl),
-        None if !path.extension().is_some_and(is_workbook) => Ok(export::Format::Jsonl),
+        None if !is_table => {
+            if path.extension().is_some() {
+                warn(format!(
+                    "{} is written as JSON Lines, with signing secrets and password hashes",
+                    path.display()
+                ));
+            }
+            Ok(export::Format::Jsonl)
+        }
         _ => Err(Usage(format!(
             "{} is not a kind of file that export writes: name it .csv, .tsv or .jsonl, or give --format",
             path.display()

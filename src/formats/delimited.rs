@@ -9,7 +9,7 @@ use super::{
     rows::Rows,
     spreadsheet,
 };
-use crate::link::{Invalid, Status, Target};
+use crate::link::{Invalid, Status, Target, text};
 
 const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
                          or start with a link and give just these two columns and perhaps a status";
@@ -18,7 +18,9 @@ const NO_HEADER: &str = "no header found: name the columns source and target in 
 enum Column {
     Field(Field),
     Ignored,
-    /// With a name that is no field, and may be passed over.
+    /// With a name that is no field. It is passed over, unless a cell says that its link is closed.
+    Harmless(String),
+    /// The same, but it is the status where it holds one.
     Unknown(String),
     /// The third, in a file with no header.
     StatusOrEmpty,
@@ -65,7 +67,7 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
             Err(_) if names::may_be_status(name) && !has_status => Column::Unknown(name.to_owned()),
             Err(_) if names::is_harmless(name) => {
                 sink.ignore(header.line, name);
-                Column::Ignored
+                Column::Harmless(name.to_owned())
             }
             Err(why) => {
                 sink.error(header.line, format!("column {why}"));
@@ -91,13 +93,19 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             draft.given.fields.insert(*field);
         }
     }
-    for (index, cell) in row.cells().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+    for (index, untrimmed) in row.untrimmed_cells().enumerate() {
+        let cell = text::trim(untrimmed);
+        if cell.is_empty() {
+            continue;
+        }
         match columns.get(index).unwrap_or(&Column::Unnamed) {
             Column::Field(Field::PasswordHash) if is_import && cell == HIDDEN_PASSWORD => {
                 draft.given.hides_password = true
             }
-            Column::Field(field) => draft.set(*field, spreadsheet::unguard(cell)),
+            Column::Field(field) => draft.set(*field, spreadsheet::unguard(untrimmed)),
             Column::Ignored => {}
+            Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
+            Column::Harmless(_) => {}
 
             Column::Unknown(name) => draft.set_unknown(name, cell),
             Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),

@@ -26,6 +26,8 @@ pub struct Given {
     pub link_id: Option<Uuid>,
     /// It has a password, which the file leaves out.
     pub hides_password: bool,
+    /// Its source had invisible characters around it.
+    pub is_trimmed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -52,6 +54,8 @@ pub struct Draft {
     pub doubts: Vec<Invalid>,
     /// Keys that are no fields, and were passed over.
     pub ignored: Vec<String>,
+    /// The source with the invisible characters that were trimmed from it.
+    pub untrimmed: Option<Source>,
 }
 
 impl Default for Draft {
@@ -64,6 +68,7 @@ impl Default for Draft {
             given: Given::default(),
             doubts: Vec::new(),
             ignored: Vec::new(),
+            untrimmed: None,
         }
     }
 }
@@ -99,12 +104,16 @@ impl Draft {
     pub fn set_unknown(&mut self, name: &str, text: &str) {
         match names::may_be_status(name) && Status::parse(text).is_ok() {
             true => self.set(Field::Status, text),
-            false => self.ignored.push(name.to_owned()),
+            false if names::says_closed(text) => self.fault(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
+false => self.ignored.push(name.to_owned()),
         }
     }
 
     /// Blank text leaves the field at its default.
     pub fn set(&mut self, field: Field, text: &str) {
+        if field == Field::Source && trim(text) != text.trim() {
+            (self.untrimmed, self.given.is_trimmed) = (Source::parse_any(text).ok(), true);
+        }
         let text = trim(text);
         self.given.fields.insert(field);
         if !text.is_empty() {
@@ -117,7 +126,7 @@ impl Draft {
         !self.has(Field::Source)
     }
 
-    /// Whether it has all that every exported link has, which nobody writes by hand.
+    /// Whether it has all that every exported link has.
     pub fn looks_exported(&self) -> bool {
         use Field::*;
         [Status, State, ForwardQuery, ForwardPath, CreatedAt].into_iter().all(|it| self.has(it))

@@ -60,7 +60,7 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
             read_domain(line, text, sink)
         }
         Ok(mut draft) => {
-            if draft.looks_exported() {
+            if draft.looks_exported() && (sink.has_domain || draft.given.link_id.is_some()) {
                 draft.given.kind = Kind::Exported;
             }
             sink.link(line, draft)
@@ -75,7 +75,10 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
 fn read_domain(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let domain = serde_json::from_str(text).map_err(|error| Invalid(describe(&error)));
     match domain.and_then(WrittenDomain::checked) {
-        Ok(domain) => sink.entry(line, Entry::Domain(domain)),
+        Ok(domain) => {
+            sink.has_domain = true;
+            sink.entry(line, Entry::Domain(domain))
+        }
         Err(why) => {
             sink.error(line, why);
             sink.count(line)

@@ -31,7 +31,7 @@ pub use problem::{Problem, Severity};
 pub use self::toml::to_json as toml_to_json;
 use serde::Deserialize;
 
-use crate::link::{Invalid, Matching, Status, pattern::Subject};
+use crate::link::{Invalid, Matching, Status, pattern::Subject, text::is_invisible};
 
 /// A file with this many errors is the wrong file, and listing more helps nobody.
 const MAX_ERRORS: usize = 1000;
@@ -135,36 +135,49 @@ pub fn read(
     options: Options,
     accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
 ) -> Vec<Problem> {
-    let mut sink = Sink {
-        options,
-        accept,
-        entries: 0,
-        errors: 0,
-        problems: Vec::new(),
-        ignored: HashSet::new(),
-    };
+    let mut sink = Sink::new(options, accept);
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         let line = Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0));
         sink.error(line, "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)");
         return sink.problems;
     }
-    _ = exports::read(&text, &mut sink).unwrap_or_else(|| match options.format {
-        Format::Csv | Format::Tsv => delimited::read(&text, &mut sink),
-        Format::Json => json::read_document(&text, &mut sink),
-        Format::Jsonl => json::read_lines(&text, &mut sink),
-        Format::Toml => toml::read(&text, &mut sink),
-        Format::Netlify => netlify::read(&text, &mut sink),
-        Format::CloudflarePages => cloudflare_pages::read(&text, &mut sink),
-        Format::CloudflareBulk => cloudflare_bulk::read(&text, &mut sink),
-        Format::Nginx => nginx::read(&text, &mut sink),
-        Format::Apache => apache::read(&text, &mut sink),
-        Format::Pairs => pairs::read(&text, &mut sink),
-    });
+    if !text.is_ascii() && text.contains(is_invisible) {
+        sink.clean_sources = clean_sources(&text, options);
+    }
+    read_text(&text, &mut sink);
     if sink.entries == 0 && sink.errors == 0 {
         sink.problems.push(Problem { severity: Severity::Warning, ..Problem::of_file(NO_LINKS) });
     }
     sink.problems
+}
+
+fn read_text(text: &str, sink: &mut Sink) {
+    _ = exports::read(text, sink).unwrap_or_else(|| match sink.options.format {
+        Format::Csv | Format::Tsv => delimited::read(text, sink),
+        Format::Json => json::read_document(text, sink),
+        Format::Jsonl => json::read_lines(text, sink),
+        Format::Toml => toml::read(text, sink),
+        Format::Netlify => netlify::read(text, sink),
+        Format::CloudflarePages => cloudflare_pages::read(text, sink),
+        Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
+        Format::Nginx => nginx::read(text, sink),
+        Format::Apache => apache::read(text, sink),
+        Format::Pairs => pairs::read(text, sink),
+    });
+}
+
+/// The sources that have no invisible characters around them, in lower case.
+fn clean_sources(text: &str, options: Options) -> HashSet<String> {
+    let mut sources = HashSet::new();
+    let mut collect = |_, entry| {
+        if let Entry::Link(record, fields::Given { is_trimmed: false, .. }) = entry {
+            sources.insert(record.source.to_string().to_ascii_lowercase());
+        }
+        Ok(())
+    };
+    read_text(text, &mut Sink::new(options, &mut collect));
+    sources
 }
 
 /// Where a dialect puts what it reads. `Break` means that reading on is pointless.
@@ -176,9 +189,28 @@ struct Sink<'a> {
     problems: Vec<Problem>,
     /// The columns and keys that have had their warning.
     ignored: HashSet<String>,
+    /// A source that would become one of these by trimming keeps its invisible characters.
+    clean_sources: HashSet<String>,
+    /// The file has a domain, as every JSON Lines export does.
+    has_domain: bool,
 }
 
-impl Sink<'_> {
+impl<'a> Sink<'a> {
+    fn new(
+        options: Options,
+        accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+    ) -> Self {
+        Self {
+            options,
+            accept,
+            entries: 0,
+            errors: 0,
+            problems: Vec::new(),
+            ignored: HashSet::new(),
+            clean_sources: HashSet::new(),
+            has_domain: false,
+        }
+    }
     fn entry(&mut self, line: usize, entry: Entry) -> ControlFlow<()> {
         self.count(line)?;
         self.accept(line, entry);
@@ -196,8 +228,21 @@ impl Sink<'_> {
         draft.default_status(self.options.default_status);
         draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
         let (given, doubts) = (draft.given, std::mem::take(&mut draft.doubts));
+        let untrimmed = draft.untrimmed.take();
         match draft.finish() {
-            Ok(record) => {
+            Ok(mut record) => {
+                if let Some(source) = untrimmed
+                    && self.clean_sources.contains(&record.source.to_string().to_ascii_lowercase())
+                {
+                    self.warn(
+                        line,
+                        format!(
+                            "only an invisible character tells this source from {}",
+                            record.source
+                        ),
+                    );
+                    record.source = source;
+                }
                 doubts.into_iter().for_each(|why| self.warn(line, why));
                 self.entry(line, Entry::Link(record, given))
             }

@@ -70,20 +70,23 @@ const OTHER_NAMES: [(Field, &str); 3] = [
 
 /// A name such as `Old URL` or `Redirect to` is one of these, with any of the nouns around it.
 const ROLES: [(Field, &str); 2] = [
-    (Field::Source, "source src from old short request legacy"),
+    (Field::Source, "source src from old short request legacy current"),
     (Field::Target, "target destination dest to new long"),
 ];
-const NOUNS: &str = "redirects redirect url uri path link address page location";
+const NOUNS: &str = "redirects redirect url uri path link address page location slug";
 
 const REMARKS: &str = "note notes comment comments";
 
 /// A name with a word that starts so may close a link or change its answer.
 const CONTROL_STEMS: &str = "expir valid until start begin passw passc passp pwd secret protect privat disabl enabl \
     activ inactiv archived delet banned block limit max onetime signature signed confirm regex wildcard \
-    permanent forward preserve publish draft condition";
+    permanent forward preserve publish draft condition deactiv close remov pause suspend revok unpubl hidden deadline singleuse notbefore notafter";
 /// The same for whole words, which start too many other words to be stems.
-const CONTROL_WORDS: &str =
-    "end ends pass pin once ttl live public domain host hostname match matching query has";
+const CONTROL_WORDS: &str = "end ends pass pin once ttl live public domain host hostname match matching query has exp stop cap";
+/// These start like a control, and are none.
+const PLAIN_WORDS: &str = "publisher activity closest";
+/// A cell that is one of these says that its link is closed, whatever its column is called.
+const CLOSED: &str = "disabled inactive deactivated expired closed paused suspended revoked banned blocked deleted removed unpublished draft";
 
 impl Field {
     pub fn all() -> impl Iterator<Item = Self> {
@@ -138,15 +141,19 @@ pub(super) fn is_harmless(name: &str) -> bool {
             && strsim::osa_distance(&own, &squashed) <= if own.len() > 6 { 2 } else { 1 }
     };
     let is_control = |word: &str| {
-        lists(CONTROL_WORDS, word)
-            || CONTROL_STEMS.split(' ').any(|stem| word.starts_with(stem))
-            || ["password", "expires", "disabled"]
-                .iter()
-                .any(|it| strsim::osa_distance(it, word) <= 1)
+        let is_near = |it: &&str| strsim::osa_distance(it, word) <= 1;
+        !lists(PLAIN_WORDS, word)
+            && (lists(CONTROL_WORDS, word)
+                || CONTROL_STEMS.split(' ').any(|stem| word.starts_with(stem))
+                || ["password", "expires", "disabled"].iter().any(is_near))
     };
     !Field::all().any(is_slip)
         && !is_control(&squashed)
         && !words(name).iter().any(|it| is_control(it))
+}
+
+pub(super) fn says_closed(cell: &str) -> bool {
+    cell.len() < 12 && CLOSED.split(' ').any(|it| it.eq_ignore_ascii_case(cell))
 }
 
 /// A column with such a name is the source or the target, whichever no other column is.
@@ -225,6 +232,12 @@ mod tests {
             "stats",
             "max clicks used",
             "Domain",
+            "Deactivated",
+            "Paused",
+            "Exp date",
+            "Not before",
+            "Single use",
+            "Click cap",
         ] {
             assert!(Field::named(name).is_err() && !is_harmless(name), "{name}");
         }
@@ -237,6 +250,8 @@ mod tests {
             "Owner",
             "Clicks",
             "Vendor",
+            "Publisher",
+            "Last activity",
             "Created",
         ] {
             assert!(Field::named(name).is_err() && is_harmless(name), "{name}");

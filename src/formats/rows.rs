@@ -45,12 +45,17 @@ impl<'a> Rows<'a> {
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
+        self.untrimmed_cells().map(trim)
+    }
+
+    /// With the invisible characters around them.
+    pub fn untrimmed_cells(&self) -> impl Iterator<Item = &str> {
         // After a space the reader takes quotes as text, but whoever typed `a, "b"` did not.
         self.record.iter().map(|cell| {
             let quoted = cell
                 .strip_prefix(' ')
                 .and_then(|it| it.trim().strip_prefix('"')?.strip_suffix('"'));
-            trim(quoted.unwrap_or(cell))
+            quoted.unwrap_or(cell).trim()
         })
     }
 

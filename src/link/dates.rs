@@ -13,7 +13,9 @@ const TIMES: [&str; 6] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S 
 const ZONES: [&str; 6] = ["", " UTC", " GMT", " Z", " %z", " %:z"];
 
 pub(super) fn parse(text: &str) -> Result<Timestamp, Invalid> {
-    let plain = plain_words(text);
+    // Dots with spaces after them, as in `24. 12. 2030`.
+    let is_numeric = !text.contains(char::is_alphabetic);
+    let plain = if is_numeric { plain_words(&text.replace(". ", ".")) } else { plain_words(text) };
     let mut readings: Vec<_> = DATES.iter().filter_map(|date| read(date, &plain)).collect();
     readings.dedup();
     match readings[..] {
@@ -39,7 +41,11 @@ fn plain_words(text: &str) -> String {
     let words = text.split(|c: char| c == ',' || c.is_whitespace());
     let words = words.filter(|word| !word.is_empty() && !is_weekday(word)).map(|word| {
         let number = ["st", "nd", "rd", "th", "."].iter().find_map(|it| word.strip_suffix(it));
-        number.filter(|it| it.parse::<u8>().is_ok()).unwrap_or(word)
+        match word.trim_end_matches('.') {
+            month if month.eq_ignore_ascii_case("sept") => "Sep",
+            month if BrokenDownTime::parse("%b", month).is_ok() => month,
+            _ => number.filter(|it| it.parse::<u8>().is_ok()).unwrap_or(word),
+        }
     });
     words.collect::<Vec<_>>().join(" ")
 }
@@ -65,6 +71,9 @@ mod tests {
             ("24 Dec 2030", "2030-12-24T00:00:00Z"),
             ("Tuesday, December 24th, 2030", "2030-12-24T00:00:00Z"),
             ("Tue, 24 Dec 2030 18:00:00 +0100", "2030-12-24T17:00:00Z"),
+            ("24 Sept 2030", "2030-09-24T00:00:00Z"),
+            ("Dec. 24, 2030", "2030-12-24T00:00:00Z"),
+            ("24. 12. 2030", "2030-12-24T00:00:00Z"),
             ("1 May 2030", "2030-05-01T00:00:00Z"),
             ("01.02.2030 18:30", "2030-02-01T18:30:00Z"),
             ("24/12/2030", "2030-12-24T00:00:00Z"),

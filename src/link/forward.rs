@@ -71,7 +71,7 @@ pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
 
 /// Whether `url` is a path, or has an authority and a path. In any other, such as `tel:` or `mailto:`,
 /// what a visitor adds would change whom it reaches. People write those with `//` too.
-fn is_hierarchical(url: &[u8]) -> bool {
+pub(super) fn is_hierarchical(url: &[u8]) -> bool {
     const ADDRESSES: [&[u8]; 4] = [b"mailto", b"tel", b"sms", b"smsto"];
     url.starts_with(b"/")
         || memchr::memchr(b':', url).is_some_and(|colon| {

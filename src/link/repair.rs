@@ -7,6 +7,8 @@ use super::{Matching, text};
 
 /// What a sentence, a quotation or Markdown leaves at the end of a link, but for brackets.
 const PUNCTUATION: &str = ".,;:!?'\"*>`\\…‘’“”«»‹›„。，、；：！？）」』】";
+/// Those of them that are least likely to end a link's own source.
+const SENTENCE_MARKS: &str = ".,;:!)";
 /// As keys spell tabs and line ends.
 const CONTROLS: [&str; 3] = ["%09", "%0a", "%0d"];
 
@@ -18,7 +20,7 @@ const BRACKET_REACH: usize = 128;
 pub struct Repairs {
     keys: [String; 2],
     count: usize,
-    candidate: String,
+    candidates: [String; 2],
 }
 
 impl Repairs {
@@ -33,12 +35,16 @@ impl Repairs {
             return self;
         }
 
-        let mut tidied = std::mem::take(&mut self.candidate);
-        tidy(key, &mut tidied);
-        let lightest = if tidied == key { without_mark(key).unwrap_or(key) } else { &tidied };
-        let shortest = std::iter::successors(Some(lightest), |it| without_mark(it)).last();
-        let shortest = without_slash(shortest.unwrap_or(lightest));
+        let [mut cleaned, mut tidied] = std::mem::take(&mut self.candidates);
+        clean(key, &mut cleaned);
+        let lightest = with_some_marks(&cleaned)
+            .or((cleaned != key).then_some(&cleaned))
+            .or(Some(without_marks(key, |_| true)).filter(|it| *it != key))
+            .unwrap_or(&key[..parameters(key.as_bytes(), b"&;?").nth(1).unwrap_or(key.len())]);
+        tidy(lightest, &mut tidied);
+        let shortest = without_slash(without_marks(&tidied, |_| true));
         self.add(key, without_slash(lightest).chars());
+        self.add(key, without_slash(&tidied).chars());
         self.add(key, shortest.chars());
 
         // Keys ignore the case of ASCII alone, since stored links may differ in that of other letters.
@@ -49,7 +55,7 @@ impl Repairs {
             self.add(key, lower().enumerate().map(|(at, c)| if at == 1 { upper(c) } else { c }));
             self.add(key, lower().map(upper));
         }
-        self.candidate = tidied;
+        self.candidates = [cleaned, tidied];
         self
     }
 
@@ -72,16 +78,13 @@ impl Repairs {
     }
 }
 
-/// Writes `key` without what no author of a link means: parameters joined to the path, doubled
-/// slashes, invisible characters, and spaces at either end.
-fn tidy(key: &str, out: &mut String) {
+/// Writes `key` without invisible characters, and without spaces at either end.
+fn clean(key: &str, out: &mut String) {
     out.clear();
-    let path = &key[..parameters_at(key.as_bytes(), b"&;?").unwrap_or(key.len())];
-    let path = path.strip_suffix("&amp").unwrap_or(path);
     // Joiners are part of emoji and of Persian words.
     let is_kept = |c: &char| !text::is_invisible(*c) || matches!(c, '\u{200c}' | '\u{200d}');
-    for c in path.chars().filter(is_kept) {
-        if !(c == '/' && out.ends_with('/') || text::is_blank(c) && out == "/") {
+    for c in key.chars().filter(is_kept) {
+        if !(text::is_blank(c) && out == "/") {
             out.push(c);
         }
     }
@@ -95,18 +98,50 @@ fn tidy(key: &str, out: &mut String) {
     }
 }
 
-/// Where the first `name=` starts that follows one of `separators`, as the offset of that separator.
-fn parameters_at(path: &[u8], separators: &[u8]) -> Option<usize> {
+/// Writes `key` without parameters that are joined to the path, and without doubled slashes.
+fn tidy(key: &str, out: &mut String) {
+    out.clear();
+    let path = &key[..parameters(key.as_bytes(), b"&;?").next().unwrap_or(key.len())];
+    for c in path.strip_suffix("&amp").unwrap_or(path).chars() {
+        if !(c == '/' && out.ends_with('/')) {
+            out.push(c);
+        }
+    }
+}
+
+/// Where each `name=` starts that follows one of `separators`, as the offset of that separator.
+fn parameters(path: &[u8], separators: &[u8]) -> impl Iterator<Item = usize> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
-    memchr::memchr_iter(b'=', path).find_map(|equals| {
+    memchr::memchr_iter(b'=', path).filter_map(move |equals| {
         let before = path[..equals].iter().rposition(|byte| !is_in_name(byte))?;
         (before + 1 < equals && separators.contains(&path[before])).then_some(before)
     })
 }
 
 /// The parameters that a mailer joined to a path with `&`, supposing that it had a query already.
-pub fn joined_query(path: &[u8]) -> &[u8] {
-    parameters_at(path, b"&").map_or(&[], |at| &path[at + 1..])
+/// Those that `repaired` keeps are part of the link's source.
+pub fn joined_query<'a>(path: &'a [u8], repaired: &[u8]) -> &'a [u8] {
+    let kept = parameters(repaired, b"&").count();
+    parameters(path, b"&").nth(kept).map_or(&[], |at| &path[at + 1..])
+}
+
+/// Where a key ends in several marks, the first of them may be its own, as in `/why?).` and `/sale!,`.
+fn with_some_marks(key: &str) -> Option<&str> {
+    let bare = without_marks(key, |_| true).len();
+    let first = key[bare..].chars().next()?;
+    let after_run = without_mark(key)?[bare..].trim_start_matches(first);
+    let ends = [
+        without_marks(key, |c| SENTENCE_MARKS.contains(c)).len(),
+        without_mark(key)?.len() - after_run.len(),
+    ];
+    ends.into_iter().find(|&end| bare < end && end < key.len()).map(|end| &key[..end])
+}
+
+fn without_marks(mut key: &str, is_meant: impl Fn(char) -> bool) -> &str {
+    while let Some(shorter) = without_mark(key).filter(|_| key.ends_with(&is_meant)) {
+        key = shorter;
+    }
+    key
 }
 
 /// Without one last mark of punctuation or space. A bracket stays if the path opened it.
@@ -147,9 +182,13 @@ mod tests {
             ("/...", &["/.."]),
             ("/plan/).", &["/plan/)", "/plan"]),
             ("/sale! ", &["/sale!", "/sale"]),
-            ("/q&a&utm_source=x.", &["/q&a"]),
+            ("/q&a&utm_source=x.", &["/q&a&utm_source=x", "/q&a"]),
+            ("/q&a=1&u=x", &["/q&a=1", "/q"]),
+            ("/why?).", &["/why?", "/why"]),
+            ("/sale!!).", &["/sale!!", "/sale"]),
+            ("/a//b.", &["/a//b", "/a/b"]),
             ("/a&amp;utm_source=x", &["/a"]),
-            ("//a//b\u{200b}c%0d%0a", &["/a/bc"]),
+            ("//a//b\u{200b}c%0d%0a", &["//a//bc", "/a/bc"]),
             ("/a_(b)).", &["/a_(b))", "/a_(b)"]),
             ("/Über”", &["/Über", "/über"]),
             ("/москва", &["/Москва", "/МОСКВА"]),

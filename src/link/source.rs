@@ -48,7 +48,7 @@ impl Source {
 
     /// Also takes what could never be reached, to name a row that was typed by hand.
     pub fn parse_any(text: &str) -> Result<Self, Invalid> {
-        let text = trim(text);
+        let text = text.trim();
         let (host, path) = match Scheme::split_url(text) {
             Some((_, authority, path)) => (Some(Host::parse(authority)?), path),
             None if text.starts_with("//") || names_host(text) => {

@@ -97,6 +97,11 @@ impl<'a> Visit<'a> {
         self.on_own_host(location).is_some_and(|local| self.has_path_and_query(local))
     }
 
+    /// Whether `location` is a whole URL on the visited host, under either scheme.
+    pub fn is_host_of(&self, location: &[u8]) -> bool {
+        !location.starts_with(b"/") && self.on_own_host(location).is_some()
+    }
+
     /// The path and query of `location`, if it is on the visited host under either scheme.
     pub fn on_own_host<'l>(&self, location: &'l [u8]) -> Option<&'l [u8]> {
         match split_origin(location) {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     formats::fields::{Draft, Field, HIDDEN_PASSWORD},
-    link::{Host, Invalid, Moment, Record, Schema, Source},
+    link::{Host, Invalid, Moment, Record, Schema, Source, text},
     store::postgres::{
         LinkRow, begin,
         links::{self, Page},
@@ -60,7 +60,15 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
         Err(_) if schema::kind(client).await? == Schema::LinkCtrl => directory.find(None)?,
         found => found.map_err(|why| Error::NotFound(why.0))?,
     };
-    let row = links::get(client, domain.id, &source.key(domain.record.matching)).await?;
+    let get = async |source: &Source| {
+        links::get(client, domain.id, &source.key(domain.record.matching)).await
+    };
+    // A link may be stored with an invisible character, beside the one that has none.
+    let mut row = get(source).await?;
+    let trimmed = format!("/{}", text::trim(&source.path[1..]).trim_start_matches('/'));
+    if row.is_none() && source.path.contains(text::is_invisible) {
+        row = get(&Source { path: trimmed, ..source.clone() }).await?;
+    }
     row.ok_or_else(|| Error::NotFound(format!("there is no link at {source}")))
 }
 
@@ -92,14 +100,11 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
     {
         *text = format!("https://{host}{path}");
     }
-    // Giving a new target to a link that is gone makes it redirect again.
+    // Giving a target to a link that is gone makes it redirect again.
     let [status, target] = [Field::Status, Field::Target].map(Field::name);
-    let is_new = |value: &Value| {
-        value.as_str().is_some_and(|it| !it.is_empty()) && fields.get(target) != Some(value)
-    };
     let reopens = fields[status] == 410
         && !changes.contains_key(status)
-        && changes.get(target).is_some_and(is_new);
+        && changes.get(target).and_then(Value::as_str).is_some_and(|it| !it.is_empty());
     if reopens {
         fields.remove(status);
     }
@@ -110,7 +115,8 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
     let (mut row, mut warnings) =
         (place(&directory, &fields)?, warnings(&directory, &fields, &changes));
     warnings.extend(
-        reopens.then(|| "it answered 410, and redirects again now that it has a new target".into()),
+        reopens
+            .then(|| "it answered 410, and redirects again now that it was given a target".into()),
     );
     row.id = old.id;
     links::update(&transaction, &row)

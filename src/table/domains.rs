@@ -3,8 +3,9 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
+use super::site::WWW;
 use crate::link::{
-    Domain, Install, MAX_KEY_BYTES, Matching, Policy, StoredLink, Verdict, Visit, key,
+    Domain, Install, MAX_KEY_BYTES, Matching, Policy, StoredLink, Verdict, Visit, host, key,
 };
 
 /// What is known about a key in the database.
@@ -131,6 +132,28 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
     }
 
     pub fn get(&mut self, key: &[u8]) -> Known<'_> {
-        if key.len() > MAX_KEY_BYTES { Known::Absent } else { self.links.get(self.domain.id, key) }
+        if key.len() > MAX_KEY_BYTES {
+            return Known::Absent;
+        }
+        let (visit, host) = (self.visit, self.domain.host.as_deref());
+        let is_at_www = host.is_some_and(|host| {
+            visit.authority.get(..WWW.len()).is_some_and(|it| it.eq_ignore_ascii_case(WWW))
+                && !host::is_same(visit.authority, host.as_bytes())
+        });
+        match self.links.get(self.domain.id, key) {
+            // A link that sends visitors to the `www.` name is not meant for those who are there.
+            Known::Link(link)
+                if is_at_www
+                    && link
+                        .snapshot
+                        .program
+                        .targets()
+                        .chain([link.snapshot.target])
+                        .any(|it| visit.is_host_of(it)) =>
+            {
+                Known::Absent
+            }
+            known => known,
+        }
     }
 }

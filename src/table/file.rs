@@ -126,9 +126,8 @@ impl FileTable {
             .or_else(|| self.links.forwarding(scope, name, visit, location));
         if scope == Scope::WithoutWww {
             // A link that sends visitors to the `www.` name is not meant for those who are there.
-            let leads_here = |verdict| {
-                matches!(verdict, Verdict::Redirect(..)) && visit.is_at_by_any_scheme(location)
-            };
+            let leads_here =
+                |verdict| matches!(verdict, Verdict::Redirect(..)) && visit.is_host_of(location);
             return link.filter(|&(verdict, _)| !leads_here(verdict));
         }
         link.or_else(|| self.patterns.find(scope, name.host(), visit, scratch, location))

@@ -27,12 +27,13 @@ impl<'t> Search<'t, '_> {
         if of_files.is_empty() && of_domain.is_empty() {
             return Ok(None);
         }
-        let query =
-            if visit.query.is_empty() { repair::joined_query(visit.path) } else { visit.query };
-        let visit = &Visit { query, ..*visit };
+        let repaired = |key| match visit.query {
+            [] => Visit { query: repair::joined_query(visit.path, key), ..*visit },
+            _ => *visit,
+        };
         for index in 0..2 {
             let in_file = of_files.get(index).and_then(|key| {
-                let name = self.name.with_key(key, buffer);
+                let (name, visit) = (self.name.with_key(key, buffer), &repaired(key));
                 self.table.search(self.site.scopes, |file, scope| {
                     (file.matching != Matching::Exact)
                         .then(|| file.links.exact(scope, name, visit, location))?
@@ -42,7 +43,7 @@ impl<'t> Search<'t, '_> {
                 return Ok(in_file);
             }
             let Some((domain, key)) = self.site.domain.zip(of_domain.get(index)) else { continue };
-            let mut stored = StoredSearch { domain, key, visit, links };
+            let mut stored = StoredSearch { domain, key, visit: &repaired(key), links };
             match stored.exact(key, location) {
                 Ok(None) => {}
                 Ok(Some((verdict, entry))) => {

@@ -89,6 +89,10 @@ impl RequestVisitor<'_> {
             let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
             if is("sec-purpose") || is("purpose") || is("x-purpose") || is("x-moz") {
                 !["prefetch", "prerender", "preview"].iter().any(|word| says(value, word))
+            } else if is("accept") {
+                // Over plain HTTP a browser sends no `Sec-Fetch-Mode`.
+                !["image/", "text/css", "video/", "audio/"].iter().any(|kind| says(value, kind))
+                    || memchr::memmem::find(value, b"html").is_some()
             } else {
                 !is("sec-fetch-mode") || says(value, "navigate")
             }

@@ -62,6 +62,55 @@ fn a_damaged_link_is_repaired_and_never_into_another() {
 }
 
 #[test]
+fn a_source_that_looks_damaged_is_found_before_the_one_that_it_starts_with() {
+    let links = "source,target\nwhy,/no\nwhy%3F,/1\nq,/no\nq&a=1,/2\ndoc,/no\ndoc;v=2,/3\n\
+        a/b,/no\na//b,/4\nkids,/no\nkids',/5\nsale,/no\nsale!,/6";
+    from_file_and_database("forgiving", links, |daemon| {
+        daemon.answers(&[
+            ("/why%3F).", "302 /1"),
+            ("/why%3F%E2%80%9D", "302 /1"),
+            ("/q&a=1.", "302 /2"),
+            ("/q&a=1&utm_source=x", "302 /2?utm_source=x"),
+            ("/doc;v=2.", "302 /3"),
+            ("/a//b.", "302 /4"),
+            ("/kids').", "302 /5"),
+            ("/sale!).", "302 /6"),
+            ("/sale!.%20", "302 /6"),
+        ]);
+    });
+}
+
+#[test]
+fn a_link_to_the_www_name_does_not_answer_there() {
+    let links = "https://go.example/a,https://www.go.example/a\n\
+        https://go.example/d,https://www.go.example/e\nhttps://go.example/e,https://www.go.example/d";
+    from_file_and_database("forgiving", links, |daemon| {
+        daemon.answers(&[
+            ("go.example/a", "302 https://www.go.example/a"),
+            ("www.go.example/a", "404"),
+            ("www.go.example/d", "404"),
+        ]);
+    });
+}
+
+#[test]
+fn sources_that_differ_by_an_invisible_character_stay_two_links() {
+    from_file_and_database(
+        "forgiving",
+        "source,target\npromo\u{200b},/old\npromo,/new",
+        |daemon| {
+            daemon.answers(&[("/promo", "302 /new"), ("/promo%E2%80%8B", "302 /old")]);
+        },
+    );
+}
+
+#[test]
+fn a_prefix_rule_adds_nothing_to_an_address() {
+    let daemon = Hopd::new().links(".htaccess", "Redirect /mail mailto:a@d.example").start();
+    daemon.answers(&[("/mail/,x@e.example", "302 mailto:a@d.example")]);
+}
+
+#[test]
 fn case_sensitive_matching_forgives_all_else() {
     from_file_and_database("case-sensitive", "aB3x,/1\nab3x,/2\nüber/,/3", |daemon| {
         daemon.answers(&[

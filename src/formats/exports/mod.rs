@@ -14,6 +14,7 @@ use self::{item::Item, services::SERVICES};
 use super::{
     Format, Problem, Severity, Sink,
     fields::{Draft, Field, Kind},
+    names,
 };
 use crate::link::{Invalid, Moment};
 
@@ -55,8 +56,9 @@ impl Link {
         for name in
             Field::all().filter(|it| ![Field::Status, Field::LinkId].contains(it)).map(Field::name)
         {
+            let value = item.get(&name.replace('_', ""));
             if fields[name].is_null() {
-                fields[name] = item.get(&name.replace('_', "")).clone();
+                fields[name] = value.clone();
             }
         }
         for (name, keys) in [
@@ -92,7 +94,8 @@ impl Link {
         self.disable_if(item.is_set("banned blocked"), "was banned");
         self.disable_if(item.is_set("deleted isdeleted deletedat"), "was deleted");
         let is_off = item.is_set("disabled isdisabled disabledat")
-            || item.is_unset("enabled active isactive");
+            || item.is_unset("enabled active isactive")
+            || item.text("status").is_some_and(|it| names::says_closed(&it));
         self.disable_if(is_off, "was disabled");
     }
 
@@ -137,7 +140,12 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
             link.complete(&item);
             let mut draft = link.into_draft();
             item.text("fault").into_iter().for_each(|why| draft.fault(Invalid(why)));
-            sink.link(line, draft)
+            // A table may be someone's own, under headers that a service has too.
+for name in item.unread_controls().into_iter().filter(|_| !is_json) {
+    let why = format!("is no column of {}'s, and could close a link: name it as hopd does, or put _ before it", service.name);
+    draft.fault(Invalid::new(name, why));
+}
+sink.link(line, draft)
         })
     }))
 }

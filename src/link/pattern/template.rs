@@ -118,7 +118,7 @@ impl Template {
         })
     }
 
-    /// A target that ends in a hole.
+    /// A target that ends in a hole, unless it is an address such as `mailto:`, which that would change.
     pub fn ending_in(target: &str, hole: Hole, escaping: Escaping) -> Result<Self, Invalid> {
         let text: Vec<u8> = String::from(Target::parse(target)?).into();
         let at = if matches!(hole, Hole::Below(_)) {
@@ -126,7 +126,8 @@ impl Template {
         } else {
             text.len()
         };
-        Ok(Self { holes: vec![(at, hole)], text, escaping })
+        let holes = Vec::from_iter(forward::is_hierarchical(&text).then_some((at, hole)));
+        Ok(Self { holes, text, escaping })
     }
 
     /// The target, if it has no holes.

@@ -10,7 +10,7 @@ use crate::{
         Problem,
         fields::{Draft, Field, Kind},
     },
-    link::Invalid,
+    link::{Invalid, Status},
     manage::{
         Error,
         domains::Directory,
@@ -99,11 +99,18 @@ impl<'a> Clashes<'a> {
         report: &mut Report,
     ) -> Result<LinkRow, Vec<Invalid>> {
         let Written { line, given, state } = written;
-        if given.kind == Kind::Exported {
-            return Ok(new.clone());
-        }
         let (mut fields, mut changes) = (old.to_object(), new.to_object());
         let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
+        if given.kind == Kind::Exported {
+            if fields.contains_key(password) && !changes.contains_key(password) {
+                report.warn(
+                    line,
+                    format!("{} loses its password, since the export has none", new.source()),
+                );
+            }
+            return Ok(new.clone());
+        }
+        let was_gone = fields[status] == 410;
         let is_named = |field: &Field| match field {
             Field::PasswordHash if given.hides_password => false,
             Field::State if given.hides_password => true,
@@ -142,6 +149,19 @@ impl<'a> Clashes<'a> {
             fields.insert(field.name().into(), value.unwrap_or_default());
         }
         let record = Draft::from_object(&fields).finish()?;
+        match (was_gone, record.status == Status::Gone) {
+            (true, false) => {
+                report.warn(line, format!("{} answered 410, and redirects again", new.source()))
+            }
+            (true, true) if changed.contains(&Field::Target) => report.warn(
+                line,
+                format!(
+                    "{} still answers 410: give it a status to use its new target",
+                    new.source()
+                ),
+            ),
+            _ => {}
+        }
         if let Some(why) = without_effect(&record, |field| changed.contains(&field)) {
             report.warn(line, format!("{}: {why}", new.source()));
         }

@@ -250,3 +250,36 @@ fn a_removed_link_comes_back_from_an_export_with_its_clicks() {
     import(&postgres, "all.jsonl", &exported, &[]).ok();
     assert_eq!([clicks("a"), clicks("b")], [0, 1]);
 }
+
+#[test]
+fn a_name_with_an_invisible_character_is_that_link_if_there_is_one() {
+    let postgres = Postgres::migrated();
+    import(&postgres, "l.csv", "promo\u{200b},/old\npromo,/new", &[]).ok();
+    postgres.hopd(&["link", "rm", "promo\u{200b}"]).ok();
+    assert_eq!(get(&postgres, "promo")["target"], "/new");
+    assert_eq!(get(&postgres, "promo\u{200b}")["target"], "/new");
+}
+
+#[test]
+fn a_record_copied_from_link_get_is_no_restore() {
+    let postgres = Postgres::migrated();
+    postgres.hopd(&["link", "add", "p", "/1"]).ok();
+    let copy = json!([get(&postgres, "p")]).to_string();
+    postgres.hopd(&["link", "set", "p", "--expires-at", "2020-01-01"]).ok();
+    import(&postgres, "l.json", &copy, &["--replace"]).ok();
+    assert_eq!(get(&postgres, "p")["expires_at"], "2020-01-01T00:00:00Z");
+}
+
+#[test]
+fn a_column_that_could_close_a_link_is_not_passed_over_under_any_header() {
+    let postgres = Postgres::migrated();
+    for (file, named) in [
+        ("Short URL,Long URL,Expiry date\nhttps://s.example/a,/1,2020-01-01", "Expiry date"),
+        ("Short link,Destination URL,Pasword\nhttps://s.example/a,/1,x", "Pasword"),
+        ("source,target,Stage\na,/1,Disabled", "Stage"),
+        ("source,target,Type\na,/1,disabled", "Type"),
+    ] {
+        let refused = import(&postgres, "l.csv", file, &[]);
+        assert!(refused.code == 1 && refused.stderr.contains(named), "{}", refused.stderr);
+    }
+}
