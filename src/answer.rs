@@ -45,6 +45,7 @@ impl<'a> Answer<'a> {
                 _ => (&pages.not_found, Outcome::NotFound),
             },
             Verdict::Malformed => (pages.refusal(Refusal::Malformed), Outcome::BadRequest),
+            Verdict::TooMuchWork => (pages.refusal(Refusal::TargetTooLong), Outcome::BadRequest),
             Verdict::Gone | Verdict::Spent => (&pages.gone, Outcome::Gone),
             Verdict::BotRefused | Verdict::BadSignature => (&pages.forbidden, Outcome::Forbidden),
             Verdict::MethodNotAllowed { allows_post: false } => {

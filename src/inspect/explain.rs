@@ -148,6 +148,9 @@ pub async fn explain(
                 (Some("postgres"), text(scratch.name_of(domain, link, path)), None, None)
             }
             Giver::Root => (Some("root target"), None, None, None),
+            Giver::Path if found.verdict == Verdict::TooMuchWork => {
+                (Some("the work limit"), None, None, None)
+            }
             Giver::Path => (Some("LinkCtrl's rules for paths"), None, None, None),
             Giver::Nothing => (None, None, None, None),
         };
@@ -242,6 +245,7 @@ fn conclusion(verdict: Verdict, by: Giver) -> String {
         }
         Verdict::Gone => "it has expired, or its status is 410",
         Verdict::Malformed => "its path has a broken escape",
+        Verdict::TooMuchWork => "matching it with the patterns would take too much work",
         Verdict::Spent => "its clicks are spent",
         Verdict::BotRefused => "it blocks bots, and this user agent is one; set another with -H",
         Verdict::BadSignature => "its signature is missing, wrong or expired",

@@ -58,7 +58,10 @@ impl Answer {
         place: Option<Place>,
         passed_over_itself: bool,
     ) -> Self {
-        let status = verdict.and_then(Verdict::as_click).map_or(404, |(status, _)| status);
+        let status = match verdict {
+            Some(Verdict::TooMuchWork) => 414,
+            _ => verdict.and_then(Verdict::as_click).map_or(404, |(status, _)| status),
+        };
         let location = (status < 400).then(|| String::from_utf8_lossy(location).into_owned());
         Self { status, location, place, passed_over_itself }
     }

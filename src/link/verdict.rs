@@ -91,7 +91,8 @@ pub enum Verdict {
     BotRefused,
     BadSignature,
     Malformed,
-
+    /// Matching the URL with the patterns would pass the limit for one request.
+    TooMuchWork,
     MethodNotAllowed {
         allows_post: bool,
     },

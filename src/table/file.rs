@@ -77,6 +77,10 @@ impl FileTable {
         if problems.iter().any(Problem::is_error) {
             return (None, problems);
         }
+        if let Err(error) = patterns.finish() {
+            problems.push(Problem::of_file(error));
+            return (None, problems);
+        }
         let links = links.finish().map_err(|error| problems.push(Problem::of_file(error)));
         (
             links.ok().map(|links| Self {

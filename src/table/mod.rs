@@ -5,6 +5,7 @@ mod file;
 mod frozen;
 mod linkctrl;
 mod links;
+mod literals;
 mod loops;
 mod name;
 mod patterns;
@@ -26,7 +27,7 @@ use self::{
 use crate::{
     link::{
         self, Caching, Domain, Install, Matching, Policy, Verdict, Visit, key,
-        linkctrl::Attribution, repair::Repairs,
+        linkctrl::Attribution, pattern::Work, repair::Repairs,
     },
     memory::Prefetch,
     origin::{Rule, Rules},
@@ -101,7 +102,7 @@ pub enum Giver<'a> {
     File(usize, FileEntry<'a>),
     Link(&'a Domain, StoredEntry),
     Root,
-    /// LinkCtrl answers some paths and methods with no link.
+    /// The path or the method decides, with no link.
     Path,
     Nothing,
 }
@@ -145,6 +146,7 @@ impl HostTable {
             Ok(Found { verdict: verdict.for_method(visit.method), by, policy })
         };
 
+        *patterns.work() = Work::default();
         let in_file = self.search(
             scopes,
             #[inline(always)]
@@ -157,6 +159,10 @@ impl HostTable {
                 file.find(scope, name, visit, patterns, location)
             },
         );
+        // A pattern that was not tried might have come first, so no answer is certain.
+        if patterns.work().is_exhausted() {
+            return found((Verdict::TooMuchWork, Giver::Path));
+        }
         if let Some(answer) = in_file {
             return found(answer);
         }

@@ -2,7 +2,8 @@
 //!
 //! The patterns form a trie of path steps. A lookup walks only the branches that its path can
 //! take, so its cost follows the path's length and not the number of patterns. The trie only
-//! nominates: each pattern that it reaches decides for itself.
+//! nominates: each pattern that it reaches decides for itself. Where many expressions share a
+//! node, as all unanchored ones do, they are nominated by the text that they require instead.
 
 use std::hash::BuildHasher;
 
@@ -10,10 +11,10 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{FileEntry, Scope};
+use super::{FileEntry, Scope, literals::LiteralIndex};
 use crate::link::{
     Note, Verdict, Visit,
-    pattern::{self, Matcher, Pattern, Step, Subject, next_segment},
+    pattern::{self, Matcher, Pattern, Step, Subject, Work, next_segment},
     query,
 };
 
@@ -22,6 +23,8 @@ type NodeId = u32;
 type Rank = u32;
 
 const ROOT: NodeId = 0;
+/// With more patterns than this on one node, its expressions are found by their literals.
+const CROWD: usize = 2;
 
 /// What an edge's label stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,6 +70,7 @@ pub(super) struct PatternIndex {
     nodes: Vec<Node>,
     edges: HashTable<Edge>,
     hasher: RandomState,
+    literals: Option<LiteralIndex>,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +87,13 @@ struct SearchScratch {
     pattern: pattern::Scratch,
     attempt: Vec<u8>,
     label: Vec<u8>,
+    ranks: Vec<Rank>,
+}
+
+impl Scratch {
+    pub fn work(&mut self) -> &mut Work {
+        self.search.pattern.work()
+    }
 }
 
 impl PatternIndex {
@@ -124,6 +135,18 @@ impl PatternIndex {
         }
         self.nodes[node as usize].ranks.push(self.patterns.len() as Rank);
         self.patterns.push((u32::try_from(line).unwrap_or(u32::MAX), pattern));
+    }
+
+    pub fn finish(&mut self) -> Result<(), aho_corasick::BuildError> {
+        let pattern = |rank: Rank| &self.patterns[rank as usize].1;
+        let mut moved = Vec::new();
+        for node in self.nodes.iter_mut().filter(|node| node.ranks.len() > CROWD) {
+            let ranks =
+                node.ranks.extract_if(.., |rank| !pattern(*rank).required_literals().is_empty());
+            moved.extend(ranks.map(|rank| (rank, pattern(rank))));
+        }
+        self.literals = (!moved.is_empty()).then(|| LiteralIndex::new(&moved)).transpose()?;
+        Ok(())
     }
 
     fn grow(&mut self, from: NodeId, via: Via, label: &[u8]) -> NodeId {
@@ -205,6 +228,7 @@ impl PatternIndex {
             named = Some(search.best?);
         }
         search.walk(ROOT, walked);
+        search.try_by_literals(walked);
         *met_condition |= search.first_conditional != Rank::MAX
             && search.best.is_none_or(|(rank, _)| search.first_conditional <= rank);
         let best @ (rank, verdict) = search.best?;
@@ -244,12 +268,13 @@ impl Search<'_> {
 
     fn walk(&mut self, node: NodeId, path: &[u8]) {
         let index = self.index;
-        if !self.would_win(index.nodes[node as usize].first) {
+        if !self.would_win(index.nodes[node as usize].first) || self.spend(8).is_none() {
             return;
         }
         match next_segment(path) {
             None => self.arrive(node),
             Some((segment, rest)) => {
+                self.spend(segment.len() / 16);
                 let ways = [(Via::Literal, segment), (Via::Segment, b"")];
                 for next in ways.into_iter().filter_map(|(via, it)| index.follow(node, via, it)) {
                     self.walk(next, rest);
@@ -259,20 +284,47 @@ impl Search<'_> {
         let tail = path.get(1..).unwrap_or_default();
         for start in index.nodes[node as usize].tail_lens.iter().filter_map(|&len| tail.get(..len))
         {
+            self.spend(4 + start.len() / 16);
             if let Some(next) = index.follow(node, Via::Tail, start) {
                 self.arrive(next);
             }
         }
         if let Some(next) = index.follow(node, Via::Segments, b"") {
-            memchr::memchr_iter(b'/', path).for_each(|slash| self.walk(next, &path[slash..]));
+            for slash in memchr::memchr_iter(b'/', path) {
+                if self.spend(2).is_none() {
+                    break;
+                }
+                self.walk(next, &path[slash..]);
+            }
         }
+    }
+
+    fn spend(&mut self, steps: usize) -> Option<()> {
+        self.scratch.pattern.work().spend(steps)
+    }
+
+    fn try_by_literals(&mut self, folded: &[u8]) {
+        let Some(literals) = &self.index.literals else { return };
+        let mut ranks = std::mem::take(&mut self.scratch.ranks);
+        if literals.find(folded, &mut ranks, self.scratch.pattern.work()).is_some() {
+            self.try_in_order(&ranks);
+        }
+        self.scratch.ranks = ranks;
     }
 
     /// The path is used up at `node`.
     fn arrive(&mut self, node: NodeId) {
         let index = self.index;
-        for &rank in &index.nodes[node as usize].ranks {
-            if !self.would_win(rank) {
+        self.try_in_order(&index.nodes[node as usize].ranks);
+        if index.leads(node, Via::Parameter) && self.spend(4 * self.visit.query.len()).is_some() {
+            self.follow_parameters(node);
+        }
+    }
+
+    fn try_in_order(&mut self, ranks: &[Rank]) {
+        let index = self.index;
+        for &rank in ranks {
+            if !self.would_win(rank) || self.scratch.pattern.work().is_exhausted() {
                 break;
             }
             let SearchScratch { attempt, pattern: scratch, .. } = self.scratch;
@@ -288,9 +340,6 @@ impl Search<'_> {
             } else {
                 self.visit.visitor.note(Note::PatternFailed { line: *line });
             }
-        }
-        if index.leads(node, Via::Parameter) {
-            self.follow_parameters(node);
         }
     }
 

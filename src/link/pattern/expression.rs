@@ -12,14 +12,24 @@ use regex_syntax::{
     hir::{Class, Hir, HirKind, Look},
 };
 
-use super::{Captures, MAX_CAPTURES, Steps};
+use super::{
+    Captures, MAX_CAPTURES, Steps,
+    literals::{self, AnyOf},
+    work::{Trial, Work},
+};
 use crate::link::Invalid;
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
+/// How many times a step costs more when groups are captured.
+const CAPTURING: usize = 2;
 
 /// One thread's room to run any expression in, so that none holds a pool or a lock.
 #[derive(Debug, Default)]
-pub struct ExpressionCache(Option<Box<Cache>>);
+pub struct ExpressionCache {
+    machine: Option<Box<Cache>>,
+    trial: Trial,
+    pub work: Work,
+}
 
 #[derive(Debug, Clone)]
 pub struct Expression {
@@ -27,6 +37,8 @@ pub struct Expression {
     /// To read again for examples, which only `check` wants.
     text: String,
     pub(super) outline: Steps,
+    pub(super) required: Vec<AnyOf>,
+    ending: Vec<u8>,
 }
 
 fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
@@ -63,7 +75,13 @@ impl Expression {
             .and_then(PikeVM::new_from_nfa);
         let machine = compiled
             .map_err(|error| Invalid::new(text, format_args!("cannot be compiled: {error}")))?;
-        Ok(Self { machine, text: text.to_owned(), outline: outline(&hir) })
+        Ok(Self {
+            machine,
+            text: text.to_owned(),
+            outline: outline(&hir),
+            required: literals::required(&hir),
+            ending: literals::ending(&hir),
+        })
     }
 
     pub fn group_named(&self, name: &str) -> Option<usize> {
@@ -76,10 +94,17 @@ impl Expression {
         cache: &mut ExpressionCache,
         captures: &mut Captures<'a>,
     ) -> Option<()> {
-        let cache = cache.0.get_or_insert_with(|| Box::new(self.machine.create_cache()));
+        let end = &subject[subject.len().checked_sub(self.ending.len())?..];
+        end.eq_ignore_ascii_case(&self.ending).then_some(())?;
+        let (nfa, work) = (self.machine.get_nfa(), &mut cache.work);
+        if !work.can_spare(CAPTURING * nfa.states().len() * (subject.len() + 1)) {
+            let steps = cache.trial.run(nfa, subject, work)?;
+            work.spend(CAPTURING * (steps + nfa.states().len()))?;
+        }
+        let cache = cache.machine.get_or_insert_with(|| Box::new(self.machine.create_cache()));
         cache.reset(&self.machine);
         let mut slots = [None; 2 * MAX_CAPTURES];
-        let slots = &mut slots[..self.machine.get_nfa().group_info().slot_len()];
+        let slots = &mut slots[..nfa.group_info().slot_len()];
         self.machine.search_slots(cache, &Input::new(subject), slots)?;
         slots.chunks(2).try_for_each(|ends| {
             captures.push(
@@ -122,7 +147,7 @@ fn outline(hir: &Hir) -> Steps {
     Steps::outlining(start, false)
 }
 
-fn flatten<'a>(hir: &'a Hir, parts: &mut Vec<&'a HirKind>) {
+pub(super) fn flatten<'a>(hir: &'a Hir, parts: &mut Vec<&'a HirKind>) {
     match hir.kind() {
         HirKind::Concat(all) => all.iter().for_each(|it| flatten(it, parts)),
         HirKind::Capture(group) => flatten(&group.sub, parts),
@@ -140,7 +165,7 @@ fn bytes_of(class: &Class) -> impl Iterator<Item = u8> + use<> {
     ranges.into_iter().flatten()
 }
 
-fn letter_in_either_case(class: &Class) -> Option<u8> {
+pub(super) fn letter_in_either_case(class: &Class) -> Option<u8> {
     let mut bytes = bytes_of(class);
     let first = bytes.next()?;
     bytes.all(|other| other.eq_ignore_ascii_case(&first)).then_some(first)
@@ -176,5 +201,44 @@ fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
             .next_back()
             .into_iter()
             .for_each(|it| write_example(it, filler, out)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+
+    use super::*;
+
+    fn expressions() -> impl Strategy<Value = String> {
+        let atom =
+            prop::sample::select(&["a", "B", "ab", "/", ".", "[ab]", "[^/]", "^", "$", r"\b"][..]);
+        atom.prop_map(String::from).prop_recursive(3, 12, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 2..4).prop_map(|all| all.concat()),
+                prop::collection::vec(inner.clone(), 2..4)
+                    .prop_map(|all| format!("(?:{})", all.join("|"))),
+                (inner, prop::sample::select(&["*", "+", "?", "{2}", "*?"][..]))
+                    .prop_map(|(it, times)| format!("(?:{it}){times}")),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_shortcut_loses_a_match(text in expressions(), ignores_case: bool, subject in "[aAbB/]{0,6}") {
+            let Expression { machine, required, ending, .. } = Expression::new(&text, ignores_case).unwrap();
+            let matches = machine.is_match(&mut machine.create_cache(), &subject);
+            let tried = Trial::default().run(machine.get_nfa(), subject.as_bytes(), &mut Work::default());
+            prop_assert_eq!(tried.is_some(), matches);
+            let lower = subject.to_ascii_lowercase().into_bytes();
+            let has = |literal: &Vec<u8>| memchr::memmem::find(&lower, literal).is_some();
+            prop_assert!(!matches || lower.ends_with(&ending) && required.iter().all(|it| it.iter().any(has)));
+        }
     }
 }

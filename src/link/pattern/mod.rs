@@ -1,15 +1,18 @@
 //! A rule of a foreign dialect: its source may match many paths, and its target repeat parts of them.
 
 mod expression;
+pub mod literals;
 mod loops;
 mod steps;
 mod subject;
 mod template;
+mod work;
 
 pub use expression::Expression;
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
 pub use template::{Escaping, Hole, Template};
+pub use work::Work;
 
 use self::expression::ExpressionCache;
 use super::{
@@ -61,6 +64,13 @@ pub struct Scratch {
     url: Vec<u8>,
     subject: Vec<u8>,
     output: Vec<u8>,
+}
+
+impl Scratch {
+    /// What the request has spent so far.
+    pub fn work(&mut self) -> &mut Work {
+        &mut self.expressions.work
+    }
 }
 
 #[derive(Default)]
@@ -130,6 +140,12 @@ impl Pattern {
         {
             return None;
         }
+        cache.work.spend(match &self.matcher {
+            Matcher::Steps(steps) => {
+                16 + subject.len() / 16 + visit.query.len() * steps.parameters.len()
+            }
+            _ => 16,
+        })?;
         let mut captures = Captures::default();
         match &self.matcher {
             Matcher::Steps(steps) => steps.capture(subject, visit.query, &mut captures)?,
@@ -151,7 +167,9 @@ impl Pattern {
             return Some(Verdict::BotRefused);
         }
         let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
-        self.target.render(&captures, visit, location)?;
+        let rendered = self.target.render(&captures, visit, location);
+        cache.work.spend(location.len() + subject.len())?;
+        rendered?;
         if self.forward_query {
             forward::add_query(visit.query, &[], location);
         }
@@ -171,6 +189,14 @@ impl Pattern {
             Matcher::Whole { text, .. } => Steps::outlining(text.bytes().map(Some), true),
             Matcher::Prefix(text) => Steps::outlining(text.bytes().map(Some), false),
             Matcher::Expression(expression) => expression.outline.clone(),
+        }
+    }
+
+    /// Text that every matching subject contains, by which an index can find an expression.
+    pub fn required_literals(&self) -> &[literals::AnyOf] {
+        match &self.matcher {
+            Matcher::Expression(expression) if self.origin.is_none() => &expression.required,
+            _ => &[],
         }
     }
 

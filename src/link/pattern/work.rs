@@ -1,0 +1,87 @@
+//! The limit on what one request may spend on patterns, and a way to run an expression within it.
+
+use regex_automata::{
+    nfa::thompson::{NFA, State},
+    util::primitives::StateID,
+};
+
+/// A step is one state of an expression at one byte, or other work that takes about as long.
+pub const MAX_STEPS: usize = 600_000;
+
+#[derive(Debug, Default)]
+pub struct Work {
+    spent: usize,
+}
+
+impl Work {
+    /// `None` once the limit is passed.
+    pub fn spend(&mut self, steps: usize) -> Option<()> {
+        self.spent = self.spent.saturating_add(steps);
+        (!self.is_exhausted()).then_some(())
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.spent > MAX_STEPS
+    }
+
+    /// Spends `steps` only while that leaves nearly all of the limit, so they may be a rough guess.
+    pub(super) fn can_spare(&mut self, steps: usize) -> bool {
+        self.spent + steps <= MAX_STEPS / 16 && self.spend(steps).is_some()
+    }
+}
+
+/// Runs an expression without its groups and counts the steps, since the library's engines cannot be stopped.
+#[derive(Debug, Default)]
+pub(super) struct Trial {
+    pending: Vec<StateID>,
+    next: Vec<StateID>,
+    /// For each state, the last position that it was reached at, counted over all runs.
+    reached_at: Vec<u64>,
+    position: u64,
+}
+
+impl Trial {
+    /// The steps that it took, if `nfa` matches within the limit.
+    pub fn run(&mut self, nfa: &NFA, subject: &[u8], work: &mut Work) -> Option<usize> {
+        let Self { pending, next, reached_at, position } = self;
+        reached_at.resize(reached_at.len().max(nfa.states().len()), 0);
+        pending.clear();
+        next.clear();
+        let (before, mut has_matched) = (work.spent, false);
+        for at in 0..=subject.len() {
+            *position += 1;
+            if !has_matched && (at == 0 || !nfa.is_always_start_anchored()) {
+                pending.push(nfa.start_anchored());
+            }
+            if pending.is_empty() {
+                break;
+            }
+            let (byte, mut steps) = (subject.get(at).copied(), 1);
+            while let Some(id) = pending.pop() {
+                steps += 1;
+                if std::mem::replace(&mut reached_at[id], *position) == *position {
+                    continue;
+                }
+                match nfa.state(id) {
+                    State::ByteRange { trans } => {
+                        next.extend(byte.filter(|&it| trans.matches_byte(it)).map(|_| trans.next))
+                    }
+                    State::Sparse(ranges) => {
+                        next.extend(byte.and_then(|it| ranges.matches_byte(it)))
+                    }
+                    State::Dense(table) => next.extend(byte.and_then(|it| table.matches_byte(it))),
+                    State::Look { look, next } => pending
+                        .extend(nfa.look_matcher().matches(*look, subject, at).then_some(*next)),
+                    State::Union { alternates } => pending.extend_from_slice(alternates),
+                    State::BinaryUnion { alt1, alt2 } => pending.extend([*alt1, *alt2]),
+                    State::Capture { next, .. } => pending.push(*next),
+                    State::Match { .. } => has_matched = true,
+                    State::Fail => {}
+                }
+            }
+            work.spend(steps)?;
+            std::mem::swap(pending, next);
+        }
+        has_matched.then_some(work.spent - before)
+    }
+}

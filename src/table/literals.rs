@@ -1,0 +1,62 @@
+//! Finds the expressions that could match a subject, in one pass over it.
+
+use aho_corasick::{AhoCorasick, BuildError};
+use hashbrown::HashMap;
+
+use crate::link::pattern::{
+    Pattern, Work,
+    literals::{AnyOf, shortest_of},
+};
+
+#[derive(Debug)]
+pub(super) struct LiteralIndex {
+    automaton: AhoCorasick,
+    /// For each literal, the ranks of the expressions that are filed under it.
+    ranks: Vec<Vec<u32>>,
+}
+
+impl LiteralIndex {
+    /// Each expression is filed under the literals that the fewest others need too.
+    pub fn new(patterns: &[(u32, &Pattern)]) -> Result<Self, BuildError> {
+        let mut uses = HashMap::<&[u8], usize>::new();
+        for literal in patterns.iter().flat_map(|(_, it)| it.required_literals()).flatten() {
+            *uses.entry(literal).or_default() += 1;
+        }
+        let commonness = |choices: &&AnyOf| {
+            let most = choices.iter().map(|it| uses[it.as_slice()]).max();
+            (most, std::cmp::Reverse(shortest_of(choices)))
+        };
+        let mut filed = HashMap::<&[u8], Vec<u32>>::new();
+        for (rank, pattern) in patterns {
+            for literal in
+                pattern.required_literals().iter().min_by_key(commonness).into_iter().flatten()
+            {
+                filed.entry(literal).or_default().push(*rank);
+            }
+        }
+        let (literals, ranks): (Vec<_>, _) = filed.into_iter().unzip();
+        Ok(Self { automaton: AhoCorasick::new(literals)?, ranks })
+    }
+
+    /// Leaves their ranks in `found`, in order. `subject` is in lower case.
+    pub fn find(&self, subject: &[u8], found: &mut Vec<u32>, work: &mut Work) -> Option<()> {
+        found.clear();
+        work.spend(subject.len())?;
+        for occurrence in self.automaton.find_overlapping_iter(subject) {
+            work.spend(4)?;
+            found.push(occurrence.pattern().as_u32());
+        }
+        found.sort_unstable();
+        found.dedup();
+        let literals = found.len();
+        for at in 0..literals {
+            let ranks = &self.ranks[found[at] as usize];
+            work.spend(2 * ranks.len())?;
+            found.extend_from_slice(ranks);
+        }
+        found.drain(..literals);
+        found.sort_unstable();
+        found.dedup();
+        Some(())
+    }
+}
