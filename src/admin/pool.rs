@@ -5,55 +5,78 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_postgres::Client;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_postgres::{Client, Transaction};
 
-use crate::store::postgres::{Connection, Database};
+use crate::store::postgres::{Connection, Database, Timeouts};
 
 const MAX_CONNECTIONS: usize = 4;
-const PING_TIMEOUT: Duration = Duration::from_secs(1);
+/// The other connections stay free for calls that are quick.
+const MAX_REPORTS: usize = 2;
+const PING_TIMEOUT: Duration = Duration::from_millis(500);
+
+type Idle = Arc<Mutex<Vec<Connection>>>;
 
 pub struct Pool {
     database: Arc<Database>,
-    idle: Mutex<Vec<Connection>>,
-    room: Semaphore,
+    idle: Idle,
+    room: Arc<Semaphore>,
+    pub(super) room_for_reports: Semaphore,
 }
 
-pub(super) struct Lease<'a> {
-    pool: &'a Pool,
+pub(super) struct Lease {
+    idle: Idle,
     /// Until the drop.
-    connection: Option<Connection>,
-    _permit: SemaphorePermit<'a>,
+    held: Option<(Connection, OwnedSemaphorePermit)>,
 }
 
 impl Pool {
     pub fn new(database: Arc<Database>) -> Self {
-        Self { database, idle: Mutex::default(), room: Semaphore::new(MAX_CONNECTIONS) }
+        Self {
+            database,
+            idle: Idle::default(),
+            room: Semaphore::new(MAX_CONNECTIONS).into(),
+            room_for_reports: Semaphore::new(MAX_REPORTS),
+        }
     }
 
-    pub(super) async fn lease(&self) -> anyhow::Result<Lease<'_>> {
-        let _permit = self.room.acquire().await?;
+    pub(super) async fn lease(&self) -> anyhow::Result<Lease> {
+        let permit = Arc::clone(&self.room).acquire_owned().await?;
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let connection = match idle {
-            Some(it) if it.within(PING_TIMEOUT, it.client.check_connection()).await.is_ok() => it,
+            Some(it) if answers(&it).await => it,
             _ => self.database.connect().await?,
         };
-        Ok(Lease { pool: self, connection: Some(connection), _permit })
+        Ok(Lease { idle: Arc::clone(&self.idle), held: Some((connection, permit)) })
     }
 }
 
-impl Lease<'_> {
+impl Lease {
     pub fn client(&mut self) -> &mut Client {
-        &mut self.connection.as_mut().expect("only the drop takes it").client
+        &mut self.held.as_mut().expect("only the drop takes it").0.client
+    }
+
+    pub async fn reading(&mut self) -> Result<Transaction<'_>, tokio_postgres::Error> {
+        Timeouts::READ.begin(self.client()).await
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Lease {
+    /// A call that was given up may have left a statement running. The ping then waits behind it, and cancels it.
     fn drop(&mut self) {
-        self.pool
-            .idle
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(self.connection.take());
+        let (idle, Some((connection, permit))) = (Arc::clone(&self.idle), self.held.take()) else {
+            return;
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        runtime.spawn(async move {
+            if answers(&connection).await {
+                idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+            }
+            drop(permit);
+        });
     }
+}
+
+async fn answers(connection: &Connection) -> bool {
+    connection.within(PING_TIMEOUT, connection.client.check_connection()).await.is_ok()
 }

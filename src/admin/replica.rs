@@ -10,7 +10,10 @@ use tokio_postgres::Client;
 use super::{Caches, Pool};
 use crate::{
     backend::{Edit, Settlement},
-    store::{Change, Position, postgres::changes},
+    store::{
+        Change, Position,
+        postgres::{Timeouts, changes},
+    },
     table::Published,
 };
 
@@ -31,7 +34,7 @@ impl Replica {
         client: &Client,
         edit: fn(Position) -> Edit,
     ) -> anyhow::Result<()> {
-        self.apply(edit(changes::newest(client).await?)).await
+        self.apply(edit(Timeouts::READ.around(client, changes::newest(client)).await?)).await
     }
 
     /// Announced like an edit, so it reaches every replica and Redis.
@@ -40,7 +43,8 @@ impl Replica {
             return self.apply(Edit::Unlogged(change)).await;
         }
         let mut lease = self.pool.lease().await?;
-        changes::announce(lease.client(), &change).await?;
+        let client = &*lease.client();
+        Timeouts::READ.around(client, changes::announce(client, &change)).await?;
         self.settle(lease.client(), Edit::Links).await
     }
 

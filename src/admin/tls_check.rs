@@ -10,7 +10,10 @@ use tokio::sync::mpsc;
 use tracing::debug;
 
 use super::{Admin, Replica};
-use crate::{link::Host, store::postgres::domains};
+use crate::{
+    link::Host,
+    store::postgres::{Timeouts, domains},
+};
 
 /// Caddy's handshake waits for the answer, and the mark is not worth more.
 const MARK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -41,7 +44,10 @@ pub async fn mark_publicly_asked(replica: Arc<Replica>, mut hosts: mpsc::Receive
 
 async fn mark(replica: &Replica, host: &Host) {
     let mark = async {
-        anyhow::Ok(domains::mark_asked(replica.pool.lease().await?.client(), host.as_str()).await?)
+        let mut lease = replica.pool.lease().await?;
+        let transaction = Timeouts::within(MARK_TIMEOUT).begin(lease.client()).await?;
+        domains::mark_asked(&transaction, host.as_str()).await?;
+        anyhow::Ok(transaction.commit().await?)
     };
     if let Ok(Err(error)) = tokio::time::timeout(MARK_TIMEOUT, mark).await {
         debug!("cannot mark a domain active: {error:#}");

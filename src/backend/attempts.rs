@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Backend, gates::write_timeout, session::Session};
+use super::{Backend, gates::write_timeouts, session::Session};
 use crate::{
     link::Clearance,
     miss::Petition,
@@ -44,7 +44,7 @@ impl Attempts {
         let buckets = self.buckets(backend.installed().await.id, petition);
         _ = self
             .session
-            .run_soon(backend, write_timeout(backend), async |client| {
+            .run_soon(backend, write_timeouts(backend), async |client| {
                 gates::refund(client, &buckets).await
             })
             .await;
@@ -60,10 +60,10 @@ impl Attempts {
         let (link, buckets) =
             (petition.link, &self.buckets(backend.installed().await.id, petition));
         let remembered = || self.recent_refusal(buckets);
-        let (limit, since) = (write_timeout(backend), Instant::now());
+        let (limit, since) = (write_timeouts(backend), Instant::now());
         let ask = async |client: &_| {
             // Those ahead in the queue may have been refused meanwhile, or have taken too long.
-            if remembered().is_some() || since.elapsed() > limit {
+            if remembered().is_some() || since.elapsed() > limit.statement {
                 return Ok(remembered());
             }
             let attempt = gates::attempt(client, link, buckets).await?;

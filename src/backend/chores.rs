@@ -8,12 +8,10 @@ use tracing::debug;
 
 use super::{Backend, RETRY, session::Session};
 use crate::link::Moment;
-use crate::store::postgres::{changes, clicks, domains, gates};
+use crate::store::postgres::{Timeouts, changes, clicks, domains, gates};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
-/// How long workers may take to let go of a replaced table.
-const RECLAIM_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Chores {
@@ -32,7 +30,9 @@ impl Chores {
         backend: &Backend,
         work: impl AsyncFnOnce(&Client) -> Result<T, E>,
     ) -> anyhow::Result<T> {
-        self.session.run(backend, TIMEOUT, work).await
+        self.session
+            .run(backend, Timeouts { idle: TIMEOUT, ..Timeouts::within(TIMEOUT) }, work)
+            .await
     }
 }
 
@@ -43,10 +43,7 @@ pub(super) async fn run(backend: Rc<Backend>) {
 async fn reload_domains(backend: &Backend) {
     let chores = &backend.chores;
     loop {
-        tokio::select! {
-            () = chores.domains_changed.notified() => {}
-            () = sleep(RECLAIM_AFTER), if backend.table.reclaim() => continue,
-        }
+        chores.domains_changed.notified().await;
         if let Err(error) = read_domains(backend).await {
             debug!("cannot read the domains: {error:#}");
             chores.reload_domains();
@@ -58,11 +55,8 @@ async fn reload_domains(backend: &Backend) {
 
 pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
     // The salt comes first, so that no click is hashed without it.
-    let read = async |client: &_| {
-        _ = fetch_salts(backend, client).await;
-        domains::all(client).await
-    };
-    let rows = backend.chores.with(backend, read).await?;
+    _ = backend.chores.with(backend, async |client| fetch_salts(backend, client).await).await;
+    let rows = backend.chores.with(backend, async |client| domains::all(client).await).await?;
     backend.publish_domains(rows.into_iter().map(Into::into).collect());
     Ok(())
 }

@@ -1,54 +1,59 @@
 //! Answers what a worker cannot decide alone. Whatever fails here is undecided, never open.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
-use tracing::debug;
-use uuid::Uuid;
 
 use super::{
-    Backend, linkctrl::signatures::Signatures, passwords::Passwords, returning, session::Session,
+    Backend,
+    linkctrl::signatures::Signatures,
+    passwords::Passwords,
+    returning,
+    turnstile::{self, Visitor},
 };
 use crate::{
     link::{Clearance, Gatepass, Question},
     miss::{Petition, Ruling},
-    store::postgres::gates,
+    store::postgres::Timeouts,
 };
 
 /// Past this many petitions in hand, more wait in their channel, and past its size get 503.
 const MAX_OPEN: usize = 4096;
-const BATCH: usize = 256;
+/// What workers ask. Each kind has its own room, so that a flood of the second costs the first nothing.
+pub struct Petitions {
+    pub gates: mpsc::Receiver<Petition>,
+    /// Whether a visitor is returning, which has an answer by default.
+    pub best_effort: mpsc::Receiver<Petition>,
+}
 
-type Waiting = (Uuid, Gatepass, Instant, oneshot::Sender<Option<u64>>);
-
-pub(super) async fn run(
-    backend: Rc<Backend>,
-    mut petitions: mpsc::Receiver<Petition>,
-    passwords: Passwords,
-) {
+pub(super) async fn run(backend: Rc<Backend>, petitions: Petitions, passwords: Passwords) {
     let ((turnstile, queue), signatures) = (mpsc::channel(MAX_OPEN), Signatures::default());
-    let hear = async {
+    let hear = async |mut petitions: mpsc::Receiver<Petition>, room: usize| {
         let mut open = FuturesUnordered::new();
         loop {
             tokio::select! {
-                Some(petition) = petitions.recv(), if open.len() < MAX_OPEN => open.push(rule(&backend, &passwords, &signatures, &turnstile, petition)),
+                Some(petition) = petitions.recv(), if open.len() < room => open.push(rule(&backend, &passwords, &signatures, &turnstile, petition)),
                 Some(()) = open.next() => {}
                 else => break,
             }
         }
     };
-    tokio::join!(hear, let_through(&backend, queue));
+    tokio::join!(
+        hear(petitions.gates, MAX_OPEN),
+        turnstile::run(&backend, queue),
+        hear(petitions.best_effort, MAX_OPEN / 4),
+    );
 }
 
 async fn rule(
     backend: &Backend,
     passwords: &Passwords,
     signatures: &Signatures,
-    turnstile: &mpsc::Sender<Waiting>,
+    turnstile: &mpsc::Sender<Visitor>,
     petition: Petition,
 ) {
     let ruling = match petition.question {
@@ -71,7 +76,7 @@ async fn rule(
 async fn clear(
     backend: &Backend,
     passwords: &Passwords,
-    turnstile: &mpsc::Sender<Waiting>,
+    turnstile: &mpsc::Sender<Visitor>,
     petition: &Petition,
     pass: Gatepass,
 ) -> Option<Clearance> {
@@ -84,29 +89,11 @@ async fn clear(
         return Some(refusal);
     }
     let (reply, turn) = oneshot::channel();
-    turnstile.try_send((petition.link, pass, Instant::now(), reply)).ok()?;
+    turnstile.try_send(Visitor { link: petition.link, pass, since: Instant::now(), reply }).ok()?;
     Some(turn.await.ok()?.map_or(Clearance::Spent, |turn| Clearance::Granted { turn }))
 }
 
-/// All who are waiting share one transaction, and so one wait for the disk.
-async fn let_through(backend: &Backend, mut queue: mpsc::Receiver<Waiting>) {
-    let (session, limit) = (Session::default(), write_timeout(backend));
-    let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, BATCH).await > 0 {
-        batch.retain(|(_, _, since, _)| since.elapsed() < limit);
-        batch.sort_by_key(|(link, ..)| *link);
-        let visitors: Vec<_> = batch.iter().map(|&(link, pass, ..)| (link, pass)).collect();
-        let schema = backend.installed().await.schema;
-        let turns = session
-            .run_soon(backend, limit, async |client| gates::pass(client, schema, &visitors).await)
-            .await;
-        let turns =
-            turns.inspect_err(|error| debug!("a gate is undecided: {error:#}")).unwrap_or_default();
-        batch.drain(..).zip(turns).for_each(|((.., reply), turn)| _ = reply.send(turn));
-    }
-}
-
 /// Longer than a lookup's: it waits for the disk, and giving up on the commit may cost the visitor a click.
-pub(super) fn write_timeout(backend: &Backend) -> Duration {
-    4 * backend.timeouts.postgres
+pub(super) fn write_timeouts(backend: &Backend) -> Timeouts {
+    Timeouts::within(4 * backend.timeouts.postgres)
 }

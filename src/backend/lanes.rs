@@ -5,7 +5,10 @@ use std::{cell::Cell, rc::Rc, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use futures_util::future::join_all;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 
 use super::{Backend, RETRY};
 use crate::{
@@ -81,11 +84,16 @@ impl Pool {
     async fn connect(&self) -> anyhow::Result<Connection> {
         let backend = &self.backend;
         let connection = backend.database.connect().await?;
-        connection
-            .within(backend.timeouts.postgres + FIRST_QUERY_GRACE, async {
-                lookup::payloads(&connection.client, backend.installed().await.schema, &[]).await
-            })
-            .await?;
+        let limit = backend.timeouts.postgres + FIRST_QUERY_GRACE;
+        let lookup = async {
+            connection
+                .ask(
+                    limit,
+                    lookup::payloads(&connection.client, backend.installed().await.schema, &[]),
+                )
+                .await
+        };
+        timeout(limit + WATCH_EVERY, lookup).await??;
         Ok(connection)
     }
 
@@ -151,7 +159,7 @@ impl Pool {
         backend.metrics.backend.postgres_queries.add(1);
         backend.metrics.backend.postgres_keys.add(keys.len() as u64);
         let (position, payloads) = connection
-            .within(backend.timeouts.postgres, lookup::payloads(&connection.client, schema, &keys))
+            .ask(backend.timeouts.postgres, lookup::payloads(&connection.client, schema, &keys))
             .await?;
         let position = position.unwrap_or(known);
         ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");

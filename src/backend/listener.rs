@@ -176,10 +176,10 @@ impl Listener<'_> {
     ) -> anyhow::Result<Position> {
         let limit = self.backend.timeouts.probe_answer;
         let channel = subscription.probe_channel.clone();
-        let sent = control.within(limit, async {
-            changes::check_triggers(&control.client).await?;
-            anyhow::Ok(changes::probe(&control.client, &channel).await?)
-        });
+        let sent = async {
+            control.ask(limit, changes::check_triggers(&control.client)).await?;
+            control.ask(limit, changes::probe(&control.client, &channel)).await
+        };
         let returned = async {
             let until_probe = async {
                 while self.receive(subscription).await? != Heard::Probe {}
@@ -219,7 +219,7 @@ impl Listener<'_> {
         let backend = self.backend;
         let log = changes::since(&control.client, backend.position.get());
         for Announcement { position, change } in
-            control.within(backend.timeouts.probe_answer, log).await?
+            control.ask(backend.timeouts.probe_answer, log).await?
         {
             backend.apply(&change);
             backend.advance_to(position);

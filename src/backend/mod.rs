@@ -16,6 +16,7 @@ mod session;
 mod settle;
 mod shared_tier;
 mod subscriber;
+mod turnstile;
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,6 +25,7 @@ use std::{
     time::Duration,
 };
 
+pub use gates::Petitions;
 pub use passwords::Passwords;
 pub use settle::{Edit, Settlement};
 use tokio::{
@@ -38,7 +40,7 @@ use crate::{
     clicks::Salts,
     link::{Domain, Install, Moment},
     metrics::Metrics,
-    miss::{Coordinator, Mailbox, Petition, Want},
+    miss::{Coordinator, Mailbox, Want},
     origin::Prefix,
     store::{Change, Position, postgres::Database, redis},
     table::{self, Domains, Published},
@@ -141,7 +143,7 @@ impl Backend {
     pub async fn run(
         self: Rc<Self>,
         wants: mpsc::Receiver<Want>,
-        petitions: mpsc::Receiver<Petition>,
+        petitions: Petitions,
         passwords: Passwords,
     ) -> anyhow::Error {
         // A panic in any of them ends the process: without it, the promises no longer hold.

@@ -16,6 +16,7 @@ use crate::{
         domains::Directory,
         links::{self, Fields, Shown},
     },
+    store::postgres::Timeouts,
     store::postgres::links::Page,
 };
 
@@ -106,7 +107,10 @@ impl Action {
                     )
                     .into());
                 }
-                show(links::add(client, fields, host.as_ref()).await?, output)
+                show(
+                    links::add(client, Timeouts::COMMAND_EDIT, fields, host.as_ref()).await?,
+                    output,
+                )
             }
             Self::Get { source } => show(links::show(client, &source).await?, output),
             Self::Set { link, flags } => {
@@ -117,7 +121,7 @@ impl Action {
                     )
                     .into());
                 }
-                show(links::set(client, &link, fields).await?, output)
+                show(links::set(client, Timeouts::COMMAND_EDIT, &link, fields).await?, output)
             }
             Self::Sign { source, expires_in, base_url } => {
                 let expires = Moment::now() + expires_in;
@@ -130,7 +134,7 @@ impl Action {
                 output.summary(&json!({ "url": url, "expires_at": Moment(expires.seconds() * 1_000_000).timestamp() }), &url)
             }
             Self::Rm { source } => {
-                let row = links::remove(client, &source).await?;
+                let row = links::remove(client, Timeouts::COMMAND_EDIT, &source).await?;
                 output.summary(&row.to_public_object(), &format!("removed {}", row.source()))
             }
             Self::List { host, tag } => {

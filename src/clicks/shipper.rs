@@ -17,14 +17,14 @@ use super::{
 use crate::{
     link::{Install, Moment, Schema},
     metrics::Metrics,
-    store::postgres::{Connection, Database, clicks, linkctrl, schema},
+    store::postgres::{Connection, Database, Timeouts, clicks, linkctrl, schema},
 };
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(30);
 const TIDY_EVERY: Duration = Duration::from_secs(3600);
-const TIDY_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// How long a stop goes on shipping. What is left stays in the spool.
 const LAST_SHIPMENT: Duration = Duration::from_secs(3);
 
@@ -162,7 +162,10 @@ impl Shipper {
                 match connection.within(TIMEOUT, schema::kind(&connection.client)).await? {
                     Schema::Hopd => {
                         connection
-                            .within(TIDY_TIMEOUT, clicks::tidy(&connection.client, before))
+                            .transact(
+                                Timeouts::CLICK_RETENTION,
+                                clicks::tidy(&connection.client, before),
+                            )
                             .await?
                     }
                     Schema::LinkCtrl => anyhow::ensure!(

@@ -11,7 +11,7 @@ use tokio::{
 use crate::{
     admin::{self, Caches, Pool, Replica},
     backend::{
-        self, Backend, Outlets, Passwords,
+        self, Backend, Outlets, Passwords, Petitions,
         dumper::{Dumper, Journal},
     },
     cache::{Lifetimes, dump::Head},
@@ -69,6 +69,9 @@ pub(super) async fn start(
     }
     let (wants, wants_receiver) = mpsc::channel(WANTS_CAPACITY);
     let (petitions, petitions_receiver) = mpsc::channel(PETITIONS_CAPACITY);
+    let (best_effort, best_effort_receiver) = mpsc::channel(PETITIONS_CAPACITY);
+    let petitions_receiver =
+        Petitions { gates: petitions_receiver, best_effort: best_effort_receiver };
     let (certificate_asks, asked) = mpsc::channel(CERTIFICATE_ASKS_CAPACITY);
     let (orders, orders_receiver) = mpsc::channel(WANTS_CAPACITY);
     let purges = (!rules.is_empty()).then(|| Arc::new(Mailbox::new(MAILBOX_CAPACITY)));
@@ -82,6 +85,7 @@ pub(super) async fn start(
             mailbox: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
             wants: wants.clone(),
             petitions: petitions.clone(),
+            best_effort: best_effort.clone(),
             certificate_asks: certificate_asks.clone(),
             origin: purges.as_ref().map(|_| OriginLine {
                 news: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),

@@ -9,7 +9,7 @@ use crate::{
     formats::DomainRecord,
     link::{DomainBots, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
     store::postgres::{
-        LinkRow, begin,
+        LinkRow, Timeouts,
         domains::{self, DomainRow},
     },
 };
@@ -196,7 +196,7 @@ async fn write(
     decide: impl FnOnce(Option<DomainRecord>) -> Result<DomainRecord, Error>,
 ) -> Result<Described, Error> {
     ensure_writable(client).await?;
-    let transaction = begin(client).await?;
+    let transaction = Timeouts::DOMAIN_EDIT.begin(client).await?;
     domains::lock(&transaction).await?;
     let existing = Directory::read(&transaction).await?.0.remove(host.as_str());
     let record = decide(existing.map(|row| row.record))?.checked()?;

@@ -11,7 +11,7 @@ use crate::{
         spreadsheet,
     },
     link::{Schema, linkctrl},
-    store::postgres::{self, links::Page, schema},
+    store::postgres::{self, Timeouts, links::Page, schema},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -38,6 +38,7 @@ pub async fn export(
         .read_only(true)
         .start()
         .await?;
+    transaction.batch_execute(&Timeouts::COMMAND.sql()).await?;
     let attached = (schema::kind(&transaction).await? == Schema::LinkCtrl).then_some(attached);
     if format == Format::Jsonl {
         write_domains(&transaction, attached.is_some(), out, &warn).await?;

@@ -10,7 +10,7 @@ use crate::{
     formats::fields::{Draft, Field, HIDDEN_PASSWORD},
     link::{Host, Invalid, Moment, Record, Schema, Source, text},
     store::postgres::{
-        LinkRow, begin,
+        LinkRow, Timeouts,
         links::{self, Page},
         schema,
     },
@@ -31,10 +31,15 @@ pub struct Shown {
 }
 
 /// Without a source, the link gets a random alias on `host`.
-pub async fn add(client: &mut Client, fields: Fields, host: Option<&Host>) -> Result<Shown, Error> {
+pub async fn add(
+    client: &mut Client,
+    timeouts: Timeouts,
+    fields: Fields,
+    host: Option<&Host>,
+) -> Result<Shown, Error> {
     ensure_writable(client).await?;
 
-    let transaction = begin(client).await?;
+    let transaction = timeouts.begin(client).await?;
     let directory = Directory::read(&transaction).await?;
     let mut fields = canonical(fields)?;
     let is_generated = !fields.contains_key(Field::Source.name());
@@ -79,12 +84,17 @@ pub async fn show(client: &impl GenericClient, source: &Source) -> Result<Shown,
 }
 
 /// Changes the fields given. A null or empty one goes back to its default.
-pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Result<Shown, Error> {
+pub async fn set(
+    client: &mut Client,
+    timeouts: Timeouts,
+    source: &Source,
+    changes: Fields,
+) -> Result<Shown, Error> {
     ensure_writable(client).await?;
     let mut changes = canonical(changes)?;
 
-    let transaction = begin(client).await?;
-    let mut old = get(&transaction, source).await?;
+    let transaction = timeouts.begin(client).await?;
+    let mut old = get_locked(&transaction, source).await?;
     // Visitors go on counting meanwhile.
     (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
@@ -125,12 +135,30 @@ pub async fn set(client: &mut Client, source: &Source, changes: Fields) -> Resul
     commit(transaction, row, warnings).await
 }
 
-pub async fn remove(client: &Client, source: &Source) -> Result<LinkRow, Error> {
+pub async fn remove(
+    client: &mut Client,
+    timeouts: Timeouts,
+    source: &Source,
+) -> Result<LinkRow, Error> {
     ensure_writable(client).await?;
 
-    let row = get(client, source).await?;
-    links::delete(client, row.id).await?;
+    let transaction = timeouts.begin(client).await?;
+    let row = get_locked(&transaction, source).await?;
+    links::delete(&transaction, row.id).await?;
+    transaction.commit().await?;
     Ok(row)
+}
+
+/// It is read again under the lock, since whoever held that may have changed or moved it.
+async fn get_locked(transaction: &Transaction<'_>, source: &Source) -> Result<LinkRow, Error> {
+    let mut locked = None;
+    loop {
+        let row = get(transaction, source).await?;
+        if locked.replace(row.id) == Some(row.id) {
+            return Ok(row);
+        }
+        links::lock(transaction, row.id).await?;
+    }
 }
 
 /// The link's source with a query that opens it until `expires`.

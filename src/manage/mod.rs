@@ -11,7 +11,7 @@ use tokio_postgres::error::SqlState;
 
 use crate::{
     link::{Invalid, Schema},
-    store::postgres::schema,
+    store::postgres::{met_lock, schema},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,8 @@ pub enum Error {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("another transaction holds a lock that this needs; try again once it has ended")]
+    Locked,
     #[error(transparent)]
     Database(tokio_postgres::Error),
 }
@@ -29,6 +31,9 @@ pub enum Error {
 impl From<tokio_postgres::Error> for Error {
     /// Our own checks come before these constraints, so only an older schema's can be broken.
     fn from(error: tokio_postgres::Error) -> Self {
+        if met_lock(&error) {
+            return Self::Locked;
+        }
         let what = match error.as_db_error().and_then(|it| it.constraint()) {
             Some("a_target_unless_410") => "to keep the target of a link with status 410",
             Some("domains_matching_check") => "for case-sensitive matching",

@@ -1,6 +1,6 @@
 //! A report of clicks. `clicks` are people's, and `bots` the others'.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use jiff::{Timestamp, civil::Date};
 use serde::Serialize;
@@ -15,7 +15,7 @@ use crate::{
     },
     store::postgres::{
         schema,
-        stats::{self, Group, Scope},
+        stats::{self, DayTotals, Scope},
     },
 };
 
@@ -72,6 +72,8 @@ pub async fn report(
     source: Option<&str>,
     since: Moment,
 ) -> Result<Report, Error> {
+    let transaction = stats::begin(client).await?;
+    let client = transaction.client();
     let schema = schema::kind(client).await?;
     let Subject { link, split, destinations } = match source {
         Some(source) => identify(client, schema, source).await?,
@@ -83,51 +85,36 @@ pub async fn report(
         }
         None => since,
     };
-    let (scope, transaction) = (Scope { schema, link, since }, client.transaction().await?);
-    stats::prepare(&transaction).await?;
-    let (mut groups, visitors) =
-        (scope.groups(&transaction).await?, scope.visitors(&transaction).await?);
-    if schema == Schema::LinkCtrl {
-        for id in groups.iter_mut().filter_map(|group| group.served_by.as_mut()) {
-            let choice = destinations.iter().find(|(_, it)| it.to_string() == *id);
-            *id = choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into());
-        }
-    }
-    let top_links =
-        if link.is_none() { scope.top_links(&transaction, TOP).await? } else { Vec::new() };
-
+    let scope = Scope { schema, link, since };
+    let (totals, visitors) = (scope.totals(client, TOP).await?, scope.visitors(client).await?);
+    let top_links = if link.is_none() { scope.top_links(client, TOP).await? } else { Vec::new() };
+    let served_by = match schema {
+        Schema::Hopd => counts(totals.served_by),
+        Schema::LinkCtrl => by_choice(totals.served_by, &destinations),
+    };
     let of_this_split = match arms_since > since {
-        true => &Scope { since: arms_since, ..scope }.groups(&transaction).await?,
-        false => &groups,
+        true => &counts(Scope { since: arms_since, ..scope }.totals(client, TOP).await?.served_by),
+        false => &served_by,
     };
-
-    let mut days = BTreeMap::<_, Day>::new();
-    for group in &groups {
-        let day = days.entry(group.day).or_insert_with(|| Day {
-            day: group.day,
-            visitors: visitors.get(&group.day).copied().unwrap_or(0),
-            ..Day::default()
-        });
-        *if group.is_bot { &mut day.bots } else { &mut day.clicks } += group.count;
-    }
-    let people = || groups.iter().filter(|group| !group.is_bot);
-    let top = |name: fn(&Group) -> &Option<String>| {
-        ranked(people(), name).into_iter().take(TOP).collect()
+    let day = |&DayTotals { day, clicks, bots, .. }| Day {
+        day,
+        clicks,
+        bots,
+        visitors: visitors.get(&day).copied().unwrap_or(0),
     };
-    let served_by =
-        if link.is_some() { ranked(people(), |group| &group.served_by) } else { Vec::new() };
+    let days: Vec<_> = totals.days.iter().map(day).collect();
     Ok(Report {
         source: source.map(str::to_owned),
         since: since.timestamp(),
-        clicks: days.values().map(|day| day.clicks).sum(),
-        visitors: days.values().map(|day| day.visitors).sum(),
-        bots: days.values().map(|day| day.bots).sum(),
-        refused: people().filter(|group| group.is_refused).map(|group| group.count).sum(),
-        days: days.into_values().collect(),
-        links: top_links.into_iter().map(|(name, clicks)| Count { name, clicks }).collect(),
-        countries: top(|group| &group.country),
-        referrers: top(|group| &group.referrer),
-        devices: top(|group| &group.device),
+        clicks: days.iter().map(|day| day.clicks).sum(),
+        visitors: days.iter().map(|day| day.visitors).sum(),
+        bots: days.iter().map(|day| day.bots).sum(),
+        refused: totals.days.iter().map(|day| day.refused).sum(),
+        days,
+        links: counts(top_links),
+        countries: counts(totals.countries),
+        referrers: counts(totals.referrers),
+        devices: counts(totals.devices),
         arms: split.map(|split| arms(&split, of_this_split)).unwrap_or_default(),
         arms_since: arms_since.timestamp(),
         served_by,
@@ -158,22 +145,24 @@ async fn identify(client: &Client, schema: Schema, text: &str) -> Result<Subject
     Ok(Subject { link: Some(link), ..Subject::default() })
 }
 
-fn ranked<'a>(
-    groups: impl Iterator<Item = &'a Group>,
-    name: fn(&Group) -> &Option<String>,
-) -> Vec<Count> {
-    let mut sums = HashMap::<_, i64>::new();
-    groups
-        .filter_map(|group| Some((name(group).as_ref()?, group.count)))
-        .for_each(|(name, count)| *sums.entry(name).or_default() += count);
-    let mut counts: Vec<_> =
-        sums.into_iter().map(|(name, clicks)| Count { name: name.clone(), clicks }).collect();
-    counts.sort_by(|a, b| b.clicks.cmp(&a.clicks).then_with(|| a.name.cmp(&b.name)));
+fn counts(named: Vec<(String, i64)>) -> Vec<Count> {
+    named.into_iter().map(|(name, clicks)| Count { name, clicks }).collect()
+}
+
+/// LinkCtrl's destinations under the names that our own clicks have.
+fn by_choice(by_id: Vec<(String, i64)>, destinations: &[(Choice, Uuid)]) -> Vec<Count> {
+    let mut sums = BTreeMap::<String, i64>::new();
+    for (id, clicks) in by_id {
+        let choice = destinations.iter().find(|(_, it)| it.to_string() == id);
+        let name = choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into());
+        *sums.entry(name).or_default() += clicks;
+    }
+    let mut counts = counts(sums.into_iter().collect());
+    counts.sort_by_key(|it| std::cmp::Reverse(it.clicks));
     counts
 }
 
-fn arms(split: &Split, groups: &[Group]) -> Vec<Arm> {
-    let served_by = ranked(groups.iter().filter(|group| !group.is_bot), |group| &group.served_by);
+fn arms(split: &Split, served_by: &[Count]) -> Vec<Arm> {
     let clicks_of = |number: usize| {
         served_by.iter().find(|it| it.name == format!("arm {number}")).map_or(0, |it| it.clicks)
     };

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{Fill, Message, Need, Sequence, Store, Want};
 use crate::{
-    cache::{Cache, Standing},
+    cache::{Cache, Reading, Standing},
     link::{Moment, StoredKey, StoredLink, packing},
     memory::Prefetch,
     origin,
@@ -248,13 +248,52 @@ impl Core {
     }
 }
 
+/// Lookups that keep a copy of what they read.
+pub struct Keeping<'a> {
+    lookups: Lookups<'a>,
+    pub readings: Vec<Fill>,
+}
+
+impl StoredLinks for Keeping<'_> {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_> {
+        let now = self.lookups.now;
+        let payload = self.lookups.payload(domain, key);
+        self.readings.extend(payload.map(|payload| Fill {
+            key: StoredKey::new(domain, key),
+            found: Some((
+                Store::Postgres,
+                Reading { payload: payload.to_vec(), read_at: now, is_confirmed: true },
+            )),
+            asked_at: now,
+            outdated_by: None,
+        }));
+        known(payload)
+    }
+}
+
 impl StoredLinks for Lookups<'_> {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_> {
+        known(self.payload(domain, key))
+    }
+}
+
+#[inline(always)]
+fn known(payload: Option<&[u8]>) -> Known<'_> {
+    payload.map_or(Known::Unknown, |it| StoredLink::unpack(it).map_or(Known::Absent, Known::Link))
+}
+
+impl<'a> Lookups<'a> {
+    pub fn keeping(self) -> Keeping<'a> {
+        Keeping { lookups: self, readings: Vec::new() }
+    }
+
+    /// Empty if there is no such link, and `None` if that is not known.
+    #[inline(always)]
+    fn payload(&mut self, domain: Uuid, key: &[u8]) -> Option<&[u8]> {
         self.was_asked = true;
         let (core, now) = (&mut *self.core, self.now);
         domain.as_bytes().as_slice().clone_into(&mut core.key);
         core.key.extend_from_slice(key);
-        let known = |payload| StoredLink::unpack(payload).map_or(Known::Absent, Known::Link);
 
         let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == core.key);
         if let Some((store, reading)) = fill.and_then(|fill| fill.found.as_ref())
@@ -263,7 +302,7 @@ impl StoredLinks for Lookups<'_> {
         {
             self.fetched_from = Some(*store);
             self.served_stale |= !reading.is_confirmed;
-            return known(&reading.payload);
+            return Some(&reading.payload);
         }
 
         if let Some(place) = core.cache.fifo.find(&core.key) {
@@ -277,18 +316,18 @@ impl StoredLinks for Lookups<'_> {
                             false => core.cache.abandon_refresh(&core.key),
                         }
                     }
-                    return known(core.cache.fifo.entry(place).payload);
+                    return Some(core.cache.fifo.entry(place).payload);
                 }
                 Standing::Stale if core.outage || fill.is_some() => {
                     self.served_stale = true;
                     core.cache.fifo.touch(place, now);
-                    return known(core.cache.fifo.entry(place).payload);
+                    return Some(core.cache.fifo.entry(place).payload);
                 }
                 _ => self.rechecks_link |= is_link,
             }
         }
         self.failed |= fill.is_some();
         packing::put(&core.key, &mut core.lacking);
-        Known::Unknown
+        None
     }
 }

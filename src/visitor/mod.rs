@@ -156,3 +156,9 @@ impl Visitor for RequestVisitor<'_> {
         self.replies.clearance.filter(|(asked, _)| *asked == pass).map(|(_, clearance)| clearance)
     }
 }
+
+impl Replies {
+    pub fn is_granted(&self) -> bool {
+        matches!(self.clearance, Some((_, Clearance::Granted { .. })))
+    }
+}

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tracing::warn;
 
-use super::{Session, Shared, Tiers};
+use super::{Session, Shared, Tiers, session::Errands};
 use crate::{
     answer::Answer,
     clicks::Recorder,
@@ -113,6 +113,9 @@ impl<'a> Flow<'a> {
                         session.errands(self.now),
                     );
                     (errands.link, errands.petition) = (Some(link.id), Some((question, ruling)));
+                    if let Question::MayPass(_) = question {
+                        self.keep_readings(&visit, errands);
+                    }
                     return None;
                 }
                 Verdict::Redirect(..) | Verdict::Admitted(_)
@@ -182,6 +185,17 @@ impl<'a> Flow<'a> {
             };
             return Ok(with_tier(found, tier));
         }
+        // The click is spent, so what the visitor was admitted on must do.
+        if lookups.failed
+            && let Some(errands) = session.errands.as_ref().filter(|it| it.replies.is_granted())
+        {
+            let found = self.table.find(
+                visit,
+                self.scratch,
+                &mut tiers.core.lookups(&errands.readings, self.now),
+            );
+            return found.map(|it| with_tier(it, Tier::Cache)).map_err(|Unsure| Held::Unavailable);
+        }
         if lookups.failed || matches!(self.table.database, Database::Unread) {
             return Err(Held::Unavailable);
         }
@@ -196,6 +210,16 @@ impl<'a> Flow<'a> {
             self.now,
         );
         Err(Held::Waiting)
+    }
+
+    /// The cache may lose the link while its gate is being decided.
+    fn keep_readings(&mut self, visit: &Visit, errands: &mut Errands) {
+        let Some(tiers) = self.tiers.as_deref_mut() else { return };
+        let fills = errands.inquiry.as_ref().map(|inquiry| inquiry.fills());
+        let mut kept =
+            tiers.core.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now).keeping();
+        _ = self.table.find(visit, self.scratch, &mut kept);
+        errands.readings = kept.readings;
     }
 
     /// A petition that cannot be sent is dropped, which answers it by default.
@@ -214,7 +238,11 @@ impl<'a> Flow<'a> {
         let name = self.scratch.name_of(domain, link, visitor.request.path);
         let key = StoredKey::new(domain.id, &name[name.len().saturating_sub(link.key_len)..]);
         if let Some(tiers) = &self.tiers {
-            _ = tiers.petitions.try_send(Petition {
+            let queue = match question {
+                Question::IsReturning | Question::Remember => &tiers.best_effort,
+                Question::IsSigned | Question::MayPass(_) => &tiers.petitions,
+            };
+            _ = queue.try_send(Petition {
                 link: link.id,
                 key,
                 workspace: self.scratch.attribution.unwrap_or_default().workspace(),

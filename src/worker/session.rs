@@ -12,7 +12,7 @@ use crate::{
     http::Framer,
     link::{Moment, Question},
     miss::{
-        Inquiry, Ruling,
+        Fill, Inquiry, Ruling,
         origin::{Failure, Fetched},
     },
     visitor::Replies,
@@ -36,6 +36,8 @@ pub(super) struct Errands {
     /// The link that the replies are about. They open no other that has taken its path meanwhile.
     pub link: Option<Uuid>,
     pub replies: Replies,
+    /// The entries that the request had read when it asked to pass a gate.
+    pub readings: Vec<Fill>,
     pub fetch: Option<oneshot::Receiver<Fetched>>,
     pub fetched: Option<Fetched>,
 }

@@ -26,6 +26,8 @@ pub struct Line {
     pub wants: mpsc::Sender<Want>,
     /// When it is full, a gate is undecided.
     pub petitions: mpsc::Sender<Petition>,
+    /// When it is full, a visitor counts as new.
+    pub best_effort: mpsc::Sender<Petition>,
     /// When it is full, the name stays pending until it is asked about again.
     pub certificate_asks: mpsc::Sender<Host>,
     pub origin: Option<OriginLine>,
@@ -42,6 +44,7 @@ pub struct Tiers {
     pub core: Core,
     pub(super) origins: Option<Origins>,
     pub(super) petitions: mpsc::Sender<Petition>,
+    pub(super) best_effort: mpsc::Sender<Petition>,
     pub(super) certificate_asks: mpsc::Sender<Host>,
     mailbox: Arc<Mailbox>,
     wants: mpsc::Sender<Want>,
@@ -62,6 +65,7 @@ impl Tiers {
             mailbox: Arc::clone(&line.mailbox),
             wants: line.wants.clone(),
             petitions: line.petitions.clone(),
+            best_effort: line.best_effort.clone(),
             certificate_asks: line.certificate_asks.clone(),
             patience: line.patience,
         };

@@ -40,7 +40,7 @@ pub(super) async fn list(
 ) -> Outcome<Json<Listing<Described>>> {
     let Query(Selection { cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
-    let mut all = domains::list(replica.pool.lease().await?.client()).await?;
+    let mut all = domains::list(replica.pool.lease().await?.reading().await?.client()).await?;
     all.retain(|it| it.record.domain > after);
     all.sort_by(|a, b| a.record.domain.cmp(&b.record.domain));
     Ok(Json(Listing::new(all, limit, |it| it.record.domain.clone(), |it| it)))
@@ -63,7 +63,7 @@ pub(super) async fn add(
 
 pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<Described>> {
     let host = Host::parse(&name?)?;
-    Ok(Json(domains::get(replica.pool.lease().await?.client(), &host).await?))
+    Ok(Json(domains::get(replica.pool.lease().await?.reading().await?.client(), &host).await?))
 }
 
 pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<Described>> {
@@ -83,7 +83,7 @@ pub(super) async fn verify(
     let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
     let host = Host::parse(&name?)?;
     manage::ensure_writable(replica.pool.lease().await?.client()).await?;
-    let domain = domains::get(replica.pool.lease().await?.client(), &host).await?;
+    let domain = domains::get(replica.pool.lease().await?.reading().await?.client(), &host).await?;
     let proven = proof.establish(domain).await?;
     let mut lease = replica.pool.lease().await?;
     let domain = domains::verify(lease.client(), proven).await?;

@@ -5,28 +5,40 @@ use axum::{
     extract::{Query, State},
     http::StatusCode,
 };
+use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
+use tokio_postgres::Client;
 
 use super::{
     Body, Here, Name, Outcome, Parameters, contract,
     paging::{self, Listing},
 };
 use crate::{
+    admin::Replica,
     backend::Edit,
     link::{Host, Invalid, Moment, PasswordHash, Source},
     manage::{
+        self,
         domains::Directory,
         links::{self, Fields, Shown},
         stats::{self, Report},
     },
     store::postgres::{
-        LinkRow,
+        LinkRow, Timeouts,
         links::{Page, page},
     },
 };
 
 const WARNINGS: &str = "warnings";
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+/// Hashing a password takes 64 MiB.
+static HASHING: Semaphore = Semaphore::const_new(1);
 const DEFAULT_STATS_SPAN: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Deserialize)]
@@ -58,13 +70,12 @@ pub(super) async fn list(
     let Query(Selection { host, tag, cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after(cursor)?);
     let mut lease = replica.pool.lease().await?;
+    let reading = lease.reading().await?;
     let domain = match host {
-        Some(host) => {
-            Some(Directory::read(lease.client()).await?.find(Some(&Host::parse(&host)?))?.id)
-        }
+        Some(host) => Some(Directory::read(&reading).await?.find(Some(&Host::parse(&host)?))?.id),
         None => None,
     };
-    let rows = page(lease.client(), &Page { domain, tag, after, limit: limit as i64 + 1 }).await?;
+    let rows = page(&reading, &Page { domain, tag, after, limit: limit as i64 + 1 }).await?;
     let key = |row: &LinkRow| (row.domain_id, row.lookup_key.clone());
     Ok(Json(Listing::new(rows, limit, key, |row| row.to_public_object())))
 }
@@ -82,9 +93,10 @@ pub(super) async fn add(
         )
         .into());
     }
-    let mut lease = replica.pool.lease().await?;
-    let link = links::add(lease.client(), fields, host.as_ref()).await?;
-    replica.settle(lease.client(), Edit::Links).await?;
+    let link = edit(&replica, (fields, host), |client, (fields, host)| {
+        Box::pin(links::add(client, Timeouts::LINK_EDIT, fields.clone(), host.as_ref()))
+    })
+    .await?;
     Ok((StatusCode::CREATED, show(link)))
 }
 
@@ -94,7 +106,7 @@ pub(super) async fn get(
     placement: Parameters<Placement>,
 ) -> Outcome<Json<Fields>> {
     let source = locate(source, placement)?;
-    Ok(show(links::show(replica.pool.lease().await?.client(), &source).await?))
+    Ok(show(links::show(&replica.pool.lease().await?.reading().await?, &source).await?))
 }
 
 pub(super) async fn set(
@@ -103,10 +115,11 @@ pub(super) async fn set(
     placement: Parameters<Placement>,
     body: Body,
 ) -> Outcome<Json<Fields>> {
-    let (source, changes) = (locate(source, placement)?, fields(body).await?);
-    let mut lease = replica.pool.lease().await?;
-    let link = links::set(lease.client(), &source, changes).await?;
-    replica.settle(lease.client(), Edit::Links).await?;
+    let call = (locate(source, placement)?, fields(body).await?);
+    let link = edit(&replica, call, |client, (source, changes)| {
+        Box::pin(links::set(client, Timeouts::LINK_EDIT, source, changes.clone()))
+    })
+    .await?;
     Ok(show(link))
 }
 
@@ -115,16 +128,39 @@ pub(super) async fn remove(
     source: Name,
     placement: Parameters<Placement>,
 ) -> Outcome<StatusCode> {
-    let (source, mut lease) = (locate(source, placement)?, replica.pool.lease().await?);
-    links::remove(lease.client(), &source).await?;
-    replica.settle(lease.client(), Edit::Links).await?;
+    edit(&replica, locate(source, placement)?, |client, source| {
+        Box::pin(links::remove(client, Timeouts::LINK_EDIT, source))
+    })
+    .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn stats(State(replica): Here, span: Parameters<Span>) -> Outcome<Json<Report>> {
     let Query(Span { source, since }) = span?;
     let since = since.map_or(Ok(Moment::now() - DEFAULT_STATS_SPAN), |it| Moment::parse(&it))?;
+    let _turn = replica.pool.room_for_reports.acquire().await;
     Ok(Json(stats::report(replica.pool.lease().await?.client(), source.as_deref(), since).await?))
+}
+
+/// Waits for a locked link with no connection in hand, so that calls about other links go on.
+async fn edit<C, T>(
+    replica: &Replica,
+    call: C,
+    write: impl for<'a> Fn(&'a mut Client, &'a C) -> BoxFuture<'a, Result<T, manage::Error>>,
+) -> Outcome<T> {
+    let give_up = Instant::now() + LOCK_PATIENCE;
+    loop {
+        let mut lease = replica.pool.lease().await?;
+        match write(lease.client(), &call).await {
+            Err(manage::Error::Locked) if Instant::now() < give_up => drop(lease),
+            outcome => {
+                let written = outcome?;
+                replica.settle(lease.client(), Edit::Links).await?;
+                return Ok(written);
+            }
+        }
+        sleep(BETWEEN_TRIES.mul_f32(0.5 + fastrand::f32())).await;
+    }
 }
 
 /// The link that a path and its `host` parameter name together.
@@ -153,7 +189,11 @@ async fn fields(body: Body) -> Outcome<Fields> {
         // Typed clients send null for what they leave unset, which must not undo the hash beside it.
         Some(Value::Null) if fields.contains_key("password_hash") => return Ok(fields),
         Some(Value::String(password)) => {
-            let hashing = tokio::task::spawn_blocking(move || PasswordHash::of(&password));
+            let turn = HASHING.acquire().await;
+            let hashing = tokio::task::spawn_blocking(move || {
+                let _turn = turn;
+                PasswordHash::of(&password)
+            });
             String::from(hashing.await.map_err(anyhow::Error::from)??).into()
         }
         Some(_) => Value::Null,

@@ -33,6 +33,7 @@ impl From<manage::Error> for Problem {
             manage::Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
             manage::Error::NotFound(_) => StatusCode::NOT_FOUND,
             manage::Error::Conflict(_) => StatusCode::CONFLICT,
+            manage::Error::Locked => StatusCode::SERVICE_UNAVAILABLE,
             manage::Error::Database(error) => {
                 // Data exceptions and broken constraints are the caller's.
                 let refusal = error.as_db_error().filter(|it| {

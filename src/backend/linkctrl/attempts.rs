@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    backend::{Backend, gates::write_timeout, session::Session},
+    backend::{Backend, gates::write_timeouts, session::Session},
     link::Clearance,
     miss::Petition,
     store::{postgres::linkctrl::gates, redis::linkctrl::Bucket},
@@ -41,7 +41,7 @@ impl Attempts {
         }
         let read = async |client: &_| gates::password_hash(client, petition.link).await;
         self.session
-            .run_soon(backend, write_timeout(backend), read)
+            .run_soon(backend, write_timeouts(backend), read)
             .await
             .map_err(|_| Clearance::Undecided)
     }

@@ -43,9 +43,8 @@ pub(super) async fn watch_database(
 ) -> anyhow::Result<Infallible> {
     let mut reloaded_at = None::<Instant>;
     loop {
-        let version = control
-            .within(backend.timeouts.probe_answer, linkctrl::version(&control.client))
-            .await?;
+        let version =
+            control.ask(backend.timeouts.probe_answer, linkctrl::version(&control.client)).await?;
         if version > linkctrl::KNOWN_VERSION {
             backend.meet_newer_linkctrl(format_args!("its schema is version {version}"));
         }

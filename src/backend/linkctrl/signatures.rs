@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::{
-    backend::{Backend, gates::write_timeout, session::Session},
+    backend::{Backend, gates::write_timeouts, session::Session},
     link::{Moment, Signature, Signer},
     miss::Petition,
     store::postgres::linkctrl::gates,
@@ -57,7 +57,7 @@ impl Signatures {
             Ok(secret)
         };
         match kept() {
-            None => self.session.run_soon(backend, write_timeout(backend), read).await.ok(),
+            None => self.session.run_soon(backend, write_timeouts(backend), read).await.ok(),
             kept => kept,
         }
     }

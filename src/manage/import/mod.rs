@@ -14,7 +14,7 @@ use crate::{
         fields::{Field, Given, Kind},
     },
     link::{Host, Matching, Record, State, key},
-    store::postgres::{LinkRow, links},
+    store::postgres::{LinkRow, Timeouts, links},
 };
 
 const ROWS_PER_STATEMENT: usize = 10_000;
@@ -99,7 +99,7 @@ pub async fn import(
 ) -> Result<Report, Error> {
     ensure_writable(client).await?;
     let mut report = Report { problems: contents.problems, ..Report::default() };
-    let transaction = client.transaction().await?;
+    let transaction = Timeouts::COMMAND.begin(client).await?;
     domains::import(&transaction, contents.domains, mode, &mut report).await?;
     let directory = Directory::read(&transaction).await?;
     let (written, mut rows) = place(contents.links, &directory, &mut report);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
 use uuid::Uuid;
 
+use super::Timeouts;
 use crate::link::{Agent, Moment};
 
 /// A row of `click_events`. The spool holds these fields in this order: change its version with them.
@@ -47,9 +48,11 @@ pub async fn store(
 ) -> Result<u64, Error> {
     let days: BTreeSet<_> = clicks.iter().map(|click| Moment(click.at).day()).collect();
     let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
-    client.query_typed(months, &[(&Vec::from_iter(days), Type::INT8_ARRAY)]).await?;
+    Timeouts::CLICKS
+        .around(client, client.query_typed(months, &[(&Vec::from_iter(days), Type::INT8_ARRAY)]))
+        .await?;
 
-    let transaction = super::begin(client).await?;
+    let transaction = Timeouts::CLICKS.begin(client).await?;
     let claim = "WITH release AS (UPDATE hopd_click_batches SET released_at = now() WHERE id = $2)
         INSERT INTO hopd_click_batches VALUES ($1) ON CONFLICT DO NOTHING";
     if transaction.execute_typed(claim, &[(&batch, Type::UUID), (&released, Type::UUID)]).await?

@@ -5,6 +5,7 @@ use std::{
 };
 
 use super::{
+    Timeouts,
     parameters::{self, Server},
     require_auth::{Connector, Refused},
 };
@@ -148,6 +149,30 @@ impl Connection {
         self.deadline(limit).run(work).await
     }
 
+    /// The same for one statement, which the server gives up too.
+    pub async fn ask<T, E>(
+        &self,
+        limit: Duration,
+        statement: impl Future<Output = Result<T, E>>,
+    ) -> anyhow::Result<T>
+    where
+        E: From<tokio_postgres::Error> + Into<anyhow::Error>,
+    {
+        self.within(limit, Timeouts::within(limit).around(&self.client, statement)).await
+    }
+
+    /// Runs `work` in a transaction. If the caller gives up, its statement is cancelled.
+    pub async fn transact<T, E: Into<anyhow::Error>>(
+        &self,
+        timeouts: Timeouts,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> anyhow::Result<T> {
+        let mut running = CancelOnDrop(Some(self.deadline(timeouts.statement)));
+        let outcome = self.within(timeouts.statement, timeouts.transact(&self.client, work)).await;
+        running.0 = None;
+        outcome
+    }
+
     /// For work that needs the client to itself.
     pub fn deadline(&self, limit: Duration) -> Deadline {
         Deadline { limit, token: self.client.cancel_token(), tls: self.tls.clone() }
@@ -171,15 +196,28 @@ impl Deadline {
         self,
         work: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
-        let Self { limit, token, tls } = self;
+        let limit = self.limit;
         let Ok(outcome) = timeout(limit, work).await else {
-            // A statement that waits for a lock would outlive its connection, and they would pile up.
-            tokio::spawn(timeout(
-                DEFAULT_CONNECT_TIMEOUT,
-                async move { token.cancel_query(tls).await },
-            ));
+            self.cancel();
             anyhow::bail!("Postgres did not answer within {limit:?}");
         };
         outcome.map_err(Into::into)
+    }
+
+    /// A statement that waits for a lock would outlive its connection, and they would pile up.
+    fn cancel(self) {
+        let Self { token, tls, .. } = self;
+        tokio::spawn(
+            async move { timeout(DEFAULT_CONNECT_TIMEOUT, token.cancel_query(tls)).await },
+        );
+    }
+}
+
+struct CancelOnDrop(Option<Deadline>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        let can_spawn = tokio::runtime::Handle::try_current().is_ok();
+        self.0.take().filter(|_| can_spawn).into_iter().for_each(Deadline::cancel);
     }
 }

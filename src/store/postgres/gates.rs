@@ -1,24 +1,10 @@
-//! The counters behind gates, which every replica shares.
+//! The counters behind gates, which every replica shares. Each function wants a transaction around it.
 
 use tokio_postgres::{Client, Error, Row, types::Type};
 use uuid::Uuid;
 
-use super::linkctrl;
+use super::{linkctrl, query_json};
 use crate::link::{Gatepass, Schema};
-
-/// A daemon that is cut off or frozen before its commit must not hold the counters of the others.
-const BEGIN: &str =
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '500ms'";
-
-/// The commit is sent only once the answer is here, so a caller who gives up has spent nothing.
-async fn in_transaction<T>(
-    client: &Client,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    let ((), value) = tokio::try_join!(biased; client.batch_execute(BEGIN), work)?;
-    client.batch_execute("COMMIT").await?;
-    Ok(value)
-}
 
 /// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
 pub async fn pass(
@@ -26,13 +12,10 @@ pub async fn pass(
     schema: Schema,
     visitors: &[(Uuid, Gatepass)],
 ) -> Result<Vec<Option<u64>>, Error> {
-    let passing = async {
-        match schema {
-            Schema::Hopd => pass_all(client, visitors).await,
-            Schema::LinkCtrl => linkctrl::gates::pass(client, visitors).await,
-        }
+    let rows = match schema {
+        Schema::Hopd => pass_all(client, visitors).await?,
+        Schema::LinkCtrl => linkctrl::gates::pass(client, visitors).await?,
     };
-    let rows = in_transaction(client, passing).await?;
     rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
 }
 
@@ -46,6 +29,15 @@ async fn pass_all(client: &Client, visitors: &[(Uuid, Gatepass)]) -> Result<Vec<
         (&looks as _, Type::BOOL_ARRAY),
     ];
     client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await
+}
+
+/// Those of `links` whose counters cannot be written now. A link's first click needs its row in `links`.
+pub async fn locked(client: &Client, links: &[Uuid]) -> Result<Vec<Uuid>, Error> {
+    let sql = "SELECT to_json(id) FROM links wanted WHERE id = ANY ($1) AND NOT CASE
+        WHEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id)
+        THEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
+        ELSE EXISTS (SELECT FROM links WHERE id = wanted.id FOR KEY SHARE SKIP LOCKED) END";
+    query_json(client, sql, &[(&links, Type::UUID_ARRAY)]).await
 }
 
 /// Token buckets, and how many attempts a minute each allows.
@@ -87,7 +79,7 @@ pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<A
         (&rates as _, Type::INT4_ARRAY),
         (&link as _, Type::UUID),
     ];
-    let row = in_transaction(client, client.query_typed_one(sql, &parameters)).await?;
+    let row = client.query_typed_one(sql, &parameters).await?;
     Ok(match row.try_get::<_, i32>(0)? {
         0 => Attempt::Allowed(row.try_get(1)?),
         wait => Attempt::Refused { wait_seconds: wait.unsigned_abs() },
@@ -97,9 +89,7 @@ pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<A
 pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
     let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
     let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
-    in_transaction(client, client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters))
-        .await
-        .map(drop)
+    client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters).await.map(drop)
 }
 
 /// A full bucket is the same as none.

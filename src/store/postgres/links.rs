@@ -15,7 +15,6 @@ const SELECT: &str =
         'consumed', consumed, 'rotation', rotation)
     FROM links l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget ON link_id = l.id";
 
-/// Locks the row until the transaction ends, if there is one.
 pub async fn get(
     client: &impl GenericClient,
     domain: Uuid,
@@ -26,8 +25,14 @@ pub async fn get(
         let rest = "l.domain_id = $1 AND alias = substr($2, 2)";
         return Ok(linkctrl::links::select(client, rest, &parameters).await?.pop());
     }
-    let sql = format!("{SELECT} WHERE domain_id = $1 AND lookup_key = $2 FOR NO KEY UPDATE OF l");
+    let sql = format!("{SELECT} WHERE domain_id = $1 AND lookup_key = $2");
     Ok(query_json(client, &sql, &parameters).await?.pop())
+}
+
+/// Until the transaction ends.
+pub async fn lock(transaction: &impl GenericClient, id: Uuid) -> Result<(), Error> {
+    let sql = "SELECT FROM links WHERE id = $1 FOR NO KEY UPDATE";
+    transaction.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
 }
 
 /// Which links to list, in the order of the index.

@@ -16,13 +16,15 @@ mod require_auth;
 mod row;
 pub mod schema;
 pub mod stats;
+mod timeouts;
 mod tls;
 
 pub use connection::{Connection, Database};
 pub use row::LinkRow;
 use serde::de::DeserializeOwned;
+pub use timeouts::{Timeouts, met_lock};
 use tokio_postgres::{
-    Client, Error, GenericClient, Transaction,
+    Error, GenericClient,
     types::{Json, ToSql, Type},
 };
 
@@ -36,12 +38,4 @@ async fn query_json<T: DeserializeOwned>(
 ) -> Result<Vec<T>, Error> {
     let rows = client.query_typed(sql, parameters).await?;
     rows.iter().map(|row| row.try_get(0).map(|Json(value)| value)).collect()
-}
-
-/// For a short write. A process that is cut off or frozen in it must not keep its locks from the others.
-pub async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
-    let transaction = client.transaction().await?;
-    let settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'";
-    transaction.batch_execute(settings).await?;
-    Ok(transaction)
 }

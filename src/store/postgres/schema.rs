@@ -1,9 +1,12 @@
 //! The embedded migrations, and the check that a database has had these.
 
+use std::time::Duration;
+
 use anyhow::Context;
+use tokio::time::{Instant, sleep};
 use tokio_postgres::{Client, GenericClient, types::Type};
 
-use super::linkctrl;
+use super::{Timeouts, linkctrl, met_lock};
 use crate::link::{Install, Schema};
 
 const MIGRATIONS: &[&str] = &[
@@ -17,6 +20,9 @@ pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
 /// The migrations since only replace functions and allow more values, so replicas can be upgraded before them.
 const OLDEST_SERVED: i32 = 3;
+
+/// While a migration waits for a table, lookups wait behind it. So it waits briefly, and tries again.
+const LOCK_WAIT: Duration = Duration::from_millis(100);
 
 /// A database that this program must not use as it is.
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +89,21 @@ pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
         client.query_typed_one(supported, &[]).await?.try_get::<_, bool>(0)?,
         Mismatch::Unsupported
     );
+    let give_up = Instant::now() + Timeouts::COMMAND.lock;
+    loop {
+        match apply_missing(client).await {
+            Err(error) if met_lock(error.as_ref()) && Instant::now() < give_up => {
+                sleep(5 * LOCK_WAIT).await
+            }
+            Err(error) if met_lock(error.as_ref()) => {
+                anyhow::bail!("another transaction keeps a table locked; end it, and try again")
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn apply_missing(client: &mut Client) -> anyhow::Result<i32> {
     let transaction = client.transaction().await?;
     // Whoever comes second waits here, then finds the work done. Functions keep this search path.
     let prepare = "
@@ -92,6 +113,9 @@ pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
             version int PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
         SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true)";
     transaction.batch_execute(prepare).await?;
+    transaction
+        .batch_execute(&Timeouts { lock: LOCK_WAIT, ..Timeouts::COMMAND_EDIT }.sql())
+        .await?;
     let found = version(&transaction).await?;
     anyhow::ensure!(found <= VERSION, Mismatch::Newer(found));
     for (version, sql) in (1i32..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {

@@ -3,9 +3,14 @@
 use std::collections::HashMap;
 
 use jiff::{Timestamp, civil::Date};
-use tokio_postgres::{Error, GenericClient, types::Type};
+use serde::Deserialize;
+use tokio_postgres::{
+    Client, Error, GenericClient, Transaction,
+    types::{Json, Type},
+};
 use uuid::Uuid;
 
+use super::Timeouts;
 use crate::link::{Moment, Schema};
 
 #[derive(Debug, Clone, Copy)]
@@ -15,18 +20,23 @@ pub struct Scope {
     pub since: Moment,
 }
 
-/// The clicks that agree in all of these.
-#[derive(Debug)]
-pub struct Group {
+/// What Postgres adds up, so that only these few rows travel. All but `days` count people alone.
+#[derive(Debug, Default, Deserialize)]
+pub struct Totals {
+    pub days: Vec<DayTotals>,
+    pub countries: Vec<(String, i64)>,
+    pub referrers: Vec<(String, i64)>,
+    pub devices: Vec<(String, i64)>,
+    /// All of them, and only for one link. In LinkCtrl, by a destination's id.
+    pub served_by: Vec<(String, i64)>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct DayTotals {
     pub day: Date,
-    pub is_bot: bool,
-    pub is_refused: bool,
-    pub country: Option<String>,
-    pub referrer: Option<String>,
-    pub device: Option<String>,
-    /// In LinkCtrl, a destination's id.
-    pub served_by: Option<String>,
-    pub count: i64,
+    pub clicks: i64,
+    pub bots: i64,
+    pub refused: i64,
 }
 
 const DAY: &str = "(occurred_at AT TIME ZONE 'UTC')::date";
@@ -46,28 +56,34 @@ impl Scope {
             .await
     }
 
-    pub async fn groups(self, client: &impl GenericClient) -> Result<Vec<Group>, Error> {
+    pub async fn totals(self, client: &impl GenericClient, top: usize) -> Result<Totals, Error> {
         let (is_refused, served_by) = match self.schema {
             Schema::Hopd => ("status >= 400", "served_by"),
             Schema::LinkCtrl => ("false", "destination_id::text"),
         };
-        let sql = format!(
-"SELECT {DAY}, is_bot, {is_refused}, country, nullif(referrer_host, ''), device, {served_by}, count(*)
-             {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6, 7"
-        );
-        let group = |row: &tokio_postgres::Row| {
-            Ok(Group {
-                day: row.try_get(0)?,
-                is_bot: row.try_get(1)?,
-                is_refused: row.try_get(2)?,
-                country: row.try_get(3)?,
-                referrer: row.try_get(4)?,
-                device: row.try_get(5)?,
-                served_by: row.try_get(6)?,
-                count: row.try_get(7)?,
-            })
+        let served_by = if self.link.is_some() { served_by } else { "NULL::text" };
+        let ranked = |column: &str, limit: &dyn std::fmt::Display| {
+            format!(
+                "ARRAY(SELECT json_build_array({column}, sum(n)) FROM groups WHERE NOT is_bot AND {column} IS NOT NULL
+                 GROUP BY {column} ORDER BY sum(n) DESC, {column} COLLATE \"C\" LIMIT {limit})"
+            )
         };
-        self.query(client, &sql).await?.iter().map(group).collect()
+        let [countries, referrers, devices] =
+            ["country", "referrer", "device"].map(|it| ranked(it, &top));
+        let targets = ranked("served_by", &"ALL");
+        let sql = format!(
+            "WITH groups (day, is_bot, is_refused, country, referrer, device, served_by, n) AS MATERIALIZED (
+                 SELECT {DAY}, is_bot, {is_refused}, country, nullif(referrer_host, ''), device, {served_by}, count(*)
+                 {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6, 7),
+             days AS (
+                 SELECT day, sum(n * (NOT is_bot)::int) AS clicks, sum(n * is_bot::int) AS bots,
+                        sum(n * (is_refused AND NOT is_bot)::int) AS refused
+                 FROM groups GROUP BY day)
+             SELECT json_build_object('days', ARRAY(SELECT to_json(days) FROM days ORDER BY day),
+                 'countries', {countries}, 'referrers', {referrers}, 'devices', {devices}, 'served_by', {targets})"
+        );
+        let rows = self.query(client, &sql).await?;
+        rows.first().map_or(Ok(Totals::default()), |row| row.try_get(0).map(|Json(totals)| totals))
     }
 
     /// A hash lasts a day, so people can be counted by the day only.
@@ -120,8 +136,11 @@ pub async fn clicked_link(
 }
 
 /// One state for all the queries of a report, and room to answer them in memory.
-pub async fn prepare(transaction: &impl GenericClient) -> Result<(), Error> {
-    transaction.batch_execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await
+pub async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
+    let transaction = client.transaction().await?;
+    let settings = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '128MB'; SET LOCAL jit = off";
+    transaction.batch_execute(&format!("{settings}; {}", Timeouts::REPORT.sql())).await?;
+    Ok(transaction)
 }
 
 pub async fn split_changed_at(

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::{
     link::Moment,
-    store::postgres::{begin, clicks::Click},
+    store::postgres::{Timeouts, clicks::Click},
 };
 
 pub(super) const COLUMNS: &str = "id link_id workspace_id destination_id occurred_at latency_us is_bot \
@@ -33,7 +33,7 @@ pub async fn store(
 ) -> Result<u64, Error> {
     rows.sort_by_key(|row| (row.click.link_id, row.click.at));
     let Some(first) = rows.first().map(|row| Moment(row.click.at)) else { return Ok(0) };
-    let transaction = begin(client).await?;
+    let transaction = Timeouts::CLICKS.begin(client).await?;
     let is_stored = "SELECT FROM click_events WHERE id = $1 AND occurred_at = $2";
     let key =
         [(&id(batch, 0, first) as _, Type::UUID), (&first.timestamp() as _, Type::TIMESTAMPTZ)];

@@ -1,0 +1,99 @@
+//! How long each kind of work may wait for a lock, and run.
+//!
+//! They are set for a transaction, since a pooler would pass a session's settings on to strangers.
+
+use std::time::Duration;
+
+use tokio_postgres::{Client, Error, Transaction, error::SqlState};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timeouts {
+    pub lock: Duration,
+    pub statement: Duration,
+    /// Between two statements. A process that is cut off or frozen must not keep its locks from the others.
+    pub idle: Duration,
+}
+
+impl Timeouts {
+    /// The API's reads.
+    pub const READ: Self = Self::seconds(3, 30, 10);
+    /// The API's edits of links, which give their connection back while they wait, and try again.
+    pub const LINK_EDIT: Self = Self { lock: Duration::from_millis(20), ..Self::READ };
+    /// Changing a domain's matching rewrites all its links.
+    pub const DOMAIN_EDIT: Self = Self::seconds(3, 600, 10);
+    pub const REPORT: Self = Self::seconds(3, 600, 10);
+    pub const CLICKS: Self = Self::seconds(10, 30, 10);
+    pub const CLICK_RETENTION: Self = Self::seconds(3, 600, 10);
+    /// A command may write to a pager, so it may be idle for as long as it likes.
+    pub const COMMAND: Self = Self::seconds(30, 600, 0);
+    pub const COMMAND_EDIT: Self = Self::seconds(30, 600, 10);
+
+    const fn seconds(lock: u64, statement: u64, idle: u64) -> Self {
+        Self {
+            lock: Duration::from_secs(lock),
+            statement: Duration::from_secs(statement),
+            idle: Duration::from_secs(idle),
+        }
+    }
+
+    /// For the backend's work, which has a deadline of its own.
+    pub fn within(limit: Duration) -> Self {
+        Self { lock: limit, statement: limit, idle: Duration::from_millis(500) }
+    }
+
+    pub fn sql(self) -> String {
+        let [lock, statement, idle] =
+            [self.lock, self.statement, self.idle].map(|it| it.as_millis().min(i32::MAX as u128));
+        format!(
+            "SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {statement}; \
+             SET LOCAL idle_in_transaction_session_timeout = {idle}"
+        )
+    }
+
+    pub async fn begin(self, client: &mut Client) -> Result<Transaction<'_>, Error> {
+        let transaction = client.transaction().await?;
+        transaction
+            .batch_execute(&format!(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}",
+                self.sql()
+            ))
+            .await?;
+        Ok(transaction)
+    }
+
+    /// For `work` that is one statement. All is sent at once, so it still takes one round trip.
+    pub async fn around<T, E: From<Error>>(
+        self,
+        client: &Client,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let begin = self.begin_sql();
+        let (begun, value, committed) = tokio::join!(biased; client.batch_execute(&begin), work, client.batch_execute("COMMIT"));
+        begun?;
+        value.and_then(|value| Ok(committed.map(|()| value)?))
+    }
+
+    /// The commit is sent only once the answer is here, so a caller who gives up has changed nothing.
+    pub async fn transact<T, E: Into<anyhow::Error>>(
+        self,
+        client: &Client,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> anyhow::Result<T> {
+        let begin = self.begin_sql();
+        let (begun, value) = tokio::join!(biased; client.batch_execute(&begin), work);
+        begun?;
+        let ended = client.batch_execute(if value.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
+        value.map_err(Into::into).and_then(|value| Ok(ended.map(|()| value)?))
+    }
+
+    fn begin_sql(self) -> String {
+        format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.sql())
+    }
+}
+
+/// Whether the work gave up waiting for a lock. Its connection is then as good as before.
+pub fn met_lock(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |it| it.source()).any(|cause| {
+        cause.downcast_ref::<Error>().and_then(Error::code) == Some(&SqlState::LOCK_NOT_AVAILABLE)
+    })
+}
