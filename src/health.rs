@@ -1,14 +1,25 @@
 //! What `/healthz` and `/readyz` say, on every listener.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use serde_json::{Map, Value};
 
 use crate::metrics::Metrics;
 
+const BEAT_EVERY: Duration = Duration::from_millis(250);
+/// A backend that has not turned for this long hears no edits and answers no misses.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Default)]
 pub struct Health {
     draining: AtomicBool,
+    /// In milliseconds of the monotonic clock. Zero without a backend.
+    backend_beat: AtomicU64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -47,10 +58,24 @@ impl Health {
         self.draining.load(Relaxed)
     }
 
+    /// To run on the backend's thread.
+    pub async fn beat(&self) {
+        loop {
+            self.backend_beat.store(monotonic_millis(), Relaxed);
+            tokio::time::sleep(BEAT_EVERY).await;
+        }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        let beat = self.backend_beat.load(Relaxed);
+        beat > 0 && Duration::from_millis(monotonic_millis().saturating_sub(beat)) > STALLED_AFTER
+    }
+
     pub fn report(&self, probe: Probe, metrics: &Metrics) -> Report {
         let (ok, status) = match probe {
             Probe::Alive => (true, "ok"),
             Probe::Ready if self.is_draining() => (false, "draining"),
+            Probe::Ready if self.is_stalled() => (false, "stalled"),
             Probe::Ready => (true, "ready"),
         };
         let mut fields = Map::from_iter([("status".to_owned(), status.into())]);
@@ -66,4 +91,8 @@ impl Health {
         }
         Report { ok, fields }
     }
+}
+
+fn monotonic_millis() -> u64 {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).map_or(0, |it| it.as_millis() as u64)
 }

@@ -38,6 +38,7 @@ pub struct Admin {
     pub replica: Option<Arc<Replica>>,
     pub caches: Option<Caches>,
     pub token: Option<Token>,
+    pub max_connections: usize,
 }
 
 impl Admin {
@@ -56,7 +57,7 @@ impl Admin {
                 "/api/v1",
                 api::routes(self.token.zip(self.caches.clone()), self.replica.clone()),
             );
-        listener::serve(listener, routes.with_state(self)).await;
+        listener::serve(listener, self.max_connections, routes.with_state(self)).await;
     }
 }
 

@@ -14,6 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::fs::{Access, access};
 use tracing::{debug, info, warn};
 
 use crate::{
@@ -110,9 +111,18 @@ impl Dumper {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             bytes => bytes.inspect_err(|error| unused(error)).ok()?,
         };
+        // It would miss the edits of this run, and so may have missed those of the last.
+        let directory = path.parent().unwrap_or(path);
+        if let Some(error) =
+            [path, directory].into_iter().find_map(|it| access(it, Access::WRITE_OK).err())
+        {
+            unused(&format_args!("it cannot be kept current: {error}"));
+            invalidate(path);
+            return None;
+        }
         let discard = |damage: &dump::Damage| {
             unused(damage);
-            _ = fs::remove_file(path);
+            invalidate(path);
         };
         let head = Dump::read(&bytes).inspect_err(discard).ok()?.head;
         info!(file = %path.display(), bytes = bytes.len(), "restoring the cache");
@@ -147,7 +157,11 @@ impl Dumper {
                     match self.write(path, head) {
                         Ok(()) => debug!("wrote the dump"),
                         Err(error) => {
-                            warn!(file = %path.display(), "cannot write the dump: {error:#}")
+                            warn!(file = %path.display(), "cannot write the dump: {error:#}");
+                            // The old one lacks the edits that were made while nobody listened.
+                            if error.is::<io::Error>() {
+                                invalidate(path);
+                            }
                         }
                     }
                 }
@@ -182,7 +196,7 @@ impl Dumper {
         let Some(path) = &self.path else { return false };
         let appended =
             File::options().append(true).open(path).and_then(|mut file| file.write_all(sections));
-        appended.inspect_err(|_| _ = fs::remove_file(path)).is_ok()
+        appended.inspect_err(|_| invalidate(path)).is_ok()
     }
 
     fn write(&self, path: &Path, head: &Head) -> anyhow::Result<()> {
@@ -225,4 +239,10 @@ impl Dumper {
         out.flush()?;
         Ok(file.sync_all()?)
     }
+}
+
+/// Empties the dump where its directory does not allow removing it.
+fn invalidate(path: &Path) {
+    _ = fs::remove_file(path)
+        .or_else(|_| File::options().write(true).truncate(true).open(path).map(drop));
 }

@@ -7,6 +7,7 @@ use tracing::warn;
 
 use super::{Backend, attempts::Attempts, linkctrl};
 use crate::{
+    cores::Pace,
     link::{Clearance, MAX_PASSWORD_BYTES, PasswordHash, query},
     miss::Petition,
 };
@@ -15,8 +16,6 @@ use crate::{
 const MAX_WAITING: usize = 16;
 /// On a starved core, 503 comes before the connection is given up.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
-/// So that hashing gives way to whatever shares its core.
-const NICENESS: i32 = 10;
 
 type Job = (PasswordHash, Vec<u8>, oneshot::Sender<bool>);
 
@@ -31,7 +30,7 @@ impl Passwords {
     pub fn start(attempts_a_minute: u16) -> std::io::Result<Self> {
         let (hasher, jobs) = mpsc::sync_channel::<Job>(MAX_WAITING);
         std::thread::Builder::new().name("passwords".into()).spawn(move || {
-            _ = rustix::process::nice(NICENESS);
+            _ = rustix::process::nice(Pace::Slow as i32);
             jobs.into_iter()
                 .for_each(|(hash, password, reply)| _ = reply.send(hash.verifies(&password)));
         })?;

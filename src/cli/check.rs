@@ -1,6 +1,7 @@
 //! `hopd check`.
 
 use std::{
+    fs::File,
     io::{self, BufWriter, Write},
     path::PathBuf,
 };
@@ -13,7 +14,7 @@ use super::{
     files::{Files, LinkSource, read_input},
     output::{Output, printable},
 };
-use crate::{inspect::Survey, link::Moment, visitor::Geo};
+use crate::{input, inspect::Survey, link::Moment, visitor::Geo};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Check {
@@ -47,14 +48,18 @@ impl Check {
         };
         let now = Moment::now();
         let survey = |sources: Vec<(PathBuf, _)>| {
-            let read = sources
-                .into_iter()
-                .map(|(path, options)| (path.clone(), options, std::fs::read(path)));
+            let read = sources.into_iter().map(|(path, options)| {
+                (
+                    path.clone(),
+                    options,
+                    File::open(path).and_then(|file| input::read_links(file, options)),
+                )
+            });
             Survey::new(read.collect(), self.files.matching, self.files.policy(), now)
         };
         let mut new = survey(sources);
         if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {
-            let geo = Geo::new(read_input(path)?);
+            let geo = Geo::new(read_input(path, input::read_large)?);
             new.compare_rules_with(
                 &geo.with_context(|| format!("{} is not a MaxMind database", path.display()))?,
             );
@@ -63,7 +68,7 @@ impl Check {
         if let Some(path) = self.expect.as_ref().filter(|_| new.loaded()) {
             findings.extend(new.unexpected(
                 &path.display().to_string(),
-                &encoding_rs::UTF_8.decode(&read_input(path)?).0,
+                &encoding_rs::UTF_8.decode(&read_input(path, input::read_large)?).0,
             ));
         }
         if let Some(path) = self.against.clone().filter(|_| new.loaded()) {

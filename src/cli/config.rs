@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, Usage> {
-    let text = std::fs::read_to_string(path)
+    let text = crate::input::read_text(path)
         .map_err(|error| Usage(format!("{}: cannot be read: {error}", path.display())))?;
     let (document, errors) = DeTable::parse_recoverable(&text);
     let mut faults: Vec<_> = errors

@@ -132,7 +132,7 @@ impl FieldFlags {
 }
 
 fn read_record(path: &Path) -> anyhow::Result<Fields> {
-    let bytes = read_input(path)?;
+    let bytes = read_input(path, crate::input::read_large)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     serde_json::from_str(&text)
         .with_context(|| format!("{} is not one JSON object", path.display()))

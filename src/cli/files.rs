@@ -1,8 +1,9 @@
 //! The settings that say which files are served, and how.
 
 use std::{
-    fs,
-    io::{self, Read},
+    fs::File,
+    io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
@@ -68,6 +69,10 @@ pub(super) struct Reading {
     /// The most entries in one file
     #[arg(long, env = "HOPD_MAX_ENTRIES", value_name = "COUNT", default_value_t = Options::DEFAULT_MAX_ENTRIES)]
     max_entries: usize,
+
+    /// The most bytes in one file
+    #[arg(long, env = "HOPD_MAX_FILE_SIZE", value_name = "SIZE", value_parser = values::bytes, default_value = "4GiB")]
+    max_file_size: usize,
 }
 
 impl Reading {
@@ -97,6 +102,7 @@ impl Reading {
             map_key: map_key.unwrap_or_default(),
             map_forwards_query,
             max_entries: self.max_entries,
+            max_bytes: self.max_file_size,
         })
     }
 }
@@ -165,12 +171,14 @@ impl Files {
 }
 
 /// A file, or standard input for `-`.
-pub(super) fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut piped = Vec::new();
-    let bytes = if path == Path::new("-") {
-        io::stdin().read_to_end(&mut piped).map(|_| piped)
+pub(super) fn read_input(
+    path: &Path,
+    read: impl FnOnce(File) -> io::Result<Vec<u8>>,
+) -> anyhow::Result<Vec<u8>> {
+    let file = if path == Path::new("-") {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
     } else {
-        fs::read(path)
+        File::open(path)
     };
-    bytes.with_context(|| format!("cannot read {}", path.display()))
+    file.and_then(read).with_context(|| format!("cannot read {}", path.display()))
 }

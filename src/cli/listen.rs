@@ -68,7 +68,7 @@ impl Network {
     pub fn admin_token(&self) -> anyhow::Result<Option<Token>> {
         let text = match (std::env::var("HOPD_ADMIN_TOKEN"), &self.admin_token_file) {
             (Ok(text), _) if !text.is_empty() => text,
-            (_, Some(path)) => std::fs::read_to_string(path)
+            (_, Some(path)) => crate::input::read_text(path)
                 .with_context(|| format!("cannot read {}", path.display()))?,
             _ => return Ok(None),
         };

@@ -72,6 +72,12 @@ struct Usage(String);
 
 /// Exits with 0 on success, 1 on failure and 2 on a wrong call.
 pub fn run() -> ExitCode {
+    let code = run_command();
+    crate::log::flush();
+    code
+}
+
+fn run_command() -> ExitCode {
     let Err(error) = parse().and_then(|cli| cli.command.run()) else {
         return ExitCode::SUCCESS;
     };

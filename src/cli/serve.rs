@@ -14,8 +14,10 @@ use super::{
     origins::Origins, tiers::Tiers, values,
 };
 use crate::{
-    daemon::{self, Cores},
+    cores::Cores,
+    daemon,
     http::{self, Pages, TrustedProxies},
+    input,
     table::HostTable,
     worker::{self, Driver},
 };
@@ -120,7 +122,8 @@ impl Serve {
             .into());
         }
         let files = self.files.watched()?;
-        self.logging.start();
+        let cores = Cores::plan(host.cores, host.backend_core)?;
+        self.logging.start(cores.helpers())?;
         daemon::run(daemon::Config {
             files,
             tiers,
@@ -133,7 +136,7 @@ impl Serve {
             listen: network.listen(),
             admin_token: network.admin_token()?,
             dns_server: network.dns_server,
-            cores: Cores::plan(host.cores, host.backend_core)?,
+            cores,
             driver: host.driver,
             max_connections: limits.max_connections.map(Into::into),
             worker: worker::Settings {
@@ -157,7 +160,7 @@ fn read_pages(directory: &Path) -> anyhow::Result<Pages> {
     let mut found = HashMap::new();
     for name in Pages::REPLACEABLE {
         let path = directory.join(name);
-        match std::fs::read(&path) {
+        match input::read_small(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             page => {
                 _ = found

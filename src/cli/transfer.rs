@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     formats::{DomainRecord, Format, Options},
+    input,
     link::Host,
     manage::{
         export,
@@ -101,7 +102,11 @@ impl Import {
         let is_stdin = self.file == Path::new("-");
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
-        Ok(Contents::read(&read_input(&self.file)?, Options { takes_exports: true, ..options }))
+        let options = Options { takes_exports: true, ..options };
+        Ok(Contents::read(
+            &read_input(&self.file, |file| input::read_links(file, options))?,
+            options,
+        ))
     }
 }
 

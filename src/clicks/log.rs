@@ -15,7 +15,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::{Signals, Subject};
-use crate::{link::Moment, metrics::Metrics, store::postgres::clicks::Click};
+use crate::{cores::Pace, link::Moment, metrics::Metrics, store::postgres::clicks::Click};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Pieces not yet written. Past it, a new one is dropped.
@@ -68,6 +68,7 @@ impl ClickLog {
             (mpsc::sync_channel(MAX_PIECES), mpsc::channel());
         let its_metrics = Arc::clone(&metrics);
         std::thread::Builder::new().name("click-log".into()).spawn(move || {
+            _ = rustix::process::nice(Pace::Prompt as i32);
             write_pieces(file, &path, &received, &signals, &its_metrics);
             drop(alive);
         })?;

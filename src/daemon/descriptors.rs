@@ -15,15 +15,24 @@ pub(super) fn connections_per_worker(
     (wanted.unwrap_or(room).min(room) / workers).max(1)
 }
 
-/// Raises the descriptor limit as far as allowed, and returns how many connections it has room for.
+pub(super) fn admin_connections() -> usize {
+    (raised_limit() / 32).clamp(20, 512)
+}
+
 fn connection_room(workers: usize, addresses: usize, origins: usize) -> usize {
-    const FOR_THE_BACKEND: usize = 64;
+    const FOR_THE_BACKEND: usize = 56;
     const FOR_EACH_WORKER: usize = 24;
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let limit = raised_limit();
     let reserved = FOR_THE_BACKEND
+        + admin_connections()
         + origins * crate::fetch::MAX_CONNECTIONS
         + workers * (FOR_EACH_WORKER + 2 * addresses);
     limit - reserved.min(limit / 2)
+}
+
+/// Raises the descriptor limit as far as allowed.
+fn raised_limit() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }

@@ -1,7 +1,6 @@
 //! Starts the threads, and wires them together.
 
 mod certificates;
-mod cores;
 
 mod descriptors;
 mod listeners;
@@ -15,13 +14,12 @@ pub mod tiers;
 use std::{
     net::{SocketAddr, TcpListener},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-pub use cores::Cores;
 pub use listeners::Listen;
 use serde_json::{Map, Value, json};
-use tokio::task::LocalSet;
+
 use tracing::{info, warn};
 
 use self::{
@@ -32,6 +30,7 @@ use self::{
 use crate::{
     admin::{Admin, Token},
     clicks::{self, Pipeline},
+    cores::{self, Cores, Pace},
     metrics::{Metrics, Stores},
     reload::{Reloader, WatchedFile},
     table::{Database, HostTable, Published},
@@ -77,12 +76,14 @@ impl Config {
     }
 }
 
-/// Serves until SIGTERM or SIGINT. The calling thread becomes the backend.
+/// Serves until SIGTERM or SIGINT. The calling thread starts the others, and hears signals.
 pub fn run(config: Config) -> anyhow::Result<()> {
     let inherited = systemd::inherited_sockets()?;
+    // Refuses a CPU that is not there, also where files alone need no backend.
     cores::pin(config.cores.backend)?;
+    config.cores.helpers().place();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = LocalSet::new().block_on(&runtime, serve(config, inherited));
+    let outcome = runtime.block_on(serve(config, inherited));
     // A name lookup under way would otherwise be waited for.
     runtime.shutdown_background();
     outcome
@@ -107,7 +108,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         Arc::clone(&metrics),
     )?
     .into_loop()?;
-    let mut running = Running { reload: Some(reload), ..Running::default() };
+    let mut running = Running { reload: Some(reload), ..Running::new(cores.helpers()) };
     if let Some(path) = listen.tls_dir.clone() {
         let (directory, tls) = tls::Directory::open(path, &metrics.tls)?;
         settings.tls = Some(tls);
@@ -115,7 +116,16 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     }
     Agents::prepare();
     let salts = Arc::default();
-    let tiers = tiers::start(config.tiers, config.dns_server, &salts, &table, &metrics).await?;
+    let tiers = tiers::start(
+        config.tiers,
+        &mut running,
+        cores.backend,
+        config.dns_server,
+        &salts,
+        &table,
+        &metrics,
+    )
+    .await?;
 
     let stops = Stops::hear()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
@@ -136,9 +146,11 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         replica: tiers.replica,
         caches: tiers.caches,
         token: config.admin_token,
+        max_connections: descriptors::admin_connections(),
     };
-    tokio::spawn(admin.serve(tokio::net::TcpListener::from_std(sockets.admin)?));
-    tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics)));
+    running.start_admin(admin, sockets.admin, tiers.certificate_asks)?;
+    tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
+    tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
     let pipeline = || {
         Pipeline::new(
@@ -151,10 +163,9 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         )
     };
     let recorders = if stores.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
-    running.helping.spawn("reloader".into(), move || Ok(reload_loop()?))?;
+    running.start_helper("reloader", Pace::Slow, move || Ok(reload_loop()?))?;
     tiers.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
     tiers.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
-    running.backend_failure = tiers.backend_failure;
 
     let shared = Arc::new(Shared {
         settings,
@@ -172,6 +183,14 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     running.serving.ready().await?;
     info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(hangups, stops).await
+}
+
+/// Freeing a large one takes too long for a worker or the backend.
+async fn free_replaced_tables(table: Arc<Published>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        table.reclaim();
+    }
 }
 
 fn about(addresses: &str, driver: Driver, cores: &Cores) -> Map<String, Value> {

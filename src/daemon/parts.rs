@@ -3,26 +3,87 @@
 use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
-use tokio::sync::oneshot;
+use tokio::{runtime, sync::oneshot, task::LocalSet};
 
-use super::{certificates, cores, running::Running};
+use super::{certificates, running::Running};
 use crate::{
+    admin::{self, Admin},
     backend::dumper::{Dumper, Journal},
     clicks::{Pipeline, Recorder},
+    cores::{self, Pace},
     fetch,
+    link::Host,
     metrics::Metrics,
     tls,
     worker::{self, Driver, Post, Shared},
 };
 
 impl Running {
+    pub fn start_helper(
+        &mut self,
+        name: &str,
+        pace: Pace,
+        job: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
+    ) -> std::io::Result<()> {
+        let helpers = self.helpers;
+        self.helping.spawn(name.into(), move || {
+            helpers.enter(pace);
+            job()
+        })
+    }
+
+    /// `work` runs on the backend's CPU, and ends only with a failure.
+    pub fn start_backend(
+        &mut self,
+        cpu: usize,
+        work: impl AsyncFnOnce() -> anyhow::Error + Send + 'static,
+    ) -> std::io::Result<()> {
+        let (helpers, health) = (self.helpers, Arc::clone(&self.health));
+        self.lasting.spawn("backend".into(), move || {
+            cores::pin(cpu)?;
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .thread_name("resolver")
+                .on_thread_start(move || helpers.place())
+                .build()?;
+            runtime.spawn(async move { health.beat().await });
+            let error = LocalSet::new().block_on(&runtime, work());
+            // A name lookup under way would otherwise be waited for.
+            runtime.shutdown_background();
+            Err(error)
+        })
+    }
+
+    pub fn start_admin(
+        &mut self,
+        admin: Admin,
+        listener: std::net::TcpListener,
+        certificate_asks: Option<tokio::sync::mpsc::Receiver<Host>>,
+    ) -> std::io::Result<()> {
+        let helpers = self.helpers;
+        self.lasting.spawn("admin".into(), move || {
+            helpers.enter(Pace::Prompt);
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .thread_name("admin-slow")
+                .on_thread_start(move || helpers.enter(Pace::Slow))
+                .build()?;
+            runtime.block_on(async {
+                if let Some((replica, asks)) = admin.replica.clone().zip(certificate_asks) {
+                    tokio::spawn(admin::mark_publicly_asked(replica, asks));
+                }
+                admin.serve(tokio::net::TcpListener::from_std(listener)?).await;
+                Ok(())
+            })
+        })
+    }
     /// Returns each worker's end.
     pub fn start_clicks(
         &mut self,
         Pipeline { recorders, signals, jobs }: Pipeline,
     ) -> std::io::Result<Vec<Recorder>> {
         self.clicks = Some(signals);
-        jobs.into_iter().try_for_each(|(name, job)| self.helping.spawn(name.into(), job))?;
+        jobs.into_iter().try_for_each(|(name, job)| self.start_helper(name, Pace::Prompt, job))?;
         Ok(recorders)
     }
 
@@ -33,7 +94,7 @@ impl Running {
     ) -> std::io::Result<()> {
         let (look, nudges) = mpsc::sync_channel(1);
         self.look_at_certificates = Some(look);
-        self.helping.spawn("certificates".into(), move || {
+        self.start_helper("certificates", Pace::Slow, move || {
             certificates::keep_current(directory, nudges, metrics);
             Ok(())
         })
@@ -42,13 +103,14 @@ impl Running {
     pub fn start_fetcher(&mut self, config: fetch::Config, driver: Driver) -> std::io::Result<()> {
         let ((keep, stop), ready) = (oneshot::channel(), self.helping.ready_signal());
         self.keep_fetching = Some(keep);
-        self.helping
-            .spawn("fetcher".into(), move || driver.block_on(fetch::run(config, stop, ready))?)
+        self.start_helper("fetcher", Pace::Prompt, move || {
+            driver.block_on(fetch::run(config, stop, ready))?
+        })
     }
 
     pub fn start_dumper(&mut self, (dumper, journal): (Dumper, Journal)) -> std::io::Result<()> {
         self.journal = Some(journal);
-        self.helping.spawn("dumper".into(), move || {
+        self.start_helper("dumper", Pace::Slow, move || {
             dumper.run();
             Ok(())
         })

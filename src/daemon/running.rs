@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use anyhow::ensure;
-use tokio::{sync::oneshot, task::JoinHandle};
+use tokio::sync::oneshot;
 use tracing::info;
 
 use super::{
@@ -11,22 +11,37 @@ use super::{
     systemd,
     threads::Threads,
 };
-use crate::{backend::dumper::Journal, clicks, health::Health, reload::Trigger};
+use crate::{backend::dumper::Journal, clicks, cores::Helpers, health::Health, reload::Trigger};
 
-#[derive(Default)]
 pub(super) struct Running {
+    pub helpers: Helpers,
     pub serving: Threads,
     pub helping: Threads,
+    /// The backend and the admin listener, which end with the process.
+    pub lasting: Threads,
     pub health: Arc<Health>,
     pub reload: Option<Trigger>,
     pub look_at_certificates: Option<mpsc::SyncSender<()>>,
     pub keep_fetching: Option<oneshot::Sender<()>>,
     pub clicks: Option<Arc<clicks::Signals>>,
     pub journal: Option<Journal>,
-    pub backend_failure: Option<JoinHandle<anyhow::Error>>,
 }
 
 impl Running {
+    pub fn new(helpers: Helpers) -> Self {
+        Self {
+            helpers,
+            serving: Threads::default(),
+            helping: Threads::default(),
+            lasting: Threads::default(),
+            health: Arc::default(),
+            reload: None,
+            look_at_certificates: None,
+            keep_fetching: None,
+            clicks: None,
+            journal: None,
+        }
+    }
     pub async fn until_stopped(
         mut self,
         mut hangups: Hangups,
@@ -34,13 +49,12 @@ impl Running {
     ) -> anyhow::Result<()> {
         systemd::say_ready();
         loop {
-            let backend_failure = async { Some(self.backend_failure.as_mut()?.await) };
             tokio::select! {
                 _ = hangups.hangup.recv() => self.reload(),
                 () = stops.next() => self.start_draining()?,
                 ended = self.serving.ended() => break ended?,
                 Err(error) = self.helping.ended() => return Err(error),
-                Some(error) = backend_failure => return Err(error?),
+                Err(error) = self.lasting.ended() => return Err(error),
             }
         }
         drop((self.reload, self.look_at_certificates, self.keep_fetching));

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use sd_notify::NotifyState;
 use socket2::{Socket, Type};
 
-use crate::metrics::Metrics;
+use crate::{health::Health, metrics::Metrics};
 
 /// Each with its `FileDescriptorName`. To be called once, before any file is opened.
 pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> {
@@ -36,14 +36,14 @@ pub(super) fn say_stopping() {
     _ = sd_notify::notify(&[NotifyState::Stopping]);
 }
 
-/// Runs on the backend's thread, so a meal shows that it and every worker still turn.
-pub(super) async fn feed_watchdog(metrics: Arc<Metrics>) {
+/// Only while the backend and every worker still turn.
+pub(super) async fn feed_watchdog(metrics: Arc<Metrics>, health: Arc<Health>) {
     let Some(patience) = sd_notify::watchdog_enabled() else { return };
     let turns = || metrics.workers.iter().map(|worker| worker.turns.get());
     let mut when_fed: Vec<_> = turns().collect();
     loop {
         tokio::time::sleep(patience / 4).await;
-        if turns().zip(&when_fed).all(|(now, &then)| now != then) {
+        if !health.is_stalled() && turns().zip(&when_fed).all(|(now, &then)| now != then) {
             when_fed = turns().collect();
             _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }

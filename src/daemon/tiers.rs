@@ -2,14 +2,11 @@
 
 use std::{net::SocketAddr, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
-use tokio::{
-    sync::mpsc,
-    task::{JoinHandle, spawn_local},
-    time::timeout,
-};
+use tokio::{sync::mpsc, task::spawn_local, time::timeout};
 
+use super::running::Running;
 use crate::{
-    admin::{self, Caches, Pool, Replica},
+    admin::{Caches, Pool, Replica},
     backend::{
         self, Backend, Outlets, Passwords, Petitions,
         dumper::{Dumper, Journal},
@@ -17,6 +14,7 @@ use crate::{
     cache::{Lifetimes, dump::Head},
     clicks::Salts,
     fetch,
+    link::Host,
     metrics::Metrics,
     miss::{Mailbox, Throttle},
     table::Published,
@@ -52,11 +50,13 @@ pub(super) struct Started {
     pub dumping: Option<(Dumper, Journal)>,
     pub fetcher: Option<fetch::Config>,
     pub replica: Option<Arc<Replica>>,
-    pub backend_failure: Option<JoinHandle<anyhow::Error>>,
+    pub certificate_asks: Option<mpsc::Receiver<Host>>,
 }
 
 pub(super) async fn start(
     config: Config,
+    running: &mut Running,
+    backend_cpu: usize,
     dns_server: Option<SocketAddr>,
     salts: &Arc<Salts>,
     table: &Arc<Published>,
@@ -126,18 +126,20 @@ pub(super) async fn start(
             table: Arc::clone(table),
             metrics: Arc::clone(metrics),
         };
-        let backend = Backend::new(backend, lifetimes, outlets);
-        head.into_iter().for_each(|head| backend.restore(head));
         let passwords = Passwords::start(config.password_attempts_a_minute)?;
-        let mut failure =
-            spawn_local(Rc::clone(&backend).run(wants_receiver, petitions_receiver, passwords));
-        tokio::select! {
-            biased;
-            error = &mut failure => return Err(error?),
-            _ = timeout(FIRST_CONTACT, backend.started()) => {}
-        }
-        let (settlements, to_settle) = mpsc::channel(1);
-        spawn_local(backend.settle(to_settle));
+        let ((settlements, to_settle), ready) = (mpsc::channel(1), running.lasting.ready_signal());
+        running.start_backend(backend_cpu, async move || {
+            let backend = Backend::new(backend, lifetimes, outlets);
+            head.into_iter().for_each(|head| backend.restore(head));
+            spawn_local(Rc::clone(&backend).settle(to_settle));
+            let starting = Rc::clone(&backend);
+            spawn_local(async move {
+                _ = timeout(FIRST_CONTACT, starting.started()).await;
+                ready()
+            });
+            backend.run(wants_receiver, petitions_receiver, passwords).await
+        })?;
+        running.lasting.ready().await?;
         let replica = Arc::new(Replica {
             pool,
             table: Arc::clone(table),
@@ -145,8 +147,7 @@ pub(super) async fn start(
             caches: caches.clone(),
             dns_server,
         });
-        spawn_local(admin::mark_publicly_asked(Arc::clone(&replica), asked));
-        (started.replica, started.backend_failure) = (Some(replica), Some(failure));
+        (started.replica, started.certificate_asks) = (Some(replica), Some(asked));
     } else {
         journal.head(Head::default());
     }

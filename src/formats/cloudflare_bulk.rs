@@ -20,6 +20,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let mut rows = Rows::new(text, b",;\t".iter().copied().find(has_two_cells).unwrap_or(b','));
     let (mut patterns, mut lines) = (Vec::new(), HashMap::new());
     while rows.advance() {
+        if let Some(why) = rows.excess() {
+            return sink.stop(rows.line, why);
+        }
         let cells: Vec<_> = rows.cells().collect();
         let is_heading = |cell: &&str| {
             cell.to_ascii_lowercase().starts_with("target") && !cell.contains(['.', '/', ':'])

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::link::{Invalid, Status, Target, text};
 
-const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
+pub(super) const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
                          or start with a link and give just these two columns and perhaps a status";
 
 #[derive(Clone, PartialEq)]
@@ -44,10 +44,16 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         )
     } else {
         let first = Lines::filled(text).find(|(_, line)| !line.starts_with('#'));
-        return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, NO_HEADER));
+        let why = candidates()
+            .find_map(|mut rows| rows.advance().then(|| rows.excess())?)
+            .unwrap_or(NO_HEADER);
+        return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, why));
     };
     rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
     while rows.advance() {
+        if let Some(why) = rows.excess() {
+            return sink.stop(rows.line, why);
+        }
         sink.link(rows.line, draft(&rows, &columns, sink.options.takes_exports))?;
     }
     ControlFlow::Continue(())
@@ -149,7 +155,7 @@ impl Rows<'_> {
     fn at_header(mut self) -> Option<(Self, Vec<usize>)> {
         let mut links_above = Vec::new();
         for _ in 0..=Self::HEADER_SEARCH {
-            self.advance().then_some(())?;
+            (self.advance() && self.excess().is_none()).then_some(())?;
             let fields = self.fields();
             if [Field::Source, Field::Target].iter().all(|&it| fields.contains(&Ok(Some(it)))) {
                 return Some((self, links_above));

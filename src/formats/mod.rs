@@ -10,6 +10,7 @@ mod entry;
 mod exports;
 pub mod fields;
 mod json;
+mod limits;
 mod lines;
 mod names;
 mod netlify;
@@ -25,6 +26,7 @@ use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
 pub use domain::{DomainRecord, WrittenDomain};
 pub use entry::{ANY_HOST, Entry, NOT_SENT, OwnAnswer, Watcher};
+pub use limits::Limits;
 pub use lines::Lines;
 pub use problem::{Problem, Severity};
 
@@ -93,6 +95,7 @@ pub struct Options {
     pub map_key: MapKey,
     pub map_forwards_query: bool,
     pub max_entries: usize,
+    pub max_bytes: usize,
     /// Whether it may be another shortener's export.
     pub takes_exports: bool,
 }
@@ -108,6 +111,7 @@ impl Options {
             map_key: MapKey::Uri,
             map_forwards_query: false,
             max_entries: Self::DEFAULT_MAX_ENTRIES,
+            max_bytes: usize::MAX,
             takes_exports: false,
         }
     }

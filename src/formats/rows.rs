@@ -1,16 +1,23 @@
+use std::io::{Read, Take};
+
 use csv::StringRecord;
 
-use super::Lines;
+use super::{
+    Lines,
+    limits::{MAX_CELLS, MAX_LINE_BYTES},
+};
 use crate::link::text::trim;
 
 /// A cursor over the rows that hold something.
 pub(super) struct Rows<'a> {
     pub text: &'a str,
     pub delimiter: u8,
-    reader: csv::Reader<&'a [u8]>,
+    reader: csv::Reader<Take<&'a [u8]>>,
     lines: Lines<'a>,
     record: StringRecord,
     pub raw: &'a str,
+    /// With its line ends.
+    len: usize,
     pub line: usize,
     /// The first column is free text, where `# ` starts no comment.
     pub starts_with_prose: bool,
@@ -23,25 +30,49 @@ impl<'a> Rows<'a> {
     pub fn new(text: &'a str, delimiter: u8) -> Self {
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(delimiter).has_headers(false).flexible(true);
-        let reader = builder.from_reader(text.as_bytes());
+        let reader = builder.from_reader(text.as_bytes().take(0));
         let (lines, record) = (Lines::new(text), StringRecord::new());
-        Self { text, delimiter, reader, lines, record, raw: "", line: 0, starts_with_prose: false }
+        Self {
+            text,
+            delimiter,
+            reader,
+            lines,
+            record,
+            raw: "",
+            len: 0,
+            line: 0,
+            starts_with_prose: false,
+        }
     }
 
     pub fn advance(&mut self) -> bool {
         loop {
             let start = self.reader.position().byte() as usize;
-            // Flexible rows of valid text in memory cannot fail to be read.
-            if !self.reader.read_record(&mut self.record).unwrap_or(false) {
+            // Quoted line breaks let a row go on past any line. One that is cut here has an `excess`.
+            self.reader.get_mut().set_limit(MAX_LINE_BYTES as u64 + 1);
+            // Flexible rows of valid text fail to be read only where that cut splits a character.
+            if !self.reader.read_record(&mut self.record).unwrap_or(true) {
                 return false;
             }
             let end = self.reader.position().byte() as usize;
-            self.raw = self.text.get(start..end).unwrap_or_default().trim_matches(['\r', '\n']);
-            if !self.is_blank_or_comment() {
+            self.raw = self.text
+                [self.text.floor_char_boundary(start)..self.text.floor_char_boundary(end)]
+                .trim_matches(['\r', '\n']);
+            self.len = end - start;
+            if self.excess().is_some() || !self.is_blank_or_comment() {
                 self.line = self.lines.of(self.raw);
                 return true;
             }
         }
+    }
+
+    /// The limit that this row breaks, after which no other row can be trusted.
+    pub fn excess(&self) -> Option<&'static str> {
+        if self.len > MAX_LINE_BYTES {
+            return Some("this row is longer than the limit of 4 MiB; is a quote left open?");
+        }
+        (self.record.len() > MAX_CELLS)
+            .then_some("this row has more than the limit of 16,384 cells")
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {

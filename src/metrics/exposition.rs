@@ -14,6 +14,7 @@ use prometheus_client::{
 use regex::Regex;
 
 use super::{Cutoff, Metrics, Outcome, Tier};
+use crate::log;
 
 /// The encoder writes OpenMetrics, which promtool cannot read, and which differs only here.
 static COUNTER_HEAD: LazyLock<Regex> = LazyLock::new(|| {
@@ -34,6 +35,11 @@ impl Collector for Metrics {
         self.encode_requests(&mut page)?;
         self.encode_connections(&mut page)?;
         self.encode_files(&mut page)?;
+        page.counter(
+            "log_lines_dropped",
+            "Log lines that standard error did not take.",
+            log::dropped_lines(),
+        )?;
         if self.stores.postgres || self.stores.origin {
             self.encode_cache(&mut page)?;
         }
@@ -142,7 +148,7 @@ impl Metrics {
         page.counter("postgres_keys", "Keys in those queries.", it.postgres_keys.get())?;
         page.counter(
             "postgres_errors",
-            "Failed lookups and connections.",
+            "Failed lookups, gates and connections.",
             it.postgres_errors.get(),
         )?;
         page.counter("invalidations", "Changes heard of.", it.invalidations.get())

@@ -2,6 +2,7 @@ use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
 
 use crate::{
     formats::{Entry, Options, Problem, Severity},
+    input,
     link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -49,7 +50,11 @@ impl WatchedFile {
         if !fs::metadata(&self.path)?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
-        fs::read(&self.path)
+        let file = fs::File::open(&self.path)?;
+        match self.holds {
+            Holds::Links(options, _) => input::read_links(file, options),
+            Holds::Places => input::read_large(file),
+        }
     }
 
     /// Whether any process has the file open for writing. Only its owner and root can find out.

@@ -41,6 +41,15 @@ enum Latest {
     Unreadable,
 }
 
+impl Latest {
+    fn failure(bytes: &io::Result<Vec<u8>>) -> Self {
+        match bytes {
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => Self::Unreadable,
+            _ => Self::Refused,
+        }
+    }
+}
+
 pub struct Reloader {
     files: Vec<WatchedFile>,
     latest: Vec<Latest>,
@@ -111,8 +120,7 @@ impl Reloader {
                 }
                 Some(loaded)
             }
-            _ => self
-                .fall_back(index, if bytes.is_ok() { Latest::Refused } else { Latest::Unreadable }),
+            _ => self.fall_back(index, Latest::failure(&bytes)),
         }
     }
 
@@ -203,7 +211,10 @@ impl Reloader {
             let change = self.watcher.change(index);
             let is_ready = match change {
                 Change::Writing => file.has_writer() == Some(false),
-                _ => self.latest[index] == Latest::Unreadable && file.read().is_ok(),
+                _ => {
+                    self.latest[index] == Latest::Unreadable
+                        && Latest::failure(&file.read()) != Latest::Unreadable
+                }
             };
             if is_ready {
                 *change = Change::Due;
@@ -239,7 +250,7 @@ impl Reloader {
         if self.watcher.was_written(index) {
             return;
         }
-        let failure = if bytes.is_ok() { Latest::Refused } else { Latest::Unreadable };
+        let failure = Latest::failure(&bytes);
         let (mut loaded, mut problems) = file.build(&bytes);
         let is_refused = |it: &mut Loaded| {
             it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))

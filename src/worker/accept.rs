@@ -13,11 +13,13 @@ use rustix::{
     net::{Shutdown, SocketFlags},
 };
 
-use super::{DRAIN_GRACE, Driver, Worker, connection};
+use super::{DRAIN_GRACE, Driver, TICK, Worker, connection};
 use crate::{metrics::Cutoff, socket};
 
 /// Accepted in one turn. It bounds both the others' wait and the overshoot of the limit.
 pub(super) const BURST: usize = 16;
+/// Accepted in one turn while stopping.
+const MAX_QUEUED: usize = 4096;
 const BACK_OFF: Duration = Duration::from_millis(5);
 
 /// What comes before and around HTTP on a listener.
@@ -57,9 +59,15 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
             return;
         }
         // The kernel holds back visitors who have connected and not yet sent, and would reset them.
-        let (listening, until) = (&acceptor.worker.listening, Instant::now() + DRAIN_GRACE);
+        let (listening, until) =
+            (&acceptor.worker.listening, Instant::now() + DRAIN_GRACE - 2 * TICK);
         listening.update(|count| count + 1);
-        while matches!(acceptor.burst(), Backlog::More) || Instant::now() < until {
+        loop {
+            // Nobody is answered meanwhile, so even under load the queue is empty when listening ends.
+            _ = (0..MAX_QUEUED / BURST).all(|_| matches!(acceptor.burst(), Backlog::More));
+            if Instant::now() >= until {
+                break;
+            }
             monoio::time::sleep(BACK_OFF).await;
         }
         _ = rustix::net::shutdown(&acceptor.listener, Shutdown::Read);

@@ -14,6 +14,7 @@ pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Opt
         (0..Rows::HEADER_SEARCH)
             .any(|_| {
                 rows.advance()
+                    && rows.excess().is_none()
                     && is_export(&Item::new(rows.cells().map(|name| (name, Value::Null))))
             })
             .then_some(rows)
@@ -23,8 +24,9 @@ pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Opt
     Some(Box::new(std::iter::from_fn(move || {
         rows.advance().then_some(())?;
         let text = |cell| Value::from(spreadsheet::unguard(cell));
-        let is_broken =
-            rows.has_open_quote() || rows.cells().skip(header.len()).any(|cell| !cell.is_empty());
+        let is_broken = rows.excess().is_some()
+            || rows.has_open_quote()
+            || rows.cells().skip(header.len()).any(|cell| !cell.is_empty());
         let fault = is_broken
             .then(|| ("fault", "the cells do not fit the header: check the row's quotes".into()));
         let cells = rows.cells().map(text).chain(std::iter::repeat(Value::Null));

@@ -9,6 +9,39 @@ pub struct Cores {
     /// One worker for each entry. A CPU may be repeated.
     pub workers: Vec<usize>,
     pub backend: usize,
+    /// Those that neither a worker nor the backend has.
+    spare: Vec<usize>,
+}
+
+/// Where the threads run that are neither workers nor the backend.
+#[derive(Debug, Clone, Copy)]
+pub struct Helpers {
+    cpus: CpuSet,
+    share_with_backend: bool,
+}
+
+/// How far a helper gives way to the backend, as its nice value.
+#[derive(Debug, Clone, Copy)]
+pub enum Pace {
+    /// A visitor waits for it, or its queue overflows if it falls behind.
+    Prompt = 2,
+    Slow = 10,
+}
+
+impl Helpers {
+    /// Moves the calling thread there, and the threads that it starts afterwards.
+    pub fn place(self) {
+        // A CPU that is not available is reported by the thread that is pinned to it.
+        _ = sched_setaffinity(None, &self.cpus);
+    }
+
+    /// It cannot be undone, so a thread that starts workers must not call it.
+    pub fn enter(self, pace: Pace) {
+        self.place();
+        if self.share_with_backend {
+            _ = rustix::process::nice(pace as i32);
+        }
+    }
 }
 
 impl Cores {
@@ -29,7 +62,22 @@ impl Cores {
         if workers.is_empty() {
             workers.push(backend);
         }
-        Self { workers, backend }
+        let spare = allowed
+            .iter()
+            .copied()
+            .filter(|cpu| *cpu != backend && !workers.contains(cpu))
+            .collect();
+        Self { workers, backend, spare }
+    }
+
+    /// The spare CPUs if there are any, and else the backend's.
+    pub fn helpers(&self) -> Helpers {
+        let (mut cpus, share_with_backend) = (CpuSet::new(), self.spare.is_empty());
+        self.spare
+            .iter()
+            .chain(share_with_backend.then_some(&self.backend))
+            .for_each(|&cpu| cpus.set(cpu));
+        Helpers { cpus, share_with_backend }
     }
 
     /// Reads a list such as `1-3,8`.
@@ -52,7 +100,7 @@ impl Cores {
 }
 
 /// Pins the calling thread, and the threads that it starts afterwards.
-pub(super) fn pin(cpu: usize) -> anyhow::Result<()> {
+pub fn pin(cpu: usize) -> anyhow::Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu);
     sched_setaffinity(None, &only)
@@ -65,10 +113,17 @@ mod tests {
 
     #[test]
     fn the_backend_gets_a_cpu_of_its_own_when_there_is_one() {
-        let plan = |workers: &[usize], backend| Cores { workers: workers.to_vec(), backend };
+        let plan = |workers: &[usize], backend| Cores {
+            workers: workers.to_vec(),
+            backend,
+            spare: Vec::new(),
+        };
         assert_eq!(Cores::among(&[2, 3, 4], None, None), plan(&[3, 4], 2));
         assert_eq!(Cores::among(&[2, 3, 4], None, Some(4)), plan(&[2, 3], 4));
-        assert_eq!(Cores::among(&[2, 3, 4], Some(vec![2, 2]), None), plan(&[2, 2], 3));
+        assert_eq!(
+            Cores::among(&[2, 3, 4], Some(vec![2, 2]), None),
+            Cores { spare: vec![4], ..plan(&[2, 2], 3) }
+        );
         assert_eq!(Cores::among(&[5], None, None), plan(&[5], 5));
     }
 

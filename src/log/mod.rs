@@ -1,0 +1,61 @@
+//! The daemon's log. No thread waits for it, and no warning repeats without end.
+
+mod queue;
+mod repeats;
+
+use std::{
+    io::{self, IsTerminal, stderr},
+    sync::Arc,
+};
+
+pub use queue::{dropped_lines, flush};
+use tracing::{error, level_filters::LevelFilter, warn};
+use tracing_subscriber::{
+    Layer,
+    filter::{FilterExt, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
+
+use self::{queue::Queue, repeats::Repeats};
+use crate::cores::{Helpers, Pace};
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Starts the thread that writes it to standard error.
+pub fn start(format: Format, level: LevelFilter, helpers: Helpers) -> io::Result<()> {
+    let ((queue, mut writer), repeats) = (Queue::new(), Repeats::default());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(Arc::new(queue))
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match format {
+        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Libraries may log what they are given, secrets included.
+    let ours = Targets::new().with_target("hopd", level);
+    let counted = repeats.clone();
+    std::thread::Builder::new().name("log".into()).spawn(move || {
+        helpers.enter(Pace::Prompt);
+        let mut reported = 0;
+        loop {
+            if writer.write_what_comes() && dropped_lines() > reported {
+                let lines = dropped_lines() - reported;
+                reported += lines;
+                warn!(lines, "log lines were dropped, since standard error did not take them");
+            }
+            counted.report_due();
+        }
+    })?;
+    tracing_subscriber::registry().with(lines.with_filter(ours.and(repeats))).init();
+    // The default hook would wait for standard error.
+    std::panic::set_hook(Box::new(|panic| {
+        error!("{} {panic}", std::thread::current().name().unwrap_or("a thread"))
+    }));
+    Ok(())
+}
