@@ -108,8 +108,8 @@ fn running_out_of_descriptors_neither_spins_nor_stops_the_worker() {
 #[test]
 fn silent_admin_connections_cannot_use_up_the_descriptors() {
     let daemon = start(Hopd::new());
-    let mut silent: Vec<_> = (0..100).map(|_| Client::connect(daemon.admin)).collect();
-    assert!(silent[..80].iter_mut().all(Client::is_closed));
+    let mut silent: Vec<_> = (0..600).map(|_| Client::connect(daemon.admin)).collect();
+    assert!(silent[..80].iter_mut().all(|it| it.response().status == 408 && it.is_closed()));
     assert_eq!(daemon.metric("file_entries"), 2.0);
 }
 

@@ -1,10 +1,16 @@
 //! Starting, being watched, and stopping.
 
-use std::{fs, net::TcpStream, os::unix::process::CommandExt};
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::process::CommandExt,
+    time::Instant,
+};
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Hopd, eventually, has_io_uring, on_both_drivers};
+use crate::support::{Client, Hopd, PATIENCE, eventually, has_io_uring, on_both_drivers};
 
 #[test]
 fn sigterm_lets_a_request_under_way_finish() {
@@ -29,8 +35,7 @@ fn sigterm_waits_for_a_visitor_who_has_only_connected() {
         let daemon = hopd.links("l.csv", "a,/1").start();
         let mut silent = daemon.connect();
         daemon.signal(Signal::TERM);
-        daemon.comes_to_log("stopping");
-        crate::support::pause(100);
+        eventually("it drains", || daemon.get("/readyz").status == 503);
         assert_eq!(silent.get("/a").summary(), "302 /1");
     });
 }
@@ -122,4 +127,31 @@ fn metrics_add_up_over_the_workers() {
     clients.clear();
     eventually("all are closed", || daemon.metric("connections_open") == 0.0);
     assert_eq!(daemon.metric("connections_accepted_total"), 20.0);
+}
+
+#[test]
+fn sigterm_ends_listening_while_visitors_keep_coming() {
+    on_both_drivers(|hopd| {
+        let mut daemon =
+            hopd.workers(1).args(["--request-timeout", "1h"]).links("l.csv", "a,/1").start();
+        let (address, give_up) = (daemon.address, Instant::now() + PATIENCE);
+        let visit = || {
+            let sent = |_| {
+                TcpStream::connect(address).and_then(|mut it| {
+                    it.write_all(b"GET /a HTTP/1.1\r\nHost: h\r\nConnection: close\r\n\r\n")
+                        .map(|()| it)
+                })
+            };
+            while let Ok(batch) = (0..32).map(sent).collect::<Result<Vec<_>, _>>() {
+                batch.into_iter().for_each(|mut it| _ = it.read_to_end(&mut Vec::new()));
+                assert!(Instant::now() < give_up, "it still listens");
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| _ = scope.spawn(visit));
+            eventually("the load is on", || daemon.metric("answers_total") > 500.0);
+            daemon.signal(Signal::TERM);
+        });
+        assert!(daemon.wait().success());
+    });
 }

@@ -10,6 +10,7 @@ mod files;
 mod framing;
 mod injection;
 mod lifecycle;
+mod limits;
 mod linkctrl;
 mod loops;
 mod matching;

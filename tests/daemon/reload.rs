@@ -137,7 +137,7 @@ fn reloading_ten_times_a_second_under_load_fails_no_request() {
                     0 => replace(&daemon, "l.csv", &version(v)),
                     _ => fs::write(daemon.path("l.csv"), version(v)).unwrap(),
                 }
-                pause(100);
+                daemon.comes_to_answer("/a499", &format!("302 /499/{v}"));
             }
             done.store(true, Relaxed);
         });

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Daemon, Hopd, end_with_this_thread, pause};
+use crate::support::{Client, Daemon, Hopd, end_with_this_thread, eventually};
 
 /// Through a shell, which knows the daemon's process id beforehand and can renumber a socket.
 fn launched(script: &str) -> Hopd {
@@ -59,7 +59,7 @@ fn twenty_restarts_under_load_fail_no_request() {
         for restart in 0..20 {
             let daemon = activated(&socket, drivers[restart % 2]);
             assert_eq!(daemon.address, address);
-            pause(30);
+            eventually("it has answered", || daemon.metric("answers_total") > 10.0);
             daemon.stop();
         }
         let _last = activated(&socket, drivers[1]);

@@ -5,9 +5,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::comes_to_hear;
-use crate::support::{Client, Daemon, Postgres};
+use crate::support::{Client, Daemon, Postgres, eventually};
 
-const TOKEN: &str = "correct-horse-battery-staple";
+pub const TOKEN: &str = "correct-horse-battery-staple";
 
 pub fn with_api(postgres: &Postgres, args: &[&str]) -> Daemon {
     let replica = postgres.replica().env("HOPD_ADMIN_TOKEN", TOKEN).args(args).start();
@@ -25,6 +25,16 @@ pub fn call(replica: &Daemon, method: &str, path: &str, body: Value) -> (u16, Va
         response.status >= 400
     );
     (response.status, serde_json::from_str(&response.body).unwrap_or_default())
+}
+
+pub fn comes_to_cache(replica: &Daemon, url: &str, is_as_wanted: impl Fn(&Value) -> bool) {
+    eventually("every core has it", || {
+        call(replica, "GET", &format!("/cache?url={url}"), Value::Null).1["cores"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(&is_as_wanted)
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{Cluster, comes_to_hear, seeded_database};
-use crate::support::{BROWSER, Daemon, Hopd, Postgres, Proxy, eventually, pause};
+use crate::support::{BROWSER, Daemon, Hopd, Postgres, Proxy, eventually};
 
 fn start(hopd: Hopd, state: &TempDir) -> Daemon {
     hopd.args(["--trusted-proxy", "127.0.0.1", "--state-dir"]).args([state.path()]).start()
@@ -78,11 +78,10 @@ fn a_commit_whose_answer_is_lost_is_not_stored_again() {
     let first =
         start(postgres.replica().env("HOPD_DATABASE_URL", &Postgres::url_at(proxy.port)), &state);
     comes_to_hear(&first);
-    proxy.swallow(Some("COMMIT"));
+    proxy.swallow_commits_of_clicks(true);
     redirect(&first, 100);
     eventually("some are committed", || postgres.sql("SELECT count(*) FROM click_events") != ["0"]);
-    pause(1000);
-    drop(first);
+    first.stop();
     assert!(!spooled(state.path()).is_empty());
     let second = start(postgres.replica(), &state);
     eventually("the spool is empty", || second.metric("spool_bytes") == 0.0);

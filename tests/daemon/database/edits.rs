@@ -101,8 +101,8 @@ fn a_fill_held_back_until_after_the_edit_is_not_kept() {
     cluster.point("a", "/2");
     cluster.all_come_to_answer("/a", "302 /1", "302 /2");
     let mut late = replica.connect();
-    late.send("GET /held HTTP/1.1\r\nHost: h\r\n\r\n");
-    pause(50);
+    // A worker writes the first answer only after it has made the second request wait.
+    late.send("GET /a HTTP/1.1\r\nHost: h\r\n\r\nGET /held HTTP/1.1\r\nHost: h\r\n\r\n").response();
     to_postgres.hold(None);
     assert_eq!(early.response().summary(), "302 /old-value");
     assert_eq!(late.response().summary(), "302 /new-value");

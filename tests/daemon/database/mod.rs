@@ -10,11 +10,13 @@ mod edits;
 mod exports;
 pub mod gates;
 mod load;
+mod locks;
 mod outages;
 mod ownership;
 mod released;
 mod restart;
 mod servers;
+mod stalls;
 pub mod transfer;
 mod writes;
 

@@ -2,13 +2,23 @@
 
 use rustix::process::Signal;
 
-use super::{Cluster, all_cores_answer};
-use crate::support::{eventually, pause};
+use super::{
+    Cluster, all_cores_answer,
+    api::{TOKEN, comes_to_cache},
+};
+use crate::support::eventually;
 
 /// Replica 0 looks `/b` up, so that replica 1 can only have it from Redis.
 fn share_b(cluster: &Cluster, target: &str) {
     all_cores_answer(&cluster.replicas[0], "/b", &format!("302 {target}"));
     eventually("Redis has it", || !cluster.redis.keys("*:/b").is_empty());
+}
+
+fn redis_catches_up(Cluster { redis, postgres, .. }: &Cluster) {
+    let newest = &postgres.sql("SELECT max(position) FROM hopd_changes")[0];
+    eventually("Redis is current", || {
+        redis.run::<String>(&["GET", &redis.keys("*:state")[0]]).ends_with(newest)
+    });
 }
 
 #[test]
@@ -33,7 +43,7 @@ fn a_redis_that_comes_back_from_an_old_snapshot_serves_nothing_old() {
     share_b(&cluster, "/1");
     cluster.redis.run::<()>(&["SAVE"]);
     cluster.point("b", "/2");
-    eventually("Redis has dropped it", || cluster.redis.keys("*:/b").is_empty());
+    redis_catches_up(&cluster);
     cluster.redis.kill();
     cluster.comes_to("redis_up", 0.0);
     cluster.all_answer("/a", "302 /1");
@@ -72,11 +82,7 @@ fn a_flushed_redis_or_one_full_of_garbage_changes_no_answer() {
     cluster.postgres.sql("INSERT INTO links (alias, primary_url) SELECT a, '/to/' || a FROM unnest(ARRAY['c', 'd', 'e', 'f', 'g']) a");
     cluster.all_come_to_answer("/g", "404", "302 /to/g");
     cluster.point("b", "/to/b");
-    eventually("Redis is current", || {
-        redis
-            .run::<String>(&["GET", &redis.keys("*:state")[0]])
-            .ends_with(&cluster.postgres.sql("SELECT max(position) FROM hopd_changes")[0])
-    });
+    redis_catches_up(&cluster);
     share_b(&cluster, "/to/b");
     redis.run::<()>(&["COPY", &link("b"), &link("c")]);
     redis.run::<()>(&["SET", &link("d"), "garbage"]);
@@ -158,13 +164,16 @@ fn with_postgres_frozen_known_links_serve_and_the_rest_is_503() {
 
 #[test]
 fn an_edited_link_is_fetched_again_before_anyone_asks() {
-    let mut cluster = Cluster::new();
+    let mut cluster = Cluster::with(|hopd| hopd.env("HOPD_ADMIN_TOKEN", TOKEN));
     cluster.all_answer("/a", "302 /1");
     let keys = || cluster.replicas.each_ref().map(|replica| replica.metric("postgres_keys_total"));
     let before = keys();
     cluster.point("a", "/2");
     eventually("both have asked", || keys().iter().zip(before).all(|(now, before)| *now > before));
-    pause(300);
+    cluster
+        .replicas
+        .iter()
+        .for_each(|it| comes_to_cache(it, "/a", |core| core["state"] == "fresh"));
     cluster.postgres.kill();
     cluster.all_answer("/a", "302 /2");
 }
@@ -176,8 +185,7 @@ fn past_the_outage_limit_a_link_is_503() {
     cluster.all_answer("/a", "302 /1");
     cluster.postgres.kill();
     cluster.all_answer("/a", "302 /1");
-    pause(3000);
-    cluster.all_answer("/a", "503");
+    cluster.all_come_to_answer("/a", "302 /1", "503");
 }
 
 #[test]
@@ -189,7 +197,10 @@ fn a_locked_table_holds_up_no_hit_and_leaves_no_query_behind() {
     for _ in 0..4 {
         cluster.replicas[0].answers(&[("/b", "503"), ("/a", "302 /1")]);
     }
-    pause(3000);
+    let failures = cluster.metric("postgres_errors_total");
+    eventually("the lookups have failed again and again", || {
+        cluster.metric("postgres_errors_total") > failures + 8.0
+    });
     let waiting =
         cluster.postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
     assert!(waiting.len() <= 4, "{waiting:?}");

@@ -4,7 +4,11 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use tempfile::TempDir;
 
-use super::{all_cores_answer, comes_to_hear, seeded_database};
+use super::{
+    all_cores_answer,
+    api::{TOKEN, comes_to_cache},
+    comes_to_hear, seeded_database,
+};
 use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};
 
 fn with_state(hopd: Hopd, state: &TempDir) -> Hopd {
@@ -45,12 +49,10 @@ fn an_edit_made_while_every_replica_is_stopped_is_served() {
 fn restored_entries_are_checked_in_bulk_before_anyone_asks() {
     let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
     warm(with_state(postgres.replica(), &state)).stop();
-    let replica = with_state(postgres.replica(), &state).start();
+    let replica = with_state(postgres.replica(), &state).env("HOPD_ADMIN_TOKEN", TOKEN).start();
     assert_eq!(replica.metric("cache_entries"), 8.0);
-    eventually("both are checked", || {
-        replica.metric("postgres_keys_total") >= 2.0 && replica.metric("queued_keys") == 0.0
-    });
-    crate::support::pause(200);
+    comes_to_hear(&replica);
+    comes_to_cache(&replica, "/b", |core| core["state"] == "fresh");
     all_cores_answer(&replica, "/b", "302 /1");
     assert_eq!(replica.metric("answers_total{outcome=\"redirect\",tier=\"postgres\""), 0.0);
 }
@@ -129,4 +131,21 @@ fn with_no_dump_and_no_database_files_still_serve() {
     replica.answers(&[("/file", "302 /f"), ("/a", "503"), ("/readyz", "200")]);
     postgres.start();
     replica.comes_to_answer("/a", "302 /1");
+}
+
+#[test]
+fn a_dump_that_cannot_be_kept_current_is_not_trusted() {
+    for modes in [[0o500, 0o400], [0o500, 0o600], [0o700, 0o400]] {
+        let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+        warm(with_state(postgres.replica(), &state)).stop();
+        for (path, mode) in [state.path().to_owned(), dump_in(&state)].iter().zip(modes) {
+            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        postgres.sql("UPDATE links SET status = 'disabled'");
+        postgres.kill();
+        let replica = with_state(postgres.replica(), &state).bound_by_permissions().start();
+        replica.answers(&[("/a", "503")]);
+        replica.comes_to_log("cannot be kept current");
+        fs::set_permissions(state.path(), fs::Permissions::from_mode(0o700)).unwrap();
+    }
 }

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use super::{Cluster, comes_to_hear, gates::browse, seeded_database};
-use crate::support::{BROWSER, Hopd, Postgres, Proxy, Redis, eventually, pause};
+use crate::support::{BROWSER, Hopd, Postgres, Proxy, Redis, eventually};
 
 const LIMIT: &str = "UPDATE links SET max_clicks = 1000";
 
@@ -94,7 +94,11 @@ fn the_subscription_outlasts_a_limit_on_idle_sessions() {
         .env("HOPD_PROBE_TIMEOUT", "10s")
         .start();
     comes_to_hear(&replica);
-    pause(2500);
+    let mut idle = postgres.connect();
+    let pid: i32 = idle.query_one("SELECT pg_backend_pid()", &[]).unwrap().get(0);
+    eventually("a younger session is ended", || {
+        postgres.sql(&format!("SELECT pid FROM pg_stat_activity WHERE pid = {pid}")).is_empty()
+    });
     assert_eq!(replica.metric("postgres_subscriptions"), 1.0);
 }
 

@@ -68,12 +68,12 @@ fn a_batch_whose_commit_was_not_confirmed_is_stored_once() {
             .sql("SELECT click_count || ' ' || (SELECT count(*) FROM click_events) FROM links")
     };
     let first = replica();
-    proxy.swallow(Some("COMMIT"));
+    proxy.swallow_commits_of_clicks(true);
     first.visit("/promo", &[BROWSER]);
     eventually("it is committed", || counts() == ["1 1"]);
     assert!(first.metric("spool_bytes") > 0.0);
     drop(first);
-    proxy.swallow(None);
+    proxy.swallow_commits_of_clicks(false);
     let second = replica();
     eventually("the spool is empty", || second.metric("spool_bytes") == 0.0);
     assert_eq!(counts(), ["1 1"]);

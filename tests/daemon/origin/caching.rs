@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use rustix::process::Signal;
 
 use super::{Scripted, answer, crowd, in_front_of, purge};
@@ -61,8 +63,11 @@ fn a_scanner_is_throttled_and_pushes_no_answer_out() {
 
 #[test]
 fn a_purge_takes_a_url_or_a_prefix_and_outdates_a_fetch_under_way() {
+    static IS_PURGED: AtomicBool = AtomicBool::new(false);
     let origin = Scripted::new(|target, count, _| {
-        pause(if (target, count) == ("/slow", 1) { 1500 } else { 0 });
+        eventually("the purge is over", || {
+            (target, count) != ("/slow", 1) || IS_PURGED.load(SeqCst)
+        });
         answer(200, "", count)
     });
     let daemon = in_front_of(&origin.url, "ttl = '10m'").start();
@@ -83,6 +88,7 @@ fn a_purge_takes_a_url_or_a_prefix_and_outdates_a_fetch_under_way() {
     early.send("GET /slow HTTP/1.1\r\nHost: s.example\r\n\r\n");
     eventually("it is under way", || origin.times("/slow") == 1);
     purge(&daemon, "?url=/slow");
+    IS_PURGED.store(true, SeqCst);
     assert_eq!(
         [daemon.get("/slow").body, early.response().body, early.get("/slow").body],
         ["2", "1", "2"]

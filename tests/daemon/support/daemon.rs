@@ -3,9 +3,10 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     net::SocketAddr,
+    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use rustix::{
@@ -80,6 +81,20 @@ impl Hopd {
         let allowed = sched_getaffinity(None).unwrap();
         let cpu = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
         self.args(["--cores", &vec![cpu.to_string(); count].join(",")])
+    }
+
+    /// Even as root.
+    pub fn bound_by_permissions(mut self) -> Self {
+        use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+        // SAFETY: one system call, which is safe between fork and exec.
+        #[expect(unsafe_code)]
+        unsafe {
+            self.command.pre_exec(|| {
+                _ = remove_capability_from_bounding_set(CapabilitySet::DAC_OVERRIDE);
+                Ok(())
+            });
+        }
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -191,7 +206,7 @@ impl Daemon {
     }
 
     pub fn log(&self) -> String {
-        self.log.lock().unwrap().join("\n")
+        self.log.lock().unwrap_or_else(PoisonError::into_inner).join("\n")
     }
 
     #[track_caller]
@@ -201,6 +216,35 @@ impl Daemon {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
+    }
+
+    /// Nothing more is read from its standard error until this is dropped.
+    pub fn leave_log_unread(&self) -> impl Drop + use<'_> {
+        self.log.lock().unwrap()
+    }
+
+    /// The most memory that it has had, in MiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            >> 10
+    }
+
+    /// The directory in `/proc` of the thread with this name.
+    pub fn thread(&self, name: &str) -> PathBuf {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        let is_named = |path: &PathBuf| {
+            fs::read_to_string(path.join("comm")).is_ok_and(|it| it.trim() == name)
+        };
+        threads.map(|it| it.unwrap().path()).find(is_named).expect(name)
     }
 
     pub fn pid(&self) -> u32 {
@@ -226,7 +270,7 @@ impl Drop for Daemon {
         _ = self.child.kill();
         _ = self.child.wait();
         if std::thread::panicking() {
-            println!("{}", self.log());
+            println!("{:.20000}", self.log());
         } else {
             assert!(!self.log().contains("panicked"), "{}", self.log());
         }

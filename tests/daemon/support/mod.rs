@@ -42,7 +42,7 @@ pub fn has_io_uring() -> bool {
 }
 
 /// Prints past the test harness's capture.
-fn announce(line: &str) {
+pub fn announce(line: &str) {
     use std::io::Write;
     _ = writeln!(std::io::stderr(), "{line}");
 }
@@ -77,6 +77,7 @@ pub fn end_with_this_thread(command: &mut std::process::Command) {
     }
 }
 
+/// For pacing, and for letting a stated lifetime run out. To wait for anything else, use [`eventually`].
 pub fn pause(millis: u64) {
     std::thread::sleep(Duration::from_millis(millis));
 }

@@ -16,8 +16,9 @@ struct Rules {
     is_holding: AtomicBool,
     /// Replies that hold this text vanish.
     swallow: Mutex<Option<&'static str>>,
-    /// For each connection: whether it has subscribed, and whether it has been cut.
-    connections: Mutex<Vec<Arc<[AtomicBool; 2]>>>,
+    swallows_commits_of_clicks: AtomicBool,
+    /// For each connection: whether it has subscribed, has been cut, and has sent clicks.
+    connections: Mutex<Vec<Arc<[AtomicBool; 3]>>>,
 }
 
 /// A TCP proxy on loopback that fails in the ways that a network does.
@@ -34,7 +35,7 @@ impl Proxy {
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", upstream)) else { continue };
-                let flags = Arc::<[AtomicBool; 2]>::default();
+                let flags = Arc::<[AtomicBool; 3]>::default();
                 rules.connections.lock().unwrap().push(Arc::clone(&flags));
                 for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
                     let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
@@ -48,7 +49,7 @@ impl Proxy {
 
     /// The connections that have subscribed stay open and carry nothing more.
     pub fn cut_subscriptions_silently(&self) {
-        for [has_subscribed, is_cut] in
+        for [has_subscribed, is_cut, _] in
             self.rules.connections.lock().unwrap().iter().map(|it| &**it)
         {
             is_cut.fetch_or(has_subscribed.load(SeqCst), SeqCst);
@@ -72,6 +73,10 @@ impl Proxy {
         self.rules.is_holding.load(SeqCst)
     }
 
+    pub fn swallow_commits_of_clicks(&self, swallows: bool) {
+        self.rules.swallows_commits_of_clicks.store(swallows, SeqCst);
+    }
+
     pub fn swallow(&self, text: Option<&'static str>) {
         *self.rules.swallow.lock().unwrap() = text;
     }
@@ -83,7 +88,7 @@ impl Rules {
         mut from: TcpStream,
         mut to: TcpStream,
         is_reply: bool,
-        [has_subscribed, is_cut]: &[AtomicBool; 2],
+        [has_subscribed, is_cut, has_sent_clicks]: &[AtomicBool; 3],
     ) {
         _ = to.set_nodelay(true);
         let mut buffer = vec![0; 1 << 16];
@@ -91,11 +96,14 @@ impl Rules {
             let holds =
                 |text: &str| memchr::memmem::find(&buffer[..len], text.as_bytes()).is_some();
             has_subscribed.fetch_or(holds("LISTEN ") || holds("SUBSCRIBE"), SeqCst);
+            has_sent_clicks.fetch_or(holds("COPY "), SeqCst);
+            let commits_clicks = is_reply && has_sent_clicks.load(SeqCst) && holds("COMMIT");
             while is_reply && self.hold.lock().unwrap().is_some_and(holds) {
                 self.is_holding.store(true, SeqCst);
                 pause(2);
             }
             let vanishes = is_cut.load(SeqCst)
+                || (commits_clicks && self.swallows_commits_of_clicks.load(SeqCst))
                 || (is_reply && self.swallow.lock().unwrap().is_some_and(holds));
             if !vanishes && to.write_all(&buffer[..len]).is_err() {
                 break;
