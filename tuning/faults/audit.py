@@ -12,7 +12,8 @@ from judge import describe
 KILL_LOSES = 1.0
 # Stacks, buffers and connections that only some fault brings into use.
 MEMORY_SLACK = 3 << 20
-DESCRIPTOR_SLACK = 4
+# Four more are the admin listener's connections to Postgres, which its first calls open.
+DESCRIPTOR_SLACK = 4 + 4
 LAST_SECONDS = 3.0
 # The rings of src/clicks/queue.rs become resident click by click, until they wrap.
 RINGS = 4 * (4 << 20)

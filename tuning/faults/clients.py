@@ -24,10 +24,11 @@ async def exchange(stream: Stream, request: str) -> tuple[int, dict[str, str], b
     return int(first.split()[1]), headers, body
 
 
-async def get(port: int, path: str) -> tuple[int, bytes]:
+async def get(port: int, path: str, headers: str = "") -> tuple[int, bytes]:
     stream = await connect(port)
     with contextlib.closing(stream[1]):
-        status, _, body = await exchange(stream, f"GET {path} HTTP/1.1\r\nHost: s.example\r\n\r\n")
+        request = f"GET {path} HTTP/1.1\r\nHost: s.example\r\n{headers}\r\n"
+        status, _, body = await exchange(stream, request)
     return status, body
 
 

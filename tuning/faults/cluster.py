@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import clients
+import pressure
 from history import REPLICAS, Fault, History, Kind, Part
 from proxy import SLOW, Proxy
 from servers import PATIENCE, Postgres, Redis, Replica, Server, free_ports
@@ -54,6 +55,7 @@ class Cluster:
         self.proxies[name] = {Part.POSTGRES: postgres, Part.REDIS: redis}
         cores = (sorted(os.sched_getaffinity(0)) * 4)[:4]
         command += [
+            *pressure.flags(self.directory, name),
             f"--database-url={database_url(await postgres.listen())}",
             f"--redis-url=redis://127.0.0.1:{await redis.listen()}",
             f"--state-dir={self.directory / name}",
@@ -65,7 +67,14 @@ class Cluster:
     async def inject(self, fault: Fault) -> None:
         """Records when it really began and ended, which is what answers are judged by."""
         lasts = fault.end - fault.start
-        if fault.kind in (Kind.CUT, Kind.SEVER, Kind.RESET):
+        if fault.part is Part.PRESSURE:
+            start = time.monotonic()
+            if fault.replica:
+                replica = self.replicas[fault.replica]
+                await pressure.apply(fault.kind, replica, self.directory, lasts)
+            else:
+                await pressure.hold_transaction(self.postgres.port, lasts)
+        elif fault.kind in (Kind.CUT, Kind.SEVER, Kind.RESET):
             assert fault.replica
             start = time.monotonic()
             with contextlib.ExitStack() as stack:
@@ -124,7 +133,9 @@ async def interrupt(server: Server, kind: Kind, lasts: float) -> None:
         return
     if kind is Kind.STOP:
         assert isinstance(server, Replica)
-        await server.stop_cleanly()
+        at = time.monotonic()
+        listened = await pressure.stop_under_load(server.port, server.stop_cleanly)
+        server.history.stops.append((at, server.name, listened))
     else:
         await server.kill()
     await asyncio.sleep(lasts)

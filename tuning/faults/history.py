@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 REPLICAS = ("a", "b")
+# The one link that an open transaction locks.
+HELD = "held"
 
 
 class Kind(Enum):
@@ -13,6 +15,10 @@ class Kind(Enum):
     CUT = "cut"  # No byte passes, on old connections or new.
     SEVER = "sever"  # Open connections fall silent, but new ones work.
     RESET = "reset"
+    UNREAD_LOG = "unread log"
+    OPEN_TRANSACTION = "open transaction"
+    ADMIN_CALLS = "admin calls"
+    HOSTILE_PATHS = "hostile paths"
     # Observed, not injected: a busy machine held up Postgres, or the proxies before it.
     LAG = "lag"
 
@@ -21,6 +27,7 @@ class Part(Enum):
     REDIS = "redis"
     POSTGRES = "postgres"
     REPLICA = "replica"
+    PRESSURE = "pressure"  # Nothing is broken, so it excuses no answer.
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,8 @@ class History:
     answers: list[Answer] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)  # Of the spared replica's last process.
     exits: list[tuple[float, str, int]] = field(default_factory=list)  # Of each clean stop.
+    # Of each stop under load: how long the replica went on taking connections.
+    stops: list[tuple[float, str, float]] = field(default_factory=list)
     log: list[tuple[float, str]] = field(default_factory=list)
     # Read from Postgres at the end.
     clicks: list[tuple[int, str]] = field(default_factory=list)  # The answer's id, the link's.

@@ -1,16 +1,22 @@
-"""Holds each answer against the promises of docs/caching.md. No Redis fault excuses anything."""
+"""Holds each answer against the promises of docs/caching.md.
+
+No fault of Redis and no pressure excuses anything, but a link that is locked may wait.
+"""
 
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from history import REPLICAS, Answer, Edit, Fault, History, Kind, Link, Part, Violation
+from history import HELD, REPLICAS, Answer, Edit, Fault, History, Kind, Link, Part, Violation
 
 EDIT_ARRIVES = 1.0
 EDIT_ARRIVES_IN_SILENCE = 3.0
 # How long a replica may take to reconnect once a fault is over.
 RECOVERY = 1.5
+# Far above what is promised, since the machine may be busy.
+STALL = 2.0
+LISTENING_ENDS = 1.5
 SILENT = (Kind.CUT, Kind.SEVER, Kind.FREEZE, Kind.LAG)
 
 Verdict = tuple[str, str] | None  # The rule that is broken, and how.
@@ -40,6 +46,9 @@ def violations(history: History) -> Iterator[Violation]:
     for at, replica, code in history.exits:
         if code != 0:
             yield Violation("unclean exit", at, f"{replica} ended with {code}")
+    for at, replica, listened in history.stops:
+        if listened > LISTENING_ENDS:
+            yield Violation("slow stop", at, f"{replica} listened for {listened:.1f} s more")
     for at, line in history.log:
         if "panicked" in line:
             yield Violation("panic", at, line)
@@ -63,10 +72,11 @@ class Judge:
         self.links = history.links
         felt = [it for it in history.faults if it.replica in (None, replica)]
         self.downtimes = [fault for fault in felt if is_downtime(fault)]
+        self.transactions = [it for it in felt if it.kind is Kind.OPEN_TRANSACTION]
         # By each second that they touch, since a busy machine has thousands of lags.
         self.impairments: dict[int, list[Fault]] = defaultdict(list)
         for fault in felt:
-            if fault.part is not Part.REDIS:
+            if fault.part not in (Part.REDIS, Part.PRESSURE):
                 longer = replace(fault, end=fault.end + RECOVERY)
                 for second in seconds(longer.start, longer.end):
                     self.impairments[second].append(longer)
@@ -87,6 +97,14 @@ class Judge:
                 return None
             return "connection error", "the replica was up"
         link = self.links.get(answer.alias)
+        is_held = answer.alias == HELD and any(
+            it.overlaps(answer.sent, answer.received) for it in self.transactions
+        )
+        if is_held and answer.status == 503:
+            return None
+        is_slow = answer.received - answer.sent > STALL
+        if is_slow and not is_held and not self.during(answer.sent, answer.received):
+            return "stall", "nothing was broken"
         if answer.status == 503:
             return self.refusal(answer, link)
         if link and (link.limit or link.password):

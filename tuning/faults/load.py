@@ -6,7 +6,7 @@ import random
 import time
 
 import clients
-from history import Answer, Edit, History, Link
+from history import HELD, Answer, Edit, History, Link
 
 PLAIN = [f"plain-{n}" for n in range(300)]
 EDITED = [f"edited-{n}" for n in range(24)]
@@ -45,6 +45,7 @@ class Load:
         links |= {alias: Link(target(alias)) for alias in PLAIN + EDITED + BULK}
         for alias, limit in zip(self.limited, itertools.cycle((1, 5))):
             links[alias] = Link(target(alias), limit=limit)
+        links[HELD] = Link(target(HELD), limit=10**9)
         links["locked"] = Link(target("locked"), password=PASSWORD)
         rows = ", ".join(
             f"('{alias}', '{link.target}', {link.limit == 1},"
@@ -79,6 +80,7 @@ class Load:
             f"unknown-{rng.getrandbits(48):x}": 8,
             self.limited[turn % len(self.limited)]: 8,
             "locked": 2,
+            HELD: 2,
         }
         [alias] = rng.choices(list(weights), list(weights.values()))
         return alias, rng.choice((None, PASSWORD, "wrong")) if alias == "locked" else None

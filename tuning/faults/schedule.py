@@ -11,14 +11,17 @@ SHORTEST_RUN = 60
 ROUND = SHORTEST_RUN - WARM_UP - CALM
 
 ANYWHERE = (Kind.KILL, Kind.FREEZE, Kind.CUT, Kind.RESET)
-# Redis may change no answer, so its faults fall anywhere among the others.
+PRESSURES = (Kind.UNREAD_LOG, Kind.OPEN_TRANSACTION, Kind.ADMIN_CALLS, Kind.HOSTILE_PATHS)
+# Redis and pressure may change no answer, so they fall anywhere among the others.
 TRACKS = (
     [(Part.REDIS, kind) for kind in ANYWHERE],
     [(Part.POSTGRES, kind) for kind in (*ANYWHERE, Kind.SEVER)]
     + [(Part.REPLICA, kind) for kind in (*ANYWHERE, Kind.STOP)],
+    [(Part.PRESSURE, kind) for kind in PRESSURES],
 )
 # These must outlast the 3 s lease, or a replica that trusted silence would pass.
 LONG = {(Part.POSTGRES, Kind.SEVER), (Part.REPLICA, Kind.FREEZE)}
+LONG |= {(Part.PRESSURE, kind) for kind in PRESSURES}
 
 
 def spared(seed: int) -> str:
@@ -61,6 +64,6 @@ def lay_out(
 
 
 def victim(rng: random.Random, part: Part, kind: Kind, mortal: list[str]) -> str | None:
-    if part is not Part.REPLICA and kind in (Kind.KILL, Kind.FREEZE):
+    if part is not Part.REPLICA and kind in (Kind.KILL, Kind.FREEZE, Kind.OPEN_TRANSACTION):
         return None
     return rng.choice(mortal if kind in (Kind.KILL, Kind.STOP) else REPLICAS)

@@ -46,6 +46,8 @@ class Server:
         self.process: asyncio.subprocess.Process | None = None
         # A process can be killed, stopped or frozen by only one fault at a time.
         self.lock = asyncio.Lock()
+        self.is_log_read = asyncio.Event()
+        self.is_log_read.set()
 
     async def is_ready(self) -> bool:
         (await clients.connect(self.port))[1].close()
@@ -75,7 +77,8 @@ class Server:
 
     async def keep_log(self, output: asyncio.StreamReader) -> None:
         async for line in output:
-            text = line.decode(errors="replace").rstrip()
+            await self.is_log_read.wait()
+            text = line.decode(errors="replace").rstrip()[:300]
             self.history.log.append((time.monotonic(), f"{self.name}: {text}"))
 
     def signal_all(self, number: signal.Signals) -> None:

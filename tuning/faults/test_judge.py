@@ -6,7 +6,7 @@ from dataclasses import replace
 import audit
 import judge
 import schedule
-from history import Answer, Edit, Fault, History, Kind, Link, Part, Sample
+from history import HELD, Answer, Edit, Fault, History, Kind, Link, Part, Sample
 
 LINKS = {"x": Link("old"), "once": Link("in", limit=1), "locked": Link("in", password="right")}
 CREATED = Edit({alias: link.target for alias, link in LINKS.items()}, 0, 0, is_bulk=True)
@@ -48,8 +48,25 @@ class Answers(unittest.TestCase):
         self.check("wrong answer", EDITED, answer(9, 302, "new"))
 
     def test_an_answer_that_is_read_late_is_judged_by_when_it_was_asked(self) -> None:
-        self.check(None, EDITED, replace(answer(9, 302, "old"), received=30))
-        self.check(None, EDITED, replace(answer(9, 302, "new"), received=30))
+        lag = fault(Part.POSTGRES, Kind.LAG, 25, 30)
+        self.check(None, lag, EDITED, replace(answer(9, 302, "old"), received=30))
+        self.check(None, lag, EDITED, replace(answer(9, 302, "new"), received=30))
+
+    def test_pressure_excuses_nothing(self) -> None:
+        for kind in schedule.PRESSURES:
+            pressure = fault(Part.PRESSURE, kind)
+            self.check("needless 503", pressure, answer(12, 503, alias="once"))
+            self.check("stale target", pressure, EDITED, answer(12, 302, "old"))
+            self.check("stall", pressure, replace(answer(12, 302, "old"), received=15))
+
+    def test_a_locked_link_may_be_refused_while_it_is_locked(self) -> None:
+        transaction = fault(Part.PRESSURE, Kind.OPEN_TRANSACTION)
+        self.check(None, transaction, answer(12, 503, alias=HELD))
+        self.check("needless 503", transaction, answer(21, 503, alias=HELD))
+
+    def test_a_stop_ends_listening(self) -> None:
+        stopped = History(stops=[(5, "a", 0.5), (9, "a", 4)])
+        self.assertEqual([(it.rule, it.at) for it in judge.violations(stopped)], [("slow stop", 9)])
 
     def test_silence_has_three_seconds(self) -> None:
         for silence in (fault(Part.POSTGRES, Kind.SEVER), fault(Part.REPLICA, Kind.FREEZE)):
