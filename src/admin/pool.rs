@@ -22,6 +22,8 @@ pub struct Pool {
     idle: Idle,
     room: Arc<Semaphore>,
     pub(super) room_for_reports: Semaphore,
+    /// Edits of domains take turns in Postgres anyway, and must not wait for theirs on a connection each.
+    pub(super) room_for_domain_edits: Semaphore,
 }
 
 pub(super) struct Lease {
@@ -37,6 +39,7 @@ impl Pool {
             idle: Idle::default(),
             room: Semaphore::new(MAX_CONNECTIONS).into(),
             room_for_reports: Semaphore::new(MAX_REPORTS),
+            room_for_domain_edits: Semaphore::new(1),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{
         self,
         domains::{self, Proof, Settings},
     },
+    store::postgres::Timeouts,
 };
 
 #[derive(Debug, clap::Args)]
@@ -90,7 +91,9 @@ impl Action {
             Self::Verify { name, force, dns_server } => {
                 manage::ensure_writable(client).await?;
                 let proof = if force { Proof::OwnWord } else { Proof::Dns(dns_server) };
-                let proven = proof.establish(domains::get(client, &name).await?).await?;
+                let domain =
+                    domains::get(Timeouts::COMMAND.begin(client).await?.client(), &name).await?;
+                let proven = proof.establish(domain).await?;
                 let domain = domains::verify(client, proven).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
@@ -115,7 +118,8 @@ impl Action {
                     "root_target",
                     "not_found_target",
                 ]);
-                let records = domains::list(client).await?;
+                let records =
+                    domains::list(Timeouts::COMMAND.begin(client).await?.client()).await?;
                 listing.print(
                     records.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?,
                 )?;

@@ -13,6 +13,7 @@ use crate::{
     formats::NOT_SENT,
     inspect::explain::{Ask, Explanation, explain},
     link::{Domain, Moment, Scheme},
+    store::postgres::Timeouts,
     store::postgres::{domains, schema},
     table::{Database, Domains, HostTable},
 };
@@ -55,7 +56,13 @@ pub(super) struct Explain {
 impl Explain {
     pub async fn run(self) -> anyhow::Result<()> {
         let explanation = match self.database.parse()? {
-            Some(_) => self.database.with(async |client| self.explain(Some(client)).await).await?,
+            Some(_) => {
+                self.database
+                    .with(async |client| {
+                        self.explain(Some(Timeouts::COMMAND.begin(client).await?.client())).await
+                    })
+                    .await?
+            }
             None if self.files.links.is_empty() && self.origins.rules()?.is_empty() => {
                 return Err(Usage(
                     "nothing to ask: give --links FILE, --database-url URL or --origin URL".into(),

@@ -112,7 +112,9 @@ impl Action {
                     output,
                 )
             }
-            Self::Get { source } => show(links::show(client, &source).await?, output),
+            Self::Get { source } => {
+                show(links::show(&Timeouts::COMMAND.begin(client).await?, &source).await?, output)
+            }
             Self::Set { link, flags } => {
                 let fields = flags.fields()?;
                 if fields.is_empty() {
@@ -124,6 +126,8 @@ impl Action {
                 show(links::set(client, Timeouts::COMMAND_EDIT, &link, fields).await?, output)
             }
             Self::Sign { source, expires_in, base_url } => {
+                let reading = Timeouts::COMMAND.begin(client).await?;
+                let client = reading.client();
                 let expires = Moment::now() + expires_in;
                 let mut url = links::sign(client, &source, expires).await?;
                 links::show(client, &source).await?.warnings.into_iter().for_each(output::warn);
@@ -138,6 +142,8 @@ impl Action {
                 output.summary(&row.to_public_object(), &format!("removed {}", row.source()))
             }
             Self::List { host, tag } => {
+                let reading = Timeouts::COMMAND.begin(client).await?;
+                let client = reading.client();
                 let directory = Directory::read(client).await?;
                 let domain =
                     host.map(|host| directory.find(Some(&host)).map(|row| row.id)).transpose()?;

@@ -56,16 +56,17 @@ impl Limits {
     }
 
     fn check_line(&mut self, piece: &[u8]) -> Result<(), Invalid> {
-        // These formats may have all their entries on one line, so the limit is on an entry.
-        let end_of_entry = match self.options.format {
-            Format::Json | Format::Toml => b'}',
-            Format::Nginx => b';',
-            _ => b'\n',
+        // Where line breaks mean nothing, the limit is on an entry.
+        let (what, [a, b, c]) = match self.options.format {
+            Format::Json => ("an entry at line", *b"}}}"),
+            Format::Toml => ("an entry at line", *b"}[["),
+            Format::Nginx => ("line", *b"\n\r;"),
+            _ => ("line", *b"\n\r\r"),
         };
-        let mut ends = memchr::memchr3_iter(b'\n', b'\r', end_of_entry, piece);
+        let mut ends = memchr::memchr3_iter(a, b, c, piece);
         let first = ends.next();
         if self.in_line + first.unwrap_or(piece.len()) > MAX_LINE_BYTES {
-            return Err(Invalid(format!("line {} is longer than the limit of 4 MiB", self.line)));
+            return Err(Invalid(format!("{what} {} is longer than the limit of 4 MiB", self.line)));
         }
         self.in_line = ends
             .next_back()

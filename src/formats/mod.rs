@@ -22,7 +22,7 @@ pub mod spreadsheet;
 mod toml;
 mod words;
 
-use std::{collections::HashSet, ops::ControlFlow, path::Path};
+use std::{cmp::Ordering, collections::HashSet, ops::ControlFlow, path::Path};
 
 pub use domain::{DomainRecord, WrittenDomain};
 pub use entry::{ANY_HOST, Entry, NOT_SENT, OwnAnswer, Watcher};
@@ -37,6 +37,7 @@ use crate::link::{Invalid, Matching, Status, pattern::Subject, text::is_invisibl
 
 /// A file with this many errors is the wrong file, and listing more helps nobody.
 const MAX_ERRORS: usize = 1000;
+const MAX_WARNINGS: usize = 50_000;
 /// A warning as long as something else is served, and an error otherwise.
 pub const NO_LINKS: &str = "holds no links";
 
@@ -190,6 +191,7 @@ struct Sink<'a> {
     accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
     entries: usize,
     errors: usize,
+    warnings: usize,
     problems: Vec<Problem>,
     /// The columns and keys that have had their warning.
     ignored: HashSet<String>,
@@ -209,6 +211,7 @@ impl<'a> Sink<'a> {
             accept,
             entries: 0,
             errors: 0,
+            warnings: 0,
             problems: Vec::new(),
             ignored: HashSet::new(),
             clean_sources: HashSet::new(),
@@ -286,6 +289,15 @@ impl<'a> Sink<'a> {
     }
 
     fn warn(&mut self, line: usize, why: impl ToString) {
-        self.problems.push(Problem::at(line, Severity::Warning, why));
+        self.warnings += 1;
+        match self.warnings.cmp(&MAX_WARNINGS) {
+            Ordering::Less => self.problems.push(Problem::at(line, Severity::Warning, why)),
+            Ordering::Equal => self.problems.push(Problem::at(
+                line,
+                Severity::Warning,
+                "too many warnings; the rest are not listed",
+            )),
+            Ordering::Greater => {}
+        }
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Rows<'a> {
     lines: Lines<'a>,
     record: StringRecord,
     pub raw: &'a str,
-    /// With its line ends.
+    /// With its line end.
     len: usize,
     pub line: usize,
     /// The first column is free text, where `# ` starts no comment.
@@ -49,7 +49,9 @@ impl<'a> Rows<'a> {
         loop {
             let start = self.reader.position().byte() as usize;
             // Quoted line breaks let a row go on past any line. One that is cut here has an `excess`.
-            self.reader.get_mut().set_limit(MAX_LINE_BYTES as u64 + 1);
+            let line_ends =
+                self.text.as_bytes()[start..].iter().take_while(|it| b"\r\n".contains(it)).count();
+            self.reader.get_mut().set_limit((line_ends + MAX_LINE_BYTES + 1) as u64);
             // Flexible rows of valid text fail to be read only where that cut splits a character.
             if !self.reader.read_record(&mut self.record).unwrap_or(true) {
                 return false;
@@ -58,7 +60,7 @@ impl<'a> Rows<'a> {
             self.raw = self.text
                 [self.text.floor_char_boundary(start)..self.text.floor_char_boundary(end)]
                 .trim_matches(['\r', '\n']);
-            self.len = end - start;
+            self.len = end - start - line_ends;
             if self.excess().is_some() || !self.is_blank_or_comment() {
                 self.line = self.lines.of(self.raw);
                 return true;

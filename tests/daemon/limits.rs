@@ -62,6 +62,7 @@ fn a_file_past_a_limit_is_refused_by_name() {
         (check("l.csv", row(&",,,,,,,\n".repeat(9 << 20)), &[]), "empty rows"),
         (check("l.csv", "a line of some log\n".repeat(500_000), &[]), "the rest was not read"),
         (check("l.json", format!("[{}{{}}]", "{},".repeat(3 << 20)), &[]), "the rest was not read"),
+        (check("l.toml", format!("x = [\n{}0]", "0,\n".repeat(2 << 20)), &[]), "an entry at line"),
         (check("l.csv", row(""), &["--max-file-size", "10"]), "raise --max-file-size"),
         (Hopd::call(["check", "/dev/zero", "--format", "csv"]).run(), "line 1 is longer"),
         (Hopd::call(["check", "l.csv", "--config", "/dev/zero"]).run(), "larger than 16"),
@@ -96,4 +97,19 @@ fn a_refused_reload_is_never_held_in_memory() {
     daemon.comes_to_log("line 2 is longer");
     daemon.answers(&[("/a", "302 /1")]);
     assert!(daemon.peak_memory() < before + 32);
+}
+
+#[test]
+fn rows_after_many_blank_lines_are_read() {
+    let links = format!("source,target\na,/1\n{}b,/2\n", "\r\n".repeat(2_200_000));
+    Hopd::new().links("l.csv", links).start().answers(&[("/b", "302 /2")]);
+}
+
+#[test]
+fn rules_that_share_each_of_their_literals_with_many_others_stay_within_the_limit() {
+    let rules = numbered(3000, |n| {
+        format!("RedirectMatch (.*)/brand{}/(.*)/cat{}/(.*) /{n}", n / 50, n % 50)
+    });
+    let url = format!("/x/brand59/y/cat49/{}", "z".repeat(4000));
+    Hopd::new().links(".htaccess", rules).start().answers(&[(&url, "302 /2999")]);
 }

@@ -54,6 +54,7 @@ pub(super) async fn add(
     let Some(Value::String(name)) = fields.remove("domain") else {
         return Err(Problem::malformed("domain is missing"));
     };
+    let _turn = replica.pool.room_for_domain_edits.acquire().await;
     let (host, settings, mut lease) =
         (Host::parse(&name)?, settings(fields)?, replica.pool.lease().await?);
     let domain = domains::add(lease.client(), &host, settings).await?;
@@ -69,6 +70,7 @@ pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<Descri
 pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<Described>> {
     let (host, settings) =
         (Host::parse(&name?)?, settings(contract::read(body, "DomainSettings")?)?);
+    let _turn = replica.pool.room_for_domain_edits.acquire().await;
     let mut lease = replica.pool.lease().await?;
     let domain = domains::set(lease.client(), &host, settings).await?;
     replica.settle(lease.client(), Edit::Domains).await?;
@@ -85,6 +87,7 @@ pub(super) async fn verify(
     manage::ensure_writable(replica.pool.lease().await?.client()).await?;
     let domain = domains::get(replica.pool.lease().await?.reading().await?.client(), &host).await?;
     let proven = proof.establish(domain).await?;
+    let _turn = replica.pool.room_for_domain_edits.acquire().await;
     let mut lease = replica.pool.lease().await?;
     let domain = domains::verify(lease.client(), proven).await?;
     replica.settle(lease.client(), Edit::Domains).await?;
@@ -92,6 +95,7 @@ pub(super) async fn verify(
 }
 
 pub(super) async fn remove(State(replica): Here, name: Name) -> Outcome<StatusCode> {
+    let _turn = replica.pool.room_for_domain_edits.acquire().await;
     let (host, mut lease) = (Host::parse(&name?)?, replica.pool.lease().await?);
     domains::remove(lease.client(), &host).await?;
     replica.settle(lease.client(), Edit::Domains).await?;

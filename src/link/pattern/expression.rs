@@ -20,7 +20,7 @@ use super::{
 use crate::link::Invalid;
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
-/// How many times a step costs more when groups are captured.
+/// How many times a step costs more when a few groups are captured.
 const CAPTURING: usize = 2;
 
 /// One thread's room to run any expression in, so that none holds a pool or a lock.
@@ -28,6 +28,7 @@ const CAPTURING: usize = 2;
 pub struct ExpressionCache {
     machine: Option<Box<Cache>>,
     trial: Trial,
+    folded: Vec<u8>,
     pub work: Work,
 }
 
@@ -98,8 +99,11 @@ impl Expression {
         end.eq_ignore_ascii_case(&self.ending).then_some(())?;
         let (nfa, work) = (self.machine.get_nfa(), &mut cache.work);
         if !work.can_spare(CAPTURING * nfa.states().len() * (subject.len() + 1)) {
+            self.find_literals(subject, &mut cache.folded, work)?;
             let steps = cache.trial.run(nfa, subject, work)?;
-            work.spend(CAPTURING * (steps + nfa.states().len()))?;
+            work.spend(
+                (CAPTURING + nfa.group_info().slot_len() / 8) * (steps + nfa.states().len()),
+            )?;
         }
         let cache = cache.machine.get_or_insert_with(|| Box::new(self.machine.create_cache()));
         cache.reset(&self.machine);
@@ -111,6 +115,17 @@ impl Expression {
                 ends[0].zip(ends[1]).map_or(&[], |(start, end)| &subject[start.get()..end.get()]),
             )
         })
+    }
+
+    /// An index nominates an expression for one of its literals. Looking for the others costs far less than running it.
+    fn find_literals(&self, subject: &[u8], folded: &mut Vec<u8>, work: &mut Work) -> Option<()> {
+        subject.clone_into(folded);
+        folded.make_ascii_lowercase();
+        let mut has = |literal: &Vec<u8>| {
+            work.spend(16 + subject.len() / 4).is_some()
+                && memchr::memmem::find(folded, literal).is_some()
+        };
+        self.required.iter().all(|choices| choices.iter().any(&mut has)).then_some(())
     }
 
     pub(super) fn example(&self, filler: &str) -> String {

@@ -145,3 +145,19 @@ fn the_operator_is_told_when_a_gate_gets_no_connection() {
     postgres.sql("ALTER ROLE few CONNECTION LIMIT -1");
     assert_eq!(browse(&replica, "/a"), "302 /1");
 }
+
+#[test]
+fn edits_of_a_locked_domain_take_one_connection() {
+    let postgres = seeded_database();
+    let replica = with_api(&postgres, &[]);
+    let open = begin(&postgres, "SELECT FROM domains FOR UPDATE");
+    let _edits: Vec<_> = (0..8)
+        .map(|_| start_call(&replica, "PATCH", "/domains/default", r#"{"bots": "block"}"#))
+        .collect();
+    eventually("an edit waits", || waiting(&postgres) > 0);
+    for _ in 0..5 {
+        assert_eq!(call(&replica, "GET", "/links/a", Value::Null).0, 200);
+        assert!(waiting(&postgres) <= 1);
+    }
+    drop(open);
+}
