@@ -68,13 +68,17 @@ impl Scope {
                  GROUP BY {column} ORDER BY sum(n) DESC, {column} COLLATE \"C\" LIMIT {limit})"
             )
         };
-        let [countries, referrers, devices] =
-            ["country", "referrer", "device"].map(|it| ranked(it, &top));
+        let [countries, devices] = ["country", "device"].map(|it| ranked(it, &top));
+        // Referrers are many, and would make nearly every click a group of its own.
+        let referrers = format!(
+            "ARRAY(SELECT json_build_array(referrer_host, count(*)) {IN_SCOPE} AND NOT is_bot AND referrer_host <> ''
+             GROUP BY referrer_host ORDER BY count(*) DESC, referrer_host COLLATE \"C\" LIMIT {top})"
+        );
         let targets = ranked("served_by", &"ALL");
         let sql = format!(
-            "WITH groups (day, is_bot, is_refused, country, referrer, device, served_by, n) AS MATERIALIZED (
-                 SELECT {DAY}, is_bot, {is_refused}, country, nullif(referrer_host, ''), device, {served_by}, count(*)
-                 {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6, 7),
+            "WITH groups (day, is_bot, is_refused, country, device, served_by, n) AS MATERIALIZED (
+                 SELECT {DAY}, is_bot, {is_refused}, country, device, {served_by}, count(*)
+                 {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6),
              days AS (
                  SELECT day, sum(n * (NOT is_bot)::int) AS clicks, sum(n * is_bot::int) AS bots,
                         sum(n * (is_refused AND NOT is_bot)::int) AS refused
