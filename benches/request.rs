@@ -4,11 +4,13 @@ use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use hopd::{
-    formats::{Format, Options},
-    http::{Framed, Framer, Limits},
+    files::dialects::{Format, Options},
+    http::Limits,
     link::{Matching, Moment, Visit},
-    table::{FileTable, Found, Giver, HostTable, Scratch},
-    worker::{Responder, Session, Shared},
+    protocol::{Framed, Framer},
+    resolve::{Responder, Session},
+    table::{Decision, FileTable, HostTable, MatchSource, Scratch},
+    worker::Shared,
 };
 
 const NOW: Moment = Moment(1_900_000_000_000_000);
@@ -72,7 +74,7 @@ fn lookup(criterion: &mut Criterion) {
             group.bench_function(BenchmarkId::new(name, count), |bencher| {
                 bencher.iter(|| {
                     let found = table.find(visits.next().unwrap(), &mut scratch, &mut ());
-                    assert!(matches!(found, Ok(Found { by: Giver::File(..), .. })));
+                    assert!(matches!(found, Ok(Decision { by: MatchSource::File(..), .. })));
                 });
             });
         }

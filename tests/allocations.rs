@@ -14,10 +14,10 @@ use std::{
 };
 
 use hopd::{
-    formats::{Format, Options},
+    files::dialects::{Format, Options},
     link::Matching,
     table::{FileTable, HostTable},
-    worker::{self, Driver, Post, Shared},
+    worker::{self, Driver, Shared, WorkerConfig},
 };
 
 static WORKER_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -87,14 +87,14 @@ fn a_hit_and_its_click_allocate_nothing() {
             worker::run(
                 shared,
                 driver,
-                Post {
+                WorkerConfig {
                     listeners: vec![hopd::worker::Listener {
                         socket: listener,
                         entrance: Default::default(),
                         is_inherited: false,
                     }],
                     recorder: Some(recorder),
-                    ..Post::default()
+                    ..WorkerConfig::default()
                 },
                 || {},
             )

@@ -8,7 +8,7 @@ use std::{
 
 use hopd::{
     table::HostTable,
-    worker::{self, Driver, Entrance, Listener, Post, Shared},
+    worker::{self, Driver, Listener, ListenerKind, Shared, WorkerConfig},
 };
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, ServerConfig,
@@ -31,7 +31,7 @@ fn a_panic_in_one_connection_spares_the_others() {
     for driver in [Driver::best(), Driver::Epoll] {
         let listeners = [false, true].map(|tls| Listener {
             socket: TcpListener::bind("127.0.0.1:0").unwrap(),
-            entrance: Entrance { tls, proxy_protocol: false },
+            entrance: ListenerKind { tls, proxy_protocol: false },
             is_inherited: false,
         });
         let [mut bystander, mut victim] = listeners
@@ -46,8 +46,10 @@ fn a_panic_in_one_connection_spares_the_others() {
                 .with_cert_resolver(Arc::new(Trap))
                 .into(),
         );
-        let (health, post) =
-            (Arc::clone(&shared.health), Post { listeners: listeners.into(), ..Post::default() });
+        let (health, post) = (
+            Arc::clone(&shared.health),
+            WorkerConfig { listeners: listeners.into(), ..WorkerConfig::default() },
+        );
         let worker = std::thread::spawn(move || worker::run(shared.into(), driver, post, || {}));
 
         let config = ClientConfig::builder_with_provider(default_provider().into())

@@ -6,16 +6,18 @@ use futures_util::future::try_join_all;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    cache::{Holding, Purge},
+    cache::{
+        EntryInfo, Purge,
+        coherence::{InspectRequest, Mailbox},
+    },
     link::StoredKey,
-    miss::{Inspection, Mailbox, origin::Order},
-    origin::Prefix,
+    origin::{Prefix, messages::FetchRequest},
 };
 
 #[derive(Clone)]
 pub struct Caches {
-    pub workers: Vec<mpsc::Sender<Inspection>>,
-    pub fetcher: Option<(mpsc::Sender<Order>, Arc<Mailbox<Purge>>)>,
+    pub workers: Vec<mpsc::Sender<InspectRequest>>,
+    pub fetcher: Option<(mpsc::Sender<FetchRequest>, Arc<Mailbox<Purge>>)>,
 }
 
 impl Caches {
@@ -23,11 +25,11 @@ impl Caches {
     pub(super) async fn inspect(
         &self,
         key: Option<StoredKey>,
-    ) -> anyhow::Result<Vec<Option<Holding>>> {
+    ) -> anyhow::Result<Vec<Option<EntryInfo>>> {
         let mut holdings = Vec::new();
         for worker in &self.workers {
             let (reply, holding) = oneshot::channel();
-            worker.send(Inspection { key: key.clone(), reply }).await?;
+            worker.send(InspectRequest { key: key.clone(), reply }).await?;
             holdings.push(holding);
         }
         Ok(try_join_all(holdings).await?)
@@ -40,7 +42,7 @@ impl Caches {
         };
         purges.purge(Purge::Below(prefix));
         let (reply, settled) = oneshot::channel();
-        fetcher.send(Order::Settle(reply)).await?;
+        fetcher.send(FetchRequest::Settle(reply)).await?;
         settled.await?;
         self.inspect(None).await.map(drop)
     }

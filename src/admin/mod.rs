@@ -18,13 +18,16 @@ use axum::{
     routing::get,
 };
 
-pub use self::{
-    api::Token, caches::Caches, pool::Pool, replica::Replica, tls_check::mark_publicly_asked,
-};
-use crate::{
+use crate::metrics::{
+    self, Metrics,
     health::{Health, Probe},
-    metrics::{self, Metrics},
 };
+
+pub use api::Token;
+pub use caches::Caches;
+pub use pool::AdminPool;
+pub use replica::Replica;
+pub use tls_check::mark_publicly_asked;
 
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_postgres::{Client, Transaction};
 
-use crate::store::postgres::{Connection, Database, Timeouts};
+use crate::database::postgres::{Connection, Database, Timeouts};
 
 const MAX_CONNECTIONS: usize = 4;
 /// The other connections stay free for calls that are quick.
@@ -17,7 +17,7 @@ const PING_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Idle = Arc<Mutex<Vec<Connection>>>;
 
-pub struct Pool {
+pub struct AdminPool {
     database: Arc<Database>,
     idle: Idle,
     room: Arc<Semaphore>,
@@ -32,7 +32,7 @@ pub(super) struct Lease {
     held: Option<(Connection, OwnedSemaphorePermit)>,
 }
 
-impl Pool {
+impl AdminPool {
     pub fn new(database: Arc<Database>) -> Self {
         Self {
             database,

@@ -3,16 +3,16 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::Client;
 
-use super::{Caches, Pool};
+use super::{AdminPool, Caches};
 use crate::{
-    backend::{Edit, Settlement},
-    store::{
+    database::{
         Change, Position,
-        postgres::{Timeouts, changes},
+        backend::{Barrier, Edit},
+        native::changes,
+        postgres::Timeouts,
     },
     table::Published,
 };
@@ -20,9 +20,9 @@ use crate::{
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Replica {
-    pub pool: Pool,
+    pub pool: AdminPool,
     pub table: Arc<Published>,
-    pub settlements: mpsc::Sender<Settlement>,
+    pub settlements: mpsc::Sender<Barrier>,
     pub caches: Caches,
     pub dns_server: Option<SocketAddr>,
 }
@@ -51,7 +51,7 @@ impl Replica {
     async fn apply(&self, edit: Edit) -> anyhow::Result<()> {
         let settled = async {
             let (reply, applied) = oneshot::channel();
-            self.settlements.send(Settlement { edit, reply }).await?;
+            self.settlements.send(Barrier { edit, reply }).await?;
             applied.await??;
             self.caches.inspect(None).await.map(drop)
         };

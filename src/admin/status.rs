@@ -5,10 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::Admin;
-use crate::{
-    health::Probe,
-    metrics::{Outcome, Tier},
-};
+use crate::metrics::{Outcome, Tier, health::Probe};
 
 const UNKNOWN_PATHS_SHOWN: usize = 20;
 

@@ -11,8 +11,8 @@ use tracing::debug;
 
 use super::{Admin, Replica};
 use crate::{
+    database::{native::domains, postgres::Timeouts},
     link::Host,
-    store::postgres::{Timeouts, domains},
 };
 
 /// Caddy's handshake waits for the answer, and the mark is not worth more.

@@ -2,10 +2,12 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::{CLOCK_SLACK, Cache, Entry, Place, Stamp, Standing, UNCONFIRMED, fifo::EXPENDABLE};
+use super::{
+    CLOCK_SLACK, Cache, CacheEntry, Freshness, Metadata, Slot, UNCONFIRMED, storage::EXPENDABLE,
+};
 use crate::{
     link::Moment,
-    origin::{Payload, Prefix},
+    origin::{CachedResponse, Prefix},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,7 +29,7 @@ impl Purges {
     const REMEMBERED: usize = 1024;
 
     /// The entry's stamp after them, if it outlives them.
-    pub fn apply(&self, entry: &Entry) -> Option<Stamp> {
+    pub fn apply(&self, entry: &CacheEntry) -> Option<Metadata> {
         let (mut stamp, unmet) = (entry.stamp, self.count.wrapping_sub(entry.stamp.epoch) as usize);
         for at in 0..unmet {
             match self.recent.get(at)? {
@@ -36,7 +38,7 @@ impl Purges {
                 Purge::Doubt => stamp.flags |= UNCONFIRMED,
             }
         }
-        Some(Stamp { epoch: self.count, ..stamp })
+        Some(Metadata { epoch: self.count, ..stamp })
     }
 }
 
@@ -54,30 +56,30 @@ impl Cache {
         read_at: Moment,
         is_confirmed: bool,
     ) {
-        let is_not_found = Payload::unpack(payload).is_none_or(|it| it.status == 404);
+        let is_not_found = CachedResponse::unpack(payload).is_none_or(|it| it.status == 404);
         let flags =
             if is_confirmed { 0 } else { UNCONFIRMED } | if is_not_found { EXPENDABLE } else { 0 };
-        let stamp = Stamp { read_at: read_at.0, epoch: self.purges.count, touched_at: 0, flags };
-        self.fifo.renew(Entry { key, payload, stamp });
+        let stamp = Metadata { read_at: read_at.0, epoch: self.purges.count, touched_at: 0, flags };
+        self.fifo.renew(CacheEntry { key, payload, stamp });
     }
 
     /// An answer that is fresh, or stale, with its lifetime.
-    pub fn find_answer(&mut self, key: &[u8], now: Moment) -> Option<(Place, Standing, Duration)> {
+    pub fn find_answer(&mut self, key: &[u8], now: Moment) -> Option<(Slot, Freshness, Duration)> {
         let place = self.fifo.find(key)?;
         let entry = self.fifo.entry(place);
-        let judge = |(stamp, answer): (Stamp, Payload)| {
+        let judge = |(stamp, answer): (Metadata, CachedResponse)| {
             let read_at = Some(Moment(stamp.read_at)).filter(|&at| at <= now + CLOCK_SLACK)?;
             let expires_at = read_at + answer.lifetime;
             let standing = if now < expires_at && stamp.flags & UNCONFIRMED == 0 {
-                Standing::Fresh
+                Freshness::Fresh
             } else {
                 (answer.may_be_stale && now < expires_at + self.lifetimes.outage)
-                    .then_some(Standing::Stale)?
+                    .then_some(Freshness::Stale)?
             };
             Some((stamp, standing, answer.lifetime))
         };
         let Some((stamp, standing, lifetime)) =
-            self.purges.apply(&entry).zip(Payload::unpack(entry.payload)).and_then(judge)
+            self.purges.apply(&entry).zip(CachedResponse::unpack(entry.payload)).and_then(judge)
         else {
             self.fifo.remove(place);
             return None;

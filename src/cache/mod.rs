@@ -1,20 +1,21 @@
 //! One core's cache of the database and of origins. Nothing here owns a socket, a clock or a runtime.
 
 mod answers;
+pub mod coherence;
 pub mod dump;
-mod fifo;
-mod index;
-mod ring;
+mod refresh;
+mod storage;
 mod trust;
 
 use std::{io, time::Duration};
 
-pub use answers::Purge;
-pub use fifo::{Entry, Fifo, MAX_BUDGET, MIN_BUDGET, Place, Stamp};
-pub use trust::Lifetimes;
-
 use self::{answers::Purges, trust::Epochs};
-use crate::link::{Moment, Pace, StoredLink};
+use crate::link::{Moment, StoredLink};
+
+pub use answers::Purge;
+pub use refresh::RefreshPolicy;
+pub use storage::{CacheEntry, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
+pub use trust::Lifetimes;
 
 /// In a stamp's flags: it did not come from a read that edits were heard after.
 const UNCONFIRMED: u8 = 1;
@@ -25,7 +26,7 @@ const REFRESHING: u8 = 1 << 1;
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Freshness {
     Fresh,
     /// To be checked against Postgres first, but it may serve if Postgres cannot be asked.
     Stale,
@@ -35,8 +36,8 @@ pub enum Standing {
 
 /// An entry, as an operator is shown it.
 #[derive(Debug, Clone, Copy)]
-pub struct Holding {
-    pub standing: Standing,
+pub struct EntryInfo {
+    pub standing: Freshness,
     pub age: Duration,
     pub weight: usize,
     pub has_link: bool,
@@ -44,7 +45,7 @@ pub struct Holding {
 
 /// What a tier said about a key.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Reading {
+pub struct StoreValue {
     pub payload: Vec<u8>,
     /// When Postgres was asked. A copy between tiers keeps it.
     pub read_at: Moment,
@@ -73,29 +74,34 @@ impl Cache {
         })
     }
 
-    pub fn standing(&self, entry: &Entry, now: Moment) -> Standing {
+    pub fn standing(&self, entry: &CacheEntry, now: Moment) -> Freshness {
         let read_at = Moment(entry.stamp.read_at);
         let Some(current_until) =
             self.current_until(entry).filter(|&until| until <= now + CLOCK_SLACK)
         else {
-            return Standing::Void;
+            return Freshness::Void;
         };
         // The lease runs out by itself, so a stalled backend or a frozen process cannot extend it.
         let is_vouched_for =
             self.epochs.heard_at.is_none() || now < current_until + self.lifetimes.lease;
         if self.is_confirmed(entry) && is_vouched_for && now < read_at + self.lifetime(entry) {
-            Standing::Fresh
+            Freshness::Fresh
         } else if self.may_serve_stale(entry.payload, current_until, now) {
-            Standing::Stale
+            Freshness::Stale
         } else {
-            Standing::Void
+            Freshness::Void
         }
     }
 
-    pub fn holding(&self, key: &[u8], now: Moment) -> Option<Holding> {
+    pub fn holding(&self, key: &[u8], now: Moment) -> Option<EntryInfo> {
         let entry = self.fifo.entry(self.fifo.find(key)?);
         let (standing, age) = (self.standing(&entry, now), now.since(Moment(entry.stamp.read_at)));
-        Some(Holding { standing, age, weight: entry.weight(), has_link: !entry.payload.is_empty() })
+        Some(EntryInfo {
+            standing,
+            age,
+            weight: entry.weight(),
+            has_link: !entry.payload.is_empty(),
+        })
     }
 
     pub fn may_serve_stale(&self, payload: &[u8], current_until: Moment, now: Moment) -> bool {
@@ -103,7 +109,7 @@ impl Cache {
     }
 
     /// When the entry was last known to be current, or `None` if it is known not to be.
-    pub fn current_until(&self, entry: &Entry) -> Option<Moment> {
+    pub fn current_until(&self, entry: &CacheEntry) -> Option<Moment> {
         let read_at = Moment(entry.stamp.read_at);
         let until = self.epochs.current_until(entry.stamp.epoch, read_at)?;
         Some(if entry.stamp.flags & UNCONFIRMED == 0 {
@@ -113,22 +119,22 @@ impl Cache {
         })
     }
 
-    pub fn is_confirmed(&self, entry: &Entry) -> bool {
+    pub fn is_confirmed(&self, entry: &CacheEntry) -> bool {
         entry.stamp.flags & UNCONFIRMED == 0 && entry.stamp.epoch == self.epochs.current
     }
 
     /// Counts a use of a fresh entry. True, at most once for each reading, if it should refresh.
-    pub fn use_fresh(&mut self, place: Place, now: Moment) -> bool {
+    pub fn use_fresh(&mut self, place: Slot, now: Moment) -> bool {
         let lifetime = self.lifetime(&self.fifo.entry(place));
-        self.use_ageing(place, lifetime, Pace::DEFAULT, now)
+        self.use_ageing(place, lifetime, RefreshPolicy::DEFAULT, now)
     }
 
     /// The same, for an entry with a lifetime and a pace of its own.
     pub fn use_ageing(
         &mut self,
-        place: Place,
+        place: Slot,
         lifetime: Duration,
-        pace: Pace,
+        pace: RefreshPolicy,
         now: Moment,
     ) -> bool {
         self.fifo.touch(place, now);
@@ -137,13 +143,13 @@ impl Cache {
     }
 
     /// The same, for an entry whose refreshes fail: it tries again at most once a second.
-    pub fn use_failing(&mut self, place: Place, now: Moment) -> bool {
+    pub fn use_failing(&mut self, place: Slot, now: Moment) -> bool {
         let last_used = self.fifo.stamp_mut(place).touched_at;
         self.fifo.touch(place, now);
         last_used != now.seconds() as u32 && self.claim_refresh(place)
     }
 
-    fn claim_refresh(&mut self, place: Place) -> bool {
+    fn claim_refresh(&mut self, place: Slot) -> bool {
         let flags = &mut self.fifo.stamp_mut(place).flags;
         std::mem::replace(flags, *flags | REFRESHING) & REFRESHING == 0
     }
@@ -157,10 +163,11 @@ impl Cache {
 
     pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
         let flags = if is_confirmed { 0 } else { UNCONFIRMED };
-        let stamp = Stamp { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags };
+        let stamp =
+            Metadata { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags };
         let is_newer = |old| self.current_until(&self.fifo.entry(old)) >= Some(read_at);
         if is_confirmed || !self.fifo.find(key).is_some_and(is_newer) {
-            self.fifo.renew(Entry { key, payload, stamp });
+            self.fifo.renew(CacheEntry { key, payload, stamp });
         }
     }
 
@@ -186,7 +193,7 @@ impl Cache {
         self.epochs.heard_at = self.epochs.heard_at.and(Some(at));
     }
 
-    fn lifetime(&self, entry: &Entry) -> Duration {
+    fn lifetime(&self, entry: &CacheEntry) -> Duration {
         let own = self.lifetimes.of(entry.payload);
         if self.epochs.heard_at.is_some() { own } else { own.min(self.lifetimes.unheard) }
     }
@@ -194,7 +201,7 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use super::{Standing::*, *};
+    use super::{Freshness::*, *};
 
     fn at(seconds: i64) -> Moment {
         Moment(seconds * 1_000_000)
@@ -209,7 +216,7 @@ mod tests {
         cache
     }
 
-    fn standings(cache: &Cache, seconds: i64) -> [Standing; 2] {
+    fn standings(cache: &Cache, seconds: i64) -> [Freshness; 2] {
         [b"link", b"none"].map(|key| {
             cache.standing(&cache.fifo.entry(cache.fifo.find(key).unwrap()), at(seconds))
         })

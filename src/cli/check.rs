@@ -10,11 +10,15 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::{
-    Usage,
     files::{Files, LinkSource, read_input},
     output::{Output, printable},
 };
-use crate::{input, inspect::Survey, link::Moment, visitor::Geo};
+use crate::{
+    files::{check::Checker, input},
+    link::Moment,
+    values::Usage,
+    visitor::Geo,
+};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Check {
@@ -55,7 +59,7 @@ impl Check {
                     File::open(path).and_then(|file| input::read_links(file, options)),
                 )
             });
-            Survey::new(read.collect(), self.files.matching, self.files.policy(), now)
+            Checker::new(read.collect(), self.files.matching, self.files.policy(), now)
         };
         let mut new = survey(sources);
         if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {

@@ -10,14 +10,19 @@ use clap::{Arg, ArgAction, Command};
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
-use super::{Usage, files::LinkSource};
+use super::files::LinkSource;
 use crate::{
-    formats::{Lines, Problem, Severity, toml_to_json},
+    files::{
+        Problem, Severity,
+        dialects::{Lines, toml_to_json},
+        input,
+    },
     link::Invalid,
+    values::Usage,
 };
 
 pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, Usage> {
-    let text = crate::input::read_text(path)
+    let text = input::read_text(path)
         .map_err(|error| Usage(format!("{}: cannot be read: {error}", path.display())))?;
     let (document, errors) = DeTable::parse_recoverable(&text);
     let mut faults: Vec<_> = errors
@@ -54,11 +59,7 @@ fn setting<'a>(command: &'a Command, id: &str) -> Option<&'a Arg> {
     own.or_else(|| command.get_subcommands().find_map(|sub| setting(sub, id)))
 }
 
-pub(super) fn with_checked_default(
-    command: Command,
-    id: &str,
-    value: &str,
-) -> Result<Command, String> {
+pub fn with_checked_default(command: Command, id: &str, value: &str) -> Result<Command, String> {
     setting(&command, id).map(|arg| check(arg, value)).transpose()?;
     Ok(with_default(command, id, &[value.into()]))
 }

@@ -2,8 +2,14 @@
 
 use serde_json::json;
 
-use super::{Usage, output::Output};
-use crate::store::postgres::{Connection, Database, schema};
+use super::output::Output;
+use crate::{
+    database::{
+        native::migrations,
+        postgres::{Connection, Database},
+    },
+    values::Usage,
+};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct DatabaseUrl {
@@ -40,7 +46,7 @@ impl DatabaseUrl {
     ) -> anyhow::Result<T> {
         let mut connection = self.connect().await?;
         let outcome = async {
-            schema::check(&connection.client).await?;
+            migrations::check(&connection.client).await?;
             work(&mut connection.client).await
         };
         let outcome = outcome.await;
@@ -61,7 +67,8 @@ pub(super) struct Migrate {
 impl Migrate {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut connection = self.database.connect().await?;
-        let (found, version) = (schema::migrate(&mut connection.client).await?, schema::VERSION);
+        let (found, version) =
+            (migrations::migrate(&mut connection.client).await?, migrations::VERSION);
         connection.close().await;
         let text = match found {
             0 => format!("created the schema, version {version}"),

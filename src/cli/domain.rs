@@ -4,14 +4,15 @@ use std::{io::Write, net::SocketAddr};
 
 use tokio_postgres::Client;
 
-use super::{Usage, database::DatabaseUrl, output::Output, values};
+use super::{database::DatabaseUrl, output::Output};
 use crate::{
+    database::postgres::Timeouts,
     link::Host,
     manage::{
         self,
         domains::{self, Proof, Settings},
     },
-    store::postgres::Timeouts,
+    values::{self, Usage},
 };
 
 #[derive(Debug, clap::Args)]

@@ -5,17 +5,19 @@ use std::{net::IpAddr, sync::Arc};
 use percent_encoding::utf8_percent_encode;
 use tokio_postgres::Client;
 
-use super::{
-    Usage, database::DatabaseUrl, files::Files, linkctrl::Attached, origins::Origins,
-    output::Output,
-};
+use super::{database::DatabaseUrl, files::Files, output::Output};
 use crate::{
-    formats::NOT_SENT,
-    inspect::explain::{Ask, Explanation, explain},
+    database::{
+        native::{domains, migrations},
+        postgres::Timeouts,
+    },
+    files::NOT_SENT,
     link::{Domain, Moment, Scheme},
-    store::postgres::Timeouts,
-    store::postgres::{domains, schema},
-    table::{Database, Domains, HostTable},
+    linkctrl::Attached,
+    origin::OriginFlags,
+    resolve::explain::{Explanation, Question, explain},
+    table::{DomainState, Domains, HostTable},
+    values::Usage,
 };
 
 /// So that the answer is a person's, unless -H says otherwise.
@@ -48,7 +50,7 @@ pub(super) struct Explain {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    origins: Origins,
+    origins: OriginFlags,
     #[command(flatten)]
     attached: Attached,
 }
@@ -111,14 +113,14 @@ impl Explain {
         if let Some(client) = database {
             let all: Vec<Domain> =
                 domains::all(client).await?.into_iter().map(Into::into).collect();
-            table.database = Database::Read(Arc::new(Domains::new(
-                schema::check(client).await?,
+            table.database = DomainState::Read(Arc::new(Domains::new(
+                migrations::check(client).await?,
                 &all,
                 &table.policy,
             )));
         }
         let (scheme, request) = self.request()?;
-        let ask = Ask {
+        let ask = Question {
             request: request.as_bytes(),
             scheme,
             client: self.client_ip,

@@ -9,6 +9,7 @@ use anyhow::Context;
 
 use super::files::read_input;
 use crate::{
+    files::input,
     link::PasswordHash,
     manage::links::{self, Fields},
 };
@@ -132,7 +133,7 @@ impl FieldFlags {
 }
 
 fn read_record(path: &Path) -> anyhow::Result<Fields> {
-    let bytes = read_input(path, crate::input::read_large)?;
+    let bytes = read_input(path, input::read_large)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     serde_json::from_str(&text)
         .with_context(|| format!("{} is not one JSON object", path.display()))

@@ -10,12 +10,14 @@ use std::{
 use anyhow::Context;
 use serde::Deserialize;
 
-use super::{Usage, values};
 use crate::{
-    formats::{Format, MapKey, Options},
-    link::{DomainBots, Matching, Policy, Status, Target},
-    reload::{Holds, WatchedFile},
+    files::{
+        dialects::{Format, MapKey, Options},
+        reload::{FileKind, WatchedFile},
+    },
+    link::{DomainBots, DomainPolicy, Matching, Status, Target},
     table::HostTable,
+    values::{self, Usage},
 };
 
 /// A file, and what the config file says of it alone.
@@ -49,7 +51,7 @@ impl From<PathBuf> for LinkSource {
 
 /// How link files are read.
 #[derive(Debug, clap::Args)]
-pub(super) struct Reading {
+pub struct Reading {
     /// The files' format [default: from each file's name]
     #[arg(long, env = "HOPD_FORMAT", value_name = "NAME")]
     format: Option<Format>,
@@ -149,15 +151,15 @@ impl Files {
     pub fn watched(&self) -> Result<Vec<WatchedFile>, Usage> {
         let links = self.with_options()?.into_iter().map(|(path, options)| WatchedFile {
             path,
-            holds: Holds::Links(options, self.matching),
+            holds: FileKind::Links(options, self.matching),
         });
         Ok(links
-            .chain(self.geoip.clone().map(|path| WatchedFile { path, holds: Holds::Places }))
+            .chain(self.geoip.clone().map(|path| WatchedFile { path, holds: FileKind::Places }))
             .collect())
     }
 
-    pub fn policy(&self) -> Policy {
-        Policy {
+    pub fn policy(&self) -> DomainPolicy {
+        DomainPolicy {
             root_target: self.root_target.clone(),
             not_found_target: self.not_found_target.clone(),
             bots: self.bots,

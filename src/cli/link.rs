@@ -4,20 +4,18 @@ use serde_json::{Value, json};
 use tokio_postgres::Client;
 
 use super::{
-    Usage,
     database::DatabaseUrl,
     field_flags::FieldFlags,
     output::{self, Output},
-    values,
 };
 use crate::{
+    database::{native::links::LinkPage, postgres::Timeouts},
     link::{Host, Moment, Scheme, Source},
     manage::{
-        domains::Directory,
-        links::{self, Fields, Shown},
+        domains::DomainIndex,
+        links::{self, Fields, LinkView},
     },
-    store::postgres::Timeouts,
-    store::postgres::links::Page,
+    values::{self, Usage},
 };
 
 #[derive(Debug, clap::Args)]
@@ -144,11 +142,11 @@ impl Action {
             Self::List { host, tag } => {
                 let reading = Timeouts::COMMAND.begin(client).await?;
                 let client = reading.client();
-                let directory = Directory::read(client).await?;
+                let directory = DomainIndex::read(client).await?;
                 let domain =
                     host.map(|host| directory.find(Some(&host)).map(|row| row.id)).transpose()?;
                 let mut listing = output.listing(&["source", "status", "state", "target"]);
-                let page = Page { domain, tag, ..Page::default() };
+                let page = LinkPage { domain, tag, ..LinkPage::default() };
                 links::for_each(client, page, |rows| {
                     listing.print(rows.iter().map(|row| row.to_public_object().into()))
                 })
@@ -159,7 +157,7 @@ impl Action {
     }
 }
 
-fn show(Shown { row, warnings }: Shown, output: Output) -> anyhow::Result<()> {
+fn show(LinkView { row, warnings }: LinkView, output: Output) -> anyhow::Result<()> {
     warnings.into_iter().for_each(output::warn);
     output.record(&row.to_public_object())
 }

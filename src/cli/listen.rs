@@ -5,8 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use ipnet::IpNet;
 
-use super::values;
-use crate::{admin::Token, daemon::Listen, worker::Entrance};
+use crate::{admin::Token, daemon::Listen, files::input, values, worker::ListenerKind};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Network")]
@@ -59,8 +58,9 @@ impl Network {
         ];
         let mut addresses = Vec::new();
         for (given, tls, proxy_protocol) in entrances {
-            addresses
-                .extend(given.iter().map(|&address| (address, Entrance { tls, proxy_protocol })));
+            addresses.extend(
+                given.iter().map(|&address| (address, ListenerKind { tls, proxy_protocol })),
+            );
         }
         Listen { addresses, admin: self.admin_listen, tls_dir: self.tls_dir.clone() }
     }
@@ -68,8 +68,9 @@ impl Network {
     pub fn admin_token(&self) -> anyhow::Result<Option<Token>> {
         let text = match (std::env::var("HOPD_ADMIN_TOKEN"), &self.admin_token_file) {
             (Ok(text), _) if !text.is_empty() => text,
-            (_, Some(path)) => crate::input::read_text(path)
-                .with_context(|| format!("cannot read {}", path.display()))?,
+            (_, Some(path)) => {
+                input::read_text(path).with_context(|| format!("cannot read {}", path.display()))?
+            }
             _ => return Ok(None),
         };
         Token::new(text.trim()).map(Some)

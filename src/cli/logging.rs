@@ -1,6 +1,6 @@
 use tracing::level_filters::LevelFilter;
 
-use crate::{cores::Helpers, log};
+use crate::{log, system::cores::Helpers};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Logging")]

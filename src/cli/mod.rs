@@ -1,8 +1,7 @@
 //! The command line.
 
 mod check;
-mod clicks;
-mod config;
+pub mod config;
 mod database;
 mod domain;
 mod explain;
@@ -10,21 +9,22 @@ mod field_flags;
 mod files;
 mod generate;
 mod link;
-mod linkctrl;
 mod listen;
 mod logging;
-mod origins;
 mod output;
 mod serve;
 mod stats;
 mod status;
-mod tiers;
+mod stores;
 mod transfer;
-mod values;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+
+use crate::values::Usage;
+
+pub use files::Reading;
 
 /// A redirect daemon: short links and site migrations, from files or from Postgres.
 #[derive(Debug, Parser)]
@@ -65,11 +65,6 @@ enum Command {
     Generate(generate::Generate),
 }
 
-/// The call itself is wrong, as opposed to something having failed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 /// Exits with 0 on success, 1 on failure and 2 on a wrong call.
 pub fn run() -> ExitCode {
     let code = run_command();
@@ -106,8 +101,9 @@ fn parse() -> anyhow::Result<Cli> {
             None => Ok(command),
         };
     let mut call = configured(Cli::command())?.get_matches();
-    if linkctrl::variables_apply(&call) {
-        call = configured(linkctrl::apply_variables(Cli::command())?)?.get_matches();
+    if crate::linkctrl::settings::variables_apply(&call) {
+        call =
+            configured(crate::linkctrl::settings::apply_variables(Cli::command())?)?.get_matches();
     }
     Ok(Cli::from_arg_matches(&call)?)
 }
@@ -130,7 +126,7 @@ impl Command {
     }
 }
 
-fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 

@@ -9,16 +9,18 @@ use std::{
 
 use anyhow::Context;
 
-use super::{
-    Usage, clicks::Clicks, files::Files, linkctrl::Attached, listen::Network, logging::Logging,
-    origins::Origins, tiers::Tiers, values,
-};
+use super::{files::Files, listen::Network, logging::Logging, stores::StoreFlags};
 use crate::{
-    cores::Cores,
+    clicks::ClickFlags,
     daemon,
+    files::input,
     http::{self, Pages, TrustedProxies},
-    input,
+    linkctrl::Attached,
+    origin::OriginFlags,
+    protocol::MAX_HEADERS,
+    system::cores::Cores,
     table::HostTable,
+    values::{self, Usage},
     worker::{self, Driver},
 };
 
@@ -35,14 +37,14 @@ pub(super) struct Serve {
     pages: Option<PathBuf>,
 
     #[command(flatten)]
-    tiers: Tiers,
+    tiers: StoreFlags,
 
     #[command(flatten)]
-    origins: Origins,
+    origins: OriginFlags,
     #[command(flatten)]
     attached: Attached,
     #[command(flatten)]
-    clicks: Clicks,
+    clicks: ClickFlags,
 
     #[command(flatten)]
     network: Network,
@@ -88,7 +90,7 @@ struct Limits {
 
     /// The most headers in a request; past it, 431
     #[arg(long, env = "HOPD_MAX_HEADERS", value_name = "COUNT", default_value_t = 128)]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=http::MAX_HEADERS as i64))]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_HEADERS as i64))]
     max_headers: u16,
 
     /// The longest body; past it, 413

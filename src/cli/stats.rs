@@ -3,11 +3,11 @@
 use super::{
     database::DatabaseUrl,
     output::{Output, section},
-    values,
 };
 use crate::{
     link::Moment,
     manage::stats::{self, Count, Day, Report},
+    values,
 };
 
 const BAR_CELLS: i64 = 40;

@@ -9,10 +9,8 @@ use std::{
 use anyhow::Context;
 use serde_json::Value;
 
-use super::{
-    output::{Output, section},
-    values,
-};
+use super::output::{Output, section};
+use crate::values;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;

@@ -12,20 +12,23 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::{
-    Usage,
+    Reading,
     database::DatabaseUrl,
-    files::{Reading, read_input},
-    linkctrl::Attached,
+    files::read_input,
     output::{Output, printable, warn},
 };
 use crate::{
-    formats::{DomainRecord, Format, Options},
-    input,
-    link::Host,
+    files::{
+        dialects::{Format, Options},
+        input,
+    },
+    link::{DomainRecord, Host},
+    linkctrl::Attached,
     manage::{
         export,
         import::{self, Contents, Mode, Report},
     },
+    values::Usage,
 };
 
 const OWNER_ONLY: u32 = 0o600;

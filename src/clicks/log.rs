@@ -14,8 +14,10 @@ use serde::Serialize;
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Signals, Subject};
-use crate::{cores::Pace, link::Moment, metrics::Metrics, store::postgres::clicks::Click};
+use super::{ClickedEntry, Signals};
+use crate::{
+    database::native::clicks::Click, link::Moment, metrics::Metrics, system::cores::Priority,
+};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Pieces not yet written. Past it, a new one is dropped.
@@ -68,14 +70,14 @@ impl ClickLog {
             (mpsc::sync_channel(MAX_PIECES), mpsc::channel());
         let its_metrics = Arc::clone(&metrics);
         std::thread::Builder::new().name("click-log".into()).spawn(move || {
-            _ = rustix::process::nice(Pace::Prompt as i32);
+            _ = rustix::process::nice(Priority::Prompt as i32);
             write_pieces(file, &path, &received, &signals, &its_metrics);
             drop(alive);
         })?;
         Ok(Self { file_names, piece: Vec::new(), pieces, ended, metrics })
     }
 
-    pub fn add(&mut self, click: &Click, subject: Subject) -> serde_json::Result<()> {
+    pub fn add(&mut self, click: &Click, subject: ClickedEntry) -> serde_json::Result<()> {
         let Click {
             source,
             status,
@@ -90,8 +92,8 @@ impl ClickLog {
             ..
         } = *click;
         let (link_id, file, line) = match subject {
-            Subject::Link(id) => (Some(id), None, None),
-            Subject::FileEntry { file, line } => {
+            ClickedEntry::Link(id) => (Some(id), None, None),
+            ClickedEntry::FileEntry { file, line } => {
                 (None, self.file_names.get(file as usize).map(String::as_str), Some(line))
             }
         };

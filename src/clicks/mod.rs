@@ -10,7 +10,8 @@
 
 mod log;
 mod queue;
-mod salts;
+mod record;
+mod settings;
 mod shipper;
 mod spool;
 mod writer;
@@ -24,12 +25,12 @@ use std::{
     time::Duration,
 };
 
-pub use queue::{Arrival, Queue, Recorder, Sighting, Subject, queue};
-pub use salts::Salts;
-pub use spool::Contents;
-
 use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::Writer};
-use crate::{metrics::Metrics, store::postgres::Database, table::Published};
+use crate::{database::postgres::Database, metrics::Metrics, table::Published, visitor::Salts};
+
+pub use queue::{Arrival, ClickedEntry, Queue, RawClick, Recorder, queue};
+pub use settings::ClickFlags;
+pub use spool::SegmentContents;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -42,7 +43,7 @@ pub struct Config {
 }
 
 /// Where clicks are stored, if they are.
-pub struct Store {
+pub struct ClickStorage {
     pub database: Arc<Database>,
     pub state_dir: Option<PathBuf>,
 }
@@ -80,7 +81,7 @@ impl Pipeline {
     /// `file_names` are those of the link files, in their order.
     pub fn new(
         config: Config,
-        store: Option<Store>,
+        store: Option<ClickStorage>,
         file_names: Vec<String>,
         salts: Arc<Salts>,
         table: Arc<Published>,
@@ -95,7 +96,7 @@ impl Pipeline {
             })
             .transpose()?;
         let mut jobs: Vec<(_, Job)> = Vec::new();
-        let spool = store.map(|Store { database, state_dir }| {
+        let spool = store.map(|ClickStorage { database, state_dir }| {
             let spool = Arc::new(Spool::open(
                 state_dir.map(|it| it.join("clicks")),
                 config.spool_bytes,

@@ -6,11 +6,13 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned, try_pod_read_unalign
 use rtrb::{Consumer, Producer, RingBuffer};
 use uuid::Uuid;
 
-use crate::link::{
-    Moment,
-    linkctrl::Attribution,
-    packing::{put, take},
-    routing::Choice,
+use crate::{
+    link::{
+        Moment,
+        packing::{put, take},
+        routing::Choice,
+    },
+    linkctrl::paths::Attribution,
 };
 
 /// About 16,000 clicks. When it is full, the new click is dropped.
@@ -22,7 +24,7 @@ const REFERER_BYTES: usize = 512;
 const SOURCE_BYTES: usize = 2048;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
+pub enum ClickedEntry {
     Link(Uuid),
     FileEntry { file: u32, line: u32 },
 }
@@ -39,9 +41,9 @@ pub enum Arrival {
 
 /// A click as the worker saw it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sighting<'a> {
+pub struct RawClick<'a> {
     pub at: Moment,
-    pub subject: Subject,
+    pub subject: ClickedEntry,
     pub source: &'a [u8],
     pub status: u16,
     pub choice: Choice,
@@ -85,16 +87,16 @@ pub struct Recorder {
 
 impl Recorder {
     /// False if there was no room.
-    pub fn record(&mut self, click: &Sighting) -> bool {
+    pub fn record(&mut self, click: &RawClick) -> bool {
         let (link, file, line) = match click.subject {
-            Subject::Link(id) => (id, 0, 0),
-            Subject::FileEntry { file, line } => (Uuid::nil(), file, line),
+            ClickedEntry::Link(id) => (id, 0, 0),
+            ClickedEntry::FileEntry { file, line } => (Uuid::nil(), file, line),
         };
         let client = match click.client {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let Sighting { at: Moment(at), waited_micros, status, .. } = *click;
+        let RawClick { at: Moment(at), waited_micros, status, .. } = *click;
         let fixed = Fixed {
             at,
             link: link.into_bytes(),
@@ -128,7 +130,7 @@ pub struct Queue {
 
 impl Queue {
     /// All that is waiting.
-    pub fn drain(&mut self) -> impl Iterator<Item = Sighting<'_>> {
+    pub fn drain(&mut self) -> impl Iterator<Item = RawClick<'_>> {
         self.taken.clear();
         if let Ok(chunk) = self.consumer.read_chunk(self.consumer.slots()) {
             let (older, newer) = chunk.as_slices();
@@ -140,7 +142,7 @@ impl Queue {
     }
 }
 
-fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
+fn next<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
     let Fixed {
         at,
         link,
@@ -153,12 +155,12 @@ fn next<'a>(bytes: &mut &'a [u8]) -> Option<Sighting<'a>> {
         is_from_qr_code,
         arrival,
     } = pod_read_unaligned(bytes.split_off(..size_of::<Fixed>())?);
-    Some(Sighting {
+    Some(RawClick {
         at: Moment(at),
         subject: if line == 0 {
-            Subject::Link(Uuid::from_bytes(link))
+            ClickedEntry::Link(Uuid::from_bytes(link))
         } else {
-            Subject::FileEntry { file, line }
+            ClickedEntry::FileEntry { file, line }
         },
         status,
         choice: Choice::from_bytes(choice),
@@ -181,9 +183,9 @@ mod tests {
 
     #[test]
     fn a_full_queue_drops_whole_clicks_and_recovers() {
-        let click = Sighting {
+        let click = RawClick {
             at: Moment(7),
-            subject: Subject::FileEntry { file: 1, line: 2 },
+            subject: ClickedEntry::FileEntry { file: 1, line: 2 },
             source: b"/a",
             status: 302,
             choice: Choice::Arm(3),

@@ -11,13 +11,16 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{
-    Signals,
-    spool::{Contents, Segment, Spool},
+    SegmentContents, Signals,
+    spool::{Segment, Spool},
 };
 use crate::{
+    database::{
+        native::{clicks, migrations},
+        postgres::{Connection, Database, Timeouts},
+    },
     link::{Install, Moment, Schema},
     metrics::Metrics,
-    store::postgres::{Connection, Database, Timeouts, clicks, linkctrl, schema},
 };
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -113,7 +116,7 @@ impl Shipper {
                 None => {
                     let connection = self.database.connect().await?;
                     let install =
-                        connection.within(TIMEOUT, schema::check(&connection.client)).await?;
+                        connection.within(TIMEOUT, migrations::check(&connection.client)).await?;
                     (connection, install)
                 }
             };
@@ -122,7 +125,7 @@ impl Shipper {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
             bytes => bytes?,
         };
-        let contents = Contents::of(&bytes);
+        let contents = SegmentContents::of(&bytes);
         let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install.id);
         if is_ours {
             let (deadline, client) = (connection.deadline(TIMEOUT), &mut connection.client);
@@ -136,7 +139,11 @@ impl Shipper {
                 Schema::LinkCtrl if contents.install != Some(install.id) => 0,
                 Schema::LinkCtrl => {
                     deadline
-                        .run(linkctrl::clicks::store(client, segment.id, &mut contents.rows()))
+                        .run(crate::linkctrl::clicks::store(
+                            client,
+                            segment.id,
+                            &mut contents.rows(),
+                        ))
                         .await?
                 }
             };
@@ -159,7 +166,7 @@ impl Shipper {
             let tidy = async {
                 let connection = self.database.connect().await?;
                 let before = self.retention.map(|kept| Moment::now() - kept);
-                match connection.within(TIMEOUT, schema::kind(&connection.client)).await? {
+                match connection.within(TIMEOUT, migrations::kind(&connection.client)).await? {
                     Schema::Hopd => {
                         connection
                             .transact(

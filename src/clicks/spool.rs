@@ -35,10 +35,10 @@ pub(super) struct Segment {
     len: u64,
     /// `None` until the database has been reached, and for a file not yet read.
     install: Option<Uuid>,
-    place: Place,
+    place: Storage,
 }
 
-enum Place {
+enum Storage {
     /// Locked while it is written to, so that no other daemon takes it for an orphan.
     Disk(PathBuf, Option<File>),
     Memory(Vec<u8>),
@@ -116,13 +116,13 @@ impl Spool {
     pub fn release(&self, segment: Segment, remove: bool) -> io::Result<()> {
         let mut state = self.lock();
         match segment.place {
-            Place::Disk(..) => state.disk_bytes -= segment.len,
-            Place::Memory(_) => state.memory_bytes -= segment.len,
+            Storage::Disk(..) => state.disk_bytes -= segment.len,
+            Storage::Memory(_) => state.memory_bytes -= segment.len,
         }
         self.publish(&state);
         drop(state);
         match &segment.place {
-            Place::Disk(path, _) if remove => fs::remove_file(path),
+            Storage::Disk(path, _) if remove => fs::remove_file(path),
             _ => Ok(()),
         }
     }
@@ -151,7 +151,7 @@ impl State {
         section: &[u8],
     ) -> io::Result<()> {
         let is_open = |it: &Segment| {
-            matches!(it.place, Place::Disk(_, Some(_)))
+            matches!(it.place, Storage::Disk(_, Some(_)))
                 && it.install == install
                 && it.len < SEGMENT_BYTES
         };
@@ -160,7 +160,7 @@ impl State {
             self.segments.back_mut().map(Segment::close);
             self.disk_bytes += segment.len;
             self.segments.push_back(segment);
-        } else if let Some(Segment { len, place: Place::Disk(_, open), .. }) =
+        } else if let Some(Segment { len, place: Storage::Disk(_, open), .. }) =
             self.segments.back_mut()
             && let Some(mut file) = open.take()
         {
@@ -182,7 +182,7 @@ impl State {
                 id: Moment::now().new_id(),
                 len: bytes.len() as u64,
                 install,
-                place: Place::Memory(bytes),
+                place: Storage::Memory(bytes),
             });
         }
         has_room
@@ -202,7 +202,7 @@ impl Segment {
         file.lock()
             .and_then(|()| file.write_all(&bytes))
             .inspect_err(|_| _ = fs::remove_file(&path))?;
-        Ok(Self { id, len: bytes.len() as u64, install, place: Place::Disk(path, Some(file)) })
+        Ok(Self { id, len: bytes.len() as u64, install, place: Storage::Disk(path, Some(file)) })
     }
 
     fn left_at(path: PathBuf) -> Option<Self> {
@@ -218,12 +218,12 @@ impl Segment {
             id,
             len: file.metadata().ok()?.len(),
             install: None,
-            place: Place::Disk(path, None),
+            place: Storage::Disk(path, None),
         })
     }
 
     fn close(&mut self) {
-        if let Place::Disk(_, open) = &mut self.place
+        if let Storage::Disk(_, open) = &mut self.place
             && let Some(file) = open.take()
         {
             _ = file.sync_data();
@@ -232,21 +232,21 @@ impl Segment {
 
     pub fn read(&self) -> io::Result<Vec<u8>> {
         match &self.place {
-            Place::Disk(path, _) => fs::read(path),
-            Place::Memory(bytes) => Ok(bytes.clone()),
+            Storage::Disk(path, _) => fs::read(path),
+            Storage::Memory(bytes) => Ok(bytes.clone()),
         }
     }
 }
 
 /// What a segment holds.
-pub struct Contents<'a> {
+pub struct SegmentContents<'a> {
     /// Nil for any database, and `None` if the head is not one that this version wrote.
     pub install: Option<Uuid>,
     pub batches: Vec<&'a [u8]>,
     pub damaged_bytes: usize,
 }
 
-impl<'a> Contents<'a> {
+impl<'a> SegmentContents<'a> {
     /// Each batch's, up to the first that cannot be read.
     pub fn rows<Row: serde::Deserialize<'a>>(&self) -> Vec<Row> {
         let rows_of = |mut batch| {
@@ -294,7 +294,7 @@ mod tests {
         .concat();
         let at = memchr::memmem::find(&bytes, b"two").unwrap();
         bytes[at] ^= 1;
-        let contents = Contents::of(&bytes[..bytes.len() - 1]);
+        let contents = SegmentContents::of(&bytes[..bytes.len() - 1]);
         assert_eq!(
             (contents.batches, contents.damaged_bytes),
             (vec![&b"one"[..], b"three"], 15 + 15)

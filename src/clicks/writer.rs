@@ -7,16 +7,14 @@ use std::{
 
 use tracing::warn;
 
-use super::{Arrival, Queue, Salts, Sighting, Signals, Subject, log::ClickLog, spool::Spool};
+use super::{Arrival, ClickedEntry, Queue, RawClick, Signals, log::ClickLog, spool::Spool};
 use crate::{
-    link::{Agent, Install, Moment, Place, language, linkctrl::Attribution, referrer_host},
+    database::native::clicks::{Click, file_entry_id},
+    link::{Agent, GeoLevel, Install, Moment, language, referrer_host},
+    linkctrl::{clicks::Attributed, paths::Attribution},
     metrics::Metrics,
-    store::postgres::{
-        clicks::{Click, file_entry_id},
-        linkctrl::clicks::Attributed,
-    },
-    table::{HostTable, Reader},
-    visitor::Agents,
+    table::{HostTable, TableReader},
+    visitor::{Agents, Salts},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -29,7 +27,7 @@ pub(super) struct Writer {
     pub queues: Vec<Queue>,
     pub salts: Arc<Salts>,
     /// A count of references would be written on a line that every request reads.
-    pub table: Reader,
+    pub table: TableReader,
     pub spool: Option<Arc<Spool>>,
     pub log: Option<ClickLog>,
     pub signals: Arc<Signals>,
@@ -139,7 +137,7 @@ struct Text {
 }
 
 impl Text {
-    fn of(sighting: &Sighting) -> Self {
+    fn of(sighting: &RawClick) -> Self {
         let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
         let referrer = match (
             sighting.is_from_qr_code,
@@ -161,7 +159,7 @@ impl Text {
 }
 
 fn describe<'a>(
-    sighting: &Sighting,
+    sighting: &RawClick,
     text: &'a Text,
     table: &'a HostTable,
     salts: &Salts,
@@ -178,8 +176,8 @@ fn describe<'a>(
     };
     Click {
         link_id: match sighting.subject {
-            Subject::Link(id) => id,
-            Subject::FileEntry { .. } => file_entry_id(&text.source),
+            ClickedEntry::Link(id) => id,
+            ClickedEntry::FileEntry { .. } => file_entry_id(&text.source),
         },
         source: &text.source,
         at: sighting.at.0,
@@ -193,7 +191,7 @@ fn describe<'a>(
                 .attribution
                 .map_or(table.install().unwrap_or_default().id, |it| it.workspace()),
         ),
-        country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, Place::Country)),
+        country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, GeoLevel::Country)),
         device: if is_person { agent.device } else { Agent::BOT },
         browser: agent.browser,
         os: agent.os,

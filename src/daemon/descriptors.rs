@@ -2,6 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::origin::fetcher::MAX_CONNECTIONS;
+
 pub(super) fn connections_per_worker(
     wanted: Option<usize>,
     workers: usize,
@@ -25,7 +27,7 @@ fn connection_room(workers: usize, addresses: usize, origins: usize) -> usize {
     let limit = raised_limit();
     let reserved = FOR_THE_BACKEND
         + admin_connections()
-        + origins * crate::fetch::MAX_CONNECTIONS
+        + origins * MAX_CONNECTIONS
         + workers * (FOR_EACH_WORKER + 2 * addresses);
     limit - reserved.min(limit / 2)
 }

@@ -7,17 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-
 use socket2::{Domain, Socket, Type};
 
-use crate::worker::{Entrance, Listener, Settings};
+use crate::worker::{Listener, ListenerKind, Settings};
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
 pub struct Listen {
-    pub addresses: Vec<(SocketAddr, Entrance)>,
+    pub addresses: Vec<(SocketAddr, ListenerKind)>,
     pub admin: SocketAddr,
     pub tls_dir: Option<PathBuf>,
 }
@@ -44,13 +43,16 @@ impl Sockets {
             let tls = matches!(name.as_str(), "tls" | "proxy-tls");
             (
                 socket,
-                Entrance { tls, proxy_protocol: matches!(name.as_str(), "proxy" | "proxy-tls") },
+                ListenerKind {
+                    tls,
+                    proxy_protocol: matches!(name.as_str(), "proxy" | "proxy-tls"),
+                },
             )
         }));
         let mut addresses = listen.addresses.clone();
         addresses.retain(|(_, entrance)| inherited.iter().all(|(_, kind)| kind != entrance));
         if addresses.is_empty() && inherited.is_empty() {
-            addresses.push((DEFAULT_ADDRESS.into(), Entrance::default()));
+            addresses.push((DEFAULT_ADDRESS.into(), ListenerKind::default()));
         }
         let mut by_worker = bind(&addresses, workers)?;
         for listeners in &mut by_worker {
@@ -96,7 +98,7 @@ impl Sockets {
 
 /// Gives each worker a socket of its own on each address.
 fn bind(
-    addresses: &[(SocketAddr, Entrance)],
+    addresses: &[(SocketAddr, ListenerKind)],
     workers: usize,
 ) -> anyhow::Result<Vec<Vec<Listener>>> {
     let mut by_worker: Vec<Vec<_>> = (0..workers).map(|_| Vec::new()).collect();

@@ -1,15 +1,13 @@
 //! Starts the threads, and wires them together.
 
-mod certificates;
-
 mod descriptors;
 mod listeners;
 mod parts;
 mod running;
 mod signals;
+pub mod stores;
 mod systemd;
 mod threads;
-pub mod tiers;
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -17,9 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use listeners::Listen;
 use serde_json::{Map, Value, json};
-
 use tracing::{info, warn};
 
 use self::{
@@ -29,21 +25,23 @@ use self::{
 };
 use crate::{
     admin::{Admin, Token},
+    certificates::CertificateDirectory,
     clicks::{self, Pipeline},
-    cores::{self, Cores, Pace},
-    metrics::{Metrics, Stores},
-    reload::{Reloader, WatchedFile},
-    table::{Database, HostTable, Published},
-    tls,
+    files::reload::{Reloader, WatchedFile},
+    metrics::{Features, Metrics},
+    system::cores::{self, Cores, Priority},
+    table::{DomainState, HostTable, Published},
     visitor::Agents,
-    worker::{self, Driver, Post, Shared},
+    worker::{self, Driver, Shared, WorkerConfig},
 };
+
+pub use listeners::Listen;
 
 pub struct Config {
     pub files: Vec<WatchedFile>,
     /// The host table before any file is in it.
     pub table: HostTable,
-    pub tiers: tiers::Config,
+    pub tiers: stores::Config,
     pub clicks: clicks::Config,
     pub listen: Listen,
     pub admin_token: Option<Token>,
@@ -55,9 +53,9 @@ pub struct Config {
 }
 
 impl Config {
-    fn stores(&self) -> Stores {
+    fn stores(&self) -> Features {
         let database = self.tiers.backend.as_ref();
-        Stores {
+        Features {
             postgres: database.is_some(),
             redis: database.is_some_and(|it| it.redis.is_some()),
             clicks: self.click_store().is_some() || self.clicks.log.is_some(),
@@ -65,10 +63,10 @@ impl Config {
         }
     }
 
-    fn click_store(&self) -> Option<clicks::Store> {
+    fn click_store(&self) -> Option<clicks::ClickStorage> {
         let database =
             Arc::clone(&self.tiers.backend.as_ref().filter(|_| self.clicks.is_stored)?.database);
-        Some(clicks::Store { database, state_dir: self.tiers.state_dir.clone() })
+        Some(clicks::ClickStorage { database, state_dir: self.tiers.state_dir.clone() })
     }
 
     fn file_names(&self) -> Vec<String> {
@@ -95,7 +93,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
     let (workers, origins) = (cores.workers.len(), table.origins.iter().count());
     if stores.postgres {
-        table.database = Database::Unread;
+        table.database = DomainState::Unread;
     }
     let (table, metrics) =
         (Arc::new(Published::new(table)), Arc::new(Metrics::new(workers, stores)));
@@ -110,13 +108,13 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     .into_loop()?;
     let mut running = Running { reload: Some(reload), ..Running::new(cores.helpers()) };
     if let Some(path) = listen.tls_dir.clone() {
-        let (directory, tls) = tls::Directory::open(path, &metrics.tls)?;
+        let (directory, tls) = CertificateDirectory::open(path, &metrics.tls)?;
         settings.tls = Some(tls);
         running.start_certificates(directory, Arc::clone(&metrics))?;
     }
     Agents::prepare();
     let salts = Arc::default();
-    let tiers = tiers::start(
+    let tiers = stores::start(
         config.tiers,
         &mut running,
         cores.backend,
@@ -163,7 +161,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         )
     };
     let recorders = if stores.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
-    running.start_helper("reloader", Pace::Slow, move || Ok(reload_loop()?))?;
+    running.start_helper("reloader", Priority::Slow, move || Ok(reload_loop()?))?;
     tiers.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
     tiers.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
 
@@ -176,7 +174,8 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     });
     let (mut lines, mut recorders) = (tiers.lines.into_iter(), recorders.into_iter());
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
-        let post = Post { index, listeners, line: lines.next(), recorder: recorders.next() };
+        let post =
+            WorkerConfig { index, listeners, line: lines.next(), recorder: recorders.next() };
         running.start_worker(Arc::clone(&shared), driver, cpu, post)?;
     }
     running.helping.ready().await?;

@@ -5,24 +5,24 @@ use std::sync::{Arc, mpsc};
 use anyhow::Context;
 use tokio::{runtime, sync::oneshot, task::LocalSet};
 
-use super::{certificates, running::Running};
+use super::running::Running;
 use crate::{
     admin::{self, Admin},
-    backend::dumper::{Dumper, Journal},
+    cache::dump::writer::{DumpHandle, Dumper},
+    certificates::{CertificateDirectory, watch},
     clicks::{Pipeline, Recorder},
-    cores::{self, Pace},
-    fetch,
     link::Host,
     metrics::Metrics,
-    tls,
-    worker::{self, Driver, Post, Shared},
+    origin::fetcher,
+    system::cores::{self, Priority},
+    worker::{self, Driver, Shared, WorkerConfig},
 };
 
 impl Running {
     pub fn start_helper(
         &mut self,
         name: &str,
-        pace: Pace,
+        pace: Priority,
         job: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
@@ -62,11 +62,11 @@ impl Running {
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
         self.lasting.spawn("admin".into(), move || {
-            helpers.enter(Pace::Prompt);
+            helpers.enter(Priority::Prompt);
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("admin-slow")
-                .on_thread_start(move || helpers.enter(Pace::Slow))
+                .on_thread_start(move || helpers.enter(Priority::Slow))
                 .build()?;
             runtime.block_on(async {
                 if let Some((replica, asks)) = admin.replica.clone().zip(certificate_asks) {
@@ -83,34 +83,39 @@ impl Running {
         Pipeline { recorders, signals, jobs }: Pipeline,
     ) -> std::io::Result<Vec<Recorder>> {
         self.clicks = Some(signals);
-        jobs.into_iter().try_for_each(|(name, job)| self.start_helper(name, Pace::Prompt, job))?;
+        jobs.into_iter()
+            .try_for_each(|(name, job)| self.start_helper(name, Priority::Prompt, job))?;
         Ok(recorders)
     }
 
     pub fn start_certificates(
         &mut self,
-        directory: tls::Directory,
+        directory: CertificateDirectory,
         metrics: Arc<Metrics>,
     ) -> std::io::Result<()> {
         let (look, nudges) = mpsc::sync_channel(1);
         self.look_at_certificates = Some(look);
-        self.start_helper("certificates", Pace::Slow, move || {
-            certificates::keep_current(directory, nudges, metrics);
+        self.start_helper("certificates", Priority::Slow, move || {
+            watch::keep_current(directory, nudges, metrics);
             Ok(())
         })
     }
 
-    pub fn start_fetcher(&mut self, config: fetch::Config, driver: Driver) -> std::io::Result<()> {
+    pub fn start_fetcher(
+        &mut self,
+        config: fetcher::Config,
+        driver: Driver,
+    ) -> std::io::Result<()> {
         let ((keep, stop), ready) = (oneshot::channel(), self.helping.ready_signal());
         self.keep_fetching = Some(keep);
-        self.start_helper("fetcher", Pace::Prompt, move || {
-            driver.block_on(fetch::run(config, stop, ready))?
+        self.start_helper("fetcher", Priority::Prompt, move || {
+            driver.block_on(fetcher::run(config, stop, ready))?
         })
     }
 
-    pub fn start_dumper(&mut self, (dumper, journal): (Dumper, Journal)) -> std::io::Result<()> {
+    pub fn start_dumper(&mut self, (dumper, journal): (Dumper, DumpHandle)) -> std::io::Result<()> {
         self.journal = Some(journal);
-        self.start_helper("dumper", Pace::Slow, move || {
+        self.start_helper("dumper", Priority::Slow, move || {
             dumper.run();
             Ok(())
         })
@@ -121,7 +126,7 @@ impl Running {
         shared: Arc<Shared>,
         driver: Driver,
         cpu: usize,
-        post: Post,
+        post: WorkerConfig,
     ) -> std::io::Result<()> {
         let ready = self.serving.ready_signal();
         self.serving.spawn(format!("worker-{}", post.index), move || {

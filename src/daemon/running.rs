@@ -11,7 +11,10 @@ use super::{
     systemd,
     threads::Threads,
 };
-use crate::{backend::dumper::Journal, clicks, cores::Helpers, health::Health, reload::Trigger};
+use crate::{
+    cache::dump::writer::DumpHandle, clicks, files::reload::Trigger, metrics::health::Health,
+    system::cores::Helpers,
+};
 
 pub(super) struct Running {
     pub helpers: Helpers,
@@ -24,7 +27,7 @@ pub(super) struct Running {
     pub look_at_certificates: Option<mpsc::SyncSender<()>>,
     pub keep_fetching: Option<oneshot::Sender<()>>,
     pub clicks: Option<Arc<clicks::Signals>>,
-    pub journal: Option<Journal>,
+    pub journal: Option<DumpHandle>,
 }
 
 impl Running {

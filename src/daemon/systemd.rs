@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use sd_notify::NotifyState;
 use socket2::{Socket, Type};
 
-use crate::{health::Health, metrics::Metrics};
+use crate::metrics::{Metrics, health::Health};
 
 /// Each with its `FileDescriptorName`. To be called once, before any file is opened.
 pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> {

@@ -1,19 +1,10 @@
 //! Request bytes in, response bytes out. Nothing here owns a socket, a clock or a runtime.
 
-mod body;
-mod client;
-mod framer;
 mod pages;
-mod request;
-mod response;
-mod scan;
+mod proxies;
 
-pub use body::Body;
-pub use client::TrustedProxies;
-pub use framer::{Framed, Framer};
 pub use pages::{Page, Pages, REFERRER_FIELD};
-pub use request::{MAX_HEADERS, Persistence, Request, peek_path, peek_paths};
-pub use response::{CONTINUE, DateLine, Reply};
+pub use proxies::TrustedProxies;
 
 /// The most that one request may hold.
 #[derive(Debug, Clone, Copy)]
@@ -32,7 +23,7 @@ impl Default for Limits {
 
 /// Why a request was not read. Each ends its connection, since the next request cannot be found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
+pub enum RequestError {
     Malformed,
     BodyTooLarge,
     TargetTooLong,

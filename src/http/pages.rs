@@ -1,6 +1,6 @@
 //! Every answer that is not a redirect, rendered once at start.
 
-use super::Refusal;
+use super::RequestError;
 
 const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -12,8 +12,8 @@ pub const REFERRER_FIELD: &str = "hopd_referrer";
 #[derive(Debug, Clone)]
 pub struct Page {
     /// The status line and the headers that never change.
-    pub(super) head: String,
-    pub(super) body: Vec<u8>,
+    pub head: String,
+    pub body: Vec<u8>,
 }
 
 impl Page {
@@ -181,13 +181,13 @@ impl Pages {
         }
     }
 
-    pub fn refusal(&self, refusal: Refusal) -> &Page {
+    pub fn refusal(&self, refusal: RequestError) -> &Page {
         match refusal {
-            Refusal::Malformed => &self.malformed,
-            Refusal::BodyTooLarge => &self.body_too_large,
-            Refusal::TargetTooLong => &self.target_too_long,
-            Refusal::HeadTooLarge => &self.head_too_large,
-            Refusal::UnknownCoding => &self.unknown_coding,
+            RequestError::Malformed => &self.malformed,
+            RequestError::BodyTooLarge => &self.body_too_large,
+            RequestError::TargetTooLong => &self.target_too_long,
+            RequestError::HeadTooLarge => &self.head_too_large,
+            RequestError::UnknownCoding => &self.unknown_coding,
         }
     }
 }

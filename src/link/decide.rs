@@ -1,12 +1,11 @@
 //! The order of decisions for one link.
 
 use super::{
-    Caching, Clearance, Gatepass, Method, Note, RedirectStatus, Signature, Snapshot, Status,
-    Verdict, Visit, forward,
+    Admission, Caching, Form, GateCheck, GateQuestion, Method, Note, RedirectStatus, Signature,
+    Snapshot, Status, Verdict, Visit, forward,
     gate::SIGNATURE_NAMES,
     query,
-    routing::{Choice, Need},
-    verdict::{Form, Question},
+    routing::{Choice, Missing},
 };
 
 impl Snapshot<'_> {
@@ -109,17 +108,18 @@ impl Snapshot<'_> {
         }
 
         let ask = |need| match need {
-            Need::Returning => Verdict::Ask(Question::IsReturning),
+            Missing::Returning => Verdict::Ask(GateQuestion::IsReturning),
             // Cannot be: a visitor who needs a turn has been given one by then.
-            Need::Turn => Verdict::Unavailable,
+            Missing::Turn => Verdict::Unavailable,
         };
         // The first choice, made without a turn, shows whether one must be taken.
         let mut chosen = self.program.choose(visit, None);
-        let takes_turn = chosen == Err(Need::Turn);
-        if chosen != Err(Need::Returning) && (takes_turn || gates.password || gates.click_limit) {
+        let takes_turn = chosen == Err(Missing::Turn);
+        if chosen != Err(Missing::Returning) && (takes_turn || gates.password || gates.click_limit)
+        {
             let turn = clear(
                 visit,
-                Gatepass {
+                GateCheck {
                     checks_password: gates.password,
                     takes_turn,
                     only_looks: visit.method == Method::Head,
@@ -135,7 +135,7 @@ impl Snapshot<'_> {
         match &visit.policy.signer {
             _ if query::first(visit.query, SIGNATURE_NAMES[0]).is_none() => Ok(Signature::Bad),
             _ if self.is_linkctrl => {
-                visit.visitor.signature().ok_or(Verdict::Ask(Question::IsSigned))
+                visit.visitor.signature().ok_or(Verdict::Ask(GateQuestion::IsSigned))
             }
             None => Ok(Signature::Undecided),
             signer => Ok(Signature::of(signer.as_ref(), key, visit.query, visit.now)),
@@ -179,16 +179,16 @@ fn is_own_output(target: &[u8], key: &[u8], visit: &Visit) -> bool {
 }
 
 /// Returns the visitor's turn.
-fn clear(visit: &Visit, pass: Gatepass) -> Result<u64, Verdict> {
+fn clear(visit: &Visit, pass: GateCheck) -> Result<u64, Verdict> {
     Err(match visit.visitor.clearance(pass) {
-        Some(Clearance::Granted { turn }) => return Ok(turn),
-        None => Verdict::Ask(Question::MayPass(pass)),
-        Some(Clearance::WrongPassword) => Verdict::Form(Form::WrongPassword),
-        Some(Clearance::TooManyAttempts { wait_seconds }) => {
+        Some(Admission::Granted { turn }) => return Ok(turn),
+        None => Verdict::Ask(GateQuestion::MayPass(pass)),
+        Some(Admission::WrongPassword) => Verdict::Form(Form::WrongPassword),
+        Some(Admission::TooManyAttempts { wait_seconds }) => {
             Verdict::TooManyAttempts { wait_seconds }
         }
-        Some(Clearance::Spent) => Verdict::Spent,
-        Some(Clearance::Undecided) => Verdict::Unavailable,
+        Some(Admission::Spent) => Verdict::Spent,
+        Some(Admission::Undecided) => Verdict::Unavailable,
     })
 }
 

@@ -36,12 +36,12 @@ pub struct Domain {
     /// Verified, and not removed.
     pub is_served: bool,
     pub matching: Matching,
-    pub policy: Policy,
+    pub policy: DomainPolicy,
 }
 
 /// What a domain decides for all its links, and for the visitors that none of them took.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Policy {
+pub struct DomainPolicy {
     pub root_target: Option<Target>,
     pub not_found_target: Option<Target>,
     pub bots: DomainBots,
@@ -50,7 +50,7 @@ pub struct Policy {
     pub signer: Option<Signer>,
 }
 
-impl Policy {
+impl DomainPolicy {
     pub const NONE: &Self =
         &Self { root_target: None, not_found_target: None, bots: DomainBots::Allow, signer: None };
 

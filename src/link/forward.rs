@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, percent_decode, percent_encode};
 use smallvec::SmallVec;
 
-use super::{query, target::NOT_IN_HEADER};
+use super::{NOT_IN_HEADER, query};
 
 /// Browsers read a backslash in a path as a slash.
 pub(super) const NOT_IN_PATH: &AsciiSet = &NOT_IN_HEADER.add(b'\\');
@@ -80,7 +80,7 @@ pub(super) fn is_hierarchical(url: &[u8]) -> bool {
         })
 }
 
-pub(super) fn append_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
+pub fn append_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
     percent_encode(text, set).for_each(|run| out.extend_from_slice(run.as_bytes()));
 }
 

@@ -38,7 +38,7 @@ impl Gates {
 
 /// What the backend must do before a visitor passes. It also spends a click, if they are limited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Gatepass {
+pub struct GateCheck {
     pub checks_password: bool,
     pub takes_turn: bool,
     /// For HEAD: say whose turn it is, and change nothing.
@@ -46,7 +46,7 @@ pub struct Gatepass {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Clearance {
+pub enum Admission {
     Granted { turn: u64 },
     WrongPassword,
     TooManyAttempts { wait_seconds: u32 },

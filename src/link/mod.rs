@@ -4,14 +4,14 @@ mod controls;
 mod dates;
 mod decide;
 mod domain;
+mod domain_record;
+pub mod fields;
 pub mod forward;
 mod gate;
 pub mod host;
 pub mod key;
 pub mod language;
-pub mod linkctrl;
 mod moment;
-mod pace;
 pub mod packing;
 mod password;
 pub mod pattern;
@@ -29,21 +29,21 @@ mod visit;
 mod visitor;
 
 pub use controls::Controls;
-pub use domain::{Domain, Install, Policy, Schema};
-pub use gate::{Clearance, DomainBots, Gatepass, Gates, LinkBots, Signature, Signer};
+pub use domain::{Domain, DomainPolicy, Install, Schema};
+pub use domain_record::{DomainRecord, WrittenDomain};
+pub use gate::{Admission, DomainBots, GateCheck, Gates, LinkBots, Signature, Signer};
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;
-pub use pace::Pace;
 pub use password::{MAX_PASSWORD_BYTES, PasswordHash};
 pub use record::{Record, State};
 pub use snapshot::Snapshot;
 pub use source::Source;
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
-pub use target::Target;
-pub use verdict::{Caching, Form, Question, RedirectStatus, Status, Verdict};
+pub use target::{NOT_IN_HEADER, Target};
+pub use verdict::{Caching, Form, GateQuestion, RedirectStatus, Status, Verdict};
 pub use visit::{Method, Scheme, Visit};
-pub use visitor::{Agent, Note, Place, Visitor, referrer_host, zone_named};
+pub use visitor::{Agent, GeoLevel, Note, Visitor, referrer_host, zone_named};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

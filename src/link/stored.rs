@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::{
     Snapshot,
-    linkctrl::Provenance,
     packing::{put, take, take_array},
 };
+use crate::linkctrl::paths::Provenance;
 
 /// Names the packed form. Raise it whenever an older reader would miss a control, or a newer one
 /// would take a missing field for a control that is off.

@@ -6,7 +6,7 @@ use super::{Invalid, Scheme, host, text::trim};
 pub(super) const MAX_BYTES: usize = 32 * 1024;
 const RUN_IN_THE_BROWSER: [&str; 4] = ["javascript", "data", "vbscript", "file"];
 /// With all of non-ASCII, what a header cannot carry.
-pub(super) const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b' ');
+pub const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b' ');
 
 /// Where a link leads, checked and ready to be a `Location` header.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-use super::{Gatepass, Invalid, Method, routing::Choice, text};
+use super::{GateCheck, Invalid, Method, routing::Choice, text};
 
 /// How long a browser may keep a permanent redirect, so that a mistake can still be undone.
 const PERMANENT_MAX_AGE_SECONDS: u64 = 3600;
@@ -102,7 +102,7 @@ pub enum Verdict {
     },
     Unavailable,
     /// No answer yet: ask the backend, and decide again.
-    Ask(Question),
+    Ask(GateQuestion),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,12 +113,12 @@ pub enum Form {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Question {
+pub enum GateQuestion {
     IsReturning,
     /// Needs no answer: this visitor has just been redirected.
     Remember,
     IsSigned,
-    MayPass(Gatepass),
+    MayPass(GateCheck),
 }
 
 impl Verdict {

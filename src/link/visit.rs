@@ -1,6 +1,6 @@
 use percent_encoding::percent_decode;
 
-use super::{Moment, Note, Policy, Visitor, forward::Parts, host, visitor::Anonymous};
+use super::{DomainPolicy, Moment, Note, Visitor, forward::Parts, host, visitor::Anonymous};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
@@ -62,7 +62,7 @@ pub struct Visit<'a> {
     pub now: Moment,
     pub visitor: &'a dyn Visitor,
     /// That of the visited host, which the host table fills in.
-    pub policy: &'a Policy,
+    pub policy: &'a DomainPolicy,
 }
 
 impl<'a> Visit<'a> {
@@ -77,7 +77,7 @@ impl<'a> Visit<'a> {
             query,
             now,
             visitor: &Anonymous,
-            policy: Policy::NONE,
+            policy: DomainPolicy::NONE,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use super::gate::{Clearance, Gatepass, Signature};
+use super::{Admission, GateCheck, Signature};
 
 /// Empty if the user agent does not say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -38,13 +38,13 @@ impl Agent {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum GeoLevel {
     Country,
     Region,
     City,
 }
 
-impl Place {
+impl GeoLevel {
     pub const ALL: [Self; 3] = [Self::Country, Self::Region, Self::City];
 
     pub fn name(self) -> &'static str {
@@ -57,7 +57,7 @@ impl Place {
 pub enum Note {
     ConditionFailed(&'static str),
     /// There is no `--geoip`, or its file has no places of this kind.
-    PlaceUnknown(Place),
+    PlaceUnknown(GeoLevel),
     LeadsToItself,
     RuleFailed(u8),
     PatternFailed {
@@ -73,7 +73,7 @@ pub trait Visitor {
         Agent::default()
     }
 
-    fn place(&self, _which: Place) -> &str {
+    fn place(&self, _which: GeoLevel) -> &str {
         ""
     }
 
@@ -110,7 +110,7 @@ pub trait Visitor {
     }
 
     /// `None` until the backend has been asked for this very pass.
-    fn clearance(&self, _pass: Gatepass) -> Option<Clearance> {
+    fn clearance(&self, _pass: GateCheck) -> Option<Admission> {
         None
     }
 }

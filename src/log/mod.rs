@@ -8,7 +8,6 @@ use std::{
     sync::Arc,
 };
 
-pub use queue::{dropped_lines, flush};
 use tracing::{error, level_filters::LevelFilter, warn};
 use tracing_subscriber::{
     Layer,
@@ -18,7 +17,9 @@ use tracing_subscriber::{
 };
 
 use self::{queue::Queue, repeats::Repeats};
-use crate::cores::{Helpers, Pace};
+use crate::system::cores::{Helpers, Priority};
+
+pub use queue::{dropped_lines, flush};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -41,7 +42,7 @@ pub fn start(format: Format, level: LevelFilter, helpers: Helpers) -> io::Result
     let ours = Targets::new().with_target("hopd", level);
     let counted = repeats.clone();
     std::thread::Builder::new().name("log".into()).spawn(move || {
-        helpers.enter(Pace::Prompt);
+        helpers.enter(Priority::Prompt);
         let mut reported = 0;
         loop {
             if writer.write_what_comes() && dropped_lines() > reported {

@@ -1,23 +1,22 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
-
 use tokio_postgres::{Client, GenericClient};
 
 use super::{Error, ensure_writable, ownership::Challenge};
 use crate::{
-    formats::DomainRecord,
-    link::{DomainBots, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
-    store::postgres::{
-        LinkRow, Timeouts,
-        domains::{self, DomainRow},
+    database::{
+        LinkRow,
+        native::domains::{self, DomainRow},
+        postgres::Timeouts,
     },
+    link::{DomainBots, DomainRecord, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
 };
 
 /// The database's domains by name.
-pub struct Directory(HashMap<String, DomainRow>);
+pub struct DomainIndex(HashMap<String, DomainRow>);
 
-impl Directory {
+impl DomainIndex {
     pub async fn read(client: &impl GenericClient) -> Result<Self, Error> {
         let rows = domains::all(client).await?;
         Ok(Self(rows.into_iter().map(|row| (row.record.domain.clone(), row)).collect()))
@@ -102,7 +101,7 @@ impl Settings {
 
 /// A domain as an operator is shown it.
 #[derive(Debug, Serialize)]
-pub struct Described {
+pub struct DomainView {
     #[serde(flatten)]
     pub record: DomainRecord,
     ssl_status: String,
@@ -111,7 +110,7 @@ pub struct Described {
     pub txt_record: Option<Challenge>,
 }
 
-impl From<DomainRow> for Described {
+impl From<DomainRow> for DomainView {
     fn from(row: DomainRow) -> Self {
         let txt_record = (!row.record.verified).then(|| Challenge::of(&row));
         Self { record: row.record.without_secret(), ssl_status: row.ssl_status, txt_record }
@@ -129,7 +128,7 @@ pub struct Proven(Host);
 
 impl Proof {
     /// Holds no database connection, since DNS can be slow.
-    pub async fn establish(self, domain: Described) -> Result<Proven, Error> {
+    pub async fn establish(self, domain: DomainView) -> Result<Proven, Error> {
         if let (Self::Dns(server), Some(challenge)) = (self, domain.txt_record) {
             challenge.check(server).await?;
         }
@@ -137,18 +136,22 @@ impl Proof {
     }
 }
 
-pub async fn list(client: &Client) -> Result<Vec<Described>, Error> {
+pub async fn list(client: &Client) -> Result<Vec<DomainView>, Error> {
     let rows = domains::all(client).await?;
     Ok(rows.into_iter().filter(|row| !row.record.removed).map(Into::into).collect())
 }
 
-pub async fn get(client: &Client, host: &Host) -> Result<Described, Error> {
+pub async fn get(client: &Client, host: &Host) -> Result<DomainView, Error> {
     let found = list(client).await?.into_iter().find(|it| it.record.domain == host.as_str());
     found.ok_or_else(|| Error::NotFound(unknown(host.as_str()).0))
 }
 
 /// A name that was removed comes back unverified, with its links.
-pub async fn add(client: &mut Client, host: &Host, settings: Settings) -> Result<Described, Error> {
+pub async fn add(
+    client: &mut Client,
+    host: &Host,
+    settings: Settings,
+) -> Result<DomainView, Error> {
     write(client, host, |existing| {
         let mut record = match existing {
             Some(record) if !record.removed => {
@@ -163,15 +166,19 @@ pub async fn add(client: &mut Client, host: &Host, settings: Settings) -> Result
     .await
 }
 
-pub async fn set(client: &mut Client, host: &Host, settings: Settings) -> Result<Described, Error> {
+pub async fn set(
+    client: &mut Client,
+    host: &Host,
+    settings: Settings,
+) -> Result<DomainView, Error> {
     edit(client, host, |record| settings.apply(record)).await
 }
 
-pub async fn verify(client: &mut Client, Proven(host): Proven) -> Result<Described, Error> {
+pub async fn verify(client: &mut Client, Proven(host): Proven) -> Result<DomainView, Error> {
     edit(client, &host, |record| record.verified = true).await
 }
 
-pub async fn remove(client: &mut Client, host: &Host) -> Result<Described, Error> {
+pub async fn remove(client: &mut Client, host: &Host) -> Result<DomainView, Error> {
     edit(client, host, |record| record.removed = true).await
 }
 
@@ -179,7 +186,7 @@ async fn edit(
     client: &mut Client,
     host: &Host,
     change: impl FnOnce(&mut DomainRecord),
-) -> Result<Described, Error> {
+) -> Result<DomainView, Error> {
     write(client, host, |existing| {
         let mut record = existing
             .filter(|it| !it.removed)
@@ -194,14 +201,14 @@ async fn write(
     client: &mut Client,
     host: &Host,
     decide: impl FnOnce(Option<DomainRecord>) -> Result<DomainRecord, Error>,
-) -> Result<Described, Error> {
+) -> Result<DomainView, Error> {
     ensure_writable(client).await?;
     let transaction = Timeouts::DOMAIN_EDIT.begin(client).await?;
     domains::lock(&transaction).await?;
-    let existing = Directory::read(&transaction).await?.0.remove(host.as_str());
+    let existing = DomainIndex::read(&transaction).await?.0.remove(host.as_str());
     let record = decide(existing.map(|row| row.record))?.checked()?;
     put(&transaction, &record).await?;
-    let stored = Directory::read(&transaction).await?.find(Some(host))?.clone();
+    let stored = DomainIndex::read(&transaction).await?.find(Some(host))?.clone();
     transaction.commit().await?;
     Ok(stored.into())
 }

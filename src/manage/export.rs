@@ -6,12 +6,16 @@ use tokio_postgres::{Client, IsolationLevel, Transaction};
 
 use super::links::{Fields, for_each};
 use crate::{
-    formats::{
-        fields::{Draft, Field, HIDDEN_PASSWORD},
-        spreadsheet,
+    database::{
+        native::{self, links::LinkPage, migrations},
+        postgres::Timeouts,
     },
-    link::{Schema, linkctrl},
-    store::postgres::{self, Timeouts, links::Page, schema},
+    files::dialects::spreadsheet,
+    link::{
+        Schema,
+        fields::{Draft, Field, HIDDEN_PASSWORD},
+    },
+    linkctrl::{paths, tables::signing_secrets},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -29,7 +33,7 @@ pub async fn export(
     client: &mut Client,
     format: Format,
     out: &mut impl Write,
-    attached: &linkctrl::Settings,
+    attached: &paths::Settings,
     warn: impl Fn(String),
 ) -> anyhow::Result<()> {
     let transaction = client
@@ -39,7 +43,7 @@ pub async fn export(
         .start()
         .await?;
     transaction.batch_execute(&Timeouts::COMMAND.sql()).await?;
-    let attached = (schema::kind(&transaction).await? == Schema::LinkCtrl).then_some(attached);
+    let attached = (migrations::kind(&transaction).await? == Schema::LinkCtrl).then_some(attached);
     if format == Format::Jsonl {
         write_domains(&transaction, attached.is_some(), out, &warn).await?;
         let write = |link| Ok(writeln!(out, "{}", serde_json::to_string(&link)?)?);
@@ -60,12 +64,8 @@ async fn write_domains(
     out: &mut impl Write,
     warn: impl Fn(String),
 ) -> anyhow::Result<()> {
-    let secrets = if is_attached {
-        postgres::linkctrl::signing_secrets(transaction).await?
-    } else {
-        Vec::new()
-    };
-    for mut domain in postgres::domains::all(transaction).await? {
+    let secrets = if is_attached { signing_secrets(transaction).await? } else { Vec::new() };
+    for mut domain in native::domains::all(transaction).await? {
         // LinkCtrl has a secret for each workspace, and we have one for each domain.
         for (_, secret, links) in secrets.iter().filter(|(id, ..)| *id == domain.id) {
             if domain.record.signing_secret.get_or_insert(secret.clone()) != secret {
@@ -83,11 +83,11 @@ async fn write_domains(
 
 async fn each_link(
     transaction: &Transaction<'_>,
-    attached: Option<&linkctrl::Settings>,
+    attached: Option<&paths::Settings>,
     warn: impl Fn(String),
     mut write: impl FnMut(Fields) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    for_each(transaction, Page::default(), |rows| {
+    for_each(transaction, LinkPage::default(), |rows| {
         for row in rows {
             let mut link = row.to_object();
             match attached {

@@ -3,16 +3,22 @@ use tokio_postgres::{Client, GenericClient, Transaction};
 
 use super::{
     Error,
-    domains::{Directory, unknown},
+    domains::{DomainIndex, unknown},
     ensure_writable,
 };
 use crate::{
-    formats::fields::{Draft, Field, HIDDEN_PASSWORD},
-    link::{Host, Invalid, Moment, Record, Schema, Source, text},
-    store::postgres::{
-        LinkRow, Timeouts,
-        links::{self, Page},
-        schema,
+    database::{
+        LinkRow,
+        native::{
+            links::{self, LinkPage},
+            migrations,
+        },
+        postgres::Timeouts,
+    },
+    link::{
+        Host, Invalid, Moment, Record, Schema, Source,
+        fields::{Draft, Field, HIDDEN_PASSWORD},
+        text,
     },
 };
 
@@ -25,7 +31,7 @@ const ALIAS_LEN: usize = 8;
 const PAGE_ROWS: i64 = 5000;
 
 /// A link as it is stored, and why it may not answer as its owner expects.
-pub struct Shown {
+pub struct LinkView {
     pub row: LinkRow,
     pub warnings: Vec<String>,
 }
@@ -36,11 +42,11 @@ pub async fn add(
     timeouts: Timeouts,
     fields: Fields,
     host: Option<&Host>,
-) -> Result<Shown, Error> {
+) -> Result<LinkView, Error> {
     ensure_writable(client).await?;
 
     let transaction = timeouts.begin(client).await?;
-    let directory = Directory::read(&transaction).await?;
+    let directory = DomainIndex::read(&transaction).await?;
     let mut fields = canonical(fields)?;
     let is_generated = !fields.contains_key(Field::Source.name());
     loop {
@@ -59,10 +65,10 @@ pub async fn add(
 }
 
 pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow, Error> {
-    let directory = Directory::read(client).await?;
+    let directory = DomainIndex::read(client).await?;
     let domain = match directory.find(source.host.as_ref()) {
         // LinkCtrl's short URLs name a host for the default domain too.
-        Err(_) if schema::kind(client).await? == Schema::LinkCtrl => directory.find(None)?,
+        Err(_) if migrations::kind(client).await? == Schema::LinkCtrl => directory.find(None)?,
         found => found.map_err(|why| Error::NotFound(why.0))?,
     };
     let get = async |source: &Source| {
@@ -77,10 +83,10 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
     row.ok_or_else(|| Error::NotFound(format!("there is no link at {source}")))
 }
 
-pub async fn show(client: &impl GenericClient, source: &Source) -> Result<Shown, Error> {
+pub async fn show(client: &impl GenericClient, source: &Source) -> Result<LinkView, Error> {
     let row = get(client, source).await?;
-    let unserved = Directory::read(client).await?.unserved(row.host.as_deref());
-    Ok(Shown { row, warnings: unserved.into_iter().collect() })
+    let unserved = DomainIndex::read(client).await?.unserved(row.host.as_deref());
+    Ok(LinkView { row, warnings: unserved.into_iter().collect() })
 }
 
 /// Changes the fields given. A null or empty one goes back to its default.
@@ -89,7 +95,7 @@ pub async fn set(
     timeouts: Timeouts,
     source: &Source,
     changes: Fields,
-) -> Result<Shown, Error> {
+) -> Result<LinkView, Error> {
     ensure_writable(client).await?;
     let mut changes = canonical(changes)?;
 
@@ -121,7 +127,7 @@ pub async fn set(
     // A whole record that is sent back names every field, and changes few.
     changes.retain(|name, value| fields.get(name) != Some(value));
     fields.extend(changes.clone());
-    let directory = Directory::read(&transaction).await?;
+    let directory = DomainIndex::read(&transaction).await?;
     let (mut row, mut warnings) =
         (place(&directory, &fields)?, warnings(&directory, &fields, &changes));
     warnings.extend(
@@ -171,7 +177,7 @@ pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<S
             "{source} opens without a signature; set --require-signature on it first"
         )));
     }
-    let signer = Directory::read(client).await?.find(source.host.as_ref())?.signer();
+    let signer = DomainIndex::read(client).await?.find(source.host.as_ref())?.signer();
     let query = signer.and_then(|signer| signer.sign(row.lookup_key.as_bytes(), expires));
     Ok(format!(
         "{}?{}",
@@ -183,7 +189,7 @@ pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<S
 /// Hands over every link that `page` selects, a page at a time.
 pub async fn for_each<E: From<Error>>(
     client: &impl GenericClient,
-    mut page: Page,
+    mut page: LinkPage,
     mut visit: impl FnMut(&[LinkRow]) -> Result<(), E>,
 ) -> Result<(), E> {
     page.limit = PAGE_ROWS;
@@ -212,7 +218,7 @@ pub fn canonical(fields: Fields) -> Result<Fields, Error> {
     Ok(named)
 }
 
-fn place(directory: &Directory, fields: &Fields) -> Result<LinkRow, Error> {
+fn place(directory: &DomainIndex, fields: &Fields) -> Result<LinkRow, Error> {
     let record = Draft::from_object(fields).finish().map_err(Error::Invalid)?;
     let domain = &directory.find(record.source.host.as_ref())?.record;
     if domain.removed {
@@ -222,7 +228,7 @@ fn place(directory: &Directory, fields: &Fields) -> Result<LinkRow, Error> {
 }
 
 /// For a link with these `fields`, of which `changed` have just been written.
-fn warnings(directory: &Directory, fields: &Fields, changed: &Fields) -> Vec<String> {
+fn warnings(directory: &DomainIndex, fields: &Fields, changed: &Fields) -> Vec<String> {
     let mut warnings: Vec<_> =
         Draft::from_object(changed).doubts.into_iter().map(|it| it.0).collect();
     if let Ok(record) = Draft::from_object(fields).finish() {
@@ -265,11 +271,11 @@ async fn commit(
     transaction: Transaction<'_>,
     row: LinkRow,
     warnings: Vec<String>,
-) -> Result<Shown, Error> {
+) -> Result<LinkView, Error> {
     links::set_counts(&transaction, std::slice::from_ref(&row), false).await?;
     let stored = links::get(&transaction, row.domain_id, &row.lookup_key).await?;
     transaction.commit().await?;
-    Ok(Shown { row: stored.unwrap_or(row), warnings })
+    Ok(LinkView { row: stored.unwrap_or(row), warnings })
 }
 
 fn random_alias() -> String {

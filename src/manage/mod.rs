@@ -10,8 +10,8 @@ pub mod stats;
 use tokio_postgres::error::SqlState;
 
 use crate::{
+    database::{native::migrations, postgres::met_lock},
     link::{Invalid, Schema},
-    store::postgres::{met_lock, schema},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -61,8 +61,8 @@ impl Error {
 
 /// Every write begins with it.
 pub async fn ensure_writable(client: &impl tokio_postgres::GenericClient) -> Result<(), Error> {
-    match schema::kind(client).await? {
+    match migrations::kind(client).await? {
         Schema::Hopd => Ok(()),
-        Schema::LinkCtrl => Err(Error::Conflict(schema::READ_ONLY.into())),
+        Schema::LinkCtrl => Err(Error::Conflict(migrations::READ_ONLY.into())),
     }
 }

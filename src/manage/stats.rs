@@ -9,13 +9,13 @@ use uuid::Uuid;
 
 use super::{Error, links};
 use crate::{
+    database::{
+        native::migrations,
+        stats::{self, DayTotals, Scope},
+    },
     link::{
         Matching, Moment, Schema, Source,
         routing::{Choice, Split},
-    },
-    store::postgres::{
-        schema,
-        stats::{self, DayTotals, Scope},
     },
 };
 
@@ -74,10 +74,10 @@ pub async fn report(
 ) -> Result<Report, Error> {
     let transaction = stats::begin(client).await?;
     let client = transaction.client();
-    let schema = schema::kind(client).await?;
-    let Subject { link, split, destinations } = match source {
+    let schema = migrations::kind(client).await?;
+    let ReportedLink { link, split, destinations } = match source {
         Some(source) => identify(client, schema, source).await?,
-        None => Subject::default(),
+        None => ReportedLink::default(),
     };
     let arms_since = match link.filter(|_| split.is_some() && schema == Schema::Hopd) {
         Some(link) => {
@@ -122,18 +122,18 @@ pub async fn report(
 }
 
 #[derive(Default)]
-struct Subject {
+struct ReportedLink {
     link: Option<Uuid>,
     split: Option<Split>,
     destinations: Vec<(Choice, Uuid)>,
 }
 
-async fn identify(client: &Client, schema: Schema, text: &str) -> Result<Subject, Error> {
+async fn identify(client: &Client, schema: Schema, text: &str) -> Result<ReportedLink, Error> {
     let source = Source::parse_any(text)?;
     let absent = match links::get(client, &source).await {
         Ok(row) => {
             let split = row.to_object().get("split").and_then(|it| Split::read(it).ok());
-            return Ok(Subject { link: Some(row.id), split, destinations: row.destinations });
+            return Ok(ReportedLink { link: Some(row.id), split, destinations: row.destinations });
         }
         Err(absent @ Error::NotFound(_)) if schema == Schema::Hopd => absent,
         Err(error) => return Err(error),
@@ -142,7 +142,7 @@ async fn identify(client: &Client, schema: Schema, text: &str) -> Result<Subject
     let [forgiving, exact] = [Matching::Forgiving, Matching::Exact]
         .map(|matching| host.to_owned() + &source.key(matching));
     let link = stats::clicked_link(client, &[text, &forgiving, &exact]).await?.ok_or(absent)?;
-    Ok(Subject { link: Some(link), ..Subject::default() })
+    Ok(ReportedLink { link: Some(link), ..ReportedLink::default() })
 }
 
 fn counts(named: Vec<(String, i64)>) -> Vec<Count> {

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use regex::Regex;
 
-use super::{Cutoff, Metrics, Outcome, Tier};
+use super::{CloseReason, Metrics, Outcome, Tier};
 use crate::log;
 
 /// The encoder writes OpenMetrics, which promtool cannot read, and which differs only here.
@@ -91,7 +91,7 @@ impl Metrics {
         page.gauge("connections_open", "Connections open now.", open)?;
         let accepted = self.total(|worker| &worker.connections_accepted);
         page.counter("connections_accepted", "Connections accepted.", accepted)?;
-        let cutoffs = Cutoff::ALL
+        let cutoffs = CloseReason::ALL
             .iter()
             .map(|&(why, name)| ([("reason", name)], self.total(|worker| worker.cutoffs(why))));
         page.counters("connections_cut", "Connections that the daemon ended, by reason.", cutoffs)

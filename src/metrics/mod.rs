@@ -1,6 +1,7 @@
 //! Counters that each have one writing thread, and are added up only when scraped.
 
 mod exposition;
+pub mod health;
 mod unknown_paths;
 
 use std::{
@@ -13,9 +14,9 @@ pub use unknown_paths::UnknownPaths;
 
 /// A number with a single writer, which therefore needs no locked instruction.
 #[derive(Debug, Default)]
-pub struct Tally(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Tally {
+impl Counter {
     pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
@@ -74,7 +75,7 @@ label! {
 
 label! {
     /// Why the daemon, and not the client, ended a connection.
-    Cutoff {
+    CloseReason {
         Idle = "idle",
         Slow = "slow",
         Limit = "limit",
@@ -86,8 +87,8 @@ label! {
 /// Durations in buckets that end at 1 µs, 2 µs, 4 µs and so on up to a second, then one for the rest.
 #[derive(Debug, Default)]
 pub struct Histogram {
-    buckets: [Tally; 22],
-    sum_nanos: Tally,
+    buckets: [Counter; 22],
+    sum_nanos: Counter,
 }
 
 impl Histogram {
@@ -103,34 +104,34 @@ impl Histogram {
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct WorkerMetrics {
-    answers: [[Tally; Tier::ALL.len()]; Outcome::ALL.len()],
-    cutoffs: [Tally; Cutoff::ALL.len()],
+    answers: [[Counter; Tier::ALL.len()]; Outcome::ALL.len()],
+    cutoffs: [Counter; CloseReason::ALL.len()],
     pub latency: Histogram,
     /// Ticks of its loop, for the watchdog.
-    pub turns: Tally,
-    pub connections_accepted: Tally,
-    pub connections_open: Tally,
-    pub cache_entries: Tally,
-    pub cache_bytes: Tally,
-    pub cache_evictions: Tally,
-    pub cache_refreshes: Tally,
-    pub stale_answers: Tally,
-    pub click_queue_overflow: Tally,
+    pub turns: Counter,
+    pub connections_accepted: Counter,
+    pub connections_open: Counter,
+    pub cache_entries: Counter,
+    pub cache_bytes: Counter,
+    pub cache_evictions: Counter,
+    pub cache_refreshes: Counter,
+    pub stale_answers: Counter,
+    pub click_queue_overflow: Counter,
     pub unknown_paths: UnknownPaths,
 }
 
 #[derive(Debug, Default)]
 pub struct TlsMetrics {
-    pub certificates: Tally,
-    pub failing: Tally,
+    pub certificates: Counter,
+    pub failing: Counter,
 }
 
 impl WorkerMetrics {
-    pub fn answers(&self, outcome: Outcome, tier: Tier) -> &Tally {
+    pub fn answers(&self, outcome: Outcome, tier: Tier) -> &Counter {
         &self.answers[outcome as usize][tier as usize]
     }
 
-    pub fn cutoffs(&self, why: Cutoff) -> &Tally {
+    pub fn cutoffs(&self, why: CloseReason) -> &Counter {
         &self.cutoffs[why as usize]
     }
 }
@@ -138,55 +139,55 @@ impl WorkerMetrics {
 /// Written by the thread that reads link files.
 #[derive(Debug, Default)]
 pub struct FileMetrics {
-    pub entries: Tally,
-    pub reloads: Tally,
-    pub failed_reloads: Tally,
-    pub failing: Tally,
+    pub entries: Counter,
+    pub reloads: Counter,
+    pub failed_reloads: Counter,
+    pub failing: Counter,
 }
 
 /// Written by the backend's thread.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct BackendMetrics {
-    pub postgres_up: Tally,
-    pub postgres_queries: Tally,
-    pub postgres_keys: Tally,
-    pub postgres_errors: Tally,
-    pub listening: Tally,
-    pub subscriptions: Tally,
-    pub invalidations: Tally,
-    pub redis_up: Tally,
-    pub redis_subscribed: Tally,
-    pub redis_keys: Tally,
-    pub redis_hits: Tally,
-    pub redis_errors: Tally,
-    pub keys_queued: Tally,
-    pub messages_queued: Tally,
+    pub postgres_up: Counter,
+    pub postgres_queries: Counter,
+    pub postgres_keys: Counter,
+    pub postgres_errors: Counter,
+    pub listening: Counter,
+    pub subscriptions: Counter,
+    pub invalidations: Counter,
+    pub redis_up: Counter,
+    pub redis_subscribed: Counter,
+    pub redis_keys: Counter,
+    pub redis_hits: Counter,
+    pub redis_errors: Counter,
+    pub keys_queued: Counter,
+    pub messages_queued: Counter,
 }
 
 /// Each is written by one of the click threads, or under the spool's lock.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct ClickMetrics {
-    pub recorded: Tally,
-    pub stored: Tally,
-    pub spool_bytes: Tally,
-    pub spool_overflow: Tally,
-    pub log_overflow: Tally,
-    pub log_failures: Tally,
+    pub recorded: Counter,
+    pub stored: Counter,
+    pub spool_bytes: Counter,
+    pub spool_overflow: Counter,
+    pub log_overflow: Counter,
+    pub log_failures: Counter,
 }
 
 /// Written by the fetcher's thread.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct OriginMetrics {
-    pub fetches: Tally,
-    pub errors: Tally,
+    pub fetches: Counter,
+    pub errors: Counter,
 }
 
 /// Which stores are configured. Those that are not have no metrics.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Stores {
+pub struct Features {
     pub postgres: bool,
     pub redis: bool,
     pub clicks: bool,
@@ -201,11 +202,11 @@ pub struct Metrics {
     pub clicks: ClickMetrics,
     pub origin: OriginMetrics,
     pub tls: TlsMetrics,
-    pub stores: Stores,
+    pub stores: Features,
 }
 
 impl Metrics {
-    pub fn new(workers: usize, stores: Stores) -> Self {
+    pub fn new(workers: usize, stores: Features) -> Self {
         let workers = (0..workers).map(|_| WorkerMetrics::default()).collect();
         Self {
             workers,
@@ -228,7 +229,7 @@ impl Metrics {
         ]
     }
 
-    pub fn total(&self, tally: impl Fn(&WorkerMetrics) -> &Tally) -> u64 {
+    pub fn total(&self, tally: impl Fn(&WorkerMetrics) -> &Counter) -> u64 {
         self.workers.iter().map(|worker| tally(worker).get()).sum()
     }
 }

@@ -7,16 +7,16 @@ use percent_encoding::{CONTROLS, percent_decode, utf8_percent_encode};
 use url::Position;
 use uuid::Uuid;
 
-use super::Rule;
+use super::OriginRule;
 use crate::{
-    http::Request,
     link::{Host, Invalid, MAX_KEY_BYTES, Scheme, StoredKey, host, packing::take_array, query},
+    protocol::Request,
 };
 
 const MARK: Uuid = Uuid::max();
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Key<'a> {
+pub struct OriginKey<'a> {
     pub rule: u64,
     is_secure: bool,
     host: &'a [u8],
@@ -25,9 +25,14 @@ pub struct Key<'a> {
     pub(super) headers: &'a [u8],
 }
 
-impl<'a> Key<'a> {
+impl<'a> OriginKey<'a> {
     /// Allocates nothing once `key` has grown.
-    pub fn write((id, rule): (u64, &Rule), request: &Request, scheme: Scheme, key: &mut Vec<u8>) {
+    pub fn write(
+        (id, rule): (u64, &OriginRule),
+        request: &Request,
+        scheme: Scheme,
+        key: &mut Vec<u8>,
+    ) {
         MARK.as_bytes().as_slice().clone_into(key);
         key.extend_from_slice(&id.to_le_bytes());
         key.push((scheme == Scheme::Https).into());
@@ -70,7 +75,7 @@ impl<'a> Key<'a> {
         Some(Self { rule, is_secure: scheme != 0, host, path, query, headers: &rest[1..] })
     }
 
-    pub fn request(&self, rule: &Rule) -> Vec<u8> {
+    pub fn request(&self, rule: &OriginRule) -> Vec<u8> {
         let own = rule.url[Position::BeforeHost..Position::AfterPort].as_bytes();
         let visited = if self.host.is_empty() { own } else { self.host };
         let (base, mark) =
@@ -131,7 +136,7 @@ impl Prefix {
 
     /// It compares decoded bytes, since purging too much is harmless.
     pub fn covers(&self, key: &[u8]) -> bool {
-        let Some(key) = Key::read(key) else { return false };
+        let Some(key) = OriginKey::read(key) else { return false };
         let host = if self.0.starts_with('/') { &[] } else { key.host };
         let mut url = [host, key.path, b"?", key.query].into_iter().flat_map(percent_decode);
         percent_decode(self.0.as_bytes()).all(|byte| url.next() == Some(byte))

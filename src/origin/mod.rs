@@ -1,13 +1,19 @@
 //! What is asked of an HTTP origin, and what is kept of its answer. Nothing here owns a socket or a clock.
 
+mod cacheability;
+mod cached;
+pub mod fetcher;
 mod key;
+pub mod messages;
 mod payload;
 mod response;
 mod rule;
-mod terms;
+mod settings;
 
-pub use key::{Key, Prefix};
-pub use payload::Payload;
-pub use response::{Fault, Reader, Response};
-pub use rule::{Rule, Rules};
-pub use terms::Terms;
+pub use cacheability::Cacheability;
+pub use cached::{Cached, OriginCache, OriginChannels};
+pub use key::{OriginKey, Prefix};
+pub use payload::CachedResponse;
+pub use response::{OriginResponse, ResponseError, ResponseReader};
+pub use rule::{OriginRule, OriginRules};
+pub use settings::OriginFlags;

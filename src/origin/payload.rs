@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use super::{Key, Response, Rule, Terms, rule::HOP_BY_HOP};
+use super::{Cacheability, OriginKey, OriginResponse, OriginRule, rule::HOP_BY_HOP};
 use crate::link::packing::{seal, skim, take_array, unseal};
 
 const SECTIONS: [[u8; 4]; 5] = [*b"QURY", *b"RQHD", *b"STAT", *b"HEAD", *b"BODY"];
@@ -28,10 +28,10 @@ const ALWAYS_KEPT: [&str; 7] = [
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("its {} section is damaged", String::from_utf8_lossy(.0))]
-pub struct Damage([u8; 4]);
+pub struct DamagedSection([u8; 4]);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Payload<'a> {
+pub struct CachedResponse<'a> {
     pub status: u16,
     pub lifetime: Duration,
     pub age_seconds: u32,
@@ -40,8 +40,13 @@ pub struct Payload<'a> {
     pub body: &'a [u8],
 }
 
-impl<'a> Payload<'a> {
-    pub fn pack(key: &Key, rule: &Rule, response: &Response, terms: &Terms) -> Vec<u8> {
+impl<'a> CachedResponse<'a> {
+    pub fn pack(
+        key: &OriginKey,
+        rule: &OriginRule,
+        response: &OriginResponse,
+        terms: &Cacheability,
+    ) -> Vec<u8> {
         let status = [
             &response.status.as_u16().to_le_bytes()[..],
             &(terms.lifetime.as_millis() as u64).to_le_bytes(),
@@ -78,20 +83,20 @@ impl<'a> Payload<'a> {
     }
 
     /// For what comes from outside. The answer to another request is damage too.
-    pub fn verify(bytes: &[u8], key: &Key) -> Result<(), Damage> {
+    pub fn verify(bytes: &[u8], key: &OriginKey) -> Result<(), DamagedSection> {
         let mut rest = bytes;
         for (name, expected) in
             SECTIONS.into_iter().zip([Some(key.query), Some(key.headers), None, None, None])
         {
             unseal(name, &mut rest)
                 .filter(|&body| expected.is_none_or(|it| it == body))
-                .ok_or(Damage(name))?;
+                .ok_or(DamagedSection(name))?;
         }
-        Payload::unpack(bytes).map(drop).ok_or(Damage(SECTIONS[2]))
+        CachedResponse::unpack(bytes).map(drop).ok_or(DamagedSection(SECTIONS[2]))
     }
 }
 
-fn head(rule: &Rule, response: &Response) -> Vec<u8> {
+fn head(rule: &OriginRule, response: &OriginResponse) -> Vec<u8> {
     let status = response.status;
     let mut head = format!(
         "HTTP/1.1 {} {}\r\n",
@@ -118,26 +123,34 @@ fn head(rule: &Rule, response: &Response) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{link::Moment, origin::Reader};
+    use crate::{link::Moment, origin::ResponseReader};
 
     #[test]
     fn damage_names_its_section() {
         let key =
             |query: &str| [&[0xff; 25], format!("h/p?{query}\naccept: x\r\n").as_bytes()].concat();
         let (key, other) = (key("a=1"), key("a=2"));
-        let (key, rule) = (Key::read(&key).unwrap(), Rule::new("http://o.example").unwrap());
+        let (key, rule) =
+            (OriginKey::read(&key).unwrap(), OriginRule::new("http://o.example").unwrap());
         let answer = &mut "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi".into();
-        let response = Reader::new(9).read(answer, false).unwrap().unwrap();
-        let payload =
-            Payload::pack(&key, &rule, &response, &Terms::of(&rule, &response, Moment(0)));
-        assert_eq!(Payload::verify(&payload, &key), Ok(()));
-        assert_eq!(Payload::verify(&payload, &Key::read(&other).unwrap()), Err(Damage(*b"QURY")));
+        let response = ResponseReader::new(9).read(answer, false).unwrap().unwrap();
+        let payload = CachedResponse::pack(
+            &key,
+            &rule,
+            &response,
+            &Cacheability::of(&rule, &response, Moment(0)),
+        );
+        assert_eq!(CachedResponse::verify(&payload, &key), Ok(()));
+        assert_eq!(
+            CachedResponse::verify(&payload, &OriginKey::read(&other).unwrap()),
+            Err(DamagedSection(*b"QURY"))
+        );
 
         let blamed = (0..payload.len()).map(|at| {
             let mut damaged = payload.clone();
             damaged[at] ^= 1;
-            assert!(Payload::verify(&payload[..at], &key).is_err());
-            Payload::verify(&damaged, &key).unwrap_err().0
+            assert!(CachedResponse::verify(&payload[..at], &key).is_err());
+            CachedResponse::verify(&damaged, &key).unwrap_err().0
         });
         let mut blamed = Vec::from_iter(blamed);
         blamed.dedup();

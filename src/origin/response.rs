@@ -8,13 +8,16 @@ use http::{HeaderMap, StatusCode, Version, response::Parts};
 use monoio_codec::{Decoded, Decoder};
 use monoio_http::h1::codec::decoder::ResponseHeadDecoder;
 
-use crate::http::{Body, Limits, Refusal};
+use crate::{
+    http::{Limits, RequestError},
+    protocol::Body,
+};
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_INTERIM_RESPONSES: u8 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum ResponseError {
     #[error("its head is longer than 32 KiB")]
     HeadTooLarge,
     #[error("its body is longer than max_body")]
@@ -27,14 +30,14 @@ pub enum Fault {
     Overrun,
 }
 
-impl From<Refusal> for Fault {
-    fn from(refusal: Refusal) -> Self {
-        if refusal == Refusal::BodyTooLarge { Self::BodyTooLarge } else { Self::Malformed }
+impl From<RequestError> for ResponseError {
+    fn from(refusal: RequestError) -> Self {
+        if refusal == RequestError::BodyTooLarge { Self::BodyTooLarge } else { Self::Malformed }
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Response {
+pub struct OriginResponse {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
@@ -42,7 +45,7 @@ pub struct Response {
     pub keeps_alive: bool,
 }
 
-impl Response {
+impl OriginResponse {
     /// The items of a comma-separated header, in lower case.
     pub(super) fn list(&self, name: &str) -> impl Iterator<Item = String> {
         let items = self
@@ -60,14 +63,14 @@ impl Response {
     }
 }
 
-pub struct Reader {
+pub struct ResponseReader {
     limits: Limits,
     interim: u8,
     /// With no framing, the body ends with the connection.
-    begun: Option<(Response, Option<Body>)>,
+    begun: Option<(OriginResponse, Option<Body>)>,
 }
 
-impl Reader {
+impl ResponseReader {
     pub fn new(max_body: usize) -> Self {
         // The second is the room for chunk sizes and trailers.
         let limits = Limits {
@@ -83,8 +86,8 @@ impl Reader {
         &mut self,
         bytes: &mut BytesMut,
         has_ended: bool,
-    ) -> Result<Option<Response>, Fault> {
-        let unfinished = if has_ended { Err(Fault::CutShort) } else { Ok(None) };
+    ) -> Result<Option<OriginResponse>, ResponseError> {
+        let unfinished = if has_ended { Err(ResponseError::CutShort) } else { Ok(None) };
         while self.begun.is_none() {
             let Some(head) = take_head(bytes)? else { return unfinished };
             if !head.status.is_informational() {
@@ -92,32 +95,34 @@ impl Reader {
             } else if head.status == StatusCode::SWITCHING_PROTOCOLS
                 || self.interim == MAX_INTERIM_RESPONSES
             {
-                return Err(Fault::Malformed);
+                return Err(ResponseError::Malformed);
             }
             self.interim += 1;
         }
         let body = match self.begun.as_mut().and_then(|(_, framing)| framing.as_mut()) {
-            None if bytes.len() > self.limits.body_bytes => return Err(Fault::BodyTooLarge),
+            None if bytes.len() > self.limits.body_bytes => {
+                return Err(ResponseError::BodyTooLarge);
+            }
             None if has_ended => bytes.to_vec(),
             None => return Ok(None),
             Some(framing) => match framing.end(bytes, &self.limits)? {
                 None => return unfinished,
-                Some(len) if len < bytes.len() => return Err(Fault::Overrun),
+                Some(len) if len < bytes.len() => return Err(ResponseError::Overrun),
                 Some(_) => framing.content(bytes),
             },
         };
-        Ok(self.begun.take().map(|(response, _)| Response { body, ..response }))
+        Ok(self.begun.take().map(|(response, _)| OriginResponse { body, ..response }))
     }
 
     fn begin(
         &self,
         Parts { status, headers, version, .. }: Parts,
-    ) -> Result<(Response, Option<Body>), Fault> {
-        let mut response = Response { status, headers, body: Vec::new(), keeps_alive: false };
+    ) -> Result<(OriginResponse, Option<Body>), ResponseError> {
+        let mut response = OriginResponse { status, headers, body: Vec::new(), keeps_alive: false };
         let only = |name| match Vec::from_iter(response.headers.get_all(name))[..] {
             [] => Ok(None),
             [value] => Ok(Some(value.as_bytes())),
-            _ => Err(Fault::Malformed),
+            _ => Err(ResponseError::Malformed),
         };
         let is_1_1 = version == Version::HTTP_11;
         let framing = match (only("content-length")?, only("transfer-encoding")?) {
@@ -131,17 +136,21 @@ impl Reader {
     }
 }
 
-fn take_head(bytes: &mut BytesMut) -> Result<Option<Parts>, Fault> {
+fn take_head(bytes: &mut BytesMut) -> Result<Option<Parts>, ResponseError> {
     let start = &bytes[..bytes.len().min(MAX_HEAD_BYTES)];
     let Some(end) = memchr::memmem::find(start, b"\r\n\r\n") else {
-        return if start.len() == MAX_HEAD_BYTES { Err(Fault::HeadTooLarge) } else { Ok(None) };
+        return if start.len() == MAX_HEAD_BYTES {
+            Err(ResponseError::HeadTooLarge)
+        } else {
+            Ok(None)
+        };
     };
     // With a bare line feed, the decoder would drop whatever lay between its end of the head and ours.
     if memchr::memchr_iter(b'\n', &start[..end]).any(|at| !start[..at].ends_with(b"\r")) {
-        return Err(Fault::Malformed);
+        return Err(ResponseError::Malformed);
     }
     match ResponseHeadDecoder.decode(bytes) {
         Ok(Decoded::Some(head)) => Ok(Some(head)),
-        _ => Err(Fault::Malformed),
+        _ => Err(ResponseError::Malformed),
     }
 }

@@ -4,7 +4,10 @@ use percent_encoding::percent_decode;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::link::{Host, Invalid, Pace};
+use crate::{
+    cache::RefreshPolicy,
+    link::{Host, Invalid},
+};
 
 /// They belong to one connection, or to the framing of one message.
 pub(super) const HOP_BY_HOP: [&str; 10] = [
@@ -26,7 +29,7 @@ const SECRET: [&str; 2] = ["cookie", "authorization"];
 
 /// One `[[origin]]`.
 #[derive(Debug, Clone)]
-pub struct Rule {
+pub struct OriginRule {
     pub host: Option<Host>,
     pub path: String,
     pub url: Url,
@@ -39,12 +42,12 @@ pub struct Rule {
     /// `None` is all of them.
     pub keep_headers: Option<Vec<String>>,
     pub ttl: Option<Duration>,
-    pub pace: Pace,
+    pub pace: RefreshPolicy,
     pub max_body: usize,
     pub timeout: Duration,
 }
 
-impl Rule {
+impl OriginRule {
     /// A rule for every path, with every default.
     pub fn new(text: &str) -> Result<Self, Invalid> {
         let is_plain = |url: &Url| {
@@ -65,7 +68,7 @@ impl Rule {
             key_headers: Vec::new(),
             keep_headers: None,
             ttl: None,
-            pace: Pace::DEFAULT,
+            pace: RefreshPolicy::DEFAULT,
             max_body: 1 << 20,
             timeout: Duration::from_secs(5),
         })
@@ -132,10 +135,10 @@ impl Rule {
 
 /// Each with its fingerprint, the most specific first.
 #[derive(Debug, Clone, Default)]
-pub struct Rules(Vec<(u64, Rule)>);
+pub struct OriginRules(Vec<(u64, OriginRule)>);
 
-impl Rules {
-    pub fn new(mut rules: Vec<Rule>) -> Result<Self, Invalid> {
+impl OriginRules {
+    pub fn new(mut rules: Vec<OriginRule>) -> Result<Self, Invalid> {
         rules.sort_by_key(|rule| std::cmp::Reverse((rule.path.len(), rule.host.is_some())));
         for (at, rule) in rules.iter().enumerate() {
             if rules[..at]
@@ -152,15 +155,15 @@ impl Rules {
         self.0.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &Rule)> {
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &OriginRule)> {
         self.0.iter().map(|(id, rule)| (*id, rule))
     }
 
-    pub fn find(&self, host: &[u8], path: &[u8]) -> Option<(u64, &Rule)> {
+    pub fn find(&self, host: &[u8], path: &[u8]) -> Option<(u64, &OriginRule)> {
         self.iter().find(|(_, rule)| rule.covers(host, path)).filter(|_| !may_climb(path))
     }
 
-    pub fn get(&self, id: u64) -> Option<&Rule> {
+    pub fn get(&self, id: u64) -> Option<&OriginRule> {
         self.iter().find_map(|(other, rule)| (other == id).then_some(rule))
     }
 }

@@ -5,25 +5,25 @@ use uuid::Uuid;
 
 use super::site::WWW;
 use crate::link::{
-    Domain, Install, MAX_KEY_BYTES, Matching, Policy, StoredLink, Verdict, Visit, host, key,
+    Domain, DomainPolicy, Install, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, host, key,
 };
 
 /// What is known about a key in the database.
 #[derive(Debug)]
-pub enum Known<'a> {
+pub enum LinkLookup<'a> {
     Link(StoredLink<'a>),
     Absent,
     Unknown,
 }
 
 pub trait StoredLinks {
-    fn get(&mut self, domain: Uuid, key: &[u8]) -> Known<'_>;
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_>;
 }
 
 /// Where there is no database.
 impl StoredLinks for () {
-    fn get(&mut self, _: Uuid, _: &[u8]) -> Known<'_> {
-        Known::Absent
+    fn get(&mut self, _: Uuid, _: &[u8]) -> LinkLookup<'_> {
+        LinkLookup::Absent
     }
 }
 
@@ -39,7 +39,7 @@ pub struct StoredEntry {
 }
 
 impl StoredEntry {
-    pub(super) fn of(link: &StoredLink, key: &[u8]) -> Self {
+    pub fn of(link: &StoredLink, key: &[u8]) -> Self {
         Self {
             id: link.id,
             key_len: key.len(),
@@ -51,7 +51,7 @@ impl StoredEntry {
 
 /// The answer hangs on a key that is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Unsure;
+pub struct NeedsLookup;
 
 #[derive(Debug, Default)]
 pub struct Domains {
@@ -62,7 +62,7 @@ pub struct Domains {
 
 impl Domains {
     /// Where the default domain leaves something unset, the setting for files applies.
-    pub fn new(install: Install, domains: &[Domain], files: &Policy) -> Self {
+    pub fn new(install: Install, domains: &[Domain], files: &DomainPolicy) -> Self {
         let mut all = Self { install, ..Self::default() };
         // To LinkCtrl, a name that is not verified is like any other.
         for domain in domains.iter().filter(|it| it.is_served || !install.is_linkctrl()).cloned() {
@@ -89,7 +89,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
     pub fn find(
         &mut self,
         location: &mut Vec<u8>,
-    ) -> Result<Option<(Verdict, StoredEntry)>, Unsure> {
+    ) -> Result<Option<(Verdict, StoredEntry)>, NeedsLookup> {
         let (key, visit) = (self.key, self.visit);
         let mut outcome = self.exact(key, location);
         if let Ok(Some(_)) = outcome {
@@ -101,14 +101,14 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
                 continue;
             }
             match self.get(key) {
-                Known::Link(link) if link.covers_subtree || outcome.is_ok() => {
+                LinkLookup::Link(link) if link.covers_subtree || outcome.is_ok() => {
                     if let Some(verdict) =
                         link.snapshot.decide(visit, key, Some(ancestor.rest), location)
                     {
                         return Ok(Some((verdict, StoredEntry::of(&link, key))));
                     }
                 }
-                Known::Unknown => outcome = Err(Unsure),
+                LinkLookup::Unknown => outcome = Err(NeedsLookup),
                 _ => {}
             }
         }
@@ -119,21 +119,21 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         &mut self,
         key: &[u8],
         location: &mut Vec<u8>,
-    ) -> Result<Option<(Verdict, StoredEntry)>, Unsure> {
+    ) -> Result<Option<(Verdict, StoredEntry)>, NeedsLookup> {
         let visit = self.visit;
         match self.get(key) {
-            Known::Link(link) => Ok(link
+            LinkLookup::Link(link) => Ok(link
                 .snapshot
                 .decide(visit, key, None, location)
                 .map(|verdict| (verdict, StoredEntry::of(&link, key)))),
-            Known::Absent => Ok(None),
-            Known::Unknown => Err(Unsure),
+            LinkLookup::Absent => Ok(None),
+            LinkLookup::Unknown => Err(NeedsLookup),
         }
     }
 
-    pub fn get(&mut self, key: &[u8]) -> Known<'_> {
+    pub fn get(&mut self, key: &[u8]) -> LinkLookup<'_> {
         if key.len() > MAX_KEY_BYTES {
-            return Known::Absent;
+            return LinkLookup::Absent;
         }
         let (visit, host) = (self.visit, self.domain.host.as_deref());
         let is_at_www = host.is_some_and(|host| {
@@ -142,7 +142,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         });
         match self.links.get(self.domain.id, key) {
             // A link that sends visitors to the `www.` name is not meant for those who are there.
-            Known::Link(link)
+            LinkLookup::Link(link)
                 if is_at_www
                     && link
                         .snapshot
@@ -151,7 +151,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
                         .chain([link.snapshot.target])
                         .any(|it| visit.is_host_of(it)) =>
             {
-                Known::Absent
+                LinkLookup::Absent
             }
             known => known,
         }

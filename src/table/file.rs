@@ -1,15 +1,17 @@
 use hashbrown::HashSet;
 
 use super::{
-    Name, Scope,
     links::{LinkIndex, LinkIndexBuilder},
-    patterns,
-    patterns::PatternIndex,
+    name::{Name, Scope},
+    patterns::{self, PatternIndex},
     site::WWW,
 };
 use crate::{
-    formats::{self, Entry, Options, Problem, Severity},
-    link::{Invalid, Matching, Place, Verdict, Visit},
+    files::{
+        Entry, Problem, Severity,
+        dialects::{self, Options},
+    },
+    link::{GeoLevel, Invalid, Matching, Verdict, Visit},
     visitor::Geo,
 };
 
@@ -54,7 +56,7 @@ impl FileTable {
         let (mut links, mut patterns) =
             (LinkIndexBuilder::default(), PatternIndex::new(options.subject()));
         let (mut www_hosts, mut place_lines) = (HashSet::new(), [None; 3]);
-        let mut problems = formats::read(bytes, options, &mut |line, entry| {
+        let mut problems = dialects::read(bytes, options, &mut |line, entry| {
             observe(line, &entry);
             let host = entry.host().map(|it| it.as_str().as_bytes());
             host.filter(|it| it.starts_with(WWW))
@@ -105,7 +107,7 @@ impl FileTable {
 
     /// A warning for each kind of place that its rules name and `geo` cannot tell.
     pub fn unanswerable_rules(&self, geo: Option<&Geo>) -> impl Iterator<Item = Problem> {
-        Place::ALL.into_iter().filter_map(move |place| {
+        GeoLevel::ALL.into_iter().filter_map(move |place| {
             let (line, why) = self.place_lines[place as usize].zip(Geo::lack(geo, place))?;
             let message = format!("{} rules never hold: {why}", place.name());
             Some(Problem::at(line, Severity::Warning, message))

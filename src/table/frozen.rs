@@ -8,7 +8,7 @@ use std::io;
 use bytemuck::{cast_slice, cast_slice_mut};
 use memmap2::Mmap;
 
-use crate::memory::{self, Prefetch};
+use crate::system::memory::{self, Prefetch};
 
 /// A slot is an offset above 16 bits of hash, or zero when vacant.
 type Slot = u64;

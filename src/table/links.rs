@@ -5,9 +5,15 @@ use std::hash::BuildHasher;
 use foldhash::quality::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{FileEntry, Name, Scope, frozen::FrozenArena};
-use crate::link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key};
-use crate::memory::Prefetch;
+use super::{
+    FileEntry,
+    frozen::FrozenArena,
+    name::{Name, Scope},
+};
+use crate::{
+    link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key},
+    system::memory::Prefetch,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct LinkIndexBuilder {

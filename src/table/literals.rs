@@ -4,7 +4,7 @@ use aho_corasick::{AhoCorasick, BuildError};
 use hashbrown::HashMap;
 
 use crate::link::pattern::{
-    Pattern, Work,
+    Pattern, WorkBudget,
     literals::{AnyOf, shortest_of},
 };
 
@@ -39,7 +39,7 @@ impl LiteralIndex {
     }
 
     /// Leaves their ranks in `found`, in order. `subject` is in lower case.
-    pub fn find(&self, subject: &[u8], found: &mut Vec<u32>, work: &mut Work) -> Option<()> {
+    pub fn find(&self, subject: &[u8], found: &mut Vec<u32>, work: &mut WorkBudget) -> Option<()> {
         found.clear();
         work.spend(subject.len())?;
         for occurrence in self.automaton.find_overlapping_iter(subject) {

@@ -1,7 +1,7 @@
 //! Loops through the not-found target. A link or a pattern that loops by itself stops itself.
 
-use super::{HostTable, StoredLinks, Unsure};
-use crate::link::{Policy, Scheme, Verdict, Visit, host};
+use super::{HostTable, NeedsLookup, StoredLinks};
+use crate::link::{DomainPolicy, Scheme, Verdict, Visit, host};
 
 /// A longer way back is not looked for, which bounds the work for each unknown path.
 const MAX_HOPS: usize = 8;
@@ -20,10 +20,10 @@ impl HostTable {
     pub(super) fn not_found_target_leads_back(
         &self,
         visit: &Visit,
-        policy: &Policy,
+        policy: &DomainPolicy,
         scratch: &mut super::Scratch,
         links: &mut impl StoredLinks,
-    ) -> Result<bool, Unsure> {
+    ) -> Result<bool, NeedsLookup> {
         let Some(target) = &policy.not_found_target else { return Ok(false) };
         let Scratch { lookups, authority, host, url } =
             &mut **scratch.ahead.get_or_insert_default();

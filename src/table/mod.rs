@@ -3,7 +3,6 @@
 mod domains;
 mod file;
 mod frozen;
-mod linkctrl;
 mod links;
 mod literals;
 mod loops;
@@ -15,10 +14,6 @@ mod site;
 
 use std::sync::Arc;
 
-pub use domains::{Domains, Known, StoredEntry, StoredLinks, Unsure};
-pub use file::{FileEntry, FileTable};
-pub use published::{Published, Reader};
-
 use self::{
     domains::StoredSearch,
     name::{Name, Scope},
@@ -26,28 +21,33 @@ use self::{
 };
 use crate::{
     link::{
-        self, Caching, Domain, Install, Matching, Policy, Verdict, Visit, key,
-        linkctrl::Attribution, pattern::Work, repair::Repairs,
+        self, Caching, Domain, DomainPolicy, Install, Matching, Verdict, Visit, key,
+        pattern::WorkBudget, repair::Repairs,
     },
-    memory::Prefetch,
-    origin::{Rule, Rules},
+    linkctrl::{paths::Attribution, search},
+    origin::{OriginRule, OriginRules},
+    system::memory::Prefetch,
     visitor::Geo,
 };
+
+pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
+pub use file::{FileEntry, FileTable};
+pub use published::{Published, TableReader};
 
 #[derive(Debug, Clone, Default)]
 pub struct HostTable {
     /// In the order given, which is the order of precedence.
     pub files: Vec<Arc<FileTable>>,
     pub matching: Matching,
-    pub policy: Policy,
-    pub database: Database,
-    pub origins: Arc<Rules>,
-    pub linkctrl: link::linkctrl::Settings,
+    pub policy: DomainPolicy,
+    pub database: DomainState,
+    pub origins: Arc<OriginRules>,
+    pub linkctrl: crate::linkctrl::paths::Settings,
     pub geo: Option<Arc<Geo>>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub enum Database {
+pub enum DomainState {
     #[default]
     None,
     /// There is one, but its domains have not been read yet.
@@ -90,14 +90,14 @@ impl Scratch {
 
 /// The answer to a visit, and what gave it.
 #[derive(Debug, Clone, Copy)]
-pub struct Found<'a> {
+pub struct Decision<'a> {
     pub verdict: Verdict,
-    pub by: Giver<'a>,
-    pub policy: &'a Policy,
+    pub by: MatchSource<'a>,
+    pub policy: &'a DomainPolicy,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Giver<'a> {
+pub enum MatchSource<'a> {
     /// With the file's position among the files.
     File(usize, FileEntry<'a>),
     Link(&'a Domain, StoredEntry),
@@ -115,7 +115,7 @@ impl HostTable {
         visit: &Visit,
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
-    ) -> Result<Found<'_>, Unsure> {
+    ) -> Result<Decision<'_>, NeedsLookup> {
         scratch.patterns.met_condition = false;
         let mut found = self.first_match(visit, scratch, links)?;
         if let (Verdict::Redirect(_, caching @ Caching::MaxAge(_), _), true) =
@@ -126,7 +126,7 @@ impl HostTable {
         if found.verdict == Verdict::NotFound
             && self.not_found_target_leads_back(visit, found.policy, scratch, links)?
         {
-            found.policy = Policy::NONE;
+            found.policy = DomainPolicy::NONE;
         }
         Ok(found)
     }
@@ -137,16 +137,16 @@ impl HostTable {
         visit: &Visit,
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
-    ) -> Result<Found<'_>, Unsure> {
+    ) -> Result<Decision<'_>, NeedsLookup> {
         let Scratch { location, attribution, name, other_name, patterns, repairs, .. } = scratch;
         let name = Name::of(visit, self.matching, name);
         let site @ Site { scopes, domain, policy } = self.site(name.host());
         let visit = &Visit { policy, ..*visit };
         let found = |(verdict, by): (Verdict, _)| {
-            Ok(Found { verdict: verdict.for_method(visit.method), by, policy })
+            Ok(Decision { verdict: verdict.for_method(visit.method), by, policy })
         };
 
-        *patterns.work() = Work::default();
+        *patterns.work() = WorkBudget::default();
         let in_file = self.search(
             scopes,
             #[inline(always)]
@@ -161,25 +161,28 @@ impl HostTable {
         );
         // A pattern that was not tried might have come first, so no answer is certain.
         if patterns.work().is_exhausted() {
-            return found((Verdict::TooMuchWork, Giver::Path));
+            return found((Verdict::TooMuchWork, MatchSource::Path));
         }
         if let Some(answer) = in_file {
             return found(answer);
         }
-        if matches!(self.database, Database::Unread) {
-            return Err(Unsure);
+        if matches!(self.database, DomainState::Unread) {
+            return Err(NeedsLookup);
         }
         *attribution = None;
         if self.is_attached() {
             let settings = &self.linkctrl;
             let domain = domain
                 .filter(|it| it.host.is_some() || settings.serves_default_domain(visit.authority));
-            let search =
-                linkctrl::Search { settings, visit, key: other_name, location, attribution };
-            return search.find(domain, links).map(|(verdict, by)| Found { verdict, by, policy });
+            let search = search::Search { settings, visit, key: other_name, location, attribution };
+            return search.find(domain, links).map(|(verdict, by)| Decision {
+                verdict,
+                by,
+                policy,
+            });
         }
         if let Some(verdict) = policy.root(visit, location) {
-            return found((verdict, Giver::Root));
+            return found((verdict, MatchSource::Root));
         }
 
         if let Some(domain) = domain {
@@ -189,7 +192,7 @@ impl HostTable {
             if let Some((verdict, entry)) =
                 (StoredSearch { domain, key, visit, links }).find(location)?
             {
-                return found((verdict, Giver::Link(domain, entry)));
+                return found((verdict, MatchSource::Link(domain, entry)));
             }
             repairs[1].set(key, domain.matching);
         }
@@ -198,18 +201,21 @@ impl HostTable {
         found(
             search
                 .find(visit, other_name, location, links)?
-                .unwrap_or((Verdict::NotFound, Giver::Nothing)),
+                .unwrap_or((Verdict::NotFound, MatchSource::Nothing)),
         )
     }
 
     /// The origin to ask for what `found` leaves unanswered. A host that is not served has none.
     pub fn origin_for(
         &self,
-        found: &Found,
+        found: &Decision,
         visit: &Visit,
         scratch: &mut Scratch,
-    ) -> Option<(u64, &Rule)> {
-        if self.origins.is_empty() || !matches!(found.by, Giver::Nothing) || !visit.method.reads() {
+    ) -> Option<(u64, &OriginRule)> {
+        if self.origins.is_empty()
+            || !matches!(found.by, MatchSource::Nothing)
+            || !visit.method.reads()
+        {
             return None;
         }
         scratch.name.clear();
@@ -226,7 +232,7 @@ impl HostTable {
     /// `None` until the database has been reached.
     pub fn install(&self) -> Option<Install> {
         match &self.database {
-            Database::Read(domains) => Some(domains.install),
+            DomainState::Read(domains) => Some(domains.install),
             _ => None,
         }
     }
@@ -253,11 +259,11 @@ impl HostTable {
         &'a self,
         scopes: &[Scope],
         mut find: impl FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
-    ) -> Option<(Verdict, Giver<'a>)> {
+    ) -> Option<(Verdict, MatchSource<'a>)> {
         for &scope in scopes {
             for (index, file) in self.files.iter().enumerate() {
                 if let Some((verdict, entry)) = find(file, scope) {
-                    return Some((verdict, Giver::File(index, entry)));
+                    return Some((verdict, MatchSource::File(index, entry)));
                 }
             }
         }

@@ -11,10 +11,10 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{FileEntry, Scope, literals::LiteralIndex};
+use super::{FileEntry, literals::LiteralIndex, name::Scope};
 use crate::link::{
     Note, Verdict, Visit,
-    pattern::{self, Matcher, Pattern, Step, Subject, Work, next_segment},
+    pattern::{self, Matcher, Pattern, Step, Subject, WorkBudget, next_segment},
     query,
 };
 
@@ -28,7 +28,7 @@ const CROWD: usize = 2;
 
 /// What an edge's label stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Via {
+enum EdgeKind {
     Host,
     /// A host and all below it.
     Domain,
@@ -43,7 +43,7 @@ enum Via {
 #[derive(Debug)]
 struct Edge {
     from: NodeId,
-    via: Via,
+    via: EdgeKind,
     label: Box<[u8]>,
     to: NodeId,
 }
@@ -91,7 +91,7 @@ struct SearchScratch {
 }
 
 impl Scratch {
-    pub fn work(&mut self) -> &mut Work {
+    pub fn work(&mut self) -> &mut WorkBudget {
         self.search.pattern.work()
     }
 }
@@ -115,23 +115,23 @@ impl PatternIndex {
         if let Some(origin) = &pattern.origin {
             node = self.grow(
                 node,
-                if origin.includes_subdomains { Via::Domain } else { Via::Host },
+                if origin.includes_subdomains { EdgeKind::Domain } else { EdgeKind::Host },
                 origin.host.as_str().as_bytes(),
             );
         }
         for step in &outline.path {
             node = match step {
-                Step::Literal(text) => self.grow(node, Via::Literal, text),
-                Step::Segment => self.grow(node, Via::Segment, b""),
-                Step::Segments => self.grow(node, Via::Segments, b""),
-                Step::Tail(text) => self.grow(node, Via::Tail, text),
+                Step::Literal(text) => self.grow(node, EdgeKind::Literal, text),
+                Step::Segment => self.grow(node, EdgeKind::Segment, b""),
+                Step::Segments => self.grow(node, EdgeKind::Segments, b""),
+                Step::Tail(text) => self.grow(node, EdgeKind::Tail, text),
             };
         }
         let mut label = Vec::new();
         for parameter in &outline.parameters {
             let value = parameter.value.as_deref().map(str::as_bytes);
             write_label(parameter.name.as_bytes(), value, &mut label);
-            node = self.grow(node, Via::Parameter, &label);
+            node = self.grow(node, EdgeKind::Parameter, &label);
         }
         self.nodes[node as usize].ranks.push(self.patterns.len() as Rank);
         self.patterns.push((u32::try_from(line).unwrap_or(u32::MAX), pattern));
@@ -149,7 +149,7 @@ impl PatternIndex {
         Ok(())
     }
 
-    fn grow(&mut self, from: NodeId, via: Via, label: &[u8]) -> NodeId {
+    fn grow(&mut self, from: NodeId, via: EdgeKind, label: &[u8]) -> NodeId {
         if let Some(existing) = self.follow(from, via, label) {
             return existing;
         }
@@ -157,7 +157,7 @@ impl PatternIndex {
         self.nodes.push(Node { first: self.patterns.len() as Rank, ..Node::default() });
         let parent = &mut self.nodes[from as usize];
         parent.vias |= 1 << via as u8;
-        if via == Via::Tail && !parent.tail_lens.contains(&label.len()) {
+        if via == EdgeKind::Tail && !parent.tail_lens.contains(&label.len()) {
             parent.tail_lens.push(label.len());
         }
         let hash = |edge: &Edge| self.hasher.hash_one((edge.from, edge.via, &*edge.label));
@@ -167,14 +167,15 @@ impl PatternIndex {
     }
 
     pub fn names_hosts(&self) -> bool {
-        !self.patterns.is_empty() && (self.leads(ROOT, Via::Host) || self.leads(ROOT, Via::Domain))
+        !self.patterns.is_empty()
+            && (self.leads(ROOT, EdgeKind::Host) || self.leads(ROOT, EdgeKind::Domain))
     }
 
-    fn leads(&self, from: NodeId, via: Via) -> bool {
+    fn leads(&self, from: NodeId, via: EdgeKind) -> bool {
         self.nodes[from as usize].vias & 1 << via as u8 != 0
     }
 
-    fn follow(&self, from: NodeId, via: Via, label: &[u8]) -> Option<NodeId> {
+    fn follow(&self, from: NodeId, via: EdgeKind, label: &[u8]) -> Option<NodeId> {
         if !self.leads(from, via) {
             return None;
         }
@@ -217,9 +218,9 @@ impl PatternIndex {
             let domains = [0]
                 .into_iter()
                 .chain(memchr::memchr_iter(b'.', host).map(|dot| dot + 1))
-                .map(|start| (Via::Domain, &host[start..]));
+                .map(|start| (EdgeKind::Domain, &host[start..]));
             for node in domains
-                .chain([(Via::Host, host)])
+                .chain([(EdgeKind::Host, host)])
                 .filter_map(|(via, name)| self.follow(ROOT, via, name))
             {
                 search.walk(node, walked);
@@ -275,7 +276,7 @@ impl Search<'_> {
             None => self.arrive(node),
             Some((segment, rest)) => {
                 self.spend(segment.len() / 16);
-                let ways = [(Via::Literal, segment), (Via::Segment, b"")];
+                let ways = [(EdgeKind::Literal, segment), (EdgeKind::Segment, b"")];
                 for next in ways.into_iter().filter_map(|(via, it)| index.follow(node, via, it)) {
                     self.walk(next, rest);
                 }
@@ -285,11 +286,11 @@ impl Search<'_> {
         for start in index.nodes[node as usize].tail_lens.iter().filter_map(|&len| tail.get(..len))
         {
             self.spend(4 + start.len() / 16);
-            if let Some(next) = index.follow(node, Via::Tail, start) {
+            if let Some(next) = index.follow(node, EdgeKind::Tail, start) {
                 self.arrive(next);
             }
         }
-        if let Some(next) = index.follow(node, Via::Segments, b"") {
+        if let Some(next) = index.follow(node, EdgeKind::Segments, b"") {
             for slash in memchr::memchr_iter(b'/', path) {
                 if self.spend(2).is_none() {
                     break;
@@ -316,7 +317,9 @@ impl Search<'_> {
     fn arrive(&mut self, node: NodeId) {
         let index = self.index;
         self.try_in_order(&index.nodes[node as usize].ranks);
-        if index.leads(node, Via::Parameter) && self.spend(4 * self.visit.query.len()).is_some() {
+        if index.leads(node, EdgeKind::Parameter)
+            && self.spend(4 * self.visit.query.len()).is_some()
+        {
             self.follow_parameters(node);
         }
     }
@@ -349,7 +352,7 @@ impl Search<'_> {
         for piece in query::pieces(self.visit.query).filter(|piece| piece.value.is_some()) {
             for value in [piece.value, None] {
                 write_label(piece.name, value, &mut self.scratch.label);
-                reached.extend(self.index.follow(node, Via::Parameter, &self.scratch.label));
+                reached.extend(self.index.follow(node, EdgeKind::Parameter, &self.scratch.label));
             }
         }
         reached.sort_unstable();

@@ -18,8 +18,8 @@ impl Published {
         Self { current: Arc::new(ArcSwap::from_pointee(table)), retired: Mutex::default() }
     }
 
-    pub fn reader(&self) -> Reader {
-        Reader(Cache::new(Arc::clone(&self.current)))
+    pub fn reader(&self) -> TableReader {
+        TableReader(Cache::new(Arc::clone(&self.current)))
     }
 
     pub fn load(&self) -> Arc<HostTable> {
@@ -46,9 +46,9 @@ impl Published {
 }
 
 /// One thread's view of the table.
-pub struct Reader(Cache<Arc<ArcSwap<HostTable>>, Arc<HostTable>>);
+pub struct TableReader(Cache<Arc<ArcSwap<HostTable>>, Arc<HostTable>>);
 
-impl Reader {
+impl TableReader {
     /// One atomic load, unless the table has changed.
     pub fn current(&mut self) -> &HostTable {
         self.0.load()

@@ -1,6 +1,9 @@
 //! The search for a link whose path was damaged, after everything else has missed.
 
-use super::{Giver, HostTable, Name, Site, StoredEntry, StoredLinks, StoredSearch, Unsure};
+use super::{
+    HostTable, MatchSource, NeedsLookup, StoredEntry, StoredLinks, domains::StoredSearch,
+    name::Name, site::Site,
+};
 use crate::link::{
     Matching, Verdict, Visit,
     repair::{self, Repairs},
@@ -22,7 +25,7 @@ impl<'t> Search<'t, '_> {
         buffer: &mut Vec<u8>,
         location: &mut Vec<u8>,
         links: &mut impl StoredLinks,
-    ) -> Result<Option<(Verdict, Giver<'t>)>, Unsure> {
+    ) -> Result<Option<(Verdict, MatchSource<'t>)>, NeedsLookup> {
         let [of_files, of_domain] = self.repairs;
         if of_files.is_empty() && of_domain.is_empty() {
             return Ok(None);
@@ -48,12 +51,12 @@ impl<'t> Search<'t, '_> {
                 Ok(None) => {}
                 Ok(Some((verdict, entry))) => {
                     let entry = StoredEntry { repair: Some(index as u8), ..entry };
-                    return Ok(Some((verdict, Giver::Link(domain, entry))));
+                    return Ok(Some((verdict, MatchSource::Link(domain, entry))));
                 }
-                Err(Unsure) => {
+                Err(NeedsLookup) => {
                     // Asking for the next one too lets one query fetch both.
                     _ = of_domain.get(index + 1).map(|key| stored.get(key));
-                    return Err(Unsure);
+                    return Err(NeedsLookup);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Which entries and which domain serve a host.
 
-use super::{Database, HostTable, name::Scope};
-use crate::link::{Domain, Policy, host};
+use super::{DomainState, HostTable, name::Scope};
+use crate::link::{Domain, DomainPolicy, host};
 
 pub(super) const WWW: &[u8] = b"www.";
 
@@ -10,7 +10,7 @@ pub(super) const WWW: &[u8] = b"www.";
 pub(super) struct Site<'a> {
     pub scopes: &'static [Scope],
     pub domain: Option<&'a Domain>,
-    pub policy: &'a Policy,
+    pub policy: &'a DomainPolicy,
 }
 
 impl HostTable {
@@ -18,7 +18,7 @@ impl HostTable {
     pub(super) fn site(&self, host: &[u8]) -> Site<'_> {
         use Scope::*;
         let domains = match &self.database {
-            Database::Read(domains) => Some(domains),
+            DomainState::Read(domains) => Some(domains),
             _ => None,
         };
         let named = |host| domains?.named.get::<[u8]>(host);
@@ -26,7 +26,7 @@ impl HostTable {
         let default = domains.map(|it| &it.default);
         let (scopes, domain): (&[_], _) = match (named(host), bare.map(named)) {
             (Some(domain), _) | (None, Some(Some(domain))) if !domain.is_served => {
-                return Site { scopes: &[], domain: None, policy: Policy::NONE };
+                return Site { scopes: &[], domain: None, policy: DomainPolicy::NONE };
             }
             (Some(domain), _) => (&[Named], Some(domain)),
             (None, Some(Some(domain))) => (&[Named, WithoutWww], Some(domain)),
@@ -40,7 +40,7 @@ impl HostTable {
 
     /// The name of the domain that would serve `authority` if it were verified.
     pub fn unserved_domain(&self, authority: &[u8]) -> Option<&str> {
-        let Database::Read(domains) = &self.database else { return None };
+        let DomainState::Read(domains) = &self.database else { return None };
         let mut host = Vec::new();
         host::write(authority, &mut host);
         let domain =

@@ -8,7 +8,7 @@ use maxminddb::{
     Reader,
 };
 
-use crate::link::Place;
+use crate::link::GeoLevel;
 
 /// How many networks are read at load to find out which fields the file has.
 const SAMPLED_NETWORKS: usize = 20_000;
@@ -34,7 +34,7 @@ impl Geo {
     pub fn new(bytes: Vec<u8>) -> Result<Self, MaxMindDbError> {
         let (reader, mut has) = (Reader::from_source(bytes)?, [false; 3]);
         for record in reader.networks(Default::default())?.take(SAMPLED_NETWORKS).flatten() {
-            has = Place::ALL.map(|which| has[which as usize] || read(&record, which).is_some());
+            has = GeoLevel::ALL.map(|which| has[which as usize] || read(&record, which).is_some());
             if has == [true; 3] {
                 break;
             }
@@ -42,7 +42,7 @@ impl Geo {
         Ok(Self { reader, has })
     }
 
-    pub fn place(&self, address: IpAddr, which: Place) -> Option<&str> {
+    pub fn place(&self, address: IpAddr, which: GeoLevel) -> Option<&str> {
         read(&self.reader.lookup(address).ok()?, which)
     }
 
@@ -51,24 +51,24 @@ impl Geo {
     }
 
     /// Why a rule that names this kind of place can never hold, if that is so.
-    pub fn lack(geo: Option<&Self>, which: Place) -> Option<&'static str> {
+    pub fn lack(geo: Option<&Self>, which: GeoLevel) -> Option<&'static str> {
         match (geo, which) {
             (None, _) => Some("there is no --geoip"),
             (Some(geo), _) if geo.has[which as usize] => None,
-            (_, Place::Country) => Some("the --geoip file has no country codes"),
-            (_, Place::Region) => Some("the --geoip file has no region codes"),
-            (_, Place::City) => Some("the --geoip file has no cities"),
+            (_, GeoLevel::Country) => Some("the --geoip file has no country codes"),
+            (_, GeoLevel::Region) => Some("the --geoip file has no region codes"),
+            (_, GeoLevel::City) => Some("the --geoip file has no cities"),
         }
     }
 }
 
 /// Decodes only the one field.
-fn read<'a>(record: &LookupResult<'a, Vec<u8>>, which: Place) -> Option<&'a str> {
+fn read<'a>(record: &LookupResult<'a, Vec<u8>>, which: GeoLevel) -> Option<&'a str> {
     let is_country_code = |it: &str| it.len() == 2 && it.bytes().all(|it| it.is_ascii_uppercase());
     FIELDS[which as usize]
         .iter()
         .filter_map(|field| record.decode_path::<&str>(field).ok().flatten())
-        .find(|text| !text.is_empty() && (which != Place::Country || is_country_code(text)))
+        .find(|text| !text.is_empty() && (which != GeoLevel::Country || is_country_code(text)))
 }
 
 impl std::fmt::Debug for Geo {

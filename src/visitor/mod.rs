@@ -2,6 +2,7 @@
 
 mod agent;
 mod geo;
+mod salts;
 
 use std::{
     cell::{OnceCell, RefCell},
@@ -9,22 +10,25 @@ use std::{
     sync::Once,
 };
 
-pub use agent::Agents;
-pub use geo::Geo;
 use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use crate::{
-    http::{REFERRER_FIELD, Request, TrustedProxies},
+    http::{REFERRER_FIELD, TrustedProxies},
     link::{
-        Agent, Clearance, Gatepass, Method, Note, Place, Signature, Visitor, host, language,
+        Admission, Agent, GateCheck, GeoLevel, Method, Note, Signature, Visitor, host, language,
         referrer_host, zone_named,
     },
+    protocol::Request,
 };
+
+pub use agent::Agents;
+pub use geo::Geo;
+pub use salts::Salts;
 
 /// What one thread remembers between requests, so as not to work it out again.
 #[derive(Default)]
-pub struct Memory {
+pub struct VisitorCache {
     agents: RefCell<Agents>,
     /// Names come from rules that were checked, so there are at most a few hundred.
     zones: RefCell<HashMap<Vec<u8>, Option<TimeZone>>>,
@@ -32,10 +36,10 @@ pub struct Memory {
 
 /// What the backend has said about this request so far.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Replies {
+pub struct GateResults {
     pub is_returning: Option<bool>,
     pub signature: Option<Signature>,
-    pub clearance: Option<(Gatepass, Clearance)>,
+    pub clearance: Option<(GateCheck, Admission)>,
 }
 
 pub struct RequestVisitor<'a> {
@@ -45,15 +49,15 @@ pub struct RequestVisitor<'a> {
     pub geo: Option<&'a Geo>,
     /// Attached to LinkCtrl, the first language counts and not the preferred one.
     pub is_attached: bool,
-    pub memory: &'a Memory,
-    pub replies: Replies,
-    pub found: Findings<'a>,
+    pub memory: &'a VisitorCache,
+    pub replies: GateResults,
+    pub found: Memo<'a>,
     pub notes: Option<&'a RefCell<Vec<Note>>>,
 }
 
 /// Worked out for this request so far.
 #[derive(Default)]
-pub struct Findings<'a> {
+pub struct Memo<'a> {
     agent: OnceCell<Agent>,
     places: [OnceCell<&'a str>; 3],
     posted_referrer: OnceCell<Option<Vec<u8>>>,
@@ -112,7 +116,7 @@ impl Visitor for RequestVisitor<'_> {
             .get_or_init(|| self.memory.agents.borrow_mut().classify(self.request.user_agent))
     }
 
-    fn place(&self, which: Place) -> &str {
+    fn place(&self, which: GeoLevel) -> &str {
         let place = self.found.places[which as usize].get_or_init(|| {
             self.geo.and_then(|geo| geo.place(self.address(), which)).unwrap_or_default()
         });
@@ -152,13 +156,13 @@ impl Visitor for RequestVisitor<'_> {
         self.replies.signature
     }
 
-    fn clearance(&self, pass: Gatepass) -> Option<Clearance> {
+    fn clearance(&self, pass: GateCheck) -> Option<Admission> {
         self.replies.clearance.filter(|(asked, _)| *asked == pass).map(|(_, clearance)| clearance)
     }
 }
 
-impl Replies {
+impl GateResults {
     pub fn is_granted(&self) -> bool {
-        matches!(self.clearance, Some((_, Clearance::Granted { .. })))
+        matches!(self.clearance, Some((_, Admission::Granted { .. })))
     }
 }

@@ -14,7 +14,7 @@ use rustix::{
 };
 
 use super::{DRAIN_GRACE, Driver, TICK, Worker, connection};
-use crate::{metrics::Cutoff, socket};
+use crate::{metrics::CloseReason, system::socket};
 
 /// Accepted in one turn. It bounds both the others' wait and the overshoot of the limit.
 pub(super) const BURST: usize = 16;
@@ -24,7 +24,7 @@ const BACK_OFF: Duration = Duration::from_millis(5);
 
 /// What comes before and around HTTP on a listener.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Entrance {
+pub struct ListenerKind {
     pub tls: bool,
     pub proxy_protocol: bool,
 }
@@ -32,7 +32,7 @@ pub struct Entrance {
 #[derive(Debug)]
 pub struct Listener {
     pub socket: TcpListener,
-    pub entrance: Entrance,
+    pub entrance: ListenerKind,
     /// It outlives this process, and whoever is queued on it waits for the next.
     pub is_inherited: bool,
 }
@@ -79,7 +79,7 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
 struct Acceptor {
     worker: Rc<Worker>,
     listener: TcpListener,
-    entrance: Entrance,
+    entrance: ListenerKind,
 }
 
 impl Acceptor {
@@ -140,7 +140,7 @@ impl Acceptor {
 
     fn make_room(&self) {
         if let Some(fd) = self.worker.deadlines.borrow_mut().take_longest_waiting() {
-            self.worker.cut_off(fd, Cutoff::Limit);
+            self.worker.cut_off(fd, CloseReason::Limit);
         }
     }
 }

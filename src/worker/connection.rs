@@ -17,12 +17,16 @@ use rustix::{
 };
 
 use super::{
-    Entrance, Next, Session, Worker,
+    ListenerKind, Worker,
     buffers::Buffers,
     deadlines::{Ticket, Waiting},
-    envelope::Envelope,
 };
-use crate::{metrics::Cutoff, socket};
+use crate::{
+    metrics::CloseReason,
+    protocol::Transport,
+    resolve::{Next, Session},
+    system::socket,
+};
 
 /// What a connection reads into while idle. It holds a browser's request unless cookies are large.
 const IDLE_INBOX_BYTES: usize = 1024;
@@ -33,10 +37,10 @@ pub(super) fn spawn(
     worker: &Rc<Worker>,
     socket: std::net::TcpStream,
     peer: IpAddr,
-    entrance: Entrance,
+    entrance: ListenerKind,
 ) {
-    let Ok(envelope) = Envelope::new(entrance, peer, &worker.shared.settings) else {
-        return worker.metrics().cutoffs(Cutoff::Proxy).add(1);
+    let Ok(envelope) = Transport::new(entrance, peer, &worker.shared.settings) else {
+        return worker.metrics().cutoffs(CloseReason::Proxy).add(1);
     };
     let Ok(stream) = TcpStream::from_std(socket) else { return };
     let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
@@ -62,7 +66,7 @@ struct Connection {
     stream: TcpStream,
     ticket: Ticket,
     session: Session,
-    envelope: Option<Box<Envelope>>,
+    envelope: Option<Box<Transport>>,
     /// A request, or the handshake before it, has begun, and its deadline runs.
     is_under_way: bool,
     /// Received and not yet answered.
@@ -126,7 +130,7 @@ impl Connection {
                 self.send_with_fin(&mut out);
             }
             if !self.worker.buffers.hold(out.len()) {
-                self.worker.metrics().cutoffs(Cutoff::Limit).add(1);
+                self.worker.metrics().cutoffs(CloseReason::Limit).add(1);
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
             let (written, out) = self.stream.write_all(out).await;

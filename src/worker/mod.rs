@@ -1,22 +1,12 @@
 //! One pinned core: its runtime, its listeners and its connections.
 
 mod accept;
-
 mod buffers;
-mod click;
 mod clock;
 mod connection;
 mod deadlines;
 mod driver;
-mod envelope;
-mod flow;
-mod operational;
-mod origins;
-mod relay;
-mod responder;
-mod session;
-mod tiers;
-mod turns;
+mod yielding;
 
 use std::{
     cell::{Cell, RefCell},
@@ -27,32 +17,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use accept::{Entrance, Listener};
-
-pub use driver::Driver;
-pub use envelope::read_proxy_header;
 use futures_util::future::AbortHandle;
-pub use origins::OriginLine;
-pub use responder::{Batch, Next, Responder};
 use rustix::net::Shutdown;
-pub use session::Session;
-pub use tiers::{Line, Tiers};
 
 use self::{
     buffers::Buffers,
     clock::Clock,
     deadlines::{Deadlines, Waiting},
-    turns::Turns,
+    yielding::Yielder,
 };
 use crate::{
     clicks::Recorder,
-    health::Health,
     http::{Limits, Pages, TrustedProxies},
     link::Moment,
-    metrics::{Cutoff, Metrics, Stores, WorkerMetrics},
-    miss::Throttle,
+    metrics::{CloseReason, Features, Metrics, WorkerMetrics, health::Health},
+    resolve::{Responder, StoreChannels, Stores, Throttle, attend},
     table::{HostTable, Published},
 };
+
+pub use accept::{Listener, ListenerKind};
+pub use driver::Driver;
 
 /// How often deadlines are checked, and so how late one can be.
 const TICK: Duration = Duration::from_millis(50);
@@ -71,7 +55,7 @@ pub struct Shared {
 
 impl Shared {
     /// Whether this client's miss must not cost a lookup.
-    fn throttles(&self, client: impl FnOnce() -> Option<IpAddr>, now: Moment) -> bool {
+    pub fn throttles(&self, client: impl FnOnce() -> Option<IpAddr>, now: Moment) -> bool {
         self.throttle
             .as_ref()
             .is_some_and(|throttle| client().is_some_and(|it| !throttle.admits(it, now)))
@@ -82,7 +66,7 @@ impl Shared {
         Self {
             settings: Settings::default(),
             table: Arc::new(Published::new(table)),
-            metrics: Arc::new(Metrics::new(1, Stores::default())),
+            metrics: Arc::new(Metrics::new(1, Features::default())),
             health: Arc::default(),
             throttle: None,
         }
@@ -116,10 +100,10 @@ impl Default for Settings {
 
 /// What is one worker's own.
 #[derive(Default)]
-pub struct Post {
+pub struct WorkerConfig {
     pub index: usize,
     pub listeners: Vec<Listener>,
-    pub line: Option<Line>,
+    pub line: Option<StoreChannels>,
     pub recorder: Option<Recorder>,
 }
 
@@ -127,18 +111,18 @@ pub struct Post {
 pub fn run(
     shared: Arc<Shared>,
     driver: Driver,
-    post: Post,
+    post: WorkerConfig,
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
-    let Post { index, listeners, mut line, recorder } = post;
+    let WorkerConfig { index, listeners, mut line, recorder } = post;
     let tiers =
-        line.as_mut().map(|line| Tiers::new(line, &shared.table.load().origins)).transpose()?;
+        line.as_mut().map(|line| Stores::new(line, &shared.table.load().origins)).transpose()?;
     let worker = Rc::new(Worker {
         responder: RefCell::new(Responder::new(Arc::clone(&shared), index, tiers, recorder)),
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
-        turns: Turns::default(),
+        turns: Yielder::default(),
         listening: Cell::new(0),
         shared,
         index,
@@ -147,7 +131,7 @@ pub fn run(
     driver.block_on(async {
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
-        let last_dump = line.map(|line| tiers::attend(&worker, line));
+        let last_dump = line.map(|line| attend(&worker, line));
         let keeper = Rc::clone(&worker);
         monoio::spawn(async move { keeper.turns.keep().await });
         on_ready();
@@ -159,15 +143,15 @@ pub fn run(
     })?
 }
 
-struct Worker {
+pub struct Worker {
     shared: Arc<Shared>,
     index: usize,
     driver: Driver,
-    responder: RefCell<Responder>,
+    pub responder: RefCell<Responder>,
     deadlines: RefCell<Deadlines<RawFd>>,
     buffers: Buffers,
     clock: Clock,
-    turns: Turns,
+    turns: Yielder,
     /// Listeners that may still bring a connection.
     listening: Cell<usize>,
 }
@@ -200,9 +184,9 @@ impl Worker {
         let now = self.clock.resynchronise();
         self.responder.borrow_mut().tick(self.clock.wall(now));
         for (waiting, timeout, why) in [
-            (Waiting::FirstByte, first_byte_timeout, Cutoff::Idle),
-            (Waiting::NextRequest, idle_timeout, Cutoff::Idle),
-            (Waiting::Progress, self.shared.settings.request_timeout, Cutoff::Slow),
+            (Waiting::FirstByte, first_byte_timeout, CloseReason::Idle),
+            (Waiting::NextRequest, idle_timeout, CloseReason::Idle),
+            (Waiting::Progress, self.shared.settings.request_timeout, CloseReason::Slow),
         ] {
             while let Some(fd) = self.deadlines.borrow_mut().take_overdue(waiting, timeout, now) {
                 self.cut_off(fd, why);
@@ -213,7 +197,7 @@ impl Worker {
     /// Makes the connection's pending read or write fail, so that its own task closes it.
     /// That spares every request a timer and a cancellation handle.
     #[expect(unsafe_code)]
-    fn cut_off(&self, fd: RawFd, why: Cutoff) {
+    fn cut_off(&self, fd: RawFd, why: CloseReason) {
         // SAFETY: a connection leaves `deadlines` before it closes its socket, on this thread.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) };
         _ = rustix::net::shutdown(socket, Shutdown::Both);

@@ -1,10 +1,14 @@
 use hopd::{
-    formats::{self, Entry, Format, Options},
-    http::{Framed, Framer, Limits},
+    files::{
+        Entry,
+        dialects::{self, Format, Options},
+    },
+    http::Limits,
     link::{
         Method, Moment, Record, Target, Verdict, Visit,
         packing::{seal, take},
     },
+    protocol::{Framed, Framer},
 };
 
 pub const NOW: Moment = Moment(1_900_000_000_000_000);
@@ -26,7 +30,7 @@ pub const OTHER_LINKS: &str = r#"{"source": "/w", "split": {"kind": "weighted", 
 
 pub fn records() -> Vec<Record> {
     let (text, mut records) = ([LINKS, OTHER_LINKS].concat(), Vec::new());
-    let problems = formats::read(text.as_bytes(), Options::new(Format::Jsonl), &mut |_, entry| {
+    let problems = dialects::read(text.as_bytes(), Options::new(Format::Jsonl), &mut |_, entry| {
         if let Entry::Link(record, _) = entry {
             records.push(record);
         }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use hopd::{
-    formats::{Entry, Format, MapKey, Options},
+    files::{
+        Entry,
+        dialects::{Format, MapKey, Options},
+    },
     link::{Matching, Snapshot, Status},
     table::{FileTable, HostTable, Scratch},
 };

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use hopd::{
     cache::{
         Cache, Lifetimes, MIN_BUDGET,
-        dump::{self, Dump, Head},
+        dump::{self, Dump, DumpHeader},
     },
-    link::{Domain, Policy, StoredKey, StoredLink, Target},
-    origin::{Key, Payload, Reader, Rule, Rules, Terms},
-    table::{Database, Domains, HostTable, Scratch},
+    link::{Domain, DomainPolicy, StoredKey, StoredLink, Target},
+    origin::{Cacheability, CachedResponse, OriginKey, OriginRule, OriginRules, ResponseReader},
+    table::{DomainState, Domains, HostTable, Scratch},
 };
 
 use crate::{
@@ -27,8 +27,8 @@ pub fn run(data: &[u8]) {
     let places: Vec<_> = (0..cache.fifo.positions()).filter_map(|at| cache.fifo.at(at)).collect();
     assert_eq!(places.len(), cache.fifo.entries());
     for entry in places.into_iter().map(|place| cache.fifo.entry(place)) {
-        match Key::read(entry.key) {
-            Some(key) => Payload::verify(entry.payload, &key).unwrap(),
+        match OriginKey::read(entry.key) {
+            Some(key) => CachedResponse::verify(entry.payload, &key).unwrap(),
             None => assert!(StoredLink::is_payload(entry.payload) && !cache.is_confirmed(&entry)),
         }
         assert!(cache.holding(entry.key, NOW).is_some());
@@ -37,8 +37,9 @@ pub fn run(data: &[u8]) {
     let again = write(&dump.head, &cache);
     assert_eq!(Dump::read(&again).unwrap().head, dump.head);
 
-    let domains = Domains::new(dump.head.install, &dump.head.domains, Policy::NONE);
-    let table = HostTable { database: Database::Read(Arc::new(domains)), ..HostTable::default() };
+    let domains = Domains::new(dump.head.install, &dump.head.domains, DomainPolicy::NONE);
+    let table =
+        HostTable { database: DomainState::Read(Arc::new(domains)), ..HostTable::default() };
     visit(b"/?q=1", |visit| {
         let mut scratch = Scratch::default();
         let found = table.find(&visit, &mut scratch, &mut ()).unwrap();
@@ -47,18 +48,24 @@ pub fn run(data: &[u8]) {
     });
 }
 
-fn rules() -> Rules {
-    Rules::new(vec![Rule::new("http://o.example").unwrap()]).unwrap()
+fn rules() -> OriginRules {
+    OriginRules::new(vec![OriginRule::new("http://o.example").unwrap()]).unwrap()
 }
 
 fn store_an_answer(cache: &mut Cache) {
     let rules = rules();
     let (id, rule) = rules.iter().next().unwrap();
     let key = [&[0xff; 16][..], &id.to_le_bytes(), b"\0s.example/a?\n"].concat();
-    let response =
-        Reader::new(9).read(&mut "HTTP/1.0 200 OK\r\n\r\nhi".into(), true).unwrap().unwrap();
-    let payload =
-        Payload::pack(&Key::read(&key).unwrap(), rule, &response, &Terms::of(rule, &response, NOW));
+    let response = ResponseReader::new(9)
+        .read(&mut "HTTP/1.0 200 OK\r\n\r\nhi".into(), true)
+        .unwrap()
+        .unwrap();
+    let payload = CachedResponse::pack(
+        &OriginKey::read(&key).unwrap(),
+        rule,
+        &response,
+        &Cacheability::of(rule, &response, NOW),
+    );
     cache.store_answer(&key, &payload, NOW, true);
 }
 
@@ -66,7 +73,7 @@ fn cache() -> Cache {
     Cache::new(MIN_BUDGET, Lifetimes::default(), 0).unwrap()
 }
 
-fn write(head: &Head, cache: &Cache) -> Vec<u8> {
+fn write(head: &DumpHeader, cache: &Cache) -> Vec<u8> {
     let (mut bytes, mut position) = (dump::start(head).unwrap(), Some(0));
     while let Some((body, next)) = position.map(|at| dump::collect(cache, at)) {
         bytes.extend(dump::links(&body));
@@ -77,12 +84,15 @@ fn write(head: &Head, cache: &Cache) -> Vec<u8> {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let target = Target::parse("https://n.example/").ok();
-    let policy =
-        Policy { root_target: target.clone(), not_found_target: target, ..Policy::default() };
+    let policy = DomainPolicy {
+        root_target: target.clone(),
+        not_found_target: target,
+        ..DomainPolicy::default()
+    };
     let named =
         Domain { host: Some("s.example".into()), is_served: true, policy, ..Domain::default() };
-    let head = Head { install: Default::default(), domains: vec![Domain::default(), named] };
-    let bare = Head { domains: Vec::new(), ..head.clone() };
+    let head = DumpHeader { install: Default::default(), domains: vec![Domain::default(), named] };
+    let bare = DumpHeader { domains: Vec::new(), ..head.clone() };
     let mut cache = cache();
     let empty = write(&head, &cache);
     for (key, payload) in (b'a'..).zip(payloads()) {

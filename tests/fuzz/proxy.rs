@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use hopd::worker::{Session, read_proxy_header};
+use hopd::{protocol::read_proxy_header, resolve::Session};
 
 #[derive(Debug, PartialEq)]
 enum Reading {

@@ -8,11 +8,13 @@ use std::{
 };
 
 use hopd::{
-    formats::{Format, Options},
-    http::{CONTINUE, Framed, Framer, Limits, TrustedProxies},
+    files::dialects::{Format, Options},
+    http::{Limits, TrustedProxies},
     link::{Matching, Target},
+    protocol::{CONTINUE, Framed, Framer},
+    resolve::{Next, Responder, Session},
     table::{FileTable, HostTable},
-    worker::{Next, Responder, Session, Shared},
+    worker::Shared,
 };
 
 use crate::common::{LINKS, NOW, check_stays_local};

@@ -1,7 +1,10 @@
 //! Input: a byte that says how it is cut up, and what an origin sends.
 
 use bytes::BytesMut;
-use hopd::origin::{Fault, Key, Payload, Reader, Response, Rule, Terms};
+use hopd::origin::{
+    Cacheability, CachedResponse, OriginKey, OriginResponse, OriginRule, ResponseError,
+    ResponseReader,
+};
 
 use crate::common::NOW;
 
@@ -12,22 +15,23 @@ pub fn run(data: &[u8]) {
 
     let (key, rule) = (
         [&[0xff; 25][..], b"s.example/a?q=1\naccept: x\r\n"].concat(),
-        Rule::new("http://o.example").unwrap(),
+        OriginRule::new("http://o.example").unwrap(),
     );
-    let key = Key::read(&key).unwrap();
-    let packed = Payload::pack(&key, &rule, &response, &Terms::of(&rule, &response, NOW));
-    Payload::verify(&packed, &key).unwrap();
+    let key = OriginKey::read(&key).unwrap();
+    let packed =
+        CachedResponse::pack(&key, &rule, &response, &Cacheability::of(&rule, &response, NOW));
+    CachedResponse::verify(&packed, &key).unwrap();
 
     // What a visitor is sent reads back as one whole response, with the same body.
-    let payload = Payload::unpack(&packed).unwrap();
+    let payload = CachedResponse::unpack(&packed).unwrap();
     let relayed = [payload.head, b"\r\n", payload.body].concat();
     if response.headers.len() < 96 {
         assert_eq!(read(&relayed, relayed.len()).map(|it| it.body), Ok(response.body));
     }
 }
 
-fn read(sent: &[u8], piece: usize) -> Result<Response, Fault> {
-    let (mut reader, mut bytes) = (Reader::new(1024), BytesMut::new());
+fn read(sent: &[u8], piece: usize) -> Result<OriginResponse, ResponseError> {
+    let (mut reader, mut bytes) = (ResponseReader::new(1024), BytesMut::new());
     for piece in sent.chunks(piece) {
         bytes.extend_from_slice(piece);
         if let Some(response) = reader.read(&mut bytes, false)? {

@@ -1,9 +1,11 @@
 //! Input: a byte that describes the visitor, a line with a URL, and a payload as Redis holds it.
 
-use hopd::link::{
-    Agent, Clearance, Gatepass, Method, Place, Policy, Signer, StoredLink, Visit, Visitor,
-    linkctrl::{self, Provenance},
-    routing::Choice,
+use hopd::{
+    link::{
+        Admission, Agent, DomainPolicy, GateCheck, GeoLevel, Method, Signer, StoredLink, Visit,
+        Visitor, routing::Choice,
+    },
+    linkctrl::paths::{self, Provenance},
 };
 
 use crate::common::{check_redirect, check_stays_local, first_line, records, visit};
@@ -22,14 +24,14 @@ pub fn run(data: &[u8]) {
 
     let method = [Method::Get, Method::Head, Method::Post, Method::Other][usize::from(traits >> 6)];
     let signer = Some(Signer { domain: link.id, secret: vec![0; 32] });
-    let (visitor, policy) = (Someone(traits), Policy { signer, ..Policy::default() });
+    let (visitor, policy) = (Someone(traits), DomainPolicy { signer, ..DomainPolicy::default() });
     visit(url, |visit| {
         let visit = Visit { method, visitor: &visitor, policy: &policy, ..visit };
         let mut written = Vec::new();
-        if linkctrl::write_cleaned(visit.path, visit.query, &mut written) {
+        if paths::write_cleaned(visit.path, visit.query, &mut written) {
             check_stays_local(&written);
         }
-        linkctrl::write_key(linkctrl::split_path(visit.path).0, &mut written);
+        paths::write_key(paths::split_path(visit.path).0, &mut written);
         link.provenance.map(|it| it.attribute(Choice::Rule(0), visit.query));
         for rest in [None, visit.path.get(1..)] {
             let mut location = Vec::new();
@@ -54,7 +56,7 @@ impl Visitor for Someone {
         Agent { device, browser: "Safari", os: "iOS", is_browser: !self.has(0) }
     }
 
-    fn place(&self, which: Place) -> &str {
+    fn place(&self, which: GeoLevel) -> &str {
         ["GB", "ENG", "Zürich"][which as usize]
     }
 
@@ -70,8 +72,8 @@ impl Visitor for Someone {
         self.has(2).then_some(self.has(3))
     }
 
-    fn clearance(&self, _: Gatepass) -> Option<Clearance> {
-        self.has(4).then_some(Clearance::Granted { turn: if self.has(5) { u64::MAX } else { 0 } })
+    fn clearance(&self, _: GateCheck) -> Option<Admission> {
+        self.has(4).then_some(Admission::Granted { turn: if self.has(5) { u64::MAX } else { 0 } })
     }
 }
 

@@ -1,9 +1,10 @@
 //! Input: a segment of the click spool, whose checksums may be wrong.
 
 use hopd::{
-    clicks::Contents,
+    clicks::SegmentContents,
+    database::native::clicks::Click,
     link::{Moment, packing::seal},
-    store::postgres::{clicks::Click, linkctrl::clicks::Attributed},
+    linkctrl::clicks::Attributed,
 };
 
 use crate::common::{NOW, with_checksums};
@@ -12,7 +13,7 @@ const FRAME_BYTES: usize = 12;
 
 pub fn run(data: &[u8]) {
     for bytes in [data, &with_checksums(data, &[b"CLK1", b"ROWS"])] {
-        let contents = Contents::of(bytes);
+        let contents = SegmentContents::of(bytes);
         if contents.install.is_some() {
             let whole: usize = contents.batches.iter().map(|it| it.len() + FRAME_BYTES).sum();
             assert_eq!(16 + FRAME_BYTES + whole + contents.damaged_bytes, bytes.len());

@@ -5,36 +5,36 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Outcome, Parameters, Problem};
+use super::{Outcome, Parameters, problem::ApiError};
 use crate::{
     admin::{Caches, Replica},
-    cache::{Holding, Standing},
+    cache::{EntryInfo, Freshness},
+    database::Change,
     link::{Invalid, Source, StoredKey},
     origin::Prefix,
-    store::Change,
 };
 
 type Here = State<(Caches, Option<Arc<Replica>>)>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Subject {
+pub(super) struct InspectQuery {
     url: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Extent {
+pub(super) struct PurgeQuery {
     url: Option<String>,
     prefix: Option<String>,
 }
 
 pub(super) async fn inspect(
     State((caches, replica)): Here,
-    subject: Parameters<Subject>,
+    subject: Parameters<InspectQuery>,
 ) -> Outcome<Json<Value>> {
-    let url = subject?.0.url.ok_or_else(|| Problem::malformed("url is missing"))?;
-    let replica = replica.ok_or(Problem(StatusCode::NOT_FOUND, "there is no database".into()))?;
+    let url = subject?.0.url.ok_or_else(|| ApiError::malformed("url is missing"))?;
+    let replica = replica.ok_or(ApiError(StatusCode::NOT_FOUND, "there is no database".into()))?;
     let (domain, key) = locate(&replica, &url)?;
     let holdings = caches.inspect(Some(StoredKey::new(domain, key.as_bytes()))).await?;
     let cores: Vec<_> = holdings.into_iter().enumerate().map(describe).collect();
@@ -43,9 +43,9 @@ pub(super) async fn inspect(
 
 pub(super) async fn purge(
     State((caches, replica)): Here,
-    extent: Parameters<Extent>,
+    extent: Parameters<PurgeQuery>,
 ) -> Outcome<StatusCode> {
-    let Extent { url, prefix } = extent?.0;
+    let PurgeQuery { url, prefix } = extent?.0;
     let answers = match (&url, &prefix) {
         (Some(_), Some(_)) => return Err(Invalid("give url or prefix, not both".into()).into()),
         (Some(url), None) => Prefix::parse(&format!("{}?", source_of(url)?))?,
@@ -79,19 +79,19 @@ fn source_of(url: &str) -> Result<Source, Invalid> {
 fn locate(replica: &Replica, url: &str) -> Outcome<(Uuid, String)> {
     let source = source_of(url)?;
     let (table, host) = (replica.table.load(), source.host.as_ref().map_or("", |it| it.as_str()));
-    let unserved = || Problem(StatusCode::NOT_FOUND, format!("{host:?} is not served"));
+    let unserved = || ApiError(StatusCode::NOT_FOUND, format!("{host:?} is not served"));
     let domain = table.domain_of(host).ok_or_else(unserved)?;
     Ok((domain.id, source.key(domain.matching)))
 }
 
-fn describe((worker, holding): (usize, Option<Holding>)) -> Value {
-    let Some(Holding { standing, age, weight, has_link }) = holding else {
+fn describe((worker, holding): (usize, Option<EntryInfo>)) -> Value {
+    let Some(EntryInfo { standing, age, weight, has_link }) = holding else {
         return json!({ "worker": worker, "state": "absent" });
     };
     let state = match standing {
-        Standing::Fresh => "fresh",
-        Standing::Stale => "stale",
-        Standing::Void => "void",
+        Freshness::Fresh => "fresh",
+        Freshness::Stale => "stale",
+        Freshness::Void => "void",
     };
     json!({ "worker": worker, "state": state, "age_seconds": age.as_secs_f64(), "weight_bytes": weight, "has_link": has_link })
 }

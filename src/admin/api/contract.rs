@@ -11,7 +11,7 @@ use axum::{
 };
 use serde_json::Value;
 
-use super::{Body, Outcome, Problem};
+use super::{Body, Outcome, problem::ApiError};
 use crate::manage::links::Fields;
 
 pub(super) static DOCUMENT: LazyLock<Value> =
@@ -33,7 +33,7 @@ pub(super) fn check_call(request: &Request) -> Outcome<()> {
         url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
     {
         if !declared().any(|it| it["in"] == "query" && it["name"] == *name) {
-            return Err(Problem::malformed(format!("{name:?} is not a parameter here")));
+            return Err(ApiError::malformed(format!("{name:?} is not a parameter here")));
         }
     }
     // Some clients send `{}` or `null` for no body.
@@ -41,7 +41,7 @@ pub(super) fn check_call(request: &Request) -> Outcome<()> {
     match is_empty || operation.get("requestBody").is_some() {
         true => Ok(()),
         false => {
-            Err(Problem::malformed("this call takes no body: put its parameters in the query"))
+            Err(ApiError::malformed("this call takes no body: put its parameters in the query"))
         }
     }
 }
@@ -49,11 +49,11 @@ pub(super) fn check_call(request: &Request) -> Outcome<()> {
 pub(super) fn read(body: Body, schema: &str) -> Outcome<Fields> {
     let (fields, properties) = (body?.0, &DOCUMENT["components"]["schemas"][schema]["properties"]);
     for (name, value) in &fields {
-        let unknown = || Problem::malformed(format!("{name:?} is not a field here"));
+        let unknown = || ApiError::malformed(format!("{name:?} is not a field here"));
         let property = properties.get(name).ok_or_else(unknown)?;
         if !fits(value, property) {
             let expected = property.get("enum").unwrap_or(&property["type"]);
-            return Err(Problem::malformed(format!("{name} takes {expected}")));
+            return Err(ApiError::malformed(format!("{name} takes {expected}")));
         }
     }
     Ok(fields)

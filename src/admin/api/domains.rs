@@ -7,15 +7,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Body, Here, Name, Outcome, Parameters, Problem, contract,
+    Body, Here, Name, Outcome, Parameters, contract,
     paging::{self, Listing},
+    problem::ApiError,
 };
 use crate::{
-    backend::Edit,
+    database::backend::Edit,
     link::Host,
     manage::{
         self,
-        domains::{self, Described, Proof, Settings},
+        domains::{self, DomainView, Proof, Settings},
         links::Fields,
     },
 };
@@ -37,7 +38,7 @@ pub(super) struct Verification {
 pub(super) async fn list(
     State(replica): Here,
     selection: Parameters<Selection>,
-) -> Outcome<Json<Listing<Described>>> {
+) -> Outcome<Json<Listing<DomainView>>> {
     let Query(Selection { cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
     let mut all = domains::list(replica.pool.lease().await?.reading().await?.client()).await?;
@@ -49,10 +50,10 @@ pub(super) async fn list(
 pub(super) async fn add(
     State(replica): Here,
     body: Body,
-) -> Outcome<(StatusCode, Json<Described>)> {
+) -> Outcome<(StatusCode, Json<DomainView>)> {
     let mut fields = contract::read(body, "NewDomain")?;
     let Some(Value::String(name)) = fields.remove("domain") else {
-        return Err(Problem::malformed("domain is missing"));
+        return Err(ApiError::malformed("domain is missing"));
     };
     let _turn = replica.pool.room_for_domain_edits.acquire().await;
     let (host, settings, mut lease) =
@@ -62,12 +63,12 @@ pub(super) async fn add(
     Ok((StatusCode::CREATED, Json(domain)))
 }
 
-pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<Described>> {
+pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<DomainView>> {
     let host = Host::parse(&name?)?;
     Ok(Json(domains::get(replica.pool.lease().await?.reading().await?.client(), &host).await?))
 }
 
-pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<Described>> {
+pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<DomainView>> {
     let (host, settings) =
         (Host::parse(&name?)?, settings(contract::read(body, "DomainSettings")?)?);
     let _turn = replica.pool.room_for_domain_edits.acquire().await;
@@ -81,7 +82,7 @@ pub(super) async fn verify(
     State(replica): Here,
     name: Name,
     how: Parameters<Verification>,
-) -> Outcome<Json<Described>> {
+) -> Outcome<Json<DomainView>> {
     let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
     let host = Host::parse(&name?)?;
     manage::ensure_writable(replica.pool.lease().await?.client()).await?;
@@ -105,5 +106,5 @@ pub(super) async fn remove(State(replica): Here, name: Name) -> Outcome<StatusCo
 /// Null clears a target, as an empty one does.
 fn settings(mut fields: Fields) -> Outcome<Settings> {
     fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
-    serde_json::from_value(fields.into()).map_err(|why| Problem::malformed(why.to_string()))
+    serde_json::from_value(fields.into()).map_err(|why| ApiError::malformed(why.to_string()))
 }

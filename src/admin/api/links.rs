@@ -20,17 +20,18 @@ use super::{
 };
 use crate::{
     admin::Replica,
-    backend::Edit,
+    database::{
+        LinkRow,
+        backend::Edit,
+        native::links::{LinkPage, page},
+        postgres::Timeouts,
+    },
     link::{Host, Invalid, Moment, PasswordHash, Source},
     manage::{
         self,
-        domains::Directory,
-        links::{self, Fields, Shown},
+        domains::DomainIndex,
+        links::{self, Fields, LinkView},
         stats::{self, Report},
-    },
-    store::postgres::{
-        LinkRow, Timeouts,
-        links::{Page, page},
     },
 };
 
@@ -72,10 +73,10 @@ pub(super) async fn list(
     let mut lease = replica.pool.lease().await?;
     let reading = lease.reading().await?;
     let domain = match host {
-        Some(host) => Some(Directory::read(&reading).await?.find(Some(&Host::parse(&host)?))?.id),
+        Some(host) => Some(DomainIndex::read(&reading).await?.find(Some(&Host::parse(&host)?))?.id),
         None => None,
     };
-    let rows = page(&reading, &Page { domain, tag, after, limit: limit as i64 + 1 }).await?;
+    let rows = page(&reading, &LinkPage { domain, tag, after, limit: limit as i64 + 1 }).await?;
     let key = |row: &LinkRow| (row.domain_id, row.lookup_key.clone());
     Ok(Json(Listing::new(rows, limit, key, |row| row.to_public_object())))
 }
@@ -173,7 +174,7 @@ fn locate(source: Name, placement: Parameters<Placement>) -> Outcome<Source> {
     Ok(Source { host: source.host.or(host), ..source })
 }
 
-fn show(Shown { row, warnings }: Shown) -> Json<Fields> {
+fn show(LinkView { row, warnings }: LinkView) -> Json<Fields> {
     let mut link = row.to_public_object();
     link.extend((!warnings.is_empty()).then(|| (WARNINGS.into(), warnings.into())));
     Json(link)

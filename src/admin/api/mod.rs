@@ -24,7 +24,7 @@ use axum::{
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use self::problem::Problem;
+use self::problem::ApiError;
 use super::{Caches, Replica};
 use crate::manage::links::Fields;
 
@@ -35,7 +35,7 @@ type Here = State<Arc<Replica>>;
 type Name = Result<Path<String>, PathRejection>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 type Body = Result<Json<Fields>, JsonRejection>;
-type Outcome<T> = Result<T, Problem>;
+type Outcome<T> = Result<T, ApiError>;
 
 /// Kept as a digest, so that comparing takes one time and no log can show it.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl Token {
 }
 
 pub(super) fn routes(access: Option<(Token, Caches)>, replica: Option<Arc<Replica>>) -> Router {
-    let refuse = |status, detail: &'static str| async move || Problem(status, detail.into());
+    let refuse = |status, detail: &'static str| async move || ApiError(status, detail.into());
     let Some((token, caches)) = access else {
         return Router::new().fallback(refuse(
             StatusCode::NOT_FOUND,
@@ -100,13 +100,13 @@ fn database_routes(replica: Arc<Replica>) -> Router {
 async fn guard(State(token): State<Token>, request: Request, next: Next) -> Response {
     if !token.is_in(&request) {
         let problem =
-            Problem(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token".into());
+            ApiError(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token".into());
         return ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response();
     }
     if let Err(problem) = contract::check_call(&request) {
         return problem.into_response();
     }
-    let late = |_| Problem(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
+    let late = |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
     let response = tokio::time::timeout(CALL_TIMEOUT, next.run(request)).await.map_err(late);
     ([(header::CACHE_CONTROL, "no-store")], response).into_response()
 }

@@ -10,15 +10,15 @@ use serde_json::json;
 use crate::{link::Invalid, manage};
 
 #[derive(Debug)]
-pub(super) struct Problem(pub StatusCode, pub String);
+pub(super) struct ApiError(pub StatusCode, pub String);
 
-impl Problem {
+impl ApiError {
     pub fn malformed(detail: impl Into<String>) -> Self {
         Self(StatusCode::BAD_REQUEST, detail.into())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self(status, detail) = self;
         let body = json!({ "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
@@ -27,7 +27,7 @@ impl IntoResponse for Problem {
     }
 }
 
-impl From<manage::Error> for Problem {
+impl From<manage::Error> for ApiError {
     fn from(error: manage::Error) -> Self {
         let status = match &error {
             manage::Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
@@ -54,19 +54,19 @@ impl From<manage::Error> for Problem {
     }
 }
 
-impl From<tokio_postgres::Error> for Problem {
+impl From<tokio_postgres::Error> for ApiError {
     fn from(error: tokio_postgres::Error) -> Self {
         manage::Error::from(error).into()
     }
 }
 
-impl From<Invalid> for Problem {
+impl From<Invalid> for ApiError {
     fn from(why: Invalid) -> Self {
         manage::Error::from(why).into()
     }
 }
 
-impl From<anyhow::Error> for Problem {
+impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
     }
@@ -74,7 +74,7 @@ impl From<anyhow::Error> for Problem {
 
 macro_rules! from_rejections {
     ($($rejection:ty),+) => {$(
-        impl From<$rejection> for Problem {
+        impl From<$rejection> for ApiError {
             fn from(rejection: $rejection) -> Self {
                 Self(rejection.status(), rejection.body_text())
             }

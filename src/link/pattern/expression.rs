@@ -13,9 +13,9 @@ use regex_syntax::{
 };
 
 use super::{
-    Captures, MAX_CAPTURES, Steps,
+    Captures, MAX_CAPTURES, Steps, WorkBudget,
     literals::{self, AnyOf},
-    work::{Trial, Work},
+    work::StepCounter,
 };
 use crate::link::Invalid;
 
@@ -27,9 +27,9 @@ const CAPTURING: usize = 2;
 #[derive(Debug, Default)]
 pub struct ExpressionCache {
     machine: Option<Box<Cache>>,
-    trial: Trial,
+    trial: StepCounter,
     folded: Vec<u8>,
-    pub work: Work,
+    pub work: WorkBudget,
 }
 
 #[derive(Debug, Clone)]
@@ -118,7 +118,12 @@ impl Expression {
     }
 
     /// An index nominates an expression for one of its literals. Looking for the others costs far less than running it.
-    fn find_literals(&self, subject: &[u8], folded: &mut Vec<u8>, work: &mut Work) -> Option<()> {
+    fn find_literals(
+        &self,
+        subject: &[u8],
+        folded: &mut Vec<u8>,
+        work: &mut WorkBudget,
+    ) -> Option<()> {
         subject.clone_into(folded);
         folded.make_ascii_lowercase();
         let mut has = |literal: &Vec<u8>| {
@@ -249,7 +254,7 @@ mod tests {
         fn no_shortcut_loses_a_match(text in expressions(), ignores_case: bool, subject in "[aAbB/]{0,6}") {
             let Expression { machine, required, ending, .. } = Expression::new(&text, ignores_case).unwrap();
             let matches = machine.is_match(&mut machine.create_cache(), &subject);
-            let tried = Trial::default().run(machine.get_nfa(), subject.as_bytes(), &mut Work::default());
+            let tried = StepCounter::default().run(machine.get_nfa(), subject.as_bytes(), &mut WorkBudget::default());
             prop_assert_eq!(tried.is_some(), matches);
             let lower = subject.to_ascii_lowercase().into_bytes();
             let has = |literal: &Vec<u8>| memchr::memmem::find(&lower, literal).is_some();

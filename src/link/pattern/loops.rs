@@ -1,7 +1,7 @@
 //! A rule such as `/dir/* /dir/sub/:splat` matches its own output, and would do so for ever.
 
 use super::{Matcher, Pattern, Scratch, Subject};
-use crate::link::{Policy, Scheme, Verdict, Visit, forward::Parts, visitor::Anonymous};
+use crate::link::{DomainPolicy, Scheme, Verdict, Visit, forward::Parts, visitor::Anonymous};
 
 /// Where browsers give up.
 const MAX_HOPS: usize = 20;
@@ -31,8 +31,14 @@ impl Pattern {
             scheme = Scheme::strip(url).map_or(scheme, |(scheme, _)| scheme);
             let Parts { base: path, query, .. } = Parts::of(local);
             let path = if path.is_empty() { b"/" } else { path };
-            let next =
-                Visit { scheme, path, query, visitor: &Anonymous, policy: Policy::NONE, ..*visit };
+            let next = Visit {
+                scheme,
+                path,
+                query,
+                visitor: &Anonymous,
+                policy: DomainPolicy::NONE,
+                ..*visit
+            };
             let verdict = kind
                 .write(&next, subject)
                 .and_then(|()| self.apply(&next, subject, || true, expressions, output));

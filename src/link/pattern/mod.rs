@@ -8,18 +8,18 @@ mod subject;
 mod template;
 mod work;
 
-pub use expression::Expression;
-pub use steps::{Parameter, Step, Steps, next_segment};
-pub use subject::Subject;
-pub use template::{Escaping, Hole, Template};
-pub use work::Work;
-
 use self::expression::ExpressionCache;
 use super::{
     Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
     routing::{Choice, Conditions, conditions_hold},
 };
+
+pub use expression::Expression;
+pub use steps::{Parameter, Step, Steps, next_segment};
+pub use subject::Subject;
+pub use template::{Escaping, Placeholder, Template};
+pub use work::WorkBudget;
 
 /// Captures live on the stack, so a rule has at most this many.
 pub const MAX_CAPTURES: usize = 16;
@@ -28,7 +28,7 @@ pub const MAX_CAPTURES: usize = 16;
 pub struct Pattern {
     /// As written, to name it by.
     pub source: String,
-    pub origin: Option<Origin>,
+    pub origin: Option<PatternHost>,
     pub matcher: Matcher,
     pub conditions: Conditions,
     /// `None` says that what it matches is not redirected by this file.
@@ -38,7 +38,7 @@ pub struct Pattern {
 }
 
 #[derive(Debug, Clone)]
-pub struct Origin {
+pub struct PatternHost {
     pub scheme: Option<Scheme>,
     pub host: Host,
     pub includes_subdomains: bool,
@@ -68,7 +68,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// What the request has spent so far.
-    pub fn work(&mut self) -> &mut Work {
+    pub fn work(&mut self) -> &mut WorkBudget {
         &mut self.expressions.work
     }
 }

@@ -4,9 +4,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Captures;
 use crate::link::{
-    Invalid, Target, Visit,
+    Invalid, NOT_IN_HEADER, Target, Visit,
     forward::{self, NOT_IN_PATH},
-    target::NOT_IN_HEADER,
 };
 
 /// A query value stays one segment wherever the target puts it.
@@ -32,7 +31,7 @@ const NOT_IN_DECODED_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~');
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Hole {
+pub enum Placeholder {
     Capture(usize),
     /// A capture as further segments of the target's path.
     Below(usize),
@@ -55,7 +54,7 @@ pub enum Escaping {
 pub struct Template {
     text: Vec<u8>,
     /// Where in `text` each goes, in order.
-    holes: Vec<(usize, Hole)>,
+    holes: Vec<(usize, Placeholder)>,
     escaping: Escaping,
 }
 
@@ -65,7 +64,7 @@ impl Template {
         target: &str,
         mark: char,
         escaping: Escaping,
-        mut hole: impl FnMut(&str) -> Result<Option<(&'static [Hole], usize)>, Invalid>,
+        mut hole: impl FnMut(&str) -> Result<Option<(&'static [Placeholder], usize)>, Invalid>,
     ) -> Result<Self, Invalid> {
         let mut pieces = vec![(&[][..], String::new())];
         for (index, piece) in target.split(mark).enumerate() {
@@ -114,14 +113,14 @@ impl Template {
                 .enumerate()
                 .filter(|(_, name)| !name.is_empty() && text.starts_with(**name));
             let longest = named.min_by_key(|(_, name)| std::cmp::Reverse(name.len()));
-            Ok(longest.map(|(capture, name)| (Hole::capture(capture), name.len())))
+            Ok(longest.map(|(capture, name)| (Placeholder::capture(capture), name.len())))
         })
     }
 
     /// A target that ends in a hole, unless it is an address such as `mailto:`, which that would change.
-    pub fn ending_in(target: &str, hole: Hole, escaping: Escaping) -> Result<Self, Invalid> {
+    pub fn ending_in(target: &str, hole: Placeholder, escaping: Escaping) -> Result<Self, Invalid> {
         let text: Vec<u8> = String::from(Target::parse(target)?).into();
-        let at = if matches!(hole, Hole::Below(_)) {
+        let at = if matches!(hole, Placeholder::Below(_)) {
             forward::Parts::of(&text).base.len()
         } else {
             text.len()
@@ -180,21 +179,21 @@ impl Template {
             location.extend_from_slice(&self.text[copied..at]);
             copied = at;
             let (value, unsafe_bytes) = match hole {
-                Hole::Capture(index) | Hole::Below(index) => {
+                Placeholder::Capture(index) | Placeholder::Below(index) => {
                     (*captures.values.get(index)?, self.unsafe_in(index, captures))
                 }
-                Hole::Path => (visit.path, NOT_IN_PATH),
-                Hole::QueryMark => (&b"?"[..visit.query.len().min(1)], NOT_IN_HEADER),
-                Hole::Query => (visit.query, NOT_IN_PATH),
+                Placeholder::Path => (visit.path, NOT_IN_PATH),
+                Placeholder::QueryMark => (&b"?"[..visit.query.len().min(1)], NOT_IN_HEADER),
+                Placeholder::Query => (visit.query, NOT_IN_PATH),
             };
             // Dots mean nothing once the query has begun.
             let query_at = memchr::memchr(b'?', value).filter(|_| self.escaping == Escaping::Least);
-            if hole != Hole::Query
+            if hole != Placeholder::Query
                 && forward::has_dot_segment(&value[..query_at.unwrap_or(value.len())])
             {
                 return None;
             }
-            if matches!(hole, Hole::Below(_)) && !value.is_empty() {
+            if matches!(hole, Placeholder::Below(_)) && !value.is_empty() {
                 location.pop_if(|last| *last == b'/');
                 location.extend(Some(b'/').filter(|_| !value.starts_with(b"/")));
             }
@@ -223,7 +222,7 @@ impl Template {
 }
 
 /// Apache encodes the whole path of a `RedirectMatch`'s answer, so also a `%` that the target itself has.
-fn escape_path(pieces: &mut [(&[Hole], String)]) {
+fn escape_path(pieces: &mut [(&[Placeholder], String)]) {
     for (index, (_, text)) in pieces.iter_mut().enumerate() {
         let start = if index == 0 { forward::origin(text.as_bytes()).len() } else { 0 };
         let end = text.find(['?', '#']);
@@ -245,13 +244,13 @@ fn lower_escapes(encoded: &mut [u8]) {
     }
 }
 
-impl Hole {
+impl Placeholder {
     /// As a list of one. A capture that no rule can have is left out.
     pub fn capture(index: usize) -> &'static [Self] {
-        static ALL: [Hole; super::MAX_CAPTURES] = {
-            let (mut all, mut index) = ([Hole::Path; super::MAX_CAPTURES], 0);
+        static ALL: [Placeholder; super::MAX_CAPTURES] = {
+            let (mut all, mut index) = ([Placeholder::Path; super::MAX_CAPTURES], 0);
             while index < all.len() {
-                all[index] = Hole::Capture(index);
+                all[index] = Placeholder::Capture(index);
                 index += 1;
             }
             all

@@ -9,11 +9,11 @@ use regex_automata::{
 pub const MAX_STEPS: usize = 600_000;
 
 #[derive(Debug, Default)]
-pub struct Work {
+pub struct WorkBudget {
     spent: usize,
 }
 
-impl Work {
+impl WorkBudget {
     /// `None` once the limit is passed.
     pub fn spend(&mut self, steps: usize) -> Option<()> {
         self.spent = self.spent.saturating_add(steps);
@@ -32,7 +32,7 @@ impl Work {
 
 /// Runs an expression without its groups and counts the steps, since the library's engines cannot be stopped.
 #[derive(Debug, Default)]
-pub(super) struct Trial {
+pub(super) struct StepCounter {
     pending: Vec<StateID>,
     next: Vec<StateID>,
     /// For each state, the last position that it was reached at, counted over all runs.
@@ -40,9 +40,9 @@ pub(super) struct Trial {
     position: u64,
 }
 
-impl Trial {
+impl StepCounter {
     /// The steps that it took, if `nfa` matches within the limit.
-    pub fn run(&mut self, nfa: &NFA, subject: &[u8], work: &mut Work) -> Option<usize> {
+    pub fn run(&mut self, nfa: &NFA, subject: &[u8], work: &mut WorkBudget) -> Option<usize> {
         let Self { pending, next, reached_at, position } = self;
         reached_at.resize(reached_at.len().max(nfa.states().len()), 0);
         pending.clear();

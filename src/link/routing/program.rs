@@ -4,7 +4,7 @@
 //! tag and its own body; an arm's is its weight. Bytes that make no sense match nobody.
 
 use crate::link::{
-    Note, Place, Visit, language,
+    GeoLevel, Note, Visit, language,
     packing::{items, take, take_array},
     query,
 };
@@ -99,7 +99,7 @@ impl Choice {
 
 /// What only the backend can say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub enum Missing {
     Returning,
     Turn,
 }
@@ -159,7 +159,7 @@ impl<'a> Program<'a> {
     }
 
     /// The kinds of place that its rules name.
-    pub fn places(self) -> impl Iterator<Item = Place> {
+    pub fn places(self) -> impl Iterator<Item = GeoLevel> {
         self.steps(Kind::Rule).flat_map(|rule| places_in(rule.body))
     }
 
@@ -168,7 +168,7 @@ impl<'a> Program<'a> {
         self,
         visit: &Visit,
         turn: Option<u64>,
-    ) -> Result<Option<(Choice, &'a [u8])>, Need> {
+    ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
         for rule in self.steps(Kind::Rule) {
             if conditions_hold(rule.body, visit)? {
                 return Ok(Some((Choice::Rule(rule.index), rule.target)));
@@ -182,7 +182,7 @@ impl<'a> Program<'a> {
             sequential.clone().count() as u64,
         ) {
             (0, 0) => None,
-            (0, arms) => sequential.nth((turn.ok_or(Need::Turn)? % arms) as usize),
+            (0, arms) => sequential.nth((turn.ok_or(Missing::Turn)? % arms) as usize),
             (total, _) => {
                 let (draw, mut reached) = (visit.visitor.random_below(total), 0);
                 weighted.find(|arm| {
@@ -207,16 +207,16 @@ fn tests(mut compiled: &[u8]) -> impl Iterator<Item = (Option<Test>, &[u8])> {
     })
 }
 
-pub fn places_in(compiled: &[u8]) -> impl Iterator<Item = Place> {
+pub fn places_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
     tests(compiled).filter_map(|(test, _)| match test? {
-        Test::Country => Some(Place::Country),
-        Test::Region => Some(Place::Region),
-        Test::City => Some(Place::City),
+        Test::Country => Some(GeoLevel::Country),
+        Test::Region => Some(GeoLevel::Region),
+        Test::City => Some(GeoLevel::City),
         _ => None,
     })
 }
 
-pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Need> {
+pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Missing> {
     let visitor = visit.visitor;
     for (test, body) in tests(compiled) {
         let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
@@ -230,16 +230,16 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Need> {
             Some(Test::Browser) => lists(visitor.agent().browser.as_bytes()),
             Some(Test::Os) => lists(visitor.agent().os.as_bytes()),
             Some(Test::Time) => is_in_window(body, visit).unwrap_or(false),
-            Some(Test::Country) => lists(visitor.place(Place::Country).as_bytes()),
-            Some(Test::Region) => lists(visitor.place(Place::Region).as_bytes()),
+            Some(Test::Country) => lists(visitor.place(GeoLevel::Country).as_bytes()),
+            Some(Test::Region) => lists(visitor.place(GeoLevel::Region).as_bytes()),
             Some(Test::City) => {
                 // DB-IP adds the district, as in "London (Soho)".
-                let city = visitor.place(Place::City);
+                let city = visitor.place(GeoLevel::City);
                 lists(city.as_bytes())
                     || city.split_once(" (").is_some_and(|(city, _)| lists(city.as_bytes()))
             }
             Some(Test::Returning) => {
-                body == [u8::from(visitor.is_returning().ok_or(Need::Returning)?)]
+                body == [u8::from(visitor.is_returning().ok_or(Missing::Returning)?)]
             }
             None => false,
         };

@@ -4,13 +4,12 @@ use tokio_postgres::Transaction;
 
 use super::{Mode, Report};
 use crate::{
-    formats::{DomainRecord, WrittenDomain},
-    link::Host,
+    database::native::{self, domains::DomainRow},
+    link::{DomainRecord, Host, WrittenDomain},
     manage::{
         Error,
-        domains::{self, Directory},
+        domains::{self, DomainIndex},
     },
-    store::postgres::{self, domains::DomainRow},
 };
 
 pub(super) async fn import(
@@ -20,9 +19,9 @@ pub(super) async fn import(
     report: &mut Report,
 ) -> Result<(), Error> {
     if !given.is_empty() {
-        postgres::domains::lock(transaction).await?;
+        native::domains::lock(transaction).await?;
     }
-    let directory = Directory::read(transaction).await?;
+    let directory = DomainIndex::read(transaction).await?;
     for (line, written) in given {
         let old = directory.find(Some(&Host::parse(&written.over(None)?.domain)?)).ok();
         let record = written.over(old.map(|it| &it.record))?;
@@ -54,7 +53,7 @@ async fn loss(
         verified: old.record.verified && new.verified,
         ..DomainRecord::default()
     };
-    let (has_links, has_signed_links) = postgres::domains::has_links(transaction, old.id).await?;
+    let (has_links, has_signed_links) = native::domains::has_links(transaction, old.id).await?;
     let is_in_use = has_links || settings(&old.record) != as_added;
     let changes_key = new.id.is_some_and(|id| id != old.id)
         || new.secret().is_some_and(|it| Some(it) != old.record.secret());

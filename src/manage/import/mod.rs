@@ -7,14 +7,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tokio_postgres::{Client, Transaction};
 
-use super::{Error, domains::Directory, ensure_writable};
+use super::{Error, domains::DomainIndex, ensure_writable};
 use crate::{
-    formats::{
-        self, DomainRecord, Entry, NO_LINKS, Options, Problem, Severity, WrittenDomain,
-        fields::{Field, Given, Kind},
+    database::{LinkRow, native::links, postgres::Timeouts},
+    files::{
+        Entry, Problem, Severity,
+        dialects::{self, NO_LINKS, Options},
     },
-    link::{Host, Matching, Record, State, key},
-    store::postgres::{LinkRow, Timeouts, links},
+    link::{
+        DomainRecord, Host, Matching, Record, State, WrittenDomain,
+        fields::{Field, Producer, Supplied},
+        key,
+    },
 };
 
 const ROWS_PER_STATEMENT: usize = 10_000;
@@ -23,19 +27,20 @@ const ROWS_PER_STATEMENT: usize = 10_000;
 #[derive(Debug, Default)]
 pub struct Contents {
     domains: Vec<(usize, WrittenDomain)>,
-    pub links: Vec<(usize, Record, Given)>,
+    pub links: Vec<(usize, Record, Supplied)>,
     pub problems: Vec<Problem>,
 }
 
 impl Contents {
     pub fn read(bytes: &[u8], options: Options) -> Self {
         let (mut domains, mut links) = (Vec::new(), Vec::new());
-        let mut problems = formats::read(bytes, options, &mut |line, entry| {
+        let mut problems = dialects::read(bytes, options, &mut |line, entry| {
             match entry {
                 Entry::Link(record, given) => links.push((line, record, given)),
                 Entry::Pattern(pattern) => {
                     let fields = [Field::Source, Field::Target, Field::Status, Field::ForwardQuery];
-                    let given = Given { fields: fields.into_iter().collect(), ..Given::default() };
+                    let given =
+                        Supplied { fields: fields.into_iter().collect(), ..Supplied::default() };
                     links.push((line, pattern.to_record()?, given))
                 }
                 Entry::Domain(domain) => domains.push((line, domain)),
@@ -85,7 +90,7 @@ impl Report {
 #[derive(Clone, Copy)]
 struct Written {
     line: usize,
-    given: Given,
+    given: Supplied,
     /// As in the file. The row of a link whose password is hidden is disabled.
     state: State,
 }
@@ -101,7 +106,7 @@ pub async fn import(
     let mut report = Report { problems: contents.problems, ..Report::default() };
     let transaction = Timeouts::COMMAND.begin(client).await?;
     domains::import(&transaction, contents.domains, mode, &mut report).await?;
-    let directory = Directory::read(&transaction).await?;
+    let directory = DomainIndex::read(&transaction).await?;
     let (written, mut rows) = place(contents.links, &directory, &mut report);
     if !report.failed() {
         let mut clashes = replace::Clashes::new(&directory, mode);
@@ -135,19 +140,19 @@ pub async fn import(
 /// Rows in the order of the index, which then fills page by page.
 /// A repeated link is taken once, and what is wrong with a host is reported once.
 fn place(
-    records: Vec<(usize, Record, Given)>,
-    directory: &Directory,
+    records: Vec<(usize, Record, Supplied)>,
+    directory: &DomainIndex,
     report: &mut Report,
 ) -> (Vec<Written>, Vec<LinkRow>) {
     let (mut placed, mut reported) = (Vec::with_capacity(records.len()), HashSet::new());
     let (mut ids, mut hosts) = (HashSet::new(), HashMap::new());
     for (line, mut record, mut given) in records {
         let host = record.source.host.clone();
-        if given.kind == Kind::ForeignOnMainHost {
+        if given.kind == Producer::ForeignOnMainHost {
             let domain = host.as_ref().and_then(|host| directory.serving(host));
             record.source.host = domain.and_then(|it| Host::parse(&it.record.domain).ok());
         }
-        if matches!(given.kind, Kind::Foreign | Kind::ForeignOnMainHost) {
+        if matches!(given.kind, Producer::Foreign | Producer::ForeignOnMainHost) {
             let domain = record.source.host.as_ref().map_or(DomainRecord::DEFAULT, Host::as_str);
             *report
                 .placements

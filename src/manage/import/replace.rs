@@ -6,24 +6,24 @@ use tokio_postgres::Transaction;
 
 use super::{Mode, Report, Written, keep_apart, lacks_password};
 use crate::{
-    formats::{
-        Problem,
-        fields::{Draft, Field, Kind},
+    database::{LinkRow, native::links},
+    files::Problem,
+    link::{
+        Invalid, Status,
+        fields::{Draft, Field, Producer},
     },
-    link::{Invalid, Status},
     manage::{
         Error,
-        domains::Directory,
+        domains::DomainIndex,
         links::{exists, without_effect},
     },
-    store::postgres::{LinkRow, links},
 };
 
 /// How many links of each kind of refusal get a line of their own.
 const NAMED: usize = 20;
 
 pub(super) struct Clashes<'a> {
-    directory: &'a Directory,
+    directory: &'a DomainIndex,
     mode: Mode,
     /// Refused for want of `--replace`.
     existing: usize,
@@ -32,7 +32,7 @@ pub(super) struct Clashes<'a> {
 }
 
 impl<'a> Clashes<'a> {
-    pub fn new(directory: &'a Directory, mode: Mode) -> Self {
+    pub fn new(directory: &'a DomainIndex, mode: Mode) -> Self {
         Self { directory, mode, existing: 0, lookalikes: 0 }
     }
 
@@ -61,7 +61,8 @@ impl<'a> Clashes<'a> {
                 )));
             };
             // Other shorteners tell `Sale` from `sale`, so theirs is no new version of ours.
-            let is_foreign = matches!(written.given.kind, Kind::Foreign | Kind::ForeignOnMainHost);
+            let is_foreign =
+                matches!(written.given.kind, Producer::Foreign | Producer::ForeignOnMainHost);
             let (count, why) = match keep_apart(row, old) {
                 Some(advice) if is_foreign || !self.mode.replace => {
                     (&mut self.lookalikes, format!("{}: {advice}", exists(row)))
@@ -101,7 +102,7 @@ impl<'a> Clashes<'a> {
         let Written { line, given, state } = written;
         let (mut fields, mut changes) = (old.to_object(), new.to_object());
         let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
-        if given.kind == Kind::Exported {
+        if given.kind == Producer::Exported {
             if fields.contains_key(password) && !changes.contains_key(password) {
                 report.warn(
                     line,
@@ -115,7 +116,7 @@ impl<'a> Clashes<'a> {
             Field::PasswordHash if given.hides_password => false,
             Field::State if given.hides_password => true,
             // Another shortener's status is only its habit, and no reason to bring a link back.
-            Field::Status if given.kind != Kind::Written && fields[status] == 410 => false,
+            Field::Status if given.kind != Producer::Written && fields[status] == 410 => false,
             Field::Target => changes[status] != 410 || changes.contains_key(field.name()),
             Field::Consumed | Field::Rotation | Field::LinkId => false,
             _ => given.fields.contains(*field),

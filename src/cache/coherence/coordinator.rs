@@ -1,0 +1,229 @@
+//! The backend's side: one lookup for each key however many cores want it, and the race guard.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use hashbrown::HashMap;
+
+use super::{Fill, FoundIn, LookupKind, LookupRequest, Mailbox, Message, Sequence};
+use crate::{
+    cache::StoreValue,
+    link::{Moment, StoredKey},
+};
+
+/// The most keys in one lookup.
+const BATCH: usize = 256;
+/// Past this many keys in hand, a further one fails at once.
+const MAX_KEYS: usize = 65_536;
+/// How many batches of fills are remembered, for wants that crossed them.
+const RECENT: usize = 16;
+
+#[derive(Debug)]
+enum Progress {
+    Queued(LookupKind),
+    Flying { asked_at: Moment, outdated_by: Option<Sequence> },
+}
+
+/// Keys being looked up together.
+#[derive(Debug)]
+pub struct LookupBatch {
+    pub keys: Vec<(StoredKey, LookupKind)>,
+    /// When the longest waiting of them was asked for.
+    pub since: Moment,
+}
+
+#[derive(Debug)]
+pub struct Coordinator {
+    mailboxes: Vec<Arc<Mailbox>>,
+    sequence: Sequence,
+    keys: HashMap<StoredKey, Progress>,
+    awaited: VecDeque<(StoredKey, Moment)>,
+    background: VecDeque<(StoredKey, Moment)>,
+    recent: VecDeque<(Sequence, Arc<[Fill]>)>,
+    heard_at: Option<Moment>,
+    outage: bool,
+}
+
+impl Coordinator {
+    pub fn new(mailboxes: Vec<Arc<Mailbox>>) -> Self {
+        Self {
+            mailboxes,
+            sequence: Sequence::default(),
+            keys: HashMap::new(),
+            awaited: VecDeque::new(),
+            background: VecDeque::new(),
+            recent: VecDeque::new(),
+            heard_at: None,
+            outage: false,
+        }
+    }
+
+    pub fn want(&mut self, LookupRequest { keys, need, seen }: LookupRequest, now: Moment) {
+        let mut refused = Vec::new();
+        for key in keys {
+            if self.is_on_its_way(&key, seen) {
+                continue;
+            }
+            let has_room =
+                self.keys.len() < if need == LookupKind::Refresh { MAX_KEYS / 8 } else { MAX_KEYS };
+            match (self.keys.get_mut(&key), need) {
+                (
+                    Some(Progress::Queued(queued @ LookupKind::Refresh)),
+                    LookupKind::Miss | LookupKind::Recheck,
+                ) => {
+                    *queued = LookupKind::Recheck;
+                    self.awaited.push_back((key, now));
+                }
+                (Some(Progress::Queued(queued)), LookupKind::Recheck) => {
+                    *queued = LookupKind::Recheck
+                }
+                (Some(_), _) => {}
+                (None, _) if !has_room => refused.push(Fill::failed(key)),
+                (None, _) => {
+                    self.keys.insert(key.clone(), Progress::Queued(need));
+                    let queue = if need == LookupKind::Refresh {
+                        &mut self.background
+                    } else {
+                        &mut self.awaited
+                    };
+                    queue.push_back((key, now));
+                }
+            }
+        }
+        self.deliver(refused);
+    }
+
+    fn is_on_its_way(&self, key: &StoredKey, seen: Sequence) -> bool {
+        let unseen = self.recent.iter().take_while(|(sequence, _)| *sequence > seen);
+        unseen.flat_map(|(_, fills)| fills.iter()).any(|fill| fill.key == *key)
+    }
+
+    /// That of the last message.
+    pub fn sequence(&self) -> Sequence {
+        self.sequence
+    }
+
+    pub fn depth(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// When the longest waiting visitor asked.
+    pub fn waiting_since(&self) -> Option<Moment> {
+        self.awaited.front().map(|(_, since)| *since)
+    }
+
+    pub fn take_awaited(&mut self, now: Moment) -> Option<LookupBatch> {
+        Self::take(&mut self.awaited, &mut self.keys, now)
+    }
+
+    pub fn take_background(&mut self, now: Moment) -> Option<LookupBatch> {
+        Self::take(&mut self.background, &mut self.keys, now)
+    }
+
+    fn take(
+        queue: &mut VecDeque<(StoredKey, Moment)>,
+        keys: &mut HashMap<StoredKey, Progress>,
+        now: Moment,
+    ) -> Option<LookupBatch> {
+        let mut flight = LookupBatch { keys: Vec::new(), since: queue.front()?.1 };
+        while flight.keys.len() < BATCH
+            && let Some((key, _)) = queue.pop_front()
+        {
+            // A refresh that a visitor came to wait for is in both queues.
+            if let Some(progress @ &mut Progress::Queued(need)) = keys.get_mut(&key) {
+                *progress = Progress::Flying { asked_at: now, outdated_by: None };
+                flight.keys.push((key, need));
+            }
+        }
+        (!flight.keys.is_empty()).then_some(flight)
+    }
+
+    /// Puts back a flight that never reached its store.
+    pub fn requeue(&mut self, LookupBatch { keys, since }: LookupBatch) {
+        for (key, need) in keys {
+            self.keys.insert(key.clone(), Progress::Queued(need));
+            self.awaited.push_front((key, since));
+        }
+    }
+
+    /// Ends a key's lookup. The fill must be delivered before anything else is announced.
+    pub fn land(&mut self, key: StoredKey, found: Option<(FoundIn, StoreValue)>) -> Fill {
+        match self.keys.remove(&key) {
+            Some(Progress::Flying { asked_at, outdated_by }) => {
+                Fill { key, found, asked_at, outdated_by }
+            }
+            _ => Fill::failed(key),
+        }
+    }
+
+    /// Every core gets every fill: the next visitor may come to any of them.
+    pub fn deliver(&mut self, fills: Vec<Fill>) {
+        if !fills.is_empty() {
+            let fills = Arc::from(fills);
+            self.post(Message::Fills(Arc::clone(&fills)));
+            self.recent.truncate(RECENT);
+            self.recent.push_front((self.sequence, fills));
+        }
+    }
+
+    pub fn edited(&mut self, keys: Arc<[StoredKey]>) {
+        self.post(Message::Edited(Arc::clone(&keys)));
+        for key in keys.iter() {
+            if let Some(progress) = self.keys.get_mut(key) {
+                progress.outdate(self.sequence);
+            }
+        }
+    }
+
+    pub fn all_edited(&mut self) {
+        self.post(Message::AllEdited);
+        self.outdate_all();
+    }
+
+    /// See [`Message::Epoch`]. An edit may have gone unheard during any lookup under way.
+    pub fn begin_epoch(&mut self, heard_at: Option<Moment>) {
+        self.heard_at = heard_at;
+        self.post(Message::Epoch(heard_at));
+        self.outdate_all();
+    }
+
+    pub fn heard(&mut self, at: Moment) {
+        self.heard_at = Some(at);
+        self.post(Message::Heard(at));
+    }
+
+    pub fn is_hearing(&self) -> bool {
+        self.heard_at.is_some()
+    }
+
+    /// True if that is news.
+    pub fn set_outage(&mut self, outage: bool) -> bool {
+        let is_news = std::mem::replace(&mut self.outage, outage) != outage;
+        if is_news {
+            self.post(Message::Outage(outage));
+        }
+        is_news
+    }
+
+    pub fn is_outage(&self) -> bool {
+        self.outage
+    }
+
+    fn outdate_all(&mut self) {
+        self.keys.values_mut().for_each(|progress| progress.outdate(self.sequence));
+    }
+
+    fn post(&mut self, message: Message) {
+        self.sequence.0 += 1;
+        let overflow = Message::Overflow { heard_at: self.heard_at, outage: self.outage };
+        let [message, overflow] = [message, overflow].map(|it| (self.sequence, it));
+        self.mailboxes.iter().for_each(|mailbox| mailbox.post(&message, &overflow));
+    }
+}
+
+impl Progress {
+    fn outdate(&mut self, by: Sequence) {
+        if let Self::Flying { outdated_by, .. } = self {
+            outdated_by.get_or_insert(by);
+        }
+    }
+}

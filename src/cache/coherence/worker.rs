@@ -1,0 +1,339 @@
+//! A worker's side: its cache, and the requests that wait for what the cache lacks.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use hashbrown::HashMap;
+use uuid::Uuid;
+
+use super::{Fill, FoundIn, LookupKind, LookupRequest, Message, Sequence};
+use crate::{
+    cache::{Cache, Freshness, StoreValue},
+    link::{Moment, StoredKey, StoredLink, packing},
+    origin,
+    system::memory::Prefetch,
+    table::{LinkLookup, StoredLinks},
+};
+
+/// Refreshes waiting to be sent. Past this, a later use of the entry asks again.
+const MAX_REFRESHES: usize = 1024;
+/// How much of the index one turn of the sweep looks at, and how many of the entries in it.
+const SWEEP_POSITIONS: usize = 32_768;
+const SWEEP_ENTRIES: usize = 1024;
+
+/// One request's wait for the backend. It keeps the answers, which the cache is free not to.
+#[derive(Default)]
+pub struct PendingLookup {
+    /// The last message that its core had seen when the request first missed.
+    seen: Sequence,
+    /// A lookup from before this sat somewhere frozen, and is too old for this request.
+    oldest_usable: Moment,
+    fills: RefCell<Vec<Fill>>,
+    outstanding: Cell<usize>,
+    waker: Cell<Option<Waker>>,
+}
+
+struct Waiters {
+    since: Moment,
+    inquiries: Vec<Rc<PendingLookup>>,
+}
+
+pub struct WorkerCache {
+    pub cache: Cache,
+    seen: Sequence,
+    outage: bool,
+    pending: HashMap<StoredKey, Waiters>,
+    refreshes: Vec<StoredKey>,
+    /// Where the bulk check of unconfirmed entries has got to.
+    sweep: Option<usize>,
+    /// The last key looked up. Its domain is the guess for the next prefetch.
+    key: Vec<u8>,
+    /// The keys that the current request lacks, each after its length.
+    lacking: Vec<u8>,
+}
+
+/// The lookups of one attempt to answer a request.
+pub struct Lookups<'a> {
+    core: &'a mut WorkerCache,
+    fills: &'a [Fill],
+    now: Moment,
+    pub was_asked: bool,
+    /// The store that the last key's answer was just fetched from, if any.
+    pub fetched_from: Option<FoundIn>,
+    pub served_stale: bool,
+    /// A key could not be had, and asking again is pointless.
+    pub failed: bool,
+    /// A lacking key has an entry, and that entry is a link.
+    pub rechecks_link: bool,
+}
+
+impl PendingLookup {
+    pub fn poll(&self, context: &Context) -> Poll<()> {
+        if self.outstanding.get() == 0 {
+            return Poll::Ready(());
+        }
+        self.waker.set(Some(context.waker().clone()));
+        Poll::Pending
+    }
+
+    pub fn fills(&self) -> std::cell::Ref<'_, Vec<Fill>> {
+        self.fills.borrow()
+    }
+
+    /// Without a fill that it can use, the request asks again.
+    fn settle(&self, fill: Option<&Fill>) {
+        let usable = fill.filter(|fill| {
+            fill.asked_at >= self.oldest_usable
+                && fill.outdated_by.is_none_or(|edit| self.seen < edit)
+        });
+        self.fills.borrow_mut().extend(usable.cloned());
+        self.outstanding.update(|count| count - 1);
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+impl WorkerCache {
+    pub fn new(cache: Cache) -> Self {
+        Self {
+            cache,
+            seen: Sequence::default(),
+            outage: false,
+            pending: HashMap::new(),
+            refreshes: Vec::new(),
+            sweep: None,
+            key: Uuid::nil().into(),
+            lacking: Vec::new(),
+        }
+    }
+
+    pub fn prefetch(&mut self, path: &[u8], what: Prefetch) {
+        self.key.truncate(size_of::<Uuid>());
+        self.key.extend_from_slice(path);
+        self.cache.fifo.prefetch(&self.key, what);
+    }
+
+    /// `fills` are what the request's inquiry has brought so far.
+    pub fn lookups<'a>(&'a mut self, fills: &'a [Fill], now: Moment) -> Lookups<'a> {
+        self.lacking.clear();
+        Lookups {
+            core: self,
+            fills,
+            now,
+            was_asked: false,
+            fetched_from: None,
+            served_stale: false,
+            failed: false,
+            rechecks_link: false,
+        }
+    }
+
+    /// Whether waiting for what the last lookups lacked would cost a new lookup.
+    pub fn would_ask(&self) -> bool {
+        packing::items(&self.lacking).any(|key| !self.pending.contains_key(key))
+    }
+
+    pub fn inquiry(&self, now: Moment) -> Rc<PendingLookup> {
+        let oldest_usable = now - self.cache.lifetimes.lease;
+        Rc::new(PendingLookup { seen: self.seen, oldest_usable, ..PendingLookup::default() })
+    }
+
+    /// Makes `inquiry` wait for what the last lookups lacked. Send the want, or else [`fail`](Self::fail) it.
+    pub fn wait(&mut self, inquiry: &Rc<PendingLookup>, now: Moment) -> Option<LookupRequest> {
+        let mut want = LookupRequest { keys: Vec::new(), need: LookupKind::Miss, seen: self.seen };
+        for key in packing::items(&self.lacking).map(StoredKey::from_bytes) {
+            let pending = self.pending.entry(key).or_insert_with_key(|key| {
+                let held =
+                    self.cache.fifo.find(key.as_bytes()).map(|place| self.cache.fifo.entry(place));
+                if held.is_some_and(|entry| {
+                    !entry.payload.is_empty() || !self.cache.is_confirmed(&entry)
+                }) {
+                    want.need = LookupKind::Recheck;
+                }
+                want.keys.push(key.clone());
+                Waiters { since: now, inquiries: Vec::new() }
+            });
+            pending.inquiries.push(Rc::clone(inquiry));
+            inquiry.outstanding.update(|count| count + 1);
+        }
+        (!want.keys.is_empty()).then_some(want)
+    }
+
+    pub fn fail(&mut self, keys: Vec<StoredKey>) {
+        keys.into_iter().for_each(|key| self.fill(&Fill::failed(key)));
+    }
+
+    /// Fails the lookups that the backend has left unanswered for too long.
+    pub fn give_up(&mut self, patience: Duration, now: Moment) {
+        let overdue =
+            self.pending.iter().filter(|(_, pending)| now.since(pending.since) > patience);
+        self.fail(overdue.map(|(key, _)| key.clone()).collect());
+    }
+
+    pub fn receive(&mut self, sequence: Sequence, message: &Message) {
+        self.seen = sequence;
+        match *message {
+            Message::Fills(ref fills) => fills.iter().for_each(|fill| self.fill(fill)),
+            Message::Edited(ref keys) => keys.iter().for_each(|key| self.invalidate(key)),
+            Message::AllEdited => {
+                self.cache.invalidate_all();
+                self.sweep = Some(0);
+            }
+            Message::Epoch(heard_at) => {
+                self.cache.begin_epoch(heard_at);
+                self.sweep = heard_at.map(|_| 0);
+            }
+            Message::Heard(at) => self.cache.heard(at),
+            Message::Outage(outage) => self.outage = outage,
+            Message::Overflow { heard_at, outage } => {
+                self.receive(sequence, &Message::Epoch(heard_at));
+                self.cache.invalidate_all();
+                self.outage = outage;
+                let inquiries = self.pending.drain().flat_map(|(_, pending)| pending.inquiries);
+                inquiries.for_each(|inquiry| inquiry.settle(None));
+            }
+        }
+    }
+
+    /// A link that was cached is fetched again, so that it can still serve through an outage.
+    fn invalidate(&mut self, key: &StoredKey) {
+        if self.cache.invalidate(key.as_bytes()) && self.refreshes.len() < MAX_REFRESHES {
+            self.refreshes.push(key.clone());
+        }
+    }
+
+    fn fill(&mut self, fill: &Fill) {
+        let key = fill.key.as_bytes();
+        match (&fill.found, fill.outdated_by) {
+            (Some((_, it)), None) => {
+                self.cache.store(key, &it.payload, it.read_at, it.is_confirmed)
+            }
+            _ => self.cache.abandon_refresh(key),
+        }
+        if let Some(pending) = self.pending.remove(key) {
+            pending.inquiries.iter().for_each(|inquiry| inquiry.settle(Some(fill)));
+        }
+    }
+
+    /// Up to `limit` keys that nobody waits for: ageing ones in use, then unconfirmed ones.
+    pub fn background(&mut self, limit: usize) -> Option<LookupRequest> {
+        if self.outage {
+            return None;
+        }
+        let mut keys = self.refreshes.split_off(self.refreshes.len().saturating_sub(limit));
+        let fifo = &self.cache.fifo;
+        if let Some(start) = self.sweep {
+            let mut positions = start..fifo.positions().min(start + SWEEP_POSITIONS);
+            let entries = positions
+                .by_ref()
+                .filter_map(|at| fifo.at(at))
+                .take(SWEEP_ENTRIES)
+                .map(|place| fifo.entry(place));
+            let unconfirmed = entries.filter(|it| {
+                !it.payload.is_empty()
+                    && !origin::OriginKey::is_one(it.key)
+                    && !self.cache.is_confirmed(it)
+            });
+            keys.extend(
+                unconfirmed.take(limit - keys.len()).map(|entry| StoredKey::from_bytes(entry.key)),
+            );
+            self.sweep = Some(positions.start).filter(|&next| next < fifo.positions());
+        }
+        (!keys.is_empty()).then_some(LookupRequest {
+            keys,
+            need: LookupKind::Refresh,
+            seen: self.seen,
+        })
+    }
+}
+
+/// Lookups that keep a copy of what they read.
+pub struct RecordingLookups<'a> {
+    lookups: Lookups<'a>,
+    pub readings: Vec<Fill>,
+}
+
+impl StoredLinks for RecordingLookups<'_> {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
+        let now = self.lookups.now;
+        let payload = self.lookups.payload(domain, key);
+        self.readings.extend(payload.map(|payload| Fill {
+            key: StoredKey::new(domain, key),
+            found: Some((
+                FoundIn::Postgres,
+                StoreValue { payload: payload.to_vec(), read_at: now, is_confirmed: true },
+            )),
+            asked_at: now,
+            outdated_by: None,
+        }));
+        known(payload)
+    }
+}
+
+impl StoredLinks for Lookups<'_> {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
+        known(self.payload(domain, key))
+    }
+}
+
+#[inline(always)]
+fn known(payload: Option<&[u8]>) -> LinkLookup<'_> {
+    payload.map_or(LinkLookup::Unknown, |it| {
+        StoredLink::unpack(it).map_or(LinkLookup::Absent, LinkLookup::Link)
+    })
+}
+
+impl<'a> Lookups<'a> {
+    pub fn keeping(self) -> RecordingLookups<'a> {
+        RecordingLookups { lookups: self, readings: Vec::new() }
+    }
+
+    /// Empty if there is no such link, and `None` if that is not known.
+    #[inline(always)]
+    fn payload(&mut self, domain: Uuid, key: &[u8]) -> Option<&[u8]> {
+        self.was_asked = true;
+        let (core, now) = (&mut *self.core, self.now);
+        domain.as_bytes().as_slice().clone_into(&mut core.key);
+        core.key.extend_from_slice(key);
+
+        let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == core.key);
+        if let Some((store, reading)) = fill.and_then(|fill| fill.found.as_ref())
+            && (reading.is_confirmed
+                || core.cache.may_serve_stale(&reading.payload, reading.read_at, now))
+        {
+            self.fetched_from = Some(*store);
+            self.served_stale |= !reading.is_confirmed;
+            return Some(&reading.payload);
+        }
+
+        if let Some(place) = core.cache.fifo.find(&core.key) {
+            let entry = core.cache.fifo.entry(place);
+            let is_link = !entry.payload.is_empty();
+            match core.cache.standing(&entry, now) {
+                Freshness::Fresh => {
+                    if core.cache.use_fresh(place, now) {
+                        match core.refreshes.len() < MAX_REFRESHES {
+                            true => core.refreshes.push(StoredKey::from_bytes(&core.key)),
+                            false => core.cache.abandon_refresh(&core.key),
+                        }
+                    }
+                    return Some(core.cache.fifo.entry(place).payload);
+                }
+                Freshness::Stale if core.outage || fill.is_some() => {
+                    self.served_stale = true;
+                    core.cache.fifo.touch(place, now);
+                    return Some(core.cache.fifo.entry(place).payload);
+                }
+                _ => self.rechecks_link |= is_link,
+            }
+        }
+        self.failed |= fill.is_some();
+        packing::put(&core.key, &mut core.lacking);
+        None
+    }
+}

@@ -1,0 +1,247 @@
+//! The dump's format: what lets a daemon start warm, or start at all, while its stores are down.
+//!
+//! After the magic and a version come sections: a 4-byte name, the body's length, the body, and a
+//! CRC-32 of those three. Numbers are little-endian.
+//!
+//! | Section | Body |
+//! | --- | --- |
+//! | `HEAD` | JSON: the id of the database that the dump came from, and its domains |
+//! | `LINK`, repeated | links and origins' answers: when last known current, or fetched (8 bytes), then key and payload, each after its length (4) |
+//! | `DONE` | empty; a dump without it was cut short |
+//! | `EDIT`, appended later | keys edited since, and prefixes purged, each after its length; none means all |
+//! | `HEAD`, appended later | replaces the first |
+
+pub mod writer;
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cache, storage::EXPENDABLE};
+use crate::{
+    link::{
+        Domain, Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+        packing::{items, put, seal, take, take_array, unseal},
+    },
+    origin::{CachedResponse, OriginKey, OriginRules, Prefix},
+};
+
+const MAGIC: &[u8; 8] = b"hopddump";
+const FORMAT_VERSION: u32 = 1;
+/// How much of the cache one `LINK` section covers, and so how long it holds a worker up.
+const POSITIONS_PER_SECTION: usize = 16_384;
+const BYTES_PER_SECTION: usize = 32 << 10;
+
+type Name = [u8; 4];
+const HEAD: Name = *b"HEAD";
+const LINK: Name = *b"LINK";
+const DONE: Name = *b"DONE";
+const EDIT: Name = *b"EDIT";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DumpHeader {
+    #[serde(flatten)]
+    pub install: Install,
+    pub domains: Vec<Domain>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DumpError {
+    #[error("it is not a dump")]
+    Magic,
+    #[error("it was written by another version of hopd")]
+    Version,
+    #[error("its {} section is damaged", String::from_utf8_lossy(.0))]
+    Section(Name),
+}
+
+fn preamble() -> Vec<u8> {
+    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &PAYLOAD_VERSION.to_le_bytes()].concat()
+}
+
+pub fn start(head: &DumpHeader) -> serde_json::Result<Vec<u8>> {
+    Ok([preamble(), self::head(head)?].concat())
+}
+
+pub fn head(head: &DumpHeader) -> serde_json::Result<Vec<u8>> {
+    Ok(seal(HEAD, &serde_json::to_vec(head)?))
+}
+
+/// The body of a `LINK` section from `position` on, and the position after it if there is more.
+pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
+    let mut positions = position..cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
+    let mut body = Vec::new();
+    while body.len() < BYTES_PER_SECTION
+        && let Some(place) = positions.find_map(|at| cache.fifo.at(at))
+    {
+        let entry = cache.fifo.entry(place);
+        let time = match OriginKey::is_one(entry.key) {
+            true => cache
+                .purges
+                .apply(&entry)
+                .filter(|it| it.flags & EXPENDABLE == 0)
+                .map(|it| Moment(it.read_at)),
+            false => cache.current_until(&entry).filter(|_| !entry.payload.is_empty()),
+        };
+        if let Some(Moment(until)) = time {
+            body.extend_from_slice(&until.to_le_bytes());
+            put(entry.key, &mut body);
+            put(entry.payload, &mut body);
+        }
+    }
+    (body, Some(positions.start).filter(|&next| next < cache.fifo.positions()))
+}
+
+pub fn links(body: &[u8]) -> Vec<u8> {
+    if body.is_empty() { Vec::new() } else { seal(LINK, body) }
+}
+
+pub fn done() -> Vec<u8> {
+    seal(DONE, &[])
+}
+
+pub fn edit(keys: &[StoredKey]) -> Vec<u8> {
+    let mut body = Vec::new();
+    keys.iter().for_each(|key| put(key.as_bytes(), &mut body));
+    seal(EDIT, &body)
+}
+
+fn take_section<'a>(name: Name, bytes: &mut &'a [u8]) -> Result<&'a [u8], DumpError> {
+    unseal(name, bytes).ok_or(DumpError::Section(name))
+}
+
+/// A dump that has been checked from end to end.
+#[derive(Debug)]
+pub struct Dump<'a> {
+    pub head: DumpHeader,
+    links: Vec<&'a [u8]>,
+    edited: HashSet<&'a [u8]>,
+}
+
+impl<'a> Dump<'a> {
+    /// Any damage refuses it whole: what is missing may be an edit.
+    pub fn read(bytes: &'a [u8]) -> Result<Self, DumpError> {
+        let wrong_start =
+            if bytes.starts_with(MAGIC) { DumpError::Version } else { DumpError::Magic };
+        let rest = &mut bytes.strip_prefix(preamble().as_slice()).ok_or(wrong_start)?;
+        let take_head = |rest: &mut &[u8]| {
+            serde_json::from_slice(take_section(HEAD, rest)?).map_err(|_| DumpError::Section(HEAD))
+        };
+        let head = take_head(rest)?;
+        let mut dump = Self { head, links: Vec::new(), edited: HashSet::new() };
+        while rest.starts_with(&LINK) {
+            dump.links.push(take_section(LINK, rest)?);
+        }
+        take_section(DONE, rest)?;
+        while !rest.is_empty() {
+            if rest.starts_with(&HEAD) {
+                dump.head = take_head(rest)?;
+                continue;
+            }
+            let keys = take_section(EDIT, rest)?;
+            if keys.is_empty() {
+                dump.links.clear();
+            }
+            dump.edited.extend(items(keys));
+        }
+        Ok(dump)
+    }
+
+    /// Puts the entries in `cache`, unconfirmed. Only without a database can no purge have been missed.
+    pub fn restore(&self, cache: &mut Cache, rules: &OriginRules) {
+        let purged: Vec<_> = self.edited.iter().filter_map(|key| Prefix::from_key(key)).collect();
+        for mut body in self.links.iter().copied() {
+            let mut next = || Some((take_array(&mut body)?, take(&mut body)?, take(&mut body)?));
+            while let Some((time, key, payload)) = next() {
+                let time = Moment(i64::from_le_bytes(time));
+                match OriginKey::read(key) {
+                    _ if self.edited.contains(key) => {}
+                    None if StoredLink::is_payload(payload) => {
+                        cache.store(key, payload, time, false)
+                    }
+                    Some(parts)
+                        if rules.get(parts.rule).is_some()
+                            && !purged.iter().any(|it| it.covers(key)) =>
+                    {
+                        match CachedResponse::verify(payload, &parts) {
+                            Ok(()) => cache.store_answer(
+                                key,
+                                payload,
+                                time,
+                                self.head.install.id.is_nil(),
+                            ),
+                            Err(damage) => tracing::warn!(
+                                "an origin's answer in the dump is not used: {damage}"
+                            ),
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::{
+        cache::{Freshness, Lifetimes, MIN_BUDGET},
+        link::{Record, Source, Status},
+    };
+
+    fn cache() -> Cache {
+        Cache::new(MIN_BUDGET, Lifetimes::default(), 0).unwrap()
+    }
+
+    fn dumped() -> Vec<u8> {
+        let record = Record::new(Source::parse("a").unwrap(), Status::Gone);
+        let payload = StoredLink {
+            id: Uuid::nil(),
+            covers_subtree: false,
+            provenance: None,
+            snapshot: record.snapshot(),
+        }
+        .pack();
+        let mut cache = cache();
+        [b"a", b"b"].into_iter().for_each(|key| cache.store(key, &payload, Moment(7), true));
+        let mut bytes =
+            start(&DumpHeader { install: Install::default(), domains: Vec::new() }).unwrap();
+        let mut position = Some(0);
+        while let Some((body, next)) = position.map(|at| collect(&cache, at)) {
+            bytes.extend(links(&body));
+            position = next;
+        }
+        [bytes, done()].concat()
+    }
+
+    fn restored(bytes: &[u8]) -> [Option<Freshness>; 2] {
+        let mut cache = cache();
+        Dump::read(bytes).unwrap().restore(&mut cache, &OriginRules::default());
+        [b"a", b"b"]
+            .map(|key| Some(cache.standing(&cache.fifo.entry(cache.fifo.find(key)?), Moment(8))))
+    }
+
+    #[test]
+    fn entries_come_back_unconfirmed_unless_edited_since() {
+        let stale = Some(Freshness::Stale);
+        assert_eq!(restored(&dumped()), [stale, stale]);
+        assert_eq!(
+            restored(&[dumped(), edit(&[StoredKey::from_bytes(b"a")])].concat()),
+            [None, stale]
+        );
+        assert_eq!(restored(&[dumped(), edit(&[])].concat()), [None, None]);
+    }
+
+    #[test]
+    fn every_cut_and_every_flipped_byte_is_noticed() {
+        let bytes = dumped();
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x40;
+            assert!(Dump::read(&bytes[..at]).is_err() && Dump::read(&flipped).is_err(), "{at}");
+        }
+    }
+}

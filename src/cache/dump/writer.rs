@@ -1,0 +1,248 @@
+//! Writes the dump, on a thread of its own, and appends each edit heard since. So even after a
+//! crash, the dump never brings back a link that the daemon knew to have changed.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, BufWriter, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use rustix::fs::{Access, access};
+use tracing::{debug, info, warn};
+
+use super::{Dump, DumpHeader};
+use crate::{
+    cache::{coherence::DumpRequest, dump},
+    link::StoredKey,
+    metrics::{Metrics, Outcome, Tier},
+};
+
+/// Past this many edits not yet appended, the dump is marked as wholly outdated instead.
+const MAX_EDITS: usize = 16_384;
+
+enum Event {
+    /// No keys means all.
+    Edited(Arc<[StoredKey]>),
+    Wake,
+}
+
+#[derive(Default)]
+struct Signals {
+    head: Mutex<Option<DumpHeader>>,
+    overflowed: AtomicBool,
+    stopping: AtomicBool,
+    stopped: AtomicBool,
+}
+
+/// The backend's end. Nothing that it does waits for the disk.
+#[derive(Clone)]
+pub struct DumpHandle {
+    events: mpsc::SyncSender<Event>,
+    signals: Arc<Signals>,
+}
+
+impl DumpHandle {
+    pub fn edited(&self, keys: Arc<[StoredKey]>) {
+        if self.events.try_send(Event::Edited(keys)).is_err() {
+            self.signals.overflowed.store(true, Relaxed);
+        }
+    }
+
+    pub fn all_edited(&self) {
+        self.edited(Arc::default());
+    }
+
+    pub fn head(&self, head: DumpHeader) {
+        *self.signals.head.lock().unwrap_or_else(PoisonError::into_inner) = Some(head);
+        _ = self.events.try_send(Event::Wake);
+    }
+
+    /// Takes the last dump, after which the workers are free to end.
+    pub fn dump_for_shutdown(&self) {
+        self.signals.stopping.store(true, Relaxed);
+        _ = self.events.try_send(Event::Wake);
+    }
+
+    /// Ends the thread, once the edits so far are appended.
+    pub fn close(&self) {
+        self.signals.stopped.store(true, Relaxed);
+        _ = self.events.try_send(Event::Wake);
+    }
+}
+
+pub struct Dumper {
+    path: Option<PathBuf>,
+    every: Duration,
+    events: mpsc::Receiver<Event>,
+    signals: Arc<Signals>,
+    workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
+    metrics: Arc<Metrics>,
+}
+
+impl Dumper {
+    pub fn new(
+        directory: Option<&Path>,
+        address: &str,
+        every: Duration,
+        workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
+        metrics: Arc<Metrics>,
+    ) -> (Self, DumpHandle) {
+        let (sender, events) = mpsc::sync_channel(MAX_EDITS);
+        let signals = Arc::<Signals>::default();
+        // Daemons on different databases may share the directory.
+        let path = directory
+            .map(|it| it.join(format!("cache-{:08x}.dump", crc32fast::hash(address.as_bytes()))));
+        let journal = DumpHandle { events: sender, signals: Arc::clone(&signals) };
+        (Self { path, every, events, signals, workers, metrics }, journal)
+    }
+
+    /// The last dump and its head, if it is whole.
+    pub fn read(&self) -> Option<(DumpHeader, Vec<u8>)> {
+        let path = self.path.as_ref()?;
+        let unused = |why: &dyn std::fmt::Display| warn!(file = %path.display(), "the dump is not used: {why}");
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+            bytes => bytes.inspect_err(|error| unused(error)).ok()?,
+        };
+        // It would miss the edits of this run, and so may have missed those of the last.
+        let directory = path.parent().unwrap_or(path);
+        if let Some(error) =
+            [path, directory].into_iter().find_map(|it| access(it, Access::WRITE_OK).err())
+        {
+            unused(&format_args!("it cannot be kept current: {error}"));
+            invalidate(path);
+            return None;
+        }
+        let discard = |damage: &dump::DumpError| {
+            unused(damage);
+            invalidate(path);
+        };
+        let head = Dump::read(&bytes).inspect_err(discard).ok()?.head;
+        info!(file = %path.display(), bytes = bytes.len(), "restoring the cache");
+        Some((head, bytes))
+    }
+
+    pub fn run(mut self) {
+        let (mut head, mut due) = (None, Instant::now() + self.every);
+
+        loop {
+            let first = self.events.recv_timeout(due.saturating_duration_since(Instant::now()));
+            let is_last = self.signals.stopped.load(Relaxed)
+                || matches!(first, Err(RecvTimeoutError::Disconnected));
+            self.append_edits(first.ok());
+            let newer = self.signals.head.lock().unwrap_or_else(PoisonError::into_inner).take();
+            if newer.is_some() && newer != head {
+                head = newer;
+                // With no dump to tell, write one: the domains are what a start needs most.
+                if !head
+                    .as_ref()
+                    .and_then(|head| dump::head(head).ok())
+                    .is_some_and(|section| self.append(&section))
+                {
+                    due = Instant::now();
+                }
+            }
+            let is_stopping = self.signals.stopping.swap(false, Relaxed);
+            if is_stopping || Instant::now() >= due {
+                if let (Some(path), Some(head), false) =
+                    (&self.path, &head, self.workers.is_empty())
+                {
+                    match self.write(path, head) {
+                        Ok(()) => debug!("wrote the dump"),
+                        Err(error) => {
+                            warn!(file = %path.display(), "cannot write the dump: {error:#}");
+                            // The old one lacks the edits that were made while nobody listened.
+                            if error.is::<io::Error>() {
+                                invalidate(path);
+                            }
+                        }
+                    }
+                }
+                due = Instant::now() + self.every;
+            }
+            if is_stopping {
+                self.workers.clear();
+            }
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    fn append_edits(&self, first: Option<Event>) {
+        let mut sections = Vec::new();
+        for event in first.into_iter().chain(self.events.try_iter().take(MAX_EDITS)) {
+            if let Event::Edited(keys) = event {
+                sections.extend(dump::edit(&keys));
+            }
+        }
+        if self.signals.overflowed.swap(false, Relaxed) {
+            sections.extend(dump::edit(&[]));
+        }
+        if !sections.is_empty() {
+            self.append(&sections);
+        }
+    }
+
+    /// A dump that cannot be told of an edit must not outlive it.
+    fn append(&self, sections: &[u8]) -> bool {
+        let Some(path) = &self.path else { return false };
+        let appended =
+            File::options().append(true).open(path).and_then(|mut file| file.write_all(sections));
+        appended.inspect_err(|_| invalidate(path)).is_ok()
+    }
+
+    fn write(&self, path: &Path, head: &DumpHeader) -> anyhow::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        let unfinished = path.with_extension("unfinished");
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&unfinished)?;
+        file.try_lock().map_err(|_| {
+            anyhow::anyhow!("another daemon is writing it; give each its own --state-dir")
+        })?;
+        let written =
+            self.write_sections(&file, head).and_then(|()| Ok(fs::rename(&unfinished, path)?));
+        written.inspect_err(|_| _ = fs::remove_file(&unfinished))
+    }
+
+    /// Every core gets every fill, so one cache stands for all: that which has seen the most use.
+    fn write_sections(&self, file: &File, head: &DumpHeader) -> anyhow::Result<()> {
+        let hits = |&index: &usize| {
+            self.metrics.workers[index].answers(Outcome::Redirect, Tier::Cache).get()
+        };
+        let worker = &self.workers[(0..self.workers.len()).max_by_key(hits).unwrap_or(0)];
+        file.set_len(0)?;
+        let mut out = BufWriter::new(file);
+        out.write_all(&dump::start(head)?)?;
+        let mut next = Some(0);
+        while let Some(position) = next {
+            let (reply, answer) = tokio::sync::oneshot::channel();
+            worker
+                .blocking_send(DumpRequest { position, reply })
+                .map_err(|_| anyhow::anyhow!("the worker has ended"))?;
+            let body;
+            (body, next) = answer.blocking_recv()?;
+            out.write_all(&dump::links(&body))?;
+        }
+        out.write_all(&dump::done())?;
+        out.flush()?;
+        Ok(file.sync_all()?)
+    }
+}
+
+/// Empties the dump where its directory does not allow removing it.
+fn invalidate(path: &Path) {
+    _ = fs::remove_file(path)
+        .or_else(|_| File::options().write(true).truncate(true).open(path).map(drop));
+}

@@ -1,0 +1,174 @@
+//! Certificates on disk. A pair that cannot be read leaves its last good version serving.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, sign::CertifiedKey};
+use rustls_pki_types::{
+    CertificateDer, PrivateKeyDer,
+    pem::{self, PemObject},
+};
+use tracing::{info, warn};
+use x509_cert::der::Decode;
+
+use crate::{
+    metrics::TlsMetrics,
+    protocol::tls::{ByName, Certificates, server_config},
+};
+
+pub struct CertificateDirectory {
+    path: PathBuf,
+    certificates: Arc<Certificates>,
+    /// By the chain's path.
+    pairs: BTreeMap<PathBuf, Pair>,
+}
+
+/// The chain, and its key. They may be one file.
+type Files = [PathBuf; 2];
+
+#[derive(Default)]
+struct Pair {
+    /// Each file's inode and time of change, when last read.
+    version: Option<[Option<(u64, i64, i64)>; 2]>,
+    is_failing: bool,
+    good: Option<Loaded>,
+}
+
+struct Loaded {
+    key: Arc<CertifiedKey>,
+    names: Vec<String>,
+    valid_from: Duration,
+}
+
+impl CertificateDirectory {
+    pub fn open(path: PathBuf, metrics: &TlsMetrics) -> anyhow::Result<(Self, Arc<ServerConfig>)> {
+        let mut directory = Self { path, certificates: Arc::default(), pairs: BTreeMap::new() };
+        directory.refresh(metrics)?;
+        if metrics.certificates.get() == 0 {
+            warn!(directory = %directory.path.display(), "no usable certificate yet: give NAME.crt and NAME.key, or NAME/fullchain.pem and NAME/privkey.pem");
+        }
+        let config = server_config(Arc::clone(&directory.certificates))?;
+        Ok((directory, Arc::new(config)))
+    }
+
+    /// Reads the pairs that have changed. With none left to serve, it changes nothing.
+    pub fn refresh(&mut self, metrics: &TlsMetrics) -> anyhow::Result<()> {
+        let shown = self.path.display();
+        let found = find_pairs(&self.path).with_context(|| format!("cannot read {shown}"))?;
+        let mut has_changed = found.len() != self.pairs.len();
+        let mut pairs = BTreeMap::new();
+        for files in found {
+            let mut pair = self.pairs.remove(&files[0]).unwrap_or_default();
+            has_changed |= pair.refresh(&files);
+            pairs.insert(files[0].clone(), pair);
+        }
+        self.pairs = pairs;
+        let mut good: Vec<_> = self.pairs.values().filter_map(|it| it.good.as_ref()).collect();
+        let failing = self.pairs.values().filter(|it| it.is_failing).count();
+        metrics.failing.set(failing.max(good.is_empty().into()) as u64);
+        if has_changed && !good.is_empty() {
+            let mut by_name = ByName::from([(String::new(), Arc::clone(&good[0].key))]);
+            // Of two for one name, the newer is the renewal.
+            good.sort_by_key(|it| it.valid_from);
+            for Loaded { key, names, .. } in &good {
+                by_name.extend(names.iter().map(|name| (name.clone(), Arc::clone(key))));
+            }
+            self.certificates.0.store(Arc::new(by_name));
+            metrics.certificates.set(good.len() as u64);
+        }
+        Ok(())
+    }
+}
+
+impl Pair {
+    /// True if another version is now to be served.
+    fn refresh(&mut self, files: &Files) -> bool {
+        let stamp =
+            |path| fs::metadata(path).ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
+        let version = Some(files.each_ref().map(stamp));
+        if std::mem::replace(&mut self.version, version) == version {
+            return false;
+        }
+        let (loaded, file) = (load(files), files[0].display());
+        // Such as an authority's certificate, kept beside the others.
+        let is_bystander = || {
+            self.good.is_none()
+                && files[0] == files[1]
+                && PrivateKeyDer::from_pem_file(&files[1])
+                    .is_err_and(|it| !matches!(it, pem::Error::Io(_)))
+        };
+        let is_loaded = loaded.is_ok();
+        self.is_failing = !is_loaded && !is_bystander();
+        match loaded {
+            Ok(loaded) => {
+                match loaded.names.is_empty() {
+                    true => {
+                        warn!(%file, "this certificate has no DNS subjectAltName, so it serves no name")
+                    }
+                    false => info!(%file, names = ?loaded.names, "certificate loaded"),
+                }
+                self.good = Some(loaded);
+            }
+            Err(error) => warn!(%file, "certificate not loaded: {error:#}"),
+        }
+        is_loaded
+    }
+}
+
+fn load([chain_file, key_file]: &Files) -> anyhow::Result<Loaded> {
+    let chain = CertificateDer::pem_file_iter(chain_file)?.collect::<Result<Vec<_>, _>>()?;
+    let leaf =
+        webpki::EndEntityCert::try_from(chain.first().context("it holds no PEM certificate")?)?;
+    let names = leaf
+        .valid_dns_names()
+        .map(|name| name.trim_start_matches('*').to_ascii_lowercase())
+        .collect();
+    let valid_from = x509_cert::Certificate::from_der(&chain[0])
+        .map_err(anyhow::Error::msg)?
+        .tbs_certificate
+        .validity
+        .not_before
+        .to_unix_duration();
+    let key = PrivateKeyDer::from_pem_file(key_file)
+        .with_context(|| format!("no unencrypted key can be read from {}", key_file.display()))?;
+    let key = CertifiedKey::from_der(chain, key, &default_provider())
+        .context("its key is another's, or of an unsupported kind")?;
+    Ok(Loaded { key: Arc::new(key), names, valid_from })
+}
+
+fn find_pairs(directory: &Path) -> io::Result<Vec<Files>> {
+    let certbots = |it: &Path| ["fullchain.pem", "privkey.pem"].map(|name| it.join(name));
+    // What may not be looked into is reported, not passed over.
+    let is_certbots = |it: &Path| !matches!(certbots(it)[0].try_exists(), Ok(false));
+    let mut pairs = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name == "live" {
+            pairs.extend(find_pairs(&path)?);
+        } else if path.is_dir() {
+            pairs.extend(is_certbots(&path).then(|| certbots(&path)));
+        } else if let Some((stem, "crt" | "pem")) = name.rsplit_once('.')
+            && !["key", "privkey"].contains(&stem.rsplit('-').next().unwrap_or(stem))
+        {
+            let customary = match stem {
+                "fullchain" => "privkey.pem".into(),
+                "cert" => "key.pem".into(),
+                _ => format!("{stem}-key.pem"),
+            };
+            let key = [format!("{stem}.key"), customary]
+                .map(|it| directory.join(it))
+                .into_iter()
+                .find(|it| it.exists());
+            pairs.push([path.clone(), key.unwrap_or(path)]);
+        }
+    }
+    Ok(pairs)
+}

@@ -1,0 +1,4 @@
+mod directory;
+pub mod watch;
+
+pub use directory::CertificateDirectory;

@@ -1,0 +1,181 @@
+//! Wires each worker's cache to what fills it: the dump, the backend and the fetcher.
+
+use std::{net::SocketAddr, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+
+use tokio::{sync::mpsc, task::spawn_local, time::timeout};
+
+use super::running::Running;
+use crate::{
+    admin::{AdminPool, Caches, Replica},
+    cache::{
+        Lifetimes,
+        coherence::Mailbox,
+        dump::{
+            DumpHeader,
+            writer::{DumpHandle, Dumper},
+        },
+    },
+    database::backend::{self, Backend, BackendOutputs},
+    gates::{GateQueues, Passwords},
+    link::Host,
+    metrics::Metrics,
+    origin::{OriginChannels, fetcher},
+    resolve::{StoreChannels, Throttle},
+    table::Published,
+    visitor::Salts,
+};
+
+/// Messages that a worker may fall behind by. Past it, its whole cache is distrusted.
+const MAILBOX_CAPACITY: usize = 4096;
+/// Wants on their way to the backend, and orders to the fetcher.
+const WANTS_CAPACITY: usize = 16_384;
+const PETITIONS_CAPACITY: usize = 4096;
+const CERTIFICATE_ASKS_CAPACITY: usize = 64;
+/// How long the start waits for Postgres before it serves without.
+const FIRST_CONTACT: Duration = Duration::from_secs(2);
+
+pub struct Config {
+    pub backend: Option<backend::Config>,
+    pub lifetimes: Lifetimes,
+    pub cache_bytes: usize,
+    pub state_dir: Option<PathBuf>,
+    pub dump_every: Duration,
+    pub password_attempts_a_minute: u16,
+    pub not_founds_a_minute: u32,
+    pub throttled_lookups_a_second: u32,
+}
+
+/// All empty where only files are served.
+#[derive(Default)]
+pub(super) struct Started {
+    pub lines: Vec<StoreChannels>,
+    pub throttle: Option<Throttle>,
+    pub caches: Option<Caches>,
+    pub dumping: Option<(Dumper, DumpHandle)>,
+    pub fetcher: Option<fetcher::Config>,
+    pub replica: Option<Arc<Replica>>,
+    pub certificate_asks: Option<mpsc::Receiver<Host>>,
+}
+
+pub(super) async fn start(
+    config: Config,
+    running: &mut Running,
+    backend_cpu: usize,
+    dns_server: Option<SocketAddr>,
+    salts: &Arc<Salts>,
+    table: &Arc<Published>,
+    metrics: &Arc<Metrics>,
+) -> anyhow::Result<Started> {
+    let Config { backend, lifetimes, cache_bytes, state_dir, .. } = config;
+    let rules = Arc::clone(&table.load().origins);
+    if backend.is_none() && rules.is_empty() {
+        return Ok(Started::default());
+    }
+    let (wants, wants_receiver) = mpsc::channel(WANTS_CAPACITY);
+    let (petitions, petitions_receiver) = mpsc::channel(PETITIONS_CAPACITY);
+    let (best_effort, best_effort_receiver) = mpsc::channel(PETITIONS_CAPACITY);
+    let petitions_receiver =
+        GateQueues { gates: petitions_receiver, best_effort: best_effort_receiver };
+    let (certificate_asks, asked) = mpsc::channel(CERTIFICATE_ASKS_CAPACITY);
+    let (orders, orders_receiver) = mpsc::channel(WANTS_CAPACITY);
+    let purges = (!rules.is_empty()).then(|| Arc::new(Mailbox::new(MAILBOX_CAPACITY)));
+    let waits =
+        backend.as_ref().map_or(Duration::ZERO, |it| it.timeouts.postgres + it.timeouts.redis);
+
+    let line = |_| {
+        let ((dump_sender, dump_requests), (inspector, inspections)) =
+            (mpsc::channel(1), mpsc::channel(1));
+        let line = StoreChannels {
+            mailbox: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
+            wants: wants.clone(),
+            petitions: petitions.clone(),
+            best_effort: best_effort.clone(),
+            certificate_asks: certificate_asks.clone(),
+            origin: purges.as_ref().map(|_| OriginChannels {
+                news: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
+                orders: orders.clone(),
+            }),
+            dump_requests,
+            inspections,
+            dump: None,
+            cache_bytes,
+            lifetimes,
+            patience: 2 * waits + Duration::from_secs(1),
+        };
+        (line, dump_sender, inspector)
+    };
+    let (mut lines, dump_senders, inspectors): (Vec<_>, _, _) =
+        metrics.workers.iter().map(line).collect();
+    let caches = Caches { workers: inspectors, fetcher: Some(orders).zip(purges.clone()) };
+
+    let address = backend.as_ref().map_or("origins", |it| it.database.address());
+    let (dumper, journal) = Dumper::new(
+        state_dir.as_deref(),
+        address,
+        config.dump_every,
+        dump_senders,
+        Arc::clone(metrics),
+    );
+    let (head, dump) = dumper.read().map(|(head, bytes)| (head, Arc::new(bytes))).unzip();
+    lines.iter_mut().for_each(|line| line.dump = dump.clone());
+
+    let mut started = Started::default();
+    if let Some(backend) = backend {
+        let pool = AdminPool::new(Arc::clone(&backend.database));
+        let outlets = BackendOutputs {
+            mailboxes: lines.iter().map(|line| Arc::clone(&line.mailbox)).collect(),
+            purges: purges.clone(),
+            journal: journal.clone(),
+            salts: Arc::clone(salts),
+            table: Arc::clone(table),
+            metrics: Arc::clone(metrics),
+        };
+        let passwords = Passwords::start(config.password_attempts_a_minute)?;
+        let ((settlements, to_settle), ready) = (mpsc::channel(1), running.lasting.ready_signal());
+        running.start_backend(backend_cpu, async move || {
+            let backend = Backend::new(backend, lifetimes, outlets);
+            head.into_iter().for_each(|head| backend.restore(head));
+            spawn_local(Rc::clone(&backend).settle(to_settle));
+            let starting = Rc::clone(&backend);
+            spawn_local(async move {
+                _ = timeout(FIRST_CONTACT, starting.started()).await;
+                ready()
+            });
+            backend.run(wants_receiver, petitions_receiver, passwords).await
+        })?;
+        running.lasting.ready().await?;
+        let replica = Arc::new(Replica {
+            pool,
+            table: Arc::clone(table),
+            settlements,
+            caches: caches.clone(),
+            dns_server,
+        });
+        (started.replica, started.certificate_asks) = (Some(replica), Some(asked));
+    } else {
+        journal.head(DumpHeader::default());
+    }
+
+    let fetcher = purges.map(|purges| fetcher::Config {
+        rules,
+        orders: orders_receiver,
+        cores: lines
+            .iter()
+            .filter_map(|line| Some(Arc::clone(&line.origin.as_ref()?.news)))
+            .collect(),
+        purges,
+        journal: journal.clone(),
+        metrics: Arc::clone(metrics),
+        resolver: tokio::runtime::Handle::current(),
+    });
+    let throttle = (config.not_founds_a_minute > 0)
+        .then(|| Throttle::new(config.not_founds_a_minute, config.throttled_lookups_a_second));
+    Ok(Started {
+        lines,
+        throttle,
+        caches: Some(caches),
+        dumping: Some((dumper, journal)),
+        fetcher,
+        ..started
+    })
+}

@@ -1,0 +1,70 @@
+//! Tells a writer on this replica when its edit has been applied here.
+
+use std::{rc::Rc, time::Duration};
+
+use anyhow::Context;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_local,
+    time::sleep,
+};
+
+use super::{Backend, maintenance};
+use crate::database::{Change, Position};
+
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+pub enum Edit {
+    /// Every change up to here in the log.
+    Links(Position),
+    Domains(Position),
+    /// LinkCtrl's database has no log, so this goes to the other replicas through Redis.
+    Unlogged(Change),
+}
+
+pub struct Barrier {
+    pub edit: Edit,
+    /// Answered once the edit is in the workers' mailboxes and the host table.
+    pub reply: oneshot::Sender<anyhow::Result<()>>,
+}
+
+impl Backend {
+    pub async fn settle(self: Rc<Self>, mut settlements: mpsc::Receiver<Barrier>) {
+        while let Some(Barrier { edit, mut reply }) = settlements.recv().await {
+            let backend = Rc::clone(&self);
+            spawn_local(async move {
+                tokio::select! {
+                    outcome = backend.settle_one(edit) => drop(reply.send(outcome)),
+                    () = reply.closed() => {}
+                }
+            });
+        }
+    }
+
+    async fn settle_one(&self, edit: Edit) -> anyhow::Result<()> {
+        match edit {
+            Edit::Links(position) => self.reach(position).await,
+            Edit::Domains(position) => {
+                self.reach(position).await;
+                maintenance::read_domains(self).await?;
+            }
+            Edit::Unlogged(change) => {
+                self.apply(&change);
+                if let Some(redis) = &self.redis {
+                    redis.owe([change.clone()]);
+                    let mut tier = self
+                        .redis_tier()
+                        .context("Redis is out of reach, and so are the other replicas")?;
+                    tier.announce_purge(&change).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn reach(&self, position: Position) {
+        while self.position.get() < position {
+            sleep(LOOK_EVERY).await;
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use tokio::{
+    sync::{Mutex, watch},
+    time::timeout,
+};
+use tokio_postgres::Client;
+use tracing::warn;
+
+use super::Backend;
+use crate::database::postgres::{Connection, Timeouts, met_lock};
+
+/// A connection made when first needed, and used by one caller at a time in order of arrival.
+#[derive(Default)]
+pub struct LazyConnection {
+    /// With the signal to give it up.
+    kept: Mutex<Option<(Connection, watch::Receiver<()>)>>,
+}
+
+impl LazyConnection {
+    /// For a visitor at a gate, who waits no longer for their turn than for the work.
+    pub async fn run_soon<T, E: Into<anyhow::Error>>(
+        &self,
+        backend: &Backend,
+        timeouts: Timeouts,
+        work: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        let outcome = timeout(2 * timeouts.statement, self.run(backend, timeouts, work)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no connection in time")));
+        outcome.inspect_err(|error| {
+            if !met_lock(error.as_ref()) {
+                backend.metrics.backend.postgres_errors.add(1);
+                warn!("a gate cannot be decided, and answers 503: {error:#}");
+            }
+        })
+    }
+
+    /// `work` is one transaction.
+    pub async fn run<T, E: Into<anyhow::Error>>(
+        &self,
+        backend: &Backend,
+        timeouts: Timeouts,
+        work: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        let mut kept = self.kept.lock().await;
+        let usable = kept.take().filter(|(it, reconnect)| {
+            !it.client.is_closed() && matches!(reconnect.has_changed(), Ok(false))
+        });
+        let (connection, mut reconnect) = match usable {
+            Some(usable) => usable,
+            None => (backend.database.connect().await?, backend.reconnect.subscribe()),
+        };
+        let outcome = tokio::select! {
+            outcome = connection.transact(timeouts, work(&connection.client)) => outcome,
+            _ = reconnect.changed() => anyhow::bail!("the connection may have gone silent"),
+        };
+        if outcome.as_ref().err().is_none_or(|error| met_lock(error.as_ref())) {
+            *kept = Some((connection, reconnect));
+        }
+        outcome
+    }
+}

@@ -1,0 +1,97 @@
+//! Queries that neither a visitor nor the subscription may wait for, on a connection of their own.
+
+use std::{rc::Rc, time::Duration};
+
+use tokio::{sync::Notify, time::sleep};
+use tokio_postgres::Client;
+use tracing::debug;
+
+use super::{Backend, LazyConnection, RETRY};
+use crate::{
+    database::{
+        native::{changes, clicks, domains, gates},
+        postgres::Timeouts,
+    },
+    link::Moment,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Maintenance {
+    session: LazyConnection,
+    domains_changed: Notify,
+}
+
+impl Maintenance {
+    /// However many calls come during one reload, they cause one more.
+    pub fn reload_domains(&self) {
+        self.domains_changed.notify_one();
+    }
+
+    pub async fn with<T, E: Into<anyhow::Error>>(
+        &self,
+        backend: &Backend,
+        work: impl AsyncFnOnce(&Client) -> Result<T, E>,
+    ) -> anyhow::Result<T> {
+        self.session
+            .run(backend, Timeouts { idle: TIMEOUT, ..Timeouts::within(TIMEOUT) }, work)
+            .await
+    }
+}
+
+pub(super) async fn run(backend: Rc<Backend>) {
+    tokio::join!(reload_domains(&backend), prune(&backend));
+}
+
+async fn reload_domains(backend: &Backend) {
+    let chores = &backend.chores;
+    loop {
+        chores.domains_changed.notified().await;
+        if let Err(error) = read_domains(backend).await {
+            debug!("cannot read the domains: {error:#}");
+            chores.reload_domains();
+            sleep(RETRY).await;
+        }
+        backend.has_started.send_replace(true);
+    }
+}
+
+pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
+    // The salt comes first, so that no click is hashed without it.
+    _ = backend.chores.with(backend, async |client| fetch_salts(backend, client).await).await;
+    let rows = backend.chores.with(backend, async |client| domains::all(client).await).await?;
+    backend.publish_domains(rows.into_iter().map(Into::into).collect());
+    Ok(())
+}
+
+async fn prune(backend: &Backend) {
+    loop {
+        sleep(PRUNE_EVERY).await;
+        let prune = async |client: &_| {
+            fetch_salts(backend, client).await?;
+            if backend.is_attached() {
+                return Ok(());
+            }
+            changes::prune(client).await?;
+            gates::prune(client).await
+        };
+        if let Err(error) = backend.chores.with(backend, prune).await {
+            debug!("cannot prune: {error:#}");
+        }
+    }
+}
+
+async fn fetch_salts(backend: &Backend, client: &Client) -> Result<(), tokio_postgres::Error> {
+    let now = Moment::now();
+    if !backend.is_attached() {
+        clicks::purge_salts(client).await?;
+    }
+    clicks::salts(client, now.day())
+        .await?
+        .iter()
+        .for_each(|(day, salt)| backend.salts.set(*day, salt));
+    backend.salts.forget_old(now);
+    Ok(())
+}

@@ -1,0 +1,254 @@
+//! The backend core's share of the database: answering misses and hearing edits.
+//!
+//! All of it is tasks on one thread around one [`Coordinator`], so nothing here takes a lock.
+
+mod barrier;
+mod lazy_connection;
+mod maintenance;
+mod pool;
+mod redis_sync;
+mod redis_tier;
+mod subscriber;
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::spawn_local,
+};
+use tracing::{info, warn};
+
+use self::maintenance::Maintenance;
+use super::{Change, Position, native::listener, postgres::Database, redis};
+use crate::{
+    cache::{
+        Lifetimes, Purge,
+        coherence::{Coordinator, LookupRequest, Mailbox},
+        dump::{DumpHeader, writer::DumpHandle},
+    },
+    gates::{GateQueues, Passwords, task},
+    link::{Domain, Install, Moment},
+    metrics::Metrics,
+    origin::Prefix,
+    table::{self, Domains, Published},
+    visitor::Salts,
+};
+
+pub use barrier::{Barrier, Edit};
+pub use lazy_connection::LazyConnection;
+pub use redis_tier::RedisTier;
+
+/// Between attempts to reach a store that is away.
+pub(super) const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone, Copy)]
+pub struct BackendTimeouts {
+    pub redis: Duration,
+    pub postgres: Duration,
+    /// For one step of bringing Redis up to date.
+    pub invalidation: Duration,
+    pub probe_every: Duration,
+    pub probe_answer: Duration,
+}
+
+pub struct Config {
+    pub database: Arc<Database>,
+    pub redis: Option<redis::RedisServer>,
+    pub timeouts: BackendTimeouts,
+}
+
+/// Where the backend's work goes.
+pub struct BackendOutputs {
+    pub mailboxes: Vec<Arc<Mailbox>>,
+    /// To the fetcher, if there are origins.
+    pub purges: Option<Arc<Mailbox<Purge>>>,
+    pub journal: DumpHandle,
+    pub salts: Arc<Salts>,
+    pub table: Arc<Published>,
+    pub metrics: Arc<Metrics>,
+}
+
+pub struct Backend {
+    pub database: Arc<Database>,
+    pub salts: Arc<Salts>,
+    pub lifetimes: Lifetimes,
+    pub timeouts: BackendTimeouts,
+    table: Arc<Published>,
+    pub metrics: Arc<Metrics>,
+    mailboxes: Vec<Arc<Mailbox>>,
+    purges: Option<Arc<Mailbox<Purge>>>,
+    pub coordinator: RefCell<Coordinator>,
+    /// The coordinator has keys to look up.
+    work: Notify,
+    /// Known from the dump until Postgres says.
+    pub install: watch::Sender<Option<Install>>,
+    pub is_linkctrl_newer: Cell<bool>,
+    /// Every change up to here has been applied. LinkCtrl has no log, so there it is what Redis last said.
+    pub position: Cell<Position>,
+    /// When that was last known to be the newest.
+    heard_at: Cell<Option<Moment>>,
+    /// Bumped when connections may have gone silent, or may lead to a former primary.
+    pub reconnect: watch::Sender<()>,
+    /// Whether the first attempts to listen and to read the domains are over.
+    pub has_started: watch::Sender<bool>,
+    pub chores: Maintenance,
+    pub redis: Option<RedisTier>,
+    journal: DumpHandle,
+}
+
+impl Backend {
+    pub fn new(
+        Config { database, redis, timeouts }: Config,
+        lifetimes: Lifetimes,
+        BackendOutputs { mailboxes, purges, journal, salts, table, metrics }: BackendOutputs,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            database,
+            salts,
+            lifetimes,
+            timeouts,
+            table,
+            metrics,
+            coordinator: RefCell::new(Coordinator::new(mailboxes.clone())),
+            mailboxes,
+            purges,
+            work: Notify::new(),
+            install: watch::Sender::new(None),
+            is_linkctrl_newer: Cell::new(false),
+            position: Cell::default(),
+            heard_at: Cell::default(),
+            reconnect: watch::Sender::new(()),
+            has_started: watch::Sender::new(false),
+            chores: Maintenance::default(),
+            redis: redis.map(RedisTier::new),
+            journal,
+        })
+    }
+
+    /// Takes the domains from a dump, until Postgres gives its own.
+    pub fn restore(&self, head: DumpHeader) {
+        self.install.send_replace(Some(head.install));
+        self.publish_domains(head.domains);
+    }
+
+    /// Runs until the database turns out to be one that must not be served.
+    pub async fn run(
+        self: Rc<Self>,
+        wants: mpsc::Receiver<LookupRequest>,
+        petitions: GateQueues,
+        passwords: Passwords,
+    ) -> anyhow::Error {
+        // A panic in any of them ends the process: without it, the promises no longer hold.
+        tokio::select! {
+            error = listener::run(&self) => error,
+            ended = spawn_local(pool::run(Rc::clone(&self), wants)) => stopped("lookups", ended),
+            ended = spawn_local(task::run(Rc::clone(&self), petitions, passwords)) => stopped("gates", ended),
+            ended = spawn_local(maintenance::run(Rc::clone(&self))) => stopped("chores", ended),
+            ended = spawn_local(redis_sync::run(Rc::clone(&self))) => stopped("relay", ended),
+            ended = spawn_local(subscriber::run(Rc::clone(&self))) => stopped("subscriber", ended),
+        }
+    }
+
+    /// Waits for the first attempt to reach Postgres, however it ends.
+    pub async fn started(&self) {
+        _ = self.has_started.subscribe().wait_for(|&started| started).await;
+    }
+
+    pub fn apply(&self, change: &Change) {
+        self.metrics.backend.invalidations.add(1);
+        match change {
+            Change::Links(links) => {
+                let keys = Change::keys(links);
+                keys.iter()
+                    .filter_map(|key| Prefix::from_key(key.as_bytes()))
+                    .for_each(|it| self.purge(Purge::Below(it)));
+                self.coordinator.borrow_mut().edited(Arc::clone(&keys));
+                self.journal.edited(keys);
+            }
+            Change::All => {
+                self.coordinator.borrow_mut().all_edited();
+                self.journal.all_edited();
+                self.purge(Purge::Doubt);
+            }
+            Change::Domains => self.chores.reload_domains(),
+        }
+    }
+
+    fn purge(&self, purge: Purge) {
+        if let Some(purges) = &self.purges {
+            purges.purge(purge);
+        }
+    }
+
+    pub fn advance_to(&self, position: Position) {
+        self.position.set(position);
+        self.redis.iter().for_each(RedisTier::catch_up);
+    }
+
+    fn publish_domains(&self, domains: Vec<Domain>) {
+        let Some(install) = *self.install.borrow() else { return };
+        self.table.update(|table| {
+            table.database =
+                table::DomainState::Read(Arc::new(Domains::new(install, &domains, &table.policy)));
+        });
+        self.journal.head(DumpHeader { install, domains });
+    }
+
+    fn set_outage(&self, cause: Option<&anyhow::Error>) {
+        self.metrics.backend.postgres_up.set(cause.is_none().into());
+        if self.coordinator.borrow_mut().set_outage(cause.is_some()) {
+            match cause {
+                Some(error) => warn!("Postgres is out of reach; serving what is cached: {error:#}"),
+                None => info!("Postgres answers again"),
+            }
+            self.work.notify_waiters();
+        }
+    }
+
+    pub fn begin_hearing(&self, probed_at: Moment) {
+        self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
+        self.purge(Purge::Doubt);
+        self.heard_at.set(Some(probed_at));
+        self.chores.reload_domains();
+        self.metrics.backend.listening.set(1);
+        self.metrics.backend.subscriptions.add(1);
+    }
+
+    pub fn heard(&self, probed_at: Moment) {
+        self.coordinator.borrow_mut().heard(probed_at);
+        self.heard_at.set(Some(probed_at));
+    }
+
+    /// True if edits were being heard until now.
+    pub fn stop_hearing(&self) -> bool {
+        let was_hearing = self.coordinator.borrow().is_hearing();
+        if was_hearing {
+            self.coordinator.borrow_mut().begin_epoch(None);
+            self.metrics.backend.listening.set(0);
+        }
+        was_hearing
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.install.borrow().is_some_and(Install::is_linkctrl)
+    }
+
+    /// `None` without Redis, or while its breaker is open.
+    pub fn redis_tier(&self) -> Option<redis::RedisConnection> {
+        self.redis.as_ref()?.tier.borrow().clone()
+    }
+
+    pub async fn installed(&self) -> Install {
+        let mut install = self.install.subscribe();
+        install.wait_for(Option::is_some).await.ok().and_then(|id| *id).unwrap_or_default()
+    }
+}
+
+fn stopped(task: &str, ended: Result<(), tokio::task::JoinError>) -> anyhow::Error {
+    anyhow::anyhow!("the backend's {task} stopped: {ended:?}")
+}

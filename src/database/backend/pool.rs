@@ -1,0 +1,229 @@
+//! The Postgres pool. Each lane is a connection that takes all the misses waiting when it is free,
+//! so batches grow with load and an idle daemon adds no delay.
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use futures_util::future::join_all;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use super::{Backend, RETRY};
+use crate::{
+    cache::{
+        StoreValue,
+        coherence::{FoundIn, LookupBatch, LookupRequest},
+    },
+    database::{native::lookup, postgres::Connection},
+    link::{Moment, StoredKey},
+};
+
+const LANES: usize = 3;
+/// How often waiting misses are checked for having waited too long.
+const WATCH_EVERY: Duration = Duration::from_millis(25);
+/// A new connection's first query also loads the server's caches.
+const FIRST_QUERY_GRACE: Duration = Duration::from_millis(750);
+
+struct LookupPool {
+    backend: Rc<Backend>,
+    /// Lanes whose last query succeeded. With none, a failure opens the breaker.
+    ready: Cell<usize>,
+}
+
+pub(super) async fn run(backend: Rc<Backend>, mut wants: mpsc::Receiver<LookupRequest>) {
+    let pool = LookupPool { backend, ready: Cell::new(0) };
+    let queue_wants = async {
+        while let Some(want) = wants.recv().await {
+            pool.backend.coordinator.borrow_mut().want(want, Moment::now());
+            pool.backend.work.notify_waiters();
+        }
+    };
+    tokio::join!(
+        queue_wants,
+        join_all((0..LANES).map(|lane| pool.lane(lane == 0))),
+        pool.fail_what_no_lane_takes()
+    );
+}
+
+impl LookupPool {
+    async fn lane(&self, does_background: bool) {
+        let mut reconnect = self.backend.reconnect.subscribe();
+        loop {
+            reconnect.mark_unchanged();
+            let mut connection = match self.connect().await {
+                Ok(connection) => connection,
+                Err(error) => {
+                    self.failed(&error);
+                    sleep(RETRY).await;
+                    continue;
+                }
+            };
+            self.ready.update(|ready| ready + 1);
+            self.backend.set_outage(None);
+            let failure = loop {
+                let flight = tokio::select! {
+                    biased;
+                    _ = reconnect.changed() => break None,
+                    _ = connection.notification() => break None,
+                    flight = self.next_flight(does_background) => flight,
+                };
+                match self.fly(&connection, flight).await {
+                    Ok(()) => {}
+                    Err(_) if connection.client.is_closed() => break None,
+                    Err(error) => break Some(error),
+                }
+            };
+            self.ready.update(|ready| ready - 1);
+            if let Some(error) = failure {
+                self.failed(&error);
+            }
+        }
+    }
+
+    /// A lane proves itself with a real lookup, which a locked table fails as a dead server does.
+    async fn connect(&self) -> anyhow::Result<Connection> {
+        let backend = &self.backend;
+        let connection = backend.database.connect().await?;
+        let limit = backend.timeouts.postgres + FIRST_QUERY_GRACE;
+        let lookup = async {
+            connection
+                .ask(
+                    limit,
+                    lookup::payloads(&connection.client, backend.installed().await.schema, &[]),
+                )
+                .await
+        };
+        timeout(limit + WATCH_EVERY, lookup).await??;
+        Ok(connection)
+    }
+
+    fn failed(&self, error: &anyhow::Error) {
+        self.backend.metrics.backend.postgres_errors.add(1);
+        if self.ready.get() == 0 {
+            self.backend.set_outage(Some(error));
+        }
+    }
+
+    async fn next_flight(&self, does_background: bool) -> LookupBatch {
+        loop {
+            let work = self.backend.work.notified();
+            let awaited = self.backend.coordinator.borrow_mut().take_awaited(Moment::now());
+            let background = || {
+                does_background
+                    .then(|| self.backend.coordinator.borrow_mut().take_background(Moment::now()))?
+            };
+            if let Some(flight) = awaited.or_else(background) {
+                return flight;
+            }
+            work.await;
+        }
+    }
+
+    async fn fly(&self, connection: &Connection, mut flight: LookupBatch) -> anyhow::Result<()> {
+        let backend = &self.backend;
+        if let Some(redis) = &backend.redis {
+            redis.answer_misses(backend, &mut flight).await;
+        }
+        if flight.keys.is_empty() {
+            return Ok(());
+        }
+        match self.query(connection, &flight).await {
+            Ok(readings) => {
+                let found = readings.into_iter().map(|reading| Some((FoundIn::Postgres, reading)));
+                backend.land(flight.keys.into_iter().map(|(key, _)| key).zip(found));
+                Ok(())
+            }
+            // The connection was already gone, which says nothing about the others.
+            Err(error) if connection.client.is_closed() && !self.is_overdue(flight.since) => {
+                backend.coordinator.borrow_mut().requeue(flight);
+                backend.work.notify_waiters();
+                Err(error)
+            }
+            Err(error) => {
+                self.fail(flight).await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn query(
+        &self,
+        connection: &Connection,
+        flight: &LookupBatch,
+    ) -> anyhow::Result<Vec<StoreValue>> {
+        let backend = &self.backend;
+        let keys: Vec<&StoredKey> = flight.keys.iter().map(|(key, _)| key).collect();
+        let (schema, known) = (backend.installed().await.schema, backend.position.get());
+        let is_hearing = backend.coordinator.borrow().is_hearing();
+        let read_at = Moment::now();
+        backend.metrics.backend.postgres_queries.add(1);
+        backend.metrics.backend.postgres_keys.add(keys.len() as u64);
+        let (position, payloads) = connection
+            .ask(backend.timeouts.postgres, lookup::payloads(&connection.client, schema, &keys))
+            .await?;
+        let position = position.unwrap_or(known);
+        ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");
+        let readings: Vec<_> = payloads
+            .into_iter()
+            .map(|payload| StoreValue { payload, read_at, is_confirmed: true })
+            .collect();
+        if let Some(redis) = &backend.redis {
+            redis.fill(backend, position, &keys, &readings);
+        }
+        Ok(readings)
+    }
+
+    async fn fail_what_no_lane_takes(&self) {
+        let backend = &self.backend;
+        loop {
+            let work = backend.work.notified();
+            let (is_outage, since) = {
+                let coordinator = backend.coordinator.borrow();
+                backend.metrics.backend.keys_queued.set(coordinator.depth() as u64);
+                (coordinator.is_outage(), coordinator.waiting_since())
+            };
+            let deepest = backend.mailboxes.iter().map(|mailbox| mailbox.depth()).max();
+            backend.metrics.backend.messages_queued.set(deepest.unwrap_or(0) as u64);
+            match since {
+                Some(since) if is_outage || self.is_overdue(since) => {
+                    if !is_outage {
+                        self.failed(&anyhow!(
+                            "no connection within {:?}",
+                            backend.timeouts.postgres
+                        ));
+                    }
+                    let flight = backend.coordinator.borrow_mut().take_awaited(Moment::now());
+                    if let Some(flight) = flight {
+                        self.fail(flight).await;
+                    }
+                }
+                _ if is_outage => work.await,
+                _ => sleep(WATCH_EVERY).await,
+            }
+        }
+    }
+
+    fn is_overdue(&self, since: Moment) -> bool {
+        Moment::now().since(since) >= self.backend.timeouts.postgres
+    }
+
+    async fn fail(&self, mut flight: LookupBatch) {
+        if let Some(redis) = &self.backend.redis {
+            redis.answer_in_outage(&self.backend, &mut flight).await;
+        }
+        self.backend.land(flight.keys.into_iter().map(|(key, _)| (key, None)));
+    }
+}
+
+impl Backend {
+    pub(super) fn land(
+        &self,
+        results: impl IntoIterator<Item = (StoredKey, Option<(FoundIn, StoreValue)>)>,
+    ) {
+        let mut coordinator = self.coordinator.borrow_mut();
+        let fills = results.into_iter().map(|(key, found)| coordinator.land(key, found)).collect();
+        coordinator.deliver(fills);
+    }
+}

@@ -1,0 +1,124 @@
+//! Password attempts, counted in Postgres so that all replicas share them.
+
+use std::{cell::RefCell, net::IpAddr, time::Duration};
+
+use hashbrown::HashMap;
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::gates::{self, Attempt, Buckets};
+use crate::{
+    cache::coherence::GateRequest,
+    database::backend::{Backend, LazyConnection},
+    gates::write_timeouts,
+    link::Admission,
+};
+
+/// Refusals remembered, so that a flood does not reach Postgres. Past it, all are forgotten.
+const MAX_REFUSALS: usize = 16_384;
+/// Short, since a right password elsewhere can give an attempt back.
+const REFUSAL_LASTS: Duration = Duration::from_secs(1);
+
+pub struct Attempts {
+    a_minute: i32,
+    session: LazyConnection,
+    refusals: RefCell<HashMap<i64, Refusal>>,
+}
+
+#[derive(Clone, Copy)]
+struct Refusal {
+    at: Instant,
+    wait_seconds: u32,
+}
+
+impl Attempts {
+    pub fn new(a_minute: u16) -> Self {
+        Self {
+            a_minute: a_minute.into(),
+            session: LazyConnection::default(),
+            refusals: RefCell::default(),
+        }
+    }
+
+    pub async fn refund(&self, backend: &Backend, petition: &GateRequest) {
+        let buckets = self.buckets(backend.installed().await.id, petition);
+        _ = self
+            .session
+            .run_soon(backend, write_timeouts(backend), async |client| {
+                gates::refund(client, &buckets).await
+            })
+            .await;
+        self.refusals.borrow_mut().remove(&buckets.narrowest());
+    }
+
+    /// Returns the hash, or `None` if the password has just been removed.
+    pub async fn take(
+        &self,
+        backend: &Backend,
+        petition: &GateRequest,
+    ) -> Result<Option<String>, Admission> {
+        let (link, buckets) =
+            (petition.link, &self.buckets(backend.installed().await.id, petition));
+        let remembered = || self.recent_refusal(buckets);
+        let (limit, since) = (write_timeouts(backend), Instant::now());
+        let ask = async |client: &_| {
+            // Those ahead in the queue may have been refused meanwhile, or have taken too long.
+            if remembered().is_some() || since.elapsed() > limit.statement {
+                return Ok(remembered());
+            }
+            let attempt = gates::attempt(client, link, buckets).await?;
+            if let Attempt::Refused { wait_seconds } = attempt {
+                self.remember_refusal(buckets, wait_seconds);
+            }
+            anyhow::Ok(Some(attempt))
+        };
+        let attempt = match remembered() {
+            Some(refusal) => Some(refusal),
+            None => self.session.run_soon(backend, limit, ask).await.ok().flatten(),
+        };
+        match attempt.ok_or(Admission::Undecided)? {
+            Attempt::Allowed(hash) => Ok(hash),
+            Attempt::Refused { wait_seconds } => Err(Admission::TooManyAttempts { wait_seconds }),
+        }
+    }
+
+    fn recent_refusal(&self, buckets: &Buckets) -> Option<Attempt> {
+        let Refusal { at, wait_seconds } = *self.refusals.borrow().get(&buckets.narrowest())?;
+        (at.elapsed() < REFUSAL_LASTS).then_some(Attempt::Refused { wait_seconds })
+    }
+
+    fn remember_refusal(&self, buckets: &Buckets, wait_seconds: u32) {
+        let mut refusals = self.refusals.borrow_mut();
+        if refusals.len() >= MAX_REFUSALS {
+            refusals.clear();
+        }
+        refusals.insert(buckets.narrowest(), Refusal { at: Instant::now(), wait_seconds });
+    }
+
+    /// This address on this link, the link, and the address on any link.
+    fn buckets(&self, install: Uuid, petition: &GateRequest) -> Buckets {
+        let name = |link: Uuid, number: u128| {
+            let digest = Sha256::digest(
+                [install.as_u128(), link.as_u128(), number].map(u128::to_le_bytes).concat(),
+            );
+            digest.iter().take(8).fold(0, |name, &byte| name << 8 | i64::from(byte))
+        };
+        let (link, rate) = (petition.link, self.a_minute);
+        let of_link = (name(link, u128::MAX), rate);
+        if petition.is_proxy {
+            return Buckets::from_iter([of_link]);
+        }
+        let network = match petition.client {
+            IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
+            IpAddr::V6(address) => address.to_bits() >> 64,
+        };
+        // So many addresses share each lot that the table gives none of them away.
+        let lot = u128::from(name(Uuid::max(), network) as u16);
+        Buckets::from_iter([
+            (name(link, lot), (rate / 4).max(1)),
+            of_link,
+            (name(Uuid::nil(), lot), rate),
+        ])
+    }
+}

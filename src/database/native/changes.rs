@@ -1,0 +1,72 @@
+//! The change log, and the notifications that announce it.
+
+use serde_json::json;
+use tokio_postgres::{Client, Error, types::Type};
+use uuid::Uuid;
+
+use crate::database::{Announcement, Change, Position, postgres::query_json};
+
+/// A reader further behind than this is told that everything changed.
+const MAX_BEHIND: usize = 2000;
+
+pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Result<(), Error> {
+    // It sends nothing after this, so any limit on idleness would end it again and again.
+    client
+        .batch_execute(&format!(
+            "SET idle_session_timeout = 0; LISTEN hopd_v1_{}; LISTEN {probe_channel}",
+            install.simple()
+        ))
+        .await
+}
+
+pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
+    let are_working: bool =
+        client.query_typed_one("SELECT hopd_check_triggers()", &[]).await?.try_get(0)?;
+    anyhow::ensure!(are_working, "the triggers that announce them are disabled or missing");
+    let sql =
+        "SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass)";
+    anyhow::ensure!(
+        client.execute_typed(sql, &[]).await? == 0,
+        "this database subscribes to another, and logical replication fires none of the triggers that announce them"
+    );
+    Ok(())
+}
+
+/// Notifications arrive in commit order, so this one follows those of all changes up to the
+/// position returned.
+pub async fn probe(client: &Client, probe_channel: &str) -> Result<Position, Error> {
+    let sql = "SELECT (SELECT coalesce(max(position), 0) FROM hopd_changes), pg_notify($1, '')";
+    client.query_typed_one(sql, &[(&probe_channel, Type::TEXT)]).await?.try_get(0).map(Position)
+}
+
+/// What changed after `known`. If the log does not hold that position, anything may have.
+pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>, Error> {
+    let sql = "SELECT row_to_json(c) FROM (
+        SELECT position, change FROM hopd_changes WHERE position >= $1 ORDER BY position LIMIT $2) c";
+    let limit = MAX_BEHIND as i64;
+    let mut log: Vec<Announcement> =
+        query_json(client, sql, &[(&known.0, Type::INT8), (&limit, Type::INT8)]).await?;
+    if log.len() < MAX_BEHIND && log.first().is_some_and(|first| first.position == known) {
+        return Ok(log.split_off(1));
+    }
+    let position = newest(client).await?;
+    Ok([Change::Domains, Change::All].map(|change| Announcement { position, change }).into())
+}
+
+pub async fn newest(client: &Client) -> Result<Position, Error> {
+    let sql = "SELECT coalesce(max(position), 0) FROM hopd_changes";
+    client.query_typed_one(sql, &[]).await?.try_get(0).map(Position)
+}
+
+pub async fn announce(client: &Client, change: &Change) -> Result<(), Error> {
+    let sql = "INSERT INTO hopd_changes (change) VALUES ($1)";
+    client.execute_typed(sql, &[(&json!(change), Type::JSONB)]).await.map(drop)
+}
+
+/// Keeps the ten minutes before the newest change.
+pub async fn prune(client: &Client) -> Result<(), Error> {
+    let sql = "DELETE FROM hopd_changes WHERE id IN (
+        SELECT id FROM hopd_changes WHERE position < (SELECT max(position) FROM hopd_changes) - 600000000
+        LIMIT 100000 FOR UPDATE SKIP LOCKED)";
+    client.batch_execute(sql).await
+}

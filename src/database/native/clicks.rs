@@ -1,0 +1,173 @@
+//! Writing clicks, their totals and the salts.
+
+use std::{collections::BTreeSet, pin::pin};
+
+use serde::{Deserialize, Serialize};
+use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
+use uuid::Uuid;
+
+use crate::{
+    database::postgres::Timeouts,
+    link::{Agent, Moment},
+};
+
+/// A row of `click_events`. The spool holds these fields in this order: change its version with them.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Click<'a> {
+    pub link_id: Uuid,
+    pub source: &'a str,
+    pub at: i64,
+    pub latency_us: i32,
+    pub status: i16,
+    pub visitor_hash: [u8; 16],
+    pub country: Option<&'a str>,
+    pub device: &'a str,
+    pub browser: &'a str,
+    pub os: &'a str,
+    pub language: &'a str,
+    pub referrer_host: &'a str,
+    pub served_by: Option<&'a str>,
+}
+
+impl Click<'_> {
+    pub fn is_bot(&self) -> bool {
+        self.device == Agent::BOT
+    }
+}
+
+/// An entry of a file has no id, so its source stands for one.
+pub fn file_entry_id(source: &str) -> Uuid {
+    Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
+}
+
+/// Stores a batch unless it has been already, and returns how many rows that added.
+/// `released` is an earlier batch that can no longer come again.
+pub async fn store(
+    client: &mut Client,
+    batch: Uuid,
+    released: Option<Uuid>,
+    clicks: &mut [Click<'_>],
+) -> Result<u64, Error> {
+    let days: BTreeSet<_> = clicks.iter().map(|click| Moment(click.at).day()).collect();
+    let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
+    Timeouts::CLICKS
+        .around(client, client.query_typed(months, &[(&Vec::from_iter(days), Type::INT8_ARRAY)]))
+        .await?;
+
+    let transaction = Timeouts::CLICKS.begin(client).await?;
+    let claim = "WITH release AS (UPDATE hopd_click_batches SET released_at = now() WHERE id = $2)
+        INSERT INTO hopd_click_batches VALUES ($1) ON CONFLICT DO NOTHING";
+    if transaction.execute_typed(claim, &[(&batch, Type::UUID), (&released, Type::UUID)]).await?
+        == 0
+    {
+        return Ok(0);
+    }
+    // The order of the index; and of locks on the totals, so that replicas cannot deadlock.
+    clicks.sort_unstable_by_key(|click| (click.link_id, click.at));
+    let stored = copy(&transaction, clicks).await?;
+    add_to_totals(&transaction, clicks).await?;
+    transaction.commit().await?;
+    Ok(stored)
+}
+
+async fn copy(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> Result<u64, Error> {
+    let sql = "COPY click_events (id, link_id, occurred_at, latency_us, status, is_bot, visitor_hash, country,
+        device, browser, os, language, referrer_host, served_by) FROM STDIN BINARY";
+    let types = [
+        &[
+            Type::UUID,
+            Type::UUID,
+            Type::TIMESTAMPTZ,
+            Type::INT4,
+            Type::INT2,
+            Type::BOOL,
+            Type::BYTEA,
+        ][..],
+        &[const { Type::TEXT }; 7],
+    ]
+    .concat();
+    let mut rows = pin!(BinaryCopyInWriter::new(transaction.copy_in(sql).await?, &types));
+    for it in clicks {
+        let id = Moment(it.at).new_id();
+        let (at, is_bot, hash) = (Moment(it.at).timestamp(), it.is_bot(), &it.visitor_hash[..]);
+        rows.as_mut()
+            .write(&[
+                &id,
+                &it.link_id,
+                &at,
+                &it.latency_us,
+                &it.status,
+                &is_bot,
+                &hash,
+                &it.country,
+                &it.device,
+                &it.browser,
+                &it.os,
+                &it.language,
+                &it.referrer_host,
+                &it.served_by,
+            ])
+            .await?;
+    }
+    rows.finish().await
+}
+
+async fn add_to_totals(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> Result<(), Error> {
+    let totals = clicks.chunk_by(|a, b| a.link_id == b.link_id).filter_map(|all| {
+        let (last, bots) = (all.last()?, all.iter().filter(|click| click.is_bot()).count());
+        Some((
+            last.link_id,
+            all.len() as i64,
+            bots as i64,
+            Moment(last.at).timestamp(),
+            last.source,
+        ))
+    });
+    let (ids, counts, bots, lasts, sources): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+        totals.collect();
+    let sql = "INSERT INTO link_click_totals AS old SELECT * FROM unnest($1, $2, $3, $4, $5)
+        ON CONFLICT (link_id) DO UPDATE SET click_count = old.click_count + excluded.click_count,
+            bot_count = old.bot_count + excluded.bot_count, source = excluded.source,
+            last_click_at = greatest(old.last_click_at, excluded.last_click_at)";
+    let columns = [
+        (&ids as _, Type::UUID_ARRAY),
+        (&counts as _, Type::INT8_ARRAY),
+        (&bots as _, Type::INT8_ARRAY),
+        (&lasts as _, Type::TIMESTAMPTZ_ARRAY),
+        (&sources as _, Type::TEXT_ARRAY),
+    ];
+    transaction.execute_typed(sql, &columns).await.map(drop)
+}
+
+pub async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Error> {
+    if let Some(before) = forget_before {
+        client
+            .query_typed(
+                "SELECT hopd_forget_clicks($1)",
+                &[(&before.timestamp(), Type::TIMESTAMPTZ)],
+            )
+            .await?;
+    }
+    client
+        .batch_execute(
+            "DELETE FROM hopd_click_batches WHERE released_at < now() - interval '1 hour'",
+        )
+        .await
+}
+
+/// The salts of `today` and the day after, made if need be.
+pub async fn salts(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>, Error> {
+    let fresh = [rand::random::<[u8; 32]>().to_vec(), rand::random::<[u8; 32]>().to_vec()];
+    let make = "INSERT INTO analytics_salts (valid_on, salt, purge_at)
+        SELECT date 'epoch' + ($1 + n - 1)::int, salt, to_timestamp(($1 + n + 1) * 86400)
+        FROM unnest($2) WITH ORDINALITY s(salt, n) ON CONFLICT DO NOTHING";
+    client.execute_typed(make, &[(&today, Type::INT8), (&&fresh[..], Type::BYTEA_ARRAY)]).await?;
+    let rows = client
+        .query_typed("SELECT (valid_on - date 'epoch')::bigint, salt FROM analytics_salts", &[])
+        .await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+}
+
+pub async fn purge_salts(client: &Client) -> Result<(), Error> {
+    client.batch_execute("DELETE FROM analytics_salts WHERE purge_at <= now()").await
+}

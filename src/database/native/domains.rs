@@ -1,0 +1,115 @@
+//! Reading and writing `domains`.
+
+use serde::Deserialize;
+use tokio_postgres::{
+    Error, GenericClient,
+    types::{Json, Type},
+};
+use tracing::warn;
+use uuid::Uuid;
+
+use super::migrations;
+use crate::{
+    database::postgres::query_json,
+    link::{Domain, DomainPolicy, DomainRecord, Schema, Signer, Target},
+    linkctrl::tables,
+};
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct DomainRow {
+    pub id: Uuid,
+    pub ssl_status: String,
+    pub record: DomainRecord,
+}
+
+/// Every domain, the removed ones too, with the default one first.
+pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
+    if migrations::kind(client).await? == Schema::LinkCtrl {
+        return query_json(client, tables::DOMAINS, &[]).await;
+    }
+    let sql = "SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
+            'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
+            'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
+            'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching,
+            'bots', CASE WHEN block_bots_enforced THEN 'enforce' WHEN block_bots THEN 'block' ELSE 'allow' END,
+            'signing_secret', encode(signing_secret, 'hex')))
+        FROM domains ORDER BY NOT is_default, hostname";
+    query_json(client, sql, &[]).await
+}
+
+/// Keeps other writers of domains waiting until the transaction ends.
+pub async fn lock(transaction: &impl GenericClient) -> Result<(), Error> {
+    transaction.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 2)").await
+}
+
+/// Adds the domain, or sets everything about it.
+pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {
+    let sql = "
+        UPDATE domains SET id = coalesce(r.id, domains.id),
+            verified_at = CASE WHEN verified THEN coalesce(verified_at, now()) END,
+            tls_asked_at = CASE WHEN verified THEN tls_asked_at END,
+            deleted_at = CASE WHEN removed THEN coalesce(deleted_at, now()) END,
+            root_redirect_url = root_target, not_found_url = not_found_target, matching = r.matching,
+            block_bots = bots <> 'allow', block_bots_enforced = bots = 'enforce',
+            signing_secret = coalesce(decode(r.signing_secret, 'hex'), domains.signing_secret)
+        FROM json_to_record($1) r(id uuid, domain text, verified bool, removed bool, root_target text,
+                                  not_found_target text, matching text, bots text, signing_secret text)
+        WHERE hostname = domain";
+    let add = "INSERT INTO domains (hostname, id)
+        VALUES ($1, CASE WHEN $1 = 'default' THEN '00000000-0000-4000-8000-0000000000d1' ELSE gen_random_uuid() END)
+        ON CONFLICT (hostname) DO NOTHING";
+    client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
+    client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
+}
+
+/// Turns `pending` into `active`. It looks first, since even an update of no row is announced.
+pub async fn mark_asked(client: &impl GenericClient, host: &str) -> Result<(), Error> {
+    if migrations::kind(client).await? == Schema::LinkCtrl {
+        return tables::mark_asked(client, host).await;
+    }
+    const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
+    let host = [(&host as _, Type::TEXT)];
+    if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
+        client
+            .execute_typed(&format!("UPDATE domains SET tls_asked_at = now() {PENDING}"), &host)
+            .await?;
+    }
+    Ok(())
+}
+
+/// Whether the domain has any link, and whether it has one that takes signatures.
+pub async fn has_links(client: &impl GenericClient, id: Uuid) -> Result<(bool, bool), Error> {
+    let sql = "SELECT EXISTS (SELECT FROM links WHERE domain_id = $1),
+        EXISTS (SELECT FROM links WHERE domain_id = $1 AND require_signature)";
+    let row = client.query_typed_one(sql, &[(&id, Type::UUID)]).await?;
+    Ok((row.try_get(0)?, row.try_get(1)?))
+}
+
+impl DomainRow {
+    pub fn signer(&self) -> Option<Signer> {
+        Some(Signer { domain: self.id, secret: self.record.secret()? })
+    }
+}
+
+impl From<DomainRow> for Domain {
+    fn from(row: DomainRow) -> Self {
+        let (signer, DomainRow { id, record, .. }) = (row.signer(), row);
+        let target = |url: &Option<String>| {
+            let target =
+                Target::parse(url.as_deref().map(str::trim).filter(|url| !url.is_empty())?);
+            target.inspect_err(|why| warn!(domain = %record.domain, "not served: {why}")).ok()
+        };
+        Self {
+            id,
+            is_served: record.verified && !record.removed,
+            matching: record.matching,
+            policy: DomainPolicy {
+                root_target: target(&record.root_target),
+                not_found_target: target(&record.not_found_target),
+                bots: record.bots,
+                signer,
+            },
+            host: (!record.is_default()).then_some(record.domain),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The counters behind gates, which every replica shares. Each function wants a transaction around it.
+
+use tokio_postgres::{Client, Error, Row, types::Type};
+use uuid::Uuid;
+
+use crate::{
+    database::postgres::query_json,
+    link::{GateCheck, Schema},
+};
+
+/// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
+pub async fn pass(
+    client: &Client,
+    schema: Schema,
+    visitors: &[(Uuid, GateCheck)],
+) -> Result<Vec<Option<u64>>, Error> {
+    let rows = match schema {
+        Schema::Hopd => pass_all(client, visitors).await?,
+        Schema::LinkCtrl => crate::linkctrl::gates::pass(client, visitors).await?,
+    };
+    rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
+}
+
+async fn pass_all(client: &Client, visitors: &[(Uuid, GateCheck)]) -> Result<Vec<Row>, Error> {
+    let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
+    let (turns, looks): (Vec<_>, Vec<_>) =
+        visitors.iter().map(|(_, it)| (it.takes_turn, it.only_looks)).unzip();
+    let parameters = [
+        (&links as _, Type::UUID_ARRAY),
+        (&turns as _, Type::BOOL_ARRAY),
+        (&looks as _, Type::BOOL_ARRAY),
+    ];
+    client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await
+}
+
+/// Those of `links` whose counters cannot be written now. A link's first click needs its row in `links`.
+pub async fn locked(client: &Client, links: &[Uuid]) -> Result<Vec<Uuid>, Error> {
+    let sql = "SELECT to_json(id) FROM links wanted WHERE id = ANY ($1) AND NOT CASE
+        WHEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id)
+        THEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
+        ELSE EXISTS (SELECT FROM links WHERE id = wanted.id FOR KEY SHARE SKIP LOCKED) END";
+    query_json(client, sql, &[(&links, Type::UUID_ARRAY)]).await
+}
+
+/// Token buckets, and how many attempts a minute each allows.
+#[derive(Debug)]
+pub struct Buckets {
+    names: Vec<i64>,
+    rates: Vec<i32>,
+}
+
+/// From names and rates, the narrowest first.
+impl FromIterator<(i64, i32)> for Buckets {
+    fn from_iter<I: IntoIterator<Item = (i64, i32)>>(buckets: I) -> Self {
+        let (names, rates) = buckets.into_iter().unzip();
+        Self { names, rates }
+    }
+}
+
+impl Buckets {
+    pub fn narrowest(&self) -> i64 {
+        self.names.first().copied().unwrap_or_default()
+    }
+}
+
+pub enum Attempt {
+    Refused {
+        wait_seconds: u32,
+    },
+    /// With the link's hash, if it still has one.
+    Allowed(Option<String>),
+}
+
+pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<Attempt, Error> {
+    let sql =
+        "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
+        FROM hopd_attempt($1, $2, 1) wait";
+    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
+    let parameters = [
+        (&names as _, Type::INT8_ARRAY),
+        (&rates as _, Type::INT4_ARRAY),
+        (&link as _, Type::UUID),
+    ];
+    let row = client.query_typed_one(sql, &parameters).await?;
+    Ok(match row.try_get::<_, i32>(0)? {
+        0 => Attempt::Allowed(row.try_get(1)?),
+        wait => Attempt::Refused { wait_seconds: wait.unsigned_abs() },
+    })
+}
+
+pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
+    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
+    let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
+    client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters).await.map(drop)
+}
+
+/// A full bucket is the same as none.
+pub async fn prune(client: &Client) -> Result<(), Error> {
+    client.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 3); DELETE FROM hopd_attempts WHERE full_at < now()").await
+}

@@ -1,0 +1,41 @@
+//! The one query on the miss path.
+
+use tokio_postgres::{
+    Client, Error,
+    types::{Json, Type},
+};
+
+use crate::{
+    database::{LinkRow, Position},
+    link::{Schema, StoredKey},
+};
+
+const SQL: &str = "SELECT read_in, n, link FROM hopd_look_up($1, $2)";
+
+/// Each key's payload, and the position of the state that they were all read in, which
+/// LinkCtrl's schema does not have.
+pub async fn payloads(
+    client: &Client,
+    schema: Schema,
+    keys: &[&StoredKey],
+) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
+    if schema == Schema::LinkCtrl {
+        return Ok((None, crate::linkctrl::links::payloads(client, keys).await?));
+    }
+    let (domains, paths): (Vec<_>, Vec<_>) =
+        keys.iter().map(|key| key.parts().unwrap_or_default()).unzip();
+    let rows = client
+        .query_typed(SQL, &[(&domains, Type::UUID_ARRAY), (&paths, Type::TEXT_ARRAY)])
+        .await?;
+    let (mut position, mut payloads) = (Position::default(), vec![Vec::new(); keys.len()]);
+    for row in rows {
+        position = Position(row.try_get(0)?);
+        if let Some(ordinal) = row.try_get::<_, Option<i64>>(1)? {
+            let at = ordinal as usize - 1;
+            // Only JSON nested beyond reason fails here, and it must not fail the others.
+            let link = row.try_get(2).map(|Json::<LinkRow>(link)| link).unwrap_or_default();
+            payloads[at] = link.payload(paths[at], None);
+        }
+    }
+    Ok((Some(position), payloads))
+}

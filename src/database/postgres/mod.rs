@@ -1,0 +1,30 @@
+//! Every statement is unnamed and typed, so it takes one round trip and passes through any pooler.
+
+mod connection;
+mod conninfo;
+mod parameters;
+mod passfile;
+mod require_auth;
+mod timeouts;
+mod tls;
+
+use serde::de::DeserializeOwned;
+use tokio_postgres::{
+    Error, GenericClient,
+    types::{Json, ToSql, Type},
+};
+
+pub use connection::{Connection, Database};
+pub use timeouts::{Timeouts, met_lock};
+
+pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+
+/// Runs a query whose first column is JSON.
+pub async fn query_json<T: DeserializeOwned>(
+    client: &impl GenericClient,
+    sql: &str,
+    parameters: Parameters<'_>,
+) -> Result<Vec<T>, Error> {
+    let rows = client.query_typed(sql, parameters).await?;
+    rows.iter().map(|row| row.try_get(0).map(|Json(value)| value)).collect()
+}

@@ -1,0 +1,219 @@
+//! The shared tier.
+//!
+//! Redis holds the database as of one position, which it keeps beside the entries. Moving that on
+//! and deleting what changed is one step, so a Redis that was away, or came back from an old
+//! snapshot, is simply at an old position. Readers and fillers use it only at their own.
+
+mod server;
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use redis::{RedisResult, Script, Value, aio::MultiplexedConnection};
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+
+use super::{Announcement, Change, Position};
+use crate::link::{Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
+
+pub use server::RedisServer;
+
+/// Sets entries, each after the generation, if Redis is still at the position they were read at.
+static FILL: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local state = redis.pcall('GET', KEYS[1])
+         if type(state) ~= 'string' or state:sub(17) ~= ARGV[1] then return 0 end
+         for i = 2, #KEYS do
+             redis.call('SET', KEYS[i], state:sub(1, 16) .. ARGV[2 * i - 2], 'PX', ARGV[2 * i - 1])
+         end
+         return 1",
+    )
+});
+
+/// Deletes entries, moves the state on and publishes, unless another replica already has.
+static ADVANCE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local state = redis.pcall('GET', KEYS[1])
+         if ARGV[1] ~= '' and state ~= ARGV[1] then return 0 end
+         for i = 2, #KEYS do redis.call('DEL', KEYS[i]) end
+         redis.call('SET', KEYS[1], ARGV[2])
+         for i = 4, #ARGV do redis.pcall('PUBLISH', ARGV[3], ARGV[i]) end
+         return 1",
+    )
+});
+
+/// An entry counts only under the generation that it was written in, so a new one drops them all.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RedisState {
+    generation: u64,
+    pub position: Position,
+}
+
+impl RedisState {
+    fn parse(value: &Value) -> Option<Self> {
+        let (generation, position) =
+            std::str::from_utf8(bytes(value)?).ok()?.split_at_checked(16)?;
+        let state = Self {
+            generation: u64::from_str_radix(generation, 16).ok()?,
+            position: Position(position.parse().ok()?),
+        };
+        (state.to_string().as_bytes() == bytes(value)?).then_some(state)
+    }
+}
+
+impl std::fmt::Display for RedisState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}{}", self.generation, self.position.0)
+    }
+}
+
+/// A payload, and when Postgres gave it.
+pub type RedisEntry = (Vec<u8>, Moment);
+
+/// A visitor on a link. Each link has a set of them for each day.
+#[derive(Debug, Clone, Copy)]
+pub struct Seen {
+    pub link: Uuid,
+    pub at: Moment,
+    pub visitor: [u8; 16],
+}
+
+const STATE: &str = "state";
+const CHANNEL: &str = "changes";
+
+pub fn prefix(install: Uuid) -> String {
+    format!("hopd:v{PAYLOAD_VERSION}:{}:", install.simple())
+}
+
+#[derive(Clone)]
+pub struct RedisConnection {
+    pub connection: MultiplexedConnection,
+    /// Drives a connection that we opened ourselves, and closes it with the last clone, even if it is silent.
+    _driver: Option<Arc<AbortOnDropHandle<()>>>,
+    pub prefix: String,
+    is_linkctrl: bool,
+}
+
+impl RedisConnection {
+    /// It also writes, since a Redis that is full or has become a replica goes on answering reads.
+    pub async fn state(&mut self) -> RedisResult<Option<RedisState>> {
+        redis::cmd("SETEX")
+            .arg(self.prefix.clone() + "probe")
+            .arg(1)
+            .arg("")
+            .exec_async(&mut self.connection)
+            .await?;
+        Ok(self.read(&[]).await?.map(|(state, _)| state))
+    }
+
+    /// Whatever is not ours, or not whole, reads as absent.
+    pub async fn read(
+        &mut self,
+        keys: &[&StoredKey],
+    ) -> RedisResult<Option<(RedisState, Vec<Option<RedisEntry>>)>> {
+        let mut command = redis::cmd("MGET");
+        command.arg(self.prefix.clone() + STATE);
+        keys.iter().for_each(|key| _ = command.arg(self.name(key)));
+        let values: Vec<Value> = command.query_async(&mut self.connection).await?;
+        let Some(state) = values.first().and_then(RedisState::parse) else { return Ok(None) };
+        let generation = format!("{:016x}", state.generation);
+        let entry = |(key, value)| decode(key, bytes(value)?.strip_prefix(generation.as_bytes())?);
+        Ok(Some((state, keys.iter().copied().zip(&values[1..]).map(entry).collect())))
+    }
+
+    pub async fn fill(
+        &mut self,
+        read_in: Position,
+        entries: &[(StoredKey, RedisEntry, Duration)],
+    ) -> RedisResult<()> {
+        let mut call = FILL.key(self.prefix.clone() + STATE);
+        call.arg(read_in.0);
+        for (key, entry, lifetime) in entries {
+            call.key(self.name(key))
+                .arg(encode(key, entry))
+                .arg(lifetime.as_millis().max(1) as u64);
+        }
+        call.invoke_async(&mut self.connection).await
+    }
+
+    /// Applies `log`, which follows `from`. True unless Redis had moved on meanwhile.
+    pub async fn advance(
+        &mut self,
+        from: Option<RedisState>,
+        log: &[Announcement],
+    ) -> anyhow::Result<bool> {
+        let Some(last) = log.last() else { return Ok(true) };
+        let kept = from.filter(|_| log.iter().all(|it| it.change != Change::All));
+        let to = RedisState {
+            generation: kept.map_or_else(rand::random, |it| it.generation),
+            position: last.position,
+        };
+        let mut call = ADVANCE.key(self.prefix.clone() + STATE);
+        call.arg(from.map(|it| it.to_string()).unwrap_or_default())
+            .arg(to.to_string())
+            .arg(self.prefix.clone() + CHANNEL);
+        for announcement in log {
+            if let (Change::Links(links), Some(_)) = (&announcement.change, kept) {
+                Change::keys(links).iter().for_each(|key| _ = call.key(self.name(key)));
+            }
+            call.arg(serde_json::to_string(announcement)?);
+        }
+        Ok(call.invoke_async(&mut self.connection).await?)
+    }
+
+    pub async fn has_seen(&mut self, seen: Seen) -> RedisResult<bool> {
+        let (set, member) = self.membership(seen);
+        redis::cmd("SISMEMBER").arg(set).arg(member).query_async(&mut self.connection).await
+    }
+
+    /// The set lasts until an hour after its day.
+    pub async fn remember(&mut self, seen: Seen) -> RedisResult<()> {
+        let (set, member) = self.membership(seen);
+        let mut commands = redis::pipe();
+        commands.atomic().sadd(&set, member).expire_at(&set, (seen.at.day() + 1) * 86_400 + 3600);
+        commands.exec_async(&mut self.connection).await
+    }
+
+    fn membership(&self, Seen { link, at, visitor }: Seen) -> (String, String) {
+        let day = at.timestamp().strftime("%Y%m%d");
+        let set = match self.is_linkctrl {
+            true => format!("lc:rv:{link}:{day}"),
+            false => format!("{}seen:{}:{day}", self.prefix, link.simple()),
+        };
+        (set, format!("{:016x}", u128::from_be_bytes(visitor) >> 64))
+    }
+
+    fn name(&self, key: &StoredKey) -> String {
+        let (domain, path) = key.parts().unwrap_or_default();
+        format!("{}link:{}:{path}", self.prefix, domain.simple())
+    }
+}
+
+fn bytes(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::BulkString(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+/// The checksum covers the key, so a value copied to another key is no better than garbage.
+fn checksum(key: &StoredKey, body: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    [key.as_bytes(), body].iter().for_each(|part| hasher.update(part));
+    hasher.finalize().to_le_bytes()
+}
+
+fn encode(key: &StoredKey, (payload, read_at): &RedisEntry) -> Vec<u8> {
+    let mut value = [&read_at.0.to_le_bytes()[..], payload].concat();
+    value.extend(checksum(key, &value));
+    value
+}
+
+fn decode(key: &StoredKey, value: &[u8]) -> Option<RedisEntry> {
+    let (body, sum) = value.split_last_chunk()?;
+    let (read_at, payload) = body.split_first_chunk()?;
+    let is_whole = *sum == checksum(key, body) && StoredLink::is_payload(payload);
+    is_whole.then(|| (payload.to_vec(), Moment(i64::from_le_bytes(*read_at))))
+}

@@ -1,0 +1,4 @@
+mod link;
+mod payload;
+
+pub use link::{LinkRow, OWN_COLUMNS};

@@ -1,0 +1,157 @@
+//! Reading clicks back.
+
+use std::collections::HashMap;
+
+use jiff::{Timestamp, civil::Date};
+use serde::Deserialize;
+use tokio_postgres::{
+    Client, Error, GenericClient, Transaction,
+    types::{Json, Type},
+};
+use uuid::Uuid;
+
+use super::postgres::Timeouts;
+use crate::link::{Moment, Schema};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Scope {
+    pub schema: Schema,
+    pub link: Option<Uuid>,
+    pub since: Moment,
+}
+
+/// What Postgres adds up, so that only these few rows travel. All but `days` count people alone.
+#[derive(Debug, Default, Deserialize)]
+pub struct Totals {
+    pub days: Vec<DayTotals>,
+    pub countries: Vec<(String, i64)>,
+    pub referrers: Vec<(String, i64)>,
+    pub devices: Vec<(String, i64)>,
+    /// All of them, and only for one link. In LinkCtrl, by a destination's id.
+    pub served_by: Vec<(String, i64)>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct DayTotals {
+    pub day: Date,
+    pub clicks: i64,
+    pub bots: i64,
+    pub refused: i64,
+}
+
+const DAY: &str = "(occurred_at AT TIME ZONE 'UTC')::date";
+const IN_SCOPE: &str = "FROM click_events WHERE ($1 IS NULL OR link_id = $1) AND occurred_at >= $2";
+
+impl Scope {
+    async fn query(
+        self,
+        client: &impl GenericClient,
+        sql: &str,
+    ) -> Result<Vec<tokio_postgres::Row>, Error> {
+        client
+            .query_typed(
+                sql,
+                &[(&self.link, Type::UUID), (&self.since.timestamp(), Type::TIMESTAMPTZ)],
+            )
+            .await
+    }
+
+    pub async fn totals(self, client: &impl GenericClient, top: usize) -> Result<Totals, Error> {
+        let (is_refused, served_by) = match self.schema {
+            Schema::Hopd => ("status >= 400", "served_by"),
+            Schema::LinkCtrl => ("false", "destination_id::text"),
+        };
+        let served_by = if self.link.is_some() { served_by } else { "NULL::text" };
+        let ranked = |column: &str, limit: &dyn std::fmt::Display| {
+            format!(
+                "ARRAY(SELECT json_build_array({column}, sum(n)) FROM groups WHERE NOT is_bot AND {column} IS NOT NULL
+                 GROUP BY {column} ORDER BY sum(n) DESC, {column} COLLATE \"C\" LIMIT {limit})"
+            )
+        };
+        let [countries, devices] = ["country", "device"].map(|it| ranked(it, &top));
+        // Referrers are many, and would make nearly every click a group of its own.
+        let referrers = format!(
+            "ARRAY(SELECT json_build_array(referrer_host, count(*)) {IN_SCOPE} AND NOT is_bot AND referrer_host <> ''
+             GROUP BY referrer_host ORDER BY count(*) DESC, referrer_host COLLATE \"C\" LIMIT {top})"
+        );
+        let targets = ranked("served_by", &"ALL");
+        let sql = format!(
+            "WITH groups (day, is_bot, is_refused, country, device, served_by, n) AS MATERIALIZED (
+                 SELECT {DAY}, is_bot, {is_refused}, country, device, {served_by}, count(*)
+                 {IN_SCOPE} GROUP BY 1, 2, 3, 4, 5, 6),
+             days AS (
+                 SELECT day, sum(n * (NOT is_bot)::int) AS clicks, sum(n * is_bot::int) AS bots,
+                        sum(n * (is_refused AND NOT is_bot)::int) AS refused
+                 FROM groups GROUP BY day)
+             SELECT json_build_object('days', ARRAY(SELECT to_json(days) FROM days ORDER BY day),
+                 'countries', {countries}, 'referrers', {referrers}, 'devices', {devices}, 'served_by', {targets})"
+        );
+        let rows = self.query(client, &sql).await?;
+        rows.first().map_or(Ok(Totals::default()), |row| row.try_get(0).map(|Json(totals)| totals))
+    }
+
+    /// A hash lasts a day, so people can be counted by the day only.
+    pub async fn visitors(self, client: &impl GenericClient) -> Result<HashMap<Date, i64>, Error> {
+        let sql = format!(
+            "SELECT day, count(visitor_hash) FROM (SELECT DISTINCT {DAY} AS day, visitor_hash {IN_SCOPE} AND NOT is_bot) v GROUP BY day"
+        );
+        self.query(client, &sql)
+            .await?
+            .iter()
+            .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .collect()
+    }
+
+    /// By people's clicks, under the source that each had when last clicked.
+    pub async fn top_links(
+        self,
+        client: &impl GenericClient,
+        limit: usize,
+    ) -> Result<Vec<(String, i64)>, Error> {
+        let sources = match self.schema {
+            Schema::Hopd => "link_click_totals",
+            Schema::LinkCtrl => "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
+                FROM links l JOIN domains d ON d.id = domain_id) sources",
+        };
+        let sql = format!(
+            "SELECT coalesce(source, link_id::text), clicks FROM (
+                 SELECT link_id, count(*) AS clicks {IN_SCOPE} AND NOT is_bot GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}) top
+             LEFT JOIN {sources} USING (link_id) ORDER BY 2 DESC, 1"
+        );
+        self.query(client, &sql)
+            .await?
+            .iter()
+            .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .collect()
+    }
+}
+
+/// The link that was last clicked under one of these sources: one of a file, or one since removed.
+pub async fn clicked_link(
+    client: &impl GenericClient,
+    sources: &[&str],
+) -> Result<Option<Uuid>, Error> {
+    let sql = "SELECT link_id FROM link_click_totals WHERE source = ANY ($1) ORDER BY last_click_at DESC LIMIT 1";
+    client
+        .query_typed_opt(sql, &[(&sources, Type::TEXT_ARRAY)])
+        .await?
+        .map(|row| row.try_get(0))
+        .transpose()
+}
+
+/// One state for all the queries of a report, and room to answer them in memory.
+pub async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
+    let transaction = client.transaction().await?;
+    let settings = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '128MB'; SET LOCAL jit = off";
+    transaction.batch_execute(&format!("{settings}; {}", Timeouts::REPORT.sql())).await?;
+    Ok(transaction)
+}
+
+pub async fn split_changed_at(
+    client: &impl GenericClient,
+    link: Uuid,
+) -> Result<Option<Moment>, Error> {
+    let sql = "SELECT max(split_changed_at) FROM links WHERE id = $1";
+    let row = client.query_typed_one(sql, &[(&link, Type::UUID)]).await?;
+    Ok(row.try_get::<_, Option<Timestamp>>(0)?.map(Moment::from))
+}

@@ -1,0 +1,174 @@
+//! CSV and TSV, as people and spreadsheets save them.
+
+use std::ops::ControlFlow;
+
+use super::{Format, Lines, Sink, rows::Rows, spreadsheet};
+use crate::link::{
+    Invalid, Status, Target,
+    fields::{Draft, Field, HIDDEN_PASSWORD, names},
+    text,
+};
+
+pub const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
+                         or start with a link and give just these two columns and perhaps a status";
+
+#[derive(Clone, PartialEq)]
+enum Column {
+    Field(Field),
+    Ignored,
+    /// With a name that is no field. It is passed over, unless a cell says that its link is closed.
+    Harmless(String),
+    /// The same, but it is the status where it holds one.
+    Unknown(String),
+    /// The third, in a file with no header.
+    StatusOrEmpty,
+    /// Spreadsheets pad rows with these, and they must stay empty.
+    Unnamed,
+}
+
+pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    let delimiters = if sink.options.format == Format::Tsv { b"\t,;|" } else { b",;\t|" };
+    let candidates = || delimiters.iter().map(|&delimiter| Rows::new(text, delimiter));
+    let (mut rows, columns) = if let Some((rows, links_above)) =
+        candidates().find_map(Rows::at_header)
+    {
+        links_above.into_iter().for_each(|line| sink.error(line, "a link stands above the header"));
+        let columns = columns(&rows, sink)?;
+        (rows, columns)
+    } else if let Some(rows) = candidates().find_map(Rows::if_pairs) {
+        (
+            rows,
+            vec![Column::Field(Field::Source), Column::Field(Field::Target), Column::StatusOrEmpty],
+        )
+    } else {
+        let first = Lines::filled(text).find(|(_, line)| !line.starts_with('#'));
+        let why = candidates()
+            .find_map(|mut rows| rows.advance().then(|| rows.excess())?)
+            .unwrap_or(NO_HEADER);
+        return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, why));
+    };
+    rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
+    while rows.advance() {
+        if let Some(why) = rows.excess() {
+            return sink.stop(rows.line, why);
+        }
+        sink.link(rows.line, draft(&rows, &columns, sink.options.takes_exports))?;
+    }
+    ControlFlow::Continue(())
+}
+
+fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
+    let mut columns = Vec::new();
+    let has_status = header.fields().contains(&Ok(Some(Field::Status)));
+    for (name, field) in header.cells().zip(header.fields()) {
+        let column = match field {
+            _ if name.is_empty() => Column::Unnamed,
+            Ok(Some(field)) if columns.contains(&Column::Field(field)) => {
+                sink.stop(header.line, format!("two columns give the {}", field.name()))?;
+                Column::Ignored
+            }
+            Ok(field) => field.map_or(Column::Ignored, Column::Field),
+            Err(_) if names::may_be_status(name) && !has_status => Column::Unknown(name.to_owned()),
+            Err(_) if names::is_harmless(name) => {
+                sink.ignore(header.line, name);
+                Column::Harmless(name.to_owned())
+            }
+            Err(why) => {
+                sink.error(header.line, format!("column {why}"));
+                Column::Ignored
+            }
+        };
+        columns.push(column);
+    }
+    ControlFlow::Continue(columns)
+}
+
+fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
+    let mut draft = Draft::default();
+    if row.cells().any(|cell| cell.starts_with("$argon2") && !cell.contains(',')) {
+        draft.fault(Invalid("a password_hash holds commas, so it needs quotes".into()));
+        return draft;
+    }
+    if row.has_open_quote() {
+        draft.fault(Invalid("a quote is opened and not closed at the end of its cell".into()));
+    }
+    for column in columns {
+        if let Column::Field(field) = column {
+            draft.given.fields.insert(*field);
+        }
+    }
+    for (index, untrimmed) in row.untrimmed_cells().enumerate() {
+        let cell = text::trim(untrimmed);
+        if cell.is_empty() {
+            continue;
+        }
+        match columns.get(index).unwrap_or(&Column::Unnamed) {
+            Column::Field(Field::PasswordHash) if is_import && cell == HIDDEN_PASSWORD => {
+                draft.given.hides_password = true
+            }
+            Column::Field(field) => draft.set(*field, spreadsheet::unguard(untrimmed)),
+            Column::Ignored => {}
+            Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
+            Column::Harmless(_) => {}
+
+            Column::Unknown(name) => draft.set_unknown(name, cell),
+            Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),
+            Column::StatusOrEmpty | Column::Unnamed => draft.fault(Invalid::new(
+                cell,
+                format_args!(
+                    "is in column {}, which has no header: name the column, \
+                     or quote a value that holds {:?}",
+                    index + 1,
+                    char::from(row.delimiter)
+                ),
+            )),
+        }
+    }
+    draft
+}
+
+impl Rows<'_> {
+    /// What each cell names, if this row is the header.
+    fn fields(&self) -> Vec<Result<Option<Field>, Invalid>> {
+        let mut fields: Vec<_> = self.cells().map(Field::named).collect();
+        // In `URL,Redirect to` the first is the source, and in `Short link,Original URL` the second is the target.
+        for (missing, other) in [(Field::Source, Field::Target), (Field::Target, Field::Source)] {
+            let is_free =
+                |at: usize| (0..fields.len()).any(|it| it != at && fields[it] == Ok(Some(other)));
+            if !fields.contains(&Ok(Some(missing)))
+                && let Some(at) =
+                    self.cells().position(names::is_either_end).filter(|&at| is_free(at))
+            {
+                fields[at] = Ok(Some(missing));
+            }
+        }
+        fields
+    }
+
+    fn holds_target(&self) -> bool {
+        self.cells().skip(1).any(|cell| Target::parse(cell).is_ok() && !cell.contains(": "))
+    }
+
+    /// Moves to the header. Also gives the lines above it that look like links, not like a title.
+    fn at_header(mut self) -> Option<(Self, Vec<usize>)> {
+        let mut links_above = Vec::new();
+        for _ in 0..=Self::HEADER_SEARCH {
+            (self.advance() && self.excess().is_none()).then_some(())?;
+            let fields = self.fields();
+            if [Field::Source, Field::Target].iter().all(|&it| fields.contains(&Ok(Some(it)))) {
+                return Some((self, links_above));
+            }
+            links_above.extend(self.holds_target().then_some(self.line));
+        }
+        None
+    }
+
+    /// Starts again from the top, if the first row could be a source and a target.
+    fn if_pairs(mut self) -> Option<Self> {
+        let is_target = |cell: &str| cell.contains(['/', '.']) || Target::parse(cell).is_ok();
+        let is_pair = self.advance() && self.cells().nth(1).is_some_and(is_target);
+        // Among several separators, as in `a;/x,y.z`, the first one is the delimiter.
+        let is_first = self.raw.starts_with('"') || !self.cells().next()?.contains([';', '\t']);
+        (is_pair && is_first).then(|| Self::new(self.text, self.delimiter))
+    }
+}

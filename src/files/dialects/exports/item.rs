@@ -1,0 +1,86 @@
+//! One record of an export, whatever its service calls its keys.
+
+use std::cell::Cell;
+
+use serde_json::Value;
+
+use crate::link::fields::{Field, boolean, names};
+
+/// Keys of the services' own that look like controls, and close no link.
+const IDLE_KEYS: [&str; 7] =
+    ["archived", "domain", "domainid", "bannedbyid", "publicstats", "teststartedat", "hidden"];
+
+pub(super) struct Item(Vec<Entry>);
+
+struct Entry {
+    /// In lower case and letters only.
+    key: String,
+    name: String,
+    value: Value,
+    is_read: Cell<bool>,
+}
+
+impl Item {
+    pub fn new<'a>(fields: impl Iterator<Item = (&'a str, Value)>) -> Self {
+        let entry = |(name, value): (&str, Value)| {
+            let key = name.replace(|c: char| !c.is_ascii_alphabetic(), "").to_ascii_lowercase();
+            Entry { key, name: name.to_owned(), value, is_read: Cell::new(false) }
+        };
+        Self(fields.map(entry).collect())
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.0.iter().any(|it| it.key == key)
+    }
+
+    /// The names of the columns that nothing has read, and that could close this link.
+    pub fn unread_controls(&self) -> Vec<&str> {
+        let unread =
+            self.0.iter().filter(|it| !it.is_read.get() && !IDLE_KEYS.contains(&it.key.as_str()));
+        let unread: Vec<_> =
+            unread.filter(|it| !matches!(Field::named(&it.name), Ok(None))).collect();
+        let could_close = |it: &&Entry| {
+            it.value.as_str().is_some_and(names::says_closed)
+                || (self.is_set(&it.key) && !names::is_harmless(&it.name))
+        };
+        unread.into_iter().filter(could_close).map(|it| it.name.as_str()).collect()
+    }
+
+    /// The first of these keys, separated by spaces, that has a value.
+    pub fn get(&self, keys: &str) -> &Value {
+        let named = |key| self.0.iter().filter(move |it| it.key == key);
+        let entries = keys.split(' ').flat_map(named);
+        entries.clone().for_each(|it| it.is_read.set(true));
+        entries.map(|it| &it.value).find(|it| !it.is_null() && *it != "").unwrap_or(&Value::Null)
+    }
+
+    pub fn text(&self, keys: &str) -> Option<String> {
+        match self.get(keys) {
+            Value::Number(number) => Some(number.to_string()),
+            other => other.as_str().map(str::to_owned),
+        }
+    }
+
+    /// Anything but a clear no counts, since these flags close a link.
+    pub fn is_set(&self, keys: &str) -> bool {
+        let is_no = |value: &Value| {
+            value.is_null()
+                || *value == false
+                || *value == 0
+                || value.as_str().is_some_and(|text| boolean(text) == Ok(false))
+        };
+        keys.split(' ').filter(|key| !is_no(self.get(key))).count() > 0
+    }
+
+    pub fn tags(&self) -> Value {
+        let name = |tag: &Value| tag.get("name").unwrap_or(tag).clone();
+        self.get("tags")
+            .as_array()
+            .map_or_else(|| self.get("tags").clone(), |tags| tags.iter().map(name).collect())
+    }
+
+    /// Whether one of these flags clearly says no.
+    pub fn is_unset(&self, keys: &str) -> bool {
+        !self.get(keys).is_null() && !self.is_set(keys)
+    }
+}

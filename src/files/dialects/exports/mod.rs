@@ -1,0 +1,153 @@
+//! What other shorteners export, recognised by its columns or keys.
+//!
+//! A link that was closed there must not be open here. Where its reason cannot be carried, it arrives disabled.
+
+mod item;
+mod records;
+mod services;
+
+use std::ops::ControlFlow;
+
+use serde_json::{Value, json};
+
+use self::{item::Item, services::SERVICES};
+use super::{Format, Sink};
+use crate::{
+    files::{Problem, Severity},
+    link::{
+        Invalid, Moment,
+        fields::{Draft, Field, Producer, names},
+    },
+};
+
+/// One short URL of an export.
+#[derive(Clone)]
+struct Link {
+    /// Under our own names.
+    fields: Value,
+    /// See [`Producer::ForeignOnMainHost`].
+    is_on_main_host: bool,
+    /// What its owner should know of how it arrives.
+    notes: Vec<String>,
+}
+
+impl Link {
+    fn new(fields: Value) -> Self {
+        Self { fields, is_on_main_host: false, notes: Vec::new() }
+    }
+
+    fn disable_if(&mut self, applies: bool, why: &str) {
+        if applies {
+            self.fields["state"] = json!("disabled");
+            self.notes.push(format!("{why}, so it arrives disabled"));
+        }
+    }
+
+    /// For the services at which a link may have no destination.
+    fn gone_if_without_target(&mut self) {
+        if self.fields["target"].is_null() {
+            self.fields["status"] = 410.into();
+            self.notes.push("has no destination, so it answers 410".into());
+        }
+    }
+
+    /// What holds for every service. Its keys differ between versions, plugins and table dumps.
+    fn complete(&mut self, item: &Item) {
+        let fields = &mut self.fields;
+        // Someone may have added columns of ours.
+        for name in
+            Field::all().filter(|it| ![Field::Status, Field::LinkId].contains(it)).map(Field::name)
+        {
+            let value = item.get(&name.replace('_', ""));
+            if fields[name].is_null() {
+                fields[name] = value.clone();
+            }
+        }
+        for (name, keys) in [
+            (
+                "expires_at",
+                "expirationat expiration expires expiry expirein validuntil metavaliduntil",
+            ),
+            ("starts_at", "validsince metavalidsince"),
+            ("max_clicks", "maxvisits metamaxvisits"),
+        ] {
+            if fields[name].is_null() {
+                fields[name] = item.get(keys).clone();
+            }
+        }
+        if !fields["max_clicks"].is_null() && fields["consumed"].is_null() {
+            let total = &item.get("visitssummary")["total"];
+            let flat = || item.get("visitssummarytotal visitscount visits");
+            fields["consumed"] = if total.is_null() { flat() } else { total }.clone();
+        }
+        if let Some(status) = item.text("status").and_then(|it| it.parse::<u16>().ok()) {
+            fields["status"] = status.into();
+        }
+        // Spreadsheets rewrite dates, and a creation date is not worth a refusal.
+        if fields["created_at"].as_str().is_none_or(|it| Moment::parse(it).is_err()) {
+            fields["created_at"] = Value::Null;
+        }
+
+        // Any text at all may be a password, "no" and "0" too.
+        let password = item.get("password");
+        let has_password =
+            !password.is_null() && *password != false && *password != 0 && password != "false";
+        self.disable_if(has_password, "had a password that cannot be carried over");
+        self.disable_if(item.is_set("banned blocked"), "was banned");
+        self.disable_if(item.is_set("deleted isdeleted deletedat"), "was deleted");
+        let is_off = item.is_set("disabled isdisabled disabledat")
+            || item.is_unset("enabled active isactive")
+            || item.text("status").is_some_and(|it| names::says_closed(&it));
+        self.disable_if(is_off, "was disabled");
+    }
+
+    fn into_draft(mut self) -> Draft {
+        // What the service leaves unset must not clear a field here, when the link is replaced.
+        let is_set = |value: &Value| !value.is_null() && *value != json!([]);
+        self.fields.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| is_set(value)));
+        let mut draft = self.fields.as_object().map(Draft::from_object).unwrap_or_default();
+        draft.given.kind =
+            if self.is_on_main_host { Producer::ForeignOnMainHost } else { Producer::Foreign };
+        let source = self.fields["source"].as_str().unwrap_or_default();
+        draft.doubts = self.notes.iter().map(|note| Invalid::new(source, note)).collect();
+        draft
+    }
+}
+
+/// `None` if the text is no export that we know.
+pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
+    let service_of = |item: &Item| {
+        SERVICES.iter().find(|it| it.signs.iter().any(|keys| keys.iter().all(|key| item.has(key))))
+    };
+    let (items, incomplete) = match sink.options.format {
+        _ if !sink.options.takes_exports => return None,
+        Format::Csv | Format::Tsv => {
+            (records::table(text, |header| service_of(header).is_some())?, None)
+        }
+        Format::Json => records::listed(text)?,
+        _ => return None,
+    };
+    let mut items = items.peekable();
+    let service = service_of(&items.peek()?.1)?;
+    let is_json = sink.options.format == Format::Json;
+    let lacks = if is_json { service.json_lacks } else { service.table_lacks };
+    let warnings = [
+        Some(format!("read as an export from {}, which cannot carry {lacks}", service.name)),
+        incomplete.or(service.paging.filter(|_| is_json).map(Into::into)),
+    ];
+    let of_file = |message| Problem { line: None, severity: Severity::Warning, message };
+    sink.problems.extend(warnings.into_iter().flatten().map(of_file));
+    Some(items.try_for_each(|(line, item)| {
+        (service.links)(&item).into_iter().try_for_each(|mut link| {
+            link.complete(&item);
+            let mut draft = link.into_draft();
+            item.text("fault").into_iter().for_each(|why| draft.fault(Invalid(why)));
+            // A table may be someone's own, under headers that a service has too.
+for name in item.unread_controls().into_iter().filter(|_| !is_json) {
+    let why = format!("is no column of {}'s, and could close a link: name it as hopd does, or put _ before it", service.name);
+    draft.fault(Invalid::new(name, why));
+}
+sink.link(line, draft)
+        })
+    }))
+}

@@ -1,0 +1,294 @@
+//! The file dialects. Each turns text into links or patterns, and says what it could not read.
+
+mod apache;
+mod cloudflare_bulk;
+mod cloudflare_pages;
+mod delimited;
+mod exports;
+mod json;
+mod lines;
+mod netlify;
+mod nginx;
+mod pairs;
+mod rows;
+pub mod spreadsheet;
+mod toml;
+mod words;
+
+use std::{cmp::Ordering, collections::HashSet, ops::ControlFlow, path::Path};
+
+use serde::Deserialize;
+
+use super::{Entry, Problem, Severity};
+use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
+
+pub use self::toml::toml_to_json;
+pub use delimited::NO_HEADER;
+pub use lines::Lines;
+
+/// A file with this many errors is the wrong file, and listing more helps nobody.
+pub(super) const MAX_ERRORS: usize = 1000;
+const MAX_WARNINGS: usize = 50_000;
+/// A warning as long as something else is served, and an error otherwise.
+pub const NO_LINKS: &str = "holds no links";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Csv,
+    Tsv,
+    Json,
+    #[value(alias = "ndjson")]
+    Jsonl,
+    Toml,
+    Netlify,
+    CloudflarePages,
+    CloudflareBulk,
+    Nginx,
+    Apache,
+    Pairs,
+}
+
+/// The variable that an nginx map is applied to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum MapKey {
+    #[default]
+    Uri,
+    RequestUri,
+    HostUri,
+}
+
+impl Format {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self)
+            .map(|it| it.get_name().to_owned())
+            .unwrap_or_default()
+    }
+    /// The format that a file's name announces.
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.file_name()?.to_str()? {
+            "_redirects" => Some(Self::Netlify),
+            name if name.ends_with(".htaccess") => Some(Self::Apache),
+            _ => clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok(),
+        }
+    }
+}
+
+/// What the operator says about a file.
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    pub format: Format,
+    /// Nobody said so: the format was taken from the file's name.
+    pub is_assumed: bool,
+    /// For entries that name no status. Without it, the dialect's own default.
+    pub default_status: Option<Status>,
+    pub map_key: MapKey,
+    pub map_forwards_query: bool,
+    pub max_entries: usize,
+    pub max_bytes: usize,
+    /// Whether it may be another shortener's export.
+    pub takes_exports: bool,
+}
+
+impl Options {
+    pub const DEFAULT_MAX_ENTRIES: usize = 10_000_000;
+
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            is_assumed: false,
+            default_status: None,
+            map_key: MapKey::Uri,
+            map_forwards_query: false,
+            max_entries: Self::DEFAULT_MAX_ENTRIES,
+            max_bytes: usize::MAX,
+            takes_exports: false,
+        }
+    }
+
+    /// What the file's patterns are compared with.
+    pub fn subject(&self) -> Subject {
+        match (self.format, self.map_key) {
+            (Format::Nginx, MapKey::Uri) => Subject::Normalised,
+            (Format::Nginx, MapKey::RequestUri) => Subject::PathAndQuery,
+            (Format::Nginx, MapKey::HostUri) => Subject::HostAndNormalised,
+            (Format::Apache, _) => Subject::NormalisedWithoutEncodedSlash,
+            _ => Subject::Path,
+        }
+    }
+
+    /// How the file's links are compared, given the operator's setting.
+    pub fn matching(&self, setting: Matching) -> Matching {
+        if self.format == Format::Pairs { Matching::Exact } else { setting }
+    }
+}
+
+/// Hands each entry of a file to `accept` with its line, and returns every problem found.
+pub fn read(
+    bytes: &[u8],
+    options: Options,
+    accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+) -> Vec<Problem> {
+    let mut sink = Sink::new(options, accept);
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed || text.contains('\0') {
+        let line = Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0));
+        sink.error(line, "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)");
+        return sink.problems;
+    }
+    if !text.is_ascii() && text.contains(is_invisible) {
+        sink.clean_sources = clean_sources(&text, options);
+    }
+    read_text(&text, &mut sink);
+    if sink.entries == 0 && sink.errors == 0 {
+        sink.problems.push(Problem { severity: Severity::Warning, ..Problem::of_file(NO_LINKS) });
+    }
+    sink.problems
+}
+
+fn read_text(text: &str, sink: &mut Sink) {
+    _ = exports::read(text, sink).unwrap_or_else(|| match sink.options.format {
+        Format::Csv | Format::Tsv => delimited::read(text, sink),
+        Format::Json => json::read_document(text, sink),
+        Format::Jsonl => json::read_lines(text, sink),
+        Format::Toml => toml::read(text, sink),
+        Format::Netlify => netlify::read(text, sink),
+        Format::CloudflarePages => cloudflare_pages::read(text, sink),
+        Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
+        Format::Nginx => nginx::read(text, sink),
+        Format::Apache => apache::read(text, sink),
+        Format::Pairs => pairs::read(text, sink),
+    });
+}
+
+/// The sources that have no invisible characters around them, in lower case.
+fn clean_sources(text: &str, options: Options) -> HashSet<String> {
+    let mut sources = HashSet::new();
+    let mut collect = |_, entry| {
+        if let Entry::Link(record, fields::Supplied { is_trimmed: false, .. }) = entry {
+            sources.insert(record.source.to_string().to_ascii_lowercase());
+        }
+        Ok(())
+    };
+    read_text(text, &mut Sink::new(options, &mut collect));
+    sources
+}
+
+/// Where a dialect puts what it reads. `Break` means that reading on is pointless.
+struct Sink<'a> {
+    options: Options,
+    accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+    entries: usize,
+    errors: usize,
+    warnings: usize,
+    problems: Vec<Problem>,
+    /// The columns and keys that have had their warning.
+    ignored: HashSet<String>,
+    /// A source that would become one of these by trimming keeps its invisible characters.
+    clean_sources: HashSet<String>,
+    /// The file has a domain, as every JSON Lines export does.
+    has_domain: bool,
+}
+
+impl<'a> Sink<'a> {
+    fn new(
+        options: Options,
+        accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+    ) -> Self {
+        Self {
+            options,
+            accept,
+            entries: 0,
+            errors: 0,
+            warnings: 0,
+            problems: Vec::new(),
+            ignored: HashSet::new(),
+            clean_sources: HashSet::new(),
+            has_domain: false,
+        }
+    }
+    fn entry(&mut self, line: usize, entry: Entry) -> ControlFlow<()> {
+        self.count(line)?;
+        self.accept(line, entry);
+        ControlFlow::Continue(())
+    }
+
+    /// For an entry that has been counted.
+    fn accept(&mut self, line: usize, entry: Entry) {
+        if let Err(why) = (self.accept)(line, entry) {
+            self.error(line, why);
+        }
+    }
+
+    fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
+        draft.default_status(self.options.default_status);
+        draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
+        let (given, doubts) = (draft.given, std::mem::take(&mut draft.doubts));
+        let untrimmed = draft.untrimmed.take();
+        match draft.finish() {
+            Ok(mut record) => {
+                if let Some(source) = untrimmed
+                    && self.clean_sources.contains(&record.source.to_string().to_ascii_lowercase())
+                {
+                    self.warn(
+                        line,
+                        format!(
+                            "only an invisible character tells this source from {}",
+                            record.source
+                        ),
+                    );
+                    record.source = source;
+                }
+                doubts.into_iter().for_each(|why| self.warn(line, why));
+                self.entry(line, Entry::Link(record, given))
+            }
+            Err(faults) => {
+                faults.into_iter().for_each(|why| self.error(line, why));
+                self.count(line)
+            }
+        }
+    }
+
+    fn ignore(&mut self, line: usize, name: &str) {
+        if self.ignored.len() < MAX_ERRORS && self.ignored.insert(name.to_owned()) {
+            self.warn(line, Invalid::new(name, "is not a field, and is ignored"));
+        }
+    }
+
+    fn count(&mut self, line: usize) -> ControlFlow<()> {
+        if self.errors >= MAX_ERRORS {
+            return self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read"));
+        }
+        self.entries += 1;
+        let max = self.options.max_entries;
+        if self.entries <= max {
+            return ControlFlow::Continue(());
+        }
+        self.stop(line, format!("more than {max} entries; --max-entries raises the limit"))
+    }
+
+    fn error(&mut self, line: usize, why: impl ToString) {
+        self.errors += 1;
+        self.problems.push(Problem::at(line, Severity::Error, why));
+    }
+
+    fn stop(&mut self, line: usize, why: impl ToString) -> ControlFlow<()> {
+        self.error(line, why);
+        ControlFlow::Break(())
+    }
+
+    fn warn(&mut self, line: usize, why: impl ToString) {
+        self.warnings += 1;
+        match self.warnings.cmp(&MAX_WARNINGS) {
+            Ordering::Less => self.problems.push(Problem::at(line, Severity::Warning, why)),
+            Ordering::Equal => self.problems.push(Problem::at(
+                line,
+                Severity::Warning,
+                "too many warnings; the rest are not listed",
+            )),
+            Ordering::Greater => {}
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Netlify's `_redirects`: `from [key=value ...] to [status[!]] [Condition=a,b ...]`.
+//!
+//! A rule that we cannot honour is skipped. A line that is no rule at all means a broken file.
+
+use std::ops::ControlFlow;
+
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+use super::{Lines, Sink};
+use crate::{
+    files::Entry,
+    link::{
+        Host, Invalid, RedirectStatus, Scheme, Status,
+        pattern::{MAX_CAPTURES, Matcher, Parameter, Pattern, PatternHost, Step, Steps, Template},
+        routing::Conditions,
+        text::trim,
+    },
+};
+
+const DEFAULT_STATUS: Status = Status::Redirect(RedirectStatus::MovedPermanently);
+
+const TRY_CLOUDFLARE: &str = "if this file is for Cloudflare Pages, give --format cloudflare-pages";
+
+pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    let default_status = sink.options.default_status.unwrap_or(DEFAULT_STATUS);
+    for (line, rule) in Lines::filled(text) {
+        let words = words(rule);
+        let Some((from, rest)) = words.split_first() else { continue };
+        let rule = Rule::parse(from, rest);
+        let is_assumed = sink.options.is_assumed;
+        let read = match rule.as_ref().ok().and_then(Rule::cloudflare_placeholder) {
+            Some(why) if is_assumed => Err(why),
+            Some(why) => Ok(Err(why)),
+            None => {
+                rule.map(|rule| pattern(&rule, default_status)).map_err(|why| match is_assumed {
+                    true => Invalid(format!("{why}; {TRY_CLOUDFLARE}")),
+                    false => why,
+                })
+            }
+        };
+        match read {
+            Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
+            Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
+            Err(why) => {
+                sink.error(line, why);
+                sink.count(line)?;
+            }
+        }
+    }
+    ControlFlow::Continue(())
+}
+
+/// Only a word that starts with `#` begins a comment.
+pub(super) fn words(rule: &str) -> Vec<&str> {
+    rule.split_whitespace()
+        .map(trim)
+        .filter(|it| !it.is_empty())
+        .take_while(|it| !it.starts_with('#'))
+        .collect()
+}
+
+struct Rule<'a> {
+    from: &'a str,
+    matches: &'a [&'a str],
+    /// Empty in `/x/* 200`.
+    to: &'a str,
+    code: Option<u16>,
+    conditions: &'a [&'a str],
+}
+
+impl<'a> Rule<'a> {
+    /// Cloudflare fills in a `:name` that is part of a segment. Netlify would send visitors to the name itself.
+    fn cloudflare_placeholder(&self) -> Option<Invalid> {
+        let mut names = Vec::new();
+        let path = Scheme::split_url(self.from).map_or(self.from, |(.., path)| path);
+        let is_matchable = steps(path, &mut names).is_ok();
+        names.extend(self.matches.iter().filter_map(|it| Some(it.split_once("=:")?.1)));
+        let in_source = path.split(':').skip(1).map(|after| {
+            &after[..after
+                .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .unwrap_or(after.len())]
+        });
+        // A colon inside a word on both sides, as in `/wiki/Help:Contents`, is only text.
+        let is_unfilled = |name: &&str| {
+            self.to.match_indices(&format!(":{name}")).any(|(at, _)| {
+                let after = &self.to[at + 1..];
+                !names.iter().any(|known| after.starts_with(known))
+                    && (self.to[..at].ends_with(['/', '=', '#', '-'])
+                        || path.contains(&format!("/:{name}")))
+            })
+        };
+        let name = in_source.filter(|it| it.starts_with(char::is_alphabetic)).find(is_unfilled)?;
+        is_matchable.then(|| {
+            Invalid(format!(
+                "Netlify fills in :{name} only where it is a whole segment; {TRY_CLOUDFLARE}"
+            ))
+        })
+    }
+    fn parse(from: &'a str, words: &'a [&'a str]) -> Result<Self, Invalid> {
+        let is_place =
+            |word: &&str| word.starts_with('/') || Scheme::strip(word.as_bytes()).is_some();
+        if !is_place(&from) {
+            return Err(Invalid::new(from, "does not start with /, http:// or https://"));
+        }
+        let (matches, to, after) = match words.iter().position(is_place) {
+            Some(at) => (&words[..at], words[at], &words[at + 1..]),
+            None if matches!(words, ["200" | "200!", ..]) => (&[][..], "", words),
+            None => {
+                return Err(Invalid::new(
+                    from,
+                    "has no target that starts with /, http:// or https://",
+                ));
+            }
+        };
+        // `!` makes a rule beat a file of the same name, and hopd has no files to beat.
+        let code = after.first().and_then(|word| word.trim_end_matches('!').parse().ok());
+        let conditions = &after[usize::from(code.is_some())..];
+        match matches.iter().chain(conditions).find(|word| !word.contains('=')) {
+            Some(word) => Err(Invalid::new(word, "is not a target, a status or a name=value")),
+            None => Ok(Self { from, matches, to, code, conditions }),
+        }
+    }
+}
+
+fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
+    let Rule { from, matches, to, code, conditions } = *rule;
+    let status = code.map_or(Ok(default_status), status)?;
+    let conditions = self::conditions(conditions)?;
+    let (origin, path) = match Scheme::split_url(from) {
+        Some((scheme, authority, path)) => (
+            Some(PatternHost {
+                scheme: Some(scheme),
+                host: Host::parse(authority)?,
+                includes_subdomains: false,
+            }),
+            path,
+        ),
+        None => (None, from),
+    };
+    let mut names = Vec::new();
+    let steps = steps(path, &mut names).map_err(|why| Invalid::new(from, why))?;
+    let parameters: Vec<_> =
+        matches.iter().filter_map(|word| parameter(word, &mut names)).collect();
+    if names.len() > MAX_CAPTURES {
+        return Err(Invalid::new(from, format_args!("has more than {MAX_CAPTURES} placeholders")));
+    }
+    let target = Template::with_names(to, &names)?;
+    let forward_query = parameters.is_empty() && !target.has_query();
+    let matcher = Matcher::Steps(Steps { path: steps, parameters });
+    Ok(Pattern {
+        origin,
+        conditions,
+        forward_query,
+        ..Pattern::new(&[&[from], matches].concat().join(" "), matcher, status, target)
+    })
+}
+
+fn conditions(words: &[&str]) -> Result<Conditions, Invalid> {
+    let mut when = serde_json::Map::new();
+    for word in words {
+        let (name, values) = word.split_once('=').unwrap_or_default();
+        let name = name.to_ascii_lowercase();
+        if !matches!(name.as_str(), "country" | "language")
+            || when.insert(name, values.split(',').collect()).is_some()
+        {
+            return Err(Invalid::new(word, "is a condition that hopd cannot test"));
+        }
+    }
+    when.try_into()
+}
+
+fn status(code: u16) -> Result<Status, Invalid> {
+    Status::from_code(code).ok_or_else(|| {
+        Invalid(match code {
+            200 => "status 200 is a rewrite or a proxy, not a redirect".into(),
+            _ => format!("status {code} is a custom page, not a redirect"),
+        })
+    })
+}
+
+fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'static str> {
+    if path.contains(['?', '#']) {
+        return Err("never matches, since a path holds no ? or #");
+    }
+    if path.matches('*').count() > 1 {
+        return Err("has more than one *");
+    }
+    if matches!(path, "/healthz" | "/readyz") {
+        return Err("is reserved for health checks");
+    }
+    // Browsers send non-ASCII percent-encoded.
+    let literal = |text| utf8_percent_encode(text, CONTROLS).to_string().into_bytes();
+    let mut segments = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).peekable();
+    let mut steps = Vec::new();
+    while let Some(segment) = segments.next() {
+        let is_last = segments.peek().is_none();
+        let (step, name) = match (segment.strip_prefix(':'), segment.split_once('*')) {
+            (Some(name), None) if !name.is_empty() => (Step::Segment, Some(name)),
+            (_, None) => (Step::Literal(literal(segment)), None),
+            (None, Some((start, ""))) if is_last => (Step::Tail(literal(start)), Some("splat")),
+            (None, Some(("", ""))) => (Step::Segments, Some("splat")),
+            _ => {
+                return Err(
+                    "never matches, since * must be a whole segment or end the path, except with --format cloudflare-pages",
+                );
+            }
+        };
+        steps.push(step);
+        names.extend(name);
+    }
+    if steps.len() > Steps::MAX { Err("has more than 128 segments") } else { Ok(steps) }
+}
+
+fn parameter<'a>(word: &'a str, names: &mut Vec<&'a str>) -> Option<Parameter> {
+    let (name, value) = word.split_once('=')?;
+    let placeholder = value.strip_prefix(':').filter(|name| !name.is_empty());
+    names.extend(placeholder);
+    Some(Parameter {
+        name: name.to_owned(),
+        value: placeholder.is_none().then(|| value.to_owned()),
+    })
+}

@@ -1,0 +1,147 @@
+//! The body of an nginx `map`: `key value;` entries. Plain keys win, then expressions in order.
+
+use std::{collections::HashMap, ops::ControlFlow};
+
+use super::{Lines, MapKey, Sink, words::Words};
+use crate::{
+    files::Entry,
+    link::{
+        Invalid, Status,
+        pattern::{Escaping, Expression, Matcher, Pattern, Placeholder, Template},
+    },
+};
+
+pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    let (mut lines, mut words) = (Lines::new(text), Words::new(text, ";{"));
+    let mut has_header = false;
+    let (mut later, mut default, mut plain_lines) = (Vec::new(), None, HashMap::new());
+    while let Some((start, entry)) = words.statement() {
+        let line = lines.of(start);
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(why) => return sink.stop(line, why),
+        };
+        let (key, value) = match entry.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["map", ..] if has_header => {
+                return sink.stop(line, "a second map needs a file of its own");
+            }
+            ["map", variable, _, "{"] => {
+                has_header = true;
+                if contradicts(variable, sink.options.map_key) {
+                    return sink.stop(line, Invalid::new(variable, "is not what --map-key says"));
+                }
+                continue;
+            }
+            ["}"] | ["volatile", ";"] => continue,
+            ["include", ..] => {
+                return sink.stop(line, "include is not followed: give each file its own --links");
+            }
+            ["hostnames", ";"] => return sink.stop(line, "a map of hostnames is not supported"),
+            [key, value, ";"] => (key, value),
+            _ => {
+                sink.error(line, "an entry is a key, a value and a semicolon");
+                sink.count(line)?;
+                continue;
+            }
+        };
+        if let Some(why) = never_matches(key, sink.options.map_key) {
+            sink.warn(line, Invalid::new(key, format_args!("{why}; is --map-key right?")));
+        }
+        match pattern(key, value, sink) {
+            Err(why) => sink.warn(line, format!("entry skipped: {why}")),
+            Ok(pattern) if key == "default" => {
+                default = Some((line, pattern)).filter(|_| !value.is_empty())
+            }
+            Ok(pattern) if key.starts_with('~') => later.push((line, pattern)),
+            Ok(pattern) => match plain_lines.insert(key.to_ascii_lowercase(), line) {
+                Some(earlier) => sink.error(
+                    line,
+                    Invalid::new(
+                        key,
+                        format_args!("is also on line {earlier}; nginx ignores case"),
+                    ),
+                ),
+                None => sink.entry(line, Entry::Pattern(pattern))?,
+            },
+        }
+    }
+    later
+        .into_iter()
+        .chain(default)
+        .try_for_each(|(line, pattern)| sink.entry(line, Entry::Pattern(pattern)))
+}
+
+fn contradicts(variable: &str, map_key: MapKey) -> bool {
+    let known = [
+        ("$uri", MapKey::Uri),
+        ("$request_uri", MapKey::RequestUri),
+        ("$host$uri", MapKey::HostUri),
+    ];
+    known.iter().any(|&(name, key)| name == variable && key != map_key)
+}
+
+fn never_matches(key: &str, map_key: MapKey) -> Option<&'static str> {
+    match (map_key, key.starts_with('/')) {
+        (MapKey::Uri | MapKey::HostUri, _)
+            if key.starts_with('~') && key.contains(r"\?") && !key.contains(r"\?|") =>
+        {
+            Some("has \\?, but is compared with a path that has no query")
+        }
+        _ if key == "default" || key.starts_with('~') => None,
+        (MapKey::HostUri, true) => Some("has no host"),
+        (MapKey::Uri | MapKey::RequestUri, false) => Some("does not start with /"),
+        (MapKey::RequestUri, true) => None,
+        _ => key.contains(['?', '%']).then_some("has ? or %, but is compared with a decoded path"),
+    }
+}
+
+fn pattern(key: &str, value: &str, sink: &Sink) -> Result<Pattern, Invalid> {
+    let expression = match (key.strip_prefix("~*"), key.strip_prefix('~')) {
+        (Some(text), _) => Some(Expression::new(text, true)?),
+        (_, Some(text)) => Some(Expression::new(text, false)?),
+        _ => (key == "default").then(|| Expression::new("", false)).transpose()?,
+    };
+    let target =
+        if value.is_empty() { Template::default() } else { template(value, expression.as_ref())? };
+    let matcher = match expression {
+        Some(expression) => Matcher::Expression(expression.into()),
+        None => Matcher::Whole {
+            text: key.strip_prefix('\\').unwrap_or(key).to_owned(),
+            ignores_case: true,
+        },
+    };
+    let pattern =
+        Pattern::new(key, matcher, sink.options.default_status.unwrap_or(Status::FOUND), target);
+    Ok(Pattern {
+        status: pattern.status.filter(|_| !value.is_empty()),
+        forward_query: sink.options.map_forwards_query,
+        ..pattern
+    })
+}
+
+fn template(value: &str, expression: Option<&Expression>) -> Result<Template, Invalid> {
+    Template::new(value, '$', Escaping::Least, |text| {
+        let word = &text
+            [..text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())];
+        let (name, len) = match text.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+            Some((name, _)) => (name, name.len() + 2),
+            None if text.starts_with(|c: char| c.is_ascii_digit()) => (&text[..1], 1),
+            None if word.is_empty() => return Ok(None),
+            None => (word, word.len()),
+        };
+        let holes = match (name.parse().ok().or_else(|| expression?.group_named(name)), name) {
+            (Some(group), _) => Placeholder::capture(group),
+            (_, "uri" | "document_uri") => &[Placeholder::Path],
+            (_, "request_uri") => &[Placeholder::Path, Placeholder::QueryMark, Placeholder::Query],
+            (_, "is_args") => &[Placeholder::QueryMark],
+            (_, "args" | "query_string") => &[Placeholder::Query],
+            _ => {
+                return Err(Invalid::new(
+                    &format!("${name}"),
+                    "is a variable that hopd does not have",
+                ));
+            }
+        };
+        Ok(Some((holes, len)))
+    })
+}

@@ -1,0 +1,126 @@
+use std::io::{Read, Take};
+
+use csv::StringRecord;
+
+use super::Lines;
+use crate::{
+    files::limits::{MAX_CELLS, MAX_LINE_BYTES},
+    link::text::trim,
+};
+
+/// A cursor over the rows that hold something.
+pub(super) struct Rows<'a> {
+    pub text: &'a str,
+    pub delimiter: u8,
+    reader: csv::Reader<Take<&'a [u8]>>,
+    lines: Lines<'a>,
+    record: StringRecord,
+    pub raw: &'a str,
+    /// With its line end.
+    len: usize,
+    pub line: usize,
+    /// The first column is free text, where `# ` starts no comment.
+    pub starts_with_prose: bool,
+}
+
+impl<'a> Rows<'a> {
+    /// How many rows may stand above a header.
+    pub const HEADER_SEARCH: usize = 20;
+
+    pub fn new(text: &'a str, delimiter: u8) -> Self {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.delimiter(delimiter).has_headers(false).flexible(true);
+        let reader = builder.from_reader(text.as_bytes().take(0));
+        let (lines, record) = (Lines::new(text), StringRecord::new());
+        Self {
+            text,
+            delimiter,
+            reader,
+            lines,
+            record,
+            raw: "",
+            len: 0,
+            line: 0,
+            starts_with_prose: false,
+        }
+    }
+
+    pub fn advance(&mut self) -> bool {
+        loop {
+            let start = self.reader.position().byte() as usize;
+            // Quoted line breaks let a row go on past any line. One that is cut here has an `excess`.
+            let line_ends =
+                self.text.as_bytes()[start..].iter().take_while(|it| b"\r\n".contains(it)).count();
+            self.reader.get_mut().set_limit((line_ends + MAX_LINE_BYTES + 1) as u64);
+            // Flexible rows of valid text fail to be read only where that cut splits a character.
+            if !self.reader.read_record(&mut self.record).unwrap_or(true) {
+                return false;
+            }
+            let end = self.reader.position().byte() as usize;
+            self.raw = self.text
+                [self.text.floor_char_boundary(start)..self.text.floor_char_boundary(end)]
+                .trim_matches(['\r', '\n']);
+            self.len = end - start - line_ends;
+            if self.excess().is_some() || !self.is_blank_or_comment() {
+                self.line = self.lines.of(self.raw);
+                return true;
+            }
+        }
+    }
+
+    /// The limit that this row breaks, after which no other row can be trusted.
+    pub fn excess(&self) -> Option<&'static str> {
+        if self.len > MAX_LINE_BYTES {
+            return Some("this row is longer than the limit of 4 MiB; is a quote left open?");
+        }
+        (self.record.len() > MAX_CELLS)
+            .then_some("this row has more than the limit of 16,384 cells")
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        self.untrimmed_cells().map(trim)
+    }
+
+    /// With the invisible characters around them.
+    pub fn untrimmed_cells(&self) -> impl Iterator<Item = &str> {
+        // After a space the reader takes quotes as text, but whoever typed `a, "b"` did not.
+        self.record.iter().map(|cell| {
+            let quoted = cell
+                .strip_prefix(' ')
+                .and_then(|it| it.trim().strip_prefix('"')?.strip_suffix('"'));
+            quoted.unwrap_or(cell).trim()
+        })
+    }
+
+    fn is_blank_or_comment(&self) -> bool {
+        let mut filled = self.cells().filter(|cell| !cell.is_empty());
+        let Some(first) = filled.next() else { return true };
+        // Excel takes a first line such as `sep=;` as the delimiter.
+        let is_comment = (self.line == 0 && self.raw.starts_with("sep="))
+            || (self.raw.starts_with("# ") && !self.starts_with_prose)
+            || (first.starts_with('#') && filled.next().is_none());
+        is_comment && !self.has_open_quote()
+    }
+
+    /// The reader runs an unclosed quote on to the next quote or the end of the file, rows and all.
+    pub fn has_open_quote(&self) -> bool {
+        let mut rest = self.raw;
+        let delimiter = char::from(self.delimiter);
+        if memchr::memchr2(b'\n', b'\r', rest.as_bytes()).is_none() {
+            return false;
+        }
+        loop {
+            // A doubled quote reads as two quoted runs in a row.
+            while let Some(quoted) = rest.strip_prefix('"') {
+                match quoted.split_once('"') {
+                    Some((_, after)) if after.is_empty() || after.starts_with(['"', delimiter]) => {
+                        rest = after
+                    }
+                    _ => return true,
+                }
+            }
+            let Some((_, next_cell)) = rest.split_once(delimiter) else { return false };
+            rest = next_cell;
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a file holds, and how one entry answers a request made from its own source.
+
+use std::cell::Cell;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::link::{
+    GeoLevel, Host, Matching, Moment, Note, Record, Scheme, Verdict, Visit, Visitor, WrittenDomain,
+    fields::Supplied,
+    key,
+    pattern::{Pattern, Scratch, Subject},
+    routing::places_in,
+};
+
+/// The host of a request that names none. Nobody can own it.
+pub const ANY_HOST: &str = "hopd.invalid";
+pub const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
+
+#[derive(Debug)]
+pub enum Entry {
+    Link(Record, Supplied),
+    Pattern(Pattern),
+    Domain(WrittenDomain),
+}
+
+/// What an entry makes of its own source, with no other entry beside it.
+pub struct OwnAnswer {
+    pub url: String,
+    pub verdict: Option<Verdict>,
+    pub location: Vec<u8>,
+    /// It does not match, since it would send the request to itself.
+    pub leads_to_itself: bool,
+}
+
+/// A visitor of whom nothing is known, who notices when an entry is passed over for leading to itself.
+#[derive(Default)]
+pub struct SelfRedirectDetector(pub Cell<bool>);
+
+impl Visitor for SelfRedirectDetector {
+    fn note(&self, note: Note) {
+        self.0.update(|seen| seen || note == Note::LeadsToItself);
+    }
+}
+
+impl SelfRedirectDetector {
+    /// `url` is absolute, or a path on a host that no entry names.
+    pub fn visit<'a>(&'a self, url: &'a str, now: Moment) -> Visit<'a> {
+        let (scheme, authority, local) =
+            Scheme::split_url(url).unwrap_or((Scheme::Https, ANY_HOST, url));
+        Visit {
+            scheme,
+            authority: authority.as_bytes(),
+            visitor: self,
+            ..Visit::anonymous(local, now)
+        }
+    }
+}
+
+impl Entry {
+    pub fn host(&self) -> Option<&Host> {
+        match self {
+            Self::Link(record, _) => record.source.host.as_ref(),
+            Self::Pattern(pattern) => Some(&pattern.origin.as_ref()?.host),
+            Self::Domain(_) => None,
+        }
+    }
+
+    /// The kinds of place that its conditions name.
+    pub fn places(&self) -> Vec<GeoLevel> {
+        match self {
+            Self::Link(record, _) if record.controls.is_some() => {
+                record.snapshot().program.places().collect()
+            }
+            Self::Pattern(pattern) => places_in(&pattern.conditions.compiled).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// A URL that it should match, with `filler` wherever a pattern takes anything.
+    pub fn example_url(&self, subject: Subject, filler: &str) -> Option<String> {
+        const NOT_IN_DECODED: &AsciiSet = &NOT_SENT.add(b'%').add(b'?').add(b'#');
+        let pattern = match self {
+            Self::Pattern(pattern) => pattern,
+            Self::Link(record, _) => {
+                return Some(utf8_percent_encode(&record.source.to_string(), NOT_SENT).to_string());
+            }
+            Self::Domain(_) => return None,
+        };
+        let unsent = if subject.is_decoded() { NOT_IN_DECODED } else { NOT_SENT };
+        let example = utf8_percent_encode(&pattern.example(filler), unsent).to_string();
+        Some(match &pattern.origin {
+            Some(origin) => {
+                let scheme = if origin.scheme == Some(Scheme::Http) { "http" } else { "https" };
+                format!("{scheme}://{}{example}", origin.host.as_str())
+            }
+            None if subject == Subject::HostAndNormalised => format!("https://{example}"),
+            None if example.starts_with('/') => example,
+            None => format!("/{example}"),
+        })
+    }
+
+    pub fn own_answer(&self, subject: Subject, now: Moment) -> Option<OwnAnswer> {
+        let answer = self.answer(self.example_url(subject, "")?, subject, now);
+        // An entry that moves visitors from HTTP to HTTPS has nothing to do for those who are there.
+        let over_http = answer.url.strip_prefix("https://").filter(|_| answer.leads_to_itself);
+        let over_http = over_http.map(|rest| self.answer(format!("http://{rest}"), subject, now));
+        let is_upgrade =
+            |it: &OwnAnswer| it.verdict.is_some() && it.location.starts_with(b"https://");
+        Some(over_http.filter(is_upgrade).unwrap_or(answer))
+    }
+
+    /// Why it would redirect for ever if hopd let it, if that is so.
+    pub fn endless(&self, subject: Subject, now: Moment) -> Option<String> {
+        let may_stay = match self {
+            Self::Link(record, _) => {
+                record.source.host.is_some() || record.target.as_ref()?.as_str().starts_with('/')
+            }
+            Self::Pattern(pattern) => pattern.origin.is_some() || pattern.target.is_path(),
+            Self::Domain(_) => false,
+        };
+        let first = may_stay.then(|| self.own_answer(subject, now))??;
+        if first.leads_to_itself {
+            return Some(format!(
+                "{} redirects to itself, so this entry never answers it",
+                first.url
+            ));
+        }
+        first.verdict.filter(|it| matches!(it, Verdict::Redirect(..)))?;
+        let watcher = SelfRedirectDetector::default();
+        let local =
+            str::from_utf8(watcher.visit(&first.url, now).on_own_host(&first.location)?).ok()?;
+        let origin = Scheme::split_url(&first.url)
+            .map_or("", |(.., local)| &first.url[..first.url.len() - local.len()]);
+        let second = self.answer([origin, local].concat(), subject, now);
+        second.leads_to_itself.then(|| {
+            format!("this entry matches its own target {local}, and would loop: it does not answer there")
+        })
+    }
+
+    fn answer(&self, url: String, subject: Subject, now: Moment) -> OwnAnswer {
+        let (watcher, mut location, mut text) =
+            (SelfRedirectDetector::default(), Vec::new(), Vec::new());
+        let visit = watcher.visit(&url, now);
+        let verdict = match self {
+            Self::Link(record, _) => {
+                key::write(visit.path, Matching::CaseSensitive, &mut text);
+                let own = record.source.key(Matching::CaseSensitive);
+                let above = key::ancestors(&text, visit.path, usize::MAX)
+                    .find(|it| text[..it.key_len] == *own.as_bytes());
+                (above.is_some() || text == own.as_bytes()).then_some(()).and_then(|()| {
+                    let rest = above.map(|it| it.rest);
+                    record.snapshot().decide(&visit, own.as_bytes(), rest, &mut location)
+                })
+            }
+            Self::Pattern(pattern) => subject.write(&visit, &mut text).and_then(|()| {
+                pattern.decide(&visit, (subject, &text), &mut Scratch::default(), &mut location)
+            }),
+            Self::Domain(_) => None,
+        };
+        OwnAnswer { leads_to_itself: watcher.0.get() && verdict.is_none(), url, verdict, location }
+    }
+}

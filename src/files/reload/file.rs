@@ -1,0 +1,101 @@
+use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
+
+use crate::{
+    files::{Entry, Problem, Severity, dialects::Options, input},
+    link::{Matching, Moment},
+    table::{FileTable, HostTable},
+    visitor::Geo,
+};
+
+/// A file to serve, and how to read it.
+#[derive(Debug, Clone)]
+pub struct WatchedFile {
+    pub path: PathBuf,
+    pub holds: FileKind,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum FileKind {
+    Links(Options, Matching),
+    Places,
+}
+
+pub enum Loaded {
+    Links(FileTable),
+    Places(Geo),
+}
+
+impl Loaded {
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::Links(links) if links.entries() == 0)
+    }
+    /// Link files come first among the watched files, so `index` is also a place among them.
+    pub fn install(self, index: usize, table: &mut HostTable) {
+        match self {
+            Self::Places(geo) => table.geo = Some(Arc::new(geo)),
+            Self::Links(links) if index < table.files.len() => table.files[index] = Arc::new(links),
+            Self::Links(links) => table.files.push(Arc::new(links)),
+        }
+    }
+}
+
+impl WatchedFile {
+    pub fn load(&self) -> (Option<Loaded>, Vec<Problem>) {
+        self.build(&self.read())
+    }
+
+    pub(super) fn read(&self) -> io::Result<Vec<u8>> {
+        // A pipe or a device could block the reader for ever, and cannot be read twice.
+        if !fs::metadata(&self.path)?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        let file = fs::File::open(&self.path)?;
+        match self.holds {
+            FileKind::Links(options, _) => input::read_links(file, options),
+            FileKind::Places => input::read_large(file),
+        }
+    }
+
+    /// Whether any process has the file open for writing. Only its owner and root can find out.
+    ///
+    /// The kernel grants a read lease only if none has. Closing the file gives it back at once,
+    /// but a writer in that instant makes the kernel send SIGIO, which the daemon must survive.
+    pub(super) fn has_writer(&self) -> Option<bool> {
+        fs::metadata(&self.path).ok().filter(fs::Metadata::is_file)?;
+        let file = fs::File::open(&self.path).ok()?;
+        // Network file systems refuse a lease that their server has not delegated.
+        let kind = rustix::fs::fstatfs(&file).ok()?.f_type as u32;
+        const NFS_CIFS_SMB2: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+        if NFS_CIFS_SMB2.contains(&kind) {
+            return None;
+        }
+        // SAFETY: the descriptor is open and the argument is an integer. rustix has no leases.
+        #[expect(unsafe_code)]
+        let granted =
+            unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0;
+        let refused = io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
+        (granted || refused).then_some(!granted)
+    }
+
+    pub(super) fn build(&self, bytes: &io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
+        let refuse = |why: String| (None, vec![Problem::of_file(why)]);
+        match (bytes, self.holds) {
+            (Err(error), _) => refuse(format!("cannot be read: {error}")),
+            (Ok(bytes), FileKind::Links(options, matching)) => {
+                let (now, mut loops) = (Moment::now(), Vec::new());
+                let mut observe = |line, entry: &Entry| {
+                    let why = entry.endless(options.subject(), now);
+                    loops.extend(why.map(|why| Problem::at(line, Severity::Warning, why)));
+                };
+                let (table, mut problems) =
+                    FileTable::build_observed(bytes, options, matching, &mut observe);
+                problems.extend(loops);
+                (table.map(Loaded::Links), problems)
+            }
+            (Ok(bytes), FileKind::Places) => match Geo::new(bytes.clone()) {
+                Ok(geo) => (Some(Loaded::Places(geo)), Vec::new()),
+                Err(error) => refuse(format!("is not a MaxMind database: {error}")),
+            },
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Checks signatures against a workspace's secret, which stays here and out of every tier.
+
+use std::{cell::RefCell, time::Duration};
+
+use hashbrown::HashMap;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::write_timeouts;
+use crate::{
+    cache::coherence::GateRequest,
+    database::backend::{Backend, LazyConnection},
+    link::{Moment, Signature, Signer},
+    linkctrl::gates,
+};
+
+/// A change of secret is never announced.
+const SECRET_LASTS: Duration = Duration::from_secs(60);
+/// LinkCtrl makes a secret when the first URL is signed, and that URL must work.
+const ABSENCE_LASTS: Duration = Duration::from_millis(50);
+
+type Secret = Option<Vec<u8>>;
+
+#[derive(Default)]
+pub struct TenantSecrets {
+    session: LazyConnection,
+    by_workspace: RefCell<HashMap<Uuid, (Instant, Secret)>>,
+}
+
+impl TenantSecrets {
+    pub async fn check(&self, backend: &Backend, petition: &GateRequest) -> Signature {
+        let Some(secret) = self.secret(backend, petition.workspace).await else {
+            return Signature::Undecided;
+        };
+        let (domain, key) = petition.key.parts().unwrap_or_default();
+        Signature::of(
+            secret.map(|secret| Signer { domain, secret }).as_ref(),
+            key.as_bytes(),
+            &petition.query,
+            Moment::now(),
+        )
+    }
+
+    async fn secret(&self, backend: &Backend, workspace: Uuid) -> Option<Secret> {
+        let kept = || {
+            let (until, secret) = self.by_workspace.borrow().get(&workspace)?.clone();
+            (Instant::now() < until).then_some(secret)
+        };
+        let read = async |client: &_| {
+            // Whoever was ahead in the queue may have read it.
+            if let Some(secret) = kept() {
+                return anyhow::Ok(secret);
+            }
+            let secret = gates::signing_secret(client, workspace).await?;
+            let until =
+                Instant::now() + if secret.is_some() { SECRET_LASTS } else { ABSENCE_LASTS };
+            self.by_workspace.borrow_mut().insert(workspace, (until, secret.clone()));
+            Ok(secret)
+        };
+        match kept() {
+            None => self.session.run_soon(backend, write_timeouts(backend), read).await.ok(),
+            kept => kept,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use crate::{link::Scheme, protocol::Request};
+
+/// The peers whose `X-Forwarded-*` headers are believed.
+#[derive(Debug, Clone, Default)]
+pub struct TrustedProxies(pub Vec<IpNet>);
+
+impl TrustedProxies {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(&address))
+    }
+
+    /// The visitor's address: the last one that a trusted proxy vouches for.
+    /// If all are in trusted networks, the visitor is too, and is the first of them.
+    pub fn client(&self, peer: IpAddr, request: &Request) -> IpAddr {
+        if !self.contains(peer) {
+            return peer;
+        }
+        let lines = request.headers("x-forwarded-for").rev();
+        let entries =
+            lines.flat_map(|line| line.rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
+        let mut client = peer;
+        for address in entries.filter(|entry| !entry.is_empty()).map_while(forwarded_address) {
+            client = address;
+            if !self.contains(client) {
+                break;
+            }
+        }
+        client
+    }
+
+    /// Whether `peer` is on our side of the internet and forwards for others, without being trusted.
+    pub fn is_undeclared(&self, peer: IpAddr, request: &Request) -> bool {
+        let is_private = match peer {
+            IpAddr::V4(address) => address.is_private() || address.is_link_local(),
+            IpAddr::V6(address) => address.is_unique_local() || address.is_unicast_link_local(),
+        };
+        (is_private || peer.is_loopback())
+            && !self.contains(peer)
+            && request.headers("x-forwarded-for").next().is_some()
+    }
+
+    /// The scheme that the visitor used.
+    pub fn scheme(&self, peer: IpAddr, request: &Request) -> Scheme {
+        let says_https = |line: &[u8]| {
+            let first = line.split(|&byte| byte == b',').next().unwrap_or_default();
+            first.trim_ascii().eq_ignore_ascii_case(b"https")
+        };
+        if self.contains(peer)
+            && request.headers("x-forwarded-proto").next().is_some_and(says_https)
+        {
+            Scheme::Https
+        } else {
+            Scheme::Http
+        }
+    }
+}
+
+/// An entry of `X-Forwarded-For`, which may have a port, brackets, quotes or an IPv6 zone.
+fn forwarded_address(entry: &[u8]) -> Option<IpAddr> {
+    let entry = std::str::from_utf8(entry).ok()?.trim_matches('"');
+    let parse = |text: &str| {
+        let zoned = || text.split_once('%')?.0.parse::<Ipv6Addr>().ok().map(IpAddr::V6);
+        text.parse().ok().or_else(zoned)
+    };
+    let address = match entry.strip_prefix('[') {
+        Some(bracketed) => parse(bracketed.split_once(']')?.0),
+        None => parse(entry).or_else(|| {
+            let (address, port) = entry.rsplit_once(':')?;
+            port.parse::<u16>().ok().and(parse(address))
+        }),
+    };
+    Some(address?.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{http::Limits, protocol::parse_head};
+
+    fn client(peer: &str, headers: &str) -> String {
+        let bytes = format!("GET / HTTP/1.0\r\n{headers}\r\n\r\n");
+        let head = parse_head(bytes.as_bytes(), &Limits::default()).unwrap().unwrap();
+        let trusted = TrustedProxies(vec!["10.0.0.0/8".parse().unwrap()]);
+        trusted.client(peer.parse().unwrap(), &head.request).to_string()
+    }
+
+    #[test]
+    fn the_client_is_the_rightmost_untrusted_entry() {
+        let chain = "X-Forwarded-For: 198.51.100.9, 203.0.113.7, 10.0.0.1";
+        assert_eq!(client("10.0.0.2", chain), "203.0.113.7");
+        assert_eq!(client("192.0.2.1", chain), "192.0.2.1");
+        let two_lines = "X-Forwarded-For: 198.51.100.9\r\nx-forwarded-for: ::ffff:203.0.113.7";
+        assert_eq!(client("10.0.0.2", two_lines), "203.0.113.7");
+        assert_eq!(client("10.0.0.2", "X-Forwarded-For: 198.51.100.9, unknown"), "10.0.0.2");
+        assert_eq!(client("10.0.0.2", "X-Forwarded-For: 10.9.9.9, 10.0.0.1"), "10.9.9.9");
+    }
+
+    #[test]
+    fn an_address_is_read_in_every_spelling() {
+        for (entry, expected) in [
+            ("203.0.113.7:51234", "203.0.113.7"),
+            ("\"203.0.113.7\",", "203.0.113.7"),
+            ("[2001:db8::1]:443", "2001:db8::1"),
+            ("[2001:db8::1]", "2001:db8::1"),
+            ("2001:db8::1:51234", "2001:db8::1"),
+            ("fe80::1%eth0", "fe80::1"),
+            ("::ffff:203.0.113.7:80", "203.0.113.7"),
+            ("203.0.113.7:x", "10.0.0.2"),
+        ] {
+            assert_eq!(client("10.0.0.2", &format!("X-Forwarded-For: {entry}")), expected);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::{DomainBots, Host, Invalid, Matching, Target, text};
+
+/// A domain as exports and `--json` have it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DomainRecord {
+    pub domain: String,
+    /// Kept by an export, since signatures cover it. Left out, the database chooses or keeps one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Uuid>,
+    pub verified: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub removed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_target: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_found_target: Option<String>,
+    pub matching: Matching,
+    pub bots: DomainBots,
+    /// In hex. Left out, the database chooses or keeps one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signing_secret: Option<String>,
+}
+
+impl DomainRecord {
+    /// The name of the domain that serves every host with none of its own.
+    pub const DEFAULT: &str = "default";
+
+    pub fn named(host: &Host) -> Self {
+        let domain = host.as_str().to_owned();
+        Self { verified: domain == Self::DEFAULT, domain, ..Self::default() }
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.domain == Self::DEFAULT
+    }
+
+    pub fn secret(&self) -> Option<Vec<u8>> {
+        let hex = self
+            .signing_secret
+            .as_ref()
+            .filter(|hex| hex.len() == 64 && hex.bytes().all(|it| it.is_ascii_hexdigit()))?;
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).ok()).collect()
+    }
+
+    /// Only an export holds the secret.
+    pub fn without_secret(self) -> Self {
+        Self { signing_secret: None, ..self }
+    }
+
+    /// With its name and targets in their stored spelling.
+    pub fn checked(mut self) -> Result<Self, Invalid> {
+        self.domain = Host::parse(&self.domain)?.as_str().to_owned();
+        if !self.domain.chars().all(|c| c.is_ascii_alphanumeric() || "_.:-[]".contains(c)) {
+            return Err(Invalid::new(&self.domain, "is not a hostname"));
+        }
+        if self.is_default() && self.removed {
+            return Err(Invalid("the default domain cannot be removed".into()));
+        }
+        if self.signing_secret.is_some() && self.secret().is_none() {
+            return Err(Invalid("a signing_secret is 64 hex digits".into()));
+        }
+        self.verified |= self.is_default();
+        self.id = self.id.filter(|_| !self.is_default());
+        for url in [&mut self.root_target, &mut self.not_found_target] {
+            let given = url.as_deref().map(text::trim).filter(|url| !url.is_empty());
+            *url = given.map(Target::parse).transpose()?.map(String::from);
+        }
+        Ok(self)
+    }
+}
+
+/// A domain as a file has it, which may be only some of its settings.
+#[derive(Debug, Clone, Deserialize)]
+pub struct WrittenDomain(Map<String, Value>);
+
+impl WrittenDomain {
+    pub fn checked(self) -> Result<Self, Invalid> {
+        self.over(None).map(|_| self)
+    }
+
+    /// The domain with these settings in place of those of `old`. An export has all that are set, so it replaces them all.
+    pub fn over(&self, old: Option<&DomainRecord>) -> Result<DomainRecord, Invalid> {
+        let is_exported =
+            ["verified", "matching", "bots"].iter().all(|key| self.0.contains_key(*key));
+        let mut settings = json!(old.filter(|_| !is_exported).unwrap_or(&DomainRecord::default()));
+        self.0.iter().for_each(|(key, value)| settings[key] = value.clone());
+        let unreadable = |error| format!("invalid JSON: {error}").replace(char::is_control, "?");
+        DomainRecord::deserialize(settings).map_err(|error| Invalid(unreadable(error)))?.checked()
+    }
+}

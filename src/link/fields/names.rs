@@ -1,0 +1,260 @@
+//! The names of a link's fields, and what to make of any other name on a column or a key.
+
+use crate::link::{Invalid, text};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Field {
+    Source,
+    Target,
+    Status,
+    State,
+    StartsAt,
+    ExpiresAt,
+    ExpiredTarget,
+    ForwardQuery,
+    ForwardPath,
+    Title,
+    Tags,
+    CreatedAt,
+    Rules,
+    Split,
+    Fallback,
+    Bots,
+    PasswordHash,
+    RequireSignature,
+    MaxClicks,
+    OneTime,
+    Confirm,
+    Consumed,
+    Rotation,
+    LinkId,
+}
+
+/// In the order of the variants.
+const OWN_NAMES: [(&str, Field); 24] = [
+    ("source", Field::Source),
+    ("target", Field::Target),
+    ("status", Field::Status),
+    ("state", Field::State),
+    ("starts_at", Field::StartsAt),
+    ("expires_at", Field::ExpiresAt),
+    ("expired_target", Field::ExpiredTarget),
+    ("forward_query", Field::ForwardQuery),
+    ("forward_path", Field::ForwardPath),
+    ("title", Field::Title),
+    ("tags", Field::Tags),
+    ("created_at", Field::CreatedAt),
+    ("rules", Field::Rules),
+    ("split", Field::Split),
+    ("fallback", Field::Fallback),
+    ("bots", Field::Bots),
+    ("password_hash", Field::PasswordHash),
+    ("require_signature", Field::RequireSignature),
+    ("max_clicks", Field::MaxClicks),
+    ("one_time", Field::OneTime),
+    ("confirm", Field::Confirm),
+    ("consumed", Field::Consumed),
+    ("rotation", Field::Rotation),
+    ("link_id", Field::LinkId),
+];
+
+/// These, and the words below, are compared in the form that [`squash`] gives.
+const OTHER_NAMES: [(Field, &str); 3] = [
+    (Field::Source, "alias slug shortcode"),
+    (
+        Field::Status,
+        "statuscode httpstatus httpstatuscode httpcode responsecode redirectcode redirecttype redirectstatus",
+    ),
+    (Field::Tags, "tag"),
+];
+
+/// A name such as `Old URL` or `Redirect to` is one of these, with any of the nouns around it.
+const ROLES: [(Field, &str); 2] = [
+    (Field::Source, "source src from old short request legacy current"),
+    (Field::Target, "target destination dest to new long"),
+];
+const NOUNS: &str = "redirects redirect url uri path link address page location slug";
+
+const REMARKS: &str = "note notes comment comments";
+
+/// A name with a word that starts so may close a link or change its answer.
+const CONTROL_STEMS: &str = "expir valid until start begin passw passc passp pwd secret protect privat disabl enabl \
+    activ inactiv archived delet banned block limit max onetime signature signed confirm regex wildcard \
+    permanent forward preserve publish draft condition deactiv close remov pause suspend revok unpubl hidden deadline singleuse notbefore notafter";
+/// The same for whole words, which start too many other words to be stems.
+const CONTROL_WORDS: &str = "end ends pass pin once ttl live public domain host hostname match matching query has exp stop cap";
+/// These start like a control, and are none.
+const PLAIN_WORDS: &str = "publisher activity closest";
+/// A cell that is one of these says that its link is closed, whatever its column is called.
+const CLOSED: &str = "disabled inactive deactivated expired closed paused suspended revoked banned blocked deleted removed unpublished draft";
+
+impl Field {
+    pub fn all() -> impl Iterator<Item = Self> {
+        OWN_NAMES.into_iter().map(|(_, field)| field)
+    }
+
+    pub fn name(self) -> &'static str {
+        OWN_NAMES[self as usize].0
+    }
+
+    /// The field that a column or key names, or `None` for the owner's own remarks.
+    pub fn named(name: &str) -> Result<Option<Self>, Invalid> {
+        if let Some(&(_, field)) = OWN_NAMES.iter().find(|(own, _)| *own == name) {
+            return Ok(Some(field));
+        }
+        let name = text::trim(name);
+        let squashed = squash(name);
+        let among = |names: &[(Self, &str)], name: &str| {
+            names.iter().find(|(_, words)| lists(words, name)).map(|(field, _)| *field)
+        };
+        let own = Self::all().find(|field| squash(field.name()) == squashed);
+        if own.is_none() && (name.starts_with(['#', '_']) || lists(REMARKS, &squashed)) {
+            return Ok(None);
+        }
+        let field = own
+            .or_else(|| among(&OTHER_NAMES, &squashed))
+            .or_else(|| among(&ROLES, without_nouns(&squashed)))
+            .or(lists("url redirect redirecturl redirectpath", &squashed).then_some(Self::Target));
+        field.map(Some).ok_or_else(|| match squashed.as_str() {
+            "password" => {
+                Invalid::new(name, "is never stored: give password_hash, or use --password-stdin")
+            }
+            _ => {
+                let known = Self::all().map(Self::name).collect::<Vec<_>>().join(", ");
+                Invalid::new(
+                    name,
+                    format!("is not a field ({known}); put _ before it to ignore it"),
+                )
+            }
+        })
+    }
+}
+
+/// Whether a name that is no field can be passed over. Ignoring a mistyped `expires_at`, or a
+/// column `Enabled`, would leave a link open.
+pub fn is_harmless(name: &str) -> bool {
+    let squashed = squash(name);
+    let is_slip = |field: Field| {
+        let own = squash(field.name());
+        // A slip in these changes no answer, and `Link` is an ordinary name for a column.
+        ![Field::CreatedAt, Field::LinkId].contains(&field)
+            && strsim::osa_distance(&own, &squashed) <= if own.len() > 6 { 2 } else { 1 }
+    };
+    let is_control = |word: &str| {
+        let is_near = |it: &&str| strsim::osa_distance(it, word) <= 1;
+        !lists(PLAIN_WORDS, word)
+            && (lists(CONTROL_WORDS, word)
+                || CONTROL_STEMS.split(' ').any(|stem| word.starts_with(stem))
+                || ["password", "expires", "disabled"].iter().any(is_near))
+    };
+    !Field::all().any(is_slip)
+        && !is_control(&squashed)
+        && !words(name).iter().any(|it| is_control(it))
+}
+
+pub fn says_closed(cell: &str) -> bool {
+    cell.len() < 12 && CLOSED.split(' ').any(|it| it.eq_ignore_ascii_case(cell))
+}
+
+/// A column with such a name is the source or the target, whichever no other column is.
+pub fn is_either_end(name: &str) -> bool {
+    let squashed = squash(name);
+    !squashed.is_empty() && matches!(without_nouns(&squashed), "" | "original" | "origin")
+}
+
+/// A column or key with such a name is the status where it holds one.
+pub fn may_be_status(name: &str) -> bool {
+    lists("code type", &squash(name))
+}
+
+/// `Expires At`, `expires-at` and `expiresAt` all become `expiresat`.
+fn squash(name: &str) -> String {
+    name.replace(|c| "_-".contains(c) || text::is_blank(c), "").to_ascii_lowercase()
+}
+
+/// Split at punctuation and at each capital that follows a small letter.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for c in name.chars() {
+        spaced.extend((c.is_uppercase() && spaced.ends_with(char::is_lowercase)).then_some(' '));
+        spaced.push(c);
+    }
+    spaced.split(|c: char| !c.is_alphabetic()).map(str::to_lowercase).collect()
+}
+
+fn without_nouns(name: &str) -> &str {
+    NOUNS.split(' ').fold(name, |name, noun| name.trim_start_matches(noun).trim_end_matches(noun))
+}
+
+fn lists(words: &str, word: &str) -> bool {
+    words.split(' ').any(|it| it == word)
+}
+
+/// Some of a link's fields.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct FieldSet(u32);
+
+impl FieldSet {
+    pub fn insert(&mut self, field: Field) {
+        self.0 |= 1 << field as u32;
+    }
+
+    pub fn contains(self, field: Field) -> bool {
+        self.0 & 1 << field as u32 != 0
+    }
+}
+
+impl FromIterator<Field> for FieldSet {
+    fn from_iter<I: IntoIterator<Item = Field>>(fields: I) -> Self {
+        let mut set = Self::default();
+        fields.into_iter().for_each(|field| set.insert(field));
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_is_found_by_its_own_name() {
+        assert!(Field::all().all(|field| Field::named(field.name()) == Ok(Some(field))));
+    }
+
+    #[test]
+    fn a_name_that_could_close_a_link_is_never_passed_over() {
+        for name in [
+            "expires",
+            "pasword",
+            "Valid until",
+            "isActive",
+            "End date",
+            "stats",
+            "max clicks used",
+            "Domain",
+            "Deactivated",
+            "Paused",
+            "Exp date",
+            "Not before",
+            "Single use",
+            "Click cap",
+        ] {
+            assert!(Field::named(name).is_err() && !is_harmless(name), "{name}");
+        }
+        for name in [
+            "Remarks",
+            "Suggested Link",
+            "Archive URL",
+            "id",
+            "Date",
+            "Owner",
+            "Clicks",
+            "Vendor",
+            "Publisher",
+            "Last activity",
+            "Created",
+        ] {
+            assert!(Field::named(name).is_err() && is_harmless(name), "{name}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Hears LinkCtrl's edits on its Redis channel. A ping that is answered vouches for all before it.
+
+use std::convert::Infallible;
+
+use anyhow::Context;
+use futures_util::{FutureExt, StreamExt};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, timeout, timeout_at},
+};
+use tracing::{info, warn};
+
+use super::redis::Notice;
+use crate::{
+    database::{
+        Change,
+        backend::{Backend, RedisTier},
+    },
+    link::{Install, Moment},
+};
+
+pub async fn hear(
+    backend: &Backend,
+    redis: &RedisTier,
+    install: Install,
+) -> anyhow::Result<Infallible> {
+    let Err(error) = follow(backend, redis, install).await;
+    if backend.stop_hearing() {
+        warn!("edits cannot be heard: {error:#}");
+    }
+    Err(error)
+}
+
+async fn follow(
+    backend: &Backend,
+    redis: &RedisTier,
+    install: Install,
+) -> anyhow::Result<Infallible> {
+    let (every, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
+    let subscription = timeout(every, redis.server.subscribe_to_linkctrl(install.id)).await??;
+    let (mut commands, mut messages) = subscription.split();
+    backend.metrics.backend.redis_subscribed.set(1);
+    while *backend.install.borrow() == Some(install) {
+        let (probed_at, next_probe) = (Moment::now(), Instant::now() + every);
+        timeout(answer, commands.ping::<redis::Value>())
+            .await
+            .context("Redis does not answer a ping")??;
+        while let Some(Some(message)) = unconstrained(messages.next()).now_or_never() {
+            obey(backend, redis, &message);
+        }
+        vouch(backend, redis, probed_at);
+        while Instant::now() < next_probe
+            && let Ok(message) = timeout_at(next_probe, messages.next()).await
+        {
+            obey(backend, redis, &message.context("Redis closed the connection")?);
+        }
+    }
+    anyhow::bail!("the database was replaced")
+}
+
+fn vouch(backend: &Backend, redis: &RedisTier, probed_at: Moment) {
+    let is_hearing = backend.coordinator.borrow().is_hearing();
+    if is_hearing {
+        backend.heard(probed_at);
+    } else if !backend.is_linkctrl_newer.get() {
+        // Nobody may have been there to take the edits so far out of our tier.
+        redis.owe([Change::All]);
+        backend.begin_hearing(probed_at);
+        info!("LinkCtrl's edits are heard");
+    }
+}
+
+fn obey(backend: &Backend, redis: &RedisTier, message: &redis::Msg) {
+    let changes = match Notice::of(message) {
+        Notice::Changes(changes) => changes,
+        Notice::OtherVersion => {
+            backend.meet_newer_linkctrl(format_args!(
+                "it announces on {:?}",
+                message.get_channel_name()
+            ));
+            vec![Change::Domains, Change::All]
+        }
+    };
+    changes.iter().for_each(|change| backend.apply(change));
+    redis.owe(changes);
+}

@@ -1,0 +1,89 @@
+//! Password attempts, counted in LinkCtrl's own buckets or, while Redis is away, in this process.
+
+use std::{cell::RefCell, time::Duration};
+
+use hashbrown::HashMap;
+use tokio::time::{Instant, timeout};
+
+use super::{gates, redis::Bucket};
+use crate::{
+    cache::coherence::GateRequest,
+    database::backend::{Backend, LazyConnection},
+    gates::write_timeouts,
+    link::Admission,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub struct Attempts {
+    a_minute: u16,
+    session: LazyConnection,
+    /// When each bucket is full again. Only an allowed attempt adds one.
+    local: RefCell<HashMap<String, Instant>>,
+}
+
+impl Attempts {
+    pub fn new(a_minute: u16) -> Self {
+        Self { a_minute, session: LazyConnection::default(), local: RefCell::default() }
+    }
+
+    /// Returns the hash, or `None` if the password has just been removed.
+    pub async fn take(
+        &self,
+        backend: &Backend,
+        petition: &GateRequest,
+    ) -> Result<Option<String>, Admission> {
+        let mut buckets = self.of_link(backend, petition).await;
+        buckets.extend(
+            (!petition.is_proxy).then(|| Bucket::of_address(petition.client, self.a_minute)),
+        );
+        if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
+            return Err(Admission::TooManyAttempts { wait_seconds });
+        }
+        let read = async |client: &_| gates::password_hash(client, petition.link).await;
+        self.session
+            .run_soon(backend, write_timeouts(backend), read)
+            .await
+            .map_err(|_| Admission::Undecided)
+    }
+
+    /// The address's own token stays spent, as it does in LinkCtrl.
+    pub async fn refund(&self, backend: &Backend, petition: &GateRequest) {
+        self.spend(backend, &self.of_link(backend, petition).await, -1).await;
+    }
+
+    async fn of_link(&self, backend: &Backend, petition: &GateRequest) -> Vec<Bucket> {
+        let (install, quarter) = (backend.installed().await.id, (self.a_minute / 4).max(1));
+        let own = (!petition.is_proxy)
+            .then(|| Bucket::of_address_on_link(install, petition.link, petition.client, quarter));
+        own.into_iter().chain([Bucket::of_link(&petition.key, self.a_minute)]).collect()
+    }
+
+    async fn spend(&self, backend: &Backend, buckets: &[Bucket], tokens: i8) -> u32 {
+        let shared = async {
+            timeout(backend.timeouts.invalidation, backend.redis_tier()?.spend(buckets, tokens))
+                .await
+                .ok()?
+                .ok()
+        };
+        shared.await.unwrap_or_else(|| self.spend_locally(buckets, tokens))
+    }
+
+    fn spend_locally(&self, buckets: &[Bucket], tokens: i8) -> u32 {
+        let (mut local, now) = (self.local.borrow_mut(), Instant::now());
+        let debt = |bucket: &Bucket| {
+            let (old, step) = (
+                local.get(&bucket.name).map_or(Duration::ZERO, |&at| at - now),
+                MINUTE / u32::from(bucket.a_minute),
+            );
+            if tokens > 0 { old + step } else { old.saturating_sub(step) }
+        };
+        let debts: Vec<_> = buckets.iter().map(debt).collect();
+        let wait = debts.iter().max().map_or(Duration::ZERO, |debt| debt.saturating_sub(MINUTE));
+        if wait.is_zero() {
+            local.retain(|_, full_at| *full_at > now);
+            local.extend(buckets.iter().zip(debts).map(|(it, debt)| (it.name.clone(), now + debt)));
+        }
+        wait.as_secs_f64().ceil() as u32
+    }
+}

@@ -1,0 +1,106 @@
+//! Writing clicks as LinkCtrl's dashboard counts them.
+
+use std::pin::pin;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
+use uuid::Uuid;
+
+use crate::{
+    database::{native::clicks::Click, postgres::Timeouts},
+    link::Moment,
+};
+
+pub(super) const COLUMNS: &str = "id link_id workspace_id destination_id occurred_at latency_us is_bot \
+    visitor_hash country device browser os language referrer_host";
+
+/// The spool of an attached daemon holds these fields in this order.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Attributed<'a> {
+    #[serde(borrow)]
+    pub click: Click<'a>,
+    pub workspace: Uuid,
+    pub destination: Option<Uuid>,
+}
+
+/// Stores a batch unless it has been already, and returns how many rows that added.
+/// With no table of ours to note batches in, the ids follow from the batch, and the primary key does the rest.
+pub async fn store(
+    client: &mut Client,
+    batch: Uuid,
+    rows: &mut [Attributed<'_>],
+) -> Result<u64, Error> {
+    rows.sort_by_key(|row| (row.click.link_id, row.click.at));
+    let Some(first) = rows.first().map(|row| Moment(row.click.at)) else { return Ok(0) };
+    let transaction = Timeouts::CLICKS.begin(client).await?;
+    let is_stored = "SELECT FROM click_events WHERE id = $1 AND occurred_at = $2";
+    let key =
+        [(&id(batch, 0, first) as _, Type::UUID), (&first.timestamp() as _, Type::TIMESTAMPTZ)];
+    if transaction.execute_typed(is_stored, &key).await? > 0 {
+        return Ok(0);
+    }
+    let stored = copy(&transaction, batch, rows).await?;
+    add_to_links(&transaction, rows).await?;
+    transaction.commit().await?;
+    Ok(stored)
+}
+
+fn id(batch: Uuid, index: u64, at: Moment) -> Uuid {
+    let digest = Sha256::new().chain_update(batch).chain_update(index.to_le_bytes()).finalize();
+    at.id_with(&std::array::from_fn(|at| digest[at]))
+}
+
+async fn copy(
+    transaction: &Transaction<'_>,
+    batch: Uuid,
+    rows: &[Attributed<'_>],
+) -> Result<u64, Error> {
+    let sql = format!("COPY click_events ({}) FROM STDIN BINARY", COLUMNS.replace(' ', ", "));
+    let middle = [Type::TIMESTAMPTZ, Type::INT4, Type::BOOL, Type::BYTEA];
+    let types = [&[const { Type::UUID }; 4][..], &middle, &[const { Type::TEXT }; 6]].concat();
+    let mut writer = pin!(BinaryCopyInWriter::new(transaction.copy_in(&sql).await?, &types));
+    for (index, Attributed { click: it, workspace, destination }) in (0..).zip(rows) {
+        let (id, at) = (id(batch, index, Moment(it.at)), Moment(it.at).timestamp());
+        let (is_bot, hash) = (it.is_bot(), &it.visitor_hash[..]);
+        writer
+            .as_mut()
+            .write(&[
+                &id,
+                &it.link_id,
+                workspace,
+                destination,
+                &at,
+                &it.latency_us,
+                &is_bot,
+                &hash,
+                &it.country,
+                &it.device,
+                &it.browser,
+                &it.os,
+                &it.language,
+                &it.referrer_host,
+            ])
+            .await?;
+    }
+    writer.finish().await
+}
+
+/// Locks in the order of ids, as LinkCtrl's own writer does.
+async fn add_to_links(transaction: &Transaction<'_>, rows: &[Attributed<'_>]) -> Result<(), Error> {
+    let totals = rows.chunk_by(|a, b| a.click.link_id == b.click.link_id).filter_map(|all| {
+        let last = all.last()?.click;
+        Some((last.link_id, all.len() as i64, Moment(last.at).timestamp()))
+    });
+    let (ids, counts, lasts): (Vec<_>, Vec<_>, Vec<_>) = totals.collect();
+    let lock = "SELECT FROM links WHERE id = ANY ($1) ORDER BY id FOR NO KEY UPDATE";
+    transaction.execute_typed(lock, &[(&ids, Type::UUID_ARRAY)]).await?;
+    let sql = "UPDATE links SET click_count = click_count + added, last_click_at = greatest(last_click_at, at)
+        FROM unnest($1, $2, $3) batch(link_id, added, at) WHERE id = link_id";
+    let columns = [
+        (&ids as _, Type::UUID_ARRAY),
+        (&counts as _, Type::INT8_ARRAY),
+        (&lasts as _, Type::TIMESTAMPTZ_ARRAY),
+    ];
+    transaction.execute_typed(sql, &columns).await.map(drop)
+}

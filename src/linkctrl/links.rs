@@ -1,0 +1,108 @@
+//! Reading LinkCtrl's links.
+
+use serde::Deserialize;
+use tokio_postgres::{
+    Error, GenericClient,
+    types::{Json, Type},
+};
+use uuid::Uuid;
+
+use super::{
+    paths::Provenance,
+    routes::{self, Route},
+};
+use crate::{
+    database::{
+        LinkRow,
+        postgres::{Parameters, query_json},
+    },
+    link::StoredKey,
+};
+
+/// Of a link `l`, under the names of our own columns.
+const COLUMNS: &str = "l.id, l.workspace_id, l.domain_id, l.alias, '/' || l.alias AS lookup_key, l.primary_url,
+    302 AS redirect_status, replace(l.status, 'expired', 'active') AS status,
+    CASE WHEN l.status = 'expired' AND (l.expires_at < now()) IS NOT TRUE THEN 'epoch'
+         ELSE nullif(l.expires_at, 'infinity') END AS expires_at,
+    l.forward_query, l.forward_path, l.bot_blocking, l.require_signature, l.max_clicks, l.one_time,
+    coalesce(l.password_hash <> '', false) AS has_password,
+    ARRAY(SELECT json_build_object('kind', kind, 'conditions', conditions, 'destination', t.id, 'url', url, 'weight', weight)
+          FROM routing_rules r JOIN destinations t ON t.id = r.destination_id
+          WHERE r.link_id = l.id AND enabled AND t.deleted_at IS NULL AND url <> ''
+          ORDER BY kind <> 'match', priority, position, r.created_at, r.id) AS routes,
+    ARRAY(SELECT slug FROM qr_codes q WHERE q.link_id = l.id AND slug <> ''
+          ORDER BY q.created_at, q.id LIMIT 20) AS qr_slugs";
+
+#[derive(Debug, Default, Deserialize)]
+struct Row {
+    #[serde(flatten)]
+    link: LinkRow,
+    workspace_id: Uuid,
+    routes: Vec<Route>,
+    qr_slugs: Vec<String>,
+}
+
+impl Row {
+    fn payload(mut self, key: &str) -> Vec<u8> {
+        routes::apply(&self.routes, &mut self.link);
+        let provenance =
+            Provenance::pack(self.workspace_id, &self.link.destinations, &self.qr_slugs);
+        self.link.payload(key, Some(Provenance(&provenance)))
+    }
+}
+
+pub async fn payloads(
+    client: &impl GenericClient,
+    keys: &[&StoredKey],
+) -> Result<Vec<Vec<u8>>, Error> {
+    let (domains, paths): (Vec<_>, Vec<_>) =
+        keys.iter().map(|key| key.parts().unwrap_or_default()).unzip();
+    let sql = format!(
+        "SELECT n, row_to_json(found) FROM unnest($1, $2) WITH ORDINALITY wanted(domain_id, key, n), LATERAL (
+            SELECT {COLUMNS} FROM links l
+            WHERE l.domain_id = wanted.domain_id AND alias = substr(key, 2) AND deleted_at IS NULL LIMIT 1) found"
+    );
+    let mut payloads = vec![Vec::new(); keys.len()];
+    for row in client
+        .query_typed(&sql, &[(&domains, Type::UUID_ARRAY), (&paths, Type::TEXT_ARRAY)])
+        .await?
+    {
+        let at = row.try_get::<_, i64>(0)? as usize - 1;
+        // A row that cannot be read must not fail the others.
+        payloads[at] =
+            row.try_get(1).map(|Json::<Row>(it)| it).unwrap_or_default().payload(paths[at]);
+    }
+    Ok(payloads)
+}
+
+/// Whole links. `rest` may use `l` and `tags`.
+pub async fn select(
+    client: &impl GenericClient,
+    rest: &str,
+    parameters: Parameters<'_>,
+) -> Result<Vec<LinkRow>, Error> {
+    // Titles and tags are the owner's own, and no reason to refuse a database or a role that lacks them.
+    let has_tags = "SELECT coalesce(has_table_privilege(to_regclass('link_tags'), 'SELECT')
+        AND has_table_privilege(to_regclass('tags'), 'SELECT'), false)";
+    let tags = match client.query_typed_one(has_tags, &[]).await?.try_get(0)? {
+        true => {
+            "ARRAY(SELECT name FROM link_tags JOIN tags g ON g.id = tag_id WHERE link_id = l.id ORDER BY name)"
+        }
+        false => "'{}'::text[]",
+    };
+    let sql = format!(
+        "SELECT row_to_json(found) FROM (
+            SELECT {COLUMNS}, l.password_hash, consumed, rotation, tags,
+                nullif(whole ->> 'title', '') AS title, whole -> 'created_at' AS created_at,
+                CASE WHEN NOT is_default THEN lower(hostname) END AS host
+            FROM links l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget b ON b.link_id = l.id,
+                to_jsonb(l) whole, LATERAL (SELECT {tags} AS tags) own
+            WHERE l.deleted_at IS NULL AND d.deleted_at IS NULL AND {rest}) found"
+    );
+    let rows: Vec<Row> = query_json(client, &sql, parameters).await?;
+    let translate = |Row { mut link, routes, .. }| {
+        routes::apply(&routes, &mut link);
+        link
+    };
+    Ok(rows.into_iter().map(translate).collect())
+}

@@ -1,0 +1,97 @@
+//! What `/healthz` and `/readyz` say, on every listener.
+
+use std::{
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use rustix::time::{ClockId, clock_gettime};
+use serde_json::{Map, Value};
+
+use super::Metrics;
+
+const BEAT_EVERY: Duration = Duration::from_millis(250);
+/// A backend that has not turned for this long hears no edits and answers no misses.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub struct Health {
+    draining: AtomicBool,
+    /// In milliseconds of the monotonic clock. Zero without a backend.
+    backend_beat: AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Probe {
+    Alive,
+    Ready,
+}
+
+impl Probe {
+    pub fn at(path: &[u8]) -> Option<Self> {
+        match path {
+            b"/healthz" => Some(Self::Alive),
+            b"/readyz" => Some(Self::Ready),
+            _ => None,
+        }
+    }
+}
+
+pub struct Report {
+    pub ok: bool,
+    pub fields: Map<String, Value>,
+}
+
+impl Report {
+    pub fn json(self) -> String {
+        Value::Object(self.fields).to_string()
+    }
+}
+
+impl Health {
+    pub fn start_draining(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+
+    /// To run on the backend's thread.
+    pub async fn beat(&self) {
+        loop {
+            self.backend_beat.store(monotonic_millis(), Relaxed);
+            tokio::time::sleep(BEAT_EVERY).await;
+        }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        let beat = self.backend_beat.load(Relaxed);
+        beat > 0 && Duration::from_millis(monotonic_millis().saturating_sub(beat)) > STALLED_AFTER
+    }
+
+    pub fn report(&self, probe: Probe, metrics: &Metrics) -> Report {
+        let (ok, status) = match probe {
+            Probe::Alive => (true, "ok"),
+            Probe::Ready if self.is_draining() => (false, "draining"),
+            Probe::Ready if self.is_stalled() => (false, "stalled"),
+            Probe::Ready => (true, "ready"),
+        };
+        let mut fields = Map::from_iter([("status".to_owned(), status.into())]);
+        let (stores, backend) = (metrics.stores, &metrics.backend);
+        for (name, is_used, gauge, [no, yes]) in [
+            ("postgres", stores.postgres, &backend.postgres_up, ["down", "up"]),
+            ("edits", stores.postgres, &backend.listening, ["unheard", "heard"]),
+            ("redis", stores.redis, &backend.redis_up, ["down", "up"]),
+        ] {
+            if is_used && matches!(probe, Probe::Ready) {
+                fields.insert(name.to_owned(), if gauge.get() == 0 { no } else { yes }.into());
+            }
+        }
+        Report { ok, fields }
+    }
+}
+
+fn monotonic_millis() -> u64 {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).map_or(0, |it| it.as_millis() as u64)
+}

@@ -1,0 +1,79 @@
+//! One connection to an origin.
+
+use std::io;
+
+use anyhow::{Context, ensure};
+use bytes::BytesMut;
+use monoio::{
+    io::{AsyncReadRent, AsyncWriteRentExt},
+    net::TcpStream,
+};
+use rustix::{io::Errno, net::RecvFlags};
+use rustls::ClientConnection;
+
+use crate::{
+    origin::{OriginResponse, ResponseReader},
+    protocol::tls,
+    system::socket,
+};
+
+const READ_BYTES: usize = 32 << 10;
+
+pub(super) struct Connection {
+    stream: TcpStream,
+    tls: Option<ClientConnection>,
+    /// Whether any byte has answered the last request.
+    pub has_answered: bool,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream, mut tls: Option<ClientConnection>) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        // A request is bounded already.
+        tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
+        Ok(Self { stream, tls, has_answered: false })
+    }
+
+    /// Bytes that came unasked would be taken for the next answer, and so would be cached under another key.
+    pub fn is_quiet(&self) -> bool {
+        rustix::net::recv(
+            socket::borrow(&self.stream),
+            &mut [0; 1],
+            RecvFlags::PEEK | RecvFlags::DONTWAIT,
+        ) == Err(Errno::AGAIN)
+    }
+
+    pub async fn exchange(
+        &mut self,
+        request: &[u8],
+        max_body: usize,
+    ) -> anyhow::Result<OriginResponse> {
+        let (mut reader, mut received) = (ResponseReader::new(max_body), BytesMut::new());
+        let (mut out, mut buffer) = (request.to_vec(), Vec::with_capacity(READ_BYTES));
+        self.has_answered = false;
+        loop {
+            // Each turn may also owe the handshake its next message.
+            self.tls.iter_mut().try_for_each(|tls| tls::seal(tls, &mut out))?;
+            self.stream.write_all(std::mem::take(&mut out)).await.0?;
+
+            buffer.clear();
+            let read;
+            (read, buffer) = self.stream.read(buffer).await;
+            let mut has_ended = read? == 0;
+            if let Some(tls) = &mut self.tls {
+                ensure!(!has_ended, "it closed the connection");
+                has_ended = tls::open(tls, &mut buffer, 0)?;
+            }
+            self.has_answered |= !buffer.is_empty();
+            received.extend_from_slice(&buffer);
+            if let Some(response) =
+                reader.read(&mut received, has_ended).context("its answer is refused")?
+            {
+                return Ok(OriginResponse {
+                    keeps_alive: response.keeps_alive && !has_ended,
+                    ..response
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `[[origin]]`, as the config file has it.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{OriginRule, OriginRules};
+use crate::{
+    cache::RefreshPolicy,
+    link::Host,
+    values::{self, Usage},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Origins")]
+pub struct OriginFlags {
+    /// An HTTP server to ask for what no link answers; the config file's [[origin]] says more
+    #[arg(long, env = "HOPD_ORIGIN", value_name = "URL", value_parser = parse)]
+    origin: Vec<OriginRule>,
+}
+
+impl OriginFlags {
+    pub fn rules(&self) -> Result<OriginRules, Usage> {
+        OriginRules::new(self.origin.clone()).map_err(|why| Usage(why.0))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    url: String,
+    host: Option<String>,
+    path: Option<String>,
+    forward_host: Option<bool>,
+    key_query: Option<Vec<String>>,
+    #[serde(default)]
+    key_headers: Vec<String>,
+    keep_headers: Option<Vec<String>>,
+    ttl: Option<Value>,
+    beta: Option<Value>,
+    coefficient: Option<Value>,
+    max_body: Option<Value>,
+    timeout: Option<Value>,
+}
+
+/// A table of the config file arrives as JSON.
+fn parse(text: &str) -> Result<OriginRule, String> {
+    if !text.starts_with('{') {
+        return OriginRule::new(text).map_err(|why| why.0);
+    }
+    let table =
+        text.parse::<Value>().and_then(Written::deserialize).map_err(|error| error.to_string())?;
+    let defaults = OriginRule::new(&table.url).map_err(|why| why.0)?;
+    // Without a `host`, a visitor could choose among the server's sites. Over TLS, the name must be the certificate's.
+    let forwards_host = table.host.is_some() && defaults.url.scheme() == "http";
+    let number = |text: &str| text.parse().map_err(|_| "write a number".to_owned());
+    let rule = OriginRule {
+        host: table.host.as_deref().map(Host::parse).transpose().map_err(|why| why.0)?,
+        path: table.path.unwrap_or(defaults.path),
+        url: defaults.url,
+        forwards_host: table.forward_host.unwrap_or(forwards_host),
+        key_query: table.key_query,
+        key_headers: table.key_headers,
+        keep_headers: table.keep_headers,
+        ttl: amount("ttl", table.ttl, values::duration)?,
+        pace: RefreshPolicy {
+            beta: amount("beta", table.beta, number)?.unwrap_or(defaults.pace.beta),
+            coefficient: amount("coefficient", table.coefficient, number)?
+                .unwrap_or(defaults.pace.coefficient),
+        },
+        max_body: amount("max_body", table.max_body, values::bytes)?.unwrap_or(defaults.max_body),
+        timeout: amount("timeout", table.timeout, values::duration)?.unwrap_or(defaults.timeout),
+    };
+    rule.checked().map_err(|why| why.0)
+}
+
+fn amount<T>(
+    name: &str,
+    value: Option<Value>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let text = value.map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
+    text.map(|text| parse(&text).map_err(|why| format!("{name}: {why}"))).transpose()
+}

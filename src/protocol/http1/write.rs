@@ -1,0 +1,87 @@
+use jiff::fmt::rfc2822::DateTimePrinter;
+
+use super::Persistence;
+use crate::{
+    http::Page,
+    link::{Caching, Moment, RedirectStatus},
+};
+
+pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+
+/// The `Date` header, formatted once a second.
+#[derive(Debug, Default)]
+pub struct DateLine {
+    second: Option<i64>,
+    line: Vec<u8>,
+}
+
+impl DateLine {
+    pub fn at(&mut self, now: Moment) -> &[u8] {
+        if self.second.replace(now.seconds()) != Some(now.seconds()) {
+            b"Date: ".as_slice().clone_into(&mut self.line);
+            match DateTimePrinter::new().print_timestamp_rfc9110(&now.timestamp(), &mut self.line) {
+                Ok(()) => self.line.extend_from_slice(b"\r\n"),
+                Err(_) => self.line.clear(),
+            }
+        }
+        &self.line
+    }
+}
+
+/// One response, about to be appended to `out`.
+pub struct Reply<'a> {
+    pub out: &'a mut Vec<u8>,
+    pub date_line: &'a [u8],
+    pub persistence: Persistence,
+    pub head_only: bool,
+}
+
+impl Reply<'_> {
+    #[inline(always)]
+    pub fn redirect(mut self, status: RedirectStatus, caching: Caching, location: &[u8]) {
+        self.out.extend_from_slice(match status {
+            RedirectStatus::MovedPermanently => b"HTTP/1.1 301 Moved Permanently\r\nLocation: ",
+            RedirectStatus::Found => b"HTTP/1.1 302 Found\r\nLocation: ",
+            RedirectStatus::SeeOther => b"HTTP/1.1 303 See Other\r\nLocation: ",
+            RedirectStatus::Temporary => b"HTTP/1.1 307 Temporary Redirect\r\nLocation: ",
+            RedirectStatus::Permanent => b"HTTP/1.1 308 Permanent Redirect\r\nLocation: ",
+        });
+        self.out.extend_from_slice(location);
+        match caching {
+            Caching::NoStore => self.out.extend_from_slice(b"\r\nCache-Control: private, no-store"),
+            Caching::AsLinkCtrl => self.out.extend_from_slice(
+                b"\r\nCache-Control: private, no-store, max-age=0\r\nX-Content-Type-Options: nosniff"),
+            Caching::MaxAge(seconds) => {
+                self.out.extend_from_slice(b"\r\nCache-Control: max-age=");
+                self.out.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());
+            }
+        }
+        self.out.extend_from_slice(b"\r\nContent-Length: 0\r\n");
+        self.end_head();
+    }
+
+    pub fn page(self, page: &Page) {
+        self.message(page.head.as_bytes(), &page.body);
+    }
+
+    /// `head` is a status line and whole header lines.
+    pub fn message(mut self, head: &[u8], body: &[u8]) {
+        self.out.extend_from_slice(head);
+        self.end_head();
+        if !self.head_only {
+            self.out.extend_from_slice(body);
+        }
+    }
+
+    #[inline(always)]
+    fn end_head(&mut self) {
+        self.out.extend_from_slice(self.date_line);
+        match self.persistence {
+            Persistence::KeepAlive => self.out.extend_from_slice(b"\r\n"),
+            Persistence::KeepAliveAnnounced => {
+                self.out.extend_from_slice(b"Connection: keep-alive\r\n\r\n");
+            }
+            Persistence::Close => self.out.extend_from_slice(b"Connection: close\r\n\r\n"),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! One request, decided as a worker would, with the reasons. It spends and records nothing.
+
+use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
+
+use anyhow::bail;
+use serde::Serialize;
+use tokio_postgres::Client;
+use uuid::Uuid;
+
+use super::answer::Answer;
+use crate::{
+    database::native::{gates, lookup},
+    http::{Limits, Pages, TrustedProxies},
+    link::{
+        Admission, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme, Signature, Signer,
+        StoredKey, StoredLink, Verdict, Visit,
+    },
+    linkctrl::paths::{split_path, write_key},
+    origin::{OriginKey, OriginRule},
+    protocol::{DateLine, Framed, Framer, Persistence, Reply, Request},
+    table::{HostTable, LinkLookup, MatchSource, Scratch, StoredLinks},
+    visitor::{GateResults, Geo, Memo, RequestVisitor, VisitorCache},
+};
+
+pub struct Question<'a> {
+    /// A whole request, as a client would send it.
+    pub request: &'a [u8],
+    pub scheme: Scheme,
+    pub client: IpAddr,
+    pub at: Moment,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub tier: Option<&'static str>,
+    pub source: Option<String>,
+    pub file: Option<PathBuf>,
+    pub line: Option<u32>,
+    pub steps: Vec<String>,
+    /// `None` where only an origin could say.
+    pub status: Option<u16>,
+    pub location: Option<String>,
+    /// The status line and the headers.
+    pub response: Vec<String>,
+}
+
+/// The keys fetched so far, and those that the last attempt lacked.
+#[derive(Default)]
+struct Fetched {
+    payloads: HashMap<StoredKey, Vec<u8>>,
+    lacking: Vec<StoredKey>,
+}
+
+impl StoredLinks for Fetched {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
+        let key = StoredKey::new(domain, key);
+        let Some(payload) = self.payloads.get(&key) else {
+            self.lacking.push(key);
+            return LinkLookup::Unknown;
+        };
+        StoredLink::unpack(payload).map_or(LinkLookup::Absent, LinkLookup::Link)
+    }
+}
+
+pub async fn explain(
+    table: &HostTable,
+    paths: &[PathBuf],
+    database: Option<&Client>,
+    ask: Question<'_>,
+) -> anyhow::Result<Explanation> {
+    let Ok(Framed::Whole { request, .. }) = Framer::default().next(ask.request, &Limits::default())
+    else {
+        bail!("hopd would refuse this request as malformed or too long");
+    };
+    let (proxies, memory, notes) =
+        (TrustedProxies::default(), VisitorCache::default(), RefCell::new(Vec::new()));
+    let (mut scratch, mut fetched) = (Scratch::default(), Fetched::default());
+    let mut replies = GateResults { is_returning: Some(false), ..GateResults::default() };
+    let schema = table.install().unwrap_or_default().schema;
+    loop {
+        notes.borrow_mut().clear();
+        let visitor = RequestVisitor {
+            request: &request,
+            peer: ask.client,
+            proxies: &proxies,
+            geo: table.geo.as_deref(),
+            is_attached: table.is_attached(),
+            memory: &memory,
+            replies,
+            found: Memo::default(),
+            notes: Some(&notes),
+        };
+        let (method, authority, path, query) =
+            (request.method, request.authority, request.path, request.query);
+        let visit = Visit {
+            method,
+            scheme: ask.scheme,
+            authority,
+            path,
+            query,
+            now: ask.at,
+            visitor: &visitor,
+            policy: DomainPolicy::NONE,
+        };
+        let found = match (table.find(&visit, &mut scratch, &mut fetched), database) {
+            (Ok(found), _) => found,
+            (Err(_), Some(database)) => {
+                let keys = std::mem::take(&mut fetched.lacking);
+                let (_, payloads) =
+                    lookup::payloads(database, schema, &keys.iter().collect::<Vec<_>>()).await?;
+                fetched.payloads.extend(keys.into_iter().zip(payloads));
+                continue;
+            }
+            (Err(_), None) => bail!("this needs the database"),
+        };
+        if let (
+            Verdict::Ask(GateQuestion::MayPass(pass)),
+            MatchSource::Link(_, link),
+            Some(database),
+        ) = (found.verdict, found.by, database)
+        {
+            let turn =
+                gates::pass(database, schema, &[(link.id, GateCheck { only_looks: true, ..pass })])
+                    .await?
+                    .pop()
+                    .flatten();
+            replies.clearance =
+                Some((pass, turn.map_or(Admission::Spent, |turn| Admission::Granted { turn })));
+            continue;
+        }
+
+        if let (
+            Verdict::Ask(GateQuestion::IsSigned),
+            MatchSource::Link(domain, _),
+            Some(database),
+        ) = (found.verdict, found.by, database)
+        {
+            let secret = crate::linkctrl::gates::signing_secret(
+                database,
+                scratch.attribution.unwrap_or_default().workspace(),
+            )
+            .await?;
+            let (signer, mut key) =
+                (secret.map(|secret| Signer { domain: domain.id, secret }), Vec::new());
+            write_key(split_path(path).0, &mut key);
+            replies.signature = Some(Signature::of(signer.as_ref(), &key, query, ask.at));
+            continue;
+        }
+        let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
+        let (tier, source, file, line) = match found.by {
+            MatchSource::File(file, entry) => {
+                (Some("file"), text(entry.source), paths.get(file).cloned(), Some(entry.line))
+            }
+            MatchSource::Link(domain, link) => {
+                (Some("postgres"), text(scratch.name_of(domain, link, path)), None, None)
+            }
+            MatchSource::Root => (Some("root target"), None, None, None),
+            MatchSource::Path if found.verdict == Verdict::TooMuchWork => {
+                (Some("the work limit"), None, None, None)
+            }
+            MatchSource::Path => (Some("LinkCtrl's rules for paths"), None, None, None),
+            MatchSource::Nothing => (None, None, None, None),
+        };
+        let mut steps = describe(&notes.borrow(), table.geo.as_deref());
+        if let Some(rule) = table.origin_for(&found, &visit, &mut Scratch::default()) {
+            steps.extend(ask_origin(rule, &request, ask.scheme));
+            let (tier, source) = (Some("origin"), Some(rule.1.path.clone()));
+            return Ok(Explanation {
+                tier,
+                source,
+                file,
+                line,
+                steps,
+                status: None,
+                location: None,
+                response: Vec::new(),
+            });
+        }
+        steps.push(match table.unserved_domain(authority) {
+            Some(name) => format!(
+                "the domain {name} is not verified, or was removed, so it answers 404; see `hopd domain verify {name}`"
+            ),
+            None => conclusion(found.verdict, found.by),
+        });
+        let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
+        let reply = Reply {
+            out: &mut out,
+            date_line: date.at(ask.at),
+            persistence: Persistence::KeepAlive,
+            head_only: true,
+        };
+        Answer::to(found.verdict, &visit, found.policy, &pages, &mut scratch.location)
+            .write(reply, &scratch.location);
+        let response: Vec<_> =
+            String::from_utf8_lossy(&out).trim_end().lines().map(str::to_owned).collect();
+        let status = response[0].split(' ').nth(1).unwrap_or_default().parse().ok();
+        let location =
+            response.iter().find_map(|line| Some(line.strip_prefix("Location: ")?.to_owned()));
+        return Ok(Explanation { tier, source, file, line, steps, status, location, response });
+    }
+}
+
+/// It sends nothing, since the origin might count the visit.
+fn ask_origin(rule: (u64, &OriginRule), request: &Request, scheme: Scheme) -> Vec<String> {
+    let mut key = Vec::new();
+    OriginKey::write(rule, request, scheme, &mut key);
+    let sent = OriginKey::read(&key).map(|key| key.request(rule.1)).unwrap_or_default();
+    let lead = format!(
+        "no link matches; unless its answer is cached, {} is asked:",
+        rule.1.url.origin().ascii_serialization()
+    );
+    [lead]
+        .into_iter()
+        .chain(String::from_utf8_lossy(&sent).trim_end().lines().map(|line| format!("  {line}")))
+        .collect()
+}
+
+fn describe(notes: &[Note], geo: Option<&Geo>) -> Vec<String> {
+    let (mut steps, mut cause) = (Vec::new(), None);
+    for note in notes {
+        match *note {
+            Note::ConditionFailed(name) => {
+                cause = Some(format!("its {name} condition does not hold"))
+            }
+            Note::PlaceUnknown(which) => steps.extend(
+                Geo::lack(geo, which).map(|why| format!("the {} is unknown: {why}", which.name())),
+            ),
+            Note::LeadsToItself => cause = Some("it would redirect to this very URL".into()),
+            Note::RuleFailed(index) => steps.push(format!(
+                "rule {} fails: {}",
+                u32::from(index) + 1,
+                cause.take().unwrap_or_default()
+            )),
+            Note::PatternFailed { line } => steps.push(format!(
+                "line {line} fails: {}",
+                cause.take().unwrap_or("it does not match, or would lead out of its target".into())
+            )),
+        }
+    }
+    steps.extend(cause.map(|cause| format!("an entry is passed over: {cause}")));
+    steps
+}
+
+fn conclusion(verdict: Verdict, by: MatchSource) -> String {
+    match verdict {
+        Verdict::Redirect(.., choice) | Verdict::Admitted(choice) => {
+            return format!("served by {}", choice.name().unwrap_or("its target".into()));
+        }
+        Verdict::NotFound if matches!(by, MatchSource::Nothing) => "nothing matches",
+        Verdict::NotFound => {
+            "the link is disabled, archived or not started, or cannot take this path"
+        }
+        Verdict::Gone => "it has expired, or its status is 410",
+        Verdict::Malformed => "its path has a broken escape",
+        Verdict::TooMuchWork => "matching it with the patterns would take too much work",
+        Verdict::Spent => "its clicks are spent",
+        Verdict::BotRefused => "it blocks bots, and this user agent is one; set another with -H",
+        Verdict::BadSignature => "its signature is missing, wrong or expired",
+        Verdict::Form(_) => "it asks for a password or a confirmation first",
+        Verdict::MethodNotAllowed { .. }
+        | Verdict::TooManyAttempts { .. }
+        | Verdict::Unavailable
+        | Verdict::Ask(_) => "it cannot be decided",
+    }
+    .into()
+}

@@ -1,0 +1,49 @@
+//! Health checks and LinkCtrl's `/tls-check`, on a visitors' listener.
+
+use super::{Flow, answer::Answer};
+use crate::{
+    http::Page,
+    link::{Method, query},
+    metrics::{Outcome, health::Probe},
+    protocol::Request,
+};
+
+impl<'a> Flow<'a> {
+    /// The paths that no link can have.
+    #[inline]
+    pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
+        let (Request { method, path, .. }, pages) = (*request, &self.shared.settings.pages);
+        let page = match Probe::at(path) {
+            // HAProxy checks with OPTIONS unless it is told otherwise.
+            Some(probe)
+                if method.reads() || (method == Method::Options && !self.table.is_attached()) =>
+            {
+                let report = self.shared.health.report(probe, &self.shared.metrics);
+                Page::json(
+                    if report.ok { "200 OK" } else { "503 Service Unavailable" },
+                    &report.json(),
+                )
+            }
+            None if path == b"/tls-check" && method.reads() && self.table.is_attached() => {
+                self.tls_check(request.query)
+            }
+            // To LinkCtrl, a POST to one of them is a POST to an unknown alias.
+            Some(_) if self.table.is_attached() => return None,
+            None if !path.is_empty() => return None,
+            _ => return Some(Answer::Page(&pages.method_not_allowed, Outcome::MethodNotAllowed)),
+        };
+        Some(Answer::OneOff(Box::new(page), Outcome::Health))
+    }
+
+    fn tls_check(&self, sent: &[u8]) -> Page {
+        let name =
+            Vec::from_iter(query::decoded(query::first(sent, b"domain").unwrap_or_default()));
+        let Some((host, tiers)) =
+            self.table.verified(&String::from_utf8_lossy(&name)).zip(self.tiers.as_ref())
+        else {
+            return Page::text("404 Not Found", "not a verified domain on this instance");
+        };
+        _ = tiers.certificate_asks.try_send(host);
+        Page::text("200 OK", "ok")
+    }
+}

@@ -1,0 +1,135 @@
+//! Which thread runs on which CPU.
+
+use std::io;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cores {
+    /// One worker for each entry. A CPU may be repeated.
+    pub workers: Vec<usize>,
+    pub backend: usize,
+    /// Those that neither a worker nor the backend has.
+    spare: Vec<usize>,
+}
+
+/// Where the threads run that are neither workers nor the backend.
+#[derive(Debug, Clone, Copy)]
+pub struct Helpers {
+    cpus: CpuSet,
+    share_with_backend: bool,
+}
+
+/// How far a helper gives way to the backend, as its nice value.
+#[derive(Debug, Clone, Copy)]
+pub enum Priority {
+    /// A visitor waits for it, or its queue overflows if it falls behind.
+    Prompt = 2,
+    Slow = 10,
+}
+
+impl Helpers {
+    /// Moves the calling thread there, and the threads that it starts afterwards.
+    pub fn place(self) {
+        // A CPU that is not available is reported by the thread that is pinned to it.
+        _ = sched_setaffinity(None, &self.cpus);
+    }
+
+    /// It cannot be undone, so a thread that starts workers must not call it.
+    pub fn enter(self, pace: Priority) {
+        self.place();
+        if self.share_with_backend {
+            _ = rustix::process::nice(pace as i32);
+        }
+    }
+}
+
+impl Cores {
+    /// Fills in what the operator left open from the CPUs that this process may use.
+    pub fn plan(workers: Option<Vec<usize>>, backend: Option<usize>) -> io::Result<Self> {
+        let mask = sched_getaffinity(None)?;
+        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect();
+        Ok(Self::among(&allowed, workers, backend))
+    }
+
+    fn among(allowed: &[usize], workers: Option<Vec<usize>>, backend: Option<usize>) -> Self {
+        // The lowest CPU tends to take the host's housekeeping, which the backend minds least.
+        let is_spare = |cpu: &&usize| workers.as_ref().is_none_or(|workers| !workers.contains(cpu));
+        let spare = allowed.iter().find(is_spare).or(allowed.first()).copied();
+        let backend = backend.or(spare).unwrap_or(0);
+        let mut workers = workers
+            .unwrap_or_else(|| allowed.iter().copied().filter(|&cpu| cpu != backend).collect());
+        if workers.is_empty() {
+            workers.push(backend);
+        }
+        let spare = allowed
+            .iter()
+            .copied()
+            .filter(|cpu| *cpu != backend && !workers.contains(cpu))
+            .collect();
+        Self { workers, backend, spare }
+    }
+
+    /// The spare CPUs if there are any, and else the backend's.
+    pub fn helpers(&self) -> Helpers {
+        let (mut cpus, share_with_backend) = (CpuSet::new(), self.spare.is_empty());
+        self.spare
+            .iter()
+            .chain(share_with_backend.then_some(&self.backend))
+            .for_each(|&cpu| cpus.set(cpu));
+        Helpers { cpus, share_with_backend }
+    }
+
+    /// Reads a list such as `1-3,8`.
+    pub fn parse_list(text: &str) -> Result<Vec<usize>, String> {
+        let mut cpus = Vec::new();
+        for item in text.split(',') {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            match (Self::parse_cpu(first)?, Self::parse_cpu(last)?) {
+                (first, last) if first <= last => cpus.extend(first..=last),
+                _ => return Err(format!("the range {item:?} runs backwards")),
+            }
+        }
+        Ok(cpus)
+    }
+
+    pub fn parse_cpu(text: &str) -> Result<usize, String> {
+        let cpu = text.trim().parse().ok().filter(|&cpu| cpu < CpuSet::MAX_CPU);
+        cpu.ok_or_else(|| format!("{text:?} is not a CPU number"))
+    }
+}
+
+/// Pins the calling thread, and the threads that it starts afterwards.
+pub fn pin(cpu: usize) -> anyhow::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only)
+        .map_err(|_| anyhow::anyhow!("CPU {cpu} is not available to this process"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_backend_gets_a_cpu_of_its_own_when_there_is_one() {
+        let plan = |workers: &[usize], backend| Cores {
+            workers: workers.to_vec(),
+            backend,
+            spare: Vec::new(),
+        };
+        assert_eq!(Cores::among(&[2, 3, 4], None, None), plan(&[3, 4], 2));
+        assert_eq!(Cores::among(&[2, 3, 4], None, Some(4)), plan(&[2, 3], 4));
+        assert_eq!(
+            Cores::among(&[2, 3, 4], Some(vec![2, 2]), None),
+            Cores { spare: vec![4], ..plan(&[2, 2], 3) }
+        );
+        assert_eq!(Cores::among(&[5], None, None), plan(&[5], 5));
+    }
+
+    #[test]
+    fn cpu_lists() {
+        assert_eq!(Cores::parse_list("1-3,0,0"), Ok(vec![1, 2, 3, 0, 0]));
+        assert!(["", "3-1", "a", "0-99999999"].iter().all(|text| Cores::parse_list(text).is_err()));
+    }
+}

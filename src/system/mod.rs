@@ -1,0 +1,3 @@
+pub mod cores;
+pub mod memory;
+pub mod socket;
