@@ -4,13 +4,16 @@ use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use hopd::{
-    files::dialects::{Format, Options},
+    files::{
+        build_table,
+        dialects::{Format, Options},
+    },
     http::Limits,
     link::{Matching, Moment, Visit},
-    protocol::{Framed, Framer},
-    resolve::{Responder, Session},
-    table::{Decision, FileTable, HostTable, MatchSource, Scratch},
-    worker::Shared,
+    protocol::http1::{Framed, Framer},
+    resolve::{Resolver, Shared},
+    table::{Decision, HostTable, MatchSource, Scratch},
+    worker::{Responder, Session},
 };
 
 const NOW: Moment = Moment(1_900_000_000_000_000);
@@ -31,7 +34,7 @@ fn request(path: &str) -> String {
 
 fn table(format: Format, count: usize, line: impl Fn(usize) -> String) -> HostTable {
     let text: String = (0..count).map(|n| line(n) + "\n").collect();
-    let (file, _) = FileTable::build(text.as_bytes(), Options::new(format), Matching::Forgiving);
+    let (file, _) = build_table(text.as_bytes(), Options::new(format), Matching::Forgiving);
     HostTable { files: vec![Arc::new(file.unwrap())], ..HostTable::default() }
 }
 
@@ -45,10 +48,10 @@ fn sample(count: usize, text: impl Fn(usize) -> String) -> Vec<String> {
 }
 
 fn parse(criterion: &mut Criterion) {
-    let (bytes, limits) = (request("/a1"), Limits::default());
+    let (bytes, limits, mut chunks) = (request("/a1"), Limits::default(), Vec::new());
     criterion.bench_function("parse", |bencher| {
         bencher.iter(|| {
-            let framed = Framer::default().next(black_box(bytes.as_bytes()), &limits);
+            let framed = Framer::default().next(black_box(bytes.as_bytes()), &limits, &mut chunks);
             assert!(matches!(framed, Ok(Framed::Whole { .. })));
         });
     });
@@ -101,10 +104,13 @@ fn whole_request(criterion: &mut Criterion) {
     {
         let (recorder, mut clicks) = hopd::clicks::queue();
         let mut responder = Responder::new(
-            Arc::new(Shared::alone(table)),
-            0,
-            None,
-            (name == "recorded").then_some(recorder),
+            Resolver::new(
+                Arc::new(Shared::alone(table)),
+                0,
+                None,
+                (name == "recorded").then_some(recorder),
+            ),
+            Limits::default(),
         );
         let mut requests = requests.iter().cycle();
         let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());

@@ -14,10 +14,14 @@ use std::{
 };
 
 use hopd::{
-    files::dialects::{Format, Options},
+    files::{
+        build_table,
+        dialects::{Format, Options},
+    },
     link::Matching,
-    table::{FileTable, HostTable},
-    worker::{self, Driver, Shared, WorkerConfig},
+    resolve::Shared,
+    table::HostTable,
+    worker::{self, Driver, WorkerConfig},
 };
 
 static WORKER_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -53,7 +57,7 @@ fn table() -> HostTable {
         (Format::Netlify, "/old/:id/* /new/:id/:splat"),
     ];
     let build = |(format, text): (_, &str)| {
-        FileTable::build(text.as_bytes(), Options::new(format), Matching::Forgiving)
+        build_table(text.as_bytes(), Options::new(format), Matching::Forgiving)
     };
     HostTable {
         files: files.map(|file| Arc::new(build(file).0.unwrap())).into(),
@@ -90,7 +94,7 @@ fn a_hit_and_its_click_allocate_nothing() {
                 WorkerConfig {
                     listeners: vec![hopd::worker::Listener {
                         socket: listener,
-                        entrance: Default::default(),
+                        kind: Default::default(),
                         is_inherited: false,
                     }],
                     recorder: Some(recorder),

@@ -7,8 +7,9 @@ use std::{
 };
 
 use hopd::{
+    resolve::Shared,
     table::HostTable,
-    worker::{self, Driver, Listener, ListenerKind, Shared, WorkerConfig},
+    worker::{self, Driver, Listener, ListenerKind, Settings, WorkerConfig},
 };
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, ServerConfig,
@@ -31,14 +32,14 @@ fn a_panic_in_one_connection_spares_the_others() {
     for driver in [Driver::best(), Driver::Epoll] {
         let listeners = [false, true].map(|tls| Listener {
             socket: TcpListener::bind("127.0.0.1:0").unwrap(),
-            entrance: ListenerKind { tls, proxy_protocol: false },
+            kind: ListenerKind { tls, proxy_protocol: false },
             is_inherited: false,
         });
         let [mut bystander, mut victim] = listeners
             .each_ref()
             .map(|it| TcpStream::connect(it.socket.local_addr().unwrap()).unwrap());
-        let mut shared = Shared::alone(HostTable::default());
-        shared.settings.tls = Some(
+        let shared = Shared::alone(HostTable::default());
+        let tls = Some(
             ServerConfig::builder_with_provider(default_provider().into())
                 .with_safe_default_protocol_versions()
                 .unwrap()
@@ -48,7 +49,11 @@ fn a_panic_in_one_connection_spares_the_others() {
         );
         let (health, post) = (
             Arc::clone(&shared.health),
-            WorkerConfig { listeners: listeners.into(), ..WorkerConfig::default() },
+            WorkerConfig {
+                listeners: listeners.into(),
+                settings: Settings { tls, ..Settings::default() },
+                ..WorkerConfig::default()
+            },
         );
         let worker = std::thread::spawn(move || worker::run(shared.into(), driver, post, || {}));
 

@@ -1,23 +1,18 @@
 //! The workers' caches, as the admin listener reaches them.
 
-use std::sync::Arc;
-
 use futures_util::future::try_join_all;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    cache::{
-        EntryInfo, Purge,
-        coherence::{InspectRequest, Mailbox},
-    },
+    cache::{EntryInfo, coherence::InspectRequest},
     link::StoredKey,
-    origin::{Prefix, messages::FetchRequest},
+    origin::{Prefix, Purge, PurgeQueue, messages::FetchRequest},
 };
 
 #[derive(Clone)]
 pub struct Caches {
     pub workers: Vec<mpsc::Sender<InspectRequest>>,
-    pub fetcher: Option<(mpsc::Sender<FetchRequest>, Arc<Mailbox<Purge>>)>,
+    pub fetcher: Option<(mpsc::Sender<FetchRequest>, PurgeQueue)>,
 }
 
 impl Caches {
@@ -40,7 +35,7 @@ impl Caches {
         let Some((fetcher, purges)) = &self.fetcher else {
             return Ok(());
         };
-        purges.purge(Purge::Below(prefix));
+        purges.push(Purge::Below(prefix));
         let (reply, settled) = oneshot::channel();
         fetcher.send(FetchRequest::Settle(reply)).await?;
         settled.await?;

@@ -1,6 +1,5 @@
 //! One core's cache of the database and of origins. Nothing here owns a socket, a clock or a runtime.
 
-mod answers;
 pub mod coherence;
 pub mod dump;
 mod refresh;
@@ -9,21 +8,20 @@ mod trust;
 
 use std::{io, time::Duration};
 
-use self::{answers::Purges, trust::Epochs};
+use self::trust::Epochs;
 use crate::link::{Moment, StoredLink};
 
-pub use answers::Purge;
 pub use refresh::RefreshPolicy;
-pub use storage::{CacheEntry, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
+pub use storage::{CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
 pub use trust::Lifetimes;
 
 /// In a stamp's flags: it did not come from a read that edits were heard after.
-const UNCONFIRMED: u8 = 1;
+pub const UNCONFIRMED: u8 = 1;
 /// In a stamp's flags: a refresh has been asked for.
 const REFRESHING: u8 = 1 << 1;
 
 /// A stamp further than this in the future means that the clock was set back.
-const CLOCK_SLACK: Duration = Duration::from_secs(1);
+pub const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
@@ -57,7 +55,6 @@ pub struct StoreValue {
 pub struct Cache {
     pub fifo: Fifo,
     epochs: Epochs,
-    purges: Purges,
     pub lifetimes: Lifetimes,
     rng: fastrand::Rng,
 }
@@ -65,13 +62,7 @@ pub struct Cache {
 impl Cache {
     pub fn new(budget: usize, lifetimes: Lifetimes, seed: u64) -> io::Result<Self> {
         let rng = fastrand::Rng::with_seed(seed);
-        Ok(Self {
-            fifo: Fifo::new(budget)?,
-            epochs: Epochs::default(),
-            purges: Purges::default(),
-            lifetimes,
-            rng,
-        })
+        Ok(Self { fifo: Fifo::new(budget)?, epochs: Epochs::default(), lifetimes, rng })
     }
 
     pub fn standing(&self, entry: &CacheEntry, now: Moment) -> Freshness {

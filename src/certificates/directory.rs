@@ -18,10 +18,8 @@ use rustls_pki_types::{
 use tracing::{info, warn};
 use x509_cert::der::Decode;
 
-use crate::{
-    metrics::TlsMetrics,
-    protocol::tls::{ByName, Certificates, server_config},
-};
+use super::by_name::{ByName, Certificates};
+use crate::{metrics::TlsMetrics, protocol::tls::server_config};
 
 pub struct CertificateDirectory {
     path: PathBuf,
@@ -54,7 +52,7 @@ impl CertificateDirectory {
         if metrics.certificates.get() == 0 {
             warn!(directory = %directory.path.display(), "no usable certificate yet: give NAME.crt and NAME.key, or NAME/fullchain.pem and NAME/privkey.pem");
         }
-        let config = server_config(Arc::clone(&directory.certificates))?;
+        let config = server_config(directory.certificates.clone())?;
         Ok((directory, Arc::new(config)))
     }
 

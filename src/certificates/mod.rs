@@ -1,4 +1,8 @@
+//! The certificates that are served, and keeping them current.
+
+mod by_name;
 mod directory;
-pub mod watch;
+mod watch;
 
 pub use directory::CertificateDirectory;
+pub use watch::keep_current;

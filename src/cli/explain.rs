@@ -91,11 +91,7 @@ impl Explain {
 
     async fn explain(&self, database: Option<&Client>) -> anyhow::Result<Explanation> {
         let (mut table, watched) = (
-            HostTable {
-                origins: self.origins.rules()?.into(),
-                linkctrl: self.attached.settings(),
-                ..self.files.empty_table()
-            },
+            HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
             self.files.watched()?,
         );
         for (index, file) in watched.iter().enumerate() {
@@ -128,6 +124,7 @@ impl Explain {
         };
         explain(
             &table,
+            &self.origins.rules()?,
             &watched.into_iter().map(|file| file.path).collect::<Vec<_>>(),
             database,
             ask,

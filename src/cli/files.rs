@@ -163,7 +163,7 @@ impl Files {
             root_target: self.root_target.clone(),
             not_found_target: self.not_found_target.clone(),
             bots: self.bots,
-            signer: None,
+            signing_key: None,
         }
     }
 

@@ -17,7 +17,7 @@ use crate::{
     http::{self, Pages, TrustedProxies},
     linkctrl::Attached,
     origin::OriginFlags,
-    protocol::MAX_HEADERS,
+    protocol::http1::MAX_HEADERS,
     system::cores::Cores,
     table::HostTable,
     values::{self, Usage},
@@ -130,14 +130,13 @@ impl Serve {
             files,
             tiers,
             clicks: self.clicks.config(),
-            table: HostTable {
-                origins: origins.into(),
-                linkctrl: self.attached.settings(),
-                ..self.files.empty_table()
-            },
+            origins: origins.into(),
+            pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
+            table: HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
             listen: network.listen(),
             admin_token: network.admin_token()?,
             dns_server: network.dns_server,
+            trusted_proxies: TrustedProxies(network.trusted_proxy),
             cores,
             driver: host.driver,
             max_connections: limits.max_connections.map(Into::into),
@@ -150,8 +149,6 @@ impl Serve {
                 },
                 request_timeout: limits.request_timeout,
                 idle_timeout: limits.idle_timeout,
-                trusted_proxies: TrustedProxies(network.trusted_proxy),
-                pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
                 ..worker::Settings::default()
             },
         })

@@ -1,61 +1,64 @@
-//! What a worker notes of a click.
+//! A worker's part in clicks: which answers count as one, and what is noted about each.
 
-use super::{Arrival, ClickedEntry, RawClick};
+use super::{Arrival, ClickedEntry, RawClick, Recorder};
 use crate::{
-    link::{Verdict, query},
-    protocol::Request,
-    resolve::{Flow, Session},
-    table::{Decision, MatchSource},
+    http::Request,
+    link::{Moment, Verdict, query},
+    metrics::WorkerMetrics,
+    table::{Decision, MatchSource, Scratch},
     visitor::RequestVisitor,
 };
 
-impl Flow<'_> {
+impl Recorder {
+    /// Queues a click, if the decision counts as one. `scratch` is as the decision left it.
     #[inline(always)]
-    pub fn record_click(&mut self, found: &Decision, visitor: &RequestVisitor, session: &Session) {
-        let (Some(recorder), Some((status, choice))) =
-            (&mut self.recorder, found.verdict.as_click())
-        else {
-            return;
-        };
+    pub fn record_decision(
+        &mut self,
+        decision: &Decision,
+        scratch: &mut Scratch,
+        visitor: &RequestVisitor,
+        (arrived_at, now): (Moment, Moment),
+        metrics: &WorkerMetrics,
+    ) {
+        let Some((status, choice)) = decision.verdict.as_click() else { return };
         let Request { path, query, user_agent, accept_language, .. } = *visitor.request;
         let attribution =
-            self.scratch.attribution.filter(|_| matches!(found.by, MatchSource::Link(..)));
-        let (subject, source) = match found.by {
+            scratch.attribution.filter(|_| matches!(decision.by, MatchSource::Link(..)));
+        let (subject, source) = match decision.by {
             MatchSource::File(file, entry) => {
                 (ClickedEntry::FileEntry { file: file as u32, line: entry.line }, entry.source)
             }
             MatchSource::Link(domain, link) => {
-                (ClickedEntry::Link(link.id), self.scratch.name_of(domain, link, path))
+                (ClickedEntry::Link(link.id), scratch.name_of(domain, link, path))
             }
             MatchSource::Root | MatchSource::Path | MatchSource::Nothing => return,
         };
-        let at = session.errands.as_ref().map_or(self.now, |errands| errands.since);
         let is_qr =
             |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
         let is_from_qr_code =
             query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr)
                 && (attribution.is_none() || query::is_valid(query));
-        let (waited_micros, client) = (self.now.since(at).as_micros() as u32, visitor.address());
-        if !recorder.record(&RawClick {
-            at,
+        let click = RawClick {
+            at: arrived_at,
             subject,
             source,
             status,
             choice,
-            waited_micros,
-            client,
+            waited_micros: now.since(arrived_at).as_micros() as u32,
+            client: visitor.address(),
             user_agent,
             accept_language,
             referer: visitor.referrer(),
             is_from_qr_code,
-            arrival: match found.verdict {
+            arrival: match decision.verdict {
                 Verdict::Admitted(_) => Arrival::Form,
                 _ if visitor.is_navigation() => Arrival::Navigation,
                 _ => Arrival::Background,
             },
             attribution,
-        }) {
-            self.metrics.click_queue_overflow.add(1);
+        };
+        if !self.record(&click) {
+            metrics.click_queue_overflow.add(1);
         }
     }
 }

@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, ensure};
 use socket2::{Domain, Socket, Type};
 
-use crate::worker::{Listener, ListenerKind, Settings};
+use crate::{
+    http::TrustedProxies,
+    worker::{Listener, ListenerKind, Settings},
+};
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -50,18 +53,14 @@ impl Sockets {
             )
         }));
         let mut addresses = listen.addresses.clone();
-        addresses.retain(|(_, entrance)| inherited.iter().all(|(_, kind)| kind != entrance));
+        addresses.retain(|(_, kind)| inherited.iter().all(|(_, other)| other != kind));
         if addresses.is_empty() && inherited.is_empty() {
             addresses.push((DEFAULT_ADDRESS.into(), ListenerKind::default()));
         }
         let mut by_worker = bind(&addresses, workers)?;
         for listeners in &mut by_worker {
-            for &(ref socket, entrance) in &inherited {
-                listeners.push(Listener {
-                    socket: socket.try_clone()?,
-                    entrance,
-                    is_inherited: true,
-                });
+            for &(ref socket, kind) in &inherited {
+                listeners.push(Listener { socket: socket.try_clone()?, kind, is_inherited: true });
             }
         }
         let admin = match admin.pop() {
@@ -78,11 +77,11 @@ impl Sockets {
     }
 
     /// Refuses a listener that could serve nobody.
-    pub fn check(&self, settings: &Settings) -> anyhow::Result<()> {
-        for Listener { entrance, .. } in self.of_one_worker() {
-            ensure!(!entrance.tls || settings.tls.is_some(), "a TLS listener needs --tls-dir");
+    pub fn check(&self, settings: &Settings, proxies: &TrustedProxies) -> anyhow::Result<()> {
+        for Listener { kind, .. } in self.of_one_worker() {
+            ensure!(!kind.tls || settings.tls.is_some(), "a TLS listener needs --tls-dir");
             ensure!(
-                !entrance.proxy_protocol || !settings.trusted_proxies.0.is_empty(),
+                !kind.proxy_protocol || !proxies.0.is_empty(),
                 "a PROXY listener needs --trusted-proxy"
             );
         }
@@ -102,7 +101,7 @@ fn bind(
     workers: usize,
 ) -> anyhow::Result<Vec<Vec<Listener>>> {
     let mut by_worker: Vec<Vec<_>> = (0..workers).map(|_| Vec::new()).collect();
-    for &(requested, entrance) in addresses {
+    for &(requested, kind) in addresses {
         // `[::]` takes IPv4 too, unless IPv4 has a listener of its own on that port.
         let only_v6 = addresses.iter().any(|(it, _)| it.is_ipv4() && it.port() == requested.port());
         let mut address = requested;
@@ -110,7 +109,7 @@ fn bind(
             let socket =
                 listen(address, only_v6, index == 0).with_context(|| cannot_listen(requested))?;
             address = socket.local_addr()?;
-            listeners.push(Listener { socket, entrance, is_inherited: false });
+            listeners.push(Listener { socket, kind, is_inherited: false });
         }
     }
     Ok(by_worker)

@@ -28,11 +28,14 @@ use crate::{
     certificates::CertificateDirectory,
     clicks::{self, Pipeline},
     files::reload::{Reloader, WatchedFile},
+    http::{Pages, TrustedProxies},
     metrics::{Features, Metrics},
+    origin::OriginRules,
+    resolve::Shared,
     system::cores::{self, Cores, Priority},
     table::{DomainState, HostTable, Published},
     visitor::Agents,
-    worker::{self, Driver, Shared, WorkerConfig},
+    worker::{self, Driver, WorkerConfig},
 };
 
 pub use listeners::Listen;
@@ -41,6 +44,9 @@ pub struct Config {
     pub files: Vec<WatchedFile>,
     /// The host table before any file is in it.
     pub table: HostTable,
+    pub origins: Arc<OriginRules>,
+    pub pages: Pages,
+    pub trusted_proxies: TrustedProxies,
     pub tiers: stores::Config,
     pub clicks: clicks::Config,
     pub listen: Listen,
@@ -59,7 +65,7 @@ impl Config {
             postgres: database.is_some(),
             redis: database.is_some_and(|it| it.redis.is_some()),
             clicks: self.click_store().is_some() || self.clicks.log.is_some(),
-            origin: !self.table.origins.is_empty(),
+            origin: !self.origins.is_empty(),
         }
     }
 
@@ -91,7 +97,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let (hangups, stores) = (Hangups::hear()?, config.stores());
     let (click_store, file_names) = (config.click_store(), config.file_names());
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
-    let (workers, origins) = (cores.workers.len(), table.origins.iter().count());
+    let (workers, origins) = (cores.workers.len(), config.origins.iter().count());
     if stores.postgres {
         table.database = DomainState::Unread;
     }
@@ -119,6 +125,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         &mut running,
         cores.backend,
         config.dns_server,
+        &config.origins,
         &salts,
         &table,
         &metrics,
@@ -127,7 +134,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
 
     let stops = Stops::hear()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
-    sockets.check(&settings)?;
+    sockets.check(&settings, &config.trusted_proxies)?;
     settings.connections_per_worker = descriptors::connections_per_worker(
         config.max_connections,
         workers,
@@ -166,7 +173,9 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     tiers.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
 
     let shared = Arc::new(Shared {
-        settings,
+        origins: config.origins,
+        pages: config.pages,
+        trusted_proxies: config.trusted_proxies,
         table,
         metrics,
         health: Arc::clone(&running.health),
@@ -174,8 +183,13 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     });
     let (mut lines, mut recorders) = (tiers.lines.into_iter(), recorders.into_iter());
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
-        let post =
-            WorkerConfig { index, listeners, line: lines.next(), recorder: recorders.next() };
+        let post = WorkerConfig {
+            index,
+            listeners,
+            settings: settings.clone(),
+            stores: lines.next(),
+            recorder: recorders.next(),
+        };
         running.start_worker(Arc::clone(&shared), driver, cpu, post)?;
     }
     running.helping.ready().await?;

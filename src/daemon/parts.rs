@@ -9,13 +9,14 @@ use super::running::Running;
 use crate::{
     admin::{self, Admin},
     cache::dump::writer::{DumpHandle, Dumper},
-    certificates::{CertificateDirectory, watch},
+    certificates::{CertificateDirectory, keep_current},
     clicks::{Pipeline, Recorder},
     link::Host,
     metrics::Metrics,
     origin::fetcher,
+    resolve::Shared,
     system::cores::{self, Priority},
-    worker::{self, Driver, Shared, WorkerConfig},
+    worker::{self, Driver, WorkerConfig},
 };
 
 impl Running {
@@ -96,7 +97,7 @@ impl Running {
         let (look, nudges) = mpsc::sync_channel(1);
         self.look_at_certificates = Some(look);
         self.start_helper("certificates", Priority::Slow, move || {
-            watch::keep_current(directory, nudges, metrics);
+            keep_current(directory, nudges, metrics);
             Ok(())
         })
     }

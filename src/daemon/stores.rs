@@ -15,21 +15,22 @@ use crate::{
             writer::{DumpHandle, Dumper},
         },
     },
-    database::backend::{self, Backend, BackendOutputs},
-    gates::{GateQueues, Passwords},
+    database::backend::{self, Backend, BackendOutputs, essential_task},
+    gates::{self, Passwords},
     link::Host,
     metrics::Metrics,
-    origin::{OriginChannels, fetcher},
+    origin::{OriginChannels, OriginRules, PurgeQueue, fetcher},
     resolve::{StoreChannels, Throttle},
     table::Published,
     visitor::Salts,
+    worker::Inboxes,
 };
 
 /// Messages that a worker may fall behind by. Past it, its whole cache is distrusted.
 const MAILBOX_CAPACITY: usize = 4096;
 /// Wants on their way to the backend, and orders to the fetcher.
 const WANTS_CAPACITY: usize = 16_384;
-const PETITIONS_CAPACITY: usize = 4096;
+
 const CERTIFICATE_ASKS_CAPACITY: usize = 64;
 /// How long the start waits for Postgres before it serves without.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -48,7 +49,7 @@ pub struct Config {
 /// All empty where only files are served.
 #[derive(Default)]
 pub(super) struct Started {
-    pub lines: Vec<StoreChannels>,
+    pub lines: Vec<(StoreChannels, Inboxes)>,
     pub throttle: Option<Throttle>,
     pub caches: Option<Caches>,
     pub dumping: Option<(Dumper, DumpHandle)>,
@@ -62,23 +63,21 @@ pub(super) async fn start(
     running: &mut Running,
     backend_cpu: usize,
     dns_server: Option<SocketAddr>,
+    rules: &Arc<OriginRules>,
     salts: &Arc<Salts>,
     table: &Arc<Published>,
     metrics: &Arc<Metrics>,
 ) -> anyhow::Result<Started> {
     let Config { backend, lifetimes, cache_bytes, state_dir, .. } = config;
-    let rules = Arc::clone(&table.load().origins);
+
     if backend.is_none() && rules.is_empty() {
         return Ok(Started::default());
     }
     let (wants, wants_receiver) = mpsc::channel(WANTS_CAPACITY);
-    let (petitions, petitions_receiver) = mpsc::channel(PETITIONS_CAPACITY);
-    let (best_effort, best_effort_receiver) = mpsc::channel(PETITIONS_CAPACITY);
-    let petitions_receiver =
-        GateQueues { gates: petitions_receiver, best_effort: best_effort_receiver };
+    let (gate_client, gate_queues) = gates::channels();
     let (certificate_asks, asked) = mpsc::channel(CERTIFICATE_ASKS_CAPACITY);
     let (orders, orders_receiver) = mpsc::channel(WANTS_CAPACITY);
-    let purges = (!rules.is_empty()).then(|| Arc::new(Mailbox::new(MAILBOX_CAPACITY)));
+    let purges = (!rules.is_empty()).then(|| PurgeQueue::new(MAILBOX_CAPACITY));
     let waits =
         backend.as_ref().map_or(Duration::ZERO, |it| it.timeouts.postgres + it.timeouts.redis);
 
@@ -87,22 +86,20 @@ pub(super) async fn start(
             (mpsc::channel(1), mpsc::channel(1));
         let line = StoreChannels {
             mailbox: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
-            wants: wants.clone(),
-            petitions: petitions.clone(),
-            best_effort: best_effort.clone(),
+            lookups: wants.clone(),
+            gates: gate_client.clone(),
             certificate_asks: certificate_asks.clone(),
             origin: purges.as_ref().map(|_| OriginChannels {
-                news: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
-                orders: orders.clone(),
+                updates: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
+                fetches: orders.clone(),
             }),
-            dump_requests,
-            inspections,
             dump: None,
             cache_bytes,
             lifetimes,
-            patience: 2 * waits + Duration::from_secs(1),
+            lookup_timeout: 2 * waits + Duration::from_secs(1),
         };
-        (line, dump_sender, inspector)
+        let inboxes = Inboxes::new(&line, dump_requests, inspections);
+        ((line, inboxes), dump_sender, inspector)
     };
     let (mut lines, dump_senders, inspectors): (Vec<_>, _, _) =
         metrics.workers.iter().map(line).collect();
@@ -117,14 +114,14 @@ pub(super) async fn start(
         Arc::clone(metrics),
     );
     let (head, dump) = dumper.read().map(|(head, bytes)| (head, Arc::new(bytes))).unzip();
-    lines.iter_mut().for_each(|line| line.dump = dump.clone());
+    lines.iter_mut().for_each(|(line, _)| line.dump = dump.clone());
 
     let mut started = Started::default();
     if let Some(backend) = backend {
         let pool = AdminPool::new(Arc::clone(&backend.database));
         let outlets = BackendOutputs {
-            mailboxes: lines.iter().map(|line| Arc::clone(&line.mailbox)).collect(),
-            purges: purges.clone(),
+            mailboxes: lines.iter().map(|(line, _)| Arc::clone(&line.mailbox)).collect(),
+            observer: purges.clone().map(|it| Box::new(it) as _),
             journal: journal.clone(),
             salts: Arc::clone(salts),
             table: Arc::clone(table),
@@ -141,7 +138,11 @@ pub(super) async fn start(
                 _ = timeout(FIRST_CONTACT, starting.started()).await;
                 ready()
             });
-            backend.run(wants_receiver, petitions_receiver, passwords).await
+            let gates = gates::run(Rc::clone(&backend), gate_queues, passwords);
+            tokio::select! {
+                error = essential_task("gates", gates) => error,
+                error = backend.run(wants_receiver) => error,
+            }
         })?;
         running.lasting.ready().await?;
         let replica = Arc::new(Replica {
@@ -157,11 +158,11 @@ pub(super) async fn start(
     }
 
     let fetcher = purges.map(|purges| fetcher::Config {
-        rules,
+        rules: Arc::clone(rules),
         orders: orders_receiver,
         cores: lines
             .iter()
-            .filter_map(|line| Some(Arc::clone(&line.origin.as_ref()?.news)))
+            .filter_map(|(line, _)| Some(Arc::clone(&line.origin.as_ref()?.updates)))
             .collect(),
         purges,
         journal: journal.clone(),

@@ -5,11 +5,10 @@ use std::cell::Cell;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::link::{
-    GeoLevel, Host, Matching, Moment, Note, Record, Scheme, Verdict, Visit, Visitor, WrittenDomain,
+    Matching, Moment, Note, Record, Scheme, Verdict, Visit, Visitor, WrittenDomain,
     fields::Supplied,
     key,
     pattern::{Pattern, Scratch, Subject},
-    routing::places_in,
 };
 
 /// The host of a request that names none. Nobody can own it.
@@ -57,25 +56,6 @@ impl SelfRedirectDetector {
 }
 
 impl Entry {
-    pub fn host(&self) -> Option<&Host> {
-        match self {
-            Self::Link(record, _) => record.source.host.as_ref(),
-            Self::Pattern(pattern) => Some(&pattern.origin.as_ref()?.host),
-            Self::Domain(_) => None,
-        }
-    }
-
-    /// The kinds of place that its conditions name.
-    pub fn places(&self) -> Vec<GeoLevel> {
-        match self {
-            Self::Link(record, _) if record.controls.is_some() => {
-                record.snapshot().program.places().collect()
-            }
-            Self::Pattern(pattern) => places_in(&pattern.conditions.compiled).collect(),
-            _ => Vec::new(),
-        }
-    }
-
     /// A URL that it should match, with `filler` wherever a pattern takes anything.
     pub fn example_url(&self, subject: Subject, filler: &str) -> Option<String> {
         const NOT_IN_DECODED: &AsciiSet = &NOT_SENT.add(b'%').add(b'?').add(b'#');

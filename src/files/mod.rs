@@ -1,3 +1,6 @@
+//! Link files: reading each dialect, building a table from it, reloading it, and `hopd check`.
+
+mod build;
 pub mod check;
 pub mod dialects;
 mod entry;
@@ -6,5 +9,6 @@ mod limits;
 mod problem;
 pub mod reload;
 
+pub use build::{build_table, build_table_observed};
 pub use entry::{Entry, NOT_SENT};
 pub use problem::{Problem, Severity};

@@ -1,8 +1,30 @@
+//! Gates: signatures, passwords, confirmation and click limits. Sequential splits and the
+//! `returning` condition are here too, since they also need an answer from the backend.
+//!
+//! | File | Runs on | Job |
+//! | --- | --- | --- |
+//! | `decide.rs` | a worker | decides, or says which question must be answered first |
+//! | `pending.rs` | a worker | sends that question, and keeps the answers for the request |
+//! | `messages.rs` | both | the question and its answer |
+//! | `task.rs` | the backend | receives questions, and passes each to one of the files below |
+//! | `passwords.rs`, `spending.rs`, `secrets.rs`, `returning.rs` | the backend | one kind of question each |
+//! | `signature.rs` | both | signing, and checking a signature |
+//!
+//! Whatever fails on the way leaves the gate undecided, which answers 503. A failure never opens one.
+
+mod decide;
+mod messages;
 mod passwords;
+mod pending;
 mod returning;
-pub mod secrets;
+mod secrets;
+mod signature;
 mod spending;
 pub mod task;
 
+pub use decide::GateResults;
+pub use messages::{Admission, GateClient, GateQueues, GateRequest, GatedLink, channels};
 pub use passwords::Passwords;
-pub use task::{GateQueues, write_timeouts};
+pub use pending::PendingGate;
+pub use signature::{Signature, Signer};
+pub use task::run;

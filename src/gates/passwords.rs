@@ -5,10 +5,10 @@ use std::{sync::mpsc, time::Duration};
 use tokio::{sync::oneshot, time::timeout};
 use tracing::warn;
 
+use super::{Admission, GateRequest};
 use crate::{
-    cache::coherence::GateRequest,
     database::{backend::Backend, native::Attempts},
-    link::{Admission, MAX_PASSWORD_BYTES, PasswordHash, query},
+    link::{MAX_PASSWORD_BYTES, PasswordHash, query},
     system::cores::Priority,
 };
 
@@ -44,34 +44,34 @@ impl Passwords {
     pub(super) async fn check(
         &self,
         backend: &Backend,
-        petition: &GateRequest,
+        request: &GateRequest,
     ) -> Result<(), Admission> {
         let is_attached = backend.is_attached();
         let hash = match is_attached {
-            true => self.linkctrls.take(backend, petition).await?,
-            false => self.ours.take(backend, petition).await?,
+            true => self.linkctrls.take(backend, request).await?,
+            false => self.ours.take(backend, request).await?,
         };
         let Some(hash) = hash else { return Ok(()) };
         // LinkCtrl reads the query as part of the form, and takes no password from a form that it cannot read.
-        let is_readable = !is_attached || query::is_valid(&petition.query);
-        let is_right = if is_readable { self.verify(petition, &hash).await } else { Some(false) };
+        let is_readable = !is_attached || query::is_valid(&request.query);
+        let is_right = if is_readable { self.verify(request, &hash).await } else { Some(false) };
         match (is_right, is_attached) {
             (Some(false), _) => return Err(Admission::WrongPassword),
-            (_, true) => self.linkctrls.refund(backend, petition).await,
-            (_, false) => self.ours.refund(backend, petition).await,
+            (_, true) => self.linkctrls.refund(backend, request).await,
+            (_, false) => self.ours.refund(backend, request).await,
         }
         is_right.map(drop).ok_or(Admission::Undecided)
     }
 
-    async fn verify(&self, petition: &GateRequest, hash: &str) -> Option<bool> {
+    async fn verify(&self, request: &GateRequest, hash: &str) -> Option<bool> {
         let hash = PasswordHash::parse(hash)
-            .inspect_err(|why| warn!(link = %petition.link, "its password_hash {why}"))
+            .inspect_err(|why| warn!(link = %request.link.id, "its password_hash {why}"))
             .ok()?;
-        if !(1..=MAX_PASSWORD_BYTES).contains(&petition.password.len()) {
+        if !(1..=MAX_PASSWORD_BYTES).contains(&request.password.len()) {
             return Some(false);
         }
         let (reply, is_right) = oneshot::channel();
-        self.hasher.try_send((hash, petition.password.clone(), reply)).ok()?;
+        self.hasher.try_send((hash, request.password.clone(), reply)).ok()?;
         timeout(LONGEST_WAIT, is_right).await.ok()?.ok()
     }
 }

@@ -2,28 +2,29 @@
 
 use tokio::time::timeout;
 
+use super::GateRequest;
 use crate::{
-    cache::coherence::GateRequest,
     database::{backend::Backend, redis::Seen},
     link::Moment,
 };
 
-pub(super) async fn is_returning(backend: &Backend, petition: &GateRequest) -> Option<bool> {
+pub(super) async fn is_returning(backend: &Backend, request: &GateRequest) -> Option<bool> {
     let mut tier = backend.redis_tier()?;
-    timeout(backend.timeouts.redis, tier.has_seen(seen(backend, petition))).await.ok()?.ok()
+    timeout(backend.timeouts.redis, tier.has_seen(seen(backend, request))).await.ok()?.ok()
 }
 
-pub(super) async fn remember(backend: &Backend, petition: &GateRequest) -> Option<()> {
+pub(super) async fn remember(backend: &Backend, request: &GateRequest) -> Option<()> {
     let mut tier = backend.redis_tier()?;
-    timeout(backend.timeouts.invalidation, tier.remember(seen(backend, petition))).await.ok()?.ok()
+    timeout(backend.timeouts.invalidation, tier.remember(seen(backend, request))).await.ok()?.ok()
 }
 
-fn seen(backend: &Backend, petition: &GateRequest) -> Seen {
+fn seen(backend: &Backend, request: &GateRequest) -> Seen {
     let (at, install) = (Moment::now(), backend.install.borrow().unwrap_or_default());
-    let scope = if install.is_linkctrl() { petition.workspace } else { install.id };
+    let scope =
+        if install.is_linkctrl() { request.link.tenant.unwrap_or_default() } else { install.id };
     Seen {
-        link: petition.link,
+        link: request.link.id,
         at,
-        visitor: backend.salts.visitor_hash(at, Some(petition.client), &petition.user_agent, scope),
+        visitor: backend.salts.visitor_hash(at, Some(request.client), &request.user_agent, scope),
     }
 }

@@ -6,11 +6,10 @@ use hashbrown::HashMap;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::write_timeouts;
+use super::{GateRequest, Signature};
 use crate::{
-    cache::coherence::GateRequest,
     database::backend::{Backend, LazyConnection},
-    link::{Moment, Signature, Signer},
+    link::{Moment, SigningKey},
     linkctrl::gates,
 };
 
@@ -28,15 +27,16 @@ pub struct TenantSecrets {
 }
 
 impl TenantSecrets {
-    pub async fn check(&self, backend: &Backend, petition: &GateRequest) -> Signature {
-        let Some(secret) = self.secret(backend, petition.workspace).await else {
+    pub async fn check(&self, backend: &Backend, request: &GateRequest) -> Signature {
+        let Some(secret) = self.secret(backend, request.link.tenant.unwrap_or_default()).await
+        else {
             return Signature::Undecided;
         };
-        let (domain, key) = petition.key.parts().unwrap_or_default();
-        Signature::of(
-            secret.map(|secret| Signer { domain, secret }).as_ref(),
+        let (domain, key) = request.link.key.parts().unwrap_or_default();
+        Signature::check(
+            secret.map(|secret| SigningKey { domain, secret }).as_ref(),
             key.as_bytes(),
-            &petition.query,
+            &request.query,
             Moment::now(),
         )
     }
@@ -58,7 +58,7 @@ impl TenantSecrets {
             Ok(secret)
         };
         match kept() {
-            None => self.session.run_soon(backend, write_timeouts(backend), read).await.ok(),
+            None => self.session.run_soon(backend, backend.gate_timeouts(), read).await.ok(),
             kept => kept,
         }
     }

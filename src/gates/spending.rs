@@ -12,7 +12,6 @@ use tokio::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::write_timeouts;
 use crate::{
     database::{
         backend::{Backend, LazyConnection},
@@ -35,7 +34,7 @@ const MAX_ASIDE_OF_A_LINK: usize = 1024;
 /// Dropping it leaves its gate undecided.
 pub(super) struct SpendRequest {
     pub link: Uuid,
-    pub pass: GateCheck,
+    pub check: GateCheck,
     pub since: Instant,
     /// The turn, or `None` if the link is spent.
     pub reply: oneshot::Sender<Option<u64>>,
@@ -50,7 +49,7 @@ struct Spender<'a> {
 }
 
 pub(super) async fn run(backend: &Backend, mut queue: mpsc::Receiver<SpendRequest>) {
-    let timeouts = Timeouts { lock: LOCK_WAIT, ..write_timeouts(backend) };
+    let timeouts = Timeouts { lock: LOCK_WAIT, ..backend.gate_timeouts() };
     let mut turnstile = Spender {
         backend,
         session: LazyConnection::default(),
@@ -86,7 +85,7 @@ impl Spender<'_> {
             self.session.run(self.backend, self.timeouts, ask).await.unwrap_or_default();
         locked.sort();
         let is_locked =
-            |it: &mut SpendRequest| !it.pass.only_looks && locked.binary_search(&it.link).is_ok();
+            |it: &mut SpendRequest| !it.check.is_dry_run && locked.binary_search(&it.link).is_ok();
         self.set_aside(batch.extract_if(.., is_locked).collect());
 
         // A lock that the question cannot see, or that was taken since, is found link by link.
@@ -103,7 +102,7 @@ impl Spender<'_> {
         if batch.is_empty() {
             return batch;
         }
-        let visitors: Vec<_> = batch.iter().map(|it| (it.link, it.pass)).collect();
+        let visitors: Vec<_> = batch.iter().map(|it| (it.link, it.check)).collect();
         let schema = self.backend.installed().await.schema;
         let pass = async |client: &_| gates::pass(client, schema, &visitors).await;
         match self.session.run_soon(self.backend, self.timeouts, pass).await {

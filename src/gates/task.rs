@@ -1,4 +1,4 @@
-//! Answers what a worker cannot decide alone. Whatever fails here is undecided, never open.
+//! The backend's task for gates: it takes the workers' questions, and answers many at a time.
 
 use std::rc::Rc;
 
@@ -9,91 +9,84 @@ use tokio::{
 };
 
 use super::{
-    Passwords, returning,
+    Admission, GateQueues, GateRequest, Passwords,
+    messages::GateResult,
+    returning,
     secrets::TenantSecrets,
     spending::{self, SpendRequest},
 };
 use crate::{
-    cache::coherence::{GateRequest, GateResult},
-    database::{backend::Backend, postgres::Timeouts},
-    link::{Admission, GateCheck, GateQuestion},
+    database::backend::Backend,
+    link::{GateCheck, GateQuestion},
 };
 
-/// Past this many petitions in hand, more wait in their channel, and past its size get 503.
-const MAX_OPEN: usize = 4096;
-/// What workers ask. Each kind has its own room, so that a flood of the second costs the first nothing.
-pub struct GateQueues {
-    pub gates: mpsc::Receiver<GateRequest>,
-    /// Whether a visitor is returning, which has an answer by default.
-    pub best_effort: mpsc::Receiver<GateRequest>,
+/// How many questions are worked on at once. Further ones wait in their queue.
+const MAX_IN_PROGRESS: usize = 4096;
+
+struct GateTask {
+    backend: Rc<Backend>,
+    passwords: Passwords,
+    secrets: TenantSecrets,
+    spender: mpsc::Sender<SpendRequest>,
 }
 
-pub async fn run(backend: Rc<Backend>, petitions: GateQueues, passwords: Passwords) {
-    let ((turnstile, queue), signatures) = (mpsc::channel(MAX_OPEN), TenantSecrets::default());
-    let hear = async |mut petitions: mpsc::Receiver<GateRequest>, room: usize| {
-        let mut open = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                Some(petition) = petitions.recv(), if open.len() < room => open.push(rule(&backend, &passwords, &signatures, &turnstile, petition)),
-                Some(()) = open.next() => {}
-                else => break,
-            }
-        }
-    };
+pub async fn run(backend: Rc<Backend>, queues: GateQueues, passwords: Passwords) {
+    let (spender, to_spend) = mpsc::channel(MAX_IN_PROGRESS);
+    let task = GateTask { backend, passwords, secrets: TenantSecrets::default(), spender };
     tokio::join!(
-        hear(petitions.gates, MAX_OPEN),
-        spending::run(&backend, queue),
-        hear(petitions.best_effort, MAX_OPEN / 4),
+        task.serve(queues.gates, MAX_IN_PROGRESS),
+        spending::run(&task.backend, to_spend),
+        task.serve(queues.returning, MAX_IN_PROGRESS / 4),
     );
 }
 
-async fn rule(
-    backend: &Backend,
-    passwords: &Passwords,
-    signatures: &TenantSecrets,
-    turnstile: &mpsc::Sender<SpendRequest>,
-    petition: GateRequest,
-) {
-    let ruling = match petition.question {
-        GateQuestion::IsReturning => GateResult::IsReturning(
-            returning::is_returning(backend, &petition).await.unwrap_or(false),
-        ),
-        GateQuestion::Remember => {
-            returning::remember(backend, &petition).await;
-            return;
+impl GateTask {
+    async fn serve(&self, mut queue: mpsc::Receiver<GateRequest>, limit: usize) {
+        let mut in_progress = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some(request) = queue.recv(), if in_progress.len() < limit => in_progress.push(self.answer(request)),
+                Some(()) = in_progress.next() => {}
+                else => break,
+            }
         }
-        GateQuestion::IsSigned => GateResult::Signature(signatures.check(backend, &petition).await),
-        GateQuestion::MayPass(pass) => {
-            let clearance = clear(backend, passwords, turnstile, &petition, pass).await;
-            GateResult::Admission(pass, clearance.unwrap_or(Admission::Undecided))
+    }
+
+    async fn answer(&self, request: GateRequest) {
+        let backend = &self.backend;
+        let result = match request.question {
+            GateQuestion::IsReturning => GateResult::IsReturning(
+                returning::is_returning(backend, &request).await.unwrap_or(false),
+            ),
+            GateQuestion::Remember => {
+                returning::remember(backend, &request).await;
+                return;
+            }
+            GateQuestion::IsSigned => {
+                GateResult::Signature(self.secrets.check(backend, &request).await)
+            }
+            GateQuestion::MayPass(check) => GateResult::Admission(
+                check,
+                self.admit(&request, check).await.unwrap_or(Admission::Undecided),
+            ),
+        };
+        _ = request.reply.send(result);
+    }
+
+    /// Checks the password first, so that a wrong one spends no click.
+    async fn admit(&self, request: &GateRequest, check: GateCheck) -> Option<Admission> {
+        if self.backend.coordinator.borrow().is_outage() {
+            return None;
         }
-    };
-    _ = petition.reply.send(ruling);
-}
-
-async fn clear(
-    backend: &Backend,
-    passwords: &Passwords,
-    turnstile: &mpsc::Sender<SpendRequest>,
-    petition: &GateRequest,
-    pass: GateCheck,
-) -> Option<Admission> {
-    if backend.coordinator.borrow().is_outage() {
-        return None;
+        if check.checks_password
+            && let Err(refusal) = self.passwords.check(&self.backend, request).await
+        {
+            return Some(refusal);
+        }
+        let (reply, spent) = oneshot::channel();
+        self.spender
+            .try_send(SpendRequest { link: request.link.id, check, since: Instant::now(), reply })
+            .ok()?;
+        Some(spent.await.ok()?.map_or(Admission::Spent, |rotation| Admission::Granted { rotation }))
     }
-    if pass.checks_password
-        && let Err(refusal) = passwords.check(backend, petition).await
-    {
-        return Some(refusal);
-    }
-    let (reply, turn) = oneshot::channel();
-    turnstile
-        .try_send(SpendRequest { link: petition.link, pass, since: Instant::now(), reply })
-        .ok()?;
-    Some(turn.await.ok()?.map_or(Admission::Spent, |turn| Admission::Granted { turn }))
-}
-
-/// Longer than a lookup's: it waits for the disk, and giving up on the commit may cost the visitor a click.
-pub fn write_timeouts(backend: &Backend) -> Timeouts {
-    Timeouts::within(4 * backend.timeouts.postgres)
 }

@@ -1,6 +1,6 @@
 //! Every answer that is not a redirect, rendered once at start.
 
-use super::RequestError;
+use super::{Headers, RequestError, Response, reason_phrase};
 
 const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -9,43 +9,48 @@ const JSON: &str = "application/json";
 /// The hidden field in which a form carries the host that its visitor came from.
 pub const REFERRER_FIELD: &str = "hopd_referrer";
 
-#[derive(Debug, Clone)]
+/// A response with a body, in a form that can be kept.
+#[derive(Debug, Clone, Default)]
 pub struct Page {
-    /// The status line and the headers that never change.
-    pub head: String,
+    pub status: u16,
+    /// In the form that [`Headers`] reads.
+    pub headers: Vec<u8>,
     pub body: Vec<u8>,
 }
 
 impl Page {
-    fn new(status: &str, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
+    fn new(status: u16, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
         let body = body.into();
-        let head = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
-             Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
-             X-Robots-Tag: noindex, nofollow\r\n",
+        let headers = format!(
+            "Content-Type: {content_type}\r\nContent-Length: {}\r\nCache-Control: no-store\r\n\
+             X-Content-Type-Options: nosniff\r\nX-Robots-Tag: noindex, nofollow\r\n",
             body.len()
         );
-        Self { head, body }
+        Self { status, headers: headers.into(), body }
     }
 
-    fn plain(status: &str) -> Self {
-        Self::text(status, status)
+    fn plain(status: u16) -> Self {
+        Self::text(status, &format!("{status} {}", reason_phrase(status)))
     }
 
-    pub fn text(status: &str, body: &str) -> Self {
+    pub fn text(status: u16, body: &str) -> Self {
         Self::new(status, TEXT, format!("{body}\n"))
     }
 
-    pub fn json(status: &str, body: &str) -> Self {
+    pub fn json(status: u16, body: &str) -> Self {
         Self::new(status, JSON, format!("{body}\n"))
     }
 
-    pub fn with(mut self, header: &str) -> Self {
-        self.head.extend([header, "\r\n"]);
+    pub fn with_header(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.headers.extend(format!("{name}: {value}\r\n").bytes());
         self
     }
 
-    /// This page with `host` hidden in its forms. `None` if it has no form, or `host` is no hostname.
+    pub fn as_response(&self) -> Response<'_> {
+        Response::Content { status: self.status, headers: Headers(&self.headers), body: &self.body }
+    }
+
+    /// A copy whose forms carry `host` in a hidden field. `None` if the page has no form, or `host` is not a hostname.
     pub fn with_referrer(&self, host: &[u8]) -> Option<Self> {
         const END: &[u8] = b"</form";
         // These need no escaping in an attribute.
@@ -64,7 +69,8 @@ impl Page {
         }
         body.extend_from_slice(&self.body[copied..]);
         let [old, new] = [&self.body, &body].map(|it| format!("Content-Length: {}\r", it.len()));
-        (copied > 0).then(|| Self { head: self.head.replacen(&old, &new, 1), body })
+        let headers = String::from_utf8_lossy(&self.headers).replacen(&old, &new, 1).into();
+        (copied > 0).then_some(Self { status: self.status, headers, body })
     }
 }
 
@@ -106,7 +112,7 @@ impl Pages {
 
     /// `replacement` gives the operator's own page for a name in [`Self::REPLACEABLE`].
     pub fn new(replacement: impl Fn(&str) -> Option<Vec<u8>>) -> Self {
-        let html = |name: &str, status: &str, title: &str, body: &str| {
+        let html = |name: &str, status: u16, title: &str, body: &str| {
             let ours =
                 || include_str!("page.html").replace("{title}", title).replace("{body}", body);
             Page::new(
@@ -115,13 +121,13 @@ impl Pages {
                 replacement(&format!("{name}.html")).unwrap_or_else(|| ours().into()),
             )
         };
-        let notice = |status: &str, title, text| {
-            html(&status[..3], status, title, &format!("<p>{text}</p>"))
+        let notice = |status: u16, title, text| {
+            html(&status.to_string(), status, title, &format!("<p>{text}</p>"))
         };
         // A form with no action posts to its own URL, query and all.
         let form = |name, title, fields: &str| {
             let body = format!("<form method=\"post\">{fields}<button>Continue</button></form>");
-            html(name, "200 OK", title, &body).with("X-Frame-Options: DENY")
+            html(name, 200, title, &body).with_header("X-Frame-Options", "DENY")
         };
         const PASSWORD: &str = "<label for=\"p\">Password</label>\
             <input id=\"p\" name=\"password\" type=\"password\" required autofocus>";
@@ -135,54 +141,33 @@ impl Pages {
                 "<p>Some links open only once, so continue when you are ready.</p>",
             ),
             forbidden: notice(
-                "403 Forbidden",
+                403,
                 "Access denied",
                 "This link is incomplete, has expired or is closed to robots. Ask its sender for a new one.",
             ),
-            not_found: notice(
-                "404 Not Found",
-                "Link not found",
-                "Check the address for typing mistakes.",
-            ),
+            not_found: notice(404, "Link not found", "Check the address for typing mistakes."),
             gone: notice(
-                "410 Gone",
+                410,
                 "Link no longer available",
                 "It has expired, been used up or been withdrawn.",
             ),
-            too_many: notice(
-                "429 Too Many Requests",
-                "Too many requests",
-                "Wait a moment and try again.",
-            ),
-            unavailable: notice(
-                "503 Service Unavailable",
-                "Temporarily unavailable",
-                "Try again in a moment.",
-            )
-            .with("Retry-After: 1"),
-            bad_gateway: notice(
-                "502 Bad Gateway",
-                "Temporarily unavailable",
-                "Try again in a moment.",
-            ),
-            gateway_timeout: notice(
-                "504 Gateway Timeout",
-                "Temporarily unavailable",
-                "Try again in a moment.",
-            ),
-            method_not_allowed: Page::plain("405 Method Not Allowed").with("Allow: GET, HEAD"),
-            form_method_not_allowed: Page::plain("405 Method Not Allowed")
-                .with("Allow: GET, HEAD, POST"),
-            malformed: Page::plain("400 Bad Request"),
-            body_too_large: Page::plain("413 Content Too Large"),
-            target_too_long: Page::plain("414 URI Too Long"),
-            head_too_large: Page::plain("431 Request Header Fields Too Large"),
-            unknown_coding: Page::plain("501 Not Implemented"),
+            too_many: notice(429, "Too many requests", "Wait a moment and try again."),
+            unavailable: notice(503, "Temporarily unavailable", "Try again in a moment.")
+                .with_header("Retry-After", "1"),
+            bad_gateway: notice(502, "Temporarily unavailable", "Try again in a moment."),
+            gateway_timeout: notice(504, "Temporarily unavailable", "Try again in a moment."),
+            method_not_allowed: Page::plain(405).with_header("Allow", "GET, HEAD"),
+            form_method_not_allowed: Page::plain(405).with_header("Allow", "GET, HEAD, POST"),
+            malformed: Page::plain(400),
+            body_too_large: Page::plain(413),
+            target_too_long: Page::plain(414),
+            head_too_large: Page::plain(431),
+            unknown_coding: Page::plain(501),
         }
     }
 
-    pub fn refusal(&self, refusal: RequestError) -> &Page {
-        match refusal {
+    pub fn for_error(&self, error: RequestError) -> &Page {
+        match error {
             RequestError::Malformed => &self.malformed,
             RequestError::BodyTooLarge => &self.body_too_large,
             RequestError::TargetTooLong => &self.target_too_long,

@@ -2,7 +2,8 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use crate::{link::Scheme, protocol::Request};
+use super::Headers;
+use crate::link::Scheme;
 
 /// The peers whose `X-Forwarded-*` headers are believed.
 #[derive(Debug, Clone, Default)]
@@ -15,11 +16,11 @@ impl TrustedProxies {
 
     /// The visitor's address: the last one that a trusted proxy vouches for.
     /// If all are in trusted networks, the visitor is too, and is the first of them.
-    pub fn client(&self, peer: IpAddr, request: &Request) -> IpAddr {
+    pub fn client(&self, peer: IpAddr, headers: Headers) -> IpAddr {
         if !self.contains(peer) {
             return peer;
         }
-        let lines = request.headers("x-forwarded-for").rev();
+        let lines = headers.get_all("x-forwarded-for").rev();
         let entries =
             lines.flat_map(|line| line.rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
         let mut client = peer;
@@ -33,25 +34,23 @@ impl TrustedProxies {
     }
 
     /// Whether `peer` is on our side of the internet and forwards for others, without being trusted.
-    pub fn is_undeclared(&self, peer: IpAddr, request: &Request) -> bool {
+    pub fn is_undeclared(&self, peer: IpAddr, headers: Headers) -> bool {
         let is_private = match peer {
             IpAddr::V4(address) => address.is_private() || address.is_link_local(),
             IpAddr::V6(address) => address.is_unique_local() || address.is_unicast_link_local(),
         };
         (is_private || peer.is_loopback())
             && !self.contains(peer)
-            && request.headers("x-forwarded-for").next().is_some()
+            && headers.get("x-forwarded-for").is_some()
     }
 
     /// The scheme that the visitor used.
-    pub fn scheme(&self, peer: IpAddr, request: &Request) -> Scheme {
+    pub fn scheme(&self, peer: IpAddr, headers: Headers) -> Scheme {
         let says_https = |line: &[u8]| {
             let first = line.split(|&byte| byte == b',').next().unwrap_or_default();
             first.trim_ascii().eq_ignore_ascii_case(b"https")
         };
-        if self.contains(peer)
-            && request.headers("x-forwarded-proto").next().is_some_and(says_https)
-        {
+        if self.contains(peer) && headers.get("x-forwarded-proto").is_some_and(says_https) {
             Scheme::Https
         } else {
             Scheme::Http
@@ -79,13 +78,11 @@ fn forwarded_address(entry: &[u8]) -> Option<IpAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{http::Limits, protocol::parse_head};
 
     fn client(peer: &str, headers: &str) -> String {
-        let bytes = format!("GET / HTTP/1.0\r\n{headers}\r\n\r\n");
-        let head = parse_head(bytes.as_bytes(), &Limits::default()).unwrap().unwrap();
+        let lines = format!("{headers}\r\n");
         let trusted = TrustedProxies(vec!["10.0.0.0/8".parse().unwrap()]);
-        trusted.client(peer.parse().unwrap(), &head.request).to_string()
+        trusted.client(peer.parse().unwrap(), Headers(lines.as_bytes())).to_string()
     }
 
     #[test]

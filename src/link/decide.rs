@@ -1,12 +1,43 @@
 //! The order of decisions for one link.
 
 use super::{
-    Admission, Caching, Form, GateCheck, GateQuestion, Method, Note, RedirectStatus, Signature,
-    Snapshot, Status, Verdict, Visit, forward,
-    gate::SIGNATURE_NAMES,
-    query,
-    routing::{Choice, Missing},
+    Caching, Method, Note, RedirectStatus, Snapshot, Status, Verdict, Visit, forward,
+    routing::{Choice, Facts},
 };
+
+/// The query parameters of a signed URL: the signature and its expiry.
+pub const SIGNATURE_PARAMETERS: [&[u8]; 2] = [b"sig", b"exp"];
+
+/// Takes the part of a decision that can depend on the database. [`crate::gates`] has the real one.
+pub trait Gatekeeper {
+    /// Checks the link's gates, and chooses among its targets. An error is the verdict for a visitor
+    /// who does not get through, or not yet.
+    fn admit<'a>(
+        &self,
+        link: &Snapshot<'a>,
+        visit: &Visit,
+        key: &[u8],
+    ) -> Result<(Choice, &'a [u8]), Verdict>;
+}
+
+/// The gatekeeper for visits that must not ask or spend anything. No gate lets them through.
+pub struct NoDatabase;
+
+impl Gatekeeper for NoDatabase {
+    fn admit<'a>(
+        &self,
+        link: &Snapshot<'a>,
+        visit: &Visit,
+        _: &[u8],
+    ) -> Result<(Choice, &'a [u8]), Verdict> {
+        if link.gates.any() {
+            return Err(Verdict::Unavailable);
+        }
+        let chosen =
+            link.program.choose(visit, Facts::default()).map_err(|_| Verdict::Unavailable)?;
+        Ok(chosen.unwrap_or((Choice::Own, link.target)))
+    }
+}
 
 impl Snapshot<'_> {
     /// Answers a visit to the link at `key` or, with `rest`, to a path below it.
@@ -54,7 +85,7 @@ impl Snapshot<'_> {
                 Err(verdict) => return Some(verdict),
             }
         };
-        if rest.is_some() && !self.is_linkctrl && is_own_output(target, key, visit) {
+        if rest.is_some() && visit.conventions.stops_loops && is_own_output(target, key, visit) {
             visit.visitor.note(Note::LeadsToItself);
             return None;
         }
@@ -90,59 +121,11 @@ impl Snapshot<'_> {
         }) {
             return Err(Verdict::NotFound);
         }
-        if gates.signature {
-            match self.signature(visit, key)? {
-                Signature::Good => {}
-                Signature::Bad => return Err(Verdict::BadSignature),
-                Signature::Undecided => return Err(Verdict::Unavailable),
-            }
-        }
-        if !is_submitted {
-            let is_not_a_click = || visit.method == Method::Head || !visit.visitor.is_person();
-            if gates.password {
-                return Err(Verdict::Form(Form::Password));
-            }
-            if gates.confirm || (gates.click_limit && is_not_a_click()) {
-                return Err(Verdict::Form(Form::Confirm));
-            }
-        }
-
-        let ask = |need| match need {
-            Missing::Returning => Verdict::Ask(GateQuestion::IsReturning),
-            // Cannot be: a visitor who needs a turn has been given one by then.
-            Missing::Turn => Verdict::Unavailable,
-        };
-        // The first choice, made without a turn, shows whether one must be taken.
-        let mut chosen = self.program.choose(visit, None);
-        let takes_turn = chosen == Err(Missing::Turn);
-        if chosen != Err(Missing::Returning) && (takes_turn || gates.password || gates.click_limit)
-        {
-            let turn = clear(
-                visit,
-                GateCheck {
-                    checks_password: gates.password,
-                    takes_turn,
-                    only_looks: visit.method == Method::Head,
-                },
-            )?;
-            chosen = chosen.or_else(|_| self.program.choose(visit, Some(turn)));
-        }
-        Ok(chosen.map_err(ask)?.unwrap_or((Choice::Own, self.target)))
+        visit.gatekeeper.admit(self, visit, key)
     }
 
-    /// LinkCtrl's secrets are its workspaces', and only the backend has them.
-    fn signature(&self, visit: &Visit, key: &[u8]) -> Result<Signature, Verdict> {
-        match &visit.policy.signer {
-            _ if query::first(visit.query, SIGNATURE_NAMES[0]).is_none() => Ok(Signature::Bad),
-            _ if self.is_linkctrl => {
-                visit.visitor.signature().ok_or(Verdict::Ask(GateQuestion::IsSigned))
-            }
-            None => Ok(Signature::Undecided),
-            signer => Ok(Signature::of(signer.as_ref(), key, visit.query, visit.now)),
-        }
-    }
-
-    fn is_submitted(&self, visit: &Visit) -> bool {
+    /// Whether the visit is the POST of one of this link's forms.
+    pub fn is_submitted(&self, visit: &Visit) -> bool {
         visit.method == Method::Post && self.gates.has_form()
     }
 
@@ -161,10 +144,14 @@ impl Snapshot<'_> {
         }
         if self.forward_query {
             let withheld =
-                if self.gates.signature || self.is_linkctrl { &SIGNATURE_NAMES[..] } else { &[] };
+                if self.gates.signature || visit.conventions.reserves_signature_parameters {
+                    &SIGNATURE_PARAMETERS[..]
+                } else {
+                    &[]
+                };
             forward::add_query(visit.query, withheld, location);
         }
-        Some(self.is_linkctrl || !visit.is_at(location))
+        Some(!visit.conventions.stops_loops || !visit.is_at(location))
     }
 }
 
@@ -176,20 +163,6 @@ fn is_own_output(target: &[u8], key: &[u8], visit: &Visit) -> bool {
     let path = path.strip_suffix(b"/").unwrap_or(path);
     let depth = |path: &[u8]| path.split(|&byte| byte == b'/').filter(|it| !it.is_empty()).count();
     depth(path) > depth(key) && matches!(visit.path.strip_prefix(path), Some([] | [b'/', ..]))
-}
-
-/// Returns the visitor's turn.
-fn clear(visit: &Visit, pass: GateCheck) -> Result<u64, Verdict> {
-    Err(match visit.visitor.clearance(pass) {
-        Some(Admission::Granted { turn }) => return Ok(turn),
-        None => Verdict::Ask(GateQuestion::MayPass(pass)),
-        Some(Admission::WrongPassword) => Verdict::Form(Form::WrongPassword),
-        Some(Admission::TooManyAttempts { wait_seconds }) => {
-            Verdict::TooManyAttempts { wait_seconds }
-        }
-        Some(Admission::Spent) => Verdict::Spent,
-        Some(Admission::Undecided) => Verdict::Unavailable,
-    })
 }
 
 #[cfg(test)]

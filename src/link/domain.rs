@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DomainBots, Matching, Signer, Target, Verdict, Visit, forward, routing::Choice};
+use super::{DomainBots, Matching, Target, Verdict, Visit, forward, routing::Choice};
 
 /// Whose tables a database has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,12 +47,16 @@ pub struct DomainPolicy {
     pub bots: DomainBots,
     /// Never written to the dump.
     #[serde(skip)]
-    pub signer: Option<Signer>,
+    pub signing_key: Option<SigningKey>,
 }
 
 impl DomainPolicy {
-    pub const NONE: &Self =
-        &Self { root_target: None, not_found_target: None, bots: DomainBots::Allow, signer: None };
+    pub const NONE: &Self = &Self {
+        root_target: None,
+        not_found_target: None,
+        bots: DomainBots::Allow,
+        signing_key: None,
+    };
 
     pub fn root(&self, visit: &Visit, location: &mut Vec<u8>) -> Option<Verdict> {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
@@ -77,7 +81,20 @@ impl DomainPolicy {
             root_target: self.root_target.or_else(|| other.root_target.clone()),
             not_found_target: self.not_found_target.or_else(|| other.not_found_target.clone()),
             bots: self.bots.max(other.bots),
-            signer: self.signer,
+            signing_key: self.signing_key,
         }
+    }
+}
+
+/// The key for a domain's signed URLs.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SigningKey {
+    pub domain: Uuid,
+    pub secret: Vec<u8>,
+}
+
+impl std::fmt::Debug for SigningKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SigningKey").finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! What a link is and what it decides. Nothing here owns a socket, a clock or a runtime.
 
+mod bots;
 mod controls;
 mod dates;
 mod decide;
@@ -7,7 +8,6 @@ mod domain;
 mod domain_record;
 pub mod fields;
 pub mod forward;
-mod gate;
 pub mod host;
 pub mod key;
 pub mod language;
@@ -28,21 +28,22 @@ mod verdict;
 mod visit;
 mod visitor;
 
+pub use bots::{DomainBots, LinkBots};
 pub use controls::Controls;
-pub use domain::{Domain, DomainPolicy, Install, Schema};
+pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS};
+pub use domain::{Domain, DomainPolicy, Install, Schema, SigningKey};
 pub use domain_record::{DomainRecord, WrittenDomain};
-pub use gate::{Admission, DomainBots, GateCheck, Gates, LinkBots, Signature, Signer};
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;
 pub use password::{MAX_PASSWORD_BYTES, PasswordHash};
 pub use record::{Record, State};
-pub use snapshot::Snapshot;
+pub use snapshot::{Gates, Snapshot};
 pub use source::Source;
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::{NOT_IN_HEADER, Target};
-pub use verdict::{Caching, Form, GateQuestion, RedirectStatus, Status, Verdict};
-pub use visit::{Method, Scheme, Visit};
+pub use verdict::{Caching, Form, GateCheck, GateQuestion, RedirectStatus, Status, Verdict};
+pub use visit::{Conventions, Method, Scheme, Visit};
 pub use visitor::{Agent, GeoLevel, Note, Visitor, referrer_host, zone_named};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.

@@ -91,7 +91,6 @@ impl Record {
             expired_target: self.expired_target.as_ref().map(Target::as_bytes),
             forward_query: self.forward_query,
             forward_path: self.forward_path,
-            is_linkctrl: false,
             bots: controls.map_or(LinkBots::Inherit, |it| it.bots),
             gates: controls.map_or(Gates::default(), Controls::gates),
             program: Program(controls.map_or(&[], |it| &it.program)),

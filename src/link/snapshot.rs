@@ -1,7 +1,7 @@
 //! All that a decision needs, and the packed form in which it is kept.
 
 use super::{
-    Gates, LinkBots, Moment, Status, Target,
+    LinkBots, Moment, Status, Target,
     packing::{put, take, take_array},
     routing::Program,
 };
@@ -20,8 +20,25 @@ pub struct Snapshot<'a> {
     pub bots: LinkBots,
     pub gates: Gates,
     pub program: Program<'a>,
-    /// Not packed: a [`StoredLink`](super::StoredLink) tells by its provenance.
-    pub is_linkctrl: bool,
+}
+
+/// Which gates a link has. The password's hash and the number of clicks left stay in the database.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Gates {
+    pub signature: bool,
+    pub password: bool,
+    pub click_limit: bool,
+    pub confirm: bool,
+}
+
+impl Gates {
+    pub fn any(self) -> bool {
+        self != Self::default()
+    }
+
+    pub fn has_form(self) -> bool {
+        self.password || self.click_limit || self.confirm
+    }
 }
 
 const ACTIVE: u16 = 1;
@@ -51,7 +68,6 @@ impl<'a> Snapshot<'a> {
         bots: LinkBots::Inherit,
         gates: Gates { signature: false, password: false, click_limit: false, confirm: false },
         program: Program(&[]),
-        is_linkctrl: false,
     };
 
     /// Whether each target is one that [`Target`] could have made.
@@ -116,7 +132,6 @@ impl<'a> Snapshot<'a> {
             starts_at: if has(STARTS) { Some(moment(rest)?) } else { None },
             expires_at: if has(EXPIRES) { Some(moment(rest)?) } else { None },
             status: Status::from_code(STATUS_BASE + u16::from(status))?,
-            is_linkctrl: false,
             active: has(ACTIVE),
             forward_query: has(FORWARD_QUERY),
             forward_path: has(FORWARD_PATH),
@@ -138,7 +153,6 @@ mod tests {
     #[test]
     fn packing_round_trips_and_a_cut_is_noticed() {
         let full = Snapshot {
-            is_linkctrl: false,
             target: b"/new",
             status: Status::FOUND,
             active: true,

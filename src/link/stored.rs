@@ -24,6 +24,13 @@ const HAS_PROVENANCE: u8 = 1 << 1;
 pub struct StoredKey(Arc<[u8]>);
 
 impl StoredKey {
+    /// Stands in place of a domain's id in the key of an origin's response, which shares the cache with links.
+    pub const RESPONSE_MARK: Uuid = Uuid::max();
+
+    pub fn is_response(key: &[u8]) -> bool {
+        key.starts_with(Self::RESPONSE_MARK.as_bytes())
+    }
+
     pub fn new(domain: Uuid, key: &[u8]) -> Self {
         Self([domain.as_bytes(), key].concat().into())
     }
@@ -75,7 +82,7 @@ impl<'a> StoredLink<'a> {
             id: Uuid::from_bytes(id),
             covers_subtree: flags & COVERS_SUBTREE != 0,
             provenance: if is_linkctrl { Some(Provenance(take(&mut payload)?)) } else { None },
-            snapshot: Snapshot { is_linkctrl, ..Snapshot::unpack(payload)? },
+            snapshot: Snapshot::unpack(payload)?,
         })
     }
 

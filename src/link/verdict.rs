@@ -1,4 +1,4 @@
-use super::{GateCheck, Invalid, Method, routing::Choice, text};
+use super::{Invalid, Method, routing::Choice, text};
 
 /// How long a browser may keep a permanent redirect, so that a mistake can still be undone.
 const PERMANENT_MAX_AGE_SECONDS: u64 = 3600;
@@ -74,8 +74,8 @@ impl Status {
 pub enum Caching {
     NoStore,
     MaxAge(u32),
-    /// Not stored either, in the headers that LinkCtrl sends.
-    AsLinkCtrl,
+    /// Like `NoStore`, but with `max-age=0` and `X-Content-Type-Options: nosniff` as well.
+    NoStoreExplicit,
 }
 
 /// What to answer. A redirect's `Location` is in the buffer that the decision was given.
@@ -112,13 +112,27 @@ pub enum Form {
     Confirm,
 }
 
+/// What a decision needs to know, and only the database or Redis can tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GateQuestion {
+    /// Has this visitor followed this link before, today?
     IsReturning,
-    /// Needs no answer: this visitor has just been redirected.
+    /// Record that this visitor has followed this link. Nobody waits for an answer.
     Remember,
+    /// Is the signature right, under a key that workers do not have?
     IsSigned,
+    /// May this visitor pass? If the link has a click limit, passing spends a click.
     MayPass(GateCheck),
+}
+
+/// What has to be done before a visitor may pass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GateCheck {
+    pub checks_password: bool,
+    /// Move a sequential split on to its next arm.
+    pub advances_rotation: bool,
+    /// Give the answer, but change no counter. Used for HEAD and by `hopd explain`.
+    pub is_dry_run: bool,
 }
 
 impl Verdict {

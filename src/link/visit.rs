@@ -1,6 +1,9 @@
 use percent_encoding::percent_decode;
 
-use super::{DomainPolicy, Moment, Note, Visitor, forward::Parts, host, visitor::Anonymous};
+use super::{
+    DomainPolicy, Gatekeeper, Moment, NoDatabase, Note, Visitor, forward::Parts, host,
+    visitor::Anonymous,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
@@ -61,8 +64,26 @@ pub struct Visit<'a> {
     pub query: &'a [u8],
     pub now: Moment,
     pub visitor: &'a dyn Visitor,
+    pub gatekeeper: &'a dyn Gatekeeper,
+    pub conventions: Conventions,
     /// That of the visited host, which the host table fills in.
     pub policy: &'a DomainPolicy,
+}
+
+/// The details of a link's answer that depend on which program the link was made for.
+#[derive(Debug, Clone, Copy)]
+pub struct Conventions {
+    /// A link does not match a request that it would send round in a loop.
+    pub stops_loops: bool,
+    /// Signing keys belong to tenants, not to domains, so the backend has to check signatures.
+    pub signs_by_tenant: bool,
+    /// The signature's parameters are never forwarded, even by a link that needs no signature.
+    pub reserves_signature_parameters: bool,
+}
+
+impl Conventions {
+    pub const HOPD: Self =
+        Self { stops_loops: true, signs_by_tenant: false, reserves_signature_parameters: false };
 }
 
 impl<'a> Visit<'a> {
@@ -77,6 +98,8 @@ impl<'a> Visit<'a> {
             query,
             now,
             visitor: &Anonymous,
+            gatekeeper: &NoDatabase,
+            conventions: Conventions::HOPD,
             policy: DomainPolicy::NONE,
         }
     }

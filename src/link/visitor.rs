@@ -2,8 +2,6 @@
 
 use jiff::tz::TimeZone;
 
-use super::{Admission, GateCheck, Signature};
-
 /// Empty if the user agent does not say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Agent {
@@ -97,21 +95,6 @@ pub trait Visitor {
 
     fn random_below(&self, bound: u64) -> u64 {
         fastrand::u64(..bound)
-    }
-
-    /// `None` until the backend has been asked.
-    fn is_returning(&self) -> Option<bool> {
-        None
-    }
-
-    /// `None` until the backend has been asked.
-    fn signature(&self) -> Option<Signature> {
-        None
-    }
-
-    /// `None` until the backend has been asked for this very pass.
-    fn clearance(&self, _pass: GateCheck) -> Option<Admission> {
-        None
     }
 }
 

@@ -7,10 +7,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{gates, redis::Bucket};
 use crate::{
-    cache::coherence::GateRequest,
     database::backend::{Backend, LazyConnection},
-    gates::write_timeouts,
-    link::Admission,
+    gates::{Admission, GateRequest},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -31,32 +29,31 @@ impl Attempts {
     pub async fn take(
         &self,
         backend: &Backend,
-        petition: &GateRequest,
+        request: &GateRequest,
     ) -> Result<Option<String>, Admission> {
-        let mut buckets = self.of_link(backend, petition).await;
-        buckets.extend(
-            (!petition.is_proxy).then(|| Bucket::of_address(petition.client, self.a_minute)),
-        );
+        let mut buckets = self.of_link(backend, request).await;
+        buckets
+            .extend((!request.is_proxy).then(|| Bucket::of_address(request.client, self.a_minute)));
         if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
             return Err(Admission::TooManyAttempts { wait_seconds });
         }
-        let read = async |client: &_| gates::password_hash(client, petition.link).await;
+        let read = async |client: &_| gates::password_hash(client, request.link.id).await;
         self.session
-            .run_soon(backend, write_timeouts(backend), read)
+            .run_soon(backend, backend.gate_timeouts(), read)
             .await
             .map_err(|_| Admission::Undecided)
     }
 
     /// The address's own token stays spent, as it does in LinkCtrl.
-    pub async fn refund(&self, backend: &Backend, petition: &GateRequest) {
-        self.spend(backend, &self.of_link(backend, petition).await, -1).await;
+    pub async fn refund(&self, backend: &Backend, request: &GateRequest) {
+        self.spend(backend, &self.of_link(backend, request).await, -1).await;
     }
 
-    async fn of_link(&self, backend: &Backend, petition: &GateRequest) -> Vec<Bucket> {
+    async fn of_link(&self, backend: &Backend, request: &GateRequest) -> Vec<Bucket> {
         let (install, quarter) = (backend.installed().await.id, (self.a_minute / 4).max(1));
-        let own = (!petition.is_proxy)
-            .then(|| Bucket::of_address_on_link(install, petition.link, petition.client, quarter));
-        own.into_iter().chain([Bucket::of_link(&petition.key, self.a_minute)]).collect()
+        let own = (!request.is_proxy)
+            .then(|| Bucket::of_address_on_link(install, request.link.id, request.client, quarter));
+        own.into_iter().chain([Bucket::of_link(&request.link.key, self.a_minute)]).collect()
     }
 
     async fn spend(&self, backend: &Backend, buckets: &[Bucket], tokens: i8) -> u32 {

@@ -30,8 +30,8 @@ pub async fn pass(client: &Client, visitors: &[(Uuid, GateCheck)]) -> Result<Vec
     try_join_all(visitors.iter().map(async |(link, pass)| {
         let parameters = [
             (link as _, Type::UUID),
-            (&pass.takes_turn as _, Type::BOOL),
-            (&pass.only_looks as _, Type::BOOL),
+            (&pass.advances_rotation as _, Type::BOOL),
+            (&pass.is_dry_run as _, Type::BOOL),
         ];
         client.query_typed_one(PASS, &parameters).await
     }))

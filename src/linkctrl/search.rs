@@ -3,7 +3,8 @@
 use super::paths::{self, Attribution, Settings};
 use crate::{
     link::{
-        Caching, Domain, Method, RedirectStatus, Snapshot, Verdict, Visit, query, routing::Choice,
+        Caching, Conventions, Domain, Method, RedirectStatus, Snapshot, Verdict, Visit, query,
+        routing::Choice,
     },
     table::{LinkLookup, MatchSource, NeedsLookup, StoredEntry, StoredLinks},
 };
@@ -24,7 +25,7 @@ impl Search<'_> {
         links: &mut impl StoredLinks,
     ) -> Result<(Verdict, MatchSource<'a>), NeedsLookup> {
         let Visit { method, path, query, .. } = *self.visit;
-        let redirect = |status| Verdict::Redirect(status, Caching::AsLinkCtrl, Choice::Own);
+        let redirect = |status| Verdict::Redirect(status, Caching::NoStoreExplicit, Choice::Own);
         if !query::has_whole_escapes(path) {
             return Ok((Verdict::Malformed, MatchSource::Path));
         }
@@ -69,12 +70,22 @@ impl Search<'_> {
         // A path that is not forwarded is refused only after bots and expiry, as an inactive link is.
         let takes_path = rest.is_none_or(|rest| link.forward_path && paths::is_short_enough(rest));
         let link = Snapshot { active: link.active && takes_path, ..link };
-        match link.decide(self.visit, self.key, rest.filter(|_| takes_path), self.location) {
+        let conventions = Conventions {
+            stops_loops: false,
+            signs_by_tenant: true,
+            reserves_signature_parameters: true,
+        };
+        match link.decide(
+            &Visit { conventions, ..*self.visit },
+            self.key,
+            rest.filter(|_| takes_path),
+            self.location,
+        ) {
             Some(Verdict::Redirect(..)) if self.visit.method == Method::Post => {
                 Verdict::MethodNotAllowed { allows_post: false }
             }
             Some(Verdict::Redirect(.., choice)) => {
-                Verdict::Redirect(self.settings.status, Caching::AsLinkCtrl, choice)
+                Verdict::Redirect(self.settings.status, Caching::NoStoreExplicit, choice)
             }
             verdict => verdict.unwrap_or(Verdict::NotFound),
         }

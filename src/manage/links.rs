@@ -15,6 +15,7 @@ use crate::{
         },
         postgres::Timeouts,
     },
+    gates::Signer,
     link::{
         Host, Invalid, Moment, Record, Schema, Source,
         fields::{Draft, Field, HIDDEN_PASSWORD},
@@ -177,8 +178,8 @@ pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<S
             "{source} opens without a signature; set --require-signature on it first"
         )));
     }
-    let signer = DomainIndex::read(client).await?.find(source.host.as_ref())?.signer();
-    let query = signer.and_then(|signer| signer.sign(row.lookup_key.as_bytes(), expires));
+    let signing_key = DomainIndex::read(client).await?.find(source.host.as_ref())?.signing_key();
+    let query = signing_key.and_then(|key| Signer(&key).sign(row.lookup_key.as_bytes(), expires));
     Ok(format!(
         "{}?{}",
         row.source(),

@@ -3,23 +3,22 @@
 //! After a mark that no domain's id equals come the rule's fingerprint, the scheme, and then
 //! `host/path?query`, a line feed, and the keyed header lines.
 
-use percent_encoding::{CONTROLS, percent_decode, utf8_percent_encode};
 use url::Position;
 use uuid::Uuid;
 
 use super::OriginRule;
 use crate::{
-    link::{Host, Invalid, MAX_KEY_BYTES, Scheme, StoredKey, host, packing::take_array, query},
-    protocol::Request,
+    http::Request,
+    link::{Scheme, StoredKey, host, packing::take_array, query},
 };
 
-const MARK: Uuid = Uuid::max();
+const MARK: Uuid = StoredKey::RESPONSE_MARK;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct OriginKey<'a> {
     pub rule: u64,
     is_secure: bool,
-    host: &'a [u8],
+    pub(super) host: &'a [u8],
     pub path: &'a [u8],
     pub(super) query: &'a [u8],
     pub(super) headers: &'a [u8],
@@ -55,16 +54,12 @@ impl<'a> OriginKey<'a> {
         }
         key.push(b'\n');
         for name in &rule.key_headers {
-            for value in request.headers(name) {
+            for value in request.headers.get_all(name) {
                 [name.as_bytes(), b": ", value, b"\r\n"]
                     .iter()
                     .for_each(|part| key.extend_from_slice(part));
             }
         }
-    }
-
-    pub fn is_one(bytes: &[u8]) -> bool {
-        bytes.starts_with(MARK.as_bytes())
     }
 
     pub fn read(bytes: &'a [u8]) -> Option<Self> {
@@ -98,47 +93,5 @@ impl<'a> OriginKey<'a> {
             b"\r\n",
         ];
         parts.concat()
-    }
-}
-
-/// The answers whose `host/path?query` starts with this. One that starts with a slash is on any host.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Prefix(String);
-
-impl Prefix {
-    /// From the start of a URL, or of a path.
-    pub fn parse(text: &str) -> Result<Self, Invalid> {
-        let (host, local) = match Scheme::split_url(text) {
-            Some((_, authority, local)) => (Some(Host::parse(authority)?), local),
-            None if text.starts_with('/') => (None, text),
-            None => return Err(Invalid::new(text, "starts with neither https:// nor /")),
-        };
-        let local = utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), CONTROLS);
-        let prefix = format!("{}/{local}", host.as_ref().map_or("", Host::as_str));
-        if prefix.len() > MAX_KEY_BYTES {
-            return Err(Invalid::new(text, "is longer than 2000 bytes; purge a prefix of it"));
-        }
-        Ok(Self(prefix))
-    }
-
-    /// In the form of a link's key, so that it travels as an edit does.
-    pub fn into_edit(self) -> (Uuid, String) {
-        (MARK, self.0)
-    }
-
-    pub fn to_key(&self) -> StoredKey {
-        StoredKey::new(MARK, self.0.as_bytes())
-    }
-
-    pub fn from_key(key: &[u8]) -> Option<Self> {
-        String::from_utf8(key.strip_prefix(MARK.as_bytes())?.to_vec()).ok().map(Self)
-    }
-
-    /// It compares decoded bytes, since purging too much is harmless.
-    pub fn covers(&self, key: &[u8]) -> bool {
-        let Some(key) = OriginKey::read(key) else { return false };
-        let host = if self.0.starts_with('/') { &[] } else { key.host };
-        let mut url = [host, key.path, b"?", key.query].into_iter().flat_map(percent_decode);
-        percent_decode(self.0.as_bytes()).all(|byte| url.next() == Some(byte))
     }
 }

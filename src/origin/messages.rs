@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::{
-    cache::Purge,
-    link::{Moment, StoredKey},
-};
+use super::Purge;
+use crate::link::{Moment, StoredKey};
 
 /// To the fetcher.
 #[derive(Debug)]

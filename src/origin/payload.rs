@@ -4,13 +4,16 @@
 //! | --- | --- |
 //! | `QURY`, `RQHD` | the request's query and header lines |
 //! | `STAT` | the status (2 bytes), the lifetime in milliseconds (8), the age on arrival in seconds (4), whether it may be served stale (1) |
-//! | `HEAD` | the status line and the header lines, ready to send |
+//! | `HEAD` | an HTTP/1.1 status line, which is skipped on reading, and then the header lines |
 //! | `BODY` | the body |
 
 use std::time::Duration;
 
 use super::{Cacheability, OriginKey, OriginResponse, OriginRule, rule::HOP_BY_HOP};
-use crate::link::packing::{seal, skim, take_array, unseal};
+use crate::{
+    http::Headers,
+    link::packing::{seal, skim, take_array, unseal},
+};
 
 const SECTIONS: [[u8; 4]; 5] = [*b"QURY", *b"RQHD", *b"STAT", *b"HEAD", *b"BODY"];
 /// We write our own, or they speak of the origin's address.
@@ -30,13 +33,13 @@ const ALWAYS_KEPT: [&str; 7] = [
 #[error("its {} section is damaged", String::from_utf8_lossy(.0))]
 pub struct DamagedSection([u8; 4]);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub struct CachedResponse<'a> {
     pub status: u16,
     pub lifetime: Duration,
     pub age_seconds: u32,
     pub may_be_stale: bool,
-    pub head: &'a [u8],
+    pub headers: Headers<'a>,
     pub body: &'a [u8],
 }
 
@@ -71,13 +74,13 @@ impl<'a> CachedResponse<'a> {
     /// For what has not left the process: it reads no checksum.
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
         let [_, _, status, head, body] = SECTIONS.map(|name| skim(name, &mut bytes));
-        let status = &mut status?;
+        let (status, head) = (&mut status?, head?);
         Some(Self {
             status: u16::from_le_bytes(take_array(status)?),
             lifetime: Duration::from_millis(u64::from_le_bytes(take_array(status)?)),
             age_seconds: u32::from_le_bytes(take_array(status)?),
             may_be_stale: take_array(status)? != [0],
-            head: head?,
+            headers: Headers(&head[memchr::memchr(b'\n', head)? + 1..]),
             body: body?,
         })
     }

@@ -10,7 +10,7 @@ use monoio_http::h1::codec::decoder::ResponseHeadDecoder;
 
 use crate::{
     http::{Limits, RequestError},
-    protocol::Body,
+    protocol::http1::Body,
 };
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -108,7 +108,7 @@ impl ResponseReader {
             Some(framing) => match framing.end(bytes, &self.limits)? {
                 None => return unfinished,
                 Some(len) if len < bytes.len() => return Err(ResponseError::Overrun),
-                Some(_) => framing.content(bytes),
+                Some(_) => framing.decode(bytes, &mut Vec::new()).to_vec(),
             },
         };
         Ok(self.begun.take().map(|(response, _)| OriginResponse { body, ..response }))

@@ -6,7 +6,8 @@ use url::Url;
 
 use crate::{
     cache::RefreshPolicy,
-    link::{Host, Invalid},
+    link::{Host, Invalid, Visit, host},
+    table::{Decision, HostTable, MatchSource},
 };
 
 /// They belong to one connection, or to the framing of one message.
@@ -159,8 +160,27 @@ impl OriginRules {
         self.0.iter().map(|(id, rule)| (*id, rule))
     }
 
-    pub fn find(&self, host: &[u8], path: &[u8]) -> Option<(u64, &OriginRule)> {
-        self.iter().find(|(_, rule)| rule.covers(host, path)).filter(|_| !may_climb(path))
+    /// The rule for a GET or HEAD that no link matched. A domain that is not served has no origin either.
+    #[inline]
+    pub fn for_unmatched(
+        &self,
+        table: &HostTable,
+        decision: &Decision,
+        visit: &Visit,
+    ) -> Option<(u64, &OriginRule)> {
+        if self.is_empty() || !matches!(decision.by, MatchSource::Nothing) || !visit.method.reads()
+        {
+            return None;
+        }
+        self.find(table, visit)
+    }
+
+    fn find(&self, table: &HostTable, visit: &Visit) -> Option<(u64, &OriginRule)> {
+        let name = host::split_port(visit.authority).0;
+        let host: smallvec::SmallVec<[u8; 256]> = name.iter().map(u8::to_ascii_lowercase).collect();
+        self.iter()
+            .find(|(_, rule)| rule.covers(&host, visit.path))
+            .filter(|_| !may_climb(visit.path) && table.serves_host(&host))
     }
 
     pub fn get(&self, id: u64) -> Option<&OriginRule> {

@@ -1,9 +1,9 @@
-mod http1;
+//! The wire formats: from bytes to requests, and from responses to bytes. Nothing here owns a socket.
+
+pub mod http1;
+mod proxy;
 pub mod tls;
 mod transport;
 
-pub use http1::{
-    Body, CONTINUE, DateLine, Framed, Framer, MAX_HEADERS, Persistence, Reply, Request, parse_head,
-    peek_path, peek_paths,
-};
-pub use transport::{Transport, read_proxy_header};
+pub use proxy::read_proxy_header;
+pub use transport::Transport;

@@ -1,19 +1,21 @@
 //! From a verdict to the response that says it.
 
 use crate::{
-    http::{Page, Pages, RequestError},
+    http::{Page, Pages, RequestError, Response},
     link::{Caching, DomainPolicy, Form, RedirectStatus, Verdict, Visit},
     metrics::Outcome,
-    protocol::Reply,
 };
 
-pub enum Answer<'a> {
+/// A response, with the outcome that it is counted under. Its larger parts stay in reused buffers.
+pub(super) enum Answer<'a> {
     /// To the location in the scratch buffer.
     Redirect(RedirectStatus, Caching, Outcome),
+    /// A page that was rendered at start.
     Page(&'a Page, Outcome),
+    /// A page that was made for this request.
     OneOff(Box<Page>, Outcome),
-    /// An origin's, in the scratch buffer: this many bytes of head, and then the body.
-    Relayed(usize, Outcome),
+    /// An origin's response, which is in the handler's page buffer.
+    Relayed(Outcome),
 }
 
 impl<'a> Answer<'a> {
@@ -45,9 +47,9 @@ impl<'a> Answer<'a> {
                 }
                 _ => (&pages.not_found, Outcome::NotFound),
             },
-            Verdict::Malformed => (pages.refusal(RequestError::Malformed), Outcome::BadRequest),
+            Verdict::Malformed => (pages.for_error(RequestError::Malformed), Outcome::BadRequest),
             Verdict::TooMuchWork => {
-                (pages.refusal(RequestError::TargetTooLong), Outcome::BadRequest)
+                (pages.for_error(RequestError::TargetTooLong), Outcome::BadRequest)
             }
             Verdict::Gone | Verdict::Spent => (&pages.gone, Outcome::Gone),
             Verdict::BotRefused | Verdict::BadSignature => (&pages.forbidden, Outcome::Forbidden),
@@ -78,7 +80,7 @@ impl<'a> Answer<'a> {
 
     pub fn too_many(pages: &Pages, wait_seconds: u32) -> Self {
         Self::OneOff(
-            Box::new(pages.too_many.clone().with(&format!("Retry-After: {wait_seconds}"))),
+            Box::new(pages.too_many.clone().with_header("Retry-After", wait_seconds)),
             Outcome::Throttled,
         )
     }
@@ -87,20 +89,34 @@ impl<'a> Answer<'a> {
         let (Self::Redirect(.., outcome)
         | Self::Page(_, outcome)
         | Self::OneOff(_, outcome)
-        | Self::Relayed(_, outcome)) = self;
+        | Self::Relayed(outcome)) = self;
         *outcome
     }
 
+    pub fn unavailable(pages: &'a Pages) -> Self {
+        Self::Page(&pages.unavailable, Outcome::Unavailable)
+    }
+
+    pub fn relayed(page: &Page) -> Self {
+        Self::Relayed(match page.status {
+            301..=303 | 307 | 308 => Outcome::Redirect,
+            404 => Outcome::NotFound,
+            410 => Outcome::Gone,
+            500.. => Outcome::BadGateway,
+            _ => Outcome::Relayed,
+        })
+    }
+
     #[inline(always)]
-    pub fn write(self, reply: Reply, location: &[u8]) -> Outcome {
-        match &self {
-            Self::Redirect(status, caching, _) => reply.redirect(*status, *caching, location),
-            Self::Page(page, _) => reply.page(page),
-            Self::OneOff(page, _) => reply.page(page),
-            Self::Relayed(head_len, _) => {
-                reply.message(&location[..*head_len], &location[*head_len..])
+    pub fn into_response(self, location: &'a [u8], buffer: &'a mut Page) -> Response<'a> {
+        match self {
+            Self::Redirect(status, caching, _) => Response::Redirect { status, caching, location },
+            Self::Page(page, _) => page.as_response(),
+            Self::OneOff(page, _) => {
+                *buffer = *page;
+                buffer.as_response()
             }
+            Self::Relayed(_) => buffer.as_response(),
         }
-        self.outcome()
     }
 }

@@ -10,16 +10,17 @@ use uuid::Uuid;
 use super::answer::Answer;
 use crate::{
     database::native::{gates, lookup},
-    http::{Limits, Pages, TrustedProxies},
+    gates::{Admission, GateResults, Signature},
+    http::{Limits, Page, Pages, Request, TrustedProxies},
     link::{
-        Admission, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme, Signature, Signer,
+        Conventions, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme, SigningKey,
         StoredKey, StoredLink, Verdict, Visit,
     },
     linkctrl::paths::{split_path, write_key},
-    origin::{OriginKey, OriginRule},
-    protocol::{DateLine, Framed, Framer, Persistence, Reply, Request},
+    origin::{OriginKey, OriginRule, OriginRules},
+    protocol::http1::{DateLine, Framed, Framer, Persistence, ResponseWriter},
     table::{HostTable, LinkLookup, MatchSource, Scratch, StoredLinks},
-    visitor::{GateResults, Geo, Memo, RequestVisitor, VisitorCache},
+    visitor::{Geo, Memo, RequestVisitor, VisitorCache},
 };
 
 pub struct Question<'a> {
@@ -64,11 +65,14 @@ impl StoredLinks for Fetched {
 
 pub async fn explain(
     table: &HostTable,
+    origins: &OriginRules,
     paths: &[PathBuf],
     database: Option<&Client>,
     ask: Question<'_>,
 ) -> anyhow::Result<Explanation> {
-    let Ok(Framed::Whole { request, .. }) = Framer::default().next(ask.request, &Limits::default())
+    let chunks = &mut Vec::new();
+    let Ok(Framed::Whole { request, .. }) =
+        Framer::default().next(ask.request, &Limits::default(), chunks)
     else {
         bail!("hopd would refuse this request as malformed or too long");
     };
@@ -85,9 +89,8 @@ pub async fn explain(
             proxies: &proxies,
             geo: table.geo.as_deref(),
             is_attached: table.is_attached(),
-            memory: &memory,
-            replies,
-            found: Memo::default(),
+            cache: &memory,
+            memo: Memo::default(),
             notes: Some(&notes),
         };
         let (method, authority, path, query) =
@@ -100,6 +103,8 @@ pub async fn explain(
             query,
             now: ask.at,
             visitor: &visitor,
+            gatekeeper: &replies,
+            conventions: Conventions::HOPD,
             policy: DomainPolicy::NONE,
         };
         let found = match (table.find(&visit, &mut scratch, &mut fetched), database) {
@@ -120,12 +125,14 @@ pub async fn explain(
         ) = (found.verdict, found.by, database)
         {
             let turn =
-                gates::pass(database, schema, &[(link.id, GateCheck { only_looks: true, ..pass })])
+                gates::pass(database, schema, &[(link.id, GateCheck { is_dry_run: true, ..pass })])
                     .await?
                     .pop()
                     .flatten();
-            replies.clearance =
-                Some((pass, turn.map_or(Admission::Spent, |turn| Admission::Granted { turn })));
+            replies.admission = Some((
+                pass,
+                turn.map_or(Admission::Spent, |rotation| Admission::Granted { rotation }),
+            ));
             continue;
         }
 
@@ -141,9 +148,9 @@ pub async fn explain(
             )
             .await?;
             let (signer, mut key) =
-                (secret.map(|secret| Signer { domain: domain.id, secret }), Vec::new());
+                (secret.map(|secret| SigningKey { domain: domain.id, secret }), Vec::new());
             write_key(split_path(path).0, &mut key);
-            replies.signature = Some(Signature::of(signer.as_ref(), &key, query, ask.at));
+            replies.signature = Some(Signature::check(signer.as_ref(), &key, query, ask.at));
             continue;
         }
         let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
@@ -162,7 +169,7 @@ pub async fn explain(
             MatchSource::Nothing => (None, None, None, None),
         };
         let mut steps = describe(&notes.borrow(), table.geo.as_deref());
-        if let Some(rule) = table.origin_for(&found, &visit, &mut Scratch::default()) {
+        if let Some(rule) = origins.for_unmatched(table, &found, &visit) {
             steps.extend(ask_origin(rule, &request, ask.scheme));
             let (tier, source) = (Some("origin"), Some(rule.1.path.clone()));
             return Ok(Explanation {
@@ -183,14 +190,14 @@ pub async fn explain(
             None => conclusion(found.verdict, found.by),
         });
         let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
-        let reply = Reply {
+        let writer = ResponseWriter {
             out: &mut out,
             date_line: date.at(ask.at),
             persistence: Persistence::KeepAlive,
             head_only: true,
         };
-        Answer::to(found.verdict, &visit, found.policy, &pages, &mut scratch.location)
-            .write(reply, &scratch.location);
+        let answer = Answer::to(found.verdict, &visit, found.policy, &pages, &mut scratch.location);
+        writer.write(answer.into_response(&scratch.location, &mut Page::default()));
         let response: Vec<_> =
             String::from_utf8_lossy(&out).trim_end().lines().map(str::to_owned).collect();
         let status = response[0].split(' ').nth(1).unwrap_or_default().parse().ok();

@@ -1,28 +1,24 @@
 //! Health checks and LinkCtrl's `/tls-check`, on a visitors' listener.
 
-use super::{Flow, answer::Answer};
+use super::{answer::Answer, handler::RequestHandler};
 use crate::{
-    http::Page,
+    http::{Page, Request},
     link::{Method, query},
     metrics::{Outcome, health::Probe},
-    protocol::Request,
 };
 
-impl<'a> Flow<'a> {
+impl<'a> RequestHandler<'a> {
     /// The paths that no link can have.
     #[inline]
     pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
-        let (Request { method, path, .. }, pages) = (*request, &self.shared.settings.pages);
+        let (Request { method, path, .. }, pages) = (*request, &self.shared.pages);
         let page = match Probe::at(path) {
             // HAProxy checks with OPTIONS unless it is told otherwise.
             Some(probe)
                 if method.reads() || (method == Method::Options && !self.table.is_attached()) =>
             {
                 let report = self.shared.health.report(probe, &self.shared.metrics);
-                Page::json(
-                    if report.ok { "200 OK" } else { "503 Service Unavailable" },
-                    &report.json(),
-                )
+                Page::json(if report.ok { 200 } else { 503 }, &report.json())
             }
             None if path == b"/tls-check" && method.reads() && self.table.is_attached() => {
                 self.tls_check(request.query)
@@ -38,12 +34,12 @@ impl<'a> Flow<'a> {
     fn tls_check(&self, sent: &[u8]) -> Page {
         let name =
             Vec::from_iter(query::decoded(query::first(sent, b"domain").unwrap_or_default()));
-        let Some((host, tiers)) =
-            self.table.verified(&String::from_utf8_lossy(&name)).zip(self.tiers.as_ref())
+        let Some((host, stores)) =
+            self.table.verified(&String::from_utf8_lossy(&name)).zip(self.stores.as_ref())
         else {
-            return Page::text("404 Not Found", "not a verified domain on this instance");
+            return Page::text(404, "not a verified domain on this instance");
         };
-        _ = tiers.certificate_asks.try_send(host);
-        Page::text("200 OK", "ok")
+        _ = stores.certificate_asks.try_send(host);
+        Page::text(200, "ok")
     }
 }

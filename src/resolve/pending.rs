@@ -1,80 +1,47 @@
+//! What one request is waiting for, and what it has learned so far.
+
 use std::{
-    net::IpAddr,
-    pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
 };
 
-use tokio::sync::oneshot;
-use uuid::Uuid;
-
 use crate::{
-    cache::coherence::{Fill, GateResult, PendingLookup},
-    link::{GateQuestion, Moment},
-    origin::messages::{FetchError, FetchResult},
-    protocol::Framer,
-    visitor::GateResults,
+    cache::coherence::{Fill, PendingLookup},
+    gates::PendingGate,
+    link::Moment,
+    origin::PendingFetch,
 };
 
-/// What the responder remembers about one connection.
-pub struct Session {
-    pub peer: IpAddr,
-    /// The visitor came by TLS, to us or to a balancer that said so in its PROXY header.
-    pub is_secure: bool,
-    pub(super) framer: Framer,
-    /// Those of the first unanswered request, if it has needed the backend.
-    pub errands: Option<Box<Pending>>,
-}
+/// Stays empty, and allocates nothing, for a request that never has to wait.
+#[derive(Default)]
+pub struct Pending(pub(super) Option<Box<Waits>>);
 
 #[derive(Default)]
-pub struct Pending {
+pub(super) struct Waits {
+    /// When the request first had to wait.
     pub since: Moment,
-    pub inquiry: Option<Rc<PendingLookup>>,
-    pub petition: Option<(GateQuestion, oneshot::Receiver<GateResult>)>,
-    /// The link that the replies are about. They open no other that has taken its path meanwhile.
-    pub link: Option<Uuid>,
-    pub replies: GateResults,
-    /// The entries that the request had read when it asked to pass a gate.
-    pub readings: Vec<Fill>,
-    pub fetch: Option<oneshot::Receiver<FetchResult>>,
-    pub fetched: Option<FetchResult>,
+    pub lookup: Option<Rc<PendingLookup>>,
+    pub gate: PendingGate,
+    /// A copy of the cache entries that the request had read when it asked to pass a gate.
+    pub read_before_gate: Vec<Fill>,
+    pub fetch: PendingFetch,
 }
 
-impl Session {
-    pub fn new(peer: IpAddr) -> Self {
-        Self { peer, is_secure: false, framer: Framer::default(), errands: None }
+impl Pending {
+    pub(super) fn waits(&mut self, now: Moment) -> &mut Waits {
+        self.0.get_or_insert_with(|| Box::new(Waits { since: now, ..Waits::default() }))
     }
 
-    pub(super) fn errands(&mut self, now: Moment) -> &mut Pending {
-        self.errands.get_or_insert_with(|| Box::new(Pending { since: now, ..Pending::default() }))
-    }
-
+    /// An origin has its own timeout, which may be longer than the connection's.
     pub fn awaits_origin(&self) -> bool {
-        self.errands.as_ref().is_some_and(|errands| errands.fetch.is_some())
+        self.0.as_ref().is_some_and(|waits| matches!(waits.fetch, PendingFetch::Waiting(_)))
     }
 
-    /// Ready once nothing is awaited from the backend.
-    pub fn poll_backend(&mut self, context: &mut Context) -> Poll<()> {
-        let Some(errands) = &mut self.errands else { return Poll::Ready(()) };
-        if let Some((question, ruling)) = &mut errands.petition {
-            match ready!(Pin::new(ruling).poll(context))
-                .unwrap_or(GateResult::by_default(*question))
-            {
-                GateResult::IsReturning(is_returning) => {
-                    errands.replies.is_returning = Some(is_returning)
-                }
-                GateResult::Signature(signature) => errands.replies.signature = Some(signature),
-                GateResult::Admission(pass, clearance) => {
-                    errands.replies.clearance = Some((pass, clearance))
-                }
-            }
-            errands.petition = None;
-        }
-        if let Some(fetch) = &mut errands.fetch {
-            errands.fetched =
-                Some(ready!(Pin::new(fetch).poll(context)).unwrap_or(Err(FetchError::Busy)));
-            errands.fetch = None;
-        }
-        errands.inquiry.as_ref().map_or(Poll::Ready(()), |inquiry| inquiry.poll(context))
+    /// Ready once the request should be passed to the handler again.
+    pub fn poll(&mut self, context: &mut Context) -> Poll<()> {
+        let Some(waits) = &mut self.0 else { return Poll::Ready(()) };
+        ready!(waits.gate.poll(context));
+        ready!(waits.fetch.poll(context));
+        waits.lookup.as_ref().map_or(Poll::Ready(()), |lookup| lookup.poll(context))
     }
 }

@@ -1,4 +1,4 @@
-//! A worker's line to the backend: its mailbox, its wants, and its part in the dump.
+//! A worker's cache, and its channels to the threads that fill it.
 
 use std::{io, rc::Rc, sync::Arc, time::Duration};
 
@@ -6,145 +6,123 @@ use tokio::sync::mpsc;
 
 use crate::{
     cache::{
-        Cache, Lifetimes,
-        coherence::{
-            DumpRequest, GateRequest, InspectRequest, LookupRequest, Mailbox, PendingLookup,
-            WorkerCache,
-        },
+        Cache, EntryInfo, Lifetimes,
+        coherence::{LookupRequest, Mailbox, PendingLookup, WorkerCache},
         dump::{self, Dump},
     },
-    link::{Host, Moment},
+    gates::GateClient,
+    link::{Host, Moment, StoredKey},
     metrics::WorkerMetrics,
     origin::{OriginCache, OriginChannels, OriginRules},
-    worker::Worker,
 };
 
-/// Keys a tick that all workers together may ask to have refreshed.
-const BACKGROUND_KEYS: usize = 512;
+/// How many keys all workers together may ask to have refreshed in one tick.
+const REFRESHES_PER_TICK: usize = 512;
 
-/// What a worker is given to serve a database or an origin.
+/// What a worker is given in order to serve a database or an origin.
 pub struct StoreChannels {
     pub mailbox: Arc<Mailbox>,
-    /// When it is full, a miss fails at once.
-    pub wants: mpsc::Sender<LookupRequest>,
-    /// When it is full, a gate is undecided.
-    pub petitions: mpsc::Sender<GateRequest>,
-    /// When it is full, a visitor counts as new.
-    pub best_effort: mpsc::Sender<GateRequest>,
-    /// When it is full, the name stays pending until it is asked about again.
+    /// When this queue is full, a miss fails at once.
+    pub lookups: mpsc::Sender<LookupRequest>,
+    pub gates: GateClient,
+    /// Names that `/tls-check` was asked about. When this queue is full, a name stays pending until
+    /// it is asked about again.
     pub certificate_asks: mpsc::Sender<Host>,
     pub origin: Option<OriginChannels>,
-    pub dump_requests: mpsc::Receiver<DumpRequest>,
-    pub inspections: mpsc::Receiver<InspectRequest>,
+    /// The dump to start from.
     pub dump: Option<Arc<Vec<u8>>>,
     pub cache_bytes: usize,
     pub lifetimes: Lifetimes,
-    /// How long a request waits before it gives the backend up.
-    pub patience: Duration,
+    /// How long a request waits for a lookup, in case the backend never answers.
+    pub lookup_timeout: Duration,
 }
 
 pub struct Stores {
-    pub core: WorkerCache,
+    pub(super) links: WorkerCache,
     pub(super) origins: Option<OriginCache>,
-    pub(super) petitions: mpsc::Sender<GateRequest>,
-    pub(super) best_effort: mpsc::Sender<GateRequest>,
+    pub(super) gates: GateClient,
     pub(super) certificate_asks: mpsc::Sender<Host>,
     mailbox: Arc<Mailbox>,
-    wants: mpsc::Sender<LookupRequest>,
-    patience: Duration,
+    lookups: mpsc::Sender<LookupRequest>,
+    lookup_timeout: Duration,
 }
 
 impl Stores {
-    pub fn new(line: &mut StoreChannels, rules: &OriginRules) -> io::Result<Self> {
-        let mut cache = Cache::new(line.cache_bytes, line.lifetimes, fastrand::u64(..))?;
-        if let Some(bytes) = line.dump.take()
+    /// Call this on the worker's thread, so that the cache's memory is near its CPU.
+    pub fn new(channels: StoreChannels, rules: &OriginRules) -> io::Result<Self> {
+        let StoreChannels { mailbox, lookups, gates, certificate_asks, lookup_timeout, .. } =
+            channels;
+        let mut cache = Cache::new(channels.cache_bytes, channels.lifetimes, fastrand::u64(..))?;
+        let origins = channels.origin.map(OriginCache::new);
+        if let Some(bytes) = channels.dump
             && let Ok(dump) = Dump::read(&bytes)
         {
-            dump.restore(&mut cache, rules);
+            dump.restore_links(&mut cache);
+            origins.iter().for_each(|it| it.storage.restore(&mut cache, &dump, rules));
         }
-        let mut tiers = Self {
-            core: WorkerCache::new(cache),
-            origins: line.origin.clone().map(OriginCache::new),
-            mailbox: Arc::clone(&line.mailbox),
-            wants: line.wants.clone(),
-            petitions: line.petitions.clone(),
-            best_effort: line.best_effort.clone(),
-            certificate_asks: line.certificate_asks.clone(),
-            patience: line.patience,
+        let mut stores = Self {
+            links: WorkerCache::new(cache),
+            origins,
+            gates,
+            certificate_asks,
+            mailbox,
+            lookups,
+            lookup_timeout,
         };
-        tiers.read_mail();
-        Ok(tiers)
+        stores.read_mail();
+        Ok(stores)
     }
 
+    /// Applies everything that the backend and the fetcher have sent.
     pub fn read_mail(&mut self) {
         while let Some((sequence, message)) = self.mailbox.take() {
-            self.core.receive(sequence, &message);
+            self.links.receive(sequence, &message);
         }
-        self.origins.iter_mut().for_each(|it| it.read_mail(&mut self.core.cache));
+        self.origins.iter_mut().for_each(|it| it.apply_updates(&mut self.links.cache));
     }
 
-    pub(super) fn wait(&mut self, inquiry: &Rc<PendingLookup>, now: Moment) {
-        let want = self.core.wait(inquiry, now);
-        self.send(want);
+    /// Describes a cache entry for the admin API.
+    pub fn inspect(&mut self, key: Option<StoredKey>, now: Moment) -> Option<EntryInfo> {
+        self.read_mail();
+        self.links.cache.holding(key?.as_bytes(), now)
+    }
+
+    /// One section of the dump: see [`dump::collect`].
+    pub fn dump_from(&mut self, position: usize) -> (Vec<u8>, Option<usize>) {
+        // An edit that was appended to the old dump will not be appended to this one, so apply it first.
+        self.read_mail();
+        dump::collect(&self.links.cache, position, |entry| {
+            self.origins.as_ref()?.storage.dump_time(entry)
+        })
+    }
+
+    /// Makes `lookup` wait for the keys that the last search lacked.
+    pub(super) fn look_up(&mut self, lookup: &Rc<PendingLookup>, now: Moment) {
+        let request = self.links.wait(lookup, now);
+        self.send(request);
     }
 
     pub(super) fn tick(&mut self, workers: usize, now: Moment, metrics: &WorkerMetrics) {
-        // Also makes up for a wake-up lost between threads.
+        // This also makes up for any wake-up that was lost between threads.
         self.read_mail();
         self.origins.iter_mut().for_each(|it| it.tick(now));
-        self.core.give_up(self.patience, now);
-        let want = self.core.background(BACKGROUND_KEYS.div_ceil(workers));
-        metrics.cache_refreshes.add(want.as_ref().map_or(0, |want| want.keys.len() as u64));
-        self.send(want);
-        self.publish(metrics);
+        self.links.give_up(self.lookup_timeout, now);
+        let refresh = self.links.background(REFRESHES_PER_TICK.div_ceil(workers));
+        metrics.cache_refreshes.add(refresh.as_ref().map_or(0, |it| it.keys.len() as u64));
+        self.send(refresh);
+        self.update_metrics(metrics);
     }
 
-    pub(super) fn publish(&self, metrics: &WorkerMetrics) {
-        let fifo = &self.core.cache.fifo;
+    pub(super) fn update_metrics(&self, metrics: &WorkerMetrics) {
+        let fifo = &self.links.cache.fifo;
         metrics.cache_entries.set(fifo.entries() as u64);
         metrics.cache_bytes.set(fifo.bytes() as u64);
         metrics.cache_evictions.set(fifo.evictions());
     }
 
-    fn send(&mut self, want: Option<LookupRequest>) {
-        if let Some(Err(unsent)) = want.map(|want| self.wants.try_send(want)) {
-            self.core.fail(unsent.into_inner().keys);
+    fn send(&mut self, request: Option<LookupRequest>) {
+        if let Some(Err(unsent)) = request.map(|it| self.lookups.try_send(it)) {
+            self.links.fail(unsent.into_inner().keys);
         }
-    }
-}
-
-/// Reads the mailbox for as long as the worker lives. The future ends with the last dump.
-pub fn attend(
-    worker: &Rc<Worker>,
-    StoreChannels { mailbox, origin, mut dump_requests, mut inspections, .. }: StoreChannels,
-) -> impl Future<Output = ()> + use<> {
-    let [inspected, dumped] = [worker; 2].map(Rc::clone);
-    monoio::spawn(async move {
-        while let Some(InspectRequest { key, reply }) = inspections.recv().await {
-            if let Some(tiers) = inspected.responder.borrow_mut().tiers() {
-                tiers.read_mail();
-                _ = reply.send(
-                    key.and_then(|key| tiers.core.cache.holding(key.as_bytes(), Moment::now())),
-                );
-            }
-        }
-    });
-    monoio::spawn(read_on_arrival(Rc::clone(worker), mailbox));
-    origin.map(|line| monoio::spawn(read_on_arrival(Rc::clone(worker), line.news)));
-    monoio::spawn(async move {
-        while let Some(DumpRequest { position, reply }) = dump_requests.recv().await {
-            if let Some(tiers) = dumped.responder.borrow_mut().tiers() {
-                // An edit that the dumper has already put behind it must be applied first.
-                tiers.read_mail();
-                _ = reply.send(dump::collect(&tiers.core.cache, position));
-            }
-        }
-    })
-}
-
-async fn read_on_arrival<M: Clone>(worker: Rc<Worker>, mailbox: Arc<Mailbox<M>>) {
-    loop {
-        mailbox.arrival().await;
-        worker.responder.borrow_mut().tiers().map(Stores::read_mail);
     }
 }

@@ -1,3 +1,5 @@
+//! What hopd needs from the kernel and the CPU beyond the standard library.
+
 pub mod cores;
 pub mod memory;
 pub mod socket;

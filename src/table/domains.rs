@@ -3,9 +3,8 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use super::site::WWW;
 use crate::link::{
-    Domain, DomainPolicy, Install, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, host, key,
+    Domain, DomainPolicy, Install, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key,
 };
 
 /// What is known about a key in the database.
@@ -78,6 +77,7 @@ impl Domains {
 /// One visit's search among a domain's links.
 pub(super) struct StoredSearch<'a, S> {
     pub domain: &'a Domain,
+    pub is_www_alias: bool,
     pub key: &'a [u8],
     pub visit: &'a Visit<'a>,
     pub links: &'a mut S,
@@ -135,15 +135,11 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         if key.len() > MAX_KEY_BYTES {
             return LinkLookup::Absent;
         }
-        let (visit, host) = (self.visit, self.domain.host.as_deref());
-        let is_at_www = host.is_some_and(|host| {
-            visit.authority.get(..WWW.len()).is_some_and(|it| it.eq_ignore_ascii_case(WWW))
-                && !host::is_same(visit.authority, host.as_bytes())
-        });
+        let visit = self.visit;
         match self.links.get(self.domain.id, key) {
             // A link that sends visitors to the `www.` name is not meant for those who are there.
             LinkLookup::Link(link)
-                if is_at_www
+                if self.is_www_alias
                     && link
                         .snapshot
                         .program

@@ -6,13 +6,10 @@ use super::{
     patterns::{self, PatternIndex},
     site::WWW,
 };
-use crate::{
-    files::{
-        Entry, Problem, Severity,
-        dialects::{self, Options},
-    },
-    link::{GeoLevel, Invalid, Matching, Verdict, Visit},
-    visitor::Geo,
+use crate::link::{
+    GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
+    pattern::{Pattern, Subject},
+    routing::places_in,
 };
 
 /// Where in its file an answer came from.
@@ -31,72 +28,62 @@ pub struct FileTable {
     pub(super) matching: Matching,
     names_hosts: bool,
     www_hosts: HashSet<Vec<u8>>,
-    /// For each kind of place, the first line with a rule that names one.
-    place_lines: [Option<usize>; 3],
+    geo_lines: GeoLines,
+}
+
+/// For each [`GeoLevel`], the first line with a rule that tests it.
+type GeoLines = [Option<usize>; 3];
+
+pub struct FileTableBuilder {
+    links: LinkIndexBuilder,
+    patterns: PatternIndex,
+    matching: Matching,
+    www_hosts: HashSet<Vec<u8>>,
+    geo_lines: GeoLines,
+}
+
+impl FileTableBuilder {
+    pub fn new(matching: Matching, subject: Subject) -> Self {
+        Self {
+            links: LinkIndexBuilder::default(),
+            patterns: PatternIndex::new(subject),
+            matching,
+            www_hosts: HashSet::new(),
+            geo_lines: [None; 3],
+        }
+    }
+
+    pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
+        self.note(line, record.source.host.as_ref(), record.snapshot().program.places());
+        self.links.insert(line, record, self.matching)
+    }
+
+    pub fn add_pattern(&mut self, line: usize, pattern: Pattern) {
+        self.note(
+            line,
+            pattern.origin.as_ref().map(|it| &it.host),
+            places_in(&pattern.conditions.compiled),
+        );
+        self.patterns.push(line, pattern);
+    }
+
+    pub fn finish(self) -> anyhow::Result<FileTable> {
+        let Self { links, mut patterns, matching, www_hosts, geo_lines } = self;
+        patterns.finish()?;
+        let links = links.finish()?;
+        let names_hosts = links.names_hosts() || patterns.names_hosts();
+        Ok(FileTable { links, patterns, matching, names_hosts, www_hosts, geo_lines })
+    }
+
+    fn note(&mut self, line: usize, host: Option<&Host>, levels: impl Iterator<Item = GeoLevel>) {
+        if let Some(host) = host.map(|it| it.as_str().as_bytes()).filter(|it| it.starts_with(WWW)) {
+            self.www_hosts.get_or_insert_with(host, <[u8]>::to_vec);
+        }
+        levels.for_each(|level| _ = self.geo_lines[level as usize].get_or_insert(line));
+    }
 }
 
 impl FileTable {
-    /// Gives a table unless one of the problems is an error.
-    pub fn build(
-        bytes: &[u8],
-        options: Options,
-        matching: Matching,
-    ) -> (Option<Self>, Vec<Problem>) {
-        Self::build_observed(bytes, options, matching, &mut |_, _| {})
-    }
-
-    /// `observe` sees each entry with its line.
-    pub fn build_observed(
-        bytes: &[u8],
-        options: Options,
-        matching: Matching,
-        observe: &mut dyn FnMut(usize, &Entry),
-    ) -> (Option<Self>, Vec<Problem>) {
-        let matching = options.matching(matching);
-        let (mut links, mut patterns) =
-            (LinkIndexBuilder::default(), PatternIndex::new(options.subject()));
-        let (mut www_hosts, mut place_lines) = (HashSet::new(), [None; 3]);
-        let mut problems = dialects::read(bytes, options, &mut |line, entry| {
-            observe(line, &entry);
-            let host = entry.host().map(|it| it.as_str().as_bytes());
-            host.filter(|it| it.starts_with(WWW))
-                .map(|it| www_hosts.get_or_insert_with(it, <[u8]>::to_vec));
-            entry
-                .places()
-                .into_iter()
-                .for_each(|place| _ = place_lines[place as usize].get_or_insert(line));
-            match entry {
-                Entry::Link(record, _) => links.insert(line, &record, matching),
-                Entry::Domain(_) => {
-                    Err(Invalid("a domain needs a database: use `hopd import`".into()))
-                }
-                Entry::Pattern(pattern) => {
-                    patterns.push(line, pattern);
-                    Ok(())
-                }
-            }
-        });
-        if problems.iter().any(Problem::is_error) {
-            return (None, problems);
-        }
-        if let Err(error) = patterns.finish() {
-            problems.push(Problem::of_file(error));
-            return (None, problems);
-        }
-        let links = links.finish().map_err(|error| problems.push(Problem::of_file(error)));
-        (
-            links.ok().map(|links| Self {
-                names_hosts: links.names_hosts() || patterns.names_hosts(),
-                links,
-                patterns,
-                matching,
-                www_hosts,
-                place_lines,
-            }),
-            problems,
-        )
-    }
-
     pub fn entries(&self) -> usize {
         self.links.len() + self.patterns.len()
     }
@@ -105,13 +92,9 @@ impl FileTable {
         self.www_hosts.contains(host)
     }
 
-    /// A warning for each kind of place that its rules name and `geo` cannot tell.
-    pub fn unanswerable_rules(&self, geo: Option<&Geo>) -> impl Iterator<Item = Problem> {
-        GeoLevel::ALL.into_iter().filter_map(move |place| {
-            let (line, why) = self.place_lines[place as usize].zip(Geo::lack(geo, place))?;
-            let message = format!("{} rules never hold: {why}", place.name());
-            Some(Problem::at(line, Severity::Warning, message))
-        })
+    /// The first line with a rule that tests the visitor's country, region or city.
+    pub fn first_line_testing(&self, level: GeoLevel) -> Option<usize> {
+        self.geo_lines[level as usize]
     }
 
     #[inline(always)]

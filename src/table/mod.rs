@@ -21,17 +21,16 @@ use self::{
 };
 use crate::{
     link::{
-        self, Caching, Domain, DomainPolicy, Install, Matching, Verdict, Visit, key,
+        self, Caching, Domain, DomainPolicy, Install, Matching, StoredKey, Verdict, Visit, key,
         pattern::WorkBudget, repair::Repairs,
     },
     linkctrl::{paths::Attribution, search},
-    origin::{OriginRule, OriginRules},
     system::memory::Prefetch,
     visitor::Geo,
 };
 
 pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
-pub use file::{FileEntry, FileTable};
+pub use file::{FileEntry, FileTable, FileTableBuilder};
 pub use published::{Published, TableReader};
 
 #[derive(Debug, Clone, Default)]
@@ -41,7 +40,7 @@ pub struct HostTable {
     pub matching: Matching,
     pub policy: DomainPolicy,
     pub database: DomainState,
-    pub origins: Arc<OriginRules>,
+
     pub linkctrl: crate::linkctrl::paths::Settings,
     pub geo: Option<Arc<Geo>>,
 }
@@ -85,6 +84,12 @@ impl Scratch {
         }
         self.name.truncate(host.len() + link.key_len);
         &self.name
+    }
+
+    /// The cache key of the stored link that answered `path`.
+    pub fn key_of(&mut self, domain: &Domain, link: StoredEntry, path: &[u8]) -> StoredKey {
+        let name = self.name_of(domain, link, path);
+        StoredKey::new(domain.id, &name[name.len().saturating_sub(link.key_len)..])
     }
 }
 
@@ -140,7 +145,7 @@ impl HostTable {
     ) -> Result<Decision<'_>, NeedsLookup> {
         let Scratch { location, attribution, name, other_name, patterns, repairs, .. } = scratch;
         let name = Name::of(visit, self.matching, name);
-        let site @ Site { scopes, domain, policy } = self.site(name.host());
+        let site @ Site { scopes, domain, policy, is_www_alias } = self.site(name.host());
         let visit = &Visit { policy, ..*visit };
         let found = |(verdict, by): (Verdict, _)| {
             Ok(Decision { verdict: verdict.for_method(visit.method), by, policy })
@@ -190,7 +195,7 @@ impl HostTable {
                 .then(|| Name::of(visit, domain.matching, other_name));
             let key = own_name.unwrap_or(name).key();
             if let Some((verdict, entry)) =
-                (StoredSearch { domain, key, visit, links }).find(location)?
+                (StoredSearch { domain, is_www_alias, key, visit, links }).find(location)?
             {
                 return found((verdict, MatchSource::Link(domain, entry)));
             }
@@ -205,24 +210,9 @@ impl HostTable {
         )
     }
 
-    /// The origin to ask for what `found` leaves unanswered. A host that is not served has none.
-    pub fn origin_for(
-        &self,
-        found: &Decision,
-        visit: &Visit,
-        scratch: &mut Scratch,
-    ) -> Option<(u64, &OriginRule)> {
-        if self.origins.is_empty()
-            || !matches!(found.by, MatchSource::Nothing)
-            || !visit.method.reads()
-        {
-            return None;
-        }
-        scratch.name.clear();
-        link::host::write(visit.authority, &mut scratch.name);
-        self.origins
-            .find(&scratch.name, visit.path)
-            .filter(|_| !self.site(&scratch.name).scopes.is_empty())
+    /// False for a domain that is removed or not yet verified, where everything answers 404.
+    pub fn serves_host(&self, host: &[u8]) -> bool {
+        !self.site(host).scopes.is_empty()
     }
 
     pub fn is_attached(&self) -> bool {

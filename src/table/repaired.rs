@@ -46,7 +46,13 @@ impl<'t> Search<'t, '_> {
                 return Ok(in_file);
             }
             let Some((domain, key)) = self.site.domain.zip(of_domain.get(index)) else { continue };
-            let mut stored = StoredSearch { domain, key, visit: &repaired(key), links };
+            let mut stored = StoredSearch {
+                domain,
+                is_www_alias: self.site.is_www_alias,
+                key,
+                visit: &repaired(key),
+                links,
+            };
             match stored.exact(key, location) {
                 Ok(None) => {}
                 Ok(Some((verdict, entry))) => {

@@ -11,6 +11,8 @@ pub(super) struct Site<'a> {
     pub scopes: &'static [Scope],
     pub domain: Option<&'a Domain>,
     pub policy: &'a DomainPolicy,
+    /// The host is `domain`'s name with `www.` before it.
+    pub is_www_alias: bool,
 }
 
 impl HostTable {
@@ -26,7 +28,12 @@ impl HostTable {
         let default = domains.map(|it| &it.default);
         let (scopes, domain): (&[_], _) = match (named(host), bare.map(named)) {
             (Some(domain), _) | (None, Some(Some(domain))) if !domain.is_served => {
-                return Site { scopes: &[], domain: None, policy: DomainPolicy::NONE };
+                return Site {
+                    scopes: &[],
+                    domain: None,
+                    policy: DomainPolicy::NONE,
+                    is_www_alias: false,
+                };
             }
             (Some(domain), _) => (&[Named], Some(domain)),
             (None, Some(Some(domain))) => (&[Named, WithoutWww], Some(domain)),
@@ -35,7 +42,12 @@ impl HostTable {
             }
             (None, _) => (&[Named, Default], default),
         };
-        Site { scopes, domain, policy: domain.map_or(&self.policy, |it| &it.policy) }
+        Site {
+            scopes,
+            domain,
+            policy: domain.map_or(&self.policy, |it| &it.policy),
+            is_www_alias: scopes == [Named, WithoutWww],
+        }
     }
 
     /// The name of the domain that would serve `authority` if it were verified.

@@ -14,12 +14,8 @@ use hashbrown::HashMap;
 use jiff::tz::TimeZone;
 
 use crate::{
-    http::{REFERRER_FIELD, TrustedProxies},
-    link::{
-        Admission, Agent, GateCheck, GeoLevel, Method, Note, Signature, Visitor, host, language,
-        referrer_host, zone_named,
-    },
-    protocol::Request,
+    http::{REFERRER_FIELD, Request, TrustedProxies},
+    link::{Agent, GeoLevel, Method, Note, Visitor, host, language, referrer_host, zone_named},
 };
 
 pub use agent::Agents;
@@ -34,14 +30,6 @@ pub struct VisitorCache {
     zones: RefCell<HashMap<Vec<u8>, Option<TimeZone>>>,
 }
 
-/// What the backend has said about this request so far.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct GateResults {
-    pub is_returning: Option<bool>,
-    pub signature: Option<Signature>,
-    pub clearance: Option<(GateCheck, Admission)>,
-}
-
 pub struct RequestVisitor<'a> {
     pub request: &'a Request<'a>,
     pub peer: IpAddr,
@@ -49,9 +37,9 @@ pub struct RequestVisitor<'a> {
     pub geo: Option<&'a Geo>,
     /// Attached to LinkCtrl, the first language counts and not the preferred one.
     pub is_attached: bool,
-    pub memory: &'a VisitorCache,
-    pub replies: GateResults,
-    pub found: Memo<'a>,
+    pub cache: &'a VisitorCache,
+
+    pub memo: Memo<'a>,
     pub notes: Option<&'a RefCell<Vec<Note>>>,
 }
 
@@ -65,7 +53,18 @@ pub struct Memo<'a> {
 
 impl RequestVisitor<'_> {
     pub fn address(&self) -> IpAddr {
-        self.proxies.client(self.peer, self.request)
+        self.proxies.client(self.peer, self.request.headers)
+    }
+
+    /// The address to hold limits against. `None` behind a proxy that was not named with
+    /// `--trusted-proxy`, since all its visitors would then share one address.
+    pub fn own_address(&self) -> Option<IpAddr> {
+        if self.proxies.is_undeclared(self.peer, self.request.headers) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!(peer = %self.peer, "this looks like a proxy, so its visitors cannot be told apart; name it with --trusted-proxy"));
+            return None;
+        }
+        Some(self.address())
     }
 
     /// The URL or host of the page that the visitor came from. When they post one of our forms, the
@@ -75,7 +74,7 @@ impl RequestVisitor<'_> {
         if method != Method::Post {
             return referer;
         }
-        match self.found.posted_referrer.get_or_init(|| self.request.form_field(REFERRER_FIELD)) {
+        match self.memo.posted_referrer.get_or_init(|| self.request.form_field(REFERRER_FIELD)) {
             Some(earlier) => earlier,
             None if referrer_host(referer).eq_ignore_ascii_case(host::split_port(authority).0) => {
                 &[]
@@ -89,7 +88,7 @@ impl RequestVisitor<'_> {
         let says = |value: &[u8], word: &str| {
             value.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
         };
-        self.request.all_headers().all(|(name, value)| {
+        self.request.headers.iter().all(|(name, value)| {
             let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
             if is("sec-purpose") || is("purpose") || is("x-purpose") || is("x-moz") {
                 !["prefetch", "prerender", "preview"].iter().any(|word| says(value, word))
@@ -111,13 +110,13 @@ impl Visitor for RequestVisitor<'_> {
 
     fn agent(&self) -> Agent {
         *self
-            .found
+            .memo
             .agent
-            .get_or_init(|| self.memory.agents.borrow_mut().classify(self.request.user_agent))
+            .get_or_init(|| self.cache.agents.borrow_mut().classify(self.request.user_agent))
     }
 
     fn place(&self, which: GeoLevel) -> &str {
-        let place = self.found.places[which as usize].get_or_init(|| {
+        let place = self.memo.places[which as usize].get_or_init(|| {
             self.geo.and_then(|geo| geo.place(self.address(), which)).unwrap_or_default()
         });
         if place.is_empty()
@@ -145,24 +144,6 @@ impl Visitor for RequestVisitor<'_> {
     }
 
     fn zone(&self, name: &[u8]) -> Option<TimeZone> {
-        self.memory.zones.borrow_mut().entry_ref(name).or_insert_with(|| zone_named(name)).clone()
-    }
-
-    fn is_returning(&self) -> Option<bool> {
-        self.replies.is_returning
-    }
-
-    fn signature(&self) -> Option<Signature> {
-        self.replies.signature
-    }
-
-    fn clearance(&self, pass: GateCheck) -> Option<Admission> {
-        self.replies.clearance.filter(|(asked, _)| *asked == pass).map(|(_, clearance)| clearance)
-    }
-}
-
-impl GateResults {
-    pub fn is_granted(&self) -> bool {
-        matches!(self.clearance, Some((_, Admission::Granted { .. })))
+        self.cache.zones.borrow_mut().entry_ref(name).or_insert_with(|| zone_named(name)).clone()
     }
 }

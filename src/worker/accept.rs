@@ -32,7 +32,7 @@ pub struct ListenerKind {
 #[derive(Debug)]
 pub struct Listener {
     pub socket: TcpListener,
-    pub entrance: ListenerKind,
+    pub kind: ListenerKind,
     /// It outlives this process, and whoever is queued on it waits for the next.
     pub is_inherited: bool,
 }
@@ -46,12 +46,12 @@ enum Backlog {
 
 /// Accepts until aborted. A socket of our own is then emptied, and stops listening.
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
-    let Listener { socket: listener, entrance, is_inherited } = listener;
+    let Listener { socket: listener, kind, is_inherited } = listener;
     listener.set_nonblocking(true)?;
     socket::defer_accept(&listener)?;
     // Waiting for readiness, unlike waiting in accept, can be dropped without losing a connection.
     let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
-    let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener, entrance });
+    let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener, kind });
     let (accepting, handle) = abortable(Rc::clone(&acceptor).accept_forever(readiness));
     monoio::spawn(async move {
         _ = accepting.await;
@@ -79,7 +79,7 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
 struct Acceptor {
     worker: Rc<Worker>,
     listener: TcpListener,
-    entrance: ListenerKind,
+    kind: ListenerKind,
 }
 
 impl Acceptor {
@@ -109,8 +109,7 @@ impl Acceptor {
             }
             match rustix::net::acceptfrom_with(&self.listener, flags) {
                 Ok((socket, peer)) => {
-                    if worker.deadlines.borrow().staying()
-                        >= worker.shared.settings.connections_per_worker
+                    if worker.deadlines.borrow().staying() >= worker.settings.connections_per_worker
                     {
                         self.make_room();
                     }
@@ -119,7 +118,7 @@ impl Acceptor {
                             worker,
                             socket.into(),
                             peer.ip().to_canonical(),
-                            self.entrance,
+                            self.kind,
                         );
                     }
                 }

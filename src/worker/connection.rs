@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn, io, mem, net::IpAddr, os::fd::AsRawFd, panic::AssertUnwindSafe, pin::pin,
-    rc::Rc, time::Instant,
+    rc::Rc, sync::Once, time::Instant,
 };
 
 use futures_util::FutureExt;
@@ -17,14 +17,13 @@ use rustix::{
 };
 
 use super::{
-    ListenerKind, Worker,
+    ListenerKind, Session, Worker,
     buffers::Buffers,
     deadlines::{Ticket, Waiting},
 };
 use crate::{
     metrics::CloseReason,
-    protocol::Transport,
-    resolve::{Next, Session},
+    protocol::{Transport, http1::Next},
     system::socket,
 };
 
@@ -37,9 +36,9 @@ pub(super) fn spawn(
     worker: &Rc<Worker>,
     socket: std::net::TcpStream,
     peer: IpAddr,
-    entrance: ListenerKind,
+    kind: ListenerKind,
 ) {
-    let Ok(envelope) = Transport::new(entrance, peer, &worker.shared.settings) else {
+    let Ok(transport) = transport(worker, kind, peer) else {
         return worker.metrics().cutoffs(CloseReason::Proxy).add(1);
     };
     let Ok(stream) = TcpStream::from_std(socket) else { return };
@@ -51,7 +50,7 @@ pub(super) fn spawn(
         stream,
         ticket,
         session: Session::new(peer),
-        envelope,
+        transport,
         is_under_way: false,
         inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
         idle_inbox: None,
@@ -61,12 +60,30 @@ pub(super) fn spawn(
     monoio::spawn(async move { _ = AssertUnwindSafe(connection.serve()).catch_unwind().await });
 }
 
+/// `None` for plain HTTP. It is boxed so that plain connections stay small.
+fn transport(
+    worker: &Worker,
+    kind: ListenerKind,
+    peer: IpAddr,
+) -> io::Result<Option<Box<Transport>>> {
+    if kind == ListenerKind::default() {
+        return Ok(None);
+    }
+    if kind.proxy_protocol && !worker.shared.trusted_proxies.contains(peer) {
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| tracing::warn!(%peer, "a PROXY listener refuses this peer; name it with --trusted-proxy"));
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let tls = worker.settings.tls.clone().filter(|_| kind.tls);
+    Ok(Some(Box::new(Transport::new(kind.proxy_protocol, tls)?)))
+}
+
 struct Connection {
     worker: Rc<Worker>,
     stream: TcpStream,
     ticket: Ticket,
     session: Session,
-    envelope: Option<Box<Transport>>,
+    transport: Option<Box<Transport>>,
     /// A request, or the handshake before it, has begun, and its deadline runs.
     is_under_way: bool,
     /// Received and not yet answered.
@@ -85,13 +102,13 @@ impl Connection {
             if !mem::replace(&mut self.is_under_way, true) {
                 self.wait(Waiting::Progress, received_at);
             }
-            if let Some(envelope) = &mut self.envelope {
-                match envelope.open(&mut self.inbox, opened, &mut self.session) {
+            if let Some(transport) = &mut self.transport {
+                match transport.decode(&mut self.inbox, opened, &mut self.session.peer) {
                     Ok(true) => {}
                     Ok(false) => continue,
                     Err(error) => {
-                        envelope
-                            .blame(&error)
+                        transport
+                            .close_reason(&error)
                             .inspect(|&why| self.worker.metrics().cutoffs(why).add(1));
                         return Box::pin(self.send_alert()).await;
                     }
@@ -123,8 +140,8 @@ impl Connection {
             } else {
                 self.discard(batch.consumed);
             }
-            if let Some(envelope) = &mut self.envelope {
-                envelope.seal(&mut out, batch.next == Next::Close)?;
+            if let Some(transport) = &mut self.transport {
+                transport.encode(&mut out, batch.next == Next::Close)?;
             }
             if batch.next == Next::Close {
                 self.send_with_fin(&mut out);
@@ -150,11 +167,11 @@ impl Connection {
                 return Ok(batch.next);
             }
             // An origin's time is not the client's.
-            let awaits_origin = self.session.awaits_origin();
+            let awaits_origin = self.session.http1.pending.awaits_origin();
             if awaits_origin {
                 self.wait(Waiting::Origin, Instant::now());
             }
-            poll_fn(|context| self.session.poll_backend(context)).await;
+            poll_fn(|context| self.session.http1.pending.poll(context)).await;
             started_at = Instant::now();
             if awaits_origin {
                 self.wait(Waiting::Progress, started_at);
@@ -236,7 +253,7 @@ impl Connection {
 
     async fn send_alert(&mut self) -> io::Result<()> {
         let mut out = Vec::new();
-        self.envelope.iter_mut().try_for_each(|envelope| envelope.seal(&mut out, true))?;
+        self.transport.iter_mut().try_for_each(|transport| transport.encode(&mut out, true))?;
         self.stream.write_all(out).await.0.map(drop)
     }
 

@@ -6,11 +6,12 @@ mod clock;
 mod connection;
 mod deadlines;
 mod driver;
+mod mail;
+mod responder;
 mod yielding;
 
 use std::{
     cell::{Cell, RefCell},
-    net::IpAddr,
     os::fd::{BorrowedFd, RawFd},
     rc::Rc,
     sync::Arc,
@@ -28,50 +29,20 @@ use self::{
 };
 use crate::{
     clicks::Recorder,
-    http::{Limits, Pages, TrustedProxies},
-    link::Moment,
-    metrics::{CloseReason, Features, Metrics, WorkerMetrics, health::Health},
-    resolve::{Responder, StoreChannels, Stores, Throttle, attend},
-    table::{HostTable, Published},
+    http::Limits,
+    metrics::{CloseReason, WorkerMetrics},
+    resolve::{Resolver, Shared, StoreChannels, Stores},
 };
 
 pub use accept::{Listener, ListenerKind};
 pub use driver::Driver;
+pub use mail::Inboxes;
+pub use responder::{Responder, Session};
 
 /// How often deadlines are checked, and so how late one can be.
 const TICK: Duration = Duration::from_millis(50);
 /// While stopping, a client this recently active may send one more request and hear `close`.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
-
-/// What all workers have in common. A hit writes none of it but its own metrics.
-#[derive(Debug)]
-pub struct Shared {
-    pub settings: Settings,
-    pub table: Arc<Published>,
-    pub metrics: Arc<Metrics>,
-    pub health: Arc<Health>,
-    pub throttle: Option<Throttle>,
-}
-
-impl Shared {
-    /// Whether this client's miss must not cost a lookup.
-    pub fn throttles(&self, client: impl FnOnce() -> Option<IpAddr>, now: Moment) -> bool {
-        self.throttle
-            .as_ref()
-            .is_some_and(|throttle| client().is_some_and(|it| !throttle.admits(it, now)))
-    }
-
-    /// For one worker with the default settings, outside a daemon.
-    pub fn alone(table: HostTable) -> Self {
-        Self {
-            settings: Settings::default(),
-            table: Arc::new(Published::new(table)),
-            metrics: Arc::new(Metrics::new(1, Features::default())),
-            health: Arc::default(),
-            throttle: None,
-        }
-    }
-}
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -79,8 +50,7 @@ pub struct Settings {
     pub request_timeout: Duration,
     pub idle_timeout: Duration,
     pub connections_per_worker: usize,
-    pub trusted_proxies: TrustedProxies,
-    pub pages: Pages,
+
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
@@ -91,8 +61,7 @@ impl Default for Settings {
             request_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(75),
             connections_per_worker: usize::MAX,
-            trusted_proxies: TrustedProxies::default(),
-            pages: Pages::default(),
+
             tls: None,
         }
     }
@@ -103,7 +72,9 @@ impl Default for Settings {
 pub struct WorkerConfig {
     pub index: usize,
     pub listeners: Vec<Listener>,
-    pub line: Option<StoreChannels>,
+    pub settings: Settings,
+    /// `None` if only files are served.
+    pub stores: Option<(StoreChannels, Inboxes)>,
     pub recorder: Option<Recorder>,
 }
 
@@ -111,14 +82,16 @@ pub struct WorkerConfig {
 pub fn run(
     shared: Arc<Shared>,
     driver: Driver,
-    post: WorkerConfig,
+    config: WorkerConfig,
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
-    let WorkerConfig { index, listeners, mut line, recorder } = post;
-    let tiers =
-        line.as_mut().map(|line| Stores::new(line, &shared.table.load().origins)).transpose()?;
+    let WorkerConfig { index, listeners, settings, stores, recorder } = config;
+    let (channels, inboxes) = stores.unzip();
+    let stores = channels.map(|channels| Stores::new(channels, &shared.origins)).transpose()?;
+    let resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
     let worker = Rc::new(Worker {
-        responder: RefCell::new(Responder::new(Arc::clone(&shared), index, tiers, recorder)),
+        responder: RefCell::new(Responder::new(resolver, settings.limits)),
+        settings,
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
@@ -131,7 +104,7 @@ pub fn run(
     driver.block_on(async {
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
-        let last_dump = line.map(|line| attend(&worker, line));
+        let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
         let keeper = Rc::clone(&worker);
         monoio::spawn(async move { keeper.turns.keep().await });
         on_ready();
@@ -143,8 +116,9 @@ pub fn run(
     })?
 }
 
-pub struct Worker {
+struct Worker {
     shared: Arc<Shared>,
+    settings: Settings,
     index: usize,
     driver: Driver,
     pub responder: RefCell<Responder>,
@@ -162,7 +136,7 @@ impl Worker {
     }
 
     async fn serve_then_drain(&self, acceptors: &[AbortHandle]) {
-        let Settings { request_timeout, idle_timeout, .. } = self.shared.settings;
+        let Settings { request_timeout, idle_timeout, .. } = self.settings;
         while !self.shared.health.is_draining() {
             self.tick(request_timeout, idle_timeout).await;
         }
@@ -182,11 +156,11 @@ impl Worker {
         monoio::time::sleep(TICK).await;
         self.metrics().turns.add(1);
         let now = self.clock.resynchronise();
-        self.responder.borrow_mut().tick(self.clock.wall(now));
+        self.responder.borrow_mut().resolver.tick(self.clock.wall(now));
         for (waiting, timeout, why) in [
             (Waiting::FirstByte, first_byte_timeout, CloseReason::Idle),
             (Waiting::NextRequest, idle_timeout, CloseReason::Idle),
-            (Waiting::Progress, self.shared.settings.request_timeout, CloseReason::Slow),
+            (Waiting::Progress, self.settings.request_timeout, CloseReason::Slow),
         ] {
             while let Some(fd) = self.deadlines.borrow_mut().take_overdue(waiting, timeout, now) {
                 self.cut_off(fd, why);

@@ -8,7 +8,7 @@ use hopd::{
         Method, Moment, Record, Target, Verdict, Visit,
         packing::{seal, take},
     },
-    protocol::{Framed, Framer},
+    protocol::http1::{Framed, Framer},
 };
 
 pub const NOW: Moment = Moment(1_900_000_000_000_000);
@@ -48,7 +48,9 @@ pub fn first_line(bytes: &[u8]) -> (&[u8], &[u8]) {
 /// Goes through the framer, so that lookups get only what a visitor could send.
 pub fn visit(url: &[u8], look_up: impl FnOnce(Visit)) {
     let bytes = [b"GET ", url, b" HTTP/1.1\r\nHost: s.example\r\n\r\n"].concat();
-    if let Ok(Framed::Whole { request, .. }) = Framer::default().next(&bytes, &Limits::default()) {
+    if let Ok(Framed::Whole { request, .. }) =
+        Framer::default().next(&bytes, &Limits::default(), &mut Vec::new())
+    {
         look_up(Visit {
             method: Method::Get,
             authority: request.authority,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use hopd::{
     files::{
-        Entry,
+        Entry, build_table_observed,
         dialects::{Format, MapKey, Options},
     },
     link::{Matching, Snapshot, Status},
-    table::{FileTable, HostTable, Scratch},
+    table::{HostTable, Scratch},
 };
 
 use crate::common::{LINKS, OTHER_LINKS, check_redirect, check_stays_local, first_line, visit};
@@ -26,7 +26,7 @@ pub fn run(data: &[u8]) {
         ..Options::new(pick(format))
     };
     let matching = if has(3) { Matching::Exact } else { Matching::Forgiving };
-    let (file, problems) = FileTable::build_observed(text, options, matching, &mut |_, entry| {
+    let (file, problems) = build_table_observed(text, options, matching, &mut |_, entry| {
         if let Entry::Link(record, _) = entry {
             let (snapshot, mut packed) = (record.snapshot(), Vec::new());
             snapshot.pack(&mut packed);

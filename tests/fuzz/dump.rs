@@ -8,7 +8,10 @@ use hopd::{
         dump::{self, Dump, DumpHeader},
     },
     link::{Domain, DomainPolicy, StoredKey, StoredLink, Target},
-    origin::{Cacheability, CachedResponse, OriginKey, OriginRule, OriginRules, ResponseReader},
+    origin::{
+        Cacheability, CachedResponse, OriginKey, OriginRule, OriginRules, ResponseReader,
+        ResponseStorage,
+    },
     table::{DomainState, Domains, HostTable, Scratch},
 };
 
@@ -22,7 +25,8 @@ pub fn run(data: &[u8]) {
     let bytes = with_checksums(data, &[b"HEAD", b"LINK", b"DONE", b"EDIT"]);
     let Ok(dump) = Dump::read(&bytes) else { return };
     let mut cache = cache();
-    dump.restore(&mut cache, &rules());
+    dump.restore_links(&mut cache);
+    ResponseStorage::default().restore(&mut cache, &dump, &rules());
 
     let places: Vec<_> = (0..cache.fifo.positions()).filter_map(|at| cache.fifo.at(at)).collect();
     assert_eq!(places.len(), cache.fifo.entries());
@@ -66,7 +70,7 @@ fn store_an_answer(cache: &mut Cache) {
         &response,
         &Cacheability::of(rule, &response, NOW),
     );
-    cache.store_answer(&key, &payload, NOW, true);
+    ResponseStorage::default().store(cache, &key, &payload, NOW, true);
 }
 
 fn cache() -> Cache {
@@ -75,7 +79,9 @@ fn cache() -> Cache {
 
 fn write(head: &DumpHeader, cache: &Cache) -> Vec<u8> {
     let (mut bytes, mut position) = (dump::start(head).unwrap(), Some(0));
-    while let Some((body, next)) = position.map(|at| dump::collect(cache, at)) {
+    while let Some((body, next)) =
+        position.map(|at| dump::collect(cache, at, |it| ResponseStorage::default().dump_time(it)))
+    {
         bytes.extend(dump::links(&body));
         position = next;
     }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use hopd::{protocol::read_proxy_header, resolve::Session};
+use hopd::{http::Peer, protocol::read_proxy_header};
 
 #[derive(Debug, PartialEq)]
 enum Reading {
@@ -24,10 +24,10 @@ pub fn run(data: &[u8]) {
 }
 
 fn read(bytes: &[u8]) -> Reading {
-    let mut session = Session::new(Ipv4Addr::LOCALHOST.into());
-    match read_proxy_header(bytes, &mut session) {
+    let mut peer = Peer::from(IpAddr::from(Ipv4Addr::LOCALHOST));
+    match read_proxy_header(bytes, &mut peer) {
         Ok(None) => Reading::Waiting,
-        Ok(Some(len)) => Reading::Header { len, peer: session.peer, is_secure: session.is_secure },
+        Ok(Some(len)) => Reading::Header { len, peer: peer.address, is_secure: peer.is_secure },
         Err(_) => Reading::Refused,
     }
 }

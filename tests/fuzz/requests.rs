@@ -8,13 +8,16 @@ use std::{
 };
 
 use hopd::{
-    files::dialects::{Format, Options},
+    files::{
+        build_table,
+        dialects::{Format, Options},
+    },
     http::{Limits, TrustedProxies},
     link::{Matching, Target},
-    protocol::{CONTINUE, Framed, Framer},
-    resolve::{Next, Responder, Session},
-    table::{FileTable, HostTable},
-    worker::Shared,
+    protocol::http1::{CONTINUE, Framed, Framer, Next},
+    resolve::{Resolver, Shared},
+    table::HostTable,
+    worker::{Responder, Session},
 };
 
 use crate::common::{LINKS, NOW, check_stays_local};
@@ -50,9 +53,11 @@ pub fn run(data: &[u8]) {
     let [whole, split] = [whole, split].map(|it| if is_tight { without_reason(it) } else { it });
     assert_eq!(whole, split);
 
-    if let Ok(Framed::Whole { request, .. }) = Framer::default().next(&sent, &Limits::default()) {
+    if let Ok(Framed::Whole { request, .. }) =
+        Framer::default().next(&sent, &Limits::default(), &mut Vec::new())
+    {
         request.form_field("password");
-        proxies().client(PEER, &request);
+        proxies().client(PEER, request.headers);
     }
 }
 
@@ -63,12 +68,12 @@ fn proxies() -> TrustedProxies {
 fn responder(limits: Limits) -> Responder {
     let files = FILES.map(|(format, text)| {
         let (file, problems) =
-            FileTable::build(text.as_bytes(), Options::new(format), Matching::Forgiving);
+            build_table(text.as_bytes(), Options::new(format), Matching::Forgiving);
         Arc::new(file.unwrap_or_else(|| panic!("{problems:?}")))
     });
     let mut shared = Shared::alone(HostTable { files: files.into(), ..HostTable::default() });
-    (shared.settings.limits, shared.settings.trusted_proxies) = (limits, proxies());
-    Responder::new(Arc::new(shared), 0, None, None)
+    shared.trusted_proxies = proxies();
+    Responder::new(Resolver::new(Arc::new(shared), 0, None, None), limits)
 }
 
 /// The final answers. `100 Continue` rightly depends on whether the body has arrived.

@@ -1,9 +1,13 @@
 //! Input: a byte that says how it is cut up, and what an origin sends.
 
 use bytes::BytesMut;
-use hopd::origin::{
-    Cacheability, CachedResponse, OriginKey, OriginResponse, OriginRule, ResponseError,
-    ResponseReader,
+use hopd::{
+    http::Response,
+    origin::{
+        Cacheability, CachedResponse, OriginKey, OriginResponse, OriginRule, ResponseError,
+        ResponseReader,
+    },
+    protocol::http1::{Persistence, ResponseWriter},
 };
 
 use crate::common::NOW;
@@ -24,7 +28,21 @@ pub fn run(data: &[u8]) {
 
     // What a visitor is sent reads back as one whole response, with the same body.
     let payload = CachedResponse::unpack(&packed).unwrap();
-    let relayed = [payload.head, b"\r\n", payload.body].concat();
+    let relayed = {
+        let mut out = Vec::new();
+        let writer = ResponseWriter {
+            out: &mut out,
+            date_line: b"",
+            persistence: Persistence::KeepAlive,
+            head_only: false,
+        };
+        writer.write(Response::Content {
+            status: payload.status,
+            headers: payload.headers,
+            body: payload.body,
+        });
+        out
+    };
     if response.headers.len() < 96 {
         assert_eq!(read(&relayed, relayed.len()).map(|it| it.body), Ok(response.body));
     }

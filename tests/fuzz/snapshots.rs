@@ -1,9 +1,10 @@
 //! Input: a byte that describes the visitor, a line with a URL, and a payload as Redis holds it.
 
 use hopd::{
+    gates::{Admission, GateResults},
     link::{
-        Admission, Agent, DomainPolicy, GateCheck, GeoLevel, Method, Signer, StoredLink, Visit,
-        Visitor, routing::Choice,
+        Agent, DomainPolicy, GateQuestion, Gatekeeper, GeoLevel, Method, SigningKey, Snapshot,
+        StoredLink, Verdict, Visit, Visitor, routing::Choice,
     },
     linkctrl::paths::{self, Provenance},
 };
@@ -23,10 +24,12 @@ pub fn run(data: &[u8]) {
     link.snapshot.program.takes_everyone();
 
     let method = [Method::Get, Method::Head, Method::Post, Method::Other][usize::from(traits >> 6)];
-    let signer = Some(Signer { domain: link.id, secret: vec![0; 32] });
-    let (visitor, policy) = (Someone(traits), DomainPolicy { signer, ..DomainPolicy::default() });
+    let signing_key = Some(SigningKey { domain: link.id, secret: vec![0; 32] });
+    let (visitor, policy) =
+        (Someone(traits), DomainPolicy { signing_key, ..DomainPolicy::default() });
     visit(url, |visit| {
-        let visit = Visit { method, visitor: &visitor, policy: &policy, ..visit };
+        let visit =
+            Visit { method, visitor: &visitor, gatekeeper: &visitor, policy: &policy, ..visit };
         let mut written = Vec::new();
         if paths::write_cleaned(visit.path, visit.query, &mut written) {
             check_stays_local(&written);
@@ -67,13 +70,26 @@ impl Visitor for Someone {
     fn random_below(&self, bound: u64) -> u64 {
         if self.has(1) { bound - 1 } else { 0 }
     }
+}
 
-    fn is_returning(&self) -> Option<bool> {
-        self.has(2).then_some(self.has(3))
-    }
-
-    fn clearance(&self, _: GateCheck) -> Option<Admission> {
-        self.has(4).then_some(Admission::Granted { turn: if self.has(5) { u64::MAX } else { 0 } })
+impl Gatekeeper for Someone {
+    fn admit<'a>(
+        &self,
+        link: &Snapshot<'a>,
+        visit: &Visit,
+        key: &[u8],
+    ) -> Result<(Choice, &'a [u8]), Verdict> {
+        let mut results = GateResults {
+            is_returning: self.has(2).then_some(self.has(3)),
+            ..GateResults::default()
+        };
+        let first = results.admit(link, visit, key);
+        let (Err(Verdict::Ask(GateQuestion::MayPass(check))), true) = (first, self.has(4)) else {
+            return first;
+        };
+        results.admission =
+            Some((check, Admission::Granted { rotation: if self.has(5) { u64::MAX } else { 0 } }));
+        results.admit(link, visit, key)
     }
 }
 

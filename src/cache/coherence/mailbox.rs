@@ -6,7 +6,6 @@ use std::{
 use tokio::sync::Notify;
 
 use super::{Message, Sequence};
-use crate::{cache::Purge, origin::Prefix};
 
 /// A bounded queue of messages. A hit never touches it.
 #[derive(Debug)]
@@ -14,12 +13,6 @@ pub struct Mailbox<M = (Sequence, Message)> {
     queue: Mutex<VecDeque<M>>,
     capacity: usize,
     arrival: Notify,
-}
-
-impl Mailbox<Purge> {
-    pub fn purge(&self, purge: Purge) {
-        self.post(&purge, &Purge::Below(Prefix::default()));
-    }
 }
 
 impl<M: Clone> Mailbox<M> {

@@ -10,12 +10,10 @@ mod mailbox;
 mod simulation;
 mod worker;
 
-use std::{net::IpAddr, sync::Arc};
-
-use uuid::Uuid;
+use std::sync::Arc;
 
 use super::{EntryInfo, StoreValue};
-use crate::link::{Admission, GateCheck, GateQuestion, Moment, Signature, StoredKey};
+use crate::link::{Moment, StoredKey};
 
 pub use coordinator::{Coordinator, LookupBatch};
 pub use mailbox::Mailbox;
@@ -100,36 +98,10 @@ pub struct InspectRequest {
     pub reply: tokio::sync::oneshot::Sender<Option<EntryInfo>>,
 }
 
-/// From a core to the backend, for what a link cannot decide from its snapshot.
-pub struct GateRequest {
-    pub link: Uuid,
-    pub key: StoredKey,
-    /// Nil unless the link is LinkCtrl's.
-    pub workspace: Uuid,
-    pub question: GateQuestion,
-    pub client: IpAddr,
-    /// The client is a proxy that we were not told of, and stands for everyone.
-    pub is_proxy: bool,
-    pub user_agent: Vec<u8>,
-    pub query: Vec<u8>,
-    pub password: Vec<u8>,
-    pub reply: tokio::sync::oneshot::Sender<GateResult>,
-}
+/// Told of the database's edits by the backend, for cached data that the [`Coordinator`] does not manage.
+pub trait EditObserver: Send {
+    fn edited(&self, keys: &[StoredKey]);
 
-#[derive(Debug, Clone, Copy)]
-pub enum GateResult {
-    IsReturning(bool),
-    Signature(Signature),
-    Admission(GateCheck, Admission),
-}
-
-impl GateResult {
-    /// For a petition that the backend never answered.
-    pub fn by_default(question: GateQuestion) -> Self {
-        match question {
-            GateQuestion::IsReturning | GateQuestion::Remember => Self::IsReturning(false),
-            GateQuestion::IsSigned => Self::Signature(Signature::Undecided),
-            GateQuestion::MayPass(pass) => Self::Admission(pass, Admission::Undecided),
-        }
-    }
+    /// Edits may have been made that `edited` was not called for.
+    fn may_have_missed_edits(&self);
 }

@@ -14,7 +14,6 @@ use super::{Fill, FoundIn, LookupKind, LookupRequest, Message, Sequence};
 use crate::{
     cache::{Cache, Freshness, StoreValue},
     link::{Moment, StoredKey, StoredLink, packing},
-    origin,
     system::memory::Prefetch,
     table::{LinkLookup, StoredLinks},
 };
@@ -236,7 +235,7 @@ impl WorkerCache {
                 .map(|place| fifo.entry(place));
             let unconfirmed = entries.filter(|it| {
                 !it.payload.is_empty()
-                    && !origin::OriginKey::is_one(it.key)
+                    && !StoredKey::is_response(it.key)
                     && !self.cache.is_confirmed(it)
             });
             keys.extend(

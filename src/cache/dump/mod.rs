@@ -17,13 +17,10 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, storage::EXPENDABLE};
-use crate::{
-    link::{
-        Domain, Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
-        packing::{items, put, seal, take, take_array, unseal},
-    },
-    origin::{CachedResponse, OriginKey, OriginRules, Prefix},
+use super::{Cache, CacheEntry};
+use crate::link::{
+    Domain, Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+    packing::{items, put, seal, take, take_array, unseal},
 };
 
 const MAGIC: &[u8; 8] = b"hopddump";
@@ -68,19 +65,20 @@ pub fn head(head: &DumpHeader) -> serde_json::Result<Vec<u8>> {
 }
 
 /// The body of a `LINK` section from `position` on, and the position after it if there is more.
-pub fn collect(cache: &Cache, position: usize) -> (Vec<u8>, Option<usize>) {
+/// `response_time` says when an origin's response was fetched, or `None` to leave it out.
+pub fn collect(
+    cache: &Cache,
+    position: usize,
+    response_time: impl Fn(&CacheEntry) -> Option<Moment>,
+) -> (Vec<u8>, Option<usize>) {
     let mut positions = position..cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
     let mut body = Vec::new();
     while body.len() < BYTES_PER_SECTION
         && let Some(place) = positions.find_map(|at| cache.fifo.at(at))
     {
         let entry = cache.fifo.entry(place);
-        let time = match OriginKey::is_one(entry.key) {
-            true => cache
-                .purges
-                .apply(&entry)
-                .filter(|it| it.flags & EXPENDABLE == 0)
-                .map(|it| Moment(it.read_at)),
+        let time = match StoredKey::is_response(entry.key) {
+            true => response_time(&entry),
             false => cache.current_until(&entry).filter(|_| !entry.payload.is_empty()),
         };
         if let Some(Moment(until)) = time {
@@ -147,38 +145,32 @@ impl<'a> Dump<'a> {
         Ok(dump)
     }
 
-    /// Puts the entries in `cache`, unconfirmed. Only without a database can no purge have been missed.
-    pub fn restore(&self, cache: &mut Cache, rules: &OriginRules) {
-        let purged: Vec<_> = self.edited.iter().filter_map(|key| Prefix::from_key(key)).collect();
-        for mut body in self.links.iter().copied() {
-            let mut next = || Some((take_array(&mut body)?, take(&mut body)?, take(&mut body)?));
-            while let Some((time, key, payload)) = next() {
-                let time = Moment(i64::from_le_bytes(time));
-                match OriginKey::read(key) {
-                    _ if self.edited.contains(key) => {}
-                    None if StoredLink::is_payload(payload) => {
-                        cache.store(key, payload, time, false)
-                    }
-                    Some(parts)
-                        if rules.get(parts.rule).is_some()
-                            && !purged.iter().any(|it| it.covers(key)) =>
-                    {
-                        match CachedResponse::verify(payload, &parts) {
-                            Ok(()) => cache.store_answer(
-                                key,
-                                payload,
-                                time,
-                                self.head.install.id.is_nil(),
-                            ),
-                            Err(damage) => tracing::warn!(
-                                "an origin's answer in the dump is not used: {damage}"
-                            ),
-                        }
-                    }
-                    _ => {}
-                }
+    /// Puts the links in `cache`. They are unconfirmed, since they may have been edited while hopd was down.
+    pub fn restore_links(&self, cache: &mut Cache) {
+        for (key, payload, time) in self.entries() {
+            if !StoredKey::is_response(key) && StoredLink::is_payload(payload) {
+                cache.store(key, payload, time, false);
             }
         }
+    }
+
+    /// The key, payload and time of each entry that has not been edited since it was written.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8], Moment)> {
+        let in_section = |mut body: &'a [u8]| {
+            std::iter::from_fn(move || {
+                let time = Moment(i64::from_le_bytes(take_array(&mut body)?));
+                Some((take(&mut body)?, take(&mut body)?, time))
+            })
+        };
+        self.links
+            .iter()
+            .copied()
+            .flat_map(in_section)
+            .filter(|(key, ..)| !self.edited.contains(key))
+    }
+
+    pub fn edited_keys(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.edited.iter().copied()
     }
 }
 
@@ -210,7 +202,7 @@ mod tests {
         let mut bytes =
             start(&DumpHeader { install: Install::default(), domains: Vec::new() }).unwrap();
         let mut position = Some(0);
-        while let Some((body, next)) = position.map(|at| collect(&cache, at)) {
+        while let Some((body, next)) = position.map(|at| collect(&cache, at, |_| None)) {
             bytes.extend(links(&body));
             position = next;
         }
@@ -219,7 +211,7 @@ mod tests {
 
     fn restored(bytes: &[u8]) -> [Option<Freshness>; 2] {
         let mut cache = cache();
-        Dump::read(bytes).unwrap().restore(&mut cache, &OriginRules::default());
+        Dump::read(bytes).unwrap().restore_links(&mut cache);
         [b"a", b"b"]
             .map(|key| Some(cache.standing(&cache.fifo.entry(cache.fifo.find(key)?), Moment(8))))
     }

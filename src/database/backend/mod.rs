@@ -24,17 +24,20 @@ use tokio::{
 use tracing::{info, warn};
 
 use self::maintenance::Maintenance;
-use super::{Change, Position, native::listener, postgres::Database, redis};
+use super::{
+    Change, Position,
+    native::listener,
+    postgres::{Database, Timeouts},
+    redis,
+};
 use crate::{
     cache::{
-        Lifetimes, Purge,
-        coherence::{Coordinator, LookupRequest, Mailbox},
+        Lifetimes,
+        coherence::{Coordinator, EditObserver, LookupRequest, Mailbox},
         dump::{DumpHeader, writer::DumpHandle},
     },
-    gates::{GateQueues, Passwords, task},
     link::{Domain, Install, Moment},
     metrics::Metrics,
-    origin::Prefix,
     table::{self, Domains, Published},
     visitor::Salts,
 };
@@ -65,8 +68,8 @@ pub struct Config {
 /// Where the backend's work goes.
 pub struct BackendOutputs {
     pub mailboxes: Vec<Arc<Mailbox>>,
-    /// To the fetcher, if there are origins.
-    pub purges: Option<Arc<Mailbox<Purge>>>,
+    /// Present if there are origins, whose cached responses are purged through the same edits.
+    pub observer: Option<Box<dyn EditObserver>>,
     pub journal: DumpHandle,
     pub salts: Arc<Salts>,
     pub table: Arc<Published>,
@@ -81,7 +84,7 @@ pub struct Backend {
     table: Arc<Published>,
     pub metrics: Arc<Metrics>,
     mailboxes: Vec<Arc<Mailbox>>,
-    purges: Option<Arc<Mailbox<Purge>>>,
+    observer: Option<Box<dyn EditObserver>>,
     pub coordinator: RefCell<Coordinator>,
     /// The coordinator has keys to look up.
     work: Notify,
@@ -105,7 +108,7 @@ impl Backend {
     pub fn new(
         Config { database, redis, timeouts }: Config,
         lifetimes: Lifetimes,
-        BackendOutputs { mailboxes, purges, journal, salts, table, metrics }: BackendOutputs,
+        BackendOutputs { mailboxes, observer, journal, salts, table, metrics }: BackendOutputs,
     ) -> Rc<Self> {
         Rc::new(Self {
             database,
@@ -116,7 +119,7 @@ impl Backend {
             metrics,
             coordinator: RefCell::new(Coordinator::new(mailboxes.clone())),
             mailboxes,
-            purges,
+            observer,
             work: Notify::new(),
             install: watch::Sender::new(None),
             is_linkctrl_newer: Cell::new(false),
@@ -137,21 +140,20 @@ impl Backend {
     }
 
     /// Runs until the database turns out to be one that must not be served.
-    pub async fn run(
-        self: Rc<Self>,
-        wants: mpsc::Receiver<LookupRequest>,
-        petitions: GateQueues,
-        passwords: Passwords,
-    ) -> anyhow::Error {
-        // A panic in any of them ends the process: without it, the promises no longer hold.
+    pub async fn run(self: Rc<Self>, lookups: mpsc::Receiver<LookupRequest>) -> anyhow::Error {
         tokio::select! {
             error = listener::run(&self) => error,
-            ended = spawn_local(pool::run(Rc::clone(&self), wants)) => stopped("lookups", ended),
-            ended = spawn_local(task::run(Rc::clone(&self), petitions, passwords)) => stopped("gates", ended),
-            ended = spawn_local(maintenance::run(Rc::clone(&self))) => stopped("chores", ended),
-            ended = spawn_local(redis_sync::run(Rc::clone(&self))) => stopped("relay", ended),
-            ended = spawn_local(subscriber::run(Rc::clone(&self))) => stopped("subscriber", ended),
+            error = essential_task("lookups", pool::run(Rc::clone(&self), lookups)) => error,
+            error = essential_task("maintenance", maintenance::run(Rc::clone(&self))) => error,
+            error = essential_task("Redis updates", redis_sync::run(Rc::clone(&self))) => error,
+            error = essential_task("Redis subscriber", subscriber::run(Rc::clone(&self))) => error,
         }
+    }
+
+    /// For the transactions of gates. They get longer than a lookup, since they wait for the disk, and
+    /// giving up on a commit may cost the visitor a click.
+    pub fn gate_timeouts(&self) -> Timeouts {
+        Timeouts::within(4 * self.timeouts.postgres)
     }
 
     /// Waits for the first attempt to reach Postgres, however it ends.
@@ -164,24 +166,16 @@ impl Backend {
         match change {
             Change::Links(links) => {
                 let keys = Change::keys(links);
-                keys.iter()
-                    .filter_map(|key| Prefix::from_key(key.as_bytes()))
-                    .for_each(|it| self.purge(Purge::Below(it)));
+                self.observer.iter().for_each(|it| it.edited(&keys));
                 self.coordinator.borrow_mut().edited(Arc::clone(&keys));
                 self.journal.edited(keys);
             }
             Change::All => {
                 self.coordinator.borrow_mut().all_edited();
                 self.journal.all_edited();
-                self.purge(Purge::Doubt);
+                self.observer.iter().for_each(|it| it.may_have_missed_edits());
             }
             Change::Domains => self.chores.reload_domains(),
-        }
-    }
-
-    fn purge(&self, purge: Purge) {
-        if let Some(purges) = &self.purges {
-            purges.purge(purge);
         }
     }
 
@@ -212,7 +206,7 @@ impl Backend {
 
     pub fn begin_hearing(&self, probed_at: Moment) {
         self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
-        self.purge(Purge::Doubt);
+        self.observer.iter().for_each(|it| it.may_have_missed_edits());
         self.heard_at.set(Some(probed_at));
         self.chores.reload_domains();
         self.metrics.backend.listening.set(1);
@@ -249,6 +243,9 @@ impl Backend {
     }
 }
 
-fn stopped(task: &str, ended: Result<(), tokio::task::JoinError>) -> anyhow::Error {
-    anyhow::anyhow!("the backend's {task} stopped: {ended:?}")
+/// Runs a task that must never end. If it does, as by a panic, the error is meant to end the process:
+/// without the task, the promises about edits would no longer hold.
+pub async fn essential_task(name: &str, task: impl Future<Output = ()> + 'static) -> anyhow::Error {
+    let ended = spawn_local(task).await;
+    anyhow::anyhow!("the backend's {name} stopped: {ended:?}")
 }

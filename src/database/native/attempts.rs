@@ -9,10 +9,8 @@ use uuid::Uuid;
 
 use super::gates::{self, Attempt, Buckets};
 use crate::{
-    cache::coherence::GateRequest,
     database::backend::{Backend, LazyConnection},
-    gates::write_timeouts,
-    link::Admission,
+    gates::{Admission, GateRequest},
 };
 
 /// Refusals remembered, so that a flood does not reach Postgres. Past it, all are forgotten.
@@ -41,11 +39,11 @@ impl Attempts {
         }
     }
 
-    pub async fn refund(&self, backend: &Backend, petition: &GateRequest) {
-        let buckets = self.buckets(backend.installed().await.id, petition);
+    pub async fn refund(&self, backend: &Backend, request: &GateRequest) {
+        let buckets = self.buckets(backend.installed().await.id, request);
         _ = self
             .session
-            .run_soon(backend, write_timeouts(backend), async |client| {
+            .run_soon(backend, backend.gate_timeouts(), async |client| {
                 gates::refund(client, &buckets).await
             })
             .await;
@@ -56,12 +54,12 @@ impl Attempts {
     pub async fn take(
         &self,
         backend: &Backend,
-        petition: &GateRequest,
+        request: &GateRequest,
     ) -> Result<Option<String>, Admission> {
         let (link, buckets) =
-            (petition.link, &self.buckets(backend.installed().await.id, petition));
+            (request.link.id, &self.buckets(backend.installed().await.id, request));
         let remembered = || self.recent_refusal(buckets);
-        let (limit, since) = (write_timeouts(backend), Instant::now());
+        let (limit, since) = (backend.gate_timeouts(), Instant::now());
         let ask = async |client: &_| {
             // Those ahead in the queue may have been refused meanwhile, or have taken too long.
             if remembered().is_some() || since.elapsed() > limit.statement {
@@ -97,19 +95,19 @@ impl Attempts {
     }
 
     /// This address on this link, the link, and the address on any link.
-    fn buckets(&self, install: Uuid, petition: &GateRequest) -> Buckets {
+    fn buckets(&self, install: Uuid, request: &GateRequest) -> Buckets {
         let name = |link: Uuid, number: u128| {
             let digest = Sha256::digest(
                 [install.as_u128(), link.as_u128(), number].map(u128::to_le_bytes).concat(),
             );
             digest.iter().take(8).fold(0, |name, &byte| name << 8 | i64::from(byte))
         };
-        let (link, rate) = (petition.link, self.a_minute);
+        let (link, rate) = (request.link.id, self.a_minute);
         let of_link = (name(link, u128::MAX), rate);
-        if petition.is_proxy {
+        if request.is_proxy {
             return Buckets::from_iter([of_link]);
         }
-        let network = match petition.client {
+        let network = match request.client {
             IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
             IpAddr::V6(address) => address.to_bits() >> 64,
         };

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::migrations;
 use crate::{
     database::postgres::query_json,
-    link::{Domain, DomainPolicy, DomainRecord, Schema, Signer, Target},
+    link::{Domain, DomainPolicy, DomainRecord, Schema, SigningKey, Target},
     linkctrl::tables,
 };
 
@@ -86,14 +86,14 @@ pub async fn has_links(client: &impl GenericClient, id: Uuid) -> Result<(bool, b
 }
 
 impl DomainRow {
-    pub fn signer(&self) -> Option<Signer> {
-        Some(Signer { domain: self.id, secret: self.record.secret()? })
+    pub fn signing_key(&self) -> Option<SigningKey> {
+        Some(SigningKey { domain: self.id, secret: self.record.secret()? })
     }
 }
 
 impl From<DomainRow> for Domain {
     fn from(row: DomainRow) -> Self {
-        let (signer, DomainRow { id, record, .. }) = (row.signer(), row);
+        let (signing_key, DomainRow { id, record, .. }) = (row.signing_key(), row);
         let target = |url: &Option<String>| {
             let target =
                 Target::parse(url.as_deref().map(str::trim).filter(|url| !url.is_empty())?);
@@ -107,7 +107,7 @@ impl From<DomainRow> for Domain {
                 root_target: target(&record.root_target),
                 not_found_target: target(&record.not_found_target),
                 bots: record.bots,
-                signer,
+                signing_key,
             },
             host: (!record.is_default()).then_some(record.domain),
         }

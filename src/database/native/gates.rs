@@ -24,7 +24,7 @@ pub async fn pass(
 async fn pass_all(client: &Client, visitors: &[(Uuid, GateCheck)]) -> Result<Vec<Row>, Error> {
     let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
     let (turns, looks): (Vec<_>, Vec<_>) =
-        visitors.iter().map(|(_, it)| (it.takes_turn, it.only_looks)).unzip();
+        visitors.iter().map(|(_, it)| (it.advances_rotation, it.is_dry_run)).unzip();
     let parameters = [
         (&links as _, Type::UUID_ARRAY),
         (&turns as _, Type::BOOL_ARRAY),

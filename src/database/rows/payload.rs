@@ -55,7 +55,6 @@ impl LinkRow {
                 confirm: self.confirm,
             },
             program: Program(&program),
-            is_linkctrl: false,
         }))
     }
 

@@ -7,6 +7,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Entry, Problem, Severity,
+    build::unanswerable_rules,
+    build_table_observed,
     dialects::{NO_LINKS, Options},
     entry::SelfRedirectDetector,
 };
@@ -15,7 +17,7 @@ use crate::{
         DomainPolicy, Matching, Moment, Verdict,
         pattern::{Pattern, Subject},
     },
-    table::{FileTable, HostTable, MatchSource, Scratch},
+    table::{HostTable, MatchSource, Scratch},
     visitor::Geo,
 };
 
@@ -97,7 +99,7 @@ impl Checker {
                 ))
             };
             let (table, problems) = match bytes {
-                Ok(bytes) => FileTable::build_observed(&bytes, options, matching, &mut observe),
+                Ok(bytes) => build_table_observed(&bytes, options, matching, &mut observe),
                 Err(error) => (None, vec![Problem::of_file(format!("cannot be read: {error}"))]),
             };
             survey.table.files.extend(table.map(Arc::new));
@@ -116,7 +118,7 @@ impl Checker {
     pub fn compare_rules_with(&mut self, geo: &Geo) {
         for (index, file) in self.table.files.iter().enumerate() {
             self.problems
-                .extend(file.unanswerable_rules(Some(geo)).map(|problem| (index, problem)));
+                .extend(unanswerable_rules(file, Some(geo)).map(|problem| (index, problem)));
         }
     }
 

@@ -1,7 +1,7 @@
 use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
 
 use crate::{
-    files::{Entry, Problem, Severity, dialects::Options, input},
+    files::{Entry, Problem, Severity, build_table_observed, dialects::Options, input},
     link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -88,7 +88,7 @@ impl WatchedFile {
                     loops.extend(why.map(|why| Problem::at(line, Severity::Warning, why)));
                 };
                 let (table, mut problems) =
-                    FileTable::build_observed(bytes, options, matching, &mut observe);
+                    build_table_observed(bytes, options, matching, &mut observe);
                 problems.extend(loops);
                 (table.map(Loaded::Links), problems)
             }

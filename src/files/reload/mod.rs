@@ -21,11 +21,12 @@ use self::{
 };
 use super::{
     Problem,
+    build::unanswerable_rules,
     dialects::{Format, NO_LINKS},
 };
 use crate::{
     metrics::Metrics,
-    table::{DomainState, HostTable, Published},
+    table::{FileTable, Published},
 };
 
 pub use file::{FileKind, Loaded, WatchedFile};
@@ -137,10 +138,7 @@ impl Reloader {
         }
         match self.fall_back(index, Latest::Refused) {
             Some(loaded) => self.table.update(|table| loaded.install(index, table)),
-            None => anyhow::ensure!(
-                serves_besides(&self.table.load(), index),
-                "there is nothing to serve"
-            ),
+            None => anyhow::ensure!(self.serves_besides(index), "there is nothing to serve"),
         }
         Ok(())
     }
@@ -148,7 +146,16 @@ impl Reloader {
     /// A blank file is more likely a failed write than a wish to take its links down, and so is one
     /// that would leave nothing to serve.
     fn refuses_empty(&self, index: usize, bytes: &[u8]) -> bool {
-        bytes.trim_ascii().is_empty() || !serves_besides(&self.table.load(), index)
+        bytes.trim_ascii().is_empty() || !self.serves_besides(index)
+    }
+
+    /// Whether the daemon has anything to serve apart from this file.
+    fn serves_besides(&self, file: usize) -> bool {
+        let has_entries = |(index, it): (usize, &Arc<FileTable>)| index != file && it.entries() > 0;
+        let stores = self.metrics.stores;
+        stores.postgres
+            || stores.origin
+            || self.table.load().files.iter().enumerate().any(has_entries)
     }
 
     fn fall_back(&mut self, index: usize, failure: Latest) -> Option<Loaded> {
@@ -164,8 +171,7 @@ impl Reloader {
         let table = self.table.load();
         for (index, (file, links)) in self.files.iter().zip(&table.files).enumerate() {
             if changed == index || changed >= table.files.len() {
-                links
-                    .unanswerable_rules(table.geo.as_deref())
+                unanswerable_rules(links, table.geo.as_deref())
                     .for_each(|it| warn!("{}", it.in_file(&file.path)));
             }
         }
@@ -289,12 +295,6 @@ impl Reloader {
             .failing
             .set(self.latest.iter().filter(|&&latest| latest != Latest::Serving).count() as u64);
     }
-}
-
-fn serves_besides(table: &HostTable, file: usize) -> bool {
-    !matches!(table.database, DomainState::None)
-        || !table.origins.is_empty()
-        || table.files.iter().enumerate().any(|(index, it)| index != file && it.entries() > 0)
 }
 
 fn wait_for_writer(file: &WatchedFile) {

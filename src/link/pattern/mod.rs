@@ -12,7 +12,7 @@ use self::expression::ExpressionCache;
 use super::{
     Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
-    routing::{Choice, Conditions, conditions_hold},
+    routing::{Choice, Conditions, Facts, conditions_hold},
 };
 
 pub use expression::Expression;
@@ -113,7 +113,8 @@ impl Pattern {
         scratch: &mut Scratch,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
-        let holds = || conditions_hold(&self.conditions.compiled, visit) == Ok(true);
+        let holds =
+            || conditions_hold(&self.conditions.compiled, visit, Facts::default()) == Ok(true);
         let verdict = self.apply(visit, subject, holds, &mut scratch.expressions, location)?;
         if matches!(verdict, Verdict::Redirect(..))
             && self.is_endless(visit, kind, location, scratch)

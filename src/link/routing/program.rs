@@ -97,11 +97,19 @@ impl Choice {
     }
 }
 
-/// What only the backend can say.
+/// What routing may need to know, and a request does not show. Each is `None` until it has been asked for.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Facts {
+    pub is_returning: Option<bool>,
+    /// How many visitors a sequential split has served before this one.
+    pub rotation: Option<u64>,
+}
+
+/// Which of the [`Facts`] is needed before a target can be chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Missing {
     Returning,
-    Turn,
+    Rotation,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -163,14 +171,14 @@ impl<'a> Program<'a> {
         self.steps(Kind::Rule).flat_map(|rule| places_in(rule.body))
     }
 
-    /// The first rule that holds, else an arm, else the fallback. `turn` counts a rotation from zero.
+    /// The first rule that holds, else an arm, else the fallback.
     pub fn choose(
         self,
         visit: &Visit,
-        turn: Option<u64>,
+        facts: Facts,
     ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
         for rule in self.steps(Kind::Rule) {
-            if conditions_hold(rule.body, visit)? {
+            if conditions_hold(rule.body, visit, facts)? {
                 return Ok(Some((Choice::Rule(rule.index), rule.target)));
             }
             visit.visitor.note(Note::RuleFailed(rule.index));
@@ -182,7 +190,7 @@ impl<'a> Program<'a> {
             sequential.clone().count() as u64,
         ) {
             (0, 0) => None,
-            (0, arms) => sequential.nth((turn.ok_or(Missing::Turn)? % arms) as usize),
+            (0, arms) => sequential.nth((facts.rotation.ok_or(Missing::Rotation)? % arms) as usize),
             (total, _) => {
                 let (draw, mut reached) = (visit.visitor.random_below(total), 0);
                 weighted.find(|arm| {
@@ -216,7 +224,7 @@ pub fn places_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
     })
 }
 
-pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Missing> {
+pub fn conditions_hold(compiled: &[u8], visit: &Visit, facts: Facts) -> Result<bool, Missing> {
     let visitor = visit.visitor;
     for (test, body) in tests(compiled) {
         let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
@@ -239,7 +247,7 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit) -> Result<bool, Missing> 
                     || city.split_once(" (").is_some_and(|(city, _)| lists(city.as_bytes()))
             }
             Some(Test::Returning) => {
-                body == [u8::from(visitor.is_returning().ok_or(Missing::Returning)?)]
+                body == [u8::from(facts.is_returning.ok_or(Missing::Returning)?)]
             }
             None => false,
         };

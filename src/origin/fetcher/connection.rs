@@ -53,7 +53,7 @@ impl Connection {
         self.has_answered = false;
         loop {
             // Each turn may also owe the handshake its next message.
-            self.tls.iter_mut().try_for_each(|tls| tls::seal(tls, &mut out))?;
+            self.tls.iter_mut().try_for_each(|tls| tls::encrypt(tls, &mut out))?;
             self.stream.write_all(std::mem::take(&mut out)).await.0?;
 
             buffer.clear();
@@ -62,7 +62,7 @@ impl Connection {
             let mut has_ended = read? == 0;
             if let Some(tls) = &mut self.tls {
                 ensure!(!has_ended, "it closed the connection");
-                has_ended = tls::open(tls, &mut buffer, 0)?;
+                has_ended = tls::decrypt(tls, &mut buffer, 0)?;
             }
             self.has_answered |= !buffer.is_empty();
             received.extend_from_slice(&buffer);

@@ -15,11 +15,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::client::Client;
 use super::{
-    Cacheability, CachedResponse, OriginKey, OriginRules, Prefix,
+    Cacheability, CachedResponse, OriginKey, OriginRules, Prefix, Purge, PurgeQueue,
     messages::{FetchError, FetchRequest, FetchResult, OriginUpdate},
 };
 use crate::{
-    cache::{Purge, coherence::Mailbox, dump::writer::DumpHandle},
+    cache::{coherence::Mailbox, dump::writer::DumpHandle},
     link::{Moment, StoredKey},
     metrics::Metrics,
 };
@@ -36,7 +36,7 @@ const FAILING_FOR: Duration = Duration::from_secs(5);
 pub struct Fetcher {
     clients: HashMap<u64, Client>,
     cores: Vec<Arc<Mailbox<OriginUpdate>>>,
-    purges: Arc<Mailbox<Purge>>,
+    purges: PurgeQueue,
     journal: DumpHandle,
     flights: RefCell<HashMap<StoredKey, Rc<Fetch>>>,
 }
@@ -46,7 +46,7 @@ pub struct Config {
     pub rules: Arc<OriginRules>,
     pub orders: mpsc::Receiver<FetchRequest>,
     pub cores: Vec<Arc<Mailbox<OriginUpdate>>>,
-    pub purges: Arc<Mailbox<Purge>>,
+    pub purges: PurgeQueue,
     pub journal: DumpHandle,
     pub metrics: Arc<Metrics>,
     /// Whose pool of threads looks names up.
@@ -79,7 +79,7 @@ pub async fn run(
         let order = tokio::select! {
             order = orders.recv() => order,
             _ = &mut stop => None,
-            () = fetcher.purges.arrival() => {
+            () = fetcher.purges.0.arrival() => {
                 fetcher.apply_purges();
                 continue;
             }
@@ -95,7 +95,7 @@ pub async fn run(
 
 impl Fetcher {
     fn apply_purges(&self) {
-        while let Some(purge) = self.purges.take() {
+        while let Some(purge) = self.purges.0.take() {
             let covers = |key: &StoredKey| !matches!(&purge, Purge::Below(prefix) if !prefix.covers(key.as_bytes()));
             self.flights
                 .borrow_mut()

@@ -52,17 +52,13 @@ impl Body {
         }
     }
 
-    /// What a body that has been found whole holds.
-    pub fn content(self, mut bytes: &[u8]) -> Vec<u8> {
-        if let Self::Sized(_) = self {
-            return bytes.to_vec();
+    /// The content of a whole body. If it is chunked, the chunks are joined in `buffer`.
+    #[inline(always)]
+    pub fn decode<'a>(self, bytes: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        match self {
+            Self::Sized(_) => bytes,
+            Self::Chunked(_) => join_chunks(bytes, buffer),
         }
-        let chunks = std::iter::from_fn(|| {
-            let size_line = bytes.split_off(..=memchr::memchr(b'\n', bytes)?)?;
-            let size = chunk_size(size_line.trim_ascii_end()).ok().filter(|&size| size > 0)?;
-            bytes.split_off(..size + "\r\n".len())?.get(..size)
-        });
-        chunks.flatten().copied().collect()
     }
 
     /// The body's length on the wire, once all of it is in `bytes`.
@@ -112,6 +108,17 @@ impl Chunks {
         self.at += size;
         Ok(if size == 0 { Line::Trailer } else { Line::EndOfData })
     }
+}
+
+fn join_chunks<'a>(mut bytes: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    let chunks = std::iter::from_fn(|| {
+        let size_line = bytes.split_off(..=memchr::memchr(b'\n', bytes)?)?;
+        let size = chunk_size(size_line.trim_ascii_end()).ok().filter(|&size| size > 0)?;
+        bytes.split_off(..size + "\r\n".len())?.get(..size)
+    });
+    buffer.clear();
+    chunks.for_each(|chunk| buffer.extend_from_slice(chunk));
+    buffer
 }
 
 fn chunk_size(line: &[u8]) -> Result<usize, RequestError> {

@@ -1,5 +1,8 @@
-use super::{Body, Request, head::check_partial, parse_head};
-use crate::http::{Limits, RequestError};
+use super::{
+    Body, Persistence,
+    head::{check_partial, parse_head},
+};
+use crate::http::{Limits, Request, RequestError};
 
 /// Cuts a connection's bytes into requests.
 ///
@@ -19,6 +22,8 @@ enum Waiting {
 pub enum Framed<'a> {
     Whole {
         request: Request<'a>,
+        persistence: Persistence,
+        /// Its length on the wire.
         len: usize,
     },
     Partial,
@@ -27,12 +32,14 @@ pub enum Framed<'a> {
 }
 
 impl Framer {
-    /// Looks for a request at the start of `bytes`, which only grow until one is found.
+    /// Looks for a request at the start of `bytes`. Until it finds one, each call must pass the same
+    /// bytes again, with any that have arrived since. A chunked body is decoded into `chunks`.
     #[inline(always)]
     pub fn next<'a>(
         &mut self,
         bytes: &'a [u8],
         limits: &Limits,
+        chunks: &'a mut Vec<u8>,
     ) -> Result<Framed<'a>, RequestError> {
         if self.still_waiting(bytes, limits)? {
             return Ok(Framed::Partial);
@@ -43,8 +50,12 @@ impl Framer {
         };
         if let Some(body_len) = head.body.end(&bytes[head.len..], limits)? {
             self.waiting = None;
-            head.request.body = (head.body, &bytes[head.len..][..body_len]);
-            return Ok(Framed::Whole { request: head.request, len: head.len + body_len });
+            head.request.body = head.body.decode(&bytes[head.len..][..body_len], chunks);
+            return Ok(Framed::Whole {
+                request: head.request,
+                persistence: head.persistence,
+                len: head.len + body_len,
+            });
         }
         self.waiting = Some(Waiting::Body { head_len: head.len, body: head.body });
         Ok(if head.expects_continue { Framed::WantsContinue } else { Framed::Partial })

@@ -9,8 +9,8 @@ use super::{
     scan::{Scanned, scan},
 };
 use crate::{
-    http::{Limits, RequestError},
-    link::{Method, Scheme, host, query},
+    http::{Headers, Limits, Request, RequestError},
+    link::{Method, Scheme, host},
 };
 
 /// The highest value that [`Limits::headers`] can take.
@@ -27,61 +27,11 @@ pub enum Persistence {
     Close,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Request<'a> {
-    pub method: Method,
-    pub authority: &'a [u8],
-    /// Starts with a slash, or is empty in `OPTIONS *` and `CONNECT`.
-    pub path: &'a [u8],
-    pub query: &'a [u8],
-    pub persistence: Persistence,
-    /// The first of each, or empty.
-    pub user_agent: &'a [u8],
-    pub accept_language: &'a [u8],
-    pub referer: &'a [u8],
-    /// As on the wire, once the whole request is there.
-    pub(super) body: (Body, &'a [u8]),
-    /// The header lines, already checked. They are searched only for the links that need them.
-    fields: &'a [u8],
-}
-
-impl<'a> Request<'a> {
-    /// The first value of a field of a posted form.
-    pub fn form_field(&self, name: &str) -> Option<Vec<u8>> {
-        const FORM: &[u8] = b"application/x-www-form-urlencoded";
-        self.headers("content-type")
-            .next()?
-            .get(..FORM.len())
-            .filter(|it| it.eq_ignore_ascii_case(FORM))?;
-        let (framing, bytes) = self.body;
-        let form = framing.content(bytes);
-        let field = query::pieces(&form).find(|piece| query::same(piece.name, name.as_bytes()))?;
-        Some(query::decoded(field.value?).collect())
-    }
-
-    /// Each header line's name and value.
-    pub fn all_headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let (fields, mut start) = (self.fields, 0);
-        memchr::memchr_iter(b'\n', fields).filter_map(move |end| {
-            let line = &fields[std::mem::replace(&mut start, end + 1)..end];
-            let (name, rest) = line.split_at(memchr::memchr(b':', line)?);
-            Some((name, rest[1..].trim_ascii()))
-        })
-    }
-
-    /// The value of each header line with this name.
-    pub fn headers(&self, name: &str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
-        self.fields.split(|&byte| byte == b'\n').filter_map(move |line| {
-            let (front, rest) = line.split_at_checked(name.len())?;
-            let value = rest.strip_prefix(b":")?;
-            front.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
-        })
-    }
-}
-
 #[derive(Debug)]
-pub struct Head<'a> {
+pub(super) struct Head<'a> {
+    /// With an empty body.
     pub request: Request<'a>,
+    pub persistence: Persistence,
     pub len: usize,
     pub body: Body,
     pub expects_continue: bool,
@@ -156,25 +106,35 @@ impl<'a> Control<'a> {
             authority: named.or(self.host).unwrap_or_default(),
             path,
             query,
-            persistence: match (self.close, is_1_1, self.keep_alive) {
-                (false, true, _) => Persistence::KeepAlive,
-                (false, false, true) => Persistence::KeepAliveAnnounced,
-                _ => Persistence::Close,
-            },
+
             user_agent: self.user_agent.unwrap_or_default(),
             accept_language: self.accept_language.unwrap_or_default(),
             referer: self.referer.unwrap_or_default(),
-            body: (Body::Sized(0), &[]),
-            fields,
+            headers: Headers(fields),
+            body: &[],
+        };
+        let persistence = match (self.close, is_1_1, self.keep_alive) {
+            (false, true, _) => Persistence::KeepAlive,
+            (false, false, true) => Persistence::KeepAliveAnnounced,
+            _ => Persistence::Close,
         };
         let body = Body::framed_by(self.content_length, self.transfer_encoding, is_1_1, limits)?;
-        Ok(Head { request, len, body, expects_continue: self.expects_continue && is_1_1 })
+        Ok(Head {
+            request,
+            persistence,
+            len,
+            body,
+            expects_continue: self.expects_continue && is_1_1,
+        })
     }
 }
 
 /// Reads the head at the start of `bytes`, or `None` if more of it is to come.
 #[inline(always)]
-pub fn parse_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a>>, RequestError> {
+pub(super) fn parse_head<'a>(
+    bytes: &'a [u8],
+    limits: &Limits,
+) -> Result<Option<Head<'a>>, RequestError> {
     match parse_usual_head(bytes, limits) {
         None => parse_any_head(bytes, limits),
         head => Ok(head),
@@ -245,13 +205,13 @@ fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a
 }
 
 /// The likely path of a GET that has not been parsed yet. Good for a prefetch, and nothing else.
-pub fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
+pub(super) fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
     let target = bytes.strip_prefix(b"GET ")?;
     Some(&target[..memchr::memchr2(b' ', b'?', target)?])
 }
 
 /// The same for each of the pipelined requests in `bytes`.
-pub fn peek_paths(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn peek_paths(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     static NEXT: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\nGET /"));
     std::iter::once(0)
         .chain(NEXT.find_iter(bytes).map(|at| at + 1))

@@ -2,7 +2,7 @@ use jiff::fmt::rfc2822::DateTimePrinter;
 
 use super::Persistence;
 use crate::{
-    http::Page,
+    http::{Headers, Response, reason_phrase},
     link::{Caching, Moment, RedirectStatus},
 };
 
@@ -29,16 +29,26 @@ impl DateLine {
 }
 
 /// One response, about to be appended to `out`.
-pub struct Reply<'a> {
+pub struct ResponseWriter<'a> {
     pub out: &'a mut Vec<u8>,
     pub date_line: &'a [u8],
     pub persistence: Persistence,
     pub head_only: bool,
 }
 
-impl Reply<'_> {
+impl ResponseWriter<'_> {
     #[inline(always)]
-    pub fn redirect(mut self, status: RedirectStatus, caching: Caching, location: &[u8]) {
+    pub fn write(self, response: Response) {
+        match response {
+            Response::Redirect { status, caching, location } => {
+                self.redirect(status, caching, location)
+            }
+            Response::Content { status, headers, body } => self.content(status, headers, body),
+        }
+    }
+
+    #[inline(always)]
+    fn redirect(mut self, status: RedirectStatus, caching: Caching, location: &[u8]) {
         self.out.extend_from_slice(match status {
             RedirectStatus::MovedPermanently => b"HTTP/1.1 301 Moved Permanently\r\nLocation: ",
             RedirectStatus::Found => b"HTTP/1.1 302 Found\r\nLocation: ",
@@ -49,7 +59,7 @@ impl Reply<'_> {
         self.out.extend_from_slice(location);
         match caching {
             Caching::NoStore => self.out.extend_from_slice(b"\r\nCache-Control: private, no-store"),
-            Caching::AsLinkCtrl => self.out.extend_from_slice(
+            Caching::NoStoreExplicit => self.out.extend_from_slice(
                 b"\r\nCache-Control: private, no-store, max-age=0\r\nX-Content-Type-Options: nosniff"),
             Caching::MaxAge(seconds) => {
                 self.out.extend_from_slice(b"\r\nCache-Control: max-age=");
@@ -60,13 +70,12 @@ impl Reply<'_> {
         self.end_head();
     }
 
-    pub fn page(self, page: &Page) {
-        self.message(page.head.as_bytes(), &page.body);
-    }
-
-    /// `head` is a status line and whole header lines.
-    pub fn message(mut self, head: &[u8], body: &[u8]) {
-        self.out.extend_from_slice(head);
+    fn content(mut self, status: u16, Headers(headers): Headers, body: &[u8]) {
+        let mut digits = itoa::Buffer::new();
+        for part in ["HTTP/1.1 ", digits.format(status), " ", reason_phrase(status), "\r\n"] {
+            self.out.extend_from_slice(part.as_bytes());
+        }
+        self.out.extend_from_slice(headers);
         self.end_head();
         if !self.head_only {
             self.out.extend_from_slice(body);

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Write};
 use rustls::ConnectionCommon;
 
 /// Turns the records from `from` on into what they hold. True if the peer has said goodbye.
-pub fn open<Side>(
+pub fn decrypt<Side>(
     tls: &mut ConnectionCommon<Side>,
     bytes: &mut Vec<u8>,
     from: usize,
@@ -24,13 +24,13 @@ pub fn open<Side>(
 }
 
 /// Turns `bytes` into records, along with whatever TLS has to say itself.
-pub fn seal<Side>(tls: &mut ConnectionCommon<Side>, bytes: &mut Vec<u8>) -> io::Result<()> {
+pub fn encrypt<Side>(tls: &mut ConnectionCommon<Side>, bytes: &mut Vec<u8>) -> io::Result<()> {
     tls.writer().write_all(bytes)?;
     bytes.clear();
     flush(tls, bytes)
 }
 
-pub fn say_goodbye<Side>(tls: &mut ConnectionCommon<Side>, out: &mut Vec<u8>) -> io::Result<()> {
+pub fn close_notify<Side>(tls: &mut ConnectionCommon<Side>, out: &mut Vec<u8>) -> io::Result<()> {
     tls.send_close_notify();
     flush(tls, out)
 }

@@ -1,0 +1,61 @@
+//! From the bytes of a file to the table that serves it.
+
+use super::{
+    Entry, Problem, Severity,
+    dialects::{self, Options},
+};
+use crate::{
+    link::{GeoLevel, Invalid, Matching},
+    table::{FileTable, FileTableBuilder},
+    visitor::Geo,
+};
+
+/// Returns the table, unless one of the problems is an error.
+pub fn build_table(
+    bytes: &[u8],
+    options: Options,
+    matching: Matching,
+) -> (Option<FileTable>, Vec<Problem>) {
+    build_table_observed(bytes, options, matching, &mut |_, _| {})
+}
+
+/// Like [`build_table`], and calls `observe` with each entry and its line.
+pub fn build_table_observed(
+    bytes: &[u8],
+    options: Options,
+    matching: Matching,
+    observe: &mut dyn FnMut(usize, &Entry),
+) -> (Option<FileTable>, Vec<Problem>) {
+    let mut table = FileTableBuilder::new(options.matching(matching), options.subject());
+    let mut problems = dialects::read(bytes, options, &mut |line, entry| {
+        observe(line, &entry);
+        match entry {
+            Entry::Link(record, _) => table.add_link(line, &record),
+            Entry::Pattern(pattern) => {
+                table.add_pattern(line, pattern);
+                Ok(())
+            }
+            Entry::Domain(_) => Err(Invalid("a domain needs a database: use `hopd import`".into())),
+        }
+    });
+    if problems.iter().any(Problem::is_error) {
+        return (None, problems);
+    }
+    let table = table.finish().map_err(|error| problems.push(Problem::of_file(error)));
+    (table.ok(), problems)
+}
+
+/// A warning for each of country, region and city that the table's rules test and `geo` cannot tell.
+pub(super) fn unanswerable_rules(
+    table: &FileTable,
+    geo: Option<&Geo>,
+) -> impl Iterator<Item = Problem> {
+    GeoLevel::ALL.into_iter().filter_map(move |level| {
+        let (line, why) = table.first_line_testing(level).zip(Geo::lack(geo, level))?;
+        Some(Problem::at(
+            line,
+            Severity::Warning,
+            format!("{} rules never hold: {why}", level.name()),
+        ))
+    })
+}

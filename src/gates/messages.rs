@@ -1,0 +1,122 @@
+//! The questions that workers send to the backend, and the answers.
+
+use std::net::IpAddr;
+
+use tokio::sync::{mpsc, oneshot};
+use uuid::Uuid;
+
+use super::Signature;
+use crate::{
+    link::{GateCheck, GateQuestion, StoredKey},
+    visitor::RequestVisitor,
+};
+
+/// The size of each queue. A question that does not fit gets [`GateResult::unanswered`].
+const QUEUE_CAPACITY: usize = 4096;
+
+/// The link that a question is about.
+pub struct GatedLink {
+    pub id: Uuid,
+    pub key: StoredKey,
+    /// The link's owner, in a database that has several.
+    pub tenant: Option<Uuid>,
+}
+
+pub struct GateRequest {
+    pub link: GatedLink,
+    pub question: GateQuestion,
+    pub client: IpAddr,
+    /// `client` is a proxy that was not named with `--trusted-proxy`, so many visitors share it.
+    pub is_proxy: bool,
+    pub user_agent: Vec<u8>,
+    pub query: Vec<u8>,
+    pub password: Vec<u8>,
+    pub reply: oneshot::Sender<GateResult>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum GateResult {
+    IsReturning(bool),
+    Signature(Signature),
+    Admission(GateCheck, Admission),
+}
+
+impl GateResult {
+    /// The result of a question that the backend never answered.
+    pub fn unanswered(question: GateQuestion) -> Self {
+        match question {
+            GateQuestion::IsReturning | GateQuestion::Remember => Self::IsReturning(false),
+            GateQuestion::IsSigned => Self::Signature(Signature::Undecided),
+            GateQuestion::MayPass(check) => Self::Admission(check, Admission::Undecided),
+        }
+    }
+}
+
+/// The answer to [`GateQuestion::MayPass`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    /// With the number of visitors that the link's sequential split has served before.
+    Granted {
+        rotation: u64,
+    },
+    WrongPassword,
+    TooManyAttempts {
+        wait_seconds: u32,
+    },
+    /// The link has no clicks left.
+    Spent,
+    /// The database could not be asked.
+    Undecided,
+}
+
+/// A worker's end of the queues.
+#[derive(Clone)]
+pub struct GateClient {
+    gates: mpsc::Sender<GateRequest>,
+    returning: mpsc::Sender<GateRequest>,
+}
+
+/// The backend's end. Questions about returning visitors have their own queue, so that a flood of
+/// them cannot crowd out a gate.
+pub struct GateQueues {
+    pub(super) gates: mpsc::Receiver<GateRequest>,
+    pub(super) returning: mpsc::Receiver<GateRequest>,
+}
+
+pub fn channels() -> (GateClient, GateQueues) {
+    let [(gates, gate_queue), (returning, returning_queue)] =
+        [(); 2].map(|()| mpsc::channel(QUEUE_CAPACITY));
+    (GateClient { gates, returning }, GateQueues { gates: gate_queue, returning: returning_queue })
+}
+
+impl GateClient {
+    /// Records that the visitor has followed the link, for its `returning` rules.
+    pub fn remember(&self, link: GatedLink, visitor: &RequestVisitor) {
+        drop(self.send(GateQuestion::Remember, link, visitor));
+    }
+
+    /// If the queue is full, the returned channel is already closed.
+    pub(super) fn send(
+        &self,
+        question: GateQuestion,
+        link: GatedLink,
+        visitor: &RequestVisitor,
+    ) -> oneshot::Receiver<GateResult> {
+        let (reply, result) = oneshot::channel();
+        let queue = match question {
+            GateQuestion::IsReturning | GateQuestion::Remember => &self.returning,
+            GateQuestion::IsSigned | GateQuestion::MayPass(_) => &self.gates,
+        };
+        _ = queue.try_send(GateRequest {
+            link,
+            question,
+            client: visitor.address(),
+            is_proxy: visitor.own_address().is_none(),
+            user_agent: visitor.request.user_agent.to_vec(),
+            query: visitor.request.query.to_vec(),
+            password: visitor.request.form_field("password").unwrap_or_default(),
+            reply,
+        });
+        result
+    }
+}

@@ -1,0 +1,27 @@
+use super::{Peer, Request, RequestError, Response};
+use crate::system::memory::Prefetch;
+
+/// What a protocol passes its requests to.
+pub trait Handler {
+    /// What one request is waiting for, and what it has received so far. Each request starts with
+    /// the default value, and a protocol may have any number of them waiting at once.
+    type Pending: Default;
+
+    /// Returns `None` if the request has to wait. Once `pending` is ready, call again with the same
+    /// request and the same `pending`.
+    fn respond(
+        &mut self,
+        request: &Request,
+        peer: Peer,
+        pending: &mut Self::Pending,
+    ) -> Option<Response<'_>>;
+
+    /// The response to a request that could not be read.
+    fn reject(&mut self, error: RequestError) -> Response<'_>;
+
+    /// A hint that a request for `path` is about to be passed in.
+    fn prefetch(&mut self, path: &[u8], what: Prefetch);
+
+    /// Whether the daemon is stopping, so that clients should take their next request elsewhere.
+    fn is_draining(&self) -> bool;
+}

@@ -1,0 +1,77 @@
+use std::net::IpAddr;
+
+use super::Headers;
+use crate::link::{Method, query};
+
+/// A whole request, borrowed from the buffer that it was received in.
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    pub method: Method,
+    pub authority: &'a [u8],
+    /// Starts with a slash, or is empty in `OPTIONS *` and `CONNECT`.
+    pub path: &'a [u8],
+    /// Without the `?`.
+    pub query: &'a [u8],
+    /// Every click needs these three headers, so the parser picks them out. Each is the first
+    /// value that was sent, or empty.
+    pub user_agent: &'a [u8],
+    pub accept_language: &'a [u8],
+    pub referer: &'a [u8],
+    pub headers: Headers<'a>,
+    /// With any transfer coding removed.
+    pub body: &'a [u8],
+}
+
+impl Request<'_> {
+    /// The first value of a field, if the body is a form.
+    pub fn form_field(&self, name: &str) -> Option<Vec<u8>> {
+        const FORM: &[u8] = b"application/x-www-form-urlencoded";
+        self.headers
+            .get("content-type")?
+            .get(..FORM.len())
+            .filter(|it| it.eq_ignore_ascii_case(FORM))?;
+        let field =
+            query::pieces(self.body).find(|piece| query::same(piece.name, name.as_bytes()))?;
+        Some(query::decoded(field.value?).collect())
+    }
+}
+
+/// The other end of the connection that a request came on.
+#[derive(Debug, Clone, Copy)]
+pub struct Peer {
+    /// The socket's address, or the one that a PROXY header gave.
+    pub address: IpAddr,
+    /// The visitor used TLS, either to us or to a balancer that said so in its PROXY header.
+    pub is_secure: bool,
+}
+
+impl From<IpAddr> for Peer {
+    fn from(address: IpAddr) -> Self {
+        Self { address, is_secure: false }
+    }
+}
+
+/// The largest request that is accepted.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub target_bytes: usize,
+    pub head_bytes: usize,
+    pub headers: usize,
+    pub body_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { target_bytes: 16 << 10, head_bytes: 64 << 10, headers: 128, body_bytes: 16 << 10 }
+    }
+}
+
+/// Why a request could not be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RequestError {
+    Malformed,
+    BodyTooLarge,
+    TargetTooLong,
+    HeadTooLarge,
+    UnknownCoding,
+}

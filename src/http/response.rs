@@ -1,0 +1,23 @@
+use super::Headers;
+use crate::link::{Caching, RedirectStatus};
+
+/// A whole response. The protocol adds `Date`, and leaves out the body if the request was a HEAD.
+#[derive(Debug, Clone, Copy)]
+pub enum Response<'a> {
+    /// Nearly every response is one, so each protocol has a fast way to write it.
+    Redirect { status: RedirectStatus, caching: Caching, location: &'a [u8] },
+    /// `headers` include `Content-Length`, unless the status allows no body.
+    Content { status: u16, headers: Headers<'a>, body: &'a [u8] },
+}
+
+/// Empty for a status that has no registered name.
+pub fn reason_phrase(status: u16) -> &'static str {
+    match status {
+        // The `http` crate still has the name that RFC 9110 replaced.
+        413 => "Content Too Large",
+        _ => http::StatusCode::from_u16(status)
+            .ok()
+            .and_then(|it| it.canonical_reason())
+            .unwrap_or_default(),
+    }
+}

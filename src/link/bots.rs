@@ -1,0 +1,68 @@
+//! Whether a link refuses bots. Both the link and its domain have a say.
+
+use serde::{Deserialize, Serialize};
+
+use super::Invalid;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum LinkBots {
+    #[default]
+    Inherit,
+    Allow,
+    Block,
+}
+
+impl LinkBots {
+    pub const ALL: [Self; 3] = [Self::Inherit, Self::Allow, Self::Block];
+
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let found = Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| Invalid::new(text, "is not inherit, allow or block"))
+    }
+
+    pub fn name(self) -> &'static str {
+        ["inherit", "allow", "block"][self as usize]
+    }
+
+    pub fn blocks(self, domain: DomainBots) -> bool {
+        matches!(
+            (domain, self),
+            (DomainBots::Enforce, _) | (_, Self::Block) | (DomainBots::Block, Self::Inherit)
+        )
+    }
+}
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum DomainBots {
+    #[default]
+    Allow,
+    /// Block them, except on links that allow them
+    Block,
+    /// Block them on every link
+    Enforce,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_domain_can_overrule_its_links_only_by_enforcing() {
+        let table = [DomainBots::Allow, DomainBots::Block, DomainBots::Enforce]
+            .map(|domain| LinkBots::ALL.map(|link| link.blocks(domain)));
+        assert_eq!(table, [[false, false, true], [true, false, true], [true, true, true]]);
+    }
+}

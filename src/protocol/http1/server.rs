@@ -1,0 +1,122 @@
+//! Answers all the requests that a connection has received, in order, into one buffer.
+
+use smallvec::SmallVec;
+
+use super::{
+    CONTINUE, DateLine, Framed, Framer, Persistence, ResponseWriter,
+    head::{peek_path, peek_paths},
+};
+use crate::{
+    http::{Handler, Limits, Peer},
+    link::{Method, Moment},
+    system::memory::Prefetch,
+};
+
+/// Once there is this much output, it is written before more requests are answered.
+const BATCH_BYTES: usize = 64 << 10;
+/// How many pipelined requests have their links prefetched together.
+const LOOKAHEAD: usize = 16;
+
+/// The result of one call to [`Server::respond`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Batch {
+    /// How many bytes of the input were answered.
+    pub consumed: usize,
+    pub answers: u64,
+    pub next: Next,
+}
+
+/// What the connection should do once the output is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    Read,
+    /// Wait until [`Connection::pending`] is ready, and then pass in the rest of the input again.
+    Answer,
+    Close,
+}
+
+/// The state of one connection.
+#[derive(Default)]
+pub struct Connection<Pending> {
+    framer: Framer,
+    /// Responses must be sent in order, so only the first unanswered request can be waiting.
+    pub pending: Pending,
+}
+
+/// The state that all the connections of one worker share.
+pub struct Server {
+    limits: Limits,
+    date: DateLine,
+    chunks: Vec<u8>,
+}
+
+impl Server {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, date: DateLine::default(), chunks: Vec::new() }
+    }
+
+    /// Appends to `out` the responses to the whole requests at the start of `input`.
+    #[inline(always)]
+    pub fn respond<H: Handler>(
+        &mut self,
+        handler: &mut H,
+        connection: &mut Connection<H::Pending>,
+        peer: Peer,
+        input: &[u8],
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> Batch {
+        let mut batch = Batch { consumed: 0, answers: 0, next: Next::Read };
+        while batch.consumed < input.len() && batch.next == Next::Read {
+            if out.len() >= BATCH_BYTES {
+                return Batch { next: Next::Answer, ..batch };
+            }
+            let unread = &input[batch.consumed..];
+            // The link is then loaded from memory while the headers are being parsed.
+            if batch.answers == 0 {
+                peek_path(unread).inspect(|path| handler.prefetch(path, Prefetch::Record));
+            }
+            let (response, persistence, head_only) =
+                match connection.framer.next(unread, &self.limits, &mut self.chunks) {
+                    Ok(Framed::Whole { request, persistence, len }) => {
+                        if len < unread.len() && batch.answers.is_multiple_of(LOOKAHEAD as u64) {
+                            prefetch_pipelined(handler, &unread[len..]);
+                        }
+                        let persistence =
+                            if handler.is_draining() { Persistence::Close } else { persistence };
+                        let Some(response) =
+                            handler.respond(&request, peer, &mut connection.pending)
+                        else {
+                            return Batch { next: Next::Answer, ..batch };
+                        };
+                        connection.pending = H::Pending::default();
+                        batch.consumed += len;
+                        (response, persistence, request.method == Method::Head)
+                    }
+                    Ok(Framed::Partial) => break,
+                    Ok(Framed::WantsContinue) => {
+                        out.extend_from_slice(CONTINUE);
+                        break;
+                    }
+                    // The start of the next request cannot be found, so the connection has to end.
+                    Err(error) => {
+                        (handler.reject(error), Persistence::Close, unread.starts_with(b"HEAD "))
+                    }
+                };
+            ResponseWriter { out, date_line: self.date.at(now), persistence, head_only }
+                .write(response);
+            batch.answers += 1;
+            if persistence == Persistence::Close {
+                batch.next = Next::Close;
+            }
+        }
+        batch
+    }
+}
+
+fn prefetch_pipelined(handler: &mut impl Handler, requests: &[u8]) {
+    let paths: SmallVec<[_; LOOKAHEAD]> = peek_paths(requests).take(LOOKAHEAD).collect();
+    for what in [Prefetch::Slot, Prefetch::Record] {
+        paths.iter().for_each(|path| handler.prefetch(path, what));
+    }
+}

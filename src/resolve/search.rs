@@ -1,0 +1,94 @@
+//! Searches the host table with the worker's cache standing in for the database, and starts a lookup
+//! if the cache cannot tell.
+
+use super::{Pending, handler::RequestHandler, pending::Waits};
+use crate::{
+    cache::coherence::FoundIn,
+    link::Visit,
+    metrics::Tier,
+    table::{Decision, DomainState, MatchSource, NeedsLookup},
+    visitor::RequestVisitor,
+};
+
+pub(super) enum NoDecision {
+    /// A lookup is under way.
+    Waiting,
+    /// The lookup failed, or the database has never been reached.
+    Unavailable,
+    /// The visitor is over the not-found limit, so no lookup was started.
+    Throttled,
+}
+
+impl<'a> RequestHandler<'a> {
+    #[inline(always)]
+    pub(super) fn search(
+        &mut self,
+        visit: &Visit,
+        visitor: &RequestVisitor,
+        pending: &mut Pending,
+    ) -> Result<(Decision<'a>, Tier), NoDecision> {
+        let with_tier = |decision: Decision<'a>, stored: Tier| match decision.by {
+            MatchSource::File(..) => (decision, Tier::File),
+            MatchSource::Root | MatchSource::Path => (decision, Tier::None),
+            MatchSource::Link(..) | MatchSource::Nothing => (decision, stored),
+        };
+        let Some(stores) = self.stores.as_deref_mut() else {
+            let decision = self
+                .table
+                .find(visit, self.scratch, &mut ())
+                .map_err(|NeedsLookup| NoDecision::Unavailable)?;
+            return Ok(with_tier(decision, Tier::None));
+        };
+        let fills = pending.0.as_ref().and_then(|waits| Some(waits.lookup.as_ref()?.fills()));
+        let mut lookups = stores.links.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now);
+        if let Ok(decision) = self.table.find(visit, self.scratch, &mut lookups) {
+            if lookups.served_stale {
+                self.metrics.stale_answers.add(1);
+            }
+            let tier = match lookups.fetched_from {
+                None if lookups.was_asked => Tier::Cache,
+                None => Tier::None,
+                Some(FoundIn::Redis) => Tier::Redis,
+                Some(FoundIn::Postgres) => Tier::Postgres,
+            };
+            return Ok(with_tier(decision, tier));
+        }
+        // The visitor's click is already spent, so they get the link as it was when they were admitted.
+        if lookups.failed
+            && let Some(waits) = pending.0.as_ref().filter(|it| it.gate.results.is_granted())
+        {
+            let decision = self.table.find(
+                visit,
+                self.scratch,
+                &mut stores.links.lookups(&waits.read_before_gate, self.now),
+            );
+            return decision
+                .map(|it| with_tier(it, Tier::Cache))
+                .map_err(|NeedsLookup| NoDecision::Unavailable);
+        }
+        if lookups.failed || matches!(self.table.database, DomainState::Unread) {
+            return Err(NoDecision::Unavailable);
+        }
+        // The throttle is against scanners, so it spares known links, requests that it has already let
+        // through, and those that only join another's lookup.
+        let is_exempt = lookups.rechecks_link || pending.0.is_some() || !stores.links.would_ask();
+        drop(fills);
+        if !is_exempt && self.shared.is_throttled(visitor, self.now) {
+            return Err(NoDecision::Throttled);
+        }
+        let lookup =
+            pending.waits(self.now).lookup.get_or_insert_with(|| stores.links.inquiry(self.now));
+        stores.look_up(lookup, self.now);
+        Err(NoDecision::Waiting)
+    }
+
+    /// Copies the cache entries that this visit reads, since they may be evicted while its gate is decided.
+    pub(super) fn copy_entries_read(&mut self, visit: &Visit, waits: &mut Waits) {
+        let Some(stores) = self.stores.as_deref_mut() else { return };
+        let fills = waits.lookup.as_ref().map(|lookup| lookup.fills());
+        let mut recording =
+            stores.links.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now).keeping();
+        _ = self.table.find(visit, self.scratch, &mut recording);
+        waits.read_before_gate = recording.readings;
+    }
+}
