@@ -1,85 +1,113 @@
-//! The admin listener's own connections, so that no slow call holds up a visitor's lookup.
+//! The admin listener's own connections to Postgres, so that no slow call holds up a visitor's lookup.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    ops::{Deref, DerefMut},
+    sync::Arc,
     time::Duration,
 };
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_postgres::{Client, Transaction};
+use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
+use tokio::sync::Semaphore;
 
-use crate::database::postgres::{Connection, Database, Timeouts};
+use crate::database::{Database, Store, postgres::Timeouts};
 
 const MAX_CONNECTIONS: usize = 4;
-/// The other connections stay free for calls that are quick.
+/// Reports are slow, so they may use only some of the connections.
 const MAX_REPORTS: usize = 2;
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
 
-type Idle = Arc<Mutex<Vec<Connection>>>;
-
 pub struct AdminPool {
-    database: Arc<Database>,
-    idle: Idle,
-    room: Arc<Semaphore>,
-    pub(super) room_for_reports: Semaphore,
-    /// Edits of domains take turns in Postgres anyway, and must not wait for theirs on a connection each.
-    pub(super) room_for_domain_edits: Semaphore,
-}
-
-pub(super) struct Lease {
-    idle: Idle,
-    /// Until the drop.
-    held: Option<(Connection, OwnedSemaphorePermit)>,
+    connections: managed::Pool<Manager>,
+    pub(super) report_permits: Semaphore,
+    /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold a connection each.
+    pub(super) domain_edit_permits: Semaphore,
 }
 
 impl AdminPool {
-    pub fn new(database: Arc<Database>) -> Self {
-        Self {
-            database,
-            idle: Idle::default(),
-            room: Semaphore::new(MAX_CONNECTIONS).into(),
-            room_for_reports: Semaphore::new(MAX_REPORTS),
-            room_for_domain_edits: Semaphore::new(1),
+    pub fn new(database: Arc<Database>) -> anyhow::Result<Self> {
+        let connections = managed::Pool::builder(Manager(database))
+            .max_size(MAX_CONNECTIONS)
+            .queue_mode(QueueMode::Lifo)
+            .build()?;
+        Ok(Self {
+            connections,
+            report_permits: Semaphore::new(MAX_REPORTS),
+            domain_edit_permits: Semaphore::new(1),
+        })
+    }
+
+    pub(super) fn database(&self) -> &Database {
+        &self.connections.manager().0
+    }
+
+    pub(super) async fn get(&self) -> anyhow::Result<PooledStore> {
+        match self.connections.get().await {
+            Ok(store) => Ok(PooledStore(Some(store))),
+            Err(PoolError::Backend(error)) => Err(error),
+            Err(other) => anyhow::bail!("{other}"),
         }
     }
+}
 
-    pub(super) async fn lease(&self) -> anyhow::Result<Lease> {
-        let permit = Arc::clone(&self.room).acquire_owned().await?;
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        let connection = match idle {
-            Some(it) if answers(&it).await => it,
-            _ => self.database.connect().await?,
-        };
-        Ok(Lease { idle: Arc::clone(&self.idle), held: Some((connection, permit)) })
+struct Manager(Arc<Database>);
+
+impl managed::Manager for Manager {
+    type Type = Store;
+    type Error = anyhow::Error;
+
+    async fn create(&self) -> anyhow::Result<Store> {
+        let connection = self.0.servers.connect().await?;
+        let schema = connection
+            .within(Timeouts::READ.statement, self.0.find_schema(&connection.client))
+            .await?;
+        Ok(Store { connection, schema })
+    }
+
+    /// Asking for the schema again also shows that the connection still works.
+    async fn recycle(
+        &self,
+        Store { connection, schema }: &mut Store,
+        _: &Metrics,
+    ) -> RecycleResult<anyhow::Error> {
+        *schema = connection
+            .within(PING_TIMEOUT, self.0.find_schema(&connection.client))
+            .await
+            .map_err(RecycleError::Backend)?;
+        Ok(())
     }
 }
 
-impl Lease {
-    pub fn client(&mut self) -> &mut Client {
-        &mut self.held.as_mut().expect("only the drop takes it").0.client
-    }
+/// It holds a connection until it is dropped.
+pub(super) struct PooledStore(Option<Object<Manager>>);
 
-    pub async fn reading(&mut self) -> Result<Transaction<'_>, tokio_postgres::Error> {
-        Timeouts::READ.begin(self.client()).await
+impl Deref for PooledStore {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        self.0.as_ref().expect("only the drop takes it")
     }
 }
 
-impl Drop for Lease {
-    /// A call that was given up may have left a statement running. The ping then waits behind it, and cancels it.
+impl DerefMut for PooledStore {
+    fn deref_mut(&mut self) -> &mut Store {
+        self.0.as_mut().expect("only the drop takes it")
+    }
+}
+
+impl Drop for PooledStore {
+    /// A call that was abandoned may have left a statement running. A ping waits behind that statement,
+    /// and cancels it when it times out.
     fn drop(&mut self) {
-        let (idle, Some((connection, permit))) = (Arc::clone(&self.idle), self.held.take()) else {
+        let (Some(store), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        else {
             return;
         };
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn(async move {
-            if answers(&connection).await {
-                idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+            let connection = &store.connection;
+            if connection.within(PING_TIMEOUT, connection.client.check_connection()).await.is_err()
+            {
+                drop(Object::take(store));
             }
-            drop(permit);
         });
     }
-}
-
-async fn answers(connection: &Connection) -> bool {
-    connection.within(PING_TIMEOUT, connection.client.check_connection()).await.is_ok()
 }

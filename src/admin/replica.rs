@@ -4,12 +4,11 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::sync::{mpsc, oneshot};
-use tokio_postgres::Client;
 
 use super::{AdminPool, Caches};
 use crate::{
     database::{
-        Change, Position,
+        Change, Position, Store,
         backend::{Barrier, Edit},
         native::changes,
         postgres::Timeouts,
@@ -28,24 +27,26 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Returns once every core serves all that `client` has committed.
+    /// Returns once every core serves all that `store` has committed.
     pub(super) async fn settle(
         &self,
-        client: &Client,
+        store: &Store,
         edit: fn(Position) -> Edit,
     ) -> anyhow::Result<()> {
+        let client = &store.connection.client;
         self.apply(edit(Timeouts::READ.around(client, changes::newest(client)).await?)).await
     }
 
     /// Announced like an edit, so it reaches every replica and Redis.
     pub(super) async fn purge(&self, change: Change) -> anyhow::Result<()> {
-        if self.table.load().is_attached() {
+        let schema = self.pool.database().schema_named(self.table.load().serving_policy().name);
+        if !schema.has_change_log() {
             return self.apply(Edit::Unlogged(change)).await;
         }
-        let mut lease = self.pool.lease().await?;
-        let client = &*lease.client();
+        let store = self.pool.get().await?;
+        let client = &store.connection.client;
         Timeouts::READ.around(client, changes::announce(client, &change)).await?;
-        self.settle(lease.client(), Edit::Links).await
+        self.settle(&store, Edit::Links).await
     }
 
     async fn apply(&self, edit: Edit) -> anyhow::Result<()> {

@@ -27,10 +27,12 @@ impl Admin {
         set("file_entries", json!(metrics.files.entries.get()));
         set("files_failing", json!(metrics.files.failing.get()));
         if metrics.stores.postgres {
-            set(
-                "schema",
-                json!(self.replica.as_ref().and_then(|it| Some(it.table.load().install()?.schema))),
-            );
+            let table = self
+                .replica
+                .as_ref()
+                .map(|it| it.table.load())
+                .filter(|it| it.database_id().is_some());
+            set("schema", json!(table.map(|it| it.serving_policy().name)));
             let [hits, from_redis, from_postgres] =
                 [Tier::Cache, Tier::Redis, Tier::Postgres].map(answers_from);
             let thousandths = (hits * 1000).checked_div(hits + from_redis + from_postgres);

@@ -10,10 +10,7 @@ use tokio::sync::mpsc;
 use tracing::debug;
 
 use super::{Admin, Replica};
-use crate::{
-    database::{native::domains, postgres::Timeouts},
-    link::Host,
-};
+use crate::{database::postgres::Timeouts, link::Host};
 
 /// Caddy's handshake waits for the answer, and the mark is not worth more.
 const MARK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -44,9 +41,9 @@ pub async fn mark_publicly_asked(replica: Arc<Replica>, mut hosts: mpsc::Receive
 
 async fn mark(replica: &Replica, host: &Host) {
     let mark = async {
-        let mut lease = replica.pool.lease().await?;
-        let transaction = Timeouts::within(MARK_TIMEOUT).begin(lease.client()).await?;
-        domains::mark_asked(&transaction, host.as_str()).await?;
+        let mut store = replica.pool.get().await?;
+        let transaction = store.begin(Timeouts::within(MARK_TIMEOUT)).await?;
+        transaction.schema.mark_certificate_asked(&transaction, host.as_str()).await?;
         anyhow::Ok(transaction.commit().await?)
     };
     if let Ok(Err(error)) = tokio::time::timeout(MARK_TIMEOUT, mark).await {

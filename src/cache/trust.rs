@@ -4,8 +4,9 @@ use std::{collections::VecDeque, time::Duration};
 
 use crate::link::{Moment, StoredLink};
 
-/// LinkCtrl's announcements can be lost, and an edit by SQL has none.
-const LINKCTRL_LIFETIME: Duration = Duration::from_secs(300);
+/// The longest that a link from another program's database is cached. That program's announcements can be
+/// lost, and an edit by SQL has none.
+const FOREIGN_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Lifetimes {
@@ -29,9 +30,9 @@ impl Default for Lifetimes {
 
 impl Lifetimes {
     /// Until when a payload is known to be current, given that no edit was heard before `heard_at`.
-    /// LinkCtrl's silence vouches for no longer than the lifetime.
+    /// For a link from another program's database, that is never longer than its lifetime.
     pub fn vouched_until(&self, payload: &[u8], read_at: Moment, heard_at: Moment) -> Moment {
-        if StoredLink::is_linkctrl(payload) {
+        if StoredLink::is_foreign(payload) {
             heard_at.min(read_at + self.of(payload))
         } else {
             heard_at
@@ -41,7 +42,7 @@ impl Lifetimes {
     pub fn of(&self, payload: &[u8]) -> Duration {
         match payload {
             [] => self.unknown,
-            _ if StoredLink::is_linkctrl(payload) => self.link.min(LINKCTRL_LIFETIME),
+            _ if StoredLink::is_foreign(payload) => self.link.min(FOREIGN_LIFETIME),
             _ => self.link,
         }
     }

@@ -4,10 +4,9 @@ use serde_json::json;
 
 use super::output::Output;
 use crate::{
-    database::{
-        native::migrations,
-        postgres::{Connection, Database},
-    },
+    database::{Database, Store, native::migrations, postgres::Servers},
+    linkctrl::{LinkCtrl, LinkCtrlSettings},
+    manage,
     values::Usage,
 };
 
@@ -22,35 +21,43 @@ pub(super) struct DatabaseUrl {
         global = true
     )]
     database_url: Option<String>,
+    /// Set by the commands that have flags for it.
+    #[arg(skip)]
+    pub linkctrl: LinkCtrlSettings,
 }
 
 impl DatabaseUrl {
     pub fn parse(&self) -> Result<Option<Database>, Usage> {
         let url = self.database_url.as_deref().filter(|url| !url.is_empty());
-        url.map(Database::parse)
+        let servers = url
+            .map(Servers::parse)
             .transpose()
-            .map_err(|error| Usage(format!("invalid --database-url: {error:#}")))
+            .map_err(|error| Usage(format!("invalid --database-url: {error:#}")))?;
+        Ok(servers
+            .map(|servers| Database { servers, foreign: LinkCtrl::new(self.linkctrl.clone()) }))
     }
 
-    async fn connect(&self) -> anyhow::Result<Connection> {
+    async fn connect(&self) -> anyhow::Result<Store> {
         let missing = || {
             Usage("this needs a database: give --database-url URL or set HOPD_DATABASE_URL".into())
         };
-        self.parse()?.ok_or_else(missing)?.connect().await
+        let database = self.parse()?.ok_or_else(missing)?;
+        let connection = database.servers.connect().await?;
+        Ok(Store { schema: database.find_schema(&connection.client).await?, connection })
     }
 
     /// Runs `work` on a database whose schema is this program's.
     pub async fn with<T>(
         &self,
-        work: impl AsyncFnOnce(&mut tokio_postgres::Client) -> anyhow::Result<T>,
+        work: impl AsyncFnOnce(&mut Store) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let mut connection = self.connect().await?;
+        let mut store = self.connect().await?;
         let outcome = async {
-            migrations::check(&connection.client).await?;
-            work(&mut connection.client).await
+            store.schema.check(&store.connection.client).await?;
+            work(&mut store).await
         };
         let outcome = outcome.await;
-        connection.close().await;
+        store.connection.close().await;
         outcome
     }
 }
@@ -66,7 +73,9 @@ pub(super) struct Migrate {
 
 impl Migrate {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut connection = self.database.connect().await?;
+        let store = self.database.connect().await?;
+        manage::ensure_writable(&store)?;
+        let mut connection = store.connection;
         let (found, version) =
             (migrations::migrate(&mut connection.client).await?, migrations::VERSION);
         connection.close().await;

@@ -2,11 +2,9 @@
 
 use std::{io::Write, net::SocketAddr};
 
-use tokio_postgres::Client;
-
 use super::{database::DatabaseUrl, output::Output};
 use crate::{
-    database::postgres::Timeouts,
+    database::{Store, postgres::Timeouts},
     link::Host,
     manage::{
         self,
@@ -69,15 +67,15 @@ enum Action {
 
 impl Domain {
     pub async fn run(self) -> anyhow::Result<()> {
-        self.database.with(async |client| self.action.run(client, self.output).await).await
+        self.database.with(async |store| self.action.run(store, self.output).await).await
     }
 }
 
 impl Action {
-    async fn run(self, client: &mut Client, output: Output) -> anyhow::Result<()> {
+    async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings } => {
-                let domain = domains::add(client, &name, settings).await?;
+                let domain = domains::add(store, &name, settings).await?;
                 let record = domain
                     .txt_record
                     .as_ref()
@@ -90,12 +88,11 @@ impl Action {
                 Ok(())
             }
             Self::Verify { name, force, dns_server } => {
-                manage::ensure_writable(client).await?;
+                manage::ensure_writable(store)?;
                 let proof = if force { Proof::OwnWord } else { Proof::Dns(dns_server) };
-                let domain =
-                    domains::get(Timeouts::COMMAND.begin(client).await?.client(), &name).await?;
+                let domain = domains::get(&store.begin(Timeouts::COMMAND).await?, &name).await?;
                 let proven = proof.establish(domain).await?;
-                let domain = domains::verify(client, proven).await?;
+                let domain = domains::verify(store, proven).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
             Self::Set { settings, .. } if settings == Settings::default() => {
@@ -103,10 +100,10 @@ impl Action {
                     .into())
             }
             Self::Set { name, settings } => {
-                output.record(&domains::set(client, &name, settings).await?)
+                output.record(&domains::set(store, &name, settings).await?)
             }
             Self::Rm { name } => {
-                let record = domains::remove(client, &name).await?;
+                let record = domains::remove(store, &name).await?;
                 output.summary(&record, &format!("removed {}; it now answers 404", name.as_str()))
             }
             Self::List => {
@@ -119,8 +116,7 @@ impl Action {
                     "root_target",
                     "not_found_target",
                 ]);
-                let records =
-                    domains::list(Timeouts::COMMAND.begin(client).await?.client()).await?;
+                let records = domains::list(&store.begin(Timeouts::COMMAND).await?).await?;
                 listing.print(
                     records.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?,
                 )?;

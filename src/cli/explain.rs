@@ -3,20 +3,16 @@
 use std::{net::IpAddr, sync::Arc};
 
 use percent_encoding::utf8_percent_encode;
-use tokio_postgres::Client;
 
 use super::{database::DatabaseUrl, files::Files, output::Output};
 use crate::{
-    database::{
-        native::{domains, migrations},
-        postgres::Timeouts,
-    },
+    database::{Transaction, postgres::Timeouts},
     files::NOT_SENT,
     link::{Domain, Moment, Scheme},
-    linkctrl::Attached,
+    linkctrl::LinkCtrlSettings,
     origin::OriginFlags,
     resolve::explain::{Explanation, Question, explain},
-    table::{DomainState, Domains, HostTable},
+    table::{DomainState, Domains},
     values::Usage,
 };
 
@@ -52,16 +48,17 @@ pub(super) struct Explain {
     #[command(flatten)]
     origins: OriginFlags,
     #[command(flatten)]
-    attached: Attached,
+    linkctrl: LinkCtrlSettings,
 }
 
 impl Explain {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        self.database.linkctrl = self.linkctrl.clone();
         let explanation = match self.database.parse()? {
             Some(_) => {
                 self.database
-                    .with(async |client| {
-                        self.explain(Some(Timeouts::COMMAND.begin(client).await?.client())).await
+                    .with(async |store| {
+                        self.explain(Some(&store.begin(Timeouts::COMMAND).await?)).await
                     })
                     .await?
             }
@@ -76,7 +73,7 @@ impl Explain {
         let Explanation { tier, source, file, line, steps, response, .. } = &explanation;
         let place =
             file.as_ref().zip(*line).map(|(file, line)| format!("{}:{line}", file.display()));
-        let by = place.as_deref().or(*tier).unwrap_or("no entry");
+        let by = place.as_deref().or(tier.as_deref()).unwrap_or("no entry");
         self.output.summary(
             &explanation,
             &source.as_ref().map_or(by.into(), |source| format!("{by}: {source}")),
@@ -89,11 +86,8 @@ impl Explain {
         rest.filter(|_| !self.output.json).try_for_each(|line| self.output.summary(&(), &line))
     }
 
-    async fn explain(&self, database: Option<&Client>) -> anyhow::Result<Explanation> {
-        let (mut table, watched) = (
-            HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
-            self.files.watched()?,
-        );
+    async fn explain(&self, database: Option<&Transaction<'_>>) -> anyhow::Result<Explanation> {
+        let (mut table, watched) = (self.files.empty_table(), self.files.watched()?);
         for (index, file) in watched.iter().enumerate() {
             let (loaded, problems) = file.load();
             let errors = || {
@@ -106,11 +100,13 @@ impl Explain {
             };
             loaded.ok_or_else(|| anyhow::anyhow!(errors()))?.install(index, &mut table);
         }
-        if let Some(client) = database {
+        if let Some(transaction) = database {
+            let (schema, id) = (transaction.schema, transaction.schema.check(transaction).await?);
             let all: Vec<Domain> =
-                domains::all(client).await?.into_iter().map(Into::into).collect();
+                schema.domains(transaction).await?.into_iter().map(Into::into).collect();
             table.database = DomainState::Read(Arc::new(Domains::new(
-                migrations::check(client).await?,
+                id,
+                schema.serving_policy(),
                 &all,
                 &table.policy,
             )));
@@ -138,7 +134,7 @@ impl Explain {
             .split_once('/')
             .is_some_and(|(first, _)| first.contains(['.', ':']) && !first.ends_with(':'));
         let url = if names_host { format!("https://{url}") } else { url.to_owned() };
-        let own_host = self.attached.settings().link_host.unwrap_or("localhost".into());
+        let own_host = self.linkctrl.linkctrl_host.clone().unwrap_or("localhost".into());
         let (scheme, authority, local) =
             Scheme::split_url(&url).unwrap_or((Scheme::Http, &own_host, &url));
         let authority = if authority.is_ascii() {

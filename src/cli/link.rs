@@ -1,7 +1,6 @@
 //! `hopd link`.
 
 use serde_json::{Value, json};
-use tokio_postgres::Client;
 
 use super::{
     database::DatabaseUrl,
@@ -9,7 +8,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    database::{native::links::LinkPage, postgres::Timeouts},
+    database::{LinkPage, Store, postgres::Timeouts},
     link::{Host, Moment, Scheme, Source},
     manage::{
         domains::DomainIndex,
@@ -90,12 +89,12 @@ enum Action {
 
 impl Link {
     pub async fn run(self) -> anyhow::Result<()> {
-        self.database.with(async |client| self.action.run(client, self.output).await).await
+        self.database.with(async |store| self.action.run(store, self.output).await).await
     }
 }
 
 impl Action {
-    async fn run(self, client: &mut Client, output: Output) -> anyhow::Result<()> {
+    async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { places, host, flags } => {
                 let fields = with_places(flags.fields()?, places)?;
@@ -106,12 +105,12 @@ impl Action {
                     .into());
                 }
                 show(
-                    links::add(client, Timeouts::COMMAND_EDIT, fields, host.as_ref()).await?,
+                    links::add(store, Timeouts::COMMAND_EDIT, fields, host.as_ref()).await?,
                     output,
                 )
             }
             Self::Get { source } => {
-                show(links::show(&Timeouts::COMMAND.begin(client).await?, &source).await?, output)
+                show(links::show(&store.begin(Timeouts::COMMAND).await?, &source).await?, output)
             }
             Self::Set { link, flags } => {
                 let fields = flags.fields()?;
@@ -121,14 +120,16 @@ impl Action {
                     )
                     .into());
                 }
-                show(links::set(client, Timeouts::COMMAND_EDIT, &link, fields).await?, output)
+                show(links::set(store, Timeouts::COMMAND_EDIT, &link, fields).await?, output)
             }
             Self::Sign { source, expires_in, base_url } => {
-                let reading = Timeouts::COMMAND.begin(client).await?;
-                let client = reading.client();
                 let expires = Moment::now() + expires_in;
-                let mut url = links::sign(client, &source, expires).await?;
-                links::show(client, &source).await?.warnings.into_iter().for_each(output::warn);
+                let mut url = links::sign(store, &source, expires).await?;
+                links::show(&store.begin(Timeouts::COMMAND).await?, &source)
+                    .await?
+                    .warnings
+                    .into_iter()
+                    .for_each(output::warn);
                 if let Some(base) = base_url {
                     let local = Scheme::split_url(&url).map_or(url.as_str(), |(_, _, local)| local);
                     url = [base.trim_end_matches('/'), local].concat();
@@ -136,18 +137,17 @@ impl Action {
                 output.summary(&json!({ "url": url, "expires_at": Moment(expires.seconds() * 1_000_000).timestamp() }), &url)
             }
             Self::Rm { source } => {
-                let row = links::remove(client, Timeouts::COMMAND_EDIT, &source).await?;
+                let row = links::remove(store, Timeouts::COMMAND_EDIT, &source).await?;
                 output.summary(&row.to_public_object(), &format!("removed {}", row.source()))
             }
             Self::List { host, tag } => {
-                let reading = Timeouts::COMMAND.begin(client).await?;
-                let client = reading.client();
-                let directory = DomainIndex::read(client).await?;
+                let reading = store.begin(Timeouts::COMMAND).await?;
+                let directory = DomainIndex::read(&reading).await?;
                 let domain =
                     host.map(|host| directory.find(Some(&host)).map(|row| row.id)).transpose()?;
                 let mut listing = output.listing(&["source", "status", "state", "target"]);
                 let page = LinkPage { domain, tag, ..LinkPage::default() };
-                links::for_each(client, page, |rows| {
+                links::for_each(&reading, page, |rows| {
                     listing.print(rows.iter().map(|row| row.to_public_object().into()))
                 })
                 .await?;

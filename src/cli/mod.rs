@@ -8,6 +8,7 @@ mod explain;
 mod field_flags;
 mod files;
 mod generate;
+mod inherited;
 mod link;
 mod listen;
 mod logging;
@@ -101,9 +102,8 @@ fn parse() -> anyhow::Result<Cli> {
             None => Ok(command),
         };
     let mut call = configured(Cli::command())?.get_matches();
-    if crate::linkctrl::settings::variables_apply(&call) {
-        call =
-            configured(crate::linkctrl::settings::apply_variables(Cli::command())?)?.get_matches();
+    if inherited::variables_apply(&call) {
+        call = configured(inherited::apply_variables(Cli::command())?)?.get_matches();
     }
     Ok(Cli::from_arg_matches(&call)?)
 }
@@ -126,7 +126,7 @@ impl Command {
     }
 }
 
-pub fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 

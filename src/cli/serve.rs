@@ -15,11 +15,10 @@ use crate::{
     daemon,
     files::input,
     http::{self, Pages, TrustedProxies},
-    linkctrl::Attached,
+    linkctrl::LinkCtrlSettings,
     origin::OriginFlags,
     protocol::http1::MAX_HEADERS,
     system::cores::Cores,
-    table::HostTable,
     values::{self, Usage},
     worker::{self, Driver},
 };
@@ -42,7 +41,7 @@ pub(super) struct Serve {
     #[command(flatten)]
     origins: OriginFlags,
     #[command(flatten)]
-    attached: Attached,
+    linkctrl: LinkCtrlSettings,
     #[command(flatten)]
     clicks: ClickFlags,
 
@@ -116,7 +115,7 @@ struct Limits {
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let Self { network, host, limits, .. } = self;
-        let (tiers, origins) = (self.tiers.config()?, self.origins.rules()?);
+        let (tiers, origins) = (self.tiers.config(self.linkctrl)?, self.origins.rules()?);
         if self.files.links.is_empty() && tiers.backend.is_none() && origins.is_empty() {
             return Err(Usage(
                 "nothing to serve: give --links FILE, --database-url URL or --origin URL".into(),
@@ -132,7 +131,7 @@ impl Serve {
             clicks: self.clicks.config(),
             origins: origins.into(),
             pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
-            table: HostTable { linkctrl: self.attached.settings(), ..self.files.empty_table() },
+            table: self.files.empty_table(),
             listen: network.listen(),
             admin_token: network.admin_token()?,
             dns_server: network.dns_server,

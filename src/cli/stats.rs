@@ -32,9 +32,7 @@ impl Stats {
     pub async fn run(self) -> anyhow::Result<()> {
         let report = self
             .database
-            .with(async |client| {
-                Ok(stats::report(client, self.source.as_deref(), self.since).await?)
-            })
+            .with(async |store| Ok(stats::report(store, self.source.as_deref(), self.since).await?))
             .await?;
         let Report { clicks, visitors, bots, refused, .. } = report;
         let (subject, since) =

@@ -10,6 +10,7 @@ use crate::{
         backend::{self, BackendTimeouts},
         redis,
     },
+    linkctrl::LinkCtrlSettings,
     values::{self, Usage},
 };
 
@@ -97,7 +98,8 @@ pub(super) struct StoreFlags {
 }
 
 impl StoreFlags {
-    pub fn config(self) -> Result<Config, Usage> {
+    pub fn config(mut self, linkctrl: LinkCtrlSettings) -> Result<Config, Usage> {
+        self.database.linkctrl = linkctrl;
         let redis = self
             .redis_url
             .as_deref()

@@ -23,7 +23,7 @@ use crate::{
         input,
     },
     link::{DomainRecord, Host},
-    linkctrl::Attached,
+    linkctrl::LinkCtrlSettings,
     manage::{
         export,
         import::{self, Contents, Mode, Report},
@@ -63,7 +63,7 @@ pub(super) struct Import {
 impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
         let mode = Mode { replace: self.replace, dry_run: self.dry_run };
-        let import = async |client: &mut _| {
+        let import = async |store: &mut _| {
             let mut contents = self.read()?;
             contents.links.iter_mut().for_each(|(_, link, _)| {
                 _ = link.source.host.take_if(|host| self.as_default.contains(host))
@@ -72,8 +72,7 @@ impl Import {
                 "{wide_bar} {human_pos}/{human_len} links, {eta} left",
             )?;
             let bar = ProgressBar::new(contents.links.len() as u64).with_style(style);
-            let report =
-                import::import(client, contents, mode, |links| bar.inc(links as u64)).await;
+            let report = import::import(store, contents, mode, |links| bar.inc(links as u64)).await;
             bar.finish_and_clear();
             Ok(report?)
         };
@@ -128,11 +127,12 @@ pub(super) struct Export {
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
-    attached: Attached,
+    linkctrl: LinkCtrlSettings,
 }
 
 impl Export {
     pub async fn run(mut self) -> anyhow::Result<()> {
+        self.database.linkctrl = self.linkctrl.clone();
         if self.format.is_none() {
             self.format = self.file.as_deref().map(format_of).transpose()?;
         }
@@ -163,11 +163,10 @@ impl Export {
         if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
-        let (attached, format) =
-            (self.attached.settings(), self.format.unwrap_or(export::Format::Jsonl));
+        let format = self.format.unwrap_or(export::Format::Jsonl);
         let mut out = BufWriter::new(file);
         self.database
-            .with(async |client| export::export(client, format, &mut out, &attached, warn).await)
+            .with(async |store| export::export(store, format, &mut out, warn).await)
             .await?;
         Ok(out.flush()?)
     }

@@ -16,7 +16,10 @@ use uuid::Uuid;
 
 use super::{ClickedEntry, Signals};
 use crate::{
-    database::native::clicks::Click, link::Moment, metrics::Metrics, system::cores::Priority,
+    database::Click,
+    link::Moment,
+    metrics::Metrics,
+    system::cores::{Helpers, Priority},
 };
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -64,13 +67,14 @@ impl ClickLog {
         file_names: Vec<String>,
         signals: Arc<Signals>,
         metrics: Arc<Metrics>,
+        helpers: Helpers,
     ) -> anyhow::Result<Self> {
         let file = open(&path).with_context(|| format!("cannot write {}", path.display()))?;
         let ((pieces, received), (alive, ended)) =
             (mpsc::sync_channel(MAX_PIECES), mpsc::channel());
         let its_metrics = Arc::clone(&metrics);
         std::thread::Builder::new().name("click-log".into()).spawn(move || {
-            _ = rustix::process::nice(Priority::Prompt as i32);
+            helpers.enter(Priority::Prompt);
             write_pieces(file, &path, &received, &signals, &its_metrics);
             drop(alive);
         })?;

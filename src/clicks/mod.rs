@@ -26,7 +26,9 @@ use std::{
 };
 
 use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::Writer};
-use crate::{database::postgres::Database, metrics::Metrics, table::Published, visitor::Salts};
+use crate::{
+    database::Database, metrics::Metrics, system::cores::Helpers, table::Published, visitor::Salts,
+};
 
 pub use queue::{Arrival, ClickedEntry, Queue, RawClick, Recorder, queue};
 pub use settings::ClickFlags;
@@ -86,13 +88,20 @@ impl Pipeline {
         salts: Arc<Salts>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
+        helpers: Helpers,
     ) -> anyhow::Result<Self> {
         let (recorders, queues) = metrics.workers.iter().map(|_| queue()).unzip();
         let signals = Arc::<Signals>::default();
         let log = config
             .log
             .map(|path| {
-                ClickLog::start(path, file_names, Arc::clone(&signals), Arc::clone(&metrics))
+                ClickLog::start(
+                    path,
+                    file_names,
+                    Arc::clone(&signals),
+                    Arc::clone(&metrics),
+                    helpers,
+                )
             })
             .transpose()?;
         let mut jobs: Vec<(_, Job)> = Vec::new();

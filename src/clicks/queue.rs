@@ -6,13 +6,10 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned, try_pod_read_unalign
 use rtrb::{Consumer, Producer, RingBuffer};
 use uuid::Uuid;
 
-use crate::{
-    link::{
-        Moment,
-        packing::{put, take},
-        routing::Choice,
-    },
-    linkctrl::paths::Attribution,
+use crate::link::{
+    Attribution, Moment,
+    packing::{put, take},
+    routing::Choice,
 };
 
 /// About 16,000 clicks. When it is full, the new click is dropped.

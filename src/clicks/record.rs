@@ -5,7 +5,7 @@ use crate::{
     http::Request,
     link::{Moment, Verdict, query},
     metrics::WorkerMetrics,
-    table::{Decision, MatchSource, Scratch},
+    table::{Decision, HOPD_POLICY, HostTable, MatchSource, Scratch, ServingPolicy},
     visitor::RequestVisitor,
 };
 
@@ -15,6 +15,7 @@ impl Recorder {
     pub fn record_decision(
         &mut self,
         decision: &Decision,
+        table: &HostTable,
         scratch: &mut Scratch,
         visitor: &RequestVisitor,
         (arrived_at, now): (Moment, Moment),
@@ -35,9 +36,10 @@ impl Recorder {
         };
         let is_qr =
             |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
-        let is_from_qr_code =
-            query::pieces(query).find(|piece| piece.name == b"src").is_some_and(is_qr)
-                && (attribution.is_none() || query::is_valid(query));
+        let is_from_qr_code = query::pieces(query)
+            .find(|piece| piece.name == b"src")
+            .is_some_and(is_qr)
+            && (!subject.serving_policy(table).needs_wellformed_query || query::is_valid(query));
         let click = RawClick {
             at: arrived_at,
             subject,
@@ -59,6 +61,16 @@ impl Recorder {
         };
         if !self.record(&click) {
             metrics.click_queue_overflow.add(1);
+        }
+    }
+}
+
+impl ClickedEntry {
+    /// A click on a file's entry is counted in hopd's way, whoever the database belongs to.
+    pub(super) fn serving_policy(self, table: &HostTable) -> &'static ServingPolicy {
+        match self {
+            Self::Link(_) => table.serving_policy(),
+            Self::FileEntry { .. } => &HOPD_POLICY,
         }
     }
 }

@@ -15,11 +15,8 @@ use super::{
     spool::{Segment, Spool},
 };
 use crate::{
-    database::{
-        native::{clicks, migrations},
-        postgres::{Connection, Database, Timeouts},
-    },
-    link::{Install, Moment, Schema},
+    database::{Database, Install, postgres::Connection, schema::ClickBatch},
+    link::Moment,
     metrics::Metrics,
 };
 
@@ -114,9 +111,10 @@ impl Shipper {
             match session.take().filter(|(it, _)| !it.client.is_closed()) {
                 Some(session) => session,
                 None => {
-                    let connection = self.database.connect().await?;
-                    let install =
-                        connection.within(TIMEOUT, migrations::check(&connection.client)).await?;
+                    let connection = self.database.servers.connect().await?;
+                    let install = connection
+                        .within(TIMEOUT, self.database.identify(&connection.client))
+                        .await?;
                     (connection, install)
                 }
             };
@@ -129,25 +127,16 @@ impl Shipper {
         let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install.id);
         if is_ours {
             let (deadline, client) = (connection.deadline(TIMEOUT), &mut connection.client);
-            let stored = match install.schema {
-                Schema::Hopd => {
-                    deadline
-                        .run(clicks::store(client, segment.id, released, &mut contents.rows()))
-                        .await?
-                }
-                // Before the database was known, only files can have answered.
-                Schema::LinkCtrl if contents.install != Some(install.id) => 0,
-                Schema::LinkCtrl => {
-                    deadline
-                        .run(crate::linkctrl::clicks::store(
-                            client,
-                            segment.id,
-                            &mut contents.rows(),
-                        ))
-                        .await?
-                }
-            };
-            self.metrics.clicks.stored.add(stored);
+            // Clicks from before the database was known are those of files, and have no attribution.
+            let is_storable = contents.install == Some(install.id)
+                || !install.schema.serving_policy().attributes_clicks;
+            if is_storable {
+                let batch = ClickBatch { id: segment.id, released, encoded: &contents.batches };
+                self.metrics
+                    .clicks
+                    .stored
+                    .add(deadline.run(install.schema.store_clicks(client, batch)).await?);
+            }
             if contents.damaged_bytes > 0 {
                 warn!(segment = %segment.id, bytes = contents.damaged_bytes, "part of the spool was damaged, and is skipped");
             }
@@ -164,22 +153,12 @@ impl Shipper {
         loop {
             tokio::time::sleep_until(due).await;
             let tidy = async {
-                let connection = self.database.connect().await?;
+                let connection = self.database.servers.connect().await?;
                 let before = self.retention.map(|kept| Moment::now() - kept);
-                match connection.within(TIMEOUT, migrations::kind(&connection.client)).await? {
-                    Schema::Hopd => {
-                        connection
-                            .transact(
-                                Timeouts::CLICK_RETENTION,
-                                clicks::tidy(&connection.client, before),
-                            )
-                            .await?
-                    }
-                    Schema::LinkCtrl => anyhow::ensure!(
-                        before.is_none(),
-                        "LinkCtrl decides how long its clicks are kept"
-                    ),
-                }
+                let schema = connection
+                    .within(TIMEOUT, self.database.find_schema(&connection.client))
+                    .await?;
+                schema.tidy_clicks(&connection, before).await?;
                 connection.close().await;
                 anyhow::Ok(())
             };

@@ -247,18 +247,6 @@ pub struct SegmentContents<'a> {
 }
 
 impl<'a> SegmentContents<'a> {
-    /// Each batch's, up to the first that cannot be read.
-    pub fn rows<Row: serde::Deserialize<'a>>(&self) -> Vec<Row> {
-        let rows_of = |mut batch| {
-            std::iter::from_fn(move || {
-                let row;
-                (row, batch) = postcard::take_from_bytes(batch).ok()?;
-                Some(row)
-            })
-        };
-        self.batches.iter().copied().flat_map(rows_of).collect()
-    }
-
     /// Damage costs its own section: reading goes on at the next whole one.
     pub fn of(mut bytes: &'a [u8]) -> Self {
         let install = unseal(HEAD, &mut bytes).and_then(|id| Uuid::from_slice(id).ok());

@@ -6,14 +6,14 @@ use std::{
 };
 
 use tracing::warn;
+use uuid::Uuid;
 
 use super::{Arrival, ClickedEntry, Queue, RawClick, Signals, log::ClickLog, spool::Spool};
 use crate::{
-    database::native::clicks::{Click, file_entry_id},
-    link::{Agent, GeoLevel, Install, Moment, language, referrer_host},
-    linkctrl::{clicks::Attributed, paths::Attribution},
+    database::{AttributedClick, Click, file_entry_id},
+    link::{Agent, Attribution, GeoLevel, Moment, language, referrer_host},
     metrics::Metrics,
-    table::{HostTable, TableReader},
+    table::{HostTable, ServingPolicy, TableReader},
     visitor::{Agents, Salts},
 };
 
@@ -43,18 +43,19 @@ impl Writer {
             for queue in &mut self.queues {
                 // In this order, no sighting is of a newer table.
                 let (sightings, table) = (queue.drain(), self.table.current());
-                if batch.install != table.install() {
+                if batch.install != table.database_id() {
                     batch.flush(self.spool.as_deref());
-                    batch.install = table.install();
+                    batch.install = table.database_id();
                 }
                 for sighting in sightings {
-                    let text = Text::of(&sighting);
+                    let policy = sighting.subject.serving_policy(table);
+                    let text = Text::of(&sighting, policy);
                     let click = describe(&sighting, &text, table, &self.salts, &mut agents);
                     if let Some(log) = &mut self.log {
                         log.add(&click, sighting.subject)?;
                     }
                     if self.spool.is_some() {
-                        batch.add(click, sighting.attribution)?;
+                        batch.add(click, sighting.attribution, table.serving_policy())?;
                     }
                     self.metrics.clicks.recorded.add(1);
                 }
@@ -80,21 +81,25 @@ impl Writer {
 /// Rows in the form that their database takes.
 #[derive(Default)]
 struct Batch {
-    install: Option<Install>,
+    install: Option<Uuid>,
     bytes: Vec<u8>,
     rows: u64,
 }
 
 impl Batch {
-    fn add(&mut self, click: Click, attribution: Option<Attribution>) -> postcard::Result<()> {
-        match (self.install.is_some_and(Install::is_linkctrl), attribution) {
+    fn add(
+        &mut self,
+        click: Click,
+        attribution: Option<Attribution>,
+        policy: &ServingPolicy,
+    ) -> postcard::Result<()> {
+        match (policy.attributes_clicks, attribution) {
             (false, _) => postcard::to_io(&click, &mut self.bytes)?,
             (true, Some(it)) => {
-                let row =
-                    Attributed { click, workspace: it.workspace(), destination: it.destination() };
+                let row = AttributedClick { click, tenant: it.tenant(), target_id: it.target_id() };
                 postcard::to_io(&row, &mut self.bytes)?
             }
-            // LinkCtrl has no place for the clicks of a file's entry.
+            // Such a database has no place for a click on a file's entry.
             (true, None) => return Ok(()),
         };
         self.rows += 1;
@@ -103,7 +108,7 @@ impl Batch {
 
     fn flush(&mut self, spool: Option<&Spool>) {
         if let Some(spool) = spool.filter(|_| self.rows > 0) {
-            spool.append(self.install.map(|it| it.id), &self.bytes, std::mem::take(&mut self.rows));
+            spool.append(self.install, &self.bytes, std::mem::take(&mut self.rows));
         }
         self.bytes.clear();
     }
@@ -137,7 +142,7 @@ struct Text {
 }
 
 impl Text {
-    fn of(sighting: &RawClick) -> Self {
+    fn of(sighting: &RawClick, policy: &ServingPolicy) -> Self {
         let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
         let referrer = match (
             sighting.is_from_qr_code,
@@ -147,8 +152,7 @@ impl Text {
             (true, None) => "qr".into(),
             (false, _) => clean(referrer_host(sighting.referer)).to_lowercase(),
         };
-        let read =
-            if sighting.attribution.is_some() { language::first } else { language::preferred };
+        let read = policy.read_language;
         Self {
             source: clean(sighting.source),
             language: clean(language::primary(read(sighting.accept_language))).to_lowercase(),
@@ -166,10 +170,9 @@ fn describe<'a>(
     agents: &mut Agents,
 ) -> Click<'a> {
     let agent = agents.classify(sighting.user_agent);
-    // Reports count as a person whoever a click limit would let through. LinkCtrl's own reports
-    // count everyone but bots, and its figures must not depend on who served the click.
+    // A click counts as a person's if a click limit would have let it through.
     let is_person = match sighting.arrival {
-        _ if sighting.attribution.is_some() => true,
+        _ if !sighting.subject.serving_policy(table).counts_only_people => true,
         Arrival::Navigation => agent.is_browser,
         Arrival::Background => false,
         Arrival::Form => true,
@@ -187,9 +190,7 @@ fn describe<'a>(
             sighting.at,
             Some(sighting.client),
             sighting.user_agent,
-            sighting
-                .attribution
-                .map_or(table.install().unwrap_or_default().id, |it| it.workspace()),
+            sighting.attribution.map_or(table.database_id().unwrap_or_default(), |it| it.tenant()),
         ),
         country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, GeoLevel::Country)),
         device: if is_person { agent.device } else { Agent::BOT },

@@ -165,6 +165,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             salts,
             Arc::clone(&table),
             Arc::clone(&metrics),
+            cores.helpers(),
         )
     };
     let recorders = if stores.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };

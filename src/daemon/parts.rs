@@ -78,6 +78,7 @@ impl Running {
             })
         })
     }
+
     /// Returns each worker's end.
     pub fn start_clicks(
         &mut self,

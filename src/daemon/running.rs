@@ -45,6 +45,7 @@ impl Running {
             journal: None,
         }
     }
+
     pub async fn until_stopped(
         mut self,
         mut hangups: Hangups,

@@ -105,7 +105,7 @@ pub(super) async fn start(
         metrics.workers.iter().map(line).collect();
     let caches = Caches { workers: inspectors, fetcher: Some(orders).zip(purges.clone()) };
 
-    let address = backend.as_ref().map_or("origins", |it| it.database.address());
+    let address = backend.as_ref().map_or("origins", |it| it.database.servers.address());
     let (dumper, journal) = Dumper::new(
         state_dir.as_deref(),
         address,
@@ -118,7 +118,7 @@ pub(super) async fn start(
 
     let mut started = Started::default();
     if let Some(backend) = backend {
-        let pool = AdminPool::new(Arc::clone(&backend.database));
+        let pool = AdminPool::new(Arc::clone(&backend.database))?;
         let outlets = BackendOutputs {
             mailboxes: lines.iter().map(|(line, _)| Arc::clone(&line.mailbox)).collect(),
             observer: purges.clone().map(|it| Box::new(it) as _),
@@ -127,7 +127,7 @@ pub(super) async fn start(
             table: Arc::clone(table),
             metrics: Arc::clone(metrics),
         };
-        let passwords = Passwords::start(config.password_attempts_a_minute)?;
+        let (attempts, helpers) = (config.password_attempts_a_minute, running.helpers);
         let ((settlements, to_settle), ready) = (mpsc::channel(1), running.lasting.ready_signal());
         running.start_backend(backend_cpu, async move || {
             let backend = Backend::new(backend, lifetimes, outlets);
@@ -138,6 +138,10 @@ pub(super) async fn start(
                 _ = timeout(FIRST_CONTACT, starting.started()).await;
                 ready()
             });
+            let passwords = match Passwords::start(attempts, helpers) {
+                Ok(passwords) => passwords,
+                Err(error) => return error.into(),
+            };
             let gates = gates::run(Rc::clone(&backend), gate_queues, passwords);
             tokio::select! {
                 error = essential_task("gates", gates) => error,

@@ -2,20 +2,20 @@
 
 use std::collections::HashMap;
 
-use jiff::{Timestamp, civil::Date};
+use jiff::civil::Date;
 use serde::Deserialize;
 use tokio_postgres::{
-    Client, Error, GenericClient, Transaction,
+    Client, Error,
     types::{Json, Type},
 };
 use uuid::Uuid;
 
-use super::postgres::Timeouts;
-use crate::link::{Moment, Schema};
+use super::{Transaction, schema::ReportSql};
+use crate::link::Moment;
 
-#[derive(Debug, Clone, Copy)]
+/// Which clicks a report is about.
+#[derive(Clone, Copy)]
 pub struct Scope {
-    pub schema: Schema,
     pub link: Option<Uuid>,
     pub since: Moment,
 }
@@ -27,7 +27,7 @@ pub struct Totals {
     pub countries: Vec<(String, i64)>,
     pub referrers: Vec<(String, i64)>,
     pub devices: Vec<(String, i64)>,
-    /// All of them, and only for one link. In LinkCtrl, by a destination's id.
+    /// All of them, and only for one link. Named as by [`ReportSql::served_by`].
     pub served_by: Vec<(String, i64)>,
 }
 
@@ -43,11 +43,7 @@ const DAY: &str = "(occurred_at AT TIME ZONE 'UTC')::date";
 const IN_SCOPE: &str = "FROM click_events WHERE ($1 IS NULL OR link_id = $1) AND occurred_at >= $2";
 
 impl Scope {
-    async fn query(
-        self,
-        client: &impl GenericClient,
-        sql: &str,
-    ) -> Result<Vec<tokio_postgres::Row>, Error> {
+    async fn query(self, client: &Client, sql: &str) -> Result<Vec<tokio_postgres::Row>, Error> {
         client
             .query_typed(
                 sql,
@@ -56,11 +52,8 @@ impl Scope {
             .await
     }
 
-    pub async fn totals(self, client: &impl GenericClient, top: usize) -> Result<Totals, Error> {
-        let (is_refused, served_by) = match self.schema {
-            Schema::Hopd => ("status >= 400", "served_by"),
-            Schema::LinkCtrl => ("false", "destination_id::text"),
-        };
+    pub async fn totals(self, client: &Transaction<'_>, top: usize) -> Result<Totals, Error> {
+        let ReportSql { is_refused, served_by, .. } = client.schema.report_sql();
         let served_by = if self.link.is_some() { served_by } else { "NULL::text" };
         let ranked = |column: &str, limit: &dyn std::fmt::Display| {
             format!(
@@ -91,7 +84,7 @@ impl Scope {
     }
 
     /// A hash lasts a day, so people can be counted by the day only.
-    pub async fn visitors(self, client: &impl GenericClient) -> Result<HashMap<Date, i64>, Error> {
+    pub async fn visitors(self, client: &Transaction<'_>) -> Result<HashMap<Date, i64>, Error> {
         let sql = format!(
             "SELECT day, count(visitor_hash) FROM (SELECT DISTINCT {DAY} AS day, visitor_hash {IN_SCOPE} AND NOT is_bot) v GROUP BY day"
         );
@@ -105,14 +98,10 @@ impl Scope {
     /// By people's clicks, under the source that each had when last clicked.
     pub async fn top_links(
         self,
-        client: &impl GenericClient,
+        client: &Transaction<'_>,
         limit: usize,
     ) -> Result<Vec<(String, i64)>, Error> {
-        let sources = match self.schema {
-            Schema::Hopd => "link_click_totals",
-            Schema::LinkCtrl => "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
-                FROM links l JOIN domains d ON d.id = domain_id) sources",
-        };
+        let ReportSql { sources, .. } = client.schema.report_sql();
         let sql = format!(
             "SELECT coalesce(source, link_id::text), clicks FROM (
                  SELECT link_id, count(*) AS clicks {IN_SCOPE} AND NOT is_bot GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}) top
@@ -124,34 +113,4 @@ impl Scope {
             .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
             .collect()
     }
-}
-
-/// The link that was last clicked under one of these sources: one of a file, or one since removed.
-pub async fn clicked_link(
-    client: &impl GenericClient,
-    sources: &[&str],
-) -> Result<Option<Uuid>, Error> {
-    let sql = "SELECT link_id FROM link_click_totals WHERE source = ANY ($1) ORDER BY last_click_at DESC LIMIT 1";
-    client
-        .query_typed_opt(sql, &[(&sources, Type::TEXT_ARRAY)])
-        .await?
-        .map(|row| row.try_get(0))
-        .transpose()
-}
-
-/// One state for all the queries of a report, and room to answer them in memory.
-pub async fn begin(client: &mut Client) -> Result<Transaction<'_>, Error> {
-    let transaction = client.transaction().await?;
-    let settings = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '128MB'; SET LOCAL jit = off";
-    transaction.batch_execute(&format!("{settings}; {}", Timeouts::REPORT.sql())).await?;
-    Ok(transaction)
-}
-
-pub async fn split_changed_at(
-    client: &impl GenericClient,
-    link: Uuid,
-) -> Result<Option<Moment>, Error> {
-    let sql = "SELECT max(split_changed_at) FROM links WHERE id = $1";
-    let row = client.query_typed_one(sql, &[(&link, Type::UUID)]).await?;
-    Ok(row.try_get::<_, Option<Timestamp>>(0)?.map(Moment::from))
 }

@@ -1,44 +1,45 @@
-//! Checking a password: first the attempt limits, then Argon2 on a thread of its own.
+//! Checks a password: first against the limits on attempts, and then with Argon2 on a thread of its own.
 
-use std::{sync::mpsc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::mpsc, time::Duration};
 
 use tokio::{sync::oneshot, time::timeout};
 use tracing::warn;
 
 use super::{Admission, GateRequest};
 use crate::{
-    database::{backend::Backend, native::Attempts},
+    database::{
+        Install,
+        backend::Backend,
+        schema::{AttemptCounter, AttemptError, PasswordAttempt},
+    },
     link::{MAX_PASSWORD_BYTES, PasswordHash, query},
-    system::cores::Priority,
+    system::cores::{Helpers, Priority},
 };
 
-/// Passwords waiting to be hashed. Past it, 503, and the attempt is not counted.
+/// How many passwords may wait to be hashed. A further one gets 503, and does not count as an attempt.
 const MAX_WAITING: usize = 16;
-/// On a starved core, 503 comes before the connection is given up.
+/// If the hashing thread is starved of CPU, the visitor gets 503 before their connection times out.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 type Job = (PasswordHash, Vec<u8>, oneshot::Sender<bool>);
 
 pub struct Passwords {
     hasher: mpsc::SyncSender<Job>,
-    ours: Attempts,
-    linkctrls: crate::linkctrl::attempts::Attempts,
+    attempts_per_minute: u16,
+    /// It is made anew if the database turns out to be another one.
+    counter: RefCell<Option<(Install, Rc<dyn AttemptCounter>)>>,
 }
 
 impl Passwords {
-    /// One thread hashes, so memory is that of one hash.
-    pub fn start(attempts_a_minute: u16) -> std::io::Result<Self> {
+    /// Only one thread hashes, so that no more than one hash's memory is ever in use.
+    pub fn start(attempts_per_minute: u16, helpers: Helpers) -> std::io::Result<Self> {
         let (hasher, jobs) = mpsc::sync_channel::<Job>(MAX_WAITING);
         std::thread::Builder::new().name("passwords".into()).spawn(move || {
-            _ = rustix::process::nice(Priority::Slow as i32);
+            helpers.enter(Priority::Slow);
             jobs.into_iter()
                 .for_each(|(hash, password, reply)| _ = reply.send(hash.verifies(&password)));
         })?;
-        Ok(Self {
-            hasher,
-            ours: Attempts::new(attempts_a_minute),
-            linkctrls: crate::linkctrl::attempts::Attempts::new(attempts_a_minute),
-        })
+        Ok(Self { hasher, attempts_per_minute, counter: RefCell::default() })
     }
 
     pub(super) async fn check(
@@ -46,23 +47,44 @@ impl Passwords {
         backend: &Backend,
         request: &GateRequest,
     ) -> Result<(), Admission> {
-        let is_attached = backend.is_attached();
-        let hash = match is_attached {
-            true => self.linkctrls.take(backend, request).await?,
-            false => self.ours.take(backend, request).await?,
+        let install = backend.installed().await;
+        let counter = self.counter(install);
+        let attempt = PasswordAttempt {
+            link: request.link.id,
+            key: request.link.key.clone(),
+            client: (!request.is_proxy).then_some(request.client),
         };
-        let Some(hash) = hash else { return Ok(()) };
-        // LinkCtrl reads the query as part of the form, and takes no password from a form that it cannot read.
-        let is_readable = !is_attached || query::is_valid(&request.query);
+        let hash = match counter.take(backend, &attempt).await {
+            Ok(Some(hash)) => hash,
+            Ok(None) => return Ok(()),
+            Err(AttemptError::TooMany { wait_seconds }) => {
+                return Err(Admission::TooManyAttempts { wait_seconds });
+            }
+            Err(AttemptError::Unavailable) => return Err(Admission::Undecided),
+        };
+        let is_readable = !install.schema.serving_policy().needs_wellformed_query
+            || query::is_valid(&request.query);
         let is_right = if is_readable { self.verify(request, &hash).await } else { Some(false) };
-        match (is_right, is_attached) {
-            (Some(false), _) => return Err(Admission::WrongPassword),
-            (_, true) => self.linkctrls.refund(backend, request).await,
-            (_, false) => self.ours.refund(backend, request).await,
+        if is_right == Some(false) {
+            return Err(Admission::WrongPassword);
         }
+        counter.refund(backend, &attempt).await;
         is_right.map(drop).ok_or(Admission::Undecided)
     }
 
+    fn counter(&self, install: Install) -> Rc<dyn AttemptCounter> {
+        let mut kept = self.counter.borrow_mut();
+        kept.take_if(|(made_for, _)| *made_for != install);
+        Rc::clone(
+            &kept
+                .get_or_insert_with(|| {
+                    (install, install.schema.attempt_counter(self.attempts_per_minute))
+                })
+                .1,
+        )
+    }
+
+    /// `None` if it could not be checked.
     async fn verify(&self, request: &GateRequest, hash: &str) -> Option<bool> {
         let hash = PasswordHash::parse(hash)
             .inspect_err(|why| warn!(link = %request.link.id, "its password_hash {why}"))

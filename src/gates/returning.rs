@@ -4,27 +4,37 @@ use tokio::time::timeout;
 
 use super::GateRequest;
 use crate::{
-    database::{backend::Backend, redis::Seen},
+    database::{Install, backend::Backend},
     link::Moment,
 };
 
 pub(super) async fn is_returning(backend: &Backend, request: &GateRequest) -> Option<bool> {
     let mut tier = backend.redis_tier()?;
-    timeout(backend.timeouts.redis, tier.has_seen(seen(backend, request))).await.ok()?.ok()
+    let (set, member) = membership(backend, request).await;
+    timeout(backend.timeouts.redis, tier.is_member(&set, &member)).await.ok()?.ok()
 }
 
 pub(super) async fn remember(backend: &Backend, request: &GateRequest) -> Option<()> {
     let mut tier = backend.redis_tier()?;
-    timeout(backend.timeouts.invalidation, tier.remember(seen(backend, request))).await.ok()?.ok()
+    let (set, member) = membership(backend, request).await;
+    // The set lasts until an hour after its day.
+    let expires_at = (Moment::now().day() + 1) * 86_400 + 3600;
+    timeout(backend.timeouts.invalidation, tier.add_member(&set, &member, expires_at))
+        .await
+        .ok()?
+        .ok()
 }
 
-fn seen(backend: &Backend, request: &GateRequest) -> Seen {
-    let (at, install) = (Moment::now(), backend.install.borrow().unwrap_or_default());
-    let scope =
-        if install.is_linkctrl() { request.link.tenant.unwrap_or_default() } else { install.id };
-    Seen {
-        link: request.link.id,
-        at,
-        visitor: backend.salts.visitor_hash(at, Some(request.client), &request.user_agent, scope),
-    }
+/// The name of today's set for the link, and the visitor's member in it.
+async fn membership(backend: &Backend, request: &GateRequest) -> (String, String) {
+    let (now, Install { id, schema }) = (Moment::now(), backend.installed().await);
+    let set =
+        schema.visitors_set(id, request.link.id, &now.timestamp().strftime("%Y%m%d").to_string());
+    let hash = backend.salts.visitor_hash(
+        now,
+        Some(request.client),
+        &request.user_agent,
+        request.link.tenant.unwrap_or(id),
+    );
+    (set, format!("{:016x}", u128::from_be_bytes(hash) >> 64))
 }

@@ -1,4 +1,4 @@
-//! Checks signatures against a workspace's secret, which stays here and out of every tier.
+//! Checks signatures against a tenant's secret, which stays here and out of every tier.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -10,12 +10,11 @@ use super::{GateRequest, Signature};
 use crate::{
     database::backend::{Backend, LazyConnection},
     link::{Moment, SigningKey},
-    linkctrl::gates,
 };
 
 /// A change of secret is never announced.
 const SECRET_LASTS: Duration = Duration::from_secs(60);
-/// LinkCtrl makes a secret when the first URL is signed, and that URL must work.
+/// A tenant's secret may be made only when its first URL is signed, and that URL must work.
 const ABSENCE_LASTS: Duration = Duration::from_millis(50);
 
 type Secret = Option<Vec<u8>>;
@@ -23,7 +22,7 @@ type Secret = Option<Vec<u8>>;
 #[derive(Default)]
 pub struct TenantSecrets {
     session: LazyConnection,
-    by_workspace: RefCell<HashMap<Uuid, (Instant, Secret)>>,
+    by_tenant: RefCell<HashMap<Uuid, (Instant, Secret)>>,
 }
 
 impl TenantSecrets {
@@ -41,9 +40,9 @@ impl TenantSecrets {
         )
     }
 
-    async fn secret(&self, backend: &Backend, workspace: Uuid) -> Option<Secret> {
+    async fn secret(&self, backend: &Backend, tenant: Uuid) -> Option<Secret> {
         let kept = || {
-            let (until, secret) = self.by_workspace.borrow().get(&workspace)?.clone();
+            let (until, secret) = self.by_tenant.borrow().get(&tenant)?.clone();
             (Instant::now() < until).then_some(secret)
         };
         let read = async |client: &_| {
@@ -51,10 +50,10 @@ impl TenantSecrets {
             if let Some(secret) = kept() {
                 return anyhow::Ok(secret);
             }
-            let secret = gates::signing_secret(client, workspace).await?;
+            let secret = backend.installed().await.schema.signing_secret(client, tenant).await?;
             let until =
                 Instant::now() + if secret.is_some() { SECRET_LASTS } else { ABSENCE_LASTS };
-            self.by_workspace.borrow_mut().insert(workspace, (until, secret.clone()));
+            self.by_tenant.borrow_mut().insert(tenant, (until, secret.clone()));
             Ok(secret)
         };
         match kept() {

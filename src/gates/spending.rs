@@ -9,14 +9,14 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, timeout},
 };
+use tokio_postgres::{Client, Error, types::Type};
 use tracing::warn;
 use uuid::Uuid;
 
 use crate::{
     database::{
         backend::{Backend, LazyConnection},
-        native::gates,
-        postgres::{Timeouts, met_lock},
+        postgres::{Timeouts, met_lock, query_json},
     },
     link::GateCheck,
 };
@@ -80,12 +80,13 @@ impl Spender<'_> {
         }
         let mut links: Vec<_> = batch.iter().map(|it| it.link).collect();
         links.dedup();
-        let ask = async |client: &_| gates::locked(client, &links).await;
-        let mut locked =
+        let ask = async |client: &_| locked(client, &links).await;
+        let mut locked_links =
             self.session.run(self.backend, self.timeouts, ask).await.unwrap_or_default();
-        locked.sort();
-        let is_locked =
-            |it: &mut SpendRequest| !it.check.is_dry_run && locked.binary_search(&it.link).is_ok();
+        locked_links.sort();
+        let is_locked = |it: &mut SpendRequest| {
+            !it.check.is_dry_run && locked_links.binary_search(&it.link).is_ok()
+        };
         self.set_aside(batch.extract_if(.., is_locked).collect());
 
         // A lock that the question cannot see, or that was taken since, is found link by link.
@@ -104,7 +105,7 @@ impl Spender<'_> {
         }
         let visitors: Vec<_> = batch.iter().map(|it| (it.link, it.check)).collect();
         let schema = self.backend.installed().await.schema;
-        let pass = async |client: &_| gates::pass(client, schema, &visitors).await;
+        let pass = async |client: &_| schema.pass(client, &visitors).await;
         match self.session.run_soon(self.backend, self.timeouts, pass).await {
             Ok(turns) => {
                 batch.into_iter().zip(turns).for_each(|(it, turn)| _ = it.reply.send(turn))
@@ -129,4 +130,13 @@ impl Spender<'_> {
             }
         }
     }
+}
+
+/// Those of `links` whose counters cannot be written now. A link's first click needs its row in `links`.
+async fn locked(client: &Client, links: &[Uuid]) -> Result<Vec<Uuid>, Error> {
+    let sql = "SELECT to_json(id) FROM links wanted WHERE id = ANY ($1) AND NOT CASE
+        WHEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id)
+        THEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
+        ELSE EXISTS (SELECT FROM links WHERE id = wanted.id FOR KEY SHARE SKIP LOCKED) END";
+    query_json(client, sql, &[(&links, Type::UUID_ARRAY)]).await
 }

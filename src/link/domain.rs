@@ -3,30 +3,6 @@ use uuid::Uuid;
 
 use super::{DomainBots, Matching, Target, Verdict, Visit, forward, routing::Choice};
 
-/// Whose tables a database has.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Schema {
-    #[default]
-    Hopd,
-    LinkCtrl,
-}
-
-/// Tells a database from any other.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Install {
-    #[serde(rename = "install")]
-    pub id: Uuid,
-    #[serde(default)]
-    pub schema: Schema,
-}
-
-impl Install {
-    pub fn is_linkctrl(self) -> bool {
-        self.schema == Schema::LinkCtrl
-    }
-}
-
 /// A hostname in the database, or the default domain that stands for all others.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Domain {

@@ -23,7 +23,7 @@ fn weight(entry: &[u8]) -> f32 {
     stated.and_then(|it| std::str::from_utf8(it).ok()?.trim().parse().ok()).unwrap_or(1.0)
 }
 
-/// The first language of an `Accept-Language`, whatever its weight, as LinkCtrl reads it.
+/// The first language of an `Accept-Language`, whatever its weight.
 pub fn first(header: &[u8]) -> &[u8] {
     let tag = header.split(|byte| b",;".contains(byte)).next().unwrap_or_default().trim_ascii();
     if primary(tag).len() > 8 { &[] } else { tag }

@@ -1,5 +1,6 @@
 //! What a link is and what it decides. Nothing here owns a socket, a clock or a runtime.
 
+mod attribution;
 mod bots;
 mod controls;
 mod dates;
@@ -28,10 +29,11 @@ mod verdict;
 mod visit;
 mod visitor;
 
+pub use attribution::Attribution;
 pub use bots::{DomainBots, LinkBots};
 pub use controls::Controls;
 pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS};
-pub use domain::{Domain, DomainPolicy, Install, Schema, SigningKey};
+pub use domain::{Domain, DomainPolicy, SigningKey};
 pub use domain_record::{DomainRecord, WrittenDomain};
 pub use host::Host;
 pub use key::Matching;

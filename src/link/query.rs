@@ -15,7 +15,7 @@ pub struct Piece<'a> {
 }
 
 impl Piece<'_> {
-    /// Rules and signatures pass over a piece with a `;` or a broken escape, as LinkCtrl does.
+    /// Rules and signatures pass over a piece with a `;` or a broken escape.
     pub fn is_valid(&self) -> bool {
         !self.whole.contains(&b';') && has_whole_escapes(self.whole)
     }

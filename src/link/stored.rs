@@ -8,7 +8,6 @@ use super::{
     Snapshot,
     packing::{put, take, take_array},
 };
-use crate::linkctrl::paths::Provenance;
 
 /// Names the packed form. Raise it whenever an older reader would miss a control, or a newer one
 /// would take a missing field for a control that is off.
@@ -17,7 +16,7 @@ pub const PAYLOAD_VERSION: u32 = 1;
 pub const MAX_KEY_BYTES: usize = 2000;
 
 const COVERS_SUBTREE: u8 = 1;
-const HAS_PROVENANCE: u8 = 1 << 1;
+const HAS_EXTENSION: u8 = 1 << 1;
 
 /// A domain's id followed by a path's key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -61,33 +60,34 @@ pub struct StoredLink<'a> {
     pub id: Uuid,
     /// It forwards its path and no other link lies below it, so deeper paths need no lookup.
     pub covers_subtree: bool,
-    /// Only LinkCtrl's links have one.
-    pub provenance: Option<Provenance<'a>>,
+    /// Present for a link in another program's database. Only that program's router reads these bytes.
+    pub extension: Option<&'a [u8]>,
     pub snapshot: Snapshot<'a>,
 }
 
 impl<'a> StoredLink<'a> {
     pub fn pack(&self) -> Vec<u8> {
-        let flags = u8::from(self.covers_subtree) | self.provenance.map_or(0, |_| HAS_PROVENANCE);
+        let flags = u8::from(self.covers_subtree) | self.extension.map_or(0, |_| HAS_EXTENSION);
         let mut payload = [&self.id.as_bytes()[..], &[flags]].concat();
-        self.provenance.iter().for_each(|it| put(it.0, &mut payload));
+        self.extension.iter().for_each(|it| put(it, &mut payload));
         self.snapshot.pack(&mut payload);
         payload
     }
 
     pub fn unpack(mut payload: &'a [u8]) -> Option<Self> {
         let (id, [flags]) = (take_array(&mut payload)?, take_array(&mut payload)?);
-        let is_linkctrl = flags & HAS_PROVENANCE != 0;
+        let is_foreign = flags & HAS_EXTENSION != 0;
         Some(Self {
             id: Uuid::from_bytes(id),
             covers_subtree: flags & COVERS_SUBTREE != 0,
-            provenance: if is_linkctrl { Some(Provenance(take(&mut payload)?)) } else { None },
+            extension: if is_foreign { Some(take(&mut payload)?) } else { None },
             snapshot: Snapshot::unpack(payload)?,
         })
     }
 
-    pub fn is_linkctrl(payload: &[u8]) -> bool {
-        payload.get(size_of::<Uuid>()).is_some_and(|flags| flags & HAS_PROVENANCE != 0)
+    /// Whether the payload is that of a link in another program's database.
+    pub fn is_foreign(payload: &[u8]) -> bool {
+        payload.get(size_of::<Uuid>()).is_some_and(|flags| flags & HAS_EXTENSION != 0)
     }
 
     /// Whether the payload may be served without knowing that it is current.

@@ -1,6 +1,6 @@
 //! Hears LinkCtrl's edits on its Redis channel. A ping that is answered vouches for all before it.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Context;
 use futures_util::{FutureExt, StreamExt};
@@ -10,21 +10,25 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::redis::Notice;
+use super::{
+    LinkCtrl,
+    redis::{Notice, subscribe},
+};
 use crate::{
     database::{
-        Change,
+        Change, Install,
         backend::{Backend, RedisTier},
     },
-    link::{Install, Moment},
+    link::Moment,
 };
 
 pub async fn hear(
+    linkctrl: &LinkCtrl,
     backend: &Backend,
     redis: &RedisTier,
     install: Install,
 ) -> anyhow::Result<Infallible> {
-    let Err(error) = follow(backend, redis, install).await;
+    let Err(error) = follow(linkctrl, backend, redis, install).await;
     if backend.stop_hearing() {
         warn!("edits cannot be heard: {error:#}");
     }
@@ -32,12 +36,13 @@ pub async fn hear(
 }
 
 async fn follow(
+    linkctrl: &LinkCtrl,
     backend: &Backend,
     redis: &RedisTier,
     install: Install,
 ) -> anyhow::Result<Infallible> {
     let (every, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
-    let subscription = timeout(every, redis.server.subscribe_to_linkctrl(install.id)).await??;
+    let subscription = timeout(every, subscribe(&redis.server, install.id)).await??;
     let (mut commands, mut messages) = subscription.split();
     backend.metrics.backend.redis_subscribed.set(1);
     while *backend.install.borrow() == Some(install) {
@@ -46,23 +51,23 @@ async fn follow(
             .await
             .context("Redis does not answer a ping")??;
         while let Some(Some(message)) = unconstrained(messages.next()).now_or_never() {
-            obey(backend, redis, &message);
+            obey(linkctrl, backend, redis, &message);
         }
-        vouch(backend, redis, probed_at);
+        vouch(linkctrl, backend, redis, probed_at);
         while Instant::now() < next_probe
             && let Ok(message) = timeout_at(next_probe, messages.next()).await
         {
-            obey(backend, redis, &message.context("Redis closed the connection")?);
+            obey(linkctrl, backend, redis, &message.context("Redis closed the connection")?);
         }
     }
     anyhow::bail!("the database was replaced")
 }
 
-fn vouch(backend: &Backend, redis: &RedisTier, probed_at: Moment) {
+fn vouch(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, probed_at: Moment) {
     let is_hearing = backend.coordinator.borrow().is_hearing();
     if is_hearing {
         backend.heard(probed_at);
-    } else if !backend.is_linkctrl_newer.get() {
+    } else if !linkctrl.is_newer.load(Relaxed) {
         // Nobody may have been there to take the edits so far out of our tier.
         redis.owe([Change::All]);
         backend.begin_hearing(probed_at);
@@ -70,14 +75,14 @@ fn vouch(backend: &Backend, redis: &RedisTier, probed_at: Moment) {
     }
 }
 
-fn obey(backend: &Backend, redis: &RedisTier, message: &redis::Msg) {
+fn obey(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, message: &redis::Msg) {
     let changes = match Notice::of(message) {
         Notice::Changes(changes) => changes,
         Notice::OtherVersion => {
-            backend.meet_newer_linkctrl(format_args!(
-                "it announces on {:?}",
-                message.get_channel_name()
-            ));
+            linkctrl.found_newer(
+                backend,
+                format_args!("it announces on {:?}", message.get_channel_name()),
+            );
             vec![Change::Domains, Change::All]
         }
     };

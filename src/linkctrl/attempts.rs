@@ -2,18 +2,22 @@
 
 use std::{cell::RefCell, time::Duration};
 
+use async_trait::async_trait;
 use hashbrown::HashMap;
 use tokio::time::{Instant, timeout};
 
-use super::{gates, redis::Bucket};
-use crate::{
-    database::backend::{Backend, LazyConnection},
-    gates::{Admission, GateRequest},
+use super::{
+    gates,
+    redis::{self, Bucket},
+};
+use crate::database::{
+    backend::{Backend, LazyConnection},
+    schema::{AttemptCounter, AttemptError, PasswordAttempt},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-pub struct Attempts {
+pub(super) struct Attempts {
     a_minute: u16,
     session: LazyConnection,
     /// When each bucket is full again. Only an allowed attempt adds one.
@@ -25,43 +29,23 @@ impl Attempts {
         Self { a_minute, session: LazyConnection::default(), local: RefCell::default() }
     }
 
-    /// Returns the hash, or `None` if the password has just been removed.
-    pub async fn take(
-        &self,
-        backend: &Backend,
-        request: &GateRequest,
-    ) -> Result<Option<String>, Admission> {
-        let mut buckets = self.of_link(backend, request).await;
-        buckets
-            .extend((!request.is_proxy).then(|| Bucket::of_address(request.client, self.a_minute)));
-        if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
-            return Err(Admission::TooManyAttempts { wait_seconds });
-        }
-        let read = async |client: &_| gates::password_hash(client, request.link.id).await;
-        self.session
-            .run_soon(backend, backend.gate_timeouts(), read)
-            .await
-            .map_err(|_| Admission::Undecided)
-    }
-
-    /// The address's own token stays spent, as it does in LinkCtrl.
-    pub async fn refund(&self, backend: &Backend, request: &GateRequest) {
-        self.spend(backend, &self.of_link(backend, request).await, -1).await;
-    }
-
-    async fn of_link(&self, backend: &Backend, request: &GateRequest) -> Vec<Bucket> {
+    async fn of_link(&self, backend: &Backend, attempt: &PasswordAttempt) -> Vec<Bucket> {
         let (install, quarter) = (backend.installed().await.id, (self.a_minute / 4).max(1));
-        let own = (!request.is_proxy)
-            .then(|| Bucket::of_address_on_link(install, request.link.id, request.client, quarter));
-        own.into_iter().chain([Bucket::of_link(&request.link.key, self.a_minute)]).collect()
+        let own = attempt
+            .client
+            .map(|client| Bucket::of_address_on_link(install, attempt.link, client, quarter));
+        own.into_iter().chain([Bucket::of_link(&attempt.key, self.a_minute)]).collect()
     }
 
     async fn spend(&self, backend: &Backend, buckets: &[Bucket], tokens: i8) -> u32 {
         let shared = async {
-            timeout(backend.timeouts.invalidation, backend.redis_tier()?.spend(buckets, tokens))
-                .await
-                .ok()?
-                .ok()
+            timeout(
+                backend.timeouts.invalidation,
+                redis::spend(&mut backend.redis_tier()?, buckets, tokens),
+            )
+            .await
+            .ok()?
+            .ok()
         };
         shared.await.unwrap_or_else(|| self.spend_locally(buckets, tokens))
     }
@@ -82,5 +66,30 @@ impl Attempts {
             local.extend(buckets.iter().zip(debts).map(|(it, debt)| (it.name.clone(), now + debt)));
         }
         wait.as_secs_f64().ceil() as u32
+    }
+}
+
+#[async_trait(?Send)]
+impl AttemptCounter for Attempts {
+    async fn take(
+        &self,
+        backend: &Backend,
+        attempt: &PasswordAttempt,
+    ) -> Result<Option<String>, AttemptError> {
+        let mut buckets = self.of_link(backend, attempt).await;
+        buckets.extend(attempt.client.map(|client| Bucket::of_address(client, self.a_minute)));
+        if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
+            return Err(AttemptError::TooMany { wait_seconds });
+        }
+        let read = async |client: &_| gates::password_hash(client, attempt.link).await;
+        self.session
+            .run_soon(backend, backend.gate_timeouts(), read)
+            .await
+            .map_err(|_| AttemptError::Unavailable)
+    }
+
+    /// The address's own token stays spent, as it does in LinkCtrl.
+    async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt) {
+        self.spend(backend, &self.of_link(backend, attempt).await, -1).await;
     }
 }

@@ -1,35 +1,71 @@
 //! Writing clicks as LinkCtrl's dashboard counts them.
 
-use std::pin::pin;
+use std::{collections::BTreeMap, pin::pin};
 
-use serde::{Deserialize, Serialize};
+use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
 use uuid::Uuid;
 
+use super::LinkCtrl;
 use crate::{
-    database::{native::clicks::Click, postgres::Timeouts},
-    link::Moment,
+    database::{
+        AttributedClick, decode_rows,
+        postgres::{Connection, Timeouts},
+        schema::{ClickBatch, ClickStore, ReportSql},
+    },
+    link::{Moment, routing::Choice},
 };
 
 pub(super) const COLUMNS: &str = "id link_id workspace_id destination_id occurred_at latency_us is_bot \
     visitor_hash country device browser os language referrer_host";
 
-/// The spool of an attached daemon holds these fields in this order.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Attributed<'a> {
-    #[serde(borrow)]
-    pub click: Click<'a>,
-    pub workspace: Uuid,
-    pub destination: Option<Uuid>,
+#[async_trait]
+impl ClickStore for LinkCtrl {
+    async fn store_clicks(&self, client: &mut Client, batch: ClickBatch<'_>) -> Result<u64, Error> {
+        store(client, batch.id, &mut decode_rows(batch.encoded)).await
+    }
+
+    async fn tidy_clicks(&self, _: &Connection, before: Option<Moment>) -> anyhow::Result<()> {
+        anyhow::ensure!(before.is_none(), "LinkCtrl decides how long its clicks are kept");
+        Ok(())
+    }
+
+    /// LinkCtrl does this itself.
+    async fn delete_expired_salts(&self, _: &Client) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn report_sql(&self) -> ReportSql {
+        ReportSql { is_refused: "false", served_by: "destination_id::text",
+        sources: "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
+                FROM links l JOIN domains d ON d.id = domain_id) sources" }
+    }
+
+    fn name_targets(
+        &self,
+        by_id: Vec<(String, i64)>,
+        target_ids: &[(Choice, Uuid)],
+    ) -> Vec<(String, i64)> {
+        let mut sums = BTreeMap::<String, i64>::new();
+        for (id, clicks) in by_id {
+            let choice = target_ids.iter().find(|(_, it)| it.to_string() == id);
+            let name =
+                choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into());
+            *sums.entry(name).or_default() += clicks;
+        }
+        let mut named = Vec::from_iter(sums);
+        named.sort_by_key(|(_, clicks)| std::cmp::Reverse(*clicks));
+        named
+    }
 }
 
 /// Stores a batch unless it has been already, and returns how many rows that added.
 /// With no table of ours to note batches in, the ids follow from the batch, and the primary key does the rest.
-pub async fn store(
+async fn store(
     client: &mut Client,
     batch: Uuid,
-    rows: &mut [Attributed<'_>],
+    rows: &mut [AttributedClick<'_>],
 ) -> Result<u64, Error> {
     rows.sort_by_key(|row| (row.click.link_id, row.click.at));
     let Some(first) = rows.first().map(|row| Moment(row.click.at)) else { return Ok(0) };
@@ -54,13 +90,15 @@ fn id(batch: Uuid, index: u64, at: Moment) -> Uuid {
 async fn copy(
     transaction: &Transaction<'_>,
     batch: Uuid,
-    rows: &[Attributed<'_>],
+    rows: &[AttributedClick<'_>],
 ) -> Result<u64, Error> {
     let sql = format!("COPY click_events ({}) FROM STDIN BINARY", COLUMNS.replace(' ', ", "));
     let middle = [Type::TIMESTAMPTZ, Type::INT4, Type::BOOL, Type::BYTEA];
     let types = [&[const { Type::UUID }; 4][..], &middle, &[const { Type::TEXT }; 6]].concat();
     let mut writer = pin!(BinaryCopyInWriter::new(transaction.copy_in(&sql).await?, &types));
-    for (index, Attributed { click: it, workspace, destination }) in (0..).zip(rows) {
+    for (index, AttributedClick { click: it, tenant: workspace, target_id: destination }) in
+        (0..).zip(rows)
+    {
         let (id, at) = (id(batch, index, Moment(it.at)), Moment(it.at).timestamp());
         let (is_bot, hash) = (it.is_bot(), &it.visitor_hash[..]);
         writer
@@ -87,7 +125,10 @@ async fn copy(
 }
 
 /// Locks in the order of ids, as LinkCtrl's own writer does.
-async fn add_to_links(transaction: &Transaction<'_>, rows: &[Attributed<'_>]) -> Result<(), Error> {
+async fn add_to_links(
+    transaction: &Transaction<'_>,
+    rows: &[AttributedClick<'_>],
+) -> Result<(), Error> {
     let totals = rows.chunk_by(|a, b| a.click.link_id == b.click.link_id).filter_map(|all| {
         let last = all.last()?.click;
         Some((last.link_id, all.len() as i64, Moment(last.at).timestamp()))

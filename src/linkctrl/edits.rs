@@ -1,18 +1,149 @@
-//! What the backend does differently when it is attached to LinkCtrl's database.
+//! Hearing LinkCtrl's edits. Its database has no change log, and it announces its edits in Redis.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use anyhow::Context;
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_postgres::{Client, Error};
 use tracing::{info, warn};
+use uuid::Uuid;
 
-use super::tables;
-use crate::database::{backend::Backend, postgres::Connection};
+use super::{LinkCtrl, announcements, redis::announce_purge, tables};
+use crate::{
+    database::{
+        Announcement, Change, Install, Position,
+        backend::{Backend, RedisTier},
+        postgres::Connection,
+        redis::RedisConnection,
+        schema::EditFeed,
+    },
+    link::Moment,
+};
 
 /// A domain that is edited by SQL is never announced.
 const DOMAINS_LAST: Duration = Duration::from_secs(60);
 
+#[async_trait(?Send)]
+impl EditFeed for LinkCtrl {
+    fn has_change_log(&self) -> bool {
+        false
+    }
+
+    /// Keeps the domains current, and notices an upgrade of LinkCtrl.
+    async fn watch_postgres(
+        &self,
+        backend: &Backend,
+        control: &Connection,
+        _: Uuid,
+    ) -> anyhow::Result<Infallible> {
+        if !backend.monitor.has_worked() {
+            report(backend, control).await?;
+        }
+        backend.monitor.set_recovered();
+        let mut reloaded_at = None::<Instant>;
+        loop {
+            let version = control
+                .ask(backend.timeouts.probe_answer, tables::version(&control.client))
+                .await?;
+            if version > tables::KNOWN_VERSION {
+                self.found_newer(backend, format_args!("its schema is version {version}"));
+            }
+            let is_hearing = backend.coordinator.borrow().is_hearing();
+            let lifetime = backend.lifetimes.link.min(if is_hearing {
+                DOMAINS_LAST
+            } else {
+                backend.lifetimes.unheard
+            });
+            if reloaded_at.is_none_or(|at| at.elapsed() + backend.timeouts.probe_every > lifetime) {
+                reloaded_at = Some(Instant::now());
+                backend.chores.reload_domains();
+            }
+            sleep(backend.timeouts.probe_every).await;
+        }
+    }
+
+    /// Edits are still heard, since they come through Redis. Only the lookups have to reconnect.
+    fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool {
+        if is_news {
+            warn!("LinkCtrl's database cannot be read: {error:#}");
+            backend.reconnect.send_replace(());
+        }
+        false
+    }
+
+    async fn watch_redis(
+        &self,
+        backend: &Backend,
+        redis: &RedisTier,
+        install: Install,
+    ) -> anyhow::Result<Infallible> {
+        announcements::hear(self, backend, redis, install).await
+    }
+
+    /// Every replica deletes the links that it has heard of, and moves the position in Redis on. A fill is
+    /// accepted only at the position that was seen before its query, so one that raced an edit is either
+    /// deleted or refused.
+    async fn update_redis(
+        &self,
+        backend: &Backend,
+        redis: &RedisTier,
+        tier: &mut RedisConnection,
+    ) -> anyhow::Result<()> {
+        let limit = backend.timeouts.invalidation;
+        let state = timeout(limit, tier.state()).await.context("no answer")??;
+        let (mut owed, mut position) =
+            (redis.owed.take(), state.map(|it| it.position).unwrap_or_default());
+        owed.extend(state.is_none().then_some(Change::All));
+        if !owed.is_empty() {
+            position = Position(Moment::now().0.max(position.0 + 1));
+            let log: Vec<_> = owed
+                .iter()
+                .map(|change| Announcement { position, change: change.clone() })
+                .collect();
+            let outcome = timeout(limit, tier.advance(state, &log)).await;
+            if !matches!(outcome, Ok(Ok(true))) {
+                redis.owe(owed);
+                return outcome.context("no answer")?.map(drop);
+            }
+        }
+        backend.position.set(position);
+        redis.is_owed.set(!redis.owed.borrow().is_empty());
+        Ok(())
+    }
+
+    async fn announce_unlogged(&self, backend: &Backend, change: Change) -> anyhow::Result<()> {
+        backend.apply(&change);
+        if let Some(redis) = &backend.redis {
+            redis.owe([change.clone()]);
+            let mut connection = backend
+                .redis_tier()
+                .context("Redis is out of reach, and so are the other replicas")?;
+            announce_purge(&mut connection, &change).await?;
+        }
+        Ok(())
+    }
+
+    async fn prune(&self, _: &Client) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+impl LinkCtrl {
+    /// A later version may announce edits in a way that hopd does not hear, so silence no longer shows that the cache is current.
+    pub(super) fn found_newer(&self, backend: &Backend, sign: std::fmt::Arguments) {
+        if !self.is_newer.swap(true, Relaxed) {
+            let lifetime = backend.lifetimes.unheard;
+            warn!(
+                "this LinkCtrl is newer than hopd knows ({sign}): links are cached for {lifetime:?} only, and its new features do not apply; upgrade hopd"
+            );
+        }
+        backend.stop_hearing();
+    }
+}
+
 /// Says that we are attached, and what will not work.
-pub async fn report(backend: &Backend, control: &Connection) -> anyhow::Result<()> {
+async fn report(backend: &Backend, control: &Connection) -> anyhow::Result<()> {
     let lacking = control
         .within(backend.timeouts.probe_answer, tables::lacking_grants(&control.client))
         .await?;
@@ -30,40 +161,4 @@ pub async fn report(backend: &Backend, control: &Connection) -> anyhow::Result<(
         );
     }
     Ok(())
-}
-
-/// Keeps the domains current, and notices an upgrade of LinkCtrl. It ends when Postgres fails.
-pub async fn watch_database(backend: &Backend, control: &Connection) -> anyhow::Result<Infallible> {
-    let mut reloaded_at = None::<Instant>;
-    loop {
-        let version =
-            control.ask(backend.timeouts.probe_answer, tables::version(&control.client)).await?;
-        if version > tables::KNOWN_VERSION {
-            backend.meet_newer_linkctrl(format_args!("its schema is version {version}"));
-        }
-        let is_hearing = backend.coordinator.borrow().is_hearing();
-        let lifetime = backend.lifetimes.link.min(if is_hearing {
-            DOMAINS_LAST
-        } else {
-            backend.lifetimes.unheard
-        });
-        if reloaded_at.is_none_or(|at| at.elapsed() + backend.timeouts.probe_every > lifetime) {
-            reloaded_at = Some(Instant::now());
-            backend.chores.reload_domains();
-        }
-        sleep(backend.timeouts.probe_every).await;
-    }
-}
-
-impl Backend {
-    /// It may announce edits in a way that we do not hear, so silence no longer vouches for anything.
-    pub fn meet_newer_linkctrl(&self, sign: std::fmt::Arguments) {
-        if !self.is_linkctrl_newer.replace(true) {
-            let lifetime = self.lifetimes.unheard;
-            warn!(
-                "this LinkCtrl is newer than hopd knows ({sign}): links are cached for {lifetime:?} only, and its new features do not apply; upgrade hopd"
-            );
-        }
-        self.stop_hearing();
-    }
 }

@@ -1,10 +1,17 @@
 //! LinkCtrl's counters and secrets, which it goes on using itself.
 
+use std::rc::Rc;
+
+use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use tokio_postgres::{Client, Error, Row, types::Type};
+use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
-use crate::link::GateCheck;
+use super::{LinkCtrl, attempts::Attempts};
+use crate::{
+    database::schema::{AttemptCounter, GateStore},
+    link::GateCheck,
+};
 
 /// Gives the turn, or NULL if the link is spent. `$2` takes a turn, and `$3` only looks.
 const PASS: &str = "
@@ -25,26 +32,50 @@ const PASS: &str = "
         SELECT coalesce(rotation, 0) FROM link LEFT JOIN link_click_budget ON link_id = id
         WHERE NOT writes AND (coalesce(consumed, 0) < most) IS NOT FALSE))";
 
-/// A row for each visitor. The statements are pipelined, so they take one round trip.
-pub async fn pass(client: &Client, visitors: &[(Uuid, GateCheck)]) -> Result<Vec<Row>, Error> {
-    try_join_all(visitors.iter().map(async |(link, pass)| {
-        let parameters = [
-            (link as _, Type::UUID),
-            (&pass.advances_rotation as _, Type::BOOL),
-            (&pass.is_dry_run as _, Type::BOOL),
-        ];
-        client.query_typed_one(PASS, &parameters).await
-    }))
-    .await
+#[async_trait]
+impl GateStore for LinkCtrl {
+    /// The statements are pipelined, so together they take one round trip.
+    async fn pass(
+        &self,
+        client: &Client,
+        visitors: &[(Uuid, GateCheck)],
+    ) -> Result<Vec<Option<u64>>, Error> {
+        try_join_all(visitors.iter().map(|(link, pass)| async move {
+            let parameters = [
+                (link as _, Type::UUID),
+                (&pass.advances_rotation as _, Type::BOOL),
+                (&pass.is_dry_run as _, Type::BOOL),
+            ];
+            Ok(client
+                .query_typed_one(PASS, &parameters)
+                .await?
+                .try_get::<_, Option<i64>>(0)?
+                .map(i64::unsigned_abs))
+        }))
+        .await
+    }
+
+    async fn signing_secret(
+        &self,
+        client: &Client,
+        workspace: Uuid,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let sql = "SELECT (SELECT nullif(signing_secret, '') FROM workspaces WHERE id = $1 AND deleted_at IS NULL)";
+        client.query_typed_one(sql, &[(&workspace, Type::UUID)]).await?.try_get(0)
+    }
+
+    fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter> {
+        Rc::new(Attempts::new(attempts_per_minute))
+    }
+
+    /// These are LinkCtrl's own sets, so a visitor is returning whichever program served them first.
+    fn visitors_set(&self, _: Uuid, link: Uuid, day: &str) -> String {
+        format!("lc:rv:{link}:{day}")
+    }
 }
 
 pub async fn password_hash(client: &Client, link: Uuid) -> Result<Option<String>, Error> {
     let sql =
         "SELECT (SELECT nullif(password_hash, '') FROM links WHERE id = $1 AND deleted_at IS NULL)";
     client.query_typed_one(sql, &[(&link, Type::UUID)]).await?.try_get(0)
-}
-
-pub async fn signing_secret(client: &Client, workspace: Uuid) -> Result<Option<Vec<u8>>, Error> {
-    let sql = "SELECT (SELECT nullif(signing_secret, '') FROM workspaces WHERE id = $1 AND deleted_at IS NULL)";
-    client.query_typed_one(sql, &[(&workspace, Type::UUID)]).await?.try_get(0)
 }

@@ -1,20 +1,23 @@
 //! Reading LinkCtrl's links.
 
+use async_trait::async_trait;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 use tokio_postgres::{
-    Error, GenericClient,
+    Client, Error,
     types::{Json, Type},
 };
 use uuid::Uuid;
 
 use super::{
-    paths::Provenance,
+    LinkCtrl, Provenance, domains,
     routes::{self, Route},
 };
 use crate::{
     database::{
-        LinkRow,
+        DomainRow, LinkPage, LinkRow, Position,
         postgres::{Parameters, query_json},
+        schema::LinkStore,
     },
     link::StoredKey,
 };
@@ -33,6 +36,61 @@ const COLUMNS: &str = "l.id, l.workspace_id, l.domain_id, l.alias, '/' || l.alia
     ARRAY(SELECT slug FROM qr_codes q WHERE q.link_id = l.id AND slug <> ''
           ORDER BY q.created_at, q.id LIMIT 20) AS qr_slugs";
 
+#[async_trait]
+impl LinkStore for LinkCtrl {
+    async fn look_up(
+        &self,
+        client: &Client,
+        keys: &[&StoredKey],
+    ) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
+        Ok((None, payloads(client, keys).await?))
+    }
+
+    async fn link(
+        &self,
+        client: &Client,
+        domain: Uuid,
+        key: &str,
+    ) -> Result<Option<LinkRow>, Error> {
+        let rest = "l.domain_id = $1 AND alias = substr($2, 2)";
+        Ok(select(client, rest, &[(&domain, Type::UUID), (&key, Type::TEXT)]).await?.pop())
+    }
+
+    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
+        let rest = format!(
+            "(l.domain_id, alias) > ($1, substr($2, 2)) AND {} ORDER BY l.domain_id, alias LIMIT $5",
+            LinkPage::FILTER
+        );
+        select(client, &rest, &page.parameters()).await
+    }
+
+    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
+        domains::all(client).await
+    }
+
+    /// The short URLs that LinkCtrl shows name a host for the default domain too.
+    fn takes_any_host_for_default(&self) -> bool {
+        true
+    }
+
+    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
+        domains::mark_asked(client, host).await
+    }
+
+    async fn export_domains(
+        &self,
+        client: &Client,
+    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
+        domains::with_secrets(client).await
+    }
+
+    fn export_link(&self, link: &LinkRow) -> Map<String, Value> {
+        let mut fields = link.to_object();
+        fields["status"] = (self.settings.linkctrl_status as u16).into();
+        fields
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 struct Row {
     #[serde(flatten)]
@@ -45,16 +103,12 @@ struct Row {
 impl Row {
     fn payload(mut self, key: &str) -> Vec<u8> {
         routes::apply(&self.routes, &mut self.link);
-        let provenance =
-            Provenance::pack(self.workspace_id, &self.link.destinations, &self.qr_slugs);
-        self.link.payload(key, Some(Provenance(&provenance)))
+        let provenance = Provenance::pack(self.workspace_id, &self.link.target_ids, &self.qr_slugs);
+        self.link.payload(key, Some(&provenance))
     }
 }
 
-pub async fn payloads(
-    client: &impl GenericClient,
-    keys: &[&StoredKey],
-) -> Result<Vec<Vec<u8>>, Error> {
+async fn payloads(client: &Client, keys: &[&StoredKey]) -> Result<Vec<Vec<u8>>, Error> {
     let (domains, paths): (Vec<_>, Vec<_>) =
         keys.iter().map(|key| key.parts().unwrap_or_default()).unzip();
     let sql = format!(
@@ -76,8 +130,8 @@ pub async fn payloads(
 }
 
 /// Whole links. `rest` may use `l` and `tags`.
-pub async fn select(
-    client: &impl GenericClient,
+async fn select(
+    client: &Client,
     rest: &str,
     parameters: Parameters<'_>,
 ) -> Result<Vec<LinkRow>, Error> {

@@ -1,21 +1,11 @@
-//! What is particular to a link of LinkCtrl's: how its path is read, and what its clicks must name.
+//! How LinkCtrl reads a path.
 
-use bytemuck::{Pod, Zeroable};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
-use uuid::Uuid;
 
-use crate::link::{
-    NOT_IN_HEADER, RedirectStatus,
-    forward::append_encoded,
-    host,
-    packing::{items, put, take, take_array},
-    query,
-    routing::Choice,
-};
+use crate::link::{NOT_IN_HEADER, forward::append_encoded};
 
 const MAX_REST_BYTES: usize = 4096;
 const MAX_REST_SLASHES: usize = 63;
-const MAX_SLUG_BYTES: usize = 16;
 const NOT_IN_CLEANED_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
@@ -30,26 +20,6 @@ const NOT_IN_CLEANED_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b':')
     .remove(b'@')
     .remove(b'/');
-
-/// What LinkCtrl takes from its environment, and not from its database.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub status: RedirectStatus,
-    /// Where the dashboard has a host of its own, the one host that serves the default domain.
-    pub link_host: Option<String>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { status: RedirectStatus::Found, link_host: None }
-    }
-}
-
-impl Settings {
-    pub fn serves_default_domain(&self, authority: &[u8]) -> bool {
-        self.link_host.as_ref().is_none_or(|host| host::is_same(host.as_bytes(), authority))
-    }
-}
 
 /// A path's first segment, and whatever follows the slash after it.
 pub fn split_path(path: &[u8]) -> (&[u8], Option<&[u8]>) {
@@ -107,66 +77,6 @@ pub fn write_cleaned(path: &[u8], query: &[u8], location: &mut Vec<u8>) -> bool 
         append_encoded(query, NOT_IN_HEADER, location);
     }
     true
-}
-
-/// What a payload holds for the sake of clicks: the workspace, each target's id, and the QR slugs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Provenance<'a>(pub &'a [u8]);
-
-/// What a click in LinkCtrl's tables names besides its link.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Attribution {
-    workspace: [u8; 16],
-    destination: [u8; 16],
-    /// Padded with zeros.
-    qr_slug: [u8; MAX_SLUG_BYTES],
-}
-
-impl Provenance<'_> {
-    pub fn pack(workspace: Uuid, destinations: &[(Choice, Uuid)], qr_slugs: &[String]) -> Vec<u8> {
-        let is_slug = |slug: &&String| {
-            slug.len() <= MAX_SLUG_BYTES
-                && slug.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9'))
-        };
-        let destinations = destinations
-            .iter()
-            .flat_map(|(choice, id)| choice.to_bytes().into_iter().chain(id.into_bytes()));
-        let mut bytes = workspace.as_bytes().to_vec();
-        put(&Vec::from_iter(destinations), &mut bytes);
-        qr_slugs.iter().filter(is_slug).for_each(|slug| put(slug.as_bytes(), &mut bytes));
-        bytes
-    }
-
-    pub fn attribute(mut self, choice: Choice, sent: &[u8]) -> Option<Attribution> {
-        let mut click =
-            Attribution { workspace: take_array(&mut self.0)?, ..Attribution::default() };
-        let mut destinations = take(&mut self.0)?.as_chunks::<18>().0.iter();
-        if let Some(id) = destinations.find_map(|it| it.strip_prefix(&choice.to_bytes())) {
-            click.destination.copy_from_slice(id);
-        }
-        let is_sent =
-            |slug: &&[u8]| query::first(sent, b"qrc").is_some_and(|it| query::same(it, slug));
-        if let Some(slug) = items(self.0).find(is_sent) {
-            click.qr_slug.get_mut(..slug.len())?.copy_from_slice(slug);
-        }
-        Some(click)
-    }
-}
-
-impl Attribution {
-    pub fn workspace(&self) -> Uuid {
-        Uuid::from_bytes(self.workspace)
-    }
-
-    /// `None` for the link's own target.
-    pub fn destination(&self) -> Option<Uuid> {
-        Some(Uuid::from_bytes(self.destination)).filter(|id| !id.is_nil())
-    }
-
-    pub fn qr_slug(&self) -> Option<&[u8]> {
-        self.qr_slug.split(|&byte| byte == 0).next().filter(|slug| !slug.is_empty())
-    }
 }
 
 #[cfg(test)]

@@ -115,26 +115,29 @@ fn network(client: IpAddr) -> String {
     }
 }
 
-impl RedisServer {
-    pub async fn subscribe_to_linkctrl(&self, install: Uuid) -> RedisResult<PubSub> {
-        let mut subscription = self.pubsub().await?;
-        subscription.psubscribe(ANY_VERSION).await?;
-        subscription.subscribe(prefix(install) + PURGES).await?;
-        Ok(subscription)
-    }
+pub(super) async fn subscribe(server: &RedisServer, install: Uuid) -> RedisResult<PubSub> {
+    let mut subscription = server.pubsub().await?;
+    subscription.psubscribe(ANY_VERSION).await?;
+    subscription.subscribe(prefix(install) + PURGES).await?;
+    Ok(subscription)
 }
 
-impl RedisConnection {
-    /// The seconds to wait, or 0 if the tokens were taken. A negative count puts them back.
-    pub async fn spend(&mut self, buckets: &[Bucket], tokens: i8) -> RedisResult<u32> {
-        let mut call = SPEND.arg(tokens);
-        buckets.iter().for_each(|it| _ = call.key(&it.name).arg(it.a_minute));
-        call.invoke_async(&mut self.connection).await
-    }
+/// The seconds to wait, or 0 if the tokens were taken. A negative count puts them back.
+pub(super) async fn spend(
+    redis: &mut RedisConnection,
+    buckets: &[Bucket],
+    tokens: i8,
+) -> RedisResult<u32> {
+    let mut call = SPEND.arg(tokens);
+    buckets.iter().for_each(|it| _ = call.key(&it.name).arg(it.a_minute));
+    call.invoke_async(&mut redis.connection).await
+}
 
-    pub async fn announce_purge(&mut self, change: &Change) -> anyhow::Result<()> {
-        let mut command = redis::cmd("PUBLISH");
-        command.arg(self.prefix.clone() + PURGES).arg(serde_json::to_string(change)?);
-        Ok(command.exec_async(&mut self.connection).await?)
-    }
+pub(super) async fn announce_purge(
+    redis: &mut RedisConnection,
+    change: &Change,
+) -> anyhow::Result<()> {
+    let mut command = redis::cmd("PUBLISH");
+    command.arg(redis.prefix.clone() + PURGES).arg(serde_json::to_string(change)?);
+    Ok(command.exec_async(&mut redis.connection).await?)
 }

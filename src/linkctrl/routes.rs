@@ -58,7 +58,7 @@ pub(super) fn apply(routes: &[Route], link: &mut LinkRow) {
             }
             _ => continue,
         };
-        link.destinations.push((choice, *destination));
+        link.target_ids.push((choice, *destination));
     }
     link.rules = (!rules.is_empty()).then(|| rules.into());
     link.split = split_kind.map(|kind| json!({ "kind": kind, "arms": arms }));

@@ -1,35 +1,40 @@
 //! A visit's way to a link of LinkCtrl's, in the order in which LinkCtrl decides.
 
-use super::paths::{self, Attribution, Settings};
+use super::{LinkCtrlSettings, Provenance, paths};
 use crate::{
     link::{
         Caching, Conventions, Domain, Method, RedirectStatus, Snapshot, Verdict, Visit, query,
         routing::Choice,
     },
-    table::{LinkLookup, MatchSource, NeedsLookup, StoredEntry, StoredLinks},
+    table::{LinkLookup, MatchSource, NeedsLookup, Router, RouterOutput, StoredEntry, StoredLinks},
 };
 
-pub struct Search<'a> {
-    pub settings: &'a Settings,
-    pub visit: &'a Visit<'a>,
-    pub key: &'a mut Vec<u8>,
-    pub location: &'a mut Vec<u8>,
-    pub attribution: &'a mut Option<Attribution>,
-}
+const CONVENTIONS: Conventions =
+    Conventions { stops_loops: false, signs_by_tenant: true, reserves_signature_parameters: true };
 
-impl Search<'_> {
-    /// `domain` is `None` on a host that serves no links.
-    pub fn find<'a>(
-        mut self,
+#[derive(Debug)]
+pub(super) struct LinkCtrlRouter(pub LinkCtrlSettings);
+
+impl Router for LinkCtrlRouter {
+    fn owner(&self) -> &'static str {
+        "LinkCtrl"
+    }
+
+    fn route<'a>(
+        &self,
+        visit: &Visit,
         domain: Option<&'a Domain>,
-        links: &mut impl StoredLinks,
+        links: &mut dyn StoredLinks,
+        RouterOutput { key, location, attribution }: RouterOutput,
     ) -> Result<(Verdict, MatchSource<'a>), NeedsLookup> {
-        let Visit { method, path, query, .. } = *self.visit;
+        let Visit { method, path, query, .. } = *visit;
+        let domain =
+            domain.filter(|it| it.host.is_some() || self.0.serves_default_domain(visit.authority));
         let redirect = |status| Verdict::Redirect(status, Caching::NoStoreExplicit, Choice::Own);
         if !query::has_whole_escapes(path) {
             return Ok((Verdict::Malformed, MatchSource::Path));
         }
-        if paths::write_cleaned(path, query, self.location) {
+        if paths::write_cleaned(path, query, location) {
             return Ok((redirect(RedirectStatus::Temporary), MatchSource::Path));
         }
         let Some(domain) = domain else { return Ok((Verdict::NotFound, MatchSource::Nothing)) };
@@ -43,11 +48,10 @@ impl Search<'_> {
             ));
         }
         if let Some(target) = domain.policy.root_target.as_ref().filter(|_| is_root) {
-            target.as_bytes().clone_into(self.location);
-            return Ok((redirect(self.settings.status), MatchSource::Root));
+            target.as_bytes().clone_into(location);
+            return Ok((redirect(self.0.linkctrl_status), MatchSource::Root));
         }
-        let link = match paths::write_key(segment, self.key).then(|| links.get(domain.id, self.key))
-        {
+        let link = match paths::write_key(segment, key).then(|| links.get(domain.id, key)) {
             Some(LinkLookup::Unknown) => return Err(NeedsLookup),
             Some(LinkLookup::Link(link)) => Some(link),
             Some(LinkLookup::Absent) | None => None,
@@ -60,32 +64,37 @@ impl Search<'_> {
             return Ok((refused, MatchSource::Path));
         }
         let Some(link) = link else { return Ok((Verdict::NotFound, MatchSource::Nothing)) };
-        let verdict = self.decide(link.snapshot, rest);
+        let verdict = self.decide(link.snapshot, visit, key, rest, location);
         let choice = verdict.as_click().map_or(Choice::Own, |(_, choice)| choice);
-        *self.attribution = link.provenance.and_then(|it| it.attribute(choice, query));
-        Ok((verdict, MatchSource::Link(domain, StoredEntry::of(&link, self.key))))
+        *attribution = link.extension.and_then(|it| Provenance(it).attribute(choice, query));
+        Ok((verdict, MatchSource::Link(domain, StoredEntry::of(&link, key))))
     }
+}
 
-    fn decide(&mut self, link: Snapshot, rest: Option<&[u8]>) -> Verdict {
+impl LinkCtrlRouter {
+    fn decide(
+        &self,
+        link: Snapshot,
+        visit: &Visit,
+        key: &[u8],
+        rest: Option<&[u8]>,
+        location: &mut Vec<u8>,
+    ) -> Verdict {
         // A path that is not forwarded is refused only after bots and expiry, as an inactive link is.
         let takes_path = rest.is_none_or(|rest| link.forward_path && paths::is_short_enough(rest));
         let link = Snapshot { active: link.active && takes_path, ..link };
-        let conventions = Conventions {
-            stops_loops: false,
-            signs_by_tenant: true,
-            reserves_signature_parameters: true,
-        };
+
         match link.decide(
-            &Visit { conventions, ..*self.visit },
-            self.key,
+            &Visit { conventions: CONVENTIONS, ..*visit },
+            key,
             rest.filter(|_| takes_path),
-            self.location,
+            location,
         ) {
-            Some(Verdict::Redirect(..)) if self.visit.method == Method::Post => {
+            Some(Verdict::Redirect(..)) if visit.method == Method::Post => {
                 Verdict::MethodNotAllowed { allows_post: false }
             }
             Some(Verdict::Redirect(.., choice)) => {
-                Verdict::Redirect(self.settings.status, Caching::NoStoreExplicit, choice)
+                Verdict::Redirect(self.0.linkctrl_status, Caching::NoStoreExplicit, choice)
             }
             verdict => verdict.unwrap_or(Verdict::NotFound),
         }

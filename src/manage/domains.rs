@@ -1,15 +1,10 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
-use tokio_postgres::{Client, GenericClient};
 
 use super::{Error, ensure_writable, ownership::Challenge};
 use crate::{
-    database::{
-        LinkRow,
-        native::domains::{self, DomainRow},
-        postgres::Timeouts,
-    },
+    database::{DomainRow, LinkRow, Store, Transaction, native::domains, postgres::Timeouts},
     link::{DomainBots, DomainRecord, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
 };
 
@@ -17,8 +12,8 @@ use crate::{
 pub struct DomainIndex(HashMap<String, DomainRow>);
 
 impl DomainIndex {
-    pub async fn read(client: &impl GenericClient) -> Result<Self, Error> {
-        let rows = domains::all(client).await?;
+    pub async fn read(transaction: &Transaction<'_>) -> Result<Self, Error> {
+        let rows = transaction.schema.domains(transaction).await?;
         Ok(Self(rows.into_iter().map(|row| (row.record.domain.clone(), row)).collect()))
     }
 
@@ -136,23 +131,19 @@ impl Proof {
     }
 }
 
-pub async fn list(client: &Client) -> Result<Vec<DomainView>, Error> {
-    let rows = domains::all(client).await?;
+pub async fn list(transaction: &Transaction<'_>) -> Result<Vec<DomainView>, Error> {
+    let rows = transaction.schema.domains(transaction).await?;
     Ok(rows.into_iter().filter(|row| !row.record.removed).map(Into::into).collect())
 }
 
-pub async fn get(client: &Client, host: &Host) -> Result<DomainView, Error> {
-    let found = list(client).await?.into_iter().find(|it| it.record.domain == host.as_str());
+pub async fn get(transaction: &Transaction<'_>, host: &Host) -> Result<DomainView, Error> {
+    let found = list(transaction).await?.into_iter().find(|it| it.record.domain == host.as_str());
     found.ok_or_else(|| Error::NotFound(unknown(host.as_str()).0))
 }
 
 /// A name that was removed comes back unverified, with its links.
-pub async fn add(
-    client: &mut Client,
-    host: &Host,
-    settings: Settings,
-) -> Result<DomainView, Error> {
-    write(client, host, |existing| {
+pub async fn add(store: &mut Store, host: &Host, settings: Settings) -> Result<DomainView, Error> {
+    write(store, host, |existing| {
         let mut record = match existing {
             Some(record) if !record.removed => {
                 return Err(Error::Conflict(format!("{} is already a domain", record.domain)));
@@ -166,28 +157,24 @@ pub async fn add(
     .await
 }
 
-pub async fn set(
-    client: &mut Client,
-    host: &Host,
-    settings: Settings,
-) -> Result<DomainView, Error> {
-    edit(client, host, |record| settings.apply(record)).await
+pub async fn set(store: &mut Store, host: &Host, settings: Settings) -> Result<DomainView, Error> {
+    edit(store, host, |record| settings.apply(record)).await
 }
 
-pub async fn verify(client: &mut Client, Proven(host): Proven) -> Result<DomainView, Error> {
-    edit(client, &host, |record| record.verified = true).await
+pub async fn verify(store: &mut Store, Proven(host): Proven) -> Result<DomainView, Error> {
+    edit(store, &host, |record| record.verified = true).await
 }
 
-pub async fn remove(client: &mut Client, host: &Host) -> Result<DomainView, Error> {
-    edit(client, host, |record| record.removed = true).await
+pub async fn remove(store: &mut Store, host: &Host) -> Result<DomainView, Error> {
+    edit(store, host, |record| record.removed = true).await
 }
 
 async fn edit(
-    client: &mut Client,
+    store: &mut Store,
     host: &Host,
     change: impl FnOnce(&mut DomainRecord),
 ) -> Result<DomainView, Error> {
-    write(client, host, |existing| {
+    write(store, host, |existing| {
         let mut record = existing
             .filter(|it| !it.removed)
             .ok_or_else(|| Error::NotFound(unknown(host.as_str()).0))?;
@@ -198,12 +185,12 @@ async fn edit(
 }
 
 async fn write(
-    client: &mut Client,
+    store: &mut Store,
     host: &Host,
     decide: impl FnOnce(Option<DomainRecord>) -> Result<DomainRecord, Error>,
 ) -> Result<DomainView, Error> {
-    ensure_writable(client).await?;
-    let transaction = Timeouts::DOMAIN_EDIT.begin(client).await?;
+    ensure_writable(store)?;
+    let transaction = store.begin(Timeouts::DOMAIN_EDIT).await?;
     domains::lock(&transaction).await?;
     let existing = DomainIndex::read(&transaction).await?.0.remove(host.as_str());
     let record = decide(existing.map(|row| row.record))?.checked()?;
@@ -213,9 +200,9 @@ async fn write(
     Ok(stored.into())
 }
 
-pub(super) async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {
+pub(super) async fn put(transaction: &Transaction<'_>, record: &DomainRecord) -> Result<(), Error> {
     let describe = |detail: &str| {
         format!("with this matching, two links of {} would share a path: {detail:?}", record.domain)
     };
-    domains::put(client, record).await.map_err(|error| Error::on_clash(error, describe))
+    domains::put(transaction, record).await.map_err(|error| Error::on_clash(error, describe))
 }

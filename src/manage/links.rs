@@ -1,5 +1,4 @@
 use serde_json::{Map, Value};
-use tokio_postgres::{Client, GenericClient, Transaction};
 
 use super::{
     Error,
@@ -7,17 +6,10 @@ use super::{
     ensure_writable,
 };
 use crate::{
-    database::{
-        LinkRow,
-        native::{
-            links::{self, LinkPage},
-            migrations,
-        },
-        postgres::Timeouts,
-    },
+    database::{LinkPage, LinkRow, Store, Transaction, native::links, postgres::Timeouts},
     gates::Signer,
     link::{
-        Host, Invalid, Moment, Record, Schema, Source,
+        Host, Invalid, Moment, Record, Source,
         fields::{Draft, Field, HIDDEN_PASSWORD},
         text,
     },
@@ -39,14 +31,14 @@ pub struct LinkView {
 
 /// Without a source, the link gets a random alias on `host`.
 pub async fn add(
-    client: &mut Client,
+    store: &mut Store,
     timeouts: Timeouts,
     fields: Fields,
     host: Option<&Host>,
 ) -> Result<LinkView, Error> {
-    ensure_writable(client).await?;
+    ensure_writable(store)?;
 
-    let transaction = timeouts.begin(client).await?;
+    let transaction = store.begin(timeouts).await?;
     let directory = DomainIndex::read(&transaction).await?;
     let mut fields = canonical(fields)?;
     let is_generated = !fields.contains_key(Field::Source.name());
@@ -65,15 +57,17 @@ pub async fn add(
     }
 }
 
-pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow, Error> {
-    let directory = DomainIndex::read(client).await?;
+pub async fn get(
+    transaction: &Transaction<'_>,
+    directory: &DomainIndex,
+    source: &Source,
+) -> Result<LinkRow, Error> {
     let domain = match directory.find(source.host.as_ref()) {
-        // LinkCtrl's short URLs name a host for the default domain too.
-        Err(_) if migrations::kind(client).await? == Schema::LinkCtrl => directory.find(None)?,
+        Err(_) if transaction.schema.takes_any_host_for_default() => directory.find(None)?,
         found => found.map_err(|why| Error::NotFound(why.0))?,
     };
     let get = async |source: &Source| {
-        links::get(client, domain.id, &source.key(domain.record.matching)).await
+        transaction.schema.link(transaction, domain.id, &source.key(domain.record.matching)).await
     };
     // A link may be stored with an invisible character, beside the one that has none.
     let mut row = get(source).await?;
@@ -84,24 +78,25 @@ pub async fn get(client: &impl GenericClient, source: &Source) -> Result<LinkRow
     row.ok_or_else(|| Error::NotFound(format!("there is no link at {source}")))
 }
 
-pub async fn show(client: &impl GenericClient, source: &Source) -> Result<LinkView, Error> {
-    let row = get(client, source).await?;
-    let unserved = DomainIndex::read(client).await?.unserved(row.host.as_deref());
+pub async fn show(transaction: &Transaction<'_>, source: &Source) -> Result<LinkView, Error> {
+    let directory = DomainIndex::read(transaction).await?;
+    let row = get(transaction, &directory, source).await?;
+    let unserved = directory.unserved(row.host.as_deref());
     Ok(LinkView { row, warnings: unserved.into_iter().collect() })
 }
 
 /// Changes the fields given. A null or empty one goes back to its default.
 pub async fn set(
-    client: &mut Client,
+    store: &mut Store,
     timeouts: Timeouts,
     source: &Source,
     changes: Fields,
 ) -> Result<LinkView, Error> {
-    ensure_writable(client).await?;
+    ensure_writable(store)?;
     let mut changes = canonical(changes)?;
 
-    let transaction = timeouts.begin(client).await?;
-    let mut old = get_locked(&transaction, source).await?;
+    let transaction = store.begin(timeouts).await?;
+    let (mut old, directory) = get_locked(&transaction, source).await?;
     // Visitors go on counting meanwhile.
     (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
@@ -128,7 +123,6 @@ pub async fn set(
     // A whole record that is sent back names every field, and changes few.
     changes.retain(|name, value| fields.get(name) != Some(value));
     fields.extend(changes.clone());
-    let directory = DomainIndex::read(&transaction).await?;
     let (mut row, mut warnings) =
         (place(&directory, &fields)?, warnings(&directory, &fields, &changes));
     warnings.extend(
@@ -143,42 +137,47 @@ pub async fn set(
 }
 
 pub async fn remove(
-    client: &mut Client,
+    store: &mut Store,
     timeouts: Timeouts,
     source: &Source,
 ) -> Result<LinkRow, Error> {
-    ensure_writable(client).await?;
+    ensure_writable(store)?;
 
-    let transaction = timeouts.begin(client).await?;
-    let row = get_locked(&transaction, source).await?;
+    let transaction = store.begin(timeouts).await?;
+    let (row, _) = get_locked(&transaction, source).await?;
     links::delete(&transaction, row.id).await?;
     transaction.commit().await?;
     Ok(row)
 }
 
 /// It is read again under the lock, since whoever held that may have changed or moved it.
-async fn get_locked(transaction: &Transaction<'_>, source: &Source) -> Result<LinkRow, Error> {
+async fn get_locked(
+    transaction: &Transaction<'_>,
+    source: &Source,
+) -> Result<(LinkRow, DomainIndex), Error> {
     let mut locked = None;
     loop {
-        let row = get(transaction, source).await?;
+        let directory = DomainIndex::read(transaction).await?;
+        let row = get(transaction, &directory, source).await?;
         if locked.replace(row.id) == Some(row.id) {
-            return Ok(row);
+            return Ok((row, directory));
         }
         links::lock(transaction, row.id).await?;
     }
 }
 
 /// The link's source with a query that opens it until `expires`.
-pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<String, Error> {
-    ensure_writable(client).await?;
-
-    let row = get(client, source).await?;
+pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result<String, Error> {
+    ensure_writable(store)?;
+    let transaction = store.begin(Timeouts::COMMAND).await?;
+    let directory = DomainIndex::read(&transaction).await?;
+    let row = get(&transaction, &directory, source).await?;
     if !row.to_object().contains_key(Field::RequireSignature.name()) {
         return Err(Error::Conflict(format!(
             "{source} opens without a signature; set --require-signature on it first"
         )));
     }
-    let signing_key = DomainIndex::read(client).await?.find(source.host.as_ref())?.signing_key();
+    let signing_key = directory.find(source.host.as_ref())?.signing_key();
     let query = signing_key.and_then(|key| Signer(&key).sign(row.lookup_key.as_bytes(), expires));
     Ok(format!(
         "{}?{}",
@@ -189,13 +188,13 @@ pub async fn sign(client: &Client, source: &Source, expires: Moment) -> Result<S
 
 /// Hands over every link that `page` selects, a page at a time.
 pub async fn for_each<E: From<Error>>(
-    client: &impl GenericClient,
+    transaction: &Transaction<'_>,
     mut page: LinkPage,
     mut visit: impl FnMut(&[LinkRow]) -> Result<(), E>,
 ) -> Result<(), E> {
     page.limit = PAGE_ROWS;
     loop {
-        let rows = links::page(client, &page).await.map_err(Error::from)?;
+        let rows = transaction.schema.links(transaction, &page).await.map_err(Error::from)?;
         let Some(last) = rows.last() else { return Ok(()) };
         page.after = (last.domain_id, last.lookup_key.clone());
         visit(&rows)?;

@@ -10,8 +10,8 @@ pub mod stats;
 use tokio_postgres::error::SqlState;
 
 use crate::{
-    database::{native::migrations, postgres::met_lock},
-    link::{Invalid, Schema},
+    database::{Store, postgres::met_lock},
+    link::Invalid,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -60,9 +60,6 @@ impl Error {
 }
 
 /// Every write begins with it.
-pub async fn ensure_writable(client: &impl tokio_postgres::GenericClient) -> Result<(), Error> {
-    match migrations::kind(client).await? {
-        Schema::Hopd => Ok(()),
-        Schema::LinkCtrl => Err(Error::Conflict(migrations::READ_ONLY.into())),
-    }
+pub fn ensure_writable(store: &Store) -> Result<(), Error> {
+    store.schema.read_only_reason().map_or(Ok(()), |why| Err(Error::Conflict(why.into())))
 }

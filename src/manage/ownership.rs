@@ -11,7 +11,7 @@ use hickory_resolver::{
 use serde::Serialize;
 
 use super::Error;
-use crate::database::native::domains::DomainRow;
+use crate::database::DomainRow;
 
 const TIMEOUT_EACH_TRY: Duration = Duration::from_secs(2);
 

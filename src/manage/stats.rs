@@ -1,20 +1,18 @@
 //! A report of clicks. `clicks` are people's, and `bots` the others'.
 
-use std::collections::BTreeMap;
-
 use jiff::{Timestamp, civil::Date};
 use serde::Serialize;
-use tokio_postgres::Client;
 use uuid::Uuid;
 
-use super::{Error, links};
+use super::{Error, domains::DomainIndex, links};
 use crate::{
     database::{
-        native::migrations,
-        stats::{self, DayTotals, Scope},
+        Store, Transaction,
+        postgres::Timeouts,
+        stats::{DayTotals, Scope},
     },
     link::{
-        Matching, Moment, Schema, Source,
+        Matching, Moment, Source,
         routing::{Choice, Split},
     },
 };
@@ -68,32 +66,34 @@ pub struct Arm {
 }
 
 pub async fn report(
-    client: &mut Client,
+    store: &mut Store,
     source: Option<&str>,
     since: Moment,
 ) -> Result<Report, Error> {
-    let transaction = stats::begin(client).await?;
-    let client = transaction.client();
-    let schema = migrations::kind(client).await?;
-    let ReportedLink { link, split, destinations } = match source {
-        Some(source) => identify(client, schema, source).await?,
+    let transaction = &store.begin_snapshot(Timeouts::REPORT).await?;
+    // This lets Postgres group the clicks in memory, and skips a compilation that costs more than it saves.
+    transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
+    let schema = transaction.schema;
+    let ReportedLink { link, split, target_ids } = match source {
+        Some(source) => identify(transaction, source).await?,
         None => ReportedLink::default(),
     };
-    let arms_since = match link.filter(|_| split.is_some() && schema == Schema::Hopd) {
+    let arms_since = match link.filter(|_| split.is_some()) {
         Some(link) => {
-            stats::split_changed_at(client, link).await?.map_or(since, |at| at.max(since))
+            schema.split_changed_at(transaction, link).await?.map_or(since, |at| at.max(since))
         }
         None => since,
     };
-    let scope = Scope { schema, link, since };
-    let (totals, visitors) = (scope.totals(client, TOP).await?, scope.visitors(client).await?);
-    let top_links = if link.is_none() { scope.top_links(client, TOP).await? } else { Vec::new() };
-    let served_by = match schema {
-        Schema::Hopd => counts(totals.served_by),
-        Schema::LinkCtrl => by_choice(totals.served_by, &destinations),
-    };
+    let scope = Scope { link, since };
+    let (totals, visitors) =
+        (scope.totals(transaction, TOP).await?, scope.visitors(transaction).await?);
+    let top_links =
+        if link.is_none() { scope.top_links(transaction, TOP).await? } else { Vec::new() };
+    let served_by = counts(schema.name_targets(totals.served_by, &target_ids));
     let of_this_split = match arms_since > since {
-        true => &counts(Scope { since: arms_since, ..scope }.totals(client, TOP).await?.served_by),
+        true => {
+            &counts(Scope { since: arms_since, ..scope }.totals(transaction, TOP).await?.served_by)
+        }
         false => &served_by,
     };
     let day = |&DayTotals { day, clicks, bots, .. }| Day {
@@ -125,41 +125,33 @@ pub async fn report(
 struct ReportedLink {
     link: Option<Uuid>,
     split: Option<Split>,
-    destinations: Vec<(Choice, Uuid)>,
+    target_ids: Vec<(Choice, Uuid)>,
 }
 
-async fn identify(client: &Client, schema: Schema, text: &str) -> Result<ReportedLink, Error> {
+async fn identify(transaction: &Transaction<'_>, text: &str) -> Result<ReportedLink, Error> {
     let source = Source::parse_any(text)?;
-    let absent = match links::get(client, &source).await {
-        Ok(row) => {
-            let split = row.to_object().get("split").and_then(|it| Split::read(it).ok());
-            return Ok(ReportedLink { link: Some(row.id), split, destinations: row.destinations });
-        }
-        Err(absent @ Error::NotFound(_)) if schema == Schema::Hopd => absent,
-        Err(error) => return Err(error),
-    };
+    let absent =
+        match links::get(transaction, &DomainIndex::read(transaction).await?, &source).await {
+            Ok(row) => {
+                let split = row.to_object().get("split").and_then(|it| Split::read(it).ok());
+                return Ok(ReportedLink { link: Some(row.id), split, target_ids: row.target_ids });
+            }
+            Err(absent @ Error::NotFound(_)) => absent,
+            Err(error) => return Err(error),
+        };
     let host = source.host.as_ref().map_or("", |host| host.as_str());
     let [forgiving, exact] = [Matching::Forgiving, Matching::Exact]
         .map(|matching| host.to_owned() + &source.key(matching));
-    let link = stats::clicked_link(client, &[text, &forgiving, &exact]).await?.ok_or(absent)?;
+    let link = transaction
+        .schema
+        .clicked_link(transaction, &[text, &forgiving, &exact])
+        .await?
+        .ok_or(absent)?;
     Ok(ReportedLink { link: Some(link), ..ReportedLink::default() })
 }
 
 fn counts(named: Vec<(String, i64)>) -> Vec<Count> {
     named.into_iter().map(|(name, clicks)| Count { name, clicks }).collect()
-}
-
-/// LinkCtrl's destinations under the names that our own clicks have.
-fn by_choice(by_id: Vec<(String, i64)>, destinations: &[(Choice, Uuid)]) -> Vec<Count> {
-    let mut sums = BTreeMap::<String, i64>::new();
-    for (id, clicks) in by_id {
-        let choice = destinations.iter().find(|(_, it)| it.to_string() == id);
-        let name = choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into());
-        *sums.entry(name).or_default() += clicks;
-    }
-    let mut counts = counts(sums.into_iter().collect());
-    counts.sort_by_key(|it| std::cmp::Reverse(it.clicks));
-    counts
 }
 
 fn arms(split: &Split, served_by: &[Count]) -> Vec<Arm> {

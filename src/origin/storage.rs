@@ -88,7 +88,7 @@ impl ResponseStorage {
     pub fn restore(&self, cache: &mut Cache, dump: &Dump, rules: &OriginRules) {
         let purged: Vec<_> = dump.edited_keys().filter_map(Prefix::from_key).collect();
         // With a database, another replica may have taken a purge while this one was down.
-        let is_confirmed = dump.head.install.id.is_nil();
+        let is_confirmed = dump.head.database_id.is_nil();
         for (key, payload, read_at) in dump.entries() {
             let Some(parts) = OriginKey::read(key) else { continue };
             if rules.get(parts.rule).is_some() && !purged.iter().any(|it| it.covers(key)) {

@@ -4,19 +4,17 @@ use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
 
 use anyhow::bail;
 use serde::Serialize;
-use tokio_postgres::Client;
 use uuid::Uuid;
 
 use super::answer::Answer;
 use crate::{
-    database::native::{gates, lookup},
+    database::Transaction,
     gates::{Admission, GateResults, Signature},
     http::{Limits, Page, Pages, Request, TrustedProxies},
     link::{
         Conventions, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme, SigningKey,
         StoredKey, StoredLink, Verdict, Visit,
     },
-    linkctrl::paths::{split_path, write_key},
     origin::{OriginKey, OriginRule, OriginRules},
     protocol::http1::{DateLine, Framed, Framer, Persistence, ResponseWriter},
     table::{HostTable, LinkLookup, MatchSource, Scratch, StoredLinks},
@@ -33,7 +31,7 @@ pub struct Question<'a> {
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
-    pub tier: Option<&'static str>,
+    pub tier: Option<String>,
     pub source: Option<String>,
     pub file: Option<PathBuf>,
     pub line: Option<u32>,
@@ -67,7 +65,7 @@ pub async fn explain(
     table: &HostTable,
     origins: &OriginRules,
     paths: &[PathBuf],
-    database: Option<&Client>,
+    database: Option<&Transaction<'_>>,
     ask: Question<'_>,
 ) -> anyhow::Result<Explanation> {
     let chunks = &mut Vec::new();
@@ -80,7 +78,7 @@ pub async fn explain(
         (TrustedProxies::default(), VisitorCache::default(), RefCell::new(Vec::new()));
     let (mut scratch, mut fetched) = (Scratch::default(), Fetched::default());
     let mut replies = GateResults { is_returning: Some(false), ..GateResults::default() };
-    let schema = table.install().unwrap_or_default().schema;
+
     loop {
         notes.borrow_mut().clear();
         let visitor = RequestVisitor {
@@ -88,7 +86,7 @@ pub async fn explain(
             peer: ask.client,
             proxies: &proxies,
             geo: table.geo.as_deref(),
-            is_attached: table.is_attached(),
+            read_language: table.serving_policy().read_language,
             cache: &memory,
             memo: Memo::default(),
             notes: Some(&notes),
@@ -112,7 +110,7 @@ pub async fn explain(
             (Err(_), Some(database)) => {
                 let keys = std::mem::take(&mut fetched.lacking);
                 let (_, payloads) =
-                    lookup::payloads(database, schema, &keys.iter().collect::<Vec<_>>()).await?;
+                    database.schema.look_up(database, &keys.iter().collect::<Vec<_>>()).await?;
                 fetched.payloads.extend(keys.into_iter().zip(payloads));
                 continue;
             }
@@ -124,11 +122,12 @@ pub async fn explain(
             Some(database),
         ) = (found.verdict, found.by, database)
         {
-            let turn =
-                gates::pass(database, schema, &[(link.id, GateCheck { is_dry_run: true, ..pass })])
-                    .await?
-                    .pop()
-                    .flatten();
+            let turn = database
+                .schema
+                .pass(database, &[(link.id, GateCheck { is_dry_run: true, ..pass })])
+                .await?
+                .pop()
+                .flatten();
             replies.admission = Some((
                 pass,
                 turn.map_or(Admission::Spent, |rotation| Admission::Granted { rotation }),
@@ -138,40 +137,54 @@ pub async fn explain(
 
         if let (
             Verdict::Ask(GateQuestion::IsSigned),
-            MatchSource::Link(domain, _),
+            MatchSource::Link(domain, link),
             Some(database),
         ) = (found.verdict, found.by, database)
         {
-            let secret = crate::linkctrl::gates::signing_secret(
-                database,
-                scratch.attribution.unwrap_or_default().workspace(),
-            )
-            .await?;
-            let (signer, mut key) =
-                (secret.map(|secret| SigningKey { domain: domain.id, secret }), Vec::new());
-            write_key(split_path(path).0, &mut key);
-            replies.signature = Some(Signature::check(signer.as_ref(), &key, query, ask.at));
+            let secret = database
+                .schema
+                .signing_secret(database, scratch.attribution.unwrap_or_default().tenant())
+                .await?;
+            let (signing_key, key) = (
+                secret.map(|secret| SigningKey { domain: domain.id, secret }),
+                scratch.key_of(domain, link, path),
+            );
+            let (_, key) = key.parts().unwrap_or_default();
+            replies.signature =
+                Some(Signature::check(signing_key.as_ref(), key.as_bytes(), query, ask.at));
             continue;
         }
         let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
         let (tier, source, file, line) = match found.by {
-            MatchSource::File(file, entry) => {
-                (Some("file"), text(entry.source), paths.get(file).cloned(), Some(entry.line))
-            }
+            MatchSource::File(file, entry) => (
+                Some("file".into()),
+                text(entry.source),
+                paths.get(file).cloned(),
+                Some(entry.line),
+            ),
             MatchSource::Link(domain, link) => {
-                (Some("postgres"), text(scratch.name_of(domain, link, path)), None, None)
+                (Some("postgres".into()), text(scratch.name_of(domain, link, path)), None, None)
             }
-            MatchSource::Root => (Some("root target"), None, None, None),
+            MatchSource::Root => (Some("root target".into()), None, None, None),
             MatchSource::Path if found.verdict == Verdict::TooMuchWork => {
-                (Some("the work limit"), None, None, None)
+                (Some("the work limit".into()), None, None, None)
             }
-            MatchSource::Path => (Some("LinkCtrl's rules for paths"), None, None, None),
+            MatchSource::Path => (
+                table
+                    .serving_policy()
+                    .router
+                    .as_ref()
+                    .map(|it| format!("{}'s rules for paths", it.owner())),
+                None,
+                None,
+                None,
+            ),
             MatchSource::Nothing => (None, None, None, None),
         };
         let mut steps = describe(&notes.borrow(), table.geo.as_deref());
         if let Some(rule) = origins.for_unmatched(table, &found, &visit) {
             steps.extend(ask_origin(rule, &request, ask.scheme));
-            let (tier, source) = (Some("origin"), Some(rule.1.path.clone()));
+            let (tier, source) = (Some("origin".into()), Some(rule.1.path.clone()));
             return Ok(Explanation {
                 tier,
                 source,

@@ -84,7 +84,7 @@ impl<'a> RequestHandler<'a> {
             peer: peer.address,
             proxies,
             geo: self.table.geo.as_deref(),
-            is_attached: self.table.is_attached(),
+            read_language: self.table.serving_policy().read_language,
             cache: self.visitors,
             memo: Memo::default(),
             notes: None,
@@ -137,6 +137,7 @@ impl<'a> RequestHandler<'a> {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);
                 recorder.record_decision(
                     &decision,
+                    self.table,
                     self.scratch,
                     &visitor,
                     (arrived_at, self.now),
@@ -173,7 +174,7 @@ impl<'a> RequestHandler<'a> {
         let mut gated = || GatedLink {
             id: link.id,
             key: self.scratch.key_of(domain, link, visit.path),
-            tenant: self.scratch.attribution.map(|it| it.workspace()),
+            tenant: self.scratch.attribution.map(|it| it.tenant()),
         };
         match verdict {
             Verdict::Ask(question) => {

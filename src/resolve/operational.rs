@@ -1,4 +1,4 @@
-//! Health checks and LinkCtrl's `/tls-check`, on a visitors' listener.
+//! Health checks and `/tls-check`, on the visitors' listeners.
 
 use super::{answer::Answer, handler::RequestHandler};
 use crate::{
@@ -12,19 +12,20 @@ impl<'a> RequestHandler<'a> {
     #[inline]
     pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
         let (Request { method, path, .. }, pages) = (*request, &self.shared.pages);
+        let policy = || self.table.serving_policy();
         let page = match Probe::at(path) {
             // HAProxy checks with OPTIONS unless it is told otherwise.
             Some(probe)
-                if method.reads() || (method == Method::Options && !self.table.is_attached()) =>
+                if method.reads()
+                    || (method == Method::Options && policy().reserves_health_paths) =>
             {
                 let report = self.shared.health.report(probe, &self.shared.metrics);
                 Page::json(if report.ok { 200 } else { 503 }, &report.json())
             }
-            None if path == b"/tls-check" && method.reads() && self.table.is_attached() => {
+            None if path == b"/tls-check" && method.reads() && policy().has_public_tls_check => {
                 self.tls_check(request.query)
             }
-            // To LinkCtrl, a POST to one of them is a POST to an unknown alias.
-            Some(_) if self.table.is_attached() => return None,
+            Some(_) if !policy().reserves_health_paths => return None,
             None if !path.is_empty() => return None,
             _ => return Some(Answer::Page(&pages.method_not_allowed, Outcome::MethodNotAllowed)),
         };

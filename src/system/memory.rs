@@ -39,6 +39,7 @@ pub fn prefetch<T: Copy>(items: &[T], at: usize) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(at).cast());
     }
+
     #[cfg(not(target_arch = "x86_64"))]
     std::hint::black_box(items.get(at).copied());
 }

@@ -3,9 +3,8 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use crate::link::{
-    Domain, DomainPolicy, Install, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key,
-};
+use super::ServingPolicy;
+use crate::link::{Domain, DomainPolicy, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key};
 
 /// What is known about a key in the database.
 #[derive(Debug)]
@@ -52,19 +51,29 @@ impl StoredEntry {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct NeedsLookup;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Domains {
-    pub(super) install: Install,
+    pub(super) database_id: Uuid,
+    pub(super) serving_policy: &'static ServingPolicy,
     pub(super) default: Domain,
     pub(super) named: HashMap<Box<[u8]>, Domain>,
 }
 
 impl Domains {
     /// Where the default domain leaves something unset, the setting for files applies.
-    pub fn new(install: Install, domains: &[Domain], files: &DomainPolicy) -> Self {
-        let mut all = Self { install, ..Self::default() };
-        // To LinkCtrl, a name that is not verified is like any other.
-        for domain in domains.iter().filter(|it| it.is_served || !install.is_linkctrl()).cloned() {
+    pub fn new(
+        database_id: Uuid,
+        serving_policy: &'static ServingPolicy,
+        domains: &[Domain],
+        files: &DomainPolicy,
+    ) -> Self {
+        let mut all =
+            Self { database_id, serving_policy, default: Domain::default(), named: HashMap::new() };
+        for domain in domains
+            .iter()
+            .filter(|it| it.is_served || serving_policy.reserves_unverified_hosts)
+            .cloned()
+        {
             match &domain.host {
                 Some(host) => _ = all.named.insert(host.as_bytes().into(), domain),
                 None => all.default = Domain { policy: domain.policy.or(files), ..domain },

@@ -8,11 +8,14 @@ mod literals;
 mod loops;
 mod name;
 mod patterns;
+mod policy;
 mod published;
 mod repaired;
 mod site;
 
 use std::sync::Arc;
+
+use uuid::Uuid;
 
 use self::{
     domains::StoredSearch,
@@ -21,16 +24,16 @@ use self::{
 };
 use crate::{
     link::{
-        self, Caching, Domain, DomainPolicy, Install, Matching, StoredKey, Verdict, Visit, key,
+        self, Attribution, Caching, Domain, DomainPolicy, Matching, StoredKey, Verdict, Visit, key,
         pattern::WorkBudget, repair::Repairs,
     },
-    linkctrl::{paths::Attribution, search},
     system::memory::Prefetch,
     visitor::Geo,
 };
 
 pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
 pub use file::{FileEntry, FileTable, FileTableBuilder};
+pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
 pub use published::{Published, TableReader};
 
 #[derive(Debug, Clone, Default)]
@@ -41,7 +44,6 @@ pub struct HostTable {
     pub policy: DomainPolicy,
     pub database: DomainState,
 
-    pub linkctrl: crate::linkctrl::paths::Settings,
     pub geo: Option<Arc<Geo>>,
 }
 
@@ -59,10 +61,10 @@ pub enum DomainState {
 pub struct Scratch {
     /// The `Location` of the last redirect decided.
     pub location: Vec<u8>,
-    /// That of the last stored link to answer, if it is LinkCtrl's.
+    /// Set by a [`Router`], for the last of its links that answered.
     pub attribution: Option<Attribution>,
     name: Vec<u8>,
-    /// The same under the other matching, for a file or a domain that has that; or LinkCtrl's key.
+    /// The same under the other matching, for a file or a domain that has that. A [`Router`] writes its key here.
     other_name: Vec<u8>,
     patterns: patterns::Scratch,
     /// The repairs of a missed key under the files' matching, and under the domain's.
@@ -175,12 +177,9 @@ impl HostTable {
             return Err(NeedsLookup);
         }
         *attribution = None;
-        if self.is_attached() {
-            let settings = &self.linkctrl;
-            let domain = domain
-                .filter(|it| it.host.is_some() || settings.serves_default_domain(visit.authority));
-            let search = search::Search { settings, visit, key: other_name, location, attribution };
-            return search.find(domain, links).map(|(verdict, by)| Decision {
+        if let Some(router) = &self.serving_policy().router {
+            let output = RouterOutput { key: other_name, location, attribution };
+            return router.route(visit, domain, links, output).map(|(verdict, by)| Decision {
                 verdict,
                 by,
                 policy,
@@ -215,14 +214,18 @@ impl HostTable {
         !self.site(host).scopes.is_empty()
     }
 
-    pub fn is_attached(&self) -> bool {
-        self.install().is_some_and(Install::is_linkctrl)
+    /// hopd's own, unless the database has been reached and is another program's.
+    pub fn serving_policy(&self) -> &'static ServingPolicy {
+        match &self.database {
+            DomainState::Read(domains) => domains.serving_policy,
+            _ => &HOPD_POLICY,
+        }
     }
 
     /// `None` until the database has been reached.
-    pub fn install(&self) -> Option<Install> {
+    pub fn database_id(&self) -> Option<Uuid> {
         match &self.database {
-            DomainState::Read(domains) => Some(domains.install),
+            DomainState::Read(domains) => Some(domains.database_id),
             _ => None,
         }
     }

@@ -24,7 +24,7 @@ impl HostTable {
             _ => None,
         };
         let named = |host| domains?.named.get::<[u8]>(host);
-        let bare = host.strip_prefix(WWW).filter(|_| !self.is_attached());
+        let bare = host.strip_prefix(WWW).filter(|_| self.serving_policy().serves_www);
         let default = domains.map(|it| &it.default);
         let (scopes, domain): (&[_], _) = match (named(host), bare.map(named)) {
             (Some(domain), _) | (None, Some(Some(domain))) if !domain.is_served => {

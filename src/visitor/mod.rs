@@ -15,7 +15,7 @@ use jiff::tz::TimeZone;
 
 use crate::{
     http::{REFERRER_FIELD, Request, TrustedProxies},
-    link::{Agent, GeoLevel, Method, Note, Visitor, host, language, referrer_host, zone_named},
+    link::{Agent, GeoLevel, Method, Note, Visitor, host, referrer_host, zone_named},
 };
 
 pub use agent::Agents;
@@ -35,8 +35,8 @@ pub struct RequestVisitor<'a> {
     pub peer: IpAddr,
     pub proxies: &'a TrustedProxies,
     pub geo: Option<&'a Geo>,
-    /// Attached to LinkCtrl, the first language counts and not the preferred one.
-    pub is_attached: bool,
+    /// Picks the visitor's language from an `Accept-Language` header.
+    pub read_language: fn(&[u8]) -> &[u8],
     pub cache: &'a VisitorCache,
 
     pub memo: Memo<'a>,
@@ -131,8 +131,7 @@ impl Visitor for RequestVisitor<'_> {
     }
 
     fn language(&self) -> &[u8] {
-        let read = if self.is_attached { language::first } else { language::preferred };
-        read(self.request.accept_language)
+        (self.read_language)(self.request.accept_language)
     }
 
     fn referrer_host(&self) -> &[u8] {

@@ -63,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hashes_are_linkctrls_and_change_with_the_day() {
+    fn hashes_are_the_known_values_and_change_with_the_day() {
         let (salts, scope) =
             (Salts::default(), "22222222-2222-4222-8222-222222222222".parse().unwrap());
         salts.set(0, &Vec::from_iter(0..32));

@@ -12,7 +12,7 @@ use hopd::{
         Cacheability, CachedResponse, OriginKey, OriginRule, OriginRules, ResponseReader,
         ResponseStorage,
     },
-    table::{DomainState, Domains, HostTable, Scratch},
+    table::{DomainState, Domains, HOPD_POLICY, HostTable, Scratch},
 };
 
 use crate::{
@@ -41,7 +41,8 @@ pub fn run(data: &[u8]) {
     let again = write(&dump.head, &cache);
     assert_eq!(Dump::read(&again).unwrap().head, dump.head);
 
-    let domains = Domains::new(dump.head.install, &dump.head.domains, DomainPolicy::NONE);
+    let domains =
+        Domains::new(dump.head.database_id, &HOPD_POLICY, &dump.head.domains, DomainPolicy::NONE);
     let table =
         HostTable { database: DomainState::Read(Arc::new(domains)), ..HostTable::default() };
     visit(b"/?q=1", |visit| {
@@ -97,7 +98,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let named =
         Domain { host: Some("s.example".into()), is_served: true, policy, ..Domain::default() };
-    let head = DumpHeader { install: Default::default(), domains: vec![Domain::default(), named] };
+    let head = DumpHeader { domains: vec![Domain::default(), named], ..DumpHeader::default() };
     let bare = DumpHeader { domains: Vec::new(), ..head.clone() };
     let mut cache = cache();
     let empty = write(&head, &cache);

@@ -6,7 +6,7 @@ use hopd::{
         Agent, DomainPolicy, GateQuestion, Gatekeeper, GeoLevel, Method, SigningKey, Snapshot,
         StoredLink, Verdict, Visit, Visitor, routing::Choice,
     },
-    linkctrl::paths::{self, Provenance},
+    linkctrl::{Provenance, paths},
 };
 
 use crate::common::{check_redirect, check_stays_local, first_line, records, visit};
@@ -35,7 +35,7 @@ pub fn run(data: &[u8]) {
             check_stays_local(&written);
         }
         paths::write_key(paths::split_path(visit.path).0, &mut written);
-        link.provenance.map(|it| it.attribute(Choice::Rule(0), visit.query));
+        link.extension.map(|it| Provenance(it).attribute(Choice::Rule(0), visit.query));
         for rest in [None, visit.path.get(1..)] {
             let mut location = Vec::new();
             if let Some(verdict) = link.snapshot.decide(&visit, b"/", rest, &mut location) {
@@ -97,11 +97,11 @@ pub fn payloads() -> Vec<Vec<u8>> {
     let id = Default::default();
     let records = records();
     let provenance = Provenance::pack(id, &[(Choice::Rule(0), id)], &["abc".into()]);
-    let links = [None, Some(Provenance(&provenance))].into_iter().flat_map(|provenance| {
+    let links = [None, Some(&provenance[..])].into_iter().flat_map(|extension| {
         records.iter().map(move |it| StoredLink {
             id,
             covers_subtree: false,
-            provenance,
+            extension,
             snapshot: it.snapshot(),
         })
     });

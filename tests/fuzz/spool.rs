@@ -2,9 +2,8 @@
 
 use hopd::{
     clicks::SegmentContents,
-    database::native::clicks::Click,
+    database::{AttributedClick, Click, decode_rows},
     link::{Moment, packing::seal},
-    linkctrl::clicks::Attributed,
 };
 
 use crate::common::{NOW, with_checksums};
@@ -18,8 +17,10 @@ pub fn run(data: &[u8]) {
             let whole: usize = contents.batches.iter().map(|it| it.len() + FRAME_BYTES).sum();
             assert_eq!(16 + FRAME_BYTES + whole + contents.damaged_bytes, bytes.len());
         }
-        contents.rows().into_iter().for_each(check);
-        contents.rows().into_iter().for_each(|row: Attributed| check(row.click));
+        decode_rows(&contents.batches).into_iter().for_each(check);
+        decode_rows(&contents.batches)
+            .into_iter()
+            .for_each(|row: AttributedClick| check(row.click));
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     problem::ApiError,
 };
 use crate::{
-    database::backend::Edit,
+    database::{backend::Edit, postgres::Timeouts},
     link::Host,
     manage::{
         self,
@@ -41,7 +41,7 @@ pub(super) async fn list(
 ) -> Outcome<Json<Listing<DomainView>>> {
     let Query(Selection { cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
-    let mut all = domains::list(replica.pool.lease().await?.reading().await?.client()).await?;
+    let mut all = domains::list(&replica.pool.get().await?.begin(Timeouts::READ).await?).await?;
     all.retain(|it| it.record.domain > after);
     all.sort_by(|a, b| a.record.domain.cmp(&b.record.domain));
     Ok(Json(Listing::new(all, limit, |it| it.record.domain.clone(), |it| it)))
@@ -55,26 +55,26 @@ pub(super) async fn add(
     let Some(Value::String(name)) = fields.remove("domain") else {
         return Err(ApiError::malformed("domain is missing"));
     };
-    let _turn = replica.pool.room_for_domain_edits.acquire().await;
-    let (host, settings, mut lease) =
-        (Host::parse(&name)?, settings(fields)?, replica.pool.lease().await?);
-    let domain = domains::add(lease.client(), &host, settings).await?;
-    replica.settle(lease.client(), Edit::Domains).await?;
+    let _permit = replica.pool.domain_edit_permits.acquire().await;
+    let (host, settings, mut store) =
+        (Host::parse(&name)?, settings(fields)?, replica.pool.get().await?);
+    let domain = domains::add(&mut store, &host, settings).await?;
+    replica.settle(&store, Edit::Domains).await?;
     Ok((StatusCode::CREATED, Json(domain)))
 }
 
 pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<DomainView>> {
     let host = Host::parse(&name?)?;
-    Ok(Json(domains::get(replica.pool.lease().await?.reading().await?.client(), &host).await?))
+    Ok(Json(domains::get(&replica.pool.get().await?.begin(Timeouts::READ).await?, &host).await?))
 }
 
 pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<DomainView>> {
     let (host, settings) =
         (Host::parse(&name?)?, settings(contract::read(body, "DomainSettings")?)?);
-    let _turn = replica.pool.room_for_domain_edits.acquire().await;
-    let mut lease = replica.pool.lease().await?;
-    let domain = domains::set(lease.client(), &host, settings).await?;
-    replica.settle(lease.client(), Edit::Domains).await?;
+    let _permit = replica.pool.domain_edit_permits.acquire().await;
+    let mut store = replica.pool.get().await?;
+    let domain = domains::set(&mut store, &host, settings).await?;
+    replica.settle(&store, Edit::Domains).await?;
     Ok(Json(domain))
 }
 
@@ -85,21 +85,22 @@ pub(super) async fn verify(
 ) -> Outcome<Json<DomainView>> {
     let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
     let host = Host::parse(&name?)?;
-    manage::ensure_writable(replica.pool.lease().await?.client()).await?;
-    let domain = domains::get(replica.pool.lease().await?.reading().await?.client(), &host).await?;
+    manage::ensure_writable(&*replica.pool.get().await?)?;
+    let domain =
+        domains::get(&replica.pool.get().await?.begin(Timeouts::READ).await?, &host).await?;
     let proven = proof.establish(domain).await?;
-    let _turn = replica.pool.room_for_domain_edits.acquire().await;
-    let mut lease = replica.pool.lease().await?;
-    let domain = domains::verify(lease.client(), proven).await?;
-    replica.settle(lease.client(), Edit::Domains).await?;
+    let _permit = replica.pool.domain_edit_permits.acquire().await;
+    let mut store = replica.pool.get().await?;
+    let domain = domains::verify(&mut store, proven).await?;
+    replica.settle(&store, Edit::Domains).await?;
     Ok(Json(domain))
 }
 
 pub(super) async fn remove(State(replica): Here, name: Name) -> Outcome<StatusCode> {
-    let _turn = replica.pool.room_for_domain_edits.acquire().await;
-    let (host, mut lease) = (Host::parse(&name?)?, replica.pool.lease().await?);
-    domains::remove(lease.client(), &host).await?;
-    replica.settle(lease.client(), Edit::Domains).await?;
+    let _permit = replica.pool.domain_edit_permits.acquire().await;
+    let (host, mut store) = (Host::parse(&name?)?, replica.pool.get().await?);
+    domains::remove(&mut store, &host).await?;
+    replica.settle(&store, Edit::Domains).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

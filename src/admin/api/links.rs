@@ -12,7 +12,6 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep},
 };
-use tokio_postgres::Client;
 
 use super::{
     Body, Here, Name, Outcome, Parameters, contract,
@@ -20,12 +19,7 @@ use super::{
 };
 use crate::{
     admin::Replica,
-    database::{
-        LinkRow,
-        backend::Edit,
-        native::links::{LinkPage, page},
-        postgres::Timeouts,
-    },
+    database::{LinkPage, LinkRow, Store, backend::Edit, postgres::Timeouts},
     link::{Host, Invalid, Moment, PasswordHash, Source},
     manage::{
         self,
@@ -70,13 +64,16 @@ pub(super) async fn list(
 ) -> Outcome<Json<Listing<Fields>>> {
     let Query(Selection { host, tag, cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after(cursor)?);
-    let mut lease = replica.pool.lease().await?;
-    let reading = lease.reading().await?;
+    let mut store = replica.pool.get().await?;
+    let reading = store.begin(Timeouts::READ).await?;
     let domain = match host {
         Some(host) => Some(DomainIndex::read(&reading).await?.find(Some(&Host::parse(&host)?))?.id),
         None => None,
     };
-    let rows = page(&reading, &LinkPage { domain, tag, after, limit: limit as i64 + 1 }).await?;
+    let rows = reading
+        .schema
+        .links(&reading, &LinkPage { domain, tag, after, limit: limit as i64 + 1 })
+        .await?;
     let key = |row: &LinkRow| (row.domain_id, row.lookup_key.clone());
     Ok(Json(Listing::new(rows, limit, key, |row| row.to_public_object())))
 }
@@ -94,8 +91,8 @@ pub(super) async fn add(
         )
         .into());
     }
-    let link = edit(&replica, (fields, host), |client, (fields, host)| {
-        Box::pin(links::add(client, Timeouts::LINK_EDIT, fields.clone(), host.as_ref()))
+    let link = edit(&replica, (fields, host), |store, (fields, host)| {
+        Box::pin(links::add(store, Timeouts::LINK_EDIT, fields.clone(), host.as_ref()))
     })
     .await?;
     Ok((StatusCode::CREATED, show(link)))
@@ -107,7 +104,7 @@ pub(super) async fn get(
     placement: Parameters<Placement>,
 ) -> Outcome<Json<Fields>> {
     let source = locate(source, placement)?;
-    Ok(show(links::show(&replica.pool.lease().await?.reading().await?, &source).await?))
+    Ok(show(links::show(&replica.pool.get().await?.begin(Timeouts::READ).await?, &source).await?))
 }
 
 pub(super) async fn set(
@@ -117,8 +114,8 @@ pub(super) async fn set(
     body: Body,
 ) -> Outcome<Json<Fields>> {
     let call = (locate(source, placement)?, fields(body).await?);
-    let link = edit(&replica, call, |client, (source, changes)| {
-        Box::pin(links::set(client, Timeouts::LINK_EDIT, source, changes.clone()))
+    let link = edit(&replica, call, |store, (source, changes)| {
+        Box::pin(links::set(store, Timeouts::LINK_EDIT, source, changes.clone()))
     })
     .await?;
     Ok(show(link))
@@ -129,8 +126,8 @@ pub(super) async fn remove(
     source: Name,
     placement: Parameters<Placement>,
 ) -> Outcome<StatusCode> {
-    edit(&replica, locate(source, placement)?, |client, source| {
-        Box::pin(links::remove(client, Timeouts::LINK_EDIT, source))
+    edit(&replica, locate(source, placement)?, |store, source| {
+        Box::pin(links::remove(store, Timeouts::LINK_EDIT, source))
     })
     .await?;
     Ok(StatusCode::NO_CONTENT)
@@ -139,24 +136,24 @@ pub(super) async fn remove(
 pub(super) async fn stats(State(replica): Here, span: Parameters<Span>) -> Outcome<Json<Report>> {
     let Query(Span { source, since }) = span?;
     let since = since.map_or(Ok(Moment::now() - DEFAULT_STATS_SPAN), |it| Moment::parse(&it))?;
-    let _turn = replica.pool.room_for_reports.acquire().await;
-    Ok(Json(stats::report(replica.pool.lease().await?.client(), source.as_deref(), since).await?))
+    let _permit = replica.pool.report_permits.acquire().await;
+    Ok(Json(stats::report(&mut *replica.pool.get().await?, source.as_deref(), since).await?))
 }
 
 /// Waits for a locked link with no connection in hand, so that calls about other links go on.
 async fn edit<C, T>(
     replica: &Replica,
     call: C,
-    write: impl for<'a> Fn(&'a mut Client, &'a C) -> BoxFuture<'a, Result<T, manage::Error>>,
+    write: impl for<'a> Fn(&'a mut Store, &'a C) -> BoxFuture<'a, Result<T, manage::Error>>,
 ) -> Outcome<T> {
     let give_up = Instant::now() + LOCK_PATIENCE;
     loop {
-        let mut lease = replica.pool.lease().await?;
-        match write(lease.client(), &call).await {
-            Err(manage::Error::Locked) if Instant::now() < give_up => drop(lease),
+        let mut store = replica.pool.get().await?;
+        match write(&mut store, &call).await {
+            Err(manage::Error::Locked) if Instant::now() < give_up => drop(store),
             outcome => {
                 let written = outcome?;
-                replica.settle(lease.client(), Edit::Links).await?;
+                replica.settle(&store, Edit::Links).await?;
                 return Ok(written);
             }
         }
@@ -190,9 +187,9 @@ async fn fields(body: Body) -> Outcome<Fields> {
         // Typed clients send null for what they leave unset, which must not undo the hash beside it.
         Some(Value::Null) if fields.contains_key("password_hash") => return Ok(fields),
         Some(Value::String(password)) => {
-            let turn = HASHING.acquire().await;
+            let permit = HASHING.acquire().await;
             let hashing = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
+                let _permit = permit;
                 PasswordHash::of(&password)
             });
             String::from(hashing.await.map_err(anyhow::Error::from)??).into()

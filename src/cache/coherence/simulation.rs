@@ -275,7 +275,7 @@ impl<'a> World<'a> {
             let link = |version| StoredLink {
                 id: Uuid::from_u128(version as u128),
                 covers_subtree: false,
-                provenance: None,
+                extension: None,
                 snapshot: Snapshot::DISABLED,
             };
             let payload =

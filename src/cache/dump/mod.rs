@@ -16,11 +16,15 @@ pub mod writer;
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::{Cache, CacheEntry};
-use crate::link::{
-    Domain, Install, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
-    packing::{items, put, seal, take, take_array, unseal},
+use crate::{
+    link::{
+        Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+        packing::{items, put, seal, take, take_array, unseal},
+    },
+    table::HOPD_POLICY,
 };
 
 const MAGIC: &[u8; 8] = b"hopddump";
@@ -35,11 +39,25 @@ const LINK: Name = *b"LINK";
 const DONE: Name = *b"DONE";
 const EDIT: Name = *b"EDIT";
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DumpHeader {
-    #[serde(flatten)]
-    pub install: Install,
+    /// Nil if there is no database.
+    #[serde(rename = "install")]
+    pub database_id: Uuid,
+    /// The [name](crate::table::ServingPolicy::name) of the database's schema.
+    #[serde(default = "own_schema")]
+    pub schema: String,
     pub domains: Vec<Domain>,
+}
+
+impl Default for DumpHeader {
+    fn default() -> Self {
+        Self { database_id: Uuid::nil(), schema: own_schema(), domains: Vec::new() }
+    }
+}
+
+fn own_schema() -> String {
+    HOPD_POLICY.name.into()
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -193,14 +211,13 @@ mod tests {
         let payload = StoredLink {
             id: Uuid::nil(),
             covers_subtree: false,
-            provenance: None,
+            extension: None,
             snapshot: record.snapshot(),
         }
         .pack();
         let mut cache = cache();
         [b"a", b"b"].into_iter().for_each(|key| cache.store(key, &payload, Moment(7), true));
-        let mut bytes =
-            start(&DumpHeader { install: Install::default(), domains: Vec::new() }).unwrap();
+        let mut bytes = start(&DumpHeader::default()).unwrap();
         let mut position = Some(0);
         while let Some((body, next)) = position.map(|at| collect(&cache, at, |_| None)) {
             bytes.extend(links(&body));

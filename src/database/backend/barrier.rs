@@ -2,7 +2,6 @@
 
 use std::{rc::Rc, time::Duration};
 
-use anyhow::Context;
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_local,
@@ -18,7 +17,7 @@ pub enum Edit {
     /// Every change up to here in the log.
     Links(Position),
     Domains(Position),
-    /// LinkCtrl's database has no log, so this goes to the other replicas through Redis.
+    /// A purge in a database that has no change log.
     Unlogged(Change),
 }
 
@@ -48,16 +47,7 @@ impl Backend {
                 self.reach(position).await;
                 maintenance::read_domains(self).await?;
             }
-            Edit::Unlogged(change) => {
-                self.apply(&change);
-                if let Some(redis) = &self.redis {
-                    redis.owe([change.clone()]);
-                    let mut tier = self
-                        .redis_tier()
-                        .context("Redis is out of reach, and so are the other replicas")?;
-                    tier.announce_purge(&change).await?;
-                }
-            }
+            Edit::Unlogged(change) => self.schema().announce_unlogged(self, change).await?,
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ impl LazyConnection {
         });
         let (connection, mut reconnect) = match usable {
             Some(usable) => usable,
-            None => (backend.database.connect().await?, backend.reconnect.subscribe()),
+            None => (backend.database.servers.connect().await?, backend.reconnect.subscribe()),
         };
         let outcome = tokio::select! {
             outcome = connection.transact(timeouts, work(&connection.client)) => outcome,

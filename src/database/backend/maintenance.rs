@@ -8,10 +8,7 @@ use tracing::debug;
 
 use super::{Backend, LazyConnection, RETRY};
 use crate::{
-    database::{
-        native::{changes, clicks, domains, gates},
-        postgres::Timeouts,
-    },
+    database::{postgres::Timeouts, salts},
     link::Moment,
 };
 
@@ -61,7 +58,8 @@ async fn reload_domains(backend: &Backend) {
 pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
     // The salt comes first, so that no click is hashed without it.
     _ = backend.chores.with(backend, async |client| fetch_salts(backend, client).await).await;
-    let rows = backend.chores.with(backend, async |client| domains::all(client).await).await?;
+    let rows =
+        backend.chores.with(backend, async |client| backend.schema().domains(client).await).await?;
     backend.publish_domains(rows.into_iter().map(Into::into).collect());
     Ok(())
 }
@@ -71,11 +69,7 @@ async fn prune(backend: &Backend) {
         sleep(PRUNE_EVERY).await;
         let prune = async |client: &_| {
             fetch_salts(backend, client).await?;
-            if backend.is_attached() {
-                return Ok(());
-            }
-            changes::prune(client).await?;
-            gates::prune(client).await
+            backend.schema().prune(client).await
         };
         if let Err(error) = backend.chores.with(backend, prune).await {
             debug!("cannot prune: {error:#}");
@@ -85,10 +79,8 @@ async fn prune(backend: &Backend) {
 
 async fn fetch_salts(backend: &Backend, client: &Client) -> Result<(), tokio_postgres::Error> {
     let now = Moment::now();
-    if !backend.is_attached() {
-        clicks::purge_salts(client).await?;
-    }
-    clicks::salts(client, now.day())
+    backend.schema().delete_expired_salts(client).await?;
+    salts::current(client, now.day())
         .await?
         .iter()
         .for_each(|(day, salt)| backend.salts.set(*day, salt));

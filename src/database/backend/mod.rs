@@ -5,6 +5,7 @@
 mod barrier;
 mod lazy_connection;
 mod maintenance;
+mod monitor;
 mod pool;
 mod redis_sync;
 mod redis_tier;
@@ -23,12 +24,9 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::maintenance::Maintenance;
+use self::{maintenance::Maintenance, monitor::Monitor};
 use super::{
-    Change, Position,
-    native::listener,
-    postgres::{Database, Timeouts},
-    redis,
+    Change, Database, Install, Position, Schema, native::Native, postgres::Timeouts, redis,
 };
 use crate::{
     cache::{
@@ -36,7 +34,7 @@ use crate::{
         coherence::{Coordinator, EditObserver, LookupRequest, Mailbox},
         dump::{DumpHeader, writer::DumpHandle},
     },
-    link::{Domain, Install, Moment},
+    link::{Domain, Moment},
     metrics::Metrics,
     table::{self, Domains, Published},
     visitor::Salts,
@@ -90,8 +88,8 @@ pub struct Backend {
     work: Notify,
     /// Known from the dump until Postgres says.
     pub install: watch::Sender<Option<Install>>,
-    pub is_linkctrl_newer: Cell<bool>,
-    /// Every change up to here has been applied. LinkCtrl has no log, so there it is what Redis last said.
+    pub monitor: Monitor,
+    /// Every change up to here has been applied. Without a change log, it is the position that Redis last gave.
     pub position: Cell<Position>,
     /// When that was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
@@ -122,7 +120,7 @@ impl Backend {
             observer,
             work: Notify::new(),
             install: watch::Sender::new(None),
-            is_linkctrl_newer: Cell::new(false),
+            monitor: Monitor::default(),
             position: Cell::default(),
             heard_at: Cell::default(),
             reconnect: watch::Sender::new(()),
@@ -135,14 +133,15 @@ impl Backend {
 
     /// Takes the domains from a dump, until Postgres gives its own.
     pub fn restore(&self, head: DumpHeader) {
-        self.install.send_replace(Some(head.install));
+        let schema = self.database.schema_named(&head.schema);
+        self.install.send_replace(Some(Install { id: head.database_id, schema }));
         self.publish_domains(head.domains);
     }
 
     /// Runs until the database turns out to be one that must not be served.
     pub async fn run(self: Rc<Self>, lookups: mpsc::Receiver<LookupRequest>) -> anyhow::Error {
         tokio::select! {
-            error = listener::run(&self) => error,
+            error = monitor::run(&self) => error,
             error = essential_task("lookups", pool::run(Rc::clone(&self), lookups)) => error,
             error = essential_task("maintenance", maintenance::run(Rc::clone(&self))) => error,
             error = essential_task("Redis updates", redis_sync::run(Rc::clone(&self))) => error,
@@ -185,12 +184,17 @@ impl Backend {
     }
 
     fn publish_domains(&self, domains: Vec<Domain>) {
-        let Some(install) = *self.install.borrow() else { return };
+        let Some(Install { id, schema }) = *self.install.borrow() else { return };
+        let policy = schema.serving_policy();
         self.table.update(|table| {
-            table.database =
-                table::DomainState::Read(Arc::new(Domains::new(install, &domains, &table.policy)));
+            table.database = table::DomainState::Read(Arc::new(Domains::new(
+                id,
+                policy,
+                &domains,
+                &table.policy,
+            )));
         });
-        self.journal.head(DumpHeader { install, domains });
+        self.journal.head(DumpHeader { database_id: id, schema: policy.name.into(), domains });
     }
 
     fn set_outage(&self, cause: Option<&anyhow::Error>) {
@@ -228,8 +232,9 @@ impl Backend {
         was_hearing
     }
 
-    pub fn is_attached(&self) -> bool {
-        self.install.borrow().is_some_and(Install::is_linkctrl)
+    /// hopd's own, until the database has been identified.
+    pub fn schema(&self) -> &'static dyn Schema {
+        self.install.borrow().map_or(&Native, |it| it.schema)
     }
 
     /// `None` without Redis, or while its breaker is open.
@@ -239,7 +244,12 @@ impl Backend {
 
     pub async fn installed(&self) -> Install {
         let mut install = self.install.subscribe();
-        install.wait_for(Option::is_some).await.ok().and_then(|id| *id).unwrap_or_default()
+        install
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|it| *it)
+            .expect("the sender is a field of self")
     }
 }
 

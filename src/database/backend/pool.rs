@@ -16,7 +16,7 @@ use crate::{
         StoreValue,
         coherence::{FoundIn, LookupBatch, LookupRequest},
     },
-    database::{native::lookup, postgres::Connection},
+    database::postgres::Connection,
     link::{Moment, StoredKey},
 };
 
@@ -85,17 +85,10 @@ impl LookupPool {
     /// A lane proves itself with a real lookup, which a locked table fails as a dead server does.
     async fn connect(&self) -> anyhow::Result<Connection> {
         let backend = &self.backend;
-        let connection = backend.database.connect().await?;
+        let connection = backend.database.servers.connect().await?;
         let limit = backend.timeouts.postgres + FIRST_QUERY_GRACE;
-        let lookup = async {
-            connection
-                .ask(
-                    limit,
-                    lookup::payloads(&connection.client, backend.installed().await.schema, &[]),
-                )
-                .await
-        };
-        timeout(limit + WATCH_EVERY, lookup).await??;
+        let schema = timeout(limit, backend.installed()).await?.schema;
+        connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
         Ok(connection)
     }
 
@@ -161,7 +154,7 @@ impl LookupPool {
         backend.metrics.backend.postgres_queries.add(1);
         backend.metrics.backend.postgres_keys.add(keys.len() as u64);
         let (position, payloads) = connection
-            .ask(backend.timeouts.postgres, lookup::payloads(&connection.client, schema, &keys))
+            .ask(backend.timeouts.postgres, schema.look_up(&connection.client, &keys))
             .await?;
         let position = position.unwrap_or(known);
         ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");

@@ -1,4 +1,4 @@
-//! Keeps Redis at the database's newest position. Every replica tries, and the first one does it.
+//! Keeps a connection to Redis, and has the schema remove edited links from it.
 
 use std::{rc::Rc, time::Duration};
 
@@ -7,10 +7,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{Backend, RedisTier};
-use crate::{
-    database::{Announcement, Change, Position, native::changes, redis::RedisConnection},
-    link::{Install, Moment},
-};
+use crate::database::{Install, redis::RedisConnection};
 
 /// Also how soon a flushed or restarted Redis is in use again.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -49,62 +46,10 @@ async fn reach(
     let kept = redis.tier.borrow().clone();
     let mut tier = match kept {
         Some(tier) => tier,
-        None => {
-            timeout(CONNECT_TIMEOUT, redis.server.connect(install)).await.context("no answer")??
-        }
+        None => timeout(CONNECT_TIMEOUT, redis.server.connect(install.id))
+            .await
+            .context("no answer")??,
     };
-    match install.is_linkctrl() {
-        true => pay(backend, redis, &mut tier).await?,
-        false => step(backend, redis, &mut tier).await?,
-    }
+    install.schema.update_redis(backend, redis, &mut tier).await?;
     Ok(tier)
-}
-
-/// Attached, every replica deletes what it heard of and moves the position on. A fill holds only at
-/// the position seen before its query, so one that raced an edit is either deleted or refused.
-async fn pay(
-    backend: &Backend,
-    redis: &RedisTier,
-    tier: &mut RedisConnection,
-) -> anyhow::Result<()> {
-    let limit = backend.timeouts.invalidation;
-    let state = timeout(limit, tier.state()).await.context("no answer")??;
-    let (mut owed, mut position) =
-        (redis.owed.take(), state.map(|it| it.position).unwrap_or_default());
-    owed.extend(state.is_none().then_some(Change::All));
-    if !owed.is_empty() {
-        position = Position(Moment::now().0.max(position.0 + 1));
-        let log: Vec<_> =
-            owed.iter().map(|change| Announcement { position, change: change.clone() }).collect();
-        let outcome = timeout(limit, tier.advance(state, &log)).await;
-        if !matches!(outcome, Ok(Ok(true))) {
-            redis.owe(owed);
-            return outcome.context("no answer")?.map(drop);
-        }
-    }
-    backend.position.set(position);
-    redis.is_owed.set(!redis.owed.borrow().is_empty());
-    Ok(())
-}
-
-/// Fails only for Redis's faults. Without Postgres, Redis stays where it is.
-async fn step(
-    backend: &Backend,
-    redis: &RedisTier,
-    tier: &mut RedisConnection,
-) -> anyhow::Result<()> {
-    let limit = backend.timeouts.invalidation;
-    let state = timeout(limit, tier.state()).await.context("no answer")??;
-    let at = state.map(|state| state.position);
-    if at == Some(backend.position.get()) || backend.coordinator.borrow().is_outage() {
-        return Ok(());
-    }
-    let read = backend
-        .chores
-        .with(backend, async |client| changes::since(client, at.unwrap_or_default()).await);
-    let Ok(log) = read.await else { return Ok(()) };
-    if !timeout(limit, tier.advance(state, &log)).await.context("no answer")?? {
-        redis.catch_up();
-    }
-    Ok(())
 }

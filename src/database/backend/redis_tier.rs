@@ -38,7 +38,7 @@ pub struct RedisTier {
     pub tier: RefCell<Option<RedisConnection>>,
     /// Wakes the relay.
     pub behind: Notify,
-    /// LinkCtrl's changes have no log to be read from, so they wait here for the relay.
+    /// In a database with no change log, the changes that Redis has not been told of yet.
     pub owed: RefCell<Vec<Change>>,
     /// Until then, Redis is bypassed.
     pub is_owed: Cell<bool>,
@@ -139,7 +139,7 @@ impl RedisTier {
         };
         self.failures.set(0);
         let (state, entries) = read?;
-        if backend.is_attached() {
+        if !backend.schema().has_change_log() {
             backend.position.set(state.position);
         }
         (state.position == backend.position.get()).then_some(entries)

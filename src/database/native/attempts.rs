@@ -2,15 +2,16 @@
 
 use std::{cell::RefCell, net::IpAddr, time::Duration};
 
+use async_trait::async_trait;
 use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::gates::{self, Attempt, Buckets};
-use crate::{
-    database::backend::{Backend, LazyConnection},
-    gates::{Admission, GateRequest},
+use crate::database::{
+    backend::{Backend, LazyConnection},
+    schema::{AttemptCounter, AttemptError, PasswordAttempt},
 };
 
 /// Refusals remembered, so that a flood does not reach Postgres. Past it, all are forgotten.
@@ -18,7 +19,7 @@ const MAX_REFUSALS: usize = 16_384;
 /// Short, since a right password elsewhere can give an attempt back.
 const REFUSAL_LASTS: Duration = Duration::from_secs(1);
 
-pub struct Attempts {
+pub(super) struct Attempts {
     a_minute: i32,
     session: LazyConnection,
     refusals: RefCell<HashMap<i64, Refusal>>,
@@ -39,48 +40,6 @@ impl Attempts {
         }
     }
 
-    pub async fn refund(&self, backend: &Backend, request: &GateRequest) {
-        let buckets = self.buckets(backend.installed().await.id, request);
-        _ = self
-            .session
-            .run_soon(backend, backend.gate_timeouts(), async |client| {
-                gates::refund(client, &buckets).await
-            })
-            .await;
-        self.refusals.borrow_mut().remove(&buckets.narrowest());
-    }
-
-    /// Returns the hash, or `None` if the password has just been removed.
-    pub async fn take(
-        &self,
-        backend: &Backend,
-        request: &GateRequest,
-    ) -> Result<Option<String>, Admission> {
-        let (link, buckets) =
-            (request.link.id, &self.buckets(backend.installed().await.id, request));
-        let remembered = || self.recent_refusal(buckets);
-        let (limit, since) = (backend.gate_timeouts(), Instant::now());
-        let ask = async |client: &_| {
-            // Those ahead in the queue may have been refused meanwhile, or have taken too long.
-            if remembered().is_some() || since.elapsed() > limit.statement {
-                return Ok(remembered());
-            }
-            let attempt = gates::attempt(client, link, buckets).await?;
-            if let Attempt::Refused { wait_seconds } = attempt {
-                self.remember_refusal(buckets, wait_seconds);
-            }
-            anyhow::Ok(Some(attempt))
-        };
-        let attempt = match remembered() {
-            Some(refusal) => Some(refusal),
-            None => self.session.run_soon(backend, limit, ask).await.ok().flatten(),
-        };
-        match attempt.ok_or(Admission::Undecided)? {
-            Attempt::Allowed(hash) => Ok(hash),
-            Attempt::Refused { wait_seconds } => Err(Admission::TooManyAttempts { wait_seconds }),
-        }
-    }
-
     fn recent_refusal(&self, buckets: &Buckets) -> Option<Attempt> {
         let Refusal { at, wait_seconds } = *self.refusals.borrow().get(&buckets.narrowest())?;
         (at.elapsed() < REFUSAL_LASTS).then_some(Attempt::Refused { wait_seconds })
@@ -95,19 +54,17 @@ impl Attempts {
     }
 
     /// This address on this link, the link, and the address on any link.
-    fn buckets(&self, install: Uuid, request: &GateRequest) -> Buckets {
+    fn buckets(&self, install: Uuid, attempt: &PasswordAttempt) -> Buckets {
         let name = |link: Uuid, number: u128| {
             let digest = Sha256::digest(
                 [install.as_u128(), link.as_u128(), number].map(u128::to_le_bytes).concat(),
             );
             digest.iter().take(8).fold(0, |name, &byte| name << 8 | i64::from(byte))
         };
-        let (link, rate) = (request.link.id, self.a_minute);
+        let (link, rate) = (attempt.link, self.a_minute);
         let of_link = (name(link, u128::MAX), rate);
-        if request.is_proxy {
-            return Buckets::from_iter([of_link]);
-        }
-        let network = match request.client {
+        let Some(client) = attempt.client else { return Buckets::from_iter([of_link]) };
+        let network = match client {
             IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
             IpAddr::V6(address) => address.to_bits() >> 64,
         };
@@ -118,5 +75,48 @@ impl Attempts {
             of_link,
             (name(Uuid::nil(), lot), rate),
         ])
+    }
+}
+
+#[async_trait(?Send)]
+impl AttemptCounter for Attempts {
+    async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt) {
+        let buckets = self.buckets(backend.installed().await.id, attempt);
+        _ = self
+            .session
+            .run_soon(backend, backend.gate_timeouts(), async |client| {
+                gates::refund(client, &buckets).await
+            })
+            .await;
+        self.refusals.borrow_mut().remove(&buckets.narrowest());
+    }
+
+    async fn take(
+        &self,
+        backend: &Backend,
+        attempt: &PasswordAttempt,
+    ) -> Result<Option<String>, AttemptError> {
+        let (link, buckets) = (attempt.link, &self.buckets(backend.installed().await.id, attempt));
+        let remembered = || self.recent_refusal(buckets);
+        let (limit, since) = (backend.gate_timeouts(), Instant::now());
+        let ask = async |client: &_| {
+            // Those ahead in the queue may have been refused meanwhile, or have taken too long.
+            if remembered().is_some() || since.elapsed() > limit.statement {
+                return Ok(remembered());
+            }
+            let outcome = gates::attempt(client, link, buckets).await?;
+            if let Attempt::Refused { wait_seconds } = outcome {
+                self.remember_refusal(buckets, wait_seconds);
+            }
+            anyhow::Ok(Some(outcome))
+        };
+        let outcome = match remembered() {
+            Some(refusal) => Some(refusal),
+            None => self.session.run_soon(backend, limit, ask).await.ok().flatten(),
+        };
+        match outcome.ok_or(AttemptError::Unavailable)? {
+            Attempt::Allowed(hash) => Ok(hash),
+            Attempt::Refused { wait_seconds } => Err(AttemptError::TooMany { wait_seconds }),
+        }
     }
 }

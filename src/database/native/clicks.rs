@@ -1,48 +1,67 @@
-//! Writing clicks, their totals and the salts.
+//! Clicks and their totals.
 
 use std::{collections::BTreeSet, pin::pin};
 
-use serde::{Deserialize, Serialize};
+use async_trait::async_trait;
+use jiff::Timestamp;
 use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
 use uuid::Uuid;
 
+use super::Native;
 use crate::{
-    database::postgres::Timeouts,
-    link::{Agent, Moment},
+    database::{
+        Click, decode_rows,
+        postgres::{Connection, Timeouts},
+        schema::{ClickBatch, ClickStore, ReportSql},
+    },
+    link::Moment,
 };
 
-/// A row of `click_events`. The spool holds these fields in this order: change its version with them.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Click<'a> {
-    pub link_id: Uuid,
-    pub source: &'a str,
-    pub at: i64,
-    pub latency_us: i32,
-    pub status: i16,
-    pub visitor_hash: [u8; 16],
-    pub country: Option<&'a str>,
-    pub device: &'a str,
-    pub browser: &'a str,
-    pub os: &'a str,
-    pub language: &'a str,
-    pub referrer_host: &'a str,
-    pub served_by: Option<&'a str>,
-}
-
-impl Click<'_> {
-    pub fn is_bot(&self) -> bool {
-        self.device == Agent::BOT
+#[async_trait]
+impl ClickStore for Native {
+    async fn store_clicks(&self, client: &mut Client, batch: ClickBatch<'_>) -> Result<u64, Error> {
+        store(client, batch.id, batch.released, &mut decode_rows(batch.encoded)).await
     }
-}
 
-/// An entry of a file has no id, so its source stands for one.
-pub fn file_entry_id(source: &str) -> Uuid {
-    Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
+    async fn tidy_clicks(
+        &self,
+        connection: &Connection,
+        before: Option<Moment>,
+    ) -> anyhow::Result<()> {
+        connection.transact(Timeouts::CLICK_RETENTION, tidy(&connection.client, before)).await
+    }
+
+    async fn delete_expired_salts(&self, client: &Client) -> Result<(), Error> {
+        client.batch_execute("DELETE FROM analytics_salts WHERE purge_at <= now()").await
+    }
+
+    fn report_sql(&self) -> ReportSql {
+        ReportSql {
+            is_refused: "status >= 400",
+            served_by: "served_by",
+            sources: "link_click_totals",
+        }
+    }
+
+    async fn split_changed_at(&self, client: &Client, link: Uuid) -> Result<Option<Moment>, Error> {
+        let sql = "SELECT max(split_changed_at) FROM links WHERE id = $1";
+        let row = client.query_typed_one(sql, &[(&link, Type::UUID)]).await?;
+        Ok(row.try_get::<_, Option<Timestamp>>(0)?.map(Moment::from))
+    }
+
+    async fn clicked_link(&self, client: &Client, sources: &[&str]) -> Result<Option<Uuid>, Error> {
+        let sql = "SELECT link_id FROM link_click_totals WHERE source = ANY ($1) ORDER BY last_click_at DESC LIMIT 1";
+        client
+            .query_typed_opt(sql, &[(&sources, Type::TEXT_ARRAY)])
+            .await?
+            .map(|row| row.try_get(0))
+            .transpose()
+    }
 }
 
 /// Stores a batch unless it has been already, and returns how many rows that added.
 /// `released` is an earlier batch that can no longer come again.
-pub async fn store(
+async fn store(
     client: &mut Client,
     batch: Uuid,
     released: Option<Uuid>,
@@ -139,7 +158,7 @@ async fn add_to_totals(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> R
     transaction.execute_typed(sql, &columns).await.map(drop)
 }
 
-pub async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Error> {
+async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Error> {
     if let Some(before) = forget_before {
         client
             .query_typed(
@@ -153,21 +172,4 @@ pub async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), 
             "DELETE FROM hopd_click_batches WHERE released_at < now() - interval '1 hour'",
         )
         .await
-}
-
-/// The salts of `today` and the day after, made if need be.
-pub async fn salts(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>, Error> {
-    let fresh = [rand::random::<[u8; 32]>().to_vec(), rand::random::<[u8; 32]>().to_vec()];
-    let make = "INSERT INTO analytics_salts (valid_on, salt, purge_at)
-        SELECT date 'epoch' + ($1 + n - 1)::int, salt, to_timestamp(($1 + n + 1) * 86400)
-        FROM unnest($2) WITH ORDINALITY s(salt, n) ON CONFLICT DO NOTHING";
-    client.execute_typed(make, &[(&today, Type::INT8), (&&fresh[..], Type::BYTEA_ARRAY)]).await?;
-    let rows = client
-        .query_typed("SELECT (valid_on - date 'epoch')::bigint, salt FROM analytics_salts", &[])
-        .await?;
-    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
-}
-
-pub async fn purge_salts(client: &Client) -> Result<(), Error> {
-    client.batch_execute("DELETE FROM analytics_salts WHERE purge_at <= now()").await
 }

@@ -1,32 +1,18 @@
 //! Reading and writing `domains`.
 
-use serde::Deserialize;
 use tokio_postgres::{
-    Error, GenericClient,
+    Client, Error,
     types::{Json, Type},
 };
-use tracing::warn;
 use uuid::Uuid;
 
-use super::migrations;
 use crate::{
-    database::postgres::query_json,
-    link::{Domain, DomainPolicy, DomainRecord, Schema, SigningKey, Target},
-    linkctrl::tables,
+    database::{DomainRow, postgres::query_json},
+    link::DomainRecord,
 };
 
-#[derive(Debug, Clone, Deserialize)]
-pub struct DomainRow {
-    pub id: Uuid,
-    pub ssl_status: String,
-    pub record: DomainRecord,
-}
-
 /// Every domain, the removed ones too, with the default one first.
-pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
-    if migrations::kind(client).await? == Schema::LinkCtrl {
-        return query_json(client, tables::DOMAINS, &[]).await;
-    }
+pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
     let sql = "SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
             'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
             'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
@@ -38,12 +24,12 @@ pub async fn all(client: &impl GenericClient) -> Result<Vec<DomainRow>, Error> {
 }
 
 /// Keeps other writers of domains waiting until the transaction ends.
-pub async fn lock(transaction: &impl GenericClient) -> Result<(), Error> {
+pub async fn lock(transaction: &Client) -> Result<(), Error> {
     transaction.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 2)").await
 }
 
 /// Adds the domain, or sets everything about it.
-pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(), Error> {
+pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
     let sql = "
         UPDATE domains SET id = coalesce(r.id, domains.id),
             verified_at = CASE WHEN verified THEN coalesce(verified_at, now()) END,
@@ -63,10 +49,7 @@ pub async fn put(client: &impl GenericClient, record: &DomainRecord) -> Result<(
 }
 
 /// Turns `pending` into `active`. It looks first, since even an update of no row is announced.
-pub async fn mark_asked(client: &impl GenericClient, host: &str) -> Result<(), Error> {
-    if migrations::kind(client).await? == Schema::LinkCtrl {
-        return tables::mark_asked(client, host).await;
-    }
+pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
     let host = [(&host as _, Type::TEXT)];
     if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
@@ -78,38 +61,9 @@ pub async fn mark_asked(client: &impl GenericClient, host: &str) -> Result<(), E
 }
 
 /// Whether the domain has any link, and whether it has one that takes signatures.
-pub async fn has_links(client: &impl GenericClient, id: Uuid) -> Result<(bool, bool), Error> {
+pub async fn has_links(client: &Client, id: Uuid) -> Result<(bool, bool), Error> {
     let sql = "SELECT EXISTS (SELECT FROM links WHERE domain_id = $1),
         EXISTS (SELECT FROM links WHERE domain_id = $1 AND require_signature)";
     let row = client.query_typed_one(sql, &[(&id, Type::UUID)]).await?;
     Ok((row.try_get(0)?, row.try_get(1)?))
-}
-
-impl DomainRow {
-    pub fn signing_key(&self) -> Option<SigningKey> {
-        Some(SigningKey { domain: self.id, secret: self.record.secret()? })
-    }
-}
-
-impl From<DomainRow> for Domain {
-    fn from(row: DomainRow) -> Self {
-        let (signing_key, DomainRow { id, record, .. }) = (row.signing_key(), row);
-        let target = |url: &Option<String>| {
-            let target =
-                Target::parse(url.as_deref().map(str::trim).filter(|url| !url.is_empty())?);
-            target.inspect_err(|why| warn!(domain = %record.domain, "not served: {why}")).ok()
-        };
-        Self {
-            id,
-            is_served: record.verified && !record.removed,
-            matching: record.matching,
-            policy: DomainPolicy {
-                root_target: target(&record.root_target),
-                not_found_target: target(&record.not_found_target),
-                bots: record.bots,
-                signing_key,
-            },
-            host: (!record.is_default()).then_some(record.domain),
-        }
-    }
 }

@@ -1,45 +1,48 @@
 //! The counters behind gates, which every replica shares. Each function wants a transaction around it.
 
-use tokio_postgres::{Client, Error, Row, types::Type};
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
+use super::{Native, attempts::Attempts};
 use crate::{
-    database::postgres::query_json,
-    link::{GateCheck, Schema},
+    database::{
+        redis,
+        schema::{AttemptCounter, GateStore},
+    },
+    link::GateCheck,
 };
 
-/// Each visitor's turn, or `None` where the link is spent. `visitors` must be sorted by link.
-pub async fn pass(
-    client: &Client,
-    schema: Schema,
-    visitors: &[(Uuid, GateCheck)],
-) -> Result<Vec<Option<u64>>, Error> {
-    let rows = match schema {
-        Schema::Hopd => pass_all(client, visitors).await?,
-        Schema::LinkCtrl => crate::linkctrl::gates::pass(client, visitors).await?,
-    };
-    rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs))).collect()
-}
+#[async_trait]
+impl GateStore for Native {
+    async fn pass(
+        &self,
+        client: &Client,
+        visitors: &[(Uuid, GateCheck)],
+    ) -> Result<Vec<Option<u64>>, Error> {
+        let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
+        let (turns, looks): (Vec<_>, Vec<_>) =
+            visitors.iter().map(|(_, it)| (it.advances_rotation, it.is_dry_run)).unzip();
+        let parameters = [
+            (&links as _, Type::UUID_ARRAY),
+            (&turns as _, Type::BOOL_ARRAY),
+            (&looks as _, Type::BOOL_ARRAY),
+        ];
+        let rows = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await?;
+        rows.iter()
+            .map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs)))
+            .collect()
+    }
 
-async fn pass_all(client: &Client, visitors: &[(Uuid, GateCheck)]) -> Result<Vec<Row>, Error> {
-    let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
-    let (turns, looks): (Vec<_>, Vec<_>) =
-        visitors.iter().map(|(_, it)| (it.advances_rotation, it.is_dry_run)).unzip();
-    let parameters = [
-        (&links as _, Type::UUID_ARRAY),
-        (&turns as _, Type::BOOL_ARRAY),
-        (&looks as _, Type::BOOL_ARRAY),
-    ];
-    client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await
-}
+    fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter> {
+        Rc::new(Attempts::new(attempts_per_minute))
+    }
 
-/// Those of `links` whose counters cannot be written now. A link's first click needs its row in `links`.
-pub async fn locked(client: &Client, links: &[Uuid]) -> Result<Vec<Uuid>, Error> {
-    let sql = "SELECT to_json(id) FROM links wanted WHERE id = ANY ($1) AND NOT CASE
-        WHEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id)
-        THEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
-        ELSE EXISTS (SELECT FROM links WHERE id = wanted.id FOR KEY SHARE SKIP LOCKED) END";
-    query_json(client, sql, &[(&links, Type::UUID_ARRAY)]).await
+    fn visitors_set(&self, database_id: Uuid, link: Uuid, day: &str) -> String {
+        format!("{}seen:{}:{day}", redis::prefix(database_id), link.simple())
+    }
 }
 
 /// Token buckets, and how many attempts a minute each allows.

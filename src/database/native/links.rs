@@ -2,76 +2,41 @@
 
 use serde_json::json;
 use tokio_postgres::{
-    Error, GenericClient,
+    Client, Error,
     types::{Json, Type},
 };
 use uuid::Uuid;
 
-use super::migrations;
-use crate::{
-    database::{LinkRow, postgres::query_json, rows::OWN_COLUMNS},
-    link::Schema,
-};
+use crate::database::{LinkPage, LinkRow, postgres::query_json, rows::OWN_COLUMNS};
 
 const SELECT: &str =
     "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'),
         'consumed', consumed, 'rotation', rotation)
     FROM links l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget ON link_id = l.id";
 
-pub async fn get(
-    client: &impl GenericClient,
-    domain: Uuid,
-    key: &str,
-) -> Result<Option<LinkRow>, Error> {
+pub async fn get(client: &Client, domain: Uuid, key: &str) -> Result<Option<LinkRow>, Error> {
     let parameters = [(&domain as _, Type::UUID), (&key as _, Type::TEXT)];
-    if migrations::kind(client).await? == Schema::LinkCtrl {
-        let rest = "l.domain_id = $1 AND alias = substr($2, 2)";
-        return Ok(crate::linkctrl::links::select(client, rest, &parameters).await?.pop());
-    }
+
     let sql = format!("{SELECT} WHERE domain_id = $1 AND lookup_key = $2");
     Ok(query_json(client, &sql, &parameters).await?.pop())
 }
 
 /// Until the transaction ends.
-pub async fn lock(transaction: &impl GenericClient, id: Uuid) -> Result<(), Error> {
+pub async fn lock(transaction: &Client, id: Uuid) -> Result<(), Error> {
     let sql = "SELECT FROM links WHERE id = $1 FOR NO KEY UPDATE";
     transaction.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
 }
 
-/// Which links to list, in the order of the index.
-#[derive(Debug, Clone, Default)]
-pub struct LinkPage {
-    pub domain: Option<Uuid>,
-    pub tag: Option<String>,
-    /// The domain and key of the last link of the page before.
-    pub after: (Uuid, String),
-    pub limit: i64,
-}
-
-pub async fn page(client: &impl GenericClient, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
-    const SELECTED: &str = "($3 IS NULL OR l.domain_id = $3) AND ($4 IS NULL OR $4 = ANY (tags))";
-    let LinkPage { domain, tag, after: (after_domain, after_key), limit } = page;
-    let parameters = [
-        (after_domain as _, Type::UUID),
-        (after_key as _, Type::TEXT),
-        (domain as _, Type::UUID),
-        (tag as _, Type::TEXT),
-        (limit as _, Type::INT8),
-    ];
-    if migrations::kind(client).await? == Schema::LinkCtrl {
-        let rest = format!(
-            "(l.domain_id, alias) > ($1, substr($2, 2)) AND {SELECTED} ORDER BY l.domain_id, alias LIMIT $5"
-        );
-        return crate::linkctrl::links::select(client, &rest, &parameters).await;
-    }
+pub async fn page(client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
     let sql = format!(
-        "{SELECT} WHERE (domain_id, lookup_key) > ($1, $2) AND {SELECTED} ORDER BY domain_id, lookup_key LIMIT $5"
+        "{SELECT} WHERE (domain_id, lookup_key) > ($1, $2) AND {} ORDER BY domain_id, lookup_key LIMIT $5",
+        LinkPage::FILTER
     );
-    query_json(client, &sql, &parameters).await
+    query_json(client, &sql, &page.parameters()).await
 }
 
 /// Adds the rows whose path is free, and returns the positions of the others in `rows`.
-pub async fn insert(client: &impl GenericClient, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
+pub async fn insert(client: &Client, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
     let sql = format!(
         "INSERT INTO links (id, created_at, {OWN_COLUMNS})
          SELECT id, coalesce(created_at, now()), {OWN_COLUMNS} FROM jsonb_populate_recordset(NULL::links, $1)
@@ -87,10 +52,7 @@ pub async fn insert(client: &impl GenericClient, rows: &[LinkRow]) -> Result<Vec
 }
 
 /// The links at the paths of these rows, locked until the transaction ends.
-pub async fn at_paths_of(
-    client: &impl GenericClient,
-    rows: &[&LinkRow],
-) -> Result<Vec<LinkRow>, Error> {
+pub async fn at_paths_of(client: &Client, rows: &[&LinkRow]) -> Result<Vec<LinkRow>, Error> {
     let (domains, keys): (Vec<_>, Vec<_>) = rows.iter().map(|row| row.path()).unzip();
     let sql = format!(
         "{SELECT} JOIN unnest($1, $2) wanted(domain, key) ON (domain_id, lookup_key) = (domain, key) FOR NO KEY UPDATE OF l"
@@ -99,7 +61,7 @@ pub async fn at_paths_of(
 }
 
 /// Those of `ids` that a link has.
-pub async fn ids_in_use(client: &impl GenericClient, ids: &[Uuid]) -> Result<Vec<Uuid>, Error> {
+pub async fn ids_in_use(client: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Error> {
     query_json(
         client,
         "SELECT to_json(id) FROM links WHERE id = ANY ($1)",
@@ -109,7 +71,7 @@ pub async fn ids_in_use(client: &impl GenericClient, ids: &[Uuid]) -> Result<Vec
 }
 
 /// Overwrites the links at the rows' paths, which keep their ids.
-pub async fn replace(client: &impl GenericClient, rows: &[LinkRow]) -> Result<(), Error> {
+pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
     let sql = format!(
         "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
              SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
@@ -120,7 +82,7 @@ pub async fn replace(client: &impl GenericClient, rows: &[LinkRow]) -> Result<()
 }
 
 /// Overwrites the link with the row's id, which may move it to another path.
-pub async fn update(client: &impl GenericClient, row: &LinkRow) -> Result<(), Error> {
+pub async fn update(client: &Client, row: &LinkRow) -> Result<(), Error> {
     let sql = format!(
         "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
              SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM jsonb_populate_record(NULL::links, $1))
@@ -130,11 +92,7 @@ pub async fn update(client: &impl GenericClient, row: &LinkRow) -> Result<(), Er
 }
 
 /// Writes the counts that the rows carry. With `only_raise`, an old export cannot reopen a link.
-pub async fn set_counts(
-    client: &impl GenericClient,
-    rows: &[LinkRow],
-    only_raise: bool,
-) -> Result<(), Error> {
+pub async fn set_counts(client: &Client, rows: &[LinkRow], only_raise: bool) -> Result<(), Error> {
     let counted: Vec<_> = rows.iter().filter(|row| row.consumed.or(row.rotation).is_some()).map(|row| {
         json!({ "domain_id": row.domain_id, "lookup_key": row.lookup_key, "spent": row.consumed, "turns": row.rotation })
     }).collect();
@@ -154,6 +112,6 @@ pub async fn set_counts(
         .map(drop)
 }
 
-pub async fn delete(client: &impl GenericClient, id: Uuid) -> Result<(), Error> {
+pub async fn delete(client: &Client, id: Uuid) -> Result<(), Error> {
     client.execute_typed("DELETE FROM links WHERE id = $1", &[(&id, Type::UUID)]).await.map(drop)
 }

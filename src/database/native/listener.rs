@@ -3,65 +3,29 @@
 //! The proof is our own `NOTIFY`, sent over a second connection: a pooler can answer pings and
 //! deliver nothing. Where it never arrives, the change log is polled instead.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::LazyLock, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tracing::{info, warn};
+use tracing::info;
 use uuid::Uuid;
 
-use super::{changes, migrations};
+use super::changes;
 use crate::{
-    database::{
-        Announcement, Change, Position,
-        backend::{Backend, RETRY},
-        postgres::{Connection, Database},
-    },
+    database::{Announcement, Position, backend::Backend, postgres::Connection},
     link::Moment,
-    linkctrl::edits,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 /// How long it polls before `LISTEN` is tried again.
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 
-pub async fn run(backend: &Backend) -> anyhow::Error {
-    let probe_channel = format!("hopd_probe_{}", Uuid::new_v4().simple());
-    let mut listener = Listener {
-        backend,
-        probe_channel,
-        is_first_attempt: true,
-        has_worked: false,
-        complained: false,
-    };
-    loop {
-        let Err(error) = listener.attempt().await;
-        // Once it has served, a missing schema is more likely a restore under way than a mistake.
-        let is_wrong_schema = error
-            .downcast_ref()
-            .is_some_and(|it| matches!(it, migrations::Mismatch::Newer(_)) || !listener.has_worked);
-        if is_wrong_schema
-            || (listener.is_first_attempt
-                && !listener.has_worked
-                && Database::is_misconfigured(&error))
-        {
-            return error;
-        }
-        listener.is_first_attempt = false;
-        backend.has_started.send_replace(true);
-        if !listener.lose(&error) {
-            sleep(RETRY).await;
-        }
-    }
-}
+/// There is one for the life of the process, since a pooler's connections go on listening to every channel that they are given.
+static PROBE_CHANNEL: LazyLock<String> =
+    LazyLock::new(|| format!("hopd_probe_{}", Uuid::new_v4().simple()));
 
-struct Listener<'a> {
-    backend: &'a Backend,
-    /// One for good, since a pooler's connections keep each that they are given.
-    probe_channel: String,
-    is_first_attempt: bool,
-    has_worked: bool,
-    complained: bool,
+pub(super) struct Listener<'a> {
+    pub backend: &'a Backend,
 }
 
 #[derive(PartialEq)]
@@ -72,50 +36,30 @@ enum Heard {
 
 struct Subscription {
     connection: Connection,
-    probe_channel: String,
     /// The newest position that it has announced or vouched for.
     newest: Position,
 }
 
 impl Listener<'_> {
-    async fn attempt(&mut self) -> anyhow::Result<Infallible> {
-        let backend = self.backend;
-        let control = backend.database.connect().await?;
-        let install = control
-            .within(backend.timeouts.probe_answer, migrations::check(&control.client))
-            .await?;
-        if backend.install.send_replace(Some(install)).is_some_and(|known| known != install) {
-            backend.stop_hearing();
-            warn!("this is another database than before; dropping all that is cached");
-            backend.apply(&Change::All);
-            backend.apply(&Change::Domains);
-        }
-        if install.is_linkctrl() {
-            if !self.has_worked {
-                edits::report(backend, &control).await?;
-            }
-            self.has_worked = true;
-            self.complained = false;
-            return edits::watch_database(backend, &control).await;
-        }
-        let mut is_polling = false;
+    pub async fn run(&self, control: &Connection, database_id: Uuid) -> anyhow::Result<Infallible> {
+        let (backend, mut is_polling) = (self.backend, false);
         loop {
             let subscribed = tokio::select! {
-                subscribed = self.subscribe(&control, install.id) => subscribed,
-                error = self.keep_polling(&control), if is_polling => return Err(error),
+                subscribed = self.subscribe(control, database_id) => subscribed,
+                error = self.keep_polling(control), if is_polling => return Err(error),
             };
             is_polling = true;
             match subscribed {
                 Ok((subscription, probed_at)) => {
-                    return self.hear(&control, subscription, probed_at).await;
+                    return self.hear(control, subscription, probed_at).await;
                 }
-                Err(error) => _ = self.lose(&error),
+                Err(error) => _ = backend.monitor.report_failure(backend, &error),
             }
             // Where triggers do not fire, the log is silent too. Links then age out, but domains would not.
             backend.chores.reload_domains();
-            self.poll(&control).await?;
-            self.has_worked = true;
-            if let Ok(error) = timeout(BETWEEN_ATTEMPTS, self.keep_polling(&control)).await {
+            self.poll(control).await?;
+            backend.monitor.set_usable();
+            if let Ok(error) = timeout(BETWEEN_ATTEMPTS, self.keep_polling(control)).await {
                 return Err(error);
             }
         }
@@ -126,12 +70,11 @@ impl Listener<'_> {
         control: &Connection,
         install: Uuid,
     ) -> anyhow::Result<(Subscription, Moment)> {
-        let connection = self.backend.database.connect().await?;
-        let probe_channel = self.probe_channel.clone();
-        let listening = changes::listen(&connection.client, install, &probe_channel);
+        let connection = self.backend.database.servers.connect().await?;
+
+        let listening = changes::listen(&connection.client, install, &PROBE_CHANNEL);
         connection.within(self.backend.timeouts.probe_answer, listening).await?;
-        let mut subscription =
-            Subscription { connection, probe_channel, newest: Position::default() };
+        let mut subscription = Subscription { connection, newest: Position::default() };
         let probed_at = Moment::now();
         let position = self.probe(control, &mut subscription).await?;
         subscription.newest = subscription.newest.max(position);
@@ -139,16 +82,16 @@ impl Listener<'_> {
     }
 
     async fn hear(
-        &mut self,
+        &self,
         control: &Connection,
         mut subscription: Subscription,
         probed_at: Moment,
     ) -> anyhow::Result<Infallible> {
         let backend = self.backend;
-        self.has_worked = true;
+
         backend.begin_hearing(probed_at);
         backend.advance_to(subscription.newest);
-        if std::mem::take(&mut self.complained) {
+        if backend.monitor.set_recovered() {
             info!("edits are heard again");
         }
         let mut next_probe = Instant::now()
@@ -178,10 +121,10 @@ impl Listener<'_> {
         subscription: &mut Subscription,
     ) -> anyhow::Result<Position> {
         let limit = self.backend.timeouts.probe_answer;
-        let channel = subscription.probe_channel.clone();
+
         let sent = async {
             control.ask(limit, changes::check_triggers(&control.client)).await?;
-            control.ask(limit, changes::probe(&control.client, &channel)).await
+            control.ask(limit, changes::probe(&control.client, &PROBE_CHANNEL)).await
         };
         let returned = async {
             let until_probe = async {
@@ -197,7 +140,7 @@ impl Listener<'_> {
 
     async fn receive(&self, subscription: &mut Subscription) -> anyhow::Result<Heard> {
         let notification = subscription.connection.notification().await?;
-        if notification.channel() == subscription.probe_channel {
+        if notification.channel() == *PROBE_CHANNEL {
             return Ok(Heard::Probe);
         }
         let Announcement { position, change } = serde_json::from_str(notification.payload())?;
@@ -228,27 +171,5 @@ impl Listener<'_> {
             backend.advance_to(position);
         }
         Ok(())
-    }
-
-    /// True if edits were being heard until now.
-    fn lose(&mut self, error: &anyhow::Error) -> bool {
-        let backend = self.backend;
-        let is_news = !std::mem::replace(&mut self.complained, true);
-        // Attached, it is Redis that tells of edits, and only the lookups need to know.
-        if backend.is_attached() {
-            if is_news {
-                warn!("LinkCtrl's database cannot be read: {error:#}");
-                backend.reconnect.send_replace(());
-            }
-            return false;
-        }
-        if is_news {
-            warn!("edits cannot be heard: {error:#}");
-        }
-        let was_hearing = backend.stop_hearing();
-        if was_hearing {
-            backend.reconnect.send_replace(());
-        }
-        was_hearing
     }
 }

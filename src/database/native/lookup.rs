@@ -7,21 +7,16 @@ use tokio_postgres::{
 
 use crate::{
     database::{LinkRow, Position},
-    link::{Schema, StoredKey},
+    link::StoredKey,
 };
 
 const SQL: &str = "SELECT read_in, n, link FROM hopd_look_up($1, $2)";
 
-/// Each key's payload, and the position of the state that they were all read in, which
-/// LinkCtrl's schema does not have.
-pub async fn payloads(
+/// Each key's payload, and the position in the change log at which they were all read.
+pub(super) async fn payloads(
     client: &Client,
-    schema: Schema,
     keys: &[&StoredKey],
-) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
-    if schema == Schema::LinkCtrl {
-        return Ok((None, crate::linkctrl::links::payloads(client, keys).await?));
-    }
+) -> Result<(Position, Vec<Vec<u8>>), Error> {
     let (domains, paths): (Vec<_>, Vec<_>) =
         keys.iter().map(|key| key.parts().unwrap_or_default()).unzip();
     let rows = client
@@ -37,5 +32,5 @@ pub async fn payloads(
             payloads[at] = link.payload(paths[at], None);
         }
     }
-    Ok((Some(position), payloads))
+    Ok((position, payloads))
 }

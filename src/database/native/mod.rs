@@ -1,11 +1,91 @@
+//! hopd's own tables, as the files in `migrations/` create them.
+
 mod attempts;
 pub mod changes;
 pub mod clicks;
 pub mod domains;
+mod edits;
 pub mod gates;
 pub mod links;
-pub mod listener;
-pub mod lookup;
+mod listener;
+mod lookup;
 pub mod migrations;
 
-pub use attempts::Attempts;
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+use tokio_postgres::{Client, Error};
+use uuid::Uuid;
+
+use super::{DomainRow, LinkPage, LinkRow, Position, Schema, schema::LinkStore};
+use crate::{
+    link::{StoredKey, fields::Field},
+    table::{HOPD_POLICY, ServingPolicy},
+};
+
+pub struct Native;
+
+#[async_trait]
+impl Schema for Native {
+    fn serving_policy(&self) -> &ServingPolicy {
+        &HOPD_POLICY
+    }
+
+    fn read_only_reason(&self) -> Option<&'static str> {
+        None
+    }
+
+    async fn check(&self, client: &Client) -> anyhow::Result<Uuid> {
+        migrations::check(client).await?;
+        Ok(client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)?)
+    }
+}
+
+#[async_trait]
+impl LinkStore for Native {
+    async fn look_up(
+        &self,
+        client: &Client,
+        keys: &[&StoredKey],
+    ) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
+        lookup::payloads(client, keys).await.map(|(position, payloads)| (Some(position), payloads))
+    }
+
+    async fn link(
+        &self,
+        client: &Client,
+        domain: Uuid,
+        key: &str,
+    ) -> Result<Option<LinkRow>, Error> {
+        links::get(client, domain, key).await
+    }
+
+    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
+        links::page(client, page).await
+    }
+
+    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
+        domains::all(client).await
+    }
+
+    fn takes_any_host_for_default(&self) -> bool {
+        false
+    }
+
+    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
+        domains::mark_asked(client, host).await
+    }
+
+    async fn export_domains(
+        &self,
+        client: &Client,
+    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
+        Ok((domains::all(client).await?, Vec::new()))
+    }
+
+    fn export_link(&self, link: &LinkRow) -> Map<String, Value> {
+        let mut fields = link.to_object();
+        // Clicks outlive their link. If it is imported again with its id, it has them back.
+        fields.insert(Field::LinkId.name().into(), link.id.to_string().into());
+        fields
+    }
+}

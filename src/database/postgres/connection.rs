@@ -23,13 +23,13 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// When full, the connection stops reading and Postgres holds the rest.
 const NOTIFICATIONS: usize = 1024;
 /// How to reach the database.
-pub struct Database {
+pub struct Servers {
     hosts: Vec<Server>,
     last_reached: AtomicUsize,
     address: String,
 }
 
-impl Database {
+impl Servers {
     pub fn parse(url: &str) -> anyhow::Result<Self> {
         let settings = parameters::read(url)?;
         let (hosts, dbname) = (parameters::hosts(settings.clone())?, parameters::dbname(&settings));

@@ -10,18 +10,18 @@ mod tls;
 
 use serde::de::DeserializeOwned;
 use tokio_postgres::{
-    Error, GenericClient,
+    Client, Error,
     types::{Json, ToSql, Type},
 };
 
-pub use connection::{Connection, Database};
+pub use connection::{Connection, Servers};
 pub use timeouts::{Timeouts, met_lock};
 
 pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 /// Runs a query whose first column is JSON.
 pub async fn query_json<T: DeserializeOwned>(
-    client: &impl GenericClient,
+    client: &Client,
     sql: &str,
     parameters: Parameters<'_>,
 ) -> Result<Vec<T>, Error> {

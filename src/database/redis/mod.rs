@@ -72,14 +72,6 @@ impl std::fmt::Display for RedisState {
 /// A payload, and when Postgres gave it.
 pub type RedisEntry = (Vec<u8>, Moment);
 
-/// A visitor on a link. Each link has a set of them for each day.
-#[derive(Debug, Clone, Copy)]
-pub struct Seen {
-    pub link: Uuid,
-    pub at: Moment,
-    pub visitor: [u8; 16],
-}
-
 const STATE: &str = "state";
 const CHANNEL: &str = "changes";
 
@@ -93,7 +85,6 @@ pub struct RedisConnection {
     /// Drives a connection that we opened ourselves, and closes it with the last clone, even if it is silent.
     _driver: Option<Arc<AbortOnDropHandle<()>>>,
     pub prefix: String,
-    is_linkctrl: bool,
 }
 
 impl RedisConnection {
@@ -163,26 +154,20 @@ impl RedisConnection {
         Ok(call.invoke_async(&mut self.connection).await?)
     }
 
-    pub async fn has_seen(&mut self, seen: Seen) -> RedisResult<bool> {
-        let (set, member) = self.membership(seen);
+    pub async fn is_member(&mut self, set: &str, member: &str) -> RedisResult<bool> {
         redis::cmd("SISMEMBER").arg(set).arg(member).query_async(&mut self.connection).await
     }
 
-    /// The set lasts until an hour after its day.
-    pub async fn remember(&mut self, seen: Seen) -> RedisResult<()> {
-        let (set, member) = self.membership(seen);
+    /// Adds to a set, and makes the set expire at a Unix time.
+    pub async fn add_member(
+        &mut self,
+        set: &str,
+        member: &str,
+        expires_at: i64,
+    ) -> RedisResult<()> {
         let mut commands = redis::pipe();
-        commands.atomic().sadd(&set, member).expire_at(&set, (seen.at.day() + 1) * 86_400 + 3600);
+        commands.atomic().sadd(set, member).expire_at(set, expires_at);
         commands.exec_async(&mut self.connection).await
-    }
-
-    fn membership(&self, Seen { link, at, visitor }: Seen) -> (String, String) {
-        let day = at.timestamp().strftime("%Y%m%d");
-        let set = match self.is_linkctrl {
-            true => format!("lc:rv:{link}:{day}"),
-            false => format!("{}seen:{}:{day}", self.prefix, link.simple()),
-        };
-        (set, format!("{:016x}", u128::from_be_bytes(visitor) >> 64))
     }
 
     fn name(&self, key: &StoredKey) -> String {

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::{CHANNEL, RedisConnection, prefix};
-use crate::{link::Install, protocol::tls};
+use crate::protocol::tls;
 
 #[derive(Clone)]
 pub struct RedisServer {
@@ -34,7 +34,7 @@ impl RedisServer {
     }
 
     /// Callers set their own deadlines.
-    pub async fn connect(&self, install: Install) -> RedisResult<RedisConnection> {
+    pub async fn connect(&self, install: Uuid) -> RedisResult<RedisConnection> {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let (connection, _driver) = match self.tls_stream().await? {
@@ -48,12 +48,7 @@ impl RedisServer {
                 (connection, Some(Arc::new(AbortOnDropHandle::new(tokio::spawn(driver)))))
             }
         };
-        Ok(RedisConnection {
-            connection,
-            _driver,
-            prefix: prefix(install.id),
-            is_linkctrl: install.is_linkctrl(),
-        })
+        Ok(RedisConnection { connection, _driver, prefix: prefix(install) })
     }
 
     pub async fn subscribe(&self, install: Uuid) -> RedisResult<PubSub> {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use percent_encoding::percent_encode_byte;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use crate::link::{
@@ -71,9 +72,9 @@ pub struct LinkRow {
     pub lookup_key: String,
     #[serde(skip_serializing)]
     pub(super) covers_subtree: bool,
-    /// In LinkCtrl, the id that clicks name each target by.
+    /// In a database whose clicks name their target by an id, that id for each target.
     #[serde(skip)]
-    pub destinations: Vec<(Choice, Uuid)>,
+    pub target_ids: Vec<(Choice, Uuid)>,
 }
 
 impl LinkRow {
@@ -112,7 +113,7 @@ impl LinkRow {
             consumed: controls.consumed,
             rotation: controls.rotation,
             covers_subtree: false,
-            destinations: Vec::new(),
+            target_ids: Vec::new(),
         }
     }
 
@@ -209,5 +210,31 @@ impl LinkRow {
             .iter()
             .position(|word| *word == self.bot_blocking)
             .map_or(LinkBots::Inherit, |at| LinkBots::ALL[at])
+    }
+}
+
+/// Which links to list, in the order of the index.
+#[derive(Debug, Clone, Default)]
+pub struct LinkPage {
+    pub domain: Option<Uuid>,
+    pub tag: Option<String>,
+    /// The domain and key of the last link of the page before.
+    pub after: (Uuid, String),
+    pub limit: i64,
+}
+
+impl LinkPage {
+    /// The condition on a link `l` and its `tags`, in terms of [`parameters`](Self::parameters).
+    pub const FILTER: &str = "($3 IS NULL OR l.domain_id = $3) AND ($4 IS NULL OR $4 = ANY (tags))";
+
+    /// `$1` and `$2` are where the page starts, and `$5` is its limit.
+    pub fn parameters(&self) -> [(&(dyn ToSql + Sync), Type); 5] {
+        [
+            (&self.after.0, Type::UUID),
+            (&self.after.1, Type::TEXT),
+            (&self.domain, Type::UUID),
+            (&self.tag, Type::TEXT),
+            (&self.limit, Type::INT8),
+        ]
     }
 }

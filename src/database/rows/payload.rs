@@ -4,19 +4,16 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::LinkRow;
-use crate::{
-    link::{
-        Gates, Invalid, Moment, Snapshot, State, Status, StoredLink, Target,
-        routing::{self, MAX_RULES, Program, Rule, Split},
-    },
-    linkctrl::paths::Provenance,
+use crate::link::{
+    Gates, Invalid, Moment, Snapshot, State, Status, StoredLink, Target,
+    routing::{self, MAX_RULES, Program, Rule, Split},
 };
 
 impl LinkRow {
     /// A link that cannot be served answers as a disabled one does, and hides no less.
-    pub fn payload(&self, key: &str, provenance: Option<Provenance>) -> Vec<u8> {
+    pub fn payload(&self, key: &str, extension: Option<&[u8]>) -> Vec<u8> {
         let pack = |snapshot: Snapshot<'_>| {
-            StoredLink { id: self.id, covers_subtree: self.covers_subtree, provenance, snapshot }
+            StoredLink { id: self.id, covers_subtree: self.covers_subtree, extension, snapshot }
                 .pack()
         };
         self.with_snapshot(key, pack).unwrap_or_else(|why| {

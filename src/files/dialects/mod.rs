@@ -66,6 +66,7 @@ impl Format {
             .map(|it| it.get_name().to_owned())
             .unwrap_or_default()
     }
+
     /// The format that a file's name announces.
     pub fn of(path: &Path) -> Option<Self> {
         match path.file_name()?.to_str()? {
@@ -209,6 +210,7 @@ impl<'a> Sink<'a> {
             has_domain: false,
         }
     }
+
     fn entry(&mut self, line: usize, entry: Entry) -> ControlFlow<()> {
         self.count(line)?;
         self.accept(line, entry);

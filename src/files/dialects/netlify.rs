@@ -96,6 +96,7 @@ impl<'a> Rule<'a> {
             ))
         })
     }
+
     fn parse(from: &'a str, words: &'a [&'a str]) -> Result<Self, Invalid> {
         let is_place =
             |word: &&str| word.starts_with('/') || Scheme::strip(word.as_bytes()).is_some();

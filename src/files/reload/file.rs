@@ -29,6 +29,7 @@ impl Loaded {
     pub(super) fn is_empty(&self) -> bool {
         matches!(self, Self::Links(links) if links.entries() == 0)
     }
+
     /// Link files come first among the watched files, so `index` is also a place among them.
     pub fn install(self, index: usize, table: &mut HostTable) {
         match self {

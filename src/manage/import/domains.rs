@@ -1,10 +1,8 @@
 //! The domains of an import.
 
-use tokio_postgres::Transaction;
-
 use super::{Mode, Report};
 use crate::{
-    database::native::{self, domains::DomainRow},
+    database::{DomainRow, Transaction, native},
     link::{DomainRecord, Host, WrittenDomain},
     manage::{
         Error,

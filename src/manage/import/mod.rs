@@ -5,11 +5,9 @@ mod replace;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tokio_postgres::{Client, Transaction};
-
 use super::{Error, domains::DomainIndex, ensure_writable};
 use crate::{
-    database::{LinkRow, native::links, postgres::Timeouts},
+    database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
     files::{
         Entry, Problem, Severity,
         dialects::{self, NO_LINKS, Options},
@@ -97,14 +95,14 @@ struct Written {
 
 /// A dry run does all the same work, and rolls it back. `progress` hears of each batch of links.
 pub async fn import(
-    client: &mut Client,
+    store: &mut Store,
     contents: Contents,
     mode: Mode,
     progress: impl Fn(usize),
 ) -> Result<Report, Error> {
-    ensure_writable(client).await?;
+    ensure_writable(store)?;
     let mut report = Report { problems: contents.problems, ..Report::default() };
-    let transaction = Timeouts::COMMAND.begin(client).await?;
+    let transaction = store.begin(Timeouts::COMMAND).await?;
     domains::import(&transaction, contents.domains, mode, &mut report).await?;
     let directory = DomainIndex::read(&transaction).await?;
     let (written, mut rows) = place(contents.links, &directory, &mut report);

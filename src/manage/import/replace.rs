@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use tokio_postgres::Transaction;
-
 use super::{Mode, Report, Written, keep_apart, lacks_password};
 use crate::{
-    database::{LinkRow, native::links},
+    database::{LinkRow, Transaction, native::links},
     files::Problem,
     link::{
         Invalid, Status,

@@ -41,18 +41,19 @@ fn gates_pass_during_an_open_edit_and_under_any_default_isolation() {
 }
 
 #[test]
-fn the_schema_of_0_1_0_is_served_and_migrates_whole() {
+fn schema_version_3_is_refused_until_it_is_migrated_whole() {
     let postgres = Postgres::empty();
     postgres.sql("CREATE TABLE hopd_migrations (version int PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())");
     for name in ["0001_links", "0002_gates", "0003_clicks"] {
         postgres.sql(&fs::read_to_string(format!("migrations/{name}.sql")).unwrap());
     }
     postgres.sql("INSERT INTO hopd_migrations VALUES (1), (2), (3)");
-    postgres.hopd(&["link", "add", "twice", "/1", "--max-clicks", "2"]).ok();
+    postgres.sql("INSERT INTO links (alias, primary_url, max_clicks) VALUES ('twice', '/1', 2)");
+    postgres.sql("INSERT INTO link_click_budget (link_id, consumed) SELECT id, 1 FROM links");
+    postgres.hopd(&["link", "get", "twice"]).fails_saying("version 3 and this hopd needs");
+    assert!(postgres.hopd(&["migrate"]).ok().contains("from version 3"));
     let replica = postgres.replica().start();
     comes_to_hear(&replica);
-    assert_eq!(browse(&replica, "/twice"), "302 /1");
-    assert!(postgres.hopd(&["migrate"]).ok().contains("from version 3"));
     assert_eq!([(); 2].map(|()| browse(&replica, "/twice")), ["302 /1", "410"]);
 }
 

@@ -1,0 +1,103 @@
+//! Edits in hopd's own tables. Triggers write each to the change log, and announce it by `NOTIFY`.
+
+use std::convert::Infallible;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use tokio::time::timeout;
+use tokio_postgres::{Client, Error};
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{Native, changes, gates, listener::Listener};
+use crate::database::{
+    Announcement, Install,
+    backend::{Backend, RedisTier},
+    postgres::Connection,
+    redis::RedisConnection,
+    schema::EditFeed,
+};
+
+#[async_trait(?Send)]
+impl EditFeed for Native {
+    fn has_change_log(&self) -> bool {
+        true
+    }
+
+    async fn watch_postgres(
+        &self,
+        backend: &Backend,
+        control: &Connection,
+        database_id: Uuid,
+    ) -> anyhow::Result<Infallible> {
+        Listener { backend }.run(control, database_id).await
+    }
+
+    fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool {
+        if is_news {
+            warn!("edits cannot be heard: {error:#}");
+        }
+        let was_hearing = backend.stop_hearing();
+        if was_hearing {
+            backend.reconnect.send_replace(());
+        }
+        was_hearing
+    }
+
+    /// Other replicas publish the edits that they hear. That matters only while our own `LISTEN` has
+    /// gone silent and the probe has not yet noticed, so the cache is never trusted because of it.
+    async fn watch_redis(
+        &self,
+        backend: &Backend,
+        redis: &RedisTier,
+        install: Install,
+    ) -> anyhow::Result<Infallible> {
+        let (silence, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
+        let (mut commands, mut messages) =
+            timeout(silence, redis.server.subscribe(install.id)).await??.split();
+        backend.metrics.backend.redis_subscribed.set(1);
+        while *backend.install.borrow() == Some(install) {
+            let Ok(message) = timeout(silence, messages.next()).await else {
+                timeout(answer, commands.ping::<redis::Value>()).await??;
+                continue;
+            };
+            let announcement =
+                serde_json::from_slice(message.context("closed")?.get_payload_bytes());
+            if let Ok(Announcement { position, change }) = announcement
+                && position > backend.position.get()
+            {
+                backend.apply(&change);
+            }
+        }
+        anyhow::bail!("the database was replaced")
+    }
+
+    /// Replays the change log from the position that Redis is at. Every replica tries, and the first one does it.
+    async fn update_redis(
+        &self,
+        backend: &Backend,
+        redis: &RedisTier,
+        tier: &mut RedisConnection,
+    ) -> anyhow::Result<()> {
+        let limit = backend.timeouts.invalidation;
+        let state = timeout(limit, tier.state()).await.context("no answer")??;
+        let at = state.map(|state| state.position);
+        if at == Some(backend.position.get()) || backend.coordinator.borrow().is_outage() {
+            return Ok(());
+        }
+        let read = backend
+            .chores
+            .with(backend, async |client| changes::since(client, at.unwrap_or_default()).await);
+        let Ok(log) = read.await else { return Ok(()) };
+        if !timeout(limit, tier.advance(state, &log)).await.context("no answer")?? {
+            redis.catch_up();
+        }
+        Ok(())
+    }
+
+    async fn prune(&self, client: &Client) -> Result<(), Error> {
+        changes::prune(client).await?;
+        gates::prune(client).await
+    }
+}

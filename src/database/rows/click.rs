@@ -1,0 +1,54 @@
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::link::Agent;
+
+/// A row of `click_events`. The spool holds these fields in this order: change its version with them.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Click<'a> {
+    pub link_id: Uuid,
+    pub source: &'a str,
+    pub at: i64,
+    pub latency_us: i32,
+    pub status: i16,
+    pub visitor_hash: [u8; 16],
+    pub country: Option<&'a str>,
+    pub device: &'a str,
+    pub browser: &'a str,
+    pub os: &'a str,
+    pub language: &'a str,
+    pub referrer_host: &'a str,
+    pub served_by: Option<&'a str>,
+}
+
+impl Click<'_> {
+    pub fn is_bot(&self) -> bool {
+        self.device == Agent::BOT
+    }
+}
+
+/// An entry of a file has no id, so its source stands for one.
+pub fn file_entry_id(source: &str) -> Uuid {
+    Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
+}
+
+/// A click as the spool holds it for a database that [attributes clicks](crate::table::ServingPolicy::attributes_clicks).
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct AttributedClick<'a> {
+    #[serde(borrow)]
+    pub click: Click<'a>,
+    pub tenant: Uuid,
+    pub target_id: Option<Uuid>,
+}
+
+/// The rows in some sections of the spool. Each section is read up to its first row that is damaged.
+pub fn decode_rows<'a, Row: Deserialize<'a>>(sections: &[&'a [u8]]) -> Vec<Row> {
+    let rows_of = |mut section| {
+        std::iter::from_fn(move || {
+            let row;
+            (row, section) = postcard::take_from_bytes(section).ok()?;
+            Some(row)
+        })
+    };
+    sections.iter().copied().flat_map(rows_of).collect()
+}

@@ -1,0 +1,16 @@
+//! The daily salts that visitors are hashed with. Every schema has the same table for them.
+
+use tokio_postgres::{Client, Error, types::Type};
+
+/// The salts of `today` and the day after, made if need be.
+pub async fn current(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>, Error> {
+    let fresh = [rand::random::<[u8; 32]>().to_vec(), rand::random::<[u8; 32]>().to_vec()];
+    let make = "INSERT INTO analytics_salts (valid_on, salt, purge_at)
+        SELECT date 'epoch' + ($1 + n - 1)::int, salt, to_timestamp(($1 + n + 1) * 86400)
+        FROM unnest($2) WITH ORDINALITY s(salt, n) ON CONFLICT DO NOTHING";
+    client.execute_typed(make, &[(&today, Type::INT8), (&&fresh[..], Type::BYTEA_ARRAY)]).await?;
+    let rows = client
+        .query_typed("SELECT (valid_on - date 'epoch')::bigint, salt FROM analytics_salts", &[])
+        .await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+}

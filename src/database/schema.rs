@@ -1,0 +1,262 @@
+//! The one interface to a database's tables. [`Native`](super::native::Native) implements it for hopd's own.
+//!
+//! It has four parts: links, edits, gates and clicks. Writing links and domains is not among them,
+//! since hopd never does that in another program's database.
+
+use std::{convert::Infallible, net::IpAddr, rc::Rc};
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+use tokio_postgres::{Client, Error};
+use uuid::Uuid;
+
+use super::{
+    Change, DomainRow, LinkPage, LinkRow, Position,
+    backend::{Backend, RedisTier},
+    postgres::Connection,
+    redis::RedisConnection,
+};
+use crate::{
+    link::{GateCheck, Moment, StoredKey, routing::Choice},
+    table::ServingPolicy,
+};
+
+#[async_trait]
+pub trait Schema: LinkStore + EditFeed + GateStore + ClickStore + Send + Sync {
+    fn serving_policy(&self) -> &ServingPolicy;
+
+    /// Why hopd must not change links or domains here, if it must not.
+    fn read_only_reason(&self) -> Option<&'static str>;
+
+    /// Checks that this version of hopd can use the database, and returns the database's id. If it
+    /// cannot, the error is a [`SchemaMismatch`].
+    async fn check(&self, client: &Client) -> anyhow::Result<Uuid>;
+}
+
+/// The schema of another program, which hopd serves if it finds it.
+#[async_trait]
+pub trait ForeignSchema: Schema {
+    async fn is_present(&self, client: &Client) -> Result<bool, Error>;
+}
+
+#[async_trait]
+pub trait LinkStore {
+    /// The query for a miss. It returns each key's payload and, if the database has a change log,
+    /// the position in it at which they were all read.
+    async fn look_up(
+        &self,
+        client: &Client,
+        keys: &[&StoredKey],
+    ) -> Result<(Option<Position>, Vec<Vec<u8>>), Error>;
+
+    async fn link(
+        &self,
+        client: &Client,
+        domain: Uuid,
+        key: &str,
+    ) -> Result<Option<LinkRow>, Error>;
+
+    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error>;
+
+    /// Every domain, including removed ones, with the default domain first.
+    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error>;
+
+    /// Whether a source whose host is not a domain names a link of the default domain.
+    fn takes_any_host_for_default(&self) -> bool;
+
+    /// Notes that a proxy has asked whether it may get a certificate for this domain.
+    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error>;
+
+    /// The domains with their signing secrets, and warnings about what the export cannot carry.
+    async fn export_domains(&self, client: &Client)
+    -> Result<(Vec<DomainRow>, Vec<String>), Error>;
+
+    /// The link's fields, as an export has them.
+    fn export_link(&self, link: &LinkRow) -> Map<String, Value>;
+}
+
+/// How edits are heard, and how Redis is kept current. All of this runs on the backend's thread.
+#[async_trait(?Send)]
+pub trait EditFeed {
+    /// Whether the database logs its changes. If not, only Redis can tell one state of it from another.
+    fn has_change_log(&self) -> bool;
+
+    /// Runs for as long as `control` works, and passes on to `backend` whatever it learns from Postgres.
+    async fn watch_postgres(
+        &self,
+        backend: &Backend,
+        control: &Connection,
+        database_id: Uuid,
+    ) -> anyhow::Result<Infallible>;
+
+    /// Called when Postgres cannot be watched. `is_news` is false if the last attempt failed too.
+    /// Returns true if the next attempt should be made at once.
+    fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool;
+
+    /// Runs for as long as a Redis subscription works, and passes on the edits that it hears.
+    async fn watch_redis(
+        &self,
+        backend: &Backend,
+        redis: &RedisTier,
+        install: Install,
+    ) -> anyhow::Result<Infallible>;
+
+    /// Removes the links that have been edited from Redis. It fails only if Redis does.
+    async fn update_redis(
+        &self,
+        backend: &Backend,
+        redis: &RedisTier,
+        connection: &mut RedisConnection,
+    ) -> anyhow::Result<()>;
+
+    /// Tells every replica of a purge, in a database that has no change log to write it to.
+    async fn announce_unlogged(&self, _backend: &Backend, _change: Change) -> anyhow::Result<()> {
+        anyhow::bail!("this database takes purges through its change log")
+    }
+
+    /// Deletes rows that are no longer needed. It is called once a minute.
+    async fn prune(&self, client: &Client) -> Result<(), Error>;
+}
+
+#[async_trait]
+pub trait GateStore {
+    /// Spends clicks and advances rotations, inside the caller's transaction. `visitors` are sorted by link.
+    /// For each it returns the position in the rotation, or `None` if the link has no clicks left.
+    async fn pass(
+        &self,
+        client: &Client,
+        visitors: &[(Uuid, GateCheck)],
+    ) -> Result<Vec<Option<u64>>, Error>;
+
+    /// For a database in which signing keys belong to tenants.
+    async fn signing_secret(
+        &self,
+        _client: &Client,
+        _tenant: Uuid,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        Ok(None)
+    }
+
+    fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter>;
+
+    /// The name of the Redis set that holds a link's visitors on one day, which is given as `YYYYMMDD`.
+    fn visitors_set(&self, database_id: Uuid, link: Uuid, day: &str) -> String;
+}
+
+/// Limits password attempts, across all replicas.
+#[async_trait(?Send)]
+pub trait AttemptCounter {
+    /// Counts an attempt. If it is allowed, this returns the link's hash, or `None` if the password has just been removed.
+    async fn take(
+        &self,
+        backend: &Backend,
+        attempt: &PasswordAttempt,
+    ) -> Result<Option<String>, AttemptError>;
+
+    /// Gives back an attempt that was not a wrong password.
+    async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt);
+}
+
+pub struct PasswordAttempt {
+    pub link: Uuid,
+    pub key: StoredKey,
+    /// `None` if the visitor's own address is not known, so that only the link's limit applies.
+    pub client: Option<IpAddr>,
+}
+
+pub enum AttemptError {
+    TooMany { wait_seconds: u32 },
+    Unavailable,
+}
+
+#[async_trait]
+pub trait ClickStore {
+    /// Stores a batch, unless it has been stored before, and returns how many rows that added.
+    async fn store_clicks(&self, client: &mut Client, batch: ClickBatch<'_>) -> Result<u64, Error>;
+
+    /// The hourly clean-up, which also deletes the clicks from before `before`.
+    async fn tidy_clicks(
+        &self,
+        connection: &Connection,
+        before: Option<Moment>,
+    ) -> anyhow::Result<()>;
+
+    async fn delete_expired_salts(&self, client: &Client) -> Result<(), Error>;
+
+    fn report_sql(&self) -> ReportSql;
+
+    /// Replaces the values of [`ReportSql::served_by`] by names such as `arm 2`.
+    fn name_targets(
+        &self,
+        clicks: Vec<(String, i64)>,
+        _target_ids: &[(Choice, Uuid)],
+    ) -> Vec<(String, i64)> {
+        clicks
+    }
+
+    /// When the link's split was last edited, if that is recorded.
+    async fn split_changed_at(
+        &self,
+        _client: &Client,
+        _link: Uuid,
+    ) -> Result<Option<Moment>, Error> {
+        Ok(None)
+    }
+
+    /// The link that was last clicked under one of these sources. It may be in a file, or removed.
+    async fn clicked_link(
+        &self,
+        _client: &Client,
+        _sources: &[&str],
+    ) -> Result<Option<Uuid>, Error> {
+        Ok(None)
+    }
+}
+
+/// One segment of the click spool.
+pub struct ClickBatch<'a> {
+    pub id: Uuid,
+    /// An earlier batch that has left the spool, and so can never be sent again.
+    pub released: Option<Uuid>,
+    /// To be read with [`decode_rows`](super::decode_rows).
+    pub encoded: &'a [&'a [u8]],
+}
+
+/// The pieces of a report's SQL that depend on the schema.
+pub struct ReportSql {
+    /// Whether a row of `click_events` got an error and not a redirect.
+    pub is_refused: &'static str,
+    /// Which target served that row.
+    pub served_by: &'static str,
+    /// A table with the columns `link_id` and `source`.
+    pub sources: &'static str,
+}
+
+/// Tells one database from any other.
+#[derive(Clone, Copy)]
+pub struct Install {
+    pub id: Uuid,
+    pub schema: &'static dyn Schema,
+}
+
+impl PartialEq for Install {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+            && self.schema.serving_policy().name == other.schema.serving_policy().name
+    }
+}
+
+/// The database is one that this version of hopd must not use as it is.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SchemaMismatch {
+    pub message: String,
+    /// It was migrated by a later version, so waiting will not help.
+    pub is_newer: bool,
+}
+
+impl SchemaMismatch {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_newer: false }
+    }
+}

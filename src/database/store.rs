@@ -1,0 +1,87 @@
+//! Connections and transactions that know which schema their database has.
+
+use std::ops::Deref;
+
+use tokio_postgres::{Client, Error};
+
+use super::{
+    Install, Schema,
+    native::Native,
+    postgres::{Connection, Servers, Timeouts},
+    schema::ForeignSchema,
+};
+
+/// How to reach the database, and the schemas that it may turn out to have.
+pub struct Database {
+    pub servers: Servers,
+    pub foreign: &'static dyn ForeignSchema,
+}
+
+impl Database {
+    /// An empty database counts as hopd's own, since `hopd migrate` will make it that.
+    pub async fn find_schema(&self, client: &Client) -> Result<&'static dyn Schema, Error> {
+        Ok(if self.foreign.is_present(client).await? { self.foreign } else { &Native })
+    }
+
+    /// Finds the schema, and checks that this version of hopd can use it.
+    pub async fn identify(&self, client: &Client) -> anyhow::Result<Install> {
+        let schema = self.find_schema(client).await?;
+        Ok(Install { id: schema.check(client).await?, schema })
+    }
+
+    /// The schema with this [name](crate::table::ServingPolicy::name).
+    pub fn schema_named(&self, name: &str) -> &'static dyn Schema {
+        if self.foreign.serving_policy().name == name { self.foreign } else { &Native }
+    }
+}
+
+/// A connection for a command or an API call.
+pub struct Store {
+    pub connection: Connection,
+    pub schema: &'static dyn Schema,
+}
+
+impl Store {
+    pub async fn begin(&mut self, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
+        Ok(Transaction {
+            inner: timeouts.begin(&mut self.connection.client).await?,
+            schema: self.schema,
+        })
+    }
+
+    /// A read-only transaction in which every query sees the same state of the database.
+    pub async fn begin_snapshot(&mut self, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
+        let inner = self.connection.client.transaction().await?;
+        inner
+            .batch_execute(&format!(
+                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {}",
+                timeouts.sql()
+            ))
+            .await?;
+        Ok(Transaction { inner, schema: self.schema })
+    }
+}
+
+/// Dropping it rolls it back.
+pub struct Transaction<'a> {
+    inner: tokio_postgres::Transaction<'a>,
+    pub schema: &'static dyn Schema,
+}
+
+impl Transaction<'_> {
+    pub async fn commit(self) -> Result<(), Error> {
+        self.inner.commit().await
+    }
+
+    pub async fn rollback(self) -> Result<(), Error> {
+        self.inner.rollback().await
+    }
+}
+
+impl Deref for Transaction<'_> {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        self.inner.client()
+    }
+}

@@ -1,0 +1,48 @@
+//! LinkCtrl's domains.
+
+use tokio_postgres::{Client, Error, types::Type};
+use uuid::Uuid;
+
+use crate::database::{DomainRow, postgres::query_json};
+
+/// In the shape of a [`DomainRow`], but with no signing secret, since those belong to workspaces.
+const DOMAINS: &str = "
+    SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
+        'domain', CASE WHEN is_default THEN 'default' ELSE rtrim(lower(hostname), '.') END,
+        'id', CASE WHEN NOT is_default THEN id END, 'verified', is_default OR verified_at IS NOT NULL,
+        'root_target', nullif(root_redirect_url, ''),
+        'bots', CASE WHEN NOT block_bots THEN 'allow' WHEN block_bots_enforced THEN 'enforce' ELSE 'block' END))
+    FROM domains WHERE deleted_at IS NULL ORDER BY NOT is_default, hostname";
+
+pub(super) async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
+    query_json(client, DOMAINS, &[]).await
+}
+
+/// hopd has one secret for each domain, so a domain gets that of the workspace with the most signed links on it.
+pub(super) async fn with_secrets(client: &Client) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
+    let (mut domains, secrets, mut warnings) =
+        (all(client).await?, signing_secrets(client).await?, Vec::new());
+    for DomainRow { id, record, .. } in &mut domains {
+        for (_, secret, links) in secrets.iter().filter(|(domain, ..)| domain == id) {
+            if record.signing_secret.get_or_insert(secret.clone()) != secret {
+                warnings.push(format!("{links} signed links on {} are of another workspace than most, and their URLs must be signed again", record.domain));
+            }
+        }
+    }
+    Ok((domains, warnings))
+}
+
+pub(super) async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
+    let sql = "UPDATE domains SET ssl_status = 'active', updated_at = now()
+        WHERE lower(hostname) = $1 AND ssl_status = 'pending' AND deleted_at IS NULL";
+    client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
+}
+
+/// Each domain's id, a secret in hex and how many of its links are signed with it, the most used first.
+async fn signing_secrets(client: &Client) -> Result<Vec<(Uuid, String, u64)>, Error> {
+    let sql = "SELECT json_build_array(domain_id, encode(signing_secret, 'hex'), count(*))
+        FROM links l JOIN workspaces w ON w.id = workspace_id
+        WHERE require_signature AND signing_secret IS NOT NULL AND l.deleted_at IS NULL AND w.deleted_at IS NULL
+        GROUP BY domain_id, signing_secret ORDER BY count(*) DESC, signing_secret";
+    query_json(client, sql, &[]).await
+}
