@@ -17,6 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use prometheus_client::encoding::prometheus_text;
 
 use crate::metrics::{
     self, Metrics,
@@ -28,8 +29,6 @@ pub use caches::Caches;
 pub use pool::AdminPool;
 pub use replica::Replica;
 pub use tls_check::mark_publicly_asked;
-
-const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 #[derive(Clone)]
 pub struct Admin {
@@ -66,7 +65,7 @@ impl Admin {
 
 async fn scrape(State(admin): State<Admin>) -> Response {
     match metrics::render(&admin.metrics) {
-        Ok(page) => ([(header::CONTENT_TYPE, PROMETHEUS_TEXT)], page).into_response(),
+        Ok(page) => ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

@@ -6,115 +6,74 @@ use std::{
 };
 
 use anyhow::Context;
+use clap::{Arg, ArgMatches, Command};
 
 use super::files::read_input;
 use crate::{
     files::input,
-    link::PasswordHash,
+    link::{PasswordHash, fields::Field},
     manage::links::{self, Fields},
 };
 
-/// Text, to be read by the code that reads files.
-#[derive(Debug, clap::Args, serde::Serialize)]
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Fields")]
 pub(super) struct FieldFlags {
-    /// Where the link is visited; a path stays on the link's host, and https://default/PATH leaves it
-    #[arg(long, value_name = "PATH")]
-    source: Option<String>,
-
-    /// Where it leads
-    #[arg(long, value_name = "URL")]
-    target: Option<String>,
-
-    /// 301, 302, 303, 307, 308, or 410 for a link that is gone [default: 302]
-    #[arg(long)]
-    status: Option<String>,
-
-    /// active, disabled or archived
-    #[arg(long)]
-    state: Option<String>,
-
-    /// Not found before this time, such as 2030-01-31T18:00:00+01:00
-    #[arg(long, value_name = "TIME")]
-    starts_at: Option<String>,
-
-    /// Gone from this time on
-    #[arg(long, value_name = "TIME")]
-    expires_at: Option<String>,
-
-    /// Where it leads once expired
-    #[arg(long, value_name = "URL")]
-    expired_target: Option<String>,
-
-    /// Add the visitor's query to the target [default: true]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    forward_query: Option<String>,
-
-    /// Also answer paths below the source [default: false]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    forward_path: Option<String>,
-
-    /// Such as [{"when": {"os": ["iOS"]}, "target": "https://…"}]; the first that matches wins
-    #[arg(long, value_name = "JSON")]
-    rules: Option<String>,
-
-    /// Such as {"kind": "weighted", "arms": [{"target": "https://…", "weight": 60}, …]}
-    #[arg(long, value_name = "JSON")]
-    split: Option<String>,
-
-    /// For visitors whom no rule and no arm took
-    #[arg(long, value_name = "URL")]
-    fallback: Option<String>,
-
-    /// inherit, allow or block
-    #[arg(long, value_name = "POLICY")]
-    bots: Option<String>,
-
+    #[command(flatten)]
+    values: FieldValues,
     /// Ask visitors for a password, which is read from standard input
     #[arg(long, conflicts_with = "password_hash")]
-    #[serde(skip)]
     password_stdin: bool,
-
-    /// The same, as an Argon2id hash; empty for no password
-    #[arg(long, value_name = "HASH")]
-    password_hash: Option<String>,
-
-    /// Open only by URLs from `hopd link sign`
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    require_signature: Option<String>,
-
-    /// Gone after this many clicks
-    #[arg(long, value_name = "COUNT")]
-    max_clicks: Option<String>,
-
-    /// Gone after one click
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    one_time: Option<String>,
-
-    /// Show every visitor a button first
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    confirm: Option<String>,
-
-    /// The clicks spent so far; 0 opens a spent link again
-    #[arg(long, value_name = "COUNT")]
-    consumed: Option<String>,
-
-    /// For your own use
-    #[arg(long)]
-    title: Option<String>,
-
-    /// For your own use, separated by commas
-    #[arg(long, alias = "tag")]
-    tags: Option<String>,
-
-    /// [default: now]
-    #[arg(long, value_name = "TIME")]
-    created_at: Option<String>,
-
     /// Take fields from a JSON record in this file, or - for standard input; flags come first
     #[arg(long)]
-    #[serde(skip)]
     file: Option<PathBuf>,
+}
+
+/// One flag for each row of the table of fields. The values stay text, to be read by the code that reads files.
+#[derive(Debug)]
+struct FieldValues(Fields);
+
+fn fields_with_flags() -> impl Iterator<Item = Field> {
+    Field::all_as_shown().filter(|field| field.help().is_some())
+}
+
+fn flag(field: Field) -> Arg {
+    let flag = Arg::new(field.name())
+        .long(field.name().replace('_', "-"))
+        .help(field.help())
+        .value_name(field.member().placeholder());
+    match field {
+        Field::Tags => flag.alias("tag"),
+        _ if field.default_value().is_boolean() => {
+            flag.num_args(0..=1).default_missing_value("true")
+        }
+        _ => flag,
+    }
+}
+
+impl clap::Args for FieldValues {
+    fn augment_args(command: Command) -> Command {
+        command.args(fields_with_flags().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for FieldValues {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |field: Field| {
+            Some((
+                field.name().to_owned(),
+                matches.get_one::<String>(field.name())?.as_str().into(),
+            ))
+        };
+        Ok(Self(fields_with_flags().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|Self(given)| self.0.extend(given))
+    }
 }
 
 impl FieldFlags {
@@ -122,8 +81,7 @@ impl FieldFlags {
         let mut fields = links::canonical(
             self.file.as_deref().map(read_record).transpose()?.unwrap_or_default(),
         )?;
-        let flags: Fields = serde_json::from_value(serde_json::to_value(self)?)?;
-        fields.extend(flags.into_iter().filter(|(_, value)| !value.is_null()));
+        fields.extend(self.values.0.clone());
         if self.password_stdin {
             let line = io::stdin().lines().next().transpose()?.unwrap_or_default();
             fields.insert("password_hash".into(), String::from(PasswordHash::of(&line)?).into());

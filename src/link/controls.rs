@@ -32,6 +32,13 @@ impl Controls {
         );
     }
 
+    /// Compiles `rules` in place of its own. Each comes with its position, which stays the same if
+    /// an earlier rule had to be left out.
+    pub fn compile_with_rules(&mut self, rules: &[(usize, Rule)]) {
+        let rules = rules.iter().map(|(position, rule)| (*position, rule));
+        self.program = routing::compile(rules, self.split.as_ref(), self.fallback.as_ref());
+    }
+
     pub fn gates(&self) -> Gates {
         Gates {
             signature: self.require_signature,

@@ -17,6 +17,11 @@ const MAX_PASSES: u32 = 16;
 pub struct PasswordHash(String);
 
 impl PasswordHash {
+    /// Stands for a hash that was left in the database. No password matches it.
+    pub fn withheld() -> Self {
+        Self(String::new())
+    }
+
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let hash = phc::PasswordHash::new(text)
             .ok()

@@ -1,3 +1,7 @@
+use std::sync::LazyLock;
+
+use uuid::Uuid;
+
 use super::{
     Controls, Gates, Invalid, LinkBots, Moment, Snapshot, Source, Status, Target, routing::Program,
 };
@@ -43,16 +47,22 @@ pub struct Record {
     pub title: Option<String>,
     pub tags: Vec<String>,
     pub created_at: Option<Moment>,
+    pub exported_id: ExportedId,
+    /// Boxed, since most links have none.
     pub controls: Option<Box<Controls>>,
 }
 
-impl Record {
-    /// A link with every default, which still needs its target.
-    pub fn new(source: Source, status: Status) -> Self {
+/// The id that a link had in the database that it was exported from. Its clicks are stored under that id.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ExportedId(pub Option<Uuid>);
+
+impl Default for Record {
+    /// A link with every default, which still needs its source and its target.
+    fn default() -> Self {
         Self {
-            source,
+            source: Source { host: None, path: String::new() },
             target: None,
-            status,
+            status: Status::FOUND,
             state: State::Active,
             starts_at: None,
             expires_at: None,
@@ -62,8 +72,20 @@ impl Record {
             title: None,
             tags: Vec::new(),
             created_at: None,
+            exported_id: ExportedId(None),
             controls: None,
         }
+    }
+}
+
+impl Record {
+    pub fn new(source: Source, status: Status) -> Self {
+        Self { source, status, ..Self::default() }
+    }
+
+    pub fn controls_or_default(&self) -> &Controls {
+        static NONE: LazyLock<Controls> = LazyLock::new(Controls::default);
+        self.controls.as_deref().unwrap_or_else(|| &NONE)
     }
 
     /// Checks the rules that span several fields, and compiles the routing.
@@ -80,6 +102,7 @@ impl Record {
         Err(Invalid(why.into()))
     }
 
+    /// Every link becomes a snapshot here, whether it comes from a file or from the database.
     pub fn snapshot(&self) -> Snapshot<'_> {
         let controls = self.controls.as_deref();
         Snapshot {

@@ -12,6 +12,7 @@ use crate::{
     database::LinkRow,
     link::{
         Target,
+        fields::Field,
         routing::{Choice, Conditions, MAX_RULES},
     },
 };
@@ -52,16 +53,17 @@ pub(super) fn apply(routes: &[Route], link: &mut LinkRow) {
                 arms.push(json!({ "target": url.trim(), "weight": weight.max(&0) }));
                 Choice::Arm(arms.len() as u8 - 1)
             }
-            "fallback" if link.fallback_url.is_none() => {
-                link.fallback_url = Some(url.clone());
+            "fallback" if link.columns.get(Field::Fallback).is_null() => {
+                link.columns.set(Field::Fallback, json!(url));
                 Choice::Fallback
             }
             _ => continue,
         };
         link.target_ids.push((choice, *destination));
     }
-    link.rules = (!rules.is_empty()).then(|| rules.into());
-    link.split = split_kind.map(|kind| json!({ "kind": kind, "arms": arms }));
+    link.columns.set(Field::Rules, (!rules.is_empty()).then_some(rules).into());
+    link.columns
+        .set(Field::Split, split_kind.map(|kind| json!({ "kind": kind, "arms": arms })).into());
 }
 
 /// LinkCtrl passes over what our reader would refuse: unknown keys, and values that nobody has.

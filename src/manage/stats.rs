@@ -13,6 +13,7 @@ use crate::{
     },
     link::{
         Matching, Moment, Source,
+        fields::Field,
         routing::{Choice, Split},
     },
 };
@@ -133,7 +134,7 @@ async fn identify(transaction: &Transaction<'_>, text: &str) -> Result<ReportedL
     let absent =
         match links::get(transaction, &DomainIndex::read(transaction).await?, &source).await {
             Ok(row) => {
-                let split = row.to_object().get("split").and_then(|it| Split::read(it).ok());
+                let split = Split::read(row.columns.get(Field::Split)).ok();
                 return Ok(ReportedLink { link: Some(row.id), split, target_ids: row.target_ids });
             }
             Err(absent @ Error::NotFound(_)) => absent,

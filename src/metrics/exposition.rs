@@ -1,32 +1,23 @@
 //! The metrics as Prometheus reads them.
 
-use std::{
-    fmt,
-    sync::{Arc, LazyLock},
-};
+use std::{fmt, sync::Arc};
 
 use prometheus_client::{
     collector::Collector,
-    encoding::{DescriptorEncoder, NoLabelSet, text},
+    encoding::{DescriptorEncoder, NoLabelSet, prometheus_text},
     metrics::MetricType,
     registry::Registry,
 };
-use regex::Regex;
 
 use super::{CloseReason, Metrics, Outcome, Tier};
 use crate::log;
-
-/// The encoder writes OpenMetrics, which promtool cannot read, and which differs only here.
-static COUNTER_HEAD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"# HELP (\S+) (.*)\n# TYPE \S+ counter").expect("it is a constant")
-});
 
 pub fn render(metrics: &Arc<Metrics>) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix("hopd");
     registry.register_collector(Box::new(Arc::clone(metrics)));
     let mut page = String::new();
-    text::encode_registry(&mut page, &registry)?;
-    Ok(COUNTER_HEAD.replace_all(&page, "# HELP ${1}_total $2\n# TYPE ${1}_total counter").into())
+    prometheus_text::encode(&mut page, &registry)?;
+    Ok(page)
 }
 
 impl Collector for Metrics {

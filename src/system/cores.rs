@@ -2,7 +2,8 @@
 
 use std::io;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use core_affinity::CoreId;
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cores {
@@ -47,8 +48,8 @@ impl Helpers {
 impl Cores {
     /// Fills in what the operator left open from the CPUs that this process may use.
     pub fn plan(workers: Option<Vec<usize>>, backend: Option<usize>) -> io::Result<Self> {
-        let mask = sched_getaffinity(None)?;
-        let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect();
+        let allowed = core_affinity::get_core_ids().ok_or_else(io::Error::last_os_error)?;
+        let allowed: Vec<_> = allowed.iter().map(|core| core.id).collect();
         Ok(Self::among(&allowed, workers, backend))
     }
 
@@ -101,10 +102,11 @@ impl Cores {
 
 /// Pins the calling thread, and the threads that it starts afterwards.
 pub fn pin(cpu: usize) -> anyhow::Result<()> {
-    let mut only = CpuSet::new();
-    only.set(cpu);
-    sched_setaffinity(None, &only)
-        .map_err(|_| anyhow::anyhow!("CPU {cpu} is not available to this process"))
+    anyhow::ensure!(
+        core_affinity::set_for_current(CoreId { id: cpu }),
+        "CPU {cpu} is not available to this process"
+    );
+    Ok(())
 }
 
 #[cfg(test)]

@@ -2,20 +2,49 @@
 //!
 //! Files may spell a field in many ways. A program has no need to, and is better told of a slip.
 
-use std::sync::LazyLock;
+use std::{collections::HashMap, sync::LazyLock};
 
 use axum::{
     body::HttpBody,
     extract::{MatchedPath, Request},
     http::Method,
 };
+use jsonschema::Validator;
 use serde_json::Value;
 
 use super::{Body, Outcome, problem::ApiError};
-use crate::manage::links::Fields;
+use crate::{link::fields::Field, manage::links::Fields};
 
-pub(super) static DOCUMENT: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(include_str!("openapi.json")).expect("it is a constant"));
+/// `openapi.json`, completed with a link's fields from the table of fields.
+pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+    let mut document: Value =
+        serde_json::from_str(include_str!("openapi.json")).expect("it is a constant");
+    let properties = &mut document["components"]["schemas"]["LinkFields"]["properties"];
+    for field in Field::all_as_shown() {
+        properties[field.name()] = field.member().json_schema();
+        if let Some(help) = field.help() {
+            properties[field.name()]["description"] = help.into();
+        }
+    }
+    document
+});
+
+/// One for each property of each request body, so that an error can name the field without repeating its value.
+static VALIDATORS: LazyLock<HashMap<(&str, &str), Validator>> = LazyLock::new(|| {
+    let compile = |schema| jsonschema::validator_for(schema).expect("it is a constant");
+    let validators = ["LinkFields", "NewDomain", "DomainSettings"].into_iter().flat_map(|body| {
+        properties(body)
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(move |(name, schema)| ((body, name.as_str()), compile(schema)))
+    });
+    validators.collect()
+});
+
+fn properties(body: &str) -> &'static Value {
+    &DOCUMENT["components"]["schemas"][body]["properties"]
+}
 
 /// A parameter that is ignored would have the call change something else than its caller meant.
 pub(super) fn check_call(request: &Request) -> Outcome<()> {
@@ -47,33 +76,14 @@ pub(super) fn check_call(request: &Request) -> Outcome<()> {
 }
 
 pub(super) fn read(body: Body, schema: &str) -> Outcome<Fields> {
-    let (fields, properties) = (body?.0, &DOCUMENT["components"]["schemas"][schema]["properties"]);
+    let (fields, properties) = (body?.0, properties(schema));
     for (name, value) in &fields {
         let unknown = || ApiError::malformed(format!("{name:?} is not a field here"));
         let property = properties.get(name).ok_or_else(unknown)?;
-        if !fits(value, property) {
+        if !VALIDATORS[&(schema, name.as_str())].is_valid(value) {
             let expected = property.get("enum").unwrap_or(&property["type"]);
             return Err(ApiError::malformed(format!("{name} takes {expected}")));
         }
     }
     Ok(fields)
-}
-
-fn fits(value: &Value, schema: &Value) -> bool {
-    let kind = match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(number) if number.is_f64() => "number",
-        Value::Number(_) => "integer",
-        Value::String(_) => "string",
-        Value::Array(items) if !items.iter().all(|item| fits(item, &schema["items"])) => {
-            return false;
-        }
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    };
-    let types =
-        schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-    types.iter().any(|it| it == kind)
-        && schema["enum"].as_array().is_none_or(|it| it.contains(value))
 }

@@ -7,7 +7,7 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use crate::database::{LinkPage, LinkRow, postgres::query_json, rows::OWN_COLUMNS};
+use crate::database::{LinkPage, LinkRow, postgres::query_json, rows::WRITTEN_COLUMNS};
 
 const SELECT: &str =
     "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'),
@@ -37,9 +37,10 @@ pub async fn page(client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Erro
 
 /// Adds the rows whose path is free, and returns the positions of the others in `rows`.
 pub async fn insert(client: &Client, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
+    let columns = &*WRITTEN_COLUMNS;
     let sql = format!(
-        "INSERT INTO links (id, created_at, {OWN_COLUMNS})
-         SELECT id, coalesce(created_at, now()), {OWN_COLUMNS} FROM jsonb_populate_recordset(NULL::links, $1)
+        "INSERT INTO links (id, created_at, {columns})
+         SELECT id, coalesce(created_at, now()), {columns} FROM jsonb_populate_recordset(NULL::links, $1)
          ON CONFLICT (domain_id, lookup_key) DO NOTHING"
     );
     if client.execute_typed(&sql, &[(&Json(rows), Type::JSONB)]).await? == rows.len() as u64 {
@@ -72,9 +73,10 @@ pub async fn ids_in_use(client: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Erro
 
 /// Overwrites the links at the rows' paths, which keep their ids.
 pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
+    let columns = &*WRITTEN_COLUMNS;
     let sql = format!(
-        "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
-             SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
+        "UPDATE links old SET ({columns}, created_at) = (
+             SELECT {columns}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
          FROM jsonb_populate_recordset(NULL::links, $1) given
          WHERE old.domain_id = given.domain_id AND old.lookup_key = hopd_lookup_key(given.alias, given.matching)"
     );
@@ -83,9 +85,10 @@ pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
 
 /// Overwrites the link with the row's id, which may move it to another path.
 pub async fn update(client: &Client, row: &LinkRow) -> Result<(), Error> {
+    let columns = &*WRITTEN_COLUMNS;
     let sql = format!(
-        "UPDATE links old SET ({OWN_COLUMNS}, created_at) = (
-             SELECT {OWN_COLUMNS}, coalesce(created_at, old.created_at) FROM jsonb_populate_record(NULL::links, $1))
+        "UPDATE links old SET ({columns}, created_at) = (
+             SELECT {columns}, coalesce(created_at, old.created_at) FROM jsonb_populate_record(NULL::links, $1))
          WHERE id = $2"
     );
     client.execute_typed(&sql, &[(&Json(row), Type::JSONB), (&row.id, Type::UUID)]).await.map(drop)

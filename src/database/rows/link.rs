@@ -1,75 +1,44 @@
-//! A row of `links`, and its translations. Anyone may have typed it, so its text is unchecked.
+//! A link as the database holds it.
 
-use jiff::Timestamp;
 use percent_encoding::percent_encode_byte;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
+use super::columns::Columns;
 use crate::link::{
-    DomainRecord, LinkBots, Matching, Moment, Record, fields::HIDDEN_PASSWORD, routing::Choice,
+    DomainRecord, Matching, Moment, Record,
+    fields::{Field, HIDDEN_PASSWORD, Role},
+    routing::Choice,
     text,
 };
 
-/// The column's words for each of [`LinkBots::ALL`].
-const BOT_BLOCKING: [&str; 3] = ["inherit", "off", "on"];
-
-/// The columns that an owner sets.
-pub const OWN_COLUMNS: &str = "domain_id, alias, primary_url, redirect_status, status, starts_at, \
-    expires_at, expired_url, forward_query, forward_path, title, tags, matching, \
-    rules, split, fallback_url, bot_blocking, password_hash, require_signature, max_clicks, one_time, confirm";
-
+/// A row of `links`, with what is joined to it. It is read and written as JSON, by the columns' names.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LinkRow {
     pub id: Uuid,
     pub domain_id: Uuid,
-    /// From `domains`; `None` on the default one.
+    /// From `domains`. `None` on the default domain.
     #[serde(skip_serializing)]
     pub host: Option<String>,
     pub alias: String,
-    pub(super) primary_url: Option<String>,
-    pub(super) redirect_status: u16,
-    pub(super) status: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) starts_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) expires_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) expired_url: Option<String>,
-    pub(super) forward_query: bool,
-    pub(super) forward_path: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    title: Option<String>,
-    tags: Vec<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    created_at: Option<Timestamp>,
     matching: Matching,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub split: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fallback_url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) password_hash: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) max_clicks: Option<i64>,
-    pub(super) bot_blocking: String,
-    pub(super) require_signature: bool,
-    pub(super) one_time: bool,
-    pub(super) confirm: bool,
-    /// From `link_click_budget`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub consumed: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rotation: Option<i64>,
-    /// What a lookup reads in place of the hash.
-    #[serde(skip_serializing)]
-    pub(super) has_password: bool,
+    /// The database generates it from `alias` and `matching`.
     #[serde(skip_serializing)]
     pub lookup_key: String,
+    #[serde(flatten)]
+    pub columns: Columns,
+    /// These two are from `link_click_budget`.
+    #[serde(skip_serializing)]
+    pub consumed: Option<i64>,
+    #[serde(skip_serializing)]
+    pub rotation: Option<i64>,
+    /// A lookup reads this in place of the password's hash.
+    #[serde(skip_serializing)]
+    pub(super) has_password: bool,
+    /// See [`StoredLink::covers_subtree`](crate::link::StoredLink::covers_subtree).
     #[serde(skip_serializing)]
     pub(super) covers_subtree: bool,
     /// In a database whose clicks name their target by an id, that id for each target.
@@ -79,59 +48,37 @@ pub struct LinkRow {
 
 impl LinkRow {
     pub fn new(record: Record, lookup_key: String, domain_id: Uuid, matching: Matching) -> Self {
-        let (source, controls) = (record.source, record.controls.map(|it| *it).unwrap_or_default());
-        // An alias is stored without its slash, unless another follows it.
+        let (source, controls) = (&record.source, record.controls_or_default());
+        // An alias is stored without its slash, unless another slash follows it.
         let alias = source.path.strip_prefix('/').filter(|rest| !rest.starts_with('/'));
         Self {
             id: Moment::now().new_id(),
             domain_id,
-            host: source.host.map(|host| host.as_str().to_owned()),
+            host: source.host.as_ref().map(|host| host.as_str().to_owned()),
             alias: alias.unwrap_or(&source.path).to_owned(),
-            primary_url: record.target.map(String::from),
-            redirect_status: record.status.code(),
-            status: record.state.name().to_owned(),
-            starts_at: record.starts_at.map(Moment::timestamp),
-            expires_at: record.expires_at.map(Moment::timestamp),
-            expired_url: record.expired_target.map(String::from),
-            forward_query: record.forward_query,
-            forward_path: record.forward_path,
-            title: record.title,
-            tags: record.tags.into_iter().map(Some).collect(),
-            created_at: record.created_at.map(Moment::timestamp),
             matching,
             lookup_key,
-            rules: Some(json!(controls.rules)).filter(|_| !controls.rules.is_empty()),
-            split: controls.split.map(|split| json!(split)),
-            fallback_url: controls.fallback.map(String::from),
-            bot_blocking: BOT_BLOCKING[controls.bots as usize].to_owned(),
-            has_password: controls.password_hash.is_some(),
-            password_hash: controls.password_hash.map(String::from),
-            require_signature: controls.require_signature,
-            max_clicks: controls.max_clicks,
-            one_time: controls.one_time,
-            confirm: controls.confirm,
+            columns: Columns::of(&record),
             consumed: controls.consumed,
             rotation: controls.rotation,
+            has_password: controls.password_hash.is_some(),
             covers_subtree: false,
             target_ids: Vec::new(),
         }
     }
 
-    /// What no two rows share.
+    /// The domain and the lookup key, which no two rows share.
     pub fn path(&self) -> (Uuid, &str) {
         (self.domain_id, &self.lookup_key)
     }
 
+    /// Whether visitors would get the same from both.
     pub fn answers_like(&self, other: &Self) -> bool {
-        let serving = |row: &Self| Self {
-            id: Uuid::nil(),
-            alias: String::new(),
-            title: None,
-            tags: Vec::new(),
-            created_at: None,
-            ..row.clone()
+        let is_same = |field: Field| {
+            field.role() == Role::Label || self.columns.get(field) == other.columns.get(field)
         };
-        serving(self) == serving(other)
+        (self.consumed, self.rotation) == (other.consumed, other.rotation)
+            && Field::all().all(is_same)
     }
 
     /// With its leading slash, as it was typed.
@@ -156,45 +103,24 @@ impl LinkRow {
         source
     }
 
-    /// The record as files, `--json` and exports have it. Unset fields are left out.
+    /// The link's fields as files, `--json` and exports have them. Unset fields are left out.
     pub fn to_object(&self) -> Map<String, Value> {
-        let fields = [
-            ("source", json!(self.source())),
-            ("target", json!(self.primary_url)),
-            ("status", json!(self.redirect_status)),
-            ("state", json!(self.status)),
-            ("starts_at", json!(self.starts_at)),
-            ("expires_at", json!(self.expires_at)),
-            ("expired_target", json!(self.expired_url)),
-            ("forward_query", json!(self.forward_query)),
-            ("forward_path", json!(self.forward_path)),
-            ("rules", json!(self.rules)),
-            ("split", json!(self.split)),
-            ("fallback", json!(self.fallback_url)),
-            (
-                "bots",
-                json!(
-                    Some(self.bots()).filter(|&bots| bots != LinkBots::Inherit).map(LinkBots::name)
-                ),
-            ),
-            ("password_hash", json!(self.password_hash.as_ref().filter(|hash| !hash.is_empty()))),
-            ("require_signature", json!(self.require_signature.then_some(true))),
-            ("max_clicks", json!(self.max_clicks.map(|limit| limit.max(0)))),
-            ("one_time", json!(self.one_time.then_some(true))),
-            ("confirm", json!(self.confirm.then_some(true))),
-            ("consumed", json!(self.consumed.filter(|&count| count > 0))),
-            ("rotation", json!(self.rotation.filter(|&count| count > 0))),
-            ("title", json!(self.title)),
-            ("tags", self.tags.iter().flatten().map(String::as_str).collect()),
-            ("created_at", json!(self.created_at)),
-        ];
+        let value = |field: Field| match (field, self.columns.get(field)) {
+            (Field::Source, _) => self.source().into(),
+            (Field::Consumed, _) => json!(self.consumed.filter(|&count| count > 0)),
+            (Field::Rotation, _) => json!(self.rotation.filter(|&count| count > 0)),
+            (_, value) if field.role() == Role::Control && value == field.default_value() => {
+                Value::Null
+            }
+            (_, value) => value.clone(),
+        };
         let is_set = |value: &Value| {
             !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
         };
+        let fields = Field::all_as_shown().map(|field| (field, value(field)));
         fields
-            .into_iter()
             .filter(|(_, value)| is_set(value))
-            .map(|(name, value)| (name.to_owned(), value))
+            .map(|(field, value)| (field.name().to_owned(), value))
             .collect()
     }
 
@@ -203,13 +129,6 @@ impl LinkRow {
         let mut object = self.to_object();
         object.entry("password_hash").and_modify(|hash| *hash = HIDDEN_PASSWORD.into());
         object
-    }
-
-    pub(super) fn bots(&self) -> LinkBots {
-        BOT_BLOCKING
-            .iter()
-            .position(|word| *word == self.bot_blocking)
-            .map_or(LinkBots::Inherit, |at| LinkBots::ALL[at])
     }
 }
 

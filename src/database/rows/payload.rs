@@ -1,95 +1,82 @@
-//! From a row to what the tiers keep. Whatever cannot be served is logged and left out.
+//! From a row to the payload that the caches keep.
+//!
+//! A row may have been written by SQL, and hold anything. A rule, split or fallback that cannot be read
+//! is logged and left out. Any other fault makes the link answer as a disabled one does.
 
 use serde_json::Value;
 use tracing::warn;
 
 use super::LinkRow;
 use crate::link::{
-    Gates, Invalid, Moment, Snapshot, State, Status, StoredLink, Target,
-    routing::{self, MAX_RULES, Program, Rule, Split},
+    Invalid, PasswordHash, Record, Snapshot, Status, StoredLink,
+    fields::{Field, Role},
+    routing::{MAX_RULES, Rule},
 };
 
 impl LinkRow {
-    /// A link that cannot be served answers as a disabled one does, and hides no less.
     pub fn payload(&self, key: &str, extension: Option<&[u8]>) -> Vec<u8> {
-        let pack = |snapshot: Snapshot<'_>| {
-            StoredLink { id: self.id, covers_subtree: self.covers_subtree, extension, snapshot }
-                .pack()
+        let record = self.to_record(key).inspect_err(|why| warn!(link = ?key, "not served: {why}"));
+        // It still covers the paths below it, so that they do not fall through to another link.
+        let disabled = Snapshot {
+            forward_path: self.columns.get(Field::ForwardPath) == true,
+            ..Snapshot::DISABLED
         };
-        self.with_snapshot(key, pack).unwrap_or_else(|why| {
-            warn!(link = ?key, "not served: {why}");
-            pack(Snapshot { forward_path: self.forward_path, ..Snapshot::DISABLED })
-        })
+        let snapshot = record.as_ref().map_or(disabled, Record::snapshot);
+        StoredLink { id: self.id, covers_subtree: self.covers_subtree, extension, snapshot }.pack()
     }
 
-    fn with_snapshot(
-        &self,
-        key: &str,
-        pack: impl Fn(Snapshot) -> Vec<u8>,
-    ) -> Result<Vec<u8>, Invalid> {
-        // A link that is gone only keeps its target for later.
-        let own = if self.redirect_status == 410 { &None } else { &self.primary_url };
-        let (target, expired_target) = (target(own)?, target(&self.expired_url)?);
-        let program = self.program(key);
-        let status = Status::from_code(self.redirect_status).filter(|status| match status {
-            Status::Gone => true,
-            Status::Redirect(_) => target.is_some() || Program(&program).takes_everyone(),
-        });
-        Ok(pack(Snapshot {
-            target: target.as_ref().map_or(&[], Target::as_bytes),
-            status: status.ok_or_else(|| Invalid("its status and its target disagree".into()))?,
-            active: State::parse(&self.status)? == State::Active,
-            starts_at: self.starts_at.map(Moment::from),
-            expires_at: self.expires_at.map(Moment::from),
-            expired_target: expired_target.as_ref().map(Target::as_bytes),
-            forward_query: self.forward_query,
-            forward_path: self.forward_path,
-            bots: self.bots(),
-            gates: Gates {
-                signature: self.require_signature,
-                password: self.has_password,
-                click_limit: self.one_time || self.max_clicks.is_some(),
-                confirm: self.confirm,
-            },
-            program: Program(&program),
-        }))
-    }
-
-    fn program(&self, key: &str) -> Vec<u8> {
-        let skipped = |what: &str, why: &Invalid| warn!(link = ?key, "{what} is skipped: it {why}");
-        let written = match &self.rules {
-            Some(Value::Array(rules)) => rules.as_slice(),
-            other => other.as_slice(),
-        };
-        let read = |(index, rule)| {
-            let rule = if index < MAX_RULES {
-                Rule::read(rule)
-            } else {
-                Err(Invalid("is one too many".into()))
-            };
-            Some((
-                index,
-                rule.inspect_err(|why| skipped(&format!("rule #{}", index + 1), why)).ok()?,
-            ))
-        };
-        let rules: Vec<_> =
-            written.iter().enumerate().take(MAX_RULES + 1).filter_map(read).collect();
-        let split = self
-            .split
-            .as_ref()
-            .and_then(|split| Split::read(split).inspect_err(|why| skipped("the split", why)).ok());
-        let fallback = target(&self.fallback_url)
-            .inspect_err(|why| skipped("the fallback", why))
-            .ok()
-            .flatten();
-        routing::compile(
-            rules.iter().map(|(index, rule)| (*index, rule)),
-            split.as_ref(),
-            fallback.as_ref(),
-        )
+    /// The fields that decide an answer.
+    fn to_record(&self, key: &str) -> Result<Record, Invalid> {
+        let skipped = |what: &str, why: Invalid| warn!(link = ?key, "{what} is skipped: it {why}");
+        let (mut record, mut rules) = (Record::default(), Vec::new());
+        for (field, value) in self.columns.iter() {
+            match field {
+                _ if field.role() == Role::Label => {}
+                Field::PasswordHash => {}
+                // A link that is gone only keeps its target for later.
+                Field::Target if self.columns.get(Field::Status) == 410 => {}
+                Field::Rules => rules = readable_rules(value, skipped),
+                Field::Split => field
+                    .member()
+                    .read_nested(&mut record, value)
+                    .unwrap_or_else(|why| skipped("the split", why)),
+                Field::Fallback => read(field, value, &mut record)
+                    .unwrap_or_else(|why| skipped("the fallback", why)),
+                _ => read(field, value, &mut record)?,
+            }
+        }
+        let controls = record.controls.get_or_insert_default();
+        controls.password_hash = self.has_password.then(PasswordHash::withheld);
+        controls.compile_with_rules(&rules);
+        if record.status != Status::Gone
+            && record.target.is_none()
+            && !record.snapshot().program.takes_everyone()
+        {
+            return Err(Invalid("its status and its target disagree".into()));
+        }
+        Ok(record)
     }
 }
 
-fn target(url: &Option<String>) -> Result<Option<Target>, Invalid> {
-    url.as_deref().map(str::trim).filter(|url| !url.is_empty()).map(Target::parse).transpose()
+fn read(field: Field, value: &Value, record: &mut Record) -> Result<(), Invalid> {
+    match value {
+        Value::String(text) if text.trim().is_empty() => Ok(()),
+        Value::String(text) => field.member().parse(record, text),
+        Value::Array(_) | Value::Object(_) => field.member().read_nested(record, value),
+        other => field.member().parse(record, &other.to_string()),
+    }
+}
+
+/// Each rule that can be read, with its position among all of them.
+fn readable_rules(value: &Value, skipped: impl Fn(&str, Invalid)) -> Vec<(usize, Rule)> {
+    let written = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let read = |(position, rule)| {
+        let rule = if position < MAX_RULES {
+            Rule::read(rule)
+        } else {
+            Err(Invalid("is one too many".into()))
+        };
+        Some((position, rule.map_err(|why| skipped(&format!("rule #{}", position + 1), why)).ok()?))
+    };
+    written.iter().enumerate().take(MAX_RULES + 1).filter_map(read).collect()
 }

@@ -63,7 +63,7 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
             read_domain(line, text, sink)
         }
         Ok(mut draft) => {
-            if draft.looks_exported() && (sink.has_domain || draft.given.link_id.is_some()) {
+            if draft.looks_exported() && (sink.has_domain || draft.has_exported_id()) {
                 draft.given.kind = Producer::Exported;
             }
             sink.link(line, draft)

@@ -1,62 +1,7 @@
-//! The names of a link's fields, and what to make of any other name on a column or a key.
+//! Which field a column or a key means, and what to do about one that means none.
 
+use super::Field;
 use crate::link::{Invalid, text};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Field {
-    Source,
-    Target,
-    Status,
-    State,
-    StartsAt,
-    ExpiresAt,
-    ExpiredTarget,
-    ForwardQuery,
-    ForwardPath,
-    Title,
-    Tags,
-    CreatedAt,
-    Rules,
-    Split,
-    Fallback,
-    Bots,
-    PasswordHash,
-    RequireSignature,
-    MaxClicks,
-    OneTime,
-    Confirm,
-    Consumed,
-    Rotation,
-    LinkId,
-}
-
-/// In the order of the variants.
-const OWN_NAMES: [(&str, Field); 24] = [
-    ("source", Field::Source),
-    ("target", Field::Target),
-    ("status", Field::Status),
-    ("state", Field::State),
-    ("starts_at", Field::StartsAt),
-    ("expires_at", Field::ExpiresAt),
-    ("expired_target", Field::ExpiredTarget),
-    ("forward_query", Field::ForwardQuery),
-    ("forward_path", Field::ForwardPath),
-    ("title", Field::Title),
-    ("tags", Field::Tags),
-    ("created_at", Field::CreatedAt),
-    ("rules", Field::Rules),
-    ("split", Field::Split),
-    ("fallback", Field::Fallback),
-    ("bots", Field::Bots),
-    ("password_hash", Field::PasswordHash),
-    ("require_signature", Field::RequireSignature),
-    ("max_clicks", Field::MaxClicks),
-    ("one_time", Field::OneTime),
-    ("confirm", Field::Confirm),
-    ("consumed", Field::Consumed),
-    ("rotation", Field::Rotation),
-    ("link_id", Field::LinkId),
-];
 
 /// These, and the words below, are compared in the form that [`squash`] gives.
 const OTHER_NAMES: [(Field, &str); 3] = [
@@ -89,17 +34,9 @@ const PLAIN_WORDS: &str = "publisher activity closest";
 const CLOSED: &str = "disabled inactive deactivated expired closed paused suspended revoked banned blocked deleted removed unpublished draft";
 
 impl Field {
-    pub fn all() -> impl Iterator<Item = Self> {
-        OWN_NAMES.into_iter().map(|(_, field)| field)
-    }
-
-    pub fn name(self) -> &'static str {
-        OWN_NAMES[self as usize].0
-    }
-
     /// The field that a column or key names, or `None` for the owner's own remarks.
     pub fn named(name: &str) -> Result<Option<Self>, Invalid> {
-        if let Some(&(_, field)) = OWN_NAMES.iter().find(|(own, _)| *own == name) {
+        if let Some(field) = Self::all().find(|field| field.name() == name) {
             return Ok(Some(field));
         }
         let name = text::trim(name);
@@ -188,28 +125,6 @@ fn without_nouns(name: &str) -> &str {
 
 fn lists(words: &str, word: &str) -> bool {
     words.split(' ').any(|it| it == word)
-}
-
-/// Some of a link's fields.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct FieldSet(u32);
-
-impl FieldSet {
-    pub fn insert(&mut self, field: Field) {
-        self.0 |= 1 << field as u32;
-    }
-
-    pub fn contains(self, field: Field) -> bool {
-        self.0 & 1 << field as u32 != 0
-    }
-}
-
-impl FromIterator<Field> for FieldSet {
-    fn from_iter<I: IntoIterator<Item = Field>>(fields: I) -> Self {
-        let mut set = Self::default();
-        fields.into_iter().for_each(|field| set.insert(field));
-        set
-    }
 }
 
 #[cfg(test)]

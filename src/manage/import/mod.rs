@@ -5,6 +5,8 @@ mod replace;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use uuid::Uuid;
+
 use super::{Error, domains::DomainIndex, ensure_writable};
 use crate::{
     database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
@@ -89,6 +91,8 @@ impl Report {
 struct Written {
     line: usize,
     given: Supplied,
+    /// The id that an export gave it.
+    id: Option<Uuid>,
     /// As in the file. The row of a link whose password is hidden is disabled.
     state: State,
 }
@@ -144,7 +148,7 @@ fn place(
 ) -> (Vec<Written>, Vec<LinkRow>) {
     let (mut placed, mut reported) = (Vec::with_capacity(records.len()), HashSet::new());
     let (mut ids, mut hosts) = (HashSet::new(), HashMap::new());
-    for (line, mut record, mut given) in records {
+    for (line, mut record, given) in records {
         let host = record.source.host.clone();
         if given.kind == Producer::ForeignOnMainHost {
             let domain = host.as_ref().and_then(|host| directory.serving(host));
@@ -158,8 +162,8 @@ fn place(
                 .or_default() += 1;
         }
         // A row that was copied in a spreadsheet has the id of its original.
-        given.link_id = given.link_id.filter(|&id| ids.insert(id));
-        let written = Written { line, given, state: record.state };
+        let id = record.exported_id.0.filter(|&id| ids.insert(id));
+        let written = Written { line, given, id, state: record.state };
         if given.hides_password {
             record.state = State::Disabled;
         }
@@ -198,13 +202,13 @@ async fn restore_ids(
     written: &[Written],
     rows: &mut [LinkRow],
 ) -> Result<(), Error> {
-    let wanted: Vec<_> = written.iter().filter_map(|it| it.given.link_id).collect();
+    let wanted: Vec<_> = written.iter().filter_map(|it| it.id).collect();
     if wanted.is_empty() {
         return Ok(());
     }
     let in_use: HashSet<_> = links::ids_in_use(transaction, &wanted).await?.into_iter().collect();
     for (written, row) in written.iter().zip(rows) {
-        row.id = written.given.link_id.filter(|id| !in_use.contains(id)).unwrap_or(row.id);
+        row.id = written.id.filter(|id| !in_use.contains(id)).unwrap_or(row.id);
     }
     Ok(())
 }

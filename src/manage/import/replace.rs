@@ -97,7 +97,7 @@ impl<'a> Clashes<'a> {
         written: Written,
         report: &mut Report,
     ) -> Result<LinkRow, Vec<Invalid>> {
-        let Written { line, given, state } = written;
+        let Written { line, given, state, .. } = written;
         let (mut fields, mut changes) = (old.to_object(), new.to_object());
         let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
         if given.kind == Producer::Exported {

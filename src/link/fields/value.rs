@@ -1,0 +1,353 @@
+//! How each type of field is read from text or JSON, shown, described in the API, and stored.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::link::{
+    Invalid, LinkBots, Moment, PasswordHash, Source, State, Status, Target,
+    record::ExportedId,
+    routing::{MAX_RULES, Rule, Split},
+    text::whole_number,
+};
+
+/// The methods are those of [`Member`](super::field::Member), which describes them.
+pub(super) trait FieldValue: Sized + 'static {
+    const PLACEHOLDER: &'static str;
+
+    fn from_text(text: &str) -> Result<Self, Invalid>;
+
+    fn from_nested(_value: &Value) -> Result<Self, Invalid> {
+        Err(Invalid("must be a single value".into()))
+    }
+
+    fn to_json(&self) -> Value;
+
+    /// Null is always allowed, and sets the field back to its default.
+    fn json_schema() -> Value {
+        json!({ "type": ["string", "null"] })
+    }
+
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        Ok(stored)
+    }
+
+    fn to_column(value: &Value) -> Cow<'_, Value> {
+        Cow::Borrowed(value)
+    }
+}
+
+impl<T: FieldValue> FieldValue for Option<T> {
+    const PLACEHOLDER: &'static str = T::PLACEHOLDER;
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        T::from_text(text).map(Some)
+    }
+
+    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+        T::from_nested(value).map(Some)
+    }
+
+    fn to_json(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::to_json)
+    }
+
+    fn json_schema() -> Value {
+        T::json_schema()
+    }
+
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        if stored.is_null() { Ok(stored) } else { T::read_column(stored) }
+    }
+}
+
+impl FieldValue for String {
+    const PLACEHOLDER: &'static str = "TEXT";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Ok(text.to_owned())
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+}
+
+impl FieldValue for bool {
+    const PLACEHOLDER: &'static str = "BOOL";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        boolean(text)
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["boolean", "null"] })
+    }
+
+    /// Taking a NULL for the default could open a gate.
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        if stored.is_boolean() { Ok(stored) } else { Err(Invalid("is not true or false".into())) }
+    }
+}
+
+/// A count, which is never negative.
+impl FieldValue for i64 {
+    const PLACEHOLDER: &'static str = "COUNT";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        whole_number(text)
+            .filter(|count| *count >= 0)
+            .ok_or_else(|| Invalid::new(text, "is not a whole number"))
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["integer", "null"] })
+    }
+
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        Ok(stored.as_i64().unwrap_or(0).max(0).into())
+    }
+}
+
+impl FieldValue for Moment {
+    const PLACEHOLDER: &'static str = "TIME";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self.timestamp())
+    }
+
+    /// Postgres gives a time in the session's zone, and hopd shows it in UTC.
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        Timestamp::deserialize(stored)
+            .map(|time| json!(time))
+            .map_err(|error| Invalid(error.to_string()))
+    }
+}
+
+/// Tags.
+impl FieldValue for Vec<String> {
+    const PLACEHOLDER: &'static str = "LIST";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        if let Ok(list @ Value::Array(_)) = serde_json::from_str(text) {
+            return Self::from_nested(&list);
+        }
+        Ok(text
+            .split([',', '|'])
+            .map(str::trim)
+            .filter(|tag| !tag.is_empty())
+            .map(str::to_owned)
+            .collect())
+    }
+
+    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+        let tags = Self::deserialize(value).ok().filter(|tags| !tags.concat().contains('\0'));
+        tags.ok_or_else(|| Invalid("must be a list of text".into()))
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["array", "null"], "items": { "type": "string" } })
+    }
+
+    /// An array in Postgres may hold NULLs.
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        Ok(stored.as_array().into_iter().flatten().filter_map(Value::as_str).collect())
+    }
+}
+
+impl FieldValue for Source {
+    const PLACEHOLDER: &'static str = "PATH";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        self.to_string().into()
+    }
+
+    /// A source has no default to go back to.
+    fn json_schema() -> Value {
+        json!({ "type": "string" })
+    }
+}
+
+impl FieldValue for Target {
+    const PLACEHOLDER: &'static str = "URL";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+}
+
+impl FieldValue for Status {
+    const PLACEHOLDER: &'static str = "STATUS";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        self.code().into()
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["integer", "null"], "enum": [301, 302, 303, 307, 308, 410, null] })
+    }
+}
+
+impl FieldValue for State {
+    const PLACEHOLDER: &'static str = "STATE";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        self.name().into()
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["string", "null"], "enum": ["active", "disabled", "archived", null] })
+    }
+}
+
+/// The column says whether bots are blocked, so it has other words than the field.
+const BOT_BLOCKING: [(&str, &str); 2] = [("allow", "off"), ("block", "on")];
+
+impl FieldValue for LinkBots {
+    const PLACEHOLDER: &'static str = "POLICY";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        self.name().into()
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["string", "null"], "enum": ["inherit", "allow", "block", null] })
+    }
+
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        Ok(BOT_BLOCKING
+            .iter()
+            .find(|(_, column)| stored == *column)
+            .map_or("inherit", |(name, _)| name)
+            .into())
+    }
+
+    fn to_column(value: &Value) -> Cow<'_, Value> {
+        let found = BOT_BLOCKING.iter().find(|(name, _)| value == name);
+        found.map_or(Cow::Borrowed(value), |(_, column)| Cow::Owned(json!(column)))
+    }
+}
+
+impl FieldValue for PasswordHash {
+    const PLACEHOLDER: &'static str = "HASH";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn to_json(&self) -> Value {
+        String::from(self.clone()).into()
+    }
+
+    fn read_column(stored: Value) -> Result<Value, Invalid> {
+        Ok(if stored == "" { Value::Null } else { stored })
+    }
+}
+
+impl FieldValue for Vec<Rule> {
+    const PLACEHOLDER: &'static str = "JSON";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::from_nested(&parse_json(text)?)
+    }
+
+    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+        let rules = value.as_array().filter(|rules| rules.len() <= MAX_RULES);
+        let rules = rules
+            .ok_or_else(|| Invalid(format!("must be a list, in [ ], of at most {MAX_RULES}")))?;
+        let read =
+            |(number, rule)| Rule::read(rule).map_err(|why| Invalid(format!("#{number} {why}")));
+        (1..).zip(rules).map(read).collect()
+    }
+
+    fn to_json(&self) -> Value {
+        if self.is_empty() { Value::Null } else { json!(self) }
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["array", "null"], "items": { "type": "object" } })
+    }
+}
+
+impl FieldValue for Split {
+    const PLACEHOLDER: &'static str = "JSON";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::read(&parse_json(text)?)
+    }
+
+    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+        Self::read(value)
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["object", "null"] })
+    }
+}
+
+impl FieldValue for ExportedId {
+    const PLACEHOLDER: &'static str = "ID";
+
+    /// A spreadsheet may have a column of this name with ids of its own, so other text is ignored.
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Ok(Self(text.parse().ok()))
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self.0)
+    }
+}
+
+fn parse_json(text: &str) -> Result<Value, Invalid> {
+    serde_json::from_str(text).map_err(|error| Invalid(format!("is not JSON: {error}")))
+}
+
+pub fn boolean(text: &str) -> Result<bool, Invalid> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err(Invalid::new(text, "is not true or false")),
+    }
+}
