@@ -6,7 +6,7 @@ use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use hopd::{
     files::{
         build_table,
-        dialects::{Format, Options},
+        dialects::{Format, ReadOptions},
     },
     http::Limits,
     link::{Matching, Moment, Visit},
@@ -34,7 +34,7 @@ fn request(path: &str) -> String {
 
 fn table(format: Format, count: usize, line: impl Fn(usize) -> String) -> HostTable {
     let text: String = (0..count).map(|n| line(n) + "\n").collect();
-    let (file, _) = build_table(text.as_bytes(), Options::new(format), Matching::Forgiving);
+    let (file, _) = build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving);
     HostTable { files: vec![Arc::new(file.unwrap())], ..HostTable::default() }
 }
 
@@ -77,7 +77,7 @@ fn lookup(criterion: &mut Criterion) {
             group.bench_function(BenchmarkId::new(name, count), |bencher| {
                 bencher.iter(|| {
                     let found = table.find(visits.next().unwrap(), &mut scratch, &mut ());
-                    assert!(matches!(found, Ok(Decision { by: MatchSource::File(..), .. })));
+                    assert!(matches!(found, Ok(Decision { matched: MatchSource::File(..), .. })));
                 });
             });
         }

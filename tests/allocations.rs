@@ -16,7 +16,7 @@ use std::{
 use hopd::{
     files::{
         build_table,
-        dialects::{Format, Options},
+        dialects::{Format, ReadOptions},
     },
     link::Matching,
     resolve::Shared,
@@ -57,7 +57,7 @@ fn table() -> HostTable {
         (Format::Netlify, "/old/:id/* /new/:id/:splat"),
     ];
     let build = |(format, text): (_, &str)| {
-        build_table(text.as_bytes(), Options::new(format), Matching::Forgiving)
+        build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving)
     };
     HostTable {
         files: files.map(|file| Arc::new(build(file).0.unwrap())).into(),

@@ -21,13 +21,13 @@ impl Caches {
         &self,
         key: Option<StoredKey>,
     ) -> anyhow::Result<Vec<Option<EntryInfo>>> {
-        let mut holdings = Vec::new();
+        let mut entries = Vec::new();
         for worker in &self.workers {
-            let (reply, holding) = oneshot::channel();
+            let (reply, entry_info) = oneshot::channel();
             worker.send(InspectRequest { key: key.clone(), reply }).await?;
-            holdings.push(holding);
+            entries.push(entry_info);
         }
-        Ok(try_join_all(holdings).await?)
+        Ok(try_join_all(entries).await?)
     }
 
     /// Returns once no core of this replica serves them.

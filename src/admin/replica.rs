@@ -21,14 +21,14 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Replica {
     pub pool: AdminPool,
     pub table: Arc<Published>,
-    pub settlements: mpsc::Sender<Barrier>,
+    pub barriers: mpsc::Sender<Barrier>,
     pub caches: Caches,
     pub dns_server: Option<SocketAddr>,
 }
 
 impl Replica {
     /// Returns once every core serves all that `store` has committed.
-    pub(super) async fn settle(
+    pub(super) async fn wait_until_applied(
         &self,
         store: &Store,
         edit: fn(Position) -> Edit,
@@ -46,13 +46,13 @@ impl Replica {
         let store = self.pool.get().await?;
         let client = &store.connection.client;
         Timeouts::READ.around(client, changes::announce(client, &change)).await?;
-        self.settle(&store, Edit::Links).await
+        self.wait_until_applied(&store, Edit::Links).await
     }
 
     async fn apply(&self, edit: Edit) -> anyhow::Result<()> {
         let settled = async {
             let (reply, applied) = oneshot::channel();
-            self.settlements.send(Barrier { edit, reply }).await?;
+            self.barriers.send(Barrier { edit, reply }).await?;
             applied.await??;
             self.caches.inspect(None).await.map(drop)
         };

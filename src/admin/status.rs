@@ -26,7 +26,7 @@ impl Admin {
         set("answers", json!(Tier::ALL.iter().map(|&(tier, _)| answers_from(tier)).sum::<u64>()));
         set("file_entries", json!(metrics.files.entries.get()));
         set("files_failing", json!(metrics.files.failing.get()));
-        if metrics.stores.postgres {
+        if metrics.features.postgres {
             let table = self
                 .replica
                 .as_ref()
@@ -39,12 +39,12 @@ impl Admin {
             set("hit_ratio", json!(thousandths.map(|it| it as f64 / 1000.0)));
             set("cache_entries", json!(metrics.total(|it| &it.cache_entries)));
         }
-        if metrics.stores.origin {
+        if metrics.features.origin {
             set("origin_answers_cached", json!(answers_from(Tier::OriginCache)));
             set("origin_fetches", json!(metrics.origin.fetches.get()));
             set("origin_errors", json!(metrics.origin.errors.get()));
         }
-        if metrics.stores.clicks {
+        if metrics.features.clicks {
             set("clicks_recorded", json!(metrics.clicks.recorded.get()));
             set(
                 "clicks_dropped",

@@ -35,7 +35,7 @@ pub enum Freshness {
 /// An entry, as an operator is shown it.
 #[derive(Debug, Clone, Copy)]
 pub struct EntryInfo {
-    pub standing: Freshness,
+    pub freshness: Freshness,
     pub age: Duration,
     pub weight: usize,
     pub has_link: bool,
@@ -65,8 +65,8 @@ impl Cache {
         Ok(Self { fifo: Fifo::new(budget)?, epochs: Epochs::default(), lifetimes, rng })
     }
 
-    pub fn standing(&self, entry: &CacheEntry, now: Moment) -> Freshness {
-        let read_at = Moment(entry.stamp.read_at);
+    pub fn freshness(&self, entry: &CacheEntry, now: Moment) -> Freshness {
+        let read_at = Moment(entry.metadata.read_at);
         let Some(current_until) =
             self.current_until(entry).filter(|&until| until <= now + CLOCK_SLACK)
         else {
@@ -84,11 +84,12 @@ impl Cache {
         }
     }
 
-    pub fn holding(&self, key: &[u8], now: Moment) -> Option<EntryInfo> {
+    pub fn entry_info(&self, key: &[u8], now: Moment) -> Option<EntryInfo> {
         let entry = self.fifo.entry(self.fifo.find(key)?);
-        let (standing, age) = (self.standing(&entry, now), now.since(Moment(entry.stamp.read_at)));
+        let (freshness, age) =
+            (self.freshness(&entry, now), now.since(Moment(entry.metadata.read_at)));
         Some(EntryInfo {
-            standing,
+            freshness,
             age,
             weight: entry.weight(),
             has_link: !entry.payload.is_empty(),
@@ -101,9 +102,9 @@ impl Cache {
 
     /// When the entry was last known to be current, or `None` if it is known not to be.
     pub fn current_until(&self, entry: &CacheEntry) -> Option<Moment> {
-        let read_at = Moment(entry.stamp.read_at);
-        let until = self.epochs.current_until(entry.stamp.epoch, read_at)?;
-        Some(if entry.stamp.flags & UNCONFIRMED == 0 {
+        let read_at = Moment(entry.metadata.read_at);
+        let until = self.epochs.current_until(entry.metadata.epoch, read_at)?;
+        Some(if entry.metadata.flags & UNCONFIRMED == 0 {
             self.lifetimes.vouched_until(entry.payload, read_at, until)
         } else {
             read_at
@@ -111,62 +112,62 @@ impl Cache {
     }
 
     pub fn is_confirmed(&self, entry: &CacheEntry) -> bool {
-        entry.stamp.flags & UNCONFIRMED == 0 && entry.stamp.epoch == self.epochs.current
+        entry.metadata.flags & UNCONFIRMED == 0 && entry.metadata.epoch == self.epochs.current
     }
 
     /// Counts a use of a fresh entry. True, at most once for each reading, if it should refresh.
-    pub fn use_fresh(&mut self, place: Slot, now: Moment) -> bool {
-        let lifetime = self.lifetime(&self.fifo.entry(place));
-        self.use_ageing(place, lifetime, RefreshPolicy::DEFAULT, now)
+    pub fn use_fresh(&mut self, slot: Slot, now: Moment) -> bool {
+        let lifetime = self.lifetime(&self.fifo.entry(slot));
+        self.use_ageing(slot, lifetime, RefreshPolicy::DEFAULT, now)
     }
 
     /// The same, for an entry with a lifetime and a pace of its own.
     pub fn use_ageing(
         &mut self,
-        place: Slot,
+        slot: Slot,
         lifetime: Duration,
-        pace: RefreshPolicy,
+        refresh: RefreshPolicy,
         now: Moment,
     ) -> bool {
-        self.fifo.touch(place, now);
-        let age = now.since(Moment(self.fifo.stamp_mut(place).read_at));
-        pace.is_due(age, lifetime, || self.rng.f64()) && self.claim_refresh(place)
+        self.fifo.touch(slot, now);
+        let age = now.since(Moment(self.fifo.metadata_mut(slot).read_at));
+        refresh.is_due(age, lifetime, || self.rng.f64()) && self.claim_refresh(slot)
     }
 
     /// The same, for an entry whose refreshes fail: it tries again at most once a second.
-    pub fn use_failing(&mut self, place: Slot, now: Moment) -> bool {
-        let last_used = self.fifo.stamp_mut(place).touched_at;
-        self.fifo.touch(place, now);
-        last_used != now.seconds() as u32 && self.claim_refresh(place)
+    pub fn use_failing(&mut self, slot: Slot, now: Moment) -> bool {
+        let last_used = self.fifo.metadata_mut(slot).touched_at;
+        self.fifo.touch(slot, now);
+        last_used != now.seconds() as u32 && self.claim_refresh(slot)
     }
 
-    fn claim_refresh(&mut self, place: Slot) -> bool {
-        let flags = &mut self.fifo.stamp_mut(place).flags;
+    fn claim_refresh(&mut self, slot: Slot) -> bool {
+        let flags = &mut self.fifo.metadata_mut(slot).flags;
         std::mem::replace(flags, *flags | REFRESHING) & REFRESHING == 0
     }
 
     /// Lets a later use ask again, after a refresh that came to nothing.
     pub fn abandon_refresh(&mut self, key: &[u8]) {
-        if let Some(place) = self.fifo.find(key) {
-            self.fifo.stamp_mut(place).flags &= !REFRESHING;
+        if let Some(slot) = self.fifo.find(key) {
+            self.fifo.metadata_mut(slot).flags &= !REFRESHING;
         }
     }
 
     pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
         let flags = if is_confirmed { 0 } else { UNCONFIRMED };
-        let stamp =
+        let metadata =
             Metadata { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags };
         let is_newer = |old| self.current_until(&self.fifo.entry(old)) >= Some(read_at);
         if is_confirmed || !self.fifo.find(key).is_some_and(is_newer) {
-            self.fifo.renew(CacheEntry { key, payload, stamp });
+            self.fifo.renew(CacheEntry { key, payload, metadata });
         }
     }
 
     /// True if it held a link.
     pub fn invalidate(&mut self, key: &[u8]) -> bool {
-        let Some(place) = self.fifo.find(key) else { return false };
-        let was_link = !self.fifo.entry(place).payload.is_empty();
-        self.fifo.remove(place);
+        let Some(slot) = self.fifo.find(key) else { return false };
+        let was_link = !self.fifo.entry(slot).payload.is_empty();
+        self.fifo.remove(slot);
         was_link
     }
 
@@ -209,7 +210,7 @@ mod tests {
 
     fn standings(cache: &Cache, seconds: i64) -> [Freshness; 2] {
         [b"link", b"none"].map(|key| {
-            cache.standing(&cache.fifo.entry(cache.fifo.find(key).unwrap()), at(seconds))
+            cache.freshness(&cache.fifo.entry(cache.fifo.find(key).unwrap()), at(seconds))
         })
     }
 
@@ -254,8 +255,8 @@ mod tests {
     #[test]
     fn a_refresh_is_asked_for_once_and_not_before_half_time() {
         let mut cache = cache();
-        let place = cache.fifo.find(b"link").unwrap();
-        let mut asked = |seconds| (0..100).filter(|_| cache.use_fresh(place, at(seconds))).count();
+        let slot = cache.fifo.find(b"link").unwrap();
+        let mut asked = |seconds| (0..100).filter(|_| cache.use_fresh(slot, at(seconds))).count();
         assert_eq!([asked(43_199), asked(43_200), asked(50_000)], [0, 1, 0]);
     }
 }

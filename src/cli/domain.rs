@@ -8,13 +8,13 @@ use crate::{
     link::Host,
     manage::{
         self,
-        domains::{self, Proof, Settings},
+        domains::{self, DomainSettings, Proof},
     },
     values::{self, Usage},
 };
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Domain {
+pub(super) struct DomainCommand {
     #[command(subcommand)]
     action: Action,
 
@@ -33,7 +33,7 @@ enum Action {
         name: Host,
 
         #[command(flatten)]
-        settings: Settings,
+        settings: DomainSettings,
     },
     /// Check a hostname's TXT record, and start serving it
     Verify {
@@ -56,7 +56,7 @@ enum Action {
         name: Host,
 
         #[command(flatten)]
-        settings: Settings,
+        settings: DomainSettings,
     },
     /// Stop serving a hostname; its links are kept, in case it is added again
     Rm {
@@ -65,7 +65,7 @@ enum Action {
     },
 }
 
-impl Domain {
+impl DomainCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         self.database.with(async |store| self.action.run(store, self.output).await).await
     }
@@ -95,7 +95,7 @@ impl Action {
                 let domain = domains::verify(store, proven).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
-            Self::Set { settings, .. } if settings == Settings::default() => {
+            Self::Set { settings, .. } if settings == DomainSettings::default() => {
                 Err(Usage("nothing to change: give a setting, such as --root-target URL".into())
                     .into())
             }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     files::{
-        dialects::{Format, MapKey, Options},
+        dialects::{Format, MapKey, ReadOptions},
         reload::{FileKind, WatchedFile},
     },
     link::{DomainBots, DomainPolicy, Matching, Status, Target},
@@ -69,7 +69,7 @@ pub struct Reading {
     map_forward_query: bool,
 
     /// The most entries in one file
-    #[arg(long, env = "HOPD_MAX_ENTRIES", value_name = "COUNT", default_value_t = Options::DEFAULT_MAX_ENTRIES)]
+    #[arg(long, env = "HOPD_MAX_ENTRIES", value_name = "COUNT", default_value_t = ReadOptions::DEFAULT_MAX_ENTRIES)]
     max_entries: usize,
 
     /// The most bytes in one file
@@ -78,11 +78,11 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn options(&self, path: &Path) -> Result<Options, Usage> {
+    pub fn options(&self, path: &Path) -> Result<ReadOptions, Usage> {
         self.options_of(&path.to_owned().into())
     }
 
-    fn options_of(&self, source: &LinkSource) -> Result<Options, Usage> {
+    fn options_of(&self, source: &LinkSource) -> Result<ReadOptions, Usage> {
         let lacks = |what: &str| Usage(format!("{}: {what}", source.path.display()));
         let format = source.format.or(self.format).or_else(|| Format::of(&source.path));
         let format =
@@ -96,7 +96,7 @@ impl Reading {
             ));
         }
         let map_forwards_query = source.map_forward_query.unwrap_or(self.map_forward_query);
-        Ok(Options {
+        Ok(ReadOptions {
             takes_exports: false,
             format,
             is_assumed: source.format.or(self.format).is_none(),
@@ -141,7 +141,7 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn with_options(&self) -> Result<Vec<(PathBuf, Options)>, Usage> {
+    pub fn with_options(&self) -> Result<Vec<(PathBuf, ReadOptions)>, Usage> {
         self.links
             .iter()
             .map(|source| Ok((source.path.clone(), self.reading.options_of(source)?)))

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Link {
+pub(super) struct LinkCommand {
     #[command(subcommand)]
     action: Action,
 
@@ -87,7 +87,7 @@ enum Action {
     },
 }
 
-impl Link {
+impl LinkCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         self.database.with(async |store| self.action.run(store, self.output).await).await
     }
@@ -142,9 +142,10 @@ impl Action {
             }
             Self::List { host, tag } => {
                 let reading = store.begin(Timeouts::COMMAND).await?;
-                let directory = DomainIndex::read(&reading).await?;
-                let domain =
-                    host.map(|host| directory.find(Some(&host)).map(|row| row.id)).transpose()?;
+                let domain_index = DomainIndex::read(&reading).await?;
+                let domain = host
+                    .map(|host| domain_index.find(Some(&host)).map(|row| row.id))
+                    .transpose()?;
                 let mut listing = output.listing(&["source", "status", "state", "target"]);
                 let page = LinkPage { domain, tag, ..LinkPage::default() };
                 links::for_each(&reading, page, |rows| {

@@ -7,7 +7,7 @@ use crate::{log, system::cores::Helpers};
 pub(super) struct Logging {
     /// How log lines are written to standard error
     #[arg(long, env = "HOPD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: log::Format,
+    log_format: log::LogFormat,
 
     /// error, warn, info or debug
     #[arg(long, env = "HOPD_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]

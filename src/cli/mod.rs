@@ -50,9 +50,9 @@ enum Command {
     /// Create the database's schema, or bring it up to date
     Migrate(database::Migrate),
     /// Add, show, change and remove links in the database
-    Link(Box<link::Link>),
+    Link(Box<link::LinkCommand>),
     /// Add, verify, change and remove hostnames in the database
-    Domain(domain::Domain),
+    Domain(domain::DomainCommand),
     /// Put a file's links in the database, all or none
     Import(transfer::Import),
     /// Write the database to a file that import reads back: all as JSON Lines, or its links as CSV
@@ -60,7 +60,7 @@ enum Command {
     /// Show the clicks on one link, or on all
     Stats(stats::Stats),
     /// Show how a running daemon is doing
-    Status(status::Status),
+    Status(status::StatusCommand),
     /// Write manual pages or shell completions
     #[command(subcommand, hide = true)]
     Generate(generate::Generate),

@@ -36,7 +36,7 @@ pub(super) struct Serve {
     pages: Option<PathBuf>,
 
     #[command(flatten)]
-    tiers: StoreFlags,
+    stores: StoreFlags,
 
     #[command(flatten)]
     origins: OriginFlags,
@@ -49,10 +49,10 @@ pub(super) struct Serve {
     network: Network,
 
     #[command(flatten)]
-    host: Host,
+    host: CpuFlags,
 
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitFlags,
 
     #[command(flatten)]
     logging: Logging,
@@ -60,7 +60,7 @@ pub(super) struct Serve {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "CPUs")]
-struct Host {
+struct CpuFlags {
     /// The CPUs that each get a worker, such as 2-5,8 [default: all but the backend's]
     #[arg(long, env = "HOPD_CORES", value_name = "LIST", value_parser = Cores::parse_list)]
     cores: Option<CpuList>,
@@ -76,7 +76,7 @@ struct Host {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Limits")]
-struct Limits {
+struct LimitFlags {
     /// The longest path and query; past it, 414
     #[arg(long, env = "HOPD_MAX_REQUEST_TARGET", value_name = "SIZE")]
     #[arg(value_parser = values::bytes, default_value = "16KiB")]
@@ -115,8 +115,8 @@ struct Limits {
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let Self { network, host, limits, .. } = self;
-        let (tiers, origins) = (self.tiers.config(self.linkctrl)?, self.origins.rules()?);
-        if self.files.links.is_empty() && tiers.backend.is_none() && origins.is_empty() {
+        let (stores, origins) = (self.stores.config(self.linkctrl)?, self.origins.rules()?);
+        if self.files.links.is_empty() && stores.backend.is_none() && origins.is_empty() {
             return Err(Usage(
                 "nothing to serve: give --links FILE, --database-url URL or --origin URL".into(),
             )
@@ -127,7 +127,7 @@ impl Serve {
         self.logging.start(cores.helpers())?;
         daemon::run(daemon::Config {
             files,
-            tiers,
+            stores,
             clicks: self.clicks.config(),
             origins: origins.into(),
             pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,

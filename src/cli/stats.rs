@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     link::Moment,
-    manage::stats::{self, Count, Day, Report},
+    manage::stats::{self, Count, Day, StatsReport},
     values,
 };
 
@@ -34,7 +34,7 @@ impl Stats {
             .database
             .with(async |store| Ok(stats::report(store, self.source.as_deref(), self.since).await?))
             .await?;
-        let Report { clicks, visitors, bots, refused, .. } = report;
+        let StatsReport { clicks, visitors, bots, refused, .. } = report;
         let (subject, since) =
             (self.source.as_deref().unwrap_or("all links"), report.since.strftime("%F %R UTC"));
         let refused = if refused > 0 { format!(" ({refused} refused)") } else { String::new() };

@@ -16,7 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Status {
+pub(super) struct StatusCommand {
     /// The daemon's admin listener
     #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
     #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
@@ -26,7 +26,7 @@ pub(super) struct Status {
     output: Output,
 }
 
-impl Status {
+impl StatusCommand {
     pub fn run(self) -> anyhow::Result<()> {
         let mut status = self.fetch().with_context(|| {
             format!(

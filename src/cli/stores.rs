@@ -5,7 +5,7 @@ use std::{env, path::PathBuf, time::Duration};
 use super::database::DatabaseUrl;
 use crate::{
     cache::{Lifetimes, MAX_BUDGET, MIN_BUDGET},
-    daemon::stores::Config,
+    daemon::stores::StoresConfig,
     database::{
         backend::{self, BackendTimeouts},
         redis,
@@ -98,7 +98,7 @@ pub(super) struct StoreFlags {
 }
 
 impl StoreFlags {
-    pub fn config(mut self, linkctrl: LinkCtrlSettings) -> Result<Config, Usage> {
+    pub fn config(mut self, linkctrl: LinkCtrlSettings) -> Result<StoresConfig, Usage> {
         self.database.linkctrl = linkctrl;
         let redis = self
             .redis_url
@@ -125,15 +125,19 @@ impl StoreFlags {
             probe_every: self.probe_interval,
             probe_answer: self.probe_timeout,
         };
-        Ok(Config {
-            backend: database.map(|it| backend::Config { database: it.into(), redis, timeouts }),
+        Ok(StoresConfig {
+            backend: database.map(|it| backend::BackendConfig {
+                database: it.into(),
+                redis,
+                timeouts,
+            }),
             lifetimes,
             cache_bytes: self.cache_memory,
             state_dir: self.state_dir.or_else(default_state_dir),
             dump_every: self.dump_interval,
-            password_attempts_a_minute: self.password_attempts,
-            not_founds_a_minute: self.not_found_limit,
-            throttled_lookups_a_second: self.throttled_lookups,
+            password_attempts_per_minute: self.password_attempts,
+            not_founds_per_minute: self.not_found_limit,
+            throttled_lookups_per_second: self.throttled_lookups,
         })
     }
 }

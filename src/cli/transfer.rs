@@ -19,14 +19,14 @@ use super::{
 };
 use crate::{
     files::{
-        dialects::{Format, Options},
+        dialects::{Format, ReadOptions},
         input,
     },
     link::{DomainRecord, Host},
     linkctrl::LinkCtrlSettings,
     manage::{
         export,
-        import::{self, Contents, Mode, Report},
+        import::{self, ImportContents, ImportReport, Mode},
     },
     values::Usage,
 };
@@ -82,7 +82,7 @@ impl Import {
             eprintln!("{severity}: {}", printable(&problem.in_file(&self.file)));
         }
         anyhow::ensure!(!report.failed(), "nothing was imported");
-        let Report { domains, added, replaced, placements, .. } = report;
+        let ImportReport { domains, added, replaced, placements, .. } = report;
         for ((host, domain), links) in placements {
             let went = match (host, domain.as_str()) {
                 (Some(host), DomainRecord::DEFAULT) => {
@@ -100,12 +100,12 @@ impl Import {
         )
     }
 
-    fn read(&self) -> anyhow::Result<Contents> {
+    fn read(&self) -> anyhow::Result<ImportContents> {
         let is_stdin = self.file == Path::new("-");
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
-        let options = Options { takes_exports: true, ..options };
-        Ok(Contents::read(
+        let options = ReadOptions { takes_exports: true, ..options };
+        Ok(ImportContents::read(
             &read_input(&self.file, |file| input::read_links(file, options))?,
             options,
         ))
@@ -122,7 +122,7 @@ pub(super) struct Export {
 
     /// What to write [default: from the file's name, else jsonl]
     #[arg(long = "format", id = "export_format", value_name = "NAME")]
-    format: Option<export::Format>,
+    format: Option<export::ExportFormat>,
     /// Taken because every command takes it
     #[arg(long, hide = true)]
     json: bool,
@@ -163,7 +163,7 @@ impl Export {
         if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
-        let format = self.format.unwrap_or(export::Format::Jsonl);
+        let format = self.format.unwrap_or(export::ExportFormat::Jsonl);
         let mut out = BufWriter::new(file);
         self.database
             .with(async |store| export::export(store, format, &mut out, warn).await)
@@ -173,16 +173,16 @@ impl Export {
 }
 
 /// A name that promises something else must not get the backup, which has secrets in it.
-fn format_of(path: &Path) -> Result<export::Format, Usage> {
+fn format_of(path: &Path) -> Result<export::ExportFormat, Usage> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let is_table = name
         .split('.')
         .skip(1)
         .any(|it| it.starts_with("xls") || ["csv", "tsv", "tab", "ods", "numbers"].contains(&it));
     match Format::of(path) {
-        Some(Format::Csv) => Ok(export::Format::Csv),
-        Some(Format::Tsv) => Ok(export::Format::Tsv),
-        Some(Format::Json | Format::Jsonl) => Ok(export::Format::Jsonl),
+        Some(Format::Csv) => Ok(export::ExportFormat::Csv),
+        Some(Format::Tsv) => Ok(export::ExportFormat::Tsv),
+        Some(Format::Json | Format::Jsonl) => Ok(export::ExportFormat::Jsonl),
         None if !is_table => {
             if path.extension().is_some() {
                 warn(format!(
@@ -190,7 +190,7 @@ fn format_of(path: &Path) -> Result<export::Format, Usage> {
                     path.display()
                 ));
             }
-            Ok(export::Format::Jsonl)
+            Ok(export::ExportFormat::Jsonl)
         }
         _ => Err(Usage(format!(
             "{} is not a kind of file that export writes: name it .csv, .tsv or .jsonl, or give --format",

@@ -14,7 +14,7 @@ use serde::Serialize;
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{ClickedEntry, Signals};
+use super::{ClickSignals, ClickedEntry};
 use crate::{
     database::Click,
     link::Moment,
@@ -65,7 +65,7 @@ impl ClickLog {
     pub fn start(
         path: PathBuf,
         file_names: Vec<String>,
-        signals: Arc<Signals>,
+        signals: Arc<ClickSignals>,
         metrics: Arc<Metrics>,
         helpers: Helpers,
     ) -> anyhow::Result<Self> {
@@ -81,7 +81,7 @@ impl ClickLog {
         Ok(Self { file_names, piece: Vec::new(), pieces, ended, metrics })
     }
 
-    pub fn add(&mut self, click: &Click, subject: ClickedEntry) -> serde_json::Result<()> {
+    pub fn add(&mut self, click: &Click, clicked: ClickedEntry) -> serde_json::Result<()> {
         let Click {
             source,
             status,
@@ -95,7 +95,7 @@ impl ClickLog {
             latency_us,
             ..
         } = *click;
-        let (link_id, file, line) = match subject {
+        let (link_id, file, line) = match clicked {
             ClickedEntry::Link(id) => (Some(id), None, None),
             ClickedEntry::FileEntry { file, line } => {
                 (None, self.file_names.get(file as usize).map(String::as_str), Some(line))
@@ -158,7 +158,7 @@ fn write_pieces(
     mut file: File,
     path: &Path,
     pieces: &mpsc::Receiver<Vec<u8>>,
-    signals: &Signals,
+    signals: &ClickSignals,
     metrics: &Metrics,
 ) {
     let mut is_failing = false;

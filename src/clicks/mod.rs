@@ -25,17 +25,17 @@ use std::{
     time::Duration,
 };
 
-use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::Writer};
+use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::ClickWriter};
 use crate::{
     database::Database, metrics::Metrics, system::cores::Helpers, table::Published, visitor::Salts,
 };
 
-pub use queue::{Arrival, ClickedEntry, Queue, RawClick, Recorder, queue};
+pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
 pub use settings::ClickFlags;
 pub use spool::SegmentContents;
 
 #[derive(Debug, Clone)]
-pub struct Config {
+pub struct ClickConfig {
     /// `-` is standard output.
     pub log: Option<PathBuf>,
     /// In the database, if there is one.
@@ -52,13 +52,13 @@ pub struct ClickStorage {
 
 /// What the daemon tells the click threads.
 #[derive(Debug, Default)]
-pub struct Signals {
+pub struct ClickSignals {
     reopen_log: AtomicBool,
     workers_ended: AtomicBool,
     writer_ended: AtomicBool,
 }
 
-impl Signals {
+impl ClickSignals {
     pub fn reopen_log(&self) {
         self.reopen_log.store(true, Ordering::Release);
     }
@@ -74,7 +74,7 @@ pub type Job = Box<dyn FnOnce() -> anyhow::Result<()> + Send>;
 pub struct Pipeline {
     /// One for each worker.
     pub recorders: Vec<Recorder>,
-    pub signals: Arc<Signals>,
+    pub signals: Arc<ClickSignals>,
     /// Each wants a thread, by this name.
     pub jobs: Vec<(&'static str, Job)>,
 }
@@ -82,7 +82,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// `file_names` are those of the link files, in their order.
     pub fn new(
-        config: Config,
+        config: ClickConfig,
         store: Option<ClickStorage>,
         file_names: Vec<String>,
         salts: Arc<Salts>,
@@ -91,7 +91,7 @@ impl Pipeline {
         helpers: Helpers,
     ) -> anyhow::Result<Self> {
         let (recorders, queues) = metrics.workers.iter().map(|_| queue()).unzip();
-        let signals = Arc::<Signals>::default();
+        let signals = Arc::<ClickSignals>::default();
         let log = config
             .log
             .map(|path| {
@@ -121,7 +121,7 @@ impl Pipeline {
             jobs.push(("click-shipper", Box::new(move || shipper.run())));
             spool
         });
-        let writer = Writer {
+        let writer = ClickWriter {
             queues,
             salts,
             table: table.reader(),

@@ -40,7 +40,7 @@ pub enum Arrival {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RawClick<'a> {
     pub at: Moment,
-    pub subject: ClickedEntry,
+    pub clicked: ClickedEntry,
     pub source: &'a [u8],
     pub status: u16,
     pub choice: Choice,
@@ -70,11 +70,11 @@ struct Fixed {
     arrival: u8,
 }
 
-pub fn queue() -> (Recorder, Queue) {
+pub fn queue() -> (Recorder, ClickQueue) {
     let (producer, consumer) = RingBuffer::new(QUEUE_BYTES);
     let record =
         Vec::with_capacity(256 + USER_AGENT_BYTES + LANGUAGE_BYTES + REFERER_BYTES + SOURCE_BYTES);
-    (Recorder { producer, record }, Queue { consumer, taken: Vec::new() })
+    (Recorder { producer, record }, ClickQueue { consumer, taken: Vec::new() })
 }
 
 pub struct Recorder {
@@ -85,7 +85,7 @@ pub struct Recorder {
 impl Recorder {
     /// False if there was no room.
     pub fn record(&mut self, click: &RawClick) -> bool {
-        let (link, file, line) = match click.subject {
+        let (link, file, line) = match click.clicked {
             ClickedEntry::Link(id) => (id, 0, 0),
             ClickedEntry::FileEntry { file, line } => (Uuid::nil(), file, line),
         };
@@ -120,12 +120,12 @@ impl Recorder {
     }
 }
 
-pub struct Queue {
+pub struct ClickQueue {
     consumer: Consumer<u8>,
     taken: Vec<u8>,
 }
 
-impl Queue {
+impl ClickQueue {
     /// All that is waiting.
     pub fn drain(&mut self) -> impl Iterator<Item = RawClick<'_>> {
         self.taken.clear();
@@ -154,7 +154,7 @@ fn next<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
     } = pod_read_unaligned(bytes.split_off(..size_of::<Fixed>())?);
     Some(RawClick {
         at: Moment(at),
-        subject: if line == 0 {
+        clicked: if line == 0 {
             ClickedEntry::Link(Uuid::from_bytes(link))
         } else {
             ClickedEntry::FileEntry { file, line }
@@ -182,7 +182,7 @@ mod tests {
     fn a_full_queue_drops_whole_clicks_and_recovers() {
         let click = RawClick {
             at: Moment(7),
-            subject: ClickedEntry::FileEntry { file: 1, line: 2 },
+            clicked: ClickedEntry::FileEntry { file: 1, line: 2 },
             source: b"/a",
             status: 302,
             choice: Choice::Arm(3),

@@ -24,8 +24,8 @@ impl Recorder {
         let Some((status, choice)) = decision.verdict.as_click() else { return };
         let Request { path, query, user_agent, accept_language, .. } = *visitor.request;
         let attribution =
-            scratch.attribution.filter(|_| matches!(decision.by, MatchSource::Link(..)));
-        let (subject, source) = match decision.by {
+            scratch.attribution.filter(|_| matches!(decision.matched, MatchSource::Link(..)));
+        let (clicked, source) = match decision.matched {
             MatchSource::File(file, entry) => {
                 (ClickedEntry::FileEntry { file: file as u32, line: entry.line }, entry.source)
             }
@@ -39,10 +39,10 @@ impl Recorder {
         let is_from_qr_code = query::pieces(query)
             .find(|piece| piece.name == b"src")
             .is_some_and(is_qr)
-            && (!subject.serving_policy(table).needs_wellformed_query || query::is_valid(query));
+            && (!clicked.serving_policy(table).needs_wellformed_query || query::is_valid(query));
         let click = RawClick {
             at: arrived_at,
-            subject,
+            clicked,
             source,
             status,
             choice,

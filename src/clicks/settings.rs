@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use super::Config;
+use super::ClickConfig;
 use crate::values;
 
 #[derive(Debug, clap::Args)]
@@ -27,8 +27,8 @@ pub struct ClickFlags {
 }
 
 impl ClickFlags {
-    pub fn config(self) -> Config {
-        Config {
+    pub fn config(self) -> ClickConfig {
+        ClickConfig {
             log: self.click_log,
             is_stored: !self.no_clicks,
             spool_bytes: self.spool_limit as u64,

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{
-    SegmentContents, Signals,
+    ClickSignals, SegmentContents,
     spool::{Segment, Spool},
 };
 use crate::{
@@ -32,7 +32,7 @@ pub(super) struct Shipper {
     pub database: Arc<Database>,
     pub spool: Arc<Spool>,
     pub retention: Option<Duration>,
-    pub signals: Arc<Signals>,
+    pub signals: Arc<ClickSignals>,
     pub metrics: Arc<Metrics>,
 }
 

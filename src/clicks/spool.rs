@@ -45,7 +45,7 @@ enum Storage {
 }
 
 #[derive(Default)]
-struct State {
+struct SpoolState {
     /// Oldest first. Only the last may be open.
     segments: VecDeque<Segment>,
     disk_bytes: u64,
@@ -56,7 +56,7 @@ struct State {
 pub(super) struct Spool {
     directory: Option<PathBuf>,
     limit: u64,
-    state: Mutex<State>,
+    state: Mutex<SpoolState>,
     metrics: Arc<Metrics>,
 }
 
@@ -66,10 +66,10 @@ impl Spool {
         let files = directory.iter().filter_map(|it| fs::read_dir(it).ok()).flatten().flatten();
         let mut segments: Vec<_> = files.filter_map(|file| Segment::left_at(file.path())).collect();
         segments.sort_by_key(|segment| segment.id);
-        let state = State {
+        let state = SpoolState {
             disk_bytes: segments.iter().map(|it| it.len).sum(),
             segments: segments.into(),
-            ..State::default()
+            ..SpoolState::default()
         };
         metrics.clicks.spool_bytes.set(state.disk_bytes);
         Self { directory, limit, state: Mutex::new(state), metrics }
@@ -88,7 +88,12 @@ impl Spool {
         self.publish(&state);
     }
 
-    fn append_to_disk(&self, state: &mut State, install: Option<Uuid>, section: &[u8]) -> bool {
+    fn append_to_disk(
+        &self,
+        state: &mut SpoolState,
+        install: Option<Uuid>,
+        section: &[u8],
+    ) -> bool {
         let appended = self
             .directory
             .as_deref()
@@ -134,16 +139,16 @@ impl Spool {
         state.memory_bytes
     }
 
-    fn publish(&self, state: &State) {
+    fn publish(&self, state: &SpoolState) {
         self.metrics.clicks.spool_bytes.set(state.disk_bytes + state.memory_bytes);
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, SpoolState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl SpoolState {
     fn append_to_disk(
         &mut self,
         directory: &Path,

@@ -8,7 +8,9 @@ use std::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Arrival, ClickedEntry, Queue, RawClick, Signals, log::ClickLog, spool::Spool};
+use super::{
+    Arrival, ClickQueue, ClickSignals, ClickedEntry, RawClick, log::ClickLog, spool::Spool,
+};
 use crate::{
     database::{AttributedClick, Click, file_entry_id},
     link::{Agent, Attribution, GeoLevel, Moment, language, referrer_host},
@@ -23,39 +25,39 @@ const FLUSH_EVERY: Duration = Duration::from_millis(200);
 const FLUSH_BYTES: usize = 512 << 10;
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) struct Writer {
-    pub queues: Vec<Queue>,
+pub(super) struct ClickWriter {
+    pub queues: Vec<ClickQueue>,
     pub salts: Arc<Salts>,
     /// A count of references would be written on a line that every request reads.
     pub table: TableReader,
     pub spool: Option<Arc<Spool>>,
     pub log: Option<ClickLog>,
-    pub signals: Arc<Signals>,
+    pub signals: Arc<ClickSignals>,
     pub metrics: Arc<Metrics>,
 }
 
-impl Writer {
+impl ClickWriter {
     pub fn run(mut self) -> anyhow::Result<()> {
-        let (mut agents, mut batch) = (Agents::default(), Batch::default());
+        let (mut agents, mut batch) = (Agents::default(), RowBatch::default());
         let (mut flushed_at, mut complaints) = (Instant::now(), Complaints::default());
         loop {
             let is_last = self.signals.workers_ended.load(Ordering::Acquire);
             for queue in &mut self.queues {
                 // In this order, no sighting is of a newer table.
-                let (sightings, table) = (queue.drain(), self.table.current());
+                let (raw_clicks, table) = (queue.drain(), self.table.current());
                 if batch.install != table.database_id() {
                     batch.flush(self.spool.as_deref());
                     batch.install = table.database_id();
                 }
-                for sighting in sightings {
-                    let policy = sighting.subject.serving_policy(table);
-                    let text = Text::of(&sighting, policy);
-                    let click = describe(&sighting, &text, table, &self.salts, &mut agents);
+                for raw in raw_clicks {
+                    let policy = raw.clicked.serving_policy(table);
+                    let text = Text::of(&raw, policy);
+                    let click = describe(&raw, &text, table, &self.salts, &mut agents);
                     if let Some(log) = &mut self.log {
-                        log.add(&click, sighting.subject)?;
+                        log.add(&click, raw.clicked)?;
                     }
                     if self.spool.is_some() {
-                        batch.add(click, sighting.attribution, table.serving_policy())?;
+                        batch.add(click, raw.attribution, table.serving_policy())?;
                     }
                     self.metrics.clicks.recorded.add(1);
                 }
@@ -80,13 +82,13 @@ impl Writer {
 
 /// Rows in the form that their database takes.
 #[derive(Default)]
-struct Batch {
+struct RowBatch {
     install: Option<Uuid>,
     bytes: Vec<u8>,
     rows: u64,
 }
 
-impl Batch {
+impl RowBatch {
     fn add(
         &mut self,
         click: Click,
@@ -142,57 +144,55 @@ struct Text {
 }
 
 impl Text {
-    fn of(sighting: &RawClick, policy: &ServingPolicy) -> Self {
+    fn of(raw: &RawClick, policy: &ServingPolicy) -> Self {
         let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
-        let referrer = match (
-            sighting.is_from_qr_code,
-            sighting.attribution.as_ref().and_then(Attribution::qr_slug),
-        ) {
-            (true, Some(slug)) => format!("qr:{}", clean(slug)),
-            (true, None) => "qr".into(),
-            (false, _) => clean(referrer_host(sighting.referer)).to_lowercase(),
-        };
+        let referrer =
+            match (raw.is_from_qr_code, raw.attribution.as_ref().and_then(Attribution::qr_slug)) {
+                (true, Some(slug)) => format!("qr:{}", clean(slug)),
+                (true, None) => "qr".into(),
+                (false, _) => clean(referrer_host(raw.referer)).to_lowercase(),
+            };
         let read = policy.read_language;
         Self {
-            source: clean(sighting.source),
-            language: clean(language::primary(read(sighting.accept_language))).to_lowercase(),
+            source: clean(raw.source),
+            language: clean(language::primary(read(raw.accept_language))).to_lowercase(),
             referrer_host: referrer,
-            served_by: sighting.choice.name(),
+            served_by: raw.choice.name(),
         }
     }
 }
 
 fn describe<'a>(
-    sighting: &RawClick,
+    raw: &RawClick,
     text: &'a Text,
     table: &'a HostTable,
     salts: &Salts,
     agents: &mut Agents,
 ) -> Click<'a> {
-    let agent = agents.classify(sighting.user_agent);
+    let agent = agents.classify(raw.user_agent);
     // A click counts as a person's if a click limit would have let it through.
-    let is_person = match sighting.arrival {
-        _ if !sighting.subject.serving_policy(table).counts_only_people => true,
+    let is_person = match raw.arrival {
+        _ if !raw.clicked.serving_policy(table).counts_only_people => true,
         Arrival::Navigation => agent.is_browser,
         Arrival::Background => false,
         Arrival::Form => true,
     };
     Click {
-        link_id: match sighting.subject {
+        link_id: match raw.clicked {
             ClickedEntry::Link(id) => id,
             ClickedEntry::FileEntry { .. } => file_entry_id(&text.source),
         },
         source: &text.source,
-        at: sighting.at.0,
-        latency_us: sighting.waited_micros.min(i32::MAX as u32) as i32,
-        status: sighting.status as i16,
+        at: raw.at.0,
+        latency_us: raw.waited_micros.min(i32::MAX as u32) as i32,
+        status: raw.status as i16,
         visitor_hash: salts.visitor_hash(
-            sighting.at,
-            Some(sighting.client),
-            sighting.user_agent,
-            sighting.attribution.map_or(table.database_id().unwrap_or_default(), |it| it.tenant()),
+            raw.at,
+            Some(raw.client),
+            raw.user_agent,
+            raw.attribution.map_or(table.database_id().unwrap_or_default(), |it| it.tenant()),
         ),
-        country: table.geo.as_ref().and_then(|geo| geo.place(sighting.client, GeoLevel::Country)),
+        country: table.geo.as_ref().and_then(|geo| geo.location_at(raw.client, GeoLevel::Country)),
         device: if is_person { agent.device } else { Agent::BOT },
         browser: agent.browser,
         os: agent.os,

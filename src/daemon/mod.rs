@@ -47,8 +47,8 @@ pub struct Config {
     pub origins: Arc<OriginRules>,
     pub pages: Pages,
     pub trusted_proxies: TrustedProxies,
-    pub tiers: stores::Config,
-    pub clicks: clicks::Config,
+    pub stores: stores::StoresConfig,
+    pub clicks: clicks::ClickConfig,
     pub listen: Listen,
     pub admin_token: Option<Token>,
     pub dns_server: Option<SocketAddr>,
@@ -59,8 +59,8 @@ pub struct Config {
 }
 
 impl Config {
-    fn stores(&self) -> Features {
-        let database = self.tiers.backend.as_ref();
+    fn features(&self) -> Features {
+        let database = self.stores.backend.as_ref();
         Features {
             postgres: database.is_some(),
             redis: database.is_some_and(|it| it.redis.is_some()),
@@ -71,8 +71,8 @@ impl Config {
 
     fn click_store(&self) -> Option<clicks::ClickStorage> {
         let database =
-            Arc::clone(&self.tiers.backend.as_ref().filter(|_| self.clicks.is_stored)?.database);
-        Some(clicks::ClickStorage { database, state_dir: self.tiers.state_dir.clone() })
+            Arc::clone(&self.stores.backend.as_ref().filter(|_| self.clicks.is_stored)?.database);
+        Some(clicks::ClickStorage { database, state_dir: self.stores.state_dir.clone() })
     }
 
     fn file_names(&self) -> Vec<String> {
@@ -94,20 +94,20 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 }
 
 async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow::Result<()> {
-    let (hangups, stores) = (Hangups::hear()?, config.stores());
+    let (hangups, features) = (Hangups::hear()?, config.features());
     let (click_store, file_names) = (config.click_store(), config.file_names());
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
     let (workers, origins) = (cores.workers.len(), config.origins.iter().count());
-    if stores.postgres {
+    if features.postgres {
         table.database = DomainState::Unread;
     }
     let (table, metrics) =
-        (Arc::new(Published::new(table)), Arc::new(Metrics::new(workers, stores)));
+        (Arc::new(Published::new(table)), Arc::new(Metrics::new(workers, features)));
 
     // Whatever can refuse the start comes before the sockets, so that no visitor waits on one in vain.
     let (reload, reload_loop) = Reloader::load(
         config.files,
-        config.tiers.state_dir.as_deref(),
+        config.stores.state_dir.as_deref(),
         Arc::clone(&table),
         Arc::clone(&metrics),
     )?
@@ -120,8 +120,8 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     }
     Agents::prepare();
     let salts = Arc::default();
-    let tiers = stores::start(
-        config.tiers,
+    let stores = stores::start(
+        config.stores,
         &mut running,
         cores.backend,
         config.dns_server,
@@ -148,12 +148,12 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         health: Arc::clone(&running.health),
         about: about(&addresses, driver, &cores),
         started: Instant::now(),
-        replica: tiers.replica,
-        caches: tiers.caches,
+        replica: stores.replica,
+        caches: stores.caches,
         token: config.admin_token,
         max_connections: descriptors::admin_connections(),
     };
-    running.start_admin(admin, sockets.admin, tiers.certificate_asks)?;
+    running.start_admin(admin, sockets.admin, stores.certificate_asks)?;
     tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
@@ -168,10 +168,10 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             cores.helpers(),
         )
     };
-    let recorders = if stores.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
+    let recorders = if features.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
     running.start_helper("reloader", Priority::Slow, move || Ok(reload_loop()?))?;
-    tiers.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
-    tiers.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
+    stores.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
+    stores.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
 
     let shared = Arc::new(Shared {
         origins: config.origins,
@@ -180,9 +180,9 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         table,
         metrics,
         health: Arc::clone(&running.health),
-        throttle: tiers.throttle,
+        throttle: stores.throttle,
     });
-    let (mut lines, mut recorders) = (tiers.lines.into_iter(), recorders.into_iter());
+    let (mut lines, mut recorders) = (stores.lines.into_iter(), recorders.into_iter());
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
         let post = WorkerConfig {
             index,

@@ -23,12 +23,12 @@ impl Running {
     pub fn start_helper(
         &mut self,
         name: &str,
-        pace: Priority,
+        priority: Priority,
         job: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
         self.helping.spawn(name.into(), move || {
-            helpers.enter(pace);
+            helpers.enter(priority);
             job()
         })
     }
@@ -105,7 +105,7 @@ impl Running {
 
     pub fn start_fetcher(
         &mut self,
-        config: fetcher::Config,
+        config: fetcher::FetcherConfig,
         driver: Driver,
     ) -> std::io::Result<()> {
         let ((keep, stop), ready) = (oneshot::channel(), self.helping.ready_signal());
@@ -115,8 +115,11 @@ impl Running {
         })
     }
 
-    pub fn start_dumper(&mut self, (dumper, journal): (Dumper, DumpHandle)) -> std::io::Result<()> {
-        self.journal = Some(journal);
+    pub fn start_dumper(
+        &mut self,
+        (dumper, dump_handle): (Dumper, DumpHandle),
+    ) -> std::io::Result<()> {
+        self.dump_handle = Some(dump_handle);
         self.start_helper("dumper", Priority::Slow, move || {
             dumper.run();
             Ok(())

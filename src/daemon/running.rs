@@ -26,8 +26,8 @@ pub(super) struct Running {
     pub reload: Option<Trigger>,
     pub look_at_certificates: Option<mpsc::SyncSender<()>>,
     pub keep_fetching: Option<oneshot::Sender<()>>,
-    pub clicks: Option<Arc<clicks::Signals>>,
-    pub journal: Option<DumpHandle>,
+    pub clicks: Option<Arc<clicks::ClickSignals>>,
+    pub dump_handle: Option<DumpHandle>,
 }
 
 impl Running {
@@ -42,7 +42,7 @@ impl Running {
             look_at_certificates: None,
             keep_fetching: None,
             clicks: None,
-            journal: None,
+            dump_handle: None,
         }
     }
 
@@ -63,7 +63,7 @@ impl Running {
         }
         drop((self.reload, self.look_at_certificates, self.keep_fetching));
         self.clicks.iter().for_each(|it| it.finish());
-        self.journal.iter().for_each(|journal| journal.close());
+        self.dump_handle.iter().for_each(|dump_handle| dump_handle.close());
         self.helping.ended().await?;
         info!("stopped");
         Ok(())
@@ -80,7 +80,7 @@ impl Running {
         info!("stopping");
         systemd::say_stopping();
         self.health.start_draining();
-        self.journal.iter().for_each(|journal| journal.dump_for_shutdown());
+        self.dump_handle.iter().for_each(|dump_handle| dump_handle.dump_for_shutdown());
         Ok(())
     }
 }

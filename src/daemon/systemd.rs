@@ -39,12 +39,12 @@ pub(super) fn say_stopping() {
 /// Only while the backend and every worker still turn.
 pub(super) async fn feed_watchdog(metrics: Arc<Metrics>, health: Arc<Health>) {
     let Some(patience) = sd_notify::watchdog_enabled() else { return };
-    let turns = || metrics.workers.iter().map(|worker| worker.turns.get());
-    let mut when_fed: Vec<_> = turns().collect();
+    let ticks = || metrics.workers.iter().map(|worker| worker.ticks.get());
+    let mut when_fed: Vec<_> = ticks().collect();
     loop {
         tokio::time::sleep(patience / 4).await;
-        if !health.is_stalled() && turns().zip(&when_fed).all(|(now, &then)| now != then) {
-            when_fed = turns().collect();
+        if !health.is_stalled() && ticks().zip(&when_fed).all(|(now, &then)| now != then) {
+            when_fed = ticks().collect();
             _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }
     }

@@ -15,7 +15,7 @@ use crate::link::Moment;
 
 /// Which clicks a report is about.
 #[derive(Clone, Copy)]
-pub struct Scope {
+pub struct ReportScope {
     pub link: Option<Uuid>,
     pub since: Moment,
 }
@@ -42,7 +42,7 @@ pub struct DayTotals {
 const DAY: &str = "(occurred_at AT TIME ZONE 'UTC')::date";
 const IN_SCOPE: &str = "FROM click_events WHERE ($1 IS NULL OR link_id = $1) AND occurred_at >= $2";
 
-impl Scope {
+impl ReportScope {
     async fn query(self, client: &Client, sql: &str) -> Result<Vec<tokio_postgres::Row>, Error> {
         client
             .query_typed(

@@ -2,7 +2,7 @@
 
 use super::{
     Entry, Problem, Severity,
-    dialects::{self, Options},
+    dialects::{self, ReadOptions},
 };
 use crate::{
     link::{GeoLevel, Invalid, Matching},
@@ -13,7 +13,7 @@ use crate::{
 /// Returns the table, unless one of the problems is an error.
 pub fn build_table(
     bytes: &[u8],
-    options: Options,
+    options: ReadOptions,
     matching: Matching,
 ) -> (Option<FileTable>, Vec<Problem>) {
     build_table_observed(bytes, options, matching, &mut |_, _| {})
@@ -22,7 +22,7 @@ pub fn build_table(
 /// Like [`build_table`], and calls `observe` with each entry and its line.
 pub fn build_table_observed(
     bytes: &[u8],
-    options: Options,
+    options: ReadOptions,
     matching: Matching,
     observe: &mut dyn FnMut(usize, &Entry),
 ) -> (Option<FileTable>, Vec<Problem>) {

@@ -8,7 +8,7 @@ use crate::link::{
     Matching, Moment, Note, Record, Scheme, Verdict, Visit, Visitor, WrittenDomain,
     fields::Supplied,
     key,
-    pattern::{Pattern, Scratch, Subject},
+    pattern::{MatchBuffers, Pattern, Subject},
 };
 
 /// The host of a request that names none. Nobody can own it.
@@ -68,10 +68,10 @@ impl Entry {
         };
         let unsent = if subject.is_decoded() { NOT_IN_DECODED } else { NOT_SENT };
         let example = utf8_percent_encode(&pattern.example(filler), unsent).to_string();
-        Some(match &pattern.origin {
-            Some(origin) => {
-                let scheme = if origin.scheme == Some(Scheme::Http) { "http" } else { "https" };
-                format!("{scheme}://{}{example}", origin.host.as_str())
+        Some(match &pattern.site {
+            Some(site) => {
+                let scheme = if site.scheme == Some(Scheme::Http) { "http" } else { "https" };
+                format!("{scheme}://{}{example}", site.host.as_str())
             }
             None if subject == Subject::HostAndNormalised => format!("https://{example}"),
             None if example.starts_with('/') => example,
@@ -95,7 +95,7 @@ impl Entry {
             Self::Link(record, _) => {
                 record.source.host.is_some() || record.target.as_ref()?.as_str().starts_with('/')
             }
-            Self::Pattern(pattern) => pattern.origin.is_some() || pattern.target.is_path(),
+            Self::Pattern(pattern) => pattern.site.is_some() || pattern.target.is_path(),
             Self::Domain(_) => false,
         };
         let first = may_stay.then(|| self.own_answer(subject, now))??;
@@ -109,9 +109,9 @@ impl Entry {
         let watcher = SelfRedirectDetector::default();
         let local =
             str::from_utf8(watcher.visit(&first.url, now).on_own_host(&first.location)?).ok()?;
-        let origin = Scheme::split_url(&first.url)
+        let site = Scheme::split_url(&first.url)
             .map_or("", |(.., local)| &first.url[..first.url.len() - local.len()]);
-        let second = self.answer([origin, local].concat(), subject, now);
+        let second = self.answer([site, local].concat(), subject, now);
         second.leads_to_itself.then(|| {
             format!("this entry matches its own target {local}, and would loop: it does not answer there")
         })
@@ -133,7 +133,12 @@ impl Entry {
                 })
             }
             Self::Pattern(pattern) => subject.write(&visit, &mut text).and_then(|()| {
-                pattern.decide(&visit, (subject, &text), &mut Scratch::default(), &mut location)
+                pattern.decide(
+                    &visit,
+                    (subject, &text),
+                    &mut MatchBuffers::default(),
+                    &mut location,
+                )
             }),
             Self::Domain(_) => None,
         };

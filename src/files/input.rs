@@ -8,7 +8,7 @@ use std::{
 
 use bytesize::ByteSize;
 
-use super::{dialects::Options, limits::FileLimits};
+use super::{dialects::ReadOptions, limits::FileLimits};
 use crate::link::Invalid;
 
 const PIECE_BYTES: u64 = 256 << 10;
@@ -16,7 +16,7 @@ const MAX_SMALL_BYTES: u64 = 16 << 20;
 const MAX_LARGE_BYTES: u64 = 1 << 30;
 
 /// A file that breaks a limit fails with [`ErrorKind::InvalidData`].
-pub fn read_links(mut file: File, options: Options) -> io::Result<Vec<u8>> {
+pub fn read_links(mut file: File, options: ReadOptions) -> io::Result<Vec<u8>> {
     let (metadata, mut bytes) = (file.metadata()?, Vec::new());
     // Unlike a pipe it can be read twice, and so be refused before any of it is held.
     if metadata.is_file() {
@@ -32,7 +32,7 @@ pub fn read_links(mut file: File, options: Options) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn check(file: &File, options: Options, mut keep: impl FnMut(&[u8])) -> io::Result<()> {
+fn check(file: &File, options: ReadOptions, mut keep: impl FnMut(&[u8])) -> io::Result<()> {
     let (mut limits, mut piece) = (FileLimits::new(options), Vec::new());
     while file.take(PIECE_BYTES).read_to_end(&mut piece)? > 0 {
         limits.check(&piece).map_err(refusal)?;

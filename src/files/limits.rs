@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use super::dialects::{Format, MAX_ERRORS, NO_HEADER, Options, read};
+use super::dialects::{Format, MAX_ERRORS, NO_HEADER, ReadOptions, read};
 use crate::link::Invalid;
 
 pub(super) const MAX_LINE_BYTES: usize = 4 << 20;
@@ -16,7 +16,7 @@ const HEAD: usize = 1 << 20;
 
 /// Takes a file piece by piece, and keeps only its head.
 pub struct FileLimits {
-    options: Options,
+    options: ReadOptions,
     head: Vec<u8>,
     bytes: usize,
     line: usize,
@@ -25,7 +25,7 @@ pub struct FileLimits {
 }
 
 impl FileLimits {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: ReadOptions) -> Self {
         Self { options, head: Vec::new(), bytes: 0, line: 1, in_line: 0, blank: 0 }
     }
 

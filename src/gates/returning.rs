@@ -9,17 +9,17 @@ use crate::{
 };
 
 pub(super) async fn is_returning(backend: &Backend, request: &GateRequest) -> Option<bool> {
-    let mut tier = backend.redis_tier()?;
+    let mut connection = backend.redis_connection()?;
     let (set, member) = membership(backend, request).await;
-    timeout(backend.timeouts.redis, tier.is_member(&set, &member)).await.ok()?.ok()
+    timeout(backend.timeouts.redis, connection.is_member(&set, &member)).await.ok()?.ok()
 }
 
 pub(super) async fn remember(backend: &Backend, request: &GateRequest) -> Option<()> {
-    let mut tier = backend.redis_tier()?;
+    let mut connection = backend.redis_connection()?;
     let (set, member) = membership(backend, request).await;
     // The set lasts until an hour after its day.
     let expires_at = (Moment::now().day() + 1) * 86_400 + 3600;
-    timeout(backend.timeouts.invalidation, tier.add_member(&set, &member, expires_at))
+    timeout(backend.timeouts.invalidation, connection.add_member(&set, &member, expires_at))
         .await
         .ok()?
         .ok()

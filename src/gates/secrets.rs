@@ -57,7 +57,7 @@ impl TenantSecrets {
             Ok(secret)
         };
         match kept() {
-            None => self.session.run_soon(backend, backend.gate_timeouts(), read).await.ok(),
+            None => self.session.run_for_visitor(backend, backend.gate_timeouts(), read).await.ok(),
             kept => kept,
         }
     }

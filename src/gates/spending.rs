@@ -106,7 +106,7 @@ impl Spender<'_> {
         let visitors: Vec<_> = batch.iter().map(|it| (it.link, it.check)).collect();
         let schema = self.backend.installed().await.schema;
         let pass = async |client: &_| schema.pass(client, &visitors).await;
-        match self.session.run_soon(self.backend, self.timeouts, pass).await {
+        match self.session.run_for_visitor(self.backend, self.timeouts, pass).await {
             Ok(turns) => {
                 batch.into_iter().zip(turns).for_each(|(it, turn)| _ = it.reply.send(turn))
             }

@@ -55,7 +55,7 @@ impl GeoLevel {
 pub enum Note {
     ConditionFailed(&'static str),
     /// There is no `--geoip`, or its file has no places of this kind.
-    PlaceUnknown(GeoLevel),
+    LocationUnknown(GeoLevel),
     LeadsToItself,
     RuleFailed(u8),
     PatternFailed {
@@ -71,7 +71,7 @@ pub trait Visitor {
         Agent::default()
     }
 
-    fn place(&self, _which: GeoLevel) -> &str {
+    fn location_at(&self, _which: GeoLevel) -> &str {
         ""
     }
 

@@ -69,7 +69,7 @@ fn vouch(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, probed_at: M
         backend.heard(probed_at);
     } else if !linkctrl.is_newer.load(Relaxed) {
         // Nobody may have been there to take the edits so far out of our tier.
-        redis.owe([Change::All]);
+        redis.queue_changes([Change::All]);
         backend.begin_hearing(probed_at);
         info!("LinkCtrl's edits are heard");
     }
@@ -87,5 +87,5 @@ fn obey(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, message: &red
         }
     };
     changes.iter().for_each(|change| backend.apply(change));
-    redis.owe(changes);
+    redis.queue_changes(changes);
 }

@@ -18,30 +18,30 @@ use crate::database::{
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub(super) struct Attempts {
-    a_minute: u16,
+    per_minute: u16,
     session: LazyConnection,
     /// When each bucket is full again. Only an allowed attempt adds one.
     local: RefCell<HashMap<String, Instant>>,
 }
 
 impl Attempts {
-    pub fn new(a_minute: u16) -> Self {
-        Self { a_minute, session: LazyConnection::default(), local: RefCell::default() }
+    pub fn new(per_minute: u16) -> Self {
+        Self { per_minute, session: LazyConnection::default(), local: RefCell::default() }
     }
 
     async fn of_link(&self, backend: &Backend, attempt: &PasswordAttempt) -> Vec<Bucket> {
-        let (install, quarter) = (backend.installed().await.id, (self.a_minute / 4).max(1));
+        let (install, quarter) = (backend.installed().await.id, (self.per_minute / 4).max(1));
         let own = attempt
             .client
             .map(|client| Bucket::of_address_on_link(install, attempt.link, client, quarter));
-        own.into_iter().chain([Bucket::of_link(&attempt.key, self.a_minute)]).collect()
+        own.into_iter().chain([Bucket::of_link(&attempt.key, self.per_minute)]).collect()
     }
 
     async fn spend(&self, backend: &Backend, buckets: &[Bucket], tokens: i8) -> u32 {
         let shared = async {
             timeout(
                 backend.timeouts.invalidation,
-                redis::spend(&mut backend.redis_tier()?, buckets, tokens),
+                redis::spend(&mut backend.redis_connection()?, buckets, tokens),
             )
             .await
             .ok()?
@@ -55,7 +55,7 @@ impl Attempts {
         let debt = |bucket: &Bucket| {
             let (old, step) = (
                 local.get(&bucket.name).map_or(Duration::ZERO, |&at| at - now),
-                MINUTE / u32::from(bucket.a_minute),
+                MINUTE / u32::from(bucket.per_minute),
             );
             if tokens > 0 { old + step } else { old.saturating_sub(step) }
         };
@@ -77,13 +77,13 @@ impl AttemptCounter for Attempts {
         attempt: &PasswordAttempt,
     ) -> Result<Option<String>, AttemptError> {
         let mut buckets = self.of_link(backend, attempt).await;
-        buckets.extend(attempt.client.map(|client| Bucket::of_address(client, self.a_minute)));
+        buckets.extend(attempt.client.map(|client| Bucket::of_address(client, self.per_minute)));
         if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
             return Err(AttemptError::TooMany { wait_seconds });
         }
         let read = async |client: &_| gates::password_hash(client, attempt.link).await;
         self.session
-            .run_soon(backend, backend.gate_timeouts(), read)
+            .run_for_visitor(backend, backend.gate_timeouts(), read)
             .await
             .map_err(|_| AttemptError::Unavailable)
     }

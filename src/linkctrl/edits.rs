@@ -57,7 +57,7 @@ impl EditFeed for LinkCtrl {
             });
             if reloaded_at.is_none_or(|at| at.elapsed() + backend.timeouts.probe_every > lifetime) {
                 reloaded_at = Some(Instant::now());
-                backend.chores.reload_domains();
+                backend.maintenance.reload_domains();
             }
             sleep(backend.timeouts.probe_every).await;
         }
@@ -67,7 +67,7 @@ impl EditFeed for LinkCtrl {
     fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool {
         if is_news {
             warn!("LinkCtrl's database cannot be read: {error:#}");
-            backend.reconnect.send_replace(());
+            backend.reconnects.send_replace(());
         }
         false
     }
@@ -88,36 +88,36 @@ impl EditFeed for LinkCtrl {
         &self,
         backend: &Backend,
         redis: &RedisTier,
-        tier: &mut RedisConnection,
+        connection: &mut RedisConnection,
     ) -> anyhow::Result<()> {
         let limit = backend.timeouts.invalidation;
-        let state = timeout(limit, tier.state()).await.context("no answer")??;
-        let (mut owed, mut position) =
-            (redis.owed.take(), state.map(|it| it.position).unwrap_or_default());
-        owed.extend(state.is_none().then_some(Change::All));
-        if !owed.is_empty() {
+        let state = timeout(limit, connection.state()).await.context("no answer")??;
+        let (mut unsent, mut position) =
+            (redis.unsent.take(), state.map(|it| it.position).unwrap_or_default());
+        unsent.extend(state.is_none().then_some(Change::All));
+        if !unsent.is_empty() {
             position = Position(Moment::now().0.max(position.0 + 1));
-            let log: Vec<_> = owed
+            let log: Vec<_> = unsent
                 .iter()
                 .map(|change| Announcement { position, change: change.clone() })
                 .collect();
-            let outcome = timeout(limit, tier.advance(state, &log)).await;
+            let outcome = timeout(limit, connection.advance(state, &log)).await;
             if !matches!(outcome, Ok(Ok(true))) {
-                redis.owe(owed);
+                redis.queue_changes(unsent);
                 return outcome.context("no answer")?.map(drop);
             }
         }
         backend.position.set(position);
-        redis.is_owed.set(!redis.owed.borrow().is_empty());
+        redis.has_unsent.set(!redis.unsent.borrow().is_empty());
         Ok(())
     }
 
     async fn announce_unlogged(&self, backend: &Backend, change: Change) -> anyhow::Result<()> {
         backend.apply(&change);
         if let Some(redis) = &backend.redis {
-            redis.owe([change.clone()]);
+            redis.queue_changes([change.clone()]);
             let mut connection = backend
-                .redis_tier()
+                .redis_connection()
                 .context("Redis is out of reach, and so are the other replicas")?;
             announce_purge(&mut connection, &change).await?;
         }

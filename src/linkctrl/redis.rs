@@ -83,27 +83,27 @@ fn changes(payload: &[u8]) -> Option<Vec<Change>> {
 #[derive(Debug)]
 pub struct Bucket {
     pub name: String,
-    pub a_minute: u16,
+    pub per_minute: u16,
 }
 
 impl Bucket {
-    pub fn of_link(key: &StoredKey, a_minute: u16) -> Self {
+    pub fn of_link(key: &StoredKey, per_minute: u16) -> Self {
         let (domain, path) = key.parts().unwrap_or_default();
         Self {
             name: format!("lc:rl:link_password:pw:{domain}:{}", path.trim_start_matches('/')),
-            a_minute,
+            per_minute,
         }
     }
 
-    pub fn of_address(client: IpAddr, a_minute: u16) -> Self {
-        Self { name: format!("lc:rl:link_password:{}", network(client)), a_minute }
+    pub fn of_address(client: IpAddr, per_minute: u16) -> Self {
+        Self { name: format!("lc:rl:link_password:{}", network(client)), per_minute }
     }
 
     /// Ours alone: it keeps one address from using up the link's.
-    pub fn of_address_on_link(install: Uuid, link: Uuid, client: IpAddr, a_minute: u16) -> Self {
+    pub fn of_address_on_link(install: Uuid, link: Uuid, client: IpAddr, per_minute: u16) -> Self {
         Self {
             name: format!("{}attempts:{}:{}", prefix(install), link.simple(), network(client)),
-            a_minute,
+            per_minute,
         }
     }
 }
@@ -129,7 +129,7 @@ pub(super) async fn spend(
     tokens: i8,
 ) -> RedisResult<u32> {
     let mut call = SPEND.arg(tokens);
-    buckets.iter().for_each(|it| _ = call.key(&it.name).arg(it.a_minute));
+    buckets.iter().for_each(|it| _ = call.key(&it.name).arg(it.per_minute));
     call.invoke_async(&mut redis.connection).await
 }
 

@@ -16,27 +16,27 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use self::{queue::Queue, repeats::Repeats};
+use self::{queue::LogQueue, repeats::Repeats};
 use crate::system::cores::{Helpers, Priority};
 
 pub use queue::{dropped_lines, flush};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
 
 /// Starts the thread that writes it to standard error.
-pub fn start(format: Format, level: LevelFilter, helpers: Helpers) -> io::Result<()> {
-    let ((queue, mut writer), repeats) = (Queue::new(), Repeats::default());
+pub fn start(format: LogFormat, level: LevelFilter, helpers: Helpers) -> io::Result<()> {
+    let ((queue, mut writer), repeats) = (LogQueue::new(), Repeats::default());
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(Arc::new(queue))
         .with_target(false)
         .log_internal_errors(false);
     let lines = match format {
-        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     // Libraries may log what they are given, secrets included.
     let ours = Targets::new().with_target("hopd", level);

@@ -19,19 +19,19 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 static QUEUED_BYTES: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
-pub(super) struct Queue(mpsc::Sender<Vec<u8>>);
+pub(super) struct LogQueue(mpsc::Sender<Vec<u8>>);
 
-pub(super) struct Writer(mpsc::Receiver<Vec<u8>>);
+pub(super) struct LogWriter(mpsc::Receiver<Vec<u8>>);
 
-impl Queue {
-    pub fn new() -> (Self, Writer) {
+impl LogQueue {
+    pub fn new() -> (Self, LogWriter) {
         let (sender, receiver) = mpsc::channel();
-        (Self(sender), Writer(receiver))
+        (Self(sender), LogWriter(receiver))
     }
 }
 
 /// Each write is one whole line.
-impl Write for &Queue {
+impl Write for &LogQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let fit = |queued| Some(queued + line.len()).filter(|&it| it <= MAX_BYTES);
         match QUEUED_BYTES.fetch_update(Relaxed, Relaxed, fit) {
@@ -46,7 +46,7 @@ impl Write for &Queue {
     }
 }
 
-impl Writer {
+impl LogWriter {
     /// True if it wrote a line and none is left.
     pub fn write_what_comes(&mut self) -> bool {
         let Ok(line) = self.0.recv_timeout(IDLE) else { return false };

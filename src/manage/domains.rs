@@ -43,7 +43,7 @@ impl DomainIndex {
     }
 
     /// The row for a record, and its key, if the database can hold it.
-    pub fn place(&self, record: Record) -> Result<LinkRow, Invalid> {
+    pub fn to_row(&self, record: Record) -> Result<LinkRow, Invalid> {
         let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;
         let key = record.source.key(domain.matching);
         let refuse = |why| Err(Invalid::new(&record.source.to_string(), why));
@@ -67,7 +67,7 @@ pub(super) fn unknown(name: &str) -> Invalid {
 
 /// What is left out stays as it is.
 #[derive(Debug, Default, PartialEq, Deserialize, clap::Args)]
-pub struct Settings {
+pub struct DomainSettings {
     /// Where / leads; empty for nowhere
     #[arg(long, value_name = "URL")]
     root_target: Option<String>,
@@ -85,7 +85,7 @@ pub struct Settings {
     bots: Option<DomainBots>,
 }
 
-impl Settings {
+impl DomainSettings {
     fn apply(self, record: &mut DomainRecord) {
         record.root_target = self.root_target.or(record.root_target.take());
         record.not_found_target = self.not_found_target.or(record.not_found_target.take());
@@ -142,7 +142,11 @@ pub async fn get(transaction: &Transaction<'_>, host: &Host) -> Result<DomainVie
 }
 
 /// A name that was removed comes back unverified, with its links.
-pub async fn add(store: &mut Store, host: &Host, settings: Settings) -> Result<DomainView, Error> {
+pub async fn add(
+    store: &mut Store,
+    host: &Host,
+    settings: DomainSettings,
+) -> Result<DomainView, Error> {
     write(store, host, |existing| {
         let mut record = match existing {
             Some(record) if !record.removed => {
@@ -157,7 +161,11 @@ pub async fn add(store: &mut Store, host: &Host, settings: Settings) -> Result<D
     .await
 }
 
-pub async fn set(store: &mut Store, host: &Host, settings: Settings) -> Result<DomainView, Error> {
+pub async fn set(
+    store: &mut Store,
+    host: &Host,
+    settings: DomainSettings,
+) -> Result<DomainView, Error> {
     edit(store, host, |record| settings.apply(record)).await
 }
 

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     /// Domains and links with their secrets: a backup
     Jsonl,
     /// Links without secrets, for a spreadsheet
@@ -22,13 +22,13 @@ pub enum Format {
 /// `warn` hears of what an import would not bring back.
 pub async fn export(
     store: &mut Store,
-    format: Format,
+    format: ExportFormat,
     out: &mut impl Write,
 
     warn: impl Fn(String),
 ) -> anyhow::Result<()> {
     let transaction = store.begin_snapshot(Timeouts::COMMAND).await?;
-    if format == Format::Jsonl {
+    if format == ExportFormat::Jsonl {
         let (domains, warnings) = transaction.schema.export_domains(&transaction).await?;
         warnings.into_iter().for_each(&warn);
         for domain in domains {
@@ -37,7 +37,10 @@ pub async fn export(
         let write = |link| Ok(writeln!(out, "{}", serde_json::to_string(&link)?)?);
         return each_link(&transaction, &warn, write).await;
     }
-    let mut rows = spreadsheet::Writer::new(out, if format == Format::Csv { b',' } else { b'\t' })?;
+    let mut rows = spreadsheet::SpreadsheetWriter::new(
+        out,
+        if format == ExportFormat::Csv { b',' } else { b'\t' },
+    )?;
     let write = |mut link: Fields| {
         link.entry(Field::PasswordHash.name()).and_modify(|hash| *hash = HIDDEN_PASSWORD.into());
         Ok(rows.write(&link)?)

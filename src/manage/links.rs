@@ -39,7 +39,7 @@ pub async fn add(
     ensure_writable(store)?;
 
     let transaction = store.begin(timeouts).await?;
-    let directory = DomainIndex::read(&transaction).await?;
+    let domain_index = DomainIndex::read(&transaction).await?;
     let mut fields = canonical(fields)?;
     let is_generated = !fields.contains_key(Field::Source.name());
     loop {
@@ -47,9 +47,9 @@ pub async fn add(
             let source = Source { host: host.cloned(), path: format!("/{}", random_alias()) };
             fields.insert(Field::Source.name().into(), source.to_string().into());
         }
-        let row = place(&directory, &fields)?;
+        let row = to_row(&domain_index, &fields)?;
         if links::insert(&transaction, std::slice::from_ref(&row)).await?.is_empty() {
-            return commit(transaction, row, warnings(&directory, &fields, &fields)).await;
+            return commit(transaction, row, warnings(&domain_index, &fields, &fields)).await;
         }
         if !is_generated {
             return Err(Error::Conflict(exists(&row) + "; change it with `hopd link set`"));
@@ -59,11 +59,11 @@ pub async fn add(
 
 pub async fn get(
     transaction: &Transaction<'_>,
-    directory: &DomainIndex,
+    domain_index: &DomainIndex,
     source: &Source,
 ) -> Result<LinkRow, Error> {
-    let domain = match directory.find(source.host.as_ref()) {
-        Err(_) if transaction.schema.takes_any_host_for_default() => directory.find(None)?,
+    let domain = match domain_index.find(source.host.as_ref()) {
+        Err(_) if transaction.schema.takes_any_host_for_default() => domain_index.find(None)?,
         found => found.map_err(|why| Error::NotFound(why.0))?,
     };
     let get = async |source: &Source| {
@@ -79,9 +79,9 @@ pub async fn get(
 }
 
 pub async fn show(transaction: &Transaction<'_>, source: &Source) -> Result<LinkView, Error> {
-    let directory = DomainIndex::read(transaction).await?;
-    let row = get(transaction, &directory, source).await?;
-    let unserved = directory.unserved(row.host.as_deref());
+    let domain_index = DomainIndex::read(transaction).await?;
+    let row = get(transaction, &domain_index, source).await?;
+    let unserved = domain_index.unserved(row.host.as_deref());
     Ok(LinkView { row, warnings: unserved.into_iter().collect() })
 }
 
@@ -96,7 +96,7 @@ pub async fn set(
     let mut changes = canonical(changes)?;
 
     let transaction = store.begin(timeouts).await?;
-    let (mut old, directory) = get_locked(&transaction, source).await?;
+    let (mut old, domain_index) = get_locked(&transaction, source).await?;
     // Visitors go on counting meanwhile.
     (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
@@ -124,7 +124,7 @@ pub async fn set(
     changes.retain(|name, value| fields.get(name) != Some(value));
     fields.extend(changes.clone());
     let (mut row, mut warnings) =
-        (place(&directory, &fields)?, warnings(&directory, &fields, &changes));
+        (to_row(&domain_index, &fields)?, warnings(&domain_index, &fields, &changes));
     warnings.extend(
         reopens
             .then(|| "it answered 410, and redirects again now that it was given a target".into()),
@@ -157,10 +157,10 @@ async fn get_locked(
 ) -> Result<(LinkRow, DomainIndex), Error> {
     let mut locked = None;
     loop {
-        let directory = DomainIndex::read(transaction).await?;
-        let row = get(transaction, &directory, source).await?;
+        let domain_index = DomainIndex::read(transaction).await?;
+        let row = get(transaction, &domain_index, source).await?;
         if locked.replace(row.id) == Some(row.id) {
-            return Ok((row, directory));
+            return Ok((row, domain_index));
         }
         links::lock(transaction, row.id).await?;
     }
@@ -170,14 +170,14 @@ async fn get_locked(
 pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result<String, Error> {
     ensure_writable(store)?;
     let transaction = store.begin(Timeouts::COMMAND).await?;
-    let directory = DomainIndex::read(&transaction).await?;
-    let row = get(&transaction, &directory, source).await?;
+    let domain_index = DomainIndex::read(&transaction).await?;
+    let row = get(&transaction, &domain_index, source).await?;
     if !row.to_object().contains_key(Field::RequireSignature.name()) {
         return Err(Error::Conflict(format!(
             "{source} opens without a signature; set --require-signature on it first"
         )));
     }
-    let signing_key = directory.find(source.host.as_ref())?.signing_key();
+    let signing_key = domain_index.find(source.host.as_ref())?.signing_key();
     let query = signing_key.and_then(|key| Signer(&key).sign(row.lookup_key.as_bytes(), expires));
     Ok(format!(
         "{}?{}",
@@ -218,25 +218,25 @@ pub fn canonical(fields: Fields) -> Result<Fields, Error> {
     Ok(named)
 }
 
-fn place(directory: &DomainIndex, fields: &Fields) -> Result<LinkRow, Error> {
+fn to_row(domain_index: &DomainIndex, fields: &Fields) -> Result<LinkRow, Error> {
     let record = Draft::from_object(fields).finish().map_err(Error::Invalid)?;
-    let domain = &directory.find(record.source.host.as_ref())?.record;
+    let domain = &domain_index.find(record.source.host.as_ref())?.record;
     if domain.removed {
         return Err(unknown(&domain.domain).into());
     }
-    Ok(directory.place(record)?)
+    Ok(domain_index.to_row(record)?)
 }
 
 /// For a link with these `fields`, of which `changed` have just been written.
-fn warnings(directory: &DomainIndex, fields: &Fields, changed: &Fields) -> Vec<String> {
+fn warnings(domain_index: &DomainIndex, fields: &Fields, changed: &Fields) -> Vec<String> {
     let mut warnings: Vec<_> =
-        Draft::from_object(changed).doubts.into_iter().map(|it| it.0).collect();
+        Draft::from_object(changed).warnings.into_iter().map(|it| it.0).collect();
     if let Ok(record) = Draft::from_object(fields).finish() {
-        warnings.extend(directory.unserved(record.source.host.as_ref().map(Host::as_str)));
+        warnings.extend(domain_index.unserved(record.source.host.as_ref().map(Host::as_str)));
         warnings.extend(without_effect(&record, |field| {
             changed.get(field.name()).is_some_and(|it| !it.is_null() && it != "")
         }));
-        let root_target = directory
+        let root_target = domain_index
             .find(record.source.host.as_ref())
             .is_ok_and(|it| it.record.root_target.is_some());
         warnings.extend(

@@ -9,7 +9,7 @@ use crate::{
     database::{
         Store, Transaction,
         postgres::Timeouts,
-        stats::{DayTotals, Scope},
+        stats::{DayTotals, ReportScope},
     },
     link::{
         Matching, Moment, Source,
@@ -21,7 +21,7 @@ use crate::{
 const TOP: usize = 10;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct StatsReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     pub since: Timestamp,
@@ -37,7 +37,7 @@ pub struct Report {
     pub referrers: Vec<Count>,
     pub devices: Vec<Count>,
     pub served_by: Vec<Count>,
-    pub arms: Vec<Arm>,
+    pub arms: Vec<ArmStats>,
     /// Later than `since` if the split has changed meanwhile.
     pub arms_since: Timestamp,
 }
@@ -57,7 +57,7 @@ pub struct Count {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Arm {
+pub struct ArmStats {
     pub target: String,
     pub weight: u32,
     pub clicks: i64,
@@ -70,7 +70,7 @@ pub async fn report(
     store: &mut Store,
     source: Option<&str>,
     since: Moment,
-) -> Result<Report, Error> {
+) -> Result<StatsReport, Error> {
     let transaction = &store.begin_snapshot(Timeouts::REPORT).await?;
     // This lets Postgres group the clicks in memory, and skips a compilation that costs more than it saves.
     transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
@@ -85,16 +85,16 @@ pub async fn report(
         }
         None => since,
     };
-    let scope = Scope { link, since };
+    let scope = ReportScope { link, since };
     let (totals, visitors) =
         (scope.totals(transaction, TOP).await?, scope.visitors(transaction).await?);
     let top_links =
         if link.is_none() { scope.top_links(transaction, TOP).await? } else { Vec::new() };
     let served_by = counts(schema.name_targets(totals.served_by, &target_ids));
     let of_this_split = match arms_since > since {
-        true => {
-            &counts(Scope { since: arms_since, ..scope }.totals(transaction, TOP).await?.served_by)
-        }
+        true => &counts(
+            ReportScope { since: arms_since, ..scope }.totals(transaction, TOP).await?.served_by,
+        ),
         false => &served_by,
     };
     let day = |&DayTotals { day, clicks, bots, .. }| Day {
@@ -104,7 +104,7 @@ pub async fn report(
         visitors: visitors.get(&day).copied().unwrap_or(0),
     };
     let days: Vec<_> = totals.days.iter().map(day).collect();
-    Ok(Report {
+    Ok(StatsReport {
         source: source.map(str::to_owned),
         since: since.timestamp(),
         clicks: days.iter().map(|day| day.clicks).sum(),
@@ -155,7 +155,7 @@ fn counts(named: Vec<(String, i64)>) -> Vec<Count> {
     named.into_iter().map(|(name, clicks)| Count { name, clicks }).collect()
 }
 
-fn arms(split: &Split, served_by: &[Count]) -> Vec<Arm> {
+fn arms(split: &Split, served_by: &[Count]) -> Vec<ArmStats> {
     let clicks_of = |number: usize| {
         served_by.iter().find(|it| it.name == format!("arm {number}")).map_or(0, |it| it.clicks)
     };
@@ -163,7 +163,7 @@ fn arms(split: &Split, served_by: &[Count]) -> Vec<Arm> {
         split.arms.iter().map(|arm| if split.is_sequential() { 1 } else { arm.weight() }).collect();
     let (all_clicks, all_weights) =
         ((1..=weights.len()).map(clicks_of).sum::<i64>(), weights.iter().sum::<u32>());
-    let arms = (1..).zip(&split.arms).zip(weights).map(|((number, arm), weight)| Arm {
+    let arms = (1..).zip(&split.arms).zip(weights).map(|((number, arm), weight)| ArmStats {
         target: arm.target.as_str().to_owned(),
         weight,
         clicks: clicks_of(number),

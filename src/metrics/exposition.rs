@@ -22,7 +22,7 @@ pub fn render(metrics: &Arc<Metrics>) -> Result<String, fmt::Error> {
 
 impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page(encoder);
+        let mut page = MetricsPage(encoder);
         self.encode_requests(&mut page)?;
         self.encode_connections(&mut page)?;
         self.encode_files(&mut page)?;
@@ -31,10 +31,10 @@ impl Collector for Metrics {
             "Log lines that standard error did not take.",
             log::dropped_lines(),
         )?;
-        if self.stores.postgres || self.stores.origin {
+        if self.features.postgres || self.features.origin {
             self.encode_cache(&mut page)?;
         }
-        if self.stores.origin {
+        if self.features.origin {
             page.counter("origin_fetches", "Requests made of origins.", self.origin.fetches.get())?;
             page.counter(
                 "origin_errors",
@@ -42,13 +42,13 @@ impl Collector for Metrics {
                 self.origin.errors.get(),
             )?;
         }
-        if self.stores.postgres {
+        if self.features.postgres {
             self.encode_postgres(&mut page)?;
         }
-        if self.stores.clicks {
+        if self.features.clicks {
             self.encode_clicks(&mut page)?;
         }
-        if self.stores.redis {
+        if self.features.redis {
             self.encode_redis(&mut page)?;
         }
         Ok(())
@@ -56,7 +56,7 @@ impl Collector for Metrics {
 }
 
 impl Metrics {
-    fn encode_requests(&self, page: &mut Page) -> fmt::Result {
+    fn encode_requests(&self, page: &mut MetricsPage) -> fmt::Result {
         let pairs =
             Outcome::ALL.iter().flat_map(|outcome| Tier::ALL.iter().map(move |it| (outcome, it)));
         let answers = pairs.map(|(&(outcome, outcome_name), &(tier, tier_name))| {
@@ -77,7 +77,7 @@ impl Metrics {
             .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
     }
 
-    fn encode_connections(&self, page: &mut Page) -> fmt::Result {
+    fn encode_connections(&self, page: &mut MetricsPage) -> fmt::Result {
         let open = self.total(|worker| &worker.connections_open);
         page.gauge("connections_open", "Connections open now.", open)?;
         let accepted = self.total(|worker| &worker.connections_accepted);
@@ -88,7 +88,7 @@ impl Metrics {
         page.counters("connections_cut", "Connections that the daemon ended, by reason.", cutoffs)
     }
 
-    fn encode_cache(&self, page: &mut Page) -> fmt::Result {
+    fn encode_cache(&self, page: &mut MetricsPage) -> fmt::Result {
         page.gauge("cache_entries", "Entries in all caches.", self.total(|it| &it.cache_entries))?;
         page.gauge(
             "cache_bytes",
@@ -122,7 +122,7 @@ impl Metrics {
         )
     }
 
-    fn encode_postgres(&self, page: &mut Page) -> fmt::Result {
+    fn encode_postgres(&self, page: &mut MetricsPage) -> fmt::Result {
         let it = &self.backend;
         page.gauge("postgres_up", "Whether lookups reach Postgres.", it.postgres_up.get())?;
         page.gauge(
@@ -145,7 +145,7 @@ impl Metrics {
         page.counter("invalidations", "Changes heard of.", it.invalidations.get())
     }
 
-    fn encode_clicks(&self, page: &mut Page) -> fmt::Result {
+    fn encode_clicks(&self, page: &mut MetricsPage) -> fmt::Result {
         page.counter(
             "clicks_recorded",
             "Clicks taken from the workers.",
@@ -157,7 +157,7 @@ impl Metrics {
         page.counters("clicks_dropped", "Clicks that there was no room for.", dropped)
     }
 
-    fn encode_redis(&self, page: &mut Page) -> fmt::Result {
+    fn encode_redis(&self, page: &mut MetricsPage) -> fmt::Result {
         let it = &self.backend;
         page.gauge("redis_up", "Whether Redis answers.", it.redis_up.get())?;
         page.gauge("redis_subscribed", "Whether its channel is heard.", it.redis_subscribed.get())?;
@@ -166,7 +166,7 @@ impl Metrics {
         page.counter("redis_errors", "Reads that failed or were too slow.", it.redis_errors.get())
     }
 
-    fn encode_files(&self, page: &mut Page) -> fmt::Result {
+    fn encode_files(&self, page: &mut MetricsPage) -> fmt::Result {
         page.gauge("tls_certificates", "Certificates being served.", self.tls.certificates.get())?;
         page.gauge(
             "tls_failing",
@@ -186,9 +186,9 @@ impl Metrics {
     }
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
+struct MetricsPage<'a>(DescriptorEncoder<'a>);
 
-impl Page<'_> {
+impl MetricsPage<'_> {
     fn gauge(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
         self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
     }

@@ -37,12 +37,12 @@ impl Probe {
     }
 }
 
-pub struct Report {
+pub struct HealthReport {
     pub ok: bool,
     pub fields: Map<String, Value>,
 }
 
-impl Report {
+impl HealthReport {
     pub fn json(self) -> String {
         Value::Object(self.fields).to_string()
     }
@@ -70,7 +70,7 @@ impl Health {
         beat > 0 && Duration::from_millis(monotonic_millis().saturating_sub(beat)) > STALLED_AFTER
     }
 
-    pub fn report(&self, probe: Probe, metrics: &Metrics) -> Report {
+    pub fn report(&self, probe: Probe, metrics: &Metrics) -> HealthReport {
         let (ok, status) = match probe {
             Probe::Alive => (true, "ok"),
             Probe::Ready if self.is_draining() => (false, "draining"),
@@ -78,17 +78,17 @@ impl Health {
             Probe::Ready => (true, "ready"),
         };
         let mut fields = Map::from_iter([("status".to_owned(), status.into())]);
-        let (stores, backend) = (metrics.stores, &metrics.backend);
+        let (features, backend) = (metrics.features, &metrics.backend);
         for (name, is_used, gauge, [no, yes]) in [
-            ("postgres", stores.postgres, &backend.postgres_up, ["down", "up"]),
-            ("edits", stores.postgres, &backend.listening, ["unheard", "heard"]),
-            ("redis", stores.redis, &backend.redis_up, ["down", "up"]),
+            ("postgres", features.postgres, &backend.postgres_up, ["down", "up"]),
+            ("edits", features.postgres, &backend.listening, ["unheard", "heard"]),
+            ("redis", features.redis, &backend.redis_up, ["down", "up"]),
         ] {
             if is_used && matches!(probe, Probe::Ready) {
                 fields.insert(name.to_owned(), if gauge.get() == 0 { no } else { yes }.into());
             }
         }
-        Report { ok, fields }
+        HealthReport { ok, fields }
     }
 }
 

@@ -108,7 +108,7 @@ pub struct WorkerMetrics {
     cutoffs: [Counter; CloseReason::ALL.len()],
     pub latency: Histogram,
     /// Ticks of its loop, for the watchdog.
-    pub turns: Counter,
+    pub ticks: Counter,
     pub connections_accepted: Counter,
     pub connections_open: Counter,
     pub cache_entries: Counter,
@@ -202,11 +202,11 @@ pub struct Metrics {
     pub clicks: ClickMetrics,
     pub origin: OriginMetrics,
     pub tls: TlsMetrics,
-    pub stores: Features,
+    pub features: Features,
 }
 
 impl Metrics {
-    pub fn new(workers: usize, stores: Features) -> Self {
+    pub fn new(workers: usize, features: Features) -> Self {
         let workers = (0..workers).map(|_| WorkerMetrics::default()).collect();
         Self {
             workers,
@@ -215,7 +215,7 @@ impl Metrics {
             clicks: ClickMetrics::default(),
             origin: OriginMetrics::default(),
             tls: TlsMetrics::default(),
-            stores,
+            features,
         }
     }
 

@@ -43,7 +43,7 @@ pub struct OriginRule {
     /// `None` is all of them.
     pub keep_headers: Option<Vec<String>>,
     pub ttl: Option<Duration>,
-    pub pace: RefreshPolicy,
+    pub refresh: RefreshPolicy,
     pub max_body: usize,
     pub timeout: Duration,
 }
@@ -69,7 +69,7 @@ impl OriginRule {
             key_headers: Vec::new(),
             keep_headers: None,
             ttl: None,
-            pace: RefreshPolicy::DEFAULT,
+            refresh: RefreshPolicy::DEFAULT,
             max_body: 1 << 20,
             timeout: Duration::from_secs(5),
         })
@@ -102,7 +102,9 @@ impl OriginRule {
                 "is never passed on to an origin, so it cannot be in key_headers",
             ));
         }
-        if !(0.0..=1.0).contains(&self.pace.coefficient) || !(0.0..=1e3).contains(&self.pace.beta) {
+        if !(0.0..=1.0).contains(&self.refresh.coefficient)
+            || !(0.0..=1e3).contains(&self.refresh.beta)
+        {
             return Err(Invalid("coefficient is from 0 to 1, and beta from 0 to 1000".into()));
         }
         Ok(self)
@@ -168,7 +170,9 @@ impl OriginRules {
         decision: &Decision,
         visit: &Visit,
     ) -> Option<(u64, &OriginRule)> {
-        if self.is_empty() || !matches!(decision.by, MatchSource::Nothing) || !visit.method.reads()
+        if self.is_empty()
+            || !matches!(decision.matched, MatchSource::Nothing)
+            || !visit.method.reads()
         {
             return None;
         }

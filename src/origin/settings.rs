@@ -62,10 +62,10 @@ fn parse(text: &str) -> Result<OriginRule, String> {
         key_headers: table.key_headers,
         keep_headers: table.keep_headers,
         ttl: amount("ttl", table.ttl, values::duration)?,
-        pace: RefreshPolicy {
-            beta: amount("beta", table.beta, number)?.unwrap_or(defaults.pace.beta),
+        refresh: RefreshPolicy {
+            beta: amount("beta", table.beta, number)?.unwrap_or(defaults.refresh.beta),
             coefficient: amount("coefficient", table.coefficient, number)?
-                .unwrap_or(defaults.pace.coefficient),
+                .unwrap_or(defaults.refresh.coefficient),
         },
         max_body: amount("max_body", table.max_body, values::bytes)?.unwrap_or(defaults.max_body),
         timeout: amount("timeout", table.timeout, values::duration)?.unwrap_or(defaults.timeout),

@@ -43,8 +43,9 @@ impl ResponseStorage {
         let is_not_found = CachedResponse::unpack(payload).is_none_or(|it| it.status == 404);
         let flags =
             if is_confirmed { 0 } else { UNCONFIRMED } | if is_not_found { EXPENDABLE } else { 0 };
-        let stamp = Metadata { read_at: read_at.0, epoch: self.purge_count, touched_at: 0, flags };
-        cache.fifo.renew(CacheEntry { key, payload, stamp });
+        let metadata =
+            Metadata { read_at: read_at.0, epoch: self.purge_count, touched_at: 0, flags };
+        cache.fifo.renew(CacheEntry { key, payload, metadata });
     }
 
     /// Finds a response that is fresh or may be served stale, and gives its lifetime. Any other is removed.
@@ -56,24 +57,24 @@ impl ResponseStorage {
     ) -> Option<(Slot, Freshness, Duration)> {
         let slot = cache.fifo.find(key)?;
         let entry = cache.fifo.entry(slot);
-        let judge = |(stamp, response): (Metadata, CachedResponse)| {
-            let read_at = Some(Moment(stamp.read_at)).filter(|&at| at <= now + CLOCK_SLACK)?;
+        let judge = |(metadata, response): (Metadata, CachedResponse)| {
+            let read_at = Some(Moment(metadata.read_at)).filter(|&at| at <= now + CLOCK_SLACK)?;
             let expires_at = read_at + response.lifetime;
-            let freshness = if now < expires_at && stamp.flags & UNCONFIRMED == 0 {
+            let freshness = if now < expires_at && metadata.flags & UNCONFIRMED == 0 {
                 Freshness::Fresh
             } else {
                 (response.may_be_stale && now < expires_at + cache.lifetimes.outage)
                     .then_some(Freshness::Stale)?
             };
-            Some((stamp, freshness, response.lifetime))
+            Some((metadata, freshness, response.lifetime))
         };
-        let Some((stamp, freshness, lifetime)) =
+        let Some((metadata, freshness, lifetime)) =
             self.after_purges(&entry).zip(CachedResponse::unpack(entry.payload)).and_then(judge)
         else {
             cache.fifo.remove(slot);
             return None;
         };
-        *cache.fifo.stamp_mut(slot) = stamp;
+        *cache.fifo.metadata_mut(slot) = metadata;
         Some((slot, freshness, lifetime))
     }
 
@@ -104,14 +105,14 @@ impl ResponseStorage {
 
     /// The entry's metadata once the purges since its last use are applied. `None` if one removes it.
     fn after_purges(&self, entry: &CacheEntry) -> Option<Metadata> {
-        let mut stamp = entry.stamp;
-        for index in 0..self.purge_count.wrapping_sub(stamp.epoch) as usize {
+        let mut metadata = entry.metadata;
+        for index in 0..self.purge_count.wrapping_sub(metadata.epoch) as usize {
             match self.recent_purges.get(index)? {
                 Purge::Below(prefix) if prefix.covers(entry.key) => return None,
                 Purge::Below(_) => {}
-                Purge::Revalidate => stamp.flags |= UNCONFIRMED,
+                Purge::Revalidate => metadata.flags |= UNCONFIRMED,
             }
         }
-        Some(Metadata { epoch: self.purge_count, ..stamp })
+        Some(Metadata { epoch: self.purge_count, ..metadata })
     }
 }

@@ -123,7 +123,7 @@ impl OriginCache {
             !self.failing_until.is_empty() && self.failing_until.contains_key(self.key.as_slice());
         let needs_refresh = match freshness {
             _ if is_failing => cache.use_failing(slot, now),
-            Freshness::Fresh => cache.use_ageing(slot, lifetime, rule.1.pace, now),
+            Freshness::Fresh => cache.use_ageing(slot, lifetime, rule.1.refresh, now),
             _ if fetched.is_none() => return OriginAnswer::NeedsFetch { has_expired_copy: true },
             // This request's own fetch has failed, so the expired copy is served.
             _ => false,
@@ -138,7 +138,7 @@ impl OriginCache {
         let Some(response) = CachedResponse::unpack(entry.payload) else {
             return OriginAnswer::Failed(FetchError::Busy);
         };
-        render(&response, Moment(entry.stamp.read_at), now, page);
+        render(&response, Moment(entry.metadata.read_at), now, page);
         OriginAnswer::Cached
     }
 

@@ -120,7 +120,7 @@ pub async fn explain(
             Verdict::Ask(GateQuestion::MayPass(pass)),
             MatchSource::Link(_, link),
             Some(database),
-        ) = (found.verdict, found.by, database)
+        ) = (found.verdict, found.matched, database)
         {
             let turn = database
                 .schema
@@ -139,7 +139,7 @@ pub async fn explain(
             Verdict::Ask(GateQuestion::IsSigned),
             MatchSource::Link(domain, link),
             Some(database),
-        ) = (found.verdict, found.by, database)
+        ) = (found.verdict, found.matched, database)
         {
             let secret = database
                 .schema
@@ -155,7 +155,7 @@ pub async fn explain(
             continue;
         }
         let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
-        let (tier, source, file, line) = match found.by {
+        let (tier, source, file, line) = match found.matched {
             MatchSource::File(file, entry) => (
                 Some("file".into()),
                 text(entry.source),
@@ -200,7 +200,7 @@ pub async fn explain(
             Some(name) => format!(
                 "the domain {name} is not verified, or was removed, so it answers 404; see `hopd domain verify {name}`"
             ),
-            None => conclusion(found.verdict, found.by),
+            None => conclusion(found.verdict, found.matched),
         });
         let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
         let writer = ResponseWriter {
@@ -242,8 +242,8 @@ fn describe(notes: &[Note], geo: Option<&Geo>) -> Vec<String> {
             Note::ConditionFailed(name) => {
                 cause = Some(format!("its {name} condition does not hold"))
             }
-            Note::PlaceUnknown(which) => steps.extend(
-                Geo::lack(geo, which).map(|why| format!("the {} is unknown: {why}", which.name())),
+            Note::LocationUnknown(level) => steps.extend(
+                Geo::lack(geo, level).map(|why| format!("the {} is unknown: {why}", level.name())),
             ),
             Note::LeadsToItself => cause = Some("it would redirect to this very URL".into()),
             Note::RuleFailed(index) => steps.push(format!(

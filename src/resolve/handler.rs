@@ -115,7 +115,7 @@ impl<'a> RequestHandler<'a> {
         };
 
         // 3. Whatever a stored link's gates need from the backend.
-        if let MatchSource::Link(domain, link) = decision.by {
+        if let MatchSource::Link(domain, link) = decision.matched {
             self.consult_backend(decision.verdict, (domain, link), &visit, &visitor, pending)?;
         }
 
@@ -131,7 +131,7 @@ impl<'a> RequestHandler<'a> {
         }
 
         // 5. Counting: the click, or the unknown path and the not-found limit.
-        match (decision.by, &mut self.recorder) {
+        match (decision.matched, &mut self.recorder) {
             (MatchSource::Nothing, _) if method.reads() => self.metrics.unknown_paths.count(path),
             (_, Some(recorder)) if method != Method::Head => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);

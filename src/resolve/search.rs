@@ -27,7 +27,7 @@ impl<'a> RequestHandler<'a> {
         visitor: &RequestVisitor,
         pending: &mut Pending,
     ) -> Result<(Decision<'a>, Tier), NoDecision> {
-        let with_tier = |decision: Decision<'a>, stored: Tier| match decision.by {
+        let with_tier = |decision: Decision<'a>, stored: Tier| match decision.matched {
             MatchSource::File(..) => (decision, Tier::File),
             MatchSource::Root | MatchSource::Path => (decision, Tier::None),
             MatchSource::Link(..) | MatchSource::Nothing => (decision, stored),
@@ -76,8 +76,10 @@ impl<'a> RequestHandler<'a> {
         if !is_exempt && self.shared.is_throttled(visitor, self.now) {
             return Err(NoDecision::Throttled);
         }
-        let lookup =
-            pending.waits(self.now).lookup.get_or_insert_with(|| stores.links.inquiry(self.now));
+        let lookup = pending
+            .waits(self.now)
+            .lookup
+            .get_or_insert_with(|| stores.links.pending_lookup(self.now));
         stores.look_up(lookup, self.now);
         Err(NoDecision::Waiting)
     }
@@ -87,8 +89,8 @@ impl<'a> RequestHandler<'a> {
         let Some(stores) = self.stores.as_deref_mut() else { return };
         let fills = waits.lookup.as_ref().map(|lookup| lookup.fills());
         let mut recording =
-            stores.links.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now).keeping();
+            stores.links.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now).recording();
         _ = self.table.find(visit, self.scratch, &mut recording);
-        waits.read_before_gate = recording.readings;
+        waits.read_before_gate = recording.values;
     }
 }

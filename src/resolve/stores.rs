@@ -84,7 +84,7 @@ impl Stores {
     /// Describes a cache entry for the admin API.
     pub fn inspect(&mut self, key: Option<StoredKey>, now: Moment) -> Option<EntryInfo> {
         self.read_mail();
-        self.links.cache.holding(key?.as_bytes(), now)
+        self.links.cache.entry_info(key?.as_bytes(), now)
     }
 
     /// One section of the dump: see [`dump::collect`].

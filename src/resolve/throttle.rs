@@ -50,12 +50,12 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    pub fn new(not_founds_a_minute: u32, shared_lookups_a_second: u32) -> Self {
+    pub fn new(not_founds_per_minute: u32, shared_lookups_per_second: u32) -> Self {
         Self {
             addresses: (0..ADDRESSES).map(|_| AtomicU64::new(0)).collect(),
             allowance: AtomicU64::new(0),
-            not_founds: Rate::new(not_founds_a_minute, 60 * SECOND),
-            lookups: Rate::new(shared_lookups_a_second, SECOND),
+            not_founds: Rate::new(not_founds_per_minute, 60 * SECOND),
+            lookups: Rate::new(shared_lookups_per_second, SECOND),
             hasher: RandomState::default(),
         }
     }

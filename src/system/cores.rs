@@ -37,10 +37,10 @@ impl Helpers {
     }
 
     /// It cannot be undone, so a thread that starts workers must not call it.
-    pub fn enter(self, pace: Priority) {
+    pub fn enter(self, priority: Priority) {
         self.place();
         if self.share_with_backend {
-            _ = rustix::process::nice(pace as i32);
+            _ = rustix::process::nice(priority as i32);
         }
     }
 }

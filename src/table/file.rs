@@ -9,7 +9,7 @@ use super::{
 use crate::link::{
     GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
     pattern::{Pattern, Subject},
-    routing::places_in,
+    routing::geo_levels_in,
 };
 
 /// Where in its file an answer came from.
@@ -54,15 +54,15 @@ impl FileTableBuilder {
     }
 
     pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
-        self.note(line, record.source.host.as_ref(), record.snapshot().program.places());
+        self.note(line, record.source.host.as_ref(), record.snapshot().program.geo_levels());
         self.links.insert(line, record, self.matching)
     }
 
     pub fn add_pattern(&mut self, line: usize, pattern: Pattern) {
         self.note(
             line,
-            pattern.origin.as_ref().map(|it| &it.host),
-            places_in(&pattern.conditions.compiled),
+            pattern.site.as_ref().map(|it| &it.host),
+            geo_levels_in(&pattern.conditions.compiled),
         );
         self.patterns.push(line, pattern);
     }
@@ -103,7 +103,7 @@ impl FileTable {
         scope: Scope,
         name: Name,
         visit: &Visit,
-        scratch: &mut patterns::Scratch,
+        scratch: &mut patterns::PatternScratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
         if scope != Scope::Default && !self.names_hosts {

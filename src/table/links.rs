@@ -21,17 +21,17 @@ pub(super) struct LinkIndexBuilder {
     arena: Vec<u8>,
     /// Each name's hash, and its offset in the arena.
     by_name: HashTable<(u64, usize)>,
-    traits: Traits,
+    traits: IndexSummary,
 }
 
 #[derive(Debug)]
 pub(super) struct LinkIndex {
     arena: FrozenArena,
-    traits: Traits,
+    traits: IndexSummary,
 }
 
 #[derive(Debug, Default)]
-struct Traits {
+struct IndexSummary {
     hasher: RandomState,
     links: usize,
     names_hosts: bool,
@@ -39,13 +39,13 @@ struct Traits {
     forwarding_depth: Option<usize>,
 }
 
-struct Stored<'a> {
+struct PackedLink<'a> {
     line: u32,
     name: &'a [u8],
     packed: &'a [u8],
 }
 
-impl<'a> Stored<'a> {
+impl<'a> PackedLink<'a> {
     fn at(arena: &'a [u8], offset: usize) -> Self {
         let (head, rest) = arena[offset..].split_at(6);
         let (name, packed) = rest.split_at(usize::from(u16::from_le_bytes([head[4], head[5]])));
@@ -66,12 +66,12 @@ impl LinkIndexBuilder {
         }
         let offset = self.append(line, record, matching)?;
         let Self { arena, by_name, traits } = self;
-        let name = Stored::at(arena, offset).name;
+        let name = PackedLink::at(arena, offset).name;
         let hash = traits.hasher.hash_one(name);
         let is_it =
-            |&(other, at): &(u64, usize)| other == hash && Stored::at(arena, at).name == name;
+            |&(other, at): &(u64, usize)| other == hash && PackedLink::at(arena, at).name == name;
         let earlier = match by_name.entry(hash, is_it, |&(hash, _)| hash) {
-            Entry::Occupied(earlier) => Stored::at(arena, earlier.get().1),
+            Entry::Occupied(earlier) => PackedLink::at(arena, earlier.get().1),
             Entry::Vacant(vacancy) => {
                 vacancy.insert((hash, offset));
                 traits.links += 1;
@@ -162,7 +162,7 @@ impl LinkIndex {
     fn get(&self, scope: Scope, name: Name) -> Option<(Snapshot<'_>, FileEntry<'_>)> {
         let name = name.within(scope);
         for record in self.arena.candidates(self.traits.hasher.hash_one(name)) {
-            let stored = Stored::at(record, 0);
+            let stored = PackedLink::at(record, 0);
             if stored.name == name {
                 return Some((
                     Snapshot::unpack(stored.packed)?,

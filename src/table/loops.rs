@@ -7,7 +7,7 @@ use crate::link::{DomainPolicy, Scheme, Verdict, Visit, host};
 const MAX_HOPS: usize = 8;
 
 #[derive(Debug, Default)]
-pub(super) struct Scratch {
+pub(super) struct LoopScratch {
     lookups: super::Scratch,
     authority: Vec<u8>,
     host: Vec<u8>,
@@ -25,7 +25,7 @@ impl HostTable {
         links: &mut impl StoredLinks,
     ) -> Result<bool, NeedsLookup> {
         let Some(target) = &policy.not_found_target else { return Ok(false) };
-        let Scratch { lookups, authority, host, url } =
+        let LoopScratch { lookups, authority, host, url } =
             &mut **scratch.ahead.get_or_insert_default();
         visit.authority.clone_into(authority);
         target.as_str().clone_into(url);

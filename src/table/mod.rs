@@ -66,11 +66,11 @@ pub struct Scratch {
     name: Vec<u8>,
     /// The same under the other matching, for a file or a domain that has that. A [`Router`] writes its key here.
     other_name: Vec<u8>,
-    patterns: patterns::Scratch,
+    patterns: patterns::PatternScratch,
     /// The repairs of a missed key under the files' matching, and under the domain's.
     repairs: [Repairs; 2],
     /// For following the not-found target, which must leave the rest as it is.
-    ahead: Option<Box<loops::Scratch>>,
+    ahead: Option<Box<loops::LoopScratch>>,
 }
 
 impl Scratch {
@@ -99,7 +99,7 @@ impl Scratch {
 #[derive(Debug, Clone, Copy)]
 pub struct Decision<'a> {
     pub verdict: Verdict,
-    pub by: MatchSource<'a>,
+    pub matched: MatchSource<'a>,
     pub policy: &'a DomainPolicy,
 }
 
@@ -149,8 +149,8 @@ impl HostTable {
         let name = Name::of(visit, self.matching, name);
         let site @ Site { scopes, domain, policy, is_www_alias } = self.site(name.host());
         let visit = &Visit { policy, ..*visit };
-        let found = |(verdict, by): (Verdict, _)| {
-            Ok(Decision { verdict: verdict.for_method(visit.method), by, policy })
+        let found = |(verdict, matched): (Verdict, _)| {
+            Ok(Decision { verdict: verdict.for_method(visit.method), matched, policy })
         };
 
         *patterns.work() = WorkBudget::default();
@@ -179,9 +179,9 @@ impl HostTable {
         *attribution = None;
         if let Some(router) = &self.serving_policy().router {
             let output = RouterOutput { key: other_name, location, attribution };
-            return router.route(visit, domain, links, output).map(|(verdict, by)| Decision {
+            return router.route(visit, domain, links, output).map(|(verdict, matched)| Decision {
                 verdict,
-                by,
+                matched,
                 policy,
             });
         }
@@ -201,7 +201,7 @@ impl HostTable {
             repairs[1].set(key, domain.matching);
         }
         repairs[0].set(name.key(), self.matching);
-        let search = repaired::Search { table: self, site, name, repairs };
+        let search = repaired::RepairSearch { table: self, site, name, repairs };
         found(
             search
                 .find(visit, other_name, location, links)?

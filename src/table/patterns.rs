@@ -74,7 +74,7 @@ pub(super) struct PatternIndex {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Scratch {
+pub(super) struct PatternScratch {
     subject: Vec<u8>,
     walked: Vec<u8>,
     /// A pattern on the way to the answer, in any file, takes some visitors and not others.
@@ -84,13 +84,13 @@ pub(super) struct Scratch {
 
 #[derive(Debug, Default)]
 struct SearchScratch {
-    pattern: pattern::Scratch,
+    pattern: pattern::MatchBuffers,
     attempt: Vec<u8>,
     label: Vec<u8>,
     ranks: Vec<Rank>,
 }
 
-impl Scratch {
+impl PatternScratch {
     pub fn work(&mut self) -> &mut WorkBudget {
         self.search.pattern.work()
     }
@@ -112,11 +112,11 @@ impl PatternIndex {
         let mut node = ROOT;
         let outline = pattern.outline();
         self.is_folded = !matches!(pattern.matcher, Matcher::Steps(_));
-        if let Some(origin) = &pattern.origin {
+        if let Some(site) = &pattern.site {
             node = self.grow(
                 node,
-                if origin.includes_subdomains { EdgeKind::Domain } else { EdgeKind::Host },
-                origin.host.as_str().as_bytes(),
+                if site.includes_subdomains { EdgeKind::Domain } else { EdgeKind::Host },
+                site.host.as_str().as_bytes(),
             );
         }
         for step in &outline.path {
@@ -190,13 +190,13 @@ impl PatternIndex {
         scope: Scope,
         host: &[u8],
         visit: &Visit,
-        scratch: &mut Scratch,
+        scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
         if self.patterns.is_empty() {
             return None;
         }
-        let Scratch { subject, walked, search: scratch, met_condition } = scratch;
+        let PatternScratch { subject, walked, search: scratch, met_condition } = scratch;
         self.subject.write(visit, subject)?;
         // The trie is walked from a slash, which a subject that starts with its host lacks.
         walked.clear();
@@ -204,7 +204,7 @@ impl PatternIndex {
         if self.is_folded {
             walked.make_ascii_lowercase();
         }
-        let mut search = Search {
+        let mut search = PatternSearch {
             index: self,
             visit,
             subject,
@@ -250,7 +250,7 @@ fn write_label(name: &[u8], value: Option<&[u8]>, label: &mut Vec<u8>) {
     }
 }
 
-struct Search<'a> {
+struct PatternSearch<'a> {
     index: &'a PatternIndex,
     visit: &'a Visit<'a>,
     subject: &'a [u8],
@@ -262,7 +262,7 @@ struct Search<'a> {
     first_conditional: Rank,
 }
 
-impl Search<'_> {
+impl PatternSearch<'_> {
     fn would_win(&self, rank: Rank) -> bool {
         self.best.is_none_or(|(best, _)| rank < best)
     }

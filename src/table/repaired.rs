@@ -9,7 +9,7 @@ use crate::link::{
     repair::{self, Repairs},
 };
 
-pub(super) struct Search<'t, 'a> {
+pub(super) struct RepairSearch<'t, 'a> {
     pub table: &'t HostTable,
     pub site: Site<'t>,
     pub name: Name<'a>,
@@ -17,7 +17,7 @@ pub(super) struct Search<'t, 'a> {
     pub repairs: &'a [Repairs; 2],
 }
 
-impl<'t> Search<'t, '_> {
+impl<'t> RepairSearch<'t, '_> {
     /// Each repair is tried in the files and then in the database, before the next one is.
     pub fn find(
         &self,

@@ -34,7 +34,7 @@ impl Geo {
     pub fn new(bytes: Vec<u8>) -> Result<Self, MaxMindDbError> {
         let (reader, mut has) = (Reader::from_source(bytes)?, [false; 3]);
         for record in reader.networks(Default::default())?.take(SAMPLED_NETWORKS).flatten() {
-            has = GeoLevel::ALL.map(|which| has[which as usize] || read(&record, which).is_some());
+            has = GeoLevel::ALL.map(|level| has[level as usize] || read(&record, level).is_some());
             if has == [true; 3] {
                 break;
             }
@@ -42,8 +42,8 @@ impl Geo {
         Ok(Self { reader, has })
     }
 
-    pub fn place(&self, address: IpAddr, which: GeoLevel) -> Option<&str> {
-        read(&self.reader.lookup(address).ok()?, which)
+    pub fn location_at(&self, address: IpAddr, level: GeoLevel) -> Option<&str> {
+        read(&self.reader.lookup(address).ok()?, level)
     }
 
     pub fn has_ipv6(&self) -> bool {
@@ -51,10 +51,10 @@ impl Geo {
     }
 
     /// Why a rule that names this kind of place can never hold, if that is so.
-    pub fn lack(geo: Option<&Self>, which: GeoLevel) -> Option<&'static str> {
-        match (geo, which) {
+    pub fn lack(geo: Option<&Self>, level: GeoLevel) -> Option<&'static str> {
+        match (geo, level) {
             (None, _) => Some("there is no --geoip"),
-            (Some(geo), _) if geo.has[which as usize] => None,
+            (Some(geo), _) if geo.has[level as usize] => None,
             (_, GeoLevel::Country) => Some("the --geoip file has no country codes"),
             (_, GeoLevel::Region) => Some("the --geoip file has no region codes"),
             (_, GeoLevel::City) => Some("the --geoip file has no cities"),
@@ -63,12 +63,12 @@ impl Geo {
 }
 
 /// Decodes only the one field.
-fn read<'a>(record: &LookupResult<'a, Vec<u8>>, which: GeoLevel) -> Option<&'a str> {
+fn read<'a>(record: &LookupResult<'a, Vec<u8>>, level: GeoLevel) -> Option<&'a str> {
     let is_country_code = |it: &str| it.len() == 2 && it.bytes().all(|it| it.is_ascii_uppercase());
-    FIELDS[which as usize]
+    FIELDS[level as usize]
         .iter()
         .filter_map(|field| record.decode_path::<&str>(field).ok().flatten())
-        .find(|text| !text.is_empty() && (which != GeoLevel::Country || is_country_code(text)))
+        .find(|text| !text.is_empty() && (level != GeoLevel::Country || is_country_code(text)))
 }
 
 impl std::fmt::Debug for Geo {

@@ -115,17 +115,17 @@ impl Visitor for RequestVisitor<'_> {
             .get_or_init(|| self.cache.agents.borrow_mut().classify(self.request.user_agent))
     }
 
-    fn place(&self, which: GeoLevel) -> &str {
-        let place = self.memo.places[which as usize].get_or_init(|| {
-            self.geo.and_then(|geo| geo.place(self.address(), which)).unwrap_or_default()
+    fn location_at(&self, level: GeoLevel) -> &str {
+        let place = self.memo.places[level as usize].get_or_init(|| {
+            self.geo.and_then(|geo| geo.location_at(self.address(), level)).unwrap_or_default()
         });
         if place.is_empty()
-            && let Some(why) = Geo::lack(self.geo, which)
+            && let Some(why) = Geo::lack(self.geo, level)
         {
             static WARNED: [Once; 3] = [const { Once::new() }; 3];
-            WARNED[which as usize]
-                .call_once(|| tracing::warn!("a {} rule never holds: {why}", which.name()));
-            self.note(Note::PlaceUnknown(which));
+            WARNED[level as usize]
+                .call_once(|| tracing::warn!("a {} rule never holds: {why}", level.name()));
+            self.note(Note::LocationUnknown(level));
         }
         place
     }

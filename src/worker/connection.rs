@@ -197,7 +197,7 @@ impl Connection {
     async fn receive(&mut self) -> io::Result<()> {
         if self.eager_reads >= READS_WITHOUT_YIELDING {
             self.eager_reads = 0;
-            self.worker.turns.give_way().await;
+            self.worker.yielder.yield_now().await;
         }
         self.make_room();
         let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());

@@ -95,7 +95,7 @@ pub fn run(
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
-        turns: Yielder::default(),
+        yielder: Yielder::default(),
         listening: Cell::new(0),
         shared,
         index,
@@ -106,7 +106,7 @@ pub fn run(
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
         let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
         let keeper = Rc::clone(&worker);
-        monoio::spawn(async move { keeper.turns.keep().await });
+        monoio::spawn(async move { keeper.yielder.keep().await });
         on_ready();
         worker.serve_then_drain(&acceptors).await;
         if let Some(last_dump) = last_dump {
@@ -125,7 +125,7 @@ struct Worker {
     deadlines: RefCell<Deadlines<RawFd>>,
     buffers: Buffers,
     clock: Clock,
-    turns: Yielder,
+    yielder: Yielder,
     /// Listeners that may still bring a connection.
     listening: Cell<usize>,
 }
@@ -154,7 +154,7 @@ impl Worker {
 
     async fn tick(&self, first_byte_timeout: Duration, idle_timeout: Duration) {
         monoio::time::sleep(TICK).await;
-        self.metrics().turns.add(1);
+        self.metrics().ticks.add(1);
         let now = self.clock.resynchronise();
         self.responder.borrow_mut().resolver.tick(self.clock.wall(now));
         for (waiting, timeout, why) in [

@@ -14,7 +14,7 @@ pub(super) struct Yielder {
 }
 
 impl Yielder {
-    pub async fn give_way(&self) {
+    pub async fn yield_now(&self) {
         let over = self.over.notified();
         self.wanted.notify_one();
         over.await;

@@ -1,7 +1,7 @@
 use hopd::{
     files::{
         Entry,
-        dialects::{self, Format, Options},
+        dialects::{self, Format, ReadOptions},
     },
     http::Limits,
     link::{
@@ -30,12 +30,13 @@ pub const OTHER_LINKS: &str = r#"{"source": "/w", "split": {"kind": "weighted", 
 
 pub fn records() -> Vec<Record> {
     let (text, mut records) = ([LINKS, OTHER_LINKS].concat(), Vec::new());
-    let problems = dialects::read(text.as_bytes(), Options::new(Format::Jsonl), &mut |_, entry| {
-        if let Entry::Link(record, _) = entry {
-            records.push(record);
-        }
-        Ok(())
-    });
+    let problems =
+        dialects::read(text.as_bytes(), ReadOptions::new(Format::Jsonl), &mut |_, entry| {
+            if let Entry::Link(record, _) = entry {
+                records.push(record);
+            }
+            Ok(())
+        });
     assert!(problems.is_empty(), "{problems:?}");
     records
 }

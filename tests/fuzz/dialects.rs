@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use hopd::{
     files::{
         Entry, build_table_observed,
-        dialects::{Format, MapKey, Options},
+        dialects::{Format, MapKey, ReadOptions},
     },
     link::{Matching, Snapshot, Status},
     table::{HostTable, Scratch},
@@ -18,12 +18,12 @@ pub fn run(data: &[u8]) {
     let Some((&[format, flags], rest)) = data.split_first_chunk() else { return };
     let (url, text) = first_line(rest);
     let has = |bit: u8| flags >> bit & 1 == 1;
-    let options = Options {
+    let options = ReadOptions {
         takes_exports: has(0),
         default_status: has(1).then_some(Status::FOUND),
         map_forwards_query: has(2),
         map_key: pick::<MapKey>(flags >> 4),
-        ..Options::new(pick(format))
+        ..ReadOptions::new(pick(format))
     };
     let matching = if has(3) { Matching::Exact } else { Matching::Forgiving };
     let (file, problems) = build_table_observed(text, options, matching, &mut |_, entry| {

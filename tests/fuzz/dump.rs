@@ -35,7 +35,7 @@ pub fn run(data: &[u8]) {
             Some(key) => CachedResponse::verify(entry.payload, &key).unwrap(),
             None => assert!(StoredLink::is_payload(entry.payload) && !cache.is_confirmed(&entry)),
         }
-        assert!(cache.holding(entry.key, NOW).is_some());
+        assert!(cache.entry_info(entry.key, NOW).is_some());
     }
 
     let again = write(&dump.head, &cache);

@@ -10,7 +10,7 @@ use std::{
 use hopd::{
     files::{
         build_table,
-        dialects::{Format, Options},
+        dialects::{Format, ReadOptions},
     },
     http::{Limits, TrustedProxies},
     link::{Matching, Target},
@@ -68,7 +68,7 @@ fn proxies() -> TrustedProxies {
 fn responder(limits: Limits) -> Responder {
     let files = FILES.map(|(format, text)| {
         let (file, problems) =
-            build_table(text.as_bytes(), Options::new(format), Matching::Forgiving);
+            build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving);
         Arc::new(file.unwrap_or_else(|| panic!("{problems:?}")))
     });
     let mut shared = Shared::alone(HostTable { files: files.into(), ..HostTable::default() });

@@ -59,7 +59,7 @@ impl Visitor for Someone {
         Agent { device, browser: "Safari", os: "iOS", is_browser: !self.has(0) }
     }
 
-    fn place(&self, which: GeoLevel) -> &str {
+    fn location_at(&self, which: GeoLevel) -> &str {
         ["GB", "ENG", "Zürich"][which as usize]
     }
 

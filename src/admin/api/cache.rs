@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Outcome, Parameters, problem::ApiError};
+use super::{ApiResult, Parameters, problem::ApiError};
 use crate::{
     admin::{Caches, Replica},
     cache::{EntryInfo, Freshness},
@@ -14,7 +14,7 @@ use crate::{
     origin::Prefix,
 };
 
-type Here = State<(Caches, Option<Arc<Replica>>)>;
+type CacheState = State<(Caches, Option<Arc<Replica>>)>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,21 +30,21 @@ pub(super) struct PurgeQuery {
 }
 
 pub(super) async fn inspect(
-    State((caches, replica)): Here,
+    State((caches, replica)): CacheState,
     subject: Parameters<InspectQuery>,
-) -> Outcome<Json<Value>> {
+) -> ApiResult<Json<Value>> {
     let url = subject?.0.url.ok_or_else(|| ApiError::malformed("url is missing"))?;
     let replica = replica.ok_or(ApiError(StatusCode::NOT_FOUND, "there is no database".into()))?;
     let (domain, key) = locate(&replica, &url)?;
-    let holdings = caches.inspect(Some(StoredKey::new(domain, key.as_bytes()))).await?;
-    let cores: Vec<_> = holdings.into_iter().enumerate().map(describe).collect();
+    let entries = caches.inspect(Some(StoredKey::new(domain, key.as_bytes()))).await?;
+    let cores: Vec<_> = entries.into_iter().enumerate().map(describe).collect();
     Ok(Json(json!({ "key": key, "cores": cores })))
 }
 
 pub(super) async fn purge(
-    State((caches, replica)): Here,
+    State((caches, replica)): CacheState,
     extent: Parameters<PurgeQuery>,
-) -> Outcome<StatusCode> {
+) -> ApiResult<StatusCode> {
     let PurgeQuery { url, prefix } = extent?.0;
     let answers = match (&url, &prefix) {
         (Some(_), Some(_)) => return Err(Invalid("give url or prefix, not both".into()).into()),
@@ -76,7 +76,7 @@ fn source_of(url: &str) -> Result<Source, Invalid> {
 }
 
 /// The domain that would serve `url`, and its key there.
-fn locate(replica: &Replica, url: &str) -> Outcome<(Uuid, String)> {
+fn locate(replica: &Replica, url: &str) -> ApiResult<(Uuid, String)> {
     let source = source_of(url)?;
     let (table, host) = (replica.table.load(), source.host.as_ref().map_or("", |it| it.as_str()));
     let unserved = || ApiError(StatusCode::NOT_FOUND, format!("{host:?} is not served"));
@@ -84,11 +84,11 @@ fn locate(replica: &Replica, url: &str) -> Outcome<(Uuid, String)> {
     Ok((domain.id, source.key(domain.matching)))
 }
 
-fn describe((worker, holding): (usize, Option<EntryInfo>)) -> Value {
-    let Some(EntryInfo { standing, age, weight, has_link }) = holding else {
+fn describe((worker, entry_info): (usize, Option<EntryInfo>)) -> Value {
+    let Some(EntryInfo { freshness, age, weight, has_link }) = entry_info else {
         return json!({ "worker": worker, "state": "absent" });
     };
-    let state = match standing {
+    let state = match freshness {
         Freshness::Fresh => "fresh",
         Freshness::Stale => "stale",
         Freshness::Void => "void",

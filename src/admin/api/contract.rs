@@ -12,7 +12,7 @@ use axum::{
 use jsonschema::Validator;
 use serde_json::Value;
 
-use super::{Body, Outcome, problem::ApiError};
+use super::{ApiResult, JsonBody, problem::ApiError};
 use crate::{link::fields::Field, manage::links::Fields};
 
 /// `openapi.json`, completed with a link's fields from the table of fields.
@@ -47,7 +47,7 @@ fn properties(body: &str) -> &'static Value {
 }
 
 /// A parameter that is ignored would have the call change something else than its caller meant.
-pub(super) fn check_call(request: &Request) -> Outcome<()> {
+pub(super) fn check_call(request: &Request) -> ApiResult<()> {
     let Some(route) = request.extensions().get::<MatchedPath>() else { return Ok(()) };
     let path = &DOCUMENT["paths"][route.as_str().trim_start_matches("/api/v1").replace('*', "")];
     let method = if request.method() == Method::HEAD {
@@ -75,7 +75,7 @@ pub(super) fn check_call(request: &Request) -> Outcome<()> {
     }
 }
 
-pub(super) fn read(body: Body, schema: &str) -> Outcome<Fields> {
+pub(super) fn read(body: JsonBody, schema: &str) -> ApiResult<Fields> {
     let (fields, properties) = (body?.0, properties(schema));
     for (name, value) in &fields {
         let unknown = || ApiError::malformed(format!("{name:?} is not a field here"));

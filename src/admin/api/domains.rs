@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Body, Here, Name, Outcome, Parameters, contract,
+    ApiResult, JsonBody, Name, Parameters, ReplicaState, contract,
     paging::{self, Listing},
     problem::ApiError,
 };
@@ -16,7 +16,7 @@ use crate::{
     link::Host,
     manage::{
         self,
-        domains::{self, DomainView, Proof, Settings},
+        domains::{self, DomainSettings, DomainView, Proof},
         links::Fields,
     },
 };
@@ -36,9 +36,9 @@ pub(super) struct Verification {
 }
 
 pub(super) async fn list(
-    State(replica): Here,
+    State(replica): ReplicaState,
     selection: Parameters<Selection>,
-) -> Outcome<Json<Listing<DomainView>>> {
+) -> ApiResult<Json<Listing<DomainView>>> {
     let Query(Selection { cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
     let mut all = domains::list(&replica.pool.get().await?.begin(Timeouts::READ).await?).await?;
@@ -48,9 +48,9 @@ pub(super) async fn list(
 }
 
 pub(super) async fn add(
-    State(replica): Here,
-    body: Body,
-) -> Outcome<(StatusCode, Json<DomainView>)> {
+    State(replica): ReplicaState,
+    body: JsonBody,
+) -> ApiResult<(StatusCode, Json<DomainView>)> {
     let mut fields = contract::read(body, "NewDomain")?;
     let Some(Value::String(name)) = fields.remove("domain") else {
         return Err(ApiError::malformed("domain is missing"));
@@ -59,30 +59,34 @@ pub(super) async fn add(
     let (host, settings, mut store) =
         (Host::parse(&name)?, settings(fields)?, replica.pool.get().await?);
     let domain = domains::add(&mut store, &host, settings).await?;
-    replica.settle(&store, Edit::Domains).await?;
+    replica.wait_until_applied(&store, Edit::Domains).await?;
     Ok((StatusCode::CREATED, Json(domain)))
 }
 
-pub(super) async fn get(State(replica): Here, name: Name) -> Outcome<Json<DomainView>> {
+pub(super) async fn get(State(replica): ReplicaState, name: Name) -> ApiResult<Json<DomainView>> {
     let host = Host::parse(&name?)?;
     Ok(Json(domains::get(&replica.pool.get().await?.begin(Timeouts::READ).await?, &host).await?))
 }
 
-pub(super) async fn set(State(replica): Here, name: Name, body: Body) -> Outcome<Json<DomainView>> {
+pub(super) async fn set(
+    State(replica): ReplicaState,
+    name: Name,
+    body: JsonBody,
+) -> ApiResult<Json<DomainView>> {
     let (host, settings) =
         (Host::parse(&name?)?, settings(contract::read(body, "DomainSettings")?)?);
     let _permit = replica.pool.domain_edit_permits.acquire().await;
     let mut store = replica.pool.get().await?;
     let domain = domains::set(&mut store, &host, settings).await?;
-    replica.settle(&store, Edit::Domains).await?;
+    replica.wait_until_applied(&store, Edit::Domains).await?;
     Ok(Json(domain))
 }
 
 pub(super) async fn verify(
-    State(replica): Here,
+    State(replica): ReplicaState,
     name: Name,
     how: Parameters<Verification>,
-) -> Outcome<Json<DomainView>> {
+) -> ApiResult<Json<DomainView>> {
     let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
     let host = Host::parse(&name?)?;
     manage::ensure_writable(&*replica.pool.get().await?)?;
@@ -92,20 +96,20 @@ pub(super) async fn verify(
     let _permit = replica.pool.domain_edit_permits.acquire().await;
     let mut store = replica.pool.get().await?;
     let domain = domains::verify(&mut store, proven).await?;
-    replica.settle(&store, Edit::Domains).await?;
+    replica.wait_until_applied(&store, Edit::Domains).await?;
     Ok(Json(domain))
 }
 
-pub(super) async fn remove(State(replica): Here, name: Name) -> Outcome<StatusCode> {
+pub(super) async fn remove(State(replica): ReplicaState, name: Name) -> ApiResult<StatusCode> {
     let _permit = replica.pool.domain_edit_permits.acquire().await;
     let (host, mut store) = (Host::parse(&name?)?, replica.pool.get().await?);
     domains::remove(&mut store, &host).await?;
-    replica.settle(&store, Edit::Domains).await?;
+    replica.wait_until_applied(&store, Edit::Domains).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Null clears a target, as an empty one does.
-fn settings(mut fields: Fields) -> Outcome<Settings> {
+fn settings(mut fields: Fields) -> ApiResult<DomainSettings> {
     fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
     serde_json::from_value(fields.into()).map_err(|why| ApiError::malformed(why.to_string()))
 }

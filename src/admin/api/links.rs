@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    Body, Here, Name, Outcome, Parameters, contract,
+    ApiResult, JsonBody, Name, Parameters, ReplicaState, contract,
     paging::{self, Listing},
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
         self,
         domains::DomainIndex,
         links::{self, Fields, LinkView},
-        stats::{self, Report},
+        stats::{self, StatsReport},
     },
 };
 
@@ -59,9 +59,9 @@ pub(super) struct Span {
 }
 
 pub(super) async fn list(
-    State(replica): Here,
+    State(replica): ReplicaState,
     selection: Parameters<Selection>,
-) -> Outcome<Json<Listing<Fields>>> {
+) -> ApiResult<Json<Listing<Fields>>> {
     let Query(Selection { host, tag, cursor, limit }) = selection?;
     let (limit, after) = (paging::limit(limit)?, paging::after(cursor)?);
     let mut store = replica.pool.get().await?;
@@ -79,10 +79,10 @@ pub(super) async fn list(
 }
 
 pub(super) async fn add(
-    State(replica): Here,
+    State(replica): ReplicaState,
     placement: Parameters<Placement>,
-    body: Body,
-) -> Outcome<(StatusCode, Json<Fields>)> {
+    body: JsonBody,
+) -> ApiResult<(StatusCode, Json<Fields>)> {
     let (host, fields) =
         (placement?.host.as_deref().map(Host::parse).transpose()?, fields(body).await?);
     if host.is_some() && fields.contains_key("source") {
@@ -99,20 +99,20 @@ pub(super) async fn add(
 }
 
 pub(super) async fn get(
-    State(replica): Here,
+    State(replica): ReplicaState,
     source: Name,
     placement: Parameters<Placement>,
-) -> Outcome<Json<Fields>> {
+) -> ApiResult<Json<Fields>> {
     let source = locate(source, placement)?;
     Ok(show(links::show(&replica.pool.get().await?.begin(Timeouts::READ).await?, &source).await?))
 }
 
 pub(super) async fn set(
-    State(replica): Here,
+    State(replica): ReplicaState,
     source: Name,
     placement: Parameters<Placement>,
-    body: Body,
-) -> Outcome<Json<Fields>> {
+    body: JsonBody,
+) -> ApiResult<Json<Fields>> {
     let call = (locate(source, placement)?, fields(body).await?);
     let link = edit(&replica, call, |store, (source, changes)| {
         Box::pin(links::set(store, Timeouts::LINK_EDIT, source, changes.clone()))
@@ -122,10 +122,10 @@ pub(super) async fn set(
 }
 
 pub(super) async fn remove(
-    State(replica): Here,
+    State(replica): ReplicaState,
     source: Name,
     placement: Parameters<Placement>,
-) -> Outcome<StatusCode> {
+) -> ApiResult<StatusCode> {
     edit(&replica, locate(source, placement)?, |store, source| {
         Box::pin(links::remove(store, Timeouts::LINK_EDIT, source))
     })
@@ -133,7 +133,10 @@ pub(super) async fn remove(
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn stats(State(replica): Here, span: Parameters<Span>) -> Outcome<Json<Report>> {
+pub(super) async fn stats(
+    State(replica): ReplicaState,
+    span: Parameters<Span>,
+) -> ApiResult<Json<StatsReport>> {
     let Query(Span { source, since }) = span?;
     let since = since.map_or(Ok(Moment::now() - DEFAULT_STATS_SPAN), |it| Moment::parse(&it))?;
     let _permit = replica.pool.report_permits.acquire().await;
@@ -145,7 +148,7 @@ async fn edit<C, T>(
     replica: &Replica,
     call: C,
     write: impl for<'a> Fn(&'a mut Store, &'a C) -> BoxFuture<'a, Result<T, manage::Error>>,
-) -> Outcome<T> {
+) -> ApiResult<T> {
     let give_up = Instant::now() + LOCK_PATIENCE;
     loop {
         let mut store = replica.pool.get().await?;
@@ -153,7 +156,7 @@ async fn edit<C, T>(
             Err(manage::Error::Locked) if Instant::now() < give_up => drop(store),
             outcome => {
                 let written = outcome?;
-                replica.settle(&store, Edit::Links).await?;
+                replica.wait_until_applied(&store, Edit::Links).await?;
                 return Ok(written);
             }
         }
@@ -162,7 +165,7 @@ async fn edit<C, T>(
 }
 
 /// The link that a path and its `host` parameter name together.
-fn locate(source: Name, placement: Parameters<Placement>) -> Outcome<Source> {
+fn locate(source: Name, placement: Parameters<Placement>) -> ApiResult<Source> {
     let (source, host) =
         (Source::parse_any(&source?)?, placement?.host.as_deref().map(Host::parse).transpose()?);
     if source.host.as_ref().zip(host.as_ref()).is_some_and(|(own, given)| own != given) {
@@ -178,7 +181,7 @@ fn show(LinkView { row, warnings }: LinkView) -> Json<Fields> {
 }
 
 /// With a `password` turned into its hash.
-async fn fields(body: Body) -> Outcome<Fields> {
+async fn fields(body: JsonBody) -> ApiResult<Fields> {
     let mut fields = contract::read(body, "LinkFields")?;
     // An answer may be sent back as it is.
     fields.remove(WARNINGS);

@@ -31,11 +31,11 @@ use crate::manage::links::Fields;
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MIN_TOKEN_BYTES: usize = 16;
 
-type Here = State<Arc<Replica>>;
+type ReplicaState = State<Arc<Replica>>;
 type Name = Result<Path<String>, PathRejection>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
-type Body = Result<Json<Fields>, JsonRejection>;
-type Outcome<T> = Result<T, ApiError>;
+type JsonBody = Result<Json<Fields>, JsonRejection>;
+type ApiResult<T> = Result<T, ApiError>;
 
 /// Kept as a digest, so that comparing takes one time and no log can show it.
 #[derive(Clone, Copy)]

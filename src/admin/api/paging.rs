@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Outcome, problem::ApiError};
+use super::{ApiResult, problem::ApiError};
 use crate::link::Invalid;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -30,7 +30,7 @@ impl<T> Listing<T> {
     }
 }
 
-pub(super) fn limit(given: Option<usize>) -> Outcome<usize> {
+pub(super) fn limit(given: Option<usize>) -> ApiResult<usize> {
     Some(given.unwrap_or(DEFAULT_LIMIT))
         .filter(|it| (1..=MAX_LIMIT).contains(it))
         .ok_or_else(|| ApiError::malformed(format!("limit is 1 to {MAX_LIMIT}")))

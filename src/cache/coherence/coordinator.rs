@@ -20,7 +20,7 @@ const RECENT: usize = 16;
 #[derive(Debug)]
 enum Progress {
     Queued(LookupKind),
-    Flying { asked_at: Moment, outdated_by: Option<Sequence> },
+    InFlight { asked_at: Moment, outdated_by: Option<Sequence> },
 }
 
 /// Keys being looked up together.
@@ -57,15 +57,15 @@ impl Coordinator {
         }
     }
 
-    pub fn want(&mut self, LookupRequest { keys, need, seen }: LookupRequest, now: Moment) {
+    pub fn request(&mut self, LookupRequest { keys, kind, seen }: LookupRequest, now: Moment) {
         let mut refused = Vec::new();
         for key in keys {
             if self.is_on_its_way(&key, seen) {
                 continue;
             }
             let has_room =
-                self.keys.len() < if need == LookupKind::Refresh { MAX_KEYS / 8 } else { MAX_KEYS };
-            match (self.keys.get_mut(&key), need) {
+                self.keys.len() < if kind == LookupKind::Refresh { MAX_KEYS / 8 } else { MAX_KEYS };
+            match (self.keys.get_mut(&key), kind) {
                 (
                     Some(Progress::Queued(queued @ LookupKind::Refresh)),
                     LookupKind::Miss | LookupKind::Recheck,
@@ -79,8 +79,8 @@ impl Coordinator {
                 (Some(_), _) => {}
                 (None, _) if !has_room => refused.push(Fill::failed(key)),
                 (None, _) => {
-                    self.keys.insert(key.clone(), Progress::Queued(need));
-                    let queue = if need == LookupKind::Refresh {
+                    self.keys.insert(key.clone(), Progress::Queued(kind));
+                    let queue = if kind == LookupKind::Refresh {
                         &mut self.background
                     } else {
                         &mut self.awaited
@@ -124,31 +124,31 @@ impl Coordinator {
         keys: &mut HashMap<StoredKey, Progress>,
         now: Moment,
     ) -> Option<LookupBatch> {
-        let mut flight = LookupBatch { keys: Vec::new(), since: queue.front()?.1 };
-        while flight.keys.len() < BATCH
+        let mut batch = LookupBatch { keys: Vec::new(), since: queue.front()?.1 };
+        while batch.keys.len() < BATCH
             && let Some((key, _)) = queue.pop_front()
         {
             // A refresh that a visitor came to wait for is in both queues.
-            if let Some(progress @ &mut Progress::Queued(need)) = keys.get_mut(&key) {
-                *progress = Progress::Flying { asked_at: now, outdated_by: None };
-                flight.keys.push((key, need));
+            if let Some(progress @ &mut Progress::Queued(kind)) = keys.get_mut(&key) {
+                *progress = Progress::InFlight { asked_at: now, outdated_by: None };
+                batch.keys.push((key, kind));
             }
         }
-        (!flight.keys.is_empty()).then_some(flight)
+        (!batch.keys.is_empty()).then_some(batch)
     }
 
     /// Puts back a flight that never reached its store.
     pub fn requeue(&mut self, LookupBatch { keys, since }: LookupBatch) {
-        for (key, need) in keys {
-            self.keys.insert(key.clone(), Progress::Queued(need));
+        for (key, kind) in keys {
+            self.keys.insert(key.clone(), Progress::Queued(kind));
             self.awaited.push_front((key, since));
         }
     }
 
     /// Ends a key's lookup. The fill must be delivered before anything else is announced.
-    pub fn land(&mut self, key: StoredKey, found: Option<(FoundIn, StoreValue)>) -> Fill {
+    pub fn complete(&mut self, key: StoredKey, found: Option<(FoundIn, StoreValue)>) -> Fill {
         match self.keys.remove(&key) {
-            Some(Progress::Flying { asked_at, outdated_by }) => {
+            Some(Progress::InFlight { asked_at, outdated_by }) => {
                 Fill { key, found, asked_at, outdated_by }
             }
             _ => Fill::failed(key),
@@ -222,7 +222,7 @@ impl Coordinator {
 
 impl Progress {
     fn outdate(&mut self, by: Sequence) {
-        if let Self::Flying { outdated_by, .. } = self {
+        if let Self::InFlight { outdated_by, .. } = self {
             outdated_by.get_or_insert(by);
         }
     }

@@ -27,7 +27,7 @@ pub struct Sequence(u64);
 #[derive(Debug)]
 pub struct LookupRequest {
     pub keys: Vec<StoredKey>,
-    pub need: LookupKind,
+    pub kind: LookupKind,
     /// The last message that the core had seen, so that a fill on its way there is not repeated.
     pub seen: Sequence,
 }

@@ -67,7 +67,7 @@ struct Request {
     key: usize,
     arrived: Moment,
     floors: Floors,
-    inquiry: Option<Rc<PendingLookup>>,
+    pending_lookup: Option<Rc<PendingLookup>>,
 }
 
 struct Worker {
@@ -98,9 +98,9 @@ struct World<'a> {
     coordinator: Coordinator,
     /// The floors that hold for whoever has seen each message, by sequence.
     floors: Vec<Floors>,
-    wants: VecDeque<LookupRequest>,
+    lookup_requests: VecDeque<LookupRequest>,
     /// With what each has read, once it has.
-    flights: Vec<(LookupBatch, Moment, Option<[Version; 2]>)>,
+    batches: Vec<(LookupBatch, Moment, Option<[Version; 2]>)>,
     workers: Vec<Worker>,
     requests: Vec<Request>,
     totals: &'a mut Totals,
@@ -134,8 +134,8 @@ impl<'a> World<'a> {
                 workers.iter().map(|it| Arc::clone(&it.mailbox)).collect(),
             ),
             floors: vec![Floors::default()],
-            wants: VecDeque::new(),
-            flights: Vec::new(),
+            lookup_requests: VecDeque::new(),
+            batches: Vec::new(),
             workers,
             requests: Vec::new(),
             totals,
@@ -248,29 +248,29 @@ impl<'a> World<'a> {
 
     fn refresh(&mut self) {
         let core = self.rng.usize(..2);
-        self.wants.extend(self.workers[core].core.background(8));
+        self.lookup_requests.extend(self.workers[core].core.background(8));
     }
 
     fn take_off(&mut self) {
         let now = self.now;
-        if let Some(want) = self.wants.pop_front() {
-            self.announce(|it| it.want(want, now), |_| {});
+        if let Some(request) = self.lookup_requests.pop_front() {
+            self.announce(|it| it.request(request, now), |_| {});
         }
-        let flight =
+        let batch =
             self.coordinator.take_awaited(now).or_else(|| self.coordinator.take_background(now));
-        self.flights.extend(flight.map(|flight| (flight, now, None)));
+        self.batches.extend(batch.map(|batch| (batch, now, None)));
     }
 
     /// One flight reads the database, or lands with what it read earlier.
     fn fly(&mut self) {
-        let Some(at) = self.rng.choice(0..self.flights.len()) else { return };
-        if self.postgres_is_up && self.flights[at].2.is_none() {
-            self.flights[at].2 = Some(self.versions());
+        let Some(at) = self.rng.choice(0..self.batches.len()) else { return };
+        if self.postgres_is_up && self.batches[at].2.is_none() {
+            self.batches[at].2 = Some(self.versions());
             return;
         }
-        let (flight, read_at, versions) = self.flights.swap_remove(at);
+        let (batch, read_at, versions) = self.batches.swap_remove(at);
         let mut fills = Vec::new();
-        for (key, _) in flight.keys {
+        for (key, _) in batch.keys {
             let version = versions.map(|versions| versions[usize::from(key == stored_key(1))]);
             let link = |version| StoredLink {
                 id: Uuid::from_u128(version as u128),
@@ -283,7 +283,7 @@ impl<'a> World<'a> {
             let found = payload.map(|payload| {
                 (FoundIn::Postgres, StoreValue { payload, read_at, is_confirmed: true })
             });
-            let mut fill = self.coordinator.land(key, found);
+            let mut fill = self.coordinator.complete(key, found);
             self.totals.outdated_fills += usize::from(fill.outdated_by.is_some());
             fill.outdated_by = fill.outdated_by.filter(|_| self.has_race_guard);
             fills.push(fill);
@@ -300,8 +300,9 @@ impl<'a> World<'a> {
             worker.floors = self.floors[sequence.0 as usize];
         }
         let context = Context::from_waker(Waker::noop());
-        let is_woken =
-            |it: &mut Request| it.inquiry.as_ref().is_some_and(|it| it.poll(&context).is_ready());
+        let is_woken = |it: &mut Request| {
+            it.pending_lookup.as_ref().is_some_and(|it| it.poll(&context).is_ready())
+        };
         let woken: Vec<_> = self.requests.extract_if(.., is_woken).collect();
         woken.into_iter().try_for_each(|request| self.attempt(request))
     }
@@ -313,14 +314,15 @@ impl<'a> World<'a> {
             key,
             arrived: self.now,
             floors: self.workers[core].floors,
-            inquiry: None,
+            pending_lookup: None,
         })
     }
 
     fn attempt(&mut self, mut request: Request) -> Result<(), String> {
         let newest = self.versions()[request.key];
         let core = &mut self.workers[request.core].core;
-        let fills = request.inquiry.as_ref().map(|it| it.fills().clone()).unwrap_or_default();
+        let fills =
+            request.pending_lookup.as_ref().map(|it| it.fills().clone()).unwrap_or_default();
         let mut lookups = core.lookups(&fills, self.now);
         let version = match lookups.get(Uuid::nil(), KEYS[request.key]) {
             LinkLookup::Link(link) => Some(link.id.as_u128() as Version),
@@ -333,8 +335,9 @@ impl<'a> World<'a> {
         match version {
             None if failed => self.totals.unavailable += 1,
             None => {
-                let inquiry = request.inquiry.get_or_insert_with(|| core.inquiry(self.now));
-                self.wants.extend(core.wait(inquiry, self.now));
+                let pending_lookup =
+                    request.pending_lookup.get_or_insert_with(|| core.pending_lookup(self.now));
+                self.lookup_requests.extend(core.wait(pending_lookup, self.now));
                 self.requests.push(request);
             }
             Some(version) => {

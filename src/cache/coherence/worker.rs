@@ -38,7 +38,7 @@ pub struct PendingLookup {
 
 struct Waiters {
     since: Moment,
-    inquiries: Vec<Rc<PendingLookup>>,
+    pending_lookups: Vec<Rc<PendingLookup>>,
 }
 
 pub struct WorkerCache {
@@ -137,30 +137,35 @@ impl WorkerCache {
         packing::items(&self.lacking).any(|key| !self.pending.contains_key(key))
     }
 
-    pub fn inquiry(&self, now: Moment) -> Rc<PendingLookup> {
+    pub fn pending_lookup(&self, now: Moment) -> Rc<PendingLookup> {
         let oldest_usable = now - self.cache.lifetimes.lease;
         Rc::new(PendingLookup { seen: self.seen, oldest_usable, ..PendingLookup::default() })
     }
 
-    /// Makes `inquiry` wait for what the last lookups lacked. Send the want, or else [`fail`](Self::fail) it.
-    pub fn wait(&mut self, inquiry: &Rc<PendingLookup>, now: Moment) -> Option<LookupRequest> {
-        let mut want = LookupRequest { keys: Vec::new(), need: LookupKind::Miss, seen: self.seen };
+    /// Makes `pending_lookup` wait for what the last lookups lacked. Send the want, or else [`fail`](Self::fail) it.
+    pub fn wait(
+        &mut self,
+        pending_lookup: &Rc<PendingLookup>,
+        now: Moment,
+    ) -> Option<LookupRequest> {
+        let mut request =
+            LookupRequest { keys: Vec::new(), kind: LookupKind::Miss, seen: self.seen };
         for key in packing::items(&self.lacking).map(StoredKey::from_bytes) {
             let pending = self.pending.entry(key).or_insert_with_key(|key| {
                 let held =
-                    self.cache.fifo.find(key.as_bytes()).map(|place| self.cache.fifo.entry(place));
+                    self.cache.fifo.find(key.as_bytes()).map(|slot| self.cache.fifo.entry(slot));
                 if held.is_some_and(|entry| {
                     !entry.payload.is_empty() || !self.cache.is_confirmed(&entry)
                 }) {
-                    want.need = LookupKind::Recheck;
+                    request.kind = LookupKind::Recheck;
                 }
-                want.keys.push(key.clone());
-                Waiters { since: now, inquiries: Vec::new() }
+                request.keys.push(key.clone());
+                Waiters { since: now, pending_lookups: Vec::new() }
             });
-            pending.inquiries.push(Rc::clone(inquiry));
-            inquiry.outstanding.update(|count| count + 1);
+            pending.pending_lookups.push(Rc::clone(pending_lookup));
+            pending_lookup.outstanding.update(|count| count + 1);
         }
-        (!want.keys.is_empty()).then_some(want)
+        (!request.keys.is_empty()).then_some(request)
     }
 
     pub fn fail(&mut self, keys: Vec<StoredKey>) {
@@ -193,8 +198,9 @@ impl WorkerCache {
                 self.receive(sequence, &Message::Epoch(heard_at));
                 self.cache.invalidate_all();
                 self.outage = outage;
-                let inquiries = self.pending.drain().flat_map(|(_, pending)| pending.inquiries);
-                inquiries.for_each(|inquiry| inquiry.settle(None));
+                let pending_lookups =
+                    self.pending.drain().flat_map(|(_, pending)| pending.pending_lookups);
+                pending_lookups.for_each(|pending_lookup| pending_lookup.settle(None));
             }
         }
     }
@@ -215,7 +221,10 @@ impl WorkerCache {
             _ => self.cache.abandon_refresh(key),
         }
         if let Some(pending) = self.pending.remove(key) {
-            pending.inquiries.iter().for_each(|inquiry| inquiry.settle(Some(fill)));
+            pending
+                .pending_lookups
+                .iter()
+                .for_each(|pending_lookup| pending_lookup.settle(Some(fill)));
         }
     }
 
@@ -232,7 +241,7 @@ impl WorkerCache {
                 .by_ref()
                 .filter_map(|at| fifo.at(at))
                 .take(SWEEP_ENTRIES)
-                .map(|place| fifo.entry(place));
+                .map(|slot| fifo.entry(slot));
             let unconfirmed = entries.filter(|it| {
                 !it.payload.is_empty()
                     && !StoredKey::is_response(it.key)
@@ -245,7 +254,7 @@ impl WorkerCache {
         }
         (!keys.is_empty()).then_some(LookupRequest {
             keys,
-            need: LookupKind::Refresh,
+            kind: LookupKind::Refresh,
             seen: self.seen,
         })
     }
@@ -254,14 +263,14 @@ impl WorkerCache {
 /// Lookups that keep a copy of what they read.
 pub struct RecordingLookups<'a> {
     lookups: Lookups<'a>,
-    pub readings: Vec<Fill>,
+    pub values: Vec<Fill>,
 }
 
 impl StoredLinks for RecordingLookups<'_> {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
         let now = self.lookups.now;
         let payload = self.lookups.payload(domain, key);
-        self.readings.extend(payload.map(|payload| Fill {
+        self.values.extend(payload.map(|payload| Fill {
             key: StoredKey::new(domain, key),
             found: Some((
                 FoundIn::Postgres,
@@ -288,8 +297,8 @@ fn known(payload: Option<&[u8]>) -> LinkLookup<'_> {
 }
 
 impl<'a> Lookups<'a> {
-    pub fn keeping(self) -> RecordingLookups<'a> {
-        RecordingLookups { lookups: self, readings: Vec::new() }
+    pub fn recording(self) -> RecordingLookups<'a> {
+        RecordingLookups { lookups: self, values: Vec::new() }
     }
 
     /// Empty if there is no such link, and `None` if that is not known.
@@ -301,32 +310,32 @@ impl<'a> Lookups<'a> {
         core.key.extend_from_slice(key);
 
         let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == core.key);
-        if let Some((store, reading)) = fill.and_then(|fill| fill.found.as_ref())
-            && (reading.is_confirmed
-                || core.cache.may_serve_stale(&reading.payload, reading.read_at, now))
+        if let Some((store, value)) = fill.and_then(|fill| fill.found.as_ref())
+            && (value.is_confirmed
+                || core.cache.may_serve_stale(&value.payload, value.read_at, now))
         {
             self.fetched_from = Some(*store);
-            self.served_stale |= !reading.is_confirmed;
-            return Some(&reading.payload);
+            self.served_stale |= !value.is_confirmed;
+            return Some(&value.payload);
         }
 
-        if let Some(place) = core.cache.fifo.find(&core.key) {
-            let entry = core.cache.fifo.entry(place);
+        if let Some(slot) = core.cache.fifo.find(&core.key) {
+            let entry = core.cache.fifo.entry(slot);
             let is_link = !entry.payload.is_empty();
-            match core.cache.standing(&entry, now) {
+            match core.cache.freshness(&entry, now) {
                 Freshness::Fresh => {
-                    if core.cache.use_fresh(place, now) {
+                    if core.cache.use_fresh(slot, now) {
                         match core.refreshes.len() < MAX_REFRESHES {
                             true => core.refreshes.push(StoredKey::from_bytes(&core.key)),
                             false => core.cache.abandon_refresh(&core.key),
                         }
                     }
-                    return Some(core.cache.fifo.entry(place).payload);
+                    return Some(core.cache.fifo.entry(slot).payload);
                 }
                 Freshness::Stale if core.outage || fill.is_some() => {
                     self.served_stale = true;
-                    core.cache.fifo.touch(place, now);
-                    return Some(core.cache.fifo.entry(place).payload);
+                    core.cache.fifo.touch(slot, now);
+                    return Some(core.cache.fifo.entry(slot).payload);
                 }
                 _ => self.rechecks_link |= is_link,
             }

@@ -92,9 +92,9 @@ pub fn collect(
     let mut positions = position..cache.fifo.positions().min(position + POSITIONS_PER_SECTION);
     let mut body = Vec::new();
     while body.len() < BYTES_PER_SECTION
-        && let Some(place) = positions.find_map(|at| cache.fifo.at(at))
+        && let Some(slot) = positions.find_map(|at| cache.fifo.at(at))
     {
-        let entry = cache.fifo.entry(place);
+        let entry = cache.fifo.entry(slot);
         let time = match StoredKey::is_response(entry.key) {
             true => response_time(&entry),
             false => cache.current_until(&entry).filter(|_| !entry.payload.is_empty()),
@@ -230,7 +230,7 @@ mod tests {
         let mut cache = cache();
         Dump::read(bytes).unwrap().restore_links(&mut cache);
         [b"a", b"b"]
-            .map(|key| Some(cache.standing(&cache.fifo.entry(cache.fifo.find(key)?), Moment(8))))
+            .map(|key| Some(cache.freshness(&cache.fifo.entry(cache.fifo.find(key)?), Moment(8))))
     }
 
     #[test]

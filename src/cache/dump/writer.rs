@@ -27,14 +27,14 @@ use crate::{
 /// Past this many edits not yet appended, the dump is marked as wholly outdated instead.
 const MAX_EDITS: usize = 16_384;
 
-enum Event {
+enum DumperEvent {
     /// No keys means all.
     Edited(Arc<[StoredKey]>),
     Wake,
 }
 
 #[derive(Default)]
-struct Signals {
+struct DumperState {
     head: Mutex<Option<DumpHeader>>,
     overflowed: AtomicBool,
     stopping: AtomicBool,
@@ -44,13 +44,13 @@ struct Signals {
 /// The backend's end. Nothing that it does waits for the disk.
 #[derive(Clone)]
 pub struct DumpHandle {
-    events: mpsc::SyncSender<Event>,
-    signals: Arc<Signals>,
+    events: mpsc::SyncSender<DumperEvent>,
+    signals: Arc<DumperState>,
 }
 
 impl DumpHandle {
     pub fn edited(&self, keys: Arc<[StoredKey]>) {
-        if self.events.try_send(Event::Edited(keys)).is_err() {
+        if self.events.try_send(DumperEvent::Edited(keys)).is_err() {
             self.signals.overflowed.store(true, Relaxed);
         }
     }
@@ -61,27 +61,27 @@ impl DumpHandle {
 
     pub fn head(&self, head: DumpHeader) {
         *self.signals.head.lock().unwrap_or_else(PoisonError::into_inner) = Some(head);
-        _ = self.events.try_send(Event::Wake);
+        _ = self.events.try_send(DumperEvent::Wake);
     }
 
     /// Takes the last dump, after which the workers are free to end.
     pub fn dump_for_shutdown(&self) {
         self.signals.stopping.store(true, Relaxed);
-        _ = self.events.try_send(Event::Wake);
+        _ = self.events.try_send(DumperEvent::Wake);
     }
 
     /// Ends the thread, once the edits so far are appended.
     pub fn close(&self) {
         self.signals.stopped.store(true, Relaxed);
-        _ = self.events.try_send(Event::Wake);
+        _ = self.events.try_send(DumperEvent::Wake);
     }
 }
 
 pub struct Dumper {
     path: Option<PathBuf>,
     every: Duration,
-    events: mpsc::Receiver<Event>,
-    signals: Arc<Signals>,
+    events: mpsc::Receiver<DumperEvent>,
+    signals: Arc<DumperState>,
     workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
     metrics: Arc<Metrics>,
 }
@@ -95,7 +95,7 @@ impl Dumper {
         metrics: Arc<Metrics>,
     ) -> (Self, DumpHandle) {
         let (sender, events) = mpsc::sync_channel(MAX_EDITS);
-        let signals = Arc::<Signals>::default();
+        let signals = Arc::<DumperState>::default();
         // Daemons on different databases may share the directory.
         let path = directory
             .map(|it| it.join(format!("cache-{:08x}.dump", crc32fast::hash(address.as_bytes()))));
@@ -176,10 +176,10 @@ impl Dumper {
         }
     }
 
-    fn append_edits(&self, first: Option<Event>) {
+    fn append_edits(&self, first: Option<DumperEvent>) {
         let mut sections = Vec::new();
         for event in first.into_iter().chain(self.events.try_iter().take(MAX_EDITS)) {
-            if let Event::Edited(keys) = event {
+            if let DumperEvent::Edited(keys) = event {
                 sections.extend(dump::edit(&keys));
             }
         }

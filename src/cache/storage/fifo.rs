@@ -46,7 +46,7 @@ pub struct Metadata {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Header {
-    stamp: Metadata,
+    metadata: Metadata,
     payload_len: u32,
     key_len: u16,
     uses: u8,
@@ -62,7 +62,7 @@ const HEADER_BYTES: usize = size_of::<Header>();
 pub struct CacheEntry<'a> {
     pub key: &'a [u8],
     pub payload: &'a [u8],
-    pub stamp: Metadata,
+    pub metadata: Metadata,
 }
 
 impl CacheEntry<'_> {
@@ -130,23 +130,23 @@ impl Fifo {
     }
 
     pub fn find(&self, key: &[u8]) -> Option<Slot> {
-        self.candidates(key).find(|&place| self.entry(place).key == key)
+        self.candidates(key).find(|&slot| self.entry(slot).key == key)
     }
 
-    pub fn entry(&self, place @ Slot(at): Slot) -> CacheEntry<'_> {
-        let Header { stamp, payload_len, key_len, .. } = *self.header(place);
+    pub fn entry(&self, slot @ Slot(at): Slot) -> CacheEntry<'_> {
+        let Header { metadata, payload_len, key_len, .. } = *self.header(slot);
         let (key, rest) = self.memory[at + HEADER_BYTES..].split_at(key_len.into());
-        CacheEntry { key, payload: &rest[..payload_len as usize], stamp }
+        CacheEntry { key, payload: &rest[..payload_len as usize], metadata }
     }
 
-    pub fn stamp_mut(&mut self, place: Slot) -> &mut Metadata {
-        &mut self.header_mut(place).stamp
+    pub fn metadata_mut(&mut self, slot: Slot) -> &mut Metadata {
+        &mut self.header_mut(slot).metadata
     }
 
-    pub fn touch(&mut self, place: Slot, now: Moment) {
-        let header = self.header_mut(place);
+    pub fn touch(&mut self, slot: Slot, now: Moment) {
+        let header = self.header_mut(slot);
         header.uses = (header.uses + 1).min(MAX_USES);
-        header.stamp.touched_at = now.seconds() as u32;
+        header.metadata.touched_at = now.seconds() as u32;
     }
 
     /// How many positions [`at`](Self::at) has.
@@ -159,21 +159,21 @@ impl Fifo {
         self.index.offset_in(position).map(Slot)
     }
 
-    pub fn remove(&mut self, place @ Slot(at): Slot) {
-        let entry = self.entry(place);
+    pub fn remove(&mut self, slot @ Slot(at): Slot) {
+        let entry = self.entry(slot);
         let (hash, weight) = (self.hash(entry.key), entry.weight());
         self.index.remove(hash, at);
-        self.ring_of(place).live_bytes -= weight;
-        self.header_mut(place).uses = REMOVED;
+        self.ring_of(slot).live_bytes -= weight;
+        self.header_mut(slot).uses = REMOVED;
         self.entries -= 1;
     }
 
     /// Inserts, but an unchanged payload only moves the stamp.
     pub fn renew(&mut self, entry: CacheEntry) {
-        match self.find(entry.key).filter(|&place| self.entry(place).payload == entry.payload) {
-            Some(place) => {
-                let stamp = self.stamp_mut(place);
-                *stamp = Metadata { touched_at: stamp.touched_at, ..entry.stamp };
+        match self.find(entry.key).filter(|&slot| self.entry(slot).payload == entry.payload) {
+            Some(slot) => {
+                let metadata = self.metadata_mut(slot);
+                *metadata = Metadata { touched_at: metadata.touched_at, ..entry.metadata };
             }
             None => self.insert(entry),
         }
@@ -194,7 +194,7 @@ impl Fifo {
         };
         let (ghost, fingerprint) = self.ghost(hash);
         let is_proven = uses > 0 || self.ghosts[ghost] == fingerprint;
-        let room = if entry.payload.is_empty() || entry.stamp.flags & EXPENDABLE != 0 {
+        let room = if entry.payload.is_empty() || entry.metadata.flags & EXPENDABLE != 0 {
             self.room_in_unknown(weight)
         } else {
             let in_main = self.room_in_main(weight, is_proven);
@@ -205,7 +205,7 @@ impl Fifo {
             self.ghosts[ghost] = fingerprint;
             return;
         };
-        let header = Header { stamp: entry.stamp, payload_len, key_len, uses };
+        let header = Header { metadata: entry.metadata, payload_len, key_len, uses };
         let mut end = at;
         for part in [bytes_of(&header), entry.key, entry.payload] {
             self.memory[end..][..part.len()].copy_from_slice(part);
@@ -292,8 +292,8 @@ impl Fifo {
         self.ring_of(Slot(to)).live_bytes += weight;
     }
 
-    fn evict(&mut self, place: Slot) {
-        self.remove(place);
+    fn evict(&mut self, slot: Slot) {
+        self.remove(slot);
         self.evictions += 1;
     }
 
@@ -331,11 +331,11 @@ mod tests {
     use super::*;
 
     fn put(fifo: &mut Fifo, key: u32, payload: &[u8]) {
-        fifo.insert(CacheEntry { key: &key.to_le_bytes(), payload, stamp: Metadata::zeroed() });
+        fifo.insert(CacheEntry { key: &key.to_le_bytes(), payload, metadata: Metadata::zeroed() });
     }
 
     fn visit(fifo: &mut Fifo, key: u32) -> bool {
-        fifo.find(&key.to_le_bytes()).map(|place| fifo.touch(place, Moment(0))).is_some()
+        fifo.find(&key.to_le_bytes()).map(|slot| fifo.touch(slot, Moment(0))).is_some()
     }
 
     #[test]
@@ -346,7 +346,7 @@ mod tests {
             let key = rng.u32(..1500);
             match rng.u8(..10) {
                 0 => {
-                    fifo.find(&key.to_le_bytes()).into_iter().for_each(|place| fifo.remove(place));
+                    fifo.find(&key.to_le_bytes()).into_iter().for_each(|slot| fifo.remove(slot));
                     latest.remove(&key);
                 }
                 1..5 => {

@@ -28,19 +28,19 @@ pub struct Barrier {
 }
 
 impl Backend {
-    pub async fn settle(self: Rc<Self>, mut settlements: mpsc::Receiver<Barrier>) {
-        while let Some(Barrier { edit, mut reply }) = settlements.recv().await {
+    pub async fn wait_until_applied(self: Rc<Self>, mut barriers: mpsc::Receiver<Barrier>) {
+        while let Some(Barrier { edit, mut reply }) = barriers.recv().await {
             let backend = Rc::clone(&self);
             spawn_local(async move {
                 tokio::select! {
-                    outcome = backend.settle_one(edit) => drop(reply.send(outcome)),
+                    outcome = backend.apply_edit(edit) => drop(reply.send(outcome)),
                     () = reply.closed() => {}
                 }
             });
         }
     }
 
-    async fn settle_one(&self, edit: Edit) -> anyhow::Result<()> {
+    async fn apply_edit(&self, edit: Edit) -> anyhow::Result<()> {
         match edit {
             Edit::Links(position) => self.reach(position).await,
             Edit::Domains(position) => {

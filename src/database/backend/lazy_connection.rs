@@ -17,7 +17,7 @@ pub struct LazyConnection {
 
 impl LazyConnection {
     /// For a visitor at a gate, who waits no longer for their turn than for the work.
-    pub async fn run_soon<T, E: Into<anyhow::Error>>(
+    pub async fn run_for_visitor<T, E: Into<anyhow::Error>>(
         &self,
         backend: &Backend,
         timeouts: Timeouts,
@@ -41,19 +41,19 @@ impl LazyConnection {
         work: impl AsyncFnOnce(&Client) -> Result<T, E>,
     ) -> anyhow::Result<T> {
         let mut kept = self.kept.lock().await;
-        let usable = kept.take().filter(|(it, reconnect)| {
-            !it.client.is_closed() && matches!(reconnect.has_changed(), Ok(false))
+        let usable = kept.take().filter(|(it, reconnects)| {
+            !it.client.is_closed() && matches!(reconnects.has_changed(), Ok(false))
         });
-        let (connection, mut reconnect) = match usable {
+        let (connection, mut reconnects) = match usable {
             Some(usable) => usable,
-            None => (backend.database.servers.connect().await?, backend.reconnect.subscribe()),
+            None => (backend.database.servers.connect().await?, backend.reconnects.subscribe()),
         };
         let outcome = tokio::select! {
             outcome = connection.transact(timeouts, work(&connection.client)) => outcome,
-            _ = reconnect.changed() => anyhow::bail!("the connection may have gone silent"),
+            _ = reconnects.changed() => anyhow::bail!("the connection may have gone silent"),
         };
         if outcome.as_ref().err().is_none_or(|error| met_lock(error.as_ref())) {
-            *kept = Some((connection, reconnect));
+            *kept = Some((connection, reconnects));
         }
         outcome
     }

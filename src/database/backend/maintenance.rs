@@ -43,12 +43,12 @@ pub(super) async fn run(backend: Rc<Backend>) {
 }
 
 async fn reload_domains(backend: &Backend) {
-    let chores = &backend.chores;
+    let maintenance = &backend.maintenance;
     loop {
-        chores.domains_changed.notified().await;
+        maintenance.domains_changed.notified().await;
         if let Err(error) = read_domains(backend).await {
             debug!("cannot read the domains: {error:#}");
-            chores.reload_domains();
+            maintenance.reload_domains();
             sleep(RETRY).await;
         }
         backend.has_started.send_replace(true);
@@ -57,9 +57,11 @@ async fn reload_domains(backend: &Backend) {
 
 pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
     // The salt comes first, so that no click is hashed without it.
-    _ = backend.chores.with(backend, async |client| fetch_salts(backend, client).await).await;
-    let rows =
-        backend.chores.with(backend, async |client| backend.schema().domains(client).await).await?;
+    _ = backend.maintenance.with(backend, async |client| fetch_salts(backend, client).await).await;
+    let rows = backend
+        .maintenance
+        .with(backend, async |client| backend.schema().domains(client).await)
+        .await?;
     backend.publish_domains(rows.into_iter().map(Into::into).collect());
     Ok(())
 }
@@ -71,7 +73,7 @@ async fn prune(backend: &Backend) {
             fetch_salts(backend, client).await?;
             backend.schema().prune(client).await
         };
-        if let Err(error) = backend.chores.with(backend, prune).await {
+        if let Err(error) = backend.maintenance.with(backend, prune).await {
             debug!("cannot prune: {error:#}");
         }
     }

@@ -57,7 +57,7 @@ pub struct BackendTimeouts {
     pub probe_answer: Duration,
 }
 
-pub struct Config {
+pub struct BackendConfig {
     pub database: Arc<Database>,
     pub redis: Option<redis::RedisServer>,
     pub timeouts: BackendTimeouts,
@@ -68,7 +68,7 @@ pub struct BackendOutputs {
     pub mailboxes: Vec<Arc<Mailbox>>,
     /// Present if there are origins, whose cached responses are purged through the same edits.
     pub observer: Option<Box<dyn EditObserver>>,
-    pub journal: DumpHandle,
+    pub dump_handle: DumpHandle,
     pub salts: Arc<Salts>,
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
@@ -94,19 +94,19 @@ pub struct Backend {
     /// When that was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
     /// Bumped when connections may have gone silent, or may lead to a former primary.
-    pub reconnect: watch::Sender<()>,
+    pub reconnects: watch::Sender<()>,
     /// Whether the first attempts to listen and to read the domains are over.
     pub has_started: watch::Sender<bool>,
-    pub chores: Maintenance,
+    pub maintenance: Maintenance,
     pub redis: Option<RedisTier>,
-    journal: DumpHandle,
+    dump_handle: DumpHandle,
 }
 
 impl Backend {
     pub fn new(
-        Config { database, redis, timeouts }: Config,
+        BackendConfig { database, redis, timeouts }: BackendConfig,
         lifetimes: Lifetimes,
-        BackendOutputs { mailboxes, observer, journal, salts, table, metrics }: BackendOutputs,
+        BackendOutputs { mailboxes, observer, dump_handle, salts, table, metrics }: BackendOutputs,
     ) -> Rc<Self> {
         Rc::new(Self {
             database,
@@ -123,11 +123,11 @@ impl Backend {
             monitor: Monitor::default(),
             position: Cell::default(),
             heard_at: Cell::default(),
-            reconnect: watch::Sender::new(()),
+            reconnects: watch::Sender::new(()),
             has_started: watch::Sender::new(false),
-            chores: Maintenance::default(),
+            maintenance: Maintenance::default(),
             redis: redis.map(RedisTier::new),
-            journal,
+            dump_handle,
         })
     }
 
@@ -167,14 +167,14 @@ impl Backend {
                 let keys = Change::keys(links);
                 self.observer.iter().for_each(|it| it.edited(&keys));
                 self.coordinator.borrow_mut().edited(Arc::clone(&keys));
-                self.journal.edited(keys);
+                self.dump_handle.edited(keys);
             }
             Change::All => {
                 self.coordinator.borrow_mut().all_edited();
-                self.journal.all_edited();
+                self.dump_handle.all_edited();
                 self.observer.iter().for_each(|it| it.may_have_missed_edits());
             }
-            Change::Domains => self.chores.reload_domains(),
+            Change::Domains => self.maintenance.reload_domains(),
         }
     }
 
@@ -194,7 +194,7 @@ impl Backend {
                 &table.policy,
             )));
         });
-        self.journal.head(DumpHeader { database_id: id, schema: policy.name.into(), domains });
+        self.dump_handle.head(DumpHeader { database_id: id, schema: policy.name.into(), domains });
     }
 
     fn set_outage(&self, cause: Option<&anyhow::Error>) {
@@ -212,7 +212,7 @@ impl Backend {
         self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
         self.observer.iter().for_each(|it| it.may_have_missed_edits());
         self.heard_at.set(Some(probed_at));
-        self.chores.reload_domains();
+        self.maintenance.reload_domains();
         self.metrics.backend.listening.set(1);
         self.metrics.backend.subscriptions.add(1);
     }
@@ -238,8 +238,8 @@ impl Backend {
     }
 
     /// `None` without Redis, or while its breaker is open.
-    pub fn redis_tier(&self) -> Option<redis::RedisConnection> {
-        self.redis.as_ref()?.tier.borrow().clone()
+    pub fn redis_connection(&self) -> Option<redis::RedisConnection> {
+        self.redis.as_ref()?.connection.borrow().clone()
     }
 
     pub async fn installed(&self) -> Install {

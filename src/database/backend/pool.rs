@@ -32,11 +32,11 @@ struct LookupPool {
     ready: Cell<usize>,
 }
 
-pub(super) async fn run(backend: Rc<Backend>, mut wants: mpsc::Receiver<LookupRequest>) {
+pub(super) async fn run(backend: Rc<Backend>, mut lookup_requests: mpsc::Receiver<LookupRequest>) {
     let pool = LookupPool { backend, ready: Cell::new(0) };
     let queue_wants = async {
-        while let Some(want) = wants.recv().await {
-            pool.backend.coordinator.borrow_mut().want(want, Moment::now());
+        while let Some(request) = lookup_requests.recv().await {
+            pool.backend.coordinator.borrow_mut().request(request, Moment::now());
             pool.backend.work.notify_waiters();
         }
     };
@@ -49,9 +49,9 @@ pub(super) async fn run(backend: Rc<Backend>, mut wants: mpsc::Receiver<LookupRe
 
 impl LookupPool {
     async fn lane(&self, does_background: bool) {
-        let mut reconnect = self.backend.reconnect.subscribe();
+        let mut reconnects = self.backend.reconnects.subscribe();
         loop {
-            reconnect.mark_unchanged();
+            reconnects.mark_unchanged();
             let mut connection = match self.connect().await {
                 Ok(connection) => connection,
                 Err(error) => {
@@ -63,13 +63,13 @@ impl LookupPool {
             self.ready.update(|ready| ready + 1);
             self.backend.set_outage(None);
             let failure = loop {
-                let flight = tokio::select! {
+                let batch = tokio::select! {
                     biased;
-                    _ = reconnect.changed() => break None,
+                    _ = reconnects.changed() => break None,
                     _ = connection.notification() => break None,
-                    flight = self.next_flight(does_background) => flight,
+                    batch = self.next_batch(does_background) => batch,
                 };
-                match self.fly(&connection, flight).await {
+                match self.fly(&connection, batch).await {
                     Ok(()) => {}
                     Err(_) if connection.client.is_closed() => break None,
                     Err(error) => break Some(error),
@@ -99,7 +99,7 @@ impl LookupPool {
         }
     }
 
-    async fn next_flight(&self, does_background: bool) -> LookupBatch {
+    async fn next_batch(&self, does_background: bool) -> LookupBatch {
         loop {
             let work = self.backend.work.notified();
             let awaited = self.backend.coordinator.borrow_mut().take_awaited(Moment::now());
@@ -107,35 +107,35 @@ impl LookupPool {
                 does_background
                     .then(|| self.backend.coordinator.borrow_mut().take_background(Moment::now()))?
             };
-            if let Some(flight) = awaited.or_else(background) {
-                return flight;
+            if let Some(batch) = awaited.or_else(background) {
+                return batch;
             }
             work.await;
         }
     }
 
-    async fn fly(&self, connection: &Connection, mut flight: LookupBatch) -> anyhow::Result<()> {
+    async fn fly(&self, connection: &Connection, mut batch: LookupBatch) -> anyhow::Result<()> {
         let backend = &self.backend;
         if let Some(redis) = &backend.redis {
-            redis.answer_misses(backend, &mut flight).await;
+            redis.answer_misses(backend, &mut batch).await;
         }
-        if flight.keys.is_empty() {
+        if batch.keys.is_empty() {
             return Ok(());
         }
-        match self.query(connection, &flight).await {
-            Ok(readings) => {
-                let found = readings.into_iter().map(|reading| Some((FoundIn::Postgres, reading)));
-                backend.land(flight.keys.into_iter().map(|(key, _)| key).zip(found));
+        match self.query(connection, &batch).await {
+            Ok(values) => {
+                let found = values.into_iter().map(|value| Some((FoundIn::Postgres, value)));
+                backend.complete(batch.keys.into_iter().map(|(key, _)| key).zip(found));
                 Ok(())
             }
             // The connection was already gone, which says nothing about the others.
-            Err(error) if connection.client.is_closed() && !self.is_overdue(flight.since) => {
-                backend.coordinator.borrow_mut().requeue(flight);
+            Err(error) if connection.client.is_closed() && !self.is_overdue(batch.since) => {
+                backend.coordinator.borrow_mut().requeue(batch);
                 backend.work.notify_waiters();
                 Err(error)
             }
             Err(error) => {
-                self.fail(flight).await;
+                self.fail(batch).await;
                 Err(error)
             }
         }
@@ -144,10 +144,10 @@ impl LookupPool {
     async fn query(
         &self,
         connection: &Connection,
-        flight: &LookupBatch,
+        batch: &LookupBatch,
     ) -> anyhow::Result<Vec<StoreValue>> {
         let backend = &self.backend;
-        let keys: Vec<&StoredKey> = flight.keys.iter().map(|(key, _)| key).collect();
+        let keys: Vec<&StoredKey> = batch.keys.iter().map(|(key, _)| key).collect();
         let (schema, known) = (backend.installed().await.schema, backend.position.get());
         let is_hearing = backend.coordinator.borrow().is_hearing();
         let read_at = Moment::now();
@@ -158,14 +158,14 @@ impl LookupPool {
             .await?;
         let position = position.unwrap_or(known);
         ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");
-        let readings: Vec<_> = payloads
+        let values: Vec<_> = payloads
             .into_iter()
             .map(|payload| StoreValue { payload, read_at, is_confirmed: true })
             .collect();
         if let Some(redis) = &backend.redis {
-            redis.fill(backend, position, &keys, &readings);
+            redis.fill(backend, position, &keys, &values);
         }
-        Ok(readings)
+        Ok(values)
     }
 
     async fn fail_what_no_lane_takes(&self) {
@@ -187,9 +187,9 @@ impl LookupPool {
                             backend.timeouts.postgres
                         ));
                     }
-                    let flight = backend.coordinator.borrow_mut().take_awaited(Moment::now());
-                    if let Some(flight) = flight {
-                        self.fail(flight).await;
+                    let batch = backend.coordinator.borrow_mut().take_awaited(Moment::now());
+                    if let Some(batch) = batch {
+                        self.fail(batch).await;
                     }
                 }
                 _ if is_outage => work.await,
@@ -202,21 +202,22 @@ impl LookupPool {
         Moment::now().since(since) >= self.backend.timeouts.postgres
     }
 
-    async fn fail(&self, mut flight: LookupBatch) {
+    async fn fail(&self, mut batch: LookupBatch) {
         if let Some(redis) = &self.backend.redis {
-            redis.answer_in_outage(&self.backend, &mut flight).await;
+            redis.answer_in_outage(&self.backend, &mut batch).await;
         }
-        self.backend.land(flight.keys.into_iter().map(|(key, _)| (key, None)));
+        self.backend.complete(batch.keys.into_iter().map(|(key, _)| (key, None)));
     }
 }
 
 impl Backend {
-    pub(super) fn land(
+    pub(super) fn complete(
         &self,
         results: impl IntoIterator<Item = (StoredKey, Option<(FoundIn, StoreValue)>)>,
     ) {
         let mut coordinator = self.coordinator.borrow_mut();
-        let fills = results.into_iter().map(|(key, found)| coordinator.land(key, found)).collect();
+        let fills =
+            results.into_iter().map(|(key, found)| coordinator.complete(key, found)).collect();
         coordinator.deliver(fills);
     }
 }

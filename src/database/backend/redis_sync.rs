@@ -21,7 +21,7 @@ pub(super) async fn run(backend: Rc<Backend>) {
     loop {
         let install = backend.installed().await;
         if connected_for.replace(install) != Some(install) {
-            redis.tier.take();
+            redis.connection.take();
         }
         let outcome = reach(&backend, redis, install).await;
         backend.metrics.backend.redis_up.set(outcome.is_ok().into());
@@ -30,7 +30,7 @@ pub(super) async fn run(backend: Rc<Backend>) {
             (Ok(_), true) => info!("Redis answers again"),
             _ => {}
         }
-        redis.tier.replace(outcome.ok());
+        redis.connection.replace(outcome.ok());
         sleep(if complained { CHECK_EVERY } else { PAUSE }).await;
         if !complained {
             _ = timeout(CHECK_EVERY, redis.behind.notified()).await;
@@ -43,13 +43,13 @@ async fn reach(
     redis: &RedisTier,
     install: Install,
 ) -> anyhow::Result<RedisConnection> {
-    let kept = redis.tier.borrow().clone();
-    let mut tier = match kept {
-        Some(tier) => tier,
+    let kept = redis.connection.borrow().clone();
+    let mut connection = match kept {
+        Some(connection) => connection,
         None => timeout(CONNECT_TIMEOUT, redis.server.connect(install.id))
             .await
             .context("no answer")??,
     };
-    install.schema.update_redis(backend, redis, &mut tier).await?;
-    Ok(tier)
+    install.schema.update_redis(backend, redis, &mut connection).await?;
+    Ok(connection)
 }

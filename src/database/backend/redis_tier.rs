@@ -29,19 +29,19 @@ const FAILURES_TO_OPEN: u32 = 3;
 /// Past this many fills under way, a further one is skipped.
 const MAX_FILLS: usize = 32;
 /// Past this many changes that Redis has yet to be told, it is told that everything changed.
-const MAX_OWED: usize = 1000;
+const MAX_UNSENT: usize = 1000;
 const FILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct RedisTier {
     pub server: RedisServer,
     /// `None` while the breaker is open.
-    pub tier: RefCell<Option<RedisConnection>>,
+    pub connection: RefCell<Option<RedisConnection>>,
     /// Wakes the relay.
     pub behind: Notify,
     /// In a database with no change log, the changes that Redis has not been told of yet.
-    pub owed: RefCell<Vec<Change>>,
+    pub unsent: RefCell<Vec<Change>>,
     /// Until then, Redis is bypassed.
-    pub is_owed: Cell<bool>,
+    pub has_unsent: Cell<bool>,
     failures: Cell<u32>,
     fills: Arc<Semaphore>,
 }
@@ -51,10 +51,10 @@ impl RedisTier {
         let fills = Arc::new(Semaphore::new(MAX_FILLS));
         Self {
             server,
-            tier: RefCell::default(),
+            connection: RefCell::default(),
             behind: Notify::new(),
-            owed: RefCell::default(),
-            is_owed: Cell::new(false),
+            unsent: RefCell::default(),
+            has_unsent: Cell::new(false),
             failures: Cell::new(0),
             fills,
         }
@@ -64,61 +64,61 @@ impl RedisTier {
         self.behind.notify_one();
     }
 
-    pub fn owe(&self, changes: impl IntoIterator<Item = Change>) {
-        let mut owed = self.owed.borrow_mut();
-        owed.extend(changes);
-        if owed.len() > MAX_OWED {
-            *owed = vec![Change::All];
+    pub fn queue_changes(&self, changes: impl IntoIterator<Item = Change>) {
+        let mut unsent = self.unsent.borrow_mut();
+        unsent.extend(changes);
+        if unsent.len() > MAX_UNSENT {
+            *unsent = vec![Change::All];
         }
-        self.is_owed.update(|is_owed| is_owed || !owed.is_empty());
+        self.has_unsent.update(|has_unsent| has_unsent || !unsent.is_empty());
         self.catch_up();
     }
 
-    /// Lands the plain misses that Redis can answer, and leaves the rest in `flight`.
-    pub async fn answer_misses(&self, backend: &Backend, flight: &mut LookupBatch) {
+    /// Lands the plain misses that Redis can answer, and leaves the rest in `batch`.
+    pub async fn answer_misses(&self, backend: &Backend, batch: &mut LookupBatch) {
         let is_vouched_for =
             |now| backend.heard_at.get().is_some_and(|at| now < at + backend.lifetimes.lease);
         if !backend.coordinator.borrow().is_hearing() || !is_vouched_for(Moment::now()) {
             return;
         }
-        let reading = |(payload, read_at): RedisEntry| {
+        let value = |(payload, read_at): RedisEntry| {
             let now = Moment::now();
             let is_alive = now < read_at + backend.lifetimes.of(&payload);
             is_alive.then(|| StoreValue { payload, read_at: read_at.min(now), is_confirmed: true })
         };
-        self.answer(backend, flight, |need| need == LookupKind::Miss, reading).await;
+        self.answer(backend, batch, |kind| kind == LookupKind::Miss, value).await;
     }
 
     /// At the last position heard, Redis is as good as an unconfirmed entry of our own.
-    pub async fn answer_in_outage(&self, backend: &Backend, flight: &mut LookupBatch) {
-        let reading = |(payload, read_at): RedisEntry| {
+    pub async fn answer_in_outage(&self, backend: &Backend, batch: &mut LookupBatch) {
+        let value = |(payload, read_at): RedisEntry| {
             let heard_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
             let read_at = backend.lifetimes.vouched_until(&payload, read_at, heard_at);
             Some(StoreValue { payload, read_at, is_confirmed: false })
         };
-        self.answer(backend, flight, |need| need != LookupKind::Refresh, reading).await;
+        self.answer(backend, batch, |kind| kind != LookupKind::Refresh, value).await;
     }
 
     async fn answer(
         &self,
         backend: &Backend,
-        flight: &mut LookupBatch,
+        batch: &mut LookupBatch,
         is_eligible: impl Fn(LookupKind) -> bool,
-        reading: impl Fn(RedisEntry) -> Option<StoreValue>,
+        value: impl Fn(RedisEntry) -> Option<StoreValue>,
     ) {
         let keys: Vec<_> =
-            flight.keys.iter().filter(|(_, need)| is_eligible(*need)).map(|(key, _)| key).collect();
+            batch.keys.iter().filter(|(_, kind)| is_eligible(*kind)).map(|(key, _)| key).collect();
         let Some(entries) = self.read(backend, &keys).await else { return };
         let (mut entries, mut found) = (entries.into_iter(), Vec::new());
-        for (key, need) in std::mem::take(&mut flight.keys) {
-            let entry = if is_eligible(need) { entries.next().flatten() } else { None };
-            match entry.and_then(&reading) {
+        for (key, kind) in std::mem::take(&mut batch.keys) {
+            let entry = if is_eligible(kind) { entries.next().flatten() } else { None };
+            match entry.and_then(&value) {
                 Some(hit) => found.push((key, Some((FoundIn::Redis, hit)))),
-                None => flight.keys.push((key, need)),
+                None => batch.keys.push((key, kind)),
             }
         }
         backend.metrics.backend.redis_hits.add(found.len() as u64);
-        backend.land(found);
+        backend.complete(found);
     }
 
     async fn read(
@@ -126,14 +126,17 @@ impl RedisTier {
         backend: &Backend,
         keys: &[&StoredKey],
     ) -> Option<Vec<Option<RedisEntry>>> {
-        let mut tier =
-            self.tier.borrow().clone().filter(|_| !keys.is_empty() && !self.is_owed.get())?;
+        let mut connection = self
+            .connection
+            .borrow()
+            .clone()
+            .filter(|_| !keys.is_empty() && !self.has_unsent.get())?;
         backend.metrics.backend.redis_keys.add(keys.len() as u64);
-        let Ok(Ok(read)) = timeout(backend.timeouts.redis, tier.read(keys)).await else {
+        let Ok(Ok(read)) = timeout(backend.timeouts.redis, connection.read(keys)).await else {
             backend.metrics.backend.redis_errors.add(1);
             self.failures.update(|failures| (failures + 1) % FAILURES_TO_OPEN);
             if self.failures.get() == 0 {
-                self.tier.take();
+                self.connection.take();
             }
             return None;
         };
@@ -151,19 +154,19 @@ impl RedisTier {
         backend: &Backend,
         read_in: Position,
         keys: &[&StoredKey],
-        readings: &[StoreValue],
+        values: &[StoreValue],
     ) {
-        let (Some(mut tier), Ok(permit)) =
-            (self.tier.borrow().clone(), Arc::clone(&self.fills).try_acquire_owned())
+        let (Some(mut connection), Ok(permit)) =
+            (self.connection.borrow().clone(), Arc::clone(&self.fills).try_acquire_owned())
         else {
             return;
         };
         let entry = |(&key, it): (&&StoredKey, &StoreValue)| {
             (key.clone(), (it.payload.clone(), it.read_at), backend.lifetimes.of(&it.payload))
         };
-        let entries: Vec<_> = keys.iter().zip(readings).map(entry).collect();
+        let entries: Vec<_> = keys.iter().zip(values).map(entry).collect();
         tokio::spawn(async move {
-            _ = timeout(FILL_TIMEOUT, tier.fill(read_in, &entries)).await;
+            _ = timeout(FILL_TIMEOUT, connection.fill(read_in, &entries)).await;
             drop(permit);
         });
     }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::gates::{self, Attempt, Buckets};
+use super::gates::{self, AttemptOutcome, Buckets};
 use crate::database::{
     backend::{Backend, LazyConnection},
     schema::{AttemptCounter, AttemptError, PasswordAttempt},
@@ -20,7 +20,7 @@ const MAX_REFUSALS: usize = 16_384;
 const REFUSAL_LASTS: Duration = Duration::from_secs(1);
 
 pub(super) struct Attempts {
-    a_minute: i32,
+    per_minute: i32,
     session: LazyConnection,
     refusals: RefCell<HashMap<i64, Refusal>>,
 }
@@ -32,17 +32,17 @@ struct Refusal {
 }
 
 impl Attempts {
-    pub fn new(a_minute: u16) -> Self {
+    pub fn new(per_minute: u16) -> Self {
         Self {
-            a_minute: a_minute.into(),
+            per_minute: per_minute.into(),
             session: LazyConnection::default(),
             refusals: RefCell::default(),
         }
     }
 
-    fn recent_refusal(&self, buckets: &Buckets) -> Option<Attempt> {
+    fn recent_refusal(&self, buckets: &Buckets) -> Option<AttemptOutcome> {
         let Refusal { at, wait_seconds } = *self.refusals.borrow().get(&buckets.narrowest())?;
-        (at.elapsed() < REFUSAL_LASTS).then_some(Attempt::Refused { wait_seconds })
+        (at.elapsed() < REFUSAL_LASTS).then_some(AttemptOutcome::Refused { wait_seconds })
     }
 
     fn remember_refusal(&self, buckets: &Buckets, wait_seconds: u32) {
@@ -61,7 +61,7 @@ impl Attempts {
             );
             digest.iter().take(8).fold(0, |name, &byte| name << 8 | i64::from(byte))
         };
-        let (link, rate) = (attempt.link, self.a_minute);
+        let (link, rate) = (attempt.link, self.per_minute);
         let of_link = (name(link, u128::MAX), rate);
         let Some(client) = attempt.client else { return Buckets::from_iter([of_link]) };
         let network = match client {
@@ -84,7 +84,7 @@ impl AttemptCounter for Attempts {
         let buckets = self.buckets(backend.installed().await.id, attempt);
         _ = self
             .session
-            .run_soon(backend, backend.gate_timeouts(), async |client| {
+            .run_for_visitor(backend, backend.gate_timeouts(), async |client| {
                 gates::refund(client, &buckets).await
             })
             .await;
@@ -105,18 +105,18 @@ impl AttemptCounter for Attempts {
                 return Ok(remembered());
             }
             let outcome = gates::attempt(client, link, buckets).await?;
-            if let Attempt::Refused { wait_seconds } = outcome {
+            if let AttemptOutcome::Refused { wait_seconds } = outcome {
                 self.remember_refusal(buckets, wait_seconds);
             }
             anyhow::Ok(Some(outcome))
         };
         let outcome = match remembered() {
             Some(refusal) => Some(refusal),
-            None => self.session.run_soon(backend, limit, ask).await.ok().flatten(),
+            None => self.session.run_for_visitor(backend, limit, ask).await.ok().flatten(),
         };
         match outcome.ok_or(AttemptError::Unavailable)? {
-            Attempt::Allowed(hash) => Ok(hash),
-            Attempt::Refused { wait_seconds } => Err(AttemptError::TooMany { wait_seconds }),
+            AttemptOutcome::Allowed(hash) => Ok(hash),
+            AttemptOutcome::Refused { wait_seconds } => Err(AttemptError::TooMany { wait_seconds }),
         }
     }
 }

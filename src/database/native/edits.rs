@@ -10,7 +10,7 @@ use tokio_postgres::{Client, Error};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Native, changes, gates, listener::Listener};
+use super::{Native, changes, gates, listener::EditListener};
 use crate::database::{
     Announcement, Install,
     backend::{Backend, RedisTier},
@@ -31,7 +31,7 @@ impl EditFeed for Native {
         control: &Connection,
         database_id: Uuid,
     ) -> anyhow::Result<Infallible> {
-        Listener { backend }.run(control, database_id).await
+        EditListener { backend }.run(control, database_id).await
     }
 
     fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool {
@@ -40,7 +40,7 @@ impl EditFeed for Native {
         }
         let was_hearing = backend.stop_hearing();
         if was_hearing {
-            backend.reconnect.send_replace(());
+            backend.reconnects.send_replace(());
         }
         was_hearing
     }
@@ -78,19 +78,19 @@ impl EditFeed for Native {
         &self,
         backend: &Backend,
         redis: &RedisTier,
-        tier: &mut RedisConnection,
+        connection: &mut RedisConnection,
     ) -> anyhow::Result<()> {
         let limit = backend.timeouts.invalidation;
-        let state = timeout(limit, tier.state()).await.context("no answer")??;
+        let state = timeout(limit, connection.state()).await.context("no answer")??;
         let at = state.map(|state| state.position);
         if at == Some(backend.position.get()) || backend.coordinator.borrow().is_outage() {
             return Ok(());
         }
         let read = backend
-            .chores
+            .maintenance
             .with(backend, async |client| changes::since(client, at.unwrap_or_default()).await);
         let Ok(log) = read.await else { return Ok(()) };
-        if !timeout(limit, tier.advance(state, &log)).await.context("no answer")?? {
+        if !timeout(limit, connection.advance(state, &log)).await.context("no answer")?? {
             redis.catch_up();
         }
         Ok(())

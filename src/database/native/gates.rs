@@ -66,7 +66,7 @@ impl Buckets {
     }
 }
 
-pub enum Attempt {
+pub enum AttemptOutcome {
     Refused {
         wait_seconds: u32,
     },
@@ -74,7 +74,11 @@ pub enum Attempt {
     Allowed(Option<String>),
 }
 
-pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<Attempt, Error> {
+pub async fn attempt(
+    client: &Client,
+    link: Uuid,
+    buckets: &Buckets,
+) -> Result<AttemptOutcome, Error> {
     let sql =
         "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
         FROM hopd_attempt($1, $2, 1) wait";
@@ -86,8 +90,8 @@ pub async fn attempt(client: &Client, link: Uuid, buckets: &Buckets) -> Result<A
     ];
     let row = client.query_typed_one(sql, &parameters).await?;
     Ok(match row.try_get::<_, i32>(0)? {
-        0 => Attempt::Allowed(row.try_get(1)?),
-        wait => Attempt::Refused { wait_seconds: wait.unsigned_abs() },
+        0 => AttemptOutcome::Allowed(row.try_get(1)?),
+        wait => AttemptOutcome::Refused { wait_seconds: wait.unsigned_abs() },
     })
 }
 

@@ -24,7 +24,7 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 static PROBE_CHANNEL: LazyLock<String> =
     LazyLock::new(|| format!("hopd_probe_{}", Uuid::new_v4().simple()));
 
-pub(super) struct Listener<'a> {
+pub(super) struct EditListener<'a> {
     pub backend: &'a Backend,
 }
 
@@ -40,7 +40,7 @@ struct Subscription {
     newest: Position,
 }
 
-impl Listener<'_> {
+impl EditListener<'_> {
     pub async fn run(&self, control: &Connection, database_id: Uuid) -> anyhow::Result<Infallible> {
         let (backend, mut is_polling) = (self.backend, false);
         loop {
@@ -56,7 +56,7 @@ impl Listener<'_> {
                 Err(error) => _ = backend.monitor.report_failure(backend, &error),
             }
             // Where triggers do not fire, the log is silent too. Links then age out, but domains would not.
-            backend.chores.reload_domains();
+            backend.maintenance.reload_domains();
             self.poll(control).await?;
             backend.monitor.set_usable();
             if let Ok(error) = timeout(BETWEEN_ATTEMPTS, self.keep_polling(control)).await {

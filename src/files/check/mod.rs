@@ -9,7 +9,7 @@ use super::{
     Entry, Problem, Severity,
     build::unanswerable_rules,
     build_table_observed,
-    dialects::{NO_LINKS, Options},
+    dialects::{NO_LINKS, ReadOptions},
     entry::SelfRedirectDetector,
 };
 use crate::{
@@ -81,7 +81,7 @@ impl SampleAnswer {
 
 impl Checker {
     pub fn new(
-        files: Vec<(PathBuf, Options, std::io::Result<Vec<u8>>)>,
+        files: Vec<(PathBuf, ReadOptions, std::io::Result<Vec<u8>>)>,
         matching: Matching,
         policy: DomainPolicy,
         now: Moment,
@@ -135,7 +135,7 @@ impl Checker {
         let watcher = SelfRedirectDetector::default();
         let visit = watcher.visit(url, self.now);
         let found = self.table.find(&visit, scratch, &mut ()).ok();
-        let place = found.and_then(|found| match found.by {
+        let place = found.and_then(|found| match found.matched {
             MatchSource::File(file, entry) => Some((file, entry.line)),
             _ => None,
         });
@@ -164,8 +164,8 @@ impl Sample {
     fn of(place: FileLine, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
         let own = entry.own_answer(subject, now)?;
         let (is_pattern, includes_subdomains) = match entry {
-            Entry::Pattern(Pattern { origin, .. }) => {
-                (true, origin.as_ref().is_some_and(|it| it.includes_subdomains))
+            Entry::Pattern(Pattern { site, .. }) => {
+                (true, site.as_ref().is_some_and(|it| it.includes_subdomains))
             }
             _ => (false, false),
         };

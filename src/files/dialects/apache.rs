@@ -61,7 +61,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let arguments: Vec<_> = implied.into_iter().chain(arguments).collect();
         let (code, rest) =
             match arguments.split_first().and_then(|(first, rest)| Some((code(first)?, rest))) {
-                Some(given) => given,
+                Some(supplied) => supplied,
                 None => (
                     sink.options.default_status.unwrap_or(Status::FOUND).code(),
                     arguments.as_slice(),

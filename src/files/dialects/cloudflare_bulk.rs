@@ -47,10 +47,10 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         }
     }
     patterns.sort_by_cached_key(|(_, it)| {
-        let origin = it.origin.as_ref().map(|it| {
+        let site = it.site.as_ref().map(|it| {
             (it.includes_subdomains, Reverse(it.host.as_str().len()), it.scheme.is_none())
         });
-        (Reverse(it.example("").len()), origin)
+        (Reverse(it.example("").len()), site)
     });
     patterns.into_iter().for_each(|(line, pattern)| sink.accept(line, Entry::Pattern(pattern)));
     ControlFlow::Continue(())
@@ -91,6 +91,6 @@ fn pattern(cells: &[&str], default_status: Option<Status>) -> Result<Pattern, In
         true => Template::ending_in(target, Placeholder::Below(0), Escaping::Least)?,
         false => Template::with_names(target, &[])?,
     };
-    let origin = Some(PatternHost { scheme, host: Host::parse(host)?, includes_subdomains });
-    Ok(Pattern { origin, forward_query, ..Pattern::new(source, matcher, status, target) })
+    let site = Some(PatternHost { scheme, host: Host::parse(host)?, includes_subdomains });
+    Ok(Pattern { site, forward_query, ..Pattern::new(source, matcher, status, target) })
 }

@@ -94,7 +94,7 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
     }
     for column in columns {
         if let Column::Field(field) = column {
-            draft.given.fields.insert(*field);
+            draft.supplied.fields.insert(*field);
         }
     }
     for (index, untrimmed) in row.untrimmed_cells().enumerate() {
@@ -104,7 +104,7 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
         }
         match columns.get(index).unwrap_or(&Column::Unnamed) {
             Column::Field(Field::PasswordHash) if is_import && cell == HIDDEN_PASSWORD => {
-                draft.given.hides_password = true
+                draft.supplied.hides_password = true
             }
             Column::Field(field) => draft.set(*field, spreadsheet::unguard(untrimmed)),
             Column::Ignored => {}

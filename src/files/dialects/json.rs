@@ -64,7 +64,7 @@ fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
         }
         Ok(mut draft) => {
             if draft.looks_exported() && (sink.has_domain || draft.has_exported_id()) {
-                draft.given.kind = Producer::Exported;
+                draft.supplied.producer = Producer::Exported;
             }
             sink.link(line, draft)
         }

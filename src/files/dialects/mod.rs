@@ -79,7 +79,7 @@ impl Format {
 
 /// What the operator says about a file.
 #[derive(Debug, Clone, Copy)]
-pub struct Options {
+pub struct ReadOptions {
     pub format: Format,
     /// Nobody said so: the format was taken from the file's name.
     pub is_assumed: bool,
@@ -93,7 +93,7 @@ pub struct Options {
     pub takes_exports: bool,
 }
 
-impl Options {
+impl ReadOptions {
     pub const DEFAULT_MAX_ENTRIES: usize = 10_000_000;
 
     pub fn new(format: Format) -> Self {
@@ -129,7 +129,7 @@ impl Options {
 /// Hands each entry of a file to `accept` with its line, and returns every problem found.
 pub fn read(
     bytes: &[u8],
-    options: Options,
+    options: ReadOptions,
     accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
 ) -> Vec<Problem> {
     let mut sink = Sink::new(options, accept);
@@ -165,7 +165,7 @@ fn read_text(text: &str, sink: &mut Sink) {
 }
 
 /// The sources that have no invisible characters around them, in lower case.
-fn clean_sources(text: &str, options: Options) -> HashSet<String> {
+fn clean_sources(text: &str, options: ReadOptions) -> HashSet<String> {
     let mut sources = HashSet::new();
     let mut collect = |_, entry| {
         if let Entry::Link(record, fields::Supplied { is_trimmed: false, .. }) = entry {
@@ -179,7 +179,7 @@ fn clean_sources(text: &str, options: Options) -> HashSet<String> {
 
 /// Where a dialect puts what it reads. `Break` means that reading on is pointless.
 struct Sink<'a> {
-    options: Options,
+    options: ReadOptions,
     accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
     entries: usize,
     errors: usize,
@@ -195,7 +195,7 @@ struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     fn new(
-        options: Options,
+        options: ReadOptions,
         accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
     ) -> Self {
         Self {
@@ -227,7 +227,7 @@ impl<'a> Sink<'a> {
     fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
         draft.default_status(self.options.default_status);
         draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
-        let (given, doubts) = (draft.given, std::mem::take(&mut draft.doubts));
+        let (supplied, warnings) = (draft.supplied, std::mem::take(&mut draft.warnings));
         let untrimmed = draft.untrimmed.take();
         match draft.finish() {
             Ok(mut record) => {
@@ -243,8 +243,8 @@ impl<'a> Sink<'a> {
                     );
                     record.source = source;
                 }
-                doubts.into_iter().for_each(|why| self.warn(line, why));
-                self.entry(line, Entry::Link(record, given))
+                warnings.into_iter().for_each(|why| self.warn(line, why));
+                self.entry(line, Entry::Link(record, supplied))
             }
             Err(faults) => {
                 faults.into_iter().for_each(|why| self.error(line, why));

@@ -26,9 +26,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     for (line, rule) in Lines::filled(text) {
         let words = words(rule);
         let Some((from, rest)) = words.split_first() else { continue };
-        let rule = Rule::parse(from, rest);
+        let rule = NetlifyRule::parse(from, rest);
         let is_assumed = sink.options.is_assumed;
-        let read = match rule.as_ref().ok().and_then(Rule::cloudflare_placeholder) {
+        let read = match rule.as_ref().ok().and_then(NetlifyRule::cloudflare_placeholder) {
             Some(why) if is_assumed => Err(why),
             Some(why) => Ok(Err(why)),
             None => {
@@ -59,7 +59,7 @@ pub(super) fn words(rule: &str) -> Vec<&str> {
         .collect()
 }
 
-struct Rule<'a> {
+struct NetlifyRule<'a> {
     from: &'a str,
     matches: &'a [&'a str],
     /// Empty in `/x/* 200`.
@@ -68,7 +68,7 @@ struct Rule<'a> {
     conditions: &'a [&'a str],
 }
 
-impl<'a> Rule<'a> {
+impl<'a> NetlifyRule<'a> {
     /// Cloudflare fills in a `:name` that is part of a segment. Netlify would send visitors to the name itself.
     fn cloudflare_placeholder(&self) -> Option<Invalid> {
         let mut names = Vec::new();
@@ -123,11 +123,11 @@ impl<'a> Rule<'a> {
     }
 }
 
-fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
-    let Rule { from, matches, to, code, conditions } = *rule;
+fn pattern(rule: &NetlifyRule, default_status: Status) -> Result<Pattern, Invalid> {
+    let NetlifyRule { from, matches, to, code, conditions } = *rule;
     let status = code.map_or(Ok(default_status), status)?;
     let conditions = self::conditions(conditions)?;
-    let (origin, path) = match Scheme::split_url(from) {
+    let (site, path) = match Scheme::split_url(from) {
         Some((scheme, authority, path)) => (
             Some(PatternHost {
                 scheme: Some(scheme),
@@ -149,7 +149,7 @@ fn pattern(rule: &Rule, default_status: Status) -> Result<Pattern, Invalid> {
     let forward_query = parameters.is_empty() && !target.has_query();
     let matcher = Matcher::Steps(Steps { path: steps, parameters });
     Ok(Pattern {
-        origin,
+        site,
         conditions,
         forward_query,
         ..Pattern::new(&[&[from], matches].concat().join(" "), matcher, status, target)

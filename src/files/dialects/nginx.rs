@@ -129,7 +129,8 @@ fn template(value: &str, expression: Option<&Expression>) -> Result<Template, In
             None if word.is_empty() => return Ok(None),
             None => (word, word.len()),
         };
-        let holes = match (name.parse().ok().or_else(|| expression?.group_named(name)), name) {
+        let placeholders = match (name.parse().ok().or_else(|| expression?.group_named(name)), name)
+        {
             (Some(group), _) => Placeholder::capture(group),
             (_, "uri" | "document_uri") => &[Placeholder::Path],
             (_, "request_uri") => &[Placeholder::Path, Placeholder::QueryMark, Placeholder::Query],
@@ -142,6 +143,6 @@ fn template(value: &str, expression: Option<&Expression>) -> Result<Template, In
                 ));
             }
         };
-        Ok(Some((holes, len)))
+        Ok(Some((placeholders, len)))
     })
 }

@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 
 use crate::link::fields::Field;
 
-pub struct Writer<W: Write>(csv::Writer<W>);
+pub struct SpreadsheetWriter<W: Write>(csv::Writer<W>);
 
-impl<W: Write> Writer<W> {
+impl<W: Write> SpreadsheetWriter<W> {
     /// Writes the header, which has every field.
     pub fn new(out: W, delimiter: u8) -> io::Result<Self> {
         let mut rows = csv::WriterBuilder::new().delimiter(delimiter).from_writer(out);

@@ -1,7 +1,7 @@
 use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
 
 use crate::{
-    files::{Entry, Problem, Severity, build_table_observed, dialects::Options, input},
+    files::{Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, input},
     link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -16,7 +16,7 @@ pub struct WatchedFile {
 
 #[derive(Debug, Clone, Copy)]
 pub enum FileKind {
-    Links(Options, Matching),
+    Links(ReadOptions, Matching),
     Places,
 }
 

@@ -17,7 +17,7 @@ use tracing::{error, info, warn};
 
 use self::{
     last_good::LastGood,
-    watch::{Change, Watcher},
+    watch::{WatchState, Watcher},
 };
 use super::{
     Problem,
@@ -152,9 +152,9 @@ impl Reloader {
     /// Whether the daemon has anything to serve apart from this file.
     fn serves_besides(&self, file: usize) -> bool {
         let has_entries = |(index, it): (usize, &Arc<FileTable>)| index != file && it.entries() > 0;
-        let stores = self.metrics.stores;
-        stores.postgres
-            || stores.origin
+        let features = self.metrics.features;
+        features.postgres
+            || features.origin
             || self.table.load().files.iter().enumerate().any(has_entries)
     }
 
@@ -220,14 +220,14 @@ impl Reloader {
         for (index, file) in self.files.iter().enumerate() {
             let change = self.watcher.change(index);
             let is_ready = match change {
-                Change::Writing => file.has_writer() == Some(false),
+                WatchState::Writing => file.has_writer() == Some(false),
                 _ => {
                     self.latest[index] == Latest::Unreadable
                         && Latest::failure(&file.read()) != Latest::Unreadable
                 }
             };
             if is_ready {
-                *change = Change::Due;
+                *change = WatchState::Due;
             }
         }
     }
@@ -237,11 +237,11 @@ impl Reloader {
             let (change, name) = (self.watcher.change(index), file.path.display());
             match file.has_writer() {
                 Some(true) => info!(file = %name, "still being written; it is read once closed"),
-                None if *change == Change::Writing && !self.deferred[index] => {
+                None if *change == WatchState::Writing && !self.deferred[index] => {
                     warn!(file = %name, "written and not seen closed; another SIGHUP reads it anyway");
                     self.deferred[index] = true;
                 }
-                _ => *change = Change::Due,
+                _ => *change = WatchState::Due,
             }
         }
     }
@@ -252,7 +252,7 @@ impl Reloader {
         }
         let file = &self.files[index];
         if file.has_writer() == Some(true) {
-            *self.watcher.change(index) = Change::Writing;
+            *self.watcher.change(index) = WatchState::Writing;
             return;
         }
         let bytes = file.read();

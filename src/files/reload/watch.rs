@@ -17,7 +17,7 @@ use tracing::warn;
 const MAX_SYMLINKS: usize = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Change {
+pub(super) enum WatchState {
     None,
     /// It has been written to, and not closed since.
     Writing,
@@ -26,7 +26,7 @@ pub(super) enum Change {
 
 struct Watched {
     path: PathBuf,
-    change: Change,
+    change: WatchState,
     /// Whether the contents were touched since the change was last taken.
     written: bool,
     /// Directories, each with the name that the path takes there; last the file itself, which
@@ -44,7 +44,7 @@ impl Watcher {
         let inotify = Inotify::init()
             .inspect_err(|error| warn!(%error, "cannot watch files; they reload on SIGHUP only"));
         let watched =
-            |path| Watched { path, change: Change::None, written: false, watches: Vec::new() };
+            |path| Watched { path, change: WatchState::None, written: false, watches: Vec::new() };
         let mut watcher =
             Self { inotify: inotify.ok(), files: paths.into_iter().map(watched).collect() };
         watcher.follow_paths();
@@ -55,24 +55,24 @@ impl Watcher {
         self.inotify.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn change(&mut self, index: usize) -> &mut Change {
+    pub fn change(&mut self, index: usize) -> &mut WatchState {
         &mut self.files[index].change
     }
 
     pub fn any_due(&self) -> bool {
-        self.files.iter().any(|file| file.change == Change::Due)
+        self.files.iter().any(|file| file.change == WatchState::Due)
     }
 
     pub fn any_writing(&self) -> bool {
-        self.files.iter().any(|file| file.change == Change::Writing)
+        self.files.iter().any(|file| file.change == WatchState::Writing)
     }
 
     pub fn take_due(&mut self, index: usize) -> bool {
-        if self.files[index].change != Change::Due {
+        if self.files[index].change != WatchState::Due {
             return false;
         }
         self.follow_paths();
-        (self.files[index].change, self.files[index].written) = (Change::None, false);
+        (self.files[index].change, self.files[index].written) = (WatchState::None, false);
         true
     }
 
@@ -125,10 +125,10 @@ impl Watched {
         let is_empty = || fs::symlink_metadata(&self.path).is_ok_and(|file| file.len() == 0);
         self.written |= event.contains(EventMask::MODIFY);
         self.change = match event.difference(EventMask::ISDIR) {
-            EventMask::MODIFY => Change::Writing,
-            EventMask::CREATE if is_empty() => Change::Writing,
+            EventMask::MODIFY => WatchState::Writing,
+            EventMask::CREATE if is_empty() => WatchState::Writing,
             EventMask::IGNORED | EventMask::UNMOUNT => self.change,
-            _ => Change::Due,
+            _ => WatchState::Due,
         };
     }
 }

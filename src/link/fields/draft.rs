@@ -13,7 +13,7 @@ pub const HIDDEN_PASSWORD: &str = "(set)";
 pub struct Supplied {
     /// Those that the file has a column or a key for, even an empty one.
     pub fields: FieldSet,
-    pub kind: Producer,
+    pub producer: Producer,
 
     /// It has a password, which the file leaves out.
     pub hides_password: bool,
@@ -40,9 +40,9 @@ pub struct Draft {
     /// The fields that were given a value, readable or not.
     filled: FieldSet,
     faults: Vec<Invalid>,
-    pub given: Supplied,
+    pub supplied: Supplied,
     /// What is taken, but is unlikely to do what its author meant.
-    pub doubts: Vec<Invalid>,
+    pub warnings: Vec<Invalid>,
     /// Keys that are no fields, and were passed over.
     pub ignored: Vec<String>,
     /// The source with the invisible characters that were trimmed from it.
@@ -64,7 +64,7 @@ impl Draft {
             (Err(why), _) if !names::is_harmless(name) => self.fault(why),
             (Err(_), _) => self.set_unknown(name, value.to_string().trim_matches('"')),
             (Ok(None), _) => {}
-            (Ok(Some(field)), Value::Null) => self.given.fields.insert(field),
+            (Ok(Some(field)), Value::Null) => self.supplied.fields.insert(field),
             (Ok(Some(field)), Value::String(text)) => self.set(field, text),
             (Ok(Some(field)), Value::Bool(_) | Value::Number(_)) => {
                 self.set(field, &value.to_string())
@@ -88,10 +88,10 @@ false => self.ignored.push(name.to_owned()),
     /// Blank text leaves the field at its default.
     pub fn set(&mut self, field: Field, text: &str) {
         if field == Field::Source && trim(text) != text.trim() {
-            (self.untrimmed, self.given.is_trimmed) = (Source::parse_any(text).ok(), true);
+            (self.untrimmed, self.supplied.is_trimmed) = (Source::parse_any(text).ok(), true);
         }
         let text = trim(text);
-        self.given.fields.insert(field);
+        self.supplied.fields.insert(field);
         if !text.is_empty() {
             let outcome = self.assign(field, text);
             self.note(field, outcome);
@@ -120,7 +120,7 @@ false => self.ignored.push(name.to_owned()),
     pub fn default_status(&mut self, status: Option<Status>) {
         if let Some(status) = status.filter(|_| !self.has(Field::Status)) {
             self.record.status = status;
-            self.given.fields.insert(Field::Status);
+            self.supplied.fields.insert(Field::Status);
         }
     }
 
@@ -143,14 +143,14 @@ false => self.ignored.push(name.to_owned()),
             if self.has(field) { Some(Invalid("is given twice".into())) } else { outcome.err() };
         self.faults.extend(why.map(|why| Invalid(format!("{} {why}", field.name()))));
         self.filled.insert(field);
-        self.given.fields.insert(field);
+        self.supplied.fields.insert(field);
     }
 
     fn assign(&mut self, field: Field, text: &str) -> Result<(), Invalid> {
         if text.contains('\0') {
             return Err(Invalid("holds a NUL".into()));
         }
-        self.doubts.extend(
+        self.warnings.extend(
             warnings::about(field, text)
                 .map(|why| Invalid(format!("{} {}", field.name(), Invalid::new(text, why)))),
         );

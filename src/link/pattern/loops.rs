@@ -1,6 +1,6 @@
 //! A rule such as `/dir/* /dir/sub/:splat` matches its own output, and would do so for ever.
 
-use super::{Matcher, Pattern, Scratch, Subject};
+use super::{MatchBuffers, Matcher, Pattern, Subject};
 use crate::link::{DomainPolicy, Scheme, Verdict, Visit, forward::Parts, visitor::Anonymous};
 
 /// Where browsers give up.
@@ -16,14 +16,14 @@ impl Pattern {
         visit: &Visit,
         kind: Subject,
         location: &[u8],
-        scratch: &mut Scratch,
+        scratch: &mut MatchBuffers,
     ) -> bool {
         let in_segments = matches!(self.matcher, Matcher::Prefix(_));
         if visit.on_own_host(location).is_none() || !self.target.could_give(visit.path, in_segments)
         {
             return false;
         }
-        let Scratch { expressions, url, subject, output } = scratch;
+        let MatchBuffers { expressions, url, subject, output } = scratch;
         location.clone_into(url);
         let (mut scheme, mut examined) = (visit.scheme, 0);
         for _ in 0..MAX_HOPS {

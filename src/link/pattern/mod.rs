@@ -28,7 +28,7 @@ pub const MAX_CAPTURES: usize = 16;
 pub struct Pattern {
     /// As written, to name it by.
     pub source: String,
-    pub origin: Option<PatternHost>,
+    pub site: Option<PatternHost>,
     pub matcher: Matcher,
     pub conditions: Conditions,
     /// `None` says that what it matches is not redirected by this file.
@@ -58,7 +58,7 @@ pub enum Matcher {
 
 /// Buffers that one thread reuses for every pattern.
 #[derive(Debug, Default)]
-pub struct Scratch {
+pub struct MatchBuffers {
     expressions: ExpressionCache,
     /// For applying a pattern to its own output: that URL, its subject, and the next output.
     url: Vec<u8>,
@@ -66,7 +66,7 @@ pub struct Scratch {
     output: Vec<u8>,
 }
 
-impl Scratch {
+impl MatchBuffers {
     /// What the request has spent so far.
     pub fn work(&mut self) -> &mut WorkBudget {
         &mut self.expressions.work
@@ -95,7 +95,7 @@ impl Pattern {
         let (source, conditions) = (source.to_owned(), Conditions::default());
         Self {
             source,
-            origin: None,
+            site: None,
             matcher,
             conditions,
             status: Some(status),
@@ -110,7 +110,7 @@ impl Pattern {
         &self,
         visit: &Visit,
         (kind, subject): (Subject, &[u8]),
-        scratch: &mut Scratch,
+        scratch: &mut MatchBuffers,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         let holds =
@@ -134,9 +134,9 @@ impl Pattern {
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         if self
-            .origin
+            .site
             .as_ref()
-            .and_then(|origin| origin.scheme)
+            .and_then(|site| site.scheme)
             .is_some_and(|scheme| scheme != visit.scheme)
         {
             return None;
@@ -196,7 +196,7 @@ impl Pattern {
     /// Text that every matching subject contains, by which an index can find an expression.
     pub fn required_literals(&self) -> &[literals::AnyOf] {
         match &self.matcher {
-            Matcher::Expression(expression) if self.origin.is_none() => &expression.required,
+            Matcher::Expression(expression) if self.site.is_none() => &expression.required,
             _ => &[],
         }
     }
@@ -221,7 +221,7 @@ impl Pattern {
         };
         let is_plain = is_one_path
             && !self.depends_on_visitor()
-            && !self.origin.as_ref().is_some_and(|it| it.includes_subdomains);
+            && !self.site.as_ref().is_some_and(|it| it.includes_subdomains);
         let Some((status, target)) = self.status.zip(self.target.fixed()).filter(|_| is_plain)
         else {
             return Err(Invalid(
@@ -229,7 +229,7 @@ impl Pattern {
             ));
         };
         let source = Source {
-            host: self.origin.as_ref().map(|it| it.host.clone()),
+            host: self.site.as_ref().map(|it| it.host.clone()),
             ..Source::parse(&self.example(""))?
         };
         let target = (status != Status::Gone).then(|| Target::parse(&target)).transpose()?;

@@ -54,27 +54,27 @@ pub enum Escaping {
 pub struct Template {
     text: Vec<u8>,
     /// Where in `text` each goes, in order.
-    holes: Vec<(usize, Placeholder)>,
+    placeholders: Vec<(usize, Placeholder)>,
     escaping: Escaping,
 }
 
 impl Template {
-    /// `hole` sees the text after each `mark`, and says what stands there and how long its name is.
+    /// `placeholder` sees the text after each `mark`, and says what stands there and how long its name is.
     pub fn new(
         target: &str,
         mark: char,
         escaping: Escaping,
-        mut hole: impl FnMut(&str) -> Result<Option<(&'static [Placeholder], usize)>, Invalid>,
+        mut placeholder: impl FnMut(&str) -> Result<Option<(&'static [Placeholder], usize)>, Invalid>,
     ) -> Result<Self, Invalid> {
         let mut pieces = vec![(&[][..], String::new())];
         for (index, piece) in target.split(mark).enumerate() {
-            match (if index > 0 { hole(piece)? } else { None }, pieces.last_mut()) {
+            match (if index > 0 { placeholder(piece)? } else { None }, pieces.last_mut()) {
                 (None, Some((_, text))) => {
                     text.extend((index > 0).then_some(mark).into_iter().chain(piece.chars()))
                 }
-                (found, _) => {
-                    pieces.extend(found.map(|(holes, len)| (holes, piece[len..].to_owned())))
-                }
+                (found, _) => pieces.extend(
+                    found.map(|(placeholders, len)| (placeholders, piece[len..].to_owned())),
+                ),
             }
         }
         if escaping == Escaping::Path {
@@ -97,9 +97,11 @@ impl Template {
         } else {
             String::from(Target::parse_untrimmed(start)?).into()
         };
-        let mut template = Self { text, holes: Vec::new(), escaping };
-        for (holes, text) in &pieces[1..] {
-            template.holes.extend(holes.iter().map(|&hole| (template.text.len(), hole)));
+        let mut template = Self { text, placeholders: Vec::new(), escaping };
+        for (placeholders, text) in &pieces[1..] {
+            template
+                .placeholders
+                .extend(placeholders.iter().map(|&placeholder| (template.text.len(), placeholder)));
             forward::append_encoded(text.as_bytes(), NOT_IN_HEADER, &mut template.text);
         }
         Ok(template)
@@ -118,20 +120,25 @@ impl Template {
     }
 
     /// A target that ends in a hole, unless it is an address such as `mailto:`, which that would change.
-    pub fn ending_in(target: &str, hole: Placeholder, escaping: Escaping) -> Result<Self, Invalid> {
+    pub fn ending_in(
+        target: &str,
+        placeholder: Placeholder,
+        escaping: Escaping,
+    ) -> Result<Self, Invalid> {
         let text: Vec<u8> = String::from(Target::parse(target)?).into();
-        let at = if matches!(hole, Placeholder::Below(_)) {
+        let at = if matches!(placeholder, Placeholder::Below(_)) {
             forward::Parts::of(&text).base.len()
         } else {
             text.len()
         };
-        let holes = Vec::from_iter(forward::is_hierarchical(&text).then_some((at, hole)));
-        Ok(Self { holes, text, escaping })
+        let placeholders =
+            Vec::from_iter(forward::is_hierarchical(&text).then_some((at, placeholder)));
+        Ok(Self { placeholders, text, escaping })
     }
 
     /// The target, if it has no holes.
     pub fn fixed(&self) -> Option<String> {
-        self.holes.is_empty().then(|| String::from_utf8_lossy(&self.text).into_owned())
+        self.placeholders.is_empty().then(|| String::from_utf8_lossy(&self.text).into_owned())
     }
 
     /// Whether `path` starts and ends as this target's path always does.
@@ -139,8 +146,8 @@ impl Template {
     pub(super) fn could_give(&self, path: &[u8], in_segments: bool) -> bool {
         let start = forward::origin(self.start()).len();
         let end = forward::Parts::of(&self.text).base.len();
-        let mut holes = self.holes.iter().map(|&(at, _)| at).filter(|&at| at <= end);
-        match (holes.clone().next(), holes.next_back()) {
+        let mut placeholders = self.placeholders.iter().map(|&(at, _)| at).filter(|&at| at <= end);
+        match (placeholders.clone().next(), placeholders.next_back()) {
             (Some(first), Some(last)) => {
                 let front = &self.text[start..first];
                 let fits = |rest: &[u8]| {
@@ -154,7 +161,7 @@ impl Template {
 
     /// The text before the first hole.
     fn start(&self) -> &[u8] {
-        &self.text[..self.holes.first().map_or(self.text.len(), |hole| hole.0)]
+        &self.text[..self.placeholders.first().map_or(self.text.len(), |placeholder| placeholder.0)]
     }
 
     pub fn is_path(&self) -> bool {
@@ -175,10 +182,10 @@ impl Template {
     ) -> Option<()> {
         location.clear();
         let mut copied = 0;
-        for &(at, hole) in &self.holes {
+        for &(at, placeholder) in &self.placeholders {
             location.extend_from_slice(&self.text[copied..at]);
             copied = at;
-            let (value, unsafe_bytes) = match hole {
+            let (value, unsafe_bytes) = match placeholder {
                 Placeholder::Capture(index) | Placeholder::Below(index) => {
                     (*captures.values.get(index)?, self.unsafe_in(index, captures))
                 }
@@ -188,12 +195,12 @@ impl Template {
             };
             // Dots mean nothing once the query has begun.
             let query_at = memchr::memchr(b'?', value).filter(|_| self.escaping == Escaping::Least);
-            if hole != Placeholder::Query
+            if placeholder != Placeholder::Query
                 && forward::has_dot_segment(&value[..query_at.unwrap_or(value.len())])
             {
                 return None;
             }
-            if matches!(hole, Placeholder::Below(_)) && !value.is_empty() {
+            if matches!(placeholder, Placeholder::Below(_)) && !value.is_empty() {
                 location.pop_if(|last| *last == b'/');
                 location.extend(Some(b'/').filter(|_| !value.starts_with(b"/")));
             }

@@ -6,5 +6,5 @@
 mod program;
 mod written;
 
-pub use program::{Choice, Facts, Missing, Program, conditions_hold, places_in};
+pub use program::{Choice, Facts, Missing, Program, conditions_hold, geo_levels_in};
 pub use written::{Conditions, MAX_RULES, Rule, Split, compile};

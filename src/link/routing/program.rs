@@ -12,7 +12,7 @@ use crate::link::{
 pub(super) const MINUTES_A_DAY: u16 = 24 * 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum StepKind {
     Rule,
     Weighted,
     Sequential,
@@ -20,7 +20,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Test {
+pub(super) enum ConditionKind {
     Language,
     Referrer,
     Query,
@@ -35,7 +35,7 @@ pub(super) enum Test {
     Returning,
 }
 
-impl Test {
+impl ConditionKind {
     /// In the order of their tags, which is the order in which they are tried: cheapest first.
     pub const ALL: [(Self, &str); 12] = [
         (Self::Language, "language"),
@@ -116,29 +116,29 @@ pub enum Missing {
 pub struct Program<'a>(pub &'a [u8]);
 
 #[derive(Clone, Copy)]
-struct Step<'a> {
+struct ProgramStep<'a> {
     kind: u8,
     index: u8,
     body: &'a [u8],
     target: &'a [u8],
 }
 
-impl Step<'_> {
+impl ProgramStep<'_> {
     fn weight(&self) -> u64 {
         self.body.try_into().map_or(0, u32::from_le_bytes).into()
     }
 }
 
 impl<'a> Program<'a> {
-    fn steps(self, kind: Kind) -> impl Iterator<Item = Step<'a>> + Clone {
+    fn steps(self, kind: StepKind) -> impl Iterator<Item = ProgramStep<'a>> + Clone {
         self.all_steps().filter(move |step| step.kind == kind as u8)
     }
 
-    fn all_steps(self) -> impl Iterator<Item = Step<'a>> + Clone {
+    fn all_steps(self) -> impl Iterator<Item = ProgramStep<'a>> + Clone {
         let mut rest = self.0;
         std::iter::from_fn(move || {
             let [kind, index] = take_array(&mut rest)?;
-            Some(Step { kind, index, body: take(&mut rest)?, target: take(&mut rest)? })
+            Some(ProgramStep { kind, index, body: take(&mut rest)?, target: take(&mut rest)? })
         })
     }
 
@@ -148,27 +148,27 @@ impl<'a> Program<'a> {
 
     /// Whether nobody is left for the link's own target.
     pub fn takes_everyone(self) -> bool {
-        self.split_takes_everyone() || self.steps(Kind::Fallback).next().is_some()
+        self.split_takes_everyone() || self.steps(StepKind::Fallback).next().is_some()
     }
 
     /// Everyone, that is, whom no rule took.
     pub fn split_takes_everyone(self) -> bool {
-        self.rotates() || self.steps(Kind::Weighted).any(|arm| arm.weight() > 0)
+        self.rotates() || self.steps(StepKind::Weighted).any(|arm| arm.weight() > 0)
     }
 
     pub fn rotates(self) -> bool {
-        self.steps(Kind::Sequential).next().is_some()
+        self.steps(StepKind::Sequential).next().is_some()
     }
 
     pub fn asks_if_returning(self) -> bool {
-        self.steps(Kind::Rule)
+        self.steps(StepKind::Rule)
             .flat_map(|rule| tests(rule.body))
-            .any(|(test, _)| test == Some(Test::Returning))
+            .any(|(test, _)| test == Some(ConditionKind::Returning))
     }
 
     /// The kinds of place that its rules name.
-    pub fn places(self) -> impl Iterator<Item = GeoLevel> {
-        self.steps(Kind::Rule).flat_map(|rule| places_in(rule.body))
+    pub fn geo_levels(self) -> impl Iterator<Item = GeoLevel> {
+        self.steps(StepKind::Rule).flat_map(|rule| geo_levels_in(rule.body))
     }
 
     /// The first rule that holds, else an arm, else the fallback.
@@ -177,14 +177,14 @@ impl<'a> Program<'a> {
         visit: &Visit,
         facts: Facts,
     ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
-        for rule in self.steps(Kind::Rule) {
+        for rule in self.steps(StepKind::Rule) {
             if conditions_hold(rule.body, visit, facts)? {
                 return Ok(Some((Choice::Rule(rule.index), rule.target)));
             }
             visit.visitor.note(Note::RuleFailed(rule.index));
         }
         let (mut weighted, mut sequential) =
-            (self.steps(Kind::Weighted), self.steps(Kind::Sequential));
+            (self.steps(StepKind::Weighted), self.steps(StepKind::Sequential));
         let arm = match (
             weighted.clone().map(|arm| arm.weight()).sum(),
             sequential.clone().count() as u64,
@@ -200,26 +200,26 @@ impl<'a> Program<'a> {
             }
         };
         let fallback =
-            || self.steps(Kind::Fallback).next().map(|step| (Choice::Fallback, step.target));
+            || self.steps(StepKind::Fallback).next().map(|step| (Choice::Fallback, step.target));
         Ok(arm.map(|arm| (Choice::Arm(arm.index), arm.target)).or_else(fallback))
     }
 }
 
-fn tests(mut compiled: &[u8]) -> impl Iterator<Item = (Option<Test>, &[u8])> {
+fn tests(mut compiled: &[u8]) -> impl Iterator<Item = (Option<ConditionKind>, &[u8])> {
     std::iter::from_fn(move || {
         let [tag] = take_array(&mut compiled)?;
         Some((
-            Test::ALL.get(usize::from(tag)).map(|(test, _)| *test),
+            ConditionKind::ALL.get(usize::from(tag)).map(|(test, _)| *test),
             take(&mut compiled).unwrap_or_default(),
         ))
     })
 }
 
-pub fn places_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
+pub fn geo_levels_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
     tests(compiled).filter_map(|(test, _)| match test? {
-        Test::Country => Some(GeoLevel::Country),
-        Test::Region => Some(GeoLevel::Region),
-        Test::City => Some(GeoLevel::City),
+        ConditionKind::Country => Some(GeoLevel::Country),
+        ConditionKind::Region => Some(GeoLevel::Region),
+        ConditionKind::City => Some(GeoLevel::City),
         _ => None,
     })
 }
@@ -229,30 +229,34 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit, facts: Facts) -> Result<b
     for (test, body) in tests(compiled) {
         let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
         let holds = match test {
-            Some(Test::Language) => {
+            Some(ConditionKind::Language) => {
                 items(body).any(|listed| language::covers(listed, visitor.language()))
             }
-            Some(Test::Referrer) => lists(visitor.referrer_host()),
-            Some(Test::Query | Test::Utm) => has_parameters(body, visit.query),
-            Some(Test::Device) => lists(visitor.agent().device.as_bytes()),
-            Some(Test::Browser) => lists(visitor.agent().browser.as_bytes()),
-            Some(Test::Os) => lists(visitor.agent().os.as_bytes()),
-            Some(Test::Time) => is_in_window(body, visit).unwrap_or(false),
-            Some(Test::Country) => lists(visitor.place(GeoLevel::Country).as_bytes()),
-            Some(Test::Region) => lists(visitor.place(GeoLevel::Region).as_bytes()),
-            Some(Test::City) => {
+            Some(ConditionKind::Referrer) => lists(visitor.referrer_host()),
+            Some(ConditionKind::Query | ConditionKind::Utm) => has_parameters(body, visit.query),
+            Some(ConditionKind::Device) => lists(visitor.agent().device.as_bytes()),
+            Some(ConditionKind::Browser) => lists(visitor.agent().browser.as_bytes()),
+            Some(ConditionKind::Os) => lists(visitor.agent().os.as_bytes()),
+            Some(ConditionKind::Time) => is_in_window(body, visit).unwrap_or(false),
+            Some(ConditionKind::Country) => {
+                lists(visitor.location_at(GeoLevel::Country).as_bytes())
+            }
+            Some(ConditionKind::Region) => lists(visitor.location_at(GeoLevel::Region).as_bytes()),
+            Some(ConditionKind::City) => {
                 // DB-IP adds the district, as in "London (Soho)".
-                let city = visitor.place(GeoLevel::City);
+                let city = visitor.location_at(GeoLevel::City);
                 lists(city.as_bytes())
                     || city.split_once(" (").is_some_and(|(city, _)| lists(city.as_bytes()))
             }
-            Some(Test::Returning) => {
+            Some(ConditionKind::Returning) => {
                 body == [u8::from(facts.is_returning.ok_or(Missing::Returning)?)]
             }
             None => false,
         };
         if !holds {
-            visitor.note(Note::ConditionFailed(test.map_or("", |test| Test::ALL[test as usize].1)));
+            visitor.note(Note::ConditionFailed(
+                test.map_or("", |test| ConditionKind::ALL[test as usize].1),
+            ));
             return Ok(false);
         }
     }

@@ -6,7 +6,7 @@ use jiff::{civil::Time, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::program::{Kind, MINUTES_A_DAY, Test};
+use super::program::{ConditionKind, MINUTES_A_DAY, StepKind};
 use crate::link::{
     Agent, Invalid, Target,
     packing::{put, put_with},
@@ -91,22 +91,22 @@ pub fn compile<'a>(
     fallback: Option<&Target>,
 ) -> Vec<u8> {
     let mut program = Vec::new();
-    let mut step = |kind: Kind, index: usize, body: &[u8], target: &Target| {
+    let mut step = |kind: StepKind, index: usize, body: &[u8], target: &Target| {
         program.extend([kind as u8, index as u8]);
         put(body, &mut program);
         put(target.as_bytes(), &mut program);
     };
     for (index, rule) in rules {
-        step(Kind::Rule, index, &rule.when.compiled, &rule.target);
+        step(StepKind::Rule, index, &rule.when.compiled, &rule.target);
     }
     if let Some(split) = split {
-        let kind = if split.is_sequential() { Kind::Sequential } else { Kind::Weighted };
+        let kind = if split.is_sequential() { StepKind::Sequential } else { StepKind::Weighted };
         for (index, arm) in split.arms.iter().enumerate() {
             step(kind, index, &arm.weight().to_le_bytes(), &arm.target);
         }
     }
     if let Some(fallback) = fallback {
-        step(Kind::Fallback, 0, &[], fallback);
+        step(StepKind::Fallback, 0, &[], fallback);
     }
     program
 }
@@ -130,13 +130,13 @@ impl TryFrom<Map<String, Value>> for Conditions {
 
     fn try_from(written: Map<String, Value>) -> Result<Self, Invalid> {
         if let Some(unknown) =
-            written.keys().find(|key| Test::ALL.iter().all(|(_, name)| name != key))
+            written.keys().find(|key| ConditionKind::ALL.iter().all(|(_, name)| name != key))
         {
-            let names = Test::ALL.map(|(_, name)| name).join(", ");
+            let names = ConditionKind::ALL.map(|(_, name)| name).join(", ");
             return Err(Invalid::new(unknown, format_args!("is not a condition ({names})")));
         }
         let mut compiled = Vec::new();
-        for (test, name) in Test::ALL {
+        for (test, name) in ConditionKind::ALL {
             let Some(value) = written.get(name).filter(|value| !value.is_null()) else { continue };
             let body = compile_test(test, value).map_err(|why| Invalid(format!("{name} {why}")))?;
             // An empty list or object is no condition.
@@ -149,18 +149,21 @@ impl TryFrom<Map<String, Value>> for Conditions {
     }
 }
 
-fn compile_test(test: Test, value: &Value) -> Result<Vec<u8>, Invalid> {
+fn compile_test(test: ConditionKind, value: &Value) -> Result<Vec<u8>, Invalid> {
     let mut body = Vec::new();
     match test {
-        Test::Returning => body
+        ConditionKind::Returning => body
             .push(value.as_bool().ok_or_else(|| Invalid("must be true or false".into()))?.into()),
-        Test::Time => compile_window(value, &mut body)?,
-        Test::Query | Test::Utm => {
+        ConditionKind::Time => compile_window(value, &mut body)?,
+        ConditionKind::Query | ConditionKind::Utm => {
             let names = BTreeMap::<String, Value>::deserialize(value)
                 .map_err(|_| Invalid("must be an object of names and their values".into()))?;
             for (name, values) in names {
-                let prefix =
-                    if test == Test::Utm && !name.starts_with("utm_") { "utm_" } else { "" };
+                let prefix = if test == ConditionKind::Utm && !name.starts_with("utm_") {
+                    "utm_"
+                } else {
+                    ""
+                };
                 put([prefix, &name].concat().as_bytes(), &mut body);
                 let values = list(&values)?;
                 put_with(&mut body, |body| {
@@ -195,7 +198,7 @@ fn list(value: &Value) -> Result<Vec<&str>, Invalid> {
 }
 
 /// The value in lower case, unless no visitor could ever have it.
-fn spelling(test: Test, value: &str) -> Result<String, Invalid> {
+fn spelling(test: ConditionKind, value: &str) -> Result<String, Invalid> {
     let one_of = |known: &[&str]| {
         (
             known.iter().any(|it| it.eq_ignore_ascii_case(value)),
@@ -206,21 +209,21 @@ fn spelling(test: Test, value: &str) -> Result<String, Invalid> {
         lens.contains(&code.len()) && code.bytes().all(|it| it.is_ascii_alphanumeric())
     };
     let (is_possible, expected) = match test {
-        Test::Device => one_of(Agent::DEVICES),
-        Test::Browser => one_of(Agent::BROWSERS),
-        Test::Os => one_of(Agent::SYSTEMS),
-        Test::Country => (
+        ConditionKind::Device => one_of(Agent::DEVICES),
+        ConditionKind::Browser => one_of(Agent::BROWSERS),
+        ConditionKind::Os => one_of(Agent::SYSTEMS),
+        ConditionKind::Country => (
             is_code(2..=2, value) && !value.eq_ignore_ascii_case("uk"),
             "an ISO code such as GB".into(),
         ),
-        Test::Region => {
+        ConditionKind::Region => {
             (is_code(1..=3, value), "an ISO code without its country, such as ENG".into())
         }
-        Test::Language => (
+        ConditionKind::Language => (
             value.split('-').all(|part| is_code(1..=8, part)),
             "a language such as pt or pt-BR".into(),
         ),
-        Test::Referrer => (
+        ConditionKind::Referrer => (
             !value.is_empty() && value.is_ascii() && !value.contains(['/', '*', ':', ' ']),
             "a host such as news.example".into(),
         ),

@@ -1,6 +1,6 @@
 //! The domains of an import.
 
-use super::{Mode, Report};
+use super::{ImportReport, Mode};
 use crate::{
     database::{DomainRow, Transaction, native},
     link::{DomainRecord, Host, WrittenDomain},
@@ -14,14 +14,14 @@ pub(super) async fn import(
     transaction: &Transaction<'_>,
     given: Vec<(usize, WrittenDomain)>,
     mode: Mode,
-    report: &mut Report,
+    report: &mut ImportReport,
 ) -> Result<(), Error> {
     if !given.is_empty() {
         native::domains::lock(transaction).await?;
     }
-    let directory = DomainIndex::read(transaction).await?;
+    let domain_index = DomainIndex::read(transaction).await?;
     for (line, written) in given {
-        let old = directory.find(Some(&Host::parse(&written.over(None)?.domain)?)).ok();
+        let old = domain_index.find(Some(&Host::parse(&written.over(None)?.domain)?)).ok();
         let record = written.over(old.map(|it| &it.record))?;
         if let Some(old) = old
             && !mode.replace

@@ -12,7 +12,7 @@ use crate::{
     database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
     files::{
         Entry, Problem, Severity,
-        dialects::{self, NO_LINKS, Options},
+        dialects::{self, NO_LINKS, ReadOptions},
     },
     link::{
         DomainRecord, Host, Matching, Record, State, WrittenDomain,
@@ -25,23 +25,23 @@ const ROWS_PER_STATEMENT: usize = 10_000;
 
 /// A file's contents, each with its line.
 #[derive(Debug, Default)]
-pub struct Contents {
+pub struct ImportContents {
     domains: Vec<(usize, WrittenDomain)>,
     pub links: Vec<(usize, Record, Supplied)>,
     pub problems: Vec<Problem>,
 }
 
-impl Contents {
-    pub fn read(bytes: &[u8], options: Options) -> Self {
+impl ImportContents {
+    pub fn read(bytes: &[u8], options: ReadOptions) -> Self {
         let (mut domains, mut links) = (Vec::new(), Vec::new());
         let mut problems = dialects::read(bytes, options, &mut |line, entry| {
             match entry {
-                Entry::Link(record, given) => links.push((line, record, given)),
+                Entry::Link(record, supplied) => links.push((line, record, supplied)),
                 Entry::Pattern(pattern) => {
                     let fields = [Field::Source, Field::Target, Field::Status, Field::ForwardQuery];
-                    let given =
+                    let supplied =
                         Supplied { fields: fields.into_iter().collect(), ..Supplied::default() };
-                    links.push((line, pattern.to_record()?, given))
+                    links.push((line, pattern.to_record()?, supplied))
                 }
                 Entry::Domain(domain) => domains.push((line, domain)),
             }
@@ -62,7 +62,7 @@ pub struct Mode {
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct ImportReport {
     pub domains: usize,
     pub added: usize,
     pub replaced: usize,
@@ -72,7 +72,7 @@ pub struct Report {
     pub problems: Vec<Problem>,
 }
 
-impl Report {
+impl ImportReport {
     pub fn failed(&self) -> bool {
         self.problems.iter().any(Problem::is_error)
     }
@@ -88,9 +88,9 @@ impl Report {
 
 /// Where in the file a row came from, and what the file says of it.
 #[derive(Clone, Copy)]
-struct Written {
+struct ImportedLink {
     line: usize,
-    given: Supplied,
+    supplied: Supplied,
     /// The id that an export gave it.
     id: Option<Uuid>,
     /// As in the file. The row of a link whose password is hidden is disabled.
@@ -100,18 +100,18 @@ struct Written {
 /// A dry run does all the same work, and rolls it back. `progress` hears of each batch of links.
 pub async fn import(
     store: &mut Store,
-    contents: Contents,
+    contents: ImportContents,
     mode: Mode,
     progress: impl Fn(usize),
-) -> Result<Report, Error> {
+) -> Result<ImportReport, Error> {
     ensure_writable(store)?;
-    let mut report = Report { problems: contents.problems, ..Report::default() };
+    let mut report = ImportReport { problems: contents.problems, ..ImportReport::default() };
     let transaction = store.begin(Timeouts::COMMAND).await?;
     domains::import(&transaction, contents.domains, mode, &mut report).await?;
-    let directory = DomainIndex::read(&transaction).await?;
-    let (written, mut rows) = place(contents.links, &directory, &mut report);
+    let domain_index = DomainIndex::read(&transaction).await?;
+    let (written, mut rows) = to_row(contents.links, &domain_index, &mut report);
     if !report.failed() {
-        let mut clashes = replace::Clashes::new(&directory, mode);
+        let mut clashes = replace::Clashes::new(&domain_index, mode);
         for (written, rows) in
             written.chunks(ROWS_PER_STATEMENT).zip(rows.chunks_mut(ROWS_PER_STATEMENT))
         {
@@ -120,7 +120,8 @@ pub async fn import(
             clashes.settle(&transaction, written, rows, &taken, &mut report).await?;
             links::set_counts(&transaction, rows, true).await?;
             let is_new = |at: &usize| taken.binary_search(at).is_err();
-            for at in (0..rows.len()).filter(|&at| written[at].given.hides_password).filter(is_new)
+            for at in
+                (0..rows.len()).filter(|&at| written[at].supplied.hides_password).filter(is_new)
             {
                 report.warn(written[at].line, lacks_password(&rows[at]));
             }
@@ -141,20 +142,20 @@ pub async fn import(
 
 /// Rows in the order of the index, which then fills page by page.
 /// A repeated link is taken once, and what is wrong with a host is reported once.
-fn place(
+fn to_row(
     records: Vec<(usize, Record, Supplied)>,
-    directory: &DomainIndex,
-    report: &mut Report,
-) -> (Vec<Written>, Vec<LinkRow>) {
+    domain_index: &DomainIndex,
+    report: &mut ImportReport,
+) -> (Vec<ImportedLink>, Vec<LinkRow>) {
     let (mut placed, mut reported) = (Vec::with_capacity(records.len()), HashSet::new());
     let (mut ids, mut hosts) = (HashSet::new(), HashMap::new());
-    for (line, mut record, given) in records {
+    for (line, mut record, supplied) in records {
         let host = record.source.host.clone();
-        if given.kind == Producer::ForeignOnMainHost {
-            let domain = host.as_ref().and_then(|host| directory.serving(host));
+        if supplied.producer == Producer::ForeignOnMainHost {
+            let domain = host.as_ref().and_then(|host| domain_index.serving(host));
             record.source.host = domain.and_then(|it| Host::parse(&it.record.domain).ok());
         }
-        if matches!(given.kind, Producer::Foreign | Producer::ForeignOnMainHost) {
+        if matches!(supplied.producer, Producer::Foreign | Producer::ForeignOnMainHost) {
             let domain = record.source.host.as_ref().map_or(DomainRecord::DEFAULT, Host::as_str);
             *report
                 .placements
@@ -163,11 +164,11 @@ fn place(
         }
         // A row that was copied in a spreadsheet has the id of its original.
         let id = record.exported_id.0.filter(|&id| ids.insert(id));
-        let written = Written { line, given, id, state: record.state };
-        if given.hides_password {
+        let written = ImportedLink { line, supplied, id, state: record.state };
+        if supplied.hides_password {
             record.state = State::Disabled;
         }
-        match directory.place(record) {
+        match domain_index.to_row(record) {
             Ok(row) => {
                 row.host.iter().for_each(|host| _ = hosts.entry(host.clone()).or_insert(line));
                 placed.push((written, Box::new(row)))
@@ -177,7 +178,7 @@ fn place(
         }
     }
     for (host, line) in hosts {
-        directory.unserved(Some(&host)).into_iter().for_each(|why| report.warn(line, why));
+        domain_index.unserved(Some(&host)).into_iter().for_each(|why| report.warn(line, why));
     }
     placed.sort_by(|(_, a), (_, b)| a.path().cmp(&b.path()));
     placed.dedup_by(|(written, row), (first, earlier)| {
@@ -199,7 +200,7 @@ fn place(
 /// An exported link gets its id back, and so its clicks, unless another link has it now.
 async fn restore_ids(
     transaction: &Transaction<'_>,
-    written: &[Written],
+    written: &[ImportedLink],
     rows: &mut [LinkRow],
 ) -> Result<(), Error> {
     let wanted: Vec<_> = written.iter().filter_map(|it| it.id).collect();

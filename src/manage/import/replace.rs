@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Mode, Report, Written, keep_apart, lacks_password};
+use super::{ImportReport, ImportedLink, Mode, keep_apart, lacks_password};
 use crate::{
     database::{LinkRow, Transaction, native::links},
     files::Problem,
@@ -21,7 +21,7 @@ use crate::{
 const NAMED: usize = 20;
 
 pub(super) struct Clashes<'a> {
-    directory: &'a DomainIndex,
+    domain_index: &'a DomainIndex,
     mode: Mode,
     /// Refused for want of `--replace`.
     existing: usize,
@@ -30,18 +30,18 @@ pub(super) struct Clashes<'a> {
 }
 
 impl<'a> Clashes<'a> {
-    pub fn new(directory: &'a DomainIndex, mode: Mode) -> Self {
-        Self { directory, mode, existing: 0, lookalikes: 0 }
+    pub fn new(domain_index: &'a DomainIndex, mode: Mode) -> Self {
+        Self { domain_index, mode, existing: 0, lookalikes: 0 }
     }
 
     /// Refuses or replaces the links that are in the way of the rows at the positions `taken`.
     pub async fn settle(
         &mut self,
         transaction: &Transaction<'_>,
-        written: &[Written],
+        written: &[ImportedLink],
         rows: &[LinkRow],
         taken: &[usize],
-        report: &mut Report,
+        report: &mut ImportReport,
     ) -> Result<(), Error> {
         if taken.is_empty() {
             return Ok(());
@@ -59,8 +59,10 @@ impl<'a> Clashes<'a> {
                 )));
             };
             // Other shorteners tell `Sale` from `sale`, so theirs is no new version of ours.
-            let is_foreign =
-                matches!(written.given.kind, Producer::Foreign | Producer::ForeignOnMainHost);
+            let is_foreign = matches!(
+                written.supplied.producer,
+                Producer::Foreign | Producer::ForeignOnMainHost
+            );
             let (count, why) = match keep_apart(row, old) {
                 Some(advice) if is_foreign || !self.mode.replace => {
                     (&mut self.lookalikes, format!("{}: {advice}", exists(row)))
@@ -94,13 +96,13 @@ impl<'a> Clashes<'a> {
         &self,
         old: &LinkRow,
         new: &LinkRow,
-        written: Written,
-        report: &mut Report,
+        written: ImportedLink,
+        report: &mut ImportReport,
     ) -> Result<LinkRow, Vec<Invalid>> {
-        let Written { line, given, state, .. } = written;
+        let ImportedLink { line, supplied, state, .. } = written;
         let (mut fields, mut changes) = (old.to_object(), new.to_object());
         let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
-        if given.kind == Producer::Exported {
+        if supplied.producer == Producer::Exported {
             if fields.contains_key(password) && !changes.contains_key(password) {
                 report.warn(
                     line,
@@ -111,17 +113,19 @@ impl<'a> Clashes<'a> {
         }
         let was_gone = fields[status] == 410;
         let is_named = |field: &Field| match field {
-            Field::PasswordHash if given.hides_password => false,
-            Field::State if given.hides_password => true,
+            Field::PasswordHash if supplied.hides_password => false,
+            Field::State if supplied.hides_password => true,
             // Another shortener's status is only its habit, and no reason to bring a link back.
-            Field::Status if given.kind != Producer::Written && fields[status] == 410 => false,
+            Field::Status if supplied.producer != Producer::Written && fields[status] == 410 => {
+                false
+            }
             Field::Target => changes[status] != 410 || changes.contains_key(field.name()),
             Field::Consumed | Field::Rotation | Field::LinkId => false,
-            _ => given.fields.contains(*field),
+            _ => supplied.fields.contains(*field),
         };
         let named: Vec<_> = Field::all().filter(is_named).collect();
-        match (given.hides_password, fields.contains_key(password)) {
-            (true, true) if given.fields.contains(Field::State) => {
+        match (supplied.hides_password, fields.contains_key(password)) {
+            (true, true) if supplied.fields.contains(Field::State) => {
                 changes["state"] = state.name().into()
             }
             (true, true) => changes["state"] = fields["state"].clone(),
@@ -164,7 +168,7 @@ impl<'a> Clashes<'a> {
         if let Some(why) = without_effect(&record, |field| changed.contains(&field)) {
             report.warn(line, format!("{}: {why}", new.source()));
         }
-        self.directory.place(record).map_err(|why| vec![why])
+        self.domain_index.to_row(record).map_err(|why| vec![why])
     }
 
     pub fn summary(&self) -> impl Iterator<Item = Problem> {

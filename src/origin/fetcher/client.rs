@@ -18,7 +18,7 @@ use rustls_pki_types::ServerName;
 use tokio::{runtime::Handle, sync::Semaphore};
 use tracing::warn;
 
-use super::connection::Connection;
+use super::connection::OriginConnection;
 use crate::{
     metrics::Metrics,
     origin::{OriginKey, OriginResponse, OriginRule, messages::FetchError},
@@ -33,7 +33,7 @@ const PATH_SHARE: usize = 4;
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) struct Client {
+pub(super) struct OriginClient {
     pub rule: OriginRule,
     /// Without the brackets of an IPv6 address.
     host: String,
@@ -42,12 +42,12 @@ pub(super) struct Client {
     metrics: Arc<Metrics>,
     room: Semaphore,
     room_by_path: RefCell<HashMap<Vec<u8>, Rc<Semaphore>>>,
-    idle: RefCell<Vec<(Connection, Instant)>>,
+    idle: RefCell<Vec<(OriginConnection, Instant)>>,
     in_hand: Cell<usize>,
     complained_at: Cell<Option<Instant>>,
 }
 
-impl Client {
+impl OriginClient {
     pub fn new(rule: OriginRule, resolver: Handle, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         let host = rule.url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let tls = (rule.url.scheme() == "https")
@@ -129,20 +129,20 @@ impl Client {
         }
     }
 
-    fn take_idle(&self) -> Option<Connection> {
+    fn take_idle(&self) -> Option<OriginConnection> {
         let mut idle = self.idle.borrow_mut();
         idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
         std::iter::from_fn(|| idle.pop())
             .map(|(connection, _)| connection)
-            .find(Connection::is_quiet)
+            .find(OriginConnection::is_quiet)
     }
 
-    async fn connect(&self) -> anyhow::Result<Connection> {
-        let place = (self.host.clone(), self.rule.url.port_or_known_default().unwrap_or_default());
+    async fn connect(&self) -> anyhow::Result<OriginConnection> {
+        let slot = (self.host.clone(), self.rule.url.port_or_known_default().unwrap_or_default());
         let addresses: Vec<SocketAddr> = match self.host.parse() {
-            Ok(address) => vec![SocketAddr::new(address, place.1)],
+            Ok(address) => vec![SocketAddr::new(address, slot.1)],
             Err(_) => {
-                self.resolver.spawn_blocking(move || place.to_socket_addrs()).await??.collect()
+                self.resolver.spawn_blocking(move || slot.to_socket_addrs()).await??.collect()
             }
         };
         let mut failure = anyhow!("its name has no address");
@@ -163,7 +163,7 @@ impl Client {
                         .clone()
                         .map(|(config, name)| ClientConnection::new(config, name))
                         .transpose()?;
-                    return Ok(Connection::new(stream, tls)?);
+                    return Ok(OriginConnection::new(stream, tls)?);
                 }
                 Err(error) => {
                     failure = anyhow!(error).context(format!("cannot connect to {address}"))

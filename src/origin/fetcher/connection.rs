@@ -19,14 +19,14 @@ use crate::{
 
 const READ_BYTES: usize = 32 << 10;
 
-pub(super) struct Connection {
+pub(super) struct OriginConnection {
     stream: TcpStream,
     tls: Option<ClientConnection>,
     /// Whether any byte has answered the last request.
     pub has_answered: bool,
 }
 
-impl Connection {
+impl OriginConnection {
     pub fn new(stream: TcpStream, mut tls: Option<ClientConnection>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         // A request is bounded already.

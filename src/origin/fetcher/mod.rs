@@ -13,7 +13,7 @@ use std::{
 use hashbrown::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
-use self::client::Client;
+use self::client::OriginClient;
 use super::{
     Cacheability, CachedResponse, OriginKey, OriginRules, Prefix, Purge, PurgeQueue,
     messages::{FetchError, FetchRequest, FetchResult, OriginUpdate},
@@ -34,20 +34,20 @@ const LINGER: Duration = Duration::from_millis(100);
 const FAILING_FOR: Duration = Duration::from_secs(5);
 
 pub struct Fetcher {
-    clients: HashMap<u64, Client>,
+    clients: HashMap<u64, OriginClient>,
     cores: Vec<Arc<Mailbox<OriginUpdate>>>,
     purges: PurgeQueue,
-    journal: DumpHandle,
+    dump_handle: DumpHandle,
     flights: RefCell<HashMap<StoredKey, Rc<Fetch>>>,
 }
 
 /// What the daemon gives the fetcher's thread.
-pub struct Config {
+pub struct FetcherConfig {
     pub rules: Arc<OriginRules>,
     pub orders: mpsc::Receiver<FetchRequest>,
     pub cores: Vec<Arc<Mailbox<OriginUpdate>>>,
     pub purges: PurgeQueue,
-    pub journal: DumpHandle,
+    pub dump_handle: DumpHandle,
     pub metrics: Arc<Metrics>,
     /// Whose pool of threads looks names up.
     pub resolver: tokio::runtime::Handle,
@@ -64,16 +64,17 @@ struct Fetch {
 
 /// Runs until the sender of `stop` is dropped.
 pub async fn run(
-    config: Config,
+    config: FetcherConfig,
     mut stop: oneshot::Receiver<()>,
     on_ready: impl FnOnce(),
 ) -> anyhow::Result<()> {
-    let Config { rules, mut orders, cores, purges, journal, metrics, resolver } = config;
+    let FetcherConfig { rules, mut orders, cores, purges, dump_handle, metrics, resolver } = config;
     let clients = rules.iter().map(|(id, rule)| {
-        Ok((id, Client::new(rule.clone(), resolver.clone(), Arc::clone(&metrics))?))
+        Ok((id, OriginClient::new(rule.clone(), resolver.clone(), Arc::clone(&metrics))?))
     });
     let clients = clients.collect::<anyhow::Result<_>>()?;
-    let fetcher = Rc::new(Fetcher { clients, cores, purges, journal, flights: RefCell::default() });
+    let fetcher =
+        Rc::new(Fetcher { clients, cores, purges, dump_handle, flights: RefCell::default() });
     on_ready();
     loop {
         let order = tokio::select! {
@@ -104,7 +105,7 @@ impl Fetcher {
             self.post(&OriginUpdate::Purged(purge.clone()));
             // After the cores, so that no dump taken from one can come between.
             if let Purge::Below(prefix) = purge {
-                self.journal.edited([prefix.to_key()].into());
+                self.dump_handle.edited([prefix.to_key()].into());
             }
         }
     }
@@ -165,7 +166,7 @@ impl Fetcher {
         }
 
         if is_withdrawn && flight.is_held.get() {
-            self.journal.edited([key.clone()].into());
+            self.dump_handle.edited([key.clone()].into());
         }
 
         let is_for_all = !lifetime.is_zero()
@@ -202,7 +203,7 @@ impl Fetcher {
         Ok((CachedResponse::pack(&key, &client.rule, &response, &terms).into(), terms))
     }
 
-    fn client<'a>(&self, key: &'a StoredKey) -> Option<(OriginKey<'a>, &Client)> {
+    fn client<'a>(&self, key: &'a StoredKey) -> Option<(OriginKey<'a>, &OriginClient)> {
         let key = OriginKey::read(key.as_bytes())?;
         Some((key, self.clients.get(&key.rule)?))
     }

@@ -22,7 +22,7 @@ use crate::{
 
 /// One short URL of an export.
 #[derive(Clone)]
-struct Link {
+struct ForeignLink {
     /// Under our own names.
     fields: Value,
     /// See [`Producer::ForeignOnMainHost`].
@@ -31,7 +31,7 @@ struct Link {
     notes: Vec<String>,
 }
 
-impl Link {
+impl ForeignLink {
     fn new(fields: Value) -> Self {
         Self { fields, is_on_main_host: false, notes: Vec::new() }
     }
@@ -106,10 +106,10 @@ impl Link {
         let is_set = |value: &Value| !value.is_null() && *value != json!([]);
         self.fields.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| is_set(value)));
         let mut draft = self.fields.as_object().map(Draft::from_object).unwrap_or_default();
-        draft.given.kind =
+        draft.supplied.producer =
             if self.is_on_main_host { Producer::ForeignOnMainHost } else { Producer::Foreign };
         let source = self.fields["source"].as_str().unwrap_or_default();
-        draft.doubts = self.notes.iter().map(|note| Invalid::new(source, note)).collect();
+        draft.warnings = self.notes.iter().map(|note| Invalid::new(source, note)).collect();
         draft
     }
 }

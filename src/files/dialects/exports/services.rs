@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Link, item::Item};
+use super::{ForeignLink, item::Item};
 use crate::link::Scheme;
 
 pub(super) struct Service {
@@ -14,7 +14,7 @@ pub(super) struct Service {
     /// A warning for an API whose pages do not show whether more follow.
     pub paging: Option<&'static str>,
     /// One record may have several short URLs.
-    pub links: fn(&Item) -> Vec<Link>,
+    pub links: fn(&Item) -> Vec<ForeignLink>,
 }
 
 pub(super) const SERVICES: [Service; 5] = [
@@ -71,9 +71,9 @@ pub(super) const SERVICES: [Service; 5] = [
 
 const YOURLS_LACKS: &str = "past clicks, and whatever plugins add, such as passwords";
 
-fn shlink(item: &Item) -> Vec<Link> {
+fn shlink(item: &Item) -> Vec<ForeignLink> {
     let meta = item.get("meta");
-    let mut link = Link::new(json!({
+    let mut link = ForeignLink::new(json!({
         "source": source(item, "shorturl", "shortcode"),
         "target": item.get("longurl"),
         "tags": item.tags(),
@@ -90,8 +90,8 @@ fn shlink(item: &Item) -> Vec<Link> {
     vec![link]
 }
 
-fn yourls(item: &Item) -> Vec<Link> {
-    let link = Link::new(json!({
+fn yourls(item: &Item) -> Vec<ForeignLink> {
+    let link = ForeignLink::new(json!({
         "source": source(item, "shorturl", "keyword source"),
         "target": item.get("url target"),
         "status": 301,
@@ -99,13 +99,13 @@ fn yourls(item: &Item) -> Vec<Link> {
         "created_at": item.get("timestamp"),
     }));
     // An install has one host. The plugin's CSV never names it, so a file that does is someone's own.
-    vec![Link { is_on_main_host: item.has("shorturl"), ..link }]
+    vec![ForeignLink { is_on_main_host: item.has("shorturl"), ..link }]
 }
 
-fn kutt(item: &Item) -> Vec<Link> {
+fn kutt(item: &Item) -> Vec<ForeignLink> {
     // Kutt takes a target with no scheme, which browsers then take from the short URL.
     let target = |url: String| if url.starts_with("//") { format!("https:{url}") } else { url };
-    let mut link = Link::new(json!({
+    let mut link = ForeignLink::new(json!({
         "source": source(item, "link", "address"),
         "target": item.text("target").map(target),
         "forward_query": forwards_query(item),
@@ -117,8 +117,8 @@ fn kutt(item: &Item) -> Vec<Link> {
     vec![link]
 }
 
-fn bitly(item: &Item) -> Vec<Link> {
-    let mut link = Link::new(json!({
+fn bitly(item: &Item) -> Vec<ForeignLink> {
+    let mut link = ForeignLink::new(json!({
         "target": item.get("longurl destinationurl"),
         "status": 301,
         "tags": item.tags(),
@@ -139,14 +139,14 @@ fn bitly(item: &Item) -> Vec<Link> {
 }
 
 /// Archiving only hides a link from Dub's dashboard, so it changes nothing here.
-fn dub(item: &Item) -> Vec<Link> {
+fn dub(item: &Item) -> Vec<ForeignLink> {
     let by_system = [("ios", "iOS"), ("android", "Android")]
         .into_iter()
         .filter_map(|(key, os)| Some(json!({"when": {"os": [os]}, "target": item.text(key)?})));
     let by_country = item.get("geo").as_object().into_iter().flatten();
     let by_country =
         by_country.map(|(code, url)| json!({"when": {"country": [code]}, "target": url}));
-    let mut link = Link::new(json!({
+    let mut link = ForeignLink::new(json!({
         "target": item.get("destinationurl url"),
         "tags": item.tags(),
         "expired_target": item.get("expiredurl"),
@@ -173,7 +173,7 @@ fn with_key_decoded(url: &str) -> Option<String> {
 }
 
 /// With no source at all, the link is kept as it is, to be refused for that.
-fn at_each(link: Link, sources: impl Iterator<Item = String>) -> Vec<Link> {
+fn at_each(link: ForeignLink, sources: impl Iterator<Item = String>) -> Vec<ForeignLink> {
     let at = |source: String| {
         let mut link = link.clone();
         link.fields["source"] = source.into();
