@@ -1,4 +1,5 @@
-//! One core's cache of the database and of origins. Nothing here owns a socket, a clock or a runtime.
+//! One worker's cache of the database's links and of origins' responses. Nothing here owns a
+//! socket, a clock or a runtime.
 
 pub mod coherence;
 pub mod dump;
@@ -15,39 +16,41 @@ pub use refresh::RefreshPolicy;
 pub use storage::{CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
 pub use trust::Lifetimes;
 
-/// In a stamp's flags: it did not come from a read that edits were heard after.
+/// A bit of [`Metadata::flags`]: edits may have been missed since the entry was read.
 pub const UNCONFIRMED: u8 = 1;
-/// In a stamp's flags: a refresh has been asked for.
+/// A bit of [`Metadata::flags`]: a refresh of the entry has been requested.
 const REFRESHING: u8 = 1 << 1;
 
-/// A stamp further than this in the future means that the clock was set back.
+/// If an entry's time is further than this in the future, the clock has been set back.
 pub const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
     Fresh,
-    /// To be checked against Postgres first, but it may serve if Postgres cannot be asked.
+    /// Must be checked against Postgres first, but may be served if Postgres is unreachable.
     Stale,
-    /// To be checked against Postgres, or not served.
+    /// Must not be served until it has been checked against Postgres.
     Void,
 }
 
-/// An entry, as an operator is shown it.
+/// What the admin API shows about an entry.
 #[derive(Debug, Clone, Copy)]
 pub struct EntryInfo {
     pub freshness: Freshness,
     pub age: Duration,
+    /// The bytes that the entry takes in the cache.
     pub weight: usize,
     pub has_link: bool,
 }
 
-/// What a tier said about a key.
+/// The value that Redis or Postgres returned for a key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoreValue {
+    /// Empty if there is no such link.
     pub payload: Vec<u8>,
-    /// When Postgres was asked. A copy between tiers keeps it.
+    /// When the value was read from Postgres. Copying it to or from Redis keeps this time.
     pub read_at: Moment,
-    /// If not, `read_at` is when it was last known to be current.
+    /// If false, `read_at` is when the value was last known to be current.
     pub is_confirmed: bool,
 }
 
@@ -73,9 +76,9 @@ impl Cache {
             return Freshness::Void;
         };
         // The lease runs out by itself, so a stalled backend or a frozen process cannot extend it.
-        let is_vouched_for =
+        let is_within_lease =
             self.epochs.heard_at.is_none() || now < current_until + self.lifetimes.lease;
-        if self.is_confirmed(entry) && is_vouched_for && now < read_at + self.lifetime(entry) {
+        if self.is_confirmed(entry) && is_within_lease && now < read_at + self.lifetime(entry) {
             Freshness::Fresh
         } else if self.may_serve_stale(entry.payload, current_until, now) {
             Freshness::Stale
@@ -105,7 +108,7 @@ impl Cache {
         let read_at = Moment(entry.metadata.read_at);
         let until = self.epochs.current_until(entry.metadata.epoch, read_at)?;
         Some(if entry.metadata.flags & UNCONFIRMED == 0 {
-            self.lifetimes.vouched_until(entry.payload, read_at, until)
+            self.lifetimes.current_until(entry.payload, read_at, until)
         } else {
             read_at
         })
@@ -115,13 +118,14 @@ impl Cache {
         entry.metadata.flags & UNCONFIRMED == 0 && entry.metadata.epoch == self.epochs.current
     }
 
-    /// Counts a use of a fresh entry. True, at most once for each reading, if it should refresh.
+    /// Counts a use of a fresh entry. Returns true if the caller should request a refresh, which
+    /// happens only once until that refresh completes or is abandoned.
     pub fn use_fresh(&mut self, slot: Slot, now: Moment) -> bool {
         let lifetime = self.lifetime(&self.fifo.entry(slot));
         self.use_ageing(slot, lifetime, RefreshPolicy::DEFAULT, now)
     }
 
-    /// The same, for an entry with a lifetime and a pace of its own.
+    /// Like [`use_fresh`](Self::use_fresh), for an entry with its own lifetime and refresh policy.
     pub fn use_ageing(
         &mut self,
         slot: Slot,
@@ -134,25 +138,28 @@ impl Cache {
         refresh.is_due(age, lifetime, || self.rng.f64()) && self.claim_refresh(slot)
     }
 
-    /// The same, for an entry whose refreshes fail: it tries again at most once a second.
+    /// Like [`use_fresh`](Self::use_fresh), for an entry whose refreshes are failing. It asks for
+    /// another at most once a second.
     pub fn use_failing(&mut self, slot: Slot, now: Moment) -> bool {
         let last_used = self.fifo.metadata_mut(slot).touched_at;
         self.fifo.touch(slot, now);
         last_used != now.seconds() as u32 && self.claim_refresh(slot)
     }
 
+    /// Marks the entry as being refreshed. Returns false if it already was.
     fn claim_refresh(&mut self, slot: Slot) -> bool {
         let flags = &mut self.fifo.metadata_mut(slot).flags;
         std::mem::replace(flags, *flags | REFRESHING) & REFRESHING == 0
     }
 
-    /// Lets a later use ask again, after a refresh that came to nothing.
+    /// Lets a later use request a refresh again, after one that failed or was dropped.
     pub fn abandon_refresh(&mut self, key: &[u8]) {
         if let Some(slot) = self.fifo.find(key) {
             self.fifo.metadata_mut(slot).flags &= !REFRESHING;
         }
     }
 
+    /// Caches a payload. An unconfirmed one does not replace an entry that is at least as recent.
     pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
         let flags = if is_confirmed { 0 } else { UNCONFIRMED };
         let metadata =
@@ -163,7 +170,7 @@ impl Cache {
         }
     }
 
-    /// True if it held a link.
+    /// Removes the key's entry. Returns true if that was a link, and not a cached "not found".
     pub fn invalidate(&mut self, key: &[u8]) -> bool {
         let Some(slot) = self.fifo.find(key) else { return false };
         let was_link = !self.fifo.entry(slot).payload.is_empty();
@@ -180,7 +187,7 @@ impl Cache {
         self.epochs.begin(heard_at);
     }
 
-    /// Every edit before `at` has been applied.
+    /// Records that every edit made before `at` has been applied.
     pub fn heard(&mut self, at: Moment) {
         self.epochs.heard_at = self.epochs.heard_at.and(Some(at));
     }
@@ -208,7 +215,7 @@ mod tests {
         cache
     }
 
-    fn standings(cache: &Cache, seconds: i64) -> [Freshness; 2] {
+    fn freshness_at(cache: &Cache, seconds: i64) -> [Freshness; 2] {
         [b"link", b"none"].map(|key| {
             cache.freshness(&cache.fifo.entry(cache.fifo.find(key).unwrap()), at(seconds))
         })
@@ -217,13 +224,13 @@ mod tests {
     #[test]
     fn entries_live_while_probes_are_answered() {
         let mut cache = cache();
-        assert_eq!(standings(&cache, 2), [Fresh, Fresh]);
-        assert_eq!(standings(&cache, 3), [Stale, Void]);
+        assert_eq!(freshness_at(&cache, 2), [Fresh, Fresh]);
+        assert_eq!(freshness_at(&cache, 3), [Stale, Void]);
         cache.heard(at(58));
-        assert_eq!(standings(&cache, 59), [Fresh, Fresh]);
-        assert_eq!(standings(&cache, 60), [Fresh, Void]);
+        assert_eq!(freshness_at(&cache, 59), [Fresh, Fresh]);
+        assert_eq!(freshness_at(&cache, 60), [Fresh, Void]);
         cache.heard(at(86_399));
-        assert_eq!(standings(&cache, 86_400), [Stale, Void]);
+        assert_eq!(freshness_at(&cache, 86_400), [Stale, Void]);
     }
 
     #[test]
@@ -232,8 +239,8 @@ mod tests {
         cache.heard(at(1000));
         cache.begin_epoch(None);
         cache.begin_epoch(Some(at(4000)));
-        assert_eq!(standings(&cache, 4599), [Stale, Void]);
-        assert_eq!(standings(&cache, 4600), [Void, Void]);
+        assert_eq!(freshness_at(&cache, 4599), [Stale, Void]);
+        assert_eq!(freshness_at(&cache, 4600), [Void, Void]);
     }
 
     #[test]
@@ -241,15 +248,15 @@ mod tests {
         let mut cache = cache();
         cache.begin_epoch(None);
         cache.store(b"link", b"payload", at(10), true);
-        assert_eq!([standings(&cache, 14)[0], standings(&cache, 15)[0]], [Fresh, Stale]);
-        assert_eq!(standings(&cache, 0)[0], Void, "the clock was set back");
+        assert_eq!([freshness_at(&cache, 14)[0], freshness_at(&cache, 15)[0]], [Fresh, Stale]);
+        assert_eq!(freshness_at(&cache, 0)[0], Void, "the clock was set back");
     }
 
     #[test]
     fn after_a_bulk_edit_nothing_serves_even_stale() {
         let mut cache = cache();
         cache.invalidate_all();
-        assert_eq!(standings(&cache, 1), [Void, Void]);
+        assert_eq!(freshness_at(&cache, 1), [Void, Void]);
     }
 
     #[test]

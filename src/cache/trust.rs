@@ -1,22 +1,24 @@
-//! How far a cached entry can be believed, given when edits could and could not be heard.
+//! How long a cached entry can be trusted, given when edits could and could not be heard.
 
 use std::{collections::VecDeque, time::Duration};
 
 use crate::link::{Moment, StoredLink};
 
-/// The longest that a link from another program's database is cached. That program's announcements can be
-/// lost, and an edit by SQL has none.
+/// The longest that a link from another program's database is cached. That program's announcements
+/// can be lost, and an edit by SQL has none.
 const FOREIGN_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Lifetimes {
     pub link: Duration,
+    /// For a key that has no link.
     pub unknown: Duration,
-    /// For any entry, while Postgres answers but its edits cannot be heard.
+    /// The limit for every entry while Postgres is reachable but its edits cannot be heard.
     pub unheard: Duration,
-    /// How long one answered probe vouches for the subscription.
+    /// How long one answered probe lets the cache be trusted.
     pub lease: Duration,
-    /// How long after it was last known to be current an entry may serve through an outage.
+    /// How long an entry may be served in an outage, counted from when it was last known to be
+    /// current.
     pub outage: Duration,
 }
 
@@ -29,9 +31,10 @@ impl Default for Lifetimes {
 }
 
 impl Lifetimes {
-    /// Until when a payload is known to be current, given that no edit was heard before `heard_at`.
-    /// For a link from another program's database, that is never longer than its lifetime.
-    pub fn vouched_until(&self, payload: &[u8], read_at: Moment, heard_at: Moment) -> Moment {
+    /// The time until which a payload is known to be current, given that no edit of it was heard
+    /// before `heard_at`. For a link from another program's database, this is never later than the
+    /// end of its lifetime.
+    pub fn current_until(&self, payload: &[u8], read_at: Moment, heard_at: Moment) -> Moment {
         if StoredLink::is_foreign(payload) {
             heard_at.min(read_at + self.of(payload))
         } else {
@@ -39,6 +42,7 @@ impl Lifetimes {
         }
     }
 
+    /// The lifetime of an entry with this payload.
     pub fn of(&self, payload: &[u8]) -> Duration {
         match payload {
             [] => self.unknown,
@@ -48,19 +52,22 @@ impl Lifetimes {
     }
 }
 
-/// An epoch is a stretch in which edits were either all heard or not listened for. Only the entries
-/// of the current one are confirmed, so starting another distrusts the cache in constant time.
+/// An epoch is a period in which edits were either all heard or not heard at all. Only entries read
+/// in the current epoch are confirmed, so starting a new one makes the whole cache unconfirmed in
+/// constant time.
 #[derive(Debug, Default)]
 pub(super) struct Epochs {
     pub current: u32,
-    /// Every edit before this has been applied. `None` while edits cannot be heard.
+    /// Every edit made before this time has been applied. `None` while edits cannot be heard.
     pub heard_at: Option<Moment>,
-    /// The last `heard_at` of each earlier epoch, newest first. Entries from before them are void.
+    /// The last `heard_at` of each earlier epoch, newest first. Entries from epochs that are no
+    /// longer listed are void.
     past: VecDeque<Option<Moment>>,
 }
 
 impl Epochs {
-    /// Enough for a subscription that fails every second to fill the default outage limit.
+    /// Enough epochs to cover the default outage limit, even if the subscription fails every
+    /// second.
     const REMEMBERED: usize = 8192;
 
     pub fn begin(&mut self, heard_at: Option<Moment>) {
@@ -69,7 +76,8 @@ impl Epochs {
         self.current = self.current.wrapping_add(1);
     }
 
-    /// Any entry may be known to have changed, so none may serve even in an outage.
+    /// Makes every entry void, for when any of them may have been edited. None is then served, even
+    /// in an outage.
     pub fn void(&mut self) {
         self.begin(self.heard_at);
         self.past.clear();

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::link::StoredKey;
 
-/// Names a state of the database: that after the change logged at this position.
+/// A point in the change log. It identifies the state of the database after that change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(pub i64);
 
@@ -24,7 +24,8 @@ impl Change {
     }
 }
 
-/// A row of the change log, a Postgres notification and a Redis message alike.
+/// A change and its position. Rows of the change log, Postgres notifications and Redis messages all
+/// have this form.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Announcement {
     pub position: Position,

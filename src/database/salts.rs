@@ -2,7 +2,8 @@
 
 use tokio_postgres::{Client, Error, types::Type};
 
-/// The salts of `today` and the day after, made if need be.
+/// Creates the salts for `today` and the next day if they are missing, and returns every stored
+/// salt with its day.
 pub async fn current(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>, Error> {
     let fresh = [rand::random::<[u8; 32]>().to_vec(), rand::random::<[u8; 32]>().to_vec()];
     let make = "INSERT INTO analytics_salts (valid_on, salt, purge_at)

@@ -1,4 +1,5 @@
-//! The one interface to a database's tables. [`Native`](super::native::Native) implements it for hopd's own.
+//! The one interface to a database's tables. [`Native`](super::native::Native) implements it for
+//! hopd's own.
 //!
 //! It has four parts: links, edits, gates and clicks. Writing links and domains is not among them,
 //! since hopd never does that in another program's database.
@@ -61,7 +62,7 @@ pub trait LinkStore {
     /// Every domain, including removed ones, with the default domain first.
     async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error>;
 
-    /// Whether a source whose host is not a domain names a link of the default domain.
+    /// Whether a source whose host is not a known domain refers to a link of the default domain.
     fn takes_any_host_for_default(&self) -> bool;
 
     /// Notes that a proxy has asked whether it may get a certificate for this domain.
@@ -78,10 +79,11 @@ pub trait LinkStore {
 /// How edits are heard, and how Redis is kept current. All of this runs on the backend's thread.
 #[async_trait(?Send)]
 pub trait EditFeed {
-    /// Whether the database logs its changes. If not, only Redis can tell one state of it from another.
+    /// Whether the database has a change log. If not, positions are assigned and kept in Redis.
     fn has_change_log(&self) -> bool;
 
-    /// Runs for as long as `control` works, and passes on to `backend` whatever it learns from Postgres.
+    /// Runs for as long as `control` works, and passes on to `backend` whatever it learns from
+    /// Postgres.
     async fn watch_postgres(
         &self,
         backend: &Backend,
@@ -89,9 +91,14 @@ pub trait EditFeed {
         database_id: Uuid,
     ) -> anyhow::Result<Infallible>;
 
-    /// Called when Postgres cannot be watched. `is_news` is false if the last attempt failed too.
-    /// Returns true if the next attempt should be made at once.
-    fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool;
+    /// Called when watching Postgres fails. `is_first_failure` is false if the previous attempt
+    /// failed too. Returns true if the next attempt should be made at once.
+    fn postgres_lost(
+        &self,
+        backend: &Backend,
+        error: &anyhow::Error,
+        is_first_failure: bool,
+    ) -> bool;
 
     /// Runs for as long as a Redis subscription works, and passes on the edits that it hears.
     async fn watch_redis(
@@ -120,15 +127,16 @@ pub trait EditFeed {
 
 #[async_trait]
 pub trait GateStore {
-    /// Spends clicks and advances rotations, inside the caller's transaction. `visitors` are sorted by link.
-    /// For each it returns the position in the rotation, or `None` if the link has no clicks left.
+    /// Spends clicks and advances rotations, inside the caller's transaction. `visitors` are sorted
+    /// by link. For each it returns the position in the rotation, or `None` if the link has no
+    /// clicks left.
     async fn pass(
         &self,
         client: &Client,
         visitors: &[(Uuid, GateCheck)],
     ) -> Result<Vec<Option<u64>>, Error>;
 
-    /// For a database in which signing keys belong to tenants.
+    /// The tenant's signing secret, in a database where those belong to tenants and not to domains.
     async fn signing_secret(
         &self,
         _client: &Client,
@@ -139,21 +147,23 @@ pub trait GateStore {
 
     fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter>;
 
-    /// The name of the Redis set that holds a link's visitors on one day, which is given as `YYYYMMDD`.
+    /// The name of the Redis set that holds a link's visitors on one day, which is given as
+    /// `YYYYMMDD`.
     fn visitors_set(&self, database_id: Uuid, link: Uuid, day: &str) -> String;
 }
 
 /// Limits password attempts, across all replicas.
 #[async_trait(?Send)]
 pub trait AttemptCounter {
-    /// Counts an attempt. If it is allowed, this returns the link's hash, or `None` if the password has just been removed.
+    /// Counts an attempt. If it is allowed, this returns the link's password hash, or `None` if the
+    /// password has just been removed.
     async fn take(
         &self,
         backend: &Backend,
         attempt: &PasswordAttempt,
     ) -> Result<Option<String>, AttemptError>;
 
-    /// Gives back an attempt that was not a wrong password.
+    /// Refunds an attempt whose password was right, or could not be checked.
     async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt);
 }
 
@@ -232,7 +242,7 @@ pub struct ReportSql {
     pub sources: &'static str,
 }
 
-/// Tells one database from any other.
+/// The identity of a database: its id, and the schema that it has.
 #[derive(Clone, Copy)]
 pub struct Install {
     pub id: Uuid,

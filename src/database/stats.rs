@@ -1,4 +1,4 @@
-//! Reading clicks back.
+//! The queries behind click reports.
 
 use std::collections::HashMap;
 
@@ -20,14 +20,16 @@ pub struct ReportScope {
     pub since: Moment,
 }
 
-/// What Postgres adds up, so that only these few rows travel. All but `days` count people alone.
+/// A report's totals. Postgres adds them up, so that only these few rows are transferred. All
+/// fields but `days` leave out bots.
 #[derive(Debug, Default, Deserialize)]
 pub struct Totals {
     pub days: Vec<DayTotals>,
     pub countries: Vec<(String, i64)>,
     pub referrers: Vec<(String, i64)>,
     pub devices: Vec<(String, i64)>,
-    /// All of them, and only for one link. Named as by [`ReportSql::served_by`].
+    /// The clicks on each target, named as by [`ReportSql::served_by`]. Unlike the lists above, it
+    /// is not cut to the top few, and it is filled only in a report on one link.
     pub served_by: Vec<(String, i64)>,
 }
 
@@ -62,7 +64,8 @@ impl ReportScope {
             )
         };
         let [countries, devices] = ["country", "device"].map(|it| ranked(it, &top));
-        // Referrers are many, and would make nearly every click a group of its own.
+        // Referrers get their own subquery. There are so many that grouping by them too would put
+        // nearly every click in a group of its own.
         let referrers = format!(
             "ARRAY(SELECT json_build_array(referrer_host, count(*)) {IN_SCOPE} AND NOT is_bot AND referrer_host <> ''
              GROUP BY referrer_host ORDER BY count(*) DESC, referrer_host COLLATE \"C\" LIMIT {top})"
@@ -83,7 +86,8 @@ impl ReportScope {
         rows.first().map_or(Ok(Totals::default()), |row| row.try_get(0).map(|Json(totals)| totals))
     }
 
-    /// A hash lasts a day, so people can be counted by the day only.
+    /// The number of distinct visitors on each day. A visitor's hash changes daily, so they cannot
+    /// be counted over a longer period.
     pub async fn visitors(self, client: &Transaction<'_>) -> Result<HashMap<Date, i64>, Error> {
         let sql = format!(
             "SELECT day, count(visitor_hash) FROM (SELECT DISTINCT {DAY} AS day, visitor_hash {IN_SCOPE} AND NOT is_bot) v GROUP BY day"
@@ -95,7 +99,8 @@ impl ReportScope {
             .collect()
     }
 
-    /// By people's clicks, under the source that each had when last clicked.
+    /// The links with the most clicks, not counting bots. Each is named by the source that it had
+    /// when it was last clicked.
     pub async fn top_links(
         self,
         client: &Transaction<'_>,

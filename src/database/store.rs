@@ -62,7 +62,7 @@ impl Store {
     }
 }
 
-/// Dropping it rolls it back.
+/// A transaction, with its database's schema. Dropping it without a commit rolls it back.
 pub struct Transaction<'a> {
     inner: tokio_postgres::Transaction<'a>,
     pub schema: &'static dyn Schema,

@@ -1,4 +1,5 @@
-//! The backend's side: one lookup for each key however many cores want it, and the race guard.
+//! The backend's side of the cache protocol. It makes one lookup for each key, however many workers
+//! ask for the key, and keeps the result of a lookup that raced an edit out of the caches.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -12,9 +13,11 @@ use crate::{
 
 /// The most keys in one lookup.
 const BATCH: usize = 256;
-/// Past this many keys in hand, a further one fails at once.
+/// The most keys that may be queued or in flight. A request for a further key fails at once.
+/// Refreshes are refused at an eighth of this, which leaves capacity for visitors.
 const MAX_KEYS: usize = 65_536;
-/// How many batches of fills are remembered, for wants that crossed them.
+/// How many batches of fills are remembered. A worker may ask for a key whose fill is already in
+/// its mailbox, and that request needs no new lookup.
 const RECENT: usize = 16;
 
 #[derive(Debug)]
@@ -27,7 +30,7 @@ enum Progress {
 #[derive(Debug)]
 pub struct LookupBatch {
     pub keys: Vec<(StoredKey, LookupKind)>,
-    /// When the longest waiting of them was asked for.
+    /// When the oldest of these keys was requested.
     pub since: Moment,
 }
 
@@ -36,9 +39,13 @@ pub struct Coordinator {
     mailboxes: Vec<Arc<Mailbox>>,
     sequence: Sequence,
     keys: HashMap<StoredKey, Progress>,
+    /// Queued keys that a visitor is waiting for, each with the time of its request.
     awaited: VecDeque<(StoredKey, Moment)>,
+    /// Queued refreshes, which nobody is waiting for.
     background: VecDeque<(StoredKey, Moment)>,
+    /// The latest batches of fills, newest first.
     recent: VecDeque<(Sequence, Arc<[Fill]>)>,
+    /// When the last answered probe was sent. `None` while edits cannot be heard.
     heard_at: Option<Moment>,
     outage: bool,
 }
@@ -60,10 +67,10 @@ impl Coordinator {
     pub fn request(&mut self, LookupRequest { keys, kind, seen }: LookupRequest, now: Moment) {
         let mut refused = Vec::new();
         for key in keys {
-            if self.is_on_its_way(&key, seen) {
+            if self.has_unread_fill(&key, seen) {
                 continue;
             }
-            let has_room =
+            let has_capacity =
                 self.keys.len() < if kind == LookupKind::Refresh { MAX_KEYS / 8 } else { MAX_KEYS };
             match (self.keys.get_mut(&key), kind) {
                 (
@@ -77,7 +84,7 @@ impl Coordinator {
                     *queued = LookupKind::Recheck
                 }
                 (Some(_), _) => {}
-                (None, _) if !has_room => refused.push(Fill::failed(key)),
+                (None, _) if !has_capacity => refused.push(Fill::failed(key)),
                 (None, _) => {
                     self.keys.insert(key.clone(), Progress::Queued(kind));
                     let queue = if kind == LookupKind::Refresh {
@@ -92,16 +99,17 @@ impl Coordinator {
         self.deliver(refused);
     }
 
-    fn is_on_its_way(&self, key: &StoredKey, seen: Sequence) -> bool {
+    fn has_unread_fill(&self, key: &StoredKey, seen: Sequence) -> bool {
         let unseen = self.recent.iter().take_while(|(sequence, _)| *sequence > seen);
         unseen.flat_map(|(_, fills)| fills.iter()).any(|fill| fill.key == *key)
     }
 
-    /// That of the last message.
+    /// The sequence number of the last message that was posted.
     pub fn sequence(&self) -> Sequence {
         self.sequence
     }
 
+    /// How many keys are queued or in flight.
     pub fn depth(&self) -> usize {
         self.keys.len()
     }
@@ -137,7 +145,7 @@ impl Coordinator {
         (!batch.keys.is_empty()).then_some(batch)
     }
 
-    /// Puts back a flight that never reached its store.
+    /// Puts a batch back at the front of the queue, after its connection turned out to be closed.
     pub fn requeue(&mut self, LookupBatch { keys, since }: LookupBatch) {
         for (key, kind) in keys {
             self.keys.insert(key.clone(), Progress::Queued(kind));
@@ -145,7 +153,8 @@ impl Coordinator {
         }
     }
 
-    /// Ends a key's lookup. The fill must be delivered before anything else is announced.
+    /// Ends a key's lookup. The fill must be delivered before any other message is posted, or it
+    /// could reach the workers after an edit that outdates it.
     pub fn complete(&mut self, key: StoredKey, found: Option<(FoundIn, StoreValue)>) -> Fill {
         match self.keys.remove(&key) {
             Some(Progress::InFlight { asked_at, outdated_by }) => {
@@ -155,7 +164,7 @@ impl Coordinator {
         }
     }
 
-    /// Every core gets every fill: the next visitor may come to any of them.
+    /// Posts the fills to every worker, since the next visitor may come to any of them.
     pub fn deliver(&mut self, fills: Vec<Fill>) {
         if !fills.is_empty() {
             let fills = Arc::from(fills);
@@ -179,7 +188,8 @@ impl Coordinator {
         self.outdate_all();
     }
 
-    /// See [`Message::Epoch`]. An edit may have gone unheard during any lookup under way.
+    /// See [`Message::Epoch`]. Every lookup in flight is marked as outdated, since an edit may have
+    /// been missed while it ran.
     pub fn begin_epoch(&mut self, heard_at: Option<Moment>) {
         self.heard_at = heard_at;
         self.post(Message::Epoch(heard_at));
@@ -195,13 +205,13 @@ impl Coordinator {
         self.heard_at.is_some()
     }
 
-    /// True if that is news.
+    /// Records whether Postgres is unreachable. Returns true if that is a change.
     pub fn set_outage(&mut self, outage: bool) -> bool {
-        let is_news = std::mem::replace(&mut self.outage, outage) != outage;
-        if is_news {
+        let has_changed = std::mem::replace(&mut self.outage, outage) != outage;
+        if has_changed {
             self.post(Message::Outage(outage));
         }
-        is_news
+        has_changed
     }
 
     pub fn is_outage(&self) -> bool {

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::{Message, Sequence};
 
-/// A bounded queue of messages. A hit never touches it.
+/// A bounded queue of messages for one worker. Serving a cache hit never touches its lock.
 #[derive(Debug)]
 pub struct Mailbox<M = (Sequence, Message)> {
     queue: Mutex<VecDeque<M>>,
@@ -20,7 +20,8 @@ impl<M: Clone> Mailbox<M> {
         Self { queue: Mutex::default(), capacity, arrival: Notify::new() }
     }
 
-    /// When full, all that it holds gives way to `overflow`, which must say at least as much.
+    /// Queues `message`. If the mailbox is full, it is emptied and `overflow` is queued instead, so
+    /// `overflow` must invalidate at least as much as the dropped messages would have.
     pub fn post(&self, message: &M, overflow: &M) {
         let mut queue = self.lock();
         let is_full = queue.len() >= self.capacity;
@@ -40,6 +41,7 @@ impl<M: Clone> Mailbox<M> {
         self.lock().len()
     }
 
+    /// Waits for a message to be posted.
     pub async fn arrival(&self) {
         self.arrival.notified().await;
     }

@@ -1,8 +1,9 @@
-//! What workers and the backend say to each other about the database, as pure state machines.
+//! The protocol that keeps the workers' caches consistent with the database, written as state
+//! machines that do no I/O.
 //!
-//! A worker's [`WorkerCache`] asks for the keys that it lacks. The backend's [`Coordinator`] turns those
-//! into as few lookups as it can, and tells every core of fills and edits in one order. So a fill
-//! can never overtake the eviction that outdates it.
+//! A worker's [`WorkerCache`] asks for the keys that it lacks. The backend's [`Coordinator`] merges
+//! those requests into as few lookups as it can, and sends fills and edits to every worker in the
+//! same order. So a fill can never overtake the edit that outdates it.
 
 mod coordinator;
 mod mailbox;
@@ -19,26 +20,27 @@ pub use coordinator::{Coordinator, LookupBatch};
 pub use mailbox::Mailbox;
 pub use worker::{Lookups, PendingLookup, WorkerCache};
 
-/// A message's place in the one order that all cores see.
+/// A message's sequence number. All workers see the messages in this order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sequence(u64);
 
-/// From a core to the backend.
+/// A worker's request that the backend look up some keys.
 #[derive(Debug)]
 pub struct LookupRequest {
     pub keys: Vec<StoredKey>,
     pub kind: LookupKind,
-    /// The last message that the core had seen, so that a fill on its way there is not repeated.
+    /// The last message that the worker had read. A key whose fill was posted after that message is
+    /// not looked up again.
     pub seen: Sequence,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LookupKind {
-    /// A visitor waits, and any tier may answer.
+    /// A visitor is waiting, and either Redis or Postgres may answer.
     Miss,
-    /// A visitor waits, and only Postgres can confirm the entry.
+    /// A visitor is waiting, and the key has a cached entry that only Postgres can confirm.
     Recheck,
-    /// Nobody waits.
+    /// A background refresh, which no visitor is waiting for.
     Refresh,
 }
 
@@ -48,14 +50,16 @@ pub enum FoundIn {
     Postgres,
 }
 
+/// The result of looking up one key, on its way to the workers' caches.
 #[derive(Debug, Clone)]
 pub struct Fill {
     pub key: StoredKey,
     /// `None` if the lookup failed.
     pub found: Option<(FoundIn, StoreValue)>,
-    /// What was found is no older than this.
+    /// When the lookup started. The result is at least as recent as this.
     pub asked_at: Moment,
-    /// An edit overtook the lookup. It is then not cached, and answers only those who asked earlier.
+    /// The first message that outdated the lookup while it ran, such as an edit of the key. The
+    /// result is then not cached, and answers only requests that missed before that message.
     pub outdated_by: Option<Sequence>,
 }
 
@@ -65,40 +69,45 @@ impl Fill {
     }
 }
 
-/// From the backend to every core.
+/// A message from the backend to every worker.
 #[derive(Debug, Clone)]
 pub enum Message {
     Fills(Arc<[Fill]>),
     Edited(Arc<[StoredKey]>),
     AllEdited,
-    /// A subscription began with a probe sent at this time or, with `None`, was lost.
+    /// A new epoch begins. With a time, a subscription to edits was proved to work by a probe sent
+    /// at that time. With `None`, the subscription was lost.
     Epoch(Option<Moment>),
     /// A probe sent at this time was answered.
     Heard(Moment),
-    /// Whether Postgres is out of reach.
+    /// Whether Postgres is unreachable.
     Outage(bool),
-    /// Stands for all that a full mailbox held.
+    /// Replaces the messages that were dropped from a full mailbox. The worker invalidates its
+    /// whole cache, and takes the current state from these fields.
     Overflow {
         heard_at: Option<Moment>,
         outage: bool,
     },
 }
 
-/// From the dumper to a core, for one piece of its cache: see [`dump::collect`](crate::cache::dump::collect).
+/// The dumper's request for one piece of a worker's cache. See
+/// [`dump::collect`](crate::cache::dump::collect).
 #[derive(Debug)]
 pub struct DumpRequest {
     pub position: usize,
     pub reply: tokio::sync::oneshot::Sender<(Vec<u8>, Option<usize>)>,
 }
 
-/// From the admin listener to a core. Its answer also shows that the core has read its mail.
+/// The admin listener's request for a worker's entry under `key`. The reply also shows that the
+/// worker has applied the messages in its mailbox.
 #[derive(Debug)]
 pub struct InspectRequest {
     pub key: Option<StoredKey>,
     pub reply: tokio::sync::oneshot::Sender<Option<EntryInfo>>,
 }
 
-/// Told of the database's edits by the backend, for cached data that the [`Coordinator`] does not manage.
+/// Receives the database's edits from the backend, for cached data that the [`Coordinator`] does
+/// not manage.
 pub trait EditObserver: Send {
     fn edited(&self, keys: &[StoredKey]);
 

@@ -1,7 +1,9 @@
-//! The real cache, cores, mailboxes and coordinator, with a seed for a network.
+//! A deterministic simulation of the cache protocol. It runs the real caches, mailboxes and
+//! coordinator, and a seeded random generator decides the order of events.
 //!
-//! Every step that can be delayed is: a want, a read, its reply, a notification, a core's mail.
-//! Subscriptions are cut with and without notice, and Postgres comes and goes.
+//! Any of these steps may be delayed: a lookup request, a database read, its reply, a notification,
+//! and a worker reading its mailbox. Subscriptions are cut, either noticeably or silently, and
+//! Postgres goes down and comes back.
 
 use std::{
     collections::VecDeque,
@@ -31,7 +33,8 @@ const LIFETIMES: Lifetimes = Lifetimes {
     outage: Duration::from_secs(8),
 };
 
-/// A key's `n`th value. Every third is a deletion, which a reader sees as the latest such.
+/// The number of times a key has been edited. Every third version is a deletion. Deletions all look
+/// alike, so "not found" is judged as the latest one.
 type Version = usize;
 
 #[derive(Clone, Copy)]
@@ -53,17 +56,18 @@ enum Subscription {
     Lost,
 }
 
-/// The oldest versions that a core has been told may be served.
+/// For each key, the oldest version that a worker may still serve, given the messages it has read.
 #[derive(Clone, Copy, Default)]
 struct Floors {
-    /// From edits that were heard: these hold even in an outage.
+    /// Raised by each edit that is heard. These floors hold even in an outage.
     heard: [Version; 2],
-    /// From subscriptions lost and begun: these hold for every answer that is not marked stale.
+    /// Raised when a subscription is lost or begins. These floors hold for every answer that is not
+    /// marked stale.
     confirmed: [Version; 2],
 }
 
 struct Request {
-    core: usize,
+    worker: usize,
     key: usize,
     arrived: Moment,
     floors: Floors,
@@ -71,7 +75,7 @@ struct Request {
 }
 
 struct Worker {
-    core: WorkerCache,
+    cache: WorkerCache,
     mailbox: Arc<Mailbox>,
     floors: Floors,
 }
@@ -89,6 +93,7 @@ struct Totals {
 struct World<'a> {
     rng: Rng,
     now: Moment,
+    /// If false, a fill that raced an edit is treated as current, to show that the checks catch it.
     has_race_guard: bool,
     /// When each version of each key was committed.
     commits: [Vec<Moment>; 2],
@@ -96,10 +101,10 @@ struct World<'a> {
     subscription: Subscription,
     notifications: VecDeque<Notification>,
     coordinator: Coordinator,
-    /// The floors that hold for whoever has seen each message, by sequence.
+    /// Indexed by sequence number: the floors of a worker that has read that message.
     floors: Vec<Floors>,
     lookup_requests: VecDeque<LookupRequest>,
-    /// With what each has read, once it has.
+    /// The lookups in flight, each with its start time and, once it has read them, the versions.
     batches: Vec<(LookupBatch, Moment, Option<[Version; 2]>)>,
     workers: Vec<Worker>,
     requests: Vec<Request>,
@@ -117,7 +122,7 @@ fn is_deletion(version: Version) -> bool {
 impl<'a> World<'a> {
     fn new(seed: u64, has_race_guard: bool, totals: &'a mut Totals) -> Self {
         let worker = |capacity| Worker {
-            core: WorkerCache::new(Cache::new(MIN_BUDGET, LIFETIMES, seed).unwrap()),
+            cache: WorkerCache::new(Cache::new(MIN_BUDGET, LIFETIMES, seed).unwrap()),
             mailbox: Arc::new(Mailbox::new(capacity)),
             floors: Floors::default(),
         };
@@ -172,8 +177,8 @@ impl<'a> World<'a> {
     fn progress(&mut self, part: usize) -> Result<(), String> {
         match part {
             0 => self.notify(),
-            1 => self.take_off(),
-            2 | 3 => self.fly(),
+            1 => self.start_batch(),
+            2 | 3 => self.advance_batch(),
             _ => self.read_mail(part - 4)?,
         }
         Ok(())
@@ -206,7 +211,8 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Runs one call of the coordinator, and notes the floors that its message stands for.
+    /// Runs one call of the coordinator, and records the floors for any message that the call
+    /// posts.
     fn announce(&mut self, call: impl FnOnce(&mut Coordinator), raise: impl FnOnce(&mut Floors)) {
         let mut floors = *self.floors.last().unwrap();
         raise(&mut floors);
@@ -247,11 +253,11 @@ impl<'a> World<'a> {
     }
 
     fn refresh(&mut self) {
-        let core = self.rng.usize(..2);
-        self.lookup_requests.extend(self.workers[core].core.background(8));
+        let worker = self.rng.usize(..2);
+        self.lookup_requests.extend(self.workers[worker].cache.background(8));
     }
 
-    fn take_off(&mut self) {
+    fn start_batch(&mut self) {
         let now = self.now;
         if let Some(request) = self.lookup_requests.pop_front() {
             self.announce(|it| it.request(request, now), |_| {});
@@ -261,8 +267,8 @@ impl<'a> World<'a> {
         self.batches.extend(batch.map(|batch| (batch, now, None)));
     }
 
-    /// One flight reads the database, or lands with what it read earlier.
-    fn fly(&mut self) {
+    /// Advances one batch at random: it reads the database, or completes with what it read earlier.
+    fn advance_batch(&mut self) {
         let Some(at) = self.rng.choice(0..self.batches.len()) else { return };
         if self.postgres_is_up && self.batches[at].2.is_none() {
             self.batches[at].2 = Some(self.versions());
@@ -292,11 +298,11 @@ impl<'a> World<'a> {
         self.announce(|it| _ = it.set_outage(versions.is_none()), |_| {});
     }
 
-    fn read_mail(&mut self, core: usize) -> Result<(), String> {
-        let worker = &mut self.workers[core];
+    fn read_mail(&mut self, index: usize) -> Result<(), String> {
+        let worker = &mut self.workers[index];
         if let Some((sequence, message)) = worker.mailbox.take() {
             self.totals.overflows += usize::from(matches!(message, Message::Overflow { .. }));
-            worker.core.receive(sequence, &message);
+            worker.cache.receive(sequence, &message);
             worker.floors = self.floors[sequence.0 as usize];
         }
         let context = Context::from_waker(Waker::noop());
@@ -308,22 +314,22 @@ impl<'a> World<'a> {
     }
 
     fn arrive(&mut self) -> Result<(), String> {
-        let (core, key) = (self.rng.usize(..2), self.rng.usize(..2));
+        let (worker, key) = (self.rng.usize(..2), self.rng.usize(..2));
         self.attempt(Request {
-            core,
+            worker,
             key,
             arrived: self.now,
-            floors: self.workers[core].floors,
+            floors: self.workers[worker].floors,
             pending_lookup: None,
         })
     }
 
     fn attempt(&mut self, mut request: Request) -> Result<(), String> {
         let newest = self.versions()[request.key];
-        let core = &mut self.workers[request.core].core;
+        let cache = &mut self.workers[request.worker].cache;
         let fills =
             request.pending_lookup.as_ref().map(|it| it.fills().clone()).unwrap_or_default();
-        let mut lookups = core.lookups(&fills, self.now);
+        let mut lookups = cache.lookups(&fills, self.now);
         let version = match lookups.get(Uuid::nil(), KEYS[request.key]) {
             LinkLookup::Link(link) => Some(link.id.as_u128() as Version),
             LinkLookup::Absent => {
@@ -336,8 +342,8 @@ impl<'a> World<'a> {
             None if failed => self.totals.unavailable += 1,
             None => {
                 let pending_lookup =
-                    request.pending_lookup.get_or_insert_with(|| core.pending_lookup(self.now));
-                self.lookup_requests.extend(core.wait(pending_lookup, self.now));
+                    request.pending_lookup.get_or_insert_with(|| cache.pending_lookup(self.now));
+                self.lookup_requests.extend(cache.wait(pending_lookup, self.now));
                 self.requests.push(request);
             }
             Some(version) => {

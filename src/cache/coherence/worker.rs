@@ -1,4 +1,4 @@
-//! A worker's side: its cache, and the requests that wait for what the cache lacks.
+//! A worker's side of the cache protocol: its cache, and the requests that are waiting for lookups.
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,24 +18,29 @@ use crate::{
     table::{LinkLookup, StoredLinks},
 };
 
-/// Refreshes waiting to be sent. Past this, a later use of the entry asks again.
+/// The most refreshes that may wait to be sent. A further one is dropped, and a later use of its
+/// entry asks again.
 const MAX_REFRESHES: usize = 1024;
-/// How much of the index one turn of the sweep looks at, and how many of the entries in it.
+/// How many positions of the index one step of the sweep scans, and how many entries it examines.
 const SWEEP_POSITIONS: usize = 32_768;
 const SWEEP_ENTRIES: usize = 1024;
 
-/// One request's wait for the backend. It keeps the answers, which the cache is free not to.
+/// One request's wait for the backend's lookups. It keeps its own copy of the fills, since the
+/// cache may reject or evict them before the request runs again.
 #[derive(Default)]
 pub struct PendingLookup {
-    /// The last message that its core had seen when the request first missed.
+    /// The last message that the worker had read when the request first missed.
     seen: Sequence,
-    /// A lookup from before this sat somewhere frozen, and is too old for this request.
+    /// A lookup that started before this time was stalled somewhere, and is too old to answer this
+    /// request.
     oldest_usable: Moment,
     fills: RefCell<Vec<Fill>>,
+    /// How many keys the request is still waiting for.
     outstanding: Cell<usize>,
     waker: Cell<Option<Waker>>,
 }
 
+/// The requests that are waiting for one key.
 struct Waiters {
     since: Moment,
     pending_lookups: Vec<Rc<PendingLookup>>,
@@ -47,26 +52,28 @@ pub struct WorkerCache {
     outage: bool,
     pending: HashMap<StoredKey, Waiters>,
     refreshes: Vec<StoredKey>,
-    /// Where the bulk check of unconfirmed entries has got to.
+    /// The index position that the sweep has reached, if one is in progress. The sweep walks the
+    /// cache to find unconfirmed entries to refresh.
     sweep: Option<usize>,
-    /// The last key looked up. Its domain is the guess for the next prefetch.
+    /// The last key that was looked up. A prefetch guesses that the next key has the same domain.
     key: Vec<u8>,
-    /// The keys that the current request lacks, each after its length.
-    lacking: Vec<u8>,
+    /// The keys that the current request could not get from the cache, each prefixed by its length.
+    missed_keys: Vec<u8>,
 }
 
 /// The lookups of one attempt to answer a request.
 pub struct Lookups<'a> {
-    core: &'a mut WorkerCache,
+    worker: &'a mut WorkerCache,
     fills: &'a [Fill],
     now: Moment,
+    /// Whether any key was looked up.
     pub was_asked: bool,
     /// The store that the last key's answer was just fetched from, if any.
     pub fetched_from: Option<FoundIn>,
     pub served_stale: bool,
-    /// A key could not be had, and asking again is pointless.
+    /// The backend's lookup of a key gave no usable result, so asking again is pointless.
     pub failed: bool,
-    /// A lacking key has an entry, and that entry is a link.
+    /// A key that needs a lookup is cached as a link, so that link is known to have existed.
     pub rechecks_link: bool,
 }
 
@@ -83,7 +90,7 @@ impl PendingLookup {
         self.fills.borrow()
     }
 
-    /// Without a fill that it can use, the request asks again.
+    /// Ends the wait for one key. If the fill is absent or unusable, the request will ask again.
     fn settle(&self, fill: Option<&Fill>) {
         let usable = fill.filter(|fill| {
             fill.asked_at >= self.oldest_usable
@@ -107,7 +114,7 @@ impl WorkerCache {
             refreshes: Vec::new(),
             sweep: None,
             key: Uuid::nil().into(),
-            lacking: Vec::new(),
+            missed_keys: Vec::new(),
         }
     }
 
@@ -117,11 +124,12 @@ impl WorkerCache {
         self.cache.fifo.prefetch(&self.key, what);
     }
 
-    /// `fills` are what the request's inquiry has brought so far.
+    /// Starts an attempt to answer a request. `fills` are what its pending lookup has received so
+    /// far.
     pub fn lookups<'a>(&'a mut self, fills: &'a [Fill], now: Moment) -> Lookups<'a> {
-        self.lacking.clear();
+        self.missed_keys.clear();
         Lookups {
-            core: self,
+            worker: self,
             fills,
             now,
             was_asked: false,
@@ -132,9 +140,9 @@ impl WorkerCache {
         }
     }
 
-    /// Whether waiting for what the last lookups lacked would cost a new lookup.
+    /// Whether the last attempt missed a key that this worker has not yet requested.
     pub fn would_ask(&self) -> bool {
-        packing::items(&self.lacking).any(|key| !self.pending.contains_key(key))
+        packing::items(&self.missed_keys).any(|key| !self.pending.contains_key(key))
     }
 
     pub fn pending_lookup(&self, now: Moment) -> Rc<PendingLookup> {
@@ -142,7 +150,8 @@ impl WorkerCache {
         Rc::new(PendingLookup { seen: self.seen, oldest_usable, ..PendingLookup::default() })
     }
 
-    /// Makes `pending_lookup` wait for what the last lookups lacked. Send the want, or else [`fail`](Self::fail) it.
+    /// Makes `pending_lookup` wait for the keys that the last attempt missed. Returns a request for
+    /// those that have not been requested yet, which the caller must send or [`fail`](Self::fail).
     pub fn wait(
         &mut self,
         pending_lookup: &Rc<PendingLookup>,
@@ -150,11 +159,11 @@ impl WorkerCache {
     ) -> Option<LookupRequest> {
         let mut request =
             LookupRequest { keys: Vec::new(), kind: LookupKind::Miss, seen: self.seen };
-        for key in packing::items(&self.lacking).map(StoredKey::from_bytes) {
+        for key in packing::items(&self.missed_keys).map(StoredKey::from_bytes) {
             let pending = self.pending.entry(key).or_insert_with_key(|key| {
-                let held =
+                let cached =
                     self.cache.fifo.find(key.as_bytes()).map(|slot| self.cache.fifo.entry(slot));
-                if held.is_some_and(|entry| {
+                if cached.is_some_and(|entry| {
                     !entry.payload.is_empty() || !self.cache.is_confirmed(&entry)
                 }) {
                     request.kind = LookupKind::Recheck;
@@ -173,9 +182,8 @@ impl WorkerCache {
     }
 
     /// Fails the lookups that the backend has left unanswered for too long.
-    pub fn give_up(&mut self, patience: Duration, now: Moment) {
-        let overdue =
-            self.pending.iter().filter(|(_, pending)| now.since(pending.since) > patience);
+    pub fn give_up(&mut self, timeout: Duration, now: Moment) {
+        let overdue = self.pending.iter().filter(|(_, pending)| now.since(pending.since) > timeout);
         self.fail(overdue.map(|(key, _)| key.clone()).collect());
     }
 
@@ -205,7 +213,8 @@ impl WorkerCache {
         }
     }
 
-    /// A link that was cached is fetched again, so that it can still serve through an outage.
+    /// Drops the key's entry. If that was a link, it is fetched again in the background, so that it
+    /// can still be served in an outage.
     fn invalidate(&mut self, key: &StoredKey) {
         if self.cache.invalidate(key.as_bytes()) && self.refreshes.len() < MAX_REFRESHES {
             self.refreshes.push(key.clone());
@@ -228,7 +237,8 @@ impl WorkerCache {
         }
     }
 
-    /// Up to `limit` keys that nobody waits for: ageing ones in use, then unconfirmed ones.
+    /// Returns a request to refresh up to `limit` keys: first the queued refreshes (ageing entries
+    /// in use, and edited links), then the unconfirmed links that the sweep finds.
     pub fn background(&mut self, limit: usize) -> Option<LookupRequest> {
         if self.outage {
             return None;
@@ -279,18 +289,18 @@ impl StoredLinks for RecordingLookups<'_> {
             asked_at: now,
             outdated_by: None,
         }));
-        known(payload)
+        to_link_lookup(payload)
     }
 }
 
 impl StoredLinks for Lookups<'_> {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
-        known(self.payload(domain, key))
+        to_link_lookup(self.payload(domain, key))
     }
 }
 
 #[inline(always)]
-fn known(payload: Option<&[u8]>) -> LinkLookup<'_> {
+fn to_link_lookup(payload: Option<&[u8]>) -> LinkLookup<'_> {
     payload.map_or(LinkLookup::Unknown, |it| {
         StoredLink::unpack(it).map_or(LinkLookup::Absent, LinkLookup::Link)
     })
@@ -301,47 +311,48 @@ impl<'a> Lookups<'a> {
         RecordingLookups { lookups: self, values: Vec::new() }
     }
 
-    /// Empty if there is no such link, and `None` if that is not known.
+    /// Returns the key's payload, which is empty if there is no such link. `None` means that there
+    /// is no usable answer, and the key is then noted as missed.
     #[inline(always)]
     fn payload(&mut self, domain: Uuid, key: &[u8]) -> Option<&[u8]> {
         self.was_asked = true;
-        let (core, now) = (&mut *self.core, self.now);
-        domain.as_bytes().as_slice().clone_into(&mut core.key);
-        core.key.extend_from_slice(key);
+        let (worker, now) = (&mut *self.worker, self.now);
+        domain.as_bytes().as_slice().clone_into(&mut worker.key);
+        worker.key.extend_from_slice(key);
 
-        let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == core.key);
+        let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == worker.key);
         if let Some((store, value)) = fill.and_then(|fill| fill.found.as_ref())
             && (value.is_confirmed
-                || core.cache.may_serve_stale(&value.payload, value.read_at, now))
+                || worker.cache.may_serve_stale(&value.payload, value.read_at, now))
         {
             self.fetched_from = Some(*store);
             self.served_stale |= !value.is_confirmed;
             return Some(&value.payload);
         }
 
-        if let Some(slot) = core.cache.fifo.find(&core.key) {
-            let entry = core.cache.fifo.entry(slot);
+        if let Some(slot) = worker.cache.fifo.find(&worker.key) {
+            let entry = worker.cache.fifo.entry(slot);
             let is_link = !entry.payload.is_empty();
-            match core.cache.freshness(&entry, now) {
+            match worker.cache.freshness(&entry, now) {
                 Freshness::Fresh => {
-                    if core.cache.use_fresh(slot, now) {
-                        match core.refreshes.len() < MAX_REFRESHES {
-                            true => core.refreshes.push(StoredKey::from_bytes(&core.key)),
-                            false => core.cache.abandon_refresh(&core.key),
+                    if worker.cache.use_fresh(slot, now) {
+                        match worker.refreshes.len() < MAX_REFRESHES {
+                            true => worker.refreshes.push(StoredKey::from_bytes(&worker.key)),
+                            false => worker.cache.abandon_refresh(&worker.key),
                         }
                     }
-                    return Some(core.cache.fifo.entry(slot).payload);
+                    return Some(worker.cache.fifo.entry(slot).payload);
                 }
-                Freshness::Stale if core.outage || fill.is_some() => {
+                Freshness::Stale if worker.outage || fill.is_some() => {
                     self.served_stale = true;
-                    core.cache.fifo.touch(slot, now);
-                    return Some(core.cache.fifo.entry(slot).payload);
+                    worker.cache.fifo.touch(slot, now);
+                    return Some(worker.cache.fifo.entry(slot).payload);
                 }
                 _ => self.rechecks_link |= is_link,
             }
         }
         self.failed |= fill.is_some();
-        packing::put(&core.key, &mut core.lacking);
+        packing::put(&worker.key, &mut worker.missed_keys);
         None
     }
 }

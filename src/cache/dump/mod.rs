@@ -1,4 +1,5 @@
-//! The dump's format: what lets a daemon start warm, or start at all, while its stores are down.
+//! The format of the dump, a copy of the cache on disk. It lets the daemon start with a warm cache,
+//! and start serving even while its stores are down.
 //!
 //! After the magic and a version come sections: a 4-byte name, the body's length, the body, and a
 //! CRC-32 of those three. Numbers are little-endian.
@@ -6,10 +7,13 @@
 //! | Section | Body |
 //! | --- | --- |
 //! | `HEAD` | JSON: the id of the database that the dump came from, and its domains |
-//! | `LINK`, repeated | links and origins' answers: when last known current, or fetched (8 bytes), then key and payload, each after its length (4) |
+//! | `LINK`, repeated | entries: a time (8 bytes), then key and payload, each prefixed by its length (4) |
 //! | `DONE` | empty; a dump without it was cut short |
-//! | `EDIT`, appended later | keys edited since, and prefixes purged, each after its length; none means all |
+//! | `EDIT`, appended later | edited keys and purged prefixes, length-prefixed; empty means all |
 //! | `HEAD`, appended later | replaces the first |
+//!
+//! An entry's time is when a link was last known to be current, or when an origin's response was
+//! fetched.
 
 pub mod writer;
 
@@ -29,7 +33,8 @@ use crate::{
 
 const MAGIC: &[u8; 8] = b"hopddump";
 const FORMAT_VERSION: u32 = 1;
-/// How much of the cache one `LINK` section covers, and so how long it holds a worker up.
+/// How much of the cache one `LINK` section covers, which bounds how long collecting it blocks a
+/// worker.
 const POSITIONS_PER_SECTION: usize = 16_384;
 const BYTES_PER_SECTION: usize = 32 << 10;
 
@@ -82,8 +87,9 @@ pub fn head(head: &DumpHeader) -> serde_json::Result<Vec<u8>> {
     Ok(seal(HEAD, &serde_json::to_vec(head)?))
 }
 
-/// The body of a `LINK` section from `position` on, and the position after it if there is more.
-/// `response_time` says when an origin's response was fetched, or `None` to leave it out.
+/// Returns the body of a `LINK` section that starts at the index position `position`, and the
+/// position to continue from if there is more. `response_time` says when an origin's response was
+/// fetched, or returns `None` to leave the response out.
 pub fn collect(
     cache: &Cache,
     position: usize,
@@ -135,7 +141,7 @@ pub struct Dump<'a> {
 }
 
 impl<'a> Dump<'a> {
-    /// Any damage refuses it whole: what is missing may be an edit.
+    /// Any damage makes the whole dump unusable, since the damaged part may have recorded an edit.
     pub fn read(bytes: &'a [u8]) -> Result<Self, DumpError> {
         let wrong_start =
             if bytes.starts_with(MAGIC) { DumpError::Version } else { DumpError::Magic };
@@ -163,7 +169,8 @@ impl<'a> Dump<'a> {
         Ok(dump)
     }
 
-    /// Puts the links in `cache`. They are unconfirmed, since they may have been edited while hopd was down.
+    /// Puts the links in `cache`. They are unconfirmed, since they may have been edited while hopd
+    /// was down.
     pub fn restore_links(&self, cache: &mut Cache) {
         for (key, payload, time) in self.entries() {
             if !StoredKey::is_response(key) && StoredLink::is_payload(payload) {

@@ -1,5 +1,5 @@
-//! Writes the dump, on a thread of its own, and appends each edit heard since. So even after a
-//! crash, the dump never brings back a link that the daemon knew to have changed.
+//! Writes the dump on a thread of its own, and appends each edit that is heard afterwards. So even
+//! after a crash, the dump never brings back a link that the daemon knew to have changed.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -24,11 +24,12 @@ use crate::{
     metrics::{Metrics, Outcome, Tier},
 };
 
-/// Past this many edits not yet appended, the dump is marked as wholly outdated instead.
+/// The most edits that may wait to be appended. If more arrive, the whole dump is marked as
+/// outdated.
 const MAX_EDITS: usize = 16_384;
 
 enum DumperEvent {
-    /// No keys means all.
+    /// An empty list means that every key was edited.
     Edited(Arc<[StoredKey]>),
     Wake,
 }
@@ -41,7 +42,7 @@ struct DumperState {
     stopped: AtomicBool,
 }
 
-/// The backend's end. Nothing that it does waits for the disk.
+/// A handle to the dumper's thread. None of its methods waits for the disk.
 #[derive(Clone)]
 pub struct DumpHandle {
     events: mpsc::SyncSender<DumperEvent>,
@@ -64,7 +65,7 @@ impl DumpHandle {
         _ = self.events.try_send(DumperEvent::Wake);
     }
 
-    /// Takes the last dump, after which the workers are free to end.
+    /// Asks for the final dump. The workers may exit once it has been written.
     pub fn dump_for_shutdown(&self) {
         self.signals.stopping.store(true, Relaxed);
         _ = self.events.try_send(DumperEvent::Wake);
@@ -99,11 +100,11 @@ impl Dumper {
         // Daemons on different databases may share the directory.
         let path = directory
             .map(|it| it.join(format!("cache-{:08x}.dump", crc32fast::hash(address.as_bytes()))));
-        let journal = DumpHandle { events: sender, signals: Arc::clone(&signals) };
-        (Self { path, every, events, signals, workers, metrics }, journal)
+        let dump_handle = DumpHandle { events: sender, signals: Arc::clone(&signals) };
+        (Self { path, every, events, signals, workers, metrics }, dump_handle)
     }
 
-    /// The last dump and its head, if it is whole.
+    /// Returns the header and the bytes of the dump on disk, if there is one that can be used.
     pub fn read(&self) -> Option<(DumpHeader, Vec<u8>)> {
         let path = self.path.as_ref()?;
         let unused = |why: &dyn std::fmt::Display| warn!(file = %path.display(), "the dump is not used: {why}");
@@ -111,7 +112,8 @@ impl Dumper {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             bytes => bytes.inspect_err(|error| unused(error)).ok()?,
         };
-        // It would miss the edits of this run, and so may have missed those of the last.
+        // A dump that cannot be written would miss this run's edits, and may have missed those of
+        // the previous run too.
         let directory = path.parent().unwrap_or(path);
         if let Some(error) =
             [path, directory].into_iter().find_map(|it| access(it, Access::WRITE_OK).err())
@@ -140,7 +142,8 @@ impl Dumper {
             let newer = self.signals.head.lock().unwrap_or_else(PoisonError::into_inner).take();
             if newer.is_some() && newer != head {
                 head = newer;
-                // With no dump to tell, write one: the domains are what a start needs most.
+                // If there is no dump to append the new header to, write one at once: the domains
+                // are what the next start needs most.
                 if !head
                     .as_ref()
                     .and_then(|head| dump::head(head).ok())
@@ -158,7 +161,8 @@ impl Dumper {
                         Ok(()) => debug!("wrote the dump"),
                         Err(error) => {
                             warn!(file = %path.display(), "cannot write the dump: {error:#}");
-                            // The old one lacks the edits that were made while nobody listened.
+                            // The old dump lacks any edits that were made while hopd was not
+                            // hearing them.
                             if error.is::<io::Error>() {
                                 invalidate(path);
                             }
@@ -191,7 +195,8 @@ impl Dumper {
         }
     }
 
-    /// A dump that cannot be told of an edit must not outlive it.
+    /// Appends to the dump, and returns whether that worked. On failure the dump is discarded,
+    /// since it would otherwise bring back a link that has been edited.
     fn append(&self, sections: &[u8]) -> bool {
         let Some(path) = &self.path else { return false };
         let appended =
@@ -216,7 +221,7 @@ impl Dumper {
         written.inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
-    /// Every core gets every fill, so one cache stands for all: that which has seen the most use.
+    /// Every worker gets every fill, so one cache is enough: that of the worker with the most hits.
     fn write_sections(&self, file: &File, head: &DumpHeader) -> anyhow::Result<()> {
         let hits = |&index: &usize| {
             self.metrics.workers[index].answers(Outcome::Redirect, Tier::Cache).get()
@@ -241,7 +246,7 @@ impl Dumper {
     }
 }
 
-/// Empties the dump where its directory does not allow removing it.
+/// Removes the dump, or truncates it if its directory does not allow removal.
 fn invalidate(path: &Path) {
     _ = fs::remove_file(path)
         .or_else(|_| File::options().write(true).truncate(true).open(path).map(drop));

@@ -1,9 +1,10 @@
-//! Entries by key, within a budget of bytes, evicted by S3-FIFO.
+//! A map from keys to entries that stays within a budget of bytes, and evicts by S3-FIFO.
 //!
-//! A new link is on probation in a small queue. If it is used there it moves to the main queue,
-//! where each use buys it another round. So a scan passes through and displaces nothing. Unknown
-//! keys have a third queue to themselves. The queues are rings that hold the entries' bytes, so the
-//! budget is real memory, and an insertion allocates nothing.
+//! A new link enters a small probation queue, unless the main queue has spare space. If the link is
+//! used while on probation, it moves to the main queue, where each use lets it escape eviction once
+//! more. So a scan passes through without displacing links that are in use. Unknown keys (cached
+//! "not found" results) have a third queue to themselves. The queues are ring buffers that hold the
+//! entries' bytes, so the budget is real memory, and an insertion allocates nothing.
 
 use std::{hash::BuildHasher, io};
 
@@ -22,10 +23,12 @@ use crate::{
 
 pub const MIN_BUDGET: usize = 64 << 10;
 pub const MAX_BUDGET: usize = 32 << 30;
-/// With an eighth of the budget, the index then stays at most four fifths full.
+/// The fewest bytes that an entry takes. This limits the number of entries, so that the index,
+/// which gets an eighth of the budget, is at most four fifths full.
 const MIN_WEIGHT: usize = 72;
 const MAX_USES: u8 = 3;
-/// How many used entries one insertion may pass over. Past that, the newcomer is turned away.
+/// How many entries one insertion may requeue in the main queue. After that, the new entry is not
+/// admitted to it.
 const MAX_SECOND_CHANCES: usize = 32;
 
 const PROBATION: usize = 0;
@@ -52,9 +55,10 @@ struct Header {
     uses: u8,
 }
 
-/// In a stamp's flags: like an unknown key, it must push out nothing else.
+/// A bit of [`Metadata::flags`]: the entry goes in the queue for unknown keys, so that it never
+/// evicts a link.
 pub const EXPENDABLE: u8 = 1 << 7;
-/// In `uses`: the entry is gone, and its place is not yet free.
+/// A value of `Header::uses`: the entry has been removed, but its space has not been reclaimed yet.
 const REMOVED: u8 = u8::MAX;
 const HEADER_BYTES: usize = size_of::<Header>();
 
@@ -66,6 +70,7 @@ pub struct CacheEntry<'a> {
 }
 
 impl CacheEntry<'_> {
+    /// The bytes that the entry takes in its queue.
     pub fn weight(&self) -> usize {
         (HEADER_BYTES + self.key.len() + self.payload.len())
             .next_multiple_of(ALIGNMENT)
@@ -73,7 +78,7 @@ impl CacheEntry<'_> {
     }
 }
 
-/// Where an entry is, until the next insertion or removal.
+/// The location of an entry. It is valid until the next insertion or removal.
 #[derive(Debug, Clone, Copy)]
 pub struct Slot(usize);
 
@@ -82,7 +87,8 @@ pub struct Fifo {
     memory: MmapMut,
     rings: [Ring; 3],
     index: Index,
-    /// Fingerprints of links that failed probation. One that comes back has earned the main queue.
+    /// Fingerprints of links that were evicted from probation. A link that is inserted again while
+    /// its fingerprint is here goes straight to the main queue.
     ghosts: Box<[u16]>,
     hasher: RandomState,
     entries: usize,
@@ -117,7 +123,7 @@ impl Fifo {
         self.rings.iter().map(|ring| ring.live_bytes).sum()
     }
 
-    /// Entries dropped to make room.
+    /// How many entries have been evicted to free space.
     pub fn evictions(&self) -> u64 {
         self.evictions
     }
@@ -149,12 +155,13 @@ impl Fifo {
         header.metadata.touched_at = now.seconds() as u32;
     }
 
-    /// How many positions [`at`](Self::at) has.
+    /// The number of positions in the index, for use with [`at`](Self::at).
     pub fn positions(&self) -> usize {
         self.index.capacity()
     }
 
-    /// For walks that pause. One may miss or repeat an entry if the cache changes under it.
+    /// The entry at this position of the index, if any, for iterating in steps. If the cache
+    /// changes between steps, an entry may be missed or seen twice.
     pub fn at(&self, position: usize) -> Option<Slot> {
         self.index.offset_in(position).map(Slot)
     }
@@ -168,7 +175,7 @@ impl Fifo {
         self.entries -= 1;
     }
 
-    /// Inserts, but an unchanged payload only moves the stamp.
+    /// Inserts the entry. If the same payload is already cached, only its metadata is updated.
     pub fn renew(&mut self, entry: CacheEntry) {
         match self.find(entry.key).filter(|&slot| self.entry(slot).payload == entry.payload) {
             Some(slot) => {
@@ -194,14 +201,15 @@ impl Fifo {
         };
         let (ghost, fingerprint) = self.ghost(hash);
         let is_proven = uses > 0 || self.ghosts[ghost] == fingerprint;
-        let room = if entry.payload.is_empty() || entry.metadata.flags & EXPENDABLE != 0 {
-            self.room_in_unknown(weight)
+        let offset = if entry.payload.is_empty() || entry.metadata.flags & EXPENDABLE != 0 {
+            self.reserve_in_unknown(weight)
         } else {
-            let in_main = self.room_in_main(weight, is_proven);
-            in_main.or_else(|| self.room_in_probation(weight))
+            let in_main = self.reserve_in_main(weight, is_proven);
+            in_main.or_else(|| self.reserve_in_probation(weight))
         };
-        let Some(at) = room else {
-            // Too large for probation, it can prove itself only by coming back.
+        let Some(at) = offset else {
+            // The entry did not fit in probation. Its fingerprint lets it enter the main queue if
+            // it is inserted again.
             self.ghosts[ghost] = fingerprint;
             return;
         };
@@ -216,17 +224,17 @@ impl Fifo {
         self.entries += 1;
     }
 
-    fn room_in_unknown(&mut self, weight: usize) -> Option<usize> {
-        self.make_room(UNKNOWN, weight, |fifo, oldest, _| {
+    fn reserve_in_unknown(&mut self, weight: usize) -> Option<usize> {
+        self.reserve(UNKNOWN, weight, |fifo, oldest, _| {
             fifo.evict(oldest);
             Some(())
         })
     }
 
-    fn room_in_probation(&mut self, weight: usize) -> Option<usize> {
-        self.make_room(PROBATION, weight, |fifo, oldest, weight| {
+    fn reserve_in_probation(&mut self, weight: usize) -> Option<usize> {
+        self.reserve(PROBATION, weight, |fifo, oldest, weight| {
             let was_used = fifo.header(oldest).uses > 0;
-            match fifo.room_in_main(weight, was_used) {
+            match fifo.reserve_in_main(weight, was_used) {
                 Some(at) => fifo.relocate(oldest, at, 0),
                 None => {
                     let (ghost, fingerprint) = fifo.ghost(fifo.hash(fifo.entry(oldest).key));
@@ -238,29 +246,31 @@ impl Fifo {
         })
     }
 
-    /// Only a proven link may displace another. Any link may have room that is spare.
-    fn room_in_main(&mut self, weight: usize, is_proven: bool) -> Option<usize> {
+    /// Reserves space in the main queue. Any link may take spare space, but only a proven one (used
+    /// before, or found among the ghosts) may evict another.
+    fn reserve_in_main(&mut self, weight: usize, is_proven: bool) -> Option<usize> {
         let main = &mut self.rings[MAIN];
         let is_sparse = main.live_bytes + weight <= main.bounds.len() / 4 * 3;
         if !is_proven && !is_sparse {
             return main.push(weight);
         }
         let mut chances = 0..MAX_SECOND_CHANCES;
-        self.make_room(MAIN, weight, |fifo, oldest, weight| {
+        self.reserve(MAIN, weight, |fifo, oldest, weight| {
             let uses = fifo.header(oldest).uses;
             if uses == 0 && !is_sparse {
                 fifo.evict(oldest);
                 return Some(());
             }
-            // Popping it made room for it, at worst in its own place.
+            // Popping the entry freed enough space to push it again, at worst where it was.
             let at = fifo.rings[MAIN].push(weight)?;
             fifo.relocate(oldest, at, if is_sparse { uses } else { uses - 1 });
             chances.next().map(drop)
         })
     }
 
-    /// Pops entries until `weight` fits. `displace` must move or evict each, and may give up.
-    fn make_room(
+    /// Pops entries until `weight` bytes fit, and returns the offset of that space. `displace` must
+    /// move or evict each popped entry, and may return `None` to give up.
+    fn reserve(
         &mut self,
         ring: usize,
         weight: usize,
@@ -274,10 +284,10 @@ impl Fifo {
                 return Some(at);
             }
             let oldest = Slot(self.rings[ring].front()?);
-            let its_weight = self.entry(oldest).weight();
-            self.rings[ring].pop(its_weight);
+            let oldest_weight = self.entry(oldest).weight();
+            self.rings[ring].pop(oldest_weight);
             if self.header(oldest).uses != REMOVED {
-                displace(self, oldest, its_weight)?;
+                displace(self, oldest, oldest_weight)?;
             }
         }
     }
@@ -306,6 +316,7 @@ impl Fifo {
         self.hasher.hash_one(key) as u32
     }
 
+    /// Returns the index in `ghosts` for this hash, and its fingerprint, which is never zero.
     fn ghost(&self, hash: u32) -> (usize, u16) {
         (hash as usize % self.ghosts.len(), (hash >> 16) as u16 | 1)
     }

@@ -1,4 +1,5 @@
-//! From a key's hash to its record: open addressing in a table that never grows, so never stalls.
+//! Maps a key's hash to the offset of its record. The table uses linear probing and has a fixed
+//! size, so an insertion never stalls to rehash it.
 
 use std::io;
 
@@ -10,7 +11,7 @@ use crate::system::memory;
 /// Records start at multiples of this, which lets 32 bits address 32 GiB.
 pub(super) const ALIGNMENT: usize = 8;
 
-/// A hash, and an offset in units of [`ALIGNMENT`]. Offset zero marks a vacancy.
+/// A hash, and an offset in units of [`ALIGNMENT`]. An offset of zero marks an empty bucket.
 type Bucket = [u32; 2];
 
 #[derive(Debug)]
@@ -20,7 +21,7 @@ pub(super) struct Index {
 }
 
 impl Index {
-    /// The caller keeps fewer than [`capacity`](Self::capacity) records in it.
+    /// The caller must keep fewer than [`capacity`](Self::capacity) records in the index.
     pub fn new(bytes: usize) -> io::Result<Self> {
         let len = bytes / size_of::<Bucket>();
         Ok(Self { memory: memory::allocate(len * size_of::<Bucket>())?, len })
@@ -31,54 +32,55 @@ impl Index {
     }
 
     pub fn prefetch(&self, hash: u32) {
-        memory::prefetch(self.slots(), self.home(hash));
+        memory::prefetch(self.buckets(), self.home(hash));
     }
 
     /// The offset of each record with this hash.
     pub fn candidates(&self, hash: u32) -> impl Iterator<Item = usize> {
-        let slots = self.slots();
-        let run = self.probe(hash).map(|at| slots[at]).take_while(|&[_, units]| units != 0);
+        let buckets = self.buckets();
+        let run = self.probe(hash).map(|at| buckets[at]).take_while(|&[_, units]| units != 0);
         run.filter(move |&[other, _]| other == hash).map(|[_, units]| units as usize * ALIGNMENT)
     }
 
-    /// The record in this slot. Walking the slots visits every record.
-    pub fn offset_in(&self, slot: usize) -> Option<usize> {
-        Some(self.slots()[slot][1] as usize * ALIGNMENT).filter(|&offset| offset != 0)
+    /// The offset of the record in this bucket, if any. Walking the buckets visits every record.
+    pub fn offset_in(&self, bucket: usize) -> Option<usize> {
+        Some(self.buckets()[bucket][1] as usize * ALIGNMENT).filter(|&offset| offset != 0)
     }
 
     pub fn insert(&mut self, hash: u32, offset: usize) {
         if let Some(vacant) = self.position(hash, 0) {
-            self.slots_mut()[vacant] = slot(hash, offset);
+            self.buckets_mut()[vacant] = bucket(hash, offset);
         }
     }
 
     pub fn relocate(&mut self, hash: u32, from: usize, to: usize) {
         if let Some(at) = self.position(hash, from) {
-            self.slots_mut()[at] = slot(hash, to);
+            self.buckets_mut()[at] = bucket(hash, to);
         }
     }
 
-    /// Closes the gap with the rest of its run, so that no tombstones build up.
+    /// Uses backward-shift deletion: later buckets of the same run move up to close the gap, so no
+    /// tombstones build up.
     pub fn remove(&mut self, hash: u32, offset: usize) {
         let Some(mut gap) = self.position(hash, offset) else { return };
         let len = self.len;
         for at in (gap + 1..len).chain(0..gap) {
-            let next @ [hash, units] = self.slots()[at];
+            let next @ [hash, units] = self.buckets()[at];
             if units == 0 {
                 break;
             }
             let behind = |other: usize| (at + len - other) % len;
             if behind(self.home(hash)) >= behind(gap) {
-                self.slots_mut()[gap] = next;
+                self.buckets_mut()[gap] = next;
                 gap = at;
             }
         }
-        self.slots_mut()[gap] = [0, 0];
+        self.buckets_mut()[gap] = [0, 0];
     }
 
     fn position(&self, hash: u32, offset: usize) -> Option<usize> {
-        let slots = self.slots();
-        self.probe(hash).find(|&at| slots[at][1] as usize * ALIGNMENT == offset)
+        let buckets = self.buckets();
+        self.probe(hash).find(|&at| buckets[at][1] as usize * ALIGNMENT == offset)
     }
 
     fn home(&self, hash: u32) -> usize {
@@ -89,15 +91,15 @@ impl Index {
         (self.home(hash)..self.len).chain(0..self.home(hash))
     }
 
-    fn slots(&self) -> &[Bucket] {
+    fn buckets(&self) -> &[Bucket] {
         cast_slice(&self.memory)
     }
 
-    fn slots_mut(&mut self) -> &mut [Bucket] {
+    fn buckets_mut(&mut self) -> &mut [Bucket] {
         cast_slice_mut(&mut self.memory)
     }
 }
 
-fn slot(hash: u32, offset: usize) -> Bucket {
+fn bucket(hash: u32, offset: usize) -> Bucket {
     [hash, (offset / ALIGNMENT) as u32]
 }

@@ -1,16 +1,18 @@
-//! A first-in, first-out queue of records of any size, in a fixed stretch of memory.
+//! A first-in, first-out queue of records of any size, in a fixed range of memory.
 
 use std::ops::Range;
 
-/// Tracks offsets only. A record never wraps: the end of the stretch is skipped instead.
+/// The ring tracks only offsets, and its owner holds the bytes. A record is never split: if it does
+/// not fit at the end of the range, it goes at the start.
 #[derive(Debug)]
 pub(super) struct Ring {
     pub bounds: Range<usize>,
     /// The oldest records.
     older: Range<usize>,
-    /// Newer ones that have wrapped round to the start.
+    /// The length of the newer records, which have wrapped round to the start of the range.
     newer_len: usize,
-    /// Removed records keep their place until they reach the front; these are the others.
+    /// The bytes in records that have not been removed. A removed record keeps its space until it
+    /// reaches the front.
     pub live_bytes: usize,
 }
 
@@ -30,7 +32,7 @@ impl Ring {
         }
     }
 
-    /// Where a record of this length goes, if there is room.
+    /// Reserves `len` bytes at the back, and returns their offset, or `None` if they do not fit.
     pub fn push(&mut self, len: usize) -> Option<usize> {
         let wrapped_end = self.bounds.start + self.newer_len;
         if self.newer_len == 0 && self.older.end + len <= self.bounds.end {

@@ -11,11 +11,12 @@ use tokio::{
 use super::{Backend, maintenance};
 use crate::database::{Change, Position};
 
-const LOOK_EVERY: Duration = Duration::from_millis(1);
+const POLL_EVERY: Duration = Duration::from_millis(1);
 
 pub enum Edit {
-    /// Every change up to here in the log.
+    /// Edits of links, up to this position in the change log.
     Links(Position),
+    /// Edits up to this position, after which the domains must be read again.
     Domains(Position),
     /// A purge in a database that has no change log.
     Unlogged(Change),
@@ -42,9 +43,9 @@ impl Backend {
 
     async fn apply_edit(&self, edit: Edit) -> anyhow::Result<()> {
         match edit {
-            Edit::Links(position) => self.reach(position).await,
+            Edit::Links(position) => self.wait_for_position(position).await,
             Edit::Domains(position) => {
-                self.reach(position).await;
+                self.wait_for_position(position).await;
                 maintenance::read_domains(self).await?;
             }
             Edit::Unlogged(change) => self.schema().announce_unlogged(self, change).await?,
@@ -52,9 +53,9 @@ impl Backend {
         Ok(())
     }
 
-    async fn reach(&self, position: Position) {
+    async fn wait_for_position(&self, position: Position) {
         while self.position.get() < position {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
         }
     }
 }

@@ -11,12 +11,14 @@ use crate::database::postgres::{Connection, Timeouts, met_lock};
 /// A connection made when first needed, and used by one caller at a time in order of arrival.
 #[derive(Default)]
 pub struct LazyConnection {
-    /// With the signal to give it up.
+    /// The open connection, and a receiver of [`Backend::reconnects`] that says when to drop it.
     kept: Mutex<Option<(Connection, watch::Receiver<()>)>>,
 }
 
 impl LazyConnection {
-    /// For a visitor at a gate, who waits no longer for their turn than for the work.
+    /// Like [`run`](Self::run), for a visitor at a gate. Waiting for the connection and doing the
+    /// work may together take twice the statement timeout. Any failure but a lock timeout is logged
+    /// and counted.
     pub async fn run_for_visitor<T, E: Into<anyhow::Error>>(
         &self,
         backend: &Backend,
@@ -33,7 +35,8 @@ impl LazyConnection {
         })
     }
 
-    /// `work` is one transaction.
+    /// Runs `work` in one transaction. The connection is dropped after any failure but a lock
+    /// timeout.
     pub async fn run<T, E: Into<anyhow::Error>>(
         &self,
         backend: &Backend,

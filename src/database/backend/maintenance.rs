@@ -1,4 +1,5 @@
-//! Queries that neither a visitor nor the subscription may wait for, on a connection of their own.
+//! Background queries, such as reading the domains and pruning. They have a connection of their
+//! own, so that they delay neither visitors nor the subscription.
 
 use std::{rc::Rc, time::Duration};
 
@@ -22,7 +23,7 @@ pub struct Maintenance {
 }
 
 impl Maintenance {
-    /// However many calls come during one reload, they cause one more.
+    /// Requests a reload. Any number of requests during one reload cause just one more.
     pub fn reload_domains(&self) {
         self.domains_changed.notify_one();
     }

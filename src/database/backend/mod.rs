@@ -1,6 +1,6 @@
-//! The backend core's share of the database: answering misses and hearing edits.
+//! The backend's work on the database: answering the workers' cache misses, and hearing edits.
 //!
-//! All of it is tasks on one thread around one [`Coordinator`], so nothing here takes a lock.
+//! The tasks all run on one thread and share one [`Coordinator`], so nothing here takes a lock.
 
 mod barrier;
 mod lazy_connection;
@@ -44,7 +44,7 @@ pub use barrier::{Barrier, Edit};
 pub use lazy_connection::LazyConnection;
 pub use redis_tier::RedisTier;
 
-/// Between attempts to reach a store that is away.
+/// The delay between attempts to connect to a store that is unreachable.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +63,7 @@ pub struct BackendConfig {
     pub timeouts: BackendTimeouts,
 }
 
-/// Where the backend's work goes.
+/// The parts of the daemon that the backend sends its results to.
 pub struct BackendOutputs {
     pub mailboxes: Vec<Arc<Mailbox>>,
     /// Present if there are origins, whose cached responses are purged through the same edits.
@@ -84,16 +84,18 @@ pub struct Backend {
     mailboxes: Vec<Arc<Mailbox>>,
     observer: Option<Box<dyn EditObserver>>,
     pub coordinator: RefCell<Coordinator>,
-    /// The coordinator has keys to look up.
+    /// Wakes the lookup pool when the coordinator has keys to look up, or an outage begins or ends.
     work: Notify,
-    /// Known from the dump until Postgres says.
+    /// Which database this is. It comes from the dump until Postgres has been reached.
     pub install: watch::Sender<Option<Install>>,
     pub monitor: Monitor,
-    /// Every change up to here has been applied. Without a change log, it is the position that Redis last gave.
+    /// Every change up to this position has been applied. In a database without a change log, this
+    /// is the position that was last read from Redis.
     pub position: Cell<Position>,
-    /// When that was last known to be the newest.
+    /// When `position` was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
-    /// Bumped when connections may have gone silent, or may lead to a former primary.
+    /// Tells tasks to reconnect, when their connections may have gone silent or may lead to a
+    /// former primary.
     pub reconnects: watch::Sender<()>,
     /// Whether the first attempts to listen and to read the domains are over.
     pub has_started: watch::Sender<bool>,
@@ -131,7 +133,7 @@ impl Backend {
         })
     }
 
-    /// Takes the domains from a dump, until Postgres gives its own.
+    /// Serves the domains from a dump, until they have been read from Postgres.
     pub fn restore(&self, head: DumpHeader) {
         let schema = self.database.schema_named(&head.schema);
         self.install.send_replace(Some(Install { id: head.database_id, schema }));
@@ -149,8 +151,8 @@ impl Backend {
         }
     }
 
-    /// For the transactions of gates. They get longer than a lookup, since they wait for the disk, and
-    /// giving up on a commit may cost the visitor a click.
+    /// The timeouts for the transactions of gates. They are longer than a lookup's, since a commit
+    /// waits for the disk, and giving up on one may cost the visitor a click.
     pub fn gate_timeouts(&self) -> Timeouts {
         Timeouts::within(4 * self.timeouts.postgres)
     }
@@ -222,7 +224,7 @@ impl Backend {
         self.heard_at.set(Some(probed_at));
     }
 
-    /// True if edits were being heard until now.
+    /// Records that edits can no longer be heard. Returns true if they were being heard.
     pub fn stop_hearing(&self) -> bool {
         let was_hearing = self.coordinator.borrow().is_hearing();
         if was_hearing {
@@ -232,16 +234,17 @@ impl Backend {
         was_hearing
     }
 
-    /// hopd's own, until the database has been identified.
+    /// The database's schema. Until the database has been identified, this is hopd's own.
     pub fn schema(&self) -> &'static dyn Schema {
         self.install.borrow().map_or(&Native, |it| it.schema)
     }
 
-    /// `None` without Redis, or while its breaker is open.
+    /// `None` if Redis is not configured, or while its circuit breaker is open.
     pub fn redis_connection(&self) -> Option<redis::RedisConnection> {
         self.redis.as_ref()?.connection.borrow().clone()
     }
 
+    /// Waits until it is known which database this is.
     pub async fn installed(&self) -> Install {
         let mut install = self.install.subscribe();
         install
@@ -253,8 +256,8 @@ impl Backend {
     }
 }
 
-/// Runs a task that must never end. If it does, as by a panic, the error is meant to end the process:
-/// without the task, the promises about edits would no longer hold.
+/// Runs a task that must never end. If it does, as by a panic, the error is meant to end the
+/// process: without the task, the promises about edits would no longer hold.
 pub async fn essential_task(name: &str, task: impl Future<Output = ()> + 'static) -> anyhow::Error {
     let ended = spawn_local(task).await;
     anyhow::anyhow!("the backend's {name} stopped: {ended:?}")

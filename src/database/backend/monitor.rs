@@ -1,4 +1,5 @@
-//! Keeps one connection to Postgres, finds out which database it is, and has its schema watch it for edits.
+//! Keeps one control connection to Postgres, identifies the database, and runs the schema's task
+//! that watches for edits.
 
 use std::{cell::Cell, convert::Infallible};
 
@@ -24,7 +25,7 @@ impl Monitor {
         self.has_worked.set(true);
     }
 
-    /// Notes that watching works. Returns true if it had been failing.
+    /// Notes that watching for edits works. Returns true if it had been failing.
     pub fn set_recovered(&self) -> bool {
         self.set_usable();
         self.is_failing.take()
@@ -41,7 +42,8 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     let (monitor, mut is_first_attempt) = (&backend.monitor, true);
     loop {
         let Err(error) = attempt(backend).await;
-        // Once the database has worked, a missing schema is more likely a restore under way than a mistake.
+        // Once the database has worked, a missing schema is more likely a restore under way than a
+        // mistake.
         let is_wrong_schema = error
             .downcast_ref()
             .is_some_and(|it: &SchemaMismatch| it.is_newer || !monitor.has_worked());

@@ -1,5 +1,5 @@
-//! The Postgres pool. Each lane is a connection that takes all the misses waiting when it is free,
-//! so batches grow with load and an idle daemon adds no delay.
+//! The pool of Postgres connections for lookups. Whenever a connection is free, it takes the
+//! waiting misses as one batch. So batches grow with the load, and an idle daemon adds no delay.
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
@@ -20,35 +20,37 @@ use crate::{
     link::{Moment, StoredKey},
 };
 
-const LANES: usize = 3;
+const CONNECTIONS: usize = 3;
 /// How often waiting misses are checked for having waited too long.
 const WATCH_EVERY: Duration = Duration::from_millis(25);
-/// A new connection's first query also loads the server's caches.
+/// Extra time for a new connection's first query, which also has to load the server's caches.
 const FIRST_QUERY_GRACE: Duration = Duration::from_millis(750);
 
 struct LookupPool {
     backend: Rc<Backend>,
-    /// Lanes whose last query succeeded. With none, a failure opens the breaker.
+    /// How many connections' last query succeeded. A failure while there are none starts an outage.
     ready: Cell<usize>,
 }
 
 pub(super) async fn run(backend: Rc<Backend>, mut lookup_requests: mpsc::Receiver<LookupRequest>) {
     let pool = LookupPool { backend, ready: Cell::new(0) };
-    let queue_wants = async {
+    let queue_requests = async {
         while let Some(request) = lookup_requests.recv().await {
             pool.backend.coordinator.borrow_mut().request(request, Moment::now());
             pool.backend.work.notify_waiters();
         }
     };
     tokio::join!(
-        queue_wants,
-        join_all((0..LANES).map(|lane| pool.lane(lane == 0))),
-        pool.fail_what_no_lane_takes()
+        queue_requests,
+        join_all((0..CONNECTIONS).map(|index| pool.run_connection(index == 0))),
+        pool.fail_unserved_misses()
     );
 }
 
 impl LookupPool {
-    async fn lane(&self, does_background: bool) {
+    /// Runs batches on one connection, and reconnects whenever it fails. Only a connection with
+    /// `does_background` takes refreshes, so the others stay free for visitors.
+    async fn run_connection(&self, does_background: bool) {
         let mut reconnects = self.backend.reconnects.subscribe();
         loop {
             reconnects.mark_unchanged();
@@ -69,7 +71,7 @@ impl LookupPool {
                     _ = connection.notification() => break None,
                     batch = self.next_batch(does_background) => batch,
                 };
-                match self.fly(&connection, batch).await {
+                match self.run_batch(&connection, batch).await {
                     Ok(()) => {}
                     Err(_) if connection.client.is_closed() => break None,
                     Err(error) => break Some(error),
@@ -82,7 +84,8 @@ impl LookupPool {
         }
     }
 
-    /// A lane proves itself with a real lookup, which a locked table fails as a dead server does.
+    /// Connects, and tests the connection with a real lookup. A locked table then counts as a
+    /// failure, just as a dead server does.
     async fn connect(&self) -> anyhow::Result<Connection> {
         let backend = &self.backend;
         let connection = backend.database.servers.connect().await?;
@@ -114,7 +117,11 @@ impl LookupPool {
         }
     }
 
-    async fn fly(&self, connection: &Connection, mut batch: LookupBatch) -> anyhow::Result<()> {
+    async fn run_batch(
+        &self,
+        connection: &Connection,
+        mut batch: LookupBatch,
+    ) -> anyhow::Result<()> {
         let backend = &self.backend;
         if let Some(redis) = &backend.redis {
             redis.answer_misses(backend, &mut batch).await;
@@ -128,7 +135,7 @@ impl LookupPool {
                 backend.complete(batch.keys.into_iter().map(|(key, _)| key).zip(found));
                 Ok(())
             }
-            // The connection was already gone, which says nothing about the others.
+            // This connection was closed, but the others may still work, so the batch is retried.
             Err(error) if connection.client.is_closed() && !self.is_overdue(batch.since) => {
                 backend.coordinator.borrow_mut().requeue(batch);
                 backend.work.notify_waiters();
@@ -168,7 +175,9 @@ impl LookupPool {
         Ok(values)
     }
 
-    async fn fail_what_no_lane_takes(&self) {
+    /// Fails the misses that no connection has taken in time, or at once during an outage. It also
+    /// updates the metrics of the queues.
+    async fn fail_unserved_misses(&self) {
         let backend = &self.backend;
         loop {
             let work = backend.work.notified();
@@ -202,6 +211,7 @@ impl LookupPool {
         Moment::now().since(since) >= self.backend.timeouts.postgres
     }
 
+    /// Answers what it can of the batch from Redis, and fails the rest.
     async fn fail(&self, mut batch: LookupBatch) {
         if let Some(redis) = &self.backend.redis {
             redis.answer_in_outage(&self.backend, &mut batch).await;

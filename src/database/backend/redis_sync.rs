@@ -9,36 +9,37 @@ use tracing::{info, warn};
 use super::{Backend, RedisTier};
 use crate::database::{Install, redis::RedisConnection};
 
-/// Also how soon a flushed or restarted Redis is in use again.
+/// How often Redis is checked when there are no edits. This is also how soon a flushed or restarted
+/// Redis is back in use.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Lets a burst of edits share one step.
+/// The pause after each update of Redis, so that a burst of edits shares one update.
 const PAUSE: Duration = Duration::from_millis(2);
 
 pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
-    let (mut connected_for, mut complained) = (None, false);
+    let (mut connected_for, mut is_failing) = (None, false);
     loop {
         let install = backend.installed().await;
         if connected_for.replace(install) != Some(install) {
             redis.connection.take();
         }
-        let outcome = reach(&backend, redis, install).await;
+        let outcome = connect_and_update(&backend, redis, install).await;
         backend.metrics.backend.redis_up.set(outcome.is_ok().into());
-        match (&outcome, std::mem::replace(&mut complained, outcome.is_err())) {
+        match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
             (Err(error), false) => warn!("Redis is out of reach; misses go to Postgres: {error:#}"),
             (Ok(_), true) => info!("Redis answers again"),
             _ => {}
         }
         redis.connection.replace(outcome.ok());
-        sleep(if complained { CHECK_EVERY } else { PAUSE }).await;
-        if !complained {
-            _ = timeout(CHECK_EVERY, redis.behind.notified()).await;
+        sleep(if is_failing { CHECK_EVERY } else { PAUSE }).await;
+        if !is_failing {
+            _ = timeout(CHECK_EVERY, redis.needs_update.notified()).await;
         }
     }
 }
 
-async fn reach(
+async fn connect_and_update(
     backend: &Backend,
     redis: &RedisTier,
     install: Install,

@@ -1,4 +1,4 @@
-//! Redis on the miss path, behind its breaker.
+//! Redis as a shared cache for the workers' misses, behind a circuit breaker.
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,23 +24,25 @@ use crate::{
     link::{Moment, StoredKey},
 };
 
-/// This many failed reads in a row open the breaker, until the relay has reached Redis again.
+/// This many failed reads in a row open the circuit breaker. It stays open until the Redis sync
+/// task has reconnected.
 const FAILURES_TO_OPEN: u32 = 3;
-/// Past this many fills under way, a further one is skipped.
+/// The most writes to Redis that may be in progress. A further one is skipped.
 const MAX_FILLS: usize = 32;
-/// Past this many changes that Redis has yet to be told, it is told that everything changed.
+/// The most changes that may wait to be sent to Redis. More are replaced by one [`Change::All`].
 const MAX_UNSENT: usize = 1000;
 const FILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct RedisTier {
     pub server: RedisServer,
-    /// `None` while the breaker is open.
+    /// `None` while the circuit breaker is open.
     pub connection: RefCell<Option<RedisConnection>>,
-    /// Wakes the relay.
-    pub behind: Notify,
+    /// Wakes the Redis sync task.
+    pub needs_update: Notify,
     /// In a database with no change log, the changes that Redis has not been told of yet.
     pub unsent: RefCell<Vec<Change>>,
-    /// Until then, Redis is bypassed.
+    /// Whether any change has yet to reach Redis, including one that is being sent. While this is
+    /// set, Redis is not read.
     pub has_unsent: Cell<bool>,
     failures: Cell<u32>,
     fills: Arc<Semaphore>,
@@ -52,7 +54,7 @@ impl RedisTier {
         Self {
             server,
             connection: RefCell::default(),
-            behind: Notify::new(),
+            needs_update: Notify::new(),
             unsent: RefCell::default(),
             has_unsent: Cell::new(false),
             failures: Cell::new(0),
@@ -61,7 +63,7 @@ impl RedisTier {
     }
 
     pub fn catch_up(&self) {
-        self.behind.notify_one();
+        self.needs_update.notify_one();
     }
 
     pub fn queue_changes(&self, changes: impl IntoIterator<Item = Change>) {
@@ -74,11 +76,12 @@ impl RedisTier {
         self.catch_up();
     }
 
-    /// Lands the plain misses that Redis can answer, and leaves the rest in `batch`.
+    /// Completes the lookups of kind [`LookupKind::Miss`] that Redis can answer, and leaves the
+    /// rest in `batch`. Redis is used only while edits are being heard.
     pub async fn answer_misses(&self, backend: &Backend, batch: &mut LookupBatch) {
-        let is_vouched_for =
+        let is_within_lease =
             |now| backend.heard_at.get().is_some_and(|at| now < at + backend.lifetimes.lease);
-        if !backend.coordinator.borrow().is_hearing() || !is_vouched_for(Moment::now()) {
+        if !backend.coordinator.borrow().is_hearing() || !is_within_lease(Moment::now()) {
             return;
         }
         let value = |(payload, read_at): RedisEntry| {
@@ -89,11 +92,13 @@ impl RedisTier {
         self.answer(backend, batch, |kind| kind == LookupKind::Miss, value).await;
     }
 
-    /// At the last position heard, Redis is as good as an unconfirmed entry of our own.
+    /// Completes what it can of a batch that Postgres did not answer. If Redis is at the last
+    /// position that this replica heard, its links are as good as the cache's own unconfirmed
+    /// entries.
     pub async fn answer_in_outage(&self, backend: &Backend, batch: &mut LookupBatch) {
         let value = |(payload, read_at): RedisEntry| {
             let heard_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
-            let read_at = backend.lifetimes.vouched_until(&payload, read_at, heard_at);
+            let read_at = backend.lifetimes.current_until(&payload, read_at, heard_at);
             Some(StoreValue { payload, read_at, is_confirmed: false })
         };
         self.answer(backend, batch, |kind| kind != LookupKind::Refresh, value).await;
@@ -121,6 +126,7 @@ impl RedisTier {
         backend.complete(found);
     }
 
+    /// Returns `None` if Redis cannot be used, or is not at this replica's position.
     async fn read(
         &self,
         backend: &Backend,
@@ -148,7 +154,8 @@ impl RedisTier {
         (state.position == backend.position.get()).then_some(entries)
     }
 
-    /// Nobody waits for it.
+    /// Writes to Redis, in the background, values that were read from Postgres at position
+    /// `read_in`.
     pub fn fill(
         &self,
         backend: &Backend,

@@ -9,12 +9,12 @@ use super::{Backend, RETRY};
 
 pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
-    let mut complained = false;
+    let mut has_warned = false;
     loop {
         let install = backend.installed().await;
         let Err(error) = install.schema.watch_redis(&backend, redis, install).await;
         match error.downcast_ref().and_then(redis::RedisError::code) {
-            Some("NOPERM") if !std::mem::replace(&mut complained, true) => {
+            Some("NOPERM") if !std::mem::replace(&mut has_warned, true) => {
                 warn!("Redis refuses the subscription: {error:#}")
             }
             _ => debug!("the Redis subscription ended: {error:#}"),

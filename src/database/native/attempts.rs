@@ -14,9 +14,11 @@ use crate::database::{
     schema::{AttemptCounter, AttemptError, PasswordAttempt},
 };
 
-/// Refusals remembered, so that a flood does not reach Postgres. Past it, all are forgotten.
+/// How many refusals are cached, so that a flood of attempts does not reach Postgres. When the
+/// cache is full, it is cleared.
 const MAX_REFUSALS: usize = 16_384;
-/// Short, since a right password elsewhere can give an attempt back.
+/// How long a refusal is cached. This is short, since a correct password on another replica can
+/// refund an attempt.
 const REFUSAL_LASTS: Duration = Duration::from_secs(1);
 
 pub(super) struct Attempts {
@@ -53,7 +55,8 @@ impl Attempts {
         refusals.insert(buckets.narrowest(), Refusal { at: Instant::now(), wait_seconds });
     }
 
-    /// This address on this link, the link, and the address on any link.
+    /// The token buckets that an attempt draws on: one for this address on this link, one for the
+    /// link, and one for this address on any link.
     fn buckets(&self, install: Uuid, attempt: &PasswordAttempt) -> Buckets {
         let name = |link: Uuid, number: u128| {
             let digest = Sha256::digest(
@@ -68,12 +71,12 @@ impl Attempts {
             IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
             IpAddr::V6(address) => address.to_bits() >> 64,
         };
-        // So many addresses share each lot that the table gives none of them away.
-        let lot = u128::from(name(Uuid::max(), network) as u16);
+        // Only 16 bits of the address's hash are used, so a row cannot identify a visitor.
+        let address_hash = u128::from(name(Uuid::max(), network) as u16);
         Buckets::from_iter([
-            (name(link, lot), (rate / 4).max(1)),
+            (name(link, address_hash), (rate / 4).max(1)),
             of_link,
-            (name(Uuid::nil(), lot), rate),
+            (name(Uuid::nil(), address_hash), rate),
         ])
     }
 }
@@ -100,7 +103,8 @@ impl AttemptCounter for Attempts {
         let remembered = || self.recent_refusal(buckets);
         let (limit, since) = (backend.gate_timeouts(), Instant::now());
         let ask = async |client: &_| {
-            // Those ahead in the queue may have been refused meanwhile, or have taken too long.
+            // While this attempt waited for the connection, an earlier one may have been refused,
+            // or the time limit may have passed.
             if remembered().is_some() || since.elapsed() > limit.statement {
                 return Ok(remembered());
             }

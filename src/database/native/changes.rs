@@ -10,7 +10,7 @@ use crate::database::{Announcement, Change, Position, postgres::query_json};
 const MAX_BEHIND: usize = 2000;
 
 pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Result<(), Error> {
-    // It sends nothing after this, so any limit on idleness would end it again and again.
+    // The connection sends nothing after this, so an idle timeout would close it again and again.
     client
         .batch_execute(&format!(
             "SET idle_session_timeout = 0; LISTEN hopd_v1_{}; LISTEN {probe_channel}",
@@ -32,14 +32,15 @@ pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Notifications arrive in commit order, so this one follows those of all changes up to the
-/// position returned.
+/// Sends a probe, and returns the newest position. Notifications arrive in commit order, so the
+/// probe arrives after the notifications of all changes up to that position.
 pub async fn probe(client: &Client, probe_channel: &str) -> Result<Position, Error> {
     let sql = "SELECT (SELECT coalesce(max(position), 0) FROM hopd_changes), pg_notify($1, '')";
     client.query_typed_one(sql, &[(&probe_channel, Type::TEXT)]).await?.try_get(0).map(Position)
 }
 
-/// What changed after `known`. If the log does not hold that position, anything may have.
+/// Returns the changes after `known`. If the log does not hold that position, or too many changes
+/// follow it, the result says that everything changed.
 pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>, Error> {
     let sql = "SELECT row_to_json(c) FROM (
         SELECT position, change FROM hopd_changes WHERE position >= $1 ORDER BY position LIMIT $2) c";
@@ -63,7 +64,8 @@ pub async fn announce(client: &Client, change: &Change) -> Result<(), Error> {
     client.execute_typed(sql, &[(&json!(change), Type::JSONB)]).await.map(drop)
 }
 
-/// Keeps the ten minutes before the newest change.
+/// Deletes the changes that are more than ten minutes older than the newest one. A position is a
+/// time in microseconds.
 pub async fn prune(client: &Client) -> Result<(), Error> {
     let sql = "DELETE FROM hopd_changes WHERE id IN (
         SELECT id FROM hopd_changes WHERE position < (SELECT max(position) FROM hopd_changes) - 600000000

@@ -59,8 +59,8 @@ impl ClickStore for Native {
     }
 }
 
-/// Stores a batch unless it has been already, and returns how many rows that added.
-/// `released` is an earlier batch that can no longer come again.
+/// Stores a batch, unless it has been stored before, and returns how many rows that added.
+/// `released` is an earlier batch that can never be sent again.
 async fn store(
     client: &mut Client,
     batch: Uuid,
@@ -81,7 +81,8 @@ async fn store(
     {
         return Ok(0);
     }
-    // The order of the index; and of locks on the totals, so that replicas cannot deadlock.
+    // This is the order of the index. It also makes all replicas lock the totals in the same order,
+    // so that they cannot deadlock.
     clicks.sort_unstable_by_key(|click| (click.link_id, click.at));
     let stored = copy(&transaction, clicks).await?;
     add_to_totals(&transaction, clicks).await?;

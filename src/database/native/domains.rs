@@ -28,7 +28,7 @@ pub async fn lock(transaction: &Client) -> Result<(), Error> {
     transaction.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 2)").await
 }
 
-/// Adds the domain, or sets everything about it.
+/// Adds the domain, or overwrites its settings if it exists.
 pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
     let sql = "
         UPDATE domains SET id = coalesce(r.id, domains.id),
@@ -48,7 +48,8 @@ pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
     client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
 }
 
-/// Turns `pending` into `active`. It looks first, since even an update of no row is announced.
+/// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since even an
+/// `UPDATE` that matches no row is announced as an edit.
 pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
     let host = [(&host as _, Type::TEXT)];
@@ -60,7 +61,7 @@ pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whether the domain has any link, and whether it has one that takes signatures.
+/// Whether the domain has any link, and whether it has one that requires a signature.
 pub async fn has_links(client: &Client, id: Uuid) -> Result<(bool, bool), Error> {
     let sql = "SELECT EXISTS (SELECT FROM links WHERE domain_id = $1),
         EXISTS (SELECT FROM links WHERE domain_id = $1 AND require_signature)";

@@ -34,8 +34,13 @@ impl EditFeed for Native {
         EditListener { backend }.run(control, database_id).await
     }
 
-    fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool {
-        if is_news {
+    fn postgres_lost(
+        &self,
+        backend: &Backend,
+        error: &anyhow::Error,
+        is_first_failure: bool,
+    ) -> bool {
+        if is_first_failure {
             warn!("edits cannot be heard: {error:#}");
         }
         let was_hearing = backend.stop_hearing();
@@ -45,8 +50,9 @@ impl EditFeed for Native {
         was_hearing
     }
 
-    /// Other replicas publish the edits that they hear. That matters only while our own `LISTEN` has
-    /// gone silent and the probe has not yet noticed, so the cache is never trusted because of it.
+    /// Applies the edits that other replicas publish in Redis. They matter only while our own
+    /// `LISTEN` has gone silent and no probe has noticed yet, so this subscription never makes the
+    /// cache count as confirmed.
     async fn watch_redis(
         &self,
         backend: &Backend,
@@ -73,7 +79,8 @@ impl EditFeed for Native {
         anyhow::bail!("the database was replaced")
     }
 
-    /// Replays the change log from the position that Redis is at. Every replica tries, and the first one does it.
+    /// Replays the change log into Redis, from the position that Redis is at. Every replica tries,
+    /// and only the first succeeds.
     async fn update_redis(
         &self,
         backend: &Backend,

@@ -1,4 +1,4 @@
-//! The counters behind gates, which every replica shares. Each function wants a transaction around it.
+//! The counters for gates, which all replicas share. Each function must run inside a transaction.
 
 use std::rc::Rc;
 
@@ -23,12 +23,12 @@ impl GateStore for Native {
         visitors: &[(Uuid, GateCheck)],
     ) -> Result<Vec<Option<u64>>, Error> {
         let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
-        let (turns, looks): (Vec<_>, Vec<_>) =
+        let (advances, dry_runs): (Vec<_>, Vec<_>) =
             visitors.iter().map(|(_, it)| (it.advances_rotation, it.is_dry_run)).unzip();
         let parameters = [
             (&links as _, Type::UUID_ARRAY),
-            (&turns as _, Type::BOOL_ARRAY),
-            (&looks as _, Type::BOOL_ARRAY),
+            (&advances as _, Type::BOOL_ARRAY),
+            (&dry_runs as _, Type::BOOL_ARRAY),
         ];
         let rows = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await?;
         rows.iter()
@@ -52,7 +52,7 @@ pub struct Buckets {
     rates: Vec<i32>,
 }
 
-/// From names and rates, the narrowest first.
+/// Takes the name and rate of each bucket. The most specific bucket must come first.
 impl FromIterator<(i64, i32)> for Buckets {
     fn from_iter<I: IntoIterator<Item = (i64, i32)>>(buckets: I) -> Self {
         let (names, rates) = buckets.into_iter().unzip();
@@ -70,7 +70,7 @@ pub enum AttemptOutcome {
     Refused {
         wait_seconds: u32,
     },
-    /// With the link's hash, if it still has one.
+    /// Holds the link's password hash, if the link still has one.
     Allowed(Option<String>),
 }
 
@@ -101,7 +101,7 @@ pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
     client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters).await.map(drop)
 }
 
-/// A full bucket is the same as none.
+/// Deletes the buckets that have refilled, since a missing bucket counts as full.
 pub async fn prune(client: &Client) -> Result<(), Error> {
     client.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 3); DELETE FROM hopd_attempts WHERE full_at < now()").await
 }

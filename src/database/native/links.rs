@@ -21,7 +21,7 @@ pub async fn get(client: &Client, domain: Uuid, key: &str) -> Result<Option<Link
     Ok(query_json(client, &sql, &parameters).await?.pop())
 }
 
-/// Until the transaction ends.
+/// Locks the link's row until the transaction ends.
 pub async fn lock(transaction: &Client, id: Uuid) -> Result<(), Error> {
     let sql = "SELECT FROM links WHERE id = $1 FOR NO KEY UPDATE";
     transaction.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
@@ -61,7 +61,7 @@ pub async fn at_paths_of(client: &Client, rows: &[&LinkRow]) -> Result<Vec<LinkR
     query_json(client, &sql, &[(&domains, Type::UUID_ARRAY), (&keys, Type::TEXT_ARRAY)]).await
 }
 
-/// Those of `ids` that a link has.
+/// Returns the ids in `ids` that belong to an existing link.
 pub async fn ids_in_use(client: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Error> {
     query_json(
         client,
@@ -94,7 +94,8 @@ pub async fn update(client: &Client, row: &LinkRow) -> Result<(), Error> {
     client.execute_typed(&sql, &[(&Json(row), Type::JSONB), (&row.id, Type::UUID)]).await.map(drop)
 }
 
-/// Writes the counts that the rows carry. With `only_raise`, an old export cannot reopen a link.
+/// Writes the rows' counts of spent clicks and their rotations. With `only_raise`, spent clicks
+/// never go down, so importing an old export cannot reopen a link that has reached its limit.
 pub async fn set_counts(client: &Client, rows: &[LinkRow], only_raise: bool) -> Result<(), Error> {
     let counted: Vec<_> = rows.iter().filter(|row| row.consumed.or(row.rotation).is_some()).map(|row| {
         json!({ "domain_id": row.domain_id, "lookup_key": row.lookup_key, "spent": row.consumed, "turns": row.rotation })

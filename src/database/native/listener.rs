@@ -1,7 +1,8 @@
-//! Hears edits by `LISTEN`, and proves that it still does.
+//! Hears edits through `LISTEN`, and keeps checking that the subscription works.
 //!
-//! The proof is our own `NOTIFY`, sent over a second connection: a pooler can answer pings and
-//! deliver nothing. Where it never arrives, the change log is polled instead.
+//! The check is a probe: our own `NOTIFY`, sent over a second connection. A ping would not do,
+//! since a connection pooler can answer pings and still deliver no notifications. If the probe
+//! never arrives, the change log is polled instead.
 
 use std::{convert::Infallible, sync::LazyLock, time::Duration};
 
@@ -17,10 +18,11 @@ use crate::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-/// How long it polls before `LISTEN` is tried again.
+/// How long the change log is polled before `LISTEN` is tried again.
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 
-/// There is one for the life of the process, since a pooler's connections go on listening to every channel that they are given.
+/// The channel for probes. The process keeps the same one for life, since a pooler's connections go
+/// on listening to every channel that they were ever given.
 static PROBE_CHANNEL: LazyLock<String> =
     LazyLock::new(|| format!("hopd_probe_{}", Uuid::new_v4().simple()));
 
@@ -36,7 +38,7 @@ enum Heard {
 
 struct Subscription {
     connection: Connection,
-    /// The newest position that it has announced or vouched for.
+    /// The newest position that a notification or the first probe has reported.
     newest: Position,
 }
 
@@ -55,7 +57,8 @@ impl EditListener<'_> {
                 }
                 Err(error) => _ = backend.monitor.report_failure(backend, &error),
             }
-            // Where triggers do not fire, the log is silent too. Links then age out, but domains would not.
+            // If the triggers do not fire, the change log stays empty too. Cached links then expire
+            // by themselves, but the domains have to be read again.
             backend.maintenance.reload_domains();
             self.poll(control).await?;
             backend.monitor.set_usable();

@@ -1,4 +1,4 @@
-//! The one query on the miss path.
+//! The query that answers cache misses.
 
 use tokio_postgres::{
     Client, Error,
@@ -27,7 +27,8 @@ pub(super) async fn payloads(
         position = Position(row.try_get(0)?);
         if let Some(ordinal) = row.try_get::<_, Option<i64>>(1)? {
             let at = ordinal as usize - 1;
-            // Only JSON nested beyond reason fails here, and it must not fail the others.
+            // Only JSON that is nested too deeply fails to parse, and one such row must not fail
+            // the whole batch.
             let link = row.try_get(2).map(|Json::<LinkRow>(link)| link).unwrap_or_default();
             payloads[at] = link.payload(paths[at], None);
         }

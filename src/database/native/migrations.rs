@@ -1,4 +1,4 @@
-//! The embedded migrations, and the check that a database has had these.
+//! The embedded migrations, and the check that they have been applied to a database.
 
 use std::time::Duration;
 
@@ -20,10 +20,12 @@ const MIGRATIONS: &[&str] = &[
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
-/// The schema of the last release. It is still served, so that replicas can be upgraded before it is migrated.
+/// The schema version of the last release. It is still served, so that replicas can be upgraded
+/// before the database is migrated.
 const OLDEST_SERVED: i32 = 4;
 
-/// While a migration waits for a table, lookups wait behind it. So it waits briefly, and tries again.
+/// While a migration waits for a table's lock, lookups queue behind it. So it waits only this long,
+/// and then tries again.
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 
 async fn version(client: &Client) -> Result<i32, tokio_postgres::Error> {
@@ -80,7 +82,8 @@ pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
 
 async fn apply_missing(client: &mut Client) -> anyhow::Result<i32> {
     let transaction = client.transaction().await?;
-    // Whoever comes second waits here, then finds the work done. Functions keep this search path.
+    // A concurrent migration waits for the advisory lock, and then finds the work done. The
+    // functions that the migrations create keep the search path that is set here.
     let prepare = "
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
         SELECT pg_advisory_xact_lock(x'686f7064'::int, 0);

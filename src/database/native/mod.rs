@@ -84,7 +84,8 @@ impl LinkStore for Native {
 
     fn export_link(&self, link: &LinkRow) -> Map<String, Value> {
         let mut fields = link.to_object();
-        // Clicks outlive their link. If it is imported again with its id, it has them back.
+        // Clicks are kept after their link is deleted, so a link that is imported again with the
+        // same id gets its clicks back.
         fields.insert(Field::LinkId.name().into(), link.id.to_string().into());
         fields
     }

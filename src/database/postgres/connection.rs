@@ -20,8 +20,10 @@ use super::{
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// When full, the connection stops reading and Postgres holds the rest.
+/// The capacity of the queue of notifications. When it is full, the connection stops reading, and
+/// Postgres holds the rest.
 const NOTIFICATIONS: usize = 1024;
+
 /// How to reach the database.
 pub struct Servers {
     hosts: Vec<Server>,
@@ -39,7 +41,7 @@ impl Servers {
         Ok(Self { hosts, last_reached: AtomicUsize::new(0), address })
     }
 
-    /// Hosts and database name, with no secret.
+    /// The hosts and the database's name, without any credentials.
     pub fn address(&self) -> &str {
         &self.address
     }
@@ -47,8 +49,8 @@ impl Servers {
     /// Tries each host, starting with the one that answered last.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
         let mut failure = anyhow!("no host");
-        let in_turn = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
-        for (index, server @ Server { name, .. }) in in_turn.take(self.hosts.len()) {
+        let in_order = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
+        for (index, server @ Server { name, .. }) in in_order.take(self.hosts.len()) {
             match Self::open_any_address(server).await {
                 Ok(connection) => {
                     self.last_reached.store(index, Relaxed);
@@ -141,7 +143,8 @@ impl Connection {
         self.notifications.recv().await.context("Postgres closed the connection")
     }
 
-    /// Runs `work` on this connection, which is not to be used again if that takes too long.
+    /// Runs `work` with a time limit. If that is exceeded, the statement is cancelled, and the
+    /// connection must not be used again.
     pub async fn within<T, E: Into<anyhow::Error>>(
         &self,
         limit: Duration,
@@ -150,7 +153,7 @@ impl Connection {
         self.deadline(limit).run(work).await
     }
 
-    /// The same for one statement, which the server gives up too.
+    /// Like [`within`](Self::within), for a single statement. The server enforces the limit too.
     pub async fn ask<T, E>(
         &self,
         limit: Duration,
@@ -174,12 +177,12 @@ impl Connection {
         outcome
     }
 
-    /// For work that needs the client to itself.
+    /// A time limit that does not borrow the connection, for work that needs `&mut Client`.
     pub fn deadline(&self, limit: Duration) -> Deadline {
         Deadline { limit, token: self.client.cancel_token(), tls: self.tls.clone() }
     }
 
-    /// Says goodbye, which keeps the server's log free of lost connections.
+    /// Closes the connection cleanly, so that the server does not log it as lost.
     pub async fn close(self) {
         drop(self.client);
         _ = timeout(Duration::from_secs(1), self.driver.join_all()).await;
@@ -205,7 +208,8 @@ impl Deadline {
         outcome.map_err(Into::into)
     }
 
-    /// A statement that waits for a lock would outlive its connection, and they would pile up.
+    /// Cancels the running statement. One that is waiting for a lock would otherwise outlive its
+    /// connection, and such statements would pile up on the server.
     fn cancel(self) {
         let Self { token, tls, .. } = self;
         tokio::spawn(

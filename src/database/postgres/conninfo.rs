@@ -1,7 +1,8 @@
-//! libpq's two spellings of a connection string. No error repeats a value, which may be a secret.
+//! Parses libpq's two forms of connection string: a URL, and `key=value` pairs. No error quotes a
+//! value, since that may be a secret.
 //!
-//! tokio-postgres reads them too, but knows no `verify-full` or `sslrootcert`, and cannot give up
-//! on one host of several that accepts and then says nothing.
+//! tokio-postgres parses them too, but it supports neither `verify-full` nor `sslrootcert`, and
+//! cannot move on to the next host when one accepts the connection and then stays silent.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,7 @@
-//! Every statement is unnamed and typed, so it takes one round trip and passes through any pooler.
+//! Connecting to PostgreSQL, and running statements with time limits.
+//!
+//! Every statement is unnamed and declares its parameters' types, so it takes one round trip and
+//! works through any connection pooler.
 
 mod connection;
 mod conninfo;

@@ -1,4 +1,5 @@
-//! From libpq's parameters and variables to what tokio-postgres takes, for each host.
+//! Turns libpq's parameters and environment variables into a tokio-postgres configuration for each
+//! host.
 
 use std::path::PathBuf;
 
@@ -30,21 +31,22 @@ const VARIABLES: [(&str, &str); 13] = [
     ("PGSSLKEY", "sslkey"),
 ];
 
-/// One way to reach the database.
+/// One of the database's hosts, and how to connect to it.
 pub(super) struct Server {
-    /// For messages.
+    /// `host:port`, for logs and errors.
     pub name: String,
     pub config: Config,
     pub connector: Connector,
 }
 
-/// The connection string's parameters, then the environment's, then our defaults.
+/// Merges the parameters. The connection string overrides the environment, which overrides our
+/// defaults.
 pub(super) fn read(url: &str) -> anyhow::Result<Conninfo> {
     let mut settings = conninfo::parse(url)?;
     let from_environment =
         VARIABLES.iter().filter_map(|&(name, key)| Some((key, std::env::var(name).ok()?)));
     let application = settings.remove("fallback_application_name").unwrap_or("hopd".into());
-    // Edits are heard only on the primary, so a list of hosts means whichever that is.
+    // Edits can be heard only on the primary, so from a list of hosts we pick the writable one.
     let defaults =
         [("target_session_attrs", "read-write".into()), ("application_name", application)];
     for (key, value) in from_environment.chain(defaults) {

@@ -4,7 +4,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, ensure};
 
-/// libpq passes over a file that others can read. Saying so is more help than a refused login.
+/// Fails if other users have access to the file. libpq skips such a file, but an error that says
+/// why is more helpful than a refused login.
 pub(super) fn read(path: &Path) -> anyhow::Result<String> {
     let cannot_read = || format!("cannot read {}", path.display());
     let mode = fs::metadata(path).with_context(cannot_read)?.permissions().mode();
@@ -16,7 +17,7 @@ pub(super) fn read(path: &Path) -> anyhow::Result<String> {
     fs::read_to_string(path).with_context(cannot_read)
 }
 
-/// That of the first line that fits this host, port, database and user.
+/// Returns the password on the first line that matches this host, port, database and user.
 pub(super) fn password(text: &str, wanted: [&str; 4]) -> Option<String> {
     text.lines().filter(|line| !line.starts_with('#')).map(fields).find_map(|mut fields| {
         let fits = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);

@@ -1,7 +1,8 @@
 //! libpq's `require_auth`: the ways in which a server may ask us to log in.
 //!
-//! tokio-postgres answers whatever it is asked, and lends its socket only to a TLS connector. So we tell it that
-//! TLS starts at once, negotiate in its place, and read the server's first message before it does.
+//! tokio-postgres accepts any login method, and exposes its socket only to a TLS connector. So we
+//! configure it for direct TLS, do the real negotiation in our own connector, and check the
+//! server's first message before tokio-postgres sees it.
 
 use std::{
     io,
@@ -20,7 +21,7 @@ use tokio_postgres::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::either::Either;
 
-/// With the code by which a server asks for each.
+/// Each method's name, and the code with which a server asks for it.
 const METHODS: [(&str, u32); 7] = [
     ("none", 0),
     ("password", 3),
@@ -31,7 +32,8 @@ const METHODS: [(&str, u32); 7] = [
     ("oauth", u32::MAX),
 ];
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
-/// A message's type, its length, and for a request to log in, the code.
+/// How much of the first message is checked: its type, its length and, in an authentication
+/// request, the method's code.
 const START_BYTES: usize = 9;
 
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +77,7 @@ impl Methods {
     }
 }
 
-/// Without `require_auth`, it is only the TLS connector.
+/// A TLS connector that also enforces `require_auth`, if that is set.
 #[derive(Clone)]
 pub(super) struct Connector {
     tls: MakeRustlsConnect,
@@ -141,7 +143,8 @@ impl TlsConnect<Socket> for Attempt {
 
 pub(super) struct Stream {
     inner: Either<Encrypted, Socket>,
-    /// Until the start of the first message has arrived: what is allowed, and that start so far.
+    /// The allowed methods, and the bytes of the first message so far. `None` once that message has
+    /// been checked, or if there is nothing to check.
     unchecked: Option<(Methods, Vec<u8>)>,
 }
 

@@ -1,6 +1,7 @@
-//! How long each kind of work may wait for a lock, and run.
+//! How long each kind of work may wait for a lock, and how long it may run.
 //!
-//! They are set for a transaction, since a pooler would pass a session's settings on to strangers.
+//! The timeouts are set for each transaction, since a connection pooler would pass a session's
+//! settings on to other clients.
 
 use std::time::Duration;
 
@@ -10,14 +11,16 @@ use tokio_postgres::{Client, Error, Transaction, error::SqlState};
 pub struct Timeouts {
     pub lock: Duration,
     pub statement: Duration,
-    /// Between two statements. A process that is cut off or frozen must not keep its locks from the others.
+    /// The longest pause between two statements of a transaction, so that a process that is cut off
+    /// or frozen does not keep its locks.
     pub idle: Duration,
 }
 
 impl Timeouts {
     /// The API's reads.
     pub const READ: Self = Self::seconds(3, 30, 10);
-    /// The API's edits of links, which give their connection back while they wait, and try again.
+    /// The API's edits of links. If a link is locked, they give their connection back and try
+    /// again.
     pub const LINK_EDIT: Self = Self { lock: Duration::from_millis(20), ..Self::READ };
     /// Changing a domain's matching rewrites all its links.
     pub const DOMAIN_EDIT: Self = Self::seconds(3, 600, 10);
@@ -61,7 +64,8 @@ impl Timeouts {
         Ok(transaction)
     }
 
-    /// For `work` that is one statement. All is sent at once, so it still takes one round trip.
+    /// Runs `work`, which must be one statement, in a transaction with these timeouts. `BEGIN`, the
+    /// statement and `COMMIT` are pipelined, so they take one round trip.
     pub async fn around<T, E: From<Error>>(
         self,
         client: &Client,
@@ -73,7 +77,8 @@ impl Timeouts {
         value.and_then(|value| Ok(committed.map(|()| value)?))
     }
 
-    /// The commit is sent only once the answer is here, so a caller who gives up has changed nothing.
+    /// Runs `work` in a transaction with these timeouts. `COMMIT` is sent only after the result has
+    /// arrived, so a caller that gives up before then has changed nothing.
     pub async fn transact<T, E: Into<anyhow::Error>>(
         self,
         client: &Client,
@@ -91,7 +96,7 @@ impl Timeouts {
     }
 }
 
-/// Whether the work gave up waiting for a lock. Its connection is then as good as before.
+/// Whether the error is a lock timeout. The connection is still usable after one.
 pub fn met_lock(error: &(dyn std::error::Error + 'static)) -> bool {
     std::iter::successors(Some(error), |it| it.source()).any(|cause| {
         cause.downcast_ref::<Error>().and_then(Error::code) == Some(&SqlState::LOCK_NOT_AVAILABLE)

@@ -25,7 +25,8 @@ pub(super) fn configure(conninfo: &mut Conninfo) -> anyhow::Result<MakeRustlsCon
 
     let root_file = root_file.filter(|_| !uses_system_roots);
     let trust = Trust {
-        // Anyone can get a certificate that the system trusts, so without its name it proves nothing.
+        // Anyone can get a certificate that the system's roots trust, so such a certificate proves
+        // nothing unless its host name is checked.
         checks_name: mode == "verify-full" || (checks_chain && root_file.is_none()),
         roots: checks_chain.then(|| roots(root_file.as_deref())).transpose()?,
     };

@@ -1,8 +1,10 @@
-//! The shared tier.
+//! The cache in Redis, which all replicas share.
 //!
-//! Redis holds the database as of one position, which it keeps beside the entries. Moving that on
-//! and deleting what changed is one step, so a Redis that was away, or came back from an old
-//! snapshot, is simply at an old position. Readers and fillers use it only at their own.
+//! Redis holds links as they were at one position of the database, and stores that position beside
+//! them. Advancing the position and deleting the edited links is one atomic step. So a Redis that
+//! was unreachable, or was restored from an old snapshot, is simply at an old position. A replica
+//! uses entries only if Redis is at the replica's own position, and writes them only if Redis is at
+//! the position at which they were read.
 
 mod server;
 
@@ -20,7 +22,8 @@ use crate::link::{Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
 
 pub use server::RedisServer;
 
-/// Sets entries, each after the generation, if Redis is still at the position they were read at.
+/// Writes entries, each prefixed by the generation, if Redis is still at the position at which they
+/// were read.
 static FILL: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local state = redis.pcall('GET', KEYS[1])
@@ -32,7 +35,8 @@ static FILL: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Deletes entries, moves the state on and publishes, unless another replica already has.
+/// Deletes the edited entries, advances the state and publishes the changes, unless another replica
+/// has already changed the state.
 static ADVANCE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local state = redis.pcall('GET', KEYS[1])
@@ -44,7 +48,8 @@ static ADVANCE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// An entry counts only under the generation that it was written in, so a new one drops them all.
+/// The value of the state key. An entry is valid only in the generation that it was written in, so
+/// starting a new generation invalidates all entries at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RedisState {
     generation: u64,
@@ -69,7 +74,7 @@ impl std::fmt::Display for RedisState {
     }
 }
 
-/// A payload, and when Postgres gave it.
+/// A payload, and when it was read from Postgres.
 pub type RedisEntry = (Vec<u8>, Moment);
 
 const STATE: &str = "state";
@@ -82,13 +87,15 @@ pub fn prefix(install: Uuid) -> String {
 #[derive(Clone)]
 pub struct RedisConnection {
     pub connection: MultiplexedConnection,
-    /// Drives a connection that we opened ourselves, and closes it with the last clone, even if it is silent.
+    /// The task that drives a TLS connection, which we open ourselves. Dropping the last clone
+    /// aborts the task, which closes even a connection that has gone silent.
     _driver: Option<Arc<AbortOnDropHandle<()>>>,
     pub prefix: String,
 }
 
 impl RedisConnection {
-    /// It also writes, since a Redis that is full or has become a replica goes on answering reads.
+    /// Reads the state. It also tests a write, since a Redis that is full or has become a replica
+    /// still answers reads.
     pub async fn state(&mut self) -> RedisResult<Option<RedisState>> {
         redis::cmd("SETEX")
             .arg(self.prefix.clone() + "probe")
@@ -99,7 +106,8 @@ impl RedisConnection {
         Ok(self.read(&[]).await?.map(|(state, _)| state))
     }
 
-    /// Whatever is not ours, or not whole, reads as absent.
+    /// Reads the state and the entries for `keys`, or returns `None` if there is no valid state. An
+    /// entry that is damaged, or from another generation, reads as absent.
     pub async fn read(
         &mut self,
         keys: &[&StoredKey],
@@ -129,7 +137,8 @@ impl RedisConnection {
         call.invoke_async(&mut self.connection).await
     }
 
-    /// Applies `log`, which follows `from`. True unless Redis had moved on meanwhile.
+    /// Applies `log`, the changes that follow the state `from`. Returns false if Redis is no longer
+    /// in that state.
     pub async fn advance(
         &mut self,
         from: Option<RedisState>,
@@ -183,7 +192,7 @@ fn bytes(value: &Value) -> Option<&[u8]> {
     }
 }
 
-/// The checksum covers the key, so a value copied to another key is no better than garbage.
+/// The checksum covers the key, so a value that was copied to another key is rejected.
 fn checksum(key: &StoredKey, body: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     [key.as_bytes(), body].iter().for_each(|part| hasher.update(part));

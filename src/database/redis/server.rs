@@ -20,7 +20,8 @@ use crate::protocol::tls;
 #[derive(Clone)]
 pub struct RedisServer {
     client: Client,
-    /// For `rediss://`. The crate's own TLS refuses a self-signed certificate, even one that is trusted.
+    /// Set for `rediss://`. We do the TLS ourselves, since the `redis` crate refuses a self-signed
+    /// certificate even if it is trusted.
     tls: Option<Arc<ClientConfig>>,
 }
 
@@ -33,7 +34,7 @@ impl RedisServer {
         Ok(Self { client, tls: uses_tls.then(tls::client_config).transpose()? })
     }
 
-    /// Callers set their own deadlines.
+    /// The connection has no timeouts, since callers set their own deadlines.
     pub async fn connect(&self, install: Uuid) -> RedisResult<RedisConnection> {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);

@@ -3,7 +3,8 @@ use uuid::Uuid;
 
 use crate::link::Agent;
 
-/// A row of `click_events`. The spool holds these fields in this order: change its version with them.
+/// A row of `click_events`. The spool stores these fields in this order, so changing them needs a
+/// new version of the spool's format.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Click<'a> {
     pub link_id: Uuid,
@@ -27,12 +28,14 @@ impl Click<'_> {
     }
 }
 
-/// An entry of a file has no id, so its source stands for one.
+/// The id for a link that is defined in a file. It has none of its own, so one is derived from its
+/// source.
 pub fn file_entry_id(source: &str) -> Uuid {
     Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
 }
 
-/// A click as the spool holds it for a database that [attributes clicks](crate::table::ServingPolicy::attributes_clicks).
+/// A click as the spool holds it for a database that [attributes
+/// clicks](crate::table::ServingPolicy::attributes_clicks).
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct AttributedClick<'a> {
     #[serde(borrow)]
@@ -41,7 +44,8 @@ pub struct AttributedClick<'a> {
     pub target_id: Option<Uuid>,
 }
 
-/// The rows in some sections of the spool. Each section is read up to its first row that is damaged.
+/// The rows in some sections of the spool. Each section is read up to its first row that is
+/// damaged.
 pub fn decode_rows<'a, Row: Deserialize<'a>>(sections: &[&'a [u8]]) -> Vec<Row> {
     let rows_of = |mut section| {
         std::iter::from_fn(move || {

@@ -10,17 +10,19 @@ use serde_json::Value;
 
 use crate::link::{Record, fields::Field};
 
-/// The columns that saving a link writes, as a list for SQL. A missing `created_at` means the time
-/// of the insert, so the statements treat that column themselves.
+/// The columns that saving a link writes, as a list for SQL. `created_at` is left out: each
+/// statement handles it separately, since a missing value means the time of the insert.
 pub static WRITTEN_COLUMNS: LazyLock<String> = LazyLock::new(|| {
     let of_fields =
         Field::all().filter(|&field| field != Field::CreatedAt).filter_map(Field::column);
     Vec::from_iter(["domain_id", "alias", "matching"].into_iter().chain(of_fields)).join(", ")
 });
 
-/// The fields of a row, in their JSON form. Anyone may have typed them by SQL, so they are unchecked.
+/// The fields of a row, in their JSON form. They are not validated, and anyone may have written
+/// them by SQL.
 ///
-/// Only those that differ from their default are kept, since an import holds a million rows at once.
+/// Only fields that differ from their default are kept, since an import may hold a million rows at
+/// once.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Columns(Vec<(Field, Value)>);
 
@@ -55,7 +57,7 @@ fn stored_fields() -> impl Iterator<Item = (Field, &'static str)> {
     Field::all().filter_map(|field| Some((field, field.column()?)))
 }
 
-/// As an object for `jsonb_populate_record`, which takes a missing key for NULL.
+/// Writes an object for `jsonb_populate_record`, which treats a missing key as NULL.
 impl Serialize for Columns {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let values = stored_fields()
@@ -64,7 +66,7 @@ impl Serialize for Columns {
     }
 }
 
-/// From an object such as `row_to_json` gives. Other columns are ignored.
+/// Reads an object such as `row_to_json` returns. Columns that hold no field are ignored.
 impl<'de> Deserialize<'de> for Columns {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self::default())

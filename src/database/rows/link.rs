@@ -14,7 +14,8 @@ use crate::link::{
     text,
 };
 
-/// A row of `links`, with what is joined to it. It is read and written as JSON, by the columns' names.
+/// A row of `links`, with what is joined to it. It is read and written as JSON, by the columns'
+/// names.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LinkRow {
@@ -30,12 +31,12 @@ pub struct LinkRow {
     pub lookup_key: String,
     #[serde(flatten)]
     pub columns: Columns,
-    /// These two are from `link_click_budget`.
+    /// This and `rotation` come from `link_click_budget`.
     #[serde(skip_serializing)]
     pub consumed: Option<i64>,
     #[serde(skip_serializing)]
     pub rotation: Option<i64>,
-    /// A lookup reads this in place of the password's hash.
+    /// A lookup reads only this flag, and not the password's hash.
     #[serde(skip_serializing)]
     pub(super) has_password: bool,
     /// See [`StoredLink::covers_subtree`](crate::link::StoredLink::covers_subtree).
@@ -72,7 +73,7 @@ impl LinkRow {
         (self.domain_id, &self.lookup_key)
     }
 
-    /// Whether visitors would get the same from both.
+    /// Whether both links would give visitors the same answers.
     pub fn answers_like(&self, other: &Self) -> bool {
         let is_same = |field: Field| {
             field.role() == Role::Label || self.columns.get(field) == other.columns.get(field)
@@ -81,15 +82,15 @@ impl LinkRow {
             && Field::all().all(is_same)
     }
 
-    /// With its leading slash, as it was typed.
+    /// The path as it was typed, with its leading slash.
     pub fn typed_path(&self) -> String {
         ["/", self.alias.strip_prefix('/').unwrap_or(&self.alias)].concat()
     }
 
-    /// Spelled so that it reads back as the same key.
+    /// The link's source, escaped so that parsing it gives the same key again.
     pub fn source(&self) -> String {
         let path = self.alias.strip_prefix('/').unwrap_or(&self.alias);
-        // Alone, a path that starts with two slashes would read as a host.
+        // Without a host before it, a path that starts with two slashes would be parsed as a host.
         let host = self.host.as_deref().or(path.starts_with('/').then_some(DomainRecord::DEFAULT));
         let mut source = host.map_or("/".into(), |host| format!("https://{host}/"));
         for (at, c) in path.char_indices() {
@@ -124,7 +125,9 @@ impl LinkRow {
             .collect()
     }
 
-    /// Only an export holds the hash. Read back, this asks for one, so no password is lost unseen.
+    /// Like [`to_object`](Self::to_object), with a placeholder for the password's hash, which only
+    /// an export shows. The placeholder is not a valid hash, so reading the object back cannot
+    /// silently drop the password.
     pub fn to_public_object(&self) -> Map<String, Value> {
         let mut object = self.to_object();
         object.entry("password_hash").and_modify(|hash| *hash = HIDDEN_PASSWORD.into());

@@ -1,7 +1,7 @@
 //! From a row to the payload that the caches keep.
 //!
-//! A row may have been written by SQL, and hold anything. A rule, split or fallback that cannot be read
-//! is logged and left out. Any other fault makes the link answer as a disabled one does.
+//! A row may have been written by SQL, and hold anything. A rule, split or fallback that cannot be
+//! read is logged and left out. Any other fault makes the link answer as a disabled one does.
 
 use serde_json::Value;
 use tracing::warn;
@@ -16,7 +16,8 @@ use crate::link::{
 impl LinkRow {
     pub fn payload(&self, key: &str, extension: Option<&[u8]>) -> Vec<u8> {
         let record = self.to_record(key).inspect_err(|why| warn!(link = ?key, "not served: {why}"));
-        // It still covers the paths below it, so that they do not fall through to another link.
+        // An invalid link still covers the paths below it, so that they do not fall through to
+        // another link.
         let disabled = Snapshot {
             forward_path: self.columns.get(Field::ForwardPath) == true,
             ..Snapshot::DISABLED
@@ -25,7 +26,7 @@ impl LinkRow {
         StoredLink { id: self.id, covers_subtree: self.covers_subtree, extension, snapshot }.pack()
     }
 
-    /// The fields that decide an answer.
+    /// Builds a record from only the fields that affect the answer.
     fn to_record(&self, key: &str) -> Result<Record, Invalid> {
         let skipped = |what: &str, why: Invalid| warn!(link = ?key, "{what} is skipped: it {why}");
         let (mut record, mut rules) = (Record::default(), Vec::new());
@@ -33,7 +34,7 @@ impl LinkRow {
             match field {
                 _ if field.role() == Role::Label => {}
                 Field::PasswordHash => {}
-                // A link that is gone only keeps its target for later.
+                // A link with status 410 may still store a target, but does not use it.
                 Field::Target if self.columns.get(Field::Status) == 410 => {}
                 Field::Rules => rules = readable_rules(value, skipped),
                 Field::Split => field
