@@ -15,7 +15,8 @@ use crate::link::{
 pub struct GateResults {
     pub is_returning: Option<bool>,
     pub signature: Option<Signature>,
-    /// With the check that it answers. If the link has changed since, another check may be needed.
+    /// The admission, and the check that it answers. If the link has changed since, another check
+    /// may be needed.
     pub admission: Option<(GateCheck, Admission)>,
 }
 
@@ -44,7 +45,8 @@ impl Gatekeeper for GateResults {
                 return Err(Verdict::Form(Form::Confirm));
             }
         }
-        // Choosing first shows whether the visitor reaches a sequential split, or a rule takes them before it.
+        // Choosing a target first shows whether the visitor reaches a sequential split, and so
+        // needs a rotation, or matches a rule before it.
         let facts = Facts { is_returning: self.is_returning, rotation: None };
         let mut chosen = link.program.choose(visit, facts);
         let advances_rotation = chosen == Err(Missing::Rotation);

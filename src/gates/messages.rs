@@ -55,7 +55,7 @@ impl GateResult {
 /// The answer to [`GateQuestion::MayPass`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Admission {
-    /// With the number of visitors that the link's sequential split has served before.
+    /// `rotation` is the number of visitors that the link's sequential split has served before.
     Granted {
         rotation: u64,
     },

@@ -10,7 +10,8 @@
 //! | `passwords.rs`, `spending.rs`, `secrets.rs`, `returning.rs` | the backend | one kind of question each |
 //! | `signature.rs` | both | signing, and checking a signature |
 //!
-//! Whatever fails on the way leaves the gate undecided, which answers 503. A failure never opens one.
+//! Any failure along the way leaves the gate undecided, which answers 503. A failure never lets a
+//! visitor through.
 
 mod decide;
 mod messages;

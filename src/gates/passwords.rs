@@ -1,4 +1,5 @@
-//! Checks a password: first against the limits on attempts, and then with Argon2 on a thread of its own.
+//! Checks a password: first against the limits on attempts, and then with Argon2 on a thread of its
+//! own.
 
 use std::{cell::RefCell, rc::Rc, sync::mpsc, time::Duration};
 
@@ -16,9 +17,11 @@ use crate::{
     system::cores::{Helpers, Priority},
 };
 
-/// How many passwords may wait to be hashed. A further one gets 503, and does not count as an attempt.
+/// How many passwords may wait to be hashed. A further one gets 503, and does not count as an
+/// attempt.
 const MAX_WAITING: usize = 16;
-/// If the hashing thread is starved of CPU, the visitor gets 503 before their connection times out.
+/// How long a visitor waits for the hashing thread. If that thread is starved of CPU, they get 503
+/// before their connection times out.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 type Job = (PasswordHash, Vec<u8>, oneshot::Sender<bool>);
@@ -26,7 +29,8 @@ type Job = (PasswordHash, Vec<u8>, oneshot::Sender<bool>);
 pub struct Passwords {
     hasher: mpsc::SyncSender<Job>,
     attempts_per_minute: u16,
-    /// It is made anew if the database turns out to be another one.
+    /// The attempt counter, and the database that it was made for. It is replaced if the database
+    /// changes.
     counter: RefCell<Option<(Install, Rc<dyn AttemptCounter>)>>,
 }
 
@@ -84,7 +88,7 @@ impl Passwords {
         )
     }
 
-    /// `None` if it could not be checked.
+    /// Returns whether the password is right, or `None` if it could not be checked.
     async fn verify(&self, request: &GateRequest, hash: &str) -> Option<bool> {
         let hash = PasswordHash::parse(hash)
             .inspect_err(|why| warn!(link = %request.link.id, "its password_hash {why}"))

@@ -31,8 +31,9 @@ impl PendingGate {
         self.awaited = Some((question, client.send(question, link, visitor)));
     }
 
-    /// Another link may take the path while the request waits, and answers about the old link must
-    /// not open the new one. Returns true if they were discarded, so the request has to be decided again.
+    /// Discards the results if they are about a link other than `link`. Another link may take over
+    /// the path while the request waits, and results for the old link must not open the new one.
+    /// Returns true if they were discarded, so the request has to be decided again.
     pub fn discard_unless_about(&mut self, link: Uuid) -> bool {
         let is_another = self.link.is_some_and(|asked_about| asked_about != link);
         if is_another {

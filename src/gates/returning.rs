@@ -1,4 +1,5 @@
-//! Who has followed a link today. Without Redis, or its answer in time, everyone is new.
+//! Tracks in Redis who has followed a link today, for `returning` rules. If there is no Redis, or
+//! it does not answer in time, every visitor counts as new.
 
 use tokio::time::timeout;
 
@@ -17,7 +18,7 @@ pub(super) async fn is_returning(backend: &Backend, request: &GateRequest) -> Op
 pub(super) async fn remember(backend: &Backend, request: &GateRequest) -> Option<()> {
     let mut connection = backend.redis_connection()?;
     let (set, member) = membership(backend, request).await;
-    // The set lasts until an hour after its day.
+    // The set expires an hour after the end of its day.
     let expires_at = (Moment::now().day() + 1) * 86_400 + 3600;
     timeout(backend.timeouts.invalidation, connection.add_member(&set, &member, expires_at))
         .await

@@ -1,4 +1,5 @@
-//! Checks signatures against a tenant's secret, which stays here and out of every tier.
+//! Checks signatures against a tenant's secret. Secrets are kept only here on the backend, and
+//! never reach the workers' caches, Redis or the dump.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -12,11 +13,13 @@ use crate::{
     link::{Moment, SigningKey},
 };
 
-/// A change of secret is never announced.
+/// How long a secret is cached. It has to expire, since a change of secret is never announced.
 const SECRET_LASTS: Duration = Duration::from_secs(60);
-/// A tenant's secret may be made only when its first URL is signed, and that URL must work.
+/// How long the lack of a secret is cached. This is short, since a tenant's secret may be created
+/// only when its first URL is signed, and that URL must work.
 const ABSENCE_LASTS: Duration = Duration::from_millis(50);
 
+/// `None` if the tenant has no secret.
 type Secret = Option<Vec<u8>>;
 
 #[derive(Default)]
@@ -40,14 +43,15 @@ impl TenantSecrets {
         )
     }
 
+    /// Returns `None` if the database could not be asked.
     async fn secret(&self, backend: &Backend, tenant: Uuid) -> Option<Secret> {
-        let kept = || {
+        let cached = || {
             let (until, secret) = self.by_tenant.borrow().get(&tenant)?.clone();
             (Instant::now() < until).then_some(secret)
         };
         let read = async |client: &_| {
-            // Whoever was ahead in the queue may have read it.
-            if let Some(secret) = kept() {
+            // Another request may have read the secret while this one waited for the connection.
+            if let Some(secret) = cached() {
                 return anyhow::Ok(secret);
             }
             let secret = backend.installed().await.schema.signing_secret(client, tenant).await?;
@@ -56,9 +60,9 @@ impl TenantSecrets {
             self.by_tenant.borrow_mut().insert(tenant, (until, secret.clone()));
             Ok(secret)
         };
-        match kept() {
+        match cached() {
             None => self.session.run_for_visitor(backend, backend.gate_timeouts(), read).await.ok(),
-            kept => kept,
+            cached => cached,
         }
     }
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::link::{Moment, SIGNATURE_PARAMETERS, SigningKey, query};
 
-/// The format allows stray bits in a signature's last character.
+/// The format allows the unused bits of a signature's last character to be set.
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
 
@@ -37,7 +37,7 @@ impl Signature {
 pub struct Signer<'a>(pub &'a SigningKey);
 
 impl Signer<'_> {
-    /// The query that opens the link with this key until `expires`.
+    /// Returns the query string that opens the link with this lookup key until `expires`.
     pub fn sign(&self, key: &[u8], expires: Moment) -> Option<String> {
         let exp = expires.seconds().to_string();
         let signature = self.mac(key, exp.as_bytes())?.finalize().into_bytes();
@@ -54,7 +54,7 @@ impl Signer<'_> {
         let is_authentic =
             BASE64.decode_slice(signature, &mut bytes).ok().zip(self.mac(key, &exp)).is_some_and(
                 |(len, mac)| {
-                    // In constant time.
+                    // `verify_slice` compares in constant time.
                     mac.verify_slice(&bytes[..len]).is_ok()
                 },
             );

@@ -1,6 +1,7 @@
-//! Spends clicks and hands out turns. All who are waiting share one transaction, and so one wait for the disk.
+//! Spends clicks and advances rotations. The waiting visitors share one transaction, and so one
+//! wait for the disk.
 //!
-//! No batch waits long for a lock. The visitors of a locked link are set aside and tried again, so that
+//! No batch waits long for a lock. The visitors of a locked link are deferred and retried, so that
 //! they hold up nobody else.
 
 use std::time::Duration;
@@ -22,21 +23,23 @@ use crate::{
 };
 
 const BATCH: usize = 256;
-/// Long enough for another replica to commit its batch.
+/// How long a batch waits for a lock. This is long enough for another replica to commit its batch.
 const LOCK_WAIT: Duration = Duration::from_millis(25);
 const RETRY_EVERY: Duration = Duration::from_millis(5);
-/// For this long after meeting a lock, each batch first asks which links are locked.
-const WARY_FOR: Duration = Duration::from_secs(1);
-/// Visitors set aside, in all and for one link. They must leave room for the others' petitions.
-const MAX_ASIDE: usize = 2048;
-const MAX_ASIDE_OF_A_LINK: usize = 1024;
+/// For this long after a lock was met, each batch first asks which of its links are locked.
+const CHECK_LOCKS_FOR: Duration = Duration::from_secs(1);
+/// The most visitors that may be deferred, in total and for one link. Each counts as a gate request
+/// in progress, so these limits leave capacity for the visitors of other links.
+const MAX_DEFERRED: usize = 2048;
+const MAX_DEFERRED_PER_LINK: usize = 1024;
 
-/// Dropping it leaves its gate undecided.
+/// One visitor's request to pass a link's counters. If it is dropped without a reply, the gate is
+/// undecided and answers 503.
 pub(super) struct SpendRequest {
     pub link: Uuid,
     pub check: GateCheck,
     pub since: Instant,
-    /// The turn, or `None` if the link is spent.
+    /// Receives the visitor's position in the rotation, or `None` if the link has no clicks left.
     pub reply: oneshot::Sender<Option<u64>>,
 }
 
@@ -44,27 +47,27 @@ struct Spender<'a> {
     backend: &'a Backend,
     session: LazyConnection,
     timeouts: Timeouts,
-    aside: Vec<SpendRequest>,
+    deferred: Vec<SpendRequest>,
     met_lock_at: Option<Instant>,
 }
 
 pub(super) async fn run(backend: &Backend, mut queue: mpsc::Receiver<SpendRequest>) {
     let timeouts = Timeouts { lock: LOCK_WAIT, ..backend.gate_timeouts() };
-    let mut turnstile = Spender {
+    let mut spender = Spender {
         backend,
         session: LazyConnection::default(),
         timeouts,
-        aside: Vec::new(),
+        deferred: Vec::new(),
         met_lock_at: None,
     };
     loop {
-        let mut batch = std::mem::take(&mut turnstile.aside);
+        let mut batch = std::mem::take(&mut spender.deferred);
         if !batch.is_empty() {
             _ = timeout(RETRY_EVERY, queue.recv_many(&mut batch, BATCH)).await;
         } else if queue.recv_many(&mut batch, BATCH).await == 0 {
             return;
         }
-        turnstile.admit(batch).await;
+        spender.admit(batch).await;
     }
 }
 
@@ -72,7 +75,7 @@ impl Spender<'_> {
     async fn admit(&mut self, mut batch: Vec<SpendRequest>) {
         batch.retain(|it| it.since.elapsed() < self.timeouts.statement && !it.reply.is_closed());
         batch.sort_by_key(|it| it.link);
-        if self.met_lock_at.is_none_or(|at| at.elapsed() > WARY_FOR) {
+        if self.met_lock_at.is_none_or(|at| at.elapsed() > CHECK_LOCKS_FOR) {
             batch = self.pass(batch).await;
         }
         if batch.is_empty() {
@@ -87,18 +90,20 @@ impl Spender<'_> {
         let is_locked = |it: &mut SpendRequest| {
             !it.check.is_dry_run && locked_links.binary_search(&it.link).is_ok()
         };
-        self.set_aside(batch.extract_if(.., is_locked).collect());
+        self.defer(batch.extract_if(.., is_locked).collect());
 
-        // A lock that the question cannot see, or that was taken since, is found link by link.
+        // The query above misses some locks, and others may have been taken since. If the batch
+        // still meets one, each link is tried on its own.
         batch = self.pass(batch).await;
         while let Some(last) = batch.last().map(|it| it.link) {
             let of_link = batch.split_off(batch.partition_point(|it| it.link < last));
-            let held_up = self.pass(of_link).await;
-            self.set_aside(held_up);
+            let blocked = self.pass(of_link).await;
+            self.defer(blocked);
         }
     }
 
-    /// Gives the batch back if it met a lock.
+    /// Runs the batch in one transaction, and sends the replies. Returns the batch if it met a
+    /// lock, and otherwise an empty list.
     async fn pass(&mut self, batch: Vec<SpendRequest>) -> Vec<SpendRequest> {
         if batch.is_empty() {
             return batch;
@@ -107,24 +112,26 @@ impl Spender<'_> {
         let schema = self.backend.installed().await.schema;
         let pass = async |client: &_| schema.pass(client, &visitors).await;
         match self.session.run_for_visitor(self.backend, self.timeouts, pass).await {
-            Ok(turns) => {
-                batch.into_iter().zip(turns).for_each(|(it, turn)| _ = it.reply.send(turn))
-            }
+            Ok(rotations) => batch
+                .into_iter()
+                .zip(rotations)
+                .for_each(|(it, rotation)| _ = it.reply.send(rotation)),
             Err(error) if met_lock(error.as_ref()) => return batch,
             Err(_) => {}
         }
         Vec::new()
     }
 
-    /// `visitors` are sorted by link.
-    fn set_aside(&mut self, visitors: Vec<SpendRequest>) {
+    /// Keeps `visitors`, which are sorted by link, for the next batch. Any that are out of time or
+    /// over the limits are dropped.
+    fn defer(&mut self, visitors: Vec<SpendRequest>) {
         let (mut link, mut count) = (Uuid::nil(), 0);
         for visitor in visitors {
             self.met_lock_at = Some(Instant::now());
             count = if std::mem::replace(&mut link, visitor.link) == link { count + 1 } else { 1 };
             let has_time = visitor.since.elapsed() + 2 * LOCK_WAIT < self.timeouts.statement;
-            if has_time && count <= MAX_ASIDE_OF_A_LINK && self.aside.len() < MAX_ASIDE {
-                self.aside.push(visitor);
+            if has_time && count <= MAX_DEFERRED_PER_LINK && self.deferred.len() < MAX_DEFERRED {
+                self.deferred.push(visitor);
             } else {
                 warn!(%link, "a transaction keeps this link locked, so its gate answers 503");
             }
@@ -132,7 +139,8 @@ impl Spender<'_> {
     }
 }
 
-/// Those of `links` whose counters cannot be written now. A link's first click needs its row in `links`.
+/// Returns the links in `links` whose counters are locked. A link that has no counters yet counts
+/// as locked if its row in the table `links` is, since its first click needs that row.
 async fn locked(client: &Client, links: &[Uuid]) -> Result<Vec<Uuid>, Error> {
     let sql = "SELECT to_json(id) FROM links wanted WHERE id = ANY ($1) AND NOT CASE
         WHEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id)

@@ -74,6 +74,7 @@ impl GateTask {
     }
 
     /// Checks the password first, so that a wrong one spends no click.
+    /// Returns `None` if the gate cannot be decided.
     async fn admit(&self, request: &GateRequest, check: GateCheck) -> Option<Admission> {
         if self.backend.coordinator.borrow().is_outage() {
             return None;

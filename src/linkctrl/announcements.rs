@@ -1,4 +1,5 @@
-//! Hears LinkCtrl's edits on its Redis channel. A ping that is answered vouches for all before it.
+//! Hears LinkCtrl's edits on its Redis channel. A ping serves as the probe: once it is answered,
+//! every message that was published before it has arrived.
 
 use std::{convert::Infallible, sync::atomic::Ordering::Relaxed};
 
@@ -51,31 +52,42 @@ async fn follow(
             .await
             .context("Redis does not answer a ping")??;
         while let Some(Some(message)) = unconstrained(messages.next()).now_or_never() {
-            obey(linkctrl, backend, redis, &message);
+            apply_message(linkctrl, backend, redis, &message);
         }
-        vouch(linkctrl, backend, redis, probed_at);
+        confirm_subscription(linkctrl, backend, redis, probed_at);
         while Instant::now() < next_probe
             && let Ok(message) = timeout_at(next_probe, messages.next()).await
         {
-            obey(linkctrl, backend, redis, &message.context("Redis closed the connection")?);
+            apply_message(
+                linkctrl,
+                backend,
+                redis,
+                &message.context("Redis closed the connection")?,
+            );
         }
     }
     anyhow::bail!("the database was replaced")
 }
 
-fn vouch(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, probed_at: Moment) {
+fn confirm_subscription(
+    linkctrl: &LinkCtrl,
+    backend: &Backend,
+    redis: &RedisTier,
+    probed_at: Moment,
+) {
     let is_hearing = backend.coordinator.borrow().is_hearing();
     if is_hearing {
         backend.heard(probed_at);
     } else if !linkctrl.is_newer.load(Relaxed) {
-        // Nobody may have been there to take the edits so far out of our tier.
+        // Edits until this point may have been missed by every replica, and so never deleted from
+        // hopd's cache in Redis.
         redis.queue_changes([Change::All]);
         backend.begin_hearing(probed_at);
         info!("LinkCtrl's edits are heard");
     }
 }
 
-fn obey(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, message: &redis::Msg) {
+fn apply_message(linkctrl: &LinkCtrl, backend: &Backend, redis: &RedisTier, message: &redis::Msg) {
     let changes = match Notice::of(message) {
         Notice::Changes(changes) => changes,
         Notice::OtherVersion => {

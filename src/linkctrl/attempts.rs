@@ -1,4 +1,5 @@
-//! Password attempts, counted in LinkCtrl's own buckets or, while Redis is away, in this process.
+//! Password attempts, counted in LinkCtrl's own token buckets in Redis, or in this process while
+//! Redis is unreachable.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -20,7 +21,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub(super) struct Attempts {
     per_minute: u16,
     session: LazyConnection,
-    /// When each bucket is full again. Only an allowed attempt adds one.
+    /// The buckets for use without Redis, each stored as the time when it is full again. Only an
+    /// allowed attempt adds one.
     local: RefCell<HashMap<String, Instant>>,
 }
 
@@ -29,7 +31,7 @@ impl Attempts {
         Self { per_minute, session: LazyConnection::default(), local: RefCell::default() }
     }
 
-    async fn of_link(&self, backend: &Backend, attempt: &PasswordAttempt) -> Vec<Bucket> {
+    async fn link_buckets(&self, backend: &Backend, attempt: &PasswordAttempt) -> Vec<Bucket> {
         let (install, quarter) = (backend.installed().await.id, (self.per_minute / 4).max(1));
         let own = attempt
             .client
@@ -37,6 +39,8 @@ impl Attempts {
         own.into_iter().chain([Bucket::of_link(&attempt.key, self.per_minute)]).collect()
     }
 
+    /// Returns 0 if the tokens were taken, or else the seconds to wait. A negative `tokens` is a
+    /// refund.
     async fn spend(&self, backend: &Backend, buckets: &[Bucket], tokens: i8) -> u32 {
         let shared = async {
             timeout(
@@ -76,7 +80,7 @@ impl AttemptCounter for Attempts {
         backend: &Backend,
         attempt: &PasswordAttempt,
     ) -> Result<Option<String>, AttemptError> {
-        let mut buckets = self.of_link(backend, attempt).await;
+        let mut buckets = self.link_buckets(backend, attempt).await;
         buckets.extend(attempt.client.map(|client| Bucket::of_address(client, self.per_minute)));
         if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
             return Err(AttemptError::TooMany { wait_seconds });
@@ -88,8 +92,9 @@ impl AttemptCounter for Attempts {
             .map_err(|_| AttemptError::Unavailable)
     }
 
-    /// The address's own token stays spent, as it does in LinkCtrl.
+    /// Only the link's buckets are refunded. The token from the address's bucket stays spent, as it
+    /// does in LinkCtrl.
     async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt) {
-        self.spend(backend, &self.of_link(backend, attempt).await, -1).await;
+        self.spend(backend, &self.link_buckets(backend, attempt).await, -1).await;
     }
 }

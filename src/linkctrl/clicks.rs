@@ -60,8 +60,10 @@ impl ClickStore for LinkCtrl {
     }
 }
 
-/// Stores a batch unless it has been already, and returns how many rows that added.
-/// With no table of ours to note batches in, the ids follow from the batch, and the primary key does the rest.
+/// Stores a batch, unless it has been stored before, and returns how many rows that added.
+///
+/// This database has no table in which hopd could record batches. Instead the rows' ids are derived
+/// from the batch's id, so the primary key prevents duplicates.
 async fn store(
     client: &mut Client,
     batch: Uuid,
@@ -124,7 +126,8 @@ async fn copy(
     writer.finish().await
 }
 
-/// Locks in the order of ids, as LinkCtrl's own writer does.
+/// Adds the clicks to the links' counts. It locks the rows in the order of their ids, as LinkCtrl's
+/// own writer does, so that the two cannot deadlock.
 async fn add_to_links(
     transaction: &Transaction<'_>,
     rows: &[AttributedClick<'_>],

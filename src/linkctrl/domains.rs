@@ -5,7 +5,8 @@ use uuid::Uuid;
 
 use crate::database::{DomainRow, postgres::query_json};
 
-/// In the shape of a [`DomainRow`], but with no signing secret, since those belong to workspaces.
+/// Selects each domain as a [`DomainRow`], but with no signing secret, since those belong to
+/// workspaces.
 const DOMAINS: &str = "
     SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
         'domain', CASE WHEN is_default THEN 'default' ELSE rtrim(lower(hostname), '.') END,
@@ -18,7 +19,8 @@ pub(super) async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
     query_json(client, DOMAINS, &[]).await
 }
 
-/// hopd has one secret for each domain, so a domain gets that of the workspace with the most signed links on it.
+/// The domains for an export, and warnings. hopd has one signing secret for each domain, so a
+/// domain gets the secret of the workspace that has the most signed links on it.
 pub(super) async fn with_secrets(client: &Client) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
     let (mut domains, secrets, mut warnings) =
         (all(client).await?, signing_secrets(client).await?, Vec::new());
@@ -38,7 +40,8 @@ pub(super) async fn mark_asked(client: &Client, host: &str) -> Result<(), Error>
     client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
 }
 
-/// Each domain's id, a secret in hex and how many of its links are signed with it, the most used first.
+/// Each domain's id, a secret in hex and how many of its links are signed with it, the most used
+/// first.
 async fn signing_secrets(client: &Client) -> Result<Vec<(Uuid, String, u64)>, Error> {
     let sql = "SELECT json_build_array(domain_id, encode(signing_secret, 'hex'), count(*))
         FROM links l JOIN workspaces w ON w.id = workspace_id

@@ -21,8 +21,8 @@ use crate::{
     link::Moment,
 };
 
-/// A domain that is edited by SQL is never announced.
-const DOMAINS_LAST: Duration = Duration::from_secs(60);
+/// How often the domains are read again, since an edit made by SQL is never announced.
+const DOMAINS_LIFETIME: Duration = Duration::from_secs(60);
 
 #[async_trait(?Send)]
 impl EditFeed for LinkCtrl {
@@ -51,7 +51,7 @@ impl EditFeed for LinkCtrl {
             }
             let is_hearing = backend.coordinator.borrow().is_hearing();
             let lifetime = backend.lifetimes.link.min(if is_hearing {
-                DOMAINS_LAST
+                DOMAINS_LIFETIME
             } else {
                 backend.lifetimes.unheard
             });
@@ -64,8 +64,13 @@ impl EditFeed for LinkCtrl {
     }
 
     /// Edits are still heard, since they come through Redis. Only the lookups have to reconnect.
-    fn postgres_lost(&self, backend: &Backend, error: &anyhow::Error, is_news: bool) -> bool {
-        if is_news {
+    fn postgres_lost(
+        &self,
+        backend: &Backend,
+        error: &anyhow::Error,
+        is_first_failure: bool,
+    ) -> bool {
+        if is_first_failure {
             warn!("LinkCtrl's database cannot be read: {error:#}");
             backend.reconnects.send_replace(());
         }
@@ -81,9 +86,9 @@ impl EditFeed for LinkCtrl {
         announcements::hear(self, backend, redis, install).await
     }
 
-    /// Every replica deletes the links that it has heard of, and moves the position in Redis on. A fill is
-    /// accepted only at the position that was seen before its query, so one that raced an edit is either
-    /// deleted or refused.
+    /// Every replica deletes from Redis the links whose edits it has heard, and advances the
+    /// position there. A fill is accepted only at the position that was seen before its query, so a
+    /// fill that raced an edit is either deleted or refused.
     async fn update_redis(
         &self,
         backend: &Backend,
@@ -130,7 +135,9 @@ impl EditFeed for LinkCtrl {
 }
 
 impl LinkCtrl {
-    /// A later version may announce edits in a way that hopd does not hear, so silence no longer shows that the cache is current.
+    /// Stops hearing edits for good. A later version of LinkCtrl may announce edits in a way that
+    /// hopd does not hear, so silence would not show that the cache is current. `sign` says how the
+    /// later version was noticed.
     pub(super) fn found_newer(&self, backend: &Backend, sign: std::fmt::Arguments) {
         if !self.is_newer.swap(true, Relaxed) {
             let lifetime = backend.lifetimes.unheard;
@@ -142,7 +149,7 @@ impl LinkCtrl {
     }
 }
 
-/// Says that we are attached, and what will not work.
+/// Logs that hopd is attached to LinkCtrl's database, and warns about anything that will not work.
 async fn report(backend: &Backend, control: &Connection) -> anyhow::Result<()> {
     let lacking = control
         .within(backend.timeouts.probe_answer, tables::lacking_grants(&control.client))

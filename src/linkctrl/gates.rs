@@ -1,4 +1,4 @@
-//! LinkCtrl's counters and secrets, which it goes on using itself.
+//! Gates on LinkCtrl's own counters and secrets, which LinkCtrl keeps using at the same time.
 
 use std::rc::Rc;
 
@@ -13,7 +13,8 @@ use crate::{
     link::GateCheck,
 };
 
-/// Gives the turn, or NULL if the link is spent. `$2` takes a turn, and `$3` only looks.
+/// Passes one visitor through the link `$1`, and returns their position in the rotation, or NULL if
+/// the link has no clicks left. `$2` advances the rotation, and `$3` makes it a dry run.
 const PASS: &str = "
     WITH link AS (
         SELECT id, workspace_id, most, NOT $3 AND (most IS NOT NULL OR $2) AS writes
@@ -40,11 +41,11 @@ impl GateStore for LinkCtrl {
         client: &Client,
         visitors: &[(Uuid, GateCheck)],
     ) -> Result<Vec<Option<u64>>, Error> {
-        try_join_all(visitors.iter().map(|(link, pass)| async move {
+        try_join_all(visitors.iter().map(|(link, check)| async move {
             let parameters = [
                 (link as _, Type::UUID),
-                (&pass.advances_rotation as _, Type::BOOL),
-                (&pass.is_dry_run as _, Type::BOOL),
+                (&check.advances_rotation as _, Type::BOOL),
+                (&check.is_dry_run as _, Type::BOOL),
             ];
             Ok(client
                 .query_typed_one(PASS, &parameters)
@@ -68,7 +69,8 @@ impl GateStore for LinkCtrl {
         Rc::new(Attempts::new(attempts_per_minute))
     }
 
-    /// These are LinkCtrl's own sets, so a visitor is returning whichever program served them first.
+    /// These are LinkCtrl's own sets, so a visitor is returning whichever program served them
+    /// first.
     fn visitors_set(&self, _: Uuid, link: Uuid, day: &str) -> String {
         format!("lc:rv:{link}:{day}")
     }

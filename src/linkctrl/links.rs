@@ -22,7 +22,7 @@ use crate::{
     link::StoredKey,
 };
 
-/// Of a link `l`, under the names of our own columns.
+/// The columns of a link `l`, renamed to match hopd's own table.
 const COLUMNS: &str = "l.id, l.workspace_id, l.domain_id, l.alias, '/' || l.alias AS lookup_key, l.primary_url,
     302 AS redirect_status, replace(l.status, 'expired', 'active') AS status,
     CASE WHEN l.status = 'expired' AND (l.expires_at < now()) IS NOT TRUE THEN 'epoch'
@@ -68,7 +68,7 @@ impl LinkStore for LinkCtrl {
         domains::all(client).await
     }
 
-    /// The short URLs that LinkCtrl shows name a host for the default domain too.
+    /// The short URLs that LinkCtrl shows include a host even on the default domain.
     fn takes_any_host_for_default(&self) -> bool {
         true
     }
@@ -129,13 +129,15 @@ async fn payloads(client: &Client, keys: &[&StoredKey]) -> Result<Vec<Vec<u8>>, 
     Ok(payloads)
 }
 
-/// Whole links. `rest` may use `l` and `tags`.
+/// Reads links with all their fields. `rest` ends the `WHERE` clause, and may refer to `l` and
+/// `tags`.
 async fn select(
     client: &Client,
     rest: &str,
     parameters: Parameters<'_>,
 ) -> Result<Vec<LinkRow>, Error> {
-    // Titles and tags are the owner's own, and no reason to refuse a database or a role that lacks them.
+    // Titles and tags are not needed for serving, so a database or a role without them is still
+    // accepted.
     let has_tags = "SELECT coalesce(has_table_privilege(to_regclass('link_tags'), 'SELECT')
         AND has_table_privilege(to_regclass('tags'), 'SELECT'), false)";
     let tags = match client.query_typed_one(has_tags, &[]).await?.try_get(0)? {

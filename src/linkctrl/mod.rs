@@ -1,8 +1,8 @@
 //! Serving the database of LinkCtrl, another link shortener, exactly as LinkCtrl itself would.
 //!
-//! Everything that hopd knows about LinkCtrl is in this folder. The rest of hopd sees one value, which
-//! is made at start: a [`Schema`], and the [`ServingPolicy`] that comes with it. hopd never creates or
-//! alters a table there, and writes only counters and clicks.
+//! Everything that hopd knows about LinkCtrl is in this folder. The rest of hopd sees one value,
+//! which is made at start: a [`Schema`], and the [`ServingPolicy`] that comes with it. hopd never
+//! creates or alters a table there, and writes only counters and clicks.
 
 mod announcements;
 mod attempts;
@@ -59,9 +59,11 @@ impl LinkCtrl {
             reserves_health_paths: false,
             has_public_tls_check: true,
             read_language: language::first,
-            // Its reports count everyone but bots, and their figures must not depend on who served the click.
+            // LinkCtrl's reports count everyone but bots, and their figures must not depend on
+            // which program served the click.
             counts_only_people: false,
-            // It reads the query as part of the form, and takes nothing from a form that it cannot read.
+            // LinkCtrl parses the query as part of the form, and ignores a form that it cannot
+            // parse.
             needs_wellformed_query: true,
             attributes_clicks: true,
         };

@@ -27,7 +27,8 @@ pub fn split_path(path: &[u8]) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(b'/', path).map_or((path, None), |at| (&path[..at], Some(&path[at + 1..])))
 }
 
-/// Writes the key that a first segment spells. False if no link can have it.
+/// Writes the lookup key for a path's first segment. Returns false if the segment is not a valid
+/// alias, so that no link can have the key.
 pub fn write_key(segment: &[u8], key: &mut Vec<u8>) -> bool {
     b"/".as_slice().clone_into(key);
     if segment.is_ascii() && !segment.contains(&b'%') {
@@ -45,11 +46,13 @@ pub fn is_short_enough(rest: &[u8]) -> bool {
     rest.len() <= MAX_REST_BYTES && memchr::memchr_iter(b'/', rest).count() <= MAX_REST_SLASHES
 }
 
-/// If the path has an empty, `.` or `..` segment, writes the URL without them and says so.
+/// If the path has an empty, `.` or `..` segment, writes the URL without them to `location`, and
+/// returns true.
 pub fn write_cleaned(path: &[u8], query: &[u8], location: &mut Vec<u8>) -> bool {
     let is_plain =
         |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@[]%/".contains(byte);
-    // One byte that a URL should not hold makes LinkCtrl spell the whole path anew.
+    // If the path has even one byte that a URL should not hold, LinkCtrl decodes and re-encodes all
+    // of it.
     let respelled = (!path.iter().all(is_plain)).then(|| {
         percent_encode(&Vec::from_iter(percent_decode(path)), NOT_IN_CLEANED_PATH).to_string()
     });

@@ -1,4 +1,4 @@
-//! The ids that LinkCtrl's clicks must name, as they are kept in a link's payload.
+//! The ids that a click must have in LinkCtrl's database, packed into the link's payload.
 
 use uuid::Uuid;
 
@@ -28,7 +28,7 @@ impl Provenance<'_> {
         bytes
     }
 
-    /// For a click on the target `choice`, whose request had the query `sent`.
+    /// The attribution of a click on the target `choice`, whose request had the query `sent`.
     pub fn attribute(mut self, choice: Choice, sent: &[u8]) -> Option<Attribution> {
         let workspace = Uuid::from_bytes(take_array(&mut self.0)?);
         let mut destinations = take(&mut self.0)?.as_chunks::<18>().0.iter();

@@ -1,5 +1,5 @@
-//! What we share with LinkCtrl in its Redis: its channel and its password limits.
-//! Its cached links can be a day old, so we neither read nor write them.
+//! What hopd shares with LinkCtrl in Redis: the channel for edits, and the limits on password
+//! attempts. LinkCtrl's cached links can be a day old, so hopd neither reads nor writes them.
 
 use std::{net::IpAddr, sync::LazyLock};
 
@@ -19,10 +19,11 @@ use crate::{
 const CHANNEL: &str = "lc:inval:v3";
 const ANY_VERSION: &str = "lc:inval:*";
 const KEY_PREFIX: &str = "lc:a:v3:";
-/// Ours, for the admin API's purges.
+/// hopd's own channel, for the admin API's purges.
 const PURGES: &str = "purges";
 
-/// Takes `ARGV[1]` tokens from every bucket and gives 0, or takes none and gives the seconds to wait.
+/// Takes `ARGV[1]` tokens from every bucket and returns 0, or takes none and returns the seconds to
+/// wait.
 static SPEND: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local clock, cost, left, wait = redis.call('TIME'), tonumber(ARGV[1]), {}, 0
@@ -46,7 +47,8 @@ static SPEND: LazyLock<Script> = LazyLock::new(|| {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Notice {
     Changes(Vec<Change>),
-    /// It came on the channel of a key version that we do not know.
+    /// The message came on the channel for a version of LinkCtrl's cache keys that hopd does not
+    /// know.
     OtherVersion,
 }
 
@@ -99,7 +101,7 @@ impl Bucket {
         Self { name: format!("lc:rl:link_password:{}", network(client)), per_minute }
     }
 
-    /// Ours alone: it keeps one address from using up the link's.
+    /// Only hopd uses this bucket. It keeps one address from using up all of a link's attempts.
     pub fn of_address_on_link(install: Uuid, link: Uuid, client: IpAddr, per_minute: u16) -> Self {
         Self {
             name: format!("{}attempts:{}:{}", prefix(install), link.simple(), network(client)),
@@ -122,7 +124,8 @@ pub(super) async fn subscribe(server: &RedisServer, install: Uuid) -> RedisResul
     Ok(subscription)
 }
 
-/// The seconds to wait, or 0 if the tokens were taken. A negative count puts them back.
+/// Returns 0 if the tokens were taken, or else the seconds to wait. A negative `tokens` is a
+/// refund.
 pub(super) async fn spend(
     redis: &mut RedisConnection,
     buckets: &[Bucket],

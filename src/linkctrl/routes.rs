@@ -1,4 +1,5 @@
-//! From LinkCtrl's routing rules to our rules, split and fallback, taking the same visitors.
+//! Translates LinkCtrl's routing rules into hopd's rules, split and fallback, so that each matches
+//! the same visitors.
 
 use std::collections::BTreeMap;
 
@@ -66,8 +67,9 @@ pub(super) fn apply(routes: &[Route], link: &mut LinkRow) {
         .set(Field::Split, split_kind.map(|kind| json!({ "kind": kind, "arms": arms })).into());
 }
 
-/// LinkCtrl passes over what our reader would refuse: unknown keys, and values that nobody has.
-/// `None` if no visitor is left.
+/// Translates a rule's conditions, or returns `None` if no visitor can match them. Unknown keys and
+/// values that no visitor has are dropped, since LinkCtrl ignores them but hopd's parser would
+/// refuse them.
 fn translate(conditions: &Value) -> serde_json::Result<Option<Map<String, Value>>> {
     let mut when = Map::new();
     for (name, value) in Option::<Map<_, _>>::deserialize(conditions)?.unwrap_or_default() {
@@ -97,7 +99,8 @@ fn translate(conditions: &Value) -> serde_json::Result<Option<Map<String, Value>
     Ok(Some(when))
 }
 
-/// `None` if that empties the list, which would then hold for everyone.
+/// Keeps the values that a visitor can have. Returns `None` if that empties the list, since an
+/// empty list would match everyone.
 fn keep(mut values: Vec<String>, is_possible: impl Fn(&str) -> bool) -> Option<Value> {
     let was_empty = values.is_empty();
     values.retain(|value| is_possible(value));

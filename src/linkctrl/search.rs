@@ -1,4 +1,4 @@
-//! A visit's way to a link of LinkCtrl's, in the order in which LinkCtrl decides.
+//! Routes a visit to one of LinkCtrl's links, making the checks in the same order as LinkCtrl.
 
 use super::{LinkCtrlSettings, Provenance, paths};
 use crate::{
@@ -80,7 +80,8 @@ impl LinkCtrlRouter {
         rest: Option<&[u8]>,
         location: &mut Vec<u8>,
     ) -> Verdict {
-        // A path that is not forwarded is refused only after bots and expiry, as an inactive link is.
+        // A trailing path that the link does not forward makes the link count as inactive, so it is
+        // refused only after the checks for bots and expiry.
         let takes_path = rest.is_none_or(|rest| link.forward_path && paths::is_short_enough(rest));
         let link = Snapshot { active: link.active && takes_path, ..link };
 

@@ -1,4 +1,5 @@
-//! What LinkCtrl takes from its environment and not from its database, so that hopd has to be told.
+//! The settings that LinkCtrl reads from its environment and not from its database, which hopd
+//! therefore has to be given.
 
 use crate::link::{RedirectStatus, host};
 

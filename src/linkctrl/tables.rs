@@ -30,7 +30,7 @@ const COLUMNS: [(&str, &str); 10] = [
     ("click_events", clicks::COLUMNS),
 ];
 
-/// The columns that we use and that are missing, or closed to this role.
+/// The columns that hopd uses and that are missing, or that this role may not read.
 pub async fn lacking(client: &Client) -> Result<Vec<String>, Error> {
     let (tables, columns): (Vec<_>, Vec<_>) = COLUMNS
         .iter()
@@ -43,7 +43,7 @@ pub async fn lacking(client: &Client) -> Result<Vec<String>, Error> {
     query_json(client, sql, &[(&tables, Type::TEXT_ARRAY), (&columns, Type::TEXT_ARRAY)]).await
 }
 
-/// The grants that serving needs, and reading does not, which this role lacks.
+/// The `INSERT` and `UPDATE` grants that serving needs and this role lacks.
 pub async fn lacking_grants(client: &Client) -> Result<Vec<String>, Error> {
     let sql = "SELECT to_json(format('%s on %s.%s', what, t, c)) FROM (VALUES
             ('INSERT', 'click_events', 'id'), ('INSERT', 'analytics_salts', 'salt'),
@@ -53,7 +53,8 @@ pub async fn lacking_grants(client: &Client) -> Result<Vec<String>, Error> {
     query_json(client, sql, &[]).await
 }
 
-/// LinkCtrl gives its installs no id, so the time of the first domain stands for one.
+/// LinkCtrl's database has no id, so one is derived from the time when its default domain was
+/// created.
 pub async fn install_id(client: &Client) -> Result<Uuid, Error> {
     let sql = "SELECT md5(concat(extract(epoch FROM min((to_jsonb(d) ->> 'created_at')::timestamptz))::numeric(20, 6)))::uuid
         FROM domains d WHERE is_default";

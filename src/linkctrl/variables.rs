@@ -2,7 +2,7 @@
 
 use crate::link::Scheme;
 
-/// Each variable, after `LINKCTRL_`, and the setting that it is the default of.
+/// Each variable's name without `LINKCTRL_`, and the setting for which it gives the default.
 const SHARED: [(&str, &str); 12] = [
     ("HTTP_ADDR", "listen"),
     ("REDIS_URL", "redis_url"),
@@ -45,7 +45,7 @@ fn any_address() -> String {
     if std::net::UdpSocket::bind("[::]:0").is_ok() { "[::]" } else { "0.0.0.0" }.into()
 }
 
-/// If the dashboard has another.
+/// The host that serves LinkCtrl's links, if that differs from the dashboard's host.
 fn link_host() -> Option<String> {
     let host = |name| {
         Some(Scheme::split_url(&variable(name).or_else(|| variable("BASE_URL"))?)?.1.to_owned())
@@ -54,7 +54,8 @@ fn link_host() -> Option<String> {
     (!crate::link::host::is_same(links.as_bytes(), dashboard.as_bytes())).then_some(links)
 }
 
-/// LinkCtrl's own `.env` has comments after values, which systemd passes on as part of them.
+/// Reads `LINKCTRL_{name}`, and strips any trailing comment. LinkCtrl's own `.env` has comments
+/// after values, which systemd passes on as part of the value.
 fn variable(name: &str) -> Option<String> {
     let text = format!(" {}", std::env::var(format!("LINKCTRL_{name}")).ok()?);
     Some(text.split(" #").next()?.trim().to_owned()).filter(|value| !value.is_empty())
