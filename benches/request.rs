@@ -1,4 +1,5 @@
-//! The request path without its sockets: parsing, lookup, and both with the answer.
+//! Benchmarks of the request path without sockets: parsing, lookup, and a whole request with its
+//! response.
 
 use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
@@ -42,7 +43,7 @@ fn links(count: usize) -> HostTable {
     table(Format::Csv, count, |n| format!("a{n},{TARGET}/{n}"))
 }
 
-/// A thousand of `count` entries, spread over the whole file.
+/// Calls `text` for 1,000 entry numbers, which are spread over a file of `count` entries.
 fn sample(count: usize, text: impl Fn(usize) -> String) -> Vec<String> {
     (0..1000).map(|n| text(n * 7919 % count)).collect()
 }
@@ -84,7 +85,7 @@ fn lookup(criterion: &mut Criterion) {
     }
 }
 
-/// Five rules that all have to be tried, since none of them holds.
+/// Five rules, none of which matches the benchmark's request, so all five are evaluated.
 const RULES: &str = r#"[
     {"when": {"os": ["iOS", "Android"]}, "target": "/app"},
     {"when": {"language": ["de", "pt-BR"]}, "target": "/local"},
@@ -115,7 +116,8 @@ fn whole_request(criterion: &mut Criterion) {
         let mut requests = requests.iter().cycle();
         let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());
         group.bench_function(name, |bencher| {
-            // The queue is emptied between rounds, as the writer would on its own core.
+            // The click queue is drained between rounds and outside the measured time, because the
+            // daemon does that on another thread.
             bencher.iter_custom(|iterations| {
                 let round = |start: u64| {
                     let started = Instant::now();

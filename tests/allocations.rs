@@ -1,4 +1,5 @@
-//! A worker, on real sockets and under a counting allocator, allocates nothing for a hit.
+//! Checks that a hit allocates nothing, by running a worker on real sockets under a counting
+//! allocator.
 
 #![expect(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! A panic ends its own connection, and the core goes on. No request is known to cause one, so this plants it.
+//! A panic ends only its own connection, and the worker keeps serving. No request is known to cause
+//! a panic, so this test plants one in the TLS certificate resolver.
 
 use std::{
     io::{Read, Write},

@@ -1,4 +1,5 @@
-//! Clients that are slow, silent, deaf or too many.
+//! Clients that send slowly, send nothing or never read, and more clients than there are
+//! descriptors for.
 
 use std::{io::Write, os::unix::process::CommandExt, time::Duration};
 

@@ -144,7 +144,7 @@ fn every_real_list_loads() {
 }
 
 #[test]
-fn cloudflare_pages_passes_over_what_cloudflare_does() {
+fn cloudflare_pages_skips_the_rules_that_cloudflare_skips() {
     let daemon = serve(
         "cloudflare-pages",
         "/c /d 301!\nold /new 301\n/e /f 302 Country=de\n/alone\n/q?a=1 /r",

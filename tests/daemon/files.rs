@@ -1,4 +1,4 @@
-//! Our own file formats, clean and as people save them.
+//! hopd's own file formats, both clean and as editors and spreadsheets save them.
 
 use crate::support::Hopd;
 
@@ -194,7 +194,7 @@ fn an_extra_column_or_key_is_ignored_with_one_warning() {
 }
 
 #[test]
-fn a_date_with_one_reading_is_read() {
+fn an_unambiguous_date_is_accepted_in_any_common_format() {
     for date in [
         "2030/12/24",
         "24 Dec 2030",

@@ -120,7 +120,8 @@ fn each_raw_request_gets_its_status_and_its_connection_fate() {
 fn a_request_split_at_any_byte_gets_the_same_answer() {
     on_both_drivers(|hopd| {
         let daemon = start(hopd);
-        // A client that writes on after `close` may be reset, so those are only sent whole.
+        // The 9.6 case is only sent whole, because a client that keeps writing after `Connection:
+        // close` may get a reset.
         for case in cases().iter().filter(|case| case.1.len() < 200 && !case.0.starts_with("9.6")) {
             let bytes = case.1.as_bytes();
             check(&daemon, case, &bytes.chunks(1).collect::<Vec<_>>());
@@ -159,7 +160,7 @@ fn a_batch_is_answered_in_one_write() {
 }
 
 #[test]
-fn a_client_that_expects_continue_hears_it_once() {
+fn a_client_that_expects_continue_gets_it_once() {
     on_both_drivers(|hopd| {
         let daemon = start(hopd);
         let mut client = daemon.connect();

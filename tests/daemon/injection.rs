@@ -1,4 +1,4 @@
-//! Whatever a visitor sends, it adds no header and changes no target's host.
+//! Nothing that a visitor sends can add a response header or change the target's host.
 
 use std::cell::{Cell, RefCell};
 
@@ -10,7 +10,8 @@ use crate::support::{on_both_drivers, seeded};
 const LINKS: &str = "source,target,forward_path\nbare,https://d.example,true\nlocal,/,true\n\
     deep,https://d.example/base/?q=1#f,true\napp,app://d.example,true";
 const RULES: &str = "/n/* /:splat\n/m* https://d.example/:splat\n/p/:a/:b /:a/:b\n/q v=:v /:v";
-/// Each prefix, and how every URL that it leads to must start.
+/// Pairs of a request prefix and the text that each of its redirects must start with, once
+/// resolved.
 const ENTRANCES: [(&str, &str); 8] = [
     ("/bare/", "https://d.example/"),
     ("/local/", "http://s.example/"),

@@ -1,4 +1,4 @@
-//! Starting, being watched, and stopping.
+//! Startup, health checks, metrics and shutdown.
 
 use std::{
     fs,

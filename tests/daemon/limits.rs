@@ -1,4 +1,4 @@
-//! No request and no file gets unbounded time or memory. `tuning/patterns` has the times.
+//! No request or file can take unbounded time or memory. `tuning/patterns` measures the times.
 
 use std::{fmt::Write as _, fs, io::Write};
 
@@ -34,7 +34,7 @@ fn unanchored_expressions_are_found_by_their_text_and_keep_their_order() {
 }
 
 #[test]
-fn past_the_work_limit_the_answer_is_414_and_never_a_later_rules() {
+fn past_the_work_limit_the_answer_is_414_and_no_later_rule_applies() {
     let rules = "RedirectMatch 301 .{900}[xy]$ /costly\nRedirect 302 / https://d.example/";
     let daemon = Hopd::new().links(".htaccess", rules).start();
     daemon.answers(&[

@@ -1,12 +1,13 @@
-//! No setting and no single entry sends a browser round for ever.
+//! No setting and no single entry can send a browser into an endless redirect loop.
 
 use crate::{
     database::comes_to_hear,
     support::{Daemon, Hopd, Postgres},
 };
 
-/// Each URL asked for, and the last status. Whatever a redirect names, it is this daemon that is asked
-/// next, over plain HTTP, as it is behind a proxy that ends TLS.
+/// Follows redirects from `url`, and returns each URL requested and then the final status.
+/// Every request goes to this daemon over plain HTTP, whatever host the redirect names, as if a
+/// proxy in front of it terminated TLS.
 #[track_caller]
 fn way(daemon: &Daemon, url: &str) -> String {
     let mut way = vec![url.to_owned()];
@@ -41,7 +42,7 @@ fn a_not_found_target_that_leads_back_ends_in_404() {
 }
 
 #[test]
-fn so_does_a_domains() {
+fn a_domains_not_found_target_that_leads_back_ends_in_404() {
     let postgres = Postgres::migrated();
     postgres
         .hopd(&["domain", "set", "default", "--not-found-target", "/", "--root-target", "/home"])
@@ -77,7 +78,7 @@ fn an_entry_does_not_match_its_own_output_for_ever() {
         (".htaccess", "Redirect /a /a/b", "/a/bc /a/b/bc 404", true),
         ("l.csv", "source,target,forward_path\n/docs,/docs/v2,yes", "/docs/a /docs/v2/a 404", true),
         ("l.csv", "source,target,forward_path\n/,/en/,yes", "/a /en/a 404", true),
-        // These repeat only until their work is done.
+        // These rules match their own output too, but only a finite number of times.
         ("_redirects", "/a/a/* /a/:splat", "/a/a/a/x /a/a/x /a/x 404", false),
         (".htaccess", "RedirectMatch ^/(.*)_(.*)$ /$1--$2", "/a_b_c /a_b--c /a--b--c 404", false),
     ] {
@@ -110,7 +111,7 @@ fn a_move_to_https_is_no_loop() {
 }
 
 #[test]
-fn nor_is_a_move_to_www() {
+fn a_move_to_www_is_no_loop() {
     let file =
         "source,target,forward_path\nhttps://e.example/,https://www.e.example/,yes\n/a,/healthz";
     let daemon = Hopd::new().links("l.csv", file).start();

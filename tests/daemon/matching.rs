@@ -1,4 +1,5 @@
-//! Damaged links, `www.` and case, the same from a file and from the database.
+//! Repair of damaged URLs, `www.` hosts and letter case, which work the same for links from a file
+//! and from the database.
 
 use crate::{
     database::{comes_to_hear, gates::browse, transfer::import},
@@ -105,7 +106,7 @@ fn sources_that_differ_by_an_invisible_character_stay_two_links() {
 }
 
 #[test]
-fn a_prefix_rule_adds_nothing_to_an_address() {
+fn a_prefix_rule_appends_nothing_to_a_mailto_target() {
     let daemon = Hopd::new().links(".htaccess", "Redirect /mail mailto:a@d.example").start();
     daemon.answers(&[("/mail/,x@e.example", "302 mailto:a@d.example")]);
 }
@@ -128,7 +129,7 @@ fn case_sensitive_matching_forgives_all_else() {
 }
 
 #[test]
-fn www_before_a_host_is_that_host_unless_it_is_one_itself() {
+fn a_www_host_falls_back_to_the_bare_host_unless_it_is_configured_itself() {
     let links = "menu,/default\nhttps://go.example/menu,/go\nhttps://own.example/a,/own\nhttps://www.own.example/b,/www";
     from_file_and_database("forgiving", links, |daemon| {
         daemon.answers(&[
@@ -166,7 +167,7 @@ fn repairs_add_at_most_two_lookups_and_count_for_the_link_itself() {
     {
         let before = replica.metric("postgres_keys_total");
         assert_eq!(replica.get(url).status, 404);
-        // The first also looks for a link at / that forwards its path.
+        // The first request also looks up `/`, in case a link there forwards its path.
         assert!(
             replica.metric("postgres_keys_total") - before <= most + f64::from(url == "/plain"),
             "{url}"

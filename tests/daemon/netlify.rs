@@ -104,7 +104,8 @@ fn a_line_that_is_no_rule_refuses_the_file() {
     }
 }
 
-/// A file of one rule has no index to get wrong, and files are tried in order.
+/// The reference is a daemon with each rule in a file of its own. Files are tried in order, so its
+/// answers do not depend on the index.
 #[test]
 fn the_index_agrees_with_trying_each_rule_in_turn() {
     let source = vec(select(&["/a", "/b", "/ab", "/:p", "/*", "/a*"][..]), 1..4);

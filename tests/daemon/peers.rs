@@ -1,4 +1,4 @@
-//! The same file, in hopd and in the program that it was written for.
+//! Serves the same rules with hopd and with nginx or Apache, and compares their answers.
 
 use std::{collections::BTreeSet, fs};
 
@@ -26,7 +26,8 @@ impl Peer {
         )
     }
 
-    /// Each URL that the two answer differently. Apache makes a path absolute, and hopd does not.
+    /// Lists the URLs that this server and hopd answer differently. Apache turns a target path into
+    /// an absolute URL and hopd does not, so that difference is ignored.
     fn differences(&self, hopd: &Daemon, urls: &BTreeSet<String>) -> Vec<String> {
         let (mut theirs, mut ours, mut redirects) =
             (Client::connect(self.address), hopd.connect(), 0);
@@ -156,7 +157,8 @@ fn apache_agrees_on_novas_file() {
     );
 }
 
-/// nginx needs a minute for all 12,560 sources, so this takes every hundredth unless `EVERY_SOURCE` is set.
+/// nginx needs a minute for all 12,560 sources, so this takes every hundredth unless `EVERY_SOURCE`
+/// is set.
 #[test]
 fn nginx_agrees_on_gwerns_map() {
     let Some(path) = shared_data("nginx/gwern-move.map") else { return };
@@ -177,12 +179,12 @@ fn nginx_agrees_on_gwerns_map() {
     );
     let differences =
         Peer::nginx_map("$request_uri", &map).differences(&as_nginx("request_uri", &map), &urls);
-    // nginx writes spaces and non-ASCII into the header as they are.
+    // nginx writes spaces and non-ASCII bytes into `Location` without encoding them.
     let is_only_encoding = |it: &&String| {
         let (theirs, ours) = it.split_once(": ").unwrap().1.split_once(" | ").unwrap();
         percent_encoding::percent_decode_str(ours).eq(percent_encoding::percent_decode_str(theirs))
     };
-    // One value lacks its first slash, and is skipped with a warning.
+    // One target in the map lacks its leading slash, so hopd skips it with a warning.
     let is_undocumented =
         |it: &&String| !is_only_encoding(it) && !it.ends_with("letterman_any_sense.mp3 | 404");
     assert_eq!(Vec::from_iter(differences.iter().filter(is_undocumented)), [""; 0]);

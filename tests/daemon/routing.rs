@@ -181,7 +181,7 @@ fn netlifys_conditions_use_the_same_tests() {
     assert_eq!(daemon.get("/other").header("cache-control"), Some("max-age=3600"));
 }
 
-/// In MaxMind's encoding, for short texts, maps and lists.
+/// Encodes `value` in MaxMind's database format. Handles only short strings, maps and arrays.
 fn encoded(value: &Value) -> Vec<u8> {
     match value {
         Value::String(text) => [&[0x40 | text.len() as u8], text.as_bytes()].concat(),
@@ -204,7 +204,7 @@ fn everywhere_is(country: &str, region: &str, city: &str) -> Vec<u8> {
     }))
 }
 
-/// A database in which every IPv4 address has one record.
+/// A MaxMind database that maps every IPv4 address to `record`.
 fn everywhere_has(record: Value) -> Vec<u8> {
     let text = |text: &str| encoded(&json!(text));
     let map = |pairs: &[(&str, Vec<u8>)]| {
@@ -228,7 +228,7 @@ fn everywhere_has(record: Value) -> Vec<u8> {
 }
 
 #[test]
-fn places_come_from_a_file_that_can_be_replaced() {
+fn locations_come_from_a_file_that_can_be_replaced() {
     let hopd = Hopd::new()
         .file("geo.mmdb", everywhere_is("SE", "E", "Linköping"))
         .args(["--geoip", "geo.mmdb"]);

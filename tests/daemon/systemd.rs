@@ -12,7 +12,8 @@ use rustix::process::Signal;
 
 use crate::support::{Client, Daemon, Hopd, end_with_this_thread, eventually};
 
-/// Through a shell, which knows the daemon's process id beforehand and can renumber a socket.
+/// Starts the daemon through a shell script. The shell knows the daemon's process id before `exec`,
+/// and can move a socket to descriptor 3, both of which systemd's protocols need.
 fn launched(script: &str) -> Hopd {
     let mut hopd = Hopd::new().file("l.csv", "a,/b");
     let directory = hopd.path("");

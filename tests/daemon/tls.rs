@@ -23,7 +23,8 @@ fn second_address(daemon: &Daemon) -> &str {
     daemon.serving["listen"].as_str().unwrap().split(',').nth(1).unwrap()
 }
 
-/// A line of status and location for each request. The status is 000 if TLS failed.
+/// Returns one line for each request, with its status and location. The status is 000 if TLS
+/// failed.
 fn curl(daemon: &Daemon, url: &str, args: &[&str]) -> String {
     let mut curl = Command::new("curl");
     curl.args([
@@ -87,7 +88,7 @@ fn the_name_chooses_the_certificate_and_rules_see_the_scheme() {
 }
 
 #[test]
-fn any_core_resumes_a_session() {
+fn any_worker_resumes_a_session() {
     let daemon =
         with_tls(Hopd::new().workers(4), "--tls-listen", &Certificates::for_names(&["s.example"]))
             .start();
@@ -166,7 +167,8 @@ fn a_proxy_header_names_the_visitor_however_it_is_cut() {
         .args(["--proxy-listen", "127.0.0.1:0", "--trusted-proxy", "127.0.0.1"])
         .start();
     let binary = |rest: &[u8]| [b"\r\n\r\n\0\r\nQUIT\n", rest].concat();
-    // X-Forwarded-Proto is believed only while the visitor is still taken to be the balancer.
+    // X-Forwarded-Proto is trusted only if the client address is still the balancer's. So `/plain`
+    // shows that the header supplied the visitor's address.
     for (header, answer) in [
         (b"PROXY TCP4 203.0.113.7 192.0.2.1 4000 80\r\n".to_vec(), "301 /plain"),
         (b"PROXY UNKNOWN\r\n".to_vec(), "301 /secure"),
@@ -188,7 +190,7 @@ fn a_proxy_header_names_the_visitor_however_it_is_cut() {
 }
 
 #[test]
-fn layouts_mix_and_the_later_issue_wins_whatever_the_files_times() {
+fn directory_layouts_can_be_mixed_and_the_most_recently_issued_certificate_wins() {
     let make = |name: &str, year| {
         let mut parameters = rcgen::CertificateParams::new([name.into()]).unwrap();
         parameters.not_before = rcgen::date_time_ymd(year, 1, 1);

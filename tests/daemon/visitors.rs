@@ -1,4 +1,4 @@
-//! Who counts as a person, and where they are.
+//! Which visitors count as people, and how their addresses are read behind a load balancer.
 
 use serde_json::json;
 
@@ -57,7 +57,7 @@ fn click_limits_and_reports_agree_on_who_is_a_person() {
 }
 
 #[test]
-fn strangers_behind_a_balancer_that_adds_ports_are_told_apart() {
+fn visitors_behind_a_balancer_that_adds_ports_are_told_apart() {
     let postgres = Postgres::migrated();
     postgres.hopd(&["link", "add", "locked", "/1", "--password-hash", HASH]).ok();
     let replica = postgres.replica().args(["--trusted-proxy", "127.0.0.1"]).start();

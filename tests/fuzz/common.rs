@@ -46,7 +46,8 @@ pub fn first_line(bytes: &[u8]) -> (&[u8], &[u8]) {
     (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
 }
 
-/// Goes through the framer, so that lookups get only what a visitor could send.
+/// Passes `look_up` a visit to `url`, unless the HTTP parser rejects it. So lookups get only what a
+/// visitor could send.
 pub fn visit(url: &[u8], look_up: impl FnOnce(Visit)) {
     let bytes = [b"GET ", url, b" HTTP/1.1\r\nHost: s.example\r\n\r\n"].concat();
     if let Ok(Framed::Whole { request, .. }) =
@@ -62,14 +63,16 @@ pub fn visit(url: &[u8], look_up: impl FnOnce(Visit)) {
     }
 }
 
-/// Whether the verdict sends the visitor on, in which case a header must be able to carry `location`.
+/// Returns whether the verdict is a redirect, and if so asserts that `location` is safe in a
+/// header.
 pub fn check_redirect(verdict: Verdict, location: &[u8]) -> bool {
     let redirects = matches!(verdict, Verdict::Redirect(..) | Verdict::Admitted(_));
     assert!(!redirects || Target::is_encoded(location), "Location: {}", location.escape_ascii());
     redirects
 }
 
-/// A browser reads `//x` and `/\x` as a host, which no link or rule is allowed to name that way.
+/// Asserts that `location` does not start with `//` or `/\`. A browser would read what follows as a
+/// host, and no link or rule may name a host that way.
 pub fn check_stays_local(location: &[u8]) {
     assert!(!matches!(location, [b'/', b'/' | b'\\', ..]), "Location: {}", location.escape_ascii());
 }

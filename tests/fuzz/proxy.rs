@@ -11,7 +11,7 @@ enum Reading {
     Header { len: usize, peer: IpAddr, is_secure: bool },
 }
 
-/// Wherever the bytes are cut, the start either waits or reads as the whole does.
+/// Checks that every prefix of the input either asks for more bytes or parses as the whole does.
 pub fn run(data: &[u8]) {
     let whole = read(data);
     for cut in 1..data.len().min(256) {

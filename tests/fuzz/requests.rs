@@ -1,4 +1,5 @@
-//! Input: a byte that picks the limits, three lengths of pieces, and a connection's bytes.
+//! Input: a byte that picks the limits, three bytes that give the sizes of successive reads, and
+//! the bytes that a client sends.
 
 use std::{
     cell::RefCell,
@@ -23,7 +24,7 @@ use hopd::{
 use crate::common::{LINKS, NOW, check_stays_local};
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-/// Within the reach of short inputs.
+/// Limits so low that short inputs can exceed them.
 const TIGHT: Limits = Limits { target_bytes: 32, head_bytes: 256, headers: 6, body_bytes: 32 };
 const FILES: [(Format, &str); 5] = [
     (Format::Jsonl, LINKS),
@@ -49,7 +50,8 @@ pub fn run(data: &[u8]) {
         [&[sent.len()][..], &lengths].map(|lengths| converse(responder, &sent, lengths))
     });
     check_locations(&whole);
-    // A request that is both too long and malformed is refused for whichever shows first.
+    // A request that is both too long and malformed is refused for whichever fault is seen first,
+    // which depends on how it is split.
     let [whole, split] = [whole, split].map(|it| if is_tight { without_reason(it) } else { it });
     assert_eq!(whole, split);
 
@@ -76,7 +78,8 @@ fn responder(limits: Limits) -> Responder {
     Responder::new(Resolver::new(Arc::new(shared), 0, None, None), limits)
 }
 
-/// The final answers. `100 Continue` rightly depends on whether the body has arrived.
+/// Feeds `sent` to the responder in pieces of the given lengths, and returns the responses. Leaves
+/// out `100 Continue`, which rightly depends on whether the body has already arrived.
 fn converse(responder: &mut Responder, mut sent: &[u8], lengths: &[usize]) -> String {
     let (mut session, mut inbox, mut answers) = (Session::new(PEER), Vec::new(), String::new());
     let (mut lengths, mut next) = (lengths.iter().cycle(), Next::Read);

@@ -1,4 +1,4 @@
-//! Input: a byte that says how it is cut up, and what an origin sends.
+//! Input: a byte that gives the size of each read, and the bytes that an origin sends.
 
 use bytes::BytesMut;
 use hopd::{

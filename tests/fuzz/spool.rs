@@ -25,7 +25,7 @@ pub fn run(data: &[u8]) {
 }
 
 fn check(click: Click) {
-    // What storing a row works out from it.
+    // Storing a row derives these values from it, which must not panic.
     let at = Moment(click.at);
     std::hint::black_box((at.day(), at.new_id(), at.timestamp(), click.is_bot()));
     let row = encode(&click);

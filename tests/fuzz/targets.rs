@@ -1,4 +1,4 @@
-//! Every fuzz target in one binary, so that there is one link step. `run` drives it.
+//! All fuzz targets are in one binary, so that it is linked only once. `tests/fuzz/run` runs it.
 
 #![no_main]
 
@@ -16,11 +16,11 @@ use std::{env, fs, path::Path, sync::LazyLock};
 struct Target {
     name: &'static str,
     run: fn(&[u8]),
-    /// Made by code, so that the binary ones keep up with their formats.
+    /// Seeds are generated, so that the binary ones stay valid when their format changes.
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-/// `run` reads the names from these lines.
+/// `tests/fuzz/run` extracts the names from these lines, so keep each target on one line.
 const TARGETS: &[Target] = &[
     Target { name: "requests", run: requests::run, seeds: requests::seeds },
     Target { name: "responses", run: responses::run, seeds: responses::seeds },

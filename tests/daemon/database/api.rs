@@ -27,6 +27,7 @@ pub fn call(replica: &Daemon, method: &str, path: &str, body: Value) -> (u16, Va
     (response.status, serde_json::from_str(&response.body).unwrap_or_default())
 }
 
+/// Waits until every worker's cache entry for `url`, as the API shows it, satisfies `is_as_wanted`.
 pub fn comes_to_cache(replica: &Daemon, url: &str, is_as_wanted: impl Fn(&Value) -> bool) {
     eventually("every core has it", || {
         call(replica, "GET", &format!("/cache?url={url}"), Value::Null).1["cores"]
@@ -145,7 +146,7 @@ fn a_burst_of_calls_loses_none() {
 }
 
 #[test]
-fn the_cache_is_shown_by_core_and_purged() {
+fn the_cache_is_shown_by_worker_and_purged() {
     let postgres = Postgres::migrated();
     postgres.hopd(&["link", "add", "a", "/b"]).ok();
     let replica = with_api(&postgres, &[]);
@@ -168,7 +169,8 @@ fn schemathesis_finds_no_failure() {
     let postgres = Postgres::migrated();
     let (replica, directory) =
         (with_api(&postgres, &["--dns-server", "127.0.0.1:9"]), tempfile::tempdir().unwrap());
-    // The contract gives types. A value of the right type may still be no URL, time or hostname.
+    // The OpenAPI document gives only types. A value of the right type may still not be a valid
+    // URL, time or hostname, so the API may refuse it.
     let config =
         r#"checks.positive_data_acceptance.expected-statuses = ["2xx", "404", "409", "422"]"#;
     std::fs::write(directory.path().join("schemathesis.toml"), config).unwrap();
@@ -189,7 +191,7 @@ fn schemathesis_finds_no_failure() {
                 "-H",
                 &format!("Authorization: Bearer {TOKEN}"),
             ])
-            // That check judges its own generator of paths, not the API.
+            // This health check is about Schemathesis's own generator of paths, not about the API.
             .arg("--suppress-health-check=filter_too_much")
             .current_dir(directory.path())
             .output()

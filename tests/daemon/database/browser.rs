@@ -104,7 +104,7 @@ fn a_browser_passes_the_password_and_the_confirm_page() {
 }
 
 #[test]
-fn the_referrer_of_the_first_visit_holds_behind_a_form() {
+fn the_original_referrer_survives_a_password_or_confirm_form() {
     let postgres = Postgres::migrated();
     let rules = r#"[{"when": {"referrer": ["127.0.0.2"]}, "target": "/healthz?by=rule"}]"#;
     for (source, gate) in [("locked", &["--password-hash", HASH][..]), ("button", &["--confirm"])] {

@@ -13,7 +13,8 @@ fn start(hopd: Hopd, state: &TempDir) -> Daemon {
     hopd.args(["--trusted-proxy", "127.0.0.1", "--state-dir"]).args([state.path()]).start()
 }
 
-/// No faster than the writer takes them, which in a debug build is not fast.
+/// Gets `count` redirects, in batches of 100. Pauses for the click writer to catch up, because it
+/// is slow in a debug build and clicks would be dropped.
 fn redirect(replica: &Daemon, count: usize) {
     let (mut client, before) = (replica.connect(), replica.metric("clicks_recorded_total"));
     let request =
@@ -29,6 +30,8 @@ fn redirect(replica: &Daemon, count: usize) {
     }
 }
 
+/// Waits until `rows` clicks are stored, and checks that the rows and the totals count exactly
+/// that.
 #[track_caller]
 fn comes_to_hold(postgres: &Postgres, rows: usize) {
     let counts = "SELECT count(*) FROM click_events UNION ALL SELECT coalesce(sum(click_count), 0) FROM link_click_totals";
@@ -128,7 +131,7 @@ fn with_a_full_disk_clicks_go_through_memory_and_past_the_limit_are_counted() {
 }
 
 #[test]
-fn a_bad_row_never_costs_its_batch_and_no_visitor_is_stored() {
+fn a_bad_row_does_not_lose_its_batch_and_no_address_or_user_agent_is_stored() {
     let cluster = Cluster::with(|hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]));
     let (postgres, replica) = (&cluster.postgres, &cluster.replicas[0]);
     let mut locker = postgres.connect();

@@ -116,7 +116,7 @@ fn rediss_checks_the_certificate() {
     }
 }
 
-/// As manuals say to make one, which marks it as an authority.
+/// A self-signed certificate made with the usual `openssl req -x509`, which marks it as a CA.
 fn self_signed(subject: &str) -> Certificates {
     let recipe = format!("req -x509 -nodes -newkey rsa:2048 -keyout - -subj {subject}");
     let output = Command::new("openssl").args(recipe.split(' ')).output().unwrap();

@@ -1,4 +1,4 @@
-//! Hosts, matching and rows typed by hand.
+//! Domains, their matching modes, and links that are inserted with plain SQL.
 
 use hopd::link::{Matching, key};
 use proptest::{collection::vec, prelude::*, sample::select};

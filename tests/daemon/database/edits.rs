@@ -1,15 +1,16 @@
-//! An edit always arrives, and silence is not trusted.
+//! Every edit reaches every worker, even when a subscription stops delivering without an error.
 
 use rustix::process::Signal;
 
 use super::{Cluster, all_cores_answer, comes_to_hear, seeded_database};
 use crate::support::{Postgres, Proxy, Redis, eventually, pause};
 
-/// Promised at worst, after a silent cut.
+/// The longest that an edit may take to be served when a connection is cut silently, as promised in
+/// `docs/caching.md`.
 const SILENT_CUT_MILLIS: u64 = 3000;
 
 #[test]
-fn every_kind_of_edit_reaches_every_core_with_redis_or_without() {
+fn every_kind_of_edit_reaches_every_worker_with_redis_or_without() {
     let cluster = Cluster::on(seeded_database(), Redis::new(), |index, hopd| match index {
         0 => hopd,
         _ => hopd.env("HOPD_REDIS_URL", ""),
@@ -101,7 +102,8 @@ fn a_fill_held_back_until_after_the_edit_is_not_kept() {
     cluster.point("a", "/2");
     cluster.all_come_to_answer("/a", "302 /1", "302 /2");
     let mut late = replica.connect();
-    // A worker writes the first answer only after it has made the second request wait.
+    // The worker sends the first response only after the second request has started to wait for its
+    // lookup.
     late.send("GET /a HTTP/1.1\r\nHost: h\r\n\r\nGET /held HTTP/1.1\r\nHost: h\r\n\r\n").response();
     to_postgres.hold(None);
     assert_eq!(early.response().summary(), "302 /old-value");
@@ -175,7 +177,7 @@ fn behind_a_pooler_that_delivers_no_notification_edits_still_arrive() {
 }
 
 #[test]
-fn a_new_subscription_distrusts_even_what_no_trigger_announced() {
+fn resubscribing_picks_up_an_edit_that_no_trigger_announced() {
     let cluster = Cluster::new();
     cluster.all_answer("/a", "302 /1");
     cluster

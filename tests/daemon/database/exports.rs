@@ -1,4 +1,4 @@
-//! Other shorteners' exports.
+//! Importing the export files of other link shorteners.
 
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ const FILES: [(&str, &str, &str); 9] = [
 ];
 
 #[test]
-fn each_is_recognised_says_what_it_lacks_and_opens_no_protected_link() {
+fn each_export_is_recognised_warns_of_what_it_lacks_and_opens_no_protected_link() {
     let postgres = Postgres::migrated();
     import(&postgres, FILES[0].1, FILES[0].2, &[]).fails_saying("hopd domain add s.example");
     postgres.hopd(&["domain", "add", "s.example"]).ok();
@@ -95,7 +95,7 @@ fn each_is_recognised_says_what_it_lacks_and_opens_no_protected_link() {
 }
 
 #[test]
-fn columns_that_close_a_link_hold_in_any_export() {
+fn columns_that_restrict_a_link_are_honoured_in_any_export() {
     let postgres = Postgres::migrated();
     let rows = "source,target,hits,state,max_clicks,password\na,/1,3,disabled,,\nb,/1,3,,1,\nc,/1,3,,,secret";
     import(&postgres, "e.csv", rows, &[]).ok();
@@ -178,7 +178,7 @@ fn each_link_answers_as_its_old_service_did() {
 }
 
 #[test]
-fn one_page_does_not_pass_for_all_and_does_not_overwrite_another() {
+fn a_partial_export_gets_a_warning_and_its_pages_do_not_overwrite_each_other() {
     let postgres = with_domain();
     let bitly = |alias: &str, next: &str| {
         let link = json!({"link": format!("https://s.example/{alias}"), "long_url": format!("https://n.example/{alias}")});

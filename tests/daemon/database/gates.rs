@@ -9,7 +9,7 @@ use super::{Cluster, comes_to_hear, transfer::import};
 use crate::support::{BROWSER, Daemon, Postgres, Response, eventually};
 
 const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
-/// Of `open-sesame-123`, by the reference implementation.
+/// The hash of `open-sesame-123`, made by Argon2's reference implementation.
 pub const HASH: &str = "$argon2id$v=19$m=65536,t=3,p=2$AAECAwQFBgcICQoLDA0ODw$qEYsfAvt6iCKTszYJBI7lbY/fCc1YfQgxh3e4dxvCi8";
 const ROTATION: &str =
     r#"{"kind": "sequential", "arms": [{"target": "/0"}, {"target": "/1"}, {"target": "/2"}]}"#;
@@ -31,6 +31,7 @@ pub fn browse(replica: &Daemon, url: &str) -> String {
     replica.visit(url, &[BROWSER]).summary()
 }
 
+/// Sends 500 concurrent requests, split over both replicas, and counts the responses by summary.
 pub fn crowd(cluster: &Cluster, url: &str) -> HashMap<String, usize> {
     let mut clients: Vec<_> = (0..500).map(|n| cluster.replicas[n % 2].connect()).collect();
     clients.iter_mut().for_each(|client| {
@@ -348,7 +349,7 @@ fn controls_survive_export_and_import() {
 }
 
 #[test]
-fn an_undeclared_proxy_has_the_links_whole_allowance_and_the_wait_is_told_truly() {
+fn an_undeclared_proxy_gets_all_of_a_links_password_attempts_and_then_retry_after() {
     let postgres = Postgres::migrated();
     add(&postgres, &["p", "/secret", "--password-hash", HASH]);
     let replica = postgres.replica().args(["--password-attempts", "4"]).start();
@@ -377,7 +378,7 @@ fn a_visitor_who_was_told_503_has_spent_nothing() {
 }
 
 #[test]
-fn a_split_lends_the_link_no_target() {
+fn a_link_with_no_target_cannot_lose_its_split() {
     let postgres = Postgres::migrated();
     add(&postgres, &["ab", "--split", ROTATION]);
     postgres.hopd(&["link", "set", "ab", "--split", ""]).fails_saying("the target is missing");

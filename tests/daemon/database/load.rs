@@ -1,4 +1,4 @@
-//! A stampede is one query, and scanners cannot hurt.
+//! Concurrent misses share queries, and a scanner neither evicts links nor affects other visitors.
 
 use super::{Cluster, all_cores_answer, comes_to_hear, seeded_database};
 use crate::support::{Client, Daemon, Response, eventually};

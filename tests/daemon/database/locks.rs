@@ -1,4 +1,5 @@
-//! A lock holds up only what it is on, and a call that is given up leaves nothing behind.
+//! A database lock delays only the requests for the locked row, and an abandoned API call leaves no
+//! query running.
 
 use serde_json::{Value, json};
 
@@ -39,7 +40,8 @@ fn waiting(postgres: &Postgres) -> usize {
 fn only_the_locked_link_waits_at_its_gate() {
     let postgres = seeded_database();
     postgres.sql("UPDATE links SET max_clicks = 1000");
-    // No visitor gives up while the test lasts, so one who is answered has waited for no lock.
+    // The timeout is longer than the test, so a visitor who gets a response while the lock is held
+    // cannot have waited for that lock.
     let replica = with_api(&postgres, &["--database-timeout", "5m"]);
     for lock in [
         "INSERT INTO link_click_budget SELECT id FROM links WHERE alias = 'a'",

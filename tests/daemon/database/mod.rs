@@ -22,7 +22,8 @@ mod writes;
 
 use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};
 
-/// Enough fresh connections to reach each of four workers, but for one time in a million.
+/// With this many new connections, the chance of missing one of four workers is below one in a
+/// million.
 const CONNECTIONS: usize = 56;
 
 /// Two replicas of four workers, on a database that holds `/a` and `/b`.
@@ -41,7 +42,7 @@ impl Cluster {
         Self::on(seeded_database(), Redis::new(), |_, hopd| configure(hopd))
     }
 
-    /// One replica is on io_uring where there is one, and the other on epoll.
+    /// Replica 0 uses io_uring if it is available, and replica 1 uses epoll.
     pub fn on(postgres: Postgres, redis: Redis, configure: impl Fn(usize, Hopd) -> Hopd) -> Self {
         let replicas = [0, 1].map(|index| {
             let hopd = postgres.replica().env("HOPD_REDIS_URL", &redis.url());
@@ -59,7 +60,8 @@ impl Cluster {
         self.replicas.iter().for_each(|replica| all_cores_answer(replica, url, summary));
     }
 
-    /// Until it arrives, the only other answer allowed is `before`.
+    /// Waits until every worker answers `url` with `summary`. Until then, only the answers in
+    /// `before`, separated by `|`, are allowed.
     #[track_caller]
     pub fn all_come_to_answer(&self, url: &str, before: &str, summary: &str) {
         for replica in &self.replicas {
@@ -75,6 +77,7 @@ impl Cluster {
         }
     }
 
+    /// Changes a link's target with plain SQL.
     pub fn point(&self, alias: &str, target: &str) {
         self.postgres
             .sql(&format!("UPDATE links SET primary_url = '{target}' WHERE alias = '{alias}'"));
@@ -103,6 +106,7 @@ pub fn all_cores_answer(replica: &Daemon, url: &str, summary: &str) {
     }
 }
 
+/// Waits until the replica is connected to its stores and hears edits.
 #[track_caller]
 pub fn comes_to_hear(replica: &Daemon) {
     eventually("the replica is connected", || {

@@ -1,4 +1,4 @@
-//! No store takes the path down.
+//! Redirects keep working while Redis or PostgreSQL is down, frozen or damaged.
 
 use rustix::process::Signal;
 
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::support::eventually;
 
-/// Replica 0 looks `/b` up, so that replica 1 can only have it from Redis.
+/// Has replica 0 look up `/b` and put it in Redis, without replica 1 caching it.
 fn share_b(cluster: &Cluster, target: &str) {
     all_cores_answer(&cluster.replicas[0], "/b", &format!("302 {target}"));
     eventually("Redis has it", || !cluster.redis.keys("*:/b").is_empty());

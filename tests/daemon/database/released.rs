@@ -1,4 +1,5 @@
-//! What the released version stored, as it wrote it, opens whole.
+//! The database, export, cache dump and click spool that the released version wrote can still be
+//! read in full.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -83,7 +84,7 @@ fn stats(postgres: &Postgres, source: &str) -> Value {
 }
 
 #[test]
-fn its_database_is_served_before_and_after_migrating() {
+fn the_released_database_is_served_before_and_after_migrating() {
     holds_everything(&restored_database());
     let postgres = restored_database();
     postgres.hopd(&["migrate"]).ok();
@@ -93,14 +94,14 @@ fn its_database_is_served_before_and_after_migrating() {
 }
 
 #[test]
-fn its_export_is_imported() {
+fn the_released_export_is_imported() {
     let postgres = Postgres::migrated();
     postgres.call(&["import"]).args([fixture("export.jsonl")]).run().ok();
     holds_everything(&postgres);
 }
 
 #[test]
-fn its_cache_dump_serves_while_postgres_is_down() {
+fn the_released_cache_dump_serves_while_postgres_is_down() {
     let (mut postgres, state) = (Postgres::empty(), TempDir::new().unwrap());
     postgres.kill();
     let address = format!("127.0.0.1:{}/postgres", postgres.port);
@@ -113,7 +114,7 @@ fn its_cache_dump_serves_while_postgres_is_down() {
 }
 
 #[test]
-fn its_spool_is_stored() {
+fn the_released_spool_is_stored() {
     let (postgres, state) = (restored_database(), TempDir::new().unwrap());
     postgres.hopd(&["migrate"]).ok();
     let spooled = state.path().join("clicks").join(SPOOL_FILE);
@@ -134,7 +135,7 @@ fn its_spool_is_stored() {
 }
 
 #[test]
-fn its_clicks_can_be_removed_under_a_publication_and_what_needs_the_new_schema_says_so() {
+fn the_released_schema_asks_for_a_migration_and_then_clicks_can_be_removed_under_a_publication() {
     let postgres = restored_database();
     postgres.hopd(&["link", "set", "plain", "--status", "410"]).fails_saying("run `hopd migrate`");
     postgres

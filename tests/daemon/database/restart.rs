@@ -1,4 +1,4 @@
-//! The dump, and edits made while nobody listens.
+//! Restarting from the cache dump, and edits made while no replica is running.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 

@@ -1,4 +1,4 @@
-//! PostgreSQL and Redis as their manuals allow them to be set up, and to behave.
+//! Unusual but documented configurations and behaviour of PostgreSQL and Redis.
 
 use std::{fs, process::Command};
 

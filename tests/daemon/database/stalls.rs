@@ -1,4 +1,4 @@
-//! The log, the operator and best-effort work cost visitors nothing.
+//! Logging, admin calls and best-effort work never hold up visitors.
 
 use std::fs;
 
@@ -145,7 +145,7 @@ fn passwords_are_hashed_one_at_a_time() {
 fn every_call_gets_a_status_however_many_connections_there_are() {
     let postgres = seeded_database();
     let mut hopd = postgres.replica().env("HOPD_ADMIN_TOKEN", TOKEN);
-    // So few descriptors leave the admin listener 20 connections.
+    // With this descriptor limit, the admin listener allows only 20 connections.
     let few = Rlimit { current: Some(512), maximum: Some(512) };
     // SAFETY: one system call, which is safe between fork and exec.
     #[expect(unsafe_code)]
@@ -170,7 +170,7 @@ fn every_call_gets_a_status_however_many_connections_there_are() {
 }
 
 #[test]
-fn a_flood_of_returning_visitors_leaves_the_gates_their_room() {
+fn a_flood_of_returning_visitor_checks_does_not_block_the_gates() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     prlimit(None, Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let (postgres, redis) = (seeded_database(), Redis::new());

@@ -1,4 +1,4 @@
-//! A write changes what its caller named, and says when that will not be served.
+//! A write changes only what its caller named, and warns if the result will not be served.
 
 use serde_json::{Value, json};
 
@@ -244,7 +244,7 @@ fn a_removed_link_comes_back_from_an_export_with_its_clicks() {
         import(&postgres, &format!("all.{format}"), &exported, &[]).ok();
         assert_eq!(clicks("a"), 1);
     }
-    // The id now belongs to a link elsewhere, which keeps it.
+    // The exported id belongs to the renamed link, which keeps the id and its clicks.
     let exported = postgres.hopd(&["export"]).ok();
     postgres.hopd(&["link", "set", "a", "--source", "b"]).ok();
     import(&postgres, "all.jsonl", &exported, &[]).ok();
@@ -252,7 +252,7 @@ fn a_removed_link_comes_back_from_an_export_with_its_clicks() {
 }
 
 #[test]
-fn a_name_with_an_invisible_character_is_that_link_if_there_is_one() {
+fn a_source_with_an_invisible_character_matches_exactly_before_it_is_trimmed() {
     let postgres = Postgres::migrated();
     import(&postgres, "l.csv", "promo\u{200b},/old\npromo,/new", &[]).ok();
     postgres.hopd(&["link", "rm", "promo\u{200b}"]).ok();
@@ -261,7 +261,7 @@ fn a_name_with_an_invisible_character_is_that_link_if_there_is_one() {
 }
 
 #[test]
-fn a_record_copied_from_link_get_is_no_restore() {
+fn importing_the_output_of_link_get_keeps_the_fields_that_it_omits() {
     let postgres = Postgres::migrated();
     postgres.hopd(&["link", "add", "p", "/1"]).ok();
     let copy = json!([get(&postgres, "p")]).to_string();
@@ -271,7 +271,7 @@ fn a_record_copied_from_link_get_is_no_restore() {
 }
 
 #[test]
-fn a_column_that_could_close_a_link_is_not_passed_over_under_any_header() {
+fn an_unknown_column_that_could_restrict_a_link_refuses_the_import() {
     let postgres = Postgres::migrated();
     for (file, named) in [
         ("Short URL,Long URL,Expiry date\nhttps://s.example/a,/1,2020-01-01", "Expiry date"),

@@ -58,7 +58,7 @@ fn a_schema_that_lacks_a_column_is_refused_by_name() {
 }
 
 #[test]
-fn an_export_is_the_way_to_leave() {
+fn an_export_moves_linkctrls_links_to_hopds_own_schema() {
     let linkctrl = LinkCtrl::with(&format!(
         r#"UPDATE workspaces SET signing_secret = {BYTES_0_TO_31}; UPDATE links SET require_signature = true;
            INSERT INTO tags VALUES ('{CUSTOM_DOMAIN}', 'summer'); INSERT INTO link_tags SELECT id, '{CUSTOM_DOMAIN}' FROM links;

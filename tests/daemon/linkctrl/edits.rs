@@ -19,7 +19,7 @@ fn all_come_to_answer(replicas: &[Daemon], url: &str, summary: &str) {
 }
 
 #[test]
-fn all_four_messages_are_obeyed() {
+fn all_four_invalidation_messages_are_applied() {
     let linkctrl = LinkCtrl::with("");
     let theirs = format!("lc:a:v3:{DEFAULT_DOMAIN}:promo");
     let stale = r#"{"i":"11111111-1111-4111-8111-111111111111","w":"22222222-2222-4222-8222-222222222222","u":"https://example.com/?a=1\u0026b=2","s":"active","bb":"inherit","db":"off"}"#;
@@ -52,7 +52,7 @@ fn all_four_messages_are_obeyed() {
 }
 
 #[test]
-fn our_tier_lives_five_minutes_and_takes_no_read_that_raced_an_edit() {
+fn redis_entries_live_five_minutes_and_a_read_that_raced_an_edit_is_not_cached() {
     let linkctrl = LinkCtrl::with(
         "INSERT INTO links (alias, primary_url) SELECT 'link' || n, '/' || n FROM generate_series(1, 500) n",
     );

@@ -5,7 +5,7 @@ use crate::{
 };
 
 #[test]
-fn clicks_and_turns_are_spent_on_linkctrls_counters() {
+fn click_limits_and_rotations_use_linkctrls_counters() {
     let linkctrl = LinkCtrl::with(
         "UPDATE links SET max_clicks = 40; CALL route('promo', 'sequential', '/0'); CALL route('promo', 'sequential', '/1');
          INSERT INTO link_click_budget (link_id, workspace_id, consumed, rotation) SELECT id, workspace_id, 9, 5 FROM links;
@@ -43,7 +43,7 @@ fn a_url_works_as_soon_as_its_workspace_has_signed_it() {
 }
 
 #[test]
-fn passwords_draw_on_linkctrls_buckets() {
+fn password_attempts_use_linkctrls_rate_limit_buckets() {
     let mut linkctrl =
         LinkCtrl::with(&format!("UPDATE links SET password_hash = '{HASH}', forward_path = true"));
     let daemon = super::attached(linkctrl.replica().env("LINKCTRL_LINK_PASSWORD_RATE_LIMIT", "4"));

@@ -21,7 +21,7 @@ struct LinkCtrl {
 }
 
 impl LinkCtrl {
-    /// With `/promo`, and whatever `sql` adds.
+    /// Creates LinkCtrl's schema with the link `/promo`, and then runs `sql`.
     fn with(sql: &str) -> Self {
         let postgres = Postgres::empty();
         let grants = include_str!("../../../docs/linkctrl.md").split("```").nth(1).unwrap();

@@ -13,7 +13,7 @@ CREATE TABLE domains (
     updated_at timestamptz NOT NULL DEFAULT now(), deleted_at timestamptz);
 INSERT INTO domains VALUES ('00000000-0000-4000-8000-0000000000d1', 'default', true);
 
--- The defaults of ids are for the tests' brevity.
+-- The id columns have defaults only to keep the tests' statements short.
 CREATE TABLE links (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     workspace_id uuid NOT NULL DEFAULT '22222222-2222-4222-8222-222222222222',

@@ -131,7 +131,7 @@ fn the_dump_keeps_answers_unless_purged_or_their_rule_is_gone() {
 }
 
 #[test]
-fn a_large_answer_that_is_asked_for_again_earns_its_place_in_a_full_cache() {
+fn a_large_answer_that_is_asked_for_again_is_admitted_to_a_full_cache() {
     let origin = Scripted::new(|_, _, _| answer(200, "", "x".repeat(60_000)));
     let daemon = in_front_of(&origin.url, "ttl = '10m'").env("HOPD_CACHE_MEMORY", "1MiB").start();
     (0..14).for_each(|n| _ = daemon.get(&format!("/{n}")));

@@ -64,7 +64,7 @@ fn an_origin_that_misbehaves_costs_that_request_and_nothing_else() {
 }
 
 #[test]
-fn a_kept_connection_is_not_trusted_after_it_has_spoken_or_closed() {
+fn an_idle_connection_is_not_reused_after_unsolicited_bytes_or_a_close() {
     let spoke = Arc::new(AtomicBool::new(false));
     let has_spoken = Arc::clone(&spoke);
     let origin = Scripted::new(move |target, count, stream| match target {

@@ -16,14 +16,16 @@ use crate::support::{Client, Daemon, Hopd, Response};
 
 const TOKEN: &str = "0123456789abcdef";
 
+/// An HTTP origin on loopback whose responses come from a closure.
 struct Scripted {
     url: String,
-    /// Each request's head.
+    /// The head of each request received, in order.
     heard: Arc<Mutex<Vec<String>>>,
 }
 
 impl Scripted {
-    /// `script` gets the target, and how many requests have had it. It returns what to send; nothing closes.
+    /// `script` gets the request target, the number of requests for that target including this one,
+    /// and the stream. It returns the bytes to send, or an empty string to close the connection.
     fn new(script: impl Fn(&str, usize, &mut TcpStream) -> String + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let origin = Self {
@@ -75,13 +77,14 @@ fn times(heard: &[String], target: &str) -> usize {
     heard.iter().filter(|head| head.split(' ').nth(1) == Some(target)).count()
 }
 
-/// `headers` end with their line ends.
+/// Builds a raw response. Each line of `headers` must end with CRLF.
 fn answer(status: u16, headers: &str, body: impl ToString) -> String {
     let body = body.to_string();
     format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
-/// With one `[[origin]]`, and whatever `rest` adds to it or after it.
+/// Gives `hopd` a config file with one `[[origin]]` table for `url`, followed by the TOML in
+/// `rest`.
 fn configured(hopd: Hopd, url: &str, rest: &str) -> Hopd {
     let config = format!("[[origin]]\nurl = '{url}'\n{rest}");
     hopd.file("hopd.toml", config).args(["--config", "hopd.toml"]).env("HOPD_ADMIN_TOKEN", TOKEN)
@@ -98,7 +101,7 @@ fn purge(daemon: &Daemon, query: &str) -> u16 {
         .status
 }
 
-/// All are sent before any is read.
+/// Requests `url` on `count` connections, and sends every request before reading any response.
 fn crowd(daemon: &Daemon, url: &str, count: usize) -> Vec<Response> {
     let mut clients: Vec<_> = (0..count).map(|_| daemon.connect()).collect();
     clients

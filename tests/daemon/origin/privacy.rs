@@ -1,4 +1,5 @@
-//! No visitor gets an answer meant for another, and no request leaves its rule.
+//! No visitor gets a response meant for another, and no request reaches a host or path outside its
+//! origin rule.
 
 use std::collections::HashSet;
 

@@ -18,7 +18,7 @@ impl Response {
         found.map(|(_, value)| value.as_str())
     }
 
-    /// `302 /new`, or just `404`.
+    /// The status and any location, as in `302 /new` or `404`.
     pub fn summary(&self) -> String {
         match self.header("location") {
             Some(location) => format!("{} {location}", self.status),
@@ -32,7 +32,7 @@ impl Response {
     }
 }
 
-/// Speaks raw HTTP on one connection, and follows nothing.
+/// A raw HTTP client on one connection. It never follows a redirect.
 pub struct Client(BufReader<TcpStream>);
 
 impl Client {
@@ -88,7 +88,8 @@ impl Client {
         Response { body: String::from_utf8(body).unwrap(), ..head }
     }
 
-    /// Waits for the next byte or for the end, and says which came.
+    /// Blocks until data arrives or the connection ends, and returns true if it was closed or
+    /// reset.
     pub fn is_closed(&mut self) -> bool {
         match self.0.fill_buf() {
             Ok(bytes) => bytes.is_empty(),

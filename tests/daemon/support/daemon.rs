@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use super::{Client, Response, eventually};
 
-/// A call of the binary, in a directory of its own.
+/// Builds a command line for the hopd binary, which runs in a temporary directory of its own.
 pub struct Hopd {
     pub command: Command,
     directory: Arc<TempDir>,
@@ -76,14 +76,14 @@ impl Hopd {
         self
     }
 
-    /// This many workers, all on one CPU.
+    /// Runs `count` workers, all pinned to the same CPU.
     pub fn workers(self, count: usize) -> Self {
         let allowed = sched_getaffinity(None).unwrap();
         let cpu = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
         self.args(["--cores", &vec![cpu.to_string(); count].join(",")])
     }
 
-    /// Even as root.
+    /// Makes file permissions apply to the process even if the tests run as root.
     pub fn bound_by_permissions(mut self) -> Self {
         use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
         // SAFETY: one system call, which is safe between fork and exec.
@@ -117,7 +117,7 @@ impl Hopd {
         hopd
     }
 
-    /// Runs a call that is expected to end by itself.
+    /// Runs a command that is expected to exit by itself.
     pub fn run(mut self) -> Output {
         let [out, err] = ["stdout", "stderr"].map(|name| self.path(name));
         self.command
@@ -128,6 +128,7 @@ impl Hopd {
         Output { code, stdout, stderr }
     }
 
+    /// Starts the daemon, and waits until it logs that it is serving.
     pub fn start(mut self) -> Daemon {
         self.command.env("HOPD_LOG_FORMAT", "json").stderr(Stdio::piped());
         let mut child = self.command.spawn().unwrap();
@@ -158,11 +159,12 @@ fn wait(child: &mut Child) -> ExitStatus {
     child.wait().unwrap()
 }
 
+/// A running `hopd serve`. Dropping it kills the process, and fails the test if it logged a panic.
 pub struct Daemon {
     child: Child,
     pub address: SocketAddr,
     pub admin: SocketAddr,
-    /// The log event that announced it.
+    /// The `serving` log event, which has the addresses, the driver and the cores.
     pub serving: Value,
     log: Arc<Mutex<Vec<String>>>,
     directory: Arc<TempDir>,
@@ -196,7 +198,7 @@ impl Daemon {
         eventually(&format!("{url} gives {summary}"), || self.get(url).summary() == summary);
     }
 
-    /// The sum of the series that start with `prefix`, which follows `hopd_`.
+    /// The sum of all metric series that start with `hopd_` followed by `prefix`.
     #[track_caller]
     pub fn metric(&self, prefix: &str) -> f64 {
         let page = Client::connect(self.admin).get("/metrics").body;
@@ -218,12 +220,12 @@ impl Daemon {
         self.directory.path().join(name)
     }
 
-    /// Nothing more is read from its standard error until this is dropped.
+    /// Stops reading the daemon's standard error until the returned guard is dropped.
     pub fn leave_log_unread(&self) -> impl Drop + use<'_> {
         self.log.lock().unwrap()
     }
 
-    /// The most memory that it has had, in MiB.
+    /// The process's peak resident memory, in MiB.
     pub fn peak_memory(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status

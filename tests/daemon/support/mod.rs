@@ -16,7 +16,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use proxy::Proxy;
 pub use servers::{Certificates, Postgres, Process, Redis, free_port};
 
-/// Long enough for a loaded machine. No test passes by waiting it out.
+/// The timeout for every wait, long enough for a busy machine. No test passes by reaching it.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub const BROWSER: &str =
@@ -41,7 +41,7 @@ pub fn has_io_uring() -> bool {
     available
 }
 
-/// Prints past the test harness's capture.
+/// Prints a line even while the test harness is capturing output.
 pub fn announce(line: &str) {
     use std::io::Write;
     _ = writeln!(std::io::stderr(), "{line}");
@@ -56,6 +56,7 @@ pub fn shared_data(name: &str) -> Option<PathBuf> {
     path.exists().then_some(path)
 }
 
+/// Polls until `holds` returns true, and panics with `what` if that takes longer than [`PATIENCE`].
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
@@ -65,7 +66,8 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// Children do not outlive a test that is killed.
+/// Has the kernel kill the child when the spawning thread ends, so that it cannot outlive a test
+/// that is killed.
 pub fn end_with_this_thread(command: &mut std::process::Command) {
     use std::os::unix::process::CommandExt;
 
@@ -77,7 +79,8 @@ pub fn end_with_this_thread(command: &mut std::process::Command) {
     }
 }
 
-/// For pacing, and for letting a stated lifetime run out. To wait for anything else, use [`eventually`].
+/// Sleeps, either to pace a client or to let a configured lifetime expire. To wait for anything
+/// else, use [`eventually`].
 pub fn pause(millis: u64) {
     std::thread::sleep(Duration::from_millis(millis));
 }

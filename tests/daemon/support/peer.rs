@@ -33,7 +33,7 @@ impl Peer {
         Self { _process: process, address: ([127, 0, 0, 1], port).into(), directory }
     }
 
-    /// `http` is the inside of that block.
+    /// Starts nginx with `http` as the contents of its `http` block.
     pub fn nginx(http: &str, files: &[(&str, &str)]) -> Self {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|it| format!("{it}_temp_path DIR;"))

@@ -11,10 +11,10 @@ use super::pause;
 
 #[derive(Default)]
 struct Rules {
-    /// Replies that hold this text wait until it is cleared.
+    /// Replies that contain this text are held back until it is cleared.
     hold: Mutex<Option<&'static str>>,
     is_holding: AtomicBool,
-    /// Replies that hold this text vanish.
+    /// Replies that contain this text are discarded.
     swallow: Mutex<Option<&'static str>>,
     swallows_commits_of_clicks: AtomicBool,
     /// For each connection: whether it has subscribed, has been cut, and has sent clicks.
@@ -47,7 +47,8 @@ impl Proxy {
         proxy
     }
 
-    /// The connections that have subscribed stay open and carry nothing more.
+    /// Discards all further traffic on connections that have sent `LISTEN` or `SUBSCRIBE`, but
+    /// leaves them open.
     pub fn cut_subscriptions_silently(&self) {
         for [has_subscribed, is_cut, _] in
             self.rules.connections.lock().unwrap().iter().map(|it| &**it)
@@ -73,6 +74,7 @@ impl Proxy {
         self.rules.is_holding.load(SeqCst)
     }
 
+    /// Discards PostgreSQL's reply to `COMMIT` on connections that store clicks.
     pub fn swallow_commits_of_clicks(&self, swallows: bool) {
         self.rules.swallows_commits_of_clicks.store(swallows, SeqCst);
     }

@@ -17,7 +17,8 @@ use tempfile::TempDir;
 
 use super::{Hopd, Output, end_with_this_thread, eventually};
 
-/// From below the range that the kernel hands out, so no client takes it while its server is down.
+/// Picks a port below the ephemeral range, so that no outgoing connection can take it while its
+/// server is down.
 pub fn free_port() -> u16 {
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
     static TAKEN: AtomicU32 = AtomicU32::new(0);
@@ -100,7 +101,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// PostgreSQL refuses to run as root.
+    /// The user that runs the server if the tests run as root, which PostgreSQL refuses to do.
     const NOBODY: u32 = 65_534;
 
     pub fn migrated() -> Self {
@@ -160,7 +161,8 @@ impl Postgres {
             .args(["-F", "-h", "127.0.0.1", "-p", &self.port.to_string(), "-k"])
             .arg(self.directory.path());
         server.args(["-c", "shared_buffers=16MB", "-c", "dynamic_shared_memory_type=mmap"]);
-        // After a kill, the old server's processes can take a moment to let go.
+        // After a kill, the old server's processes can take a moment to exit, so starting is
+        // retried.
         eventually("Postgres starts", || {
             if self.process.as_mut().is_none_or(|it| it.0.try_wait().unwrap().is_some()) {
                 self.process = Some(Process::start(&mut server));
@@ -177,7 +179,7 @@ impl Postgres {
         self.process.as_ref().unwrap().signal(signal);
     }
 
-    /// Writes a file in the data directory, and restarts the server.
+    /// Writes `files` into the data directory, and restarts the server.
     pub fn configure(&mut self, files: &[(&str, &str)]) {
         self.kill();
         for (name, contents) in files {
@@ -213,7 +215,7 @@ impl Postgres {
         self.try_connect().unwrap()
     }
 
-    /// The first column of each row.
+    /// Runs `sql`, and returns the first column of each row.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> Vec<String> {
         let first = |message| match message {
@@ -231,7 +233,7 @@ impl Postgres {
         self.call(args).run()
     }
 
-    /// `hopd serve` with four workers, and waits that a busy machine can meet.
+    /// `hopd serve` on this database, with four workers and timeouts that a busy machine can meet.
     pub fn replica(&self) -> Hopd {
         let hopd = Hopd::new().workers(4).env("HOPD_DATABASE_URL", &self.url());
         hopd.env("HOPD_DATABASE_TIMEOUT", "2s")
@@ -254,7 +256,7 @@ impl Redis {
         redis
     }
 
-    /// It loads the snapshot of the last `SAVE`, if there was one.
+    /// Starts or restarts the server, which loads the snapshot of the last `SAVE` if there was one.
     pub fn start(&mut self, options: &[&str]) {
         self.kill();
         let mut server = Command::new("redis-server");
