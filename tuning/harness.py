@@ -56,7 +56,7 @@ def build(tool: str, directory: Path) -> Path:
 
 
 def drive(load: Path, port: int, mode: str, seconds: float, aliases: Path) -> tuple[int, int]:
-    """Runs the yardstick's generator. Gives the answers, and their p99 in microseconds."""
+    """Runs the load generator. Returns the number of answers, and their p99 in microseconds."""
     command = [load, port, mode, seconds, aliases, "check"]
     answers, _, p99_us, wrong = subprocess.check_output(list(map(str, command))).split()
     if int(wrong):
@@ -70,7 +70,7 @@ def sql(url: str, statement: str) -> str:
 
 @contextlib.contextmanager
 def scratch_database(server_url: str, name: str, template: str = "template1") -> Iterator[str]:
-    """Gives the URL of a new database beside that of `server_url`, and drops it afterwards."""
+    """Creates a database on the server of `server_url`, yields its URL, and then drops it."""
     sql(server_url, f"CREATE DATABASE {name} TEMPLATE {template}")
     try:
         yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
@@ -84,7 +84,7 @@ def import_links(hopd: str, url: str, file: Path) -> None:
 
 
 def get(connection: socket.socket, path: str, headers: str = "") -> bytes:
-    """One small answer, which arrives in one piece on loopback."""
+    """Sends a GET and reads once, which is enough for a small response on loopback."""
     connection.sendall(f"GET {path} HTTP/1.1\r\nHost: s.example\r\n{headers}\r\n".encode())
     return connection.recv(65536)
 
@@ -122,7 +122,7 @@ def cpu_ns(pid: int) -> int:
 
 @contextlib.contextmanager
 def pinned(cpu: int) -> Iterator[None]:
-    """Keeps this thread on one CPU for a while, and what it starts there for good."""
+    """Pins this thread to `cpu` during the block. Processes started in it stay pinned."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {cpu})
     try:
@@ -133,7 +133,7 @@ def pinned(cpu: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def running(command: Sequence[str | Path], port: int, patience: float = 120) -> Iterator[int]:
-    """Gives a server's process id, once it listens."""
+    """Starts a server, and yields its process id once it listens on `port`."""
     deadline = time.monotonic() + patience
     with (
         tempfile.NamedTemporaryFile() as log,
@@ -157,7 +157,7 @@ def running(command: Sequence[str | Path], port: int, patience: float = 120) -> 
 def nginx(
     http: str, main: str = "master_process off;", events: str = "", patience: float = 120
 ) -> Iterator[tuple[int, int]]:
-    """Gives the process id, and the port that stands for PORT in the `http` block."""
+    """Runs nginx, and yields its process id and the port that replaces PORT in `http`."""
     with tempfile.TemporaryDirectory() as directory:
         work, port = Path(directory), free_port()
         (work / "conf").write_text(

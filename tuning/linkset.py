@@ -1,4 +1,4 @@
-"""One set of random links, written as each server and the generators read it."""
+"""Generates random links, and writes them in the format of each server and load generator."""
 
 import random
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def write_aliases(file: Path, aliases: Sequence[str]) -> Path:
 
 
 def write_rows(file: Path, aliases: Sequence[str], row: str, header: str = "") -> Path:
-    """`row` has a * for the alias in the source, and one for it in the target."""
+    """Writes `row` once for each alias, with the alias in place of both of its asterisks."""
     before, between, after = row.split("*")
     with file.open("w") as out:
         out.write(header)
@@ -42,7 +42,7 @@ def write_csv(file: Path, aliases: Sequence[str]) -> Path:
 
 
 def nginx_site(work: Path, aliases: Sequence[str]) -> str:
-    """Writes the map, or one for each first letter if it is too large. Gives the `http` block."""
+    """Writes nginx's map, split by first letter if it is too large. Returns the `http` block."""
     by_prefix = {"": aliases}
     if len(aliases) > MOST_IN_ONE_MAP:
         by_letter: dict[str, list[str]] = {chr(letter): [] for letter in ALPHABET}
@@ -64,5 +64,5 @@ def nginx_site(work: Path, aliases: Sequence[str]) -> str:
 
 
 def nginx_events(connections: int = 64) -> str:
-    # nginx closes idle connections once less than a sixteenth of its room is free.
+    # nginx closes idle connections once less than a sixteenth of worker_connections is free.
     return f"worker_connections {max(4096, connections * 9 // 8)}; multi_accept on;"

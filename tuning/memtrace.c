@@ -1,6 +1,8 @@
 // A valgrind tool that counts loads and stores, but only while the file named by --while exists.
-// lackey logs from the first instruction, and takes minutes to get through hopd's start.
-// It logs them at exit as: @ THREAD L|S ADDRESS BYTES INSTRUCTION COUNT, in hexadecimal.
+// valgrind's own lackey tool logs from the first instruction, and takes minutes over hopd's
+// startup.
+// This tool prints its counts at exit as: @ THREAD L|S ADDRESS BYTES INSTRUCTION COUNT, in
+// hexadecimal.
 #define VGA_amd64 1
 #define VGO_linux 1
 #define VGP_amd64_linux 1
@@ -86,7 +88,7 @@ static IRSB *instrument(VgCallbackClosure *closure UNUSED, IRSB *in, const VexGu
       IRStoreG *store = it->Ist.StoreG.details;
       watch(out, 'S', store->addr, size_of(in, store->data), code, store->guard);
     } else if (it->tag == Ist_CAS) {
-      // Even one that fails takes the line for its own.
+      // A compare-and-swap counts as a store: even one that fails takes the cache line exclusively.
       IRCAS *swap = it->Ist.CAS.details;
       watch(out, 'S', swap->addr, size_of(in, swap->dataLo) * (swap->dataHi ? 2 : 1), code, NULL);
     } else if (it->tag == Ist_Dirty && it->Ist.Dirty.details->mFx != Ifx_None) {

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 LINE_BYTES = 64
-# For each line, how often each offset in it was accessed by each instruction.
+# Maps a cache line to the number of accesses for each (offset in the line, instruction address).
 Accesses = defaultdict[int, Counter[tuple[int, int]]]
 
 
@@ -26,7 +26,7 @@ class Thread:
 
 
 def tracer(work: Path, marker: Path, log: Path) -> list[str]:
-    """Builds the tool, and gives the words that run a command under it."""
+    """Builds the valgrind tool, and returns the prefix that runs a command under it."""
 
     def ask(question: str) -> list[str]:
         return subprocess.check_output(["pkg-config", question, "valgrind"], text=True).split()
@@ -57,7 +57,7 @@ def read_trace(log: Path) -> list[Thread]:
 
 
 class AddressSpace:
-    """A living process's mappings and symbols."""
+    """A running process's memory mappings and symbols."""
 
     def __init__(self, pid: int) -> None:
         self.mappings: list[tuple[range, str]] = []
@@ -83,7 +83,7 @@ class AddressSpace:
         return next((name for span, name in self.mappings if address in span), "freed memory")
 
     def calls(self, thread: Thread, function: str) -> int:
-        """Counts the stores of its first instruction, which is a push."""
+        """Counts a thread's calls of `function`, by the stores of its first instruction, a push."""
         starts = {at for at, _, name in self.symbols if name == function}
         stores = (access for line in thread.stores.values() for access in line.items())
         return sum(count for (_, code), count in stores if code in starts)

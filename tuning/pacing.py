@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PERCENTILES = (50, 90, 99, 99.9, 99.99)
-# Waking for every request at a high rate would leave nothing of the CPU that the generator shares.
+# The generator shares its CPU, and at a high rate it would use all of it if it woke for every
+# request. So it sends in bursts.
 MOST_WAKE_UPS_A_SECOND = 2000
 PRIORITIES = (["chrt", "--fifo", "50"], ["nice", "-n", "-20"])
 
@@ -24,7 +25,7 @@ def percentile(histogram: Counter[int], rank: float) -> int:
 
 
 class Tally:
-    """One server's rounds, in one condition at one rate."""
+    """The pooled measurements of one server's rounds, in one condition at one rate."""
 
     COLUMNS = (*(f"p{rank}" for rank in PERCENTILES), "max", "late_p99", "requests")
     HEADING = "".join(f"{column:>9}" for column in COLUMNS)

@@ -17,7 +17,7 @@ function request()
   return requests[math.random(#requests)]
 end
 
--- The last line is that of yardstick/load: requests, seconds, p99 in microseconds, and errors.
+-- Prints the same line as yardstick/load: requests, seconds, p99 in microseconds, and errors.
 function done(summary, latency) -- luacheck: globals done
   local errors = 0
   for _, count in pairs(summary.errors) do

@@ -1,4 +1,4 @@
-"""Judges what is counted over a whole campaign: clicks, click limits, memory and descriptors."""
+"""Checks the totals of a whole run: clicks, click limits, memory and descriptors."""
 
 import bisect
 import statistics
@@ -9,13 +9,15 @@ from dataclasses import replace
 from history import Answer, Fault, History, Kind, Part, Sample, Violation
 from judge import describe
 
+# A killed replica may lose the clicks of this many seconds before the kill.
 KILL_LOSES = 1.0
-# Stacks, buffers and connections that only some fault brings into use.
+# Allowed growth, for stacks, buffers and connections that are first used during some fault.
 MEMORY_SLACK = 3 << 20
-# Four more are the admin listener's connections to Postgres, which its first calls open.
+# The second 4 is for the admin listener's connections to Postgres, which its first calls open.
 DESCRIPTOR_SLACK = 4 + 4
 LAST_SECONDS = 3.0
-# The rings of src/clicks/queue.rs become resident click by click, until they wrap.
+# The workers' click queues (src/clicks/queue.rs) are ring buffers. Their pages become resident as
+# clicks are written, until they wrap around, and that growth is not a leak.
 RINGS = 4 * (4 << 20)
 RING_BYTES_A_CLICK = 180
 
@@ -61,7 +63,7 @@ def limits(history: History) -> Iterator[Violation]:
         if not link or not link.limit:
             continue
         opened = sum(answer.is_redirect for answer in answers)
-        # A commit whose reply is lost spends a click for nobody.
+        # If the reply to a commit is lost, the click is spent but the visitor gets no redirect.
         unsure = sum(answer.status in (None, 503) for answer in answers)
         consumed = history.consumed.get(alias, 0)
         at = answers[0].sent
@@ -87,7 +89,10 @@ def without_rings(history: History) -> Iterator[Sample]:
 
 
 def levels(history: History) -> tuple[Sample, Sample]:
-    """After warm-up and at the end. Outages close descriptors, so the first is no median."""
+    """Returns the resource use after warm-up and at the end.
+
+    Outages close descriptors, so the early count is the 90th percentile and not the median.
+    """
     samples = list(without_rings(history))
     early = samples[len(samples) // 4 : len(samples) // 2 + 1]
     late = [it for it in samples if it.at >= samples[-1].at - LAST_SECONDS]

@@ -1,11 +1,11 @@
-"""Just enough of HTTP and of Postgres's protocol. Forking psql would blur the time of a commit."""
+"""Minimal HTTP and Postgres clients. Forking psql would make commit times imprecise."""
 
 import asyncio
 import contextlib
 import struct
 from collections.abc import Iterator
 
-# What a peer's death or silence raises.
+# The exceptions raised when a peer dies or times out.
 BROKEN = (OSError, EOFError)
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -70,7 +70,8 @@ async def converse(stream: Stream, tag: bytes, message: bytes) -> list[list[str]
         if tag == b"D":
             rows.append(list(columns(body)))
         elif tag == b"E":
-            # FATAL is a server that is starting or going; anything else is the statement's fault.
+            # FATAL means that the server is starting or stopping. Any other error is the
+            # statement's own.
             error = ConnectionError if b"VFATAL\0" in body else RuntimeError
             raise error(body.replace(b"\0", b" ").decode())
     return rows

@@ -1,4 +1,4 @@
-"""Two replicas and their stores, wired through proxies, and the faults that befall them."""
+"""Runs two replicas, connected to Postgres and Redis through proxies, and injects faults."""
 
 import asyncio
 import contextlib
@@ -18,9 +18,9 @@ from proxy import SLOW, Proxy
 from servers import PATIENCE, Postgres, Redis, Replica, Server, free_ports
 
 FLAGS = [
-    "--cache-memory=256KiB",  # Room for every link, but unknown aliases fill their part at once.
+    "--cache-memory=256KiB",  # Holds every link, but unknown aliases soon overflow their share.
     "--dump-interval=3s",  # So that a killed replica has a dump to restore.
-    "--not-found-limit=0",  # One address stands for every visitor.
+    "--not-found-limit=0",  # All visitors come from one address, which must not be throttled.
     "--password-attempts=60000",
 ]
 
@@ -65,7 +65,7 @@ class Cluster:
         await self.replicas[name].start()
 
     async def inject(self, fault: Fault) -> None:
-        """Records when it really began and ended, which is what answers are judged by."""
+        """Injects the fault and records its real start and end, by which answers are judged."""
         lasts = fault.end - fault.start
         if fault.part is Part.PRESSURE:
             start = time.monotonic()
@@ -94,7 +94,7 @@ class Cluster:
         self.history.faults.append(Fault(Part.POSTGRES, Kind.LAG, replica, start, end))
 
     async def watch_own_stalls(self) -> None:
-        """The proxies run in this process, so while it does not, no replica reaches Postgres."""
+        """Records this process's stalls as lag, since they also stall the proxies to Postgres."""
         before = time.monotonic()
         while True:
             await asyncio.sleep(0.01)
@@ -109,12 +109,12 @@ class Cluster:
             if replica.process is not process:
                 process = replica.process
                 self.history.samples.clear()
-            with contextlib.suppress(OSError, IndexError):  # It is down.
+            with contextlib.suppress(OSError, IndexError):  # The replica is down.
                 self.history.samples.append(replica.sample())
             await asyncio.sleep(0.25)
 
     async def drain(self) -> None:
-        """Stops the replicas once their clicks are stored. Any that never are will be missed."""
+        """Stops the replicas once their spools are empty. Clicks never stored count as lost."""
         for replica in self.replicas.values():
             with contextlib.suppress(*clients.BROKEN):
                 async with asyncio.timeout(PATIENCE):

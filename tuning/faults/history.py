@@ -1,4 +1,4 @@
-"""What a campaign records. Times are seconds on the checker's monotonic clock."""
+"""What a run records. Times are seconds on this process's monotonic clock."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -19,7 +19,7 @@ class Kind(Enum):
     OPEN_TRANSACTION = "open transaction"
     ADMIN_CALLS = "admin calls"
     HOSTILE_PATHS = "hostile paths"
-    # Observed, not injected: a busy machine held up Postgres, or the proxies before it.
+    # Observed, not injected: a busy machine delayed Postgres or the proxies in front of it.
     LAG = "lag"
 
 
@@ -27,14 +27,14 @@ class Part(Enum):
     REDIS = "redis"
     POSTGRES = "postgres"
     REPLICA = "replica"
-    PRESSURE = "pressure"  # Nothing is broken, so it excuses no answer.
+    PRESSURE = "pressure"  # Stress with nothing broken, so it excuses no wrong or late answer.
 
 
 @dataclass(frozen=True)
 class Fault:
     part: Part
     kind: Kind
-    replica: str | None  # None if both feel it.
+    replica: str | None  # None if it affects both replicas.
     start: float
     end: float
 
@@ -48,7 +48,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Link:
-    """As it was before the load began."""
+    """A link as it was before the load began."""
 
     target: str
     limit: int | None = None
@@ -67,7 +67,7 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """hopd decided it between `sent` and `received`, however late the checker itself ran."""
+    """One request's outcome. hopd decided it at some time between `sent` and `received`."""
 
     id: int
     replica: str
@@ -106,11 +106,12 @@ class History:
     edits: list[Edit] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)  # Of the spared replica's last process.
-    exits: list[tuple[float, str, int]] = field(default_factory=list)  # Of each clean stop.
-    # Of each stop under load: how long the replica went on taking connections.
+    # For each clean stop: its time, the replica, and the exit status.
+    exits: list[tuple[float, str, int]] = field(default_factory=list)
+    # For each stop under load: its time, the replica, and how long it kept accepting connections.
     stops: list[tuple[float, str, float]] = field(default_factory=list)
     log: list[tuple[float, str]] = field(default_factory=list)
     # Read from Postgres at the end.
-    clicks: list[tuple[int, str]] = field(default_factory=list)  # The answer's id, the link's.
+    clicks: list[tuple[int, str]] = field(default_factory=list)  # (answer id, link id)
     totals: dict[str, int] = field(default_factory=dict)  # By the link's id.
     consumed: dict[str, int] = field(default_factory=dict)  # By alias.

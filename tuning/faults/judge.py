@@ -1,6 +1,7 @@
-"""Holds each answer against the promises of docs/caching.md.
+"""Checks each answer against the promises of docs/caching.md.
 
-No fault of Redis and no pressure excuses anything, but a link that is locked may wait.
+Neither a Redis fault nor pressure excuses a wrong or late answer. The one exception is the link
+that an open transaction has locked, whose visitors may wait or get 503.
 """
 
 import bisect
@@ -10,11 +11,12 @@ from dataclasses import replace
 
 from history import HELD, REPLICAS, Answer, Edit, Fault, History, Kind, Link, Part, Violation
 
+# Seconds within which an edit must be served: normally, and if a connection fails silently.
 EDIT_ARRIVES = 1.0
 EDIT_ARRIVES_IN_SILENCE = 3.0
 # How long a replica may take to reconnect once a fault is over.
 RECOVERY = 1.5
-# Far above what is promised, since the machine may be busy.
+# Far longer than what is promised, since the machine may be busy.
 STALL = 2.0
 LISTENING_ENDS = 1.5
 SILENT = (Kind.CUT, Kind.SEVER, Kind.FREEZE, Kind.LAG)
@@ -27,7 +29,7 @@ def is_downtime(fault: Fault) -> bool:
 
 
 def is_deafness(fault: Fault) -> bool:
-    """Edits go unheard, but Postgres would answer if it were asked anew."""
+    """Whether the replica misses edits, though Postgres would answer a new connection."""
     return fault.kind is Kind.SEVER or (fault.part, fault.kind) == (Part.REPLICA, Kind.FREEZE)
 
 
@@ -66,14 +68,15 @@ def describe(answer: Answer) -> str:
 
 
 class Judge:
-    """Of one replica's answers, in the order that they came."""
+    """Judges one replica's answers, which must be passed in the order that they arrived."""
 
     def __init__(self, history: History, replica: str):
         self.links = history.links
         felt = [it for it in history.faults if it.replica in (None, replica)]
         self.downtimes = [fault for fault in felt if is_downtime(fault)]
         self.transactions = [it for it in felt if it.kind is Kind.OPEN_TRANSACTION]
-        # By each second that they touch, since a busy machine has thousands of lags.
+        # Faults are indexed by each second they overlap, since a busy machine has thousands of
+        # lags.
         self.impairments: dict[int, list[Fault]] = defaultdict(list)
         for fault in felt:
             if fault.part not in (Part.REDIS, Part.PRESSURE):
@@ -124,14 +127,20 @@ class Judge:
         return None
 
     def may_forget(self, served: Answer, until: float) -> bool:
-        """A clean stop is no reason, since it writes the dump."""
+        """Whether an edit or a kill may have removed the link from the cache since `served`.
+
+        A clean stop does not count, because it writes the dump.
+        """
         return any(
             edit.start <= until and served.sent <= edit.end + EDIT_ARRIVES
             for edit in self.edits[served.alias] + self.bulk_edits
         ) or any(it.kind is Kind.KILL and it.overlaps(served.sent, until) for it in self.downtimes)
 
     def freshness(self, answer: Answer) -> Verdict:
-        """Goes back through the link's states to the one shown, over edits that may be missed."""
+        """Walks back through the link's edits to the state that the answer shows.
+
+        The answer is stale if any later edit should already have arrived.
+        """
         shown = answer.detail if answer.is_redirect else None
         edits = self.edits[answer.alias]
         begun = edits[: bisect.bisect(edits, answer.received, key=lambda edit: edit.start)]
@@ -154,10 +163,11 @@ class Judge:
         if age <= EDIT_ARRIVES:
             return True
         deafening = self.during(edit.start, edit.end + EDIT_ARRIVES)
-        # Until its lease runs out, a replica cannot know that it has stopped hearing.
+        # Until its lease runs out, a replica cannot know that it has stopped hearing edits.
         if age <= EDIT_ARRIVES_IN_SILENCE and any(it.kind in SILENT for it in deafening):
             return True
-        # A link that cannot be checked may miss an edit that was never heard; a 404 may not.
+        # While Postgres is unreachable, a cached redirect may miss an edit that was never heard. A
+        # cached 404 may not, because the answer must then be 503.
         return answer.is_redirect and any(
             is_outage(now) or (is_deafness(now) and now is not then)
             for then in deafening

@@ -68,8 +68,8 @@ class Load:
                 group.create_task(self.visit(rng, replica, port, keeps_alive=n % 3 > 0))
 
     def choose(self, rng: random.Random) -> tuple[str, str | None]:
-        """An alias, and the password to post to it."""
-        # Everyone wants the same limited link at once, so they race for its last click.
+        """Picks an alias to request, and the password to post to it, if any."""
+        # All visitors request the same limited link at once, so they race for its last click.
         turn = int((time.monotonic() - self.began) * LIMITED_LINKS_A_SECOND)
         weights = {
             rng.choice(PLAIN[:10]): 20,
@@ -110,7 +110,7 @@ class Load:
                 stream = None
 
     async def edit(self) -> None:
-        """One statement at a time, each repeated until it commits, so their order is known."""
+        """Edits links one statement at a time, retrying each, so that the commit order is known."""
         rng, session = random.Random(f"{self.seed} editor"), clients.Session(self.postgres)
         next_bulk = self.began + rng.uniform(5, 25)
         for version in itertools.count(1):

@@ -1,4 +1,4 @@
-"""What visitors, operators and log readers can do to a replica in which nothing is broken."""
+"""Stress that visitors, operators and a stalled log reader can put on a healthy replica."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from servers import Replica
 TOKEN = "the-campaigns-admin-token"
 EXPRESSIONS = 500
 QUIET = "source,target\nfrom-a-file,/x\n"
-# Each row is warned of, and together they fill any pipe.
+# Each row causes a warning, and together the warnings fill the log's pipe.
 NOISY = QUIET + "".join(f"{n}*,/x\n" for n in range(2000))
 HOSTILE = [
     "/" + "a" * 16_000,
@@ -76,7 +76,7 @@ async def repeat(lasts: float, paths: list[str], port: int) -> None:
 
 
 async def stop_under_load(port: int, stop: Callable[[], Awaitable[None]]) -> float:
-    """Gives how long after the signal the last new connection was answered."""
+    """Stops a replica under load, and returns for how many seconds it still took connections."""
     began = last = time.monotonic()
 
     async def reconnect() -> None:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from history import Kind
 
-# hopd gives a lookup 250 ms, and one may take more than one round trip.
+# A reply that takes longer than this counts as lag. hopd allows a lookup 250 ms, and a lookup may
+# take more than one round trip.
 SLOW = 0.1
 
 
@@ -19,12 +20,12 @@ class Wire:
     client: asyncio.StreamWriter
     opened: float
     asked: float | None = None
-    # No answer waits for clicks to be stored, so a delay there excuses nothing.
+    # No request waits for clicks to be stored, so a delay on such a connection is not lag.
     stores_clicks: bool = False
 
 
 class Proxy:
-    """Silence holds bytes back and delivers them afterwards, as TCP does."""
+    """A TCP proxy. While it is cut, it holds bytes back and delivers them later, as TCP does."""
 
     def __init__(self, upstream: int, on_lag: Callable[[float, float], None] | None = None):
         self.upstream = upstream
@@ -61,7 +62,7 @@ class Proxy:
             replies, store = await asyncio.open_connection("127.0.0.1", self.upstream)
             await asyncio.gather(self.pump(wire, reader, store), self.pump(wire, replies, client))
         except (OSError, asyncio.CancelledError):
-            pass  # asyncio would log a handler that ends in either.
+            pass  # asyncio would log either exception if it escaped the handler.
         finally:
             self.wires.remove(wire)
             reset(client)

@@ -1,4 +1,4 @@
-"""The summary of a campaign, and the events that led to its first violation."""
+"""The summary of a run, and the events that led to its first violation."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Draws the faults from a seed, in rounds that each hold every kind once."""
+"""Generates the faults from a seed, in rounds that each contain every kind of fault once."""
 
 import random
 from dataclasses import replace
@@ -12,20 +12,22 @@ ROUND = SHORTEST_RUN - WARM_UP - CALM
 
 ANYWHERE = (Kind.KILL, Kind.FREEZE, Kind.CUT, Kind.RESET)
 PRESSURES = (Kind.UNREAD_LOG, Kind.OPEN_TRANSACTION, Kind.ADMIN_CALLS, Kind.HOSTILE_PATHS)
-# Redis and pressure may change no answer, so they fall anywhere among the others.
+# Each track is scheduled independently. Redis faults and pressure must not change any answer, so
+# they have tracks of their own and overlap the other faults freely.
 TRACKS = (
     [(Part.REDIS, kind) for kind in ANYWHERE],
     [(Part.POSTGRES, kind) for kind in (*ANYWHERE, Kind.SEVER)]
     + [(Part.REPLICA, kind) for kind in (*ANYWHERE, Kind.STOP)],
     [(Part.PRESSURE, kind) for kind in PRESSURES],
 )
-# These must outlast the 3 s lease, or a replica that trusted silence would pass.
+# These faults must outlast the 3 s lease. Otherwise a replica that kept trusting its cache on a
+# silent connection would pass.
 LONG = {(Part.POSTGRES, Kind.SEVER), (Part.REPLICA, Kind.FREEZE)}
 LONG |= {(Part.PRESSURE, kind) for kind in PRESSURES}
 
 
 def spared(seed: int) -> str:
-    """The replica that lives through the second half, so that a leak has time to show."""
+    """The replica that is not restarted in the second half, so that a leak has time to show."""
     return REPLICAS[seed % len(REPLICAS)]
 
 
@@ -38,7 +40,8 @@ def draw(seed: int, seconds: float) -> list[Fault]:
         mortal = [it for it in REPLICAS if it != spared(seed) or begin + length < seconds / 2]
         for track in TRACKS:
             faults += lay_out(rng, rng.sample(track, len(track)), mortal, begin, length)
-    # Redis passes on the edits that the other replica hears, which would hide an endless lease.
+    # Cut Redis whenever Postgres is severed. Otherwise Redis would forward the edits that the other
+    # replica hears, and hide a lease that never expires.
     faults += [
         replace(it, part=Part.REDIS, kind=Kind.CUT) for it in faults if it.kind is Kind.SEVER
     ]

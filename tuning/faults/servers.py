@@ -20,7 +20,7 @@ NOBODY = 65534
 
 
 def free_ports() -> Iterator[int]:
-    """Below the ephemeral range, where no client can take one while its server is down."""
+    """Ports below the ephemeral range, where no client can take one while its server is down."""
     ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
     for port in random.sample(range(1024, ephemeral), ephemeral - 1024):
         try:
@@ -82,11 +82,14 @@ class Server:
             self.history.log.append((time.monotonic(), f"{self.name}: {text}"))
 
     def signal_all(self, number: signal.Signals) -> None:
-        """Postgres's children each lead a process group, so they are found by their parent."""
+        """Signals the server and its children.
+
+        Each of Postgres's children leads its own process group, so they are found by parent id.
+        """
         if self.process and self.process.returncode is None:
             parent = self.process.pid
             with contextlib.suppress(ProcessLookupError):
-                os.kill(parent, signal.SIGSTOP)  # It must not fork while they are listed.
+                os.kill(parent, signal.SIGSTOP)  # So it cannot fork while we list its children.
             for pid in (*children(parent), parent):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
@@ -136,7 +139,7 @@ class Postgres(Server):
             user=self.user,
             group=self.user,
         )
-        # kill -9 spares the page cache, so commits survive it without fsync.
+        # kill -9 leaves the page cache intact, so commits survive it without fsync.
         flags = ["-D", str(data), "-h", "127.0.0.1", "-p", str(port), "-k", "", "--fsync=off"]
         super().__init__("postgres", port, [str(initdb.with_name("postgres")), *flags], history)
 
@@ -163,6 +166,6 @@ class Replica(Server):
     def sample(self) -> Sample:
         assert self.process
         proc = Path(f"/proc/{self.process.pid}")
-        # Anonymous memory alone: pages of the binary come and go as the kernel likes.
+        # Count only anonymous memory, since the kernel loads and evicts the binary's pages at will.
         resident = int((proc / "status").read_text().partition("RssAnon:")[2].split()[0]) * 1024
         return Sample(time.monotonic(), resident, len(os.listdir(proc / "fd")))

@@ -1,4 +1,4 @@
-"""Doctored histories: each rule must fail when it is broken, and only then."""
+"""Tests the judge on made-up histories: each rule must report a violation only if there is one."""
 
 import unittest
 from dataclasses import replace
@@ -41,7 +41,7 @@ class Answers(unittest.TestCase):
         found = [violation.rule for violation in judge.violations(history(*events))]
         self.assertEqual(found, [rule] if rule else [])
 
-    def test_an_edit_has_one_second(self) -> None:
+    def test_an_edit_must_be_served_within_one_second(self) -> None:
         self.check(None, EDITED, answer(11, 302, "old"), answer(10, 302, "new"))
         self.check("stale target", EDITED, answer(11.2, 302, "old"))
         self.check("stale target", DELETED, answer(11.2, 302, "old"))
@@ -68,7 +68,7 @@ class Answers(unittest.TestCase):
         stopped = History(stops=[(5, "a", 0.5), (9, "a", 4)])
         self.assertEqual([(it.rule, it.at) for it in judge.violations(stopped)], [("slow stop", 9)])
 
-    def test_silence_has_three_seconds(self) -> None:
+    def test_an_edit_may_take_three_seconds_on_a_silent_connection(self) -> None:
         for silence in (fault(Part.POSTGRES, Kind.SEVER), fault(Part.REPLICA, Kind.FREEZE)):
             self.check(None, silence, EDITED, answer(13, 302, "old"))
             self.check("stale target", silence, EDITED, answer(13.2, 302, "old"))

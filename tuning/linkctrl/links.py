@@ -49,7 +49,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "once": {"one_time": True},
     "custom": {"forward_query": True},
 }
-# The two tiers share counters, so each gets a link of its own.
+# LinkCtrl and hopd share a link's counters, so for these kinds each gets a link of its own.
 COUNTED = ("sequential", "limited", "once")
 
 
@@ -68,7 +68,8 @@ def create(api: Api, database_url: str) -> Links:
     prefix = f"t{time.time_ns() // 10**9 % 10**6}"
     links = Links(prefix, f"{prefix}.example.org")
     domain = api.call("POST", "/domains", {"hostname": links.custom_host})["id"]
-    # In place of DNS. The call after it makes LinkCtrl announce the host.
+    # SQL stands in for DNS verification. The API call that follows makes LinkCtrl announce the
+    # host.
     verify = f"UPDATE domains SET verified_at = now() WHERE id = '{domain}'"
     subprocess.run(["psql", "-Xq", database_url, "-c", verify], check=True)
     api.call("PUT", f"/domains/{domain}/root-redirect", {"root_redirect_url": f"{SITE}/home"})

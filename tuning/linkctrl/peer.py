@@ -1,4 +1,4 @@
-"""Talking to a redirect tier, and to LinkCtrl's API. No redirect is ever followed."""
+"""Clients for either server's redirects and for LinkCtrl's API. No redirect is ever followed."""
 
 import http.client
 import json
@@ -20,7 +20,7 @@ class Visit:
 
 
 def ask(address: str, visit: Visit) -> Answer:
-    """Writes the request itself, since a client library would tidy its path."""
+    """Sends the request as raw bytes, since a client library would normalise its path."""
     host, port = address.rsplit(":", 1)
     headers = {"Host": "links.example", "User-Agent": BROWSER, **visit.headers}
     if visit.body:
@@ -38,7 +38,7 @@ def ask(address: str, visit: Visit) -> Answer:
 
 
 class Api:
-    """Signs in, after claiming the install if nobody has."""
+    """A session with LinkCtrl's API. On a new install it creates the first account."""
 
     def __init__(self, address: str) -> None:
         self.address, self.cookie = address, ""

@@ -100,7 +100,7 @@ OTHER_PATHS = [
 
 
 def generate(seed: int, links: Links, tier: int) -> tuple[str, Visit]:
-    """The same request for both tiers, but for the alias of a link that counts."""
+    """Generates a request. A seed gives both servers the same one, except for COUNTED aliases."""
     rng = random.Random(seed)
 
     def sometimes(chance: float, choices: Sequence[str], usual: str = "") -> str:
@@ -133,7 +133,10 @@ def is_preview(visit: Visit) -> bool:
 
 
 def explain(kind: str, visit: Visit, theirs: Answer, ours: Answer) -> str | None:
-    """A row of the table in docs/linkctrl.md, or chance."""
+    """Names the cause of a disagreement: a difference listed in docs/linkctrl.md, or chance.
+
+    Returns None if neither explains it.
+    """
     statuses, (path, _, query) = (theirs[0], ours[0]), visit.target.partition("?")
     if kind in ("limited", "once") and is_preview(visit) and ours[0] in (200, 303, 410):
         return "a preview of a link with a click limit"

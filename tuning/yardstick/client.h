@@ -27,7 +27,7 @@ static const char TEMPLATE[] =
 static char (*aliases)[ALIAS_LEN + 1];
 static long alias_count;
 
-// Mapped, not read, so that ten million do not slow every round's start.
+// The file is mapped instead of read, so that ten million aliases do not slow each round's start.
 static inline void map_aliases(const char *path) {
   int fd = open(path, O_RDONLY);
   long bytes = lseek(fd, 0, SEEK_END);
@@ -48,7 +48,7 @@ static inline struct sockaddr_in loopback(int host, int port) {
   return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK + host)}, {0}};
 }
 
-// The end of the answer at the start of a string, or NULL until all of it has come.
+// Returns the end of the response that starts at `at`, or NULL if it is not complete yet.
 static inline char *answer_end(char *at, const char *limit, long *head_len) {
   char *end = strstr(at, "\r\n\r\n");
   if (!end) return NULL;
@@ -60,7 +60,7 @@ static inline char *answer_end(char *at, const char *limit, long *head_len) {
 
 static inline int is_redirect(const char *answer) { return !memcmp(answer + 9, "302", 3); }
 
-// Every destination holds its own alias, so a crossed answer is noticed.
+// Every target contains its own alias, so this detects a response meant for another request.
 static inline int names_alias(const char *answer, long head_len, const char *request) {
   return memmem(answer, head_len, request + ALIAS_AT, ALIAS_LEN) != NULL;
 }

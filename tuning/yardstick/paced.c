@@ -1,5 +1,5 @@
 // Open-loop HTTP load on 127.0.0.1. Requests fall due on a fixed schedule, BURST at a time, and
-// each is timed from then: so a wait for a free connection, or for a new one, counts.
+// latency is measured from the due time, so it includes any wait for a free or a new connection.
 // usage: paced PORT RATE BURST SECONDS ALIAS_FILE
 // Prints "ready" once connected, and runs for SECONDS or until its input ends. Then prints JSON, with
 // histograms in microseconds of the latency, and of how late it noticed that a request was due.
@@ -20,7 +20,7 @@ static struct conn {
   char out[MAX_REQUEST], in[4096];
 } conns[CONNS];
 
-// A queue, so that all connections stay in use.
+// Idle connections are reused in FIFO order, so that all of them stay in use.
 static struct conn *idle[CONNS];
 static long sent, answered, wrong, reconnects, first_alias, start, stop;
 static long latency[BUCKETS], lateness[BUCKETS];
@@ -67,7 +67,7 @@ static void ask(struct conn *c) {
 }
 
 static void redial(struct conn *c) {
-  // A send still queued must not find the descriptor reused.
+  // Submit any queued send first, or it would go to the new socket that reuses the descriptor.
   io_uring_submit(&ring);
   close(c->fd);
   dial(c);
@@ -100,7 +100,7 @@ static void wait_and_read(long ns) {
   io_uring_for_each_cqe(&ring, head, cqe) {
     long now = now_ns();
     seen++;
-    // A failed send needs nothing: the receive beside it fails too.
+    // A failed send needs no handling, because the receive on that connection fails too.
     if (cqe->user_data < CONNS) on_receive(conns + cqe->user_data, cqe->res, now);
     else if (cqe->user_data == INPUT_TAG && now < stop) stop = now;
   }
@@ -116,7 +116,8 @@ static void run(void) {
     int is_over = due_time(noticed) >= stop;
     if (is_over && answered == noticed) return;
     if (now > stop + PATIENCE_NS) errx(1, "%ld requests got no answer", noticed - answered);
-    // Sending takes time, which the wait must not add to.
+    // Submit before computing the wait, so that the time spent sending does not delay the next
+    // request.
     if (io_uring_sq_ready(&ring)) io_uring_submit(&ring);
     long left = is_over ? 100000000 : due_time(noticed) - now_ns();
     wait_and_read(left > 0 ? left : 0);
@@ -141,7 +142,7 @@ int main(int argc, char **argv) {
   io_uring_prep_poll_add(sqe, STDIN_FILENO, POLLIN);
   sqe->user_data = INPUT_TAG;
   io_uring_submit(&ring);
-  // Time for the server to accept.
+  // Give the server time to accept the connections.
   usleep(20000);
   puts("ready");
   fflush(stdout);

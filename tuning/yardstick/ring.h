@@ -1,4 +1,4 @@
-// A program's one io_uring.
+// The single io_uring instance that each of these programs uses.
 #pragma once
 #include <err.h>
 #include <liburing.h>
@@ -10,7 +10,8 @@ static inline void open_ring(unsigned entries) {
   if (io_uring_queue_init(entries, &ring, flags)) errx(1, "io_uring is not available");
 }
 
-// Thousands of connections can fill the queue within one batch.
+// Thousands of connections can fill the submission queue within one batch, so this flushes it when
+// it is full.
 static inline struct io_uring_sqe *next_sqe(void) {
   struct io_uring_sqe *sqe;
   while (!(sqe = io_uring_get_sqe(&ring))) io_uring_submit(&ring);
