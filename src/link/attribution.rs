@@ -1,12 +1,12 @@
 use bytemuck::{Pod, Zeroable};
 use uuid::Uuid;
 
-/// What a click must name besides its link, in a database that has several tenants.
+/// What a click records besides its link, in a database that has several tenants.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Attribution {
     tenant: [u8; 16],
-    /// Zeros if there is none.
+    /// All zeros if the link's own target served the click.
     target_id: [u8; 16],
     /// Padded with zeros.
     qr_slug: [u8; Attribution::MAX_SLUG_BYTES],
@@ -31,7 +31,8 @@ impl Attribution {
         Uuid::from_bytes(self.tenant)
     }
 
-    /// The id of the rule's or arm's target that served. `None` for the link's own target.
+    /// The id of the rule or split arm target that served the click. `None` for the link's own
+    /// target.
     pub fn target_id(&self) -> Option<Uuid> {
         Some(Uuid::from_bytes(self.target_id)).filter(|id| !id.is_nil())
     }

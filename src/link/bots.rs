@@ -1,4 +1,4 @@
-//! Whether a link refuses bots. Both the link and its domain have a say.
+//! Whether a link refuses bots, which depends on a setting of the link and one of its domain.
 
 use serde::{Deserialize, Serialize};
 

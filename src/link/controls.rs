@@ -16,10 +16,11 @@ pub struct Controls {
     pub max_clicks: Option<i64>,
     pub one_time: bool,
     pub confirm: bool,
-    /// Clicks spent, and turns taken, when the link was exported.
+    /// How many clicks had been spent when the link was exported.
     pub consumed: Option<i64>,
+    /// How many visitors a sequential split had served when the link was exported.
     pub rotation: Option<i64>,
-    /// The first three fields, once compiled.
+    /// `rules`, `split` and `fallback`, compiled to a [`routing::Program`].
     pub(super) program: Vec<u8>,
 }
 
@@ -32,8 +33,8 @@ impl Controls {
         );
     }
 
-    /// Compiles `rules` in place of its own. Each comes with its position, which stays the same if
-    /// an earlier rule had to be left out.
+    /// Compiles the program from `rules` instead of `self.rules`. Each rule comes with its position
+    /// as written, which stays the same if an earlier rule had to be left out.
     pub fn compile_with_rules(&mut self, rules: &[(usize, Rule)]) {
         let rules = rules.iter().map(|(position, rule)| (*position, rule));
         self.program = routing::compile(rules, self.split.as_ref(), self.fallback.as_ref());

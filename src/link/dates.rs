@@ -4,7 +4,9 @@ use jiff::{Timestamp, civil::Date, fmt::strtime::BrokenDownTime, tz::Offset};
 
 use super::Invalid;
 
-/// A date with dots has its day first wherever it is written so. One with slashes or dashes may not.
+/// Dates written with dots put the day before the month in every locale, unless the year comes
+/// first. With slashes or dashes either order is in use, so both are tried and an ambiguous date is
+/// refused.
 const DATES: [&str; 15] = [
     "%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y",
     "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y", "%d-%B-%Y", "%d/%b/%Y",
@@ -13,7 +15,7 @@ const TIMES: [&str; 6] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S 
 const ZONES: [&str; 6] = ["", " UTC", " GMT", " Z", " %z", " %:z"];
 
 pub(super) fn parse(text: &str) -> Result<Timestamp, Invalid> {
-    // Dots with spaces after them, as in `24. 12. 2030`.
+    // A numeric date may have spaces after its dots, as in `24. 12. 2030`.
     let is_numeric = !text.contains(char::is_alphabetic);
     let plain = if is_numeric { plain_words(&text.replace(". ", ".")) } else { plain_words(text) };
     let mut readings: Vec<_> = DATES.iter().filter_map(|date| read(date, &plain)).collect();
@@ -34,7 +36,7 @@ pub(super) fn parse(text: &str) -> Result<Timestamp, Invalid> {
     }
 }
 
-/// Without commas, a weekday, or the ending of "24th".
+/// Removes commas, the weekday, and ordinal suffixes such as the "th" of "24th".
 fn plain_words(text: &str) -> String {
     let is_weekday =
         |word: &str| ["%a", "%A"].iter().any(|it| BrokenDownTime::parse(it, word).is_ok());
@@ -50,11 +52,12 @@ fn plain_words(text: &str) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
+/// Parses `text` as the format `date`, followed by any of the time and zone formats.
 fn read(date: &str, text: &str) -> Option<(Date, Timestamp)> {
     BrokenDownTime::parse_prefix(date, text).ok()?;
     let formats = TIMES.iter().flat_map(|time| ZONES.map(|zone| [date, time, zone].concat()));
     let found = formats.into_iter().find_map(|format| BrokenDownTime::parse(format, text).ok())?;
-    // A year of two digits could as well be the day.
+    // A two-digit year is refused, since it could just as well be the day.
     let time = found.to_datetime().ok().filter(|it| it.year() >= 1000)?;
     Some((time.date(), found.offset().unwrap_or(Offset::UTC).to_timestamp(time).ok()?))
 }

@@ -1,4 +1,5 @@
-//! The order of decisions for one link.
+//! Decides how one link answers a visit. The checks run in this order: bots, expiry, state and
+//! start time, gates and routing, and last the guards against redirect loops.
 
 use super::{
     Caching, Method, Note, RedirectStatus, Snapshot, Status, Verdict, Visit, forward,
@@ -8,10 +9,11 @@ use super::{
 /// The query parameters of a signed URL: the signature and its expiry.
 pub const SIGNATURE_PARAMETERS: [&[u8]; 2] = [b"sig", b"exp"];
 
-/// Takes the part of a decision that can depend on the database. [`crate::gates`] has the real one.
+/// Makes the part of a decision that can depend on the database. The implementation that serves
+/// requests is in [`crate::gates`].
 pub trait Gatekeeper {
-    /// Checks the link's gates, and chooses among its targets. An error is the verdict for a visitor
-    /// who does not get through, or not yet.
+    /// Checks the link's gates, and chooses among its targets. `Err` holds the verdict for a
+    /// visitor who is not let through, or who has to wait for the backend.
     fn admit<'a>(
         &self,
         link: &Snapshot<'a>,
@@ -20,7 +22,8 @@ pub trait Gatekeeper {
     ) -> Result<(Choice, &'a [u8]), Verdict>;
 }
 
-/// The gatekeeper for visits that must not ask or spend anything. No gate lets them through.
+/// The gatekeeper for visits that must not query the backend or spend a click. A link that needs
+/// the backend, or has any gate, answers [`Verdict::Unavailable`].
 pub struct NoDatabase;
 
 impl Gatekeeper for NoDatabase {
@@ -40,7 +43,9 @@ impl Gatekeeper for NoDatabase {
 }
 
 impl Snapshot<'_> {
-    /// Answers a visit to the link at `key` or, with `rest`, to a path below it.
+    /// Answers a visit to the link whose key is `key`. If the visit is to a path below the link,
+    /// `rest` is the remainder of that path. A redirect's URL is written to `location`.
+    ///
     /// `None` means that the link does not match after all, and the search goes on.
     #[inline(always)]
     pub fn decide(
@@ -58,14 +63,14 @@ impl Snapshot<'_> {
             return Some(Verdict::BotRefused);
         }
         if self.expires_at.is_some_and(|end| visit.now >= end) {
-            let onwards = self.expired_target.filter(|&target| {
+            let expired_target = self.expired_target.filter(|&target| {
                 self.active && self.locate(target, visit, None, location) == Some(true)
             });
-            return Some(match (onwards, self.is_submitted(visit)) {
+            return Some(match (expired_target, self.is_submitted(visit)) {
                 (Some(_), false) => Verdict::found(Choice::Expired),
                 (Some(_), true) => Verdict::Admitted(Choice::Expired),
                 (None, false) => Verdict::Gone,
-                // Also a 410, but a form's answer is no click.
+                // This is a 410 too, but the answer to a submitted form must not count as a click.
                 (None, true) => Verdict::Spent,
             });
         }
@@ -103,7 +108,8 @@ impl Snapshot<'_> {
         leads_elsewhere.then_some(verdict)
     }
 
-    /// Everything that can refuse the visitor comes before anything that is spent on them.
+    /// Chooses the target of a link that has gates or routing. The gatekeeper may spend a click, so
+    /// every other check that can refuse the visitor comes first.
     fn route(
         &self,
         status: RedirectStatus,
@@ -129,7 +135,8 @@ impl Snapshot<'_> {
         visit.method == Method::Post && self.gates.has_form()
     }
 
-    /// Writes the location, and says whether it is anywhere new. `None` if `rest` cannot go there.
+    /// Writes the redirect's URL to `location`. Returns `Some(false)` if that URL would only repeat
+    /// this request, and `None` if `rest` cannot safely be appended to `target`.
     fn locate(
         &self,
         target: &[u8],
@@ -155,8 +162,9 @@ impl Snapshot<'_> {
     }
 }
 
-/// Whether `target` lies below the source that forwards to it, and the visit has already arrived there.
-/// Forwarding again would lengthen the path for ever.
+/// Whether `target` lies below the link's own source, and the visit is already at or below
+/// `target`. With `/docs` forwarding its path to `/docs/new`, each redirect would match the link
+/// again and lengthen the path for ever.
 fn is_own_output(target: &[u8], key: &[u8], visit: &Visit) -> bool {
     let Some(local) = visit.on_own_host(target) else { return false };
     let path = forward::Parts::of(local).base;

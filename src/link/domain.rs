@@ -3,19 +3,19 @@ use uuid::Uuid;
 
 use super::{DomainBots, Matching, Target, Verdict, Visit, forward, routing::Choice};
 
-/// A hostname in the database, or the default domain that stands for all others.
+/// A hostname in the database, or the default domain, which serves all other hostnames.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Domain {
     pub id: Uuid,
     /// `None` for the default domain.
     pub host: Option<String>,
-    /// Verified, and not removed.
+    /// Whether the domain is verified and has not been removed.
     pub is_served: bool,
     pub matching: Matching,
     pub policy: DomainPolicy,
 }
 
-/// What a domain decides for all its links, and for the visitors that none of them took.
+/// A domain's settings for all its links, and for the requests that match none of them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DomainPolicy {
     pub root_target: Option<Target>,
@@ -34,6 +34,8 @@ impl DomainPolicy {
         signing_key: None,
     };
 
+    /// Redirects a visit to `/` to the root target. `None` for any other path, if there is no root
+    /// target, or if the redirect would loop.
     pub fn root(&self, visit: &Visit, location: &mut Vec<u8>) -> Option<Verdict> {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
         target.as_bytes().clone_into(location);
@@ -41,7 +43,8 @@ impl DomainPolicy {
         (!visit.is_at_by_any_scheme(location)).then_some(Verdict::found(Choice::Own))
     }
 
-    /// The one answer for unknown, disabled, archived and not yet started links.
+    /// The answer for an unknown link. Disabled, archived and not yet started links get the same
+    /// one.
     pub fn not_found(&self, visit: &Visit, location: &mut Vec<u8>) -> Verdict {
         match &self.not_found_target {
             Some(target) if !visit.is_at_by_any_scheme(target.as_bytes()) => {
@@ -52,6 +55,7 @@ impl DomainPolicy {
         }
     }
 
+    /// Fills in unset targets from `other`, and takes the stricter of the two bot policies.
     pub fn or(self, other: &Self) -> Self {
         Self {
             root_target: self.root_target.or_else(|| other.root_target.clone()),

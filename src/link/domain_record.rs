@@ -4,12 +4,13 @@ use uuid::Uuid;
 
 use super::{DomainBots, Host, Invalid, Matching, Target, text};
 
-/// A domain as exports and `--json` have it.
+/// A domain in the form that exports and `--json` output use.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DomainRecord {
     pub domain: String,
-    /// Kept by an export, since signatures cover it. Left out, the database chooses or keeps one.
+    /// Exports keep the id, since URL signatures cover it. If it is left out, the database keeps
+    /// the existing id or generates one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Uuid>,
     pub verified: bool,
@@ -21,13 +22,13 @@ pub struct DomainRecord {
     pub not_found_target: Option<String>,
     pub matching: Matching,
     pub bots: DomainBots,
-    /// In hex. Left out, the database chooses or keeps one.
+    /// In hex. If it is left out, the database keeps the existing secret or generates one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signing_secret: Option<String>,
 }
 
 impl DomainRecord {
-    /// The name of the domain that serves every host with none of its own.
+    /// The name of the default domain, which serves every host that has no domain of its own.
     pub const DEFAULT: &str = "default";
 
     pub fn named(host: &Host) -> Self {
@@ -47,12 +48,12 @@ impl DomainRecord {
         (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).ok()).collect()
     }
 
-    /// Only an export holds the secret.
+    /// Removes the signing secret, which only an export may contain.
     pub fn without_secret(self) -> Self {
         Self { signing_secret: None, ..self }
     }
 
-    /// With its name and targets in their stored spelling.
+    /// Validates the record, and normalises its name and targets to the spelling that is stored.
     pub fn checked(mut self) -> Result<Self, Invalid> {
         self.domain = Host::parse(&self.domain)?.as_str().to_owned();
         if !self.domain.chars().all(|c| c.is_ascii_alphanumeric() || "_.:-[]".contains(c)) {
@@ -74,7 +75,7 @@ impl DomainRecord {
     }
 }
 
-/// A domain as a file has it, which may be only some of its settings.
+/// A domain as written in a file, which may give only some of its settings.
 #[derive(Debug, Clone, Deserialize)]
 pub struct WrittenDomain(Map<String, Value>);
 
@@ -83,7 +84,8 @@ impl WrittenDomain {
         self.over(None).map(|_| self)
     }
 
-    /// The domain with these settings in place of those of `old`. An export has all that are set, so it replaces them all.
+    /// Applies these settings on top of `old`. An exported domain lists every setting that is set,
+    /// so it replaces `old` entirely.
     pub fn over(&self, old: Option<&DomainRecord>) -> Result<DomainRecord, Invalid> {
         let is_exported =
             ["verified", "matching", "bots"].iter().all(|key| self.0.contains_key(*key));

@@ -5,10 +5,10 @@ use smallvec::SmallVec;
 
 use super::{NOT_IN_HEADER, query};
 
-/// Browsers read a backslash in a path as a slash.
+/// The bytes to percent-encode in a path. Browsers read a backslash there as a slash.
 pub(super) const NOT_IN_PATH: &AsciiSet = &NOT_IN_HEADER.add(b'\\');
 
-/// A URL cut at its `?` and its `#`.
+/// A URL split at its `?` and its `#`.
 pub(super) struct Parts<'a> {
     pub base: &'a [u8],
     /// Without its `?`.
@@ -27,7 +27,8 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// Writes `target` with `rest` below its path. `None` if that would lead out of the target.
+/// Writes `target` with `rest` appended to its path. `None` if the target has no path to append to,
+/// or if the result would escape the target by a dot segment or a change of origin.
 pub fn with_path(target: &[u8], rest: &[u8], location: &mut Vec<u8>) -> Option<()> {
     let base = Parts::of(target).base;
     location.extend_from_slice(base.strip_suffix(b"/").unwrap_or(base));
@@ -42,9 +43,10 @@ pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
     with_path(target, rest, &mut Vec::new()).is_none()
 }
 
-/// Adds the pieces of `visitors` whose names `location` lacks and are not `withheld`, before its fragment.
-pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
-    if visitors.is_empty() || !is_hierarchical(location) {
+/// Adds the visitor's query parameters to `location`, before its fragment. A parameter is skipped
+/// if `location` already has one of that name, or if its name is in `withheld`.
+pub fn add_query(visitor_query: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
+    if visitor_query.is_empty() || !is_hierarchical(location) {
         return;
     }
     let Parts { base, query: own, fragment } = Parts::of(location);
@@ -59,7 +61,7 @@ pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
         None | Some(b'&') => b"",
         Some(_) => b"&",
     };
-    for piece in query::pieces(visitors) {
+    for piece in query::pieces(visitor_query) {
         if taken.is_empty() || !taken.contains(&query::digest(piece.name)) {
             location.extend_from_slice(separator);
             append_encoded(piece.whole, NOT_IN_HEADER, location);
@@ -69,8 +71,9 @@ pub fn add_query(visitors: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
     location[end..].rotate_left(fragment_len);
 }
 
-/// Whether `url` is a path, or has an authority and a path. In any other, such as `tel:` or `mailto:`,
-/// what a visitor adds would change whom it reaches. People write those with `//` too.
+/// Whether `url` is a path, or has an authority and a path. In any other URL, such as `tel:` or
+/// `mailto:`, text that a visitor appends would change the recipient. Those schemes are excluded by
+/// name, since people also write them with `//`.
 pub(super) fn is_hierarchical(url: &[u8]) -> bool {
     const ADDRESSES: [&[u8]; 4] = [b"mailto", b"tel", b"sms", b"smsto"];
     url.starts_with(b"/")
@@ -84,7 +87,7 @@ pub fn append_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
     percent_encode(text, set).for_each(|run| out.extend_from_slice(run.as_bytes()));
 }
 
-/// Whether a segment is `.` or `..`, in any spelling.
+/// Whether any segment of `path` is `.` or `..`, percent-encoded or not.
 pub(super) fn has_dot_segment(path: &[u8]) -> bool {
     path.split(|&byte| byte == b'/').any(|segment| {
         segment.len() <= 6
@@ -115,7 +118,7 @@ mod tests {
 
     #[test]
     fn the_query_goes_before_the_fragment_and_the_target_wins() {
-        for (target, visitors, expected) in [
+        for (target, visitor_query, expected) in [
             ("/p#faq?x", "u=1", "/p?u=1#faq?x"),
             ("/p?", "u=1", "/p?u=1"),
             ("/p?a=1&", "u=1", "/p?a=1&u=1"),
@@ -124,7 +127,7 @@ mod tests {
             ("/p", "&", "/p"),
         ] {
             let mut location = target.as_bytes().to_vec();
-            add_query(visitors.as_bytes(), &[], &mut location);
+            add_query(visitor_query.as_bytes(), &[], &mut location);
             assert_eq!(String::from_utf8(location).unwrap(), expected);
         }
     }

@@ -31,7 +31,7 @@ pub fn write(authority: &[u8], out: &mut Vec<u8>) {
     out.extend(name.iter().map(u8::to_ascii_lowercase));
 }
 
-/// The name without its trailing dot, and the port without its colon.
+/// Splits an authority into the name, without a trailing dot, and the port, which may be empty.
 pub fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
     let digits = authority.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
     let (front, port) = authority.split_at(authority.len() - digits);
@@ -39,7 +39,8 @@ pub fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
     (name.strip_suffix(b".").unwrap_or(name), port)
 }
 
-/// Whether two authorities name one server. A port counts, unless it is one of the web's two.
+/// Whether two authorities name the same server. Ports must match, except that 80, 443 and no port
+/// are all treated as equal.
 pub fn is_same(a: &[u8], b: &[u8]) -> bool {
     let [(a, a_port), (b, b_port)] = [a, b]
         .map(split_port)
@@ -47,7 +48,7 @@ pub fn is_same(a: &[u8], b: &[u8]) -> bool {
     a.eq_ignore_ascii_case(b) && a_port == b_port
 }
 
-/// Whether this is `host[:port]` as RFC 3986 section 3.2 has it.
+/// Whether this is a valid `host[:port]` (RFC 3986, 3.2).
 pub fn is_authority(authority: &[u8]) -> bool {
     let in_name = |byte: &u8| {
         matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'$'..=b'.')

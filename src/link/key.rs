@@ -1,8 +1,8 @@
 //! The lookup key: the one spelling that all equivalent paths share.
 //!
-//! Each segment is percent-decoded and put in NFC. What would be ambiguous or is not text
-//! (`/`, `%`, control characters, the high bytes of a segment that is not UTF-8) is escaped again,
-//! so a key is printable UTF-8 with the same separators as its path.
+//! Each segment is percent-decoded and normalised to Unicode NFC. Bytes that would be ambiguous or
+//! are not text (`/`, `%`, control characters, the high bytes of a segment that is not UTF-8) are
+//! then escaped again, so a key is printable UTF-8 with the same separators as its path.
 
 use std::io::Write;
 
@@ -41,7 +41,8 @@ pub fn write(path: &[u8], matching: Matching, out: &mut Vec<u8>) {
     }
 }
 
-/// Decodes into the end of `out` and escapes from there, so that a worker needs no second buffer.
+/// Appends the key of one segment. The end of `out` serves as scratch space for the decoded bytes,
+/// so that a worker needs no second buffer.
 fn write_segment(segment: &[u8], out: &mut Vec<u8>) {
     let start = out.len();
     out.extend(percent_decode(segment));
@@ -63,7 +64,8 @@ fn write_segment(segment: &[u8], out: &mut Vec<u8>) {
     out.drain(decoded);
 }
 
-/// The most forgiving matching under which two paths are different links, if they are under any.
+/// For two paths that collide under `Forgiving`, the least strict matching that gives them
+/// different keys. `None` if no matching does.
 pub fn matching_that_separates(a: &str, b: &str) -> Option<Matching> {
     [Matching::CaseSensitive, Matching::Exact].into_iter().find(|&matching| {
         let [mut a_key, mut b_key] = [Vec::new(), Vec::new()];
@@ -73,12 +75,12 @@ pub fn matching_that_separates(a: &str, b: &str) -> Option<Matching> {
     })
 }
 
-/// A source that a path lies below.
+/// A prefix of a requested path, at which there may be a link that forwards the rest of the path.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Ancestor<'a> {
-    /// How much of the path's key is this source's key.
+    /// The length of the prefix of the path's key that is this ancestor's key.
     pub key_len: usize,
-    /// The path after the source and its slash, as sent.
+    /// The rest of the path, as sent, after the ancestor and its slash.
     pub rest: &'a [u8],
 }
 

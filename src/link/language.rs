@@ -1,7 +1,8 @@
-//! A visitor's language, and whether a rule names it.
+//! Reads a visitor's language from `Accept-Language`, and matches it against a rule's languages.
 
-/// The language of an `Accept-Language` with the highest weight, and of several such the first.
-/// A weight of zero refuses a language (RFC 9110, 12.4.2), and `*` names none.
+/// The language with the highest weight in an `Accept-Language` header, or the first of several
+/// that tie. Languages of weight zero (RFC 9110, 12.4.2) and `*` are skipped. Empty if none is
+/// left.
 pub fn preferred(header: &[u8]) -> &[u8] {
     let (mut best, mut best_weight) = (&[][..], 0.0);
     for entry in header.split(|&byte| byte == b',') {
@@ -37,8 +38,9 @@ fn subtags(tag: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     tag.split(|byte| b"-_".contains(byte))
 }
 
-/// `pt` takes every Portuguese and `pt-BR` only Brazil's. The visitor's tag may say more in between,
-/// so `zh-TW` takes `zh-Hant-TW` (RFC 4647, 3.3.2).
+/// Whether a tag that is `listed` in a rule matches the tag that the visitor `sent`. `pt` matches
+/// every kind of Portuguese, and `pt-BR` only Brazil's. The visitor's tag may have extra subtags,
+/// so `zh-TW` matches `zh-Hant-TW` (RFC 4647, 3.3.2).
 pub fn covers(listed: &[u8], sent: &[u8]) -> bool {
     // What follows a subtag of one letter is an extension, and neither a script nor a region.
     let details = subtags(sent).skip(1).take_while(|it| it.len() > 1).chain(implied_script(sent));

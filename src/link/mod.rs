@@ -1,4 +1,4 @@
-//! What a link is and what it decides. Nothing here owns a socket, a clock or a runtime.
+//! What a link is, and how it answers a visit. Nothing here owns a socket, a clock or a runtime.
 
 mod attribution;
 mod bots;

@@ -9,17 +9,18 @@ use super::{Invalid, dates};
 pub struct Moment(pub i64);
 
 impl Moment {
-    /// Reads a date or a time, in ISO 8601 or as people write them. One with no zone is UTC.
+    /// Parses a date or a time, in ISO 8601 or as people write them. Without a zone it is UTC.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let zoneless = text.strip_suffix("UTC").map_or(text, str::trim_end);
         let in_utc = || Offset::UTC.to_timestamp(zoneless.parse::<DateTime>().ok()?).ok();
-        // A zone name without an offset would be read as UTC, hours from what was meant.
+        // A zone name without an offset, such as `[Asia/Tokyo]`, is refused. It would otherwise be
+        // read as UTC, hours away from what was meant.
         let named_zone = text.ends_with(']');
         let time = text.parse().ok().or_else(|| in_utc().filter(|_| !named_zone));
         time.map_or_else(|| dates::parse(text), Ok).map(Self::from)
     }
 
-    /// For the edges of the program. Decisions are given their `now`.
+    /// Reads the system clock. Decision code must not call this: it is passed `now` instead.
     pub fn now() -> Self {
         Timestamp::now().into()
     }
@@ -38,13 +39,14 @@ impl Moment {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
 
-    /// A new UUIDv7 of this time.
+    /// A new random UUIDv7 with this timestamp.
     pub fn new_id(self) -> uuid::Uuid {
         self.id_with(&rand::random())
     }
 
-    pub fn id_with(self, distinction: &[u8; 10]) -> uuid::Uuid {
-        uuid::Builder::from_unix_timestamp_millis(self.0.unsigned_abs() / 1000, distinction)
+    /// The UUIDv7 with this timestamp, and with `unique_bytes` in place of the random bits.
+    pub fn id_with(self, unique_bytes: &[u8; 10]) -> uuid::Uuid {
+        uuid::Builder::from_unix_timestamp_millis(self.0.unsigned_abs() / 1000, unique_bytes)
             .into_uuid()
     }
 

@@ -1,5 +1,6 @@
 //! Little-endian numbers and length-prefixed bytes, read in place.
 
+/// Appends `bytes`, prefixed with their length as a `u32`.
 pub fn put(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
@@ -14,6 +15,7 @@ pub fn put_with(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start..][..size_of::<u32>()].copy_from_slice(&len.to_le_bytes());
 }
 
+/// Reads what [`put`] wrote, and advances `bytes` past it. `None` if the input is cut short.
 pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let len = u32::from_le_bytes(take_array(bytes)?);
     bytes.split_off(..len as usize)
@@ -23,12 +25,13 @@ pub fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
-/// Each run of bytes that was [`put`].
+/// Iterates over byte strings that were written one after another by [`put`].
 pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || take(&mut bytes))
 }
 
-/// A section of a file: a name, the body after its length, and a CRC-32 of all three.
+/// Builds a checksummed section of a file: the name, the body's length, the body, and a CRC-32 of
+/// all three.
 pub fn seal(name: [u8; 4], body: &[u8]) -> Vec<u8> {
     let mut bytes = name.to_vec();
     put(body, &mut bytes);
@@ -36,7 +39,7 @@ pub fn seal(name: [u8; 4], body: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Like [`unseal`], for bytes that have not left the process: it passes over the checksum.
+/// Like [`unseal`], but does not verify the checksum. For bytes that have not left the process.
 pub fn skim<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let mut rest = bytes.strip_prefix(&name)?;
     let body = take(&mut rest)?;
@@ -44,7 +47,8 @@ pub fn skim<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(body)
 }
 
-/// The next section's body, if it has this name and is whole. Otherwise `bytes` stay as they are.
+/// Returns the next section's body and advances `bytes`, if the section has this name and its
+/// checksum is right. Otherwise `bytes` is left unchanged.
 pub fn unseal<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let mut rest = bytes.strip_prefix(&name)?;
     let body = take(&mut rest)?;

@@ -1,4 +1,5 @@
-//! Argon2id hashes. Both directions are slow by design, and belong on no busy thread.
+//! Argon2id password hashes. Hashing and verifying are slow by design, so neither may run on a
+//! worker or on the backend thread.
 
 use argon2::{
     ARGON2ID_IDENT, Algorithm, Argon2, Params, Version,
@@ -8,16 +9,18 @@ use argon2::{
 use super::Invalid;
 
 pub const MAX_PASSWORD_BYTES: usize = 4096;
-/// A hash states its own cost, so these bound what one stored hash can make the daemon do.
+/// A hash carries its own cost parameters, so these limits bound the memory and time that verifying
+/// a stored hash can take.
 const MAX_MEMORY_KIB: u32 = 256 << 10;
 const MAX_PASSES: u32 = 16;
 
-/// A PHC string. No message or debug output repeats it.
+/// A hash in the PHC string format. It never appears in error messages or debug output.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PasswordHash(String);
 
 impl PasswordHash {
-    /// Stands for a hash that was left in the database. No password matches it.
+    /// A placeholder for a hash that exists but was not read from the database. No password matches
+    /// it.
     pub fn withheld() -> Self {
         Self(String::new())
     }

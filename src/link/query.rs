@@ -1,4 +1,4 @@
-//! Reading a query string in place.
+//! Reads a query string without copying it.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -10,17 +10,19 @@ use percent_encoding::percent_decode;
 pub struct Piece<'a> {
     pub whole: &'a [u8],
     pub name: &'a [u8],
-    /// `None` without an `=`.
+    /// `None` if the piece has no `=`.
     pub value: Option<&'a [u8]>,
 }
 
 impl Piece<'_> {
-    /// Rules and signatures pass over a piece with a `;` or a broken escape.
+    /// False for a piece with a `;` or a malformed percent escape. Rules and signatures ignore such
+    /// a piece.
     pub fn is_valid(&self) -> bool {
         !self.whole.contains(&b';') && has_whole_escapes(self.whole)
     }
 }
 
+/// Whether every `%` is followed by two hex digits.
 pub fn has_whole_escapes(text: &[u8]) -> bool {
     let is_escape = |at: usize| {
         text.get(at + 1..at + 3).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
@@ -58,7 +60,8 @@ pub fn same(a: &[u8], b: &[u8]) -> bool {
     decoded(a).eq(decoded(b))
 }
 
-/// Equal for names that decode the same. A collision could only cost a visitor their own parameter.
+/// A hash of the decoded name. The hasher need not be keyed: a collision could only stop one of the
+/// visitor's own parameters from being forwarded.
 pub fn digest(name: &[u8]) -> u64 {
     let mut hasher = FixedState::default().build_hasher();
     decoded(name).for_each(|byte| hasher.write_u8(byte));

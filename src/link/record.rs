@@ -35,7 +35,7 @@ impl State {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     pub source: Source,
-    /// May be absent if the status is 410, or if a split or a fallback takes everyone.
+    /// May be absent if the status is 410, or if a split or a fallback serves every visitor.
     pub target: Option<Target>,
     pub status: Status,
     pub state: State,
@@ -52,7 +52,8 @@ pub struct Record {
     pub controls: Option<Box<Controls>>,
 }
 
-/// The id that a link had in the database that it was exported from. Its clicks are stored under that id.
+/// The id that a link had in the database that it was exported from. Its clicks are stored under
+/// that id.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ExportedId(pub Option<Uuid>);
 
@@ -88,7 +89,7 @@ impl Record {
         self.controls.as_deref().unwrap_or_else(|| &NONE)
     }
 
-    /// Checks the rules that span several fields, and compiles the routing.
+    /// Checks the constraints that span several fields, and compiles the routing.
     pub fn complete(&mut self) -> Result<(), Invalid> {
         if let Some(controls) = &mut self.controls {
             controls.compile();

@@ -1,18 +1,21 @@
-//! What a path was before mail, chat or typing damaged it.
+//! Guesses what a path was before a mail client, a chat app or a typing mistake damaged it.
 //!
 //! Repairs are tried only after a miss. There are at most two, since each may cost a lookup in the
-//! database. The first removes as little as it can, so that a damaged `/sale!` is found before `/sale`.
+//! database. The first removes as little as possible, so that `/sale!,` tries `/sale!` before
+//! `/sale`.
 
 use super::{Matching, text};
 
-/// What a sentence, a quotation or Markdown leaves at the end of a link, but for brackets.
+/// Punctuation that a sentence, a quotation or Markdown can leave at the end of a link. ASCII
+/// brackets are handled separately, in `without_mark`.
 const PUNCTUATION: &str = ".,;:!?'\"*>`\\…‘’“”«»‹›„。，、；：！？）」』】";
-/// Those of them that are least likely to end a link's own source.
+/// The trailing marks that are least likely to be part of a link's own source.
 const SENTENCE_MARKS: &str = ".,;:!)";
-/// As keys spell tabs and line ends.
+/// Tab, line feed and carriage return, as they are spelled in a key.
 const CONTROLS: [&str; 3] = ["%09", "%0a", "%0d"];
 
-/// How far back a closing bracket looks for its opening one, which bounds the work on a long path.
+/// How many characters back to search for the bracket that opens a closing one. This bounds the
+/// work on a long path.
 const BRACKET_REACH: usize = 128;
 
 /// Keys to try in place of one that missed. The buffers are reused from request to request.
@@ -24,6 +27,7 @@ pub struct Repairs {
 }
 
 impl Repairs {
+    /// Works out the repairs of `key`, replacing those of the previous request.
     pub fn set(&mut self, key: &[u8], matching: Matching) -> &Self {
         self.count = 0;
         let Some(key) = std::str::from_utf8(key).ok().filter(|_| matching != Matching::Exact)
@@ -47,7 +51,8 @@ impl Repairs {
         self.add(key, without_slash(&tidied).chars());
         self.add(key, shortest.chars());
 
-        // Keys ignore the case of ASCII alone, since stored links may differ in that of other letters.
+        // Keys fold only ASCII case, since stored links may differ in the case of other letters.
+        // For those letters, try lower case, a capital first letter, and upper case.
         if matching == Matching::Forgiving && !shortest.is_ascii() {
             let lower = || shortest.chars().flat_map(char::to_lowercase);
             let upper = |c: char| c.to_uppercase().next().filter(|it| !it.is_ascii()).unwrap_or(c);
@@ -59,7 +64,8 @@ impl Repairs {
         self
     }
 
-    /// Takes a key unless it is the root, has been tried, or is one too many.
+    /// Adds a candidate, unless it is the root, the key that missed or a duplicate, or the list is
+    /// full.
     fn add(&mut self, missed: &str, candidate: impl Iterator<Item = char>) {
         let (taken, free) = self.keys.split_at_mut(self.count);
         if let Some(key) = free.first_mut() {
@@ -81,7 +87,7 @@ impl Repairs {
 /// Writes `key` without invisible characters, and without spaces at either end.
 fn clean(key: &str, out: &mut String) {
     out.clear();
-    // Joiners are part of emoji and of Persian words.
+    // The zero-width joiner and non-joiner are kept: they are part of emoji and Persian words.
     let is_kept = |c: &char| !text::is_invisible(*c) || matches!(c, '\u{200c}' | '\u{200d}');
     for c in key.chars().filter(is_kept) {
         if !(text::is_blank(c) && out == "/") {
@@ -98,7 +104,8 @@ fn clean(key: &str, out: &mut String) {
     }
 }
 
-/// Writes `key` without parameters that are joined to the path, and without doubled slashes.
+/// Writes `key` without doubled slashes, and without query parameters that ended up in the path, as
+/// in `/a&utm_source=x`.
 fn tidy(key: &str, out: &mut String) {
     out.clear();
     let path = &key[..parameters(key.as_bytes(), b"&;?").next().unwrap_or(key.len())];
@@ -109,7 +116,7 @@ fn tidy(key: &str, out: &mut String) {
     }
 }
 
-/// Where each `name=` starts that follows one of `separators`, as the offset of that separator.
+/// Finds each `name=` that follows one of `separators`, and yields the offset of that separator.
 fn parameters(path: &[u8], separators: &[u8]) -> impl Iterator<Item = usize> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
     memchr::memchr_iter(b'=', path).filter_map(move |equals| {
@@ -118,14 +125,16 @@ fn parameters(path: &[u8], separators: &[u8]) -> impl Iterator<Item = usize> {
     })
 }
 
-/// The parameters that a mailer joined to a path with `&`, supposing that it had a query already.
-/// Those that `repaired` keeps are part of the link's source.
+/// The parameters that a mailer appended to `path` with `&`, wrongly assuming that the URL already
+/// had a query. Any that remain in the `repaired` key are part of the link's source, and are left
+/// out.
 pub fn joined_query<'a>(path: &'a [u8], repaired: &[u8]) -> &'a [u8] {
     let kept = parameters(repaired, b"&").count();
     parameters(path, b"&").nth(kept).map_or(&[], |at| &path[at + 1..])
 }
 
-/// Where a key ends in several marks, the first of them may be its own, as in `/why?).` and `/sale!,`.
+/// Removes only some of a key's trailing punctuation, since the first marks may belong to the link:
+/// `/why?).` gives `/why?`, and `/sale!,` gives `/sale!`. `None` if there is no such partial cut.
 fn with_some_marks(key: &str) -> Option<&str> {
     let bare = without_marks(key, |_| true).len();
     let first = key[bare..].chars().next()?;
@@ -137,14 +146,16 @@ fn with_some_marks(key: &str) -> Option<&str> {
     ends.into_iter().find(|&end| bare < end && end < key.len()).map(|end| &key[..end])
 }
 
-fn without_marks(mut key: &str, is_meant: impl Fn(char) -> bool) -> &str {
-    while let Some(shorter) = without_mark(key).filter(|_| key.ends_with(&is_meant)) {
+/// Removes trailing punctuation and spaces for as long as `is_removable` accepts them.
+fn without_marks(mut key: &str, is_removable: impl Fn(char) -> bool) -> &str {
+    while let Some(shorter) = without_mark(key).filter(|_| key.ends_with(&is_removable)) {
         key = shorter;
     }
     key
 }
 
-/// Without one last mark of punctuation or space. A bracket stays if the path opened it.
+/// Removes one trailing punctuation mark or space, or returns `None` if there is none. A closing
+/// bracket stays if its opening bracket is in the path.
 fn without_mark(key: &str) -> Option<&str> {
     let last = key.chars().next_back()?;
     let rest = &key[..key.len() - last.len_utf8()];

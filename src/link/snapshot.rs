@@ -1,4 +1,4 @@
-//! All that a decision needs, and the packed form in which it is kept.
+//! The part of a link that a decision needs, and its packed binary form.
 
 use super::{
     LinkBots, Moment, Status, Target,
@@ -36,6 +36,7 @@ impl Gates {
         self != Self::default()
     }
 
+    /// Whether visitors may be shown a form, which they then POST back to the link.
     pub fn has_form(self) -> bool {
         self.password || self.click_limit || self.confirm
     }
@@ -70,7 +71,8 @@ impl<'a> Snapshot<'a> {
         program: Program(&[]),
     };
 
-    /// Whether each target is one that [`Target`] could have made.
+    /// Whether every target that the link needs is present and safe to send in a header, as a
+    /// [`Target`] is.
     pub fn is_sound(&self) -> bool {
         let needs_own = self.status != Status::Gone && !self.program.takes_everyone();
         let own = Some(self.target).filter(|target| needs_own || !target.is_empty());
@@ -80,7 +82,8 @@ impl<'a> Snapshot<'a> {
             .all(Target::is_encoded)
     }
 
-    /// What stops a file from serving it.
+    /// Names a feature of this link that needs the database, so that it cannot be served from a
+    /// file. `None` if it uses no such feature.
     pub fn needs_database(&self) -> Option<&'static str> {
         let needs = [
             (self.gates.any(), "a gate"),

@@ -46,7 +46,8 @@ impl Source {
         Ok(Self { host, path })
     }
 
-    /// Also takes what could never be reached, to name a row that was typed by hand.
+    /// Like [`parse`](Self::parse), but also accepts a source that could never be reached, so that
+    /// a row that was inserted into the database by hand can still be named.
     pub fn parse_any(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         let (host, path) = match Scheme::split_url(text) {
@@ -68,6 +69,7 @@ impl Source {
         String::from_utf8_lossy(&key).into_owned()
     }
 
+    /// The number of segments in the path.
     pub fn depth(&self) -> usize {
         self.path.trim_end_matches('/').matches('/').count()
     }

@@ -1,4 +1,4 @@
-//! A link in the database, in the form that every tier keeps it.
+//! A link from the database, in the form in which the caches, Redis and the dump hold it.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use super::{
     packing::{put, take, take_array},
 };
 
-/// Names the packed form. Raise it whenever an older reader would miss a control, or a newer one
-/// would take a missing field for a control that is off.
+/// The version of the packed form. Raise it whenever an older reader would overlook a control, or a
+/// newer reader would mistake a missing field for a control that is switched off.
 pub const PAYLOAD_VERSION: u32 = 1;
-/// The longest path key that the database's index takes.
+/// The longest path key that fits in the database's index.
 pub const MAX_KEY_BYTES: usize = 2000;
 
 const COVERS_SUBTREE: u8 = 1;
@@ -23,7 +23,8 @@ const HAS_EXTENSION: u8 = 1 << 1;
 pub struct StoredKey(Arc<[u8]>);
 
 impl StoredKey {
-    /// Stands in place of a domain's id in the key of an origin's response, which shares the cache with links.
+    /// Takes the place of the domain's id in the key of an origin's response. Responses share the
+    /// cache with links, and this keeps their keys apart.
     pub const RESPONSE_MARK: Uuid = Uuid::max();
 
     pub fn is_response(key: &[u8]) -> bool {
@@ -54,13 +55,15 @@ impl std::borrow::Borrow<[u8]> for StoredKey {
     }
 }
 
-/// Packed, this is a payload. The payload of a key that has no link is empty.
+/// A link with its id and lookup flags. Its packed form is called a payload. The payload of a key
+/// that has no link is empty.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct StoredLink<'a> {
     pub id: Uuid,
-    /// It forwards its path and no other link lies below it, so deeper paths need no lookup.
+    /// The link forwards its path and no other link lies below it, so deeper paths need no lookup.
     pub covers_subtree: bool,
-    /// Present for a link in another program's database. Only that program's router reads these bytes.
+    /// Present for a link in another program's database. Only that program's router reads these
+    /// bytes.
     pub extension: Option<&'a [u8]>,
     pub snapshot: Snapshot<'a>,
 }
@@ -90,13 +93,14 @@ impl<'a> StoredLink<'a> {
         payload.get(size_of::<Uuid>()).is_some_and(|flags| flags & HAS_EXTENSION != 0)
     }
 
-    /// Whether the payload may be served without knowing that it is current.
+    /// Whether the payload may be served without confirmation that it is current. A link with a
+    /// gate may not, and neither may a cached "not found".
     pub fn may_be_stale(payload: &[u8]) -> bool {
         !payload.is_empty()
             && !StoredLink::unpack(payload).is_some_and(|link| link.snapshot.gates.any())
     }
 
-    /// For payloads that come from outside the process.
+    /// Whether `bytes` are a valid payload. Used to check those that come from Redis or the dump.
     pub fn is_payload(bytes: &[u8]) -> bool {
         bytes.is_empty() || StoredLink::unpack(bytes).is_some_and(|link| link.snapshot.is_sound())
     }

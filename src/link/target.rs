@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use super::{Invalid, Scheme, host, text::trim};
 
 pub(super) const MAX_BYTES: usize = 32 * 1024;
-const RUN_IN_THE_BROWSER: [&str; 4] = ["javascript", "data", "vbscript", "file"];
-/// With all of non-ASCII, what a header cannot carry.
+/// Schemes that would make the browser run code or open local content.
+const FORBIDDEN_SCHEMES: [&str; 4] = ["javascript", "data", "vbscript", "file"];
+/// The ASCII bytes that must be percent-encoded in a `Location` header. Non-ASCII bytes always are.
 pub const NOT_IN_HEADER: &AsciiSet = &CONTROLS.add(b' ');
 
 /// Where a link leads, checked and ready to be a `Location` header.
@@ -32,7 +33,8 @@ impl Target {
         Self::parse_untrimmed(trim(text))
     }
 
-    /// For the start of a target whose rest comes from a request.
+    /// Parses without trimming whitespace, for the fixed start of a target whose remainder is
+    /// filled in from a request.
     pub(super) fn parse_untrimmed(text: &str) -> Result<Self, Invalid> {
         let refuse = |why: &str| Invalid::new(text, why);
         let too_long = || refuse("is longer than 32 KiB");
@@ -58,7 +60,8 @@ impl Target {
         if encoded.len() > MAX_BYTES { Err(too_long()) } else { Ok(Self(encoded)) }
     }
 
-    /// A quick check for bytes that were a target when they were written.
+    /// A quick check that stored bytes, which were a valid target when written, are still safe to
+    /// send in a header.
     pub fn is_encoded(bytes: &[u8]) -> bool {
         !bytes.is_empty() && bytes.iter().all(u8::is_ascii_graphic)
     }
@@ -90,7 +93,7 @@ fn check_path_or_app_link(text: &str) -> Result<(), &'static str> {
     let is_prose = rest.is_empty() || rest.starts_with(' ');
     let is_mistyped_web =
         scheme.contains("ttp") || matches!(scheme.as_str(), "htp" | "htps" | "htts");
-    if RUN_IN_THE_BROWSER.contains(&scheme.as_str()) {
+    if FORBIDDEN_SCHEMES.contains(&scheme.as_str()) {
         Err("has a scheme that is never allowed")
     } else if !well_formed || host_and_port || is_prose || is_mistyped_web {
         Err(NO_SCHEME)

@@ -1,4 +1,4 @@
-//! Text as it comes from a page, a mail, a chat or a spreadsheet.
+//! Cleans up text that was pasted from a web page, a mail, a chat or a spreadsheet.
 
 /// Zero-width characters, the soft hyphen, and the marks that set the direction of text.
 pub fn is_invisible(c: char) -> bool {
@@ -15,8 +15,9 @@ pub fn trim(text: &str) -> &str {
     text.trim_matches(is_blank)
 }
 
-/// Also as a spreadsheet writes one: `301.0`, `301,00`, `3.01E+02`, or `1,000` with any separator.
-/// Three digits after a dot are refused, since `1.000` is one to some and a thousand to others.
+/// Parses an integer, also in the forms that spreadsheets write: `301.0`, `301,00`, `3.01E+02`, or
+/// `1,000` with a comma, an apostrophe or a space between the groups. `1.000` is refused, since it
+/// means one in some locales and a thousand in others.
 pub fn whole_number(text: &str) -> Option<i64> {
     let ungrouped = || {
         let mut groups = text.split(|c: char| c == ',' || c == '\'' || c.is_whitespace());

@@ -17,7 +17,7 @@ impl RedirectStatus {
         matches!(self, Self::Temporary | Self::Permanent)
     }
 
-    /// How a browser may cache this redirect when it holds for `seconds_left`.
+    /// How a browser may cache this redirect, given that the link expires in `seconds_left`.
     pub fn caching(self, seconds_left: u64) -> Caching {
         match self {
             Self::MovedPermanently | Self::Permanent if seconds_left > 0 => {
@@ -82,16 +82,18 @@ pub enum Caching {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Redirect(RedirectStatus, Caching, Choice),
-    /// A gate's form is answered with 303: 307 or 308 would send the password on to the target.
+    /// The redirect that answers a gate's submitted form. It is always a 303, since a 307 or 308
+    /// would make the browser send the password on to the target.
     Admitted(Choice),
     NotFound,
     Gone,
-    /// Gone, as a gate says it.
+    /// A 410 that is not recorded as a click: the link's clicks are spent, or its form was
+    /// submitted after it expired.
     Spent,
     BotRefused,
     BadSignature,
     Malformed,
-    /// Matching the URL with the patterns would pass the limit for one request.
+    /// Matching the URL against the patterns would exceed the work limit for one request.
     TooMuchWork,
     MethodNotAllowed {
         allows_post: bool,
@@ -112,14 +114,14 @@ pub enum Form {
     Confirm,
 }
 
-/// What a decision needs to know, and only the database or Redis can tell.
+/// A question that a decision needs answered, and that only the database or Redis can answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum GateQuestion {
     /// Has this visitor followed this link before, today?
     IsReturning,
     /// Record that this visitor has followed this link. Nobody waits for an answer.
     Remember,
-    /// Is the signature right, under a key that workers do not have?
+    /// Is the signature valid? Asked when the signing key is one that workers do not have.
     IsSigned,
     /// May this visitor pass? If the link has a click limit, passing spends a click.
     MayPass(GateCheck),
@@ -148,7 +150,9 @@ impl Verdict {
         }
     }
 
-    /// Any method may follow a 307 or 308. A link with a gate has judged the method itself.
+    /// Turns the verdict into a 405 where it does not suit a method other than GET or HEAD. Any
+    /// method may follow a 307 or 308. The verdicts of gates are left alone, since a link with a
+    /// gate has already checked the method.
     pub fn for_method(self, method: Method) -> Self {
         match self {
             _ if method.reads() => self,

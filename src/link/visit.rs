@@ -15,6 +15,7 @@ pub enum Method {
 }
 
 impl Method {
+    /// Whether this is GET or HEAD.
     pub fn reads(self) -> bool {
         matches!(self, Self::Get | Self::Head)
     }
@@ -66,14 +67,15 @@ pub struct Visit<'a> {
     pub visitor: &'a dyn Visitor,
     pub gatekeeper: &'a dyn Gatekeeper,
     pub conventions: Conventions,
-    /// That of the visited host, which the host table fills in.
+    /// The policy of the visited host, which the host table fills in.
     pub policy: &'a DomainPolicy,
 }
 
-/// The details of a link's answer that depend on which program the link was made for.
+/// The details of a link's answer that differ between hopd's own links and those in another
+/// program's database.
 #[derive(Debug, Clone, Copy)]
 pub struct Conventions {
-    /// A link does not match a request that it would send round in a loop.
+    /// A link does not match a request that it would redirect in a loop.
     pub stops_loops: bool,
     /// Signing keys belong to tenants, not to domains, so the backend has to check signatures.
     pub signs_by_tenant: bool,
@@ -87,7 +89,7 @@ impl Conventions {
 }
 
 impl<'a> Visit<'a> {
-    /// A GET of a path and query, by someone of whom nothing is known.
+    /// A GET of a path and query, from a visitor about whom nothing is known.
     pub fn anonymous(url: &'a str, now: Moment) -> Self {
         let Parts { base: path, query, .. } = Parts::of(url.as_bytes());
         Self {
@@ -115,12 +117,13 @@ impl<'a> Visit<'a> {
         is_own
     }
 
-    /// The same under either scheme, since a proxy that ends TLS may not say which one was used.
+    /// Like [`is_at`](Self::is_at), but ignores the scheme, since a proxy that terminates TLS may
+    /// not say which one the visitor used.
     pub fn is_at_by_any_scheme(&self, location: &[u8]) -> bool {
         self.on_own_host(location).is_some_and(|local| self.has_path_and_query(local))
     }
 
-    /// Whether `location` is a whole URL on the visited host, under either scheme.
+    /// Whether `location` is an absolute URL on the visited host, under either scheme.
     pub fn is_host_of(&self, location: &[u8]) -> bool {
         !location.starts_with(b"/") && self.on_own_host(location).is_some()
     }

@@ -2,13 +2,15 @@
 
 use jiff::tz::TimeZone;
 
-/// Empty if the user agent does not say.
+/// What a `User-Agent` header says about the client. `browser` and `os` are empty if there was no
+/// such header.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Agent {
     pub device: &'static str,
     pub browser: &'static str,
     pub os: &'static str,
-    /// Recognisably a browser. Bots are not, nor are apps that fetch a link to show its preview.
+    /// Whether the client is recognisably a browser. Bots are not, and neither are apps that fetch
+    /// a link to show a preview.
     pub is_browser: bool,
 }
 
@@ -50,11 +52,11 @@ impl GeoLevel {
     }
 }
 
-/// Why a decision went on, for whoever explains it.
+/// Why a rule, link or pattern did not match, for callers such as `hopd explain`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Note {
     ConditionFailed(&'static str),
-    /// There is no `--geoip`, or its file has no places of this kind.
+    /// There is no `--geoip`, or its file has no data at this level.
     LocationUnknown(GeoLevel),
     LeadsToItself,
     RuleFailed(u8),
@@ -63,7 +65,7 @@ pub enum Note {
     },
 }
 
-/// The defaults are the answers for a visitor of whom nothing is known.
+/// The sender of a request. The default methods describe a visitor about whom nothing is known.
 pub trait Visitor {
     fn note(&self, _note: Note) {}
 
@@ -71,7 +73,7 @@ pub trait Visitor {
         Agent::default()
     }
 
-    fn location_at(&self, _which: GeoLevel) -> &str {
+    fn location_at(&self, _level: GeoLevel) -> &str {
         ""
     }
 
@@ -79,12 +81,14 @@ pub trait Visitor {
         &[]
     }
 
-    /// Of the page that the visitor came from, also after one of our forms.
+    /// The host of the page that the visitor came from. After one of hopd's own forms, this is
+    /// still the page before the form.
     fn referrer_host(&self) -> &[u8] {
         &[]
     }
 
-    /// Whether a person is opening the link now. Click limits and reports both go by this.
+    /// Whether a person is opening the link, as opposed to a bot, a preview or a prefetch. Click
+    /// limits use this, and the click writer applies the same test for reports.
     fn is_person(&self) -> bool {
         false
     }
@@ -106,7 +110,7 @@ pub(super) struct Anonymous;
 
 impl Visitor for Anonymous {}
 
-/// The host in a `Referer`, in the case that it was sent.
+/// The host in a `Referer` header, not converted to lower case.
 pub fn referrer_host(header: &[u8]) -> &[u8] {
     let after_scheme =
         header.windows(3).position(|it| it == b"://").map_or(header, |at| &header[at + 3..]);

@@ -5,47 +5,49 @@ use serde_json::{Map, Value};
 use super::{Field, FieldSet, names, warnings};
 use crate::link::{Invalid, Record, Source, Status, text::trim};
 
-/// Stands for a password's hash wherever a link is shown without its secrets.
+/// Shown in place of a password's hash wherever a link is displayed without its secrets.
 pub const HIDDEN_PASSWORD: &str = "(set)";
 
-/// What a file says of a link besides its record. An import needs it to change no more than was named.
+/// What a file says about a link, besides the record itself. An import uses this to change only the
+/// fields that the file names.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Supplied {
-    /// Those that the file has a column or a key for, even an empty one.
+    /// The fields that the file has a column or a key for, even an empty one.
     pub fields: FieldSet,
     pub producer: Producer,
-
-    /// It has a password, which the file leaves out.
+    /// The link has a password, but the file gives [`HIDDEN_PASSWORD`] instead of its hash.
     pub hides_password: bool,
-    /// Its source had invisible characters around it.
+    /// Invisible characters were trimmed from the ends of the link's source.
     pub is_trimmed: bool,
 }
 
+/// Who or what wrote the file that a link was read from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Producer {
     #[default]
     Written,
-    /// From our own JSON Lines export, where a field that is left out is unset.
+    /// From hopd's own JSON Lines export, where a field that is left out is unset.
     Exported,
-    /// From another shortener, on a domain of its own there.
+    /// From another shortener's export, for a link on a custom domain.
     Foreign,
-    /// The same, on that shortener's main host, for which our default domain can stand.
+    /// From another shortener's export, for a link on that shortener's main host. Such a link may
+    /// be imported to hopd's default domain.
     ForeignOnMainHost,
 }
 
-/// A link being read, which collects every fault instead of stopping at the first.
+/// A link that is being read. It collects every error instead of stopping at the first.
 #[derive(Debug, Default)]
 pub struct Draft {
     record: Record,
-    /// The fields that were given a value, readable or not.
+    /// The fields that were given a value, whether or not it was valid.
     filled: FieldSet,
-    faults: Vec<Invalid>,
+    errors: Vec<Invalid>,
     pub supplied: Supplied,
-    /// What is taken, but is unlikely to do what its author meant.
+    /// Warnings about values that were accepted, but are unlikely to do what their author meant.
     pub warnings: Vec<Invalid>,
-    /// Keys that are no fields, and were passed over.
+    /// Keys that name no field and were ignored.
     pub ignored: Vec<String>,
-    /// The source with the invisible characters that were trimmed from it.
+    /// The source as it was before invisible characters were trimmed from it, if any were.
     pub untrimmed: Option<Source>,
 }
 
@@ -76,12 +78,13 @@ impl Draft {
         }
     }
 
-    /// For a column or key that is no field, and is harmless.
+    /// Handles a column or key that names no field and passed [`names::is_harmless`]. It is
+    /// ignored, unless its value turns out to be a status or says that the link is closed.
     pub fn set_unknown(&mut self, name: &str, text: &str) {
         match names::may_be_status(name) && Status::parse(text).is_ok() {
             true => self.set(Field::Status, text),
             false if names::says_closed(text) => self.fault(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
-false => self.ignored.push(name.to_owned()),
+            false => self.ignored.push(name.to_owned()),
         }
     }
 
@@ -106,7 +109,7 @@ false => self.ignored.push(name.to_owned()),
         !self.has(Field::Source)
     }
 
-    /// Whether it has all that every exported link has.
+    /// Whether the draft has all the fields that hopd's export writes for every link.
     pub fn looks_exported(&self) -> bool {
         [Field::Status, Field::State, Field::ForwardQuery, Field::ForwardPath, Field::CreatedAt]
             .into_iter()
@@ -114,7 +117,7 @@ false => self.ignored.push(name.to_owned()),
     }
 
     pub fn fault(&mut self, why: Invalid) {
-        self.faults.push(why);
+        self.errors.push(why);
     }
 
     pub fn default_status(&mut self, status: Option<Status>) {
@@ -125,13 +128,13 @@ false => self.ignored.push(name.to_owned()),
     }
 
     pub fn finish(mut self) -> Result<Record, Vec<Invalid>> {
-        if self.faults.is_empty() {
-            self.faults.extend(self.record.complete().err());
+        if self.errors.is_empty() {
+            self.errors.extend(self.record.complete().err());
         }
         if !self.has(Field::Source) {
             self.fault(Invalid("the source is missing".into()));
         }
-        if self.faults.is_empty() { Ok(self.record) } else { Err(self.faults) }
+        if self.errors.is_empty() { Ok(self.record) } else { Err(self.errors) }
     }
 
     fn has(&self, field: Field) -> bool {
@@ -141,7 +144,7 @@ false => self.ignored.push(name.to_owned()),
     fn note(&mut self, field: Field, outcome: Result<(), Invalid>) {
         let why =
             if self.has(field) { Some(Invalid("is given twice".into())) } else { outcome.err() };
-        self.faults.extend(why.map(|why| Invalid(format!("{} {why}", field.name()))));
+        self.errors.extend(why.map(|why| Invalid(format!("{} {why}", field.name()))));
         self.filled.insert(field);
         self.supplied.fields.insert(field);
     }

@@ -1,4 +1,4 @@
-//! What a row of the [table](super::table) gives.
+//! What the [table](super::table) says about each field: its name, help, role, column and accessor.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -10,20 +10,21 @@ use crate::link::{Invalid, Record};
 /// What a field is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// It names the link. The database keeps it as a domain and an alias.
+    /// Identifies the link. The database stores it as a domain and an alias.
     Key,
-    /// It decides what visitors get.
+    /// Decides what visitors get.
     Answer,
-    /// The same, but few links use it, so it is not shown while it has its default.
+    /// Like `Answer`, but few links use it, so it is not shown while it has its default.
     Control,
-    /// It is for the owner's own use, and changes no answer.
+    /// For the owner's own use. It changes no answer.
     Label,
-    /// Visitors change it. It is stored in `link_click_budget`, not in `links`.
+    /// Changed by visits. It is stored in `link_click_budget`, not in `links`.
     Counter,
-    /// Only an export has it.
+    /// Appears only in exports.
     ExportOnly,
 }
 
+/// One row of the table. `help` and `column` are optional, and so hold at most one item.
 pub(super) struct Row {
     pub name: &'static str,
     pub help: &'static [&'static str],
@@ -34,15 +35,16 @@ pub(super) struct Row {
 
 /// One member of a [`Record`], whatever its type.
 pub trait Member: Sync {
-    /// Sets it from text, as in a flag or a cell.
+    /// Sets the member from text, such as a flag's value or a CSV cell.
     fn parse(&self, record: &mut Record, text: &str) -> Result<(), Invalid>;
-    /// Sets it from a JSON list or object.
+    /// Sets the member from a JSON list or object.
     fn read_nested(&self, record: &mut Record, value: &Value) -> Result<(), Invalid>;
     fn to_json(&self, record: &Record) -> Value;
     fn json_schema(&self) -> Value;
-    /// Stands for the value in `--help`.
+    /// The name of the value in `--help`, such as `URL`.
     fn placeholder(&self) -> &'static str;
-    /// Converts what the column holds to the field's JSON form, without checking that it can be served.
+    /// Converts what the column holds to the field's JSON form, without checking that it can be
+    /// served.
     fn read_column(&self, stored: Value) -> Result<Value, Invalid>;
     fn to_column<'a>(&self, value: &'a Value) -> Cow<'a, Value>;
 }
@@ -87,7 +89,7 @@ impl Field {
         Self::ALL.iter().copied()
     }
 
-    /// In the order that a link is shown in, which has the labels last.
+    /// The fields that are displayed, in display order: labels come last.
     pub fn all_as_shown() -> impl Iterator<Item = Self> {
         let is_label = |field: &Self| field.role() == Role::Label;
         let shown = Self::all().filter(|field| field.role() != Role::ExportOnly);
@@ -116,7 +118,7 @@ impl Field {
         self.row().member
     }
 
-    /// The value of a link that does not set this field.
+    /// The field's value in a link that does not set it.
     pub fn default_value(self) -> &'static Value {
         static DEFAULTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
             let record = Record::default();
@@ -130,7 +132,6 @@ impl Field {
     }
 }
 
-/// A set of fields.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct FieldSet(u64);
 

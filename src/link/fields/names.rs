@@ -1,10 +1,10 @@
-//! Which field a column or a key means, and what to do about one that means none.
+//! Maps the name of a column or key to a field, and decides whether an unknown name can be ignored.
 
 use super::Field;
 use crate::link::{Invalid, text};
 
-/// These, and the words below, are compared in the form that [`squash`] gives.
-const OTHER_NAMES: [(Field, &str); 3] = [
+/// Synonyms of field names. These and the names below are in the form that [`squash`] returns.
+const SYNONYMS: [(Field, &str); 3] = [
     (Field::Source, "alias slug shortcode"),
     (
         Field::Status,
@@ -13,7 +13,8 @@ const OTHER_NAMES: [(Field, &str); 3] = [
     (Field::Tags, "tag"),
 ];
 
-/// A name such as `Old URL` or `Redirect to` is one of these, with any of the nouns around it.
+/// Words that mark a name as the source or the target, once any of the [`NOUNS`] around them are
+/// removed, as in `Old URL` or `Redirect to`.
 const ROLES: [(Field, &str); 2] = [
     (Field::Source, "source src from old short request legacy current"),
     (Field::Target, "target destination dest to new long"),
@@ -22,19 +23,22 @@ const NOUNS: &str = "redirects redirect url uri path link address page location 
 
 const REMARKS: &str = "note notes comment comments";
 
-/// A name with a word that starts so may close a link or change its answer.
+/// If a word in an unknown name starts with one of these, the column may be meant to close a link
+/// or change its answer, so it must not be ignored.
 const CONTROL_STEMS: &str = "expir valid until start begin passw passc passp pwd secret protect privat disabl enabl \
     activ inactiv archived delet banned block limit max onetime signature signed confirm regex wildcard \
     permanent forward preserve publish draft condition deactiv close remov pause suspend revok unpubl hidden deadline singleuse notbefore notafter";
-/// The same for whole words, which start too many other words to be stems.
+/// Like [`CONTROL_STEMS`], but matched as whole words, since too many harmless words start with
+/// them.
 const CONTROL_WORDS: &str = "end ends pass pin once ttl live public domain host hostname match matching query has exp stop cap";
-/// These start like a control, and are none.
-const PLAIN_WORDS: &str = "publisher activity closest";
+/// Harmless words that happen to start with one of the [`CONTROL_STEMS`].
+const HARMLESS_WORDS: &str = "publisher activity closest";
 /// A cell that is one of these says that its link is closed, whatever its column is called.
 const CLOSED: &str = "disabled inactive deactivated expired closed paused suspended revoked banned blocked deleted removed unpublished draft";
 
 impl Field {
-    /// The field that a column or key names, or `None` for the owner's own remarks.
+    /// The field that a column or key names. `Ok(None)` is for the owner's own remarks, such as
+    /// `notes` or a name that starts with `_` or `#`.
     pub fn named(name: &str) -> Result<Option<Self>, Invalid> {
         if let Some(field) = Self::all().find(|field| field.name() == name) {
             return Ok(Some(field));
@@ -49,7 +53,7 @@ impl Field {
             return Ok(None);
         }
         let field = own
-            .or_else(|| among(&OTHER_NAMES, &squashed))
+            .or_else(|| among(&SYNONYMS, &squashed))
             .or_else(|| among(&ROLES, without_nouns(&squashed)))
             .or(lists("url redirect redirecturl redirectpath", &squashed).then_some(Self::Target));
         field.map(Some).ok_or_else(|| match squashed.as_str() {
@@ -67,24 +71,24 @@ impl Field {
     }
 }
 
-/// Whether a name that is no field can be passed over. Ignoring a mistyped `expires_at`, or a
-/// column `Enabled`, would leave a link open.
+/// Whether a name that matches no field can safely be ignored. Ignoring a mistyped `expires_at`, or
+/// a column `Enabled`, would leave open a link that was meant to be closed.
 pub fn is_harmless(name: &str) -> bool {
     let squashed = squash(name);
-    let is_slip = |field: Field| {
+    let is_typo_of = |field: Field| {
         let own = squash(field.name());
-        // A slip in these changes no answer, and `Link` is an ordinary name for a column.
+        // A typo in these two fields changes no answer, and `Link` is an ordinary column name.
         ![Field::CreatedAt, Field::LinkId].contains(&field)
             && strsim::osa_distance(&own, &squashed) <= if own.len() > 6 { 2 } else { 1 }
     };
     let is_control = |word: &str| {
         let is_near = |it: &&str| strsim::osa_distance(it, word) <= 1;
-        !lists(PLAIN_WORDS, word)
+        !lists(HARMLESS_WORDS, word)
             && (lists(CONTROL_WORDS, word)
                 || CONTROL_STEMS.split(' ').any(|stem| word.starts_with(stem))
                 || ["password", "expires", "disabled"].iter().any(is_near))
     };
-    !Field::all().any(is_slip)
+    !Field::all().any(is_typo_of)
         && !is_control(&squashed)
         && !words(name).iter().any(|it| is_control(it))
 }
@@ -93,13 +97,14 @@ pub fn says_closed(cell: &str) -> bool {
     cell.len() < 12 && CLOSED.split(' ').any(|it| it.eq_ignore_ascii_case(cell))
 }
 
-/// A column with such a name is the source or the target, whichever no other column is.
+/// Whether a column's name, such as `URL` or `Original link`, could mean either the source or the
+/// target. It then means whichever of the two no other column provides.
 pub fn is_either_end(name: &str) -> bool {
     let squashed = squash(name);
     !squashed.is_empty() && matches!(without_nouns(&squashed), "" | "original" | "origin")
 }
 
-/// A column or key with such a name is the status where it holds one.
+/// Whether a column or key with this name is read as the status when its value is a valid status.
 pub fn may_be_status(name: &str) -> bool {
     lists("code type", &squash(name))
 }
@@ -109,7 +114,7 @@ fn squash(name: &str) -> String {
     name.replace(|c| "_-".contains(c) || text::is_blank(c), "").to_ascii_lowercase()
 }
 
-/// Split at punctuation and at each capital that follows a small letter.
+/// Splits a name into lower-case words, at non-letters and at camelCase boundaries.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for c in name.chars() {

@@ -13,7 +13,8 @@ use crate::link::{
     text::whole_number,
 };
 
-/// The methods are those of [`Member`](super::field::Member), which describes them.
+/// A type that a field can have. The methods mirror those of [`Member`](super::field::Member), and
+/// are documented there.
 pub(super) trait FieldValue: Sized + 'static {
     const PLACEHOLDER: &'static str;
 
@@ -90,7 +91,7 @@ impl FieldValue for bool {
         json!({ "type": ["boolean", "null"] })
     }
 
-    /// Taking a NULL for the default could open a gate.
+    /// A NULL is an error, since reading it as the default could switch a gate off.
     fn read_column(stored: Value) -> Result<Value, Invalid> {
         if stored.is_boolean() { Ok(stored) } else { Err(Invalid("is not true or false".into())) }
     }
@@ -167,7 +168,7 @@ impl FieldValue for Vec<String> {
         json!({ "type": ["array", "null"], "items": { "type": "string" } })
     }
 
-    /// An array in Postgres may hold NULLs.
+    /// Skips the NULLs that a Postgres array may hold.
     fn read_column(stored: Value) -> Result<Value, Invalid> {
         Ok(stored.as_array().into_iter().flatten().filter_map(Value::as_str).collect())
     }
@@ -184,7 +185,7 @@ impl FieldValue for Source {
         self.to_string().into()
     }
 
-    /// A source has no default to go back to.
+    /// Null is not allowed, since a source has no default to go back to.
     fn json_schema() -> Value {
         json!({ "type": "string" })
     }
@@ -234,7 +235,8 @@ impl FieldValue for State {
     }
 }
 
-/// The column says whether bots are blocked, so it has other words than the field.
+/// Pairs of the field's value and the column's. They differ because the column says whether bot
+/// blocking is on or off.
 const BOT_BLOCKING: [(&str, &str); 2] = [("allow", "off"), ("block", "on")];
 
 impl FieldValue for LinkBots {

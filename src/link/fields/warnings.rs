@@ -6,11 +6,11 @@ use super::Field;
 
 const REGEX_SIGNS: [&str; 6] = [".*", ".+", "[^", "[0-9", "[a-z", "\\"];
 const VARIABLES: [&str; 5] = [":splat", "${", "$uri", "$request_uri", "\\1"];
-/// Enough to tell `old.example` from `report.pdf`.
+/// Not a full list, only enough to tell `old.example` from `report.pdf`.
 const TOP_LEVEL_DOMAINS: &str = "com org net edu gov info biz io co app dev me tv eu uk us ca au nz de fr es it nl be ch at \
     se no dk fi cz ru jp cn in br example";
 
-/// Why `text` is unlikely to work as this field, and what to write.
+/// Says why `text` is unlikely to work as this field, and what to write instead.
 pub(super) fn about(field: Field, text: &str) -> Option<String> {
     match field {
         Field::Source => about_source(text),

@@ -20,14 +20,15 @@ use super::{
 use crate::link::Invalid;
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
-/// How many times a step costs more when a few groups are captured.
-const CAPTURING: usize = 2;
+/// How many times as much a step costs when the engine also tracks a few capture groups.
+const CAPTURE_COST_FACTOR: usize = 2;
 
-/// One thread's room to run any expression in, so that none holds a pool or a lock.
+/// One thread's scratch space for running any expression, so that no expression needs a pool or a
+/// lock of its own.
 #[derive(Debug, Default)]
 pub struct ExpressionCache {
     machine: Option<Box<Cache>>,
-    trial: StepCounter,
+    step_counter: StepCounter,
     folded: Vec<u8>,
     pub work: WorkBudget,
 }
@@ -35,10 +36,11 @@ pub struct ExpressionCache {
 #[derive(Debug, Clone)]
 pub struct Expression {
     machine: PikeVM,
-    /// To read again for examples, which only `check` wants.
+    /// The source text, which is parsed again to make example URLs. Requests never need it.
     text: String,
     pub(super) outline: Steps,
     pub(super) required: Vec<AnyOf>,
+    /// Text that every matching subject ends with, in lower case. It rejects most subjects cheaply.
     ending: Vec<u8>,
 }
 
@@ -57,7 +59,7 @@ fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
     })
 }
 
-/// Rewrites the escapes that mean something else here, or nothing.
+/// Rewrites the PCRE escapes that `regex_syntax` interprets differently or does not support.
 fn from_pcre(text: &str) -> String {
     let rewrite = |piece: &str| piece.replace(r"\<", "<").replace(r"\>", ">").replace(r"\Z", r"\z");
     Vec::from_iter(text.split(r"\\").map(rewrite)).join(r"\\")
@@ -98,11 +100,14 @@ impl Expression {
         let end = &subject[subject.len().checked_sub(self.ending.len())?..];
         end.eq_ignore_ascii_case(&self.ending).then_some(())?;
         let (nfa, work) = (self.machine.get_nfa(), &mut cache.work);
-        if !work.can_spare(CAPTURING * nfa.states().len() * (subject.len() + 1)) {
+        // The PikeVM cannot be interrupted. Unless its worst case is cheap, first measure the real
+        // cost with a run that stops at the work limit.
+        if !work.spend_if_cheap(CAPTURE_COST_FACTOR * nfa.states().len() * (subject.len() + 1)) {
             self.find_literals(subject, &mut cache.folded, work)?;
-            let steps = cache.trial.run(nfa, subject, work)?;
+            let steps = cache.step_counter.run(nfa, subject, work)?;
             work.spend(
-                (CAPTURING + nfa.group_info().slot_len() / 8) * (steps + nfa.states().len()),
+                (CAPTURE_COST_FACTOR + nfa.group_info().slot_len() / 8)
+                    * (steps + nfa.states().len()),
             )?;
         }
         let cache = cache.machine.get_or_insert_with(|| Box::new(self.machine.create_cache()));
@@ -117,7 +122,9 @@ impl Expression {
         })
     }
 
-    /// An index nominates an expression for one of its literals. Looking for the others costs far less than running it.
+    /// `None` unless the subject contains all the required literals. The index selects an
+    /// expression by only one of them, and searching for the others costs far less than running the
+    /// expression.
     fn find_literals(
         &self,
         subject: &[u8],
@@ -142,7 +149,7 @@ impl Expression {
     }
 }
 
-/// How every match starts, for as long as that is certain.
+/// The path steps that every match starts with, as far as the expression makes them certain.
 fn outline(hir: &Hir) -> Steps {
     let mut parts = Vec::new();
     flatten(hir, &mut parts);
@@ -199,7 +206,7 @@ fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
     match hir.kind() {
         HirKind::Empty | HirKind::Look(_) => {}
         HirKind::Literal(literal) => out.extend_from_slice(&literal.0),
-        // A lone dot was nearly always meant as a dot.
+        // An unescaped `.` was nearly always meant as a literal dot, so prefer one.
         HirKind::Class(class) => out.extend(
             bytes_of(class).min_by_key(|&byte| (byte != b'.', !byte.is_ascii_alphanumeric())),
         ),

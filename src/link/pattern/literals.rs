@@ -4,13 +4,13 @@ use regex_syntax::hir::{Hir, HirKind, Look};
 
 use super::expression::{flatten, letter_in_either_case};
 
-/// An alternation with more branches than this is not worth a place in an index.
+/// An alternation with more literals than this is not worth indexing.
 const MAX_CHOICES: usize = 256;
 
 /// Every match contains at least one of these.
 pub type AnyOf = Vec<Vec<u8>>;
 
-/// Every match meets all of them.
+/// The sets of literals that an expression requires. Every match contains a literal from each set.
 pub(super) fn required(hir: &Hir) -> Vec<AnyOf> {
     let (mut parts, mut all, mut run) = (Vec::new(), Vec::new(), Vec::new());
     flatten(hir, &mut parts);

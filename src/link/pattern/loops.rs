@@ -1,16 +1,18 @@
-//! A rule such as `/dir/* /dir/sub/:splat` matches its own output, and would do so for ever.
+//! Detects redirect loops. A rule such as `/dir/* /dir/sub/:splat` matches its own output, and
+//! would redirect for ever.
 
 use super::{MatchBuffers, Matcher, Pattern, Subject};
 use crate::link::{DomainPolicy, Scheme, Verdict, Visit, forward::Parts, visitor::Anonymous};
 
-/// Where browsers give up.
+/// The number of redirects after which browsers give up.
 const MAX_HOPS: usize = 20;
-/// How much of its own output a rule is given, in all, before it is taken to be endless.
+/// A rule counts as endless once the URLs that it has produced add up to this many bytes.
 const MAX_BYTES: usize = 16 << 10;
 
 impl Pattern {
-    /// Whether the visit could be this rule's own output, and the rule would go on matching from `location`.
-    /// So the first redirect is served, and a rule that repeats only until its work is done is too.
+    /// Whether the visited URL could be this rule's own output, and the rule would keep matching
+    /// from `location` onwards. The first redirect into a loop is therefore still served, and so is
+    /// a rule that matches its own output only a few times.
     pub(super) fn is_endless(
         &self,
         visit: &Visit,
@@ -19,7 +21,8 @@ impl Pattern {
         scratch: &mut MatchBuffers,
     ) -> bool {
         let in_segments = matches!(self.matcher, Matcher::Prefix(_));
-        if visit.on_own_host(location).is_none() || !self.target.could_give(visit.path, in_segments)
+        if visit.on_own_host(location).is_none()
+            || !self.target.could_produce(visit.path, in_segments)
         {
             return false;
         }

@@ -1,4 +1,7 @@
-//! A rule of a foreign dialect: its source may match many paths, and its target repeat parts of them.
+//! Patterns: redirect rules in the formats of other servers, such as Netlify, Apache and nginx. A
+//! pattern's source may match many paths, and its target may repeat parts of the path that matched.
+//!
+//! The text that a pattern is matched against is called its [`Subject`].
 
 mod expression;
 pub mod literals;
@@ -26,12 +29,12 @@ pub const MAX_CAPTURES: usize = 16;
 
 #[derive(Debug, Clone)]
 pub struct Pattern {
-    /// As written, to name it by.
+    /// The source as written in the file, used to name the pattern in messages.
     pub source: String,
     pub site: Option<PatternHost>,
     pub matcher: Matcher,
     pub conditions: Conditions,
-    /// `None` says that what it matches is not redirected by this file.
+    /// `None` means that requests that match are not redirected by this file.
     pub status: Option<Status>,
     pub target: Template,
     pub forward_query: bool,
@@ -51,7 +54,7 @@ pub enum Matcher {
         text: String,
         ignores_case: bool,
     },
-    /// This text up to the end of a segment. Captures what follows it.
+    /// Matches a subject that starts with this text, at a segment boundary. Captures the remainder.
     Prefix(String),
     Expression(Box<Expression>),
 }
@@ -60,14 +63,15 @@ pub enum Matcher {
 #[derive(Debug, Default)]
 pub struct MatchBuffers {
     expressions: ExpressionCache,
-    /// For applying a pattern to its own output: that URL, its subject, and the next output.
+    /// Loop detection applies a pattern to its own output. These three hold that URL, its subject,
+    /// and the next output.
     url: Vec<u8>,
     subject: Vec<u8>,
     output: Vec<u8>,
 }
 
 impl MatchBuffers {
-    /// What the request has spent so far.
+    /// The work that the current request has spent on patterns so far.
     pub fn work(&mut self) -> &mut WorkBudget {
         &mut self.expressions.work
     }
@@ -77,7 +81,7 @@ impl MatchBuffers {
 struct Captures<'a> {
     values: [&'a [u8]; MAX_CAPTURES],
     len: usize,
-    /// From here on they came from a query's values.
+    /// The index of the first capture that came from a query value, not from the path.
     first_from_query: Option<usize>,
 }
 
@@ -90,7 +94,7 @@ impl<'a> Captures<'a> {
 }
 
 impl Pattern {
-    /// One that drops the query, and has no host and no conditions.
+    /// A pattern that does not forward the query, and has no host and no conditions.
     pub fn new(source: &str, matcher: Matcher, status: Status, target: Template) -> Self {
         let (source, conditions) = (source.to_owned(), Conditions::default());
         Self {
@@ -104,8 +108,8 @@ impl Pattern {
         }
     }
 
-    /// Answers a visit to the pattern's host, or `None` if it does not match.
-    /// `subject` is what the file's `kind` of subject makes of the visit.
+    /// Answers a visit to the pattern's host, or returns `None` if the pattern does not match.
+    /// `subject` is the text that [`Subject::write`] produced for this visit and the file's `kind`.
     pub fn decide(
         &self,
         visit: &Visit,
@@ -182,8 +186,9 @@ impl Pattern {
         !self.conditions.compiled.is_empty()
     }
 
-    /// Steps that every matching subject takes, by which an index can find the pattern.
-    /// Unless they are the pattern's own, they are in lower case and for a subject that is too.
+    /// The outline: path steps that every matching subject satisfies, under which an index can file
+    /// the pattern. Except for a [`Matcher::Steps`], they are in lower case, and must be compared
+    /// with a lower-cased subject.
     pub fn outline(&self) -> Steps {
         match &self.matcher {
             Matcher::Steps(steps) => steps.clone(),
@@ -201,7 +206,7 @@ impl Pattern {
         }
     }
 
-    /// A path and query that it matches, with `filler` wherever anything may stand.
+    /// A path and query that the pattern matches, with `filler` in place of each wildcard.
     pub fn example(&self, filler: &str) -> String {
         match &self.matcher {
             Matcher::Steps(steps) => steps.example(filler),
@@ -212,7 +217,8 @@ impl Pattern {
         }
     }
 
-    /// The same rule as a link, if it matches one path only.
+    /// Converts the pattern to an ordinary link, which is possible only if it matches a single
+    /// path.
     pub fn to_record(&self) -> Result<Record, Invalid> {
         let is_one_path = match &self.matcher {
             Matcher::Steps(steps) => steps.is_literal(),

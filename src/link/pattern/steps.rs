@@ -1,4 +1,4 @@
-//! A source as path segments and query parameters.
+//! A pattern's source, as a list of path segments and query parameters to match.
 
 use super::Captures;
 use crate::link::query;
@@ -6,17 +6,18 @@ use crate::link::query;
 /// One part of a source's path. One trailing slash is ignored.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
-    /// This very segment.
+    /// Exactly this segment.
     Literal(Vec<u8>),
     /// Any one non-empty segment, captured.
     Segment,
-    /// Any number of whole segments, captured. A pattern has at most one, and steps follow it.
+    /// Any number of whole segments, captured. A pattern has at most one of these, and never as its
+    /// last step.
     Segments,
-    /// All that is left, if it starts with this text; captured without it.
+    /// The rest of the path, which must start with this text. What follows the text is captured.
     Tail(Vec<u8>),
 }
 
-/// A query parameter that must be present, with this value or with any, which is then captured.
+/// A query parameter that must be present. If `value` is `None`, any value matches and is captured.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Parameter {
     pub name: String,
@@ -36,10 +37,12 @@ pub fn next_segment(path: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 impl Steps {
-    /// The index walks steps by recursion.
+    /// The most steps in a path. The limit bounds the recursion with which the index walks them.
     pub const MAX: usize = 128;
 
-    /// From how a subject starts: its bytes, with `None` for a run of anything but slashes.
+    /// Builds an outline from the known start of every matching subject. `start` gives its bytes,
+    /// with `None` for a run of any bytes other than slashes. `is_whole` says that nothing can
+    /// follow.
     pub(super) fn outlining(start: impl IntoIterator<Item = Option<u8>>, is_whole: bool) -> Self {
         let start: Vec<_> =
             start.into_iter().map(|byte| byte.map(|it| it.to_ascii_lowercase())).collect();

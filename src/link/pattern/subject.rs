@@ -10,13 +10,13 @@ pub enum Subject {
     PathAndQuery,
     /// Decoded, with slashes merged and dot segments resolved, as nginx's `$uri` is.
     Normalised,
-    /// The same, but nothing matches a path with an encoded slash, as in Apache.
+    /// Like `Normalised`, but a path with an encoded slash matches nothing, as in Apache.
     NormalisedWithoutEncodedSlash,
     HostAndNormalised,
 }
 
 impl Subject {
-    /// `None` if nothing can match.
+    /// Writes the visit's subject to `out`. `None` if no pattern can match this request.
     pub fn write(self, visit: &Visit, out: &mut Vec<u8>) -> Option<()> {
         out.clear();
         match self {

@@ -1,4 +1,4 @@
-//! A target with holes for what a request brings.
+//! A pattern's target, with placeholders that are filled in from the request.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -8,7 +8,7 @@ use crate::link::{
     forward::{self, NOT_IN_PATH},
 };
 
-/// A query value stays one segment wherever the target puts it.
+/// Escapes a captured query value, so that it stays one segment wherever the target puts it.
 const NOT_IN_SEGMENT: &AsciiSet = &NOT_IN_PATH.add(b'/').add(b'?');
 const NOT_IN_DECODED_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'$')
@@ -33,7 +33,7 @@ const NOT_IN_DECODED_PATH: &AsciiSet = &NON_ALPHANUMERIC
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Placeholder {
     Capture(usize),
-    /// A capture as further segments of the target's path.
+    /// A capture that is appended to the target's path as further segments, joined by one slash.
     Below(usize),
     Path,
     /// `?`, if there is a query.
@@ -43,23 +43,25 @@ pub enum Placeholder {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Escaping {
-    /// Only what a header cannot carry.
+    /// Escapes as little as possible: the request's text is still percent-encoded as it was sent.
     #[default]
     Least,
-    /// Captures are decoded text, and become a path again.
+    /// Captures come from the decoded path, and are percent-encoded again as Apache does it.
     Path,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Template {
     text: Vec<u8>,
-    /// Where in `text` each goes, in order.
+    /// Each placeholder with its offset in `text`, in order.
     placeholders: Vec<(usize, Placeholder)>,
     escaping: Escaping,
 }
 
 impl Template {
-    /// `placeholder` sees the text after each `mark`, and says what stands there and how long its name is.
+    /// Parses a target in which `mark`, such as `$` or `:`, introduces a placeholder. The callback
+    /// gets the text after each `mark`. It returns the placeholders that the name there stands for
+    /// and the name's length, or `None` if the mark is literal text.
     pub fn new(
         target: &str,
         mark: char,
@@ -81,7 +83,9 @@ impl Template {
             escape_path(&mut pieces);
         }
         let start = &pieces[0].1;
-        // A group may start with a slash, as in `https://d.example$1.jpg`, and a `:name` never does.
+        // A placeholder directly after the host must not be able to change the host. Before a dot,
+        // a regex group is allowed, since it may start with a slash, as in
+        // `https://d.example$1.jpg`. A `:name` capture never does.
         let ends_in_host = forward::origin(start.as_bytes()).len() == start.len();
         if let Some((_, after)) = pieces.get(1)
             && !start.is_empty()
@@ -107,7 +111,8 @@ impl Template {
         Ok(template)
     }
 
-    /// Makes a hole of each `:name`, where `names` lists the captures in order. The longest wins.
+    /// Makes a placeholder of each `:name`, where `names` lists the captures in order. If several
+    /// names fit, the longest wins.
     pub fn with_names(target: &str, names: &[&str]) -> Result<Self, Invalid> {
         Self::new(target, ':', Escaping::Least, |text| {
             let named = names
@@ -119,7 +124,8 @@ impl Template {
         })
     }
 
-    /// A target that ends in a hole, unless it is an address such as `mailto:`, which that would change.
+    /// A target with one placeholder at its end. An address such as `mailto:` gets none, since
+    /// appended text would change the recipient.
     pub fn ending_in(
         target: &str,
         placeholder: Placeholder,
@@ -136,14 +142,15 @@ impl Template {
         Ok(Self { placeholders, text, escaping })
     }
 
-    /// The target, if it has no holes.
+    /// The target, if it has no placeholders.
     pub fn fixed(&self) -> Option<String> {
         self.placeholders.is_empty().then(|| String::from_utf8_lossy(&self.text).into_owned())
     }
 
-    /// Whether `path` starts and ends as this target's path always does.
-    /// With `in_segments`, what fills its holes is whole segments.
-    pub(super) fn could_give(&self, path: &[u8], in_segments: bool) -> bool {
+    /// Whether this template could have produced `path`, judging by the fixed text at the start and
+    /// end of its own path. `in_segments` says that placeholders are only ever filled with whole
+    /// segments.
+    pub(super) fn could_produce(&self, path: &[u8], in_segments: bool) -> bool {
         let start = forward::origin(self.start()).len();
         let end = forward::Parts::of(&self.text).base.len();
         let mut placeholders = self.placeholders.iter().map(|&(at, _)| at).filter(|&at| at <= end);
@@ -159,7 +166,7 @@ impl Template {
         }
     }
 
-    /// The text before the first hole.
+    /// The text before the first placeholder.
     fn start(&self) -> &[u8] {
         &self.text[..self.placeholders.first().map_or(self.text.len(), |placeholder| placeholder.0)]
     }
@@ -173,7 +180,8 @@ impl Template {
             < memchr::memchr(b'#', &self.text).unwrap_or(self.text.len())
     }
 
-    /// `None` if what the request brings would lead out of the target.
+    /// Writes the target to `location`, with its placeholders filled in. `None` if the request's
+    /// text would escape the target, by a dot segment or a change of origin.
     pub(super) fn render(
         &self,
         captures: &Captures,
@@ -193,7 +201,7 @@ impl Template {
                 Placeholder::QueryMark => (&b"?"[..visit.query.len().min(1)], NOT_IN_HEADER),
                 Placeholder::Query => (visit.query, NOT_IN_PATH),
             };
-            // Dots mean nothing once the query has begun.
+            // Dot segments have no special meaning in the query.
             let query_at = memchr::memchr(b'?', value).filter(|_| self.escaping == Escaping::Least);
             if placeholder != Placeholder::Query
                 && forward::has_dot_segment(&value[..query_at.unwrap_or(value.len())])
@@ -228,7 +236,8 @@ impl Template {
     }
 }
 
-/// Apache encodes the whole path of a `RedirectMatch`'s answer, so also a `%` that the target itself has.
+/// Percent-encodes the fixed text of the target's path. Apache encodes the whole path of a
+/// `RedirectMatch` result, including any `%` in the target itself.
 fn escape_path(pieces: &mut [(&[Placeholder], String)]) {
     for (index, (_, text)) in pieces.iter_mut().enumerate() {
         let start = if index == 0 { forward::origin(text.as_bytes()).len() } else { 0 };
@@ -244,7 +253,7 @@ fn escape_path(pieces: &mut [(&[Placeholder], String)]) {
     }
 }
 
-/// As Apache spells them.
+/// Puts the hex digits of percent escapes in lower case, as Apache writes them.
 fn lower_escapes(encoded: &mut [u8]) {
     for after_percent in encoded.split_mut(|&byte| byte == b'%').skip(1) {
         after_percent.iter_mut().take(2).for_each(u8::make_ascii_lowercase);
@@ -252,7 +261,8 @@ fn lower_escapes(encoded: &mut [u8]) {
 }
 
 impl Placeholder {
-    /// As a list of one. A capture that no rule can have is left out.
+    /// The placeholder for a capture, as a static slice of one. Empty if `index` is beyond the most
+    /// captures that a rule can have.
     pub fn capture(index: usize) -> &'static [Self] {
         static ALL: [Placeholder; super::MAX_CAPTURES] = {
             let (mut all, mut index) = ([Placeholder::Path; super::MAX_CAPTURES], 0);

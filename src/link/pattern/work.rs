@@ -1,11 +1,13 @@
-//! The limit on what one request may spend on patterns, and a way to run an expression within it.
+//! Limits the work that one request may spend on patterns, and runs an expression within that
+//! limit.
 
 use regex_automata::{
     nfa::thompson::{NFA, State},
     util::primitives::StateID,
 };
 
-/// A step is one state of an expression at one byte, or other work that takes about as long.
+/// The limit for one request. A step is one NFA state visited at one byte of the subject, or other
+/// work that takes about as long.
 pub const MAX_STEPS: usize = 600_000;
 
 #[derive(Debug, Default)]
@@ -14,7 +16,7 @@ pub struct WorkBudget {
 }
 
 impl WorkBudget {
-    /// `None` once the limit is passed.
+    /// Counts `steps` as spent. Returns `None` once the limit is exceeded.
     pub fn spend(&mut self, steps: usize) -> Option<()> {
         self.spent = self.spent.saturating_add(steps);
         (!self.is_exhausted()).then_some(())
@@ -24,24 +26,27 @@ impl WorkBudget {
         self.spent > MAX_STEPS
     }
 
-    /// Spends `steps` only while that leaves nearly all of the limit, so they may be a rough guess.
-    pub(super) fn can_spare(&mut self, steps: usize) -> bool {
+    /// Spends `steps` and returns true, but only if the total stays within a sixteenth of the
+    /// limit. An overestimate therefore cannot use up the budget.
+    pub(super) fn spend_if_cheap(&mut self, steps: usize) -> bool {
         self.spent + steps <= MAX_STEPS / 16 && self.spend(steps).is_some()
     }
 }
 
-/// Runs an expression without its groups and counts the steps, since the library's engines cannot be stopped.
+/// Simulates an expression's NFA without capture groups, counting the steps and stopping at the
+/// limit. The engines of `regex_automata` cannot be stopped partway.
 #[derive(Debug, Default)]
 pub(super) struct StepCounter {
     pending: Vec<StateID>,
     next: Vec<StateID>,
-    /// For each state, the last position that it was reached at, counted over all runs.
+    /// For each state, the last `position` at which it was reached. Positions keep counting across
+    /// runs, so this never needs clearing.
     reached_at: Vec<u64>,
     position: u64,
 }
 
 impl StepCounter {
-    /// The steps that it took, if `nfa` matches within the limit.
+    /// Returns the number of steps taken, if `nfa` matches `subject` within the limit.
     pub fn run(&mut self, nfa: &NFA, subject: &[u8], work: &mut WorkBudget) -> Option<usize> {
         let Self { pending, next, reached_at, position } = self;
         reached_at.resize(reached_at.len().max(nfa.states().len()), 0);

@@ -1,7 +1,7 @@
 //! Rules, splits and the fallback: which of a link's targets a visitor gets.
 //!
-//! They are written as JSON ([`written`]), compiled once to a program of bytes, and run in place
-//! wherever the snapshot is kept ([`program`]). So no tier holds anything but bytes.
+//! They are written as JSON ([`written`]), compiled once to bytecode, and run in place wherever the
+//! snapshot is kept ([`program`]). The caches, Redis and the dump therefore hold only bytes.
 
 mod program;
 mod written;

@@ -1,7 +1,8 @@
-//! Running compiled routing.
+//! Runs a link's compiled routing.
 //!
-//! A program is steps: a kind, an index, a body and a target. A rule's body is its tests, each a
-//! tag and its own body; an arm's is its weight. Bytes that make no sense match nobody.
+//! A program is a sequence of steps, each with a kind, an index, a body and a target. The body of a
+//! rule is its conditions, each a tag byte followed by a body of its own. The body of a split's arm
+//! is its weight. Malformed bytes match no visitor.
 
 use crate::link::{
     GeoLevel, Note, Visit, language,
@@ -36,7 +37,8 @@ pub(super) enum ConditionKind {
 }
 
 impl ConditionKind {
-    /// In the order of their tags, which is the order in which they are tried: cheapest first.
+    /// Each kind with its name in JSON. The index is the kind's tag, and conditions are tested in
+    /// this order: cheapest first.
     pub const ALL: [(Self, &str); 12] = [
         (Self::Language, "language"),
         (Self::Referrer, "referrer"),
@@ -85,7 +87,8 @@ impl Choice {
         }
     }
 
-    /// As clicks and explanations say it, counting from one. The link's own target has no name.
+    /// The name used in clicks and by `hopd explain`, counting from one. The link's own target has
+    /// no name.
     pub fn name(self) -> Option<String> {
         match self {
             Self::Own => None,
@@ -97,7 +100,8 @@ impl Choice {
     }
 }
 
-/// What routing may need to know, and a request does not show. Each is `None` until it has been asked for.
+/// What routing may need to know that is not in the request. Each field is `None` until the backend
+/// has supplied it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Facts {
     pub is_returning: Option<bool>,
@@ -112,6 +116,7 @@ pub enum Missing {
     Rotation,
 }
 
+/// A link's compiled rules, split and fallback. Empty for a link that has none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Program<'a>(pub &'a [u8]);
 
@@ -146,32 +151,35 @@ impl<'a> Program<'a> {
         self.all_steps().map(|step| step.target)
     }
 
-    /// Whether nobody is left for the link's own target.
+    /// Whether a split or a fallback serves every visitor, so that the link's own target is never
+    /// used.
     pub fn takes_everyone(self) -> bool {
         self.split_takes_everyone() || self.steps(StepKind::Fallback).next().is_some()
     }
 
-    /// Everyone, that is, whom no rule took.
+    /// Whether the split serves every visitor who matches no rule.
     pub fn split_takes_everyone(self) -> bool {
         self.rotates() || self.steps(StepKind::Weighted).any(|arm| arm.weight() > 0)
     }
 
+    /// Whether the program has a sequential split.
     pub fn rotates(self) -> bool {
         self.steps(StepKind::Sequential).next().is_some()
     }
 
     pub fn asks_if_returning(self) -> bool {
         self.steps(StepKind::Rule)
-            .flat_map(|rule| tests(rule.body))
-            .any(|(test, _)| test == Some(ConditionKind::Returning))
+            .flat_map(|rule| conditions(rule.body))
+            .any(|(kind, _)| kind == Some(ConditionKind::Returning))
     }
 
-    /// The kinds of place that its rules name.
+    /// The geo levels (country, region or city) that the program's rules test.
     pub fn geo_levels(self) -> impl Iterator<Item = GeoLevel> {
         self.steps(StepKind::Rule).flat_map(|rule| geo_levels_in(rule.body))
     }
 
-    /// The first rule that holds, else an arm, else the fallback.
+    /// Chooses the first rule that matches, or else an arm of the split, or else the fallback.
+    /// `Ok(None)` means that the link's own target is to be used.
     pub fn choose(
         self,
         visit: &Visit,
@@ -205,18 +213,19 @@ impl<'a> Program<'a> {
     }
 }
 
-fn tests(mut compiled: &[u8]) -> impl Iterator<Item = (Option<ConditionKind>, &[u8])> {
+/// Iterates over a rule's compiled conditions: each one's kind (`None` if unknown) and body.
+fn conditions(mut compiled: &[u8]) -> impl Iterator<Item = (Option<ConditionKind>, &[u8])> {
     std::iter::from_fn(move || {
         let [tag] = take_array(&mut compiled)?;
         Some((
-            ConditionKind::ALL.get(usize::from(tag)).map(|(test, _)| *test),
+            ConditionKind::ALL.get(usize::from(tag)).map(|(kind, _)| *kind),
             take(&mut compiled).unwrap_or_default(),
         ))
     })
 }
 
 pub fn geo_levels_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
-    tests(compiled).filter_map(|(test, _)| match test? {
+    conditions(compiled).filter_map(|(kind, _)| match kind? {
         ConditionKind::Country => Some(GeoLevel::Country),
         ConditionKind::Region => Some(GeoLevel::Region),
         ConditionKind::City => Some(GeoLevel::City),
@@ -226,9 +235,9 @@ pub fn geo_levels_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
 
 pub fn conditions_hold(compiled: &[u8], visit: &Visit, facts: Facts) -> Result<bool, Missing> {
     let visitor = visit.visitor;
-    for (test, body) in tests(compiled) {
+    for (kind, body) in conditions(compiled) {
         let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
-        let holds = match test {
+        let holds = match kind {
             Some(ConditionKind::Language) => {
                 items(body).any(|listed| language::covers(listed, visitor.language()))
             }
@@ -255,7 +264,7 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit, facts: Facts) -> Result<b
         };
         if !holds {
             visitor.note(Note::ConditionFailed(
-                test.map_or("", |test| ConditionKind::ALL[test as usize].1),
+                kind.map_or("", |kind| ConditionKind::ALL[kind as usize].1),
             ));
             return Ok(false);
         }
@@ -282,7 +291,9 @@ fn has_parameters(mut body: &[u8], sent: &[u8]) -> bool {
     })
 }
 
-/// The days are tested against the local day now, also in a window that began yesterday.
+/// Whether the visit falls in a time window. The weekday tested is the current local one, even in
+/// an overnight window that began yesterday. `None` if the body is malformed or the zone is
+/// unknown.
 fn is_in_window(mut body: &[u8], visit: &Visit) -> Option<bool> {
     let [days] = take_array(&mut body)?;
     let [from, to] = [take_array(&mut body)?, take_array(&mut body)?].map(u16::from_le_bytes);

@@ -12,7 +12,7 @@ use crate::link::{
     packing::{put, put_with},
 };
 
-/// Also the most arms in a split.
+/// The most rules in a link, and also the most arms in a split.
 pub const MAX_RULES: usize = 100;
 const MAX_VALUES: usize = 300;
 const MAX_VALUE_BYTES: usize = 256;
@@ -84,7 +84,8 @@ fn unreadable(error: serde_json::Error) -> Invalid {
     Invalid(format!("cannot be read: {}", error.to_string().replace(char::is_control, "?")))
 }
 
-/// Each rule comes with its position as written, which clicks name even if an earlier one is skipped.
+/// Compiles routing to a program. Each rule comes with its position as written, so that clicks name
+/// the right rule even if an earlier one is left out.
 pub fn compile<'a>(
     rules: impl IntoIterator<Item = (usize, &'a Rule)>,
     split: Option<&Split>,
@@ -136,12 +137,13 @@ impl TryFrom<Map<String, Value>> for Conditions {
             return Err(Invalid::new(unknown, format_args!("is not a condition ({names})")));
         }
         let mut compiled = Vec::new();
-        for (test, name) in ConditionKind::ALL {
+        for (kind, name) in ConditionKind::ALL {
             let Some(value) = written.get(name).filter(|value| !value.is_null()) else { continue };
-            let body = compile_test(test, value).map_err(|why| Invalid(format!("{name} {why}")))?;
+            let body =
+                compile_condition(kind, value).map_err(|why| Invalid(format!("{name} {why}")))?;
             // An empty list or object is no condition.
             if !body.is_empty() {
-                compiled.push(test as u8);
+                compiled.push(kind as u8);
                 put(&body, &mut compiled);
             }
         }
@@ -149,9 +151,9 @@ impl TryFrom<Map<String, Value>> for Conditions {
     }
 }
 
-fn compile_test(test: ConditionKind, value: &Value) -> Result<Vec<u8>, Invalid> {
+fn compile_condition(kind: ConditionKind, value: &Value) -> Result<Vec<u8>, Invalid> {
     let mut body = Vec::new();
-    match test {
+    match kind {
         ConditionKind::Returning => body
             .push(value.as_bool().ok_or_else(|| Invalid("must be true or false".into()))?.into()),
         ConditionKind::Time => compile_window(value, &mut body)?,
@@ -159,7 +161,7 @@ fn compile_test(test: ConditionKind, value: &Value) -> Result<Vec<u8>, Invalid> 
             let names = BTreeMap::<String, Value>::deserialize(value)
                 .map_err(|_| Invalid("must be an object of names and their values".into()))?;
             for (name, values) in names {
-                let prefix = if test == ConditionKind::Utm && !name.starts_with("utm_") {
+                let prefix = if kind == ConditionKind::Utm && !name.starts_with("utm_") {
                     "utm_"
                 } else {
                     ""
@@ -173,14 +175,14 @@ fn compile_test(test: ConditionKind, value: &Value) -> Result<Vec<u8>, Invalid> 
         }
         _ => {
             for value in list(value)? {
-                put(spelling(test, value.trim())?.as_bytes(), &mut body);
+                put(normalised_value(kind, value.trim())?.as_bytes(), &mut body);
             }
         }
     }
     Ok(body)
 }
 
-/// A lone text stands for a list of one.
+/// Reads a list of strings. A single string counts as a list of one.
 fn list(value: &Value) -> Result<Vec<&str>, Invalid> {
     let values = match value {
         Value::Null => Some(Vec::new()),
@@ -197,8 +199,8 @@ fn list(value: &Value) -> Result<Vec<&str>, Invalid> {
     }
 }
 
-/// The value in lower case, unless no visitor could ever have it.
-fn spelling(test: ConditionKind, value: &str) -> Result<String, Invalid> {
+/// Returns a condition's value in lower case, or an error if no visitor could ever match it.
+fn normalised_value(kind: ConditionKind, value: &str) -> Result<String, Invalid> {
     let one_of = |known: &[&str]| {
         (
             known.iter().any(|it| it.eq_ignore_ascii_case(value)),
@@ -208,7 +210,7 @@ fn spelling(test: ConditionKind, value: &str) -> Result<String, Invalid> {
     let is_code = |lens: std::ops::RangeInclusive<usize>, code: &str| {
         lens.contains(&code.len()) && code.bytes().all(|it| it.is_ascii_alphanumeric())
     };
-    let (is_possible, expected) = match test {
+    let (is_possible, expected) = match kind {
         ConditionKind::Device => one_of(Agent::DEVICES),
         ConditionKind::Browser => one_of(Agent::BROWSERS),
         ConditionKind::Os => one_of(Agent::SYSTEMS),
