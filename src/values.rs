@@ -1,4 +1,4 @@
-//! Parsers for the values of flags.
+//! Parsers for the values of flags and settings, such as sizes, durations and addresses.
 
 use std::{
     net::{IpAddr, SocketAddr, ToSocketAddrs},
@@ -43,7 +43,7 @@ pub(super) fn redirect_status(text: &str) -> Result<Status, String> {
     status.ok_or_else(|| "write 301, 302, 303, 307 or 308".into())
 }
 
-/// The command line or the settings are wrong, as opposed to something having failed.
+/// An error in the command line or the settings, as opposed to a failure at run time.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);

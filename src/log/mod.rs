@@ -1,4 +1,5 @@
-//! The daemon's log. No thread waits for it, and no warning repeats without end.
+//! The daemon's log. Lines go through a queue, so that no thread blocks on standard error, and
+//! repeated warnings are counted instead of being written each time.
 
 mod queue;
 mod repeats;
@@ -27,7 +28,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// Starts the thread that writes it to standard error.
+/// Installs the logger, and starts the thread that writes the log to standard error.
 pub fn start(format: LogFormat, level: LevelFilter, helpers: Helpers) -> io::Result<()> {
     let ((queue, mut writer), repeats) = (LogQueue::new(), Repeats::default());
     let lines = tracing_subscriber::fmt::layer()
@@ -38,14 +39,14 @@ pub fn start(format: LogFormat, level: LevelFilter, helpers: Helpers) -> io::Res
         LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    // Libraries may log what they are given, secrets included.
+    // Only hopd's own events are logged, since libraries may log their inputs, secrets included.
     let ours = Targets::new().with_target("hopd", level);
     let counted = repeats.clone();
     std::thread::Builder::new().name("log".into()).spawn(move || {
         helpers.enter(Priority::Prompt);
         let mut reported = 0;
         loop {
-            if writer.write_what_comes() && dropped_lines() > reported {
+            if writer.write_next() && dropped_lines() > reported {
                 let lines = dropped_lines() - reported;
                 reported += lines;
                 warn!(lines, "log lines were dropped, since standard error did not take them");
@@ -54,7 +55,7 @@ pub fn start(format: LogFormat, level: LevelFilter, helpers: Helpers) -> io::Res
         }
     })?;
     tracing_subscriber::registry().with(lines.with_filter(ours.and(repeats))).init();
-    // The default hook would wait for standard error.
+    // The default panic hook writes straight to standard error, which could block.
     std::panic::set_hook(Box::new(|panic| {
         error!("{} {panic}", std::thread::current().name().unwrap_or("a thread"))
     }));

@@ -1,4 +1,4 @@
-//! Lines on their way to standard error. When there is no room for one, it is dropped and counted.
+//! The queue of log lines for standard error. A line that does not fit is dropped and counted.
 
 use std::{
     io::{self, Write},
@@ -10,11 +10,12 @@ use std::{
 };
 
 const MAX_BYTES: usize = 4 << 20;
-/// How long the writer waits for a line before it lets its thread do other things.
-const IDLE: Duration = Duration::from_millis(250);
-/// How long the end of the process waits for a reader who takes nothing, and for a slow one.
-const SILENCE: Duration = Duration::from_millis(500);
-const LONGEST_FLUSH: Duration = Duration::from_secs(5);
+/// How long the writer waits for a line before it returns, so that its thread can report repeats.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(250);
+/// At exit, how long to wait while standard error is blocked and no line gets written.
+const STALL_TIMEOUT: Duration = Duration::from_millis(500);
+/// At exit, how long to wait in all, even if a slow reader is still making progress.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 static QUEUED_BYTES: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
@@ -47,9 +48,10 @@ impl Write for &LogQueue {
 }
 
 impl LogWriter {
-    /// True if it wrote a line and none is left.
-    pub fn write_what_comes(&mut self) -> bool {
-        let Ok(line) = self.0.recv_timeout(IDLE) else { return false };
+    /// Waits briefly for a line, and writes it. Returns true if it wrote one and the queue is then
+    /// empty.
+    pub fn write_next(&mut self) -> bool {
+        let Ok(line) = self.0.recv_timeout(IDLE_TIMEOUT) else { return false };
         let is_written = io::stderr().write_all(&line).is_ok();
         DROPPED.fetch_add((!is_written).into(), Relaxed);
         QUEUED_BYTES.fetch_sub(line.len(), Relaxed) == line.len() && is_written
@@ -60,23 +62,23 @@ pub fn dropped_lines() -> u64 {
     DROPPED.load(Relaxed)
 }
 
-/// Gives the last lines their chance before the process ends.
+/// Waits, for a limited time, until the queued lines are written. Called before the process exits.
 pub fn flush() {
     let started = Instant::now();
-    let (mut left, mut moved_at) = (QUEUED_BYTES.load(Relaxed), started);
-    // A writer that is merely starved of CPU is waited for.
+    let (mut left, mut progressed_at) = (QUEUED_BYTES.load(Relaxed), started);
+    // If standard error is writable, the writer thread is only short of CPU, so keep waiting.
     while left > 0
-        && started.elapsed() < LONGEST_FLUSH
-        && (moved_at.elapsed() < SILENCE || has_room())
+        && started.elapsed() < FLUSH_TIMEOUT
+        && (progressed_at.elapsed() < STALL_TIMEOUT || stderr_is_writable())
     {
         std::thread::sleep(Duration::from_millis(1));
         if std::mem::replace(&mut left, QUEUED_BYTES.load(Relaxed)) != left {
-            moved_at = Instant::now();
+            progressed_at = Instant::now();
         }
     }
 }
 
-fn has_room() -> bool {
+fn stderr_is_writable() -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     poll(&mut [PollFd::new(&io::stderr(), PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
 }

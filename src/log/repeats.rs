@@ -1,4 +1,5 @@
-//! A warning or an error is written once, and its repeats are counted and written as one line.
+//! Suppresses repeated warnings and errors. The first is written at once. Its repeats are counted,
+//! and written as one line for each window of time.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,7 @@ use tracing::{Event, Level, Metadata, error, field::Field, warn};
 use tracing_subscriber::layer::{Context, Filter};
 
 const WINDOW: Duration = Duration::from_secs(10);
-/// Past this many different messages at once, the others are written as they come.
+/// The most distinct messages that are tracked at once. Any others are written every time.
 const MAX_MESSAGES: usize = 1024;
 
 #[derive(Clone, Default)]
@@ -19,8 +20,9 @@ pub(super) struct Repeats(Arc<Mutex<Counts>>);
 
 #[derive(Default)]
 struct Counts {
-    /// When each one's window ends, and how often it has come again in it.
+    /// For each tracked message, when its window ends and how often it has repeated in that window.
     open: HashMap<(Level, String), (Instant, u64)>,
+    /// Messages whose window has ended, with the repeat counts that are still to be reported.
     closed: Vec<((Level, String), u64)>,
 }
 
@@ -36,13 +38,16 @@ impl Counts {
         true
     }
 
-    /// News such as "answers again" makes the next warning news too.
+    /// Ends every window. This happens at each info line, so that after a recovery such as "answers
+    /// again" the next warning is written at once.
     fn close_all(&mut self) {
         let repeated = self.open.drain().filter(|(_, (_, repeats))| *repeats > 0);
         self.closed.extend(repeated.map(|(message, (_, repeats))| (message, repeats)));
         self.closed.truncate(MAX_MESSAGES);
     }
 
+    /// Returns the repeat counts of the windows that have ended. A message that repeated starts a
+    /// new window, and one that did not is forgotten.
     fn take_due(&mut self, now: Instant) -> Vec<((Level, String), u64)> {
         self.open.retain(|message, (ends, repeats)| {
             let stays = now < *ends || *repeats > 0;

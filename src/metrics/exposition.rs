@@ -1,4 +1,4 @@
-//! The metrics as Prometheus reads them.
+//! Renders the metrics in Prometheus's text format.
 
 use std::{fmt, sync::Arc};
 
@@ -153,7 +153,7 @@ impl Metrics {
         )?;
         page.counter("clicks_stored", "Clicks stored in Postgres.", self.clicks.stored.get())?;
         page.gauge("spool_bytes", "Clicks waiting for Postgres.", self.clicks.spool_bytes.get())?;
-        let dropped = self.dropped_clicks().map(|(place, count)| ([("from", place)], count));
+        let dropped = self.dropped_clicks().map(|(stage, count)| ([("from", stage)], count));
         page.counters("clicks_dropped", "Clicks that there was no room for.", dropped)
     }
 

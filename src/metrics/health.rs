@@ -10,17 +10,20 @@ use serde_json::{Map, Value};
 
 use super::Metrics;
 
-const BEAT_EVERY: Duration = Duration::from_millis(250);
-/// A backend that has not turned for this long hears no edits and answers no misses.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+/// A backend whose event loop has not run for this long counts as stalled: it hears no edits and
+/// answers no cache misses.
 const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct Health {
     draining: AtomicBool,
-    /// In milliseconds of the monotonic clock. Zero without a backend.
-    backend_beat: AtomicU64,
+    /// The backend's last heartbeat, in milliseconds of the monotonic clock. Zero without a
+    /// backend.
+    backend_heartbeat: AtomicU64,
 }
 
+/// Which health check a request asks for: liveness or readiness.
 #[derive(Debug, Clone, Copy)]
 pub enum Probe {
     Alive,
@@ -57,16 +60,17 @@ impl Health {
         self.draining.load(Relaxed)
     }
 
-    /// To run on the backend's thread.
+    /// Records heartbeats for ever. It must run on the backend's thread, so that they stop if that
+    /// thread stalls.
     pub async fn beat(&self) {
         loop {
-            self.backend_beat.store(monotonic_millis(), Relaxed);
-            tokio::time::sleep(BEAT_EVERY).await;
+            self.backend_heartbeat.store(monotonic_millis(), Relaxed);
+            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
         }
     }
 
     pub fn is_stalled(&self) -> bool {
-        let beat = self.backend_beat.load(Relaxed);
+        let beat = self.backend_heartbeat.load(Relaxed);
         beat > 0 && Duration::from_millis(monotonic_millis().saturating_sub(beat)) > STALLED_AFTER
     }
 

@@ -84,7 +84,8 @@ label! {
     }
 }
 
-/// Durations in buckets that end at 1 µs, 2 µs, 4 µs and so on up to a second, then one for the rest.
+/// A histogram of durations. The buckets end at 1 µs, 2 µs, 4 µs and so on up to about a second,
+/// and a last one takes the rest.
 #[derive(Debug, Default)]
 pub struct Histogram {
     buckets: [Counter; 22],
@@ -100,14 +101,15 @@ impl Histogram {
     }
 }
 
-/// One worker's numbers, aligned so that no two workers write the same cache line or its pair.
+/// One worker's counters. They are aligned to 128 bytes, so that no two workers write to the same
+/// cache line, or to the adjacent one that the CPU prefetches with it.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct WorkerMetrics {
     answers: [[Counter; Tier::ALL.len()]; Outcome::ALL.len()],
     cutoffs: [Counter; CloseReason::ALL.len()],
     pub latency: Histogram,
-    /// Ticks of its loop, for the watchdog.
+    /// Counts the worker's timer ticks, so that the watchdog can see that it is making progress.
     pub ticks: Counter,
     pub connections_accepted: Counter,
     pub connections_open: Counter,
@@ -185,7 +187,7 @@ pub struct OriginMetrics {
     pub errors: Counter,
 }
 
-/// Which stores are configured. Those that are not have no metrics.
+/// Which optional features are configured. The metrics of the others are left off the page.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Features {
     pub postgres: bool,
@@ -219,7 +221,7 @@ impl Metrics {
         }
     }
 
-    /// By where there was no room for them.
+    /// The number of dropped clicks, by where they were dropped.
     pub fn dropped_clicks(&self) -> [(&'static str, u64); 3] {
         let ClickMetrics { spool_overflow, log_overflow, log_failures, .. } = &self.clicks;
         [
@@ -229,8 +231,9 @@ impl Metrics {
         ]
     }
 
-    pub fn total(&self, tally: impl Fn(&WorkerMetrics) -> &Counter) -> u64 {
-        self.workers.iter().map(|worker| tally(worker).get()).sum()
+    /// Sums one counter over all workers.
+    pub fn total(&self, counter: impl Fn(&WorkerMetrics) -> &Counter) -> u64 {
+        self.workers.iter().map(|worker| counter(worker).get()).sum()
     }
 }
 

@@ -1,7 +1,9 @@
-//! The most requested paths that nothing answers, in fixed memory.
+//! Tracks the most requested paths that match no link, in a fixed amount of memory.
 //!
-//! A path competes for one of a few slots. A newcomer that finds them all taken wears the weakest
-//! down by one instead. So paths that recur stay, a scan passes, and a count is never too high.
+//! The table is set-associative: each path hashes to a set of a few slots. If a new path finds them
+//! all taken, it decrements the lowest count, and takes that slot only when the count runs out.
+//! Paths that recur therefore stay, a scanner's one-off paths do not, and a count is never too
+//! high.
 
 use std::{hash::BuildHasher, sync::Mutex};
 
@@ -25,7 +27,8 @@ pub struct UnknownPaths {
 }
 
 impl UnknownPaths {
-    /// Skipped while a reader holds the lock, so that a worker never waits.
+    /// Counts a request for `path`. It is skipped if a reader holds the lock, so that a worker
+    /// never waits.
     pub fn count(&self, path: &[u8]) {
         let Ok(mut slots) = self.slots.try_lock() else { return };
         slots.resize(SLOTS, Slot::default());

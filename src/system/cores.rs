@@ -10,33 +10,36 @@ pub struct Cores {
     /// One worker for each entry. A CPU may be repeated.
     pub workers: Vec<usize>,
     pub backend: usize,
-    /// Those that neither a worker nor the backend has.
+    /// The CPUs that neither a worker nor the backend uses.
     spare: Vec<usize>,
 }
 
-/// Where the threads run that are neither workers nor the backend.
+/// The CPUs for the helper threads, which are all threads other than the workers and the backend.
 #[derive(Debug, Clone, Copy)]
 pub struct Helpers {
     cpus: CpuSet,
     share_with_backend: bool,
 }
 
-/// How far a helper gives way to the backend, as its nice value.
+/// A helper's nice value, which applies only when it shares the backend's CPU.
 #[derive(Debug, Clone, Copy)]
 pub enum Priority {
-    /// A visitor waits for it, or its queue overflows if it falls behind.
+    /// For a thread that visitors wait for, or whose queue overflows if it falls behind.
     Prompt = 2,
     Slow = 10,
 }
 
 impl Helpers {
-    /// Moves the calling thread there, and the threads that it starts afterwards.
+    /// Restricts the calling thread, and the threads that it starts afterwards, to the helpers'
+    /// CPUs.
     pub fn place(self) {
         // A CPU that is not available is reported by the thread that is pinned to it.
         _ = sched_setaffinity(None, &self.cpus);
     }
 
-    /// It cannot be undone, so a thread that starts workers must not call it.
+    /// Like [`place`](Self::place), but also lowers the thread's priority if it shares the
+    /// backend's CPU. The priority is inherited and cannot be raised again, so a thread that starts
+    /// workers must not call this.
     pub fn enter(self, priority: Priority) {
         self.place();
         if self.share_with_backend {
@@ -46,7 +49,8 @@ impl Helpers {
 }
 
 impl Cores {
-    /// Fills in what the operator left open from the CPUs that this process may use.
+    /// Assigns CPUs to the workers and the backend. Any that the operator did not specify are
+    /// chosen from those that this process may use.
     pub fn plan(workers: Option<Vec<usize>>, backend: Option<usize>) -> io::Result<Self> {
         let allowed = core_affinity::get_core_ids().ok_or_else(io::Error::last_os_error)?;
         let allowed: Vec<_> = allowed.iter().map(|core| core.id).collect();
@@ -54,7 +58,8 @@ impl Cores {
     }
 
     fn among(allowed: &[usize], workers: Option<Vec<usize>>, backend: Option<usize>) -> Self {
-        // The lowest CPU tends to take the host's housekeeping, which the backend minds least.
+        // The backend gets the lowest free CPU. That one tends to run the host's housekeeping,
+        // which disturbs the backend less than it would a worker.
         let is_spare = |cpu: &&usize| workers.as_ref().is_none_or(|workers| !workers.contains(cpu));
         let spare = allowed.iter().find(is_spare).or(allowed.first()).copied();
         let backend = backend.or(spare).unwrap_or(0);
@@ -71,7 +76,7 @@ impl Cores {
         Self { workers, backend, spare }
     }
 
-    /// The spare CPUs if there are any, and else the backend's.
+    /// Helpers run on the spare CPUs if there are any, and otherwise on the backend's.
     pub fn helpers(&self) -> Helpers {
         let (mut cpus, share_with_backend) = (CpuSet::new(), self.spare.is_empty());
         self.spare

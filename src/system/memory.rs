@@ -1,4 +1,4 @@
-//! Memory for tables so large that a lookup's time is its waits for them.
+//! Huge pages and prefetching, for tables so large that CPU cache misses dominate a lookup's time.
 
 use std::io;
 
@@ -7,15 +7,16 @@ use memmap2::{Advice, MmapMut};
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 const CACHE_LINE_BYTES: usize = 64;
 
-/// The two waits of a lookup, in order. Asking for the record reads the index's slot.
+/// The two CPU cache misses of a lookup, in order: the index's slot, then the record that it points
+/// to. Prefetching the record has to read the slot, so the slot should be prefetched first.
 #[derive(Debug, Clone, Copy)]
 pub enum Prefetch {
     Slot,
     Record,
 }
 
-/// At least `len` zeroed bytes, resident only once touched. Huge pages spare each wait a walk
-/// through the page tables.
+/// Maps at least `len` zeroed bytes, which become resident only once touched. Large mappings ask
+/// for huge pages, which save most TLB misses.
 pub fn allocate(len: usize) -> io::Result<MmapMut> {
     if len < HUGE_PAGE_BYTES {
         return MmapMut::map_anon(len);
@@ -25,12 +26,12 @@ pub fn allocate(len: usize) -> io::Result<MmapMut> {
     Ok(memory)
 }
 
-/// Asks at once for the lines that a typical record spans.
+/// Prefetches all the cache lines that a typical record spans.
 pub fn prefetch_record(record: &[u8]) {
     (0..3).for_each(|line| prefetch(record, line * CACHE_LINE_BYTES));
 }
 
-/// Starts loading an item's cache line, and unlike a read does not wait for it.
+/// Starts loading an item's cache line. Unlike a read, this does not wait for the line to arrive.
 pub fn prefetch<T: Copy>(items: &[T], at: usize) {
     #[cfg(target_arch = "x86_64")]
     #[expect(unsafe_code)]

@@ -1,4 +1,4 @@
-//! What monoio and the standard library lack for sockets.
+//! Socket operations that monoio and the standard library do not provide.
 
 use std::{
     io,
@@ -15,12 +15,14 @@ pub fn borrow(stream: &TcpStream) -> BorrowedFd<'_> {
     unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
 }
 
-/// Has the kernel keep a connection until its first bytes are there, or for a second. One wake-up then does for two.
+/// Sets `TCP_DEFER_ACCEPT`: the kernel holds a new connection back until its first bytes arrive, or
+/// for a second. One wake-up then covers both the accept and the first read.
 #[expect(unsafe_code)]
 pub fn defer_accept(listener: &TcpListener) -> io::Result<()> {
     let seconds: libc::c_int = 1;
     let (value, len) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
-    // SAFETY: the value is an int, as this option takes, and outlives the call. No crate of ours wraps it.
+    // SAFETY: the value is an int, as this option requires, and outlives the call. None of hopd's
+    // dependencies has a safe wrapper for this option.
     match unsafe {
         libc::setsockopt(
             listener.as_raw_fd(),
@@ -35,6 +37,7 @@ pub fn defer_accept(listener: &TcpListener) -> io::Result<()> {
     }
 }
 
+/// Whether a connection is waiting to be accepted. Does not block.
 pub fn is_readable(listener: &TcpListener) -> bool {
     poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
 }

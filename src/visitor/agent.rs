@@ -1,4 +1,4 @@
-//! Device, browser and system from a `User-Agent`, and whether it is a bot's.
+//! Classifies a `User-Agent`: its device, browser and operating system, and whether it is a bot.
 
 use std::{hash::BuildHasher, sync::LazyLock};
 
@@ -7,12 +7,12 @@ use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 
 use crate::link::Agent;
 
-const REMEMBERED: usize = 2048;
-/// Longer than any real one, and a bound on the work.
+const CACHE_SLOTS: usize = 2048;
+/// How much of a user agent is examined. This is more than any real one has, and bounds the work.
 const EXAMINED_BYTES: usize = 1024;
 
-/// How bots give themselves away whether or not anyone has listed them.
-static TELLS: LazyLock<Regex> = LazyLock::new(|| {
+/// Patterns that identify a bot even if it is not on the list of known crawlers.
+static BOT_PATTERNS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         r"https?:|www\.|@[a-z][\w-]*\.[a-z]|(^|[^u])bots?([^a-z]|$)|^[a-z][\w .+-]*(/v?\d+(\.\d{1,8})*)?$",
         "crawl|spider|scrap|slurp|preview|headless|monitor|checker|validat|fetcher|archiver|uptime|synthetic",
@@ -27,11 +27,12 @@ static APPS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&["slack_ssb|electron/|outlook|microsoft office|ms-office|mozacfetch|viber|thunderbird"])
 });
 
-/// Browsers, and apps with a person in them, that the list of crawlers takes for their makers' bots.
-static MISTAKEN: LazyLock<Regex> =
+/// Browsers and in-app browsers that the list of crawlers mistakes for their makers' bots.
+static FALSE_POSITIVES: LazyLock<Regex> =
     LazyLock::new(|| any_of(&["fb_iab|fbav/|metaiab|turingos|liebaofast|qqdownload"]));
 
-/// The part of an Android browser's user agent that names the phone, which may be an "M bot" or a "Spider 8".
+/// The part of an Android browser's user agent that names the phone. It is removed before testing
+/// for bots, since models have names such as "M bot" and "Spider 8".
 static ANDROID_MODEL: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[r"(?i)\bAndroid [\d.]+;[\w ;+.-]*(Build/[\w.-]*)?(; wv)?\) AppleWebKit"])
 });
@@ -40,7 +41,8 @@ static ANDROID_MODEL: LazyLock<Regex> = LazyLock::new(|| {
 static IN_APP_BROWSER: LazyLock<Regex> =
     LazyLock::new(|| any_of(&[r"like gecko\).* mobile/\w+ \S"]));
 
-/// In the order of [`Agent::BROWSERS`], whose last is for no match. Chrome's imitators come first.
+/// In the order of [`Agent::BROWSERS`], whose last name is used if nothing matches. The first match
+/// wins, so browsers that also claim to be Chrome come before it.
 static BROWSERS: LazyLock<RegexSet> = LazyLock::new(|| {
     set_of(&[
         r"\bedg(e|a|ios)?/",
@@ -55,7 +57,7 @@ static BROWSERS: LazyLock<RegexSet> = LazyLock::new(|| {
     ])
 });
 
-/// In the order of [`Agent::SYSTEMS`], whose last is for no match.
+/// In the order of [`Agent::SYSTEMS`], whose last name is used if nothing matches.
 static SYSTEMS: LazyLock<RegexSet> = LazyLock::new(|| {
     set_of(&[
         r"windows",
@@ -70,7 +72,8 @@ static SYSTEMS: LazyLock<RegexSet> = LazyLock::new(|| {
 /// An iPad calls itself a Macintosh, and only a token of its browser or app gives it away.
 const IPAD_AS_MAC: &str = r"macintosh.*\b(crios|fxios|edgios|opios|opt|mobile|gsa)/";
 
-/// In the order of [`Agent::DEVICES`] after bots. An Android device that is not "mobile" is a tablet.
+/// In the order of [`Agent::DEVICES`], without its first entry, the bot. `classify` separately
+/// treats an Android device that does not say "mobile" as a tablet.
 static DEVICES: LazyLock<RegexSet> = LazyLock::new(|| {
     set_of(&[
         &format!(r"\bipad|\btablet($|[^ ]| [^p])|kindle|playbook|{IPAD_AS_MAC}"),
@@ -96,17 +99,18 @@ pub struct Agents {
 }
 
 impl Agents {
-    /// Builds the matchers, which takes tens of milliseconds that no worker should spend.
+    /// Compiles the regexes ahead of time. That takes tens of milliseconds, which would stall a
+    /// worker.
     pub fn prepare() {
-        [&MISTAKEN, &IN_APP_BROWSER].into_iter().for_each(|it| _ = LazyLock::force(it));
+        [&FALSE_POSITIVES, &IN_APP_BROWSER].into_iter().for_each(|it| _ = LazyLock::force(it));
         classify("Mozilla/5.0 (compatible)");
     }
 
     pub fn classify(&mut self, user_agent: &[u8]) -> Agent {
-        self.recent.resize(REMEMBERED, Default::default());
+        self.recent.resize(CACHE_SLOTS, Default::default());
         let user_agent = &user_agent[..user_agent.len().min(EXAMINED_BYTES)];
         let hash = self.hasher.hash_one(user_agent) | 1;
-        let slot = &mut self.recent[(hash >> 1) as usize % REMEMBERED];
+        let slot = &mut self.recent[(hash >> 1) as usize % CACHE_SLOTS];
         if slot.0 != hash {
             *slot = (hash, classify(&String::from_utf8_lossy(user_agent)));
         }
@@ -146,7 +150,7 @@ fn classify(user_agent: &str) -> Agent {
 fn is_bot(user_agent: &str, is_app: bool) -> bool {
     let text = ANDROID_MODEL.replace(user_agent.as_bytes(), b"Android) AppleWebKit");
     let (text, lower) = (String::from_utf8_lossy(&text), text.to_ascii_lowercase());
-    if TELLS.is_match(&lower) && lower != b"mozilla/5.0" {
+    if BOT_PATTERNS.is_match(&lower) && lower != b"mozilla/5.0" {
         return true;
     }
     let Some(listed) = iscrawl::crawler_info(&text) else { return false };
@@ -154,16 +158,16 @@ fn is_bot(user_agent: &str, is_app: bool) -> bool {
     let is_like_browser = text.contains("Gecko") && !text.contains("compatible");
     let is_coincidence =
         is_like_browser && is_only_inside_words(&listed.pattern.replace('\\', ""), &text);
-    !(is_app || is_coincidence || MISTAKEN.is_match(&lower))
+    !(is_app || is_coincidence || FALSE_POSITIVES.is_match(&lower))
 }
 
 fn is_only_inside_words(name: &str, text: &str) -> bool {
     let joins = |left: &str, right: &str| {
         left.ends_with(char::is_alphanumeric) && right.starts_with(char::is_alphabetic)
     };
-    let mut places = text.match_indices(name).map(|(at, _)| at).peekable();
-    places.peek().is_some()
-        && places.all(|at| joins(&text[..at], name) || joins(name, &text[at + name.len()..]))
+    let mut offsets = text.match_indices(name).map(|(at, _)| at).peekable();
+    offsets.peek().is_some()
+        && offsets.all(|at| joins(&text[..at], name) || joins(name, &text[at + name.len()..]))
 }
 
 #[cfg(test)]

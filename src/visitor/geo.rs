@@ -1,4 +1,4 @@
-//! Where an address is, by a database in MaxMind's file format.
+//! Looks up the location of an IP address in a database in MaxMind's file format.
 
 use std::net::IpAddr;
 
@@ -15,18 +15,19 @@ const SAMPLED_NETWORKS: usize = 20_000;
 
 type Field = &'static [PathElement<'static>];
 
-/// Where publishers keep each kind of place: first MaxMind and DB-IP, then the flat records of
-/// IPinfo and ip-location-db.
+/// For each geo level, the paths at which a record may hold the value: first the layout of MaxMind
+/// and DB-IP, then the flat records of IPinfo and ip-location-db.
 const FIELDS: [&[Field]; 3] = [
     &[&[Key("country"), Key("iso_code")], &[Key("country_code")], &[Key("country")]],
     &[&[Key("subdivisions"), Index(0), Key("iso_code")], &[Key("region_code")]],
     &[&[Key("city"), Key("names"), Key("en")], &[Key("city")]],
 ];
 
-/// It is held in memory, since a mapped file could be rewritten under the workers.
+/// A GeoIP database. It is read into memory, since a mapped file could be rewritten while the
+/// workers are using it.
 pub struct Geo {
     reader: Reader<Vec<u8>>,
-    /// By kind of place.
+    /// Whether the file has data at each [`GeoLevel`].
     has: [bool; 3],
 }
 
@@ -50,7 +51,7 @@ impl Geo {
         self.reader.metadata().ip_version == 6
     }
 
-    /// Why a rule that names this kind of place can never hold, if that is so.
+    /// Why a rule that tests this geo level can never match, or `None` if it can.
     pub fn lack(geo: Option<&Self>, level: GeoLevel) -> Option<&'static str> {
         match (geo, level) {
             (None, _) => Some("there is no --geoip"),
@@ -62,7 +63,7 @@ impl Geo {
     }
 }
 
-/// Decodes only the one field.
+/// Reads one geo level from a record, without decoding the rest of the record.
 fn read<'a>(record: &LookupResult<'a, Vec<u8>>, level: GeoLevel) -> Option<&'a str> {
     let is_country_code = |it: &str| it.len() == 2 && it.bytes().all(|it| it.is_ascii_uppercase());
     FIELDS[level as usize]

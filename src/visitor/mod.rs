@@ -22,14 +22,15 @@ pub use agent::Agents;
 pub use geo::Geo;
 pub use salts::Salts;
 
-/// What one thread remembers between requests, so as not to work it out again.
+/// One thread's cache of classified user agents and loaded time zones, kept between requests.
 #[derive(Default)]
 pub struct VisitorCache {
     agents: RefCell<Agents>,
-    /// Names come from rules that were checked, so there are at most a few hundred.
+    /// Zone names come only from validated rules, so there are at most a few hundred.
     zones: RefCell<HashMap<Vec<u8>, Option<TimeZone>>>,
 }
 
+/// The [`Visitor`] behind an HTTP request.
 pub struct RequestVisitor<'a> {
     pub request: &'a Request<'a>,
     pub peer: IpAddr,
@@ -38,16 +39,16 @@ pub struct RequestVisitor<'a> {
     /// Picks the visitor's language from an `Accept-Language` header.
     pub read_language: fn(&[u8]) -> &[u8],
     pub cache: &'a VisitorCache,
-
     pub memo: Memo<'a>,
+    /// Where to collect the reasons that rules did not match. Only `hopd explain` sets this.
     pub notes: Option<&'a RefCell<Vec<Note>>>,
 }
 
-/// Worked out for this request so far.
+/// The values that have been computed for this request so far, so that each is computed only once.
 #[derive(Default)]
 pub struct Memo<'a> {
     agent: OnceCell<Agent>,
-    places: [OnceCell<&'a str>; 3],
+    locations: [OnceCell<&'a str>; 3],
     posted_referrer: OnceCell<Option<Vec<u8>>>,
 }
 
@@ -56,7 +57,7 @@ impl RequestVisitor<'_> {
         self.proxies.client(self.peer, self.request.headers)
     }
 
-    /// The address to hold limits against. `None` behind a proxy that was not named with
+    /// The address that rate limits apply to. `None` behind a proxy that was not named with
     /// `--trusted-proxy`, since all its visitors would then share one address.
     pub fn own_address(&self) -> Option<IpAddr> {
         if self.proxies.is_undeclared(self.peer, self.request.headers) {
@@ -67,8 +68,8 @@ impl RequestVisitor<'_> {
         Some(self.address())
     }
 
-    /// The URL or host of the page that the visitor came from. When they post one of our forms, the
-    /// header names that form, and a hidden field has the page before it.
+    /// The URL or host of the page that the visitor came from. When they post one of hopd's forms,
+    /// the `Referer` header names the form itself, so the earlier page is read from a hidden field.
     pub fn referrer(&self) -> &[u8] {
         let Request { method, referer, authority, .. } = *self.request;
         if method != Method::Post {
@@ -83,7 +84,8 @@ impl RequestVisitor<'_> {
         }
     }
 
-    /// False if a header says that the browser is fetching ahead of time, or for a script or an image.
+    /// False if a header shows that the request is a prefetch, or is for a script or a subresource
+    /// such as an image.
     pub fn is_navigation(&self) -> bool {
         let says = |value: &[u8], word: &str| {
             value.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
@@ -93,7 +95,7 @@ impl RequestVisitor<'_> {
             if is("sec-purpose") || is("purpose") || is("x-purpose") || is("x-moz") {
                 !["prefetch", "prerender", "preview"].iter().any(|word| says(value, word))
             } else if is("accept") {
-                // Over plain HTTP a browser sends no `Sec-Fetch-Mode`.
+                // Browsers send no `Sec-Fetch-Mode` over plain HTTP, so `Accept` is checked too.
                 !["image/", "text/css", "video/", "audio/"].iter().any(|kind| says(value, kind))
                     || memchr::memmem::find(value, b"html").is_some()
             } else {
@@ -116,10 +118,10 @@ impl Visitor for RequestVisitor<'_> {
     }
 
     fn location_at(&self, level: GeoLevel) -> &str {
-        let place = self.memo.places[level as usize].get_or_init(|| {
+        let location = self.memo.locations[level as usize].get_or_init(|| {
             self.geo.and_then(|geo| geo.location_at(self.address(), level)).unwrap_or_default()
         });
-        if place.is_empty()
+        if location.is_empty()
             && let Some(why) = Geo::lack(self.geo, level)
         {
             static WARNED: [Once; 3] = [const { Once::new() }; 3];
@@ -127,7 +129,7 @@ impl Visitor for RequestVisitor<'_> {
                 .call_once(|| tracing::warn!("a {} rule never holds: {why}", level.name()));
             self.note(Note::LocationUnknown(level));
         }
-        place
+        location
     }
 
     fn language(&self) -> &[u8] {

@@ -1,4 +1,5 @@
-//! Visitors are told apart by a hash whose key lasts a day and is then destroyed.
+//! Visitors are told apart by a salted hash of their address and user agent. Each salt is used for
+//! one day and later destroyed.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +13,8 @@ use uuid::Uuid;
 
 use crate::link::Moment;
 
-/// By day. A day whose stored salt cannot be had gets a random one, so a visitor may count twice.
+/// The salts, by day. If a day's stored salt is unavailable, a random one is used, so a visitor may
+/// be counted twice.
 #[derive(Default)]
 pub struct Salts(Mutex<BTreeMap<i64, Hmac<Sha256>>>);
 
@@ -21,7 +23,8 @@ impl Salts {
         self.lock().insert(day, keyed(salt));
     }
 
-    /// Yesterday's is kept for the clicks still queued at midnight.
+    /// Drops the salts from before yesterday. Yesterday's is kept for the clicks that were still
+    /// queued at midnight.
     pub fn forget_old(&self, now: Moment) {
         self.lock().retain(|&day, _| day >= now.day() - 1);
     }
