@@ -1,4 +1,4 @@
-//! The database's domains, and which of its keys a visit could match.
+//! The database's domains, and the search for the stored link that matches a visit.
 
 use hashbrown::HashMap;
 use uuid::Uuid;
@@ -6,19 +6,22 @@ use uuid::Uuid;
 use super::ServingPolicy;
 use crate::link::{Domain, DomainPolicy, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key};
 
-/// What is known about a key in the database.
+/// What the caller knows about a key in the database.
 #[derive(Debug)]
 pub enum LinkLookup<'a> {
     Link(StoredLink<'a>),
+    /// The database has no link with this key.
     Absent,
+    /// The key has not been looked up, so the database has to be asked.
     Unknown,
 }
 
+/// The database's links, as far as they are known without waiting, such as from a worker's cache.
 pub trait StoredLinks {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_>;
 }
 
-/// Where there is no database.
+/// For a search without a database: every key is absent.
 impl StoredLinks for () {
     fn get(&mut self, _: Uuid, _: &[u8]) -> LinkLookup<'_> {
         LinkLookup::Absent
@@ -29,10 +32,12 @@ impl StoredLinks for () {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct StoredEntry {
     pub id: Uuid,
-    /// How much of the visit's key is the link's.
+    /// The length of the link's key. A link that forwards its path matches only a prefix of the
+    /// visit's key.
     pub key_len: usize,
-    /// The key is not the visit's, but the repair of it with this index.
+    /// Set if the link matched a repair of the visit's key: the index of that repair.
     pub repair: Option<u8>,
+    /// One of the link's rules tests whether the visitor is a returning one.
     pub asks_if_returning: bool,
 }
 
@@ -47,10 +52,11 @@ impl StoredEntry {
     }
 }
 
-/// The answer hangs on a key that is unknown.
+/// The answer depends on a key, or on the domains, which must first be read from the database.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct NeedsLookup;
 
+/// The database's domains: the default one, and the others by host.
 #[derive(Debug)]
 pub struct Domains {
     pub(super) database_id: Uuid,
@@ -60,7 +66,7 @@ pub struct Domains {
 }
 
 impl Domains {
-    /// Where the default domain leaves something unset, the setting for files applies.
+    /// `files` is the policy for link files. It fills in whatever the default domain leaves unset.
     pub fn new(
         database_id: Uuid,
         serving_policy: &'static ServingPolicy,
@@ -93,8 +99,11 @@ pub(super) struct StoredSearch<'a, S> {
 }
 
 impl<S: StoredLinks> StoredSearch<'_, S> {
-    /// The link at the path, else one that forwards it: its first segment's, or the root's.
-    /// It asks on after an unknown key, so that one lookup can fetch all that may be needed.
+    /// Finds the link at the exact path, or else a link that forwards its path: the one at the
+    /// first segment, or the one at the root.
+    ///
+    /// The search continues past an unknown key, so that `links` sees every key that may be needed
+    /// and one lookup can fetch them all.
     pub fn find(
         &mut self,
         location: &mut Vec<u8>,
@@ -110,6 +119,8 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
                 continue;
             }
             match self.get(key) {
+                // An ancestor may answer only if no more specific link can exist: either the longer
+                // keys are known not to match, or there is no link below the ancestor.
                 LinkLookup::Link(link) if link.covers_subtree || outcome.is_ok() => {
                     if let Some(verdict) =
                         link.snapshot.decide(visit, key, Some(ancestor.rest), location)
@@ -146,7 +157,8 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
         }
         let visit = self.visit;
         match self.links.get(self.domain.id, key) {
-            // A link that sends visitors to the `www.` name is not meant for those who are there.
+            // A link that redirects to the `www.` host does not apply to visitors who are already
+            // on that host.
             LinkLookup::Link(link)
                 if self.is_www_alias
                     && link

@@ -1,3 +1,5 @@
+//! The searchable form of one link file: an index of its links and an index of its patterns.
+
 use hashbrown::HashSet;
 
 use super::{
@@ -26,7 +28,9 @@ pub struct FileTable {
     pub(super) links: LinkIndex,
     patterns: PatternIndex,
     pub(super) matching: Matching,
+    /// Whether any entry's source names a host.
     names_hosts: bool,
+    /// The hosts that sources name and that start with `www.`.
     www_hosts: HashSet<Vec<u8>>,
     geo_lines: GeoLines,
 }
@@ -54,12 +58,16 @@ impl FileTableBuilder {
     }
 
     pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
-        self.note(line, record.source.host.as_ref(), record.snapshot().program.geo_levels());
+        self.track_host_and_geo_levels(
+            line,
+            record.source.host.as_ref(),
+            record.snapshot().program.geo_levels(),
+        );
         self.links.insert(line, record, self.matching)
     }
 
     pub fn add_pattern(&mut self, line: usize, pattern: Pattern) {
-        self.note(
+        self.track_host_and_geo_levels(
             line,
             pattern.site.as_ref().map(|it| &it.host),
             geo_levels_in(&pattern.conditions.compiled),
@@ -75,7 +83,12 @@ impl FileTableBuilder {
         Ok(FileTable { links, patterns, matching, names_hosts, www_hosts, geo_lines })
     }
 
-    fn note(&mut self, line: usize, host: Option<&Host>, levels: impl Iterator<Item = GeoLevel>) {
+    fn track_host_and_geo_levels(
+        &mut self,
+        line: usize,
+        host: Option<&Host>,
+        levels: impl Iterator<Item = GeoLevel>,
+    ) {
         if let Some(host) = host.map(|it| it.as_str().as_bytes()).filter(|it| it.starts_with(WWW)) {
             self.www_hosts.get_or_insert_with(host, <[u8]>::to_vec);
         }
@@ -92,7 +105,7 @@ impl FileTable {
         self.www_hosts.contains(host)
     }
 
-    /// The first line with a rule that tests the visitor's country, region or city.
+    /// The first line with a rule that tests this level of the visitor's location.
     pub fn first_line_testing(&self, level: GeoLevel) -> Option<usize> {
         self.geo_lines[level as usize]
     }
@@ -114,7 +127,8 @@ impl FileTable {
             .exact(scope, name, visit, location)
             .or_else(|| self.links.forwarding(scope, name, visit, location));
         if scope == Scope::WithoutWww {
-            // A link that sends visitors to the `www.` name is not meant for those who are there.
+            // A link that redirects to the `www.` host does not apply to visitors who are already
+            // on that host.
             let leads_here =
                 |verdict| matches!(verdict, Verdict::Redirect(..)) && visit.is_host_of(location);
             return link.filter(|&(verdict, _)| !leads_here(verdict));

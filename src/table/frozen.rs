@@ -1,7 +1,7 @@
-//! A read-only arena with its hash index, laid out for a lookup that finds nothing in the caches.
+//! A read-only arena with its hash index, laid out for lookups that miss the CPU's caches.
 //!
-//! Such a lookup waits for memory twice: for a slot, which holds both a piece of the hash and the
-//! offset, and for the record.
+//! Such a lookup waits for memory only twice: once for the slot, which holds both part of the hash
+//! and the record's offset, and once for the record.
 
 use std::io;
 
@@ -10,13 +10,15 @@ use memmap2::Mmap;
 
 use crate::system::memory::{self, Prefetch};
 
-/// A slot is an offset above 16 bits of hash, or zero when vacant.
+/// The record's offset in the upper 48 bits and 16 bits of its hash in the lower, or zero if
+/// vacant.
 type Slot = u64;
 const TAG_BITS: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct FrozenArena {
-    /// The slots, then the records. Offsets count from the start, so none is zero.
+    /// The slots, followed by the records. Offsets count from the start of the slots, so no record
+    /// has offset zero.
     memory: Mmap,
     slots: usize,
 }
@@ -27,7 +29,8 @@ impl FrozenArena {
         arena: Vec<u8>,
         records: impl ExactSizeIterator<Item = (u64, usize)>,
     ) -> io::Result<Self> {
-        // Half empty, so a probe ends within its cache line nearly always.
+        // The table is kept half empty, so that linear probing nearly always ends within one cache
+        // line.
         let slots = records.len() * 2 + 1;
         let arena_start = slots * size_of::<Slot>();
         let mut memory = memory::allocate(arena_start + arena.len())?;
@@ -43,7 +46,7 @@ impl FrozenArena {
         Ok(Self { memory: memory.make_read_only()?, slots })
     }
 
-    /// Whether lookups are likely to wait for memory, so that a prefetch pays.
+    /// Whether lookups are likely to miss the CPU's caches, which makes a prefetch worthwhile.
     pub fn is_large(&self) -> bool {
         self.memory.len() >= memory::HUGE_PAGE_BYTES
     }
@@ -57,7 +60,8 @@ impl FrozenArena {
         }
     }
 
-    /// The arena from each record onwards that may have this hash.
+    /// The records that may have this hash. Each slice starts at a record and runs to the end of
+    /// the arena.
     pub fn candidates(&self, hash: u64) -> impl Iterator<Item = &[u8]> {
         let table = self.table();
         let taken = probe(hash, self.slots).map(|at| table[at]).take_while(|&slot| slot != 0);
@@ -72,6 +76,7 @@ impl FrozenArena {
     }
 }
 
+/// The slots in linear probing order, starting from the one that `hash` maps to.
 fn probe(hash: u64, slots: usize) -> impl Iterator<Item = usize> {
     let home = ((u128::from(hash) * slots as u128) >> u64::BITS) as usize;
     (home..slots).chain(0..home)

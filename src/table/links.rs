@@ -1,4 +1,4 @@
-//! Links by name, packed end to end in one allocation.
+//! A file's links, indexed by [`Name`] and packed end to end in one allocation.
 
 use std::hash::BuildHasher;
 
@@ -21,13 +21,13 @@ pub(super) struct LinkIndexBuilder {
     arena: Vec<u8>,
     /// Each name's hash, and its offset in the arena.
     by_name: HashTable<(u64, usize)>,
-    traits: IndexSummary,
+    summary: IndexSummary,
 }
 
 #[derive(Debug)]
 pub(super) struct LinkIndex {
     arena: FrozenArena,
-    traits: IndexSummary,
+    summary: IndexSummary,
 }
 
 #[derive(Debug, Default)]
@@ -35,7 +35,8 @@ struct IndexSummary {
     hasher: RandomState,
     links: usize,
     names_hosts: bool,
-    /// The most segments in a source that forwards its path, which bounds the search for one.
+    /// The largest number of segments in a source that forwards its path, or `None` if no link
+    /// does. It limits how many ancestors of a path are searched.
     forwarding_depth: Option<usize>,
 }
 
@@ -54,7 +55,8 @@ impl<'a> PackedLink<'a> {
 }
 
 impl LinkIndexBuilder {
-    /// Repeating a link is harmless; giving its source another answer is an error.
+    /// An identical duplicate is ignored. A second link with the same source and a different answer
+    /// is an error.
     pub fn insert(
         &mut self,
         line: usize,
@@ -65,24 +67,25 @@ impl LinkIndexBuilder {
             return Err(Invalid(format!("{what} needs a database: use `hopd import`")));
         }
         let offset = self.append(line, record, matching)?;
-        let Self { arena, by_name, traits } = self;
+        let Self { arena, by_name, summary } = self;
         let name = PackedLink::at(arena, offset).name;
-        let hash = traits.hasher.hash_one(name);
-        let is_it =
+        let hash = summary.hasher.hash_one(name);
+        let is_match =
             |&(other, at): &(u64, usize)| other == hash && PackedLink::at(arena, at).name == name;
-        let earlier = match by_name.entry(hash, is_it, |&(hash, _)| hash) {
+        let earlier = match by_name.entry(hash, is_match, |&(hash, _)| hash) {
             Entry::Occupied(earlier) => PackedLink::at(arena, earlier.get().1),
             Entry::Vacant(vacancy) => {
                 vacancy.insert((hash, offset));
-                traits.links += 1;
-                traits.names_hosts |= record.source.host.is_some();
+                summary.links += 1;
+                summary.names_hosts |= record.source.host.is_some();
                 let depth = record.forward_path.then(|| record.source.depth());
-                traits.forwarding_depth = traits.forwarding_depth.max(depth);
+                summary.forwarding_depth = summary.forwarding_depth.max(depth);
                 return Ok(());
             }
         };
         let agrees = Snapshot::unpack(earlier.packed) == Some(record.snapshot());
-        let outcome = if agrees { Ok(()) } else { Err(clash(record, earlier.line, matching)) };
+        let outcome =
+            if agrees { Ok(()) } else { Err(conflict_error(record, earlier.line, matching)) };
         arena.truncate(offset);
         outcome
     }
@@ -111,26 +114,26 @@ impl LinkIndexBuilder {
 
     pub fn finish(self) -> std::io::Result<LinkIndex> {
         let arena = FrozenArena::new(self.arena, self.by_name.into_iter())?;
-        Ok(LinkIndex { arena, traits: self.traits })
+        Ok(LinkIndex { arena, summary: self.summary })
     }
 }
 
 impl LinkIndex {
     pub fn len(&self) -> usize {
-        self.traits.links
+        self.summary.links
     }
 
     pub fn names_hosts(&self) -> bool {
-        self.traits.names_hosts
+        self.summary.names_hosts
     }
 
     pub fn prefetch(&self, key: &[u8], what: Prefetch) {
         if self.arena.is_large() {
-            self.arena.prefetch(self.traits.hasher.hash_one(key), what);
+            self.arena.prefetch(self.summary.hasher.hash_one(key), what);
         }
     }
 
-    /// The link with this very name.
+    /// Decides the visit by the link that has exactly this name.
     #[inline(always)]
     pub fn exact(
         &self,
@@ -143,7 +146,7 @@ impl LinkIndex {
         Some((link.decide(visit, name.key(), None, location)?, entry))
     }
 
-    /// The longest source above this name that forwards its path.
+    /// Decides the visit by the longest ancestor of this name whose link forwards its path.
     pub fn forwarding(
         &self,
         scope: Scope,
@@ -151,17 +154,19 @@ impl LinkIndex {
         visit: &Visit,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        key::ancestors(name.key(), visit.path, self.traits.forwarding_depth?).find_map(|ancestor| {
-            let name = name.cut_to(ancestor.key_len);
-            let (link, entry) = self.get(scope, name)?;
-            Some((link.decide(visit, name.key(), Some(ancestor.rest), location)?, entry))
-        })
+        key::ancestors(name.key(), visit.path, self.summary.forwarding_depth?).find_map(
+            |ancestor| {
+                let name = name.truncate_key(ancestor.key_len);
+                let (link, entry) = self.get(scope, name)?;
+                Some((link.decide(visit, name.key(), Some(ancestor.rest), location)?, entry))
+            },
+        )
     }
 
     #[inline(always)]
     fn get(&self, scope: Scope, name: Name) -> Option<(Snapshot<'_>, FileEntry<'_>)> {
-        let name = name.within(scope);
-        for record in self.arena.candidates(self.traits.hasher.hash_one(name)) {
+        let name = name.for_scope(scope);
+        for record in self.arena.candidates(self.summary.hasher.hash_one(name)) {
             let stored = PackedLink::at(record, 0);
             if stored.name == name {
                 return Some((
@@ -174,7 +179,7 @@ impl LinkIndex {
     }
 }
 
-fn clash(record: &Record, earlier_line: u32, matching: Matching) -> Invalid {
+fn conflict_error(record: &Record, earlier_line: u32, matching: Matching) -> Invalid {
     let advice = match matching {
         Matching::Forgiving => {
             " (if they differ in case, see --matching case-sensitive; if in a slash, --matching exact)"

@@ -1,4 +1,5 @@
-//! Finds the expressions that could match a subject, in one pass over it.
+//! A prefilter for regular expressions. One pass over the subject finds the expressions whose
+//! required literals occur in it, and only those can match.
 
 use aho_corasick::{AhoCorasick, BuildError};
 use hashbrown::HashMap;
@@ -11,12 +12,13 @@ use crate::link::pattern::{
 #[derive(Debug)]
 pub(super) struct LiteralIndex {
     automaton: AhoCorasick,
-    /// For each literal, the ranks of the expressions that are filed under it.
+    /// For each literal, the ranks of the expressions that are indexed under it.
     ranks: Vec<Vec<u32>>,
 }
 
 impl LiteralIndex {
-    /// Each expression is filed under the literals that the fewest others need too.
+    /// An expression may require several sets of literals. It is indexed under the set that it
+    /// shares with the fewest other expressions.
     pub fn new(patterns: &[(u32, &Pattern)]) -> Result<Self, BuildError> {
         let mut uses = HashMap::<&[u8], usize>::new();
         for literal in patterns.iter().flat_map(|(_, it)| it.required_literals()).flatten() {
@@ -26,19 +28,20 @@ impl LiteralIndex {
             let most = choices.iter().map(|it| uses[it.as_slice()]).max();
             (most, std::cmp::Reverse(shortest_of(choices)))
         };
-        let mut filed = HashMap::<&[u8], Vec<u32>>::new();
+        let mut ranks_by_literal = HashMap::<&[u8], Vec<u32>>::new();
         for (rank, pattern) in patterns {
             for literal in
                 pattern.required_literals().iter().min_by_key(commonness).into_iter().flatten()
             {
-                filed.entry(literal).or_default().push(*rank);
+                ranks_by_literal.entry(literal).or_default().push(*rank);
             }
         }
-        let (literals, ranks): (Vec<_>, _) = filed.into_iter().unzip();
+        let (literals, ranks): (Vec<_>, _) = ranks_by_literal.into_iter().unzip();
         Ok(Self { automaton: AhoCorasick::new(literals)?, ranks })
     }
 
-    /// Leaves their ranks in `found`, in order. `subject` is in lower case.
+    /// Fills `found` with the ranks of the candidate expressions, in ascending order. `subject`
+    /// must be in lower case. Returns `None` if the work budget runs out.
     pub fn find(&self, subject: &[u8], found: &mut Vec<u32>, work: &mut WorkBudget) -> Option<()> {
         found.clear();
         work.spend(subject.len())?;

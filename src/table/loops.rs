@@ -1,9 +1,10 @@
-//! Loops through the not-found target. A link or a pattern that loops by itself stops itself.
+//! Detects redirect loops that pass through the not-found target. A link or a pattern that
+//! redirects to itself is caught by its own decision, and not here.
 
 use super::{HostTable, NeedsLookup, StoredLinks};
 use crate::link::{DomainPolicy, Scheme, Verdict, Visit, host};
 
-/// A longer way back is not looked for, which bounds the work for each unknown path.
+/// Longer loops are not detected. This bounds the work for each path that is not found.
 const MAX_HOPS: usize = 8;
 
 #[derive(Debug, Default)]
@@ -15,8 +16,9 @@ pub(super) struct LoopScratch {
 }
 
 impl HostTable {
-    /// Whether a browser that is sent to the not-found target would come back with this very request.
-    /// Nothing is spent or recorded on the way: a gate ends it.
+    /// Whether a browser that is redirected to the not-found target would end up repeating this
+    /// same request. Following the redirects spends and records no click, because the search stops
+    /// at a gate.
     pub(super) fn not_found_target_leads_back(
         &self,
         visit: &Visit,
@@ -26,7 +28,7 @@ impl HostTable {
     ) -> Result<bool, NeedsLookup> {
         let Some(target) = &policy.not_found_target else { return Ok(false) };
         let LoopScratch { lookups, authority, host, url } =
-            &mut **scratch.ahead.get_or_insert_default();
+            &mut **scratch.loop_check.get_or_insert_default();
         visit.authority.clone_into(authority);
         target.as_str().clone_into(url);
         for _ in 0..MAX_HOPS {
@@ -47,7 +49,8 @@ impl HostTable {
             } else if visit.has_path_and_query(local.as_bytes()) {
                 return Ok(true);
             }
-            // The scheme stays, since behind a proxy every request arrives as this one did.
+            // Keep the visit's scheme whatever the URL says, because behind a proxy every request
+            // arrives with the same scheme as this one.
             let next =
                 Visit { scheme: visit.scheme, authority, ..Visit::anonymous(local, visit.now) };
             let found = self.first_match(&next, lookups, links)?;

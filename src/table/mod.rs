@@ -43,15 +43,15 @@ pub struct HostTable {
     pub matching: Matching,
     pub policy: DomainPolicy,
     pub database: DomainState,
-
     pub geo: Option<Arc<Geo>>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub enum DomainState {
+    /// No database is configured.
     #[default]
     None,
-    /// There is one, but its domains have not been read yet.
+    /// A database is configured, but its domains have not been read yet.
     Unread,
     Read(Arc<Domains>),
 }
@@ -61,20 +61,24 @@ pub enum DomainState {
 pub struct Scratch {
     /// The `Location` of the last redirect decided.
     pub location: Vec<u8>,
-    /// Set by a [`Router`], for the last of its links that answered.
+    /// Set by a [`Router`] whenever one of its links answers.
     pub attribution: Option<Attribution>,
+    /// The visit's host and key under the table's matching mode.
     name: Vec<u8>,
-    /// The same under the other matching, for a file or a domain that has that. A [`Router`] writes its key here.
+    /// The host and key for a file or a domain that has a different matching mode. A [`Router`]
+    /// writes its key here instead.
     other_name: Vec<u8>,
     patterns: patterns::PatternScratch,
-    /// The repairs of a missed key under the files' matching, and under the domain's.
+    /// The repairs of a key that matched nothing: first under the files' matching mode, then under
+    /// the domain's.
     repairs: [Repairs; 2],
-    /// For following the not-found target, which must leave the rest as it is.
-    ahead: Option<Box<loops::LoopScratch>>,
+    /// Separate buffers for following the not-found target, which must not overwrite the others.
+    loop_check: Option<Box<loops::LoopScratch>>,
 }
 
 impl Scratch {
-    /// The host and key of a link that answered `path`, in the form that a file's entries have.
+    /// The host and key of the stored link that answered `path`, in the same form as
+    /// [`FileEntry::source`].
     pub fn name_of(&mut self, domain: &Domain, link: StoredEntry, path: &[u8]) -> &[u8] {
         let host = domain.host.as_deref().unwrap_or_default();
         host.as_bytes().clone_into(&mut self.name);
@@ -95,7 +99,7 @@ impl Scratch {
     }
 }
 
-/// The answer to a visit, and what gave it.
+/// The answer to a visit, and what matched.
 #[derive(Debug, Clone, Copy)]
 pub struct Decision<'a> {
     pub verdict: Verdict,
@@ -105,11 +109,12 @@ pub struct Decision<'a> {
 
 #[derive(Debug, Clone, Copy)]
 pub enum MatchSource<'a> {
-    /// With the file's position among the files.
+    /// An entry of a file, with that file's index in [`HostTable::files`].
     File(usize, FileEntry<'a>),
     Link(&'a Domain, StoredEntry),
+    /// The domain policy's answer for the root path.
     Root,
-    /// The path or the method decides, with no link.
+    /// No link matched: the path or the method alone decided the answer.
     Path,
     Nothing,
 }
@@ -125,6 +130,8 @@ impl HostTable {
     ) -> Result<Decision<'_>, NeedsLookup> {
         scratch.patterns.met_condition = false;
         let mut found = self.first_match(visit, scratch, links)?;
+        // Another visitor might have matched a different pattern, so the redirect must not be
+        // cached.
         if let (Verdict::Redirect(_, caching @ Caching::MaxAge(_), _), true) =
             (&mut found.verdict, scratch.patterns.met_condition)
         {
@@ -166,7 +173,8 @@ impl HostTable {
                 file.find(scope, name, visit, patterns, location)
             },
         );
-        // A pattern that was not tried might have come first, so no answer is certain.
+        // The work budget ran out, and an untried pattern might have taken precedence, so any match
+        // that was found cannot be trusted.
         if patterns.work().is_exhausted() {
             return found((Verdict::TooMuchWork, MatchSource::Path));
         }
@@ -214,7 +222,8 @@ impl HostTable {
         !self.site(host).scopes.is_empty()
     }
 
-    /// hopd's own, unless the database has been reached and is another program's.
+    /// This is hopd's own policy, unless the database has been reached and belongs to another
+    /// program.
     pub fn serving_policy(&self) -> &'static ServingPolicy {
         match &self.database {
             DomainState::Read(domains) => domains.serving_policy,
@@ -230,23 +239,27 @@ impl HostTable {
         }
     }
 
-    /// The database's domain that serves `host`: its own if verified, or the default if it has none.
+    /// The database's domain that serves `host`. That is the default domain if the host has no
+    /// domain of its own, and `None` if its own domain is unverified or removed.
     pub fn domain_of(&self, host: &str) -> Option<&Domain> {
         self.site(host.as_bytes()).domain
     }
 
-    /// The name in its stored spelling, if a verified domain serves it.
+    /// Returns `name` in its stored spelling if a verified domain, other than the default, serves
+    /// it.
     pub fn verified(&self, name: &str) -> Option<link::Host> {
         link::Host::parse(name.trim())
             .ok()
             .filter(|host| self.domain_of(host.as_str()).is_some_and(|it| it.host.is_some()))
     }
 
-    /// Starts a lookup's waits for memory early, on the guess that `path` is its own key.
+    /// Prefetches the memory that a lookup of `path` in the files will read. It assumes that the
+    /// path is already spelled as its key.
     pub fn prefetch(&self, path: &[u8], what: Prefetch) {
         self.files.iter().for_each(|file| file.links.prefetch(path, what));
     }
 
+    /// Returns the first match, trying every file in one scope before moving to the next scope.
     #[inline(always)]
     fn search<'a>(
         &'a self,

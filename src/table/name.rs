@@ -4,15 +4,16 @@ use crate::link::{Matching, Visit, host, key};
 /// Which of the files' entries a lookup is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// Those that name the visited host.
+    /// The entries that name the visited host.
     Named,
-    /// The links that name it without its `www.`. Other servers' patterns keep to their own hosts.
+    /// The links that name the visited host without its `www.`. Patterns are left out: they follow
+    /// other servers' rules, and match only the hosts that they name.
     WithoutWww,
-    /// Those that name none.
+    /// The entries that name no host.
     Default,
 }
 
-/// A visit's host followed by its path's key, which is how entries are filed.
+/// A visit's host followed by its path's key. A file's links are indexed by this name.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Name<'a> {
     bytes: &'a [u8],
@@ -42,11 +43,12 @@ impl<'a> Name<'a> {
         &self.bytes[self.host_len..]
     }
 
-    pub fn cut_to(self, key_len: usize) -> Self {
+    pub fn truncate_key(self, key_len: usize) -> Self {
         Self { bytes: &self.bytes[..self.host_len + key_len], ..self }
     }
 
-    pub fn within(self, scope: Scope) -> &'a [u8] {
+    /// The bytes to look up in `scope`: the whole name, the name without `www.`, or only the key.
+    pub fn for_scope(self, scope: Scope) -> &'a [u8] {
         match scope {
             Scope::Named => self.bytes,
             Scope::WithoutWww => &self.bytes[WWW.len()..],

@@ -1,9 +1,10 @@
-//! Finds the first pattern in its dialect's order that matches, without trying them in turn.
+//! Finds the first matching pattern in its dialect's order, without trying every pattern.
 //!
-//! The patterns form a trie of path steps. A lookup walks only the branches that its path can
-//! take, so its cost follows the path's length and not the number of patterns. The trie only
-//! nominates: each pattern that it reaches decides for itself. Where many expressions share a
-//! node, as all unanchored ones do, they are nominated by the text that they require instead.
+//! The patterns form a trie of path steps. A lookup walks only the branches that its path can take,
+//! so its cost depends on the path's length and not on the number of patterns. The trie only
+//! selects candidates: each candidate is then matched in full. Where many regular expressions share
+//! a node, as all unanchored ones do, they are selected by their required literals instead (see
+//! [`LiteralIndex`]).
 
 use std::hash::BuildHasher;
 
@@ -23,39 +24,40 @@ type NodeId = u32;
 type Rank = u32;
 
 const ROOT: NodeId = 0;
-/// With more patterns than this on one node, its expressions are found by their literals.
-const CROWD: usize = 2;
+/// If a node has more patterns than this, its regular expressions move to the [`LiteralIndex`].
+const LITERAL_INDEX_THRESHOLD: usize = 2;
 
 /// What an edge's label stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum EdgeKind {
     Host,
-    /// A host and all below it.
+    /// A host and all its subdomains.
     Domain,
     Literal,
     Segment,
     Segments,
     Tail,
-    /// `name` or `name=value`, decoded. Keeps thousands of rules for one `/index.php` apart.
+    /// A query parameter, as a decoded `name` or `name=value`. This edge tells apart rules that
+    /// share a path, such as thousands for one `/index.php`.
     Parameter,
 }
 
 #[derive(Debug)]
 struct Edge {
     from: NodeId,
-    via: EdgeKind,
+    kind: EdgeKind,
     label: Box<[u8]>,
     to: NodeId,
 }
 
 #[derive(Debug, Default)]
 struct Node {
-    /// The patterns that end here, in order.
+    /// The patterns that end at this node, in ascending order of rank.
     ranks: Vec<Rank>,
-    /// The lowest rank here or below.
-    first: Rank,
+    /// The lowest rank in this node's subtree. A search skips the subtree if it has a better match.
+    lowest_rank: Rank,
     /// A bit for each kind of edge that leaves this node.
-    vias: u8,
+    edge_kinds: u8,
     /// The distinct lengths of its `Tail` labels.
     tail_lens: Vec<usize>,
 }
@@ -63,9 +65,10 @@ struct Node {
 #[derive(Debug, Default)]
 pub(super) struct PatternIndex {
     subject: Subject,
-    /// Whether the trie is of outlines, which are in lower case.
+    /// Whether the trie's labels are in lower case, as [`Pattern::outline`] makes them for every
+    /// matcher except `Steps`.
     is_folded: bool,
-    /// Each with its line.
+    /// Each pattern with its line number, indexed by rank.
     patterns: Vec<(u32, Pattern)>,
     nodes: Vec<Node>,
     edges: HashTable<Edge>,
@@ -76,8 +79,11 @@ pub(super) struct PatternIndex {
 #[derive(Debug, Default)]
 pub(super) struct PatternScratch {
     subject: Vec<u8>,
-    walked: Vec<u8>,
-    /// A pattern on the way to the answer, in any file, takes some visitors and not others.
+    /// The subject as the trie is walked with it: with a leading slash, and in lower case if the
+    /// trie is.
+    trie_path: Vec<u8>,
+    /// Set if the search, in any file, tried a pattern whose conditions depend on the visitor and
+    /// that could have changed the answer.
     pub met_condition: bool,
     search: SearchScratch,
 }
@@ -85,7 +91,8 @@ pub(super) struct PatternScratch {
 #[derive(Debug, Default)]
 struct SearchScratch {
     pattern: pattern::MatchBuffers,
-    attempt: Vec<u8>,
+    /// The `Location` of the pattern that is being tried.
+    candidate_location: Vec<u8>,
     label: Vec<u8>,
     ranks: Vec<Rank>,
 }
@@ -113,7 +120,7 @@ impl PatternIndex {
         let outline = pattern.outline();
         self.is_folded = !matches!(pattern.matcher, Matcher::Steps(_));
         if let Some(site) = &pattern.site {
-            node = self.grow(
+            node = self.get_or_add_child(
                 node,
                 if site.includes_subdomains { EdgeKind::Domain } else { EdgeKind::Host },
                 site.host.as_str().as_bytes(),
@@ -121,17 +128,17 @@ impl PatternIndex {
         }
         for step in &outline.path {
             node = match step {
-                Step::Literal(text) => self.grow(node, EdgeKind::Literal, text),
-                Step::Segment => self.grow(node, EdgeKind::Segment, b""),
-                Step::Segments => self.grow(node, EdgeKind::Segments, b""),
-                Step::Tail(text) => self.grow(node, EdgeKind::Tail, text),
+                Step::Literal(text) => self.get_or_add_child(node, EdgeKind::Literal, text),
+                Step::Segment => self.get_or_add_child(node, EdgeKind::Segment, b""),
+                Step::Segments => self.get_or_add_child(node, EdgeKind::Segments, b""),
+                Step::Tail(text) => self.get_or_add_child(node, EdgeKind::Tail, text),
             };
         }
         let mut label = Vec::new();
         for parameter in &outline.parameters {
             let value = parameter.value.as_deref().map(str::as_bytes);
             write_label(parameter.name.as_bytes(), value, &mut label);
-            node = self.grow(node, EdgeKind::Parameter, &label);
+            node = self.get_or_add_child(node, EdgeKind::Parameter, &label);
         }
         self.nodes[node as usize].ranks.push(self.patterns.len() as Rank);
         self.patterns.push((u32::try_from(line).unwrap_or(u32::MAX), pattern));
@@ -140,7 +147,8 @@ impl PatternIndex {
     pub fn finish(&mut self) -> Result<(), aho_corasick::BuildError> {
         let pattern = |rank: Rank| &self.patterns[rank as usize].1;
         let mut moved = Vec::new();
-        for node in self.nodes.iter_mut().filter(|node| node.ranks.len() > CROWD) {
+        for node in self.nodes.iter_mut().filter(|node| node.ranks.len() > LITERAL_INDEX_THRESHOLD)
+        {
             let ranks =
                 node.ranks.extract_if(.., |rank| !pattern(*rank).required_literals().is_empty());
             moved.extend(ranks.map(|rank| (rank, pattern(rank))));
@@ -149,42 +157,43 @@ impl PatternIndex {
         Ok(())
     }
 
-    fn grow(&mut self, from: NodeId, via: EdgeKind, label: &[u8]) -> NodeId {
-        if let Some(existing) = self.follow(from, via, label) {
+    fn get_or_add_child(&mut self, from: NodeId, kind: EdgeKind, label: &[u8]) -> NodeId {
+        if let Some(existing) = self.follow(from, kind, label) {
             return existing;
         }
         let to = self.nodes.len() as NodeId;
-        self.nodes.push(Node { first: self.patterns.len() as Rank, ..Node::default() });
+        self.nodes.push(Node { lowest_rank: self.patterns.len() as Rank, ..Node::default() });
         let parent = &mut self.nodes[from as usize];
-        parent.vias |= 1 << via as u8;
-        if via == EdgeKind::Tail && !parent.tail_lens.contains(&label.len()) {
+        parent.edge_kinds |= 1 << kind as u8;
+        if kind == EdgeKind::Tail && !parent.tail_lens.contains(&label.len()) {
             parent.tail_lens.push(label.len());
         }
-        let hash = |edge: &Edge| self.hasher.hash_one((edge.from, edge.via, &*edge.label));
-        let edge = Edge { from, via, label: label.into(), to };
+        let hash = |edge: &Edge| self.hasher.hash_one((edge.from, edge.kind, &*edge.label));
+        let edge = Edge { from, kind, label: label.into(), to };
         self.edges.insert_unique(hash(&edge), edge, hash);
         to
     }
 
     pub fn names_hosts(&self) -> bool {
         !self.patterns.is_empty()
-            && (self.leads(ROOT, EdgeKind::Host) || self.leads(ROOT, EdgeKind::Domain))
+            && (self.has_edge(ROOT, EdgeKind::Host) || self.has_edge(ROOT, EdgeKind::Domain))
     }
 
-    fn leads(&self, from: NodeId, via: EdgeKind) -> bool {
-        self.nodes[from as usize].vias & 1 << via as u8 != 0
+    fn has_edge(&self, from: NodeId, kind: EdgeKind) -> bool {
+        self.nodes[from as usize].edge_kinds & 1 << kind as u8 != 0
     }
 
-    fn follow(&self, from: NodeId, via: EdgeKind, label: &[u8]) -> Option<NodeId> {
-        if !self.leads(from, via) {
+    fn follow(&self, from: NodeId, kind: EdgeKind, label: &[u8]) -> Option<NodeId> {
+        if !self.has_edge(from, kind) {
             return None;
         }
-        let is_it = |edge: &Edge| (edge.from, edge.via, &*edge.label) == (from, via, label);
-        self.edges.find(self.hasher.hash_one((from, via, label)), is_it).map(|edge| edge.to)
+        let is_match = |edge: &Edge| (edge.from, edge.kind, &*edge.label) == (from, kind, label);
+        self.edges.find(self.hasher.hash_one((from, kind, label)), is_match).map(|edge| edge.to)
     }
 
-    /// In the named scope a pattern without a host can still come first. The answer is then left
-    /// to the default scope, so that the file keeps its own order.
+    /// In [`Scope::Named`], a pattern without a host may take precedence over the best one that
+    /// names the host. This then returns `None` and leaves the answer to [`Scope::Default`], so
+    /// that the file's order is respected.
     pub fn find(
         &self,
         scope: Scope,
@@ -196,13 +205,13 @@ impl PatternIndex {
         if self.patterns.is_empty() {
             return None;
         }
-        let PatternScratch { subject, walked, search: scratch, met_condition } = scratch;
+        let PatternScratch { subject, trie_path, search: scratch, met_condition } = scratch;
         self.subject.write(visit, subject)?;
-        // The trie is walked from a slash, which a subject that starts with its host lacks.
-        walked.clear();
-        walked.extend(b"/".iter().chain(subject.strip_prefix(b"/").unwrap_or(subject)));
+        // Paths in the trie start with a slash, so add one to a subject that starts with its host.
+        trie_path.clear();
+        trie_path.extend(b"/".iter().chain(subject.strip_prefix(b"/").unwrap_or(subject)));
         if self.is_folded {
-            walked.make_ascii_lowercase();
+            trie_path.make_ascii_lowercase();
         }
         let mut search = PatternSearch {
             index: self,
@@ -221,15 +230,15 @@ impl PatternIndex {
                 .map(|start| (EdgeKind::Domain, &host[start..]));
             for node in domains
                 .chain([(EdgeKind::Host, host)])
-                .filter_map(|(via, name)| self.follow(ROOT, via, name))
+                .filter_map(|(kind, name)| self.follow(ROOT, kind, name))
             {
-                search.walk(node, walked);
+                search.walk(node, trie_path);
             }
             *met_condition |= search.best.is_none() && search.first_conditional != Rank::MAX;
             named = Some(search.best?);
         }
-        search.walk(ROOT, walked);
-        search.try_by_literals(walked);
+        search.walk(ROOT, trie_path);
+        search.try_by_literals(trie_path);
         *met_condition |= search.first_conditional != Rank::MAX
             && search.best.is_none_or(|(rank, _)| search.first_conditional <= rank);
         let best @ (rank, verdict) = search.best?;
@@ -255,10 +264,11 @@ struct PatternSearch<'a> {
     visit: &'a Visit<'a>,
     subject: &'a [u8],
     scratch: &'a mut SearchScratch,
-    /// Belongs to `best`.
+    /// The `Location` that goes with `best`.
     location: &'a mut Vec<u8>,
     best: Option<(Rank, Verdict)>,
-    /// From this rank on, another visitor might get another answer.
+    /// The lowest rank of a tried pattern that depends on the visitor. From this rank on, another
+    /// visitor might get a different answer.
     first_conditional: Rank,
 }
 
@@ -269,15 +279,16 @@ impl PatternSearch<'_> {
 
     fn walk(&mut self, node: NodeId, path: &[u8]) {
         let index = self.index;
-        if !self.would_win(index.nodes[node as usize].first) || self.spend(8).is_none() {
+        if !self.would_win(index.nodes[node as usize].lowest_rank) || self.spend(8).is_none() {
             return;
         }
         match next_segment(path) {
-            None => self.arrive(node),
+            None => self.try_node(node),
             Some((segment, rest)) => {
                 self.spend(segment.len() / 16);
-                let ways = [(EdgeKind::Literal, segment), (EdgeKind::Segment, b"")];
-                for next in ways.into_iter().filter_map(|(via, it)| index.follow(node, via, it)) {
+                let edges = [(EdgeKind::Literal, segment), (EdgeKind::Segment, b"")];
+                for next in edges.into_iter().filter_map(|(kind, it)| index.follow(node, kind, it))
+                {
                     self.walk(next, rest);
                 }
             }
@@ -287,7 +298,7 @@ impl PatternSearch<'_> {
         {
             self.spend(4 + start.len() / 16);
             if let Some(next) = index.follow(node, EdgeKind::Tail, start) {
-                self.arrive(next);
+                self.try_node(next);
             }
         }
         if let Some(next) = index.follow(node, EdgeKind::Segments, b"") {
@@ -313,11 +324,11 @@ impl PatternSearch<'_> {
         self.scratch.ranks = ranks;
     }
 
-    /// The path is used up at `node`.
-    fn arrive(&mut self, node: NodeId) {
+    /// Tries the patterns that end at `node`, once the whole path has been consumed.
+    fn try_node(&mut self, node: NodeId) {
         let index = self.index;
         self.try_in_order(&index.nodes[node as usize].ranks);
-        if index.leads(node, EdgeKind::Parameter)
+        if index.has_edge(node, EdgeKind::Parameter)
             && self.spend(4 * self.visit.query.len()).is_some()
         {
             self.follow_parameters(node);
@@ -330,15 +341,18 @@ impl PatternSearch<'_> {
             if !self.would_win(rank) || self.scratch.pattern.work().is_exhausted() {
                 break;
             }
-            let SearchScratch { attempt, pattern: scratch, .. } = self.scratch;
+            let SearchScratch { candidate_location, pattern: scratch, .. } = self.scratch;
             let (line, pattern) = &index.patterns[rank as usize];
             if pattern.depends_on_visitor() {
                 self.first_conditional = self.first_conditional.min(rank);
             }
-            if let Some(verdict) =
-                pattern.decide(self.visit, (index.subject, self.subject), scratch, attempt)
-            {
-                std::mem::swap(attempt, self.location);
+            if let Some(verdict) = pattern.decide(
+                self.visit,
+                (index.subject, self.subject),
+                scratch,
+                candidate_location,
+            ) {
+                std::mem::swap(candidate_location, self.location);
                 self.best = Some((rank, verdict));
             } else {
                 self.visit.visitor.note(Note::PatternFailed { line: *line });
@@ -346,7 +360,8 @@ impl PatternSearch<'_> {
         }
     }
 
-    /// Visits each edge once, however often the query repeats it, and the earliest patterns first.
+    /// Follows the edges for the query's parameters. Each edge is followed once, however often the
+    /// query repeats it, and those of the earliest patterns come first.
     fn follow_parameters(&mut self, node: NodeId) {
         let mut reached = SmallVec::<[NodeId; 16]>::new();
         for piece in query::pieces(self.visit.query).filter(|piece| piece.value.is_some()) {
@@ -358,8 +373,8 @@ impl PatternSearch<'_> {
         reached.sort_unstable();
         reached.dedup();
         for next in reached {
-            if self.would_win(self.index.nodes[next as usize].first) {
-                self.arrive(next);
+            if self.would_win(self.index.nodes[next as usize].lowest_rank) {
+                self.try_node(next);
             }
         }
     }

@@ -17,7 +17,8 @@ pub struct ServingPolicy {
     pub serves_www: bool,
     /// A domain that is not verified answers 404. Otherwise it is treated as an unknown host.
     pub reserves_unverified_hosts: bool,
-    /// The health checks also answer OPTIONS, and refuse other methods before any link is looked for.
+    /// The health check paths also answer OPTIONS, and refuse other methods before any link is
+    /// looked up.
     pub reserves_health_paths: bool,
     /// `/tls-check` is answered on the visitors' listeners too.
     pub has_public_tls_check: bool,
@@ -25,8 +26,8 @@ pub struct ServingPolicy {
     pub read_language: fn(&[u8]) -> &[u8],
     /// Prefetches and apps' previews are counted as bots, and not as people.
     pub counts_only_people: bool,
-    /// One malformed parameter makes the whole query unreadable. Such a request then counts as no
-    /// QR scan, and its password as wrong.
+    /// One malformed parameter makes the whole query unreadable. Such a request is then not counted
+    /// as a QR scan, and its password is treated as wrong.
     pub needs_wellformed_query: bool,
     /// Only clicks that have an [`Attribution`] can be stored.
     pub attributes_clicks: bool,
@@ -45,12 +46,13 @@ pub static HOPD_POLICY: ServingPolicy = ServingPolicy {
     attributes_clicks: false,
 };
 
-/// Another program's way from a visit to one of its links.
+/// Another program's rules for finding the link that answers a visit.
 pub trait Router: std::fmt::Debug + Send + Sync {
     /// The program's name, as `hopd explain` prints it.
     fn owner(&self) -> &'static str;
 
-    /// Decides a visit that no file has answered. `domain` is the one that hopd would use for its host.
+    /// Decides a visit that no file has answered. `domain` is the domain that hopd would use for
+    /// the visit's host.
     fn route<'a>(
         &self,
         visit: &Visit,
@@ -60,7 +62,7 @@ pub trait Router: std::fmt::Debug + Send + Sync {
     ) -> Result<(Verdict, MatchSource<'a>), NeedsLookup>;
 }
 
-/// What a router gives besides its verdict.
+/// The buffers that a router fills in, besides returning its verdict.
 pub struct RouterOutput<'a> {
     /// The lookup key of the link that answered.
     pub key: &'a mut Vec<u8>,

@@ -1,4 +1,5 @@
-//! The epoch swap: writers replace the table whole, and readers never free one.
+//! Shares the host table between threads. Writers replace the whole table atomically, and a reader
+//! never has to free an old one.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,7 +10,7 @@ use super::HostTable;
 #[derive(Debug)]
 pub struct Published {
     current: Arc<ArcSwap<HostTable>>,
-    /// Replaced tables, held until the last reader has moved on. Its lock also orders writers.
+    /// Replaced tables, kept until no reader holds them. This lock also serialises writers.
     retired: Mutex<Vec<Arc<HostTable>>>,
 }
 
@@ -33,7 +34,8 @@ impl Published {
         retired.push(self.current.swap(Arc::new(next)));
     }
 
-    /// Frees the tables that no reader holds, on the calling thread. True if some are still held.
+    /// Frees, on the calling thread, the replaced tables that no reader holds. Returns true if some
+    /// are still held.
     pub fn reclaim(&self) -> bool {
         let mut retired = self.retired.lock().unwrap_or_else(PoisonError::into_inner);
         let unused: Vec<_> =

@@ -1,4 +1,5 @@
-//! The search for a link whose path was damaged, after everything else has missed.
+//! The last step of a search: after everything else has missed, tries repairs of a path that mail,
+//! chat or typing may have damaged.
 
 use super::{
     HostTable, MatchSource, NeedsLookup, StoredEntry, StoredLinks, domains::StoredSearch,
@@ -13,12 +14,13 @@ pub(super) struct RepairSearch<'t, 'a> {
     pub table: &'t HostTable,
     pub site: Site<'t>,
     pub name: Name<'a>,
-    /// For the files, and for the site's domain.
+    /// The repaired keys: first for the files, then for the site's domain.
     pub repairs: &'a [Repairs; 2],
 }
 
 impl<'t> RepairSearch<'t, '_> {
-    /// Each repair is tried in the files and then in the database, before the next one is.
+    /// Tries the first repair in the files and then in the database, and only then the second
+    /// repair.
     pub fn find(
         &self,
         visit: &Visit,
@@ -26,8 +28,8 @@ impl<'t> RepairSearch<'t, '_> {
         location: &mut Vec<u8>,
         links: &mut impl StoredLinks,
     ) -> Result<Option<(Verdict, MatchSource<'t>)>, NeedsLookup> {
-        let [of_files, of_domain] = self.repairs;
-        if of_files.is_empty() && of_domain.is_empty() {
+        let [file_repairs, domain_repairs] = self.repairs;
+        if file_repairs.is_empty() && domain_repairs.is_empty() {
             return Ok(None);
         }
         let repaired = |key| match visit.query {
@@ -35,7 +37,7 @@ impl<'t> RepairSearch<'t, '_> {
             _ => *visit,
         };
         for index in 0..2 {
-            let in_file = of_files.get(index).and_then(|key| {
+            let in_file = file_repairs.get(index).and_then(|key| {
                 let (name, visit) = (self.name.with_key(key, buffer), &repaired(key));
                 self.table.search(self.site.scopes, |file, scope| {
                     (file.matching != Matching::Exact)
@@ -45,7 +47,9 @@ impl<'t> RepairSearch<'t, '_> {
             if in_file.is_some() {
                 return Ok(in_file);
             }
-            let Some((domain, key)) = self.site.domain.zip(of_domain.get(index)) else { continue };
+            let Some((domain, key)) = self.site.domain.zip(domain_repairs.get(index)) else {
+                continue;
+            };
             let mut stored = StoredSearch {
                 domain,
                 is_www_alias: self.site.is_www_alias,
@@ -60,8 +64,8 @@ impl<'t> RepairSearch<'t, '_> {
                     return Ok(Some((verdict, MatchSource::Link(domain, entry))));
                 }
                 Err(NeedsLookup) => {
-                    // Asking for the next one too lets one query fetch both.
-                    _ = of_domain.get(index + 1).map(|key| stored.get(key));
+                    // Ask for the next repair too, so that one database query fetches both keys.
+                    _ = domain_repairs.get(index + 1).map(|key| stored.get(key));
                     return Err(NeedsLookup);
                 }
             }

@@ -8,6 +8,8 @@ pub(super) const WWW: &[u8] = b"www.";
 /// How a visit's host is served.
 #[derive(Clone, Copy)]
 pub(super) struct Site<'a> {
+    /// The scopes to search in the files, in order. Empty if the host's domain is unverified or
+    /// removed.
     pub scopes: &'static [Scope],
     pub domain: Option<&'a Domain>,
     pub policy: &'a DomainPolicy,
@@ -16,7 +18,8 @@ pub(super) struct Site<'a> {
 }
 
 impl HostTable {
-    /// `www.` before a host is that host, unless it is a domain itself or has entries of its own.
+    /// `www.example.com` is served as `example.com`, unless it is a domain itself or has entries of
+    /// its own in the files.
     pub(super) fn site(&self, host: &[u8]) -> Site<'_> {
         use Scope::*;
         let domains = match &self.database {
