@@ -1,4 +1,4 @@
-//! From the bytes of a file to the table that serves it.
+//! Builds a [`FileTable`] from the bytes of a link file.
 
 use super::{
     Entry, Problem, Severity,
@@ -10,7 +10,7 @@ use crate::{
     visitor::Geo,
 };
 
-/// Returns the table, unless one of the problems is an error.
+/// Returns the table and every problem found. The table is `None` if any problem is an error.
 pub fn build_table(
     bytes: &[u8],
     options: ReadOptions,
@@ -45,7 +45,8 @@ pub fn build_table_observed(
     (table.ok(), problems)
 }
 
-/// A warning for each of country, region and city that the table's rules test and `geo` cannot tell.
+/// A warning for each geo level (country, region or city) that the table's rules test but `geo` has
+/// no data for.
 pub(super) fn unanswerable_rules(
     table: &FileTable,
     geo: Option<&Geo>,

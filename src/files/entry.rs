@@ -1,4 +1,5 @@
-//! What a file holds, and how one entry answers a request made from its own source.
+//! The entries of a link file, and how a single entry answers a request for its own source. That
+//! answer is used to find loops and hidden entries.
 
 use std::cell::Cell;
 
@@ -11,8 +12,9 @@ use crate::link::{
     pattern::{MatchBuffers, Pattern, Subject},
 };
 
-/// The host of a request that names none. Nobody can own it.
+/// The host for a sample request whose source names none. Nobody can register a `.invalid` name.
 pub const ANY_HOST: &str = "hopd.invalid";
+/// The characters that a client never sends unencoded in a request target.
 pub const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
 
 #[derive(Debug)]
@@ -22,16 +24,18 @@ pub enum Entry {
     Domain(WrittenDomain),
 }
 
-/// What an entry makes of its own source, with no other entry beside it.
+/// How an entry answers a request for its own source, ignoring all other entries.
 pub struct OwnAnswer {
     pub url: String,
+    /// `None` if the entry does not match `url`.
     pub verdict: Option<Verdict>,
     pub location: Vec<u8>,
-    /// It does not match, since it would send the request to itself.
+    /// The entry did not match because it would have redirected the request to itself.
     pub leads_to_itself: bool,
 }
 
-/// A visitor of whom nothing is known, who notices when an entry is passed over for leading to itself.
+/// An anonymous visitor that records whether an entry was skipped because it would redirect the
+/// request to itself.
 #[derive(Default)]
 pub struct SelfRedirectDetector(pub Cell<bool>);
 
@@ -56,7 +60,7 @@ impl SelfRedirectDetector {
 }
 
 impl Entry {
-    /// A URL that it should match, with `filler` wherever a pattern takes anything.
+    /// A URL that this entry should match, with `filler` in place of each wildcard of a pattern.
     pub fn example_url(&self, subject: Subject, filler: &str) -> Option<String> {
         const NOT_IN_DECODED: &AsciiSet = &NOT_SENT.add(b'%').add(b'?').add(b'#');
         let pattern = match self {
@@ -66,8 +70,8 @@ impl Entry {
             }
             Self::Domain(_) => return None,
         };
-        let unsent = if subject.is_decoded() { NOT_IN_DECODED } else { NOT_SENT };
-        let example = utf8_percent_encode(&pattern.example(filler), unsent).to_string();
+        let to_encode = if subject.is_decoded() { NOT_IN_DECODED } else { NOT_SENT };
+        let example = utf8_percent_encode(&pattern.example(filler), to_encode).to_string();
         Some(match &pattern.site {
             Some(site) => {
                 let scheme = if site.scheme == Some(Scheme::Http) { "http" } else { "https" };
@@ -81,7 +85,8 @@ impl Entry {
 
     pub fn own_answer(&self, subject: Subject, now: Moment) -> Option<OwnAnswer> {
         let answer = self.answer(self.example_url(subject, "")?, subject, now);
-        // An entry that moves visitors from HTTP to HTTPS has nothing to do for those who are there.
+        // An entry that upgrades HTTP to HTTPS seems to redirect to itself when it is asked over
+        // HTTPS, so ask it again over HTTP.
         let over_http = answer.url.strip_prefix("https://").filter(|_| answer.leads_to_itself);
         let over_http = over_http.map(|rest| self.answer(format!("http://{rest}"), subject, now));
         let is_upgrade =
@@ -89,16 +94,17 @@ impl Entry {
         Some(over_http.filter(is_upgrade).unwrap_or(answer))
     }
 
-    /// Why it would redirect for ever if hopd let it, if that is so.
-    pub fn endless(&self, subject: Subject, now: Moment) -> Option<String> {
-        let may_stay = match self {
+    /// Returns a warning if this entry would redirect in a loop, were it not for hopd's loop
+    /// protection.
+    pub fn loop_warning(&self, subject: Subject, now: Moment) -> Option<String> {
+        let may_stay_on_host = match self {
             Self::Link(record, _) => {
                 record.source.host.is_some() || record.target.as_ref()?.as_str().starts_with('/')
             }
             Self::Pattern(pattern) => pattern.site.is_some() || pattern.target.is_path(),
             Self::Domain(_) => false,
         };
-        let first = may_stay.then(|| self.own_answer(subject, now))??;
+        let first = may_stay_on_host.then(|| self.own_answer(subject, now))??;
         if first.leads_to_itself {
             return Some(format!(
                 "{} redirects to itself, so this entry never answers it",
@@ -106,9 +112,9 @@ impl Entry {
             ));
         }
         first.verdict.filter(|it| matches!(it, Verdict::Redirect(..)))?;
-        let watcher = SelfRedirectDetector::default();
+        let detector = SelfRedirectDetector::default();
         let local =
-            str::from_utf8(watcher.visit(&first.url, now).on_own_host(&first.location)?).ok()?;
+            str::from_utf8(detector.visit(&first.url, now).on_own_host(&first.location)?).ok()?;
         let site = Scheme::split_url(&first.url)
             .map_or("", |(.., local)| &first.url[..first.url.len() - local.len()]);
         let second = self.answer([site, local].concat(), subject, now);
@@ -118,17 +124,17 @@ impl Entry {
     }
 
     fn answer(&self, url: String, subject: Subject, now: Moment) -> OwnAnswer {
-        let (watcher, mut location, mut text) =
+        let (detector, mut location, mut text) =
             (SelfRedirectDetector::default(), Vec::new(), Vec::new());
-        let visit = watcher.visit(&url, now);
+        let visit = detector.visit(&url, now);
         let verdict = match self {
             Self::Link(record, _) => {
                 key::write(visit.path, Matching::CaseSensitive, &mut text);
                 let own = record.source.key(Matching::CaseSensitive);
-                let above = key::ancestors(&text, visit.path, usize::MAX)
+                let ancestor = key::ancestors(&text, visit.path, usize::MAX)
                     .find(|it| text[..it.key_len] == *own.as_bytes());
-                (above.is_some() || text == own.as_bytes()).then_some(()).and_then(|()| {
-                    let rest = above.map(|it| it.rest);
+                (ancestor.is_some() || text == own.as_bytes()).then_some(()).and_then(|()| {
+                    let rest = ancestor.map(|it| it.rest);
                     record.snapshot().decide(&visit, own.as_bytes(), rest, &mut location)
                 })
             }
@@ -142,6 +148,6 @@ impl Entry {
             }),
             Self::Domain(_) => None,
         };
-        OwnAnswer { leads_to_itself: watcher.0.get() && verdict.is_none(), url, verdict, location }
+        OwnAnswer { leads_to_itself: detector.0.get() && verdict.is_none(), url, verdict, location }
     }
 }

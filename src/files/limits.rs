@@ -1,4 +1,4 @@
-//! Limits that a file is held to while it is read, before it has cost much time or memory.
+//! Limits that are checked while a file is being read, before it has cost much time or memory.
 
 use bytesize::ByteSize;
 
@@ -6,27 +6,31 @@ use super::dialects::{Format, MAX_ERRORS, NO_HEADER, ReadOptions, read};
 use crate::link::Invalid;
 
 pub(super) const MAX_LINE_BYTES: usize = 4 << 20;
-/// As many as Excel has columns.
+/// The number of columns that Excel allows.
 pub(super) const MAX_CELLS: usize = 16_384;
-/// Separators and white space with nothing between. Excel's million empty rows stay below it.
+/// The longest allowed run of nothing but separators and white space. The million empty rows that
+/// Excel can save stay below this.
 const MAX_BLANK_BYTES: usize = 64 << 20;
-/// A file larger than `LARGE` is not read on if its first `HEAD` bytes show that it is the wrong file.
-const LARGE: usize = 8 << 20;
-const HEAD: usize = 1 << 20;
+/// Once a file exceeds `LARGE_FILE_BYTES`, its first `HEAD_BYTES` are parsed. If they show that it
+/// is the wrong kind of file, the rest is not read.
+const LARGE_FILE_BYTES: usize = 8 << 20;
+const HEAD_BYTES: usize = 1 << 20;
 
-/// Takes a file piece by piece, and keeps only its head.
+/// Checks a file chunk by chunk, and keeps only its first `HEAD_BYTES`.
 pub struct FileLimits {
     options: ReadOptions,
     head: Vec<u8>,
     bytes: usize,
     line: usize,
-    in_line: usize,
-    blank: usize,
+    /// The length so far of the unfinished line or entry.
+    line_bytes: usize,
+    /// The length of the current run of blank chunks.
+    blank_bytes: usize,
 }
 
 impl FileLimits {
     pub fn new(options: ReadOptions) -> Self {
-        Self { options, head: Vec::new(), bytes: 0, line: 1, in_line: 0, blank: 0 }
+        Self { options, head: Vec::new(), bytes: 0, line: 1, line_bytes: 0, blank_bytes: 0 }
     }
 
     pub fn check_size(&self, bytes: u64) -> Result<(), Invalid> {
@@ -40,43 +44,46 @@ impl FileLimits {
         }
     }
 
-    /// `piece` is shorter than the longest line.
-    pub fn check(&mut self, piece: &[u8]) -> Result<(), Invalid> {
-        self.head.extend(piece.iter().take(HEAD - self.head.len()));
-        let was_small = self.bytes <= LARGE;
-        self.bytes += piece.len();
+    /// Checks the next chunk. It must be shorter than `MAX_LINE_BYTES`, because a line that lies
+    /// within one chunk is not measured.
+    pub fn check(&mut self, chunk: &[u8]) -> Result<(), Invalid> {
+        self.head.extend(chunk.iter().take(HEAD_BYTES - self.head.len()));
+        let was_small = self.bytes <= LARGE_FILE_BYTES;
+        self.bytes += chunk.len();
         self.check_size(self.bytes as u64)?;
-        self.check_line(piece)?;
-        let is_blank = piece.iter().all(|byte| b",;|\" \t\r\n\0".contains(byte));
-        self.blank = if is_blank { self.blank + piece.len() } else { 0 };
-        if self.blank > MAX_BLANK_BYTES {
+        self.check_line(chunk)?;
+        let is_blank = chunk.iter().all(|byte| b",;|\" \t\r\n\0".contains(byte));
+        self.blank_bytes = if is_blank { self.blank_bytes + chunk.len() } else { 0 };
+        if self.blank_bytes > MAX_BLANK_BYTES {
             return Err(Invalid("it has more than 64 MiB of empty rows".into()));
         }
-        if was_small && self.bytes > LARGE { self.check_head() } else { Ok(()) }
+        if was_small && self.bytes > LARGE_FILE_BYTES { self.check_head() } else { Ok(()) }
     }
 
-    fn check_line(&mut self, piece: &[u8]) -> Result<(), Invalid> {
-        // Where line breaks mean nothing, the limit is on an entry.
+    fn check_line(&mut self, chunk: &[u8]) -> Result<(), Invalid> {
+        // In formats where line breaks have no meaning, the limit applies to an entry instead of a
+        // line.
         let (what, [a, b, c]) = match self.options.format {
             Format::Json => ("an entry at line", *b"}}}"),
             Format::Toml => ("an entry at line", *b"}[["),
             Format::Nginx => ("line", *b"\n\r;"),
             _ => ("line", *b"\n\r\r"),
         };
-        let mut ends = memchr::memchr3_iter(a, b, c, piece);
+        let mut ends = memchr::memchr3_iter(a, b, c, chunk);
         let first = ends.next();
-        if self.in_line + first.unwrap_or(piece.len()) > MAX_LINE_BYTES {
+        if self.line_bytes + first.unwrap_or(chunk.len()) > MAX_LINE_BYTES {
             return Err(Invalid(format!("{what} {} is longer than the limit of 4 MiB", self.line)));
         }
-        self.in_line = ends
+        self.line_bytes = ends
             .next_back()
             .or(first)
-            .map_or(self.in_line + piece.len(), |end| piece.len() - end - 1);
-        self.line += memchr::memchr_iter(b'\n', piece).count();
+            .map_or(self.line_bytes + chunk.len(), |end| chunk.len() - end - 1);
+        self.line += memchr::memchr_iter(b'\n', chunk).count();
         Ok(())
     }
 
-    /// Cutting a good file short makes a few errors at most, and none of these.
+    /// Parses the start of a large file, and refuses the file if that has a NUL, no header or many
+    /// errors. Truncating a valid file causes a few errors at most, and never one of these.
     fn check_head(&mut self) -> Result<(), Invalid> {
         let is_utf16 = encoding_rs::Encoding::for_bom(&self.head).is_some_and(|(_, len)| len == 2);
         if !is_utf16 && self.head.contains(&0) {
@@ -90,7 +97,7 @@ impl FileLimits {
         }
         let mut errors = read(&self.head, self.options, &mut |_, _| Ok(()));
         errors.retain(|it| it.is_error());
-        self.head.resize(HEAD, 0);
+        self.head.resize(HEAD_BYTES, 0);
         match errors.first().filter(|it| errors.len() >= MAX_ERRORS / 10 || it.message == NO_HEADER)
         {
             Some(first) => Err(Invalid(format!(

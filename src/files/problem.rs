@@ -2,7 +2,7 @@ use std::path::Path;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
-    /// The line is skipped and the rest of the file is used.
+    /// The file is still used, though the line may be skipped.
     Warning,
     /// The whole file is refused.
     Error,
@@ -28,7 +28,7 @@ impl Problem {
         self.severity == Severity::Error
     }
 
-    /// `file:line: message`, which editors and terminals know how to follow.
+    /// Formats the problem as `file:line: message`, which editors and terminals can jump to.
     pub fn in_file(&self, path: &Path) -> String {
         match self.line {
             Some(line) => format!("{}:{line}: {}", path.display(), self.message),

@@ -1,3 +1,5 @@
+//! Compares the answers of two sets of link files, for `hopd check --against`.
+
 use std::collections::HashSet;
 
 use serde::Serialize;
@@ -10,31 +12,33 @@ pub struct ChangedAnswer {
     pub source: String,
     pub before: String,
     pub after: String,
-    /// The entry that answers now, or else the one that did.
+    /// The file and line of the entry that answers in the new files, or else of the one that
+    /// answered in the old.
     pub place: Option<String>,
 }
 
 impl Checker {
-    /// Asks both for every source of either. A pattern is asked for by its examples.
+    /// Requests every source of either version from both, and returns the answers that differ. A
+    /// pattern is represented by its example URLs.
     pub fn changes_since(&self, old: &Self) -> Vec<ChangedAnswer> {
         let (mut scratch, mut seen) = (Scratch::default(), HashSet::new());
         let urls = old
-            .probes
+            .samples
             .iter()
-            .chain(&self.probes)
-            .flat_map(|probe| [Some(&probe.url), probe.other_url.as_ref()])
+            .chain(&self.samples)
+            .flat_map(|sample| [Some(&sample.url), sample.other_url.as_ref()])
             .flatten();
         let change = |url: &String| {
-            let [before, after] = [old, self].map(|survey| survey.ask(url, &mut scratch));
+            let [before, after] = [old, self].map(|checker| checker.ask(url, &mut scratch));
             if (before.status, &before.location) == (after.status, &after.location)
                 || !seen.insert(url.clone())
             {
                 return None;
             }
             let place = after
-                .place
-                .map(|it| self.name(it, None))
-                .or_else(|| Some(old.name(before.place?, None)));
+                .file_line
+                .map(|it| self.describe_line(it, None))
+                .or_else(|| Some(old.describe_line(before.file_line?, None)));
             Some(ChangedAnswer {
                 source: url.clone(),
                 before: before.summary(),

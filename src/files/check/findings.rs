@@ -1,4 +1,4 @@
-//! What is wrong with files that load: loops, chains, and entries that never answer.
+//! Finds faults in files that load successfully: loops, chains, and entries that never answer.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ use crate::{
     table::Scratch,
 };
 
-/// Where browsers give up.
+/// The number of redirects after which browsers give up.
 const MAX_HOPS: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -51,26 +51,27 @@ impl Finding {
     }
 }
 
-/// The hosts that sources name, each with whether its subdomains are meant.
+/// The hosts that sources name, each with a flag that is true if its subdomains match too.
 struct Hosts<'a>(HashSet<(&'a str, bool)>);
 
 impl<'a> Hosts<'a> {
-    fn of(probes: &'a [Sample]) -> Self {
-        let host =
-            |probe: &'a Sample| Some((Scheme::split_url(&probe.url)?.1, probe.includes_subdomains));
-        Self(probes.iter().filter_map(host).collect())
+    fn of(samples: &'a [Sample]) -> Self {
+        let host = |sample: &'a Sample| {
+            Some((Scheme::split_url(&sample.url)?.1, sample.includes_subdomains))
+        };
+        Self(samples.iter().filter_map(host).collect())
     }
 
     fn contains(&self, authority: &str) -> bool {
         let host = authority.to_ascii_lowercase();
-        let mut upwards =
+        let mut suffixes =
             std::iter::successors(Some(host.as_str()), |it| Some(it.split_once('.')?.1));
-        self.0.contains(&(&host, false)) || upwards.any(|it| self.0.contains(&(it, true)))
+        self.0.contains(&(&host, false)) || suffixes.any(|it| self.0.contains(&(it, true)))
     }
 }
 
 impl Checker {
-    /// In the order of files and lines.
+    /// Every finding, ordered by file and line.
     pub fn findings(&self) -> Vec<Finding> {
         let of_problem = |(file, problem): &(usize, Problem)| {
             (
@@ -82,12 +83,12 @@ impl Checker {
         };
         let mut found: Vec<_> = self.problems.iter().map(of_problem).collect();
         if self.loaded() {
-            let hosts = Hosts::of(&self.probes);
+            let hosts = Hosts::of(&self.samples);
             let mut scratch = Scratch::default();
-            for probe in &self.probes {
-                let (file, line) = probe.place;
+            for sample in &self.samples {
+                let (file, line) = sample.file_line;
                 found.extend(
-                    self.judge(probe, &hosts, &mut scratch)
+                    self.check_sample(sample, &hosts, &mut scratch)
                         .map(|(kind, message)| (file, Some(line as usize), kind, message)),
                 );
             }
@@ -102,22 +103,24 @@ impl Checker {
             .collect()
     }
 
-    /// The not-found target redirects, and where that ends nothing answers.
+    /// Reports a not-found target that leads, through redirects, to a path that is not found
+    /// itself.
     fn not_found_loop(&self) -> Option<Finding> {
         let target = self.table.policy.not_found_target.as_ref().filter(|_| self.loaded())?;
         let mut entry = None;
-        let (mut way, mut scratch) = (vec![target.as_str().to_owned()], Scratch::default());
-        while let Some(url) = way.last().filter(|url| url.starts_with('/') && way.len() <= MAX_HOPS)
+        let (mut chain, mut scratch) = (vec![target.as_str().to_owned()], Scratch::default());
+        while let Some(url) =
+            chain.last().filter(|url| url.starts_with('/') && chain.len() <= MAX_HOPS)
         {
             match self.ask(url, &mut scratch) {
-                SampleAnswer { location: Some(next), place, .. } => {
-                    entry = entry.or(place);
-                    way.push(next);
+                SampleAnswer { location: Some(next), file_line, .. } => {
+                    entry = entry.or(file_line);
+                    chain.push(next);
                 }
-                SampleAnswer { status: 404, .. } if way.len() > 1 => {
+                SampleAnswer { status: 404, .. } if chain.len() > 1 => {
                     let message = format!(
                         "the not-found target {} is not found itself, so hopd answers 404 there",
-                        way.join(" -> ")
+                        chain.join(" -> ")
                     );
                     let file = entry.map_or("--not-found-target".into(), |(file, _)| {
                         self.paths[file].display().to_string()
@@ -135,7 +138,8 @@ impl Checker {
         None
     }
 
-    /// Tests lines of `path status location`. A status of 200 or 404 expects no redirect.
+    /// Checks the answers against lines of `path status [location]`, and returns the mismatches. A
+    /// status of 200 or 404 means that no redirect is expected.
     pub fn unexpected(&self, name: &str, expectations: &str) -> Vec<Finding> {
         let mut scratch = Scratch::default();
         let test = |(line, text): (usize, &str)| {
@@ -157,8 +161,8 @@ impl Checker {
                         return None;
                     }
                     let by = answer
-                        .place
-                        .map(|place| format!(" ({})", self.name(place, None)))
+                        .file_line
+                        .map(|file_line| format!(" ({})", self.describe_line(file_line, None)))
                         .unwrap_or_default();
                     (
                         FindingKind::Unexpected,
@@ -176,45 +180,47 @@ impl Checker {
             };
             Some(Finding::new(name.to_owned(), Some(line), kind, message))
         };
-        Lines::filled(expectations).filter_map(test).collect()
+        Lines::non_blank(expectations).filter_map(test).collect()
     }
 
-    fn judge(
+    /// Reports whether the sample's entry loops, starts a chain, or is overridden by another entry.
+    fn check_sample(
         &self,
-        probe: &Sample,
+        sample: &Sample,
         hosts: &Hosts,
         scratch: &mut Scratch,
     ) -> Option<(FindingKind, String)> {
-        if probe.leads_to_itself {
+        if sample.leads_to_itself {
             return Some((
                 FindingKind::Loop,
-                format!("{} redirects to itself, so this entry never answers it", probe.url),
+                format!("{} redirects to itself, so this entry never answers it", sample.url),
             ));
         }
-        let mut asked = [Some(&probe.url), probe.other_url.as_ref()]
+        let mut asked = [Some(&sample.url), sample.other_url.as_ref()]
             .into_iter()
             .flatten()
             .map(|url| (url, self.ask(url, scratch)));
         let (url, first) = asked.next()?;
-        if first.place == Some(probe.place) {
-            return self.follow(probe.place, url, first, hosts, scratch);
+        if first.file_line == Some(sample.file_line) {
+            return self.follow(sample.file_line, url, first, hosts, scratch);
         }
         let second = asked.next();
         if let Some((url, answer)) =
-            second.clone().filter(|(_, answer)| answer.place == Some(probe.place))
+            second.clone().filter(|(_, answer)| answer.file_line == Some(sample.file_line))
         {
-            return self.follow(probe.place, url, answer, hosts, scratch);
+            return self.follow(sample.file_line, url, answer, hosts, scratch);
         }
-        let (winner, own) = (first.place?, probe.own_answer.as_ref()?);
-        if second.is_some_and(|(_, answer)| answer.place != first.place) || *own == first.summary()
+        let (winner, own) = (first.file_line?, sample.own_answer.as_ref()?);
+        if second.is_some_and(|(_, answer)| answer.file_line != first.file_line)
+            || *own == first.summary()
         {
             return None;
         }
-        let (by, answer) = (self.name(winner, Some(probe.place)), first.summary());
+        let (by, answer) = (self.describe_line(winner, Some(sample.file_line)), first.summary());
         Some(
             match self
-                .probe_at(winner)
-                .is_some_and(|it| it.url == probe.url && it.other_url == probe.other_url)
+                .sample_at(winner)
+                .is_some_and(|it| it.url == sample.url && it.other_url == sample.other_url)
             {
                 true => (
                     FindingKind::Duplicate,
@@ -228,11 +234,15 @@ impl Checker {
         )
     }
 
-    fn probe_at(&self, place: FileLine) -> Option<&Sample> {
-        Some(&self.probes[self.probes.binary_search_by_key(&place, |probe| probe.place).ok()?])
+    fn sample_at(&self, file_line: FileLine) -> Option<&Sample> {
+        Some(
+            &self.samples
+                [self.samples.binary_search_by_key(&file_line, |sample| sample.file_line).ok()?],
+        )
     }
 
-    /// Follows an entry's answer for as long as it stays on hosts that the files serve.
+    /// Follows an entry's redirects for as long as they stay on hosts that the files serve, and
+    /// reports a loop or a chain.
     fn follow(
         &self,
         start: FileLine,
@@ -241,12 +251,12 @@ impl Checker {
         hosts: &Hosts,
         scratch: &mut Scratch,
     ) -> Option<(FindingKind, String)> {
-        let mut way = vec![url.to_owned()];
+        let mut chain = vec![url.to_owned()];
         while let Some(location) = answer.location.take() {
             let target = location.split('#').next().unwrap_or_default();
             let next = match (
                 Scheme::split_url(target),
-                way.last().and_then(|at| Scheme::split_url(at)),
+                chain.last().and_then(|at| Scheme::split_url(at)),
             ) {
                 (Some((_, host, _)), _) if hosts.contains(host) => target.to_owned(),
                 (None, Some((scheme, host, _))) if target.starts_with('/') && host != ANY_HOST => {
@@ -256,49 +266,55 @@ impl Checker {
                     )
                 }
                 (None, None) if target.starts_with('/') => target.to_owned(),
-                _ if way.len() == 1 => return None,
+                _ if chain.len() == 1 => return None,
                 _ => {
-                    way.push(location);
+                    chain.push(location);
                     break;
                 }
             };
-            let is_repeat = way.contains(&next);
+            let is_repeat = chain.contains(&next);
             answer = self.ask(&next, scratch);
-            way.push(next);
+            chain.push(next);
             if is_repeat {
-                return Some((FindingKind::Loop, format!("a loop: {}", way.join(" -> "))));
+                return Some((FindingKind::Loop, format!("a loop: {}", chain.join(" -> "))));
             }
-            if way.len() > MAX_HOPS {
+            if chain.len() > MAX_HOPS {
                 return Some((
                     FindingKind::Loop,
-                    format!("no end within {MAX_HOPS} redirects: {} -> …", way[..4].join(" -> ")),
+                    format!("no end within {MAX_HOPS} redirects: {} -> …", chain[..4].join(" -> ")),
                 ));
             }
-            // The entry that moved a visitor to HTTPS has done its work.
-            let is_upgrade = matches!(&way[..], [.., from, to]
+            // An entry that upgrades HTTP to HTTPS is rightly skipped on the HTTPS request, so that
+            // is not a loop.
+            let is_upgrade = matches!(&chain[..], [.., from, to]
                 if from.strip_prefix("http://").is_some_and(|rest| to.strip_prefix("https://") == Some(rest)));
-            if answer.passed_over_itself
+            if answer.skipped_self_redirect
                 && !is_upgrade
-                && answer.place.is_none_or(|place| place == start)
+                && answer.file_line.is_none_or(|file_line| file_line == start)
             {
                 return Some((
                     FindingKind::Loop,
                     format!(
                         "{} would redirect to itself there, so hopd answers 404",
-                        way.join(" -> ")
+                        chain.join(" -> ")
                     ),
                 ));
             }
         }
-        (way.len() > 2).then(|| {
+        (chain.len() > 2).then(|| {
             (
                 FindingKind::Chain,
-                format!("a chain of {} redirects: {}", way.len() - 1, way.join(" -> ")),
+                format!("a chain of {} redirects: {}", chain.len() - 1, chain.join(" -> ")),
             )
         })
     }
 
-    pub(super) fn name(&self, (file, line): FileLine, seen_from: Option<FileLine>) -> String {
+    /// Formats a line as `file:line`, or as `line N` if `seen_from` is in the same file.
+    pub(super) fn describe_line(
+        &self,
+        (file, line): FileLine,
+        seen_from: Option<FileLine>,
+    ) -> String {
         if seen_from.is_some_and(|(from, _)| from == file) {
             format!("line {line}")
         } else {

@@ -1,4 +1,5 @@
-//! Asking a host table questions outside a daemon, through the code that serves.
+//! `hopd check`: sends sample requests to a host table without a daemon, using the same code that
+//! serves visitors.
 
 pub mod compare;
 pub mod findings;
@@ -21,17 +22,18 @@ use crate::{
     visitor::Geo,
 };
 
-/// A file's position among the files, and a line in it.
+/// A file's index among the files, and a line number in that file.
 pub type FileLine = (usize, u32);
 
-/// An entry, by requests that it should answer.
+/// The sample requests that one entry should answer.
 #[derive(Debug)]
 struct Sample {
-    place: FileLine,
+    file_line: FileLine,
     url: String,
-    /// For a pattern: a second request, with other text in its holes.
+    /// For a pattern: a second request, with different text in its placeholders.
     other_url: Option<String>,
-    /// What the entry itself would answer to `url`, where an earlier one might answer instead.
+    /// What the entry alone would answer to `url`. Set only if an earlier entry could take
+    /// precedence.
     own_answer: Option<String>,
     leads_to_itself: bool,
     includes_subdomains: bool,
@@ -40,10 +42,11 @@ struct Sample {
 /// Link files, loaded as `serve` would.
 pub struct Checker {
     pub paths: Vec<PathBuf>,
-    /// By file. With an error among them, there is nothing to ask.
+    /// Each problem with the index of its file. If any is an error, the table is incomplete and no
+    /// sample requests are made.
     pub problems: Vec<(usize, Problem)>,
     table: HostTable,
-    probes: Vec<Sample>,
+    samples: Vec<Sample>,
     now: Moment,
 }
 
@@ -51,24 +54,25 @@ pub struct Checker {
 struct SampleAnswer {
     status: u16,
     location: Option<String>,
-    place: Option<FileLine>,
-    /// An entry matched, and was passed over for leading to this very request.
-    passed_over_itself: bool,
+    /// The entry that answered, if any.
+    file_line: Option<FileLine>,
+    /// An entry matched, but was skipped because it would have redirected the request to itself.
+    skipped_self_redirect: bool,
 }
 
 impl SampleAnswer {
     fn new(
         verdict: Option<Verdict>,
         location: &[u8],
-        place: Option<FileLine>,
-        passed_over_itself: bool,
+        file_line: Option<FileLine>,
+        skipped_self_redirect: bool,
     ) -> Self {
         let status = match verdict {
             Some(Verdict::TooMuchWork) => 414,
             _ => verdict.and_then(Verdict::as_click).map_or(404, |(status, _)| status),
         };
         let location = (status < 400).then(|| String::from_utf8_lossy(location).into_owned());
-        Self { status, location, place, passed_over_itself }
+        Self { status, location, file_line, skipped_self_redirect }
     }
 
     fn summary(&self) -> String {
@@ -87,11 +91,11 @@ impl Checker {
         now: Moment,
     ) -> Self {
         let table = HostTable { matching, policy, ..HostTable::default() };
-        let mut survey =
-            Self { paths: Vec::new(), problems: Vec::new(), table, probes: Vec::new(), now };
+        let mut checker =
+            Self { paths: Vec::new(), problems: Vec::new(), table, samples: Vec::new(), now };
         for (index, (path, options, bytes)) in files.into_iter().enumerate() {
             let mut observe = |line, entry: &Entry| {
-                survey.probes.extend(Sample::of(
+                checker.samples.extend(Sample::of(
                     (index, line as u32),
                     entry,
                     options.subject(),
@@ -102,19 +106,19 @@ impl Checker {
                 Ok(bytes) => build_table_observed(&bytes, options, matching, &mut observe),
                 Err(error) => (None, vec![Problem::of_file(format!("cannot be read: {error}"))]),
             };
-            survey.table.files.extend(table.map(Arc::new));
-            survey.problems.extend(problems.into_iter().map(|problem| (index, problem)));
-            survey.paths.push(path);
+            checker.table.files.extend(table.map(Arc::new));
+            checker.problems.extend(problems.into_iter().map(|problem| (index, problem)));
+            checker.paths.push(path);
         }
-        if survey.loaded() && survey.entries() == 0 {
-            let empty = survey.problems.iter_mut().filter(|(_, it)| it.message == NO_LINKS);
+        if checker.loaded() && checker.entries() == 0 {
+            let empty = checker.problems.iter_mut().filter(|(_, it)| it.message == NO_LINKS);
             empty.for_each(|(_, it)| it.severity = Severity::Error);
         }
-        survey.probes.sort_by_key(|probe| probe.place);
-        survey
+        checker.samples.sort_by_key(|sample| sample.file_line);
+        checker
     }
 
-    /// Reports the rules that name a kind of place which `geo` does not have.
+    /// Adds a warning for rules that test a geo level which `geo` has no data for.
     pub fn compare_rules_with(&mut self, geo: &Geo) {
         for (index, file) in self.table.files.iter().enumerate() {
             self.problems
@@ -122,6 +126,7 @@ impl Checker {
         }
     }
 
+    /// Whether every file loaded without an error.
     pub fn loaded(&self) -> bool {
         self.table.files.len() == self.paths.len()
     }
@@ -132,18 +137,18 @@ impl Checker {
 
     /// `url` is absolute, or a path on a host that no entry names.
     fn ask(&self, url: &str, scratch: &mut Scratch) -> SampleAnswer {
-        let watcher = SelfRedirectDetector::default();
-        let visit = watcher.visit(url, self.now);
+        let detector = SelfRedirectDetector::default();
+        let visit = detector.visit(url, self.now);
         let found = self.table.find(&visit, scratch, &mut ()).ok();
-        let place = found.and_then(|found| match found.matched {
+        let file_line = found.and_then(|found| match found.matched {
             MatchSource::File(file, entry) => Some((file, entry.line)),
             _ => None,
         });
         let answer = SampleAnswer::new(
             found.map(|found| found.verdict),
             &scratch.location,
-            place,
-            watcher.0.get(),
+            file_line,
+            detector.0.get(),
         );
         let fallback = found
             .filter(|_| answer.status == 404)
@@ -152,8 +157,8 @@ impl Checker {
             Some(verdict @ Verdict::Redirect(..)) => SampleAnswer::new(
                 Some(verdict),
                 &scratch.location,
-                place,
-                answer.passed_over_itself,
+                file_line,
+                answer.skipped_self_redirect,
             ),
             _ => answer,
         }
@@ -161,7 +166,7 @@ impl Checker {
 }
 
 impl Sample {
-    fn of(place: FileLine, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
+    fn of(file_line: FileLine, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
         let own = entry.own_answer(subject, now)?;
         let (is_pattern, includes_subdomains) = match entry {
             Entry::Pattern(Pattern { site, .. }) => {
@@ -171,11 +176,12 @@ impl Sample {
         };
         let other_url = is_pattern.then(|| entry.example_url(subject, "any-7")).flatten();
         let summary = || SampleAnswer::new(own.verdict, &own.location, None, false).summary();
-        // An example that its own pattern turns down, as one with a condition does, shows nothing.
+        // Drop a sample that its own entry does not match, as happens when a pattern has a
+        // condition. Such a sample would prove nothing.
         (own.verdict.is_some() || own.leads_to_itself).then(|| Self {
-            place,
+            file_line,
             other_url: other_url.filter(|other| *other != own.url),
-            own_answer: (place.0 > 0 || is_pattern).then(summary),
+            own_answer: (file_line.0 > 0 || is_pattern).then(summary),
             leads_to_itself: own.leads_to_itself,
             includes_subdomains,
             url: own.url.clone(),

@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    let mut lines = Lines::filled(text);
-    // Open sections, each with whether it limits what is in it.
+    let mut lines = Lines::non_blank(text);
+    // For each open section, such as `<If>`: whether its rules apply only under a condition.
     let mut sections = Vec::new();
     while let Some((line, first)) = lines.next() {
         let mut directive = first.to_owned();
@@ -73,7 +73,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             | (Some(status @ Status::Redirect(_)), [source, _]) => {
                 match pattern(name == "redirectmatch", source, rest.get(1).copied(), status) {
                     Ok(pattern) => {
-                        if let Some(why) = doubt(name == "redirectmatch", source) {
+                        if let Some(why) = source_warning(name == "redirectmatch", source) {
                             sink.warn(line, Invalid::new(source, why));
                         }
                         sink.entry(line, Entry::Pattern(pattern))?
@@ -90,8 +90,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
-/// Why a source that Apache takes is unlikely ever to match, there or here.
-fn doubt(is_expression: bool, source: &str) -> Option<&'static str> {
+/// A warning for a source that Apache accepts but that is unlikely ever to match, in Apache or in
+/// hopd.
+fn source_warning(is_expression: bool, source: &str) -> Option<&'static str> {
     let has_query = if is_expression { source.contains(r"\?") } else { source.contains('?') };
     if has_query {
         Some("never sees a request's query: its ? matches only %3F in a path")

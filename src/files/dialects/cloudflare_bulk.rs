@@ -1,4 +1,5 @@
-//! Cloudflare's Bulk Redirects CSV. The most specific entry wins, wherever it stands.
+//! Cloudflare's Bulk Redirects CSV. The most specific entry wins, whatever its position in the
+//! file.
 
 use std::{cmp::Reverse, collections::HashMap, ops::ControlFlow};
 
@@ -24,7 +25,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let mut rows = Rows::new(text, b",;\t".iter().copied().find(has_two_cells).unwrap_or(b','));
     let (mut patterns, mut lines) = (Vec::new(), HashMap::new());
     while rows.advance() {
-        if let Some(why) = rows.excess() {
+        if let Some(why) = rows.exceeded_limit() {
             return sink.stop(rows.line, why);
         }
         let cells: Vec<_> = rows.cells().collect();

@@ -14,10 +14,10 @@ use crate::{
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    for (line, rule) in Lines::filled(text) {
+    for (line, rule) in Lines::non_blank(text) {
         let words = netlify::words(rule);
         let default = sink.options.default_status.unwrap_or(Status::FOUND).code();
-        // Cloudflare passes over a line that it cannot read, and serves the rest.
+        // Cloudflare skips a line that it cannot read, and serves the rest.
         let pattern = match words[..] {
             [] => continue,
             [from, to] => pattern(from, to, default),

@@ -16,13 +16,14 @@ pub const NO_HEADER: &str = "no header found: name the columns source and target
 enum Column {
     Field(Field),
     Ignored,
-    /// With a name that is no field. It is passed over, unless a cell says that its link is closed.
+    /// The name is not a field. The column is ignored, unless a cell says that its link is closed.
     Harmless(String),
-    /// The same, but it is the status where it holds one.
+    /// Like `Harmless`, but the name (such as `code`) may mean the status. A cell that holds a
+    /// valid status sets it.
     Unknown(String),
-    /// The third, in a file with no header.
+    /// The third column of a file with no header.
     StatusOrEmpty,
-    /// Spreadsheets pad rows with these, and they must stay empty.
+    /// A column with no name. Spreadsheets pad rows with these, and their cells must be empty.
     Unnamed,
 }
 
@@ -41,15 +42,15 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             vec![Column::Field(Field::Source), Column::Field(Field::Target), Column::StatusOrEmpty],
         )
     } else {
-        let first = Lines::filled(text).find(|(_, line)| !line.starts_with('#'));
+        let first = Lines::non_blank(text).find(|(_, line)| !line.starts_with('#'));
         let why = candidates()
-            .find_map(|mut rows| rows.advance().then(|| rows.excess())?)
+            .find_map(|mut rows| rows.advance().then(|| rows.exceeded_limit())?)
             .unwrap_or(NO_HEADER);
         return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, why));
     };
     rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
     while rows.advance() {
-        if let Some(why) = rows.excess() {
+        if let Some(why) = rows.exceeded_limit() {
             return sink.stop(rows.line, why);
         }
         sink.link(rows.line, draft(&rows, &columns, sink.options.takes_exports))?;
@@ -110,7 +111,6 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             Column::Ignored => {}
             Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
             Column::Harmless(_) => {}
-
             Column::Unknown(name) => draft.set_unknown(name, cell),
             Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),
             Column::StatusOrEmpty | Column::Unnamed => draft.fault(Invalid::new(
@@ -128,10 +128,12 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
 }
 
 impl Rows<'_> {
-    /// What each cell names, if this row is the header.
+    /// The field that each cell names, taking this row as the header.
     fn fields(&self) -> Vec<Result<Option<Field>, Invalid>> {
         let mut fields: Vec<_> = self.cells().map(Field::named).collect();
-        // In `URL,Redirect to` the first is the source, and in `Short link,Original URL` the second is the target.
+        // A name such as `URL` can mean either end of a link, so it takes the one that no other
+        // column has. It is the source in `URL,Redirect to`, and the target in
+        // `Short link,Original URL`.
         for (missing, other) in [(Field::Source, Field::Target), (Field::Target, Field::Source)] {
             let is_free =
                 |at: usize| (0..fields.len()).any(|it| it != at && fields[it] == Ok(Some(other)));
@@ -149,11 +151,12 @@ impl Rows<'_> {
         self.cells().skip(1).any(|cell| Target::parse(cell).is_ok() && !cell.contains(": "))
     }
 
-    /// Moves to the header. Also gives the lines above it that look like links, not like a title.
+    /// Advances to the header row. Also returns the numbers of any lines above it that look like
+    /// links rather than a title.
     fn at_header(mut self) -> Option<(Self, Vec<usize>)> {
         let mut links_above = Vec::new();
         for _ in 0..=Self::HEADER_SEARCH {
-            (self.advance() && self.excess().is_none()).then_some(())?;
+            (self.advance() && self.exceeded_limit().is_none()).then_some(())?;
             let fields = self.fields();
             if [Field::Source, Field::Target].iter().all(|&it| fields.contains(&Ok(Some(it)))) {
                 return Some((self, links_above));
@@ -163,11 +166,11 @@ impl Rows<'_> {
         None
     }
 
-    /// Starts again from the top, if the first row could be a source and a target.
+    /// Returns a cursor at the start of the file, if the first row could be a source and a target.
     fn if_pairs(mut self) -> Option<Self> {
         let is_target = |cell: &str| cell.contains(['/', '.']) || Target::parse(cell).is_ok();
         let is_pair = self.advance() && self.cells().nth(1).is_some_and(is_target);
-        // Among several separators, as in `a;/x,y.z`, the first one is the delimiter.
+        // If a row has several possible delimiters, as `a;/x,y.z` does, the first one counts.
         let is_first = self.raw.starts_with('"') || !self.cells().next()?.contains([';', '\t']);
         (is_pair && is_first).then(|| Self::new(self.text, self.delimiter))
     }

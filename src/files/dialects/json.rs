@@ -27,7 +27,7 @@ struct Wrapped<'a> {
 }
 
 pub(super) fn read_document(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    // An export is JSON Lines, also under a name that ends in .json.
+    // hopd's own export is JSON Lines, even if the file's name ends in `.json`.
     if text.starts_with("{\"domain\":") {
         return read_lines(text, sink);
     }
@@ -54,7 +54,7 @@ pub(super) fn read_lines(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     if text.trim_start().starts_with('[') {
         return sink.stop(1, "this is a JSON list, not one object a line: use --format json");
     }
-    Lines::filled(text).try_for_each(|(line, link)| read_link(line, link, sink))
+    Lines::non_blank(text).try_for_each(|(line, link)| read_link(line, link, sink))
 }
 
 fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
@@ -89,14 +89,15 @@ fn read_domain(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
     }
 }
 
-/// serde's message without its position, which counts from the link and not from the file.
+/// serde's message without its position, which may count from the start of the link rather than of
+/// the file.
 fn describe(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     format!("invalid JSON: {}", cause.replace(char::is_control, "?"))
 }
 
-/// Read key by key, since a map would keep only the last of a repeated key.
+/// Reads key by key, since a map would keep only the last value of a repeated key.
 impl<'de> Deserialize<'de> for Draft {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Keys;

@@ -10,7 +10,8 @@ impl<'a> Lines<'a> {
         Self { text: text.as_bytes(), offset: 0, line: 1 }
     }
 
-    /// The line that holds byte `offset`. Rising offsets cost one pass over the text in all.
+    /// The number of the line that holds byte `offset`. Calls with increasing offsets take one pass
+    /// over the text in total.
     pub fn at(&mut self, offset: usize) -> usize {
         if offset < self.offset {
             (self.offset, self.line) = (0, 1);
@@ -29,10 +30,10 @@ impl<'a> Lines<'a> {
     }
 
     /// Each line that is not blank, trimmed, with its number.
-    pub fn filled(text: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
+    pub fn non_blank(text: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
         let mut lines = Self::new(text);
-        let filled =
+        let non_blank =
             text.split(['\n', '\r']).map(crate::link::text::trim).filter(|line| !line.is_empty());
-        filled.map(move |line| (lines.of(line), line))
+        non_blank.map(move |line| (lines.of(line), line))
     }
 }

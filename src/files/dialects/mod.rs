@@ -1,4 +1,4 @@
-//! The file dialects. Each turns text into links or patterns, and says what it could not read.
+//! The file dialects. Each turns text into links or patterns, and reports what it could not read.
 
 mod apache;
 mod cloudflare_bulk;
@@ -26,10 +26,12 @@ pub use self::toml::toml_to_json;
 pub use delimited::NO_HEADER;
 pub use lines::Lines;
 
-/// A file with this many errors is the wrong file, and listing more helps nobody.
+/// Reading stops at this many errors: it is probably the wrong file, and listing more would not
+/// help.
 pub(super) const MAX_ERRORS: usize = 1000;
 const MAX_WARNINGS: usize = 50_000;
-/// A warning as long as something else is served, and an error otherwise.
+/// The message for a file with no links. It is a warning if something else is served, and an error
+/// otherwise.
 pub const NO_LINKS: &str = "holds no links";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
@@ -67,7 +69,7 @@ impl Format {
             .unwrap_or_default()
     }
 
-    /// The format that a file's name announces.
+    /// The format that a file's name implies.
     pub fn of(path: &Path) -> Option<Self> {
         match path.file_name()?.to_str()? {
             "_redirects" => Some(Self::Netlify),
@@ -77,19 +79,19 @@ impl Format {
     }
 }
 
-/// What the operator says about a file.
+/// The operator's settings for reading one file.
 #[derive(Debug, Clone, Copy)]
 pub struct ReadOptions {
     pub format: Format,
-    /// Nobody said so: the format was taken from the file's name.
+    /// The format was inferred from the file's name, and not given by the operator.
     pub is_assumed: bool,
-    /// For entries that name no status. Without it, the dialect's own default.
+    /// The status of entries that name none. `None` selects the dialect's own default.
     pub default_status: Option<Status>,
     pub map_key: MapKey,
     pub map_forwards_query: bool,
     pub max_entries: usize,
     pub max_bytes: usize,
-    /// Whether it may be another shortener's export.
+    /// Whether to recognise the exports of other shorteners.
     pub takes_exports: bool,
 }
 
@@ -164,7 +166,7 @@ fn read_text(text: &str, sink: &mut Sink) {
     });
 }
 
-/// The sources that have no invisible characters around them, in lower case.
+/// Collects, in lower case, the sources that are written with no invisible characters around them.
 fn clean_sources(text: &str, options: ReadOptions) -> HashSet<String> {
     let mut sources = HashSet::new();
     let mut collect = |_, entry| {
@@ -177,7 +179,8 @@ fn clean_sources(text: &str, options: ReadOptions) -> HashSet<String> {
     sources
 }
 
-/// Where a dialect puts what it reads. `Break` means that reading on is pointless.
+/// Receives the entries and problems that a dialect reads. A method returns `Break` when the
+/// dialect should stop reading.
 struct Sink<'a> {
     options: ReadOptions,
     accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
@@ -185,11 +188,12 @@ struct Sink<'a> {
     errors: usize,
     warnings: usize,
     problems: Vec<Problem>,
-    /// The columns and keys that have had their warning.
+    /// The ignored columns and keys that have already been warned about.
     ignored: HashSet<String>,
-    /// A source that would become one of these by trimming keeps its invisible characters.
+    /// The sources written without invisible characters. If trimming another source would make it
+    /// collide with one of these, it keeps its invisible characters.
     clean_sources: HashSet<String>,
-    /// The file has a domain, as every JSON Lines export does.
+    /// A domain entry has been read. Every JSON Lines export of hopd's has one.
     has_domain: bool,
 }
 
@@ -217,7 +221,7 @@ impl<'a> Sink<'a> {
         ControlFlow::Continue(())
     }
 
-    /// For an entry that has been counted.
+    /// Passes on an entry for which [`count`](Self::count) has already been called.
     fn accept(&mut self, line: usize, entry: Entry) {
         if let Err(why) = (self.accept)(line, entry) {
             self.error(line, why);
@@ -259,6 +263,7 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Counts one entry, valid or not, and stops reading if there are too many entries or errors.
     fn count(&mut self, line: usize) -> ControlFlow<()> {
         if self.errors >= MAX_ERRORS {
             return self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read"));

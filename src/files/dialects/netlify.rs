@@ -1,6 +1,7 @@
 //! Netlify's `_redirects`: `from [key=value ...] to [status[!]] [Condition=a,b ...]`.
 //!
-//! A rule that we cannot honour is skipped. A line that is no rule at all means a broken file.
+//! A rule that hopd cannot honour is skipped with a warning. A line that is not a rule at all is an
+//! error.
 
 use std::ops::ControlFlow;
 
@@ -23,7 +24,7 @@ const TRY_CLOUDFLARE: &str = "if this file is for Cloudflare Pages, give --forma
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let default_status = sink.options.default_status.unwrap_or(DEFAULT_STATUS);
-    for (line, rule) in Lines::filled(text) {
+    for (line, rule) in Lines::non_blank(text) {
         let words = words(rule);
         let Some((from, rest)) = words.split_first() else { continue };
         let rule = NetlifyRule::parse(from, rest);
@@ -50,7 +51,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
-/// Only a word that starts with `#` begins a comment.
+/// Splits a rule into words. A `#` begins a comment only at the start of a word.
 pub(super) fn words(rule: &str) -> Vec<&str> {
     rule.split_whitespace()
         .map(trim)
@@ -61,15 +62,17 @@ pub(super) fn words(rule: &str) -> Vec<&str> {
 
 struct NetlifyRule<'a> {
     from: &'a str,
+    /// The `key=value` words that the query must match.
     matches: &'a [&'a str],
-    /// Empty in `/x/* 200`.
+    /// Empty for a rule with no target, such as `/x/* 200`.
     to: &'a str,
     code: Option<u16>,
     conditions: &'a [&'a str],
 }
 
 impl<'a> NetlifyRule<'a> {
-    /// Cloudflare fills in a `:name` that is part of a segment. Netlify would send visitors to the name itself.
+    /// Detects a rule that was written for Cloudflare Pages, which substitutes a `:name` that is
+    /// only part of a segment. Netlify would redirect visitors to the literal `:name`.
     fn cloudflare_placeholder(&self) -> Option<Invalid> {
         let mut names = Vec::new();
         let path = Scheme::split_url(self.from).map_or(self.from, |(.., path)| path);
@@ -80,7 +83,8 @@ impl<'a> NetlifyRule<'a> {
                 .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
                 .unwrap_or(after.len())]
         });
-        // A colon inside a word on both sides, as in `/wiki/Help:Contents`, is only text.
+        // A colon that is inside a word in both source and target, as in `/wiki/Help:Contents`, is
+        // plain text.
         let is_unfilled = |name: &&str| {
             self.to.match_indices(&format!(":{name}")).any(|(at, _)| {
                 let after = &self.to[at + 1..];
@@ -98,12 +102,12 @@ impl<'a> NetlifyRule<'a> {
     }
 
     fn parse(from: &'a str, words: &'a [&'a str]) -> Result<Self, Invalid> {
-        let is_place =
+        let is_path_or_url =
             |word: &&str| word.starts_with('/') || Scheme::strip(word.as_bytes()).is_some();
-        if !is_place(&from) {
+        if !is_path_or_url(&from) {
             return Err(Invalid::new(from, "does not start with /, http:// or https://"));
         }
-        let (matches, to, after) = match words.iter().position(is_place) {
+        let (matches, to, after) = match words.iter().position(is_path_or_url) {
             Some(at) => (&words[..at], words[at], &words[at + 1..]),
             None if matches!(words, ["200" | "200!", ..]) => (&[][..], "", words),
             None => {
@@ -113,7 +117,8 @@ impl<'a> NetlifyRule<'a> {
                 ));
             }
         };
-        // `!` makes a rule beat a file of the same name, and hopd has no files to beat.
+        // `!` makes a rule take precedence over a static file at the same path. hopd serves no
+        // static files, so it is ignored.
         let code = after.first().and_then(|word| word.trim_end_matches('!').parse().ok());
         let conditions = &after[usize::from(code.is_some())..];
         match matches.iter().chain(conditions).find(|word| !word.contains('=')) {
@@ -189,7 +194,7 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
     if matches!(path, "/healthz" | "/readyz") {
         return Err("is reserved for health checks");
     }
-    // Browsers send non-ASCII percent-encoded.
+    // Browsers percent-encode non-ASCII characters, so literals are stored that way.
     let literal = |text| utf8_percent_encode(text, CONTROLS).to_string().into_bytes();
     let mut segments = path.strip_suffix('/').unwrap_or(path).split('/').skip(1).peekable();
     let mut steps = Vec::new();

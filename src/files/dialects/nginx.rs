@@ -1,4 +1,5 @@
-//! The body of an nginx `map`: `key value;` entries. Plain keys win, then expressions in order.
+//! The body of an nginx `map`: `key value;` entries. Plain keys take precedence, and then regular
+//! expressions are tried in order.
 
 use std::{collections::HashMap, ops::ControlFlow};
 
@@ -14,7 +15,7 @@ use crate::{
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let (mut lines, mut words) = (Lines::new(text), Words::new(text, ";{"));
     let mut has_header = false;
-    let (mut later, mut default, mut plain_lines) = (Vec::new(), None, HashMap::new());
+    let (mut expressions, mut default, mut plain_lines) = (Vec::new(), None, HashMap::new());
     while let Some((start, entry)) = words.statement() {
         let line = lines.of(start);
         let entry = match entry {
@@ -52,7 +53,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             Ok(pattern) if key == "default" => {
                 default = Some((line, pattern)).filter(|_| !value.is_empty())
             }
-            Ok(pattern) if key.starts_with('~') => later.push((line, pattern)),
+            Ok(pattern) if key.starts_with('~') => expressions.push((line, pattern)),
             Ok(pattern) => match plain_lines.insert(key.to_ascii_lowercase(), line) {
                 Some(earlier) => sink.error(
                     line,
@@ -65,7 +66,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             },
         }
     }
-    later
+    expressions
         .into_iter()
         .chain(default)
         .try_for_each(|(line, pattern)| sink.entry(line, Entry::Pattern(pattern)))

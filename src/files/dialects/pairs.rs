@@ -9,7 +9,7 @@ use crate::link::{
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    for (line, pair) in Lines::filled(text).filter(|(_, pair)| !pair.starts_with('#')) {
+    for (line, pair) in Lines::non_blank(text).filter(|(_, pair)| !pair.starts_with('#')) {
         let cells: Vec<_> = match pair.contains('\t') {
             true => pair
                 .split('\t')

@@ -8,23 +8,24 @@ use crate::{
     link::text::trim,
 };
 
-/// A cursor over the rows that hold something.
+/// A cursor over the rows of a CSV or TSV file, which skips blank rows and comments.
 pub(super) struct Rows<'a> {
     pub text: &'a str,
     pub delimiter: u8,
     reader: csv::Reader<Take<&'a [u8]>>,
     lines: Lines<'a>,
     record: StringRecord,
+    /// The current row as written, without its line ending.
     pub raw: &'a str,
-    /// With its line end.
+    /// The current row's length in bytes, including its line ending.
     len: usize,
     pub line: usize,
-    /// The first column is free text, where `# ` starts no comment.
+    /// The first column is free text, so a row that starts with `# ` is not a comment.
     pub starts_with_prose: bool,
 }
 
 impl<'a> Rows<'a> {
-    /// How many rows may stand above a header.
+    /// How many rows may come before the header.
     pub const HEADER_SEARCH: usize = 20;
 
     pub fn new(text: &'a str, delimiter: u8) -> Self {
@@ -45,14 +46,17 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Moves to the next row. Returns false at the end of the file.
     pub fn advance(&mut self) -> bool {
         loop {
             let start = self.reader.position().byte() as usize;
-            // Quoted line breaks let a row go on past any line. One that is cut here has an `excess`.
+            // Quoted line breaks let a row span any number of lines, so limit how much the reader
+            // may take. `exceeded_limit` reports a row that is cut off here.
             let line_ends =
                 self.text.as_bytes()[start..].iter().take_while(|it| b"\r\n".contains(it)).count();
             self.reader.get_mut().set_limit((line_ends + MAX_LINE_BYTES + 1) as u64);
-            // Flexible rows of valid text fail to be read only where that cut splits a character.
+            // The text is valid UTF-8 and rows may differ in length, so reading fails only if that
+            // limit splits a character.
             if !self.reader.read_record(&mut self.record).unwrap_or(true) {
                 return false;
             }
@@ -61,15 +65,15 @@ impl<'a> Rows<'a> {
                 [self.text.floor_char_boundary(start)..self.text.floor_char_boundary(end)]
                 .trim_matches(['\r', '\n']);
             self.len = end - start - line_ends;
-            if self.excess().is_some() || !self.is_blank_or_comment() {
+            if self.exceeded_limit().is_some() || !self.is_blank_or_comment() {
                 self.line = self.lines.of(self.raw);
                 return true;
             }
         }
     }
 
-    /// The limit that this row breaks, after which no other row can be trusted.
-    pub fn excess(&self) -> Option<&'static str> {
+    /// An error message if this row exceeds a limit. The rows after such a row cannot be trusted.
+    pub fn exceeded_limit(&self) -> Option<&'static str> {
         if self.len > MAX_LINE_BYTES {
             return Some("this row is longer than the limit of 4 MiB; is a quote left open?");
         }
@@ -81,9 +85,10 @@ impl<'a> Rows<'a> {
         self.untrimmed_cells().map(trim)
     }
 
-    /// With the invisible characters around them.
+    /// The cells without surrounding white space, but with any surrounding invisible characters.
     pub fn untrimmed_cells(&self) -> impl Iterator<Item = &str> {
-        // After a space the reader takes quotes as text, but whoever typed `a, "b"` did not.
+        // The CSV reader treats a quote after a space as text, but whoever typed `a, "b"` meant it
+        // as quoting.
         self.record.iter().map(|cell| {
             let quoted = cell
                 .strip_prefix(' ')
@@ -93,16 +98,17 @@ impl<'a> Rows<'a> {
     }
 
     fn is_blank_or_comment(&self) -> bool {
-        let mut filled = self.cells().filter(|cell| !cell.is_empty());
-        let Some(first) = filled.next() else { return true };
+        let mut non_blank = self.cells().filter(|cell| !cell.is_empty());
+        let Some(first) = non_blank.next() else { return true };
         // Excel takes a first line such as `sep=;` as the delimiter.
         let is_comment = (self.line == 0 && self.raw.starts_with("sep="))
             || (self.raw.starts_with("# ") && !self.starts_with_prose)
-            || (first.starts_with('#') && filled.next().is_none());
+            || (first.starts_with('#') && non_blank.next().is_none());
         is_comment && !self.has_open_quote()
     }
 
-    /// The reader runs an unclosed quote on to the next quote or the end of the file, rows and all.
+    /// Whether an unclosed quote has run past the end of a line. The CSV reader silently extends
+    /// such a cell over the following rows, up to the next quote or the end of the file.
     pub fn has_open_quote(&self) -> bool {
         let mut rest = self.raw;
         let delimiter = char::from(self.delimiter);

@@ -26,7 +26,8 @@ impl<W: Write> SpreadsheetWriter<W> {
     }
 }
 
-/// A list of tags is plain text unless that would read back as other tags.
+/// Formats a value as a cell. A list of tags is joined with commas, unless that would be read back
+/// as different tags, in which case it is written as JSON.
 fn text(value: &Value) -> String {
     let plain =
         |tag| Value::as_str(tag).filter(|it| !it.contains([',', '|', '[']) && it.trim() == *it);
@@ -50,7 +51,8 @@ pub(super) fn unguard(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(cell)
 }
 
-/// Text that has apostrophes already counts too, so that [`unguard`] takes off only what was put on.
+/// Leading apostrophes are skipped, so that text such as `'=x` is guarded too and [`unguard`]
+/// removes only an apostrophe that [`guard`] added.
 fn is_formula(text: &str) -> bool {
     let start = text.trim_start_matches(|c: char| c == '\'' || c.is_whitespace());
     start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])

@@ -1,4 +1,4 @@
-//! The words of a web server's configuration: quoted or bare, with comments between them.
+//! Splits nginx and Apache configuration into words, quoted or bare, and skips comments.
 
 use crate::link::{
     Invalid,
@@ -7,7 +7,7 @@ use crate::link::{
 
 pub(super) struct Words<'a> {
     rest: &'a str,
-    /// Each is a word of its own, and ends a statement.
+    /// The characters that end a statement. Each is returned as a word of its own.
     terminators: &'static str,
 }
 
@@ -16,7 +16,8 @@ impl<'a> Words<'a> {
         Self { rest: text, terminators }
     }
 
-    /// Where the next statement starts, and its words with its terminator, if it has one.
+    /// Returns the text from the start of the next statement on, and that statement's words,
+    /// including its terminator if it has one.
     pub fn statement(&mut self) -> Option<(&'a str, Result<Vec<String>, Invalid>)> {
         self.skip_blanks();
         let (start, mut words) = (Some(self.rest).filter(|it| !it.is_empty())?, Vec::new());
@@ -67,7 +68,7 @@ impl<'a> Words<'a> {
                     self.rest = chars.as_str();
                     return Some(word);
                 }
-                // Any other backslash stays, for the expression that it belongs to.
+                // Any other backslash is kept, since it belongs to a regular expression.
                 Some('\\') => match chars.next() {
                     Some(escaped @ ('"' | '\'' | '\\')) => word.push(escaped),
                     other => word.extend(['\\'].into_iter().chain(other)),

@@ -17,6 +17,7 @@ pub struct WatchedFile {
 #[derive(Debug, Clone, Copy)]
 pub enum FileKind {
     Links(ReadOptions, Matching),
+    /// The GeoIP database.
     Places,
 }
 
@@ -30,7 +31,8 @@ impl Loaded {
         matches!(self, Self::Links(links) if links.entries() == 0)
     }
 
-    /// Link files come first among the watched files, so `index` is also a place among them.
+    /// Puts the contents into `table`. Link files come first among the watched files, so `index` is
+    /// also the index into `table.files`.
     pub fn install(self, index: usize, table: &mut HostTable) {
         match self {
             Self::Places(geo) => table.geo = Some(Arc::new(geo)),
@@ -57,10 +59,12 @@ impl WatchedFile {
         }
     }
 
-    /// Whether any process has the file open for writing. Only its owner and root can find out.
+    /// Whether any process has the file open for writing, or `None` if that cannot be determined.
+    /// Only the file's owner and root can find out.
     ///
-    /// The kernel grants a read lease only if none has. Closing the file gives it back at once,
-    /// but a writer in that instant makes the kernel send SIGIO, which the daemon must survive.
+    /// The kernel grants a read lease (`F_SETLEASE`) only if there is no writer. Closing the file
+    /// releases the lease at once, but a writer that opens it in that instant makes the kernel send
+    /// SIGIO, which the daemon must survive.
     pub(super) fn has_writer(&self) -> Option<bool> {
         fs::metadata(&self.path).ok().filter(fs::Metadata::is_file)?;
         let file = fs::File::open(&self.path).ok()?;
@@ -85,7 +89,7 @@ impl WatchedFile {
             (Ok(bytes), FileKind::Links(options, matching)) => {
                 let (now, mut loops) = (Moment::now(), Vec::new());
                 let mut observe = |line, entry: &Entry| {
-                    let why = entry.endless(options.subject(), now);
+                    let why = entry.loop_warning(options.subject(), now);
                     loops.extend(why.map(|why| Problem::at(line, Severity::Warning, why)));
                 };
                 let (table, mut problems) =

@@ -1,4 +1,5 @@
-//! A copy of each file's last good version in the state directory, for a start at which the file is bad.
+//! Keeps a copy of each file's last good version in the state directory, so that the daemon can
+//! start even if the file has since been broken.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -14,18 +15,20 @@ use std::{
 use tracing::warn;
 use uuid::Uuid;
 
-/// How long a copy is kept once no daemon that starts here names its file.
+/// A copy is deleted once no daemon with this state directory has been started with its file for
+/// this long.
 const UNUSED_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
 
 pub(super) struct LastGood {
     directory: Option<PathBuf>,
-    has_complained: bool,
+    has_warned: bool,
 }
 
 impl LastGood {
+    /// Marks the copies of the `served` files as in use, and deletes copies that have long been
+    /// unused.
     pub fn new<'a>(state_dir: Option<&Path>, served: impl Iterator<Item = &'a Path>) -> Self {
-        let copies =
-            Self { directory: state_dir.map(|it| it.join("files")), has_complained: false };
+        let copies = Self { directory: state_dir.map(|it| it.join("files")), has_warned: false };
         served
             .filter_map(|it| copies.open(it).ok())
             .for_each(|it| _ = it.set_modified(SystemTime::now()));
@@ -44,11 +47,12 @@ impl LastGood {
         Ok(bytes)
     }
 
-    /// A copy that cannot be brought up to date is removed, or it would bring back links that were taken down.
+    /// Saves `bytes` as the copy of `original`. If that fails, the old copy is removed, because it
+    /// could bring back links that have been taken down.
     pub fn keep(&mut self, original: &Path, bytes: &[u8]) {
         if let Err(error) = self.write(original, bytes) {
             _ = self.path(original).and_then(fs::remove_file);
-            if !std::mem::replace(&mut self.has_complained, true) {
+            if !std::mem::replace(&mut self.has_warned, true) {
                 warn!(file = %original.display(), "cannot keep a copy in --state-dir, so a bad edit would stop the next start: {error}");
             }
         }
@@ -74,14 +78,16 @@ impl LastGood {
             .inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
-    /// For writing too: a copy that could be neither replaced nor removed may be out of date.
+    /// Opens the copy only if it and its directory are writable. Otherwise [`keep`](Self::keep)
+    /// could neither have replaced nor removed it, so it may be out of date.
     fn open(&self, original: &Path) -> io::Result<File> {
         let path = self.path(original)?;
         rustix::fs::access(path.parent().unwrap_or(&path), rustix::fs::Access::WRITE_OK)?;
         File::options().read(true).write(true).open(path)
     }
 
-    /// Symlinks are not resolved, since a deploy may swap them.
+    /// The copy is named by a hash of the original's absolute path. Symlinks are not resolved,
+    /// since a deployment may swap them.
     fn path(&self, original: &Path) -> io::Result<PathBuf> {
         let directory = self.directory.as_ref().ok_or_else(|| io::Error::other("there is none"))?;
         let absolute = std::path::absolute(original)?;

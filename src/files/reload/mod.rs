@@ -31,22 +31,25 @@ use crate::{
 
 pub use file::{FileKind, Loaded, WatchedFile};
 
-/// After a rename, time for a writer that we were not yet watching to show itself.
+/// The pause before a changed file is read. After a rename, it gives a writer that was not yet
+/// being watched time to cause an event.
 const SETTLE: Duration = Duration::from_millis(20);
-/// How often to look again at what no event will announce.
+/// How often to poll for the changes that cause no inotify event.
 const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// At start nothing older can serve, so a writer that has been silent this long is not waited for.
-const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+/// At startup there is no older version to serve meanwhile, so the daemon stops waiting for a
+/// writer that has not modified the file for this long.
+const WRITER_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The result of the latest attempt to load a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Latest {
+enum LoadState {
     Serving,
     Refused,
-    /// The fault may pass with no change to the file, as a lack of descriptors does.
+    /// The error may clear with no change to the file, as running out of file descriptors does.
     Unreadable,
 }
 
-impl Latest {
+impl LoadState {
     fn failure(bytes: &io::Result<Vec<u8>>) -> Self {
         match bytes {
             Err(error) if error.kind() != io::ErrorKind::InvalidData => Self::Unreadable,
@@ -57,8 +60,9 @@ impl Latest {
 
 pub struct Reloader {
     files: Vec<WatchedFile>,
-    latest: Vec<Latest>,
-    /// A SIGHUP has already been told that this file is being written.
+    load_states: Vec<LoadState>,
+    /// For each file: a SIGHUP has already skipped it because it seemed to be being written, so the
+    /// next SIGHUP reads it anyway.
     deferred: Vec<bool>,
     watcher: Watcher,
     last_good: LastGood,
@@ -77,19 +81,19 @@ impl Trigger {
 }
 
 impl Reloader {
-    /// Loads every file into `table`, or the last good version of one that is bad. It logs every problem
-    /// in all of them before it fails.
+    /// Loads every file into `table`, using the last good version of any that is bad. The problems
+    /// of all files are logged before an error is returned.
     pub fn load(
         files: Vec<WatchedFile>,
         state_dir: Option<&Path>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<Self> {
-        // Watching starts first, so that no change can fall between the two.
+        // Watch before reading, so that no change is missed in between.
         let watcher = Watcher::new(files.iter().map(|file| file.path.clone()).collect());
         files.iter().for_each(wait_for_writer);
         let mut reloader = Self {
-            latest: vec![Latest::Serving; files.len()],
+            load_states: vec![LoadState::Serving; files.len()],
             deferred: vec![false; files.len()],
             last_good: LastGood::new(state_dir, files.iter().map(|file| file.path.as_path())),
             files,
@@ -98,24 +102,25 @@ impl Reloader {
             metrics,
         };
         let loaded: Vec<_> =
-            (0..reloader.files.len()).map(|index| reloader.load_first(index)).collect();
+            (0..reloader.files.len()).map(|index| reloader.load_at_start(index)).collect();
         let Some(loaded) = loaded.into_iter().collect::<Option<Vec<_>>>() else {
             anyhow::bail!("the files have errors");
         };
         reloader.table.update(|table| {
             (0..).zip(loaded).for_each(|(index, loaded)| loaded.install(index, table))
         });
-        // Only now is it known whether anything is served besides a file with no links.
+        // Whether a file with no links is acceptable depends on what else is served, which is known
+        // only after all files have loaded.
         let table = reloader.table.load();
         for index in (0..table.files.len()).filter(|&it| table.files[it].entries() == 0) {
-            reloader.settle_empty(index)?;
+            reloader.handle_empty_at_start(index)?;
         }
-        (0..table.files.len()).for_each(|index| reloader.warn_of_places(index));
+        (0..table.files.len()).for_each(|index| reloader.warn_of_geo_rules(index));
         reloader.update_gauges();
         Ok(reloader)
     }
 
-    fn load_first(&mut self, index: usize) -> Option<Loaded> {
+    fn load_at_start(&mut self, index: usize) -> Option<Loaded> {
         let file = &self.files[index];
         let bytes = file.read();
         match (report(file, file.build(&bytes)), &bytes) {
@@ -125,26 +130,26 @@ impl Reloader {
                 }
                 Some(loaded)
             }
-            _ => self.fall_back(index, Latest::failure(&bytes)),
+            _ => self.fall_back(index, LoadState::failure(&bytes)),
         }
     }
 
-    /// Decides at start what a reload would have decided of a file with no links.
-    fn settle_empty(&mut self, index: usize) -> anyhow::Result<()> {
+    /// At startup, accepts or refuses a file with no links by the same rule as a reload does.
+    fn handle_empty_at_start(&mut self, index: usize) -> anyhow::Result<()> {
         let bytes = self.files[index].read()?;
         if !self.refuses_empty(index, &bytes) {
             self.last_good.keep(&self.files[index].path, &bytes);
             return Ok(());
         }
-        match self.fall_back(index, Latest::Refused) {
+        match self.fall_back(index, LoadState::Refused) {
             Some(loaded) => self.table.update(|table| loaded.install(index, table)),
             None => anyhow::ensure!(self.serves_besides(index), "there is nothing to serve"),
         }
         Ok(())
     }
 
-    /// A blank file is more likely a failed write than a wish to take its links down, and so is one
-    /// that would leave nothing to serve.
+    /// Whether to refuse a file that has no links. If it is blank, or would leave nothing to serve,
+    /// it is more likely a failed write than a deliberate removal of its links.
     fn refuses_empty(&self, index: usize, bytes: &[u8]) -> bool {
         bytes.trim_ascii().is_empty() || !self.serves_besides(index)
     }
@@ -158,16 +163,17 @@ impl Reloader {
             || self.table.load().files.iter().enumerate().any(has_entries)
     }
 
-    fn fall_back(&mut self, index: usize, failure: Latest) -> Option<Loaded> {
+    fn fall_back(&mut self, index: usize, failure: LoadState) -> Option<Loaded> {
         let file = &self.files[index];
         let loaded = file.build(&self.last_good.read(&file.path)).0?;
         warn!(file = %file.path.display(), "not loaded; the last good version is served, from the state directory");
-        self.latest[index] = failure;
+        self.load_states[index] = failure;
         Some(loaded)
     }
 
-    /// For a link file, of its own rules; for the `--geoip` file, of every link file's.
-    fn warn_of_places(&self, changed: usize) {
+    /// Warns of rules that the GeoIP data cannot answer. If `changed` is a link file, only its
+    /// rules are checked. If it is the `--geoip` file, the rules of every link file are.
+    fn warn_of_geo_rules(&self, changed: usize) {
         let table = self.table.load();
         for (index, (file, links)) in self.files.iter().zip(&table.files).enumerate() {
             if changed == index || changed >= table.files.len() {
@@ -189,7 +195,7 @@ impl Reloader {
         loop {
             if !self.watcher.any_due() {
                 let is_unsettled =
-                    self.watcher.any_writing() || self.latest.contains(&Latest::Unreadable);
+                    self.watcher.any_writing() || self.load_states.contains(&LoadState::Unreadable);
                 let timeout = (self.table.reclaim() || is_unsettled).then_some(&RECHECK);
                 let mut sources = vec![PollFd::new(&requests, PollFlags::IN)];
                 sources.extend(
@@ -199,31 +205,34 @@ impl Reloader {
                     self.recheck();
                 }
             }
-            self.watcher.catch_up();
+            self.watcher.process_events();
             match requests.read(&mut [0; 256]) {
                 Ok(0) => return Ok(()),
-                Ok(_) => self.mark_all(),
+                Ok(_) => self.mark_all_due(),
                 Err(_) => {}
             }
             if self.watcher.any_due() {
                 self.watcher.follow_paths();
                 std::thread::sleep(SETTLE);
-                self.watcher.catch_up();
+                self.watcher.process_events();
                 (0..self.files.len()).for_each(|index| self.reload_if_due(index));
                 self.table.reclaim();
             }
         }
     }
 
-    /// Changing a file's time or length by name looks like a write that is never closed.
+    /// Marks as due the files whose writer has gone, and those that have become readable again.
+    ///
+    /// Changing a file's modification time or length by path causes a modify event with no close
+    /// event, so it looks like a write that never ends.
     fn recheck(&mut self) {
         for (index, file) in self.files.iter().enumerate() {
             let change = self.watcher.change(index);
             let is_ready = match change {
                 WatchState::Writing => file.has_writer() == Some(false),
                 _ => {
-                    self.latest[index] == Latest::Unreadable
-                        && Latest::failure(&file.read()) != Latest::Unreadable
+                    self.load_states[index] == LoadState::Unreadable
+                        && LoadState::failure(&file.read()) != LoadState::Unreadable
                 }
             };
             if is_ready {
@@ -232,7 +241,8 @@ impl Reloader {
         }
     }
 
-    fn mark_all(&mut self) {
+    /// Handles SIGHUP: marks every file as due, except those that are still being written.
+    fn mark_all_due(&mut self) {
         for (index, file) in self.files.iter().enumerate() {
             let (change, name) = (self.watcher.change(index), file.path.display());
             match file.has_writer() {
@@ -256,11 +266,12 @@ impl Reloader {
             return;
         }
         let bytes = file.read();
-        self.watcher.catch_up();
+        self.watcher.process_events();
+        // The file changed while it was being read, so the bytes may be inconsistent.
         if self.watcher.was_written(index) {
             return;
         }
-        let failure = Latest::failure(&bytes);
+        let failure = LoadState::failure(&bytes);
         let (mut loaded, mut problems) = file.build(&bytes);
         let is_refused = |it: &mut Loaded| {
             it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))
@@ -270,13 +281,13 @@ impl Reloader {
             problems.push(Problem::of_file(NO_LINKS));
         }
         let loaded = report(file, (loaded, problems));
-        self.latest[index] = if loaded.is_some() { Latest::Serving } else { failure };
+        self.load_states[index] = if loaded.is_some() { LoadState::Serving } else { failure };
         self.deferred[index] = false;
         match loaded {
             Some(loaded) => {
                 self.table.update(|table| loaded.install(index, table));
                 bytes.iter().for_each(|bytes| self.last_good.keep(&file.path, bytes));
-                self.warn_of_places(index);
+                self.warn_of_geo_rules(index);
                 self.metrics.files.reloads.add(1);
             }
             None => {
@@ -293,14 +304,15 @@ impl Reloader {
         self.metrics
             .files
             .failing
-            .set(self.latest.iter().filter(|&&latest| latest != Latest::Serving).count() as u64);
+            .set(self.load_states.iter().filter(|&&state| state != LoadState::Serving).count()
+                as u64);
     }
 }
 
 fn wait_for_writer(file: &WatchedFile) {
-    let silence = || std::fs::metadata(&file.path).ok()?.modified().ok()?.elapsed().ok();
+    let idle_time = || std::fs::metadata(&file.path).ok()?.modified().ok()?.elapsed().ok();
     while file.has_writer() == Some(true) {
-        if silence().is_none_or(|silence| silence > WRITER_PATIENCE) {
+        if idle_time().is_none_or(|idle_time| idle_time > WRITER_IDLE_TIMEOUT) {
             return warn!(file = %file.path.display(), "open for writing; it is read again once closed");
         }
         std::thread::sleep(SETTLE);

@@ -1,7 +1,8 @@
-//! Learns from inotify when a path has new contents, and when they are complete.
+//! Uses inotify to learn when a path has new contents, and when they are complete.
 //!
-//! A path changes when its file is rewritten, but also when any name on the way to it is replaced:
-//! a directory, or a symlink or its target. So each directory on the way is watched for its name.
+//! A path's contents change when its file is rewritten, but also when any component of the path is
+//! replaced: a directory, a symlink or a symlink's target. So each directory along the path is
+//! watched for changes to the next component.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -19,18 +20,19 @@ const MAX_SYMLINKS: usize = 40;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum WatchState {
     None,
-    /// It has been written to, and not closed since.
+    /// The file has been written to, and not closed since.
     Writing,
+    /// The file has changed and should be reloaded.
     Due,
 }
 
 struct Watched {
     path: PathBuf,
     change: WatchState,
-    /// Whether the contents were touched since the change was last taken.
+    /// Whether the file has been modified since the last [`Watcher::take_due`].
     written: bool,
-    /// Directories, each with the name that the path takes there; last the file itself, which
-    /// catches writes through a bind mount or a hard link.
+    /// Each directory along the path, with the name of the next component. The last watch is on the
+    /// file itself and has no name. It catches writes through a bind mount or a hard link.
     watches: Vec<(WatchDescriptor, Option<OsString>)>,
 }
 
@@ -67,6 +69,7 @@ impl Watcher {
         self.files.iter().any(|file| file.change == WatchState::Writing)
     }
 
+    /// Returns true if the file is due for a reload, and then resets its state.
     pub fn take_due(&mut self, index: usize) -> bool {
         if self.files[index].change != WatchState::Due {
             return false;
@@ -76,7 +79,8 @@ impl Watcher {
         true
     }
 
-    /// Whether what was read since [`take_due`](Self::take_due) may be torn.
+    /// Whether the file was modified after [`take_due`](Self::take_due), so that what has been read
+    /// since may be inconsistent.
     pub fn was_written(&self, index: usize) -> bool {
         self.files[index].written
     }
@@ -86,7 +90,7 @@ impl Watcher {
         let Some(inotify) = &self.inotify else { return };
         let mut outdated = Vec::new();
         for file in &mut self.files {
-            let watches = std::mem::replace(&mut file.watches, watch_way(inotify, &file.path));
+            let watches = std::mem::replace(&mut file.watches, watch_path(inotify, &file.path));
             outdated.extend(watches.into_iter().map(|(watch, _)| watch));
         }
         for watch in outdated {
@@ -96,18 +100,19 @@ impl Watcher {
         }
     }
 
-    /// Applies every event that is waiting.
-    pub fn catch_up(&mut self) {
+    /// Reads the queued inotify events, and updates each file's state.
+    pub fn process_events(&mut self) {
         let Some(inotify) = &mut self.inotify else { return };
         let mut buffer = [0; 4096];
-        // Enough for a full queue, yet a busy directory cannot hold the thread here.
+        // This many reads drain a full queue, but the limit keeps a busy directory from holding the
+        // thread here for ever.
         for _ in 0..2048 {
             let Ok(events) = inotify.read_events(&mut buffer) else { return };
             for event in events {
                 let overflowed = event.mask.contains(EventMask::Q_OVERFLOW);
                 for file in &mut self.files {
                     if overflowed || file.is_named_by(&event.wd, event.name) {
-                        file.note(event.mask);
+                        file.apply_event(event.mask);
                     }
                 }
             }
@@ -120,8 +125,9 @@ impl Watched {
         self.watches.iter().any(|(ours, our_name)| ours == watch && our_name.as_deref() == name)
     }
 
-    fn note(&mut self, event: EventMask) {
-        // A new file that already has contents was linked in whole, or its writes come next.
+    fn apply_event(&mut self, event: EventMask) {
+        // A new file that is empty is about to be written. One that already has contents was either
+        // linked in complete, or its modify events are next in the queue.
         let is_empty = || fs::symlink_metadata(&self.path).is_ok_and(|file| file.len() == 0);
         self.written |= event.contains(EventMask::MODIFY);
         self.change = match event.difference(EventMask::ISDIR) {
@@ -133,8 +139,8 @@ impl Watched {
     }
 }
 
-/// Resolves `path` as the kernel would, watching each directory before it looks inside.
-fn watch_way(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsString>)> {
+/// Resolves `path` as the kernel would, adding a watch to each directory before looking inside it.
+fn watch_path(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsString>)> {
     const WRITES: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE);
     const NAMES: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE);
     let mut watches = Vec::new();
@@ -146,9 +152,9 @@ fn watch_way(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsS
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
         Err(error) => warn!(path = ?at, %error, "cannot watch; a change there needs SIGHUP"),
     };
-    let (mut at, mut ahead, mut symlinks) = (PathBuf::from("."), path.to_owned(), 0);
-    while let Some(next) = ahead.components().next() {
-        let mut rest: PathBuf = ahead.components().skip(1).collect();
+    let (mut at, mut remaining, mut symlinks) = (PathBuf::from("."), path.to_owned(), 0);
+    while let Some(next) = remaining.components().next() {
+        let mut rest: PathBuf = remaining.components().skip(1).collect();
         if let Component::Normal(name) = next {
             let is_last = rest.as_os_str().is_empty();
             watch(&at, Some(name), if is_last { NAMES | WRITES } else { NAMES });
@@ -160,7 +166,7 @@ fn watch_way(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsS
             }
             _ => at.push(next),
         }
-        ahead = rest;
+        remaining = rest;
     }
     watch(&at, None, WRITES);
     watches

@@ -1,4 +1,4 @@
-//! One record of an export, whatever its service calls its keys.
+//! One record of an export. Keys are normalised, so that `longUrl` and `Long URL` are the same.
 
 use std::cell::Cell;
 
@@ -6,15 +6,16 @@ use serde_json::Value;
 
 use crate::link::fields::{Field, boolean, names};
 
-/// Keys of the services' own that look like controls, and close no link.
-const IDLE_KEYS: [&str; 7] =
+/// Keys in the services' exports that look as if they restrict a link, but never close one.
+const HARMLESS_KEYS: [&str; 7] =
     ["archived", "domain", "domainid", "bannedbyid", "publicstats", "teststartedat", "hidden"];
 
 pub(super) struct Item(Vec<Entry>);
 
 struct Entry {
-    /// In lower case and letters only.
+    /// The name, in lower case and with everything but letters removed.
     key: String,
+    /// The name as the export spells it.
     name: String,
     value: Value,
     is_read: Cell<bool>,
@@ -35,8 +36,10 @@ impl Item {
 
     /// The names of the columns that nothing has read, and that could close this link.
     pub fn unread_controls(&self) -> Vec<&str> {
-        let unread =
-            self.0.iter().filter(|it| !it.is_read.get() && !IDLE_KEYS.contains(&it.key.as_str()));
+        let unread = self
+            .0
+            .iter()
+            .filter(|it| !it.is_read.get() && !HARMLESS_KEYS.contains(&it.key.as_str()));
         let unread: Vec<_> =
             unread.filter(|it| !matches!(Field::named(&it.name), Ok(None))).collect();
         let could_close = |it: &&Entry| {
@@ -46,7 +49,8 @@ impl Item {
         unread.into_iter().filter(could_close).map(|it| it.name.as_str()).collect()
     }
 
-    /// The first of these keys, separated by spaces, that has a value.
+    /// Returns the first value that is neither null nor empty among `keys`, which are separated by
+    /// spaces. Marks all those keys as read.
     pub fn get(&self, keys: &str) -> &Value {
         let named = |key| self.0.iter().filter(move |it| it.key == key);
         let entries = keys.split(' ').flat_map(named);
@@ -61,7 +65,8 @@ impl Item {
         }
     }
 
-    /// Anything but a clear no counts, since these flags close a link.
+    /// Whether any of these flags is set. Anything but a clear "no" counts as set, since these
+    /// flags close a link.
     pub fn is_set(&self, keys: &str) -> bool {
         let is_no = |value: &Value| {
             value.is_null()
@@ -79,7 +84,7 @@ impl Item {
             .map_or_else(|| self.get("tags").clone(), |tags| tags.iter().map(name).collect())
     }
 
-    /// Whether one of these flags clearly says no.
+    /// Whether these flags clearly say "no": at least one has a value, and none is set.
     pub fn is_unset(&self, keys: &str) -> bool {
         !self.get(keys).is_null() && !self.is_set(keys)
     }

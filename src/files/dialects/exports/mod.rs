@@ -1,6 +1,7 @@
-//! What other shorteners export, recognised by its columns or keys.
+//! The exports of other URL shorteners, recognised by their columns or keys.
 //!
-//! A link that was closed there must not be open here. Where its reason cannot be carried, it arrives disabled.
+//! A link that was closed in the other service must not be open in hopd. If the restriction cannot
+//! be carried over, the link is imported as disabled.
 
 mod item;
 mod records;
@@ -23,11 +24,11 @@ use crate::{
 /// One short URL of an export.
 #[derive(Clone)]
 struct ForeignLink {
-    /// Under our own names.
+    /// A JSON object with hopd's field names.
     fields: Value,
     /// See [`Producer::ForeignOnMainHost`].
     is_on_main_host: bool,
-    /// What its owner should know of how it arrives.
+    /// Warnings that tell the owner how the imported link differs from the original.
     notes: Vec<String>,
 }
 
@@ -43,7 +44,7 @@ impl ForeignLink {
         }
     }
 
-    /// For the services at which a link may have no destination.
+    /// Makes a link with no destination answer 410, for the services that allow such links.
     fn gone_if_without_target(&mut self) {
         if self.fields["target"].is_null() {
             self.fields["status"] = 410.into();
@@ -51,10 +52,11 @@ impl ForeignLink {
         }
     }
 
-    /// What holds for every service. Its keys differ between versions, plugins and table dumps.
+    /// Applies the rules that all services share. Several names are tried for each value, because a
+    /// service's keys differ between versions, plugins and table dumps.
     fn complete(&mut self, item: &Item) {
         let fields = &mut self.fields;
-        // Someone may have added columns of ours.
+        // The user may have added columns with hopd's own field names.
         for name in
             Field::all().filter(|it| ![Field::Status, Field::LinkId].contains(it)).map(Field::name)
         {
@@ -83,12 +85,13 @@ impl ForeignLink {
         if let Some(status) = item.text("status").and_then(|it| it.parse::<u16>().ok()) {
             fields["status"] = status.into();
         }
-        // Spreadsheets rewrite dates, and a creation date is not worth a refusal.
+        // Spreadsheets reformat dates, and an unreadable creation date is no reason to refuse a
+        // link.
         if fields["created_at"].as_str().is_none_or(|it| Moment::parse(it).is_err()) {
             fields["created_at"] = Value::Null;
         }
 
-        // Any text at all may be a password, "no" and "0" too.
+        // `is_set` is not used here, because even the text "no" or "0" may be a password.
         let password = item.get("password");
         let has_password =
             !password.is_null() && *password != false && *password != 0 && password != "false";
@@ -102,7 +105,8 @@ impl ForeignLink {
     }
 
     fn into_draft(mut self) -> Draft {
-        // What the service leaves unset must not clear a field here, when the link is replaced.
+        // Drop the unset fields, so that they do not clear the values of an existing link that this
+        // one replaces.
         let is_set = |value: &Value| !value.is_null() && *value != json!([]);
         self.fields.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| is_set(value)));
         let mut draft = self.fields.as_object().map(Draft::from_object).unwrap_or_default();
@@ -114,10 +118,12 @@ impl ForeignLink {
     }
 }
 
-/// `None` if the text is no export that we know.
+/// Returns `None` if the text is not an export of a known service.
 pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
     let service_of = |item: &Item| {
-        SERVICES.iter().find(|it| it.signs.iter().any(|keys| keys.iter().all(|key| item.has(key))))
+        SERVICES
+            .iter()
+            .find(|it| it.identifying_keys.iter().any(|keys| keys.iter().all(|key| item.has(key))))
     };
     let (items, incomplete) = match sink.options.format {
         _ if !sink.options.takes_exports => return None,
@@ -142,12 +148,16 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
             link.complete(&item);
             let mut draft = link.into_draft();
             item.text("fault").into_iter().for_each(|why| draft.fault(Invalid(why)));
-            // A table may be someone's own, under headers that a service has too.
-for name in item.unread_controls().into_iter().filter(|_| !is_json) {
-    let why = format!("is no column of {}'s, and could close a link: name it as hopd does, or put _ before it", service.name);
-    draft.fault(Invalid::new(name, why));
-}
-sink.link(line, draft)
+            // A CSV or TSV file may be the user's own and merely share its headers with a service,
+            // so an unknown column that could close a link is an error.
+            for name in item.unread_controls().into_iter().filter(|_| !is_json) {
+                let why = format!(
+                    "is no column of {}'s, and could close a link: name it as hopd does, or put _ before it",
+                    service.name
+                );
+                draft.fault(Invalid::new(name, why));
+            }
+            sink.link(line, draft)
         })
     }))
 }

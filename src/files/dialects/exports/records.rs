@@ -1,11 +1,12 @@
-//! Finding the records in a table, or in the envelope that an API puts around them.
+//! Finds the records of an export: the rows of a CSV or TSV file, or the list in a JSON API
+//! response.
 
 use serde_json::{Value, value::RawValue};
 
 use super::item::Item;
 use crate::files::dialects::{Lines, rows::Rows, spreadsheet};
 
-/// Each with its line.
+/// The records, each with its line number.
 pub(super) type Items<'a> = Box<dyn Iterator<Item = (usize, Item)> + 'a>;
 
 pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Option<Items<'a>> {
@@ -14,7 +15,7 @@ pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Opt
         (0..Rows::HEADER_SEARCH)
             .any(|_| {
                 rows.advance()
-                    && rows.excess().is_none()
+                    && rows.exceeded_limit().is_none()
                     && is_export(&Item::new(rows.cells().map(|name| (name, Value::Null))))
             })
             .then_some(rows)
@@ -24,7 +25,7 @@ pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Opt
     Some(Box::new(std::iter::from_fn(move || {
         rows.advance().then_some(())?;
         let text = |cell| Value::from(spreadsheet::unguard(cell));
-        let is_broken = rows.excess().is_some()
+        let is_broken = rows.exceeded_limit().is_some()
             || rows.has_open_quote()
             || rows.cells().skip(header.len()).any(|cell| !cell.is_empty());
         let fault = is_broken
@@ -34,8 +35,8 @@ pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Opt
     })))
 }
 
-/// The records of a bare list, or of one under the keys that the services' APIs wrap it in.
-/// Also gives a warning if the envelope shows that there are more.
+/// The records of a JSON list, either bare or under the keys that the services' APIs wrap it in.
+/// Also returns a warning if the wrapper shows that there are more pages.
 pub(super) fn listed<'a>(text: &'a str) -> Option<(Items<'a>, Option<String>)> {
     type Object<'a> = std::collections::BTreeMap<String, &'a RawValue>;
     const TOTALS: [(&str, &str); 4] = [

@@ -1,4 +1,4 @@
-//! Each shortener's fields, and how it answered them.
+//! How each shortener's fields and redirect behaviour map to hopd's links.
 
 use serde_json::{Value, json};
 
@@ -7,20 +7,23 @@ use crate::link::Scheme;
 
 pub(super) struct Service {
     pub name: &'static str,
-    /// It is this service's export if a record has all the keys of any one of these.
-    pub signs: &'static [&'static [&'static str]],
+    /// Sets of keys that identify the service. A record that has every key of any one set is from
+    /// this service.
+    pub identifying_keys: &'static [&'static [&'static str]],
+    /// What the service's JSON export cannot carry, as named in a warning.
     pub json_lacks: &'static str,
+    /// The same for its CSV or TSV export.
     pub table_lacks: &'static str,
     /// A warning for an API whose pages do not show whether more follow.
     pub paging: Option<&'static str>,
-    /// One record may have several short URLs.
+    /// Converts one record, which may have several short URLs.
     pub links: fn(&Item) -> Vec<ForeignLink>,
 }
 
 pub(super) const SERVICES: [Service; 5] = [
     Service {
         name: "Shlink",
-        signs: &[&["shorturl", "longurl"], &["shortcode", "longurl"]],
+        identifying_keys: &[&["shorturl", "longurl"], &["shortcode", "longurl"]],
         json_lacks: "redirect rules and past visits",
         table_lacks: "redirect rules, past visits, expiry and visit limits: if any link had one of the last two, use the API's JSON",
         paging: None,
@@ -28,7 +31,11 @@ pub(super) const SERVICES: [Service; 5] = [
     },
     Service {
         name: "YOURLS",
-        signs: &[&["keyword", "url"], &["shorturl", "url"], &["source", "target", "hits"]],
+        identifying_keys: &[
+            &["keyword", "url"],
+            &["shorturl", "url"],
+            &["source", "target", "hits"],
+        ],
         json_lacks: YOURLS_LACKS,
         table_lacks: YOURLS_LACKS,
         paging: None,
@@ -36,7 +43,7 @@ pub(super) const SERVICES: [Service; 5] = [
     },
     Service {
         name: "Kutt",
-        signs: &[&["address", "target"]],
+        identifying_keys: &[&["address", "target"]],
         json_lacks: "passwords and past visits",
         table_lacks: "passwords and past visits",
         paging: None,
@@ -44,7 +51,7 @@ pub(super) const SERVICES: [Service; 5] = [
     },
     Service {
         name: "Bitly",
-        signs: &[
+        identifying_keys: &[
             &["link", "destinationurl"],
             &["bitlink", "longurl"],
             &["link", "longurl"],
@@ -57,7 +64,7 @@ pub(super) const SERVICES: [Service; 5] = [
     },
     Service {
         name: "Dub",
-        signs: &[&["shortlink", "destinationurl"], &["shortlink", "url"]],
+        identifying_keys: &[&["shortlink", "destinationurl"], &["shortlink", "url"]],
         json_lacks: "passwords, tests and past clicks",
         table_lacks: "targeting, tests, past clicks, passwords, expiry and disabling: \
             if any link had one of the last three, use the API's JSON",
@@ -82,7 +89,7 @@ fn shlink(item: &Item) -> Vec<ForeignLink> {
         "expires_at": meta["validUntil"],
         "max_clicks": meta["maxVisits"],
     }));
-    // The oldest CSV has no such column, and may mix several domains.
+    // Shlink's oldest CSV has no `domain` column, and may mix links from several domains.
     link.is_on_main_host = item.has("domain") && domain(item).is_none();
     if item.is_set("hasredirectrules") {
         link.notes.push("had redirect rules, which the export lacks".into());
@@ -98,12 +105,14 @@ fn yourls(item: &Item) -> Vec<ForeignLink> {
         "forward_query": forwards_query(item),
         "created_at": item.get("timestamp"),
     }));
-    // An install has one host. The plugin's CSV never names it, so a file that does is someone's own.
+    // A YOURLS installation has only one host, so `shorturl` is on the main host. The export
+    // plugin's CSV never names a host, so sources that do name one were written by the user.
     vec![ForeignLink { is_on_main_host: item.has("shorturl"), ..link }]
 }
 
 fn kutt(item: &Item) -> Vec<ForeignLink> {
-    // Kutt takes a target with no scheme, which browsers then take from the short URL.
+    // Kutt accepts a target with no scheme (`//host/path`), for which browsers use the short URL's
+    // scheme.
     let target = |url: String| if url.starts_with("//") { format!("https:{url}") } else { url };
     let mut link = ForeignLink::new(json!({
         "source": source(item, "link", "address"),
@@ -132,7 +141,7 @@ fn bitly(item: &Item) -> Vec<ForeignLink> {
     let custom = item.get("customlink customlinks custombitlinks");
     let customs = custom.as_array().map_or(std::slice::from_ref(custom), Vec::as_slice);
     let urls = [item.get("link bitlink")].into_iter().chain(customs).filter_map(Value::as_str);
-    at_each(
+    copy_per_source(
         link,
         urls.flat_map(|it| it.split([',', ' '])).filter(|it| !it.is_empty()).map(with_scheme),
     )
@@ -156,10 +165,10 @@ fn dub(item: &Item) -> Vec<ForeignLink> {
     if item.is_set("rewrite") {
         link.notes.push("was cloaked, and now shows its destination".into());
     }
-    // Dub keeps a key that is not ASCII in punycode, and answers both spellings.
+    // Dub stores a non-ASCII key in punycode, and answers to both spellings.
     let url = item.text("shortlink").as_deref().map(with_scheme);
     let readable = url.as_deref().and_then(with_key_decoded);
-    at_each(link, readable.into_iter().chain(url))
+    copy_per_source(link, readable.into_iter().chain(url))
 }
 
 fn with_key_decoded(url: &str) -> Option<String> {
@@ -172,8 +181,9 @@ fn with_key_decoded(url: &str) -> Option<String> {
     (decoded != key[1..]).then(|| format!("{origin}/{decoded}"))
 }
 
-/// With no source at all, the link is kept as it is, to be refused for that.
-fn at_each(link: ForeignLink, sources: impl Iterator<Item = String>) -> Vec<ForeignLink> {
+/// Makes a copy of `link` for each source. If there is none, it returns the link unchanged, so that
+/// the missing source is reported as an error.
+fn copy_per_source(link: ForeignLink, sources: impl Iterator<Item = String>) -> Vec<ForeignLink> {
     let at = |source: String| {
         let mut link = link.clone();
         link.fields["source"] = source.into();
@@ -183,7 +193,8 @@ fn at_each(link: ForeignLink, sources: impl Iterator<Item = String>) -> Vec<Fore
     if links.is_empty() { vec![link] } else { links }
 }
 
-/// The whole short URL if there is one, since only that has the path that the service is installed under.
+/// Prefers the whole short URL to the short code, since only the URL includes the path that the
+/// service is installed under.
 fn source(item: &Item, url: &str, code: &str) -> Option<String> {
     item.text(url).as_deref().map(with_scheme).or_else(|| {
         let code = item.text(code)?;
@@ -197,7 +208,8 @@ fn domain(item: &Item) -> Option<String> {
     item.text("domain").filter(|it| it != "DEFAULT")
 }
 
-/// Kutt and YOURLS drop the visitor's query. A column of ours may say otherwise.
+/// Kutt and YOURLS drop the visitor's query, so this is false unless the user added hopd's
+/// `forward_query` column.
 fn forwards_query(item: &Item) -> bool {
     item.is_set("forwardquery")
 }
