@@ -8,7 +8,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-/// By lower-case name. That of a wildcard starts with its dot, and the empty one is for clients without SNI.
+/// Certificates by lower-case DNS name. The wildcard `*.example.com` is stored as `.example.com`,
+/// and the empty name holds the certificate for clients that send no SNI.
 pub(super) type ByName = HashMap<String, Arc<CertifiedKey>>;
 
 #[derive(Debug, Default)]

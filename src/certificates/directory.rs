@@ -1,4 +1,5 @@
-//! Certificates on disk. A pair that cannot be read leaves its last good version serving.
+//! Loads certificates from a directory. If a certificate and its key cannot be read, their last
+//! good version is still served.
 
 use std::{
     collections::BTreeMap,
@@ -24,18 +25,19 @@ use crate::{metrics::TlsMetrics, protocol::tls::server_config};
 pub struct CertificateDirectory {
     path: PathBuf,
     certificates: Arc<Certificates>,
-    /// By the chain's path.
+    /// Keyed by the path of the certificate chain.
     pairs: BTreeMap<PathBuf, Pair>,
 }
 
-/// The chain, and its key. They may be one file.
+/// The paths of a certificate chain and of its private key. They may be the same file.
 type Files = [PathBuf; 2];
 
 #[derive(Default)]
 struct Pair {
-    /// Each file's inode and time of change, when last read.
+    /// Each file's inode number and ctime (seconds and nanoseconds) when it was last read.
     version: Option<[Option<(u64, i64, i64)>; 2]>,
     is_failing: bool,
+    /// The last version that loaded.
     good: Option<Loaded>,
 }
 
@@ -56,7 +58,8 @@ impl CertificateDirectory {
         Ok((directory, Arc::new(config)))
     }
 
-    /// Reads the pairs that have changed. With none left to serve, it changes nothing.
+    /// Reloads the pairs that have changed. If no usable certificate is left, the previous ones are
+    /// still served.
     pub fn refresh(&mut self, metrics: &TlsMetrics) -> anyhow::Result<()> {
         let shown = self.path.display();
         let found = find_pairs(&self.path).with_context(|| format!("cannot read {shown}"))?;
@@ -73,7 +76,7 @@ impl CertificateDirectory {
         metrics.failing.set(failing.max(good.is_empty().into()) as u64);
         if has_changed && !good.is_empty() {
             let mut by_name = ByName::from([(String::new(), Arc::clone(&good[0].key))]);
-            // Of two for one name, the newer is the renewal.
+            // If two certificates cover the same name, the newer one is the renewal and must win.
             good.sort_by_key(|it| it.valid_from);
             for Loaded { key, names, .. } in &good {
                 by_name.extend(names.iter().map(|name| (name.clone(), Arc::clone(key))));
@@ -86,24 +89,25 @@ impl CertificateDirectory {
 }
 
 impl Pair {
-    /// True if another version is now to be served.
+    /// Reloads the pair if its files have changed. Returns true if a new version was loaded.
     fn refresh(&mut self, files: &Files) -> bool {
-        let stamp =
+        let version_of =
             |path| fs::metadata(path).ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
-        let version = Some(files.each_ref().map(stamp));
+        let version = Some(files.each_ref().map(version_of));
         if std::mem::replace(&mut self.version, version) == version {
             return false;
         }
         let (loaded, file) = (load(files), files[0].display());
-        // Such as an authority's certificate, kept beside the others.
-        let is_bystander = || {
+        // A certificate that has no key and has never loaded, such as a CA certificate kept beside
+        // the others, does not count as failing.
+        let is_keyless = || {
             self.good.is_none()
                 && files[0] == files[1]
                 && PrivateKeyDer::from_pem_file(&files[1])
                     .is_err_and(|it| !matches!(it, pem::Error::Io(_)))
         };
         let is_loaded = loaded.is_ok();
-        self.is_failing = !is_loaded && !is_bystander();
+        self.is_failing = !is_loaded && !is_keyless();
         match loaded {
             Ok(loaded) => {
                 match loaded.names.is_empty() {
@@ -142,9 +146,10 @@ fn load([chain_file, key_file]: &Files) -> anyhow::Result<Loaded> {
 }
 
 fn find_pairs(directory: &Path) -> io::Result<Vec<Files>> {
-    let certbots = |it: &Path| ["fullchain.pem", "privkey.pem"].map(|name| it.join(name));
-    // What may not be looked into is reported, not passed over.
-    let is_certbots = |it: &Path| !matches!(certbots(it)[0].try_exists(), Ok(false));
+    let certbot_files = |it: &Path| ["fullchain.pem", "privkey.pem"].map(|name| it.join(name));
+    // A directory that cannot be inspected counts as certbot's, so that the error is reported when
+    // it is loaded.
+    let is_certbot_directory = |it: &Path| !matches!(certbot_files(it)[0].try_exists(), Ok(false));
     let mut pairs = Vec::new();
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
@@ -152,7 +157,7 @@ fn find_pairs(directory: &Path) -> io::Result<Vec<Files>> {
         if name == "live" {
             pairs.extend(find_pairs(&path)?);
         } else if path.is_dir() {
-            pairs.extend(is_certbots(&path).then(|| certbots(&path)));
+            pairs.extend(is_certbot_directory(&path).then(|| certbot_files(&path)));
         } else if let Some((stem, "crt" | "pem")) = name.rsplit_once('.')
             && !["key", "privkey"].contains(&stem.rsplit('-').next().unwrap_or(stem))
         {

@@ -1,4 +1,4 @@
-//! Keeps the certificates current.
+//! Reloads the certificates when their files change.
 
 use std::{
     sync::{Arc, mpsc},
@@ -10,24 +10,25 @@ use tracing::warn;
 use super::CertificateDirectory;
 use crate::metrics::Metrics;
 
-/// Looking is simpler than watching certbot's symlinks, and a renewal is in no hurry.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Polling is simpler than watching certbot's symlinks, and a renewal is not urgent.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A message makes it look at once. It ends with the sender.
+/// Polls the directory until the sender of `reload_requests` is dropped. A message triggers a poll
+/// at once.
 pub fn keep_current(
     mut directory: CertificateDirectory,
-    nudges: mpsc::Receiver<()>,
+    reload_requests: mpsc::Receiver<()>,
     metrics: Arc<Metrics>,
 ) {
-    let mut complained = false;
-    while nudges.recv_timeout(LOOK_EVERY) != Err(mpsc::RecvTimeoutError::Disconnected) {
+    let mut has_warned = false;
+    while reload_requests.recv_timeout(POLL_INTERVAL) != Err(mpsc::RecvTimeoutError::Disconnected) {
         let outcome = directory.refresh(&metrics.tls);
         if let Err(error) = &outcome {
             metrics.tls.failing.set(metrics.tls.failing.get().max(1));
-            if !complained {
+            if !has_warned {
                 warn!("serving the last good certificates: {error:#}");
             }
         }
-        complained = outcome.is_err();
+        has_warned = outcome.is_err();
     }
 }

@@ -1,7 +1,7 @@
 /// The header fields of a message, as `name: value` lines that each end in CRLF.
 ///
-/// This form is compact, is what the cache stores, and needs no allocation to search. Whoever
-/// makes one must have checked that no name or value contains a line break.
+/// This form is compact, is what the cache stores, and needs no allocation to search. Whoever makes
+/// one must have checked that no name or value contains a line break.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Headers<'a>(pub &'a [u8]);
 

@@ -1,4 +1,5 @@
-//! Every answer that is not a redirect, rendered once at start.
+//! The built-in responses other than redirects, such as error pages and forms. They are rendered
+//! once, at startup.
 
 use super::{Headers, RequestError, Response, reason_phrase};
 
@@ -6,10 +7,10 @@ const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 
-/// The hidden field in which a form carries the host that its visitor came from.
+/// The name of the hidden form field that carries the host that the visitor was referred from.
 pub const REFERRER_FIELD: &str = "hopd_referrer";
 
-/// A response with a body, in a form that can be kept.
+/// An owned response with a body, which can be stored and sent many times.
 #[derive(Debug, Clone, Default)]
 pub struct Page {
     pub status: u16,
@@ -50,10 +51,11 @@ impl Page {
         Response::Content { status: self.status, headers: Headers(&self.headers), body: &self.body }
     }
 
-    /// A copy whose forms carry `host` in a hidden field. `None` if the page has no form, or `host` is not a hostname.
+    /// A copy of the page whose forms carry `host` in a hidden field. Returns `None` if the page
+    /// has no form, or if `host` is not a hostname.
     pub fn with_referrer(&self, host: &[u8]) -> Option<Self> {
         const END: &[u8] = b"</form";
-        // These need no escaping in an attribute.
+        // These characters need no escaping in an HTML attribute.
         let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-:[]".contains(byte);
         if host.is_empty() || !host.iter().all(is_in_host) {
             return None;
@@ -124,7 +126,7 @@ impl Pages {
         let notice = |status: u16, title, text| {
             html(&status.to_string(), status, title, &format!("<p>{text}</p>"))
         };
-        // A form with no action posts to its own URL, query and all.
+        // A form with no `action` posts to its own URL, including the query.
         let form = |name, title, fields: &str| {
             let body = format!("<form method=\"post\">{fields}<button>Continue</button></form>");
             html(name, 200, title, &body).with_header("X-Frame-Options", "DENY")

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::Headers;
 use crate::link::Scheme;
 
-/// The peers whose `X-Forwarded-*` headers are believed.
+/// The peers whose `X-Forwarded-*` headers are trusted.
 #[derive(Debug, Clone, Default)]
 pub struct TrustedProxies(pub Vec<IpNet>);
 
@@ -14,8 +14,9 @@ impl TrustedProxies {
         self.0.iter().any(|network| network.contains(&address))
     }
 
-    /// The visitor's address: the last one that a trusted proxy vouches for.
-    /// If all are in trusted networks, the visitor is too, and is the first of them.
+    /// The visitor's address: the rightmost entry of `X-Forwarded-For` that is not a trusted proxy,
+    /// or the leftmost if all are in trusted networks. The header is ignored unless `peer` is
+    /// trusted.
     pub fn client(&self, peer: IpAddr, headers: Headers) -> IpAddr {
         if !self.contains(peer) {
             return peer;
@@ -33,7 +34,8 @@ impl TrustedProxies {
         client
     }
 
-    /// Whether `peer` is on our side of the internet and forwards for others, without being trusted.
+    /// Whether `peer` looks like a proxy that the operator has not declared: it has a private or
+    /// loopback address and sends `X-Forwarded-For`, but is not trusted.
     pub fn is_undeclared(&self, peer: IpAddr, headers: Headers) -> bool {
         let is_private = match peer {
             IpAddr::V4(address) => address.is_private() || address.is_link_local(),
@@ -58,7 +60,7 @@ impl TrustedProxies {
     }
 }
 
-/// An entry of `X-Forwarded-For`, which may have a port, brackets, quotes or an IPv6 zone.
+/// Parses an entry of `X-Forwarded-For`, which may have a port, brackets, quotes or an IPv6 zone.
 fn forwarded_address(entry: &[u8]) -> Option<IpAddr> {
     let entry = std::str::from_utf8(entry).ok()?.trim_matches('"');
     let parse = |text: &str| {

@@ -4,7 +4,7 @@ use crate::link::{Caching, RedirectStatus};
 /// A whole response. The protocol adds `Date`, and leaves out the body if the request was a HEAD.
 #[derive(Debug, Clone, Copy)]
 pub enum Response<'a> {
-    /// Nearly every response is one, so each protocol has a fast way to write it.
+    /// Nearly every response is a redirect, so each protocol has a fast path for writing one.
     Redirect { status: RedirectStatus, caching: Caching, location: &'a [u8] },
     /// `headers` include `Content-Length`, unless the status allows no body.
     Content { status: u16, headers: Headers<'a>, body: &'a [u8] },

@@ -1,4 +1,5 @@
-//! The wire formats: from bytes to requests, and from responses to bytes. Nothing here owns a socket.
+//! The wire formats: from bytes to requests, and from responses to bytes. Nothing here owns a
+//! socket.
 
 pub mod http1;
 mod proxy;

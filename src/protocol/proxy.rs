@@ -1,4 +1,4 @@
-//! The PROXY protocol, versions 1 and 2, in which a balancer says who its client is.
+//! The PROXY protocol, versions 1 and 2, by which a load balancer passes on its client's address.
 
 use std::{
     io::{self, ErrorKind},
@@ -10,15 +10,17 @@ use ppp::{HeaderResult, PartialResult, v1, v2};
 use crate::http::Peer;
 
 const LONGEST_TEXT_HEADER: usize = 107;
-/// After the signature of a binary header: version 2, and the command LOCAL.
+/// The byte after a binary header's signature that means version 2 and the command LOCAL.
 const LOCAL: u8 = 0x20;
-/// In a binary header: the client reached the balancer over TLS.
+/// The type of the TLV field (`PP2_TYPE_SSL`) in a binary header that says whether the client
+/// reached the balancer over TLS.
 const TLS_FIELD: u8 = 0x20;
 
-/// Reads the header at the start of `bytes` into `peer`, and returns its length. `None` if it is incomplete.
+/// Reads the header at the start of `bytes` into `peer`. Returns the header's length, or `None` if
+/// it is incomplete.
 pub fn read_proxy_header(mut bytes: &[u8], peer: &mut Peer) -> io::Result<Option<usize>> {
-    // The parser gets one whole line: it takes a text header that is cut inside a word for a wrong
-    // one, and reads on past a bare LF.
+    // Give the parser exactly one complete line. It would reject a text header that is cut off
+    // inside a word, and would read on past a bare LF.
     if bytes.starts_with(b"P") {
         match memchr::memchr(b'\n', bytes) {
             Some(end) => bytes = &bytes[..=end],
@@ -26,8 +28,8 @@ pub fn read_proxy_header(mut bytes: &[u8], peer: &mut Peer) -> io::Result<Option
             None => {}
         }
     }
-    // A balancer's own connection, as for a health check. Its address family means nothing, but the
-    // parser would insist on addresses of that family.
+    // LOCAL marks the balancer's own connection, such as a health check. Its address family has no
+    // meaning, but the parser would require addresses of that family.
     if let Some(&[LOCAL, _family, high, low, ..]) = bytes.strip_prefix(v2::PROTOCOL_PREFIX) {
         let len = v2::PROTOCOL_PREFIX.len() + 4 + usize::from(u16::from_be_bytes([high, low]));
         return Ok((len <= bytes.len()).then_some(len));

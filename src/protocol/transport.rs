@@ -1,4 +1,5 @@
-//! The layers between a socket and HTTP: first a PROXY header, then TLS. A listener may have either or both.
+//! The layers between a socket and HTTP: first a PROXY header, then TLS. A listener may have either
+//! or both.
 
 use std::{
     io::{self, ErrorKind},
@@ -23,8 +24,8 @@ impl Transport {
         Ok(Self { awaits_proxy_header: has_proxy_header, tls })
     }
 
-    /// Replaces the received bytes in `inbox[start..]` by the HTTP that they carry. Returns false if
-    /// the PROXY header is still incomplete.
+    /// Replaces the received bytes in `inbox[start..]` by the HTTP that they carry. Returns false
+    /// if the PROXY header is still incomplete.
     pub fn decode(
         &mut self,
         inbox: &mut Vec<u8>,
@@ -44,13 +45,15 @@ impl Transport {
         Ok(true)
     }
 
-    /// Which layer an error of [`decode`](Self::decode) came from. `None` if the client simply left.
+    /// Which layer an error of [`decode`](Self::decode) came from. `None` if the client simply
+    /// left.
     pub fn close_reason(&self, error: &io::Error) -> Option<CloseReason> {
         let layer = if self.awaits_proxy_header { CloseReason::Proxy } else { CloseReason::Tls };
         (error.kind() != ErrorKind::UnexpectedEof).then_some(layer)
     }
 
-    /// Replaces the HTTP in `out` by the bytes to send, which include any handshake messages and alerts.
+    /// Replaces the HTTP in `out` by the bytes to send, which include any handshake messages and
+    /// alerts.
     pub fn encode(&mut self, out: &mut Vec<u8>, is_last: bool) -> io::Result<()> {
         let Some(tls) = &mut self.tls else { return Ok(()) };
         tls::encrypt(tls, out)?;

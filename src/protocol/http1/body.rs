@@ -11,7 +11,7 @@ pub enum Body {
 /// How far a chunked body has been read, so that no byte is read twice.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Chunks {
-    /// Where the next line starts.
+    /// The offset in the body at which the next line starts.
     at: usize,
     data_bytes: usize,
     next: Line,
@@ -52,7 +52,7 @@ impl Body {
         }
     }
 
-    /// The content of a whole body. If it is chunked, the chunks are joined in `buffer`.
+    /// The content of a complete body. If it is chunked, the chunks are joined in `buffer`.
     #[inline(always)]
     pub fn decode<'a>(self, bytes: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
         match self {
@@ -61,15 +61,16 @@ impl Body {
         }
     }
 
-    /// The body's length on the wire, once all of it is in `bytes`.
+    /// The body's length on the wire, or `None` if not all of it is in `bytes` yet.
     pub fn end(&mut self, bytes: &[u8], limits: &Limits) -> Result<Option<usize>, RequestError> {
         match self {
             Self::Sized(len) => Ok((bytes.len() >= *len).then_some(*len)),
             Self::Chunked(chunks) => {
-                // Sizes, extensions and trailers together get as much room as a head.
-                let room = limits.body_bytes.saturating_add(limits.head_bytes);
-                match chunks.end(&bytes[..bytes.len().min(room)], limits)? {
-                    None if bytes.len() >= room => Err(RequestError::BodyTooLarge),
+                // Chunk sizes, extensions and trailers together may take as many bytes as a request
+                // head.
+                let max_len = limits.body_bytes.saturating_add(limits.head_bytes);
+                match chunks.end(&bytes[..bytes.len().min(max_len)], limits)? {
+                    None if bytes.len() >= max_len => Err(RequestError::BodyTooLarge),
                     end => Ok(end),
                 }
             }
@@ -133,7 +134,8 @@ fn is_field(line: &[u8]) -> bool {
         .is_some_and(|at| at > 0 && line[..at].iter().all(u8::is_ascii_graphic))
 }
 
-/// Digits and nothing else. A number too large to hold is too large for any limit.
+/// Parses digits, with no sign or white space. On overflow the result saturates, and so exceeds any
+/// limit.
 fn number(digits: &[u8], radix: u32) -> Result<usize, RequestError> {
     let value = digits.iter().try_fold(0usize, |value, &byte| {
         let digit = char::from(byte).to_digit(radix)?;

@@ -6,7 +6,8 @@ use crate::http::{Limits, Request, RequestError};
 
 /// Cuts a connection's bytes into requests.
 ///
-/// It remembers how far it got, so a request that arrives byte by byte is not parsed anew for each.
+/// It remembers how far it got, so a request that arrives byte by byte is not parsed again for
+/// every byte.
 #[derive(Debug, Default)]
 pub struct Framer {
     waiting: Option<Waiting>,
@@ -23,7 +24,7 @@ pub enum Framed<'a> {
     Whole {
         request: Request<'a>,
         persistence: Persistence,
-        /// Its length on the wire.
+        /// The request's length on the wire.
         len: usize,
     },
     Partial,
@@ -32,8 +33,8 @@ pub enum Framed<'a> {
 }
 
 impl Framer {
-    /// Looks for a request at the start of `bytes`. Until it finds one, each call must pass the same
-    /// bytes again, with any that have arrived since. A chunked body is decoded into `chunks`.
+    /// Looks for a request at the start of `bytes`. Until it finds one, each call must pass the
+    /// same bytes again, with any that have arrived since. A chunked body is decoded into `chunks`.
     #[inline(always)]
     pub fn next<'a>(
         &mut self,

@@ -1,4 +1,5 @@
-//! A request's head: httparse's syntax, plus the checks of RFC 9112 that it leaves to its caller.
+//! Parses a request head. httparse checks the syntax, and this module adds the checks of RFC 9112
+//! that httparse leaves to its caller.
 
 use std::{mem::MaybeUninit, sync::LazyLock};
 
@@ -15,21 +16,21 @@ use crate::{
 
 /// The highest value that [`Limits::headers`] can take.
 pub const MAX_HEADERS: usize = 512;
-/// Room for the method and the version around a request target.
+/// The bytes allowed in a request line, besides the target, for the method and the version.
 const REQUEST_LINE_SLACK: usize = 64;
 
-/// What becomes of the connection after the answer.
+/// Whether the connection stays open after the response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Persistence {
     KeepAlive,
-    /// An HTTP/1.0 client has to be told.
+    /// Keep-alive for an HTTP/1.0 client, which needs `Connection: keep-alive` in the response.
     KeepAliveAnnounced,
     Close,
 }
 
 #[derive(Debug)]
 pub(super) struct Head<'a> {
-    /// With an empty body.
+    /// The request's `body` is still empty.
     pub request: Request<'a>,
     pub persistence: Persistence,
     pub len: usize,
@@ -37,9 +38,9 @@ pub(super) struct Head<'a> {
     pub expects_continue: bool,
 }
 
-/// The headers that are picked out in passing.
+/// The header values that the parser picks out as it goes.
 #[derive(Default)]
-struct Control<'a> {
+struct KnownHeaders<'a> {
     host: Option<&'a [u8]>,
     content_length: Option<&'a [u8]>,
     transfer_encoding: Option<&'a [u8]>,
@@ -51,7 +52,7 @@ struct Control<'a> {
     expects_continue: bool,
 }
 
-impl<'a> Control<'a> {
+impl<'a> KnownHeaders<'a> {
     #[inline(always)]
     fn note(&mut self, name: &[u8], value: &'a [u8]) -> Result<(), RequestError> {
         let single = match name.len() {
@@ -93,7 +94,7 @@ impl<'a> Control<'a> {
     fn into_head(
         self,
         line: Scanned<'a>,
-        named: Option<&'a [u8]>,
+        target_authority: Option<&'a [u8]>,
         is_1_1: bool,
         limits: &Limits,
     ) -> Result<Head<'a>, RequestError> {
@@ -103,10 +104,9 @@ impl<'a> Control<'a> {
         let Scanned { method, path, query, fields, len } = line;
         let request = Request {
             method,
-            authority: named.or(self.host).unwrap_or_default(),
+            authority: target_authority.or(self.host).unwrap_or_default(),
             path,
             query,
-
             user_agent: self.user_agent.unwrap_or_default(),
             accept_language: self.accept_language.unwrap_or_default(),
             referer: self.referer.unwrap_or_default(),
@@ -141,22 +141,25 @@ pub(super) fn parse_head<'a>(
     }
 }
 
+/// The fast path. `None` leaves the head to [`parse_any_head`], which also reports any error.
 #[inline(always)]
 fn parse_usual_head<'a>(bytes: &'a [u8], limits: &Limits) -> Option<Head<'a>> {
-    let (mut control, mut room) = (Control::default(), 0..limits.headers.min(MAX_HEADERS));
+    let (mut known, mut header_slots) =
+        (KnownHeaders::default(), 0..limits.headers.min(MAX_HEADERS));
     let line = scan(
         bytes,
         #[inline(always)]
-        |name, value| room.next().and(control.note(name, value).ok()),
+        |name, value| header_slots.next().and(known.note(name, value).ok()),
     )?;
     let is_within_limits =
         line.len <= limits.head_bytes && line.path.len() + line.query.len() < limits.target_bytes;
-    control.into_head(line, None, true, limits).ok().filter(|_| is_within_limits)
+    known.into_head(line, None, true, limits).ok().filter(|_| is_within_limits)
 }
 
 #[inline(never)]
 fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a>>, RequestError> {
-    // Section 2.2 allows an empty line before the request. httparse would skip any number.
+    // RFC 9112, 2.2 allows an empty line before the request. httparse would skip any number of
+    // them.
     let line = bytes.strip_prefix(b"\r\n").unwrap_or(bytes);
     if let [b'\n', ..] | [b'\r', _, ..] = line {
         return Err(RequestError::Malformed);
@@ -181,16 +184,16 @@ fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a
         return Err(RequestError::Malformed);
     };
 
-    // A proxy in front may not end a line at a bare LF, so every line must end in CRLF.
+    // A proxy in front may not treat a bare LF as a line ending, so every line must end in CRLF.
     let offset = |name: &str| name.as_ptr().addr() - bytes.as_ptr().addr();
-    let mut well_ended = bytes[..len].ends_with(b"\r\n\r\n");
-    let mut control = Control::default();
+    let mut has_crlf_endings = bytes[..len].ends_with(b"\r\n\r\n");
+    let mut known = KnownHeaders::default();
     for header in parsed.headers.iter() {
-        well_ended &= bytes[..offset(header.name)].ends_with(b"\r\n");
-        control.note(header.name.as_bytes(), header.value)?;
+        has_crlf_endings &= bytes[..offset(header.name)].ends_with(b"\r\n");
+        known.note(header.name.as_bytes(), header.value)?;
     }
-    let (named, path, query) =
-        split_target(method, target).filter(|_| well_ended).ok_or(RequestError::Malformed)?;
+    let (target_authority, path, query) =
+        split_target(method, target).filter(|_| has_crlf_endings).ok_or(RequestError::Malformed)?;
     let method = match method {
         "GET" => Method::Get,
         "HEAD" => Method::Head,
@@ -199,18 +202,24 @@ fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a
         _ => Method::Other,
     };
     let fields = &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len];
-    control
-        .into_head(Scanned { method, path, query, fields, len }, named, minor == 1, limits)
+    known
+        .into_head(
+            Scanned { method, path, query, fields, len },
+            target_authority,
+            minor == 1,
+            limits,
+        )
         .map(Some)
 }
 
-/// The likely path of a GET that has not been parsed yet. Good for a prefetch, and nothing else.
+/// The likely path of a GET that has not been parsed yet. It is not validated, so use it only for a
+/// prefetch.
 pub(super) fn peek_path(bytes: &[u8]) -> Option<&[u8]> {
     let target = bytes.strip_prefix(b"GET ")?;
     Some(&target[..memchr::memchr2(b' ', b'?', target)?])
 }
 
-/// The same for each of the pipelined requests in `bytes`.
+/// Like [`peek_path`], for each of the pipelined requests in `bytes`.
 pub(super) fn peek_paths(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     static NEXT: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\nGET /"));
     std::iter::once(0)
@@ -235,7 +244,8 @@ fn check_request_line(bytes: &[u8], limits: &Limits) -> Result<(), RequestError>
 
 type AuthorityPathQuery<'a> = (Option<&'a [u8]>, &'a [u8], &'a [u8]);
 
-/// Reads the four forms of section 3.2.
+/// Splits a request target in any of the four forms of RFC 9112, 3.2. Returns `None` if it is
+/// invalid.
 fn split_target<'a>(method: &str, target: &'a str) -> Option<AuthorityPathQuery<'a>> {
     let (authority, local) = if target.starts_with('/') {
         (None, target.as_bytes())

@@ -1,7 +1,9 @@
-//! The head that nearly every visitor sends, read sixteen bytes at a time.
+//! A SIMD fast path for the kind of request head that nearly every visitor sends. It reads sixteen
+//! bytes at a time.
 //!
-//! It takes only a whole HTTP/1.1 GET or HEAD of a path, with plain header names and no tab or control byte.
-//! It refuses nothing: all else is left to httparse, which would read these heads the same.
+//! It accepts only a complete HTTP/1.1 GET or HEAD of a path, with plain header names and no tab or
+//! control byte. It never rejects a request: anything else is left to httparse, which would parse
+//! the accepted heads in the same way.
 
 use wide::u8x16;
 
@@ -16,11 +18,12 @@ pub(super) struct Scanned<'a> {
     pub len: usize,
 }
 
-/// `note` sees each header's name and value, and may give up.
+/// Returns `None` if the head is not of the usual kind. `on_header` is called with each header's
+/// name and value, and can abandon the scan by returning `None`.
 #[inline(always)]
 pub(super) fn scan<'a>(
     bytes: &'a [u8],
-    mut note: impl FnMut(&'a [u8], &'a [u8]) -> Option<()>,
+    mut on_header: impl FnMut(&'a [u8], &'a [u8]) -> Option<()>,
 ) -> Option<Scanned<'a>> {
     let (method, path_start) = match bytes {
         [b'G', b'E', b'T', b' ', b'/', ..] => (Method::Get, 4),
@@ -46,7 +49,7 @@ pub(super) fn scan<'a>(
         if colon == at || bytes[colon] != b':' || !bytes[end..].starts_with(b"\r\n") {
             return None;
         }
-        note(&bytes[at..colon], &bytes[colon + 1..end])?;
+        on_header(&bytes[at..colon], &bytes[colon + 1..end])?;
         at = end + 2;
     }
     let len = at + 2;
@@ -59,7 +62,7 @@ pub(super) fn scan<'a>(
     })
 }
 
-/// The first byte from `at` on that `stops` marks.
+/// The index of the first byte, from `at` on, that `stops` marks in its mask.
 #[inline(always)]
 fn find(bytes: &[u8], mut at: usize, stops: impl Fn(u8x16) -> u8x16) -> Option<usize> {
     while let Some(block) = bytes.get(at..)?.first_chunk() {
@@ -68,7 +71,7 @@ fn find(bytes: &[u8], mut at: usize, stops: impl Fn(u8x16) -> u8x16) -> Option<u
             marks => return Some(at + marks.trailing_zeros() as usize),
         }
     }
-    // The last block overlaps what has been seen.
+    // Fewer than 16 bytes are left. Load the last 16, and shift out the ones before `at`.
     let marks =
         stops(u8x16::from_array(*bytes.last_chunk()?)).to_bitmask() >> (at + 16 - bytes.len());
     (marks != 0).then(|| at + marks.trailing_zeros() as usize)

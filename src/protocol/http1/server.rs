@@ -30,7 +30,8 @@ pub struct Batch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
     Read,
-    /// Wait until [`Connection::pending`] is ready, and then pass in the rest of the input again.
+    /// Some input is still unanswered, because a request is waiting or the output is full. Pass in
+    /// the rest of the input again, once [`Connection::pending`] is ready.
     Answer,
     Close,
 }
@@ -72,7 +73,7 @@ impl Server {
                 return Batch { next: Next::Answer, ..batch };
             }
             let unread = &input[batch.consumed..];
-            // The link is then loaded from memory while the headers are being parsed.
+            // Prefetch now, so that the link is loaded from memory while the headers are parsed.
             if batch.answers == 0 {
                 peek_path(unread).inspect(|path| handler.prefetch(path, Prefetch::Record));
             }

@@ -23,7 +23,8 @@ use x509_cert::{
 /// What a server's certificate must prove.
 #[derive(Debug)]
 pub struct Trust {
-    /// `None` encrypts without checking whom to.
+    /// The trusted root certificates. With `None`, the connection is encrypted but the server is
+    /// not authenticated.
     pub roots: Option<Vec<CertificateDer<'static>>>,
     pub checks_name: bool,
 }
@@ -44,12 +45,13 @@ impl Trust {
     }
 }
 
-/// The system's authorities, or those that `SSL_CERT_FILE` names.
+/// The system's certificate authorities, or those in the file that `SSL_CERT_FILE` names.
 pub fn system_roots() -> Vec<CertificateDer<'static>> {
     rustls_native_certs::load_native_certs().certs
 }
 
-/// For Redis and origins: it checks the chain against [`system_roots`], and the name.
+/// The configuration for Redis and origins. It verifies the server's name, and its chain against
+/// [`system_roots`].
 pub fn client_config() -> anyhow::Result<Arc<ClientConfig>> {
     let roots = system_roots();
     anyhow::ensure!(
@@ -60,7 +62,8 @@ pub fn client_config() -> anyhow::Result<Arc<ClientConfig>> {
     Ok(Arc::new(trust.builder(rustls::DEFAULT_VERSIONS)?.with_no_client_auth()))
 }
 
-/// rustls reads only version 3 certificates, and the recipe in PostgreSQL's manual makes a version 1.
+/// Extracts the public key without rustls, which reads only X.509 version 3 certificates. The
+/// instructions in PostgreSQL's manual produce version 1.
 fn public_key(
     certificate: &CertificateDer,
 ) -> Result<SubjectPublicKeyInfoDer<'static>, CertificateError> {
@@ -77,16 +80,18 @@ struct Verifier {
 }
 
 impl Verifier {
-    /// For a certificate that the operator has named as a root itself, as with a self-signed one. rustls
-    /// would refuse what `openssl req -x509` makes: it is marked as an authority's, and has only a common name.
+    /// Verifies a server certificate that the operator has itself listed as a root, such as a
+    /// self-signed one. rustls would refuse what `openssl req -x509` produces, because that is
+    /// marked as a CA certificate and has only a common name.
     fn verify_pinned(
         &self,
-        own: &CertificateDer,
+        end_entity: &CertificateDer,
         name: &ServerName,
         now: UnixTime,
     ) -> Result<(), Error> {
-        let details =
-            Certificate::from_der(own).map_err(|_| CertificateError::BadEncoding)?.tbs_certificate;
+        let details = Certificate::from_der(end_entity)
+            .map_err(|_| CertificateError::BadEncoding)?
+            .tbs_certificate;
         let [start, end] = [details.validity.not_before, details.validity.not_after]
             .map(|it| it.to_unix_duration().as_secs());
         if now.as_secs() < start {
@@ -99,7 +104,7 @@ impl Verifier {
             return Ok(());
         }
         if !matches!(details.get::<SubjectAltName>(), Ok(None)) {
-            return verify_server_name(&ParsedCertificate::try_from(own)?, name);
+            return verify_server_name(&ParsedCertificate::try_from(end_entity)?, name);
         }
         let mut common_names =
             details.subject.0.iter().flat_map(|it| it.0.iter()).filter(|it| it.oid == COMMON_NAME);
@@ -114,7 +119,7 @@ impl Verifier {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        end_entity: &CertificateDer,
         intermediates: &[CertificateDer],
         name: &ServerName,
         _ocsp: &[u8],
@@ -122,9 +127,12 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         match &self.trust.roots {
             None => {}
-            Some(roots) if roots.contains(own) => self.verify_pinned(own, name, now)?,
+            Some(roots) if roots.contains(end_entity) => {
+                self.verify_pinned(end_entity, name, now)?
+            }
             Some(_) => {
-                let (parsed, algorithms) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
+                let (parsed, algorithms) =
+                    (ParsedCertificate::try_from(end_entity)?, self.algorithms.all);
                 verify_server_cert_signed_by_trust_anchor(
                     &parsed,
                     &self.store,

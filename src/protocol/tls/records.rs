@@ -1,18 +1,20 @@
-//! Between plain bytes and TLS records, in place and without I/O, for either end of a connection.
+//! Converts between plaintext and TLS records, in place and without I/O, for either end of a
+//! connection.
 
 use std::io::{self, BufRead, Write};
 
 use rustls::ConnectionCommon;
 
-/// Turns the records from `from` on into what they hold. True if the peer has said goodbye.
+/// Replaces the TLS records in `bytes[from..]` by their plaintext. Returns true if the peer has
+/// sent `close_notify`.
 pub fn decrypt<Side>(
     tls: &mut ConnectionCommon<Side>,
     bytes: &mut Vec<u8>,
     from: usize,
 ) -> io::Result<bool> {
-    let sealed = bytes.split_off(from);
-    let (mut sealed, mut has_closed) = (sealed.as_slice(), false);
-    while !sealed.is_empty() && tls.read_tls(&mut sealed)? > 0 {
+    let ciphertext = bytes.split_off(from);
+    let (mut ciphertext, mut has_closed) = (ciphertext.as_slice(), false);
+    while !ciphertext.is_empty() && tls.read_tls(&mut ciphertext)? > 0 {
         has_closed = tls.process_new_packets().map_err(io::Error::other)?.peer_has_closed();
         while let Ok(plain @ [_, ..]) = tls.reader().fill_buf() {
             let len = plain.len();
@@ -23,7 +25,8 @@ pub fn decrypt<Side>(
     Ok(has_closed)
 }
 
-/// Turns `bytes` into records, along with whatever TLS has to say itself.
+/// Replaces the plaintext in `bytes` by TLS records, including any pending handshake messages and
+/// alerts.
 pub fn encrypt<Side>(tls: &mut ConnectionCommon<Side>, bytes: &mut Vec<u8>) -> io::Result<()> {
     tls.writer().write_all(bytes)?;
     bytes.clear();

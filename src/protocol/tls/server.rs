@@ -6,7 +6,7 @@ use rustls::{
     server::{NoServerSessionStorage, ResolvesServerCert},
 };
 
-/// Sessions live in tickets, so any core can resume them and none keeps a cache.
+/// Sessions are resumed from tickets, so any worker can resume one and none keeps a session cache.
 pub fn server_config(
     certificates: Arc<dyn ResolvesServerCert>,
 ) -> Result<ServerConfig, rustls::Error> {
