@@ -1,4 +1,5 @@
-//! Clicks as JSON Lines. A thread of its own writes them, so a reader that stalls costs only its own.
+//! The click log, in JSON Lines. It is written by a thread of its own, so a stalled reader loses
+//! log lines but does not hold up the storing of clicks.
 
 use std::{
     fs::File,
@@ -22,12 +23,12 @@ use crate::{
     system::cores::{Helpers, Priority},
 };
 
-const PIECE_BYTES: usize = 256 << 10;
-/// Pieces not yet written. Past it, a new one is dropped.
-const MAX_PIECES: usize = 128;
+const CHUNK_BYTES: usize = 256 << 10;
+/// The most chunks that may wait to be written. When the queue is full, a new chunk is dropped.
+const MAX_CHUNKS: usize = 128;
 const CHECK_EVERY: Duration = Duration::from_millis(100);
-/// How long a stop waits for a reader that has stalled.
-const LAST_WRITE: Duration = Duration::from_secs(2);
+/// How long shutdown waits for the last chunks to be written, in case the reader has stalled.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -54,9 +55,9 @@ struct Line<'a> {
 
 pub(super) struct ClickLog {
     file_names: Vec<String>,
-    piece: Vec<u8>,
-    pieces: mpsc::SyncSender<Vec<u8>>,
-    /// Closes when the thread ends.
+    chunk: Vec<u8>,
+    chunks: mpsc::SyncSender<Vec<u8>>,
+    /// This channel closes when the log's thread ends.
     ended: mpsc::Receiver<()>,
     metrics: Arc<Metrics>,
 }
@@ -70,15 +71,15 @@ impl ClickLog {
         helpers: Helpers,
     ) -> anyhow::Result<Self> {
         let file = open(&path).with_context(|| format!("cannot write {}", path.display()))?;
-        let ((pieces, received), (alive, ended)) =
-            (mpsc::sync_channel(MAX_PIECES), mpsc::channel());
-        let its_metrics = Arc::clone(&metrics);
+        let ((chunks, received), (alive, ended)) =
+            (mpsc::sync_channel(MAX_CHUNKS), mpsc::channel());
+        let thread_metrics = Arc::clone(&metrics);
         std::thread::Builder::new().name("click-log".into()).spawn(move || {
             helpers.enter(Priority::Prompt);
-            write_pieces(file, &path, &received, &signals, &its_metrics);
+            write_chunks(file, &path, &received, &signals, &thread_metrics);
             drop(alive);
         })?;
-        Ok(Self { file_names, piece: Vec::new(), pieces, ended, metrics })
+        Ok(Self { file_names, chunk: Vec::new(), chunks, ended, metrics })
     }
 
     pub fn add(&mut self, click: &Click, clicked: ClickedEntry) -> serde_json::Result<()> {
@@ -124,26 +125,26 @@ impl ClickLog {
             referrer_host,
             latency_us,
         };
-        serde_json::to_writer(&mut self.piece, &line)?;
-        self.piece.push(b'\n');
-        if self.piece.len() >= PIECE_BYTES {
+        serde_json::to_writer(&mut self.chunk, &line)?;
+        self.chunk.push(b'\n');
+        if self.chunk.len() >= CHUNK_BYTES {
             self.flush();
         }
         Ok(())
     }
 
     pub fn flush(&mut self) {
-        if !self.piece.is_empty()
-            && let Err(mpsc::TrySendError::Full(piece)) =
-                self.pieces.try_send(std::mem::take(&mut self.piece))
+        if !self.chunk.is_empty()
+            && let Err(mpsc::TrySendError::Full(chunk)) =
+                self.chunks.try_send(std::mem::take(&mut self.chunk))
         {
-            self.metrics.clicks.log_overflow.add(lines_in(&piece));
+            self.metrics.clicks.log_overflow.add(lines_in(&chunk));
         }
     }
 
     pub fn close(self) {
-        drop(self.pieces);
-        _ = self.ended.recv_timeout(LAST_WRITE);
+        drop(self.chunks);
+        _ = self.ended.recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }
 
@@ -154,18 +155,18 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-fn write_pieces(
+fn write_chunks(
     mut file: File,
     path: &Path,
-    pieces: &mpsc::Receiver<Vec<u8>>,
+    chunks: &mpsc::Receiver<Vec<u8>>,
     signals: &ClickSignals,
     metrics: &Metrics,
 ) {
     let mut is_failing = false;
     loop {
-        let piece = match pieces.recv_timeout(CHECK_EVERY) {
+        let chunk = match chunks.recv_timeout(CHECK_EVERY) {
             Err(mpsc::RecvTimeoutError::Disconnected) => return,
-            piece => piece.unwrap_or_default(),
+            chunk => chunk.unwrap_or_default(),
         };
         if signals.reopen_log.swap(false, Ordering::Acquire) {
             match open(path) {
@@ -174,21 +175,21 @@ fn write_pieces(
             }
         }
         let end = file.seek(io::SeekFrom::End(0));
-        let written = file.write_all(&piece);
+        let written = file.write_all(&chunk);
         if let Err(error) = &written {
             if !is_failing {
                 warn!(file = %path.display(), "cannot write the click log: {error}");
             }
-            // Half a line would spoil the next one too.
+            // Truncate the partial write, since half a line would corrupt the next line too.
             _ = end.and_then(|end| file.set_len(end));
-            metrics.clicks.log_failures.add(lines_in(&piece));
+            metrics.clicks.log_failures.add(lines_in(&chunk));
         }
-        if !piece.is_empty() {
+        if !chunk.is_empty() {
             is_failing = written.is_err();
         }
     }
 }
 
-fn lines_in(piece: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', piece).count() as u64
+fn lines_in(chunk: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', chunk).count() as u64
 }

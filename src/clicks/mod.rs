@@ -5,8 +5,8 @@
 //!                    └────► click log
 //! ```
 //!
-//! Each arrow is bounded, and past its bound clicks are dropped and counted. Addresses and user
-//! agents go no further than the writer.
+//! Each stage has a bounded buffer. When one is full, clicks are dropped and counted. IP addresses
+//! and user agents go no further than the writer.
 
 mod log;
 mod queue;
@@ -36,15 +36,15 @@ pub use spool::SegmentContents;
 
 #[derive(Debug, Clone)]
 pub struct ClickConfig {
-    /// `-` is standard output.
+    /// The click log's file. `-` means standard output.
     pub log: Option<PathBuf>,
-    /// In the database, if there is one.
+    /// Whether clicks are stored in the database, if there is one.
     pub is_stored: bool,
     pub spool_bytes: u64,
     pub retention: Option<Duration>,
 }
 
-/// Where clicks are stored, if they are.
+/// The database that stores clicks, and the directory that holds their spool.
 pub struct ClickStorage {
     pub database: Arc<Database>,
     pub state_dir: Option<PathBuf>,
@@ -63,7 +63,8 @@ impl ClickSignals {
         self.reopen_log.store(true, Ordering::Release);
     }
 
-    /// The threads end once all that was recorded is safe.
+    /// Call this once the workers have ended. The click threads then flush what was recorded, and
+    /// end.
     pub fn finish(&self) {
         self.workers_ended.store(true, Ordering::Release);
     }
@@ -75,12 +76,13 @@ pub struct Pipeline {
     /// One for each worker.
     pub recorders: Vec<Recorder>,
     pub signals: Arc<ClickSignals>,
-    /// Each wants a thread, by this name.
+    /// Each job is to be run on a thread of its own, with the given name.
     pub jobs: Vec<(&'static str, Job)>,
 }
 
 impl Pipeline {
-    /// `file_names` are those of the link files, in their order.
+    /// `file_names` has the names of the link files, in the order of their indexes in the host
+    /// table.
     pub fn new(
         config: ClickConfig,
         store: Option<ClickStorage>,

@@ -1,4 +1,5 @@
-//! One worker's clicks on their way to the writer: a ring of bytes with no lock and no wake-up.
+//! The queue from one worker to the click writer: a lock-free ring of bytes. The writer polls it,
+//! so a worker never has to wake another thread.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -14,7 +15,7 @@ use crate::link::{
 
 /// About 16,000 clicks. When it is full, the new click is dropped.
 const QUEUE_BYTES: usize = 4 << 20;
-/// Enough of a header for all that is read from it.
+/// Longer values are truncated to these lengths, which keep all that the writer reads from them.
 const USER_AGENT_BYTES: usize = 4096;
 const LANGUAGE_BYTES: usize = 256;
 const REFERER_BYTES: usize = 512;
@@ -26,7 +27,7 @@ pub enum ClickedEntry {
     FileEntry { file: u32, line: u32 },
 }
 
-/// What a request shows of its sender's intent, apart from the user agent.
+/// How the request was made, which helps to tell people from bots, apart from the user agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Navigation,
@@ -54,9 +55,10 @@ pub struct RawClick<'a> {
     pub attribution: Option<Attribution>,
 }
 
+/// The fixed-size start of a queued click. Its variable-length fields follow.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-struct Fixed {
+struct RecordHeader {
     at: i64,
     link: [u8; 16],
     client: [u8; 16],
@@ -77,13 +79,14 @@ pub fn queue() -> (Recorder, ClickQueue) {
     (Recorder { producer, record }, ClickQueue { consumer, taken: Vec::new() })
 }
 
+/// The worker's end of the queue.
 pub struct Recorder {
     producer: Producer<u8>,
     record: Vec<u8>,
 }
 
 impl Recorder {
-    /// False if there was no room.
+    /// Returns false if the queue is full, in which case the click is dropped.
     pub fn record(&mut self, click: &RawClick) -> bool {
         let (link, file, line) = match click.clicked {
             ClickedEntry::Link(id) => (id, 0, 0),
@@ -94,7 +97,7 @@ impl Recorder {
             IpAddr::V6(address) => address,
         };
         let RawClick { at: Moment(at), waited_micros, status, .. } = *click;
-        let fixed = Fixed {
+        let header = RecordHeader {
             at,
             link: link.into_bytes(),
             client: client.octets(),
@@ -106,27 +109,28 @@ impl Recorder {
             is_from_qr_code: click.is_from_qr_code.into(),
             arrival: click.arrival as u8,
         };
-        bytes_of(&fixed).clone_into(&mut self.record);
-        for (text, most) in [
+        bytes_of(&header).clone_into(&mut self.record);
+        for (text, max_len) in [
             (click.source, SOURCE_BYTES),
             (click.user_agent, USER_AGENT_BYTES),
             (click.accept_language, LANGUAGE_BYTES),
             (click.referer, REFERER_BYTES),
         ] {
-            put(&text[..text.len().min(most)], &mut self.record);
+            put(&text[..text.len().min(max_len)], &mut self.record);
         }
         put(click.attribution.as_ref().map_or(&[], bytes_of), &mut self.record);
         self.producer.push_entire_slice(&self.record).is_ok()
     }
 }
 
+/// The writer's end of the queue.
 pub struct ClickQueue {
     consumer: Consumer<u8>,
     taken: Vec<u8>,
 }
 
 impl ClickQueue {
-    /// All that is waiting.
+    /// Takes all the clicks that are in the queue.
     pub fn drain(&mut self) -> impl Iterator<Item = RawClick<'_>> {
         self.taken.clear();
         if let Ok(chunk) = self.consumer.read_chunk(self.consumer.slots()) {
@@ -135,12 +139,12 @@ impl ClickQueue {
             chunk.commit_all();
         }
         let mut rest = self.taken.as_slice();
-        std::iter::from_fn(move || next(&mut rest))
+        std::iter::from_fn(move || decode_click(&mut rest))
     }
 }
 
-fn next<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
-    let Fixed {
+fn decode_click<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
+    let RecordHeader {
         at,
         link,
         client,
@@ -151,7 +155,7 @@ fn next<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
         choice,
         is_from_qr_code,
         arrival,
-    } = pod_read_unaligned(bytes.split_off(..size_of::<Fixed>())?);
+    } = pod_read_unaligned(bytes.split_off(..size_of::<RecordHeader>())?);
     Some(RawClick {
         at: Moment(at),
         clicked: if line == 0 {

@@ -66,7 +66,8 @@ impl Recorder {
 }
 
 impl ClickedEntry {
-    /// A click on a file's entry is counted in hopd's way, whoever the database belongs to.
+    /// The policy that this click is counted under. A file's entry always has hopd's own policy,
+    /// whichever schema the database has.
     pub(super) fn serving_policy(self, table: &HostTable) -> &'static ServingPolicy {
         match self {
             Self::Link(_) => table.serving_policy(),

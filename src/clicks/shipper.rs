@@ -1,4 +1,4 @@
-//! Moves the spool to Postgres, a segment to a transaction, each exactly once.
+//! Stores the spool's segments in Postgres. Each is stored exactly once, in one transaction.
 
 use std::{
     io::ErrorKind,
@@ -23,10 +23,10 @@ use crate::{
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(30);
-const TIDY_EVERY: Duration = Duration::from_secs(3600);
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(3600);
 
-/// How long a stop goes on shipping. What is left stays in the spool.
-const LAST_SHIPMENT: Duration = Duration::from_secs(3);
+/// How long shipping continues at shutdown. What is left stays in the spool.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Shipper {
     pub database: Arc<Database>,
@@ -39,22 +39,22 @@ pub(super) struct Shipper {
 impl Shipper {
     pub fn run(self) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut in_hand = None;
+        let mut current = None;
         runtime.block_on(async {
-            let give_up = async {
+            let shutdown_deadline = async {
                 while !self.writer_has_ended() {
                     sleep(CHECK_EVERY).await;
                 }
-                sleep(LAST_SHIPMENT).await;
+                sleep(SHUTDOWN_TIMEOUT).await;
             };
             tokio::select! {
-                () = self.ship_until_the_end(&mut in_hand) => {}
-                () = give_up => {}
-                () = self.tidy_hourly() => {}
+                () = self.ship_until_the_end(&mut current) => {}
+                () = shutdown_deadline => {}
+                () = self.clean_up_hourly() => {}
             }
         });
         runtime.shutdown_background();
-        in_hand.into_iter().for_each(|segment| self.spool.put_back(segment));
+        current.into_iter().for_each(|segment| self.spool.put_back(segment));
         match self.spool.close() {
             0 => {}
             bytes => warn!(bytes, "clicks are lost: neither the disk nor Postgres took them"),
@@ -66,12 +66,12 @@ impl Shipper {
         self.signals.writer_ended.load(Ordering::Acquire)
     }
 
-    async fn ship_until_the_end(&self, in_hand: &mut Option<Segment>) {
-        let (mut session, mut released, mut complained) = (None, None, false);
+    async fn ship_until_the_end(&self, current: &mut Option<Segment>) {
+        let (mut session, mut released, mut has_warned) = (None, None, false);
         loop {
             let is_last = self.writer_has_ended();
-            *in_hand = in_hand.take().or_else(|| self.spool.take());
-            let Some(segment) = in_hand else {
+            *current = current.take().or_else(|| self.spool.take());
+            let Some(segment) = current else {
                 if is_last {
                     return;
                 }
@@ -79,19 +79,18 @@ impl Shipper {
                 continue;
             };
             match self.ship(segment, &mut session, released).await {
-                Ok(is_done_with) => {
+                Ok(can_delete) => {
                     let id = segment.id;
-                    let is_gone = in_hand
-                        .take()
-                        .is_some_and(|it| self.spool.release(it, is_done_with).is_ok());
-                    released = (is_done_with && is_gone).then_some(id);
-                    if std::mem::take(&mut complained) {
+                    let is_gone =
+                        current.take().is_some_and(|it| self.spool.release(it, can_delete).is_ok());
+                    released = (can_delete && is_gone).then_some(id);
+                    if std::mem::take(&mut has_warned) {
                         info!("clicks are stored again");
                     }
                 }
-                Err(_) if is_last && complained => return,
+                Err(_) if is_last && has_warned => return,
                 Err(error) => {
-                    if !std::mem::replace(&mut complained, true) {
+                    if !std::mem::replace(&mut has_warned, true) {
                         warn!("clicks wait in the spool: {error:#}");
                     }
                     sleep(RETRY).await;
@@ -100,7 +99,8 @@ impl Shipper {
         }
     }
 
-    /// False if the segment is not this daemon's to store, and must stay where it is.
+    /// Stores one segment. Returns true if it can be deleted, and false if it is not this daemon's
+    /// to store or delete. `released` is the segment that was deleted just before.
     async fn ship(
         &self,
         segment: &Segment,
@@ -127,7 +127,8 @@ impl Shipper {
         let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install.id);
         if is_ours {
             let (deadline, client) = (connection.deadline(TIMEOUT), &mut connection.client);
-            // Clicks from before the database was known are those of files, and have no attribution.
+            // Clicks recorded before the database was first reached are on files' entries. They
+            // have no attribution, so a schema that needs one cannot store them.
             let is_storable = contents.install == Some(install.id)
                 || !install.schema.serving_policy().attributes_clicks;
             if is_storable {
@@ -147,12 +148,12 @@ impl Shipper {
         Ok(is_ours || bytes.is_empty())
     }
 
-    async fn tidy_hourly(&self) {
+    async fn clean_up_hourly(&self) {
         let mut due =
-            Instant::now() + if self.retention.is_some() { Duration::ZERO } else { TIDY_EVERY };
+            Instant::now() + if self.retention.is_some() { Duration::ZERO } else { CLEAN_UP_EVERY };
         loop {
             tokio::time::sleep_until(due).await;
-            let tidy = async {
+            let clean_up = async {
                 let connection = self.database.servers.connect().await?;
                 let before = self.retention.map(|kept| Moment::now() - kept);
                 let schema = connection
@@ -162,10 +163,10 @@ impl Shipper {
                 connection.close().await;
                 anyhow::Ok(())
             };
-            if let Ok(Err(error)) = timeout(TIDY_EVERY, tidy).await {
+            if let Ok(Err(error)) = timeout(CLEAN_UP_EVERY, clean_up).await {
                 warn!("cannot remove old clicks: {error:#}");
             }
-            due = Instant::now() + TIDY_EVERY;
+            due = Instant::now() + CLEAN_UP_EVERY;
         }
     }
 }

@@ -1,8 +1,9 @@
-//! Every click passes through here on its way to Postgres, so an outage is no special case.
+//! The spool holds clicks until they are stored. Every click passes through it on its way to
+//! Postgres, so an outage needs no special handling.
 //!
 //! The spool is a queue of segments, each stored in one transaction under its id. A segment is a
 //! file of checksummed sections: `CLK1` with the id of its database, then a `ROWS` for each batch.
-//! Where the disk refuses, segments are kept in memory.
+//! If the disk cannot be written, segments are kept in memory.
 
 use std::{
     collections::VecDeque,
@@ -34,12 +35,13 @@ pub(super) struct Segment {
     pub id: Uuid,
     len: u64,
     /// `None` until the database has been reached, and for a file not yet read.
-    install: Option<Uuid>,
-    place: Storage,
+    database_id: Option<Uuid>,
+    storage: Storage,
 }
 
 enum Storage {
-    /// Locked while it is written to, so that no other daemon takes it for an orphan.
+    /// The file stays open and locked while it is written to, so that another daemon that shares
+    /// the directory does not mistake it for the leftover of an earlier run.
     Disk(PathBuf, Option<File>),
     Memory(Vec<u8>),
 }
@@ -61,10 +63,10 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    /// Takes up whatever an earlier run left.
+    /// Opens the spool, and queues any segments that an earlier run left behind.
     pub fn open(directory: Option<PathBuf>, limit: u64, metrics: Arc<Metrics>) -> Self {
         let files = directory.iter().filter_map(|it| fs::read_dir(it).ok()).flatten().flatten();
-        let mut segments: Vec<_> = files.filter_map(|file| Segment::left_at(file.path())).collect();
+        let mut segments: Vec<_> = files.filter_map(|file| Segment::recover(file.path())).collect();
         segments.sort_by_key(|segment| segment.id);
         let state = SpoolState {
             disk_bytes: segments.iter().map(|it| it.len).sum(),
@@ -75,30 +77,30 @@ impl Spool {
         Self { directory, limit, state: Mutex::new(state), metrics }
     }
 
-    pub fn append(&self, install: Option<Uuid>, rows: &[u8], count: u64) {
+    pub fn append(&self, database_id: Option<Uuid>, rows: &[u8], count: u64) {
         let (mut state, section) = (self.lock(), seal(ROWS, rows));
         let len = section.len() as u64;
         let has_room = state.disk_bytes + state.memory_bytes + len <= self.limit;
         let is_kept = has_room
-            && (self.append_to_disk(&mut state, install, &section)
-                || state.append_to_memory(install, &section));
+            && (self.append_to_disk(&mut state, database_id, &section)
+                || state.append_to_memory(database_id, &section));
         if !is_kept {
             self.metrics.clicks.spool_overflow.add(count);
         }
-        self.publish(&state);
+        self.update_metrics(&state);
     }
 
     fn append_to_disk(
         &self,
         state: &mut SpoolState,
-        install: Option<Uuid>,
+        database_id: Option<Uuid>,
         section: &[u8],
     ) -> bool {
         let appended = self
             .directory
             .as_deref()
             .ok_or_else(|| io::Error::other("there is no --state-dir"))
-            .and_then(|it| state.append_to_disk(it, install, section));
+            .and_then(|it| state.append_to_disk(it, database_id, section));
         if let (Err(error), false) =
             (&appended, std::mem::replace(&mut state.disk_is_failing, appended.is_err()))
         {
@@ -107,7 +109,8 @@ impl Spool {
         appended.is_ok()
     }
 
-    /// The oldest segment, closed to further clicks. It counts as spooled until it is released.
+    /// Removes the oldest segment from the queue, so no more clicks are added to it. Its size
+    /// counts towards the limit until it is released.
     pub fn take(&self) -> Option<Segment> {
         self.lock().segments.pop_front()
     }
@@ -117,29 +120,30 @@ impl Spool {
         self.lock().segments.push_front(segment);
     }
 
-    /// Stops counting a segment, and with `remove` deletes it.
+    /// Stops counting a segment towards the limit. With `remove`, also deletes its file.
     pub fn release(&self, segment: Segment, remove: bool) -> io::Result<()> {
         let mut state = self.lock();
-        match segment.place {
+        match segment.storage {
             Storage::Disk(..) => state.disk_bytes -= segment.len,
             Storage::Memory(_) => state.memory_bytes -= segment.len,
         }
-        self.publish(&state);
+        self.update_metrics(&state);
         drop(state);
-        match &segment.place {
+        match &segment.storage {
             Storage::Disk(path, _) if remove => fs::remove_file(path),
             _ => Ok(()),
         }
     }
 
-    /// For the end of the process. Returns how many bytes could not be made safe.
+    /// Syncs and closes the files at shutdown. Returns the number of bytes that are only in memory,
+    /// and so will be lost.
     pub fn close(&self) -> u64 {
         let mut state = self.lock();
         state.segments.iter_mut().for_each(Segment::close);
         state.memory_bytes
     }
 
-    fn publish(&self, state: &SpoolState) {
+    fn update_metrics(&self, state: &SpoolState) {
         self.metrics.clicks.spool_bytes.set(state.disk_bytes + state.memory_bytes);
     }
 
@@ -152,24 +156,25 @@ impl SpoolState {
     fn append_to_disk(
         &mut self,
         directory: &Path,
-        install: Option<Uuid>,
+        database_id: Option<Uuid>,
         section: &[u8],
     ) -> io::Result<()> {
         let is_open = |it: &Segment| {
-            matches!(it.place, Storage::Disk(_, Some(_)))
-                && it.install == install
+            matches!(it.storage, Storage::Disk(_, Some(_)))
+                && it.database_id == database_id
                 && it.len < SEGMENT_BYTES
         };
         if !self.segments.back().is_some_and(is_open) {
-            let segment = Segment::create(directory, install, section)?;
+            let segment = Segment::create(directory, database_id, section)?;
             self.segments.back_mut().map(Segment::close);
             self.disk_bytes += segment.len;
             self.segments.push_back(segment);
-        } else if let Some(Segment { len, place: Storage::Disk(_, open), .. }) =
+        } else if let Some(Segment { len, storage: Storage::Disk(_, open), .. }) =
             self.segments.back_mut()
             && let Some(mut file) = open.take()
         {
-            // After a failure the file stays closed, so that a torn section is its last.
+            // After a failed write the file stays closed, so nothing is appended after a torn
+            // section.
             file.write_all(section).inspect_err(|_| _ = file.set_len(*len))?;
             *open = Some(file);
             *len += section.len() as u64;
@@ -178,39 +183,47 @@ impl SpoolState {
         Ok(())
     }
 
-    fn append_to_memory(&mut self, install: Option<Uuid>, section: &[u8]) -> bool {
-        let bytes = [head(install).as_slice(), section].concat();
+    fn append_to_memory(&mut self, database_id: Option<Uuid>, section: &[u8]) -> bool {
+        let bytes = [head(database_id).as_slice(), section].concat();
         let has_room = self.memory_bytes + bytes.len() as u64 <= MEMORY_BYTES;
         if has_room {
             self.memory_bytes += bytes.len() as u64;
             self.segments.push_back(Segment {
                 id: Moment::now().new_id(),
                 len: bytes.len() as u64,
-                install,
-                place: Storage::Memory(bytes),
+                database_id,
+                storage: Storage::Memory(bytes),
             });
         }
         has_room
     }
 }
 
-fn head(install: Option<Uuid>) -> Vec<u8> {
-    seal(HEAD, install.unwrap_or_default().as_bytes())
+fn head(database_id: Option<Uuid>) -> Vec<u8> {
+    seal(HEAD, database_id.unwrap_or_default().as_bytes())
 }
 
 impl Segment {
-    fn create(directory: &Path, install: Option<Uuid>, section: &[u8]) -> io::Result<Self> {
+    fn create(directory: &Path, database_id: Option<Uuid>, section: &[u8]) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let (id, bytes) = (Moment::now().new_id(), [head(install).as_slice(), section].concat());
+        let (id, bytes) =
+            (Moment::now().new_id(), [head(database_id).as_slice(), section].concat());
         let path = directory.join(format!("{id}.{EXTENSION}"));
         let mut file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
         file.lock()
             .and_then(|()| file.write_all(&bytes))
             .inspect_err(|_| _ = fs::remove_file(&path))?;
-        Ok(Self { id, len: bytes.len() as u64, install, place: Storage::Disk(path, Some(file)) })
+        Ok(Self {
+            id,
+            len: bytes.len() as u64,
+            database_id,
+            storage: Storage::Disk(path, Some(file)),
+        })
     }
 
-    fn left_at(path: PathBuf) -> Option<Self> {
+    /// Adopts the segment file of an earlier run. `None` if the file is not a segment, or another
+    /// daemon is still writing to it.
+    fn recover(path: PathBuf) -> Option<Self> {
         let id = path
             .file_stem()?
             .to_str()?
@@ -222,13 +235,13 @@ impl Segment {
         Some(Self {
             id,
             len: file.metadata().ok()?.len(),
-            install: None,
-            place: Storage::Disk(path, None),
+            database_id: None,
+            storage: Storage::Disk(path, None),
         })
     }
 
     fn close(&mut self) {
-        if let Storage::Disk(_, open) = &mut self.place
+        if let Storage::Disk(_, open) = &mut self.storage
             && let Some(file) = open.take()
         {
             _ = file.sync_data();
@@ -236,7 +249,7 @@ impl Segment {
     }
 
     pub fn read(&self) -> io::Result<Vec<u8>> {
-        match &self.place {
+        match &self.storage {
             Storage::Disk(path, _) => fs::read(path),
             Storage::Memory(bytes) => Ok(bytes.clone()),
         }
@@ -245,14 +258,15 @@ impl Segment {
 
 /// What a segment holds.
 pub struct SegmentContents<'a> {
-    /// Nil for any database, and `None` if the head is not one that this version wrote.
+    /// The database that the clicks belong to. Nil if they were recorded before it was known, and
+    /// `None` if the head is damaged or from another version.
     pub install: Option<Uuid>,
     pub batches: Vec<&'a [u8]>,
     pub damaged_bytes: usize,
 }
 
 impl<'a> SegmentContents<'a> {
-    /// Damage costs its own section: reading goes on at the next whole one.
+    /// Skips a damaged section, and continues at the next intact one.
     pub fn of(mut bytes: &'a [u8]) -> Self {
         let install = unseal(HEAD, &mut bytes).and_then(|id| Uuid::from_slice(id).ok());
         let mut contents = Self { install, batches: Vec::new(), damaged_bytes: 0 };

@@ -1,4 +1,5 @@
-//! Turns what workers saw into what is kept: classified, hashed and in batches.
+//! The thread that turns the workers' raw clicks into stored ones. It classifies the user agent,
+//! hashes the visitor, and passes batches to the spool and the click log.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -20,15 +21,16 @@ use crate::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(20);
-/// Also about the most that a `kill -9` loses.
+/// A `kill -9` loses about this much time's worth of clicks.
 const FLUSH_EVERY: Duration = Duration::from_millis(200);
 const FLUSH_BYTES: usize = 512 << 10;
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) struct ClickWriter {
     pub queues: Vec<ClickQueue>,
     pub salts: Arc<Salts>,
-    /// A count of references would be written on a line that every request reads.
+    /// A reader, since cloning the table's `Arc` on every poll would write its reference count, on
+    /// a cache line that every request reads.
     pub table: TableReader,
     pub spool: Option<Arc<Spool>>,
     pub log: Option<ClickLog>,
@@ -39,19 +41,20 @@ pub(super) struct ClickWriter {
 impl ClickWriter {
     pub fn run(mut self) -> anyhow::Result<()> {
         let (mut agents, mut batch) = (Agents::default(), RowBatch::default());
-        let (mut flushed_at, mut complaints) = (Instant::now(), Complaints::default());
+        let (mut flushed_at, mut drop_warnings) = (Instant::now(), DropWarnings::default());
         loop {
             let is_last = self.signals.workers_ended.load(Ordering::Acquire);
             for queue in &mut self.queues {
-                // In this order, no sighting is of a newer table.
+                // Drain before reading the table, so that no click was recorded under a newer table
+                // than this one.
                 let (raw_clicks, table) = (queue.drain(), self.table.current());
-                if batch.install != table.database_id() {
+                if batch.database_id != table.database_id() {
                     batch.flush(self.spool.as_deref());
-                    batch.install = table.database_id();
+                    batch.database_id = table.database_id();
                 }
                 for raw in raw_clicks {
                     let policy = raw.clicked.serving_policy(table);
-                    let text = Text::of(&raw, policy);
+                    let text = ClickText::of(&raw, policy);
                     let click = describe(&raw, &text, table, &self.salts, &mut agents);
                     if let Some(log) = &mut self.log {
                         log.add(&click, raw.clicked)?;
@@ -66,7 +69,7 @@ impl ClickWriter {
                 batch.flush(self.spool.as_deref());
                 flushed_at = Instant::now();
                 self.salts.forget_old(Moment::now());
-                complaints.about_drops(&self.metrics, is_last);
+                drop_warnings.warn_if_due(&self.metrics, is_last);
             }
             self.log.iter_mut().for_each(ClickLog::flush);
             if is_last {
@@ -80,10 +83,10 @@ impl ClickWriter {
     }
 }
 
-/// Rows in the form that their database takes.
+/// Rows for the spool, encoded for the schema of the database that they belong to.
 #[derive(Default)]
 struct RowBatch {
-    install: Option<Uuid>,
+    database_id: Option<Uuid>,
     bytes: Vec<u8>,
     rows: u64,
 }
@@ -101,7 +104,7 @@ impl RowBatch {
                 let row = AttributedClick { click, tenant: it.tenant(), target_id: it.target_id() };
                 postcard::to_io(&row, &mut self.bytes)?
             }
-            // Such a database has no place for a click on a file's entry.
+            // This schema needs an attribution, which a click on a file's entry does not have.
             (true, None) => return Ok(()),
         };
         self.rows += 1;
@@ -110,23 +113,24 @@ impl RowBatch {
 
     fn flush(&mut self, spool: Option<&Spool>) {
         if let Some(spool) = spool.filter(|_| self.rows > 0) {
-            spool.append(self.install, &self.bytes, std::mem::take(&mut self.rows));
+            spool.append(self.database_id, &self.bytes, std::mem::take(&mut self.rows));
         }
         self.bytes.clear();
     }
 }
 
+/// Limits how often dropped clicks are logged.
 #[derive(Default)]
-struct Complaints {
+struct DropWarnings {
     dropped: u64,
     last: Option<Instant>,
 }
 
-impl Complaints {
-    fn about_drops(&mut self, metrics: &Metrics, is_last: bool) {
+impl DropWarnings {
+    fn warn_if_due(&mut self, metrics: &Metrics, is_last: bool) {
         let dropped = metrics.dropped_clicks().iter().map(|(_, count)| count).sum();
         if dropped > self.dropped
-            && (is_last || self.last.is_none_or(|at| at.elapsed() >= COMPLAIN_EVERY))
+            && (is_last || self.last.is_none_or(|at| at.elapsed() >= WARN_EVERY))
         {
             let [queue, spool, log] = metrics.dropped_clicks().map(|(_, count)| count);
             warn!(queue, spool, log, "clicks have been dropped, for want of room");
@@ -135,15 +139,15 @@ impl Complaints {
     }
 }
 
-/// A sighting's bytes as text that any database takes.
-struct Text {
+/// A raw click's text fields as valid UTF-8 with no control characters, which any database accepts.
+struct ClickText {
     source: String,
     language: String,
     referrer_host: String,
     served_by: Option<String>,
 }
 
-impl Text {
+impl ClickText {
     fn of(raw: &RawClick, policy: &ServingPolicy) -> Self {
         let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
         let referrer =
@@ -164,7 +168,7 @@ impl Text {
 
 fn describe<'a>(
     raw: &RawClick,
-    text: &'a Text,
+    text: &'a ClickText,
     table: &'a HostTable,
     salts: &Salts,
     agents: &mut Agents,

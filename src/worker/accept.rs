@@ -1,4 +1,4 @@
-//! Taking connections off a listener, within the worker's limit.
+//! Accepts connections from a listener, within the worker's connection limit.
 
 use std::{
     io,
@@ -16,13 +16,14 @@ use rustix::{
 use super::{DRAIN_GRACE, Driver, TICK, Worker, connection};
 use crate::{metrics::CloseReason, system::socket};
 
-/// Accepted in one turn. It bounds both the others' wait and the overshoot of the limit.
+/// The most connections that are accepted in one go. This bounds both how long open connections
+/// have to wait, and how far the connection limit can be overshot.
 pub(super) const BURST: usize = 16;
-/// Accepted in one turn while stopping.
+/// The most connections that are accepted in one go during shutdown.
 const MAX_QUEUED: usize = 4096;
 const BACK_OFF: Duration = Duration::from_millis(5);
 
-/// What comes before and around HTTP on a listener.
+/// Whether a listener's connections use TLS, and whether they begin with a PROXY header.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ListenerKind {
     pub tls: bool,
@@ -33,7 +34,8 @@ pub struct ListenerKind {
 pub struct Listener {
     pub socket: TcpListener,
     pub kind: ListenerKind,
-    /// It outlives this process, and whoever is queued on it waits for the next.
+    /// The socket came from systemd and outlives this process, so connections that are queued on it
+    /// can wait for the next process.
     pub is_inherited: bool,
 }
 
@@ -44,12 +46,14 @@ enum Backlog {
     Stuck,
 }
 
-/// Accepts until aborted. A socket of our own is then emptied, and stops listening.
+/// Spawns a task that accepts until it is aborted. Unless the socket is inherited, the task then
+/// accepts what is left in the backlog, and stops listening.
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
     let Listener { socket: listener, kind, is_inherited } = listener;
     listener.set_nonblocking(true)?;
     socket::defer_accept(&listener)?;
-    // Waiting for readiness, unlike waiting in accept, can be dropped without losing a connection.
+    // A wait for readiness can be cancelled without losing a connection, which a pending accept
+    // cannot.
     let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
     let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener, kind });
     let (accepting, handle) = abortable(Rc::clone(&acceptor).accept_forever(readiness));
@@ -58,13 +62,15 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
         if is_inherited {
             return;
         }
-        // The kernel holds back visitors who have connected and not yet sent, and would reset them.
+        // With `TCP_DEFER_ACCEPT`, the kernel holds back clients that have connected but not yet
+        // sent, and would reset them if listening stopped at once. So keep accepting for a while.
         let (listening, until) =
             (&acceptor.worker.listening, Instant::now() + DRAIN_GRACE - 2 * TICK);
         listening.update(|count| count + 1);
         loop {
-            // Nobody is answered meanwhile, so even under load the queue is empty when listening ends.
-            _ = (0..MAX_QUEUED / BURST).all(|_| matches!(acceptor.burst(), Backlog::More));
+            // This does not yield, so no client gets a response and reconnects meanwhile. Even
+            // under load, the backlog is then empty when listening ends.
+            _ = (0..MAX_QUEUED / BURST).all(|_| matches!(acceptor.accept_burst(), Backlog::More));
             if Instant::now() >= until {
                 break;
             }
@@ -86,7 +92,7 @@ impl Acceptor {
     async fn accept_forever(self: Rc<Self>, readiness: monoio::net::TcpListener) {
         loop {
             _ = readiness.readable(false).await;
-            match self.burst() {
+            match self.accept_burst() {
                 Backlog::Empty => {}
                 // Under io_uring the next wait yields. Under epoll it would return at once.
                 Backlog::More if self.worker.driver == Driver::IoUring => {}
@@ -96,14 +102,15 @@ impl Acceptor {
         }
     }
 
-    fn burst(&self) -> Backlog {
+    fn accept_burst(&self) -> Backlog {
         let worker = &self.worker;
         let flags = match worker.driver {
             Driver::IoUring => SocketFlags::CLOEXEC,
             Driver::Epoll => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
         };
         for accepted in 0..BURST {
-            // A failing accept has built a socket before it finds nobody, so it pays to look first.
+            // The kernel allocates a socket before it finds the backlog empty, so polling first is
+            // cheaper than a failed accept.
             if accepted > 0 && !socket::is_readable(&self.listener) {
                 return Backlog::Empty;
             }
@@ -111,7 +118,7 @@ impl Acceptor {
                 Ok((socket, peer)) => {
                     if worker.deadlines.borrow().staying() >= worker.settings.connections_per_worker
                     {
-                        self.make_room();
+                        self.evict_longest_waiting();
                     }
                     if let Some(Ok(peer)) = peer.map(SocketAddr::try_from) {
                         connection::spawn(
@@ -124,11 +131,12 @@ impl Acceptor {
                 }
                 Err(Errno::AGAIN) => return Backlog::Empty,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
-                // The descriptor limit is reported even when nobody is waiting, so ask again.
+                // Accept reports the descriptor limit even when the backlog is empty, so wait for
+                // readiness again before evicting a connection.
                 Err(_) if accepted > 0 => return Backlog::More,
                 Err(error) => {
                     if matches!(error, Errno::MFILE | Errno::NFILE) {
-                        self.make_room();
+                        self.evict_longest_waiting();
                     }
                     return Backlog::Stuck;
                 }
@@ -137,7 +145,7 @@ impl Acceptor {
         Backlog::More
     }
 
-    fn make_room(&self) {
+    fn evict_longest_waiting(&self) {
         if let Some(fd) = self.worker.deadlines.borrow_mut().take_longest_waiting() {
             self.worker.cut_off(fd, CloseReason::Limit);
         }

@@ -7,12 +7,12 @@ pub(super) struct Clock(Cell<(Instant, Moment)>);
 
 impl Clock {
     pub fn new() -> Self {
-        Self(Cell::new(both()))
+        Self(Cell::new(read_both_clocks()))
     }
 
-    /// Catches up with any step of the wall clock, and returns the time.
+    /// Reads both clocks again, to follow any step of the wall clock. Returns the monotonic time.
     pub fn resynchronise(&self) -> Instant {
-        self.0.set(both());
+        self.0.set(read_both_clocks());
         self.0.get().0
     }
 
@@ -22,6 +22,6 @@ impl Clock {
     }
 }
 
-fn both() -> (Instant, Moment) {
+fn read_both_clocks() -> (Instant, Moment) {
     (Instant::now(), Moment::now())
 }

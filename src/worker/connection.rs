@@ -1,4 +1,4 @@
-//! One connection: read, answer all that has arrived, write once.
+//! One connection's loop: it reads, answers every request that has arrived, and writes once.
 
 use std::{
     future::poll_fn, io, mem, net::IpAddr, os::fd::AsRawFd, panic::AssertUnwindSafe, pin::pin,
@@ -27,9 +27,11 @@ use crate::{
     system::socket,
 };
 
-/// What a connection reads into while idle. It holds a browser's request unless cookies are large.
+/// The size of an idle connection's read buffer. A browser's request fits unless its cookies are
+/// large.
 const IDLE_INBOX_BYTES: usize = 1024;
-/// Under epoll a read of waiting data does not yield, so a flood would keep the core to itself.
+/// Under epoll, a read does not yield if data is waiting, so a client that floods its connection
+/// would starve the others.
 const READS_WITHOUT_YIELDING: u32 = 32;
 
 pub(super) fn spawn(
@@ -51,16 +53,17 @@ pub(super) fn spawn(
         ticket,
         session: Session::new(peer),
         transport,
-        is_under_way: false,
+        is_in_request: false,
         inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
         idle_inbox: None,
         eager_reads: 0,
     };
-    // An error is the client's, and a panic has been reported: both end this connection only.
+    // An I/O error is the client's doing, and the panic hook has already reported any panic. Either
+    // ends only this connection.
     monoio::spawn(async move { _ = AssertUnwindSafe(connection.serve()).catch_unwind().await });
 }
 
-/// `None` for plain HTTP. It is boxed so that plain connections stay small.
+/// Returns `None` for plain HTTP. The transport is boxed so that plain connections stay small.
 fn transport(
     worker: &Worker,
     kind: ListenerKind,
@@ -84,26 +87,28 @@ struct Connection {
     ticket: Ticket,
     session: Session,
     transport: Option<Box<Transport>>,
-    /// A request, or the handshake before it, has begun, and its deadline runs.
-    is_under_way: bool,
-    /// Received and not yet answered.
+    /// A request, or the handshake before it, has begun to arrive, so the request timeout is
+    /// running.
+    is_in_request: bool,
+    /// The bytes that have been received and not yet answered.
     inbox: Vec<u8>,
-    /// The small buffer, set aside while `inbox` is a borrowed one.
+    /// Holds the small buffer while `inbox` is a large one from the pool.
     idle_inbox: Option<Vec<u8>>,
+    /// How many reads in a row have completed without yielding.
     eager_reads: u32,
 }
 
 impl Connection {
     async fn serve(&mut self) -> io::Result<()> {
         loop {
-            let opened = self.inbox.len();
+            let decoded_len = self.inbox.len();
             self.receive().await?;
             let received_at = Instant::now();
-            if !mem::replace(&mut self.is_under_way, true) {
+            if !mem::replace(&mut self.is_in_request, true) {
                 self.wait(Waiting::Progress, received_at);
             }
             if let Some(transport) = &mut self.transport {
-                match transport.decode(&mut self.inbox, opened, &mut self.session.peer) {
+                match transport.decode(&mut self.inbox, decoded_len, &mut self.session.peer) {
                     Ok(true) => {}
                     Ok(false) => continue,
                     Err(error) => {
@@ -117,7 +122,7 @@ impl Connection {
             match self.answer(received_at).await? {
                 Next::Read | Next::Answer => {}
                 Next::Close if self.inbox.is_empty() => return Ok(()),
-                // Boxed, to keep what is rare out of every connection's memory.
+                // Boxed, so that this rare future does not enlarge every connection's task.
                 Next::Close => return Box::pin(self.linger()).await,
             }
         }
@@ -134,7 +139,8 @@ impl Connection {
                 now,
                 &mut out,
             );
-            // A client that pipelines keeps its large buffer, which spares its next batch a second read.
+            // A client that pipelines keeps its large buffer, which spares its next batch a second
+            // read.
             if batch.answers > 1 && self.inbox.capacity() <= Buffers::BYTES {
                 self.inbox.drain(..batch.consumed);
             } else {
@@ -157,16 +163,16 @@ impl Connection {
             if batch.answers > 0 {
                 let now = Instant::now();
                 self.worker.metrics().latency.record(now - received_at, batch.answers);
-                self.is_under_way = !self.inbox.is_empty();
+                self.is_in_request = !self.inbox.is_empty();
                 self.wait(
-                    if self.is_under_way { Waiting::Progress } else { Waiting::NextRequest },
+                    if self.is_in_request { Waiting::Progress } else { Waiting::NextRequest },
                     now,
                 );
             }
             if batch.next != Next::Answer {
                 return Ok(batch.next);
             }
-            // An origin's time is not the client's.
+            // Time spent waiting for an origin does not count towards the client's timeout.
             let awaits_origin = self.session.http1.pending.awaits_origin();
             if awaits_origin {
                 self.wait(Waiting::Origin, Instant::now());
@@ -179,7 +185,8 @@ impl Connection {
         }
     }
 
-    /// One packet and no wait, if the kernel takes it all. Whatever it does not take stays in `out`.
+    /// Sends the last response without blocking. `MSG_MORE` holds it back until the shutdown, so
+    /// that it shares a packet with the FIN. Whatever the kernel does not take stays in `out`.
     fn send_with_fin(&self, out: &mut Vec<u8>) {
         let socket = socket::borrow(&self.stream);
         let sent = rustix::net::send(
@@ -199,7 +206,7 @@ impl Connection {
             self.eager_reads = 0;
             self.worker.yielder.yield_now().await;
         }
-        self.make_room();
+        self.grow_if_full();
         let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());
         let (received, inbox) = {
             let mut read =
@@ -219,8 +226,9 @@ impl Connection {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         if self.inbox.len() == capacity && self.idle_inbox.is_none() {
-            self.make_room();
-            // Whatever goes wrong here, the next read meets again.
+            self.grow_if_full();
+            // The small buffer filled up, so more is probably waiting. An error can be ignored
+            // here, since the next read will fail too.
             _ = rustix::net::recv(
                 socket::borrow(&self.stream),
                 spare_capacity(&mut self.inbox),
@@ -230,8 +238,8 @@ impl Connection {
         Ok(())
     }
 
-    /// The limits on a request bound how far this can grow the inbox.
-    fn make_room(&mut self) {
+    /// Grows the inbox if it is full. The limits on a request's size bound how large it can get.
+    fn grow_if_full(&mut self) {
         if self.inbox.len() < self.inbox.capacity() {
             return;
         }

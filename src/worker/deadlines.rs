@@ -1,7 +1,9 @@
-//! Which connection has waited longest, in constant time.
+//! Connection timeouts without timers: finds the connection that has waited longest, in constant
+//! time.
 //!
 //! All waits of one kind have the same timeout, so a queue in order of arrival is also in order of
-//! deadline. Each queue is a ring of slots linked by index, closed by a slot that holds nothing.
+//! deadline. Each queue is a circular, doubly linked list of slots, with an empty sentinel slot.
+//! The sentinels are the first slots, one for each kind of wait.
 
 use std::time::{Duration, Instant};
 
@@ -9,20 +11,21 @@ use std::time::{Duration, Instant};
 pub(super) enum Waiting {
     FirstByte,
     NextRequest,
-    /// For the rest of a request, or for the client to read.
+    /// Waiting for the rest of a request, or for the client to read the response.
     Progress,
-    /// The fetcher keeps this deadline.
+    /// Waiting for an origin. The fetcher enforces this timeout.
     Origin,
 }
 
 const QUEUES: [Waiting; 4] =
     [Waiting::FirstByte, Waiting::NextRequest, Waiting::Progress, Waiting::Origin];
 
+/// The index of a connection's slot.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ticket(usize);
 
 struct Slot<T> {
-    /// `None` once it has been taken for cutting off.
+    /// `None` once the connection has been taken to be cut off.
     connection: Option<T>,
     since: Instant,
     previous: usize,
@@ -32,16 +35,16 @@ struct Slot<T> {
 pub(super) struct Deadlines<T> {
     slots: Vec<Slot<T>>,
     vacant: Vec<usize>,
-    /// Open connections that have been taken, and will close in a moment.
+    /// The number of connections that have been taken to be cut off, and have not closed yet.
     closing: usize,
 }
 
 impl<T> Default for Deadlines<T> {
     fn default() -> Self {
         let since = Instant::now();
-        let ends =
+        let sentinels =
             (0..QUEUES.len()).map(|at| Slot { connection: None, since, previous: at, next: at });
-        Self { slots: ends.collect(), vacant: Vec::new(), closing: 0 }
+        Self { slots: sentinels.collect(), vacant: Vec::new(), closing: 0 }
     }
 }
 
@@ -50,6 +53,7 @@ impl<T> Deadlines<T> {
         self.slots.len() - QUEUES.len() - self.vacant.len()
     }
 
+    /// The number of open connections that are not being cut off.
     pub fn staying(&self) -> usize {
         self.open() - self.closing
     }
@@ -65,16 +69,17 @@ impl<T> Deadlines<T> {
         Ticket(at)
     }
 
+    /// Moves the connection to the back of the queue for `waiting`, which restarts its timeout.
     pub fn wait(&mut self, Ticket(at): Ticket, waiting: Waiting, now: Instant) {
         if self.slots[at].connection.is_none() {
             return;
         }
         self.unlink(at);
-        let end = waiting as usize;
-        let last = std::mem::replace(&mut self.slots[end].previous, at);
+        let sentinel = waiting as usize;
+        let last = std::mem::replace(&mut self.slots[sentinel].previous, at);
         self.slots[last].next = at;
         let slot = &mut self.slots[at];
-        (slot.previous, slot.next, slot.since) = (last, end, now);
+        (slot.previous, slot.next, slot.since) = (last, sentinel, now);
     }
 
     pub fn leave(&mut self, Ticket(at): Ticket) {

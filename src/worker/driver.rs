@@ -33,8 +33,8 @@ impl Driver {
                         .enable_timer()
                         .build()
                 };
-                // Completions then wait for the next system call instead of interrupting a batch.
-                // Kernels before 6.0 refuse the flags.
+                // With these flags, completions wait for the next system call instead of
+                // interrupting the worker in mid-batch. Kernels before 6.0 reject the flags.
                 let mut cooperative = IoUring::builder();
                 cooperative.setup_coop_taskrun().setup_single_issuer();
                 build(cooperative).or_else(|_| build(IoUring::builder()))?.block_on(task)

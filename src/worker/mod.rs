@@ -1,4 +1,4 @@
-//! One pinned core: its runtime, its listeners and its connections.
+//! A worker: one thread pinned to a core, with its own runtime, listeners and connections.
 
 mod accept;
 mod buffers;
@@ -39,9 +39,10 @@ pub use driver::Driver;
 pub use mail::Inboxes;
 pub use responder::{Responder, Session};
 
-/// How often deadlines are checked, and so how late one can be.
+/// How often deadlines are checked, and so how late a timeout can fire.
 const TICK: Duration = Duration::from_millis(50);
-/// While stopping, a client this recently active may send one more request and hear `close`.
+/// During shutdown, a connection stays open until it has been idle for this long. Its client can
+/// then send one more request, and gets `Connection: close` with the response.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone)]
@@ -50,7 +51,6 @@ pub struct Settings {
     pub request_timeout: Duration,
     pub idle_timeout: Duration,
     pub connections_per_worker: usize,
-
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
@@ -61,13 +61,12 @@ impl Default for Settings {
             request_timeout: Duration::from_secs(10),
             idle_timeout: Duration::from_secs(75),
             connections_per_worker: usize::MAX,
-
             tls: None,
         }
     }
 }
 
-/// What is one worker's own.
+/// What a worker is given besides the state that all workers share.
 #[derive(Default)]
 pub struct WorkerConfig {
     pub index: usize,
@@ -78,7 +77,8 @@ pub struct WorkerConfig {
     pub recorder: Option<Recorder>,
 }
 
-/// Serves on the calling thread until the daemon drains. Calls `on_ready` once it accepts.
+/// Serves on the calling thread until the daemon has drained. Calls `on_ready` once it is accepting
+/// connections.
 pub fn run(
     shared: Arc<Shared>,
     driver: Driver,
@@ -105,8 +105,8 @@ pub fn run(
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
         let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
-        let keeper = Rc::clone(&worker);
-        monoio::spawn(async move { keeper.yielder.keep().await });
+        let timer_owner = Rc::clone(&worker);
+        monoio::spawn(async move { timer_owner.yielder.run_timer().await });
         on_ready();
         worker.serve_then_drain(&acceptors).await;
         if let Some(last_dump) = last_dump {
@@ -126,7 +126,7 @@ struct Worker {
     buffers: Buffers,
     clock: Clock,
     yielder: Yielder,
-    /// Listeners that may still bring a connection.
+    /// During shutdown, the number of listeners that are still accepting their last connections.
     listening: Cell<usize>,
 }
 
@@ -141,11 +141,11 @@ impl Worker {
             self.tick(request_timeout, idle_timeout).await;
         }
         acceptors.iter().for_each(AbortHandle::abort);
-        let give_up = Instant::now() + request_timeout + DRAIN_GRACE;
+        let deadline = Instant::now() + request_timeout + DRAIN_GRACE;
         loop {
             self.tick(DRAIN_GRACE, DRAIN_GRACE).await;
             if self.listening.get() + self.deadlines.borrow().open() == 0
-                || Instant::now() > give_up
+                || Instant::now() > deadline
             {
                 return;
             }
@@ -168,8 +168,8 @@ impl Worker {
         }
     }
 
-    /// Makes the connection's pending read or write fail, so that its own task closes it.
-    /// That spares every request a timer and a cancellation handle.
+    /// Shuts the socket down. The connection's pending read or write then fails, and its own task
+    /// closes it, so no request needs a timer or a cancellation handle.
     #[expect(unsafe_code)]
     fn cut_off(&self, fd: RawFd, why: CloseReason) {
         // SAFETY: a connection leaves `deadlines` before it closes its socket, on this thread.

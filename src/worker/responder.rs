@@ -33,8 +33,8 @@ impl Responder {
 
     /// Appends to `out` the responses to the whole requests at the start of `input`.
     ///
-    /// The whole path of a hit is inlined into this function on purpose. Copying its small structs from
-    /// call to call cost more than the work that was done with them.
+    /// The whole path of a hit is inlined into this function on purpose. Copying its small structs
+    /// from call to call would cost more than the work that is done with them.
     pub fn respond(
         &mut self,
         session: &mut Session,

@@ -1,7 +1,8 @@
-//! Letting the other connections have their turn.
+//! Lets a busy connection yield to the worker's other connections.
 //!
-//! A task that wakes itself runs again before the driver looks at any socket, so it takes a timer. One serves
-//! the whole worker, since monoio's is so aligned that it would add a kilobyte to each connection.
+//! A task that wakes itself runs again before the driver polls any socket, so yielding needs a
+//! timer. The whole worker shares one, since the alignment of monoio's timer would add a kilobyte
+//! to each connection's task.
 
 use std::time::Duration;
 
@@ -9,22 +10,23 @@ use tokio::sync::Notify;
 
 #[derive(Default)]
 pub(super) struct Yielder {
-    wanted: Notify,
-    over: Notify,
+    requested: Notify,
+    elapsed: Notify,
 }
 
 impl Yielder {
     pub async fn yield_now(&self) {
-        let over = self.over.notified();
-        self.wanted.notify_one();
-        over.await;
+        let elapsed = self.elapsed.notified();
+        self.requested.notify_one();
+        elapsed.await;
     }
 
-    pub async fn keep(&self) {
+    /// Runs the shared timer. This must be spawned once on each worker.
+    pub async fn run_timer(&self) {
         loop {
-            self.wanted.notified().await;
+            self.requested.notified().await;
             monoio::time::sleep(Duration::ZERO).await;
-            self.over.notify_waiters();
+            self.elapsed.notify_waiters();
         }
     }
 }
