@@ -16,7 +16,8 @@ pub struct Caches {
 }
 
 impl Caches {
-    /// What each core holds under `key`, once it has read its mail.
+    /// What each worker has cached under `key`, after it has applied the messages in its mailboxes.
+    /// With no key, this only waits until every worker has applied them.
     pub(super) async fn inspect(
         &self,
         key: Option<StoredKey>,
@@ -30,15 +31,16 @@ impl Caches {
         Ok(try_join_all(entries).await?)
     }
 
-    /// Returns once no core of this replica serves them.
-    pub(super) async fn purge_answers(&self, prefix: Prefix) -> anyhow::Result<()> {
+    /// Purges the origin responses that `prefix` covers, and returns once no worker of this replica
+    /// serves them.
+    pub(super) async fn purge_responses(&self, prefix: Prefix) -> anyhow::Result<()> {
         let Some((fetcher, purges)) = &self.fetcher else {
             return Ok(());
         };
         purges.push(Purge::Below(prefix));
-        let (reply, settled) = oneshot::channel();
-        fetcher.send(FetchRequest::Settle(reply)).await?;
-        settled.await?;
+        let (reply, posted) = oneshot::channel();
+        fetcher.send(FetchRequest::Barrier(reply)).await?;
+        posted.await?;
         self.inspect(None).await.map(drop)
     }
 }

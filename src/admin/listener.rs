@@ -1,4 +1,4 @@
-//! The admin listener's connections. Past their limit, the oldest is asked to leave.
+//! The admin listener's connections. At the connection limit, the oldest is closed gracefully.
 
 use std::{
     collections::VecDeque,
@@ -24,19 +24,23 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-/// Time to send a request in, before being asked to leave.
+/// How long a new connection has to send a request before it may be closed to admit another.
 const GRACE: Duration = Duration::from_millis(250);
-/// Longer than a scrape interval, since it also runs between requests.
+/// Longer than a usual scrape interval, since this timeout also runs between requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const BACK_OFF: Duration = Duration::from_millis(10);
-/// A request may be on its way to a connection that is being closed. This tells its client to send it again.
-const SEND_AGAIN: &[u8] =
+/// Sent on a connection that is being closed, in case a request is on its way. It tells the client
+/// to retry.
+const RETRY_RESPONSE: &[u8] =
     b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
-/// Closing with a request unread would reset the connection, and could destroy that answer.
+/// How long to keep reading before closing. Closing with a request unread would reset the
+/// connection, which could destroy the last response.
 const LINGER: Duration = Duration::from_millis(50);
 
 pub(super) async fn serve(listener: TcpListener, max_connections: usize, routes: axum::Router) {
-    let (mut open, mut welcome) =
+    // `close_handles` has the oldest connection first. Dropping a sender tells its connection to
+    // close.
+    let (mut open, mut close_handles) =
         (JoinSet::new(), VecDeque::<(Instant, oneshot::Sender<()>)>::new());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -45,18 +49,22 @@ pub(super) async fn serve(listener: TcpListener, max_connections: usize, routes:
         };
         while open.try_join_next().is_some() {}
         while open.len() >= max_connections {
-            welcome.pop_front_if(|(since, _)| since.elapsed() >= GRACE);
+            close_handles.pop_front_if(|(since, _)| since.elapsed() >= GRACE);
             _ = timeout(BACK_OFF, open.join_next()).await;
         }
-        let (stay, leave) = oneshot::channel();
-        welcome.retain(|(_, stay)| !stay.is_closed());
-        welcome.push_back((Instant::now(), stay));
-        open.spawn(attend(stream, routes.clone(), leave));
+        let (close_handle, close_signal) = oneshot::channel();
+        close_handles.retain(|(_, close_handle)| !close_handle.is_closed());
+        close_handles.push_back((Instant::now(), close_handle));
+        open.spawn(handle_connection(stream, routes.clone(), close_signal));
     }
 }
 
-/// Asked to leave, it first finishes the call under way.
-async fn attend(mut stream: TcpStream, routes: axum::Router, leave: oneshot::Receiver<()>) {
+/// Serves one connection. When told to close, it first finishes the request in progress.
+async fn handle_connection(
+    mut stream: TcpStream,
+    routes: axum::Router,
+    close_signal: oneshot::Receiver<()>,
+) {
     let (routes, answers) = (TowerToHyperService::new(routes), AtomicUsize::new(0));
     let counted = service_fn(|request| {
         routes.call(request).inspect(|_| _ = answers.fetch_add(1, Relaxed)).boxed()
@@ -68,18 +76,18 @@ async fn attend(mut stream: TcpStream, routes: axum::Router, leave: oneshot::Rec
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        _ = leave => std::pin::Pin::new(&mut connection).graceful_shutdown(),
+        _ = close_signal => std::pin::Pin::new(&mut connection).graceful_shutdown(),
     }
     let before = answers.load(Relaxed);
     let ended =
         timeout(HEAD_TIMEOUT, poll_fn(|context| connection.poll_without_shutdown(context))).await;
     drop(connection);
-    let farewell = async {
+    let close = async {
         if matches!(ended, Ok(Ok(()))) && answers.load(Relaxed) == before {
-            stream.write_all(SEND_AGAIN).await?;
+            stream.write_all(RETRY_RESPONSE).await?;
         }
         stream.shutdown().await?;
         io::copy(&mut stream, &mut io::sink()).await
     };
-    _ = timeout(LINGER, farewell).await;
+    _ = timeout(LINGER, close).await;
 }

@@ -1,4 +1,4 @@
-//! The operator's listener.
+//! The admin listener: metrics, status, health checks and the API.
 
 mod api;
 mod caches;
@@ -34,7 +34,7 @@ pub use tls_check::mark_publicly_asked;
 pub struct Admin {
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
-    /// What does not change while the daemon runs.
+    /// The fields of `/status` that do not change while the daemon runs.
     pub about: serde_json::Map<String, serde_json::Value>,
     pub started: std::time::Instant,
     pub replica: Option<Arc<Replica>>,

@@ -1,4 +1,5 @@
-//! The admin listener's own connections to Postgres, so that no slow call holds up a visitor's lookup.
+//! The admin listener's own connections to Postgres, so that no slow call holds up a visitor's
+//! lookup.
 
 use std::{
     ops::{Deref, DerefMut},
@@ -19,7 +20,8 @@ const PING_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct AdminPool {
     connections: managed::Pool<Manager>,
     pub(super) report_permits: Semaphore,
-    /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold a connection each.
+    /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold
+    /// a connection each.
     pub(super) domain_edit_permits: Semaphore,
 }
 
@@ -77,7 +79,7 @@ impl managed::Manager for Manager {
     }
 }
 
-/// It holds a connection until it is dropped.
+/// A connection from the pool. It is returned when this is dropped.
 pub(super) struct PooledStore(Option<Object<Manager>>);
 
 impl Deref for PooledStore {
@@ -95,8 +97,8 @@ impl DerefMut for PooledStore {
 }
 
 impl Drop for PooledStore {
-    /// A call that was abandoned may have left a statement running. A ping waits behind that statement,
-    /// and cancels it when it times out.
+    /// A call that was abandoned may have left a statement running. A ping waits behind that
+    /// statement, and cancels it when it times out.
     fn drop(&mut self) {
         let (Some(store), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
         else {

@@ -1,4 +1,4 @@
-//! The running daemon's share of the database, as the admin listener reaches it.
+//! The admin listener's access to the database, and to this replica's backend and caches.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
     table::Published,
 };
 
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
+const APPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Replica {
     pub pool: AdminPool,
@@ -27,7 +27,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Returns once every core serves all that `store` has committed.
+    /// Returns once every worker of this replica serves everything that `store` has committed.
     pub(super) async fn wait_until_applied(
         &self,
         store: &Store,
@@ -37,7 +37,8 @@ impl Replica {
         self.apply(edit(Timeouts::READ.around(client, changes::newest(client)).await?)).await
     }
 
-    /// Announced like an edit, so it reaches every replica and Redis.
+    /// Evicts cache entries. If the schema has a change log, the purge is announced like an edit,
+    /// so it reaches every replica and Redis.
     pub(super) async fn purge(&self, change: Change) -> anyhow::Result<()> {
         let schema = self.pool.database().schema_named(self.table.load().serving_policy().name);
         if !schema.has_change_log() {
@@ -50,15 +51,14 @@ impl Replica {
     }
 
     async fn apply(&self, edit: Edit) -> anyhow::Result<()> {
-        let settled = async {
+        let done = async {
             let (reply, applied) = oneshot::channel();
             self.barriers.send(Barrier { edit, reply }).await?;
             applied.await??;
             self.caches.inspect(None).await.map(drop)
         };
-        let settled = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;
-        settled
-            .unwrap_or_else(|late| Err(late.into()))
+        let done = tokio::time::timeout(APPLY_TIMEOUT, done).await;
+        done.unwrap_or_else(|elapsed| Err(elapsed.into()))
             .context("it is stored, but this replica may not serve it yet")
     }
 }

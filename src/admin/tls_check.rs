@@ -1,4 +1,5 @@
-//! Caddy's on-demand ask: may this name have a certificate?
+//! `/tls-check`, the `ask` endpoint for Caddy's on-demand TLS: it says whether a name may have a
+//! certificate. The domain is also marked in the database as having been asked about.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -12,9 +13,11 @@ use tracing::debug;
 use super::{Admin, Replica};
 use crate::{database::postgres::Timeouts, link::Host};
 
-/// Caddy's handshake waits for the answer, and the mark is not worth more.
+/// Caddy's TLS handshake waits for the response, and marking the domain is not worth a longer
+/// delay.
 const MARK_TIMEOUT: Duration = Duration::from_millis(500);
-/// Anyone can ask on the public listener, so its marks are paced.
+/// Anyone can call `/tls-check` on a public listener, so the writes that this causes are
+/// rate-limited.
 const BETWEEN_PUBLIC_MARKS: Duration = Duration::from_millis(50);
 
 pub(super) async fn answer(
@@ -31,7 +34,7 @@ pub(super) async fn answer(
     (StatusCode::OK, "ok\n")
 }
 
-/// Marks the names that workers were asked about.
+/// Marks the domains that `/tls-check` was asked about on the public listeners.
 pub async fn mark_publicly_asked(replica: Arc<Replica>, mut hosts: mpsc::Receiver<Host>) {
     while let Some(host) = hosts.recv().await {
         mark(&replica, &host).await;

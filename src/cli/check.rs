@@ -51,7 +51,7 @@ impl Check {
             return Err(Usage("nothing to check: give a file".into()).into());
         };
         let now = Moment::now();
-        let survey = |sources: Vec<(PathBuf, _)>| {
+        let checker_for = |sources: Vec<(PathBuf, _)>| {
             let read = sources.into_iter().map(|(path, options)| {
                 (
                     path.clone(),
@@ -61,7 +61,7 @@ impl Check {
             });
             Checker::new(read.collect(), self.files.matching, self.files.policy(), now)
         };
-        let mut new = survey(sources);
+        let mut new = checker_for(sources);
         if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {
             let geo = Geo::new(read_input(path, input::read_large)?);
             new.compare_rules_with(
@@ -77,7 +77,7 @@ impl Check {
         }
         if let Some(path) = self.against.clone().filter(|_| new.loaded()) {
             let options = self.files.reading.options(&path).unwrap_or(first_options);
-            match survey(vec![(path, options)]) {
+            match checker_for(vec![(path, options)]) {
                 old if old.loaded() => changes = new.changes_since(&old),
                 old => findings.extend(old.findings()),
             }

@@ -25,7 +25,7 @@ pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, Usage>
     let text = input::read_text(path)
         .map_err(|error| Usage(format!("{}: cannot be read: {error}", path.display())))?;
     let (document, errors) = DeTable::parse_recoverable(&text);
-    let mut faults: Vec<_> = errors
+    let mut problems: Vec<_> = errors
         .iter()
         .map(|error| (error.span().map_or(0, |span| span.start), error.message().to_owned()))
         .collect();
@@ -36,24 +36,25 @@ pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, Usage>
             .and_then(|arg| values(arg, value.get_ref(), path.parent().unwrap_or(path)));
         match values {
             Ok(values) => command = with_default(command, &id, &values),
-            Err(why) => faults.push((key.span().start, why)),
+            Err(why) => problems.push((key.span().start, why)),
         }
     }
-    if faults.is_empty() {
+    if problems.is_empty() {
         return Ok(command);
     }
-    faults.sort();
+    problems.sort();
     let mut lines = Lines::new(&text);
     let describe =
         |(offset, why)| Problem::at(lines.at(offset), Severity::Error, why).in_file(path);
-    Err(Usage(faults.into_iter().map(describe).collect::<Vec<_>>().join("\n")))
+    Err(Usage(problems.into_iter().map(describe).collect::<Vec<_>>().join("\n")))
 }
 
 fn is_setting(arg: &Arg, id: &str) -> bool {
     arg.get_id() == id && arg.get_env().is_some() && id != "config"
 }
 
-/// One file serves every command, so a key may belong to any of them.
+/// Finds the flag for a key. One config file serves every command, so the flag may belong to any
+/// subcommand.
 fn setting<'a>(command: &'a Command, id: &str) -> Option<&'a Arg> {
     let own = command.get_arguments().find(|arg| is_setting(arg, id));
     own.or_else(|| command.get_subcommands().find_map(|sub| setting(sub, id)))
@@ -72,6 +73,8 @@ fn with_default(command: Command, id: &str, values: &[String]) -> Command {
     command.mut_args(set).mut_subcommands(|sub| with_default(sub, id, values))
 }
 
+/// Converts a TOML value to the flag's text values. Relative paths are resolved against
+/// `directory`, where the config file is.
 fn values(arg: &Arg, value: &DeValue, directory: &Path) -> Result<Vec<String>, String> {
     let mut values = match value.as_array() {
         Some(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
@@ -82,14 +85,14 @@ fn values(arg: &Arg, value: &DeValue, directory: &Path) -> Result<Vec<String>, S
         values = vec![values.join(",")];
     }
     for text in &mut values {
-        let beside = |path: &str| directory.join(path).to_string_lossy().into_owned();
+        let in_directory = |path: &str| directory.join(path).to_string_lossy().into_owned();
         let is_of = |id: TypeId| arg.get_value_parser().type_id() == id;
         let names_file = is_of(TypeId::of::<PathBuf>()) || is_of(TypeId::of::<LinkSource>());
         if names_file && let Ok(mut table @ Value::Object(_)) = serde_json::from_str(text) {
-            table["path"] = table["path"].as_str().map(beside).into();
+            table["path"] = table["path"].as_str().map(in_directory).into();
             *text = table.to_string();
         } else if names_file && text != "-" {
-            *text = beside(text);
+            *text = in_directory(text);
         }
         check(arg, text)?;
     }
@@ -107,7 +110,8 @@ fn scalar(value: &DeValue) -> Option<String> {
     }
 }
 
-/// Parses the value now, while its line is known.
+/// Runs the flag's parser on a value at once, so that an error can name its line in the config
+/// file.
 fn check(arg: &Arg, text: &str) -> Result<(), String> {
     let alone = Arg::new("value")
         .value_name(arg.get_id().to_string())
@@ -116,7 +120,7 @@ fn check(arg: &Arg, text: &str) -> Result<(), String> {
         .action(ArgAction::Append);
     Command::new("hopd").arg(alone).try_get_matches_from(["hopd", "--", text]).map(drop).map_err(
         |error| {
-            // A table is not repeated: it is long, and may hold a secret.
+            // The error does not quote a table, since that is long and may contain a secret.
             if let Some(cause) = std::error::Error::source(&error).filter(|_| text.starts_with('{'))
             {
                 return format!("{}: {cause}", arg.get_id());

@@ -21,7 +21,7 @@ pub(super) struct DatabaseUrl {
         global = true
     )]
     database_url: Option<String>,
-    /// Set by the commands that have flags for it.
+    /// Filled in by the commands that have LinkCtrl's flags.
     #[arg(skip)]
     pub linkctrl: LinkCtrlSettings,
 }
@@ -46,7 +46,7 @@ impl DatabaseUrl {
         Ok(Store { schema: database.find_schema(&connection.client).await?, connection })
     }
 
-    /// Runs `work` on a database whose schema is this program's.
+    /// Connects, checks that this version of hopd can use the database's schema, and runs `work`.
     pub async fn with<T>(
         &self,
         work: impl AsyncFnOnce(&mut Store) -> anyhow::Result<T>,

@@ -44,7 +44,7 @@ enum Action {
         #[arg(long)]
         force: bool,
 
-        /// Whom to ask [default: the system's resolvers]
+        /// The DNS server to ask [default: the system's resolvers]
         #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
         dns_server: Option<SocketAddr>,
     },
@@ -89,7 +89,7 @@ impl Action {
             }
             Self::Verify { name, force, dns_server } => {
                 manage::ensure_writable(store)?;
-                let proof = if force { Proof::OwnWord } else { Proof::Dns(dns_server) };
+                let proof = if force { Proof::Forced } else { Proof::Dns(dns_server) };
                 let domain = domains::get(&store.begin(Timeouts::COMMAND).await?, &name).await?;
                 let proven = proof.establish(domain).await?;
                 let domain = domains::verify(store, proven).await?;

@@ -16,7 +16,8 @@ use crate::{
     values::Usage,
 };
 
-/// So that the answer is a person's, unless -H says otherwise.
+/// The default user agent is a browser's, so that the request is not treated as a bot's. `-H`
+/// overrides it.
 const BROWSER: &str =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
 
@@ -71,9 +72,9 @@ impl Explain {
             None => self.explain(None).await?,
         };
         let Explanation { tier, source, file, line, steps, response, .. } = &explanation;
-        let place =
+        let location =
             file.as_ref().zip(*line).map(|(file, line)| format!("{}:{line}", file.display()));
-        let by = place.as_deref().or(tier.as_deref()).unwrap_or("no entry");
+        let by = location.as_deref().or(tier.as_deref()).unwrap_or("no entry");
         self.output.summary(
             &explanation,
             &source.as_ref().map_or(by.into(), |source| format!("{by}: {source}")),
@@ -112,7 +113,7 @@ impl Explain {
             )));
         }
         let (scheme, request) = self.request()?;
-        let ask = Question {
+        let question = Question {
             request: request.as_bytes(),
             scheme,
             client: self.client_ip,
@@ -123,7 +124,7 @@ impl Explain {
             &self.origins.rules()?,
             &watched.into_iter().map(|file| file.path).collect::<Vec<_>>(),
             database,
-            ask,
+            question,
         )
         .await
     }

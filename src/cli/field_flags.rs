@@ -28,7 +28,8 @@ pub(super) struct FieldFlags {
     file: Option<PathBuf>,
 }
 
-/// One flag for each row of the table of fields. The values stay text, to be read by the code that reads files.
+/// One flag for each row of the table of fields. The values stay text, to be read by the code that
+/// reads files.
 #[derive(Debug)]
 struct FieldValues(Fields);
 

@@ -20,7 +20,7 @@ use crate::{
     values::{self, Usage},
 };
 
-/// A file, and what the config file says of it alone.
+/// A link file, with any options that the config file sets for this file only.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LinkSource {
@@ -32,7 +32,7 @@ pub(super) struct LinkSource {
 }
 
 impl LinkSource {
-    /// A table of the config file arrives as JSON.
+    /// Parses a path, or a table of the config file, which is passed on as JSON.
     fn parse(text: &str) -> Result<Self, String> {
         if !text.starts_with("{\"") {
             return Ok(PathBuf::from(text).into());
@@ -135,7 +135,7 @@ pub(super) struct Files {
     #[arg(long, env = "HOPD_BOTS", value_name = "POLICY", default_value = "allow")]
     bots: DomainBots,
 
-    /// A MaxMind-format database, for rules that name a place
+    /// A MaxMind-format database, for rules that name a location
     #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
     pub geoip: Option<PathBuf>,
 }
@@ -172,7 +172,7 @@ impl Files {
     }
 }
 
-/// A file, or standard input for `-`.
+/// Reads a file, or standard input if the path is `-`.
 pub(super) fn read_input(
     path: &Path,
     read: impl FnOnce(File) -> io::Result<Vec<u8>>,

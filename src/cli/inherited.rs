@@ -1,4 +1,5 @@
-//! Takes LinkCtrl's environment variables as defaults, so that hopd can be started with LinkCtrl's `.env`.
+//! Takes LinkCtrl's environment variables as defaults, so that hopd can be started with LinkCtrl's
+//! `.env`.
 
 use std::time::Duration;
 
@@ -13,10 +14,11 @@ use crate::{
 
 const DETECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Whether the variables apply to this call: some are set, and its database is not one of hopd's own.
-pub(super) fn variables_apply(call: &ArgMatches) -> bool {
+/// Whether the variables apply to this command: some are set, and its database is LinkCtrl's or
+/// cannot be reached.
+pub(super) fn variables_apply(matches: &ArgMatches) -> bool {
     let url =
-        call.subcommand().and_then(|(_, it)| it.try_get_one::<String>("database_url").ok()?);
+        matches.subcommand().and_then(|(_, it)| it.try_get_one::<String>("database_url").ok()?);
     let url = url.filter(|_| !defaults_from_environment().is_empty());
     let Some(servers) = url.and_then(|url| Servers::parse(url).ok()) else { return false };
     let detect = async {
@@ -26,7 +28,7 @@ pub(super) fn variables_apply(call: &ArgMatches) -> bool {
         connection.close().await;
         anyhow::Ok(is_linkctrl)
     };
-    // If the database is down, the variables are the only sign of whose it is.
+    // If the database is down, the variables are the only hint of whose it is, so they apply.
     block_on(async { tokio::time::timeout(DETECTION_TIMEOUT, detect).await? }).unwrap_or(true)
 }
 

@@ -36,7 +36,7 @@ enum Action {
     Add {
         /// Such as promo or https://go.example/promo, and the URL that it leads to
         #[arg(value_name = "[SOURCE] TARGET", num_args = 0..=2)]
-        places: Vec<String>,
+        positionals: Vec<String>,
 
         /// The domain for a random alias
         #[arg(long, value_name = "NAME", value_parser = Host::parse)]
@@ -96,8 +96,8 @@ impl LinkCommand {
 impl Action {
     async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Add { places, host, flags } => {
-                let fields = with_places(flags.fields()?, places)?;
+            Self::Add { positionals, host, flags } => {
+                let fields = with_positionals(flags.fields()?, positionals)?;
                 if host.is_some() && fields.contains_key("source") {
                     return Err(Usage(
                         "--host is for a random alias; write a source as https://host/path".into(),
@@ -141,14 +141,14 @@ impl Action {
                 output.summary(&row.to_public_object(), &format!("removed {}", row.source()))
             }
             Self::List { host, tag } => {
-                let reading = store.begin(Timeouts::COMMAND).await?;
-                let domain_index = DomainIndex::read(&reading).await?;
+                let transaction = store.begin(Timeouts::COMMAND).await?;
+                let domain_index = DomainIndex::read(&transaction).await?;
                 let domain = host
                     .map(|host| domain_index.find(Some(&host)).map(|row| row.id))
                     .transpose()?;
                 let mut listing = output.listing(&["source", "status", "state", "target"]);
                 let page = LinkPage { domain, tag, ..LinkPage::default() };
-                links::for_each(&reading, page, |rows| {
+                links::for_each(&transaction, page, |rows| {
                     listing.print(rows.iter().map(|row| row.to_public_object().into()))
                 })
                 .await?;
@@ -163,12 +163,13 @@ fn show(LinkView { row, warnings }: LinkView, output: Output) -> anyhow::Result<
     output.record(&row.to_public_object())
 }
 
-/// A lone argument is the target, unless the link has one or needs none.
-fn with_places(mut fields: Fields, places: Vec<String>) -> Result<Fields, Usage> {
+/// Adds the positional arguments to the fields. A lone argument is the target, unless the link
+/// already has one or needs none, in which case it is the source.
+fn with_positionals(mut fields: Fields, positionals: Vec<String>) -> Result<Fields, Usage> {
     let needs_target =
         !["target", "split", "fallback"].iter().any(|name| fields.contains_key(*name))
             && fields.get("status").is_none_or(|status| status != "410");
-    let names = match places.len() {
+    let names = match positionals.len() {
         0 if needs_target => {
             return Err(Usage(
                 "give a target, as in `hopd link add promo https://example.com/`".into(),
@@ -177,7 +178,8 @@ fn with_places(mut fields: Fields, places: Vec<String>) -> Result<Fields, Usage>
         1 if needs_target => &["target"][..],
         _ => &["source", "target"],
     };
-    fields
-        .extend(names.iter().map(|&name| name.to_owned()).zip(places.into_iter().map(Value::from)));
+    fields.extend(
+        names.iter().map(|&name| name.to_owned()).zip(positionals.into_iter().map(Value::from)),
+    );
     Ok(fields)
 }

@@ -10,7 +10,8 @@ use crate::{admin::Token, daemon::Listen, files::input, values, worker::Listener
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Network")]
 pub(super) struct Network {
-    /// Where visitors connect; may be repeated [default: 127.0.0.1:8080, if there is no other listener]
+    /// Where visitors connect; may be repeated [default: 127.0.0.1:8080, if there is no other
+    /// listener]
     #[arg(long, env = "HOPD_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
     listen: Vec<SocketAddr>,
 
@@ -39,25 +40,26 @@ pub(super) struct Network {
     #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
     admin_listen: SocketAddr,
 
-    /// A file that holds the API's token, unless HOPD_ADMIN_TOKEN does; with neither, the API is off
+    /// A file that holds the API's token, unless HOPD_ADMIN_TOKEN does; with neither, the API is
+    /// off
     #[arg(long, env = "HOPD_ADMIN_TOKEN_FILE", value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 
-    /// Whom the API asks when it verifies a domain [default: the system's resolvers]
+    /// The DNS server that the API verifies domains with [default: the system's resolvers]
     #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
     pub dns_server: Option<SocketAddr>,
 }
 
 impl Network {
     pub fn listen(&self) -> Listen {
-        let entrances = [
+        let listener_kinds = [
             (&self.listen, false, false),
             (&self.tls_listen, true, false),
             (&self.proxy_listen, false, true),
             (&self.proxy_tls_listen, true, true),
         ];
         let mut addresses = Vec::new();
-        for (given, tls, proxy_protocol) in entrances {
+        for (given, tls, proxy_protocol) in listener_kinds {
             addresses.extend(
                 given.iter().map(|&address| (address, ListenerKind { tls, proxy_protocol })),
             );

@@ -43,7 +43,8 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Serve(Box<serve::Serve>),
-    /// Load link files as serve would, and report errors, loops, chains and entries that never answer
+    /// Load link files as serve would, and report errors, loops, chains and entries that never
+    /// answer
     Check(check::Check),
     /// Say which entry answers a URL and why, spending and recording nothing
     Explain(explain::Explain),
@@ -66,7 +67,7 @@ enum Command {
     Generate(generate::Generate),
 }
 
-/// Exits with 0 on success, 1 on failure and 2 on a wrong call.
+/// Exits with 0 on success, 1 on failure and 2 on a usage error.
 pub fn run() -> ExitCode {
     let code = run_command();
     crate::log::flush();
@@ -80,7 +81,7 @@ fn run_command() -> ExitCode {
     if let Some(usage) = error.downcast_ref::<Usage>() {
         clap::Error::raw(ErrorKind::InvalidValue, format!("{usage}\n")).exit();
     }
-    // Whoever read the output has had enough of it, as `head` does.
+    // The reader has closed the pipe, as `head` does, which needs no error message.
     if error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe)
@@ -95,17 +96,19 @@ fn run_command() -> ExitCode {
 }
 
 fn parse() -> anyhow::Result<Cli> {
+    // The config file supplies the flags' defaults, so a first, lenient pass has to find
+    // `--config`.
     let first_pass = Cli::command().ignore_errors(true).try_get_matches().ok();
     let configured =
         |command| match first_pass.as_ref().and_then(|found| found.get_one::<PathBuf>("config")) {
             Some(path) => config::apply(path, command),
             None => Ok(command),
         };
-    let mut call = configured(Cli::command())?.get_matches();
-    if inherited::variables_apply(&call) {
-        call = configured(inherited::apply_variables(Cli::command())?)?.get_matches();
+    let mut matches = configured(Cli::command())?.get_matches();
+    if inherited::variables_apply(&matches) {
+        matches = configured(inherited::apply_variables(Cli::command())?)?.get_matches();
     }
-    Ok(Cli::from_arg_matches(&call)?)
+    Ok(Cli::from_arg_matches(&matches)?)
 }
 
 impl Command {

@@ -1,4 +1,5 @@
-//! What commands print. Stored text never reaches a terminal with its control characters.
+//! The commands' output. Control characters in stored text are escaped before they reach a
+//! terminal.
 
 use std::io::{self, Write};
 
@@ -13,12 +14,13 @@ pub(super) struct Output {
 }
 
 impl Output {
+    /// Prints `data` with `--json`, and `text` without it.
     pub fn summary(self, data: &impl Serialize, text: &str) -> anyhow::Result<()> {
         let line = if self.json { json(data)? } else { printable(text) };
         Ok(writeln!(io::stdout(), "{line}")?)
     }
 
-    /// One record, a field on each line.
+    /// Prints one record, with a field on each line.
     pub fn record(self, record: &impl Serialize) -> anyhow::Result<()> {
         match serde_json::to_value(record)? {
             Value::Object(fields) if !self.json => {
@@ -73,7 +75,7 @@ pub(super) fn warn(text: String) {
     eprintln!("warning: {}", printable(&text));
 }
 
-/// A table after an empty line, unless it has no rows.
+/// Prints an empty line and a table, or nothing if there are no rows.
 pub(super) fn section(header: &[&str], mut rows: Vec<Vec<String>>) -> anyhow::Result<()> {
     if rows.is_empty() {
         return Ok(());
@@ -112,7 +114,8 @@ fn json(data: &impl Serialize) -> serde_json::Result<String> {
     serde_json::to_string(data).map(|text| printable(&text))
 }
 
-/// Escapes controls and marks that reorder text, in the form that JSON reads back.
+/// Escapes control characters and bidirectional formatting characters as `\uXXXX`, which is also
+/// valid inside a JSON string.
 pub(super) fn printable(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

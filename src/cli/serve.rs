@@ -23,7 +23,7 @@ use crate::{
     worker::{self, Driver},
 };
 
-/// A name of its own, or clap would take the flag to be repeatable.
+/// An alias, since clap would treat a field of type `Vec` as a repeatable flag.
 type CpuList = Vec<usize>;
 
 #[derive(Debug, clap::Args)]
@@ -49,7 +49,7 @@ pub(super) struct Serve {
     network: Network,
 
     #[command(flatten)]
-    host: CpuFlags,
+    cpus: CpuFlags,
 
     #[command(flatten)]
     limits: LimitFlags,
@@ -114,7 +114,7 @@ struct LimitFlags {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self { network, host, limits, .. } = self;
+        let Self { network, cpus, limits, .. } = self;
         let (stores, origins) = (self.stores.config(self.linkctrl)?, self.origins.rules()?);
         if self.files.links.is_empty() && stores.backend.is_none() && origins.is_empty() {
             return Err(Usage(
@@ -123,7 +123,7 @@ impl Serve {
             .into());
         }
         let files = self.files.watched()?;
-        let cores = Cores::plan(host.cores, host.backend_core)?;
+        let cores = Cores::plan(cpus.cores, cpus.backend_core)?;
         self.logging.start(cores.helpers())?;
         daemon::run(daemon::Config {
             files,
@@ -137,7 +137,7 @@ impl Serve {
             dns_server: network.dns_server,
             trusted_proxies: TrustedProxies(network.trusted_proxy),
             cores,
-            driver: host.driver,
+            driver: cpus.driver,
             max_connections: limits.max_connections.map(Into::into),
             worker: worker::Settings {
                 limits: http::Limits {

@@ -77,7 +77,7 @@ impl Stats {
     }
 }
 
-/// Quiet days between the first and the last get their empty rows.
+/// One row for each day from the first to the last, including days with no clicks.
 fn chart(days: &[Day]) -> Vec<Vec<String>> {
     let Some((first, last)) = days.first().zip(days.last()) else { return Vec::new() };
     let most = days.iter().map(|day| day.clicks).max().unwrap_or(0).max(1);

@@ -24,16 +24,17 @@ pub(super) struct StoreFlags {
     #[arg(long, env = "HOPD_REDIS_URL", value_name = "URL", hide_env_values = true)]
     redis_url: Option<String>,
 
-    /// Each worker's cache
+    /// The size of each worker's cache
     #[arg(long, env = "HOPD_CACHE_MEMORY", value_name = "SIZE")]
     #[arg(value_parser = cache_size, default_value = "64MiB")]
     cache_memory: usize,
 
-    /// Where the cache, unstored clicks and the files' last good versions are kept [default: systemd's, else XDG's]
+    /// Where the cache, unstored clicks and the files' last good versions are kept [default:
+    /// systemd's, else XDG's]
     #[arg(long, env = "HOPD_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
-    /// How often it is written there, besides at shutdown
+    /// How often the cache is written to the state directory, besides at shutdown
     #[arg(long, env = "HOPD_DUMP_INTERVAL", value_name = "TIME")]
     #[arg(value_parser = values::duration, default_value = "5m")]
     dump_interval: Duration,
@@ -48,7 +49,7 @@ pub(super) struct StoreFlags {
     #[arg(value_parser = values::duration, default_value = "60s")]
     negative_ttl: Duration,
 
-    /// How long either is cached while edits cannot be heard
+    /// How long a link or an unknown alias is cached while edits cannot be heard
     #[arg(long, env = "HOPD_UNHEARD_TTL", value_name = "TIME")]
     #[arg(value_parser = values::duration, default_value = "5s")]
     unheard_ttl: Duration,
@@ -68,17 +69,17 @@ pub(super) struct StoreFlags {
     #[arg(value_parser = values::duration, default_value = "5ms")]
     redis_timeout: Duration,
 
-    /// The wait for Redis to take an invalidation; it is bypassed until it has
+    /// The wait for Redis to apply an invalidation; Redis is bypassed until it has
     #[arg(long, env = "HOPD_INVALIDATION_TIMEOUT", value_name = "TIME")]
     #[arg(value_parser = values::duration, default_value = "250ms")]
     invalidation_timeout: Duration,
 
-    /// How often a subscription must prove that it is alive
+    /// How often the subscription to edits is probed
     #[arg(long, env = "HOPD_PROBE_INTERVAL", value_name = "TIME")]
     #[arg(value_parser = values::duration, default_value = "2s")]
     probe_interval: Duration,
 
-    /// The wait for that proof
+    /// The wait for a probe's answer
     #[arg(long, env = "HOPD_PROBE_TIMEOUT", value_name = "TIME")]
     #[arg(value_parser = values::duration, default_value = "1s")]
     probe_timeout: Duration,

@@ -123,7 +123,7 @@ pub(super) struct Export {
     /// What to write [default: from the file's name, else jsonl]
     #[arg(long = "format", id = "export_format", value_name = "NAME")]
     format: Option<export::ExportFormat>,
-    /// Taken because every command takes it
+    /// Accepted and ignored, since the other commands take it
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
@@ -143,7 +143,8 @@ impl Export {
         if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
             return self.write(&File::create(path).with_context(cannot_write)?).await;
         }
-        // An export that fails must not cost the last good one.
+        // Write to a temporary file and rename it, so that a failed export does not destroy the
+        // last good one.
         let unfinished = path.with_extension(format!("{}.unfinished", std::process::id()));
         let file = File::options()
             .write(true)
@@ -159,7 +160,8 @@ impl Export {
     }
 
     async fn write(&self, file: &File) -> anyhow::Result<()> {
-        // An export holds secrets, also when the shell made its file.
+        // An export contains secrets, so restrict the file's permissions even if a shell
+        // redirection created it.
         if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
@@ -172,7 +174,8 @@ impl Export {
     }
 }
 
-/// A name that promises something else must not get the backup, which has secrets in it.
+/// Picks the format from the file's name. A name that suggests another kind of file, such as a
+/// spreadsheet, is refused: it must not get the JSON Lines backup, which contains secrets.
 fn format_of(path: &Path) -> Result<export::ExportFormat, Usage> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let is_table = name

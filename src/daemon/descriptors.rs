@@ -1,4 +1,4 @@
-//! How many connections the descriptor limit has room for.
+//! Derives the connection limits from the limit on open file descriptors.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -10,18 +10,20 @@ pub(super) fn connections_per_worker(
     addresses: usize,
     origins: usize,
 ) -> usize {
-    let room = connection_room(workers, addresses, origins);
-    if wanted.is_some_and(|wanted| wanted > room) {
-        tracing::warn!(room, "the descriptor limit has no room for --max-connections");
+    let capacity = connection_capacity(workers, addresses, origins);
+    if wanted.is_some_and(|wanted| wanted > capacity) {
+        tracing::warn!(room = capacity, "the descriptor limit has no room for --max-connections");
     }
-    (wanted.unwrap_or(room).min(room) / workers).max(1)
+    (wanted.unwrap_or(capacity).min(capacity) / workers).max(1)
 }
 
 pub(super) fn admin_connections() -> usize {
     (raised_limit() / 32).clamp(20, 512)
 }
 
-fn connection_room(workers: usize, addresses: usize, origins: usize) -> usize {
+/// The descriptors that are left for visitors' connections. At most half of the limit is reserved
+/// for other uses.
+fn connection_capacity(workers: usize, addresses: usize, origins: usize) -> usize {
     const FOR_THE_BACKEND: usize = 56;
     const FOR_EACH_WORKER: usize = 24;
     let limit = raised_limit();
@@ -32,7 +34,7 @@ fn connection_room(workers: usize, addresses: usize, origins: usize) -> usize {
     limit - reserved.min(limit / 2)
 }
 
-/// Raises the descriptor limit as far as allowed.
+/// Raises the soft descriptor limit to the hard limit, and returns the limit in effect.
 fn raised_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

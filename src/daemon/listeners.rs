@@ -15,7 +15,7 @@ use crate::{
 };
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
-/// The kernel lowers it to `net.core.somaxconn`.
+/// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
 pub struct Listen {
@@ -76,7 +76,7 @@ impl Sockets {
         self.by_worker.first().map_or(&[], Vec::as_slice)
     }
 
-    /// Refuses a listener that could serve nobody.
+    /// Fails if a listener lacks a setting without which it could serve nobody.
     pub fn check(&self, settings: &Settings, proxies: &TrustedProxies) -> anyhow::Result<()> {
         for Listener { kind, .. } in self.of_one_worker() {
             ensure!(!kind.tls || settings.tls.is_some(), "a TLS listener needs --tls-dir");

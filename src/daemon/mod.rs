@@ -21,7 +21,7 @@ use tracing::{info, warn};
 use self::{
     listeners::Sockets,
     running::Running,
-    signals::{Hangups, Stops},
+    signals::{EarlySignals, StopSignals},
 };
 use crate::{
     admin::{Admin, Token},
@@ -80,21 +80,22 @@ impl Config {
     }
 }
 
-/// Serves until SIGTERM or SIGINT. The calling thread starts the others, and hears signals.
+/// Serves until SIGTERM or SIGINT. The calling thread starts the others, and handles signals.
 pub fn run(config: Config) -> anyhow::Result<()> {
     let inherited = systemd::inherited_sockets()?;
-    // Refuses a CPU that is not there, also where files alone need no backend.
+    // Pinning fails if the backend's CPU does not exist. Doing it here catches that even when only
+    // files are served, and no backend thread is started.
     cores::pin(config.cores.backend)?;
     config.cores.helpers().place();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(config, inherited));
-    // A name lookup under way would otherwise be waited for.
+    // A normal shutdown would wait for any DNS lookup in progress.
     runtime.shutdown_background();
     outcome
 }
 
 async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow::Result<()> {
-    let (hangups, features) = (Hangups::hear()?, config.features());
+    let (early_signals, features) = (EarlySignals::install()?, config.features());
     let (click_store, file_names) = (config.click_store(), config.file_names());
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
     let (workers, origins) = (cores.workers.len(), config.origins.iter().count());
@@ -104,7 +105,8 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let (table, metrics) =
         (Arc::new(Published::new(table)), Arc::new(Metrics::new(workers, features)));
 
-    // Whatever can refuse the start comes before the sockets, so that no visitor waits on one in vain.
+    // Steps that can fail the start come before the sockets are opened, so that no visitor connects
+    // to a daemon that is about to exit.
     let (reload, reload_loop) = Reloader::load(
         config.files,
         config.stores.state_dir.as_deref(),
@@ -132,7 +134,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     )
     .await?;
 
-    let stops = Stops::hear()?;
+    let stop_signals = StopSignals::install()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
     sockets.check(&settings, &config.trusted_proxies)?;
     settings.connections_per_worker = descriptors::connections_per_worker(
@@ -154,7 +156,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         max_connections: descriptors::admin_connections(),
     };
     running.start_admin(admin, sockets.admin, stores.certificate_asks)?;
-    tokio::spawn(systemd::feed_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
+    tokio::spawn(systemd::ping_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
     let pipeline = || {
@@ -171,7 +173,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let recorders = if features.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
     running.start_helper("reloader", Priority::Slow, move || Ok(reload_loop()?))?;
     stores.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
-    stores.dumping.into_iter().try_for_each(|it| running.start_dumper(it))?;
+    stores.dumper.into_iter().try_for_each(|it| running.start_dumper(it))?;
 
     let shared = Arc::new(Shared {
         origins: config.origins,
@@ -182,24 +184,25 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         health: Arc::clone(&running.health),
         throttle: stores.throttle,
     });
-    let (mut lines, mut recorders) = (stores.lines.into_iter(), recorders.into_iter());
+    let (mut channels, mut recorders) = (stores.channels.into_iter(), recorders.into_iter());
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
-        let post = WorkerConfig {
+        let worker_config = WorkerConfig {
             index,
             listeners,
             settings: settings.clone(),
-            stores: lines.next(),
+            stores: channels.next(),
             recorder: recorders.next(),
         };
-        running.start_worker(Arc::clone(&shared), driver, cpu, post)?;
+        running.start_worker(Arc::clone(&shared), driver, cpu, worker_config)?;
     }
-    running.helping.ready().await?;
-    running.serving.ready().await?;
+    running.helper_threads.ready().await?;
+    running.worker_threads.ready().await?;
     info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
-    running.until_stopped(hangups, stops).await
+    running.until_stopped(early_signals, stop_signals).await
 }
 
-/// Freeing a large one takes too long for a worker or the backend.
+/// Frees replaced host tables on this thread, since freeing a large one would hold up a worker or
+/// the backend for too long.
 async fn free_replaced_tables(table: Arc<Published>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -207,6 +210,7 @@ async fn free_replaced_tables(table: Arc<Published>) {
     }
 }
 
+/// The fields of `/status` that never change.
 fn about(addresses: &str, driver: Driver, cores: &Cores) -> Map<String, Value> {
     let about = [
         ("version", json!(env!("CARGO_PKG_VERSION"))),

@@ -1,4 +1,4 @@
-//! Giving each part of the daemon its thread.
+//! Starts the thread for each part of the daemon.
 
 use std::sync::{Arc, mpsc};
 
@@ -27,20 +27,20 @@ impl Running {
         job: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
-        self.helping.spawn(name.into(), move || {
+        self.helper_threads.spawn(name.into(), move || {
             helpers.enter(priority);
             job()
         })
     }
 
-    /// `work` runs on the backend's CPU, and ends only with a failure.
+    /// Runs `work` on the backend's CPU. `work` returns only if it fails.
     pub fn start_backend(
         &mut self,
         cpu: usize,
         work: impl AsyncFnOnce() -> anyhow::Error + Send + 'static,
     ) -> std::io::Result<()> {
         let (helpers, health) = (self.helpers, Arc::clone(&self.health));
-        self.lasting.spawn("backend".into(), move || {
+        self.permanent_threads.spawn("backend".into(), move || {
             cores::pin(cpu)?;
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
@@ -49,7 +49,7 @@ impl Running {
                 .build()?;
             runtime.spawn(async move { health.beat().await });
             let error = LocalSet::new().block_on(&runtime, work());
-            // A name lookup under way would otherwise be waited for.
+            // A normal shutdown would wait for any DNS lookup in progress.
             runtime.shutdown_background();
             Err(error)
         })
@@ -62,7 +62,7 @@ impl Running {
         certificate_asks: Option<tokio::sync::mpsc::Receiver<Host>>,
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
-        self.lasting.spawn("admin".into(), move || {
+        self.permanent_threads.spawn("admin".into(), move || {
             helpers.enter(Priority::Prompt);
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
@@ -79,7 +79,7 @@ impl Running {
         })
     }
 
-    /// Returns each worker's end.
+    /// Starts the click threads, and returns a recorder for each worker.
     pub fn start_clicks(
         &mut self,
         Pipeline { recorders, signals, jobs }: Pipeline,
@@ -95,10 +95,10 @@ impl Running {
         directory: CertificateDirectory,
         metrics: Arc<Metrics>,
     ) -> std::io::Result<()> {
-        let (look, nudges) = mpsc::sync_channel(1);
-        self.look_at_certificates = Some(look);
+        let (trigger, triggers) = mpsc::sync_channel(1);
+        self.reload_certificates = Some(trigger);
         self.start_helper("certificates", Priority::Slow, move || {
-            keep_current(directory, nudges, metrics);
+            keep_current(directory, triggers, metrics);
             Ok(())
         })
     }
@@ -108,8 +108,8 @@ impl Running {
         config: fetcher::FetcherConfig,
         driver: Driver,
     ) -> std::io::Result<()> {
-        let ((keep, stop), ready) = (oneshot::channel(), self.helping.ready_signal());
-        self.keep_fetching = Some(keep);
+        let ((stop_sender, stop), ready) = (oneshot::channel(), self.helper_threads.ready_signal());
+        self.stop_fetcher = Some(stop_sender);
         self.start_helper("fetcher", Priority::Prompt, move || {
             driver.block_on(fetcher::run(config, stop, ready))?
         })
@@ -131,12 +131,12 @@ impl Running {
         shared: Arc<Shared>,
         driver: Driver,
         cpu: usize,
-        post: WorkerConfig,
+        config: WorkerConfig,
     ) -> std::io::Result<()> {
-        let ready = self.serving.ready_signal();
-        self.serving.spawn(format!("worker-{}", post.index), move || {
+        let ready = self.worker_threads.ready_signal();
+        self.worker_threads.spawn(format!("worker-{}", config.index), move || {
             cores::pin(cpu)?;
-            worker::run(shared, driver, post, ready)
+            worker::run(shared, driver, config, ready)
                 .with_context(|| format!("cannot start a worker on {}", driver.name()))
         })
     }

@@ -1,4 +1,4 @@
-//! A daemon that serves: it hears signals, and stops its parts in order.
+//! The running daemon: it handles signals, and stops its threads in order.
 
 use std::sync::{Arc, mpsc};
 
@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 use super::{
-    signals::{Hangups, Stops},
+    signals::{EarlySignals, StopSignals},
     systemd,
     threads::Threads,
 };
@@ -18,14 +18,16 @@ use crate::{
 
 pub(super) struct Running {
     pub helpers: Helpers,
-    pub serving: Threads,
-    pub helping: Threads,
+    pub worker_threads: Threads,
+    pub helper_threads: Threads,
     /// The backend and the admin listener, which end with the process.
-    pub lasting: Threads,
+    pub permanent_threads: Threads,
     pub health: Arc<Health>,
     pub reload: Option<Trigger>,
-    pub look_at_certificates: Option<mpsc::SyncSender<()>>,
-    pub keep_fetching: Option<oneshot::Sender<()>>,
+    /// Sending makes the certificates' thread check its directory. Dropping this stops that thread.
+    pub reload_certificates: Option<mpsc::SyncSender<()>>,
+    /// Dropping this stops the fetcher.
+    pub stop_fetcher: Option<oneshot::Sender<()>>,
     pub clicks: Option<Arc<clicks::ClickSignals>>,
     pub dump_handle: Option<DumpHandle>,
 }
@@ -34,13 +36,13 @@ impl Running {
     pub fn new(helpers: Helpers) -> Self {
         Self {
             helpers,
-            serving: Threads::default(),
-            helping: Threads::default(),
-            lasting: Threads::default(),
+            worker_threads: Threads::default(),
+            helper_threads: Threads::default(),
+            permanent_threads: Threads::default(),
             health: Arc::default(),
             reload: None,
-            look_at_certificates: None,
-            keep_fetching: None,
+            reload_certificates: None,
+            stop_fetcher: None,
             clicks: None,
             dump_handle: None,
         }
@@ -48,37 +50,37 @@ impl Running {
 
     pub async fn until_stopped(
         mut self,
-        mut hangups: Hangups,
-        mut stops: Stops,
+        mut early_signals: EarlySignals,
+        mut stop_signals: StopSignals,
     ) -> anyhow::Result<()> {
-        systemd::say_ready();
+        systemd::notify_ready();
         loop {
             tokio::select! {
-                _ = hangups.hangup.recv() => self.reload(),
-                () = stops.next() => self.start_draining()?,
-                ended = self.serving.ended() => break ended?,
-                Err(error) = self.helping.ended() => return Err(error),
-                Err(error) = self.lasting.ended() => return Err(error),
+                _ = early_signals.hangup.recv() => self.reload(),
+                () = stop_signals.next() => self.start_draining()?,
+                ended = self.worker_threads.ended() => break ended?,
+                Err(error) = self.helper_threads.ended() => return Err(error),
+                Err(error) = self.permanent_threads.ended() => return Err(error),
             }
         }
-        drop((self.reload, self.look_at_certificates, self.keep_fetching));
+        drop((self.reload, self.reload_certificates, self.stop_fetcher));
         self.clicks.iter().for_each(|it| it.finish());
         self.dump_handle.iter().for_each(|dump_handle| dump_handle.close());
-        self.helping.ended().await?;
+        self.helper_threads.ended().await?;
         info!("stopped");
         Ok(())
     }
 
     fn reload(&self) {
         self.reload.iter().for_each(Trigger::pull);
-        self.look_at_certificates.iter().for_each(|it| _ = it.try_send(()));
+        self.reload_certificates.iter().for_each(|it| _ = it.try_send(()));
         self.clicks.iter().for_each(|it| it.reopen_log());
     }
 
     fn start_draining(&self) -> anyhow::Result<()> {
         ensure!(!self.health.is_draining(), "told to stop twice; not waiting for connections");
         info!("stopping");
-        systemd::say_stopping();
+        systemd::notify_stopping();
         self.health.start_draining();
         self.dump_handle.iter().for_each(|dump_handle| dump_handle.dump_for_shutdown());
         Ok(())

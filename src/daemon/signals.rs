@@ -2,17 +2,20 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Signals that would end the process, heard from the very start.
-pub(super) struct Hangups {
+/// Handlers for signals whose default action would end the process. They are installed before
+/// anything else starts.
+pub(super) struct EarlySignals {
     pub hangup: Signal,
-    /// Asking whether a link file has a writer can bring this one.
+    /// SIGIO. Checking whether a link file has a writer takes a file lease, and the kernel sends
+    /// SIGIO if a writer breaks that lease.
     _lease_broken: Signal,
-    /// A file at its size limit is a full disk, not a reason to die.
+    /// SIGXFSZ. A write past the file size limit should fail as on a full disk, and not end the
+    /// process.
     _file_too_large: Signal,
 }
 
-impl Hangups {
-    pub fn hear() -> io::Result<Self> {
+impl EarlySignals {
+    pub fn install() -> io::Result<Self> {
         Ok(Self {
             hangup: signal(SignalKind::hangup())?,
             _lease_broken: signal(SignalKind::io())?,
@@ -21,11 +24,12 @@ impl Hangups {
     }
 }
 
-/// Heard only once there is something to stop in order.
-pub(super) struct Stops([Signal; 2]);
+/// Handlers for SIGTERM and SIGINT. They are installed only once there is something to shut down
+/// gracefully. Until then, these signals end the process at once.
+pub(super) struct StopSignals([Signal; 2]);
 
-impl Stops {
-    pub fn hear() -> io::Result<Self> {
+impl StopSignals {
+    pub fn install() -> io::Result<Self> {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 

@@ -26,14 +26,15 @@ use crate::{
     worker::Inboxes,
 };
 
-/// Messages that a worker may fall behind by. Past it, its whole cache is distrusted.
+/// How many messages a worker may fall behind by. If its mailbox overflows, the worker stops
+/// trusting what it has cached.
 const MAILBOX_CAPACITY: usize = 4096;
-/// Wants on their way to the backend, and orders to the fetcher.
+/// The capacity of the queue of lookup requests to the backend, and of fetch requests to the
+/// fetcher.
 const REQUESTS_CAPACITY: usize = 16_384;
-
 const CERTIFICATE_ASKS_CAPACITY: usize = 64;
-/// How long the start waits for Postgres before it serves without.
-const FIRST_CONTACT: Duration = Duration::from_secs(2);
+/// How long startup waits for Postgres before it begins serving without it.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct StoresConfig {
     pub backend: Option<backend::BackendConfig>,
@@ -46,13 +47,14 @@ pub struct StoresConfig {
     pub throttled_lookups_per_second: u32,
 }
 
-/// All empty where only files are served.
+/// Every field is empty if only files are served.
 #[derive(Default)]
 pub(super) struct StartedStores {
-    pub lines: Vec<(StoreChannels, Inboxes)>,
+    /// One pair for each worker.
+    pub channels: Vec<(StoreChannels, Inboxes)>,
     pub throttle: Option<Throttle>,
     pub caches: Option<Caches>,
-    pub dumping: Option<(Dumper, DumpHandle)>,
+    pub dumper: Option<(Dumper, DumpHandle)>,
     pub fetcher: Option<fetcher::FetcherConfig>,
     pub replica: Option<Arc<Replica>>,
     pub certificate_asks: Option<mpsc::Receiver<Host>>,
@@ -76,34 +78,34 @@ pub(super) async fn start(
     let (lookup_requests, lookup_queue) = mpsc::channel(REQUESTS_CAPACITY);
     let (gate_client, gate_queues) = gates::channels();
     let (certificate_asks, asked) = mpsc::channel(CERTIFICATE_ASKS_CAPACITY);
-    let (orders, orders_receiver) = mpsc::channel(REQUESTS_CAPACITY);
+    let (fetch_requests, fetch_queue) = mpsc::channel(REQUESTS_CAPACITY);
     let purges = (!rules.is_empty()).then(|| PurgeQueue::new(MAILBOX_CAPACITY));
-    let waits =
+    let store_timeouts =
         backend.as_ref().map_or(Duration::ZERO, |it| it.timeouts.postgres + it.timeouts.redis);
 
-    let line = |_| {
+    let for_worker = |_| {
         let ((dump_sender, dump_requests), (inspector, inspections)) =
             (mpsc::channel(1), mpsc::channel(1));
-        let line = StoreChannels {
+        let worker_channels = StoreChannels {
             mailbox: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
             lookups: lookup_requests.clone(),
             gates: gate_client.clone(),
             certificate_asks: certificate_asks.clone(),
             origin: purges.as_ref().map(|_| OriginChannels {
                 updates: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
-                fetches: orders.clone(),
+                fetches: fetch_requests.clone(),
             }),
             dump: None,
             cache_bytes,
             lifetimes,
-            lookup_timeout: 2 * waits + Duration::from_secs(1),
+            lookup_timeout: 2 * store_timeouts + Duration::from_secs(1),
         };
-        let inboxes = Inboxes::new(&line, dump_requests, inspections);
-        ((line, inboxes), dump_sender, inspector)
+        let inboxes = Inboxes::new(&worker_channels, dump_requests, inspections);
+        ((worker_channels, inboxes), dump_sender, inspector)
     };
-    let (mut lines, dump_senders, inspectors): (Vec<_>, _, _) =
-        metrics.workers.iter().map(line).collect();
-    let caches = Caches { workers: inspectors, fetcher: Some(orders).zip(purges.clone()) };
+    let (mut channels, dump_senders, inspectors): (Vec<_>, _, _) =
+        metrics.workers.iter().map(for_worker).collect();
+    let caches = Caches { workers: inspectors, fetcher: Some(fetch_requests).zip(purges.clone()) };
 
     let address = backend.as_ref().map_or("origins", |it| it.database.servers.address());
     let (dumper, dump_handle) = Dumper::new(
@@ -114,13 +116,16 @@ pub(super) async fn start(
         Arc::clone(metrics),
     );
     let (head, dump) = dumper.read().map(|(head, bytes)| (head, Arc::new(bytes))).unzip();
-    lines.iter_mut().for_each(|(line, _)| line.dump = dump.clone());
+    channels.iter_mut().for_each(|(worker_channels, _)| worker_channels.dump = dump.clone());
 
     let mut started = StartedStores::default();
     if let Some(backend) = backend {
         let pool = AdminPool::new(Arc::clone(&backend.database))?;
-        let outlets = BackendOutputs {
-            mailboxes: lines.iter().map(|(line, _)| Arc::clone(&line.mailbox)).collect(),
+        let outputs = BackendOutputs {
+            mailboxes: channels
+                .iter()
+                .map(|(worker_channels, _)| Arc::clone(&worker_channels.mailbox))
+                .collect(),
             observer: purges.clone().map(|it| Box::new(it) as _),
             dump_handle: dump_handle.clone(),
             salts: Arc::clone(salts),
@@ -128,14 +133,15 @@ pub(super) async fn start(
             metrics: Arc::clone(metrics),
         };
         let (attempts, helpers) = (config.password_attempts_per_minute, running.helpers);
-        let ((barriers, barrier_queue), ready) = (mpsc::channel(1), running.lasting.ready_signal());
+        let ((barriers, barrier_queue), ready) =
+            (mpsc::channel(1), running.permanent_threads.ready_signal());
         running.start_backend(backend_cpu, async move || {
-            let backend = Backend::new(backend, lifetimes, outlets);
+            let backend = Backend::new(backend, lifetimes, outputs);
             head.into_iter().for_each(|head| backend.restore(head));
             spawn_local(Rc::clone(&backend).wait_until_applied(barrier_queue));
             let starting = Rc::clone(&backend);
             spawn_local(async move {
-                _ = timeout(FIRST_CONTACT, starting.started()).await;
+                _ = timeout(STARTUP_TIMEOUT, starting.started()).await;
                 ready()
             });
             let passwords = match Passwords::start(attempts, helpers) {
@@ -148,7 +154,7 @@ pub(super) async fn start(
                 error = backend.run(lookup_queue) => error,
             }
         })?;
-        running.lasting.ready().await?;
+        running.permanent_threads.ready().await?;
         let replica = Arc::new(Replica {
             pool,
             table: Arc::clone(table),
@@ -163,10 +169,12 @@ pub(super) async fn start(
 
     let fetcher = purges.map(|purges| fetcher::FetcherConfig {
         rules: Arc::clone(rules),
-        orders: orders_receiver,
-        cores: lines
+        requests: fetch_queue,
+        mailboxes: channels
             .iter()
-            .filter_map(|(line, _)| Some(Arc::clone(&line.origin.as_ref()?.updates)))
+            .filter_map(|(worker_channels, _)| {
+                Some(Arc::clone(&worker_channels.origin.as_ref()?.updates))
+            })
             .collect(),
         purges,
         dump_handle: dump_handle.clone(),
@@ -176,10 +184,10 @@ pub(super) async fn start(
     let throttle = (config.not_founds_per_minute > 0)
         .then(|| Throttle::new(config.not_founds_per_minute, config.throttled_lookups_per_second));
     Ok(StartedStores {
-        lines,
+        channels,
         throttle,
         caches: Some(caches),
-        dumping: Some((dumper, dump_handle)),
+        dumper: Some((dumper, dump_handle)),
         fetcher,
         ..started
     })

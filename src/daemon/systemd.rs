@@ -1,4 +1,4 @@
-//! What systemd hands over, and what it is told. Without systemd, all of it does nothing.
+//! Socket activation, readiness notification and the watchdog. Without systemd, these do nothing.
 
 use std::{net::TcpListener, os::fd::FromRawFd, sync::Arc};
 
@@ -8,10 +8,12 @@ use socket2::{Socket, Type};
 
 use crate::metrics::{Metrics, health::Health};
 
-/// Each with its `FileDescriptorName`. To be called once, before any file is opened.
+/// Adopts the sockets that systemd passed in, each with its `FileDescriptorName`. Call this once,
+/// before any file is opened.
 pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> {
     let adopt = |(fd, name): (_, String)| {
-        // SAFETY: the protocol gives these descriptors to this process, and nothing else here claims them.
+        // SAFETY: the protocol gives these descriptors to this process, and nothing else here
+        // claims them.
         #[expect(unsafe_code)]
         let socket = unsafe { Socket::from_raw_fd(fd) };
         let is_tcp = socket.r#type()? == Type::STREAM && socket.local_addr()?.as_socket().is_some();
@@ -26,25 +28,27 @@ pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> 
         .collect()
 }
 
-pub(super) fn say_ready() {
+pub(super) fn notify_ready() {
     if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
         tracing::warn!("cannot reach NOTIFY_SOCKET, which must be a path: {error}");
     }
 }
 
-pub(super) fn say_stopping() {
+pub(super) fn notify_stopping() {
     _ = sd_notify::notify(&[NotifyState::Stopping]);
 }
 
-/// Only while the backend and every worker still turn.
-pub(super) async fn feed_watchdog(metrics: Arc<Metrics>, health: Arc<Health>) {
-    let Some(patience) = sd_notify::watchdog_enabled() else { return };
+/// Pings systemd's watchdog, but only if the backend is not stalled and every worker has ticked
+/// since the last ping.
+pub(super) async fn ping_watchdog(metrics: Arc<Metrics>, health: Arc<Health>) {
+    let Some(watchdog_timeout) = sd_notify::watchdog_enabled() else { return };
     let ticks = || metrics.workers.iter().map(|worker| worker.ticks.get());
-    let mut when_fed: Vec<_> = ticks().collect();
+    let mut ticks_at_last_ping: Vec<_> = ticks().collect();
     loop {
-        tokio::time::sleep(patience / 4).await;
-        if !health.is_stalled() && ticks().zip(&when_fed).all(|(now, &then)| now != then) {
-            when_fed = ticks().collect();
+        tokio::time::sleep(watchdog_timeout / 4).await;
+        if !health.is_stalled() && ticks().zip(&ticks_at_last_ping).all(|(now, &then)| now != then)
+        {
+            ticks_at_last_ping = ticks().collect();
             _ = sd_notify::notify(&[NotifyState::Watchdog]);
         }
     }

@@ -8,9 +8,9 @@ enum Event {
     Ended(anyhow::Result<()>),
 }
 
-/// A group of threads. The failure of one is the failure of the process, for systemd to restart.
+/// A group of threads. If one fails or panics, the whole process exits, for systemd to restart it.
 pub(super) struct Threads {
-    /// Each thread sends at most two events.
+    /// Unbounded, since each thread sends at most two events.
     sender: mpsc::UnboundedSender<Event>,
     events: mpsc::UnboundedReceiver<Event>,
     starting: usize,
@@ -40,7 +40,7 @@ impl Threads {
         Ok(())
     }
 
-    /// Something more for [`ready`](Self::ready) to wait for.
+    /// Returns a callback. [`ready`](Self::ready) waits until every such callback has been called.
     pub fn ready_signal(&mut self) -> impl FnOnce() + Send + use<> {
         self.starting += 1;
         let sender = self.sender.clone();
@@ -54,7 +54,7 @@ impl Threads {
         Ok(())
     }
 
-    /// Waits for all to end, or for one to fail.
+    /// Waits until all the threads have ended, or one has failed.
     pub async fn ended(&mut self) -> anyhow::Result<()> {
         while self.running > 0 {
             self.next().await?;

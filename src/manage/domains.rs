@@ -1,3 +1,5 @@
+//! Adding, verifying, changing and removing the database's domains.
+
 use std::{collections::HashMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +25,7 @@ impl DomainIndex {
         self.0.get(name).ok_or_else(|| unknown(name))
     }
 
-    /// The domain that serves `host`, which is that without `www.` unless it is one itself.
+    /// The domain named `host`, or else the one named `host` without its leading `www.`.
     pub fn serving(&self, host: &Host) -> Option<&DomainRow> {
         self.0.get(host.as_str()).or_else(|| self.0.get(host.as_str().strip_prefix("www.")?))
     }
@@ -42,7 +44,7 @@ impl DomainIndex {
         }
     }
 
-    /// The row for a record, and its key, if the database can hold it.
+    /// Builds the row for a record. Fails if its domain is unknown, or the database cannot hold it.
     pub fn to_row(&self, record: Record) -> Result<LinkRow, Invalid> {
         let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;
         let key = record.source.key(domain.matching);
@@ -65,7 +67,7 @@ pub(super) fn unknown(name: &str) -> Invalid {
     Invalid(format!("{name} is not a domain here; add it with `hopd domain add {name}`"))
 }
 
-/// What is left out stays as it is.
+/// Changes to a domain. A setting that is left out keeps its value.
 #[derive(Debug, Default, PartialEq, Deserialize, clap::Args)]
 pub struct DomainSettings {
     /// Where / leads; empty for nowhere
@@ -100,7 +102,7 @@ pub struct DomainView {
     #[serde(flatten)]
     pub record: DomainRecord,
     ssl_status: String,
-    /// Until it is verified.
+    /// The DNS record to publish. `None` once the domain is verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub txt_record: Option<Challenge>,
 }
@@ -112,17 +114,19 @@ impl From<DomainRow> for DomainView {
     }
 }
 
+/// How the operator shows that they control a domain.
 pub enum Proof {
-    OwnWord,
-    /// From this server, or else the system's resolvers.
+    /// No check is made, as with `--force`.
+    Forced,
+    /// The TXT record is looked up at this server, or else through the system's resolvers.
     Dns(Option<SocketAddr>),
 }
 
-/// Only a [`Proof`] gives one.
+/// A domain that may be marked as verified. Only [`Proof::establish`] creates one.
 pub struct Proven(Host);
 
 impl Proof {
-    /// Holds no database connection, since DNS can be slow.
+    /// Carries out the check. It takes no database connection, since DNS can be slow.
     pub async fn establish(self, domain: DomainView) -> Result<Proven, Error> {
         if let (Self::Dns(server), Some(challenge)) = (self, domain.txt_record) {
             challenge.check(server).await?;
@@ -141,7 +145,7 @@ pub async fn get(transaction: &Transaction<'_>, host: &Host) -> Result<DomainVie
     found.ok_or_else(|| Error::NotFound(unknown(host.as_str()).0))
 }
 
-/// A name that was removed comes back unverified, with its links.
+/// Adding a domain that was removed brings it back unverified, with its links.
 pub async fn add(
     store: &mut Store,
     host: &Host,
@@ -212,5 +216,7 @@ pub(super) async fn put(transaction: &Transaction<'_>, record: &DomainRecord) ->
     let describe = |detail: &str| {
         format!("with this matching, two links of {} would share a path: {detail:?}", record.domain)
     };
-    domains::put(transaction, record).await.map_err(|error| Error::on_clash(error, describe))
+    domains::put(transaction, record)
+        .await
+        .map_err(|error| Error::on_unique_violation(error, describe))
 }

@@ -19,12 +19,11 @@ pub enum ExportFormat {
     Tsv,
 }
 
-/// `warn` hears of what an import would not bring back.
+/// `warn` is called for anything that an import of the file would not restore.
 pub async fn export(
     store: &mut Store,
     format: ExportFormat,
     out: &mut impl Write,
-
     warn: impl Fn(String),
 ) -> anyhow::Result<()> {
     let transaction = store.begin_snapshot(Timeouts::COMMAND).await?;
@@ -51,7 +50,6 @@ pub async fn export(
 
 async fn each_link(
     transaction: &Transaction<'_>,
-
     warn: impl Fn(String),
     mut write: impl FnMut(Fields) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {

@@ -1,3 +1,5 @@
+//! Adding, reading, changing, signing and removing the database's links.
+
 use serde_json::{Map, Value};
 
 use super::{
@@ -18,12 +20,12 @@ use crate::{
 /// A link's fields by name, as a JSON record has them.
 pub type Fields = Map<String, Value>;
 
-/// Lower case only, and none of 0, o, 1, i and l.
+/// The characters of a random alias: lower case only, without the easily confused 0, o, 1, i and l.
 const ALIAS_ALPHABET: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
 const ALIAS_LEN: usize = 8;
 const PAGE_ROWS: i64 = 5000;
 
-/// A link as it is stored, and why it may not answer as its owner expects.
+/// A stored link, with warnings about why it may not answer as its owner expects.
 pub struct LinkView {
     pub row: LinkRow,
     pub warnings: Vec<String>,
@@ -69,7 +71,8 @@ pub async fn get(
     let get = async |source: &Source| {
         transaction.schema.link(transaction, domain.id, &source.key(domain.record.matching)).await
     };
-    // A link may be stored with an invisible character, beside the one that has none.
+    // A stored source may contain an invisible character, and another link may have the same source
+    // without it. So try the exact source first, and the trimmed one only after that.
     let mut row = get(source).await?;
     let trimmed = format!("/{}", text::trim(&source.path[1..]).trim_start_matches('/'));
     if row.is_none() && source.path.contains(text::is_invisible) {
@@ -85,7 +88,7 @@ pub async fn show(transaction: &Transaction<'_>, source: &Source) -> Result<Link
     Ok(LinkView { row, warnings: unserved.into_iter().collect() })
 }
 
-/// Changes the fields given. A null or empty one goes back to its default.
+/// Changes the given fields. A field that is null or empty is reset to its default.
 pub async fn set(
     store: &mut Store,
     timeouts: Timeouts,
@@ -97,10 +100,10 @@ pub async fn set(
 
     let transaction = store.begin(timeouts).await?;
     let (mut old, domain_index) = get_locked(&transaction, source).await?;
-    // Visitors go on counting meanwhile.
+    // Visitors keep changing these counts, so the values just read must not be written back.
     (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
-    // The placeholder that was shown for a hash keeps that hash.
+    // A password hash is shown as a placeholder. If that is sent back, the stored hash is kept.
     let hash = Field::PasswordHash.name();
     changes.retain(|name, value| {
         name != hash || value != HIDDEN_PASSWORD || !fields.contains_key(hash)
@@ -120,7 +123,7 @@ pub async fn set(
     if reopens {
         fields.remove(status);
     }
-    // A whole record that is sent back names every field, and changes few.
+    // A client may send back the whole record, so keep only the fields that really change.
     changes.retain(|name, value| fields.get(name) != Some(value));
     fields.extend(changes.clone());
     let (mut row, mut warnings) =
@@ -132,7 +135,7 @@ pub async fn set(
     row.id = old.id;
     links::update(&transaction, &row)
         .await
-        .map_err(|error| Error::on_clash(error, |_| exists(&row)))?;
+        .map_err(|error| Error::on_unique_violation(error, |_| exists(&row)))?;
     commit(transaction, row, warnings).await
 }
 
@@ -150,7 +153,8 @@ pub async fn remove(
     Ok(row)
 }
 
-/// It is read again under the lock, since whoever held that may have changed or moved it.
+/// Finds a link and locks its row. The link is read again once it is locked, since the lock's
+/// previous holder may have changed or moved it.
 async fn get_locked(
     transaction: &Transaction<'_>,
     source: &Source,
@@ -166,7 +170,7 @@ async fn get_locked(
     }
 }
 
-/// The link's source with a query that opens it until `expires`.
+/// Returns the link's source with a signed query, which opens the link until `expires`.
 pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result<String, Error> {
     ensure_writable(store)?;
     let transaction = store.begin(Timeouts::COMMAND).await?;
@@ -186,7 +190,7 @@ pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result
     ))
 }
 
-/// Hands over every link that `page` selects, a page at a time.
+/// Passes every link that `page` selects to `visit`, a page at a time.
 pub async fn for_each<E: From<Error>>(
     transaction: &Transaction<'_>,
     mut page: LinkPage,
@@ -205,7 +209,7 @@ pub(super) fn exists(row: &LinkRow) -> String {
     format!("there is already a link at {}", row.source())
 }
 
-/// Under their own names, so that `url` replaces `target`.
+/// Gives each field its canonical name, so that an alias such as `url` overwrites `target`.
 pub fn canonical(fields: Fields) -> Result<Fields, Error> {
     let mut named = Fields::new();
     for (name, value) in fields {
@@ -227,7 +231,7 @@ fn to_row(domain_index: &DomainIndex, fields: &Fields) -> Result<LinkRow, Error>
     Ok(domain_index.to_row(record)?)
 }
 
-/// For a link with these `fields`, of which `changed` have just been written.
+/// The warnings for a link with these `fields`, of which `changed` have just been written.
 fn warnings(domain_index: &DomainIndex, fields: &Fields, changed: &Fields) -> Vec<String> {
     let mut warnings: Vec<_> =
         Draft::from_object(changed).warnings.into_iter().map(|it| it.0).collect();
@@ -247,7 +251,7 @@ fn warnings(domain_index: &DomainIndex, fields: &Fields, changed: &Fields) -> Ve
     warnings
 }
 
-/// Says so if a target that was just written is one that no visitor gets.
+/// Returns a warning if a target or fallback that was just written can never be served.
 pub(super) fn without_effect(
     record: &Record,
     is_changed: impl Fn(Field) -> bool,
@@ -260,7 +264,7 @@ pub(super) fn without_effect(
         true => (Field::Target, Field::Split),
         false => (Field::Target, controls.fallback.as_ref().map(|_| Field::Fallback)?),
     };
-    // Whoever writes both at once knows of both.
+    // Someone who sets both fields at once knows about both, and needs no warning.
     let [hidden_name, by_name] = [hidden, by].map(Field::name);
     (is_changed(hidden) && !is_changed(by)).then(|| {
         format!("the {hidden_name} is stored but has no effect, since the link's {by_name} takes every visitor; change or clear the {by_name}")

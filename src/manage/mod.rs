@@ -1,4 +1,5 @@
-//! What an operator can do to the database, whichever way they ask.
+//! What an operator can do to the database. The commands and the admin API both use these
+//! functions.
 
 pub mod domains;
 pub mod export;
@@ -29,7 +30,8 @@ pub enum Error {
 }
 
 impl From<tokio_postgres::Error> for Error {
-    /// Our own checks come before these constraints, so only an older schema's can be broken.
+    /// hopd validates before it writes, so the constraints named here fail only in the stricter
+    /// form that an older schema has.
     fn from(error: tokio_postgres::Error) -> Self {
         if met_lock(&error) {
             return Self::Locked;
@@ -50,16 +52,20 @@ impl From<Invalid> for Error {
 }
 
 impl Error {
-    /// Words the breach of a unique index, and passes any other error on.
-    fn on_clash(error: tokio_postgres::Error, describe: impl FnOnce(&str) -> String) -> Self {
+    /// Turns a unique violation into a `Conflict`, whose message `describe` makes from Postgres's
+    /// detail. Any other error is converted as usual.
+    fn on_unique_violation(
+        error: tokio_postgres::Error,
+        describe: impl FnOnce(&str) -> String,
+    ) -> Self {
         match error.as_db_error().filter(|it| *it.code() == SqlState::UNIQUE_VIOLATION) {
-            Some(clash) => Self::Conflict(describe(clash.detail().unwrap_or_default())),
+            Some(violation) => Self::Conflict(describe(violation.detail().unwrap_or_default())),
             None => error.into(),
         }
     }
 }
 
-/// Every write begins with it.
+/// Fails if the database's schema is one that hopd only reads. Every write calls this first.
 pub fn ensure_writable(store: &Store) -> Result<(), Error> {
     store.schema.read_only_reason().map_or(Ok(()), |why| Err(Error::Conflict(why.into())))
 }

@@ -1,4 +1,4 @@
-//! Proving by DNS that a domain is the operator's.
+//! Verifies through DNS that the operator controls a domain.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -30,10 +30,10 @@ impl Challenge {
         }
     }
 
-    /// Asks `server`, or else the system's resolvers.
+    /// Checks that the record is published, by asking `server`, or else the system's resolvers.
     pub(super) async fn check(&self, server: Option<SocketAddr>) -> Result<(), Error> {
         let Self { name, value } = self;
-        let found = match texts(name, server).await {
+        let found = match txt_records(name, server).await {
             Ok(texts) if texts.contains(value) => return Ok(()),
             Ok(texts) => format!("has {texts:?}"),
             Err(error) if error.is_no_records_found() => "has no TXT record yet".into(),
@@ -43,7 +43,7 @@ impl Challenge {
     }
 }
 
-async fn texts(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, NetError> {
+async fn txt_records(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, NetError> {
     let mut builder = match server {
         None => Resolver::builder_tokio()?,
         Some(address) => {
@@ -54,11 +54,11 @@ async fn texts(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, Ne
         }
     };
     builder.options_mut().timeout = TIMEOUT_EACH_TRY;
-    // The final dot keeps search domains out of it.
+    // The final dot makes the name absolute, so the resolver appends no search domain.
     let lookup = builder.build()?.txt_lookup(format!("{name}.")).await?;
-    let texts = lookup.answers().iter().filter_map(|record| match &record.data {
+    let txt_records = lookup.answers().iter().filter_map(|record| match &record.data {
         RData::TXT(text) => Some(text.to_string()),
         _ => None,
     });
-    Ok(texts.collect())
+    Ok(txt_records.collect())
 }

@@ -1,4 +1,5 @@
-//! A report of clicks. `clicks` are people's, and `bots` the others'.
+//! Click statistics. Throughout, `clicks` counts the clicks of people, and `bots` counts all
+//! others.
 
 use jiff::{Timestamp, civil::Date};
 use serde::Serialize;
@@ -26,10 +27,10 @@ pub struct StatsReport {
     pub source: Option<String>,
     pub since: Timestamp,
     pub clicks: i64,
-    /// The sum of each day's.
+    /// The sum of each day's distinct visitors.
     pub visitors: i64,
     pub bots: i64,
-    /// Of the clicks, those that met an expired or disabled link.
+    /// How many of `clicks` were on an expired or disabled link.
     pub refused: i64,
     pub days: Vec<Day>,
     pub links: Vec<Count>,
@@ -38,7 +39,8 @@ pub struct StatsReport {
     pub devices: Vec<Count>,
     pub served_by: Vec<Count>,
     pub arms: Vec<ArmStats>,
-    /// Later than `since` if the split has changed meanwhile.
+    /// When the counts in `arms` begin. This is later than `since` if the split was edited in
+    /// between.
     pub arms_since: Timestamp,
 }
 
@@ -61,8 +63,9 @@ pub struct ArmStats {
     pub target: String,
     pub weight: u32,
     pub clicks: i64,
-    /// Of the split's clicks, and of its weights.
+    /// This arm's fraction of the split's clicks.
     pub share: f64,
+    /// This arm's fraction of the split's total weight.
     pub expected_share: f64,
 }
 
@@ -72,7 +75,8 @@ pub async fn report(
     since: Moment,
 ) -> Result<StatsReport, Error> {
     let transaction = &store.begin_snapshot(Timeouts::REPORT).await?;
-    // This lets Postgres group the clicks in memory, and skips a compilation that costs more than it saves.
+    // More memory lets Postgres group the clicks without going to disk, and JIT compilation would
+    // cost more than it saves.
     transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
     let schema = transaction.schema;
     let ReportedLink { link, split, target_ids } = match source {
@@ -129,6 +133,8 @@ struct ReportedLink {
     target_ids: Vec<(Choice, Uuid)>,
 }
 
+/// Finds the link that `text` names. If the database has no such link, looks among the recorded
+/// clicks, which also cover files' entries and removed links.
 async fn identify(transaction: &Transaction<'_>, text: &str) -> Result<ReportedLink, Error> {
     let source = Source::parse_any(text)?;
     let absent =

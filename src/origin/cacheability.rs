@@ -1,4 +1,4 @@
-//! For whom and for how long an origin's answer holds, after RFC 9111.
+//! Decides whether an origin's response may be shared and cached, and for how long (RFC 9111).
 
 use std::time::Duration;
 
@@ -12,11 +12,13 @@ const NOT_FOUND_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cacheability {
-    /// It is for its own visitor alone, even if it is an error.
+    /// The response may go only to the visitor it was fetched for, even if it is an error.
     pub is_private: bool,
-    /// Zero if it is not to be cached.
+    /// How much longer the response stays fresh. Zero if it must not be cached.
     pub lifetime: Duration,
+    /// The response's `Age` on arrival.
     pub age_seconds: u32,
+    /// Whether the response may be served after it expires, while its origin is failing.
     pub may_be_stale: bool,
 }
 
@@ -27,12 +29,13 @@ impl Cacheability {
             let split = directives.iter().map(|it| it.split_once('=').unwrap_or((it, "")));
             split.filter(move |(it, _)| it.trim() == name).map(|(_, value)| seconds(value))
         };
-        let says = |names: &[&'static str]| names.iter().any(|name| values(name).next().is_some());
+        let has_directive =
+            |names: &[&'static str]| names.iter().any(|name| values(name).next().is_some());
         let is_keyed = |name: String| {
             ALWAYS_KEYED.contains(&name.as_str()) || rule.key_headers.contains(&name)
         };
         let is_private = response.headers.contains_key("set-cookie")
-            || says(&["private", "no-store", "no-cache"])
+            || has_directive(&["private", "no-store", "no-cache"])
             || (directives.is_empty() && response.list("pragma").any(|it| it == "no-cache"))
             || !response.list("vary").all(is_keyed);
 
@@ -41,11 +44,13 @@ impl Cacheability {
             .min()
             .or(values("max-age").min())
             .map(|it| Duration::from_secs(it.into()));
-        let left = stated
+        let remaining = stated
             .or_else(|| until_expiry(response, now))
             .map(|it| it.saturating_sub(Duration::from_secs(age_seconds.into())));
-        let (lifetime, status) =
-            (left.into_iter().chain(rule.ttl).min().unwrap_or_default(), response.status.as_u16());
+        let (lifetime, status) = (
+            remaining.into_iter().chain(rule.ttl).min().unwrap_or_default(),
+            response.status.as_u16(),
+        );
         Self {
             is_private,
             lifetime: match status {
@@ -56,16 +61,17 @@ impl Cacheability {
             age_seconds,
             // s-maxage implies proxy-revalidate (RFC 9111, 5.2.2.10).
             may_be_stale: status != 404
-                && !says(&["must-revalidate", "proxy-revalidate", "s-maxage"]),
+                && !has_directive(&["must-revalidate", "proxy-revalidate", "s-maxage"]),
         }
     }
 }
 
-/// What is not a number is no time at all.
+/// Parses a number of seconds. Anything that is not a number counts as zero.
 fn seconds(text: &str) -> u32 {
     text.trim().trim_matches('"').parse::<u64>().map_or(0, |it| it.try_into().unwrap_or(u32::MAX))
 }
 
+/// The lifetime that `Expires` gives, if the header is present. An invalid date counts as expired.
 fn until_expiry(response: &OriginResponse, now: Moment) -> Option<Duration> {
     let time = |name| {
         Some(DateTimeParser::new().parse_timestamp(response.headers.get(name)?).map(Moment::from))

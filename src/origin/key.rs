@@ -1,7 +1,8 @@
-//! An answer's key in the cache. It is also all that the origin is told, so nothing else can shape the answer.
+//! The cache key of an origin's response. The request to the origin is built from the key alone, so
+//! nothing outside the key can influence the response.
 //!
-//! After a mark that no domain's id equals come the rule's fingerprint, the scheme, and then
-//! `host/path?query`, a line feed, and the keyed header lines.
+//! A key consists of a marker that differs from every domain's id, the rule's fingerprint, the
+//! scheme, `host/path?query`, a line feed, and the header lines named in `key_headers`.
 
 use url::Position;
 use uuid::Uuid;
@@ -16,6 +17,7 @@ const MARK: Uuid = StoredKey::RESPONSE_MARK;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct OriginKey<'a> {
+    /// The rule's fingerprint.
     pub rule: u64,
     is_secure: bool,
     pub(super) host: &'a [u8],
@@ -25,7 +27,8 @@ pub struct OriginKey<'a> {
 }
 
 impl<'a> OriginKey<'a> {
-    /// Allocates nothing once `key` has grown.
+    /// Overwrites `key` with the key of `request`. Allocates nothing once the buffer is large
+    /// enough.
     pub fn write(
         (id, rule): (u64, &OriginRule),
         request: &Request,
@@ -70,25 +73,26 @@ impl<'a> OriginKey<'a> {
         Some(Self { rule, is_secure: scheme != 0, host, path, query, headers: &rest[1..] })
     }
 
+    /// Builds the HTTP/1.1 request that fetches this key's response.
     pub fn request(&self, rule: &OriginRule) -> Vec<u8> {
-        let own = rule.url[Position::BeforeHost..Position::AfterPort].as_bytes();
-        let visited = if self.host.is_empty() { own } else { self.host };
-        let (base, mark) =
+        let origin_host = rule.url[Position::BeforeHost..Position::AfterPort].as_bytes();
+        let visitor_host = if self.host.is_empty() { origin_host } else { self.host };
+        let (base, question_mark) =
             (rule.url.path().trim_end_matches('/').as_bytes(), &b"?"[..self.query.len().min(1)]);
-        let names_agent = rule.key_headers.iter().any(|name| name == "user-agent");
+        let has_user_agent = rule.key_headers.iter().any(|name| name == "user-agent");
         let parts: [&[u8]; _] = [
             b"GET ",
             base,
             self.path,
-            mark,
+            question_mark,
             self.query,
             b" HTTP/1.1\r\nHost: ",
-            if rule.forwards_host { visited } else { own },
+            if rule.forwards_host { visitor_host } else { origin_host },
             b"\r\nX-Forwarded-Host: ",
-            visited,
+            visitor_host,
             b"\r\nX-Forwarded-Proto: ",
             if self.is_secure { b"https" } else { b"http" },
-            if names_agent { b"\r\n" } else { b"\r\nUser-Agent: hopd\r\n" },
+            if has_user_agent { b"\r\n" } else { b"\r\nUser-Agent: hopd\r\n" },
             self.headers,
             b"\r\n",
         ];

@@ -1,4 +1,4 @@
-//! What workers and the fetcher say to each other about origins.
+//! The messages between the workers and the fetcher.
 
 use std::sync::Arc;
 
@@ -7,32 +7,35 @@ use tokio::sync::oneshot;
 use super::Purge;
 use crate::link::{Moment, StoredKey};
 
-/// To the fetcher.
+/// A message to the fetcher.
 #[derive(Debug)]
 pub enum FetchRequest {
     Fetch {
         key: StoredKey,
-        /// The core has an entry, so all must hear what becomes of it.
-        is_held: bool,
-        /// `None` for a refresh.
+        /// The worker has a cached copy. All workers must then be told the outcome, even if the
+        /// fetch fails or its response cannot be cached.
+        has_cached_copy: bool,
+        /// `None` for a background refresh, which no visitor waits for.
         reply: Option<oneshot::Sender<FetchResult>>,
     },
-    /// Answered once every purge so far is in the cores' mailboxes.
-    Settle(oneshot::Sender<()>),
+    /// Answered once every purge queued so far is in the workers' mailboxes.
+    Barrier(oneshot::Sender<()>),
 }
 
-/// A [`Payload`](crate::origin::Payload), packed.
+/// On success, the payload of a [`CachedResponse`](super::CachedResponse).
 pub type FetchResult = Result<Arc<[u8]>, FetchError>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FetchError {
+    /// The origin could not be reached, or its response was unusable.
     Broken,
-    Late,
-    /// Too many fetches are in hand already.
+    TimedOut,
+    /// Too many fetches are already queued or in progress.
     Busy,
 }
 
-/// From the fetcher to every core, in one order, so that no answer overtakes the purge that outdates it.
+/// A message from the fetcher to every worker. All workers get these in the same order, so a
+/// response can never overtake the purge that outdates it.
 #[derive(Debug, Clone)]
 pub enum OriginUpdate {
     Stored {
@@ -40,9 +43,10 @@ pub enum OriginUpdate {
         payload: Arc<[u8]>,
         read_at: Moment,
     },
-    /// Its latest answer may not be cached.
+    /// The latest response for this key must not be cached, so the cached copy is removed.
     Dropped(StoredKey),
-    /// Until this time, its stale answer is served without waiting for the origin.
+    /// A fetch of this key failed. Until the given time, the stale copy is served without waiting
+    /// for the origin.
     Failing(StoredKey, Moment),
     Purged(Purge),
 }

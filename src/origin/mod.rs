@@ -1,4 +1,5 @@
-//! Origins: HTTP servers that answer the requests which no link matches, and whose responses are cached.
+//! Origins: HTTP servers that answer the requests which no link matches, and whose responses are
+//! cached.
 //!
 //! | File | Job |
 //! | --- | --- |

@@ -1,4 +1,4 @@
-//! An origin's answer as the cache keeps it: five checksummed sections, in this order.
+//! An origin's response as the cache stores it: five checksummed sections, in this order.
 //!
 //! | Section | Body |
 //! | --- | --- |
@@ -16,9 +16,11 @@ use crate::{
 };
 
 const SECTIONS: [[u8; 4]; 5] = [*b"QURY", *b"RQHD", *b"STAT", *b"HEAD", *b"BODY"];
-/// We write our own, or they speak of the origin's address.
+/// Headers that are dropped: hopd writes its own `Date` and `Age`, and `Alt-Svc` describes the
+/// origin's address.
 const REPLACED: [&str; 3] = ["date", "age", "alt-svc"];
-/// Without these, an answer would mean something else.
+/// Headers that are kept whatever `keep_headers` says, since a response would mean something else
+/// without them.
 const ALWAYS_KEPT: [&str; 7] = [
     "location",
     "content-type",
@@ -48,13 +50,13 @@ impl<'a> CachedResponse<'a> {
         key: &OriginKey,
         rule: &OriginRule,
         response: &OriginResponse,
-        terms: &Cacheability,
+        cacheability: &Cacheability,
     ) -> Vec<u8> {
         let status = [
             &response.status.as_u16().to_le_bytes()[..],
-            &(terms.lifetime.as_millis() as u64).to_le_bytes(),
-            &terms.age_seconds.to_le_bytes(),
-            &[terms.may_be_stale.into()],
+            &(cacheability.lifetime.as_millis() as u64).to_le_bytes(),
+            &cacheability.age_seconds.to_le_bytes(),
+            &[cacheability.may_be_stale.into()],
         ];
         let bodies =
             [key.query, key.headers, &status.concat(), &head(rule, response), &response.body];
@@ -66,12 +68,14 @@ impl<'a> CachedResponse<'a> {
             .concat()
     }
 
-    /// It speaks of the origin's state, and says nothing against an earlier answer.
+    /// Whether the status reports a problem at the origin. Such a response does not invalidate an
+    /// earlier, cached one.
     pub fn is_failure(&self) -> bool {
         matches!(self.status, 408 | 429 | 500..)
     }
 
-    /// For what has not left the process: it reads no checksum.
+    /// Skips the checksums, so use it only on payloads that have not left the process, or that have
+    /// passed [`verify`](Self::verify).
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
         let [_, _, status, head, body] = SECTIONS.map(|name| skim(name, &mut bytes));
         let (status, head) = (&mut status?, head?);
@@ -85,7 +89,8 @@ impl<'a> CachedResponse<'a> {
         })
     }
 
-    /// For what comes from outside. The answer to another request is damage too.
+    /// Checks a payload that comes from outside the process. A payload whose query or request
+    /// headers differ from the key's also counts as damaged.
     pub fn verify(bytes: &[u8], key: &OriginKey) -> Result<(), DamagedSection> {
         let mut rest = bytes;
         for (name, expected) in
@@ -109,11 +114,11 @@ fn head(rule: &OriginRule, response: &OriginResponse) -> Vec<u8> {
     if !response.is_bodiless() {
         head += &format!("Content-Length: {}\r\n", response.body.len());
     }
-    let of_connection: Vec<_> = response.list("connection").collect();
+    let connection_headers: Vec<_> = response.list("connection").collect();
     let is_kept = |name: &str| {
         !HOP_BY_HOP.contains(&name)
             && !REPLACED.contains(&name)
-            && !of_connection.iter().any(|it| it == name)
+            && !connection_headers.iter().any(|it| it == name)
             && (ALWAYS_KEPT.contains(&name)
                 || rule.keep_headers.as_ref().is_none_or(|kept| kept.iter().any(|it| it == name)))
     };

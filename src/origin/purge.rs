@@ -13,13 +13,15 @@ use crate::{
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Purge {
+    /// Removes the responses that this prefix covers.
     Below(Prefix),
     /// A purge may have been missed, so every response has to be fetched again. Until then it can
     /// still be served if its origin fails.
     Revalidate,
 }
 
-/// Purges on their way to the fetcher, which passes them on to the workers in order with its fetches.
+/// Purges on their way to the fetcher, which passes them on to the workers in order with its
+/// fetches.
 #[derive(Clone)]
 pub struct PurgeQueue(pub(super) Arc<Mailbox<Purge>>);
 
@@ -28,7 +30,7 @@ impl PurgeQueue {
         Self(Arc::new(Mailbox::new(capacity)))
     }
 
-    /// If the queue is full, everything is purged.
+    /// If the queue is full, its contents are replaced by one purge of everything.
     pub fn push(&self, purge: Purge) {
         self.0.post(&purge, &Purge::Below(Prefix::default()));
     }
@@ -45,12 +47,13 @@ impl EditObserver for PurgeQueue {
     }
 }
 
-/// The answers whose `host/path?query` starts with this. One that starts with a slash is on any host.
+/// Selects the responses whose `host/path?query` starts with this text. A prefix that starts with a
+/// slash applies to every host.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Prefix(String);
 
 impl Prefix {
-    /// From the start of a URL, or of a path.
+    /// Parses the start of a URL or of a path.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let (host, local) = match Scheme::split_url(text) {
             Some((_, authority, local)) => (Some(Host::parse(authority)?), local),
@@ -65,7 +68,8 @@ impl Prefix {
         Ok(Self(prefix))
     }
 
-    /// In the form of a link's key, so that it travels as an edit does.
+    /// The prefix in the form of a link's stored key, so that a purge can be announced like an
+    /// edit.
     pub fn into_edit(self) -> (Uuid, String) {
         (StoredKey::RESPONSE_MARK, self.0)
     }
@@ -80,7 +84,8 @@ impl Prefix {
             .map(Self)
     }
 
-    /// It compares decoded bytes, since purging too much is harmless.
+    /// Whether the response under `key` is to be purged. Both sides are percent-decoded first,
+    /// which can match too much, but purging too much is harmless.
     pub fn covers(&self, key: &[u8]) -> bool {
         let Some(key) = OriginKey::read(key) else { return false };
         let host = if self.0.starts_with('/') { &[] } else { key.host };

@@ -1,7 +1,8 @@
 //! Reading an origin's response.
 //!
-//! monoio-http decodes the head, once it is known to be short: it has no limit of its own, and panics on a
-//! very long name. Its body decoders take ambiguous lengths and refuse trailers, so the body is framed by ours.
+//! monoio-http decodes the head, but only after its length has been checked here: that decoder has
+//! no limit of its own, and panics on a very long header name. Its body decoders accept ambiguous
+//! lengths and reject trailers, so the body is framed by hopd's own [`Body`].
 
 use bytes::BytesMut;
 use http::{HeaderMap, StatusCode, Version, response::Parts};
@@ -31,8 +32,8 @@ pub enum ResponseError {
 }
 
 impl From<RequestError> for ResponseError {
-    fn from(refusal: RequestError) -> Self {
-        if refusal == RequestError::BodyTooLarge { Self::BodyTooLarge } else { Self::Malformed }
+    fn from(error: RequestError) -> Self {
+        if error == RequestError::BodyTooLarge { Self::BodyTooLarge } else { Self::Malformed }
     }
 }
 
@@ -41,7 +42,7 @@ pub struct OriginResponse {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// Whether its connection can take another request.
+    /// Whether the connection can be reused for another request.
     pub keeps_alive: bool,
 }
 
@@ -63,16 +64,19 @@ impl OriginResponse {
     }
 }
 
+/// Parses one response incrementally, as its bytes arrive.
 pub struct ResponseReader {
     limits: Limits,
+    /// Counts the heads read so far, to bound the number of 1xx responses.
     interim: u8,
-    /// With no framing, the body ends with the connection.
+    /// The response whose head has been read, and its body's framing. With no framing, the body
+    /// ends when the connection closes.
     begun: Option<(OriginResponse, Option<Body>)>,
 }
 
 impl ResponseReader {
     pub fn new(max_body: usize) -> Self {
-        // The second is the room for chunk sizes and trailers.
+        // For a body, `head_bytes` limits the space that chunk sizes and trailers may take.
         let limits = Limits {
             body_bytes: max_body,
             head_bytes: MAX_HEAD_BYTES.max(max_body),
@@ -81,7 +85,8 @@ impl ResponseReader {
         Self { limits, interim: 0, begun: None }
     }
 
-    /// `bytes` are what has arrived and was not taken by an earlier call. `None` if more is to come.
+    /// `bytes` holds what has arrived and was not consumed by an earlier call, and `has_ended` says
+    /// that the origin has closed the connection. Returns `None` if more bytes are needed.
     pub fn read(
         &mut self,
         bytes: &mut BytesMut,
@@ -119,13 +124,13 @@ impl ResponseReader {
         Parts { status, headers, version, .. }: Parts,
     ) -> Result<(OriginResponse, Option<Body>), ResponseError> {
         let mut response = OriginResponse { status, headers, body: Vec::new(), keeps_alive: false };
-        let only = |name| match Vec::from_iter(response.headers.get_all(name))[..] {
+        let single_value = |name| match Vec::from_iter(response.headers.get_all(name))[..] {
             [] => Ok(None),
             [value] => Ok(Some(value.as_bytes())),
             _ => Err(ResponseError::Malformed),
         };
         let is_1_1 = version == Version::HTTP_11;
-        let framing = match (only("content-length")?, only("transfer-encoding")?) {
+        let framing = match (single_value("content-length")?, single_value("transfer-encoding")?) {
             _ if response.is_bodiless() => Some(Body::Sized(0)),
             (None, None) => None,
             (length, codings) => Some(Body::framed_by(length, codings, is_1_1, &self.limits)?),
@@ -145,7 +150,8 @@ fn take_head(bytes: &mut BytesMut) -> Result<Option<Parts>, ResponseError> {
             Ok(None)
         };
     };
-    // With a bare line feed, the decoder would drop whatever lay between its end of the head and ours.
+    // The decoder accepts bare line feeds, so it could end the head before `end` and drop the bytes
+    // in between.
     if memchr::memchr_iter(b'\n', &start[..end]).any(|at| !start[..at].ends_with(b"\r")) {
         return Err(ResponseError::Malformed);
     }

@@ -1,3 +1,5 @@
+//! The rules that say which origin serves which requests.
+
 use std::time::Duration;
 
 use percent_encoding::percent_decode;
@@ -10,7 +12,7 @@ use crate::{
     table::{Decision, HostTable, MatchSource},
 };
 
-/// They belong to one connection, or to the framing of one message.
+/// Headers that describe one connection or the framing of one message, and so are not forwarded.
 pub(super) const HOP_BY_HOP: [&str; 10] = [
     "connection",
     "keep-alive",
@@ -23,24 +25,25 @@ pub(super) const HOP_BY_HOP: [&str; 10] = [
     "upgrade",
     "content-length",
 ];
-/// We write these ourselves, from what is in every key.
+/// Request headers that hopd writes itself, from parts that are in every cache key.
 pub(super) const ALWAYS_KEYED: [&str; 3] = ["host", "x-forwarded-host", "x-forwarded-proto"];
-/// A key is written to the dump, and so must hold no secret.
+/// Headers that cannot be part of a cache key, since keys are written to disk in the dump.
 const SECRET: [&str; 2] = ["cookie", "authorization"];
 
-/// One `[[origin]]`.
+/// One `[[origin]]` table of the config file.
 #[derive(Debug, Clone)]
 pub struct OriginRule {
     pub host: Option<Host>,
     pub path: String,
     pub url: Url,
-    /// Whether `Host` is the visitor's, and not the URL's.
+    /// Whether the origin gets the visitor's `Host` header, instead of the host in `url`.
     pub forwards_host: bool,
-    /// `None` is the whole query.
+    /// The query parameters that are in the cache key and sent to the origin. `None` means the
+    /// whole query.
     pub key_query: Option<Vec<String>>,
-    /// Header names are in lower case.
+    /// The request headers that are in the cache key and sent to the origin, in lower case.
     pub key_headers: Vec<String>,
-    /// `None` is all of them.
+    /// The response headers to keep, in lower case. `None` means all of them.
     pub keep_headers: Option<Vec<String>>,
     pub ttl: Option<Duration>,
     pub refresh: RefreshPolicy,
@@ -56,7 +59,7 @@ impl OriginRule {
                 && (url.username(), url.password(), url.query(), url.fragment())
                     == ("", None, None, None)
         };
-        // The text is not repeated, since it may hold a password.
+        // The error does not quote the URL, since it may contain a password.
         let url = Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
             Invalid("url must be like http://127.0.0.1:9000 or https://old.example/base, with no user or query".into())
         })?;
@@ -75,6 +78,7 @@ impl OriginRule {
         })
     }
 
+    /// Validates the rule, and puts its header names in lower case.
     pub fn checked(mut self) -> Result<Self, Invalid> {
         let is_path = |byte: u8| byte.is_ascii_graphic() && !b"?#*".contains(&byte);
         if !self.path.starts_with('/') || !self.path.bytes().all(is_path) {
@@ -110,12 +114,13 @@ impl OriginRule {
         Ok(self)
     }
 
-    /// Changes with anything that could change an answer.
+    /// A hash of every setting that could change a response. It is part of each cache key, so
+    /// responses cached under an older version of the rule are not used.
     fn fingerprint(&self) -> u64 {
         let Self {
             host, path, url, forwards_host, key_query, key_headers, keep_headers, ttl, ..
         } = self;
-        let shape = (
+        let settings = (
             host.as_ref().map(Host::as_str),
             path,
             url.as_str(),
@@ -125,7 +130,7 @@ impl OriginRule {
             keep_headers,
             ttl,
         );
-        let digest = Sha256::digest(serde_json::json!(shape).to_string());
+        let digest = Sha256::digest(serde_json::json!(settings).to_string());
         u64::from_le_bytes(std::array::from_fn(|at| digest[at]))
     }
 
@@ -136,7 +141,7 @@ impl OriginRule {
     }
 }
 
-/// Each with its fingerprint, the most specific first.
+/// All the rules, each with its fingerprint, the most specific first.
 #[derive(Debug, Clone, Default)]
 pub struct OriginRules(Vec<(u64, OriginRule)>);
 
@@ -162,7 +167,8 @@ impl OriginRules {
         self.0.iter().map(|(id, rule)| (*id, rule))
     }
 
-    /// The rule for a GET or HEAD that no link matched. A domain that is not served has no origin either.
+    /// The rule for a GET or HEAD that no link matched. A domain that is not served has no origin
+    /// either.
     #[inline]
     pub fn for_unmatched(
         &self,
@@ -184,7 +190,7 @@ impl OriginRules {
         let host: smallvec::SmallVec<[u8; 256]> = name.iter().map(u8::to_ascii_lowercase).collect();
         self.iter()
             .find(|(_, rule)| rule.covers(&host, visit.path))
-            .filter(|_| !may_climb(visit.path) && table.serves_host(&host))
+            .filter(|_| !may_have_parent_segment(visit.path) && table.serves_host(&host))
     }
 
     pub fn get(&self, id: u64) -> Option<&OriginRule> {
@@ -192,9 +198,9 @@ impl OriginRules {
     }
 }
 
-/// Whether any server might read a `..` segment in it: some decode twice, some take `\` for `/`,
-/// and some drop what follows a `;` or a NUL, or the spaces at a segment's end.
-fn may_climb(path: &[u8]) -> bool {
+/// Whether any server might find a `..` segment in the path. Some decode twice, some treat `\` as
+/// `/`, and some drop what follows a `;` or a NUL, or the spaces at a segment's end.
+fn may_have_parent_segment(path: &[u8]) -> bool {
     if memchr::memchr2(b'.', b'%', path).is_none() {
         return false;
     }

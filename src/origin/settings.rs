@@ -1,4 +1,4 @@
-//! `[[origin]]`, as the config file has it.
+//! The `--origin` flag, and the `[[origin]]` tables of the config file.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -26,7 +26,7 @@ impl OriginFlags {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct OriginTable {
     url: String,
     host: Option<String>,
     path: Option<String>,
@@ -42,15 +42,19 @@ struct Written {
     timeout: Option<Value>,
 }
 
-/// A table of the config file arrives as JSON.
+/// Parses a URL, or an `[[origin]]` table, which the config file's reader passes on as JSON.
 fn parse(text: &str) -> Result<OriginRule, String> {
     if !text.starts_with('{') {
         return OriginRule::new(text).map_err(|why| why.0);
     }
-    let table =
-        text.parse::<Value>().and_then(Written::deserialize).map_err(|error| error.to_string())?;
+    let table = text
+        .parse::<Value>()
+        .and_then(OriginTable::deserialize)
+        .map_err(|error| error.to_string())?;
     let defaults = OriginRule::new(&table.url).map_err(|why| why.0)?;
-    // Without a `host`, a visitor could choose among the server's sites. Over TLS, the name must be the certificate's.
+    // By default, the visitor's `Host` is forwarded only if the rule fixes a `host`, or else a
+    // visitor could choose any site on the origin's server. It is not forwarded over TLS, where the
+    // name must be the one in the origin's certificate.
     let forwards_host = table.host.is_some() && defaults.url.scheme() == "http";
     let number = |text: &str| text.parse().map_err(|_| "write a number".to_owned());
     let rule = OriginRule {
@@ -73,6 +77,7 @@ fn parse(text: &str) -> Result<OriginRule, String> {
     rule.checked().map_err(|why| why.0)
 }
 
+/// Parses an optional setting that may be written as a string or as a number.
 fn amount<T>(
     name: &str,
     value: Option<Value>,

@@ -16,8 +16,8 @@ use crate::{
 /// A response that was stored before the oldest remembered purge is dropped.
 const REMEMBERED_PURGES: usize = 1024;
 
-/// A purge does not walk the cache. Each entry records how many purges there had been when it was last
-/// used, and is compared with the later ones when it is next used.
+/// A purge does not walk the cache. Each entry records how many purges there had been when it was
+/// last used, and is compared with the later ones when it is next used.
 #[derive(Debug, Default)]
 pub struct ResponseStorage {
     purge_count: u32,
@@ -32,6 +32,7 @@ impl ResponseStorage {
         self.purge_count = self.purge_count.wrapping_add(1);
     }
 
+    /// A response that is not confirmed is never fresh: it is served only if a new fetch fails.
     pub fn store(
         &self,
         cache: &mut Cache,
@@ -48,7 +49,8 @@ impl ResponseStorage {
         cache.fifo.renew(CacheEntry { key, payload, metadata });
     }
 
-    /// Finds a response that is fresh or may be served stale, and gives its lifetime. Any other is removed.
+    /// Finds a response that is fresh or may be served stale, and gives its lifetime. Any other is
+    /// removed.
     pub fn find(
         &self,
         cache: &mut Cache,
@@ -57,7 +59,7 @@ impl ResponseStorage {
     ) -> Option<(Slot, Freshness, Duration)> {
         let slot = cache.fifo.find(key)?;
         let entry = cache.fifo.entry(slot);
-        let judge = |(metadata, response): (Metadata, CachedResponse)| {
+        let assess = |(metadata, response): (Metadata, CachedResponse)| {
             let read_at = Some(Moment(metadata.read_at)).filter(|&at| at <= now + CLOCK_SLACK)?;
             let expires_at = read_at + response.lifetime;
             let freshness = if now < expires_at && metadata.flags & UNCONFIRMED == 0 {
@@ -69,7 +71,7 @@ impl ResponseStorage {
             Some((metadata, freshness, response.lifetime))
         };
         let Some((metadata, freshness, lifetime)) =
-            self.after_purges(&entry).zip(CachedResponse::unpack(entry.payload)).and_then(judge)
+            self.after_purges(&entry).zip(CachedResponse::unpack(entry.payload)).and_then(assess)
         else {
             cache.fifo.remove(slot);
             return None;
@@ -85,10 +87,11 @@ impl ResponseStorage {
             .map(|it| Moment(it.read_at))
     }
 
-    /// Puts the dump's responses in the cache, except those that were purged or whose rule has changed.
+    /// Puts the dump's responses in the cache, except those that were purged or whose rule has
+    /// changed.
     pub fn restore(&self, cache: &mut Cache, dump: &Dump, rules: &OriginRules) {
         let purged: Vec<_> = dump.edited_keys().filter_map(Prefix::from_key).collect();
-        // With a database, another replica may have taken a purge while this one was down.
+        // With a database, another replica may have received a purge while this one was down.
         let is_confirmed = dump.head.database_id.is_nil();
         for (key, payload, read_at) in dump.entries() {
             let Some(parts) = OriginKey::read(key) else { continue };
@@ -103,7 +106,8 @@ impl ResponseStorage {
         }
     }
 
-    /// The entry's metadata once the purges since its last use are applied. `None` if one removes it.
+    /// The entry's metadata once the purges since its last use are applied. `None` if one removes
+    /// it.
     fn after_purges(&self, entry: &CacheEntry) -> Option<Metadata> {
         let mut metadata = entry.metadata;
         for index in 0..self.purge_count.wrapping_sub(metadata.epoch) as usize {

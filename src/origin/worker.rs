@@ -1,4 +1,5 @@
-//! A worker's part in origins: it answers from its cache where it can, and otherwise asks the fetcher.
+//! A worker's part in origins: it answers from its cache where it can, and otherwise asks the
+//! fetcher.
 
 use std::{
     io::Write,
@@ -40,7 +41,7 @@ pub struct OriginCache {
 
 /// A request that an origin is to answer.
 pub struct OriginRequest<'a> {
-    /// With its fingerprint.
+    /// The rule's fingerprint, and the rule.
     pub rule: (u64, &'a OriginRule),
     pub request: &'a Request<'a>,
     pub scheme: Scheme,
@@ -100,14 +101,14 @@ impl OriginCache {
         metrics: &WorkerMetrics,
         page: &mut Page,
     ) -> OriginAnswer {
-        let own = fetched.and_then(|it| CachedResponse::unpack(it.as_ref().ok()?));
-        if let Some(response) = own.filter(|it| !it.is_failure()) {
+        let fetched_response = fetched.and_then(|it| CachedResponse::unpack(it.as_ref().ok()?));
+        if let Some(response) = fetched_response.filter(|it| !it.is_failure()) {
             render(&response, now, now, page);
             return OriginAnswer::Fetched;
         }
         OriginKey::write(rule, request, scheme, &mut self.key);
         let Some((slot, freshness, lifetime)) = self.storage.find(cache, &self.key, now) else {
-            return match (own, fetched) {
+            return match (fetched_response, fetched) {
                 (Some(error_response), _) => {
                     render(&error_response, now, now, page);
                     OriginAnswer::Fetched
@@ -150,9 +151,9 @@ impl OriginCache {
     }
 
     /// Returns false if the fetcher's queue is full.
-    fn send(&self, is_held: bool, reply: Option<oneshot::Sender<FetchResult>>) -> bool {
+    fn send(&self, has_cached_copy: bool, reply: Option<oneshot::Sender<FetchResult>>) -> bool {
         let key = StoredKey::from_bytes(&self.key);
-        self.channels.fetches.try_send(FetchRequest::Fetch { key, is_held, reply }).is_ok()
+        self.channels.fetches.try_send(FetchRequest::Fetch { key, has_cached_copy, reply }).is_ok()
     }
 }
 

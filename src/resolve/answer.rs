@@ -1,4 +1,4 @@
-//! From a verdict to the response that says it.
+//! Turns a verdict into a response.
 
 use crate::{
     http::{Page, Pages, RequestError, Response},
@@ -8,7 +8,7 @@ use crate::{
 
 /// A response, with the outcome that it is counted under. Its larger parts stay in reused buffers.
 pub(super) enum Answer<'a> {
-    /// To the location in the scratch buffer.
+    /// A redirect to the location that is in the scratch buffer.
     Redirect(RedirectStatus, Caching, Outcome),
     /// A page that was rendered at start.
     Page(&'a Page, Outcome),
@@ -19,6 +19,7 @@ pub(super) enum Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
+    /// The answer for `verdict`. If a not-found redirects, its target is written to `location`.
     #[inline(always)]
     pub fn to(
         verdict: Verdict,

@@ -1,4 +1,5 @@
-//! One request, decided as a worker would, with the reasons. It spends and records nothing.
+//! `hopd explain`: decides one request as a worker would, and gives the reasons. It spends no click
+//! and records nothing.
 
 use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
 
@@ -21,6 +22,7 @@ use crate::{
     visitor::{Geo, Memo, RequestVisitor, VisitorCache},
 };
 
+/// The request to explain.
 pub struct Question<'a> {
     /// A whole request, as a client would send it.
     pub request: &'a [u8],
@@ -36,25 +38,25 @@ pub struct Explanation {
     pub file: Option<PathBuf>,
     pub line: Option<u32>,
     pub steps: Vec<String>,
-    /// `None` where only an origin could say.
+    /// `None` if the request goes to an origin, whose response is not known.
     pub status: Option<u16>,
     pub location: Option<String>,
     /// The status line and the headers.
     pub response: Vec<String>,
 }
 
-/// The keys fetched so far, and those that the last attempt lacked.
+/// The links read from the database so far, and the keys that the last search still lacked.
 #[derive(Default)]
 struct Fetched {
     payloads: HashMap<StoredKey, Vec<u8>>,
-    lacking: Vec<StoredKey>,
+    missing: Vec<StoredKey>,
 }
 
 impl StoredLinks for Fetched {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
         let key = StoredKey::new(domain, key);
         let Some(payload) = self.payloads.get(&key) else {
-            self.lacking.push(key);
+            self.missing.push(key);
             return LinkLookup::Unknown;
         };
         StoredLink::unpack(payload).map_or(LinkLookup::Absent, LinkLookup::Link)
@@ -66,28 +68,28 @@ pub async fn explain(
     origins: &OriginRules,
     paths: &[PathBuf],
     database: Option<&Transaction<'_>>,
-    ask: Question<'_>,
+    question: Question<'_>,
 ) -> anyhow::Result<Explanation> {
     let chunks = &mut Vec::new();
     let Ok(Framed::Whole { request, .. }) =
-        Framer::default().next(ask.request, &Limits::default(), chunks)
+        Framer::default().next(question.request, &Limits::default(), chunks)
     else {
         bail!("hopd would refuse this request as malformed or too long");
     };
-    let (proxies, memory, notes) =
+    let (proxies, visitor_cache, notes) =
         (TrustedProxies::default(), VisitorCache::default(), RefCell::new(Vec::new()));
     let (mut scratch, mut fetched) = (Scratch::default(), Fetched::default());
-    let mut replies = GateResults { is_returning: Some(false), ..GateResults::default() };
+    let mut gate_results = GateResults { is_returning: Some(false), ..GateResults::default() };
 
     loop {
         notes.borrow_mut().clear();
         let visitor = RequestVisitor {
             request: &request,
-            peer: ask.client,
+            peer: question.client,
             proxies: &proxies,
             geo: table.geo.as_deref(),
             read_language: table.serving_policy().read_language,
-            cache: &memory,
+            cache: &visitor_cache,
             memo: Memo::default(),
             notes: Some(&notes),
         };
@@ -95,20 +97,20 @@ pub async fn explain(
             (request.method, request.authority, request.path, request.query);
         let visit = Visit {
             method,
-            scheme: ask.scheme,
+            scheme: question.scheme,
             authority,
             path,
             query,
-            now: ask.at,
+            now: question.at,
             visitor: &visitor,
-            gatekeeper: &replies,
+            gatekeeper: &gate_results,
             conventions: Conventions::HOPD,
             policy: DomainPolicy::NONE,
         };
         let found = match (table.find(&visit, &mut scratch, &mut fetched), database) {
             (Ok(found), _) => found,
             (Err(_), Some(database)) => {
-                let keys = std::mem::take(&mut fetched.lacking);
+                let keys = std::mem::take(&mut fetched.missing);
                 let (_, payloads) =
                     database.schema.look_up(database, &keys.iter().collect::<Vec<_>>()).await?;
                 fetched.payloads.extend(keys.into_iter().zip(payloads));
@@ -122,15 +124,15 @@ pub async fn explain(
             Some(database),
         ) = (found.verdict, found.matched, database)
         {
-            let turn = database
+            let rotation = database
                 .schema
                 .pass(database, &[(link.id, GateCheck { is_dry_run: true, ..pass })])
                 .await?
                 .pop()
                 .flatten();
-            replies.admission = Some((
+            gate_results.admission = Some((
                 pass,
-                turn.map_or(Admission::Spent, |rotation| Admission::Granted { rotation }),
+                rotation.map_or(Admission::Spent, |rotation| Admission::Granted { rotation }),
             ));
             continue;
         }
@@ -150,8 +152,8 @@ pub async fn explain(
                 scratch.key_of(domain, link, path),
             );
             let (_, key) = key.parts().unwrap_or_default();
-            replies.signature =
-                Some(Signature::check(signing_key.as_ref(), key.as_bytes(), query, ask.at));
+            gate_results.signature =
+                Some(Signature::check(signing_key.as_ref(), key.as_bytes(), query, question.at));
             continue;
         }
         let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
@@ -183,7 +185,7 @@ pub async fn explain(
         };
         let mut steps = describe(&notes.borrow(), table.geo.as_deref());
         if let Some(rule) = origins.for_unmatched(table, &found, &visit) {
-            steps.extend(ask_origin(rule, &request, ask.scheme));
+            steps.extend(describe_origin_request(rule, &request, question.scheme));
             let (tier, source) = (Some("origin".into()), Some(rule.1.path.clone()));
             return Ok(Explanation {
                 tier,
@@ -205,7 +207,7 @@ pub async fn explain(
         let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
         let writer = ResponseWriter {
             out: &mut out,
-            date_line: date.at(ask.at),
+            date_line: date.at(question.at),
             persistence: Persistence::KeepAlive,
             head_only: true,
         };
@@ -220,16 +222,21 @@ pub async fn explain(
     }
 }
 
-/// It sends nothing, since the origin might count the visit.
-fn ask_origin(rule: (u64, &OriginRule), request: &Request, scheme: Scheme) -> Vec<String> {
+/// Describes the request that the origin would get. Nothing is sent, since the origin might count
+/// the visit.
+fn describe_origin_request(
+    rule: (u64, &OriginRule),
+    request: &Request,
+    scheme: Scheme,
+) -> Vec<String> {
     let mut key = Vec::new();
     OriginKey::write(rule, request, scheme, &mut key);
     let sent = OriginKey::read(&key).map(|key| key.request(rule.1)).unwrap_or_default();
-    let lead = format!(
+    let heading = format!(
         "no link matches; unless its answer is cached, {} is asked:",
         rule.1.url.origin().ascii_serialization()
     );
-    [lead]
+    [heading]
         .into_iter()
         .chain(String::from_utf8_lossy(&sent).trim_end().lines().map(|line| format!("  {line}")))
         .collect()

@@ -73,7 +73,7 @@ impl<'a> RequestHandler<'a> {
         let Request { method, authority, path, query, .. } = *request;
         let (pages, proxies) = (&self.shared.pages, &self.shared.trusted_proxies);
 
-        // 1. Health checks and other paths that no link can have.
+        // 1. Health checks, and other paths that are reserved and so cannot be links.
         if let Some(answer) = self.answer_operational(request) {
             return Some((answer, Tier::None));
         }
@@ -120,14 +120,15 @@ impl<'a> RequestHandler<'a> {
         }
 
         // 4. An origin, if nothing matched.
-        let mut origins_not_found = None;
+        // If the origin answers 404, its page is used unless the domain has a not-found target.
+        let mut origin_not_found = None;
         if let Some(rule) = self.shared.origins.for_unmatched(self.table, &decision, &visit) {
             let answer;
             (answer, tier) = self.ask_origin(rule, &visit, &visitor, pending)?;
             if answer.outcome() != Outcome::NotFound {
                 return Some((answer, tier));
             }
-            origins_not_found = decision.policy.not_found_target.is_none().then_some(answer);
+            origin_not_found = decision.policy.not_found_target.is_none().then_some(answer);
         }
 
         // 5. Counting: the click, or the unknown path and the not-found limit.
@@ -151,10 +152,10 @@ impl<'a> RequestHandler<'a> {
             throttle.inspect(|(throttle, client)| throttle.count_not_found(*client, self.now));
         }
 
-        let own = || {
+        let from_verdict = || {
             Answer::to(decision.verdict, &visit, decision.policy, pages, &mut self.scratch.location)
         };
-        Some((origins_not_found.unwrap_or_else(own), tier))
+        Some((origin_not_found.unwrap_or_else(from_verdict), tier))
     }
 
     /// Returns `None` if the verdict is not final, so the request has to wait and be decided again.
@@ -215,7 +216,7 @@ impl<'a> RequestHandler<'a> {
             OriginAnswer::Fetched => (Answer::relayed(self.page), Tier::Origin),
             OriginAnswer::Cached => (Answer::relayed(self.page), Tier::OriginCache),
             OriginAnswer::Failed(FetchError::Busy) => (Answer::unavailable(pages), Tier::None),
-            OriginAnswer::Failed(FetchError::Late) => {
+            OriginAnswer::Failed(FetchError::TimedOut) => {
                 (Answer::Page(&pages.gateway_timeout, Outcome::BadGateway), Tier::Origin)
             }
             OriginAnswer::Failed(FetchError::Broken) => {

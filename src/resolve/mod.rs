@@ -1,8 +1,9 @@
-//! From a request, in no particular protocol, to a response or a wait. Nothing here does I/O.
+//! Turns a request, whatever its protocol, into a response or a wait. Apart from `explain.rs`,
+//! nothing here does I/O.
 //!
 //! Start at `handler.rs`, which has the order of the steps. A request that has to wait for the
-//! database, a gate or an origin keeps what it has learned in its [`Pending`]. When the wait is over,
-//! it goes through all the steps again.
+//! database, a gate or an origin keeps what it has learned in its [`Pending`]. When the wait is
+//! over, it goes through all the steps again.
 
 mod answer;
 pub mod explain;

@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl<'a> RequestHandler<'a> {
-    /// The paths that no link can have.
+    /// Answers a request for a reserved path. Returns `None` for a path that may be a link.
     #[inline]
     pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
         let (Request { method, path, .. }, pages) = (*request, &self.shared.pages);
@@ -32,9 +32,10 @@ impl<'a> RequestHandler<'a> {
         Some(Answer::OneOff(Box::new(page), Outcome::Health))
     }
 
-    fn tls_check(&self, sent: &[u8]) -> Page {
-        let name =
-            Vec::from_iter(query::decoded(query::first(sent, b"domain").unwrap_or_default()));
+    fn tls_check(&self, query_string: &[u8]) -> Page {
+        let name = Vec::from_iter(query::decoded(
+            query::first(query_string, b"domain").unwrap_or_default(),
+        ));
         let Some((host, stores)) =
             self.table.verified(&String::from_utf8_lossy(&name)).zip(self.stores.as_ref())
         else {

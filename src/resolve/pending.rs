@@ -32,7 +32,8 @@ impl Pending {
         self.0.get_or_insert_with(|| Box::new(Waits { since: now, ..Waits::default() }))
     }
 
-    /// An origin has its own timeout, which may be longer than the connection's.
+    /// Whether the request is waiting for an origin, whose own timeout may be longer than the
+    /// connection's.
     pub fn awaits_origin(&self) -> bool {
         self.0.as_ref().is_some_and(|waits| matches!(waits.fetch, PendingFetch::Waiting(_)))
     }

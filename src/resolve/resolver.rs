@@ -39,7 +39,8 @@ impl Shared {
         }
     }
 
-    /// Whether this visitor has had so many not-founds that their miss must not cost a lookup or a fetch.
+    /// Whether this visitor is over the not-found limit and the shared allowance is used up, so
+    /// that their cache miss must not cause a lookup or a fetch.
     pub(super) fn is_throttled(&self, visitor: &RequestVisitor, now: Moment) -> bool {
         self.throttle.as_ref().is_some_and(|throttle| {
             visitor.own_address().is_some_and(|it| !throttle.admits(it, now))
@@ -47,7 +48,7 @@ impl Shared {
     }
 }
 
-/// What one worker has to itself.
+/// The state that belongs to one worker.
 pub struct Resolver {
     /// `None` if only files are served.
     pub stores: Option<Stores>,

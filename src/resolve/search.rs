@@ -1,5 +1,5 @@
-//! Searches the host table with the worker's cache standing in for the database, and starts a lookup
-//! if the cache cannot tell.
+//! Searches the host table with the worker's cache standing in for the database, and starts a
+//! lookup if the cache cannot tell.
 
 use super::{Pending, handler::RequestHandler, pending::Waits};
 use crate::{
@@ -53,7 +53,8 @@ impl<'a> RequestHandler<'a> {
             };
             return Ok(with_tier(decision, tier));
         }
-        // The visitor's click is already spent, so they get the link as it was when they were admitted.
+        // The visitor's click is already spent, so they get the link as it was when they were
+        // admitted.
         if lookups.failed
             && let Some(waits) = pending.0.as_ref().filter(|it| it.gate.results.is_granted())
         {
@@ -69,8 +70,8 @@ impl<'a> RequestHandler<'a> {
         if lookups.failed || matches!(self.table.database, DomainState::Unread) {
             return Err(NoDecision::Unavailable);
         }
-        // The throttle is against scanners, so it spares known links, requests that it has already let
-        // through, and those that only join another's lookup.
+        // The throttle is meant for scanners. It exempts rechecks of cached links, requests that it
+        // has already let through, and requests that only join a lookup in progress.
         let is_exempt = lookups.rechecks_link || pending.0.is_some() || !stores.links.would_ask();
         drop(fills);
         if !is_exempt && self.shared.is_throttled(visitor, self.now) {
@@ -84,7 +85,8 @@ impl<'a> RequestHandler<'a> {
         Err(NoDecision::Waiting)
     }
 
-    /// Copies the cache entries that this visit reads, since they may be evicted while its gate is decided.
+    /// Copies the cache entries that this visit reads, since they may be evicted while its gate is
+    /// decided.
     pub(super) fn copy_entries_read(&mut self, visit: &Visit, waits: &mut Waits) {
         let Some(stores) = self.stores.as_deref_mut() else { return };
         let fills = waits.lookup.as_ref().map(|lookup| lookup.fills());

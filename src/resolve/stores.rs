@@ -29,7 +29,7 @@ pub struct StoreChannels {
     /// it is asked about again.
     pub certificate_asks: mpsc::Sender<Host>,
     pub origin: Option<OriginChannels>,
-    /// The dump to start from.
+    /// The dump that the cache is restored from at start.
     pub dump: Option<Arc<Vec<u8>>>,
     pub cache_bytes: usize,
     pub lifetimes: Lifetimes,
@@ -37,6 +37,7 @@ pub struct StoreChannels {
     pub lookup_timeout: Duration,
 }
 
+/// A worker's access to the database's links, the gates and the origins.
 pub struct Stores {
     pub(super) links: WorkerCache,
     pub(super) origins: Option<OriginCache>,
@@ -89,7 +90,8 @@ impl Stores {
 
     /// One section of the dump: see [`dump::collect`].
     pub fn dump_from(&mut self, position: usize) -> (Vec<u8>, Option<usize>) {
-        // An edit that was appended to the old dump will not be appended to this one, so apply it first.
+        // An edit that was appended to the old dump will not be appended to this one, so apply it
+        // first.
         self.read_mail();
         dump::collect(&self.links.cache, position, |entry| {
             self.origins.as_ref()?.storage.dump_time(entry)

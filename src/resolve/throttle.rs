@@ -1,5 +1,5 @@
-//! Keeps scanners from spending the database's time. One throttle serves the whole process, and a
-//! hit never touches it.
+//! Keeps scanners from overloading the database and the origins. One throttle serves the whole
+//! process, and a cache hit never touches it.
 
 use std::{
     hash::BuildHasher,
@@ -12,12 +12,14 @@ use foldhash::quality::RandomState;
 use crate::link::Moment;
 
 const ADDRESSES: usize = 1 << 16;
-/// An address's slot is 12 bits of its hash below a time in microseconds.
+/// The low 12 bits of an address's slot are a tag taken from the address's hash. The other bits are
+/// the time, in microseconds, at which its token bucket will be full again.
 const TAG_BITS: u32 = 12;
 const TAG_MASK: u64 = (1 << TAG_BITS) - 1;
 const SECOND: u64 = 1_000_000;
 
-/// A token bucket kept as one time: when it will be full again.
+/// The parameters of a token bucket whose whole state is one time: when it will be full again. A
+/// token is added every `step`, and an empty bucket fills in `period`, both in microseconds.
 #[derive(Debug, Clone, Copy)]
 struct Rate {
     period: u64,
@@ -29,7 +31,8 @@ impl Rate {
         Self { period, step: period.checked_div(count.into()).unwrap_or(u64::MAX) }
     }
 
-    /// The new time, or `None` if no token is left. A time beyond reach means a clock set back.
+    /// Takes one token, and returns the new `full_at`, or `None` if no token is left. A `full_at`
+    /// more than two periods ahead means that the clock was set back, and counts as a full bucket.
     fn spend(self, full_at: u64, now: u64) -> Option<u64> {
         let debt =
             Some(full_at.saturating_sub(now)).filter(|&debt| debt <= 2 * self.period).unwrap_or(0);
@@ -41,8 +44,10 @@ impl Rate {
 
 #[derive(Debug)]
 pub struct Throttle {
-    /// Addresses that collide replace each other, which forgives one and blames nobody.
+    /// One bucket of not-founds for each address. Addresses that share a slot replace each other,
+    /// so a collision resets a count, and does not charge it to another address.
     addresses: Box<[AtomicU64]>,
+    /// The one bucket of lookups that all addresses over the not-found limit share.
     allowance: AtomicU64,
     not_founds: Rate,
     lookups: Rate,
@@ -62,12 +67,13 @@ impl Throttle {
 
     pub fn count_not_found(&self, client: IpAddr, now: Moment) {
         let (slot, tag) = self.slot(client);
-        _ = slot.fetch_update(Relaxed, Relaxed, |held| {
-            Some(self.spend(held, tag, now)? << TAG_BITS | tag)
+        _ = slot.fetch_update(Relaxed, Relaxed, |slot_value| {
+            Some(self.spend(slot_value, tag, now)? << TAG_BITS | tag)
         });
     }
 
-    /// Whether this client's miss may cost a lookup.
+    /// Whether this client's cache miss may cause a lookup. For a client over the not-found limit,
+    /// this takes a token from the shared allowance.
     pub fn admits(&self, client: IpAddr, now: Moment) -> bool {
         let (slot, tag) = self.slot(client);
         let from_allowance = |full_at| self.lookups.spend(full_at, now.0 as u64);
@@ -75,9 +81,11 @@ impl Throttle {
             || self.allowance.fetch_update(Relaxed, Relaxed, from_allowance).is_ok()
     }
 
-    fn spend(&self, held: u64, tag: u64, now: Moment) -> Option<u64> {
-        self.not_founds
-            .spend(if held & TAG_MASK == tag { held >> TAG_BITS } else { 0 }, now.0 as u64)
+    fn spend(&self, slot_value: u64, tag: u64, now: Moment) -> Option<u64> {
+        self.not_founds.spend(
+            if slot_value & TAG_MASK == tag { slot_value >> TAG_BITS } else { 0 },
+            now.0 as u64,
+        )
     }
 
     fn slot(&self, client: IpAddr) -> (&AtomicU64, u64) {

@@ -1,3 +1,5 @@
+//! `/api/v1/cache`: inspecting and purging the workers' caches.
+
 use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
@@ -31,22 +33,22 @@ pub(super) struct PurgeQuery {
 
 pub(super) async fn inspect(
     State((caches, replica)): CacheState,
-    subject: Parameters<InspectQuery>,
+    parameters: Parameters<InspectQuery>,
 ) -> ApiResult<Json<Value>> {
-    let url = subject?.0.url.ok_or_else(|| ApiError::malformed("url is missing"))?;
+    let url = parameters?.0.url.ok_or_else(|| ApiError::malformed("url is missing"))?;
     let replica = replica.ok_or(ApiError(StatusCode::NOT_FOUND, "there is no database".into()))?;
     let (domain, key) = locate(&replica, &url)?;
     let entries = caches.inspect(Some(StoredKey::new(domain, key.as_bytes()))).await?;
-    let cores: Vec<_> = entries.into_iter().enumerate().map(describe).collect();
-    Ok(Json(json!({ "key": key, "cores": cores })))
+    let workers: Vec<_> = entries.into_iter().enumerate().map(describe).collect();
+    Ok(Json(json!({ "key": key, "cores": workers })))
 }
 
 pub(super) async fn purge(
     State((caches, replica)): CacheState,
-    extent: Parameters<PurgeQuery>,
+    parameters: Parameters<PurgeQuery>,
 ) -> ApiResult<StatusCode> {
-    let PurgeQuery { url, prefix } = extent?.0;
-    let answers = match (&url, &prefix) {
+    let PurgeQuery { url, prefix } = parameters?.0;
+    let responses = match (&url, &prefix) {
         (Some(_), Some(_)) => return Err(Invalid("give url or prefix, not both".into()).into()),
         (Some(url), None) => Prefix::parse(&format!("{}?", source_of(url)?))?,
         (None, Some(prefix)) => Prefix::parse(prefix)?,
@@ -59,7 +61,7 @@ pub(super) async fn purge(
         if !is_everything || caches.fetcher.is_some() {
             replica
                 .purge(Change::Links(
-                    link.into_iter().chain([answers.clone().into_edit()]).collect(),
+                    link.into_iter().chain([responses.clone().into_edit()]).collect(),
                 ))
                 .await?;
         }
@@ -67,7 +69,7 @@ pub(super) async fn purge(
             replica.purge(Change::All).await?;
         }
     }
-    caches.purge_answers(answers).await?;
+    caches.purge_responses(responses).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -1,6 +1,8 @@
-//! Holds a call to the parameters, and a body to the names and types, that the OpenAPI document gives it.
+//! Checks a call's query parameters, and the names and types in its body, against the OpenAPI
+//! document.
 //!
-//! Files may spell a field in many ways. A program has no need to, and is better told of a slip.
+//! Link files may spell a field in many ways, but the API is strict: a program needs no alternative
+//! spellings, and is better off being told of a mistake.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -29,7 +31,8 @@ pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     document
 });
 
-/// One for each property of each request body, so that an error can name the field without repeating its value.
+/// One validator for each property of each request body, so that an error can name the field
+/// without quoting its value.
 static VALIDATORS: LazyLock<HashMap<(&str, &str), Validator>> = LazyLock::new(|| {
     let compile = |schema| jsonschema::validator_for(schema).expect("it is a constant");
     let validators = ["LinkFields", "NewDomain", "DomainSettings"].into_iter().flat_map(|body| {
@@ -46,7 +49,8 @@ fn properties(body: &str) -> &'static Value {
     &DOCUMENT["components"]["schemas"][body]["properties"]
 }
 
-/// A parameter that is ignored would have the call change something else than its caller meant.
+/// Rejects unknown query parameters and unexpected bodies. If they were ignored, the call could
+/// change something other than what its caller meant.
 pub(super) fn check_call(request: &Request) -> ApiResult<()> {
     let Some(route) = request.extensions().get::<MatchedPath>() else { return Ok(()) };
     let path = &DOCUMENT["paths"][route.as_str().trim_start_matches("/api/v1").replace('*', "")];
@@ -75,6 +79,7 @@ pub(super) fn check_call(request: &Request) -> ApiResult<()> {
     }
 }
 
+/// Returns the body's fields, after checking them against the named schema.
 pub(super) fn read(body: JsonBody, schema: &str) -> ApiResult<Fields> {
     let (fields, properties) = (body?.0, properties(schema));
     for (name, value) in &fields {

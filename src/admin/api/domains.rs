@@ -1,3 +1,5 @@
+//! `/api/v1/domains`.
+
 use axum::{
     Json,
     extract::{Query, State},
@@ -23,23 +25,23 @@ use crate::{
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Selection {
+pub(super) struct ListQuery {
     cursor: Option<String>,
     limit: Option<usize>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Verification {
+pub(super) struct VerifyQuery {
     #[serde(default)]
     force: bool,
 }
 
 pub(super) async fn list(
     State(replica): ReplicaState,
-    selection: Parameters<Selection>,
+    parameters: Parameters<ListQuery>,
 ) -> ApiResult<Json<Listing<DomainView>>> {
-    let Query(Selection { cursor, limit }) = selection?;
+    let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
     let mut all = domains::list(&replica.pool.get().await?.begin(Timeouts::READ).await?).await?;
     all.retain(|it| it.record.domain > after);
@@ -85,9 +87,9 @@ pub(super) async fn set(
 pub(super) async fn verify(
     State(replica): ReplicaState,
     name: Name,
-    how: Parameters<Verification>,
+    parameters: Parameters<VerifyQuery>,
 ) -> ApiResult<Json<DomainView>> {
-    let proof = if how?.force { Proof::OwnWord } else { Proof::Dns(replica.dns_server) };
+    let proof = if parameters?.force { Proof::Forced } else { Proof::Dns(replica.dns_server) };
     let host = Host::parse(&name?)?;
     manage::ensure_writable(&*replica.pool.get().await?)?;
     let domain =
@@ -108,7 +110,7 @@ pub(super) async fn remove(State(replica): ReplicaState, name: Name) -> ApiResul
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Null clears a target, as an empty one does.
+/// A null clears a target, just as an empty string does.
 fn settings(mut fields: Fields) -> ApiResult<DomainSettings> {
     fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
     serde_json::from_value(fields.into()).map_err(|why| ApiError::malformed(why.to_string()))

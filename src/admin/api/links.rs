@@ -1,3 +1,5 @@
+//! `/api/v1/links` and `/api/v1/stats`.
+
 use std::time::Duration;
 
 use axum::{
@@ -30,15 +32,15 @@ use crate::{
 };
 
 const WARNINGS: &str = "warnings";
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
-/// Hashing a password takes 64 MiB.
+/// Passwords are hashed one at a time, since each takes 64 MiB.
 static HASHING: Semaphore = Semaphore::const_new(1);
 const DEFAULT_STATS_SPAN: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Selection {
+pub(super) struct ListQuery {
     host: Option<String>,
     tag: Option<String>,
     cursor: Option<String>,
@@ -47,32 +49,34 @@ pub(super) struct Selection {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Placement {
+pub(super) struct HostQuery {
     host: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Span {
+pub(super) struct StatsQuery {
     source: Option<String>,
     since: Option<String>,
 }
 
 pub(super) async fn list(
     State(replica): ReplicaState,
-    selection: Parameters<Selection>,
+    parameters: Parameters<ListQuery>,
 ) -> ApiResult<Json<Listing<Fields>>> {
-    let Query(Selection { host, tag, cursor, limit }) = selection?;
+    let Query(ListQuery { host, tag, cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after(cursor)?);
     let mut store = replica.pool.get().await?;
-    let reading = store.begin(Timeouts::READ).await?;
+    let transaction = store.begin(Timeouts::READ).await?;
     let domain = match host {
-        Some(host) => Some(DomainIndex::read(&reading).await?.find(Some(&Host::parse(&host)?))?.id),
+        Some(host) => {
+            Some(DomainIndex::read(&transaction).await?.find(Some(&Host::parse(&host)?))?.id)
+        }
         None => None,
     };
-    let rows = reading
+    let rows = transaction
         .schema
-        .links(&reading, &LinkPage { domain, tag, after, limit: limit as i64 + 1 })
+        .links(&transaction, &LinkPage { domain, tag, after, limit: limit as i64 + 1 })
         .await?;
     let key = |row: &LinkRow| (row.domain_id, row.lookup_key.clone());
     Ok(Json(Listing::new(rows, limit, key, |row| row.to_public_object())))
@@ -80,11 +84,11 @@ pub(super) async fn list(
 
 pub(super) async fn add(
     State(replica): ReplicaState,
-    placement: Parameters<Placement>,
+    host_query: Parameters<HostQuery>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Fields>)> {
     let (host, fields) =
-        (placement?.host.as_deref().map(Host::parse).transpose()?, fields(body).await?);
+        (host_query?.host.as_deref().map(Host::parse).transpose()?, fields(body).await?);
     if host.is_some() && fields.contains_key("source") {
         return Err(Invalid(
             "host is for a random alias; write a source as https://host/path".into(),
@@ -101,19 +105,19 @@ pub(super) async fn add(
 pub(super) async fn get(
     State(replica): ReplicaState,
     source: Name,
-    placement: Parameters<Placement>,
+    host_query: Parameters<HostQuery>,
 ) -> ApiResult<Json<Fields>> {
-    let source = locate(source, placement)?;
+    let source = locate(source, host_query)?;
     Ok(show(links::show(&replica.pool.get().await?.begin(Timeouts::READ).await?, &source).await?))
 }
 
 pub(super) async fn set(
     State(replica): ReplicaState,
     source: Name,
-    placement: Parameters<Placement>,
+    host_query: Parameters<HostQuery>,
     body: JsonBody,
 ) -> ApiResult<Json<Fields>> {
-    let call = (locate(source, placement)?, fields(body).await?);
+    let call = (locate(source, host_query)?, fields(body).await?);
     let link = edit(&replica, call, |store, (source, changes)| {
         Box::pin(links::set(store, Timeouts::LINK_EDIT, source, changes.clone()))
     })
@@ -124,9 +128,9 @@ pub(super) async fn set(
 pub(super) async fn remove(
     State(replica): ReplicaState,
     source: Name,
-    placement: Parameters<Placement>,
+    host_query: Parameters<HostQuery>,
 ) -> ApiResult<StatusCode> {
-    edit(&replica, locate(source, placement)?, |store, source| {
+    edit(&replica, locate(source, host_query)?, |store, source| {
         Box::pin(links::remove(store, Timeouts::LINK_EDIT, source))
     })
     .await?;
@@ -135,25 +139,26 @@ pub(super) async fn remove(
 
 pub(super) async fn stats(
     State(replica): ReplicaState,
-    span: Parameters<Span>,
+    parameters: Parameters<StatsQuery>,
 ) -> ApiResult<Json<StatsReport>> {
-    let Query(Span { source, since }) = span?;
+    let Query(StatsQuery { source, since }) = parameters?;
     let since = since.map_or(Ok(Moment::now() - DEFAULT_STATS_SPAN), |it| Moment::parse(&it))?;
     let _permit = replica.pool.report_permits.acquire().await;
     Ok(Json(stats::report(&mut *replica.pool.get().await?, source.as_deref(), since).await?))
 }
 
-/// Waits for a locked link with no connection in hand, so that calls about other links go on.
+/// Runs `write`, and waits until this replica serves the result. If the link is locked, it retries,
+/// and returns its connection to the pool in between so that calls about other links can proceed.
 async fn edit<C, T>(
     replica: &Replica,
     call: C,
     write: impl for<'a> Fn(&'a mut Store, &'a C) -> BoxFuture<'a, Result<T, manage::Error>>,
 ) -> ApiResult<T> {
-    let give_up = Instant::now() + LOCK_PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         let mut store = replica.pool.get().await?;
         match write(&mut store, &call).await {
-            Err(manage::Error::Locked) if Instant::now() < give_up => drop(store),
+            Err(manage::Error::Locked) if Instant::now() < deadline => drop(store),
             outcome => {
                 let written = outcome?;
                 replica.wait_until_applied(&store, Edit::Links).await?;
@@ -165,9 +170,9 @@ async fn edit<C, T>(
 }
 
 /// The link that a path and its `host` parameter name together.
-fn locate(source: Name, placement: Parameters<Placement>) -> ApiResult<Source> {
+fn locate(source: Name, host_query: Parameters<HostQuery>) -> ApiResult<Source> {
     let (source, host) =
-        (Source::parse_any(&source?)?, placement?.host.as_deref().map(Host::parse).transpose()?);
+        (Source::parse_any(&source?)?, host_query?.host.as_deref().map(Host::parse).transpose()?);
     if source.host.as_ref().zip(host.as_ref()).is_some_and(|(own, given)| own != given) {
         return Err(Invalid("the source and the host parameter name different hosts".into()).into());
     }
@@ -180,14 +185,15 @@ fn show(LinkView { row, warnings }: LinkView) -> Json<Fields> {
     Json(link)
 }
 
-/// With a `password` turned into its hash.
+/// Reads a link's fields from the body, and replaces a `password` with its hash.
 async fn fields(body: JsonBody) -> ApiResult<Fields> {
     let mut fields = contract::read(body, "LinkFields")?;
-    // An answer may be sent back as it is.
+    // A client may send a response's body back unchanged, warnings included.
     fields.remove(WARNINGS);
     let hash = match fields.remove("password") {
         None => return Ok(fields),
-        // Typed clients send null for what they leave unset, which must not undo the hash beside it.
+        // Typed clients send null for fields that they leave unset, so a null `password` must not
+        // clear a `password_hash` in the same body.
         Some(Value::Null) if fields.contains_key("password_hash") => return Ok(fields),
         Some(Value::String(password)) => {
             let permit = HASHING.acquire().await;

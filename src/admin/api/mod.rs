@@ -37,7 +37,8 @@ type Parameters<T> = Result<Query<T>, QueryRejection>;
 type JsonBody = Result<Json<Fields>, JsonRejection>;
 type ApiResult<T> = Result<T, ApiError>;
 
-/// Kept as a digest, so that comparing takes one time and no log can show it.
+/// The admin token. Only its digest is kept, so that comparison takes constant time and no log can
+/// reveal the token.
 #[derive(Clone, Copy)]
 pub struct Token([u8; 32]);
 
@@ -106,7 +107,7 @@ async fn guard(State(token): State<Token>, request: Request, next: Next) -> Resp
     if let Err(problem) = contract::check_call(&request) {
         return problem.into_response();
     }
-    let late = |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
-    let response = tokio::time::timeout(CALL_TIMEOUT, next.run(request)).await.map_err(late);
+    let timed_out = |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
+    let response = tokio::time::timeout(CALL_TIMEOUT, next.run(request)).await.map_err(timed_out);
     ([(header::CACHE_CONTROL, "no-store")], response).into_response()
 }

@@ -1,4 +1,5 @@
-//! A cursor names the last item given, so edits between pages neither skip nor repeat another.
+//! Cursor pagination. A cursor holds the key of the last item returned, so edits between two pages
+//! cannot make other items be skipped or repeated.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,7 +17,7 @@ pub(super) struct Listing<T> {
 }
 
 impl<T> Listing<T> {
-    /// `rows` holds more than `limit` if there is a further page.
+    /// The caller passes more than `limit` rows to show that there is a further page.
     pub fn new<R, K: Serialize>(
         mut rows: Vec<R>,
         limit: usize,

@@ -1,4 +1,4 @@
-//! Errors as RFC 9457 has them.
+//! API errors, as RFC 9457 problem details.
 
 use axum::{
     extract::rejection::{JsonRejection, PathRejection, QueryRejection},
@@ -35,7 +35,8 @@ impl From<manage::Error> for ApiError {
             manage::Error::Conflict(_) => StatusCode::CONFLICT,
             manage::Error::Locked => StatusCode::SERVICE_UNAVAILABLE,
             manage::Error::Database(error) => {
-                // Data exceptions and broken constraints are the caller's.
+                // Data exceptions (SQLSTATE class 22) and constraint violations (class 23) are the
+                // caller's fault.
                 let refusal = error.as_db_error().filter(|it| {
                     ["22", "23"].iter().any(|class| it.code().code().starts_with(class))
                 });

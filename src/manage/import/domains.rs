@@ -39,7 +39,7 @@ pub(super) async fn import(
     Ok(())
 }
 
-/// What putting `new` in the place of `old` would undo.
+/// Describes what would be lost if `new` replaced `old`. `None` if nothing would.
 async fn loss(
     transaction: &Transaction<'_>,
     old: &DomainRow,

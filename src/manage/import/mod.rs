@@ -1,4 +1,4 @@
-//! Putting a file's domains and links in the database, all or none.
+//! Imports a file's domains and links in one transaction, so either all are stored or none.
 
 mod domains;
 mod replace;
@@ -23,7 +23,7 @@ use crate::{
 
 const ROWS_PER_STATEMENT: usize = 10_000;
 
-/// A file's contents, each with its line.
+/// The domains and links of a file, each with its line number.
 #[derive(Debug, Default)]
 pub struct ImportContents {
     domains: Vec<(usize, WrittenDomain)>,
@@ -66,7 +66,8 @@ pub struct ImportReport {
     pub domains: usize,
     pub added: usize,
     pub replaced: usize,
-    /// Where another shortener's links went: how many, by their host there and their domain here.
+    /// For another shortener's export: the number of links, by their host in that shortener and the
+    /// domain that they were put on.
     pub placements: BTreeMap<(Option<String>, String), usize>,
     /// If any is an error, nothing was imported.
     pub problems: Vec<Problem>,
@@ -93,11 +94,13 @@ struct ImportedLink {
     supplied: Supplied,
     /// The id that an export gave it.
     id: Option<Uuid>,
-    /// As in the file. The row of a link whose password is hidden is disabled.
+    /// The state that the file gives. The row's state may differ: a link whose password the file
+    /// hides is imported as disabled.
     state: State,
 }
 
-/// A dry run does all the same work, and rolls it back. `progress` hears of each batch of links.
+/// A dry run does all the same work, and rolls it back. `progress` is called with the number of
+/// links in each batch.
 pub async fn import(
     store: &mut Store,
     contents: ImportContents,
@@ -109,27 +112,27 @@ pub async fn import(
     let transaction = store.begin(Timeouts::COMMAND).await?;
     domains::import(&transaction, contents.domains, mode, &mut report).await?;
     let domain_index = DomainIndex::read(&transaction).await?;
-    let (written, mut rows) = to_row(contents.links, &domain_index, &mut report);
+    let (imported, mut rows) = to_rows(contents.links, &domain_index, &mut report);
     if !report.failed() {
-        let mut clashes = replace::Clashes::new(&domain_index, mode);
-        for (written, rows) in
-            written.chunks(ROWS_PER_STATEMENT).zip(rows.chunks_mut(ROWS_PER_STATEMENT))
+        let mut conflicts = replace::Conflicts::new(&domain_index, mode);
+        for (imported, rows) in
+            imported.chunks(ROWS_PER_STATEMENT).zip(rows.chunks_mut(ROWS_PER_STATEMENT))
         {
-            restore_ids(&transaction, written, rows).await?;
+            restore_ids(&transaction, imported, rows).await?;
             let taken = links::insert(&transaction, rows).await?;
-            clashes.settle(&transaction, written, rows, &taken, &mut report).await?;
+            conflicts.resolve(&transaction, imported, rows, &taken, &mut report).await?;
             links::set_counts(&transaction, rows, true).await?;
             let is_new = |at: &usize| taken.binary_search(at).is_err();
             for at in
-                (0..rows.len()).filter(|&at| written[at].supplied.hides_password).filter(is_new)
+                (0..rows.len()).filter(|&at| imported[at].supplied.hides_password).filter(is_new)
             {
-                report.warn(written[at].line, lacks_password(&rows[at]));
+                report.warn(imported[at].line, lacks_password(&rows[at]));
             }
             report.added += rows.len() - taken.len();
             report.replaced += taken.len();
             progress(rows.len());
         }
-        report.problems.extend(clashes.summary());
+        report.problems.extend(conflicts.summary());
     }
     report.problems.sort_by_key(|problem| problem.line.unwrap_or(usize::MAX));
     if mode.dry_run || report.failed() {
@@ -140,9 +143,9 @@ pub async fn import(
     Ok(report)
 }
 
-/// Rows in the order of the index, which then fills page by page.
-/// A repeated link is taken once, and what is wrong with a host is reported once.
-fn to_row(
+/// Builds the rows, sorted in index order so that inserting them fills the index page by page. A
+/// repeated link is imported once, and a problem with a host is reported once.
+fn to_rows(
     records: Vec<(usize, Record, Supplied)>,
     domain_index: &DomainIndex,
     report: &mut ImportReport,
@@ -162,16 +165,17 @@ fn to_row(
                 .entry((host.map(|it| it.as_str().into()), domain.into()))
                 .or_default() += 1;
         }
-        // A row that was copied in a spreadsheet has the id of its original.
+        // A row that was copied in a spreadsheet has its original's id, so only the first row with
+        // an id keeps it.
         let id = record.exported_id.0.filter(|&id| ids.insert(id));
-        let written = ImportedLink { line, supplied, id, state: record.state };
+        let imported = ImportedLink { line, supplied, id, state: record.state };
         if supplied.hides_password {
             record.state = State::Disabled;
         }
         match domain_index.to_row(record) {
             Ok(row) => {
                 row.host.iter().for_each(|host| _ = hosts.entry(host.clone()).or_insert(line));
-                placed.push((written, Box::new(row)))
+                placed.push((imported, Box::new(row)))
             }
             Err(why) if reported.insert(why.0.clone()) => report.refuse(line, why),
             Err(_) => {}
@@ -181,41 +185,44 @@ fn to_row(
         domain_index.unserved(Some(&host)).into_iter().for_each(|why| report.warn(line, why));
     }
     placed.sort_by(|(_, a), (_, b)| a.path().cmp(&b.path()));
-    placed.dedup_by(|(written, row), (first, earlier)| {
+    placed.dedup_by(|(imported, row), (first, earlier)| {
         let is_repeat = row.path() == earlier.path();
         if is_repeat && !row.answers_like(earlier) {
-            let advice = keep_apart(row, earlier).map(|it| format!("; {it}")).unwrap_or_default();
+            let advice =
+                advice_to_keep_both(row, earlier).map(|it| format!("; {it}")).unwrap_or_default();
             let why = format!(
                 "source {} already has another answer on line {}{advice}",
                 row.source(),
                 first.line
             );
-            report.refuse(written.line, why);
+            report.refuse(imported.line, why);
         }
         is_repeat
     });
-    placed.into_iter().map(|(written, row)| (written, *row)).unzip()
+    placed.into_iter().map(|(imported, row)| (imported, *row)).unzip()
 }
 
-/// An exported link gets its id back, and so its clicks, unless another link has it now.
+/// Gives each exported link its old id, and with that its recorded clicks, unless another link has
+/// the id.
 async fn restore_ids(
     transaction: &Transaction<'_>,
-    written: &[ImportedLink],
+    imported: &[ImportedLink],
     rows: &mut [LinkRow],
 ) -> Result<(), Error> {
-    let wanted: Vec<_> = written.iter().filter_map(|it| it.id).collect();
+    let wanted: Vec<_> = imported.iter().filter_map(|it| it.id).collect();
     if wanted.is_empty() {
         return Ok(());
     }
     let in_use: HashSet<_> = links::ids_in_use(transaction, &wanted).await?.into_iter().collect();
-    for (written, row) in written.iter().zip(rows) {
-        row.id = written.id.filter(|id| !in_use.contains(id)).unwrap_or(row.id);
+    for (imported, row) in imported.iter().zip(rows) {
+        row.id = imported.id.filter(|id| !in_use.contains(id)).unwrap_or(row.id);
     }
     Ok(())
 }
 
-/// How to have both of two links whose sources differ only in what their domain's matching ignores.
-fn keep_apart(row: &LinkRow, other: &LinkRow) -> Option<String> {
+/// If two sources differ only in something that their domain's matching ignores, returns advice on
+/// how to keep both links.
+fn advice_to_keep_both(row: &LinkRow, other: &LinkRow) -> Option<String> {
     let (difference, matching) =
         match key::matching_that_separates(&row.typed_path(), &other.typed_path())? {
             Matching::Exact => ("a trailing slash", "exact"),

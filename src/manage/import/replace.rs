@@ -1,8 +1,9 @@
-//! Links of an import whose path is taken. Only a restore changes more than the file names.
+//! Handles imported links whose path is already taken. With `--replace`, only the fields that the
+//! file has are changed, except that hopd's own JSON Lines export replaces the whole link.
 
 use std::collections::HashMap;
 
-use super::{ImportReport, ImportedLink, Mode, keep_apart, lacks_password};
+use super::{ImportReport, ImportedLink, Mode, advice_to_keep_both, lacks_password};
 use crate::{
     database::{LinkRow, Transaction, native::links},
     files::Problem,
@@ -17,28 +18,30 @@ use crate::{
     },
 };
 
-/// How many links of each kind of refusal get a line of their own.
-const NAMED: usize = 20;
+/// For each kind of conflict, this many links are reported one by one. The rest are only counted.
+const MAX_REPORTED: usize = 20;
 
-pub(super) struct Clashes<'a> {
+pub(super) struct Conflicts<'a> {
     domain_index: &'a DomainIndex,
     mode: Mode,
-    /// Refused for want of `--replace`.
+    /// How many links were refused because `--replace` was not given.
     existing: usize,
-    /// Refused because the link in the way is spelled otherwise, and may be another one.
+    /// How many links were refused because the existing link's source is spelled differently, so
+    /// that the two may be different links.
     lookalikes: usize,
 }
 
-impl<'a> Clashes<'a> {
+impl<'a> Conflicts<'a> {
     pub fn new(domain_index: &'a DomainIndex, mode: Mode) -> Self {
         Self { domain_index, mode, existing: 0, lookalikes: 0 }
     }
 
-    /// Refuses or replaces the links that are in the way of the rows at the positions `taken`.
-    pub async fn settle(
+    /// For each row whose index is in `taken`, either refuses the row or replaces the existing
+    /// link.
+    pub async fn resolve(
         &mut self,
         transaction: &Transaction<'_>,
-        written: &[ImportedLink],
+        imported: &[ImportedLink],
         rows: &[LinkRow],
         taken: &[usize],
         report: &mut ImportReport,
@@ -51,29 +54,30 @@ impl<'a> Clashes<'a> {
                 .await?;
         let stored: HashMap<_, _> = stored.iter().map(|row| (row.path(), row)).collect();
         let mut replacements = Vec::new();
-        for (written, row) in taken.iter().map(|&at| (written[at], &rows[at])) {
+        for (imported, row) in taken.iter().map(|&at| (imported[at], &rows[at])) {
             let Some(old) = stored.get(&row.path()) else {
                 return Err(Error::Conflict(format!(
                     "{} was removed during the import; try again",
                     row.source()
                 )));
             };
-            // Other shorteners tell `Sale` from `sale`, so theirs is no new version of ours.
+            // Other shorteners distinguish `Sale` from `sale`, so a link of theirs with another
+            // spelling is not an update of the existing one.
             let is_foreign = matches!(
-                written.supplied.producer,
+                imported.supplied.producer,
                 Producer::Foreign | Producer::ForeignOnMainHost
             );
-            let (count, why) = match keep_apart(row, old) {
+            let (count, why) = match advice_to_keep_both(row, old) {
                 Some(advice) if is_foreign || !self.mode.replace => {
                     (&mut self.lookalikes, format!("{}: {advice}", exists(row)))
                 }
                 _ if !self.mode.replace => (&mut self.existing, exists(row)),
                 _ => {
-                    match self.merge(old, row, written, report) {
+                    match self.merge(old, row, imported, report) {
                         Ok(merged) => replacements.push(merged),
                         Err(faults) => faults.into_iter().for_each(|why| {
                             report.refuse(
-                                written.line,
+                                imported.line,
                                 format!("with the fields that it keeps, {why}"),
                             )
                         }),
@@ -82,8 +86,8 @@ impl<'a> Clashes<'a> {
                 }
             };
             *count += 1;
-            if *count <= NAMED {
-                report.refuse(written.line, why);
+            if *count <= MAX_REPORTED {
+                report.refuse(imported.line, why);
             }
         }
         if !replacements.is_empty() {
@@ -96,10 +100,10 @@ impl<'a> Clashes<'a> {
         &self,
         old: &LinkRow,
         new: &LinkRow,
-        written: ImportedLink,
+        imported: ImportedLink,
         report: &mut ImportReport,
     ) -> Result<LinkRow, Vec<Invalid>> {
-        let ImportedLink { line, supplied, state, .. } = written;
+        let ImportedLink { line, supplied, state, .. } = imported;
         let (mut fields, mut changes) = (old.to_object(), new.to_object());
         let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
         if supplied.producer == Producer::Exported {
@@ -115,7 +119,8 @@ impl<'a> Clashes<'a> {
         let is_named = |field: &Field| match field {
             Field::PasswordHash if supplied.hides_password => false,
             Field::State if supplied.hides_password => true,
-            // Another shortener's status is only its habit, and no reason to bring a link back.
+            // Another shortener's status is only the one it uses by default, so it must not reopen
+            // a link that answers 410.
             Field::Status if supplied.producer != Producer::Written && fields[status] == 410 => {
                 false
             }

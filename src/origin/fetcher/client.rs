@@ -1,4 +1,4 @@
-//! One rule's origin: its kept-alive connections, and the bounds on asking it.
+//! The client for one rule's origin: its idle connections, and its limits on concurrent fetches.
 
 use std::{
     cell::{Cell, RefCell},
@@ -25,13 +25,15 @@ use crate::{
     protocol::tls,
 };
 
-/// For each rule. Past it, a fetch waits its turn within its timeout.
+/// The limit for each rule. Further fetches wait for a connection, within their timeout.
 pub const MAX_CONNECTIONS: usize = 128;
-/// One path, whatever its queries, gets this part of the connections and of the fetches in hand.
+/// One path, with all its queries, may use at most `1 / PATH_SHARE` of the connections and of the
+/// fetches in progress.
 const PATH_SHARE: usize = 4;
-/// Shorter than most servers' own limits and than a NAT's memory.
+/// How long an idle connection may be reused. This is shorter than the idle timeouts of most
+/// servers and NATs.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) struct OriginClient {
     pub rule: OriginRule,
@@ -40,11 +42,14 @@ pub(super) struct OriginClient {
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     resolver: Handle,
     metrics: Arc<Metrics>,
-    room: Semaphore,
-    room_by_path: RefCell<HashMap<Vec<u8>, Rc<Semaphore>>>,
+    /// One permit for each connection that may be in use.
+    permits: Semaphore,
+    /// Has an entry for each path that is being fetched. Every fetch holds a clone of the `Rc`, so
+    /// its reference count also counts the path's fetches.
+    permits_by_path: RefCell<HashMap<Vec<u8>, Rc<Semaphore>>>,
     idle: RefCell<Vec<(OriginConnection, Instant)>>,
-    in_hand: Cell<usize>,
-    complained_at: Cell<Option<Instant>>,
+    in_progress: Cell<usize>,
+    warned_at: Cell<Option<Instant>>,
 }
 
 impl OriginClient {
@@ -58,39 +63,41 @@ impl OriginClient {
             host,
             resolver,
             metrics,
-            room: Semaphore::new(MAX_CONNECTIONS),
-            room_by_path: RefCell::default(),
+            permits: Semaphore::new(MAX_CONNECTIONS),
+            permits_by_path: RefCell::default(),
             idle: RefCell::default(),
-            in_hand: Cell::new(0),
-            complained_at: Cell::new(None),
+            in_progress: Cell::new(0),
+            warned_at: Cell::new(None),
         })
     }
 
-    /// Refuses at once if `room` fetches are in hand.
+    /// Fails at once with `Busy` if `capacity` fetches are in progress, or if this path already has
+    /// its share of them.
     pub async fn fetch(
         &self,
         key: &OriginKey<'_>,
-        room: usize,
+        capacity: usize,
     ) -> Result<OriginResponse, FetchError> {
-        let of_path = self.room_by_path.borrow().get(key.path).cloned();
-        if self.in_hand.get() >= room
-            || of_path.as_ref().is_some_and(|it| Rc::strong_count(it) > room / PATH_SHARE)
+        let path_permits = self.permits_by_path.borrow().get(key.path).cloned();
+        if self.in_progress.get() >= capacity
+            || path_permits.as_ref().is_some_and(|it| Rc::strong_count(it) > capacity / PATH_SHARE)
         {
             return Err(FetchError::Busy);
         }
-        let of_path =
-            of_path.unwrap_or_else(|| Semaphore::new(MAX_CONNECTIONS / PATH_SHARE).into());
-        self.room_by_path.borrow_mut().insert(key.path.into(), Rc::clone(&of_path));
-        self.in_hand.update(|count| count + 1);
+        let path_permits =
+            path_permits.unwrap_or_else(|| Semaphore::new(MAX_CONNECTIONS / PATH_SHARE).into());
+        self.permits_by_path.borrow_mut().insert(key.path.into(), Rc::clone(&path_permits));
+        self.in_progress.update(|count| count + 1);
         self.metrics.origin.fetches.add(1);
         let exchange = async {
-            let _turns = (of_path.acquire().await?, self.room.acquire().await?);
+            let _permits = (path_permits.acquire().await?, self.permits.acquire().await?);
             self.exchange(&key.request(&self.rule)).await
         };
         let outcome = timeout(self.rule.timeout, AssertUnwindSafe(exchange).catch_unwind()).await;
-        self.in_hand.update(|count| count - 1);
-        if Rc::strong_count(&of_path) == 2 {
-            self.room_by_path.borrow_mut().remove(key.path);
+        self.in_progress.update(|count| count - 1);
+        // Only the map and this fetch are left.
+        if Rc::strong_count(&path_permits) == 2 {
+            self.permits_by_path.borrow_mut().remove(key.path);
         }
         let (failure, why) = match outcome {
             Ok(Ok(Ok(response))) => {
@@ -99,25 +106,28 @@ impl OriginClient {
             }
             Ok(Ok(Err(error))) => (FetchError::Broken, error),
             Ok(Err(_)) => (FetchError::Broken, anyhow!("reading its answer panicked")),
-            Err(_) => (FetchError::Late, anyhow!("no whole answer within {:?}", self.rule.timeout)),
+            Err(_) => {
+                (FetchError::TimedOut, anyhow!("no whole answer within {:?}", self.rule.timeout))
+            }
         };
         self.metrics.origin.errors.add(1);
-        if self.complained_at.get().is_none_or(|at| at.elapsed() >= COMPLAIN_EVERY) {
-            self.complained_at.set(Some(Instant::now()));
+        if self.warned_at.get().is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            self.warned_at.set(Some(Instant::now()));
             warn!(origin = %self.rule.url, "a fetch failed: {why:#}");
         }
         Err(failure)
     }
 
     async fn exchange(&self, request: &[u8]) -> anyhow::Result<OriginResponse> {
-        let mut kept = self.take_idle();
+        let mut idle = self.take_idle();
         loop {
-            let (is_reused, mut connection) = match kept.take() {
+            let (is_reused, mut connection) = match idle.take() {
                 Some(connection) => (true, connection),
                 None => (false, self.connect().await?),
             };
             match connection.exchange(request, self.rule.max_body).await {
-                // The origin closed it just as we sent.
+                // The origin closed the idle connection just as the request was sent, so retry on a
+                // new one.
                 Err(_) if is_reused && !connection.has_answered => {}
                 outcome => {
                     if outcome.as_ref().is_ok_and(|it| it.keeps_alive) {
@@ -138,22 +148,25 @@ impl OriginClient {
     }
 
     async fn connect(&self) -> anyhow::Result<OriginConnection> {
-        let slot = (self.host.clone(), self.rule.url.port_or_known_default().unwrap_or_default());
+        let host_and_port =
+            (self.host.clone(), self.rule.url.port_or_known_default().unwrap_or_default());
         let addresses: Vec<SocketAddr> = match self.host.parse() {
-            Ok(address) => vec![SocketAddr::new(address, slot.1)],
-            Err(_) => {
-                self.resolver.spawn_blocking(move || slot.to_socket_addrs()).await??.collect()
-            }
+            Ok(address) => vec![SocketAddr::new(address, host_and_port.1)],
+            Err(_) => self
+                .resolver
+                .spawn_blocking(move || host_and_port.to_socket_addrs())
+                .await??
+                .collect(),
         };
         let mut failure = anyhow!("its name has no address");
         for (index, address) in addresses.iter().enumerate() {
-            // A silent address must leave time for the next.
-            let share = if index + 1 == addresses.len() {
+            // An address that never answers must leave time to try the next one.
+            let connect_timeout = if index + 1 == addresses.len() {
                 self.rule.timeout
             } else {
                 self.rule.timeout / 4
             };
-            match timeout(share, TcpStream::connect_addr(*address))
+            match timeout(connect_timeout, TcpStream::connect_addr(*address))
                 .await
                 .unwrap_or_else(|late| Err(late.into()))
             {

@@ -22,19 +22,20 @@ const READ_BYTES: usize = 32 << 10;
 pub(super) struct OriginConnection {
     stream: TcpStream,
     tls: Option<ClientConnection>,
-    /// Whether any byte has answered the last request.
+    /// Whether any byte of a response to the last request has arrived.
     pub has_answered: bool,
 }
 
 impl OriginConnection {
     pub fn new(stream: TcpStream, mut tls: Option<ClientConnection>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        // A request is bounded already.
+        // A request's size is already limited, so rustls may buffer all of it.
         tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
         Ok(Self { stream, tls, has_answered: false })
     }
 
-    /// Bytes that came unasked would be taken for the next answer, and so would be cached under another key.
+    /// Whether the connection is still open and has nothing to read. Unsolicited bytes would be
+    /// mistaken for the next response, and cached under the wrong key.
     pub fn is_quiet(&self) -> bool {
         rustix::net::recv(
             socket::borrow(&self.stream),
@@ -52,7 +53,7 @@ impl OriginConnection {
         let (mut out, mut buffer) = (request.to_vec(), Vec::with_capacity(READ_BYTES));
         self.has_answered = false;
         loop {
-            // Each turn may also owe the handshake its next message.
+            // On any iteration, TLS may also have a handshake message to send.
             self.tls.iter_mut().try_for_each(|tls| tls::encrypt(tls, &mut out))?;
             self.stream.write_all(std::mem::take(&mut out)).await.0?;
 

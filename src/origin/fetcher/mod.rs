@@ -1,4 +1,5 @@
-//! The thread that asks origins: one fetch for each key however many want it, and purges in order with them.
+//! The thread that fetches from origins. Concurrent requests for one key share a single fetch.
+//! Purges also pass through this thread, so that workers get them in order with the responses.
 
 mod client;
 mod connection;
@@ -26,40 +27,47 @@ use crate::{
 
 pub use client::MAX_CONNECTIONS;
 
-/// Past this many fetches of one rule, a visitor gets 503. Refreshes get a quarter of it.
-const MAX_IN_HAND: usize = 4096;
-/// How long an answer waits here for the orders that crossed it on its way to the cores.
+/// With this many fetches in progress for one rule, a visitor gets 503. Background refreshes are
+/// refused at a quarter of it.
+const MAX_IN_PROGRESS: usize = 4096;
+/// How long a completed fetch is kept, to answer the requests that workers sent before its response
+/// reached their caches.
 const LINGER: Duration = Duration::from_millis(100);
-/// How long after a failure visitors are spared the wait for another, beyond the rule's timeout.
+/// After a failed fetch, visitors get the stale copy without waiting for the origin, for this long
+/// plus the rule's timeout.
 const FAILING_FOR: Duration = Duration::from_secs(5);
 
 pub struct Fetcher {
     clients: HashMap<u64, OriginClient>,
-    cores: Vec<Arc<Mailbox<OriginUpdate>>>,
+    mailboxes: Vec<Arc<Mailbox<OriginUpdate>>>,
     purges: PurgeQueue,
     dump_handle: DumpHandle,
-    flights: RefCell<HashMap<StoredKey, Rc<Fetch>>>,
+    fetches: RefCell<HashMap<StoredKey, Rc<Fetch>>>,
 }
 
 /// What the daemon gives the fetcher's thread.
 pub struct FetcherConfig {
     pub rules: Arc<OriginRules>,
-    pub orders: mpsc::Receiver<FetchRequest>,
-    pub cores: Vec<Arc<Mailbox<OriginUpdate>>>,
+    pub requests: mpsc::Receiver<FetchRequest>,
+    pub mailboxes: Vec<Arc<Mailbox<OriginUpdate>>>,
     pub purges: PurgeQueue,
     pub dump_handle: DumpHandle,
     pub metrics: Arc<Metrics>,
-    /// Whose pool of threads looks names up.
+    /// The runtime whose blocking threads do the DNS lookups.
     pub resolver: tokio::runtime::Handle,
 }
 
+/// One fetch, shared by all the requests for its key.
 #[derive(Default)]
 struct Fetch {
     waiters: RefCell<Vec<oneshot::Sender<FetchResult>>>,
-    is_held: Cell<bool>,
-    /// A purge overtook it. It is then not cached, and answers only those who asked earlier.
+    /// Whether a worker that asked has a cached copy.
+    has_cached_copy: Cell<bool>,
+    /// A purge covered the key after the fetch began. The response is then not cached, and goes
+    /// only to the requests that joined before the purge.
     is_outdated: Cell<bool>,
-    landed: RefCell<Option<Arc<[u8]>>>,
+    /// The payload, once it has been sent to the workers' caches.
+    cached_payload: RefCell<Option<Arc<[u8]>>>,
 }
 
 /// Runs until the sender of `stop` is dropped.
@@ -68,17 +76,18 @@ pub async fn run(
     mut stop: oneshot::Receiver<()>,
     on_ready: impl FnOnce(),
 ) -> anyhow::Result<()> {
-    let FetcherConfig { rules, mut orders, cores, purges, dump_handle, metrics, resolver } = config;
+    let FetcherConfig { rules, mut requests, mailboxes, purges, dump_handle, metrics, resolver } =
+        config;
     let clients = rules.iter().map(|(id, rule)| {
         Ok((id, OriginClient::new(rule.clone(), resolver.clone(), Arc::clone(&metrics))?))
     });
     let clients = clients.collect::<anyhow::Result<_>>()?;
     let fetcher =
-        Rc::new(Fetcher { clients, cores, purges, dump_handle, flights: RefCell::default() });
+        Rc::new(Fetcher { clients, mailboxes, purges, dump_handle, fetches: RefCell::default() });
     on_ready();
     loop {
-        let order = tokio::select! {
-            order = orders.recv() => order,
+        let request = tokio::select! {
+            request = requests.recv() => request,
             _ = &mut stop => None,
             () = fetcher.purges.0.arrival() => {
                 fetcher.apply_purges();
@@ -86,9 +95,11 @@ pub async fn run(
             }
         };
         fetcher.apply_purges();
-        match order {
-            Some(FetchRequest::Fetch { key, is_held, reply }) => fetcher.join(key, is_held, reply),
-            Some(FetchRequest::Settle(reply)) => _ = reply.send(()),
+        match request {
+            Some(FetchRequest::Fetch { key, has_cached_copy, reply }) => {
+                fetcher.join(key, has_cached_copy, reply)
+            }
+            Some(FetchRequest::Barrier(reply)) => _ = reply.send(()),
             None => return Ok(()),
         }
     }
@@ -98,62 +109,70 @@ impl Fetcher {
     fn apply_purges(&self) {
         while let Some(purge) = self.purges.0.take() {
             let covers = |key: &StoredKey| !matches!(&purge, Purge::Below(prefix) if !prefix.covers(key.as_bytes()));
-            self.flights
+            self.fetches
                 .borrow_mut()
                 .extract_if(|key, _| covers(key))
                 .for_each(|(_, it)| it.is_outdated.set(true));
             self.post(&OriginUpdate::Purged(purge.clone()));
-            // After the cores, so that no dump taken from one can come between.
+            // The workers are told first. Otherwise the purge could be appended to the old dump,
+            // and a new dump then be taken from a worker that has not yet received it.
             if let Purge::Below(prefix) = purge {
                 self.dump_handle.edited([prefix.to_key()].into());
             }
         }
     }
 
+    /// Adds a request to the fetch for `key`, and starts one if there is none.
     fn join(
         self: &Rc<Self>,
         key: StoredKey,
-        is_held: bool,
+        has_cached_copy: bool,
         reply: Option<oneshot::Sender<FetchResult>>,
     ) {
-        let mut flights = self.flights.borrow_mut();
-        // A refresh is asked for by a core that has the answer which lingers here.
-        let joined =
-            flights.get(&key).filter(|it| reply.is_some() || it.landed.borrow().is_none()).cloned();
-        let flight = joined.unwrap_or_else(|| {
-            let flight = Rc::<Fetch>::default();
-            flights.insert(key.clone(), Rc::clone(&flight));
-            monoio::spawn(Rc::clone(self).fly(key, Rc::clone(&flight)));
-            flight
+        let mut fetches = self.fetches.borrow_mut();
+        // A refresh never joins a completed fetch, since its worker already has that response.
+        let joined = fetches
+            .get(&key)
+            .filter(|it| reply.is_some() || it.cached_payload.borrow().is_none())
+            .cloned();
+        let fetch = joined.unwrap_or_else(|| {
+            let fetch = Rc::<Fetch>::default();
+            fetches.insert(key.clone(), Rc::clone(&fetch));
+            monoio::spawn(Rc::clone(self).run_fetch(key, Rc::clone(&fetch)));
+            fetch
         });
-        flight.is_held.update(|was_held| was_held || is_held);
-        match (flight.landed.borrow().clone(), reply) {
+        fetch.has_cached_copy.update(|had_copy| had_copy || has_cached_copy);
+        match (fetch.cached_payload.borrow().clone(), reply) {
             (Some(payload), Some(reply)) => _ = reply.send(Ok(payload)),
-            (_, reply) => flight.waiters.borrow_mut().extend(reply),
+            (_, reply) => fetch.waiters.borrow_mut().extend(reply),
         }
     }
 
-    async fn fly(self: Rc<Self>, key: StoredKey, flight: Rc<Fetch>) {
-        let room = if flight.waiters.borrow().is_empty() { MAX_IN_HAND / 4 } else { MAX_IN_HAND };
-        let outcome = self.fetch(&key, room).await;
+    async fn run_fetch(self: Rc<Self>, key: StoredKey, fetch: Rc<Fetch>) {
+        let capacity =
+            if fetch.waiters.borrow().is_empty() { MAX_IN_PROGRESS / 4 } else { MAX_IN_PROGRESS };
+        let outcome = self.fetch(&key, capacity).await;
         self.apply_purges();
-        let lifetime = outcome.as_ref().map_or(Duration::ZERO, |(_, terms)| terms.lifetime);
-        let answer = outcome.as_ref().ok().and_then(|(payload, _)| CachedResponse::unpack(payload));
-        let is_failure = answer.is_none_or(|it| it.is_failure());
-        // No crash may bring back an answer that the origin has withdrawn.
+        let lifetime =
+            outcome.as_ref().map_or(Duration::ZERO, |(_, cacheability)| cacheability.lifetime);
+        let response =
+            outcome.as_ref().ok().and_then(|(payload, _)| CachedResponse::unpack(payload));
+        let is_failure = response.is_none_or(|it| it.is_failure());
+        // If the origin has withdrawn a cached response, the dump must be told too, or a restart
+        // after a crash would bring the response back.
         let is_withdrawn =
-            !is_failure && (lifetime.is_zero() || answer.is_some_and(|it| it.status == 404));
+            !is_failure && (lifetime.is_zero() || response.is_some_and(|it| it.status == 404));
         match &outcome {
-            _ if flight.is_outdated.get() => {}
+            _ if fetch.is_outdated.get() => {}
             Ok((payload, _)) if !lifetime.is_zero() => {
-                flight.landed.replace(Some(Arc::clone(payload)));
+                fetch.cached_payload.replace(Some(Arc::clone(payload)));
                 self.post(&OriginUpdate::Stored {
                     key: key.clone(),
                     payload: Arc::clone(payload),
                     read_at: Moment::now(),
                 });
             }
-            _ if !flight.is_held.get() => {}
+            _ if !fetch.has_cached_copy.get() => {}
             _ if is_failure => {
                 let timeout =
                     self.client(&key).map_or(Duration::ZERO, |(_, client)| client.rule.timeout);
@@ -165,42 +184,49 @@ impl Fetcher {
             _ => self.post(&OriginUpdate::Dropped(key.clone())),
         }
 
-        if is_withdrawn && flight.is_held.get() {
+        if is_withdrawn && fetch.has_cached_copy.get() {
             self.dump_handle.edited([key.clone()].into());
         }
 
-        let is_for_all = !lifetime.is_zero()
-            || (is_failure && !outcome.as_ref().is_ok_and(|(_, terms)| terms.is_private));
-        for (index, waiter) in flight.waiters.take().into_iter().enumerate() {
-            if is_for_all || index == 0 {
+        // A response that cannot be shared goes to the first waiter, and each of the others gets a
+        // fetch of its own.
+        let is_shareable = !lifetime.is_zero()
+            || (is_failure
+                && !outcome.as_ref().is_ok_and(|(_, cacheability)| cacheability.is_private));
+        for (index, waiter) in fetch.waiters.take().into_iter().enumerate() {
+            if is_shareable || index == 0 {
                 _ = waiter.send(outcome.clone().map(|(payload, _)| payload));
             } else {
                 let (fetcher, key) = (Rc::clone(&self), key.clone());
                 monoio::spawn(async move {
-                    _ = waiter
-                        .send(fetcher.fetch(&key, MAX_IN_HAND).await.map(|(payload, _)| payload))
+                    _ = waiter.send(
+                        fetcher.fetch(&key, MAX_IN_PROGRESS).await.map(|(payload, _)| payload),
+                    )
                 });
             }
         }
 
-        if flight.landed.borrow().is_some() {
+        if fetch.cached_payload.borrow().is_some() {
             monoio::time::sleep(LINGER.min(lifetime / 4)).await;
         }
-        let mut flights = self.flights.borrow_mut();
-        if flights.get(&key).is_some_and(|it| Rc::ptr_eq(it, &flight)) {
-            flights.remove(&key);
+        let mut fetches = self.fetches.borrow_mut();
+        if fetches.get(&key).is_some_and(|it| Rc::ptr_eq(it, &fetch)) {
+            fetches.remove(&key);
         }
     }
 
     async fn fetch(
         &self,
         key: &StoredKey,
-        room: usize,
+        capacity: usize,
     ) -> Result<(Arc<[u8]>, Cacheability), FetchError> {
         let (key, client) = self.client(key).ok_or(FetchError::Broken)?;
-        let response = client.fetch(&key, room).await?;
-        let terms = Cacheability::of(&client.rule, &response, Moment::now());
-        Ok((CachedResponse::pack(&key, &client.rule, &response, &terms).into(), terms))
+        let response = client.fetch(&key, capacity).await?;
+        let cacheability = Cacheability::of(&client.rule, &response, Moment::now());
+        Ok((
+            CachedResponse::pack(&key, &client.rule, &response, &cacheability).into(),
+            cacheability,
+        ))
     }
 
     fn client<'a>(&self, key: &'a StoredKey) -> Option<(OriginKey<'a>, &OriginClient)> {
@@ -208,8 +234,8 @@ impl Fetcher {
         Some((key, self.clients.get(&key.rule)?))
     }
 
-    fn post(&self, news: &OriginUpdate) {
+    fn post(&self, update: &OriginUpdate) {
         let overflow = OriginUpdate::Purged(Purge::Below(Prefix::default()));
-        self.cores.iter().for_each(|core| core.post(news, &overflow));
+        self.mailboxes.iter().for_each(|mailbox| mailbox.post(update, &overflow));
     }
 }
