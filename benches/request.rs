@@ -106,7 +106,7 @@ fn whole_request(criterion: &mut Criterion) {
         let (recorder, mut clicks) = hopd::clicks::queue();
         let mut responder = Responder::new(
             Resolver::new(
-                Arc::new(Shared::alone(table)),
+                Arc::new(Shared::standalone(table)),
                 0,
                 None,
                 (name == "recorded").then_some(recorder),

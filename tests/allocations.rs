@@ -84,7 +84,7 @@ fn a_hit_and_its_click_allocate_nothing() {
     for driver in [Driver::best(), Driver::Epoll] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let shared = Arc::new(Shared::alone(table()));
+        let shared = Arc::new(Shared::standalone(table()));
         let (recorder, mut clicks) = hopd::clicks::queue();
         let health = Arc::clone(&shared.health);
         let worker = std::thread::spawn(move || {

@@ -39,7 +39,7 @@ fn a_panic_in_one_connection_spares_the_others() {
         let [mut bystander, mut victim] = listeners
             .each_ref()
             .map(|it| TcpStream::connect(it.socket.local_addr().unwrap()).unwrap());
-        let shared = Shared::alone(HostTable::default());
+        let shared = Shared::standalone(HostTable::default());
         let tls = Some(
             ServerConfig::builder_with_provider(default_provider().into())
                 .with_safe_default_protocol_versions()

@@ -21,7 +21,7 @@ use prometheus_client::encoding::prometheus_text;
 
 use crate::metrics::{
     self, Metrics,
-    health::{Health, Probe},
+    health::{Health, HealthCheck},
 };
 
 pub use api::Token;
@@ -52,8 +52,8 @@ impl Admin {
         let routes = Router::new()
             .route("/metrics", get(scrape))
             .route("/status", get(status))
-            .route("/healthz", health(Probe::Alive))
-            .route("/readyz", health(Probe::Ready))
+            .route("/healthz", health(HealthCheck::Alive))
+            .route("/readyz", health(HealthCheck::Ready))
             .route("/tls-check", get(tls_check::answer))
             .nest_service(
                 "/api/v1",
@@ -78,7 +78,7 @@ async fn status(State(admin): State<Admin>) -> Response {
         .into_response()
 }
 
-async fn report(State(admin): State<Admin>, probe: Probe) -> Response {
+async fn report(State(admin): State<Admin>, probe: HealthCheck) -> Response {
     let report = admin.health.report(probe, &admin.metrics);
     let status = if report.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::Admin;
-use crate::metrics::{Outcome, Tier, health::Probe};
+use crate::metrics::{Outcome, Tier, health::HealthCheck};
 
 const UNKNOWN_PATHS_SHOWN: usize = 20;
 
 impl Admin {
     pub(super) fn status(&self) -> Map<String, Value> {
         let metrics = &self.metrics;
-        let mut status = self.health.report(Probe::Ready, metrics).fields;
+        let mut status = self.health.report(HealthCheck::Ready, metrics).fields;
         status.extend(self.about.clone());
         let answers_from = |tier| {
             Outcome::ALL

@@ -25,7 +25,7 @@ pub(super) async fn answer(
     Query(query): Query<HashMap<String, String>>,
 ) -> (StatusCode, &'static str) {
     let verified = |replica: Arc<Replica>| {
-        Some((replica.table.load().verified(query.get("domain")?)?, replica))
+        Some((replica.table.load().verified_host(query.get("domain")?)?, replica))
     };
     let Some((host, replica)) = admin.replica.and_then(verified) else {
         return (StatusCode::NOT_FOUND, "no such verified domain\n");

@@ -120,13 +120,13 @@ impl Cache {
 
     /// Counts a use of a fresh entry. Returns true if the caller should request a refresh, which
     /// happens only once until that refresh completes or is abandoned.
-    pub fn use_fresh(&mut self, slot: Slot, now: Moment) -> bool {
+    pub fn record_use(&mut self, slot: Slot, now: Moment) -> bool {
         let lifetime = self.lifetime(&self.fifo.entry(slot));
-        self.use_ageing(slot, lifetime, RefreshPolicy::DEFAULT, now)
+        self.record_use_with(slot, lifetime, RefreshPolicy::DEFAULT, now)
     }
 
-    /// Like [`use_fresh`](Self::use_fresh), for an entry with its own lifetime and refresh policy.
-    pub fn use_ageing(
+    /// Like [`record_use`](Self::record_use), for an entry with its own lifetime and refresh policy.
+    pub fn record_use_with(
         &mut self,
         slot: Slot,
         lifetime: Duration,
@@ -138,9 +138,9 @@ impl Cache {
         refresh.is_due(age, lifetime, || self.rng.f64()) && self.claim_refresh(slot)
     }
 
-    /// Like [`use_fresh`](Self::use_fresh), for an entry whose refreshes are failing. It asks for
+    /// Like [`record_use`](Self::record_use), for an entry whose refreshes are failing. It asks for
     /// another at most once a second.
-    pub fn use_failing(&mut self, slot: Slot, now: Moment) -> bool {
+    pub fn record_failing_use(&mut self, slot: Slot, now: Moment) -> bool {
         let last_used = self.fifo.metadata_mut(slot).touched_at;
         self.fifo.touch(slot, now);
         last_used != now.seconds() as u32 && self.claim_refresh(slot)
@@ -263,7 +263,7 @@ mod tests {
     fn a_refresh_is_asked_for_once_and_not_before_half_time() {
         let mut cache = cache();
         let slot = cache.fifo.find(b"link").unwrap();
-        let mut asked = |seconds| (0..100).filter(|_| cache.use_fresh(slot, at(seconds))).count();
+        let mut asked = |seconds| (0..100).filter(|_| cache.record_use(slot, at(seconds))).count();
         assert_eq!([asked(43_199), asked(43_200), asked(50_000)], [0, 1, 0]);
     }
 }

@@ -64,13 +64,13 @@ impl Check {
         let mut new = checker_for(sources);
         if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {
             let geo = Geo::new(read_input(path, input::read_large)?);
-            new.compare_rules_with(
+            new.check_geo_rules(
                 &geo.with_context(|| format!("{} is not a MaxMind database", path.display()))?,
             );
         }
         let (mut findings, mut changes) = (new.findings(), Vec::new());
         if let Some(path) = self.expect.as_ref().filter(|_| new.loaded()) {
-            findings.extend(new.unexpected(
+            findings.extend(new.check_expectations(
                 &path.display().to_string(),
                 &encoding_rs::UTF_8.decode(&read_input(path, input::read_large)?).0,
             ));

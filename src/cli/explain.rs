@@ -7,7 +7,7 @@ use percent_encoding::utf8_percent_encode;
 use super::{database::DatabaseUrl, files::Files, output::Output};
 use crate::{
     database::{Transaction, postgres::Timeouts},
-    files::NOT_SENT,
+    files::ENCODED_IN_REQUESTS,
     link::{Domain, Moment, Scheme},
     linkctrl::LinkCtrlSettings,
     origin::OriginFlags,
@@ -153,7 +153,8 @@ impl Explain {
             .chain([BROWSER])
             .flat_map(|it| [it, "\r\n"])
             .collect();
-        let target = utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), NOT_SENT);
+        let target =
+            utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), ENCODED_IN_REQUESTS);
         Ok((scheme, format!("GET /{target} HTTP/1.1\r\n{headers}\r\n")))
     }
 }

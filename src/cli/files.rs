@@ -97,9 +97,9 @@ impl Reading {
         }
         let map_forwards_query = source.map_forward_query.unwrap_or(self.map_forward_query);
         Ok(ReadOptions {
-            takes_exports: false,
+            accepts_exports: false,
             format,
-            is_assumed: source.format.or(self.format).is_none(),
+            is_format_inferred: source.format.or(self.format).is_none(),
             default_status,
             map_key: map_key.unwrap_or_default(),
             map_forwards_query,
@@ -151,10 +151,10 @@ impl Files {
     pub fn watched(&self) -> Result<Vec<WatchedFile>, Usage> {
         let links = self.with_options()?.into_iter().map(|(path, options)| WatchedFile {
             path,
-            holds: FileKind::Links(options, self.matching),
+            kind: FileKind::Links(options, self.matching),
         });
         Ok(links
-            .chain(self.geoip.clone().map(|path| WatchedFile { path, holds: FileKind::Places }))
+            .chain(self.geoip.clone().map(|path| WatchedFile { path, kind: FileKind::GeoIp }))
             .collect())
     }
 

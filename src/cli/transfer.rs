@@ -104,7 +104,7 @@ impl Import {
         let is_stdin = self.file == Path::new("-");
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
-        let options = ReadOptions { takes_exports: true, ..options };
+        let options = ReadOptions { accepts_exports: true, ..options };
         Ok(ImportContents::read(
             &read_input(&self.file, |file| input::read_links(file, options))?,
             options,

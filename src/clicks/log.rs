@@ -75,7 +75,7 @@ impl ClickLog {
             (mpsc::sync_channel(MAX_CHUNKS), mpsc::channel());
         let thread_metrics = Arc::clone(&metrics);
         std::thread::Builder::new().name("click-log".into()).spawn(move || {
-            helpers.enter(Priority::Prompt);
+            helpers.enter(Priority::Normal);
             write_chunks(file, &path, &received, &signals, &thread_metrics);
             drop(alive);
         })?;

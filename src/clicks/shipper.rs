@@ -15,7 +15,7 @@ use super::{
     spool::{Segment, Spool},
 };
 use crate::{
-    database::{Database, Install, postgres::Connection, schema::ClickBatch},
+    database::{Database, DatabaseIdentity, postgres::Connection, schema::ClickBatch},
     link::Moment,
     metrics::Metrics,
 };
@@ -104,7 +104,7 @@ impl Shipper {
     async fn ship(
         &self,
         segment: &Segment,
-        session: &mut Option<(Connection, Install)>,
+        session: &mut Option<(Connection, DatabaseIdentity)>,
         released: Option<Uuid>,
     ) -> anyhow::Result<bool> {
         let (mut connection, install) =
@@ -159,7 +159,7 @@ impl Shipper {
                 let schema = connection
                     .within(TIMEOUT, self.database.find_schema(&connection.client))
                     .await?;
-                schema.tidy_clicks(&connection, before).await?;
+                schema.clean_up_clicks(&connection, before).await?;
                 connection.close().await;
                 anyhow::Ok(())
             };

@@ -86,7 +86,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     // Pinning fails if the backend's CPU does not exist. Doing it here catches that even when only
     // files are served, and no backend thread is started.
     cores::pin(config.cores.backend)?;
-    config.cores.helpers().place();
+    config.cores.helpers().set_affinity();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(config, inherited));
     // A normal shutdown would wait for any DNS lookup in progress.
@@ -171,7 +171,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         )
     };
     let recorders = if features.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
-    running.start_helper("reloader", Priority::Slow, move || Ok(reload_loop()?))?;
+    running.start_helper("reloader", Priority::Low, move || Ok(reload_loop()?))?;
     stores.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
     stores.dumper.into_iter().try_for_each(|it| running.start_dumper(it))?;
 

@@ -45,9 +45,9 @@ impl Running {
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("resolver")
-                .on_thread_start(move || helpers.place())
+                .on_thread_start(move || helpers.set_affinity())
                 .build()?;
-            runtime.spawn(async move { health.beat().await });
+            runtime.spawn(async move { health.run_heartbeat().await });
             let error = LocalSet::new().block_on(&runtime, work());
             // A normal shutdown would wait for any DNS lookup in progress.
             runtime.shutdown_background();
@@ -63,11 +63,11 @@ impl Running {
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
         self.permanent_threads.spawn("admin".into(), move || {
-            helpers.enter(Priority::Prompt);
+            helpers.enter(Priority::Normal);
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("admin-slow")
-                .on_thread_start(move || helpers.enter(Priority::Slow))
+                .on_thread_start(move || helpers.enter(Priority::Low))
                 .build()?;
             runtime.block_on(async {
                 if let Some((replica, asks)) = admin.replica.clone().zip(certificate_asks) {
@@ -86,7 +86,7 @@ impl Running {
     ) -> std::io::Result<Vec<Recorder>> {
         self.clicks = Some(signals);
         jobs.into_iter()
-            .try_for_each(|(name, job)| self.start_helper(name, Priority::Prompt, job))?;
+            .try_for_each(|(name, job)| self.start_helper(name, Priority::Normal, job))?;
         Ok(recorders)
     }
 
@@ -97,7 +97,7 @@ impl Running {
     ) -> std::io::Result<()> {
         let (trigger, triggers) = mpsc::sync_channel(1);
         self.reload_certificates = Some(trigger);
-        self.start_helper("certificates", Priority::Slow, move || {
+        self.start_helper("certificates", Priority::Low, move || {
             keep_current(directory, triggers, metrics);
             Ok(())
         })
@@ -110,7 +110,7 @@ impl Running {
     ) -> std::io::Result<()> {
         let ((stop_sender, stop), ready) = (oneshot::channel(), self.helper_threads.ready_signal());
         self.stop_fetcher = Some(stop_sender);
-        self.start_helper("fetcher", Priority::Prompt, move || {
+        self.start_helper("fetcher", Priority::Normal, move || {
             driver.block_on(fetcher::run(config, stop, ready))?
         })
     }
@@ -120,7 +120,7 @@ impl Running {
         (dumper, dump_handle): (Dumper, DumpHandle),
     ) -> std::io::Result<()> {
         self.dump_handle = Some(dump_handle);
-        self.start_helper("dumper", Priority::Slow, move || {
+        self.start_helper("dumper", Priority::Low, move || {
             dumper.run();
             Ok(())
         })

@@ -12,7 +12,7 @@ use super::{
     threads::Threads,
 };
 use crate::{
-    cache::dump::writer::DumpHandle, clicks, files::reload::Trigger, metrics::health::Health,
+    cache::dump::writer::DumpHandle, clicks, files::reload::ReloadTrigger, metrics::health::Health,
     system::cores::Helpers,
 };
 
@@ -23,7 +23,7 @@ pub(super) struct Running {
     /// The backend and the admin listener, which end with the process.
     pub permanent_threads: Threads,
     pub health: Arc<Health>,
-    pub reload: Option<Trigger>,
+    pub reload: Option<ReloadTrigger>,
     /// Sending makes the certificates' thread check its directory. Dropping this stops that thread.
     pub reload_certificates: Option<mpsc::SyncSender<()>>,
     /// Dropping this stops the fetcher.
@@ -72,7 +72,7 @@ impl Running {
     }
 
     fn reload(&self) {
-        self.reload.iter().for_each(Trigger::pull);
+        self.reload.iter().for_each(ReloadTrigger::request);
         self.reload_certificates.iter().for_each(|it| _ = it.try_send(()));
         self.clicks.iter().for_each(|it| it.reopen_log());
     }

@@ -22,5 +22,5 @@ mod store;
 
 pub use change::{Announcement, Change, Position};
 pub use rows::{AttributedClick, Click, DomainRow, LinkPage, LinkRow, decode_rows, file_entry_id};
-pub use schema::{Install, Schema};
+pub use schema::{DatabaseIdentity, Schema};
 pub use store::{Database, Store, Transaction};

@@ -105,7 +105,7 @@ pub trait EditFeed {
         &self,
         backend: &Backend,
         redis: &RedisTier,
-        install: Install,
+        install: DatabaseIdentity,
     ) -> anyhow::Result<Infallible>;
 
     /// Removes the links that have been edited from Redis. It fails only if Redis does.
@@ -185,7 +185,7 @@ pub trait ClickStore {
     async fn store_clicks(&self, client: &mut Client, batch: ClickBatch<'_>) -> Result<u64, Error>;
 
     /// The hourly clean-up, which also deletes the clicks from before `before`.
-    async fn tidy_clicks(
+    async fn clean_up_clicks(
         &self,
         connection: &Connection,
         before: Option<Moment>,
@@ -244,12 +244,12 @@ pub struct ReportSql {
 
 /// The identity of a database: its id, and the schema that it has.
 #[derive(Clone, Copy)]
-pub struct Install {
+pub struct DatabaseIdentity {
     pub id: Uuid,
     pub schema: &'static dyn Schema,
 }
 
-impl PartialEq for Install {
+impl PartialEq for DatabaseIdentity {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
             && self.schema.serving_policy().name == other.schema.serving_policy().name

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use tokio_postgres::{Client, Error};
 
 use super::{
-    Install, Schema,
+    DatabaseIdentity, Schema,
     native::Native,
     postgres::{Connection, Servers, Timeouts},
     schema::ForeignSchema,
@@ -24,9 +24,9 @@ impl Database {
     }
 
     /// Finds the schema, and checks that this version of hopd can use it.
-    pub async fn identify(&self, client: &Client) -> anyhow::Result<Install> {
+    pub async fn identify(&self, client: &Client) -> anyhow::Result<DatabaseIdentity> {
         let schema = self.find_schema(client).await?;
-        Ok(Install { id: schema.check(client).await?, schema })
+        Ok(DatabaseIdentity { id: schema.check(client).await?, schema })
     }
 
     /// The schema with this [name](crate::table::ServingPolicy::name).

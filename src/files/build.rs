@@ -52,7 +52,7 @@ pub(super) fn unanswerable_rules(
     geo: Option<&Geo>,
 ) -> impl Iterator<Item = Problem> {
     GeoLevel::ALL.into_iter().filter_map(move |level| {
-        let (line, why) = table.first_line_testing(level).zip(Geo::lack(geo, level))?;
+        let (line, why) = table.first_line_testing(level).zip(Geo::why_unavailable(geo, level))?;
         Some(Problem::at(
             line,
             Severity::Warning,

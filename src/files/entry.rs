@@ -15,7 +15,7 @@ use crate::link::{
 /// The host for a sample request whose source names none. Nobody can register a `.invalid` name.
 pub const ANY_HOST: &str = "hopd.invalid";
 /// The characters that a client never sends unencoded in a request target.
-pub const NOT_SENT: &AsciiSet = &CONTROLS.add(b' ');
+pub const ENCODED_IN_REQUESTS: &AsciiSet = &CONTROLS.add(b' ');
 
 #[derive(Debug)]
 pub enum Entry {
@@ -62,15 +62,18 @@ impl SelfRedirectDetector {
 impl Entry {
     /// A URL that this entry should match, with `filler` in place of each wildcard of a pattern.
     pub fn example_url(&self, subject: Subject, filler: &str) -> Option<String> {
-        const NOT_IN_DECODED: &AsciiSet = &NOT_SENT.add(b'%').add(b'?').add(b'#');
+        const NOT_IN_DECODED: &AsciiSet = &ENCODED_IN_REQUESTS.add(b'%').add(b'?').add(b'#');
         let pattern = match self {
             Self::Pattern(pattern) => pattern,
             Self::Link(record, _) => {
-                return Some(utf8_percent_encode(&record.source.to_string(), NOT_SENT).to_string());
+                return Some(
+                    utf8_percent_encode(&record.source.to_string(), ENCODED_IN_REQUESTS)
+                        .to_string(),
+                );
             }
             Self::Domain(_) => return None,
         };
-        let to_encode = if subject.is_decoded() { NOT_IN_DECODED } else { NOT_SENT };
+        let to_encode = if subject.is_decoded() { NOT_IN_DECODED } else { ENCODED_IN_REQUESTS };
         let example = utf8_percent_encode(&pattern.example(filler), to_encode).to_string();
         Some(match &pattern.site {
             Some(site) => {

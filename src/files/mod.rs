@@ -10,5 +10,5 @@ mod problem;
 pub mod reload;
 
 pub use build::{build_table, build_table_observed};
-pub use entry::{Entry, NOT_SENT};
+pub use entry::{ENCODED_IN_REQUESTS, Entry};
 pub use problem::{Problem, Severity};

@@ -111,7 +111,7 @@ impl GateClient {
             link,
             question,
             client: visitor.address(),
-            is_proxy: visitor.own_address().is_none(),
+            is_proxy: visitor.rate_limit_address().is_none(),
             user_agent: visitor.request.user_agent.to_vec(),
             query: visitor.request.query.to_vec(),
             password: visitor.request.form_field("password").unwrap_or_default(),

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{Admission, GateRequest};
 use crate::{
     database::{
-        Install,
+        DatabaseIdentity,
         backend::Backend,
         schema::{AttemptCounter, AttemptError, PasswordAttempt},
     },
@@ -31,7 +31,7 @@ pub struct Passwords {
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.
-    counter: RefCell<Option<(Install, Rc<dyn AttemptCounter>)>>,
+    counter: RefCell<Option<(DatabaseIdentity, Rc<dyn AttemptCounter>)>>,
 }
 
 impl Passwords {
@@ -39,7 +39,7 @@ impl Passwords {
     pub fn start(attempts_per_minute: u16, helpers: Helpers) -> std::io::Result<Self> {
         let (hasher, jobs) = mpsc::sync_channel::<Job>(MAX_WAITING);
         std::thread::Builder::new().name("passwords".into()).spawn(move || {
-            helpers.enter(Priority::Slow);
+            helpers.enter(Priority::Low);
             jobs.into_iter()
                 .for_each(|(hash, password, reply)| _ = reply.send(hash.verifies(&password)));
         })?;
@@ -51,8 +51,8 @@ impl Passwords {
         backend: &Backend,
         request: &GateRequest,
     ) -> Result<(), Admission> {
-        let install = backend.installed().await;
-        let counter = self.counter(install);
+        let identity = backend.identified().await;
+        let counter = self.counter(identity);
         let attempt = PasswordAttempt {
             link: request.link.id,
             key: request.link.key.clone(),
@@ -66,7 +66,7 @@ impl Passwords {
             }
             Err(AttemptError::Unavailable) => return Err(Admission::Undecided),
         };
-        let is_readable = !install.schema.serving_policy().needs_wellformed_query
+        let is_readable = !identity.schema.serving_policy().needs_wellformed_query
             || query::is_valid(&request.query);
         let is_right = if is_readable { self.verify(request, &hash).await } else { Some(false) };
         if is_right == Some(false) {
@@ -76,13 +76,13 @@ impl Passwords {
         is_right.map(drop).ok_or(Admission::Undecided)
     }
 
-    fn counter(&self, install: Install) -> Rc<dyn AttemptCounter> {
+    fn counter(&self, identity: DatabaseIdentity) -> Rc<dyn AttemptCounter> {
         let mut kept = self.counter.borrow_mut();
-        kept.take_if(|(made_for, _)| *made_for != install);
+        kept.take_if(|(made_for, _)| *made_for != identity);
         Rc::clone(
             &kept
                 .get_or_insert_with(|| {
-                    (install, install.schema.attempt_counter(self.attempts_per_minute))
+                    (identity, identity.schema.attempt_counter(self.attempts_per_minute))
                 })
                 .1,
         )

@@ -5,7 +5,7 @@ use tokio::time::timeout;
 
 use super::GateRequest;
 use crate::{
-    database::{Install, backend::Backend},
+    database::{DatabaseIdentity, backend::Backend},
     link::Moment,
 };
 
@@ -28,7 +28,7 @@ pub(super) async fn remember(backend: &Backend, request: &GateRequest) -> Option
 
 /// The name of today's set for the link, and the visitor's member in it.
 async fn membership(backend: &Backend, request: &GateRequest) -> (String, String) {
-    let (now, Install { id, schema }) = (Moment::now(), backend.installed().await);
+    let (now, DatabaseIdentity { id, schema }) = (Moment::now(), backend.identified().await);
     let set =
         schema.visitors_set(id, request.link.id, &now.timestamp().strftime("%Y%m%d").to_string());
     let hash = backend.salts.visitor_hash(

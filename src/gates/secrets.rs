@@ -54,7 +54,7 @@ impl TenantSecrets {
             if let Some(secret) = cached() {
                 return anyhow::Ok(secret);
             }
-            let secret = backend.installed().await.schema.signing_secret(client, tenant).await?;
+            let secret = backend.identified().await.schema.signing_secret(client, tenant).await?;
             let until =
                 Instant::now() + if secret.is_some() { SECRET_LASTS } else { ABSENCE_LASTS };
             self.by_tenant.borrow_mut().insert(tenant, (until, secret.clone()));

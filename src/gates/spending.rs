@@ -17,7 +17,7 @@ use uuid::Uuid;
 use crate::{
     database::{
         backend::{Backend, LazyConnection},
-        postgres::{Timeouts, met_lock, query_json},
+        postgres::{Timeouts, is_lock_timeout, query_json},
     },
     link::GateCheck,
 };
@@ -109,14 +109,14 @@ impl Spender<'_> {
             return batch;
         }
         let visitors: Vec<_> = batch.iter().map(|it| (it.link, it.check)).collect();
-        let schema = self.backend.installed().await.schema;
+        let schema = self.backend.identified().await.schema;
         let pass = async |client: &_| schema.pass(client, &visitors).await;
         match self.session.run_for_visitor(self.backend, self.timeouts, pass).await {
             Ok(rotations) => batch
                 .into_iter()
                 .zip(rotations)
                 .for_each(|(it, rotation)| _ = it.reply.send(rotation)),
-            Err(error) if met_lock(error.as_ref()) => return batch,
+            Err(error) if is_lock_timeout(error.as_ref()) => return batch,
             Err(_) => {}
         }
         Vec::new()

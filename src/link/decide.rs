@@ -118,7 +118,10 @@ impl Snapshot<'_> {
         rest: Option<&[u8]>,
     ) -> Result<(Choice, &[u8]), Verdict> {
         let (gates, is_submitted) = (self.gates, self.is_submitted(visit));
-        if !visit.method.reads() && !is_submitted && (gates.any() || !status.keeps_method()) {
+        if !visit.method.is_get_or_head()
+            && !is_submitted
+            && (gates.any() || !status.keeps_method())
+        {
             return Err(Verdict::MethodNotAllowed { allows_post: gates.has_form() });
         }
         if rest.is_some_and(|rest| {
@@ -158,7 +161,7 @@ impl Snapshot<'_> {
                 };
             forward::add_query(visit.query, withheld, location);
         }
-        Some(!visit.conventions.stops_loops || !visit.is_at(location))
+        Some(!visit.conventions.stops_loops || !visit.is_own_url(location))
     }
 }
 

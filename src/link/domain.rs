@@ -40,14 +40,14 @@ impl DomainPolicy {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
         target.as_bytes().clone_into(location);
         forward::add_query(visit.query, &[], location);
-        (!visit.is_at_by_any_scheme(location)).then_some(Verdict::found(Choice::Own))
+        (!visit.is_own_url_ignoring_scheme(location)).then_some(Verdict::found(Choice::Own))
     }
 
     /// The answer for an unknown link. Disabled, archived and not yet started links get the same
     /// one.
     pub fn not_found(&self, visit: &Visit, location: &mut Vec<u8>) -> Verdict {
         match &self.not_found_target {
-            Some(target) if !visit.is_at_by_any_scheme(target.as_bytes()) => {
+            Some(target) if !visit.is_own_url_ignoring_scheme(target.as_bytes()) => {
                 target.as_bytes().clone_into(location);
                 Verdict::found(Choice::Own)
             }

@@ -40,7 +40,7 @@ pub fn seal(name: [u8; 4], body: &[u8]) -> Vec<u8> {
 }
 
 /// Like [`unseal`], but does not verify the checksum. For bytes that have not left the process.
-pub fn skim<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub fn unseal_unchecked<'a>(name: [u8; 4], bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let mut rest = bytes.strip_prefix(&name)?;
     let body = take(&mut rest)?;
     *bytes = rest.get(size_of::<u32>()..)?;

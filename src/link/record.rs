@@ -96,7 +96,7 @@ impl Record {
         }
         let program = self.snapshot().program;
         let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
-            (Status::Redirect(_), None, _) if !program.takes_everyone() => "the target is missing",
+            (Status::Redirect(_), None, _) if !program.serves_everyone() => "the target is missing",
             (.., Some((start, end))) if start >= end => "starts_at is not before expires_at",
             _ => return Ok(()),
         };

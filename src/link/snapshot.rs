@@ -74,7 +74,7 @@ impl<'a> Snapshot<'a> {
     /// Whether every target that the link needs is present and safe to send in a header, as a
     /// [`Target`] is.
     pub fn is_sound(&self) -> bool {
-        let needs_own = self.status != Status::Gone && !self.program.takes_everyone();
+        let needs_own = self.status != Status::Gone && !self.program.serves_everyone();
         let own = Some(self.target).filter(|target| needs_own || !target.is_empty());
         own.into_iter()
             .chain(self.expired_target)

@@ -155,7 +155,7 @@ impl Verdict {
     /// gate has already checked the method.
     pub fn for_method(self, method: Method) -> Self {
         match self {
-            _ if method.reads() => self,
+            _ if method.is_get_or_head() => self,
             Self::Redirect(status, ..) if status.keeps_method() => self,
             Self::Redirect(..) | Self::NotFound | Self::Gone => {
                 Self::MethodNotAllowed { allows_post: false }

@@ -16,7 +16,7 @@ pub enum Method {
 
 impl Method {
     /// Whether this is GET or HEAD.
-    pub fn reads(self) -> bool {
+    pub fn is_get_or_head(self) -> bool {
         matches!(self, Self::Get | Self::Head)
     }
 }
@@ -107,7 +107,7 @@ impl<'a> Visit<'a> {
     }
 
     /// Whether following `location` would repeat this very request.
-    pub fn is_at(&self, location: &[u8]) -> bool {
+    pub fn is_own_url(&self, location: &[u8]) -> bool {
         let is_on_own = |(scheme, authority)| scheme == self.scheme && self.is_on(authority);
         let (origin, local) = split_origin(location);
         let is_own = origin.is_none_or(is_on_own) && self.has_path_and_query(local);
@@ -117,9 +117,9 @@ impl<'a> Visit<'a> {
         is_own
     }
 
-    /// Like [`is_at`](Self::is_at), but ignores the scheme, since a proxy that terminates TLS may
+    /// Like [`is_own_url`](Self::is_own_url), but ignores the scheme, since a proxy that terminates TLS may
     /// not say which one the visitor used.
-    pub fn is_at_by_any_scheme(&self, location: &[u8]) -> bool {
+    pub fn is_own_url_ignoring_scheme(&self, location: &[u8]) -> bool {
         self.on_own_host(location).is_some_and(|local| self.has_path_and_query(local))
     }
 
@@ -183,7 +183,7 @@ mod tests {
             ("/th%C3%A9%2Fx?a=1", false),
             ("/th%C3%A9/x", false),
         ] {
-            assert_eq!(visit.is_at(location.as_bytes()), own, "{location}");
+            assert_eq!(visit.is_own_url(location.as_bytes()), own, "{location}");
         }
     }
 }

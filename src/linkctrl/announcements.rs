@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     database::{
-        Change, Install,
+        Change, DatabaseIdentity,
         backend::{Backend, RedisTier},
     },
     link::Moment,
@@ -27,9 +27,9 @@ pub async fn hear(
     linkctrl: &LinkCtrl,
     backend: &Backend,
     redis: &RedisTier,
-    install: Install,
+    identity: DatabaseIdentity,
 ) -> anyhow::Result<Infallible> {
-    let Err(error) = follow(linkctrl, backend, redis, install).await;
+    let Err(error) = follow(linkctrl, backend, redis, identity).await;
     if backend.stop_hearing() {
         warn!("edits cannot be heard: {error:#}");
     }
@@ -40,13 +40,13 @@ async fn follow(
     linkctrl: &LinkCtrl,
     backend: &Backend,
     redis: &RedisTier,
-    install: Install,
+    identity: DatabaseIdentity,
 ) -> anyhow::Result<Infallible> {
     let (every, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
-    let subscription = timeout(every, subscribe(&redis.server, install.id)).await??;
+    let subscription = timeout(every, subscribe(&redis.server, identity.id)).await??;
     let (mut commands, mut messages) = subscription.split();
     backend.metrics.backend.redis_subscribed.set(1);
-    while *backend.install.borrow() == Some(install) {
+    while *backend.identity.borrow() == Some(identity) {
         let (probed_at, next_probe) = (Moment::now(), Instant::now() + every);
         timeout(answer, commands.ping::<redis::Value>())
             .await

@@ -32,7 +32,7 @@ impl Attempts {
     }
 
     async fn link_buckets(&self, backend: &Backend, attempt: &PasswordAttempt) -> Vec<Bucket> {
-        let (install, quarter) = (backend.installed().await.id, (self.per_minute / 4).max(1));
+        let (install, quarter) = (backend.identified().await.id, (self.per_minute / 4).max(1));
         let own = attempt
             .client
             .map(|client| Bucket::of_address_on_link(install, attempt.link, client, quarter));

@@ -26,7 +26,7 @@ impl ClickStore for LinkCtrl {
         store(client, batch.id, &mut decode_rows(batch.encoded)).await
     }
 
-    async fn tidy_clicks(&self, _: &Connection, before: Option<Moment>) -> anyhow::Result<()> {
+    async fn clean_up_clicks(&self, _: &Connection, before: Option<Moment>) -> anyhow::Result<()> {
         anyhow::ensure!(before.is_none(), "LinkCtrl decides how long its clicks are kept");
         Ok(())
     }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{LinkCtrl, announcements, redis::announce_purge, tables};
 use crate::{
     database::{
-        Announcement, Change, Install, Position,
+        Announcement, Change, DatabaseIdentity, Position,
         backend::{Backend, RedisTier},
         postgres::Connection,
         redis::RedisConnection,
@@ -81,9 +81,9 @@ impl EditFeed for LinkCtrl {
         &self,
         backend: &Backend,
         redis: &RedisTier,
-        install: Install,
+        identity: DatabaseIdentity,
     ) -> anyhow::Result<Infallible> {
-        announcements::hear(self, backend, redis, install).await
+        announcements::hear(self, backend, redis, identity).await
     }
 
     /// Every replica deletes from Redis the links whose edits it has heard, and advances the

@@ -10,7 +10,7 @@ use tokio_postgres::{
 use uuid::Uuid;
 
 use super::{
-    LinkCtrl, Provenance, domains,
+    ClickIds, LinkCtrl, domains,
     routes::{self, Route},
 };
 use crate::{
@@ -103,8 +103,8 @@ struct Row {
 impl Row {
     fn payload(mut self, key: &str) -> Vec<u8> {
         routes::apply(&self.routes, &mut self.link);
-        let provenance = Provenance::pack(self.workspace_id, &self.link.target_ids, &self.qr_slugs);
-        self.link.payload(key, Some(&provenance))
+        let click_ids = ClickIds::pack(self.workspace_id, &self.link.target_ids, &self.qr_slugs);
+        self.link.payload(key, Some(&click_ids))
     }
 }
 

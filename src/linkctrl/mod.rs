@@ -6,13 +6,13 @@
 
 mod announcements;
 mod attempts;
+mod click_ids;
 mod clicks;
 mod domains;
 mod edits;
 mod gates;
 mod links;
 pub mod paths;
-mod provenance;
 mod redis;
 mod routes;
 pub mod search;
@@ -36,7 +36,7 @@ use crate::{
     table::ServingPolicy,
 };
 
-pub use provenance::Provenance;
+pub use click_ids::ClickIds;
 pub use settings::LinkCtrlSettings;
 pub use variables::defaults_from_environment;
 

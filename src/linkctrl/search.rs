@@ -1,6 +1,6 @@
 //! Routes a visit to one of LinkCtrl's links, making the checks in the same order as LinkCtrl.
 
-use super::{LinkCtrlSettings, Provenance, paths};
+use super::{ClickIds, LinkCtrlSettings, paths};
 use crate::{
     link::{
         Caching, Conventions, Domain, Method, RedirectStatus, Snapshot, Verdict, Visit, query,
@@ -66,7 +66,7 @@ impl Router for LinkCtrlRouter {
         let Some(link) = link else { return Ok((Verdict::NotFound, MatchSource::Nothing)) };
         let verdict = self.decide(link.snapshot, visit, key, rest, location);
         let choice = verdict.as_click().map_or(Choice::Own, |(_, choice)| choice);
-        *attribution = link.extension.and_then(|it| Provenance(it).attribute(choice, query));
+        *attribution = link.extension.and_then(|it| ClickIds(it).attribute(choice, query));
         Ok((verdict, MatchSource::Link(domain, StoredEntry::of(&link, key))))
     }
 }

@@ -43,7 +43,7 @@ pub fn start(format: LogFormat, level: LevelFilter, helpers: Helpers) -> io::Res
     let ours = Targets::new().with_target("hopd", level);
     let counted = repeats.clone();
     std::thread::Builder::new().name("log".into()).spawn(move || {
-        helpers.enter(Priority::Prompt);
+        helpers.enter(Priority::Normal);
         let mut reported = 0;
         loop {
             if writer.write_next() && dropped_lines() > reported {

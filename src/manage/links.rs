@@ -257,7 +257,7 @@ pub(super) fn without_effect(
     is_changed: impl Fn(Field) -> bool,
 ) -> Option<String> {
     let (program, controls) = (record.snapshot().program, record.controls.as_deref()?);
-    let (hidden, by) = match program.split_takes_everyone() {
+    let (hidden, by) = match program.split_serves_everyone() {
         true if is_changed(Field::Fallback) && controls.fallback.is_some() => {
             (Field::Fallback, Field::Split)
         }

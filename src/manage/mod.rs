@@ -11,7 +11,7 @@ pub mod stats;
 use tokio_postgres::error::SqlState;
 
 use crate::{
-    database::{Store, postgres::met_lock},
+    database::{Store, postgres::is_lock_timeout},
     link::Invalid,
 };
 
@@ -33,7 +33,7 @@ impl From<tokio_postgres::Error> for Error {
     /// hopd validates before it writes, so the constraints named here fail only in the stricter
     /// form that an older schema has.
     fn from(error: tokio_postgres::Error) -> Self {
-        if met_lock(&error) {
+        if is_lock_timeout(&error) {
             return Self::Locked;
         }
         let what = match error.as_db_error().and_then(|it| it.constraint()) {

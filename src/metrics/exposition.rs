@@ -82,9 +82,9 @@ impl Metrics {
         page.gauge("connections_open", "Connections open now.", open)?;
         let accepted = self.total(|worker| &worker.connections_accepted);
         page.counter("connections_accepted", "Connections accepted.", accepted)?;
-        let cutoffs = CloseReason::ALL
-            .iter()
-            .map(|&(why, name)| ([("reason", name)], self.total(|worker| worker.cutoffs(why))));
+        let cutoffs = CloseReason::ALL.iter().map(|&(why, name)| {
+            ([("reason", name)], self.total(|worker| worker.closed_connections(why)))
+        });
         page.counters("connections_cut", "Connections that the daemon ended, by reason.", cutoffs)
     }
 

@@ -25,12 +25,12 @@ pub struct Health {
 
 /// Which health check a request asks for: liveness or readiness.
 #[derive(Debug, Clone, Copy)]
-pub enum Probe {
+pub enum HealthCheck {
     Alive,
     Ready,
 }
 
-impl Probe {
+impl HealthCheck {
     pub fn at(path: &[u8]) -> Option<Self> {
         match path {
             b"/healthz" => Some(Self::Alive),
@@ -62,7 +62,7 @@ impl Health {
 
     /// Records heartbeats for ever. It must run on the backend's thread, so that they stop if that
     /// thread stalls.
-    pub async fn beat(&self) {
+    pub async fn run_heartbeat(&self) {
         loop {
             self.backend_heartbeat.store(monotonic_millis(), Relaxed);
             tokio::time::sleep(HEARTBEAT_INTERVAL).await;
@@ -74,12 +74,12 @@ impl Health {
         beat > 0 && Duration::from_millis(monotonic_millis().saturating_sub(beat)) > STALLED_AFTER
     }
 
-    pub fn report(&self, probe: Probe, metrics: &Metrics) -> HealthReport {
+    pub fn report(&self, probe: HealthCheck, metrics: &Metrics) -> HealthReport {
         let (ok, status) = match probe {
-            Probe::Alive => (true, "ok"),
-            Probe::Ready if self.is_draining() => (false, "draining"),
-            Probe::Ready if self.is_stalled() => (false, "stalled"),
-            Probe::Ready => (true, "ready"),
+            HealthCheck::Alive => (true, "ok"),
+            HealthCheck::Ready if self.is_draining() => (false, "draining"),
+            HealthCheck::Ready if self.is_stalled() => (false, "stalled"),
+            HealthCheck::Ready => (true, "ready"),
         };
         let mut fields = Map::from_iter([("status".to_owned(), status.into())]);
         let (features, backend) = (metrics.features, &metrics.backend);
@@ -88,7 +88,7 @@ impl Health {
             ("edits", features.postgres, &backend.listening, ["unheard", "heard"]),
             ("redis", features.redis, &backend.redis_up, ["down", "up"]),
         ] {
-            if is_used && matches!(probe, Probe::Ready) {
+            if is_used && matches!(probe, HealthCheck::Ready) {
                 fields.insert(name.to_owned(), if gauge.get() == 0 { no } else { yes }.into());
             }
         }

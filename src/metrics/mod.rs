@@ -133,7 +133,7 @@ impl WorkerMetrics {
         &self.answers[outcome as usize][tier as usize]
     }
 
-    pub fn cutoffs(&self, why: CloseReason) -> &Counter {
+    pub fn closed_connections(&self, why: CloseReason) -> &Counter {
         &self.cutoffs[why as usize]
     }
 }

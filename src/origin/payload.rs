@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::{Cacheability, OriginKey, OriginResponse, OriginRule, rule::HOP_BY_HOP};
 use crate::{
     http::Headers,
-    link::packing::{seal, skim, take_array, unseal},
+    link::packing::{seal, take_array, unseal, unseal_unchecked},
 };
 
 const SECTIONS: [[u8; 4]; 5] = [*b"QURY", *b"RQHD", *b"STAT", *b"HEAD", *b"BODY"];
@@ -77,7 +77,7 @@ impl<'a> CachedResponse<'a> {
     /// Skips the checksums, so use it only on payloads that have not left the process, or that have
     /// passed [`verify`](Self::verify).
     pub fn unpack(mut bytes: &'a [u8]) -> Option<Self> {
-        let [_, _, status, head, body] = SECTIONS.map(|name| skim(name, &mut bytes));
+        let [_, _, status, head, body] = SECTIONS.map(|name| unseal_unchecked(name, &mut bytes));
         let (status, head) = (&mut status?, head?);
         Some(Self {
             status: u16::from_le_bytes(take_array(status)?),

@@ -178,7 +178,7 @@ impl OriginRules {
     ) -> Option<(u64, &OriginRule)> {
         if self.is_empty()
             || !matches!(decision.matched, MatchSource::Nothing)
-            || !visit.method.reads()
+            || !visit.method.is_get_or_head()
         {
             return None;
         }

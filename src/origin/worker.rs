@@ -123,8 +123,8 @@ impl OriginCache {
         let is_failing =
             !self.failing_until.is_empty() && self.failing_until.contains_key(self.key.as_slice());
         let needs_refresh = match freshness {
-            _ if is_failing => cache.use_failing(slot, now),
-            Freshness::Fresh => cache.use_ageing(slot, lifetime, rule.1.refresh, now),
+            _ if is_failing => cache.record_failing_use(slot, now),
+            Freshness::Fresh => cache.record_use_with(slot, lifetime, rule.1.refresh, now),
             _ if fetched.is_none() => return OriginAnswer::NeedsFetch { has_expired_copy: true },
             // This request's own fetch has failed, so the expired copy is served.
             _ => false,

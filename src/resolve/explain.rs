@@ -250,7 +250,8 @@ fn describe(notes: &[Note], geo: Option<&Geo>) -> Vec<String> {
                 cause = Some(format!("its {name} condition does not hold"))
             }
             Note::LocationUnknown(level) => steps.extend(
-                Geo::lack(geo, level).map(|why| format!("the {} is unknown: {why}", level.name())),
+                Geo::why_unavailable(geo, level)
+                    .map(|why| format!("the {} is unknown: {why}", level.name())),
             ),
             Note::LeadsToItself => cause = Some("it would redirect to this very URL".into()),
             Note::RuleFailed(index) => steps.push(format!(

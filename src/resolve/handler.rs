@@ -133,7 +133,9 @@ impl<'a> RequestHandler<'a> {
 
         // 5. Counting: the click, or the unknown path and the not-found limit.
         match (decision.matched, &mut self.recorder) {
-            (MatchSource::Nothing, _) if method.reads() => self.metrics.unknown_paths.count(path),
+            (MatchSource::Nothing, _) if method.is_get_or_head() => {
+                self.metrics.unknown_paths.count(path)
+            }
             (_, Some(recorder)) if method != Method::Head => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);
                 recorder.record_decision(
@@ -148,7 +150,7 @@ impl<'a> RequestHandler<'a> {
             _ => {}
         }
         if decision.verdict == Verdict::NotFound && !matches!(tier, Tier::File | Tier::None) {
-            let throttle = self.shared.throttle.as_ref().zip(visitor.own_address());
+            let throttle = self.shared.throttle.as_ref().zip(visitor.rate_limit_address());
             throttle.inspect(|(throttle, client)| throttle.count_not_found(*client, self.now));
         }
 

@@ -4,7 +4,7 @@ use super::{answer::Answer, handler::RequestHandler};
 use crate::{
     http::{Page, Request},
     link::{Method, query},
-    metrics::{Outcome, health::Probe},
+    metrics::{Outcome, health::HealthCheck},
 };
 
 impl<'a> RequestHandler<'a> {
@@ -13,16 +13,19 @@ impl<'a> RequestHandler<'a> {
     pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
         let (Request { method, path, .. }, pages) = (*request, &self.shared.pages);
         let policy = || self.table.serving_policy();
-        let page = match Probe::at(path) {
+        let page = match HealthCheck::at(path) {
             // HAProxy checks with OPTIONS unless it is told otherwise.
             Some(probe)
-                if method.reads()
+                if method.is_get_or_head()
                     || (method == Method::Options && policy().reserves_health_paths) =>
             {
                 let report = self.shared.health.report(probe, &self.shared.metrics);
                 Page::json(if report.ok { 200 } else { 503 }, &report.json())
             }
-            None if path == b"/tls-check" && method.reads() && policy().has_public_tls_check => {
+            None if path == b"/tls-check"
+                && method.is_get_or_head()
+                && policy().has_public_tls_check =>
+            {
                 self.tls_check(request.query)
             }
             Some(_) if !policy().reserves_health_paths => return None,
@@ -37,7 +40,7 @@ impl<'a> RequestHandler<'a> {
             query::first(query_string, b"domain").unwrap_or_default(),
         ));
         let Some((host, stores)) =
-            self.table.verified(&String::from_utf8_lossy(&name)).zip(self.stores.as_ref())
+            self.table.verified_host(&String::from_utf8_lossy(&name)).zip(self.stores.as_ref())
         else {
             return Page::text(404, "not a verified domain on this instance");
         };

@@ -27,7 +27,7 @@ pub struct Shared {
 
 impl Shared {
     /// For one worker with the default settings, outside a daemon.
-    pub fn alone(table: HostTable) -> Self {
+    pub fn standalone(table: HostTable) -> Self {
         Self {
             table: Arc::new(Published::new(table)),
             origins: Arc::default(),
@@ -43,7 +43,7 @@ impl Shared {
     /// that their cache miss must not cause a lookup or a fetch.
     pub(super) fn is_throttled(&self, visitor: &RequestVisitor, now: Moment) -> bool {
         self.throttle.as_ref().is_some_and(|throttle| {
-            visitor.own_address().is_some_and(|it| !throttle.admits(it, now))
+            visitor.rate_limit_address().is_some_and(|it| !throttle.admits(it, now))
         })
     }
 }

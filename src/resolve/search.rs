@@ -72,7 +72,8 @@ impl<'a> RequestHandler<'a> {
         }
         // The throttle is meant for scanners. It exempts rechecks of cached links, requests that it
         // has already let through, and requests that only join a lookup in progress.
-        let is_exempt = lookups.rechecks_link || pending.0.is_some() || !stores.links.would_ask();
+        let is_exempt =
+            lookups.rechecks_link || pending.0.is_some() || !stores.links.needs_new_lookup();
         drop(fills);
         if !is_exempt && self.shared.is_throttled(visitor, self.now) {
             return Err(NoDecision::Throttled);

@@ -108,7 +108,7 @@ impl Stores {
         // This also makes up for any wake-up that was lost between threads.
         self.read_mail();
         self.origins.iter_mut().for_each(|it| it.tick(now));
-        self.links.give_up(self.lookup_timeout, now);
+        self.links.fail_overdue(self.lookup_timeout, now);
         let refresh = self.links.background(REFRESHES_PER_TICK.div_ceil(workers));
         metrics.cache_refreshes.add(refresh.as_ref().map_or(0, |it| it.keys.len() as u64));
         self.send(refresh);

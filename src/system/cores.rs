@@ -25,14 +25,14 @@ pub struct Helpers {
 #[derive(Debug, Clone, Copy)]
 pub enum Priority {
     /// For a thread that visitors wait for, or whose queue overflows if it falls behind.
-    Prompt = 2,
-    Slow = 10,
+    Normal = 2,
+    Low = 10,
 }
 
 impl Helpers {
     /// Restricts the calling thread, and the threads that it starts afterwards, to the helpers'
     /// CPUs.
-    pub fn place(self) {
+    pub fn set_affinity(self) {
         // A CPU that is not available is reported by the thread that is pinned to it.
         _ = sched_setaffinity(None, &self.cpus);
     }
@@ -41,7 +41,7 @@ impl Helpers {
     /// backend's CPU. The priority is inherited and cannot be raised again, so a thread that starts
     /// workers must not call this.
     pub fn enter(self, priority: Priority) {
-        self.place();
+        self.set_affinity();
         if self.share_with_backend {
             _ = rustix::process::nice(priority as i32);
         }

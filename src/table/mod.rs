@@ -247,7 +247,7 @@ impl HostTable {
 
     /// Returns `name` in its stored spelling if a verified domain, other than the default, serves
     /// it.
-    pub fn verified(&self, name: &str) -> Option<link::Host> {
+    pub fn verified_host(&self, name: &str) -> Option<link::Host> {
         link::Host::parse(name.trim())
             .ok()
             .filter(|host| self.domain_of(host.as_str()).is_some_and(|it| it.host.is_some()))

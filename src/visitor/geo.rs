@@ -52,7 +52,7 @@ impl Geo {
     }
 
     /// Why a rule that tests this geo level can never match, or `None` if it can.
-    pub fn lack(geo: Option<&Self>, level: GeoLevel) -> Option<&'static str> {
+    pub fn why_unavailable(geo: Option<&Self>, level: GeoLevel) -> Option<&'static str> {
         match (geo, level) {
             (None, _) => Some("there is no --geoip"),
             (Some(geo), _) if geo.has[level as usize] => None,

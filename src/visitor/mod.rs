@@ -59,7 +59,7 @@ impl RequestVisitor<'_> {
 
     /// The address that rate limits apply to. `None` behind a proxy that was not named with
     /// `--trusted-proxy`, since all its visitors would then share one address.
-    pub fn own_address(&self) -> Option<IpAddr> {
+    pub fn rate_limit_address(&self) -> Option<IpAddr> {
         if self.proxies.is_undeclared(self.peer, self.request.headers) {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| tracing::warn!(peer = %self.peer, "this looks like a proxy, so its visitors cannot be told apart; name it with --trusted-proxy"));
@@ -122,7 +122,7 @@ impl Visitor for RequestVisitor<'_> {
             self.geo.and_then(|geo| geo.location_at(self.address(), level)).unwrap_or_default()
         });
         if location.is_empty()
-            && let Some(why) = Geo::lack(self.geo, level)
+            && let Some(why) = Geo::why_unavailable(self.geo, level)
         {
             static WARNED: [Once; 3] = [const { Once::new() }; 3];
             WARNED[level as usize]

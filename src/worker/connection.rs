@@ -41,7 +41,7 @@ pub(super) fn spawn(
     kind: ListenerKind,
 ) {
     let Ok(transport) = transport(worker, kind, peer) else {
-        return worker.metrics().cutoffs(CloseReason::Proxy).add(1);
+        return worker.metrics().closed_connections(CloseReason::Proxy).add(1);
     };
     let Ok(stream) = TcpStream::from_std(socket) else { return };
     let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
@@ -114,7 +114,7 @@ impl Connection {
                     Err(error) => {
                         transport
                             .close_reason(&error)
-                            .inspect(|&why| self.worker.metrics().cutoffs(why).add(1));
+                            .inspect(|&why| self.worker.metrics().closed_connections(why).add(1));
                         return Box::pin(self.send_alert()).await;
                     }
                 }
@@ -153,7 +153,7 @@ impl Connection {
                 self.send_with_fin(&mut out);
             }
             if !self.worker.buffers.hold(out.len()) {
-                self.worker.metrics().cutoffs(CloseReason::Limit).add(1);
+                self.worker.metrics().closed_connections(CloseReason::Limit).add(1);
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
             let (written, out) = self.stream.write_all(out).await;

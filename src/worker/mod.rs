@@ -175,6 +175,6 @@ impl Worker {
         // SAFETY: a connection leaves `deadlines` before it closes its socket, on this thread.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) };
         _ = rustix::net::shutdown(socket, Shutdown::Both);
-        self.metrics().cutoffs(why).add(1);
+        self.metrics().closed_connections(why).add(1);
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Hopd, PATIENCE, eventually, has_io_uring, on_both_drivers};
+use crate::support::{Client, Hopd, TIMEOUT, eventually, has_io_uring, on_both_drivers};
 
 #[test]
 fn sigterm_lets_a_request_under_way_finish() {
@@ -134,7 +134,7 @@ fn sigterm_ends_listening_while_visitors_keep_coming() {
     on_both_drivers(|hopd| {
         let mut daemon =
             hopd.workers(1).args(["--request-timeout", "1h"]).links("l.csv", "a,/1").start();
-        let (address, give_up) = (daemon.address, Instant::now() + PATIENCE);
+        let (address, give_up) = (daemon.address, Instant::now() + TIMEOUT);
         let visit = || {
             let sent = |_| {
                 TcpStream::connect(address).and_then(|mut it| {

@@ -73,7 +73,7 @@ fn responder(limits: Limits) -> Responder {
             build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving);
         Arc::new(file.unwrap_or_else(|| panic!("{problems:?}")))
     });
-    let mut shared = Shared::alone(HostTable { files: files.into(), ..HostTable::default() });
+    let mut shared = Shared::standalone(HostTable { files: files.into(), ..HostTable::default() });
     shared.trusted_proxies = proxies();
     Responder::new(Resolver::new(Arc::new(shared), 0, None, None), limits)
 }

@@ -6,7 +6,7 @@ use hopd::{
         Agent, DomainPolicy, GateQuestion, Gatekeeper, GeoLevel, Method, SigningKey, Snapshot,
         StoredLink, Verdict, Visit, Visitor, routing::Choice,
     },
-    linkctrl::{Provenance, paths},
+    linkctrl::{ClickIds, paths},
 };
 
 use crate::common::{check_redirect, check_stays_local, first_line, records, visit};
@@ -21,7 +21,7 @@ pub fn run(data: &[u8]) {
         return;
     }
     link.snapshot.needs_database();
-    link.snapshot.program.takes_everyone();
+    link.snapshot.program.serves_everyone();
 
     let method = [Method::Get, Method::Head, Method::Post, Method::Other][usize::from(traits >> 6)];
     let signing_key = Some(SigningKey { domain: link.id, secret: vec![0; 32] });
@@ -35,7 +35,7 @@ pub fn run(data: &[u8]) {
             check_stays_local(&written);
         }
         paths::write_key(paths::split_path(visit.path).0, &mut written);
-        link.extension.map(|it| Provenance(it).attribute(Choice::Rule(0), visit.query));
+        link.extension.map(|it| ClickIds(it).attribute(Choice::Rule(0), visit.query));
         for rest in [None, visit.path.get(1..)] {
             let mut location = Vec::new();
             if let Some(verdict) = link.snapshot.decide(&visit, b"/", rest, &mut location) {
@@ -96,8 +96,8 @@ impl Gatekeeper for Someone {
 pub fn payloads() -> Vec<Vec<u8>> {
     let id = Default::default();
     let records = records();
-    let provenance = Provenance::pack(id, &[(Choice::Rule(0), id)], &["abc".into()]);
-    let links = [None, Some(&provenance[..])].into_iter().flat_map(|extension| {
+    let click_ids = ClickIds::pack(id, &[(Choice::Rule(0), id)], &["abc".into()]);
+    let links = [None, Some(&click_ids[..])].into_iter().flat_map(|extension| {
         records.iter().map(move |it| StoredLink {
             id,
             covers_subtree: false,

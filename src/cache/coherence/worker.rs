@@ -141,7 +141,7 @@ impl WorkerCache {
     }
 
     /// Whether the last attempt missed a key that this worker has not yet requested.
-    pub fn would_ask(&self) -> bool {
+    pub fn needs_new_lookup(&self) -> bool {
         packing::items(&self.missed_keys).any(|key| !self.pending.contains_key(key))
     }
 
@@ -182,7 +182,7 @@ impl WorkerCache {
     }
 
     /// Fails the lookups that the backend has left unanswered for too long.
-    pub fn give_up(&mut self, timeout: Duration, now: Moment) {
+    pub fn fail_overdue(&mut self, timeout: Duration, now: Moment) {
         let overdue = self.pending.iter().filter(|(_, pending)| now.since(pending.since) > timeout);
         self.fail(overdue.map(|(key, _)| key.clone()).collect());
     }
@@ -335,7 +335,7 @@ impl<'a> Lookups<'a> {
             let is_link = !entry.payload.is_empty();
             match worker.cache.freshness(&entry, now) {
                 Freshness::Fresh => {
-                    if worker.cache.use_fresh(slot, now) {
+                    if worker.cache.record_use(slot, now) {
                         match worker.refreshes.len() < MAX_REFRESHES {
                             true => worker.refreshes.push(StoredKey::from_bytes(&worker.key)),
                             false => worker.cache.abandon_refresh(&worker.key),

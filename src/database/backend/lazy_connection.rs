@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 use tracing::warn;
 
 use super::Backend;
-use crate::database::postgres::{Connection, Timeouts, met_lock};
+use crate::database::postgres::{Connection, Timeouts, is_lock_timeout};
 
 /// A connection made when first needed, and used by one caller at a time in order of arrival.
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl LazyConnection {
         let outcome = timeout(2 * timeouts.statement, self.run(backend, timeouts, work)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no connection in time")));
         outcome.inspect_err(|error| {
-            if !met_lock(error.as_ref()) {
+            if !is_lock_timeout(error.as_ref()) {
                 backend.metrics.backend.postgres_errors.add(1);
                 warn!("a gate cannot be decided, and answers 503: {error:#}");
             }
@@ -55,7 +55,7 @@ impl LazyConnection {
             outcome = connection.transact(timeouts, work(&connection.client)) => outcome,
             _ = reconnects.changed() => anyhow::bail!("the connection may have gone silent"),
         };
-        if outcome.as_ref().err().is_none_or(|error| met_lock(error.as_ref())) {
+        if outcome.as_ref().err().is_none_or(|error| is_lock_timeout(error.as_ref())) {
             *kept = Some((connection, reconnects));
         }
         outcome

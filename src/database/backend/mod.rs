@@ -26,7 +26,7 @@ use tracing::{info, warn};
 
 use self::{maintenance::Maintenance, monitor::Monitor};
 use super::{
-    Change, Database, Install, Position, Schema, native::Native, postgres::Timeouts, redis,
+    Change, Database, DatabaseIdentity, Position, Schema, native::Native, postgres::Timeouts, redis,
 };
 use crate::{
     cache::{
@@ -87,7 +87,7 @@ pub struct Backend {
     /// Wakes the lookup pool when the coordinator has keys to look up, or an outage begins or ends.
     work: Notify,
     /// Which database this is. It comes from the dump until Postgres has been reached.
-    pub install: watch::Sender<Option<Install>>,
+    pub identity: watch::Sender<Option<DatabaseIdentity>>,
     pub monitor: Monitor,
     /// Every change up to this position has been applied. In a database without a change log, this
     /// is the position that was last read from Redis.
@@ -121,7 +121,7 @@ impl Backend {
             mailboxes,
             observer,
             work: Notify::new(),
-            install: watch::Sender::new(None),
+            identity: watch::Sender::new(None),
             monitor: Monitor::default(),
             position: Cell::default(),
             heard_at: Cell::default(),
@@ -136,7 +136,7 @@ impl Backend {
     /// Serves the domains from a dump, until they have been read from Postgres.
     pub fn restore(&self, head: DumpHeader) {
         let schema = self.database.schema_named(&head.schema);
-        self.install.send_replace(Some(Install { id: head.database_id, schema }));
+        self.identity.send_replace(Some(DatabaseIdentity { id: head.database_id, schema }));
         self.publish_domains(head.domains);
     }
 
@@ -186,7 +186,7 @@ impl Backend {
     }
 
     fn publish_domains(&self, domains: Vec<Domain>) {
-        let Some(Install { id, schema }) = *self.install.borrow() else { return };
+        let Some(DatabaseIdentity { id, schema }) = *self.identity.borrow() else { return };
         let policy = schema.serving_policy();
         self.table.update(|table| {
             table.database = table::DomainState::Read(Arc::new(Domains::new(
@@ -236,7 +236,7 @@ impl Backend {
 
     /// The database's schema. Until the database has been identified, this is hopd's own.
     pub fn schema(&self) -> &'static dyn Schema {
-        self.install.borrow().map_or(&Native, |it| it.schema)
+        self.identity.borrow().map_or(&Native, |it| it.schema)
     }
 
     /// `None` if Redis is not configured, or while its circuit breaker is open.
@@ -245,9 +245,9 @@ impl Backend {
     }
 
     /// Waits until it is known which database this is.
-    pub async fn installed(&self) -> Install {
-        let mut install = self.install.subscribe();
-        install
+    pub async fn identified(&self) -> DatabaseIdentity {
+        let mut identity = self.identity.subscribe();
+        identity
             .wait_for(Option::is_some)
             .await
             .ok()

@@ -62,14 +62,14 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
 
 async fn attempt(backend: &Backend) -> anyhow::Result<Infallible> {
     let control = backend.database.servers.connect().await?;
-    let install = control
+    let identity = control
         .within(backend.timeouts.probe_answer, backend.database.identify(&control.client))
         .await?;
-    if backend.install.send_replace(Some(install)).is_some_and(|known| known != install) {
+    if backend.identity.send_replace(Some(identity)).is_some_and(|known| known != identity) {
         backend.stop_hearing();
         warn!("this is another database than before; dropping all that is cached");
         backend.apply(&Change::All);
         backend.apply(&Change::Domains);
     }
-    install.schema.watch_postgres(backend, &control, install.id).await
+    identity.schema.watch_postgres(backend, &control, identity.id).await
 }

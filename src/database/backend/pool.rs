@@ -90,7 +90,7 @@ impl LookupPool {
         let backend = &self.backend;
         let connection = backend.database.servers.connect().await?;
         let limit = backend.timeouts.postgres + FIRST_QUERY_GRACE;
-        let schema = timeout(limit, backend.installed()).await?.schema;
+        let schema = timeout(limit, backend.identified()).await?.schema;
         connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
         Ok(connection)
     }
@@ -155,7 +155,7 @@ impl LookupPool {
     ) -> anyhow::Result<Vec<StoreValue>> {
         let backend = &self.backend;
         let keys: Vec<&StoredKey> = batch.keys.iter().map(|(key, _)| key).collect();
-        let (schema, known) = (backend.installed().await.schema, backend.position.get());
+        let (schema, known) = (backend.identified().await.schema, backend.position.get());
         let is_hearing = backend.coordinator.borrow().is_hearing();
         let read_at = Moment::now();
         backend.metrics.backend.postgres_queries.add(1);

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{Backend, RedisTier};
-use crate::database::{Install, redis::RedisConnection};
+use crate::database::{DatabaseIdentity, redis::RedisConnection};
 
 /// How often Redis is checked when there are no edits. This is also how soon a flushed or restarted
 /// Redis is back in use.
@@ -20,11 +20,11 @@ pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
     let (mut connected_for, mut is_failing) = (None, false);
     loop {
-        let install = backend.installed().await;
-        if connected_for.replace(install) != Some(install) {
+        let identity = backend.identified().await;
+        if connected_for.replace(identity) != Some(identity) {
             redis.connection.take();
         }
-        let outcome = connect_and_update(&backend, redis, install).await;
+        let outcome = connect_and_update(&backend, redis, identity).await;
         backend.metrics.backend.redis_up.set(outcome.is_ok().into());
         match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
             (Err(error), false) => warn!("Redis is out of reach; misses go to Postgres: {error:#}"),
@@ -42,15 +42,15 @@ pub(super) async fn run(backend: Rc<Backend>) {
 async fn connect_and_update(
     backend: &Backend,
     redis: &RedisTier,
-    install: Install,
+    identity: DatabaseIdentity,
 ) -> anyhow::Result<RedisConnection> {
     let kept = redis.connection.borrow().clone();
     let mut connection = match kept {
         Some(connection) => connection,
-        None => timeout(CONNECT_TIMEOUT, redis.server.connect(install.id))
+        None => timeout(CONNECT_TIMEOUT, redis.server.connect(identity.id))
             .await
             .context("no answer")??,
     };
-    install.schema.update_redis(backend, redis, &mut connection).await?;
+    identity.schema.update_redis(backend, redis, &mut connection).await?;
     Ok(connection)
 }

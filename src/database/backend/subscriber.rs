@@ -11,8 +11,8 @@ pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
     let mut has_warned = false;
     loop {
-        let install = backend.installed().await;
-        let Err(error) = install.schema.watch_redis(&backend, redis, install).await;
+        let identity = backend.identified().await;
+        let Err(error) = identity.schema.watch_redis(&backend, redis, identity).await;
         match error.downcast_ref().and_then(redis::RedisError::code) {
             Some("NOPERM") if !std::mem::replace(&mut has_warned, true) => {
                 warn!("Redis refuses the subscription: {error:#}")

@@ -84,7 +84,7 @@ impl Attempts {
 #[async_trait(?Send)]
 impl AttemptCounter for Attempts {
     async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt) {
-        let buckets = self.buckets(backend.installed().await.id, attempt);
+        let buckets = self.buckets(backend.identified().await.id, attempt);
         _ = self
             .session
             .run_for_visitor(backend, backend.gate_timeouts(), async |client| {
@@ -99,7 +99,7 @@ impl AttemptCounter for Attempts {
         backend: &Backend,
         attempt: &PasswordAttempt,
     ) -> Result<Option<String>, AttemptError> {
-        let (link, buckets) = (attempt.link, &self.buckets(backend.installed().await.id, attempt));
+        let (link, buckets) = (attempt.link, &self.buckets(backend.identified().await.id, attempt));
         let remembered = || self.recent_refusal(buckets);
         let (limit, since) = (backend.gate_timeouts(), Instant::now());
         let ask = async |client: &_| {

@@ -23,7 +23,7 @@ impl ClickStore for Native {
         store(client, batch.id, batch.released, &mut decode_rows(batch.encoded)).await
     }
 
-    async fn tidy_clicks(
+    async fn clean_up_clicks(
         &self,
         connection: &Connection,
         before: Option<Moment>,

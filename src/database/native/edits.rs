@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{Native, changes, gates, listener::EditListener};
 use crate::database::{
-    Announcement, Install,
+    Announcement, DatabaseIdentity,
     backend::{Backend, RedisTier},
     postgres::Connection,
     redis::RedisConnection,
@@ -57,13 +57,13 @@ impl EditFeed for Native {
         &self,
         backend: &Backend,
         redis: &RedisTier,
-        install: Install,
+        identity: DatabaseIdentity,
     ) -> anyhow::Result<Infallible> {
         let (silence, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
         let (mut commands, mut messages) =
-            timeout(silence, redis.server.subscribe(install.id)).await??.split();
+            timeout(silence, redis.server.subscribe(identity.id)).await??.split();
         backend.metrics.backend.redis_subscribed.set(1);
-        while *backend.install.borrow() == Some(install) {
+        while *backend.identity.borrow() == Some(identity) {
             let Ok(message) = timeout(silence, messages.next()).await else {
                 timeout(answer, commands.ping::<redis::Value>()).await??;
                 continue;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::{Client, types::Type};
 
 use crate::database::{
-    postgres::{Timeouts, met_lock},
+    postgres::{Timeouts, is_lock_timeout},
     schema::SchemaMismatch,
 };
 
@@ -69,10 +69,10 @@ pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
     let give_up = Instant::now() + Timeouts::COMMAND.lock;
     loop {
         match apply_missing(client).await {
-            Err(error) if met_lock(error.as_ref()) && Instant::now() < give_up => {
+            Err(error) if is_lock_timeout(error.as_ref()) && Instant::now() < give_up => {
                 sleep(5 * LOCK_WAIT).await
             }
-            Err(error) if met_lock(error.as_ref()) => {
+            Err(error) if is_lock_timeout(error.as_ref()) => {
                 anyhow::bail!("another transaction keeps a table locked; end it, and try again")
             }
             outcome => return outcome,

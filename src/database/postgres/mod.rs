@@ -18,7 +18,7 @@ use tokio_postgres::{
 };
 
 pub use connection::{Connection, Servers};
-pub use timeouts::{Timeouts, met_lock};
+pub use timeouts::{Timeouts, is_lock_timeout};
 
 pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 

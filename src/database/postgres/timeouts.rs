@@ -97,7 +97,7 @@ impl Timeouts {
 }
 
 /// Whether the error is a lock timeout. The connection is still usable after one.
-pub fn met_lock(error: &(dyn std::error::Error + 'static)) -> bool {
+pub fn is_lock_timeout(error: &(dyn std::error::Error + 'static)) -> bool {
     std::iter::successors(Some(error), |it| it.source()).any(|cause| {
         cause.downcast_ref::<Error>().and_then(Error::code) == Some(&SqlState::LOCK_NOT_AVAILABLE)
     })

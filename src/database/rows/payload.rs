@@ -51,7 +51,7 @@ impl LinkRow {
         controls.compile_with_rules(&rules);
         if record.status != Status::Gone
             && record.target.is_none()
-            && !record.snapshot().program.takes_everyone()
+            && !record.snapshot().program.serves_everyone()
         {
             return Err(Invalid("its status and its target disagree".into()));
         }

@@ -140,7 +140,7 @@ impl Checker {
 
     /// Checks the answers against lines of `path status [location]`, and returns the mismatches. A
     /// status of 200 or 404 means that no redirect is expected.
-    pub fn unexpected(&self, name: &str, expectations: &str) -> Vec<Finding> {
+    pub fn check_expectations(&self, name: &str, expectations: &str) -> Vec<Finding> {
         let mut scratch = Scratch::default();
         let test = |(line, text): (usize, &str)| {
             let (kind, message) = match text

@@ -119,7 +119,7 @@ impl Checker {
     }
 
     /// Adds a warning for rules that test a geo level which `geo` has no data for.
-    pub fn compare_rules_with(&mut self, geo: &Geo) {
+    pub fn check_geo_rules(&mut self, geo: &Geo) {
         for (index, file) in self.table.files.iter().enumerate() {
             self.problems
                 .extend(unanswerable_rules(file, Some(geo)).map(|problem| (index, problem)));

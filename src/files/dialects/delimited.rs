@@ -53,7 +53,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         if let Some(why) = rows.exceeded_limit() {
             return sink.stop(rows.line, why);
         }
-        sink.link(rows.line, draft(&rows, &columns, sink.options.takes_exports))?;
+        sink.link(rows.line, draft(&rows, &columns, sink.options.accepts_exports))?;
     }
     ControlFlow::Continue(())
 }
@@ -87,11 +87,11 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
 fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
     let mut draft = Draft::default();
     if row.cells().any(|cell| cell.starts_with("$argon2") && !cell.contains(',')) {
-        draft.fault(Invalid("a password_hash holds commas, so it needs quotes".into()));
+        draft.add_error(Invalid("a password_hash holds commas, so it needs quotes".into()));
         return draft;
     }
     if row.has_open_quote() {
-        draft.fault(Invalid("a quote is opened and not closed at the end of its cell".into()));
+        draft.add_error(Invalid("a quote is opened and not closed at the end of its cell".into()));
     }
     for column in columns {
         if let Column::Field(field) = column {
@@ -113,7 +113,7 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             Column::Harmless(_) => {}
             Column::Unknown(name) => draft.set_unknown(name, cell),
             Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),
-            Column::StatusOrEmpty | Column::Unnamed => draft.fault(Invalid::new(
+            Column::StatusOrEmpty | Column::Unnamed => draft.add_error(Invalid::new(
                 cell,
                 format_args!(
                     "is in column {}, which has no header: name the column, \
@@ -139,7 +139,7 @@ impl Rows<'_> {
                 |at: usize| (0..fields.len()).any(|it| it != at && fields[it] == Ok(Some(other)));
             if !fields.contains(&Ok(Some(missing)))
                 && let Some(at) =
-                    self.cells().position(names::is_either_end).filter(|&at| is_free(at))
+                    self.cells().position(names::is_source_or_target).filter(|&at| is_free(at))
             {
                 fields[at] = Ok(Some(missing));
             }

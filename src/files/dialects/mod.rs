@@ -84,7 +84,7 @@ impl Format {
 pub struct ReadOptions {
     pub format: Format,
     /// The format was inferred from the file's name, and not given by the operator.
-    pub is_assumed: bool,
+    pub is_format_inferred: bool,
     /// The status of entries that name none. `None` selects the dialect's own default.
     pub default_status: Option<Status>,
     pub map_key: MapKey,
@@ -92,7 +92,7 @@ pub struct ReadOptions {
     pub max_entries: usize,
     pub max_bytes: usize,
     /// Whether to recognise the exports of other shorteners.
-    pub takes_exports: bool,
+    pub accepts_exports: bool,
 }
 
 impl ReadOptions {
@@ -101,13 +101,13 @@ impl ReadOptions {
     pub fn new(format: Format) -> Self {
         Self {
             format,
-            is_assumed: false,
+            is_format_inferred: false,
             default_status: None,
             map_key: MapKey::Uri,
             map_forwards_query: false,
             max_entries: Self::DEFAULT_MAX_ENTRIES,
             max_bytes: usize::MAX,
-            takes_exports: false,
+            accepts_exports: false,
         }
     }
 

@@ -28,16 +28,16 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let words = words(rule);
         let Some((from, rest)) = words.split_first() else { continue };
         let rule = NetlifyRule::parse(from, rest);
-        let is_assumed = sink.options.is_assumed;
+        let is_format_inferred = sink.options.is_format_inferred;
         let read = match rule.as_ref().ok().and_then(NetlifyRule::cloudflare_placeholder) {
-            Some(why) if is_assumed => Err(why),
+            Some(why) if is_format_inferred => Err(why),
             Some(why) => Ok(Err(why)),
-            None => {
-                rule.map(|rule| pattern(&rule, default_status)).map_err(|why| match is_assumed {
+            None => rule.map(|rule| pattern(&rule, default_status)).map_err(|why| {
+                match is_format_inferred {
                     true => Invalid(format!("{why}; {TRY_CLOUDFLARE}")),
                     false => why,
-                })
-            }
+                }
+            }),
         };
         match read {
             Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,

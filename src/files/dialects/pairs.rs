@@ -21,7 +21,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let mut draft = Draft::default();
         let (cells, rest) = cells.split_at(cells.len().min(2));
         if rest.first().is_some_and(|more| !more.starts_with('#')) {
-            draft.fault(Invalid(
+            draft.add_error(Invalid(
                 "a line is a source and a target; put a tab between them if either has a space"
                     .into(),
             ));

@@ -11,19 +11,19 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct WatchedFile {
     pub path: PathBuf,
-    pub holds: FileKind,
+    pub kind: FileKind,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum FileKind {
     Links(ReadOptions, Matching),
     /// The GeoIP database.
-    Places,
+    GeoIp,
 }
 
 pub enum Loaded {
     Links(FileTable),
-    Places(Geo),
+    GeoIp(Geo),
 }
 
 impl Loaded {
@@ -35,7 +35,7 @@ impl Loaded {
     /// also the index into `table.files`.
     pub fn install(self, index: usize, table: &mut HostTable) {
         match self {
-            Self::Places(geo) => table.geo = Some(Arc::new(geo)),
+            Self::GeoIp(geo) => table.geo = Some(Arc::new(geo)),
             Self::Links(links) if index < table.files.len() => table.files[index] = Arc::new(links),
             Self::Links(links) => table.files.push(Arc::new(links)),
         }
@@ -53,9 +53,9 @@ impl WatchedFile {
             return Err(io::Error::other("not a regular file"));
         }
         let file = fs::File::open(&self.path)?;
-        match self.holds {
+        match self.kind {
             FileKind::Links(options, _) => input::read_links(file, options),
-            FileKind::Places => input::read_large(file),
+            FileKind::GeoIp => input::read_large(file),
         }
     }
 
@@ -84,7 +84,7 @@ impl WatchedFile {
 
     pub(super) fn build(&self, bytes: &io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
         let refuse = |why: String| (None, vec![Problem::of_file(why)]);
-        match (bytes, self.holds) {
+        match (bytes, self.kind) {
             (Err(error), _) => refuse(format!("cannot be read: {error}")),
             (Ok(bytes), FileKind::Links(options, matching)) => {
                 let (now, mut loops) = (Moment::now(), Vec::new());
@@ -97,8 +97,8 @@ impl WatchedFile {
                 problems.extend(loops);
                 (table.map(Loaded::Links), problems)
             }
-            (Ok(bytes), FileKind::Places) => match Geo::new(bytes.clone()) {
-                Ok(geo) => (Some(Loaded::Places(geo)), Vec::new()),
+            (Ok(bytes), FileKind::GeoIp) => match Geo::new(bytes.clone()) {
+                Ok(geo) => (Some(Loaded::GeoIp(geo)), Vec::new()),
                 Err(error) => refuse(format!("is not a MaxMind database: {error}")),
             },
         }

@@ -71,10 +71,10 @@ pub struct Reloader {
 }
 
 /// Asks the reloader to read every file again.
-pub struct Trigger(UnixStream);
+pub struct ReloadTrigger(UnixStream);
 
-impl Trigger {
-    pub fn pull(&self) {
+impl ReloadTrigger {
+    pub fn request(&self) {
         // A full socket means that a reload is already due.
         _ = (&self.0).write(&[0]);
     }
@@ -184,11 +184,11 @@ impl Reloader {
     }
 
     /// Returns the trigger, and the loop to run on a thread until the trigger is dropped.
-    pub fn into_loop(mut self) -> io::Result<(Trigger, impl FnOnce() -> io::Result<()>)> {
+    pub fn into_loop(mut self) -> io::Result<(ReloadTrigger, impl FnOnce() -> io::Result<()>)> {
         let (trigger, requests) = UnixStream::pair()?;
         trigger.set_nonblocking(true)?;
         requests.set_nonblocking(true)?;
-        Ok((Trigger(trigger), move || self.run(&requests)))
+        Ok((ReloadTrigger(trigger), move || self.run(&requests)))
     }
 
     fn run(&mut self, mut requests: &UnixStream) -> io::Result<()> {
@@ -330,14 +330,14 @@ fn report(
         }
     }
     let name = file.path.display();
-    loaded.inspect(|loaded| match (loaded, file.holds) {
+    loaded.inspect(|loaded| match (loaded, file.kind) {
         (Loaded::Links(table), FileKind::Links(options, _)) => {
-            if options.is_assumed && options.format == Format::Netlify {
+            if options.is_format_inferred && options.format == Format::Netlify {
                 info!(file = %name, "read as Netlify's, by its name; for Cloudflare Pages, give --format cloudflare-pages");
             }
             info!(file = %name, format = %options.format.name(), entries = table.entries(), "loaded")
         }
-        (Loaded::Places(geo), _) if !geo.has_ipv6() => {
+        (Loaded::GeoIp(geo), _) if !geo.has_ipv6() => {
             warn!(file = %name, "loaded, but it has IPv4 addresses only: visitors on IPv6 have no place")
         }
         _ => info!(file = %name, "loaded"),

@@ -62,8 +62,8 @@ impl Draft {
 
     pub fn set_named(&mut self, name: &str, value: &Value) {
         match (Field::named(name), value) {
-            (Err(why), Value::Array(_) | Value::Object(_)) => self.fault(why),
-            (Err(why), _) if !names::is_harmless(name) => self.fault(why),
+            (Err(why), Value::Array(_) | Value::Object(_)) => self.add_error(why),
+            (Err(why), _) if !names::is_harmless(name) => self.add_error(why),
             (Err(_), _) => self.set_unknown(name, value.to_string().trim_matches('"')),
             (Ok(None), _) => {}
             (Ok(Some(field)), Value::Null) => self.supplied.fields.insert(field),
@@ -83,7 +83,7 @@ impl Draft {
     pub fn set_unknown(&mut self, name: &str, text: &str) {
         match names::may_be_status(name) && Status::parse(text).is_ok() {
             true => self.set(Field::Status, text),
-            false if names::says_closed(text) => self.fault(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
+            false if names::says_closed(text) => self.add_error(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
             false => self.ignored.push(name.to_owned()),
         }
     }
@@ -116,7 +116,7 @@ impl Draft {
             .all(|it| self.has(it))
     }
 
-    pub fn fault(&mut self, why: Invalid) {
+    pub fn add_error(&mut self, why: Invalid) {
         self.errors.push(why);
     }
 
@@ -132,7 +132,7 @@ impl Draft {
             self.errors.extend(self.record.complete().err());
         }
         if !self.has(Field::Source) {
-            self.fault(Invalid("the source is missing".into()));
+            self.add_error(Invalid("the source is missing".into()));
         }
         if self.errors.is_empty() { Ok(self.record) } else { Err(self.errors) }
     }

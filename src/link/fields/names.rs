@@ -99,7 +99,7 @@ pub fn says_closed(cell: &str) -> bool {
 
 /// Whether a column's name, such as `URL` or `Original link`, could mean either the source or the
 /// target. It then means whichever of the two no other column provides.
-pub fn is_either_end(name: &str) -> bool {
+pub fn is_source_or_target(name: &str) -> bool {
     let squashed = squash(name);
     !squashed.is_empty() && matches!(without_nouns(&squashed), "" | "original" | "origin")
 }

@@ -179,7 +179,7 @@ impl Pattern {
             forward::add_query(visit.query, &[], location);
         }
         let caching = if blocks_bots { Caching::NoStore } else { status.caching(u64::MAX) };
-        (!visit.is_at(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
+        (!visit.is_own_url(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
     }
 
     pub fn depends_on_visitor(&self) -> bool {

@@ -153,12 +153,12 @@ impl<'a> Program<'a> {
 
     /// Whether a split or a fallback serves every visitor, so that the link's own target is never
     /// used.
-    pub fn takes_everyone(self) -> bool {
-        self.split_takes_everyone() || self.steps(StepKind::Fallback).next().is_some()
+    pub fn serves_everyone(self) -> bool {
+        self.split_serves_everyone() || self.steps(StepKind::Fallback).next().is_some()
     }
 
     /// Whether the split serves every visitor who matches no rule.
-    pub fn split_takes_everyone(self) -> bool {
+    pub fn split_serves_everyone(self) -> bool {
         self.rotates() || self.steps(StepKind::Weighted).any(|arm| arm.weight() > 0)
     }
 

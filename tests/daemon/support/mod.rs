@@ -17,7 +17,7 @@ pub use proxy::Proxy;
 pub use servers::{Certificates, Postgres, Process, Redis, free_port};
 
 /// The timeout for every wait, long enough for a busy machine. No test passes by reaching it.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub const BROWSER: &str =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
@@ -56,10 +56,10 @@ pub fn shared_data(name: &str) -> Option<PathBuf> {
     path.exists().then_some(path)
 }
 
-/// Polls until `holds` returns true, and panics with `what` if that takes longer than [`PATIENCE`].
+/// Polls until `holds` returns true, and panics with `what` if that takes longer than [`TIMEOUT`].
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));

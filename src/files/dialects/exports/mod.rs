@@ -126,7 +126,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
             .find(|it| it.identifying_keys.iter().any(|keys| keys.iter().all(|key| item.has(key))))
     };
     let (items, incomplete) = match sink.options.format {
-        _ if !sink.options.takes_exports => return None,
+        _ if !sink.options.accepts_exports => return None,
         Format::Csv | Format::Tsv => {
             (records::table(text, |header| service_of(header).is_some())?, None)
         }
@@ -147,7 +147,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
         (service.links)(&item).into_iter().try_for_each(|mut link| {
             link.complete(&item);
             let mut draft = link.into_draft();
-            item.text("fault").into_iter().for_each(|why| draft.fault(Invalid(why)));
+            item.text("fault").into_iter().for_each(|why| draft.add_error(Invalid(why)));
             // A CSV or TSV file may be the user's own and merely share its headers with a service,
             // so an unknown column that could close a link is an error.
             for name in item.unread_controls().into_iter().filter(|_| !is_json) {
@@ -155,7 +155,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
                     "is no column of {}'s, and could close a link: name it as hopd does, or put _ before it",
                     service.name
                 );
-                draft.fault(Invalid::new(name, why));
+                draft.add_error(Invalid::new(name, why));
             }
             sink.link(line, draft)
         })

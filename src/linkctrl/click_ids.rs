@@ -11,9 +11,9 @@ use crate::link::{
 
 /// The link's workspace, the id of each of its targets, and the slugs of its QR codes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Provenance<'a>(pub &'a [u8]);
+pub struct ClickIds<'a>(pub &'a [u8]);
 
-impl Provenance<'_> {
+impl ClickIds<'_> {
     pub fn pack(workspace: Uuid, destinations: &[(Choice, Uuid)], qr_slugs: &[String]) -> Vec<u8> {
         let is_slug = |slug: &&String| {
             slug.len() <= Attribution::MAX_SLUG_BYTES
