@@ -7,9 +7,13 @@ use std::hint::black_box;
 use criterion::{Criterion, criterion_group, criterion_main};
 use hopd::{
     database::{Announcement, LinkRow},
+    files::dialects::LinkReader,
     link::fields::Draft,
 };
-use serde::de::DeserializeOwned;
+use serde::{
+    Deserializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
 
 const PLAIN_LINK: &str = r#"{"source": "a123456", "target": "https://www.example.com/articles/2026/some-campaign-policy-page/123456"}"#;
 const EXPORTED_LINK: &str = r#"{"source":"/a123456","target":"https://www.example.com/articles/2026/some-campaign-policy-page/123456","status":302,"state":"active","forward_query":true,"forward_path":false,"title":"Spring sale","tags":["mail","spring"],"created_at":"2026-03-01T10:00:00.123456Z","link_id":"01a2ce55-8c5e-7b7c-aba5-50fbe0b78bb4"}"#;
@@ -30,14 +34,42 @@ fn compare<T: DeserializeOwned>(criterion: &mut Criterion, name: &str, text: &st
     });
 }
 
+/// A link as serde_json can read it most cheaply, key by key.
+struct BySerde(Draft);
+
+impl<'de> Visitor<'de> for BySerde {
+    type Value = Draft;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a link")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Draft, A::Error> {
+        while let Some((name, value)) = map.next_entry::<&str, serde_json::Value>()? {
+            self.0.set_named(name, &value);
+        }
+        Ok(self.0)
+    }
+}
+
+fn compare_links(criterion: &mut Criterion, name: &str, text: &str) {
+    let mut group = criterion.benchmark_group(name);
+    group.bench_function("serde_json", |bencher| {
+        bencher.iter(|| {
+            serde_json::Deserializer::from_str(black_box(text))
+                .deserialize_map(BySerde(Draft::default()))
+                .unwrap()
+        });
+    });
+    let mut reader = LinkReader::default();
+    group.bench_function("simd-json", |bencher| {
+        bencher.iter(|| reader.parse(black_box(text)).unwrap())
+    });
+}
+
 fn parsers(criterion: &mut Criterion) {
-    compare::<Draft>(criterion, "plain link", PLAIN_LINK);
-    compare::<Draft>(criterion, "exported link", EXPORTED_LINK);
-    compare::<Vec<Draft>>(
-        criterion,
-        "list of 1000",
-        &format!("[{}]", [PLAIN_LINK; 1000].join(",\n")),
-    );
+    compare_links(criterion, "plain link", PLAIN_LINK);
+    compare_links(criterion, "exported link", EXPORTED_LINK);
     compare::<Announcement>(criterion, "notification", NOTIFICATION);
     compare::<LinkRow>(criterion, "row", ROW);
 }

@@ -26,18 +26,18 @@ fn layers() -> Vec<String> {
 /// The top-level modules that a file's code names.
 fn imports(text: &str) -> Vec<String> {
     let code = Regex::new(r"(?m)^\s*//.*").unwrap().replace_all(text, "");
+    let [inner_group, first_word] = [r"::\{[^{}]*\}", r"\w+"].map(|it| Regex::new(it).unwrap());
     let mut names = Vec::new();
     for after in code.split("crate::").skip(1) {
         let mut paths = after.split(';').next().unwrap().to_owned();
         if paths.starts_with('{') {
-            let inner_group = Regex::new(r"::\{[^{}]*\}").unwrap();
             while inner_group.is_match(&paths) {
                 paths = inner_group.replace_all(&paths, "").into();
             }
         } else {
             paths.truncate(paths.find(',').unwrap_or(paths.len()));
         }
-        let first_word = Regex::new(r"\w+").unwrap();
+
         names.extend(paths.split(',').filter_map(|it| Some(first_word.find(it)?.as_str().into())));
     }
     names

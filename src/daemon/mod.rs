@@ -114,7 +114,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         Arc::clone(&metrics),
     )?
     .into_loop()?;
-    let mut running = Running { reload: Some(reload), ..Running::new(cores.helpers()) };
+    let mut running = Running { reload: Some(reload), ..Running::new(&cores) };
     if let Some(path) = listen.tls_dir.clone() {
         let (directory, tls) = CertificateDirectory::open(path, &metrics.tls)?;
         settings.tls = Some(tls);
@@ -125,7 +125,6 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let stores = stores::start(
         config.stores,
         &mut running,
-        cores.backend,
         config.dns_server,
         &config.origins,
         &salts,

@@ -36,10 +36,9 @@ impl Running {
     /// Runs `work` on the backend's CPU. `work` returns only if it fails.
     pub fn start_backend(
         &mut self,
-        cpu: usize,
         work: impl AsyncFnOnce() -> anyhow::Error + Send + 'static,
     ) -> std::io::Result<()> {
-        let (helpers, health) = (self.helpers, Arc::clone(&self.health));
+        let (cpu, helpers, health) = (self.backend_cpu, self.helpers, Arc::clone(&self.health));
         self.permanent_threads.spawn("backend".into(), move || {
             cores::pin(cpu)?;
             let runtime = runtime::Builder::new_current_thread()

@@ -12,12 +12,16 @@ use super::{
     threads::Threads,
 };
 use crate::{
-    cache::dump::writer::DumpHandle, clicks, files::reload::ReloadTrigger, metrics::health::Health,
-    system::cores::Helpers,
+    cache::dump::writer::DumpHandle,
+    clicks,
+    files::reload::ReloadTrigger,
+    metrics::health::Health,
+    system::cores::{Cores, Helpers},
 };
 
 pub(super) struct Running {
     pub helpers: Helpers,
+    pub backend_cpu: usize,
     pub worker_threads: Threads,
     pub helper_threads: Threads,
     /// The backend and the admin listener, which end with the process.
@@ -33,9 +37,10 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub fn new(helpers: Helpers) -> Self {
+    pub fn new(cores: &Cores) -> Self {
         Self {
-            helpers,
+            helpers: cores.helpers(),
+            backend_cpu: cores.backend,
             worker_threads: Threads::default(),
             helper_threads: Threads::default(),
             permanent_threads: Threads::default(),

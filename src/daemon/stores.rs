@@ -63,7 +63,7 @@ pub(super) struct StartedStores {
 pub(super) async fn start(
     config: StoresConfig,
     running: &mut Running,
-    backend_cpu: usize,
+
     dns_server: Option<SocketAddr>,
     rules: &Arc<OriginRules>,
     salts: &Arc<Salts>,
@@ -135,7 +135,7 @@ pub(super) async fn start(
         let (attempts, helpers) = (config.password_attempts_per_minute, running.helpers);
         let ((barriers, barrier_queue), ready) =
             (mpsc::channel(1), running.permanent_threads.ready_signal());
-        running.start_backend(backend_cpu, async move || {
+        running.start_backend(async move || {
             let backend = Backend::new(backend, lifetimes, outputs);
             head.into_iter().for_each(|head| backend.restore(head));
             spawn_local(Rc::clone(&backend).wait_until_applied(barrier_queue));

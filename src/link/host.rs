@@ -77,6 +77,15 @@ pub(super) fn to_ascii(authority: &str) -> Option<String> {
     })
 }
 
+/// Whether this is a name that browsers take as it is. It has only ASCII letters, digits, dots and
+/// hyphens, has no port or punycode, and cannot be read as an address.
+pub(super) fn is_plain_name(name: &str) -> bool {
+    let last_label = name.rsplit('.').next().unwrap_or_default();
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.' || byte == b'-')
+        && !name.contains("--")
+        && last_label.starts_with(|c: char| c.is_ascii_alphabetic())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -99,5 +108,17 @@ mod tests {
         for typed in ["", ".", "a b", "u@h.example", "*.example", "h.example/x", "h.example:x"] {
             assert!(Host::parse(typed).is_err(), "{typed}");
         }
+    }
+
+    #[test]
+    fn a_plain_name_is_one_that_the_url_parser_leaves_alone() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let pieces = ["a", "X", "xn", "0", "0x", "9", ".", "-", "--", ":", "_", "@"];
+        let names = (0..20_000).map(|_| {
+            (0..rng.usize(..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>()
+        });
+        let plain: Vec<_> = names.filter(|name| is_plain_name(name)).collect();
+        assert!(plain.len() > 1000);
+        plain.iter().for_each(|name| assert_eq!(to_ascii(name).as_ref(), Some(name)));
     }
 }

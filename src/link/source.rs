@@ -35,7 +35,9 @@ impl Source {
         if path.ends_with("/*") {
             return refuse("is a pattern: drop the * and set forward_path, or write * as %2A");
         }
-        if path.split("/:").skip(1).any(|name| name.starts_with(char::is_alphabetic)) {
+        if path.contains(':')
+            && path.split("/:").skip(1).any(|name| name.starts_with(char::is_alphabetic))
+        {
             return refuse("has a placeholder: use Netlify's format, or write : as %3A");
         }
         let mut key = Vec::with_capacity(path.len());

@@ -41,6 +41,13 @@ impl Target {
         if text.len() > MAX_BYTES {
             return Err(too_long());
         }
+        // Most targets need no encoding, and checking that is much faster than encoding them.
+        if Self::is_encoded(text.as_bytes())
+            && Scheme::split_url(text)
+                .is_some_and(|(_, authority, _)| host::is_plain_name(authority))
+        {
+            return Ok(Self(text.to_owned()));
+        }
         if text.contains(char::is_control) {
             return Err(refuse("holds a control character"));
         }
@@ -63,7 +70,8 @@ impl Target {
     /// A quick check that stored bytes, which were a valid target when written, are still safe to
     /// send in a header.
     pub fn is_encoded(bytes: &[u8]) -> bool {
-        !bytes.is_empty() && bytes.iter().all(u8::is_ascii_graphic)
+        // With no early exit, the compiler checks many bytes at once.
+        !bytes.is_empty() && bytes.iter().fold(true, |all, byte| all & byte.is_ascii_graphic())
     }
 
     pub fn as_str(&self) -> &str {

@@ -42,7 +42,8 @@ impl Scheme {
     pub fn split_url(url: &str) -> Option<(Self, &str, &str)> {
         let (scheme, rest) = Self::strip(url.as_bytes())?;
         let rest = &url[url.len() - rest.len()..];
-        let (authority, after) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (authority, after) =
+            rest.split_at(memchr::memchr3(b'/', b'?', b'#', rest.as_bytes()).unwrap_or(rest.len()));
         Some((scheme, authority, after))
     }
 

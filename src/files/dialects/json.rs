@@ -2,18 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use serde::{
-    Deserialize,
-    de::{Deserializer, IgnoredAny, MapAccess, Visitor},
-};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
+use simd_json::{Buffers, Tape, prelude::ValueAsScalar, value::tape};
 
 use super::{Lines, Sink};
 use crate::{
     files::Entry,
     link::{
         Invalid, WrittenDomain,
-        fields::{Draft, Producer},
+        fields::{Draft, Field, Producer},
     },
 };
 
@@ -38,8 +36,10 @@ pub(super) fn read_document(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     };
     match links {
         Ok(links) => {
-            let mut lines = Lines::new(text);
-            links.iter().try_for_each(|link| read_link(lines.of(link.get()), link.get(), sink))
+            let (mut lines, mut reader) = (Lines::new(text), LinkReader::default());
+            links
+                .iter()
+                .try_for_each(|link| reader.read_link(lines.of(link.get()), link.get(), sink))
         }
         Err(error) if error.is_data() => sink.stop(
             error.line(),
@@ -54,24 +54,68 @@ pub(super) fn read_lines(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     if text.trim_start().starts_with('[') {
         return sink.stop(1, "this is a JSON list, not one object a line: use --format json");
     }
-    Lines::non_blank(text).try_for_each(|(line, link)| read_link(line, link, sink))
+    let mut reader = LinkReader::default();
+    Lines::non_blank(text).try_for_each(|(line, link)| reader.read_link(line, link, sink))
 }
 
-fn read_link(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    match serde_json::from_str::<Draft>(text) {
-        Ok(draft) if draft.lacks_source() && text.contains("\"domain\"") => {
-            read_domain(line, text, sink)
-        }
-        Ok(mut draft) => {
-            if draft.looks_exported() && (sink.has_domain || draft.has_exported_id()) {
-                draft.supplied.producer = Producer::Exported;
+/// Parses one link at a time, and reuses its buffers from link to link.
+pub struct LinkReader {
+    /// simd-json unescapes strings in place, so it needs a copy of the text.
+    input: Vec<u8>,
+    buffers: Buffers,
+    tape: Option<Tape<'static>>,
+}
+
+impl Default for LinkReader {
+    fn default() -> Self {
+        // Nested values are converted by recursion, so their depth has the limit that serde_json sets.
+        Self { input: Vec::new(), buffers: Buffers::with_max_depth(0, 128), tape: None }
+    }
+}
+
+impl LinkReader {
+    /// `None` if the text is not a JSON object.
+    pub fn parse(&mut self, text: &str) -> Option<Draft> {
+        text.as_bytes().clone_into(&mut self.input);
+        let mut tape = self.tape.take().unwrap_or_else(Tape::null).reset();
+        simd_json::fill_tape(&mut self.input, &mut self.buffers, &mut tape).ok()?;
+        let mut draft = Draft::default();
+        // The tape keeps a repeated key, which a map would hide.
+        for (name, value) in &tape.as_value().as_object()? {
+            match value.as_str() {
+                Some(text) if let Ok(Some(field)) = Field::named(name) => draft.set(field, text),
+                _ => draft.set_named(name, &to_serde(value)),
             }
-            sink.link(line, draft)
         }
-        Err(error) => {
-            sink.error(line, describe(&error));
-            sink.count(line)
+        self.tape = Some(tape.reset());
+        Some(draft)
+    }
+
+    fn read_link(&mut self, line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
+        match self.parse(text) {
+            Some(draft) if draft.lacks_source() && text.contains("\"domain\"") => {
+                read_domain(line, text, sink)
+            }
+            Some(mut draft) => {
+                if draft.looks_exported() && (sink.has_domain || draft.has_exported_id()) {
+                    draft.supplied.producer = Producer::Exported;
+                }
+                sink.link(line, draft)
+            }
+            None => {
+                sink.error(line, why_not_a_link(text));
+                sink.count(line)
+            }
         }
+    }
+}
+
+/// simd-json's errors, such as "Syntax at character 12", do not say what to mend. serde_json's do.
+fn why_not_a_link(text: &str) -> String {
+    match serde_json::from_str::<Value>(text) {
+        Err(error) => describe(&error),
+        Ok(Value::Object(_)) => "invalid JSON: a number is too large".into(),
+        Ok(_) => "invalid JSON: expected an object with a source and a target".into(),
     }
 }
 
@@ -97,27 +141,24 @@ fn describe(error: &serde_json::Error) -> String {
     format!("invalid JSON: {}", cause.replace(char::is_control, "?"))
 }
 
-/// Reads key by key, since a map would keep only the last value of a repeated key.
-impl<'de> Deserialize<'de> for Draft {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Keys;
-
-        impl<'de> Visitor<'de> for Keys {
-            type Value = Draft;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                f.write_str("an object with a source and a target")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Draft, A::Error> {
-                let mut draft = Draft::default();
-                while let Some((name, value)) = map.next_entry::<String, Value>()? {
-                    draft.set_named(&name, &value);
-                }
-                Ok(draft)
-            }
-        }
-
-        deserializer.deserialize_map(Keys)
+fn to_serde(value: tape::Value) -> Value {
+    if let Some(object) = value.as_object() {
+        return object.iter().map(|(key, value)| (key, to_serde(value))).collect();
     }
+    if let Some(array) = value.as_array() {
+        return array.iter().map(to_serde).collect();
+    }
+    let number = || {
+        value
+            .as_i64()
+            .map(Value::from)
+            .or(value.as_u64().map(Value::from))
+            .or(value.as_f64().map(Value::from))
+    };
+    value
+        .as_str()
+        .map(Value::from)
+        .or(value.as_bool().map(Value::from))
+        .or_else(number)
+        .unwrap_or_default()
 }

@@ -1,3 +1,5 @@
+use crate::link::text::trim;
+
 /// Line numbers as an editor shows them, whether lines end in LF, CRLF or CR.
 pub struct Lines<'a> {
     text: &'a [u8],
@@ -32,8 +34,9 @@ impl<'a> Lines<'a> {
     /// Each line that is not blank, trimmed, with its number.
     pub fn non_blank(text: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
         let mut lines = Self::new(text);
-        let non_blank =
-            text.split(['\n', '\r']).map(crate::link::text::trim).filter(|line| !line.is_empty());
+        let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]);
+        let all = ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]));
+        let non_blank = all.map(trim).filter(|line| !line.is_empty());
         non_blank.map(move |line| (lines.of(line), line))
     }
 }

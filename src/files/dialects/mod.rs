@@ -24,6 +24,7 @@ use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_
 
 pub use self::toml::toml_to_json;
 pub use delimited::NO_HEADER;
+pub use json::LinkReader;
 pub use lines::Lines;
 
 /// Reading stops at this many errors: it is probably the wrong file, and listing more would not

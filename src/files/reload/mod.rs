@@ -66,6 +66,9 @@ pub struct Reloader {
     deferred: Vec<bool>,
     watcher: Watcher,
     last_good: LastGood,
+    /// The files as they were loaded at start. Copying a large one takes a while, so the reloader does
+    /// it on its own thread, and the start does not wait.
+    copies_to_keep: Vec<(usize, Vec<u8>)>,
     table: Arc<Published>,
     metrics: Arc<Metrics>,
 }
@@ -96,6 +99,7 @@ impl Reloader {
             load_states: vec![LoadState::Serving; files.len()],
             deferred: vec![false; files.len()],
             last_good: LastGood::new(state_dir, files.iter().map(|file| file.path.as_path())),
+            copies_to_keep: Vec::new(),
             files,
             watcher,
             table,
@@ -123,14 +127,15 @@ impl Reloader {
     fn load_at_start(&mut self, index: usize) -> Option<Loaded> {
         let file = &self.files[index];
         let bytes = file.read();
-        match (report(file, file.build(&bytes)), &bytes) {
+        let failure = LoadState::failure(&bytes);
+        match (report(file, file.build(&bytes)), bytes) {
             (Some(loaded), Ok(bytes)) => {
                 if !loaded.is_empty() {
-                    self.last_good.keep(&file.path, bytes);
+                    self.copies_to_keep.push((index, bytes));
                 }
                 Some(loaded)
             }
-            _ => self.fall_back(index, LoadState::failure(&bytes)),
+            _ => self.fall_back(index, failure),
         }
     }
 
@@ -192,6 +197,9 @@ impl Reloader {
     }
 
     fn run(&mut self, mut requests: &UnixStream) -> io::Result<()> {
+        for (index, bytes) in std::mem::take(&mut self.copies_to_keep) {
+            self.last_good.keep(&self.files[index].path, &bytes);
+        }
         loop {
             if !self.watcher.any_due() {
                 let is_unsettled =

@@ -44,7 +44,10 @@ fn about_source(source: &str) -> Option<String> {
 }
 
 fn about_target(target: &str) -> Option<&'static str> {
-    memchr::memchr3(b'*', b'$', b'\\', target.as_bytes()).or_else(|| target.find(":splat"))?;
+    if memchr::memchr3(b'*', b'$', b'\\', target.as_bytes()).is_none() && !target.contains(":splat")
+    {
+        return None;
+    }
     let path = target.split(['?', '#']).next().unwrap_or_default();
     let has_group =
         target.split('$').skip(1).any(|it| it.starts_with(|c: char| c.is_ascii_digit()));
