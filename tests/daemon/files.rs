@@ -184,7 +184,7 @@ fn an_extra_column_or_key_is_ignored_with_one_warning() {
         ("l.csv", "source,Suggested Link,target\na,/x,/1\nb,/y,/2"),
         (
             "l.jsonl",
-            "{\"from\": \"a\", \"to\": \"/1\", \"Suggested Link\": 1}\n{\"from\": \"b\", \"to\": \"/2\", \"Suggested Link\": 2}",
+            "{\"from\": \"a\", \"to\": \"/1\", \"Suggested Link\": 1}\n{\"from\": \"b\", \"to\": \"/2\", \"Suggested Link\": 123456789012345678901234567890}",
         ),
     ] {
         let daemon = Hopd::new().links(name, contents).start();

@@ -61,7 +61,12 @@ impl LinkRow {
 
 fn read(field: Field, value: &Value, record: &mut Record) -> Result<(), Invalid> {
     match value {
-        Value::String(text) if text.trim().is_empty() => Ok(()),
+        // Only a URL is unset by a blank. A blank state must not count as the default, "active".
+        Value::String(text)
+            if matches!(field, Field::Target | Field::Fallback) && text.trim().is_empty() =>
+        {
+            Ok(())
+        }
         Value::String(text) => field.member().parse(record, text),
         Value::Array(_) | Value::Object(_) => field.member().read_nested(record, value),
         other => field.member().parse(record, &other.to_string()),

@@ -68,7 +68,7 @@ pub struct LinkReader {
 
 impl Default for LinkReader {
     fn default() -> Self {
-        // Nested values are converted by recursion, so their depth has the limit that serde_json sets.
+        // Nested values are converted by recursion, so their depth must be limited.
         Self { input: Vec::new(), buffers: Buffers::with_max_depth(0, 128), tape: None }
     }
 }
@@ -114,7 +114,7 @@ impl LinkReader {
 fn why_not_a_link(text: &str) -> String {
     match serde_json::from_str::<Value>(text) {
         Err(error) => describe(&error),
-        Ok(Value::Object(_)) => "invalid JSON: a number is too large".into(),
+
         Ok(_) => "invalid JSON: expected an object with a source and a target".into(),
     }
 }

@@ -33,10 +33,14 @@ impl<'a> Lines<'a> {
 
     /// Each line that is not blank, trimmed, with its number.
     pub fn non_blank(text: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
-        let mut lines = Self::new(text);
-        let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]);
-        let all = ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]));
-        let non_blank = all.map(trim).filter(|line| !line.is_empty());
-        non_blank.map(move |line| (lines.of(line), line))
+        let bytes = text.as_bytes();
+        let ends = memchr::memchr2_iter(b'\n', b'\r', bytes).chain([text.len()]);
+        let all = ends.scan((0, 1), |(start, number), end| {
+            let line = (*number, trim(&text[*start..end]));
+            *start = end + 1;
+            *number += usize::from(!bytes[end..].starts_with(b"\r\n"));
+            Some(line)
+        });
+        all.filter(|(_, line)| !line.is_empty())
     }
 }

@@ -24,6 +24,7 @@ pub struct Supplied {
 /// Who or what wrote the file that a link was read from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Producer {
+    /// A person, or a program of which nothing is known.
     #[default]
     Written,
     /// From hopd's own JSON Lines export, where a field that is left out is unset.

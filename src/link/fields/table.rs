@@ -1,7 +1,8 @@
 //! The one table of a link's fields.
 //!
-//! Everything else is derived from it: the columns and keys that files may have, the flags of
-//! `hopd link`, the API's schema, exports, and the columns that are read from and written to the database.
+//! These are derived from it: the columns and keys that files may have, the flags of `hopd link`,
+//! the API's schema, exports, and the columns that are read from and written to the database. Code
+//! elsewhere names a field only if that field needs special treatment.
 
 use super::{
     Role::*,
@@ -40,7 +41,8 @@ macro_rules! fields {
 }
 
 // A row gives the field's name, its member of `Record` (`link.`) or of `Controls` (`controls.`), its
-// role, and its column. How its value is read and shown follows from the member's type: see `value.rs`.
+// role, and its column. How its value is read and shown follows from the member's type, as
+// `value.rs` describes.
 // A doc comment is the help of the field's flag, and a field with no doc comment has no flag.
 // The order of the rows is the order of the columns in a CSV export.
 fields! {

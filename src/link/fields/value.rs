@@ -170,7 +170,10 @@ impl FieldValue for Vec<String> {
 
     /// Skips the NULLs that a Postgres array may hold.
     fn read_column(stored: Value) -> Result<Value, Invalid> {
-        Ok(stored.as_array().into_iter().flatten().filter_map(Value::as_str).collect())
+        let tags = stored.as_array().into_iter().flatten().filter(|tag| !tag.is_null());
+        let tags =
+            tags.map(|tag| tag.as_str().ok_or_else(|| Invalid("must be a list of text".into())));
+        tags.collect()
     }
 }
 

@@ -283,3 +283,12 @@ fn an_unknown_column_that_could_restrict_a_link_refuses_the_import() {
         assert!(refused.code == 1 && refused.stderr.contains(named), "{}", refused.stderr);
     }
 }
+
+#[test]
+fn tags_that_cannot_be_read_are_not_overwritten_by_another_edit() {
+    let postgres = Postgres::migrated();
+    postgres.call(&["link", "add", "a", "/0"]).run().ok();
+    postgres.sql("UPDATE links SET tags = '{{a,b},{c,d}}'");
+    postgres.hopd(&["link", "set", "a", "--title", "x"]).fails_saying("must be a list of text");
+    assert_eq!(postgres.sql("SELECT cardinality(tags) FROM links"), ["4"]);
+}

@@ -10,6 +10,7 @@ fn requests_are_decided_in_linkctrls_order() {
             ('ended', '/no', false, false, 'expired', '2999-01-01', 'inherit', NULL),
             ('both', '/no', false, false, 'archived', '2001-01-01', 'inherit', NULL),
             ('shelved', '/no', false, false, 'archived', NULL, 'on', NULL),
+            ('blank', '/no', false, false, '', NULL, 'inherit', NULL),
             ('removed', '/no', false, false, 'active', NULL, 'inherit', now())",
     );
     let daemon = linkctrl.start();
@@ -32,6 +33,7 @@ fn requests_are_decided_in_linkctrls_order() {
         ("GET", "/ended", "410"),
         ("GET", "/both/below", "410"),
         ("GET", "/shelved", "404"),
+        ("GET", "/blank", "404"),
         ("GET", "/removed", "404"),
         ("GET", "/", "404"),
         ("POST", "/", "405"),
