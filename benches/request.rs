@@ -1,6 +1,7 @@
 //! Benchmarks of the request path without sockets: parsing, lookup, and a whole request with its
 //! response.
 
+use hopd::http::Timeouts;
 use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
@@ -112,6 +113,7 @@ fn whole_request(criterion: &mut Criterion) {
                 (name == "recorded").then_some(recorder),
             ),
             Limits::default(),
+            Timeouts::default(),
         );
         let mut requests = requests.iter().cycle();
         let (mut session, mut out) = (Session::new(Ipv4Addr::LOCALHOST.into()), Vec::new());

@@ -8,12 +8,13 @@ use std::{
 };
 
 use hopd::{
+    protocol::tls,
     resolve::Shared,
     table::HostTable,
     worker::{self, Driver, Listener, ListenerKind, Settings, WorkerConfig},
 };
 use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, ServerConfig,
+    ClientConfig, ClientConnection, RootCertStore,
     crypto::aws_lc_rs::default_provider,
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
@@ -25,6 +26,12 @@ struct Trap;
 impl ResolvesServerCert for Trap {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
         panic!("planted");
+    }
+}
+
+impl tls::Certificates for Trap {
+    fn covers(&self, _: &str, _: &str) -> bool {
+        false
     }
 }
 
@@ -40,14 +47,7 @@ fn a_panic_in_one_connection_spares_the_others() {
             .each_ref()
             .map(|it| TcpStream::connect(it.socket.local_addr().unwrap()).unwrap());
         let shared = Shared::standalone(HostTable::default());
-        let tls = Some(
-            ServerConfig::builder_with_provider(default_provider().into())
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_no_client_auth()
-                .with_cert_resolver(Arc::new(Trap))
-                .into(),
-        );
+        let tls = Some(tls::Server::new(Arc::new(Trap)).unwrap());
         let (health, post) = (
             Arc::clone(&shared.health),
             WorkerConfig {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::Context;
-use rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, sign::CertifiedKey};
+use rustls::{crypto::aws_lc_rs::default_provider, sign::CertifiedKey};
 use rustls_pki_types::{
     CertificateDer, PrivateKeyDer,
     pem::{self, PemObject},
@@ -19,8 +19,8 @@ use rustls_pki_types::{
 use tracing::{info, warn};
 use x509_cert::der::Decode;
 
-use super::by_name::{ByName, Certificates};
-use crate::{metrics::TlsMetrics, protocol::tls::server_config};
+use super::by_name::{ByName, Certificate, Certificates};
+use crate::{metrics::TlsMetrics, protocol::tls};
 
 pub struct CertificateDirectory {
     path: PathBuf,
@@ -42,20 +42,19 @@ struct Pair {
 }
 
 struct Loaded {
-    key: Arc<CertifiedKey>,
-    names: Vec<String>,
+    certificate: Arc<Certificate>,
     valid_from: Duration,
 }
 
 impl CertificateDirectory {
-    pub fn open(path: PathBuf, metrics: &TlsMetrics) -> anyhow::Result<(Self, Arc<ServerConfig>)> {
+    pub fn open(path: PathBuf, metrics: &TlsMetrics) -> anyhow::Result<(Self, tls::Server)> {
         let mut directory = Self { path, certificates: Arc::default(), pairs: BTreeMap::new() };
         directory.refresh(metrics)?;
         if metrics.certificates.get() == 0 {
             warn!(directory = %directory.path.display(), "no usable certificate yet: give NAME.crt and NAME.key, or NAME/fullchain.pem and NAME/privkey.pem");
         }
-        let config = server_config(directory.certificates.clone())?;
-        Ok((directory, Arc::new(config)))
+        let server = tls::Server::new(directory.certificates.clone())?;
+        Ok((directory, server))
     }
 
     /// Reloads the pairs that have changed. If no usable certificate is left, the previous ones are
@@ -63,23 +62,25 @@ impl CertificateDirectory {
     pub fn refresh(&mut self, metrics: &TlsMetrics) -> anyhow::Result<()> {
         let shown = self.path.display();
         let found = find_pairs(&self.path).with_context(|| format!("cannot read {shown}"))?;
-        let mut has_changed = found.len() != self.pairs.len();
+        let mut has_changed = false;
         let mut pairs = BTreeMap::new();
         for files in found {
             let mut pair = self.pairs.remove(&files[0]).unwrap_or_default();
             has_changed |= pair.refresh(&files);
             pairs.insert(files[0].clone(), pair);
         }
-        self.pairs = pairs;
+        // What is left of the old map has been removed from the directory.
+        has_changed |= !std::mem::replace(&mut self.pairs, pairs).is_empty();
         let mut good: Vec<_> = self.pairs.values().filter_map(|it| it.good.as_ref()).collect();
         let failing = self.pairs.values().filter(|it| it.is_failing).count();
         metrics.failing.set(failing.max(good.is_empty().into()) as u64);
         if has_changed && !good.is_empty() {
-            let mut by_name = ByName::from([(String::new(), Arc::clone(&good[0].key))]);
+            let mut by_name = ByName::from([(String::new(), Arc::clone(&good[0].certificate))]);
             // If two certificates cover the same name, the newer one is the renewal and must win.
             good.sort_by_key(|it| it.valid_from);
-            for Loaded { key, names, .. } in &good {
-                by_name.extend(names.iter().map(|name| (name.clone(), Arc::clone(key))));
+            for Loaded { certificate, .. } in &good {
+                let names = certificate.names.iter();
+                by_name.extend(names.map(|name| (name.clone(), Arc::clone(certificate))));
             }
             self.certificates.0.store(Arc::new(by_name));
             metrics.certificates.set(good.len() as u64);
@@ -110,11 +111,12 @@ impl Pair {
         self.is_failing = !is_loaded && !is_keyless();
         match loaded {
             Ok(loaded) => {
-                match loaded.names.is_empty() {
+                let names = &loaded.certificate.names;
+                match names.is_empty() {
                     true => {
                         warn!(%file, "this certificate has no DNS subjectAltName, so it serves no name")
                     }
-                    false => info!(%file, names = ?loaded.names, "certificate loaded"),
+                    false => info!(%file, ?names, "certificate loaded"),
                 }
                 self.good = Some(loaded);
             }
@@ -142,7 +144,7 @@ fn load([chain_file, key_file]: &Files) -> anyhow::Result<Loaded> {
         .with_context(|| format!("no unencrypted key can be read from {}", key_file.display()))?;
     let key = CertifiedKey::from_der(chain, key, &default_provider())
         .context("its key is another's, or of an unsupported kind")?;
-    Ok(Loaded { key: Arc::new(key), names, valid_from })
+    Ok(Loaded { certificate: Arc::new(Certificate { key: Arc::new(key), names }), valid_from })
 }
 
 fn find_pairs(directory: &Path) -> io::Result<Vec<Files>> {
@@ -154,7 +156,7 @@ fn find_pairs(directory: &Path) -> io::Result<Vec<Files>> {
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name == "live" {
+        if name == "live" && path.is_dir() {
             pairs.extend(find_pairs(&path)?);
         } else if path.is_dir() {
             pairs.extend(is_certbot_directory(&path).then(|| certbot_files(&path)));

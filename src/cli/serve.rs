@@ -146,8 +146,10 @@ impl Serve {
                     headers: limits.max_headers.into(),
                     body_bytes: limits.max_body,
                 },
-                request_timeout: limits.request_timeout,
-                idle_timeout: limits.idle_timeout,
+                timeouts: http::Timeouts {
+                    request: limits.request_timeout,
+                    idle: limits.idle_timeout,
+                },
                 ..worker::Settings::default()
             },
         })

@@ -16,7 +16,7 @@ pub trait Handler {
         pending: &mut Self::Pending,
     ) -> Option<Response<'_>>;
 
-    /// The response to a request that could not be read.
+    /// The response to a request that the protocol does not accept.
     fn reject(&mut self, error: RequestError) -> Response<'_>;
 
     /// A hint that a request for `path` is about to be passed in.

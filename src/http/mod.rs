@@ -3,16 +3,19 @@
 //! A module of [`protocol`](crate::protocol) turns its bytes into a [`Request`], passes that to a
 //! [`Handler`], and turns the [`Response`] into bytes again. Nothing here does I/O.
 
+mod date;
 mod handler;
 mod headers;
 mod pages;
 mod proxies;
 mod request;
 mod response;
+pub mod syntax;
 
+pub use date::DateLine;
 pub use handler::Handler;
 pub use headers::Headers;
 pub use pages::{Page, Pages, REFERRER_FIELD};
 pub use proxies::TrustedProxies;
-pub use request::{Limits, Peer, Request, RequestError};
+pub use request::{Limits, Peer, Request, RequestError, Timeouts};
 pub use response::{Response, reason_phrase};

@@ -95,6 +95,7 @@ pub struct Pages {
     target_too_long: Page,
     head_too_large: Page,
     unknown_coding: Page,
+    misdirected: Page,
 }
 
 impl Pages {
@@ -165,6 +166,7 @@ impl Pages {
             target_too_long: Page::plain(414),
             head_too_large: Page::plain(431),
             unknown_coding: Page::plain(501),
+            misdirected: Page::plain(421),
         }
     }
 
@@ -175,6 +177,7 @@ impl Pages {
             RequestError::TargetTooLong => &self.target_too_long,
             RequestError::HeadTooLarge => &self.head_too_large,
             RequestError::UnknownCoding => &self.unknown_coding,
+            RequestError::Misdirected => &self.misdirected,
         }
     }
 }

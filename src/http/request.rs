@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use super::Headers;
 use crate::link::{Method, query};
@@ -66,7 +66,22 @@ impl Default for Limits {
     }
 }
 
-/// Why a request could not be read.
+/// How long a client may keep the server waiting.
+#[derive(Debug, Clone, Copy)]
+pub struct Timeouts {
+    /// For a whole request to arrive, or for a response to be read.
+    pub request: Duration,
+    /// Between requests.
+    pub idle: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { request: Duration::from_secs(10), idle: Duration::from_secs(75) }
+    }
+}
+
+/// Why a request is rejected without being looked up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestError {
     Malformed,
@@ -74,4 +89,6 @@ pub enum RequestError {
     TargetTooLong,
     HeadTooLarge,
     UnknownCoding,
+    /// The connection's certificate does not cover the request's host.
+    Misdirected,
 }

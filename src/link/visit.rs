@@ -15,6 +15,16 @@ pub enum Method {
 }
 
 impl Method {
+    #[inline(always)]
+    pub fn named(name: &[u8]) -> Self {
+        match name {
+            b"GET" => Self::Get,
+            b"HEAD" => Self::Head,
+            b"POST" => Self::Post,
+            b"OPTIONS" => Self::Options,
+            _ => Self::Other,
+        }
+    }
     /// Whether this is GET or HEAD.
     pub fn is_get_or_head(self) -> bool {
         matches!(self, Self::Get | Self::Head)

@@ -1,5 +1,6 @@
 //! Renders the metrics in Prometheus's text format.
 
+use super::Protocol;
 use std::{fmt, sync::Arc};
 
 use prometheus_client::{
@@ -64,6 +65,11 @@ impl Metrics {
             ([("outcome", outcome_name), ("tier", tier_name)], count)
         });
         page.counters("answers", "Answers, by outcome and by the tier that gave them.", answers)?;
+
+        let requests = Protocol::ALL.iter().map(|&(protocol, name)| {
+            ([("protocol", name)], self.total(|worker| worker.requests(protocol)))
+        });
+        page.counters("requests", "Requests that were answered, by protocol.", requests)?;
 
         let finite = self.workers.first().map_or(0, |worker| worker.latency.buckets.len() - 1);
         let bounds = (0..finite).map(|power| f64::from(1 << power) / 1e6).chain([f64::INFINITY]);

@@ -81,6 +81,14 @@ label! {
         Limit = "limit",
         Proxy = "proxy",
         Tls = "tls",
+        Http2 = "http2",
+    }
+}
+
+label! {
+    Protocol {
+        Http1 = "http1",
+        Http2 = "http2",
     }
 }
 
@@ -107,6 +115,7 @@ impl Histogram {
 #[repr(align(128))]
 pub struct WorkerMetrics {
     answers: [[Counter; Tier::ALL.len()]; Outcome::ALL.len()],
+    requests: [Counter; Protocol::ALL.len()],
     cutoffs: [Counter; CloseReason::ALL.len()],
     pub latency: Histogram,
     /// Counts the worker's timer ticks, so that the watchdog can see that it is making progress.
@@ -131,6 +140,10 @@ pub struct TlsMetrics {
 impl WorkerMetrics {
     pub fn answers(&self, outcome: Outcome, tier: Tier) -> &Counter {
         &self.answers[outcome as usize][tier as usize]
+    }
+
+    pub fn requests(&self, protocol: Protocol) -> &Counter {
+        &self.requests[protocol as usize]
     }
 
     pub fn closed_connections(&self, why: CloseReason) -> &Counter {

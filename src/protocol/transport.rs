@@ -1,12 +1,9 @@
 //! The layers between a socket and HTTP: first a PROXY header, then TLS. A listener may have either
 //! or both.
 
-use std::{
-    io::{self, ErrorKind},
-    sync::Arc,
-};
+use std::io::{self, ErrorKind};
 
-use rustls::{ServerConfig, ServerConnection};
+use rustls::ServerConnection;
 
 use super::{read_proxy_header, tls};
 use crate::{http::Peer, metrics::CloseReason};
@@ -17,10 +14,8 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(has_proxy_header: bool, tls: Option<Arc<ServerConfig>>) -> io::Result<Self> {
-        let mut tls = tls.map(ServerConnection::new).transpose().map_err(io::Error::other)?;
-        // The caller already limits how much it writes at once.
-        tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
+    pub fn new(has_proxy_header: bool, tls: Option<&tls::Server>) -> io::Result<Self> {
+        let tls = tls.map(tls::Server::accept).transpose().map_err(io::Error::other)?;
         Ok(Self { awaits_proxy_header: has_proxy_header, tls })
     }
 
@@ -43,6 +38,17 @@ impl Transport {
             return Err(ErrorKind::UnexpectedEof.into());
         }
         Ok(true)
+    }
+
+    /// The name that the client asked for in its TLS handshake.
+    pub fn server_name(&self) -> Option<&str> {
+        self.tls.as_ref()?.server_name()
+    }
+
+    pub fn has_negotiated_http2(&self) -> bool {
+        self.tls
+            .as_ref()
+            .is_some_and(|it| !it.is_handshaking() && it.alpn_protocol() == Some(tls::HTTP2))
     }
 
     /// Which layer an error of [`decode`](Self::decode) came from. `None` if the client simply

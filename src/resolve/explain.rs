@@ -1,6 +1,7 @@
 //! `hopd explain`: decides one request as a worker would, and gives the reasons. It spends no click
 //! and records nothing.
 
+use crate::http::DateLine;
 use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
 
 use anyhow::bail;
@@ -17,7 +18,7 @@ use crate::{
         StoredKey, StoredLink, Verdict, Visit,
     },
     origin::{OriginKey, OriginRule, OriginRules},
-    protocol::http1::{DateLine, Framed, Framer, Persistence, ResponseWriter},
+    protocol::http1::{Framed, Framer, Persistence, ResponseWriter},
     table::{HostTable, LinkLookup, MatchSource, Scratch, StoredLinks},
     visitor::{Geo, Memo, RequestVisitor, VisitorCache},
 };

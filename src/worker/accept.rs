@@ -147,7 +147,7 @@ impl Acceptor {
 
     fn evict_longest_waiting(&self) {
         if let Some(fd) = self.worker.deadlines.borrow_mut().take_longest_waiting() {
-            self.worker.cut_off(fd, CloseReason::Limit);
+            self.worker.cut_off(fd, CloseReason::Limit, Shutdown::Both);
         }
     }
 }

@@ -1,11 +1,11 @@
 use std::cell::{Cell, RefCell};
 
 /// A worker's pool of large buffers, which connections borrow while they are busy or pipelining. It
-/// also limits the memory that oversized responses hold.
+/// also limits the memory that slow clients hold.
 #[derive(Default)]
 pub(super) struct Buffers {
     spare: RefCell<Vec<Vec<u8>>>,
-    /// The total size of the responses over `MAX_POOLED_BYTES` that clients are still reading.
+    /// The total of every amount over `MAX_POOLED_BYTES` that a connection is holding.
     large_bytes: Cell<usize>,
 }
 
@@ -17,20 +17,15 @@ impl Buffers {
     const MAX_POOLED_BYTES: usize = 128 << 10;
     const MAX_LARGE_BYTES: usize = 256 << 20;
 
-    /// Accounts for a response of `len` bytes until [`release`](Self::release) is called. Returns
-    /// false if it is oversized and slow readers already hold too much memory.
-    pub fn hold(&self, len: usize) -> bool {
-        let fits = len <= Self::MAX_POOLED_BYTES || self.large_bytes.get() < Self::MAX_LARGE_BYTES;
-        if fits && len > Self::MAX_POOLED_BYTES {
-            self.large_bytes.update(|bytes| bytes + len);
+    /// Accounts for `len` bytes until the result is dropped. Returns `None` if that is an oversized
+    /// amount, and slow clients already hold too much memory.
+    pub fn hold(&self, len: usize) -> Option<Held<'_>> {
+        let bytes = if len > Self::MAX_POOLED_BYTES { len } else { 0 };
+        if bytes > 0 && self.large_bytes.get() >= Self::MAX_LARGE_BYTES {
+            return None;
         }
-        fits
-    }
-
-    pub fn release(&self, len: usize) {
-        if len > Self::MAX_POOLED_BYTES {
-            self.large_bytes.update(|bytes| bytes - len);
-        }
+        self.large_bytes.update(|total| total + bytes);
+        Some(Held { total: &self.large_bytes, bytes })
     }
 
     pub fn borrow(&self) -> Vec<u8> {
@@ -43,5 +38,16 @@ impl Buffers {
             buffer.clear();
             spare.push(buffer);
         }
+    }
+}
+
+pub(super) struct Held<'a> {
+    total: &'a Cell<usize>,
+    bytes: usize,
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.total.update(|total| total - self.bytes);
     }
 }

@@ -11,14 +11,21 @@ use std::time::{Duration, Instant};
 pub(super) enum Waiting {
     FirstByte,
     NextRequest,
+    /// The same on an HTTP/2 connection.
+    NextStream,
     /// Waiting for the rest of a request, or for the client to read the response.
     Progress,
     /// Waiting for an origin. The fetcher enforces this timeout.
     Origin,
 }
 
-const QUEUES: [Waiting; 4] =
-    [Waiting::FirstByte, Waiting::NextRequest, Waiting::Progress, Waiting::Origin];
+const QUEUES: [Waiting; 5] = [
+    Waiting::FirstByte,
+    Waiting::NextRequest,
+    Waiting::NextStream,
+    Waiting::Progress,
+    Waiting::Origin,
+];
 
 /// The index of a connection's slot.
 #[derive(Debug, Clone, Copy)]
@@ -80,6 +87,11 @@ impl<T> Deadlines<T> {
         self.slots[last].next = at;
         let slot = &mut self.slots[at];
         (slot.previous, slot.next, slot.since) = (last, sentinel, now);
+    }
+
+    /// Whether the connection has been taken to be cut off.
+    pub fn is_taken(&self, Ticket(at): Ticket) -> bool {
+        self.slots[at].connection.is_none()
     }
 
     pub fn leave(&mut self, Ticket(at): Ticket) {

@@ -20,6 +20,7 @@ use std::{
 
 use futures_util::future::AbortHandle;
 use rustix::net::Shutdown;
+use tokio::sync::Notify;
 
 use self::{
     buffers::Buffers,
@@ -29,8 +30,9 @@ use self::{
 };
 use crate::{
     clicks::Recorder,
-    http::Limits,
+    http::{Limits, Timeouts},
     metrics::{CloseReason, WorkerMetrics},
+    protocol::tls,
     resolve::{Resolver, Shared, StoreChannels, Stores},
 };
 
@@ -48,18 +50,16 @@ const DRAIN_GRACE: Duration = Duration::from_millis(500);
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub limits: Limits,
-    pub request_timeout: Duration,
-    pub idle_timeout: Duration,
+    pub timeouts: Timeouts,
     pub connections_per_worker: usize,
-    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub tls: Option<tls::Server>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             limits: Limits::default(),
-            request_timeout: Duration::from_secs(10),
-            idle_timeout: Duration::from_secs(75),
+            timeouts: Timeouts::default(),
             connections_per_worker: usize::MAX,
             tls: None,
         }
@@ -90,13 +90,14 @@ pub fn run(
     let stores = channels.map(|channels| Stores::new(channels, &shared.origins)).transpose()?;
     let resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
     let worker = Rc::new(Worker {
-        responder: RefCell::new(Responder::new(resolver, settings.limits)),
+        responder: RefCell::new(Responder::new(resolver, settings.limits, settings.timeouts)),
         settings,
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
         clock: Clock::new(),
         yielder: Yielder::default(),
         listening: Cell::new(0),
+        drain_started: Notify::new(),
         shared,
         index,
         driver,
@@ -128,6 +129,8 @@ struct Worker {
     yielder: Yielder,
     /// During shutdown, the number of listeners that are still accepting their last connections.
     listening: Cell<usize>,
+    /// Wakes the HTTP/2 connections that have open streams, so that they send GOAWAY.
+    drain_started: Notify,
 }
 
 impl Worker {
@@ -136,11 +139,12 @@ impl Worker {
     }
 
     async fn serve_then_drain(&self, acceptors: &[AbortHandle]) {
-        let Settings { request_timeout, idle_timeout, .. } = self.settings;
+        let Timeouts { request: request_timeout, idle: idle_timeout } = self.settings.timeouts;
         while !self.shared.health.is_draining() {
             self.tick(request_timeout, idle_timeout).await;
         }
         acceptors.iter().for_each(AbortHandle::abort);
+        self.drain_started.notify_waiters();
         let deadline = Instant::now() + request_timeout + DRAIN_GRACE;
         loop {
             self.tick(DRAIN_GRACE, DRAIN_GRACE).await;
@@ -157,13 +161,15 @@ impl Worker {
         self.metrics().ticks.add(1);
         let now = self.clock.resynchronise();
         self.responder.borrow_mut().resolver.tick(self.clock.wall(now));
-        for (waiting, timeout, why) in [
-            (Waiting::FirstByte, first_byte_timeout, CloseReason::Idle),
-            (Waiting::NextRequest, idle_timeout, CloseReason::Idle),
-            (Waiting::Progress, self.settings.request_timeout, CloseReason::Slow),
+        // An idle HTTP/2 connection is left able to write, so that it can still send GOAWAY.
+        for (waiting, timeout, why, how) in [
+            (Waiting::FirstByte, first_byte_timeout, CloseReason::Idle, Shutdown::Both),
+            (Waiting::NextRequest, idle_timeout, CloseReason::Idle, Shutdown::Both),
+            (Waiting::NextStream, idle_timeout, CloseReason::Idle, Shutdown::Read),
+            (Waiting::Progress, self.settings.timeouts.request, CloseReason::Slow, Shutdown::Both),
         ] {
             while let Some(fd) = self.deadlines.borrow_mut().take_overdue(waiting, timeout, now) {
-                self.cut_off(fd, why);
+                self.cut_off(fd, why, how);
             }
         }
     }
@@ -171,10 +177,10 @@ impl Worker {
     /// Shuts the socket down. The connection's pending read or write then fails, and its own task
     /// closes it, so no request needs a timer or a cancellation handle.
     #[expect(unsafe_code)]
-    fn cut_off(&self, fd: RawFd, why: CloseReason) {
+    fn cut_off(&self, fd: RawFd, why: CloseReason, how: Shutdown) {
         // SAFETY: a connection leaves `deadlines` before it closes its socket, on this thread.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) };
-        _ = rustix::net::shutdown(socket, Shutdown::Both);
+        _ = rustix::net::shutdown(socket, how);
         self.metrics().closed_connections(why).add(1);
     }
 }

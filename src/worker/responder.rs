@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use crate::{
-    http::{Limits, Peer},
+    http::{Limits, Peer, Timeouts},
     link::Moment,
-    protocol::http1::{self, Batch},
+    protocol::{Batch, http1, http2},
     resolve::{Pending, Resolver},
 };
 
-/// What is remembered about one connection between reads.
+/// What is remembered about one HTTP/1.1 connection between reads.
 pub struct Session {
     pub peer: Peer,
     pub(super) http1: http1::Connection<Pending>,
@@ -24,11 +24,16 @@ impl Session {
 pub struct Responder {
     pub(super) resolver: Resolver,
     http1: http1::Server,
+    pub(super) http2: http2::Server,
 }
 
 impl Responder {
-    pub fn new(resolver: Resolver, limits: Limits) -> Self {
-        Self { resolver, http1: http1::Server::new(limits) }
+    pub fn new(resolver: Resolver, limits: Limits, timeouts: Timeouts) -> Self {
+        Self {
+            resolver,
+            http1: http1::Server::new(limits),
+            http2: http2::Server::new(limits, timeouts),
+        }
     }
 
     /// Appends to `out` the responses to the whole requests at the start of `input`.
@@ -50,5 +55,15 @@ impl Responder {
             now,
             out,
         )
+    }
+
+    /// Appends to `out` every frame that an HTTP/2 connection can send now.
+    pub fn respond_http2(
+        &mut self,
+        connection: &mut http2::Connection<Pending>,
+        input: http2::Input,
+        out: &mut Vec<u8>,
+    ) -> Batch {
+        self.http2.respond(&mut self.resolver.handler(input.now), connection, input, out)
     }
 }

@@ -13,9 +13,12 @@ use hopd::{
         build_table,
         dialects::{Format, ReadOptions},
     },
-    http::{Limits, TrustedProxies},
+    http::{Limits, Timeouts, TrustedProxies},
     link::{Matching, Target},
-    protocol::http1::{CONTINUE, Framed, Framer, Next},
+    protocol::{
+        Next,
+        http1::{CONTINUE, Framed, Framer},
+    },
     resolve::{Resolver, Shared},
     table::HostTable,
     worker::{Responder, Session},
@@ -75,7 +78,7 @@ fn responder(limits: Limits) -> Responder {
     });
     let mut shared = Shared::standalone(HostTable { files: files.into(), ..HostTable::default() });
     shared.trusted_proxies = proxies();
-    Responder::new(Resolver::new(Arc::new(shared), 0, None, None), limits)
+    Responder::new(Resolver::new(Arc::new(shared), 0, None, None), limits, Timeouts::default())
 }
 
 /// Feeds `sent` to the responder in pieces of the given lengths, and returns the responses. Leaves

@@ -1,6 +1,9 @@
 //! Finding the end of a message's body, by RFC 9112 sections 6 and 7.
 
-use crate::http::{Limits, RequestError};
+use crate::http::{
+    Limits, RequestError,
+    syntax::{has_control_byte, number},
+};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Body {
@@ -86,7 +89,7 @@ impl Chunks {
                 return Ok(None);
             };
             let line = unread[..newline].strip_suffix(b"\r").ok_or(RequestError::Malformed)?;
-            if line.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t') {
+            if has_control_byte(line) {
                 return Err(RequestError::Malformed);
             }
             self.at += newline + 1;
@@ -132,14 +135,4 @@ fn chunk_size(line: &[u8]) -> Result<usize, RequestError> {
 fn is_field(line: &[u8]) -> bool {
     memchr::memchr(b':', line)
         .is_some_and(|at| at > 0 && line[..at].iter().all(u8::is_ascii_graphic))
-}
-
-/// Parses digits, with no sign or white space. On overflow the result saturates, and so exceeds any
-/// limit.
-fn number(digits: &[u8], radix: u32) -> Result<usize, RequestError> {
-    let value = digits.iter().try_fold(0usize, |value, &byte| {
-        let digit = char::from(byte).to_digit(radix)?;
-        Some(value.saturating_mul(radix as usize).saturating_add(digit as usize))
-    });
-    value.filter(|_| !digits.is_empty()).ok_or(RequestError::Malformed)
 }

@@ -194,13 +194,7 @@ fn parse_any_head<'a>(bytes: &'a [u8], limits: &Limits) -> Result<Option<Head<'a
     }
     let (target_authority, path, query) =
         split_target(method, target).filter(|_| has_crlf_endings).ok_or(RequestError::Malformed)?;
-    let method = match method {
-        "GET" => Method::Get,
-        "HEAD" => Method::Head,
-        "POST" => Method::Post,
-        "OPTIONS" => Method::Options,
-        _ => Method::Other,
-    };
+    let method = Method::named(method.as_bytes());
     let fields = &bytes[parsed.headers.first().map_or(len, |first| offset(first.name))..len];
     known
         .into_head(

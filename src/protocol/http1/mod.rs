@@ -10,5 +10,5 @@ mod write;
 pub use body::Body;
 pub use framer::{Framed, Framer};
 pub use head::{MAX_HEADERS, Persistence};
-pub use server::{Batch, Connection, Next, Server};
-pub use write::{CONTINUE, DateLine, ResponseWriter};
+pub use server::{Connection, Server};
+pub use write::{CONTINUE, ResponseWriter};

@@ -3,38 +3,18 @@
 use smallvec::SmallVec;
 
 use super::{
-    CONTINUE, DateLine, Framed, Framer, Persistence, ResponseWriter,
+    CONTINUE, Framed, Framer, Persistence, ResponseWriter,
     head::{peek_path, peek_paths},
 };
 use crate::{
-    http::{Handler, Limits, Peer},
+    http::{DateLine, Handler, Limits, Peer},
     link::{Method, Moment},
+    protocol::{BATCH_BYTES, Batch, Next},
     system::memory::Prefetch,
 };
 
-/// Once there is this much output, it is written before more requests are answered.
-const BATCH_BYTES: usize = 64 << 10;
 /// How many pipelined requests have their links prefetched together.
 const LOOKAHEAD: usize = 16;
-
-/// The result of one call to [`Server::respond`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Batch {
-    /// How many bytes of the input were answered.
-    pub consumed: usize,
-    pub answers: u64,
-    pub next: Next,
-}
-
-/// What the connection should do once the output is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Next {
-    Read,
-    /// Some input is still unanswered, because a request is waiting or the output is full. Pass in
-    /// the rest of the input again, once [`Connection::pending`] is ready.
-    Answer,
-    Close,
-}
 
 /// The state of one connection.
 #[derive(Default)]

@@ -1,32 +1,10 @@
-use jiff::fmt::rfc2822::DateTimePrinter;
-
 use super::Persistence;
 use crate::{
     http::{Headers, Response, reason_phrase},
-    link::{Caching, Moment, RedirectStatus},
+    link::{Caching, RedirectStatus},
 };
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
-
-/// The `Date` header, formatted once a second.
-#[derive(Debug, Default)]
-pub struct DateLine {
-    second: Option<i64>,
-    line: Vec<u8>,
-}
-
-impl DateLine {
-    pub fn at(&mut self, now: Moment) -> &[u8] {
-        if self.second.replace(now.seconds()) != Some(now.seconds()) {
-            b"Date: ".as_slice().clone_into(&mut self.line);
-            match DateTimePrinter::new().print_timestamp_rfc9110(&now.timestamp(), &mut self.line) {
-                Ok(()) => self.line.extend_from_slice(b"\r\n"),
-                Err(_) => self.line.clear(),
-            }
-        }
-        &self.line
-    }
-}
 
 /// One response, about to be appended to `out`.
 pub struct ResponseWriter<'a> {

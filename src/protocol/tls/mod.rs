@@ -6,4 +6,4 @@ mod server;
 
 pub use client::{Trust, client_config, system_roots};
 pub use records::{close_notify, decrypt, encrypt};
-pub use server::server_config;
+pub use server::{Certificates, HTTP2, Server};

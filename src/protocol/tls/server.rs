@@ -1,22 +1,55 @@
 use std::sync::Arc;
 
 use rustls::{
-    ServerConfig,
+    ServerConfig, ServerConnection,
     crypto::aws_lc_rs::{Ticketer, default_provider},
     server::{NoServerSessionStorage, ResolvesServerCert},
 };
 
-/// Sessions are resumed from tickets, so any worker can resume one and none keeps a session cache.
-pub fn server_config(
-    certificates: Arc<dyn ResolvesServerCert>,
-) -> Result<ServerConfig, rustls::Error> {
-    let mut config = ServerConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_cert_resolver(certificates);
-    config.ticketer = Ticketer::new()?;
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 1;
-    config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
-    Ok(config)
+use crate::link::host;
+
+/// The name of HTTP/2 in ALPN.
+pub const HTTP2: &[u8] = b"h2";
+
+/// The certificates that a [`Server`] chooses from.
+pub trait Certificates: ResolvesServerCert {
+    /// Whether the certificate that is served for `server_name` is valid for `host` too.
+    fn covers(&self, server_name: &str, host: &str) -> bool;
+}
+
+/// What all TLS listeners share.
+#[derive(Debug, Clone)]
+pub struct Server {
+    config: Arc<ServerConfig>,
+    certificates: Arc<dyn Certificates>,
+}
+
+impl Server {
+    /// Sessions are resumed from tickets, so any worker can resume one and none keeps a session
+    /// cache.
+    pub fn new(certificates: Arc<dyn Certificates>) -> Result<Self, rustls::Error> {
+        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(certificates.clone());
+        config.ticketer = Ticketer::new()?;
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 1;
+        config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into(), b"http/1.0".into()];
+        Ok(Self { config: Arc::new(config), certificates })
+    }
+
+    pub fn accept(&self) -> Result<ServerConnection, rustls::Error> {
+        let mut connection = ServerConnection::new(Arc::clone(&self.config))?;
+        // The caller already limits how much it writes at once.
+        connection.set_buffer_limit(None);
+        Ok(connection)
+    }
+
+    /// Whether a connection that was opened for `server_name` may carry requests for `authority`.
+    pub fn serves(&self, server_name: &str, authority: &[u8]) -> bool {
+        let (name, _port) = host::split_port(authority);
+        name.eq_ignore_ascii_case(server_name.as_bytes())
+            || self.certificates.covers(server_name, &String::from_utf8_lossy(name))
+    }
 }

@@ -1,0 +1,189 @@
+//! Decodes header blocks, and keeps the table of fields that a client may refer back to.
+
+use std::collections::VecDeque;
+
+use super::{huffman, static_table::STATIC_TABLE};
+
+/// The protocol's default size for the dynamic table, which hopd does not change.
+const MAX_TABLE_BYTES: usize = 4096;
+/// What the protocol adds to the size of each entry.
+const ENTRY_OVERHEAD: usize = 32;
+
+/// A header block is not valid HPACK. No later block of the connection can be decoded either.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Undecodable;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Field<'a> {
+    pub name: &'a [u8],
+    pub value: &'a [u8],
+}
+
+/// The state of one connection.
+pub struct Decoder {
+    /// The dynamic table, newest first.
+    entries: VecDeque<Entry>,
+    size: usize,
+    max_size: usize,
+}
+
+struct Entry {
+    /// The name, and then the value.
+    text: Box<[u8]>,
+    name_len: usize,
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self { entries: VecDeque::new(), size: 0, max_size: MAX_TABLE_BYTES }
+    }
+}
+
+impl Decoder {
+    /// Takes any changes of the table's size off `block`. They may come only before its first field.
+    #[inline(always)]
+    pub fn start_block(&mut self, block: &mut &[u8]) -> Result<(), Undecodable> {
+        while let [0x20..=0x3f, ..] = block {
+            self.max_size = take_integer(block, 5)?;
+            if self.max_size > MAX_TABLE_BYTES {
+                return Err(Undecodable);
+            }
+            self.evict();
+        }
+        Ok(())
+    }
+
+    /// Takes the next field off `block`. A literal is decoded into `scratch`.
+    #[inline(always)]
+    pub fn take_field<'a>(
+        &'a mut self,
+        block: &mut &[u8],
+        scratch: &'a mut Vec<u8>,
+    ) -> Result<Field<'a>, Undecodable> {
+        let (name_index, is_added) = match block.first() {
+            Some(0x80..) => return self.get(take_integer(block, 7)?),
+            Some(0x40..) => (take_integer(block, 6)?, true),
+            Some(..0x20) => (take_integer(block, 4)?, false),
+            _ => return Err(Undecodable),
+        };
+        scratch.clear();
+        match name_index {
+            0 => take_string(block, scratch)?,
+            index => scratch.extend_from_slice(self.get(index)?.name),
+        }
+        let name_len = scratch.len();
+        take_string(block, scratch)?;
+        if is_added {
+            self.size += scratch.len() + ENTRY_OVERHEAD;
+            self.entries.push_front(Entry { text: scratch.as_slice().into(), name_len });
+            self.evict();
+        }
+        let (name, value) = scratch.split_at(name_len);
+        Ok(Field { name, value })
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> Result<Field<'_>, Undecodable> {
+        let position = index.checked_sub(1).ok_or(Undecodable)?;
+        let (name, value) = match STATIC_TABLE.get(position) {
+            Some((name, value)) => (name.as_bytes(), value.as_bytes()),
+            None => {
+                let entry = self.entries.get(position - STATIC_TABLE.len()).ok_or(Undecodable)?;
+                entry.text.split_at(entry.name_len)
+            }
+        };
+        Ok(Field { name, value })
+    }
+
+    fn evict(&mut self) {
+        while self.size > self.max_size
+            && let Some(oldest) = self.entries.pop_back()
+        {
+            self.size -= oldest.text.len() + ENTRY_OVERHEAD;
+        }
+    }
+}
+
+/// Takes an integer that starts in the low `prefix_bits` of the first byte.
+#[inline(always)]
+fn take_integer(block: &mut &[u8], prefix_bits: u32) -> Result<usize, Undecodable> {
+    let full_prefix = (1 << prefix_bits) - 1;
+    let mut value = usize::from(*block.split_off_first().ok_or(Undecodable)?) & full_prefix;
+    if value < full_prefix {
+        return Ok(value);
+    }
+    // Four more bytes can count to 256 MiB, which is more than any block holds.
+    for shift in [0, 7, 14, 21] {
+        let byte = *block.split_off_first().ok_or(Undecodable)?;
+        value += usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(value);
+        }
+    }
+    Err(Undecodable)
+}
+
+fn take_string(block: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Undecodable> {
+    let is_huffman_coded = matches!(block, [0x80..=0xff, ..]);
+    let len = take_integer(block, 7)?;
+    let string = block.split_off(..len).ok_or(Undecodable)?;
+    if is_huffman_coded {
+        return huffman::decode(string, out);
+    }
+    out.extend_from_slice(string);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::{super::encode, *};
+
+    fn lines(decoder: &mut Decoder, mut block: &[u8]) -> Result<Vec<String>, Undecodable> {
+        let (mut lines, mut scratch) = (Vec::new(), Vec::new());
+        decoder.start_block(&mut block)?;
+        while !block.is_empty() {
+            let Field { name, value } = decoder.take_field(&mut block, &mut scratch)?;
+            lines.push(format!("{}: {}", name.escape_ascii(), value.escape_ascii()));
+        }
+        Ok(lines)
+    }
+
+    #[test]
+    fn an_added_field_can_be_referred_to_until_it_is_evicted() {
+        let mut decoder = Decoder::default();
+        let added = lines(&mut decoder, b"\x82\x41\x01a\x40\x01x\x01y\xbe\xbf");
+        assert_eq!(
+            added.unwrap(),
+            [":method: GET", ":authority: a", "x: y", "x: y", ":authority: a"]
+        );
+        // The table shrinks to 34 bytes, which is the size of the newer entry.
+        assert_eq!(lines(&mut decoder, b"\x3f\x03\xbe").unwrap(), ["x: y"]);
+        assert_eq!(lines(&mut decoder, b"\xbf"), Err(Undecodable));
+        // An entry that is larger than the table empties it.
+        assert_eq!(lines(&mut decoder, b"\x7e\x02zz").unwrap(), ["x: zz"]);
+        assert_eq!(lines(&mut decoder, b"\xbe"), Err(Undecodable));
+    }
+
+    #[test]
+    fn a_broken_block_is_refused() {
+        let blocks: [&[u8]; 5] =
+            [b"\x80", b"\x82\x20", b"\x3f\xe2\x1f", b"\x01\x05ab", b"\xff\xff\xff\xff\xff\x01"];
+        for block in blocks {
+            assert_eq!(lines(&mut Decoder::default(), block), Err(Undecodable), "{block:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn what_is_encoded_is_decoded(name in "[a-z-]{1,140}", len in 0..300_usize, is_long: bool) {
+            let (value, mut block) = ("v".repeat(len + if is_long { 16_400 } else { 0 }), Vec::new());
+            encode::field(&mut block, name.to_uppercase().as_bytes(), value.as_bytes());
+            encode::known_field(&mut block, encode::name::LOCATION, value.as_bytes());
+            let expected = [format!("{name}: {value}"), format!("location: {value}")];
+            prop_assert_eq!(lines(&mut Decoder::default(), &block).unwrap(), expected);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! One round of a connection: it reads the frames that have arrived, and moves each stream on.
+
+use std::time::Duration;
+
+use super::{
+    answer::Round,
+    connection::{Connection, MAX_STREAMS, Phase},
+    frame::{self, ErrorCode, setting},
+    head::HeadReader,
+    stream::Stream,
+};
+use crate::{
+    http::{DateLine, Handler, Limits, Peer, Timeouts},
+    link::Moment,
+    metrics::CloseReason,
+    protocol::{Batch, Next},
+};
+
+/// The state that all the connections of one worker share.
+pub struct Server {
+    limits: Limits,
+    timeouts: Timeouts,
+    date: DateLine,
+    reader: HeadReader,
+    waits: Vec<Duration>,
+}
+
+/// What a connection has received, and from whom.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub bytes: &'a [u8],
+    pub peer: Peer,
+    pub now: Moment,
+    /// Whether requests for this authority may be answered on this connection.
+    pub serves: &'a dyn Fn(&[u8]) -> bool,
+}
+
+impl Server {
+    pub fn new(limits: Limits, timeouts: Timeouts) -> Self {
+        Self {
+            limits,
+            timeouts,
+            date: DateLine::default(),
+            reader: HeadReader::default(),
+            waits: Vec::new(),
+        }
+    }
+
+    /// Appends to `out` everything that can be sent now. Call this again when more bytes arrive,
+    /// when [`Connection::poll`] is ready, and when the daemon starts to drain.
+    pub fn respond<H: Handler>(
+        &mut self,
+        handler: &mut H,
+        connection: &mut Connection<H::Pending>,
+        input: Input,
+        out: &mut Vec<u8>,
+    ) -> Batch {
+        let Input { mut bytes, now, .. } = input;
+        if connection.phase == Phase::New {
+            let head_bytes = self.limits.head_bytes.try_into().unwrap_or(u32::MAX);
+            let settings = [
+                (setting::MAX_CONCURRENT_STREAMS, MAX_STREAMS as u32),
+                (setting::MAX_HEADER_LIST_SIZE, head_bytes),
+            ];
+            frame::write_settings(out, &settings);
+            connection.phase = Phase::AwaitingPreface;
+        }
+        connection.allowance.renew(now);
+        self.waits.clear();
+        let before = (connection.newest_stream, connection.has_streams());
+
+        let mut round = Round {
+            unsent_bytes: connection.streams.iter().map(Stream::unsent_bytes).sum(),
+            handler,
+            connection,
+            input,
+            limits: &self.limits,
+            date: self.date.value_at(now),
+            out,
+            answers: 0,
+        };
+        let has_more = match round.receive(&mut bytes, &mut self.reader) {
+            Ok(has_frames) => round.advance_streams(&mut self.waits) || has_frames,
+            Err(code) => {
+                round.connection.go_away(code, Some(CloseReason::Http2), round.out);
+                round.connection.streams.clear();
+                false
+            }
+        };
+        let answers = round.answers;
+
+        if before != (connection.newest_stream, false) {
+            connection.last_busy = now;
+        }
+        self.enforce_timeouts(connection, now, out);
+        if connection.phase == Phase::Open && handler.is_draining() {
+            connection.start_draining(out);
+        }
+        let next = match connection.phase {
+            Phase::Closing { .. } if !connection.has_streams() => Next::Close,
+            _ if has_more => Next::Answer,
+            _ => Next::Read,
+        };
+        Batch { consumed: input.bytes.len() - bytes.len(), answers, next }
+    }
+
+    /// How long each request had taken, for those that the last round answered after they had been
+    /// stored. They are among the answers that its [`Batch`] counts.
+    pub fn waits(&self) -> &[Duration] {
+        &self.waits
+    }
+
+    /// The worker ends a connection that is silent for too long. This covers a client that keeps
+    /// sending pings or other requests while a stream is stuck, or that sends nothing but pings.
+    fn enforce_timeouts<P>(&self, connection: &mut Connection<P>, now: Moment, out: &mut Vec<u8>) {
+        let is_overdue =
+            |it: &&Stream<P>| it.awaits_client() && now.since(it.since) >= self.timeouts.request;
+        let mut why = None;
+        while let Some(stream) = connection.streams.iter().find(is_overdue) {
+            connection.reset(stream.id, ErrorCode::Cancel, out);
+            why = Some(CloseReason::Slow);
+        }
+        if now.since(connection.last_busy) >= self.timeouts.idle {
+            why = Some(CloseReason::Idle);
+        }
+        if why.is_some() {
+            connection.go_away(ErrorCode::NoError, why, out);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A stream that could not be finished in the round in which it was opened.
+
+use super::head::Head;
+use crate::link::Moment;
+
+pub struct Stream<Pending> {
+    pub id: u32,
+    /// When the request began to arrive or, once it is answered, when the response began.
+    pub since: Moment,
+    /// The stream's send window, less the initial size of every window. A client can then change
+    /// the initial size without each stream having to be updated.
+    pub credit: i64,
+    /// The client has sent END_STREAM.
+    pub is_request_complete: bool,
+    pub state: State<Pending>,
+}
+
+pub enum State<Pending> {
+    /// The request's body is still arriving.
+    Receiving(Box<StoredRequest<Pending>>),
+    /// The handler has said that the request must wait.
+    Waiting(Box<StoredRequest<Pending>>),
+    /// The request can be passed to the handler.
+    Ready(Box<StoredRequest<Pending>>),
+    /// `body[sent..]` of the response is waiting for a window, or for room in the output.
+    Sending {
+        body: Vec<u8>,
+        sent: usize,
+    },
+    Closed,
+}
+
+pub struct StoredRequest<Pending> {
+    pub head: Head,
+    pub body: Vec<u8>,
+    pub pending: Pending,
+}
+
+impl<Pending> StoredRequest<Pending> {
+    pub fn new(head: &Head, pending: Pending) -> Box<Self> {
+        Box::new(Self { head: head.clone(), body: Vec::new(), pending })
+    }
+}
+
+impl<Pending> Stream<Pending> {
+    pub fn new(id: u32, is_request_complete: bool, now: Moment) -> Self {
+        Self { id, since: now, credit: 0, is_request_complete, state: State::Closed }
+    }
+
+    /// Leaves the stream closed, unless the caller gives it another state.
+    pub fn take_state(&mut self) -> State<Pending> {
+        std::mem::replace(&mut self.state, State::Closed)
+    }
+
+    pub fn make_ready(&mut self) {
+        self.state = match self.take_state() {
+            State::Receiving(request) | State::Waiting(request) => State::Ready(request),
+            other => other,
+        };
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.state, State::Closed)
+    }
+
+    /// Whether the stream cannot go on until the client sends more of a body, or takes more of one.
+    pub fn awaits_client(&self) -> bool {
+        matches!(self.state, State::Receiving(_) | State::Sending { .. })
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        match &self.state {
+            State::Sending { body, sent } => body.len() - sent,
+            _ => 0,
+        }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        match &self.state {
+            State::Receiving(request) | State::Waiting(request) | State::Ready(request) => {
+                request.head.held_bytes() + request.body.len()
+            }
+            State::Sending { body, .. } => body.len(),
+            State::Closed => 0,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Moves a connection's bytes between its socket and its buffers, through any transport.
+
+use std::{future::poll_fn, io, mem, pin::pin, time::Instant};
+
+use monoio::{
+    buf::IoBufMut,
+    io::{AsyncReadRent, AsyncWriteRent, AsyncWriteRentExt},
+};
+use rustix::{
+    buffer::spare_capacity,
+    net::{RecvFlags, SendFlags, Shutdown},
+};
+
+use super::Connection;
+use crate::{
+    metrics::CloseReason,
+    system::socket,
+    worker::{Worker, buffers::Held, deadlines::Waiting},
+};
+
+/// Under epoll, a read does not yield if data is waiting, so a client that floods its connection
+/// would starve the others.
+const READS_WITHOUT_YIELDING: u32 = 32;
+
+impl Connection {
+    /// Waits for bytes, and appends the HTTP that they carry to the inbox. During a TLS handshake
+    /// there may be none. Returns when they arrived.
+    pub(super) async fn receive_http(&mut self) -> io::Result<Instant> {
+        loop {
+            let decoded_len = self.inbox.len();
+            self.receive().await?;
+            let received_at = Instant::now();
+            if !mem::replace(&mut self.is_in_request, true) {
+                self.wait(Waiting::Progress, received_at);
+            }
+            let Some(transport) = &mut self.transport else { return Ok(received_at) };
+            match transport.decode(&mut self.inbox, decoded_len, &mut self.session.peer) {
+                Ok(true) => return Ok(received_at),
+                Ok(false) => {}
+                Err(error) => {
+                    if let Some(why) = transport.close_reason(&error) {
+                        self.worker.metrics().closed_connections(why).add(1);
+                    }
+                    self.send_last_words(Vec::new());
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Sends the HTTP in `out`, which is a buffer from the pool, and anything that the transport
+    /// has to say.
+    pub(super) async fn send(&mut self, mut out: Vec<u8>, is_last: bool) -> io::Result<()> {
+        if let Some(transport) = &mut self.transport {
+            transport.encode(&mut out, is_last)?;
+        }
+        if is_last {
+            self.send_with_fin(&mut out);
+        }
+        let _held = hold(&self.worker, out.len())?;
+        let (written, out) = self.stream.write_all(out).await;
+        self.worker.buffers.give_back(out);
+        written.map(drop)
+    }
+
+    /// Ends the connection with a message that is not worth waiting for the client to read.
+    pub(super) fn send_last_words(&mut self, mut out: Vec<u8>) {
+        if self.transport.as_mut().is_none_or(|it| it.encode(&mut out, true).is_ok()) {
+            self.send_with_fin(&mut out);
+        }
+    }
+
+    /// Sends the last response without blocking. `MSG_MORE` holds it back until the shutdown, so
+    /// that it shares a packet with the FIN. Whatever the kernel does not take stays in `out`.
+    fn send_with_fin(&self, out: &mut Vec<u8>) {
+        let socket = socket::borrow(&self.stream);
+        let sent = rustix::net::send(
+            socket,
+            out,
+            SendFlags::MORE | SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+        );
+        out.drain(..sent.unwrap_or(0));
+        if out.is_empty() {
+            _ = rustix::net::shutdown(socket, Shutdown::Write);
+        }
+    }
+
+    /// Waits for bytes, then takes all that are there so that a batch gets one write.
+    async fn receive(&mut self) -> io::Result<()> {
+        if self.eager_reads >= READS_WITHOUT_YIELDING {
+            self.eager_reads = 0;
+            self.worker.yielder.yield_now().await;
+        }
+        self.grow_if_full();
+        let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());
+        let (received, inbox) = {
+            let mut read =
+                pin!(self.stream.read(mem::take(&mut self.inbox).slice_mut(filled..capacity)));
+            self.eager_reads += 1;
+            poll_fn(|context| {
+                let progress = read.as_mut().poll(context);
+                if progress.is_pending() {
+                    self.eager_reads = 0;
+                }
+                progress
+            })
+            .await
+        };
+        self.inbox = inbox.into_inner();
+        if received? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if self.inbox.len() == capacity && self.idle_inbox.is_none() {
+            self.grow_if_full();
+            // The small buffer filled up, so more is probably waiting. An error can be ignored
+            // here, since the next read will fail too.
+            _ = rustix::net::recv(
+                socket::borrow(&self.stream),
+                spare_capacity(&mut self.inbox),
+                RecvFlags::DONTWAIT,
+            );
+        }
+        Ok(())
+    }
+
+    /// Grows the inbox if it is full. The limits on a request's size bound how large it can get.
+    fn grow_if_full(&mut self) {
+        if self.inbox.len() < self.inbox.capacity() {
+            return;
+        }
+        if self.idle_inbox.is_some() {
+            self.inbox.reserve(self.inbox.len());
+        } else {
+            let mut large = self.worker.buffers.borrow();
+            large.append(&mut self.inbox);
+            self.idle_inbox = Some(mem::replace(&mut self.inbox, large));
+        }
+    }
+
+    pub(super) fn discard(&mut self, len: usize) {
+        self.inbox.drain(..len);
+        if let Some(small) = self.idle_inbox.take_if(|_| self.inbox.is_empty()) {
+            self.worker.buffers.give_back(mem::replace(&mut self.inbox, small));
+        }
+    }
+
+    /// Closing with bytes unread sends a reset, which can destroy the answer (RFC 9112, 9.6).
+    pub(super) async fn linger(&mut self) -> io::Result<()> {
+        self.stream.shutdown().await?;
+        loop {
+            self.discard(self.inbox.len());
+            self.receive().await?;
+        }
+    }
+}
+
+/// Fails if the connection must end because it would hold too much of the worker's memory.
+pub(super) fn hold(worker: &Worker, bytes: usize) -> io::Result<Held<'_>> {
+    worker.buffers.hold(bytes).ok_or_else(|| {
+        worker.metrics().closed_connections(CloseReason::Limit).add(1);
+        io::ErrorKind::OutOfMemory.into()
+    })
+}
