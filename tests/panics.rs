@@ -47,7 +47,7 @@ fn a_panic_in_one_connection_spares_the_others() {
             .each_ref()
             .map(|it| TcpStream::connect(it.socket.local_addr().unwrap()).unwrap());
         let shared = Shared::standalone(HostTable::default());
-        let tls = Some(tls::Server::new(Arc::new(Trap)).unwrap());
+        let tls = Some(tls::Server::new(Arc::new(Trap), Arc::default()).unwrap());
         let (health, post) = (
             Arc::clone(&shared.health),
             WorkerConfig {

@@ -10,6 +10,7 @@ mod tls_check;
 
 use std::sync::Arc;
 
+pub use api::Token;
 use axum::{
     Router,
     extract::State,
@@ -17,18 +18,16 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+pub use caches::Caches;
+pub use pool::AdminPool;
 use prometheus_client::encoding::prometheus_text;
+pub use replica::Replica;
+pub use tls_check::mark_publicly_asked;
 
 use crate::metrics::{
     self, Metrics,
     health::{Health, HealthCheck},
 };
-
-pub use api::Token;
-pub use caches::Caches;
-pub use pool::AdminPool;
-pub use replica::Replica;
-pub use tls_check::mark_publicly_asked;
 
 #[derive(Clone)]
 pub struct Admin {

@@ -47,14 +47,17 @@ struct Loaded {
 }
 
 impl CertificateDirectory {
-    pub fn open(path: PathBuf, metrics: &TlsMetrics) -> anyhow::Result<(Self, tls::Server)> {
+    pub fn open(path: PathBuf, metrics: &TlsMetrics) -> anyhow::Result<Self> {
         let mut directory = Self { path, certificates: Arc::default(), pairs: BTreeMap::new() };
         directory.refresh(metrics)?;
         if metrics.certificates.get() == 0 {
             warn!(directory = %directory.path.display(), "no usable certificate yet: give NAME.crt and NAME.key, or NAME/fullchain.pem and NAME/privkey.pem");
         }
-        let server = tls::Server::new(directory.certificates.clone())?;
-        Ok((directory, server))
+        Ok(directory)
+    }
+
+    pub fn certificates(&self) -> Arc<dyn tls::Certificates> {
+        self.certificates.clone()
     }
 
     /// Reloads the pairs that have changed. If no usable certificate is left, the previous ones are

@@ -1,4 +1,4 @@
-//! Reloads the certificates when their files change.
+//! Reloads the certificates when their files change, and rotates the keys of session tickets.
 
 use std::{
     sync::{Arc, mpsc},
@@ -7,7 +7,7 @@ use std::{
 
 use tracing::warn;
 
-use super::CertificateDirectory;
+use super::{CertificateDirectory, TicketFile};
 use crate::metrics::Metrics;
 
 /// Polling is simpler than watching certbot's symlinks, and a renewal is not urgent.
@@ -17,11 +17,13 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// at once.
 pub fn keep_current(
     mut directory: CertificateDirectory,
+    mut tickets: TicketFile,
     reload_requests: mpsc::Receiver<()>,
     metrics: Arc<Metrics>,
 ) {
     let mut has_warned = false;
     while reload_requests.recv_timeout(POLL_INTERVAL) != Err(mpsc::RecvTimeoutError::Disconnected) {
+        tickets.rotate();
         let outcome = directory.refresh(&metrics.tls);
         if let Err(error) = &outcome {
             metrics.tls.failing.set(metrics.tls.failing.get().max(1));

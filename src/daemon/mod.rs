@@ -15,6 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use listeners::Listen;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
@@ -25,20 +26,20 @@ use self::{
 };
 use crate::{
     admin::{Admin, Token},
-    certificates::CertificateDirectory,
+    certificates::{CertificateDirectory, TicketFile},
     clicks::{self, Pipeline},
+    database::backend::SharedSecrets,
     files::reload::{Reloader, WatchedFile},
     http::{Pages, TrustedProxies},
     metrics::{Features, Metrics},
     origin::OriginRules,
+    protocol::tls,
     resolve::Shared,
     system::cores::{self, Cores, Priority},
     table::{DomainState, HostTable, Published},
     visitor::Agents,
     worker::{self, Driver, WorkerConfig},
 };
-
-pub use listeners::Listen;
 
 pub struct Config {
     pub files: Vec<WatchedFile>,
@@ -115,19 +116,22 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     )?
     .into_loop()?;
     let mut running = Running { reload: Some(reload), ..Running::new(&cores) };
+    let mut secrets = SharedSecrets::default();
     if let Some(path) = listen.tls_dir.clone() {
-        let (directory, tls) = CertificateDirectory::open(path, &metrics.tls)?;
-        settings.tls = Some(tls);
-        running.start_certificates(directory, Arc::clone(&metrics))?;
+        let directory = CertificateDirectory::open(path, &metrics.tls)?;
+        let ticket_keys = secrets.ticket_keys.insert(Arc::default());
+        let tickets = TicketFile::open(config.stores.state_dir.as_deref(), Arc::clone(ticket_keys));
+        settings.tls = Some(tls::Server::new(directory.certificates(), Arc::clone(ticket_keys))?);
+        running.start_certificates(directory, tickets, Arc::clone(&metrics))?;
     }
     Agents::prepare();
-    let salts = Arc::default();
+
     let stores = stores::start(
         config.stores,
         &mut running,
         config.dns_server,
         &config.origins,
-        &salts,
+        &secrets,
         &table,
         &metrics,
     )
@@ -163,7 +167,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             config.clicks,
             click_store,
             file_names,
-            salts,
+            secrets.salts,
             Arc::clone(&table),
             Arc::clone(&metrics),
             cores.helpers(),

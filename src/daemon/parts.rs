@@ -9,7 +9,7 @@ use super::running::Running;
 use crate::{
     admin::{self, Admin},
     cache::dump::writer::{DumpHandle, Dumper},
-    certificates::{CertificateDirectory, keep_current},
+    certificates::{CertificateDirectory, TicketFile, keep_current},
     clicks::{Pipeline, Recorder},
     link::Host,
     metrics::Metrics,
@@ -92,12 +92,13 @@ impl Running {
     pub fn start_certificates(
         &mut self,
         directory: CertificateDirectory,
+        tickets: TicketFile,
         metrics: Arc<Metrics>,
     ) -> std::io::Result<()> {
         let (trigger, triggers) = mpsc::sync_channel(1);
         self.reload_certificates = Some(trigger);
         self.start_helper("certificates", Priority::Low, move || {
-            keep_current(directory, triggers, metrics);
+            keep_current(directory, tickets, triggers, metrics);
             Ok(())
         })
     }

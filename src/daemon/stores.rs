@@ -15,14 +15,13 @@ use crate::{
             writer::{DumpHandle, Dumper},
         },
     },
-    database::backend::{self, Backend, BackendOutputs, essential_task},
+    database::backend::{self, Backend, BackendOutputs, SharedSecrets, essential_task},
     gates::{self, Passwords},
     link::Host,
     metrics::Metrics,
     origin::{OriginChannels, OriginRules, PurgeQueue, fetcher},
     resolve::{StoreChannels, Throttle},
     table::Published,
-    visitor::Salts,
     worker::Inboxes,
 };
 
@@ -66,7 +65,7 @@ pub(super) async fn start(
 
     dns_server: Option<SocketAddr>,
     rules: &Arc<OriginRules>,
-    salts: &Arc<Salts>,
+    secrets: &SharedSecrets,
     table: &Arc<Published>,
     metrics: &Arc<Metrics>,
 ) -> anyhow::Result<StartedStores> {
@@ -128,7 +127,7 @@ pub(super) async fn start(
                 .collect(),
             observer: purges.clone().map(|it| Box::new(it) as _),
             dump_handle: dump_handle.clone(),
-            salts: Arc::clone(salts),
+            secrets: secrets.clone(),
             table: Arc::clone(table),
             metrics: Arc::clone(metrics),
         };

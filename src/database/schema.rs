@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     link::{GateCheck, Moment, StoredKey, routing::Choice},
+    protocol::tls::TicketKey,
     table::ServingPolicy,
 };
 
@@ -32,6 +33,17 @@ pub trait Schema: LinkStore + EditFeed + GateStore + ClickStore + Send + Sync {
     /// Checks that this version of hopd can use the database, and returns the database's id. If it
     /// cannot, the error is a [`SchemaMismatch`].
     async fn check(&self, client: &Client) -> anyhow::Result<Uuid>;
+
+    /// Stores those of a replica's `own` keys whose period has none yet, deletes the keys from
+    /// before the `oldest` period, and returns what is stored. A schema may have no place for keys.
+    async fn share_ticket_keys(
+        &self,
+        _client: &Client,
+        _own: &[TicketKey],
+        _oldest: u32,
+    ) -> Result<Vec<TicketKey>, Error> {
+        Ok(Vec::new())
+    }
 }
 
 /// The schema of another program, which hopd serves if it finds it.

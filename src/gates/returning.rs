@@ -31,7 +31,7 @@ async fn membership(backend: &Backend, request: &GateRequest) -> (String, String
     let (now, DatabaseIdentity { id, schema }) = (Moment::now(), backend.identified().await);
     let set =
         schema.visitors_set(id, request.link.id, &now.timestamp().strftime("%Y%m%d").to_string());
-    let hash = backend.salts.visitor_hash(
+    let hash = backend.secrets.salts.visitor_hash(
         now,
         Some(request.client),
         &request.user_agent,

@@ -1,6 +1,5 @@
 //! Renders the metrics in Prometheus's text format.
 
-use super::Protocol;
 use std::{fmt, sync::Arc};
 
 use prometheus_client::{
@@ -10,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{CloseReason, Metrics, Outcome, Tier};
+use super::{CloseReason, Metrics, Outcome, Protocol, Tier};
 use crate::log;
 
 pub fn render(metrics: &Arc<Metrics>) -> Result<String, fmt::Error> {

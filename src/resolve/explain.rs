@@ -1,7 +1,6 @@
 //! `hopd explain`: decides one request as a worker would, and gives the reasons. It spends no click
 //! and records nothing.
 
-use crate::http::DateLine;
 use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
 
 use anyhow::bail;
@@ -12,7 +11,7 @@ use super::answer::Answer;
 use crate::{
     database::Transaction,
     gates::{Admission, GateResults, Signature},
-    http::{Limits, Page, Pages, Request, TrustedProxies},
+    http::{DateLine, Limits, Page, Pages, Request, TrustedProxies},
     link::{
         Conventions, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme, SigningKey,
         StoredKey, StoredLink, Verdict, Visit,

@@ -2,4 +2,5 @@
 
 pub mod cores;
 pub mod memory;
+pub mod private_file;
 pub mod socket;

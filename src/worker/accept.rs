@@ -52,6 +52,11 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
     let Listener { socket: listener, kind, is_inherited } = listener;
     listener.set_nonblocking(true)?;
     socket::defer_accept(&listener)?;
+    if kind.tls && !kind.proxy_protocol {
+        // The server's reply acknowledges the ClientHello, so it needs no packet of its own. On
+        // other listeners, a client may be waiting for an acknowledgement before it sends the rest.
+        socket2::SockRef::from(&listener).set_tcp_quickack(false)?;
+    }
     // A wait for readiness can be cancelled without losing a connection, which a pending accept
     // cannot.
     let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;

@@ -3,15 +3,19 @@
 use std::{
     fs,
     io::Write,
+    os::unix::fs::PermissionsExt,
+    path::Path,
     process::{Command, Stdio},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use crate::support::{Certificates, Daemon, Hopd, eventually, on_both_drivers, pause};
+use tempfile::TempDir;
+
+use crate::support::{Certificates, Daemon, Hopd, Postgres, eventually, on_both_drivers, pause};
 
 const RULES: &str = "https://s.example/a /secure\nhttp://s.example/a /plain\n/b /any";
 
-fn with_tls(hopd: Hopd, flag: &str, own: &Certificates) -> Hopd {
+pub fn with_tls(hopd: Hopd, flag: &str, own: &Certificates) -> Hopd {
     hopd.file("tls/own.crt", &own.certificate)
         .file("tls/own.key", &own.key)
         .file("trusted.pem", &own.authority)
@@ -19,13 +23,13 @@ fn with_tls(hopd: Hopd, flag: &str, own: &Certificates) -> Hopd {
         .args([flag, "127.0.0.1:0", "--tls-dir", "tls"])
 }
 
-fn second_address(daemon: &Daemon) -> &str {
+pub fn second_address(daemon: &Daemon) -> &str {
     daemon.serving["listen"].as_str().unwrap().split(',').nth(1).unwrap()
 }
 
 /// Returns one line for each request, with its status and location. The status is 000 if TLS
 /// failed.
-fn curl(daemon: &Daemon, url: &str, args: &[&str]) -> String {
+pub fn curl(daemon: &Daemon, url: &str, args: &[&str]) -> String {
     let mut curl = Command::new("curl");
     curl.args([
         "-q",
@@ -97,6 +101,72 @@ fn any_worker_resumes_a_session() {
         assert!(
             openssl(&daemon, &["-sess_in", "session"], LAST_REQUEST).contains("Reused, TLSv1.3")
         );
+    }
+}
+
+fn resumes(daemon: &Daemon, version: &str, session: &Path) -> bool {
+    let report = openssl(daemon, &[version, "-sess_in", session.to_str().unwrap()], LAST_REQUEST);
+    assert!(report.contains("HTTP/1.1 301"), "{report}");
+    report.contains("Reused, TLS")
+}
+
+#[test]
+fn a_session_survives_a_restart_unless_the_keys_are_damaged() {
+    let (own, state) = (Certificates::for_names(&["s.example"]), TempDir::new().unwrap());
+    let start = || {
+        with_tls(Hopd::new(), "--tls-listen", &own)
+            .args(["--state-dir"])
+            .args([state.path()])
+            .start()
+    };
+    let (keys, sessions) = (
+        state.path().join("ticket-keys"),
+        ["-tls1_2", "-tls1_3"].map(|version| (version, state.path().join(version))),
+    );
+    let first = start();
+    for (version, session) in &sessions {
+        openssl(&first, &[version, "-sess_out", session.to_str().unwrap()], LAST_REQUEST);
+    }
+    drop(first);
+    assert_eq!(fs::metadata(&keys).unwrap().permissions().mode() & 0o777, 0o600);
+    let second = start();
+    assert!(sessions.iter().all(|(version, session)| resumes(&second, version, session)));
+
+    fs::write(keys, b"\xff\xff\xffdamaged").unwrap();
+    assert!(!resumes(&start(), "-tls1_3", &sessions[1].1));
+}
+
+#[test]
+fn every_replica_of_a_database_resumes_a_session_and_old_keys_are_deleted() {
+    let (own, postgres) = (Certificates::for_names(&["s.example"]), Postgres::migrated());
+    postgres.sql("INSERT INTO hopd_ticket_keys VALUES (1, sha256(''))");
+    let start = |postgres: &Postgres| with_tls(postgres.replica(), "--tls-listen", &own).start();
+    let [first, second] = [(); 2].map(|()| start(&postgres));
+    let session = first.path("session");
+    eventually("both have read the shared keys", || {
+        openssl(&first, &["-sess_out", "session"], LAST_REQUEST);
+        resumes(&second, "-tls1_3", &session)
+    });
+    assert_eq!(postgres.sql("SELECT period FROM hopd_ticket_keys WHERE period = 1"), [""; 0]);
+    assert!(!resumes(&start(&Postgres::migrated()), "-tls1_3", &session));
+}
+
+#[test]
+fn each_cipher_suite_of_tls_1_3_works() {
+    let daemon =
+        with_tls(Hopd::new(), "--tls-listen", &Certificates::for_names(&["s.example"])).start();
+    for suite in
+        ["TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"]
+    {
+        for (session, outcome) in [("-sess_out", "New"), ("-sess_in", "Reused")] {
+            let report =
+                openssl(&daemon, &["-ciphersuites", suite, session, "session"], LAST_REQUEST);
+            assert!(
+                report.contains(&format!("{outcome}, TLSv1.3, Cipher is {suite}"))
+                    && report.contains("HTTP/1.1 301"),
+                "{report}"
+            );
+        }
     }
 }
 

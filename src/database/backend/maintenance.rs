@@ -11,6 +11,7 @@ use super::{Backend, LazyConnection, RETRY};
 use crate::{
     database::{postgres::Timeouts, salts},
     link::Moment,
+    protocol::tls::TicketKey,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -64,6 +65,7 @@ pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
         .with(backend, async |client| backend.schema().domains(client).await)
         .await?;
     backend.publish_domains(rows.into_iter().map(Into::into).collect());
+    share_ticket_keys(backend).await;
     Ok(())
 }
 
@@ -77,6 +79,7 @@ async fn prune(backend: &Backend) {
         if let Err(error) = backend.maintenance.with(backend, prune).await {
             debug!("cannot prune: {error:#}");
         }
+        share_ticket_keys(backend).await;
     }
 }
 
@@ -86,7 +89,18 @@ async fn fetch_salts(backend: &Backend, client: &Client) -> Result<(), tokio_pos
     salts::current(client, now.day())
         .await?
         .iter()
-        .for_each(|(day, salt)| backend.salts.set(*day, salt));
-    backend.salts.forget_old(now);
+        .for_each(|(day, salt)| backend.secrets.salts.set(*day, salt));
+    backend.secrets.salts.forget_old(now);
     Ok(())
+}
+
+/// If this fails, the replica goes on with the keys that it has.
+async fn share_ticket_keys(backend: &Backend) {
+    let Some(keys) = &backend.secrets.ticket_keys else { return };
+    let (own, oldest) = (keys.list(), TicketKey::oldest_period(Moment::now()));
+    let share = async |client: &_| backend.schema().share_ticket_keys(client, &own, oldest).await;
+    match backend.maintenance.with(backend, share).await {
+        Ok(shared) => keys.update(&shared, Moment::now()),
+        Err(error) => debug!("cannot share the keys of session tickets: {error:#}"),
+    }
 }

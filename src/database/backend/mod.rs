@@ -18,6 +18,9 @@ use std::{
     time::Duration,
 };
 
+pub use barrier::{Barrier, Edit};
+pub use lazy_connection::LazyConnection;
+pub use redis_tier::RedisTier;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
@@ -36,13 +39,10 @@ use crate::{
     },
     link::{Domain, Moment},
     metrics::Metrics,
+    protocol::tls::TicketKeys,
     table::{self, Domains, Published},
     visitor::Salts,
 };
-
-pub use barrier::{Barrier, Edit};
-pub use lazy_connection::LazyConnection;
-pub use redis_tier::RedisTier;
 
 /// The delay between attempts to connect to a store that is unreachable.
 pub(super) const RETRY: Duration = Duration::from_millis(200);
@@ -63,20 +63,28 @@ pub struct BackendConfig {
     pub timeouts: BackendTimeouts,
 }
 
+/// The secrets that all the replicas of a database must agree on. The backend keeps them current.
+#[derive(Clone, Default)]
+pub struct SharedSecrets {
+    pub salts: Arc<Salts>,
+    /// `None` if the replica serves no TLS.
+    pub ticket_keys: Option<Arc<TicketKeys>>,
+}
+
 /// The parts of the daemon that the backend sends its results to.
 pub struct BackendOutputs {
     pub mailboxes: Vec<Arc<Mailbox>>,
     /// Present if there are origins, whose cached responses are purged through the same edits.
     pub observer: Option<Box<dyn EditObserver>>,
     pub dump_handle: DumpHandle,
-    pub salts: Arc<Salts>,
+    pub secrets: SharedSecrets,
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
 }
 
 pub struct Backend {
     pub database: Arc<Database>,
-    pub salts: Arc<Salts>,
+    pub secrets: SharedSecrets,
     pub lifetimes: Lifetimes,
     pub timeouts: BackendTimeouts,
     table: Arc<Published>,
@@ -108,11 +116,11 @@ impl Backend {
     pub fn new(
         BackendConfig { database, redis, timeouts }: BackendConfig,
         lifetimes: Lifetimes,
-        BackendOutputs { mailboxes, observer, dump_handle, salts, table, metrics }: BackendOutputs,
+        BackendOutputs { mailboxes, observer, dump_handle, secrets, table, metrics }: BackendOutputs,
     ) -> Rc<Self> {
         Rc::new(Self {
             database,
-            salts,
+            secrets,
             lifetimes,
             timeouts,
             table,

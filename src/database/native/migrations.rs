@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0003_clicks.sql"),
     include_str!("../../../migrations/0004_unlocked_pass.sql"),
     include_str!("../../../migrations/0005_case_and_gone.sql"),
+    include_str!("../../../migrations/0006_ticket_keys.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 

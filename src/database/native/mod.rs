@@ -10,6 +10,7 @@ pub mod links;
 mod listener;
 mod lookup;
 pub mod migrations;
+mod ticket_keys;
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
@@ -19,6 +20,7 @@ use uuid::Uuid;
 use super::{DomainRow, LinkPage, LinkRow, Position, Schema, schema::LinkStore};
 use crate::{
     link::{StoredKey, fields::Field},
+    protocol::tls::TicketKey,
     table::{HOPD_POLICY, ServingPolicy},
 };
 
@@ -37,6 +39,15 @@ impl Schema for Native {
     async fn check(&self, client: &Client) -> anyhow::Result<Uuid> {
         migrations::check(client).await?;
         Ok(client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)?)
+    }
+
+    async fn share_ticket_keys(
+        &self,
+        client: &Client,
+        own: &[TicketKey],
+        oldest: u32,
+    ) -> Result<Vec<TicketKey>, Error> {
+        ticket_keys::share(client, own, oldest).await
     }
 }
 

@@ -2,18 +2,17 @@
 //! start even if the file has since been broken.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, Read, Write},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{DirBuilderExt, OpenOptionsExt},
-    },
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use tracing::warn;
 use uuid::Uuid;
+
+use crate::system::private_file;
 
 /// A copy is deleted once no daemon with this state directory has been started with its file for
 /// this long.
@@ -64,18 +63,7 @@ impl LastGood {
         if has_same_length && self.read(original).is_ok_and(|kept| kept == bytes) {
             return Ok(());
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
-        let unfinished = path.with_extension(format!("{}.unfinished", std::process::id()));
-        let mut file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&unfinished)?;
-        file.write_all(bytes)
-            .and_then(|()| file.sync_data())
-            .and_then(|()| fs::rename(&unfinished, &path))
-            .inspect_err(|_| _ = fs::remove_file(&unfinished))
+        private_file::replace(&path, bytes)
     }
 
     /// Opens the copy only if it and its directory are writable. Otherwise [`keep`](Self::keep)

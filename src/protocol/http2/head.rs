@@ -112,7 +112,7 @@ struct Seen {
     headers: usize,
     /// Something that makes the block [`HeadError::Malformed`].
     violation: bool,
-    /// Something that HTTP/2 can carry, and that gets a 400.
+    /// Something that gets a 400, as it would in HTTP/1.1.
     bad_value: bool,
 }
 
@@ -184,10 +184,7 @@ impl HeadReader {
             if size > limits.head_bytes {
                 return Err(HeadError::Oversized);
             }
-            if syntax::has_control_byte(field.value) {
-                seen.bad_value = true;
-                seen.violation |= memchr::memchr3(0, b'\r', b'\n', field.value).is_some();
-            }
+            seen.bad_value |= syntax::has_control_byte(field.value);
             let is_allowed = match field.name {
                 [b':', ..] => read_pseudo_header(field, head, &mut seen),
                 _ => read_header(field, head, cookies, &mut seen),
@@ -282,4 +279,30 @@ fn is_target(target: &[u8]) -> bool {
     let has_bad_byte =
         target.iter().fold(false, |bad, &byte| bad | (byte <= b' ') | (byte == b'#'));
     matches!(target, [] | [b'/', ..]) && !has_bad_byte && str::from_utf8(target).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::hpack::encode, *};
+
+    #[test]
+    fn the_headers_are_those_that_http1_would_carry() {
+        let (mut block, mut reader) = (Vec::new(), HeadReader::default());
+        for line in [
+            ":method GET",
+            ":scheme https",
+            ":authority h",
+            ":path /a?b?c",
+            "cookie a=1",
+            "referer r",
+            "cookie b=2",
+        ] {
+            let (name, value) = line.split_once(' ').unwrap();
+            encode::field(&mut block, name.as_bytes(), value.as_bytes());
+        }
+        reader.read(&mut Decoder::default(), &block, &Limits::default()).unwrap();
+        let Request { authority, path, query, referer, headers, .. } = reader.head.request(&[]);
+        assert_eq!([authority, path, query, referer], ["h", "/a", "b?c", "r"].map(str::as_bytes));
+        assert_eq!(headers.0, b"host: h\r\nreferer: r\r\ncookie: a=1; b=2\r\n");
+    }
 }

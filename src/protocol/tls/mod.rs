@@ -1,9 +1,12 @@
 //! TLS, for both ends of a connection.
 
 mod client;
+mod hkdf;
 mod records;
 mod server;
+mod tickets;
 
 pub use client::{Trust, client_config, system_roots};
 pub use records::{close_notify, decrypt, encrypt};
 pub use server::{Certificates, HTTP2, Server};
+pub use tickets::{TicketKey, TicketKeys};

@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use rustls::{
     ServerConfig, ServerConnection,
-    crypto::aws_lc_rs::{Ticketer, default_provider},
     server::{NoServerSessionStorage, ResolvesServerCert},
 };
 
+use super::{TicketKeys, hkdf};
 use crate::link::host;
 
 /// The name of HTTP/2 in ALPN.
@@ -27,12 +27,15 @@ pub struct Server {
 impl Server {
     /// Sessions are resumed from tickets, so any worker can resume one and none keeps a session
     /// cache.
-    pub fn new(certificates: Arc<dyn Certificates>) -> Result<Self, rustls::Error> {
-        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+    pub fn new(
+        certificates: Arc<dyn Certificates>,
+        ticket_keys: Arc<TicketKeys>,
+    ) -> Result<Self, rustls::Error> {
+        let mut config = ServerConfig::builder_with_provider(hkdf::provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(certificates.clone());
-        config.ticketer = Ticketer::new()?;
+        config.ticketer = ticket_keys;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 1;
         config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into(), b"http/1.0".into()];

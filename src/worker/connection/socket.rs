@@ -38,10 +38,11 @@ impl Connection {
                 Ok(true) => return Ok(received_at),
                 Ok(false) => {}
                 Err(error) => {
+                    // A client that has simply left gets no reply, which would only bounce.
                     if let Some(why) = transport.close_reason(&error) {
                         self.worker.metrics().closed_connections(why).add(1);
+                        self.send_last_words(Vec::new());
                     }
-                    self.send_last_words(Vec::new());
                     return Err(error);
                 }
             }
