@@ -1,7 +1,6 @@
 //! Benchmarks of the request path without sockets: parsing, lookup, and a whole request with its
 //! response.
 
-use hopd::http::Timeouts;
 use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
@@ -10,7 +9,7 @@ use hopd::{
         build_table,
         dialects::{Format, ReadOptions},
     },
-    http::Limits,
+    http::{Limits, Timeouts},
     link::{Matching, Moment, Visit},
     protocol::http1::{Framed, Framer},
     resolve::{Resolver, Shared},

@@ -3,7 +3,7 @@
 use crate::support::{Hopd, on_both_drivers};
 
 #[test]
-fn targets_keep_their_bytes_and_queries_are_forwarded_as_sent() {
+pub fn targets_keep_their_bytes_and_queries_are_forwarded_as_sent() {
     on_both_drivers(|hopd| {
         let links = "v,https://d.example/v\ndraft,https://d.example/?draft#top\n\
             plus,https://d.example/?x+y\np,https://d.example/\nfaq,https://d.example/p#faq\nold,/new\n\
@@ -27,7 +27,7 @@ fn targets_keep_their_bytes_and_queries_are_forwarded_as_sent() {
 }
 
 #[test]
-fn forgiving_matching() {
+pub fn forgiving_matching() {
     on_both_drivers(|hopd| {
         let links =
             "/shop,/1\n/shop/tea,/2\n/plan,/3\n/f(x),/4\n/survey,/5\n/thé,/6\n/f(x,/7\n/a%2Fb,/8";
@@ -72,7 +72,7 @@ fn sources_that_differ_in_case_clash_unless_matching_is_exact() {
 }
 
 #[test]
-fn the_longest_forwarding_source_wins() {
+pub fn the_longest_forwarding_source_wins() {
     on_both_drivers(|hopd| {
         let links = "source,target,forward_path,forward_query\n/docs,https://d.example/v2/?l=en#top,yes\n\
             /docs/api/,https://api.example,yes,no\n/docs/api/faq,/faq\nhttps://old.example/,https://new.example,yes";
@@ -93,7 +93,7 @@ fn the_longest_forwarding_source_wins() {
 }
 
 #[test]
-fn entries_that_name_the_host_come_first_then_files_in_order() {
+pub fn entries_that_name_the_host_come_first_then_files_in_order() {
     let first = "a,/first\nhttps://bücher.example/b,/idn";
     let second = "a,/second\nc,/only\nhttps://Go.Example/a,/named";
     Hopd::new().links("1.csv", first).links("2.csv", second).start().answers(&[
@@ -110,7 +110,7 @@ const STATES: &str = "source,target,status,state,starts_at,expires_at,expired_ta
     over,/1,,,,2020-01-01\nreplaced,/1,301,,,2020-01-01,/2\ngone,,410\nmoved,/1,301\nkeep,/1,308";
 
 #[test]
-fn states_and_schedules() {
+pub fn states_and_schedules() {
     on_both_drivers(|hopd| {
         let daemon = hopd.links("l.csv", STATES).start();
         daemon.answers(&[
@@ -126,7 +126,7 @@ fn states_and_schedules() {
 }
 
 #[test]
-fn only_permanent_redirects_may_be_cached_and_never_past_their_expiry() {
+pub fn only_permanent_redirects_may_be_cached_and_never_past_their_expiry() {
     let soon = jiff::Timestamp::now() + std::time::Duration::from_secs(600);
     let daemon = Hopd::new().links("l.csv", format!("{STATES}\nbrief,/1,301,,,{soon}")).start();
     let caching = |path| daemon.get(path).header("cache-control").unwrap().to_owned();
@@ -139,7 +139,7 @@ fn only_permanent_redirects_may_be_cached_and_never_past_their_expiry() {
 }
 
 #[test]
-fn head_gets_the_head_of_get_and_other_methods_need_307_or_308() {
+pub fn head_gets_the_head_of_get_and_other_methods_need_307_or_308() {
     on_both_drivers(|hopd| {
         let daemon = hopd.links("l.csv", STATES).start();
         let mut client = daemon.connect();
@@ -154,7 +154,7 @@ fn head_gets_the_head_of_get_and_other_methods_need_307_or_308() {
 }
 
 #[test]
-fn root_and_not_found_targets() {
+pub fn root_and_not_found_targets() {
     let policy = ["--root-target", "https://d.example/", "--not-found-target", "/lost"];
     Hopd::new().links("l.csv", STATES).args(policy).start().answers(&[
         ("/?utm=1", "302 https://d.example/?utm=1"),
@@ -166,7 +166,7 @@ fn root_and_not_found_targets() {
 }
 
 #[test]
-fn no_entry_sends_a_request_to_itself() {
+pub fn no_entry_sends_a_request_to_itself() {
     let links =
         "/Docs,/docs\n/top,/top#here\n/abs,http://s.example/abs\n/tls,https://s.example/tls";
     let daemon = Hopd::new().links("l.csv", links).args(["--trusted-proxy", "127.0.0.1"]).start();
@@ -197,7 +197,7 @@ fn a_long_source_among_many_needs_no_tuning() {
 }
 
 #[test]
-fn pages_can_be_replaced() {
+pub fn pages_can_be_replaced() {
     let hopd = Hopd::new().links("l.csv", STATES).file("pages/404.html", "<p>Ours");
     let daemon = hopd.args(["--pages", "pages"]).start();
     assert_eq!(daemon.get("/unknown").body, "<p>Ours");

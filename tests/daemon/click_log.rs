@@ -16,7 +16,7 @@ fn lines(daemon: &Daemon, name: &str, count: usize) -> Vec<Value> {
 }
 
 #[test]
-fn each_click_names_the_entry_that_answered_and_no_visitor() {
+pub fn each_click_names_the_entry_that_answered_and_no_visitor() {
     let hopd =
         Hopd::new().workers(1).links("l.csv", LINKS).links("_redirects", "\n/old/* /new/:splat");
     let daemon = hopd.args(["--click-log", "clicks.jsonl", "--trusted-proxy", "127.0.0.1"]).start();
@@ -101,7 +101,7 @@ fn a_full_disk_or_a_stalled_reader_stops_no_redirect() {
 }
 
 #[test]
-fn status_shows_the_redirects_that_were_forgotten() {
+pub fn status_shows_the_redirects_that_were_forgotten() {
     let daemon = Hopd::new().workers(4).links("l.csv", LINKS).start();
     (0..30).for_each(|_| _ = daemon.get("/forgotten?secret"));
     (0..20).for_each(|_| _ = daemon.get("/\u{9b}2J"));

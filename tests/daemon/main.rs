@@ -8,6 +8,7 @@ mod database;
 mod dialects;
 mod files;
 mod framing;
+mod http2;
 mod injection;
 mod lifecycle;
 mod limits;

@@ -20,7 +20,7 @@ fn link_when(source: &str, when: Value) -> Value {
 }
 
 #[test]
-fn each_condition_holds_for_the_right_visitors() {
+pub fn each_condition_holds_for_the_right_visitors() {
     let cases = [
         (json!({"os": ["android", "ios"]}), "", IPHONE, true),
         (json!({"os": "iOS"}), "", BROWSER, false),
@@ -85,7 +85,7 @@ fn each_condition_holds_for_the_right_visitors() {
 }
 
 #[test]
-fn rules_come_first_then_the_split_then_the_fallback() {
+pub fn rules_come_first_then_the_split_then_the_fallback() {
     let arms = |a, b| json!({"arms": [{"target": "/a", "weight": a}, {"target": "/never", "weight": 0}, {"target": "/b", "weight": b}]});
     let rules = json!([{"when": {"os": ["iOS"]}, "target": "/first"}, {"when": {"device": ["mobile"]}, "target": "/second"}]);
     let daemon = serve(
@@ -107,7 +107,7 @@ fn rules_come_first_then_the_split_then_the_fallback() {
 }
 
 #[test]
-fn mistakes_and_what_needs_a_database_are_refused_by_line() {
+pub fn mistakes_and_what_needs_a_database_are_refused_by_line() {
     let lines = [
         (link_when("a", json!({"os": ["iPhone"]})), "\"iPhone\" is not one of Windows, iOS"),
         (link_when("b", json!({"contry": ["GB"]})), "\"contry\" is not a condition"),
@@ -144,7 +144,7 @@ fn mistakes_and_what_needs_a_database_are_refused_by_line() {
 }
 
 #[test]
-fn bots_are_refused_by_the_link_or_by_the_domain() {
+pub fn bots_are_refused_by_the_link_or_by_the_domain() {
     let links =
         "source,target,bots,status\ninherit,/1,,301\nallow,/1,allow,301\nblock,/1,block,301";
     for (policy, expected) in
@@ -167,7 +167,7 @@ fn bots_are_refused_by_the_link_or_by_the_domain() {
 }
 
 #[test]
-fn netlifys_conditions_use_the_same_tests() {
+pub fn netlifys_conditions_use_the_same_tests() {
     let daemon = Hopd::new()
         .links(
             "_redirects",
@@ -228,7 +228,7 @@ fn everywhere_has(record: Value) -> Vec<u8> {
 }
 
 #[test]
-fn locations_come_from_a_file_that_can_be_replaced() {
+pub fn locations_come_from_a_file_that_can_be_replaced() {
     let hopd = Hopd::new()
         .file("geo.mmdb", everywhere_is("SE", "E", "Linköping"))
         .args(["--geoip", "geo.mmdb"]);
@@ -246,7 +246,7 @@ fn locations_come_from_a_file_that_can_be_replaced() {
 }
 
 #[test]
-fn every_record_of_maxminds_test_database_gives_its_country() {
+pub fn every_record_of_maxminds_test_database_gives_its_country() {
     let Some(database) = shared_data("geoip/GeoIP2-City-Test.mmdb") else { return };
     let records: Vec<HashMap<String, Value>> =
         serde_json::from_slice(&std::fs::read(database.with_extension("json")).unwrap()).unwrap();
@@ -273,7 +273,7 @@ fn every_record_of_maxminds_test_database_gives_its_country() {
 }
 
 #[test]
-fn most_crawlers_are_bots_and_hardly_any_browser_is() {
+pub fn most_crawlers_are_bots_and_hardly_any_browser_is() {
     let Some(directory) = shared_data("user-agents") else { return };
     let read = |name| std::fs::read_to_string(directory.join(name)).unwrap();
     let listed = |name| {
@@ -305,7 +305,7 @@ fn most_crawlers_are_bots_and_hardly_any_browser_is() {
 }
 
 #[test]
-fn other_publishers_records_are_read_and_a_rule_that_they_cannot_answer_is_reported() {
+pub fn other_publishers_records_are_read_and_a_rule_that_they_cannot_answer_is_reported() {
     let links = json!([
         link_when("country", json!({"country": ["SE"]})),
         link_when("region", json!({"region": ["E"]})),
@@ -347,7 +347,7 @@ fn other_publishers_records_are_read_and_a_rule_that_they_cannot_answer_is_repor
 }
 
 #[test]
-fn a_browser_or_a_phone_with_a_name_like_a_bots_is_let_in() {
+pub fn a_browser_or_a_phone_with_a_name_like_a_bots_is_let_in() {
     let daemon = Hopd::new().links("l.csv", "a,/1").args(["--bots", "block"]).start();
     for (model, ending, status) in [
         ("Pixel 8", "SogouMSE,SogouMobileBrowser/5.30.8", 302),

@@ -28,7 +28,7 @@ use crate::common::{LINKS, NOW, check_stays_local};
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Limits so low that short inputs can exceed them.
-const TIGHT: Limits = Limits { target_bytes: 32, head_bytes: 256, headers: 6, body_bytes: 32 };
+pub const TIGHT: Limits = Limits { target_bytes: 32, head_bytes: 256, headers: 6, body_bytes: 32 };
 const FILES: [(Format, &str); 5] = [
     (Format::Jsonl, LINKS),
     (Format::Csv, include_str!("../../examples/links.csv")),

@@ -5,6 +5,7 @@
 mod common;
 mod dialects;
 mod dump;
+mod http2;
 mod proxy;
 mod requests;
 mod responses;
@@ -23,6 +24,7 @@ struct Target {
 /// `tests/fuzz/run` extracts the names from these lines, so keep each target on one line.
 const TARGETS: &[Target] = &[
     Target { name: "requests", run: requests::run, seeds: requests::seeds },
+    Target { name: "http2", run: http2::run, seeds: http2::seeds },
     Target { name: "responses", run: responses::run, seeds: responses::seeds },
     Target { name: "dialects", run: dialects::run, seeds: dialects::seeds },
     Target { name: "snapshots", run: snapshots::run, seeds: snapshots::seeds },

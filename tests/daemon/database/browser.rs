@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use super::{comes_to_hear, gates::HASH};
 use crate::support::{Client, Hopd, Postgres, end_with_this_thread, eventually, free_port};
 
-struct Browser {
+pub struct Browser {
     driver: Child,
     address: SocketAddr,
     session: String,
 }
 
 impl Browser {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let mut command = Command::new("chromedriver");
         end_with_this_thread(
@@ -29,6 +29,7 @@ impl Browser {
             "--headless",
             "--disable-gpu",
             "--disable-quic",
+            "--ignore-certificate-errors",
             "--disable-background-networking",
             "--disable-component-update",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2",
@@ -45,7 +46,7 @@ impl Browser {
         browser
     }
 
-    fn call(&self, method: &str, path: &str, body: Value) -> Value {
+    pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
         let (url, body) = (
             format!("localhost/session{}{path}", self.session),
             if body.is_null() { String::new() } else { body.to_string() },
@@ -54,14 +55,14 @@ impl Browser {
         serde_json::from_str::<Value>(&response.body).unwrap()["value"].take()
     }
 
-    fn act(&self, selector: &str, action: &str, body: Value) {
+    pub fn act(&self, selector: &str, action: &str, body: Value) {
         let found =
             self.call("POST", "/element", json!({"using": "css selector", "value": selector}));
         let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         assert_eq!(self.call("POST", &format!("/element/{element}/{action}"), body), Value::Null);
     }
 
-    fn comes_to_show(&self, what: &str, text: &str) {
+    pub fn comes_to_show(&self, what: &str, text: &str) {
         eventually(text, || {
             self.call("GET", what, Value::Null).as_str().is_some_and(|it| it.contains(text))
         });

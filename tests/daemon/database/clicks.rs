@@ -131,7 +131,7 @@ fn with_a_full_disk_clicks_go_through_memory_and_past_the_limit_are_counted() {
 }
 
 #[test]
-fn a_bad_row_does_not_lose_its_batch_and_no_address_or_user_agent_is_stored() {
+pub fn a_bad_row_does_not_lose_its_batch_and_no_address_or_user_agent_is_stored() {
     let cluster = Cluster::with(|hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]));
     let (postgres, replica) = (&cluster.postgres, &cluster.replicas[0]);
     let mut locker = postgres.connect();
@@ -176,7 +176,7 @@ fn a_bad_row_does_not_lose_its_batch_and_no_address_or_user_agent_is_stored() {
 }
 
 #[test]
-fn stats_count_people_visitors_and_bots_over_both_replicas() {
+pub fn stats_count_people_visitors_and_bots_over_both_replicas() {
     let cluster =
         Cluster::with(|hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]).links("l.csv", "File,/1"));
     let postgres = &cluster.postgres;
@@ -229,7 +229,7 @@ fn stats_count_people_visitors_and_bots_over_both_replicas() {
 }
 
 #[test]
-fn a_visitor_returns_on_any_replica_and_without_redis_is_new() {
+pub fn a_visitor_returns_on_any_replica_and_without_redis_is_new() {
     let mut cluster = Cluster::with(|hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]));
     cluster
         .postgres

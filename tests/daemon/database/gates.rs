@@ -45,7 +45,7 @@ pub fn crowd(cluster: &Cluster, url: &str) -> HashMap<String, usize> {
 }
 
 #[test]
-fn a_crowd_gets_exactly_the_clicks_that_a_link_has() {
+pub fn a_crowd_gets_exactly_the_clicks_that_a_link_has() {
     let cluster = Cluster::new();
     add(&cluster.postgres, &["once", "/secret", "--one-time"]);
     add(&cluster.postgres, &["hundred", "--max-clicks", "99", "--split", ROTATION]);
@@ -66,7 +66,7 @@ fn a_crowd_gets_exactly_the_clicks_that_a_link_has() {
 }
 
 #[test]
-fn previews_spend_nothing_and_never_see_the_target() {
+pub fn previews_spend_nothing_and_never_see_the_target() {
     let cluster = Cluster::new();
     add(&cluster.postgres, &["once", "/secret", "--one-time", "--status", "308"]);
     add(&cluster.postgres, &["button", "/secret", "--confirm", "--status", "308"]);
@@ -101,7 +101,7 @@ fn previews_spend_nothing_and_never_see_the_target() {
 }
 
 #[test]
-fn a_rotation_has_one_order_and_only_a_redirect_advances_it() {
+pub fn a_rotation_has_one_order_and_only_a_redirect_advances_it() {
     let cluster = Cluster::new();
     let rules = r#"[{"when": {"query": {"own": []}}, "target": "/rule"}]"#;
     add(
@@ -133,7 +133,7 @@ fn a_rotation_has_one_order_and_only_a_redirect_advances_it() {
 }
 
 #[test]
-fn a_password_opens_its_link_and_is_kept_nowhere_else() {
+pub fn a_password_opens_its_link_and_is_kept_nowhere_else() {
     let state = tempfile::tempdir().unwrap();
     let cluster = Cluster::with(|hopd| {
         hopd.args(["--log-level", "trace", "--state-dir"]).args([state.path()])
@@ -206,7 +206,7 @@ fn a_password_opens_its_link_and_is_kept_nowhere_else() {
 }
 
 #[test]
-fn attempts_are_limited_across_replicas_and_one_address_locks_nobody_out() {
+pub fn attempts_are_limited_across_replicas_and_one_address_locks_nobody_out() {
     let cluster = Cluster::with(|hopd| {
         hopd.args(["--trusted-proxy", "127.0.0.1", "--password-attempts", "8"])
     });
@@ -231,7 +231,7 @@ fn attempts_are_limited_across_replicas_and_one_address_locks_nobody_out() {
 }
 
 #[test]
-fn a_signed_url_opens_its_own_link_until_it_expires() {
+pub fn a_signed_url_opens_its_own_link_until_it_expires() {
     let cluster = Cluster::new();
     let postgres = &cluster.postgres;
     postgres.hopd(&["link", "sign", "a"]).fails_saying("--require-signature");
@@ -261,7 +261,7 @@ fn a_signed_url_opens_its_own_link_until_it_expires() {
 }
 
 #[test]
-fn a_gate_that_cannot_decide_is_503() {
+pub fn a_gate_that_cannot_decide_is_503() {
     let cluster = Cluster::with(|hopd| hopd.env("HOPD_DATABASE_TIMEOUT", "500ms"));
     let postgres = &cluster.postgres;
     add(postgres, &["limited", "/secret", "--max-clicks", "1000"]);
@@ -283,7 +283,7 @@ fn a_gate_that_cannot_decide_is_503() {
 }
 
 #[test]
-fn a_domains_bot_policy_reaches_links_that_are_cached() {
+pub fn a_domains_bot_policy_reaches_links_that_are_cached() {
     let cluster = Cluster::new();
     cluster.postgres.hopd(&["link", "set", "b", "--bots", "allow"]).ok();
     let set = |policy| cluster.postgres.hopd(&["domain", "set", "default", "--bots", policy]).ok();
@@ -349,7 +349,7 @@ fn controls_survive_export_and_import() {
 }
 
 #[test]
-fn an_undeclared_proxy_gets_all_of_a_links_password_attempts_and_then_retry_after() {
+pub fn an_undeclared_proxy_gets_all_of_a_links_password_attempts_and_then_retry_after() {
     let postgres = Postgres::migrated();
     add(&postgres, &["p", "/secret", "--password-hash", HASH]);
     let replica = postgres.replica().args(["--password-attempts", "4"]).start();
@@ -360,7 +360,7 @@ fn an_undeclared_proxy_gets_all_of_a_links_password_attempts_and_then_retry_afte
 }
 
 #[test]
-fn a_visitor_who_was_told_503_has_spent_nothing() {
+pub fn a_visitor_who_was_told_503_has_spent_nothing() {
     let postgres = Postgres::migrated();
     add(&postgres, &["first", "/1", "--one-time"]);
     add(&postgres, &["once", "/secret", "--one-time"]);

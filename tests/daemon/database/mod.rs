@@ -1,8 +1,8 @@
 //! The daemon on real PostgreSQL and Redis.
 
 mod api;
-mod browser;
-mod clicks;
+pub mod browser;
+pub mod clicks;
 mod commands;
 mod connecting;
 mod domains;

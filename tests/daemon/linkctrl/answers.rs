@@ -2,7 +2,7 @@ use super::{CUSTOM_DOMAIN, LinkCtrl, attached};
 use crate::support::{BROWSER, eventually};
 
 #[test]
-fn requests_are_decided_in_linkctrls_order() {
+pub fn requests_are_decided_in_linkctrls_order() {
     let linkctrl = LinkCtrl::with(
         "INSERT INTO links (alias, primary_url, forward_query, forward_path, status, expires_at, bot_blocking, deleted_at) VALUES
             ('deep', 'https://d.example/d/?x=1#f', true, true, 'active', NULL, 'inherit', NULL),
@@ -60,7 +60,7 @@ fn requests_are_decided_in_linkctrls_order() {
 }
 
 #[test]
-fn hosts_and_statuses_follow_linkctrls_variables() {
+pub fn hosts_and_statuses_follow_linkctrls_variables() {
     let linkctrl = LinkCtrl::with(&format!(
         "UPDATE domains SET root_redirect_url = 'https://d.example/home';
          INSERT INTO domains (id, hostname, verified_at, ssl_status) VALUES
@@ -108,7 +108,7 @@ fn hosts_and_statuses_follow_linkctrls_variables() {
 }
 
 #[test]
-fn rules_come_in_linkctrls_order_and_one_bad_rule_spoils_no_other() {
+pub fn rules_come_in_linkctrls_order_and_one_bad_rule_spoils_no_other() {
     let linkctrl = LinkCtrl::with(
         r#"CALL route('promo', 'fallback', '/fallback');
            CALL route('promo', 'weighted', '/never', weight => 0);

@@ -4,7 +4,7 @@ use crate::support::{BROWSER, Postgres, Proxy, eventually};
 const VISITOR: [&str; 2] = ["User-Agent: Mozilla/5.0", "X-Forwarded-For: 203.0.113.7"];
 
 #[test]
-fn clicks_and_returning_visitors_are_stored_as_linkctrl_stores_them() {
+pub fn clicks_and_returning_visitors_are_stored_as_linkctrl_stores_them() {
     let linkctrl = LinkCtrl::with(&format!(
         r#"INSERT INTO analytics_salts (valid_on, salt, purge_at)
                SELECT (now() AT TIME ZONE 'UTC')::date + n, {BYTES_0_TO_31}, now() FROM generate_series(0, 1) n;
@@ -51,7 +51,7 @@ fn clicks_and_returning_visitors_are_stored_as_linkctrl_stores_them() {
 }
 
 #[test]
-fn a_batch_whose_commit_was_not_confirmed_is_stored_once() {
+pub fn a_batch_whose_commit_was_not_confirmed_is_stored_once() {
     let linkctrl = LinkCtrl::with("");
     let (proxy, state) = (Proxy::to(linkctrl.postgres.port), tempfile::TempDir::new().unwrap());
     let replica = || {

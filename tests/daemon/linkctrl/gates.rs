@@ -5,7 +5,7 @@ use crate::{
 };
 
 #[test]
-fn click_limits_and_rotations_use_linkctrls_counters() {
+pub fn click_limits_and_rotations_use_linkctrls_counters() {
     let linkctrl = LinkCtrl::with(
         "UPDATE links SET max_clicks = 40; CALL route('promo', 'sequential', '/0'); CALL route('promo', 'sequential', '/1');
          INSERT INTO link_click_budget (link_id, workspace_id, consumed, rotation) SELECT id, workspace_id, 9, 5 FROM links;
@@ -30,7 +30,7 @@ fn click_limits_and_rotations_use_linkctrls_counters() {
 }
 
 #[test]
-fn a_url_works_as_soon_as_its_workspace_has_signed_it() {
+pub fn a_url_works_as_soon_as_its_workspace_has_signed_it() {
     const SIGNED: &str = "/PROMO?exp=1893456000&sig=yYE2-PYUCGKvOMGHdQIeLKHfsxBpBJeuFgWgJYzSZfg";
     let linkctrl =
         LinkCtrl::with("UPDATE links SET require_signature = true, forward_query = true");
@@ -43,7 +43,7 @@ fn a_url_works_as_soon_as_its_workspace_has_signed_it() {
 }
 
 #[test]
-fn password_attempts_use_linkctrls_rate_limit_buckets() {
+pub fn password_attempts_use_linkctrls_rate_limit_buckets() {
     let mut linkctrl =
         LinkCtrl::with(&format!("UPDATE links SET password_hash = '{HASH}', forward_path = true"));
     let daemon = super::attached(linkctrl.replica().env("LINKCTRL_LINK_PASSWORD_RATE_LIMIT", "4"));

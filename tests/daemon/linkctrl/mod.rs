@@ -1,10 +1,10 @@
 //! The daemon attached to LinkCtrl's schema, under the grants that the docs list.
 
-mod answers;
-mod clicks;
+pub mod answers;
+pub mod clicks;
 mod commands;
 mod edits;
-mod gates;
+pub mod gates;
 
 use crate::{
     database::comes_to_hear,

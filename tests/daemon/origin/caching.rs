@@ -6,7 +6,7 @@ use super::{Scripted, answer, crowd, in_front_of, purge};
 use crate::support::{Daemon, eventually, pause};
 
 #[test]
-fn a_stampede_is_one_fetch_and_hop_by_hop_headers_stay_behind() {
+pub fn a_stampede_is_one_fetch_and_hop_by_hop_headers_stay_behind() {
     let origin = Scripted::new(|_, count, _| {
         pause(300);
         answer(
@@ -45,7 +45,7 @@ fn a_refresh_swaps_the_payload_and_corrects_its_weight() {
 }
 
 #[test]
-fn a_scanner_is_throttled_and_pushes_no_answer_out() {
+pub fn a_scanner_is_throttled_and_pushes_no_answer_out() {
     let origin = Scripted::new(|target, count, _| {
         answer(if target == "/kept" { 200 } else { 404 }, "", format!("{count:1000}"))
     });
@@ -62,7 +62,7 @@ fn a_scanner_is_throttled_and_pushes_no_answer_out() {
 }
 
 #[test]
-fn a_purge_takes_a_url_or_a_prefix_and_outdates_a_fetch_under_way() {
+pub fn a_purge_takes_a_url_or_a_prefix_and_outdates_a_fetch_under_way() {
     static IS_PURGED: AtomicBool = AtomicBool::new(false);
     let origin = Scripted::new(|target, count, _| {
         eventually("the purge is over", || {

@@ -13,7 +13,7 @@ use crate::support::{eventually, on_both_drivers, pause};
 const OK: &str = "HTTP/1.1 200 OK\r\n";
 
 #[test]
-fn an_origin_that_misbehaves_costs_that_request_and_nothing_else() {
+pub fn an_origin_that_misbehaves_costs_that_request_and_nothing_else() {
     on_both_drivers(|hopd| {
         let origin = Scripted::new(|target, _, stream| {
             let mut endless = |start: &str, piece: &str, millis| {
@@ -64,7 +64,7 @@ fn an_origin_that_misbehaves_costs_that_request_and_nothing_else() {
 }
 
 #[test]
-fn an_idle_connection_is_not_reused_after_unsolicited_bytes_or_a_close() {
+pub fn an_idle_connection_is_not_reused_after_unsolicited_bytes_or_a_close() {
     let spoke = Arc::new(AtomicBool::new(false));
     let has_spoken = Arc::clone(&spoke);
     let origin = Scripted::new(move |target, count, stream| match target {
@@ -95,7 +95,7 @@ fn an_idle_connection_is_not_reused_after_unsolicited_bytes_or_a_close() {
 }
 
 #[test]
-fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
+pub fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
     let origin = Scripted::new(|target, count, _| match (target, count) {
         ("/strict", 1) => answer(200, "Cache-Control: must-revalidate\r\n", "old"),
         ("/shared", 1) => answer(200, "Cache-Control: s-maxage=60\r\n", "old"),
@@ -127,7 +127,7 @@ fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
 }
 
 #[test]
-fn a_path_that_stalls_leaves_connections_for_the_others() {
+pub fn a_path_that_stalls_leaves_connections_for_the_others() {
     let origin = Scripted::new(
         |target, _, _| if target == "/healthy" { answer(200, "", "") } else { OK.into() },
     );

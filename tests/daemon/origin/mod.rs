@@ -1,9 +1,9 @@
 //! The daemon in front of an HTTP origin: real nginx, or one that follows a script.
 
-mod caching;
-mod faults;
+pub mod caching;
+pub mod faults;
 mod nginx;
-mod privacy;
+pub mod privacy;
 mod replicas;
 
 use std::{
@@ -17,8 +17,8 @@ use crate::support::{Client, Daemon, Hopd, Response};
 const TOKEN: &str = "0123456789abcdef";
 
 /// An HTTP origin on loopback whose responses come from a closure.
-struct Scripted {
-    url: String,
+pub struct Scripted {
+    pub url: String,
     /// The head of each request received, in order.
     heard: Arc<Mutex<Vec<String>>>,
 }
@@ -26,7 +26,9 @@ struct Scripted {
 impl Scripted {
     /// `script` gets the request target, the number of requests for that target including this one,
     /// and the stream. It returns the bytes to send, or an empty string to close the connection.
-    fn new(script: impl Fn(&str, usize, &mut TcpStream) -> String + Send + Sync + 'static) -> Self {
+    pub fn new(
+        script: impl Fn(&str, usize, &mut TcpStream) -> String + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let origin = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
@@ -78,14 +80,14 @@ fn times(heard: &[String], target: &str) -> usize {
 }
 
 /// Builds a raw response. Each line of `headers` must end with CRLF.
-fn answer(status: u16, headers: &str, body: impl ToString) -> String {
+pub fn answer(status: u16, headers: &str, body: impl ToString) -> String {
     let body = body.to_string();
     format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
 /// Gives `hopd` a config file with one `[[origin]]` table for `url`, followed by the TOML in
 /// `rest`.
-fn configured(hopd: Hopd, url: &str, rest: &str) -> Hopd {
+pub fn configured(hopd: Hopd, url: &str, rest: &str) -> Hopd {
     let config = format!("[[origin]]\nurl = '{url}'\n{rest}");
     hopd.file("hopd.toml", config).args(["--config", "hopd.toml"]).env("HOPD_ADMIN_TOKEN", TOKEN)
 }

@@ -7,7 +7,7 @@ use super::{Scripted, answer, crowd, in_front_of};
 use crate::support::pause;
 
 #[test]
-fn cookies_authorization_and_unkeyed_headers_never_reach_the_origin() {
+pub fn cookies_authorization_and_unkeyed_headers_never_reach_the_origin() {
     let origin = Scripted::new(|_, count, _| answer(200, "Vary: Accept-Language\r\n", count));
     let daemon = in_front_of(
         &origin.url,
@@ -40,7 +40,7 @@ fn cookies_authorization_and_unkeyed_headers_never_reach_the_origin() {
 }
 
 #[test]
-fn a_private_answer_goes_to_its_own_visitor_even_in_a_crowd() {
+pub fn a_private_answer_goes_to_its_own_visitor_even_in_a_crowd() {
     const HEADERS: [&str; 8] = [
         "Set-Cookie: id=1",
         "Cache-Control: Private, max-age=60",
@@ -73,7 +73,7 @@ fn a_private_answer_goes_to_its_own_visitor_even_in_a_crowd() {
 }
 
 #[test]
-fn a_request_reaches_only_its_rules_host_and_path() {
+pub fn a_request_reaches_only_its_rules_host_and_path() {
     let elsewhere = Scripted::new(|_, _, _| answer(200, "", "elsewhere"));
     let away = format!("Location: {}/\r\n", elsewhere.url);
     let origin = Scripted::new(move |target, _, _| answer(302, &away, target));

@@ -1,9 +1,22 @@
 use std::{
+    cell::Cell,
+    collections::VecDeque,
     io::{BufRead, BufReader, ErrorKind, Read, Write},
     net::{SocketAddr, TcpStream},
 };
 
-use super::TIMEOUT;
+use super::{TIMEOUT, http2::Http2Client};
+
+thread_local! {
+    pub(super) static VISITORS_USE_HTTP2: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a test with HTTP/2 as the protocol of every [`Daemon::connect`](super::Daemon::connect).
+pub fn over_http2(test: fn()) {
+    VISITORS_USE_HTTP2.set(true);
+    test();
+    VISITORS_USE_HTTP2.set(false);
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Response {
@@ -27,13 +40,20 @@ impl Response {
     }
 
     pub fn undated(mut self) -> Self {
-        self.headers.retain(|(name, _)| name != "Date");
+        self.headers.retain(|(name, _)| !name.eq_ignore_ascii_case("date"));
         self
     }
 }
 
 /// A raw HTTP client on one connection. It never follows a redirect.
-pub struct Client(BufReader<TcpStream>);
+pub enum Client {
+    Http1(BufReader<TcpStream>),
+    /// Translates what it is given, and returns responses in the order of their requests.
+    Http2 {
+        client: Box<Http2Client>,
+        unanswered: VecDeque<u32>,
+    },
+}
 
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
@@ -41,15 +61,30 @@ impl Client {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_write_timeout(Some(TIMEOUT)).unwrap();
-        Self(BufReader::new(stream))
+        Self::Http1(BufReader::new(stream))
+    }
+
+    pub fn connect_http2(address: SocketAddr) -> Self {
+        Self::Http2 { client: Box::new(Http2Client::connect(address)), unanswered: VecDeque::new() }
+    }
+
+    fn reader(&mut self) -> &mut BufReader<TcpStream> {
+        let Self::Http1(reader) = self else { panic!("this test is particular to HTTP/1.1") };
+        reader
     }
 
     pub fn stream(&self) -> &TcpStream {
-        self.0.get_ref()
+        let Self::Http1(reader) = self else { panic!("this test is particular to HTTP/1.1") };
+        reader.get_ref()
     }
 
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        self.stream().write_all(bytes.as_ref()).unwrap();
+        match self {
+            Self::Http1(reader) => reader.get_ref().write_all(bytes.as_ref()).unwrap(),
+            Self::Http2 { client, unanswered } => {
+                unanswered.extend(client.send_translated(bytes.as_ref()))
+            }
+        }
         self
     }
 
@@ -69,9 +104,12 @@ impl Client {
     }
 
     pub fn head(&mut self) -> Response {
+        if let Self::Http2 { client, unanswered } = self {
+            return client.response(unanswered.pop_front().unwrap());
+        }
         let mut lines = std::iter::from_fn(|| {
             let mut line = String::new();
-            self.0.read_line(&mut line).unwrap();
+            self.reader().read_line(&mut line).unwrap();
             let line = line.strip_suffix("\r\n").expect("a whole line of an answer");
             (!line.is_empty()).then(|| line.to_owned())
         });
@@ -83,15 +121,18 @@ impl Client {
 
     pub fn response(&mut self) -> Response {
         let head = self.head();
+        if let Self::Http2 { .. } = self {
+            return head;
+        }
         let mut body = vec![0; head.header("content-length").map_or(0, |it| it.parse().unwrap())];
-        self.0.read_exact(&mut body).unwrap();
+        self.reader().read_exact(&mut body).unwrap();
         Response { body: String::from_utf8(body).unwrap(), ..head }
     }
 
     /// Blocks until data arrives or the connection ends, and returns true if it was closed or
     /// reset.
     pub fn is_closed(&mut self) -> bool {
-        match self.0.fill_buf() {
+        match self.reader().fill_buf() {
             Ok(bytes) => bytes.is_empty(),
             Err(error) => error.kind() == ErrorKind::ConnectionReset,
         }

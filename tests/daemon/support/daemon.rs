@@ -150,7 +150,8 @@ impl Hopd {
         let address =
             |key: &str| serving[key].as_str().unwrap().split(',').next().unwrap().parse().unwrap();
         let (address, admin) = (address("listen"), address("admin"));
-        Daemon { child, address, admin, serving, log, directory: self.directory }
+        let uses_http2 = super::client::VISITORS_USE_HTTP2.get();
+        Daemon { child, uses_http2, address, admin, serving, log, directory: self.directory }
     }
 }
 
@@ -162,6 +163,7 @@ fn wait(child: &mut Child) -> ExitStatus {
 /// A running `hopd serve`. Dropping it kills the process, and fails the test if it logged a panic.
 pub struct Daemon {
     child: Child,
+    uses_http2: bool,
     pub address: SocketAddr,
     pub admin: SocketAddr,
     /// The `serving` log event, which has the addresses, the driver and the cores.
@@ -172,7 +174,11 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn connect(&self) -> Client {
-        Client::connect(self.address)
+        if self.uses_http2 {
+            Client::connect_http2(self.address)
+        } else {
+            Client::connect(self.address)
+        }
     }
 
     pub fn get(&self, url: &str) -> Response {

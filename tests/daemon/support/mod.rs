@@ -1,5 +1,6 @@
 mod client;
 mod daemon;
+pub mod http2;
 mod peer;
 mod proxy;
 mod servers;
@@ -9,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use client::{Client, Response};
+pub use client::{Client, Response, over_http2};
 pub use daemon::{Daemon, Hopd, Output};
 pub use peer::Peer;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
