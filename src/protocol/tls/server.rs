@@ -38,6 +38,8 @@ impl Server {
         config.ticketer = ticket_keys;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 1;
+        // aws-lc takes tens of milliseconds to seed its generator. No visitor should wait for that.
+        config.crypto_provider().secure_random.fill(&mut [0])?;
         config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into(), b"http/1.0".into()];
         Ok(Self { config: Arc::new(config), certificates })
     }
