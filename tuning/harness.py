@@ -15,6 +15,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 TARGET = "https://www.example.com/articles/2026/some-campaign-landing-page/"
+KEYS = {"p256": ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], "rsa2048": ["rsa:2048"]}
 
 
 @dataclass
@@ -109,6 +110,16 @@ def serving(hopd: str, *flags: str | Path) -> Iterator[Daemon]:
         finally:
             process.terminate()
             process.wait()
+
+
+def make_certificate(work: Path, key_kind: str) -> None:
+    """Writes a certificate for s.example and its key to `work/tls`, and both to `both.pem`."""
+    chain, key = work / "tls/s.crt", work / "tls/s.key"
+    chain.parent.mkdir()
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", *KEYS[key_kind]]
+    command += ["-subj", "/CN=s.example", "-addext", "subjectAltName=DNS:s.example"]
+    subprocess.run([*command, "-out", chain, "-keyout", key], check=True, capture_output=True)
+    (work / "both.pem").write_text(chain.read_text() + key.read_text())
 
 
 def free_port() -> int:
