@@ -16,6 +16,9 @@ pub trait Handler {
         pending: &mut Self::Pending,
     ) -> Option<Response<'_>>;
 
+    /// Whether this wait ends by a timeout of its own, which may be longer than the request's.
+    fn has_own_timeout(pending: &Self::Pending) -> bool;
+
     /// The response to a request that the protocol does not accept.
     fn reject(&mut self, error: RequestError) -> Response<'_>;
 

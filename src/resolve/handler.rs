@@ -44,6 +44,10 @@ impl Handler for RequestHandler<'_> {
         Some(answer.into_response(&self.scratch.location, self.page))
     }
 
+    fn has_own_timeout(pending: &Pending) -> bool {
+        pending.awaits_origin()
+    }
+
     fn reject(&mut self, error: RequestError) -> Response<'_> {
         self.metrics.answers(Outcome::BadRequest, Tier::None).add(1);
         self.shared.pages.for_error(error).as_response()

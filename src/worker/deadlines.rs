@@ -15,8 +15,8 @@ pub(super) enum Waiting {
     NextStream,
     /// Waiting for the rest of a request, or for the client to read the response.
     Progress,
-    /// Waiting for an origin. The fetcher enforces this timeout.
-    Origin,
+    /// Waiting for an origin or for the streams of HTTP/2, which have timeouts of their own.
+    Untimed,
 }
 
 const QUEUES: [Waiting; 5] = [
@@ -24,7 +24,7 @@ const QUEUES: [Waiting; 5] = [
     Waiting::NextRequest,
     Waiting::NextStream,
     Waiting::Progress,
-    Waiting::Origin,
+    Waiting::Untimed,
 ];
 
 /// The index of a connection's slot.

@@ -62,6 +62,10 @@ impl Handler for Site<'_> {
         })
     }
 
+    fn has_own_timeout(_: &bool) -> bool {
+        false
+    }
+
     fn reject(&mut self, error: RequestError) -> Response<'_> {
         self.pages.for_error(error).as_response()
     }
@@ -130,7 +134,8 @@ fn converse(mode: u8, mut sent: &[u8], lengths: &[usize]) -> Vec<u8> {
             let batch = server.respond(&mut site, &mut connection, input, &mut out);
             assert!(
                 next != Next::Answer
-                    || batch.consumed + out.len() + connection.pending().count() > 0,
+                    || batch.consumed + out.len() > 0
+                    || batch.next != Next::Answer,
                 "it spins"
             );
             inbox.drain(..batch.consumed);

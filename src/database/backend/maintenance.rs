@@ -4,8 +4,8 @@
 use std::{rc::Rc, time::Duration};
 
 use tokio::{sync::Notify, time::sleep};
-use tokio_postgres::Client;
-use tracing::debug;
+use tokio_postgres::{Client, error::SqlState};
+use tracing::{debug, warn};
 
 use super::{Backend, LazyConnection, RETRY};
 use crate::{
@@ -101,6 +101,16 @@ async fn share_ticket_keys(backend: &Backend) {
     let share = async |client: &_| backend.schema().share_ticket_keys(client, &own, oldest).await;
     match backend.maintenance.with(backend, share).await {
         Ok(shared) => keys.update(&shared, Moment::now()),
+        Err(error) if is_forbidden(&error) => {
+            warn!(
+                "other replicas cannot resume this one's TLS sessions: grant SELECT, INSERT and DELETE on hopd_ticket_keys"
+            )
+        }
         Err(error) => debug!("cannot share the keys of session tickets: {error:#}"),
     }
+}
+
+fn is_forbidden(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
+    code == Some(&SqlState::INSUFFICIENT_PRIVILEGE)
 }

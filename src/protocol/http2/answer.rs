@@ -4,7 +4,6 @@ use std::{mem, time::Duration};
 
 use super::{
     connection::Connection,
-    frame::ErrorCode,
     head::Head,
     server::Input,
     stream::{State, StoredRequest, Stream},
@@ -81,9 +80,10 @@ impl<H: Handler> Round<'_, H> {
                 }
                 State::Sending { body, sent } => {
                     let unsent = send_body(self.connection, self.out, stream, &body[sent..]);
-                    if !unsent.is_empty() {
-                        stream.state = State::Sending { sent: body.len() - unsent.len(), body };
-                    }
+                    stream.state = match unsent.len() {
+                        0 => stream.after_response(),
+                        len => State::Sending { sent: body.len() - len, body },
+                    };
                 }
                 unchanged => stream.state = unchanged,
             }
@@ -100,7 +100,7 @@ impl<H: Handler> Round<'_, H> {
         can_go_further
     }
 
-    /// Returns false if the request has to wait. Otherwise the stream is left closed or sending.
+    /// Returns false if the request has to wait. Otherwise the stream is in its next state.
     #[inline(always)]
     fn answer(&mut self, stream: &mut Stream<H::Pending>, cause: Cause<H::Pending>) -> bool {
         let (response, method) = match cause {
@@ -124,7 +124,7 @@ impl<H: Handler> Round<'_, H> {
             body.is_empty(),
         );
         stream.state = match send_body(self.connection, self.out, stream, body) {
-            [] => State::Closed,
+            [] => stream.after_response(),
             unsent => {
                 self.unsent_bytes += unsent.len();
                 stream.since = self.input.now;
@@ -143,14 +143,12 @@ fn send_body<'b, P>(
     stream: &mut Stream<P>,
     mut body: &'b [u8],
 ) -> &'b [u8] {
-    while !body.is_empty() {
-        let Some(len) = connection.sender.write_data(out, stream, body) else { return body };
+    while !body.is_empty()
+        && let Some(len) = connection.sender.write_data(out, stream, body)
+    {
         connection.allowance.count_data_frame();
         body = &body[len..];
     }
-    // This asks the client not to send the rest of a request that was rejected (RFC 9113, 8.1).
-    if !stream.is_request_complete {
-        connection.reset(stream.id, ErrorCode::NoError, out);
-    }
+
     body
 }

@@ -30,6 +30,7 @@ pub struct Connection<Pending> {
     pub(super) knows_settings: bool,
     /// When a stream was last open.
     pub(super) last_busy: Moment,
+    pub(super) deadline: Option<Moment>,
     close_reason: Option<CloseReason>,
 }
 
@@ -64,6 +65,7 @@ impl<Pending> Connection<Pending> {
             recently_reset: VecDeque::new(),
             knows_settings: false,
             last_busy: now,
+            deadline: None,
             close_reason: None,
         }
     }
@@ -82,12 +84,10 @@ impl<Pending> Connection<Pending> {
         outcome
     }
 
-    /// What each waiting request is waiting for.
-    pub fn pending(&self) -> impl Iterator<Item = &Pending> {
-        self.streams.iter().filter_map(|stream| match &stream.state {
-            State::Waiting(request) => Some(&request.pending),
-            _ => None,
-        })
+    /// When the next round is due, if nothing else happens before then. It is `None` while every
+    /// stream has a timeout of its own, and when the connection has only just become idle.
+    pub fn deadline(&self) -> Option<Moment> {
+        self.deadline
     }
 
     pub fn has_streams(&self) -> bool {

@@ -136,12 +136,14 @@ impl HeadReader {
             head.target.clear();
         }
         head.path_len = memchr::memchr(b'?', &head.target).unwrap_or(head.target.len());
-        let has_authority = head.picked.authority.is_some() && host::is_authority(head.authority());
+        // The authority may be absent, as it is when a balancer passes on an HTTP/1.0 health check.
+        let is_valid =
+            !seen.bad_value && host::is_authority(head.authority()) && is_target(&head.target);
         let error = if head.target.len() > limits.target_bytes {
             RequestError::TargetTooLong
         } else if seen.headers + 1 + usize::from(!self.cookies.is_empty()) > limits.headers {
             RequestError::HeadTooLarge
-        } else if seen.bad_value || !has_authority || !is_target(&head.target) {
+        } else if !is_valid {
             RequestError::Malformed
         } else if head.content_length.is_some_and(|len| len > limits.body_bytes) {
             RequestError::BodyTooLarge

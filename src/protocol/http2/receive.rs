@@ -22,6 +22,10 @@ use crate::{
 /// How many CONTINUATION frames may follow one HEADERS frame.
 const MAX_CONTINUATIONS: usize = 64;
 
+/// How much of a rejected request's body is read before its stream is reset. RFC 9113 allows a reset
+/// at once, but curl then loses the response.
+const MAX_DISCARDED_BYTES: usize = 1 << 20;
+
 type Outcome<T = ()> = Result<T, ErrorCode>;
 
 impl<H: Handler> Round<'_, H> {
@@ -127,7 +131,7 @@ impl<H: Handler> Round<'_, H> {
             Ok(()) if stream.is_request_complete && head.content_length > Some(0) => {
                 return self.reset_malformed(id);
             }
-            Ok(()) if !(self.input.serves)(head.authority()) => {
+            Ok(()) if !head.authority().is_empty() && !(self.input.serves)(head.authority()) => {
                 self.reject(stream, RequestError::Misdirected, head.method)
             }
             Ok(()) => self.accept(stream, head),
@@ -199,29 +203,39 @@ impl<H: Handler> Round<'_, H> {
                 false => self.reset(id, ErrorCode::StreamClosed),
             };
         };
-        let mut is_useful = false;
-        if let State::Receiving(request) = &mut stream.state {
-            if request.body.len() + data.len() > self.limits.body_bytes {
+        let is_useful = match &mut stream.state {
+            State::Receiving(request)
+                if request.body.len() + data.len() > self.limits.body_bytes =>
+            {
                 let method = request.head.method;
-                self.reject_body(id, method, is_last);
-                return Ok(());
+                self.reject_body(id, method);
+                true
             }
-            request.body.extend_from_slice(data);
-            is_useful = !data.is_empty();
-            if !is_last && !frame.payload.is_empty() {
-                frame::write_window_update(self.out, id, frame.payload.len());
+            State::Receiving(request) => {
+                request.body.extend_from_slice(data);
+                !data.is_empty()
             }
+            State::Discarding { bytes } if *bytes >= MAX_DISCARDED_BYTES => {
+                return self.reset(id, ErrorCode::NoError);
+            }
+            State::Discarding { bytes } => {
+                // A small frame costs as much work as a large one.
+                *bytes += data.len().max(1 << 10);
+                !data.is_empty()
+            }
+            _ => false,
+        };
+        if is_last {
+            return self.end_request(id);
         }
-        match (is_last, is_useful) {
-            (true, _) => self.end_request(id),
-            (false, true) => Ok(()),
-            (false, false) => self.spend(Overhead::Empty),
+        if !frame.payload.is_empty() {
+            frame::write_window_update(self.out, id, frame.payload.len());
         }
+        if is_useful { Ok(()) } else { self.spend(Overhead::Empty) }
     }
 
-    fn reject_body(&mut self, id: u32, method: Option<Method>, is_request_complete: bool) {
+    fn reject_body(&mut self, id: u32, method: Option<Method>) {
         if let Some(stream) = self.connection.remove(id) {
-            let stream = Stream { is_request_complete, ..stream };
             self.reject(stream, RequestError::BodyTooLarge, method);
         }
     }
@@ -234,7 +248,10 @@ impl<H: Handler> Round<'_, H> {
             return self.reset_malformed(id);
         }
         stream.is_request_complete = true;
-        stream.make_ready();
+        match stream.state {
+            State::Discarding { .. } => _ = self.connection.remove(id),
+            _ => stream.make_ready(),
+        }
         Ok(())
     }
 

@@ -16,6 +16,10 @@ use crate::{
     protocol::{Batch, Next},
 };
 
+/// Acknowledgements that closely follow a response may delay the idle timeout by this much. They are
+/// part of every visit, and so are not worth a timer.
+const IDLE_SLACK: Duration = Duration::from_secs(1);
+
 /// The state that all the connections of one worker share.
 pub struct Server {
     limits: Limits,
@@ -47,7 +51,7 @@ impl Server {
     }
 
     /// Appends to `out` everything that can be sent now. Call this again when more bytes arrive,
-    /// when [`Connection::poll`] is ready, and when the daemon starts to drain.
+    /// when [`Connection::poll`] is ready, at [`Connection::deadline`], and when the daemon starts to drain.
     pub fn respond<H: Handler>(
         &mut self,
         handler: &mut H,
@@ -92,13 +96,13 @@ impl Server {
         if before != (connection.newest_stream, false) {
             connection.last_busy = now;
         }
-        self.enforce_timeouts(connection, now, out);
+        let has_freed_room = self.enforce_timeouts::<H>(connection, now, out);
         if connection.phase == Phase::Open && handler.is_draining() {
             connection.start_draining(out);
         }
         let next = match connection.phase {
             Phase::Closing { .. } if !connection.has_streams() => Next::Close,
-            _ if has_more => Next::Answer,
+            _ if has_more || has_freed_room => Next::Answer,
             _ => Next::Read,
         };
         Batch { consumed: input.bytes.len() - bytes.len(), answers, next }
@@ -110,21 +114,33 @@ impl Server {
         &self.waits
     }
 
-    /// The worker ends a connection that is silent for too long. This covers a client that keeps
-    /// sending pings or other requests while a stream is stuck, or that sends nothing but pings.
-    fn enforce_timeouts<P>(&self, connection: &mut Connection<P>, now: Moment, out: &mut Vec<u8>) {
-        let is_overdue =
-            |it: &&Stream<P>| it.awaits_client() && now.since(it.since) >= self.timeouts.request;
-        let mut why = None;
-        while let Some(stream) = connection.streams.iter().find(is_overdue) {
+    /// Resets the streams that are overdue, and sets the next deadline. Returns true if it reset any.
+    fn enforce_timeouts<H: Handler>(
+        &self,
+        connection: &mut Connection<H::Pending>,
+        now: Moment,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let Timeouts { request, idle } = self.timeouts;
+        let open = connection.streams.len();
+        let deadline_of =
+            |it: &Stream<_>| it.is_timed(H::has_own_timeout).then(|| it.since + request);
+        while let Some(stream) =
+            connection.streams.iter().find(|it| deadline_of(it).is_some_and(|due| due <= now))
+        {
             connection.reset(stream.id, ErrorCode::Cancel, out);
-            why = Some(CloseReason::Slow);
         }
-        if now.since(connection.last_busy) >= self.timeouts.idle {
-            why = Some(CloseReason::Idle);
+        let has_reset = connection.streams.len() < open;
+        let idle_for = now.since(connection.last_busy);
+        if has_reset || idle_for >= idle {
+            let why = if has_reset { CloseReason::Slow } else { CloseReason::Idle };
+            connection.go_away(ErrorCode::NoError, Some(why), out);
         }
-        if why.is_some() {
-            connection.go_away(ErrorCode::NoError, why, out);
-        }
+        connection.deadline = match connection.has_streams() {
+            true => connection.streams.iter().filter_map(deadline_of).min(),
+            // The worker times an idle connection from its last bytes, which a ping would restart.
+            false => (idle_for > IDLE_SLACK).then(|| connection.last_busy + idle),
+        };
+        has_reset
     }
 }

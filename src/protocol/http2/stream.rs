@@ -27,6 +27,10 @@ pub enum State<Pending> {
         body: Vec<u8>,
         sent: usize,
     },
+    /// The request was rejected before all of it had arrived, and the response has been sent.
+    Discarding {
+        bytes: usize,
+    },
     Closed,
 }
 
@@ -52,6 +56,11 @@ impl<Pending> Stream<Pending> {
         std::mem::replace(&mut self.state, State::Closed)
     }
 
+    /// The state that follows the last byte of the response.
+    pub fn after_response(&self) -> State<Pending> {
+        if self.is_request_complete { State::Closed } else { State::Discarding { bytes: 0 } }
+    }
+
     pub fn make_ready(&mut self) {
         self.state = match self.take_state() {
             State::Receiving(request) | State::Waiting(request) => State::Ready(request),
@@ -63,9 +72,14 @@ impl<Pending> Stream<Pending> {
         matches!(self.state, State::Closed)
     }
 
-    /// Whether the stream cannot go on until the client sends more of a body, or takes more of one.
-    pub fn awaits_client(&self) -> bool {
-        matches!(self.state, State::Receiving(_) | State::Sending { .. })
+    /// Whether the request timeout is running for this stream.
+    pub fn is_timed(&self, has_own_timeout: impl Fn(&Pending) -> bool) -> bool {
+        match &self.state {
+            State::Waiting(request) => !has_own_timeout(&request.pending),
+            // It is held up only by other streams, which are timed.
+            State::Ready(_) => false,
+            _ => true,
+        }
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -81,7 +95,7 @@ impl<Pending> Stream<Pending> {
                 request.head.held_bytes() + request.body.len()
             }
             State::Sending { body, .. } => body.len(),
-            State::Closed => 0,
+            State::Discarding { .. } | State::Closed => 0,
         }
     }
 }

@@ -58,7 +58,7 @@ impl Connection {
         // Time spent waiting for an origin does not count towards the client's timeout.
         let awaits_origin = self.session.http1.pending.awaits_origin();
         if awaits_origin {
-            self.wait(Waiting::Origin, Instant::now());
+            self.wait(Waiting::Untimed, Instant::now());
         }
         poll_fn(|context| self.session.http1.pending.poll(context)).await;
         let now = Instant::now();

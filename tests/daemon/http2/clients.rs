@@ -57,6 +57,9 @@ fn curl_chooses_its_protocol_and_each_is_counted() {
         assert_eq!(curl(&daemon, "https://s.example/a", flags), "301 /secure");
         assert_eq!(requests(&daemon), counts);
     }
+    std::fs::write(daemon.path("large"), "x".repeat(300_000)).unwrap();
+    let upload = format!("@{}", daemon.path("large").display());
+    assert_eq!(curl(&daemon, "https://s.example/a", &["--data-binary", &upload]), "413");
     let url = format!("http://{}/b", daemon.address);
     let head = output_of(Command::new("curl").args([
         "-q",
@@ -117,8 +120,9 @@ fn haproxy_multiplexes_its_visitors_with_tls_or_without() {
         }
         assert!(visitors[0].get("/unknown").body.contains("not found"));
         assert_eq!(visitors[0].request("POST", "/b", &[], "body").status, 405);
+        assert_eq!(visitors[0].send("GET /b HTTP/1.0\r\n\r\n").response().summary(), "301 /any");
     }
-    assert_eq!(requests(&daemon), [0.0, 404.0]);
+    assert_eq!(requests(&daemon), [0.0, 406.0]);
 }
 
 #[test]

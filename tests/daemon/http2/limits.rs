@@ -139,7 +139,7 @@ fn the_limits_of_http1_give_the_same_statuses_and_end_only_their_stream() {
     }
 
     let id = client.start("POST", "/post", &[]);
-    client.send(frame(DATA, 0, id, &[0; 10_000]).repeat(4));
+    client.send(frame(DATA, 0, id, &[0; 10_000]).repeat(110));
     assert_eq!((client.response(id).status, client.reset(id)), (413, NO_ERROR));
     for name in ["X", "a:b", "a\r\nb", "", "connection"] {
         let id = client.start("GET", "/a", &[(name, "y")]);
@@ -175,19 +175,33 @@ fn a_client_that_never_opens_its_window_or_ends_its_request_is_cut_off() {
         for method in ["GET", "POST"] {
             let [mut silent, mut busy] =
                 [(); 2].map(|()| Http2Client::with_window(daemon.address, 0));
-            let [_, stuck] = [&mut silent, &mut busy].map(|it| it.start(method, "/unknown", &[]));
+            let [stuck, _] = [&mut silent, &mut busy].map(|it| it.start(method, "/unknown", &[]));
             // Redirects have no body, so they need no window.
             for _ in 0..10 {
                 busy.start("GET", "/a", &[]);
                 pause(50);
             }
-            assert_eq!(busy.reset(stuck), CANCEL);
             for mut client in [silent, busy] {
+                assert_eq!(client.goaway().1, NO_ERROR);
+                assert_eq!(client.reset(stuck), CANCEL);
                 client.until_closed();
                 assert_eq!(client.data_bytes, 0);
             }
         }
         assert_eq!(bystander.get("/a").status, 302);
+    });
+}
+
+#[test]
+fn a_stalled_stream_does_not_shorten_the_time_of_a_later_one() {
+    on_both_drivers(|hopd| {
+        let daemon = with_links(hopd).args(["--request-timeout", "3s"]).start();
+        let mut client = connect(&daemon);
+        let stalled = client.start("POST", "/post", &[]);
+        pause(2000);
+        let later = client.start("POST", "/post", &[]);
+        assert_eq!(client.reset(stalled), CANCEL);
+        assert_eq!(client.send(frame(DATA, END_STREAM, later, b"x")).response(later).status, 307);
     });
 }
 
