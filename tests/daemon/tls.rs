@@ -287,4 +287,8 @@ fn directory_layouts_can_be_mixed_and_the_most_recently_issued_certificate_wins(
     );
     assert_eq!(curl(&daemon, "https://d.example/b", &["-k"]), "000");
     assert_eq!(daemon.metric("connections_cut_total{reason=\"tls\"}"), 1.0);
+
+    // One pair is replaced by a file that does not load, so the number of pairs stays the same.
+    fs::rename(daemon.path("tls/fullchain.pem"), daemon.path("tls/keyless.crt")).unwrap();
+    eventually("it is not served", || curl(&daemon, "https://b.example/b", &["-k"]) == "000");
 }

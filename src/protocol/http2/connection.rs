@@ -94,9 +94,9 @@ impl<Pending> Connection<Pending> {
         !self.streams.is_empty()
     }
 
-    /// Whether the client has been told to open no more streams.
-    pub fn is_going_away(&self) -> bool {
-        matches!(self.phase, Phase::Draining | Phase::Closing { .. })
+    /// Whether the client has sent its preface, and has not been told to open no more streams.
+    pub fn is_open(&self) -> bool {
+        self.phase == Phase::Open
     }
 
     /// The size of the requests and responses that are stored.

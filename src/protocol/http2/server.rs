@@ -97,7 +97,7 @@ impl Server {
             connection.last_busy = now;
         }
         let has_freed_room = self.enforce_timeouts::<H>(connection, now, out);
-        if connection.phase == Phase::Open && handler.is_draining() {
+        if connection.is_open() && handler.is_draining() {
             connection.start_draining(out);
         }
         let next = match connection.phase {

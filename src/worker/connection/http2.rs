@@ -93,7 +93,7 @@ impl Connection {
             let has_work = http2.poll(|pending| pending.poll(context)).is_ready()
                 || timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(context).is_ready())
                 || drain_started.as_mut().poll(context).is_ready()
-                || self.worker.shared.health.is_draining() && !http2.is_going_away();
+                || self.worker.shared.health.is_draining() && http2.is_open();
             match has_work {
                 true => Poll::Ready(false),
                 false => readable.as_mut().poll(context).map(|_| true),

@@ -94,6 +94,18 @@ fn the_released_database_is_served_before_and_after_migrating() {
 }
 
 #[test]
+fn migrating_lets_the_daemons_role_use_the_ticket_keys_and_no_other_role() {
+    let postgres = restored_database();
+    postgres.sql("CREATE ROLE daemon; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO daemon;
+         CREATE ROLE reader; GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader");
+    postgres.hopd(&["migrate"]).ok();
+    let may_read = |role| {
+        postgres.sql(&format!("SELECT has_table_privilege('{role}', 'hopd_ticket_keys', 'SELECT')"))
+    };
+    assert_eq!(["daemon", "reader"].map(may_read), [["t"], ["f"]]);
+}
+
+#[test]
 fn the_released_export_is_imported() {
     let postgres = Postgres::migrated();
     postgres.call(&["import"]).args([fixture("export.jsonl")]).run().ok();

@@ -109,6 +109,18 @@ fn a_stop_sends_goaway_and_finishes_what_was_accepted() {
 }
 
 #[test]
+fn a_client_that_is_slow_with_its_preface_does_not_hold_up_a_stop() {
+    on_both_drivers(|hopd| {
+        let daemon = with_links(hopd).args(["--request-timeout", "3s"]).start();
+        let mut client = daemon.connect();
+        client.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
+        pause(1200);
+        client.send([0]);
+        daemon.stop();
+    });
+}
+
+#[test]
 fn a_body_is_sent_as_the_window_allows() {
     let page = "0123456789".repeat(10_000);
     let daemon = with_links(Hopd::new()).file("p/404.html", &page).args(["--pages", "p"]).start();
