@@ -23,19 +23,29 @@ pub struct Field<'a> {
 pub struct Decoder {
     /// The dynamic table, newest first.
     entries: VecDeque<Entry>,
-    size: usize,
+    /// The names and values of the entries, oldest first. One buffer keeps an idle connection small.
+    text: Vec<u8>,
+    /// The [`Entry::start`] of the first byte of `text`.
+    text_start: u16,
     max_size: usize,
 }
 
+#[derive(Clone, Copy)]
 struct Entry {
-    /// The name, and then the value.
-    text: Box<[u8]>,
-    name_len: usize,
+    /// How many bytes had been added to the table before this entry. The count wraps around.
+    start: u16,
+    name_len: u16,
+    len: u16,
 }
 
 impl Default for Decoder {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), size: 0, max_size: MAX_TABLE_BYTES }
+        Self {
+            entries: VecDeque::new(),
+            text: Vec::new(),
+            text_start: 0,
+            max_size: MAX_TABLE_BYTES,
+        }
     }
 }
 
@@ -48,7 +58,7 @@ impl Decoder {
             if self.max_size > MAX_TABLE_BYTES {
                 return Err(Undecodable);
             }
-            self.evict();
+            self.evict_down_to(self.max_size);
         }
         Ok(())
     }
@@ -74,9 +84,7 @@ impl Decoder {
         let name_len = scratch.len();
         take_string(block, scratch)?;
         if is_added {
-            self.size += scratch.len() + ENTRY_OVERHEAD;
-            self.entries.push_front(Entry { text: scratch.as_slice().into(), name_len });
-            self.evict();
+            self.add(scratch, name_len);
         }
         let (name, value) = scratch.split_at(name_len);
         Ok(Field { name, value })
@@ -89,18 +97,37 @@ impl Decoder {
             Some((name, value)) => (name.as_bytes(), value.as_bytes()),
             None => {
                 let entry = self.entries.get(position - STATIC_TABLE.len()).ok_or(Undecodable)?;
-                entry.text.split_at(entry.name_len)
+                let text = &self.text[entry.start.wrapping_sub(self.text_start).into()..];
+                text[..entry.len.into()].split_at(entry.name_len.into())
             }
         };
         Ok(Field { name, value })
     }
 
-    fn evict(&mut self) {
-        while self.size > self.max_size
+    /// A field that is larger than the whole table is not stored, but still empties it.
+    fn add(&mut self, name_and_value: &[u8], name_len: usize) {
+        let room_for_others = self.max_size.checked_sub(name_and_value.len() + ENTRY_OVERHEAD);
+        self.evict_down_to(room_for_others.unwrap_or(0));
+        if room_for_others.is_some() {
+            let start = self.text_start.wrapping_add(self.text.len() as u16);
+            let [name_len, len] = [name_len, name_and_value.len()].map(|it| it as u16);
+            self.entries.push_front(Entry { start, name_len, len });
+            // Growing by powers of two never goes past the size of the table.
+            let needed = self.text.len() + name_and_value.len();
+            self.text.reserve_exact(needed.next_power_of_two().max(256) - self.text.len());
+            self.text.extend_from_slice(name_and_value);
+        }
+    }
+
+    fn evict_down_to(&mut self, size: usize) {
+        let mut evicted = 0;
+        while self.text.len() - evicted + self.entries.len() * ENTRY_OVERHEAD > size
             && let Some(oldest) = self.entries.pop_back()
         {
-            self.size -= oldest.text.len() + ENTRY_OVERHEAD;
+            evicted += usize::from(oldest.len);
         }
+        self.text.drain(..evicted);
+        self.text_start = self.text_start.wrapping_add(evicted as u16);
     }
 }
 
@@ -164,6 +191,19 @@ mod tests {
         // An entry that is larger than the table empties it.
         assert_eq!(lines(&mut decoder, b"\x7e\x02zz").unwrap(), ["x: zz"]);
         assert_eq!(lines(&mut decoder, b"\xbe"), Err(Undecodable));
+    }
+
+    #[test]
+    fn the_table_agrees_with_another_implementations_through_many_evictions() {
+        let (mut encoder, mut decoder) = (loona_hpack::Encoder::new(), Decoder::default());
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let n = random.usize(..60);
+            let (name, value) = (format!("name-{n}"), n.to_string().repeat(n * n / 20));
+            let block = encoder.encode([(name.as_bytes(), value.as_bytes())]);
+            assert_eq!(lines(&mut decoder, &block).unwrap(), [format!("{name}: {value}")]);
+        }
+        assert!(decoder.text.capacity() <= MAX_TABLE_BYTES);
     }
 
     #[test]
