@@ -9,7 +9,10 @@ use tracing::{debug, warn};
 
 use super::{Backend, LazyConnection, RETRY};
 use crate::{
-    database::{postgres::Timeouts, salts},
+    database::{
+        postgres::{Timeouts, has_sql_state},
+        salts,
+    },
     link::Moment,
     protocol::tls::TicketKey,
 };
@@ -101,16 +104,11 @@ async fn share_ticket_keys(backend: &Backend) {
     let share = async |client: &_| backend.schema().share_ticket_keys(client, &own, oldest).await;
     match backend.maintenance.with(backend, share).await {
         Ok(shared) => keys.update(&shared, Moment::now()),
-        Err(error) if is_forbidden(&error) => {
+        Err(error) if has_sql_state(error.as_ref(), &SqlState::INSUFFICIENT_PRIVILEGE) => {
             warn!(
                 "other replicas cannot resume this one's TLS sessions: grant SELECT, INSERT and DELETE on hopd_ticket_keys"
             )
         }
         Err(error) => debug!("cannot share the keys of session tickets: {error:#}"),
     }
-}
-
-fn is_forbidden(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
-    code == Some(&SqlState::INSUFFICIENT_PRIVILEGE)
 }

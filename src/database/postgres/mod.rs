@@ -13,7 +13,7 @@ mod tls;
 
 pub use connection::{Connection, Servers};
 use serde::de::DeserializeOwned;
-pub use timeouts::{Timeouts, is_lock_timeout};
+pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout};
 use tokio_postgres::{
     Client, Error,
     types::{Json, ToSql, Type},

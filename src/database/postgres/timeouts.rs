@@ -98,7 +98,11 @@ impl Timeouts {
 
 /// Whether the error is a lock timeout. The connection is still usable after one.
 pub fn is_lock_timeout(error: &(dyn std::error::Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |it| it.source()).any(|cause| {
-        cause.downcast_ref::<Error>().and_then(Error::code) == Some(&SqlState::LOCK_NOT_AVAILABLE)
-    })
+    has_sql_state(error, &SqlState::LOCK_NOT_AVAILABLE)
+}
+
+/// Whether `error`, or any of its causes, is an error from Postgres with this code.
+pub fn has_sql_state(error: &(dyn std::error::Error + 'static), state: &SqlState) -> bool {
+    std::iter::successors(Some(error), |it| it.source())
+        .any(|cause| cause.downcast_ref::<Error>().and_then(Error::code) == Some(state))
 }

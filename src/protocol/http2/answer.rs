@@ -149,6 +149,5 @@ fn send_body<'b, P>(
         connection.allowance.count_data_frame();
         body = &body[len..];
     }
-
     body
 }

@@ -10,12 +10,6 @@ use super::{
 };
 use crate::support::{BROWSER, Client, Daemon, Postgres, eventually};
 
-fn begin(postgres: &Postgres, sql: &str) -> postgres::Client {
-    let mut open = postgres.connect();
-    open.batch_execute(&format!("BEGIN; {sql}")).unwrap();
-    open
-}
-
 fn start_visit(replica: &Daemon, url: &str) -> Client {
     let mut client = replica.connect();
     // The first answer shows that the second request has been read.
@@ -50,7 +44,7 @@ fn only_the_locked_link_waits_at_its_gate() {
     ] {
         postgres.sql("DELETE FROM link_click_budget");
         replica.comes_to_answer("/a", "200");
-        let open = begin(&postgres, lock);
+        let open = postgres.begin(lock);
         let mut held: Vec<_> = (0..20).map(|_| start_visit(&replica, "/a")).collect();
         (0..10).for_each(|_| assert_eq!(browse(&replica, "/b"), "302 /1", "{lock}"));
         drop(open);
@@ -64,7 +58,7 @@ fn a_gate_that_stays_locked_is_503_and_the_log_names_the_link() {
     let postgres = seeded_database();
     postgres.sql("UPDATE links SET one_time = true");
     let replica = with_api(&postgres, &["--database-timeout", "500ms"]);
-    let open = begin(&postgres, "UPDATE links SET title = 'edited' WHERE alias = 'a'");
+    let open = postgres.begin("UPDATE links SET title = 'edited' WHERE alias = 'a'");
     assert_eq!(browse(&replica, "/a"), "503");
     replica.comes_to_log(&postgres.sql("SELECT id FROM links WHERE alias = 'a'")[0]);
     drop(open);
@@ -81,7 +75,7 @@ fn a_spent_click_is_answered_though_the_link_cannot_be_read_again() {
     comes_to_cache(&replica, "/a", |core| {
         replica.get("/a").status == 200 && core["state"] == "fresh"
     });
-    let open = begin(&postgres, "UPDATE link_click_budget SET rotation = 1");
+    let open = postgres.begin("UPDATE link_click_budget SET rotation = 1");
     let mut visitor = start_visit(&replica, "/a");
     postgres.sql("ALTER FUNCTION hopd_look_up RENAME TO broken");
     assert_eq!(call(&replica, "DELETE", "/cache?url=/a", Value::Null).0, 204);
@@ -93,7 +87,7 @@ fn a_spent_click_is_answered_though_the_link_cannot_be_read_again() {
 fn calls_about_a_locked_link_hold_up_no_other_call() {
     let postgres = seeded_database();
     let replica = with_api(&postgres, &[]);
-    let open = begin(&postgres, "UPDATE links SET title = 'theirs' WHERE alias = 'a'");
+    let open = postgres.begin("UPDATE links SET title = 'theirs' WHERE alias = 'a'");
     let mut edits: Vec<_> =
         (0..8).map(|_| start_call(&replica, "PATCH", "/links/a", r#"{"target": "/2"}"#)).collect();
     assert_eq!(call(&replica, "GET", "/links/a", Value::Null).1["target"], "/1");
@@ -152,7 +146,7 @@ fn the_operator_is_told_when_a_gate_gets_no_connection() {
 fn edits_of_a_locked_domain_take_one_connection() {
     let postgres = seeded_database();
     let replica = with_api(&postgres, &[]);
-    let open = begin(&postgres, "SELECT FROM domains FOR UPDATE");
+    let open = postgres.begin("SELECT FROM domains FOR UPDATE");
     let _edits: Vec<_> = (0..8)
         .map(|_| start_call(&replica, "PATCH", "/domains/default", r#"{"bots": "block"}"#))
         .collect();

@@ -7,7 +7,7 @@ use crate::{
     database::{comes_to_hear, seeded_database},
     origin::{Scripted, answer, configured},
     support::{
-        BROWSER, Postgres, eventually,
+        BROWSER, Postgres, drivers, eventually,
         http2::{
             ACK, DATA, END_STREAM, Event, MAX_WINDOW, PING, RST_STREAM, SETTINGS, WINDOW_UPDATE,
             frame,
@@ -16,21 +16,11 @@ use crate::{
     },
 };
 
-fn lock(postgres: &Postgres, sql: &str) -> postgres::Client {
-    let mut open = postgres.connect();
-    open.batch_execute(&format!("BEGIN; {sql}")).unwrap();
-    open
-}
-
 fn patient_replica(postgres: &Postgres, driver: &str) -> Daemon {
     let args = ["--database-timeout", "5m", "--request-timeout", "5m", "--driver", driver];
     let replica = postgres.replica().links("l.csv", "file,/f").args(args).start();
     comes_to_hear(&replica);
     replica
-}
-
-fn drivers() -> impl Iterator<Item = &'static str> {
-    ["epoll"].into_iter().chain(crate::support::has_io_uring().then_some("io_uring"))
 }
 
 #[test]
@@ -44,7 +34,7 @@ fn a_stream_that_waits_for_the_database_or_a_gate_holds_up_no_other() {
         for (path, locked) in
             [("/a", "LOCK links"), ("/b", "UPDATE links SET title = 'x' WHERE alias = 'b'")]
         {
-            let transaction = lock(&postgres, locked);
+            let transaction = postgres.begin(locked);
             let [waiting, cancelled] = [(); 2].map(|()| client.start("GET", path, &browser));
             assert_eq!(client.get("/file").summary(), "302 /f");
             client.send(frame(RST_STREAM, 0, cancelled, &CANCEL.to_be_bytes())).round_trip();
@@ -85,7 +75,7 @@ fn a_stop_sends_goaway_and_finishes_what_was_accepted() {
         let mut replica = patient_replica(&postgres, driver);
         let [mut idle, mut busy] = [(); 2].map(|()| connect(&replica));
         assert_eq!(idle.get("/file").status, 302);
-        let transaction = lock(&postgres, "LOCK links");
+        let transaction = postgres.begin("LOCK links");
         let waiting = busy.start("GET", "/a", &[]);
         busy.round_trip();
         replica.signal(Signal::TERM);

@@ -25,13 +25,15 @@ pub const BROWSER: &str =
 
 /// Runs the test on io_uring and on epoll.
 pub fn on_both_drivers(test: impl Fn(Hopd)) {
-    for driver in ["io_uring", "epoll"] {
-        if driver == "io_uring" && !has_io_uring() {
-            continue;
-        }
+    for driver in drivers() {
         println!("on {driver}");
         test(Hopd::new().args(["--driver", driver]));
     }
+}
+
+/// The values of `--driver` that work on this machine.
+pub fn drivers() -> impl Iterator<Item = &'static str> {
+    has_io_uring().then_some("io_uring").into_iter().chain(["epoll"])
 }
 
 pub fn has_io_uring() -> bool {

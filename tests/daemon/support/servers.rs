@@ -225,6 +225,14 @@ impl Postgres {
         self.connect().simple_query(sql).unwrap().into_iter().filter_map(first).collect()
     }
 
+    /// Runs `sql` in a transaction that keeps its locks until the returned client ends it or is
+    /// dropped.
+    pub fn begin(&self, sql: &str) -> postgres::Client {
+        let mut open = self.connect();
+        open.batch_execute(&format!("BEGIN; {sql}")).unwrap();
+        open
+    }
+
     pub fn call(&self, args: &[&str]) -> Hopd {
         Hopd::call(args).env("HOPD_DATABASE_URL", &self.url())
     }
