@@ -10,7 +10,6 @@ mod tls_check;
 
 use std::sync::Arc;
 
-pub use api::Token;
 use axum::{
     Router,
     extract::State,
@@ -18,16 +17,18 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-pub use caches::Caches;
-pub use pool::AdminPool;
 use prometheus_client::encoding::prometheus_text;
-pub use replica::Replica;
-pub use tls_check::mark_publicly_asked;
 
 use crate::metrics::{
     self, Metrics,
     health::{Health, HealthCheck},
 };
+
+pub use api::Token;
+pub use caches::Caches;
+pub use pool::AdminPool;
+pub use replica::Replica;
+pub use tls_check::mark_publicly_asked;
 
 #[derive(Clone)]
 pub struct Admin {

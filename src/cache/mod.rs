@@ -9,12 +9,12 @@ mod trust;
 
 use std::{io, time::Duration};
 
+use self::trust::Epochs;
+use crate::link::{Moment, StoredLink};
+
 pub use refresh::RefreshPolicy;
 pub use storage::{CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
 pub use trust::Lifetimes;
-
-use self::trust::Epochs;
-use crate::link::{Moment, StoredLink};
 
 /// A bit of [`Metadata::flags`]: edits may have been missed since the entry was read.
 pub const UNCONFIRMED: u8 = 1;

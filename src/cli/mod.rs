@@ -22,9 +22,10 @@ mod transfer;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
-pub use files::Reading;
 
 use crate::values::Usage;
+
+pub use files::Reading;
 
 /// A redirect daemon: short links and site migrations, from files or from Postgres.
 #[derive(Debug, Parser)]

@@ -25,14 +25,14 @@ use std::{
     time::Duration,
 };
 
-pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
-pub use settings::ClickFlags;
-pub use spool::SegmentContents;
-
 use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::ClickWriter};
 use crate::{
     database::Database, metrics::Metrics, system::cores::Helpers, table::Published, visitor::Salts,
 };
+
+pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
+pub use settings::ClickFlags;
+pub use spool::SegmentContents;
 
 #[derive(Debug, Clone)]
 pub struct ClickConfig {

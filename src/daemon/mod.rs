@@ -15,7 +15,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use listeners::Listen;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
@@ -40,6 +39,8 @@ use crate::{
     visitor::Agents,
     worker::{self, Driver, WorkerConfig},
 };
+
+pub use listeners::Listen;
 
 pub struct Config {
     pub files: Vec<WatchedFile>,

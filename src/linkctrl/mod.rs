@@ -23,11 +23,8 @@ mod variables;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
-pub use click_ids::ClickIds;
-pub use settings::LinkCtrlSettings;
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
-pub use variables::defaults_from_environment;
 
 use self::search::LinkCtrlRouter;
 use crate::{
@@ -38,6 +35,10 @@ use crate::{
     link::language,
     table::ServingPolicy,
 };
+
+pub use click_ids::ClickIds;
+pub use settings::LinkCtrlSettings;
+pub use variables::defaults_from_environment;
 
 pub struct LinkCtrl {
     settings: LinkCtrlSettings,

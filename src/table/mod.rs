@@ -15,10 +15,6 @@ mod site;
 
 use std::sync::Arc;
 
-pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
-pub use file::{FileEntry, FileTable, FileTableBuilder};
-pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
-pub use published::{Published, TableReader};
 use uuid::Uuid;
 
 use self::{
@@ -34,6 +30,11 @@ use crate::{
     system::memory::Prefetch,
     visitor::Geo,
 };
+
+pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
+pub use file::{FileEntry, FileTable, FileTableBuilder};
+pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
+pub use published::{Published, TableReader};
 
 #[derive(Debug, Clone, Default)]
 pub struct HostTable {

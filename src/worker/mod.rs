@@ -18,11 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use accept::{Listener, ListenerKind};
-pub use driver::Driver;
 use futures_util::future::AbortHandle;
-pub use mail::Inboxes;
-pub use responder::{Responder, Session};
 use rustix::net::Shutdown;
 use tokio::sync::Notify;
 
@@ -39,6 +35,11 @@ use crate::{
     protocol::tls,
     resolve::{Resolver, Shared, StoreChannels, Stores},
 };
+
+pub use accept::{Listener, ListenerKind};
+pub use driver::Driver;
+pub use mail::Inboxes;
+pub use responder::{Responder, Session};
 
 /// How often deadlines are checked, and so how late a timeout can fire.
 const TICK: Duration = Duration::from_millis(50);

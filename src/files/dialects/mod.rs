@@ -17,14 +17,15 @@ mod words;
 
 use std::{cmp::Ordering, collections::HashSet, ops::ControlFlow, path::Path};
 
+use serde::Deserialize;
+
+use super::{Entry, Problem, Severity};
+use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
+
+pub use self::toml::toml_to_json;
 pub use delimited::NO_HEADER;
 pub use json::LinkReader;
 pub use lines::Lines;
-use serde::Deserialize;
-
-pub use self::toml::toml_to_json;
-use super::{Entry, Problem, Severity};
-use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
 
 /// Reading stops at this many errors: it is probably the wrong file, and listing more would not
 /// help.

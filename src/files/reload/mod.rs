@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-pub use file::{FileKind, Loaded, WatchedFile};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{error, info, warn};
 
@@ -29,6 +28,8 @@ use crate::{
     metrics::Metrics,
     table::{FileTable, Published},
 };
+
+pub use file::{FileKind, Loaded, WatchedFile};
 
 /// The pause before a changed file is read. After a rename, it gives a writer that was not yet
 /// being watched time to cause an event.

@@ -11,18 +11,18 @@ mod subject;
 mod template;
 mod work;
 
-pub use expression::Expression;
-pub use steps::{Parameter, Step, Steps, next_segment};
-pub use subject::Subject;
-pub use template::{Escaping, Placeholder, Template};
-pub use work::WorkBudget;
-
 use self::expression::ExpressionCache;
 use super::{
     Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
     routing::{Choice, Conditions, Facts, conditions_hold},
 };
+
+pub use expression::Expression;
+pub use steps::{Parameter, Step, Steps, next_segment};
+pub use subject::Subject;
+pub use template::{Escaping, Placeholder, Template};
+pub use work::WorkBudget;
 
 /// Captures live on the stack, so a rule has at most this many.
 pub const MAX_CAPTURES: usize = 16;

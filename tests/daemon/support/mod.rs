@@ -10,10 +10,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
 pub use client::{Client, Response, over_http2};
 pub use daemon::{Daemon, Hopd, Output};
 pub use peer::Peer;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use proxy::Proxy;
 pub use servers::{Certificates, Postgres, Process, Redis, free_port};
 
