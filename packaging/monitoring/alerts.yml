@@ -53,6 +53,27 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot load a certificate"
 
+      - alert: HopdOrderFailing
+        expr: hopd_acme_failing > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot get a certificate; see `hopd certificate list`"
+
+      - alert: HopdCertificateNotRenewed
+        expr: hopd_tls_expiring > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a certificate that should have been renewed by now"
+
+      - alert: HopdCertificateExpiring
+        expr: hopd_tls_expiry_timestamp_seconds - time() < 24 * 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has a certificate that expires within a day, or has expired"
+
       - alert: HopdSlow
         expr: >-
           histogram_quantile(0.99,

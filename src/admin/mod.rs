@@ -19,9 +19,13 @@ use axum::{
 };
 use prometheus_client::encoding::prometheus_text;
 
-use crate::metrics::{
-    self, Metrics,
-    health::{Health, HealthCheck},
+use crate::{
+    certificates::Certificates,
+    metrics::{
+        self, Metrics,
+        health::{Health, HealthCheck},
+    },
+    table::Published,
 };
 
 pub use api::Token;
@@ -37,6 +41,8 @@ pub struct Admin {
     /// The fields of `/status` that do not change while the daemon runs.
     pub about: serde_json::Map<String, serde_json::Value>,
     pub started: std::time::Instant,
+    pub table: Arc<Published>,
+    pub certificates: Option<Arc<Certificates>>,
     pub replica: Option<Arc<Replica>>,
     pub caches: Option<Caches>,
     pub token: Option<Token>,
@@ -55,10 +61,7 @@ impl Admin {
             .route("/healthz", health(HealthCheck::Alive))
             .route("/readyz", health(HealthCheck::Ready))
             .route("/tls-check", get(tls_check::answer))
-            .nest_service(
-                "/api/v1",
-                api::routes(self.token.zip(self.caches.clone()), self.replica.clone()),
-            );
+            .nest_service("/api/v1", api::routes(&self));
         listener::serve(listener, self.max_connections, routes.with_state(self)).await;
     }
 }

@@ -52,6 +52,9 @@ impl Admin {
             );
             set("spool_bytes", json!(metrics.clicks.spool_bytes.get()));
         }
+        if let Some(certificates) = &self.certificates {
+            set("certificates", json!(*certificates.list()));
+        }
         set("unknown_paths", self.unknown_paths());
         status
     }

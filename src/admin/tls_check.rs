@@ -24,13 +24,12 @@ pub(super) async fn answer(
     State(admin): State<Admin>,
     Query(query): Query<HashMap<String, String>>,
 ) -> (StatusCode, &'static str) {
-    let verified = |replica: Arc<Replica>| {
-        Some((replica.table.load().verified_host(query.get("domain")?)?, replica))
+    let Some(host) = query.get("domain").and_then(|it| admin.table.load().own_host(it)) else {
+        return (StatusCode::NOT_FOUND, "neither a verified domain nor a host in a file\n");
     };
-    let Some((host, replica)) = admin.replica.and_then(verified) else {
-        return (StatusCode::NOT_FOUND, "no such verified domain\n");
-    };
-    mark(&replica, &host).await;
+    if let Some(replica) = &admin.replica {
+        mark(replica, &host).await;
+    }
     (StatusCode::OK, "ok\n")
 }
 

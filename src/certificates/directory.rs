@@ -7,24 +7,24 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::Context;
-use rustls::{crypto::aws_lc_rs::default_provider, sign::CertifiedKey};
+
 use rustls_pki_types::{
     CertificateDer, PrivateKeyDer,
     pem::{self, PemObject},
 };
 use tracing::{info, warn};
-use x509_cert::der::Decode;
 
-use super::by_name::{ByName, Certificate, Certificates};
-use crate::{metrics::TlsMetrics, protocol::tls};
+use super::certificate::{ByName, Certificate};
+use crate::metrics::TlsMetrics;
 
-pub struct CertificateDirectory {
+pub(super) struct CertificateDirectory {
     path: PathBuf,
-    certificates: Arc<Certificates>,
+    pub by_name: ByName,
+    /// Whether the last attempt to list the directory failed.
+    is_unreadable: bool,
     /// Keyed by the path of the certificate chain.
     pairs: BTreeMap<PathBuf, Pair>,
 }
@@ -38,31 +38,35 @@ struct Pair {
     version: Option<[Option<(u64, i64, i64)>; 2]>,
     is_failing: bool,
     /// The last version that loaded.
-    good: Option<Loaded>,
-}
-
-struct Loaded {
-    certificate: Arc<Certificate>,
-    valid_from: Duration,
+    good: Option<Arc<Certificate>>,
 }
 
 impl CertificateDirectory {
     pub fn open(path: PathBuf, metrics: &TlsMetrics) -> anyhow::Result<Self> {
-        let mut directory = Self { path, certificates: Arc::default(), pairs: BTreeMap::new() };
-        directory.refresh(metrics)?;
-        if metrics.certificates.get() == 0 {
+        let mut directory =
+            Self { path, by_name: ByName::new(), is_unreadable: false, pairs: BTreeMap::new() };
+        directory.read(metrics)?;
+        if directory.by_name.is_empty() {
             warn!(directory = %directory.path.display(), "no usable certificate yet: give NAME.crt and NAME.key, or NAME/fullchain.pem and NAME/privkey.pem");
         }
         Ok(directory)
     }
 
-    pub fn certificates(&self) -> Arc<dyn tls::Certificates> {
-        self.certificates.clone()
+    /// Reloads the pairs that have changed, and returns true if any has. If no usable certificate is
+    /// left, the previous ones are still served.
+    pub fn refresh(&mut self, metrics: &TlsMetrics) -> bool {
+        let outcome = self.read(metrics);
+        if let Err(error) = &outcome {
+            metrics.failing.set(metrics.failing.get().max(1));
+            if !self.is_unreadable {
+                warn!("serving the last good certificates: {error:#}");
+            }
+        }
+        self.is_unreadable = outcome.is_err();
+        outcome.unwrap_or(false)
     }
 
-    /// Reloads the pairs that have changed. If no usable certificate is left, the previous ones are
-    /// still served.
-    pub fn refresh(&mut self, metrics: &TlsMetrics) -> anyhow::Result<()> {
+    fn read(&mut self, metrics: &TlsMetrics) -> anyhow::Result<bool> {
         let shown = self.path.display();
         let found = find_pairs(&self.path).with_context(|| format!("cannot read {shown}"))?;
         let mut has_changed = false;
@@ -78,17 +82,15 @@ impl CertificateDirectory {
         let failing = self.pairs.values().filter(|it| it.is_failing).count();
         metrics.failing.set(failing.max(good.is_empty().into()) as u64);
         if has_changed && !good.is_empty() {
-            let mut by_name = ByName::from([(String::new(), Arc::clone(&good[0].certificate))]);
+            self.by_name = ByName::from([(String::new(), Arc::clone(good[0]))]);
             // If two certificates cover the same name, the newer one is the renewal and must win.
             good.sort_by_key(|it| it.valid_from);
-            for Loaded { certificate, .. } in &good {
+            for certificate in good {
                 let names = certificate.names.iter();
-                by_name.extend(names.map(|name| (name.clone(), Arc::clone(certificate))));
+                self.by_name.extend(names.map(|name| (name.clone(), Arc::clone(certificate))));
             }
-            self.certificates.0.store(Arc::new(by_name));
-            metrics.certificates.set(good.len() as u64);
         }
-        Ok(())
+        Ok(has_changed)
     }
 }
 
@@ -114,14 +116,14 @@ impl Pair {
         self.is_failing = !is_loaded && !is_keyless();
         match loaded {
             Ok(loaded) => {
-                let names = &loaded.certificate.names;
+                let names = &loaded.names;
                 match names.is_empty() {
                     true => {
                         warn!(%file, "this certificate has no DNS subjectAltName, so it serves no name")
                     }
                     false => info!(%file, ?names, "certificate loaded"),
                 }
-                self.good = Some(loaded);
+                self.good = Some(Arc::new(loaded));
             }
             Err(error) => warn!(%file, "certificate not loaded: {error:#}"),
         }
@@ -129,25 +131,12 @@ impl Pair {
     }
 }
 
-fn load([chain_file, key_file]: &Files) -> anyhow::Result<Loaded> {
+fn load([chain_file, key_file]: &Files) -> anyhow::Result<Certificate> {
     let chain = CertificateDer::pem_file_iter(chain_file)?.collect::<Result<Vec<_>, _>>()?;
-    let leaf =
-        webpki::EndEntityCert::try_from(chain.first().context("it holds no PEM certificate")?)?;
-    let names = leaf
-        .valid_dns_names()
-        .map(|name| name.trim_start_matches('*').to_ascii_lowercase())
-        .collect();
-    let valid_from = x509_cert::Certificate::from_der(&chain[0])
-        .map_err(anyhow::Error::msg)?
-        .tbs_certificate
-        .validity
-        .not_before
-        .to_unix_duration();
+    anyhow::ensure!(!chain.is_empty(), "it holds no PEM certificate");
     let key = PrivateKeyDer::from_pem_file(key_file)
         .with_context(|| format!("no unencrypted key can be read from {}", key_file.display()))?;
-    let key = CertifiedKey::from_der(chain, key, &default_provider())
-        .context("its key is another's, or of an unsupported kind")?;
-    Ok(Loaded { certificate: Arc::new(Certificate { key: Arc::new(key), names }), valid_from })
+    Certificate::new(chain, key)
 }
 
 fn find_pairs(directory: &Path) -> io::Result<Vec<Files>> {

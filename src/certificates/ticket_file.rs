@@ -14,7 +14,7 @@ use crate::{
     system::private_file,
 };
 
-pub struct TicketFile {
+pub(super) struct TicketFile {
     path: Option<PathBuf>,
     keys: Arc<TicketKeys>,
     saved: Vec<TicketKey>,

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
+use clap::builder::BoolishValueParser;
 use ipnet::IpNet;
 
 use crate::{admin::Token, daemon::Listen, files::input, values, worker::ListenerKind};
@@ -22,6 +23,10 @@ pub(super) struct Network {
     /// Certificates and their keys, as PEM pairs or in certbot's layout
     #[arg(long, env = "HOPD_TLS_DIR", value_name = "DIR")]
     tls_dir: Option<PathBuf>,
+
+    /// Send plain HTTP to the same URL over HTTPS, except challenges and health checks
+    #[arg(long, env = "HOPD_HTTPS_REDIRECT", value_parser = BoolishValueParser::new())]
+    https_redirect: bool,
 
     /// Like --listen, for trusted proxies that send the PROXY protocol
     #[arg(long, env = "HOPD_PROXY_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
@@ -64,7 +69,12 @@ impl Network {
                 given.iter().map(|&address| (address, ListenerKind { tls, proxy_protocol })),
             );
         }
-        Listen { addresses, admin: self.admin_listen, tls_dir: self.tls_dir.clone() }
+        Listen {
+            addresses,
+            admin: self.admin_listen,
+            tls_dir: self.tls_dir.clone(),
+            redirects_to_https: self.https_redirect,
+        }
     }
 
     pub fn admin_token(&self) -> anyhow::Result<Option<Token>> {

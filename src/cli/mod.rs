@@ -1,5 +1,6 @@
 //! The command line.
 
+mod certificate;
 mod check;
 pub mod config;
 mod database;
@@ -54,6 +55,8 @@ enum Command {
     Link(Box<link::LinkCommand>),
     /// Add, verify, change and remove hostnames in the database
     Domain(domain::DomainCommand),
+    /// Show the certificates of a running daemon
+    Certificate(certificate::CertificateCommand),
     /// Put a file's links in the database, all or none
     Import(transfer::Import),
     /// Write the database to a file that import reads back: all as JSON Lines, or its links as CSV
@@ -120,6 +123,7 @@ impl Command {
             Self::Migrate(migrate) => block_on(migrate.run()),
             Self::Link(link) => block_on(link.run()),
             Self::Domain(domain) => block_on(domain.run()),
+            Self::Certificate(certificate) => certificate.run(),
             Self::Import(import) => block_on(import.run()),
             Self::Export(export) => block_on(export.run()),
             Self::Stats(stats) => block_on(stats.run()),

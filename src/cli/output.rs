@@ -81,7 +81,7 @@ pub(super) fn section(header: &[&str], mut rows: Vec<Vec<String>>) -> anyhow::Re
         return Ok(());
     }
     writeln!(io::stdout())?;
-    rows.insert(0, header.iter().map(|&name| name.to_owned()).collect());
+    rows.insert(0, header.iter().map(|name| name.to_ascii_uppercase()).collect());
     table(&rows)
 }
 
@@ -99,7 +99,7 @@ pub(super) fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
     Ok(out.flush()?)
 }
 
-fn cell(value: &Value) -> String {
+pub(super) fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
         Value::String(text) => text.clone(),

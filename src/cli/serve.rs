@@ -11,6 +11,7 @@ use anyhow::Context;
 
 use super::{files::Files, listen::Network, logging::Logging, stores::StoreFlags};
 use crate::{
+    certificates::AcmeFlags,
     clicks::ClickFlags,
     daemon,
     files::input,
@@ -47,6 +48,9 @@ pub(super) struct Serve {
 
     #[command(flatten)]
     network: Network,
+
+    #[command(flatten)]
+    acme: AcmeFlags,
 
     #[command(flatten)]
     cpus: CpuFlags,
@@ -122,7 +126,7 @@ impl Serve {
             )
             .into());
         }
-        let files = self.files.watched()?;
+        let (files, acme) = (self.files.watched()?, self.acme.config()?);
         let cores = Cores::plan(cpus.cores, cpus.backend_core)?;
         self.logging.start(cores.helpers())?;
         daemon::run(daemon::Config {
@@ -133,6 +137,7 @@ impl Serve {
             pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
             table: self.files.empty_table(),
             listen: network.listen(),
+            acme,
             admin_token: network.admin_token()?,
             dns_server: network.dns_server,
             trusted_proxies: TrustedProxies(network.trusted_proxy),

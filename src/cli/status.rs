@@ -9,18 +9,20 @@ use std::{
 use anyhow::Context;
 use serde_json::Value;
 
-use super::output::{Output, section};
+use super::{
+    certificate,
+    output::{Output, cell, section},
+};
 use crate::values;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_ANSWER_BYTES: u64 = 1 << 20;
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
+const CERTIFICATES_SHOWN: usize = 20;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct StatusCommand {
-    /// The daemon's admin listener
-    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
-    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
-    admin_listen: SocketAddr,
+    #[command(flatten)]
+    daemon: AdminAddress,
 
     #[command(flatten)]
     output: Output,
@@ -28,17 +30,18 @@ pub(super) struct StatusCommand {
 
 impl StatusCommand {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut status = self.fetch().with_context(|| {
-            format!(
-                "no hopd answers at {}; is it running, and is that its --admin-listen?",
-                self.admin_listen
-            )
-        })?;
+        let mut status = self.daemon.status()?;
         if self.output.json {
             return self.output.record(&status);
         }
         let unknown = status.shift_remove("unknown_paths").unwrap_or_default();
+        let mut certificates = Vec::new();
+        if let Some(Value::Array(all)) = status.get_mut("certificates") {
+            certificates = std::mem::take(all);
+            status["certificates"] = certificates.len().into();
+        }
         self.output.record(&status)?;
+        print_certificates(certificates)?;
         let row = |it: &Value| {
             vec![it["requests"].to_string(), it["path"].as_str().unwrap_or_default().to_owned()]
         };
@@ -46,6 +49,34 @@ impl StatusCommand {
             &["REQUESTS", "UNKNOWN PATH"],
             unknown.as_array().into_iter().flatten().map(row).collect(),
         )
+    }
+}
+
+/// Only a few are shown, so those that need attention come first.
+fn print_certificates(mut all: Vec<Value>) -> anyhow::Result<()> {
+    all.sort_by_key(|it| {
+        (it["status"] == "unused", it["error"].is_null(), it["status"] == "active")
+    });
+    let row = |it: &Value| certificate::COLUMNS.iter().map(|&name| cell(&it[name])).collect();
+    section(certificate::COLUMNS, all.iter().take(CERTIFICATES_SHOWN).map(row).collect())
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct AdminAddress {
+    /// The daemon's admin listener
+    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS", global = true)]
+    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
+    admin_listen: SocketAddr,
+}
+
+impl AdminAddress {
+    pub fn status(&self) -> anyhow::Result<serde_json::Map<String, Value>> {
+        self.fetch().with_context(|| {
+            format!(
+                "no hopd answers at {}; is it running, and is that its --admin-listen?",
+                self.admin_listen
+            )
+        })
     }
 
     fn fetch(&self) -> anyhow::Result<serde_json::Map<String, Value>> {

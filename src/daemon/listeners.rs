@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use socket2::{Domain, Socket, Type};
 
 use crate::{
+    certificates::ChallengePorts,
     http::TrustedProxies,
     worker::{Listener, ListenerKind, Settings},
 };
@@ -22,6 +23,7 @@ pub struct Listen {
     pub addresses: Vec<(SocketAddr, ListenerKind)>,
     pub admin: SocketAddr,
     pub tls_dir: Option<PathBuf>,
+    pub redirects_to_https: bool,
 }
 
 pub(super) struct Sockets {
@@ -79,13 +81,28 @@ impl Sockets {
     /// Fails if a listener lacks a setting without which it could serve nobody.
     pub fn check(&self, settings: &Settings, proxies: &TrustedProxies) -> anyhow::Result<()> {
         for Listener { kind, .. } in self.of_one_worker() {
-            ensure!(!kind.tls || settings.tls.is_some(), "a TLS listener needs --tls-dir");
+            ensure!(
+                !kind.tls || settings.tls.is_some(),
+                "a TLS listener needs --acme-email or --tls-dir"
+            );
             ensure!(
                 !kind.proxy_protocol || !proxies.0.is_empty(),
                 "a PROXY listener needs --trusted-proxy"
             );
         }
         Ok(())
+    }
+
+    pub fn challenge_ports(&self) -> ChallengePorts {
+        let has = |tls| self.of_one_worker().iter().any(|it| it.kind.tls == tls);
+        ChallengePorts { http: has(false), tls: has(true) }
+    }
+
+    /// The port on which visitors connect with TLS directly, and not through a proxy.
+    pub fn tls_port(&self) -> Option<u16> {
+        let listener =
+            self.of_one_worker().iter().find(|it| it.kind.tls && !it.kind.proxy_protocol)?;
+        listener.socket.local_addr().ok().map(|it| it.port())
     }
 
     pub fn describe(&self) -> io::Result<String> {

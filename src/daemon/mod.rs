@@ -25,7 +25,7 @@ use self::{
 };
 use crate::{
     admin::{Admin, Token},
-    certificates::{CertificateDirectory, TicketFile},
+    certificates::{AcmeConfig, Keeper, KeeperConfig},
     clicks::{self, Pipeline},
     database::backend::SharedSecrets,
     files::reload::{Reloader, WatchedFile},
@@ -33,7 +33,7 @@ use crate::{
     metrics::{Features, Metrics},
     origin::OriginRules,
     protocol::tls,
-    resolve::Shared,
+    resolve::{HttpsRedirect, Shared},
     system::cores::{self, Cores, Priority},
     table::{DomainState, HostTable, Published},
     visitor::Agents,
@@ -52,6 +52,7 @@ pub struct Config {
     pub stores: stores::StoresConfig,
     pub clicks: clicks::ClickConfig,
     pub listen: Listen,
+    pub acme: Option<AcmeConfig>,
     pub admin_token: Option<Token>,
     pub dns_server: Option<SocketAddr>,
     pub cores: Cores,
@@ -68,6 +69,7 @@ impl Config {
             redis: database.is_some_and(|it| it.redis.is_some()),
             clicks: self.click_store().is_some() || self.clicks.log.is_some(),
             origin: !self.origins.is_empty(),
+            acme: self.acme.is_some(),
         }
     }
 
@@ -118,13 +120,21 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     .into_loop()?;
     let mut running = Running { reload: Some(reload), ..Running::new(&cores) };
     let mut secrets = SharedSecrets::default();
-    if let Some(path) = listen.tls_dir.clone() {
-        let directory = CertificateDirectory::open(path, &metrics.tls)?;
+    let mut keeper = None;
+    if listen.tls_dir.is_some() || features.acme {
         let ticket_keys = secrets.ticket_keys.insert(Arc::default());
-        let tickets = TicketFile::open(config.stores.state_dir.as_deref(), Arc::clone(ticket_keys));
-        settings.tls = Some(tls::Server::new(directory.certificates(), Arc::clone(ticket_keys))?);
-        running.start_certificates(directory, tickets, Arc::clone(&metrics))?;
+        let keeper = keeper.insert(Keeper::open(KeeperConfig {
+            tls_dir: listen.tls_dir.clone(),
+            acme: config.acme,
+            state_dir: config.stores.state_dir.clone(),
+            database: config.stores.backend.as_ref().map(|it| Arc::clone(&it.database)),
+            ticket_keys: Arc::clone(ticket_keys),
+            table: Arc::clone(&table),
+            metrics: Arc::clone(&metrics),
+        })?);
+        settings.tls = Some(tls::Server::new(keeper.served.clone(), Arc::clone(ticket_keys))?);
     }
+    let certificates = keeper.as_ref().map(|it| Arc::clone(&it.served));
     Agents::prepare();
 
     let stores = stores::start(
@@ -141,6 +151,14 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let stop_signals = StopSignals::install()?;
     let sockets = Sockets::open(&listen, inherited, workers)?;
     sockets.check(&settings, &config.trusted_proxies)?;
+    let (ports, tls_port) = (sockets.challenge_ports(), sockets.tls_port());
+    if features.acme && !ports.tls {
+        warn!(
+            "certificates are ordered, but nothing serves them: give --tls-listen, or enable hopd-tls.socket"
+        );
+    }
+    keeper.into_iter().try_for_each(|it| running.start_certificates(it, ports))?;
+    running.helper_threads.ready().await?;
     settings.connections_per_worker = descriptors::connections_per_worker(
         config.max_connections,
         workers,
@@ -154,6 +172,8 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         health: Arc::clone(&running.health),
         about: about(&addresses, driver, &cores),
         started: Instant::now(),
+        table: Arc::clone(&table),
+        certificates: certificates.clone(),
         replica: stores.replica,
         caches: stores.caches,
         token: config.admin_token,
@@ -187,6 +207,8 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         metrics,
         health: Arc::clone(&running.health),
         throttle: stores.throttle,
+        certificates,
+        https_redirect: listen.redirects_to_https.then_some(HttpsRedirect { tls_port }),
     });
     let (mut channels, mut recorders) = (stores.channels.into_iter(), recorders.into_iter());
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {

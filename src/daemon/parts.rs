@@ -1,18 +1,21 @@
 //! Starts the thread for each part of the daemon.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use anyhow::Context;
-use tokio::{runtime, sync::oneshot, task::LocalSet};
+use tokio::{
+    runtime,
+    sync::{mpsc, oneshot},
+    task::LocalSet,
+};
 
 use super::running::Running;
 use crate::{
     admin::{self, Admin},
     cache::dump::writer::{DumpHandle, Dumper},
-    certificates::{CertificateDirectory, TicketFile, keep_current},
+    certificates::{ChallengePorts, Keeper},
     clicks::{Pipeline, Recorder},
     link::Host,
-    metrics::Metrics,
     origin::fetcher,
     resolve::Shared,
     system::cores::{self, Priority},
@@ -58,7 +61,7 @@ impl Running {
         &mut self,
         admin: Admin,
         listener: std::net::TcpListener,
-        certificate_asks: Option<tokio::sync::mpsc::Receiver<Host>>,
+        certificate_asks: Option<mpsc::Receiver<Host>>,
     ) -> std::io::Result<()> {
         let helpers = self.helpers;
         self.permanent_threads.spawn("admin".into(), move || {
@@ -91,15 +94,20 @@ impl Running {
 
     pub fn start_certificates(
         &mut self,
-        directory: CertificateDirectory,
-        tickets: TicketFile,
-        metrics: Arc<Metrics>,
+        keeper: Keeper,
+        ports: ChallengePorts,
     ) -> std::io::Result<()> {
-        let (trigger, triggers) = mpsc::sync_channel(1);
+        let ((trigger, reloads), ready) = (mpsc::channel(1), self.helper_threads.ready_signal());
         self.reload_certificates = Some(trigger);
         self.start_helper("certificates", Priority::Low, move || {
-            keep_current(directory, tickets, triggers, metrics);
-            Ok(())
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .thread_name("resolver")
+                .build()?;
+            let outcome = LocalSet::new().block_on(&runtime, keeper.run(ports, reloads, ready));
+            // A normal shutdown would wait for any DNS lookup in progress.
+            runtime.shutdown_background();
+            outcome
         })
     }
 

@@ -1,9 +1,9 @@
 //! The running daemon: it handles signals, and stops its threads in order.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use anyhow::ensure;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
 use super::{
@@ -28,8 +28,9 @@ pub(super) struct Running {
     pub permanent_threads: Threads,
     pub health: Arc<Health>,
     pub reload: Option<ReloadTrigger>,
-    /// Sending makes the certificates' thread check its directory. Dropping this stops that thread.
-    pub reload_certificates: Option<mpsc::SyncSender<()>>,
+    /// Sending makes the certificates' thread check its directory and retry failed orders. Dropping
+    /// this stops that thread.
+    pub reload_certificates: Option<mpsc::Sender<()>>,
     /// Dropping this stops the fetcher.
     pub stop_fetcher: Option<oneshot::Sender<()>>,
     pub clicks: Option<Arc<clicks::ClickSignals>>,

@@ -21,6 +21,8 @@ pub mod stats;
 mod store;
 
 pub use change::{Announcement, Change, Position};
-pub use rows::{AttributedClick, Click, DomainRow, LinkPage, LinkRow, decode_rows, file_entry_id};
+pub use rows::{
+    AttributedClick, Click, DomainRow, LinkPage, LinkRow, SslStatus, decode_rows, file_entry_id,
+};
 pub use schema::{DatabaseIdentity, Schema};
 pub use store::{Database, Store, Transaction};

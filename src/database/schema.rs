@@ -4,7 +4,7 @@
 //! It has four parts: links, edits, gates and clicks. Writing links and domains is not among them,
 //! since hopd never does that in another program's database.
 
-use std::{convert::Infallible, net::IpAddr, rc::Rc};
+use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, rc::Rc};
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
@@ -12,7 +12,7 @@ use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::{
-    Change, DomainRow, LinkPage, LinkRow, Position,
+    Change, DomainRow, LinkPage, LinkRow, Position, SslStatus,
     backend::{Backend, RedisTier},
     postgres::Connection,
     redis::RedisConnection,
@@ -79,6 +79,13 @@ pub trait LinkStore {
 
     /// Notes that a proxy has asked whether it may get a certificate for this domain.
     async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error>;
+
+    /// Stores how the certificates of these verified domains are doing, where that has changed.
+    async fn set_ssl_statuses(
+        &self,
+        client: &Client,
+        by_host: &BTreeMap<String, SslStatus>,
+    ) -> Result<(), Error>;
 
     /// The domains with their signing secrets, and warnings about what the export cannot carry.
     async fn export_domains(&self, client: &Client)

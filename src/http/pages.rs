@@ -34,6 +34,11 @@ impl Page {
         Self::text(status, &format!("{status} {}", reason_phrase(status)))
     }
 
+    /// Like [`text`](Self::text), but with no newline added.
+    pub fn exact_text(body: String) -> Self {
+        Self::new(200, TEXT, body)
+    }
+
     pub fn text(status: u16, body: &str) -> Self {
         Self::new(status, TEXT, format!("{body}\n"))
     }

@@ -1,11 +1,13 @@
 use std::time::Duration;
 
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use serde::{Deserialize, Serialize};
 
 use super::{Invalid, dates};
 
 /// Wall-clock time in microseconds since 1970, which is also PostgreSQL's precision.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Timestamp", into = "Timestamp")]
 pub struct Moment(pub i64);
 
 impl Moment {
@@ -23,6 +25,10 @@ impl Moment {
     /// Reads the system clock. Decision code must not call this: it is passed `now` instead.
     pub fn now() -> Self {
         Timestamp::now().into()
+    }
+
+    pub fn from_seconds(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1_000_000))
     }
 
     pub fn seconds(self) -> i64 {
@@ -59,6 +65,12 @@ impl Moment {
 impl From<Timestamp> for Moment {
     fn from(time: Timestamp) -> Self {
         Self(time.as_microsecond())
+    }
+}
+
+impl From<Moment> for Timestamp {
+    fn from(moment: Moment) -> Self {
+        moment.timestamp()
     }
 }
 

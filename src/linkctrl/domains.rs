@@ -1,9 +1,14 @@
 //! LinkCtrl's domains.
 
-use tokio_postgres::{Client, Error, types::Type};
+use std::collections::BTreeMap;
+
+use tokio_postgres::{
+    Client, Error,
+    types::{Json, Type},
+};
 use uuid::Uuid;
 
-use crate::database::{DomainRow, postgres::query_json};
+use crate::database::{DomainRow, SslStatus, postgres::query_json};
 
 /// Selects each domain as a [`DomainRow`], but with no signing secret, since those belong to
 /// workspaces.
@@ -38,6 +43,16 @@ pub(super) async fn mark_asked(client: &Client, host: &str) -> Result<(), Error>
     let sql = "UPDATE domains SET ssl_status = 'active', updated_at = now()
         WHERE lower(hostname) = $1 AND ssl_status = 'pending' AND deleted_at IS NULL";
     client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
+}
+
+pub(super) async fn set_ssl_statuses(
+    client: &Client,
+    by_host: &BTreeMap<String, SslStatus>,
+) -> Result<(), Error> {
+    let sql = "UPDATE domains SET ssl_status = new.status, updated_at = now() FROM json_each_text($1) new(host, status)
+        WHERE rtrim(lower(hostname), '.') = new.host AND ssl_status <> new.status
+            AND verified_at IS NOT NULL AND deleted_at IS NULL";
+    client.execute_typed(sql, &[(&Json(by_host), Type::JSON)]).await.map(drop)
 }
 
 /// Each domain's id, a secret in hex and how many of its links are signed with it, the most used

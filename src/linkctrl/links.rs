@@ -1,5 +1,7 @@
 //! Reading LinkCtrl's links.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -15,7 +17,7 @@ use super::{
 };
 use crate::{
     database::{
-        DomainRow, LinkPage, LinkRow, Position,
+        DomainRow, LinkPage, LinkRow, Position, SslStatus,
         postgres::{Parameters, query_json},
         schema::LinkStore,
     },
@@ -75,6 +77,14 @@ impl LinkStore for LinkCtrl {
 
     async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
         domains::mark_asked(client, host).await
+    }
+
+    async fn set_ssl_statuses(
+        &self,
+        client: &Client,
+        by_host: &BTreeMap<String, SslStatus>,
+    ) -> Result<(), Error> {
+        domains::set_ssl_statuses(client, by_host).await
     }
 
     async fn export_domains(

@@ -25,6 +25,7 @@ impl Collector for Metrics {
         let mut page = MetricsPage(encoder);
         self.encode_requests(&mut page)?;
         self.encode_connections(&mut page)?;
+        self.encode_certificates(&mut page)?;
         self.encode_files(&mut page)?;
         page.counter(
             "log_lines_dropped",
@@ -171,13 +172,38 @@ impl Metrics {
         page.counter("redis_errors", "Reads that failed or were too slow.", it.redis_errors.get())
     }
 
-    fn encode_files(&self, page: &mut MetricsPage) -> fmt::Result {
-        page.gauge("tls_certificates", "Certificates being served.", self.tls.certificates.get())?;
+    fn encode_certificates(&self, page: &mut MetricsPage) -> fmt::Result {
+        let tls = &self.tls;
+        page.gauge("tls_certificates", "Certificates being served.", tls.certificates.get())?;
         page.gauge(
             "tls_failing",
             "Certificates whose latest version was refused.",
-            self.tls.failing.get(),
+            tls.failing.get(),
         )?;
+        page.gauge(
+            "tls_expiring",
+            "Names whose certificate should have been renewed by now.",
+            tls.expiring.get(),
+        )?;
+        if let nearest @ 1.. = tls.nearest_expiry.get() {
+            page.gauge(
+                "tls_expiry_timestamp_seconds",
+                "When the next certificate in use expires.",
+                nearest,
+            )?;
+        }
+        if self.features.acme {
+            page.gauge(
+                "acme_failing",
+                "Names for which no certificate could be ordered.",
+                tls.names_failing.get(),
+            )?;
+            page.counter("acme_orders", "Orders that this replica has made.", tls.orders.get())?;
+        }
+        Ok(())
+    }
+
+    fn encode_files(&self, page: &mut MetricsPage) -> fmt::Result {
         let files = &self.files;
         page.gauge("file_entries", "Entries being served from files.", files.entries.get())?;
         page.gauge(

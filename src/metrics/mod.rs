@@ -134,7 +134,13 @@ pub struct WorkerMetrics {
 #[derive(Debug, Default)]
 pub struct TlsMetrics {
     pub certificates: Counter,
+    /// In `--tls-dir`.
     pub failing: Counter,
+    /// In seconds since 1970, or 0 if there is no certificate.
+    pub nearest_expiry: Counter,
+    pub expiring: Counter,
+    pub names_failing: Counter,
+    pub orders: Counter,
 }
 
 impl WorkerMetrics {
@@ -207,6 +213,7 @@ pub struct Features {
     pub redis: bool,
     pub clicks: bool,
     pub origin: bool,
+    pub acme: bool,
 }
 
 #[derive(Debug)]

@@ -34,7 +34,13 @@ impl Transport {
         }
         let Some(tls) = &mut self.tls else { return Ok(true) };
         peer.is_secure = true;
-        if tls::decrypt(tls, inbox, start)? && inbox.len() == start {
+        let has_closed = tls::decrypt(tls, inbox, start)?;
+        let must_end = match inbox.len() == start {
+            true => has_closed,
+            // A challenge's connection is for the handshake alone.
+            false => tls.alpn_protocol() == Some(tls::ACME),
+        };
+        if must_end {
             return Err(ErrorKind::UnexpectedEof.into());
         }
         Ok(true)

@@ -77,8 +77,18 @@ impl<'a> RequestHandler<'a> {
         let Request { method, authority, path, query, .. } = *request;
         let (pages, proxies) = (&self.shared.pages, &self.shared.trusted_proxies);
 
-        // 1. Health checks, and other paths that are reserved and so cannot be links.
+        // 1. Health checks, challenges and other reserved paths, and then the redirect to HTTPS.
         if let Some(answer) = self.answer_operational(request) {
+            return Some((answer, Tier::None));
+        }
+        let scheme = if peer.is_secure {
+            Scheme::Https
+        } else {
+            proxies.scheme(peer.address, request.headers)
+        };
+        if let (Some(redirect), Scheme::Http) = (self.shared.https_redirect, scheme)
+            && let Some(answer) = redirect.answer(request, &mut self.scratch.location)
+        {
             return Some((answer, Tier::None));
         }
 
@@ -97,11 +107,7 @@ impl<'a> RequestHandler<'a> {
             pending.0.as_ref().map_or_else(GateResults::default, |waits| waits.gate.results);
         let visit = Visit {
             method,
-            scheme: if peer.is_secure {
-                Scheme::Https
-            } else {
-                proxies.scheme(peer.address, request.headers)
-            },
+            scheme,
             authority,
             path,
             query,

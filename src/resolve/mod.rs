@@ -8,6 +8,7 @@
 mod answer;
 pub mod explain;
 mod handler;
+mod https_redirect;
 mod operational;
 mod pending;
 mod resolver;
@@ -15,6 +16,7 @@ mod search;
 mod stores;
 mod throttle;
 
+pub use https_redirect::HttpsRedirect;
 pub use pending::Pending;
 pub use resolver::{Resolver, Shared};
 pub use stores::{StoreChannels, Stores};

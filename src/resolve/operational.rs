@@ -1,7 +1,8 @@
-//! Health checks and `/tls-check`, on the visitors' listeners.
+//! Health checks, certificate authorities' challenges and `/tls-check`, on the visitors' listeners.
 
 use super::{answer::Answer, handler::RequestHandler};
 use crate::{
+    certificates::CHALLENGE_PREFIX,
     http::{Page, Request},
     link::{Method, query},
     metrics::{Outcome, health::HealthCheck},
@@ -29,7 +30,11 @@ impl<'a> RequestHandler<'a> {
                 self.tls_check(request.query)
             }
             Some(_) if !policy().reserves_health_paths => return None,
-            None if !path.is_empty() => return None,
+            None if !path.is_empty() => {
+                let token =
+                    path.strip_prefix(CHALLENGE_PREFIX).filter(|_| method.is_get_or_head())?;
+                Page::exact_text(self.shared.certificates.as_ref()?.key_authorization(token)?)
+            }
             _ => return Some(Answer::Page(&pages.method_not_allowed, Outcome::MethodNotAllowed)),
         };
         Some(Answer::OneOff(Box::new(page), Outcome::Health))
@@ -40,7 +45,7 @@ impl<'a> RequestHandler<'a> {
             query::first(query_string, b"domain").unwrap_or_default(),
         ));
         let Some((host, stores)) =
-            self.table.verified_host(&String::from_utf8_lossy(&name)).zip(self.stores.as_ref())
+            self.table.own_host(&String::from_utf8_lossy(&name)).zip(self.stores.as_ref())
         else {
             return Page::text(404, "not a verified domain on this instance");
         };

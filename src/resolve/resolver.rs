@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Stores, Throttle, handler::RequestHandler};
+use super::{HttpsRedirect, Stores, Throttle, handler::RequestHandler};
 use crate::{
+    certificates::Certificates,
     clicks::Recorder,
     http::{Page, Pages, TrustedProxies},
     link::Moment,
@@ -21,6 +22,9 @@ pub struct Shared {
     pub pages: Pages,
     pub trusted_proxies: TrustedProxies,
     pub throttle: Option<Throttle>,
+    /// `None` if there is neither `--tls-dir` nor ACME.
+    pub certificates: Option<Arc<Certificates>>,
+    pub https_redirect: Option<HttpsRedirect>,
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
 }
@@ -34,6 +38,8 @@ impl Shared {
             pages: Pages::default(),
             trusted_proxies: TrustedProxies::default(),
             throttle: None,
+            certificates: None,
+            https_redirect: None,
             metrics: Arc::new(Metrics::new(1, Features::default())),
             health: Arc::default(),
         }

@@ -1,12 +1,11 @@
 //! The searchable form of one link file: an index of its links and an index of its patterns.
 
-use hashbrown::HashSet;
+use hashbrown::HashMap;
 
 use super::{
     links::{LinkIndex, LinkIndexBuilder},
     name::{Name, Scope},
     patterns::{self, PatternIndex},
-    site::WWW,
 };
 use crate::link::{
     GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
@@ -28,12 +27,12 @@ pub struct FileTable {
     pub(super) links: LinkIndex,
     patterns: PatternIndex,
     pub(super) matching: Matching,
-    /// Whether any entry's source names a host.
-    names_hosts: bool,
-    /// The hosts that sources name and that start with `www.`.
-    www_hosts: HashSet<Vec<u8>>,
+    hosts: Hosts,
     geo_lines: GeoLines,
 }
+
+/// The hosts that sources name, and whether any entry is for their subdomains too.
+type Hosts = HashMap<String, bool>;
 
 /// For each [`GeoLevel`], the first line with a rule that tests it.
 type GeoLines = [Option<usize>; 3];
@@ -42,7 +41,7 @@ pub struct FileTableBuilder {
     links: LinkIndexBuilder,
     patterns: PatternIndex,
     matching: Matching,
-    www_hosts: HashSet<Vec<u8>>,
+    hosts: Hosts,
     geo_lines: GeoLines,
 }
 
@@ -52,7 +51,7 @@ impl FileTableBuilder {
             links: LinkIndexBuilder::default(),
             patterns: PatternIndex::new(subject),
             matching,
-            www_hosts: HashSet::new(),
+            hosts: Hosts::new(),
             geo_lines: [None; 3],
         }
     }
@@ -60,7 +59,7 @@ impl FileTableBuilder {
     pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
         self.track_host_and_geo_levels(
             line,
-            record.source.host.as_ref(),
+            record.source.host.as_ref().map(|it| (it, false)),
             record.snapshot().program.geo_levels(),
         );
         self.links.insert(line, record, self.matching)
@@ -69,28 +68,26 @@ impl FileTableBuilder {
     pub fn add_pattern(&mut self, line: usize, pattern: Pattern) {
         self.track_host_and_geo_levels(
             line,
-            pattern.site.as_ref().map(|it| &it.host),
+            pattern.site.as_ref().map(|it| (&it.host, it.includes_subdomains)),
             geo_levels_in(&pattern.conditions.compiled),
         );
         self.patterns.push(line, pattern);
     }
 
     pub fn finish(self) -> anyhow::Result<FileTable> {
-        let Self { links, mut patterns, matching, www_hosts, geo_lines } = self;
+        let Self { links, mut patterns, matching, hosts, geo_lines } = self;
         patterns.finish()?;
-        let links = links.finish()?;
-        let names_hosts = links.names_hosts() || patterns.names_hosts();
-        Ok(FileTable { links, patterns, matching, names_hosts, www_hosts, geo_lines })
+        Ok(FileTable { links: links.finish()?, patterns, matching, hosts, geo_lines })
     }
 
     fn track_host_and_geo_levels(
         &mut self,
         line: usize,
-        host: Option<&Host>,
+        host: Option<(&Host, bool)>,
         levels: impl Iterator<Item = GeoLevel>,
     ) {
-        if let Some(host) = host.map(|it| it.as_str().as_bytes()).filter(|it| it.starts_with(WWW)) {
-            self.www_hosts.get_or_insert_with(host, <[u8]>::to_vec);
+        if let Some((host, includes_subdomains)) = host {
+            *self.hosts.entry_ref(host.as_str()).or_default() |= includes_subdomains;
         }
         levels.for_each(|level| _ = self.geo_lines[level as usize].get_or_insert(line));
     }
@@ -101,8 +98,13 @@ impl FileTable {
         self.links.len() + self.patterns.len()
     }
 
-    pub(super) fn names_www_host(&self, host: &[u8]) -> bool {
-        self.www_hosts.contains(host)
+    /// Each host that a source names, and whether any entry is for its subdomains too.
+    pub fn hosts(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.hosts.iter().map(|(host, &includes_subdomains)| (host.as_str(), includes_subdomains))
+    }
+
+    pub(super) fn names_host(&self, host: &[u8]) -> bool {
+        str::from_utf8(host).is_ok_and(|it| self.hosts.contains_key(it))
     }
 
     /// The first line with a rule that tests this level of the visitor's location.
@@ -119,7 +121,7 @@ impl FileTable {
         scratch: &mut patterns::PatternScratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
-        if scope != Scope::Default && !self.names_hosts {
+        if scope != Scope::Default && self.hosts.is_empty() {
             return None;
         }
         let link = self

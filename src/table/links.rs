@@ -34,7 +34,6 @@ pub(super) struct LinkIndex {
 struct IndexSummary {
     hasher: RandomState,
     links: usize,
-    names_hosts: bool,
     /// The largest number of segments in a source that forwards its path, or `None` if no link
     /// does. It limits how many ancestors of a path are searched.
     forwarding_depth: Option<usize>,
@@ -77,7 +76,7 @@ impl LinkIndexBuilder {
             Entry::Vacant(vacancy) => {
                 vacancy.insert((hash, offset));
                 summary.links += 1;
-                summary.names_hosts |= record.source.host.is_some();
+
                 let depth = record.forward_path.then(|| record.source.depth());
                 summary.forwarding_depth = summary.forwarding_depth.max(depth);
                 return Ok(());
@@ -121,10 +120,6 @@ impl LinkIndexBuilder {
 impl LinkIndex {
     pub fn len(&self) -> usize {
         self.summary.links
-    }
-
-    pub fn names_hosts(&self) -> bool {
-        self.summary.names_hosts
     }
 
     pub fn prefetch(&self, key: &[u8], what: Prefetch) {

@@ -245,12 +245,29 @@ impl HostTable {
         self.site(host.as_bytes()).domain
     }
 
-    /// Returns `name` in its stored spelling if a verified domain, other than the default, serves
-    /// it.
-    pub fn verified_host(&self, name: &str) -> Option<link::Host> {
-        link::Host::parse(name.trim())
-            .ok()
-            .filter(|host| self.domain_of(host.as_str()).is_some_and(|it| it.host.is_some()))
+    /// Returns `name` in its stored spelling if a proxy may get a certificate for it: a verified
+    /// domain other than the default serves it, or a file names it, with or without its `www.`.
+    pub fn own_host(&self, name: &str) -> Option<link::Host> {
+        let host = link::Host::parse(name.trim()).ok()?;
+        let (name, site) = (host.as_str().as_bytes(), self.site(host.as_str().as_bytes()));
+        let is_in_files = |scope: &Scope| {
+            let name = match scope {
+                Scope::Named => name,
+                Scope::WithoutWww => &name[site::WWW.len()..],
+                Scope::Default => return false,
+            };
+            self.files.iter().any(|file| file.names_host(name))
+        };
+        (site.domain.is_some_and(|it| it.host.is_some()) || site.scopes.iter().any(is_in_files))
+            .then_some(host)
+    }
+
+    pub fn verified_domains(&self) -> impl Iterator<Item = &str> {
+        let domains = match &self.database {
+            DomainState::Read(domains) => Some(domains.named.values()),
+            _ => None,
+        };
+        domains.into_iter().flatten().filter(|it| it.is_served).filter_map(|it| it.host.as_deref())
     }
 
     /// Prefetches the memory that a lookup of `path` in the files will read. It assumes that the

@@ -174,11 +174,6 @@ impl PatternIndex {
         to
     }
 
-    pub fn names_hosts(&self) -> bool {
-        !self.patterns.is_empty()
-            && (self.has_edge(ROOT, EdgeKind::Host) || self.has_edge(ROOT, EdgeKind::Domain))
-    }
-
     fn has_edge(&self, from: NodeId, kind: EdgeKind) -> bool {
         self.nodes[from as usize].edge_kinds & 1 << kind as u8 != 0
     }

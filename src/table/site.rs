@@ -40,7 +40,7 @@ impl HostTable {
             }
             (Some(domain), _) => (&[Named], Some(domain)),
             (None, Some(Some(domain))) => (&[Named, WithoutWww], Some(domain)),
-            (None, Some(None)) if !self.files.iter().any(|file| file.names_www_host(host)) => {
+            (None, Some(None)) if !self.files.iter().any(|file| file.names_host(host)) => {
                 (&[Named, WithoutWww, Default], default)
             }
             (None, _) => (&[Named, Default], default),

@@ -1,5 +1,6 @@
 //! Tests that drive the real binary over sockets.
 
+mod acme;
 mod answers;
 mod check;
 mod click_log;

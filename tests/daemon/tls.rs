@@ -212,7 +212,7 @@ fn a_dripping_handshake_meets_the_request_deadline() {
 #[test]
 fn a_listener_that_could_serve_nobody_is_refused() {
     let hopd = |args: &[&str]| Hopd::new().links("l.csv", "a,/b").args(args).run();
-    hopd(&["--tls-listen", "127.0.0.1:0"]).fails_saying("needs --tls-dir");
+    hopd(&["--tls-listen", "127.0.0.1:0"]).fails_saying("needs --acme-email or --tls-dir");
     hopd(&["--tls-listen", "127.0.0.1:0", "--tls-dir", "absent"])
         .fails_saying("cannot read absent");
     hopd(&["--proxy-listen", "127.0.0.1:0"]).fails_saying("needs --trusted-proxy");
@@ -279,7 +279,7 @@ fn directory_layouts_can_be_mixed_and_the_most_recently_issued_certificate_wins(
         hopd = hopd.file(&format!("tls/{chain_file}"), chain).file(&format!("tls/{key_file}"), key);
     }
     let daemon = hopd.start();
-    assert_eq!([daemon.metric("tls_certificates"), daemon.metric("tls_failing")], [5.0, 0.0]);
+    assert_eq!([daemon.metric("tls_certificates"), daemon.metric("tls_failing")], [4.0, 0.0]);
     let renewal = daemon.path("tls/a.pem");
     assert_eq!(
         curl(&daemon, "https://a.example/b", &["--cacert", renewal.to_str().unwrap()]),
@@ -291,4 +291,22 @@ fn directory_layouts_can_be_mixed_and_the_most_recently_issued_certificate_wins(
     // One pair is replaced by a file that does not load, so the number of pairs stays the same.
     fs::rename(daemon.path("tls/fullchain.pem"), daemon.path("tls/keyless.crt")).unwrap();
     eventually("it is not served", || curl(&daemon, "https://b.example/b", &["-k"]) == "000");
+}
+
+#[test]
+fn https_redirect_sends_plain_http_to_the_same_url() {
+    let hopd = with_tls(Hopd::new(), "--tls-listen", &Certificates::for_names(&["s.example"]));
+    let daemon =
+        hopd.env("HOPD_HTTPS_REDIRECT", "yes").args(["--trusted-proxy", "127.0.0.1"]).start();
+    let port = second_address(&daemon).rsplit(':').next().unwrap();
+    daemon.answers(&[
+        ("s.example/a?x=%20&y", "308 https://s.example/a?x=%20&y"),
+        ("s.example:80//other.example/é", "308 https://s.example//other.example/%C3%A9"),
+        ("s.example:8080/", &format!("308 https://s.example:{port}/")),
+        ("s.example/healthz", "200"),
+        ("s.example/.well-known/acme-challenge/token", "404"),
+    ]);
+    assert_eq!(daemon.visit("s.example/a", &["X-Forwarded-Proto: https"]).summary(), "301 /secure");
+    assert_eq!(daemon.connect().request("POST", "s.example/a", &[], "x").status, 308);
+    assert_eq!(curl(&daemon, "https://s.example/a", &[]), "301 /secure");
 }

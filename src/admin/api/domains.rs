@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     ApiResult, JsonBody, Name, Parameters, ReplicaState, contract,
-    paging::{self, Listing},
+    paging::{self, ListQuery, Listing},
     problem::ApiError,
 };
 use crate::{
@@ -22,13 +22,6 @@ use crate::{
         links::Fields,
     },
 };
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ListQuery {
-    cursor: Option<String>,
-    limit: Option<usize>,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

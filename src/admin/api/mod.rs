@@ -1,6 +1,7 @@
 //! `/api/v1`: the functions of `manage`, over HTTP. `openapi.json` is the contract.
 
 mod cache;
+mod certificates;
 mod contract;
 mod domains;
 mod links;
@@ -25,7 +26,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use self::problem::ApiError;
-use super::{Caches, Replica};
+use super::{Admin, Replica};
 use crate::manage::links::Fields;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -60,25 +61,31 @@ impl Token {
     }
 }
 
-pub(super) fn routes(access: Option<(Token, Caches)>, replica: Option<Arc<Replica>>) -> Router {
+pub(super) fn routes(Admin { token, replica, caches, certificates, .. }: &Admin) -> Router {
     let refuse = |status, detail: &'static str| async move || ApiError(status, detail.into());
-    let Some((token, caches)) = access else {
+    let Some(token) = token.filter(|_| caches.is_some() || certificates.is_some()) else {
         return Router::new().fallback(refuse(
             StatusCode::NOT_FOUND,
-            "the API is off: it needs an admin token, and a database or an origin",
+            "the API is off: it needs an admin token, and a database, an origin or certificates",
         ));
     };
     let absent = if replica.is_some() {
         "the API has no such path"
     } else {
-        "without a database, the API has only /cache"
+        "without a database, the API has only /cache and /certificates"
+    };
+    let cache_routes = |caches| {
+        Router::new()
+            .route("/cache", get(cache::inspect).delete(cache::purge))
+            .with_state((caches, replica.clone()))
     };
     replica
         .clone()
         .map(database_routes)
         .unwrap_or_default()
         .route("/openapi.json", get(async || Json(&*contract::DOCUMENT)))
-        .route("/cache", get(cache::inspect).delete(cache::purge).with_state((caches, replica)))
+        .route("/certificates", get(certificates::list).with_state(certificates.clone()))
+        .merge(caches.clone().map(cache_routes).unwrap_or_default())
         .method_not_allowed_fallback(refuse(
             StatusCode::METHOD_NOT_ALLOWED,
             "this path takes other methods",

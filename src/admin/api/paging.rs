@@ -2,13 +2,21 @@
 //! cannot make other items be skipped or repeated.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{ApiResult, problem::ApiError};
 use crate::link::Invalid;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
+
+/// The parameters of a list that has no filters.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListQuery {
+    pub cursor: Option<String>,
+    pub limit: Option<usize>,
+}
 
 #[derive(Serialize)]
 pub(super) struct Listing<T> {

@@ -1,5 +1,7 @@
 //! Reading and writing `domains`.
 
+use std::collections::BTreeMap;
+
 use tokio_postgres::{
     Client, Error,
     types::{Json, Type},
@@ -7,13 +9,17 @@ use tokio_postgres::{
 use uuid::Uuid;
 
 use crate::{
-    database::{DomainRow, postgres::query_json},
+    database::{DomainRow, SslStatus, postgres::query_json},
     link::DomainRecord,
 };
 
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
-    let sql = "SELECT json_build_object('id', id, 'ssl_status', ssl_status, 'record', json_build_object(
+    // The last release's schema is still served, and has no column `tls_failed`.
+    let sql = "SELECT json_build_object('id', id,
+        'ssl_status', CASE WHEN ssl_status = 'pending' AND to_jsonb(domains) -> 'tls_failed' = 'true'
+                      THEN 'error' ELSE ssl_status END,
+        'record', json_build_object(
             'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
             'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
             'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching,
@@ -57,6 +63,25 @@ pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
         client
             .execute_typed(&format!("UPDATE domains SET tls_asked_at = now() {PENDING}"), &host)
             .await?;
+    }
+    Ok(())
+}
+
+/// Like [`mark_asked`], this checks first.
+pub async fn set_ssl_statuses(
+    client: &Client,
+    by_host: &BTreeMap<String, SslStatus>,
+) -> Result<(), Error> {
+    const DIFFERING: &str =
+        "json_each_text($1) new(host, status) WHERE hostname = host AND ssl_status <> 'none'
+        AND (ssl_status = 'active', tls_failed) <> (status = 'active', status = 'error')";
+    let statuses = [(&Json(by_host) as _, Type::JSON)];
+    if client.execute_typed(&format!("SELECT FROM domains, {DIFFERING}"), &statuses).await? > 0 {
+        let update = format!(
+            "UPDATE domains SET tls_failed = status = 'error',
+                tls_asked_at = CASE WHEN status = 'active' THEN coalesce(tls_asked_at, now()) END FROM {DIFFERING}"
+        );
+        client.execute_typed(&update, &statuses).await?;
     }
     Ok(())
 }

@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0004_unlocked_pass.sql"),
     include_str!("../../../migrations/0005_case_and_gone.sql"),
     include_str!("../../../migrations/0006_ticket_keys.sql"),
+    include_str!("../../../migrations/0007_certificates.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 

@@ -12,12 +12,14 @@ mod lookup;
 pub mod migrations;
 mod ticket_keys;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
-use super::{DomainRow, LinkPage, LinkRow, Position, Schema, schema::LinkStore};
+use super::{DomainRow, LinkPage, LinkRow, Position, Schema, SslStatus, schema::LinkStore};
 use crate::{
     link::{StoredKey, fields::Field},
     protocol::tls::TicketKey,
@@ -84,6 +86,14 @@ impl LinkStore for Native {
 
     async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
         domains::mark_asked(client, host).await
+    }
+
+    async fn set_ssl_statuses(
+        &self,
+        client: &Client,
+        by_host: &BTreeMap<String, SslStatus>,
+    ) -> Result<(), Error> {
+        domains::set_ssl_statuses(client, by_host).await
     }
 
     async fn export_domains(

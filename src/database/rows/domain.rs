@@ -1,8 +1,17 @@
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 use uuid::Uuid;
 
 use crate::link::{Domain, DomainPolicy, DomainRecord, SigningKey, Target};
+
+/// Whether a verified domain has a valid certificate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SslStatus {
+    Pending,
+    Active,
+    Error,
+}
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct DomainRow {

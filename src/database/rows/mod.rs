@@ -8,5 +8,5 @@ mod payload;
 
 pub use click::{AttributedClick, Click, decode_rows, file_entry_id};
 pub use columns::WRITTEN_COLUMNS;
-pub use domain::DomainRow;
+pub use domain::{DomainRow, SslStatus};
 pub use link::{LinkPage, LinkRow};

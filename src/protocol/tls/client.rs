@@ -1,4 +1,5 @@
-//! Checking the certificates of the servers that hopd connects to: PostgreSQL, Redis and origins.
+//! Checking the certificates of the servers that hopd connects to: PostgreSQL, Redis, origins and
+//! the certificate authority.
 
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
     rustls_native_certs::load_native_certs().certs
 }
 
-/// The configuration for Redis and origins. It verifies the server's name, and its chain against
+/// The configuration for all but PostgreSQL. It verifies the server's name, and its chain against
 /// [`system_roots`].
 pub fn client_config() -> anyhow::Result<Arc<ClientConfig>> {
     let roots = system_roots();

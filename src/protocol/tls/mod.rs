@@ -8,5 +8,5 @@ mod tickets;
 
 pub use client::{Trust, client_config, system_roots};
 pub use records::{close_notify, decrypt, encrypt};
-pub use server::{Certificates, HTTP2, Server};
+pub use server::{ACME, Certificates, HTTP2, Server, is_challenge};
 pub use tickets::{TicketKey, TicketKeys};

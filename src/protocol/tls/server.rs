@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use rustls::{
     ServerConfig, ServerConnection,
-    server::{NoServerSessionStorage, ResolvesServerCert},
+    server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
 };
 
 use super::{TicketKeys, hkdf};
@@ -10,6 +10,17 @@ use crate::link::host;
 
 /// The name of HTTP/2 in ALPN.
 pub const HTTP2: &[u8] = b"h2";
+/// The protocol that a certificate authority asks for to validate a name (RFC 8737).
+pub const ACME: &[u8] = b"acme-tls/1";
+/// In order of preference.
+const PROTOCOLS: [&[u8]; 4] = [HTTP2, b"http/1.1", b"http/1.0", ACME];
+
+/// Whether the handshake will agree on [`ACME`], because the client offers no HTTP.
+pub fn is_challenge(hello: &ClientHello) -> bool {
+    let is_offered =
+        |ours: &&[u8]| hello.alpn().is_some_and(|mut theirs| theirs.any(|it| it == *ours));
+    PROTOCOLS.into_iter().find(is_offered) == Some(ACME)
+}
 
 /// The certificates that a [`Server`] chooses from.
 pub trait Certificates: ResolvesServerCert {
@@ -40,7 +51,7 @@ impl Server {
         config.send_tls13_tickets = 1;
         // aws-lc takes tens of milliseconds to seed its generator. No visitor should wait for that.
         config.crypto_provider().secure_random.fill(&mut [0])?;
-        config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into(), b"http/1.0".into()];
+        config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
         Ok(Self { config: Arc::new(config), certificates })
     }
 

@@ -125,3 +125,20 @@ pub fn rules_come_in_linkctrls_order_and_one_bad_rule_spoils_no_other() {
     assert_eq!(daemon.visit("/promo?ref&utm_source=News", &german).summary(), "302 /news");
     daemon.answers(&[("/promo?utm_source=news", "302 /fallback")]);
 }
+
+#[test]
+fn certificates_are_kept_in_the_state_directory() {
+    let linkctrl = LinkCtrl::with(
+        "INSERT INTO domains (id, hostname, verified_at, ssl_status) VALUES (gen_random_uuid(), 'Own.example', now(), 'pending')",
+    );
+    let (pebble, state) = (crate::acme::Pebble::new(), tempfile::TempDir::new().unwrap());
+    let start = || pebble.validating(linkctrl.replica(), state.path()).start();
+    let daemon = start();
+    let first = pebble.comes_to_serve(&daemon, "own.example");
+    eventually("the name is active", || {
+        linkctrl.postgres.sql("SELECT ssl_status FROM domains WHERE hostname = 'Own.example'")
+            == ["active"]
+    });
+    drop(daemon);
+    assert_eq!(pebble.handshake(&start(), "own.example").unwrap(), first);
+}

@@ -1,0 +1,25 @@
+//! `/api/v1/certificates`.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{Query, State},
+};
+
+use super::{
+    ApiResult, Parameters,
+    paging::{self, ListQuery, Listing},
+};
+use crate::certificates::{Certificates, Listed};
+
+pub(super) async fn list(
+    State(certificates): State<Option<Arc<Certificates>>>,
+    parameters: Parameters<ListQuery>,
+) -> ApiResult<Json<Listing<Listed>>> {
+    let Query(ListQuery { cursor, limit }) = parameters?;
+    let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
+    let all = certificates.map(|it| it.list()).unwrap_or_default();
+    let rest = all.iter().filter(|it| it.name > after).collect();
+    Ok(Json(Listing::new(rest, limit, |it| it.name.clone(), Listed::clone)))
+}

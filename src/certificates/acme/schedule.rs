@@ -1,0 +1,222 @@
+//! When to order, renew and try again. Nothing here does I/O or reads a clock.
+//!
+//! The numbers keep hopd within Let's Encrypt's limits, which docs/certificates.md lists.
+
+use std::time::Duration;
+
+use super::record::{ACCOUNT, Attempts, Issued, Pair, Record, Records};
+use crate::{
+    certificates::{DAY, HOUR, MINUTE},
+    link::Moment,
+};
+
+/// The wait after a name's first, second and later failures in a row.
+const BACK_OFF_MINUTES: [u32; 7] = [1, 10, 60, 3 * 60, 6 * 60, 12 * 60, 24 * 60];
+/// The authority allows a name this many failed validations an hour.
+const FAILURES_PER_HOUR: u32 = 5;
+/// The authority stops serving a name after 1,152 failures in a row, unless they come only once a
+/// day. Early retries end before that.
+const MAX_FAILURES_TO_RETRY_EARLY: u32 = 1000;
+/// The account may make 100 orders an hour. Failed retries must leave some of them for new names.
+const FAILED_RETRIES_PER_HOUR: u32 = 80;
+/// How long an order is left to the replica that last saved it.
+pub(super) const LEASE: Duration = Duration::from_secs(20);
+/// An order that is still open after this long has failed.
+pub(super) const ORDER_TIMEOUT: Duration = HOUR;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Job {
+    /// Renew the name's certificate, or continue its open order. These come first.
+    Renew,
+    Order,
+    /// Ask the authority when to renew.
+    Check,
+}
+
+impl Records {
+    /// The most urgent job that is due for any of `names`.
+    pub(super) fn next_job<'a>(
+        &self,
+        names: impl Iterator<Item = &'a String>,
+        now: Moment,
+    ) -> Option<(Job, &'a String)> {
+        if self.store_error.is_some() || now < self.paused_until() {
+            return None;
+        }
+        let may_retry = self.failed_retries_in_last_hour(now) < FAILED_RETRIES_PER_HOUR;
+        let (job, .., name) = names
+            .filter_map(|name| {
+                let Some(record) = self.by_name.get(name) else {
+                    return Some((Job::Order, 0, Moment(0), name));
+                };
+                let job = record.job(self.early_retry_at, now)?;
+                let Attempts { failures, last_at, .. } = record.attempts;
+                (job != Job::Order || failures == 0 || may_retry)
+                    .then_some((job, failures, last_at, name))
+            })
+            .min()?;
+        Some((job, name))
+    }
+
+    pub fn next_order_at(&self, name: &str) -> Moment {
+        let own = self.by_name.get(name).map(|it| it.order_at(self.early_retry_at));
+        own.unwrap_or_default().max(self.paused_until())
+    }
+
+    /// After the authority has failed as a whole, it is asked nothing until then.
+    fn paused_until(&self) -> Moment {
+        let Some(Record { attempts, .. }) = self.by_name.get(ACCOUNT) else { return Moment(0) };
+        match attempts.last_at < self.early_retry_at {
+            true => attempts.refused_until,
+            false => attempts.next_at.max(attempts.refused_until),
+        }
+    }
+
+    /// An upper bound, since only each name's last attempt has its time stored.
+    fn failed_retries_in_last_hour(&self, now: Moment) -> u32 {
+        let recent = self.by_name.values().filter(|it| {
+            now.since(it.attempts.last_at) < HOUR && it.name != ACCOUNT && !it.is_valid(now)
+        });
+        recent.map(|it| it.attempts.failures.saturating_sub(1).min(FAILURES_PER_HOUR)).sum()
+    }
+}
+
+impl Record {
+    fn job(&self, early_retry_at: Moment, now: Moment) -> Option<Job> {
+        if self.order_at(early_retry_at) <= now {
+            let is_under_way = self.order.is_some() || self.is_valid(now);
+            return Some(if is_under_way { Job::Renew } else { Job::Order });
+        }
+        let issued = self.issued.as_ref()?;
+        (issued.check_at <= now && now < issued.renew_at).then_some(Job::Check)
+    }
+
+    fn is_valid(&self, now: Moment) -> bool {
+        self.certificate().is_some_and(|it| now < it.expires_at)
+    }
+
+    pub fn renew_at(&self) -> Moment {
+        self.issued.as_ref().map_or(Moment(0), |it| it.renew_at)
+    }
+
+    fn order_at(&self, early_retry_at: Moment) -> Moment {
+        let Attempts { failures, last_at, next_at, refused_until, .. } = self.attempts;
+        let is_hurried = self.order.is_none()
+            && last_at < early_retry_at
+            && failures < MAX_FAILURES_TO_RETRY_EARLY;
+        let at = match is_hurried {
+            true if failures < FAILURES_PER_HOUR - 1 => early_retry_at,
+            true => last_at + HOUR / FAILURES_PER_HOUR,
+            false => next_at,
+        };
+        at.min(next_at).max(refused_until).max(self.renew_at())
+    }
+
+    /// Whether the record of a name that is no longer wanted can be deleted. It is kept for a while,
+    /// so that removing and adding a name neither skips its back-off nor orders it again.
+    pub fn is_obsolete(&self, now: Moment) -> bool {
+        self.name != ACCOUNT && !self.is_valid(now) && now.since(self.attempts.last_at) > 30 * DAY
+    }
+
+    pub fn begin_order(&mut self, now: Moment) {
+        self.attempts.failures = self.attempts.failures.saturating_add(1);
+        self.attempts.last_at = now;
+        self.attempts.next_at = now + self.back_off(now);
+    }
+
+    fn back_off(&self, now: Moment) -> Duration {
+        let step =
+            (self.attempts.failures.saturating_sub(1) as usize).min(BACK_OFF_MINUTES.len() - 1);
+        let wait = MINUTE * BACK_OFF_MINUTES[step];
+        // A renewal gets several more attempts before the certificate expires, however short its life.
+        let time_left =
+            self.certificate().filter(|_| self.is_valid(now)).map(|it| it.expires_at.since(now));
+        time_left.map_or(wait, |it| wait.min((it / 4).max(15 * MINUTE)))
+    }
+
+    pub fn fail_order(&mut self, error: String, retry_after: Option<Duration>, now: Moment) {
+        self.order = None;
+        self.attempts.error = Some(error);
+        self.attempts.next_at = now + self.back_off(now);
+        self.attempts.refused_until = now + retry_after.unwrap_or_default();
+    }
+
+    /// The next order uses the other kind of challenge, since a firewall or a proxy may block just
+    /// one. After a first failure, it is made at once.
+    pub fn switch_challenge(&mut self, now: Moment) {
+        self.attempts.prefers_tls = !self.attempts.prefers_tls;
+        if self.attempts.failures == 1 {
+            self.attempts.next_at = now;
+        }
+    }
+
+    /// The attempt could not go on, through no fault of the name. If it made no order, it does not
+    /// count.
+    pub fn postpone(&mut self, wait: Duration, now: Moment) {
+        if self.order.is_none() {
+            self.attempts.failures = self.attempts.failures.saturating_sub(1);
+        }
+        self.attempts.next_at = now + wait;
+    }
+
+    /// `random` is from 0 to 1.
+    pub fn complete_order(&mut self, pair: Pair, random: f64, now: Moment) {
+        let (lifetime, expires_at) = (pair.certificate.lifetime(), pair.certificate.expires_at);
+        let mut issued =
+            Issued { pair, obtained_at: now, renew_at: now, window: None, check_at: now };
+        issued.renew(expires_at - lifetime / 3 - (lifetime / 30).mul_f64(random));
+        self.attempts = Attempts {
+            last_at: now,
+            prefers_tls: self.attempts.prefers_tls,
+            ..Attempts::default()
+        };
+        (self.order, self.issued) = (None, Some(issued));
+    }
+}
+
+impl Issued {
+    /// Takes the authority's renewal information (RFC 9773, 4.2). `random` is from 0 to 1.
+    pub fn suggest(
+        &mut self,
+        [start, end]: [Moment; 2],
+        retry_after: Duration,
+        random: f64,
+        now: Moment,
+    ) {
+        if end <= start {
+            return self.check_failed(now);
+        }
+        if self.window.replace([start, end]) != Some([start, end]) {
+            self.renew(start + end.since(start).mul_f64(random));
+        }
+        self.check_at = now + retry_after.clamp(MINUTE, DAY);
+    }
+
+    /// As RFC 9773, 4.3.3 asks.
+    pub fn check_failed(&mut self, now: Moment) {
+        self.check_at = now + 6 * HOUR;
+    }
+
+    /// A late time is moved to leave room for retries. A very early one is moved too, or a wrong
+    /// clock or window would cause an endless loop of orders.
+    fn renew(&mut self, at: Moment) {
+        let (lifetime, expires_at) =
+            (self.pair.certificate.lifetime(), self.pair.certificate.expires_at);
+        self.renew_at =
+            at.min(expires_at - lifetime / 5).max(self.obtained_at + (lifetime / 5).min(HOUR));
+    }
+}
+
+impl Attempts {
+    /// For the account: the authority could not be reached, or refuses everything.
+    pub fn pause(&mut self, retry_after: Option<Duration>, now: Moment) {
+        self.failures = self.failures.saturating_add(1);
+        self.last_at = now;
+        let back_off = Duration::from_secs(1 << self.failures.min(10));
+        self.next_at = now + retry_after.unwrap_or(back_off).max(Duration::from_secs(2));
+        self.refused_until = now + retry_after.unwrap_or_default();
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,235 @@
+//! Reads and writes the records.
+//!
+//! With hopd's own database, that is where they are kept, and the state directory has a copy to
+//! start from during an outage. Otherwise they are in the state directory alone.
+
+use std::{
+    cell::{Ref, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use tokio::{sync::Notify, time::sleep};
+use tokio_postgres::error::SqlState;
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{
+    StateFiles,
+    record::{ACCOUNT, Record, Records},
+    tables::Tables,
+};
+use crate::{certificates::session::Session, database::postgres::has_sql_state, link::Moment};
+
+const RECORDS_PER_QUERY: usize = 500;
+/// Each file is synced to disk, so a large copy is spread over many calls.
+const COPIES_AT_ONCE: usize = 50;
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(5);
+/// A replica that takes longer than this to answer a challenge has probably stopped.
+const WAIT_FOR_REPLICAS: Duration = Duration::from_secs(5);
+
+pub struct Store {
+    records: RefCell<Records>,
+    files: StateFiles,
+    session: Option<Rc<Session>>,
+    tables: Tables,
+    replica: Uuid,
+    /// The names whose copy in the state directory is out of date.
+    to_copy: RefCell<BTreeSet<String>>,
+    announced: RefCell<Option<(Instant, Vec<String>)>>,
+    changed: Rc<Notify>,
+}
+
+impl Store {
+    /// `changed` is notified whenever the records change.
+    pub(in crate::certificates) fn new(
+        authority: &str,
+        (files, records): (StateFiles, Records),
+        session: Option<Rc<Session>>,
+        changed: Rc<Notify>,
+    ) -> Self {
+        Self {
+            records: RefCell::new(records),
+            files,
+            session,
+            tables: Tables { authority: authority.to_owned() },
+            replica: Uuid::new_v4(),
+            to_copy: RefCell::default(),
+            announced: RefCell::default(),
+            changed,
+        }
+    }
+
+    pub fn records(&self) -> Ref<'_, Records> {
+        self.records.borrow()
+    }
+
+    pub(super) fn change(&self, change: impl FnOnce(&mut Records)) {
+        change(&mut self.records.borrow_mut());
+        self.changed.notify_one();
+    }
+
+    /// `None` if the records are in the state directory alone.
+    fn database(&self) -> anyhow::Result<Option<&Session>> {
+        let Some(session) = &self.session else { return Ok(None) };
+        let schema = session.schema().context("the database has not been reached yet")?;
+        Ok(schema.read_only_reason().is_none().then_some(session))
+    }
+
+    /// Stores `record` under a new version. Returns false if it has been written by another since it
+    /// was read.
+    pub(super) async fn save(&self, record: &mut Record) -> anyhow::Result<bool> {
+        let outcome = self.write(record).await;
+        if let Err(error) = &outcome {
+            self.set_error(Some(error));
+        }
+        outcome
+    }
+
+    async fn write(&self, record: &mut Record) -> anyhow::Result<bool> {
+        let new = Record { version: rand::random(), ..record.clone() };
+        if let Some(session) = self.database()? {
+            let (versions, json) = ([record.version, new.version], serde_json::to_string(&new)?);
+            if !session
+                .run(async |it| self.tables.write(it, &new.name, versions, &json).await)
+                .await?
+            {
+                return Ok(false);
+            }
+            self.to_copy.borrow_mut().insert(new.name.clone());
+        } else {
+            self.files.write(&new)?;
+        }
+        record.version = new.version;
+        self.change(|records| _ = records.by_name.insert(new.name.clone(), new));
+        self.copy_to_files();
+        Ok(true)
+    }
+
+    /// Takes in what other replicas have written, and deletes what is obsolete.
+    pub(super) async fn sync(&self, wanted: &[String]) {
+        let outcome = async {
+            match self.database()? {
+                Some(session) => self.read_changes(session).await?,
+                // Nothing else would show that the directory can be written to again.
+                None if self.records().store_error.is_some() => {
+                    let account = self.records().get(ACCOUNT);
+                    self.files.write(&account)?
+                }
+                None => {}
+            }
+            self.prune(wanted).await
+        };
+        self.set_error(outcome.await.err().as_ref());
+        self.copy_to_files();
+    }
+
+    async fn read_changes(&self, session: &Session) -> anyhow::Result<()> {
+        let known = self.records().by_name.values().fold(0, |all, it| all ^ it.version);
+        let Some(versions) = session.run(async |it| self.tables.versions(it, known).await).await?
+        else {
+            return Ok(());
+        };
+        let is_known = |name, version| {
+            self.records().by_name.get(name).is_some_and(|it| it.version == version)
+        };
+        let changed = versions.iter().filter(|&(name, &version)| !is_known(name, version));
+        for names in Vec::from_iter(changed.map(|it| it.0)).chunks(RECORDS_PER_QUERY) {
+            for (name, version, json) in
+                session.run(async |it| self.tables.read(it, names).await).await?
+            {
+                // A damaged record is taken as empty, and so gets replaced.
+                let record = Record {
+                    name: name.clone(),
+                    version,
+                    ..Record::parse(json.as_bytes()).unwrap_or_default()
+                };
+                self.to_copy.borrow_mut().insert(name.clone());
+                self.change(|records| _ = records.by_name.insert(name, record));
+            }
+            self.copy_to_files();
+        }
+        // The database may be new, or restored without this table. Nothing is ordered again for that.
+        let absent = Vec::from_iter(
+            self.records().by_name.keys().filter(|it| !versions.contains_key(*it)).cloned(),
+        );
+        for name in absent {
+            let mut record = self.records().get(&name);
+            match record.is_obsolete(Moment::now()) {
+                true => self.forget(&name),
+                false => _ = self.write(&mut record).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn prune(&self, wanted: &[String]) -> anyhow::Result<()> {
+        let now = Moment::now();
+        let is_obsolete =
+            |it: &&Record| it.is_obsolete(now) && wanted.binary_search(&it.name).is_err();
+        let obsolete = self.records().by_name.values().find(is_obsolete).cloned();
+        let Some(Record { name, version, .. }) = obsolete else { return Ok(()) };
+        if let Some(session) = self.database()? {
+            session.run(async |it| self.tables.delete(it, &name, version).await).await?;
+        }
+        self.forget(&name);
+        Ok(())
+    }
+
+    fn forget(&self, name: &str) {
+        self.files.remove(name);
+        self.change(|records| _ = records.by_name.remove(name));
+    }
+
+    fn copy_to_files(&self) {
+        let records = self.records();
+        let names = std::iter::from_fn(|| self.to_copy.borrow_mut().pop_first());
+        for record in names.take(COPIES_AT_ONCE).filter_map(|name| records.by_name.get(&name)) {
+            if let Err(error) = self.files.write(record) {
+                warn!("a restart while PostgreSQL is down would lack certificates: {error:#}");
+            }
+        }
+    }
+
+    fn set_error(&self, error: Option<&anyhow::Error>) {
+        let text =
+            error.map(|error| match has_sql_state(error.as_ref(), &SqlState::UNDEFINED_TABLE) {
+                true => "the database has no table for certificates: run `hopd migrate`".into(),
+                false => format!("certificates cannot be stored: {error:#}"),
+            });
+        if text != self.records().store_error {
+            text.iter().for_each(|text| warn!("{text}"));
+            self.change(|records| records.store_error = text);
+        }
+    }
+
+    /// Tells the other replicas which challenges this one answers.
+    pub(super) async fn announce(&self, challenges: Vec<String>) {
+        let is_current =
+            |(at, said): &(Instant, _)| at.elapsed() < ANNOUNCE_EVERY && *said == challenges;
+        if let Ok(Some(session)) = self.database()
+            && !self.announced.borrow().as_ref().is_some_and(is_current)
+            && session
+                .run(async |it| self.tables.announce(it, self.replica, &challenges).await)
+                .await
+                .is_ok()
+        {
+            self.announced.replace(Some((Instant::now(), challenges)));
+        }
+    }
+
+    pub(super) async fn wait_until_replicas_answer(&self, challenge: &str) -> anyhow::Result<()> {
+        let Some(session) = self.database()? else { return Ok(()) };
+        let started = Instant::now();
+        while !session
+            .run(async |it| self.tables.all_answer(it, self.replica, challenge).await)
+            .await?
+            && started.elapsed() < WAIT_FOR_REPLICAS
+        {
+            sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    }
+}

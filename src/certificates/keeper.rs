@@ -1,0 +1,230 @@
+//! The certificates' thread. It watches the host table, `--tls-dir` and the ACME store, and
+//! publishes a new [`Survey`] whenever one of them changes.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    path::PathBuf,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::OptionFuture;
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::{sleep, timeout},
+};
+use tracing::debug;
+
+use super::{
+    AcmeConfig, Certificates, ChallengePorts, MINUTE,
+    acme::{Acme, Records, StateFiles, Store},
+    certificate::ByName,
+    directory::CertificateDirectory,
+    names::Names,
+    session::Session,
+    survey::Survey,
+    ticket_file::TicketFile,
+};
+use crate::{
+    database::{Database, SslStatus},
+    link::Moment,
+    metrics::Metrics,
+    protocol::tls::TicketKeys,
+    table::Published,
+};
+
+/// Polling is simpler than watching certbot's symlinks, and a renewal is not urgent.
+const DIRECTORY_POLL: Duration = Duration::from_secs(2);
+const TABLE_POLL: Duration = Duration::from_millis(250);
+/// A survey is made this often even if nothing changes, since certificates expire.
+const SURVEY_EVERY: Duration = Duration::from_secs(10);
+
+pub struct KeeperConfig {
+    pub tls_dir: Option<PathBuf>,
+    pub acme: Option<AcmeConfig>,
+    pub state_dir: Option<PathBuf>,
+    pub database: Option<Arc<Database>>,
+    pub ticket_keys: Arc<TicketKeys>,
+    pub table: Arc<Published>,
+    pub metrics: Arc<Metrics>,
+}
+
+/// What has been read from disk, and is ready for its thread.
+pub struct Keeper {
+    pub served: Arc<Certificates>,
+    directory: Option<CertificateDirectory>,
+    acme: Option<(AcmeConfig, (StateFiles, Records))>,
+    tickets: TicketFile,
+    session: Option<Session>,
+    table: Arc<Published>,
+    metrics: Arc<Metrics>,
+}
+
+impl Keeper {
+    pub fn open(config: KeeperConfig) -> anyhow::Result<Self> {
+        let KeeperConfig { tls_dir, acme, state_dir, database, ticket_keys, table, metrics } =
+            config;
+        let open_acme = |acme: AcmeConfig| {
+            let stored = StateFiles::open(state_dir.as_deref(), &acme.directory)?;
+            anyhow::Ok((acme, stored))
+        };
+        Ok(Self {
+            served: Arc::default(),
+            directory: tls_dir
+                .map(|it| CertificateDirectory::open(it, &metrics.tls))
+                .transpose()?,
+            acme: acme.map(open_acme).transpose()?,
+            tickets: TicketFile::open(state_dir.as_deref(), ticket_keys),
+            session: database.map(|it| Session::new(it, Arc::clone(&table))),
+            table,
+            metrics,
+        })
+    }
+
+    /// Calls `ready` once the stored certificates are served, and runs until the sender of `reloads`
+    /// is dropped. It must be run in a `LocalSet`.
+    pub async fn run(
+        self,
+        ports: ChallengePorts,
+        reloads: mpsc::Receiver<()>,
+        ready: impl FnOnce(),
+    ) -> anyhow::Result<()> {
+        let Self { served, directory, acme, tickets, session, table, metrics } = self;
+        let (session, changed) = (session.map(Rc::new), Rc::new(Notify::new()));
+        let acme = acme.map(|(config, stored)| {
+            let store = Store::new(&config.directory, stored, session.clone(), Rc::clone(&changed));
+            Acme::new(config, ports, store, Arc::clone(&served), Arc::clone(&metrics))
+        });
+        let tasks = Tasks {
+            served,
+            directory: directory.map(RefCell::new),
+            acme: acme.transpose()?,
+            names: RefCell::default(),
+            changed,
+            statuses: watch::Sender::default(),
+            session,
+            table,
+            metrics,
+        };
+        OptionFuture::from(tasks.acme.as_ref().map(|it| it.catch_up())).await;
+        tasks.read_names();
+        tasks.publish();
+        ready();
+        tokio::select! {
+            () = tasks.watch_directory(tickets, reloads) => Ok(()),
+            () = tasks.watch_table() => Ok(()),
+            () = tasks.publish_changes() => Ok(()),
+            Some(()) = OptionFuture::from(tasks.session.as_ref().map(|it| tasks.store_statuses(it))) => Ok(()),
+            Some(error) = OptionFuture::from(tasks.acme.as_ref().map(Acme::run)) => Err(error),
+        }
+    }
+}
+
+struct Tasks {
+    served: Arc<Certificates>,
+    directory: Option<RefCell<CertificateDirectory>>,
+    acme: Option<Rc<Acme>>,
+    names: RefCell<Names>,
+    /// Asks for a new survey.
+    changed: Rc<Notify>,
+    statuses: watch::Sender<BTreeMap<String, SslStatus>>,
+    session: Option<Rc<Session>>,
+    table: Arc<Published>,
+    metrics: Arc<Metrics>,
+}
+
+impl Tasks {
+    /// Also rotates the keys of session tickets. This is the only task that ends.
+    async fn watch_directory(&self, mut tickets: TicketFile, mut reloads: mpsc::Receiver<()>) {
+        loop {
+            match timeout(DIRECTORY_POLL, reloads.recv()).await {
+                Ok(None) => return,
+                Ok(Some(())) => self.acme.iter().for_each(|it| it.retry_early()),
+                Err(_) => {}
+            }
+            tickets.rotate();
+            if self.directory.as_ref().is_some_and(|it| it.borrow_mut().refresh(&self.metrics.tls))
+            {
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    async fn watch_table(&self) {
+        let mut seen = std::sync::Weak::new();
+        loop {
+            let current = Arc::downgrade(&self.table.load());
+            if !current.ptr_eq(&seen) {
+                seen = current;
+                self.read_names();
+                self.changed.notify_one();
+            }
+            sleep(TABLE_POLL).await;
+        }
+    }
+
+    fn read_names(&self) {
+        let further = self.acme.as_ref().map(|it| &it.config.hosts[..]);
+        self.names.replace(Names::of(&self.table.load(), further));
+    }
+
+    async fn publish_changes(&self) {
+        loop {
+            _ = timeout(SURVEY_EVERY, self.changed.notified()).await;
+            let started = Instant::now();
+            let replaced = self.publish();
+            // The pause leaves time for orders when there are many names. Holding the replaced map
+            // through it spares a worker that is still reading the map from freeing it.
+            sleep(Duration::from_millis(10) + 4 * started.elapsed()).await;
+            drop(replaced);
+        }
+    }
+
+    fn publish(&self) -> Arc<ByName> {
+        let (names, now) = (self.names.borrow(), Moment::now());
+        let directory = self.directory.as_ref().map(RefCell::borrow);
+        let records = self.acme.as_ref().map(|it| it.store.records());
+        let mut survey = Survey::new(
+            &names,
+            directory.as_ref().map_or(&ByName::new(), |it| &it.by_name),
+            records.as_deref().unwrap_or(&Records::default()),
+            now,
+        );
+        survey.update_metrics(&self.metrics.tls);
+        self.statuses.send_if_modified(|statuses| {
+            // A domain that has lost its certificate is pending again.
+            let status =
+                |it| survey.ssl_status(it, now).or(statuses.get(it).map(|_| SslStatus::Pending));
+            let new =
+                names.domains.iter().filter_map(|it| Some((it.clone(), status(it)?))).collect();
+            std::mem::replace(statuses, new) != *statuses
+        });
+        let list = survey.take_list();
+        let replaced = self.served.by_name.swap(Arc::new(survey.by_name));
+        self.served.list.store(Arc::new(list));
+        if let Some(acme) = &self.acme {
+            acme.want(survey.to_order);
+        }
+        replaced
+    }
+
+    /// Writes the domains' `ssl_status` when it changes, and every minute in case a write was lost
+    /// or undone.
+    async fn store_statuses(&self, session: &Session) {
+        let mut changes = self.statuses.subscribe();
+        loop {
+            let statuses = changes.borrow_and_update().clone();
+            if let Some(schema) = session.schema().filter(|_| !statuses.is_empty()) {
+                let write = async |client: &_| schema.set_ssl_statuses(client, &statuses).await;
+                if let Err(error) = session.run(write).await {
+                    debug!("cannot store the domains' ssl_status: {error:#}");
+                }
+                // Each write makes every replica read all the domains again.
+                sleep(Duration::from_secs(1)).await;
+            }
+            _ = timeout(MINUTE, changes.changed()).await;
+        }
+    }
+}

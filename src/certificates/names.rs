@@ -1,0 +1,33 @@
+//! The names that should have a certificate.
+
+use std::collections::BTreeSet;
+
+use crate::table::HostTable;
+
+/// They come from the operator's files, domains and settings, and never from a visitor.
+#[derive(Debug, Default)]
+pub(super) struct Names {
+    /// The names to order certificates for. As in a certificate's names, the wildcard
+    /// `*.example.com` is written `.example.com`.
+    pub wanted: BTreeSet<String>,
+    /// The verified domains, whose `ssl_status` is kept current.
+    pub domains: Vec<String>,
+}
+
+impl Names {
+    /// `further` holds the names from `--acme-host`. It is `None` if ACME is off, and then no name
+    /// is wanted.
+    pub fn of(table: &HostTable, further: Option<&[String]>) -> Self {
+        let domains = Vec::from_iter(table.verified_domains().map(str::to_owned));
+        let Some(further) = further else { return Self { domains, ..Self::default() } };
+        let in_files = table.files.iter().flat_map(|file| file.hosts());
+        let wanted = in_files
+            .filter(|(host, _)| table.serves_host(host.as_bytes()))
+            .flat_map(|(host, includes_subdomains)| {
+                [host.to_owned()].into_iter().chain(includes_subdomains.then(|| format!(".{host}")))
+            })
+            .chain(domains.iter().chain(further).cloned())
+            .collect();
+        Self { wanted, domains }
+    }
+}

@@ -1,0 +1,47 @@
+//! `--https-redirect`: sends plain HTTP to the same URL over HTTPS.
+
+use percent_encoding::percent_encode;
+
+use super::answer::Answer;
+use crate::{
+    certificates::CHALLENGE_PREFIX,
+    http::Request,
+    link::{NOT_IN_HEADER, RedirectStatus, host},
+    metrics::Outcome,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct HttpsRedirect {
+    /// The port of hopd's own TLS listener, if it has one.
+    pub tls_port: Option<u16>,
+}
+
+impl HttpsRedirect {
+    /// `None` for a request that names no host, and for a challenge. One that is not hopd's own may
+    /// be for an origin, or for a server that a link leads to.
+    pub(super) fn answer(
+        self,
+        request: &Request,
+        location: &mut Vec<u8>,
+    ) -> Option<Answer<'static>> {
+        let (name, port) = host::split_port(request.authority);
+        if name.is_empty() || request.path.starts_with(CHALLENGE_PREFIX) {
+            return None;
+        }
+        b"https://"[..].clone_into(location);
+        location.extend_from_slice(name);
+        // A visitor who came to the standard port expects the standard port, whatever it maps to.
+        if let Some(tls_port) =
+            self.tls_port.filter(|&it| it != 443 && !matches!(port, b"" | b"80"))
+        {
+            location.push(b':');
+            location.extend_from_slice(itoa::Buffer::new().format(tls_port).as_bytes());
+        }
+        let separator: &[u8] = if request.query.is_empty() { b"" } else { b"?" };
+        for part in [request.path, separator, request.query] {
+            location.extend(percent_encode(part, NOT_IN_HEADER).flat_map(str::bytes));
+        }
+        let status = RedirectStatus::Permanent;
+        Some(Answer::Redirect(status, status.caching(u64::MAX), Outcome::Redirect))
+    }
+}
