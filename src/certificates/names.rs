@@ -21,13 +21,10 @@ impl Names {
         let domains = Vec::from_iter(table.verified_domains().map(str::to_owned));
         let Some(further) = further else { return Self { domains, ..Self::default() } };
         let in_files = table.files.iter().flat_map(|file| file.hosts());
-        let wanted = in_files
-            .filter(|(host, _)| table.serves_host(host.as_bytes()))
-            .flat_map(|(host, includes_subdomains)| {
-                [host.to_owned()].into_iter().chain(includes_subdomains.then(|| format!(".{host}")))
-            })
-            .chain(domains.iter().chain(further).cloned())
-            .collect();
+        let served =
+            in_files.filter(|host| table.serves_host(host.trim_start_matches('.').as_bytes()));
+        let wanted =
+            served.map(str::to_owned).chain(domains.iter().chain(further).cloned()).collect();
         Self { wanted, domains }
     }
 }

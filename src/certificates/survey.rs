@@ -66,7 +66,8 @@ impl Survey {
             survey.add(Listed::new(name, Source::TlsDir, Some(certificate), now));
         }
         let is_covered = |name| find(directory, name).is_some_and(|it| !is_about_to_lapse(it, now));
-        for (name, certificate) in records.certificates() {
+        let ordered = BTreeMap::from_iter(records.certificates());
+        for (&name, certificate) in &ordered {
             if now < certificate.expires_at && !is_covered(name) {
                 survey.by_name.insert(name.to_owned(), Arc::clone(certificate));
                 survey.by_name.entry(String::new()).or_insert_with(|| Arc::clone(certificate));
@@ -74,13 +75,19 @@ impl Survey {
                 survey.add(Listed { status: Status::Unused, ..listed });
             }
         }
+        let order_time = records.order_times(now);
         for name in &names.wanted {
             let from_directory = find(directory, name);
             let listed = if is_covered(name) || from_directory.is_some() && !can_order(name) {
                 Listed::new(name, Source::TlsDir, from_directory, now)
             } else if can_order(name) {
                 survey.to_order.push(name.clone());
-                Listed::ordered(name, records, from_directory, now)
+                let listed = match (ordered.get(name.as_str()), from_directory) {
+                    (None, Some(_)) => Listed::new(name, Source::TlsDir, from_directory, now),
+                    (own, _) => Listed::new(name, Source::Acme, own.copied(), now),
+                };
+                let next_order_at = Some(Moment::from_seconds(order_time(name).seconds()));
+                Listed { next_order_at, ..listed.with_error(records.error(name, now)) }
             } else {
                 let why = "hopd cannot order a certificate for a wildcard or an address: put one in --tls-dir";
                 Listed::new(name, Source::TlsDir, None, now).with_error(Some(why))
@@ -160,20 +167,6 @@ impl Listed {
             next_order_at: None,
             error: None,
         }
-    }
-
-    fn ordered(
-        name: &str,
-        records: &Records,
-        from_directory: Option<&Arc<Certificate>>,
-        now: Moment,
-    ) -> Self {
-        let listed = match (records.certificate(name), from_directory) {
-            (None, Some(_)) => Self::new(name, Source::TlsDir, from_directory, now),
-            (own, _) => Self::new(name, Source::Acme, own, now),
-        };
-        let next_order_at = Moment::from_seconds(records.next_order_at(name).max(now).seconds());
-        Self { next_order_at: Some(next_order_at), ..listed.with_error(records.error(name, now)) }
     }
 
     fn with_error(self, error: Option<&str>) -> Self {

@@ -67,7 +67,10 @@ pub fn with_checked_default(command: Command, id: &str, value: &str) -> Result<C
 
 fn with_default(command: Command, id: &str, values: &[String]) -> Command {
     let set = |arg: Arg| match is_setting(&arg, id) {
-        true => arg.default_values(values).hide_default_value(true),
+        true => {
+            let takes_values = arg.get_action().takes_values();
+            arg.default_values(values).hide_default_value(takes_values)
+        }
         false => arg,
     };
     command.mut_args(set).mut_subcommands(|sub| with_default(sub, id, values))

@@ -28,6 +28,7 @@ impl Acme {
                 Failure::Name(it)
                 | Failure::Validation(it)
                 | Failure::Authority(it)
+                | Failure::Internal(it)
                 | Failure::AccountGone(it),
             ) => it,
         };
@@ -73,7 +74,8 @@ impl Acme {
     /// Makes all names wait. Jobs that were under way together fail together, and count as one.
     pub(super) async fn authority_failed(&self, refusal: Refusal, is_account_gone: bool) {
         let mut record = self.store.records().get(ACCOUNT);
-        if record.attempts.next_at <= Moment::now() {
+        let resume_at = Moment::now() + refusal.retry_after.unwrap_or_default();
+        if record.attempts.next_at <= resume_at {
             record.registration.take_if(|_| is_account_gone);
             self.pause(record, refusal).await;
         }

@@ -16,6 +16,8 @@ pub(super) enum Failure {
     Validation(Refusal),
     /// The authority is down or refuses every order, so all names wait.
     Authority(Refusal),
+    /// The authority had an error of its own, which may or may not be limited to this name.
+    Internal(Refusal),
     /// The authority no longer knows the account, so a new one is needed.
     AccountGone(Refusal),
     /// Nothing is wrong, but the order must be continued later, and not before this long.
@@ -67,6 +69,9 @@ impl From<&Problem> for Failure {
         match kind.trim_start_matches("urn:ietf:params:acme:error:") {
             "badNonce" => Self::Unfinished(Duration::ZERO),
             "accountDoesNotExist" => Self::AccountGone(problem.into()),
+            "unauthorized" if problem.to_string().contains("deactivated") => {
+                Self::AccountGone(problem.into())
+            }
             "userActionRequired" => Self::Authority(problem.into()),
             _ => Self::Name(problem.into()),
         }
@@ -80,7 +85,11 @@ impl From<Unserved> for Failure {
             matches!(status, Some(StatusCode::TOO_MANY_REQUESTS | StatusCode::NOT_FOUND))
                 && !why.contains("too many new orders");
         let refusal = Refusal { retry_after, ..Refusal::new(why) };
-        if is_about_name { Self::Name(refusal) } else { Self::Authority(refusal) }
+        match status {
+            _ if is_about_name => Self::Name(refusal),
+            Some(StatusCode::INTERNAL_SERVER_ERROR) => Self::Internal(refusal),
+            _ => Self::Authority(refusal),
+        }
     }
 }
 

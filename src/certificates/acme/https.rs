@@ -24,8 +24,8 @@ const USER_AGENT: &str = concat!("hopd/", env!("CARGO_PKG_VERSION"), " instant-a
 #[derive(Clone)]
 pub(super) struct Https(Client<HttpsConnector<HttpConnector>, BodyWrapper<Bytes>>);
 
-/// A request that got no answer, was told to wait, or got an error that is not ACME's. It is passed
-/// through the ACME client, which would otherwise drop the `Retry-After`.
+/// A request that got no answer, was told to wait, or got an error that is the server's own. It is
+/// passed through the ACME client, which would otherwise drop the `Retry-After`.
 #[derive(Debug, thiserror::Error)]
 #[error("{why}")]
 pub(super) struct Unserved {
@@ -77,7 +77,7 @@ impl Https {
         parts.headers.extend(retry_after.map(|it| (header::RETRY_AFTER, it.as_secs().into())));
 
         let (status, problem) = (parts.status, serde_json::from_slice::<Problem>(&body).ok());
-        let says_to_wait = matches!(status.as_u16(), 429 | 502..=504);
+        let says_to_wait = matches!(status.as_u16(), 429 | 500..);
         if status.is_success() || problem.is_some() && !says_to_wait {
             return Ok(BytesResponse { parts, body: Box::new(body) });
         }

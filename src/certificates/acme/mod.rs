@@ -158,7 +158,7 @@ impl Acme {
             Ok(()) => self.authority_answered().await,
             Err(Failure::Authority(refusal)) => self.authority_failed(refusal, false).await,
             Err(Failure::AccountGone(refusal)) => self.authority_failed(refusal, true).await,
-            // The name stays busy until what the other replica wrote has been read.
+            // If another replica took the job, the name stays busy until that has been read.
             Err(_) => sleep(POLL).await,
         }
         name

@@ -28,12 +28,35 @@ impl Acme {
     pub(super) async fn order(&self, account: &Account, mut record: Record) -> Result<(), Failure> {
         let outcome = self.advance(account, &mut record).await;
         let (name, now) = (record.name.clone(), Moment::now());
+        let age = now.since(record.attempts.last_at);
+        let wait = |at_least: Duration| at_least.max(age / 4).max(Duration::from_secs(1));
         match outcome {
             Ok(pair) => {
                 info!(name, expires_at = %pair.certificate.expires_at.timestamp(), "certificate obtained");
                 record.complete_order(pair, rand::random(), now);
             }
-            Err(Failure::Name(ref refusal) | Failure::Validation(ref refusal)) => {
+            Err(Failure::Unfinished(_)) if age > ORDER_TIMEOUT => record.fail_order(
+                "the authority did not finish the order in an hour".into(),
+                None,
+                now,
+            ),
+            // The order is kept, since its certificate may already have been issued.
+            Err(Failure::Authority(refusal) | Failure::Internal(refusal))
+                if record.order.is_some() && age <= ORDER_TIMEOUT =>
+            {
+                warn!(name, "the order will be continued later: {}", refusal.why);
+                record.postpone(wait(refusal.retry_after.unwrap_or(Duration::from_secs(5))), now);
+                record.attempts.error = Some(refusal.why);
+                return self.save(&mut record).await.and(Err(Failure::Unfinished(Duration::ZERO)));
+            }
+            Err(Failure::Authority(refusal)) if record.order.is_some() => {
+                record.fail_order(refusal.why, refusal.retry_after, now)
+            }
+            Err(
+                Failure::Name(ref refusal)
+                | Failure::Validation(ref refusal)
+                | Failure::Internal(ref refusal),
+            ) => {
                 warn!(name, "cannot get a certificate: {}", refusal.why);
                 record.fail_order(refusal.why.clone(), refusal.retry_after, now);
                 if matches!(outcome, Err(Failure::Validation(_)))
@@ -43,10 +66,7 @@ impl Acme {
                     record.switch_challenge(now);
                 }
             }
-            Err(Failure::Unfinished(wait)) => {
-                let age = now.since(record.attempts.last_at);
-                record.postpone(wait.max(age / 4).max(Duration::from_secs(1)), now)
-            }
+            Err(Failure::Unfinished(at_least)) => record.postpone(wait(at_least), now),
             Err(failure @ (Failure::Authority(_) | Failure::AccountGone(_))) => {
                 record.postpone(Duration::from_secs(1), now);
                 self.save(&mut record).await?;
@@ -65,13 +85,7 @@ impl Acme {
             }
             None => self.create(account, record).await?,
         };
-        let is_waiting =
-            matches!(order.state().status, OrderStatus::Pending | OrderStatus::Processing);
-        if is_waiting && Moment::now().since(record.attempts.last_at) > ORDER_TIMEOUT {
-            return Err(Failure::Name(Refusal::new(
-                "the authority did not finish the order in an hour",
-            )));
-        }
+
         if order.state().status == OrderStatus::Pending {
             self.answer_challenges(&mut order, record).await?;
             let polled = order.poll_ready(&POLLING).await;
@@ -125,9 +139,11 @@ impl Acme {
             };
         let order = match replacing {
             // The old certificate may be another account's, or have been replaced already.
-            None | Some(Err(Failure::Name(Refusal { retry_after: None, .. }))) => {
-                account.new_order(&NewOrder::new(&identifiers)).await?
-            }
+            None
+            | Some(Err(
+                Failure::Name(Refusal { retry_after: None, .. })
+                | Failure::Internal(Refusal { retry_after: None, .. }),
+            )) => account.new_order(&NewOrder::new(&identifiers)).await?,
             Some(outcome) => outcome?,
         };
         self.metrics.tls.orders.add(1);

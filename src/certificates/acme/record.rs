@@ -39,6 +39,8 @@ pub(super) struct Attempts {
     pub failures: u32,
     pub error: Option<String>,
     pub last_at: Moment,
+    /// When the latest retries began, for the limit that all names share.
+    pub retried_at: Vec<Moment>,
     /// When the back-off ends. While an order is open, this is when any replica may continue it.
     pub next_at: Moment,
     /// The authority's `Retry-After`.
@@ -153,11 +155,6 @@ impl Records {
     ) -> impl Iterator<Item = (&str, &Arc<Certificate>)> {
         let records = self.former.iter().chain(self.by_name.values());
         records.filter_map(|it| Some((it.name.as_str(), it.certificate()?)))
-    }
-
-    /// The name's certificate from the present authority.
-    pub(in crate::certificates) fn certificate(&self, name: &str) -> Option<&Arc<Certificate>> {
-        self.by_name.get(name)?.certificate()
     }
 
     /// Why the name's last order failed, or why the one that is due cannot be made.

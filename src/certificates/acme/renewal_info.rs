@@ -1,6 +1,9 @@
 //! Asks the authority when a certificate should be renewed (RFC 9773).
 
+use std::time::Duration;
+
 use instant_acme::{Account, CertificateIdentifier, Error};
+use tracing::debug;
 use x509_cert::{der::Decode, ext::pkix::AuthorityKeyIdentifier};
 
 use super::{Acme, failure::Failure, record::Record};
@@ -23,7 +26,16 @@ impl Acme {
                 let window = window.map(|it| Moment::from_seconds(it.unix_timestamp()));
                 issued.suggest(window, retry_after, rand::random(), Moment::now());
             }
-            Err(_) => issued.check_failed(Moment::now()),
+            Err(error) => {
+                debug!(name = record.name, "no renewal information: {error}");
+                match Failure::from(error) {
+                    Failure::Authority(it) | Failure::Internal(it) => {
+                        issued.check_again_soon(it.retry_after, Moment::now())
+                    }
+                    _ => issued.check_failed(Moment::now()),
+                }
+                return self.save(&mut record).await.and(Err(Failure::Unfinished(Duration::ZERO)));
+            }
         }
         self.save(&mut record).await
     }

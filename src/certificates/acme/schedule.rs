@@ -18,7 +18,9 @@ const FAILURES_PER_HOUR: u32 = 5;
 /// day. Early retries end before that.
 const MAX_FAILURES_TO_RETRY_EARLY: u32 = 1000;
 /// The account may make 100 orders an hour. Failed retries must leave some of them for new names.
-const FAILED_RETRIES_PER_HOUR: u32 = 80;
+const FAILED_RETRIES_PER_HOUR: usize = 70;
+/// Early retries have some more, so that they can find out that the names work now.
+const FAILED_EARLY_RETRIES_PER_HOUR: usize = 90;
 /// How long an order is left to the replica that last saved it.
 pub(super) const LEASE: Duration = Duration::from_secs(20);
 /// An order that is still open after this long has failed.
@@ -43,7 +45,7 @@ impl Records {
         if self.store_error.is_some() || now < self.paused_until() {
             return None;
         }
-        let may_retry = self.failed_retries_in_last_hour(now) < FAILED_RETRIES_PER_HOUR;
+        let budget = RetryBudget::of(self, now);
         let (job, .., name) = names
             .filter_map(|name| {
                 let Some(record) = self.by_name.get(name) else {
@@ -51,16 +53,22 @@ impl Records {
                 };
                 let job = record.job(self.early_retry_at, now)?;
                 let Attempts { failures, last_at, .. } = record.attempts;
-                (job != Job::Order || failures == 0 || may_retry)
-                    .then_some((job, failures, last_at, name))
+                (budget.allows_at(record) <= now).then_some((job, failures, last_at, name))
             })
             .min()?;
         Some((job, name))
     }
 
-    pub fn next_order_at(&self, name: &str) -> Moment {
-        let own = self.by_name.get(name).map(|it| it.order_at(self.early_retry_at));
-        own.unwrap_or_default().max(self.paused_until())
+    /// Returns a function that gives the earliest time of a name's next order.
+    pub fn order_times(&self, now: Moment) -> impl Fn(&str) -> Moment {
+        let budget = RetryBudget::of(self, now);
+        move |name| {
+            let own = self
+                .by_name
+                .get(name)
+                .map(|it| it.order_at(self.early_retry_at).max(budget.allows_at(it)));
+            own.unwrap_or(now).max(self.paused_until()).max(now)
+        }
     }
 
     /// After the authority has failed as a whole, it is asked nothing until then.
@@ -71,13 +79,29 @@ impl Records {
             false => attempts.next_at.max(attempts.refused_until),
         }
     }
+}
 
-    /// An upper bound, since only each name's last attempt has its time stored.
-    fn failed_retries_in_last_hour(&self, now: Moment) -> u32 {
-        let recent = self.by_name.values().filter(|it| {
-            now.since(it.attempts.last_at) < HOUR && it.name != ACCOUNT && !it.is_valid(now)
-        });
-        recent.map(|it| it.attempts.failures.saturating_sub(1).min(FAILURES_PER_HOUR)).sum()
+/// The retries of the last hour that have failed or are under way, across all names.
+struct RetryBudget {
+    /// Newest first.
+    times: Vec<Moment>,
+    early_retry_at: Moment,
+    now: Moment,
+}
+
+impl RetryBudget {
+    fn of(records: &Records, now: Moment) -> Self {
+        let all = records.by_name.values().flat_map(|it| &it.attempts.retried_at);
+        let mut times = Vec::from_iter(all.copied().filter(|&it| now.since(it) < HOUR));
+        times.sort_unstable_by(|a, b| b.cmp(a));
+        Self { times, early_retry_at: records.early_retry_at, now }
+    }
+
+    fn allows_at(&self, record: &Record) -> Moment {
+        let is_early = record.attempts.last_at < self.early_retry_at;
+        let limit = if is_early { FAILED_EARLY_RETRIES_PER_HOUR } else { FAILED_RETRIES_PER_HOUR };
+        let oldest = self.times.get(limit - 1).filter(|_| record.is_retry(self.now));
+        oldest.map_or(Moment(0), |&it| it + HOUR)
     }
 }
 
@@ -89,6 +113,11 @@ impl Record {
         }
         let issued = self.issued.as_ref()?;
         (issued.check_at <= now && now < issued.renew_at).then_some(Job::Check)
+    }
+
+    /// Whether the next job is a new order after a failure. A renewal is exempt from the account's limit.
+    fn is_retry(&self, now: Moment) -> bool {
+        self.attempts.failures > 0 && self.order.is_none() && !self.is_valid(now)
     }
 
     fn is_valid(&self, now: Moment) -> bool {
@@ -119,6 +148,10 @@ impl Record {
     }
 
     pub fn begin_order(&mut self, now: Moment) {
+        if self.is_retry(now) {
+            self.attempts.retried_at.retain(|&it| now.since(it) < HOUR);
+            self.attempts.retried_at.push(now);
+        }
         self.attempts.failures = self.attempts.failures.saturating_add(1);
         self.attempts.last_at = now;
         self.attempts.next_at = now + self.back_off(now);
@@ -155,6 +188,7 @@ impl Record {
     pub fn postpone(&mut self, wait: Duration, now: Moment) {
         if self.order.is_none() {
             self.attempts.failures = self.attempts.failures.saturating_sub(1);
+            self.attempts.retried_at.pop_if(|it| *it == self.attempts.last_at);
         }
         self.attempts.next_at = now + wait;
     }
@@ -192,7 +226,12 @@ impl Issued {
         self.check_at = now + retry_after.clamp(MINUTE, DAY);
     }
 
-    /// As RFC 9773, 4.3.3 asks.
+    /// After a temporary error (RFC 9773, 4.3.3).
+    pub fn check_again_soon(&mut self, retry_after: Option<Duration>, now: Moment) {
+        self.check_at = now + retry_after.unwrap_or_default().clamp(30 * MINUTE, DAY);
+    }
+
+    /// After any other error.
     pub fn check_failed(&mut self, now: Moment) {
         self.check_at = now + 6 * HOUR;
     }

@@ -4,7 +4,7 @@
 //! start from during an outage. Otherwise they are in the state directory alone.
 
 use std::{
-    cell::{Ref, RefCell},
+    cell::{Cell, Ref, RefCell},
     collections::BTreeSet,
     rc::Rc,
     time::{Duration, Instant},
@@ -39,6 +39,8 @@ pub struct Store {
     /// The names whose copy in the state directory is out of date.
     to_copy: RefCell<BTreeSet<String>>,
     announced: RefCell<Option<(Instant, Vec<String>)>>,
+    /// How many records this replica has written.
+    writes: Cell<u64>,
     changed: Rc<Notify>,
 }
 
@@ -58,6 +60,7 @@ impl Store {
             replica: Uuid::new_v4(),
             to_copy: RefCell::default(),
             announced: RefCell::default(),
+            writes: Cell::new(0),
             changed,
         }
     }
@@ -103,6 +106,7 @@ impl Store {
             self.files.write(&new)?;
         }
         record.version = new.version;
+        self.writes.update(|it| it + 1);
         self.change(|records| _ = records.by_name.insert(new.name.clone(), new));
         self.copy_to_files();
         Ok(true)
@@ -127,6 +131,7 @@ impl Store {
     }
 
     async fn read_changes(&self, session: &Session) -> anyhow::Result<()> {
+        let writes_before = self.writes.get();
         let known = self.records().by_name.values().fold(0, |all, it| all ^ it.version);
         let Some(versions) = session.run(async |it| self.tables.versions(it, known).await).await?
         else {
@@ -150,6 +155,10 @@ impl Store {
                 self.change(|records| _ = records.by_name.insert(name, record));
             }
             self.copy_to_files();
+        }
+        // A record that was first written since the query began would seem to be absent.
+        if self.writes.get() != writes_before {
+            return Ok(());
         }
         // The database may be new, or restored without this table. Nothing is ordered again for that.
         let absent = Vec::from_iter(

@@ -40,9 +40,10 @@ fn a_dead_or_refused_name_holds_up_no_other_and_backs_off_across_restarts() {
     pebble.comes_to_serve(&daemon, "dead.example");
 }
 
-/// Starts a daemon whose orders all get this answer, from an nginx in front of Pebble.
+/// Starts a daemon whose requests below `path` all get this answer, from an nginx in front of Pebble.
 fn refused_with(
     pebble: &Pebble,
+    path: &str,
     status: u16,
     detail: &str,
     state: &TempDir,
@@ -50,7 +51,7 @@ fn refused_with(
     let problem = json!({"type": "urn:ietf:params:acme:error:rateLimited", "detail": detail});
     let server = format!(
         "server {{ listen 127.0.0.1:PORT ssl; ssl_certificate DIR/own.crt; ssl_certificate_key DIR/own.key;
-           location = /order-plz {{ access_log DIR/orders; add_header Retry-After 7200 always; return {status} '{problem}'; }}
+           location {path} {{ access_log DIR/orders; add_header Retry-After 7200 always; return {status} '{problem}'; }}
            location / {{ proxy_pass https://127.0.0.1:{}; proxy_set_header Host $http_host; }} }}",
         pebble.port
     );
@@ -75,7 +76,7 @@ fn retry_after_is_obeyed_by_one_name_or_by_all() {
         (503, "down for maintenance", 1),
     ] {
         let state = TempDir::new().unwrap();
-        let (front, start) = refused_with(&pebble, status, detail, &state);
+        let (front, start) = refused_with(&pebble, "/order-plz", status, detail, &state);
         comes_to_list(&start(), "a.example", "error", detail);
         let daemon = start();
         daemon.signal(Signal::HUP);
@@ -87,6 +88,22 @@ fn retry_after_is_obeyed_by_one_name_or_by_all() {
             );
         }
         assert_eq!(fs::read_to_string(front.path("orders")).unwrap().lines().count(), orders);
+    }
+}
+
+#[test]
+fn an_order_that_the_authority_fails_on_is_kept_and_holds_up_no_other() {
+    for status in [500, 503] {
+        let (pebble, state) = (Pebble::new(), TempDir::new().unwrap());
+        let (_front, start) = refused_with(&pebble, "/finalize-order/", status, "broken", &state);
+        let daemon = start();
+        let row = comes_to_list(&daemon, "a.example", "error", "broken");
+        assert!(
+            seconds_until(&row["next_order_at"]) > 7100
+                && record(state.path(), "a.example")["order"].is_object()
+        );
+        fs::write(daemon.path("_redirects"), parked(&["a.example", "b.example"])).unwrap();
+        eventually("the other name is ordered", || pebble.orders() == 2);
     }
 }
 

@@ -144,6 +144,7 @@ fn another_authoritys_certificate_is_served_until_it_is_replaced() {
     new.kill();
     let daemon = new.validating(parking(&["a.example"]), state.path()).start();
     assert!(old.handshake(&daemon, "a.example").is_ok());
+    assert_eq!(comes_to_list(&daemon, "a.example", "error", "cannot reach")["status"], "active");
     new.start();
     new.comes_to_serve(&daemon, "a.example");
 }

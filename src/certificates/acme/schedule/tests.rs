@@ -112,3 +112,25 @@ fn dead_names_never_reach_a_limit_of_lets_encrypt() {
     assert!(fail_within_limits(100, 2, true, false) > 700);
     assert!(fail_within_limits(1, 30, true, false) > MAX_FAILURES_TO_RETRY_EARLY);
 }
+
+#[test]
+fn after_many_failures_an_early_retry_goes_on_for_as_long_as_it_succeeds() {
+    let names = Vec::from_iter((0..200).map(|it| format!("{it}.example")));
+    let mut records = Records::default();
+    let run = |records: &mut Records, now, succeeds| {
+        while let Some((Job::Order, name)) = records.next_job(names.iter(), now) {
+            let record = records.by_name.entry(name.clone()).or_insert_with(|| Record::named(name));
+            record.begin_order(now);
+            match succeeds {
+                true => record.complete_order(Certificate::for_days(name, 1, 90).into(), 0.0, now),
+                false => record.fail_order(String::new(), None, now),
+            }
+        }
+    };
+    [day(1), day(1) + MINUTE].into_iter().for_each(|now| run(&mut records, now, false));
+    let now = day(1) + 2 * MINUTE;
+    assert_eq!(records.order_times(now)("99.example"), day(1) + MINUTE + HOUR);
+    records.early_retry_at = now;
+    run(&mut records, now, true);
+    assert_eq!(records.certificates().count(), 200);
+}
