@@ -188,3 +188,18 @@ fn a_group_next_to_the_host_never_changes_it() {
         ("/x.gif", "404"),
     ]);
 }
+
+#[test]
+fn a_group_that_takes_no_part_is_empty_whatever_was_matched_before() {
+    let rules = r"RedirectMatch ^/(.+)/index(?:\.html)?/?$ /1
+        RedirectMatch ^/(.*)\.html/?$ /2
+        RedirectMatch ^/(.*)/$ /3
+        RedirectMatch ^/b(?:/(x))?$ /short$1
+        RedirectMatch ^/docs(?:/((?:[^/]+?)(?:/(?:[^/]+?))*))?$ /manual/$1";
+    serve("apache", rules).answers(&[
+        ("/xy/index.html", "302 /1"),
+        ("/b", "302 /short"),
+        ("/b/index.html", "302 /1"),
+        ("/docs", "302 /manual/"),
+    ]);
+}

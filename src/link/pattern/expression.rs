@@ -1,5 +1,7 @@
 //! Regular expressions over bytes, in linear time. That rules out lookaround and backreferences.
 
+use std::sync::LazyLock;
+
 use regex_automata::{
     Input,
     nfa::thompson::{
@@ -22,6 +24,8 @@ use crate::link::Invalid;
 const MAX_COMPILED_BYTES: usize = 256 << 10;
 /// How many times as much a step costs when the engine also tracks a few capture groups.
 const CAPTURE_COST_FACTOR: usize = 2;
+
+static NO_MACHINE: LazyLock<Option<PikeVM>> = LazyLock::new(|| PikeVM::never_match().ok());
 
 /// One thread's scratch space for running any expression, so that no expression needs a pool or a
 /// lock of its own.
@@ -110,11 +114,14 @@ impl Expression {
                     * (steps + nfa.states().len()),
             )?;
         }
-        let cache = cache.machine.get_or_insert_with(|| Box::new(self.machine.create_cache()));
-        cache.reset(&self.machine);
+        let machine_cache =
+            cache.machine.get_or_insert_with(|| Box::new(self.machine.create_cache()));
+        // A reset only resizes the cache, so a group that takes no part in this match would keep what
+        // an earlier expression captured. Resetting for an empty machine first discards that.
+        NO_MACHINE.iter().chain([&self.machine]).for_each(|machine| machine_cache.reset(machine));
         let mut slots = [None; 2 * MAX_CAPTURES];
         let slots = &mut slots[..nfa.group_info().slot_len()];
-        self.machine.search_slots(cache, &Input::new(subject), slots)?;
+        self.machine.search_slots(machine_cache, &Input::new(subject), slots)?;
         slots.chunks(2).try_for_each(|ends| {
             captures.push(
                 ends[0].zip(ends[1]).map_or(&[], |(start, end)| &subject[start.get()..end.get()]),
