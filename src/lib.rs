@@ -1,5 +1,6 @@
 //! A redirect daemon for Linux. `docs/architecture.md` is the map.
 
+pub mod access_log;
 pub mod admin;
 pub mod cache;
 pub mod certificates;

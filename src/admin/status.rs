@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::Admin;
-use crate::metrics::{Outcome, Tier, health::HealthCheck};
+use crate::{
+    link::host,
+    metrics::{Outcome, Tier, health::HealthCheck},
+};
 
 const UNKNOWN_PATHS_SHOWN: usize = 20;
 
@@ -61,14 +64,17 @@ impl Admin {
 
     fn unknown_paths(&self) -> Value {
         let mut sums = HashMap::<_, u64>::new();
-        for (path, count) in
+        for ([authority, path], count) in
             self.metrics.workers.iter().flat_map(|worker| worker.unknown_paths.counts())
         {
-            *sums.entry(path).or_default() += count;
+            let host = host::split_port(&authority).0.to_ascii_lowercase();
+            *sums
+                .entry([host, path].map(|it| String::from_utf8_lossy(&it).into_owned()))
+                .or_default() += count;
         }
         let mut paths = Vec::from_iter(sums);
         paths.sort_by(|(a_path, a), (b_path, b)| b.cmp(a).then_with(|| a_path.cmp(b_path)));
         let shown = paths.iter().take(UNKNOWN_PATHS_SHOWN);
-        shown.map(|(path, requests)| json!({ "path": String::from_utf8_lossy(path), "requests": requests })).collect()
+        shown.map(|([host, path], requests)| json!({ "host": host, "path": path, "requests": requests })).collect()
     }
 }

@@ -2,23 +2,30 @@
 
 use std::{
     fs::File,
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, IsTerminal, Read, Write},
     path::PathBuf,
 };
 
 use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 use super::{
-    files::{Files, LinkSource, read_input},
-    output::{Output, printable},
+    files::{Files, LinkSource, open_input, read_input},
+    output::{self, Output, printable},
 };
 use crate::{
-    files::{check::Checker, input},
-    link::Moment,
+    files::{
+        check::{Checker, compare::ChangedAnswer, findings::Finding, replay::Replay},
+        input,
+    },
+    link::{Host, Moment},
     values::Usage,
     visitor::Geo,
 };
+
+/// On a terminal, more of one kind would scroll the errors out of sight.
+const WARNINGS_SHOWN: usize = 10;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Check {
@@ -33,6 +40,22 @@ pub(super) struct Check {
     /// Also list the sources that this earlier version answers differently
     #[arg(long, value_name = "OLD_FILE")]
     against: Option<PathBuf>,
+
+    /// Also report the URLs in this access log, sitemap or list that end in 404; may be repeated
+    #[arg(long, value_name = "FILE")]
+    replay: Vec<PathBuf>,
+
+    /// Also report the entries that no request in this access log or click log used; may be repeated
+    #[arg(long, value_name = "FILE")]
+    unused: Vec<PathBuf>,
+
+    /// The host of the requests that name none [default: the files' host, if they name just one]
+    #[arg(long, value_name = "NAME", value_parser = Host::parse)]
+    host: Option<Host>,
+
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
 
     #[command(flatten)]
     files: Files,
@@ -50,7 +73,8 @@ impl Check {
         let Some(&(_, first_options)) = sources.first() else {
             return Err(Usage("nothing to check: give a file".into()).into());
         };
-        let now = Moment::now();
+        let (now, mut table) = (Moment::now(), self.files.empty_table());
+        self.files.read_static_dir(&mut table, output::warn)?;
         let checker_for = |sources: Vec<(PathBuf, _)>| {
             let read = sources.into_iter().map(|(path, options)| {
                 (
@@ -59,7 +83,7 @@ impl Check {
                     File::open(path).and_then(|file| input::read_links(file, options)),
                 )
             });
-            Checker::new(read.collect(), self.files.matching, self.files.policy(), now)
+            Checker::new(read.collect(), table.clone(), !self.unused.is_empty(), now)
         };
         let mut new = checker_for(sources);
         if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {
@@ -83,37 +107,96 @@ impl Check {
             }
         }
 
+        let mut replayed = None;
+        if !self.replay.is_empty() && new.loaded() {
+            let replay = self.read_requests(&new, &self.replay, &mut findings);
+            replayed = Some(replay.requests);
+            let names = Vec::from_iter(self.replay.iter().map(|it| it.display().to_string()));
+            findings.extend(replay.not_found(if let [name] = &names[..] {
+                name
+            } else {
+                "--replay"
+            }));
+        }
+        if !self.unused.is_empty() && new.loaded() {
+            let replay = self.read_requests(&new, &self.unused, &mut findings);
+            findings.extend(replay.unused().into_iter().filter(|_| replay.requests > 0));
+        }
+        findings.sort_by_key(|it| it.kind);
+
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
         let (entries, warnings) = (new.entries(), findings.len() - errors);
         let mut text = format!("entries: {entries}, errors: {errors}, warnings: {warnings}");
         text.extend(self.against.as_ref().map(|_| format!(", changed: {}", changes.len())));
+        text.extend(replayed.map(|count| format!(", replayed: {count}")));
         if self.output.json {
-            self.output.summary(&json!({ "entries": entries, "errors": errors, "warnings": warnings, "findings": findings, "changes": changes }), "")?;
+            self.output.summary(&json!({ "entries": entries, "errors": errors, "warnings": warnings, "findings": findings, "changes": changes, "replayed": replayed }), "")?;
         } else {
-            let mut out = BufWriter::new(io::stdout());
-            for it in &findings {
-                let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
-                writeln!(
-                    out,
-                    "{}",
-                    printable(&format!("{}{line}: {}: {}", it.file, it.severity, it.message))
-                )?;
-            }
-            for it in &changes {
-                let place = it.place.as_deref().unwrap_or_default();
-                writeln!(
-                    out,
-                    "{}",
-                    printable(&format!(
-                        "{place}: changed: {} was {}, and is {}",
-                        it.source, it.before, it.after
-                    ))
-                )?;
-            }
-            writeln!(out, "{text}")?;
-            out.flush()?;
+            print(&findings, &changes, &text)?;
         }
-        anyhow::ensure!(errors == 0, "the check failed");
+        anyhow::ensure!(errors == 0 && !(self.strict && warnings > 0), "the check failed");
         Ok(())
     }
+
+    fn read_requests<'a>(
+        &'a self,
+        checker: &'a Checker,
+        paths: &[PathBuf],
+        findings: &mut Vec<Finding>,
+    ) -> Replay<'a> {
+        let mut replay = Replay::new(checker, self.host.as_ref().map(Host::as_str));
+        for path in paths {
+            findings.extend(
+                replay.read(&path.display().to_string(), open_input(path).map(with_progress_bar)),
+            );
+        }
+        replay
+    }
+}
+
+/// The bar is drawn only on a terminal.
+fn with_progress_bar(file: File) -> impl Read {
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}")
+        .unwrap_or(ProgressStyle::default_bar());
+    let bar = match file.metadata().map(|it| it.len()) {
+        Ok(len @ 1..) => ProgressBar::new(len).with_style(style),
+        _ => ProgressBar::new_spinner(),
+    };
+    bar.with_finish(ProgressFinish::AndClear).wrap_read(file)
+}
+
+fn print(findings: &[Finding], changes: &[ChangedAnswer], summary: &str) -> io::Result<()> {
+    let (is_terminal, mut out) = (io::stdout().is_terminal(), BufWriter::new(io::stdout()));
+    for kind in findings.chunk_by(|a, b| a.kind == b.kind) {
+        let shown = if is_terminal && !kind[0].is_error() {
+            kind.len().min(WARNINGS_SHOWN)
+        } else {
+            kind.len()
+        };
+        for it in &kind[..shown] {
+            let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
+            writeln!(
+                out,
+                "{}",
+                printable(&format!("{}{line}: {}: {}", it.file, it.severity, it.message))
+            )?;
+        }
+        if shown < kind.len() {
+            writeln!(
+                out,
+                "… and {} more like these; pipe the output to see all",
+                kind.len() - shown
+            )?;
+        }
+    }
+    for ChangedAnswer { source, before, after, place } in changes {
+        let place = place.as_deref().unwrap_or_default();
+        writeln!(
+            out,
+            "{}",
+            printable(&format!("{place}: changed: {source} was {before}, and is {after}"))
+        )?;
+    }
+    writeln!(out, "{summary}")?;
+    out.flush()
 }

@@ -4,7 +4,12 @@ use std::{net::IpAddr, sync::Arc};
 
 use percent_encoding::utf8_percent_encode;
 
-use super::{database::DatabaseUrl, files::Files, output::Output};
+use super::{
+    answers::AnswerFlags,
+    database::DatabaseUrl,
+    files::Files,
+    output::{self, Output},
+};
 use crate::{
     database::{Transaction, postgres::Timeouts},
     files::ENCODED_IN_REQUESTS,
@@ -22,6 +27,8 @@ const BROWSER: &str =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
 
 #[derive(Debug, clap::Args)]
+// Here `--header` is a header of the request.
+#[command(mut_arg("header", |it| it.long("answer-header")))]
 pub(super) struct Explain {
     /// Such as https://go.example/promo?a=1, or just /promo
     url: String,
@@ -40,6 +47,9 @@ pub(super) struct Explain {
 
     #[command(flatten)]
     files: Files,
+
+    #[command(flatten)]
+    answers: AnswerFlags,
 
     #[command(flatten)]
     database: DatabaseUrl,
@@ -89,6 +99,8 @@ impl Explain {
 
     async fn explain(&self, database: Option<&Transaction<'_>>) -> anyhow::Result<Explanation> {
         let (mut table, watched) = (self.files.empty_table(), self.files.watched()?);
+        table.answers = self.answers.settings()?;
+        self.files.read_static_dir(&mut table, output::warn)?;
         for (index, file) in watched.iter().enumerate() {
             let (loaded, problems) = file.load();
             let errors = || {
@@ -109,7 +121,7 @@ impl Explain {
                 id,
                 schema.serving_policy(),
                 &all,
-                &table.policy,
+                &table,
             )));
         }
         let (scheme, request) = self.request()?;

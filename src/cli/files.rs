@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     files::{
+        StaticDir,
         dialects::{Format, MapKey, ReadOptions},
         reload::{FileKind, WatchedFile},
     },
@@ -135,6 +136,10 @@ pub(super) struct Files {
     #[arg(long, env = "HOPD_BOTS", value_name = "POLICY", default_value = "allow")]
     bots: DomainBots,
 
+    /// Small files to serve before any link: DIR/HOST/PATH, or else DIR/default/PATH
+    #[arg(id = "static", long = "static", env = "HOPD_STATIC", value_name = "DIR")]
+    pub static_dir: Option<PathBuf>,
+
     /// A MaxMind-format database, for rules that name a location
     #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
     pub geoip: Option<PathBuf>,
@@ -158,13 +163,28 @@ impl Files {
             .collect())
     }
 
-    pub fn policy(&self) -> DomainPolicy {
+    fn policy(&self) -> DomainPolicy {
         DomainPolicy {
             root_target: self.root_target.clone(),
             not_found_target: self.not_found_target.clone(),
             bots: self.bots,
             signing_key: None,
         }
+    }
+
+    /// Puts the files of `--static` into `table`.
+    pub fn read_static_dir(
+        &self,
+        table: &mut HostTable,
+        warn: impl Fn(String),
+    ) -> anyhow::Result<Option<StaticDir>> {
+        let Some(directory) = self.static_dir.clone().map(StaticDir::open).transpose()? else {
+            return Ok(None);
+        };
+        let (files, warnings) = directory.load();
+        warnings.into_iter().for_each(warn);
+        table.statics = Some(files.into());
+        Ok(Some(directory))
     }
 
     pub fn empty_table(&self) -> HostTable {
@@ -177,10 +197,12 @@ pub(super) fn read_input(
     path: &Path,
     read: impl FnOnce(File) -> io::Result<Vec<u8>>,
 ) -> anyhow::Result<Vec<u8>> {
-    let file = if path == Path::new("-") {
-        io::stdin().as_fd().try_clone_to_owned().map(File::from)
-    } else {
-        File::open(path)
-    };
-    file.and_then(read).with_context(|| format!("cannot read {}", path.display()))
+    open_input(path).and_then(read).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(super) fn open_input(path: &Path) -> io::Result<File> {
+    match path == Path::new("-") {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
+    }
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod answers;
 mod certificate;
 mod check;
 pub mod config;

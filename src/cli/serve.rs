@@ -1,20 +1,19 @@
 //! `hopd serve`: its settings, turned into a daemon's configuration.
 
-use std::{
-    collections::HashMap,
-    io::ErrorKind,
-    path::{Path, PathBuf},
-    time::Duration,
+use std::{path::PathBuf, time::Duration};
+
+use super::{
+    answers::{AnswerFlags, read_pages},
+    files::Files,
+    listen::Network,
+    logging::Logging,
+    stores::StoreFlags,
 };
-
-use anyhow::Context;
-
-use super::{files::Files, listen::Network, logging::Logging, stores::StoreFlags};
 use crate::{
+    access_log::AccessLogFlags,
     certificates::AcmeFlags,
     clicks::ClickFlags,
     daemon,
-    files::input,
     http::{self, Pages, TrustedProxies},
     linkctrl::LinkCtrlSettings,
     origin::OriginFlags,
@@ -32,9 +31,15 @@ pub(super) struct Serve {
     #[command(flatten)]
     files: Files,
 
-    /// A directory with pages of your own, named like 404.html
+    /// A directory with pages of your own, named like 404.html or HOST/404.html
     #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
     pages: Option<PathBuf>,
+
+    #[command(flatten)]
+    answers: AnswerFlags,
+
+    #[command(flatten)]
+    access_log: AccessLogFlags,
 
     #[command(flatten)]
     stores: StoreFlags,
@@ -120,22 +125,31 @@ impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let Self { network, cpus, limits, .. } = self;
         let (stores, origins) = (self.stores.config(self.linkctrl)?, self.origins.rules()?);
-        if self.files.links.is_empty() && stores.backend.is_none() && origins.is_empty() {
+        if self.files.links.is_empty()
+            && stores.backend.is_none()
+            && origins.is_empty()
+            && self.files.static_dir.is_none()
+        {
             return Err(Usage(
                 "nothing to serve: give --links FILE, --database-url URL or --origin URL".into(),
             )
             .into());
         }
         let (files, acme) = (self.files.watched()?, self.acme.config()?);
+        let mut table = self.files.empty_table();
+        table.answers = self.answers.settings()?;
         let cores = Cores::plan(cpus.cores, cpus.backend_core)?;
         self.logging.start(cores.helpers())?;
+        let static_dir = self.files.read_static_dir(&mut table, |it| tracing::warn!("{it}"))?;
         daemon::run(daemon::Config {
+            static_dir,
+            access_log: self.access_log,
             files,
             stores,
             clicks: self.clicks.config(),
             origins: origins.into(),
             pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
-            table: self.files.empty_table(),
+            table,
             listen: network.listen(),
             acme,
             admin_token: network.admin_token()?,
@@ -159,21 +173,4 @@ impl Serve {
             },
         })
     }
-}
-
-fn read_pages(directory: &Path) -> anyhow::Result<Pages> {
-    let mut found = HashMap::new();
-    for name in Pages::REPLACEABLE {
-        let path = directory.join(name);
-        match input::read_small(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            page => {
-                _ = found
-                    .insert(name, page.with_context(|| format!("cannot read {}", path.display()))?)
-            }
-        }
-    }
-    let names = Pages::REPLACEABLE.join(", ");
-    anyhow::ensure!(!found.is_empty(), "{} holds none of {names}", directory.display());
-    Ok(Pages::new(|name| found.get(name).cloned()))
 }

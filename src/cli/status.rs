@@ -42,11 +42,9 @@ impl StatusCommand {
         }
         self.output.record(&status)?;
         print_certificates(certificates)?;
-        let row = |it: &Value| {
-            vec![it["requests"].to_string(), it["path"].as_str().unwrap_or_default().to_owned()]
-        };
+        let row = |it: &Value| ["requests", "host", "path"].map(|name| cell(&it[name])).into();
         section(
-            &["REQUESTS", "UNKNOWN PATH"],
+            &["REQUESTS", "HOST", "UNKNOWN PATH"],
             unknown.as_array().into_iter().flatten().map(row).collect(),
         )
     }

@@ -2,23 +2,20 @@
 //! log lines but does not hold up the storing of clicks.
 
 use std::{
-    fs::File,
-    io::{self, Seek, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, atomic::Ordering, mpsc},
     time::Duration,
 };
 
-use anyhow::Context;
 use serde::Serialize;
-use tracing::warn;
+
 use uuid::Uuid;
 
 use super::{ClickSignals, ClickedEntry};
 use crate::{
     database::Click,
     link::Moment,
+    log::file::{LogFile, lines_in},
     metrics::Metrics,
     system::cores::{Helpers, Priority},
 };
@@ -70,13 +67,13 @@ impl ClickLog {
         metrics: Arc<Metrics>,
         helpers: Helpers,
     ) -> anyhow::Result<Self> {
-        let file = open(&path).with_context(|| format!("cannot write {}", path.display()))?;
+        let file = LogFile::open("click log", path)?;
         let ((chunks, received), (alive, ended)) =
             (mpsc::sync_channel(MAX_CHUNKS), mpsc::channel());
         let thread_metrics = Arc::clone(&metrics);
         std::thread::Builder::new().name("click-log".into()).spawn(move || {
             helpers.enter(Priority::Normal);
-            write_chunks(file, &path, &received, &signals, &thread_metrics);
+            write_chunks(file, &received, &signals, &thread_metrics);
             drop(alive);
         })?;
         Ok(Self { file_names, chunk: Vec::new(), chunks, ended, metrics })
@@ -148,48 +145,20 @@ impl ClickLog {
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    match path == Path::new("-") {
-        true => Ok(rustix::io::dup(io::stdout())?.into()),
-        false => File::options().append(true).create(true).mode(0o640).open(path),
-    }
-}
-
 fn write_chunks(
-    mut file: File,
-    path: &Path,
+    mut file: LogFile,
     chunks: &mpsc::Receiver<Vec<u8>>,
     signals: &ClickSignals,
     metrics: &Metrics,
 ) {
-    let mut is_failing = false;
     loop {
         let chunk = match chunks.recv_timeout(CHECK_EVERY) {
             Err(mpsc::RecvTimeoutError::Disconnected) => return,
             chunk => chunk.unwrap_or_default(),
         };
         if signals.reopen_log.swap(false, Ordering::Acquire) {
-            match open(path) {
-                Ok(reopened) => file = reopened,
-                Err(error) => warn!(file = %path.display(), "cannot reopen the click log: {error}"),
-            }
+            file.reopen();
         }
-        let end = file.seek(io::SeekFrom::End(0));
-        let written = file.write_all(&chunk);
-        if let Err(error) = &written {
-            if !is_failing {
-                warn!(file = %path.display(), "cannot write the click log: {error}");
-            }
-            // Truncate the partial write, since half a line would corrupt the next line too.
-            _ = end.and_then(|end| file.set_len(end));
-            metrics.clicks.log_failures.add(lines_in(&chunk));
-        }
-        if !chunk.is_empty() {
-            is_failing = written.is_err();
-        }
+        metrics.clicks.log_failures.add(file.append(&[&chunk]));
     }
-}
-
-fn lines_in(chunk: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', chunk).count() as u64
 }

@@ -24,11 +24,15 @@ use self::{
     signals::{EarlySignals, StopSignals},
 };
 use crate::{
+    access_log::{AccessLog, AccessLogFlags},
     admin::{Admin, Token},
     certificates::{AcmeConfig, Keeper, KeeperConfig},
     clicks::{self, Pipeline},
     database::backend::SharedSecrets,
-    files::reload::{Reloader, WatchedFile},
+    files::{
+        StaticDir,
+        reload::{Reloader, WatchedFile},
+    },
     http::{Pages, TrustedProxies},
     metrics::{Features, Metrics},
     origin::OriginRules,
@@ -48,6 +52,8 @@ pub struct Config {
     pub table: HostTable,
     pub origins: Arc<OriginRules>,
     pub pages: Pages,
+    pub static_dir: Option<StaticDir>,
+    pub access_log: AccessLogFlags,
     pub trusted_proxies: TrustedProxies,
     pub stores: stores::StoresConfig,
     pub clicks: clicks::ClickConfig,
@@ -70,6 +76,8 @@ impl Config {
             clicks: self.click_store().is_some() || self.clicks.log.is_some(),
             origin: !self.origins.is_empty(),
             acme: self.acme.is_some(),
+            access_log: self.access_log.access_log.is_some(),
+            statics: self.static_dir.is_some(),
         }
     }
 
@@ -119,6 +127,14 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     )?
     .into_loop()?;
     let mut running = Running { reload: Some(reload), ..Running::new(&cores) };
+    config
+        .static_dir
+        .into_iter()
+        .try_for_each(|it| running.start_static_dir(it, Arc::clone(&table)))?;
+    let (access_log, loggers) =
+        AccessLog::start(config.access_log, &file_names, Arc::clone(&metrics), cores.helpers())?
+            .unzip();
+    running.access_log = access_log;
     let mut secrets = SharedSecrets::default();
     let mut keeper = None;
     if listen.tls_dir.is_some() || features.acme {
@@ -211,6 +227,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         https_redirect: listen.redirects_to_https.then_some(HttpsRedirect { tls_port }),
     });
     let (mut channels, mut recorders) = (stores.channels.into_iter(), recorders.into_iter());
+    let mut loggers = loggers.into_iter().flatten();
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
         let worker_config = WorkerConfig {
             index,
@@ -218,6 +235,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             settings: settings.clone(),
             stores: channels.next(),
             recorder: recorders.next(),
+            logger: loggers.next(),
         };
         running.start_worker(Arc::clone(&shared), driver, cpu, worker_config)?;
     }

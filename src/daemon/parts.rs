@@ -15,10 +15,12 @@ use crate::{
     cache::dump::writer::{DumpHandle, Dumper},
     certificates::{ChallengePorts, Keeper},
     clicks::{Pipeline, Recorder},
+    files::StaticDir,
     link::Host,
     origin::fetcher,
     resolve::Shared,
     system::cores::{self, Priority},
+    table::Published,
     worker::{self, Driver, WorkerConfig},
 };
 
@@ -108,6 +110,19 @@ impl Running {
             // A normal shutdown would wait for any DNS lookup in progress.
             runtime.shutdown_background();
             outcome
+        })
+    }
+
+    pub fn start_static_dir(
+        &mut self,
+        directory: StaticDir,
+        table: Arc<Published>,
+    ) -> std::io::Result<()> {
+        let (stop_sender, stop) = std::sync::mpsc::channel();
+        self.stop_static_dir = Some(stop_sender);
+        self.start_helper("static", Priority::Low, move || {
+            directory.keep_current(&table, &stop);
+            Ok(())
         })
     }
 

@@ -12,6 +12,7 @@ use super::{
     threads::Threads,
 };
 use crate::{
+    access_log::AccessLog,
     cache::dump::writer::DumpHandle,
     clicks,
     files::reload::ReloadTrigger,
@@ -33,6 +34,9 @@ pub(super) struct Running {
     pub reload_certificates: Option<mpsc::Sender<()>>,
     /// Dropping this stops the fetcher.
     pub stop_fetcher: Option<oneshot::Sender<()>>,
+    /// Dropping this stops the thread that watches `--static`.
+    pub stop_static_dir: Option<std::sync::mpsc::Sender<()>>,
+    pub access_log: Option<AccessLog>,
     pub clicks: Option<Arc<clicks::ClickSignals>>,
     pub dump_handle: Option<DumpHandle>,
 }
@@ -49,6 +53,8 @@ impl Running {
             reload: None,
             reload_certificates: None,
             stop_fetcher: None,
+            stop_static_dir: None,
+            access_log: None,
             clicks: None,
             dump_handle: None,
         }
@@ -69,9 +75,10 @@ impl Running {
                 Err(error) = self.permanent_threads.ended() => return Err(error),
             }
         }
-        drop((self.reload, self.reload_certificates, self.stop_fetcher));
+        drop((self.reload, self.reload_certificates, self.stop_fetcher, self.stop_static_dir));
         self.clicks.iter().for_each(|it| it.finish());
         self.dump_handle.iter().for_each(|dump_handle| dump_handle.close());
+        self.access_log.into_iter().for_each(AccessLog::close);
         self.helper_threads.ended().await?;
         info!("stopped");
         Ok(())
@@ -81,6 +88,7 @@ impl Running {
         self.reload.iter().for_each(ReloadTrigger::request);
         self.reload_certificates.iter().for_each(|it| _ = it.try_send(()));
         self.clicks.iter().for_each(|it| it.reopen_log());
+        self.access_log.iter().for_each(AccessLog::reopen);
     }
 
     fn start_draining(&self) -> anyhow::Result<()> {

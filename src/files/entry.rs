@@ -6,10 +6,12 @@ use std::cell::Cell;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::link::{
-    Matching, Moment, Note, Record, Scheme, Verdict, Visit, Visitor, WrittenDomain,
+    Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
+    WrittenDomain,
     fields::Supplied,
     key,
     pattern::{MatchBuffers, Pattern, Subject},
+    query,
 };
 
 /// The host for a sample request whose source names none. Nobody can register a `.invalid` name.
@@ -60,6 +62,17 @@ impl SelfRedirectDetector {
 }
 
 impl Entry {
+    /// The name that logs and reports give it.
+    pub fn name(&self, matching: Matching) -> Vec<u8> {
+        let mut name = Vec::new();
+        match self {
+            Self::Link(record, _) => record.source.write_name(matching, &mut name),
+            Self::Pattern(pattern) => name.extend(pattern.source.bytes()),
+            Self::Domain(_) => {}
+        }
+        name
+    }
+
     /// A URL that this entry should match, with `filler` in place of each wildcard of a pattern.
     pub fn example_url(&self, subject: Subject, filler: &str) -> Option<String> {
         const NOT_IN_DECODED: &AsciiSet = &ENCODED_IN_REQUESTS.add(b'%').add(b'?').add(b'#');
@@ -67,7 +80,7 @@ impl Entry {
             Self::Pattern(pattern) => pattern,
             Self::Link(record, _) => {
                 return Some(
-                    utf8_percent_encode(&record.source.to_string(), ENCODED_IN_REQUESTS)
+                    utf8_percent_encode(&record.source.example(filler), ENCODED_IN_REQUESTS)
                         .to_string(),
                 );
             }
@@ -136,10 +149,22 @@ impl Entry {
                 let own = record.source.key(Matching::CaseSensitive);
                 let ancestor = key::ancestors(&text, visit.path, usize::MAX)
                     .find(|it| text[..it.key_len] == *own.as_bytes());
-                (ancestor.is_some() || text == own.as_bytes()).then_some(()).and_then(|()| {
-                    let rest = ancestor.map(|it| it.rest);
-                    record.snapshot().decide(&visit, own.as_bytes(), rest, &mut location)
-                })
+                // A target with other parameters than the source's is another entry's concern.
+                let has_query = !matches!(&record.source.reach, Reach::Query(own) if !query::same(own.as_bytes(), visit.query));
+                (has_query && (ancestor.is_some() || text == own.as_bytes()))
+                    .then_some(())
+                    .and_then(|()| {
+                        let is_wildcard = record.source.reach == Reach::Wildcard;
+                        let rest = ancestor.map(|it| it.rest).or(is_wildcard.then_some(&[]));
+                        // The example has no parameters but those of the source, which are not forwarded.
+                        let query = if record.source.is_plain() { visit.query } else { &[] };
+                        record.snapshot().decide_with_query(
+                            &visit,
+                            own.as_bytes(),
+                            Unmatched { rest, query },
+                            &mut location,
+                        )
+                    })
             }
             Self::Pattern(pattern) => subject.write(&visit, &mut text).and_then(|()| {
                 pattern.decide(

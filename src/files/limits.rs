@@ -64,7 +64,7 @@ impl FileLimits {
         // In formats where line breaks have no meaning, the limit applies to an entry instead of a
         // line.
         let (what, [a, b, c]) = match self.options.format {
-            Format::Json => ("an entry at line", *b"}}}"),
+            Format::Json | Format::Vercel | Format::Firebase => ("an entry at line", *b"}}}"),
             Format::Toml => ("an entry at line", *b"}[["),
             Format::Nginx => ("line", *b"\n\r;"),
             _ => ("line", *b"\n\r\r"),

@@ -8,7 +8,9 @@ pub mod input;
 mod limits;
 mod problem;
 pub mod reload;
+mod static_dir;
 
 pub use build::{build_table, build_table_observed};
 pub use entry::{ENCODED_IN_REQUESTS, Entry};
 pub use problem::{Problem, Severity};
+pub use static_dir::StaticDir;

@@ -20,7 +20,7 @@ pub trait Handler {
     fn has_own_timeout(pending: &Self::Pending) -> bool;
 
     /// The response to a request that the protocol does not accept.
-    fn reject(&mut self, error: RequestError) -> Response<'_>;
+    fn reject(&mut self, error: RequestError, peer: Peer) -> Response<'_>;
 
     /// A hint that a request for `path` is about to be passed in.
     fn prefetch(&mut self, path: &[u8], what: Prefetch);

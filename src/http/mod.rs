@@ -3,6 +3,7 @@
 //! A module of [`protocol`](crate::protocol) turns its bytes into a [`Request`], passes that to a
 //! [`Handler`], and turns the [`Response`] into bytes again. Nothing here does I/O.
 
+mod by_host;
 mod date;
 mod handler;
 mod headers;
@@ -12,10 +13,11 @@ mod request;
 mod response;
 pub mod syntax;
 
+pub use by_host::ByHost;
 pub use date::DateLine;
 pub use handler::Handler;
 pub use headers::Headers;
 pub use pages::{Page, Pages, REFERRER_FIELD};
 pub use proxies::TrustedProxies;
-pub use request::{Limits, Peer, Request, RequestError, Timeouts};
+pub use request::{Limits, Peer, Request, RequestError, Timeouts, Version};
 pub use response::{Response, reason_phrase};

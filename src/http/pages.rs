@@ -1,7 +1,10 @@
 //! The built-in responses other than redirects, such as error pages and forms. They are rendered
 //! once, at startup.
 
-use super::{Headers, RequestError, Response, reason_phrase};
+use smallvec::SmallVec;
+
+use super::{ByHost, Headers, RequestError, Response, reason_phrase};
+use crate::link::host;
 
 const HTML: &str = "text/html; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -41,6 +44,21 @@ impl Page {
 
     pub fn text(status: u16, body: &str) -> Self {
         Self::new(status, TEXT, format!("{body}\n"))
+    }
+
+    /// A file from `--static`.
+    pub fn file(content_type: &str, body: Vec<u8>) -> Self {
+        let headers = format!(
+            "Content-Type: {content_type}\r\nContent-Length: {}\r\nCache-Control: max-age=300\r\nX-Content-Type-Options: nosniff\r\n",
+            body.len()
+        );
+        Self { status: 200, headers: headers.into(), body }
+    }
+
+    /// Allows any method and header. `Access-Control-Allow-Origin` is added as to every answer.
+    pub fn preflight() -> Self {
+        let headers = "Access-Control-Allow-Methods: *\r\nAccess-Control-Allow-Headers: *, Authorization\r\nAccess-Control-Max-Age: 86400\r\n";
+        Self { status: 204, headers: headers.into(), body: Vec::new() }
     }
 
     pub fn json(status: u16, body: &str) -> Self {
@@ -101,6 +119,8 @@ pub struct Pages {
     head_too_large: Page,
     unknown_coding: Page,
     misdirected: Page,
+    /// The pages of the hosts that have their own.
+    pub hosts: ByHost<Box<Pages>>,
 }
 
 impl Pages {
@@ -172,7 +192,18 @@ impl Pages {
             head_too_large: Page::plain(431),
             unknown_coding: Page::plain(501),
             misdirected: Page::plain(421),
+            hosts: ByHost::default(),
         }
+    }
+
+    #[inline(always)]
+    pub fn for_host(&self, authority: &[u8]) -> &Self {
+        if !self.hosts.names_hosts() {
+            return self;
+        }
+        let mut name = SmallVec::<[u8; 256]>::from_slice(host::split_port(authority).0);
+        name.make_ascii_lowercase();
+        self.hosts.for_host(&name).map_or(self, |it| it)
     }
 
     pub fn for_error(&self, error: RequestError) -> &Page {

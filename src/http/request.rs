@@ -7,6 +7,7 @@ use crate::link::{Method, query};
 #[derive(Debug, Clone, Copy)]
 pub struct Request<'a> {
     pub method: Method,
+    pub version: Version,
     pub authority: &'a [u8],
     /// Starts with a slash, or is empty in `OPTIONS *` and `CONNECT`.
     pub path: &'a [u8],
@@ -20,6 +21,19 @@ pub struct Request<'a> {
     pub headers: Headers<'a>,
     /// With any transfer coding removed.
     pub body: &'a [u8],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Version {
+    Http10,
+    Http11,
+    Http2,
+}
+
+impl Version {
+    pub fn name(self) -> &'static str {
+        ["HTTP/1.0", "HTTP/1.1", "HTTP/2.0"][self as usize]
+    }
 }
 
 impl Request<'_> {

@@ -5,9 +5,18 @@ use crate::link::{Caching, RedirectStatus};
 #[derive(Debug, Clone, Copy)]
 pub enum Response<'a> {
     /// Nearly every response is a redirect, so each protocol has a fast path for writing one.
-    Redirect { status: RedirectStatus, caching: Caching, location: &'a [u8] },
+    Redirect { status: RedirectStatus, caching: Caching, location: &'a [u8], headers: Headers<'a> },
     /// `headers` include `Content-Length`, unless the status allows no body.
     Content { status: u16, headers: Headers<'a>, body: &'a [u8] },
+}
+
+impl Response<'_> {
+    pub fn status(&self) -> u16 {
+        match *self {
+            Self::Redirect { status, .. } => status as u16,
+            Self::Content { status, .. } => status,
+        }
+    }
 }
 
 /// Empty for a status that has no registered name.

@@ -1,7 +1,7 @@
-//! A link's routing and gates as its owner wrote them. Most links have none.
+//! A link's routing, gates and headers as its owner wrote them. Most links have none.
 
 use super::{
-    Gates, LinkBots, PasswordHash, Target,
+    Gates, HeaderSet, LinkBots, PasswordHash, Target,
     routing::{self, Rule, Split},
 };
 
@@ -11,6 +11,7 @@ pub struct Controls {
     pub split: Option<Split>,
     pub fallback: Option<Target>,
     pub bots: LinkBots,
+    pub headers: HeaderSet,
     pub password_hash: Option<PasswordHash>,
     pub require_signature: bool,
     pub max_clicks: Option<i64>,

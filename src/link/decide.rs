@@ -42,6 +42,14 @@ impl Gatekeeper for NoDatabase {
     }
 }
 
+/// What a link's source leaves over of a visit's URL, for the link to forward.
+#[derive(Debug, Clone, Copy)]
+pub struct Unmatched<'a> {
+    /// The path below the source.
+    pub rest: Option<&'a [u8]>,
+    pub query: &'a [u8],
+}
+
 impl Snapshot<'_> {
     /// Answers a visit to the link whose key is `key`. If the visit is to a path below the link,
     /// `rest` is the remainder of that path. A redirect's URL is written to `location`.
@@ -55,7 +63,37 @@ impl Snapshot<'_> {
         rest: Option<&[u8]>,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
-        if rest.is_some() && !self.forward_path {
+        self.decide_with_query(visit, key, Unmatched { rest, query: visit.query }, location)
+    }
+
+    /// Like [`decide`](Self::decide), for a source that may have matched a part of the query.
+    #[inline(always)]
+    pub fn decide_with_query(
+        &self,
+        visit: &Visit,
+        key: &[u8],
+        unmatched: Unmatched,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        let verdict = self.verdict(visit, key, unmatched, location)?;
+        if !self.headers.is_empty()
+            && matches!(verdict, Verdict::Redirect(..) | Verdict::Admitted(_) | Verdict::Gone)
+        {
+            visit.added.inspect(|it| it.set_own(self.headers));
+        }
+        Some(verdict)
+    }
+
+    #[inline(always)]
+    fn verdict(
+        &self,
+        visit: &Visit,
+        key: &[u8],
+        unmatched: Unmatched,
+        location: &mut Vec<u8>,
+    ) -> Option<Verdict> {
+        let rest = unmatched.rest;
+        if rest.is_some() && !self.forward_path && !self.is_wildcard {
             return None;
         }
         let blocks_bots = self.bots.blocks(visit.policy.bots);
@@ -64,7 +102,8 @@ impl Snapshot<'_> {
         }
         if self.expires_at.is_some_and(|end| visit.now >= end) {
             let expired_target = self.expired_target.filter(|&target| {
-                self.active && self.locate(target, visit, None, location) == Some(true)
+                let unmatched = Unmatched { rest: None, ..unmatched };
+                self.active && self.locate(target, visit, unmatched, location) == Some(true)
             });
             return Some(match (expired_target, self.is_submitted(visit)) {
                 (Some(_), false) => Verdict::found(Choice::Expired),
@@ -90,16 +129,24 @@ impl Snapshot<'_> {
                 Err(verdict) => return Some(verdict),
             }
         };
-        if rest.is_some() && visit.conventions.stops_loops && is_own_output(target, key, visit) {
+        if rest.is_some()
+            && visit.conventions.stops_loops
+            && self.takes_rest(target)
+            && is_own_output(target, key, visit)
+        {
             visit.visitor.note(Note::LeadsToItself);
             return None;
         }
-        let Some(leads_elsewhere) = self.locate(target, visit, rest, location) else {
+        let Some(leads_elsewhere) = self.locate(target, visit, unmatched, location) else {
             return Some(Verdict::NotFound);
         };
-        let seconds_left = self.expires_at.map_or(u64::MAX, |end| end.since(visit.now).as_secs());
-        let caching =
-            if is_plain && !blocks_bots { status.caching(seconds_left) } else { Caching::NoStore };
+        let caching = match self.expires_at {
+            _ if !is_plain || blocks_bots => Caching::NoStore,
+            Some(end) => {
+                Caching::MaxAge(end.since(visit.now).as_secs().min(i32::MAX as u64) as u32)
+            }
+            None => Caching::UNLIMITED,
+        };
         let verdict = if self.is_submitted(visit) {
             Verdict::Admitted(choice)
         } else {
@@ -124,13 +171,18 @@ impl Snapshot<'_> {
         {
             return Err(Verdict::MethodNotAllowed { allows_post: gates.has_form() });
         }
-        if rest.is_some_and(|rest| {
+        if rest.filter(|_| !self.is_wildcard).is_some_and(|rest| {
             let own = Some(self.target).filter(|target| !target.is_empty());
             self.program.targets().chain(own).any(|target| forward::escapes(target, rest))
         }) {
             return Err(Verdict::NotFound);
         }
         visit.gatekeeper.admit(self, visit, key)
+    }
+
+    /// Whether the path below the source goes into this target.
+    fn takes_rest(&self, target: &[u8]) -> bool {
+        self.forward_path || target.contains(&b'*')
     }
 
     /// Whether the visit is the POST of one of this link's forms.
@@ -144,13 +196,18 @@ impl Snapshot<'_> {
         &self,
         target: &[u8],
         visit: &Visit,
-        rest: Option<&[u8]>,
+        Unmatched { rest, query }: Unmatched,
         location: &mut Vec<u8>,
     ) -> Option<bool> {
         location.clear();
         match rest {
-            None => location.extend_from_slice(target),
-            Some(rest) => forward::with_path(target, rest, location)?,
+            Some(rest) if self.is_wildcard && target.contains(&b'*') => {
+                forward::fill_stars(target, rest, location)?
+            }
+            Some(rest) if self.forward_path && !(self.is_wildcard && rest.is_empty()) => {
+                forward::with_path(target, rest, location)?
+            }
+            _ => location.extend_from_slice(target),
         }
         if self.forward_query {
             let withheld =
@@ -159,7 +216,7 @@ impl Snapshot<'_> {
                 } else {
                     &[]
                 };
-            forward::add_query(visit.query, withheld, location);
+            forward::add_query(query, withheld, location);
         }
         Some(!visit.conventions.stops_loops || !visit.is_own_url(location))
     }
@@ -167,13 +224,20 @@ impl Snapshot<'_> {
 
 /// Whether `target` lies below the link's own source, and the visit is already at or below
 /// `target`. With `/docs` forwarding its path to `/docs/new`, each redirect would match the link
-/// again and lengthen the path for ever.
+/// again and lengthen the path for ever. So would `/docs/*` to `/docs/*.html`.
 fn is_own_output(target: &[u8], key: &[u8], visit: &Visit) -> bool {
     let Some(local) = visit.on_own_host(target) else { return false };
     let path = forward::Parts::of(local).base;
+    let (path, ending) = match memchr::memchr(b'*', path) {
+        Some(star) => (&path[..star], &path[star + 1..]),
+        None => (path, &[][..]),
+    };
     let path = path.strip_suffix(b"/").unwrap_or(path);
     let depth = |path: &[u8]| path.split(|&byte| byte == b'/').filter(|it| !it.is_empty()).count();
-    depth(path) > depth(key) && matches!(visit.path.strip_prefix(path), Some([] | [b'/', ..]))
+    let lengthens = depth(path) > depth(key) || depth(path) == depth(key) && !ending.is_empty();
+    lengthens
+        && visit.path.ends_with(ending)
+        && matches!(visit.path.strip_prefix(path), Some([] | [b'/', ..]))
 }
 
 #[cfg(test)]
@@ -209,9 +273,9 @@ mod tests {
         let moved =
             |caching| Verdict::Redirect(RedirectStatus::MovedPermanently, caching, Choice::Own);
         assert_eq!(at(link, Moment(SECOND - 1)), Verdict::NotFound);
-        assert_eq!(at(link, Moment(SECOND)), moved(Caching::MaxAge(3600)));
+        assert_eq!(at(link, Moment(SECOND)), moved(Caching::MaxAge(4999)));
         assert_eq!(at(link, Moment(4990 * SECOND + 1)), moved(Caching::MaxAge(9)));
-        assert_eq!(at(link, Moment(5000 * SECOND - 1)), moved(Caching::NoStore));
+        assert_eq!(at(link, Moment(5000 * SECOND - 1)), moved(Caching::MaxAge(0)));
         assert_eq!(at(link, Moment(5000 * SECOND)), Verdict::found(Choice::Expired));
         assert_eq!(at(Snapshot { active: false, ..link }, Moment(5000 * SECOND)), Verdict::Gone);
     }

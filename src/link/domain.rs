@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DomainBots, Matching, Target, Verdict, Visit, forward, routing::Choice};
+use super::{DomainBots, HeaderSet, Matching, Target, Verdict, Visit, forward, routing::Choice};
 
 /// A hostname in the database, or the default domain, which serves all other hostnames.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +13,8 @@ pub struct Domain {
     pub is_served: bool,
     pub matching: Matching,
     pub policy: DomainPolicy,
+    #[serde(default, skip_serializing_if = "HeaderSet::is_empty")]
+    pub headers: HeaderSet,
 }
 
 /// A domain's settings for all its links, and for the requests that match none of them.
@@ -53,6 +55,13 @@ impl DomainPolicy {
             }
             _ => Verdict::NotFound,
         }
+    }
+
+    /// Programs fetch these paths unasked, and must learn that they are absent. They never go to the
+    /// not-found target.
+    pub fn is_for_programs(path: &[u8]) -> bool {
+        matches!(path, b"/robots.txt" | b"/favicon.ico" | b"/apple-app-site-association")
+            || path.starts_with(b"/.well-known/")
     }
 
     /// Fills in unset targets from `other`, and takes the stricter of the two bot policies.

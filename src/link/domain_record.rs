@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::{DomainBots, Host, Invalid, Matching, Target, text};
+use super::{DomainBots, HeaderSet, Host, Invalid, Matching, Target, text};
 
 /// A domain in the form that exports and `--json` output use.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct DomainRecord {
     pub not_found_target: Option<String>,
     pub matching: Matching,
     pub bots: DomainBots,
+    #[serde(skip_serializing_if = "HeaderSet::is_empty")]
+    pub headers: HeaderSet,
     /// In hex. If it is left out, the database keeps the existing secret or generates one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signing_secret: Option<String>,

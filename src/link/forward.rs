@@ -39,6 +39,35 @@ pub fn with_path(target: &[u8], rest: &[u8], location: &mut Vec<u8>) -> Option<(
         .then_some(())
 }
 
+/// Writes `target` with `rest` in place of each `*`. `None` if the result would escape the target
+/// by a dot segment or a change of origin.
+pub(super) fn fill_stars(target: &[u8], rest: &[u8], location: &mut Vec<u8>) -> Option<()> {
+    /// In a query or a fragment, the rest must stay one value.
+    const NOT_IN_VALUE: &AsciiSet = &NOT_IN_PATH.add(b'&').add(b'=').add(b'+').add(b';').add(b'#');
+    let (path_end, mut copied) = (Parts::of(target).base.len(), 0);
+    for star in memchr::memchr_iter(b'*', target) {
+        location.extend_from_slice(&target[copied..star]);
+        append_encoded(rest, if star < path_end { NOT_IN_PATH } else { NOT_IN_VALUE }, location);
+        copied = star + 1;
+    }
+    location.extend_from_slice(&target[copied..]);
+    let has_new_dots = has_dot_segment(rest)
+        || has_dot_segment(Parts::of(location).base) && !has_dot_segment(&target[..path_end]);
+    (!has_new_dots && origin(location) == origin(target)).then_some(())
+}
+
+/// Why the rest of a path cannot take the place of each `*` in this target, if it cannot.
+pub(super) fn why_unfillable(target: &[u8]) -> Option<&'static str> {
+    const MAX_STARS: usize = 4;
+    match memchr::memchr_iter(b'*', target).count() {
+        0 => None,
+        _ if !is_hierarchical(target) || origin(target).contains(&b'*') => {
+            Some("would let a visitor choose the host or the recipient: put the * after a /")
+        }
+        stars => (stars > MAX_STARS).then_some("has more than four *"),
+    }
+}
+
 pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
     with_path(target, rest, &mut Vec::new()).is_none()
 }

@@ -1,5 +1,6 @@
 //! What a link is, and how it answers a visit. Nothing here owns a socket, a clock or a runtime.
 
+mod accept;
 mod attribution;
 mod bots;
 mod controls;
@@ -9,6 +10,7 @@ mod domain;
 mod domain_record;
 pub mod fields;
 pub mod forward;
+mod headers;
 pub mod host;
 pub mod key;
 pub mod language;
@@ -32,16 +34,17 @@ mod visitor;
 pub use attribution::Attribution;
 pub use bots::{DomainBots, LinkBots};
 pub use controls::Controls;
-pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS};
+pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS, Unmatched};
 pub use domain::{Domain, DomainPolicy, SigningKey};
 pub use domain_record::{DomainRecord, WrittenDomain};
+pub use headers::{AddedHeaders, HeaderSet};
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;
 pub use password::{MAX_PASSWORD_BYTES, PasswordHash};
 pub use record::{Record, State};
 pub use snapshot::{Gates, Snapshot};
-pub use source::Source;
+pub use source::{Reach, Source};
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::{NOT_IN_HEADER, Target};
 pub use verdict::{Caching, Form, GateCheck, GateQuestion, RedirectStatus, Status, Verdict};

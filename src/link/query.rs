@@ -1,9 +1,14 @@
 //! Reads a query string without copying it.
 
-use std::hash::{BuildHasher, Hasher};
+use std::{
+    hash::{BuildHasher, Hasher},
+    ops::Range,
+};
 
 use foldhash::quality::FixedState;
-use percent_encoding::percent_decode;
+use percent_encoding::{AsciiSet, percent_decode, percent_encode};
+
+use super::{Matching, NOT_IN_HEADER};
 
 /// One `name=value` of a query, as sent.
 #[derive(Debug, Clone, Copy)]
@@ -66,4 +71,70 @@ pub fn digest(name: &[u8]) -> u64 {
     let mut hasher = FixedState::default().build_hasher();
     decoded(name).for_each(|byte| hasher.write_u8(byte));
     hasher.finish()
+}
+
+/// A query's distinct parameters, sorted, and each in the one spelling that all its equivalents
+/// share. Sources with a query are compared in this form.
+#[derive(Debug, Default)]
+pub struct Parameters {
+    text: Vec<u8>,
+    /// Where each parameter is in `text`, in the order that they were sent.
+    sent: Vec<Range<usize>>,
+    sorted: Vec<Range<usize>>,
+}
+
+impl Parameters {
+    pub fn read(&mut self, query: &[u8], matching: Matching) {
+        const NOT_IN_PARAMETER: &AsciiSet = &NOT_IN_HEADER.add(b'%').add(b'&').add(b'+').add(b'#');
+        let Self { text, sent, sorted } = self;
+        text.clear();
+        sent.clear();
+        let is_plain = query
+            .iter()
+            .fold(true, |all, &it| all & it.is_ascii_graphic() & !matches!(it, b'%' | b'+' | b'#'));
+        for whole in query.split(|&byte| byte == b'&').filter(|it| !it.is_empty()) {
+            let start = text.len();
+            if is_plain {
+                text.extend_from_slice(whole);
+            } else {
+                decoded(whole).for_each(|byte| {
+                    percent_encode(&[byte], NOT_IN_PARAMETER).for_each(|it| text.extend(it.bytes()))
+                });
+            }
+            // `a=` is the same as `a`.
+            if text.ends_with(b"=")
+                && memchr::memchr(b'=', &text[start..]) == Some(text.len() - start - 1)
+            {
+                text.pop();
+            }
+            sent.push(start..text.len());
+        }
+        if matching == Matching::Forgiving {
+            text.make_ascii_lowercase();
+        }
+        sorted.clone_from(sent);
+        sorted.sort_unstable_by_key(|it| &text[it.clone()]);
+        sorted.dedup_by_key(|it| &text[it.clone()]);
+    }
+
+    pub fn count(&self) -> usize {
+        self.sorted.len()
+    }
+
+    /// Appends the parameter at this place in the sorted order, after a `?` or an `&`.
+    pub fn append(&self, index: usize, is_first: bool, out: &mut Vec<u8>) {
+        out.push(if is_first { b'?' } else { b'&' });
+        out.extend_from_slice(&self.text[self.sorted[index].clone()]);
+    }
+
+    /// Writes `query`, which must be the one that was read, without the parameters at `indexes`.
+    pub fn write_others(&self, query: &[u8], indexes: &[usize], out: &mut Vec<u8>) {
+        let text_of = |range: &Range<usize>| &self.text[range.clone()];
+        for (piece, range) in pieces(query).zip(&self.sent) {
+            if indexes.iter().all(|&it| text_of(&self.sorted[it]) != text_of(range)) {
+                out.extend_from_slice(piece.whole);
+                out.push(b'&');
+            }
+        }
+    }
 }

@@ -3,7 +3,8 @@ use std::sync::LazyLock;
 use uuid::Uuid;
 
 use super::{
-    Controls, Gates, Invalid, LinkBots, Moment, Snapshot, Source, Status, Target, routing::Program,
+    Controls, Gates, Invalid, LinkBots, Moment, Reach, Snapshot, Source, Status, Target, forward,
+    routing::Program,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl Default for Record {
     /// A link with every default, which still needs its source and its target.
     fn default() -> Self {
         Self {
-            source: Source { host: None, path: String::new() },
+            source: Source::default(),
             target: None,
             status: Status::FOUND,
             state: State::Active,
@@ -94,10 +95,21 @@ impl Record {
         if let Some(controls) = &mut self.controls {
             controls.compile();
         }
-        let program = self.snapshot().program;
+        let Snapshot { target, program, is_wildcard, .. } = self.snapshot();
+        for target in program.targets().chain([target]).filter(|_| is_wildcard) {
+            if let Some(why) = forward::why_unfillable(target) {
+                return Err(Invalid(format!(
+                    "target {}",
+                    Invalid::new(&String::from_utf8_lossy(target), why)
+                )));
+            }
+        }
         let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
             (Status::Redirect(_), None, _) if !program.serves_everyone() => "the target is missing",
             (.., Some((start, end))) if start >= end => "starts_at is not before expires_at",
+            _ if self.forward_path && matches!(self.source.reach, Reach::Query(_)) => {
+                "a source with a query cannot have forward_path"
+            }
             _ => return Ok(()),
         };
         Err(Invalid(why.into()))
@@ -115,6 +127,8 @@ impl Record {
             expired_target: self.expired_target.as_ref().map(Target::as_bytes),
             forward_query: self.forward_query,
             forward_path: self.forward_path,
+            is_wildcard: self.source.reach == Reach::Wildcard,
+            headers: controls.map_or(&[], |it| it.headers.lines(true)),
             bots: controls.map_or(LinkBots::Inherit, |it| it.bots),
             gates: controls.map_or(Gates::default(), Controls::gates),
             program: Program(controls.map_or(&[], |it| &it.program)),

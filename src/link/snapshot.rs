@@ -1,7 +1,7 @@
 //! The part of a link that a decision needs, and its packed binary form.
 
 use super::{
-    LinkBots, Moment, Status, Target,
+    HeaderSet, LinkBots, Moment, Status, Target,
     packing::{put, take, take_array},
     routing::Program,
 };
@@ -17,9 +17,13 @@ pub struct Snapshot<'a> {
     pub expired_target: Option<&'a [u8]>,
     pub forward_query: bool,
     pub forward_path: bool,
+    /// The source ends in `/*`, so it matches all below its path.
+    pub is_wildcard: bool,
     pub bots: LinkBots,
     pub gates: Gates,
     pub program: Program<'a>,
+    /// The lines of a [`HeaderSet`].
+    pub headers: &'a [u8],
 }
 
 /// Which gates a link has. The password's hash and the number of clicks left stay in the database.
@@ -53,7 +57,10 @@ const SIGNATURE: u16 = 1 << 7;
 const PASSWORD: u16 = 1 << 8;
 const CLICK_LIMIT: u16 = 1 << 9;
 const CONFIRM: u16 = 1 << 10;
+/// Two bits.
 const BOTS_SHIFT: u32 = 11;
+const HEADERS: u16 = 1 << 13;
+const WILDCARD: u16 = 1 << 14;
 const STATUS_BASE: u16 = 300;
 
 impl<'a> Snapshot<'a> {
@@ -69,6 +76,8 @@ impl<'a> Snapshot<'a> {
         bots: LinkBots::Inherit,
         gates: Gates { signature: false, password: false, click_limit: false, confirm: false },
         program: Program(&[]),
+        is_wildcard: false,
+        headers: &[],
     };
 
     /// Whether every target that the link needs is present and safe to send in a header, as a
@@ -80,6 +89,7 @@ impl<'a> Snapshot<'a> {
             .chain(self.expired_target)
             .chain(self.program.targets())
             .all(Target::is_encoded)
+            && HeaderSet::is_sound(self.headers)
     }
 
     /// Names a feature of this link that needs the database, so that it cannot be served from a
@@ -95,7 +105,8 @@ impl<'a> Snapshot<'a> {
 
     /// Appends flags, status, the target, and then only the optional fields that are set.
     pub fn pack(&self, out: &mut Vec<u8>) {
-        let program = Some(self.program.0).filter(|program| !program.is_empty());
+        let [program, headers] =
+            [self.program.0, self.headers].map(|it| Some(it).filter(|it| !it.is_empty()));
         let flags = [
             (self.active, ACTIVE),
             (self.forward_query, FORWARD_QUERY),
@@ -108,11 +119,13 @@ impl<'a> Snapshot<'a> {
             (self.gates.password, PASSWORD),
             (self.gates.click_limit, CLICK_LIMIT),
             (self.gates.confirm, CONFIRM),
+            (headers.is_some(), HEADERS),
+            (self.is_wildcard, WILDCARD),
         ];
         let flags: u16 = flags.into_iter().filter_map(|(is_set, bit)| is_set.then_some(bit)).sum();
         out.extend_from_slice(&(flags | (self.bots as u16) << BOTS_SHIFT).to_le_bytes());
         out.push((self.status.code() - STATUS_BASE) as u8);
-        [Some(self.target), self.expired_target, program]
+        [Some(self.target), self.expired_target, program, headers]
             .into_iter()
             .flatten()
             .for_each(|bytes| put(bytes, out));
@@ -132,13 +145,15 @@ impl<'a> Snapshot<'a> {
             target: take(rest)?,
             expired_target: if has(EXPIRED_TARGET) { Some(take(rest)?) } else { None },
             program: Program(if has(PROGRAM) { take(rest)? } else { &[] }),
+            headers: if has(HEADERS) { take(rest)? } else { &[] },
             starts_at: if has(STARTS) { Some(moment(rest)?) } else { None },
             expires_at: if has(EXPIRES) { Some(moment(rest)?) } else { None },
             status: Status::from_code(STATUS_BASE + u16::from(status))?,
             active: has(ACTIVE),
             forward_query: has(FORWARD_QUERY),
             forward_path: has(FORWARD_PATH),
-            bots: *LinkBots::ALL.get(usize::from(flags >> BOTS_SHIFT))?,
+            is_wildcard: has(WILDCARD),
+            bots: *LinkBots::ALL.get(usize::from(flags >> BOTS_SHIFT & 0b11))?,
             gates: Gates {
                 signature: has(SIGNATURE),
                 password: has(PASSWORD),
@@ -167,6 +182,8 @@ mod tests {
             bots: LinkBots::Block,
             gates: Gates { signature: true, password: false, click_limit: true, confirm: true },
             program: Program(b"program"),
+            is_wildcard: true,
+            headers: b"A: b\r\n",
         };
         let mut packed = Vec::new();
         full.pack(&mut packed);

@@ -1,8 +1,5 @@
 use super::{Invalid, Method, routing::Choice, text};
 
-/// How long a browser may keep a permanent redirect, so that a mistake can still be undone.
-const PERMANENT_MAX_AGE_SECONDS: u64 = 3600;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RedirectStatus {
     MovedPermanently = 301,
@@ -17,14 +14,8 @@ impl RedirectStatus {
         matches!(self, Self::Temporary | Self::Permanent)
     }
 
-    /// How a browser may cache this redirect, given that the link expires in `seconds_left`.
-    pub fn caching(self, seconds_left: u64) -> Caching {
-        match self {
-            Self::MovedPermanently | Self::Permanent if seconds_left > 0 => {
-                Caching::MaxAge(seconds_left.min(PERMANENT_MAX_AGE_SECONDS) as u32)
-            }
-            _ => Caching::NoStore,
-        }
+    pub fn is_permanent(self) -> bool {
+        matches!(self, Self::MovedPermanently | Self::Permanent)
     }
 }
 
@@ -70,12 +61,20 @@ impl Status {
     }
 }
 
+/// In a verdict, the most caching that the link allows. In a response, what is asked of browsers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caching {
     NoStore,
     MaxAge(u32),
     /// Like `NoStore`, but with `max-age=0` and `X-Content-Type-Options: nosniff` as well.
     NoStoreExplicit,
+    /// The operator's headers have a `Cache-Control`, so hopd writes none.
+    Custom,
+}
+
+impl Caching {
+    /// Nothing in the link limits caching, so its status and the operator decide.
+    pub const UNLIMITED: Self = Self::MaxAge(u32::MAX);
 }
 
 /// What to answer. A redirect's `Location` is in the buffer that the decision was given.

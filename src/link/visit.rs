@@ -1,8 +1,8 @@
 use percent_encoding::percent_decode;
 
 use super::{
-    DomainPolicy, Gatekeeper, Moment, NoDatabase, Note, Visitor, forward::Parts, host,
-    visitor::Anonymous,
+    AddedHeaders, DomainPolicy, Gatekeeper, Moment, NoDatabase, Note, Visitor, forward::Parts,
+    host, visitor::Anonymous,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,6 +11,9 @@ pub enum Method {
     Head,
     Post,
     Options,
+    Put,
+    Delete,
+    Patch,
     Other,
 }
 
@@ -22,9 +25,17 @@ impl Method {
             b"HEAD" => Self::Head,
             b"POST" => Self::Post,
             b"OPTIONS" => Self::Options,
+            b"PUT" => Self::Put,
+            b"DELETE" => Self::Delete,
+            b"PATCH" => Self::Patch,
             _ => Self::Other,
         }
     }
+
+    pub fn name(self) -> &'static str {
+        ["GET", "HEAD", "POST", "OPTIONS", "PUT", "DELETE", "PATCH", "OTHER"][self as usize]
+    }
+
     /// Whether this is GET or HEAD.
     pub fn is_get_or_head(self) -> bool {
         matches!(self, Self::Get | Self::Head)
@@ -80,6 +91,8 @@ pub struct Visit<'a> {
     pub conventions: Conventions,
     /// The policy of the visited host, which the host table fills in.
     pub policy: &'a DomainPolicy,
+    /// `None` if the answer's headers are of no interest.
+    pub added: Option<&'a AddedHeaders>,
 }
 
 /// The details of a link's answer that differ between hopd's own links and those in another
@@ -114,6 +127,7 @@ impl<'a> Visit<'a> {
             gatekeeper: &NoDatabase,
             conventions: Conventions::HOPD,
             policy: DomainPolicy::NONE,
+            added: None,
         }
     }
 

@@ -77,6 +77,11 @@ pub trait Visitor {
         ""
     }
 
+    /// The first value of a header of the request, or empty.
+    fn header(&self, _name: &str) -> &[u8] {
+        &[]
+    }
+
     fn language(&self) -> &[u8] {
         &[]
     }

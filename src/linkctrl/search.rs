@@ -40,8 +40,7 @@ impl Router for LinkCtrlRouter {
         let Some(domain) = domain else { return Ok((Verdict::NotFound, MatchSource::Nothing)) };
         let (segment, rest) = paths::split_path(path);
         let (is_root, refused) = (path == b"/", Verdict::MethodNotAllowed { allows_post: false });
-        if matches!(method, Method::Options | Method::Other) || (is_root && method == Method::Post)
-        {
+        if !method.is_get_or_head() && (is_root || method != Method::Post) {
             return Ok((
                 Verdict::MethodNotAllowed { allows_post: !is_root && rest.is_none() },
                 MatchSource::Path,

@@ -1,6 +1,7 @@
 //! The daemon's log. Lines go through a queue, so that no thread blocks on standard error, and
 //! repeated warnings are counted instead of being written each time.
 
+pub mod file;
 mod queue;
 mod repeats;
 

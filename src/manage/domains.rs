@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Error, ensure_writable, ownership::Challenge};
 use crate::{
     database::{DomainRow, LinkRow, Store, Transaction, native::domains, postgres::Timeouts},
-    link::{DomainBots, DomainRecord, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
+    link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, MAX_KEY_BYTES, Matching, Record},
 };
 
 /// The database's domains by name.
@@ -46,9 +46,14 @@ impl DomainIndex {
 
     /// Builds the row for a record. Fails if its domain is unknown, or the database cannot hold it.
     pub fn to_row(&self, record: Record) -> Result<LinkRow, Invalid> {
+        let refuse = |why| Err(Invalid::new(&record.source.to_string(), why));
+        if !record.source.is_plain() {
+            return refuse(
+                "has a * or a query, which only a file can serve: keep it in one and add --links. For all below a path, the database has forward_path",
+            );
+        }
         let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;
         let key = record.source.key(domain.matching);
-        let refuse = |why| Err(Invalid::new(&record.source.to_string(), why));
         if key.len() > MAX_KEY_BYTES {
             return refuse("is longer than the 2000 bytes that the database takes");
         }
@@ -85,6 +90,10 @@ pub struct DomainSettings {
     /// What bots get from its links
     #[arg(long, value_name = "POLICY")]
     bots: Option<DomainBots>,
+
+    /// Added to all its answers, as 'Name: value' or {"Name": "value", …}; empty for none
+    #[arg(long, value_name = "HEADERS", value_parser = HeaderSet::parse)]
+    headers: Option<HeaderSet>,
 }
 
 impl DomainSettings {
@@ -93,6 +102,7 @@ impl DomainSettings {
         record.not_found_target = self.not_found_target.or(record.not_found_target.take());
         record.matching = self.matching.unwrap_or(record.matching);
         record.bots = self.bots.unwrap_or(record.bots);
+        record.headers = self.headers.unwrap_or(std::mem::take(&mut record.headers));
     }
 }
 

@@ -46,7 +46,11 @@ pub async fn add(
     let is_generated = !fields.contains_key(Field::Source.name());
     loop {
         if is_generated {
-            let source = Source { host: host.cloned(), path: format!("/{}", random_alias()) };
+            let source = Source {
+                host: host.cloned(),
+                path: format!("/{}", random_alias()),
+                ..Source::default()
+            };
             fields.insert(Field::Source.name().into(), source.to_string().into());
         }
         let row = to_row(&domain_index, &fields)?;
@@ -110,7 +114,7 @@ pub async fn set(
     });
     // A new path stays on the link's host, unless it names another.
     if let Some(Value::String(text)) = changes.get_mut(Field::Source.name())
-        && let Ok(Source { host: None, path }) = Source::parse(text)
+        && let Ok(path @ Source { host: None, .. }) = Source::parse(text)
         && let Some(host) = &old.host
     {
         *text = format!("https://{host}{path}");
@@ -224,17 +228,19 @@ pub fn canonical(fields: Fields) -> Result<Fields, Error> {
 
 fn to_row(domain_index: &DomainIndex, fields: &Fields) -> Result<LinkRow, Error> {
     let record = Draft::from_object(fields).finish().map_err(Error::Invalid)?;
-    let domain = &domain_index.find(record.source.host.as_ref())?.record;
+    let host = record.source.host.clone();
+    let row = domain_index.to_row(record)?;
+    let domain = &domain_index.find(host.as_ref())?.record;
     if domain.removed {
         return Err(unknown(&domain.domain).into());
     }
-    Ok(domain_index.to_row(record)?)
+    Ok(row)
 }
 
 /// The warnings for a link with these `fields`, of which `changed` have just been written.
 fn warnings(domain_index: &DomainIndex, fields: &Fields, changed: &Fields) -> Vec<String> {
     let mut warnings: Vec<_> =
-        Draft::from_object(changed).warnings.into_iter().map(|it| it.0).collect();
+        Draft::from_object(changed).warnings().into_iter().map(|it| it.0).collect();
     if let Ok(record) = Draft::from_object(fields).finish() {
         warnings.extend(domain_index.unserved(record.source.host.as_ref().map(Host::as_str)));
         warnings.extend(without_effect(&record, |field| {

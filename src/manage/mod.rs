@@ -39,6 +39,7 @@ impl From<tokio_postgres::Error> for Error {
         let what = match error.as_db_error().and_then(|it| it.constraint()) {
             Some("a_target_unless_410") => "to keep the target of a link with status 410",
             Some("domains_matching_check") => "for case-sensitive matching",
+            _ if error.code() == Some(&SqlState::UNDEFINED_COLUMN) => "for this",
             _ => return Self::Database(error),
         };
         Self::Conflict(format!("the database needs a newer schema {what}: run `hopd migrate`"))

@@ -32,6 +32,14 @@ impl Collector for Metrics {
             "Log lines that standard error did not take.",
             log::dropped_lines(),
         )?;
+        if self.features.access_log {
+            let dropped = self.total(|it| &it.access_log_overflow) + self.access_log_failures.get();
+            page.counter(
+                "access_log_lines_dropped",
+                "Requests that are missing from the access log.",
+                dropped,
+            )?;
+        }
         if self.features.postgres || self.features.origin {
             self.encode_cache(&mut page)?;
         }

@@ -57,6 +57,7 @@ label! {
         Health = "health",
         Relayed = "relayed",
         BadGateway = "bad_gateway",
+        Static = "static",
     }
 }
 
@@ -129,6 +130,7 @@ pub struct WorkerMetrics {
     pub stale_answers: Counter,
     pub click_queue_overflow: Counter,
     pub unknown_paths: UnknownPaths,
+    pub access_log_overflow: Counter,
 }
 
 #[derive(Debug, Default)]
@@ -214,6 +216,8 @@ pub struct Features {
     pub clicks: bool,
     pub origin: bool,
     pub acme: bool,
+    pub access_log: bool,
+    pub statics: bool,
 }
 
 #[derive(Debug)]
@@ -224,6 +228,8 @@ pub struct Metrics {
     pub clicks: ClickMetrics,
     pub origin: OriginMetrics,
     pub tls: TlsMetrics,
+    /// Lines of the access log that could not be written.
+    pub access_log_failures: Counter,
     pub features: Features,
 }
 
@@ -237,6 +243,7 @@ impl Metrics {
             clicks: ClickMetrics::default(),
             origin: OriginMetrics::default(),
             tls: TlsMetrics::default(),
+            access_log_failures: Counter::default(),
             features,
         }
     }

@@ -1,7 +1,7 @@
 //! Turns a verdict into a response.
 
 use crate::{
-    http::{Page, Pages, RequestError, Response},
+    http::{Headers, Page, Pages, RequestError, Response},
     link::{Caching, DomainPolicy, Form, RedirectStatus, Verdict, Visit},
     metrics::Outcome,
 };
@@ -10,7 +10,7 @@ use crate::{
 pub(super) enum Answer<'a> {
     /// A redirect to the location that is in the scratch buffer.
     Redirect(RedirectStatus, Caching, Outcome),
-    /// A page that was rendered at start.
+    /// A page that was rendered beforehand.
     Page(&'a Page, Outcome),
     /// A page that was made for this request.
     OneOff(Box<Page>, Outcome),
@@ -108,10 +108,13 @@ impl<'a> Answer<'a> {
         })
     }
 
+    /// The response before the operator's headers are added, with the most caching that it allows.
     #[inline(always)]
     pub fn into_response(self, location: &'a [u8], buffer: &'a mut Page) -> Response<'a> {
         match self {
-            Self::Redirect(status, caching, _) => Response::Redirect { status, caching, location },
+            Self::Redirect(status, caching, _) => {
+                Response::Redirect { status, caching, location, headers: Headers::default() }
+            }
             Self::Page(page, _) => page.as_response(),
             Self::OneOff(page, _) => {
                 *buffer = *page;

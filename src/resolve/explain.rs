@@ -7,14 +7,14 @@ use anyhow::bail;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::answer::Answer;
+use super::{answer::Answer, headers::Finish};
 use crate::{
     database::Transaction,
     gates::{Admission, GateResults, Signature},
-    http::{DateLine, Limits, Page, Pages, Request, TrustedProxies},
+    http::{DateLine, Limits, Page, Pages, Request, Response, TrustedProxies},
     link::{
-        Conventions, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme, SigningKey,
-        StoredKey, StoredLink, Verdict, Visit,
+        AddedHeaders, Conventions, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme,
+        SigningKey, StoredKey, StoredLink, Verdict, Visit,
     },
     origin::{OriginKey, OriginRule, OriginRules},
     protocol::http1::{Framed, Framer, Persistence, ResponseWriter},
@@ -31,7 +31,7 @@ pub struct Question<'a> {
     pub at: Moment,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Explanation {
     pub tier: Option<String>,
     pub source: Option<String>,
@@ -43,6 +43,24 @@ pub struct Explanation {
     pub location: Option<String>,
     /// The status line and the headers.
     pub response: Vec<String>,
+}
+
+impl Explanation {
+    fn of(response: Response, finish: &Finish, at: Moment) -> Self {
+        let (mut out, mut merged, mut date) = (Vec::new(), Vec::new(), DateLine::default());
+        let writer = ResponseWriter {
+            out: &mut out,
+            date_line: date.at(at),
+            persistence: Persistence::KeepAlive,
+            head_only: true,
+        };
+        writer.write(finish.apply(response, &mut merged));
+        let lines =
+            Vec::from_iter(String::from_utf8_lossy(&out).trim_end().lines().map(str::to_owned));
+        let location =
+            lines.iter().find_map(|line| Some(line.strip_prefix("Location: ")?.to_owned()));
+        Self { status: Some(response.status()), location, response: lines, ..Self::default() }
+    }
 }
 
 /// The links read from the database so far, and the keys that the last search still lacked.
@@ -81,7 +99,22 @@ pub async fn explain(
     let (mut scratch, mut fetched) = (Scratch::default(), Fetched::default());
     let mut gate_results = GateResults { is_returning: Some(false), ..GateResults::default() };
 
+    let added = AddedHeaders::default();
+    let finish = Finish {
+        general: table.headers_for(request.authority, &mut scratch),
+        added: &added,
+        is_secure: question.scheme == Scheme::Https,
+        permanent_max_age: table.answers.permanent_max_age,
+    };
+    if let Some(file) = table.static_file(request.authority, request.path, &mut scratch) {
+        return Ok(Explanation {
+            tier: Some("a file from --static".into()),
+            ..Explanation::of(file.as_response(), &finish, question.at)
+        });
+    }
+
     loop {
+        added.clear();
         notes.borrow_mut().clear();
         let visitor = RequestVisitor {
             request: &request,
@@ -106,6 +139,7 @@ pub async fn explain(
             gatekeeper: &gate_results,
             conventions: Conventions::HOPD,
             policy: DomainPolicy::NONE,
+            added: Some(&added),
         };
         let found = match (table.find(&visit, &mut scratch, &mut fetched), database) {
             (Ok(found), _) => found,
@@ -187,16 +221,7 @@ pub async fn explain(
         if let Some(rule) = origins.for_unmatched(table, &found, &visit) {
             steps.extend(describe_origin_request(rule, &request, question.scheme));
             let (tier, source) = (Some("origin".into()), Some(rule.1.path.clone()));
-            return Ok(Explanation {
-                tier,
-                source,
-                file,
-                line,
-                steps,
-                status: None,
-                location: None,
-                response: Vec::new(),
-            });
+            return Ok(Explanation { tier, source, file, line, steps, ..Explanation::default() });
         }
         steps.push(match table.unserved_domain(authority) {
             Some(name) => format!(
@@ -204,21 +229,17 @@ pub async fn explain(
             ),
             None => conclusion(found.verdict, found.matched),
         });
-        let (pages, mut out, mut date) = (Pages::default(), Vec::new(), DateLine::default());
-        let writer = ResponseWriter {
-            out: &mut out,
-            date_line: date.at(question.at),
-            persistence: Persistence::KeepAlive,
-            head_only: true,
-        };
+        let (pages, mut page) = (Pages::default(), Page::default());
         let answer = Answer::to(found.verdict, &visit, found.policy, &pages, &mut scratch.location);
-        writer.write(answer.into_response(&scratch.location, &mut Page::default()));
-        let response: Vec<_> =
-            String::from_utf8_lossy(&out).trim_end().lines().map(str::to_owned).collect();
-        let status = response[0].split(' ').nth(1).unwrap_or_default().parse().ok();
-        let location =
-            response.iter().find_map(|line| Some(line.strip_prefix("Location: ")?.to_owned()));
-        return Ok(Explanation { tier, source, file, line, steps, status, location, response });
+        let response = answer.into_response(&scratch.location, &mut page);
+        return Ok(Explanation {
+            tier,
+            source,
+            file,
+            line,
+            steps,
+            ..Explanation::of(response, &finish, question.at)
+        });
     }
 }
 

@@ -1,12 +1,14 @@
 //! The steps that every request goes through, in order.
 
-use super::{Pending, Shared, Stores, answer::Answer, search::NoDecision};
+use super::{Pending, Shared, Stores, answer::Answer, headers::Finish, search::NoDecision};
 use crate::{
+    access_log::{Exchange, Logger},
     clicks::Recorder,
     gates::{GateResults, GatedLink},
     http::{Handler, Page, Peer, Request, RequestError, Response},
     link::{
-        Conventions, Domain, DomainPolicy, GateQuestion, Method, Moment, Scheme, Verdict, Visit,
+        AddedHeaders, Conventions, Domain, DomainPolicy, GateQuestion, Method, Moment, Scheme,
+        Verdict, Visit,
     },
     metrics::{Outcome, Tier, WorkerMetrics},
     origin::{OriginAnswer, OriginRequest, OriginRule, messages::FetchError},
@@ -22,7 +24,11 @@ pub struct RequestHandler<'a> {
     pub(super) table: &'a HostTable,
     pub(super) stores: Option<&'a mut Stores>,
     pub(super) recorder: Option<&'a mut Recorder>,
+    pub(super) logger: Option<&'a mut Logger>,
     pub(super) scratch: &'a mut Scratch,
+    pub(super) added: &'a AddedHeaders,
+    /// Holds the current response's headers, if they had to be merged.
+    pub(super) merged_headers: &'a mut Vec<u8>,
     /// Holds a response that was built for the current request.
     pub(super) page: &'a mut Page,
     pub(super) visitors: &'a VisitorCache,
@@ -39,18 +45,31 @@ impl Handler for RequestHandler<'_> {
         peer: Peer,
         pending: &mut Pending,
     ) -> Option<Response<'_>> {
-        let (answer, tier) = self.resolve(request, peer, pending)?;
-        self.metrics.answers(answer.outcome(), tier).add(1);
-        Some(answer.into_response(&self.scratch.location, self.page))
+        let proxies = &self.shared.trusted_proxies;
+        let scheme = if peer.is_secure {
+            Scheme::Https
+        } else {
+            proxies.scheme(peer.address, request.headers)
+        };
+        self.added.clear();
+        let (answer, tier) = self.resolve(request, peer, scheme, pending)?;
+        Some(self.finish(answer, tier, Some(request), peer, scheme))
     }
 
     fn has_own_timeout(pending: &Pending) -> bool {
         pending.awaits_origin()
     }
 
-    fn reject(&mut self, error: RequestError) -> Response<'_> {
-        self.metrics.answers(Outcome::BadRequest, Tier::None).add(1);
-        self.shared.pages.for_error(error).as_response()
+    fn reject(&mut self, error: RequestError, peer: Peer) -> Response<'_> {
+        let answer = Answer::Page(self.shared.pages.for_error(error), Outcome::BadRequest);
+        self.added.clear();
+        self.finish(
+            answer,
+            Tier::None,
+            None,
+            peer,
+            if peer.is_secure { Scheme::Https } else { Scheme::Http },
+        )
     }
 
     #[inline]
@@ -66,30 +85,68 @@ impl Handler for RequestHandler<'_> {
 }
 
 impl<'a> RequestHandler<'a> {
+    /// Counts the answer, adds its headers, and logs it. `request` is `None` if it was rejected.
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        answer: Answer<'a>,
+        tier: Tier,
+        request: Option<&Request>,
+        peer: Peer,
+        scheme: Scheme,
+    ) -> Response<'_> {
+        self.metrics.answers(answer.outcome(), tier).add(1);
+        let finish = Finish {
+            general: self.table.headers_for(request.map_or(&[], |it| it.authority), self.scratch),
+            added: self.added,
+            is_secure: scheme == Scheme::Https,
+            permanent_max_age: self.table.answers.permanent_max_age,
+        };
+        let response = finish
+            .apply(answer.into_response(&self.scratch.location, self.page), self.merged_headers);
+        if let Some(logger) = &mut self.logger {
+            let client = || {
+                self.shared
+                    .trusted_proxies
+                    .client(peer.address, request.map(|it| it.headers).unwrap_or_default())
+            };
+            let exchange = Exchange { at: self.now, scheme, request, response, tier };
+            if !logger.log(&exchange, client) {
+                self.metrics.access_log_overflow.add(1);
+            }
+        }
+        response
+    }
+
     /// Returns `None` if the request has to wait for `pending`.
     #[inline(always)]
     fn resolve(
         &mut self,
         request: &Request,
         peer: Peer,
+        scheme: Scheme,
         pending: &mut Pending,
     ) -> Option<(Answer<'a>, Tier)> {
         let Request { method, authority, path, query, .. } = *request;
-        let (pages, proxies) = (&self.shared.pages, &self.shared.trusted_proxies);
+        let (pages, proxies) =
+            (self.shared.pages.for_host(authority), &self.shared.trusted_proxies);
 
-        // 1. Health checks, challenges and other reserved paths, and then the redirect to HTTPS.
+        // 1. Health checks, challenges and other reserved paths, the redirect to HTTPS, and `--static`.
         if let Some(answer) = self.answer_operational(request) {
             return Some((answer, Tier::None));
         }
-        let scheme = if peer.is_secure {
-            Scheme::Https
-        } else {
-            proxies.scheme(peer.address, request.headers)
-        };
         if let (Some(redirect), Scheme::Http) = (self.shared.https_redirect, scheme)
             && let Some(answer) = redirect.answer(request, &mut self.scratch.location)
         {
             return Some((answer, Tier::None));
+        }
+
+        if let Some(file) = self
+            .table
+            .static_file(authority, path, self.scratch)
+            .filter(|_| method.is_get_or_head())
+        {
+            return Some((Answer::Page(file, Outcome::Static), Tier::None));
         }
 
         // 2. The files and the database's links.
@@ -116,6 +173,7 @@ impl<'a> RequestHandler<'a> {
             gatekeeper: &gate_results,
             conventions: Conventions::HOPD,
             policy: DomainPolicy::NONE,
+            added: Some(self.added),
         };
         let (decision, mut tier) = match self.search(&visit, &visitor, pending) {
             Ok(found) => found,
@@ -142,9 +200,18 @@ impl<'a> RequestHandler<'a> {
         }
 
         // 5. Counting: the click, or the unknown path and the not-found limit.
+        match (decision.matched, &mut self.logger) {
+            (MatchSource::File(file, entry), Some(logger)) => {
+                logger.set_entry(entry.source, Some((file, entry.line)))
+            }
+            (MatchSource::Link(domain, link), Some(logger)) => {
+                logger.set_entry(self.scratch.name_of(domain, link, path), None)
+            }
+            _ => {}
+        }
         match (decision.matched, &mut self.recorder) {
             (MatchSource::Nothing, _) if method.is_get_or_head() => {
-                self.metrics.unknown_paths.count(path)
+                self.metrics.unknown_paths.count(authority, path)
             }
             (_, Some(recorder)) if method != Method::Head => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);
@@ -217,7 +284,7 @@ impl<'a> RequestHandler<'a> {
         pending: &mut Pending,
     ) -> Option<(Answer<'a>, Tier)> {
         let (shared, now) = (self.shared, self.now);
-        let pages = &shared.pages;
+        let pages = shared.pages.for_host(visit.authority);
         let Some(Stores { links, origins: Some(origins), .. }) = &mut self.stores else {
             return Some((Answer::unavailable(pages), Tier::None));
         };

@@ -6,7 +6,7 @@ use super::answer::Answer;
 use crate::{
     certificates::CHALLENGE_PREFIX,
     http::Request,
-    link::{NOT_IN_HEADER, RedirectStatus, host},
+    link::{Caching, NOT_IN_HEADER, RedirectStatus, host},
     metrics::Outcome,
 };
 
@@ -41,7 +41,6 @@ impl HttpsRedirect {
         for part in [request.path, separator, request.query] {
             location.extend(percent_encode(part, NOT_IN_HEADER).flat_map(str::bytes));
         }
-        let status = RedirectStatus::Permanent;
-        Some(Answer::Redirect(status, status.caching(u64::MAX), Outcome::Redirect))
+        Some(Answer::Redirect(RedirectStatus::Permanent, Caching::UNLIMITED, Outcome::Redirect))
     }
 }

@@ -8,6 +8,7 @@
 mod answer;
 pub mod explain;
 mod handler;
+mod headers;
 mod https_redirect;
 mod operational;
 mod pending;

@@ -1,4 +1,5 @@
-//! Health checks, certificate authorities' challenges and `/tls-check`, on the visitors' listeners.
+//! Health checks, CORS preflights, certificate authorities' challenges and `/tls-check`, on the
+//! visitors' listeners.
 
 use super::{answer::Answer, handler::RequestHandler};
 use crate::{
@@ -14,6 +15,12 @@ impl<'a> RequestHandler<'a> {
     pub(super) fn answer_operational(&self, request: &Request) -> Option<Answer<'a>> {
         let (Request { method, path, .. }, pages) = (*request, &self.shared.pages);
         let policy = || self.table.serving_policy();
+        if method == Method::Options
+            && self.table.answers.answers_preflights
+            && request.headers.get("access-control-request-method").is_some()
+        {
+            return Some(Answer::OneOff(Box::new(Page::preflight()), Outcome::Static));
+        }
         let page = match HealthCheck::at(path) {
             // HAProxy checks with OPTIONS unless it is told otherwise.
             Some(probe)

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::{HttpsRedirect, Stores, Throttle, handler::RequestHandler};
 use crate::{
+    access_log::Logger,
     certificates::Certificates,
     clicks::Recorder,
     http::{Page, Pages, TrustedProxies},
-    link::Moment,
+    link::{AddedHeaders, Moment},
     metrics::{Features, Metrics, health::Health},
     origin::OriginRules,
     table::{HostTable, Published, Scratch, TableReader},
@@ -58,12 +59,15 @@ impl Shared {
 pub struct Resolver {
     /// `None` if only files are served.
     pub stores: Option<Stores>,
+    pub logger: Option<Logger>,
     shared: Arc<Shared>,
     worker: usize,
     table: TableReader,
     recorder: Option<Recorder>,
     scratch: Scratch,
     page: Page,
+    added: AddedHeaders,
+    merged_headers: Vec<u8>,
     visitors: VisitorCache,
 }
 
@@ -83,6 +87,9 @@ impl Resolver {
             recorder,
             scratch: Scratch::default(),
             page: Page::default(),
+            logger: None,
+            added: AddedHeaders::default(),
+            merged_headers: Vec::new(),
             visitors: VisitorCache::default(),
         }
     }
@@ -98,6 +105,9 @@ impl Resolver {
             recorder: self.recorder.as_mut(),
             scratch: &mut self.scratch,
             page: &mut self.page,
+            logger: self.logger.as_mut(),
+            added: &self.added,
+            merged_headers: &mut self.merged_headers,
             visitors: &self.visitors,
             now,
         }

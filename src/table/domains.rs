@@ -3,8 +3,8 @@
 use hashbrown::HashMap;
 use uuid::Uuid;
 
-use super::ServingPolicy;
-use crate::link::{Domain, DomainPolicy, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key};
+use super::{HostTable, ServingPolicy};
+use crate::link::{Domain, MAX_KEY_BYTES, Matching, StoredLink, Verdict, Visit, key};
 
 /// What the caller knows about a key in the database.
 #[derive(Debug)]
@@ -63,26 +63,37 @@ pub struct Domains {
     pub(super) serving_policy: &'static ServingPolicy,
     pub(super) default: Domain,
     pub(super) named: HashMap<Box<[u8]>, Domain>,
+    pub(super) has_headers: bool,
 }
 
 impl Domains {
-    /// `files` is the policy for link files. It fills in whatever the default domain leaves unset.
+    /// The table's policy fills in whatever the default domain leaves unset, and its headers are
+    /// added to those of each domain that has any.
     pub fn new(
         database_id: Uuid,
         serving_policy: &'static ServingPolicy,
         domains: &[Domain],
-        files: &DomainPolicy,
+        table: &HostTable,
     ) -> Self {
-        let mut all =
-            Self { database_id, serving_policy, default: Domain::default(), named: HashMap::new() };
-        for domain in domains
+        let mut all = Self {
+            database_id,
+            serving_policy,
+            default: Domain::default(),
+            named: HashMap::new(),
+            has_headers: false,
+        };
+        for mut domain in domains
             .iter()
             .filter(|it| it.is_served || serving_policy.reserves_unverified_hosts)
             .cloned()
         {
+            if !domain.headers.is_empty() {
+                (domain.headers, all.has_headers) =
+                    (domain.headers.or(&table.answers.headers), true);
+            }
             match &domain.host {
                 Some(host) => _ = all.named.insert(host.as_bytes().into(), domain),
-                None => all.default = Domain { policy: domain.policy.or(files), ..domain },
+                None => all.default = Domain { policy: domain.policy.or(&table.policy), ..domain },
             }
         }
         all

@@ -1,11 +1,11 @@
 //! The searchable form of one link file: an index of its links and an index of its patterns.
 
-use hashbrown::HashMap;
+use hashbrown::HashSet;
 
 use super::{
-    links::{LinkIndex, LinkIndexBuilder},
     name::{Name, Scope},
     patterns::{self, PatternIndex},
+    sources::{Sources, SourcesBuilder},
 };
 use crate::link::{
     GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
@@ -24,21 +24,22 @@ pub struct FileEntry<'a> {
 /// The entries of one file.
 #[derive(Debug)]
 pub struct FileTable {
-    pub(super) links: LinkIndex,
+    pub(super) links: Sources,
     patterns: PatternIndex,
     pub(super) matching: Matching,
     hosts: Hosts,
+    pub(super) names_subdomains: bool,
     geo_lines: GeoLines,
 }
 
-/// The hosts that sources name, and whether any entry is for their subdomains too.
-type Hosts = HashMap<String, bool>;
+/// The hosts that sources name. The subdomains of `example.com` are written `.example.com`.
+type Hosts = HashSet<String>;
 
 /// For each [`GeoLevel`], the first line with a rule that tests it.
 type GeoLines = [Option<usize>; 3];
 
 pub struct FileTableBuilder {
-    links: LinkIndexBuilder,
+    links: SourcesBuilder,
     patterns: PatternIndex,
     matching: Matching,
     hosts: Hosts,
@@ -48,7 +49,7 @@ pub struct FileTableBuilder {
 impl FileTableBuilder {
     pub fn new(matching: Matching, subject: Subject) -> Self {
         Self {
-            links: LinkIndexBuilder::default(),
+            links: SourcesBuilder::default(),
             patterns: PatternIndex::new(subject),
             matching,
             hosts: Hosts::new(),
@@ -57,38 +58,43 @@ impl FileTableBuilder {
     }
 
     pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
-        self.track_host_and_geo_levels(
-            line,
-            record.source.host.as_ref().map(|it| (it, false)),
-            record.snapshot().program.geo_levels(),
-        );
+        let source = &record.source;
+        source.host.iter().for_each(|host| self.track_host(host, source.is_for_subdomains));
+        self.track_geo_levels(line, record.snapshot().program.geo_levels());
         self.links.insert(line, record, self.matching)
     }
 
     pub fn add_pattern(&mut self, line: usize, pattern: Pattern) {
-        self.track_host_and_geo_levels(
-            line,
-            pattern.site.as_ref().map(|it| (&it.host, it.includes_subdomains)),
-            geo_levels_in(&pattern.conditions.compiled),
-        );
+        if let Some(site) = &pattern.site {
+            self.track_host(&site.host, false);
+            self.track_host(&site.host, site.includes_subdomains);
+        }
+        self.track_geo_levels(line, geo_levels_in(&pattern.conditions.compiled));
         self.patterns.push(line, pattern);
     }
 
     pub fn finish(self) -> anyhow::Result<FileTable> {
         let Self { links, mut patterns, matching, hosts, geo_lines } = self;
         patterns.finish()?;
-        Ok(FileTable { links: links.finish()?, patterns, matching, hosts, geo_lines })
+        let names_subdomains = hosts.iter().any(|it| it.starts_with('.'));
+        Ok(FileTable {
+            links: links.finish()?,
+            patterns,
+            matching,
+            hosts,
+            names_subdomains,
+            geo_lines,
+        })
     }
 
-    fn track_host_and_geo_levels(
-        &mut self,
-        line: usize,
-        host: Option<(&Host, bool)>,
-        levels: impl Iterator<Item = GeoLevel>,
-    ) {
-        if let Some((host, includes_subdomains)) = host {
-            *self.hosts.entry_ref(host.as_str()).or_default() |= includes_subdomains;
+    fn track_host(&mut self, host: &Host, is_for_subdomains: bool) {
+        match is_for_subdomains {
+            true => _ = self.hosts.insert(format!(".{}", host.as_str())),
+            false => _ = self.hosts.get_or_insert_with(host.as_str(), str::to_owned),
         }
+    }
+
+    fn track_geo_levels(&mut self, line: usize, levels: impl Iterator<Item = GeoLevel>) {
         levels.for_each(|level| _ = self.geo_lines[level as usize].get_or_insert(line));
     }
 }
@@ -98,13 +104,13 @@ impl FileTable {
         self.links.len() + self.patterns.len()
     }
 
-    /// Each host that a source names, and whether any entry is for its subdomains too.
-    pub fn hosts(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.hosts.iter().map(|(host, &includes_subdomains)| (host.as_str(), includes_subdomains))
+    /// Each host that a source names. The subdomains of `example.com` are written `.example.com`.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.hosts.iter().map(String::as_str)
     }
 
-    pub(super) fn names_host(&self, host: &[u8]) -> bool {
-        str::from_utf8(host).is_ok_and(|it| self.hosts.contains_key(it))
+    pub fn names_host(&self, host: &[u8]) -> bool {
+        str::from_utf8(host).is_ok_and(|it| self.hosts.contains(it))
     }
 
     /// The first line with a rule that tests this level of the visitor's location.
@@ -124,16 +130,19 @@ impl FileTable {
         if scope != Scope::Default && self.hosts.is_empty() {
             return None;
         }
-        let link = self
-            .links
-            .exact(scope, name, visit, location)
-            .or_else(|| self.links.forwarding(scope, name, visit, location));
+        let link = self.links.find(scope, name, visit, scratch.for_queries(), location);
         if scope == Scope::WithoutWww {
             // A link that redirects to the `www.` host does not apply to visitors who are already
             // on that host.
             let leads_here =
                 |verdict| matches!(verdict, Verdict::Redirect(..)) && visit.is_host_of(location);
-            return link.filter(|&(verdict, _)| !leads_here(verdict));
+            if link.is_some_and(|(verdict, _)| leads_here(verdict)) {
+                visit.added.inspect(|it| it.set_own(&[]));
+                return None;
+            }
+        }
+        if matches!(scope, Scope::WithoutWww | Scope::Subdomains(_)) {
+            return link;
         }
         link.or_else(|| self.patterns.find(scope, name.host(), visit, scratch, location))
     }

@@ -1,17 +1,13 @@
-//! A file's links, indexed by [`Name`] and packed end to end in one allocation.
+//! Links, indexed by name and packed end to end in one allocation.
 
 use std::hash::BuildHasher;
 
 use foldhash::quality::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{
-    FileEntry,
-    frozen::FrozenArena,
-    name::{Name, Scope},
-};
+use super::{FileEntry, frozen::FrozenArena};
 use crate::{
-    link::{Invalid, Matching, Record, Snapshot, Verdict, Visit, key},
+    link::{Invalid, Matching, Reach, Record, Snapshot},
     system::memory::Prefetch,
 };
 
@@ -21,22 +17,17 @@ pub(super) struct LinkIndexBuilder {
     arena: Vec<u8>,
     /// Each name's hash, and its offset in the arena.
     by_name: HashTable<(u64, usize)>,
-    summary: IndexSummary,
+    hasher: RandomState,
+    has_stars: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct LinkIndex {
     arena: FrozenArena,
-    summary: IndexSummary,
-}
-
-#[derive(Debug, Default)]
-struct IndexSummary {
     hasher: RandomState,
     links: usize,
-    /// The largest number of segments in a source that forwards its path, or `None` if no link
-    /// does. It limits how many ancestors of a path are searched.
-    forwarding_depth: Option<usize>,
+    /// Whether the names end in `/*`.
+    has_stars: bool,
 }
 
 struct PackedLink<'a> {
@@ -50,6 +41,13 @@ impl<'a> PackedLink<'a> {
         let (head, rest) = arena[offset..].split_at(6);
         let (name, packed) = rest.split_at(usize::from(u16::from_le_bytes([head[4], head[5]])));
         Self { line: u32::from_le_bytes([head[0], head[1], head[2], head[3]]), name, packed }
+    }
+
+    /// The name without its stars, so that it can be looked up by a slice of a visit's name.
+    #[inline(always)]
+    fn indexed_name(&self, has_stars: bool) -> &'a [u8] {
+        let name = self.name.strip_prefix(b"*").unwrap_or(self.name);
+        &name[..name.len() - if has_stars { b"/*".len() } else { 0 }]
     }
 }
 
@@ -66,19 +64,17 @@ impl LinkIndexBuilder {
             return Err(Invalid(format!("{what} needs a database: use `hopd import`")));
         }
         let offset = self.append(line, record, matching)?;
-        let Self { arena, by_name, summary } = self;
-        let name = PackedLink::at(arena, offset).name;
-        let hash = summary.hasher.hash_one(name);
+        self.has_stars = record.source.reach == Reach::Wildcard;
+        let Self { arena, by_name, hasher, has_stars } = self;
+        let name_at = |offset| PackedLink::at(arena, offset).indexed_name(*has_stars);
+        let hash = hasher.hash_one(name_at(offset));
         let is_match =
-            |&(other, at): &(u64, usize)| other == hash && PackedLink::at(arena, at).name == name;
+            |&(other, at): &(u64, usize)| other == hash && name_at(at) == name_at(offset);
         let earlier = match by_name.entry(hash, is_match, |&(hash, _)| hash) {
             Entry::Occupied(earlier) => PackedLink::at(arena, earlier.get().1),
             Entry::Vacant(vacancy) => {
                 vacancy.insert((hash, offset));
-                summary.links += 1;
 
-                let depth = record.forward_path.then(|| record.source.depth());
-                summary.forwarding_depth = summary.forwarding_depth.max(depth);
                 return Ok(());
             }
         };
@@ -100,8 +96,7 @@ impl LinkIndexBuilder {
         arena.extend_from_slice(&u32::try_from(line).unwrap_or(u32::MAX).to_le_bytes());
         arena.extend_from_slice(&[0; 2]);
         let name_start = arena.len();
-        arena.extend(source.host.iter().flat_map(|host| host.as_str().bytes()));
-        key::write(source.path.as_bytes(), matching, arena);
+        source.write_name(matching, arena);
         let Ok(name_len) = u16::try_from(arena.len() - name_start) else {
             arena.truncate(offset);
             return Err(Invalid::new(&source.path, "is too long"));
@@ -112,58 +107,33 @@ impl LinkIndexBuilder {
     }
 
     pub fn finish(self) -> std::io::Result<LinkIndex> {
-        let arena = FrozenArena::new(self.arena, self.by_name.into_iter())?;
-        Ok(LinkIndex { arena, summary: self.summary })
+        let Self { arena, by_name, hasher, has_stars } = self;
+        let links = by_name.len();
+        Ok(LinkIndex {
+            arena: FrozenArena::new(arena, by_name.into_iter())?,
+            hasher,
+            links,
+            has_stars,
+        })
     }
 }
 
 impl LinkIndex {
     pub fn len(&self) -> usize {
-        self.summary.links
+        self.links
     }
 
     pub fn prefetch(&self, key: &[u8], what: Prefetch) {
         if self.arena.is_large() {
-            self.arena.prefetch(self.summary.hasher.hash_one(key), what);
+            self.arena.prefetch(self.hasher.hash_one(key), what);
         }
     }
 
-    /// Decides the visit by the link that has exactly this name.
     #[inline(always)]
-    pub fn exact(
-        &self,
-        scope: Scope,
-        name: Name,
-        visit: &Visit,
-        location: &mut Vec<u8>,
-    ) -> Option<(Verdict, FileEntry<'_>)> {
-        let (link, entry) = self.get(scope, name)?;
-        Some((link.decide(visit, name.key(), None, location)?, entry))
-    }
-
-    /// Decides the visit by the longest ancestor of this name whose link forwards its path.
-    pub fn forwarding(
-        &self,
-        scope: Scope,
-        name: Name,
-        visit: &Visit,
-        location: &mut Vec<u8>,
-    ) -> Option<(Verdict, FileEntry<'_>)> {
-        key::ancestors(name.key(), visit.path, self.summary.forwarding_depth?).find_map(
-            |ancestor| {
-                let name = name.truncate_key(ancestor.key_len);
-                let (link, entry) = self.get(scope, name)?;
-                Some((link.decide(visit, name.key(), Some(ancestor.rest), location)?, entry))
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn get(&self, scope: Scope, name: Name) -> Option<(Snapshot<'_>, FileEntry<'_>)> {
-        let name = name.for_scope(scope);
-        for record in self.arena.candidates(self.summary.hasher.hash_one(name)) {
+    pub fn get(&self, name: &[u8]) -> Option<(Snapshot<'_>, FileEntry<'_>)> {
+        for record in self.arena.candidates(self.hasher.hash_one(name)) {
             let stored = PackedLink::at(record, 0);
-            if stored.name == name {
+            if stored.indexed_name(self.has_stars) == name {
                 return Some((
                     Snapshot::unpack(stored.packed)?,
                     FileEntry { line: stored.line, source: stored.name },

@@ -10,8 +10,11 @@ mod name;
 mod patterns;
 mod policy;
 mod published;
+mod queries;
 mod repaired;
 mod site;
+mod sources;
+mod statics;
 
 use std::sync::Arc;
 
@@ -23,9 +26,10 @@ use self::{
     site::Site,
 };
 use crate::{
+    http::Page,
     link::{
-        self, Attribution, Caching, Domain, DomainPolicy, Matching, StoredKey, Verdict, Visit, key,
-        pattern::WorkBudget, repair::Repairs,
+        self, Attribution, Caching, Domain, DomainPolicy, HeaderSet, Matching, StoredKey, Verdict,
+        Visit, key, pattern::WorkBudget, repair::Repairs,
     },
     system::memory::Prefetch,
     visitor::Geo,
@@ -35,6 +39,7 @@ pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
 pub use file::{FileEntry, FileTable, FileTableBuilder};
 pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
 pub use published::{Published, TableReader};
+pub use statics::StaticFiles;
 
 #[derive(Debug, Clone, Default)]
 pub struct HostTable {
@@ -44,6 +49,24 @@ pub struct HostTable {
     pub policy: DomainPolicy,
     pub database: DomainState,
     pub geo: Option<Arc<Geo>>,
+    pub statics: Option<Arc<StaticFiles>>,
+    pub answers: AnswerSettings,
+}
+
+/// The operator's settings for every answer.
+#[derive(Debug, Clone)]
+pub struct AnswerSettings {
+    pub headers: HeaderSet,
+    pub answers_preflights: bool,
+    /// How many seconds a browser may keep a permanent redirect.
+    pub permanent_max_age: u32,
+}
+
+impl Default for AnswerSettings {
+    /// An hour is short enough for a mistake to be undone.
+    fn default() -> Self {
+        Self { headers: HeaderSet::NONE, answers_preflights: false, permanent_max_age: 3600 }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -89,6 +112,12 @@ impl Scratch {
             _ => key::write(path, domain.matching, &mut self.name),
         }
         self.name.truncate(host.len() + link.key_len);
+        &self.name
+    }
+
+    fn host_of(&mut self, authority: &[u8]) -> &[u8] {
+        self.name.clear();
+        link::host::write(authority, &mut self.name);
         &self.name
     }
 
@@ -138,7 +167,8 @@ impl HostTable {
             *caching = Caching::NoStore;
         }
         if found.verdict == Verdict::NotFound
-            && self.not_found_target_leads_back(visit, found.policy, scratch, links)?
+            && (DomainPolicy::is_for_programs(visit.path)
+                || self.not_found_target_leads_back(visit, found.policy, scratch, links)?)
         {
             found.policy = DomainPolicy::NONE;
         }
@@ -163,6 +193,7 @@ impl HostTable {
         *patterns.work() = WorkBudget::default();
         let in_file = self.search(
             scopes,
+            name.host(),
             #[inline(always)]
             |file, scope| {
                 let name = if file.matching == self.matching {
@@ -217,6 +248,37 @@ impl HostTable {
         )
     }
 
+    /// The headers for every answer on this host.
+    #[inline(always)]
+    pub fn headers_for(&self, authority: &[u8], scratch: &mut Scratch) -> &HeaderSet {
+        match &self.database {
+            DomainState::Read(domains) if domains.has_headers => {
+                let domain = self.site(scratch.host_of(authority)).domain;
+                domain
+                    .map(|it| &it.headers)
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or(&self.answers.headers)
+            }
+            _ => &self.answers.headers,
+        }
+    }
+
+    /// The file from `--static` that answers this visit.
+    #[inline(always)]
+    pub fn static_file(
+        &self,
+        authority: &[u8],
+        path: &[u8],
+        scratch: &mut Scratch,
+    ) -> Option<&Page> {
+        let statics = self.statics.as_ref()?;
+        scratch.other_name.clear();
+        key::write(path, Matching::Exact, &mut scratch.other_name);
+        let by_host = statics.at(&scratch.other_name)?;
+        let host = scratch.host_of(authority);
+        by_host.for_host(host).filter(|_| self.serves_host(host))
+    }
+
     /// False for a domain that is removed or not yet verified, where everything answers 404.
     pub fn serves_host(&self, host: &[u8]) -> bool {
         !self.site(host).scopes.is_empty()
@@ -254,7 +316,7 @@ impl HostTable {
             let name = match scope {
                 Scope::Named => name,
                 Scope::WithoutWww => &name[site::WWW.len()..],
-                Scope::Default => return false,
+                _ => return false,
             };
             self.files.iter().any(|file| file.names_host(name))
         };
@@ -276,14 +338,40 @@ impl HostTable {
         self.files.iter().for_each(|file| file.links.prefetch(path, what));
     }
 
+    /// Tries the links for the subdomains of each parent of `host`, the nearest parent first.
+    #[inline(never)]
+    fn search_subdomains<'a>(
+        &'a self,
+        host: &[u8],
+        find: &mut dyn FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
+    ) -> Option<(Verdict, MatchSource<'a>)> {
+        // No stored host is longer than this.
+        let dots = memchr::memchr_iter(b'.', host).filter(|dot| host.len() - dot <= 254);
+        dots.flat_map(|dot| self.files.iter().enumerate().map(move |it| (dot, it))).find_map(
+            |(dot, (index, file))| {
+                let scope = Scope::Subdomains(
+                    dot.try_into().ok().filter(|_| file.names_host(&host[dot..]))?,
+                );
+                find(file, scope).map(|(verdict, entry)| (verdict, MatchSource::File(index, entry)))
+            },
+        )
+    }
+
     /// Returns the first match, trying every file in one scope before moving to the next scope.
     #[inline(always)]
     fn search<'a>(
         &'a self,
         scopes: &[Scope],
+        host: &[u8],
         mut find: impl FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
     ) -> Option<(Verdict, MatchSource<'a>)> {
         for &scope in scopes {
+            if scope == Scope::Default && self.files.iter().any(|file| file.names_subdomains) {
+                let found = self.search_subdomains(host, &mut find);
+                if found.is_some() {
+                    return found;
+                }
+            }
             for (index, file) in self.files.iter().enumerate() {
                 if let Some((verdict, entry)) = find(file, scope) {
                     return Some((verdict, MatchSource::File(index, entry)));

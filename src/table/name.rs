@@ -9,6 +9,9 @@ pub(super) enum Scope {
     /// The links that name the visited host without its `www.`. Patterns are left out: they follow
     /// other servers' rules, and match only the hosts that they name.
     WithoutWww,
+    /// The links for the subdomains of a parent of the visited host. That parent's dot is at this
+    /// offset in the host.
+    Subdomains(u16),
     /// The entries that name no host.
     Default,
 }
@@ -52,6 +55,7 @@ impl<'a> Name<'a> {
         match scope {
             Scope::Named => self.bytes,
             Scope::WithoutWww => &self.bytes[WWW.len()..],
+            Scope::Subdomains(dot) => &self.bytes[dot.into()..],
             Scope::Default => self.key(),
         }
     }

@@ -12,7 +12,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{FileEntry, literals::LiteralIndex, name::Scope};
+use super::{FileEntry, literals::LiteralIndex, name::Scope, queries::QueryScratch};
 use crate::link::{
     Note, Verdict, Visit,
     pattern::{self, Matcher, Pattern, Step, Subject, WorkBudget, next_segment},
@@ -86,6 +86,7 @@ pub(super) struct PatternScratch {
     /// that could have changed the answer.
     pub met_condition: bool,
     search: SearchScratch,
+    queries: QueryScratch,
 }
 
 #[derive(Debug, Default)]
@@ -98,6 +99,10 @@ struct SearchScratch {
 }
 
 impl PatternScratch {
+    pub fn for_queries(&mut self) -> (&mut QueryScratch, &mut WorkBudget) {
+        (&mut self.queries, self.search.pattern.work())
+    }
+
     pub fn work(&mut self) -> &mut WorkBudget {
         self.search.pattern.work()
     }
@@ -200,7 +205,7 @@ impl PatternIndex {
         if self.patterns.is_empty() {
             return None;
         }
-        let PatternScratch { subject, trie_path, search: scratch, met_condition } = scratch;
+        let PatternScratch { subject, trie_path, search: scratch, met_condition, .. } = scratch;
         self.subject.write(visit, subject)?;
         // Paths in the trie start with a slash, so add one to a subject that starts with its host.
         trie_path.clear();

@@ -39,7 +39,7 @@ impl<'t> RepairSearch<'t, '_> {
         for index in 0..2 {
             let in_file = file_repairs.get(index).and_then(|key| {
                 let (name, visit) = (self.name.with_key(key, buffer), &repaired(key));
-                self.table.search(self.site.scopes, |file, scope| {
+                self.table.search(self.site.scopes, name.host(), |file, scope| {
                     (file.matching != Matching::Exact)
                         .then(|| file.links.exact(scope, name, visit, location))?
                 })

@@ -132,6 +132,10 @@ impl Visitor for RequestVisitor<'_> {
         location
     }
 
+    fn header(&self, name: &str) -> &[u8] {
+        self.request.headers.get(name).unwrap_or_default()
+    }
+
     fn language(&self) -> &[u8] {
         (self.read_language)(self.request.accept_language)
     }

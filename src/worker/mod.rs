@@ -29,6 +29,7 @@ use self::{
     yielding::Yielder,
 };
 use crate::{
+    access_log::Logger,
     clicks::Recorder,
     http::{Limits, Timeouts},
     metrics::{CloseReason, WorkerMetrics},
@@ -75,6 +76,7 @@ pub struct WorkerConfig {
     /// `None` if only files are served.
     pub stores: Option<(StoreChannels, Inboxes)>,
     pub recorder: Option<Recorder>,
+    pub logger: Option<Logger>,
 }
 
 /// Serves on the calling thread until the daemon has drained. Calls `on_ready` once it is accepting
@@ -85,10 +87,11 @@ pub fn run(
     config: WorkerConfig,
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
-    let WorkerConfig { index, listeners, settings, stores, recorder } = config;
+    let WorkerConfig { index, listeners, settings, stores, recorder, logger } = config;
     let (channels, inboxes) = stores.unzip();
     let stores = channels.map(|channels| Stores::new(channels, &shared.origins)).transpose()?;
-    let resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
+    let mut resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
+    resolver.logger = logger;
     let worker = Rc::new(Worker {
         responder: RefCell::new(Responder::new(resolver, settings.limits, settings.timeouts)),
         settings,

@@ -23,12 +23,12 @@ fn each_kind_of_fault_is_found_on_its_line() {
         (1, "loop"),
         (2, "loop"),
         (3, "loop"),
-        (4, "chain"),
+        (11, "loop"),
+        (10, "skipped"),
         (6, "duplicate"),
         (8, "hidden"),
         (9, "hidden"),
-        (10, "skipped"),
-        (11, "loop"),
+        (4, "chain"),
     ];
     assert_eq!(
         (output.code, findings(&output.stdout)),
@@ -38,8 +38,8 @@ fn each_kind_of_fault_is_found_on_its_line() {
     let files = Hopd::call(["check", "1.csv", "2.csv"])
         .file("1.csv", "a,/b\nb,https://n.example/")
         .file("2.csv", "A,/other");
-    let expected = "1.csv:1: warning: a chain of 2 redirects: /a -> /b -> https://n.example/\n\
-        2.csv:1: warning: /A is hidden by 1.csv:1, which answers 302 /b, not 302 /other\nentries: 3, errors: 0, warnings: 2\n";
+    let expected = "2.csv:1: warning: /A is hidden by 1.csv:1, which answers 302 /b, not 302 /other\n\
+        1.csv:1: warning: a chain of 2 redirects: /a -> /b -> https://n.example/\nentries: 3, errors: 0, warnings: 2\n";
     assert_eq!(files.run().ok(), expected);
     let broken = Hopd::call(["check", "l.csv"]).file("l.csv", "a,/1\na,/2").run();
     assert!(broken.code == 1 && broken.stdout.starts_with("l.csv:2: error: "), "{broken:?}");

@@ -63,10 +63,10 @@ fn a_spreadsheets_export_loads_like_a_clean_file() {
 
 #[test]
 fn every_error_is_reported_in_one_run_with_its_line() {
-    let csv = "source,target,status,expires_at\r\n\r\nok,/1\r\n/go?env=live,/1\r\ngo.example/a,/1\r\n\
+    let csv = "source,target,status,expires_at\r\n\r\nok,/1\r\n/go#live,/1\r\ngo.example/a,/1\r\n\
         js,javascript:alert(1),200\r\nlate,/1,,01/02/2030\r\nnone,\r\n,/1\r\ngone,/1,410\r\nhealthz,/1";
     let messages = [
-        ":4: source \"/go?env=live\" could never be reached",
+        ":4: source \"/go#live\" could never be reached",
         ":5: source \"go.example/a\" is ambiguous",
         ":6: target \"javascript:alert(1)\" has a scheme that is never allowed",
         ":6: status \"200\" is not",
@@ -237,8 +237,8 @@ fn invisible_characters_around_a_source_or_target_are_trimmed() {
 #[test]
 fn a_row_that_looks_like_a_pattern_or_a_host_is_told_what_to_write() {
     let rows = [
-        ("/blog*,/1", "set forward_path"),
-        ("/old/(.*),/1", "set forward_path"),
+        ("/blog*,/1", "write /blog/*"),
+        ("/old/(.*),/1", "write /old/*"),
         ("^/a$,/1", "Apache's format"),
         ("www.old.example,/1", "write https://www.old.example/ for a host"),
         ("old.com,/1", "write https://old.com/ for a host"),

@@ -1,5 +1,6 @@
 //! Tests that drive the real binary over sockets.
 
+mod access_log;
 mod acme;
 mod answers;
 mod check;
@@ -9,6 +10,8 @@ mod database;
 mod dialects;
 mod files;
 mod framing;
+mod headers;
+mod hosting;
 mod http2;
 mod injection;
 mod lifecycle;
@@ -19,9 +22,13 @@ mod matching;
 mod netlify;
 mod origin;
 mod peers;
+mod recipes;
 mod reload;
+mod replay;
 mod routing;
 mod settings;
+mod sources;
+mod statics;
 mod support;
 mod systemd;
 mod tls;

@@ -79,6 +79,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
             Apache,
             "RedirectMatch 301 ^/a/(b|c)/(.*)$ /$2?$1\n<If x>\n</If>\nRedirect gone /x\nRedirectTemp \"/a\" \\\n https://n.example/",
         ),
+        (
+            Csv,
+            "source,target,headers\n/a/*,/b/*,X-A: b\n/a/*/c/*,/$2/$1,\n/a/b/c?q=1&r,/d,\n*.s.example/*,/e,",
+        ),
+        (
+            Csv,
+            "source,target,regex,code,type,hits,title,status\n^/a/(.*),/b/$1,1,301,url,0,,active",
+        ),
+        (
+            Vercel,
+            r#"{"cleanUrls": true, "redirects": [{"source": "/a/:x(b|c)/:y*", "destination": "/:y*?x=:x", "has": [{"type": "host", "value": "s.example"}]}]}"#,
+        ),
+        (
+            Firebase,
+            r#"{"hosting": {"redirects": [{"source": "/a/{b,c}/**", "destination": "/d", "type": 301}, {"regex": "/e/(?P<n>.*)", "destination": "/:n", "type": 302}]}}"#,
+        ),
         (Pairs, "# c\n/a /b\n/c d\thttps://n.example/"),
         (
             Csv,

@@ -41,8 +41,12 @@ pub fn run(data: &[u8]) {
     let again = write(&dump.head, &cache);
     assert_eq!(Dump::read(&again).unwrap().head, dump.head);
 
-    let domains =
-        Domains::new(dump.head.database_id, &HOPD_POLICY, &dump.head.domains, DomainPolicy::NONE);
+    let domains = Domains::new(
+        dump.head.database_id,
+        &HOPD_POLICY,
+        &dump.head.domains,
+        &HostTable::default(),
+    );
     let table =
         HostTable { database: DomainState::Read(Arc::new(domains)), ..HostTable::default() };
     visit(b"/?q=1", |visit| {

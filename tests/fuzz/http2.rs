@@ -9,7 +9,10 @@ use std::{
 };
 
 use hopd::{
-    http::{Handler, Limits, Page, Pages, Peer, Request, RequestError, Response, Timeouts, syntax},
+    http::{
+        Handler, Headers, Limits, Page, Pages, Peer, Request, RequestError, Response, Timeouts,
+        syntax,
+    },
     link::{Caching, RedirectStatus, host},
     protocol::{
         Next,
@@ -57,6 +60,7 @@ impl Handler for Site<'_> {
             false => Response::Redirect {
                 status: RedirectStatus::Found,
                 caching: Caching::NoStore,
+                headers: Headers::default(),
                 location: &self.page.body,
             },
         })
@@ -66,7 +70,7 @@ impl Handler for Site<'_> {
         false
     }
 
-    fn reject(&mut self, error: RequestError) -> Response<'_> {
+    fn reject(&mut self, error: RequestError, _: Peer) -> Response<'_> {
         self.pages.for_error(error).as_response()
     }
 

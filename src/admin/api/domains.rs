@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     database::{backend::Edit, postgres::Timeouts},
-    link::Host,
+    link::{HeaderSet, Host, Invalid},
     manage::{
         self,
         domains::{self, DomainSettings, DomainView, Proof},
@@ -106,5 +106,9 @@ pub(super) async fn remove(State(replica): ReplicaState, name: Name) -> ApiResul
 /// A null clears a target, just as an empty string does.
 fn settings(mut fields: Fields) -> ApiResult<DomainSettings> {
     fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    // Headers of the right type that cannot be used are invalid, and not malformed.
+    if let Some(headers) = fields.get("headers") {
+        HeaderSet::try_from(headers.clone()).map_err(|why| Invalid(format!("headers {why}")))?;
+    }
     serde_json::from_value(fields.into()).map_err(|why| ApiError::malformed(why.to_string()))
 }

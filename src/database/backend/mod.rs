@@ -198,12 +198,8 @@ impl Backend {
         let Some(DatabaseIdentity { id, schema }) = *self.identity.borrow() else { return };
         let policy = schema.serving_policy();
         self.table.update(|table| {
-            table.database = table::DomainState::Read(Arc::new(Domains::new(
-                id,
-                policy,
-                &domains,
-                &table.policy,
-            )));
+            table.database =
+                table::DomainState::Read(Arc::new(Domains::new(id, policy, &domains, table)));
         });
         self.dump_handle.head(DumpHeader { database_id: id, schema: policy.name.into(), domains });
     }

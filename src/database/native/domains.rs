@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
+use serde_json::Value;
 use tokio_postgres::{
     Client, Error,
     types::{Json, Type},
 };
+use tracing::warn;
 use uuid::Uuid;
 
+use super::migrations;
 use crate::{
     database::{DomainRow, SslStatus, postgres::query_json},
     link::DomainRecord,
@@ -15,8 +19,8 @@ use crate::{
 
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
-    // The last release's schema is still served, and has no column `tls_failed`.
-    let sql = "SELECT json_build_object('id', id,
+    // The last release's schema is still served, and has no columns `tls_failed` and `headers`.
+    let sql = "SELECT json_build_object('id', id, 'headers', to_jsonb(domains) -> 'headers',
         'ssl_status', CASE WHEN ssl_status = 'pending' AND to_jsonb(domains) -> 'tls_failed' = 'true'
                       THEN 'error' ELSE ssl_status END,
         'record', json_build_object(
@@ -26,7 +30,26 @@ pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
             'bots', CASE WHEN block_bots_enforced THEN 'enforce' WHEN block_bots THEN 'block' ELSE 'allow' END,
             'signing_secret', encode(signing_secret, 'hex')))
         FROM domains ORDER BY NOT is_default, hostname";
-    query_json(client, sql, &[]).await
+    let rows: Vec<WithHeaders> = query_json(client, sql, &[]).await?;
+    Ok(rows.into_iter().map(WithHeaders::into_row).collect())
+}
+
+/// Headers that were written by SQL may be invalid, which must not keep the domains from being read.
+#[derive(Deserialize)]
+struct WithHeaders {
+    #[serde(flatten)]
+    row: DomainRow,
+    headers: Value,
+}
+
+impl WithHeaders {
+    fn into_row(mut self) -> DomainRow {
+        match self.headers.try_into() {
+            Ok(headers) => self.row.record.headers = headers,
+            Err(why) => warn!(domain = %self.row.record.domain, "its headers are skipped: {why}"),
+        }
+        self.row
+    }
 }
 
 /// Keeps other writers of domains waiting until the transaction ends.
@@ -51,7 +74,13 @@ pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
         VALUES ($1, CASE WHEN $1 = 'default' THEN '00000000-0000-4000-8000-0000000000d1' ELSE gen_random_uuid() END)
         ON CONFLICT (hostname) DO NOTHING";
     client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
-    client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
+    let parameters = [(&Json(record) as _, Type::JSON)];
+    client.execute_typed(sql, &parameters).await?;
+    if !record.headers.is_empty() || migrations::has_headers(client).await? {
+        let sql = "UPDATE domains SET headers = ($1 -> 'headers')::jsonb WHERE hostname = $1 ->> 'domain'";
+        client.execute_typed(sql, &parameters).await?;
+    }
+    Ok(())
 }
 
 /// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since even an

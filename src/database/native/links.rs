@@ -7,7 +7,11 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use crate::database::{LinkPage, LinkRow, postgres::query_json, rows::WRITTEN_COLUMNS};
+use super::migrations;
+use crate::{
+    database::{LinkPage, LinkRow, postgres::query_json, rows::written_columns},
+    link::fields::Field,
+};
 
 const SELECT: &str =
     "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'),
@@ -35,9 +39,16 @@ pub async fn page(client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Erro
     query_json(client, &sql, &page.parameters()).await
 }
 
+/// The last release's schema has no column for headers. It is written to without one, unless a row
+/// has headers, and then the write fails.
+async fn columns_for(client: &Client, rows: &[LinkRow]) -> Result<String, Error> {
+    let has_headers = || rows.iter().any(|row| !row.columns.get(Field::Headers).is_null());
+    Ok(written_columns(migrations::has_headers(client).await? || has_headers()))
+}
+
 /// Adds the rows whose path is free, and returns the positions of the others in `rows`.
 pub async fn insert(client: &Client, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
-    let columns = &*WRITTEN_COLUMNS;
+    let columns = columns_for(client, rows).await?;
     let sql = format!(
         "INSERT INTO links (id, created_at, {columns})
          SELECT id, coalesce(created_at, now()), {columns} FROM jsonb_populate_recordset(NULL::links, $1)
@@ -73,7 +84,7 @@ pub async fn ids_in_use(client: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Erro
 
 /// Overwrites the links at the rows' paths, which keep their ids.
 pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
-    let columns = &*WRITTEN_COLUMNS;
+    let columns = columns_for(client, rows).await?;
     let sql = format!(
         "UPDATE links old SET ({columns}, created_at) = (
              SELECT {columns}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
@@ -85,7 +96,7 @@ pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
 
 /// Overwrites the link with the row's id, which may move it to another path.
 pub async fn update(client: &Client, row: &LinkRow) -> Result<(), Error> {
-    let columns = &*WRITTEN_COLUMNS;
+    let columns = columns_for(client, std::slice::from_ref(row)).await?;
     let sql = format!(
         "UPDATE links old SET ({columns}, created_at) = (
              SELECT {columns}, coalesce(created_at, old.created_at) FROM jsonb_populate_record(NULL::links, $1))

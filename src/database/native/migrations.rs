@@ -1,6 +1,9 @@
 //! The embedded migrations, and the check that they have been applied to a database.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::Context;
 use tokio::time::{Instant, sleep};
@@ -19,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0005_case_and_gone.sql"),
     include_str!("../../../migrations/0006_ticket_keys.sql"),
     include_str!("../../../migrations/0007_certificates.sql"),
+    include_str!("../../../migrations/0008_headers.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
@@ -40,6 +44,16 @@ async fn version(client: &Client) -> Result<i32, tokio_postgres::Error> {
         .query_typed_one("SELECT coalesce(max(version), 0) FROM hopd_migrations", &[])
         .await?
         .try_get(0)
+}
+
+/// Whether the schema has the `headers` columns. Once it has, it is not asked again.
+pub(super) async fn has_headers(client: &Client) -> Result<bool, tokio_postgres::Error> {
+    const ADDED_IN: i32 = 8;
+    static NEWEST_SEEN: AtomicI32 = AtomicI32::new(0);
+    if NEWEST_SEEN.load(Relaxed) < ADDED_IN {
+        NEWEST_SEEN.store(version(client).await?, Relaxed);
+    }
+    Ok(NEWEST_SEEN.load(Relaxed) >= ADDED_IN)
 }
 
 pub(super) async fn check(client: &Client) -> anyhow::Result<()> {

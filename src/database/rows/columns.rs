@@ -1,6 +1,6 @@
 //! The columns of `links` that hold fields, as the table of fields names them.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::borrow::Cow;
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -12,11 +12,12 @@ use crate::link::{Record, fields::Field};
 
 /// The columns that saving a link writes, as a list for SQL. `created_at` is left out: each
 /// statement handles it separately, since a missing value means the time of the insert.
-pub static WRITTEN_COLUMNS: LazyLock<String> = LazyLock::new(|| {
-    let of_fields =
-        Field::all().filter(|&field| field != Field::CreatedAt).filter_map(Field::column);
+pub fn written_columns(with_headers: bool) -> String {
+    let is_written =
+        |&field: &Field| field != Field::CreatedAt && (with_headers || field != Field::Headers);
+    let of_fields = Field::all().filter(is_written).filter_map(Field::column);
     Vec::from_iter(["domain_id", "alias", "matching"].into_iter().chain(of_fields)).join(", ")
-});
+}
 
 /// The fields of a row, in their JSON form. They are not validated, and anyone may have written
 /// them by SQL.

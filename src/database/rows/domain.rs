@@ -45,6 +45,7 @@ impl From<DomainRow> for Domain {
                 signing_key,
             },
             host: (!record.is_default()).then_some(record.domain),
+            headers: record.headers,
         }
     }
 }

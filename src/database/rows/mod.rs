@@ -7,6 +7,6 @@ mod link;
 mod payload;
 
 pub use click::{AttributedClick, Click, decode_rows, file_entry_id};
-pub use columns::WRITTEN_COLUMNS;
+pub use columns::written_columns;
 pub use domain::{DomainRow, SslStatus};
 pub use link::{LinkPage, LinkRow};

@@ -1,7 +1,7 @@
 //! From a row to the payload that the caches keep.
 //!
-//! A row may have been written by SQL, and hold anything. A rule, split or fallback that cannot be
-//! read is logged and left out. Any other fault makes the link answer as a disabled one does.
+//! A row may have been written by SQL, and hold anything. A rule, split, fallback or header that
+//! cannot be read is logged and left out. Any other fault makes the link answer as a disabled one does.
 
 use serde_json::Value;
 use tracing::warn;
@@ -41,6 +41,8 @@ impl LinkRow {
                     .member()
                     .read_nested(&mut record, value)
                     .unwrap_or_else(|why| skipped("the split", why)),
+                Field::Headers => read(field, value, &mut record)
+                    .unwrap_or_else(|why| skipped("its set of headers", why)),
                 Field::Fallback => read(field, value, &mut record)
                     .unwrap_or_else(|why| skipped("the fallback", why)),
                 _ => read(field, value, &mut record)?,

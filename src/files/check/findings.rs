@@ -1,7 +1,5 @@
 //! Finds faults in files that load successfully: loops, chains, and entries that never answer.
 
-use std::collections::HashSet;
-
 use serde::Serialize;
 
 use super::{Checker, FileLine, Sample, SampleAnswer};
@@ -12,18 +10,21 @@ use crate::{
 };
 
 /// The number of redirects after which browsers give up.
-const MAX_HOPS: usize = 20;
+pub(super) const MAX_HOPS: usize = 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+/// In the order that they are reported, which has the errors first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FindingKind {
     Invalid,
-    Skipped,
     Loop,
-    Chain,
+    Unexpected,
+    NotFound,
+    Skipped,
     Duplicate,
     Hidden,
-    Unexpected,
+    Unused,
+    Chain,
 }
 
 #[derive(Debug, Serialize)]
@@ -33,40 +34,26 @@ pub struct Finding {
     pub severity: &'static str,
     pub kind: FindingKind,
     pub message: String,
+    /// For a URL that `--replay` did not find: the URL, and how often it was requested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
 }
 
 impl Finding {
-    fn new(file: String, line: Option<usize>, kind: FindingKind, message: String) -> Self {
-        let severity =
-            if matches!(kind, FindingKind::Invalid | FindingKind::Loop | FindingKind::Unexpected) {
-                "error"
-            } else {
-                "warning"
-            };
-        Self { file, line, severity, kind, message }
+    pub(super) fn new(
+        file: String,
+        line: Option<usize>,
+        kind: FindingKind,
+        message: String,
+    ) -> Self {
+        let severity = if kind <= FindingKind::NotFound { "error" } else { "warning" };
+        Self { file, line, severity, kind, message, url: None, requests: None }
     }
 
     pub fn is_error(&self) -> bool {
         self.severity == "error"
-    }
-}
-
-/// The hosts that sources name, each with a flag that is true if its subdomains match too.
-struct Hosts<'a>(HashSet<(&'a str, bool)>);
-
-impl<'a> Hosts<'a> {
-    fn of(samples: &'a [Sample]) -> Self {
-        let host = |sample: &'a Sample| {
-            Some((Scheme::split_url(&sample.url)?.1, sample.includes_subdomains))
-        };
-        Self(samples.iter().filter_map(host).collect())
-    }
-
-    fn contains(&self, authority: &str) -> bool {
-        let host = authority.to_ascii_lowercase();
-        let mut suffixes =
-            std::iter::successors(Some(host.as_str()), |it| Some(it.split_once('.')?.1));
-        self.0.contains(&(&host, false)) || suffixes.any(|it| self.0.contains(&(it, true)))
     }
 }
 
@@ -83,12 +70,11 @@ impl Checker {
         };
         let mut found: Vec<_> = self.problems.iter().map(of_problem).collect();
         if self.loaded() {
-            let hosts = Hosts::of(&self.samples);
             let mut scratch = Scratch::default();
             for sample in &self.samples {
                 let (file, line) = sample.file_line;
                 found.extend(
-                    self.check_sample(sample, &hosts, &mut scratch)
+                    self.check_sample(sample, &mut scratch)
                         .map(|(kind, message)| (file, Some(line as usize), kind, message)),
                 );
             }
@@ -187,7 +173,6 @@ impl Checker {
     fn check_sample(
         &self,
         sample: &Sample,
-        hosts: &Hosts,
         scratch: &mut Scratch,
     ) -> Option<(FindingKind, String)> {
         if sample.leads_to_itself {
@@ -202,13 +187,13 @@ impl Checker {
             .map(|url| (url, self.ask(url, scratch)));
         let (url, first) = asked.next()?;
         if first.file_line == Some(sample.file_line) {
-            return self.follow(sample.file_line, url, first, hosts, scratch);
+            return self.follow(sample.file_line, url, first, scratch);
         }
         let second = asked.next();
         if let Some((url, answer)) =
             second.clone().filter(|(_, answer)| answer.file_line == Some(sample.file_line))
         {
-            return self.follow(sample.file_line, url, answer, hosts, scratch);
+            return self.follow(sample.file_line, url, answer, scratch);
         }
         let (winner, own) = (first.file_line?, sample.own_answer.as_ref()?);
         if second.is_some_and(|(_, answer)| answer.file_line != first.file_line)
@@ -248,7 +233,6 @@ impl Checker {
         start: FileLine,
         url: &str,
         mut answer: SampleAnswer,
-        hosts: &Hosts,
         scratch: &mut Scratch,
     ) -> Option<(FindingKind, String)> {
         let mut chain = vec![url.to_owned()];
@@ -258,7 +242,7 @@ impl Checker {
                 Scheme::split_url(target),
                 chain.last().and_then(|at| Scheme::split_url(at)),
             ) {
-                (Some((_, host, _)), _) if hosts.contains(host) => target.to_owned(),
+                (Some((_, host, _)), _) if self.names_host_of(host) => target.to_owned(),
                 (None, Some((scheme, host, _))) if target.starts_with('/') && host != ANY_HOST => {
                     format!(
                         "{}://{host}{target}",

@@ -3,8 +3,10 @@
 
 pub mod compare;
 pub mod findings;
+pub mod replay;
+mod requests;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use super::{
     Entry, Problem, Severity,
@@ -14,10 +16,7 @@ use super::{
     entry::SelfRedirectDetector,
 };
 use crate::{
-    link::{
-        DomainPolicy, Matching, Moment, Verdict,
-        pattern::{Pattern, Subject},
-    },
+    link::{Moment, Reach, Scheme, Verdict, host, pattern::Subject},
     table::{HostTable, MatchSource, Scratch},
     visitor::Geo,
 };
@@ -36,7 +35,6 @@ struct Sample {
     /// precedence.
     own_answer: Option<String>,
     leads_to_itself: bool,
-    includes_subdomains: bool,
 }
 
 /// Link files, loaded as `serve` would.
@@ -47,6 +45,10 @@ pub struct Checker {
     pub problems: Vec<(usize, Problem)>,
     table: HostTable,
     samples: Vec<Sample>,
+    /// Each entry, by the name that logs give it. Empty unless that was asked for.
+    names: Vec<(FileLine, Vec<u8>)>,
+    /// The hosts in the keys of nginx maps, which the table takes as plain text.
+    map_hosts: HashSet<Vec<u8>>,
     now: Moment,
 }
 
@@ -86,21 +88,35 @@ impl SampleAnswer {
 impl Checker {
     pub fn new(
         files: Vec<(PathBuf, ReadOptions, std::io::Result<Vec<u8>>)>,
-        matching: Matching,
-        policy: DomainPolicy,
+        table: HostTable,
+        keeps_names: bool,
         now: Moment,
     ) -> Self {
-        let table = HostTable { matching, policy, ..HostTable::default() };
-        let mut checker =
-            Self { paths: Vec::new(), problems: Vec::new(), table, samples: Vec::new(), now };
+        let matching = table.matching;
+        let mut checker = Self {
+            paths: Vec::new(),
+            problems: Vec::new(),
+            table,
+            samples: Vec::new(),
+            names: Vec::new(),
+            map_hosts: HashSet::new(),
+            now,
+        };
         for (index, (path, options, bytes)) in files.into_iter().enumerate() {
             let mut observe = |line, entry: &Entry| {
-                checker.samples.extend(Sample::of(
-                    (index, line as u32),
-                    entry,
-                    options.subject(),
-                    now,
-                ))
+                if keeps_names {
+                    checker
+                        .names
+                        .push(((index, line as u32), entry.name(options.matching(matching))));
+                }
+                let sample = Sample::of((index, line as u32), entry, options.subject(), now);
+                if options.subject() == Subject::HostAndNormalised
+                    && let Some((_, host, _)) =
+                        sample.as_ref().and_then(|it| Scheme::split_url(&it.url))
+                {
+                    checker.map_hosts.insert(host.to_ascii_lowercase().into());
+                }
+                checker.samples.extend(sample)
             };
             let (table, problems) = match bytes {
                 Ok(bytes) => build_table_observed(&bytes, options, matching, &mut observe),
@@ -114,6 +130,7 @@ impl Checker {
             let empty = checker.problems.iter_mut().filter(|(_, it)| it.message == NO_LINKS);
             empty.for_each(|(_, it)| it.severity = Severity::Error);
         }
+        checker.names.dedup();
         checker.samples.sort_by_key(|sample| sample.file_line);
         checker
     }
@@ -133,6 +150,17 @@ impl Checker {
 
     pub fn entries(&self) -> usize {
         self.table.files.iter().map(|file| file.entries()).sum()
+    }
+
+    /// Whether a source names this host, or the subdomains of a parent of it.
+    fn names_host_of(&self, authority: &str) -> bool {
+        let name = host::split_port(authority.as_bytes()).0;
+        let name =
+            if name.iter().any(u8::is_ascii_uppercase) { &name.to_ascii_lowercase() } else { name };
+        let mut names =
+            [0].into_iter().chain(memchr::memchr_iter(b'.', name)).map(|at| &name[at..]);
+        self.map_hosts.contains(name)
+            || names.any(|name| self.table.files.iter().any(|file| file.names_host(name)))
     }
 
     /// `url` is absolute, or a path on a host that no entry names.
@@ -168,13 +196,11 @@ impl Checker {
 impl Sample {
     fn of(file_line: FileLine, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
         let own = entry.own_answer(subject, now)?;
-        let (is_pattern, includes_subdomains) = match entry {
-            Entry::Pattern(Pattern { site, .. }) => {
-                (true, site.as_ref().is_some_and(|it| it.includes_subdomains))
-            }
-            _ => (false, false),
-        };
-        let other_url = is_pattern.then(|| entry.example_url(subject, "any-7")).flatten();
+        let is_pattern = matches!(entry, Entry::Pattern(_));
+        let is_wildcard =
+            matches!(entry, Entry::Link(record, _) if record.source.reach == Reach::Wildcard);
+        let other_url =
+            (is_pattern || is_wildcard).then(|| entry.example_url(subject, "any-7")).flatten();
         let summary = || SampleAnswer::new(own.verdict, &own.location, None, false).summary();
         // Drop a sample that its own entry does not match, as happens when a pattern has a
         // condition. Such a sample would prove nothing.
@@ -183,7 +209,6 @@ impl Sample {
             other_url: other_url.filter(|other| *other != own.url),
             own_answer: (file_line.0 > 0 || is_pattern).then(summary),
             leads_to_itself: own.leads_to_itself,
-            includes_subdomains,
             url: own.url.clone(),
         })
     }

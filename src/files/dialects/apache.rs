@@ -118,13 +118,7 @@ fn pattern(
     target: Option<&str>,
     status: Status,
 ) -> Result<Pattern, Invalid> {
-    let group = |text: &str| {
-        Ok(text
-            .chars()
-            .next()
-            .and_then(|c| c.to_digit(10))
-            .map(|group| (Placeholder::capture(group as usize), 1)))
-    };
+    let group = |text: &str| Ok(Placeholder::numbered(text));
     let target = match target {
         None => Template::default(),
         Some(target) if is_expression && target.contains(r"\$") => {

@@ -135,7 +135,7 @@ fn read_domain(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
 
 /// serde's message without its position, which may count from the start of the link rather than of
 /// the file.
-fn describe(error: &serde_json::Error) -> String {
+pub(super) fn describe(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     format!("invalid JSON: {}", cause.replace(char::is_control, "?"))

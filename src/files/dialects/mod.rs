@@ -5,6 +5,7 @@ mod cloudflare_bulk;
 mod cloudflare_pages;
 mod delimited;
 mod exports;
+mod hosting;
 mod json;
 mod lines;
 mod netlify;
@@ -13,6 +14,7 @@ mod pairs;
 mod rows;
 pub mod spreadsheet;
 mod toml;
+mod wordpress;
 mod words;
 
 use std::{cmp::Ordering, collections::HashSet, ops::ControlFlow, path::Path};
@@ -49,6 +51,8 @@ pub enum Format {
     CloudflareBulk,
     Nginx,
     Apache,
+    Vercel,
+    Firebase,
     Pairs,
 }
 
@@ -74,6 +78,8 @@ impl Format {
     pub fn of(path: &Path) -> Option<Self> {
         match path.file_name()?.to_str()? {
             "_redirects" => Some(Self::Netlify),
+            "vercel.json" => Some(Self::Vercel),
+            "firebase.json" => Some(Self::Firebase),
             name if name.ends_with(".htaccess") => Some(Self::Apache),
             _ => clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok(),
         }
@@ -115,10 +121,12 @@ impl ReadOptions {
     /// What the file's patterns are compared with.
     pub fn subject(&self) -> Subject {
         match (self.format, self.map_key) {
-            (Format::Nginx, MapKey::Uri) => Subject::Normalised,
+            (Format::Nginx, MapKey::Uri) | (Format::Firebase, _) => Subject::Normalised,
             (Format::Nginx, MapKey::RequestUri) => Subject::PathAndQuery,
             (Format::Nginx, MapKey::HostUri) => Subject::HostAndNormalised,
             (Format::Apache, _) => Subject::NormalisedWithoutEncodedSlash,
+            // Only an export of WordPress's Redirection has patterns in these formats.
+            (Format::Csv | Format::Tsv, _) => Subject::PathAndQuery,
             _ => Subject::Path,
         }
     }
@@ -154,7 +162,9 @@ pub fn read(
 
 fn read_text(text: &str, sink: &mut Sink) {
     _ = exports::read(text, sink).unwrap_or_else(|| match sink.options.format {
-        Format::Csv | Format::Tsv => delimited::read(text, sink),
+        Format::Csv | Format::Tsv => {
+            wordpress::read(text, sink).unwrap_or_else(|| delimited::read(text, sink))
+        }
         Format::Json => json::read_document(text, sink),
         Format::Jsonl => json::read_lines(text, sink),
         Format::Toml => toml::read(text, sink),
@@ -163,6 +173,8 @@ fn read_text(text: &str, sink: &mut Sink) {
         Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
         Format::Nginx => nginx::read(text, sink),
         Format::Apache => apache::read(text, sink),
+        Format::Vercel => hosting::vercel::read(text, sink),
+        Format::Firebase => hosting::firebase::read(text, sink),
         Format::Pairs => pairs::read(text, sink),
     });
 }
@@ -232,7 +244,7 @@ impl<'a> Sink<'a> {
     fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
         draft.default_status(self.options.default_status);
         draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
-        let (supplied, warnings) = (draft.supplied, std::mem::take(&mut draft.warnings));
+        let (supplied, warnings) = (draft.supplied, draft.warnings());
         let untrimmed = draft.untrimmed.take();
         match draft.finish() {
             Ok(mut record) => {

@@ -117,8 +117,8 @@ impl<'a> NetlifyRule<'a> {
                 ));
             }
         };
-        // `!` makes a rule take precedence over a static file at the same path. hopd serves no
-        // static files, so it is ignored.
+        // `!` makes a rule take precedence over a static file at the same path. In hopd a
+        // static file always wins, so it is ignored.
         let code = after.first().and_then(|word| word.trim_end_matches('!').parse().ok());
         let conditions = &after[usize::from(code.is_some())..];
         match matches.iter().chain(conditions).find(|word| !word.contains('=')) {

@@ -133,10 +133,12 @@ fn template(value: &str, expression: Option<&Expression>) -> Result<Template, In
         let placeholders = match (name.parse().ok().or_else(|| expression?.group_named(name)), name)
         {
             (Some(group), _) => Placeholder::capture(group),
-            (_, "uri" | "document_uri") => &[Placeholder::Path],
-            (_, "request_uri") => &[Placeholder::Path, Placeholder::QueryMark, Placeholder::Query],
-            (_, "is_args") => &[Placeholder::QueryMark],
-            (_, "args" | "query_string") => &[Placeholder::Query],
+            (_, "uri" | "document_uri") => vec![Placeholder::Path],
+            (_, "request_uri") => {
+                vec![Placeholder::Path, Placeholder::QueryMark, Placeholder::Query]
+            }
+            (_, "is_args") => vec![Placeholder::QueryMark],
+            (_, "args" | "query_string") => vec![Placeholder::Query],
             _ => {
                 return Err(Invalid::new(
                     &format!("${name}"),

@@ -22,7 +22,7 @@ pub enum FileKind {
 }
 
 pub enum Loaded {
-    Links(FileTable),
+    Links(Arc<FileTable>),
     GeoIp(Geo),
 }
 
@@ -36,8 +36,8 @@ impl Loaded {
     pub fn install(self, index: usize, table: &mut HostTable) {
         match self {
             Self::GeoIp(geo) => table.geo = Some(Arc::new(geo)),
-            Self::Links(links) if index < table.files.len() => table.files[index] = Arc::new(links),
-            Self::Links(links) => table.files.push(Arc::new(links)),
+            Self::Links(links) if index < table.files.len() => table.files[index] = links,
+            Self::Links(links) => table.files.push(links),
         }
     }
 }
@@ -95,7 +95,7 @@ impl WatchedFile {
                 let (table, mut problems) =
                     build_table_observed(bytes, options, matching, &mut observe);
                 problems.extend(loops);
-                (table.map(Loaded::Links), problems)
+                (table.map(Arc::new).map(Loaded::Links), problems)
             }
             (Ok(bytes), FileKind::GeoIp) => match Geo::new(bytes.clone()) {
                 Ok(geo) => (Some(Loaded::GeoIp(geo)), Vec::new()),

@@ -165,6 +165,7 @@ impl Reloader {
         let features = self.metrics.features;
         features.postgres
             || features.origin
+            || features.statics
             || self.table.load().files.iter().enumerate().any(has_entries)
     }
 

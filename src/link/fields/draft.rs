@@ -44,8 +44,10 @@ pub struct Draft {
     filled: FieldSet,
     errors: Vec<Invalid>,
     pub supplied: Supplied,
-    /// Warnings about values that were accepted, but are unlikely to do what their author meant.
-    pub warnings: Vec<Invalid>,
+    /// Values that may deserve a warning, which depends on the source.
+    doubtful: Vec<(Field, String)>,
+    /// Warnings that the caller adds.
+    pub notes: Vec<Invalid>,
     /// Keys that name no field and were ignored.
     pub ignored: Vec<String>,
     /// The source as it was before invisible characters were trimmed from it, if any were.
@@ -128,6 +130,15 @@ impl Draft {
         }
     }
 
+    /// About values that were accepted, but are unlikely to do what their author meant.
+    pub fn warnings(&self) -> Vec<Invalid> {
+        let about = |(field, text): &(Field, String)| {
+            let why = warnings::about(*field, text, &self.record.source)?;
+            Some(Invalid(format!("{} {}", field.name(), Invalid::new(text, why))))
+        };
+        self.doubtful.iter().filter_map(about).chain(self.notes.iter().cloned()).collect()
+    }
+
     pub fn finish(mut self) -> Result<Record, Vec<Invalid>> {
         if self.errors.is_empty() {
             self.errors.extend(self.record.complete().err());
@@ -154,10 +165,7 @@ impl Draft {
         if text.contains('\0') {
             return Err(Invalid("holds a NUL".into()));
         }
-        self.warnings.extend(
-            warnings::about(field, text)
-                .map(|why| Invalid(format!("{} {}", field.name(), Invalid::new(text, why)))),
-        );
+        self.doubtful.extend(warnings::may_apply(field, text).then(|| (field, text.to_owned())));
         field.member().parse(&mut self.record, text)
     }
 }

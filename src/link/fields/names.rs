@@ -77,8 +77,8 @@ pub fn is_harmless(name: &str) -> bool {
     let squashed = squash(name);
     let is_typo_of = |field: Field| {
         let own = squash(field.name());
-        // A typo in these two fields changes no answer, and `Link` is an ordinary column name.
-        ![Field::CreatedAt, Field::LinkId].contains(&field)
+        // A typo in these fields opens no link, and `Link` and `Leader` are ordinary column names.
+        ![Field::CreatedAt, Field::LinkId, Field::Headers].contains(&field)
             && strsim::osa_distance(&own, &squashed) <= if own.len() > 6 { 2 } else { 1 }
     };
     let is_control = |word: &str| {

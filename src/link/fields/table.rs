@@ -88,6 +88,8 @@ fields! {
     OneTime { "one_time", controls.one_time, Control, "one_time" }
     /// Show every visitor a button first
     Confirm { "confirm", controls.confirm, Control, "confirm" }
+    /// Added to its redirects, as 'Name: value' or {"Name": "value", …}
+    Headers { "headers", controls.headers, Control, "headers" }
     /// The clicks spent so far; 0 opens a spent link again
     Consumed { "consumed", controls.consumed, Counter }
     Rotation { "rotation", controls.rotation, Counter }

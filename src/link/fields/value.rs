@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::link::{
-    Invalid, LinkBots, Moment, PasswordHash, Source, State, Status, Target,
+    HeaderSet, Invalid, LinkBots, Moment, PasswordHash, Source, State, Status, Target,
     record::ExportedId,
     routing::{MAX_RULES, Rule, Split},
     text::whole_number,
@@ -325,6 +325,26 @@ impl FieldValue for Split {
 
     fn to_json(&self) -> Value {
         json!(self)
+    }
+
+    fn json_schema() -> Value {
+        json!({ "type": ["object", "null"] })
+    }
+}
+
+impl FieldValue for HeaderSet {
+    const PLACEHOLDER: &'static str = "HEADERS";
+
+    fn from_text(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+    }
+
+    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+        value.clone().try_into()
+    }
+
+    fn to_json(&self) -> Value {
+        if self.is_empty() { Value::Null } else { json!(self) }
     }
 
     fn json_schema() -> Value {

@@ -3,6 +3,7 @@
 //! They get a warning and not an error, since a real path may have any of these characters.
 
 use super::Field;
+use crate::link::{Reach, Source, source::wildcard_for};
 
 const REGEX_SIGNS: [&str; 6] = [".*", ".+", "[^", "[0-9", "[a-z", "\\"];
 const VARIABLES: [&str; 5] = [":splat", "${", "$uri", "$request_uri", "\\1"];
@@ -10,30 +11,42 @@ const VARIABLES: [&str; 5] = [":splat", "${", "$uri", "$request_uri", "\\1"];
 const TOP_LEVEL_DOMAINS: &str = "com org net edu gov info biz io co app dev me tv eu uk us ca au nz de fr es it nl be ch at \
     se no dk fi cz ru jp cn in br example";
 
-/// Says why `text` is unlikely to work as this field, and what to write instead.
-pub(super) fn about(field: Field, text: &str) -> Option<String> {
+/// Says why `text` is unlikely to work as this field of the link at `source`, and what to write
+/// instead.
+pub(super) fn about(field: Field, text: &str, source: &Source) -> Option<String> {
     match field {
-        Field::Source => about_source(text),
-        Field::Target | Field::ExpiredTarget | Field::Fallback => {
-            about_target(text).map(Into::into)
-        }
-        _ => None,
+        Field::Source => about_source(text, source),
+        _ => about_target(text, source.reach == Reach::Wildcard && field != Field::ExpiredTarget)
+            .map(Into::into),
     }
 }
 
-fn about_source(source: &str) -> Option<String> {
-    if !source.contains(['*', '.', '^', '$', '[', '\\', '{']) {
-        return None;
+/// A quick test that lets most values skip [`about`].
+pub(super) fn may_apply(field: Field, text: &str) -> bool {
+    match field {
+        Field::Source => text.contains(['*', '.', '^', '$', '[', '\\', '{', '=']),
+        Field::Target | Field::ExpiredTarget | Field::Fallback => {
+            memchr::memchr3(b'*', b'$', b'\\', text.as_bytes()).is_some() || text.contains(":splat")
+        }
+        _ => false,
     }
-    let is_pattern = source.contains(['*', '^', '{'])
-        || source.ends_with('$')
-        || REGEX_SIGNS.iter().any(|sign| source.contains(sign));
+}
+
+fn about_source(source: &str, Source { path, reach, .. }: &Source) -> Option<String> {
+    let is_pattern = path.contains(['*', '^', '{'])
+        || path.ends_with('$')
+        || REGEX_SIGNS.iter().any(|sign| path.contains(sign));
     if is_pattern {
-        return Some(
-            "matches only itself, not as a pattern: for all below a path, write that path and set forward_path; \
-             for more, use Netlify's or Apache's format"
-                .into(),
-        );
+        return Some(match wildcard_for(source) {
+            Some(wildcard) => format!("matches only itself, not as a pattern: for all below a path, write {wildcard}"),
+            None => "matches only itself, since the only pattern is /* at the end: for more, use Netlify's or Apache's format".into(),
+        });
+    }
+    if let Reach::Query(query) = reach {
+        let has_placeholder = query
+            .split('&')
+            .any(|it| it.ends_with(['*', '$']) || it.ends_with("*)") || it.contains("=:"));
+        return has_placeholder.then(|| "matches only that very value: for any value, leave the parameter out, or use Netlify's format".into());
     }
     let (_, ending) = source.rsplit_once('.').filter(|_| !source.contains('/'))?;
     let is_host = source.get(..4).is_some_and(|it| it.eq_ignore_ascii_case("www."))
@@ -43,16 +56,12 @@ fn about_source(source: &str) -> Option<String> {
     })
 }
 
-fn about_target(target: &str) -> Option<&'static str> {
-    if memchr::memchr3(b'*', b'$', b'\\', target.as_bytes()).is_none() && !target.contains(":splat")
-    {
-        return None;
-    }
+fn about_target(target: &str, is_star_filled: bool) -> Option<&'static str> {
     let path = target.split(['?', '#']).next().unwrap_or_default();
     let has_group =
         target.split('$').skip(1).any(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-    (path.ends_with('*') || has_group || VARIABLES.iter().any(|it| target.contains(it))).then_some(
-        "is sent as it stands, with nothing filled in: to add the rest of the path, drop the placeholder and set \
-         forward_path; for more, use Netlify's or Apache's format",
+    (path.ends_with('*') && !is_star_filled || has_group || VARIABLES.iter().any(|it| target.contains(it))).then_some(
+        "is sent as it stands, with nothing filled in: for the rest of the path, end the source in /* and write * \
+         in the target, or set forward_path; for more, use Netlify's or Apache's format",
     )
 }

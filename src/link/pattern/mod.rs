@@ -15,7 +15,7 @@ use self::expression::ExpressionCache;
 use super::{
     Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
-    routing::{Choice, Conditions, Facts, conditions_hold},
+    routing::{Choice, Conditions, Facts, Program, conditions_hold},
 };
 
 pub use expression::Expression;
@@ -117,8 +117,10 @@ impl Pattern {
         scratch: &mut MatchBuffers,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
-        let holds =
-            || conditions_hold(&self.conditions.compiled, visit, Facts::default()) == Ok(true);
+        let holds = || {
+            conditions_hold(&self.conditions.compiled, Program::default(), visit, Facts::default())
+                == Ok(true)
+        };
         let verdict = self.apply(visit, subject, holds, &mut scratch.expressions, location)?;
         if matches!(verdict, Verdict::Redirect(..))
             && self.is_endless(visit, kind, location, scratch)
@@ -178,7 +180,7 @@ impl Pattern {
         if self.forward_query {
             forward::add_query(visit.query, &[], location);
         }
-        let caching = if blocks_bots { Caching::NoStore } else { status.caching(u64::MAX) };
+        let caching = if blocks_bots { Caching::NoStore } else { Caching::UNLIMITED };
         (!visit.is_own_url(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
     }
 

@@ -46,7 +46,9 @@ pub enum Escaping {
     /// Escapes as little as possible: the request's text is still percent-encoded as it was sent.
     #[default]
     Least,
-    /// Captures come from the decoded path, and are percent-encoded again as Apache does it.
+    /// Captures come from the decoded path, and are percent-encoded again.
+    Captures,
+    /// The same, and the target's own path is percent-encoded too, all as Apache does it.
     Path,
 }
 
@@ -66,9 +68,9 @@ impl Template {
         target: &str,
         mark: char,
         escaping: Escaping,
-        mut placeholder: impl FnMut(&str) -> Result<Option<(&'static [Placeholder], usize)>, Invalid>,
+        mut placeholder: impl FnMut(&str) -> Result<Option<(Vec<Placeholder>, usize)>, Invalid>,
     ) -> Result<Self, Invalid> {
-        let mut pieces = vec![(&[][..], String::new())];
+        let mut pieces = vec![(Vec::new(), String::new())];
         for (index, piece) in target.split(mark).enumerate() {
             match (if index > 0 { placeholder(piece)? } else { None }, pieces.last_mut()) {
                 (None, Some((_, text))) => {
@@ -227,7 +229,7 @@ impl Template {
 
     fn unsafe_in(&self, capture: usize, captures: &Captures) -> &'static AsciiSet {
         match self.escaping {
-            Escaping::Path => NOT_IN_DECODED_PATH,
+            Escaping::Captures | Escaping::Path => NOT_IN_DECODED_PATH,
             Escaping::Least if captures.first_from_query.is_some_and(|first| capture >= first) => {
                 NOT_IN_SEGMENT
             }
@@ -238,7 +240,7 @@ impl Template {
 
 /// Percent-encodes the fixed text of the target's path. Apache encodes the whole path of a
 /// `RedirectMatch` result, including any `%` in the target itself.
-fn escape_path(pieces: &mut [(&[Placeholder], String)]) {
+fn escape_path(pieces: &mut [(Vec<Placeholder>, String)]) {
     for (index, (_, text)) in pieces.iter_mut().enumerate() {
         let start = if index == 0 { forward::origin(text.as_bytes()).len() } else { 0 };
         let end = text.find(['?', '#']);
@@ -261,17 +263,13 @@ fn lower_escapes(encoded: &mut [u8]) {
 }
 
 impl Placeholder {
-    /// The placeholder for a capture, as a static slice of one. Empty if `index` is beyond the most
-    /// captures that a rule can have.
-    pub fn capture(index: usize) -> &'static [Self] {
-        static ALL: [Placeholder; super::MAX_CAPTURES] = {
-            let (mut all, mut index) = ([Placeholder::Path; super::MAX_CAPTURES], 0);
-            while index < all.len() {
-                all[index] = Placeholder::Capture(index);
-                index += 1;
-            }
-            all
-        };
-        ALL.get(index..=index).unwrap_or_default()
+    /// For [`Template::new`]: the capture whose one digit starts `text`.
+    pub fn numbered(text: &str) -> Option<(Vec<Self>, usize)> {
+        Some((Self::capture(text.chars().next()?.to_digit(10)? as usize), 1))
+    }
+
+    /// The placeholder for a capture. None if `index` is beyond the most captures that a rule can have.
+    pub fn capture(index: usize) -> Vec<Self> {
+        Vec::from_iter((index < super::MAX_CAPTURES).then_some(Self::Capture(index)))
     }
 }

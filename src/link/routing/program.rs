@@ -5,7 +5,7 @@
 //! is its weight. Malformed bytes match no visitor.
 
 use crate::link::{
-    GeoLevel, Note, Visit, language,
+    GeoLevel, Note, Visit, accept, language,
     packing::{items, take, take_array},
     query,
 };
@@ -34,12 +34,13 @@ pub(super) enum ConditionKind {
     Region,
     City,
     Returning,
+    Accept,
 }
 
 impl ConditionKind {
     /// Each kind with its name in JSON. The index is the kind's tag, and conditions are tested in
-    /// this order: cheapest first.
-    pub const ALL: [(Self, &str); 12] = [
+    /// this order. Tags are stored, so a new kind goes last.
+    pub const ALL: [(Self, &str); 13] = [
         (Self::Language, "language"),
         (Self::Referrer, "referrer"),
         (Self::Query, "query"),
@@ -52,6 +53,7 @@ impl ConditionKind {
         (Self::Region, "region"),
         (Self::City, "city"),
         (Self::Returning, "returning"),
+        (Self::Accept, "accept"),
     ];
 }
 
@@ -178,6 +180,21 @@ impl<'a> Program<'a> {
         self.steps(StepKind::Rule).flat_map(|rule| geo_levels_in(rule.body))
     }
 
+    /// Whether the visitor asks for one of the `listed` media types, and wants no other that the
+    /// link offers more. The link's own target is taken to offer HTML.
+    fn is_preferred(self, listed: &[u8], visit: &Visit) -> bool {
+        visit.added.inspect(|it| it.vary_by("Accept"));
+        let header = visit.visitor.header("accept");
+        let best_of =
+            |types| items(types).map(|it| accept::weight(header, it, false)).fold(0.0, f32::max);
+        let all = self.steps(StepKind::Rule).flat_map(|rule| conditions(rule.body));
+        let offers = all
+            .filter(|(kind, _)| *kind == Some(ConditionKind::Accept))
+            .map(|(_, types)| best_of(types));
+        let own = best_of(listed);
+        own > 0.0 && own >= offers.fold(accept::weight(header, b"text/html", true), f32::max)
+    }
+
     /// Chooses the first rule that matches, or else an arm of the split, or else the fallback.
     /// `Ok(None)` means that the link's own target is to be used.
     pub fn choose(
@@ -186,7 +203,7 @@ impl<'a> Program<'a> {
         facts: Facts,
     ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
         for rule in self.steps(StepKind::Rule) {
-            if conditions_hold(rule.body, visit, facts)? {
+            if conditions_hold(rule.body, self, visit, facts)? {
                 return Ok(Some((Choice::Rule(rule.index), rule.target)));
             }
             visit.visitor.note(Note::RuleFailed(rule.index));
@@ -233,7 +250,13 @@ pub fn geo_levels_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
     })
 }
 
-pub fn conditions_hold(compiled: &[u8], visit: &Visit, facts: Facts) -> Result<bool, Missing> {
+/// `program` is the one that the conditions are part of, if any.
+pub fn conditions_hold(
+    compiled: &[u8],
+    program: Program,
+    visit: &Visit,
+    facts: Facts,
+) -> Result<bool, Missing> {
     let visitor = visit.visitor;
     for (kind, body) in conditions(compiled) {
         let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
@@ -260,6 +283,7 @@ pub fn conditions_hold(compiled: &[u8], visit: &Visit, facts: Facts) -> Result<b
             Some(ConditionKind::Returning) => {
                 body == [u8::from(facts.is_returning.ok_or(Missing::Returning)?)]
             }
+            Some(ConditionKind::Accept) => program.is_preferred(body, visit),
             None => false,
         };
         if !holds {

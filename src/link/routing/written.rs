@@ -229,6 +229,11 @@ fn normalised_value(kind: ConditionKind, value: &str) -> Result<String, Invalid>
             !value.is_empty() && value.is_ascii() && !value.contains(['/', '*', ':', ' ']),
             "a host such as news.example".into(),
         ),
+        ConditionKind::Accept => (
+            value.split('/').map(str::is_empty).eq([false, false])
+                && !value.contains(['*', ';', ',', ' ']),
+            "a media type such as text/turtle".into(),
+        ),
         _ => (!value.is_empty(), "a name".into()),
     };
     if is_possible {

@@ -10,7 +10,7 @@ use super::{
     scan::{Scanned, scan},
 };
 use crate::{
-    http::{Headers, Limits, Request, RequestError},
+    http::{Headers, Limits, Request, RequestError, Version},
     link::{Method, Scheme, host},
 };
 
@@ -104,6 +104,7 @@ impl<'a> KnownHeaders<'a> {
         let Scanned { method, path, query, fields, len } = line;
         let request = Request {
             method,
+            version: if is_1_1 { Version::Http11 } else { Version::Http10 },
             authority: target_authority.or(self.host).unwrap_or_default(),
             path,
             query,

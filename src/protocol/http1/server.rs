@@ -80,9 +80,11 @@ impl Server {
                         break;
                     }
                     // The start of the next request cannot be found, so the connection has to end.
-                    Err(error) => {
-                        (handler.reject(error), Persistence::Close, unread.starts_with(b"HEAD "))
-                    }
+                    Err(error) => (
+                        handler.reject(error, peer),
+                        Persistence::Close,
+                        unread.starts_with(b"HEAD "),
+                    ),
                 };
             ResponseWriter { out, date_line: self.date.at(now), persistence, head_only }
                 .write(response);

@@ -18,15 +18,21 @@ impl ResponseWriter<'_> {
     #[inline(always)]
     pub fn write(self, response: Response) {
         match response {
-            Response::Redirect { status, caching, location } => {
-                self.redirect(status, caching, location)
+            Response::Redirect { status, caching, location, headers } => {
+                self.redirect(status, caching, location, headers)
             }
             Response::Content { status, headers, body } => self.content(status, headers, body),
         }
     }
 
     #[inline(always)]
-    fn redirect(mut self, status: RedirectStatus, caching: Caching, location: &[u8]) {
+    fn redirect(
+        mut self,
+        status: RedirectStatus,
+        caching: Caching,
+        location: &[u8],
+        Headers(headers): Headers,
+    ) {
         self.out.extend_from_slice(match status {
             RedirectStatus::MovedPermanently => b"HTTP/1.1 301 Moved Permanently\r\nLocation: ",
             RedirectStatus::Found => b"HTTP/1.1 302 Found\r\nLocation: ",
@@ -39,12 +45,16 @@ impl ResponseWriter<'_> {
             Caching::NoStore => self.out.extend_from_slice(b"\r\nCache-Control: private, no-store"),
             Caching::NoStoreExplicit => self.out.extend_from_slice(
                 b"\r\nCache-Control: private, no-store, max-age=0\r\nX-Content-Type-Options: nosniff"),
-            Caching::MaxAge(seconds) => {
+            Caching::Custom => {}
+Caching::MaxAge(seconds) => {
                 self.out.extend_from_slice(b"\r\nCache-Control: max-age=");
                 self.out.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());
             }
         }
         self.out.extend_from_slice(b"\r\nContent-Length: 0\r\n");
+        if !headers.is_empty() {
+            self.out.extend_from_slice(headers);
+        }
         self.end_head();
     }
 

@@ -107,7 +107,9 @@ impl<H: Handler> Round<'_, H> {
             Cause::Request(request, pending) => {
                 (self.handler.respond(request, self.input.peer, pending), Some(request.method))
             }
-            Cause::Error(error, method) => (Some(self.handler.reject(error)), method),
+            Cause::Error(error, method) => {
+                (Some(self.handler.reject(error, self.input.peer)), method)
+            }
         };
         let Some(response) = response else { return false };
         let body = match response {

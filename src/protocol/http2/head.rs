@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::hpack::{Decoder, Field, Undecodable};
 use crate::{
-    http::{Headers, Limits, Request, RequestError, syntax},
+    http::{Headers, Limits, Request, RequestError, Version, syntax},
     link::{Method, host},
 };
 
@@ -58,6 +58,7 @@ impl Head {
     pub fn request<'a>(&'a self, body: &'a [u8]) -> Request<'a> {
         Request {
             method: self.method.unwrap_or(Method::Other),
+            version: Version::Http2,
             authority: self.authority(),
             path: &self.target[..self.path_len],
             query: self.target.get(self.path_len + 1..).unwrap_or_default(),

@@ -322,7 +322,7 @@ impl<H: Handler> Round<'_, H> {
 
     /// The stream gets no response, but it is counted as a bad request.
     fn reset_malformed(&mut self, id: u32) -> Outcome {
-        self.handler.reject(RequestError::Malformed);
+        self.handler.reject(RequestError::Malformed, self.input.peer);
         self.answers += 1;
         self.reset(id, ErrorCode::Protocol)
     }

@@ -41,11 +41,14 @@ impl Sender {
     ) {
         let start = self.start_block(out);
         match response {
-            Response::Redirect { status, caching, location } => {
+            Response::Redirect { status, caching, location, headers } => {
                 write_status(out, status as u16);
                 encode::known_field(out, name::LOCATION, location);
                 write_caching(out, caching);
                 encode::known_field(out, name::CONTENT_LENGTH, b"0");
+                if !headers.0.is_empty() {
+                    headers.iter().for_each(|(name, value)| encode::field(out, name, value));
+                }
             }
             Response::Content { status, headers, .. } => {
                 write_status(out, status);
@@ -137,6 +140,7 @@ fn write_caching(out: &mut Vec<u8>, caching: Caching) {
             encode::known_field(out, name::CACHE_CONTROL, b"private, no-store, max-age=0");
             encode::field(out, b"x-content-type-options", b"nosniff");
         }
+        Caching::Custom => {}
         Caching::MaxAge(seconds) => {
             let mut digits = itoa::Buffer::new();
             let value = [b"max-age=", digits.format(seconds).as_bytes()];

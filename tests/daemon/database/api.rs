@@ -44,7 +44,7 @@ fn no_route_answers_without_the_token() {
     let (on, off) = (with_api(&postgres, &[]), postgres.replica().start());
     let (_, contract) = call(&on, "GET", "/openapi.json", Value::Null);
     let paths = contract["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 8);
+    assert_eq!(paths.len(), 9);
     for path in paths.keys().map(|path| format!("/api/v1{}", path.replace(['{', '}'], ""))) {
         for method in ["GET", "POST", "PATCH", "DELETE"] {
             for credentials in

@@ -152,6 +152,7 @@ pub fn a_password_opens_its_link_and_is_kept_nowhere_else() {
         "--password-stdin",
     ]);
     assert!(!shown.input("pä ss&\n").run().ok().contains("argon2"));
+    super::outages::redis_catches_up(&cluster);
     let replica = &cluster.replicas[0];
     let form = replica.visit("/docs/a?b", &[BROWSER]);
     assert!(

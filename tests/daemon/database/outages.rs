@@ -14,7 +14,7 @@ fn share_b(cluster: &Cluster, target: &str) {
     eventually("Redis has it", || !cluster.redis.keys("*:/b").is_empty());
 }
 
-fn redis_catches_up(Cluster { redis, postgres, .. }: &Cluster) {
+pub(super) fn redis_catches_up(Cluster { redis, postgres, .. }: &Cluster) {
     let newest = &postgres.sql("SELECT max(position) FROM hopd_changes")[0];
     eventually("Redis is current", || {
         redis.run::<String>(&["GET", &redis.keys("*:state")[0]]).ends_with(newest)

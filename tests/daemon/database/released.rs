@@ -153,6 +153,13 @@ fn the_released_schema_asks_for_a_migration_and_then_clicks_can_be_removed_under
     postgres
         .hopd(&["domain", "set", "default", "--matching", "case-sensitive"])
         .fails_saying("run `hopd migrate`");
+    postgres
+        .hopd(&["link", "set", "plain", "--headers", "A: b"])
+        .fails_saying("run `hopd migrate`");
+    postgres
+        .hopd(&["domain", "set", "default", "--headers", "A: b"])
+        .fails_saying("run `hopd migrate`");
+    postgres.hopd(&["link", "add", "new", "/1"]).ok();
     postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES");
     postgres.hopd(&["migrate"]).ok();
     postgres.sql("SELECT hopd_forget_clicks('2026-12-31T23:59:59Z')");

@@ -27,6 +27,20 @@ over_http2! {
         no_entry_sends_a_request_to_itself,
         pages_can_be_replaced,
     }
+    sources: crate::sources {
+        a_wildcard_takes_its_path_and_all_below_it,
+        the_source_that_names_the_most_parameters_wins,
+        an_exact_host_wins_and_then_the_nearest_parent,
+    }
+    headers: crate::headers {
+        the_most_specific_header_wins_and_hsts_needs_https,
+        only_a_redirect_that_is_the_same_for_all_takes_the_operators_caching,
+        cors_allows_any_origin_and_answers_preflights,
+        accept_goes_by_the_visitors_preference_and_says_so,
+    }
+    statics: crate::statics {
+        files_are_served_before_links_by_host_and_with_their_types,
+    }
     routing: crate::routing {
         each_condition_holds_for_the_right_visitors,
         rules_come_first_then_the_split_then_the_fallback,

@@ -113,7 +113,7 @@ impl ForeignLink {
         draft.supplied.producer =
             if self.is_on_main_host { Producer::ForeignOnMainHost } else { Producer::Foreign };
         let source = self.fields["source"].as_str().unwrap_or_default();
-        draft.warnings = self.notes.iter().map(|note| Invalid::new(source, note)).collect();
+        draft.notes = self.notes.iter().map(|note| Invalid::new(source, note)).collect();
         draft
     }
 }

@@ -1,0 +1,84 @@
+//! `firebase.json`. The first redirect that matches wins.
+
+use std::ops::ControlFlow;
+
+use serde::Deserialize;
+
+use super::{
+    Lines, Object, Sink, glob,
+    route::{self, Route},
+};
+use crate::link::{
+    Invalid, RedirectStatus, Status,
+    pattern::{Escaping, Expression, Matcher, Pattern},
+};
+
+#[derive(Deserialize)]
+#[serde(expecting = "a redirect, with a source or a regex, and a destination")]
+struct Rule {
+    #[serde(alias = "glob")]
+    source: Option<String>,
+    regex: Option<String>,
+    destination: String,
+    #[serde(rename = "type")]
+    code: Option<u16>,
+}
+
+pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    const EXPECTED: &str = "an object with hosting, which has redirects";
+    let whole: Object = super::parse(text, text, EXPECTED, sink)?;
+    let hosting = whole.get("hosting").map_or(text, |it| it.get());
+    let sites: Vec<Object> = match hosting.starts_with('[') {
+        true => super::parse(text, hosting, EXPECTED, sink)?,
+        false => vec![super::parse(text, hosting, EXPECTED, sink)?],
+    };
+    let mut redirecting =
+        sites.iter().filter_map(|site| Some((site, site.get("redirects")?.get())));
+    let Some((site, rules)) = redirecting.next() else { return ControlFlow::Continue(()) };
+    if let Some((_, more)) = redirecting.next() {
+        return sink.stop(
+            Lines::new(text).of(more),
+            "a second site has redirects: keep only the site that hopd is to serve",
+        );
+    }
+    super::warn_of_others(text, site, sink);
+    super::read_rules(text, rules, sink, patterns)
+}
+
+fn patterns(rule: Rule, default_status: Option<Status>) -> Result<Vec<Pattern>, Invalid> {
+    let default_status =
+        default_status.unwrap_or(Status::Redirect(RedirectStatus::MovedPermanently));
+    let status = rule.code.map_or(Ok(default_status), super::redirect_status)?;
+    let pattern = |source: &str,
+                   expression: Expression,
+                   group: &dyn Fn(&Expression, &str) -> Option<usize>| {
+        let target = route::template(&rule.destination, true, Escaping::Captures, |name| {
+            group(&expression, name)
+        })?;
+        Ok(Pattern {
+            forward_query: true,
+            ..Pattern::new(source, Matcher::Expression(expression.into()), status, target)
+        })
+    };
+    match (&rule.source, &rule.regex) {
+        (Some(source), _) if source.starts_with('!') => {
+            Err(Invalid::new(source, "is negated, which hopd cannot match"))
+        }
+        (Some(source), _) if source.starts_with(':') || source.contains("/:") => {
+            let route = Route::parse(&format!("/{}", source.trim_matches('/')), str::to_owned)?;
+            let expression = Expression::new(&format!("^{}/?$", route.expression), true)?;
+            Ok(vec![pattern(source, expression, &|_, name| route.group_named(name))?])
+        }
+        (Some(source), _) => {
+            let each = |text: &String| pattern(source, Expression::new(text, false)?, &|_, _| None);
+            glob::expressions(source)?.iter().map(each).collect()
+        }
+        (None, Some(regex)) => {
+            let group = |expression: &Expression, name: &str| {
+                name.parse().ok().filter(|it| *it < 10).or_else(|| expression.group_named(name))
+            };
+            Ok(vec![pattern(regex, Expression::new(regex, false)?, &group)?])
+        }
+        (None, None) => Err(Invalid("it has neither a source nor a regex".into())),
+    }
+}

@@ -1,0 +1,34 @@
+use hashbrown::HashMap;
+
+/// Something that a host may have its own version of, such as a file or the error pages.
+#[derive(Debug, Clone)]
+pub struct ByHost<T> {
+    named: HashMap<Vec<u8>, T>,
+    default: Option<T>,
+}
+
+impl<T> Default for ByHost<T> {
+    fn default() -> Self {
+        Self { named: HashMap::new(), default: None }
+    }
+}
+
+impl<T> ByHost<T> {
+    /// With no host, this sets the default.
+    pub fn insert(&mut self, host: Option<&str>, value: T) {
+        match host {
+            Some(host) => _ = self.named.insert(host.into(), value),
+            None => self.default = Some(value),
+        }
+    }
+
+    pub fn names_hosts(&self) -> bool {
+        !self.named.is_empty()
+    }
+
+    /// The host's own, or else that of the host without its `www.`, or else the default.
+    pub fn for_host(&self, host: &[u8]) -> Option<&T> {
+        let bare = || self.named.get(host.strip_prefix(b"www.")?);
+        self.named.get(host).or_else(bare).or(self.default.as_ref())
+    }
+}

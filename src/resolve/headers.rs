@@ -1,0 +1,96 @@
+//! The last step of every answer: its caching, and the operator's headers.
+
+use crate::{
+    http::{Headers, Response},
+    link::{AddedHeaders, Caching, HeaderSet, RedirectStatus},
+};
+
+pub(super) struct Finish<'a> {
+    /// The headers of the host's domain and of `--header`.
+    pub general: &'a HeaderSet,
+    pub added: &'a AddedHeaders,
+    pub is_secure: bool,
+    pub permanent_max_age: u32,
+}
+
+impl<'a> Finish<'a> {
+    /// `buffer` is used only if the headers come from more than one place.
+    #[inline(always)]
+    pub fn apply(&self, response: Response<'a>, buffer: &'a mut Vec<u8>) -> Response<'a> {
+        match response {
+            Response::Redirect { status, caching, location, .. }
+                if !self.added.is_used() && !self.general.has_cache_control() =>
+            {
+                let headers = Headers(self.general.lines(self.is_secure));
+                Response::Redirect {
+                    status,
+                    caching: self.caching(status, caching),
+                    location,
+                    headers,
+                }
+            }
+            Response::Content { .. } if !self.added.is_used() && self.general.is_empty() => {
+                response
+            }
+            _ => self.merge(response, buffer),
+        }
+    }
+
+    #[inline(always)]
+    fn caching(&self, status: RedirectStatus, allowed: Caching) -> Caching {
+        match allowed {
+            Caching::MaxAge(seconds) => match seconds.min(self.permanent_max_age) {
+                seconds @ 1.. if status.is_permanent() => Caching::MaxAge(seconds),
+                _ => Caching::NoStore,
+            },
+            other => other,
+        }
+    }
+
+    /// The operator's `Cache-Control` is used only on a redirect that is the same for every visitor
+    /// and never expires. Otherwise a cache could give out a gated link's target, or keep an error.
+    #[inline(never)]
+    fn merge(&self, response: Response<'a>, buffer: &'a mut Vec<u8>) -> Response<'a> {
+        buffer.clear();
+        match response {
+            Response::Redirect { status, caching, location, .. } => {
+                self.append(caching == Caching::UNLIMITED, buffer);
+                let headers = Headers(buffer);
+                let is_custom = headers.get(HeaderSet::CACHE_CONTROL).is_some();
+                let caching =
+                    if is_custom { Caching::Custom } else { self.caching(status, caching) };
+                Response::Redirect { status, caching, location, headers }
+            }
+            Response::Content { status, headers, body } => {
+                buffer.extend_from_slice(headers.0);
+                self.append(false, buffer);
+                Response::Content { status, headers: Headers(buffer), body }
+            }
+        }
+    }
+
+    /// Appends the entry's headers and then the general ones. A name that is already there wins.
+    fn append(&self, takes_cache_control: bool, out: &mut Vec<u8>) {
+        for lines in [&self.added.own(), self.general.lines(true)] {
+            let earlier = out.len();
+            for (name, value) in Headers(lines).iter() {
+                let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
+                let is_taken =
+                    || Headers(&out[..earlier]).iter().any(|it| it.0.eq_ignore_ascii_case(name));
+                let is_withheld = is(HeaderSet::HSTS) && !self.is_secure
+                    || is(HeaderSet::CACHE_CONTROL) && !takes_cache_control;
+                // Each `Vary` adds to the others.
+                if !is_withheld && (is("vary") || !is_taken()) {
+                    write_line(name, value, out);
+                }
+            }
+        }
+        if let vary @ [_, ..] = &self.added.vary()[..] {
+            write_line(b"Vary", vary, out);
+        }
+    }
+}
+
+fn write_line(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
+    [name, b": ", value, b"\r\n"].iter().for_each(|part| out.extend_from_slice(part));
+}
