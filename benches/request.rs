@@ -3,7 +3,9 @@
 
 use std::{hint::black_box, net::Ipv4Addr, sync::Arc, time::Instant};
 
-use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
+use criterion::{
+    BenchmarkGroup, BenchmarkId, Criterion, criterion_group, criterion_main, measurement::WallTime,
+};
 use hopd::{
     files::{
         build_table,
@@ -73,16 +75,46 @@ fn lookup(criterion: &mut Criterion) {
             ("expressions", expressions, sample(count, |n| format!("/s{n}/7/x/y"))),
             ("queries", queries, sample(count, |n| format!("/index.php?p={n}"))),
         ] {
-            let visits: Vec<_> = urls.iter().map(|url| Visit::anonymous(url, NOW)).collect();
-            let (mut visits, mut scratch) = (visits.iter().cycle(), Scratch::default());
-            group.bench_function(BenchmarkId::new(name, count), |bencher| {
-                bencher.iter(|| {
-                    let found = table.find(visits.next().unwrap(), &mut scratch, &mut ());
-                    assert!(matches!(found, Ok(Decision { matched: MatchSource::File(..), .. })));
-                });
-            });
+            bench_lookup(&mut group, BenchmarkId::new(name, count), &table, &urls);
         }
     }
+}
+
+/// Compares the sources of hopd's own files. Each request is for another entry.
+fn sources(criterion: &mut Criterion) {
+    const COUNT: usize = 16_000;
+    let mut group = criterion.benchmark_group("sources");
+    for (name, source, url) in [
+        ("plain", "/index.php/id/N", "/index.php/id/N"),
+        ("queries", "/index.php?id=N", "/index.php?id=N"),
+        ("queries among others", "/index.php?id=N", "/index.php?utm_source=mail&id=N"),
+        ("wildcards", "/sN/*", "/sN/x/y"),
+    ] {
+        let numbered = |text: &str, n: usize| text.replace('N', &n.to_string());
+        let table = table(Format::Csv, COUNT, |n| format!("{},{TARGET}/{n}", numbered(source, n)));
+        bench_lookup(
+            &mut group,
+            BenchmarkId::new(name, COUNT),
+            &table,
+            &sample(COUNT, |n| numbered(url, n)),
+        );
+    }
+}
+
+fn bench_lookup(
+    group: &mut BenchmarkGroup<WallTime>,
+    id: BenchmarkId,
+    table: &HostTable,
+    urls: &[String],
+) {
+    let visits: Vec<_> = urls.iter().map(|url| Visit::anonymous(url, NOW)).collect();
+    let (mut visits, mut scratch) = (visits.iter().cycle(), Scratch::default());
+    group.bench_function(id, |bencher| {
+        bencher.iter(|| {
+            let found = table.find(visits.next().unwrap(), &mut scratch, &mut ());
+            assert!(matches!(found, Ok(Decision { matched: MatchSource::File(..), .. })));
+        });
+    });
 }
 
 /// Five rules, none of which matches the benchmark's request, so all five are evaluated.
@@ -138,5 +170,5 @@ fn whole_request(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, parse, lookup, whole_request);
+criterion_group!(benches, parse, lookup, sources, whole_request);
 criterion_main!(benches);

@@ -41,7 +41,7 @@ def write_csv(file: Path, aliases: Sequence[str]) -> Path:
     return write_rows(file, aliases, f"*,{TARGET}*\n", "source,target\n")
 
 
-def nginx_site(work: Path, aliases: Sequence[str]) -> str:
+def nginx_site(work: Path, aliases: Sequence[str], directives: str = "") -> str:
     """Writes nginx's map, split by first letter if it is too large. Returns the `http` block."""
     by_prefix = {"": aliases}
     if len(aliases) > MOST_IN_ONE_MAP:
@@ -55,7 +55,7 @@ def nginx_site(work: Path, aliases: Sequence[str]) -> str:
         maps += f'map $uri $target{prefix} {{ default ""; include {file}; }}\n'
         locations += f"""location /{prefix} {{
             if ($target{prefix} = "") {{ return 404; }}
-            add_header Cache-Control "private, no-store";
+            add_header Cache-Control "private, no-store"; {directives}
             return 302 $target{prefix};
         }}"""
     return f"""server_tokens off; client_header_buffer_size 8k;
