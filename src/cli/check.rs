@@ -12,11 +12,16 @@ use serde_json::json;
 
 use super::{
     files::{Files, LinkSource, open_input, read_input},
-    output::{self, Output, printable},
+    output::{Output, printable},
 };
 use crate::{
     files::{
-        check::{Checker, compare::ChangedAnswer, findings::Finding, replay::Replay},
+        check::{
+            Checker,
+            compare::ChangedAnswer,
+            findings::{Finding, FindingKind},
+            replay::{Purpose, Replay},
+        },
         input,
     },
     link::{Host, Moment},
@@ -26,6 +31,7 @@ use crate::{
 
 /// On a terminal, more of one kind would scroll the errors out of sight.
 const WARNINGS_SHOWN: usize = 10;
+const LOST_URLS_SHOWN: usize = 40;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Check {
@@ -53,6 +59,10 @@ pub(super) struct Check {
     #[arg(long, value_name = "NAME", value_parser = Host::parse)]
     host: Option<Host>,
 
+    /// Count a replayed request as kept once it is redirected, because another server has the targets
+    #[arg(long)]
+    no_follow: bool,
+
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -74,7 +84,10 @@ impl Check {
             return Err(Usage("nothing to check: give a file".into()).into());
         };
         let (now, mut table) = (Moment::now(), self.files.empty_table());
-        self.files.read_static_dir(&mut table, output::warn)?;
+        let mut findings = Vec::new();
+        self.files.read_static_dir(&mut table, |why| {
+            findings.push(Finding::new("--static".into(), None, FindingKind::Skipped, why))
+        })?;
         let checker_for = |sources: Vec<(PathBuf, _)>| {
             let read = sources.into_iter().map(|(path, options)| {
                 (
@@ -92,7 +105,8 @@ impl Check {
                 &geo.with_context(|| format!("{} is not a MaxMind database", path.display()))?,
             );
         }
-        let (mut findings, mut changes) = (new.findings(), Vec::new());
+        findings.extend(new.findings());
+        let mut changes = Vec::new();
         if let Some(path) = self.expect.as_ref().filter(|_| new.loaded()) {
             findings.extend(new.check_expectations(
                 &path.display().to_string(),
@@ -109,7 +123,12 @@ impl Check {
 
         let mut replayed = None;
         if !self.replay.is_empty() && new.loaded() {
-            let replay = self.read_requests(&new, &self.replay, &mut findings);
+            let replay = self.read_requests(
+                &new,
+                Purpose::Losses { follows_redirects: !self.no_follow },
+                &self.replay,
+                &mut findings,
+            );
             replayed = Some(replay.requests);
             let names = Vec::from_iter(self.replay.iter().map(|it| it.display().to_string()));
             findings.extend(replay.not_found(if let [name] = &names[..] {
@@ -119,7 +138,7 @@ impl Check {
             }));
         }
         if !self.unused.is_empty() && new.loaded() {
-            let replay = self.read_requests(&new, &self.unused, &mut findings);
+            let replay = self.read_requests(&new, Purpose::Use, &self.unused, &mut findings);
             findings.extend(replay.unused().into_iter().filter(|_| replay.requests > 0));
         }
         findings.sort_by_key(|it| it.kind);
@@ -141,10 +160,11 @@ impl Check {
     fn read_requests<'a>(
         &'a self,
         checker: &'a Checker,
+        purpose: Purpose,
         paths: &[PathBuf],
         findings: &mut Vec<Finding>,
     ) -> Replay<'a> {
-        let mut replay = Replay::new(checker, self.host.as_ref().map(Host::as_str));
+        let mut replay = Replay::new(checker, purpose, self.host.as_ref().map(Host::as_str));
         for path in paths {
             findings.extend(
                 replay.read(&path.display().to_string(), open_input(path).map(with_progress_bar)),
@@ -168,11 +188,11 @@ fn with_progress_bar(file: File) -> impl Read {
 fn print(findings: &[Finding], changes: &[ChangedAnswer], summary: &str) -> io::Result<()> {
     let (is_terminal, mut out) = (io::stdout().is_terminal(), BufWriter::new(io::stdout()));
     for kind in findings.chunk_by(|a, b| a.kind == b.kind) {
-        let shown = if is_terminal && !kind[0].is_error() {
-            kind.len().min(WARNINGS_SHOWN)
-        } else {
-            kind.len()
-        };
+        let shown = kind.len().min(match &kind[0] {
+            first if is_terminal && first.kind == FindingKind::NotFound => LOST_URLS_SHOWN,
+            first if is_terminal && !first.is_error() => WARNINGS_SHOWN,
+            _ => usize::MAX,
+        });
         for it in &kind[..shown] {
             let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
             writeln!(

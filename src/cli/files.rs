@@ -176,7 +176,7 @@ impl Files {
     pub fn read_static_dir(
         &self,
         table: &mut HostTable,
-        warn: impl Fn(String),
+        warn: impl FnMut(String),
     ) -> anyhow::Result<Option<StaticDir>> {
         let Some(directory) = self.static_dir.clone().map(StaticDir::open).transpose()? else {
             return Ok(None);

@@ -128,7 +128,8 @@ impl Listing {
                 break;
             }
             // Hidden files, such as `.git` or an editor's copy, are not meant for visitors.
-            if !name.as_bytes().starts_with(b".") || name == ".well-known" {
+            let is_hidden = matches!(name.as_bytes(), [b'.', ..] | [.., b'~']);
+            if !is_hidden || name == ".well-known" {
                 let path = below.join(name);
                 if let Err(why) = self.visit(root, &path) {
                     self.skipped.push((path, why.to_string()));

@@ -77,6 +77,8 @@ fn sitemaps_and_lists_are_read_as_people_save_them() {
         assert_eq!(lost(input), ["1 https://h.example/x"]);
     }
     assert_eq!(lost("/a\n/gone"), [""; 0]);
+    assert_eq!(lost("/x?utm_source=1\n/x?fbclid=2\n/x?id=3&utm_id=4"), ["2 /x", "1 /x?id=3"]);
+    check(&["--replay", "log", "--no-follow"], "/broken").ok();
 }
 
 #[test]
@@ -86,6 +88,8 @@ fn input_with_no_requests_never_passes() {
         (&b""[..], "holds no requests"),
         (b"words", "holds no requests"),
         (b"<sitemapindex>", "index"),
+        (b"<urlset><url><loc>https://h.example/a</loc></url><url>", "ends before"),
+        (br#"{"source": "nginx", "request_uri": "/a", "status": 200}"#, "holds no requests"),
         (cut, "cannot be read"),
     ] {
         let output = check(&["--replay", "log"], log);
@@ -113,6 +117,12 @@ fn a_log_without_hosts_is_for_the_files_only_host_or_the_one_given() {
         ],
         [0, 1, 0]
     );
+    assert_eq!(run("/b,/2\nhttps://parked.example/*,https://new.example/", &[]), 1);
+    assert_eq!(
+        run(&format!("{one}\nhttps://*.a.example/*,https://new.example/"), &["--strict"]),
+        0
+    );
+    assert_eq!(run(&format!("/a,https://new.example/{two}"), &["--strict"]), 1);
 }
 
 #[test]
@@ -126,4 +136,18 @@ fn errors_come_before_any_number_of_warnings() {
             && output.stdout.ends_with("errors: 1, warnings: 400\n"),
         "{output:?}"
     );
+}
+
+#[test]
+fn a_post_uses_its_entry() {
+    let log = r#"::1 - - [01/Jan/2030:00:00:00 +0000] "POST /idle HTTP/1.1" 308 0"#;
+    assert!(!check(&["--unused", "log"], log).ok().contains("/idle"));
+}
+
+#[test]
+fn static_files_that_are_misplaced_or_hide_a_link_are_findings() {
+    let hopd =
+        Hopd::call(["check", "l.csv", "--static", "s", "--strict"]).file("l.csv", "/?p=1,/a");
+    let output = hopd.file("s/robots.txt", "").file("s/default/index.html", "").run();
+    assert!(output.code == 1 && output.stdout.ends_with("warnings: 2\n"), "{output:?}");
 }

@@ -4,8 +4,12 @@ use serde::Serialize;
 
 use super::{Checker, FileLine, Sample, SampleAnswer};
 use crate::{
-    files::{Problem, dialects::Lines, entry::ANY_HOST},
-    link::Scheme,
+    files::{
+        Problem,
+        dialects::Lines,
+        entry::{ANY_HOST, SelfRedirectDetector},
+    },
+    link::{Scheme, Visit},
     table::Scratch,
 };
 
@@ -42,12 +46,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(
-        file: String,
-        line: Option<usize>,
-        kind: FindingKind,
-        message: String,
-    ) -> Self {
+    pub fn new(file: String, line: Option<usize>, kind: FindingKind, message: String) -> Self {
         let severity = if kind <= FindingKind::NotFound { "error" } else { "warning" };
         Self { file, line, severity, kind, message, url: None, requests: None }
     }
@@ -179,6 +178,15 @@ impl Checker {
             return Some((
                 FindingKind::Loop,
                 format!("{} redirects to itself, so this entry never answers it", sample.url),
+            ));
+        }
+        let detector = SelfRedirectDetector::default();
+        let Visit { authority, path, .. } = detector.visit(&sample.url, self.now);
+        if sample.other_url.is_none() && self.table.static_file(authority, path, scratch).is_some()
+        {
+            return Some((
+                FindingKind::Hidden,
+                format!("{} is hidden by a file in --static", sample.url),
             ));
         }
         let mut asked = [Some(&sample.url), sample.other_url.as_ref()]

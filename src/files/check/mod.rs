@@ -152,6 +152,10 @@ impl Checker {
         self.table.files.iter().map(|file| file.entries()).sum()
     }
 
+    fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.table.files.iter().flat_map(|file| file.hosts())
+    }
+
     /// Whether a source names this host, or the subdomains of a parent of it.
     fn names_host_of(&self, authority: &str) -> bool {
         let name = host::split_port(authority.as_bytes()).0;

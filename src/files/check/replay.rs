@@ -1,6 +1,7 @@
 //! Sends past requests to the files, for `hopd check --replay` and `--unused`.
 
 use std::{
+    borrow::Cow,
     cmp::Reverse,
     io::{self, Read},
 };
@@ -10,7 +11,7 @@ use hashbrown::{HashMap, HashSet};
 use super::{
     Checker, FileLine,
     findings::{Finding, FindingKind, MAX_HOPS},
-    requests::{self, Logged},
+    requests::{self, Logged, Unreadable},
 };
 use crate::{
     files::entry::ANY_HOST,
@@ -19,11 +20,21 @@ use crate::{
     table::{MatchSource, Scratch},
 };
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To find the GET and HEAD requests that end in 404.
+    Losses { follows_redirects: bool },
+    /// To find the entries that requests of any method have used.
+    Use,
+}
+
 /// Its memory grows only with the files, and with the distinct URLs that are not found.
 pub struct Replay<'a> {
     checker: &'a Checker,
-    /// The host of the requests that name none.
-    default_host: &'a str,
+    purpose: Purpose,
+    /// The host of the requests that name none, if that is known.
+    default_host: Option<&'a str>,
+    hostless_requests: u64,
     scratch: Scratch,
     /// The URL that is being followed, and the one that it began as.
     url: String,
@@ -47,15 +58,17 @@ struct Failed {
 }
 
 impl<'a> Replay<'a> {
-    /// Without a `host`, a request that names none is for the one host that the files name, if
-    /// there is just one.
-    pub fn new(checker: &'a Checker, host: Option<&'a str>) -> Self {
-        let mut named = checker.table.files.iter().flat_map(|file| file.hosts());
-        let only =
-            named.next().filter(|&first| !first.starts_with('.') && named.all(|it| it == first));
+    /// Without a `host`, a request that names none is for the files' only host, provided that every
+    /// entry names it.
+    pub fn new(checker: &'a Checker, purpose: Purpose, host: Option<&'a str>) -> Self {
+        let mut named = checker.hosts().map(|it| it.trim_start_matches('.'));
+        let only = named.next().filter(|&first| named.all(|it| it == first));
+        let has_hostless_entry = checker.samples.iter().any(|it| it.url.starts_with('/'));
         Self {
             checker,
-            default_host: host.or(only).unwrap_or(ANY_HOST),
+            purpose,
+            default_host: host.or(only.filter(|_| !has_hostless_entry)),
+            hostless_requests: 0,
             scratch: Scratch::default(),
             url: String::new(),
             first_url: String::new(),
@@ -67,44 +80,58 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Returns a finding if the input cannot be used, or has lines that cannot be read.
-    pub fn read(&mut self, name: &str, input: io::Result<impl Read>) -> Option<Finding> {
+    /// Returns the reasons to doubt the result, such as lines that cannot be read.
+    pub fn read(&mut self, name: &str, input: io::Result<impl Read>) -> Vec<Finding> {
         let before = self.requests;
         let outcome = input.and_then(|input| requests::read(input, |logged| self.replay(&logged)));
-        let (line, kind, message) = match outcome {
-            Err(error) => (None, FindingKind::Invalid, format!("cannot be read: {error}")),
-            Ok(_) if self.requests == before => (
+        let finding = |line, kind, message| Finding::new(name.to_owned(), line, kind, message);
+        let mut findings = Vec::from_iter(match outcome {
+            Err(error) => {
+                Some(finding(None, FindingKind::Invalid, format!("cannot be read: {error}")))
+            }
+            Ok(_) if self.requests == before => Some(finding(
                 None,
                 FindingKind::Invalid,
                 "holds no requests: give an access log, a sitemap, or a URL on each line".into(),
-            ),
-            Ok(unreadable) if unreadable.count > 0 => (
-                unreadable.first_line,
-                FindingKind::Skipped,
-                format!("not a request or a URL; such lines: {}", unreadable.count),
-            ),
-            Ok(_) => return None,
-        };
-        Some(Finding::new(name.to_owned(), line, kind, message))
+            )),
+            Ok(Unreadable { count, first_line }) => (count > 0).then(|| {
+                finding(
+                    first_line,
+                    FindingKind::Skipped,
+                    format!("not a request or a URL; such lines: {count}"),
+                )
+            }),
+        });
+        if std::mem::take(&mut self.hostless_requests) > 0 && self.checker.hosts().next().is_some()
+        {
+            let why = "its requests name no host, so the entries that name one were not tried; give --host";
+            findings.push(finding(None, FindingKind::Skipped, why.into()));
+        }
+        findings
     }
 
     fn replay(&mut self, logged: &Logged) {
-        let Logged { method, scheme, host, path, query, status, source } = logged;
+        let Logged { method, scheme, host, path, query, status, source, .. } = logged;
         self.used_names.extend(self.names.get(source.as_bytes()));
-        let is_visit = matches!(&**method, "" | "GET" | "HEAD")
+        let is_for_use = self.purpose == Purpose::Use;
+        let is_visit = (is_for_use || matches!(&**method, "" | "GET" | "HEAD"))
             && path.starts_with('/')
             && HealthCheck::at(path.as_bytes()).is_none();
-        self.requests += u64::from(is_visit || !source.is_empty());
+        self.requests += u64::from(is_visit || is_for_use && !source.is_empty());
         if !is_visit {
             return;
         }
         self.first_url.clear();
-        let host = if host.is_empty() { self.default_host } else { host };
+        self.hostless_requests += u64::from(host.is_empty() && self.default_host.is_none());
+        let host = if host.is_empty() { self.default_host.unwrap_or(ANY_HOST) } else { host };
         let start = if scheme == "http" { "http://" } else { "https://" };
         self.first_url.extend([start, host, path, if query.is_empty() { "" } else { "?" }, query]);
         self.url.clone_from(&self.first_url);
-        if let Err(how) = self.follow() {
-            let failed = self.failed.entry_ref(shown(&self.first_url)).or_default();
+        if let Err(how) = self.follow()
+            && !is_for_use
+        {
+            let failed =
+                self.failed.entry_ref(&*without_tracking(shown(&self.first_url))).or_default();
             failed.requests += 1;
             failed.failed_before += u64::from(*status == 404);
             failed.how = how;
@@ -124,7 +151,7 @@ impl<'a> Replay<'a> {
             }
             let Ok(found) = table.find(&visit, scratch, &mut ()) else { return Ok(()) };
             if let MatchSource::File(file, entry) = found.matched
-                && !self.names.is_empty()
+                && self.purpose == Purpose::Use
             {
                 used.insert(((file, entry.line), entry.source));
             }
@@ -137,6 +164,9 @@ impl<'a> Replay<'a> {
                 Verdict::NotFound | Verdict::TooMuchWork => {
                     return Err((hop > 0)
                         .then(|| format!("is redirected to {}, which is not found", shown(url))));
+                }
+                _ if self.purpose == (Purpose::Losses { follows_redirects: false }) => {
+                    return Ok(());
                 }
                 Verdict::Redirect(..) if next.starts_with('/') => {
                     url.replace_range(url.len() - local.len().., next)
@@ -194,4 +224,16 @@ impl<'a> Replay<'a> {
 /// Leaves out the host that stands for any host.
 fn shown(url: &str) -> &str {
     Scheme::split_url(url).filter(|(_, host, _)| *host == ANY_HOST).map_or(url, |(.., local)| local)
+}
+
+/// Drops the parameters that only track visitors, so that the requests for one page count together.
+fn without_tracking(url: &str) -> Cow<'_, str> {
+    let Some((base, query)) = url.split_once('?') else { return url.into() };
+    let is_tracking = |piece: &str| {
+        ["utm_", "fbclid=", "gclid=", "msclkid="].iter().any(|it| piece.starts_with(it))
+    };
+    match Vec::from_iter(query.split('&').filter(|it| !is_tracking(it))).join("&") {
+        kept if kept.is_empty() => base.into(),
+        kept => format!("{base}?{kept}").into(),
+    }
 }

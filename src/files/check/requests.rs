@@ -3,12 +3,13 @@
 use std::{
     borrow::Cow,
     io::{self, BufRead, BufReader, Read},
+    net::IpAddr,
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use quick_xml::events::Event;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::link::Scheme;
 
@@ -33,6 +34,9 @@ pub(super) struct Logged<'a> {
     /// The entry that answered, which only hopd's own logs name.
     #[serde(borrow)]
     pub source: Cow<'a, str>,
+    /// One of these is in every JSON line that hopd writes, even if it has no path.
+    #[serde(rename = "tier", alias = "visitor_hash")]
+    own_key: Option<IgnoredAny>,
 }
 
 /// The lines that could not be read.
@@ -92,6 +96,7 @@ fn read_lines(mut text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Resul
 fn read_sitemap(text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Result<Unreadable> {
     let mut reader = quick_xml::Reader::from_reader(text.take(0));
     let (mut unreadable, mut buffer, mut url) = (Unreadable::default(), Vec::new(), None::<String>);
+    let mut is_complete = false;
     loop {
         buffer.clear();
         reader.get_mut().set_limit(MAX_LINE_BYTES as u64);
@@ -99,7 +104,11 @@ fn read_sitemap(text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Result<
             (Event::Eof, _) if reader.get_ref().limit() == 0 => {
                 return Err(io::Error::other("an element is longer than the limit of 4 MiB"));
             }
+            (Event::Eof, _) if !is_complete => {
+                return Err(io::Error::other("it ends before its </urlset>"));
+            }
             (Event::Eof, _) => return Ok(unreadable),
+            (Event::End(tag), None) => is_complete = tag.local_name().as_ref() == "urlset",
             (Event::Start(tag), _) if tag.local_name().as_ref() == "sitemapindex" => {
                 return Err(io::Error::other(
                     "it is an index of sitemaps: give the sitemaps that it lists",
@@ -124,7 +133,9 @@ fn read_sitemap(text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Result<
 
 fn parse(line: &str) -> Option<Logged<'_>> {
     if line.starts_with('{') {
-        return serde_json::from_str(line).ok().filter(|it: &Logged| it.status > 0);
+        return serde_json::from_str(line)
+            .ok()
+            .filter(|it: &Logged| !it.path.is_empty() || it.own_key.is_some());
     }
     parse_url(line.trim_matches('"').split('\t').next()?).or_else(|| parse_combined(line))
 }
@@ -160,8 +171,11 @@ fn parse_combined(line: &str) -> Option<Logged<'_>> {
         .and_then(|at| after[at..].strip_prefix("\" scheme="));
     if let Some((scheme, rest)) = own.and_then(|it| it.split_once(" host=\"")) {
         (logged.scheme, logged.host) = (scheme.into(), rest.split('"').next()?.into());
-    } else if front.split_ascii_whitespace().count() == 4 {
-        logged.host = front.split(' ').next()?.into();
+    } else if front.split_ascii_whitespace().count() == 4
+        && let Some(first) = front.split(' ').next()
+        && first.trim_end_matches(',').parse::<IpAddr>().is_err()
+    {
+        logged.host = first.into();
     }
     Some(Logged { method: method.into(), status, ..logged })
 }
@@ -183,6 +197,7 @@ mod tests {
         let time = "[01/Jan/2030:00:00:00 +0000]";
         for (line, expected) in [
             (format!(r#"::1 - ann {time} "GET /a\x22?b=\" HTTP/1.1" 301 0 "-" "x" "10.0.0.1""#), "GET   /a%22 b=%22 301"),
+            (format!(r#"192.0.2.1, ::1 - - {time} "GET /a HTTP/1.0" 404 0"#), "GET   /a  404"),
             (format!(r#"h.example:80 ::1 - - {time} "HEAD /a HTTP/1.0" 404 0"#), "HEAD  h.example:80 /a  404"),
             (format!(r#"0.0.0.0 - - {time} "GET /a HTTP/2.0" 302 0 "-" "-" scheme=http host="h" location="/""#), "GET http h /a  302"),
             (format!(r#"::1 - - {time} "\x16\x03" 400 0 "-" "-""#), r"\x16\x03     400"),
