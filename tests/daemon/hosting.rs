@@ -12,6 +12,7 @@ fn vercel_matches_paths_as_sent_and_in_order() {
         {"source": "/docs/:path*", "destination": "/manual/:path*"},
         {"source": "/v/:n?", "destination": "/version"},
         {"source": "/img/(.*).png", "destination": "/i/$1.webp"},
+        {"source": "/m/:a/(.*)", "destination": "/m2/:a/$2?q=:a&c=$"},
         {"source": "/api/*", "destination": "/reference/*"},
         {"source": "/h", "has": [{"type": "host", "value": "a.example"}], "destination": "/host"},
         {"source": "/c", "has": [{"type": "cookie", "key": "x"}], "destination": "/cookie"},
@@ -30,6 +31,7 @@ fn vercel_matches_paths_as_sent_and_in_order() {
         ("/v", "308 /version"),
         ("/v/1/2", "404"),
         ("/img/a/b.png", "308 /i/a/b.webp"),
+        ("/m/a/b/c", "308 /m2/a/b/c?q=a&c=$"),
         ("/api/a/b", "308 /reference/a/b"),
         ("a.example/h", "308 /host"),
         ("b.example/h", "404"),
@@ -112,6 +114,7 @@ fn wordpress_redirection_is_recognised_by_its_header() {
 "/old","/second",0,301,"url",0,"","active"
 "/?p=7","/seven",0,302,"url",0,"Seven","active"
 "^/cat/(\d+)/(.*)","/c/$1/$2",1,301,"url",3,"","active"
+"/blög/","/news/",1,301,"url",0,"","active"
 "/gone","",0,410,"error",0,"","active"
 "/off","/on",0,301,"url",0,"","disabled"
 "/member","/unknown",0,301,"url",0,"","active"
@@ -121,6 +124,8 @@ fn wordpress_redirection_is_recognised_by_its_header() {
         ("/old", "301 /new/"),
         ("/?p=7", "302 /seven"),
         ("/cat/5/a?b=1", "301 /c/5/a?b=1"),
+        ("/bl%C3%B6g/a?b", "301 /news/a?b"),
+        ("/de/bl%c3%b6g/a", "301 /de/news/a"),
         ("/gone", "410"),
         ("/off", "404"),
         ("/member", "404"),

@@ -44,7 +44,7 @@ pub(super) fn read_document(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         Err(error) if error.is_data() => sink.stop(
             error.line(),
             "expected a list, as in [{\"source\": …, \"target\": …}]; \
-             for one object a line, use --format jsonl",
+             for one object a line use --format jsonl, and for a host's settings vercel or firebase",
         ),
         Err(error) => sink.stop(error.line(), describe(&error)),
     }

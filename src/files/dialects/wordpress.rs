@@ -3,9 +3,11 @@
 
 use std::ops::ControlFlow;
 
+use percent_encoding::utf8_percent_encode;
+
 use super::{Sink, rows::Rows};
 use crate::{
-    files::Entry,
+    files::{ENCODED_IN_REQUESTS, Entry},
     link::{
         Invalid, Status,
         fields::{Draft, Field, boolean},
@@ -47,14 +49,15 @@ fn read_rows(mut rows: Rows, sink: &mut Sink) -> ControlFlow<()> {
         }
         sink.count(rows.line)?;
         // The plugin lets a source be given twice, and then uses the first.
-        if let Err(why) = entry(&cell).and_then(|entry| (sink.accept)(rows.line, entry)) {
+        let accept = |all: Vec<_>| all.into_iter().try_for_each(|it| (sink.accept)(rows.line, it));
+        if let Err(why) = entries(&cell).and_then(accept) {
             sink.warn(rows.line, format!("rule skipped: {why}"));
         }
     }
     ControlFlow::Continue(())
 }
 
-fn entry<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Entry, Invalid> {
+fn entries<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Vec<Entry>, Invalid> {
     let (source, target) = (cell("source"), cell("target"));
     if !matches!(cell("type"), "" | "url" | "error") {
         return Err(Invalid::new(cell("type"), "is an action that is not a redirect"));
@@ -64,14 +67,10 @@ fn entry<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Entry, Invalid> {
     }
     let status = Status::parse(cell("code"))?;
     if boolean(cell("regex")) == Ok(true) {
-        let target = match status {
-            Status::Gone => Template::default(),
-            Status::Redirect(_) => {
-                Template::new(target, '$', Escaping::Least, |text| Ok(Placeholder::numbered(text)))?
-            }
-        };
-        let matcher = Matcher::Expression(Expression::new(source, true)?.into());
-        return Ok(Entry::Pattern(Pattern::new(source, matcher, status, target)));
+        // Text before the match could not go before a target's host.
+        let may_start_later = !source.starts_with('^') && !target.contains("://");
+        let fronts = [""].into_iter().chain(may_start_later.then_some("/.*?"));
+        return fronts.map(|it| pattern(source, it, target, status).map(Entry::Pattern)).collect();
     }
     let mut draft = Draft::default();
     draft.set(Field::Source, &source.replace("/*", "/%2A").replace("/:", "/%3A"));
@@ -81,6 +80,28 @@ fn entry<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Entry, Invalid> {
     let supplied = draft.supplied;
     draft
         .finish()
-        .map(|record| Entry::Link(record, supplied))
+        .map(|record| vec![Entry::Link(record, supplied)])
         .map_err(|mut errors| errors.swap_remove(0))
+}
+
+/// The plugin replaces only the part of the URL that matches, and keeps what is before and after it.
+/// `front` is an expression for what is before.
+fn pattern(source: &str, front: &str, target: &str, status: Status) -> Result<Pattern, Invalid> {
+    let encoded = utf8_percent_encode(source, ENCODED_IN_REQUESTS).to_string();
+    let last_group = Expression::new(&encoded, true)?.groups() + 2;
+    let placeholder = |text: &str| {
+        let group = match text.chars().next() {
+            Some('<') => Some(1),
+            Some('>') => Some(last_group + 1),
+            digit => digit.and_then(|it| it.to_digit(10)).map(|it| it as usize + 2),
+        };
+        Ok(group.map(|it| (Placeholder::capture(it), 1)))
+    };
+    let target = match (status, front) {
+        (Status::Gone, _) => Template::default(),
+        (_, "") => Template::new(&format!("{target}$>"), '$', Escaping::Least, placeholder)?,
+        _ => Template::new(&format!("$<{target}$>"), '$', Escaping::Least, placeholder)?,
+    };
+    let whole = Expression::new(&format!("^({front})({encoded})(.*)"), true)?;
+    Ok(Pattern::new(source, Matcher::Expression(whole.into()), status, target))
 }

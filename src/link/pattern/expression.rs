@@ -91,6 +91,11 @@ impl Expression {
         })
     }
 
+    /// How many groups it has, not counting the whole match.
+    pub fn groups(&self) -> usize {
+        self.machine.get_nfa().group_info().all_group_len() - 1
+    }
+
     pub fn group_named(&self, name: &str) -> Option<usize> {
         self.machine.get_nfa().group_info().to_index(Default::default(), name)
     }

@@ -42,6 +42,14 @@ pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFl
         );
     }
     super::warn_of_others(text, site, sink);
+    for (name, value) in
+        site.iter().filter(|(name, _)| ["cleanUrls", "trailingSlash"].contains(&name.as_str()))
+    {
+        sink.warn(
+            Lines::new(text).of(value.get()),
+            format!("skipped: {name} applies to the site's files, which hopd does not have"),
+        );
+    }
     super::read_rules(text, rules, sink, patterns)
 }
 

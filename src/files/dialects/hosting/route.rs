@@ -85,7 +85,7 @@ impl Route {
     }
 }
 
-/// Makes a placeholder of each `:name` that `group` knows. With `drops_slash`, the slash before a
+/// Makes a placeholder of each `:name` that `group` knows, and of each `:$1`. With `drops_slash`, the slash before a
 /// `:name*` is left out when the value is empty.
 pub(super) fn template(
     target: &str,
@@ -107,6 +107,9 @@ pub(super) fn template(
         if let Some(after) = text.strip_prefix('/').filter(|it| is_below(it)) {
             let name = leading_name(after);
             return Ok(group(name).map(|it| (vec![Placeholder::Below(it)], name.len() + 2)));
+        }
+        if let Some(number) = text.strip_prefix('$') {
+            return Ok(Placeholder::numbered(number).map(|(group, len)| (group, len + 1)));
         }
         let name = leading_name(text);
         let has_modifier =

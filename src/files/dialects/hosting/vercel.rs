@@ -92,19 +92,15 @@ fn patterns(rule: Rule, default_status: Option<Status>) -> Result<Vec<Pattern>, 
     let route = Route::parse(&rule.source, |text| {
         utf8_percent_encode(text, ENCODED_IN_REQUESTS).to_string()
     })?;
-    let target = match route.group_named("*") {
-        // Vercel refuses a bare `*`, but other services that use its format fill it in.
-        Some(group) => numbered(&rule.destination.replace('*', &format!("${group}")))?,
-        None if rule.destination.contains('$')
-            && !route.names.is_empty()
-            && !rule.destination.contains("/:") =>
-        {
-            numbered(&rule.destination)?
-        }
-        None => route::template(&rule.destination, false, Escaping::Least, |name| {
-            route.group_named(name)
-        })?,
-    };
+    let mut target = rule.destination.clone();
+    for group in 1..=route.names.len().min(9) {
+        target = target.replace(&format!("${group}"), &format!(":${group}"));
+    }
+    // Vercel refuses a bare `*`, but other services that use its format fill it in.
+    if let Some(group) = route.group_named("*") {
+        target = target.replace('*', &format!(":${group}"));
+    }
+    let target = route::template(&target, false, Escaping::Least, |name| route.group_named(name))?;
     let site = host.map(|host| PatternHost { scheme: None, host, includes_subdomains: false });
     Ok(vec![Pattern {
         site,
