@@ -1,26 +1,35 @@
 //! Keeps the signatures of signed URLs out of the log, since whoever has one can open its link.
 
-use crate::link::{SIGNATURE_PARAMETERS, query};
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
-/// Passes `text` to `write` in parts, with `-` in place of the value of each signature.
+use crate::link::SIGNATURE_PARAMETERS;
+
+/// Passes `text` to `write` in parts, with `-` in place of the value of each signature. That includes
+/// one in a URL that has been percent-encoded as a whole.
 #[inline(always)]
 pub(super) fn without_signatures(text: &[u8], mut write: impl FnMut(&[u8])) {
-    let is_separator = |byte: &u8| matches!(byte, b'?' | b'&' | b';');
     let mut written = 0;
-    for equals in memchr::memchr_iter(b'=', text) {
-        // A name of three letters takes nine bytes if all are percent-encoded.
-        let name =
-            text[equals.saturating_sub(10)..equals].rsplit(is_separator).next().unwrap_or_default();
-        if equals >= written
-            && matches!(name.len(), 3 | 5 | 7 | 9)
-            && query::same(name, SIGNATURE_PARAMETERS[0])
-        {
-            write(&text[written..=equals]);
+    for at in memchr::memchr2_iter(b'=', b'%', text) {
+        let value = match text[at..] {
+            [b'=', ..] => at + 1,
+            [b'%', b'3', b'd' | b'D', ..] => at + 3,
+            _ => continue,
+        };
+        if at >= written && ends_in_name(&text[..at]) {
+            write(&text[written..value]);
             write(b"-");
-            written = memchr::memchr(b'&', &text[equals..]).map_or(text.len(), |it| equals + it);
+            written = memchr::memchr(b'&', &text[at..]).map_or(text.len(), |it| at + it);
         }
     }
     write(&text[written..]);
+}
+
+fn ends_in_name(text: &[u8]) -> bool {
+    // A separator and three letters take twelve bytes if all are percent-encoded.
+    let end =
+        SmallVec::<[u8; 12]>::from_iter(percent_decode(&text[text.len().saturating_sub(12)..]));
+    end.rsplit(|byte| b"?&;".contains(byte)).next() == Some(SIGNATURE_PARAMETERS[0])
 }
 
 #[cfg(test)]
@@ -30,6 +39,8 @@ mod tests {
         for (text, expected) in [
             ("exp=1&sig=abc&x=sig", "exp=1&sig=-&x=sig"),
             ("https://h/p?%73%69%67=a?sig=b", "https://h/p?%73%69%67=-"),
+            ("u=%2Fp%3Fexp%3D1%26sig%3Dabc&b", "u=%2Fp%3Fexp%3D1%26sig%3D-&b"),
+            ("/p%3fsig=a", "/p%3fsig=-"),
             ("/p&sig=a", "/p&sig=-"),
             ("design=a&sigma=b", "design=a&sigma=b"),
         ] {

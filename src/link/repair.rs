@@ -126,11 +126,15 @@ fn parameters(path: &[u8], separators: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 /// The parameters that a mailer appended to `path` with `&`, wrongly assuming that the URL already
-/// had a query. Any that remain in the `repaired` key are part of the link's source, and are left
-/// out.
+/// had a query, or that follow a `?` which was percent-encoded. Any that remain in the `repaired` key
+/// are part of the link's source, and are left out.
 pub fn joined_query<'a>(path: &'a [u8], repaired: &[u8]) -> &'a [u8] {
     let kept = parameters(repaired, b"&").count();
-    parameters(path, b"&").nth(kept).map_or(&[], |at| &path[at + 1..])
+    let joined = parameters(path, b"&").nth(kept).map(|at| at + 1);
+    let after_mark =
+        path.windows(3).position(|it| it.eq_ignore_ascii_case(b"%3f")).map(|at| at + 3);
+    let encoded = after_mark.filter(|&at| !repaired.contains(&b'?') && path[at..].contains(&b'='));
+    joined.into_iter().chain(encoded).min().map_or(&[], |at| &path[at..])
 }
 
 /// Removes only some of a key's trailing punctuation, since the first marks may belong to the link:

@@ -167,7 +167,8 @@ pub(super) fn wildcard_for(pattern: &str) -> Option<String> {
     let start = pattern[..at].trim_end_matches('.').trim_end_matches('/');
     let is_last =
         !pattern[at..].replace("[^/]", "").trim_end_matches(['/', '?', '$']).contains('/');
-    (is_last && !start.contains(['\\', '$', '?'])).then(|| format!("{start}/*"))
+    let is_extension = pattern[at..].contains("*.") || pattern[at..].contains(r"\.");
+    (is_last && !is_extension && !start.contains(['\\', '$', '?'])).then(|| format!("{start}/*"))
 }
 
 fn names_host(text: &str) -> bool {

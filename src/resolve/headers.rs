@@ -49,6 +49,7 @@ impl<'a> Finish<'a> {
 
     /// The operator's `Cache-Control` is used only on a redirect that is the same for every visitor
     /// and never expires. Otherwise a cache could give out a gated link's target, or keep an error.
+    /// One that forbids storing is always safe.
     #[inline(never)]
     fn merge(&self, response: Response<'a>, buffer: &'a mut Vec<u8>) -> Response<'a> {
         buffer.clear();
@@ -78,14 +79,18 @@ impl<'a> Finish<'a> {
                 let is_taken =
                     || Headers(&out[..earlier]).iter().any(|it| it.0.eq_ignore_ascii_case(name));
                 let is_withheld = is(HeaderSet::HSTS) && !self.is_secure
-                    || is(HeaderSet::CACHE_CONTROL) && !takes_cache_control;
+                    || is(HeaderSet::CACHE_CONTROL)
+                        && !takes_cache_control
+                        && !lists(value, b"no-store");
                 // Each `Vary` adds to the others.
                 if !is_withheld && (is("vary") || !is_taken()) {
                     write_line(name, value, out);
                 }
             }
         }
-        if let vary @ [_, ..] = &self.added.vary()[..] {
+        if let vary @ [_, ..] = &self.added.vary()[..]
+            && !Headers(out).get("vary").is_some_and(|it| lists(it, vary))
+        {
             write_line(b"Vary", vary, out);
         }
     }
@@ -93,4 +98,8 @@ impl<'a> Finish<'a> {
 
 fn write_line(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
     [name, b": ", value, b"\r\n"].iter().for_each(|part| out.extend_from_slice(part));
+}
+
+fn lists(value: &[u8], item: &[u8]) -> bool {
+    value.split(|&byte| byte == b',').any(|it| it.trim_ascii().eq_ignore_ascii_case(item))
 }

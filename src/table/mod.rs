@@ -243,7 +243,7 @@ impl HostTable {
         let search = repaired::RepairSearch { table: self, site, name, repairs };
         found(
             search
-                .find(visit, other_name, location, links)?
+                .find(visit, other_name, patterns, location, links)?
                 .unwrap_or((Verdict::NotFound, MatchSource::Nothing)),
         )
     }

@@ -3,7 +3,7 @@
 
 use super::{
     HostTable, MatchSource, NeedsLookup, StoredEntry, StoredLinks, domains::StoredSearch,
-    name::Name, site::Site,
+    name::Name, patterns::PatternScratch, site::Site,
 };
 use crate::link::{
     Matching, Verdict, Visit,
@@ -25,6 +25,7 @@ impl<'t> RepairSearch<'t, '_> {
         &self,
         visit: &Visit,
         buffer: &mut Vec<u8>,
+        patterns: &mut PatternScratch,
         location: &mut Vec<u8>,
         links: &mut impl StoredLinks,
     ) -> Result<Option<(Verdict, MatchSource<'t>)>, NeedsLookup> {
@@ -40,8 +41,9 @@ impl<'t> RepairSearch<'t, '_> {
             let in_file = file_repairs.get(index).and_then(|key| {
                 let (name, visit) = (self.name.with_key(key, buffer), &repaired(key));
                 self.table.search(self.site.scopes, name.host(), |file, scope| {
-                    (file.matching != Matching::Exact)
-                        .then(|| file.links.exact(scope, name, visit, location))?
+                    (file.matching != Matching::Exact).then(|| {
+                        file.links.at(scope, name, visit, patterns.for_queries(), location)
+                    })?
                 })
             });
             if in_file.is_some() {

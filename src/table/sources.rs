@@ -80,23 +80,25 @@ impl Sources {
         scratch: (&mut QueryScratch, &mut WorkBudget),
         location: &mut Vec<u8>,
     ) -> Found<'_> {
+        self.at(scope, name, visit, scratch, location)
+            .or_else(|| self.above(scope, name, visit, self.depth?, location))
+    }
+
+    /// Tries only the sources with the same path, with or without a query.
+    #[inline(always)]
+    pub fn at(
+        &self,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        scratch: (&mut QueryScratch, &mut WorkBudget),
+        location: &mut Vec<u8>,
+    ) -> Found<'_> {
         if let Some(queries) = self.queries.as_ref().filter(|_| !visit.query.is_empty())
             && let found @ Some(_) = queries.find(scope, name, visit, scratch, location)
         {
             return found;
         }
-        self.exact(scope, name, visit, location)
-            .or_else(|| self.above(scope, name, visit, self.depth?, location))
-    }
-
-    #[inline(always)]
-    pub fn exact(
-        &self,
-        scope: Scope,
-        name: Name,
-        visit: &Visit,
-        location: &mut Vec<u8>,
-    ) -> Found<'_> {
         let (link, entry) = self.paths.get(name.for_scope(scope))?;
         Some((link.decide(visit, name.key(), None, location)?, entry))
     }

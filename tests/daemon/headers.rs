@@ -53,6 +53,7 @@ pub fn only_a_redirect_that_is_the_same_for_all_takes_the_operators_caching() {
         {"source": "found", "target": "/1"},
         {"source": "moved", "target": "/1", "status": 301},
         {"source": "ending", "target": "/1", "status": 301, "expires_at": "2999-01-01"},
+        {"source": "kept", "target": "/1", "status": 301, "expires_at": "2999-01-01", "headers": {"Cache-Control": "no-store"}},
         {"source": "ruled", "target": "/1", "status": 301, "rules": [{"when": {"os": "iOS"}, "target": "/2"}]},
     ]);
     let start =
@@ -66,6 +67,7 @@ pub fn only_a_redirect_that_is_the_same_for_all_takes_the_operators_caching() {
             ("/found", custom),
             ("/moved", custom),
             ("/ending", "max-age=3600"),
+            ("/kept", "no-store"),
             ("/ruled", never),
             ("/none", "no-store"),
         ],

@@ -118,3 +118,12 @@ fn every_row_of_govuks_mappings_gets_its_answer() {
         assert_eq!(count, rows);
     }
 }
+
+#[test]
+fn a_damaged_link_still_finds_its_query() {
+    Hopd::new().links("links.csv", "/p.php?id=5,/five\n/p.php,/bare").start().answers(&[
+        ("//p.php?id=5", "302 /five"),
+        ("/p.php&id=5", "302 /five"),
+        ("/p.php%3Fid=5", "302 /five"),
+    ]);
+}

@@ -28,7 +28,7 @@ impl LinkRow {
 
     /// Builds a record from only the fields that affect the answer.
     fn to_record(&self, key: &str) -> Result<Record, Invalid> {
-        let skipped = |what: &str, why: Invalid| warn!(link = ?key, "{what} is skipped: it {why}");
+        let skipped = |what: &str, why: Invalid| warn!(link = ?key, "{what} is skipped: {why}");
         let (mut record, mut rules) = (Record::default(), Vec::new());
         for (field, value) in self.columns.iter() {
             match field {

@@ -16,8 +16,10 @@ const TOP_LEVEL_DOMAINS: &str = "com org net edu gov info biz io co app dev me t
 pub(super) fn about(field: Field, text: &str, source: &Source) -> Option<String> {
     match field {
         Field::Source => about_source(text, source),
-        _ => about_target(text, source.reach == Reach::Wildcard && field != Field::ExpiredTarget)
-            .map(Into::into),
+        Field::ExpiredTarget => {
+            about_target(text, false).map(|_| "is sent as it stands, with nothing filled in".into())
+        }
+        _ => about_target(text, source.reach == Reach::Wildcard).map(Into::into),
     }
 }
 
