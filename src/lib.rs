@@ -19,6 +19,7 @@ pub mod metrics;
 pub mod origin;
 pub mod protocol;
 pub mod resolve;
+pub mod rewrite;
 pub mod system;
 pub mod table;
 pub mod values;

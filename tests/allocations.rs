@@ -50,13 +50,31 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-const PATHS: [&str; 8] =
-    ["/a", "/A/?utm=1", "/th%C3%A9", "/docs/x/y", "/old/7/z?k=v", "/blog/x", "/p?b=2&id=5", "/h"];
+const PATHS: [&str; 10] = [
+    "/rewritten/a%20b?q",
+    "/located/a?q",
+    "/a",
+    "/A/?utm=1",
+    "/th%C3%A9",
+    "/docs/x/y",
+    "/old/7/z?k=v",
+    "/blog/x",
+    "/p?b=2&id=5",
+    "/h",
+];
 
 fn table() -> HostTable {
     let files = [
         (Format::Csv, "source,target,forward_path\na,https://d.example/#f\nthé,/2\ndocs,/3,true"),
         (Format::Csv, "source,target,headers\n/blog/*,/4/*,\n/p?id=5,/5,\n/h,/6,X-Tag: a"),
+        (
+            Format::Apache,
+            "RewriteEngine on\nRewriteRule ^rewritten/(.*) again/$1 [L,E=V:1,DPI]\nRewriteCond %{HTTP_ACCEPT} ^$\nRewriteRule ^again/(.*) /7/$1 [R,L]\nHeader always set X-Tag a",
+        ),
+        (
+            Format::NginxConf,
+            "map $uri $m { ~a 8; } server { location /located { rewrite ^/located/(.*) /$m/$1 redirect; } }",
+        ),
         (Format::Netlify, "/old/:id/* /new/:id/:splat"),
     ];
     let build = |(format, text): (_, &str)| {

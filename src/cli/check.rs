@@ -22,7 +22,7 @@ use crate::{
             findings::{Finding, FindingKind},
             replay::{Purpose, Replay},
         },
-        input,
+        gather, input,
     },
     link::{Host, Moment},
     values::Usage,
@@ -89,13 +89,9 @@ impl Check {
             findings.push(Finding::new("--static".into(), None, FindingKind::Skipped, why))
         })?;
         let checker_for = |sources: Vec<(PathBuf, _)>| {
-            let read = sources.into_iter().map(|(path, options)| {
-                (
-                    path.clone(),
-                    options,
-                    File::open(path).and_then(|file| input::read_links(file, options)),
-                )
-            });
+            let read = sources
+                .into_iter()
+                .map(|(path, options)| (path.clone(), options, gather(&path, options)));
             Checker::new(read.collect(), table.clone(), !self.unused.is_empty(), now)
         };
         let mut new = checker_for(sources);

@@ -35,6 +35,14 @@ pub fn build_table_observed(
                 table.add_pattern(line, pattern);
                 Ok(())
             }
+            Entry::Rule(_) => {
+                table.count_rule();
+                Ok(())
+            }
+            Entry::Rules(rules, parts) => {
+                table.set_rules(rules, parts);
+                Ok(())
+            }
             Entry::Domain(_) => Err(Invalid("a domain needs a database: use `hopd import`".into())),
         }
     });

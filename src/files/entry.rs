@@ -1,17 +1,20 @@
 //! The entries of a link file, and how a single entry answers a request for its own source. That
 //! answer is used to find loops and hidden entries.
 
-use std::cell::Cell;
+use std::{cell::Cell, path::PathBuf, sync::Arc};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::link::{
-    Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
-    WrittenDomain,
-    fields::Supplied,
-    key,
-    pattern::{MatchBuffers, Pattern, Subject},
-    query,
+use crate::{
+    link::{
+        Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
+        WrittenDomain,
+        fields::Supplied,
+        key,
+        pattern::{MatchBuffers, Pattern, Subject},
+        query,
+    },
+    rewrite::{Place, Regex, Rules},
 };
 
 /// The host for a sample request whose source names none. Nobody can register a `.invalid` name.
@@ -24,6 +27,18 @@ pub enum Entry {
     Link(Record, Supplied),
     Pattern(Pattern),
     Domain(WrittenDomain),
+    /// One of Apache's or nginx's rules that can answer. It is served as part of the `Rules` that follow.
+    Rule(RuleEntry),
+    /// All the rules, with the path of each file that they came from.
+    Rules(Box<Rules>, Vec<PathBuf>),
+}
+
+#[derive(Debug)]
+pub struct RuleEntry {
+    pub place: Place,
+    /// How the URLs start that it is meant for. If there is a `regex`, it matches the rest.
+    pub start: String,
+    pub regex: Option<Arc<Regex>>,
 }
 
 /// How an entry answers a request for its own source, ignoring all other entries.
@@ -62,13 +77,23 @@ impl SelfRedirectDetector {
 }
 
 impl Entry {
+    /// The index of its file, among those of a tree or of a configuration with includes.
+    pub fn part(&self) -> u32 {
+        match self {
+            Self::Pattern(pattern) => pattern.part(),
+            Self::Rule(rule) => rule.place.part,
+            _ => 0,
+        }
+    }
+
     /// The name that logs and reports give it.
     pub fn name(&self, matching: Matching) -> Vec<u8> {
         let mut name = Vec::new();
         match self {
             Self::Link(record, _) => record.source.write_name(matching, &mut name),
             Self::Pattern(pattern) => name.extend(pattern.source.bytes()),
-            Self::Domain(_) => {}
+            Self::Rule(rule) => name.extend(rule.place.name.bytes()),
+            Self::Domain(_) | Self::Rules(..) => {}
         }
         name
     }
@@ -84,7 +109,18 @@ impl Entry {
                         .to_string(),
                 );
             }
-            Self::Domain(_) => return None,
+            Self::Rule(RuleEntry { start, regex, .. }) => {
+                let rest =
+                    regex.as_ref().map(|it| it.expression.example(filler)).unwrap_or_default();
+                return Some(
+                    utf8_percent_encode(
+                        &format!("{start}{}", rest.trim_start_matches('/')),
+                        NOT_IN_DECODED,
+                    )
+                    .to_string(),
+                );
+            }
+            Self::Domain(_) | Self::Rules(..) => return None,
         };
         let to_encode = if subject.is_decoded() { NOT_IN_DECODED } else { ENCODED_IN_REQUESTS };
         let example = utf8_percent_encode(&pattern.example(filler), to_encode).to_string();
@@ -118,7 +154,7 @@ impl Entry {
                 record.source.host.is_some() || record.target.as_ref()?.as_str().starts_with('/')
             }
             Self::Pattern(pattern) => pattern.site.is_some() || pattern.target.is_path(),
-            Self::Domain(_) => false,
+            _ => false,
         };
         let first = may_stay_on_host.then(|| self.own_answer(subject, now))??;
         if first.leads_to_itself {
@@ -174,7 +210,7 @@ impl Entry {
                     &mut location,
                 )
             }),
-            Self::Domain(_) => None,
+            _ => None,
         };
         OwnAnswer { leads_to_itself: detector.0.get() && verdict.is_none(), url, verdict, location }
     }

@@ -15,6 +15,15 @@ const CHUNK_BYTES: u64 = 256 << 10;
 const MAX_SMALL_BYTES: u64 = 16 << 20;
 const MAX_LARGE_BYTES: u64 = 1 << 30;
 
+/// A pipe or a device could block its reader for ever, and cannot be read twice.
+pub(super) fn open_regular(path: &Path) -> io::Result<File> {
+    if std::fs::metadata(path)?.is_file() {
+        File::open(path)
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
+}
+
 /// Reads a link file. One that exceeds a limit fails with [`ErrorKind::InvalidData`].
 pub fn read_links(mut file: File, options: ReadOptions) -> io::Result<Vec<u8>> {
     let (metadata, mut bytes) = (file.metadata()?, Vec::new());
@@ -65,6 +74,6 @@ fn read_at_most(file: File, max: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn invalid_data(Invalid(why): Invalid) -> io::Error {
+pub(super) fn invalid_data(Invalid(why): Invalid) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }

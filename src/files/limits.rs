@@ -66,7 +66,7 @@ impl FileLimits {
         let (what, [a, b, c]) = match self.options.format {
             Format::Json | Format::Vercel | Format::Firebase => ("an entry at line", *b"}}}"),
             Format::Toml => ("an entry at line", *b"}[["),
-            Format::Nginx => ("line", *b"\n\r;"),
+            Format::Nginx | Format::NginxConf => ("line", *b"\n\r;"),
             _ => ("line", *b"\n\r\r"),
         };
         let mut ends = memchr::memchr3_iter(a, b, c, chunk);

@@ -1,15 +1,19 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
     /// The file is still used, though the line may be skipped.
     Warning,
+    /// One file of a tree is refused, and the others are used.
+    Contained,
     /// The whole file is refused.
     Error,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
+    /// Set if it is in a file of a tree, or in an included file.
+    pub part: Option<PathBuf>,
     pub line: Option<usize>,
     pub severity: Severity,
     pub message: String,
@@ -17,11 +21,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn at(line: usize, severity: Severity, why: impl ToString) -> Self {
-        Self { line: Some(line), severity, message: why.to_string() }
+        Self { part: None, line: Some(line), severity, message: why.to_string() }
     }
 
     pub fn of_file(why: impl ToString) -> Self {
-        Self { line: None, severity: Severity::Error, message: why.to_string() }
+        Self { part: None, line: None, severity: Severity::Error, message: why.to_string() }
     }
 
     pub fn is_error(&self) -> bool {
@@ -30,6 +34,7 @@ impl Problem {
 
     /// Formats the problem as `file:line: message`, which editors and terminals can jump to.
     pub fn in_file(&self, path: &Path) -> String {
+        let path = self.part.as_deref().unwrap_or(path);
         match self.line {
             Some(line) => format!("{}:{line}: {}", path.display(), self.message),
             None => format!("{}: {}", path.display(), self.message),

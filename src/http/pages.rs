@@ -46,6 +46,15 @@ impl Page {
         Self::new(status, TEXT, format!("{body}\n"))
     }
 
+    /// The page that a rule of Apache's or nginx's answers with.
+    pub fn of_rule(status: u16, content_type: Option<&str>, text: &[u8]) -> Self {
+        match (status, text) {
+            (204 | 304, _) => Self { status, ..Self::default() },
+            (300.., []) => Self::plain(status),
+            _ => Self::new(status, content_type.unwrap_or(TEXT), text),
+        }
+    }
+
     /// A file from `--static`.
     pub fn file(content_type: &str, body: Vec<u8>) -> Self {
         let headers = format!(

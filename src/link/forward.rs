@@ -6,10 +6,10 @@ use smallvec::SmallVec;
 use super::{NOT_IN_HEADER, query};
 
 /// The bytes to percent-encode in a path. Browsers read a backslash there as a slash.
-pub(super) const NOT_IN_PATH: &AsciiSet = &NOT_IN_HEADER.add(b'\\');
+pub const NOT_IN_PATH: &AsciiSet = &NOT_IN_HEADER.add(b'\\');
 
 /// A URL split at its `?` and its `#`.
-pub(super) struct Parts<'a> {
+pub struct Parts<'a> {
     pub base: &'a [u8],
     /// Without its `?`.
     pub query: &'a [u8],
@@ -117,7 +117,7 @@ pub fn append_encoded(text: &[u8], set: &'static AsciiSet, out: &mut Vec<u8>) {
 }
 
 /// Whether any segment of `path` is `.` or `..`, percent-encoded or not.
-pub(super) fn has_dot_segment(path: &[u8]) -> bool {
+pub fn has_dot_segment(path: &[u8]) -> bool {
     path.split(|&byte| byte == b'/').any(|segment| {
         segment.len() <= 6
             && [&b"."[..], b".."]
@@ -127,7 +127,7 @@ pub(super) fn has_dot_segment(path: &[u8]) -> bool {
 }
 
 /// The scheme and authority that a browser would see in `url`; empty for a local path.
-pub(super) fn origin(url: &[u8]) -> &[u8] {
+pub fn origin(url: &[u8]) -> &[u8] {
     let scheme_len = match url.first() {
         Some(b'/') => 0,
         _ => memchr::memchr(b':', url).map_or(0, |colon| colon + 1),

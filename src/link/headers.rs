@@ -151,6 +151,7 @@ impl From<HeaderSet> for Value {
 pub struct AddedHeaders {
     is_used: Cell<bool>,
     own: RefCell<Vec<u8>>,
+    is_verbatim: Cell<bool>,
     /// The value of `Vary`.
     vary: RefCell<Vec<u8>>,
 }
@@ -172,7 +173,19 @@ impl AddedHeaders {
     /// Replaces the headers of the entry that answers.
     pub fn set_own(&self, lines: &[u8]) {
         self.is_used.set(true);
+        self.is_verbatim.set(false);
         lines.clone_into(&mut self.own.borrow_mut());
+    }
+
+    /// The same for headers that another server's rules add. It sends `Strict-Transport-Security` over
+    /// any scheme, and the rules may rely on that behind a balancer.
+    pub fn set_verbatim(&self, lines: &[u8]) {
+        self.set_own(lines);
+        self.is_verbatim.set(true);
+    }
+
+    pub fn is_verbatim(&self) -> bool {
+        self.is_verbatim.get()
     }
 
     /// Notes that the answer depends on this header of the request.

@@ -47,7 +47,9 @@ pub use snapshot::{Gates, Snapshot};
 pub use source::{Reach, Source};
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::{NOT_IN_HEADER, Target};
-pub use verdict::{Caching, Form, GateCheck, GateQuestion, RedirectStatus, Status, Verdict};
+pub use verdict::{
+    Caching, FileEntry, Form, GateCheck, GateQuestion, RedirectStatus, Status, Verdict,
+};
 pub use visit::{Conventions, Method, Scheme, Visit};
 pub use visitor::{Agent, GeoLevel, Note, Visitor, referrer_host, zone_named};
 

@@ -89,6 +89,9 @@ pub enum Verdict {
     /// A 410 that is not recorded as a click: the link's clicks are spent, or its form was
     /// submitted after it expired.
     Spent,
+    /// Any other status that a rule of Apache's or nginx's gives. The buffer for `Location` holds the
+    /// page's text, if the rule has one.
+    Page(u16),
     BotRefused,
     BadSignature,
     Malformed,
@@ -104,6 +107,16 @@ pub enum Verdict {
     Unavailable,
     /// No answer yet: ask the backend, and decide again.
     Ask(GateQuestion),
+}
+
+/// Where in its file an answer came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FileEntry<'a> {
+    /// The index of the file, among those of a tree or of a configuration with includes. Otherwise 0.
+    pub part: u32,
+    pub line: u32,
+    /// A link's host and key, or a pattern as written.
+    pub source: &'a [u8],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -53,7 +53,7 @@ impl GeoLevel {
 }
 
 /// Why a rule, link or pattern did not match, for callers such as `hopd explain`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Note {
     ConditionFailed(&'static str),
     /// There is no `--geoip`, or its file has no data at this level.
@@ -63,11 +63,18 @@ pub enum Note {
     PatternFailed {
         line: u32,
     },
+    /// A step of Apache's or nginx's rules.
+    Step(String),
 }
 
 /// The sender of a request. The default methods describe a visitor about whom nothing is known.
 pub trait Visitor {
     fn note(&self, _note: Note) {}
+
+    /// Whether it is worth the cost to describe each [`Note::Step`].
+    fn wants_steps(&self) -> bool {
+        false
+    }
 
     fn agent(&self) -> Agent {
         Agent::default()

@@ -60,6 +60,7 @@ impl<'a> Answer<'a> {
             Verdict::MethodNotAllowed { allows_post: true } => {
                 (&pages.form_method_not_allowed, Outcome::MethodNotAllowed)
             }
+            Verdict::Page(status) => return Self::of_rule(status, location, visit, pages),
             Verdict::Form(form) => return Self::form(form, visit, pages),
             Verdict::Unavailable | Verdict::Ask(_) => (&pages.unavailable, Outcome::Unavailable),
         };
@@ -76,6 +77,25 @@ impl<'a> Answer<'a> {
         match page.with_referrer(visit.visitor.referrer_host()) {
             Some(page) => Self::OneOff(Box::new(page), Outcome::Form),
             None => Self::Page(page, Outcome::Form),
+        }
+    }
+
+    #[inline(never)]
+    fn of_rule(status: u16, text: &[u8], visit: &Visit, pages: &'a Pages) -> Self {
+        let outcome = match status {
+            ..400 => Outcome::Static,
+            403 => Outcome::Forbidden,
+            404 => Outcome::NotFound,
+            410 => Outcome::Gone,
+            _ => Outcome::BadRequest,
+        };
+        let headers = visit.added.map(|it| it.own());
+        let content_type =
+            headers.as_ref().and_then(|it| str::from_utf8(Headers(it).get("content-type")?).ok());
+        match (status, text) {
+            (403, []) => Self::Page(&pages.forbidden, outcome),
+            (503, []) => Self::Page(&pages.unavailable, outcome),
+            _ => Self::OneOff(Box::new(Page::of_rule(status, content_type, text)), outcome),
         }
     }
 

@@ -195,7 +195,7 @@ pub async fn explain(
             MatchSource::File(file, entry) => (
                 Some("file".into()),
                 text(entry.source),
-                paths.get(file).cloned(),
+                table.files[file].parts.get(entry.part as usize).or(paths.get(file)).cloned(),
                 Some(entry.line),
             ),
             MatchSource::Link(domain, link) => {
@@ -280,6 +280,7 @@ fn describe(notes: &[Note], geo: Option<&Geo>) -> Vec<String> {
                 u32::from(index) + 1,
                 cause.take().unwrap_or_default()
             )),
+            Note::Step(ref step) => steps.push(step.clone()),
             Note::PatternFailed { line } => steps.push(format!(
                 "line {line} fails: {}",
                 cause.take().unwrap_or("it does not match, or would lead out of its target".into())
@@ -297,8 +298,9 @@ fn conclusion(verdict: Verdict, by: MatchSource) -> String {
         }
         Verdict::NotFound if matches!(by, MatchSource::Nothing) => "nothing matches",
         Verdict::NotFound => {
-            "the link is disabled, archived or not started, or cannot take this path"
+            "the entry answers 404: it says so, is not active, or cannot take this request"
         }
+        Verdict::Page(_) => "the rule answers with this status",
         Verdict::Gone => "it has expired, or its status is 410",
         Verdict::Malformed => "its path has a broken escape",
         Verdict::TooMuchWork => "matching it with the patterns would take too much work",

@@ -72,13 +72,15 @@ impl<'a> Finish<'a> {
 
     /// Appends the entry's headers and then the general ones. A name that is already there wins.
     fn append(&self, takes_cache_control: bool, out: &mut Vec<u8>) {
-        for lines in [&self.added.own(), self.general.lines(true)] {
+        for (lines, is_verbatim) in
+            [(&self.added.own()[..], self.added.is_verbatim()), (self.general.lines(true), false)]
+        {
             let earlier = out.len();
             for (name, value) in Headers(lines).iter() {
                 let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
                 let is_taken =
                     || Headers(&out[..earlier]).iter().any(|it| it.0.eq_ignore_ascii_case(name));
-                let is_withheld = is(HeaderSet::HSTS) && !self.is_secure
+                let is_withheld = is(HeaderSet::HSTS) && !self.is_secure && !is_verbatim
                     || is(HeaderSet::CACHE_CONTROL)
                         && !takes_cache_control
                         && !lists(value, b"no-store");

@@ -1,4 +1,6 @@
-//! The searchable form of one link file: an index of its links and an index of its patterns.
+//! The searchable form of one link file: its links, its patterns, and its rewriting rules.
+
+use std::path::PathBuf;
 
 use hashbrown::HashSet;
 
@@ -7,25 +9,24 @@ use super::{
     patterns::{self, PatternIndex},
     sources::{Sources, SourcesBuilder},
 };
-use crate::link::{
-    GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
-    pattern::{Pattern, Subject},
-    routing::geo_levels_in,
+use crate::{
+    link::{
+        FileEntry, GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
+        pattern::{Pattern, Subject},
+        routing::geo_levels_in,
+    },
+    rewrite::{Request, Rules},
 };
-
-/// Where in its file an answer came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct FileEntry<'a> {
-    pub line: u32,
-    /// A link's host and key, or a pattern as written.
-    pub source: &'a [u8],
-}
 
 /// The entries of one file.
 #[derive(Debug)]
 pub struct FileTable {
     pub(super) links: Sources,
     patterns: PatternIndex,
+    pub(super) rules: Option<Box<Rules>>,
+    rule_count: usize,
+    /// The paths of the files of a tree, or of a configuration with includes.
+    pub parts: Vec<PathBuf>,
     pub(super) matching: Matching,
     hosts: Hosts,
     pub(super) names_subdomains: bool,
@@ -41,6 +42,9 @@ type GeoLines = [Option<usize>; 3];
 pub struct FileTableBuilder {
     links: SourcesBuilder,
     patterns: PatternIndex,
+    rules: Option<Box<Rules>>,
+    rule_count: usize,
+    parts: Vec<PathBuf>,
     matching: Matching,
     hosts: Hosts,
     geo_lines: GeoLines,
@@ -52,6 +56,9 @@ impl FileTableBuilder {
             links: SourcesBuilder::default(),
             patterns: PatternIndex::new(subject),
             matching,
+            rules: None,
+            rule_count: 0,
+            parts: Vec::new(),
             hosts: Hosts::new(),
             geo_lines: [None; 3],
         }
@@ -73,13 +80,27 @@ impl FileTableBuilder {
         self.patterns.push(line, pattern);
     }
 
+    /// Counts a rule that can answer. The rules themselves are set all together.
+    pub fn count_rule(&mut self) {
+        self.rule_count += 1;
+    }
+
+    pub fn set_rules(&mut self, rules: Box<Rules>, parts: Vec<PathBuf>) {
+        self.hosts.extend(rules.hosts().iter().cloned());
+        (self.rules, self.parts) = (Some(rules), parts);
+    }
+
     pub fn finish(self) -> anyhow::Result<FileTable> {
-        let Self { links, mut patterns, matching, hosts, geo_lines } = self;
+        let Self { links, mut patterns, rules, rule_count, parts, matching, hosts, geo_lines } =
+            self;
         patterns.finish()?;
         let names_subdomains = hosts.iter().any(|it| it.starts_with('.'));
         Ok(FileTable {
             links: links.finish()?,
             patterns,
+            rules,
+            rule_count,
+            parts,
             matching,
             hosts,
             names_subdomains,
@@ -101,7 +122,7 @@ impl FileTableBuilder {
 
 impl FileTable {
     pub fn entries(&self) -> usize {
-        self.links.len() + self.patterns.len()
+        self.links.len() + self.patterns.len() + self.rule_count
     }
 
     /// Each host that a source names. The subdomains of `example.com` are written `.example.com`.
@@ -127,6 +148,9 @@ impl FileTable {
         scratch: &mut patterns::PatternScratch,
         location: &mut Vec<u8>,
     ) -> Option<(Verdict, FileEntry<'_>)> {
+        if let Some(rules) = &self.rules {
+            return self.run_rules(rules, scope, name.host(), visit, scratch, location);
+        }
         if scope != Scope::Default && self.hosts.is_empty() {
             return None;
         }
@@ -145,5 +169,26 @@ impl FileTable {
             return link;
         }
         link.or_else(|| self.patterns.find(scope, name.host(), visit, scratch, location))
+    }
+
+    #[inline(never)]
+    fn run_rules<'a>(
+        &'a self,
+        rules: &'a Rules,
+        scope: Scope,
+        host: &[u8],
+        visit: &Visit,
+        scratch: &mut patterns::PatternScratch,
+        location: &mut Vec<u8>,
+    ) -> Option<(Verdict, FileEntry<'a>)> {
+        matches!(scope, Scope::Named | Scope::Default).then_some(())?;
+        let request = Request { visit, host, is_by_name: scope == Scope::Named };
+        let mut memory = scratch.rules.take().unwrap_or_default();
+        let found = rules.answer(request, &mut memory, location, &mut |visit, location| {
+            self.patterns.find(scope, host, visit, scratch, location)
+        });
+        scratch.work().absorb(memory.work());
+        scratch.rules = Some(memory);
+        found
     }
 }

@@ -136,7 +136,7 @@ impl LinkIndex {
             if stored.indexed_name(self.has_stars) == name {
                 return Some((
                     Snapshot::unpack(stored.packed)?,
-                    FileEntry { line: stored.line, source: stored.name },
+                    FileEntry { part: 0, line: stored.line, source: stored.name },
                 ));
             }
         }

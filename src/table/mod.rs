@@ -4,7 +4,7 @@ mod domains;
 mod file;
 mod frozen;
 mod links;
-mod literals;
+
 mod loops;
 mod name;
 mod patterns;
@@ -28,15 +28,15 @@ use self::{
 use crate::{
     http::Page,
     link::{
-        self, Attribution, Caching, Domain, DomainPolicy, HeaderSet, Matching, StoredKey, Verdict,
-        Visit, key, pattern::WorkBudget, repair::Repairs,
+        self, Attribution, Caching, Domain, DomainPolicy, FileEntry, HeaderSet, Matching,
+        StoredKey, Verdict, Visit, key, pattern::WorkBudget, repair::Repairs,
     },
     system::memory::Prefetch,
     visitor::Geo,
 };
 
 pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
-pub use file::{FileEntry, FileTable, FileTableBuilder};
+pub use file::{FileTable, FileTableBuilder};
 pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
 pub use published::{Published, TableReader};
 pub use statics::StaticFiles;
@@ -209,8 +209,15 @@ impl HostTable {
         if patterns.work().is_exhausted() {
             return found((Verdict::TooMuchWork, MatchSource::Path));
         }
-        if let Some(answer) = in_file {
-            return found(answer);
+        match in_file {
+            // Apache and nginx give every method the same answer.
+            Some((verdict, matched @ MatchSource::File(file, _)))
+                if !visit.method.is_get_or_head() && self.files[file].rules.is_some() =>
+            {
+                return Ok(Decision { verdict, matched, policy });
+            }
+            Some(answer) => return found(answer),
+            None => {}
         }
         if matches!(self.database, DomainState::Unread) {
             return Err(NeedsLookup);

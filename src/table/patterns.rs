@@ -12,11 +12,14 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{FileEntry, literals::LiteralIndex, name::Scope, queries::QueryScratch};
-use crate::link::{
-    Note, Verdict, Visit,
-    pattern::{self, Matcher, Pattern, Step, Subject, WorkBudget, next_segment},
-    query,
+use super::{FileEntry, name::Scope, queries::QueryScratch};
+use crate::{
+    link::{
+        Note, Verdict, Visit,
+        pattern::{self, LiteralIndex, Matcher, Pattern, Step, Subject, WorkBudget, next_segment},
+        query,
+    },
+    rewrite::Memory,
 };
 
 type NodeId = u32;
@@ -87,6 +90,8 @@ pub(super) struct PatternScratch {
     pub met_condition: bool,
     search: SearchScratch,
     queries: QueryScratch,
+    /// Taken out while the rules run, since they may search the patterns.
+    pub rules: Option<Box<Memory>>,
 }
 
 #[derive(Debug, Default)]
@@ -156,7 +161,7 @@ impl PatternIndex {
         {
             let ranks =
                 node.ranks.extract_if(.., |rank| !pattern(*rank).required_literals().is_empty());
-            moved.extend(ranks.map(|rank| (rank, pattern(rank))));
+            moved.extend(ranks.map(|rank| (rank, pattern(rank).required_literals())));
         }
         self.literals = (!moved.is_empty()).then(|| LiteralIndex::new(&moved)).transpose()?;
         Ok(())
@@ -242,11 +247,18 @@ impl PatternIndex {
         *met_condition |= search.first_conditional != Rank::MAX
             && search.best.is_none_or(|(rank, _)| search.first_conditional <= rank);
         let best @ (rank, verdict) = search.best?;
-        if named.is_some_and(|named| named != best) || verdict == Verdict::NotFound {
+        // A map's empty value leaves the request to other files, whereas Apache's 404 is an answer.
+        if named.is_some_and(|named| named != best)
+            || verdict == Verdict::NotFound
+                && self.subject != Subject::NormalisedWithoutEncodedSlash
+        {
             return None;
         }
         let (line, pattern) = &self.patterns[rank as usize];
-        Some((verdict, FileEntry { line: *line, source: pattern.source.as_bytes() }))
+        Some((
+            verdict,
+            FileEntry { part: pattern.part(), line: *line, source: pattern.source.as_bytes() },
+        ))
     }
 }
 

@@ -107,7 +107,13 @@ impl RequestVisitor<'_> {
 
 impl Visitor for RequestVisitor<'_> {
     fn note(&self, note: Note) {
-        self.notes.iter().for_each(|notes| notes.borrow_mut().push(note));
+        if let Some(notes) = self.notes {
+            notes.borrow_mut().push(note);
+        }
+    }
+
+    fn wants_steps(&self) -> bool {
+        self.notes.is_some()
     }
 
     fn agent(&self) -> Agent {

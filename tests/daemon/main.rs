@@ -25,6 +25,7 @@ mod peers;
 mod recipes;
 mod reload;
 mod replay;
+mod rewrites;
 mod routing;
 mod settings;
 mod sources;

@@ -13,19 +13,6 @@ impl Peer {
         Self::nginx(&http, &[("rules", map)])
     }
 
-    fn apache(rules: &str) -> Self {
-        let modules = ["mpm_prefork", "authz_core", "alias"]
-            .map(|it| format!("LoadModule {it}_module /usr/lib/apache2/modules/mod_{it}.so\n"));
-        let config = "ServerName localhost\nListen 127.0.0.1:PORT\nPidFile DIR/pid\nErrorLog /dev/null\nUser #65534\nGroup #65534\n\
-            DocumentRoot /usr/lib/apache2\nMaxKeepAliveRequests 0\nInclude DIR/rules";
-        Self::start(
-            "/usr/sbin/apache2",
-            &["-X", "-f"],
-            &(modules.concat() + config),
-            &[("rules", rules)],
-        )
-    }
-
     /// Lists the URLs that this server and hopd answer differently. Apache turns a target path into
     /// an absolute URL and hopd does not, so that difference is ignored.
     fn differences(&self, hopd: &Daemon, urls: &BTreeSet<String>) -> Vec<String> {
@@ -138,7 +125,7 @@ fn apache_agrees_on_a_file_of_our_own() {
         "/v2/faq",
         "/a/img/th%C3%A9.gif",
     ];
-    let differences = Peer::apache(rules)
+    let differences = Peer::apache(rules, &[])
         .differences(&Hopd::new().links(".htaccess", rules).start(), &with_near_misses(sources));
     assert_eq!(differences, [""; 0]);
 }
@@ -152,7 +139,8 @@ fn apache_agrees_on_novas_file() {
         expected.lines().filter(|it| it.starts_with('/')).filter_map(|it| it.split(' ').next()),
     );
     assert_eq!(
-        Peer::apache(&rules).differences(&Hopd::new().links(".htaccess", &rules).start(), &urls),
+        Peer::apache(&rules, &[])
+            .differences(&Hopd::new().links(".htaccess", &rules).start(), &urls),
         [""; 0]
     );
 }

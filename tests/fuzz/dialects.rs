@@ -95,6 +95,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
             Firebase,
             r#"{"hosting": {"redirects": [{"source": "/a/{b,c}/**", "destination": "/d", "type": 301}, {"regex": "/e/(?P<n>.*)", "destination": "/:n", "type": 302}]}}"#,
         ),
+        (
+            Apache,
+            "RewriteEngine on\nSetEnvIf Request_URI ^/(a) V=$1\nHeader always set X %{V}e env=V\nRewriteCond %{QUERY_STRING} q=(.) [OR]\nRewriteCond %{ENV:V} !=a [NC]\nRewriteRule ^a/(?!x)(.*) b/$1?%1 [QSA,C,B]\nRewriteRule ^b - [S=1,E=W:1]\nRewriteRule !c - [N]\nRewriteRule ^b/(.*) https://$1.n.example%{REQUEST_URI} [R=301,NE,L]\nErrorDocument 404 https://n.example/",
+        ),
+        (
+            NginxConf,
+            "http { map $uri $m { hostnames; ~^/(?<n>.) $n; default ''; }\nserver { listen 80; server_name .a.example ~b; add_header X $arg_q always;\nif ($m ~* a) { set $args x; rewrite ^/a/(.*) /b/$1 last; }\nlocation /b { location ~ c$ { try_files $uri @n; } }\nlocation @n { return 301 $scheme://$host/$n$is_args$args; } } }",
+        ),
         (Pairs, "# c\n/a /b\n/c d\thttps://n.example/"),
         (
             Csv,

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Checker, FileLine, Sample, SampleAnswer};
 use crate::{
     files::{
-        Problem,
+        Problem, Severity,
         dialects::Lines,
         entry::{ANY_HOST, SelfRedirectDetector},
     },
@@ -57,35 +57,27 @@ impl Finding {
 }
 
 impl Checker {
-    /// Every finding, ordered by file and line.
+    /// Every finding. Those of one kind are ordered by file and line.
     pub fn findings(&self) -> Vec<Finding> {
+        let mut problems = Vec::from_iter(&self.problems);
+        problems.sort_by_key(|(file, it)| (file, &it.part, it.line));
         let of_problem = |(file, problem): &(usize, Problem)| {
-            (
-                *file,
-                problem.line,
-                if problem.is_error() { FindingKind::Invalid } else { FindingKind::Skipped },
-                problem.message.clone(),
-            )
+            let kind = if problem.severity == Severity::Warning {
+                FindingKind::Skipped
+            } else {
+                FindingKind::Invalid
+            };
+            let path = problem.part.as_ref().unwrap_or(&self.paths[*file]);
+            Finding::new(path.display().to_string(), problem.line, kind, problem.message.clone())
         };
-        let mut found: Vec<_> = self.problems.iter().map(of_problem).collect();
-        if self.loaded() {
-            let mut scratch = Scratch::default();
-            for sample in &self.samples {
-                let (file, line) = sample.file_line;
-                found.extend(
-                    self.check_sample(sample, &mut scratch)
-                        .map(|(kind, message)| (file, Some(line as usize), kind, message)),
-                );
-            }
-        }
-        found.sort_by_key(|&(file, line, ..)| (file, line));
-        found
-            .into_iter()
-            .map(|(file, line, kind, message)| {
-                Finding::new(self.paths[file].display().to_string(), line, kind, message)
-            })
-            .chain(self.not_found_loop())
-            .collect()
+        let mut scratch = Scratch::default();
+        let of_sample = |sample: &Sample| {
+            let ((kind, message), (file, line)) =
+                (self.check_sample(sample, &mut scratch)?, sample.file_line);
+            Some(Finding::new(self.path_of(file), Some(line as usize), kind, message))
+        };
+        let samples = self.samples.iter().filter(|_| self.loaded()).filter_map(of_sample);
+        problems.into_iter().map(of_problem).chain(samples).chain(self.not_found_loop()).collect()
     }
 
     /// Reports a not-found target that leads, through redirects, to a path that is not found
@@ -107,9 +99,8 @@ impl Checker {
                         "the not-found target {} is not found itself, so hopd answers 404 there",
                         chain.join(" -> ")
                     );
-                    let file = entry.map_or("--not-found-target".into(), |(file, _)| {
-                        self.paths[file].display().to_string()
-                    });
+                    let file =
+                        entry.map_or("--not-found-target".into(), |(file, _)| self.path_of(file));
                     return Some(Finding::new(
                         file,
                         entry.map(|(_, line)| line as usize),
@@ -194,6 +185,15 @@ impl Checker {
             .flatten()
             .map(|url| (url, self.ask(url, scratch)));
         let (url, first) = asked.next()?;
+        if first.skipped_self_redirect
+            && first.status == 404
+            && first.file_line == Some(sample.file_line)
+        {
+            return Some((
+                FindingKind::Loop,
+                format!("{url} redirects to itself, so it answers 404"),
+            ));
+        }
         if first.file_line == Some(sample.file_line) {
             return self.follow(sample.file_line, url, first, scratch);
         }
@@ -310,7 +310,7 @@ impl Checker {
         if seen_from.is_some_and(|(from, _)| from == file) {
             format!("line {line}")
         } else {
-            format!("{}:{line}", self.paths[file].display())
+            format!("{}:{line}", self.path_of(file))
         }
     }
 }

@@ -21,8 +21,8 @@ use crate::{
     visitor::Geo,
 };
 
-/// A file's index among the files, and a line number in that file.
-pub type FileLine = (usize, u32);
+/// A file's index among the files with the index of a part of it, and a line number in that part.
+pub type FileLine = ((usize, u32), u32);
 
 /// The sample requests that one entry should answer.
 #[derive(Debug)]
@@ -71,9 +71,11 @@ impl SampleAnswer {
     ) -> Self {
         let status = match verdict {
             Some(Verdict::TooMuchWork) => 414,
+            Some(Verdict::Page(status)) => status,
             _ => verdict.and_then(Verdict::as_click).map_or(404, |(status, _)| status),
         };
-        let location = (status < 400).then(|| String::from_utf8_lossy(location).into_owned());
+        let location = matches!(verdict, Some(Verdict::Redirect(..) | Verdict::Admitted(_)))
+            .then(|| String::from_utf8_lossy(location).into_owned());
         Self { status, location, file_line, skipped_self_redirect }
     }
 
@@ -104,12 +106,11 @@ impl Checker {
         };
         for (index, (path, options, bytes)) in files.into_iter().enumerate() {
             let mut observe = |line, entry: &Entry| {
-                if keeps_names {
-                    checker
-                        .names
-                        .push(((index, line as u32), entry.name(options.matching(matching))));
+                let file_line = ((index, entry.part()), line as u32);
+                if keeps_names && !matches!(entry, Entry::Rules(..)) {
+                    checker.names.push((file_line, entry.name(options.matching(matching))));
                 }
-                let sample = Sample::of((index, line as u32), entry, options.subject(), now);
+                let sample = Sample::of(file_line, entry, options.subject(), now);
                 if options.subject() == Subject::HostAndNormalised
                     && let Some((_, host, _)) =
                         sample.as_ref().and_then(|it| Scheme::split_url(&it.url))
@@ -152,6 +153,11 @@ impl Checker {
         self.table.files.iter().map(|file| file.entries()).sum()
     }
 
+    fn path_of(&self, (file, part): (usize, u32)) -> String {
+        let part = self.table.files.get(file).and_then(|it| it.parts.get(part as usize));
+        part.unwrap_or(&self.paths[file]).display().to_string()
+    }
+
     fn hosts(&self) -> impl Iterator<Item = &str> {
         self.table.files.iter().flat_map(|file| file.hosts())
     }
@@ -173,7 +179,7 @@ impl Checker {
         let visit = detector.visit(url, self.now);
         let found = self.table.find(&visit, scratch, &mut ()).ok();
         let file_line = found.and_then(|found| match found.matched {
-            MatchSource::File(file, entry) => Some((file, entry.line)),
+            MatchSource::File(file, entry) => Some(((file, entry.part), entry.line)),
             _ => None,
         });
         let answer = SampleAnswer::new(
@@ -199,6 +205,18 @@ impl Checker {
 
 impl Sample {
     fn of(file_line: FileLine, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
+        // What a rule answers depends on the rules around it, so it has no answer of its own.
+        if matches!(entry, Entry::Rule(_)) {
+            let (url, other_url) =
+                (entry.example_url(subject, "")?, entry.example_url(subject, "any-7"));
+            return Some(Self {
+                file_line,
+                url,
+                other_url,
+                own_answer: None,
+                leads_to_itself: false,
+            });
+        }
         let own = entry.own_answer(subject, now)?;
         let is_pattern = matches!(entry, Entry::Pattern(_));
         let is_wildcard =
@@ -211,7 +229,7 @@ impl Sample {
         (own.verdict.is_some() || own.leads_to_itself).then(|| Self {
             file_line,
             other_url: other_url.filter(|other| *other != own.url),
-            own_answer: (file_line.0 > 0 || is_pattern).then(summary),
+            own_answer: (file_line.0.0 > 0 || is_pattern).then(summary),
             leads_to_itself: own.leads_to_itself,
             url: own.url.clone(),
         })

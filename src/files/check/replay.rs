@@ -153,7 +153,7 @@ impl<'a> Replay<'a> {
             if let MatchSource::File(file, entry) = found.matched
                 && self.purpose == Purpose::Use
             {
-                used.insert(((file, entry.line), entry.source));
+                used.insert((((file, entry.part), entry.line), entry.source));
             }
             let next = str::from_utf8(&scratch.location).unwrap_or_default();
             let is_served = |other: &str| {
@@ -211,7 +211,7 @@ impl<'a> Replay<'a> {
         let finding = |&((file, line), ref name): &(FileLine, Vec<u8>)| {
             let message = format!("{} was not used", String::from_utf8_lossy(name));
             Finding::new(
-                self.checker.paths[file].display().to_string(),
+                self.checker.path_of(file),
                 Some(line as usize),
                 FindingKind::Unused,
                 message,

@@ -1,6 +1,7 @@
 //! The file dialects. Each turns text into links or patterns, and reports what it could not read.
 
 mod apache;
+mod bundle;
 mod cloudflare_bulk;
 mod cloudflare_pages;
 mod delimited;
@@ -10,14 +11,21 @@ mod json;
 mod lines;
 mod netlify;
 mod nginx;
+mod nginx_conf;
 mod pairs;
 mod rows;
+mod rules;
 pub mod spreadsheet;
 mod toml;
 mod wordpress;
 mod words;
 
-use std::{cmp::Ordering, collections::HashSet, ops::ControlFlow, path::Path};
+use std::{
+    cmp::Ordering,
+    collections::HashSet,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use serde::Deserialize;
 
@@ -25,14 +33,17 @@ use super::{Entry, Problem, Severity};
 use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
 
 pub use self::toml::toml_to_json;
+pub use bundle::{Bundle, Part};
 pub use delimited::NO_HEADER;
 pub use json::LinkReader;
 pub use lines::Lines;
+pub use nginx_conf::includes_in;
 
 /// Reading stops at this many errors: it is probably the wrong file, and listing more would not
 /// help.
 pub(super) const MAX_ERRORS: usize = 1000;
 const MAX_WARNINGS: usize = 50_000;
+const NOT_UTF8: &str = "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)";
 /// The message for a file with no links. It is a warning if something else is served, and an error
 /// otherwise.
 pub const NO_LINKS: &str = "holds no links";
@@ -50,6 +61,7 @@ pub enum Format {
     CloudflarePages,
     CloudflareBulk,
     Nginx,
+    NginxConf,
     Apache,
     Vercel,
     Firebase,
@@ -78,6 +90,7 @@ impl Format {
     pub fn of(path: &Path) -> Option<Self> {
         match path.file_name()?.to_str()? {
             "_redirects" => Some(Self::Netlify),
+            "nginx.conf" => Some(Self::NginxConf),
             "vercel.json" => Some(Self::Vercel),
             "firebase.json" => Some(Self::Firebase),
             name if name.ends_with(".htaccess") => Some(Self::Apache),
@@ -144,24 +157,32 @@ pub fn read(
     accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
 ) -> Vec<Problem> {
     let mut sink = Sink::new(options, accept);
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') {
-        let line = Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0));
-        sink.error(line, "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)");
-        return sink.problems;
-    }
-    if !text.is_ascii() && text.contains(is_invisible) {
-        sink.clean_sources = clean_sources(&text, options);
-    }
-    read_text(&text, &mut sink);
+    let bundle = || Bundle::from_bytes(bytes).unwrap_or_else(|| Bundle::of_one(bytes));
+    _ = match options.format {
+        Format::Apache => apache::read(&bundle(), &mut sink),
+        Format::NginxConf => nginx_conf::read(&bundle(), &mut sink),
+        _ => read_single(bytes, &mut sink),
+    };
     if sink.entries == 0 && sink.errors == 0 {
         sink.problems.push(Problem { severity: Severity::Warning, ..Problem::of_file(NO_LINKS) });
     }
     sink.problems
 }
 
-fn read_text(text: &str, sink: &mut Sink) {
-    _ = exports::read(text, sink).unwrap_or_else(|| match sink.options.format {
+fn read_single(bytes: &[u8], sink: &mut Sink) -> ControlFlow<()> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed || text.contains('\0') {
+        return sink
+            .stop(Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0)), NOT_UTF8);
+    }
+    if !text.is_ascii() && text.contains(is_invisible) {
+        sink.clean_sources = clean_sources(&text, sink.options);
+    }
+    read_text(&text, sink)
+}
+
+fn read_text(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    exports::read(text, sink).unwrap_or_else(|| match sink.options.format {
         Format::Csv | Format::Tsv => {
             wordpress::read(text, sink).unwrap_or_else(|| delimited::read(text, sink))
         }
@@ -172,11 +193,12 @@ fn read_text(text: &str, sink: &mut Sink) {
         Format::CloudflarePages => cloudflare_pages::read(text, sink),
         Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
         Format::Nginx => nginx::read(text, sink),
-        Format::Apache => apache::read(text, sink),
+        // These may have several parts, and are read as bundles.
+        Format::Apache | Format::NginxConf => ControlFlow::Continue(()),
         Format::Vercel => hosting::vercel::read(text, sink),
         Format::Firebase => hosting::firebase::read(text, sink),
         Format::Pairs => pairs::read(text, sink),
-    });
+    })
 }
 
 /// Collects, in lower case, the sources that are written with no invisible characters around them.
@@ -188,7 +210,7 @@ fn clean_sources(text: &str, options: ReadOptions) -> HashSet<String> {
         }
         Ok(())
     };
-    read_text(text, &mut Sink::new(options, &mut collect));
+    _ = read_text(text, &mut Sink::new(options, &mut collect));
     sources
 }
 
@@ -208,6 +230,10 @@ struct Sink<'a> {
     clean_sources: HashSet<String>,
     /// A domain entry has been read. Every JSON Lines export of hopd's has one.
     has_domain: bool,
+    /// The file of a bundle that is being read.
+    part: Option<PathBuf>,
+    /// An error costs only that file, and not the whole bundle.
+    contains_errors: bool,
 }
 
 impl<'a> Sink<'a> {
@@ -225,6 +251,8 @@ impl<'a> Sink<'a> {
             ignored: HashSet::new(),
             clean_sources: HashSet::new(),
             has_domain: false,
+            part: None,
+            contains_errors: false,
         }
     }
 
@@ -278,9 +306,7 @@ impl<'a> Sink<'a> {
 
     /// Counts one entry, valid or not, and stops reading if there are too many entries or errors.
     fn count(&mut self, line: usize) -> ControlFlow<()> {
-        if self.errors >= MAX_ERRORS {
-            return self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read"));
-        }
+        self.check_errors(line)?;
         self.entries += 1;
         let max = self.options.max_entries;
         if self.entries <= max {
@@ -289,25 +315,51 @@ impl<'a> Sink<'a> {
         self.stop(line, format!("more than {max} entries; --max-entries raises the limit"))
     }
 
+    fn check_errors(&mut self, line: usize) -> ControlFlow<()> {
+        match self.errors < MAX_ERRORS {
+            true => ControlFlow::Continue(()),
+            false => self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read")),
+        }
+    }
+
+    /// Attributes the problems that follow to this part.
+    fn enter(&mut self, bundle: &Bundle, part: u32) {
+        self.part = bundle.parts.get(part as usize).and_then(|it| bundle.path_of(it));
+    }
+
     fn error(&mut self, line: usize, why: impl ToString) {
+        if self.contains_errors {
+            return self.report(
+                line,
+                Severity::Contained,
+                format!("{}; its directory answers 404", why.to_string()),
+            );
+        }
         self.errors += 1;
-        self.problems.push(Problem::at(line, Severity::Error, why));
+        self.push(line, Severity::Error, why);
+    }
+
+    fn push(&mut self, line: usize, severity: Severity, why: impl ToString) {
+        self.problems.push(Problem { part: self.part.clone(), ..Problem::at(line, severity, why) });
     }
 
     fn stop(&mut self, line: usize, why: impl ToString) -> ControlFlow<()> {
+        self.contains_errors = false;
         self.error(line, why);
         ControlFlow::Break(())
     }
 
     fn warn(&mut self, line: usize, why: impl ToString) {
+        self.report(line, Severity::Warning, why);
+    }
+
+    fn report(&mut self, line: usize, severity: Severity, why: impl ToString) {
         self.warnings += 1;
         match self.warnings.cmp(&MAX_WARNINGS) {
-            Ordering::Less => self.problems.push(Problem::at(line, Severity::Warning, why)),
-            Ordering::Equal => self.problems.push(Problem::at(
-                line,
-                Severity::Warning,
-                "too many warnings; the rest are not listed",
-            )),
+            Ordering::Less => self.push(line, severity, why),
+            Ordering::Equal => {
+                self.push(line, Severity::Warning, "too many warnings; the rest are not listed")
+            }
             Ordering::Greater => {}
         }
     }

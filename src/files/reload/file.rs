@@ -1,7 +1,16 @@
-use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Arc};
+use std::{
+    fs, io,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use crate::{
-    files::{Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, input},
+    files::{
+        Entry, Problem, Severity, build_table_observed,
+        dialects::{Format, ReadOptions},
+        gather, input,
+    },
     link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -48,38 +57,17 @@ impl WatchedFile {
     }
 
     pub(super) fn read(&self) -> io::Result<Vec<u8>> {
-        // A pipe or a device could block the reader for ever, and cannot be read twice.
-        if !fs::metadata(&self.path)?.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        let file = fs::File::open(&self.path)?;
         match self.kind {
-            FileKind::Links(options, _) => input::read_links(file, options),
-            FileKind::GeoIp => input::read_large(file),
+            FileKind::Links(options, _)
+                if options.format == Format::Apache && self.path.is_dir() =>
+            {
+                gather(&self.path, options)
+            }
+            FileKind::Links(options, _) => {
+                input::open_regular(&self.path).and_then(|_| gather(&self.path, options))
+            }
+            FileKind::GeoIp => input::read_large(input::open_regular(&self.path)?),
         }
-    }
-
-    /// Whether any process has the file open for writing, or `None` if that cannot be determined.
-    /// Only the file's owner and root can find out.
-    ///
-    /// The kernel grants a read lease (`F_SETLEASE`) only if there is no writer. Closing the file
-    /// releases the lease at once, but a writer that opens it in that instant makes the kernel send
-    /// SIGIO, which the daemon must survive.
-    pub(super) fn has_writer(&self) -> Option<bool> {
-        fs::metadata(&self.path).ok().filter(fs::Metadata::is_file)?;
-        let file = fs::File::open(&self.path).ok()?;
-        // Network file systems refuse a lease that their server has not delegated.
-        let kind = rustix::fs::fstatfs(&file).ok()?.f_type as u32;
-        const NFS_CIFS_SMB2: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
-        if NFS_CIFS_SMB2.contains(&kind) {
-            return None;
-        }
-        // SAFETY: the descriptor is open and the argument is an integer. rustix has no leases.
-        #[expect(unsafe_code)]
-        let granted =
-            unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0;
-        let refused = io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
-        (granted || refused).then_some(!granted)
     }
 
     pub(super) fn build(&self, bytes: &io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
@@ -103,4 +91,26 @@ impl WatchedFile {
             },
         }
     }
+}
+
+/// Whether any process has the file open for writing, or `None` if that cannot be determined.
+/// Only the file's owner and root can find out.
+///
+/// The kernel grants a read lease (`F_SETLEASE`) only if there is no writer. Closing the file
+/// releases the lease at once, but a writer that opens it in that instant makes the kernel send
+/// SIGIO, which the daemon must survive.
+pub(super) fn has_writer(path: &Path) -> Option<bool> {
+    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let file = fs::File::open(path).ok()?;
+    // Network file systems refuse a lease that their server has not delegated.
+    let kind = rustix::fs::fstatfs(&file).ok()?.f_type as u32;
+    const NFS_CIFS_SMB2: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+    if NFS_CIFS_SMB2.contains(&kind) {
+        return None;
+    }
+    // SAFETY: the descriptor is open and the argument is an integer. rustix has no leases.
+    #[expect(unsafe_code)]
+    let granted = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0;
+    let refused = io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
+    (granted || refused).then_some(!granted)
 }

@@ -5,6 +5,7 @@ mod last_good;
 mod watch;
 
 use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{self, Read, Write},
     os::unix::net::UnixStream,
     path::Path,
@@ -16,13 +17,14 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{error, info, warn};
 
 use self::{
+    file::has_writer,
     last_good::LastGood,
     watch::{WatchState, Watcher},
 };
 use super::{
-    Problem,
+    Problem, Severity,
     build::unanswerable_rules,
-    dialects::{Format, NO_LINKS},
+    dialects::{Bundle, Format, NO_LINKS},
 };
 use crate::{
     metrics::Metrics,
@@ -64,6 +66,9 @@ pub struct Reloader {
     /// For each file: a SIGHUP has already skipped it because it seemed to be being written, so the
     /// next SIGHUP reads it anyway.
     deferred: Vec<bool>,
+    /// For each tree, or configuration with includes: a digest of what was last loaded. Much happens in
+    /// their directories that leaves them as they were.
+    digests: Vec<Option<u64>>,
     watcher: Watcher,
     last_good: LastGood,
     /// The files as they were loaded at start. Copying a large one takes a while, so the reloader does
@@ -98,6 +103,7 @@ impl Reloader {
         let mut reloader = Self {
             load_states: vec![LoadState::Serving; files.len()],
             deferred: vec![false; files.len()],
+            digests: vec![None; files.len()],
             last_good: LastGood::new(state_dir, files.iter().map(|file| file.path.as_path())),
             copies_to_keep: Vec::new(),
             files,
@@ -125,9 +131,9 @@ impl Reloader {
     }
 
     fn load_at_start(&mut self, index: usize) -> Option<Loaded> {
-        let file = &self.files[index];
-        let bytes = file.read();
-        let failure = LoadState::failure(&bytes);
+        let bytes = self.files[index].read();
+        self.digests[index] = self.watch_parts(index, &bytes).map(|it| it.0);
+        let (file, failure) = (&self.files[index], LoadState::failure(&bytes));
         match (report(file, file.build(&bytes)), bytes) {
             (Some(loaded), Ok(bytes)) => {
                 if !loaded.is_empty() {
@@ -137,6 +143,21 @@ impl Reloader {
             }
             _ => self.fall_back(index, failure),
         }
+    }
+
+    /// If `bytes` is a bundle, watches its files and directories. Returns its digest, and whether one of
+    /// its files is still being written.
+    fn watch_parts(&mut self, index: usize, bytes: &io::Result<Vec<u8>>) -> Option<(u64, bool)> {
+        let bytes = bytes.as_ref().ok()?;
+        let bundle = Bundle::from_bytes(bytes)?;
+        let files = bundle.paths();
+        self.watcher.watch_parts(
+            index,
+            &files,
+            bundle.directories.iter().map(|it| bundle.locate(it)),
+        );
+        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes);
+        Some((digest, files.iter().any(|it| has_writer(it) == Some(true))))
     }
 
     /// At startup, accepts or refuses a file with no links by the same rule as a reload does.
@@ -238,7 +259,7 @@ impl Reloader {
         for (index, file) in self.files.iter().enumerate() {
             let change = self.watcher.change(index);
             let is_ready = match change {
-                WatchState::Writing => file.has_writer() == Some(false),
+                WatchState::Writing => has_writer(&file.path) == Some(false),
                 _ => {
                     self.load_states[index] == LoadState::Unreadable
                         && LoadState::failure(&file.read()) != LoadState::Unreadable
@@ -252,9 +273,10 @@ impl Reloader {
 
     /// Handles SIGHUP: marks every file as due, except those that are still being written.
     fn mark_all_due(&mut self) {
+        self.digests.fill(None);
         for (index, file) in self.files.iter().enumerate() {
             let (change, name) = (self.watcher.change(index), file.path.display());
-            match file.has_writer() {
+            match has_writer(&file.path) {
                 Some(true) => info!(file = %name, "still being written; it is read once closed"),
                 None if *change == WatchState::Writing && !self.deferred[index] => {
                     warn!(file = %name, "written and not seen closed; another SIGHUP reads it anyway");
@@ -270,7 +292,7 @@ impl Reloader {
             return;
         }
         let file = &self.files[index];
-        if file.has_writer() == Some(true) {
+        if has_writer(&file.path) == Some(true) {
             *self.watcher.change(index) = WatchState::Writing;
             return;
         }
@@ -280,7 +302,13 @@ impl Reloader {
         if self.watcher.was_written(index) {
             return;
         }
-        let failure = LoadState::failure(&bytes);
+        let digest = match self.watch_parts(index, &bytes) {
+            Some((_, true)) => return *self.watcher.change(index) = WatchState::Writing,
+            Some((digest, _)) if self.digests[index] == Some(digest) => return,
+            other => other.map(|it| it.0),
+        };
+        self.digests[index] = digest;
+        let (file, failure) = (&self.files[index], LoadState::failure(&bytes));
         let (mut loaded, mut problems) = file.build(&bytes);
         let is_refused = |it: &mut Loaded| {
             it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))
@@ -320,7 +348,7 @@ impl Reloader {
 
 fn wait_for_writer(file: &WatchedFile) {
     let idle_time = || std::fs::metadata(&file.path).ok()?.modified().ok()?.elapsed().ok();
-    while file.has_writer() == Some(true) {
+    while has_writer(&file.path) == Some(true) {
         if idle_time().is_none_or(|idle_time| idle_time > WRITER_IDLE_TIMEOUT) {
             return warn!(file = %file.path.display(), "open for writing; it is read again once closed");
         }
@@ -333,7 +361,7 @@ fn report(
     (loaded, problems): (Option<Loaded>, Vec<Problem>),
 ) -> Option<Loaded> {
     for problem in problems {
-        match problem.is_error() {
+        match problem.severity != Severity::Warning {
             true => error!("{}", problem.in_file(&file.path)),
             false => warn!("{}", problem.in_file(&file.path)),
         }

@@ -5,6 +5,7 @@
 //! watched for changes to the next component.
 
 use std::{
+    collections::HashSet,
     ffi::{OsStr, OsString},
     fs,
     os::fd::{AsFd, BorrowedFd},
@@ -16,6 +17,8 @@ use tracing::warn;
 
 /// The kernel's own limit on symlinks in one lookup.
 const MAX_SYMLINKS: usize = 40;
+const WRITES: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE);
+const NAMES: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum WatchState {
@@ -34,6 +37,8 @@ struct Watched {
     /// Each directory along the path, with the name of the next component. The last watch is on the
     /// file itself and has no name. It catches writes through a bind mount or a hard link.
     watches: Vec<(WatchDescriptor, Option<OsString>)>,
+    /// For a tree, or a configuration with includes: its files and its directories.
+    parts: HashSet<WatchDescriptor>,
 }
 
 pub(super) struct Watcher {
@@ -45,8 +50,13 @@ impl Watcher {
     pub fn new(paths: Vec<PathBuf>) -> Self {
         let inotify = Inotify::init()
             .inspect_err(|error| warn!(%error, "cannot watch files; they reload on SIGHUP only"));
-        let watched =
-            |path| Watched { path, change: WatchState::None, written: false, watches: Vec::new() };
+        let watched = |path| Watched {
+            path,
+            change: WatchState::None,
+            written: false,
+            watches: Vec::new(),
+            parts: HashSet::new(),
+        };
         let mut watcher =
             Self { inotify: inotify.ok(), files: paths.into_iter().map(watched).collect() };
         watcher.follow_paths();
@@ -93,8 +103,39 @@ impl Watcher {
             let watches = std::mem::replace(&mut file.watches, watch_path(inotify, &file.path));
             outdated.extend(watches.into_iter().map(|(watch, _)| watch));
         }
-        for watch in outdated {
-            if !self.files.iter().flat_map(|file| &file.watches).any(|(used, _)| *used == watch) {
+        self.remove_unused(outdated);
+    }
+
+    /// Replaces the watches on a bundle's parts. If any is new, the bundle is due again, since that part
+    /// may have changed after it was read.
+    pub fn watch_parts(
+        &mut self,
+        index: usize,
+        files: &[PathBuf],
+        directories: impl Iterator<Item = PathBuf>,
+    ) {
+        let Some(inotify) = &self.inotify else { return };
+        // The file that a symlink leads to may be replaced, in a directory that is not watched.
+        let of_file = WRITES | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF | WatchMask::ATTRIB;
+        let all = files
+            .iter()
+            .map(|it| (it.clone(), of_file))
+            .chain(directories.map(|it| (Path::new(".").join(it), NAMES)));
+        let parts = all.filter_map(|(path, mask)| add_watch(inotify, &path, mask)).collect();
+        let file = &mut self.files[index];
+        let old = std::mem::replace(&mut file.parts, parts);
+        if !file.parts.is_subset(&old) && file.change == WatchState::None {
+            file.change = WatchState::Due;
+        }
+        self.remove_unused(old);
+    }
+
+    fn remove_unused(&self, watches: impl IntoIterator<Item = WatchDescriptor>) {
+        for watch in watches {
+            let uses = |file: &Watched| {
+                file.parts.contains(&watch) || file.watches.iter().any(|it| it.0 == watch)
+            };
+            if let Some(inotify) = self.inotify.as_ref().filter(|_| !self.files.iter().any(uses)) {
                 _ = inotify.watches().remove(watch);
             }
         }
@@ -111,7 +152,10 @@ impl Watcher {
             for event in events {
                 let overflowed = event.mask.contains(EventMask::Q_OVERFLOW);
                 for file in &mut self.files {
-                    if overflowed || file.is_named_by(&event.wd, event.name) {
+                    let is_write_in_directory = event.name.is_some()
+                        && event.mask.intersects(EventMask::MODIFY | EventMask::CLOSE_WRITE);
+                    let is_of_part = file.parts.contains(&event.wd) && !is_write_in_directory;
+                    if overflowed || is_of_part || file.is_named_by(&event.wd, event.name) {
                         file.apply_event(event.mask);
                     }
                 }
@@ -141,16 +185,9 @@ impl Watched {
 
 /// Resolves `path` as the kernel would, adding a watch to each directory before looking inside it.
 fn watch_path(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsString>)> {
-    const WRITES: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE);
-    const NAMES: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE);
     let mut watches = Vec::new();
-    let mut watch = |at: &Path, name: Option<&OsStr>, mask: WatchMask| match inotify
-        .watches()
-        .add(at, mask | WatchMask::MASK_ADD | WatchMask::EXCL_UNLINK)
-    {
-        Ok(watch) => watches.push((watch, name.map(OsStr::to_owned))),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-        Err(error) => warn!(path = ?at, %error, "cannot watch; a change there needs SIGHUP"),
+    let mut watch = |at: &Path, name: Option<&OsStr>, mask| {
+        watches.extend(add_watch(inotify, at, mask).map(|it| (it, name.map(OsStr::to_owned))))
     };
     let (mut at, mut remaining, mut symlinks) = (PathBuf::from("."), path.to_owned(), 0);
     while let Some(next) = remaining.components().next() {
@@ -168,6 +205,19 @@ fn watch_path(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<Os
         }
         remaining = rest;
     }
-    watch(&at, None, WRITES);
+    // A tree's own directories are watched as its parts.
+    if !at.is_dir() {
+        watch(&at, None, WRITES);
+    }
     watches
+}
+
+fn add_watch(inotify: &Inotify, path: &Path, mask: WatchMask) -> Option<WatchDescriptor> {
+    match inotify.watches().add(path, mask | WatchMask::MASK_ADD | WatchMask::EXCL_UNLINK) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            warn!(?path, %error, "cannot watch; a change there needs SIGHUP");
+            None
+        }
+        other => other.ok(),
+    }
 }

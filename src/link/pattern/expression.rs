@@ -1,6 +1,6 @@
 //! Regular expressions over bytes, in linear time. That rules out lookaround and backreferences.
 
-use std::sync::LazyLock;
+use std::{ops::Range, sync::LazyLock};
 
 use regex_automata::{
     Input,
@@ -13,6 +13,7 @@ use regex_syntax::{
     ParserBuilder,
     hir::{Class, Hir, HirKind, Look},
 };
+use smallvec::SmallVec;
 
 use super::{
     Captures, MAX_CAPTURES, Steps, WorkBudget,
@@ -24,6 +25,9 @@ use crate::link::Invalid;
 const MAX_COMPILED_BYTES: usize = 256 << 10;
 /// How many times as much a step costs when the engine also tracks a few capture groups.
 const CAPTURE_COST_FACTOR: usize = 2;
+
+/// Where the whole match and each group are in the subject. A group that took no part is empty.
+pub type Spans = SmallVec<[Range<usize>; MAX_CAPTURES]>;
 
 static NO_MACHINE: LazyLock<Option<PikeVM>> = LazyLock::new(|| PikeVM::never_match().ok());
 
@@ -43,7 +47,7 @@ pub struct Expression {
     /// The source text, which is parsed again to make example URLs. Requests never need it.
     text: String,
     pub(super) outline: Steps,
-    pub(super) required: Vec<AnyOf>,
+    required: Vec<AnyOf>,
     /// Text that every matching subject ends with, in lower case. It rejects most subjects cheaply.
     ending: Vec<u8>,
 }
@@ -100,21 +104,43 @@ impl Expression {
         self.machine.get_nfa().group_info().to_index(Default::default(), name)
     }
 
+    /// The groups that have a name, with their numbers.
+    pub fn group_names(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.machine
+            .get_nfa()
+            .group_info()
+            .all_names()
+            .filter_map(|(_, group, name)| Some((group, name?)))
+    }
+
+    /// Text that every matching subject contains, by which an index can find the expression.
+    pub fn required_literals(&self) -> &[AnyOf] {
+        &self.required
+    }
+
     pub(super) fn capture<'a>(
         &self,
         subject: &'a [u8],
         cache: &mut ExpressionCache,
         captures: &mut Captures<'a>,
     ) -> Option<()> {
+        self.find(subject, cache)?.into_iter().try_for_each(|span| captures.push(&subject[span]))
+    }
+
+    /// `None` if it does not match, or if the work limit is reached.
+    pub fn find(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<Spans> {
         let end = &subject[subject.len().checked_sub(self.ending.len())?..];
         end.eq_ignore_ascii_case(&self.ending).then_some(())?;
-        let (nfa, work) = (self.machine.get_nfa(), &mut cache.work);
+        let nfa = self.machine.get_nfa();
         // The PikeVM cannot be interrupted. Unless its worst case is cheap, first measure the real
         // cost with a run that stops at the work limit.
-        if !work.spend_if_cheap(CAPTURE_COST_FACTOR * nfa.states().len() * (subject.len() + 1)) {
-            self.find_literals(subject, &mut cache.folded, work)?;
-            let steps = cache.step_counter.run(nfa, subject, work)?;
-            work.spend(
+        if !cache
+            .work
+            .spend_if_cheap(CAPTURE_COST_FACTOR * nfa.states().len() * (subject.len() + 1))
+        {
+            self.find_literals(subject, cache)?;
+            let steps = cache.step_counter.run(nfa, subject, &mut cache.work)?;
+            cache.work.spend(
                 (CAPTURE_COST_FACTOR + nfa.group_info().slot_len() / 8)
                     * (steps + nfa.states().len()),
             )?;
@@ -127,22 +153,21 @@ impl Expression {
         let mut slots = [None; 2 * MAX_CAPTURES];
         let slots = &mut slots[..nfa.group_info().slot_len()];
         self.machine.search_slots(machine_cache, &Input::new(subject), slots)?;
-        slots.chunks(2).try_for_each(|ends| {
-            captures.push(
-                ends[0].zip(ends[1]).map_or(&[], |(start, end)| &subject[start.get()..end.get()]),
-            )
-        })
+        Some(
+            slots
+                .chunks(2)
+                .map(|ends| {
+                    ends[0].zip(ends[1]).map_or(0..0, |(start, end)| start.get()..end.get())
+                })
+                .collect(),
+        )
     }
 
     /// `None` unless the subject contains all the required literals. The index selects an
     /// expression by only one of them, and searching for the others costs far less than running the
     /// expression.
-    fn find_literals(
-        &self,
-        subject: &[u8],
-        folded: &mut Vec<u8>,
-        work: &mut WorkBudget,
-    ) -> Option<()> {
+    pub fn find_literals(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<()> {
+        let ExpressionCache { folded, work, .. } = cache;
         subject.clone_into(folded);
         folded.make_ascii_lowercase();
         let mut has = |literal: &Vec<u8>| {
@@ -152,7 +177,8 @@ impl Expression {
         self.required.iter().all(|choices| choices.iter().any(&mut has)).then_some(())
     }
 
-    pub(super) fn example(&self, filler: &str) -> String {
+    /// A subject that it matches, with `filler` in place of each wildcard.
+    pub fn example(&self, filler: &str) -> String {
         let mut example = Vec::new();
         if let Ok(hir) = parse(&self.text, false) {
             write_example(&hir, filler.as_bytes(), &mut example);

@@ -4,6 +4,7 @@
 //! The text that a pattern is matched against is called its [`Subject`].
 
 mod expression;
+mod literal_index;
 pub mod literals;
 mod loops;
 mod steps;
@@ -11,17 +12,17 @@ mod subject;
 mod template;
 mod work;
 
-use self::expression::ExpressionCache;
 use super::{
     Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
     routing::{Choice, Conditions, Facts, Program, conditions_hold},
 };
 
-pub use expression::Expression;
+pub use expression::{Expression, ExpressionCache, Spans};
+pub use literal_index::LiteralIndex;
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
-pub use template::{Escaping, Placeholder, Template};
+pub use template::{Escaping, NOT_IN_DECODED_PATH, Placeholder, Template};
 pub use work::WorkBudget;
 
 /// Captures live on the stack, so a rule has at most this many.
@@ -38,6 +39,17 @@ pub struct Pattern {
     pub status: Option<Status>,
     pub target: Template,
     pub forward_query: bool,
+    /// Set if it was written in a file of a tree.
+    pub within: Option<Box<Within>>,
+}
+
+/// The directory that a pattern applies in.
+#[derive(Debug, Clone)]
+pub struct Within {
+    /// Without a final slash.
+    pub path: String,
+    /// The index of its file among those of the tree.
+    pub part: u32,
 }
 
 #[derive(Debug, Clone)]
@@ -105,6 +117,7 @@ impl Pattern {
             status: Some(status),
             target,
             forward_query: false,
+            within: None,
         }
     }
 
@@ -153,6 +166,10 @@ impl Pattern {
             }
             _ => 16,
         })?;
+        if let Some(within) = &self.within {
+            matches!(subject.strip_prefix(within.path.as_bytes())?, [] | [b'/', ..])
+                .then_some(())?;
+        }
         let mut captures = Captures::default();
         match &self.matcher {
             Matcher::Steps(steps) => steps.capture(subject, visit.query, &mut captures)?,
@@ -184,6 +201,10 @@ impl Pattern {
         (!visit.is_own_url(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
     }
 
+    pub fn part(&self) -> u32 {
+        self.within.as_ref().map_or(0, |it| it.part)
+    }
+
     pub fn depends_on_visitor(&self) -> bool {
         !self.conditions.compiled.is_empty()
     }
@@ -203,7 +224,9 @@ impl Pattern {
     /// Text that every matching subject contains, by which an index can find an expression.
     pub fn required_literals(&self) -> &[literals::AnyOf] {
         match &self.matcher {
-            Matcher::Expression(expression) if self.site.is_none() => &expression.required,
+            Matcher::Expression(expression) if self.site.is_none() => {
+                expression.required_literals()
+            }
             _ => &[],
         }
     }

@@ -10,7 +10,8 @@ use crate::link::{
 
 /// Escapes a captured query value, so that it stays one segment wherever the target puts it.
 const NOT_IN_SEGMENT: &AsciiSet = &NOT_IN_PATH.add(b'/').add(b'?');
-const NOT_IN_DECODED_PATH: &AsciiSet = &NON_ALPHANUMERIC
+/// What Apache percent-encodes in a path.
+pub const NOT_IN_DECODED_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'$')
     .remove(b'-')
     .remove(b'_')

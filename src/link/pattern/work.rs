@@ -22,6 +22,11 @@ impl WorkBudget {
         (!self.is_exhausted()).then_some(())
     }
 
+    /// Moves what `other` has spent to this budget.
+    pub fn absorb(&mut self, other: &mut Self) {
+        self.spend(std::mem::take(&mut other.spent));
+    }
+
     pub fn is_exhausted(&self) -> bool {
         self.spent > MAX_STEPS
     }

@@ -15,7 +15,7 @@ use crate::{
         dialects::{self, NO_LINKS, ReadOptions},
     },
     link::{
-        DomainRecord, Host, Matching, Record, State, WrittenDomain,
+        DomainRecord, Host, Invalid, Matching, Record, State, WrittenDomain,
         fields::{Field, Producer, Supplied},
         key,
     },
@@ -43,6 +43,12 @@ impl ImportContents {
                         Supplied { fields: fields.into_iter().collect(), ..Supplied::default() };
                     links.push((line, pattern.to_record()?, supplied))
                 }
+                Entry::Rule(_) => {
+                    return Err(Invalid(
+                        "a rule cannot be stored: keep it in a file and add --links".into(),
+                    ));
+                }
+                Entry::Rules(..) => {}
                 Entry::Domain(domain) => domains.push((line, domain)),
             }
             Ok(())

@@ -41,6 +41,14 @@ over_http2! {
     statics: crate::statics {
         files_are_served_before_links_by_host_and_with_their_types,
     }
+    apache: crate::rewrites::apache {
+        an_answer_names_the_headers_that_it_depended_on_and_suits_any_method,
+        a_visitor_cannot_choose_the_domain,
+    }
+    nginx: crate::rewrites::nginx {
+        the_scheme_and_the_host_select_a_server,
+        headers_pages_and_vary,
+    }
     routing: crate::routing {
         each_condition_holds_for_the_right_visitors,
         rules_come_first_then_the_split_then_the_fallback,

@@ -1,6 +1,7 @@
 use std::{
     fs,
     net::{SocketAddr, TcpStream},
+    os::unix::fs::PermissionsExt,
     path::PathBuf,
     process::Command,
 };
@@ -24,8 +25,12 @@ impl Peer {
             .replace("PORT", &port.to_string())
             .replace("DIR", directory.path().to_str().unwrap());
         for (name, contents) in files.iter().chain(&[("config", config.as_str())]) {
-            fs::write(directory.path().join(name), contents).unwrap();
+            let path = directory.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, contents).unwrap();
         }
+        // Apache gives up root before it reads a tree.
+        fs::set_permissions(directory.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let process = Process::listening(
             Command::new(program).args(args).arg(directory.path().join("config")),
             port,
@@ -43,6 +48,21 @@ impl Peer {
              http {{ {temporary} access_log off; absolute_redirect off; keepalive_requests 1000000; {http} }}"
         );
         Self::start("/usr/sbin/nginx", &["-e", "/dev/null", "-c"], &config, files)
+    }
+
+    /// Starts Apache, with no proxy module, and with `directives` at the end of its configuration.
+    pub fn apache(directives: &str, files: &[(&str, &str)]) -> Self {
+        let modules =
+            ["mpm_prefork", "authz_core", "alias", "dir", "headers", "rewrite", "setenvif"]
+                .map(|it| format!("LoadModule {it}_module /usr/lib/apache2/modules/mod_{it}.so\n"));
+        let config = "ServerName localhost\nListen 127.0.0.1:PORT\nPidFile DIR/pid\nErrorLog /dev/null\nUser #65534\nGroup #65534\n\
+            DocumentRoot /usr/lib/apache2\nMaxKeepAliveRequests 0\n";
+        Self::start(
+            "/usr/sbin/apache2",
+            &["-X", "-f"],
+            &(modules.concat() + config + directives),
+            files,
+        )
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -141,7 +141,8 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
         Some(format!("read as an export from {}, which cannot carry {lacks}", service.name)),
         incomplete.or(service.paging.filter(|_| is_json).map(Into::into)),
     ];
-    let of_file = |message| Problem { line: None, severity: Severity::Warning, message };
+    let of_file =
+        |message| Problem { part: None, line: None, severity: Severity::Warning, message };
     sink.problems.extend(warnings.into_iter().flatten().map(of_file));
     Some(items.try_for_each(|(line, item)| {
         (service.links)(&item).into_iter().try_for_each(|mut link| {

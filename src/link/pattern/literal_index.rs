@@ -1,16 +1,16 @@
 //! A prefilter for regular expressions. One pass over the subject finds the expressions whose
 //! required literals occur in it, and only those can match.
 
-use aho_corasick::{AhoCorasick, BuildError};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
 use hashbrown::HashMap;
 
-use crate::link::pattern::{
-    Pattern, WorkBudget,
+use super::{
+    WorkBudget,
     literals::{AnyOf, shortest_of},
 };
 
 #[derive(Debug)]
-pub(super) struct LiteralIndex {
+pub struct LiteralIndex {
     automaton: AhoCorasick,
     /// For each literal, the ranks of the expressions that are indexed under it.
     ranks: Vec<Vec<u32>>,
@@ -19,9 +19,9 @@ pub(super) struct LiteralIndex {
 impl LiteralIndex {
     /// An expression may require several sets of literals. It is indexed under the set that it
     /// shares with the fewest other expressions.
-    pub fn new(patterns: &[(u32, &Pattern)]) -> Result<Self, BuildError> {
+    pub fn new(patterns: &[(u32, &[AnyOf])]) -> Result<Self, BuildError> {
         let mut uses = HashMap::<&[u8], usize>::new();
-        for literal in patterns.iter().flat_map(|(_, it)| it.required_literals()).flatten() {
+        for literal in patterns.iter().flat_map(|(_, it)| *it).flatten() {
             *uses.entry(literal).or_default() += 1;
         }
         let commonness = |choices: &&AnyOf| {
@@ -29,15 +29,16 @@ impl LiteralIndex {
             (most, std::cmp::Reverse(shortest_of(choices)))
         };
         let mut ranks_by_literal = HashMap::<&[u8], Vec<u32>>::new();
-        for (rank, pattern) in patterns {
-            for literal in
-                pattern.required_literals().iter().min_by_key(commonness).into_iter().flatten()
-            {
+        for (rank, required) in patterns {
+            for literal in required.iter().min_by_key(commonness).into_iter().flatten() {
                 ranks_by_literal.entry(literal).or_default().push(*rank);
             }
         }
         let (literals, ranks): (Vec<_>, _) = ranks_by_literal.into_iter().unzip();
-        Ok(Self { automaton: AhoCorasick::new(literals)?, ranks })
+        // A tree has thousands of small indexes, for which a DFA would take too much time and memory.
+        let automaton =
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(literals)?;
+        Ok(Self { automaton, ranks })
     }
 
     /// Fills `found` with the ranks of the candidate expressions, in ascending order. `subject`

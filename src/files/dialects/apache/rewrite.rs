@@ -1,0 +1,325 @@
+//! `RewriteCond` and `RewriteRule`.
+
+use super::variables;
+use crate::{
+    files::{
+        RuleEntry,
+        dialects::{
+            NOT_UTF8, Sink,
+            rules::{self, Compiled, Compiler},
+        },
+    },
+    link::{Invalid, Status},
+    rewrite::{
+        Action, Bank, Block, Check, Piece, Place, Rule, Stop, Template, Test, apache::Substitution,
+    },
+};
+
+#[derive(Default)]
+pub(super) struct RuleList {
+    /// Each with what it does after its own actions.
+    rules: Vec<(Rule, Then)>,
+    /// The conditions for the next rule, each with its line.
+    conditions: Vec<(usize, Compiled)>,
+}
+
+#[derive(Default)]
+struct Then {
+    stop: Option<Stop>,
+    restarts: bool,
+    skips: usize,
+    is_chained: bool,
+}
+
+#[derive(Default)]
+struct Flags<'a> {
+    substitution: Substitution,
+    then: Then,
+    ignores_case: bool,
+    /// A status that is not a redirect.
+    answer: Option<u16>,
+    settings: Vec<&'a str>,
+    /// Why the rule cannot be honoured.
+    obstacle: Option<Invalid>,
+    sets_cookie: bool,
+}
+
+impl RuleList {
+    pub fn first_line(&self) -> Option<usize> {
+        self.rules.first().map(|it| it.0.place.line as usize)
+    }
+
+    pub fn add_condition(
+        &mut self,
+        line: usize,
+        arguments: &str,
+        compiler: &mut Compiler,
+    ) -> Result<(), Invalid> {
+        let (subject, pattern, flags) = split(arguments)?;
+        let (mut ignores_case, mut is_or_next) = (false, false);
+        for flag in flags {
+            match flag.to_ascii_lowercase().as_str() {
+                "nc" | "nocase" => ignores_case = true,
+                "or" | "ornext" => is_or_next = true,
+                "nv" | "novary" => {}
+                _ => return Err(Invalid::new(flag, "is not a flag of RewriteCond")),
+            }
+        }
+        let (test, doubt) =
+            condition(subject, pattern, ignores_case, compiler).unwrap_or_else(rules::untestable);
+        self.conditions.push((line, (Test { is_or_next, ..test }, doubt)));
+        Ok(())
+    }
+
+    /// Returns an entry if the rule can answer or rewrite. `place` makes the rule's place from its name.
+    pub fn add_rule(
+        &mut self,
+        place: impl Fn(&str) -> Place,
+        arguments: &str,
+        compiler: &mut Compiler,
+        sink: &mut Sink,
+    ) -> Result<Option<RuleEntry>, Invalid> {
+        let conditions = std::mem::take(&mut self.conditions);
+        let (pattern, target, written_flags) = split(arguments)?;
+        let mut flags = Flags::default();
+        written_flags.into_iter().try_for_each(|it| flags.read(it))?;
+        let (place, expression) = (place(pattern), pattern.strip_prefix('!').unwrap_or(pattern));
+        let line = place.line as usize;
+        let own = compiler.matches(
+            Piece::Subject,
+            expression,
+            flags.ignores_case,
+            expression != pattern,
+            Bank::Rule,
+        );
+        let regex = own.0.regex();
+        let (mut rule, mut doubt) =
+            (Rule { place: place.clone(), tests: Vec::new(), actions: Vec::new() }, None);
+        for (line, (test, why)) in [(line, own)].into_iter().chain(conditions) {
+            rule.tests.push(test);
+            doubt = doubt.or(why.map(|it| (line, it)));
+        }
+
+        let could_answer = target != "-" || flags.answer.is_some();
+        match flags.answer {
+            Some(status) => rule.actions.push(Action::Answer(status, Template::default())),
+            None if target == "-" => {}
+            None => match substitution(target, flags.substitution, compiler) {
+                Ok(substitution) => rule.actions.push(Action::Substitute(substitution)),
+                Err(why) => flags.obstacle = flags.obstacle.or(Some(why)),
+            },
+        }
+        // An answer ends the run, so the variables that its headers may read are set before it.
+        let mut settings = Vec::new();
+        for setting in flags.settings {
+            let (name, value) =
+                setting.split_once(':').unwrap_or((setting.trim_start_matches('!'), ""));
+            match variables::template(value, compiler) {
+                Ok(value) => {
+                    settings.push(Action::Set(variables::environment(name, compiler), value))
+                }
+                Err(why) => sink.warn(line, format!("E={name} is skipped: {why}")),
+            }
+        }
+        let at = if flags.answer.is_some() { 0 } else { rule.actions.len() };
+        rule.actions.splice(at..at, settings);
+
+        match (doubt, flags.obstacle) {
+            (Some((line, why)), _) => sink.warn(line, rules::disarm(&mut rule, could_answer, &why)),
+            (None, Some(why)) => sink.warn(line, rules::refuse(&mut rule, &why)),
+            _ if flags.sets_cookie => {
+                sink.warn(line, "its cookie is not set: use Header always add Set-Cookie")
+            }
+            _ if pattern.starts_with("^/")
+                && !pattern[2..].starts_with(['?', '*', '{'])
+                && !pattern.contains('|') =>
+            {
+                sink.warn(
+                    line,
+                    Invalid::new(
+                        pattern,
+                        "is unlikely to match: in .htaccess, the path has no leading slash",
+                    ),
+                )
+            }
+            _ => {}
+        }
+        let is_entry = could_answer && !rule.actions.is_empty();
+        self.rules.push((rule, flags.then));
+        Ok(is_entry.then_some(RuleEntry { place, start: String::new(), regex }))
+    }
+
+    /// The rules of a chain become actions of its first, since they are tried only if that holds.
+    pub fn finish(self) -> Block {
+        let starts_chain = [true].into_iter().chain(self.rules.iter().map(|it| !it.1.is_chained));
+        let starts = Vec::from_iter(starts_chain.enumerate().filter(|it| it.1).map(|it| it.0));
+        let (mut block, mut is_in_chain) = (Vec::<Rule>::new(), false);
+        for (index, (mut rule, then)) in self.rules.into_iter().enumerate() {
+            rule.actions.extend(match then {
+                Then { stop: Some(stop), .. } => Some(Action::Stop(stop)),
+                Then { restarts: true, .. } => Some(Action::Jump(0)),
+                Then { skips: 0, .. } => None,
+                Then { skips, .. } => Some(Action::Jump(
+                    starts.partition_point(|&it| it <= index.saturating_add(skips)),
+                )),
+            });
+            match block.last_mut().and_then(|it| it.actions.last_mut()) {
+                Some(Action::Run { rules, .. }) if is_in_chain => rules.push(rule),
+                _ => {
+                    rule.actions.extend(
+                        then.is_chained.then(|| Action::Run { rules: Vec::new(), is_chain: true }),
+                    );
+                    block.push(rule);
+                }
+            }
+            is_in_chain = then.is_chained;
+        }
+        Block::new(block)
+    }
+}
+
+fn condition(
+    subject: &str,
+    pattern: &str,
+    ignores_case: bool,
+    compiler: &mut Compiler,
+) -> Result<Compiled, Invalid> {
+    let (is_negated, pattern) = pattern.strip_prefix('!').map_or((false, pattern), |it| (true, it));
+    let is_comparison = pattern.len() > 1 && pattern.starts_with(['<', '>'])
+        || pattern.len() > 3
+            && ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"].iter().any(|it| pattern.starts_with(it));
+    let check = match pattern {
+        _ if is_comparison || pattern == "-U" || subject.eq_ignore_ascii_case("expr") => {
+            return Err(Invalid::new(pattern, "is not a test that hopd has"));
+        }
+        "-f" | "-s" | "-l" | "-L" | "-h" | "-x" | "-F" => {
+            return Ok((rules::constant(is_negated), None));
+        }
+        "-d" => Check::IsDirectory,
+        r#"="""# => Check::Equals { other: Template::default(), ignores_case },
+        _ if pattern.len() > 1 && pattern.starts_with('=') => {
+            Check::Equals { other: pattern[1..].into(), ignores_case }
+        }
+        _ => {
+            let subject = variables::template(subject, compiler)?;
+            return Ok(compiler.matches(
+                subject,
+                pattern,
+                ignores_case,
+                is_negated,
+                Bank::Condition,
+            ));
+        }
+    };
+    Ok((Test { is_negated, ..Test::new(variables::template(subject, compiler)?, check) }, None))
+}
+
+fn substitution(
+    written: &str,
+    mut substitution: Substitution,
+    compiler: &mut Compiler,
+) -> Result<Substitution, Invalid> {
+    let text = match written.strip_suffix('?') {
+        Some(_) if substitution.appends_query => {
+            substitution.splits_at_last_mark = true;
+            written
+        }
+        Some(front) => {
+            substitution.has_no_query = true;
+            front
+        }
+        None => written,
+    };
+    substitution.target = variables::template(text, compiler)?;
+    match substitution.target.always_escapes(true) {
+        true => Err(rules::open_redirect(written)),
+        false => Ok(substitution),
+    }
+}
+
+impl<'a> Flags<'a> {
+    fn read(&mut self, flag: &'a str) -> Result<(), Invalid> {
+        let (name, value) = flag.split_once('=').unwrap_or((flag, ""));
+        let Self { substitution, then, .. } = self;
+        match name.to_ascii_lowercase().as_str() {
+            "r" | "redirect" => match status(value)
+                .ok_or_else(|| Invalid::new(flag, "has no valid status"))?
+            {
+                code @ 300..400 if Status::from_code(code).is_some() => {
+                    substitution.status = Some(code)
+                }
+                300..400 => {
+                    self.obstacle = Some(Invalid::new(flag, "is not a redirect that hopd sends"))
+                }
+                code => self.answer = Some(code),
+            },
+            "f" | "forbidden" => self.answer = Some(403),
+            "g" | "gone" => self.answer = Some(410),
+            "l" | "last" | "pt" | "passthrough" => then.stop = then.stop.or(Some(Stop::Last)),
+            "end" => then.stop = Some(Stop::End),
+            "n" | "next" => then.restarts = true,
+            "s" | "skip" => then.skips = value.parse().unwrap_or(0),
+            "c" | "chain" => then.is_chained = true,
+            "nc" | "nocase" => self.ignores_case = true,
+            "ne" | "noescape" => substitution.is_unescaped = true,
+            "b" if value.is_empty() => substitution.escapes_groups = true,
+            "bnp" | "backrefnoplus" => substitution.has_no_plus = true,
+            "qsa" | "qsappend" => substitution.appends_query = true,
+            "qsd" | "qsdiscard" => substitution.discards_query = true,
+            "qsl" | "qslast" => substitution.splits_at_last_mark = true,
+            "dpi" | "discardpath" => substitution.discards_path_info = true,
+            "unsafeallow3f" => substitution.allows_encoded_mark = true,
+            "e" | "env" => self.settings.push(value),
+            "co" | "cookie" => self.sets_cookie = true,
+            "t" | "type" | "h" | "handler" | "ns" | "nosubreq" | "unsafeprefixstat" | "unc" => {}
+            "p" | "proxy" => self.obstacle = Some(Invalid("hopd does not proxy".into())),
+            "b" | "bctls" | "bne" => {
+                self.obstacle = Some(Invalid::new(flag, "is not a flag that hopd has"))
+            }
+            _ => return Err(Invalid::new(flag, "is not a flag of RewriteRule")),
+        }
+        Ok(())
+    }
+}
+
+fn status(text: &str) -> Option<u16> {
+    match text.starts_with(|c: char| c.is_ascii_digit()) {
+        true => text
+            .split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+            .filter(|it| (200..600).contains(it)),
+        false => Some(super::redirect::code(text).unwrap_or(302)),
+    }
+}
+
+/// Splits a directive into its two arguments and its flags. Unlike other directives, these keep their
+/// backslashes, and ignore whatever follows the flags.
+fn split(arguments: &str) -> Result<(&str, &str, Vec<&str>), Invalid> {
+    let mut rest = arguments;
+    let mut next = || {
+        rest = rest.trim_ascii_start();
+        let quote = Some(rest.chars().next()?).filter(|it| matches!(it, '"' | '\''));
+        let text = &rest[usize::from(quote.is_some())..];
+        let is_end = |&(at, c): &(usize, char)| match quote {
+            Some(quote) => c == quote,
+            None => c.is_ascii_whitespace() && !text[..at].ends_with('\\'),
+        };
+        let end = text.char_indices().find(is_end).map_or(text.len(), |it| it.0);
+        rest = text.get(end + 1..).unwrap_or_default();
+        Some(&text[..end])
+    };
+    let (Some(first), Some(second), flags) = (next(), next(), next()) else {
+        return Err(Invalid::new(arguments, "lacks its second argument"));
+    };
+    if first.contains('\u{fffd}') || second.contains('\u{fffd}') {
+        return Err(Invalid(NOT_UTF8.into()));
+    }
+    let Some(flags) = flags else { return Ok((first, second, Vec::new())) };
+    let inside = flags.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let inside = inside.ok_or_else(|| {
+        Invalid::new(flags, "is not a list of flags such as [R=301,L], which has no spaces")
+    })?;
+    Ok((first, second, inside.split(',').map(str::trim).collect()))
+}

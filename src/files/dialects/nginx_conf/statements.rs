@@ -1,0 +1,281 @@
+//! The directives that nginx runs in order: `return`, `rewrite`, `set`, `break` and `if`.
+
+use std::sync::Arc;
+
+use super::{Config, locations::Scope, syntax::Directive};
+use crate::{
+    files::{
+        RuleEntry,
+        dialects::rules::{self, Compiled},
+    },
+    link::{Invalid, Status},
+    rewrite::{
+        Action, Bank, Check, Piece, Place, Regex, Rule, Stop, Template, Test, nginx::Rewrite,
+    },
+};
+
+const STATEMENTS: [&str; 5] = ["return", "rewrite", "set", "break", "if"];
+
+pub(super) fn is_statement(name: &str) -> bool {
+    STATEMENTS.contains(&name)
+}
+
+/// Whether the directive has another server or a script make the response.
+pub(super) fn is_handler(name: &str) -> bool {
+    name.ends_with("_pass") || name.contains("_by_lua") || matches!(name, "js_content" | "perl")
+}
+
+pub(super) fn status(text: &str) -> Result<u16, Invalid> {
+    match text.parse() {
+        // nginx closes the connection for this one.
+        Ok(444) => Ok(404),
+        Ok(code @ 200..600) => Ok(code),
+        _ => Err(Invalid::new(text, "is not a status")),
+    }
+}
+
+fn is_url(text: &str) -> bool {
+    ["http://", "https://", "$scheme"].iter().any(|it| text.starts_with(it))
+}
+
+impl Config<'_, '_> {
+    pub fn statements(&mut self, body: &[Directive], scope: &Scope) -> Vec<Rule> {
+        // The last `if` that holds decides the headers, even if it has none of its own.
+        let switches_headers = body
+            .iter()
+            .filter(|it| it.name() == "if")
+            .flat_map(Directive::children)
+            .any(|it| it.name() == "add_header");
+        let mut compiled = Vec::new();
+        for directive in body {
+            let name = directive.name();
+            let head =
+                &directive.words[..directive.words.len().min(if name == "if" { 5 } else { 2 })];
+            let mut rule = Rule {
+                place: self.place(directive, &scope.context, &head.join(" ")),
+                tests: Vec::new(),
+                actions: Vec::new(),
+            };
+            let outcome = match (name, &directive.arguments()[..]) {
+                ("return", arguments @ ([_] | [_, _])) => {
+                    self.answer(directive, arguments, scope, &mut rule)
+                }
+                ("rewrite", [pattern, target, flag @ ..]) if flag.len() < 2 => self.rewrite(
+                    directive,
+                    (pattern, target, flag.first().copied()),
+                    scope,
+                    &mut rule,
+                ),
+                ("set", [variable, value]) => {
+                    self.set(variable, value).map(|it| rule.actions.extend(it))
+                }
+                ("break", []) => {
+                    rule.actions.push(Action::Stop(Stop::End));
+                    Ok(())
+                }
+                ("if", [_, ..]) => self.branch(directive, scope, switches_headers, &mut rule),
+                _ if is_statement(name) => {
+                    Err(Invalid::new(name, "has the wrong number of arguments; is a ; missing?"))
+                }
+                _ if name.starts_with("if(") => {
+                    Err(Invalid("if needs a space before its (".into()))
+                }
+                _ => match ["return", "rewrite", "location", "server_name", "add_header"]
+                    .into_iter()
+                    .find(|it| strsim::osa_distance(it, name) == 1)
+                {
+                    Some(meant) => {
+                        Err(Invalid::new(name, format_args!("is not a directive; is it {meant}?")))
+                    }
+                    None => continue,
+                },
+            };
+            match outcome {
+                Ok(()) => compiled.push(rule),
+                Err(why) => self.error(directive, why),
+            }
+        }
+        compiled
+    }
+
+    /// Counts a rule that can answer. A `regex` of its own gives better sample requests than its location.
+    pub fn add_entry(&mut self, place: &Place, scope: &Scope, regex: Option<Arc<Regex>>) {
+        let regex = regex.or(scope.regex.clone());
+        let path = if regex.is_none() && scope.path.starts_with('/') { &scope.path } else { "/" };
+        self.entries.push(RuleEntry {
+            place: place.clone(),
+            start: format!("{}{path}", scope.origin),
+            regex,
+        });
+    }
+
+    fn answer(
+        &mut self,
+        directive: &Directive,
+        arguments: &[&str],
+        scope: &Scope,
+        rule: &mut Rule,
+    ) -> Result<(), Invalid> {
+        let (status, text) = match arguments {
+            [url] if is_url(url) => (302, *url),
+            _ => (status(arguments[0])?, arguments.get(1).copied().unwrap_or_default()),
+        };
+        let is_redirect = matches!(Status::from_code(status), Some(Status::Redirect(_)));
+        self.add_entry(&rule.place, scope, None);
+        match self.template(&text.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t")) {
+            Err(why) => self.warn(directive, rules::refuse(rule, &why)),
+            Ok(target) if is_redirect && target.always_escapes(false) => {
+                self.warn(directive, rules::refuse(rule, &rules::open_redirect(text)))
+            }
+            Ok(target) if is_redirect || text.is_empty() => {
+                rule.actions.push(Action::Answer(status, target))
+            }
+            Ok(page) => {
+                rule.actions.extend([page_headers(&page, scope)?, Action::Answer(status, page)])
+            }
+        }
+        Ok(())
+    }
+
+    fn rewrite(
+        &mut self,
+        directive: &Directive,
+        (pattern, target, flag): (&str, &str, Option<&str>),
+        scope: &Scope,
+        rule: &mut Rule,
+    ) -> Result<(), Invalid> {
+        let (status, stop) = match flag {
+            Some("permanent") => (Some(301), None),
+            Some("redirect") => (Some(302), None),
+            Some("last") => (None, Some(Stop::Last)),
+            Some("break") => (None, Some(Stop::End)),
+            Some(other) => {
+                return Err(Invalid::new(other, "is not last, break, redirect or permanent"));
+            }
+            None => (None, None),
+        };
+        let (test, doubt) = self.compiler.matches(Piece::Path, pattern, false, false, Bank::Rule);
+        self.add_entry(&rule.place, scope, test.regex());
+        rule.tests.push(test);
+        let status = status.or(is_url(target).then_some(302));
+        match (
+            doubt,
+            self.replacement(
+                target.strip_suffix('?').unwrap_or(target),
+                status,
+                !target.ends_with('?'),
+            ),
+        ) {
+            (Some(why), _) => self.warn(directive, rules::disarm(rule, true, &why)),
+            (None, Err(why)) => self.warn(directive, rules::refuse(rule, &why)),
+            (None, Ok(action)) => {
+                rule.actions.extend([action].into_iter().chain(stop.map(Action::Stop)))
+            }
+        }
+        Ok(())
+    }
+
+    pub fn replacement(
+        &mut self,
+        target: &str,
+        status: Option<u16>,
+        keeps_query: bool,
+    ) -> Result<Action, Invalid> {
+        let (path, query) =
+            target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        let (path, query) = (self.template(path)?, query.map(|it| self.template(it)).transpose()?);
+        match status.is_some() && path.always_escapes(true) {
+            true => Err(rules::open_redirect(target)),
+            false => Ok(Action::Rewrite(Rewrite { path, query, status, keeps_query })),
+        }
+    }
+
+    fn branch(
+        &mut self,
+        directive: &Directive,
+        scope: &Scope,
+        switches_headers: bool,
+        rule: &mut Rule,
+    ) -> Result<(), Invalid> {
+        let (test, doubt) = self.condition(&directive.arguments())?;
+        let (scope, body) = (self.scope(directive.children(), scope), directive.children());
+        let mut rules = self.statements(body, &scope);
+        if let Some(handler) = body.iter().find(|it| is_handler(it.name())) {
+            let mut last = Rule {
+                place: self.place(handler, &scope.context, handler.name()),
+                tests: Vec::new(),
+                actions: Vec::new(),
+            };
+            self.warn(
+                handler,
+                rules::refuse(
+                    &mut last,
+                    &Invalid::new(handler.name(), "needs another server or a module"),
+                ),
+            );
+            rules.push(last);
+        }
+        rule.tests.push(test);
+        rule.actions.extend(switches_headers.then(|| Action::UseHeaders(scope.headers)));
+        rule.actions.push(Action::Run { rules, is_chain: false });
+        let could_answer = body.iter().any(|it| matches!(it.name(), "return" | "rewrite"));
+        doubt.iter().for_each(|why| self.warn(directive, rules::disarm(rule, could_answer, why)));
+        Ok(())
+    }
+
+    fn condition(&mut self, words: &[&str]) -> Result<Compiled, Invalid> {
+        let invalid = || Invalid::new(&words.join(" "), "is not a condition");
+        let mut inside = words.to_vec();
+        // Each parenthesis is either a word of its own, or joined to its neighbour.
+        match inside.pop().and_then(|it| it.strip_suffix(')')).ok_or_else(invalid)? {
+            "" => {}
+            rest => inside.push(rest),
+        }
+        match inside.first().and_then(|it| it.strip_prefix('(')).ok_or_else(invalid)? {
+            "" => _ = inside.remove(0),
+            rest => inside[0] = rest,
+        }
+        let compiled = match inside[..] {
+            [test, _] if matches!(test.trim_start_matches('!'), "-f" | "-d" | "-e" | "-x") => {
+                Ok((rules::constant(test.starts_with('!')), None))
+            }
+            [variable, ..] if !variable.starts_with('$') => return Err(invalid()),
+            [variable] => self.template(variable).map(|it| (Test::new(it, Check::IsTrue), None)),
+            [variable, operator @ ("=" | "!="), other] => {
+                self.template(variable).and_then(|subject| {
+                    let check = Check::Equals { other: self.template(other)?, ignores_case: false };
+                    Ok((Test { is_negated: operator == "!=", ..Test::new(subject, check) }, None))
+                })
+            }
+            [variable, operator @ ("~" | "~*" | "!~" | "!~*"), pattern] => {
+                self.template(variable).map(|subject| {
+                    self.compiler.matches(
+                        subject,
+                        pattern,
+                        operator.ends_with('*'),
+                        operator.starts_with('!'),
+                        Bank::Rule,
+                    )
+                })
+            }
+            _ => return Err(invalid()),
+        };
+        Ok(compiled.unwrap_or_else(rules::untestable))
+    }
+}
+
+/// A page that repeats anything of the request is always plain text, so that it cannot carry a script.
+fn page_headers(page: &Template, scope: &Scope) -> Result<Action, Invalid> {
+    let (own, mut headers): (Vec<_>, Vec<_>) =
+        scope.headers.iter().cloned().partition(|it| it.name.eq_ignore_ascii_case("content-type"));
+    let by_default = scope.default_type.as_deref().filter(|it| *it != "application/octet-stream");
+    if let Some(kind) = own
+        .first()
+        .and_then(|it| it.value.fixed())
+        .or(by_default)
+        .filter(|_| page.fixed().is_some())
+    {
+        headers.push(rules::header("Content-Type", kind.into(), true)?);
+    }
+    Ok(Action::UseHeaders(headers.into()))
+}

@@ -1,0 +1,177 @@
+//! Parses nginx's configuration into a tree of directives, with its includes put in place.
+
+use std::ops::ControlFlow;
+
+use crate::{
+    files::dialects::{Bundle, Lines, NOT_UTF8, Sink, words::Words},
+    link::Invalid,
+};
+
+/// Of blocks and includes together. The limit bounds the recursion of all that walks the tree.
+const MAX_DEPTH: usize = 32;
+/// How much text includes may add by naming a file more than once.
+const MAX_REPEATED_BYTES: usize = 64 << 20;
+/// Files that come with nginx or certbot, and have no bearing on a redirect. They need not exist.
+const IRRELEVANT_FILES: &str = "mime.types fastcgi.conf fastcgi_params fastcgi-php.conf proxy_params scgi_params uwsgi_params koi-utf koi-win win-utf snakeoil.conf options-ssl-nginx.conf";
+
+#[derive(Debug)]
+pub(super) struct Directive {
+    pub part: u32,
+    pub line: usize,
+    pub words: Vec<String>,
+    pub block: Option<Vec<Directive>>,
+}
+
+impl Directive {
+    pub fn name(&self) -> &str {
+        self.words.first().map_or("", String::as_str)
+    }
+
+    pub fn arguments(&self) -> Vec<&str> {
+        self.words.iter().skip(1).map(String::as_str).collect()
+    }
+
+    pub fn children(&self) -> &[Self] {
+        self.block.as_deref().unwrap_or_default()
+    }
+}
+
+/// The argument of each `include` in `text` that has to be read.
+pub fn includes_in(text: &str) -> Vec<String> {
+    let mut words = Words::new(text, ";{");
+    let statements = std::iter::from_fn(|| words.statement()?.1.ok());
+    statements
+        .filter_map(|it| Some(included_by(&it)?.to_owned()))
+        .filter(|it| !is_irrelevant(it))
+        .collect()
+}
+
+fn included_by(statement: &[String]) -> Option<&str> {
+    match statement {
+        [name, argument, end] if name == "include" && end == ";" => Some(argument),
+        _ => None,
+    }
+}
+
+fn is_irrelevant(path: &str) -> bool {
+    IRRELEVANT_FILES.split(' ').any(|it| path.rsplit('/').next() == Some(it))
+}
+
+pub(super) fn parse(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<(), Vec<Directive>> {
+    let bytes_left = bundle.parts.iter().flat_map(|it| &it.text).map(String::len).sum::<usize>()
+        + MAX_REPEATED_BYTES;
+    let mut directives = Vec::new();
+    Parser { bundle, sink, bytes_left }.part(0, 0, &mut directives)?;
+    ControlFlow::Continue(directives)
+}
+
+struct Parser<'a, 's> {
+    bundle: &'a Bundle,
+    sink: &'a mut Sink<'s>,
+    bytes_left: usize,
+}
+
+/// A part, and how far it has been read.
+struct Reader<'a> {
+    part: u32,
+    words: Words<'a>,
+    lines: Lines<'a>,
+}
+
+impl Parser<'_, '_> {
+    fn stop<T>(&mut self, part: u32, line: usize, why: impl ToString) -> ControlFlow<(), T> {
+        self.sink.enter(self.bundle, part);
+        self.sink.error(line, why);
+        ControlFlow::Break(())
+    }
+
+    fn part(&mut self, part: u32, depth: usize, out: &mut Vec<Directive>) -> ControlFlow<()> {
+        let text = match self.bundle.parts.get(part as usize).map(|it| &it.text) {
+            Some(Ok(text)) => text,
+            Some(Err(why)) => return self.stop(part, 1, why),
+            None => "",
+        };
+        match self.bytes_left.checked_sub(text.len() + 64) {
+            Some(left) => self.bytes_left = left,
+            None => {
+                return self.stop(
+                    part,
+                    1,
+                    "it is included so often that the repeats exceed 64 MiB",
+                );
+            }
+        }
+        self.block(
+            &mut Reader { part, words: Words::new(text, ";{"), lines: Lines::new(text) },
+            None,
+            depth,
+            out,
+        )
+    }
+
+    /// Reads up to the `}` of the block that was `opened_at` a line, or else to the end of the part.
+    fn block(
+        &mut self,
+        reader: &mut Reader,
+        opened_at: Option<usize>,
+        depth: usize,
+        out: &mut Vec<Directive>,
+    ) -> ControlFlow<()> {
+        let part = reader.part;
+        while let Some((start, statement)) = reader.words.statement() {
+            let line = reader.lines.of(start);
+            let mut words = match statement {
+                _ if depth > MAX_DEPTH => {
+                    return self.stop(
+                        part,
+                        line,
+                        "blocks or includes are nested too deeply; does a file include itself?",
+                    );
+                }
+                Ok(words) if words.iter().any(|it| it.contains('\u{fffd}')) => {
+                    return self.stop(part, line, NOT_UTF8);
+                }
+                Ok(words) => words,
+                Err(why) => return self.stop(part, line, why),
+            };
+            if let Some(argument) = included_by(&words) {
+                match self.bundle.includes.get(argument) {
+                    Some(parts) => {
+                        parts.iter().try_for_each(|&it| self.part(it, depth + 1, out))?
+                    }
+                    None if is_irrelevant(argument) => {}
+                    None => {
+                        return self.stop(
+                            part,
+                            line,
+                            Invalid::new(argument, "cannot be included here"),
+                        );
+                    }
+                }
+                continue;
+            }
+            let block = match words.pop().as_deref() {
+                Some("}") if words.is_empty() && opened_at.is_some() => {
+                    return ControlFlow::Continue(());
+                }
+                Some("}") if words.is_empty() => {
+                    return self.stop(part, line, "this } closes no block");
+                }
+                Some("{") if words.first().is_some_and(|it| it.ends_with("_by_lua_block")) => {
+                    return self.stop(part, line, "hopd cannot run Lua: remove this block");
+                }
+                Some(";") if !words.iter().any(|it| it == "}") => None,
+                Some("{") if !words.iter().any(|it| it == "}") => {
+                    let mut children = Vec::new();
+                    self.block(reader, Some(line), depth + 1, &mut children)?;
+                    Some(children)
+                }
+                _ => return self.stop(part, line, "this directive lacks its ;"),
+            };
+            out.push(Directive { part, line, words, block });
+        }
+        opened_at.map_or(ControlFlow::Continue(()), |line| {
+            self.stop(part, line, "this block lacks its }")
+        })
+    }
+}

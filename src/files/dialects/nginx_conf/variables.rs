@@ -1,0 +1,161 @@
+//! nginx's variables: its own, and those that `set`, `map` and named groups define.
+
+use super::{Config, syntax::Directive};
+use crate::{
+    files::dialects::rules,
+    link::Invalid,
+    rewrite::{Action, Bank, Block, Map, Name, Piece, Rule, Stop, Template},
+};
+
+impl Config<'_, '_> {
+    /// A variable may be read before the line that defines it.
+    pub fn find_variables(&mut self, directives: &[Directive]) {
+        for directive in directives {
+            let defined = match directive.name() {
+                "set" => directive.words.get(1),
+                "map" | "geo" => directive.words.last(),
+                _ => None,
+            };
+            let groups =
+                directive.words.iter().flat_map(|word| word.split("(?").skip(1)).filter_map(|it| {
+                    it.trim_start_matches('P').strip_prefix('<')?.split('>').next()
+                });
+            self.defined.extend(
+                defined
+                    .and_then(|it| it.strip_prefix('$'))
+                    .into_iter()
+                    .chain(groups)
+                    .map(str::to_ascii_lowercase),
+            );
+            self.find_variables(directive.children());
+        }
+    }
+
+    pub fn template(&mut self, text: &str) -> Result<Template, Invalid> {
+        let mut pieces = text.split('$');
+        let mut template = Template::from(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            let word_len =
+                piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
+            let (name, rest) = match piece.strip_prefix('{').and_then(|it| it.split_once('}')) {
+                Some(braced) => braced,
+                None if piece.starts_with(|c: char| c.is_ascii_digit()) => piece.split_at(1),
+                None => piece.split_at(word_len),
+            };
+            template.0.extend(self.variable(&name.to_ascii_lowercase())?);
+            template.push_text(rest);
+        }
+        Ok(template)
+    }
+
+    fn variable(&mut self, name: &str) -> Result<Vec<Piece>, Invalid> {
+        Ok(vec![match name {
+            "request" => return Ok(Piece::request_line()),
+            "args" | "query_string" => Piece::Query,
+            _ if self.defined.contains(name) => Piece::Variable(self.compiler.name(name)),
+            "uri" | "document_uri" => Piece::Path,
+            "request_uri" => Piece::RequestTarget,
+            "is_args" => Piece::QueryMark,
+            "host" => Piece::Host,
+            "server_name" => Piece::ServerName,
+            "scheme" => Piece::SCHEME,
+            "server_port" => Piece::PORT,
+            "https" => Piece::ByScheme(&["", "on"]),
+            "request_method" => Piece::Method,
+            _ if let Some(rest) = name.strip_prefix("arg_") => Piece::Parameter(rest.into()),
+            _ if let Some(rest) = name.strip_prefix("http_") => Piece::header(rest),
+            _ if let Some(rest) = name.strip_prefix("cookie_") => Piece::Cookie(rest.into()),
+            _ if let Ok(group @ 1..=9) = name.parse() => Piece::Group(Bank::Rule, group),
+            _ => {
+                return Err(Invalid::new(
+                    &format!("${name}"),
+                    "is a variable that hopd does not have",
+                ));
+            }
+        }])
+    }
+
+    /// If the value cannot be known, neither can the variable, and whatever reads it is reported.
+    pub fn set(&mut self, variable: &str, value: &str) -> Result<Option<Action>, Invalid> {
+        let name = variable
+            .strip_prefix('$')
+            .ok_or_else(|| Invalid::new(variable, "is not a variable"))?
+            .to_ascii_lowercase();
+        let Ok(value) = self.template(value) else {
+            self.defined.remove(&name);
+            return Ok(None);
+        };
+        let action = if name == "args" {
+            Action::SetQuery(value)
+        } else {
+            Action::Set(self.compiler.name(&name), value)
+        };
+        self.defined.insert(name);
+        Ok(Some(action))
+    }
+
+    /// A `geo`, or a `map` whose key hopd does not have, gives every request its default.
+    pub fn map(&mut self, directive: &Directive) -> Option<(Name, Map)> {
+        let Some(variable) = directive.words.last().and_then(|it| it.strip_prefix('$')) else {
+            self.error(directive, "write it as map KEY $VARIABLE { … }");
+            return None;
+        };
+        let (name, mut map, mut expressions) =
+            (self.compiler.name(variable), Map::default(), Vec::new());
+        let key = match directive.arguments()[..] {
+            [key, _] if directive.name() == "map" => self.template(key),
+            _ => Err(Invalid("rules cannot read the visitor's address".into())),
+        };
+        let has_key = key
+            .map(|it| map.key = it)
+            .map_err(|why| {
+                self.warn(directive, format!("${variable} always has its default: {why}"))
+            })
+            .is_ok();
+        let has_hostnames = directive.children().iter().any(|it| it.words == ["hostnames"]);
+        for entry in directive.children() {
+            let [key, value] = &entry.words[..] else {
+                if entry.words.len() > 2 {
+                    self.error(entry, "an entry is a key, a value and a ;");
+                }
+                continue;
+            };
+            if !has_key && key != "default" {
+                continue;
+            }
+            let value = self.template(value).unwrap_or_else(|why| {
+                self.warn(entry, format!("the requests that need this value get 404: {why}"));
+                Piece::Unknown.into()
+            });
+            if key == "default" {
+                map.default = value;
+            } else if let Some(text) = key.strip_prefix('~') {
+                let (test, doubt) = self.compiler.matches(
+                    Piece::Subject,
+                    text.strip_prefix('*').unwrap_or(text),
+                    text.starts_with('*'),
+                    false,
+                    Bank::Rule,
+                );
+                let actions = vec![Action::Set(name, value), Action::Stop(Stop::Last)];
+                let mut rule = Rule {
+                    place: self.place(entry, &format!("${variable}"), key),
+                    tests: vec![test],
+                    actions,
+                };
+                doubt.iter().for_each(|why| self.warn(entry, rules::disarm(&mut rule, true, why)));
+                expressions.push(rule);
+            } else {
+                let key = key.strip_prefix('\\').unwrap_or(key);
+                if !if has_hostnames {
+                    map.values.insert(key, value)
+                } else {
+                    map.values.insert_exact(key, value)
+                } {
+                    self.error(entry, Invalid::new(key, "is in the map twice; nginx ignores case"));
+                }
+            }
+        }
+        Some((name, Map { expressions: Block::new(expressions), ..map }))
+    }
+}

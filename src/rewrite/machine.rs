@@ -1,0 +1,535 @@
+//! Runs rules for one request. It does no I/O, and stops at the work limit.
+
+use std::{mem, ops::Range};
+
+use super::{
+    Action, Bank, Block, Check, Found, Header, Map, Name, Piece, Place, Regex, Request, Rule,
+    Rules, Stop, Template, Test, apache,
+    text::{Encoding, Text},
+};
+use crate::link::{
+    Caching, LinkBots, NOT_IN_HEADER, Note, Scheme, Status, Verdict, Visit, forward,
+    pattern::{ExpressionCache, Spans, Subject, WorkBudget},
+    query,
+    routing::Choice,
+};
+
+/// A map may read another map, up to this depth.
+const MAX_MAP_DEPTH: usize = 16;
+
+/// One thread's buffers, which every request reuses.
+#[derive(Debug, Default)]
+pub struct Memory {
+    pub(super) expressions: ExpressionCache,
+    pub(super) path: Text,
+    pub(super) query: Text,
+    pub(super) subject: Text,
+    pub(super) apache: apache::Round,
+    /// Each [`Bank`]'s subject, and its groups there.
+    groups: [(Text, Spans); 2],
+    pub(super) variables: Vec<(Name, Text)>,
+    spare_texts: Vec<Text>,
+    spare_lists: Vec<Vec<u32>>,
+}
+
+impl Memory {
+    /// The work that rules have done since this was last reset.
+    pub fn work(&mut self) -> &mut WorkBudget {
+        &mut self.expressions.work
+    }
+
+    /// An empty buffer. [`recycle`](Self::recycle) returns it.
+    pub(super) fn text(&mut self) -> Text {
+        self.spare_texts.pop().unwrap_or_default()
+    }
+
+    pub(super) fn recycle(&mut self, mut text: Text) {
+        text.clear();
+        self.spare_texts.push(text);
+    }
+
+    pub(super) fn set(&mut self, name: Name, value: Text) {
+        self.expressions.work.spend(self.variables.len());
+        match self.variables.iter_mut().find(|it| it.0 == name) {
+            Some((_, old)) => {
+                let old = mem::replace(old, value);
+                self.recycle(old);
+            }
+            None => self.variables.push((name, value)),
+        }
+    }
+}
+
+/// What a rule tells its block to do next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    Next,
+    Jump(usize),
+    Stop(Stop),
+}
+
+/// Ends the run. A redirect's target is already in `location`.
+pub(super) struct Answered(pub Verdict);
+
+pub(super) type Step<T = ()> = Result<T, Answered>;
+
+pub(super) struct Machine<'r, 'a> {
+    rules: &'r Rules,
+    pub visit: &'a Visit<'a>,
+    pub host: &'a [u8],
+    pub memory: &'a mut Memory,
+    pub location: &'a mut Vec<u8>,
+    /// The rule that last held, which is named as the one that answered.
+    pub place: Option<&'r Place>,
+    pub headers: &'r [Header],
+    pub server_name: &'r str,
+    /// The path has been rewritten since the request last started from the top.
+    pub is_rewritten: bool,
+    map_depth: usize,
+    is_traced: bool,
+}
+
+impl<'r, 'a> Machine<'r, 'a> {
+    pub fn new(
+        rules: &'r Rules,
+        request: Request<'a>,
+        memory: &'a mut Memory,
+        location: &'a mut Vec<u8>,
+    ) -> Self {
+        let Request { visit, host, .. } = request;
+        while let Some((_, value)) = memory.variables.pop() {
+            memory.recycle(value);
+        }
+        memory.groups.iter_mut().for_each(|it| it.1.clear());
+        memory.query.clear().push(visit.query, true);
+        let is_traced = visit.visitor.wants_steps();
+        Self {
+            rules,
+            visit,
+            host,
+            memory,
+            location,
+            place: None,
+            headers: &[],
+            server_name: "",
+            is_rewritten: false,
+            map_depth: 0,
+            is_traced,
+        }
+    }
+
+    /// Describes a step for `hopd explain`.
+    pub fn trace(&self, describe: impl FnOnce(&Self) -> String) {
+        if self.is_traced {
+            self.visit.visitor.note(Note::Step(describe(self)));
+        }
+    }
+
+    /// Ends the run with 404.
+    pub fn refuse(&self, why: &str) -> Answered {
+        self.trace(|_| why.to_owned());
+        Answered(Verdict::NotFound)
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Step {
+        self.memory.work().spend(steps).ok_or(Answered(Verdict::TooMuchWork))
+    }
+
+    /// Decodes `sent` as the path to start from the top with. Returns false if the server would refuse it.
+    pub fn start_at(&mut self, subject: Subject, sent: &[u8]) -> Step<bool> {
+        self.spend(sent.len())?;
+        let mut decoded = self.memory.text();
+        let is_valid =
+            subject.write(&Visit { path: sent, ..*self.visit }, &mut decoded.bytes).is_some()
+                && !decoded.bytes.contains(&0);
+        self.memory.path.clear().push(&decoded.bytes, true);
+        self.memory.recycle(decoded);
+        self.is_rewritten = false;
+        Ok(is_valid)
+    }
+
+    /// Runs the block's rules in order. Returns how it was stopped, unless it ran to its end.
+    pub fn run(&mut self, block: &'r Block) -> Step<Option<Stop>> {
+        Ok(self.run_to_stop(block)?.map(|it| it.1))
+    }
+
+    /// The same, with the position of the rule that stopped it.
+    pub fn run_to_stop(&mut self, block: &'r Block) -> Step<Option<(usize, Stop)>> {
+        let (mut searched, mut candidates) =
+            (self.memory.text(), self.memory.spare_lists.pop().unwrap_or_default());
+        let outcome = self.run_with(block, &mut searched, &mut candidates);
+        self.memory.recycle(searched);
+        self.memory.spare_lists.push(candidates);
+        outcome
+    }
+
+    /// `candidates` holds the positions that the block's index last gave, for the text `searched`.
+    fn run_with(
+        &mut self,
+        block: &'r Block,
+        searched: &mut Text,
+        candidates: &mut Vec<u32>,
+    ) -> Step<Option<(usize, Stop)>> {
+        let (mut position, mut may_have_changed) = (0, true);
+        loop {
+            if let Some(index) = &block.index {
+                if mem::take(&mut may_have_changed) {
+                    let mut haystack = self.render(&index.haystack)?;
+                    haystack.bytes.make_ascii_lowercase();
+                    if haystack.bytes != searched.bytes {
+                        index
+                            .literals
+                            .find(&haystack.bytes, candidates, self.memory.work())
+                            .ok_or(Answered(Verdict::TooMuchWork))?;
+                    }
+                    self.memory.recycle(mem::replace(searched, haystack));
+                }
+                let next = |all: &[u32]| {
+                    all.get(all.partition_point(|&it| (it as usize) < position))
+                        .map_or(usize::MAX, |&it| it as usize)
+                };
+                position = next(candidates).min(next(&index.others));
+            }
+            let Some(rule) = block.rules.get(position) else { return Ok(None) };
+            position += 1;
+            let Some(flow) = self.apply(rule)? else { continue };
+            may_have_changed = true;
+            match flow {
+                Flow::Next => {}
+                Flow::Jump(target) => position = target,
+                Flow::Stop(stop) => return Ok(Some((position - 1, stop))),
+            }
+        }
+    }
+
+    /// Returns `None` if the rule does not hold.
+    pub fn apply(&mut self, rule: &'r Rule) -> Step<Option<Flow>> {
+        self.spend(8)?;
+        let Place { line, name, .. } = &rule.place;
+        let mut is_settled = false;
+        for (index, test) in rule.tests.iter().enumerate() {
+            if !(is_settled || self.holds(test).inspect(|&it| is_settled = it)? || test.is_or_next)
+            {
+                self.trace(|_| match index {
+                    0 => format!("line {line}, {name}: does not match"),
+                    _ => format!("line {line}, {name}: matches, but its condition {index} fails"),
+                });
+                return Ok(None);
+            }
+            is_settled &= test.is_or_next;
+        }
+        self.trace(|_| format!("line {line}, {name}: applies"));
+        if self.map_depth == 0 {
+            self.place = Some(&rule.place);
+        }
+        for action in &rule.actions {
+            if let flow @ (Flow::Jump(_) | Flow::Stop(_)) = self.act(action)? {
+                return Ok(Some(flow));
+            }
+        }
+        Ok(Some(Flow::Next))
+    }
+
+    fn act(&mut self, action: &'r Action) -> Step<Flow> {
+        match action {
+            Action::Set(name, value) => {
+                let value = self.render(value)?;
+                self.trace(|_| format!("  it sets {:?}", String::from_utf8_lossy(&value.bytes)));
+                self.memory.set(*name, value);
+            }
+            Action::SetQuery(value) => {
+                let mut query = self.render(value)?;
+                mem::swap(&mut query, &mut self.memory.query);
+                self.memory.recycle(query);
+            }
+            Action::UseHeaders(headers) => self.headers = headers,
+            Action::Substitute(substitution) => self.substitute(substitution)?,
+            Action::Rewrite(rewrite) => self.rewrite(rewrite)?,
+            Action::Answer(status, text) => {
+                let text = self.render(text)?;
+                return Err(self.answer(*status, text));
+            }
+            Action::Run { rules, is_chain } => {
+                for rule in rules {
+                    match self.apply(rule)? {
+                        None if *is_chain => break,
+                        None | Some(Flow::Next) => {}
+                        Some(flow) => return Ok(flow),
+                    }
+                }
+            }
+            Action::Refuse(why) => return Err(self.refuse(&why.0)),
+            Action::Jump(position) => return Ok(Flow::Jump(*position)),
+            Action::Stop(stop) => return Ok(Flow::Stop(*stop)),
+        }
+        Ok(Flow::Next)
+    }
+
+    pub fn holds(&mut self, test: &Test) -> Step<bool> {
+        let mut subject = self.render(&test.subject)?;
+        let passes = match &test.check {
+            Check::Matches(regex, bank) => {
+                let matches = self.matches(regex, *bank, test.is_negated, &mut subject);
+                self.spend(0)?;
+                matches
+            }
+            Check::Equals { other, ignores_case } => {
+                let other = self.render(other)?;
+                let is_equal = subject.bytes == other.bytes
+                    || *ignores_case && subject.bytes.eq_ignore_ascii_case(&other.bytes);
+                self.memory.recycle(other);
+                is_equal
+            }
+            Check::IsTrue => !matches!(&subject.bytes[..], b"" | b"0"),
+            Check::IsDirectory => {
+                matches!(self.rules, Rules::Apache(tree) if tree.has_directory(&subject.bytes))
+            }
+            Check::Never => false,
+        };
+        self.memory.recycle(subject);
+        Ok(passes != test.is_negated)
+    }
+
+    /// A match that is wanted takes `subject`, to keep its groups in `bank`.
+    pub fn matches(
+        &mut self,
+        regex: &Regex,
+        bank: Bank,
+        is_negated: bool,
+        subject: &mut Text,
+    ) -> bool {
+        let memory = &mut *self.memory;
+        let spans = regex.find(&subject.bytes, &mut memory.expressions);
+        if bank == Bank::Rule && spans.is_some() != is_negated {
+            memory.groups.iter_mut().for_each(|it| it.1.clear());
+        }
+        let Some(spans) = spans else { return false };
+        for &(group, name) in &regex.variables {
+            let mut value = memory.text();
+            value.append_part(subject, spans[group].clone());
+            memory.set(name, value);
+        }
+        if !is_negated {
+            let (text, groups) = &mut memory.groups[bank as usize];
+            mem::swap(text, subject);
+            *groups = spans;
+        }
+        true
+    }
+
+    pub fn render(&mut self, template: &Template) -> Step<Text> {
+        self.render_encoding_groups(template, None)
+    }
+
+    pub fn render_encoding_groups(
+        &mut self,
+        template: &Template,
+        encoding: Option<Encoding>,
+    ) -> Step<Text> {
+        let mut out = self.memory.text();
+        for piece in &template.0 {
+            let start = out.len();
+            if let Err(answered) = self
+                .write(piece, encoding, &mut out)
+                .and_then(|()| self.spend(2 + (out.len() - start) / 4))
+            {
+                self.memory.recycle(out);
+                return Err(answered);
+            }
+        }
+        Ok(out)
+    }
+
+    fn write(&mut self, piece: &Piece, encoding: Option<Encoding>, out: &mut Text) -> Step {
+        let (visit, memory) = (self.visit, &*self.memory);
+        let header = |name| {
+            visit.added.inspect(|it| it.vary_by(name));
+            visit.visitor.header(name)
+        };
+        match piece {
+            Piece::Text(text) => out.push_own(&**text),
+            Piece::Group(bank, number) => {
+                let (text, spans) = &memory.groups[*bank as usize];
+                let span = spans.get(usize::from(*number)).cloned().unwrap_or_default();
+                match encoding {
+                    Some(encoding) => out.append_encoded(text, span, encoding),
+                    None => out.append_part(text, span),
+                }
+            }
+            Piece::Variable(name) => return self.write_variable(*name, out),
+            Piece::Subject => out.append(&memory.subject),
+            Piece::Path => out.append(&memory.path),
+            Piece::Filename => out.append(&memory.apache.target),
+            Piece::Query => out.append(&memory.query),
+            Piece::QueryMark => out.push_own(if memory.query.is_empty() { "" } else { "?" }),
+            Piece::Parameter(name) => {
+                out.append_part(&memory.query, value_of(&memory.query.bytes, name));
+                return self.spend(memory.query.len() / 4);
+            }
+            Piece::RequestTarget => out
+                .push(visit.path, true)
+                .push(&b"?"[..visit.query.len().min(1)], true)
+                .push(visit.query, true),
+            Piece::Host => out.push_own(self.host),
+            Piece::Authority => out.push_own(visit.authority),
+            Piece::ServerName => out.push_own(self.server_name),
+            Piece::Header(name) => out.push(header(name), true),
+            Piece::Cookie(name) => {
+                let mut cookies =
+                    header("Cookie").split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+                let value = cookies.find_map(|it| {
+                    it.split_at_checked(name.len())
+                        .filter(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()))?
+                        .1
+                        .strip_prefix(b"=")
+                });
+                out.push(value.unwrap_or_default(), true)
+            }
+            Piece::Method => out.push_own(visit.method.name()),
+            Piece::ByScheme(texts) => {
+                out.push_own(texts[usize::from(visit.scheme == Scheme::Https)])
+            }
+            Piece::Unknown => {
+                return Err(self.refuse("it needs a variable that hopd does not have"));
+            }
+        };
+        Ok(())
+    }
+
+    fn write_variable(&mut self, name: Name, out: &mut Text) -> Step {
+        self.spend(self.memory.variables.len())?;
+        if let Rules::Nginx(servers) = self.rules
+            && self.memory.variables.iter().all(|it| it.0 != name)
+            && let Some(map) = servers.maps.get(&name)
+        {
+            self.read_map(name, map)?;
+        }
+        self.memory.variables.iter().filter(|it| it.0 == name).for_each(|it| _ = out.append(&it.1));
+        Ok(())
+    }
+
+    /// Sets the map's variable.
+    fn read_map(&mut self, name: Name, map: &'r Map) -> Step {
+        self.map_depth += 1;
+        if self.map_depth > MAX_MAP_DEPTH {
+            return Err(self.refuse("its maps depend on each other"));
+        }
+        let (mut key, mut folded) = (self.render(&map.key)?, self.memory.text());
+        folded.append(&key).bytes.make_ascii_lowercase();
+        let mut value = map.values.get(&folded.bytes);
+        self.memory.recycle(folded);
+        if value.is_none() {
+            mem::swap(&mut key, &mut self.memory.subject);
+            let has_matched =
+                !self.memory.subject.is_empty() && self.run(&map.expressions)?.is_some();
+            mem::swap(&mut key, &mut self.memory.subject);
+            value = (!has_matched).then_some(&map.default);
+        }
+        if let Some(value) = value {
+            let value = self.render(value)?;
+            let [key, shown] = [&key, &value].map(|it| &it.bytes);
+            self.trace(|_| {
+                format!(
+                    "  a map gives {:?} for {:?}",
+                    String::from_utf8_lossy(shown),
+                    String::from_utf8_lossy(key)
+                )
+            });
+            self.memory.set(name, value);
+        }
+        self.memory.recycle(key);
+        self.map_depth -= 1;
+        Ok(())
+    }
+
+    /// Answers with a status. `text` is a redirect's target, or else a page.
+    pub fn answer(&mut self, status: u16, text: Text) -> Answered {
+        self.location.clear();
+        let answered = match Status::from_code(status) {
+            Some(Status::Redirect(status)) if self.locate(&text) => {
+                Answered(Verdict::Redirect(status, Caching::UNLIMITED, Choice::Own))
+            }
+            Some(Status::Redirect(_)) => Answered(Verdict::NotFound),
+            Some(Status::Gone) if text.is_empty() => Answered(Verdict::Gone),
+            _ if status == 404 && text.is_empty() => Answered(Verdict::NotFound),
+            _ => {
+                self.location.extend_from_slice(&text.bytes);
+                Answered(Verdict::Page(status))
+            }
+        };
+        self.memory.recycle(text);
+        answered
+    }
+
+    /// Writes `target` to `location`. Returns false if the visitor must not be sent there.
+    fn locate(&mut self, target: &Text) -> bool {
+        let mut url = self.memory.text();
+        // Both servers put their own host before a path. hopd does so only where a browser would
+        // otherwise take the path for a host.
+        if target.bytes.starts_with(b"//") {
+            self.write_origin(&mut url);
+        }
+        let path_end = forward::Parts::of(&target.bytes).base.len();
+        url.append_encoded(target, 0..path_end, Encoding::of(forward::NOT_IN_PATH));
+        url.append_encoded(target, path_end..target.len(), Encoding::of(NOT_IN_HEADER));
+        let escapes = url.is_empty() || url.escapes_its_rule();
+        self.location.extend_from_slice(&url.bytes);
+        self.memory.recycle(url);
+        if escapes {
+            self.trace(|it| format!("{:?} is refused: it is empty, or the visitor's text takes it out of the rule's domain or path", String::from_utf8_lossy(it.location)));
+        }
+        !escapes && !self.visit.is_own_url(self.location)
+    }
+
+    pub fn write_origin(&self, out: &mut Text) {
+        out.push_own(if self.visit.scheme == Scheme::Https { "https://" } else { "http://" })
+            .push_own(self.visit.authority);
+    }
+
+    /// Adds the headers to an answer. It is credited to `entry`, or else to the rule that last held.
+    pub fn finish(mut self, Answered(mut verdict): Answered, entry: Found<'r>) -> Found<'r> {
+        let entry = entry.map(|it| it.1).or(self.place.map(Place::entry))?;
+        if let Verdict::Redirect(_, caching, _) = &mut verdict
+            && LinkBots::Inherit.blocks(self.visit.policy.bots)
+        {
+            *caching = Caching::NoStore;
+            if self.visit.visitor.agent().is_bot() {
+                return Some((Verdict::BotRefused, entry));
+            }
+        }
+        if let Some(added) = self.visit.added.filter(|_| !self.headers.is_empty()) {
+            let is_error = !matches!(verdict, Verdict::Redirect(..) | Verdict::Page(..400));
+            let mut lines = self.memory.text();
+            for header in self.headers.iter().filter(|it| it.is_always || !is_error) {
+                _ = self.write_header(header, &mut lines);
+            }
+            added.set_verbatim(&lines.bytes);
+            self.memory.recycle(lines);
+        }
+        Some((verdict, entry))
+    }
+
+    /// A header whose value is empty, or is not printable ASCII, is left out.
+    fn write_header(&mut self, header: &Header, lines: &mut Text) -> Step {
+        if header.only_if.as_ref().map_or(Ok(true), |test| self.holds(test))? {
+            let value = self.render(&header.value)?;
+            let text = value.bytes.trim_ascii();
+            if !text.is_empty() && text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+                lines.push_own(&*header.name).push_own(": ").push_own(text).push_own("\r\n");
+            }
+            self.memory.recycle(value);
+        }
+        Ok(())
+    }
+}
+
+/// Where the first parameter of this name, in any case, has its value.
+fn value_of(text: &[u8], name: &str) -> Range<usize> {
+    let value = query::pieces(text)
+        .filter(|it| it.name.eq_ignore_ascii_case(name.as_bytes()))
+        .find_map(|it| it.value);
+    value.map_or(0..0, |value| {
+        let start = value.as_ptr().addr() - text.as_ptr().addr();
+        start..start + value.len()
+    })
+}

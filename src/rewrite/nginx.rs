@@ -1,0 +1,264 @@
+//! How nginx leads a request through its `server` and `location` blocks.
+//!
+//! The host selects a server, whose own rules run first. The path then selects a location, whose rules
+//! run next. If they rewrite the path, a location is selected again.
+
+use std::{mem, sync::Arc};
+
+use hashbrown::HashMap;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode};
+
+use super::{
+    Block, Found, Header, Memory, Names, Place, Regex, Request, Rule, Stop, Template,
+    machine::{Machine, Step},
+    program::Maps,
+    text::{Encoding, Text},
+};
+use crate::link::{Scheme, Verdict, pattern::Subject};
+
+/// nginx's own limit on how often a request starts again.
+const MAX_RESTARTS: usize = 10;
+const NOT_IN_QUERY: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'&')
+    .add(b'+')
+    .add(b';')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
+
+#[derive(Debug, Default)]
+pub struct Servers {
+    pub http: Listener,
+    pub https: Listener,
+    pub maps: Maps,
+    /// The servers' names. The subdomains of `example.com` are written `.example.com`.
+    pub hosts: Vec<String>,
+}
+
+/// The servers that listen for one scheme.
+#[derive(Debug, Default)]
+pub struct Listener {
+    pub names: Names<Arc<Server>>,
+    pub expressions: Vec<(Arc<Regex>, Arc<Server>)>,
+    pub default: Option<Arc<Server>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Server {
+    pub name: String,
+    /// The server's own rules, with its locations nested in it.
+    pub top: Location,
+    pub named: HashMap<String, Location>,
+}
+
+#[derive(Debug, Default)]
+pub struct Location {
+    pub place: Place,
+    pub rules: Block,
+    pub headers: Arc<[Header]>,
+    /// What nginx would do with a request that the rules leave to it, other than serve a file.
+    pub content: Option<Content>,
+    /// The redirect that `error_page` puts in place of a 404.
+    pub not_found: Option<Arc<Rule>>,
+    pub is_internal: bool,
+    /// `^~`
+    pub skips_expressions: bool,
+    pub exact: HashMap<Vec<u8>, Location>,
+    pub prefixes: HashMap<Vec<u8>, Location>,
+    /// The distinct lengths of the prefixes, longest first.
+    pub prefix_lens: Vec<usize>,
+    /// A rule for each expression, which stops the block. The position of the one that does is that of its
+    /// location in `by_expression`.
+    pub expressions: Block,
+    pub by_expression: Vec<Location>,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    /// This rule answers, or rewrites the path for the server to start again with.
+    Rule(Rule),
+    Named(String),
+}
+
+/// The replacement of a `rewrite`.
+#[derive(Debug)]
+pub struct Rewrite {
+    pub path: Template,
+    /// What follows its `?`.
+    pub query: Option<Template>,
+    /// Set if it redirects.
+    pub status: Option<u16>,
+    /// It did not end in `?`.
+    pub keeps_query: bool,
+}
+
+/// A server, with the expression that selected it.
+pub(super) type Selected<'r> = (&'r Server, Option<&'r Regex>);
+
+impl Servers {
+    pub(super) fn select(&self, request: Request, memory: &mut Memory) -> Option<Selected<'_>> {
+        let listener = if request.visit.scheme == Scheme::Https { &self.https } else { &self.http };
+        let named = listener.names.get(request.host).map(|it| (&**it, None)).or_else(|| {
+            let (regex, server) = listener
+                .expressions
+                .iter()
+                .find(|it| it.0.find(request.host, &mut memory.expressions).is_some())?;
+            Some((&**server, Some(&**regex)))
+        });
+        match request.is_by_name {
+            true => named,
+            false => Some((&**listener.default.as_ref().filter(|_| named.is_none())?, None)),
+        }
+    }
+}
+
+impl<'r> Machine<'r, '_> {
+    pub fn serve(mut self, (server, by_expression): Selected<'r>) -> Found<'r> {
+        self.server_name = &server.name;
+        self.trace(|_| {
+            format!("line {}, {}: serves the host", server.top.place.line, server.top.place.name)
+        });
+        if let Some(regex) = by_expression {
+            let mut host = self.memory.text();
+            host.push_own(self.host);
+            self.matches(regex, super::Bank::Rule, false, &mut host);
+            self.memory.recycle(host);
+        }
+        let mut current = &server.top;
+        let answered = self.run_server(server, &mut current).err();
+        match &current.not_found {
+            Some(rule) if answered.as_ref().is_none_or(|it| it.0 == Verdict::NotFound) => {
+                self.apply(rule).err().and_then(|it| self.finish(it, None))
+            }
+            _ => self.finish(answered?, None),
+        }
+    }
+
+    /// Returns `Ok` if nothing answers.
+    fn run_server(&mut self, server: &'r Server, current: &mut &'r Location) -> Step {
+        if !self.start_at(Subject::Normalised, self.visit.path)? {
+            return Ok(());
+        }
+        let (mut is_at_top, mut is_internal, mut named) = (true, false, None);
+        for _ in 0..=MAX_RESTARTS {
+            if mem::take(&mut is_at_top) {
+                (*current, self.headers) = (&server.top, &server.top.headers);
+                self.run(&server.top.rules)?;
+            }
+            is_internal |= mem::take(&mut self.is_rewritten) || named.is_some();
+            let location =
+                named.take().map_or_else(|| Ok(self.find_location(&server.top)?.0), Ok)?;
+            (*current, self.headers) = (location, &location.headers);
+            if location.is_internal && !is_internal {
+                return Ok(());
+            }
+            if !std::ptr::eq(location, &server.top) {
+                self.trace(|_| {
+                    format!(
+                        "line {}, {}: serves the path",
+                        location.place.line, location.place.name
+                    )
+                });
+                if self.run(&location.rules)? != Some(Stop::End) && self.is_rewritten {
+                    continue;
+                }
+            }
+            match &location.content {
+                Some(Content::Rule(rule)) => is_at_top = self.apply(rule)?.is_some(),
+                Some(Content::Named(name)) if let found @ Some(_) = server.named.get(name) => {
+                    named = found
+                }
+                _ => return Ok(()),
+            }
+        }
+        Err(self.refuse("it is rewritten without end"))
+    }
+
+    /// The location for the path within `outer`, and whether no expression can replace it.
+    fn find_location(&mut self, outer: &'r Location) -> Step<(&'r Location, bool)> {
+        self.spend(4 * outer.prefix_lens.len())?;
+        let path = &self.memory.path.bytes;
+        if let Some(exact) = outer.exact.get(path) {
+            return Ok((exact, true));
+        }
+        let prefix = outer.prefix_lens.iter().find_map(|&len| outer.prefixes.get(path.get(..len)?));
+        let found @ (_, is_final) =
+            prefix.map_or(Ok((outer, false)), |it| self.find_location(it))?;
+        if is_final
+            || prefix.is_some_and(|it| it.skips_expressions)
+            || outer.by_expression.is_empty()
+        {
+            return Ok(found);
+        }
+        match self.run_to_stop(&outer.expressions)? {
+            Some((position, _)) => {
+                Ok((self.find_location(&outer.by_expression[position])?.0, true))
+            }
+            None => Ok(found),
+        }
+    }
+
+    /// Groups come from the decoded path, so nginx encodes them if the path as sent had any escape.
+    pub(super) fn rewrite(&mut self, rewrite: &Rewrite) -> Step {
+        let encoding =
+            memchr::memchr2(b'%', b'+', self.visit.path).map(|_| Encoding::of(NOT_IN_QUERY));
+        let mut path = self.render_encoding_groups(&rewrite.path, rewrite.status.and(encoding))?;
+        let mut query = self.render_encoding_groups(
+            rewrite.query.as_ref().unwrap_or(&Template::default()),
+            encoding,
+        )?;
+        let old_query = Some(&self.memory.query).filter(|it| rewrite.keeps_query && !it.is_empty());
+        if let Some(old_query) = old_query {
+            query.push_own(if rewrite.query.is_some() { "&" } else { "" }).append(old_query);
+        }
+        let has_query = rewrite.query.is_some() || old_query.is_some();
+        let outcome = match rewrite.status {
+            Some(status) => {
+                let mut url = self.memory.text();
+                decode_safe_escapes(&path, &mut url);
+                url.push_own(if has_query { "?" } else { "" }).append(&query);
+                Err(self.answer(status, url))
+            }
+            None if path.is_empty() => Err(self.refuse("it rewrites the path to nothing")),
+            None => {
+                mem::swap(&mut path, &mut self.memory.path);
+                mem::swap(&mut query, &mut self.memory.query);
+                self.is_rewritten = true;
+                self.trace(|it| {
+                    format!("  the path is now {}", String::from_utf8_lossy(&it.memory.path.bytes))
+                });
+                Ok(())
+            }
+        };
+        [path, query].into_iter().for_each(|it| self.memory.recycle(it));
+        outcome
+    }
+}
+
+/// In a redirect's target, nginx decodes the escapes of `&` to `~`, up to the first `?`.
+fn decode_safe_escapes(text: &Text, out: &mut Text) {
+    let mut copied = 0;
+    for at in memchr::memchr2_iter(b'%', b'?', &text.bytes) {
+        let escape = &text.bytes[at..text.len().min(at + 3)];
+        let Some(byte @ b'&'..=b'~') = percent_decode(escape).next() else { continue };
+        if escape[0] == b'%' {
+            out.append_part(text, copied..at)
+                .push(&[byte], (at..at + 3).any(|it| text.is_tainted(it)));
+            copied = at + 3;
+        }
+        if byte == b'?' {
+            break;
+        }
+    }
+    out.append_part(text, copied..text.len());
+}

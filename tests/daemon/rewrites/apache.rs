@@ -1,0 +1,220 @@
+use std::fs;
+
+use super::{answers_with, headers};
+use crate::support::{Daemon, Hopd, eventually};
+
+fn with_tree(hopd: Hopd, files: &[(&str, &str)]) -> Hopd {
+    let add = |hopd: Hopd, (directory, text): &(&str, &str)| {
+        hopd.file(&format!("tree{directory}/.htaccess"), text)
+    };
+    files.iter().fold(hopd.args(["--format", "apache", "--links", "tree"]), add)
+}
+
+fn serve(rules: &str) -> Daemon {
+    Hopd::new().links(".htaccess", format!("RewriteEngine on\n{rules}")).start()
+}
+
+#[test]
+pub fn an_answer_names_the_headers_that_it_depended_on_and_suits_any_method() {
+    let daemon = serve(
+        r#"Options -MultiViews
+        AddType text/turtle .ttl
+        Header set X-Only-On-Files 1
+        Header always set Access-Control-Allow-Origin *
+        Header always set X-Kind "%{KIND}e" env=KIND
+        RewriteRule ^plain$ https://n.example/ [R=301,L]
+        RewriteCond %{HTTP_ACCEPT} text/html [OR]
+        RewriteCond %{HTTP_USER_AGENT} ^mozilla/ [NC]
+        RewriteRule ^term/(.+) https://n.example/doc#$1 [R=303,NE,L]
+        RewriteCond %{HTTP:Accept} text/(turtle|n3)
+        RewriteRule ^term/ https://n.example/o.%1 [R=303,L,E=KIND:%1]
+        RewriteRule ^term/ - [R=406,L]"#,
+    );
+    answers_with(
+        &daemon,
+        &[
+            ("/term/a", "User-Agent: Mozilla/5.0", "303 https://n.example/doc#a"),
+            ("/term/a", "Accept: text/n3", "303 https://n.example/o.n3"),
+            ("/term/a", "Accept: */*", "406"),
+        ],
+    );
+    let names = ["vary", "access-control-allow-origin", "x-kind", "x-only-on-files"];
+    assert_eq!(
+        headers(&daemon.visit("/term/a", &["Accept: text/n3"]), &names),
+        ["Accept, User-Agent", "*", "n3", ""]
+    );
+    assert_eq!(headers(&daemon.get("/term/a"), &names), ["Accept, User-Agent", "*", "", ""]);
+    assert_eq!(headers(&daemon.get("/plain"), &names), ["", "*", "", ""]);
+    assert_eq!(
+        daemon.connect().request("POST", "/plain", &[], "a").summary(),
+        "301 https://n.example/"
+    );
+    assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
+}
+
+#[test]
+pub fn a_visitor_cannot_choose_the_domain() {
+    let daemon = serve(
+        r"RewriteCond %{HTTP_HOST} ^www\.(.+)$
+        RewriteRule (.*) https://%1/$1 [R=301,L]
+        RewriteRule ^user/(.*) https://$1.n.example/ [R,L]
+        RewriteRule ^near(.*) https://n.example$1 [R,L]
+        RewriteRule ^any/(.*) https://$1 [R,L]
+        RewriteCond %{QUERY_STRING} ^to=(.*)
+        RewriteRule ^out$ %1? [R,L]
+        RewriteRule ^empty(.?)/(.*) /$1/$2 [R,L]
+        RewriteRule ^raw/(.*) /$1 [R,NE,L]
+        RewriteRule ^self$ /self [R,L]",
+    );
+    daemon.answers(&[
+        ("www.a.example/x", "301 https://a.example/x"),
+        ("/user/ann", "302 https://ann.n.example/"),
+        ("/user/evil.example/", "404"),
+        ("/user/evil.example%23", "404"),
+        ("/near/x", "302 https://n.example/x"),
+        ("/near.evil.example", "404"),
+        ("/near@evil.example", "404"),
+        ("/any/evil.example", "404"),
+        ("/out?to=/here", "302 /here"),
+        ("/out?to=https://evil.example", "404"),
+        ("/out?to=/a/../../b", "404"),
+        ("/empty/evil.example", "302 http://s.example//evil.example"),
+        ("/raw/%5Cevil.example%0DX:%20y", "302 /%5Cevil.example%0DX:%20y"),
+        ("/raw/a%3Fadmin=1", "403"),
+        ("/self", "404"),
+    ]);
+    daemon.comes_to_log(".htaccess:6: the rule's requests get 404");
+}
+
+#[test]
+fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
+    let daemon = serve(
+        r"RewriteRule ^api/(.*) http://backend/$1 [P]
+        RewriteRule ^mapped/(.*) ${old:$1} [R,L]
+        RewriteRule ^twice/(\w+)/\1$ /once [R,L]
+        RewriteCond %{REMOTE_ADDR} ^10\.
+        RewriteRule ^staff /inside [R,L]
+        RewriteCond %{REMOTE_ADDR} ^10\.
+        RewriteRule .* - [F]
+        RewriteRule ^docs/(?!(old|older)/)(.*) /manual/$2 [R,L]
+        RewriteRule ^again(.*) again$1 [N]
+        RewriteRule ^r/ - [L]
+        RewriteRule ^ https://n.example/ [R,L]
+        RedirectMatch ^/r/a(?=b) /ahead
+        Redirect 403 /r/closed
+        Redirect /r https://n.example/r",
+    );
+    let refused = ["/api/a", "/mapped/a", "/twice/a/a", "/staff", "/r/ab", "/r/closed"];
+    daemon.answers(&refused.map(|it| (it, "404")));
+    daemon.answers(&[
+        ("/docs/new", "302 /manual/new"),
+        ("/docs/old/a", "302 https://n.example/"),
+        ("/r/z", "302 https://n.example/r/z"),
+        ("/again", "414"),
+    ]);
+    for line in [2, 3, 4, 5, 13, 14] {
+        daemon.comes_to_log(&format!(".htaccess:{line}: the rule's requests get 404"));
+    }
+    daemon.comes_to_log(".htaccess:7: rule skipped");
+}
+
+const TREE: &[(&str, &str)] = &[
+    (
+        "",
+        "RewriteEngine on\nSetEnvIf Request_URI . SITE=https://n.example\nRewriteRule ^UP(.*) /a$1\nRewriteRule ^ /fallen [R,L]",
+    ),
+    (
+        "/a",
+        "RewriteEngine on\nRewriteRule ^x$ %{ENV:SITE}/ax [R=301,L]\nRedirect /a/y /ay\nRedirect /b/y /never",
+    ),
+    ("/b", "RewriteEngine on\nRewriteRule ^x$ /bx [R,L]\nRewriteRule ^y$ /by [R, L]"),
+    ("/b/c", "RewriteRule ^x$ relative [R,L]"),
+    ("/closed", "Require valid-user\nRewriteRule ^ /secret [R,L]"),
+    ("/errors", "RewriteEngine off\nErrorDocument 404 https://n.example/lost"),
+    ("/.git", "RewriteRule ^ /hidden [R,L]"),
+];
+
+#[test]
+fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_its_directory() {
+    let daemon = with_tree(Hopd::new(), TREE).start();
+    daemon.answers(&[
+        ("/a?q", "301 /a/?q"),
+        ("/a/x", "301 https://n.example/ax"),
+        ("/a/y", "302 /ay"),
+        ("/a/z", "404"),
+        ("/b", "404"),
+        ("/b/x", "404"),
+        ("/b/y", "404"),
+        ("/b/c/x", "302 /b/c/relative"),
+        ("/closed/a", "403"),
+        ("/errors/a", "302 https://n.example/lost"),
+        ("/.git/a", "302 /fallen"),
+    ]);
+    daemon.comes_to_log("tree/b/.htaccess:3: ");
+
+    let report = with_tree(Hopd::call(["check"]), TREE).run();
+    assert!(
+        report.code == 1 && report.stdout.starts_with("tree/b/.htaccess:3: error: "),
+        "{report:?}"
+    );
+    let explained = with_tree(Hopd::call(["explain", "/a/x"]), TREE).run().ok();
+    for expected in [
+        "tree/a/.htaccess:2: a/.htaccess: ^x$",
+        "SetEnvIf Request_URI .: applies",
+        "the target is now https://n.example/ax",
+    ] {
+        assert!(explained.contains(expected), "{expected} in {explained}");
+    }
+}
+
+#[test]
+fn a_tree_is_reloaded_when_any_of_it_changes() {
+    let daemon = with_tree(Hopd::new(), &TREE[1..2]).start();
+    let comes_to =
+        |url: &str, answer: &str| eventually(answer, || daemon.get(url).summary() == answer);
+    fs::write(daemon.path("tree/a/.htaccess"), "Redirect /a/x /edited").unwrap();
+    comes_to("/a/x", "302 /edited");
+    fs::create_dir_all(daemon.path("tree/new/deep")).unwrap();
+    fs::write(daemon.path("tree/new/deep/.htaccess"), "Redirect /new/deep/x /added").unwrap();
+    comes_to("/new/deep/x", "302 /added");
+    fs::remove_file(daemon.path("tree/a/.htaccess")).unwrap();
+    comes_to("/a/x", "404");
+}
+
+#[test]
+fn a_single_file_lives_where_its_base_says_and_may_have_any_comments() {
+    let text = b"# M\xfcller\r\nRewriteEngine On\r\nRewriteBase /blog/\r\nRewriteRule ^old$ new [R=301,L]\r\n";
+    Hopd::new()
+        .links(".htaccess", text)
+        .start()
+        .answers(&[("/blog/old", "301 /blog/new"), ("/old", "404")]);
+}
+
+#[test]
+fn check_follows_rules_into_loops_and_chains() {
+    let rules = "RewriteEngine on\nRewriteRule ^a$ /b [R,L]\nRewriteRule ^b$ /a [R,L]\nRewriteRule ^(c.*) /$1 [R,L]\nRewriteRule ^/d /e [R,L]";
+    let report = Hopd::call(["check", ".htaccess"]).file(".htaccess", rules).run().stdout;
+    for expected in [
+        ":2: error: a loop: /a -> /b -> /a",
+        ":4: error: /c redirects to itself",
+        ":5: warning: \"^/d\" is unlikely",
+    ] {
+        assert!(report.contains(expected), "{expected} in {report}");
+    }
+}
+
+/// Trying these in turn would exceed the work limit.
+#[test]
+fn rules_are_found_by_their_path_host_or_query() {
+    let rule = |n| {
+        format!(
+            "RewriteRule ^p{n}$ /path/{n} [R,L]\nRewriteCond %{{HTTP_HOST}} =h{n}.example [OR]\nRewriteCond %{{HTTP_HOST}} =www.h{n}.example\nRewriteRule ^ /host/{n} [R,L]\nRewriteCond %{{QUERY_STRING}} ^id={n}$\nRewriteRule ^ /query/{n}? [R,L]\n"
+        )
+    };
+    serve(&String::from_iter((0..10_000).map(rule))).answers(&[
+        ("/p9999", "302 /path/9999"),
+        ("www.h9998.example/", "302 /host/9998"),
+        ("/?id=9997", "302 /query/9997"),
+        ("/p10000", "404"),
+    ]);
+}

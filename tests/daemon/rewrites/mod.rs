@@ -1,0 +1,19 @@
+//! Apache's `RewriteRule` and nginx's `server` blocks.
+
+pub mod apache;
+mod generated;
+pub mod nginx;
+
+use crate::support::{Daemon, Response};
+
+/// Checks triples of a URL, a header to send, and the answer.
+#[track_caller]
+fn answers_with(daemon: &Daemon, expected: &[(&str, &str, &str)]) {
+    for (url, header, answer) in expected {
+        assert_eq!(daemon.visit(url, &[header]).summary(), *answer, "{url} with {header}");
+    }
+}
+
+fn headers<'a>(response: &'a Response, names: &[&str]) -> Vec<&'a str> {
+    names.iter().map(|it| response.header(it).unwrap_or_default()).collect()
+}
