@@ -28,14 +28,19 @@ static char (*aliases)[ALIAS_LEN + 1];
 static long alias_count;
 
 // The file is mapped instead of read, so that ten million aliases do not slow each round's start.
-static inline void map_aliases(const char *path) {
+static inline void *map_records(const char *path, long size, long *count) {
   int fd = open(path, O_RDONLY);
   long bytes = lseek(fd, 0, SEEK_END);
-  aliases = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
-  if (aliases == MAP_FAILED) err(2, "%s", path);
-  if (bytes % sizeof *aliases) errx(2, "%s: each line must be an alias of %d bytes", path, ALIAS_LEN);
-  alias_count = bytes / sizeof *aliases;
+  void *records = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+  if (records == MAP_FAILED) err(2, "%s", path);
+  if (bytes % size) errx(2, "%s: each record must have %ld bytes", path, size);
+  *count = bytes / size;
   close(fd);
+  return records;
+}
+
+static inline void map_aliases(const char *path) {
+  aliases = map_records(path, sizeof *aliases, &alias_count);
 }
 
 static inline long now_ns(void) {
