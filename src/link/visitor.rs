@@ -1,5 +1,7 @@
 //! What rules and gates can ask about a visitor. Each answer is worked out only if asked for.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use jiff::tz::TimeZone;
 
 /// What a `User-Agent` header says about the client. `browser` and `os` are empty if there was no
@@ -78,6 +80,10 @@ pub trait Visitor {
 
     fn agent(&self) -> Agent {
         Agent::default()
+    }
+
+    fn client_address(&self) -> IpAddr {
+        Ipv4Addr::UNSPECIFIED.into()
     }
 
     fn location_at(&self, _level: GeoLevel) -> &str {

@@ -40,8 +40,10 @@ pub struct Tree {
 pub struct Directory {
     /// Its `.htaccess`, or the nearest above it.
     pub place: Place,
-    /// Answers every request.
-    pub denied_by: Option<Arc<Rule>>,
+    /// Answers every request, because the file is broken. A directory with a file of its own does not inherit it.
+    pub refusal: Option<Arc<Rule>>,
+    /// The rules of `Require`, and of `Allow` and `Deny`.
+    pub access: [Option<Arc<Rule>>; 2],
     pub environment: Vec<Arc<Block>>,
     pub rewrites: Option<Arc<Rewrites>>,
     pub is_engine_on: bool,
@@ -177,7 +179,12 @@ impl<'r> Machine<'r, '_> {
                 return Ok(());
             };
             (*current, self.headers) = (Some(directory), &directory.headers);
-            directory.denied_by.iter().try_for_each(|rule| self.apply(rule).map(drop))?;
+            directory
+                .access
+                .iter()
+                .chain([&directory.refusal])
+                .flatten()
+                .try_for_each(|rule| self.apply(rule).map(drop))?;
             directory.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
 
             let lacks_slash = len == self.memory.path.len();
@@ -204,7 +211,8 @@ impl<'r> Machine<'r, '_> {
             self.memory.set(STATUS, status);
             self.memory.variables.iter_mut().for_each(|it| it.0.redirects += 1);
         }
-        Err(self.refuse("it is rewritten without end"))
+        self.trace(|_| "it is rewritten without end".into());
+        Ok(())
     }
 
     /// `directory_len` is the length of the deepest directory in the path.

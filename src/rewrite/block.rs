@@ -51,6 +51,8 @@ impl Rule {
     /// Whether its tests single out some requests, and do not merely rule a few out.
     pub fn is_selective(&self) -> bool {
         let selects = |test: &Test| match &test.check {
+            // One rule must not cost a whole host.
+            _ if matches!(test.subject.0[..], [Piece::Host | Piece::Authority]) => false,
             Check::Matches(regex, _) => {
                 regex.expression.required_literals().iter().any(|it| shortest_of(it) > 1)
             }

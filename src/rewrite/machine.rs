@@ -1,6 +1,10 @@
 //! Runs rules for one request. It does no I/O, and stops at the work limit.
 
-use std::{mem, ops::Range};
+use std::{
+    io::{Cursor, Write},
+    mem,
+    ops::Range,
+};
 
 use super::{
     Action, Bank, Block, Check, Found, Header, Map, Name, Piece, Place, Regex, Request, Rule,
@@ -85,6 +89,8 @@ pub(super) struct Machine<'r, 'a> {
     pub server_name: &'r str,
     /// The path has been rewritten since the request last started from the top.
     pub is_rewritten: bool,
+    /// The answer depends on the visitor's address, which `Vary` cannot express.
+    is_personal: bool,
     map_depth: usize,
     is_traced: bool,
 }
@@ -113,6 +119,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             headers: &[],
             server_name: "",
             is_rewritten: false,
+            is_personal: false,
             map_depth: 0,
             is_traced,
         }
@@ -284,6 +291,12 @@ impl<'r, 'a> Machine<'r, 'a> {
             Check::IsDirectory => {
                 matches!(self.rules, Rules::Apache(tree) if tree.has_directory(&subject.bytes))
             }
+            Check::IsFrom(networks) => {
+                self.spend(networks.len())?;
+                self.is_personal |= networks.iter().any(|it| it.0.prefix_len() > 0);
+                let address = self.visit.visitor.client_address();
+                networks.iter().find(|it| it.0.contains(&address)).is_some_and(|it| it.1)
+            }
             Check::Never => false,
         };
         self.memory.recycle(subject);
@@ -304,6 +317,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             memory.groups.iter_mut().for_each(|it| it.1.clear());
         }
         let Some(spans) = spans else { return false };
+        regex.expression.listed_groups().for_each(|group| subject.trust(spans[group].clone()));
         for &(group, name) in &regex.variables {
             let mut value = memory.text();
             value.append_part(subject, spans[group].clone());
@@ -373,7 +387,17 @@ impl<'r, 'a> Machine<'r, 'a> {
             Piece::Host => out.push_own(self.host),
             Piece::Authority => out.push_own(visit.authority),
             Piece::ServerName => out.push_own(self.server_name),
-            Piece::Header(name) => out.push(header(name), true),
+            // A proxy names the scheme in a header, and either scheme is safe.
+            Piece::Header(name) => {
+                let value = header(name);
+                out.push(value, !matches!(value, b"http" | b"https"))
+            }
+            Piece::Address => {
+                self.is_personal = true;
+                let mut text = Cursor::new([0; 48]);
+                _ = write!(text, "{}", visit.visitor.client_address());
+                out.push_own(&text.get_ref()[..text.position() as usize])
+            }
             Piece::Cookie(name) => {
                 let mut cookies =
                     header("Cookie").split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
@@ -489,13 +513,9 @@ impl<'r, 'a> Machine<'r, 'a> {
     /// Adds the headers to an answer. It is credited to `entry`, or else to the rule that last held.
     pub fn finish(mut self, Answered(mut verdict): Answered, entry: Found<'r>) -> Found<'r> {
         let entry = entry.map(|it| it.1).or(self.place.map(Place::entry))?;
-        if let Verdict::Redirect(_, caching, _) = &mut verdict
-            && LinkBots::Inherit.blocks(self.visit.policy.bots)
-        {
-            *caching = Caching::NoStore;
-            if self.visit.visitor.agent().is_bot() {
-                return Some((Verdict::BotRefused, entry));
-            }
+        let blocks_bots = LinkBots::Inherit.blocks(self.visit.policy.bots);
+        if blocks_bots && self.visit.visitor.agent().is_bot() {
+            return Some((Verdict::BotRefused, entry));
         }
         if let Some(added) = self.visit.added.filter(|_| !self.headers.is_empty()) {
             let is_error = !matches!(verdict, Verdict::Redirect(..) | Verdict::Page(..400));
@@ -505,6 +525,11 @@ impl<'r, 'a> Machine<'r, 'a> {
             }
             added.set_verbatim(&lines.bytes);
             self.memory.recycle(lines);
+        }
+        if let Verdict::Redirect(_, caching, _) = &mut verdict
+            && (blocks_bots || self.is_personal)
+        {
+            *caching = Caching::NoStore;
         }
         Some((verdict, entry))
     }

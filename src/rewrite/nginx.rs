@@ -68,8 +68,10 @@ pub struct Location {
     pub headers: Arc<[Header]>,
     /// What nginx would do with a request that the rules leave to it, other than serve a file.
     pub content: Option<Content>,
-    /// The redirect that `error_page` puts in place of a 404.
-    pub not_found: Option<Arc<Rule>>,
+    /// The rule of `allow` and `deny`, and the one for a login that hopd cannot ask for.
+    pub access: [Option<Arc<Rule>>; 2],
+    /// What `error_page` does in place of a 404.
+    pub not_found: Option<Arc<Content>>,
     pub is_internal: bool,
     /// `^~`
     pub skips_expressions: bool,
@@ -135,29 +137,46 @@ impl<'r> Machine<'r, '_> {
             self.memory.recycle(host);
         }
         let mut current = &server.top;
-        let answered = self.run_server(server, &mut current).err();
-        match &current.not_found {
-            Some(rule) if answered.as_ref().is_none_or(|it| it.0 == Verdict::NotFound) => {
-                self.apply(rule).err().and_then(|it| self.finish(it, None))
+        self.start_at(Subject::Normalised, self.visit.path).ok()?.then_some(())?;
+        let mut answered = self.run_server(server, &mut current, None).err();
+        if let Some(content) = current
+            .not_found
+            .as_deref()
+            .filter(|_| answered.as_ref().is_none_or(|it| it.0 == Verdict::NotFound))
+        {
+            let before = (self.place, self.headers);
+            match self.run_server(server, &mut current, Some(content)) {
+                Err(other) if other.0 != Verdict::NotFound => answered = Some(other),
+                _ => (self.place, self.headers) = before,
             }
-            _ => self.finish(answered?, None),
         }
+        self.finish(answered?, None)
     }
 
-    /// Returns `Ok` if nothing answers.
-    fn run_server(&mut self, server: &'r Server, current: &mut &'r Location) -> Step {
-        if !self.start_at(Subject::Normalised, self.visit.path)? {
-            return Ok(());
-        }
-        let (mut is_at_top, mut is_internal, mut named) = (true, false, None);
+    /// Starts with `content`, or else at the top. Returns `Ok` if nothing answers.
+    fn run_server(
+        &mut self,
+        server: &'r Server,
+        current: &mut &'r Location,
+        mut content: Option<&'r Content>,
+    ) -> Step {
+        let (mut is_at_top, mut is_internal) = (content.is_none(), false);
         for _ in 0..=MAX_RESTARTS {
+            let mut named = None;
+            match content.take() {
+                Some(Content::Rule(rule)) => is_at_top = self.apply(rule)?.is_some(),
+                Some(Content::Named(name)) if let found @ Some(_) = server.named.get(name) => {
+                    named = found
+                }
+                Some(Content::Named(_)) => return Ok(()),
+                None => {}
+            }
             if mem::take(&mut is_at_top) {
                 (*current, self.headers) = (&server.top, &server.top.headers);
                 self.run(&server.top.rules)?;
             }
             is_internal |= mem::take(&mut self.is_rewritten) || named.is_some();
-            let location =
-                named.take().map_or_else(|| Ok(self.find_location(&server.top)?.0), Ok)?;
+            let location = named.map_or_else(|| Ok(self.find_location(&server.top)?.0), Ok)?;
             (*current, self.headers) = (location, &location.headers);
             if location.is_internal && !is_internal {
                 return Ok(());
@@ -173,15 +192,14 @@ impl<'r> Machine<'r, '_> {
                     continue;
                 }
             }
-            match &location.content {
-                Some(Content::Rule(rule)) => is_at_top = self.apply(rule)?.is_some(),
-                Some(Content::Named(name)) if let found @ Some(_) = server.named.get(name) => {
-                    named = found
-                }
-                _ => return Ok(()),
+            location.access.iter().flatten().try_for_each(|rule| self.apply(rule).map(drop))?;
+            content = location.content.as_ref();
+            if content.is_none() {
+                return Ok(());
             }
         }
-        Err(self.refuse("it is rewritten without end"))
+        self.trace(|_| "it is rewritten without end".into());
+        Ok(())
     }
 
     /// The location for the path within `outer`, and whether no expression can replace it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use ipnet::IpNet;
 
 use super::{Block, Names, Regex, apache, nginx, text::Text};
 use crate::link::{FileEntry, Invalid};
@@ -65,6 +66,8 @@ pub enum Check {
     IsTrue,
     /// A directory of the tree.
     IsDirectory,
+    /// The first of these networks that holds the visitor's address says whether the test holds.
+    IsFrom(Vec<(IpNet, bool)>),
     Never,
 }
 
@@ -165,6 +168,8 @@ pub enum Piece {
     Header(Box<str>),
     Cookie(Box<str>),
     Method,
+    /// The visitor's IP address.
+    Address,
     /// The first over HTTP, and the second over HTTPS.
     ByScheme(&'static [&'static str; 2]),
     /// A value that hopd does not have. A request that needs it gets 404.
@@ -228,7 +233,7 @@ impl Template {
     }
 
     /// Whether, as a target, it could only ever be refused for letting a visitor choose the host.
-    /// `groups_are_tainted` says that `$1` is known to come from the path.
+    /// `groups_are_tainted` says that `$1` is known to be the visitor's text.
     pub fn always_escapes(&self, groups_are_tainted: bool) -> bool {
         ["x", "/x"].iter().all(|sample| {
             let mut url = Text::default();
@@ -237,6 +242,7 @@ impl Template {
                     Piece::Text(text) => url.push_own(&**text),
                     Piece::ByScheme([text, _]) => url.push_own(text),
                     Piece::Group(Bank::Rule, _) => url.push(sample.as_bytes(), groups_are_tainted),
+                    Piece::Header(name) if name.ends_with("-Proto") => url.push_own("https"),
                     Piece::Parameter(_) | Piece::Header(_) | Piece::Cookie(_) | Piece::Query => {
                         url.push(sample.as_bytes(), true)
                     }

@@ -13,8 +13,9 @@ use super::Name;
 pub struct Regex {
     pub expression: Expression,
     /// A negative lookahead that follows only fixed text is the same as a second expression, which
-    /// must not match.
+    /// must not match at the same place.
     unless: Option<Expression>,
+    is_anchored: bool,
     /// The groups that also set a variable.
     pub variables: Vec<(usize, Name)>,
 }
@@ -28,9 +29,18 @@ pub struct Inexact {
 }
 
 impl Regex {
+    /// Whether every group holds text that the visitor chose.
+    pub fn is_open(&self) -> bool {
+        self.expression.listed_groups().next().is_none()
+    }
     pub fn new(text: &str, ignores_case: bool) -> Result<Self, Inexact> {
         let compile = |text: &str| Expression::new(text, ignores_case);
-        let plain = |expression| Self { expression, unless: None, variables: Vec::new() };
+        let plain = |expression| Self {
+            expression,
+            unless: None,
+            is_anchored: text.starts_with('^'),
+            variables: Vec::new(),
+        };
         let why = match compile(text) {
             Ok(expression) => return Ok(plain(expression)),
             Err(why) => why,
@@ -39,9 +49,9 @@ impl Regex {
         if let [span] = &unsupported[..]
             && let (front, look, rest) = (&text[..span.start], &text[span.clone()], &text[span.end..])
             && let Some(excluded) = look.strip_prefix("(?!")
-            && is_fixed_start(front)
-            && !has_alternatives
-            && let Ok(unless) = compile(&format!("{front}(?:{excluded}"))
+            && is_fixed(front)
+            && !has_alternatives && !text[1..].replace("[^", "").contains('^')
+            && let Ok(unless) = compile(&format!("^{front}(?:{excluded}"))
             // The lookahead's own groups stay empty, but keep their numbers.
             && let Ok(expression) = compile(&[front, &"()".repeat(unless.groups()), rest].concat())
         {
@@ -57,14 +67,21 @@ impl Regex {
 
     pub(super) fn find(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<Spans> {
         self.expression.find_literals(subject, cache)?;
-        let spans = self.expression.find(subject, cache)?;
-        self.unless.as_ref().is_none_or(|it| it.find(subject, cache).is_none()).then_some(spans)
+        let Some(unless) = &self.unless else { return self.expression.find(subject, cache) };
+        let mut from = 0;
+        loop {
+            let mut spans = self.expression.find(subject.get(from..)?, cache)?;
+            spans.iter_mut().for_each(|it| *it = from + it.start..from + it.end);
+            if unless.find(&subject[spans[0].start..], cache).is_none() {
+                return Some(spans);
+            }
+            from = (!self.is_anchored).then_some(spans[0].start + 1)?;
+        }
     }
 }
 
-fn is_fixed_start(text: &str) -> bool {
-    let Some(rest) = text.strip_prefix('^') else { return false };
-    rest.replace(r"\.", "").replace(r"\/", "").chars().all(|c| !"\\*+?|()[]{}".contains(c))
+fn is_fixed(text: &str) -> bool {
+    text.replace(r"\.", "").replace(r"\/", "").chars().all(|c| !"\\*+?|()[]{}".contains(c))
 }
 
 /// Finds the outermost lookarounds and the backreferences, and whether there is a `|` outside all groups.

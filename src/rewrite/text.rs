@@ -38,6 +38,10 @@ impl Text {
         self.tainted[at]
     }
 
+    pub fn trust(&mut self, part: Range<usize>) {
+        self.tainted[part].fill(false);
+    }
+
     pub fn push(&mut self, bytes: &[u8], is_tainted: bool) -> &mut Self {
         self.bytes.extend_from_slice(bytes);
         self.tainted.resize(self.bytes.len(), is_tainted);
@@ -100,11 +104,20 @@ impl Text {
             (Some(_), None) => true,
             (Some(last), Some(start)) => {
                 let is_in_label = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-                let own_labels = url[last + 1..origin]
-                    .split(|&byte| byte == b'.')
-                    .skip(1)
-                    .filter(|it| !it.is_empty());
-                own_labels.count() < 2
+                let own_labels = || {
+                    url[last + 1..origin]
+                        .split(|&byte| byte == b'.')
+                        .skip(1)
+                        .filter(|it| !it.is_empty())
+                };
+                // Anyone can register a name below the likes of `co.uk`.
+                let is_registry = own_labels().next().is_some_and(|it| {
+                    matches!(
+                        it,
+                        b"co" | b"com" | b"org" | b"net" | b"ac" | b"gov" | b"edu" | b"ne" | b"or"
+                    )
+                });
+                own_labels().count() < 2 + usize::from(is_registry)
                     || (0..=last)
                         .any(|at| self.tainted[at] && (at < start || !is_in_label(url[at])))
             }
@@ -152,6 +165,7 @@ mod tests {
             ("https://|evil.example#|.d.example/", true),
             ("https://|a@b|.d.example/", true),
             ("https://|evil|d.example/", true),
+            ("https://|evil|.co.uk/", true),
             ("https://d.example|.evil.example|", true),
             ("https://d.example:|@evil.example|", true),
             ("https:///|evil.example|", true),

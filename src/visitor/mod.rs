@@ -112,6 +112,10 @@ impl Visitor for RequestVisitor<'_> {
         }
     }
 
+    fn client_address(&self) -> IpAddr {
+        self.address().to_canonical()
+    }
+
     fn wants_steps(&self) -> bool {
         self.notes.is_some()
     }

@@ -86,8 +86,11 @@ impl Format {
             .unwrap_or_default()
     }
 
-    /// The format that a file's name implies.
+    /// The format that a file's name implies. Only Apache's can be a directory.
     pub fn of(path: &Path) -> Option<Self> {
+        if path.is_dir() {
+            return Some(Self::Apache);
+        }
         match path.file_name()?.to_str()? {
             "_redirects" => Some(Self::Netlify),
             "nginx.conf" => Some(Self::NginxConf),
@@ -329,11 +332,7 @@ impl<'a> Sink<'a> {
 
     fn error(&mut self, line: usize, why: impl ToString) {
         if self.contains_errors {
-            return self.report(
-                line,
-                Severity::Contained,
-                format!("{}; its directory answers 404", why.to_string()),
-            );
+            return self.report(line, Severity::Contained, why);
         }
         self.errors += 1;
         self.push(line, Severity::Error, why);

@@ -1,11 +1,23 @@
 //! What the compilers of Apache's and nginx's rules share.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
 
 use crate::{
     link::{HeaderSet, Invalid},
-    rewrite::{Action, Bank, Check, Header, Inexact, Name, Regex, Rule, Template, Test, apache},
+    rewrite::{
+        Action, Bank, Check, Header, Inexact, Name, Place, Regex, Rule, Template, Test, apache,
+    },
 };
+
+/// How a warning starts about a rule that hopd cannot honour.
+pub(super) const REFUSED: &str = "the rule's requests get 404";
+pub(super) const SKIPPED: &str = "rule skipped";
 
 pub(super) struct Compiler {
     /// The files of a tree repeat the same few expressions thousands of times.
@@ -85,13 +97,13 @@ pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> Stri
         return refuse(rule, why);
     }
     (rule.tests, rule.actions) = (vec![constant(false)], Vec::new());
-    format!("rule skipped: {why}")
+    format!("{SKIPPED}: {why}")
 }
 
 /// Makes a rule answer 404, and returns the warning.
 pub(super) fn refuse(rule: &mut Rule, why: &Invalid) -> String {
     rule.actions = vec![Action::Refuse(why.clone())];
-    format!("the rule's requests get 404: {why}")
+    format!("{REFUSED}: {why}")
 }
 
 pub(super) fn header(name: &str, value: Template, is_always: bool) -> Result<Header, Invalid> {
@@ -101,4 +113,21 @@ pub(super) fn header(name: &str, value: Template, is_always: bool) -> Result<Hea
 
 pub(super) fn open_redirect(target: &str) -> Invalid {
     Invalid::new(target, "would let a visitor choose the host")
+}
+
+pub(super) const EVERYONE: [IpNet; 2] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0),
+];
+
+/// Reads `all`, a network or an address.
+pub(super) fn network(text: &str) -> Option<Vec<IpNet>> {
+    let one = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+    if text == "all" { Some(EVERYONE.into()) } else { Some(vec![one?]) }
+}
+
+/// A rule that answers 403 if the first of `networks` to hold the visitor's address is marked as denied.
+pub(super) fn denial(place: Place, networks: Vec<(IpNet, bool)>) -> Arc<Rule> {
+    let tests = vec![Test::new(Template::default(), Check::IsFrom(networks))];
+    Arc::new(Rule { place, tests, actions: vec![Action::Answer(403, Template::default())] })
 }

@@ -2,6 +2,7 @@
 //! start even if the file has since been broken.
 
 use std::{
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{self, Read},
     os::unix::ffi::OsStrExt,
@@ -12,7 +13,7 @@ use std::{
 use tracing::warn;
 use uuid::Uuid;
 
-use crate::system::private_file;
+use crate::{files::dialects::Bundle, system::private_file};
 
 /// A copy is deleted once no daemon with this state directory has been started with its file for
 /// this long.
@@ -44,6 +45,24 @@ impl LastGood {
         let mut bytes = Vec::new();
         self.open(original)?.read_to_end(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Returns the tree in `bytes` with its `broken` files as they are in the copy, unless that changes nothing.
+    pub fn mend(&self, original: &Path, bytes: &[u8], broken: &HashSet<&Path>) -> Option<Vec<u8>> {
+        let (mut tree, kept) =
+            (Bundle::from_bytes(bytes)?, Bundle::from_bytes(&self.read(original).ok()?)?);
+        let mut texts: HashMap<_, _> = kept
+            .parts
+            .into_iter()
+            .filter(|it| broken.contains(&*tree.locate(&it.path)))
+            .map(|it| (it.path, it.text))
+            .collect();
+        for part in &mut tree.parts {
+            if let Some(text) = texts.remove(&part.path) {
+                part.text = text;
+            }
+        }
+        tree.to_bytes().ok().filter(|it| it != bytes)
     }
 
     /// Saves `bytes` as the copy of `original`. If that fails, the old copy is removed, because it

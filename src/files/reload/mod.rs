@@ -5,6 +5,7 @@ mod last_good;
 mod watch;
 
 use std::{
+    collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{self, Read, Write},
     os::unix::net::UnixStream,
@@ -133,8 +134,10 @@ impl Reloader {
     fn load_at_start(&mut self, index: usize) -> Option<Loaded> {
         let bytes = self.files[index].read();
         self.digests[index] = self.watch_parts(index, &bytes).map(|it| it.0);
-        let (file, failure) = (&self.files[index], LoadState::failure(&bytes));
-        match (report(file, file.build(&bytes)), bytes) {
+        let (failure, mut bytes) = (LoadState::failure(&bytes), bytes);
+        let (built, state) = self.build(index, &mut bytes);
+        self.load_states[index] = state;
+        match (report(&self.files[index], built), bytes) {
             (Some(loaded), Ok(bytes)) => {
                 if !loaded.is_empty() {
                     self.copies_to_keep.push((index, bytes));
@@ -143,6 +146,33 @@ impl Reloader {
             }
             _ => self.fall_back(index, failure),
         }
+    }
+
+    /// In a tree, each broken file is replaced in `bytes` by its last good version, if there is one. The
+    /// state that is returned is the one for a build that succeeds.
+    fn build(
+        &self,
+        index: usize,
+        bytes: &mut io::Result<Vec<u8>>,
+    ) -> ((Option<Loaded>, Vec<Problem>), LoadState) {
+        let file = &self.files[index];
+        let (mut loaded, problems) = file.build(bytes);
+        let broken: HashSet<_> = problems
+            .iter()
+            .filter(|it| it.severity == Severity::Contained)
+            .filter_map(|it| it.part.as_deref())
+            .collect();
+        if broken.is_empty() {
+            return ((loaded, problems), LoadState::Serving);
+        }
+        warn!(file = %file.path.display(), "each broken file is served in its last good version; without one, its directory answers 404");
+        if let Some(mended) =
+            bytes.as_ref().ok().and_then(|it| self.last_good.mend(&file.path, it, &broken))
+        {
+            *bytes = Ok(mended);
+            loaded = file.build(bytes).0;
+        }
+        ((loaded, problems), LoadState::Refused)
     }
 
     /// If `bytes` is a bundle, watches its files and directories. Returns its digest, and whether one of
@@ -308,8 +338,8 @@ impl Reloader {
             other => other.map(|it| it.0),
         };
         self.digests[index] = digest;
-        let (file, failure) = (&self.files[index], LoadState::failure(&bytes));
-        let (mut loaded, mut problems) = file.build(&bytes);
+        let (file, failure, mut bytes) = (&self.files[index], LoadState::failure(&bytes), bytes);
+        let ((mut loaded, mut problems), state) = self.build(index, &mut bytes);
         let is_refused = |it: &mut Loaded| {
             it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))
         };
@@ -318,7 +348,7 @@ impl Reloader {
             problems.push(Problem::of_file(NO_LINKS));
         }
         let loaded = report(file, (loaded, problems));
-        self.load_states[index] = if loaded.is_some() { LoadState::Serving } else { failure };
+        self.load_states[index] = if loaded.is_some() { state } else { failure };
         self.deferred[index] = false;
         match loaded {
             Some(loaded) => {

@@ -29,6 +29,9 @@ pub(super) enum WatchState {
     Due,
 }
 
+/// A watch on a directory for the entry of this name, or on all of a file or directory.
+type Watch = (WatchDescriptor, Option<OsString>);
+
 struct Watched {
     path: PathBuf,
     change: WatchState,
@@ -36,9 +39,9 @@ struct Watched {
     written: bool,
     /// Each directory along the path, with the name of the next component. The last watch is on the
     /// file itself and has no name. It catches writes through a bind mount or a hard link.
-    watches: Vec<(WatchDescriptor, Option<OsString>)>,
+    watches: Vec<Watch>,
     /// For a tree, or a configuration with includes: its files and its directories.
-    parts: HashSet<WatchDescriptor>,
+    parts: HashSet<Watch>,
 }
 
 pub(super) struct Watcher {
@@ -115,30 +118,38 @@ impl Watcher {
         directories: impl Iterator<Item = PathBuf>,
     ) {
         let Some(inotify) = &self.inotify else { return };
-        // The file that a symlink leads to may be replaced, in a directory that is not watched.
-        let of_file = WRITES | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF | WatchMask::ATTRIB;
-        let all = files
+        let mut parts = HashSet::new();
+        for (path, mask) in files
             .iter()
-            .map(|it| (it.clone(), of_file))
-            .chain(directories.map(|it| (Path::new(".").join(it), NAMES)));
-        let parts = all.filter_map(|(path, mask)| add_watch(inotify, &path, mask)).collect();
+            .map(|it| (it.clone(), WRITES))
+            .chain(directories.map(|it| (Path::new(".").join(it), NAMES)))
+        {
+            // Its own directory tells of a change to any other part.
+            if !fs::symlink_metadata(&path).is_ok_and(|it| !it.is_symlink()) {
+                parts.extend(watch_path(inotify, &path));
+            }
+            parts.extend(add_watch(inotify, &path, mask).map(|it| (it, None)));
+        }
         let file = &mut self.files[index];
         let old = std::mem::replace(&mut file.parts, parts);
         if !file.parts.is_subset(&old) && file.change == WatchState::None {
             file.change = WatchState::Due;
         }
-        self.remove_unused(old);
+        self.remove_unused(old.into_iter().map(|it| it.0));
     }
 
     fn remove_unused(&self, watches: impl IntoIterator<Item = WatchDescriptor>) {
-        for watch in watches {
-            let uses = |file: &Watched| {
-                file.parts.contains(&watch) || file.watches.iter().any(|it| it.0 == watch)
-            };
-            if let Some(inotify) = self.inotify.as_ref().filter(|_| !self.files.iter().any(uses)) {
-                _ = inotify.watches().remove(watch);
-            }
-        }
+        let Some(inotify) = &self.inotify else { return };
+        let used: HashSet<_> = self
+            .files
+            .iter()
+            .flat_map(|it| it.parts.iter().chain(&it.watches))
+            .map(|it| &it.0)
+            .collect();
+        watches
+            .into_iter()
+            .filter(|it| !used.contains(it))
+            .for_each(|it| _ = inotify.watches().remove(it));
     }
 
     /// Reads the queued inotify events, and updates each file's state.
@@ -154,7 +165,10 @@ impl Watcher {
                 for file in &mut self.files {
                     let is_write_in_directory = event.name.is_some()
                         && event.mask.intersects(EventMask::MODIFY | EventMask::CLOSE_WRITE);
-                    let is_of_part = file.parts.contains(&event.wd) && !is_write_in_directory;
+                    let is_of_part = !is_write_in_directory
+                        && [None, event.name].iter().any(|name| {
+                            file.parts.contains(&(event.wd.clone(), name.map(OsStr::to_owned)))
+                        });
                     if overflowed || is_of_part || file.is_named_by(&event.wd, event.name) {
                         file.apply_event(event.mask);
                     }
@@ -184,7 +198,7 @@ impl Watched {
 }
 
 /// Resolves `path` as the kernel would, adding a watch to each directory before looking inside it.
-fn watch_path(inotify: &Inotify, path: &Path) -> Vec<(WatchDescriptor, Option<OsString>)> {
+fn watch_path(inotify: &Inotify, path: &Path) -> Vec<Watch> {
     let mut watches = Vec::new();
     let mut watch = |at: &Path, name: Option<&OsStr>, mask| {
         watches.extend(add_watch(inotify, at, mask).map(|it| (it, name.map(OsStr::to_owned))))

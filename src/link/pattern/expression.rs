@@ -50,6 +50,8 @@ pub struct Expression {
     required: Vec<AnyOf>,
     /// Text that every matching subject ends with, in lower case. It rejects most subjects cheaply.
     ending: Vec<u8>,
+    /// A bit for each of the [`listed_groups`](Self::listed_groups).
+    listed: u16,
 }
 
 fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
@@ -92,6 +94,7 @@ impl Expression {
             outline: outline(&hir),
             required: literals::required(&hir),
             ending: literals::ending(&hir),
+            listed: listed_groups(&hir),
         })
     }
 
@@ -102,6 +105,12 @@ impl Expression {
 
     pub fn group_named(&self, name: &str) -> Option<usize> {
         self.machine.get_nfa().group_info().to_index(Default::default(), name)
+    }
+
+    /// The groups that can hold only text which the expression spells out, such as `(en|de)`.
+    pub fn listed_groups(&self) -> impl Iterator<Item = usize> + use<> {
+        let listed = self.listed;
+        (1..MAX_CAPTURES).filter(move |it| listed >> it & 1 == 1)
     }
 
     /// The groups that have a name, with their numbers.
@@ -185,6 +194,22 @@ impl Expression {
         }
         String::from_utf8_lossy(&example).into_owned()
     }
+}
+
+fn listed_groups(hir: &Hir) -> u16 {
+    fn is_listed(hir: &Hir) -> bool {
+        let is_open = match hir.kind() {
+            HirKind::Class(class) => letter_in_either_case(class).is_none(),
+            HirKind::Repetition(run) => run.max != Some(1),
+            _ => false,
+        };
+        !is_open && hir.kind().subs().iter().all(is_listed)
+    }
+    let own = match hir.kind() {
+        HirKind::Capture(group) if is_listed(&group.sub) => 1 << group.index,
+        _ => 0,
+    };
+    hir.kind().subs().iter().map(listed_groups).fold(own, |all, it| all | it)
 }
 
 /// The path steps that every match starts with, as far as the expression makes them certain.

@@ -1,13 +1,13 @@
 use std::fs;
 
 use super::{answers_with, headers};
-use crate::support::{Daemon, Hopd, eventually};
+use crate::support::{Client, Daemon, Hopd, eventually};
 
 fn with_tree(hopd: Hopd, files: &[(&str, &str)]) -> Hopd {
     let add = |hopd: Hopd, (directory, text): &(&str, &str)| {
         hopd.file(&format!("tree{directory}/.htaccess"), text)
     };
-    files.iter().fold(hopd.args(["--format", "apache", "--links", "tree"]), add)
+    files.iter().fold(hopd.args(["--links", "tree"]), add)
 }
 
 fn serve(rules: &str) -> Daemon {
@@ -64,6 +64,7 @@ pub fn a_visitor_cannot_choose_the_domain() {
         RewriteRule ^out$ %1? [R,L]
         RewriteRule ^empty(.?)/(.*) /$1/$2 [R,L]
         RewriteRule ^raw/(.*) /$1 [R,NE,L]
+        RewriteRule ^(de|fr)/(.*) https://n.$1/$2 [R,L]
         RewriteRule ^self$ /self [R,L]",
     );
     daemon.answers(&[
@@ -81,6 +82,7 @@ pub fn a_visitor_cannot_choose_the_domain() {
         ("/empty/evil.example", "302 http://s.example//evil.example"),
         ("/raw/%5Cevil.example%0DX:%20y", "302 /%5Cevil.example%0DX:%20y"),
         ("/raw/a%3Fadmin=1", "403"),
+        ("/de/a", "302 https://n.de/a"),
         ("/self", "404"),
     ]);
     daemon.comes_to_log(".htaccess:6: the rule's requests get 404");
@@ -92,9 +94,9 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         r"RewriteRule ^api/(.*) http://backend/$1 [P]
         RewriteRule ^mapped/(.*) ${old:$1} [R,L]
         RewriteRule ^twice/(\w+)/\1$ /once [R,L]
-        RewriteCond %{REMOTE_ADDR} ^10\.
+        RewriteCond %{TIME_HOUR} ^10
         RewriteRule ^staff /inside [R,L]
-        RewriteCond %{REMOTE_ADDR} ^10\.
+        RewriteCond %{TIME_HOUR} ^10
         RewriteRule .* - [F]
         RewriteRule ^docs/(?!(old|older)/)(.*) /manual/$2 [R,L]
         RewriteRule ^again(.*) again$1 [N]
@@ -129,6 +131,7 @@ const TREE: &[(&str, &str)] = &[
     ),
     ("/b", "RewriteEngine on\nRewriteRule ^x$ /bx [R,L]\nRewriteRule ^y$ /by [R, L]"),
     ("/b/c", "RewriteRule ^x$ relative [R,L]"),
+    ("/b/d", "Redirect /b/d/x /own"),
     ("/closed", "Require valid-user\nRewriteRule ^ /secret [R,L]"),
     ("/errors", "RewriteEngine off\nErrorDocument 404 https://n.example/lost"),
     ("/.git", "RewriteRule ^ /hidden [R,L]"),
@@ -146,6 +149,7 @@ fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_its_directory(
         ("/b/x", "404"),
         ("/b/y", "404"),
         ("/b/c/x", "302 /b/c/relative"),
+        ("/b/d/x", "302 /own"),
         ("/closed/a", "403"),
         ("/errors/a", "302 https://n.example/lost"),
         ("/.git/a", "302 /fallen"),
@@ -174,9 +178,12 @@ fn a_tree_is_reloaded_when_any_of_it_changes() {
         |url: &str, answer: &str| eventually(answer, || daemon.get(url).summary() == answer);
     fs::write(daemon.path("tree/a/.htaccess"), "Redirect /a/x /edited").unwrap();
     comes_to("/a/x", "302 /edited");
+    fs::write(daemon.path("tree/a/.htaccess"), "Redirect").unwrap();
+    daemon.comes_to_log("last good version");
     fs::create_dir_all(daemon.path("tree/new/deep")).unwrap();
     fs::write(daemon.path("tree/new/deep/.htaccess"), "Redirect /new/deep/x /added").unwrap();
     comes_to("/new/deep/x", "302 /added");
+    daemon.answers(&[("/a/x", "302 /edited")]);
     fs::remove_file(daemon.path("tree/a/.htaccess")).unwrap();
     comes_to("/a/x", "404");
 }
@@ -217,4 +224,45 @@ fn rules_are_found_by_their_path_host_or_query() {
         ("/?id=9997", "302 /query/9997"),
         ("/p10000", "404"),
     ]);
+}
+
+#[test]
+fn rules_in_a_section_that_cannot_be_tested_reach_no_catch_all() {
+    let daemon = serve(
+        "<If \"%{TIME_HOUR} < 9\">\nRedirect /shop /a\nRewriteRule ^cart /b [R,L]\n</If>\nRedirect / https://n.example/",
+    );
+    daemon.answers(&[("/shop", "404"), ("/cart", "404"), ("/else", "302 https://n.example/else")]);
+}
+
+#[test]
+fn access_and_addresses_are_decided_as_apache_does() {
+    let texts = [
+        "Require ip 10.0.0.0/8",
+        "Require ip 10.1 127",
+        "Require all denied\nRequire local",
+        "<RequireAll>\nRequire all granted\nRequire ip 10.0.0.0/8\n</RequireAll>",
+        "<RequireAll>\nRequire all granted\nRequire not ip 10.0.0.1\n</RequireAll>",
+        "<RequireAll>\nRequire all granted\nRequire not ip 127.0.0.1\n</RequireAll>",
+        "<Limit GET POST>\nOrder deny,allow\nDeny from all\n</Limit>",
+        "<LimitExcept GET>\nDeny from all\n</LimitExcept>",
+        "Order allow,deny\nDeny from all\nAllow from all",
+        "Order deny,allow\nAllow from all\nDeny from all",
+        "Order allow,deny\nAllow from 10.0.0.1",
+        "Deny from 127.0.",
+        "RewriteEngine on\nRewriteCond %{REMOTE_ADDR} ^127\\.\nRewriteRule ^ - [F]",
+    ];
+    let files = Vec::from_iter(texts.iter().enumerate().map(|(at, text)| {
+        (format!("tree/{at}/.htaccess"), format!("{text}\nRedirect 301 /{at} https://n.example"))
+    }));
+    let files = Vec::from_iter(files.iter().map(|(name, text)| (name.as_str(), text.as_str())));
+    let (apache, daemon) = super::both_on_tree(&files);
+    for (at, text) in texts.iter().enumerate() {
+        let url = format!("/{at}/x");
+        assert_eq!(
+            daemon.get(&url).summary(),
+            Client::connect(apache.address).get(&url).summary(),
+            "{text}"
+        );
+    }
+    assert_eq!(daemon.get("/1/x").header("cache-control"), Some("private, no-store"));
 }

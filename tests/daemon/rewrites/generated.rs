@@ -187,20 +187,8 @@ fn apache_agrees() {
         files.extend([own, below]);
     }
     let files = Vec::from_iter(files.iter().map(|(name, text)| (name.as_str(), text.as_str())));
-    let hopd = files
-        .iter()
-        .fold(Hopd::new().args(["--format", "apache", "--links", "tree"]), |hopd, it| {
-            hopd.file(it.0, it.1)
-        });
-    compare(
-        &Peer::apache(
-            "DirectoryIndex disabled\nDocumentRoot DIR/tree\n<Directory DIR/tree>\nAllowOverride All\n</Directory>",
-            &files,
-        ),
-        &hopd.start(),
-        &sets,
-        |it| format!("s.example/d{it}"),
-    );
+    let (apache, hopd) = super::both_on_tree(&files);
+    compare(&apache, &hopd, &sets, |it| format!("s.example/d{it}"));
 }
 
 fn nginx_statement(rng: &mut Rng, depth: usize) -> String {
@@ -280,7 +268,8 @@ fn nginx_body(rng: &mut Rng, locations: &[&str]) -> String {
 #[test]
 fn nginx_agrees() {
     let mut rng = Rng::with_seed(1);
-    let locations = ["/", "= /", "/a", "= /a", "^~ /sub/", "/b/", "~ \\.html$", "~* ^/a$", "~ /b"];
+    let locations =
+        ["/", "= /", "/a", "= /a", "^~ /sub/", "/b/", "~ \\.html$", "~* ^/a$", "~ /(?!a)b", "~ /b"];
     let sets = Vec::from_iter((0..SETS).map(|_| nginx_body(&mut rng, &locations)));
     let servers = sets.iter().enumerate().map(|(it, body)| {
         format!(

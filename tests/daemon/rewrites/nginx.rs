@@ -75,10 +75,10 @@ pub fn headers_pages_and_vary() {
 fn what_cannot_be_honoured_is_named_and_reaches_no_catch_all() {
     let daemon = serve(
         r"location /api { proxy_pass http://127.0.0.1:1; }
-        location /who { return 302 /$remote_addr; }
+        location /who { return 302 /$time_iso8601; }
         location /out { return 302 https://$arg_to; }
-        location ~ /\.(?!well-known) { deny all; }
-        if ($remote_addr = 10.0.0.1) { return 403; }
+        location ~ /\.env(?=$) { deny all; }
+        if ($ssl_protocol = TLSv1) { return 403; }
         location /to { return 302 $arg_to; }
         location /files { try_files $uri @moved; }
         location @moved { return 301 https://n.example$uri; }
@@ -116,6 +116,7 @@ fn a_configuration_that_nginx_would_refuse_is_refused_by_file_and_line() {
             "server { location /a {}\nlocation /a {} }",
             "a.conf:2: error: \"/a\" is also a location on line 1",
         ),
+        ("server { root /x\nreturn 301 /a; }", "a.conf:1: error: this directive lacks its ;"),
         ("include absent.conf;", "absent.conf:1: error: cannot be read"),
         ("include a.conf; include a.conf;", "include itself"),
         ("server { rewrite ^ /a forever; }", "a.conf:1: error: \"forever\" is not last"),
@@ -133,7 +134,7 @@ fn included_files_are_reloaded_and_their_last_good_versions_are_kept() {
     let site =
         |host: &str, target: &str| format!("server {{ server_name {host}; return 301 {target}; }}");
     let hopd = Hopd::new()
-        .links("nginx.conf", "http { include enabled/*; }")
+        .links("nginx.conf", "http { include later/*; include enabled/*; }")
         .file("enabled/a", site("a.example", "/1"));
     let daemon = hopd.file("available/b", site("b.example", "/2")).start();
     let comes_to =
@@ -148,6 +149,13 @@ fn included_files_are_reloaded_and_their_last_good_versions_are_kept() {
     assert_eq!(daemon.get("b.example/").summary(), "301 /3");
     fs::write(daemon.path("available/b"), site("b.example", "/4")).unwrap();
     comes_to("301 /4");
+    fs::remove_file(daemon.path("available/b")).unwrap();
+    daemon.comes_to_log("cannot be read");
+    fs::write(daemon.path("available/b"), site("b.example", "/5")).unwrap();
+    comes_to("301 /5");
+    fs::create_dir(daemon.path("later")).unwrap();
+    fs::write(daemon.path("later/b"), site("b.example", "/6")).unwrap();
+    comes_to("301 /6");
 }
 
 #[test]
@@ -173,4 +181,44 @@ fn mozillas_servers_give_every_expected_answer() {
     }
     assert!(with_hsts > 600, "{with_hsts}");
     assert_eq!(expected.lines().count(), 634);
+}
+
+#[test]
+fn access_error_pages_and_addresses_are_decided_as_nginx_does() {
+    let config = r"server { listen 127.0.0.1:PORT; root /absent; deny all;
+        location /inherited { try_files $uri @moved; }
+        location /open { allow 127.0.0.0/8; deny all; try_files $uri @moved; }
+        location /named { allow all; error_page 404 = @moved; }
+        location /local { allow all; error_page 404 /target; }
+        location /plain { allow all; error_page 404 /plain.html; }
+        location /target { if ($remote_addr = 127.0.0.1) { return 301 /near; } }
+        location ~ /\.(?!well-known) { deny all; }
+        location /. { return 301 https://$host.n.example/; }
+        location @moved { return 301 https://n.example$uri; } }";
+    let (nginx, daemon) = (Peer::nginx(config, &[]), serve(config));
+    for url in [
+        "/inherited",
+        "/open",
+        "/named",
+        "/local",
+        "/plain",
+        "/.git",
+        "/.well-known/a",
+        "/.well-known/.a",
+    ] {
+        assert_eq!(
+            daemon.get(url).summary(),
+            Client::connect(nginx.address).get(url).summary(),
+            "{url}"
+        );
+    }
+}
+
+#[test]
+fn a_server_on_a_port_of_its_own_is_not_served_to_the_public() {
+    let daemon = serve(
+        "server { listen 127.0.0.1:9000; return 200 status; } server { listen 80; return 301 /public; }",
+    );
+    daemon.answers(&[("/", "301 /public")]);
+    daemon.comes_to_log("server skipped");
 }

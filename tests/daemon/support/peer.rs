@@ -52,9 +52,18 @@ impl Peer {
 
     /// Starts Apache, with no proxy module, and with `directives` at the end of its configuration.
     pub fn apache(directives: &str, files: &[(&str, &str)]) -> Self {
-        let modules =
-            ["mpm_prefork", "authz_core", "alias", "dir", "headers", "rewrite", "setenvif"]
-                .map(|it| format!("LoadModule {it}_module /usr/lib/apache2/modules/mod_{it}.so\n"));
+        let modules = [
+            "mpm_prefork",
+            "authz_core",
+            "authz_host",
+            "access_compat",
+            "alias",
+            "dir",
+            "headers",
+            "rewrite",
+            "setenvif",
+        ]
+        .map(|it| format!("LoadModule {it}_module /usr/lib/apache2/modules/mod_{it}.so\n"));
         let config = "ServerName localhost\nListen 127.0.0.1:PORT\nPidFile DIR/pid\nErrorLog /dev/null\nUser #65534\nGroup #65534\n\
             DocumentRoot /usr/lib/apache2\nMaxKeepAliveRequests 0\n";
         Self::start(

@@ -2,26 +2,61 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
-use super::{redirect, rewrite::RuleList, variables};
+use super::{
+    access::{Access, Requiring},
+    redirect,
+    rewrite::RuleList,
+    variables,
+};
 use crate::{
     files::{
         Entry, RuleEntry,
-        dialects::{Lines, NOT_UTF8, Part, Sink, rules::Compiler, words::Words},
+        dialects::{
+            Lines, NOT_UTF8, Part, Sink,
+            rules::{self, Compiler},
+            words::Words,
+        },
     },
     link::{
         Invalid, Target,
         pattern::{Pattern, Within},
     },
     rewrite::{
-        Action, Bank, Block, Place, Rule, Template,
+        Action, Bank, Block, Place, Rule,
         apache::{Directory, RewriteOptions, Rewrites},
     },
 };
 
 /// How the directives start that have no bearing on a redirect.
 const IRRELEVANT: &str = "options add remove default expires php_ directoryindex index fileetag forcetype sethandler setoutputfilter \
-    setenv unsetenv passenv order allow satisfy auth serversignature filter limitrequest requestheader acceptpathinfo \
+    setenv unsetenv passenv satisfy auth serversignature filter limitrequest requestheader acceptpathinfo \
     headername readmename languagepriority forcelanguagepriority multiviewsmatch mod_gzip cache deflate";
+
+/// Whether the directives in a section, such as `<IfModule>`, apply.
+#[derive(Clone, Copy)]
+enum Section {
+    Active(Requiring),
+    Inactive,
+    Untestable,
+}
+
+impl Section {
+    fn enter(self, name: &str, arguments: &str) -> Self {
+        let names_get = arguments.contains("GET");
+        match (self, name.trim_end_matches('>')) {
+            (Self::Inactive, _) => self,
+            (_, "<ifmodule") if arguments.starts_with('!') => Self::Inactive,
+            (_, "<limit") if !names_get => Self::Inactive,
+            (_, "<limitexcept") if names_get => Self::Inactive,
+            (Self::Untestable, _) | (_, "<ifmodule" | "<limit" | "<limitexcept") => self,
+            // Within a stricter section, this one is taken to be as strict.
+            (_, "<requireany") => self,
+            (_, "<requireall") => Self::Active(Requiring::All),
+            (_, "<requirenone") => Self::Active(Requiring::None),
+            _ => Self::Untestable,
+        }
+    }
+}
 
 pub(super) struct File<'a, 's> {
     part: (u32, &'a Part),
@@ -35,8 +70,11 @@ pub(super) struct File<'a, 's> {
     base: Option<String>,
     /// Set by its first `RewriteOptions`, which replaces those that the directory inherits.
     options: Option<RewriteOptions>,
+    access: [Option<Access>; 2],
     environment: Vec<Rule>,
     redirects: Vec<(usize, Pattern)>,
+    /// These stand for the `Redirect`s in sections, which Apache tries first.
+    refusals: Vec<(usize, Pattern)>,
     entries: Vec<RuleEntry>,
     first_error: Option<(usize, Invalid)>,
 }
@@ -49,7 +87,7 @@ impl<'a, 's> File<'a, 's> {
         compiler: &'a mut Compiler,
         sink: &'a mut Sink<'s>,
     ) -> Self {
-        let directory = parent.clone();
+        let directory = Directory { refusal: None, ..parent.clone() };
         Self {
             part,
             path,
@@ -59,8 +97,10 @@ impl<'a, 's> File<'a, 's> {
             rules: None,
             base: None,
             options: None,
+            access: [None, None],
             environment: Vec::new(),
             redirects: Vec::new(),
+            refusals: Vec::new(),
             entries: Vec::new(),
             first_error: None,
         }
@@ -83,10 +123,17 @@ impl<'a, 's> File<'a, 's> {
     pub fn read(&mut self) -> ControlFlow<()> {
         let mut lines = match &self.part.1.text {
             Ok(text) => Lines::non_blank(text),
-            Err(why) => return self.fail(1, Invalid(why.clone())),
+            Err(why) => {
+                // It may have been meant to close its subdirectories.
+                self.directory.access[0] = Some(self.answering(
+                    1,
+                    "the file cannot be read",
+                    Action::Refuse(Invalid(why.clone())),
+                ));
+                return self.fail(1, Invalid(why.clone()));
+            }
         };
-        // For each open section, such as `<If>`: whether its rules apply only under a condition.
-        let mut sections = Vec::new();
+        let mut sections = Vec::<Section>::new();
         while let Some((line, first)) = lines.next() {
             let mut text = first.to_owned();
             while text.ends_with('\\')
@@ -97,27 +144,64 @@ impl<'a, 's> File<'a, 's> {
             }
             let (word, arguments) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
             let (name, arguments) = (word.to_ascii_lowercase(), arguments.trim_start());
-            let is_conditional = sections.last() == Some(&true);
-            match name.as_bytes() {
-                [b'#', ..] => {}
-                [b'<', b'/', ..] => _ = sections.pop(),
-                [b'<', ..] => sections
-                    .push(is_conditional || name != "<ifmodule" || arguments.starts_with('!')),
-                _ if is_conditional && (name.starts_with("redirect") || name == "rewriterule") => {
-                    self.sink.warn(
-                        line,
-                        "rule skipped: it is in a section whose condition hopd cannot test",
-                    )
+            let section = sections.last().copied().unwrap_or(Section::Active(Requiring::Any));
+            let outcome = match (name.as_str(), section) {
+                _ if name.starts_with('#') => Ok(()),
+                _ if name.starts_with("</") => {
+                    sections.pop();
+                    continue;
                 }
-                _ if is_conditional => {}
-                _ => {
-                    if let Err(why) = self.directive(line, &name, word, arguments) {
-                        self.fail(line, why)?;
-                    }
+                _ if name.starts_with('<') => {
+                    sections.push(section.enter(&name, arguments));
+                    continue;
                 }
+                (_, Section::Inactive) => Ok(()),
+                (_, Section::Untestable) => self.conditional_directive(line, &name, arguments),
+                ("require" | "order" | "allow" | "deny", Section::Active(within)) => {
+                    self.restrict(line, &name, &arguments.to_ascii_lowercase(), within);
+                    continue;
+                }
+                _ => self.directive(line, &name, word, arguments),
+            };
+            if let Err(why) = outcome {
+                self.fail(line, why)?;
             }
         }
         ControlFlow::Continue(())
+    }
+
+    /// A rule in a section such as `<If>` is one with a condition that hopd cannot test.
+    fn conditional_directive(
+        &mut self,
+        line: usize,
+        name: &str,
+        arguments: &str,
+    ) -> Result<(), Invalid> {
+        let why = Invalid("it is in a section whose condition hopd cannot test".into());
+        match name {
+            "rewriterule" | "rewritecond" => {
+                self.rules.get_or_insert_default().add_untestable(line, why);
+                return self.directive(line, name, name, arguments);
+            }
+            _ if name.starts_with("redirect") => {
+                let pattern =
+                    redirect::read(line, name, &words(arguments)?, self.compiler, self.sink)?;
+                let refusal = pattern
+                    .filter(|it| it.example("").len() > 1)
+                    .map(|it| (line, Pattern { status: None, ..it }));
+                self.sink.warn(
+                    line,
+                    format!(
+                        "{}: {why}",
+                        if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED }
+                    ),
+                );
+                self.refusals.extend(refusal);
+            }
+            "require" | "deny" => self.sink.warn(line, format!("skipped: {why}")),
+            _ => {}
+        }
+        Ok(())
     }
 
     /// An error is one for which Apache would refuse the file too.
@@ -128,10 +212,7 @@ impl<'a, 's> File<'a, 's> {
         as_written: &str,
         arguments: &str,
     ) -> Result<(), Invalid> {
-        let words = || match Words::new(arguments, "").statement() {
-            _ if arguments.contains('\u{fffd}') => Err(Invalid(NOT_UTF8.into())),
-            statement => statement.map_or(Ok(Vec::new()), |it| it.1),
-        };
+        let words = || words(arguments);
         let is_on = || match arguments
             .split_whitespace()
             .next()
@@ -197,9 +278,6 @@ impl<'a, 's> File<'a, 's> {
                 })
                 .err(),
             "errordocument" => words().and_then(|it| self.error_document(line, &it)).err(),
-            "require" | "deny" | "allow" => {
-                self.restrict(line, name, &arguments.to_ascii_lowercase()).err()
-            }
             _ if name != "setenvifexpr" && IRRELEVANT.split(' ').any(|it| name.starts_with(it)) => {
                 None
             }
@@ -267,49 +345,30 @@ impl<'a, 's> File<'a, 's> {
         Ok(())
     }
 
-    /// hopd knows no users, so what Apache opens only to some, it opens to none.
-    fn restrict(&mut self, line: usize, name: &str, arguments: &str) -> Result<(), Invalid> {
-        let denial =
-            self.answering(line, "access is denied", Action::Answer(403, Template::default()));
-        match (name, &Vec::from_iter(arguments.split_whitespace())[..]) {
-            ("require", ["all", "granted"]) | ("allow", ["from", "all"]) => {
-                self.directory.denied_by = None
-            }
-            ("require", ["all", "denied"]) | ("deny", ["from", "all"]) => {
-                self.directory.denied_by = Some(denial)
-            }
-            ("require", _) => {
-                self.directory.denied_by = Some(denial);
-                self.sink.warn(
-                    line,
-                    format!(
-                        "every request gets 403: {}",
-                        Invalid::new(arguments, "is not a requirement that hopd can test")
-                    ),
-                );
-            }
-            _ => return Err(Invalid::new(arguments, "is not something that hopd can test")),
-        }
-        Ok(())
+    fn restrict(&mut self, line: usize, name: &str, arguments: &str, within: Requiring) {
+        let access = self.access[usize::from(name != "require")].get_or_insert_default();
+        access.last_line = line;
+        let outcome = if name == "require" {
+            access.require(arguments, within)
+        } else {
+            access.read_older(name, arguments)
+        };
+        outcome.unwrap_or_else(|why| self.sink.warn(line, why));
     }
 
     /// Returns the directory, and its `Redirect`s with their lines.
     pub fn finish(mut self) -> ControlFlow<(), (Directory, Vec<(usize, Pattern)>)> {
         self.directory.place = self.place(1, "a directory's slash");
         let is_in_tree = !self.part.1.path.is_empty();
+        for (module, access) in std::mem::take(&mut self.access).into_iter().enumerate() {
+            let denial = access
+                .map(|it| rules::denial(self.place(it.last_line, "access is denied"), it.finish()));
+            self.directory.access[module] = denial.or(self.directory.access[module].take());
+        }
         if let Some((line, why)) = self.first_error.take() {
-            let refusal = Rule {
-                place: self.place(line, "the file has an error"),
-                tests: Vec::new(),
-                actions: vec![Action::Refuse(why)],
-            };
-            let (directory, blocks) =
-                (format!("{}/", self.path), vec![Block::new(vec![refusal]).into()]);
-            self.directory.rewrites = Some(
-                Rewrites { base: directory.clone(), directory, allows_no_slash: true, blocks }
-                    .into(),
-            );
-            self.directory.is_engine_on = true;
+            self.directory.refusal =
+                Some(self.answering(line, "the file has an error", Action::Refuse(why)));
+            self.directory.rewrites = None;
             return ControlFlow::Continue((self.directory, Vec::new()));
         }
         let own = self.base.clone().filter(|_| !is_in_tree).unwrap_or(format!("{}/", self.path));
@@ -342,10 +401,18 @@ impl<'a, 's> File<'a, 's> {
                 Entry::Rule(RuleEntry { start: own.clone(), ..entry }),
             )?;
         }
+        self.redirects.splice(..0, self.refusals);
         for (_, pattern) in self.redirects.iter_mut().filter(|_| is_in_tree) {
             pattern.within = Some(Within { path: self.path.into(), part: self.part.0 }.into());
             pattern.source = self.part.1.qualify(&pattern.source);
         }
         ControlFlow::Continue((self.directory, self.redirects))
+    }
+}
+
+fn words(arguments: &str) -> Result<Vec<String>, Invalid> {
+    match Words::new(arguments, "").statement() {
+        _ if arguments.contains('\u{fffd}') => Err(Invalid(NOT_UTF8.into())),
+        statement => statement.map_or(Ok(Vec::new()), |it| it.1),
     }
 }

@@ -1,5 +1,6 @@
 //! Apache's `.htaccess`, as one file or as a tree of them.
 
+mod access;
 mod file;
 mod redirect;
 mod rewrite;

@@ -1,7 +1,10 @@
 //! `Redirect` and `RedirectMatch`. They become patterns, of which the first that matches wins.
 
 use crate::{
-    files::dialects::{Sink, rules::Compiler},
+    files::dialects::{
+        Sink,
+        rules::{self, Compiler},
+    },
     link::{
         Invalid, Status,
         pattern::{Escaping, Expression, Matcher, Pattern, Placeholder, Template},
@@ -47,7 +50,7 @@ pub(super) fn read(
     let refusal = pattern(is_expression, source, None, Status::Gone)
         .ok()
         .or_else(|| wider(source, compiler).filter(|_| is_expression));
-    let outcome = if refusal.is_some() { "the rule's requests get 404" } else { "rule skipped" };
+    let outcome = if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED };
     why.into_iter().for_each(|why| sink.warn(line, format!("{outcome}: {why}")));
     Ok(refusal.map(|it| Pattern { status: None, ..it }))
 }

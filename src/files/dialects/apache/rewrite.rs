@@ -71,6 +71,10 @@ impl RuleList {
         Ok(())
     }
 
+    pub fn add_untestable(&mut self, line: usize, why: Invalid) {
+        self.conditions.insert(0, (line, rules::untestable(why)));
+    }
+
     /// Returns an entry if the rule can answer or rewrite. `place` makes the rule's place from its name.
     pub fn add_rule(
         &mut self,
@@ -104,7 +108,12 @@ impl RuleList {
         match flags.answer {
             Some(status) => rule.actions.push(Action::Answer(status, Template::default())),
             None if target == "-" => {}
-            None => match substitution(target, flags.substitution, compiler) {
+            None => match substitution(
+                target,
+                flags.substitution,
+                regex.as_ref().is_some_and(|it| it.is_open()),
+                compiler,
+            ) {
                 Ok(substitution) => rule.actions.push(Action::Substitute(substitution)),
                 Err(why) => flags.obstacle = flags.obstacle.or(Some(why)),
             },
@@ -217,6 +226,7 @@ fn condition(
 fn substitution(
     written: &str,
     mut substitution: Substitution,
+    groups_are_tainted: bool,
     compiler: &mut Compiler,
 ) -> Result<Substitution, Invalid> {
     let text = match written.strip_suffix('?') {
@@ -231,7 +241,7 @@ fn substitution(
         None => written,
     };
     substitution.target = variables::template(text, compiler)?;
-    match substitution.target.always_escapes(true) {
+    match substitution.target.always_escapes(groups_are_tainted) {
         true => Err(rules::open_redirect(written)),
         false => Ok(substitution),
     }

@@ -63,6 +63,7 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         "REQUEST_URI" | "SCRIPT_URL" => Piece::Path,
         "REQUEST_FILENAME" | "SCRIPT_FILENAME" => Piece::Filename,
         "QUERY_STRING" => Piece::Query,
+        "REMOTE_ADDR" | "REMOTE_HOST" => Piece::Address,
         "REQUEST_METHOD" => Piece::Method,
         "REQUEST_SCHEME" => Piece::SCHEME,
         "SERVER_NAME" => Piece::Host,
@@ -107,11 +108,10 @@ pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Piece, In
     let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     Ok(match name.to_ascii_lowercase().as_str() {
         "request_uri" => Piece::Path,
+        "remote_addr" => Piece::Address,
         "request_method" => Piece::Method,
         lower
-            if !is_name
-                || ["remote_addr", "remote_host", "server_addr", "request_protocol"]
-                    .contains(&lower) =>
+            if !is_name || ["remote_host", "server_addr", "request_protocol"].contains(&lower) =>
         {
             return Err(Invalid::new(name, "is not something that hopd can test"));
         }

@@ -18,7 +18,8 @@ use crate::{
 #[derive(Clone, Default)]
 pub(super) struct Scope {
     pub headers: Arc<[Header]>,
-    pub not_found: Option<Arc<Rule>>,
+    pub access: [Option<Arc<Rule>>; 2],
+    pub not_found: Option<Arc<Content>>,
     pub default_type: Option<String>,
     /// Names the server and the location.
     pub context: String,
@@ -29,7 +30,7 @@ pub(super) struct Scope {
 }
 
 impl Config<'_, '_> {
-    /// A block that has any `add_header`, or any `error_page`, inherits none.
+    /// A block that has any directive of one kind, such as `add_header`, inherits none of that kind.
     pub fn scope(&mut self, body: &[Directive], outer: &Scope) -> Scope {
         let named = |name| body.iter().filter(move |it| it.name() == name);
         let mut scope = outer.clone();
@@ -51,6 +52,25 @@ impl Config<'_, '_> {
                 })
                 .last();
         }
+        let listed = Vec::from_iter(body.iter().filter(|it| matches!(it.name(), "allow" | "deny")));
+        if let Some(last) = listed.last() {
+            let networks = listed.iter().flat_map(|it| {
+                it.words
+                    .get(1)
+                    .and_then(|it| rules::network(it))
+                    .into_iter()
+                    .flatten()
+                    .map(|network| (network, it.name() == "deny"))
+            });
+            scope.access[0] = Some(rules::denial(
+                self.place(last, &outer.context, "access is denied"),
+                networks.collect(),
+            ));
+        }
+        for login in named("auth_basic").chain(named("auth_request")) {
+            scope.access[1] =
+                (login.arguments() != ["off"]).then(|| self.unservable(login, outer).into());
+        }
         scope.default_type =
             named("default_type").find_map(|it| it.words.get(1).cloned()).or(scope.default_type);
         scope
@@ -65,27 +85,49 @@ impl Config<'_, '_> {
         }
     }
 
-    /// hopd has its own pages, so only a redirect matters.
+    /// hopd has its own pages, so this matters only if it leads to a rule that answers.
     fn error_page(
         &mut self,
         directive: &Directive,
         scope: &Scope,
-    ) -> Result<Option<Arc<Rule>>, Invalid> {
+    ) -> Result<Option<Arc<Content>>, Invalid> {
         let arguments = directive.arguments();
-        let Some((target, codes)) = arguments.split_last().filter(|it| !it.0.starts_with('/'))
-        else {
-            return Ok(None);
-        };
-        if target.starts_with('@') || !codes.contains(&"404") {
-            return Err(Invalid("hopd follows error_page only from 404 to a URL".into()));
-        }
-        let status = codes.iter().find_map(|it| {
-            it.strip_prefix('=')?.parse().ok().filter(|it| matches!(it, 301..=303 | 307 | 308))
-        });
-        let action = Action::Answer(status.unwrap_or(302), self.template(target)?);
+        let Some((target, codes)) = arguments.split_last() else { return Ok(None) };
         let place = self.place(directive, &scope.context, "error_page");
-        self.add_entry(&place, scope, None);
-        Ok(Some(Rule { place, tests: Vec::new(), actions: vec![action] }.into()))
+        let action = match (codes.contains(&"404"), target.chars().next()) {
+            (false, Some('/')) => return Ok(None),
+            (false, _) => return Err(Invalid("hopd follows error_page only from 404".into())),
+            (true, Some('@')) => return Ok(Some(Content::Named((*target).into()).into())),
+            (true, Some('/')) => self.replacement(target, None, false)?,
+            (true, _) => {
+                let status = codes.iter().find_map(|it| {
+                    it.strip_prefix('=')?
+                        .parse()
+                        .ok()
+                        .filter(|it| matches!(it, 301..=303 | 307 | 308))
+                });
+                self.add_entry(&place, scope, None);
+                Action::Answer(status.unwrap_or(302), self.template(target)?)
+            }
+        };
+        Ok(Some(Content::Rule(Rule { place, tests: Vec::new(), actions: vec![action] }).into()))
+    }
+
+    /// The rule for a directive such as `proxy_pass`.
+    pub fn unservable(&mut self, directive: &Directive, scope: &Scope) -> Rule {
+        let mut rule = Rule {
+            place: self.place(directive, &scope.context, directive.name()),
+            tests: Vec::new(),
+            actions: Vec::new(),
+        };
+        self.warn(
+            directive,
+            rules::refuse(
+                &mut rule,
+                &Invalid::new(directive.name(), "needs another server or a module"),
+            ),
+        );
+        rule
     }
 
     pub fn location(
@@ -101,6 +143,7 @@ impl Config<'_, '_> {
             place,
             rules,
             headers: scope.headers.clone(),
+            access: scope.access.clone(),
             not_found: scope.not_found.clone(),
             ..Location::default()
         };
@@ -121,16 +164,14 @@ impl Config<'_, '_> {
                 _ => {}
             }
         }
-        // Access is checked before `try_files`, and that runs before any proxy.
-        let phases: [&dyn Fn(&str) -> bool; 3] = [
-            &|it| matches!(it, "deny" | "auth_basic" | "auth_request"),
-            &|it| it == "try_files",
-            &statements::is_handler,
-        ];
-        location.content = phases
-            .iter()
-            .flat_map(|is_in| body.iter().filter(|it| is_in(it.name())))
-            .find_map(|it| self.content(it, &scope));
+        // `try_files` runs before any proxy.
+        location.content = match body.iter().find(|it| it.name() == "try_files") {
+            Some(directive) => self.try_files(directive, &scope),
+            None => body
+                .iter()
+                .find(|it| statements::is_handler(it.name()))
+                .map(|it| Content::Rule(self.unservable(it, &scope))),
+        };
         location.expressions = Block::new(selectors);
         location.prefix_lens = location.prefixes.keys().map(Vec::len).collect();
         location.prefix_lens.sort_unstable_by(|a, b| b.cmp(a));
@@ -202,22 +243,20 @@ impl Config<'_, '_> {
     }
 
     /// There are no files, so `try_files` always comes to its last argument.
-    fn content(&mut self, directive: &Directive, scope: &Scope) -> Option<Content> {
+    fn try_files(&mut self, directive: &Directive, scope: &Scope) -> Option<Content> {
         let last = directive.words.last()?.as_str();
         let mut rule = Rule {
             place: self.place(directive, &scope.context, directive.name()),
             tests: Vec::new(),
             actions: Vec::new(),
         };
-        let action = match (directive.name(), last) {
-            ("deny", "all") => Ok(Action::Answer(403, Template::default())),
-            ("deny", _) | (_, "off" | "=404") => return None,
-            ("try_files", _) if last.starts_with('@') => return Some(Content::Named(last.into())),
-            ("try_files", _) if let Some(code) = last.strip_prefix('=') => {
+        let action = match last.strip_prefix('=') {
+            Some("404") => return None,
+            Some(code) => {
                 statements::status(code).map(|it| Action::Answer(it, Template::default()))
             }
-            ("try_files", _) => self.replacement(last, None, false),
-            (name, _) => Err(Invalid::new(name, "needs another server or a module")),
+            None if last.starts_with('@') => return Some(Content::Named(last.into())),
+            None => self.replacement(last, None, false),
         };
         match action {
             Ok(action) => rule.actions.push(action),

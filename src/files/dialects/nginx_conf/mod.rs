@@ -97,7 +97,15 @@ impl Config<'_, '_> {
         }
         let scope = self.scope(http, &Scope::default());
         let has_tls = blocks.iter().any(|it| schemes(it.children())[1].is_some());
+        let has_usual_port = blocks.iter().any(|it| is_on_usual_port(it.children()));
         for block in blocks {
+            if has_usual_port && !is_on_usual_port(block.children()) {
+                self.warn(
+                    block,
+                    "server skipped: unlike the others, it listens on neither port 80 nor 443",
+                );
+                continue;
+            }
             let schemes = match schemes(block.children()) {
                 [None, None] => [Some(false); 2],
                 // TLS ends before such an nginx, or at hopd in its place.
@@ -124,7 +132,7 @@ impl Config<'_, '_> {
         let name =
             names.clone().next().map_or("", |it| it.1.trim_start_matches('.')).to_ascii_lowercase();
         let hosts = Vec::from_iter(names.clone().flat_map(|it| hosts_named(it.1)));
-        let scheme = if schemes[1].is_some() { "https" } else { "http" };
+        let scheme = if matches!(self::schemes(body), [Some(_), None]) { "http" } else { "https" };
         let origin = hosts
             .first()
             .map(|it| format!("{scheme}://{}{it}", if it.starts_with('.') { "any-7" } else { "" }));
@@ -183,6 +191,14 @@ fn schemes(body: &[Directive]) -> Schemes {
             arguments.iter().any(|it| it.starts_with("default"));
     }
     schemes
+}
+
+fn is_on_usual_port(body: &[Directive]) -> bool {
+    let mut addresses =
+        body.iter().filter(|it| it.name() == "listen").filter_map(|it| it.words.get(1)).peekable();
+    let port = |address: &str| address.rsplit(':').next()?.parse::<u16>().ok();
+    addresses.peek().is_none()
+        || addresses.any(|it| !it.starts_with("unix:") && matches!(port(it), None | Some(80 | 443)))
 }
 
 /// The hosts in a server's name, in the form of [`Servers::hosts`].

@@ -77,6 +77,16 @@ impl Config<'_, '_> {
                 _ if is_statement(name) => {
                     Err(Invalid::new(name, "has the wrong number of arguments; is a ; missing?"))
                 }
+                _ if directive.block.is_none()
+                    && directive
+                        .words
+                        .iter()
+                        .rev()
+                        .skip(1)
+                        .any(|it| it == "return" || it == "rewrite") =>
+                {
+                    Err(Invalid("this directive lacks its ;".into()))
+                }
                 _ if name.starts_with("if(") => {
                     Err(Invalid("if needs a space before its (".into()))
                 }
@@ -156,6 +166,7 @@ impl Config<'_, '_> {
         };
         let (test, doubt) = self.compiler.matches(Piece::Path, pattern, false, false, Bank::Rule);
         self.add_entry(&rule.place, scope, test.regex());
+        let is_open = test.regex().is_some_and(|it| it.is_open());
         rule.tests.push(test);
         let status = status.or(is_url(target).then_some(302));
         match (
@@ -167,6 +178,11 @@ impl Config<'_, '_> {
             ),
         ) {
             (Some(why), _) => self.warn(directive, rules::disarm(rule, true, &why)),
+            (None, Ok(Action::Rewrite(it)))
+                if is_open && status.is_some() && it.path.always_escapes(true) =>
+            {
+                self.warn(directive, rules::refuse(rule, &rules::open_redirect(target)))
+            }
             (None, Err(why)) => self.warn(directive, rules::refuse(rule, &why)),
             (None, Ok(action)) => {
                 rule.actions.extend([action].into_iter().chain(stop.map(Action::Stop)))
@@ -184,10 +200,7 @@ impl Config<'_, '_> {
         let (path, query) =
             target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
         let (path, query) = (self.template(path)?, query.map(|it| self.template(it)).transpose()?);
-        match status.is_some() && path.always_escapes(true) {
-            true => Err(rules::open_redirect(target)),
-            false => Ok(Action::Rewrite(Rewrite { path, query, status, keeps_query })),
-        }
+        Ok(Action::Rewrite(Rewrite { path, query, status, keeps_query }))
     }
 
     fn branch(
@@ -200,21 +213,9 @@ impl Config<'_, '_> {
         let (test, doubt) = self.condition(&directive.arguments())?;
         let (scope, body) = (self.scope(directive.children(), scope), directive.children());
         let mut rules = self.statements(body, &scope);
-        if let Some(handler) = body.iter().find(|it| is_handler(it.name())) {
-            let mut last = Rule {
-                place: self.place(handler, &scope.context, handler.name()),
-                tests: Vec::new(),
-                actions: Vec::new(),
-            };
-            self.warn(
-                handler,
-                rules::refuse(
-                    &mut last,
-                    &Invalid::new(handler.name(), "needs another server or a module"),
-                ),
-            );
-            rules.push(last);
-        }
+        rules.extend(
+            body.iter().find(|it| is_handler(it.name())).map(|it| self.unservable(it, &scope)),
+        );
         rule.tests.push(test);
         rule.actions.extend(switches_headers.then(|| Action::UseHeaders(scope.headers)));
         rule.actions.push(Action::Run { rules, is_chain: false });

@@ -61,6 +61,7 @@ impl Config<'_, '_> {
             "scheme" => Piece::SCHEME,
             "server_port" => Piece::PORT,
             "https" => Piece::ByScheme(&["", "on"]),
+            "remote_addr" => Piece::Address,
             "request_method" => Piece::Method,
             _ if let Some(rest) = name.strip_prefix("arg_") => Piece::Parameter(rest.into()),
             _ if let Some(rest) = name.strip_prefix("http_") => Piece::header(rest),
@@ -104,7 +105,7 @@ impl Config<'_, '_> {
             (self.compiler.name(variable), Map::default(), Vec::new());
         let key = match directive.arguments()[..] {
             [key, _] if directive.name() == "map" => self.template(key),
-            _ => Err(Invalid("rules cannot read the visitor's address".into())),
+            _ => Err(Invalid("hopd does not read its networks".into())),
         };
         let has_key = key
             .map(|it| map.key = it)
