@@ -50,7 +50,7 @@ impl Regex {
             && let (front, look, rest) = (&text[..span.start], &text[span.clone()], &text[span.end..])
             && let Some(excluded) = look.strip_prefix("(?!")
             && is_fixed(front)
-            && !has_alternatives && !text[1..].replace("[^", "").contains('^')
+            && !has_alternatives && !text.trim_start_matches('^').replace("[^", "").contains('^')
             && let Ok(unless) = compile(&format!("^{front}(?:{excluded}"))
             // The lookahead's own groups stay empty, but keep their numbers.
             && let Ok(expression) = compile(&[front, &"()".repeat(unless.groups()), rest].concat())

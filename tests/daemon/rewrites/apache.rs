@@ -266,3 +266,8 @@ fn access_and_addresses_are_decided_as_apache_does() {
     }
     assert_eq!(daemon.get("/1/x").header("cache-control"), Some("private, no-store"));
 }
+
+#[test]
+fn a_lookahead_may_follow_any_fixed_text() {
+    serve("RewriteRule é(?!x)(.) /$1 [R,L]").answers(&[("/%C3%A9x%C3%A9y", "302 /y")]);
+}
