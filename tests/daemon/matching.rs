@@ -39,12 +39,12 @@ fn a_damaged_link_is_repaired_and_never_into_another() {
             "/promo%E3%80%82",
             "/PROMO/).",
             "/promo%0D%0A",
-            "/promo%3Fa=1",
         ] {
             assert_eq!(daemon.get(url).summary(), "302 /1", "{url}");
         }
         daemon.answers(&[
             ("/promo&utm_source=x&b=2", "302 /1?utm_source=x&b=2"),
+            ("/promo%3Fa=1", "302 /1?a=1"),
             ("/%C3%9Cber", "302 /2"),
             ("/%C3%9CBER.", "302 /2"),
             ("/%D0%BC%D0%BE%D1%81%D0%B2%D0%B0", "302 /3"),
