@@ -89,9 +89,9 @@ impl Check {
             findings.push(Finding::new("--static".into(), None, FindingKind::Skipped, why))
         })?;
         let checker_for = |sources: Vec<(PathBuf, _)>| {
-            let read = sources
-                .into_iter()
-                .map(|(path, options)| (path.clone(), options, gather(&path, options)));
+            let read = sources.into_iter().map(|(path, options)| {
+                (path.clone(), options, gather(&path, options, |it| std::fs::File::open(it)))
+            });
             Checker::new(read.collect(), table.clone(), !self.unused.is_empty(), now)
         };
         let mut new = checker_for(sources);

@@ -19,14 +19,19 @@ use super::{
 /// The most files and directories in a tree or a configuration.
 const MAX_PATHS: usize = 1_000_000;
 
-pub fn gather(path: &Path, options: ReadOptions) -> io::Result<Vec<u8>> {
+/// `open` opens a single file, and so decides whether it may be a pipe.
+pub fn gather(
+    path: &Path,
+    options: ReadOptions,
+    open: fn(&Path) -> io::Result<File>,
+) -> io::Result<Vec<u8>> {
     let root = |it: &Path| it.to_string_lossy().into_owned();
     let mut gatherer = Gatherer { bundle: Bundle::default(), options, bytes: 0, paths: 0 };
     if options.format == Format::Apache && path.is_dir() {
         gatherer.bundle.root = root(path);
         gatherer.read_tree(path)?;
     } else {
-        let bytes = input::read_links(File::open(path)?, options)?;
+        let bytes = input::read_links(open(path)?, options)?;
         if options.format != Format::NginxConf {
             return Ok(bytes);
         }

@@ -48,10 +48,10 @@ pub use source::{Reach, Source};
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::{NOT_IN_HEADER, Target};
 pub use verdict::{
-    Caching, FileEntry, Form, GateCheck, GateQuestion, RedirectStatus, Status, Verdict,
+    Caching, FileEntry, Form, Found, GateCheck, GateQuestion, RedirectStatus, Status, Verdict,
 };
 pub use visit::{Conventions, Method, Scheme, Visit};
-pub use visitor::{Agent, GeoLevel, Note, Visitor, referrer_host, zone_named};
+pub use visitor::{Agent, GeoLevel, Note, Visitor, cookie, referrer_host, zone_named};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -119,6 +119,9 @@ pub struct FileEntry<'a> {
     pub source: &'a [u8],
 }
 
+/// A verdict, with the entry that gave it.
+pub type Found<'a> = Option<(Verdict, FileEntry<'a>)>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Password,

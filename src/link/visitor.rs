@@ -139,6 +139,14 @@ pub fn referrer_host(header: &[u8]) -> &[u8] {
     if host.len() > 253 { &[] } else { host }
 }
 
+/// The value of the first cookie with this name, in any case, in a `Cookie` header.
+pub fn cookie<'a>(header: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    header.split(|&byte| byte == b';').find_map(|pair| {
+        let (own, rest) = pair.trim_ascii().split_at_checked(name.len())?;
+        rest.strip_prefix(b"=").filter(|_| own.eq_ignore_ascii_case(name))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! Apache's and nginx's rewriting rules, as one small program.
 //!
 //! Both dialects compile to lists of [`Rule`]s (`program.rs`), which one machine runs
-//! (`machine.rs`). They differ in how a request is led from one list to the next, and in how a target
+//! (`machine/`). They differ in how a request is led from one list to the next, and in how a target
 //! is escaped. That is in `apache.rs` and `nginx.rs`.
 
 pub mod apache;
@@ -14,7 +14,7 @@ mod regex;
 mod text;
 
 use self::machine::Machine;
-use crate::link::{FileEntry, Verdict, Visit};
+use crate::link::{Found, Visit};
 
 pub use block::Block;
 pub use machine::Memory;
@@ -23,9 +23,6 @@ pub use program::{
     Action, Bank, Check, Header, Map, Name, Piece, Place, Rule, Stop, Template, Test,
 };
 pub use regex::{Inexact, Regex};
-
-/// A verdict, with the entry that gave it.
-pub type Found<'a> = Option<(Verdict, FileEntry<'a>)>;
 
 /// The rules of one tree or configuration.
 #[derive(Debug)]

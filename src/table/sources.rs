@@ -1,13 +1,12 @@
 //! A file's links by each kind of source, and the order in which the kinds are tried.
 
 use super::{
-    FileEntry,
     links::{LinkIndex, LinkIndexBuilder},
     name::{Name, Scope},
     queries::{QueryIndex, QueryIndexBuilder, QueryScratch},
 };
 use crate::{
-    link::{Invalid, Matching, Reach, Record, Verdict, Visit, key, pattern::WorkBudget},
+    link::{Found, Invalid, Matching, Reach, Record, Visit, key, pattern::WorkBudget},
     system::memory::Prefetch,
 };
 
@@ -57,8 +56,6 @@ impl SourcesBuilder {
         })
     }
 }
-
-type Found<'a> = Option<(Verdict, FileEntry<'a>)>;
 
 impl Sources {
     pub fn len(&self) -> usize {

@@ -6,11 +6,7 @@ use std::{
 };
 
 use crate::{
-    files::{
-        Entry, Problem, Severity, build_table_observed,
-        dialects::{Format, ReadOptions},
-        gather, input,
-    },
+    files::{Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, gather, input},
     link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -58,14 +54,7 @@ impl WatchedFile {
 
     pub(super) fn read(&self) -> io::Result<Vec<u8>> {
         match self.kind {
-            FileKind::Links(options, _)
-                if options.format == Format::Apache && self.path.is_dir() =>
-            {
-                gather(&self.path, options)
-            }
-            FileKind::Links(options, _) => {
-                input::open_regular(&self.path).and_then(|_| gather(&self.path, options))
-            }
+            FileKind::Links(options, _) => gather(&self.path, options, input::open_regular),
             FileKind::GeoIp => input::read_large(input::open_regular(&self.path)?),
         }
     }
