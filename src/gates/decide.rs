@@ -48,7 +48,7 @@ impl Gatekeeper for GateResults {
         // Choosing a target first shows whether the visitor reaches a sequential split, and so
         // needs a rotation, or matches a rule before it.
         let facts = Facts { is_returning: self.is_returning, rotation: None };
-        let mut chosen = link.program.choose(visit, facts);
+        let mut chosen = link.program.choose(visit, key, facts);
         let advances_rotation = chosen == Err(Missing::Rotation);
         if chosen != Err(Missing::Returning)
             && (advances_rotation || gates.password || gates.click_limit)
@@ -59,7 +59,8 @@ impl Gatekeeper for GateResults {
                 is_dry_run: visit.method == Method::Head,
             };
             let rotation = Some(self.pass(check)?);
-            chosen = chosen.or_else(|_| link.program.choose(visit, Facts { rotation, ..facts }));
+            chosen =
+                chosen.or_else(|_| link.program.choose(visit, key, Facts { rotation, ..facts }));
         }
         match chosen {
             Ok(chosen) => Ok(chosen.unwrap_or((Choice::Own, link.target))),

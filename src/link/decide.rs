@@ -3,7 +3,7 @@
 
 use super::{
     Caching, Method, Note, RedirectStatus, Snapshot, Status, Verdict, Visit, forward,
-    routing::{Choice, Facts},
+    routing::{Choice, Facts, sticky},
 };
 
 /// The query parameters of a signed URL: the signature and its expiry.
@@ -31,13 +31,13 @@ impl Gatekeeper for NoDatabase {
         &self,
         link: &Snapshot<'a>,
         visit: &Visit,
-        _: &[u8],
+        key: &[u8],
     ) -> Result<(Choice, &'a [u8]), Verdict> {
         if link.gates.any() {
             return Err(Verdict::Unavailable);
         }
         let chosen =
-            link.program.choose(visit, Facts::default()).map_err(|_| Verdict::Unavailable)?;
+            link.program.choose(visit, key, Facts::default()).map_err(|_| Verdict::Unavailable)?;
         Ok(chosen.unwrap_or((Choice::Own, link.target)))
     }
 }
@@ -80,6 +80,12 @@ impl Snapshot<'_> {
             && matches!(verdict, Verdict::Redirect(..) | Verdict::Admitted(_) | Verdict::Gone)
         {
             visit.added.inspect(|it| it.set_own(self.headers));
+        }
+        if let Verdict::Redirect(.., Choice::Arm(index)) | Verdict::Admitted(Choice::Arm(index)) =
+            verdict
+            && self.program.is_sticky()
+        {
+            sticky::remember(index, visit, key);
         }
         Some(verdict)
     }

@@ -1,6 +1,6 @@
 //! Headers that the operator adds to answers.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -154,6 +154,8 @@ pub struct AddedHeaders {
     is_verbatim: Cell<bool>,
     /// The value of `Vary`.
     vary: RefCell<Vec<u8>>,
+    /// The value of a `Set-Cookie` of hopd's own, which displaces none of the operator's.
+    cookie: RefCell<Vec<u8>>,
 }
 
 impl AddedHeaders {
@@ -167,6 +169,7 @@ impl AddedHeaders {
         if self.is_used.replace(false) {
             self.own.borrow_mut().clear();
             self.vary.borrow_mut().clear();
+            self.cookie.borrow_mut().clear();
         }
     }
 
@@ -199,6 +202,15 @@ impl AddedHeaders {
             let separator = if vary.is_empty() { "" } else { ", " };
             vary.extend(separator.bytes().chain(name.bytes()));
         }
+    }
+
+    pub fn cookie_mut(&self) -> RefMut<'_, Vec<u8>> {
+        self.is_used.set(true);
+        self.cookie.borrow_mut()
+    }
+
+    pub fn cookie(&self) -> Ref<'_, Vec<u8>> {
+        self.cookie.borrow()
     }
 
     pub fn own(&self) -> Ref<'_, Vec<u8>> {

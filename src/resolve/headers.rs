@@ -95,6 +95,9 @@ impl<'a> Finish<'a> {
         {
             write_line(b"Vary", vary, out);
         }
+        if let cookie @ [_, ..] = &self.added.cookie()[..] {
+            write_line(b"Set-Cookie", cookie, out);
+        }
     }
 }
 

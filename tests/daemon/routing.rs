@@ -85,6 +85,33 @@ pub fn each_condition_holds_for_the_right_visitors() {
 }
 
 #[test]
+pub fn a_sticky_split_keeps_a_visitor_on_one_arm_of_one_link() {
+    let split = |sticky| {
+        let arms = json!([{"target": "/1"}, {"target": "/2"}, {"target": "/3", "weight": 0}]);
+        json!({"sticky": sticky, "arms": arms})
+    };
+    let links = [("s", true), ("other", true), ("loose", false)]
+        .map(|(source, sticky)| json!({"source": source, "split": split(sticky)}));
+    let daemon = Hopd::new().links("l.json", json!(links).to_string()).start();
+    let arms_with = |path: &str, cookie: &str| {
+        let (mut client, header) = (daemon.connect(), format!("Cookie: a=1; {cookie}"));
+        let answers = (0..40).map(|_| client.request("GET", path, &[&header], "").summary());
+        Vec::from_iter(std::collections::BTreeSet::from_iter(answers))
+    };
+    let first = daemon.get("/s");
+    let (cookie, attributes) = first.header("set-cookie").unwrap().split_once("; ").unwrap();
+    assert_eq!(attributes, "Max-Age=7776000; Path=/; HttpOnly; SameSite=Lax");
+    let (name, arm) = cookie.split_once('=').unwrap();
+    assert_eq!(first.summary(), format!("302 /{arm}"));
+    assert_eq!(arms_with("/S/", cookie), [first.summary()]);
+    assert_eq!(arms_with("/other", cookie), ["302 /1", "302 /2"]);
+    for unusable in ["3", "0", "999", "x"] {
+        assert_eq!(arms_with("/s", &format!("{name}={unusable}")), ["302 /1", "302 /2"]);
+    }
+    assert_eq!(daemon.get("/loose").header("set-cookie"), None);
+}
+
+#[test]
 pub fn rules_come_first_then_the_split_then_the_fallback() {
     let arms = |a, b| json!({"arms": [{"target": "/a", "weight": a}, {"target": "/never", "weight": 0}, {"target": "/b", "weight": b}]});
     let rules = json!([{"when": {"os": ["iOS"]}, "target": "/first"}, {"when": {"device": ["mobile"]}, "target": "/second"}]);

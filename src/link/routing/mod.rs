@@ -4,6 +4,7 @@
 //! snapshot is kept ([`program`]). The caches, Redis and the dump therefore hold only bytes.
 
 mod program;
+pub(super) mod sticky;
 mod written;
 
 pub use program::{Choice, Facts, Missing, Program, conditions_hold, geo_levels_in};

@@ -4,6 +4,7 @@
 //! rule is its conditions, each a tag byte followed by a body of its own. The body of a split's arm
 //! is its weight. Malformed bytes match no visitor.
 
+use super::sticky;
 use crate::link::{
     GeoLevel, Note, Visit, accept, language,
     packing::{items, take, take_array},
@@ -18,6 +19,8 @@ pub(super) enum StepKind {
     Weighted,
     Sequential,
     Fallback,
+    /// An arm of a weighted split that is sticky.
+    Sticky,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -149,6 +152,20 @@ impl<'a> Program<'a> {
         })
     }
 
+    fn weighted_arms(self) -> impl Iterator<Item = ProgramStep<'a>> + Clone {
+        self.steps(StepKind::Weighted).chain(self.steps(StepKind::Sticky))
+    }
+
+    pub fn is_sticky(self) -> bool {
+        self.steps(StepKind::Sticky).next().is_some()
+    }
+
+    /// The arm that the visitor's cookie names, unless it has been removed or set to weight 0.
+    fn remembered_arm(self, visit: &Visit, key: &[u8]) -> Option<ProgramStep<'a>> {
+        let index = self.is_sticky().then(|| sticky::arm_of(visit, key))??;
+        self.steps(StepKind::Sticky).find(|arm| arm.index == index && arm.weight() > 0)
+    }
+
     pub fn targets(self) -> impl Iterator<Item = &'a [u8]> {
         self.all_steps().map(|step| step.target)
     }
@@ -161,7 +178,7 @@ impl<'a> Program<'a> {
 
     /// Whether the split serves every visitor who matches no rule.
     pub fn split_serves_everyone(self) -> bool {
-        self.rotates() || self.steps(StepKind::Weighted).any(|arm| arm.weight() > 0)
+        self.rotates() || self.weighted_arms().any(|arm| arm.weight() > 0)
     }
 
     /// Whether the program has a sequential split.
@@ -196,10 +213,11 @@ impl<'a> Program<'a> {
     }
 
     /// Chooses the first rule that matches, or else an arm of the split, or else the fallback.
-    /// `Ok(None)` means that the link's own target is to be used.
+    /// `Ok(None)` means that the link's own target is to be used. `key` is the link's.
     pub fn choose(
         self,
         visit: &Visit,
+        key: &[u8],
         facts: Facts,
     ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
         for rule in self.steps(StepKind::Rule) {
@@ -209,13 +227,14 @@ impl<'a> Program<'a> {
             visit.visitor.note(Note::RuleFailed(rule.index));
         }
         let (mut weighted, mut sequential) =
-            (self.steps(StepKind::Weighted), self.steps(StepKind::Sequential));
+            (self.weighted_arms(), self.steps(StepKind::Sequential));
         let arm = match (
             weighted.clone().map(|arm| arm.weight()).sum(),
             sequential.clone().count() as u64,
         ) {
             (0, 0) => None,
             (0, arms) => sequential.nth((facts.rotation.ok_or(Missing::Rotation)? % arms) as usize),
+            _ if let Some(arm) = self.remembered_arm(visit, key) => Some(arm),
             (total, _) => {
                 let (draw, mut reached) = (visit.visitor.random_below(total), 0);
                 weighted.find(|arm| {

@@ -33,6 +33,9 @@ pub struct Split {
     #[serde(default)]
     pub kind: SplitKind,
     pub arms: Vec<Arm>,
+    /// A visitor stays on the arm that they first got.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sticky: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +68,9 @@ impl Split {
         }
         if split.arms.iter().any(|arm| arm.weight() > MAX_WEIGHT) {
             return Err(Invalid(format!("takes weights up to {MAX_WEIGHT}")));
+        }
+        if split.sticky && split.is_sequential() {
+            return Err(Invalid("can be sticky only if it is weighted".into()));
         }
         Ok(split)
     }
@@ -101,7 +107,11 @@ pub fn compile<'a>(
         step(StepKind::Rule, index, &rule.when.compiled, &rule.target);
     }
     if let Some(split) = split {
-        let kind = if split.is_sequential() { StepKind::Sequential } else { StepKind::Weighted };
+        let kind = match (split.kind, split.sticky) {
+            (SplitKind::Sequential, _) => StepKind::Sequential,
+            (SplitKind::Weighted, false) => StepKind::Weighted,
+            (SplitKind::Weighted, true) => StepKind::Sticky,
+        };
         for (index, arm) in split.arms.iter().enumerate() {
             step(kind, index, &arm.weight().to_le_bytes(), &arm.target);
         }

@@ -51,6 +51,7 @@ over_http2! {
     }
     routing: crate::routing {
         each_condition_holds_for_the_right_visitors,
+        a_sticky_split_keeps_a_visitor_on_one_arm_of_one_link,
         rules_come_first_then_the_split_then_the_fallback,
         mistakes_and_what_needs_a_database_are_refused_by_line,
         bots_are_refused_by_the_link_or_by_the_domain,
