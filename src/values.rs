@@ -6,8 +6,9 @@ use std::{
 };
 
 use ipnet::IpNet;
+use url::Url;
 
-use crate::link::{Moment, Status};
+use crate::link::Status;
 
 pub(super) fn bytes(text: &str) -> Result<usize, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
@@ -21,10 +22,14 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "write a time with its unit, such as 500ms, 10s or 1h".into())
 }
 
-pub(super) fn since(text: &str) -> Result<Moment, String> {
-    let ago = duration(text).ok().map(|ago| Moment::now() - ago);
-    ago.or_else(|| Moment::parse(text).ok())
-        .ok_or_else(|| "write a time ago, such as 7d, or a date such as 2030-01-31".into())
+pub(super) fn web_url(text: &str) -> Result<Url, String> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()
+    };
+    Url::parse(text)
+        .ok()
+        .filter(is_plain)
+        .ok_or_else(|| "write an address such as https://go.example".into())
 }
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {

@@ -1,26 +1,31 @@
 //! The admin listener: metrics, status, health checks and the API.
 
+mod access;
 mod api;
 mod caches;
 mod listener;
 mod pool;
 mod replica;
+mod settings;
 mod status;
 mod tls_check;
+mod upkeep;
 
 use std::sync::Arc;
 
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
 use prometheus_client::encoding::prometheus_text;
 
+use self::access::Access;
 use crate::{
     certificates::Certificates,
+    database::Caller,
     metrics::{
         self, Metrics,
         health::{Health, HealthCheck},
@@ -28,10 +33,11 @@ use crate::{
     table::Published,
 };
 
-pub use api::Token;
+pub use access::Token;
 pub use caches::Caches;
 pub use pool::AdminPool;
 pub use replica::Replica;
+pub use settings::ManageFlags;
 pub use tls_check::mark_publicly_asked;
 
 #[derive(Clone)]
@@ -46,11 +52,18 @@ pub struct Admin {
     pub replica: Option<Arc<Replica>>,
     pub caches: Option<Caches>,
     pub token: Option<Token>,
+    /// Other hosts may be able to reach the listener.
+    pub is_exposed: bool,
     pub max_connections: usize,
 }
 
 impl Admin {
+    fn access(&self) -> Access {
+        Access { token: self.token, replica: self.replica.clone() }
+    }
+
     pub async fn serve(self, listener: tokio::net::TcpListener) {
+        self.replica.iter().cloned().for_each(|it| _ = tokio::spawn(upkeep::run(it)));
         let health = |probe| {
             let answer = move |admin| report(admin, probe);
             get(answer).options(answer)
@@ -73,10 +86,13 @@ async fn scrape(State(admin): State<Admin>) -> Response {
     }
 }
 
-async fn status(State(admin): State<Admin>) -> Response {
+async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Response {
+    let has_all_domains = |caller: Option<Caller>| caller.is_some_and(|it| it.domains.is_none());
+    let shows_names =
+        !admin.is_exposed || admin.access().caller(&headers).await.is_ok_and(has_all_domains);
     (
         [(header::CONTENT_TYPE, "application/json")],
-        serde_json::Value::Object(admin.status()).to_string(),
+        serde_json::Value::Object(admin.status(shows_names)).to_string(),
     )
         .into_response()
 }

@@ -10,9 +10,10 @@ use std::{
 use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
 use tokio::sync::Semaphore;
 
-use crate::database::{Database, Store, postgres::Timeouts};
+use crate::database::{Caller, Database, Store, postgres::Timeouts};
 
-const MAX_CONNECTIONS: usize = 4;
+/// More than the slow kinds of work and the upkeep can take together.
+const MAX_CONNECTIONS: usize = 7;
 /// Reports are slow, so they may use only some of the connections.
 const MAX_REPORTS: usize = 2;
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
@@ -23,6 +24,8 @@ pub struct AdminPool {
     /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold
     /// a connection each.
     pub(super) domain_edit_permits: Semaphore,
+    /// Two bulk edits of the same links could deadlock.
+    pub(super) bulk_permits: Semaphore,
 }
 
 impl AdminPool {
@@ -35,6 +38,7 @@ impl AdminPool {
             connections,
             report_permits: Semaphore::new(MAX_REPORTS),
             domain_edit_permits: Semaphore::new(1),
+            bulk_permits: Semaphore::new(1),
         })
     }
 
@@ -42,9 +46,17 @@ impl AdminPool {
         &self.connections.manager().0
     }
 
-    pub(super) async fn get(&self) -> anyhow::Result<PooledStore> {
+    /// A connection for work that no caller's domains limit.
+    pub(super) async fn get_for_hopd(&self) -> anyhow::Result<PooledStore> {
+        self.get(Arc::new(Caller::OPERATOR)).await
+    }
+
+    pub(super) async fn get(&self, caller: Arc<Caller>) -> anyhow::Result<PooledStore> {
         match self.connections.get().await {
-            Ok(store) => Ok(PooledStore(Some(store))),
+            Ok(mut store) => {
+                store.caller = caller;
+                Ok(PooledStore(Some(store)))
+            }
             Err(PoolError::Backend(error)) => Err(error),
             Err(other) => anyhow::bail!("{other}"),
         }
@@ -62,13 +74,13 @@ impl managed::Manager for Manager {
         let schema = connection
             .within(Timeouts::READ.statement, self.0.find_schema(&connection.client))
             .await?;
-        Ok(Store { connection, schema })
+        Ok(Store::new(connection, schema))
     }
 
     /// Asking for the schema again also shows that the connection still works.
     async fn recycle(
         &self,
-        Store { connection, schema }: &mut Store,
+        Store { connection, schema, .. }: &mut Store,
         _: &Metrics,
     ) -> RecycleResult<anyhow::Error> {
         *schema = connection

@@ -1,11 +1,11 @@
 //! The admin listener's access to the database, and to this replica's backend and caches.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{AdminPool, Caches};
+use super::{AdminPool, Caches, ManageFlags};
 use crate::{
     database::{
         Change, Position, Store,
@@ -23,7 +23,7 @@ pub struct Replica {
     pub table: Arc<Published>,
     pub barriers: mpsc::Sender<Barrier>,
     pub caches: Caches,
-    pub dns_server: Option<SocketAddr>,
+    pub settings: ManageFlags,
 }
 
 impl Replica {
@@ -44,7 +44,7 @@ impl Replica {
         if !schema.has_change_log() {
             return self.apply(Edit::Unlogged(change)).await;
         }
-        let store = self.pool.get().await?;
+        let store = self.pool.get_for_hopd().await?;
         let client = &store.connection.client;
         Timeouts::READ.around(client, changes::announce(client, &change)).await?;
         self.wait_until_applied(&store, Edit::Links).await

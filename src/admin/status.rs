@@ -13,7 +13,8 @@ use crate::{
 const UNKNOWN_PATHS_SHOWN: usize = 20;
 
 impl Admin {
-    pub(super) fn status(&self) -> Map<String, Value> {
+    /// Without `shows_names`, the result has no host name or path of anything that is served.
+    pub(super) fn status(&self, shows_names: bool) -> Map<String, Value> {
         let metrics = &self.metrics;
         let mut status = self.health.report(HealthCheck::Ready, metrics).fields;
         status.extend(self.about.clone());
@@ -54,6 +55,10 @@ impl Admin {
                 json!(metrics.dropped_clicks().iter().map(|(_, count)| count).sum::<u64>()),
             );
             set("spool_bytes", json!(metrics.clicks.spool_bytes.get()));
+        }
+        if !shows_names {
+            set("withheld", json!(["certificates", "unknown_paths"]));
+            return status;
         }
         if let Some(certificates) = &self.certificates {
             set("certificates", json!(*certificates.list()));

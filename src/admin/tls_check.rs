@@ -43,7 +43,7 @@ pub async fn mark_publicly_asked(replica: Arc<Replica>, mut hosts: mpsc::Receive
 
 async fn mark(replica: &Replica, host: &Host) {
     let mark = async {
-        let mut store = replica.pool.get().await?;
+        let mut store = replica.pool.get_for_hopd().await?;
         let transaction = store.begin(Timeouts::within(MARK_TIMEOUT)).await?;
         transaction.schema.mark_certificate_asked(&transaction, host.as_str()).await?;
         anyhow::Ok(transaction.commit().await?)

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{output::Output, status::AdminAddress};
+use super::{
+    output::Output,
+    status::{AdminAddress, WITHHELD},
+};
 
 pub(super) const COLUMNS: &[&str] =
     &["name", "status", "source", "expires_at", "next_order_at", "error"];
@@ -28,7 +31,9 @@ enum Action {
 impl CertificateCommand {
     pub fn run(self) -> anyhow::Result<()> {
         let Action::List = self.action;
-        let Some(Value::Array(names)) = self.daemon.status()?.shift_remove("certificates") else {
+        let mut status = self.daemon.status()?;
+        anyhow::ensure!(!status.contains_key("withheld"), WITHHELD);
+        let Some(Value::Array(names)) = status.shift_remove("certificates") else {
             anyhow::bail!("this hopd has no certificates: give it --acme-email or --tls-dir");
         };
         let mut listing = self.output.listing(COLUMNS);

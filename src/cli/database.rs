@@ -4,7 +4,11 @@ use serde_json::json;
 
 use super::output::Output;
 use crate::{
-    database::{Database, Store, native::migrations, postgres::Servers},
+    database::{
+        Database, Store, Transaction,
+        native::migrations,
+        postgres::{Servers, Timeouts},
+    },
     linkctrl::{LinkCtrl, LinkCtrlSettings},
     manage,
     values::Usage,
@@ -43,7 +47,8 @@ impl DatabaseUrl {
         };
         let database = self.parse()?.ok_or_else(missing)?;
         let connection = database.servers.connect().await?;
-        Ok(Store { schema: database.find_schema(&connection.client).await?, connection })
+        let schema = database.find_schema(&connection.client).await?;
+        Ok(Store::new(connection, schema))
     }
 
     /// Connects, checks that this version of hopd can use the database's schema, and runs `work`.
@@ -60,6 +65,17 @@ impl DatabaseUrl {
         store.connection.close().await;
         outcome
     }
+}
+
+/// Runs `work` in a transaction, and commits it.
+pub(super) async fn edit<T>(
+    store: &mut Store,
+    work: impl AsyncFnOnce(&Transaction) -> Result<T, manage::Error>,
+) -> Result<T, manage::Error> {
+    let transaction = manage::begin_edit(store, Timeouts::COMMAND_EDIT).await?;
+    let value = work(&transaction).await?;
+    transaction.commit().await?;
+    Ok(value)
 }
 
 #[derive(Debug, clap::Args)]

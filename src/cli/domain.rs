@@ -2,7 +2,12 @@
 
 use std::{io::Write, net::SocketAddr};
 
-use super::{database::DatabaseUrl, output::Output};
+use serde_json::json;
+
+use super::{
+    database::{DatabaseUrl, edit},
+    output::Output,
+};
 use crate::{
     database::{Store, postgres::Timeouts},
     link::Host,
@@ -63,6 +68,15 @@ enum Action {
         #[arg(value_parser = Host::parse)]
         name: Host,
     },
+    /// Stop serving a hostname, and delete its links, history, clicks, certificates and keys for good
+    Erase {
+        #[arg(value_parser = Host::parse)]
+        name: Host,
+
+        /// Do not ask for the name to be typed again
+        #[arg(long)]
+        yes: bool,
+    },
 }
 
 impl DomainCommand {
@@ -75,7 +89,8 @@ impl Action {
     async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings } => {
-                let domain = domains::add(store, &name, settings).await?;
+                let domain =
+                    edit(store, async |it| domains::add(it, &name, settings).await).await?;
                 let record = domain
                     .txt_record
                     .as_ref()
@@ -92,19 +107,28 @@ impl Action {
                 let proof = if force { Proof::Forced } else { Proof::Dns(dns_server) };
                 let domain = domains::get(&store.begin(Timeouts::COMMAND).await?, &name).await?;
                 let proven = proof.establish(domain).await?;
-                let domain = domains::verify(store, proven).await?;
+                let domain = edit(store, async |it| domains::verify(it, &proven).await).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
             Self::Set { settings, .. } if settings == DomainSettings::default() => {
                 Err(Usage("nothing to change: give a setting, such as --root-target URL".into())
                     .into())
             }
-            Self::Set { name, settings } => {
-                output.record(&domains::set(store, &name, settings).await?)
-            }
+            Self::Set { name, settings } => output
+                .record(&edit(store, async |it| domains::set(it, &name, settings).await).await?),
             Self::Rm { name } => {
-                let record = domains::remove(store, &name).await?;
+                let record = edit(store, async |it| domains::remove(it, &name).await).await?;
                 output.summary(&record, &format!("removed {}; it now answers 404", name.as_str()))
+            }
+            Self::Erase { name, yes } => {
+                if !yes {
+                    confirm_erasing(&name)?;
+                }
+                edit(store, async |it| domains::erase(it, &name).await).await?;
+                output.summary(
+                    &json!({ "erased": name.as_str() }),
+                    &format!("erased {}; it now answers 404", name.as_str()),
+                )
             }
             Self::List => {
                 let mut listing = output.listing(&[
@@ -124,4 +148,17 @@ impl Action {
             }
         }
     }
+}
+
+fn confirm_erasing(name: &Host) -> anyhow::Result<()> {
+    eprint!(
+        "This deletes the links, history, clicks, certificates and keys of {}, and cannot be undone.\nType its name to go on: ",
+        name.as_str()
+    );
+    let typed = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    anyhow::ensure!(
+        Host::parse(&typed).is_ok_and(|it| it == *name),
+        "nothing was erased: type the domain's name, or give --yes"
+    );
+    Ok(())
 }

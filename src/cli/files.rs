@@ -98,7 +98,7 @@ impl Reading {
         }
         let map_forwards_query = source.map_forward_query.unwrap_or(self.map_forward_query);
         Ok(ReadOptions {
-            accepts_exports: false,
+            is_import: false,
             format,
             is_format_inferred: source.format.or(self.format).is_none(),
             default_status,

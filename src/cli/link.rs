@@ -1,18 +1,24 @@
 //! `hopd link`.
 
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::{
-    database::DatabaseUrl,
+    database::{DatabaseUrl, edit},
     field_flags::FieldFlags,
     output::{self, Output},
 };
 use crate::{
-    database::{LinkPage, Store, postgres::Timeouts},
+    database::{Store, postgres::Timeouts},
     link::{Host, Moment, Scheme, Source},
-    manage::{
-        domains::DomainIndex,
-        links::{self, Fields, LinkView},
+    manage::links::{
+        self, Fields, LinkFilter, LinkView, bulk,
+        history::{self, Event},
+        list,
+        qr::{self, ImageFormat},
     },
     values::{self, Usage},
 };
@@ -50,20 +56,12 @@ enum Action {
         #[arg(value_parser = Source::parse_any)]
         source: Source,
     },
-    /// List links
-    List {
-        /// Only those of this domain
-        #[arg(long, value_name = "NAME", value_parser = Host::parse)]
-        host: Option<Host>,
-
-        /// Only those with this tag
-        #[arg(long)]
-        tag: Option<String>,
-    },
-    /// Change a link; an empty value puts a field back to its default
+    /// List or search links, with their clicks
+    List(LinkFilter),
+    /// Change a link, or many; an empty value puts a field back to its default
     Set {
-        #[arg(id = "link", value_name = "SOURCE", value_parser = Source::parse_any)]
-        link: Source,
+        #[command(flatten)]
+        selection: Selection,
 
         #[command(flatten)]
         flags: FieldFlags,
@@ -80,11 +78,57 @@ enum Action {
         #[arg(long, value_name = "URL")]
         base_url: Option<String>,
     },
-    /// Remove a link
-    Rm {
+    /// Remove a link, or many
+    Rm(Selection),
+    /// Show who changed a link, when and how
+    History {
         #[arg(value_parser = Source::parse_any)]
         source: Source,
     },
+    /// Undo a link's last edit, or bring back a removed link with its clicks
+    Restore {
+        #[arg(value_parser = Source::parse_any)]
+        source: Source,
+
+        /// Go back to this version of its history
+        #[arg(long, value_name = "N")]
+        version: Option<usize>,
+    },
+    /// Draw a QR code of a link's short URL
+    Qr {
+        #[arg(value_parser = Source::parse_any)]
+        source: Source,
+
+        /// The file to write, whose name ends in .svg or .png
+        #[arg(long = "output", value_name = "FILE")]
+        file: PathBuf,
+
+        /// Where the default domain's links are served, such as https://go.example
+        #[arg(long, env = "HOPD_PUBLIC_URL", value_name = "URL", value_parser = values::web_url)]
+        public_url: Option<Url>,
+    },
+}
+
+/// One link, or all those of a tag or a domain.
+#[derive(Debug, clap::Args)]
+#[group(required = true)]
+struct Selection {
+    #[arg(id = "link", value_name = "SOURCE", value_parser = Source::parse_any, conflicts_with_all = ["where_tag", "where_host"])]
+    link: Option<Source>,
+
+    /// Every link with this tag
+    #[arg(long, value_name = "TAG")]
+    where_tag: Option<String>,
+
+    /// Every link of this domain, or with --where-tag those that also have the tag
+    #[arg(long, value_name = "NAME", value_parser = Host::parse)]
+    where_host: Option<Host>,
+}
+
+impl Selection {
+    fn filter(self) -> LinkFilter {
+        LinkFilter { host: self.where_host, tag: self.where_tag, search: None }
+    }
 }
 
 impl LinkCommand {
@@ -105,14 +149,14 @@ impl Action {
                     .into());
                 }
                 show(
-                    links::add(store, Timeouts::COMMAND_EDIT, fields, host.as_ref()).await?,
+                    edit(store, async |it| links::add(it, fields, host.as_ref()).await).await?,
                     output,
                 )
             }
             Self::Get { source } => {
                 show(links::show(&store.begin(Timeouts::COMMAND).await?, &source).await?, output)
             }
-            Self::Set { link, flags } => {
+            Self::Set { selection, flags } => {
                 let fields = flags.fields()?;
                 if fields.is_empty() {
                     return Err(Usage(
@@ -120,7 +164,17 @@ impl Action {
                     )
                     .into());
                 }
-                show(links::set(store, Timeouts::COMMAND_EDIT, &link, fields).await?, output)
+                if let Some(source) = &selection.link {
+                    return show(
+                        edit(store, async |it| links::set(it, source, fields).await).await?,
+                        output,
+                    );
+                }
+                let filter = selection.filter();
+                let (changed, warnings) =
+                    edit(store, async |it| bulk::set_all(it, &filter, fields).await).await?;
+                warnings.into_iter().for_each(output::warn);
+                output.summary(&json!({ "changed": changed }), &format!("links changed: {changed}"))
             }
             Self::Sign { source, expires_in, base_url } => {
                 let expires = Moment::now() + expires_in;
@@ -136,23 +190,55 @@ impl Action {
                 }
                 output.summary(&json!({ "url": url, "expires_at": Moment(expires.seconds() * 1_000_000).timestamp() }), &url)
             }
-            Self::Rm { source } => {
-                let row = links::remove(store, Timeouts::COMMAND_EDIT, &source).await?;
+            Self::Rm(Selection { link: Some(source), .. }) => {
+                let row = edit(store, async |it| links::remove(it, &source).await).await?;
                 output.summary(&row.to_public_object(), &format!("removed {}", row.source()))
             }
-            Self::List { host, tag } => {
+            Self::Rm(selection) => {
+                let filter = selection.filter();
+                let removed = edit(store, async |it| bulk::remove_all(it, &filter).await).await?;
+                output.summary(&json!({ "removed": removed }), &format!("links removed: {removed}"))
+            }
+            Self::List(filter) => {
                 let transaction = store.begin(Timeouts::COMMAND).await?;
-                let domain_index = DomainIndex::read(&transaction).await?;
-                let domain = host
-                    .map(|host| domain_index.find(Some(&host)).map(|row| row.id))
-                    .transpose()?;
-                let mut listing = output.listing(&["source", "status", "state", "target"]);
-                let page = LinkPage { domain, tag, ..LinkPage::default() };
-                links::for_each(&transaction, page, |rows| {
-                    listing.print(rows.iter().map(|row| row.to_public_object().into()))
-                })
-                .await?;
+                let mut listing =
+                    output.listing(&["source", "status", "state", "target", "clicks"]);
+                let mut page = filter.first_page(&transaction).await?;
+                while let rows @ [_, ..] = &list::next_page(&transaction, &mut page).await?[..] {
+                    listing.print(
+                        list::items(&transaction, rows).await?.into_iter().map(Value::from),
+                    )?;
+                }
                 listing.finish()
+            }
+            Self::History { source } => {
+                let events = history::list(&store.begin(Timeouts::COMMAND).await?, &source).await?;
+                let mut listing = output.listing(&["version", "at", "by", "action", "changes"]);
+                listing.print(
+                    events.iter().map(|it| if output.json { json!(it) } else { in_brief(it) }),
+                )?;
+                listing.finish()
+            }
+            Self::Restore { source, version } => show(
+                edit(store, async |it| history::restore(it, &source, version).await).await?,
+                output,
+            ),
+            Self::Qr { source, file, public_url } => {
+                let format = image_format(&file)?;
+                let image = qr::of_link(
+                    &store.begin(Timeouts::COMMAND).await?,
+                    &source,
+                    public_url.as_ref(),
+                    format,
+                )
+                .await?;
+                image.warnings.into_iter().for_each(output::warn);
+                std::fs::write(&file, image.bytes)
+                    .with_context(|| format!("cannot write {}", file.display()))?;
+                output.summary(
+                    &json!({ "url": image.url.as_str() }),
+                    &format!("wrote {}, which leads to {}", file.display(), image.url),
+                )
             }
         }
     }
@@ -161,6 +247,28 @@ impl Action {
 fn show(LinkView { row, warnings }: LinkView, output: Output) -> anyhow::Result<()> {
     warnings.into_iter().for_each(output::warn);
     output.record(&row.to_public_object())
+}
+
+/// An event as a row of a table.
+fn in_brief(event: &Event) -> Value {
+    let change = |(name, values): (&String, &Value)| {
+        format!("{name}: {} → {}", output::cell(&values["from"]), output::cell(&values["to"]))
+    };
+    let mut row = json!(event);
+    row["at"] = event.at.strftime("%F %T UTC").to_string().into();
+    row["changes"] = match row["link"].get("target") {
+        Some(target) if event.changes.is_empty() => {
+            format!("target: {}", output::cell(target)).into()
+        }
+        _ => Vec::from_iter(event.changes.iter().map(change)).join("; ").into(),
+    };
+    row
+}
+
+fn image_format(file: &Path) -> Result<ImageFormat, Usage> {
+    let extension = file.extension().unwrap_or_default().to_string_lossy();
+    clap::ValueEnum::from_str(&extension, true)
+        .map_err(|_| Usage("end the name of --output in .svg or .png".into()))
 }
 
 /// Adds the positional arguments to the fields. A lone argument is the target, unless the link

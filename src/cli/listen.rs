@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use ipnet::IpNet;
 
-use crate::{admin::Token, daemon::Listen, files::input, values, worker::ListenerKind};
+use crate::{daemon::Listen, files::input, values, worker::ListenerKind};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Network")]
@@ -45,14 +45,8 @@ pub(super) struct Network {
     #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
     admin_listen: SocketAddr,
 
-    /// A file that holds the API's token, unless HOPD_ADMIN_TOKEN does; with neither, the API is
-    /// off
-    #[arg(long, env = "HOPD_ADMIN_TOKEN_FILE", value_name = "FILE")]
-    admin_token_file: Option<PathBuf>,
-
-    /// The DNS server that the API verifies domains with [default: the system's resolvers]
-    #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
-    pub dns_server: Option<SocketAddr>,
+    #[command(flatten)]
+    pub token: TokenFile,
 }
 
 impl Network {
@@ -76,8 +70,17 @@ impl Network {
             redirects_to_https: self.https_redirect,
         }
     }
+}
 
-    pub fn admin_token(&self) -> anyhow::Result<Option<Token>> {
+#[derive(Debug, clap::Args)]
+pub(super) struct TokenFile {
+    /// A file that holds the admin token, unless HOPD_ADMIN_TOKEN does
+    #[arg(long, env = "HOPD_ADMIN_TOKEN_FILE", value_name = "FILE", global = true)]
+    admin_token_file: Option<PathBuf>,
+}
+
+impl TokenFile {
+    pub fn read(&self) -> anyhow::Result<Option<String>> {
         let text = match (std::env::var("HOPD_ADMIN_TOKEN"), &self.admin_token_file) {
             (Ok(text), _) if !text.is_empty() => text,
             (_, Some(path)) => {
@@ -85,6 +88,6 @@ impl Network {
             }
             _ => return Ok(None),
         };
-        Token::new(text.trim()).map(Some)
+        Ok(Some(text.trim().into()))
     }
 }

@@ -11,6 +11,7 @@ mod field_flags;
 mod files;
 mod generate;
 mod inherited;
+mod key;
 mod link;
 mod listen;
 mod logging;
@@ -56,14 +57,16 @@ enum Command {
     Link(Box<link::LinkCommand>),
     /// Add, verify, change and remove hostnames in the database
     Domain(domain::DomainCommand),
+    /// Make, list and revoke keys for the API
+    Key(key::KeyCommand),
     /// Show the certificates of a running daemon
     Certificate(certificate::CertificateCommand),
     /// Put a file's links in the database, all or none
     Import(transfer::Import),
     /// Write the database to a file that import reads back: all as JSON Lines, or its links as CSV
     Export(transfer::Export),
-    /// Show the clicks on one link, or on all
-    Stats(stats::Stats),
+    /// Report the clicks on a link, a tag, a domain or everything
+    Stats(Box<stats::Stats>),
     /// Show how a running daemon is doing
     Status(status::StatusCommand),
     /// Write manual pages or shell completions
@@ -124,6 +127,7 @@ impl Command {
             Self::Migrate(migrate) => block_on(migrate.run()),
             Self::Link(link) => block_on(link.run()),
             Self::Domain(domain) => block_on(domain.run()),
+            Self::Key(key) => block_on(key.run()),
             Self::Certificate(certificate) => certificate.run(),
             Self::Import(import) => block_on(import.run()),
             Self::Export(export) => block_on(export.run()),

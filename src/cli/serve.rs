@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     access_log::AccessLogFlags,
+    admin::{ManageFlags, Token},
     certificates::AcmeFlags,
     clicks::ClickFlags,
     daemon,
@@ -53,6 +54,9 @@ pub(super) struct Serve {
 
     #[command(flatten)]
     network: Network,
+
+    #[command(flatten)]
+    manage: ManageFlags,
 
     #[command(flatten)]
     acme: AcmeFlags,
@@ -152,8 +156,8 @@ impl Serve {
             table,
             listen: network.listen(),
             acme,
-            admin_token: network.admin_token()?,
-            dns_server: network.dns_server,
+            admin_token: network.token.read()?.as_deref().map(Token::new).transpose()?,
+            manage: self.manage,
             trusted_proxies: TrustedProxies(network.trusted_proxy),
             cores,
             driver: cpus.driver,

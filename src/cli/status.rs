@@ -11,12 +11,14 @@ use serde_json::Value;
 
 use super::{
     certificate,
-    output::{Output, cell, section},
+    listen::TokenFile,
+    output::{Output, cell, section, warn},
 };
 use crate::values;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
+pub(super) const WITHHELD: &str = "its admin listener is not on loopback, so certificates and unknown paths need a key in HOPD_ADMIN_TOKEN";
 const CERTIFICATES_SHOWN: usize = 20;
 
 #[derive(Debug, clap::Args)]
@@ -33,6 +35,9 @@ impl StatusCommand {
         let mut status = self.daemon.status()?;
         if self.output.json {
             return self.output.record(&status);
+        }
+        if status.shift_remove("withheld").is_some() {
+            warn(WITHHELD.into());
         }
         let unknown = status.shift_remove("unknown_paths").unwrap_or_default();
         let mut certificates = Vec::new();
@@ -65,6 +70,9 @@ pub(super) struct AdminAddress {
     #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS", global = true)]
     #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
     admin_listen: SocketAddr,
+
+    #[command(flatten)]
+    token: TokenFile,
 }
 
 impl AdminAddress {
@@ -84,7 +92,11 @@ impl AdminAddress {
         }
         let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
-        stream.write_all(b"GET /status HTTP/1.0\r\n\r\n")?;
+        // A user who cannot read the token still gets all that needs none.
+        let token = self.token.read().ok().flatten().filter(|it| !it.contains(char::is_control));
+        let authorization =
+            token.map(|it| format!("Authorization: Bearer {it}\r\n")).unwrap_or_default();
+        stream.write_all(format!("GET /status HTTP/1.0\r\n{authorization}\r\n").as_bytes())?;
         let mut answer = String::new();
         stream.take(MAX_ANSWER_BYTES).read_to_string(&mut answer)?;
         Ok(serde_json::from_str(answer.split_once("\r\n\r\n").unwrap_or_default().1)?)

@@ -15,7 +15,7 @@ use super::{
     Reading,
     database::DatabaseUrl,
     files::read_input,
-    output::{Output, printable, warn},
+    output::{Output, printable, section, warn},
 };
 use crate::{
     files::{
@@ -26,7 +26,7 @@ use crate::{
     linkctrl::LinkCtrlSettings,
     manage::{
         export,
-        import::{self, ImportContents, ImportReport, Mode},
+        import::{self, ImportContents, ImportReport, Mode, NamedLink},
     },
     values::Usage,
 };
@@ -45,6 +45,10 @@ pub(super) struct Import {
     /// Put the links that name this host on the default domain; may be repeated
     #[arg(long, value_name = "HOST", value_parser = Host::parse)]
     as_default: Vec<Host>,
+
+    /// The domain for links that have no source, and so get a random alias
+    #[arg(long, value_name = "NAME", value_parser = Host::parse)]
+    host: Option<Host>,
 
     /// Say what would happen, and change nothing
     #[arg(long)]
@@ -65,6 +69,7 @@ impl Import {
         let mode = Mode { replace: self.replace, dry_run: self.dry_run };
         let import = async |store: &mut _| {
             let mut contents = self.read()?;
+            contents.host = self.host.clone();
             contents.links.iter_mut().for_each(|(_, link, _)| {
                 _ = link.source.host.take_if(|host| self.as_default.contains(host))
             });
@@ -82,7 +87,9 @@ impl Import {
             eprintln!("{severity}: {}", printable(&problem.in_file(&self.file)));
         }
         anyhow::ensure!(!report.failed(), "nothing was imported");
-        let ImportReport { domains, added, replaced, placements, .. } = report;
+        let ImportReport { domains, added, replaced, placements, mut named, .. } = report;
+        // The aliases of a dry run are not those that the import would get.
+        named.retain(|_| !mode.dry_run);
         for ((host, domain), links) in placements {
             let went = match (host, domain.as_str()) {
                 (Some(host), DomainRecord::DEFAULT) => {
@@ -95,16 +102,25 @@ impl Import {
         }
         let start = if mode.dry_run { "a dry run, nothing was changed; it would be " } else { "" };
         self.output.summary(
-            &json!({ "added": added, "replaced": replaced, "domains": domains, "dry_run": mode.dry_run }),
-            &format!("{start}links added: {added}, links replaced: {replaced}, domains set: {domains}"),
-        )
+            &json!({ "added": added, "replaced": replaced, "domains": domains, "dry_run": mode.dry_run, "named": named }),
+            &format!("{start}links added: {added}, links replaced: {replaced}, domains set: {domains}"), )?;
+        let row = |it: NamedLink| {
+            vec![
+                it.line.to_string(),
+                it.source,
+                it.target.map(String::from).unwrap_or_default(),
+                it.title.unwrap_or_default(),
+            ]
+        };
+        let rows = named.into_iter().filter(|_| !self.output.json).map(row);
+        section(&["line", "source", "target", "title"], rows.collect())
     }
 
     fn read(&self) -> anyhow::Result<ImportContents> {
         let is_stdin = self.file == Path::new("-");
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
-        let options = ReadOptions { accepts_exports: true, ..options };
+        let options = ReadOptions { is_import: true, ..options };
         Ok(ImportContents::read(
             &read_input(&self.file, |file| input::read_links(file, options))?,
             options,

@@ -47,6 +47,9 @@ struct Line<'a> {
     os: &'a str,
     language: &'a str,
     referrer_host: &'a str,
+    utm_source: Option<&'a str>,
+    utm_medium: Option<&'a str>,
+    utm_campaign: Option<&'a str>,
     latency_us: i32,
 }
 
@@ -90,6 +93,7 @@ impl ClickLog {
             os,
             language,
             referrer_host,
+            utm: [utm_source, utm_medium, utm_campaign],
             latency_us,
             ..
         } = *click;
@@ -120,6 +124,9 @@ impl ClickLog {
             os,
             language,
             referrer_host,
+            utm_source,
+            utm_medium,
+            utm_campaign,
             latency_us,
         };
         serde_json::to_writer(&mut self.chunk, &line)?;

@@ -20,6 +20,10 @@ const USER_AGENT_BYTES: usize = 4096;
 const LANGUAGE_BYTES: usize = 256;
 const REFERER_BYTES: usize = 512;
 const SOURCE_BYTES: usize = 2048;
+/// A UTM value is stored up to this length.
+pub(super) const MAX_UTM_BYTES: usize = 100;
+/// Each byte that is kept may have been sent as an escape of three.
+const UTM_BYTES: usize = 3 * (MAX_UTM_BYTES + 1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClickedEntry {
@@ -50,6 +54,8 @@ pub struct RawClick<'a> {
     pub user_agent: &'a [u8],
     pub accept_language: &'a [u8],
     pub referer: &'a [u8],
+    /// The values of [`Click::UTM_PARAMETERS`](crate::database::Click::UTM_PARAMETERS), as sent.
+    pub utm: [&'a [u8]; 3],
     pub is_from_qr_code: bool,
     pub arrival: Arrival,
     pub attribution: Option<Attribution>,
@@ -74,8 +80,9 @@ struct RecordHeader {
 
 pub fn queue() -> (Recorder, ClickQueue) {
     let (producer, consumer) = RingBuffer::new(QUEUE_BYTES);
-    let record =
-        Vec::with_capacity(256 + USER_AGENT_BYTES + LANGUAGE_BYTES + REFERER_BYTES + SOURCE_BYTES);
+    let record = Vec::with_capacity(
+        256 + USER_AGENT_BYTES + LANGUAGE_BYTES + REFERER_BYTES + SOURCE_BYTES + 3 * UTM_BYTES,
+    );
     (Recorder { producer, record }, ClickQueue { consumer, taken: Vec::new() })
 }
 
@@ -115,6 +122,9 @@ impl Recorder {
             (click.user_agent, USER_AGENT_BYTES),
             (click.accept_language, LANGUAGE_BYTES),
             (click.referer, REFERER_BYTES),
+            (click.utm[0], UTM_BYTES),
+            (click.utm[1], UTM_BYTES),
+            (click.utm[2], UTM_BYTES),
         ] {
             put(&text[..text.len().min(max_len)], &mut self.record);
         }
@@ -174,6 +184,7 @@ fn decode_click<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
         user_agent: take(bytes)?,
         accept_language: take(bytes)?,
         referer: take(bytes)?,
+        utm: [take(bytes)?, take(bytes)?, take(bytes)?],
         attribution: try_pod_read_unaligned(take(bytes)?).ok(),
     })
 }
@@ -195,6 +206,7 @@ mod tests {
             user_agent: &[b'u'; 1000],
             accept_language: b"en",
             referer: b"",
+            utm: [b"a", b"", b"c"],
             is_from_qr_code: true,
             arrival: Arrival::Form,
             attribution: Some(Attribution::default()),

@@ -2,8 +2,9 @@
 
 use super::{Arrival, ClickedEntry, RawClick, Recorder};
 use crate::{
+    database::Click,
     http::Request,
-    link::{Moment, Verdict, query},
+    link::{Moment, Verdict, forward::Parts, query},
     metrics::WorkerMetrics,
     table::{Decision, HOPD_POLICY, HostTable, MatchSource, Scratch, ServingPolicy},
     visitor::RequestVisitor,
@@ -23,14 +24,17 @@ impl Recorder {
     ) {
         let Some((status, choice)) = decision.verdict.as_click() else { return };
         let Request { path, query, user_agent, accept_language, .. } = *visitor.request;
+
         let attribution =
             scratch.attribution.filter(|_| matches!(decision.matched, MatchSource::Link(..)));
-        let (clicked, source) = match decision.matched {
-            MatchSource::File(file, entry) => {
-                (ClickedEntry::FileEntry { file: file as u32, line: entry.line }, entry.source)
-            }
+
+        let (clicked, (source, location)) = match decision.matched {
+            MatchSource::File(file, entry) => (
+                ClickedEntry::FileEntry { file: file as u32, line: entry.line },
+                (entry.source, &scratch.location[..]),
+            ),
             MatchSource::Link(domain, link) => {
-                (ClickedEntry::Link(link.id), scratch.name_of(domain, link, path))
+                (ClickedEntry::Link(link.id), scratch.name_and_location(domain, link, path))
             }
             MatchSource::Root | MatchSource::Path | MatchSource::Nothing => return,
         };
@@ -51,6 +55,7 @@ impl Recorder {
             user_agent,
             accept_language,
             referer: visitor.referrer(),
+            utm: utm_values(query, if status < 400 { location } else { &[] }),
             is_from_qr_code,
             arrival: match decision.verdict {
                 Verdict::Admitted(_) => Arrival::Form,
@@ -63,6 +68,22 @@ impl Recorder {
             metrics.click_queue_overflow.add(1);
         }
     }
+}
+
+/// Each value comes from the visitor's query, or else from the URL that they are sent to.
+#[inline(always)]
+fn utm_values<'a>(sent: &'a [u8], location: &'a [u8]) -> [&'a [u8]; 3] {
+    let mut values = [&[][..]; 3];
+    for piece in query::pieces(sent).chain(query::pieces(Parts::of(location).query)) {
+        if let Some(at) = Click::UTM_PARAMETERS
+            .iter()
+            .position(|it| it.as_bytes().eq_ignore_ascii_case(piece.name))
+            && values[at].is_empty()
+        {
+            values[at] = piece.value.unwrap_or_default();
+        }
+    }
+    values
 }
 
 impl ClickedEntry {

@@ -132,7 +132,12 @@ impl Shipper {
             let is_storable = contents.install == Some(install.id)
                 || !install.schema.serving_policy().attributes_clicks;
             if is_storable {
-                let batch = ClickBatch { id: segment.id, released, encoded: &contents.batches };
+                let batch = ClickBatch {
+                    id: segment.id,
+                    released,
+                    encoded: &contents.batches,
+                    has_utm: contents.has_utm,
+                };
                 self.metrics
                     .clicks
                     .stored

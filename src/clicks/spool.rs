@@ -2,7 +2,7 @@
 //! Postgres, so an outage needs no special handling.
 //!
 //! The spool is a queue of segments, each stored in one transaction under its id. A segment is a
-//! file of checksummed sections: `CLK1` with the id of its database, then a `ROWS` for each batch.
+//! file of checksummed sections: `CLK2` with the id of its database, then a `ROWS` for each batch.
 //! If the disk cannot be written, segments are kept in memory.
 
 use std::{
@@ -25,7 +25,9 @@ use crate::{
     metrics::Metrics,
 };
 
-const HEAD: [u8; 4] = *b"CLK1";
+const HEAD: [u8; 4] = *b"CLK2";
+/// The head of the last release's segments, whose clicks have no UTM values.
+const HEAD_WITHOUT_UTM: [u8; 4] = *b"CLK1";
 const ROWS: [u8; 4] = *b"ROWS";
 const EXTENSION: &str = "clicks";
 const SEGMENT_BYTES: u64 = 4 << 20;
@@ -261,6 +263,7 @@ pub struct SegmentContents<'a> {
     /// The database that the clicks belong to. Nil if they were recorded before it was known, and
     /// `None` if the head is damaged or from another version.
     pub install: Option<Uuid>,
+    pub has_utm: bool,
     pub batches: Vec<&'a [u8]>,
     pub damaged_bytes: usize,
 }
@@ -268,8 +271,10 @@ pub struct SegmentContents<'a> {
 impl<'a> SegmentContents<'a> {
     /// Skips a damaged section, and continues at the next intact one.
     pub fn of(mut bytes: &'a [u8]) -> Self {
-        let install = unseal(HEAD, &mut bytes).and_then(|id| Uuid::from_slice(id).ok());
-        let mut contents = Self { install, batches: Vec::new(), damaged_bytes: 0 };
+        let has_utm = !bytes.starts_with(&HEAD_WITHOUT_UTM);
+        let install = unseal(if has_utm { HEAD } else { HEAD_WITHOUT_UTM }, &mut bytes)
+            .and_then(|id| Uuid::from_slice(id).ok());
+        let mut contents = Self { install, has_utm, batches: Vec::new(), damaged_bytes: 0 };
         while !bytes.is_empty() {
             match unseal(ROWS, &mut bytes) {
                 Some(batch) => contents.batches.push(batch),

@@ -10,11 +10,12 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::{
-    Arrival, ClickQueue, ClickSignals, ClickedEntry, RawClick, log::ClickLog, spool::Spool,
+    Arrival, ClickQueue, ClickSignals, ClickedEntry, RawClick, log::ClickLog, queue::MAX_UTM_BYTES,
+    spool::Spool,
 };
 use crate::{
     database::{AttributedClick, Click, file_entry_id},
-    link::{Agent, Attribution, GeoLevel, Moment, language, referrer_host},
+    link::{Agent, Attribution, GeoLevel, Moment, language, query, referrer_host},
     metrics::Metrics,
     table::{HostTable, ServingPolicy, TableReader},
     visitor::{Agents, Salts},
@@ -99,7 +100,7 @@ impl RowBatch {
         policy: &ServingPolicy,
     ) -> postcard::Result<()> {
         match (policy.attributes_clicks, attribution) {
-            (false, _) => postcard::to_io(&click, &mut self.bytes)?,
+            (false, _) => postcard::to_io(&(click, click.utm), &mut self.bytes)?,
             (true, Some(it)) => {
                 let row = AttributedClick { click, tenant: it.tenant(), target_id: it.target_id() };
                 postcard::to_io(&row, &mut self.bytes)?
@@ -145,23 +146,31 @@ struct ClickText {
     language: String,
     referrer_host: String,
     served_by: Option<String>,
+    utm: [Option<String>; 3],
 }
 
 impl ClickText {
     fn of(raw: &RawClick, policy: &ServingPolicy) -> Self {
-        let clean = |bytes| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
+        let clean =
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(char::is_control, "\u{fffd}");
         let referrer =
             match (raw.is_from_qr_code, raw.attribution.as_ref().and_then(Attribution::qr_slug)) {
                 (true, Some(slug)) => format!("qr:{}", clean(slug)),
                 (true, None) => "qr".into(),
                 (false, _) => clean(referrer_host(raw.referer)).to_lowercase(),
             };
+        let utm = |sent: &[u8]| {
+            let text = clean(&Vec::from_iter(query::decoded(sent)));
+            let text = text.trim();
+            (!text.is_empty()).then(|| text[..text.floor_char_boundary(MAX_UTM_BYTES)].to_owned())
+        };
         let read = policy.read_language;
         Self {
             source: clean(raw.source),
             language: clean(language::primary(read(raw.accept_language))).to_lowercase(),
             referrer_host: referrer,
             served_by: raw.choice.name(),
+            utm: raw.utm.map(utm),
         }
     }
 }
@@ -203,5 +212,6 @@ fn describe<'a>(
         language: &text.language,
         referrer_host: &text.referrer_host,
         served_by: text.served_by.as_deref(),
+        utm: text.utm.each_ref().map(Option::as_deref),
     }
 }

@@ -10,7 +10,7 @@ mod systemd;
 mod threads;
 
 use std::{
-    net::{SocketAddr, TcpListener},
+    net::TcpListener,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -25,7 +25,7 @@ use self::{
 };
 use crate::{
     access_log::{AccessLog, AccessLogFlags},
-    admin::{Admin, Token},
+    admin::{Admin, ManageFlags, Token},
     certificates::{AcmeConfig, Keeper, KeeperConfig},
     clicks::{self, Pipeline},
     database::backend::SharedSecrets,
@@ -60,7 +60,7 @@ pub struct Config {
     pub listen: Listen,
     pub acme: Option<AcmeConfig>,
     pub admin_token: Option<Token>,
-    pub dns_server: Option<SocketAddr>,
+    pub manage: ManageFlags,
     pub cores: Cores,
     pub driver: Option<Driver>,
     pub max_connections: Option<usize>,
@@ -156,7 +156,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let stores = stores::start(
         config.stores,
         &mut running,
-        config.dns_server,
+        config.manage,
         &config.origins,
         &secrets,
         &table,
@@ -193,6 +193,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         replica: stores.replica,
         caches: stores.caches,
         token: config.admin_token,
+        is_exposed: !admin_address.ip().to_canonical().is_loopback(),
         max_connections: descriptors::admin_connections(),
     };
     running.start_admin(admin, sockets.admin, stores.certificate_asks)?;

@@ -1,12 +1,12 @@
 //! Wires each worker's cache to what fills it: the dump, the backend and the fetcher.
 
-use std::{net::SocketAddr, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, task::spawn_local, time::timeout};
 
 use super::running::Running;
 use crate::{
-    admin::{AdminPool, Caches, Replica},
+    admin::{AdminPool, Caches, ManageFlags, Replica},
     cache::{
         Lifetimes,
         coherence::Mailbox,
@@ -63,7 +63,7 @@ pub(super) async fn start(
     config: StoresConfig,
     running: &mut Running,
 
-    dns_server: Option<SocketAddr>,
+    manage: ManageFlags,
     rules: &Arc<OriginRules>,
     secrets: &SharedSecrets,
     table: &Arc<Published>,
@@ -159,7 +159,7 @@ pub(super) async fn start(
             table: Arc::clone(table),
             barriers,
             caches: caches.clone(),
-            dns_server,
+            settings: manage,
         });
         (started.replica, started.certificate_asks) = (Some(replica), Some(asked));
     } else {

@@ -4,7 +4,12 @@
 //! It has four parts: links, edits, gates and clicks. Writing links and domains is not among them,
 //! since hopd never does that in another program's database.
 
-use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, rc::Rc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    net::IpAddr,
+    rc::Rc,
+};
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
@@ -16,6 +21,7 @@ use super::{
     backend::{Backend, RedisTier},
     postgres::Connection,
     redis::RedisConnection,
+    reports::Counts,
 };
 use crate::{
     link::{GateCheck, Moment, StoredKey, routing::Choice},
@@ -214,13 +220,18 @@ pub trait ClickStore {
 
     fn report_sql(&self) -> ReportSql;
 
-    /// Replaces the values of [`ReportSql::served_by`] by names such as `arm 2`.
-    fn name_targets(
+    /// Turns a value of [`ReportSql::served_by`] into a name such as `arm 2`.
+    fn name_target(&self, served_by: &str, _target_ids: &[(Choice, Uuid)]) -> String {
+        served_by.into()
+    }
+
+    /// The clicks that these links have ever had, if the schema counts people and bots apart.
+    async fn click_totals(
         &self,
-        clicks: Vec<(String, i64)>,
-        _target_ids: &[(Choice, Uuid)],
-    ) -> Vec<(String, i64)> {
-        clicks
+        _client: &Client,
+        _links: &[Uuid],
+    ) -> Result<Option<HashMap<Uuid, Counts>>, Error> {
+        Ok(None)
     }
 
     /// When the link's split was last edited, if that is recorded.
@@ -233,10 +244,12 @@ pub trait ClickStore {
     }
 
     /// The link that was last clicked under one of these sources. It may be in a file, or removed.
+    /// With `hosts`, a link that has since moved to another domain is not found.
     async fn clicked_link(
         &self,
         _client: &Client,
         _sources: &[&str],
+        _hosts: Option<&[String]>,
     ) -> Result<Option<Uuid>, Error> {
         Ok(None)
     }
@@ -249,6 +262,8 @@ pub struct ClickBatch<'a> {
     pub released: Option<Uuid>,
     /// To be read with [`decode_rows`](super::decode_rows).
     pub encoded: &'a [&'a [u8]],
+    /// False for a segment that the last release wrote.
+    pub has_utm: bool,
 }
 
 /// The pieces of a report's SQL that depend on the schema.
@@ -257,6 +272,10 @@ pub struct ReportSql {
     pub is_refused: &'static str,
     /// Which target served that row.
     pub served_by: &'static str,
+    /// The name of a row `d` of `domains`, as hopd has it.
+    pub host: &'static str,
+    /// The tags of a row `l` of `links`.
+    pub tags: &'static str,
     /// A table with the columns `link_id` and `source`.
     pub sources: &'static str,
 }

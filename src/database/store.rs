@@ -1,11 +1,11 @@
 //! Connections and transactions that know which schema their database has.
 
-use std::ops::Deref;
+use std::{ops::Deref, sync::Arc};
 
 use tokio_postgres::{Client, Error};
 
 use super::{
-    DatabaseIdentity, Schema,
+    Caller, DatabaseIdentity, Schema,
     native::Native,
     postgres::{Connection, Servers, Timeouts},
     schema::ForeignSchema,
@@ -39,13 +39,19 @@ impl Database {
 pub struct Store {
     pub connection: Connection,
     pub schema: &'static dyn Schema,
+    pub caller: Arc<Caller>,
 }
 
 impl Store {
+    pub fn new(connection: Connection, schema: &'static dyn Schema) -> Self {
+        Self { connection, schema, caller: Arc::new(Caller::OPERATOR) }
+    }
+
     pub async fn begin(&mut self, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
         Ok(Transaction {
             inner: timeouts.begin(&mut self.connection.client).await?,
             schema: self.schema,
+            caller: &self.caller,
         })
     }
 
@@ -58,14 +64,15 @@ impl Store {
                 timeouts.sql()
             ))
             .await?;
-        Ok(Transaction { inner, schema: self.schema })
+        Ok(Transaction { inner, schema: self.schema, caller: &self.caller })
     }
 }
 
-/// A transaction, with its database's schema. Dropping it without a commit rolls it back.
+/// A transaction, with its database's schema and its caller. Dropping it without a commit rolls it back.
 pub struct Transaction<'a> {
     inner: tokio_postgres::Transaction<'a>,
     pub schema: &'static dyn Schema,
+    pub caller: &'a Caller,
 }
 
 impl Transaction<'_> {

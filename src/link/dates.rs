@@ -1,6 +1,6 @@
 //! Dates and times as people and spreadsheets write them.
 
-use jiff::{Timestamp, civil::Date, fmt::strtime::BrokenDownTime, tz::Offset};
+use jiff::{Timestamp, civil::Date, fmt::strtime::BrokenDownTime, tz::TimeZone};
 
 use super::Invalid;
 
@@ -14,11 +14,11 @@ const DATES: [&str; 15] = [
 const TIMES: [&str; 6] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p", " %I %p"];
 const ZONES: [&str; 6] = ["", " UTC", " GMT", " Z", " %z", " %:z"];
 
-pub(super) fn parse(text: &str) -> Result<Timestamp, Invalid> {
+pub(super) fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, Invalid> {
     // A numeric date may have spaces after its dots, as in `24. 12. 2030`.
     let is_numeric = !text.contains(char::is_alphabetic);
     let plain = if is_numeric { plain_words(&text.replace(". ", ".")) } else { plain_words(text) };
-    let mut readings: Vec<_> = DATES.iter().filter_map(|date| read(date, &plain)).collect();
+    let mut readings: Vec<_> = DATES.iter().filter_map(|date| read(date, &plain, zone)).collect();
     readings.dedup();
     match readings[..] {
         [(_, time)] => Ok(time),
@@ -53,13 +53,15 @@ fn plain_words(text: &str) -> String {
 }
 
 /// Parses `text` as the format `date`, followed by any of the time and zone formats.
-fn read(date: &str, text: &str) -> Option<(Date, Timestamp)> {
+fn read(date: &str, text: &str, zone: &TimeZone) -> Option<(Date, Timestamp)> {
     BrokenDownTime::parse_prefix(date, text).ok()?;
     let formats = TIMES.iter().flat_map(|time| ZONES.map(|zone| [date, time, zone].concat()));
     let found = formats.into_iter().find_map(|format| BrokenDownTime::parse(format, text).ok())?;
     // A two-digit year is refused, since it could just as well be the day.
     let time = found.to_datetime().ok().filter(|it| it.year() >= 1000)?;
-    Some((time.date(), found.offset().unwrap_or(Offset::UTC).to_timestamp(time).ok()?))
+    let names_utc = ["UTC", "GMT", "Z"].iter().any(|it| text.ends_with(it));
+    let own_zone = found.offset().map(TimeZone::fixed).or(names_utc.then_some(TimeZone::UTC));
+    Some((time.date(), own_zone.as_ref().unwrap_or(zone).to_timestamp(time).ok()?))
 }
 
 #[cfg(test)]
@@ -83,13 +85,17 @@ mod tests {
             ("12/24/2030 6:30:00 PM", "2030-12-24T18:30:00Z"),
             ("5/5/2030", "2030-05-05T00:00:00Z"),
         ] {
-            assert_eq!(parse(text).map(|it| it.to_string()).as_deref(), Ok(expected), "{text}");
+            assert_eq!(
+                parse(text, &TimeZone::UTC).map(|it| it.to_string()).as_deref(),
+                Ok(expected),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn the_rest_is_refused_with_its_cause() {
-        let cause = |text| parse(text).unwrap_err().0;
+        let cause = |text| parse(text, &TimeZone::UTC).unwrap_err().0;
         assert!(
             cause("01/02/2030")
                 .ends_with("1 February or 2 January: write 2030-02-01 or 2030-01-02")

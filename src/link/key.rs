@@ -22,6 +22,13 @@ pub enum Matching {
     Exact,
 }
 
+impl Matching {
+    /// As the database has it.
+    pub fn name(self) -> &'static str {
+        ["forgiving", "case-sensitive", "exact"][self as usize]
+    }
+}
+
 /// Appends the key of `path`, which starts with a slash.
 pub fn write(path: &[u8], matching: Matching, out: &mut Vec<u8>) {
     let start = out.len();

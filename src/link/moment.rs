@@ -1,9 +1,11 @@
 use std::time::Duration;
 
-use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, dates};
+
+static UTC: TimeZone = TimeZone::UTC;
 
 /// Wall-clock time in microseconds since 1970, which is also PostgreSQL's precision.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -13,13 +15,19 @@ pub struct Moment(pub i64);
 impl Moment {
     /// Parses a date or a time, in ISO 8601 or as people write them. Without a zone it is UTC.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
-        let zoneless = text.strip_suffix("UTC").map_or(text, str::trim_end);
-        let in_utc = || Offset::UTC.to_timestamp(zoneless.parse::<DateTime>().ok()?).ok();
+        Self::parse_in(text, &TimeZone::UTC)
+    }
+
+    /// Like [`parse`](Self::parse), but a time without a zone is in `zone`.
+    pub fn parse_in(text: &str, zone: &TimeZone) -> Result<Self, Invalid> {
+        let (zoneless, zone) =
+            text.strip_suffix("UTC").map_or((text, zone), |it| (it.trim_end(), &UTC));
+        let in_zone = || zone.to_timestamp(zoneless.parse::<DateTime>().ok()?).ok();
         // A zone name without an offset, such as `[Asia/Tokyo]`, is refused. It would otherwise be
         // read as UTC, hours away from what was meant.
         let named_zone = text.ends_with(']');
-        let time = text.parse().ok().or_else(|| in_utc().filter(|_| !named_zone));
-        time.map_or_else(|| dates::parse(text), Ok).map(Self::from)
+        let time = text.parse().ok().or_else(|| in_zone().filter(|_| !named_zone));
+        time.map_or_else(|| dates::parse(text, zone), Ok).map(Self::from)
     }
 
     /// Reads the system clock. Decision code must not call this: it is passed `now` instead.

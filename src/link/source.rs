@@ -111,6 +111,14 @@ impl Source {
         })
     }
 
+    /// Puts a source that names no host on `host`. It is an error if it names another.
+    pub fn on(self, host: Option<Host>) -> Result<Self, Invalid> {
+        if self.host.as_ref().zip(host.as_ref()).is_some_and(|(own, given)| own != given) {
+            return Err(Invalid("the source and the host parameter name different hosts".into()));
+        }
+        Ok(Self { host: self.host.or(host), ..self })
+    }
+
     pub fn key(&self, matching: Matching) -> String {
         let mut key = Vec::with_capacity(self.path.len());
         key::write(self.path.as_bytes(), matching, &mut key);

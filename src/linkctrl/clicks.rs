@@ -1,13 +1,13 @@
 //! Writing clicks as LinkCtrl's dashboard counts them.
 
-use std::{collections::BTreeMap, pin::pin};
+use std::pin::pin;
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
 use uuid::Uuid;
 
-use super::LinkCtrl;
+use super::{LinkCtrl, links::TAGS};
 use crate::{
     database::{
         AttributedClick, decode_rows,
@@ -19,6 +19,9 @@ use crate::{
 
 pub(super) const COLUMNS: &str = "id link_id workspace_id destination_id occurred_at latency_us is_bot \
     visitor_hash country device browser os language referrer_host";
+
+const SOURCES: &str = "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
+    FROM links l JOIN domains d ON d.id = domain_id) sources";
 
 #[async_trait]
 impl ClickStore for LinkCtrl {
@@ -37,26 +40,18 @@ impl ClickStore for LinkCtrl {
     }
 
     fn report_sql(&self) -> ReportSql {
-        ReportSql { is_refused: "false", served_by: "destination_id::text",
-        sources: "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
-                FROM links l JOIN domains d ON d.id = domain_id) sources" }
+        ReportSql {
+            is_refused: "false",
+            served_by: "destination_id::text",
+            host: "CASE WHEN is_default THEN 'default' ELSE lower(hostname) END",
+            tags: TAGS,
+            sources: SOURCES,
+        }
     }
 
-    fn name_targets(
-        &self,
-        by_id: Vec<(String, i64)>,
-        target_ids: &[(Choice, Uuid)],
-    ) -> Vec<(String, i64)> {
-        let mut sums = BTreeMap::<String, i64>::new();
-        for (id, clicks) in by_id {
-            let choice = target_ids.iter().find(|(_, it)| it.to_string() == id);
-            let name =
-                choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into());
-            *sums.entry(name).or_default() += clicks;
-        }
-        let mut named = Vec::from_iter(sums);
-        named.sort_by_key(|(_, clicks)| std::cmp::Reverse(*clicks));
-        named
+    fn name_target(&self, id: &str, target_ids: &[(Choice, Uuid)]) -> String {
+        let choice = target_ids.iter().find(|(_, it)| it.to_string() == id);
+        choice.and_then(|(choice, _)| choice.name()).unwrap_or("a former target".into())
     }
 }
 

@@ -38,6 +38,9 @@ const COLUMNS: &str = "l.id, l.workspace_id, l.domain_id, l.alias, '/' || l.alia
     ARRAY(SELECT slug FROM qr_codes q WHERE q.link_id = l.id AND slug <> ''
           ORDER BY q.created_at, q.id LIMIT 20) AS qr_slugs";
 
+/// The tags of a link `l`.
+pub(super) const TAGS: &str = "ARRAY(SELECT name::text FROM link_tags JOIN tags g ON g.id = tag_id WHERE link_id = l.id ORDER BY name)";
+
 #[async_trait]
 impl LinkStore for LinkCtrl {
     async fn look_up(
@@ -60,8 +63,10 @@ impl LinkStore for LinkCtrl {
 
     async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
         let rest = format!(
-            "(l.domain_id, alias) > ($1, substr($2, 2)) AND {} ORDER BY l.domain_id, alias LIMIT $5",
-            LinkPage::FILTER
+            "(l.domain_id, alias) > ($1, substr($2, 2)) AND {}
+             AND ($6 IS NULL OR lower(concat_ws(E'\\n', '/' || alias, primary_url, whole ->> 'title')) LIKE {})
+             ORDER BY l.domain_id, alias LIMIT $5",
+            LinkPage::FILTER, LinkPage::PATTERN
         );
         select(client, &rest, &page.parameters()).await
     }
@@ -151,9 +156,7 @@ async fn select(
     let has_tags = "SELECT coalesce(has_table_privilege(to_regclass('link_tags'), 'SELECT')
         AND has_table_privilege(to_regclass('tags'), 'SELECT'), false)";
     let tags = match client.query_typed_one(has_tags, &[]).await?.try_get(0)? {
-        true => {
-            "ARRAY(SELECT name FROM link_tags JOIN tags g ON g.id = tag_id WHERE link_id = l.id ORDER BY name)"
-        }
+        true => TAGS,
         false => "'{}'::text[]",
     };
     let sql = format!(

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use super::links::{Fields, for_each};
+use super::links::{Fields, LinkFilter, list};
 use crate::{
-    database::{LinkPage, Store, Transaction, postgres::Timeouts},
+    database::{Store, Transaction, postgres::Timeouts},
     files::dialects::spreadsheet,
     link::fields::{Draft, Field, HIDDEN_PASSWORD},
 };
@@ -53,7 +53,8 @@ async fn each_link(
     warn: impl Fn(String),
     mut write: impl FnMut(Fields) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    for_each(transaction, LinkPage::default(), |rows| {
+    let mut page = LinkFilter::default().first_page(transaction).await?;
+    while let rows @ [_, ..] = &list::next_page(transaction, &mut page).await?[..] {
         for row in rows {
             let link = transaction.schema.export_link(row);
             for why in Draft::from_object(&link).finish().err().iter().flatten() {
@@ -61,7 +62,6 @@ async fn each_link(
             }
             write(link)?;
         }
-        Ok(())
-    })
-    .await
+    }
+    Ok(())
 }

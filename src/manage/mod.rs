@@ -1,17 +1,26 @@
 //! What an operator can do to the database. The commands and the admin API both use these
 //! functions.
+//!
+//! A function that writes takes a transaction from [`begin_edit`], and leaves the commit to its caller.
 
 pub mod domains;
 pub mod export;
+pub mod feed;
 pub mod import;
+pub mod keys;
 pub mod links;
-mod ownership;
+pub mod sealed;
 pub mod stats;
+pub mod upkeep;
 
-use tokio_postgres::error::SqlState;
+use tokio_postgres::{error::SqlState, types::Type};
 
 use crate::{
-    database::{Store, postgres::is_lock_timeout},
+    database::{
+        Store, Transaction,
+        native::migrations,
+        postgres::{Timeouts, is_lock_timeout},
+    },
     link::Invalid,
 };
 
@@ -21,6 +30,8 @@ pub enum Error {
     Invalid(Vec<Invalid>),
     #[error("{0}")]
     NotFound(String),
+    #[error("{0}")]
+    Forbidden(String),
     #[error("{0}")]
     Conflict(String),
     #[error("another transaction holds a lock that this needs; try again once it has ended")]
@@ -42,7 +53,7 @@ impl From<tokio_postgres::Error> for Error {
             _ if error.code() == Some(&SqlState::UNDEFINED_COLUMN) => "for this",
             _ => return Self::Database(error),
         };
-        Self::Conflict(format!("the database needs a newer schema {what}: run `hopd migrate`"))
+        Self::needs_migration(what)
     }
 }
 
@@ -53,6 +64,19 @@ impl From<Invalid> for Error {
 }
 
 impl Error {
+    fn needs_migration(what: &str) -> Self {
+        Self::Conflict(format!("the database needs a newer schema {what}: run `hopd migrate`"))
+    }
+
+    /// Says which of many links an error is about.
+    pub fn about(self, link: &str) -> Self {
+        match self {
+            Self::Invalid(_) => Invalid(format!("{link}: {self}")).into(),
+            Self::Conflict(why) => Self::Conflict(format!("{link}: {why}")),
+            other => other,
+        }
+    }
+
     /// Turns a unique violation into a `Conflict`, whose message `describe` makes from Postgres's
     /// detail. Any other error is converted as usual.
     fn on_unique_violation(
@@ -66,7 +90,32 @@ impl Error {
     }
 }
 
-/// Fails if the database's schema is one that hopd only reads. Every write calls this first.
+/// Fails if the database's schema is one that hopd only reads.
 pub fn ensure_writable(store: &Store) -> Result<(), Error> {
     store.schema.read_only_reason().map_or(Ok(()), |why| Err(Error::Conflict(why.into())))
+}
+
+/// Begins a transaction that may write. The history of links will name the store's caller.
+pub async fn begin_edit(store: &mut Store, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
+    ensure_writable(store)?;
+    let transaction = store.begin(timeouts).await?;
+    if let Some(author) = &transaction.caller.author {
+        transaction
+            .execute_typed("SELECT set_config('hopd.author', $1, true)", &[(author, Type::TEXT)])
+            .await?;
+    }
+    Ok(transaction)
+}
+
+/// Fails unless the database is hopd's own, and has every migration.
+pub async fn ensure_current(transaction: &Transaction<'_>) -> Result<(), Error> {
+    if transaction.schema.read_only_reason().is_some() {
+        return Err(Error::Conflict(
+            "this needs a database of hopd's own, and not another program's".into(),
+        ));
+    }
+    migrations::is_current(transaction)
+        .await?
+        .then_some(())
+        .ok_or_else(|| Error::needs_migration("for this"))
 }

@@ -115,6 +115,17 @@ impl Scratch {
         &self.name
     }
 
+    /// [`name_of`](Self::name_of) and the last redirect's `Location`, borrowed together.
+    pub fn name_and_location(
+        &mut self,
+        domain: &Domain,
+        link: StoredEntry,
+        path: &[u8],
+    ) -> (&[u8], &[u8]) {
+        self.name_of(domain, link, path);
+        (&self.name, &self.location)
+    }
+
     fn host_of(&mut self, authority: &[u8]) -> &[u8] {
         self.name.clear();
         link::host::write(authority, &mut self.name);

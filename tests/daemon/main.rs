@@ -3,6 +3,7 @@
 mod access_log;
 mod acme;
 mod answers;
+mod campaigns;
 mod check;
 mod click_log;
 mod connections;

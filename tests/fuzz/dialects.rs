@@ -19,7 +19,7 @@ pub fn run(data: &[u8]) {
     let (url, text) = first_line(rest);
     let has = |bit: u8| flags >> bit & 1 == 1;
     let options = ReadOptions {
-        accepts_exports: has(0),
+        is_import: has(0),
         default_status: has(1).then_some(Status::FOUND),
         map_forwards_query: has(2),
         map_key: pick::<MapKey>(flags >> 4),

@@ -11,13 +11,16 @@ use crate::common::{NOW, with_checksums};
 const FRAME_BYTES: usize = 12;
 
 pub fn run(data: &[u8]) {
-    for bytes in [data, &with_checksums(data, &[b"CLK1", b"ROWS"])] {
+    for bytes in [data, &with_checksums(data, &[b"CLK1", b"CLK2", b"ROWS"])] {
         let contents = SegmentContents::of(bytes);
         if contents.install.is_some() {
             let whole: usize = contents.batches.iter().map(|it| it.len() + FRAME_BYTES).sum();
             assert_eq!(16 + FRAME_BYTES + whole + contents.damaged_bytes, bytes.len());
         }
         decode_rows(&contents.batches).into_iter().for_each(check);
+        decode_rows(&contents.batches)
+            .into_iter()
+            .for_each(|(click, utm)| check(Click { utm, ..click }));
         decode_rows(&contents.batches)
             .into_iter()
             .for_each(|row: AttributedClick| check(row.click));
@@ -51,6 +54,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         language: "pt",
         referrer_host: "r.example",
         served_by: None,
+        utm: [None; 3],
     });
     vec![[seal(*b"CLK1", &[0; 16]), seal(*b"ROWS", &row), seal(*b"ROWS", &row.repeat(2))].concat()]
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Query, State},
 };
 
@@ -11,15 +11,19 @@ use super::{
     ApiResult, Parameters,
     paging::{self, ListQuery, Listing},
 };
-use crate::certificates::{Certificates, Listed};
+use crate::{
+    certificates::{Certificates, Listed},
+    database::Caller,
+};
 
 pub(super) async fn list(
     State(certificates): State<Option<Arc<Certificates>>>,
+    Extension(caller): Extension<Arc<Caller>>,
     parameters: Parameters<ListQuery>,
 ) -> ApiResult<Json<Listing<Listed>>> {
     let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
     let all = certificates.map(|it| it.list()).unwrap_or_default();
-    let rest = all.iter().filter(|it| it.name > after).collect();
+    let rest = all.iter().filter(|it| it.name > after && caller.sees(&it.name)).collect();
     Ok(Json(Listing::new(rest, limit, |it| it.name.clone(), Listed::clone)))
 }

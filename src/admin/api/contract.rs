@@ -1,5 +1,5 @@
-//! Checks a call's query parameters, and the names and types in its body, against the OpenAPI
-//! document.
+//! Checks a call against the OpenAPI document: its caller's role, its query parameters, and the names
+//! and types in its body.
 //!
 //! Link files may spell a field in many ways, but the API is strict: a program needs no alternative
 //! spellings, and is better off being told of a mistake.
@@ -9,13 +9,18 @@ use std::{collections::HashMap, sync::LazyLock};
 use axum::{
     body::HttpBody,
     extract::{MatchedPath, Request},
-    http::Method,
+    http::{Method, StatusCode},
 };
 use jsonschema::Validator;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{ApiResult, JsonBody, problem::ApiError};
-use crate::{link::fields::Field, manage::links::Fields};
+use super::{ApiResult, problem::ApiError};
+use crate::{
+    database::{Caller, Role},
+    link::fields::Field,
+    manage::links::Fields,
+};
 
 /// `openapi.json`, completed with a link's fields from the table of fields.
 pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
@@ -32,16 +37,17 @@ pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
 });
 
 /// One validator for each property of each request body, so that an error can name the field
-/// without quoting its value.
+/// without quoting its value. The links of a bulk call are checked one by one.
 static VALIDATORS: LazyLock<HashMap<(&str, &str), Validator>> = LazyLock::new(|| {
     let compile = |schema| jsonschema::validator_for(schema).expect("it is a constant");
-    let validators = ["LinkFields", "NewDomain", "DomainSettings"].into_iter().flat_map(|body| {
-        properties(body)
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(move |(name, schema)| ((body, name.as_str()), compile(schema)))
-    });
+    let validators =
+        ["LinkFields", "NewDomain", "DomainSettings", "NewKey"].into_iter().flat_map(|body| {
+            properties(body)
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(move |(name, schema)| ((body, name.as_str()), compile(schema)))
+        });
     validators.collect()
 });
 
@@ -49,43 +55,72 @@ fn properties(body: &str) -> &'static Value {
     &DOCUMENT["components"]["schemas"][body]["properties"]
 }
 
-/// Rejects unknown query parameters and unexpected bodies. If they were ignored, the call could
-/// change something other than what its caller meant.
-pub(super) fn check_call(request: &Request) -> ApiResult<()> {
-    let Some(route) = request.extensions().get::<MatchedPath>() else { return Ok(()) };
-    let path = &DOCUMENT["paths"][route.as_str().trim_start_matches("/api/v1").replace('*', "")];
-    let method = if request.method() == Method::HEAD {
-        "get".into()
-    } else {
-        request.method().as_str().to_ascii_lowercase()
-    };
-    let Some(operation) = path.get(method) else { return Ok(()) };
-    let declared =
-        || [path, operation].into_iter().filter_map(|it| it["parameters"].as_array()).flatten();
-    for (name, _) in
-        url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
-    {
-        if !declared().any(|it| it["in"] == "query" && it["name"] == *name) {
-            return Err(ApiError::malformed(format!("{name:?} is not a parameter here")));
-        }
+/// A path of the document.
+pub(super) struct Route(&'static Value);
+
+impl Route {
+    /// `None` if the router has no handler for the path.
+    pub fn of(request: &Request) -> Option<Self> {
+        let matched = request.extensions().get::<MatchedPath>()?;
+        Some(Self(&DOCUMENT["paths"][matched.as_str().trim_start_matches("/api/v1")]))
     }
-    // Some clients send `{}` or `null` for no body.
-    let is_empty = request.body().size_hint().upper().is_some_and(|len| len <= "null".len() as u64);
-    match is_empty || operation.get("requestBody").is_some() {
-        true => Ok(()),
-        false => {
-            Err(ApiError::malformed("this call takes no body: put its parameters in the query"))
+
+    pub fn operation(&self, method: &Method) -> Option<&'static Value> {
+        let method = if method == Method::HEAD { &Method::GET } else { method };
+        self.0.get(method.as_str().to_ascii_lowercase()).filter(|it| it.is_object())
+    }
+
+    /// The value of `Allow`.
+    pub fn methods(&self) -> String {
+        let all = [Method::GET, Method::HEAD, Method::POST, Method::PATCH, Method::DELETE];
+        Vec::from_iter(all.iter().filter(|it| self.operation(it).is_some()).map(Method::as_str))
+            .join(",")
+    }
+
+    /// Rejects unknown query parameters and unexpected bodies. If they were ignored, the call could
+    /// change something other than what its caller meant.
+    pub fn check_call(&self, operation: &Value, request: &Request) -> ApiResult<()> {
+        let declared = || {
+            [self.0, operation].into_iter().filter_map(|it| it["parameters"].as_array()).flatten()
+        };
+        for (name, _) in
+            url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
+        {
+            if !declared().any(|it| it["in"] == "query" && it["name"] == *name) {
+                return Err(ApiError::malformed(format!("{name:?} is not a parameter here")));
+            }
+        }
+        // Some clients send `{}` or `null` for no body.
+        let is_empty =
+            request.body().size_hint().upper().is_some_and(|len| len <= "null".len() as u64);
+        match is_empty || operation.get("requestBody").is_some() {
+            true => Ok(()),
+            false => {
+                Err(ApiError::malformed("this call takes no body: put its parameters in the query"))
+            }
         }
     }
 }
 
-/// Returns the body's fields, after checking them against the named schema.
-pub(super) fn read(body: JsonBody, schema: &str) -> ApiResult<Fields> {
-    let (fields, properties) = (body?.0, properties(schema));
+/// An operation that names no role needs the highest.
+pub(super) fn check_caller(operation: &Value, caller: &Caller) -> ApiResult<()> {
+    let why = if caller.role < Role::deserialize(&operation["x-role"]).unwrap_or(Role::Admin) {
+        format!("this call needs a key with the role {}", operation["x-role"])
+    } else if operation["x-all-domains"] == true && caller.domains.is_some() {
+        "this call needs a key that has all domains".into()
+    } else {
+        return Ok(());
+    };
+    Err(ApiError(StatusCode::FORBIDDEN, why))
+}
+
+/// Returns a body's fields, after checking them against the named schema.
+pub(super) fn checked(fields: Fields, schema: &str) -> ApiResult<Fields> {
+    let properties = properties(schema);
     for (name, value) in &fields {
         let unknown = || ApiError::malformed(format!("{name:?} is not a field here"));
         let property = properties.get(name).ok_or_else(unknown)?;
-        if !VALIDATORS[&(schema, name.as_str())].is_valid(value) {
+        if VALIDATORS.get(&(schema, name.as_str())).is_some_and(|it| !it.is_valid(value)) {
             let expected = property.get("enum").unwrap_or(&property["type"]);
             return Err(ApiError::malformed(format!("{name} takes {expected}")));
         }

@@ -1,20 +1,17 @@
 //! `/api/v1/domains`.
 
-use axum::{
-    Json,
-    extract::{Query, State},
-    http::StatusCode,
-};
+use axum::{Json, extract::Query, http::StatusCode, response::Response};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    ApiResult, JsonBody, Name, Parameters, ReplicaState, contract,
+    ApiResult, Name, Parameters,
+    call::{Call, Changed, Write},
     paging::{self, ListQuery, Listing},
     problem::ApiError,
 };
 use crate::{
-    database::{backend::Edit, postgres::Timeouts},
+    database::postgres::Timeouts,
     link::{HeaderSet, Host, Invalid},
     manage::{
         self,
@@ -23,84 +20,88 @@ use crate::{
     },
 };
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct VerifyQuery {
-    #[serde(default)]
+/// Each call takes only the parameter that the contract gives it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct DomainQuery {
     force: bool,
+    erase: bool,
 }
 
 pub(super) async fn list(
-    State(replica): ReplicaState,
+    call: Call,
     parameters: Parameters<ListQuery>,
 ) -> ApiResult<Json<Listing<DomainView>>> {
     let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
-    let mut all = domains::list(&replica.pool.get().await?.begin(Timeouts::READ).await?).await?;
+    let mut all = domains::list(&call.store().await?.begin(Timeouts::READ).await?).await?;
     all.retain(|it| it.record.domain > after);
     all.sort_by(|a, b| a.record.domain.cmp(&b.record.domain));
     Ok(Json(Listing::new(all, limit, |it| it.record.domain.clone(), |it| it)))
 }
 
-pub(super) async fn add(
-    State(replica): ReplicaState,
-    body: JsonBody,
-) -> ApiResult<(StatusCode, Json<DomainView>)> {
-    let mut fields = contract::read(body, "NewDomain")?;
+pub(super) async fn add(mut write: Write) -> ApiResult<Response> {
+    let mut fields = write.fields("NewDomain")?;
     let Some(Value::String(name)) = fields.remove("domain") else {
         return Err(ApiError::malformed("domain is missing"));
     };
-    let _permit = replica.pool.domain_edit_permits.acquire().await;
-    let (host, settings, mut store) =
-        (Host::parse(&name)?, settings(fields)?, replica.pool.get().await?);
-    let domain = domains::add(&mut store, &host, settings).await?;
-    replica.wait_until_applied(&store, Edit::Domains).await?;
-    Ok((StatusCode::CREATED, Json(domain)))
+    let arguments = (Host::parse(&name)?, settings(fields)?);
+    write
+        .run((Changed::Domain, StatusCode::CREATED), arguments, |transaction, (host, settings)| {
+            Box::pin(domains::add(transaction, host, settings.clone()))
+        })
+        .await
 }
 
-pub(super) async fn get(State(replica): ReplicaState, name: Name) -> ApiResult<Json<DomainView>> {
+pub(super) async fn get(call: Call, name: Name) -> ApiResult<Json<DomainView>> {
     let host = Host::parse(&name?)?;
-    Ok(Json(domains::get(&replica.pool.get().await?.begin(Timeouts::READ).await?, &host).await?))
+    Ok(Json(domains::get(&call.store().await?.begin(Timeouts::READ).await?, &host).await?))
 }
 
-pub(super) async fn set(
-    State(replica): ReplicaState,
-    name: Name,
-    body: JsonBody,
-) -> ApiResult<Json<DomainView>> {
-    let (host, settings) =
-        (Host::parse(&name?)?, settings(contract::read(body, "DomainSettings")?)?);
-    let _permit = replica.pool.domain_edit_permits.acquire().await;
-    let mut store = replica.pool.get().await?;
-    let domain = domains::set(&mut store, &host, settings).await?;
-    replica.wait_until_applied(&store, Edit::Domains).await?;
-    Ok(Json(domain))
+pub(super) async fn set(name: Name, mut write: Write) -> ApiResult<Response> {
+    let arguments = (Host::parse(&name?)?, settings(write.fields("DomainSettings")?)?);
+    write
+        .run((Changed::Domain, StatusCode::OK), arguments, |transaction, (host, settings)| {
+            Box::pin(domains::set(transaction, host, settings.clone()))
+        })
+        .await
 }
 
 pub(super) async fn verify(
-    State(replica): ReplicaState,
     name: Name,
-    parameters: Parameters<VerifyQuery>,
-) -> ApiResult<Json<DomainView>> {
-    let proof = if parameters?.force { Proof::Forced } else { Proof::Dns(replica.dns_server) };
-    let host = Host::parse(&name?)?;
-    manage::ensure_writable(&*replica.pool.get().await?)?;
+    query: Parameters<DomainQuery>,
+    write: Write,
+) -> ApiResult<Response> {
+    let (call, host) = (&write.call, Host::parse(&name?)?);
+    let proof =
+        if query?.force { Proof::Forced } else { Proof::Dns(call.replica.settings.dns_server) };
     let domain =
-        domains::get(&replica.pool.get().await?.begin(Timeouts::READ).await?, &host).await?;
+        domains::get(&manage::begin_edit(&mut *call.store().await?, Timeouts::READ).await?, &host)
+            .await?;
     let proven = proof.establish(domain).await?;
-    let _permit = replica.pool.domain_edit_permits.acquire().await;
-    let mut store = replica.pool.get().await?;
-    let domain = domains::verify(&mut store, proven).await?;
-    replica.wait_until_applied(&store, Edit::Domains).await?;
-    Ok(Json(domain))
+    write
+        .run((Changed::Domain, StatusCode::OK), proven, |transaction, proven| {
+            Box::pin(domains::verify(transaction, proven))
+        })
+        .await
 }
 
-pub(super) async fn remove(State(replica): ReplicaState, name: Name) -> ApiResult<StatusCode> {
-    let _permit = replica.pool.domain_edit_permits.acquire().await;
-    let (host, mut store) = (Host::parse(&name?)?, replica.pool.get().await?);
-    domains::remove(&mut store, &host).await?;
-    replica.wait_until_applied(&store, Edit::Domains).await?;
-    Ok(StatusCode::NO_CONTENT)
+pub(super) async fn remove(
+    name: Name,
+    query: Parameters<DomainQuery>,
+    write: Write,
+) -> ApiResult<Response> {
+    let arguments = (Host::parse(&name?)?, query?.erase);
+    write
+        .run((Changed::Domain, StatusCode::NO_CONTENT), arguments, |transaction, (host, erases)| {
+            Box::pin(async {
+                match *erases {
+                    true => domains::erase(transaction, host).await,
+                    false => domains::remove(transaction, host).await.map(drop),
+                }
+            })
+        })
+        .await
 }
 
 /// A null clears a target, just as an empty string does.

@@ -1,74 +1,49 @@
-//! `/api/v1`: the functions of `manage`, over HTTP. `openapi.json` is the contract.
+//! `/api/v1`: the functions of `manage`, over HTTP. `openapi.json` is the contract, and also says
+//! which role each call needs.
 
+mod bulk;
 mod cache;
+mod call;
 mod certificates;
+mod clicks;
 mod contract;
 mod domains;
+mod idempotency;
+mod keys;
+mod link_fields;
 mod links;
 mod paging;
 mod problem;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::ensure;
 use axum::{
     Json, Router,
     extract::{
-        Path, Query, Request, State,
-        rejection::{JsonRejection, PathRejection, QueryRejection},
+        DefaultBodyLimit, Path, Query, Request, State,
+        rejection::{PathRejection, QueryRejection},
     },
     http::{StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::{delete, get, post},
 };
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use self::problem::ApiError;
-use super::{Admin, Replica};
-use crate::manage::links::Fields;
+use super::{Admin, Replica, access::Access};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-const MIN_TOKEN_BYTES: usize = 16;
 
-type ReplicaState = State<Arc<Replica>>;
 type Name = Result<Path<String>, PathRejection>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
-type JsonBody = Result<Json<Fields>, JsonRejection>;
 type ApiResult<T> = Result<T, ApiError>;
 
-/// The admin token. Only its digest is kept, so that comparison takes constant time and no log can
-/// reveal the token.
-#[derive(Clone, Copy)]
-pub struct Token([u8; 32]);
-
-impl Token {
-    pub fn new(text: &str) -> anyhow::Result<Self> {
-        ensure!(
-            text.len() >= MIN_TOKEN_BYTES && text.bytes().all(|it| it.is_ascii_graphic()),
-            "the admin token needs {MIN_TOKEN_BYTES} or more printable characters, as from `openssl rand -hex 32`"
-        );
-        Ok(Self(Sha256::digest(text).into()))
+pub(super) fn routes(admin @ Admin { token, replica, caches, certificates, .. }: &Admin) -> Router {
+    let not_found =
+        |detail: &'static str| async move || ApiError(StatusCode::NOT_FOUND, detail.into());
+    if replica.is_none() && (token.is_none() || caches.is_none() && certificates.is_none()) {
+        return Router::new().fallback(not_found("the API is off: it needs a database, or else an admin token and an origin or certificates"));
     }
-
-    fn is_in(&self, request: &Request) -> bool {
-        let header = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
-        header.and_then(|it| it.split_once(' ')).is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case("bearer")
-                && Sha256::digest(given.trim())[..].ct_eq(&self.0).into()
-        })
-    }
-}
-
-pub(super) fn routes(Admin { token, replica, caches, certificates, .. }: &Admin) -> Router {
-    let refuse = |status, detail: &'static str| async move || ApiError(status, detail.into());
-    let Some(token) = token.filter(|_| caches.is_some() || certificates.is_some()) else {
-        return Router::new().fallback(refuse(
-            StatusCode::NOT_FOUND,
-            "the API is off: it needs an admin token, and a database, an origin or certificates",
-        ));
-    };
     let absent = if replica.is_some() {
         "the API has no such path"
     } else {
@@ -79,42 +54,80 @@ pub(super) fn routes(Admin { token, replica, caches, certificates, .. }: &Admin)
             .route("/cache", get(cache::inspect).delete(cache::purge))
             .with_state((caches, replica.clone()))
     };
-    replica
+    let routes = replica
         .clone()
         .map(database_routes)
         .unwrap_or_default()
         .route("/openapi.json", get(async || Json(&*contract::DOCUMENT)))
         .route("/certificates", get(certificates::list).with_state(certificates.clone()))
         .merge(caches.clone().map(cache_routes).unwrap_or_default())
-        .method_not_allowed_fallback(refuse(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "this path takes other methods",
-        ))
-        .fallback(refuse(StatusCode::NOT_FOUND, absent))
-        .layer(middleware::from_fn_with_state(token, guard))
+        .fallback(not_found(absent))
+        .layer(middleware::from_fn_with_state(admin.access(), guard));
+    Router::new().fallback_service(routes).layer(middleware::map_request(encode_source))
 }
 
 fn database_routes(replica: Arc<Replica>) -> Router {
+    let bulk = post(bulk::add).patch(bulk::set).delete(bulk::remove);
     Router::new()
         .route("/links", get(links::list).post(links::add))
-        .route("/links/{*source}", get(links::get).patch(links::set).delete(links::remove))
-        .route("/stats", get(links::stats))
+        .route("/links/{source}", get(links::get).patch(links::set).delete(links::remove))
+        .route("/links/{source}/history", get(links::history))
+        .route("/links/{source}/restore", post(links::restore))
+        .route("/links/{source}/qr", get(links::qr_code))
+        .route("/bulk/links", bulk.layer(DefaultBodyLimit::max(bulk::MAX_BODY_BYTES)))
+        .route("/stats", get(clicks::stats))
+        .route("/clicks", get(clicks::feed))
         .route("/domains", get(domains::list).post(domains::add))
         .route("/domains/{name}", get(domains::get).patch(domains::set).delete(domains::remove))
         .route("/domains/{name}/verify", post(domains::verify))
+        .route("/keys", get(keys::list).post(keys::add))
+        .route("/keys/{name}", delete(keys::remove))
         .with_state(replica)
 }
 
-async fn guard(State(token): State<Token>, request: Request, next: Next) -> Response {
-    if !token.is_in(&request) {
-        let problem =
-            ApiError(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token".into());
-        return ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response();
+/// People type a source's slashes without encoding them. This encodes them, so that the source is
+/// one segment to the router.
+async fn encode_source(mut request: Request) -> Request {
+    let uri = request.uri();
+    let Some(rest) = uri.path().strip_prefix("/links/") else { return request };
+    let (source, action) = match rest.rsplit_once('/') {
+        Some((source, action @ ("history" | "restore" | "qr"))) if !source.is_empty() => {
+            (source, ["/", action].concat())
+        }
+        _ => (rest, String::new()),
+    };
+    let query = uri.query().map(|it| ["?", it].concat()).unwrap_or_default();
+    if let Ok(encoded) = format!("/links/{}{action}{query}", source.replace('/', "%2F")).parse() {
+        *request.uri_mut() = encoded;
     }
-    if let Err(problem) = contract::check_call(&request) {
-        return problem.into_response();
-    }
+    request
+}
+
+/// Every call passes through here, and reaches its handler only with a caller who may make it.
+async fn guard(State(access): State<Access>, mut request: Request, next: Next) -> Response {
+    let call = async {
+        let Some(caller) = access.caller(request.headers()).await? else {
+            let problem = ApiError(
+                StatusCode::UNAUTHORIZED,
+                "send a key from `hopd key add`, or the admin token, as a bearer token".into(),
+            );
+            return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response());
+        };
+        if let Some(route) = contract::Route::of(&request) {
+            let Some(operation) = route.operation(request.method()) else {
+                let problem = ApiError(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "this path takes other methods".into(),
+                );
+                return Ok(([(header::ALLOW, route.methods())], problem).into_response());
+            };
+            contract::check_caller(operation, &caller)?;
+            route.check_call(operation, &request)?;
+        }
+        request.extensions_mut().insert(Arc::new(caller));
+        ApiResult::Ok(next.run(request).await)
+    };
     let timed_out = |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
-    let response = tokio::time::timeout(CALL_TIMEOUT, next.run(request)).await.map_err(timed_out);
+    let response = tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(timed_out);
     ([(header::CACHE_CONTROL, "no-store")], response).into_response()
 }

@@ -1,7 +1,9 @@
 //! API errors, as RFC 9457 problem details.
 
 use axum::{
-    extract::rejection::{JsonRejection, PathRejection, QueryRejection},
+    extract::rejection::{
+        BytesRejection, ExtensionRejection, JsonRejection, PathRejection, QueryRejection,
+    },
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
@@ -32,6 +34,7 @@ impl From<manage::Error> for ApiError {
         let status = match &error {
             manage::Error::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
             manage::Error::NotFound(_) => StatusCode::NOT_FOUND,
+            manage::Error::Forbidden(_) => StatusCode::FORBIDDEN,
             manage::Error::Conflict(_) => StatusCode::CONFLICT,
             manage::Error::Locked => StatusCode::SERVICE_UNAVAILABLE,
             manage::Error::Database(error) => {
@@ -82,4 +85,4 @@ macro_rules! from_rejections {
         }
     )+};
 }
-from_rejections!(JsonRejection, PathRejection, QueryRejection);
+from_rejections!(BytesRejection, ExtensionRejection, JsonRejection, PathRejection, QueryRejection);

@@ -1,17 +1,28 @@
 //! Clicks and their totals.
 
-use std::{collections::BTreeSet, pin::pin};
+use std::{
+    collections::{BTreeSet, HashMap},
+    pin::pin,
+};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
+use tokio_postgres::{
+    Client, Error, Transaction,
+    binary_copy::BinaryCopyInWriter,
+    types::{ToSql, Type},
+};
 use uuid::Uuid;
 
-use super::Native;
+use super::{Native, migrations};
 use crate::{
     database::{
-        Click, decode_rows,
-        postgres::{Connection, Timeouts},
+        Click, decode_rows, host_of_source,
+        postgres::{Connection, Timeouts, query_json},
+        reports::{
+            self, Counts,
+            counting::{self, Countable, Counted},
+        },
         schema::{ClickBatch, ClickStore, ReportSql},
     },
     link::Moment,
@@ -20,7 +31,14 @@ use crate::{
 #[async_trait]
 impl ClickStore for Native {
     async fn store_clicks(&self, client: &mut Client, batch: ClickBatch<'_>) -> Result<u64, Error> {
-        store(client, batch.id, batch.released, &mut decode_rows(batch.encoded)).await
+        let clicks = match batch.has_utm {
+            true => decode_rows(batch.encoded)
+                .into_iter()
+                .map(|(click, utm)| Click { utm, ..click })
+                .collect(),
+            false => decode_rows(batch.encoded),
+        };
+        store(client, batch.id, batch.released, clicks).await
     }
 
     async fn clean_up_clicks(
@@ -28,7 +46,12 @@ impl ClickStore for Native {
         connection: &Connection,
         before: Option<Moment>,
     ) -> anyhow::Result<()> {
-        connection.transact(Timeouts::CLICK_RETENTION, tidy(&connection.client, before)).await
+        let client = &connection.client;
+        // A click must be in the rollups before it is deleted.
+        if before.is_some() && migrations::is_current(client).await? {
+            while connection.transact(Timeouts::UPKEEP, counting::count_backlog(client)).await? {}
+        }
+        connection.transact(Timeouts::CLICK_RETENTION, tidy(client, before)).await
     }
 
     async fn delete_expired_salts(&self, client: &Client) -> Result<(), Error> {
@@ -39,6 +62,8 @@ impl ClickStore for Native {
         ReportSql {
             is_refused: "status >= 400",
             served_by: "served_by",
+            host: "hostname",
+            tags: "l.tags",
             sources: "link_click_totals",
         }
     }
@@ -49,13 +74,36 @@ impl ClickStore for Native {
         Ok(row.try_get::<_, Option<Timestamp>>(0)?.map(Moment::from))
     }
 
-    async fn clicked_link(&self, client: &Client, sources: &[&str]) -> Result<Option<Uuid>, Error> {
-        let sql = "SELECT link_id FROM link_click_totals WHERE source = ANY ($1) ORDER BY last_click_at DESC LIMIT 1";
-        client
-            .query_typed_opt(sql, &[(&sources, Type::TEXT_ARRAY)])
-            .await?
-            .map(|row| row.try_get(0))
-            .transpose()
+    async fn click_totals(
+        &self,
+        client: &Client,
+        links: &[Uuid],
+    ) -> Result<Option<HashMap<Uuid, Counts>>, Error> {
+        let sql = "SELECT link_id, click_count - bot_count, bot_count FROM link_click_totals WHERE link_id = ANY ($1)";
+        let rows = client.query_typed(sql, &[(&links, Type::UUID_ARRAY)]).await?;
+        let counts = rows.iter().map(|row| {
+            Ok((
+                row.try_get(0)?,
+                Counts { clicks: row.try_get(1)?, bots: row.try_get(2)?, ..Counts::default() },
+            ))
+        });
+        counts.collect::<Result<_, _>>().map(Some)
+    }
+
+    async fn clicked_link(
+        &self,
+        client: &Client,
+        sources: &[&str],
+        hosts: Option<&[String]>,
+    ) -> Result<Option<Uuid>, Error> {
+        let is_seen = if hosts.is_some() { "host = ANY ($2)" } else { "true" };
+        let sql = format!(
+            "SELECT link_id FROM link_click_totals WHERE source = ANY ($1) AND {is_seen} ORDER BY last_click_at DESC LIMIT 1"
+        );
+        let row = client
+            .query_typed_opt(&sql, &[(&sources, Type::TEXT_ARRAY), (&hosts, Type::TEXT_ARRAY)])
+            .await?;
+        row.map(|row| row.try_get(0)).transpose()
     }
 }
 
@@ -65,7 +113,7 @@ async fn store(
     client: &mut Client,
     batch: Uuid,
     released: Option<Uuid>,
-    clicks: &mut [Click<'_>],
+    mut clicks: Vec<Click<'_>>,
 ) -> Result<u64, Error> {
     let days: BTreeSet<_> = clicks.iter().map(|click| Moment(click.at).day()).collect();
     let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
@@ -81,82 +129,96 @@ async fn store(
     {
         return Ok(0);
     }
-    // This is the order of the index. It also makes all replicas lock the totals in the same order,
-    // so that they cannot deadlock.
-    clicks.sort_unstable_by_key(|click| (click.link_id, click.at));
-    let stored = copy(&transaction, clicks).await?;
-    add_to_totals(&transaction, clicks).await?;
+    clicks.sort_by_key(|click| click.at);
+    let client = transaction.client();
+    let counted = if migrations::is_current(client).await? {
+        reports::lock(client).await?;
+        drop_erased(client, &mut clicks).await?;
+        Some(counting::count(client, &Vec::from_iter(clicks.iter().map(Countable::from))).await?)
+    } else {
+        None
+    };
+    let stored = copy(&transaction, &clicks, counted.as_deref()).await?;
+    if counted.is_none() {
+        counting::add_to_totals(client, &Vec::from_iter(clicks.iter().map(Countable::from)))
+            .await?;
+    }
     transaction.commit().await?;
     Ok(stored)
 }
 
-async fn copy(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> Result<u64, Error> {
-    let sql = "COPY click_events (id, link_id, occurred_at, latency_us, status, is_bot, visitor_hash, country,
-        device, browser, os, language, referrer_host, served_by) FROM STDIN BINARY";
-    let types = [
-        &[
-            Type::UUID,
-            Type::UUID,
-            Type::TIMESTAMPTZ,
-            Type::INT4,
-            Type::INT2,
-            Type::BOOL,
-            Type::BYTEA,
-        ][..],
-        &[const { Type::TEXT }; 7],
-    ]
-    .concat();
-    let mut rows = pin!(BinaryCopyInWriter::new(transaction.copy_in(sql).await?, &types));
-    for it in clicks {
-        let id = Moment(it.at).new_id();
-        let (at, is_bot, hash) = (Moment(it.at).timestamp(), it.is_bot(), &it.visitor_hash[..]);
-        rows.as_mut()
-            .write(&[
-                &id,
-                &it.link_id,
-                &at,
-                &it.latency_us,
-                &it.status,
-                &is_bot,
-                &hash,
-                &it.country,
-                &it.device,
-                &it.browser,
-                &it.os,
-                &it.language,
-                &it.referrer_host,
-                &it.served_by,
-            ])
-            .await?;
-    }
-    rows.finish().await
+/// A replica may have had clicks in its spool when their domain was erased.
+async fn drop_erased(client: &Client, clicks: &mut Vec<Click<'_>>) -> Result<(), Error> {
+    let sql = "SELECT json_build_array(hostname, CASE WHEN deleted_at IS NULL THEN erased_at END) FROM domains WHERE erased_at IS NOT NULL";
+    let erased: HashMap<String, Option<Moment>> =
+        query_json(client, sql, &[]).await?.into_iter().collect();
+    clicks.retain(|click| {
+        let until = erased.get(host_of_source(click.source));
+        until.is_none_or(|until| until.is_some_and(|until| Moment(click.at) > until))
+    });
+    Ok(())
 }
 
-async fn add_to_totals(transaction: &Transaction<'_>, clicks: &[Click<'_>]) -> Result<(), Error> {
-    let totals = clicks.chunk_by(|a, b| a.link_id == b.link_id).filter_map(|all| {
-        let (last, bots) = (all.last()?, all.iter().filter(|click| click.is_bot()).count());
-        Some((
-            last.link_id,
-            all.len() as i64,
-            bots as i64,
-            Moment(last.at).timestamp(),
-            last.source,
-        ))
-    });
-    let (ids, counts, bots, lasts, sources): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-        totals.collect();
-    let sql = "INSERT INTO link_click_totals AS old SELECT * FROM unnest($1, $2, $3, $4, $5)
-        ON CONFLICT (link_id) DO UPDATE SET click_count = old.click_count + excluded.click_count,
-            bot_count = old.bot_count + excluded.bot_count, source = excluded.source,
-            last_click_at = greatest(old.last_click_at, excluded.last_click_at)";
+/// `counted` is `None` on the last release's schema, which lacks the last five columns.
+async fn copy(
+    transaction: &Transaction<'_>,
+    clicks: &[Click<'_>],
+    counted: Option<&[Counted]>,
+) -> Result<u64, Error> {
     let columns = [
-        (&ids as _, Type::UUID_ARRAY),
-        (&counts as _, Type::INT8_ARRAY),
-        (&bots as _, Type::INT8_ARRAY),
-        (&lasts as _, Type::TIMESTAMPTZ_ARRAY),
-        (&sources as _, Type::TEXT_ARRAY),
+        ("id", Type::UUID),
+        ("link_id", Type::UUID),
+        ("occurred_at", Type::TIMESTAMPTZ),
+        ("latency_us", Type::INT4),
+        ("status", Type::INT2),
+        ("is_bot", Type::BOOL),
+        ("visitor_hash", Type::BYTEA),
+        ("country", Type::TEXT),
+        ("device", Type::TEXT),
+        ("browser", Type::TEXT),
+        ("os", Type::TEXT),
+        ("language", Type::TEXT),
+        ("referrer_host", Type::TEXT),
+        ("served_by", Type::TEXT),
+        ("utm_source", Type::TEXT),
+        ("utm_medium", Type::TEXT),
+        ("utm_campaign", Type::TEXT),
+        ("position", Type::INT8),
+        ("first_visit", Type::INT2),
     ];
-    transaction.execute_typed(sql, &columns).await.map(drop)
+    let width = columns.len() - if counted.is_some() { 0 } else { 5 };
+    let (names, types): (Vec<_>, Vec<_>) = columns.into_iter().take(width).collect();
+    let sql = format!("COPY click_events ({}) FROM STDIN BINARY", names.join(", "));
+    let mut rows = pin!(BinaryCopyInWriter::new(transaction.copy_in(&sql).await?, &types));
+    for (index, it) in clicks.iter().enumerate() {
+        let id = Moment(it.at).new_id();
+        let (at, is_bot, hash) = (Moment(it.at).timestamp(), it.is_bot(), &it.visitor_hash[..]);
+        let (position, first_visit) =
+            counted.map(|all| (all[index].position, all[index].first_visit)).unzip();
+        let row: [&(dyn ToSql + Sync); _] = [
+            &id,
+            &it.link_id,
+            &at,
+            &it.latency_us,
+            &it.status,
+            &is_bot,
+            &hash,
+            &it.country,
+            &it.device,
+            &it.browser,
+            &it.os,
+            &it.language,
+            &it.referrer_host,
+            &it.served_by,
+            &it.utm[0],
+            &it.utm[1],
+            &it.utm[2],
+            &position,
+            &first_visit,
+        ];
+        rows.as_mut().write(&row[..width]).await?;
+    }
+    rows.finish().await
 }
 
 async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Error> {

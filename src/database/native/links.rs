@@ -13,15 +13,23 @@ use crate::{
     link::fields::Field,
 };
 
-const SELECT: &str =
-    "SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'),
-        'consumed', consumed, 'rotation', rotation)
-    FROM links l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget ON link_id = l.id";
+/// Reads whole rows. `links` is the table, or a subquery with its columns.
+pub(super) fn select(links: &str) -> String {
+    format!("SELECT to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 'default'), 'consumed', consumed, 'rotation', rotation)
+         FROM {links} l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget ON link_id = l.id")
+}
+
+/// The condition on a link `l`, the order and the limit of a [`LinkPage`], apart from its search.
+pub(super) fn page_clauses() -> String {
+    format!(
+        "(domain_id, lookup_key) > ($1, $2) AND {} ORDER BY domain_id, lookup_key LIMIT $5",
+        LinkPage::FILTER
+    )
+}
 
 pub async fn get(client: &Client, domain: Uuid, key: &str) -> Result<Option<LinkRow>, Error> {
     let parameters = [(&domain as _, Type::UUID), (&key as _, Type::TEXT)];
-
-    let sql = format!("{SELECT} WHERE domain_id = $1 AND lookup_key = $2");
+    let sql = format!("{} WHERE domain_id = $1 AND lookup_key = $2", select("links"));
     Ok(query_json(client, &sql, &parameters).await?.pop())
 }
 
@@ -31,11 +39,11 @@ pub async fn lock(transaction: &Client, id: Uuid) -> Result<(), Error> {
     transaction.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
 }
 
-pub async fn page(client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
-    let sql = format!(
-        "{SELECT} WHERE (domain_id, lookup_key) > ($1, $2) AND {} ORDER BY domain_id, lookup_key LIMIT $5",
-        LinkPage::FILTER
-    );
+/// With `locks`, the rows are locked until the transaction ends.
+pub async fn page(client: &Client, page: &LinkPage, locks: bool) -> Result<Vec<LinkRow>, Error> {
+    let lock = if locks { "FOR NO KEY UPDATE" } else { "" };
+    let links = format!("(SELECT * FROM links l WHERE {} {lock})", page_clauses());
+    let sql = format!("{} ORDER BY domain_id, lookup_key", select(&links));
     query_json(client, &sql, &page.parameters()).await
 }
 
@@ -67,7 +75,8 @@ pub async fn insert(client: &Client, rows: &[LinkRow]) -> Result<Vec<usize>, Err
 pub async fn at_paths_of(client: &Client, rows: &[&LinkRow]) -> Result<Vec<LinkRow>, Error> {
     let (domains, keys): (Vec<_>, Vec<_>) = rows.iter().map(|row| row.path()).unzip();
     let sql = format!(
-        "{SELECT} JOIN unnest($1, $2) wanted(domain, key) ON (domain_id, lookup_key) = (domain, key) FOR NO KEY UPDATE OF l"
+        "{} JOIN unnest($1, $2) wanted(domain, key) ON (domain_id, lookup_key) = (domain, key) FOR NO KEY UPDATE OF l",
+        select("links")
     );
     query_json(client, &sql, &[(&domains, Type::UUID_ARRAY), (&keys, Type::TEXT_ARRAY)]).await
 }
@@ -129,4 +138,14 @@ pub async fn set_counts(client: &Client, rows: &[LinkRow], only_raise: bool) -> 
 
 pub async fn delete(client: &Client, id: Uuid) -> Result<(), Error> {
     client.execute_typed("DELETE FROM links WHERE id = $1", &[(&id, Type::UUID)]).await.map(drop)
+}
+
+/// Deletes all the links of the page's domains that have its tag, and returns their number.
+pub async fn delete_all(client: &Client, page: &LinkPage) -> Result<u64, Error> {
+    client
+        .execute_typed(
+            &format!("DELETE FROM links l WHERE {}", LinkPage::FILTER),
+            &page.parameters(),
+        )
+        .await
 }

@@ -23,6 +23,9 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0006_ticket_keys.sql"),
     include_str!("../../../migrations/0007_certificates.sql"),
     include_str!("../../../migrations/0008_headers.sql"),
+    include_str!("../../../migrations/0009_history.sql"),
+    include_str!("../../../migrations/0010_keys_and_search.sql"),
+    include_str!("../../../migrations/0011_rollups.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
@@ -56,6 +59,11 @@ pub(super) async fn has_headers(client: &Client) -> Result<bool, tokio_postgres:
     Ok(NEWEST_SEEN.load(Relaxed) >= ADDED_IN)
 }
 
+/// Whether the database is hopd's own, and has every migration. This looks for a table of the last one.
+pub async fn is_current(client: &Client) -> Result<bool, tokio_postgres::Error> {
+    client.query_typed_one("SELECT to_regclass('hopd_visitors') IS NOT NULL", &[]).await?.try_get(0)
+}
+
 pub(super) async fn check(client: &Client) -> anyhow::Result<()> {
     let mismatch = match version(client).await? {
         0 => SchemaMismatch::new("the database has no hopd schema: run `hopd migrate`"),
@@ -75,16 +83,23 @@ fn newer(found: i32) -> SchemaMismatch {
     SchemaMismatch { message, is_newer: true }
 }
 
-/// Applies what is missing, in one transaction, and returns the version that it found.
+/// Applies what is missing, and returns the version that it found. Each migration has a transaction
+/// of its own, so one that builds an index does not keep the locks of one that altered a table.
 pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
     let supported = "SELECT current_setting('server_version_num')::int >= 140000 AND getdatabaseencoding() = 'UTF8'";
     anyhow::ensure!(
         client.query_typed_one(supported, &[]).await?.try_get::<_, bool>(0)?,
         "hopd needs PostgreSQL 14 or later, and a database in the UTF8 encoding"
     );
+    let found = apply_next_patiently(client).await?;
+    while apply_next_patiently(client).await? < VERSION {}
+    Ok(found)
+}
+
+async fn apply_next_patiently(client: &mut Client) -> anyhow::Result<i32> {
     let give_up = Instant::now() + Timeouts::COMMAND.lock;
     loop {
-        match apply_missing(client).await {
+        match apply_next(client).await {
             Err(error) if is_lock_timeout(error.as_ref()) && Instant::now() < give_up => {
                 sleep(5 * LOCK_WAIT).await
             }
@@ -96,7 +111,8 @@ pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
     }
 }
 
-async fn apply_missing(client: &mut Client) -> anyhow::Result<i32> {
+/// Returns the version that it found. An empty database gets all migrations at once.
+async fn apply_next(client: &mut Client) -> anyhow::Result<i32> {
     let transaction = client.transaction().await?;
     // A concurrent migration waits for the advisory lock, and then finds the work done. The
     // functions that the migrations create keep the search path that is set here.
@@ -112,7 +128,8 @@ async fn apply_missing(client: &mut Client) -> anyhow::Result<i32> {
         .await?;
     let found = version(transaction.client()).await?;
     anyhow::ensure!(found <= VERSION, newer(found));
-    for (version, sql) in (1i32..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
+    let missing = (1i32..).zip(MIGRATIONS).filter(|(version, _)| *version > found);
+    for (version, sql) in missing.take(if found == 0 { usize::MAX } else { 1 }) {
         transaction.batch_execute(sql).await.with_context(|| {
             format!("cannot apply migration {version}; hopd needs a database or schema of its own")
         })?;

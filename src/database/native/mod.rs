@@ -1,15 +1,22 @@
 //! hopd's own tables, as the files in `migrations/` create them.
 
+pub mod answers;
 mod attempts;
 pub mod changes;
 pub mod clicks;
 pub mod domains;
 mod edits;
+pub mod erase;
+pub mod feed;
 pub mod gates;
+pub mod history;
+pub mod keys;
 pub mod links;
 mod listener;
 mod lookup;
 pub mod migrations;
+pub mod pending;
+pub mod search;
 mod ticket_keys;
 
 use std::collections::BTreeMap;
@@ -28,6 +35,10 @@ use crate::{
 
 pub struct Native;
 
+pub async fn install_id(client: &Client) -> Result<Uuid, Error> {
+    client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)
+}
+
 #[async_trait]
 impl Schema for Native {
     fn serving_policy(&self) -> &ServingPolicy {
@@ -40,7 +51,7 @@ impl Schema for Native {
 
     async fn check(&self, client: &Client) -> anyhow::Result<Uuid> {
         migrations::check(client).await?;
-        Ok(client.query_typed_one("SELECT id FROM hopd_install", &[]).await?.try_get(0)?)
+        Ok(install_id(client).await?)
     }
 
     async fn share_ticket_keys(
@@ -73,7 +84,10 @@ impl LinkStore for Native {
     }
 
     async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
-        links::page(client, page).await
+        match page.search {
+            Some(_) => search::page(client, page).await,
+            None => links::page(client, page, false).await,
+        }
     }
 
     async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {

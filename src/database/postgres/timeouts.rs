@@ -22,10 +22,12 @@ impl Timeouts {
     /// The API's edits of links. If a link is locked, they give their connection back and try
     /// again.
     pub const LINK_EDIT: Self = Self { lock: Duration::from_millis(20), ..Self::READ };
-    /// Changing a domain's matching rewrites all its links.
-    pub const DOMAIN_EDIT: Self = Self::seconds(3, 600, 10);
+    /// The API's edits of many links, and of a domain, whose matching applies to all its links.
+    pub const BULK_EDIT: Self = Self::seconds(3, 600, 10);
     pub const REPORT: Self = Self::seconds(3, 600, 10);
     pub const CLICKS: Self = Self::seconds(10, 30, 10);
+    /// The background's work may have to wait for a batch of clicks.
+    pub const UPKEEP: Self = Self::seconds(10, 600, 10);
     pub const CLICK_RETENTION: Self = Self::seconds(3, 600, 10);
     /// A command may write to a pager, so it may be idle for as long as it likes.
     pub const COMMAND: Self = Self::seconds(30, 600, 0);

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::link::Agent;
+use crate::link::{Agent, DomainRecord};
 
 /// A row of `click_events`. The spool stores these fields in this order, so changing them needs a
 /// new version of the spool's format.
@@ -20,9 +20,14 @@ pub struct Click<'a> {
     pub language: &'a str,
     pub referrer_host: &'a str,
     pub served_by: Option<&'a str>,
+    /// The values of [`UTM_PARAMETERS`](Self::UTM_PARAMETERS). The spool has them after the rest, if at all.
+    #[serde(skip)]
+    pub utm: [Option<&'a str>; 3],
 }
 
 impl Click<'_> {
+    pub const UTM_PARAMETERS: [&'static str; 3] = ["utm_source", "utm_medium", "utm_campaign"];
+
     pub fn is_bot(&self) -> bool {
         self.device == Agent::BOT
     }
@@ -32,6 +37,19 @@ impl Click<'_> {
 /// source.
 pub fn file_entry_id(source: &str) -> Uuid {
     Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
+}
+
+/// The host that a click's source starts with, or else the name of the default domain.
+pub fn host_of_source(source: &str) -> &str {
+    let rest = source
+        .split_once("://")
+        .filter(|(scheme, _)| scheme.starts_with("http"))
+        .map_or(source, |it| it.1);
+    let is_host = |it: &&str| {
+        !it.is_empty()
+            && it.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    };
+    rest.split_once('/').map(|(host, _)| host).filter(is_host).unwrap_or(DomainRecord::DEFAULT)
 }
 
 /// A click as the spool holds it for a database that [attributes

@@ -138,8 +138,11 @@ impl LinkRow {
 /// Which links to list, in the order of the index.
 #[derive(Debug, Clone, Default)]
 pub struct LinkPage {
-    pub domain: Option<Uuid>,
+    /// `None` stands for all.
+    pub domains: Option<Vec<Uuid>>,
     pub tag: Option<String>,
+    /// Text in the source, target or title, in any case.
+    pub search: Option<String>,
     /// The domain and key of the last link of the page before.
     pub after: (Uuid, String),
     pub limit: i64,
@@ -147,16 +150,19 @@ pub struct LinkPage {
 
 impl LinkPage {
     /// The condition on a link `l` and its `tags`, in terms of [`parameters`](Self::parameters).
-    pub const FILTER: &str = "($3 IS NULL OR l.domain_id = $3) AND ($4 IS NULL OR $4 = ANY (tags))";
+    pub const FILTER: &str = "($3 IS NULL OR l.domain_id = ANY ($3)) AND ($4 IS NULL OR tags @> ARRAY[$4] AND tags <> '{}')";
+    /// The search as a pattern for `LIKE`, on text in lower case.
+    pub const PATTERN: &str = r"'%' || regexp_replace(lower($6), '[\\%_]', '\\\&', 'g') || '%'";
 
     /// `$1` and `$2` are where the page starts, and `$5` is its limit.
-    pub fn parameters(&self) -> [(&(dyn ToSql + Sync), Type); 5] {
+    pub fn parameters(&self) -> [(&(dyn ToSql + Sync), Type); 6] {
         [
             (&self.after.0, Type::UUID),
             (&self.after.1, Type::TEXT),
-            (&self.domain, Type::UUID),
+            (&self.domains, Type::UUID_ARRAY),
             (&self.tag, Type::TEXT),
             (&self.limit, Type::INT8),
+            (&self.search, Type::TEXT),
         ]
     }
 }

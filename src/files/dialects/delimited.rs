@@ -30,8 +30,12 @@ enum Column {
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let delimiters = if sink.options.format == Format::Tsv { b"\t,;|" } else { b",;\t|" };
     let candidates = || delimiters.iter().map(|&delimiter| Rows::new(text, delimiter));
+    let header_with = |needed: &[Field]| candidates().find_map(|rows| rows.at_header(needed));
+    let may_lack_sources =
+        sink.options.is_import && candidates().find_map(Rows::if_pairs).is_none();
     let (mut rows, columns) = if let Some((rows, links_above)) =
-        candidates().find_map(Rows::at_header)
+        header_with(&[Field::Source, Field::Target])
+            .or_else(|| header_with(&[Field::Target]).filter(|_| may_lack_sources))
     {
         links_above.into_iter().for_each(|line| sink.error(line, "a link stands above the header"));
         let columns = columns(&rows, sink)?;
@@ -53,7 +57,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         if let Some(why) = rows.exceeded_limit() {
             return sink.stop(rows.line, why);
         }
-        sink.link(rows.line, draft(&rows, &columns, sink.options.accepts_exports))?;
+        sink.link(rows.line, draft(&rows, &columns, sink.options.is_import))?;
     }
     ControlFlow::Continue(())
 }
@@ -110,7 +114,7 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             Column::Field(field) => draft.set(*field, spreadsheet::unguard(untrimmed)),
             Column::Ignored => {}
             Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
-            Column::Harmless(_) => {}
+            Column::Harmless(name) => draft.note_ignored(name, cell),
             Column::Unknown(name) => draft.set_unknown(name, cell),
             Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),
             Column::StatusOrEmpty | Column::Unnamed => draft.add_error(Invalid::new(
@@ -151,14 +155,14 @@ impl Rows<'_> {
         self.cells().skip(1).any(|cell| Target::parse(cell).is_ok() && !cell.contains(": "))
     }
 
-    /// Advances to the header row. Also returns the numbers of any lines above it that look like
+    /// Advances to the row that names the `needed` fields. Also returns the numbers of any lines above it that look like
     /// links rather than a title.
-    fn at_header(mut self) -> Option<(Self, Vec<usize>)> {
+    fn at_header(mut self, needed: &[Field]) -> Option<(Self, Vec<usize>)> {
         let mut links_above = Vec::new();
         for _ in 0..=Self::HEADER_SEARCH {
             (self.advance() && self.exceeded_limit().is_none()).then_some(())?;
             let fields = self.fields();
-            if [Field::Source, Field::Target].iter().all(|&it| fields.contains(&Ok(Some(it)))) {
+            if needed.iter().all(|&it| fields.contains(&Ok(Some(it)))) {
                 return Some((self, links_above));
             }
             links_above.extend(self.holds_target().then_some(self.line));

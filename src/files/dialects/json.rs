@@ -93,7 +93,11 @@ impl LinkReader {
 
     fn read_link(&mut self, line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
         match self.parse(text) {
-            Some(draft) if draft.lacks_source() && text.contains("\"domain\"") => {
+            Some(draft)
+                if draft.lacks_source()
+                    && !draft.leads_somewhere()
+                    && text.contains("\"domain\"") =>
+            {
                 read_domain(line, text, sink)
             }
             Some(mut draft) => {

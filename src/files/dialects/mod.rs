@@ -114,8 +114,8 @@ pub struct ReadOptions {
     pub map_forwards_query: bool,
     pub max_entries: usize,
     pub max_bytes: usize,
-    /// Whether to recognise the exports of other shorteners.
-    pub accepts_exports: bool,
+    /// An import also takes the exports of other shorteners, and links that have no source.
+    pub is_import: bool,
 }
 
 impl ReadOptions {
@@ -130,7 +130,7 @@ impl ReadOptions {
             map_forwards_query: false,
             max_entries: Self::DEFAULT_MAX_ENTRIES,
             max_bytes: usize::MAX,
-            accepts_exports: false,
+            is_import: false,
         }
     }
 
@@ -274,6 +274,15 @@ impl<'a> Sink<'a> {
 
     fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
         draft.default_status(self.options.default_status);
+        draft.supplied.needs_alias = self.options.is_import
+            && draft.supplied.producer == fields::Producer::Written
+            && draft.lacks_source()
+            && draft.leads_somewhere();
+        if draft.supplied.needs_alias
+            && let Some(name) = draft.possible_source.take()
+        {
+            draft.add_error(Invalid::new(&name, "may hold the link's source: name it source, or put _ before its name to have a random alias"));
+        }
         draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
         let (supplied, warnings) = (draft.supplied, draft.warnings());
         let untrimmed = draft.untrimmed.take();

@@ -43,7 +43,7 @@ fn text(value: &Value) -> String {
 }
 
 /// A leading apostrophe keeps a spreadsheet from running text as a formula.
-fn guard(text: String) -> String {
+pub fn guard(text: String) -> String {
     if is_formula(&text) { format!("'{text}") } else { text }
 }
 

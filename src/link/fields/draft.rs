@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{Field, FieldSet, names, warnings};
-use crate::link::{Invalid, Record, Source, Status, text::trim};
+use crate::link::{Invalid, Record, Scheme, Source, Status, text::trim};
 
 /// Shown in place of a password's hash wherever a link is displayed without its secrets.
 pub const HIDDEN_PASSWORD: &str = "(set)";
@@ -19,6 +19,8 @@ pub struct Supplied {
     pub hides_password: bool,
     /// Invisible characters were trimmed from the ends of the link's source.
     pub is_trimmed: bool,
+    /// The link has no source yet, and an import is to give it a random one.
+    pub needs_alias: bool,
 }
 
 /// Who or what wrote the file that a link was read from.
@@ -50,6 +52,8 @@ pub struct Draft {
     pub notes: Vec<Invalid>,
     /// Keys that name no field and were ignored.
     pub ignored: Vec<String>,
+    /// An ignored column or key whose value looks like a path or a URL.
+    pub possible_source: Option<String>,
     /// The source as it was before invisible characters were trimmed from it, if any were.
     pub untrimmed: Option<Source>,
 }
@@ -87,7 +91,15 @@ impl Draft {
         match names::may_be_status(name) && Status::parse(text).is_ok() {
             true => self.set(Field::Status, text),
             false if names::says_closed(text) => self.add_error(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
-            false => self.ignored.push(name.to_owned()),
+            false => { self.ignored.push(name.to_owned()); self.note_ignored(name, text) }
+        }
+    }
+
+    pub fn note_ignored(&mut self, name: &str, text: &str) {
+        if self.possible_source.is_none()
+            && (text.starts_with('/') || Scheme::strip(text.as_bytes()).is_some())
+        {
+            self.possible_source = Some(name.to_owned());
         }
     }
 
@@ -110,6 +122,10 @@ impl Draft {
 
     pub fn lacks_source(&self) -> bool {
         !self.has(Field::Source)
+    }
+
+    pub fn leads_somewhere(&self) -> bool {
+        [Field::Target, Field::Split, Field::Fallback].into_iter().any(|it| self.has(it))
     }
 
     /// Whether the draft has all the fields that hopd's export writes for every link.
@@ -143,7 +159,7 @@ impl Draft {
         if self.errors.is_empty() {
             self.errors.extend(self.record.complete().err());
         }
-        if !self.has(Field::Source) {
+        if self.lacks_source() && !self.supplied.needs_alias {
             self.add_error(Invalid("the source is missing".into()));
         }
         if self.errors.is_empty() { Ok(self.record) } else { Err(self.errors) }

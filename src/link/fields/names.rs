@@ -21,7 +21,8 @@ const ROLES: [(Field, &str); 2] = [
 ];
 const NOUNS: &str = "redirects redirect url uri path link address page location slug";
 
-const REMARKS: &str = "note notes comment comments";
+/// The last two are what a list of links adds to each.
+const REMARKS: &str = "note notes comment comments clicks botclicks";
 
 /// If a word in an unknown name starts with one of these, the column may be meant to close a link
 /// or change its answer, so it must not be ignored.
@@ -168,7 +169,6 @@ mod tests {
             "id",
             "Date",
             "Owner",
-            "Clicks",
             "Vendor",
             "Publisher",
             "Last activity",

@@ -5,9 +5,14 @@ mod replace;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Error, domains::DomainIndex, ensure_writable};
+use super::{
+    Error, begin_edit,
+    domains::DomainIndex,
+    links::{aliases::random_paths, ensure_storable},
+};
 use crate::{
     database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
     files::{
@@ -15,7 +20,7 @@ use crate::{
         dialects::{self, NO_LINKS, ReadOptions},
     },
     link::{
-        DomainRecord, Host, Invalid, Matching, Record, State, WrittenDomain,
+        DomainRecord, Host, Invalid, Matching, Record, Source, State, Target, WrittenDomain,
         fields::{Field, Producer, Supplied},
         key,
     },
@@ -28,6 +33,8 @@ const ROWS_PER_STATEMENT: usize = 10_000;
 pub struct ImportContents {
     domains: Vec<(usize, WrittenDomain)>,
     pub links: Vec<(usize, Record, Supplied)>,
+    /// The domain for links that have no source.
+    pub host: Option<Host>,
     pub problems: Vec<Problem>,
 }
 
@@ -57,7 +64,7 @@ impl ImportContents {
             .iter_mut()
             .filter(|it| it.message == NO_LINKS)
             .for_each(|it| it.severity = Severity::Error);
-        Self { domains, links, problems }
+        Self { domains, links, host: None, problems }
     }
 }
 
@@ -75,8 +82,18 @@ pub struct ImportReport {
     /// For another shortener's export: the number of links, by their host in that shortener and the
     /// domain that they were put on.
     pub placements: BTreeMap<(Option<String>, String), usize>,
+    /// The links that were given a random alias, in the file's order.
+    pub named: Vec<NamedLink>,
     /// If any is an error, nothing was imported.
     pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NamedLink {
+    pub line: usize,
+    pub source: String,
+    pub target: Option<Target>,
+    pub title: Option<String>,
 }
 
 impl ImportReport {
@@ -109,21 +126,23 @@ struct ImportedLink {
 /// links in each batch.
 pub async fn import(
     store: &mut Store,
-    contents: ImportContents,
+    mut contents: ImportContents,
     mode: Mode,
     progress: impl Fn(usize),
 ) -> Result<ImportReport, Error> {
-    ensure_writable(store)?;
     let mut report = ImportReport { problems: contents.problems, ..ImportReport::default() };
-    let transaction = store.begin(Timeouts::COMMAND).await?;
+    let transaction = begin_edit(store, Timeouts::COMMAND).await?;
     domains::import(&transaction, contents.domains, mode, &mut report).await?;
     let domain_index = DomainIndex::read(&transaction).await?;
+    name_links(&transaction, &domain_index, &mut contents.links, contents.host, &mut report)
+        .await?;
     let (imported, mut rows) = to_rows(contents.links, &domain_index, &mut report);
     if !report.failed() {
         let mut conflicts = replace::Conflicts::new(&domain_index, mode);
         for (imported, rows) in
             imported.chunks(ROWS_PER_STATEMENT).zip(rows.chunks_mut(ROWS_PER_STATEMENT))
         {
+            ensure_storable(&transaction, rows).await?;
             restore_ids(&transaction, imported, rows).await?;
             let taken = links::insert(&transaction, rows).await?;
             conflicts.resolve(&transaction, imported, rows, &taken, &mut report).await?;
@@ -147,6 +166,34 @@ pub async fn import(
         transaction.commit().await?;
     }
     Ok(report)
+}
+
+/// Gives a random alias to each link that has no source.
+async fn name_links(
+    transaction: &Transaction<'_>,
+    domain_index: &DomainIndex,
+    links: &mut [(usize, Record, Supplied)],
+    host: Option<Host>,
+    report: &mut ImportReport,
+) -> Result<(), Error> {
+    let unnamed = Vec::from_iter(links.iter_mut().filter(|(.., supplied)| supplied.needs_alias));
+    if unnamed.is_empty() {
+        return Ok(());
+    }
+    let domain = domain_index.find(host.as_ref())?;
+    let host = host.filter(|_| !domain.record.is_default());
+    let paths = random_paths(transaction, domain.id, unnamed.len()).await?;
+    for ((line, record, _), path) in unnamed.into_iter().zip(paths) {
+        record.source = Source { host: host.clone(), path, ..Source::default() };
+        let (target, title) = (record.target.clone(), record.title.clone());
+        report.named.push(NamedLink {
+            line: *line,
+            source: record.source.to_string(),
+            target,
+            title,
+        });
+    }
+    Ok(())
 }
 
 /// Builds the rows, sorted in index order so that inserting them fills the index page by page. A

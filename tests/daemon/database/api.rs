@@ -41,10 +41,10 @@ pub fn comes_to_cache(replica: &Daemon, url: &str, is_as_wanted: impl Fn(&Value)
 #[test]
 fn no_route_answers_without_the_token() {
     let postgres = Postgres::migrated();
-    let (on, off) = (with_api(&postgres, &[]), postgres.replica().start());
+    let (on, keys_only) = (with_api(&postgres, &[]), postgres.replica().start());
     let (_, contract) = call(&on, "GET", "/openapi.json", Value::Null);
     let paths = contract["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 9);
+    assert_eq!(paths.len(), 16);
     for path in paths.keys().map(|path| format!("/api/v1{}", path.replace(['{', '}'], ""))) {
         for method in ["GET", "POST", "PATCH", "DELETE"] {
             for credentials in
@@ -53,7 +53,7 @@ fn no_route_answers_without_the_token() {
                 let status = |it: &Daemon| {
                     Client::connect(it.admin).request(method, &path, &[credentials], "").status
                 };
-                assert_eq!([status(&on), status(&off)], [401, 404], "{method} {path}");
+                assert_eq!([status(&on), status(&keys_only)], [401, 401], "{method} {path}");
             }
         }
     }

@@ -205,7 +205,7 @@ pub fn stats_count_people_visitors_and_bots_over_both_replicas() {
 
     let report = postgres.hopd(&["stats", "r", "--json"]).json();
     assert_eq!(json!([report["clicks"], report["visitors"], report["bots"]]), json!([3, 2, 1000]));
-    assert_eq!(report["referrers"], json!([{"name": "news.example", "clicks": 3}]));
+    assert_eq!(report["referrers"], json!([{"name": "news.example", "clicks": 3, "bots": 0}]));
     assert_eq!(
         json!([
             report["arms"][0]["clicks"],
@@ -216,7 +216,7 @@ pub fn stats_count_people_visitors_and_bots_over_both_replicas() {
     );
     assert_eq!(
         postgres.hopd(&["stats", "--json"]).json()["links"],
-        json!([{"name": "/r", "clicks": 3}, {"name": "/file", "clicks": 1}])
+        json!([{"name": "/r", "clicks": 3, "bots": 1000}, {"name": "/file", "clicks": 1, "bots": 0}])
     );
     assert_eq!(postgres.hopd(&["stats", "File", "--json"]).json()["clicks"], 1);
 

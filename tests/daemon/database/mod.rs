@@ -1,6 +1,6 @@
 //! The daemon on real PostgreSQL and Redis.
 
-mod api;
+pub mod api;
 pub mod browser;
 pub mod clicks;
 mod commands;
@@ -13,7 +13,7 @@ mod load;
 mod locks;
 mod outages;
 mod ownership;
-mod released;
+pub mod released;
 mod restart;
 mod servers;
 mod stalls;

@@ -12,15 +12,15 @@ use super::{
 };
 use crate::support::{BROWSER, Daemon, Postgres, eventually};
 
-const SPOOL_FILE: &str = "01a2ce55-8c5e-7b7c-aba5-50fbe0b78bb4.clicks";
+pub const SPOOL_FILE: &str = "01a2ce55-8c5e-7b7c-aba5-50fbe0b78bb4.clicks";
 const SIGNED: &str =
     "go.example/signed?exp=4638942037&sig=IUsPoa36KwU2wPHpERcxuZeG_US0ZM4mlqXnpbpzPQc";
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/4467e9d").join(name)
 }
 
-fn restored_database() -> Postgres {
+pub fn restored_database() -> Postgres {
     let postgres = Postgres::empty();
     let mut psql = Command::new("psql");
     psql.args([&postgres.url(), "-X", "-v", "ON_ERROR_STOP=1", "-f"]).arg(fixture("database.sql"));

@@ -126,7 +126,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
             .find(|it| it.identifying_keys.iter().any(|keys| keys.iter().all(|key| item.has(key))))
     };
     let (items, incomplete) = match sink.options.format {
-        _ if !sink.options.accepts_exports => return None,
+        _ if !sink.options.is_import => return None,
         Format::Csv | Format::Tsv => {
             (records::table(text, |header| service_of(header).is_some())?, None)
         }

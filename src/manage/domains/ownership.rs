@@ -10,8 +10,7 @@ use hickory_resolver::{
 };
 use serde::Serialize;
 
-use super::Error;
-use crate::database::DomainRow;
+use crate::{database::DomainRow, manage::Error};
 
 const TIMEOUT_EACH_TRY: Duration = Duration::from_secs(2);
 

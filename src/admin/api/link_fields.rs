@@ -1,0 +1,68 @@
+//! A link as the API takes it and shows it.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use super::{ApiResult, call::Write};
+use crate::{
+    link::{Invalid, PasswordHash},
+    manage::links::{Fields, LinkView, list::COUNT_NAMES},
+};
+
+const WARNINGS: &str = "warnings";
+/// Each takes a tenth of a second or more to hash.
+const MAX_PASSWORDS: usize = 100;
+/// Passwords are hashed one at a time, since each takes 64 MiB.
+static HASHING: Semaphore = Semaphore::const_new(1);
+
+pub(super) fn shown(LinkView { row, warnings }: LinkView) -> Fields {
+    let mut link = row.to_public_object();
+    link.extend((!warnings.is_empty()).then(|| (WARNINGS.into(), warnings.into())));
+    link
+}
+
+pub(super) async fn of_body(write: &mut Write) -> ApiResult<Fields> {
+    let mut fields = write.fields("LinkFields")?;
+    prepare(std::slice::from_mut(&mut fields)).await?;
+    Ok(fields)
+}
+
+/// Removes what only answers have, and replaces each `password` with its hash.
+pub(super) async fn prepare(links: &mut [Fields]) -> ApiResult<()> {
+    let passwords = links.iter().filter_map(|it| it.get("password")?.as_str());
+    let mut hashes: HashMap<_, _> = passwords.map(|it| (it.to_owned(), Value::Null)).collect();
+    if hashes.len() > MAX_PASSWORDS {
+        return Err(Invalid(format!(
+            "a call takes {MAX_PASSWORDS} different passwords at most; send password_hash"
+        ))
+        .into());
+    }
+    for (password, hash) in &mut hashes {
+        *hash = String::from(hash_of(password.clone()).await?).into();
+    }
+    for fields in links {
+        // A client may send an answer's body back unchanged.
+        fields.retain(|name, _| name != WARNINGS && !COUNT_NAMES.contains(&name.as_str()));
+        let hash = match fields.remove("password") {
+            None => continue,
+            // Typed clients send null for fields that they leave unset, so a null `password` must not
+            // clear a `password_hash` in the same body.
+            Some(Value::Null) if fields.contains_key("password_hash") => continue,
+            Some(Value::String(password)) => hashes[&password].clone(),
+            Some(_) => Value::Null,
+        };
+        fields.insert("password_hash".into(), hash);
+    }
+    Ok(())
+}
+
+async fn hash_of(password: String) -> ApiResult<PasswordHash> {
+    let permit = HASHING.acquire().await;
+    let hashing = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        PasswordHash::of(&password)
+    });
+    Ok(hashing.await.map_err(anyhow::Error::from)??)
+}

@@ -1,0 +1,45 @@
+//! When this replica does the database's [upkeep](crate::manage::upkeep).
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+use tracing::{debug, warn};
+
+use super::Replica;
+use crate::{link::Moment, manage::upkeep};
+
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+/// An outage is reported by the backend, so only a failure that lasts is worth a warning here.
+const FAILURES_BEFORE_WARNING: u32 = 30;
+
+pub(super) async fn run(replica: Arc<Replica>) {
+    let (mut prune_at, mut failures) = (Instant::now(), 0);
+    loop {
+        sleep(CHECK_EVERY).await;
+        if replica.table.load().serving_policy().router.is_some() {
+            continue;
+        }
+        let Err(error) = work(&replica, &mut prune_at).await else {
+            failures = 0;
+            continue;
+        };
+        failures += 1;
+        match failures == FAILURES_BEFORE_WARNING {
+            true => {
+                warn!("the rollups, the search index or the history cannot be kept up: {error:#}")
+            }
+            false => debug!("cannot do the database's upkeep: {error:#}"),
+        }
+    }
+}
+
+async fn work(replica: &Replica, prune_at: &mut Instant) -> anyhow::Result<()> {
+    let mut store = replica.pool.get_for_hopd().await?;
+    while upkeep::catch_up(&mut store).await? {}
+    if Instant::now() >= *prune_at {
+        upkeep::prune(&mut store, replica.settings.history_retention, Moment::now()).await?;
+        *prune_at = Instant::now() + PRUNE_EVERY;
+    }
+    Ok(())
+}

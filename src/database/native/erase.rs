@@ -1,0 +1,39 @@
+//! Deletes all that is stored for a domain, apart from its name.
+
+use tokio_postgres::{Client, Error, types::Type};
+
+use crate::database::{DomainRow, reports};
+
+/// Each takes the domain's name as `$1` and its id as `$2`.
+const STATEMENTS: [&str; 6] = [
+    "WITH gone AS (DELETE FROM links WHERE domain_id = $2 RETURNING id) DELETE FROM link_search WHERE link_id IN (TABLE gone)",
+    "WITH gone AS (DELETE FROM link_history WHERE host = $1 RETURNING link_id)
+     DELETE FROM deleted_link_budget b WHERE link_id IN (TABLE gone)
+         AND NOT EXISTS (SELECT FROM link_history WHERE link_id = b.link_id AND host <> $1)",
+    // Whoever gets the name next must not inherit the last owner's keys.
+    "DELETE FROM api_keys WHERE domains <@ ARRAY[$1]",
+    "UPDATE api_keys SET domains = array_remove(domains, $1) WHERE $1 = ANY (domains)",
+    // Replicas would store their copies of a certificate again if its row were deleted. An empty
+    // record replaces those copies, and is itself deleted in time.
+    "UPDATE hopd_acme SET version = hashtextextended(gen_random_uuid()::text, 0),
+         record = json_build_object('name', name, 'attempts', json_build_object('last_at', now())) WHERE name = $1",
+    "UPDATE domains SET erased_at = clock_timestamp(), deleted_at = coalesce(deleted_at, now()), verified_at = NULL, tls_asked_at = NULL,
+         tls_failed = DEFAULT, root_redirect_url = NULL, not_found_url = NULL, headers = NULL, matching = DEFAULT,
+         block_bots = DEFAULT, block_bots_enforced = DEFAULT, signing_secret = DEFAULT WHERE id = $2",
+];
+
+pub async fn erase(transaction: &Client, domain: &DomainRow) -> Result<(), Error> {
+    // This keeps links from being added to the domain meanwhile.
+    transaction
+        .execute_typed("SELECT FROM domains WHERE id = $1 FOR UPDATE", &[(&domain.id, Type::UUID)])
+        .await?;
+    reports::lock(transaction).await?;
+    while reports::regroup::regroup_pending(transaction).await? {}
+    reports::regroup::erase(transaction, &domain.record.domain).await?;
+    for sql in STATEMENTS {
+        transaction
+            .execute_typed(sql, &[(&domain.record.domain, Type::TEXT), (&domain.id, Type::UUID)])
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Counts rows of `click_events`. That is needed for the minutes at either end of a report, and for
+//! the whole report in a database that has no rollups. Postgres does the adding up.
+
+use std::ops::Range;
+
+use tokio_postgres::{Error, Row, types::Type};
+
+use super::{
+    Counts, Dimension, OTHER, Quarter, Subject, Tally, ranked_link, tally::MAX_VALUES,
+    visitors::FirstVisit,
+};
+use crate::{
+    database::{Transaction, schema::ReportSql},
+    link::Moment,
+};
+
+const PEOPLE_AND_BOTS: &str =
+    "count(*) FILTER (WHERE NOT is_bot) AS clicks, count(*) FILTER (WHERE is_bot) AS bots";
+
+pub(super) struct Rows<'a> {
+    pub transaction: &'a Transaction<'a>,
+    pub subject: &'a Subject,
+    pub period: &'a Range<Moment>,
+    /// The rows must then be counted exactly as the rollups count them.
+    pub are_rolled_up: bool,
+}
+
+impl Rows<'_> {
+    /// The `FROM` and `WHERE` clauses, in terms of the parameters of [`query`](Self::query).
+    fn selection(&self) -> String {
+        let ReportSql { host, tags, .. } = self.transaction.schema.report_sql();
+        let links = match self.subject {
+            Subject::All => "true".into(),
+            Subject::Link(_) => "link_id = $3".into(),
+            Subject::Domains { .. } if self.are_rolled_up => {
+                "link_id IN (SELECT link_id FROM link_click_totals WHERE host = ANY ($4) AND ($5 IS NULL OR $5 = ANY (tags)))".into()
+            }
+            Subject::Domains { tag, .. } => format!(
+                "link_id IN (SELECT l.id FROM links l JOIN domains d ON d.id = l.domain_id WHERE {host} = ANY ($4) {})",
+                tag.as_ref().map(|_| format!("AND $5 = ANY ({tags})")).unwrap_or_default()
+            ),
+        };
+        format!("FROM click_events WHERE occurred_at >= $1 AND occurred_at < $2 AND {links}")
+    }
+
+    async fn query(&self, sql: &str) -> Result<Vec<Row>, Error> {
+        let link = if let Subject::Link(id) = self.subject { Some(id) } else { None };
+        let (hosts, tag) = self.subject.hosts_and_tag();
+        let parameters = [
+            (&self.period.start.timestamp() as _, Type::TIMESTAMPTZ),
+            (&self.period.end.timestamp() as _, Type::TIMESTAMPTZ),
+            (&link as _, Type::UUID),
+            (&hosts as _, Type::TEXT_ARRAY),
+            (&tag as _, Type::TEXT),
+        ];
+        self.transaction.query_typed(sql, &parameters).await
+    }
+
+    /// Whether a row is its visitor's first click of the UTC day.
+    fn is_first_visit(&self) -> String {
+        let needed = FirstVisit::needed_for(self.subject);
+        if self.are_rolled_up {
+            return format!("first_visit >= {}", needed as i16);
+        }
+        let link = if needed == FirstVisit::OnLink { ", link_id" } else { "" };
+        format!(
+            "visitor_hash IS NOT NULL AND 1 = row_number() OVER (
+                PARTITION BY (occurred_at AT TIME ZONE 'UTC')::date, visitor_hash, is_bot{link} ORDER BY occurred_at)"
+        )
+    }
+
+    pub async fn add_to(&self, tally: &mut Tally, dimensions: &[Dimension]) -> Result<(), Error> {
+        let ReportSql { is_refused, served_by, .. } = self.transaction.schema.report_sql();
+        let column = |&dimension: &Dimension| match Dimension::ALL[dimension as usize] {
+            (Dimension::ServedBy, _) => served_by,
+            (_, column) => column,
+        };
+        let each = |text: &dyn Fn(usize, &str) -> String| -> String {
+            dimensions.iter().map(column).enumerate().map(|(n, column)| text(n, column)).collect()
+        };
+        let values = each(&|n, column| format!(", coalesce({column}, '') AS value_{n}"));
+        let names = each(&|n, _| format!(", value_{n}"));
+        let cases = each(&|n, _| format!("WHEN value_{n} IS NOT NULL THEN {n} "));
+        // One pass groups the rows by quarter, and by each dimension on its own.
+        let sql = format!(
+            "WITH clicks AS (
+                 SELECT floor(date_part('epoch', occurred_at) / {quarter})::bigint AS quarter, is_bot,
+                     {is_refused} AS is_refused, {is_first} AS is_first {values} {selection}),
+             groups AS (
+                 SELECT quarter, CASE {cases} ELSE -1 END AS dimension, coalesce(NULL {names}) AS value, {PEOPLE_AND_BOTS},
+                     count(*) FILTER (WHERE is_refused AND NOT is_bot) AS refused,
+                     count(*) FILTER (WHERE is_first AND NOT is_bot) AS visitors
+                 FROM clicks GROUP BY GROUPING SETS (quarter {names}))
+             SELECT quarter, dimension, CASE WHEN value = '' OR rank <= {most} THEN value ELSE '{OTHER}' END,
+                 sum(clicks)::bigint, sum(bots)::bigint, sum(refused)::bigint, sum(visitors)::bigint
+             FROM (SELECT *, row_number() OVER (PARTITION BY dimension ORDER BY clicks DESC, value) AS rank FROM groups) ranked
+             GROUP BY 1, 2, 3",
+            quarter = Quarter::SECONDS,
+            is_first = self.is_first_visit(),
+            selection = self.selection(),
+            most = 4 * MAX_VALUES,
+        );
+        for row in self.query(&sql).await? {
+            let counts = Counts {
+                clicks: row.try_get(3)?,
+                bots: row.try_get(4)?,
+                refused: row.try_get(5)?,
+                visitors: row.try_get(6)?,
+            };
+            match row.try_get(0)? {
+                Some(quarter) => tally.add_to_quarter(Quarter(quarter), counts),
+                None => tally.add_to_value(
+                    dimensions[row.try_get::<_, i32>(1)? as usize],
+                    row.try_get(2)?,
+                    counts,
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn top_links(&self, limit: usize) -> Result<Vec<(String, Counts)>, Error> {
+        let ReportSql { sources, .. } = self.transaction.schema.report_sql();
+        let sql = format!(
+            "SELECT coalesce(source, link_id::text), clicks, bots FROM (
+                 SELECT link_id, {PEOPLE_AND_BOTS} {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}) top
+             LEFT JOIN {sources} USING (link_id)",
+            self.selection()
+        );
+        self.query(&sql).await?.iter().map(ranked_link).collect()
+    }
+}

@@ -1,0 +1,84 @@
+//! Listing and searching links.
+
+use super::{Fields, PAGE_ROWS};
+use crate::{
+    database::{LinkPage, LinkRow, Transaction},
+    link::{Host, Invalid},
+    manage::{Error, domains::DomainIndex, ensure_current},
+};
+
+/// What a list adds to each link's fields. `bots` is the name of a field.
+pub const COUNT_NAMES: [&str; 2] = ["clicks", "bot_clicks"];
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct LinkFilter {
+    /// Only those of this domain
+    #[arg(long, value_name = "NAME", value_parser = Host::parse)]
+    pub host: Option<Host>,
+
+    /// Only those with this tag
+    #[arg(long)]
+    pub tag: Option<String>,
+
+    /// Only those with this text in their source, target or title, in any case
+    #[arg(long, value_name = "TEXT")]
+    pub search: Option<String>,
+}
+
+impl LinkFilter {
+    pub(super) fn page(&self, domain_index: &DomainIndex) -> Result<LinkPage, Invalid> {
+        let domains = match &self.host {
+            Some(host) => Some(vec![domain_index.find(Some(host))?.id]),
+            None => {
+                domain_index.is_limited().then(|| domain_index.rows().map(|it| it.id).collect())
+            }
+        };
+        let search =
+            self.search.as_deref().map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned);
+        Ok(LinkPage { domains, tag: self.tag.clone(), search, ..LinkPage::default() })
+    }
+
+    /// The first page of the links that the filter selects and the caller may see.
+    pub async fn first_page(&self, transaction: &Transaction<'_>) -> Result<LinkPage, Error> {
+        let page = self.page(&DomainIndex::read(transaction).await?)?;
+        if page.search.is_some() && transaction.schema.read_only_reason().is_none() {
+            ensure_current(transaction).await?;
+        }
+        Ok(LinkPage { limit: PAGE_ROWS, ..page })
+    }
+}
+
+/// Reads a page, and moves `page` on to the next. The result is empty at the end.
+pub async fn next_page(
+    transaction: &Transaction<'_>,
+    page: &mut LinkPage,
+) -> Result<Vec<LinkRow>, Error> {
+    let rows = transaction.schema.links(transaction, page).await?;
+    if let Some(last) = rows.last() {
+        page.after = (last.domain_id, last.lookup_key.clone());
+    }
+    Ok(rows)
+}
+
+/// The links as a list shows them, each with all the clicks that it has had.
+pub async fn items(transaction: &Transaction<'_>, rows: &[LinkRow]) -> Result<Vec<Fields>, Error> {
+    let totals = transaction
+        .schema
+        .click_totals(transaction, &Vec::from_iter(rows.iter().map(|it| it.id)))
+        .await?;
+    let item = |row: &LinkRow| {
+        let mut fields = row.to_public_object();
+        if let Some(counts) =
+            totals.as_ref().map(|all| all.get(&row.id).copied().unwrap_or_default())
+        {
+            fields.extend(
+                COUNT_NAMES
+                    .map(String::from)
+                    .into_iter()
+                    .zip([counts.clicks.into(), counts.bots.into()]),
+            );
+        }
+        fields
+    };
+    Ok(rows.iter().map(item).collect())
+}

@@ -1,0 +1,113 @@
+//! A finished report, as JSON and as CSV.
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::json;
+
+use super::{Grouping, Interval, Step};
+use crate::{database::reports::Counts, files::dialects::spreadsheet};
+
+#[derive(Debug, Serialize)]
+pub struct StatsReport {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    pub since: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    #[serde(flatten)]
+    pub total: Counts,
+    #[serde(flatten)]
+    pub series: Series,
+    pub links: Vec<Count>,
+    pub countries: Vec<Count>,
+    pub referrers: Vec<Count>,
+    pub devices: Vec<Count>,
+    pub served_by: Vec<Count>,
+    pub arms: Vec<ArmStats>,
+    /// When the counts in `arms` begin. This is later than `since` if the split was edited in
+    /// between.
+    pub arms_since: Timestamp,
+    #[serde(flatten)]
+    pub breakdown: Option<Breakdown>,
+}
+
+#[derive(Debug)]
+pub struct Series {
+    pub interval: Interval,
+    pub steps: Vec<Step>,
+}
+
+impl Series {
+    pub fn unit(&self) -> &'static str {
+        match self.interval {
+            Interval::Hour => "hour",
+            Interval::Day => "day",
+        }
+    }
+}
+
+/// A list named `days` or `hours`, of the steps that have clicks.
+impl Serialize for Series {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let steps = self.steps.iter().filter(|it| !it.counts.is_empty()).map(|Step { name, counts }| {
+            json!({ self.unit(): name, "clicks": counts.clicks, "visitors": counts.visitors, "bots": counts.bots })
+        });
+        let mut map = serializer.serialize_map(Some(1))?;
+        map.serialize_entry(&format!("{}s", self.unit()), &Vec::from_iter(steps))?;
+        map.end()
+    }
+}
+
+/// Its groups add up to the report's total.
+#[derive(Debug, Serialize)]
+pub struct Breakdown {
+    pub by: Grouping,
+    pub groups: Vec<Count>,
+}
+
+impl Breakdown {
+    pub fn title(&self) -> String {
+        json!(self.by).as_str().unwrap_or_default().into()
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Count {
+    pub name: String,
+    pub clicks: i64,
+    pub bots: i64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ArmStats {
+    pub target: String,
+    pub weight: u32,
+    pub clicks: i64,
+    pub bots: i64,
+    /// This arm's fraction of the split's clicks.
+    pub share: f64,
+    /// This arm's fraction of the split's total weight.
+    pub expected_share: f64,
+}
+
+impl StatsReport {
+    /// The breakdown if there is one, or else the series.
+    pub fn to_csv(&self) -> csv::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let mut rows = csv::Writer::from_writer(&mut bytes);
+        if let Some(breakdown) = &self.breakdown {
+            rows.write_record([&breakdown.title(), "clicks", "bots"])?;
+            for Count { name, clicks, bots } in &breakdown.groups {
+                rows.serialize((spreadsheet::guard(name.clone()), clicks, bots))?;
+            }
+        } else {
+            rows.write_record([self.series.unit(), "clicks", "visitors", "bots"])?;
+            for Step { name, counts } in &self.series.steps {
+                rows.serialize((name, counts.clicks, counts.visitors, counts.bots))?;
+            }
+        }
+        rows.flush()?;
+        drop(rows);
+        Ok(bytes)
+    }
+}
