@@ -55,8 +55,8 @@ CREATE FUNCTION hopd_queue_links() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET jit = off AS $$
 BEGIN
     FOR i IN 0 .. TG_NARGS - 1 BY 2 LOOP
-        EXECUTE format('INSERT INTO hopd_pending_links (job, link_ids) SELECT $1, array_agg(id)
-                        FROM (SELECT id, row_number() OVER () / 2000 AS part FROM (%s) q(id)) parts GROUP BY part',
+        EXECUTE format('INSERT INTO hopd_pending_links (job, link_ids) SELECT $1, ids[start : start + 1999]
+                        FROM (SELECT ARRAY(%s) OFFSET 0) q(ids), generate_series(1, cardinality(ids), 2000) start',
                        TG_ARGV[i + 1]) USING TG_ARGV[i];
     END LOOP;
     RETURN NULL;

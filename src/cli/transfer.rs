@@ -101,9 +101,16 @@ impl Import {
             eprintln!("note: links that go to {went}: {links}");
         }
         let start = if mode.dry_run { "a dry run, nothing was changed; it would be " } else { "" };
+        let mut counts = json!({ "added": added, "replaced": replaced, "domains": domains, "dry_run": mode.dry_run});
+        if !named.is_empty() {
+            counts["named"] = json!(named);
+        }
         self.output.summary(
-            &json!({ "added": added, "replaced": replaced, "domains": domains, "dry_run": mode.dry_run, "named": named }),
-            &format!("{start}links added: {added}, links replaced: {replaced}, domains set: {domains}"), )?;
+            &counts,
+            &format!(
+                "{start}links added: {added}, links replaced: {replaced}, domains set: {domains}"
+            ),
+        )?;
         let row = |it: NamedLink| {
             vec![
                 it.line.to_string(),

@@ -7,11 +7,13 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use super::migrations;
+use super::{copy, migrations};
 use crate::{
     database::{LinkPage, LinkRow, postgres::query_json, rows::written_columns},
     link::fields::Field,
 };
+
+const ROWS_WORTH_COPYING: usize = 1000;
 
 /// Reads whole rows. `links` is the table, or a subquery with its columns.
 pub(super) fn select(links: &str) -> String {
@@ -49,16 +51,19 @@ pub async fn page(client: &Client, page: &LinkPage, locks: bool) -> Result<Vec<L
 
 /// The last release's schema has no column for headers. It is written to without one, unless a row
 /// has headers, and then the write fails.
-async fn columns_for(client: &Client, rows: &[LinkRow]) -> Result<String, Error> {
-    let has_headers = || rows.iter().any(|row| !row.columns.get(Field::Headers).is_null());
-    Ok(written_columns(migrations::has_headers(client).await? || has_headers()))
+async fn writes_headers(client: &Client, rows: &[LinkRow]) -> Result<bool, Error> {
+    Ok(migrations::has_headers(client).await?
+        || rows.iter().any(|row| !row.columns.get(Field::Headers).is_null()))
 }
 
 /// Adds the rows whose path is free, and returns the positions of the others in `rows`.
 pub async fn insert(client: &Client, rows: &[LinkRow]) -> Result<Vec<usize>, Error> {
-    let columns = columns_for(client, rows).await?;
-    let sql = format!(
-        "INSERT INTO links (id, created_at, {columns})
+    let with_headers = writes_headers(client, rows).await?;
+    if rows.len() >= ROWS_WORTH_COPYING && copy::try_to_insert(client, rows, with_headers).await? {
+        return Ok(Vec::new());
+    }
+    let columns = written_columns(with_headers);
+    let sql = format!( "INSERT INTO links (id, created_at, {columns})
          SELECT id, coalesce(created_at, now()), {columns} FROM jsonb_populate_recordset(NULL::links, $1)
          ON CONFLICT (domain_id, lookup_key) DO NOTHING"
     );
@@ -93,7 +98,7 @@ pub async fn ids_in_use(client: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Erro
 
 /// Overwrites the links at the rows' paths, which keep their ids.
 pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
-    let columns = columns_for(client, rows).await?;
+    let columns = written_columns(writes_headers(client, rows).await?);
     let sql = format!(
         "UPDATE links old SET ({columns}, created_at) = (
              SELECT {columns}, coalesce(created_at, old.created_at) FROM (SELECT given.*) g)
@@ -105,7 +110,7 @@ pub async fn replace(client: &Client, rows: &[LinkRow]) -> Result<(), Error> {
 
 /// Overwrites the link with the row's id, which may move it to another path.
 pub async fn update(client: &Client, row: &LinkRow) -> Result<(), Error> {
-    let columns = columns_for(client, std::slice::from_ref(row)).await?;
+    let columns = written_columns(writes_headers(client, std::slice::from_ref(row)).await?);
     let sql = format!(
         "UPDATE links old SET ({columns}, created_at) = (
              SELECT {columns}, coalesce(created_at, old.created_at) FROM jsonb_populate_record(NULL::links, $1))

@@ -4,6 +4,7 @@ pub mod answers;
 mod attempts;
 pub mod changes;
 pub mod clicks;
+mod copy;
 pub mod domains;
 mod edits;
 pub mod erase;

@@ -6,8 +6,10 @@ use uuid::Uuid;
 
 /// How many rows are read at once, if they are those of small edits.
 const MAX_ROWS: usize = 200;
-/// No further row is read once there are this many links.
-const ENOUGH_LINKS: usize = 2000;
+/// No further row is taken once there are this many links.
+const TAKEN_LINKS: usize = 2000;
+/// More than one bulk call adds.
+const FEW_LINKS: usize = 20_000;
 
 #[derive(Clone, Copy)]
 pub enum Job {
@@ -26,13 +28,13 @@ pub async fn has_any(client: &Client, job: Job) -> Result<bool, Error> {
     Ok(client.execute_typed(sql, &[(&job.name(), Type::TEXT)]).await? > 0)
 }
 
-/// The oldest rows of the job `$1`.
-fn oldest() -> String {
+/// The oldest rows of the job `$1`, until they hold enough links.
+fn oldest(enough: usize) -> String {
     format!(
         "SELECT id FROM (
              SELECT id, sum(cardinality(link_ids)) OVER (ORDER BY id) - cardinality(link_ids) AS before
              FROM hopd_pending_links WHERE job = $1 ORDER BY id LIMIT {MAX_ROWS}) rows
-         WHERE before < {ENOUGH_LINKS}"
+         WHERE before < {enough}"
     )
 }
 
@@ -41,7 +43,7 @@ pub async fn take(transaction: &Client, job: Job) -> Result<Vec<Uuid>, Error> {
     let sql = format!(
         "WITH taken AS (DELETE FROM hopd_pending_links WHERE id IN ({}) RETURNING link_ids)
          SELECT ARRAY(SELECT DISTINCT unnest(link_ids) FROM taken ORDER BY 1)",
-        oldest()
+        oldest(TAKEN_LINKS)
     );
     transaction.query_typed_one(&sql, &[(&job.name(), Type::TEXT)]).await?.try_get(0)
 }
@@ -52,7 +54,7 @@ pub async fn few(client: &Client, job: Job) -> Result<Option<Vec<Uuid>>, Error> 
         "WITH oldest AS ({})
          SELECT CASE WHEN NOT EXISTS (SELECT FROM hopd_pending_links WHERE job = $1 AND id NOT IN (TABLE oldest))
              THEN ARRAY(SELECT unnest(link_ids) FROM hopd_pending_links JOIN oldest USING (id)) END",
-        oldest()
+oldest(FEW_LINKS)
     );
     client.query_typed_one(&sql, &[(&job.name(), Type::TEXT)]).await?.try_get(0)
 }

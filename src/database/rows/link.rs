@@ -25,7 +25,7 @@ pub struct LinkRow {
     #[serde(skip_serializing)]
     pub host: Option<String>,
     pub alias: String,
-    matching: Matching,
+    pub matching: Matching,
     /// The database generates it from `alias` and `matching`.
     #[serde(skip_serializing)]
     pub lookup_key: String,

@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-const ROWS_PER_STATEMENT: usize = 10_000;
+const ROWS_PER_STATEMENT: usize = 20_000;
 
 /// The domains and links of a file, each with its line number.
 #[derive(Debug, Default)]
@@ -159,6 +159,8 @@ pub async fn import(
         }
         report.problems.extend(conflicts.summary());
     }
+    // Freeing a million rows takes over a second.
+    std::thread::spawn(move || drop(rows));
     report.problems.sort_by_key(|problem| problem.line.unwrap_or(usize::MAX));
     if mode.dry_run || report.failed() {
         transaction.rollback().await?;
@@ -237,6 +239,8 @@ fn to_rows(
     for (host, line) in hosts {
         domain_index.unserved(Some(&host)).into_iter().for_each(|why| report.warn(line, why));
     }
+    // Sorting by the first bytes alone follows no pointers, and leaves little for the full comparison.
+    placed.sort_by_cached_key(|(_, row)| (row.domain_id, first_bytes(&row.lookup_key)));
     placed.sort_by(|(_, a), (_, b)| a.path().cmp(&b.path()));
     placed.dedup_by(|(imported, row), (first, earlier)| {
         let is_repeat = row.path() == earlier.path();
@@ -253,6 +257,10 @@ fn to_rows(
         is_repeat
     });
     placed.into_iter().map(|(imported, row)| (imported, *row)).unzip()
+}
+
+fn first_bytes(key: &str) -> u128 {
+    u128::from_be_bytes(std::array::from_fn(|at| key.as_bytes().get(at).copied().unwrap_or(0)))
 }
 
 /// Gives each exported link its old id, and with that its recorded clicks, unless another link has

@@ -8,7 +8,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Pebble, comes_to_list, parking};
+use super::{Pebble, comes_to_list, parking, record};
 use crate::support::{Certificates, Postgres, eventually};
 
 fn relay(client: TcpStream, to: SocketAddr) {
@@ -145,4 +145,20 @@ fn certificates_move_into_a_database_that_is_added_later() {
         first
     );
     assert_eq!((pebble.orders(), pebble.logged("accounts in memory")), (2, 1));
+}
+
+#[test]
+fn an_erased_domains_certificate_is_gone_from_every_copy() {
+    let (pebble, postgres, state) = (Pebble::new(), Postgres::migrated(), TempDir::new().unwrap());
+    add_domain(&postgres, "a.example");
+    let replica = pebble.validating(postgres.replica(), state.path()).start();
+    comes_to_list(&replica, "a.example", "status", "active");
+    eventually("it is copied", || !record(state.path(), "a.example")["issued"].is_null());
+    postgres.hopd(&["domain", "erase", "a.example", "--yes"]).ok();
+    eventually("the copy is gone", || record(state.path(), "a.example")["issued"].is_null());
+    eventually("it is not served", || replica.metric("tls_certificates") == 0.0);
+    assert_eq!(
+        postgres.sql("SELECT count(*) FROM hopd_acme WHERE record LIKE '%CERTIFICATE%'"),
+        ["0"]
+    );
 }

@@ -49,6 +49,22 @@ fn links_are_added_in_order_and_all_or_none() {
 }
 
 #[test]
+fn a_large_import_stores_every_field_as_a_small_one_does() {
+    let awkward = "a\"b\\c, {d}\n\\.\né";
+    let link = json!({
+        "source": "a\"b,c", "target": "/1?q=\"", "title": awkward, "tags": ["NULL", "a\"b\\c, {d}"], "status": 301, "bots": "block",
+        "expires_at": "2090-01-01T00:00:00Z", "created_at": "2020-01-01T00:00:00Z", "max_clicks": 3, "consumed": 1, "confirm": true,
+        "headers": {"A": "\"b\""}, "rules": [{"when": {"query": {"q": awkward}}, "target": "/2"}], "split": {"arms": [{"target": "/3"}]},
+    });
+    let [small, large] = [0, 1500].map(|others| {
+        let (postgres, plain) = (Postgres::migrated(), "\n{\"target\": \"/x\"}".repeat(others));
+        postgres.call(&["import", "-"]).input(&format!("{link}{plain}")).run().ok();
+        json_of(&postgres, "link get a\"b,c")
+    });
+    assert_eq!((&large["tags"], &large), (&link["tags"], &small));
+}
+
+#[test]
 fn a_campaign_is_changed_and_removed_as_one() {
     let postgres = Postgres::migrated();
     postgres.sql("INSERT INTO links (alias, primary_url, tags) SELECT n, '/old', ARRAY[CASE WHEN n > 0 THEN 'sale' ELSE 'x' END] FROM generate_series(0, 5100) n");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{click, column, get, json_of, run, send, two_customers};
+use super::{click, column, get, json_of, run, run_all, send, two_customers};
 use crate::{
     database::{
         api::{TOKEN, with_api},
@@ -58,7 +58,7 @@ fn every_edit_is_kept_with_its_author_and_can_be_undone() {
 #[test]
 fn a_link_that_another_has_replaced_can_still_be_restored() {
     let postgres = Postgres::migrated();
-    ["link add a /first", "link rm a", "link add a /second"].map(|it| run(&postgres, it));
+    run_all(&postgres, &["link add a /first", "link rm a", "link add a /second"]);
     postgres.hopd(&["link", "restore", "a"]).fails_saying("no edit to undo");
     postgres
         .hopd(&["link", "restore", "a", "--version", "1"])
@@ -70,7 +70,7 @@ fn a_link_that_another_has_replaced_can_still_be_restored() {
 #[test]
 fn restoring_never_reopens_a_spent_link() {
     let postgres = Postgres::migrated();
-    ["link add a /1", "link set a --max-clicks 2"].map(|it| run(&postgres, it));
+    run_all(&postgres, &["link add a /1", "link set a --max-clicks 2"]);
     let replica = with_api(&postgres, &[]);
     let restore = |query: &str| {
         assert_eq!(
@@ -98,8 +98,7 @@ fn restoring_never_reopens_a_spent_link() {
 fn history_is_pruned_but_a_deleted_alias_stays_retired() {
     let postgres = Postgres::migrated();
     let source = json_of(&postgres, "link add /x")["source"].as_str().unwrap().to_owned();
-    [&format!("link rm {source}"), "link add a /1", "link set a --target /2"]
-        .map(|it| run(&postgres, it));
+    run_all(&postgres, &[&format!("link rm {source}"), "link add a /1", "link set a --target /2"]);
     postgres.sql("UPDATE link_history SET replaced_at = now() - interval '31 days' WHERE deleted_by IS NOT NULL");
     let _replica = with_api(&postgres, &["--history-retention", "30d"]);
     eventually("the old version is pruned", || {

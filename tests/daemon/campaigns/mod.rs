@@ -31,6 +31,11 @@ fn run(postgres: &Postgres, words: &str) -> String {
 }
 
 #[track_caller]
+fn run_all(postgres: &Postgres, commands: &[&str]) {
+    commands.iter().for_each(|words| _ = run(postgres, words));
+}
+
+#[track_caller]
 fn json_of(postgres: &Postgres, words: &str) -> Value {
     serde_json::from_str(&run(postgres, &format!("{words} --json"))).unwrap()
 }

@@ -4,7 +4,7 @@ use std::{path::Path, process::Command};
 
 use tempfile::TempDir;
 
-use super::{run, two_customers};
+use super::{run, run_all, two_customers};
 use crate::database::api::{TOKEN, with_api};
 
 fn decode(image: &Path) -> String {
@@ -22,7 +22,7 @@ fn decode(image: &Path) -> String {
 #[test]
 fn another_program_reads_the_short_url_from_either_format() {
     let (postgres, directory) = (two_customers(), TempDir::new().unwrap());
-    ["link add https://own.example/thé/a%20b /1", "link add promo /1"].map(|it| run(&postgres, it));
+    run_all(&postgres, &["link add https://own.example/thé/a%20b /1", "link add promo /1"]);
     let replica = with_api(&postgres, &["--public-url", "http://s.example:8080/"]);
     for format in ["svg", "png"] {
         let file = directory.path().join(format!("code.{format}"));

@@ -26,7 +26,7 @@ fn a_search_finds_the_same_with_the_index_behind_or_current() {
         }
     };
     finds();
-    postgres.sql("INSERT INTO links (alias, primary_url) SELECT 'f' || n, '/filler' FROM generate_series(1, 4500) n");
+    postgres.sql("INSERT INTO links (alias, primary_url) SELECT 'f' || n, '/filler' FROM generate_series(1, 22500) n");
     finds();
     let replica = with_api(&postgres, &[]);
     let catch_up = || {

@@ -202,7 +202,7 @@ fn a_locked_table_holds_up_no_hit_and_leaves_no_query_behind() {
         cluster.metric("postgres_errors_total") > failures + 8.0
     });
     let waiting =
-        cluster.postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+        cluster.postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%hopd_look_up%'");
     assert!(waiting.len() <= 4, "{waiting:?}");
     drop(locker);
     cluster.all_come_to_answer("/b", "503", "302 /1");

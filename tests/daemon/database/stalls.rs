@@ -118,7 +118,7 @@ fn a_report_takes_no_memory_for_each_referrer() {
     let (_, report) = call(&replica, "GET", "/stats", Value::Null);
     assert_eq!(
         [&report["clicks"], &report["referrers"][1]],
-        [&json!(200_000), &json!({"name": "10.example", "clicks": 2})]
+        [&json!(200_000), &json!({"name": "10.example", "clicks": 2, "bots": 0})]
     );
     assert!(replica.peak_memory() < before + 20);
 }
