@@ -86,24 +86,22 @@ pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec
     }));
     let firsts = visitors::record(transaction, &visits).await?;
 
-    // Link by link, so that each link's rollups are written once.
+    // The links' rollups are many and small, and are written as they are finished. The others are
+    // few and large, and are best written once.
     let mut by_link = Vec::from_iter(clicks.iter().zip(&firsts));
     by_link.sort_by_key(|(click, _)| click.link);
-    let mut changes = Changes::default();
+    let (mut of_links, mut of_groups) = (Changes::default(), Changes::default());
     for (click, &first) in by_link {
         let Groups { domain, tags } = &groups[&click.link];
-        let widest = [(Scope::ALL, FirstVisit::Anywhere), (*domain, FirstVisit::OnDomain)];
-        let narrow = tags
-            .iter()
-            .copied()
-            .chain([Scope::link(click.link)])
-            .map(|it| (it, FirstVisit::OnLink));
-        for (scope, needed) in widest.into_iter().chain(narrow) {
-            add(click, first >= needed, scope, &mut changes);
-        }
-        changes.write_if_many(transaction).await?;
+        add(click, first >= FirstVisit::OnLink, Scope::link(click.link), &mut of_links);
+        tags.iter().for_each(|&tag| add(click, first >= FirstVisit::OnLink, tag, &mut of_groups));
+        add(click, first >= FirstVisit::OnDomain, *domain, &mut of_groups);
+        add(click, first >= FirstVisit::Anywhere, Scope::ALL, &mut of_groups);
+        of_links.write_if_many(transaction).await?;
+        of_groups.write_if_many(transaction).await?;
     }
-    changes.write(transaction).await?;
+    of_links.write(transaction).await?;
+    of_groups.write(transaction).await?;
 
     // A position is also a time, so it is not given out again after a restore or a failover.
     let next = "SELECT greatest(max(position) + 1, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) FROM click_events";
