@@ -12,10 +12,13 @@ BEGIN
     END LOOP;
 END $$;
 
--- The API names its caller in a setting. `current_user` would be a trigger's owner.
+-- The API names its caller in a setting, which counts only for a daemon's role. `current_user` would
+-- be a trigger's owner.
 CREATE FUNCTION hopd_author() RETURNS text LANGUAGE sql STABLE
-RETURN coalesce(nullif(current_setting('hopd.author', true), ''),
-                'role ' || coalesce(nullif(current_setting('role'), 'none'), session_user));
+RETURN CASE WHEN current_setting('hopd.author', true) <> '' AND has_table_privilege(
+                coalesce(nullif(current_setting('role'), 'none'), session_user), 'analytics_salts'::regclass, 'INSERT')
+            THEN current_setting('hopd.author')
+            ELSE 'role ' || coalesce(nullif(current_setting('role'), 'none'), session_user) END;
 
 -- The defaults are set apart, so that the links that exist already get no author.
 ALTER TABLE links ADD COLUMN edits int NOT NULL DEFAULT 0, ADD COLUMN changed_at timestamptz, ADD COLUMN changed_by text;
@@ -50,6 +53,12 @@ CREATE FUNCTION hopd_stamp_link() RETURNS trigger LANGUAGE plpgsql SET search_pa
 DECLARE
     compared record;
 BEGIN
+    IF TG_OP = 'INSERT' THEN
+        NEW.edits := 0;
+        NEW.changed_at := clock_timestamp();
+        NEW.changed_by := hopd_author();
+        RETURN NEW;
+    END IF;
     NEW.edits := OLD.edits;
     NEW.changed_at := OLD.changed_at;
     NEW.changed_by := OLD.changed_by;
@@ -65,6 +74,10 @@ BEGIN
     RETURN NEW;
 END $$;
 CREATE TRIGGER stamp BEFORE UPDATE ON links FOR EACH ROW EXECUTE FUNCTION hopd_stamp_link();
+-- A row that is copied from another must not keep its author.
+CREATE TRIGGER stamp_copy BEFORE INSERT ON links FOR EACH ROW
+    WHEN (NEW.edits <> 0 OR (NEW.changed_at >= now()) IS NOT TRUE OR NEW.changed_by IS DISTINCT FROM hopd_author())
+    EXECUTE FUNCTION hopd_stamp_link();
 
 -- The arguments name the rows before and after the statement. EXECUTE plans anew each time: a plan
 -- that was made for one row would take hours for a million.

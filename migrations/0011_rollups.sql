@@ -34,6 +34,15 @@ CREATE TABLE click_rollups (
 ) WITH (fillfactor = 85);
 ALTER TABLE click_rollups ALTER tally SET STORAGE EXTERNAL;
 
+-- The domain and tags that a link has, or had when it was deleted, and its source as clicks name it.
+CREATE FUNCTION hopd_link_groups(wanted uuid) RETURNS TABLE (host text, tags text[], source text) LANGUAGE sql STABLE AS $$
+    SELECT host, tags, CASE WHEN host = 'default' THEN key ELSE host || key END FROM (
+        SELECT hostname, l.tags, lookup_key FROM links l JOIN domains d ON d.id = domain_id WHERE l.id = wanted
+        UNION ALL (SELECT h.host, ARRAY(SELECT jsonb_array_elements_text(link -> 'tags')), link ->> 'lookup_key'
+                   FROM link_history h WHERE link_id = wanted ORDER BY id DESC LIMIT 1)
+        LIMIT 1) newest(host, tags, key)
+$$;
+
 -- Which links and domains each recent visitor has been counted for.
 CREATE TABLE hopd_visitors (
     day int,

@@ -106,7 +106,7 @@ impl Action {
                 manage::ensure_writable(store)?;
                 let proof = if force { Proof::Forced } else { Proof::Dns(dns_server) };
                 let domain = domains::get(&store.begin(Timeouts::COMMAND).await?, &name).await?;
-                let proven = proof.establish(domain).await?;
+                let proven = proof.establish(domain, &store.caller).await?;
                 let domain = edit(store, async |it| domains::verify(it, &proven).await).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }

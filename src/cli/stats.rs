@@ -84,7 +84,7 @@ impl Stats {
 }
 
 fn headline(request: &ReportRequest, report: &StatsReport) -> String {
-    let Counts { clicks, visitors, bots, refused } = report.total;
+    let Counts { clicks, visitors, bots, refused, .. } = report.total;
     let parts = [
         request.host.as_ref().map(|host| format!(" on {}", host.as_str())),
         request.tag.as_ref().map(|tag| format!(" with the tag {tag}")),

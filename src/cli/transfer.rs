@@ -46,7 +46,7 @@ pub(super) struct Import {
     #[arg(long, value_name = "HOST", value_parser = Host::parse)]
     as_default: Vec<Host>,
 
-    /// The domain for links that have no source, and so get a random alias
+    /// The domain for links whose source names no host, or that have none and get a random alias
     #[arg(long, value_name = "NAME", value_parser = Host::parse)]
     host: Option<Host>,
 
@@ -71,7 +71,12 @@ impl Import {
             let mut contents = self.read()?;
             contents.host = self.host.clone();
             contents.links.iter_mut().for_each(|(_, link, _)| {
-                _ = link.source.host.take_if(|host| self.as_default.contains(host))
+                link.source.host = link
+                    .source
+                    .host
+                    .take()
+                    .or(self.host.clone())
+                    .filter(|host| !self.as_default.contains(host))
             });
             let style = ProgressStyle::with_template(
                 "{wide_bar} {human_pos}/{human_len} links, {eta} left",

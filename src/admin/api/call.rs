@@ -25,7 +25,7 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 
 pub(super) struct Call {
     pub replica: Arc<Replica>,
-    caller: Arc<Caller>,
+    pub caller: Arc<Caller>,
 }
 
 impl FromRequestParts<Arc<Replica>> for Call {

@@ -78,7 +78,7 @@ pub(super) async fn verify(
     let domain =
         domains::get(&manage::begin_edit(&mut *call.store().await?, Timeouts::READ).await?, &host)
             .await?;
-    let proven = proof.establish(domain).await?;
+    let proven = proof.establish(domain, &call.caller).await?;
     write
         .run((Changed::Domain, StatusCode::OK), proven, |transaction, proven| {
             Box::pin(domains::verify(transaction, proven))

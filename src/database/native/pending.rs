@@ -54,7 +54,7 @@ pub async fn few(client: &Client, job: Job) -> Result<Option<Vec<Uuid>>, Error> 
         "WITH oldest AS ({})
          SELECT CASE WHEN NOT EXISTS (SELECT FROM hopd_pending_links WHERE job = $1 AND id NOT IN (TABLE oldest))
              THEN ARRAY(SELECT unnest(link_ids) FROM hopd_pending_links JOIN oldest USING (id)) END",
-oldest(FEW_LINKS)
+        oldest(FEW_LINKS)
     );
     client.query_typed_one(&sql, &[(&job.name(), Type::TEXT)]).await?.try_get(0)
 }

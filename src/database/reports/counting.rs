@@ -93,10 +93,10 @@ pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec
     let (mut of_links, mut of_groups) = (Changes::default(), Changes::default());
     for (click, &first) in by_link {
         let Groups { domain, tags } = &groups[&click.link];
-        add(click, first >= FirstVisit::OnLink, Scope::link(click.link), &mut of_links);
-        tags.iter().for_each(|&tag| add(click, first >= FirstVisit::OnLink, tag, &mut of_groups));
-        add(click, first >= FirstVisit::OnDomain, *domain, &mut of_groups);
-        add(click, first >= FirstVisit::Anywhere, Scope::ALL, &mut of_groups);
+        add(click, first, FirstVisit::OnLink, Scope::link(click.link), &mut of_links);
+        tags.iter().for_each(|&tag| add(click, first, FirstVisit::OnLink, tag, &mut of_groups));
+        add(click, first, FirstVisit::OnDomain, *domain, &mut of_groups);
+        add(click, first, FirstVisit::Anywhere, Scope::ALL, &mut of_groups);
         of_links.write_if_many(transaction).await?;
         of_groups.write_if_many(transaction).await?;
     }
@@ -112,14 +112,21 @@ pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec
         .collect())
 }
 
-fn add(click: &Countable, is_new_visitor: bool, scope: Scope, changes: &mut Changes) {
+fn add(
+    click: &Countable,
+    first: FirstVisit,
+    needed: FirstVisit,
+    scope: Scope,
+    changes: &mut Changes,
+) {
     let counts = match click.is_bot {
         true => Counts { bots: 1, ..Counts::default() },
         false => Counts {
             clicks: 1,
             bots: 0,
             refused: (click.status >= 400).into(),
-            visitors: is_new_visitor.into(),
+            visitors: (first >= needed).into(),
+            wider_visitors: (first > needed).into(),
         },
     };
     for period in Period::both_at(click.at) {
@@ -143,18 +150,22 @@ pub async fn add_to_totals(transaction: &Client, clicks: &[Countable<'_>]) -> Re
 }
 
 /// A link that has been counted before keeps its groups, until [`regroup`](super::regroup) moves all its counts.
+/// Its source never names another domain than its own, even if it has moved since the click.
 async fn add_to_totals_and_group(
     transaction: &Client,
     clicks: &[Countable<'_>],
 ) -> Result<HashMap<Uuid, Groups>, Error> {
     let sql = format!(
         "INSERT INTO link_click_totals AS old (link_id, click_count, bot_count, last_click_at, source, rolled_up, host, tags)
-         SELECT link_id, clicks, bots, last_click_at, source, people,
-             coalesce(hostname, host), coalesce(tags, '{{}}')
+         SELECT link_id, clicks, bots, last_click_at, CASE WHEN link.host <> batch.host THEN link.source ELSE batch.source END, people,
+             coalesce(link.host, (SELECT hostname FROM domains WHERE hostname IN (batch.host, substring(batch.host FROM '^www\\.(.*)'))
+                                  ORDER BY length(hostname) DESC LIMIT 1), batch.host),
+             coalesce(tags, '{{}}')
          FROM unnest($1, $2, $3, $4, $5, $6, $7) batch(link_id, clicks, bots, last_click_at, source, people, host)
-         LEFT JOIN LATERAL (SELECT hostname, tags FROM links l JOIN domains d ON d.id = domain_id WHERE l.id = link_id LIMIT 1) link ON true
+         LEFT JOIN hopd_link_groups(link_id) link ON true
          {ADD_TO_TOTALS}, rolled_up = old.rolled_up + excluded.rolled_up,
-             source = excluded.source, host = coalesce(old.host, excluded.host), tags = coalesce(old.tags, excluded.tags)
+             source = CASE WHEN old.host <> excluded.host THEN old.source ELSE excluded.source END,
+             host = coalesce(old.host, excluded.host), tags = coalesce(old.tags, excluded.tags)
          RETURNING link_id, host, tags"
     );
     let groups = |row: &Row| {

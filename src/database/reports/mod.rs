@@ -20,13 +20,13 @@ mod rollups;
 mod tally;
 mod visitors;
 
-use std::ops::Range;
+use std::{convert::identity, ops::Range};
 
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use self::{
-    raw::Rows,
+    raw::{RowSet, Rows},
     rollups::{Cover, Scope},
 };
 use super::{Transaction, native::migrations};
@@ -77,8 +77,9 @@ pub async fn lock(transaction: &Client) -> Result<(), Error> {
 pub struct Reader<'a> {
     transaction: &'a Transaction<'a>,
     subject: Subject,
-    /// False if there are no rollups, or older clicks are still being added to them.
-    uses_rollups: bool,
+    has_rollups: bool,
+    /// Some stored clicks are still to be added to the rollups.
+    has_backlog: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -86,9 +87,9 @@ impl<'a> Reader<'a> {
         // More memory lets Postgres group clicks without going to disk, and JIT compilation would
         // cost more than it saves.
         transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
-        let uses_rollups = migrations::is_current(transaction).await?
-            && !counting::has_backlog(transaction).await?;
-        Ok(Self { transaction, subject, uses_rollups })
+        let has_rollups = migrations::is_current(transaction).await?;
+        let has_backlog = has_rollups && counting::has_backlog(transaction).await?;
+        Ok(Self { transaction, subject, has_rollups, has_backlog })
     }
 
     pub async fn tally(
@@ -97,18 +98,19 @@ impl<'a> Reader<'a> {
         dimensions: &[Dimension],
     ) -> Result<Tally, Error> {
         let mut tally = Tally::default();
-        let raw_periods = match self.uses_rollups {
-            true => {
-                let cover = Cover::of(period);
-                for row in cover.read(self.transaction, &self.subject.scopes()).await? {
-                    tally.add_packed(row.try_get(0)?, 1, |it| dimensions.contains(&it));
-                }
-                cover.edges
-            }
-            false => vec![period.clone()],
-        };
-        for period in &raw_periods {
-            self.rows(period).add_to(&mut tally, dimensions).await?;
+        if !self.has_rollups {
+            self.rows(period, RowSet::All).add_to(&mut tally, dimensions).await?;
+            return Ok(tally);
+        }
+        let cover = Cover::of(period);
+        for row in cover.read(self.transaction, &self.subject.scopes()).await? {
+            tally.add_packed(row.try_get(0)?, identity, |it| dimensions.contains(&it));
+        }
+        for edge in &cover.edges {
+            self.rows(edge, RowSet::RolledUp).add_to(&mut tally, dimensions).await?;
+        }
+        if self.has_backlog {
+            self.rows(period, RowSet::Backlog).add_to(&mut tally, dimensions).await?;
         }
         Ok(tally)
     }
@@ -120,19 +122,14 @@ impl<'a> Reader<'a> {
         period: &Range<Moment>,
         limit: usize,
     ) -> Result<Vec<(String, Counts)>, Error> {
-        match self.uses_rollups {
+        match self.has_rollups && !self.has_backlog {
             true => ranking::top_links(self.transaction, &self.subject, period, limit).await,
-            false => self.rows(period).top_links(limit).await,
+            false => self.rows(period, RowSet::All).top_links(limit).await,
         }
     }
 
-    fn rows<'r>(&'r self, period: &'r Range<Moment>) -> Rows<'r> {
-        Rows {
-            transaction: self.transaction,
-            subject: &self.subject,
-            period,
-            are_rolled_up: self.uses_rollups,
-        }
+    fn rows<'r>(&'r self, period: &'r Range<Moment>, set: RowSet) -> Rows<'r> {
+        Rows { transaction: self.transaction, subject: &self.subject, period, set }
     }
 }
 

@@ -21,26 +21,44 @@ pub(super) struct Rows<'a> {
     pub transaction: &'a Transaction<'a>,
     pub subject: &'a Subject,
     pub period: &'a Range<Moment>,
-    /// The rows must then be counted exactly as the rollups count them.
-    pub are_rolled_up: bool,
+    pub set: RowSet,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RowSet {
+    All,
+    /// Those that are in the rollups, counted exactly as the rollups count them.
+    RolledUp,
+    Backlog,
 }
 
 impl Rows<'_> {
     /// The `FROM` and `WHERE` clauses, in terms of the parameters of [`query`](Self::query).
     fn selection(&self) -> String {
-        let ReportSql { host, tags, .. } = self.transaction.schema.report_sql();
+        let ReportSql { host, tags, sources, .. } = self.transaction.schema.report_sql();
+        let on_hosts = format!(
+            "SELECT l.id FROM links l JOIN domains d ON d.id = l.domain_id WHERE {host} = ANY ($4)"
+        );
+        let set = match self.set {
+            RowSet::All => "true",
+            RowSet::RolledUp => "position IS NOT NULL",
+            RowSet::Backlog => "position IS NULL",
+        };
         let links = match self.subject {
             Subject::All => "true".into(),
             Subject::Link(_) => "link_id = $3".into(),
-            Subject::Domains { .. } if self.are_rolled_up => {
+            Subject::Domains { .. } if self.set == RowSet::RolledUp => {
                 "link_id IN (SELECT link_id FROM link_click_totals WHERE host = ANY ($4) AND ($5 IS NULL OR $5 = ANY (tags)))".into()
             }
-            Subject::Domains { tag, .. } => format!(
-                "link_id IN (SELECT l.id FROM links l JOIN domains d ON d.id = l.domain_id WHERE {host} = ANY ($4) {})",
-                tag.as_ref().map(|_| format!("AND $5 = ANY ({tags})")).unwrap_or_default()
-            ),
+            Subject::Domains { tag: Some(_), .. } => format!("link_id IN ({on_hosts} AND $5 = ANY ({tags}))"),
+// A link that is gone, or is in a file, is known only by the source that was clicked.
+Subject::Domains { tag: None, .. } => format!(
+                "link_id IN ({on_hosts} UNION SELECT link_id FROM {sources} WHERE NOT EXISTS (SELECT FROM links WHERE id = link_id)
+                     AND coalesce(nullif(split_part(source, '/', 1), ''), 'default') = ANY ($4))"),
         };
-        format!("FROM click_events WHERE occurred_at >= $1 AND occurred_at < $2 AND {links}")
+        format!(
+            "FROM click_events WHERE occurred_at >= $1 AND occurred_at < $2 AND {set} AND {links}"
+        )
     }
 
     async fn query(&self, sql: &str) -> Result<Vec<Row>, Error> {
@@ -59,7 +77,7 @@ impl Rows<'_> {
     /// Whether a row is its visitor's first click of the UTC day.
     fn is_first_visit(&self) -> String {
         let needed = FirstVisit::needed_for(self.subject);
-        if self.are_rolled_up {
+        if self.set == RowSet::RolledUp {
             return format!("first_visit >= {}", needed as i16);
         }
         let link = if needed == FirstVisit::OnLink { ", link_id" } else { "" };
@@ -106,6 +124,7 @@ impl Rows<'_> {
                 bots: row.try_get(4)?,
                 refused: row.try_get(5)?,
                 visitors: row.try_get(6)?,
+                wider_visitors: 0,
             };
             match row.try_get(0)? {
                 Some(quarter) => tally.add_to_quarter(Quarter(quarter), counts),

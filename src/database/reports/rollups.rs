@@ -1,6 +1,6 @@
 //! The table `click_rollups`: its keys, the rows that cover a period, and changing its rows.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, convert::identity, ops::Range, time::Duration};
 
 use jiff::Timestamp;
 use tokio_postgres::{Client, Error, Row, types::Type};
@@ -160,8 +160,11 @@ impl Changes {
         let read = "SELECT n, tally FROM unnest($1, $2, $3) WITH ORDINALITY k(scope, minutes, starts_at, n), LATERAL (
             SELECT tally FROM click_rollups WHERE (scope, minutes, starts_at) = (k.scope, k.minutes, k.starts_at) LIMIT 1) r";
         for row in transaction.query_typed(read, &keys).await? {
-            tallies[row.try_get::<_, i64>(0)? as usize - 1]
-                .add_packed(row.try_get(1)?, 1, |_| true);
+            tallies[row.try_get::<_, i64>(0)? as usize - 1].add_packed(
+                row.try_get(1)?,
+                identity,
+                |_| true,
+            );
         }
         let sums = tallies.into_iter().map(|it| (it.total().clicks, it.total().bots, it.pack()));
         let (clicks, bots, packed): (Vec<_>, Vec<_>, Vec<_>) = sums.collect();

@@ -5,6 +5,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::AddAssign};
 
+use compact_str::CompactString;
 use hashbrown::{Equivalent, HashMap};
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +77,8 @@ pub struct Counts {
     pub refused: i64,
     /// How many of `clicks` were their visitor's first of the UTC day.
     pub visitors: i64,
+    /// How many of those were also the first in the next wider scope: a link's domain, or everything.
+    pub wider_visitors: i64,
 }
 
 impl Counts {
@@ -87,10 +90,17 @@ impl Counts {
         self.map(|count| count * factor)
     }
 
+    /// Moving counts between scopes can leave their visitors inexact, but never impossible.
+    fn bounded(self) -> Self {
+        let counts = self.map(|it| it.max(0));
+        let visitors = counts.visitors.min(counts.clicks);
+        Self { visitors, wider_visitors: counts.wider_visitors.min(visitors), ..counts }
+    }
+
     fn map(self, change: impl Fn(i64) -> i64) -> Self {
-        let [clicks, bots, refused, visitors] =
-            [self.clicks, self.bots, self.refused, self.visitors].map(change);
-        Self { clicks, bots, refused, visitors }
+        let [clicks, bots, refused, visitors, wider_visitors] =
+            [self.clicks, self.bots, self.refused, self.visitors, self.wider_visitors].map(change);
+        Self { clicks, bots, refused, visitors, wider_visitors }
     }
 }
 
@@ -100,6 +110,7 @@ impl AddAssign for Counts {
         self.bots += other.bots;
         self.refused += other.refused;
         self.visitors += other.visitors;
+        self.wider_visitors += other.wider_visitors;
     }
 }
 
@@ -115,16 +126,16 @@ impl std::iter::Sum for Counts {
 pub struct Tally {
     pub quarters: BTreeMap<Quarter, Counts>,
     /// A click with no value for a dimension is left out. Only `clicks` and `bots` are stored.
-    values: HashMap<(Dimension, Box<str>), Counts>,
+    values: HashMap<(Dimension, CompactString), Counts>,
 }
 
 /// A key of [`Tally::values`] that needs no allocation.
 #[derive(Hash)]
 struct Borrowed<'a>(Dimension, &'a str);
 
-impl Equivalent<(Dimension, Box<str>)> for Borrowed<'_> {
-    fn equivalent(&self, (dimension, value): &(Dimension, Box<str>)) -> bool {
-        (self.0, self.1) == (*dimension, value)
+impl Equivalent<(Dimension, CompactString)> for Borrowed<'_> {
+    fn equivalent(&self, (dimension, value): &(Dimension, CompactString)) -> bool {
+        (self.0, self.1) == (*dimension, value.as_str())
     }
 }
 
@@ -145,24 +156,32 @@ impl Tally {
         match self.values.get_mut(&Borrowed(dimension, value)) {
             Some(sum) => *sum += counts,
             None if value.is_empty() => {}
-            None => _ = self.values.insert((dimension, value.into()), counts),
+            None => {
+                // Most tallies are of one click, and this saves them from growing three times.
+                self.values.reserve(Dimension::ALL.len().saturating_sub(self.values.len()));
+                self.values.insert((dimension, value.into()), counts);
+            }
         }
     }
 
-    /// Adds a packed tally, or with a `factor` of -1 takes it away. Only the `wanted` dimensions
-    /// are read.
-    pub fn add_packed(&mut self, bytes: &[u8], factor: i64, wanted: impl Fn(Dimension) -> bool) {
+    /// Adds a packed tally, after applying `change` to its counts. Only the `wanted` dimensions are read.
+    pub fn add_packed(
+        &mut self,
+        bytes: &[u8],
+        change: fn(Counts) -> Counts,
+        wanted: impl Fn(Dimension) -> bool,
+    ) {
         let Ok(Packed { quarters, values }) = postcard::from_bytes(bytes) else {
             return tracing::warn!("a damaged row of click_rollups is skipped");
         };
         for (quarter, counts) in quarters {
-            self.add_to_quarter(quarter, counts.times(factor));
+            self.add_to_quarter(quarter, change(counts));
         }
         for (dimension, value, clicks, bots) in values.into_iter().filter(|it| wanted(it.0)) {
             self.add_to_value(
                 dimension,
                 value,
-                Counts { clicks, bots, ..Counts::default() }.times(factor),
+                change(Counts { clicks, bots, ..Counts::default() }),
             );
         }
     }
@@ -205,21 +224,22 @@ impl Tally {
             }
         }
         let quarters = self.quarters.iter().filter(|(_, counts)| !counts.is_empty());
-        let quarters =
-            quarters.map(|(quarter, counts)| (*quarter, counts.map(|it| it.max(0)))).collect();
+        let quarters = quarters.map(|(quarter, counts)| (*quarter, counts.bounded())).collect();
         postcard::to_stdvec(&Packed { quarters, values }).expect("a Vec takes any length")
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::convert::identity;
+
     use super::*;
 
-    const ONE: Counts = Counts { clicks: 1, bots: 0, refused: 0, visitors: 0 };
+    const ONE: Counts = Counts { clicks: 1, bots: 0, refused: 0, visitors: 0, wider_visitors: 0 };
 
     fn stored(tally: &Tally) -> BTreeMap<String, i64> {
         let mut read = Tally::default();
-        read.add_packed(&tally.pack(), 1, |_| true);
+        read.add_packed(&tally.pack(), identity, |_| true);
         read.values(Dimension::Referrer).map(|(value, it)| (value.into(), it.clicks)).collect()
     }
 
@@ -227,22 +247,25 @@ mod tests {
     fn a_flood_of_values_is_bounded_and_loses_no_click() {
         let (mut flood, mut tally) = (Tally::default(), Tally::default());
         (0..1000).for_each(|n| flood.add_to_value(Dimension::Referrer, &format!("{n}.spam"), ONE));
-        tally.add_packed(&flood.pack(), 1, |_| true);
+        tally.add_packed(&flood.pack(), identity, |_| true);
         tally.add_to_value(Dimension::Referrer, "news.example", ONE.times(2));
         let values = stored(&tally);
         assert_eq!((values.len(), values["news.example"], values[OTHER]), (MAX_VALUES + 1, 2, 751));
 
         let mut without = Tally::default();
-        without.add_packed(&tally.pack(), 1, |_| true);
-        without.add_packed(&flood.pack(), -1, |_| true);
+        without.add_packed(&tally.pack(), identity, |_| true);
+        without.add_packed(&flood.pack(), |it| it.times(-1), |_| true);
         assert_eq!(stored(&without), [("news.example".into(), 2)].into());
     }
 
     #[test]
     fn the_stored_form_does_not_change() {
         let mut tally = Tally::default();
-        tally.add_to_quarter(Quarter(1), Counts { clicks: 4, bots: 3, refused: 2, visitors: 1 });
+        tally.add_to_quarter(
+            Quarter(1),
+            Counts { clicks: 4, bots: 3, refused: 2, visitors: 1, wider_visitors: 0 },
+        );
         tally.add_to_value(Dimension::UtmCampaign, "a", ONE);
-        assert_eq!(tally.pack(), [1, 2, 8, 6, 4, 2, 1, 9, 1, b'a', 2, 0]);
+        assert_eq!(tally.pack(), [1, 2, 8, 6, 4, 2, 0, 1, 9, 1, b'a', 2, 0]);
     }
 }

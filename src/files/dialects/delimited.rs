@@ -50,7 +50,13 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         let why = candidates()
             .find_map(|mut rows| rows.advance().then(|| rows.exceeded_limit())?)
             .unwrap_or(NO_HEADER);
-        return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, why));
+        let advice = if may_lack_sources && why == NO_HEADER {
+            "; for random aliases, name only the column target"
+        } else {
+            ""
+        };
+        return first
+            .map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, [why, advice].concat()));
     };
     rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
     while rows.advance() {
@@ -114,7 +120,7 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             Column::Field(field) => draft.set(*field, spreadsheet::unguard(untrimmed)),
             Column::Ignored => {}
             Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
-            Column::Harmless(name) => draft.note_ignored(name, cell),
+            Column::Harmless(name) => draft.note_ignored(name),
             Column::Unknown(name) => draft.set_unknown(name, cell),
             Column::StatusOrEmpty if Status::parse(cell).is_ok() => draft.set(Field::Status, cell),
             Column::StatusOrEmpty | Column::Unnamed => draft.add_error(Invalid::new(

@@ -279,9 +279,11 @@ impl<'a> Sink<'a> {
             && draft.lacks_source()
             && draft.leads_somewhere();
         if draft.supplied.needs_alias
-            && let Some(name) = draft.possible_source.take()
+            && !draft.supplied.fields.contains(fields::Field::Source)
+            && let Some(name) = &draft.possible_source
         {
-            draft.add_error(Invalid::new(&name, "may hold the link's source: name it source, or put _ before its name to have a random alias"));
+            let why = "may hold the link's source: name it source, or put _ before its name to have random aliases";
+            return self.stop(line, Invalid::new(name, why));
         }
         draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
         let (supplied, warnings) = (draft.supplied, draft.warnings());

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{Field, FieldSet, names, warnings};
-use crate::link::{Invalid, Record, Scheme, Source, Status, text::trim};
+use crate::link::{Invalid, Record, Source, Status, text::trim};
 
 /// Shown in place of a password's hash wherever a link is displayed without its secrets.
 pub const HIDDEN_PASSWORD: &str = "(set)";
@@ -52,7 +52,7 @@ pub struct Draft {
     pub notes: Vec<Invalid>,
     /// Keys that name no field and were ignored.
     pub ignored: Vec<String>,
-    /// An ignored column or key whose value looks like a path or a URL.
+    /// The first ignored column or key that has a value.
     pub possible_source: Option<String>,
     /// The source as it was before invisible characters were trimmed from it, if any were.
     pub untrimmed: Option<Source>,
@@ -91,16 +91,12 @@ impl Draft {
         match names::may_be_status(name) && Status::parse(text).is_ok() {
             true => self.set(Field::Status, text),
             false if names::says_closed(text) => self.add_error(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
-            false => { self.ignored.push(name.to_owned()); self.note_ignored(name, text) }
+            false => { self.ignored.push(name.to_owned()); self.note_ignored(name) }
         }
     }
 
-    pub fn note_ignored(&mut self, name: &str, text: &str) {
-        if self.possible_source.is_none()
-            && (text.starts_with('/') || Scheme::strip(text.as_bytes()).is_some())
-        {
-            self.possible_source = Some(name.to_owned());
-        }
+    pub fn note_ignored(&mut self, name: &str) {
+        self.possible_source.get_or_insert_with(|| name.to_owned());
     }
 
     /// Blank text leaves the field at its default.
@@ -125,7 +121,8 @@ impl Draft {
     }
 
     pub fn leads_somewhere(&self) -> bool {
-        [Field::Target, Field::Split, Field::Fallback].into_iter().any(|it| self.has(it))
+        self.record.status != Status::Gone
+            && [Field::Target, Field::Split, Field::Fallback].into_iter().any(|it| self.has(it))
     }
 
     /// Whether the draft has all the fields that hopd's export writes for every link.

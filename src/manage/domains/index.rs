@@ -43,11 +43,11 @@ impl DomainIndex {
         (!self.is_limited || self.has(name)).then_some(()).ok_or_else(|| self.unknown(name))
     }
 
-    /// Where the random aliases of a caller with one domain go, if the call names none.
-    pub fn only_host(&self) -> Option<Host> {
-        let name =
-            self.by_name.keys().next().filter(|_| self.is_limited && self.by_name.len() == 1)?;
-        Host::parse(name).ok().filter(|_| name != DomainRecord::DEFAULT)
+    /// The domain that a source with no host is on. For a caller with one domain, it is that one.
+    fn implied(&self) -> &str {
+        let only =
+            self.by_name.keys().next().filter(|_| self.is_limited && self.by_name.len() == 1);
+        only.map_or(DomainRecord::DEFAULT, String::as_str)
     }
 
     fn unknown(&self, name: &str) -> Invalid {
@@ -66,7 +66,7 @@ impl DomainIndex {
 
     /// Also finds a removed domain, whose links are still there.
     pub fn find(&self, host: Option<&Host>) -> Result<&DomainRow, Invalid> {
-        let name = host.map_or(DomainRecord::DEFAULT, Host::as_str);
+        let name = host.map_or(self.implied(), Host::as_str);
         self.by_name.get(name).ok_or_else(|| self.unknown(name))
     }
 
@@ -111,6 +111,10 @@ impl DomainIndex {
                 "forwards its path below several segments: keep it in a file and add --links",
             );
         }
-        Ok(LinkRow::new(record, key, *id, domain.matching))
+        let mut row = LinkRow::new(record, key, *id, domain.matching);
+        if row.host.is_none() && !domain.is_default() {
+            row.host = Some(domain.domain.clone());
+        }
+        Ok(row)
     }
 }

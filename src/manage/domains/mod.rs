@@ -11,7 +11,7 @@ use self::ownership::Challenge;
 use super::{Error, ensure_current};
 use crate::{
     database::{
-        DomainRow, Transaction,
+        Caller, DomainRow, Transaction,
         native::{self, domains},
     },
     link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, Matching},
@@ -84,7 +84,12 @@ pub struct Proven(Host);
 
 impl Proof {
     /// Carries out the check. It takes no database connection, since DNS can be slow.
-    pub async fn establish(self, domain: DomainView) -> Result<Proven, Error> {
+    pub async fn establish(self, domain: DomainView, caller: &Caller) -> Result<Proven, Error> {
+        if matches!(self, Self::Forced) && caller.domains.is_some() {
+            return Err(Error::Forbidden(
+                "only a key that has all domains may skip the DNS check".into(),
+            ));
+        }
         if let (Self::Dns(server), Some(challenge)) = (self, domain.txt_record) {
             challenge.check(server).await?;
         }

@@ -17,7 +17,7 @@ use crate::{
     manage::{Error, domains::DomainIndex},
 };
 
-/// Without a source, the link gets a random alias on `host`.
+/// Without a source, the link gets a random alias. `host` is its domain, unless its source names one.
 pub async fn add(
     transaction: &Transaction<'_>,
     fields: Fields,
@@ -55,15 +55,13 @@ async fn insert(
     let unnamed =
         Vec::from_iter(all.iter_mut().filter(|it| it.get(source).is_none_or(Value::is_null)));
     if !unnamed.is_empty() {
-        let host = host.cloned().or_else(|| domain_index.only_host());
-        let paths =
-            random_paths(transaction, domain_index.find(host.as_ref())?.id, unnamed.len()).await?;
+        let paths = random_paths(transaction, domain_index.find(host)?.id, unnamed.len()).await?;
         for (fields, path) in unnamed.into_iter().zip(paths) {
-            fields.insert(
-                source.into(),
-                Source { host: host.clone(), path, ..Source::default() }.to_string().into(),
-            );
+            fields.insert(source.into(), path.into());
         }
+    }
+    if let Some(host) = host {
+        all.iter_mut().for_each(|fields| put_on_host(fields, host.as_str()));
     }
     let (now, mut paths, mut rows) =
         (Value::from(Moment::now().timestamp().to_string()), HashSet::new(), Vec::new());
@@ -120,11 +118,8 @@ pub(super) fn changed(
         name != hash || value != HIDDEN_PASSWORD || !fields.contains_key(hash)
     });
     // A new path stays on the link's host, unless it names another.
-    if let Some(Value::String(text)) = changes.get_mut(Field::Source.name())
-        && let Ok(path @ Source { host: None, .. }) = Source::parse(text)
-        && let Some(host) = &old.host
-    {
-        *text = format!("https://{host}{path}");
+    if let Some(host) = &old.host {
+        put_on_host(&mut changes, host);
     }
     // Giving a target to a link that is gone makes it redirect again.
     let [status, target] = [Field::Status, Field::Target].map(Field::name);
@@ -145,6 +140,15 @@ pub(super) fn changed(
     );
     row.id = old.id;
     Ok(LinkView { row, warnings })
+}
+
+/// Adds the host to a source that is only a path.
+fn put_on_host(fields: &mut Fields, host: &str) {
+    if let Some(Value::String(text)) = fields.get_mut(Field::Source.name())
+        && let Ok(path @ Source { host: None, .. }) = Source::parse(text)
+    {
+        *text = format!("https://{host}{path}");
+    }
 }
 
 pub async fn remove(transaction: &Transaction<'_>, source: &Source) -> Result<LinkRow, Error> {

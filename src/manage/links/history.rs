@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
-use super::{Fields, LinkView, exists, stored, to_row, warnings};
+use super::{Fields, LinkView, exists, get, stored, to_row, warnings};
 use crate::{
     database::{
         LinkRow, Transaction,
@@ -129,16 +130,20 @@ pub async fn restore(
     source: &Source,
     version: Option<usize>,
 ) -> Result<LinkView, Error> {
+    let domain_index = DomainIndex::read(transaction).await?;
     // The history is read again once the link is locked, since the lock's holder may have added to it.
     let mut locked = None;
     let (wanted, newest) = loop {
-        let (wanted, newest) = choose(&list(transaction, source).await?, source, version)?;
+        let present = match get(transaction, &domain_index, source).await {
+            Err(Error::NotFound(_)) => None,
+            found => Some(found?.id),
+        };
+        let (wanted, newest) = choose(&list(transaction, source).await?, source, present, version)?;
         if locked.replace(wanted.id) == Some(wanted.id) {
             break (wanted, newest);
         }
         links::lock(transaction, wanted.id).await?;
     };
-    let domain_index = DomainIndex::read(transaction).await?;
     let mut fields = without_counters(wanted.to_object());
     let stays_spent = is_spent(&newest.link) && !is_spent(&wanted);
     for field in [Field::MaxClicks, Field::OneTime].into_iter().filter(|_| stays_spent) {
@@ -166,10 +171,16 @@ pub async fn restore(
 fn choose(
     events: &[Event],
     source: &Source,
+    present: Option<Uuid>,
     version: Option<usize>,
 ) -> Result<(LinkRow, Version), Error> {
     let of_link = |id| events.iter().rev().filter(move |it| it.state.link.id == id);
-    let wanted = match (version, events.last()) {
+    // The history may also have links that were here before, and have since been edited elsewhere.
+    let last = match present {
+        Some(id) => of_link(id).next(),
+        None => events.last(),
+    };
+    let wanted = match (version, last) {
         (Some(number), _) => match events.iter().find(|it| it.version == number) {
             Some(Event { action: Action::Deleted, .. }) => {
                 return Err(Error::Conflict(format!(

@@ -137,7 +137,10 @@ async fn identify(
     request: &ReportRequest,
     text: &str,
 ) -> Result<ReportedLink, Error> {
-    let source = Source::parse_any(text)?.on(request.host.clone())?;
+    // Reports name a link by its host and its path, with no scheme.
+    let source = Source::parse_any(text)
+        .or_else(|why| Source::parse_any(&format!("https://{text}")).map_err(|_| why))?
+        .on(request.host.clone())?;
     let absent = match links::get(transaction, domain_index, &source).await {
         Ok(row) => {
             let split = Split::read(row.columns.get(Field::Split)).ok();

@@ -14,7 +14,7 @@ pub struct StatsReport {
     pub since: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "serialize_total")]
     pub total: Counts,
     #[serde(flatten)]
     pub series: Series,
@@ -29,6 +29,16 @@ pub struct StatsReport {
     pub arms_since: Timestamp,
     #[serde(flatten)]
     pub breakdown: Option<Breakdown>,
+}
+
+fn serialize_total<S: Serializer>(total: &Counts, serializer: S) -> Result<S::Ok, S::Error> {
+    let Counts { clicks, visitors, bots, refused, .. } = *total;
+    serializer.collect_map([
+        ("clicks", clicks),
+        ("visitors", visitors),
+        ("bots", bots),
+        ("refused", refused),
+    ])
 }
 
 #[derive(Debug)]

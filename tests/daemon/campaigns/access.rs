@@ -73,7 +73,7 @@ const CALLS: &[(&str, &str, &str, &str, [u16; 2])] = &[
     ("setDomain", "admin", "PATCH /domains/HOST", r#"{"root_target": "/N"}"#, [200, 404]),
     ("removeDomain", "admin", "DELETE /domains/HOST", "", [204, 404]),
     ("addDomain", "admin", "POST /domains", r#"{"domain": "HOST"}"#, [201, 403]),
-    ("verifyDomain", "admin", "POST /domains/HOST/verify?force=true", "", [200, 404]),
+    ("verifyDomain", "admin", "POST /domains/HOST/verify?force=true", "", [403, 404]),
 ];
 
 #[test]
@@ -140,7 +140,9 @@ fn every_route_keeps_every_role_to_its_own_domains() {
             let [own, other] = match (rank(role) >= rank(needed), is_limited) {
                 (false, _) => [403, 403],
                 (true, true) => [own, other],
-                (true, false) if own == 403 => [if needed == "viewer" { 200 } else { 204 }; 2],
+                (true, false) if own == 403 => {
+                    [if line.starts_with("DELETE") { 204 } else { 200 }; 2]
+                }
                 (true, false) => [own; 2],
             };
             let (status, answer) = call("own.example");
@@ -155,6 +157,7 @@ fn every_route_keeps_every_role_to_its_own_domains() {
                 );
             }
         }
+        run(&postgres, "domain verify own.example --force");
         if is_limited {
             let report = get_as(&replica, &secret, "/stats?tag=sale");
             assert_eq!([&get_as(&replica, &secret, "/stats")["clicks"], &report["clicks"]], [2, 2]);

@@ -34,7 +34,7 @@ fn links_are_added_in_order_and_all_or_none() {
         (
             json!([good, {"source": "GOOD/", "target": "/y"}]),
             409,
-            "links[1]: /GOOD/ is given twice",
+            "links[1]: https://own.example/GOOD/ is given twice",
         ),
         (json!([good, {"source": last, "target": "/y"}]), 409, "links[1]: there is already"),
         (json!({}), 400, "must be a list"),
@@ -146,8 +146,11 @@ fn an_import_gives_random_aliases_to_rows_with_no_source() {
         assert_eq!(source.len(), "https://own.example/".len() + 8);
         assert_eq!(json_of(&postgres, &format!("link get {source}"))["title"], "Bo");
     }
-    import("l.csv", "Previous,target\n/old,/new\n")
+    import("l.csv", "Previous,target\nabc,/new\n")
         .fails_saying("\"Previous\" may hold the link's source");
     import("l.csv", "source,target,title\n,,a remark\n").fails_saying("missing");
+    import("l.csv", "url,status\nhttps://old.example/gone,410\n")
+        .fails_saying("the source is missing");
+    run(&postgres, "link get https://own.example/own");
     assert_eq!(count(&postgres), "7");
 }

@@ -163,3 +163,24 @@ fn erasing_a_domain_leaves_only_its_name() {
     assert_eq!(postgres.sql("SELECT name || domains::text FROM api_keys"), ["both{own.example}"]);
     assert_eq!(postgres.sql("SELECT count(DISTINCT scope) FROM click_rollups"), ["4"]);
 }
+
+#[test]
+fn an_undo_is_of_the_link_that_is_there_now_and_an_author_cannot_be_chosen() {
+    let postgres = Postgres::migrated();
+    run_all(
+        &postgres,
+        &[
+            "link add a /first",
+            "link set a --source b",
+            "link add a /good",
+            "link set a --target /oops",
+            "link set b --target /b",
+        ],
+    );
+    assert_eq!(json_of(&postgres, "link restore a")["target"], "/good");
+    postgres.sql(
+        "CREATE ROLE ann; GRANT ALL ON links TO ann; SET ROLE ann; SET hopd.author = 'key crm';
+         INSERT INTO links (alias, primary_url, changed_by) VALUES ('c', '/1', 'key crm'); UPDATE links SET title = 't' WHERE alias = 'c'",
+    );
+    assert_eq!(column(&json_of(&postgres, "link history c"), "by"), "role ann role ann");
+}

@@ -104,3 +104,47 @@ fn reports_outlive_the_clicks_and_follow_the_clock_of_a_zone() {
         assert!(output.code != 0 && output.stderr.contains(why), "{output:?}");
     }
 }
+
+#[test]
+fn clicks_follow_a_link_that_is_moved_or_removed_before_they_are_stored() {
+    let postgres = two_customers();
+    for alias in ["stays", "secret", "leaves"] {
+        run(&postgres, &format!("link add https://rival.example/{alias} /1"));
+    }
+    let files = "source,target\nhttps://www.rival.example/w,/1\nhttps://*.rival.example/sub,/1";
+    let replica = postgres.replica().env("HOPD_ADMIN_TOKEN", TOKEN).links("l.csv", files).start();
+    click(
+        &replica,
+        &[
+            "rival.example/stays",
+            "rival.example/leaves",
+            "www.rival.example/w",
+            "a.rival.example/sub",
+        ],
+    );
+    let locker = postgres.begin("LOCK hopd_click_batches");
+    assert_eq!(crate::database::gates::browse(&replica, "rival.example/secret"), "302 /1");
+    for alias in ["secret", "leaves"] {
+        run(
+            &postgres,
+            &format!(
+                "link set https://rival.example/{alias} --tag new --source https://own.example/{}",
+                &alias[..1]
+            ),
+        );
+    }
+    run(&postgres, "link rm --where-tag new");
+    drop(locker);
+    eventually("it is stored", || replica.metric("clicks_stored_total") == 5.0);
+    let links =
+        |subject| column(&get(&replica, &format!("/stats?by=link&{subject}"))["groups"], "name");
+    assert_eq!(
+        ["tag=new", "host=own.example", "host=default"].map(links),
+        ["own.example/l own.example/s", "own.example/l own.example/s", ""]
+    );
+    let rivals = get(&replica, "/stats?host=rival.example");
+    assert_eq!([&rivals["clicks"], &rivals["visitors"]], [3, 1]);
+    run(&postgres, "domain erase own.example --yes");
+    assert_eq!(get(&replica, "/stats")["visitors"], 1);
+    postgres.hopd(&["link", "history", "https://rival.example/secret"]).fails_saying("no link");
+}

@@ -23,7 +23,7 @@ const FIELDS: [(&str, &str); 4] = [
     ("country", "country"),
     ("referrer", "referrer_host"),
     ("utm_medium", "utm_medium"),
-    ("link", "link_id::text"),
+    ("link", "replace(hostname, 'default', '') || '/' || link_id"),
 ];
 const SEGMENTS: usize = 24;
 const CLICKS_EACH: usize = 150;
@@ -33,13 +33,13 @@ fn some_time(random: &mut fastrand::Rng) -> Moment {
     Moment(Moment::parse("2026-10-23").unwrap().0 + random.i64(0..4 * 86_400_000_000))
 }
 
-fn segment(links: &[Uuid], random: &mut fastrand::Rng) -> Vec<u8> {
+fn segment(links: &[(Uuid, String)], random: &mut fastrand::Rng) -> Vec<u8> {
     let mut rows = Vec::new();
     for _ in 0..CLICKS_EACH {
-        let link_id = links[random.usize(..links.len()).min(random.usize(..links.len()))];
+        let (link_id, host) = &links[random.usize(..links.len()).min(random.usize(..links.len()))];
         let click = Click {
-            link_id,
-            source: &link_id.to_string(),
+            link_id: *link_id,
+            source: &format!("{}/{link_id}", host.replace("default", "")),
             at: some_time(random).0,
             latency_us: 0,
             status: random.choice([302, 302, 410]).unwrap(),
@@ -62,12 +62,9 @@ fn segment(links: &[Uuid], random: &mut fastrand::Rng) -> Vec<u8> {
 fn rollups_equal_the_raw_rows_across_crashes_repeats_and_retagging() {
     let (mut random, mut postgres) = (fastrand::Rng::with_seed(21), two_customers());
     postgres.sql("INSERT INTO links (alias, primary_url, domain_id) SELECT n, '/x', id FROM domains, generate_series(1, 10) n");
-    let links = Vec::from_iter(
-        postgres
-            .sql("SELECT id FROM links ORDER BY alias, domain_id")
-            .iter()
-            .map(|it| it.parse().unwrap()),
-    );
+    let links = postgres.sql("SELECT l.id || hostname FROM links l JOIN domains d ON d.id = domain_id ORDER BY alias, hostname");
+    let links =
+        Vec::from_iter(links.iter().map(|it| (it[..36].parse().unwrap(), it[36..].to_owned())));
     let segments = Vec::from_iter(
         (0..SEGMENTS)
             .map(|_| (format!("clicks/{}.clicks", Uuid::new_v4()), segment(&links, &mut random))),
@@ -85,7 +82,7 @@ fn rollups_equal_the_raw_rows_across_crashes_repeats_and_retagging() {
                 .for_each(|(name, bytes)| fs::write(state.path().join(name), bytes).unwrap());
             postgres.replica().args(["--state-dir"]).args([state.path()]).start()
         });
-        for id in &links {
+        for (id, _) in &links {
             let tags = random.choice(["{}", "{a}", "{a,b,a}", "{b,NULL}"]).unwrap();
             postgres.sql(&format!(
                 "UPDATE links SET tags = '{tags}' WHERE id = '{id}' AND {}",
