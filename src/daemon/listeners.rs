@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use crate::{
     certificates::ChallengePorts,
     http::TrustedProxies,
-    worker::{Listener, ListenerKind, Settings},
+    worker::{Distributor, Listener, ListenerKind, Settings, SocketOrigin},
 };
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
@@ -29,6 +29,7 @@ pub struct Listen {
 pub(super) struct Sockets {
     pub by_worker: Vec<Vec<Listener>>,
     pub admin: TcpListener,
+    pub distributors: Vec<Distributor>,
 }
 
 impl Sockets {
@@ -60,9 +61,17 @@ impl Sockets {
             addresses.push((DEFAULT_ADDRESS.into(), ListenerKind::default()));
         }
         let mut by_worker = bind(&addresses, workers)?;
-        for listeners in &mut by_worker {
-            for &(ref socket, kind) in &inherited {
-                listeners.push(Listener { socket: socket.try_clone()?, kind, is_inherited: true });
+        let mut distributors = Vec::new();
+        for (socket, kind) in inherited {
+            let origins = if workers == 1 {
+                vec![SocketOrigin::Inherited]
+            } else {
+                let (distributor, handoffs) = Distributor::new(socket.try_clone()?, kind, workers)?;
+                distributors.push(distributor);
+                handoffs.into_iter().map(SocketOrigin::Shared).collect()
+            };
+            for (listeners, origin) in by_worker.iter_mut().zip(origins) {
+                listeners.push(Listener { socket: socket.try_clone()?, kind, origin });
             }
         }
         let admin = match admin.pop() {
@@ -71,7 +80,7 @@ impl Sockets {
                 .with_context(|| cannot_listen(listen.admin) + " (--admin-listen)")?,
         };
         admin.set_nonblocking(true)?;
-        Ok(Self { by_worker, admin })
+        Ok(Self { by_worker, admin, distributors })
     }
 
     pub fn of_one_worker(&self) -> &[Listener] {
@@ -126,7 +135,7 @@ fn bind(
             let socket =
                 listen(address, only_v6, index == 0).with_context(|| cannot_listen(requested))?;
             address = socket.local_addr()?;
-            listeners.push(Listener { socket, kind, is_inherited: false });
+            listeners.push(Listener { socket, kind, origin: SocketOrigin::Bound });
         }
     }
     Ok(by_worker)

@@ -3,17 +3,25 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
+    os::fd::OwnedFd,
+    pin::pin,
     rc::Rc,
     time::{Duration, Instant},
 };
 
-use futures_util::future::{AbortHandle, abortable};
+use futures_util::{
+    FutureExt,
+    future::{AbortHandle, abortable},
+};
 use rustix::{
     io::Errno,
     net::{Shutdown, SocketFlags},
 };
 
-use super::{DRAIN_GRACE, Driver, TICK, Worker, connection};
+use super::{
+    DRAIN_GRACE, Driver, TICK, Worker, connection,
+    handoff::{Accepted, Handoff},
+};
 use crate::{metrics::CloseReason, system::socket};
 
 /// The most connections that are accepted in one go. This bounds both how long open connections
@@ -21,7 +29,7 @@ use crate::{metrics::CloseReason, system::socket};
 pub(super) const BURST: usize = 16;
 /// The most connections that are accepted in one go during shutdown.
 const MAX_QUEUED: usize = 4096;
-const BACK_OFF: Duration = Duration::from_millis(5);
+pub(super) const BACK_OFF: Duration = Duration::from_millis(5);
 
 /// Whether a listener's connections use TLS, and whether they begin with a PROXY header.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -34,9 +42,19 @@ pub struct ListenerKind {
 pub struct Listener {
     pub socket: TcpListener,
     pub kind: ListenerKind,
-    /// The socket came from systemd and outlives this process, so connections that are queued on it
-    /// can wait for the next process.
-    pub is_inherited: bool,
+    pub origin: SocketOrigin,
+}
+
+/// A socket from systemd outlives this process, so connections that are queued on it can wait for
+/// the next process.
+#[derive(Debug)]
+pub enum SocketOrigin {
+    /// hopd bound it for this worker alone.
+    Bound,
+    /// It is inherited, and this is the only worker.
+    Inherited,
+    /// It is inherited, and another thread accepts from it for all workers.
+    Shared(Handoff),
 }
 
 enum Backlog {
@@ -49,14 +67,17 @@ enum Backlog {
 /// Spawns a task that accepts until it is aborted. Unless the socket is inherited, the task then
 /// accepts what is left in the backlog, and stops listening.
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
-    let Listener { socket: listener, kind, is_inherited } = listener;
-    listener.set_nonblocking(true)?;
-    socket::defer_accept(&listener)?;
-    if kind.tls && !kind.proxy_protocol {
-        // The server's reply acknowledges the ClientHello, so it needs no packet of its own. On
-        // other listeners, a client may be waiting for an acknowledgement before it sends the rest.
-        socket2::SockRef::from(&listener).set_tcp_quickack(false)?;
-    }
+    let Listener { socket: listener, kind, origin } = listener;
+    let is_inherited = match origin {
+        SocketOrigin::Shared(handoff) => {
+            return Ok(spawn_taker(
+                Acceptor { worker: Rc::clone(worker), listener, kind },
+                handoff,
+            ));
+        }
+        other => matches!(other, SocketOrigin::Inherited),
+    };
+    prepare(&listener, kind)?;
     // A wait for readiness can be cancelled without losing a connection, which a pending accept
     // cannot.
     let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
@@ -87,6 +108,48 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
     Ok(handle)
 }
 
+/// Takes the connections that are handed over. When aborted, it still takes those that are on their way.
+fn spawn_taker(acceptor: Acceptor, Handoff(mut connections): Handoff) -> AbortHandle {
+    let (stop, handle) = abortable(std::future::pending::<()>());
+    acceptor.worker.listening.update(|count| count + 1);
+    monoio::spawn(async move {
+        let mut stop = pin!(stop.fuse());
+        loop {
+            tokio::select! {
+                biased;
+                _ = &mut stop => connections.close(),
+                accepted = connections.recv() => match accepted {
+                    Some(Ok(connection)) => acceptor.admit(connection),
+                    Some(Err(error)) => acceptor.make_room(error),
+                    None => break,
+                },
+            }
+        }
+        acceptor.worker.listening.update(|count| count - 1);
+    });
+    handle
+}
+
+pub(super) fn prepare(listener: &TcpListener, kind: ListenerKind) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    socket::defer_accept(listener)?;
+    if kind.tls && !kind.proxy_protocol {
+        // The server's reply acknowledges the ClientHello, so it needs no packet of its own. On
+        // other listeners, a client may be waiting for an acknowledgement before it sends the rest.
+        socket2::SockRef::from(listener).set_tcp_quickack(false)?;
+    }
+    Ok(())
+}
+
+pub(super) fn accept(listener: &TcpListener, driver: Driver) -> Accepted {
+    let flags = match driver {
+        Driver::IoUring => SocketFlags::CLOEXEC,
+        Driver::Epoll => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+    };
+    let (socket, peer) = rustix::net::acceptfrom_with(listener, flags)?;
+    Ok((socket, peer.and_then(|it| it.try_into().ok())))
+}
+
 struct Acceptor {
     worker: Rc<Worker>,
     listener: TcpListener,
@@ -108,46 +171,42 @@ impl Acceptor {
     }
 
     fn accept_burst(&self) -> Backlog {
-        let worker = &self.worker;
-        let flags = match worker.driver {
-            Driver::IoUring => SocketFlags::CLOEXEC,
-            Driver::Epoll => SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        };
         for accepted in 0..BURST {
             // The kernel allocates a socket before it finds the backlog empty, so polling first is
             // cheaper than a failed accept.
             if accepted > 0 && !socket::is_readable(&self.listener) {
                 return Backlog::Empty;
             }
-            match rustix::net::acceptfrom_with(&self.listener, flags) {
-                Ok((socket, peer)) => {
-                    if worker.deadlines.borrow().staying() >= worker.settings.connections_per_worker
-                    {
-                        self.evict_longest_waiting();
-                    }
-                    if let Some(Ok(peer)) = peer.map(SocketAddr::try_from) {
-                        connection::spawn(
-                            worker,
-                            socket.into(),
-                            peer.ip().to_canonical(),
-                            self.kind,
-                        );
-                    }
-                }
+            match accept(&self.listener, self.worker.driver) {
+                Ok(connection) => self.admit(connection),
                 Err(Errno::AGAIN) => return Backlog::Empty,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
                 // Accept reports the descriptor limit even when the backlog is empty, so wait for
                 // readiness again before evicting a connection.
                 Err(_) if accepted > 0 => return Backlog::More,
                 Err(error) => {
-                    if matches!(error, Errno::MFILE | Errno::NFILE) {
-                        self.evict_longest_waiting();
-                    }
+                    self.make_room(error);
                     return Backlog::Stuck;
                 }
             }
         }
         Backlog::More
+    }
+
+    fn admit(&self, (socket, peer): (OwnedFd, Option<SocketAddr>)) {
+        let worker = &self.worker;
+        if worker.deadlines.borrow().staying() >= worker.settings.connections_per_worker {
+            self.evict_longest_waiting();
+        }
+        if let Some(peer) = peer {
+            connection::spawn(worker, socket.into(), peer.ip().to_canonical(), self.kind);
+        }
+    }
+
+    fn make_room(&self, error: Errno) {
+        if matches!(error, Errno::MFILE | Errno::NFILE) {
+            self.evict_longest_waiting();
+        }
     }
 
     fn evict_longest_waiting(&self) {

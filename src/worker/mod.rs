@@ -6,6 +6,7 @@ mod clock;
 mod connection;
 mod deadlines;
 mod driver;
+mod handoff;
 mod mail;
 mod responder;
 mod yielding;
@@ -37,8 +38,9 @@ use crate::{
     resolve::{Resolver, Shared, StoreChannels, Stores},
 };
 
-pub use accept::{Listener, ListenerKind};
+pub use accept::{Listener, ListenerKind, SocketOrigin};
 pub use driver::Driver;
+pub use handoff::Distributor;
 pub use mail::Inboxes;
 pub use responder::{Responder, Session};
 

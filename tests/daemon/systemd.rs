@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Daemon, Hopd, end_with_this_thread, eventually};
+use crate::support::{Client, Hopd, end_with_this_thread, eventually};
 
 /// Starts the daemon through a shell script. The shell knows the daemon's process id before `exec`,
 /// and can move a socket to descriptor 3, both of which systemd's protocols need.
@@ -27,12 +27,12 @@ fn launched(script: &str) -> Hopd {
     ])
 }
 
-fn activated(socket: &TcpListener, driver: &str) -> Daemon {
+fn activating(socket: &TcpListener, driver: &str) -> Hopd {
     let mut hopd = launched(
         "LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES=hopd.socket exec \"$@\" 3<&0 </dev/null",
     );
     hopd.command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
-    hopd.args(["--driver", driver]).workers(2).start()
+    hopd.args(["--driver", driver]).workers(2)
 }
 
 #[test]
@@ -58,12 +58,12 @@ fn twenty_restarts_under_load_fail_no_request() {
     std::thread::scope(|scope| {
         let visitors = [1, 1, 1000].map(|requests_each| scope.spawn(move || visit(requests_each)));
         for restart in 0..20 {
-            let daemon = activated(&socket, drivers[restart % 2]);
+            let daemon = activating(&socket, drivers[restart % 2]).start();
             assert_eq!(daemon.address, address);
             eventually("it has answered", || daemon.metric("answers_total") > 10.0);
             daemon.stop();
         }
-        let _last = activated(&socket, drivers[1]);
+        let _last = activating(&socket, drivers[1]).start();
         is_over.store(true, Relaxed);
         assert!(visitors.into_iter().all(|visitor| visitor.join().unwrap() > 20));
     });
@@ -84,4 +84,19 @@ fn systemd_hears_of_readiness_health_and_the_stop() {
     assert_eq!(Vec::from_iter(messages.by_ref().take(3)), ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
     daemon.signal(Signal::TERM);
     assert_eq!(messages.find(|it| it != "WATCHDOG=1").unwrap(), "STOPPING=1");
+}
+
+#[test]
+fn the_connections_of_one_socket_go_to_the_workers_in_turn() {
+    for driver in crate::support::drivers() {
+        // Each of the two workers may keep 20, so one more on either would close another.
+        let hopd = activating(&TcpListener::bind("127.0.0.1:0").unwrap(), driver);
+        let daemon = hopd.args(["--max-connections", "40"]).start();
+        let mut clients = Vec::new();
+        for _ in 0..40 {
+            clients.push(daemon.connect());
+            clients.iter_mut().for_each(|client| assert_eq!(client.get("/a").summary(), "302 /b"));
+        }
+        assert_eq!(daemon.metric("connections_cut_total"), 0.0);
+    }
 }
