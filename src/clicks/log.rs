@@ -3,7 +3,7 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, atomic::Ordering, mpsc},
+    sync::{Arc, Mutex, atomic::Ordering, mpsc},
     time::Duration,
 };
 
@@ -53,13 +53,24 @@ struct Line<'a> {
     latency_us: i32,
 }
 
+/// Each click writer has a clone.
+#[derive(Clone)]
 pub(super) struct ClickLog {
     file_names: Vec<String>,
     chunk: Vec<u8>,
     chunks: mpsc::SyncSender<Vec<u8>>,
-    /// This channel closes when the log's thread ends.
-    ended: mpsc::Receiver<()>,
+    /// It comes after `chunks`, since the log's thread ends only once that is dropped.
+    _thread: Arc<LogThread>,
     metrics: Arc<Metrics>,
+}
+
+/// Dropping this waits for the log's thread, whose end closes the channel.
+struct LogThread(Mutex<mpsc::Receiver<()>>);
+
+impl Drop for LogThread {
+    fn drop(&mut self) {
+        _ = self.0.get_mut().map(|ended| ended.recv_timeout(SHUTDOWN_TIMEOUT));
+    }
 }
 
 impl ClickLog {
@@ -79,7 +90,13 @@ impl ClickLog {
             write_chunks(file, &received, &signals, &thread_metrics);
             drop(alive);
         })?;
-        Ok(Self { file_names, chunk: Vec::new(), chunks, ended, metrics })
+        Ok(Self {
+            file_names,
+            chunk: Vec::new(),
+            chunks,
+            _thread: Arc::new(LogThread(ended.into())),
+            metrics,
+        })
     }
 
     pub fn add(&mut self, click: &Click, clicked: ClickedEntry) -> serde_json::Result<()> {
@@ -142,13 +159,8 @@ impl ClickLog {
             && let Err(mpsc::TrySendError::Full(chunk)) =
                 self.chunks.try_send(std::mem::take(&mut self.chunk))
         {
-            self.metrics.clicks.log_overflow.add(lines_in(&chunk));
+            self.metrics.clicks.log_overflow.add_shared(lines_in(&chunk));
         }
-    }
-
-    pub fn close(self) {
-        drop(self.chunks);
-        _ = self.ended.recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }
 

@@ -5,6 +5,8 @@
 //!                    └────► click log
 //! ```
 //!
+//! There is a writer for every few workers, and the writers share no lock or file.
+//!
 //! Each stage has a bounded buffer. When one is full, clicks are dropped and counted. IP addresses
 //! and user agents go no further than the writer.
 
@@ -20,19 +22,31 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
-use self::{log::ClickLog, shipper::Shipper, spool::Spool, writer::ClickWriter};
+use self::{
+    log::ClickLog,
+    shipper::Shipper,
+    spool::{Spool, SpoolWriter},
+    writer::ClickWriter,
+};
 use crate::{
-    database::Database, metrics::Metrics, system::cores::Helpers, table::Published, visitor::Salts,
+    database::Database,
+    metrics::Metrics,
+    system::cores::{Cores, Helpers},
+    table::Published,
+    visitor::Salts,
 };
 
 pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
 pub use settings::ClickFlags;
 pub use spool::SegmentContents;
+
+/// A writer takes about a fifth of the time for a click that a worker takes for its request.
+const WORKERS_PER_WRITER: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct ClickConfig {
@@ -55,7 +69,7 @@ pub struct ClickStorage {
 pub struct ClickSignals {
     reopen_log: AtomicBool,
     workers_ended: AtomicBool,
-    writer_ended: AtomicBool,
+    writers_running: AtomicUsize,
 }
 
 impl ClickSignals {
@@ -76,8 +90,8 @@ pub struct Pipeline {
     /// One for each worker.
     pub recorders: Vec<Recorder>,
     pub signals: Arc<ClickSignals>,
-    /// Each job is to be run on a thread of its own, with the given name.
-    pub jobs: Vec<(&'static str, Job)>,
+    /// Each job is to be run on a thread of its own, with the given name and CPUs.
+    pub jobs: Vec<(&'static str, Helpers, Job)>,
 }
 
 impl Pipeline {
@@ -90,10 +104,12 @@ impl Pipeline {
         salts: Arc<Salts>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
-        helpers: Helpers,
+        cores: &Cores,
     ) -> anyhow::Result<Self> {
-        let (recorders, queues) = metrics.workers.iter().map(|_| queue()).unzip();
-        let signals = Arc::<ClickSignals>::default();
+        let (recorders, queues): (_, Vec<_>) = metrics.workers.iter().map(|_| queue()).unzip();
+        let (helpers, writers) = (cores.helpers(), queues.len().div_ceil(WORKERS_PER_WRITER));
+        let signals =
+            Arc::new(ClickSignals { writers_running: writers.into(), ..ClickSignals::default() });
         let log = config
             .log
             .map(|path| {
@@ -106,11 +122,12 @@ impl Pipeline {
                 )
             })
             .transpose()?;
-        let mut jobs: Vec<(_, Job)> = Vec::new();
+        let mut jobs: Vec<(_, _, Job)> = Vec::new();
         let spool = store.map(|ClickStorage { database, state_dir }| {
             let spool = Arc::new(Spool::open(
                 state_dir.map(|it| it.join("clicks")),
                 config.spool_bytes,
+                writers,
                 Arc::clone(&metrics),
             ));
             let shipper = Shipper {
@@ -120,19 +137,26 @@ impl Pipeline {
                 signals: Arc::clone(&signals),
                 metrics: Arc::clone(&metrics),
             };
-            jobs.push(("click-shipper", Box::new(move || shipper.run())));
+            jobs.push(("click-shipper", helpers, Box::new(move || shipper.run())));
             spool
         });
-        let writer = ClickWriter {
-            queues,
-            salts,
-            table: table.reader(),
-            spool,
-            log,
-            signals: Arc::clone(&signals),
-            metrics,
-        };
-        jobs.push(("click-writer", Box::new(move || writer.run())));
+        let mut queues = queues.into_iter();
+        for (index, cpus) in cores.workers.chunks(WORKERS_PER_WRITER).enumerate() {
+            let writer = ClickWriter {
+                queues: queues.by_ref().take(cpus.len()).collect(),
+                salts: Arc::clone(&salts),
+                table: table.reader(),
+                spool: spool.clone().map(SpoolWriter::new),
+                log: log.clone(),
+                signals: Arc::clone(&signals),
+                metrics: Arc::clone(&metrics),
+            };
+            jobs.push((
+                "click-writer",
+                cores.helpers_for_share(index, cpus),
+                Box::new(move || writer.run()),
+            ));
+        }
         Ok(Self { recorders, signals, jobs })
     }
 }

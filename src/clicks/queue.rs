@@ -13,8 +13,8 @@ use crate::link::{
     routing::Choice,
 };
 
-/// About 16,000 clicks. When it is full, the new click is dropped.
-const QUEUE_BYTES: usize = 4 << 20;
+/// About 32,000 clicks. When it is full, the new click is dropped.
+const QUEUE_BYTES: usize = 8 << 20;
 /// Longer values are truncated to these lengths, which keep all that the writer reads from them.
 const USER_AGENT_BYTES: usize = 4096;
 const LANGUAGE_BYTES: usize = 256;
@@ -213,8 +213,8 @@ mod tests {
         };
         let (mut recorder, mut queue) = queue();
         for _ in 0..2 {
-            let kept = (0..5000).filter(|_| recorder.record(&click)).count();
-            assert!((3500..4200).contains(&kept));
+            let kept = (0..10_000).filter(|_| recorder.record(&click)).count();
+            assert!((7000..8400).contains(&kept));
             assert_eq!(queue.drain().filter(|seen| *seen == click).count(), kept);
         }
     }

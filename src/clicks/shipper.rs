@@ -42,7 +42,7 @@ impl Shipper {
         let mut current = None;
         runtime.block_on(async {
             let shutdown_deadline = async {
-                while !self.writer_has_ended() {
+                while !self.writers_have_ended() {
                     sleep(CHECK_EVERY).await;
                 }
                 sleep(SHUTDOWN_TIMEOUT).await;
@@ -62,14 +62,14 @@ impl Shipper {
         Ok(())
     }
 
-    fn writer_has_ended(&self) -> bool {
-        self.signals.writer_ended.load(Ordering::Acquire)
+    fn writers_have_ended(&self) -> bool {
+        self.signals.writers_running.load(Ordering::Acquire) == 0
     }
 
     async fn ship_until_the_end(&self, current: &mut Option<Segment>) {
         let (mut session, mut released, mut has_warned) = (None, None, false);
         loop {
-            let is_last = self.writer_has_ended();
+            let is_last = self.writers_have_ended();
             *current = current.take().or_else(|| self.spool.take());
             let Some(segment) = current else {
                 if is_last {

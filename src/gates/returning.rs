@@ -31,8 +31,7 @@ async fn membership(backend: &Backend, request: &GateRequest) -> (String, String
     let (now, DatabaseIdentity { id, schema }) = (Moment::now(), backend.identified().await);
     let set =
         schema.visitors_set(id, request.link.id, &now.timestamp().strftime("%Y%m%d").to_string());
-    let hash = backend.secrets.salts.visitor_hash(
-        now,
+    let hash = backend.secrets.salts.at(now).visitor_hash(
         Some(request.client),
         &request.user_agent,
         request.link.tenant.unwrap_or(id),

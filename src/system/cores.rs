@@ -86,6 +86,17 @@ impl Cores {
         Helpers { cpus, share_with_backend }
     }
 
+    /// The CPUs for one of several threads that each work for some `workers`. Those after the first would
+    /// crowd the helpers' CPUs if there are not enough, so they then run on those of their workers.
+    pub fn helpers_for_share(&self, index: usize, workers: &[usize]) -> Helpers {
+        if index < self.spare.len().max(1) {
+            return self.helpers();
+        }
+        let mut cpus = CpuSet::new();
+        workers.iter().for_each(|&cpu| cpus.set(cpu));
+        Helpers { cpus, share_with_backend: false }
+    }
+
     /// Reads a list such as `1-3,8`.
     pub fn parse_list(text: &str) -> Result<Vec<usize>, String> {
         let mut cpus = Vec::new();

@@ -20,7 +20,7 @@ use crate::{
 
 pub use agent::Agents;
 pub use geo::Geo;
-pub use salts::Salts;
+pub use salts::{Salt, Salts};
 
 /// One thread's cache of classified user agents and loaded time zones, kept between requests.
 #[derive(Default)]

@@ -29,19 +29,27 @@ impl Salts {
         self.lock().retain(|&day, _| day >= now.day() - 1);
     }
 
+    /// The salt of the day that `at` is in.
+    pub fn at(&self, at: Moment) -> Salt {
+        Salt(
+            self.lock()
+                .entry(at.day())
+                .or_insert_with(|| keyed(&rand::random::<[u8; 32]>()))
+                .clone(),
+        )
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<i64, Hmac<Sha256>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Salt(Hmac<Sha256>);
+
+impl Salt {
     /// `scope` keeps the hashes of two databases apart.
-    pub fn visitor_hash(
-        &self,
-        at: Moment,
-        client: Option<IpAddr>,
-        user_agent: &[u8],
-        scope: Uuid,
-    ) -> [u8; 16] {
-        let mut mac = self
-            .lock()
-            .entry(at.day())
-            .or_insert_with(|| keyed(&rand::random::<[u8; 32]>()))
-            .clone();
+    pub fn visitor_hash(&self, client: Option<IpAddr>, user_agent: &[u8], scope: Uuid) -> [u8; 16] {
+        let mut mac = self.0.clone();
         match client {
             Some(IpAddr::V4(address)) => mac.update(&address.octets()),
             Some(IpAddr::V6(address)) => mac.update(&address.octets()),
@@ -50,10 +58,6 @@ impl Salts {
         [&[0], user_agent, &[0], scope.as_bytes()].iter().for_each(|part| mac.update(part));
         let digest = mac.finalize().into_bytes();
         std::array::from_fn(|at| digest[at])
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<i64, Hmac<Sha256>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -76,8 +80,7 @@ mod tests {
             ("", "", 0x74818b0ac4dcca323e2386a2dd2b3255),
         ] {
             let hash = |at| {
-                u128::from_be_bytes(salts.visitor_hash(
-                    Moment(at),
+                u128::from_be_bytes(salts.at(Moment(at)).visitor_hash(
                     address.parse().ok(),
                     user_agent.as_bytes(),
                     scope,

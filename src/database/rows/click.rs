@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::link::{Agent, DomainRecord};
+use crate::link::{Agent, DomainRecord, Scheme};
 
 /// A row of `click_events`. The spool stores these fields in this order, so changing them needs a
 /// new version of the spool's format.
@@ -39,17 +39,21 @@ pub fn file_entry_id(source: &str) -> Uuid {
     Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
 }
 
-/// The host that a click's source starts with, or else the name of the default domain.
+/// The host that a click's source starts with, or the name of the default domain if it is only a
+/// path. Empty for a pattern that is neither.
 pub fn host_of_source(source: &str) -> &str {
-    let rest = source
-        .split_once("://")
-        .filter(|(scheme, _)| scheme.starts_with("http"))
-        .map_or(source, |it| it.1);
-    let is_host = |it: &&str| {
-        !it.is_empty()
-            && it.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    };
-    rest.split_once('/').map(|(host, _)| host).filter(is_host).unwrap_or(DomainRecord::DEFAULT)
+    if source.trim_start_matches('^').starts_with('/') {
+        return DomainRecord::DEFAULT;
+    }
+    let rest = Scheme::split_url(source)
+        .map_or(source, |(_, authority, _)| authority)
+        .trim_start_matches("*.");
+    let host = rest.split('/').next().unwrap_or_default();
+    if host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        host
+    } else {
+        ""
+    }
 }
 
 /// A click as the spool holds it for a database that [attributes
