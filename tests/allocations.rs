@@ -116,7 +116,7 @@ fn a_hit_and_its_click_allocate_nothing() {
                     listeners: vec![hopd::worker::Listener {
                         socket: listener,
                         kind: Default::default(),
-                        is_inherited: false,
+                        origin: hopd::worker::SocketOrigin::Bound,
                     }],
                     recorder: Some(recorder),
                     ..WorkerConfig::default()

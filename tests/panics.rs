@@ -41,7 +41,7 @@ fn a_panic_in_one_connection_spares_the_others() {
         let listeners = [false, true].map(|tls| Listener {
             socket: TcpListener::bind("127.0.0.1:0").unwrap(),
             kind: ListenerKind { tls, proxy_protocol: false },
-            is_inherited: false,
+            origin: hopd::worker::SocketOrigin::Bound,
         });
         let [mut bystander, mut victim] = listeners
             .each_ref()

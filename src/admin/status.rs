@@ -37,10 +37,12 @@ impl Admin {
                 .map(|it| it.table.load())
                 .filter(|it| it.database_id().is_some());
             set("schema", json!(table.map(|it| it.serving_policy().name)));
-            let [hits, from_redis, from_postgres] =
-                [Tier::Cache, Tier::Redis, Tier::Postgres].map(answers_from);
+            let [from_redis, from_postgres] = [Tier::Redis, Tier::Postgres].map(answers_from);
+            let hits = answers_from(Tier::Cache) + answers_from(Tier::Shared);
             let thousandths = (hits * 1000).checked_div(hits + from_redis + from_postgres);
             set("hit_ratio", json!(thousandths.map(|it| it as f64 / 1000.0)));
+            set("shared_links", json!(metrics.shared.links.get()));
+            set("shared_complete", json!(metrics.shared.is_complete.get() == 1));
             set("cache_entries", json!(metrics.total(|it| &it.cache_entries)));
         }
         if metrics.features.origin {

@@ -1,9 +1,10 @@
-//! One worker's cache of the database's links and of origins' responses. Nothing here owns a
-//! socket, a clock or a runtime.
+//! The database's links and origins' responses in memory: each worker's cache, and the tier that they
+//! share. Nothing here owns a socket, a clock or a runtime.
 
 pub mod coherence;
 pub mod dump;
 mod refresh;
+pub mod shared;
 mod storage;
 mod trust;
 
@@ -24,7 +25,7 @@ const REFRESHING: u8 = 1 << 1;
 /// If an entry's time is further than this in the future, the clock has been set back.
 pub const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Freshness {
     Fresh,
     /// Must be checked against Postgres first, but may be served if Postgres is unreachable.
@@ -87,16 +88,17 @@ impl Cache {
         }
     }
 
-    pub fn entry_info(&self, key: &[u8], now: Moment) -> Option<EntryInfo> {
-        let entry = self.fifo.entry(self.fifo.find(key)?);
-        let (freshness, age) =
-            (self.freshness(&entry, now), now.since(Moment(entry.metadata.read_at)));
-        Some(EntryInfo {
-            freshness,
-            age,
+    pub fn find(&self, key: &[u8]) -> Option<CacheEntry<'_>> {
+        Some(self.fifo.entry(self.fifo.find(key)?))
+    }
+
+    pub fn describe(&self, entry: &CacheEntry, now: Moment) -> EntryInfo {
+        EntryInfo {
+            freshness: self.freshness(entry, now),
+            age: now.since(Moment(entry.metadata.read_at)),
             weight: entry.weight(),
             has_link: !entry.payload.is_empty(),
-        })
+        }
     }
 
     pub fn may_serve_stale(&self, payload: &[u8], current_until: Moment, now: Moment) -> bool {
@@ -159,11 +161,15 @@ impl Cache {
         }
     }
 
+    /// The metadata of an entry that is stored now.
+    fn metadata(&self, read_at: Moment, is_confirmed: bool) -> Metadata {
+        let flags = if is_confirmed { 0 } else { UNCONFIRMED };
+        Metadata { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags }
+    }
+
     /// Caches a payload. An unconfirmed one does not replace an entry that is at least as recent.
     pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
-        let flags = if is_confirmed { 0 } else { UNCONFIRMED };
-        let metadata =
-            Metadata { read_at: read_at.0, epoch: self.epochs.current, touched_at: 0, flags };
+        let metadata = self.metadata(read_at, is_confirmed);
         let is_newer = |old| self.current_until(&self.fifo.entry(old)) >= Some(read_at);
         if is_confirmed || !self.fifo.find(key).is_some_and(is_newer) {
             self.fifo.renew(CacheEntry { key, payload, metadata });

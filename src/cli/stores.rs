@@ -29,6 +29,11 @@ pub(super) struct StoreFlags {
     #[arg(value_parser = cache_size, default_value = "64MiB")]
     cache_memory: usize,
 
+    /// The most memory for the one copy of the database's links that the workers share; 0 for none
+    #[arg(long, env = "HOPD_SHARED_MEMORY", value_name = "SIZE")]
+    #[arg(value_parser = values::bytes, default_value = "1GiB")]
+    shared_memory: usize,
+
     /// Where the cache, unstored clicks and the files' last good versions are kept [default:
     /// systemd's, else XDG's]
     #[arg(long, env = "HOPD_STATE_DIR", value_name = "DIR")]
@@ -134,6 +139,7 @@ impl StoreFlags {
             }),
             lifetimes,
             cache_bytes: self.cache_memory,
+            shared_bytes: self.shared_memory,
             state_dir: self.state_dir.or_else(default_state_dir),
             dump_every: self.dump_interval,
             password_attempts_per_minute: self.password_attempts,

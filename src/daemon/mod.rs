@@ -208,7 +208,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
             secrets.salts,
             Arc::clone(&table),
             Arc::clone(&metrics),
-            cores.helpers(),
+            &cores,
         )
     };
     let recorders = if features.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
@@ -242,6 +242,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     }
     running.helper_threads.ready().await?;
     running.worker_threads.ready().await?;
+    sockets.distributors.into_iter().try_for_each(|it| running.start_distributor(it, driver))?;
     info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(early_signals, stop_signals).await
 }

@@ -15,13 +15,14 @@ use crate::{
     cache::dump::writer::{DumpHandle, Dumper},
     certificates::{ChallengePorts, Keeper},
     clicks::{Pipeline, Recorder},
+    database::shared_tier::SharedTier,
     files::StaticDir,
     link::Host,
     origin::fetcher,
     resolve::Shared,
     system::cores::{self, Priority},
     table::Published,
-    worker::{self, Driver, WorkerConfig},
+    worker::{self, Distributor, Driver, WorkerConfig},
 };
 
 impl Running {
@@ -89,8 +90,12 @@ impl Running {
         Pipeline { recorders, signals, jobs }: Pipeline,
     ) -> std::io::Result<Vec<Recorder>> {
         self.clicks = Some(signals);
-        jobs.into_iter()
-            .try_for_each(|(name, job)| self.start_helper(name, Priority::Normal, job))?;
+        for (name, cpus, job) in jobs {
+            self.helper_threads.spawn(name.into(), move || {
+                cpus.enter(Priority::Normal);
+                job()
+            })?;
+        }
         Ok(recorders)
     }
 
@@ -101,15 +106,45 @@ impl Running {
     ) -> std::io::Result<()> {
         let ((trigger, reloads), ready) = (mpsc::channel(1), self.helper_threads.ready_signal());
         self.reload_certificates = Some(trigger);
-        self.start_helper("certificates", Priority::Low, move || {
+        self.start_async_helper("certificates", async move || {
+            keeper.run(ports, reloads, ready).await
+        })
+    }
+
+    fn start_async_helper(
+        &mut self,
+        name: &str,
+        work: impl AsyncFnOnce() -> anyhow::Result<()> + Send + 'static,
+    ) -> std::io::Result<()> {
+        self.start_helper(name, Priority::Low, move || {
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("resolver")
                 .build()?;
-            let outcome = LocalSet::new().block_on(&runtime, keeper.run(ports, reloads, ready));
+            let outcome = LocalSet::new().block_on(&runtime, work());
             // A normal shutdown would wait for any DNS lookup in progress.
             runtime.shutdown_background();
             outcome
+        })
+    }
+
+    pub fn start_shared_tier(&mut self, shared_tier: SharedTier) -> std::io::Result<()> {
+        let ((stop_sender, stop), ready) = (oneshot::channel(), self.helper_threads.ready_signal());
+        self.stop_shared_tier = Some(stop_sender);
+        self.start_async_helper("shared-tier", async move || shared_tier.run(stop, ready).await)
+    }
+
+    /// The thread shares the backend's CPU and priority, since visitors wait for it.
+    pub fn start_distributor(
+        &mut self,
+        distributor: Distributor,
+        driver: Driver,
+    ) -> std::io::Result<()> {
+        let cpu = self.backend_cpu;
+        self.permanent_threads.spawn("acceptor".into(), move || {
+            cores::pin(cpu)?;
+            distributor.run(driver);
+            Ok(())
         })
     }
 

@@ -36,6 +36,8 @@ pub(super) struct Running {
     pub stop_fetcher: Option<oneshot::Sender<()>>,
     /// Dropping this stops the thread that watches `--static`.
     pub stop_static_dir: Option<std::sync::mpsc::Sender<()>>,
+    /// Dropping this stops the shared tier's thread.
+    pub stop_shared_tier: Option<oneshot::Sender<()>>,
     pub access_log: Option<AccessLog>,
     pub clicks: Option<Arc<clicks::ClickSignals>>,
     pub dump_handle: Option<DumpHandle>,
@@ -54,6 +56,7 @@ impl Running {
             reload_certificates: None,
             stop_fetcher: None,
             stop_static_dir: None,
+            stop_shared_tier: None,
             access_log: None,
             clicks: None,
             dump_handle: None,
@@ -76,6 +79,7 @@ impl Running {
             }
         }
         drop((self.reload, self.reload_certificates, self.stop_fetcher, self.stop_static_dir));
+        drop(self.stop_shared_tier);
         self.clicks.iter().for_each(|it| it.finish());
         self.dump_handle.iter().for_each(|dump_handle| dump_handle.close());
         self.access_log.into_iter().for_each(AccessLog::close);

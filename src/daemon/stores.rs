@@ -8,14 +8,17 @@ use super::running::Running;
 use crate::{
     admin::{AdminPool, Caches, ManageFlags, Replica},
     cache::{
-        Lifetimes,
+        Cache, Lifetimes,
         coherence::Mailbox,
         dump::{
-            DumpHeader,
-            writer::{DumpHandle, Dumper},
+            Dump, DumpHeader,
+            writer::{self, DumpHandle, Dumper},
         },
     },
-    database::backend::{self, Backend, BackendOutputs, SharedSecrets, essential_task},
+    database::{
+        backend::{self, Backend, BackendOutputs, SharedSecrets, essential_task},
+        shared_tier::{self, SharedTier},
+    },
     gates::{self, Passwords},
     link::Host,
     metrics::Metrics,
@@ -39,6 +42,8 @@ pub struct StoresConfig {
     pub backend: Option<backend::BackendConfig>,
     pub lifetimes: Lifetimes,
     pub cache_bytes: usize,
+    /// Zero turns the shared tier off.
+    pub shared_bytes: usize,
     pub state_dir: Option<PathBuf>,
     pub dump_every: Duration,
     pub password_attempts_per_minute: u16,
@@ -82,10 +87,11 @@ pub(super) async fn start(
     let store_timeouts =
         backend.as_ref().map_or(Duration::ZERO, |it| it.timeouts.postgres + it.timeouts.redis);
 
-    let for_worker = |_| {
+    let for_worker = |worker| {
         let ((dump_sender, dump_requests), (inspector, inspections)) =
             (mpsc::channel(1), mpsc::channel(1));
         let worker_channels = StoreChannels {
+            worker,
             mailbox: Arc::new(Mailbox::new(MAILBOX_CAPACITY)),
             lookups: lookup_requests.clone(),
             gates: gate_client.clone(),
@@ -103,11 +109,12 @@ pub(super) async fn start(
         ((worker_channels, inboxes), dump_sender, inspector)
     };
     let (mut channels, dump_senders, inspectors): (Vec<_>, _, _) =
-        metrics.workers.iter().map(for_worker).collect();
+        (0..metrics.workers.len()).map(for_worker).collect();
     let caches = Caches { workers: inspectors, fetcher: Some(fetch_requests).zip(purges.clone()) };
 
     let address = backend.as_ref().map_or("origins", |it| it.database.servers.address());
-    let (dumper, dump_handle) = Dumper::new(
+    let shared_dump = state_dir.as_deref().map(|it| writer::path_in(it, "shared", address));
+    let (mut dumper, dump_handle) = Dumper::new(
         state_dir.as_deref(),
         address,
         config.dump_every,
@@ -120,7 +127,23 @@ pub(super) async fn start(
     let mut started = StartedStores::default();
     if let Some(backend) = backend {
         let pool = AdminPool::new(Arc::clone(&backend.database))?;
+        let (announcer, deliveries, tier_channels) = shared_tier::channels();
+        let shared_tier = SharedTier {
+            database: Arc::clone(&backend.database),
+            budget: config.shared_bytes,
+            dump: shared_dump,
+            lifetimes,
+            channels: tier_channels,
+            metrics: Arc::clone(metrics),
+        };
+        let mut cache = Cache::new(cache_bytes, lifetimes, 0)?;
+        dump.iter()
+            .filter_map(|bytes| Dump::read(bytes).ok())
+            .for_each(|it| it.restore_links(&mut cache));
+        let (dump_sender, dump_requests) = mpsc::channel(1);
+        dumper.coordinator = Some(dump_sender);
         let outputs = BackendOutputs {
+            shared_tier: (config.shared_bytes > 0).then_some(announcer),
             mailboxes: channels
                 .iter()
                 .map(|(worker_channels, _)| Arc::clone(&worker_channels.mailbox))
@@ -135,9 +158,11 @@ pub(super) async fn start(
         let ((barriers, barrier_queue), ready) =
             (mpsc::channel(1), running.permanent_threads.ready_signal());
         running.start_backend(async move || {
-            let backend = Backend::new(backend, lifetimes, outputs);
+            let backend = Backend::new(backend, cache, outputs);
             head.into_iter().for_each(|head| backend.restore(head));
             spawn_local(Rc::clone(&backend).wait_until_applied(barrier_queue));
+            spawn_local(Rc::clone(&backend).deliver_views(deliveries));
+            spawn_local(Rc::clone(&backend).answer_dumper(dump_requests));
             let starting = Rc::clone(&backend);
             spawn_local(async move {
                 _ = timeout(STARTUP_TIMEOUT, starting.started()).await;
@@ -154,6 +179,11 @@ pub(super) async fn start(
             }
         })?;
         running.permanent_threads.ready().await?;
+        match shared_tier.budget {
+            // A dump from an earlier run would miss this run's edits.
+            0 => shared_tier.dump.iter().for_each(|path| writer::invalidate(path)),
+            _ => running.start_shared_tier(shared_tier)?,
+        }
         let replica = Arc::new(Replica {
             pool,
             table: Arc::clone(table),

@@ -6,6 +6,7 @@
 //! | `native/` | that interface on hopd's own tables, and the writes that only those allow |
 //! | `rows/` | the links, domains and clicks that pass through it |
 //! | `backend/` | the thread that answers the workers' misses and hears edits |
+//! | `shared_tier/` | the thread that keeps one copy of the links in memory |
 //! | `reports/` | the rollups of clicks, and the counts that reports are made from |
 //! | `store.rs`, `caller.rs` | connections for commands and the API, and who uses them |
 //! | `postgres/`, `redis/` | connecting, and the shared cache in Redis |
@@ -20,6 +21,7 @@ pub mod reports;
 mod rows;
 pub mod salts;
 pub mod schema;
+pub mod shared_tier;
 mod store;
 
 pub use caller::{Caller, Role};

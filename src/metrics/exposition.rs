@@ -139,6 +139,17 @@ impl Metrics {
     fn encode_postgres(&self, page: &mut MetricsPage) -> fmt::Result {
         let it = &self.backend;
         page.gauge("postgres_up", "Whether lookups reach Postgres.", it.postgres_up.get())?;
+        let shared = &self.shared;
+        page.gauge("shared_links", "Links in the shared tier.", shared.links.get())?;
+        page.gauge("shared_bytes", "The memory that they take.", shared.bytes.get())?;
+        page.gauge("shared_complete", "Whether it has every link.", shared.is_complete.get())?;
+        page.gauge(
+            "shared_position",
+            "The position in the change log that it has reached.",
+            shared.position.get(),
+        )?;
+        page.counter("shared_loads", "Times that it has read every link.", shared.loads.get())?;
+        page.counter("shared_errors", "Failed attempts to update it.", shared.errors.get())?;
         page.gauge(
             "postgres_subscribed",
             "Whether edits are heard by LISTEN.",

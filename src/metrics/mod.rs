@@ -21,6 +21,11 @@ impl Counter {
         self.set(self.get().wrapping_add(amount));
     }
 
+    /// For the few counters that several threads add to, and never for each request.
+    pub fn add_shared(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
     pub fn set(&self, value: u64) {
         self.0.store(value, Relaxed);
     }
@@ -67,6 +72,7 @@ label! {
         None = "none",
         File = "file",
         Cache = "cache",
+        Shared = "shared",
         Redis = "redis",
         Postgres = "postgres",
         OriginCache = "origin_cache",
@@ -168,6 +174,16 @@ pub struct FileMetrics {
     pub failing: Counter,
 }
 
+#[derive(Debug, Default)]
+pub struct SharedMetrics {
+    pub links: Counter,
+    pub bytes: Counter,
+    pub is_complete: Counter,
+    pub position: Counter,
+    pub loads: Counter,
+    pub errors: Counter,
+}
+
 /// Written by the backend's thread.
 #[derive(Debug, Default)]
 #[repr(align(128))]
@@ -225,6 +241,7 @@ pub struct Metrics {
     pub workers: Box<[WorkerMetrics]>,
     pub files: FileMetrics,
     pub backend: BackendMetrics,
+    pub shared: SharedMetrics,
     pub clicks: ClickMetrics,
     pub origin: OriginMetrics,
     pub tls: TlsMetrics,
@@ -240,6 +257,7 @@ impl Metrics {
             workers,
             files: FileMetrics::default(),
             backend: BackendMetrics::default(),
+            shared: SharedMetrics::default(),
             clicks: ClickMetrics::default(),
             origin: OriginMetrics::default(),
             tls: TlsMetrics::default(),

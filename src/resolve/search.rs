@@ -48,6 +48,7 @@ impl<'a> RequestHandler<'a> {
             let tier = match lookups.fetched_from {
                 None if lookups.was_asked => Tier::Cache,
                 None => Tier::None,
+                Some(FoundIn::Shared) => Tier::Shared,
                 Some(FoundIn::Redis) => Tier::Redis,
                 Some(FoundIn::Postgres) => Tier::Postgres,
             };

@@ -21,6 +21,7 @@ const REFRESHES_PER_TICK: usize = 512;
 
 /// What a worker is given in order to serve a database or an origin.
 pub struct StoreChannels {
+    pub worker: usize,
     pub mailbox: Arc<Mailbox>,
     /// When this queue is full, a miss fails at once.
     pub lookups: mpsc::Sender<LookupRequest>,
@@ -62,7 +63,7 @@ impl Stores {
             origins.iter().for_each(|it| it.storage.restore(&mut cache, &dump, rules));
         }
         let mut stores = Self {
-            links: WorkerCache::new(cache),
+            links: WorkerCache::new(channels.worker, cache),
             origins,
             gates,
             certificate_asks,
@@ -85,7 +86,7 @@ impl Stores {
     /// Describes a cache entry for the admin API.
     pub fn inspect(&mut self, key: Option<StoredKey>, now: Moment) -> Option<EntryInfo> {
         self.read_mail();
-        self.links.cache.entry_info(key?.as_bytes(), now)
+        self.links.entry_info(key?.as_bytes(), now)
     }
 
     /// One section of the dump: see [`dump::collect`].

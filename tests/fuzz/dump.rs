@@ -1,4 +1,4 @@
-//! Input: a dump, whose checksums may be wrong.
+//! Input: a dump of the cache or of the shared tier, whose checksums may be wrong.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use hopd::{
     cache::{
         Cache, Lifetimes, MIN_BUDGET,
         dump::{self, Dump, DumpHeader},
+        shared::journal,
     },
     link::{Domain, DomainPolicy, StoredKey, StoredLink, Target},
     origin::{
@@ -22,6 +23,12 @@ use crate::{
 
 pub fn run(data: &[u8]) {
     _ = Dump::read(data);
+    let journal = with_checksums(data, &[b"TIER", b"RECS", b"SYNC", b"EDIT"]);
+    if let Ok(Some(mut restored)) = journal::restore(&journal[..], MIN_BUDGET) {
+        restored.store.commit().unwrap();
+        assert!(restored.store.bytes() <= MIN_BUDGET);
+        assert!(restored.store.runs().flatten().all(|it| StoredLink::is_payload(it.payload)));
+    }
     let bytes = with_checksums(data, &[b"HEAD", b"LINK", b"DONE", b"EDIT"]);
     let Ok(dump) = Dump::read(&bytes) else { return };
     let mut cache = cache();
@@ -35,7 +42,7 @@ pub fn run(data: &[u8]) {
             Some(key) => CachedResponse::verify(entry.payload, &key).unwrap(),
             None => assert!(StoredLink::is_payload(entry.payload) && !cache.is_confirmed(&entry)),
         }
-        assert!(cache.entry_info(entry.key, NOW).is_some());
+        assert_eq!(cache.describe(&cache.find(entry.key).unwrap(), NOW).weight, entry.weight());
     }
 
     let again = write(&dump.head, &cache);

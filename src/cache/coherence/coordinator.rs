@@ -1,13 +1,21 @@
 //! The backend's side of the cache protocol. It makes one lookup for each key, however many workers
 //! ask for the key, and keeps the result of a lookup that raced an edit out of the caches.
+//!
+//! It has a cache of its own, with every fill. A link that one worker has fetched therefore costs the
+//! others no query, and they can serve it in an outage.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+};
 
 use hashbrown::HashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Fill, FoundIn, LookupKind, LookupRequest, Mailbox, Message, Sequence};
 use crate::{
-    cache::StoreValue,
+    cache::{Cache, Freshness, StoreValue, shared::Publication},
     link::{Moment, StoredKey},
 };
 
@@ -16,14 +24,20 @@ const BATCH: usize = 256;
 /// The most keys that may be queued or in flight. A request for a further key fails at once.
 /// Refreshes are refused at an eighth of this, which leaves capacity for visitors.
 const MAX_KEYS: usize = 65_536;
-/// How many batches of fills are remembered. A worker may ask for a key whose fill is already in
-/// its mailbox, and that request needs no new lookup.
-const RECENT: usize = 16;
 
 #[derive(Debug)]
 enum Progress {
     Queued(LookupKind),
     InFlight { asked_at: Moment, outdated_by: Option<Sequence> },
+}
+
+/// The indexes of the workers that asked for a key.
+type Askers = SmallVec<[usize; 2]>;
+
+/// A fill, and who gets it.
+pub struct Completed {
+    pub fill: Fill,
+    askers: Askers,
 }
 
 /// Keys being looked up together.
@@ -38,70 +52,112 @@ pub struct LookupBatch {
 pub struct Coordinator {
     mailboxes: Vec<Arc<Mailbox>>,
     sequence: Sequence,
-    keys: HashMap<StoredKey, Progress>,
+    pub cache: Cache,
+    keys: HashMap<StoredKey, (Progress, Askers)>,
     /// Queued keys that a visitor is waiting for, each with the time of its request.
     awaited: VecDeque<(StoredKey, Moment)>,
     /// Queued refreshes, which nobody is waiting for.
     background: VecDeque<(StoredKey, Moment)>,
-    /// The latest batches of fills, newest first.
-    recent: VecDeque<(Sequence, Arc<[Fill]>)>,
+
     /// When the last answered probe was sent. `None` while edits cannot be heard.
     heard_at: Option<Moment>,
     outage: bool,
 }
 
 impl Coordinator {
-    pub fn new(mailboxes: Vec<Arc<Mailbox>>) -> Self {
+    pub fn new(mailboxes: Vec<Arc<Mailbox>>, cache: Cache) -> Self {
         Self {
             mailboxes,
             sequence: Sequence::default(),
             keys: HashMap::new(),
             awaited: VecDeque::new(),
             background: VecDeque::new(),
-            recent: VecDeque::new(),
+            cache,
             heard_at: None,
             outage: false,
         }
     }
 
-    pub fn request(&mut self, LookupRequest { keys, kind, seen }: LookupRequest, now: Moment) {
-        let mut refused = Vec::new();
+    pub fn request(&mut self, LookupRequest { keys, kind, worker }: LookupRequest, now: Moment) {
+        let mut answered = Vec::new();
+        let mut answer = |fill| answered.push(Completed { fill, askers: smallvec![worker] });
         for key in keys {
-            if self.has_unread_fill(&key, seen) {
+            if let Some((value, asked_at)) = self.fresh_value(&key, kind, now) {
+                answer(Fill {
+                    key,
+                    found: Some((FoundIn::Shared, value)),
+                    asked_at,
+                    outdated_by: None,
+                });
                 continue;
             }
             let has_capacity =
                 self.keys.len() < if kind == LookupKind::Refresh { MAX_KEYS / 8 } else { MAX_KEYS };
-            match (self.keys.get_mut(&key), kind) {
-                (
-                    Some(Progress::Queued(queued @ LookupKind::Refresh)),
-                    LookupKind::Miss | LookupKind::Recheck,
-                ) => {
-                    *queued = LookupKind::Recheck;
-                    self.awaited.push_back((key, now));
-                }
-                (Some(Progress::Queued(queued)), LookupKind::Recheck) => {
-                    *queued = LookupKind::Recheck
-                }
-                (Some(_), _) => {}
-                (None, _) if !has_capacity => refused.push(Fill::failed(key)),
-                (None, _) => {
-                    self.keys.insert(key.clone(), Progress::Queued(kind));
+            let Some((progress, askers)) = self.keys.get_mut(&key) else {
+                if has_capacity {
+                    self.keys.insert(key.clone(), (Progress::Queued(kind), smallvec![worker]));
                     let queue = if kind == LookupKind::Refresh {
                         &mut self.background
                     } else {
                         &mut self.awaited
                     };
                     queue.push_back((key, now));
+                } else {
+                    answer(Fill::failed(key));
                 }
+                continue;
+            };
+            if !askers.contains(&worker) {
+                askers.push(worker);
+            }
+            match (progress, kind) {
+                (
+                    Progress::Queued(queued @ LookupKind::Refresh),
+                    LookupKind::Miss | LookupKind::Recheck,
+                ) => {
+                    *queued = LookupKind::Recheck;
+                    self.awaited.push_back((key, now));
+                }
+                (Progress::Queued(queued), LookupKind::Recheck) => *queued = LookupKind::Recheck,
+                _ => {}
             }
         }
-        self.deliver(refused);
+        self.deliver(answered);
     }
 
-    fn has_unread_fill(&self, key: &StoredKey, seen: Sequence) -> bool {
-        let unseen = self.recent.iter().take_while(|(sequence, _)| *sequence > seen);
-        unseen.flat_map(|(_, fills)| fills.iter()).any(|fill| fill.key == *key)
+    /// The key's value, and when it was last known to be current. A refresh is answered only by an
+    /// entry that is not due for one itself.
+    fn fresh_value(
+        &mut self,
+        key: &StoredKey,
+        kind: LookupKind,
+        now: Moment,
+    ) -> Option<(StoreValue, Moment)> {
+        let slot = self.cache.fifo.find(key.as_bytes())?;
+        self.cache.fifo.touch(slot, now);
+        let entry = self.cache.fifo.entry(slot);
+        let read_at = Moment(entry.metadata.read_at);
+        let is_young = || now.since(read_at) < self.cache.lifetime(&entry) / 2;
+        let is_usable = self.cache.freshness(&entry, now) == Freshness::Fresh
+            && (kind != LookupKind::Refresh || is_young());
+        let current_until = self.cache.current_until(&entry).filter(|_| is_usable)?;
+        Some((
+            StoreValue { payload: entry.payload.to_vec(), read_at, is_confirmed: true },
+            current_until,
+        ))
+    }
+
+    /// What may be served for a key whose lookup has failed.
+    fn stale_value(&self, key: &StoredKey, now: Moment) -> Option<StoreValue> {
+        let entry = self
+            .cache
+            .find(key.as_bytes())
+            .filter(|it| self.cache.freshness(it, now) == Freshness::Stale)?;
+        Some(StoreValue {
+            payload: entry.payload.to_vec(),
+            read_at: self.cache.current_until(&entry)?,
+            is_confirmed: false,
+        })
     }
 
     /// The sequence number of the last message that was posted.
@@ -129,7 +185,7 @@ impl Coordinator {
 
     fn take(
         queue: &mut VecDeque<(StoredKey, Moment)>,
-        keys: &mut HashMap<StoredKey, Progress>,
+        keys: &mut HashMap<StoredKey, (Progress, Askers)>,
         now: Moment,
     ) -> Option<LookupBatch> {
         let mut batch = LookupBatch { keys: Vec::new(), since: queue.front()?.1 };
@@ -137,7 +193,9 @@ impl Coordinator {
             && let Some((key, _)) = queue.pop_front()
         {
             // A refresh that a visitor came to wait for is in both queues.
-            if let Some(progress @ &mut Progress::Queued(kind)) = keys.get_mut(&key) {
+            if let Some(progress @ &mut Progress::Queued(kind)) =
+                keys.get_mut(&key).map(|it| &mut it.0)
+            {
                 *progress = Progress::InFlight { asked_at: now, outdated_by: None };
                 batch.keys.push((key, kind));
             }
@@ -148,42 +206,66 @@ impl Coordinator {
     /// Puts a batch back at the front of the queue, after its connection turned out to be closed.
     pub fn requeue(&mut self, LookupBatch { keys, since }: LookupBatch) {
         for (key, kind) in keys {
-            self.keys.insert(key.clone(), Progress::Queued(kind));
+            self.keys
+                .entry(key.clone())
+                .and_modify(|(progress, _)| *progress = Progress::Queued(kind));
             self.awaited.push_front((key, since));
         }
     }
 
     /// Ends a key's lookup. The fill must be delivered before any other message is posted, or it
     /// could reach the workers after an edit that outdates it.
-    pub fn complete(&mut self, key: StoredKey, found: Option<(FoundIn, StoreValue)>) -> Fill {
-        match self.keys.remove(&key) {
+    pub fn complete(
+        &mut self,
+        key: StoredKey,
+        found: Option<(FoundIn, StoreValue)>,
+        now: Moment,
+    ) -> Completed {
+        let (progress, askers) = self.keys.remove(&key).unzip();
+        let fill = match progress {
             Some(Progress::InFlight { asked_at, outdated_by }) => {
+                let found = found.or_else(|| Some((FoundIn::Shared, self.stale_value(&key, now)?)));
                 Fill { key, found, asked_at, outdated_by }
             }
             _ => Fill::failed(key),
+        };
+        Completed { fill, askers: askers.unwrap_or_default() }
+    }
+
+    /// Posts each fill to the workers that asked for it, and wakes no other.
+    pub fn deliver(&mut self, completed: Vec<Completed>) {
+        let mut by_worker = BTreeMap::<usize, Vec<Fill>>::new();
+        for Completed { fill, askers } in completed {
+            if let (Some((FoundIn::Redis | FoundIn::Postgres, it)), None) =
+                (&fill.found, fill.outdated_by)
+            {
+                self.cache.store(fill.key.as_bytes(), &it.payload, it.read_at, it.is_confirmed);
+            }
+            askers
+                .into_iter()
+                .for_each(|worker| by_worker.entry(worker).or_default().push(fill.clone()));
+        }
+        for (worker, fills) in by_worker {
+            self.post_to(worker..worker + 1, Message::Fills(fills.into()));
         }
     }
 
-    /// Posts the fills to every worker, since the next visitor may come to any of them.
-    pub fn deliver(&mut self, fills: Vec<Fill>) {
-        if !fills.is_empty() {
-            let fills = Arc::from(fills);
-            self.post(Message::Fills(Arc::clone(&fills)));
-            self.recent.truncate(RECENT);
-            self.recent.push_front((self.sequence, fills));
-        }
+    pub fn publish(&mut self, publication: Option<Publication>) {
+        self.post(Message::Shared(publication));
     }
 
     pub fn edited(&mut self, keys: Arc<[StoredKey]>) {
         self.post(Message::Edited(Arc::clone(&keys)));
         for key in keys.iter() {
-            if let Some(progress) = self.keys.get_mut(key) {
+            self.cache.invalidate(key.as_bytes());
+            if let Some((progress, _)) = self.keys.get_mut(key) {
                 progress.outdate(self.sequence);
             }
         }
     }
 
     pub fn all_edited(&mut self) {
+        self.cache.invalidate_all();
         self.post(Message::AllEdited);
         self.outdate_all();
     }
@@ -192,12 +274,14 @@ impl Coordinator {
     /// been missed while it ran.
     pub fn begin_epoch(&mut self, heard_at: Option<Moment>) {
         self.heard_at = heard_at;
+        self.cache.begin_epoch(heard_at);
         self.post(Message::Epoch(heard_at));
         self.outdate_all();
     }
 
     pub fn heard(&mut self, at: Moment) {
         self.heard_at = Some(at);
+        self.cache.heard(at);
         self.post(Message::Heard(at));
     }
 
@@ -219,14 +303,18 @@ impl Coordinator {
     }
 
     fn outdate_all(&mut self) {
-        self.keys.values_mut().for_each(|progress| progress.outdate(self.sequence));
+        self.keys.values_mut().for_each(|(progress, _)| progress.outdate(self.sequence));
     }
 
     fn post(&mut self, message: Message) {
+        self.post_to(0..self.mailboxes.len(), message);
+    }
+
+    fn post_to(&mut self, workers: Range<usize>, message: Message) {
         self.sequence.0 += 1;
         let overflow = Message::Overflow { heard_at: self.heard_at, outage: self.outage };
         let [message, overflow] = [message, overflow].map(|it| (self.sequence, it));
-        self.mailboxes.iter().for_each(|mailbox| mailbox.post(&message, &overflow));
+        self.mailboxes[workers].iter().for_each(|mailbox| mailbox.post(&message, &overflow));
     }
 }
 

@@ -2,8 +2,9 @@
 //! machines that do no I/O.
 //!
 //! A worker's [`WorkerCache`] asks for the keys that it lacks. The backend's [`Coordinator`] merges
-//! those requests into as few lookups as it can, and sends fills and edits to every worker in the
-//! same order. So a fill can never overtake the edit that outdates it.
+//! those requests into as few lookups as it can. It sends each fill to the workers that asked, and
+//! edits and the shared tier's views to all, in one order. So a fill can never overtake the edit that
+//! outdates it.
 
 mod coordinator;
 mod mailbox;
@@ -13,10 +14,10 @@ mod worker;
 
 use std::sync::Arc;
 
-use super::{EntryInfo, StoreValue};
+use super::{EntryInfo, StoreValue, shared::Publication};
 use crate::link::{Moment, StoredKey};
 
-pub use coordinator::{Coordinator, LookupBatch};
+pub use coordinator::{Completed, Coordinator, LookupBatch};
 pub use mailbox::Mailbox;
 pub use worker::{Lookups, PendingLookup, WorkerCache};
 
@@ -29,9 +30,8 @@ pub struct Sequence(u64);
 pub struct LookupRequest {
     pub keys: Vec<StoredKey>,
     pub kind: LookupKind,
-    /// The last message that the worker had read. A key whose fill was posted after that message is
-    /// not looked up again.
-    pub seen: Sequence,
+    /// The index of the worker that asks.
+    pub worker: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub enum LookupKind {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FoundIn {
+    /// The shared tier, or the coordinator's own cache.
+    Shared,
     Redis,
     Postgres,
 }
@@ -69,12 +71,14 @@ impl Fill {
     }
 }
 
-/// A message from the backend to every worker.
+/// A message from the backend to the workers. All but fills go to every worker.
 #[derive(Debug, Clone)]
 pub enum Message {
     Fills(Arc<[Fill]>),
     Edited(Arc<[StoredKey]>),
     AllEdited,
+    /// A new view of the shared tier. `None` withdraws the last one.
+    Shared(Option<Publication>),
     /// A new epoch begins. With a time, a subscription to edits was proved to work by a probe sent
     /// at that time. With `None`, the subscription was lost.
     Epoch(Option<Moment>),

@@ -3,7 +3,8 @@
 //!
 //! Any of these steps may be delayed: a lookup request, a database read, its reply, a notification,
 //! and a worker reading its mailbox. Subscriptions are cut, either noticeably or silently, and
-//! Postgres goes down and comes back.
+//! Postgres goes down and comes back. The shared tier is updated late too, and is off, too small or
+//! large enough, by seed.
 
 use std::{
     collections::VecDeque,
@@ -18,13 +19,16 @@ use uuid::Uuid;
 
 use super::*;
 use crate::{
-    cache::{Cache, Lifetimes, MIN_BUDGET},
+    cache::{
+        Cache, Lifetimes, MIN_BUDGET,
+        shared::{Record, SharedStore},
+    },
     link::{Snapshot, StoredLink},
     table::{LinkLookup, StoredLinks},
 };
 
 const KEYS: [&[u8]; 2] = [b"/a", b"/b"];
-const STEPS: usize = 80;
+const STEPS: usize = 100;
 const LIFETIMES: Lifetimes = Lifetimes {
     link: Duration::from_secs(12),
     unknown: Duration::from_secs(6),
@@ -88,13 +92,41 @@ struct Totals {
     unavailable: usize,
     outdated_fills: usize,
     overflows: usize,
+    shared: usize,
+    partial_views: usize,
+}
+
+/// A check of the protocol's that a run can go without, to show that the simulation notices.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Guard {
+    /// A fill that raced an edit is not cached.
+    RacedFill,
+    /// A worker does not use the tier for a key that was edited after the view was read.
+    EditedKeys,
+    /// A view that was read before a bulk edit is not used.
+    BulkEdits,
+    /// A view that was read before the subscription changed is unconfirmed.
+    Epochs,
+    /// A view is dated before the database is read, and not after.
+    EarlyDate,
+    /// A tier that has left links out does not say that a key has none.
+    Partial,
+}
+
+/// An update of the shared tier: when it began, and the versions once it has read them.
+struct TierUpdate {
+    as_of: Sequence,
+    read_at: Moment,
+    versions: Option<[Version; 2]>,
 }
 
 struct World<'a> {
     rng: Rng,
     now: Moment,
-    /// If false, a fill that raced an edit is treated as current, to show that the checks catch it.
-    has_race_guard: bool,
+    without: Option<Guard>,
+    /// `None` if the shared tier is off.
+    tier_budget: Option<usize>,
+    tier_update: Option<TierUpdate>,
     /// When each version of each key was committed.
     commits: [Vec<Moment>; 2],
     postgres_is_up: bool,
@@ -119,24 +151,39 @@ fn is_deletion(version: Version) -> bool {
     version % 3 == 2
 }
 
+fn payload(version: Version) -> Vec<u8> {
+    let link = StoredLink {
+        id: Uuid::from_u128(version as u128),
+        covers_subtree: false,
+        extension: None,
+        snapshot: Snapshot::DISABLED,
+    };
+    if is_deletion(version) { Vec::new() } else { link.pack() }
+}
+
 impl<'a> World<'a> {
-    fn new(seed: u64, has_race_guard: bool, totals: &'a mut Totals) -> Self {
-        let worker = |capacity| Worker {
-            cache: WorkerCache::new(Cache::new(MIN_BUDGET, LIFETIMES, seed).unwrap()),
+    fn new(seed: u64, without: Option<Guard>, totals: &'a mut Totals) -> Self {
+        let cache = || Cache::new(MIN_BUDGET, LIFETIMES, seed).unwrap();
+        let worker = |index, capacity| Worker {
+            cache: WorkerCache::new(index, cache()),
             mailbox: Arc::new(Mailbox::new(capacity)),
             floors: Floors::default(),
         };
-        let workers = vec![worker(3), worker(100)];
+        let workers = vec![worker(0, 3), worker(1, 100)];
         let mut world = Self {
             rng: Rng::with_seed(seed),
             now: Moment(0),
-            has_race_guard,
+            without,
+            // The small budget has room for one link.
+            tier_budget: [None, Some(100), Some(10_000)][seed as usize % 3],
+            tier_update: None,
             commits: [vec![Moment(0)], vec![Moment(0)]],
             postgres_is_up: true,
             subscription: Subscription::Lost,
             notifications: VecDeque::new(),
             coordinator: Coordinator::new(
                 workers.iter().map(|it| Arc::clone(&it.mailbox)).collect(),
+                cache(),
             ),
             floors: vec![Floors::default()],
             lookup_requests: VecDeque::new(),
@@ -159,6 +206,7 @@ impl<'a> World<'a> {
                 33..36 => self.disturb_subscription(),
                 36 => self.postgres_is_up = !self.postgres_is_up,
                 37 => self.refresh(),
+                38..48 => self.update_tier(),
                 _ => {
                     let part = self.rng.usize(..6);
                     self.progress(part)?;
@@ -257,6 +305,43 @@ impl<'a> World<'a> {
         self.lookup_requests.extend(self.workers[worker].cache.background(8));
     }
 
+    /// Takes the next step of an update: it begins, reads the database, or is published.
+    fn update_tier(&mut self) {
+        let Some(budget) = self.tier_budget else { return };
+        let begun =
+            TierUpdate { as_of: self.coordinator.sequence(), read_at: self.now, versions: None };
+        self.tier_update = match self.tier_update.take() {
+            None => Some(begun),
+            Some(update @ TierUpdate { versions: None, .. }) => self
+                .postgres_is_up
+                .then(|| TierUpdate { versions: Some(self.versions()), ..update }),
+            Some(TierUpdate { mut as_of, read_at, versions: Some(versions) }) => {
+                let mut store = SharedStore::new(budget);
+                let keys = if self.without == Some(Guard::Partial) { 0..1 } else { 0..2 };
+                keys.for_each(|key| {
+                    store
+                        .put(Record {
+                            key: stored_key(key).as_bytes(),
+                            payload: &payload(versions[key]),
+                        })
+                        .unwrap()
+                });
+                if self.without == Some(Guard::EarlyDate) {
+                    as_of = begun.as_of;
+                }
+                let publication = Publication {
+                    view: store.commit().unwrap(),
+                    as_of,
+                    read_at,
+                    is_confirmed: true,
+                };
+                self.totals.partial_views += usize::from(store.is_partial());
+                self.announce(|it| it.publish(Some(publication)), |_| {});
+                None
+            }
+        };
+    }
+
     fn start_batch(&mut self) {
         let now = self.now;
         if let Some(request) = self.lookup_requests.pop_front() {
@@ -278,21 +363,14 @@ impl<'a> World<'a> {
         let mut fills = Vec::new();
         for (key, _) in batch.keys {
             let version = versions.map(|versions| versions[usize::from(key == stored_key(1))]);
-            let link = |version| StoredLink {
-                id: Uuid::from_u128(version as u128),
-                covers_subtree: false,
-                extension: None,
-                snapshot: Snapshot::DISABLED,
-            };
-            let payload =
-                version.map(|it| if is_deletion(it) { Vec::new() } else { link(it).pack() });
+            let payload = version.map(payload);
             let found = payload.map(|payload| {
                 (FoundIn::Postgres, StoreValue { payload, read_at, is_confirmed: true })
             });
-            let mut fill = self.coordinator.complete(key, found);
-            self.totals.outdated_fills += usize::from(fill.outdated_by.is_some());
-            fill.outdated_by = fill.outdated_by.filter(|_| self.has_race_guard);
-            fills.push(fill);
+            let mut completed = self.coordinator.complete(key, found, self.now);
+            self.totals.outdated_fills += usize::from(completed.fill.outdated_by.is_some());
+            completed.fill.outdated_by.take_if(|_| self.without == Some(Guard::RacedFill));
+            fills.push(completed);
         }
         self.announce(|it| it.deliver(fills), |_| {});
         self.announce(|it| _ = it.set_outage(versions.is_none()), |_| {});
@@ -303,6 +381,12 @@ impl<'a> World<'a> {
         if let Some((sequence, message)) = worker.mailbox.take() {
             self.totals.overflows += usize::from(matches!(message, Message::Overflow { .. }));
             worker.cache.receive(sequence, &message);
+            match self.without {
+                Some(Guard::EditedKeys) => worker.cache.shared.forget_edited_keys(),
+                Some(Guard::BulkEdits) => worker.cache.shared.forget_bulk_edits(),
+                Some(Guard::Epochs) => worker.cache.shared.forget_epochs(),
+                _ => {}
+            }
             worker.floors = self.floors[sequence.0 as usize];
         }
         let context = Context::from_waker(Waker::noop());
@@ -349,6 +433,7 @@ impl<'a> World<'a> {
             Some(version) => {
                 *match fetched_from {
                     _ if served_stale => &mut self.totals.stale,
+                    Some(FoundIn::Shared) => &mut self.totals.shared,
                     Some(_) => &mut self.totals.fetched,
                     None => &mut self.totals.from_cache,
                 } += 1;
@@ -387,12 +472,21 @@ impl<'a> World<'a> {
 fn no_interleaving_serves_a_stale_answer_outside_the_promises() {
     let mut totals = Totals::default();
     for seed in 0..100_000 {
-        assert_eq!(World::new(seed, true, &mut totals).run(), Ok(()), "seed {seed}");
+        assert_eq!(World::new(seed, None, &mut totals).run(), Ok(()), "seed {seed}");
     }
     println!("{totals:?}");
-    let Totals { from_cache, fetched, stale, unavailable, outdated_fills, overflows } = totals;
+    let Totals {
+        from_cache,
+        fetched,
+        stale,
+        unavailable,
+        outdated_fills,
+        overflows,
+        shared,
+        partial_views,
+    } = totals;
     assert!(
-        [from_cache, fetched, stale, unavailable, outdated_fills, overflows]
+        [from_cache, fetched, stale, unavailable, outdated_fills, overflows, shared, partial_views]
             .iter()
             .all(|&it| it > 1000),
         "{totals:?}"
@@ -400,10 +494,18 @@ fn no_interleaving_serves_a_stale_answer_outside_the_promises() {
 }
 
 #[test]
-fn without_the_race_guard_the_simulation_finds_one() {
-    let faults =
-        (0..1000).filter_map(|seed| World::new(seed, false, &mut Totals::default()).run().err());
-    let raced = faults.filter(|fault| fault.contains("after its edit was heard")).count();
-    println!("{raced} of 1000 seeds");
-    assert!(raced > 0);
+fn without_any_one_guard_the_simulation_finds_a_fault() {
+    use Guard::*;
+    for (guard, fault) in [
+        (RacedFill, "after its edit was heard"),
+        (EditedKeys, "after its edit was heard"),
+        (BulkEdits, "after its edit was heard"),
+        (Epochs, "unchecked after a silence"),
+        (EarlyDate, "after its edit was heard"),
+        (Partial, "a link was not found"),
+    ] {
+        let mut faults = (0..100_000)
+            .filter_map(|seed| World::new(seed, Some(guard), &mut Totals::default()).run().err());
+        assert!(faults.any(|it| it.contains(fault)), "{guard:?}");
+    }
 }

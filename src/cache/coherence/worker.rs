@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::{Fill, FoundIn, LookupKind, LookupRequest, Message, Sequence};
 use crate::{
-    cache::{Cache, Freshness, StoreValue},
+    cache::{Cache, CacheEntry, EntryInfo, Freshness, StoreValue, shared::SharedReader},
     link::{Moment, StoredKey, StoredLink, packing},
     system::memory::Prefetch,
     table::{LinkLookup, StoredLinks},
@@ -47,7 +47,9 @@ struct Waiters {
 }
 
 pub struct WorkerCache {
+    index: usize,
     pub cache: Cache,
+    pub(super) shared: SharedReader,
     seen: Sequence,
     outage: bool,
     pending: HashMap<StoredKey, Waiters>,
@@ -68,7 +70,7 @@ pub struct Lookups<'a> {
     now: Moment,
     /// Whether any key was looked up.
     pub was_asked: bool,
-    /// The store that the last key's answer was just fetched from, if any.
+    /// Where a key's answer came from, if not from this worker's cache.
     pub fetched_from: Option<FoundIn>,
     pub served_stale: bool,
     /// The backend's lookup of a key gave no usable result, so asking again is pointless.
@@ -105,8 +107,10 @@ impl PendingLookup {
 }
 
 impl WorkerCache {
-    pub fn new(cache: Cache) -> Self {
+    pub fn new(index: usize, cache: Cache) -> Self {
         Self {
+            index,
+            shared: SharedReader::default(),
             cache,
             seen: Sequence::default(),
             outage: false,
@@ -121,7 +125,15 @@ impl WorkerCache {
     pub fn prefetch(&mut self, path: &[u8], what: Prefetch) {
         self.key.truncate(size_of::<Uuid>());
         self.key.extend_from_slice(path);
-        self.cache.fifo.prefetch(&self.key, what);
+        if !self.shared.prefetch(&self.key, what) {
+            self.cache.fifo.prefetch(&self.key, what);
+        }
+    }
+
+    /// Describes the entry that would answer `key`, or else whichever there is.
+    pub fn entry_info(&self, key: &[u8], now: Moment) -> Option<EntryInfo> {
+        let entries = [self.shared.entry(key), self.cache.find(key)].into_iter().flatten();
+        entries.map(|entry| self.cache.describe(&entry, now)).min_by_key(|it| it.freshness)
     }
 
     /// Starts an attempt to answer a request. `fills` are what its pending lookup has received so
@@ -158,12 +170,10 @@ impl WorkerCache {
         now: Moment,
     ) -> Option<LookupRequest> {
         let mut request =
-            LookupRequest { keys: Vec::new(), kind: LookupKind::Miss, seen: self.seen };
+            LookupRequest { keys: Vec::new(), kind: LookupKind::Miss, worker: self.index };
         for key in packing::items(&self.missed_keys).map(StoredKey::from_bytes) {
             let pending = self.pending.entry(key).or_insert_with_key(|key| {
-                let cached =
-                    self.cache.fifo.find(key.as_bytes()).map(|slot| self.cache.fifo.entry(slot));
-                if cached.is_some_and(|entry| {
+                if self.cache.find(key.as_bytes()).is_some_and(|entry| {
                     !entry.payload.is_empty() || !self.cache.is_confirmed(&entry)
                 }) {
                     request.kind = LookupKind::Recheck;
@@ -191,19 +201,28 @@ impl WorkerCache {
         self.seen = sequence;
         match *message {
             Message::Fills(ref fills) => fills.iter().for_each(|fill| self.fill(fill)),
-            Message::Edited(ref keys) => keys.iter().for_each(|key| self.invalidate(key)),
+            Message::Edited(ref keys) => {
+                keys.iter().for_each(|key| self.invalidate(key));
+                self.shared.edited(keys, sequence);
+            }
+            Message::Shared(ref publication) => {
+                self.shared.receive(publication.as_ref(), &self.cache)
+            }
             Message::AllEdited => {
+                self.shared.all_edited(sequence);
                 self.cache.invalidate_all();
                 self.sweep = Some(0);
             }
             Message::Epoch(heard_at) => {
                 self.cache.begin_epoch(heard_at);
+                self.shared.begin_epoch(sequence);
                 self.sweep = heard_at.map(|_| 0);
             }
             Message::Heard(at) => self.cache.heard(at),
             Message::Outage(outage) => self.outage = outage,
             Message::Overflow { heard_at, outage } => {
                 self.receive(sequence, &Message::Epoch(heard_at));
+                self.shared.all_edited(sequence);
                 self.cache.invalidate_all();
                 self.outage = outage;
                 let pending_lookups =
@@ -223,11 +242,9 @@ impl WorkerCache {
 
     fn fill(&mut self, fill: &Fill) {
         let key = fill.key.as_bytes();
-        match (&fill.found, fill.outdated_by) {
-            (Some((_, it)), None) => {
-                self.cache.store(key, &it.payload, it.read_at, it.is_confirmed)
-            }
-            _ => self.cache.abandon_refresh(key),
+        self.cache.abandon_refresh(key);
+        if let (Some((_, it)), None) = (&fill.found, fill.outdated_by) {
+            self.cache.store(key, &it.payload, it.read_at, it.is_confirmed);
         }
         if let Some(pending) = self.pending.remove(key) {
             pending
@@ -265,7 +282,7 @@ impl WorkerCache {
         (!keys.is_empty()).then_some(LookupRequest {
             keys,
             kind: LookupKind::Refresh,
-            seen: self.seen,
+            worker: self.index,
         })
     }
 }
@@ -330,7 +347,30 @@ impl<'a> Lookups<'a> {
             return Some(&value.payload);
         }
 
-        if let Some(slot) = worker.cache.fifo.find(&worker.key) {
+        let shared =
+            worker.shared.entry(&worker.key).map(|it| (worker.cache.freshness(&it, now), it));
+        if let Some((Freshness::Fresh, entry)) = shared {
+            self.fetched_from.get_or_insert(FoundIn::Shared);
+            return Some(entry.payload);
+        }
+
+        let may_be_stale = worker.outage || fill.is_some();
+        let slot = worker.cache.fifo.find(&worker.key);
+        if let Some((freshness, entry)) = shared {
+            // An entry that this worker has read since knows better, even if it says "not found".
+            let is_newer = |own: CacheEntry| own.metadata.read_at > entry.metadata.read_at;
+            if freshness == Freshness::Stale
+                && may_be_stale
+                && !slot.is_some_and(|it| is_newer(worker.cache.fifo.entry(it)))
+            {
+                self.served_stale = true;
+                self.fetched_from.get_or_insert(FoundIn::Shared);
+                return Some(entry.payload);
+            }
+            self.rechecks_link |= !entry.payload.is_empty();
+        }
+
+        if let Some(slot) = slot {
             let entry = worker.cache.fifo.entry(slot);
             let is_link = !entry.payload.is_empty();
             match worker.cache.freshness(&entry, now) {
@@ -343,7 +383,7 @@ impl<'a> Lookups<'a> {
                     }
                     return Some(worker.cache.fifo.entry(slot).payload);
                 }
-                Freshness::Stale if worker.outage || fill.is_some() => {
+                Freshness::Stale if may_be_stale => {
                     self.served_stale = true;
                     worker.cache.fifo.touch(slot, now);
                     return Some(worker.cache.fifo.entry(slot).payload);

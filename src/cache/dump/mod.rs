@@ -42,7 +42,7 @@ type Name = [u8; 4];
 const HEAD: Name = *b"HEAD";
 const LINK: Name = *b"LINK";
 const DONE: Name = *b"DONE";
-const EDIT: Name = *b"EDIT";
+pub(super) const EDIT: Name = *b"EDIT";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DumpHeader {

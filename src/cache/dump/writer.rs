@@ -84,6 +84,7 @@ pub struct Dumper {
     events: mpsc::Receiver<DumperEvent>,
     signals: Arc<DumperState>,
     workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
+    pub coordinator: Option<tokio::sync::mpsc::Sender<DumpRequest>>,
     metrics: Arc<Metrics>,
 }
 
@@ -97,11 +98,9 @@ impl Dumper {
     ) -> (Self, DumpHandle) {
         let (sender, events) = mpsc::sync_channel(MAX_EDITS);
         let signals = Arc::<DumperState>::default();
-        // Daemons on different databases may share the directory.
-        let path = directory
-            .map(|it| it.join(format!("cache-{:08x}.dump", crc32fast::hash(address.as_bytes()))));
+        let path = directory.map(|it| path_in(it, "cache", address));
         let dump_handle = DumpHandle { events: sender, signals: Arc::clone(&signals) };
-        (Self { path, every, events, signals, workers, metrics }, dump_handle)
+        (Self { path, every, events, signals, workers, coordinator: None, metrics }, dump_handle)
     }
 
     /// Returns the header and the bytes of the dump on disk, if there is one that can be used.
@@ -221,7 +220,8 @@ impl Dumper {
         written.inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
-    /// Every worker gets every fill, so one cache is enough: that of the worker with the most hits.
+    /// The coordinator's cache has what any worker has fetched lately. The busiest worker's adds the
+    /// links that stay popular, and the origins' responses.
     fn write_sections(&self, file: &File, head: &DumpHeader) -> anyhow::Result<()> {
         let hits = |&index: &usize| {
             self.metrics.workers[index].answers(Outcome::Redirect, Tier::Cache).get()
@@ -230,15 +230,17 @@ impl Dumper {
         file.set_len(0)?;
         let mut out = BufWriter::new(file);
         out.write_all(&dump::start(head)?)?;
-        let mut next = Some(0);
-        while let Some(position) = next {
-            let (reply, answer) = tokio::sync::oneshot::channel();
-            worker
-                .blocking_send(DumpRequest { position, reply })
-                .map_err(|_| anyhow::anyhow!("the worker has ended"))?;
-            let body;
-            (body, next) = answer.blocking_recv()?;
-            out.write_all(&dump::links(&body))?;
+        for cache in self.coordinator.iter().chain([worker]) {
+            let mut next = Some(0);
+            while let Some(position) = next {
+                let (reply, answer) = tokio::sync::oneshot::channel();
+                cache
+                    .blocking_send(DumpRequest { position, reply })
+                    .map_err(|_| anyhow::anyhow!("the worker has ended"))?;
+                let body;
+                (body, next) = answer.blocking_recv()?;
+                out.write_all(&dump::links(&body))?;
+            }
         }
         out.write_all(&dump::done())?;
         out.flush()?;
@@ -246,8 +248,13 @@ impl Dumper {
     }
 }
 
+/// Daemons on different databases may share the directory, so the name depends on the address.
+pub fn path_in(directory: &Path, kind: &str, address: &str) -> PathBuf {
+    directory.join(format!("{kind}-{:08x}.dump", crc32fast::hash(address.as_bytes())))
+}
+
 /// Removes the dump, or truncates it if its directory does not allow removal.
-fn invalidate(path: &Path) {
+pub fn invalidate(path: &Path) {
     _ = fs::remove_file(path)
         .or_else(|_| File::options().write(true).truncate(true).open(path).map(drop));
 }

@@ -26,15 +26,19 @@ use tracing::{info, warn};
 
 use self::{maintenance::Maintenance, monitor::Monitor};
 use super::{
-    Change, Database, DatabaseIdentity, Position, Schema, native::Native, postgres::Timeouts, redis,
+    Change, Database, DatabaseIdentity, Position, Schema,
+    native::Native,
+    postgres::Timeouts,
+    redis,
+    shared_tier::{Announcer, Delivery, Heard},
 };
 use crate::{
     cache::{
-        Lifetimes,
-        coherence::{Coordinator, EditObserver, LookupRequest, Mailbox},
-        dump::{DumpHeader, writer::DumpHandle},
+        Cache, Lifetimes,
+        coherence::{Coordinator, DumpRequest, EditObserver, LookupRequest, Mailbox},
+        dump::{self, DumpHeader, writer::DumpHandle},
     },
-    link::{Domain, Moment},
+    link::{Domain, Moment, StoredKey},
     metrics::Metrics,
     protocol::tls::TicketKeys,
     table::{self, Domains, Published},
@@ -78,6 +82,8 @@ pub struct BackendOutputs {
     /// Present if there are origins, whose cached responses are purged through the same edits.
     pub observer: Option<Box<dyn EditObserver>>,
     pub dump_handle: DumpHandle,
+    /// `None` if the shared tier is off.
+    pub shared_tier: Option<Announcer>,
     pub secrets: SharedSecrets,
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
@@ -111,22 +117,23 @@ pub struct Backend {
     pub maintenance: Maintenance,
     pub redis: Option<RedisTier>,
     dump_handle: DumpHandle,
+    shared_tier: Option<Announcer>,
 }
 
 impl Backend {
     pub fn new(
         BackendConfig { database, redis, timeouts }: BackendConfig,
-        lifetimes: Lifetimes,
-        BackendOutputs { mailboxes, observer, dump_handle, secrets, table, metrics }: BackendOutputs,
+        cache: Cache,
+        BackendOutputs { mailboxes, observer, dump_handle, shared_tier, secrets, table, metrics }: BackendOutputs,
     ) -> Rc<Self> {
         Rc::new(Self {
             database,
             secrets,
-            lifetimes,
+            lifetimes: cache.lifetimes,
             timeouts,
             table,
             metrics,
-            coordinator: RefCell::new(Coordinator::new(mailboxes.clone())),
+            coordinator: RefCell::new(Coordinator::new(mailboxes.clone(), cache)),
             mailboxes,
             observer,
             work: Notify::new(),
@@ -139,6 +146,7 @@ impl Backend {
             maintenance: Maintenance::default(),
             redis: redis.map(RedisTier::new),
             dump_handle,
+            shared_tier,
         })
     }
 
@@ -174,23 +182,59 @@ impl Backend {
     pub fn apply(&self, change: &Change) {
         self.metrics.backend.invalidations.add(1);
         match change {
-            Change::Links(links) => {
-                let keys = Change::keys(links);
-                self.observer.iter().for_each(|it| it.edited(&keys));
-                self.coordinator.borrow_mut().edited(Arc::clone(&keys));
-                self.dump_handle.edited(keys);
-            }
+            Change::Links(links) => self.edited(Change::keys(links)),
             Change::All => {
                 self.coordinator.borrow_mut().all_edited();
                 self.dump_handle.all_edited();
+                self.shared_tier.iter().for_each(|it| it.edited(Arc::default()));
+                self.update_shared_tier();
                 self.observer.iter().for_each(|it| it.may_have_missed_edits());
             }
             Change::Domains => self.maintenance.reload_domains(),
         }
     }
 
+    fn edited(&self, keys: Arc<[StoredKey]>) {
+        self.observer.iter().for_each(|it| it.edited(&keys));
+        self.coordinator.borrow_mut().edited(Arc::clone(&keys));
+        self.shared_tier.iter().for_each(|it| it.edited(Arc::clone(&keys)));
+        self.update_shared_tier();
+        self.dump_handle.edited(keys);
+    }
+
+    /// Has the shared tier catch up with all that the workers have been told.
+    fn update_shared_tier(&self) {
+        let Some(shared_tier) = &self.shared_tier else { return };
+        let coordinator = self.coordinator.borrow();
+        shared_tier.heard(Heard {
+            sequence: coordinator.sequence(),
+            position: coordinator.is_hearing().then(|| self.position.get()),
+            subscriptions: self.metrics.backend.subscriptions.get(),
+        });
+    }
+
+    /// Posts the shared tier's views to the workers, unless they are of another database.
+    pub async fn deliver_views(self: Rc<Self>, mut deliveries: mpsc::Receiver<Delivery>) {
+        while let Some(Delivery { publication, edited, posted }) = deliveries.recv().await {
+            if !edited.is_empty() {
+                self.edited(edited.into());
+            }
+            let own =
+                publication.filter(|(id, _)| self.identity.borrow().is_some_and(|it| it.id == *id));
+            self.coordinator.borrow_mut().publish(own.map(|(_, publication)| publication));
+            _ = posted.send(());
+        }
+    }
+
+    pub async fn answer_dumper(self: Rc<Self>, mut requests: mpsc::Receiver<DumpRequest>) {
+        while let Some(DumpRequest { position, reply }) = requests.recv().await {
+            _ = reply.send(dump::collect(&self.coordinator.borrow().cache, position, |_| None));
+        }
+    }
+
     pub fn advance_to(&self, position: Position) {
         self.position.set(position);
+        self.update_shared_tier();
         self.redis.iter().for_each(RedisTier::catch_up);
     }
 
@@ -222,6 +266,7 @@ impl Backend {
         self.maintenance.reload_domains();
         self.metrics.backend.listening.set(1);
         self.metrics.backend.subscriptions.add(1);
+        self.update_shared_tier();
     }
 
     pub fn heard(&self, probed_at: Moment) {
@@ -235,6 +280,7 @@ impl Backend {
         if was_hearing {
             self.coordinator.borrow_mut().begin_epoch(None);
             self.metrics.backend.listening.set(0);
+            self.update_shared_tier();
         }
         was_hearing
     }

@@ -225,9 +225,9 @@ impl Backend {
         &self,
         results: impl IntoIterator<Item = (StoredKey, Option<(FoundIn, StoreValue)>)>,
     ) {
-        let mut coordinator = self.coordinator.borrow_mut();
+        let (mut coordinator, now) = (self.coordinator.borrow_mut(), Moment::now());
         let fills =
-            results.into_iter().map(|(key, found)| coordinator.complete(key, found)).collect();
+            results.into_iter().map(|(key, found)| coordinator.complete(key, found, now)).collect();
         coordinator.deliver(fills);
     }
 }

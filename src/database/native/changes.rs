@@ -64,11 +64,17 @@ pub async fn announce(client: &Client, change: &Change) -> Result<(), Error> {
     client.execute_typed(sql, &[(&json!(change), Type::JSONB)]).await.map(drop)
 }
 
-/// Deletes the changes that are more than ten minutes older than the newest one. A position is a
-/// time in microseconds.
+/// Deletes the changes that are more than ten minutes older than the newest one, apart from the last
+/// of them, from which a reader can still go on. A position is a time in microseconds.
 pub async fn prune(client: &Client) -> Result<(), Error> {
     let sql = "DELETE FROM hopd_changes WHERE id IN (
-        SELECT id FROM hopd_changes WHERE position < (SELECT max(position) FROM hopd_changes) - 600000000
+        SELECT id FROM hopd_changes WHERE position < (
+            SELECT max(position) FROM hopd_changes WHERE position < (SELECT max(position) FROM hopd_changes) - 600000000)
         LIMIT 100000 FOR UPDATE SKIP LOCKED)";
     client.batch_execute(sql).await
+}
+
+/// Deletes the keys of bulk edits that have left the log.
+pub async fn prune_keys(client: &Client) -> Result<(), Error> {
+    client.batch_execute("DELETE FROM hopd_changed_keys WHERE NOT EXISTS (SELECT FROM hopd_changes c WHERE c.id = change_id)").await
 }

@@ -153,9 +153,11 @@ fn the_cache_is_shown_by_worker_and_purged() {
     let cores = || {
         call(&replica, "GET", "/cache?url=https://s.example/A%3Fu=1", Value::Null).1["cores"].take()
     };
-    assert_eq!(cores()[3], json!({"worker": 3, "state": "absent"}));
+    eventually("the shared tier has it", || cores()[3]["state"] == "fresh");
+    assert_eq!(cores()[3]["worker"], 3);
     for purge in ["/cache?url=/a", "/cache"] {
         replica.answers(&[("/a", "302 /b")]);
+        comes_to_cache(&replica, "/a", |core| core["state"] == "fresh");
         let held = &cores()[0];
         assert!(held["state"] == "fresh" && held["weight_bytes"].as_u64() > Some(20), "{held}");
         let before = replica.metric("invalidations");

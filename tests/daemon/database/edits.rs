@@ -1,9 +1,11 @@
 //! Every edit reaches every worker, even when a subscription stops delivering without an error.
 
+use std::convert::identity;
+
 use rustix::process::Signal;
 
 use super::{Cluster, all_cores_answer, comes_to_hear, seeded_database};
-use crate::support::{Postgres, Proxy, Redis, eventually, pause};
+use crate::support::{Hopd, Postgres, Proxy, Redis, eventually, pause};
 
 /// The longest that an edit may take to be served when a connection is cut silently, as promised in
 /// `docs/caching.md`.
@@ -73,11 +75,11 @@ fn a_link_created_below_a_forwarding_one_takes_over() {
 }
 
 /// Replica 0 reaches Postgres and Redis through proxies.
-fn behind_proxies() -> (Cluster, Proxy, Proxy) {
+fn behind_proxies(configure: fn(Hopd) -> Hopd) -> (Cluster, Proxy, Proxy) {
     let (postgres, redis) = (seeded_database(), Redis::new());
     let (to_postgres, to_redis) = (Proxy::to(postgres.port), Proxy::to(redis.port));
     let cluster = Cluster::on(postgres, redis, |index, hopd| match index {
-        0 => hopd
+        0 => configure(hopd)
             .env("HOPD_DATABASE_URL", &Postgres::url_at(to_postgres.port))
             .env("HOPD_REDIS_URL", &format!("redis://127.0.0.1:{}", to_redis.port))
             .env("HOPD_DATABASE_TIMEOUT", "20s"),
@@ -89,7 +91,7 @@ fn behind_proxies() -> (Cluster, Proxy, Proxy) {
 
 #[test]
 fn a_fill_held_back_until_after_the_edit_is_not_kept() {
-    let (cluster, to_postgres, _to_redis) = behind_proxies();
+    let (cluster, to_postgres, _to_redis) = behind_proxies(Hopd::without_shared_tier);
     let replica = &cluster.replicas[0];
     cluster.postgres.sql("INSERT INTO links (alias, primary_url) VALUES ('held', '/old-value')");
     to_postgres.hold(Some("/old-value"));
@@ -119,7 +121,7 @@ fn a_fill_held_back_until_after_the_edit_is_not_kept() {
 
 #[test]
 fn after_a_silent_cut_of_both_subscriptions_nothing_old_is_served() {
-    let (cluster, to_postgres, to_redis) = behind_proxies();
+    let (cluster, to_postgres, to_redis) = behind_proxies(identity);
     cluster.all_answer("/a", "302 /1");
     to_postgres.cut_subscriptions_silently();
     to_redis.cut_subscriptions_silently();
@@ -134,7 +136,7 @@ fn after_a_silent_cut_of_both_subscriptions_nothing_old_is_served() {
 
 #[test]
 fn a_replica_whose_connections_all_go_silent_recovers() {
-    let (cluster, to_postgres, to_redis) = behind_proxies();
+    let (cluster, to_postgres, to_redis) = behind_proxies(identity);
     cluster.all_answer("/a", "302 /1");
     to_postgres.cut_all_silently();
     to_redis.cut_all_silently();
@@ -178,7 +180,7 @@ fn behind_a_pooler_that_delivers_no_notification_edits_still_arrive() {
 
 #[test]
 fn resubscribing_picks_up_an_edit_that_no_trigger_announced() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::without_shared_tier();
     cluster.all_answer("/a", "302 /1");
     cluster
         .postgres
@@ -228,7 +230,7 @@ fn a_replica_that_was_frozen_serves_nothing_old_on_waking() {
 #[test]
 fn a_used_entry_is_refreshed_before_it_ages() {
     let postgres = seeded_database();
-    let replica = postgres.replica().args(["--cache-ttl", "2s"]).start();
+    let replica = postgres.replica().without_shared_tier().args(["--cache-ttl", "2s"]).start();
     comes_to_hear(&replica);
     let mut client = replica.connect();
     client.get("/a");

@@ -134,10 +134,12 @@ pub fn a_rotation_has_one_order_and_only_a_redirect_advances_it() {
 
 #[test]
 pub fn a_password_opens_its_link_and_is_kept_nowhere_else() {
-    let state = tempfile::tempdir().unwrap();
-    let cluster = Cluster::with(|hopd| {
-        hopd.args(["--log-level", "trace", "--state-dir"]).args([state.path()])
-    });
+    let states = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let cluster =
+        Cluster::on(super::seeded_database(), crate::support::Redis::new(), |index, hopd| {
+            let hopd = if index == 0 { hopd.without_shared_tier() } else { hopd };
+            hopd.args(["--log-level", "trace", "--state-dir"]).args([states[index].path()])
+        });
     let postgres = &cluster.postgres;
     let shown = postgres.call(&[
         "link",
@@ -176,18 +178,21 @@ pub fn a_password_opens_its_link_and_is_kept_nowhere_else() {
     eventually("Redis has the link", || !cluster.redis.keys("*:/docs").is_empty());
     let mut kept: Vec<Vec<u8>> =
         cluster.redis.keys("*").iter().map(|key| cluster.redis.run(&["GET", key])).collect();
-    let [first, _second] = cluster.replicas;
-    kept.push(first.log().into());
-    first.stop();
-    kept.extend(
-        std::fs::read_dir(state.path())
-            .unwrap()
-            .filter_map(|file| std::fs::read(file.unwrap().path()).ok()),
-    );
-    assert!(
-        kept.iter()
-            .any(|it| it.starts_with(b"hopddump") && it.windows(7).any(|it| it == b"/secret"))
-    );
+    eventually("the shared tier has it", || cluster.replicas[1].metric("shared_links") == 3.0);
+    for (replica, state) in cluster.replicas.into_iter().zip(&states) {
+        kept.push(replica.log().into());
+        replica.stop();
+        kept.extend(
+            std::fs::read_dir(state)
+                .unwrap()
+                .filter_map(|file| std::fs::read(file.unwrap().path()).ok()),
+        );
+    }
+    for dump in [&b"hopddump"[..], b"TIER"] {
+        assert!(
+            kept.iter().any(|it| it.starts_with(dump) && it.windows(7).any(|it| it == b"/secret"))
+        );
+    }
     let secret = postgres.sql("SELECT encode(signing_secret, 'hex') FROM domains").remove(0);
     let counts = [918_273_645u32, 918_273_643].map(u32::to_le_bytes);
     for needle in [
@@ -304,6 +309,7 @@ fn a_stored_rule_that_cannot_be_read_disables_only_itself() {
     cluster.postgres.sql(&format!(
         "INSERT INTO links (alias, primary_url, rules, split) VALUES ('r', '/own', '{rules}', '[]')"
     ));
+    cluster.all_come_to_answer("/r", "404", "302 /own");
     let replica = &cluster.replicas[0];
     assert_eq!(
         [browse(replica, "/r"), replica.visit("/r", &["Accept-Language: de"]).summary()],

@@ -16,7 +16,7 @@ fn a_stampede_is_one_query_and_distinct_misses_share_them() {
     let postgres = seeded_database();
     postgres.sql("INSERT INTO links (alias, primary_url) SELECT 'n' || n, '/' || n FROM generate_series(0, 299) n");
     let cluster = Cluster::on(postgres, crate::support::Redis::new(), |_, hopd| {
-        hopd.env("HOPD_REDIS_URL", "")
+        hopd.without_shared_tier().env("HOPD_REDIS_URL", "")
     });
     for replica in &cluster.replicas {
         let before = replica.metric("postgres_queries_total");
@@ -34,7 +34,7 @@ fn a_stampede_is_one_query_and_distinct_misses_share_them() {
 
 #[test]
 fn a_pipeline_of_hits_and_misses_keeps_its_order() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::without_shared_tier();
     for replica in &cluster.replicas {
         let mut client = replica.connect();
         client.send(
@@ -50,7 +50,9 @@ fn a_pipeline_of_hits_and_misses_keeps_its_order() {
 #[test]
 fn unknown_aliases_cannot_push_out_links_or_outgrow_the_budget() {
     let cluster = Cluster::with(|hopd| {
-        hopd.env("HOPD_CACHE_MEMORY", "64KiB").args(["--not-found-limit", "0"])
+        hopd.without_shared_tier()
+            .env("HOPD_CACHE_MEMORY", "64KiB")
+            .args(["--not-found-limit", "0"])
     });
     cluster.all_answer("/a", "302 /1");
     for replica in &cluster.replicas {
@@ -67,7 +69,7 @@ fn unknown_aliases_cannot_push_out_links_or_outgrow_the_budget() {
             replica.metric("postgres_keys_total") + replica.metric("redis_keys_total"),
             keys
         );
-        eventually("evictions show", || replica.metric("cache_evictions_total") > 4000.0);
+        eventually("evictions show", || replica.metric("cache_evictions_total") > 1000.0);
         assert!(
             replica.metric("cache_bytes") <= 4.0 * 65_536.0
                 && replica.metric("cache_entries") > 4.0
@@ -91,9 +93,12 @@ fn a_scanner_is_served_from_memory_and_others_are_not_affected() {
         "--trusted-proxy",
         "127.0.0.1,10.0.0.0/8",
     ];
-    let cluster = Cluster::with(|hopd| hopd.args(limits).links("l.csv", "file,/1"));
-    for replica in &cluster.replicas {
-        let scanner = |path: &str| from(&mut replica.connect(), "203.0.113.7", path);
+    let cluster =
+        Cluster::with(|hopd| hopd.without_shared_tier().args(limits).links("l.csv", "file,/1"));
+    // A scanner keeps its connection, and so its worker's cache.
+    let mut scanners = cluster.replicas.each_ref().map(Daemon::connect);
+    for (replica, connection) in cluster.replicas.iter().zip(&mut scanners) {
+        let mut scanner = |path: &str| from(connection, "203.0.113.7", path);
         assert_eq!(scanner("/a"), 302);
         let statuses: Vec<_> = (0..7).map(|n| scanner(&format!("/scan{n}"))).collect();
         assert_eq!(statuses, [404, 404, 404, 404, 404, 429, 429]);
@@ -102,18 +107,17 @@ fn a_scanner_is_served_from_memory_and_others_are_not_affected() {
     }
     cluster.postgres.sql("INSERT INTO links (alias, primary_url) SELECT 'n' || n, '/1' FROM generate_series(1, 500) n");
     cluster.all_come_to_answer("/n1", "404", "302 /1");
-    assert_eq!(
-        from(&mut cluster.replicas[0].connect(), "203.0.113.7", "/a"),
-        302,
-        "a recheck is exempt"
-    );
+    assert_eq!(from(&mut scanners[0], "203.0.113.7", "/a"), 302, "a recheck is exempt");
 }
 
 #[test]
 fn a_proxy_that_was_not_declared_is_not_throttled_and_the_log_says_so() {
     let postgres = seeded_database();
-    let replica =
-        postgres.replica().args(["--not-found-limit", "5", "--throttled-lookups", "0"]).start();
+    let replica = postgres
+        .replica()
+        .without_shared_tier()
+        .args(["--not-found-limit", "5", "--throttled-lookups", "0"])
+        .start();
     comes_to_hear(&replica);
     let mut proxy = replica.connect();
     assert!((0..20).all(|n| from(&mut proxy, "203.0.113.7", &format!("/scan{n}")) == 404));

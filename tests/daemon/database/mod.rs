@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod browser;
+mod clickhouse;
 pub mod clicks;
 mod commands;
 mod connecting;
@@ -16,6 +17,7 @@ mod ownership;
 pub mod released;
 mod restart;
 mod servers;
+mod shared_tier;
 mod stalls;
 pub mod transfer;
 mod writes;
@@ -36,6 +38,10 @@ pub struct Cluster {
 impl Cluster {
     pub fn new() -> Self {
         Self::with(|hopd| hopd)
+    }
+
+    pub fn without_shared_tier() -> Self {
+        Self::with(Hopd::without_shared_tier)
     }
 
     pub fn with(configure: impl Fn(Hopd) -> Hopd) -> Self {

@@ -1,4 +1,5 @@
-//! Redirects keep working while Redis or PostgreSQL is down, frozen or damaged.
+//! Redirects keep working while Redis or PostgreSQL is down, frozen or damaged. Most of
+//! these tests are about links that are not in the shared tier.
 
 use rustix::process::Signal;
 
@@ -23,7 +24,7 @@ pub(super) fn redis_catches_up(Cluster { redis, postgres, .. }: &Cluster) {
 
 #[test]
 fn replicas_share_lookups_through_redis_without_restarting_their_lifetime() {
-    let cluster = Cluster::with(|hopd| hopd.args(["--cache-ttl", "1000s"]));
+    let cluster = Cluster::with(|hopd| hopd.without_shared_tier().args(["--cache-ttl", "1000s"]));
     share_b(&cluster, "/1");
     let key = &cluster.redis.keys("*:/b")[0];
     assert!(
@@ -39,7 +40,7 @@ fn replicas_share_lookups_through_redis_without_restarting_their_lifetime() {
 
 #[test]
 fn a_redis_that_comes_back_from_an_old_snapshot_serves_nothing_old() {
-    let mut cluster = Cluster::new();
+    let mut cluster = Cluster::without_shared_tier();
     share_b(&cluster, "/1");
     cluster.redis.run::<()>(&["SAVE"]);
     cluster.point("b", "/2");
@@ -58,7 +59,7 @@ fn a_redis_that_comes_back_from_an_old_snapshot_serves_nothing_old() {
 
 #[test]
 fn a_frozen_redis_is_bypassed_and_catches_up() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::without_shared_tier();
     share_b(&cluster, "/1");
     cluster.redis.signal(Signal::STOP);
     cluster.all_answer("/a", "302 /1");
@@ -73,7 +74,7 @@ fn a_frozen_redis_is_bypassed_and_catches_up() {
 
 #[test]
 fn a_flushed_redis_or_one_full_of_garbage_changes_no_answer() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::without_shared_tier();
     let redis = &cluster.redis;
     let link = |alias| {
         redis.keys("*:state")[0]
@@ -116,7 +117,8 @@ fn a_flushed_redis_or_one_full_of_garbage_changes_no_answer() {
 }
 
 fn serves_through(fault: impl Fn(&mut Cluster), repair: impl Fn(&mut Cluster)) {
-    let mut cluster = Cluster::with(|hopd| hopd.env("HOPD_DATABASE_TIMEOUT", "1s"));
+    let mut cluster =
+        Cluster::with(|hopd| hopd.without_shared_tier().env("HOPD_DATABASE_TIMEOUT", "1s"));
     cluster
         .postgres
         .sql("INSERT INTO links (alias, primary_url) VALUES ('edited', '/1'), ('cold', '/1')");
@@ -164,7 +166,8 @@ fn with_postgres_frozen_known_links_serve_and_the_rest_is_503() {
 
 #[test]
 fn an_edited_link_is_fetched_again_before_anyone_asks() {
-    let mut cluster = Cluster::with(|hopd| hopd.env("HOPD_ADMIN_TOKEN", TOKEN));
+    let mut cluster =
+        Cluster::with(|hopd| hopd.without_shared_tier().env("HOPD_ADMIN_TOKEN", TOKEN));
     cluster.all_answer("/a", "302 /1");
     let keys = || cluster.replicas.each_ref().map(|replica| replica.metric("postgres_keys_total"));
     let before = keys();
@@ -190,7 +193,8 @@ fn past_the_outage_limit_a_link_is_503() {
 
 #[test]
 fn a_locked_table_holds_up_no_hit_and_leaves_no_query_behind() {
-    let cluster = Cluster::with(|hopd| hopd.env("HOPD_DATABASE_TIMEOUT", "500ms"));
+    let cluster =
+        Cluster::with(|hopd| hopd.without_shared_tier().env("HOPD_DATABASE_TIMEOUT", "500ms"));
     cluster.all_answer("/a", "302 /1");
     let mut locker = cluster.postgres.connect();
     locker.batch_execute("BEGIN; LOCK links").unwrap();

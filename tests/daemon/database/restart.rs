@@ -1,4 +1,5 @@
-//! Restarting from the cache dump, and edits made while no replica is running.
+//! Restarting from the cache dump, and edits made while no replica is running. The shared tier
+//! has a dump and tests of its own.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -12,12 +13,17 @@ use super::{
 use crate::support::{Daemon, Hopd, Postgres, Redis, eventually};
 
 fn with_state(hopd: Hopd, state: &TempDir) -> Hopd {
-    hopd.args(["--state-dir"]).args([state.path()])
+    hopd.without_shared_tier().args(["--state-dir"]).args([state.path()])
 }
 
 fn dump_in(state: &TempDir) -> std::path::PathBuf {
     let mut files = fs::read_dir(state.path()).unwrap().map(|entry| entry.unwrap().path());
-    files.find(|path| path.extension().is_some_and(|it| it == "dump")).unwrap()
+    files
+        .find(|path| {
+            path.to_string_lossy().contains("/cache-")
+                && path.extension().is_some_and(|it| it == "dump")
+        })
+        .unwrap()
 }
 
 fn warm(hopd: Hopd) -> Daemon {

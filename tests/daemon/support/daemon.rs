@@ -76,6 +76,11 @@ impl Hopd {
         self
     }
 
+    /// Every link is then looked up in Redis or Postgres, as those that do not fit the tier are.
+    pub fn without_shared_tier(self) -> Self {
+        self.env("HOPD_SHARED_MEMORY", "0")
+    }
+
     /// Runs `count` workers, all pinned to the same CPU.
     pub fn workers(self, count: usize) -> Self {
         let allowed = sched_getaffinity(None).unwrap();

@@ -1,0 +1,292 @@
+//! The shared tier's dump. It is a journal, to which everything is appended as it happens, so that a
+//! stop has nothing left to write.
+//!
+//! Its sections are framed as those of the [cache's dump](crate::cache::dump) are.
+//!
+//! | Section | Body |
+//! | --- | --- |
+//! | `TIER` | the versions of this format and of payloads |
+//! | `RECS` | records to put in the tier |
+//! | `EDIT` | keys that have been edited since the last `SYNC`, length-prefixed; empty means all |
+//! | `SYNC` | JSON: a [`Checkpoint`]. The records before it have every edit before it |
+
+use std::{
+    collections::VecDeque,
+    fs::{DirBuilder, File},
+    io::{self, BufRead, BufReader, Read, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{Records, SharedStore};
+use crate::{
+    cache::dump,
+    link::{
+        Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+        packing::{items, seal, unseal},
+    },
+};
+
+const FORMAT_VERSION: u32 = 1;
+const TIER: [u8; 4] = *b"TIER";
+const RECS: [u8; 4] = *b"RECS";
+const SYNC: [u8; 4] = *b"SYNC";
+/// With more edits than this waiting for a checkpoint, all keys count as edited.
+const MAX_UNSYNCED: usize = 16_384;
+/// The file is written anew once it is this much more than twice the size of the tier.
+const SLACK_BYTES: usize = 16 << 20;
+
+/// The state of the database that the tier has reached.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub database_id: Uuid,
+    pub position: i64,
+    pub read_at: Moment,
+    /// The budget, if it was too small for all the links.
+    pub exceeded_budget: Option<usize>,
+}
+
+pub struct Restored {
+    pub store: SharedStore,
+    pub checkpoint: Checkpoint,
+    /// The keys that were edited after the checkpoint. `None` stands for all.
+    pub edited: Option<Vec<StoredKey>>,
+}
+
+/// How many edits the journal had been told of at some moment.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct Mark(u64);
+
+#[derive(Default)]
+pub struct Journal {
+    /// `None` if there is no state directory, or the file cannot be kept current.
+    file: Option<(File, PathBuf)>,
+    bytes: usize,
+    /// The day of the last checkpoint.
+    day: Option<i64>,
+    /// The edits that no checkpoint has yet. An empty list stands for all keys.
+    unsynced: VecDeque<(Mark, Arc<[StoredKey]>)>,
+    mark: Mark,
+}
+
+impl Journal {
+    /// Returns what the file holds, if that can be used.
+    pub fn open(path: &Path, budget: usize) -> (Self, Option<Restored>) {
+        let unused = |why: &dyn std::fmt::Display| warn!(file = %path.display(), "the shared tier's dump is not used: {why}");
+        let file = match lock(path) {
+            Ok(file) => file,
+            Err(error) => {
+                unused(&error);
+                // This run's edits will be missing from it.
+                if error.kind() != io::ErrorKind::WouldBlock {
+                    dump::writer::invalidate(path);
+                }
+                return (Self::default(), None);
+            }
+        };
+        let bytes = file.metadata().map_or(0, |it| it.len() as usize);
+        let restored =
+            restore(BufReader::new(&file), budget).inspect_err(|why| unused(why)).ok().flatten();
+        let day = restored.as_ref().map(|it| it.checkpoint.read_at.day());
+        (Self { file: Some((file, path.into())), bytes, day, ..Self::default() }, restored)
+    }
+
+    /// Empties the file. It is not used again before its next checkpoint.
+    pub fn restart(&mut self) {
+        self.bytes = 0;
+        self.change(|file| file.set_len(0));
+        self.append(&head());
+    }
+
+    pub fn add_records(&mut self, Records(bytes): Records) {
+        if self.file.is_some() && !bytes.is_empty() {
+            self.append(&seal(RECS, bytes));
+        }
+    }
+
+    /// An empty list stands for all keys.
+    pub fn add_edit(&mut self, mut keys: Arc<[StoredKey]>) {
+        if self.unsynced.len() >= MAX_UNSYNCED {
+            (self.unsynced, keys) = Default::default();
+        }
+        if self.bytes > 0 {
+            self.append(&dump::edit(&keys));
+        }
+        self.mark.0 += 1;
+        self.unsynced.push_back((self.mark, keys));
+    }
+
+    /// Makes the file unusable until its next checkpoint, and keeps its records.
+    pub fn suspend(&mut self) {
+        self.append(&dump::edit(&[]));
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.mark
+    }
+
+    /// `store` has been committed, and has the edits up to `mark`.
+    pub fn add_checkpoint(&mut self, checkpoint: &Checkpoint, mark: Mark, store: &SharedStore) {
+        // Deleted links stay in the file until it is written anew, so that is done daily too.
+        let today = checkpoint.read_at.day();
+        let is_new_day = self.day.replace(today).is_some_and(|last| last != today);
+        if is_new_day || self.bytes > 2 * store.bytes() + SLACK_BYTES {
+            self.restart();
+            store.runs().for_each(|run| self.add_records(run));
+        }
+        self.unsynced.retain(|(added, _)| *added > mark);
+        // The later edits are repeated in the same write, so that a crash cannot come between.
+        let mut sections = seal(SYNC, &serde_json::to_vec(checkpoint).expect("its keys are text"));
+        self.unsynced.iter().for_each(|(_, keys)| sections.extend(dump::edit(keys)));
+        self.append(&sections);
+    }
+
+    /// Empties the file, for a database whose links the tier cannot follow.
+    pub fn clear(&mut self) {
+        if std::mem::take(&mut self.bytes) > 0 {
+            self.change(|file| file.set_len(0));
+        }
+    }
+
+    fn append(&mut self, sections: &[u8]) {
+        self.bytes += sections.len();
+        self.change(|mut file| file.write_all(sections));
+    }
+
+    /// A file that has missed a write could bring back a link that was edited, so it is given up.
+    fn change(&mut self, change: impl FnOnce(&File) -> io::Result<()>) {
+        if let Some((file, path)) = &self.file
+            && let Err(error) = change(file)
+        {
+            warn!(file = %path.display(), "cannot write the shared tier's dump: {error}");
+            dump::writer::invalidate(path);
+            self.file = None;
+        }
+    }
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+    let taken = |_| {
+        io::Error::new(
+            io::ErrorKind::WouldBlock,
+            "another daemon has it; give each its own --state-dir",
+        )
+    };
+    file.try_lock().map_err(taken)?;
+    Ok(file)
+}
+
+fn head() -> Vec<u8> {
+    seal(TIER, [FORMAT_VERSION, PAYLOAD_VERSION].map(u32::to_le_bytes).as_flattened())
+}
+
+/// Any damage makes the whole file unusable, since the damaged part may have recorded an edit.
+/// `None` if the file has no checkpoint.
+pub fn restore(mut file: impl BufRead, budget: usize) -> anyhow::Result<Option<Restored>> {
+    let (mut store, mut checkpoint, mut edited) = (SharedStore::new(budget), None, None::<Vec<_>>);
+    let (mut section, mut is_first) = (Vec::new(), true);
+    while !file.fill_buf()?.is_empty() {
+        let (name, body) = read_section(&mut file, &mut section).context("it is damaged")?;
+        match name {
+            TIER if is_first && seal(TIER, body) == head() => is_first = false,
+            _ if is_first => bail!("it was written by another version of hopd"),
+            RECS => {
+                for record in Records(body) {
+                    ensure!(StoredLink::is_payload(record.payload), "it is damaged");
+                    store.put(record)?;
+                }
+            }
+            dump::EDIT if body.is_empty() => edited = None,
+            dump::EDIT => {
+                edited.iter_mut().for_each(|it| it.extend(items(body).map(StoredKey::from_bytes)))
+            }
+            SYNC => {
+                (checkpoint, edited) =
+                    (Some(serde_json::from_slice::<Checkpoint>(body)?), Some(Vec::new()))
+            }
+            _ => bail!("it is damaged"),
+        }
+    }
+    if checkpoint.is_some_and(|it| it.exceeded_budget.is_some()) {
+        store.set_partial();
+    }
+    Ok(checkpoint.map(|checkpoint| Restored { store, checkpoint, edited }))
+}
+
+fn read_section<'a>(file: &mut impl Read, buffer: &'a mut Vec<u8>) -> Option<([u8; 4], &'a [u8])> {
+    let mut start = [[0; 4]; 2];
+    file.read_exact(start.as_flattened_mut()).ok()?;
+    start.as_flattened().clone_into(buffer);
+    let [name, len] = start;
+    file.take(u64::from(u32::from_le_bytes(len)) + size_of::<u32>() as u64)
+        .read_to_end(buffer)
+        .ok()?;
+    Some((name, unseal(name, &mut &buffer[..])?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{cache::shared::Record, link::Snapshot};
+
+    const BUDGET: usize = 1 << 20;
+
+    #[test]
+    fn it_restores_the_links_and_the_edits_that_came_after_them_and_notices_damage() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut records) = (directory.path().join("dump"), Vec::new());
+        let payload = StoredLink {
+            id: Uuid::nil(),
+            covers_subtree: false,
+            extension: None,
+            snapshot: Snapshot::DISABLED,
+        }
+        .pack();
+        Record { key: b"a", payload: &payload }.write(&mut records);
+        let [before, during, after] = [b"1", b"2", b"3"].map(|it| StoredKey::from_bytes(it));
+        let read = || restore(&std::fs::read(&path).unwrap()[..], BUDGET).unwrap();
+
+        let (mut journal, _) = Journal::open(&path, BUDGET);
+        journal.restart();
+        journal.add_edit([before].into());
+        let mark = journal.mark();
+        journal.add_records(Records(&records));
+        journal.add_edit([during.clone()].into());
+        assert!(read().is_none());
+        let checkpoint = Checkpoint {
+            database_id: Uuid::nil(),
+            position: 1,
+            read_at: Moment(2),
+            exceeded_budget: None,
+        };
+        journal.add_checkpoint(&checkpoint, mark, &SharedStore::new(BUDGET));
+        journal.add_edit([after.clone()].into());
+        let Restored { mut store, edited, .. } = read().unwrap();
+        assert_eq!(
+            (store.commit().unwrap().get(b"a"), edited),
+            (Some(&payload[..]), Some(vec![during, after]))
+        );
+        journal.add_edit([].into());
+        assert_eq!(read().unwrap().edited, None);
+
+        let bytes = std::fs::read(&path).unwrap();
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x40;
+            assert!(restore(&flipped[..], BUDGET).is_err(), "{at}");
+        }
+
+        let next_day = Checkpoint { read_at: Moment(86_400_000_000), ..checkpoint };
+        journal.add_checkpoint(&next_day, journal.mark(), &SharedStore::new(BUDGET));
+        assert_eq!(read().unwrap().store.runs().flatten().count(), 0);
+        assert!(memchr::memmem::find(&std::fs::read(&path).unwrap(), &RECS).is_none());
+    }
+}

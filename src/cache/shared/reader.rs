@@ -1,0 +1,85 @@
+//! A worker's side of the shared tier. The tier is always a little behind the edits that the worker
+//! has heard, so this keeps track of which of its links may be used.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::{Publication, View};
+use crate::{
+    cache::{Cache, CacheEntry, Metadata, coherence::Sequence},
+    link::StoredKey,
+    system::memory::Prefetch,
+};
+
+/// With more edited keys than this, the tier is not used until it has caught up.
+const MAX_EDITED: usize = 16_384;
+
+#[derive(Default)]
+pub struct SharedReader {
+    /// All the view's links are as current as one cache entry with this metadata, so the cache's
+    /// rules on leases and outages apply to them unchanged.
+    current: Option<(Arc<View>, Metadata)>,
+    /// The keys that were edited after the view was read, each with the message that said so.
+    edited: HashMap<StoredKey, Sequence>,
+    /// A view from before this message must not be used at all.
+    voided_by: Sequence,
+    /// A view from before this message is unconfirmed.
+    epoch_began: Sequence,
+}
+
+impl SharedReader {
+    #[inline(always)]
+    pub fn entry<'a>(&'a self, key: &'a [u8]) -> Option<CacheEntry<'a>> {
+        let (view, metadata) = self.current.as_ref()?;
+        if !self.edited.is_empty() && self.edited.contains_key(key) {
+            return None;
+        }
+        Some(CacheEntry { key, payload: view.get(key)?, metadata: *metadata })
+    }
+
+    /// Returns false if there is no view, so that the caller should prefetch from its own cache.
+    pub fn prefetch(&self, key: &[u8], what: Prefetch) -> bool {
+        self.current.as_ref().inspect(|(view, _)| view.prefetch(key, what)).is_some()
+    }
+
+    pub fn edited(&mut self, keys: &[StoredKey], sequence: Sequence) {
+        self.edited.extend(keys.iter().map(|key| (key.clone(), sequence)));
+        if self.edited.len() > MAX_EDITED {
+            self.all_edited(sequence);
+        }
+    }
+
+    pub fn all_edited(&mut self, sequence: Sequence) {
+        (self.current, self.edited, self.voided_by) = (None, HashMap::new(), sequence);
+    }
+
+    pub fn begin_epoch(&mut self, sequence: Sequence) {
+        self.epoch_began = sequence;
+    }
+
+    /// `None` withdraws the view.
+    pub fn receive(&mut self, publication: Option<&Publication>, cache: &Cache) {
+        self.current = publication.filter(|it| it.as_of >= self.voided_by).map(|it| {
+            self.edited.retain(|_, edit| *edit > it.as_of);
+            let is_confirmed = it.is_confirmed && it.as_of >= self.epoch_began;
+            (Arc::clone(&it.view), cache.metadata(it.read_at, is_confirmed))
+        });
+    }
+}
+
+/// The checks that the simulation switches off, one at a time, to show that it needs them.
+#[cfg(test)]
+impl SharedReader {
+    pub fn forget_edited_keys(&mut self) {
+        self.edited.clear();
+    }
+
+    pub fn forget_bulk_edits(&mut self) {
+        self.voided_by = Sequence::default();
+    }
+
+    pub fn forget_epochs(&mut self) {
+        self.epoch_began = Sequence::default();
+    }
+}

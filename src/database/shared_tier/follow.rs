@@ -1,0 +1,255 @@
+//! Brings the tier to the database's present state: from the change log if that reaches back far
+//! enough, and otherwise by reading every link.
+
+use std::{cell::RefCell, sync::Arc, time::Instant};
+
+use anyhow::ensure;
+use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use super::{
+    Delivery, Heard,
+    rows::{self, Logged, TIMEOUT},
+};
+use crate::{
+    cache::{
+        coherence::Sequence,
+        shared::{
+            Publication, Records, SharedStore, View,
+            journal::{Checkpoint, Journal, Mark, Restored},
+        },
+    },
+    database::{
+        Position,
+        native::{self, changes, migrations},
+        postgres::Connection,
+    },
+    link::{Moment, StoredKey},
+    metrics::Metrics,
+};
+
+const BLOCKS_AT_ONCE: u32 = 512;
+const KEYS_AT_ONCE: usize = 5000;
+
+pub(super) struct Follower<'a> {
+    budget: usize,
+    store: SharedStore,
+    /// The database that `store` is a copy of, and the position up to which it has every change.
+    reached: Option<(Uuid, Position)>,
+    journal: &'a RefCell<Journal>,
+    publisher: mpsc::Sender<Delivery>,
+    /// Views are kept until no worker has them, so that no worker spends time freeing one.
+    published: Vec<Arc<View>>,
+    metrics: &'a Metrics,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(
+        budget: usize,
+        journal: &'a RefCell<Journal>,
+        publisher: mpsc::Sender<Delivery>,
+        metrics: &'a Metrics,
+    ) -> Self {
+        Self {
+            budget,
+            store: SharedStore::new(budget),
+            reached: None,
+            journal,
+            publisher,
+            published: Vec::new(),
+            metrics,
+        }
+    }
+
+    pub async fn restore(
+        &mut self,
+        Restored { store, checkpoint, edited }: Restored,
+    ) -> anyhow::Result<()> {
+        let Checkpoint { database_id, position, read_at, exceeded_budget } = checkpoint;
+        self.store = store;
+        // With another budget, other links may fit.
+        self.reached = exceeded_budget
+            .is_none_or(|it| it == self.budget)
+            .then_some((database_id, Position(position)));
+        let view = self.commit()?;
+        info!(links = self.store.links(), "restored the shared tier");
+        let Some(edited) = edited else { return Ok(()) };
+        let publication =
+            Publication { view, as_of: Sequence::default(), read_at, is_confirmed: false };
+        self.deliver(Some((database_id, publication)), edited).await
+    }
+
+    /// `heard` and `mark` were taken before this call. Returns false if the database has no log of
+    /// changed keys, because it is another program's or has not been migrated.
+    pub async fn update(
+        &mut self,
+        connection: &Connection,
+        heard: Heard,
+        mark: Mark,
+    ) -> anyhow::Result<bool> {
+        let (client, read_at) = (&connection.client, Moment::now());
+        if !connection.within(TIMEOUT, migrations::is_current(client)).await? {
+            // A database with no links at all may be in the middle of a restore. That is an outage, in
+            // which the tier is still needed.
+            rows::table(connection).await?;
+            self.forget().await?;
+            self.journal.borrow_mut().clear();
+            return Ok(false);
+        }
+        // Without its triggers, the log would be missing changes.
+        connection.ask(TIMEOUT, changes::check_triggers(client)).await?;
+        let database_id = connection.within(TIMEOUT, native::install_id(client)).await?;
+        let caught_up = match self.reached {
+            Some((id, position)) if id == database_id => {
+                self.catch_up(connection, position).await?
+            }
+            _ => None,
+        };
+        let Some(position) = caught_up else {
+            self.reached = Some((database_id, self.load(connection).await?));
+            // Loading takes a while, so the tier is published only after it has caught up once more.
+            return Box::pin(self.update(connection, heard, mark)).await;
+        };
+        self.reached = Some((database_id, position));
+        ensure!(
+            heard.position.is_none_or(|it| it <= position),
+            "this server lacks an edit that was announced"
+        );
+
+        let view = self.commit()?;
+        let exceeded_budget = self.store.is_partial().then_some(self.budget);
+        let checkpoint = Checkpoint { database_id, position: position.0, read_at, exceeded_budget };
+        self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
+        let publication = Publication { view, as_of: heard.sequence, read_at, is_confirmed: true };
+        self.deliver(Some((database_id, publication)), Vec::new()).await?;
+        self.metrics.shared.position.set(position.0.unsigned_abs());
+        Ok(true)
+    }
+
+    /// Returns the position that it reached, or `None` if the log does not say what has changed.
+    async fn catch_up(
+        &mut self,
+        connection: &Connection,
+        mut position: Position,
+    ) -> anyhow::Result<Option<Position>> {
+        loop {
+            let Some(Logged { until, keys, bulk_parts, has_more }) =
+                rows::logged_after(connection, position).await?
+            else {
+                return Ok(None);
+            };
+            if !bulk_parts.is_empty() {
+                // Workers cannot be told all these keys. A view that they kept would also keep the
+                // memory of every shard that is replaced.
+                self.journal.borrow_mut().suspend();
+                self.withdraw().await?;
+            }
+            for keys in Vec::from_iter(keys).chunks(KEYS_AT_ONCE) {
+                self.put(&rows::at_keys(connection, keys).await?)?;
+            }
+            for part in bulk_parts {
+                let Some(keys) = rows::bulk_keys(connection, part).await? else { return Ok(None) };
+                self.put(&rows::at_keys(connection, &keys).await?)?;
+            }
+            position = until;
+            if !has_more {
+                return Ok(Some(position));
+            }
+        }
+    }
+
+    /// Reads every link, or the newest that fit. Returns a position from before it began.
+    async fn load(&mut self, connection: &Connection) -> anyhow::Result<Position> {
+        let (client, started) = (&connection.client, Instant::now());
+        let position = connection.ask(TIMEOUT, changes::newest(client)).await?;
+        let (table, mut oldest) = (rows::table(connection).await?, None);
+        while !self.scan(connection, table.blocks, oldest).await? {
+            oldest = Some(rows::creation_of_nth_newest(connection, self.store.links()).await?);
+        }
+        ensure!(
+            rows::table(connection).await?.file == table.file,
+            "the table of links was rewritten meanwhile"
+        );
+        self.commit()?;
+        self.metrics.shared.loads.add(1);
+        let (links, seconds) = (self.store.links(), started.elapsed().as_secs());
+        match self.store.is_partial() {
+            true => warn!(
+                links,
+                seconds,
+                "the shared tier holds only the newest links; raise --shared-memory to have all"
+            ),
+            false => info!(links, seconds, "loaded the shared tier"),
+        }
+        Ok(position)
+    }
+
+    /// Starts the tier afresh with the links made from `oldest` on. With no such limit, it stops and
+    /// returns false as soon as the links do not fit.
+    async fn scan(
+        &mut self,
+        connection: &Connection,
+        blocks: u32,
+        oldest: Option<Moment>,
+    ) -> anyhow::Result<bool> {
+        self.forget().await?;
+        self.journal.borrow_mut().restart();
+        if oldest.is_some() {
+            self.store.set_partial();
+        }
+        for first in (0..blocks).step_by(BLOCKS_AT_ONCE as usize) {
+            self.put(&rows::in_blocks(connection, first..first + BLOCKS_AT_ONCE, oldest).await?)?;
+            if oldest.is_none() && self.store.is_partial() {
+                break;
+            }
+        }
+        self.store.commit()?;
+        Ok(oldest.is_some() || !self.store.is_partial())
+    }
+
+    fn put(&mut self, records: &[u8]) -> anyhow::Result<()> {
+        self.free_unused_views();
+        self.journal.borrow_mut().add_records(Records(records));
+        Ok(Records(records).try_for_each(|record| self.store.put(record))?)
+    }
+
+    fn commit(&mut self) -> anyhow::Result<Arc<View>> {
+        let view = self.store.commit()?;
+        self.published.push(Arc::clone(&view));
+        let metrics = &self.metrics.shared;
+        metrics.links.set(self.store.links() as u64);
+        metrics.bytes.set(self.store.bytes() as u64);
+        metrics.is_complete.set((!self.store.is_partial()).into());
+        Ok(view)
+    }
+
+    async fn forget(&mut self) -> anyhow::Result<()> {
+        (self.store, self.reached) = (SharedStore::new(self.budget), None);
+        let metrics = &self.metrics.shared;
+        [&metrics.links, &metrics.bytes, &metrics.is_complete].iter().for_each(|it| it.set(0));
+        self.withdraw().await
+    }
+
+    async fn withdraw(&mut self) -> anyhow::Result<()> {
+        self.free_unused_views();
+        if self.published.is_empty() { Ok(()) } else { self.deliver(None, Vec::new()).await }
+    }
+
+    async fn deliver(
+        &self,
+        publication: Option<(Uuid, Publication)>,
+        edited: Vec<StoredKey>,
+    ) -> anyhow::Result<()> {
+        let (posted, is_posted) = oneshot::channel();
+        ensure!(
+            self.publisher.send(Delivery { publication, edited, posted }).await.is_ok(),
+            "the backend has ended"
+        );
+        Ok(is_posted.await?)
+    }
+
+    pub fn free_unused_views(&mut self) {
+        self.published.retain(|view| Arc::strong_count(view) > 1);
+    }
+}

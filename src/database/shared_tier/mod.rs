@@ -1,0 +1,109 @@
+//! The thread that loads the [shared tier](crate::cache::shared), and keeps it current from the
+//! change log.
+//!
+//! No visitor depends on how fast this is. Until the tier has an edit, workers look that key up as
+//! they would without the tier.
+
+mod channels;
+mod follow;
+mod rows;
+
+use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+use tracing::debug;
+
+use self::follow::Follower;
+use super::{Database, postgres::Connection};
+use crate::{
+    cache::{Lifetimes, shared::journal::Journal},
+    metrics::Metrics,
+};
+
+pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
+
+/// The pause after each update, so that a burst of edits shares one.
+const PAUSE: Duration = Duration::from_millis(20);
+const RETRY: Duration = Duration::from_millis(500);
+/// How often a database that the tier cannot follow is checked again.
+const UNSUITED_RETRY: Duration = Duration::from_secs(5);
+const MAX_BETWEEN_UPDATES: Duration = Duration::from_secs(5);
+
+pub struct SharedTier {
+    pub database: Arc<Database>,
+    pub budget: usize,
+    pub dump: Option<PathBuf>,
+    pub lifetimes: Lifetimes,
+    pub channels: TierChannels,
+    pub metrics: Arc<Metrics>,
+}
+
+impl SharedTier {
+    /// Calls `on_ready` once the workers have been sent what the dump holds.
+    pub async fn run(
+        self,
+        stop: oneshot::Receiver<()>,
+        on_ready: impl FnOnce(),
+    ) -> anyhow::Result<()> {
+        let Self { database, budget, dump, lifetimes, channels, metrics } = self;
+        let TierChannels { mut edits, mut heard, publisher } = channels;
+        let (journal, restored) = dump.map(|path| Journal::open(&path, budget)).unwrap_or_default();
+        let journal = RefCell::new(journal);
+        let mut follower = Follower::new(budget, &journal, publisher, &metrics);
+        if let Some(restored) = restored {
+            follower.restore(restored).await?;
+        }
+        on_ready();
+
+        // Links and unknown keys must be read again well before they would expire.
+        let between_updates = (lifetimes.link.min(lifetimes.unknown).min(lifetimes.unheard) / 2)
+            .min(MAX_BETWEEN_UPDATES);
+        let follow = async {
+            let mut session = None::<(Connection, u64)>;
+            loop {
+                let (state, mark) = (*heard.borrow_and_update(), journal.borrow().mark());
+                // A new subscription may be to another server than this connection is.
+                session.take_if(|(it, subscriptions)| {
+                    it.client.is_closed() || *subscriptions != state.subscriptions
+                });
+                let update = async {
+                    let connection = match session.take() {
+                        Some((connection, _)) => connection,
+                        None => database.servers.connect().await?,
+                    };
+                    let is_followed = follower.update(&connection, state, mark).await?;
+                    session = is_followed.then_some((connection, state.subscriptions));
+                    anyhow::Ok(is_followed)
+                };
+                match update.await {
+                    Ok(true) => {
+                        sleep(PAUSE).await;
+                        follower.free_unused_views();
+                        _ = timeout(between_updates, heard.changed()).await;
+                    }
+                    Ok(false) => sleep(UNSUITED_RETRY).await,
+                    Err(error) => {
+                        debug!("cannot update the shared tier: {error:#}");
+                        metrics.shared.errors.add(1);
+                        sleep(RETRY).await;
+                    }
+                }
+            }
+        };
+        let record_edits = async {
+            while let Some(keys) = edits.next().await {
+                journal.borrow_mut().add_edit(keys);
+            }
+        };
+        tokio::select! {
+            () = follow => {}
+            () = record_edits => {}
+            _ = stop => {}
+        }
+        edits.rest().for_each(|keys| journal.borrow_mut().add_edit(keys));
+        Ok(())
+    }
+}

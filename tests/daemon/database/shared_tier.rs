@@ -1,0 +1,256 @@
+//! The one copy of the database's links that the workers share.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{
+    all_cores_answer,
+    api::{call, with_api},
+    comes_to_hear, seeded_database,
+};
+use crate::support::{BROWSER, Daemon, Hopd, Postgres, eventually};
+
+fn with_tier(postgres: &Postgres, state: &TempDir) -> Hopd {
+    postgres.replica().env("HOPD_STATE_DIR", state.path().to_str().unwrap()).args(["--no-clicks"])
+}
+
+fn dump_in(state: &TempDir) -> PathBuf {
+    let mut files = fs::read_dir(state.path()).unwrap().map(|it| it.unwrap().path());
+    files.find(|it| it.to_string_lossy().contains("/shared-")).unwrap()
+}
+
+fn add_links(postgres: &Postgres, numbers: std::ops::RangeInclusive<u32>, target: &str) {
+    postgres.sql(&format!("INSERT INTO links (alias, primary_url) SELECT n, '/{target}/' || n FROM generate_series({}, {}) n", numbers.start(), numbers.end()));
+}
+
+/// Waits until the tier has every change, and the workers use it.
+#[track_caller]
+fn catches_up(replica: &Daemon, postgres: &Postgres) {
+    comes_to_hear(replica);
+    eventually("the tier has caught up", || {
+        [replica.metric("shared_position").to_string()]
+            == *postgres.sql("SELECT max(position) FROM hopd_changes")
+    });
+    eventually("every worker uses it", || {
+        let before = replica.metric("postgres_queries_total");
+        (0..20).for_each(|_| _ = replica.get(&format!("/unknown-{}", fastrand::u64(..))));
+        replica.metric("shared_complete") == 0.0
+            || replica.metric("postgres_queries_total") == before
+    });
+}
+
+/// Asks for each link once, in pipelined batches.
+#[track_caller]
+fn all_answer(replica: &Daemon, numbers: std::ops::RangeInclusive<u32>, target: &str) {
+    for batch in Vec::from_iter(numbers).chunks(500) {
+        let mut client = replica.connect();
+        client.send(String::from_iter(
+            batch.iter().map(|n| format!("GET /{n} HTTP/1.1\r\nHost: h\r\n\r\n")),
+        ));
+        batch
+            .iter()
+            .for_each(|n| assert_eq!(client.response().summary(), format!("302 /{target}/{n}")));
+    }
+}
+
+/// `tuning/shared_tier` does the same with a million links.
+#[test]
+fn links_that_nobody_has_opened_outlast_postgres_and_a_restart() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    add_links(&postgres, 1..=30_000, "t");
+    postgres.hopd(&["link", "set", "b", "--one-time"]).ok();
+    let first = with_tier(&postgres, &state).args(["--not-found-limit", "0"]).start();
+    catches_up(&first, &postgres);
+    assert_eq!([first.metric("shared_links"), first.metric("shared_complete")], [30_002.0, 1.0]);
+    postgres.kill();
+    all_answer(&first, 1..=15_000, "t");
+    first.comes_to_answer("/unknown", "503");
+    first.stop();
+    let second = with_tier(&postgres, &state).args(["--not-found-limit", "0"]).start();
+    all_answer(&second, 1..=30_000, "t");
+    second.answers(&[("/b", "503"), ("/unknown", "503")]);
+
+    postgres.start();
+    postgres.sql("UPDATE links SET primary_url = '/new/1' WHERE alias = '1'");
+    catches_up(&second, &postgres);
+    all_answer(&second, 1..=1, "new");
+    assert_eq!(second.metric("shared_loads_total"), 0.0);
+}
+
+#[test]
+fn bulk_edits_and_a_lost_connection_are_caught_up_from_the_log() {
+    let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
+
+    let replica = with_tier(&postgres, &state).args(["--not-found-limit", "0"]).start();
+    postgres.hopd(&["link", "add", "docs", "/v2", "--forward-path"]).ok();
+    catches_up(&replica, &postgres);
+    let loads = replica.metric("shared_loads_total");
+    add_links(&postgres, 1..=6000, "t");
+    replica.signal(Signal::STOP);
+    postgres.sql(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND backend_type = 'client backend';
+         UPDATE links SET primary_url = '/u/' || alias WHERE length(alias) = 3; DELETE FROM links WHERE alias LIKE '5___';
+         UPDATE links SET alias = 'docs/x' WHERE alias = 'a'",
+    );
+    replica.signal(Signal::CONT);
+    catches_up(&replica, &postgres);
+    let queries = replica.metric("postgres_queries_total");
+    all_answer(&replica, 100..=999, "u");
+    all_answer(&replica, 1000..=4999, "t");
+    replica.answers(&[
+        ("/5000", "404"),
+        ("/a", "404"),
+        ("/docs/x", "302 /1"),
+        ("/docs/y", "302 /v2/y"),
+    ]);
+    assert_eq!(
+        [replica.metric("shared_loads_total"), replica.metric("postgres_queries_total")],
+        [loads, queries]
+    );
+
+    // The log cannot say what these did.
+    for sql in [
+        "ALTER TABLE links DISABLE TRIGGER USER; UPDATE links SET primary_url = '/2'; ALTER TABLE links ENABLE TRIGGER USER",
+        "TRUNCATE links CASCADE",
+    ] {
+        let links = postgres.sql(&format!("{sql}; SELECT count(*) FROM links"));
+        replica.comes_to_answer("/b", if links == ["0"] { "404" } else { "302 /2" });
+        catches_up(&replica, &postgres);
+        all_cores_answer(&replica, "/100", if links == ["0"] { "404" } else { "302 /2" });
+    }
+}
+
+#[test]
+fn a_budget_that_is_too_small_holds_the_newest_links_and_the_rest_still_answer() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    // The newest links come first in the table.
+    postgres.sql("INSERT INTO links (alias, primary_url, created_at) SELECT n, '/t/' || n, now() - n * interval '1 s' FROM generate_series(1, 3000) n");
+    let replica = with_tier(&postgres, &state).env("HOPD_SHARED_MEMORY", "64KiB").start();
+    catches_up(&replica, &postgres);
+    replica.comes_to_log("only the newest links");
+    assert!(replica.metric("shared_bytes") <= 65_536.0 && replica.metric("shared_links") > 500.0);
+    all_answer(&replica, 2000..=3000, "t");
+    replica.answers(&[("/unknown", "404")]);
+    add_links(&postgres, 4001..=4200, "t");
+    catches_up(&replica, &postgres);
+    postgres.kill();
+    all_answer(&replica, 4001..=4200, "t");
+    replica.answers(&[("/1500", "503")]);
+}
+
+#[test]
+fn a_crash_brings_back_no_link_that_was_known_to_be_edited() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    let first = with_tier(&postgres, &state).start();
+    catches_up(&first, &postgres);
+    let dump = dump_in(&state);
+    // The tier cannot read the log, and so cannot fetch the edited link.
+    let locker = postgres.begin("LOCK hopd_changed_keys");
+    postgres.sql("DELETE FROM links WHERE alias = 'a'");
+    eventually("the edit is in the dump", || {
+        memchr::memmem::find(&fs::read(&dump).unwrap(), b"EDIT\x16").is_some()
+    });
+    all_cores_answer(&first, "/a", "404");
+    drop(first);
+    postgres.kill();
+    drop(locker);
+    let second = with_tier(&postgres, &state).start();
+    second.answers(&[("/a", "503"), ("/b", "302 /1")]);
+}
+
+#[test]
+fn every_kind_of_link_answers_as_it_does_from_a_lookup() {
+    let (postgres, state) = (Postgres::migrated(), TempDir::new().unwrap());
+    let settings = [
+        "title = ''",
+        "redirect_status = 308",
+        "redirect_status = 410",
+        "status = 'archived'",
+        "starts_at = '2999-01-01'",
+        "expires_at = '2999-01-01'",
+        "expires_at = '2000-01-01'",
+        "expires_at = '2000-01-01', expired_url = '/over'",
+        "expires_at = '2000-01-01', expired_url = ' '",
+        "forward_query = false",
+        "forward_path = true",
+        "fallback_url = '/f'",
+        "bot_blocking = 'on'",
+        "password_hash = 'x'",
+        "password_hash = ''",
+        "require_signature = true",
+        "max_clicks = 9",
+        "max_clicks = 0",
+        "one_time = true",
+        "confirm = true",
+        "headers = '{\"A\": \"b\"}'",
+        "primary_url = 'nowhere'",
+        "primary_url = ' https://bücher.example/é '",
+        "split = '{\"arms\": [{\"target\": \"/s\"}]}'",
+        "rules = '[{\"when\": {}, \"target\": \"/r\"}]'",
+    ];
+    add_links(&postgres, 0..=settings.len() as u32, "t");
+    (0..).zip(settings).for_each(|(n, set)| {
+        _ = postgres.sql(&format!("UPDATE links SET {set} WHERE alias = '{n}'"))
+    });
+    let replicas = [with_tier(&postgres, &state), postgres.replica().without_shared_tier()]
+        .map(|it| it.args(["--not-found-limit", "0"]).start());
+    catches_up(&replicas[0], &postgres);
+    for (n, set) in settings.iter().enumerate() {
+        for (method, url, agent) in [
+            ("HEAD", format!("/{n}?q=1"), BROWSER),
+            ("GET", format!("/{n}/below"), BROWSER),
+            ("GET", format!("/{n}"), "A: b"),
+        ] {
+            let [shared, looked_up] = replicas
+                .each_ref()
+                .map(|it| it.connect().request(method, &url, &[agent], "").undated());
+            assert_eq!(shared, looked_up, "{set}");
+        }
+    }
+    assert!(replicas[0].metric("answers_total{outcome=\"redirect\",tier=\"postgres\"") == 0.0);
+}
+
+#[test]
+fn a_fill_goes_only_to_the_worker_that_asked_and_the_others_still_have_it_in_an_outage() {
+    let mut postgres = seeded_database();
+    let replica = with_api(&postgres, &["--shared-memory", "0"]);
+    replica.answers(&[("/a", "302 /1")]);
+    assert_eq!(
+        call(&replica, "GET", "/cache?url=/a", Value::Null).1.to_string().matches("absent").count(),
+        3
+    );
+    postgres.kill();
+    all_cores_answer(&replica, "/a", "302 /1");
+}
+
+#[test]
+fn a_dump_is_checked_before_it_is_served_and_one_that_could_miss_an_edit_is_not_used() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    let run_once = |postgres: &Postgres| {
+        let replica = with_tier(postgres, &state).start();
+        catches_up(&replica, postgres);
+        replica.stop();
+    };
+    run_once(&postgres);
+    postgres.sql("UPDATE links SET primary_url = '/2'; INSERT INTO links (alias, primary_url) VALUES ('c', '/3')");
+    let locker = postgres.begin("LOCK hopd_changed_keys");
+    let replica = with_tier(&postgres, &state).start();
+    all_cores_answer(&replica, "/a", "302 /2");
+    all_cores_answer(&replica, "/c", "302 /3");
+    drop(locker);
+    replica.stop();
+
+    run_once(&postgres);
+    fs::set_permissions(dump_in(&state), fs::Permissions::from_mode(0o400)).unwrap();
+    postgres.kill();
+    with_tier(&postgres, &state).bound_by_permissions().start().answers(&[("/b", "503")]);
+
+    postgres.start();
+    run_once(&postgres);
+    with_tier(&postgres, &state).without_shared_tier().start().stop();
+    postgres.kill();
+    with_tier(&postgres, &state).start().answers(&[("/b", "503")]);
+}
