@@ -18,8 +18,8 @@ DESCRIPTOR_SLACK = 4 + 4
 LAST_SECONDS = 3.0
 # The workers' click queues (src/clicks/queue.rs) are ring buffers. Their pages become resident as
 # clicks are written, until they wrap around, and that growth is not a leak.
-RINGS = 4 * (4 << 20)
-RING_BYTES_A_CLICK = 180
+RINGS = 4 * (8 << 20)
+RING_BYTES_A_CLICK = 192
 
 
 def violations(history: History) -> Iterator[Violation]:

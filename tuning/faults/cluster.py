@@ -23,6 +23,8 @@ FLAGS = [
     "--not-found-limit=0",  # All visitors come from one address, which must not be throttled.
     "--password-attempts=60000",
 ]
+# The second replica's shared tier is too small for the links.
+OWN_FLAGS = [[], ["--driver=epoll", "--shared-memory=2KiB"]]
 
 
 class Cluster:
@@ -41,8 +43,8 @@ class Cluster:
             await self.redis.start()
             migrate = [hopd, "migrate", f"--database-url={database_url(self.postgres.port)}"]
             await asyncio.to_thread(subprocess.check_output, migrate)
-            for name, driver in zip(REPLICAS, ([], ["--driver=epoll"]), strict=True):
-                await self.add_replica(name, [hopd, "serve", *FLAGS, *driver])
+            for name, own in zip(REPLICAS, OWN_FLAGS, strict=True):
+                await self.add_replica(name, [hopd, "serve", *FLAGS, *own])
             yield
         finally:
             for server in (*self.replicas.values(), self.redis):
