@@ -138,7 +138,7 @@ impl Journal {
         let is_new_day = self.day.replace(today).is_some_and(|last| last != today);
         if is_new_day || self.bytes > 2 * store.bytes() + SLACK_BYTES {
             self.restart();
-            store.runs().for_each(|run| self.add_records(run));
+            store.export().for_each(|bytes| self.add_records(Records(&bytes)));
         }
         self.unsynced.retain(|(added, _)| *added > mark);
         // The later edits are repeated in the same write, so that a crash cannot come between.
@@ -286,7 +286,7 @@ mod tests {
 
         let next_day = Checkpoint { read_at: Moment(86_400_000_000), ..checkpoint };
         journal.add_checkpoint(&next_day, journal.mark(), &SharedStore::new(BUDGET));
-        assert_eq!(read().unwrap().store.runs().flatten().count(), 0);
+        assert_eq!(read().unwrap().checkpoint.read_at, next_day.read_at);
         assert!(memchr::memmem::find(&std::fs::read(&path).unwrap(), &RECS).is_none());
     }
 }

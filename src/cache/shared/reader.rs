@@ -26,6 +26,9 @@ pub struct SharedReader {
     voided_by: Sequence,
     /// A view from before this message is unconfirmed.
     epoch_began: Sequence,
+    /// False while edits are polled for. A link is then in use before the tier has it, so a key that
+    /// the view lacks is looked up.
+    is_prompt: bool,
 }
 
 impl SharedReader {
@@ -35,7 +38,8 @@ impl SharedReader {
         if !self.edited.is_empty() && self.edited.contains_key(key) {
             return None;
         }
-        Some(CacheEntry { key, payload: view.get(key)?, metadata: *metadata })
+        let payload = view.get(key).filter(|it| self.is_prompt || !it.is_empty())?;
+        Some(CacheEntry { key, payload, metadata: *metadata })
     }
 
     /// Returns false if there is no view, so that the caller should prefetch from its own cache.
@@ -60,6 +64,7 @@ impl SharedReader {
 
     /// `None` withdraws the view.
     pub fn receive(&mut self, publication: Option<&Publication>, cache: &Cache) {
+        self.is_prompt = cache.epochs.heard_at.is_some();
         self.current = publication.filter(|it| it.as_of >= self.voided_by).map(|it| {
             self.edited.retain(|_, edit| *edit > it.as_of);
             let is_confirmed = it.is_confirmed && it.as_of >= self.epoch_began;

@@ -96,12 +96,8 @@ impl SharedStore {
         self.view.shards.iter().any(|shard| shard.is_partial)
     }
 
-    fn segments(&self) -> impl Iterator<Item = &Segment> {
-        self.view.shards.iter().flat_map(|shard| [&shard.base, &shard.recent])
-    }
-
     pub fn bytes(&self) -> usize {
-        self.segments().map(Segment::size).sum()
+        self.view.shards.iter().map(|shard| shard.base.size() + shard.recent.size()).sum()
     }
 
     /// How many links there are, as of the last commit.
@@ -115,9 +111,16 @@ impl SharedStore {
         self.view.shards.iter().map(of_shard).sum()
     }
 
-    /// Runs of records which, put in this order, give the same links again.
-    pub fn runs(&self) -> impl Iterator<Item = Records<'_>> {
-        self.segments().map(Segment::records)
+    /// Each shard's links, as written records. Nothing of a deleted or replaced link is among them.
+    pub fn export(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.view.shards.iter().map(|Shard { base, recent, .. }| {
+            let is_unchanged =
+                |it: &Record| recent.get(self.view.place(it.key).0, it.key).is_none();
+            let mut bytes = Vec::with_capacity(base.size());
+            let records = base.records().filter(is_unchanged).chain(recent.records());
+            records.filter(|it| !it.payload.is_empty()).for_each(|it| it.write(&mut bytes));
+            bytes
+        })
     }
 }
 
@@ -150,6 +153,9 @@ mod tests {
                 store.is_partial()
                     || store.links() == model.values().filter(|it| !it.is_empty()).count()
             );
+            let exported = Vec::from_iter(store.export().flatten());
+            assert_eq!(Records(&exported).count(), store.links());
+            assert!(Records(&exported).all(|it| model[it.key] == it.payload));
             for (view, model, is_partial) in earlier {
                 for key in (0..3100_u16).map(u16::to_le_bytes) {
                     let (found, expected) =

@@ -216,8 +216,10 @@ impl Backend {
     /// Posts the shared tier's views to the workers, unless they are of another database.
     pub async fn deliver_views(self: Rc<Self>, mut deliveries: mpsc::Receiver<Delivery>) {
         while let Some(Delivery { publication, edited, posted }) = deliveries.recv().await {
+            // These came from the tier's dump, so they are not recorded there again.
             if !edited.is_empty() {
-                self.edited(edited.into());
+                self.coordinator.borrow_mut().edited(edited.into());
+                self.update_shared_tier();
             }
             let own =
                 publication.filter(|(id, _)| self.identity.borrow().is_some_and(|it| it.id == *id));

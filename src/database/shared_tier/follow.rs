@@ -37,6 +37,8 @@ pub(super) struct Follower<'a> {
     store: SharedStore,
     /// The database that `store` is a copy of, and the position up to which it has every change.
     reached: Option<(Uuid, Position)>,
+    /// The size of `store` when it was found not to have room for every link.
+    full_at_bytes: Option<usize>,
     journal: &'a RefCell<Journal>,
     publisher: mpsc::Sender<Delivery>,
     /// Views are kept until no worker has them, so that no worker spends time freeing one.
@@ -55,6 +57,7 @@ impl<'a> Follower<'a> {
             budget,
             store: SharedStore::new(budget),
             reached: None,
+            full_at_bytes: None,
             journal,
             publisher,
             published: Vec::new(),
@@ -74,6 +77,8 @@ impl<'a> Follower<'a> {
             .then_some((database_id, Position(position)));
         let view = self.commit()?;
         info!(links = self.store.links(), "restored the shared tier");
+        // It may have emptied since it was full.
+        self.full_at_bytes = self.full_at_bytes.and(Some(self.budget));
         let Some(edited) = edited else { return Ok(()) };
         let publication =
             Publication { view, as_of: Sequence::default(), read_at, is_confirmed: false };
@@ -106,7 +111,10 @@ impl<'a> Follower<'a> {
             }
             _ => None,
         };
-        let Some(position) = caught_up else {
+        self.store.commit()?;
+        // The links that were left out may fit now.
+        let has_emptied = self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2);
+        let Some(position) = caught_up.filter(|_| !has_emptied) else {
             self.reached = Some((database_id, self.load(connection).await?));
             // Loading takes a while, so the tier is published only after it has caught up once more.
             return Box::pin(self.update(connection, heard, mark)).await;
@@ -173,15 +181,11 @@ impl<'a> Follower<'a> {
         );
         self.commit()?;
         self.metrics.shared.loads.add(1);
-        let (links, seconds) = (self.store.links(), started.elapsed().as_secs());
-        match self.store.is_partial() {
-            true => warn!(
-                links,
-                seconds,
-                "the shared tier holds only the newest links; raise --shared-memory to have all"
-            ),
-            false => info!(links, seconds, "loaded the shared tier"),
-        }
+        info!(
+            links = self.store.links(),
+            seconds = started.elapsed().as_secs(),
+            "loaded the shared tier"
+        );
         Ok(position)
     }
 
@@ -220,14 +224,18 @@ impl<'a> Follower<'a> {
         let metrics = &self.metrics.shared;
         metrics.links.set(self.store.links() as u64);
         metrics.bytes.set(self.store.bytes() as u64);
-        metrics.is_complete.set((!self.store.is_partial()).into());
+        if self.store.is_partial() && self.full_at_bytes.is_none() {
+            self.full_at_bytes = Some(self.store.bytes());
+            warn!("the shared tier holds only the newest links; raise --shared-memory to have all");
+        }
         Ok(view)
     }
 
     async fn forget(&mut self) -> anyhow::Result<()> {
-        (self.store, self.reached) = (SharedStore::new(self.budget), None);
+        (self.store, self.reached, self.full_at_bytes) =
+            (SharedStore::new(self.budget), None, None);
         let metrics = &self.metrics.shared;
-        [&metrics.links, &metrics.bytes, &metrics.is_complete].iter().for_each(|it| it.set(0));
+        [&metrics.links, &metrics.bytes].iter().for_each(|it| it.set(0));
         self.withdraw().await
     }
 
@@ -241,6 +249,10 @@ impl<'a> Follower<'a> {
         publication: Option<(Uuid, Publication)>,
         edited: Vec<StoredKey>,
     ) -> anyhow::Result<()> {
+        self.metrics
+            .shared
+            .is_complete
+            .set((publication.is_some() && !self.store.is_partial()).into());
         let (posted, is_posted) = oneshot::channel();
         ensure!(
             self.publisher.send(Delivery { publication, edited, posted }).await.is_ok(),

@@ -14,7 +14,7 @@ use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
-use tracing::debug;
+use tracing::{debug, warn};
 
 use self::follow::Follower;
 use super::{Database, postgres::Connection};
@@ -28,6 +28,8 @@ pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
 /// The pause after each update, so that a burst of edits shares one.
 const PAUSE: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_millis(500);
+/// By this many failures in a row, the backend has noticed an outage if there is one.
+const FAILURES_TO_WARN: u32 = 10;
 /// How often a database that the tier cannot follow is checked again.
 const UNSUITED_RETRY: Duration = Duration::from_secs(5);
 const MAX_BETWEEN_UPDATES: Duration = Duration::from_secs(5);
@@ -62,7 +64,7 @@ impl SharedTier {
         let between_updates = (lifetimes.link.min(lifetimes.unknown).min(lifetimes.unheard) / 2)
             .min(MAX_BETWEEN_UPDATES);
         let follow = async {
-            let mut session = None::<(Connection, u64)>;
+            let (mut session, mut failures) = (None::<(Connection, u64)>, 0);
             loop {
                 let (state, mark) = (*heard.borrow_and_update(), journal.borrow().mark());
                 // A new subscription may be to another server than this connection is.
@@ -80,13 +82,18 @@ impl SharedTier {
                 };
                 match update.await {
                     Ok(true) => {
+                        failures = 0;
                         sleep(PAUSE).await;
                         follower.free_unused_views();
                         _ = timeout(between_updates, heard.changed()).await;
                     }
                     Ok(false) => sleep(UNSUITED_RETRY).await,
                     Err(error) => {
-                        debug!("cannot update the shared tier: {error:#}");
+                        failures += 1;
+                        match failures >= FAILURES_TO_WARN && state.position.is_some() {
+                            true => warn!("cannot update the shared tier: {error:#}"),
+                            false => debug!("cannot update the shared tier: {error:#}"),
+                        }
                         metrics.shared.errors.add(1);
                         sleep(RETRY).await;
                     }

@@ -33,6 +33,7 @@ fn the_recipe_loads_each_click_once_and_its_queries_agree_with_stats() {
             && replica.metric("clicks_stored_total") == 60.0
     });
 
+    fs::write(&log, fs::read_to_string(&log).unwrap() + "{\"id\":\"cut sh").unwrap();
     fs::write(replica.path("systemctl"), format!("#!/bin/sh\nkill -HUP {}", replica.pid()))
         .unwrap();
     fs::set_permissions(replica.path("systemctl"), fs::Permissions::from_mode(0o755)).unwrap();

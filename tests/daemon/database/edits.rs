@@ -174,6 +174,10 @@ fn behind_a_pooler_that_delivers_no_notification_edits_still_arrive() {
     replica.comes_to_answer("/a", "302 /1");
     postgres.sql("UPDATE links SET primary_url = '/2'");
     replica.comes_to_answer("/a", "302 /2");
+    for n in 0..20 {
+        postgres.sql(&format!("INSERT INTO links (alias, primary_url) VALUES ('new{n}', '/3')"));
+        replica.answers(&[(&format!("/new{n}"), "302 /3")]);
+    }
     pooler.swallow(None);
     comes_to_hear(&replica);
 }

@@ -254,3 +254,43 @@ fn a_dump_is_checked_before_it_is_served_and_one_that_could_miss_an_edit_is_not_
     postgres.kill();
     with_tier(&postgres, &state).start().answers(&[("/b", "503")]);
 }
+
+#[test]
+fn a_tier_that_overflowed_says_so_and_is_complete_again_once_the_links_fit() {
+    let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    let replica = with_tier(&postgres, &state).env("HOPD_SHARED_MEMORY", "64KiB").start();
+    catches_up(&replica, &postgres);
+    add_links(&postgres, 1..=3000, "t");
+    replica.comes_to_log("only the newest links");
+    postgres.sql("DELETE FROM links WHERE primary_url LIKE '/t/%'");
+    catches_up(&replica, &postgres);
+    assert_eq!([replica.metric("shared_links"), replica.metric("shared_complete")], [2.0, 1.0]);
+}
+
+#[test]
+fn restarts_in_an_outage_do_not_grow_the_dump() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    let first = with_tier(&postgres, &state).start();
+    catches_up(&first, &postgres);
+    let locker = postgres.begin("LOCK hopd_changed_keys");
+    postgres.sql("DELETE FROM links WHERE alias = 'a'");
+    first.comes_to_answer("/a", "404");
+    first.stop();
+    postgres.kill();
+    drop(locker);
+    let dump = fs::read(dump_in(&state)).unwrap();
+    let second = with_tier(&postgres, &state).start();
+    second.answers(&[("/a", "503"), ("/b", "302 /1")]);
+    second.stop();
+    assert_eq!(fs::read(dump_in(&state)).unwrap(), dump);
+}
+
+#[test]
+fn a_tier_that_cannot_be_updated_says_so() {
+    let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    postgres.sql("ALTER TABLE hopd_changed_keys RENAME change_id TO other");
+    let replica = with_tier(&postgres, &state).start();
+    replica.comes_to_log("cannot update the shared tier");
+    assert_eq!(replica.metric("shared_complete"), 0.0);
+    replica.answers(&[("/a", "302 /1")]);
+}
