@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 use super::Replica;
 use crate::{
     database::{Caller, postgres::Timeouts},
-    manage::keys,
+    manage::{keys, sealed::Seal},
 };
 
 const MIN_TOKEN_BYTES: usize = 16;
@@ -28,6 +28,19 @@ impl Token {
         );
         Ok(Self(Sha256::digest(text).into()))
     }
+
+    pub(super) fn matches(&self, secret: &str) -> bool {
+        Sha256::digest(secret)[..].ct_eq(&self.0).into()
+    }
+
+    pub(super) fn caller() -> Caller {
+        Caller { author: Some("admin token".into()), ..Caller::OPERATOR }
+    }
+
+    /// Any replica that has the same token can open what this seals.
+    pub(super) fn seal(&self, purpose: &str) -> Seal {
+        Seal::new(purpose, &self.0)
+    }
 }
 
 #[derive(Clone)]
@@ -40,8 +53,8 @@ impl Access {
     /// `None` if the secret is missing or wrong. An error means that a key could not be checked.
     pub async fn caller(&self, headers: &HeaderMap) -> anyhow::Result<Option<Caller>> {
         let Some(secret) = bearer(headers) else { return Ok(None) };
-        if self.token.is_some_and(|token| Sha256::digest(secret)[..].ct_eq(&token.0).into()) {
-            return Ok(Some(Caller { author: Some("admin token".into()), ..Caller::OPERATOR }));
+        if self.token.is_some_and(|token| token.matches(secret)) {
+            return Ok(Some(Token::caller()));
         }
         let Some(replica) = self.replica.as_ref().filter(|_| keys::is_secret(secret)) else {
             return Ok(None);

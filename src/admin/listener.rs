@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     future::poll_fn,
+    net::SocketAddr,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
@@ -17,17 +18,19 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
-    io::{self, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
+    net::TcpListener,
     sync::oneshot,
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
+use tokio_rustls::TlsAcceptor;
 
 /// How long a new connection has to send a request before it may be closed to admit another.
 const GRACE: Duration = Duration::from_millis(250);
 /// Longer than a usual scrape interval, since this timeout also runs between requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BACK_OFF: Duration = Duration::from_millis(10);
 /// Sent on a connection that is being closed, in case a request is on its way. It tells the client
 /// to retry.
@@ -37,13 +40,18 @@ const RETRY_RESPONSE: &[u8] =
 /// connection, which could destroy the last response.
 const LINGER: Duration = Duration::from_millis(50);
 
-pub(super) async fn serve(listener: TcpListener, max_connections: usize, routes: axum::Router) {
+pub(super) async fn serve(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    max_connections: usize,
+    routes: axum::Router,
+) {
     // `close_handles` has the oldest connection first. Dropping a sender tells its connection to
     // close.
     let (mut open, mut close_handles) =
         (JoinSet::new(), VecDeque::<(Instant, oneshot::Sender<()>)>::new());
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             sleep(BACK_OFF).await;
             continue;
         };
@@ -52,21 +60,36 @@ pub(super) async fn serve(listener: TcpListener, max_connections: usize, routes:
             close_handles.pop_front_if(|(since, _)| since.elapsed() >= GRACE);
             _ = timeout(BACK_OFF, open.join_next()).await;
         }
-        let (close_handle, close_signal) = oneshot::channel();
+        let (close_handle, mut close_signal) = oneshot::channel();
         close_handles.retain(|(_, close_handle)| !close_handle.is_closed());
         close_handles.push_back((Instant::now(), close_handle));
-        open.spawn(handle_connection(stream, routes.clone(), close_signal));
+        _ = stream.set_nodelay(true);
+        let (routes, tls) = (routes.clone(), tls.clone());
+        open.spawn(async move {
+            let Some(tls) = tls else {
+                return handle_connection(stream, peer, routes, close_signal).await;
+            };
+            let handshake = tokio::select! {
+                handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)) => handshake,
+                _ = &mut close_signal => return,
+            };
+            if let Ok(Ok(stream)) = handshake {
+                handle_connection(stream, peer, routes, close_signal).await;
+            }
+        });
     }
 }
 
 /// Serves one connection. When told to close, it first finishes the request in progress.
 async fn handle_connection(
-    mut stream: TcpStream,
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: SocketAddr,
     routes: axum::Router,
     close_signal: oneshot::Receiver<()>,
 ) {
     let (routes, answers) = (TowerToHyperService::new(routes), AtomicUsize::new(0));
-    let counted = service_fn(|request| {
+    let counted = service_fn(|mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(peer);
         routes.call(request).inspect(|_| _ = answers.fetch_add(1, Relaxed)).boxed()
     });
     let mut connection = http1::Builder::new()

@@ -1,8 +1,10 @@
-//! The admin listener: metrics, status, health checks and the API.
+//! The admin listener: metrics, status, health checks, the API and the console.
 
 mod access;
 mod api;
 mod caches;
+mod call;
+mod console;
 mod listener;
 mod pool;
 mod replica;
@@ -21,15 +23,19 @@ use axum::{
     routing::get,
 };
 use prometheus_client::encoding::prometheus_text;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 
 use self::access::Access;
 use crate::{
     certificates::Certificates,
     database::Caller,
+    files::reload::WatchedFile,
     metrics::{
         self, Metrics,
         health::{Health, HealthCheck},
     },
+    origin::OriginRules,
     table::Published,
 };
 
@@ -52,6 +58,8 @@ pub struct Admin {
     pub replica: Option<Arc<Replica>>,
     pub caches: Option<Caches>,
     pub token: Option<Token>,
+    pub origins: Arc<OriginRules>,
+    pub files: Arc<[WatchedFile]>,
     /// Other hosts may be able to reach the listener.
     pub is_exposed: bool,
     pub max_connections: usize,
@@ -62,7 +70,8 @@ impl Admin {
         Access { token: self.token, replica: self.replica.clone() }
     }
 
-    pub async fn serve(self, listener: tokio::net::TcpListener) {
+    /// The listener for TLS is meant to be public, so it has only what needs a key.
+    pub async fn serve(self, plain: TcpListener, tls: Option<(TcpListener, TlsAcceptor)>) {
         self.replica.iter().cloned().for_each(|it| _ = tokio::spawn(upkeep::run(it)));
         let health = |probe| {
             let answer = move |admin| report(admin, probe);
@@ -74,8 +83,18 @@ impl Admin {
             .route("/healthz", health(HealthCheck::Alive))
             .route("/readyz", health(HealthCheck::Ready))
             .route("/tls-check", get(tls_check::answer))
-            .nest_service("/api/v1", api::routes(&self));
-        listener::serve(listener, self.max_connections, routes.with_state(self)).await;
+            .with_state(self.clone());
+        let with_keys = console::routes(self.clone()).nest_service("/api/v1", api::routes(&self));
+        let max_connections = self.max_connections / (1 + usize::from(tls.is_some()));
+        if let Some((listener, acceptor)) = tls {
+            tokio::spawn(listener::serve(
+                listener,
+                Some(acceptor),
+                max_connections,
+                with_keys.clone(),
+            ));
+        }
+        listener::serve(plain, None, max_connections, routes.merge(with_keys)).await;
     }
 }
 

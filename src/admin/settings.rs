@@ -13,7 +13,7 @@ pub struct ManageFlags {
     #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
     pub(super) dns_server: Option<SocketAddr>,
 
-    /// Where the default domain's links are served, such as https://go.example; QR codes need it
+    /// Where the default domain's links are served, such as https://go.example; the console and QR codes need it
     #[arg(long, env = "HOPD_PUBLIC_URL", value_name = "URL", value_parser = values::web_url)]
     pub(super) public_url: Option<Url>,
 

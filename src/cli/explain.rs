@@ -2,8 +2,6 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use percent_encoding::utf8_percent_encode;
-
 use super::{
     answers::AnswerFlags,
     database::DatabaseUrl,
@@ -12,19 +10,13 @@ use super::{
 };
 use crate::{
     database::{Transaction, postgres::Timeouts},
-    files::ENCODED_IN_REQUESTS,
-    link::{Domain, Moment, Scheme},
+    link::{Domain, Moment},
     linkctrl::LinkCtrlSettings,
     origin::OriginFlags,
-    resolve::explain::{Explanation, Question, explain},
+    resolve::explain::{Explanation, Question, explain, request_for},
     table::{DomainState, Domains},
     values::Usage,
 };
-
-/// The default user agent is a browser's, so that the request is not treated as a bot's. `-H`
-/// overrides it.
-const BROWSER: &str =
-    "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
 
 #[derive(Debug, clap::Args)]
 // Here `--header` is a header of the request.
@@ -124,7 +116,8 @@ impl Explain {
                 &table,
             )));
         }
-        let (scheme, request) = self.request()?;
+        let own_host = self.linkctrl.linkctrl_host.as_deref().unwrap_or("localhost");
+        let (scheme, request) = request_for(&self.url, &self.headers, own_host)?;
         let question = Question {
             request: request.as_bytes(),
             scheme,
@@ -139,34 +132,5 @@ impl Explain {
             question,
         )
         .await
-    }
-
-    fn request(&self) -> anyhow::Result<(Scheme, String)> {
-        let url = self.url.split('#').next().unwrap_or_default();
-        let names_host = url
-            .split_once('/')
-            .is_some_and(|(first, _)| first.contains(['.', ':']) && !first.ends_with(':'));
-        let url = if names_host { format!("https://{url}") } else { url.to_owned() };
-        let own_host = self.linkctrl.linkctrl_host.clone().unwrap_or("localhost".into());
-        let (scheme, authority, local) =
-            Scheme::split_url(&url).unwrap_or((Scheme::Http, &own_host, &url));
-        let authority = if authority.is_ascii() {
-            authority.to_owned()
-        } else {
-            crate::link::Host::parse(authority)?.as_str().to_owned()
-        };
-        let is_host = |header: &String| header.to_ascii_lowercase().starts_with("host:");
-        let host = (!self.headers.iter().any(is_host)).then(|| format!("Host: {authority}"));
-        let headers: String = self
-            .headers
-            .iter()
-            .map(String::as_str)
-            .chain(host.as_deref())
-            .chain([BROWSER])
-            .flat_map(|it| [it, "\r\n"])
-            .collect();
-        let target =
-            utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), ENCODED_IN_REQUESTS);
-        Ok((scheme, format!("GET /{target} HTTP/1.1\r\n{headers}\r\n")))
     }
 }

@@ -40,10 +40,14 @@ pub(super) struct Network {
     #[arg(long, env = "HOPD_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',', value_parser = values::network)]
     pub trusted_proxy: Vec<IpNet>,
 
-    /// Where metrics and the API are served
+    /// Where metrics, the API and the console are served
     #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
     #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
     admin_listen: SocketAddr,
+
+    /// Where the API and the console are served with TLS
+    #[arg(long, env = "HOPD_ADMIN_TLS_LISTEN", value_name = "ADDRESS", value_parser = values::address)]
+    admin_tls_listen: Option<SocketAddr>,
 
     #[command(flatten)]
     pub token: TokenFile,
@@ -66,6 +70,7 @@ impl Network {
         Listen {
             addresses,
             admin: self.admin_listen,
+            admin_tls: self.admin_tls_listen,
             tls_dir: self.tls_dir.clone(),
             redirects_to_https: self.https_redirect,
         }

@@ -69,15 +69,10 @@ impl Import {
         let mode = Mode { replace: self.replace, dry_run: self.dry_run };
         let import = async |store: &mut _| {
             let mut contents = self.read()?;
-            contents.host = self.host.clone();
-            contents.links.iter_mut().for_each(|(_, link, _)| {
-                link.source.host = link
-                    .source
-                    .host
-                    .take()
-                    .or(self.host.clone())
-                    .filter(|host| !self.as_default.contains(host))
-            });
+            contents.put_on(self.host.clone());
+            for (_, link, _) in &mut contents.links {
+                link.source.host.take_if(|host| self.as_default.contains(host));
+            }
             let style = ProgressStyle::with_template(
                 "{wide_bar} {human_pos}/{human_len} links, {eta} left",
             )?;

@@ -22,6 +22,7 @@ const BACKLOG: i32 = 65_535;
 pub struct Listen {
     pub addresses: Vec<(SocketAddr, ListenerKind)>,
     pub admin: SocketAddr,
+    pub admin_tls: Option<SocketAddr>,
     pub tls_dir: Option<PathBuf>,
     pub redirects_to_https: bool,
 }
@@ -29,6 +30,7 @@ pub struct Listen {
 pub(super) struct Sockets {
     pub by_worker: Vec<Vec<Listener>>,
     pub admin: TcpListener,
+    pub admin_tls: Option<TcpListener>,
     pub distributors: Vec<Distributor>,
 }
 
@@ -79,8 +81,13 @@ impl Sockets {
             None => TcpListener::bind(listen.admin)
                 .with_context(|| cannot_listen(listen.admin) + " (--admin-listen)")?,
         };
-        admin.set_nonblocking(true)?;
-        Ok(Self { by_worker, admin, distributors })
+        let bind_tls = |address| {
+            TcpListener::bind(address)
+                .with_context(|| cannot_listen(address) + " (--admin-tls-listen)")
+        };
+        let admin_tls = listen.admin_tls.map(bind_tls).transpose()?;
+        admin_tls.iter().chain([&admin]).try_for_each(|it| it.set_nonblocking(true))?;
+        Ok(Self { by_worker, admin, admin_tls, distributors })
     }
 
     pub fn of_one_worker(&self) -> &[Listener] {
@@ -89,6 +96,10 @@ impl Sockets {
 
     /// Fails if a listener lacks a setting without which it could serve nobody.
     pub fn check(&self, settings: &Settings, proxies: &TrustedProxies) -> anyhow::Result<()> {
+        ensure!(
+            self.admin_tls.is_none() || settings.tls.is_some(),
+            "--admin-tls-listen needs --acme-email or --tls-dir"
+        );
         for Listener { kind, .. } in self.of_one_worker() {
             ensure!(
                 !kind.tls || settings.tls.is_some(),

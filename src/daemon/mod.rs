@@ -16,7 +16,7 @@ use std::{
 };
 
 use serde_json::{Map, Value, json};
-use tracing::{info, warn};
+use tracing::{field::display, info, warn};
 
 use self::{
     listeners::Sockets,
@@ -109,6 +109,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow::Result<()> {
     let (early_signals, features) = (EarlySignals::install()?, config.features());
     let (click_store, file_names) = (config.click_store(), config.file_names());
+    let files = config.files.as_slice().into();
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
     let (workers, origins) = (cores.workers.len(), config.origins.iter().count());
     if features.postgres {
@@ -168,7 +169,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let sockets = Sockets::open(&listen, inherited, workers)?;
     sockets.check(&settings, &config.trusted_proxies)?;
     let (ports, tls_port) = (sockets.challenge_ports(), sockets.tls_port());
-    if features.acme && !ports.tls {
+    if features.acme && !ports.tls && sockets.admin_tls.is_none() {
         warn!(
             "certificates are ordered, but nothing serves them: give --tls-listen, or enable hopd-tls.socket"
         );
@@ -193,10 +194,19 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         replica: stores.replica,
         caches: stores.caches,
         token: config.admin_token,
+        origins: Arc::clone(&config.origins),
+        files,
         is_exposed: !admin_address.ip().to_canonical().is_loopback(),
         max_connections: descriptors::admin_connections(),
     };
-    running.start_admin(admin, sockets.admin, stores.certificate_asks)?;
+    let admin_tls =
+        sockets.admin_tls.as_ref().map(TcpListener::local_addr).transpose()?.map(display);
+    running.start_admin(
+        admin,
+        sockets.admin,
+        sockets.admin_tls.zip(settings.tls.as_ref()),
+        stores.certificate_asks,
+    )?;
     tokio::spawn(systemd::ping_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
@@ -243,7 +253,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     running.helper_threads.ready().await?;
     running.worker_threads.ready().await?;
     sockets.distributors.into_iter().try_for_each(|it| running.start_distributor(it, driver))?;
-    info!(listen = %addresses, admin = %admin_address, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
+    info!(listen = %addresses, admin = %admin_address, admin_tls, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(early_signals, stop_signals).await
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::{
+    net::TcpListener,
     runtime,
     sync::{mpsc, oneshot},
     task::LocalSet,
@@ -19,6 +20,7 @@ use crate::{
     files::StaticDir,
     link::Host,
     origin::fetcher,
+    protocol::tls,
     resolve::Shared,
     system::cores::{self, Priority},
     table::Published,
@@ -63,10 +65,12 @@ impl Running {
     pub fn start_admin(
         &mut self,
         admin: Admin,
-        listener: std::net::TcpListener,
+        plain: std::net::TcpListener,
+        tls: Option<(std::net::TcpListener, &tls::Server)>,
         certificate_asks: Option<mpsc::Receiver<Host>>,
     ) -> std::io::Result<()> {
-        let helpers = self.helpers;
+        let (helpers, tls) =
+            (self.helpers, tls.map(|(socket, server)| (socket, server.http1_config().into())));
         self.permanent_threads.spawn("admin".into(), move || {
             helpers.enter(Priority::Normal);
             let runtime = runtime::Builder::new_current_thread()
@@ -78,7 +82,10 @@ impl Running {
                 if let Some((replica, asks)) = admin.replica.clone().zip(certificate_asks) {
                     tokio::spawn(admin::mark_publicly_asked(replica, asks));
                 }
-                admin.serve(tokio::net::TcpListener::from_std(listener)?).await;
+                let tls = tls.map(|(socket, acceptor)| {
+                    TcpListener::from_std(socket).map(|it| (it, acceptor))
+                });
+                admin.serve(TcpListener::from_std(plain)?, tls.transpose()?).await;
                 Ok(())
             })
         })

@@ -16,7 +16,7 @@ const MAX_SMALL_BYTES: u64 = 16 << 20;
 const MAX_LARGE_BYTES: u64 = 1 << 30;
 
 /// A pipe or a device could block its reader for ever, and cannot be read twice.
-pub(super) fn open_regular(path: &Path) -> io::Result<File> {
+pub fn open_regular(path: &Path) -> io::Result<File> {
     if std::fs::metadata(path)?.is_file() {
         File::open(path)
     } else {
@@ -50,6 +50,12 @@ fn check(file: &File, options: ReadOptions, mut keep: impl FnMut(&[u8])) -> io::
         chunk.clear();
     }
     Ok(())
+}
+
+/// Applies the limits of [`read_links`] to a file that is already in memory.
+pub fn check_links(bytes: &[u8], options: ReadOptions) -> Result<(), Invalid> {
+    let mut limits = FileLimits::new(options);
+    bytes.chunks(CHUNK_BYTES as usize).try_for_each(|chunk| limits.check(chunk))
 }
 
 /// Reads a small file, such as a config file, a page or a secret.

@@ -79,6 +79,11 @@ impl HeaderSet {
         self.lines.lines().filter_map(|line| line.split_once(": "))
     }
 
+    /// A `Name: value` on each line, as [`parse`](Self::parse) reads it.
+    pub fn to_text(&self) -> String {
+        Vec::from_iter(self.lines.lines()).join("\n")
+    }
+
     /// Adds those of the `general` headers that this set does not name.
     pub fn or(&self, general: &Self) -> Self {
         let is_new =

@@ -61,13 +61,11 @@ pub async fn identify(
     if !migrations::is_current(client).await? {
         return Ok(None);
     }
-    let key = keys::valid(client, &Sha256::digest(secret)).await?;
-    Ok(key.map(|KeyRow { name, role, domains, expires_at, .. }| Caller {
-        author: Some(format!("key {name}")),
-        role,
-        domains,
-        expires_at,
-    }))
+    Ok(keys::valid(client, &Sha256::digest(secret)).await?.map(caller_with))
+}
+
+pub(super) fn caller_with(KeyRow { name, role, domains, expires_at, .. }: KeyRow) -> Caller {
+    Caller { author: Some(format!("key {name}")), role, domains, expires_at }
 }
 
 /// The keys that reach no further than the caller does, by name.

@@ -10,6 +10,7 @@ pub mod import;
 pub mod keys;
 pub mod links;
 pub mod sealed;
+pub mod sessions;
 pub mod stats;
 pub mod upkeep;
 

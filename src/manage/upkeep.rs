@@ -8,7 +8,7 @@ use super::Error;
 use crate::{
     database::{
         Store,
-        native::{answers, changes, history, migrations, search},
+        native::{answers, changes, history, migrations, search, sessions},
         postgres::Timeouts,
         reports::{self, counting, regroup},
     },
@@ -40,6 +40,7 @@ pub async fn prune(
     if migrations::is_current(&transaction).await? {
         history::prune(&transaction, now - history_retention).await?;
         answers::prune(&transaction).await?;
+        sessions::prune(&transaction).await?;
         changes::prune_keys(&transaction).await?;
         if !counting::has_backlog(&transaction).await? {
             reports::prune_visitors(&transaction, now).await?;

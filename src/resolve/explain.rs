@@ -4,17 +4,19 @@
 use std::{cell::RefCell, collections::HashMap, net::IpAddr, path::PathBuf};
 
 use anyhow::bail;
+use percent_encoding::utf8_percent_encode;
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::{answer::Answer, headers::Finish};
 use crate::{
     database::Transaction,
+    files::ENCODED_IN_REQUESTS,
     gates::{Admission, GateResults, Signature},
     http::{DateLine, Limits, Page, Pages, Request, Response, TrustedProxies},
     link::{
-        AddedHeaders, Conventions, DomainPolicy, GateCheck, GateQuestion, Moment, Note, Scheme,
-        SigningKey, StoredKey, StoredLink, Verdict, Visit,
+        AddedHeaders, Conventions, DomainPolicy, GateCheck, GateQuestion, Host, Invalid, Moment,
+        Note, Scheme, SigningKey, StoredKey, StoredLink, Verdict, Visit,
     },
     origin::{OriginKey, OriginRule, OriginRules},
     protocol::http1::{Framed, Framer, Persistence, ResponseWriter},
@@ -29,6 +31,35 @@ pub struct Question<'a> {
     pub scheme: Scheme,
     pub client: IpAddr,
     pub at: Moment,
+}
+
+/// The request that a browser would send for a URL as people type it. `headers` take precedence over
+/// the browser's, and `own_host` is for a URL that is only a path.
+pub fn request_for(
+    url: &str,
+    headers: &[String],
+    own_host: &str,
+) -> Result<(Scheme, String), Invalid> {
+    const BROWSER: &str =
+        "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
+    let url = url.split('#').next().unwrap_or_default();
+    let names_host = url
+        .split_once('/')
+        .is_some_and(|(first, _)| first.contains(['.', ':']) && !first.ends_with(':'));
+    let url = if names_host { format!("https://{url}") } else { url.to_owned() };
+    let (scheme, authority, local) =
+        Scheme::split_url(&url).unwrap_or((Scheme::Http, own_host, &url));
+    let authority = if authority.is_ascii() {
+        authority.to_owned()
+    } else {
+        Host::parse(authority)?.as_str().to_owned()
+    };
+    let is_host = |header: &String| header.to_ascii_lowercase().starts_with("host:");
+    let host = (!headers.iter().any(is_host)).then(|| format!("Host: {authority}"));
+    let headers = headers.iter().map(String::as_str).chain(host.as_deref()).chain([BROWSER]);
+    let headers = String::from_iter(headers.flat_map(|it| [it, "\r\n"]));
+    let target = utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), ENCODED_IN_REQUESTS);
+    Ok((scheme, format!("GET /{target} HTTP/1.1\r\n{headers}\r\n")))
 }
 
 #[derive(Debug, Default, Serialize)]

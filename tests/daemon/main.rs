@@ -7,6 +7,7 @@ mod campaigns;
 mod check;
 mod click_log;
 mod connections;
+mod console;
 mod database;
 mod dialects;
 mod files;

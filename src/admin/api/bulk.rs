@@ -4,14 +4,14 @@ use axum::{http::StatusCode, response::Response};
 use serde_json::{Value, json};
 
 use super::{
-    ApiResult, Parameters,
-    call::{Changed, Write},
-    contract,
+    ApiResult, Parameters, contract,
     link_fields::{self, shown},
     links::LinkQuery,
     problem::ApiError,
+    write::Write,
 };
 use crate::{
+    admin::call::Changed,
     link::Invalid,
     manage::links::{self, bulk},
 };

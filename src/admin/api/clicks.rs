@@ -9,10 +9,10 @@ use axum::{
 
 use super::{
     ApiResult, Parameters,
-    call::Call,
     paging::{self, ListQuery},
 };
 use crate::{
+    admin::call::Call,
     link::Moment,
     manage::{
         feed::{self, FeedPage},

@@ -102,6 +102,13 @@ impl Route {
     }
 }
 
+/// Whether the caller may make a call such as `post /links`.
+pub fn allows(caller: &Caller, call: &str) -> bool {
+    let operation =
+        call.split_once(' ').and_then(|(method, path)| DOCUMENT["paths"][path].get(method));
+    operation.is_some_and(|it| check_caller(it, caller).is_ok())
+}
+
 /// An operation that names no role needs the highest.
 pub(super) fn check_caller(operation: &Value, caller: &Caller) -> ApiResult<()> {
     let why = if caller.role < Role::deserialize(&operation["x-role"]).unwrap_or(Role::Admin) {

@@ -6,16 +6,16 @@ use serde_json::Value;
 
 use super::{
     ApiResult, Name, Parameters,
-    call::{Call, Changed, Write},
     paging::{self, ListQuery, Listing},
     problem::ApiError,
+    write::Write,
 };
 use crate::{
+    admin::call::{Call, Changed},
     database::postgres::Timeouts,
     link::{HeaderSet, Host, Invalid},
     manage::{
-        self,
-        domains::{self, DomainSettings, DomainView, Proof},
+        domains::{self, DomainSettings, DomainView},
         links::Fields,
     },
 };
@@ -72,13 +72,7 @@ pub(super) async fn verify(
     query: Parameters<DomainQuery>,
     write: Write,
 ) -> ApiResult<Response> {
-    let (call, host) = (&write.call, Host::parse(&name?)?);
-    let proof =
-        if query?.force { Proof::Forced } else { Proof::Dns(call.replica.settings.dns_server) };
-    let domain =
-        domains::get(&manage::begin_edit(&mut *call.store().await?, Timeouts::READ).await?, &host)
-            .await?;
-    let proven = proof.establish(domain, &call.caller).await?;
+    let proven = write.call.prove(&Host::parse(&name?)?, query?.force).await??;
     write
         .run((Changed::Domain, StatusCode::OK), proven, |transaction, proven| {
             Box::pin(domains::verify(transaction, proven))

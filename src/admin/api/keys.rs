@@ -5,11 +5,12 @@ use serde::Deserialize;
 
 use super::{
     ApiResult, Name, Parameters,
-    call::{Call, Changed, Write},
     paging::{self, ListQuery, Listing},
     problem::ApiError,
+    write::Write,
 };
 use crate::{
+    admin::call::{Call, Changed},
     database::{Role, native::keys::KeyRow, postgres::Timeouts},
     link::{Host, Invalid},
     manage::keys::{self, NewKey},

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::{ApiResult, call::Write};
+use super::{ApiResult, write::Write};
 use crate::{
     link::{Invalid, PasswordHash},
     manage::links::{Fields, LinkView, list::COUNT_NAMES},
@@ -30,7 +30,7 @@ pub(super) async fn of_body(write: &mut Write) -> ApiResult<Fields> {
 }
 
 /// Removes what only answers have, and replaces each `password` with its hash.
-pub(super) async fn prepare(links: &mut [Fields]) -> ApiResult<()> {
+pub async fn prepare(links: &mut [Fields]) -> ApiResult<()> {
     let passwords = links.iter().filter_map(|it| it.get("password")?.as_str());
     let mut hashes: HashMap<_, _> = passwords.map(|it| (it.to_owned(), Value::Null)).collect();
     if hashes.len() > MAX_PASSWORDS {

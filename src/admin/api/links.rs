@@ -10,11 +10,12 @@ use serde::Deserialize;
 
 use super::{
     ApiResult, Name, Parameters,
-    call::{Call, Changed, Write},
     link_fields::{self, shown},
     paging::{self, Listing},
+    write::Write,
 };
 use crate::{
+    admin::call::{Call, Changed},
     database::{LinkPage, LinkRow, postgres::Timeouts},
     link::{Host, Invalid, Source},
     manage::links::{

@@ -3,7 +3,6 @@
 
 mod bulk;
 mod cache;
-mod call;
 mod certificates;
 mod clicks;
 mod contract;
@@ -14,8 +13,9 @@ mod link_fields;
 mod links;
 mod paging;
 mod problem;
+mod write;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Json, Router,
@@ -29,10 +29,11 @@ use axum::{
     routing::{delete, get, post},
 };
 
-use self::problem::ApiError;
-use super::{Admin, Replica, access::Access};
+use super::{Admin, Replica, access::Access, call::CALL_TIMEOUT};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) use self::{
+    contract::allows, link_fields::prepare as hash_passwords, problem::ApiError,
+};
 
 type Name = Result<Path<String>, PathRejection>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;

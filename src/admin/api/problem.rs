@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::{link::Invalid, manage};
 
 #[derive(Debug)]
-pub(super) struct ApiError(pub StatusCode, pub String);
+pub struct ApiError(pub StatusCode, pub String);
 
 impl ApiError {
     pub fn malformed(detail: impl Into<String>) -> Self {

@@ -14,12 +14,14 @@ use std::{
     collections::VecDeque,
     fs::{DirBuilder, File},
     io::{self, BufRead, BufReader, Read, Write},
+    num::NonZero,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
+use rustix::fs::{Advice, fadvise};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 use uuid::Uuid;
@@ -41,6 +43,7 @@ const SYNC: [u8; 4] = *b"SYNC";
 const MAX_UNSYNCED: usize = 16_384;
 /// The file is written anew once it is this much more than twice the size of the tier.
 const SLACK_BYTES: usize = 16 << 20;
+const WRITE_BACK_BYTES: usize = 256 << 10;
 
 /// The state of the database that the tier has reached.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -155,8 +158,17 @@ impl Journal {
     }
 
     fn append(&mut self, sections: &[u8]) {
+        let (start, len) = (self.bytes as u64, NonZero::new(sections.len() as u64));
         self.bytes += sections.len();
-        self.change(|mut file| file.write_all(sections));
+        self.change(|mut file| {
+            file.write_all(sections)?;
+            // This starts the writing to disk. The kernel would otherwise do hundreds of megabytes at
+            // once, which stalls other users of the disk for longer than a lookup may take.
+            if sections.len() >= WRITE_BACK_BYTES {
+                _ = fadvise(file, start, len, Advice::DontNeed);
+            }
+            Ok(())
+        });
     }
 
     /// A file that has missed a write could bring back a link that was edited, so it is given up.

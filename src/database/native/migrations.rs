@@ -27,6 +27,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0010_keys_and_search.sql"),
     include_str!("../../../migrations/0011_rollups.sql"),
     include_str!("../../../migrations/0012_changed_keys.sql"),
+    include_str!("../../../migrations/0013_console.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
@@ -63,7 +64,7 @@ pub(super) async fn has_headers(client: &Client) -> Result<bool, tokio_postgres:
 /// Whether the database is hopd's own, and has every migration. This looks for a table of the last one.
 pub async fn is_current(client: &Client) -> Result<bool, tokio_postgres::Error> {
     client
-        .query_typed_one("SELECT to_regclass('hopd_changed_keys') IS NOT NULL", &[])
+        .query_typed_one("SELECT to_regclass('console_sessions') IS NOT NULL", &[])
         .await?
         .try_get(0)
 }

@@ -18,6 +18,7 @@ mod lookup;
 pub mod migrations;
 pub mod pending;
 pub mod search;
+pub mod sessions;
 mod ticket_keys;
 
 use std::collections::BTreeMap;

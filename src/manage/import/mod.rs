@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{
     Error, begin_edit,
     domains::DomainIndex,
-    links::{aliases::random_paths, ensure_storable},
+    links::{Fields, aliases::random_paths, ensure_storable, history},
 };
 use crate::{
     database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
@@ -27,6 +27,8 @@ use crate::{
 };
 
 const ROWS_PER_STATEMENT: usize = 20_000;
+const MAX_PREVIEWS: usize = 50;
+const KEPT_IF_UNSET: [Field; 3] = [Field::CreatedAt, Field::Consumed, Field::Rotation];
 
 /// The domains and links of a file, each with its line number.
 #[derive(Debug, Default)]
@@ -34,11 +36,23 @@ pub struct ImportContents {
     domains: Vec<(usize, WrittenDomain)>,
     pub links: Vec<(usize, Record, Supplied)>,
     /// The domain for links that have no source.
-    pub host: Option<Host>,
+    host: Option<Host>,
     pub problems: Vec<Problem>,
 }
 
 impl ImportContents {
+    pub fn has_domains(&self) -> bool {
+        !self.domains.is_empty()
+    }
+
+    /// Makes `host` the domain of the links that name none.
+    pub fn put_on(&mut self, host: Option<Host>) {
+        self.links
+            .iter_mut()
+            .for_each(|(_, link, _)| link.source.host = link.source.host.take().or(host.clone()));
+        self.host = host;
+    }
+
     pub fn read(bytes: &[u8], options: ReadOptions) -> Self {
         let (mut domains, mut links) = (Vec::new(), Vec::new());
         let mut problems = dialects::read(bytes, options, &mut |line, entry| {
@@ -84,6 +98,11 @@ pub struct ImportReport {
     pub placements: BTreeMap<(Option<String>, String), usize>,
     /// The links that were given a random alias, in the file's order.
     pub named: Vec<NamedLink>,
+    /// For a dry run: how many of the replaced links would stay as they are.
+    pub unchanged: usize,
+    /// For a dry run: the first of the links that would be added, and of those that would change.
+    pub additions: Vec<Preview>,
+    pub changes: Vec<Preview>,
     /// If any is an error, nothing was imported.
     pub problems: Vec<Problem>,
 }
@@ -96,9 +115,42 @@ pub struct NamedLink {
     pub title: Option<String>,
 }
 
+#[derive(Debug, Serialize)]
+pub struct Preview {
+    pub line: usize,
+    /// `None` for a link that gets a random alias.
+    pub source: Option<String>,
+    /// A new link's fields, or else each field that changes, with its values `from` and `to`.
+    pub fields: Fields,
+}
+
 impl ImportReport {
     pub fn failed(&self) -> bool {
         self.problems.iter().any(Problem::is_error)
+    }
+
+    fn preview_addition(&mut self, imported: &ImportedLink, row: &LinkRow) {
+        if self.additions.len() < MAX_PREVIEWS {
+            let source = (!imported.supplied.needs_alias).then(|| row.source());
+            self.additions.push(Preview {
+                line: imported.line,
+                source,
+                fields: row.to_public_object(),
+            });
+        }
+    }
+
+    fn preview_change(&mut self, line: usize, old: &LinkRow, new: &LinkRow) {
+        let mut fields = history::differences(old, new);
+        // A row without these leaves them as they are.
+        fields.retain(|name, change| {
+            !change["to"].is_null() || !KEPT_IF_UNSET.iter().any(|it| it.name() == name)
+        });
+        if fields.is_empty() {
+            self.unchanged += 1;
+        } else if self.changes.len() < MAX_PREVIEWS {
+            self.changes.push(Preview { line, source: Some(old.source()), fields });
+        }
     }
 
     fn refuse(&mut self, line: usize, why: impl ToString) {
@@ -153,6 +205,9 @@ pub async fn import(
             {
                 report.warn(imported[at].line, lacks_password(&rows[at]));
             }
+            for at in (0..rows.len()).filter(|_| mode.dry_run).filter(is_new) {
+                report.preview_addition(&imported[at], &rows[at]);
+            }
             report.added += rows.len() - taken.len();
             report.replaced += taken.len();
             progress(rows.len());
@@ -183,7 +238,8 @@ async fn name_links(
         return Ok(());
     }
     let domain = domain_index.find(host.as_ref())?;
-    let host = host.filter(|_| !domain.record.is_default());
+    let host =
+        (!domain.record.is_default()).then(|| Host::parse(&domain.record.domain)).transpose()?;
     let paths = random_paths(transaction, domain.id, unnamed.len()).await?;
     for ((line, record, _), path) in unnamed.into_iter().zip(paths) {
         record.source = Source { host: host.clone(), path, ..Source::default() };
@@ -222,7 +278,8 @@ fn to_rows(
         }
         // A row that was copied in a spreadsheet has its original's id, so only the first row with
         // an id keeps it.
-        let id = record.exported_id.0.filter(|&id| ids.insert(id));
+        // An id brings its clicks with it, which may be another customer's.
+        let id = record.exported_id.0.filter(|&id| !domain_index.is_limited() && ids.insert(id));
         let imported = ImportedLink { line, supplied, id, state: record.state };
         if supplied.hides_password {
             record.state = State::Disabled;

@@ -74,7 +74,12 @@ impl<'a> Conflicts<'a> {
                 _ if !self.mode.replace => (&mut self.existing, exists(row)),
                 _ => {
                     match self.merge(old, row, imported, report) {
-                        Ok(merged) => replacements.push(merged),
+                        Ok(merged) => {
+                            if self.mode.dry_run {
+                                report.preview_change(imported.line, old, &merged);
+                            }
+                            replacements.push(merged)
+                        }
                         Err(faults) => faults.into_iter().for_each(|why| {
                             report.refuse(
                                 imported.line,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Fields, LinkFilter, LinkView, PAGE_ROWS, canonical, edit::changed, ensure_storable};
 use crate::{
-    database::{LinkPage, Transaction, native::links},
+    database::{LinkPage, LinkRow, Transaction, native::links},
     link::{Invalid, fields::Field},
     manage::{Error, domains::DomainIndex},
 };
@@ -16,10 +16,20 @@ pub async fn set_all(
     filter: &LinkFilter,
     changes: Fields,
 ) -> Result<(u64, BTreeSet<String>), Error> {
-    let (changes, domain_index) = (canonical(changes)?, DomainIndex::read(transaction).await?);
+    let changes = canonical(changes)?;
     if changes.contains_key(Field::Source.name()) {
         return Err(Invalid("a source cannot be given to many links".into()).into());
     }
+    edit_all(transaction, filter, |_| changes.clone()).await
+}
+
+/// Like [`set_all`], with changes that depend on each link.
+pub async fn edit_all(
+    transaction: &Transaction<'_>,
+    filter: &LinkFilter,
+    decide: impl Fn(&LinkRow) -> Fields,
+) -> Result<(u64, BTreeSet<String>), Error> {
+    let domain_index = DomainIndex::read(transaction).await?;
     let mut page = LinkPage { limit: PAGE_ROWS, ..narrowed(filter, &domain_index)? };
     let (mut count, mut all_warnings) = (0, BTreeSet::new());
     loop {
@@ -28,9 +38,9 @@ pub async fn set_all(
         page.after = (last.domain_id, last.lookup_key.clone());
         let mut rows = Vec::new();
         for old in old_rows {
-            let source = old.source();
+            let (source, changes) = (old.source(), decide(&old));
             let LinkView { row, warnings } =
-                changed(&domain_index, old, changes.clone()).map_err(|it| it.about(&source))?;
+                changed(&domain_index, old, changes).map_err(|it| it.about(&source))?;
             all_warnings.extend(warnings);
             rows.push(row);
         }

@@ -94,7 +94,17 @@ pub async fn set(
     changes: Fields,
 ) -> Result<LinkView, Error> {
     let changes = canonical(changes)?;
+    edit(transaction, source, |_| Ok(changes)).await
+}
+
+/// Like [`set`], with changes that depend on the link. It is locked before `decide` sees it.
+pub async fn edit(
+    transaction: &Transaction<'_>,
+    source: &Source,
+    decide: impl FnOnce(&LinkRow) -> Result<Fields, Error>,
+) -> Result<LinkView, Error> {
     let (old, domain_index) = get_locked(transaction, source).await?;
+    let changes = decide(&old)?;
     let link = changed(&domain_index, old, changes)?;
     ensure_storable(transaction, std::slice::from_ref(&link.row)).await?;
     links::update(transaction, &link.row)

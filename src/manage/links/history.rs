@@ -1,8 +1,10 @@
 //! A link's history, and going back in it.
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::{Fields, LinkView, exists, get, stored, to_row, warnings};
@@ -108,6 +110,12 @@ fn add_events<'a>(versions: impl Iterator<Item = &'a Version>, events: &mut Vec<
     }
 }
 
+/// Changes whenever the link is edited, but not when it is visited.
+pub fn fingerprint(link: &LinkRow) -> String {
+    let fields = Value::from(without_counters(link.to_object()));
+    BASE64.encode(Sha256::new().chain_update(link.id).chain_update(fields.to_string()).finalize())
+}
+
 fn without_counters(mut fields: Fields) -> Fields {
     Field::all()
         .filter(|it| it.role() == Role::Counter)
@@ -115,7 +123,8 @@ fn without_counters(mut fields: Fields) -> Fields {
     fields
 }
 
-fn differences(old: &LinkRow, new: &LinkRow) -> Fields {
+/// Each field that differs, with its values `from` and `to`.
+pub(in crate::manage) fn differences(old: &LinkRow, new: &LinkRow) -> Fields {
     let [before, after] = [old, new].map(LinkRow::to_object);
     let [from, to] = [old, new].map(LinkRow::to_public_object);
     let names =

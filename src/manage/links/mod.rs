@@ -20,12 +20,14 @@ use crate::{
     },
 };
 
-pub use edit::{add, add_all, remove, set};
+pub use edit::{add, add_all, edit, remove, set};
 pub use list::LinkFilter;
 
 /// A link's fields by name, as a JSON record has them.
 pub type Fields = Map<String, Value>;
 
+/// How the error for a source that is taken begins.
+pub const EXISTS: &str = "there is already a link at";
 const PAGE_ROWS: i64 = 5000;
 
 /// A stored link, with warnings about why it may not answer as its owner expects.
@@ -84,7 +86,7 @@ pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result
 }
 
 pub(super) fn exists(row: &LinkRow) -> String {
-    format!("there is already a link at {}", row.source())
+    format!("{EXISTS} {}", row.source())
 }
 
 /// Gives each field its canonical name, so that an alias such as `url` overwrites `target`.

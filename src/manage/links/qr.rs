@@ -7,7 +7,7 @@ use url::Url;
 use super::{LinkView, show};
 use crate::{
     database::Transaction,
-    link::{Invalid, Source, fields::Field},
+    link::{Source, fields::Field},
     manage::Error,
 };
 
@@ -30,6 +30,17 @@ pub struct QrImage {
     pub warnings: Vec<String>,
 }
 
+/// The URL that a stored link's source is visited at. `None` if that needs `public_url`.
+pub fn short_url(source: &str, public_url: Option<&Url>) -> Option<Url> {
+    let path = source.strip_prefix("https://default").unwrap_or(source);
+    let text = match path.starts_with('/') {
+        true => [public_url?.as_str().trim_end_matches('/'), path].concat(),
+        false => source.to_owned(),
+    };
+    // Browsers would read a backslash as a slash.
+    Url::parse(&text.replace('\\', "%5C")).ok()
+}
+
 /// `public_url` is where the default domain's links are served.
 pub async fn of_link(
     transaction: &Transaction<'_>,
@@ -43,22 +54,12 @@ pub async fn of_link(
             "{source} opens only with a signature, so its code would not work"
         )));
     }
-    let text = match (&row.host, public_url) {
-        (Some(_), _) => row.source(),
-        (None, Some(base)) => [
-            base.as_str().trim_end_matches('/'),
-            row.source().trim_start_matches("https://default"),
-        ]
-        .concat(),
-        (None, None) => {
-            return Err(Error::Conflict(format!(
-                "{source} is on the default domain: give its address with --public-url, as in https://go.example"
-            )));
-        }
-    };
-    // Browsers would read a backslash as a slash.
-    let url = Url::parse(&(text.replace('\\', "%5C") + "?src=qr"))
-        .map_err(|why| Invalid::new(&text, why))?;
+    let mut url = short_url(&row.source(), public_url).ok_or_else(|| {
+        Error::Conflict(format!(
+            "{source} is on the default domain: give its address with --public-url, as in https://go.example"
+        ))
+    })?;
+    url.set_query(Some("src=qr"));
     let code = QrCode::new(url.as_str())
         .map_err(|_| Error::Conflict(format!("{source} is too long for a QR code")))?;
     let bytes = match format {

@@ -13,7 +13,7 @@ use crate::{
     database::{
         Store, Transaction,
         postgres::Timeouts,
-        reports::{Counts, Dimension, OTHER, Reader, Subject, Tally},
+        reports::{Counts, Dimension, OTHER, Quarter, Reader, Subject, Tally},
     },
     link::{
         Matching, Source,
@@ -53,7 +53,8 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
     if grouped.is_some_and(Dimension::is_utm) {
         ensure_current(transaction).await?;
     }
-    let tally = reader.tally(period, &dimensions).await?;
+    let mut tally = reader.tally(period, &dimensions).await?;
+    request.charted.iter().for_each(|&at| _ = tally.quarters.entry(Quarter::of(at)).or_default());
     let total = tally.total();
     if let (Some(host), true) = (&request.host, total.is_empty() && link.is_none()) {
         // Entries in files may name a host that is not a domain, but with no clicks it is likely a typo.

@@ -110,10 +110,12 @@ pub struct ReportRequest {
     pub source: Option<String>,
     pub host: Option<Host>,
     pub tag: Option<String>,
-    pub(super) period: Range<Moment>,
+    pub period: Range<Moment>,
     pub(super) has_end: bool,
     pub interval: Interval,
     pub zone: TimeZone,
+    /// The series is to have these times too, even if they have no clicks.
+    pub charted: Vec<Moment>,
     pub(super) by: Option<Grouping>,
     pub(super) limit: usize,
 }
@@ -146,6 +148,7 @@ impl ReportOptions {
             has_end: until.is_some(),
             interval: self.interval,
             zone,
+            charted: Vec::new(),
             by: self.by,
             limit,
         })

@@ -55,6 +55,13 @@ impl Server {
         Ok(Self { config: Arc::new(config), certificates })
     }
 
+    /// The same certificates, for a server that speaks only HTTP/1.1.
+    pub fn http1_config(&self) -> Arc<ServerConfig> {
+        let mut config = ServerConfig::clone(&self.config);
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        config.into()
+    }
+
     pub fn accept(&self) -> Result<ServerConnection, rustls::Error> {
         let mut connection = ServerConnection::new(Arc::clone(&self.config))?;
         // The caller already limits how much it writes at once.

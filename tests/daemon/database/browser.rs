@@ -32,7 +32,7 @@ impl Browser {
             "--ignore-certificate-errors",
             "--disable-background-networking",
             "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2",
+            "--host-resolver-rules=MAP admin.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2",
         ];
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut browser = Self { driver, address, session: String::new() };

@@ -93,3 +93,25 @@ fn an_export_moves_linkctrls_links_to_hopds_own_schema() {
         "303 /y"
     );
 }
+
+#[test]
+fn the_console_only_reads() {
+    const TOKEN: &str = crate::database::api::TOKEN;
+    let linkctrl = LinkCtrl::with("");
+    let replica = super::attached(linkctrl.replica().env("HOPD_ADMIN_TOKEN", TOKEN));
+    let session = crate::console::Session::sign_in(&replica, TOKEN);
+    for (path, text) in [
+        ("/links?search=prom", "d.example"),
+        ("/link?link=/promo", "d.example"),
+        ("/reports", "No clicks"),
+        ("/domains", "default"),
+        ("/domain?name=default", "Settings"),
+        ("/health", "PostgreSQL"),
+        ("/explain?url=/promo", "d.example"),
+    ] {
+        let page = session.get(path);
+        assert!(page.status == 200 && page.body.contains(text), "{path}: {}", page.body);
+        assert!(!page.body.contains("Save</button>") && !page.body.contains("/keys"), "{path}");
+    }
+    assert_eq!(session.post("/link/delete", &[("link", "/promo")]).status, 403);
+}

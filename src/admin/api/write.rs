@@ -1,0 +1,92 @@
+//! What a handler gets: the [`Call`], and for a call that writes, its body and its idempotency key.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Json,
+    body::{Body, Bytes},
+    extract::{FromRequest, FromRequestParts, Request},
+    http::{StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use super::{ApiResult, contract, idempotency::Idempotency, problem::ApiError};
+use crate::{
+    admin::{
+        Replica,
+        call::{Call, Changed},
+    },
+    database::Transaction,
+    manage::{self, links::Fields},
+};
+
+impl FromRequestParts<Arc<Replica>> for Call {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, replica: &Arc<Replica>) -> ApiResult<Self> {
+        let Extension(caller) = Extension::from_request_parts(parts, replica).await?;
+        Ok(Self { replica: Arc::clone(replica), caller })
+    }
+}
+
+/// A call that writes, with its body.
+pub(super) struct Write {
+    pub call: Call,
+    idempotency: Option<Idempotency>,
+    /// Most calls have a JSON body. For the others this holds an error that nobody reads.
+    body: ApiResult<Fields>,
+}
+
+impl FromRequest<Arc<Replica>> for Write {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, replica: &Arc<Replica>) -> ApiResult<Self> {
+        let (mut parts, body) = request.into_parts();
+        let call = Call::from_request_parts(&mut parts, replica).await?;
+        let bytes = Bytes::from_request(Request::from_parts(parts.clone(), body), replica).await?;
+        let idempotency = Idempotency::of(&parts, &bytes)?;
+        let body = Json::from_request(Request::from_parts(parts, Body::from(bytes)), replica).await;
+        Ok(Self { call, idempotency, body: body.map(|Json(fields)| fields).map_err(Into::into) })
+    }
+}
+
+impl Write {
+    /// Takes the body's fields, after checking them against the named schema.
+    pub fn fields(&mut self, schema: &str) -> ApiResult<Fields> {
+        contract::checked(std::mem::replace(&mut self.body, Ok(Fields::new()))?, schema)
+    }
+
+    /// Runs `work` in a transaction, and answers with its result once this replica serves it.
+    pub async fn run<A: Sync, T: Serialize>(
+        &self,
+        (changed, status): (Changed, StatusCode),
+        arguments: A,
+        work: impl for<'a> Fn(&'a Transaction<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>>
+        + Sync,
+    ) -> ApiResult<Response> {
+        let all = (arguments, &work, &self.idempotency);
+        let written =
+            self.call.write(changed, all, |transaction, (arguments, work, idempotency)| {
+                Box::pin(async move {
+                    if let Some(idempotency) = idempotency
+                        && let Some(first_answer) = idempotency.claim(transaction).await?
+                    {
+                        return Ok(first_answer);
+                    }
+                    let answer = serde_json::to_vec(&work(transaction, arguments).await?)
+                        .expect("its keys are text");
+                    if let Some(idempotency) = idempotency {
+                        idempotency.keep(transaction, &answer).await?;
+                    }
+                    Ok(answer)
+                })
+            });
+        let answer = written.await??;
+        Ok(match status {
+            StatusCode::NO_CONTENT => status.into_response(),
+            _ => (status, [(header::CONTENT_TYPE, "application/json")], answer).into_response(),
+        })
+    }
+}

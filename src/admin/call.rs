@@ -1,0 +1,105 @@
+//! A caller's own access to the database, and the one way in which the API and the console write to it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
+
+use super::{Replica, pool::PooledStore};
+use crate::{
+    database::{Caller, Store, Transaction, backend::Edit, postgres::Timeouts},
+    link::Host,
+    manage::{
+        self,
+        domains::{self, Proof, Proven},
+    },
+};
+
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+
+pub(super) struct Call {
+    pub replica: Arc<Replica>,
+    pub caller: Arc<Caller>,
+}
+
+/// What a call changes, which decides its timeouts and what it waits for afterwards.
+#[derive(Clone, Copy)]
+pub(super) enum Changed {
+    Link,
+    ManyLinks,
+    Domain,
+    Key,
+}
+
+impl Call {
+    pub async fn store(&self) -> anyhow::Result<PooledStore> {
+        self.replica.pool.get(Arc::clone(&self.caller)).await
+    }
+
+    /// Runs `work` in a transaction, and returns its result once this replica serves it. The outer
+    /// error means that the database or the backend could not be reached.
+    ///
+    /// If a row is locked, it tries again, and returns its connection to the pool in between so that
+    /// other calls can proceed.
+    pub async fn write<A: Sync, T>(
+        &self,
+        changed: Changed,
+        arguments: A,
+        work: impl for<'a> Fn(&'a Transaction<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>>
+        + Sync,
+    ) -> anyhow::Result<Result<T, manage::Error>> {
+        let (replica, pool) = (&self.replica, &self.replica.pool);
+        let (permits, timeouts) = match changed {
+            Changed::Link | Changed::Key => (None, Timeouts::LINK_EDIT),
+            Changed::ManyLinks => (Some(&pool.bulk_permits), Timeouts::BULK_EDIT),
+            Changed::Domain => (Some(&pool.domain_edit_permits), Timeouts::BULK_EDIT),
+        };
+        let _permit = match permits {
+            Some(permits) => permits.acquire().await.ok(),
+            None => None,
+        };
+        let attempt = async |store: &mut Store| {
+            let transaction = manage::begin_edit(store, timeouts).await?;
+            let result = work(&transaction, &arguments).await?;
+            transaction.commit().await?;
+            Ok(result)
+        };
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        let (result, store) = loop {
+            let mut store = self.store().await?;
+            match attempt(&mut store).await {
+                Ok(result) => break (result, store),
+                Err(manage::Error::Locked) if Instant::now() < deadline => drop(store),
+                refusal => return Ok(refusal),
+            }
+            sleep(BETWEEN_TRIES.mul_f32(0.5 + fastrand::f32())).await;
+        };
+        match changed {
+            Changed::Link | Changed::ManyLinks => {
+                replica.wait_until_applied(&store, Edit::Links).await?
+            }
+            Changed::Domain => replica.wait_until_applied(&store, Edit::Domains).await?,
+            Changed::Key => {}
+        }
+        Ok(Ok(result))
+    }
+
+    /// Checks that the caller controls a domain. No connection is held during the DNS lookup.
+    pub async fn prove(
+        &self,
+        host: &Host,
+        is_forced: bool,
+    ) -> anyhow::Result<Result<Proven, manage::Error>> {
+        let proof =
+            if is_forced { Proof::Forced } else { Proof::Dns(self.replica.settings.dns_server) };
+        let mut store = self.store().await?;
+        let read = async {
+            domains::get(&manage::begin_edit(&mut store, Timeouts::READ).await?, host).await
+        };
+        let domain = read.await;
+        drop(store);
+        Ok(async { proof.establish(domain?, &self.caller).await }.await)
+    }
+}

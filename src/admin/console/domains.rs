@@ -1,0 +1,131 @@
+//! Adding, verifying, changing and removing domains.
+
+use serde_json::{Value, json};
+
+use super::{
+    form::{Errors, Form},
+    page::{Outcome, done, page, url},
+    viewer::Viewer,
+};
+use crate::{
+    admin::call::Changed,
+    database::postgres::Timeouts,
+    link::{HeaderSet, Host, Invalid, Target},
+    manage::domains::{self, DomainSettings},
+};
+
+const SETTINGS: [&str; 5] = ["root_target", "not_found_target", "matching", "bots", "headers"];
+
+fn url_of(host: &Host) -> String {
+    url("/domain", &[("name", host.as_str())])
+}
+
+pub(super) async fn list(viewer: Viewer) -> Outcome {
+    show_list(&viewer, json!({})).await
+}
+
+async fn show_list(viewer: &Viewer, mut variables: Value) -> Outcome {
+    variables["domains"] =
+        json!(domains::list(&viewer.call()?.store().await?.begin(Timeouts::READ).await?).await?);
+    page("domains.html", variables)
+}
+
+pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
+    let why = match Host::parse(form.get("name").trim()) {
+        Ok(host) => {
+            let call = viewer.call()?;
+            let added = call.write(Changed::Domain, &host, |transaction, host| {
+                Box::pin(domains::add(transaction, host, DomainSettings::default()))
+            });
+            match added.await? {
+                Ok(_) => return done(&url_of(&host), "The domain is added. Verify it next.", []),
+                Err(why) => why.to_string(),
+            }
+        }
+        Err(Invalid(why)) => why,
+    };
+    show_list(&viewer, json!({ "errors": Errors::at("name", why), "form": form.values() })).await
+}
+
+pub(super) async fn show(viewer: Viewer, form: Form) -> Outcome {
+    show_one(&viewer, &Host::parse(form.get("name"))?, json!({})).await
+}
+
+async fn show_one(viewer: &Viewer, host: &Host, mut variables: Value) -> Outcome {
+    let domain =
+        domains::get(&viewer.call()?.store().await?.begin(Timeouts::READ).await?, host).await?;
+    if variables["form"].is_null() {
+        variables["form"] = json!(domain.record);
+        variables["form"]["headers"] = domain.record.headers.to_text().into();
+    }
+    let certificates = viewer.admin().certificates.as_ref().map(|it| it.list());
+    let wildcard = host.as_str().split_once('.').map(|(_, parent)| format!("*.{parent}"));
+    let named = |name: &str| certificates.as_ref()?.iter().find(|it| it.name == name);
+    variables["certificate"] = json!(named(host.as_str()).or_else(|| named(&wildcard?)));
+    variables["serves_tls"] = certificates.is_some().into();
+    variables["domain"] = json!(domain);
+    page("domain.html", variables)
+}
+
+pub(super) async fn save(viewer: Viewer, form: Form) -> Outcome {
+    let (host, call) = (Host::parse(form.get("name"))?, viewer.call()?);
+    let targets = ["root_target", "not_found_target"]
+        .map(|name| (name, form.filled(name).and_then(|it| Target::parse(it).err())));
+    let faults =
+        targets.into_iter().chain([("headers", HeaderSet::parse(form.get("headers")).err())]);
+    let errors = Errors::from_iter(faults.filter_map(|(name, why)| Some((name, why?.0))));
+    if !errors.is_empty() {
+        return show_one(&viewer, &host, json!({ "errors": errors, "form": form.values() })).await;
+    }
+    let arguments = (&host, form.read::<DomainSettings>(&SETTINGS)?);
+    let saved = call.write(Changed::Domain, arguments, |transaction, (host, settings)| {
+        Box::pin(domains::set(transaction, host, settings.clone()))
+    });
+    let Err(why) = saved.await? else { return done(&url_of(&host), "Saved.", []) };
+    let errors = Errors::of(why, &SETTINGS);
+    show_one(&viewer, &host, json!({ "errors": errors, "form": form.values() })).await
+}
+
+pub(super) async fn verify(viewer: Viewer, form: Form) -> Outcome {
+    let (host, call) = (Host::parse(form.get("name"))?, viewer.call()?);
+    let proven = match call.prove(&host, form.filled("force").is_some()).await? {
+        Ok(proven) => proven,
+        Err(why) => {
+            return show_one(
+                &viewer,
+                &host,
+                json!({ "errors": Errors::at("verify", why.to_string()) }),
+            )
+            .await;
+        }
+    };
+    call.write(Changed::Domain, proven, |transaction, proven| {
+        Box::pin(domains::verify(transaction, proven))
+    })
+    .await??;
+    done(&url_of(&host), "The domain is verified, and its links are served.", [])
+}
+
+pub(super) async fn remove(viewer: Viewer, form: Form) -> Outcome {
+    let (host, call) = (Host::parse(form.get("name"))?, viewer.call()?);
+    if form.host("typed_name").ok().flatten().as_ref() != Some(&host) {
+        let errors = Errors::at("typed_name", format!("Type {} to confirm", host.as_str()));
+        return show_one(&viewer, &host, json!({ "errors": errors })).await;
+    }
+    if form.filled("erase").is_some() {
+        call.write(Changed::Domain, &host, |transaction, host| {
+            Box::pin(domains::erase(transaction, host))
+        })
+        .await??;
+        return done("/domains", format!("{} is erased.", host.as_str()), []);
+    }
+    call.write(Changed::Domain, &host, |transaction, host| {
+        Box::pin(domains::remove(transaction, host))
+    })
+    .await??;
+    done(
+        "/domains",
+        format!("{} is removed. Adding it again brings its links back.", host.as_str()),
+        [],
+    )
+}

@@ -1,0 +1,137 @@
+//! What every request passes through: [`protect`], then [`identify`], then [`permit`].
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, Method, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use cookie::{Cookie, SameSite};
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use super::{
+    Console,
+    page::{Failure, Notice, Outcome, Page},
+    render::render,
+    session,
+    viewer::{Permission, Viewer},
+};
+use crate::admin::call::CALL_TIMEOUT;
+
+const HEADERS: [(HeaderName, &str); 4] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (header::CACHE_CONTROL, "no-store"),
+    (header::REFERRER_POLICY, "same-origin"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+];
+const NOTICE_COOKIE: &str = "hopd_notice";
+/// The console's script sets this one.
+const ZONE_COOKIE: &str = "hopd_zone";
+/// Browsers drop a cookie of more than 4,096 bytes.
+const MAX_COOKIE_BYTES: usize = 4000;
+
+pub(super) async fn protect(request: Request, next: Next) -> Response {
+    let response = if request.method().is_safe() || is_same_origin(request.headers()) {
+        let timed_out = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "This took too long.");
+        tokio::time::timeout(CALL_TIMEOUT, next.run(request))
+            .await
+            .map_err(timed_out)
+            .into_response()
+    } else {
+        Failure::new(
+            StatusCode::FORBIDDEN,
+            "This form came from another site, so nothing was changed.",
+        )
+        .into_response()
+    };
+    (HEADERS, render(response, json!({}))).into_response()
+}
+
+/// Browsers send `Sec-Fetch-Site` only over HTTPS and to localhost, and `Origin` with every post. No
+/// page can set either.
+fn is_same_origin(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).and_then(|it| it.to_str().ok());
+    match text("sec-fetch-site") {
+        Some(site) => site == "same-origin",
+        None => text("origin")
+            .and_then(|it| it.split_once("://"))
+            .is_some_and(|(_, host)| Some(host) == text("host")),
+    }
+}
+
+/// Shows the form for signing in, in place of the page, unless the request has a session.
+pub(super) async fn identify(
+    State(console): State<Arc<Console>>,
+    mut request: Request,
+    next: Next,
+) -> Outcome {
+    let headers = request.headers();
+    let session = cookie(headers, session::COOKIE).unwrap_or_default();
+    let Some(caller) = session::caller(&console, &session).await? else {
+        let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
+        return Ok(session::form(&console, wanted.map_or("/", |it| it.as_str()), None));
+    };
+    let zone = cookie(headers, ZONE_COOKIE)
+        .and_then(|it| TimeZone::get(&it).ok())
+        .unwrap_or(TimeZone::UTC);
+    let notice =
+        cookie(headers, NOTICE_COOKIE).and_then(|it| serde_json::from_str::<Notice>(&it).ok());
+    let viewer = Viewer { console, caller: caller.into(), session, zone };
+    let mut shared = viewer.describe();
+    shared["notice"] = json!(notice);
+    request.extensions_mut().insert(viewer);
+
+    let mut response = next.run(request).await;
+    let is_shown = notice.is_some() && response.extensions().get::<Page>().is_some();
+    let cookie = match response.extensions_mut().remove::<Notice>() {
+        Some(notice) => Some(notice_cookie(notice)),
+        None => is_shown.then(|| new_cookie(NOTICE_COOKIE, String::new()).removal().to_string()),
+    };
+    Ok((cookie.map(|it| [(header::SET_COOKIE, it)]), render(response, shared)).into_response())
+}
+
+pub(super) async fn permit(
+    State(permission): State<Permission>,
+    viewer: Viewer,
+    request: Request,
+    next: Next,
+) -> Outcome {
+    match viewer.may(permission) {
+        true => Ok(next.run(request).await),
+        false => Err(Failure::new(StatusCode::FORBIDDEN, "Your key may not do this here.")),
+    }
+}
+
+fn notice_cookie(mut notice: Notice) -> String {
+    loop {
+        let cookie =
+            new_cookie(NOTICE_COOKIE, json!(notice).to_string()).build().encoded().to_string();
+        if cookie.len() <= MAX_COOKIE_BYTES || notice.warnings.pop().is_none() {
+            return cookie;
+        }
+    }
+}
+
+/// `Lax` lets a shared link to a report open without signing in again.
+pub(super) fn new_cookie(name: &'static str, value: String) -> cookie::CookieBuilder<'static> {
+    Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Lax)
+}
+
+fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    // Another site on this host may have set a cookie that is not ASCII.
+    let lines = headers
+        .get_all(header::COOKIE)
+        .into_iter()
+        .map(|it| String::from_utf8_lossy(it.as_bytes()));
+    lines
+        .flat_map(Cookie::split_parse_encoded)
+        .flatten()
+        .find(|it| it.name() == name)
+        .map(|it| it.value().to_owned())
+}

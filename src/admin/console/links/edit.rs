@@ -1,0 +1,200 @@
+//! Making, showing, changing and deleting one link.
+
+use axum::{http::header, response::IntoResponse};
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+
+use super::{domain_names, form::LinkForm, shown, url_of};
+use crate::{
+    admin::{
+        api::hash_passwords,
+        call::Changed,
+        console::{
+            form::{Errors, Form},
+            page::{Outcome, done, page, url},
+            viewer::Viewer,
+        },
+    },
+    database::{LinkRow, postgres::Timeouts},
+    link::{Host, Source},
+    manage::{
+        self,
+        domains::DomainIndex,
+        links::{
+            self, Fields, LinkView,
+            history::fingerprint,
+            list,
+            qr::{self, ImageFormat},
+        },
+    },
+};
+
+/// The zone that the form's times were shown in.
+fn zone_of(viewer: &Viewer, form: &Form) -> TimeZone {
+    TimeZone::get(form.get("zone")).unwrap_or_else(|_| viewer.zone.clone())
+}
+
+/// Shows the form of the link at `source`, or of a new link. `variables` override the page's own.
+async fn show_form(viewer: &Viewer, source: Option<&Source>, variables: Value) -> Outcome {
+    let mut store = viewer.call()?.store().await?;
+    let transaction = store.begin(Timeouts::READ).await?;
+    let mut all =
+        json!({ "domains": domain_names(viewer, &transaction).await?, "zone": viewer.zone_name() });
+    if let Some(source) = source {
+        match links::show(&transaction, source).await {
+            Ok(LinkView { row, warnings }) => {
+                all["form"] = json!(LinkForm::of(&row.to_object(), &viewer.zone));
+                (all["version"], all["warnings"]) = (fingerprint(&row).into(), warnings.into());
+                all["link"] =
+                    shown(viewer, list::items(&transaction, &[row]).await?.remove(0)).into();
+            }
+            // It was deleted while it was being edited, and the input must not be lost.
+            Err(manage::Error::NotFound(_)) if variables["form"].is_object() => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    variables.as_object().into_iter().flatten().for_each(|(name, value)| all[name] = value.clone());
+    page("link.html", all)
+}
+
+pub async fn show(viewer: Viewer, form: Form) -> Outcome {
+    show_form(&viewer, Some(&form.link()?), json!({})).await
+}
+
+/// The query may give a `path`, and the `host` that it was requested on.
+pub async fn new(viewer: Viewer, mut form: Form) -> Outcome {
+    let mut store = viewer.call()?.store().await?;
+    let transaction = store.begin(Timeouts::READ).await?;
+    let domain = match form.filled("host") {
+        Some(host) => {
+            let index = DomainIndex::read(&transaction).await?;
+            let serving = Host::parse(host).ok().and_then(|it| index.serving(&it));
+            serving.or(index.find(None).ok()).map(|it| it.record.domain.clone())
+        }
+        None => domain_names(&viewer, &transaction).await?.into_iter().next(),
+    };
+    drop(transaction);
+    drop(store);
+    form.0.push(("domain".into(), domain.unwrap_or_default()));
+    show_form(&viewer, None, json!({ "form": LinkForm::read(&form) })).await
+}
+
+/// What shows a submitted form again, as it was typed.
+fn again(form: &Form, typed: &LinkForm, zone: &TimeZone) -> Value {
+    json!({ "form": typed, "version": form.get("version"), "zone": zone.iana_name(), "password": form.get("password") })
+}
+
+/// The form again, if it was sent by a button that only adds or moves one of its parts.
+fn rearranged(form: &Form, typed: &mut LinkForm, zone: &TimeZone) -> Option<Value> {
+    let focus = typed.rearrange(form.filled("rearrange")?);
+    let mut variables = again(form, typed, zone);
+    variables["focus"] = focus.into();
+    Some(variables)
+}
+
+fn refused(mut variables: Value, error: manage::Error) -> Value {
+    variables["errors"] = json!(match error {
+        manage::Error::Conflict(why) if why.starts_with(links::EXISTS) =>
+            Errors::at("source", "Another link has this address"),
+        // A source that the database cannot hold is quoted, with no field's name before it.
+        manage::Error::Invalid(all) if all.iter().all(|it| it.0.starts_with('"')) =>
+            all.into_iter().map(|it| ("source", it.0)).collect(),
+        other => Errors::of(other, &LinkForm::error_places()),
+    });
+    variables
+}
+
+/// The field `password_hash`, if a password was typed.
+async fn new_password(form: &Form) -> Outcome<Fields> {
+    let typed = Some(form.get("password")).filter(|it| !it.is_empty());
+    let mut fields = Fields::from_iter(typed.map(|it| ("password".into(), it.into())));
+    hash_passwords(std::slice::from_mut(&mut fields)).await?;
+    Ok(fields)
+}
+
+pub async fn add(viewer: Viewer, form: Form) -> Outcome {
+    let (mut typed, zone, call) = (LinkForm::read(&form), zone_of(&viewer, &form), viewer.call()?);
+    if let Some(variables) = rearranged(&form, &mut typed, &zone) {
+        return show_form(&viewer, None, variables).await;
+    }
+    typed.tidy();
+    let mut fields = typed.changes(&Fields::new(), &zone);
+    fields.extend(new_password(&form).await?);
+    let added =
+        call.write(Changed::Link, (fields, form.host("domain")?), |transaction, (fields, host)| {
+            Box::pin(links::add(transaction, fields.clone(), host.as_ref()))
+        });
+    match added.await? {
+        Ok(LinkView { row, warnings }) => {
+            done(&url_of(&row.source()), "Your link is ready.", warnings)
+        }
+        Err(why) => show_form(&viewer, None, refused(again(&form, &typed, &zone), why)).await,
+    }
+}
+
+pub async fn save(viewer: Viewer, form: Form) -> Outcome {
+    const CHANGED: &str = "someone else has changed this link since you opened it";
+    let (mut typed, zone, source) = (LinkForm::read(&form), zone_of(&viewer, &form), form.link()?);
+    if let Some(variables) = rearranged(&form, &mut typed, &zone) {
+        return show_form(&viewer, Some(&source), variables).await;
+    }
+    typed.tidy();
+    let (password, call) = (new_password(&form).await?, viewer.call()?);
+    let decide = |stored: &LinkRow| {
+        if fingerprint(stored) != form.get("version") {
+            return Err(manage::Error::Conflict(CHANGED.into()));
+        }
+        let mut changes = typed.changes(&stored.to_object(), &zone);
+        changes.extend(password.clone());
+        Ok(changes)
+    };
+    let saved = call.write(Changed::Link, (&source, decide), |transaction, (source, decide)| {
+        Box::pin(links::edit(transaction, source, decide))
+    });
+    let mut variables = again(&form, &typed, &zone);
+    match saved.await? {
+        Ok(LinkView { row, warnings }) => return done(&url_of(&row.source()), "Saved.", warnings),
+        Err(manage::Error::Conflict(why)) if why == CHANGED => {
+            variables["errors"] = json!(Errors::at("changed", why))
+        }
+        Err(manage::Error::NotFound(_)) => {
+            variables["errors"] = json!(Errors::at(
+                "form",
+                "This link has been deleted or moved since you opened it. Saving again makes a new one"
+            ));
+        }
+        Err(why) => variables = refused(variables, why),
+    }
+    show_form(&viewer, Some(&source), variables).await
+}
+
+pub async fn delete(viewer: Viewer, form: Form) -> Outcome {
+    let row = viewer
+        .call()?
+        .write(Changed::Link, form.link()?, |transaction, source| {
+            Box::pin(links::remove(transaction, source))
+        })
+        .await??;
+    done(
+        &url("/link/history", &[("link", &row.source())]),
+        "The link is deleted. You can undo that below.",
+        [],
+    )
+}
+
+pub async fn qr_code(viewer: Viewer, form: Form) -> Outcome {
+    let (format, media_type) = match form.get("format") {
+        "png" => (ImageFormat::Png, "image/png"),
+        _ => (ImageFormat::Svg, "image/svg+xml"),
+    };
+    let call = viewer.call()?;
+    let public_url = call.replica.settings.public_url.as_ref();
+    let image = qr::of_link(
+        &call.store().await?.begin(Timeouts::READ).await?,
+        &form.link()?,
+        public_url,
+        format,
+    )
+    .await?;
+    Ok(([(header::CONTENT_TYPE, media_type)], image.bytes).into_response())
+}

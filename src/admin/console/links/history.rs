@@ -1,0 +1,61 @@
+//! A link's history, and going back in it.
+
+use serde_json::json;
+
+use super::{shown, url_of};
+use crate::{
+    admin::{
+        call::Changed,
+        console::{
+            form::Form,
+            page::{Outcome, done, page},
+            viewer::Viewer,
+        },
+    },
+    database::postgres::Timeouts,
+    link::Invalid,
+    manage::links::{self, LinkView, history, list},
+};
+
+const PAGE_EVENTS: usize = 25;
+
+/// The newest events come first. `before` is the version at which the page before ended.
+pub async fn show(viewer: Viewer, form: Form) -> Outcome {
+    let (source, mut store) = (form.link()?, viewer.call()?.store().await?);
+    let transaction = store.begin(Timeouts::READ).await?;
+    let events = history::list(&transaction, &source).await?;
+    let link = match links::show(&transaction, &source).await {
+        Ok(LinkView { row, .. }) => {
+            list::items(&transaction, &[row]).await?.pop().map(|it| shown(&viewer, it))
+        }
+        Err(_) => None,
+    };
+    let before = form.get("before").parse().unwrap_or(usize::MAX);
+    let listed =
+        Vec::from_iter(events.iter().rev().filter(|it| it.version < before).take(PAGE_EVENTS));
+    page(
+        "history.html",
+        json!({ "source": form.get("link"), "link": link, "events": listed, "newest": events.len() }),
+    )
+}
+
+/// With no `version`, this undoes the newest event, if that is still the one that the page showed.
+pub async fn restore(viewer: Viewer, form: Form) -> Outcome {
+    let number = |name| {
+        form.filled(name)
+            .map(|it| it.parse::<usize>().map_err(|why| Invalid::new(it, why)))
+            .transpose()
+    };
+    let (call, arguments) = (viewer.call()?, (form.link()?, number("version")?, number("newest")?));
+    let restored = call.write(Changed::Link, arguments, |transaction, (source, version, newest)| {
+        Box::pin(async {
+            if Some(history::list(transaction, source).await?.len()) != *newest {
+                let why = "someone else has changed this link since you opened its history, so nothing was restored";
+                return Err(crate::manage::Error::Conflict(why.into()));
+            }
+            history::restore(transaction, source, *version).await
+        })
+    });
+    let LinkView { row, warnings } = restored.await??;
+    done(&url_of(&row.source()), "Restored.", warnings)
+}

@@ -1,0 +1,165 @@
+//! The list of links, and changing many at once.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{domain_names, shown};
+use crate::{
+    admin::{
+        call::Changed,
+        console::{
+            form::{Errors, Form},
+            page::{Outcome, done, page, url},
+            viewer::Viewer,
+        },
+    },
+    database::{LinkPage, LinkRow, Transaction, postgres::Timeouts},
+    link::{Invalid, Moment, Source, Target, fields::Field},
+    manage::{
+        self,
+        links::{self, Fields, LinkFilter, bulk, list},
+    },
+};
+
+const PAGE_LINKS: usize = 50;
+
+pub async fn show(viewer: Viewer, form: Form) -> Outcome {
+    show_with(&viewer, &form, Errors::default()).await
+}
+
+fn filter(form: &Form) -> Result<LinkFilter, Invalid> {
+    let text = |name| form.filled(name).map(String::from);
+    Ok(LinkFilter { host: form.host("host")?, tag: text("tag"), search: text("search") })
+}
+
+/// `after` names the last link of the page before, by its domain's id and its key.
+fn list_url(form: &Form, after: &str) -> String {
+    let [search, host, tag] = ["search", "host", "tag"].map(|name| (name, form.get(name)));
+    url("/links", &[search, host, tag, ("after", after)])
+}
+
+async fn show_with(viewer: &Viewer, form: &Form, errors: Errors) -> Outcome {
+    let mut store = viewer.call()?.store().await?;
+    let transaction = store.begin(Timeouts::READ).await?;
+    let after = form
+        .get("after")
+        .split_once(':')
+        .and_then(|(domain, key)| Some((domain.parse().ok()?, key.into())));
+    let first_page = filter(form)?.first_page(&transaction).await?;
+    let mut wanted =
+        LinkPage { after: after.unwrap_or_default(), limit: PAGE_LINKS as i64 + 1, ..first_page };
+    let mut rows = list::next_page(&transaction, &mut wanted).await?;
+    let last = rows.get(PAGE_LINKS).and(rows.get(PAGE_LINKS - 1));
+    let next = last.map(|row| list_url(form, &format!("{}:{}", row.domain_id, row.lookup_key)));
+    rows.truncate(PAGE_LINKS);
+    let items = list::items(&transaction, &rows).await?;
+    page(
+        "links.html",
+        json!({
+            "links": Vec::from_iter(items.into_iter().map(|it| shown(viewer, it))),
+            "domains": domain_names(viewer, &transaction).await?,
+            "first_page": list_url(form, ""),
+            "next_page": next,
+            "form": form.values(),
+            "ticked": Vec::from_iter(form.all("link")),
+            "errors": errors,
+        }),
+    )
+}
+
+enum Change {
+    Retarget(Target),
+    AddTag(String),
+    RemoveTag(String),
+    Expire(Moment),
+}
+
+impl Change {
+    fn read(viewer: &Viewer, form: &Form) -> Result<Self, Invalid> {
+        Ok(match (form.get("action"), form.filled("value")) {
+            ("expire", None) => Self::Expire(Moment::now()),
+            ("expire", Some(time)) => Self::Expire(Moment::parse_in(time, &viewer.zone)?),
+            ("retarget", Some(url)) => Self::Retarget(Target::parse(url)?),
+            ("tag", Some(tag)) => Self::AddTag(tag.into()),
+            ("untag", Some(tag)) => Self::RemoveTag(tag.into()),
+            _ => return Err(Invalid("give the new target, or the tag".into())),
+        })
+    }
+
+    fn of(&self, link: &LinkRow) -> Fields {
+        let mut tags = link.columns.get(Field::Tags).as_array().cloned().unwrap_or_default();
+        let (field, value) = match self {
+            Self::Retarget(target) => (Field::Target, json!(target)),
+            Self::Expire(at) => (Field::ExpiresAt, json!(at.timestamp())),
+            Self::AddTag(tag) => {
+                tags.extend((!tags.iter().any(|it| it == tag)).then(|| json!(tag)));
+                (Field::Tags, tags.into())
+            }
+            Self::RemoveTag(tag) => {
+                (Field::Tags, Value::from_iter(tags.into_iter().filter(|it| it != tag)))
+            }
+        };
+        Fields::from_iter([(field.name().into(), value)])
+    }
+}
+
+enum Selection {
+    Ticked(Vec<Source>),
+    /// All the links of a tag or a domain, on every page.
+    Filtered(LinkFilter),
+}
+
+impl Selection {
+    fn read(form: &Form) -> Result<Self, Invalid> {
+        if form.filled("all").is_some() && form.filled("search").is_none() {
+            return filter(form).map(Self::Filtered);
+        }
+        let ticked = form.all("link").map(Source::parse_any).collect::<Result<Vec<_>, _>>()?;
+        match (1..=PAGE_LINKS).contains(&ticked.len()) {
+            true => Ok(Self::Ticked(ticked)),
+            false => Err(Invalid("tick the links to change".into())),
+        }
+    }
+
+    /// Returns how many links were changed, and the warnings.
+    async fn apply(
+        &self,
+        transaction: &Transaction<'_>,
+        change: &Change,
+    ) -> Result<(u64, BTreeSet<String>), manage::Error> {
+        let sources = match self {
+            Self::Filtered(filter) => {
+                return bulk::edit_all(transaction, filter, |link| change.of(link)).await;
+            }
+            Self::Ticked(sources) => sources,
+        };
+        let mut warnings = BTreeSet::new();
+        for source in sources {
+            let edited = links::edit(transaction, source, |link| Ok(change.of(link))).await;
+            warnings.extend(edited.map_err(|why| why.about(&source.to_string()))?.warnings);
+        }
+        Ok((sources.len() as u64, warnings))
+    }
+}
+
+pub async fn change_many(viewer: Viewer, form: Form) -> Outcome {
+    let call = viewer.call()?;
+    let outcome =
+        match Selection::read(&form).and_then(|it| Ok((it, Change::read(&viewer, &form)?))) {
+            Ok(arguments) => {
+                call.write(Changed::ManyLinks, arguments, |transaction, (selection, change)| {
+                    Box::pin(selection.apply(transaction, change))
+                })
+                .await?
+            }
+            Err(why) => Err(why.into()),
+        };
+    match outcome {
+        Ok((count, warnings)) => {
+            let text = format!("Changed {count} {}.", if count == 1 { "link" } else { "links" });
+            done(&list_url(&form, form.get("after")), text, warnings)
+        }
+        Err(why) => show_with(&viewer, &form, Errors::at("value", why.to_string())).await,
+    }
+}

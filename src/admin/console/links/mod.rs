@@ -1,0 +1,47 @@
+//! The pages about links.
+
+pub(super) mod edit;
+mod form;
+pub(super) mod history;
+pub(super) mod list;
+mod rules;
+pub(super) mod upload;
+
+use serde_json::{Value, json};
+
+use super::{page::url, viewer::Viewer};
+use crate::{
+    database::Transaction,
+    link::{DomainRecord, Moment},
+    manage::{self, domains, links::Fields},
+};
+
+fn url_of(source: &str) -> String {
+    url("/link", &[("link", source)])
+}
+
+/// A link's fields, with what a page shows besides.
+fn shown(viewer: &Viewer, mut link: Fields) -> Fields {
+    let time = |name| link.get(name).and_then(Value::as_str).and_then(|it| Moment::parse(it).ok());
+    let badge = match link.get("state").and_then(Value::as_str) {
+        Some(state @ ("disabled" | "archived")) => Some(state),
+        _ if link.get("status").is_some_and(|it| it == 410) => Some("gone"),
+        _ if time("expires_at").is_some_and(|it| it <= Moment::now()) => Some("expired"),
+        _ => time("starts_at").filter(|&it| it > Moment::now()).map(|_| "scheduled"),
+    };
+    let short_url = link.get("source").and_then(Value::as_str).and_then(|it| viewer.short_url(it));
+    link.extend([("badge".into(), json!(badge)), ("short_url".into(), json!(short_url))]);
+    link
+}
+
+/// The names of the domains that a link can be put on. The first is the best guess: one that is
+/// served, and whose address is known.
+async fn domain_names(
+    viewer: &Viewer,
+    transaction: &Transaction<'_>,
+) -> Result<Vec<String>, manage::Error> {
+    let mut all = Vec::from_iter(domains::list(transaction).await?.into_iter().map(|it| it.record));
+    let lacks_address = |it: &DomainRecord| it.is_default() && viewer.short_url("/").is_none();
+    all.sort_by_key(|it| (!it.verified, lacks_address(it)));
+    Ok(all.into_iter().map(|it| it.domain).collect())
+}

@@ -1,0 +1,105 @@
+//! Input that is wrong, and downloads.
+
+use super::{Session, hidden, new_key, two_customers};
+use crate::{
+    database::api::{TOKEN, with_api},
+    support::{BROWSER, eventually},
+};
+
+#[test]
+fn an_error_stands_beside_its_field_and_the_input_is_kept() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &[]);
+    let session = Session::sign_in(&replica, TOKEN);
+    let valid = [
+        ("zone", "UTC"),
+        ("domain", "own.example"),
+        ("target", "/t"),
+        ("status", "302"),
+        ("title", "kept"),
+    ];
+    for (wrong, place) in [
+        (&[("target", "nowhere")][..], "target"),
+        (&[("target", "")], "target"),
+        (&[("path", "A")], "source"),
+        (&[("path", "x/*")], "source"),
+        (&[("max_clicks", "-1")], "max_clicks"),
+        (&[("expires_at", "soon")], "expires_at"),
+        (&[("starts_at", "2031-01-01T00:00"), ("expires_at", "2030-01-01T00:00")], "starts_at"),
+        (&[("headers", "no colon")], "headers"),
+        (
+            &[
+                ("rule_target", "/r"),
+                ("condition_kind", "hours"),
+                ("condition_value", "late"),
+                ("rule_target", "/r"),
+            ],
+            "rules2",
+        ),
+        (&[("arm_target", "/x"), ("arm_weight", "many"), ("split_kind", "sticky")], "split"),
+    ] {
+        let page = session.post("/links/new", &[wrong, &valid].concat());
+        assert_eq!(page.status, 422, "{wrong:?}");
+        assert!(page.body.contains(&format!("id=\"{place}-error\"")), "{wrong:?}: {}", page.body);
+        assert!(
+            page.body.contains("value=\"kept\"")
+                && page.body.contains(&wrong[0].1.replace('/', "&#x2f;")),
+            "{wrong:?}"
+        );
+    }
+    assert_eq!(postgres.sql("SELECT count(*) FROM links"), ["2"]);
+}
+
+#[test]
+fn an_upload_that_cannot_be_imported_says_why() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &[]);
+    let session = Session::sign_in(&replica, TOKEN);
+    let too_many = "source,target\n".to_owned()
+        + &String::from_iter((0..100_001).map(|n| format!("{n},/t\n")));
+    for (name, contents, why) in [
+        ("links.xlsx", "PK", "CSV UTF-8"),
+        ("links.jsonl", r#"{"domain": "new.example", "verified": true}"#, ".csv or .tsv"),
+        ("links.csv", r#"{"domain": "new.example", "verified": true}"#, "Nothing was imported"),
+        ("links.csv", "", "no links"),
+        ("links.CSV", "source,target\nb,/1\nc,nowhere\n", "Nothing was imported"),
+        ("links.csv", &too_many, "100000"),
+    ] {
+        let page = session.upload(name, contents);
+        assert!(
+            page.body.contains(why) && !page.body.contains("/upload/confirm"),
+            "{name}: {}",
+            page.body
+        );
+    }
+    assert_eq!(postgres.sql("SELECT count(*) FROM links"), ["2"]);
+}
+
+#[test]
+fn downloads_are_safe_in_a_spreadsheet_and_an_upload_takes_no_other_customers_clicks() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &[]);
+    replica.visit("own.example/a?utm_source==1%2B1", &[BROWSER]);
+    replica.visit("rival.example/a", &[BROWSER]);
+    eventually("the clicks are stored", || replica.metric("clicks_stored_total") == 2.0);
+    let id =
+        postgres.sql("DELETE FROM links WHERE primary_url = '/classified' RETURNING id").remove(0);
+    let session =
+        Session::sign_in(&replica, &new_key(&postgres, "k --role editor --domain own.example"));
+    assert_eq!(
+        session.get("/reports?by=utm_source&csv=1").body,
+        "\u{feff}utm_source,clicks,bots\n'=1+1,1,0\n"
+    );
+
+    let preview =
+        session.upload("l.csv", &format!("source,target,title,link_id\n,/x,=2+2,\nb,/y,,{id}\n"));
+    let done =
+        session.post("/upload/confirm", &[("id", hidden(&preview, "id")), ("name", "l.csv")]);
+    let link = done.body.split_once("id=\"result\" href=\"").unwrap().1.split('"').next().unwrap();
+    let alias = postgres.sql("SELECT alias FROM links WHERE primary_url = '/x'").remove(0);
+    assert_eq!(
+        session.get(link).body,
+        format!("\u{feff}line,short_url,target,title\n2,https://own.example/{alias},/x,'=2+2\n")
+    );
+    assert_ne!(postgres.sql("SELECT id FROM links WHERE alias = 'b'"), [id]);
+}
