@@ -79,6 +79,20 @@ def scratch_database(server_url: str, name: str, template: str = "template1") ->
         sql(server_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
+def pin_sessions(url: str, cpu: int) -> int:
+    """Pins the Postgres processes of one database to `cpu`.
+
+    Returns how many of them serve pgbench.
+    """
+    query = "SELECT pid, application_name FROM pg_stat_activity WHERE datname = current_database()"
+    sessions = [row.split("|") for row in sql(url, query).splitlines()]
+    for pid, _ in sessions:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if f" {urlsplit(url).path[1:]} " in Path(f"/proc/{pid}/cmdline").read_text():
+                os.sched_setaffinity(int(pid), {cpu})
+    return sum(name == "pgbench" for _, name in sessions)
+
+
 def import_links(hopd: str, url: str, file: Path) -> None:
     for words in (["migrate"], ["import", str(file)]):
         subprocess.run([hopd, *words, "--database-url", url], stdout=subprocess.DEVNULL, check=True)
