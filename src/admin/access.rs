@@ -69,3 +69,10 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
+
+/// What to tell a caller whose key could not be checked. The cause names the database's address, so
+/// it goes only to the log.
+pub(super) fn unchecked(error: anyhow::Error) -> &'static str {
+    tracing::warn!("cannot check a key: {error:#}");
+    "keys cannot be checked while the database is out of reach"
+}

@@ -66,7 +66,7 @@ pub(super) struct Import {
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mode = Mode { replace: self.replace, dry_run: self.dry_run };
+        let mode = Mode { replace: self.replace, dry_run: self.dry_run, previewed: None };
         let import = async |store: &mut _| {
             let mut contents = self.read()?;
             contents.put_on(self.host.clone());

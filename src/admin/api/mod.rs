@@ -29,7 +29,11 @@ use axum::{
     routing::{delete, get, post},
 };
 
-use super::{Admin, Replica, access::Access, call::CALL_TIMEOUT};
+use super::{
+    Admin, Replica,
+    access::{Access, unchecked},
+    call::CALL_TIMEOUT,
+};
 
 pub(super) use self::{
     contract::allows, link_fields::prepare as hash_passwords, problem::ApiError,
@@ -107,7 +111,9 @@ async fn encode_source(mut request: Request) -> Request {
 /// Every call passes through here, and reaches its handler only with a caller who may make it.
 async fn guard(State(access): State<Access>, mut request: Request, next: Next) -> Response {
     let call = async {
-        let Some(caller) = access.caller(request.headers()).await? else {
+        let unavailable =
+            |error| ApiError(StatusCode::SERVICE_UNAVAILABLE, unchecked(error).into());
+        let Some(caller) = access.caller(request.headers()).await.map_err(unavailable)? else {
             let problem = ApiError(
                 StatusCode::UNAUTHORIZED,
                 "send a key from `hopd key add`, or the admin token, as a bearer token".into(),

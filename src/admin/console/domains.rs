@@ -10,7 +10,7 @@ use super::{
 use crate::{
     admin::call::Changed,
     database::postgres::Timeouts,
-    link::{HeaderSet, Host, Invalid, Target},
+    link::{HeaderSet, Host, Invalid, Scheme, Target},
     manage::domains::{self, DomainSettings},
 };
 
@@ -31,7 +31,8 @@ async fn show_list(viewer: &Viewer, mut variables: Value) -> Outcome {
 }
 
 pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
-    let why = match Host::parse(form.get("name").trim()) {
+    let name = form.get("name").trim();
+    let why = match Host::parse(Scheme::split_url(name).map_or(name, |(_, host, _)| host)) {
         Ok(host) => {
             let call = viewer.call()?;
             let added = call.write(Changed::Domain, &host, |transaction, host| {
@@ -57,6 +58,9 @@ async fn show_one(viewer: &Viewer, host: &Host, mut variables: Value) -> Outcome
     if variables["form"].is_null() {
         variables["form"] = json!(domain.record);
         variables["form"]["headers"] = domain.record.headers.to_text().into();
+        SETTINGS.iter().for_each(|name| {
+            variables["form"][format!("was_{name}")] = variables["form"][name].clone()
+        });
     }
     let certificates = viewer.admin().certificates.as_ref().map(|it| it.list());
     let wildcard = host.as_str().split_once('.').map(|(_, parent)| format!("*.{parent}"));
@@ -77,7 +81,11 @@ pub(super) async fn save(viewer: Viewer, form: Form) -> Outcome {
     if !errors.is_empty() {
         return show_one(&viewer, &host, json!({ "errors": errors, "form": form.values() })).await;
     }
-    let arguments = (&host, form.read::<DomainSettings>(&SETTINGS)?);
+    // Only these are written, which keeps what someone else has changed in the others.
+    let edited = Vec::from_iter(
+        SETTINGS.into_iter().filter(|name| form.get(name) != form.get(&format!("was_{name}"))),
+    );
+    let arguments = (&host, form.read::<DomainSettings>(&edited)?);
     let saved = call.write(Changed::Domain, arguments, |transaction, (host, settings)| {
         Box::pin(domains::set(transaction, host, settings.clone()))
     });

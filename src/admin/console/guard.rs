@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderName, Method, StatusCode, header},
+    http::{HeaderMap, HeaderName, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -37,7 +37,8 @@ const ZONE_COOKIE: &str = "hopd_zone";
 const MAX_COOKIE_BYTES: usize = 4000;
 
 pub(super) async fn protect(request: Request, next: Next) -> Response {
-    let response = if request.method().is_safe() || is_same_origin(request.headers()) {
+    let is_form = !request.method().is_safe();
+    let response = if !is_form || is_same_origin(request.headers()) {
         let timed_out = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "This took too long.");
         tokio::time::timeout(CALL_TIMEOUT, next.run(request))
             .await
@@ -50,7 +51,7 @@ pub(super) async fn protect(request: Request, next: Next) -> Response {
         )
         .into_response()
     };
-    (HEADERS, render(response, json!({}))).into_response()
+    (HEADERS, render(response, json!({ "is_form": is_form }))).into_response()
 }
 
 /// Browsers send `Sec-Fetch-Site` only over HTTPS and to localhost, and `Origin` with every post. No
@@ -65,7 +66,7 @@ fn is_same_origin(headers: &HeaderMap) -> bool {
     }
 }
 
-/// Shows the form for signing in, in place of the page, unless the request has a session.
+/// Only a request that has a session gets further.
 pub(super) async fn identify(
     State(console): State<Arc<Console>>,
     mut request: Request,
@@ -73,9 +74,9 @@ pub(super) async fn identify(
 ) -> Outcome {
     let headers = request.headers();
     let session = cookie(headers, session::COOKIE).unwrap_or_default();
-    let Some(caller) = session::caller(&console, &session).await? else {
-        let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
-        return Ok(session::form(&console, wanted.map_or("/", |it| it.as_str()), None));
+    let caller = match session::caller(&console, &session).await {
+        Ok(Some(caller)) => caller,
+        absent => return Ok(session::ask(&console, &request, absent.err())),
     };
     let zone = cookie(headers, ZONE_COOKIE)
         .and_then(|it| TimeZone::get(&it).ok())
@@ -84,7 +85,7 @@ pub(super) async fn identify(
         cookie(headers, NOTICE_COOKIE).and_then(|it| serde_json::from_str::<Notice>(&it).ok());
     let viewer = Viewer { console, caller: caller.into(), session, zone };
     let mut shared = viewer.describe();
-    shared["notice"] = json!(notice);
+    (shared["notice"], shared["is_form"]) = (json!(notice), (!request.method().is_safe()).into());
     request.extensions_mut().insert(viewer);
 
     let mut response = next.run(request).await;
@@ -123,7 +124,7 @@ pub(super) fn new_cookie(name: &'static str, value: String) -> cookie::CookieBui
     Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Lax)
 }
 
-fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+pub(super) fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
     // Another site on this host may have set a cookie that is not ASCII.
     let lines = headers
         .get_all(header::COOKIE)

@@ -88,13 +88,14 @@ pub(super) fn routes(admin: Admin) -> Router {
                 .route("/check", get(operations::check)),
         ),
     ];
-    let mut pages = Router::new().route("/", get(home)).route("/sign-out", post(session::sign_out));
+    let mut pages = Router::new().route("/", get(home));
     for (permission, routes) in by_permission {
         pages = pages.merge(routes.route_layer(from_fn_with_state(permission, guard::permit)));
     }
     pages
         .route_layer(from_fn_with_state(Arc::clone(&console), guard::identify))
         .route("/sign-in", post(session::sign_in).with_state(Arc::clone(&console)))
+        .route("/sign-out", post(session::sign_out).with_state(console))
         .route("/sign-in", get(async || Redirect::to("/")))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "There is no such page."))
         .layer(axum::middleware::from_fn(guard::protect))

@@ -7,7 +7,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Extension,
-    extract::State,
+    extract::{Request, State},
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
 };
@@ -17,12 +17,11 @@ use serde_json::json;
 use super::{
     Console,
     form::Form,
-    guard::new_cookie,
+    guard::{cookie, new_cookie},
     page::{Outcome, Page},
-    viewer::Viewer,
 };
 use crate::{
-    admin::Token,
+    admin::{Token, access::unchecked},
     database::{Caller, postgres::Timeouts},
     link::{Moment, text},
     manage::{keys, sessions},
@@ -34,8 +33,27 @@ const SEAL_PURPOSE: &str = "console session";
 /// Marks the cookie of the admin token's session.
 const SEALED: &str = "sealed.";
 
+/// The answer to a request with no session, or with one that could not be checked because of `error`.
+pub(super) fn ask(console: &Console, request: &Request, error: Option<anyhow::Error>) -> Response {
+    let (status, why) = match error.map(unchecked) {
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, Some(why)),
+        None => (StatusCode::FORBIDDEN, None),
+    };
+    let next = request.uri().path_and_query().map_or("/", |it| it.as_str());
+    match (request.method().is_safe(), why) {
+        (true, None) => form(console, next, None),
+        (true, why) => (status, form(console, next, why)).into_response(),
+        // Signing in from this page would lose the form, which the browser can still send again.
+        (false, why) => {
+            let variables =
+                json!({ "status": status.as_u16(), "message": why, "has_ended": why.is_none() });
+            (status, Page { template: "error.html", variables }).into_response()
+        }
+    }
+}
+
 /// `next` is the page to show afterwards.
-pub(super) fn form(console: &Console, next: &str, error: Option<&str>) -> Response {
+fn form(console: &Console, next: &str, error: Option<&str>) -> Response {
     let variables = json!({
         "next": next,
         "errors": error.map(|why| json!({ "key": [why] })),
@@ -60,8 +78,15 @@ pub(super) async fn sign_in(
             "Too many wrong keys were tried. Wait a minute.",
         );
     }
-    let Some(session) = start(&console, text::trim(sent.get("key")), now + LIFETIME).await? else {
-        return refuse(StatusCode::FORBIDDEN, "That key is wrong, or has expired or been revoked.");
+    let session = match start(&console, text::trim(sent.get("key")), now + LIFETIME).await {
+        Ok(Some(session)) => session,
+        Ok(None) => {
+            return refuse(
+                StatusCode::FORBIDDEN,
+                "That key is wrong, or has expired or been revoked.",
+            );
+        }
+        Err(error) => return refuse(StatusCode::SERVICE_UNAVAILABLE, unchecked(error)),
     };
     console.sign_in_attempts.give_back(peer.ip(), now);
     // This header also tells of HTTPS that ends at a proxy.
@@ -71,13 +96,16 @@ pub(super) async fn sign_in(
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response())
 }
 
-pub(super) async fn sign_out(viewer: Viewer) -> Outcome {
-    if !viewer.session.starts_with(SEALED) {
-        let store = viewer.call()?.store().await?;
-        let connection = &store.connection;
-        connection
-            .within(Timeouts::READ.lock, sessions::end(&connection.client, &viewer.session))
-            .await?;
+/// The cookie is removed even if the database cannot be told.
+pub(super) async fn sign_out(State(console): State<Arc<Console>>, headers: HeaderMap) -> Outcome {
+    let session = cookie(&headers, COOKIE).filter(|it| !it.starts_with(SEALED));
+    if let Some((replica, session)) = console.admin.replica.as_ref().zip(session)
+        && let Ok(store) = replica.pool.get_for_hopd().await
+    {
+        _ = store
+            .connection
+            .within(Timeouts::READ.lock, sessions::end(&store.connection.client, &session))
+            .await;
     }
     let cookie = new_cookie(COOKIE, String::new()).removal().to_string();
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())

@@ -86,6 +86,8 @@ impl ImportContents {
 pub struct Mode {
     pub replace: bool,
     pub dry_run: bool,
+    /// The [`existing`](ImportReport::existing) of a dry run. The import fails if it no longer holds.
+    pub previewed: Option<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -98,6 +100,8 @@ pub struct ImportReport {
     pub placements: BTreeMap<(Option<String>, String), usize>,
     /// The links that were given a random alias, in the file's order.
     pub named: Vec<NamedLink>,
+    /// For a dry run: a checksum of the links that would be replaced, as they are now.
+    pub existing: u32,
     /// For a dry run: how many of the replaced links would stay as they are.
     pub unchanged: usize,
     /// For a dry run: the first of the links that would be added, and of those that would change.
@@ -141,6 +145,7 @@ impl ImportReport {
     }
 
     fn preview_change(&mut self, line: usize, old: &LinkRow, new: &LinkRow) {
+        self.existing ^= crc32fast::hash(history::fingerprint(old).as_bytes());
         let mut fields = history::differences(old, new);
         // A row without these leaves them as they are.
         fields.retain(|name, change| {
@@ -217,6 +222,12 @@ pub async fn import(
     // Freeing a million rows takes over a second.
     std::thread::spawn(move || drop(rows));
     report.problems.sort_by_key(|problem| problem.line.unwrap_or(usize::MAX));
+    if !report.failed() && mode.previewed.is_some_and(|it| it != report.existing) {
+        return Err(Error::Conflict(
+            "some of the file's links have changed since the preview, so nothing was imported"
+                .into(),
+        ));
+    }
     if mode.dry_run || report.failed() {
         transaction.rollback().await?;
     } else {

@@ -75,7 +75,7 @@ impl<'a> Conflicts<'a> {
                 _ => {
                     match self.merge(old, row, imported, report) {
                         Ok(merged) => {
-                            if self.mode.dry_run {
+                            if self.mode.dry_run || self.mode.previewed.is_some() {
                                 report.preview_change(imported.line, old, &merged);
                             }
                             replacements.push(merged)

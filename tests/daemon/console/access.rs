@@ -110,7 +110,8 @@ fn every_route_keeps_a_key_to_its_role_and_its_domain() {
     }
     for &(method, path, _) in ROUTES {
         let page = use_route(&Session::anonymous(&replica), method, path, &on_the_rival);
-        assert!(page.body.contains("<h1>Sign in</h1>"), "{method} {path}");
+        let heading = if method == "GET" { "<h1>Sign in" } else { "<h1>Your session has ended" };
+        assert!(page.body.contains(heading), "{method} {path}");
         assert!(page.header("content-security-policy").unwrap().starts_with("default-src 'none'"));
     }
     assert_eq!(state(), before);
@@ -202,4 +203,27 @@ fn signing_in_leads_to_no_other_site_and_wrong_keys_run_out() {
     eventually("the right key is refused too", || {
         sign_in("wrong", "/").status == 429 && sign_in(TOKEN, "/").status == 429
     });
+}
+
+#[test]
+fn in_an_outage_the_admin_token_works_and_a_stranger_learns_no_address() {
+    let mut postgres = two_customers();
+    let (replica, key) = (with_api(&postgres, &[]), new_key(&postgres, "k --role admin"));
+    let session = Session::sign_in(&replica, &key);
+    postgres.kill();
+    for page in [
+        session.get("/health"),
+        session.post("/link", &[]),
+        session.post("/sign-in", &[("key", "hopd_wrong")]),
+        session.send("GET", "/api/v1/links", &["Authorization: Bearer hopd_wrong"], ""),
+    ] {
+        assert!(
+            page.status == 503
+                && page.body.contains("cannot be checked")
+                && !page.body.contains("127.0.0.1"),
+            "{page:?}"
+        );
+    }
+    assert_eq!(session.post("/sign-out", &[]).status, 303);
+    assert_eq!(Session::sign_in(&replica, TOKEN).get("/health").status, 200);
 }

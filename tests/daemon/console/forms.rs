@@ -1,4 +1,4 @@
-//! Input that is wrong, and downloads.
+//! Input that is wrong or outdated, and downloads.
 
 use super::{Session, hidden, new_key, two_customers};
 use crate::{
@@ -27,6 +27,7 @@ fn an_error_stands_beside_its_field_and_the_input_is_kept() {
         (&[("expires_at", "soon")], "expires_at"),
         (&[("starts_at", "2031-01-01T00:00"), ("expires_at", "2030-01-01T00:00")], "starts_at"),
         (&[("headers", "no colon")], "headers"),
+        (&[("condition_kind", "os"), ("condition_value", " ,"), ("rule_target", "/r")], "rules1"),
         (
             &[
                 ("rule_target", "/r"),
@@ -102,4 +103,60 @@ fn downloads_are_safe_in_a_spreadsheet_and_an_upload_takes_no_other_customers_cl
         format!("\u{feff}line,short_url,target,title\n2,https://own.example/{alias},/x,'=2+2\n")
     );
     assert_ne!(postgres.sql("SELECT id FROM links WHERE alias = 'b'"), [id]);
+}
+
+#[test]
+fn a_form_overwrites_nothing_that_has_changed_since_it_was_shown() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &[]);
+    let session = Session::sign_in(&replica, TOKEN);
+    let confirm = |preview| {
+        session.post(
+            "/upload/confirm",
+            &[
+                ("id", hidden(preview, "id")),
+                ("existing", hidden(preview, "existing")),
+                ("name", "l.csv"),
+            ],
+        )
+    };
+    let first = session.upload("l.csv", "source,target\nhttps://own.example/a,/ours\nb,/file\n");
+    postgres.hopd(&["link", "set", "https://own.example/a", "--target", "/theirs"]).ok();
+    let second = confirm(&first);
+    postgres.hopd(&["link", "add", "b", "/theirs"]).ok();
+    let third = confirm(&second);
+    assert!([&second, &third].iter().all(|it| it.body.contains("changed since the preview")));
+    assert_eq!(postgres.sql("SELECT count(*) FROM links WHERE primary_url = '/theirs'"), ["2"]);
+    assert_eq!(confirm(&third).status, 200);
+    replica.answers(&[("own.example/a", "302 /ours"), ("/b", "302 /file")]);
+
+    postgres.hopd(&["domain", "set", "own.example", "--not-found-target", "/theirs"]).ok();
+    session.post(
+        "/domain",
+        &[("name", "own.example"), ("root_target", "/mine"), ("not_found_target", "")],
+    );
+    replica.answers(&[("own.example/", "302 /mine"), ("own.example/x", "302 /theirs")]);
+
+    // As a new link, it would lack the password that the form cannot show.
+    let page = session.post("/link", &[("link", "/deleted"), ("zone", "UTC"), ("target", "/t")]);
+    assert!(page.body.contains("deleted or moved") && !page.body.contains("Create the link"));
+}
+
+#[test]
+fn a_link_that_sql_has_damaged_is_listed_and_can_be_saved() {
+    let postgres = two_customers();
+    postgres.sql(r#"INSERT INTO links (alias, primary_url, rules, split) VALUES ('odd', '/1', '{"x": 1}', '{"arms": 5}')"#);
+    let replica = with_api(&postgres, &[]);
+    let session = Session::sign_in(&replica, TOKEN);
+    assert_eq!(["/links", "/link/history?link=/odd"].map(|it| session.get(it).status), [200; 2]);
+    let page = session.get("/link?link=/odd");
+    let fields = [
+        ("link", "/odd"),
+        ("version", hidden(&page, "version")),
+        ("domain", "default"),
+        ("path", "odd"),
+        ("target", "/2"),
+    ];
+    assert_eq!(session.post("/link", &fields).status, 303);
+    replica.answers(&[("/odd", "302 /2")]);
 }

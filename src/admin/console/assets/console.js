@@ -34,7 +34,7 @@ for (const box of all("[data-tick-all]")) {
 }
 
 for (const kind of all("select[name=condition_kind]")) {
-  const showExample = () => (kind.nextElementSibling.placeholder = kind.selectedOptions[0].dataset.example);
+  const showExample = () => (kind.nextElementSibling.placeholder = `e.g. ${kind.selectedOptions[0].dataset.example}`);
   kind.addEventListener("change", showExample);
   showExample();
 }

@@ -41,6 +41,7 @@ async fn show_form(viewer: &Viewer, source: Option<&Source>, variables: Value) -
     let mut all =
         json!({ "domains": domain_names(viewer, &transaction).await?, "zone": viewer.zone_name() });
     if let Some(source) = source {
+        all["source"] = source.to_string().into();
         match links::show(&transaction, source).await {
             Ok(LinkView { row, warnings }) => {
                 all["form"] = json!(LinkForm::of(&row.to_object(), &viewer.zone));
@@ -49,7 +50,9 @@ async fn show_form(viewer: &Viewer, source: Option<&Source>, variables: Value) -
                     shown(viewer, list::items(&transaction, &[row]).await?.remove(0)).into();
             }
             // It was deleted while it was being edited, and the input must not be lost.
-            Err(manage::Error::NotFound(_)) if variables["form"].is_object() => {}
+            Err(manage::Error::NotFound(_)) if variables["form"].is_object() => {
+                all["is_missing"] = true.into()
+            }
             Err(error) => return Err(error.into()),
         }
     }
@@ -118,12 +121,18 @@ pub async fn add(viewer: Viewer, form: Form) -> Outcome {
         return show_form(&viewer, None, variables).await;
     }
     typed.tidy();
-    let mut fields = typed.changes(&Fields::new(), &zone);
-    fields.extend(new_password(&form).await?);
-    let added =
-        call.write(Changed::Link, (fields, form.host("domain")?), |transaction, (fields, host)| {
-            Box::pin(links::add(transaction, fields.clone(), host.as_ref()))
-        });
+    let password = new_password(&form).await?;
+    let added = call.write(
+        Changed::Link,
+        (&typed, &zone, password, form.host("domain")?),
+        |transaction, (typed, zone, password, host)| {
+            Box::pin(async {
+                let mut fields = typed.changes(&Fields::new(), zone)?;
+                fields.extend(password.clone());
+                links::add(transaction, fields, host.as_ref()).await
+            })
+        },
+    );
     match added.await? {
         Ok(LinkView { row, warnings }) => {
             done(&url_of(&row.source()), "Your link is ready.", warnings)
@@ -144,7 +153,7 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
         if fingerprint(stored) != form.get("version") {
             return Err(manage::Error::Conflict(CHANGED.into()));
         }
-        let mut changes = typed.changes(&stored.to_object(), &zone);
+        let mut changes = typed.changes(&stored.to_object(), &zone)?;
         changes.extend(password.clone());
         Ok(changes)
     };
@@ -157,11 +166,8 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
         Err(manage::Error::Conflict(why)) if why == CHANGED => {
             variables["errors"] = json!(Errors::at("changed", why))
         }
-        Err(manage::Error::NotFound(_)) => {
-            variables["errors"] = json!(Errors::at(
-                "form",
-                "This link has been deleted or moved since you opened it. Saving again makes a new one"
-            ));
+        Err(manage::Error::NotFound(why)) => {
+            variables["errors"] = json!(Errors::at("missing", why))
         }
         Err(why) => variables = refused(variables, why),
     }

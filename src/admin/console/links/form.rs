@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::rules::RuleForm;
 use crate::{
     admin::console::form::Form,
-    link::{DomainRecord, HeaderSet, Moment, Scheme, fields::Field, routing::MAX_RULES},
+    link::{DomainRecord, HeaderSet, Invalid, Moment, Scheme, fields::Field, routing::MAX_RULES},
     manage::links::Fields,
 };
 
@@ -175,7 +175,13 @@ impl LinkForm {
 
     /// The fields to write over `stored`, which is empty for a new link. A value that cannot be read is
     /// passed on as it is, for the link's own checks to refuse.
-    pub fn changes(&self, stored: &Fields, zone: &TimeZone) -> Fields {
+    pub fn changes(&self, stored: &Fields, zone: &TimeZone) -> Result<Fields, Invalid> {
+        if let Some(at) = self.rules.iter().position(RuleForm::lacks_condition) {
+            return Err(Invalid(format!(
+                "rules #{} fill in a condition, or this rule would take every visitor",
+                at + 1
+            )));
+        }
         let (shown, mut changes) = (Self::of(stored, zone), Fields::new());
         let differs = |name: &str| self.get(name) != shown.get(name);
         let time =
@@ -198,7 +204,9 @@ impl LinkForm {
             );
             set(Field::Source, json!((!path.is_empty()).then_some(source)));
         }
-        if self.rules != shown.rules {
+        // SQL can store what is not a list of rules or arms at all. That has no effect, and is dropped.
+        let is_junk = |field: Field, shown: usize| stored.contains_key(field.name()) && shown == 0;
+        if self.rules != shown.rules || is_junk(Field::Rules, shown.rules.len()) {
             let stored = items(stored.get("rules").unwrap_or_default());
             let unchanged =
                 |rule| shown.rules.iter().position(|it| it == rule).map(|at| stored[at].clone());
@@ -207,7 +215,10 @@ impl LinkForm {
                 self.rules.iter().map(|it| unchanged(it).unwrap_or_else(|| it.to_json())).collect(),
             );
         }
-        if self.arms != shown.arms || differs("split_kind") {
+        if self.arms != shown.arms
+            || differs("split_kind")
+            || is_junk(Field::Split, shown.arms.len())
+        {
             set(Field::Split, self.split());
         }
         if differs("remove_password") {
@@ -216,7 +227,7 @@ impl LinkForm {
         if differs("reset_clicks") {
             set(Field::Consumed, 0.into());
         }
-        changes
+        Ok(changes)
     }
 
     fn split(&self) -> Value {

@@ -70,19 +70,22 @@ async fn show_with(viewer: &Viewer, form: &Form, errors: Errors) -> Outcome {
 
 enum Change {
     Retarget(Target),
-    AddTag(String),
-    RemoveTag(String),
+    AddTags(Vec<Value>),
+    RemoveTags(Vec<Value>),
     Expire(Moment),
 }
 
 impl Change {
     fn read(viewer: &Viewer, form: &Form) -> Result<Self, Invalid> {
+        let tags = |list: &str| {
+            list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Value::from).collect()
+        };
         Ok(match (form.get("action"), form.filled("value")) {
             ("expire", None) => Self::Expire(Moment::now()),
             ("expire", Some(time)) => Self::Expire(Moment::parse_in(time, &viewer.zone)?),
             ("retarget", Some(url)) => Self::Retarget(Target::parse(url)?),
-            ("tag", Some(tag)) => Self::AddTag(tag.into()),
-            ("untag", Some(tag)) => Self::RemoveTag(tag.into()),
+            ("tag", Some(list)) => Self::AddTags(tags(list)),
+            ("untag", Some(list)) => Self::RemoveTags(tags(list)),
             _ => return Err(Invalid("give the new target, or the tag".into())),
         })
     }
@@ -92,12 +95,14 @@ impl Change {
         let (field, value) = match self {
             Self::Retarget(target) => (Field::Target, json!(target)),
             Self::Expire(at) => (Field::ExpiresAt, json!(at.timestamp())),
-            Self::AddTag(tag) => {
-                tags.extend((!tags.iter().any(|it| it == tag)).then(|| json!(tag)));
+            Self::AddTags(added) => {
+                added
+                    .iter()
+                    .for_each(|tag| tags.extend((!tags.contains(tag)).then(|| tag.clone())));
                 (Field::Tags, tags.into())
             }
-            Self::RemoveTag(tag) => {
-                (Field::Tags, Value::from_iter(tags.into_iter().filter(|it| it != tag)))
+            Self::RemoveTags(removed) => {
+                (Field::Tags, Value::from_iter(tags.into_iter().filter(|it| !removed.contains(it))))
             }
         };
         Fields::from_iter([(field.name().into(), value)])

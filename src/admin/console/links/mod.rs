@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{page::url, viewer::Viewer};
 use crate::{
     database::Transaction,
-    link::{DomainRecord, Moment},
+    link::{DomainRecord, Moment, routing::Split},
     manage::{self, domains, links::Fields},
 };
 
@@ -30,8 +30,28 @@ fn shown(viewer: &Viewer, mut link: Fields) -> Fields {
         _ => time("starts_at").filter(|&it| it > Moment::now()).map(|_| "scheduled"),
     };
     let short_url = link.get("source").and_then(Value::as_str).and_then(|it| viewer.short_url(it));
-    link.extend([("badge".into(), json!(badge)), ("short_url".into(), json!(short_url))]);
+    let destination = destination(&link);
+    link.extend([
+        ("destination".into(), destination.into()),
+        ("badge".into(), json!(badge)),
+        ("short_url".into(), json!(short_url)),
+    ]);
     link
+}
+
+/// Where the link leads the visitors that no rule takes.
+fn destination(link: &Fields) -> String {
+    let split = link.get("split").and_then(|it| Split::read(it).ok());
+    match split.filter(|it| it.is_sequential() || it.arms.iter().any(|arm| arm.weight() > 0)) {
+        _ if link.get("status").is_some_and(|it| it == 410) => {
+            "Tells visitors that it is gone".into()
+        }
+        Some(split) => format!(
+            "Split: {}",
+            Vec::from_iter(split.arms.iter().map(|it| it.target.as_str())).join(", ")
+        ),
+        None => link.get("fallback").or(link.get("target")).map(form::text).unwrap_or_default(),
+    }
 }
 
 /// The names of the domains that a link can be put on. The first is the best guess: one that is

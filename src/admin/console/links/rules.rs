@@ -23,6 +23,12 @@ struct Condition {
     value: String,
 }
 
+impl Condition {
+    fn is_blank(&self) -> bool {
+        self.value.chars().all(|it| it.is_whitespace() || ",&?".contains(it))
+    }
+}
+
 impl RuleForm {
     pub fn blank() -> Self {
         Self { conditions: vec![Condition::default()], target: String::new() }
@@ -80,10 +86,19 @@ impl RuleForm {
         self.conditions.len() - 1
     }
 
-    /// Drops the conditions that have no value. Returns false if nothing is left of the rule.
+    /// Drops the conditions that have no value, but not the last of them, or the rule would take every
+    /// visitor. Returns false if nothing was filled in.
     pub fn tidy(&mut self) -> bool {
-        self.conditions.retain(|it| !it.value.trim().is_empty());
-        *self != Self::default()
+        if self.lacks_condition() {
+            return !self.target.trim().is_empty();
+        }
+        self.conditions.retain(|it| !it.is_blank());
+        true
+    }
+
+    /// A rule that was stored with no condition has no input for one, and so lacks none.
+    pub fn lacks_condition(&self) -> bool {
+        !self.conditions.is_empty() && self.conditions.iter().all(Condition::is_blank)
     }
 
     /// Conditions of one kind are joined, so that any of their values matches.

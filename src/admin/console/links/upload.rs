@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use axum::{extract::Multipart, http::StatusCode};
+use axum::{body::Bytes, extract::Multipart, http::StatusCode};
 use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use super::domain_names;
@@ -20,6 +21,7 @@ use crate::{
     },
     link::{Host, Invalid},
     manage::{
+        ensure_current,
         import::{self, ImportContents, ImportReport, Mode},
         sessions,
     },
@@ -29,10 +31,11 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_LINKS: usize = 100_000;
 const PROBLEMS_SHOWN: usize = 50;
 
+#[derive(Clone)]
 struct Upload {
     name: String,
     host: Option<Host>,
-    bytes: Vec<u8>,
+    bytes: Bytes,
 }
 
 impl Upload {
@@ -43,11 +46,11 @@ impl Upload {
             }
             _ => Invalid(error.body_text()),
         };
-        let mut upload = Self { name: String::new(), host: None, bytes: Vec::new() };
+        let mut upload = Self { name: String::new(), host: None, bytes: Bytes::new() };
         while let Some(part) = parts.next_field().await.map_err(unread)? {
             match part.file_name().map(String::from) {
                 Some(name) => {
-                    (upload.name, upload.bytes) = (name, part.bytes().await.map_err(unread)?.into())
+                    (upload.name, upload.bytes) = (name, part.bytes().await.map_err(unread)?)
                 }
                 None => upload.host = Some(Host::parse(&part.text().await.map_err(unread)?)?),
             }
@@ -86,19 +89,21 @@ impl Upload {
         Ok(contents)
     }
 
-    /// Returns the upload too, since it is read on another thread.
-    async fn import(self, viewer: &Viewer, dry_run: bool) -> Outcome<(Self, ImportReport)> {
-        let call = viewer.call()?;
+    /// Without the checksum of a preview, this is a dry run.
+    async fn import(&self, viewer: &Viewer, previewed: Option<u32>) -> Outcome<ImportReport> {
+        let (call, upload) = (viewer.call()?, self.clone());
         let _permit = call.replica.pool.bulk_permits.acquire().await;
-        let read = tokio::task::spawn_blocking(move || (self.read(), self));
-        let (contents, upload) = read.await.map_err(anyhow::Error::from)?;
-        let (contents, mut store) = (contents?, call.store().await?);
-        let report =
-            import::import(&mut store, contents, Mode { replace: true, dry_run }, |_| {}).await?;
-        if !dry_run {
-            call.replica.wait_until_applied(&store, Edit::Links).await?;
+        let contents =
+            spawn_blocking(move || upload.read()).await.map_err(anyhow::Error::from)??;
+        let mut store = call.store().await?;
+        ensure_current(&store.begin(Timeouts::READ).await?).await?;
+        let mode = Mode { replace: true, dry_run: previewed.is_none(), previewed };
+        let report = import::import(&mut store, contents, mode, |_| {}).await?;
+        if !mode.dry_run {
+            // It is stored, and a failure to confirm that must not invite a second import.
+            _ = call.replica.wait_until_applied(&store, Edit::Links).await;
         }
-        Ok((upload, report))
+        Ok(report)
     }
 }
 
@@ -118,6 +123,7 @@ fn describe(upload: &Upload, report: &ImportReport) -> Value {
         .map(|it| json!({ "line": it.line, "is_error": it.is_error(), "message": it.message }));
     json!({
         "form": { "name": upload.name, "domain": upload.host.as_ref().map(Host::as_str) },
+        "existing": report.existing,
         "has_failed": report.failed(),
         "problems": Vec::from_iter(shown),
         "problem_count": problems.len(),
@@ -157,29 +163,39 @@ pub async fn form(viewer: Viewer) -> Outcome {
 }
 
 pub async fn preview(viewer: Viewer, parts: Multipart) -> Outcome {
-    let tried = async { Upload::receive(parts).await?.import(&viewer, true).await };
-    let (upload, report) = match tried.await {
-        Ok(tried) => tried,
+    match Upload::receive(parts).await {
+        Ok(upload) => show_preview(&viewer, upload, Errors::default()).await,
+        Err(Invalid(why)) => show(&viewer, json!({ "errors": Errors::at("file", why) })).await,
+    }
+}
+
+async fn show_preview(viewer: &Viewer, upload: Upload, errors: Errors) -> Outcome {
+    let report = match upload.import(viewer, None).await {
+        Ok(report) => report,
         Err(failure) => {
-            return show(&viewer, json!({ "errors": Errors::at("file", failure.message) })).await;
+            return show(viewer, json!({ "errors": Errors::at("file", failure.message) })).await;
         }
     };
     let mut variables = describe(&upload, &report);
+    variables["errors"] = json!(errors);
     if !report.failed() {
-        variables["pending"] = keep(&viewer, upload.bytes).await?.into();
+        variables["pending"] = keep(viewer, upload.bytes.into()).await?.into();
     }
-    show(&viewer, variables).await
+    show(viewer, variables).await
 }
 
 pub async fn confirm(viewer: Viewer, form: Form) -> Outcome {
-    let upload = Upload {
-        name: form.get("name").into(),
-        host: form.host("domain")?,
-        bytes: kept(&viewer, form.get("id")).await?,
-    };
+    let bytes = kept(&viewer, form.get("id")).await?.into();
+    let upload = Upload { name: form.get("name").into(), host: form.host("domain")?, bytes };
     // Rows with no source would be added twice if the form were sent again.
     keep(&viewer, Vec::new()).await?;
-    let (upload, report) = upload.import(&viewer, false).await?;
+    let report = match upload.import(&viewer, Some(form.get("existing").parse().unwrap_or(0))).await
+    {
+        Ok(report) => report,
+        Err(failure) => {
+            return show_preview(&viewer, upload, Errors::at("form", failure.message)).await;
+        }
+    };
     let mut variables = describe(&upload, &report);
     variables["is_done"] = (!report.failed()).into();
     if !report.failed() && !report.named.is_empty() {

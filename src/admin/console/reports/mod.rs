@@ -65,6 +65,9 @@ fn request(form: &Form, now: Moment) -> Result<ReportRequest, Invalid> {
             .parse::<Date>()
             .and_then(Date::tomorrow)
             .map_err(|_| Invalid::new(to, "is not a date"))?;
+        if form.filled("from").is_none_or(|from| from > to) {
+            return Err(Invalid("choose a date for From that is not after To".into()));
+        }
         options["until"] = day_after.to_string().into();
     }
     if options["interval"].is_null() && options["since"] == "24h" {
