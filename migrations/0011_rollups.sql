@@ -19,6 +19,8 @@ ALTER TABLE link_click_totals
     -- People's clicks in the rollups. No period can have more, which is how the top links are found.
     ADD COLUMN rolled_up bigint NOT NULL DEFAULT 0;
 CREATE INDEX ON link_click_totals (rolled_up, link_id);
+-- In a quiet period, few links had any click, and they are found faster this way.
+CREATE INDEX ON link_click_totals (last_click_at);
 
 -- A row for each quarter of an hour, and each UTC day, in which a scope had clicks.
 CREATE TABLE click_rollups (

@@ -146,14 +146,14 @@ def cpu_ns(pid: int) -> int:
 
 
 @contextlib.contextmanager
-def pinned(cpu: int) -> Iterator[None]:
-    """Pins this thread to `cpu` during the block. Processes started in it stay pinned."""
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {cpu})
+def pinned(cpu: int, pid: int = 0) -> Iterator[None]:
+    """Pins this thread, or `pid`, to `cpu` during the block. Its new children stay pinned."""
+    before = os.sched_getaffinity(pid)
+    os.sched_setaffinity(pid, {cpu})
     try:
         yield
     finally:
-        os.sched_setaffinity(0, before)
+        os.sched_setaffinity(pid, before)
 
 
 @contextlib.contextmanager

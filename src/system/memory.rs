@@ -44,3 +44,13 @@ pub fn prefetch<T: Copy>(items: &[T], at: usize) {
     #[cfg(not(target_arch = "x86_64"))]
     std::hint::black_box(items.get(at).copied());
 }
+
+/// Returns freed memory to the kernel. glibc would keep what lies below any block that is still in use.
+pub fn release_freed() {
+    // SAFETY: it takes no pointer, and may be called from any thread.
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code)]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

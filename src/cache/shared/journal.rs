@@ -13,7 +13,7 @@
 use std::{
     collections::VecDeque,
     fs::{DirBuilder, File},
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     num::NonZero,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -79,8 +79,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Returns what the file holds, if that can be used.
-    pub fn open(path: &Path, budget: usize) -> (Self, Option<Restored>) {
+    /// Returns what the file holds, if that can be used. With `suspends`, the file is unusable from before it
+    /// is read until its next checkpoint, since edits that are served meanwhile cannot be recorded.
+    pub fn open(path: &Path, budget: usize, suspends: bool) -> (Self, Option<Restored>) {
         let unused = |why: &dyn std::fmt::Display| warn!(file = %path.display(), "the shared tier's dump is not used: {why}");
         let file = match lock(path) {
             Ok(file) => file,
@@ -94,10 +95,17 @@ impl Journal {
             }
         };
         let bytes = file.metadata().map_or(0, |it| it.len() as usize);
-        let restored =
-            restore(BufReader::new(&file), budget).inspect_err(|why| unused(why)).ok().flatten();
-        let day = restored.as_ref().map(|it| it.checkpoint.read_at.day());
-        (Self { file: Some((file, path.into())), bytes, day, ..Self::default() }, restored)
+        let mut journal = Self { file: Some((file, path.into())), bytes, ..Self::default() };
+        if suspends {
+            journal.suspend();
+        }
+        let restored = journal.file.as_ref().and_then(|(file, _)| {
+            let mut reader = BufReader::new(file);
+            let read = reader.rewind().map_err(Into::into).and_then(|()| restore(reader, budget));
+            read.inspect_err(|why| unused(why)).ok()?
+        });
+        journal.day = restored.as_ref().map(|it| it.checkpoint.read_at.day());
+        (journal, restored)
     }
 
     /// Empties the file. It is not used again before its next checkpoint.
@@ -266,7 +274,7 @@ mod tests {
         let [before, during, after] = [b"1", b"2", b"3"].map(|it| StoredKey::from_bytes(it));
         let read = || restore(&std::fs::read(&path).unwrap()[..], BUDGET).unwrap();
 
-        let (mut journal, _) = Journal::open(&path, BUDGET);
+        let (mut journal, _) = Journal::open(&path, BUDGET, false);
         journal.restart();
         journal.add_edit([before].into());
         let mark = journal.mark();

@@ -1,7 +1,11 @@
 //! Brings the tier to the database's present state: from the change log if that reaches back far
 //! enough, and otherwise by reading every link.
 
-use std::{cell::RefCell, sync::Arc, time::Instant};
+use std::{
+    cell::RefCell,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::ensure;
 use tokio::sync::{mpsc, oneshot};
@@ -27,10 +31,13 @@ use crate::{
     },
     link::{Moment, StoredKey},
     metrics::Metrics,
+    system::memory,
 };
 
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 const BLOCKS_AT_ONCE: u32 = 512;
 const KEYS_AT_ONCE: usize = 5000;
+const RELEASE_AFTER_BYTES: usize = 16 << 20;
 
 pub(super) struct Follower<'a> {
     budget: usize,
@@ -39,6 +46,8 @@ pub(super) struct Follower<'a> {
     reached: Option<(Uuid, Position)>,
     /// The size of `store` when it was found not to have room for every link.
     full_at_bytes: Option<usize>,
+    /// When the database was last checked, and how many subscriptions the backend had made by then.
+    checked: Option<(Instant, u64)>,
     journal: &'a RefCell<Journal>,
     publisher: mpsc::Sender<Delivery>,
     /// Views are kept until no worker has them, so that no worker spends time freeing one.
@@ -58,6 +67,7 @@ impl<'a> Follower<'a> {
             store: SharedStore::new(budget),
             reached: None,
             full_at_bytes: None,
+            checked: None,
             journal,
             publisher,
             published: Vec::new(),
@@ -93,18 +103,22 @@ impl<'a> Follower<'a> {
         heard: Heard,
         mark: Mark,
     ) -> anyhow::Result<bool> {
-        let (client, read_at) = (&connection.client, Moment::now());
-        if !connection.within(TIMEOUT, migrations::is_current(client)).await? {
-            // A database with no links at all may be in the middle of a restore. That is an outage, in
-            // which the tier is still needed.
-            rows::table(connection).await?;
-            self.forget().await?;
-            self.journal.borrow_mut().clear();
-            return Ok(false);
-        }
-        // Without its triggers, the log would be missing changes.
-        connection.ask(TIMEOUT, changes::check_triggers(client)).await?;
-        let database_id = connection.within(TIMEOUT, native::install_id(client)).await?;
+        let (read_at, started) = (Moment::now(), Instant::now());
+        // While edits are heard, the backend's probes watch the database too. A stream of edits then
+        // does not pay for these checks each time.
+        let is_recent = |(at, subscriptions): (Instant, u64)| {
+            at.elapsed() < CHECK_EVERY
+                && subscriptions == heard.subscriptions
+                && heard.position.is_some()
+        };
+        let database_id = match self.reached.filter(|_| self.checked.is_some_and(is_recent)) {
+            Some((id, _)) => id,
+            None => {
+                let Some(id) = self.check(connection).await? else { return Ok(false) };
+                self.checked = Some((Instant::now(), heard.subscriptions));
+                id
+            }
+        };
         let caught_up = match self.reached {
             Some((id, position)) if id == database_id => {
                 self.catch_up(connection, position).await?
@@ -115,6 +129,10 @@ impl<'a> Follower<'a> {
         // The links that were left out may fit now.
         let has_emptied = self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2);
         let Some(position) = caught_up.filter(|_| !has_emptied) else {
+            // A log that no longer fits may belong to another database.
+            if self.checked.take().is_some_and(|(at, _)| at < started) {
+                return Box::pin(self.update(connection, heard, mark)).await;
+            }
             self.reached = Some((database_id, self.load(connection).await?));
             // Loading takes a while, so the tier is published only after it has caught up once more.
             return Box::pin(self.update(connection, heard, mark)).await;
@@ -133,6 +151,22 @@ impl<'a> Follower<'a> {
         self.deliver(Some((database_id, publication)), Vec::new()).await?;
         self.metrics.shared.position.set(position.0.unsigned_abs());
         Ok(true)
+    }
+
+    /// Returns the database's id, or `None` if the tier cannot follow it.
+    async fn check(&mut self, connection: &Connection) -> anyhow::Result<Option<Uuid>> {
+        let client = &connection.client;
+        if !connection.within(TIMEOUT, migrations::is_current(client)).await? {
+            // A database with no links at all may be in the middle of a restore. That is an outage, in
+            // which the tier is still needed.
+            rows::table(connection).await?;
+            self.forget().await?;
+            self.journal.borrow_mut().clear();
+            return Ok(None);
+        }
+        // Without its triggers, the log would be missing changes.
+        connection.ask(TIMEOUT, changes::check_triggers(client)).await?;
+        Ok(Some(connection.within(TIMEOUT, native::install_id(client)).await?))
     }
 
     /// Returns the position that it reached, or `None` if the log does not say what has changed.
@@ -220,6 +254,10 @@ impl<'a> Follower<'a> {
 
     fn commit(&mut self) -> anyhow::Result<Arc<View>> {
         let view = self.store.commit()?;
+        // Building shards needs a quarter of their size again.
+        if self.store.bytes() > self.metrics.shared.bytes.get() as usize + RELEASE_AFTER_BYTES {
+            memory::release_freed();
+        }
         self.published.push(Arc::clone(&view));
         let metrics = &self.metrics.shared;
         metrics.links.set(self.store.links() as u64);

@@ -25,13 +25,16 @@ use crate::{
 
 pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
 
-/// The pause after each update, so that a burst of edits shares one.
+/// The pause before each update, so that a burst of edits shares one, and the visitors' own lookups of
+/// an edited link go first.
 const PAUSE: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_millis(500);
 /// By this many failures in a row, the backend has noticed an outage if there is one.
 const FAILURES_TO_WARN: u32 = 10;
 /// How often a database that the tier cannot follow is checked again.
 const UNSUITED_RETRY: Duration = Duration::from_secs(5);
+/// A dump of this size is restored in a third of a second.
+const QUICK_DUMP_BYTES: u64 = 32 << 20;
 const MAX_BETWEEN_UPDATES: Duration = Duration::from_secs(5);
 
 pub struct SharedTier {
@@ -44,7 +47,8 @@ pub struct SharedTier {
 }
 
 impl SharedTier {
-    /// Calls `on_ready` once the workers have been sent what the dump holds.
+    /// Calls `on_ready` once the workers have been sent what the dump holds. If that would take a while
+    /// and Postgres can answer meanwhile, it calls it at once.
     pub async fn run(
         self,
         stop: oneshot::Receiver<()>,
@@ -52,13 +56,21 @@ impl SharedTier {
     ) -> anyhow::Result<()> {
         let Self { database, budget, dump, lifetimes, channels, metrics } = self;
         let TierChannels { mut edits, mut heard, publisher } = channels;
-        let (journal, restored) = dump.map(|path| Journal::open(&path, budget)).unwrap_or_default();
+        let is_large = dump
+            .as_ref()
+            .and_then(|it| it.metadata().ok())
+            .is_some_and(|it| it.len() > QUICK_DUMP_BYTES);
+        let serves_meanwhile = is_large && metrics.backend.postgres_up.get() == 1;
+        let mut on_ready = Some(on_ready);
+        on_ready.take_if(|_| serves_meanwhile).into_iter().for_each(|it| it());
+        let (journal, restored) =
+            dump.map(|path| Journal::open(&path, budget, serves_meanwhile)).unwrap_or_default();
         let journal = RefCell::new(journal);
         let mut follower = Follower::new(budget, &journal, publisher, &metrics);
         if let Some(restored) = restored {
             follower.restore(restored).await?;
         }
-        on_ready();
+        on_ready.into_iter().for_each(|it| it());
 
         // Links and unknown keys must be read again well before they would expire.
         let between_updates = (lifetimes.link.min(lifetimes.unknown).min(lifetimes.unheard) / 2)
@@ -83,9 +95,9 @@ impl SharedTier {
                 match update.await {
                     Ok(true) => {
                         failures = 0;
+                        _ = timeout(between_updates, heard.changed()).await;
                         sleep(PAUSE).await;
                         follower.free_unused_views();
-                        _ = timeout(between_updates, heard.changed()).await;
                     }
                     Ok(false) => sleep(UNSUITED_RETRY).await,
                     Err(error) => {

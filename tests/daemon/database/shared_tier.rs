@@ -294,3 +294,22 @@ fn a_tier_that_cannot_be_updated_says_so() {
     assert_eq!(replica.metric("shared_complete"), 0.0);
     replica.answers(&[("/a", "302 /1")]);
 }
+
+#[test]
+fn a_large_dump_delays_the_start_only_in_an_outage() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    let target = "x".repeat(2000);
+    add_links(&postgres, 1..=17_000, &target);
+    let waited = |replica: &Daemon| {
+        replica.log().split("\"serving\"").next().unwrap().contains("restored the shared tier")
+    };
+    for loads in [1.0, 0.0] {
+        let replica = with_tier(&postgres, &state).start();
+        all_answer(&replica, 1..=1, &target);
+        catches_up(&replica, &postgres);
+        assert_eq!((waited(&replica), replica.metric("shared_loads_total")), (false, loads));
+        replica.stop();
+    }
+    postgres.kill();
+    all_answer(&with_tier(&postgres, &state).start(), 16_990..=17_000, &target);
+}
