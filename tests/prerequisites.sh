@@ -36,3 +36,11 @@ need_rust() {
     export RUSTUP_TOOLCHAIN=stable
     PATH="$(dirname "$(rustup which cargo)"):$PATH"
 }
+
+# Makes target/aioquic/bin/python, which has clients for HTTP/2 and HTTP/3.
+need_aioquic() {
+    ! target/aioquic/bin/python -c 'import aioquic, h2' 2>/dev/null || return 0
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    python3 -m venv target/aioquic
+    target/aioquic/bin/pip install --quiet --disable-pip-version-check aioquic==1.11.0 h2==4.4.1
+}

@@ -13,7 +13,7 @@ use crate::{
     link::Host,
     manage::{
         self,
-        domains::{self, DomainSettings, Proof},
+        domains::{self, DomainSettings, DomainView, Proof},
     },
     values::{self, Usage},
 };
@@ -85,20 +85,39 @@ impl DomainCommand {
     }
 }
 
+/// The TXT record is the last line, where scripts look for it.
+fn print_dns_records(domain: &DomainView) -> std::io::Result<()> {
+    let mut out = std::io::stdout();
+    if let Some(record) = &domain.https_record {
+        writeln!(
+            out,
+            "if hopd serves HTTP/3, this DNS record saves each new visitor a round trip:"
+        )?;
+        writeln!(out, "{}. IN HTTPS {}", record.name, record.value)?;
+    }
+    if let Some(record) = &domain.txt_record {
+        writeln!(
+            out,
+            "publish this DNS record, then run `hopd domain verify {}`:",
+            domain.record.domain
+        )?;
+        writeln!(out, "{}. IN TXT \"{}\"", record.name, record.value)?;
+    }
+    Ok(())
+}
+
 impl Action {
     async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings } => {
                 let domain =
                     edit(store, async |it| domains::add(it, &name, settings).await).await?;
-                let record = domain
-                    .txt_record
-                    .as_ref()
-                    .map(|it| format!("{}. IN TXT \"{}\"", it.name, it.value));
-                let (name, record) = (name.as_str(), record.unwrap_or_default());
-                output.summary(&domain, &format!("added {name}, which answers 404 until it is verified; publish this DNS record, then run `hopd domain verify {name}`"))?;
+                output.summary(
+                    &domain,
+                    &format!("added {}, which answers 404 until it is verified", name.as_str()),
+                )?;
                 if !output.json {
-                    writeln!(std::io::stdout(), "{record}")?;
+                    print_dns_records(&domain)?;
                 }
                 Ok(())
             }

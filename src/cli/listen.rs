@@ -20,6 +20,10 @@ pub(super) struct Network {
     #[arg(long, env = "HOPD_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
     tls_listen: Vec<SocketAddr>,
 
+    /// Where visitors connect with HTTP/3, over UDP; may be repeated
+    #[arg(long, env = "HOPD_QUIC_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    quic_listen: Vec<SocketAddr>,
+
     /// Certificates and their keys, as PEM pairs or in certbot's layout
     #[arg(long, env = "HOPD_TLS_DIR", value_name = "DIR")]
     tls_dir: Option<PathBuf>,
@@ -69,6 +73,7 @@ impl Network {
         }
         Listen {
             addresses,
+            quic: self.quic_listen.clone(),
             admin: self.admin_listen,
             admin_tls: self.admin_tls_listen,
             tls_dir: self.tls_dir.clone(),

@@ -3,12 +3,16 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
-use socket2::{Domain, Socket, Type};
 
+use super::{
+    bind::{self, cannot_listen},
+    quic::QuicSockets,
+    systemd::Inherited,
+};
 use crate::{
     certificates::ChallengePorts,
     http::TrustedProxies,
@@ -16,11 +20,10 @@ use crate::{
 };
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
-/// The kernel caps this at `net.core.somaxconn`.
-const BACKLOG: i32 = 65_535;
 
 pub struct Listen {
     pub addresses: Vec<(SocketAddr, ListenerKind)>,
+    pub quic: Vec<SocketAddr>,
     pub admin: SocketAddr,
     pub admin_tls: Option<SocketAddr>,
     pub tls_dir: Option<PathBuf>,
@@ -29,6 +32,7 @@ pub struct Listen {
 
 pub(super) struct Sockets {
     pub by_worker: Vec<Vec<Listener>>,
+    pub quic: QuicSockets,
     pub admin: TcpListener,
     pub admin_tls: Option<TcpListener>,
     pub distributors: Vec<Distributor>,
@@ -38,9 +42,11 @@ impl Sockets {
     /// Inherited sockets are shared by all workers, and replace the addresses of their kind.
     pub fn open(
         listen: &Listen,
-        mut inherited: Vec<(String, TcpListener)>,
+        Inherited { tcp: mut inherited, quic }: Inherited,
         workers: usize,
+        state_dir: Option<&Path>,
     ) -> anyhow::Result<Self> {
+        let quic = QuicSockets::open(&listen.quic, &quic, workers, state_dir)?;
         let mut admin: Vec<_> = inherited.extract_if(.., |(name, _)| name == "admin").collect();
         ensure!(
             admin.len() <= 1,
@@ -59,10 +65,14 @@ impl Sockets {
         }));
         let mut addresses = listen.addresses.clone();
         addresses.retain(|(_, kind)| inherited.iter().all(|(_, other)| other != kind));
-        if addresses.is_empty() && inherited.is_empty() {
+        if addresses.is_empty() && inherited.is_empty() && quic.addresses.is_empty() {
             addresses.push((DEFAULT_ADDRESS.into(), ListenerKind::default()));
         }
-        let mut by_worker = bind(&addresses, workers)?;
+        let (addresses, kinds): (Vec<_>, Vec<_>) = addresses.into_iter().unzip();
+        let bound = |(socket, &kind)| Listener { socket, kind, origin: SocketOrigin::Bound };
+        let by_worker = bind::tcp(&addresses, workers)?.into_iter();
+        let mut by_worker: Vec<Vec<_>> =
+            by_worker.map(|it| it.into_iter().zip(&kinds).map(bound).collect()).collect();
         let mut distributors = Vec::new();
         for (socket, kind) in inherited {
             let origins = if workers == 1 {
@@ -87,7 +97,7 @@ impl Sockets {
         };
         let admin_tls = listen.admin_tls.map(bind_tls).transpose()?;
         admin_tls.iter().chain([&admin]).try_for_each(|it| it.set_nonblocking(true))?;
-        Ok(Self { by_worker, admin, admin_tls, distributors })
+        Ok(Self { by_worker, quic, admin, admin_tls, distributors })
     }
 
     pub fn of_one_worker(&self) -> &[Listener] {
@@ -99,6 +109,10 @@ impl Sockets {
         ensure!(
             self.admin_tls.is_none() || settings.tls.is_some(),
             "--admin-tls-listen needs --acme-email or --tls-dir"
+        );
+        ensure!(
+            self.quic.addresses.is_empty() || settings.tls.is_some(),
+            "a QUIC listener needs --acme-email or --tls-dir"
         );
         for Listener { kind, .. } in self.of_one_worker() {
             ensure!(
@@ -125,49 +139,14 @@ impl Sockets {
         listener.socket.local_addr().ok().map(|it| it.port())
     }
 
+    pub fn describe_quic(&self) -> Option<String> {
+        let addresses = Vec::from_iter(self.quic.addresses.iter().map(SocketAddr::to_string));
+        (!addresses.is_empty()).then(|| addresses.join(","))
+    }
+
     pub fn describe(&self) -> io::Result<String> {
         let addresses =
             self.of_one_worker().iter().map(|it| Ok(it.socket.local_addr()?.to_string()));
         Ok(addresses.collect::<io::Result<Vec<_>>>()?.join(","))
     }
-}
-
-/// Gives each worker a socket of its own on each address.
-fn bind(
-    addresses: &[(SocketAddr, ListenerKind)],
-    workers: usize,
-) -> anyhow::Result<Vec<Vec<Listener>>> {
-    let mut by_worker: Vec<Vec<_>> = (0..workers).map(|_| Vec::new()).collect();
-    for &(requested, kind) in addresses {
-        // `[::]` takes IPv4 too, unless IPv4 has a listener of its own on that port.
-        let only_v6 = addresses.iter().any(|(it, _)| it.is_ipv4() && it.port() == requested.port());
-        let mut address = requested;
-        for (index, listeners) in by_worker.iter_mut().enumerate() {
-            let socket =
-                listen(address, only_v6, index == 0).with_context(|| cannot_listen(requested))?;
-            address = socket.local_addr()?;
-            listeners.push(Listener { socket, kind, origin: SocketOrigin::Bound });
-        }
-    }
-    Ok(by_worker)
-}
-
-fn cannot_listen(address: SocketAddr) -> String {
-    format!("cannot listen on {address}")
-}
-
-fn listen(address: SocketAddr, only_v6: bool, is_first: bool) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(only_v6)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.set_tcp_nodelay(true)?;
-    // The first socket binds alone. With SO_REUSEPORT already set it would join a second daemon
-    // on this address, and the two would silently share its visitors.
-    socket.set_reuse_port(!is_first)?;
-    socket.bind(&address.into())?;
-    socket.set_reuse_port(true)?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
 }

@@ -1,8 +1,10 @@
 //! Starts the threads, and wires them together.
 
+mod bind;
 mod descriptors;
 mod listeners;
 mod parts;
+mod quic;
 mod running;
 mod signals;
 pub mod stores;
@@ -37,7 +39,7 @@ use crate::{
     metrics::{Features, Metrics},
     origin::OriginRules,
     protocol::tls,
-    resolve::{HttpsRedirect, Shared},
+    resolve::{AltSvc, HttpsRedirect, Shared},
     system::cores::{self, Cores, Priority},
     table::{DomainState, HostTable, Published},
     visitor::Agents,
@@ -106,10 +108,10 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     outcome
 }
 
-async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow::Result<()> {
+async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<()> {
     let (early_signals, features) = (EarlySignals::install()?, config.features());
     let (click_store, file_names) = (config.click_store(), config.file_names());
-    let files = config.files.as_slice().into();
+    let (files, state_dir) = (config.files.as_slice().into(), config.stores.state_dir.clone());
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
     let (workers, origins) = (cores.workers.len(), config.origins.iter().count());
     if features.postgres {
@@ -122,7 +124,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     // to a daemon that is about to exit.
     let (reload, reload_loop) = Reloader::load(
         config.files,
-        config.stores.state_dir.as_deref(),
+        state_dir.as_deref(),
         Arc::clone(&table),
         Arc::clone(&metrics),
     )?
@@ -143,7 +145,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         let keeper = keeper.insert(Keeper::open(KeeperConfig {
             tls_dir: listen.tls_dir.clone(),
             acme: config.acme,
-            state_dir: config.stores.state_dir.clone(),
+            state_dir: state_dir.clone(),
             database: config.stores.backend.as_ref().map(|it| Arc::clone(&it.database)),
             ticket_keys: Arc::clone(ticket_keys),
             table: Arc::clone(&table),
@@ -166,10 +168,11 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     .await?;
 
     let stop_signals = StopSignals::install()?;
-    let sockets = Sockets::open(&listen, inherited, workers)?;
+    let sockets = Sockets::open(&listen, inherited, workers, state_dir.as_deref())?;
     sockets.check(&settings, &config.trusted_proxies)?;
     let (ports, tls_port) = (sockets.challenge_ports(), sockets.tls_port());
-    if features.acme && !ports.tls && sockets.admin_tls.is_none() {
+    let quic = sockets.describe_quic();
+    if features.acme && !ports.tls && sockets.admin_tls.is_none() && quic.is_none() {
         warn!(
             "certificates are ordered, but nothing serves them: give --tls-listen, or enable hopd-tls.socket"
         );
@@ -179,7 +182,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     settings.connections_per_worker = descriptors::connections_per_worker(
         config.max_connections,
         workers,
-        sockets.of_one_worker().len(),
+        sockets.of_one_worker().len() + sockets.quic.addresses.len(),
         origins,
     );
     let (addresses, admin_address) = (sockets.describe()?, sockets.admin.local_addr()?);
@@ -187,7 +190,7 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     let admin = Admin {
         metrics: Arc::clone(&metrics),
         health: Arc::clone(&running.health),
-        about: about(&addresses, driver, &cores),
+        about: about(&addresses, quic.as_deref(), driver, &cores),
         started: Instant::now(),
         table: Arc::clone(&table),
         certificates: certificates.clone(),
@@ -236,13 +239,16 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
         throttle: stores.throttle,
         certificates,
         https_redirect: listen.redirects_to_https.then_some(HttpsRedirect { tls_port }),
+        alt_svc: sockets.quic.addresses.first().map(|it| AltSvc::new(it.port(), tls_port)),
     });
     let (mut channels, mut recorders) = (stores.channels.into_iter(), recorders.into_iter());
-    let mut loggers = loggers.into_iter().flatten();
+    let (mut loggers, mut quic_listeners) =
+        (loggers.into_iter().flatten(), sockets.quic.by_worker.into_iter());
     for (index, (&cpu, listeners)) in cores.workers.iter().zip(sockets.by_worker).enumerate() {
         let worker_config = WorkerConfig {
             index,
             listeners,
+            quic: quic_listeners.next(),
             settings: settings.clone(),
             stores: channels.next(),
             recorder: recorders.next(),
@@ -252,8 +258,13 @@ async fn serve(config: Config, inherited: Vec<(String, TcpListener)>) -> anyhow:
     }
     running.helper_threads.ready().await?;
     running.worker_threads.ready().await?;
-    sockets.distributors.into_iter().try_for_each(|it| running.start_distributor(it, driver))?;
-    info!(listen = %addresses, admin = %admin_address, admin_tls, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
+    for distributor in sockets.distributors {
+        running.start_distributor("acceptor", move || distributor.run(driver))?;
+    }
+    if let Some(distributor) = sockets.quic.distributor {
+        running.start_distributor("quic", || distributor.run())?;
+    }
+    info!(listen = %addresses, quic, admin = %admin_address, admin_tls, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(early_signals, stop_signals).await
 }
 
@@ -267,10 +278,11 @@ async fn free_replaced_tables(table: Arc<Published>) {
 }
 
 /// The fields of `/status` that never change.
-fn about(addresses: &str, driver: Driver, cores: &Cores) -> Map<String, Value> {
+fn about(addresses: &str, quic: Option<&str>, driver: Driver, cores: &Cores) -> Map<String, Value> {
     let about = [
         ("version", json!(env!("CARGO_PKG_VERSION"))),
         ("listen", json!(addresses)),
+        ("quic", json!(quic)),
         ("driver", json!(driver.name())),
         ("cores", json!(cores.workers)),
         ("backend_core", json!(cores.backend)),

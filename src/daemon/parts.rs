@@ -24,7 +24,7 @@ use crate::{
     resolve::Shared,
     system::cores::{self, Priority},
     table::Published,
-    worker::{self, Distributor, Driver, WorkerConfig},
+    worker::{self, Driver, WorkerConfig},
 };
 
 impl Running {
@@ -142,15 +142,16 @@ impl Running {
     }
 
     /// The thread shares the backend's CPU and priority, since visitors wait for it.
+    /// Starts a thread that reads an inherited socket for all the workers.
     pub fn start_distributor(
         &mut self,
-        distributor: Distributor,
-        driver: Driver,
+        name: &str,
+        run: impl FnOnce() + Send + 'static,
     ) -> std::io::Result<()> {
         let cpu = self.backend_cpu;
-        self.permanent_threads.spawn("acceptor".into(), move || {
+        self.permanent_threads.spawn(name.into(), move || {
             cores::pin(cpu)?;
-            distributor.run(driver);
+            run();
             Ok(())
         })
     }

@@ -1,31 +1,45 @@
 //! Socket activation, readiness notification and the watchdog. Without systemd, these do nothing.
 
-use std::{net::TcpListener, os::fd::FromRawFd, sync::Arc};
+use std::{
+    net::{TcpListener, UdpSocket},
+    os::fd::FromRawFd,
+    sync::Arc,
+};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use sd_notify::NotifyState;
 use socket2::{Socket, Type};
 
 use crate::metrics::{Metrics, health::Health};
 
-/// Adopts the sockets that systemd passed in, each with its `FileDescriptorName`. Call this once,
-/// before any file is opened.
-pub(super) fn inherited_sockets() -> anyhow::Result<Vec<(String, TcpListener)>> {
-    let adopt = |(fd, name): (_, String)| {
+/// The sockets that systemd passed in.
+#[derive(Default)]
+pub(super) struct Inherited {
+    /// Each with its `FileDescriptorName`.
+    pub tcp: Vec<(String, TcpListener)>,
+    pub quic: Vec<UdpSocket>,
+}
+
+/// Call this once, before any file is opened.
+pub(super) fn inherited_sockets() -> anyhow::Result<Inherited> {
+    let mut inherited = Inherited::default();
+    for (fd, name) in sd_notify::listen_fds_with_names().context("cannot take systemd's sockets")? {
         // SAFETY: the protocol gives these descriptors to this process, and nothing else here
         // claims them.
         #[expect(unsafe_code)]
         let socket = unsafe { Socket::from_raw_fd(fd) };
-        let is_tcp = socket.r#type()? == Type::STREAM && socket.local_addr()?.as_socket().is_some();
-        ensure!(is_tcp && socket.is_listener()?, "the inherited socket {name} is no TCP listener");
-        socket.set_tcp_nodelay(true)?;
         socket.set_nonblocking(true)?;
-        Ok((name, socket.into()))
-    };
-    sd_notify::listen_fds_with_names()
-        .context("cannot take systemd's sockets")?
-        .map(adopt)
-        .collect()
+        match (name.as_str(), socket.local_addr()?.as_socket().and(Some(socket.r#type()?))) {
+            ("quic", Some(Type::DGRAM)) => inherited.quic.push(socket.into()),
+            ("quic", _) => bail!("the inherited socket quic is no UDP socket"),
+            (_, Some(Type::STREAM)) if socket.is_listener()? => {
+                socket.set_tcp_nodelay(true)?;
+                inherited.tcp.push((name, socket.into()));
+            }
+            _ => bail!("the inherited socket {name} is no TCP listener; name a UDP socket quic"),
+        }
+    }
+    Ok(inherited)
 }
 
 pub(super) fn notify_ready() {

@@ -23,16 +23,18 @@ pub struct Request<'a> {
     pub body: &'a [u8],
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Version {
     Http10,
+    #[default]
     Http11,
     Http2,
+    Http3,
 }
 
 impl Version {
     pub fn name(self) -> &'static str {
-        ["HTTP/1.0", "HTTP/1.1", "HTTP/2.0"][self as usize]
+        ["HTTP/1.0", "HTTP/1.1", "HTTP/2.0", "HTTP/3.0"][self as usize]
     }
 }
 
@@ -57,11 +59,13 @@ pub struct Peer {
     pub address: IpAddr,
     /// The visitor used TLS, either to us or to a balancer that said so in its PROXY header.
     pub is_secure: bool,
+    /// The visitor's TLS ends here, with no proxy between, so they could reach a QUIC listener too.
+    pub is_offered_http3: bool,
 }
 
 impl From<IpAddr> for Peer {
     fn from(address: IpAddr) -> Self {
-        Self { address, is_secure: false }
+        Self { address, is_secure: false, is_offered_http3: false }
     }
 }
 

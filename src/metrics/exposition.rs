@@ -96,6 +96,12 @@ impl Metrics {
         page.gauge("connections_open", "Connections open now.", open)?;
         let accepted = self.total(|worker| &worker.connections_accepted);
         page.counter("connections_accepted", "Connections accepted.", accepted)?;
+        let retries = self.total(|worker| &worker.quic_retries);
+        page.counter(
+            "quic_retries",
+            "QUIC clients that had to prove their address first.",
+            retries,
+        )?;
         let cutoffs = CloseReason::ALL.iter().map(|&(why, name)| {
             ([("reason", name)], self.total(|worker| worker.closed_connections(why)))
         });

@@ -89,6 +89,7 @@ label! {
         Proxy = "proxy",
         Tls = "tls",
         Http2 = "http2",
+        Http3 = "http3",
     }
 }
 
@@ -96,6 +97,7 @@ label! {
     Protocol {
         Http1 = "http1",
         Http2 = "http2",
+        Http3 = "http3",
     }
 }
 
@@ -129,6 +131,7 @@ pub struct WorkerMetrics {
     pub ticks: Counter,
     pub connections_accepted: Counter,
     pub connections_open: Counter,
+    pub quic_retries: Counter,
     pub cache_entries: Counter,
     pub cache_bytes: Counter,
     pub cache_evictions: Counter,

@@ -2,6 +2,9 @@
 
 /// Once there is this much output, it is written before more requests are answered.
 pub const BATCH_BYTES: usize = 64 << 10;
+/// While a connection of HTTP/2 or HTTP/3 has this much of its responses left to send, it starts no
+/// more of them.
+pub const MAX_UNSENT_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Batch {

@@ -134,6 +134,7 @@ pub async fn explain(
     let finish = Finish {
         general: table.headers_for(request.authority, &mut scratch),
         added: &added,
+        alt_svc: &[],
         is_secure: question.scheme == Scheme::Https,
         permanent_max_age: table.answers.permanent_max_age,
     };

@@ -96,8 +96,11 @@ impl<'a> RequestHandler<'a> {
         scheme: Scheme,
     ) -> Response<'_> {
         self.metrics.answers(answer.outcome(), tier).add(1);
+        let authority = request.map_or(&[][..], |it| it.authority);
+        let alt_svc = self.shared.alt_svc.as_ref().filter(|_| peer.is_offered_http3);
         let finish = Finish {
-            general: self.table.headers_for(request.map_or(&[], |it| it.authority), self.scratch),
+            general: self.table.headers_for(authority, self.scratch),
+            alt_svc: alt_svc.map_or(&[], |it| it.line(authority)),
             added: self.added,
             is_secure: scheme == Scheme::Https,
             permanent_max_age: self.table.answers.permanent_max_age,

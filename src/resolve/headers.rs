@@ -9,6 +9,8 @@ pub(super) struct Finish<'a> {
     /// The headers of the host's domain and of `--header`.
     pub general: &'a HeaderSet,
     pub added: &'a AddedHeaders,
+    /// A whole line, or empty.
+    pub alt_svc: &'a [u8],
     pub is_secure: bool,
     pub permanent_max_age: u32,
 }
@@ -17,11 +19,15 @@ impl<'a> Finish<'a> {
     /// `buffer` is used only if the headers come from more than one place.
     #[inline(always)]
     pub fn apply(&self, response: Response<'a>, buffer: &'a mut Vec<u8>) -> Response<'a> {
+        let general = self.general.lines(self.is_secure);
+        let has_one_source =
+            !self.added.is_used() && (general.is_empty() || self.alt_svc.is_empty());
+        let lines = if general.is_empty() { self.alt_svc } else { general };
         match response {
             Response::Redirect { status, caching, location, .. }
-                if !self.added.is_used() && !self.general.has_cache_control() =>
+                if has_one_source && !self.general.has_cache_control() =>
             {
-                let headers = Headers(self.general.lines(self.is_secure));
+                let headers = Headers(lines);
                 Response::Redirect {
                     status,
                     caching: self.caching(status, caching),
@@ -29,9 +35,7 @@ impl<'a> Finish<'a> {
                     headers,
                 }
             }
-            Response::Content { .. } if !self.added.is_used() && self.general.is_empty() => {
-                response
-            }
+            Response::Content { .. } if has_one_source && lines.is_empty() => response,
             _ => self.merge(response, buffer),
         }
     }
@@ -70,11 +74,13 @@ impl<'a> Finish<'a> {
         }
     }
 
-    /// Appends the entry's headers and then the general ones. A name that is already there wins.
+    /// Appends the entry's headers, the general ones and `Alt-Svc`. A name that is already there wins.
     fn append(&self, takes_cache_control: bool, out: &mut Vec<u8>) {
-        for (lines, is_verbatim) in
-            [(&self.added.own()[..], self.added.is_verbatim()), (self.general.lines(true), false)]
-        {
+        for (lines, is_verbatim) in [
+            (&self.added.own()[..], self.added.is_verbatim()),
+            (self.general.lines(true), false),
+            (self.alt_svc, false),
+        ] {
             let earlier = out.len();
             for (name, value) in Headers(lines).iter() {
                 let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());

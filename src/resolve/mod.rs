@@ -5,6 +5,7 @@
 //! database, a gate or an origin keeps what it has learned in its [`Pending`]. When the wait is
 //! over, it goes through all the steps again.
 
+mod alt_svc;
 mod answer;
 pub mod explain;
 mod handler;
@@ -17,6 +18,7 @@ mod search;
 mod stores;
 mod throttle;
 
+pub use alt_svc::AltSvc;
 pub use https_redirect::HttpsRedirect;
 pub use pending::Pending;
 pub use resolver::{Resolver, Shared};

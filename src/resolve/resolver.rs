@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{HttpsRedirect, Stores, Throttle, handler::RequestHandler};
+use super::{AltSvc, HttpsRedirect, Stores, Throttle, handler::RequestHandler};
 use crate::{
     access_log::Logger,
     certificates::Certificates,
@@ -26,6 +26,8 @@ pub struct Shared {
     /// `None` if there is neither `--tls-dir` nor ACME.
     pub certificates: Option<Arc<Certificates>>,
     pub https_redirect: Option<HttpsRedirect>,
+    /// `None` if there is no QUIC listener.
+    pub alt_svc: Option<AltSvc>,
     pub metrics: Arc<Metrics>,
     pub health: Arc<Health>,
 }
@@ -41,6 +43,7 @@ impl Shared {
             throttle: None,
             certificates: None,
             https_redirect: None,
+            alt_svc: None,
             metrics: Arc::new(Metrics::new(1, Features::default())),
             health: Arc::default(),
         }

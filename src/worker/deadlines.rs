@@ -15,7 +15,7 @@ pub(super) enum Waiting {
     NextStream,
     /// Waiting for the rest of a request, or for the client to read the response.
     Progress,
-    /// Waiting for an origin or for the streams of HTTP/2, which have timeouts of their own.
+    /// Waiting for an origin or for the streams of HTTP/2 or HTTP/3, which have timeouts of their own.
     Untimed,
 }
 

@@ -23,7 +23,7 @@ use super::{Driver, ListenerKind, accept};
 const QUEUED: usize = 16;
 const BACK_OFF: Duration = Duration::from_millis(1);
 /// How soon the thread notices that the workers have stopped.
-const CHECK_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+pub(super) const CHECK_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// An error means that the process is out of descriptors, so the worker should close a connection.
 pub(super) type Accepted = Result<(OwnedFd, Option<SocketAddr>), Errno>;

@@ -1,6 +1,7 @@
 //! A worker: one thread pinned to a core, with its own runtime, listeners and connections.
 
 mod accept;
+mod budget;
 mod buffers;
 mod clock;
 mod connection;
@@ -8,6 +9,7 @@ mod deadlines;
 mod driver;
 mod handoff;
 mod mail;
+mod quic;
 mod responder;
 mod yielding;
 
@@ -24,15 +26,17 @@ use rustix::net::Shutdown;
 use tokio::sync::Notify;
 
 use self::{
+    budget::Budget,
     buffers::Buffers,
     clock::Clock,
     deadlines::{Deadlines, Waiting},
+    quic::Quic,
     yielding::Yielder,
 };
 use crate::{
     access_log::Logger,
     clicks::Recorder,
-    http::{Limits, Timeouts},
+    http::{Limits, Peer, Timeouts},
     metrics::{CloseReason, WorkerMetrics},
     protocol::tls,
     resolve::{Resolver, Shared, StoreChannels, Stores},
@@ -42,6 +46,7 @@ pub use accept::{Listener, ListenerKind, SocketOrigin};
 pub use driver::Driver;
 pub use handoff::Distributor;
 pub use mail::Inboxes;
+pub use quic::{QuicDistributor, QuicListeners};
 pub use responder::{Responder, Session};
 
 /// How often deadlines are checked, and so how late a timeout can fire.
@@ -49,6 +54,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// During shutdown, a connection stays open until it has been idle for this long. Its client can
 /// then send one more request, and gets `Connection: close` with the response.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
+/// The memory that the slow clients of TCP may hold on one worker.
+const BUDGET_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -74,6 +81,7 @@ impl Default for Settings {
 pub struct WorkerConfig {
     pub index: usize,
     pub listeners: Vec<Listener>,
+    pub quic: Option<QuicListeners>,
     pub settings: Settings,
     /// `None` if only files are served.
     pub stores: Option<(StoreChannels, Inboxes)>,
@@ -89,16 +97,20 @@ pub fn run(
     config: WorkerConfig,
     on_ready: impl FnOnce(),
 ) -> std::io::Result<()> {
-    let WorkerConfig { index, listeners, settings, stores, recorder, logger } = config;
+    let WorkerConfig { index, listeners, quic, settings, stores, recorder, logger } = config;
     let (channels, inboxes) = stores.unzip();
     let stores = channels.map(|channels| Stores::new(channels, &shared.origins)).transpose()?;
     let mut resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
     resolver.logger = logger;
+    let (quic, quic_receivers) =
+        quic.map(|it| Quic::new(it, &settings, index)).transpose()?.unzip();
     let worker = Rc::new(Worker {
         responder: RefCell::new(Responder::new(resolver, settings.limits, settings.timeouts)),
         settings,
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
+        budget: Budget::new(BUDGET_BYTES),
+        quic,
         clock: Clock::new(),
         yielder: Yielder::default(),
         listening: Cell::new(0),
@@ -110,6 +122,7 @@ pub fn run(
     driver.block_on(async {
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
+        quic_receivers.into_iter().try_for_each(|it| it.spawn(&worker))?;
         let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
         let timer_owner = Rc::clone(&worker);
         monoio::spawn(async move { timer_owner.yielder.run_timer().await });
@@ -130,6 +143,8 @@ struct Worker {
     pub responder: RefCell<Responder>,
     deadlines: RefCell<Deadlines<RawFd>>,
     buffers: Buffers,
+    budget: Budget,
+    quic: Option<Rc<Quic>>,
     clock: Clock,
     yielder: Yielder,
     /// During shutdown, the number of listeners that are still accepting their last connections.
@@ -143,6 +158,24 @@ impl Worker {
         &self.shared.metrics.workers[self.index]
     }
 
+    fn open_connections(&self) -> usize {
+        self.deadlines.borrow().open() + self.quic.as_ref().map_or(0, |it| it.open_connections())
+    }
+
+    fn count_open_connections(&self) {
+        self.metrics().connections_open.set(self.open_connections() as u64);
+    }
+
+    /// Whether a connection that can carry requests for several hosts may carry one for `authority`.
+    ///
+    /// A balancer sends every host's requests over the same connections, and a client that names no
+    /// server is not relying on the certificate.
+    fn serves(&self, server_name: Option<&str>, peer: Peer, authority: &[u8]) -> bool {
+        let certified = self.settings.tls.as_ref().zip(server_name);
+        certified.is_none_or(|(tls, server_name)| tls.serves(server_name, authority))
+            || self.shared.trusted_proxies.contains(peer.address)
+    }
+
     async fn serve_then_drain(&self, acceptors: &[AbortHandle]) {
         let Timeouts { request: request_timeout, idle: idle_timeout } = self.settings.timeouts;
         while !self.shared.health.is_draining() {
@@ -150,12 +183,11 @@ impl Worker {
         }
         acceptors.iter().for_each(AbortHandle::abort);
         self.drain_started.notify_waiters();
+        self.quic.iter().for_each(|it| it.wake_all());
         let deadline = Instant::now() + request_timeout + DRAIN_GRACE;
         loop {
             self.tick(DRAIN_GRACE, DRAIN_GRACE).await;
-            if self.listening.get() + self.deadlines.borrow().open() == 0
-                || Instant::now() > deadline
-            {
+            if self.listening.get() + self.open_connections() == 0 || Instant::now() > deadline {
                 return;
             }
         }

@@ -1,11 +1,11 @@
 //! Joins a connection's protocol to the resolver: from received bytes to the bytes to send.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use crate::{
     http::{Limits, Peer, Timeouts},
     link::Moment,
-    protocol::{Batch, http1, http2},
+    protocol::{Batch, http1, http2, http3},
     resolve::{Pending, Resolver},
 };
 
@@ -25,6 +25,7 @@ pub struct Responder {
     pub(super) resolver: Resolver,
     http1: http1::Server,
     pub(super) http2: http2::Server,
+    http3: http3::Server,
 }
 
 impl Responder {
@@ -33,6 +34,7 @@ impl Responder {
             resolver,
             http1: http1::Server::new(limits),
             http2: http2::Server::new(limits, timeouts),
+            http3: http3::Server::new(limits, timeouts),
         }
     }
 
@@ -65,5 +67,15 @@ impl Responder {
         out: &mut Vec<u8>,
     ) -> Batch {
         self.http2.respond(&mut self.resolver.handler(input.now), connection, input, out)
+    }
+
+    /// Gives QUIC everything that an HTTP/3 connection can send now. Returns how long ago each request
+    /// that was answered began to arrive.
+    pub(super) fn respond_http3(
+        &mut self,
+        connection: &mut http3::Connection<Pending>,
+        input: http3::Input,
+    ) -> &[Duration] {
+        self.http3.respond(&mut self.resolver.handler(input.wall_time), connection, input)
     }
 }

@@ -14,7 +14,7 @@ use crate::support::{Client, Hopd, end_with_this_thread, eventually};
 
 /// Starts the daemon through a shell script. The shell knows the daemon's process id before `exec`,
 /// and can move a socket to descriptor 3, both of which systemd's protocols need.
-fn launched(script: &str) -> Hopd {
+pub fn launched(script: &str) -> Hopd {
     let mut hopd = Hopd::new().file("l.csv", "a,/b");
     let directory = hopd.path("");
     hopd.command = Command::new("/bin/sh");

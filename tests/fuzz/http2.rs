@@ -82,7 +82,7 @@ impl Handler for Site<'_> {
 }
 
 /// Checks what the rest of hopd assumes of any request.
-fn check_request(request: &Request, limits: &Limits) {
+pub fn check_request(request: &Request, limits: &Limits) {
     let target = [request.path, request.query].concat();
     assert!(matches!(request.path, [] | [b'/', ..]) && !request.path.contains(&b'?'));
     assert!(target.iter().all(|&byte| byte > b' ' && byte != b'#' && byte != 0x7f));

@@ -6,6 +6,7 @@ mod common;
 mod dialects;
 mod dump;
 mod http2;
+mod http3;
 mod proxy;
 mod requests;
 mod responses;
@@ -25,6 +26,7 @@ struct Target {
 const TARGETS: &[Target] = &[
     Target { name: "requests", run: requests::run, seeds: requests::seeds },
     Target { name: "http2", run: http2::run, seeds: http2::seeds },
+    Target { name: "http3", run: http3::run, seeds: http3::seeds },
     Target { name: "responses", run: responses::run, seeds: responses::seeds },
     Target { name: "dialects", run: dialects::run, seeds: dialects::seeds },
     Target { name: "snapshots", run: snapshots::run, seeds: snapshots::seeds },

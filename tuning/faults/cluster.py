@@ -43,6 +43,7 @@ class Cluster:
             await self.redis.start()
             migrate = [hopd, "migrate", f"--database-url={database_url(self.postgres.port)}"]
             await asyncio.to_thread(subprocess.check_output, migrate)
+            await asyncio.to_thread(make_certificate, self.directory / "tls")
             for name, own in zip(REPLICAS, OWN_FLAGS, strict=True):
                 await self.add_replica(name, [hopd, "serve", *FLAGS, *own])
             yield
@@ -61,6 +62,7 @@ class Cluster:
             f"--database-url={database_url(await postgres.listen())}",
             f"--redis-url=redis://127.0.0.1:{await redis.listen()}",
             f"--state-dir={self.directory / name}",
+            f"--tls-dir={self.directory / 'tls'}",
             f"--cores={','.join(map(str, cores))}",
         ]
         self.replicas[name] = Replica(name, self.ports, command, self.history)
@@ -142,6 +144,14 @@ async def interrupt(server: Server, kind: Kind, lasts: float) -> None:
         await server.kill()
     await asyncio.sleep(lasts)
     await server.start()
+
+
+def make_certificate(directory: Path) -> None:
+    directory.mkdir()
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=s.example"]
+    command += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=DNS:s.example"]
+    command += ["-out", "s.crt", "-keyout", "s.key"]
+    subprocess.run(command, cwd=directory, check=True, capture_output=True)
 
 
 def database_url(port: int) -> str:

@@ -78,6 +78,7 @@ class Answer:
     received: float
     status: int | None  # None if the connection failed.
     detail: str  # The Location, or the failure.
+    http_version: int = 1
 
     @property
     def is_redirect(self) -> bool:

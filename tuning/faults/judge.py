@@ -63,7 +63,7 @@ def seconds(start: float, end: float) -> range:
 def describe(answer: Answer) -> str:
     return (
         f"{answer.replica} /{answer.alias} gave {answer.status} {answer.detail}".rstrip()
-        + f" in {answer.received - answer.sent:.3f} s"
+        + f" in {answer.received - answer.sent:.3f} s over HTTP/{answer.http_version}"
     )
 
 

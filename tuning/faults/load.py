@@ -6,7 +6,9 @@ import random
 import time
 
 import clients
+import protocols
 from history import HELD, Answer, Edit, History, Link
+from servers import Replica
 
 PLAIN = [f"plain-{n}" for n in range(300)]
 EDITED = [f"edited-{n}" for n in range(24)]
@@ -19,7 +21,8 @@ HASH = "$argon2id$v=19$m=256,t=2,p=1$c29tZXNhbHQ$nf65EOgLrQMR/uIPnA4rEsF5h7TKyQw
 # A link with a limit redirects only browsers.
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"
 
-VISITORS = 12  # For each replica.
+# Each replica's visitors: the version of HTTP that each uses, and whether it keeps its connection.
+VISITORS = [(version, keeps) for version in (1, 2, 3) for keeps in (False, True, True, True)]
 PAUSE = 0.08
 GIVE_UP = 20
 
@@ -59,13 +62,13 @@ class Load:
         created: dict[str, str | None] = {alias: link.target for alias, link in links.items()}
         self.history.edits.append(Edit(created, start, time.monotonic(), is_bulk=True))
 
-    async def run(self, ports: dict[str, int]) -> None:
+    async def run(self, replicas: list[Replica]) -> None:
         self.began = time.monotonic()
         async with asyncio.TaskGroup() as group:
             group.create_task(self.edit())
-            for (replica, port), n in itertools.product(ports.items(), range(VISITORS)):
-                rng = random.Random(f"{self.seed} {replica} {n}")
-                group.create_task(self.visit(rng, replica, port, keeps_alive=n % 3 > 0))
+            for replica, (n, habits) in itertools.product(replicas, enumerate(VISITORS)):
+                rng = random.Random(f"{self.seed} {replica.name} {n}")
+                group.create_task(self.visit(rng, replica, *habits))
 
     def choose(self, rng: random.Random) -> tuple[str, str | None]:
         """Picks an alias to request, and the password to post to it, if any."""
@@ -85,29 +88,30 @@ class Load:
         [alias] = rng.choices(list(weights), list(weights.values()))
         return alias, rng.choice((None, PASSWORD, "wrong")) if alias == "locked" else None
 
-    async def visit(self, rng: random.Random, replica: str, port: int, keeps_alive: bool) -> None:
-        stream, connected = None, 0.0
+    async def visit(
+        self, rng: random.Random, replica: Replica, version: int, keeps_alive: bool
+    ) -> None:
+        connection, connected, ports = None, 0.0, (replica.port, replica.secure_port)
         while not self.is_over:
             await asyncio.sleep(rng.uniform(0, 2 * PAUSE))
             number, (alias, password) = next(self.ids), self.choose(rng)
             sent, headers = time.monotonic(), dict[str, str]()
             try:
                 async with asyncio.timeout(GIVE_UP):
-                    if stream is None:
+                    if connection is None:
                         connected = sent
-                        stream = await clients.connect(port)
-                    text = request(number, alias, password)
-                    status, headers, _ = await clients.exchange(stream, text)
+                        connection = await protocols.connect(version, *ports)
+                    status, headers = await connection.exchange(request(number, alias, password))
                 detail = headers.get("location", "")
             except clients.BROKEN as error:
                 status, detail = None, repr(error)
             times = connected, sent, time.monotonic()
-            answer = Answer(number, replica, alias, password, *times, status, detail)
+            answer = Answer(number, replica.name, alias, password, *times, status, detail, version)
             self.history.answers.append(answer)
             is_reusable = keeps_alive and status and headers.get("connection") != "close"
-            if stream and (self.is_over or not is_reusable):
-                stream[1].close()
-                stream = None
+            if connection and (self.is_over or not is_reusable):
+                connection.close()
+                connection = None
 
     async def edit(self) -> None:
         """Edits links one statement at a time, retrying each, so that the commit order is known."""
@@ -143,19 +147,15 @@ class Load:
         self.history.consumed = {alias: int(count) for alias, count in spent}
 
 
-def request(number: int, alias: str, password: str | None) -> str:
+def request(number: int, alias: str, password: str | None) -> protocols.Request:
     # The referrer's host is stored with the click, which ties each row to its request.
-    rest = (
-        f"/{alias} HTTP/1.1\r\nHost: s.example\r\nUser-Agent: {BROWSER}\r\n"
-        f"Referer: https://{number}.example/\r\n"
-    )
+    headers = {"user-agent": BROWSER, "referer": f"https://{number}.example/"}
     if password is None:
-        return f"GET {rest}\r\n"
+        return protocols.Request("GET", f"/{alias}", headers)
     form = f"password={password}"
-    return (
-        f"POST {rest}Content-Type: application/x-www-form-urlencoded\r\n"
-        f"Content-Length: {len(form)}\r\n\r\n{form}"
-    )
+    headers["content-type"] = "application/x-www-form-urlencoded"
+    headers["content-length"] = str(len(form))
+    return protocols.Request("POST", f"/{alias}", headers, form)
 
 
 def statement(targets: dict[str, str | None]) -> str:

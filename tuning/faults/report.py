@@ -21,6 +21,8 @@ def summary(history: History, violations: list[Violation]) -> Iterator[str]:
     calm = sum(not judges[it.replica].during(it.sent, it.received) for it in answers)
     statuses = Counter(str(answer.status or "none") for answer in answers)
     yield f"answers      {len(answers)} ({tally(statuses)}); {calm} with Postgres in reach"
+    versions = Counter(f"HTTP/{it.http_version}" for it in answers if it.status)
+    yield f"protocols    {tally(versions)}"
     bulk = sum(edit.is_bulk for edit in history.edits)
     yield f"edits        {len(history.edits)}, {bulk} of them bulk"
     injected = Counter(fault.name for fault in history.faults if fault.kind is not Kind.LAG)

@@ -149,8 +149,9 @@ class Postgres(Server):
 
 class Replica(Server):
     def __init__(self, name: str, ports: Iterator[int], command: list[str], history: History):
-        port, self.admin_port = next(ports), next(ports)
+        port, self.admin_port, self.secure_port = next(ports), next(ports), next(ports)
         addresses = [f"--listen=127.0.0.1:{port}", f"--admin-listen=127.0.0.1:{self.admin_port}"]
+        addresses += [f"--{it}-listen=127.0.0.1:{self.secure_port}" for it in ("tls", "quic")]
         super().__init__(name, port, command + addresses, history)
 
     async def is_ready(self) -> bool:

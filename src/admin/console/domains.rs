@@ -67,6 +67,7 @@ async fn show_one(viewer: &Viewer, host: &Host, mut variables: Value) -> Outcome
     let named = |name: &str| certificates.as_ref()?.iter().find(|it| it.name == name);
     variables["certificate"] = json!(named(host.as_str()).or_else(|| named(&wildcard?)));
     variables["serves_tls"] = certificates.is_some().into();
+    variables["serves_http3"] = viewer.admin().about["quic"].is_string().into();
     variables["domain"] = json!(domain);
     page("domain.html", variables)
 }

@@ -62,12 +62,28 @@ pub struct DomainView {
     /// The DNS record to publish. `None` once the domain is verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub txt_record: Option<Challenge>,
+    /// The DNS record with which a browser uses HTTP/3 on its first visit. The default domain has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub https_record: Option<HttpsRecord>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HttpsRecord {
+    pub name: String,
+    pub value: &'static str,
 }
 
 impl From<DomainRow> for DomainView {
     fn from(row: DomainRow) -> Self {
         let txt_record = (!row.record.verified).then(|| Challenge::of(&row));
-        Self { record: row.record.without_secret(), ssl_status: row.ssl_status, txt_record }
+        let https_record = (!row.record.is_default())
+            .then(|| HttpsRecord { name: row.record.domain.clone(), value: r#"1 . alpn="h3,h2""# });
+        Self {
+            record: row.record.without_secret(),
+            ssl_status: row.ssl_status,
+            txt_record,
+            https_record,
+        }
     }
 }
 

@@ -4,17 +4,14 @@ use std::{mem, time::Duration};
 
 use super::{
     connection::Connection,
-    head::Head,
     server::Input,
     stream::{State, StoredRequest, Stream},
 };
 use crate::{
     http::{Handler, Limits, Request, RequestError, Response},
     link::Method,
+    protocol::{MAX_UNSENT_BYTES, fields::Head},
 };
-
-/// While a connection has this much of its responses left to send, it starts no more of them.
-const MAX_UNSENT_BYTES: usize = 4 << 20;
 
 /// Everything that one call of [`Server::respond`](super::Server::respond) works with.
 pub struct Round<'a, H: Handler> {

@@ -3,13 +3,12 @@
 use std::{collections::VecDeque, task::Poll};
 
 use super::{
-    allowance::Allowance,
     frame::{self, ErrorCode, Frame, MAX_31_BITS, kind},
     hpack::Decoder,
     stream::{State, Stream},
     write::Sender,
 };
-use crate::{link::Moment, metrics::CloseReason};
+use crate::{link::Moment, metrics::CloseReason, protocol::allowance::Allowance};
 
 /// How many streams a client may have open at once.
 pub const MAX_STREAMS: usize = 128;

@@ -3,11 +3,10 @@
 //! Nearly every request is one HEADERS frame, and is answered at once by one HEADERS frame. Such a
 //! stream needs no state. Only a stream that has to wait for something is stored.
 
-mod allowance;
 mod answer;
 mod connection;
 mod frame;
-mod head;
+
 mod hpack;
 mod receive;
 mod server;

@@ -5,18 +5,20 @@
 use std::borrow::Cow;
 
 use super::{
-    allowance::Overhead,
     answer::Round,
     connection::{DRAIN_PING, MAX_STREAMS, Phase},
     frame::{self, ErrorCode, Frame, MAX_31_BITS, MAX_PAYLOAD, PREFACE, flag, kind, setting},
-    head::{HeadError, HeadReader},
     stream::{State, Stream},
 };
 use crate::{
     http::{Handler, RequestError},
     link::Method,
     metrics::CloseReason,
-    protocol::BATCH_BYTES,
+    protocol::{
+        BATCH_BYTES,
+        allowance::{Exceeded, Overhead},
+        fields::{HeadError, HeadReader},
+    },
 };
 
 /// How many CONTINUATION frames may follow one HEADERS frame.
@@ -333,7 +335,7 @@ impl<H: Handler> Round<'_, H> {
     }
 
     fn spend(&mut self, overhead: Overhead) -> Outcome {
-        self.connection.allowance.spend(overhead)
+        self.connection.allowance.spend(overhead).map_err(|Exceeded| ErrorCode::EnhanceYourCalm)
     }
 }
 

@@ -6,14 +6,13 @@ use super::{
     answer::Round,
     connection::{Connection, MAX_STREAMS, Phase},
     frame::{self, ErrorCode, setting},
-    head::HeadReader,
     stream::Stream,
 };
 use crate::{
     http::{DateLine, Handler, Limits, Peer, Timeouts},
     link::Moment,
     metrics::CloseReason,
-    protocol::{Batch, Next},
+    protocol::{Batch, HeadReader, Next},
 };
 
 /// Acknowledgements that closely follow a response may delay the idle timeout by this much. They are

@@ -1,7 +1,6 @@
 //! A stream that could not be finished in the round in which it was opened.
 
-use super::head::Head;
-use crate::link::Moment;
+use crate::{link::Moment, protocol::fields::Head};
 
 pub struct Stream<Pending> {
     pub id: u32,

@@ -2,10 +2,13 @@
 
 use super::{
     frame::{self, Frame, HEADER_BYTES, MAX_PAYLOAD, flag, kind},
-    hpack::encode::{self, name},
+    hpack::{EMPTY_TABLE, Encoder},
     stream::Stream,
 };
-use crate::{http::Response, link::Caching, protocol::BATCH_BYTES};
+use crate::{
+    http::Response,
+    protocol::{BATCH_BYTES, fields},
+};
 
 /// The size that every window has until the client says otherwise.
 const DEFAULT_WINDOW: i64 = 65_535;
@@ -40,28 +43,13 @@ impl Sender {
         ends_stream: bool,
     ) {
         let start = self.start_block(out);
-        match response {
-            Response::Redirect { status, caching, location, headers } => {
-                write_status(out, status as u16);
-                encode::known_field(out, name::LOCATION, location);
-                write_caching(out, caching);
-                encode::known_field(out, name::CONTENT_LENGTH, b"0");
-                if !headers.0.is_empty() {
-                    headers.iter().for_each(|(name, value)| encode::field(out, name, value));
-                }
-            }
-            Response::Content { status, headers, .. } => {
-                write_status(out, status);
-                headers.iter().for_each(|(name, value)| encode::field(out, name, value));
-            }
-        }
-        encode::known_field(out, name::DATE, date);
+        fields::write_response::<Encoder>(out, response, date);
         finish_block(out, start, stream, if ends_stream { flag::END_STREAM } else { 0 });
     }
 
     pub fn write_continue(&mut self, out: &mut Vec<u8>, stream: u32) {
         let start = self.start_block(out);
-        write_status(out, 100);
+        fields::write_status::<Encoder>(out, 100);
         finish_block(out, start, stream, 0);
     }
 
@@ -95,7 +83,7 @@ impl Sender {
         let start = out.len();
         out.extend_from_slice(&[0; HEADER_BYTES]);
         if std::mem::take(&mut self.owes_table_size) {
-            out.push(encode::EMPTY_TABLE);
+            out.push(EMPTY_TABLE);
         }
         start
     }
@@ -123,28 +111,5 @@ fn split_block(out: &mut Vec<u8>, start: usize, stream: u32, first_flags: u8) {
         }
         Frame { kind, flags, stream, payload }.write(out);
         (kind, flags) = (kind::CONTINUATION, 0);
-    }
-}
-
-#[inline(always)]
-fn write_status(out: &mut Vec<u8>, status: u16) {
-    let digits = [100, 10, 1].map(|unit| b'0' + (status / unit % 10) as u8);
-    encode::known_field(out, name::STATUS, &digits);
-}
-
-#[inline(always)]
-fn write_caching(out: &mut Vec<u8>, caching: Caching) {
-    match caching {
-        Caching::NoStore => encode::known_field(out, name::CACHE_CONTROL, b"private, no-store"),
-        Caching::NoStoreExplicit => {
-            encode::known_field(out, name::CACHE_CONTROL, b"private, no-store, max-age=0");
-            encode::field(out, b"x-content-type-options", b"nosniff");
-        }
-        Caching::Custom => {}
-        Caching::MaxAge(seconds) => {
-            let mut digits = itoa::Buffer::new();
-            let value = [b"max-age=", digits.format(seconds).as_bytes()];
-            encode::known_field_in_parts(out, name::CACHE_CONTROL, &value);
-        }
     }
 }

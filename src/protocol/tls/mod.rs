@@ -1,6 +1,7 @@
 //! TLS, for both ends of a connection.
 
 mod client;
+mod compression;
 mod hkdf;
 mod records;
 mod server;

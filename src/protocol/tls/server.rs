@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use rustls::{
     ServerConfig, ServerConnection,
+    compress::CompressionCache,
     server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
 };
 
-use super::{TicketKeys, hkdf};
+use super::{TicketKeys, compression::COMPRESSORS, hkdf};
 use crate::link::host;
 
 /// The name of HTTP/2 in ALPN.
@@ -14,6 +15,9 @@ pub const HTTP2: &[u8] = b"h2";
 pub const ACME: &[u8] = b"acme-tls/1";
 /// In order of preference.
 const PROTOCOLS: [&[u8]; 4] = [HTTP2, b"http/1.1", b"http/1.0", ACME];
+
+/// How many compressed certificate chains each worker keeps.
+const COMPRESSED_CHAINS: usize = 128;
 
 /// Whether the handshake will agree on [`ACME`], because the client offers no HTTP.
 pub fn is_challenge(hello: &ClientHello) -> bool {
@@ -49,6 +53,8 @@ impl Server {
         config.ticketer = ticket_keys;
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 1;
+        // Over TCP, a whole handshake fits the first flight without compression.
+        config.cert_compressors.clear();
         // aws-lc takes tens of milliseconds to seed its generator. No visitor should wait for that.
         config.crypto_provider().secure_random.fill(&mut [0])?;
         config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
@@ -60,6 +66,19 @@ impl Server {
         let mut config = ServerConfig::clone(&self.config);
         config.alpn_protocols = vec![b"http/1.1".into()];
         config.into()
+    }
+
+    /// The same certificates, for one worker's QUIC.
+    ///
+    /// Until a client has proved its address, QUIC may send it only three times as much as it has
+    /// sent. So a long chain that is not compressed costs a round trip.
+    pub fn quic_config(&self) -> ServerConfig {
+        let mut config = ServerConfig::clone(&self.config);
+        config.alpn_protocols = vec![b"h3".into()];
+        config.cert_compressors = COMPRESSORS.into();
+        // The cache has a lock, so workers do not share one.
+        config.cert_compression_cache = CompressionCache::new(COMPRESSED_CHAINS).into();
+        config
     }
 
     pub fn accept(&self) -> Result<ServerConnection, rustls::Error> {

@@ -38,14 +38,8 @@ impl Connection {
 
     fn run_round(&mut self, http2: &mut Http2, now: Instant, out: &mut Vec<u8>) -> Batch {
         let (worker, peer) = (&self.worker, self.session.peer);
-        // A balancer sends every host's requests over the same connections, and a client that names
-        // no server is not relying on the certificate.
         let server_name = self.transport.as_ref().and_then(|it| it.server_name());
-        let certified = worker.settings.tls.as_ref().zip(server_name);
-        let serves = |authority: &[u8]| {
-            certified.is_none_or(|(tls, server_name)| tls.serves(server_name, authority))
-                || worker.shared.trusted_proxies.contains(peer.address)
-        };
+        let serves = |authority: &[u8]| worker.serves(server_name, peer, authority);
         let input =
             http2::Input { bytes: &self.inbox, peer, now: worker.clock.wall(now), serves: &serves };
         let mut responder = worker.responder.borrow_mut();

@@ -36,12 +36,15 @@ pub(super) fn spawn(
     let Ok(stream) = TcpStream::from_std(socket) else { return };
     let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
     worker.metrics().connections_accepted.add(1);
-    worker.metrics().connections_open.set(worker.deadlines.borrow().open() as u64);
+    worker.count_open_connections();
+    let mut session = Session::new(peer);
+    session.peer.is_offered_http3 =
+        kind.tls && !kind.proxy_protocol && !worker.shared.trusted_proxies.contains(peer);
     let mut connection = Connection {
         worker: Rc::clone(worker),
         stream,
         ticket,
-        session: Session::new(peer),
+        session,
         transport,
         is_in_request: false,
         inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
@@ -120,8 +123,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let mut deadlines = self.worker.deadlines.borrow_mut();
-        deadlines.leave(self.ticket);
-        self.worker.metrics().connections_open.set(deadlines.open() as u64);
+        self.worker.deadlines.borrow_mut().leave(self.ticket);
+        self.worker.count_open_connections();
     }
 }

@@ -15,7 +15,7 @@ use super::Connection;
 use crate::{
     metrics::CloseReason,
     system::socket,
-    worker::{Worker, buffers::Held, deadlines::Waiting},
+    worker::{Worker, budget::Held, deadlines::Waiting},
 };
 
 /// Under epoll, a read does not yield if data is waiting, so a client that floods its connection
@@ -157,7 +157,7 @@ impl Connection {
 
 /// Fails if the connection must end because it would hold too much of the worker's memory.
 pub(super) fn hold(worker: &Worker, bytes: usize) -> io::Result<Held<'_>> {
-    worker.buffers.hold(bytes).ok_or_else(|| {
+    worker.budget.hold(bytes).ok_or_else(|| {
         worker.metrics().closed_connections(CloseReason::Limit).add(1);
         io::ErrorKind::OutOfMemory.into()
     })

@@ -18,6 +18,10 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
+        Self::with_flags(&["--disable-quic"])
+    }
+
+    pub fn with_flags(flags: &[&str]) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
         let mut command = Command::new("chromedriver");
         end_with_this_thread(
@@ -28,18 +32,18 @@ impl Browser {
         let mut args = vec![
             "--headless",
             "--disable-gpu",
-            "--disable-quic",
             "--ignore-certificate-errors",
             "--disable-background-networking",
             "--disable-component-update",
-            "--host-resolver-rules=MAP admin.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2",
+            "--host-resolver-rules=MAP admin.localhost 127.0.0.1, MAP s.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE 127.0.0.2",
         ];
+        args.extend(flags);
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut browser = Self { driver, address, session: String::new() };
         let session = browser.call(
             "POST",
             "",
-            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}}}}),
+            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"performance": "ALL"}}}}),
         );
         browser.session =
             format!("/{}", session["sessionId"].as_str().unwrap_or_else(|| panic!("{session}")));

@@ -11,6 +11,7 @@ use crate::support::{Client, Postgres, Process, free_port};
 fn only_the_printed_record_verifies_a_name() {
     let (postgres, port) = (Postgres::migrated(), free_port());
     let printed = postgres.hopd(&["domain", "add", "go.example"]).ok();
+    assert!(printed.contains(".example. IN HTTPS 1 . alpn=\"h3,h2\"\n"), "{printed}");
     let (record, value) = printed.lines().last().unwrap().split_once(". IN TXT ").unwrap();
     let value = value.trim_matches('"');
     for name in ["copy.example", "bare.example"] {

@@ -2,7 +2,7 @@
 
 mod clients;
 mod limits;
-mod same_answers;
+
 mod streams;
 
 use crate::support::{Daemon, Hopd, http2::Http2Client};

@@ -5,17 +5,19 @@ use std::{
     net::{SocketAddr, TcpStream},
 };
 
-use super::{TIMEOUT, http2::Http2Client};
+use hopd::http::Version;
+
+use super::{TIMEOUT, aioquic::Aioquic, http2::Http2Client};
 
 thread_local! {
-    pub(super) static VISITORS_USE_HTTP2: Cell<bool> = const { Cell::new(false) };
+    pub(super) static VISITORS_USE: Cell<Version> = const { Cell::new(Version::Http11) };
 }
 
-/// Runs a test with HTTP/2 as the protocol of every [`Daemon::connect`](super::Daemon::connect).
-pub fn over_http2(test: fn()) {
-    VISITORS_USE_HTTP2.set(true);
+/// Runs a test with `version` as the protocol of every [`Daemon::connect`](super::Daemon::connect).
+pub fn over(version: Version, test: fn()) {
+    VISITORS_USE.set(version);
     test();
-    VISITORS_USE_HTTP2.set(false);
+    VISITORS_USE.set(Version::Http11);
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,6 +55,7 @@ pub enum Client {
         client: Box<Http2Client>,
         unanswered: VecDeque<u32>,
     },
+    Http3(Aioquic),
 }
 
 impl Client {
@@ -66,6 +69,10 @@ impl Client {
 
     pub fn connect_http2(address: SocketAddr) -> Self {
         Self::Http2 { client: Box::new(Http2Client::connect(address)), unanswered: VecDeque::new() }
+    }
+
+    pub fn connect_http3(address: SocketAddr) -> Self {
+        Self::Http3(Aioquic::connect(address))
     }
 
     fn reader(&mut self) -> &mut BufReader<TcpStream> {
@@ -84,6 +91,7 @@ impl Client {
             Self::Http2 { client, unanswered } => {
                 unanswered.extend(client.send_translated(bytes.as_ref()))
             }
+            Self::Http3(client) => client.send_translated(bytes.as_ref()),
         }
         self
     }
@@ -104,8 +112,12 @@ impl Client {
     }
 
     pub fn head(&mut self) -> Response {
-        if let Self::Http2 { client, unanswered } = self {
-            return client.response(unanswered.pop_front().unwrap());
+        match self {
+            Self::Http1(_) => {}
+            Self::Http2 { client, unanswered } => {
+                return client.response(unanswered.pop_front().unwrap());
+            }
+            Self::Http3(client) => return client.response(),
         }
         let mut lines = std::iter::from_fn(|| {
             let mut line = String::new();
@@ -121,7 +133,7 @@ impl Client {
 
     pub fn response(&mut self) -> Response {
         let head = self.head();
-        if let Self::Http2 { .. } = self {
+        if !matches!(self, Self::Http1(_)) {
             return head;
         }
         let mut body = vec![0; head.header("content-length").map_or(0, |it| it.parse().unwrap())];

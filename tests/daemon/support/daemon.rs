@@ -9,6 +9,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use hopd::http::Version;
 use rustix::{
     process::{Pid, Signal, kill_process},
     thread::{CpuSet, sched_getaffinity},
@@ -16,7 +17,7 @@ use rustix::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Client, Response, eventually};
+use super::{Certificates, Client, Response, eventually};
 
 /// Builds a command line for the hopd binary, which runs in a temporary directory of its own.
 pub struct Hopd {
@@ -116,6 +117,15 @@ impl Hopd {
         self.file(name, contents).args(["--links", name])
     }
 
+    /// Serves HTTP/3 too. The authority's certificate is in `trusted.pem`.
+    pub fn with_quic(self, own: &Certificates) -> Self {
+        self.file("tls/own.crt", &own.certificate)
+            .file("tls/own.key", &own.key)
+            .file("trusted.pem", &own.authority)
+            .env("HOPD_TLS_DIR", "tls")
+            .env("HOPD_QUIC_LISTEN", "127.0.0.1:0")
+    }
+
     pub fn input(self, text: &str) -> Self {
         let mut hopd = self.file("stdin", text);
         hopd.command.stdin(fs::File::open(hopd.path("stdin")).unwrap());
@@ -135,6 +145,10 @@ impl Hopd {
 
     /// Starts the daemon, and waits until it logs that it is serving.
     pub fn start(mut self) -> Daemon {
+        let version = super::client::VISITORS_USE.get();
+        if version == Version::Http3 {
+            self = self.with_quic(&Certificates::for_names(&["s.example"]));
+        }
         self.command.env("HOPD_LOG_FORMAT", "json").stderr(Stdio::piped());
         let mut child = self.command.spawn().unwrap();
         let log = Arc::new(Mutex::new(Vec::<String>::new()));
@@ -155,8 +169,8 @@ impl Hopd {
         let address =
             |key: &str| serving[key].as_str().unwrap().split(',').next().unwrap().parse().unwrap();
         let (address, admin) = (address("listen"), address("admin"));
-        let uses_http2 = super::client::VISITORS_USE_HTTP2.get();
-        Daemon { child, uses_http2, address, admin, serving, log, directory: self.directory }
+
+        Daemon { child, version, address, admin, serving, log, directory: self.directory }
     }
 }
 
@@ -168,7 +182,7 @@ fn wait(child: &mut Child) -> ExitStatus {
 /// A running `hopd serve`. Dropping it kills the process, and fails the test if it logged a panic.
 pub struct Daemon {
     child: Child,
-    uses_http2: bool,
+    version: Version,
     pub address: SocketAddr,
     pub admin: SocketAddr,
     /// The `serving` log event, which has the addresses, the driver and the cores.
@@ -179,11 +193,15 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn connect(&self) -> Client {
-        if self.uses_http2 {
-            Client::connect_http2(self.address)
-        } else {
-            Client::connect(self.address)
+        match self.version {
+            Version::Http2 => Client::connect_http2(self.address),
+            Version::Http3 => Client::connect_http3(self.quic()),
+            _ => Client::connect(self.address),
         }
+    }
+
+    pub fn quic(&self) -> SocketAddr {
+        self.serving["quic"].as_str().unwrap().parse().unwrap()
     }
 
     pub fn get(&self, url: &str) -> Response {

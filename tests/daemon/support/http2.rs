@@ -9,7 +9,10 @@ use std::{
 
 use loona_hpack::{Decoder, Encoder};
 
-use super::{Client, Response};
+use super::{
+    Client, Response,
+    translate::{Translated, translate},
+};
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -255,67 +258,19 @@ impl Http2Client {
     }
 
     /// Sends whole HTTP/1.1 requests as a balancer would pass them on, and returns their streams.
-    pub fn send_translated(&mut self, mut text: &[u8]) -> Vec<u32> {
+    pub fn send_translated(&mut self, text: &[u8]) -> Vec<u32> {
         let (mut streams, mut frames) = (Vec::new(), Vec::new());
-        while !text.is_empty() {
-            let request_line = str::from_utf8(take_line(&mut text)).unwrap();
-            let [method, target, _] = Vec::from_iter(request_line.split(' '))[..] else {
-                panic!("{request_line}")
-            };
-            let lines =
-                std::iter::repeat_with(|| take_line(&mut text)).take_while(|it| !it.is_empty());
-            let mut headers: Vec<_> = lines
-                .map(|line| line.split_at(line.iter().position(|&byte| byte == b':').unwrap()))
-                .map(|(name, rest)| (name.to_ascii_lowercase(), rest[1..].trim_ascii()))
-                .collect();
-            let mut remove = |name: &str| {
-                headers.extract_if(.., |it| it.0 == name.as_bytes()).next().map(|it| it.1)
-            };
-            let (host, is_chunked) =
-                (remove("host").unwrap(), remove("transfer-encoding").is_some());
-            let (authority, path) = match target.strip_prefix("http://") {
-                Some(url) => url.as_bytes().split_at(url.find('/').unwrap()),
-                None => (host, target.as_bytes()),
-            };
-            let length =
-                headers.iter().find(|it| it.0 == b"content-length").map(|it| number(it.1, 10));
-            let body = take_body(&mut text, length, is_chunked);
-
-            let mut fields: Vec<(&[u8], &[u8])> = vec![
-                (b":method", method.as_bytes()),
-                (b":scheme", b"http"),
-                (b":authority", authority),
-                (b":path", path),
-            ];
-            fields.extend(headers.iter().map(|(name, value)| (&name[..], *value)));
+        for Translated { fields, body } in translate(text, "http") {
+            let fields = Vec::from_iter(fields.iter().map(|(name, value)| (&name[..], *value)));
             let (id, head) = self.encode(&fields, body.is_empty());
             frames.extend(head);
-            for (n, part) in body.iter().enumerate() {
-                frames.extend(frame(DATA, (n + 1 == body.len()).into(), id, part));
+            let parts = Vec::from_iter(body.iter().flat_map(|chunk| chunk.chunks(MAX_PAYLOAD)));
+            for (n, part) in parts.iter().enumerate() {
+                frames.extend(frame(DATA, (n + 1 == parts.len()).into(), id, part));
             }
             streams.push(id);
         }
         self.send(frames);
         streams
     }
-}
-
-fn take_line<'a>(text: &mut &'a [u8]) -> &'a [u8] {
-    let end = text.windows(2).position(|it| it == b"\r\n").expect("a whole request");
-    &text.split_off(..end + 2).unwrap()[..end]
-}
-
-fn take_body<'a>(text: &mut &'a [u8], length: Option<usize>, is_chunked: bool) -> Vec<&'a [u8]> {
-    if !is_chunked {
-        return text.split_off(..length.unwrap_or(0)).unwrap().chunks(MAX_PAYLOAD).collect();
-    }
-    let chunks = std::iter::repeat_with(|| {
-        let size = number(take_line(text).split(|&byte| byte == b';').next().unwrap(), 16);
-        &text.split_off(..size + 2).unwrap()[..size]
-    });
-    chunks.take_while(|chunk| !chunk.is_empty()).collect()
-}
-
-fn number(digits: &[u8], radix: u32) -> usize {
-    usize::from_str_radix(str::from_utf8(digits).unwrap(), radix).unwrap()
 }

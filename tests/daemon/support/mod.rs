@@ -1,9 +1,11 @@
+mod aioquic;
 mod client;
 mod daemon;
 pub mod http2;
 mod peer;
 mod proxy;
 mod servers;
+mod translate;
 
 use std::{
     path::{Path, PathBuf},
@@ -12,7 +14,7 @@ use std::{
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-pub use client::{Client, Response, over_http2};
+pub use client::{Client, Response, over};
 pub use daemon::{Daemon, Hopd, Output};
 pub use peer::Peer;
 pub use proxy::Proxy;

@@ -2,22 +2,19 @@
 
 use std::collections::VecDeque;
 
-use super::{huffman, static_table::STATIC_TABLE};
+use super::static_table::STATIC_TABLE;
+use crate::{
+    http::Version,
+    protocol::fields::{
+        self, Field, Undecodable,
+        literals::{take_integer, take_string},
+    },
+};
 
 /// The protocol's default size for the dynamic table, which hopd does not change.
 const MAX_TABLE_BYTES: usize = 4096;
 /// What the protocol adds to the size of each entry.
 const ENTRY_OVERHEAD: usize = 32;
-
-/// A header block is not valid HPACK. No later block of the connection can be decoded either.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Undecodable;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Field<'a> {
-    pub name: &'a [u8],
-    pub value: &'a [u8],
-}
 
 /// The state of one connection.
 pub struct Decoder {
@@ -49,10 +46,12 @@ impl Default for Decoder {
     }
 }
 
-impl Decoder {
+impl fields::Decoder for Decoder {
+    const VERSION: Version = Version::Http2;
+
     /// Takes any changes of the table's size off `block`. They may come only before its first field.
     #[inline(always)]
-    pub fn start_block(&mut self, block: &mut &[u8]) -> Result<(), Undecodable> {
+    fn start_block(&mut self, block: &mut &[u8]) -> Result<(), Undecodable> {
         while let [0x20..=0x3f, ..] = block {
             self.max_size = take_integer(block, 5)?;
             if self.max_size > MAX_TABLE_BYTES {
@@ -63,9 +62,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// Takes the next field off `block`. A literal is decoded into `scratch`.
     #[inline(always)]
-    pub fn take_field<'a>(
+    fn take_field<'a>(
         &'a mut self,
         block: &mut &[u8],
         scratch: &'a mut Vec<u8>,
@@ -78,18 +76,20 @@ impl Decoder {
         };
         scratch.clear();
         match name_index {
-            0 => take_string(block, scratch)?,
+            0 => take_string(block, 7, scratch)?,
             index => scratch.extend_from_slice(self.get(index)?.name),
         }
         let name_len = scratch.len();
-        take_string(block, scratch)?;
+        take_string(block, 7, scratch)?;
         if is_added {
             self.add(scratch, name_len);
         }
         let (name, value) = scratch.split_at(name_len);
         Ok(Field { name, value })
     }
+}
 
+impl Decoder {
     #[inline(always)]
     fn get(&self, index: usize) -> Result<Field<'_>, Undecodable> {
         let position = index.checked_sub(1).ok_or(Undecodable)?;
@@ -131,41 +131,16 @@ impl Decoder {
     }
 }
 
-/// Takes an integer that starts in the low `prefix_bits` of the first byte.
-#[inline(always)]
-fn take_integer(block: &mut &[u8], prefix_bits: u32) -> Result<usize, Undecodable> {
-    let full_prefix = (1 << prefix_bits) - 1;
-    let mut value = usize::from(*block.split_off_first().ok_or(Undecodable)?) & full_prefix;
-    if value < full_prefix {
-        return Ok(value);
-    }
-    // Four more bytes can count to 256 MiB, which is more than any block holds.
-    for shift in [0, 7, 14, 21] {
-        let byte = *block.split_off_first().ok_or(Undecodable)?;
-        value += usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok(value);
-        }
-    }
-    Err(Undecodable)
-}
-
-fn take_string(block: &mut &[u8], out: &mut Vec<u8>) -> Result<(), Undecodable> {
-    let is_huffman_coded = matches!(block, [0x80..=0xff, ..]);
-    let len = take_integer(block, 7)?;
-    let string = block.split_off(..len).ok_or(Undecodable)?;
-    if is_huffman_coded {
-        return huffman::decode(string, out);
-    }
-    out.extend_from_slice(string);
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
-    use super::{super::encode, *};
+    use super::{super::Encoder, *};
+    use crate::{
+        http::{Headers, Response},
+        link::{Caching, RedirectStatus},
+        protocol::fields::Decoder as _,
+    };
 
     fn lines(decoder: &mut Decoder, mut block: &[u8]) -> Result<Vec<String>, Undecodable> {
         let (mut lines, mut scratch) = (Vec::new(), Vec::new());
@@ -220,9 +195,12 @@ mod tests {
         #[test]
         fn what_is_encoded_is_decoded(name in "[a-z-]{1,140}", len in 0..300_usize, is_long: bool) {
             let (value, mut block) = ("v".repeat(len + if is_long { 16_400 } else { 0 }), Vec::new());
-            encode::field(&mut block, name.to_uppercase().as_bytes(), value.as_bytes());
-            encode::known_field(&mut block, encode::name::LOCATION, value.as_bytes());
-            let expected = [format!("{name}: {value}"), format!("location: {value}")];
+            let line = format!("{}: {value}\r\n", name.to_uppercase());
+            let (status, caching, headers) = (RedirectStatus::Found, Caching::Custom, Headers(line.as_bytes()));
+            let response = Response::Redirect { status, caching, location: value.as_bytes(), headers };
+            fields::write_response::<Encoder>(&mut block, response, b"now");
+            let [location, own] = ["location", &name].map(|name| format!("{name}: {value}"));
+            let expected = [":status: 302", &location, "content-length: 0", &own, "date: now"];
             prop_assert_eq!(lines(&mut Decoder::default(), &block).unwrap(), expected);
         }
     }

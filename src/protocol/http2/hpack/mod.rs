@@ -1,8 +1,8 @@
 //! Header compression (RFC 7541).
 
 mod decode;
-pub mod encode;
-mod huffman;
+mod encode;
 mod static_table;
 
-pub use decode::{Decoder, Field, Undecodable};
+pub use decode::Decoder;
+pub use encode::{EMPTY_TABLE, Encoder};

@@ -1,10 +1,11 @@
-//! Turns a header block into a request's head, with the checks of RFC 9113, section 8.
+//! Turns a header block into a request's head, with the checks of RFC 9113, section 8, and
+//! RFC 9114, section 4.
 //!
 //! A request that HTTP/1.1 would reject is rejected here with the same status.
 
 use std::ops::Range;
 
-use super::hpack::{Decoder, Field, Undecodable};
+use super::{Decoder, Field, Undecodable};
 use crate::{
     http::{Headers, Limits, Request, RequestError, Version, syntax},
     link::{Method, host},
@@ -18,9 +19,9 @@ const LINE_OVERHEAD: usize = ": \r\n".len();
 pub enum HeadError {
     Undecodable,
     /// The head is over the size limit. Decoding stopped there, since a few bytes can refer to any
-    /// amount of text, so no later block of the connection can be decoded.
+    /// amount of text. In HTTP/2, no later block of the connection can be decoded.
     Oversized,
-    /// The block breaks a rule of HTTP/2 itself, so its stream must be reset.
+    /// The block breaks a rule of the protocol itself, so its stream must be reset.
     Malformed,
     /// The request gets an error page.
     Rejected(RequestError),
@@ -34,6 +35,7 @@ impl From<Undecodable> for HeadError {
 
 #[derive(Debug, Clone, Default)]
 pub struct Head {
+    version: Version,
     pub method: Option<Method>,
     target: Vec<u8>,
     path_len: usize,
@@ -58,7 +60,7 @@ impl Head {
     pub fn request<'a>(&'a self, body: &'a [u8]) -> Request<'a> {
         Request {
             method: self.method.unwrap_or(Method::Other),
-            version: Version::Http2,
+            version: self.version,
             authority: self.authority(),
             path: &self.target[..self.path_len],
             query: self.target.get(self.path_len + 1..).unwrap_or_default(),
@@ -122,7 +124,7 @@ impl HeadReader {
     #[inline(always)]
     pub fn read(
         &mut self,
-        decoder: &mut Decoder,
+        decoder: &mut impl Decoder,
         block: &[u8],
         limits: &Limits,
     ) -> Result<(), HeadError> {
@@ -157,7 +159,7 @@ impl HeadReader {
     /// Checks a block that follows a request's body. Its fields are not used.
     pub fn read_trailers(
         &mut self,
-        decoder: &mut Decoder,
+        decoder: &mut impl Decoder,
         block: &[u8],
         limits: &Limits,
     ) -> Result<(), HeadError> {
@@ -166,13 +168,14 @@ impl HeadReader {
     }
 
     /// Goes on past a bad field, because the rest of the block may add to the decoder's table.
-    fn decode(
+    fn decode<D: Decoder>(
         &mut self,
-        decoder: &mut Decoder,
+        decoder: &mut D,
         mut block: &[u8],
         limits: &Limits,
     ) -> Result<Seen, HeadError> {
         let Self { head, literal, cookies } = self;
+        head.version = D::VERSION;
         head.target.clear();
         head.lines.clear();
         cookies.clear();
@@ -227,7 +230,7 @@ fn read_pseudo_header(Field { name, value }: Field, head: &mut Head, seen: &mut 
     !is_repeated && !seen.regular_header
 }
 
-/// Returns false if HTTP/2 forbids the field.
+/// Returns false if the protocol forbids the field.
 #[inline(always)]
 fn read_header(
     Field { name, value }: Field,
@@ -286,11 +289,12 @@ fn is_target(target: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::hpack::encode, *};
+    use super::{super::response, *};
+    use crate::protocol::http3::qpack::Qpack;
 
     #[test]
     fn the_headers_are_those_that_http1_would_carry() {
-        let (mut block, mut reader) = (Vec::new(), HeadReader::default());
+        let (mut block, mut reader) = (Qpack::BLOCK_START.to_vec(), HeadReader::default());
         for line in [
             ":method GET",
             ":scheme https",
@@ -301,9 +305,9 @@ mod tests {
             "cookie b=2",
         ] {
             let (name, value) = line.split_once(' ').unwrap();
-            encode::field(&mut block, name.as_bytes(), value.as_bytes());
+            response::field::<Qpack>(&mut block, name.as_bytes(), value.as_bytes());
         }
-        reader.read(&mut Decoder::default(), &block, &Limits::default()).unwrap();
+        reader.read(&mut Qpack, &block, &Limits::default()).unwrap();
         let Request { authority, path, query, referer, headers, .. } = reader.head.request(&[]);
         assert_eq!([authority, path, query, referer], ["h", "/a", "b?c", "r"].map(str::as_bytes));
         assert_eq!(headers.0, b"host: h\r\nreferer: r\r\ncookie: a=1; b=2\r\n");

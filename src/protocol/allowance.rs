@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use super::frame::ErrorCode;
 use crate::link::Moment;
 
 /// The counts start again after this long.
@@ -20,6 +19,9 @@ pub enum Overhead {
     /// Any other frame that carries no part of a request.
     Empty,
 }
+
+/// The connection must be closed.
+pub struct Exceeded;
 
 #[derive(Debug, Default)]
 pub struct Allowance {
@@ -45,7 +47,7 @@ impl Allowance {
         self.data_frames += 1;
     }
 
-    pub fn spend(&mut self, overhead: Overhead) -> Result<(), ErrorCode> {
+    pub fn spend(&mut self, overhead: Overhead) -> Result<(), Exceeded> {
         let limit = match overhead {
             Overhead::Reset => 1000 + self.answers / 4,
             Overhead::Ping => 100 + self.answers / 4 + self.data_frames,
@@ -56,7 +58,7 @@ impl Allowance {
         };
         let spent = &mut self.spent[overhead as usize];
         *spent += 1;
-        if *spent > limit { Err(ErrorCode::EnhanceYourCalm) } else { Ok(()) }
+        if *spent > limit { Err(Exceeded) } else { Ok(()) }
     }
 }
 

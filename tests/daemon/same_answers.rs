@@ -1,20 +1,29 @@
-//! The tests of answers, gates, clicks and origins, run a second time over HTTP/2.
+//! The tests of answers, gates, clicks and origins, run again over HTTP/2 and HTTP/3.
 
-macro_rules! over_http2 {
-    ($($name:ident: $($module:ident)::+ { $($test:ident,)+ })+) => {$(
+/// Each test becomes a module, with a test for each protocol. One that is marked `[plain]` depends on
+/// the scheme being `http`, which it never is in HTTP/3.
+macro_rules! again {
+    ($($name:ident: $($module:ident)::+ { $($test:ident $([$plain:ident])?,)+ })+) => {$(
         mod $name {
             use $($module)::+ as original;
             $(
-                #[test]
-                fn $test() {
-                    crate::support::over_http2(original::$test);
+                mod $test {
+                    again!(http2 Http2 $test);
+                    again!(http3 Http3 $test $($plain)?);
                 }
             )+
         }
     )+};
+    ($name:ident $version:ident $test:ident plain) => {};
+    ($name:ident $version:ident $test:ident) => {
+        #[test]
+        fn $name() {
+            crate::support::over(hopd::http::Version::$version, super::original::$test);
+        }
+    };
 }
 
-over_http2! {
+again! {
     answers: crate::answers {
         targets_keep_their_bytes_and_queries_are_forwarded_as_sent,
         forgiving_matching,
@@ -24,7 +33,7 @@ over_http2! {
         only_permanent_redirects_may_be_cached_and_never_past_their_expiry,
         head_gets_the_head_of_get_and_other_methods_need_307_or_308,
         root_and_not_found_targets,
-        no_entry_sends_a_request_to_itself,
+        no_entry_sends_a_request_to_itself [plain],
         pages_can_be_replaced,
     }
     sources: crate::sources {
@@ -33,7 +42,7 @@ over_http2! {
         an_exact_host_wins_and_then_the_nearest_parent,
     }
     headers: crate::headers {
-        the_most_specific_header_wins_and_hsts_needs_https,
+        the_most_specific_header_wins_and_hsts_needs_https [plain],
         only_a_redirect_that_is_the_same_for_all_takes_the_operators_caching,
         cors_allows_any_origin_and_answers_preflights,
         accept_goes_by_the_visitors_preference_and_says_so,
@@ -43,15 +52,15 @@ over_http2! {
     }
     apache: crate::rewrites::apache {
         an_answer_names_the_headers_that_it_depended_on_and_suits_any_method,
-        a_visitor_cannot_choose_the_domain,
+        a_visitor_cannot_choose_the_domain [plain],
     }
     nginx: crate::rewrites::nginx {
-        the_scheme_and_the_host_select_a_server,
+        the_scheme_and_the_host_select_a_server [plain],
         headers_pages_and_vary,
     }
     routing: crate::routing {
         each_condition_holds_for_the_right_visitors,
-        a_sticky_split_keeps_a_visitor_on_one_arm_of_one_link,
+        a_sticky_split_keeps_a_visitor_on_one_arm_of_one_link [plain],
         rules_come_first_then_the_split_then_the_fallback,
         mistakes_and_what_needs_a_database_are_refused_by_line,
         bots_are_refused_by_the_link_or_by_the_domain,
@@ -95,7 +104,7 @@ over_http2! {
         a_path_that_stalls_leaves_connections_for_the_others,
     }
     origin_privacy: crate::origin::privacy {
-        cookies_authorization_and_unkeyed_headers_never_reach_the_origin,
+        cookies_authorization_and_unkeyed_headers_never_reach_the_origin [plain],
         a_private_answer_goes_to_its_own_visitor_even_in_a_crowd,
         a_request_reaches_only_its_rules_host_and_path,
     }

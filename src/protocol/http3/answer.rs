@@ -1,0 +1,111 @@
+//! Passes requests to the handler, and gives its responses to QUIC as far as the windows allow.
+
+use std::{mem, slice, time::Duration};
+
+use bytes::Bytes;
+use quinn_proto::StreamId;
+
+use super::{
+    connection::Connection,
+    frame::{self, ErrorCode, kind},
+    qpack::Qpack,
+    server::Input,
+    stream::{State, Stream, WholeRequest},
+};
+use crate::{
+    http::{Handler, Limits, RequestError, Response},
+    link::Method,
+    protocol::{HeadReader, MAX_UNSENT_BYTES, fields},
+};
+
+/// Everything that one call of [`Server::respond`](super::Server::respond) works with.
+pub struct Round<'a, H: Handler> {
+    pub handler: &'a mut H,
+    pub connection: &'a mut Connection<H::Pending>,
+    pub input: Input<'a>,
+    pub limits: &'a Limits,
+    pub heads: &'a mut HeadReader,
+    pub date: &'a [u8],
+    /// For each request that was answered, how long ago it began to arrive.
+    pub answered: &'a mut Vec<Duration>,
+}
+
+impl<H: Handler> Round<'_, H> {
+    /// Moves each stream on as far as it can go.
+    pub fn advance_streams(&mut self) {
+        let mut unsent: usize = self.connection.streams.iter().map(Stream::response_bytes).sum();
+        for at in 0..self.connection.streams.len() {
+            match self.connection.streams[at].take_state() {
+                State::Ready(request) if unsent < MAX_UNSENT_BYTES => {
+                    self.answer(at, request);
+                    unsent += self.connection.streams[at].response_bytes();
+                }
+                unchanged => self.connection.streams[at].state = unchanged,
+            }
+            self.send(at);
+        }
+    }
+
+    fn answer(&mut self, at: usize, mut request: Box<WholeRequest<H::Pending>>) {
+        let WholeRequest { head, body, pending } = &mut *request;
+        match self.handler.respond(&head.request(body), self.connection.peer, pending) {
+            Some(response) => {
+                let frames = encode(response, head.method, self.date);
+                self.start_response(at, frames);
+            }
+            None => self.connection.streams[at].state = State::Waiting(request),
+        }
+    }
+
+    /// Answers with an error page, and tells the client not to send the rest of the request.
+    pub fn reject(&mut self, at: usize, error: RequestError, method: Option<Method>) {
+        let frames = encode(self.handler.reject(error, self.connection.peer), method, self.date);
+        self.start_response(at, frames);
+        let id = self.connection.streams[at].id;
+        _ = self.connection.quic.recv_stream(id).stop(ErrorCode::NoError.into());
+    }
+
+    /// If the client's window has no room for all of it, the stream is reset.
+    pub fn send_continue(&mut self, id: StreamId) {
+        let (mut block, mut frame) = (Qpack::BLOCK_START.to_vec(), Vec::new());
+        fields::write_status::<Qpack>(&mut block, 100);
+        frame::write(&mut frame, kind::HEADERS, &block);
+        if self.connection.quic.send_stream(id).write(&frame).is_ok_and(|len| len < frame.len()) {
+            self.connection.reset(id, ErrorCode::RequestRejected);
+        }
+    }
+
+    fn start_response(&mut self, at: usize, frames: Bytes) {
+        let stream = &mut self.connection.streams[at];
+        self.answered.push(self.input.now - mem::replace(&mut stream.since, self.input.now));
+        stream.state = State::Sending { len: frames.len(), unsent: frames };
+        self.connection.allowance.count_answer();
+    }
+
+    /// A write fails if the windows are full, or if the client has cancelled. An event follows both.
+    fn send(&mut self, at: usize) {
+        let Stream { id, state, .. } = &mut self.connection.streams[at];
+        if let State::Sending { unsent, .. } = state
+            && !unsent.is_empty()
+        {
+            let mut stream = self.connection.quic.send_stream(*id);
+            _ = stream.write_chunks(slice::from_mut(unsent));
+            if unsent.is_empty() {
+                _ = stream.finish();
+            }
+        }
+    }
+}
+
+fn encode(response: Response, method: Option<Method>, date: &[u8]) -> Bytes {
+    let (mut block, mut frames) = (Vec::with_capacity(256), Vec::with_capacity(256));
+    block.extend(Qpack::BLOCK_START);
+    fields::write_response::<Qpack>(&mut block, response, date);
+    frame::write(&mut frames, kind::HEADERS, &block);
+    if let Response::Content { body: body @ [_, ..], .. } = response
+        && method != Some(Method::Head)
+    {
+        frame::write(&mut frames, kind::DATA, body);
+    }
+    frames.into()
+}

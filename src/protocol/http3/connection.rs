@@ -1,0 +1,155 @@
+//! What is remembered about one connection between rounds.
+
+use std::{
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use quinn_proto::{ConnectionError, Dir, StreamId, crypto::rustls::HandshakeData};
+
+use super::{
+    control::{self, OneWayReaders},
+    frame::ErrorCode,
+    stream::{State, Stream},
+};
+use crate::{
+    http::{Limits, Peer},
+    metrics::CloseReason,
+    protocol::allowance::Allowance,
+};
+
+/// After a GOAWAY, requests that were already on their way are accepted for this long.
+const GOAWAY_GRACE: Duration = Duration::from_millis(500);
+
+pub struct Connection<Pending> {
+    /// The caller passes datagrams and timeouts to this, and sends what it has to transmit.
+    pub quic: quinn_proto::Connection,
+    /// It keeps the address that the handshake proved. A later one may be forged, so it must not
+    /// count for rate limits or for `--trusted-proxy`.
+    pub(super) peer: Peer,
+    pub(super) server_name: Option<String>,
+    pub(super) streams: Vec<Stream<Pending>>,
+    pub(super) one_way: OneWayReaders,
+    pub(super) allowance: Allowance,
+    /// When the connection began, or last had a request open.
+    pub(super) last_busy: Instant,
+    /// Once a GOAWAY has been sent: until when new requests are accepted, and why it was sent.
+    pub(super) going_away: Option<(Instant, Option<CloseReason>)>,
+    pub(super) deadline: Instant,
+    pub(super) control_stream: Option<StreamId>,
+    control_unsent: Vec<u8>,
+    close_reason: Option<CloseReason>,
+    has_peer_closed: bool,
+}
+
+impl<Pending> Connection<Pending> {
+    pub fn new(quic: quinn_proto::Connection, limits: &Limits, now: Instant) -> Self {
+        let address = quic.remote_address().ip().to_canonical();
+        Self {
+            quic,
+            peer: Peer { address, is_secure: true, is_offered_http3: true },
+            server_name: None,
+            streams: Vec::new(),
+            one_way: OneWayReaders::default(),
+            allowance: Allowance::default(),
+            last_busy: now,
+            going_away: None,
+            deadline: now,
+            control_stream: None,
+            control_unsent: control::opening(limits),
+            close_reason: None,
+            has_peer_closed: false,
+        }
+    }
+
+    /// When the next round is due, if nothing happens before.
+    pub fn deadline(&mut self) -> Instant {
+        self.quic.poll_timeout().map_or(self.deadline, |due| due.min(self.deadline))
+    }
+
+    /// Ready if the wait of any request has ended.
+    pub fn poll(&mut self, mut poll: impl FnMut(&mut Pending) -> Poll<()>) -> Poll<()> {
+        let mut any = Poll::Pending;
+        for stream in &mut self.streams {
+            if let State::Waiting(request) = &mut stream.state
+                && poll(&mut request.pending).is_ready()
+                && let State::Waiting(request) = stream.take_state()
+            {
+                (stream.state, any) = (State::Ready(request), Poll::Ready(()));
+            }
+        }
+        any
+    }
+
+    /// The memory that unfinished requests and responses take.
+    pub fn held_bytes(&self) -> usize {
+        self.streams.iter().map(Stream::held_bytes).sum()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
+    /// Why hopd ended the connection. `None` if the client did, or the daemon is stopping.
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        self.close_reason
+    }
+
+    pub fn has_peer_closed(&self) -> bool {
+        self.has_peer_closed
+    }
+
+    pub fn close(&mut self, code: ErrorCode, why: Option<CloseReason>, now: Instant) {
+        if !self.quic.is_closed() {
+            self.close_reason = why;
+            self.quic.close(now, code.into(), Bytes::new());
+        }
+    }
+
+    pub(super) fn note_loss(&mut self, error: ConnectionError) {
+        match error {
+            ConnectionError::TimedOut => self.close_reason = Some(CloseReason::Idle),
+            // Without a control stream, the handshake had not ended.
+            ConnectionError::TransportError(_) if self.control_stream.is_none() => {
+                self.close_reason = Some(CloseReason::Tls)
+            }
+            ConnectionError::TransportError(_) => self.close_reason = Some(CloseReason::Http3),
+            _ => self.has_peer_closed = true,
+        }
+    }
+
+    /// The settings are not sent any earlier. They would take up room that the handshake may need,
+    /// and this way they share a packet with the first response.
+    pub(super) fn finish_handshake(&mut self) {
+        let agreed = self.quic.crypto_session().handshake_data();
+        let agreed = agreed.and_then(|it| it.downcast::<HandshakeData>().ok());
+        self.server_name = agreed.and_then(|it| it.server_name);
+        self.control_stream = self.quic.streams().open(Dir::Uni);
+    }
+
+    pub(super) fn go_away(&mut self, now: Instant, why: Option<CloseReason>) {
+        if self.going_away.is_none() {
+            self.going_away = Some((now + GOAWAY_GRACE, why));
+            control::write_goaway(&mut self.control_unsent);
+        }
+    }
+
+    pub(super) fn accepts_requests(&self, now: Instant) -> bool {
+        self.going_away.is_none_or(|(until, _)| now < until)
+    }
+
+    pub(super) fn send_control(&mut self) {
+        if let Some(id) = self.control_stream.filter(|_| !self.control_unsent.is_empty()) {
+            let written = self.quic.send_stream(id).write(&self.control_unsent);
+            self.control_unsent.drain(..written.unwrap_or(0));
+        }
+    }
+
+    /// Ends both directions of a request's stream, and forgets it. Either may have ended already.
+    pub(super) fn reset(&mut self, id: StreamId, code: ErrorCode) {
+        _ = self.quic.recv_stream(id).stop(code.into());
+        _ = self.quic.send_stream(id).reset(code.into());
+        self.streams.retain(|it| it.id != id);
+    }
+}

@@ -1,0 +1,127 @@
+//! One round of a connection: it reads what has arrived, and moves each stream on.
+
+use std::time::{Duration, Instant};
+
+use super::{answer::Round, connection::Connection, frame::ErrorCode, stream::Stream};
+use crate::{
+    http::{DateLine, Handler, Limits, Peer, Timeouts},
+    link::Moment,
+    metrics::CloseReason,
+    protocol::HeadReader,
+};
+
+/// The state that all the connections of one worker share.
+pub struct Server {
+    limits: Limits,
+    timeouts: Timeouts,
+    date: DateLine,
+    heads: HeadReader,
+    answered: Vec<Duration>,
+}
+
+/// Takes the name that the client gave in its handshake, the client, and a request's authority.
+type Serves<'a> = &'a dyn Fn(Option<&str>, Peer, &[u8]) -> bool;
+
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub now: Instant,
+    pub wall_time: Moment,
+    /// Whether a request may be answered on this connection.
+    pub serves: Serves<'a>,
+}
+
+impl Server {
+    pub fn new(limits: Limits, timeouts: Timeouts) -> Self {
+        Self {
+            limits,
+            timeouts,
+            date: DateLine::default(),
+            heads: HeadReader::default(),
+            answered: Vec::new(),
+        }
+    }
+
+    /// Returns, for each request that it answered, how long ago that began to arrive.
+    ///
+    /// Call this after QUIC has handled datagrams, when [`Connection::poll`] is ready, at
+    /// [`Connection::deadline`], and when the daemon starts to drain.
+    pub fn respond<H: Handler>(
+        &mut self,
+        handler: &mut H,
+        connection: &mut Connection<H::Pending>,
+        input: Input,
+    ) -> &[Duration] {
+        let now = input.now;
+        self.answered.clear();
+        connection.allowance.renew(input.wall_time);
+        connection.quic.handle_timeout(now);
+        if handler.is_draining() {
+            connection.go_away(now, None);
+        }
+        let was_busy = connection.is_busy();
+        let mut round = Round {
+            handler,
+            connection,
+            input,
+            limits: &self.limits,
+            heads: &mut self.heads,
+            date: self.date.value_at(input.wall_time),
+            answered: &mut self.answered,
+        };
+        if let Err(code) = round.receive() {
+            round.connection.close(code, Some(CloseReason::Http3), now);
+        }
+        // A response could no longer be sent, so answering would count a click that nobody gets.
+        if !round.connection.quic.is_closed() {
+            reset_overdue::<H>(round.connection, self.timeouts, now);
+            round.connection.send_control();
+            round.advance_streams();
+            if was_busy || connection.is_busy() {
+                connection.last_busy = now;
+            }
+            close_or_set_deadline::<H>(connection, self.timeouts, now);
+        }
+        &self.answered
+    }
+}
+
+fn due<H: Handler>(stream: &Stream<H::Pending>, timeouts: Timeouts) -> Option<Instant> {
+    stream.is_timed(H::has_own_timeout).then(|| stream.since + timeouts.request)
+}
+
+/// A client with an overdue stream is also told to go away, so that it cannot hold memory for ever.
+fn reset_overdue<H: Handler>(
+    connection: &mut Connection<H::Pending>,
+    timeouts: Timeouts,
+    now: Instant,
+) {
+    let is_overdue = |stream: &&Stream<_>| due::<H>(stream, timeouts).is_some_and(|due| due <= now);
+    while let Some(stream) = connection.streams.iter().find(is_overdue) {
+        connection.reset(stream.id, ErrorCode::RequestCancelled);
+        connection.go_away(now, Some(CloseReason::Slow));
+    }
+}
+
+fn close_or_set_deadline<H: Handler>(
+    connection: &mut Connection<H::Pending>,
+    timeouts: Timeouts,
+    now: Instant,
+) {
+    if connection.is_busy() {
+        let dues = connection.streams.iter().filter_map(|stream| due::<H>(stream, timeouts));
+        connection.deadline = dues.min().unwrap_or(now + timeouts.idle);
+        return;
+    }
+    let (deadline, why) = match connection.going_away {
+        Some(going_away) => going_away,
+        None if connection.quic.is_handshaking() => {
+            (connection.last_busy + timeouts.request, Some(CloseReason::Slow))
+        }
+        // QUIC has an idle timeout too, but any ping restarts that.
+        None => (connection.last_busy + timeouts.idle, Some(CloseReason::Idle)),
+    };
+    connection.deadline = deadline;
+    if deadline <= now {
+        connection.close(ErrorCode::NoError, why, now);
+    }
+}

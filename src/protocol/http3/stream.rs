@@ -1,0 +1,70 @@
+//! A request's stream, from its first byte until the client has acknowledged the response.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use quinn_proto::StreamId;
+
+use super::request::RequestReader;
+use crate::protocol::fields::Head;
+
+/// quinn may keep this much for a stream whose bytes arrive out of order, and does not tell.
+const REORDERING_BYTES: usize = 32 << 10;
+
+pub struct Stream<Pending> {
+    pub id: StreamId,
+    /// When the request began to arrive or, once it is answered, when the response began.
+    pub since: Instant,
+    pub state: State<Pending>,
+}
+
+pub enum State<Pending> {
+    Receiving(Box<RequestReader>),
+    /// The request can be passed to the handler.
+    Ready(Box<WholeRequest<Pending>>),
+    /// The handler has said that the request must wait.
+    Waiting(Box<WholeRequest<Pending>>),
+    /// The response has `len` bytes. QUIC keeps those that it has taken until they are acknowledged.
+    Sending {
+        unsent: Bytes,
+        len: usize,
+    },
+    Closed,
+}
+
+pub struct WholeRequest<Pending> {
+    pub head: Head,
+    pub body: Vec<u8>,
+    pub pending: Pending,
+}
+
+impl<Pending> Stream<Pending> {
+    /// Leaves the stream closed, unless the caller gives it another state.
+    pub fn take_state(&mut self) -> State<Pending> {
+        std::mem::replace(&mut self.state, State::Closed)
+    }
+
+    /// Whether the request timeout is running for this stream.
+    pub fn is_timed(&self, has_own_timeout: impl Fn(&Pending) -> bool) -> bool {
+        match &self.state {
+            State::Waiting(request) => !has_own_timeout(&request.pending),
+            // It is held up only by other streams, which are timed.
+            State::Ready(_) | State::Closed => false,
+            State::Receiving(_) | State::Sending { .. } => true,
+        }
+    }
+
+    pub fn response_bytes(&self) -> usize {
+        if let State::Sending { len, .. } = self.state { len } else { 0 }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        match &self.state {
+            State::Receiving(reader) => reader.held_bytes() + REORDERING_BYTES,
+            State::Ready(request) | State::Waiting(request) => {
+                request.head.held_bytes() + request.body.len()
+            }
+            State::Sending { .. } | State::Closed => self.response_bytes(),
+        }
+    }
+}

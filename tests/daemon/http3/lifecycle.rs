@@ -1,0 +1,148 @@
+//! Starts, stops and crashes, inherited sockets, and clients that move or return.
+
+use std::{net::UdpSocket, os::fd::OwnedFd};
+
+use rustix::process::Signal;
+
+use super::{
+    raw::{Outcome::*, *},
+    *,
+};
+use crate::{
+    support::{drivers, eventually, on_both_drivers},
+    systemd::launched,
+};
+
+fn inheriting(socket: &UdpSocket, name: &str, own: &Certificates) -> Hopd {
+    let script =
+        format!("LISTEN_PID=$$ LISTEN_FDS=1 LISTEN_FDNAMES={name} exec \"$@\" 3<&0 </dev/null");
+    let mut hopd = launched(&script).with_quic(own);
+    hopd.command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
+    hopd
+}
+
+#[test]
+fn a_connection_survives_changes_of_address_and_keeps_the_one_that_it_proved() {
+    let own = Certificates::for_names(&["s.example"]);
+    for driver in drivers() {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        for hopd in [serving(Hopd::new()), inheriting(&socket, "quic", &own)] {
+            let logged = ["--access-log", "log", "--access-log-visitors"];
+            let daemon = hopd.workers(4).args(["--driver", driver]).args(logged).start();
+            for mut client in [(); 4].map(|()| RawClient::connect(&daemon)) {
+                for host in 2..7 {
+                    assert_eq!(client.get("/a"), Status(302));
+                    client.change_address([127, 0, 0, host]);
+                }
+            }
+            let log = || std::fs::read_to_string(daemon.path("log")).unwrap();
+            eventually("all are logged", || log().matches("\"127.0.0.1\"").count() == 20);
+        }
+    }
+}
+
+#[test]
+fn an_inherited_socket_spreads_its_connections_and_keeps_new_ones_for_the_next_process() {
+    let (socket, own) =
+        (UdpSocket::bind("127.0.0.1:0").unwrap(), Certificates::for_names(&["s.example"]));
+    let (address, mut early) = (socket.local_addr().unwrap(), None::<RawClient>);
+    for (driver, workers) in drivers().flat_map(|it| [(it, 4), (it, 1)]) {
+        // With four workers, none may keep more than 30 of the 40 connections.
+        let hopd = inheriting(&socket, "quic", &own).args([
+            "--driver",
+            driver,
+            "--max-connections",
+            "120",
+        ]);
+        let daemon = hopd.workers(workers).start();
+        let mut clients = Vec::from_iter(early.map(RawClient::finish_handshake));
+        clients.resize_with(40, || RawClient::connect(&daemon));
+        clients.iter_mut().for_each(|client| assert_eq!(client.get("/a"), Status(302)));
+        clients.iter_mut().for_each(RawClient::leave);
+        let config = config(&daemon);
+        daemon.stop();
+        early = Some(RawClient::start(address, config));
+    }
+}
+
+#[test]
+fn a_stop_tells_each_client_and_answers_what_is_on_its_way() {
+    on_both_drivers(|hopd| {
+        let mut daemon = serving(hopd).start();
+        let [mut idle, mut busy] = [(); 2].map(|()| RawClient::connect(&daemon));
+        [&mut idle, &mut busy].into_iter().for_each(|it| assert_eq!(it.get("/a"), Status(302)));
+
+        daemon.signal(Signal::TERM);
+        while !busy.has_goaway() {
+            assert_eq!(busy.get("/a"), Status(302));
+        }
+        assert_eq!([idle.until_ended(), busy.until_ended()], [Closed(NO_ERROR), Closed(NO_ERROR)]);
+        assert!(idle.has_goaway() && daemon.wait().success());
+    });
+}
+
+#[test]
+fn after_a_crash_the_next_process_resets_the_old_connections() {
+    let (socket, state) = (UdpSocket::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let own = Certificates::for_names(&["s.example"]);
+    let start = |workers| {
+        inheriting(&socket, "quic", &own)
+            .workers(workers)
+            .args(["--state-dir"])
+            .args([state.path()])
+            .start()
+    };
+    let first = start(4);
+    let mut client = RawClient::connect(&first);
+    assert_eq!(client.get("/a"), Status(302));
+    drop(first);
+    let _second = start(3);
+    assert_eq!(client.get("/a"), Forgotten);
+}
+
+#[test]
+fn a_returning_visitor_resumes_on_any_worker_but_is_offered_no_early_data() {
+    let daemon = serving(Hopd::new()).workers(4).start();
+    let config = config(&daemon);
+    let visit = || {
+        let client = RawClient::start(daemon.quic(), config.clone());
+        assert!(!client.quic.has_0rtt());
+        assert_eq!(client.finish_handshake().get("/a"), Status(302));
+    };
+    visit();
+    // From here on a full handshake would fail, since the client does not trust this certificate.
+    let other = Certificates::for_names(&["s.example"]);
+    std::fs::write(daemon.path("tls/own.crt"), other.certificate).unwrap();
+    std::fs::write(daemon.path("tls/own.key"), other.key).unwrap();
+    daemon.signal(Signal::HUP);
+    eventually("the certificate is replaced", || {
+        RawClient::start(daemon.quic(), raw::config(&daemon)).ends_in_refusal()
+    });
+    (0..8).for_each(|_| visit());
+}
+
+#[test]
+fn a_listener_that_could_serve_nobody_stops_the_start() {
+    let hopd = || Hopd::new().links("l.csv", "a,/b");
+    hopd()
+        .args(["--quic-listen", "127.0.0.1:0"])
+        .run()
+        .fails_saying("needs --acme-email or --tls-dir");
+    let (own, first) = (Certificates::new(), serving(Hopd::new()).workers(2).start());
+    let taken = ["--quic-listen", &first.quic().to_string()];
+    hopd().with_quic(&own).args(taken).run().fails_saying("for QUIC: Address already in use");
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    inheriting(&socket, "tls", &own).run().fails_saying("name a UDP socket quic");
+}
+
+#[test]
+fn a_wildcard_listener_answers_from_the_address_that_was_asked() {
+    for wildcard in ["0.0.0.0:0", "[::]:0"] {
+        let daemon = serving(Hopd::new()).args(["--quic-listen", wildcard]).start();
+        let address = ([127, 0, 0, 2], daemon.quic().port()).into();
+        assert_eq!(
+            RawClient::start(address, config(&daemon)).finish_handshake().get("/a"),
+            Status(302)
+        );
+    }
+}
