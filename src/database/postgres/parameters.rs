@@ -79,6 +79,12 @@ pub(super) fn dbname(settings: &Conninfo) -> &str {
 }
 
 pub(super) fn hosts(mut settings: Conninfo) -> anyhow::Result<Vec<Server>> {
+    // An address with no name is not the default socket, on which TLS would be off.
+    if settings.get("host").is_none_or(String::is_empty)
+        && let Some(addresses) = settings.remove("hostaddr")
+    {
+        settings.insert("host".into(), addresses);
+    }
     let tls = tls::configure(&mut settings)?;
     let methods = settings.remove("require_auth").filter(|it| !it.is_empty());
     let methods = methods.as_deref().map(Methods::parse).transpose()?;
@@ -94,7 +100,7 @@ pub(super) fn hosts(mut settings: Conninfo) -> anyhow::Result<Vec<Server>> {
         let name = if name.is_empty() { DEFAULT_SOCKET_DIRECTORY } else { name };
         let mut own = settings.clone();
         own.extend([("host".into(), name.into()), ("port".into(), (*port).into())]);
-        if name.starts_with('/') {
+        if name.starts_with('/') && !own.contains_key("hostaddr") {
             ensure!(methods.is_none(), "hopd cannot apply require_auth to a Unix socket");
             own.insert("sslmode".into(), "disable".into());
         }

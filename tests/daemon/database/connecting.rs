@@ -61,6 +61,11 @@ fn sslmode_decides_what_is_checked() {
         hopd.file("ours.pem", &ours.authority).file("other.pem", &other.authority).run()
     };
     list(postgres.port, "127.0.0.1", "sslmode=require").fails_saying("does not support TLS");
+    let by_address =
+        format!("hostaddr=127.0.0.1 port={} user=postgres sslmode=require", postgres.port);
+    Hopd::call(["link", "list", "--database-url", &by_address])
+        .run()
+        .fails_saying("does not support TLS");
     postgres.configure(&[
         ("server.crt", &ours.certificate),
         ("server.key", &ours.key),
