@@ -20,7 +20,7 @@ use crate::{
 pub(super) const COLUMNS: &str = "id link_id workspace_id destination_id occurred_at latency_us is_bot \
     visitor_hash country device browser os language referrer_host";
 
-const SOURCES: &str = "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE hostname END || '/' || alias AS source
+const SOURCES: &str = "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE rtrim(lower(hostname), '.') END || '/' || alias AS source
     FROM links l JOIN domains d ON d.id = domain_id) sources";
 
 #[async_trait]
@@ -43,7 +43,7 @@ impl ClickStore for LinkCtrl {
         ReportSql {
             is_refused: "false",
             served_by: "destination_id::text",
-            host: "CASE WHEN is_default THEN 'default' ELSE lower(hostname) END",
+            host: "CASE WHEN is_default THEN 'default' ELSE rtrim(lower(hostname), '.') END",
             tags: TAGS,
             sources: SOURCES,
         }

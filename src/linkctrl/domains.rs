@@ -41,7 +41,7 @@ pub(super) async fn with_secrets(client: &Client) -> Result<(Vec<DomainRow>, Vec
 
 pub(super) async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     let sql = "UPDATE domains SET ssl_status = 'active', updated_at = now()
-        WHERE lower(hostname) = $1 AND ssl_status = 'pending' AND deleted_at IS NULL";
+        WHERE rtrim(lower(hostname), '.') = $1 AND ssl_status = 'pending' AND deleted_at IS NULL";
     client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
 }
 

@@ -163,7 +163,7 @@ async fn select(
         "SELECT row_to_json(found) FROM (
             SELECT {COLUMNS}, l.password_hash, consumed, rotation, tags,
                 nullif(whole ->> 'title', '') AS title, whole -> 'created_at' AS created_at,
-                CASE WHEN NOT is_default THEN lower(hostname) END AS host
+                CASE WHEN NOT is_default THEN rtrim(lower(hostname), '.') END AS host
             FROM links l JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget b ON b.link_id = l.id,
                 to_jsonb(l) whole, LATERAL (SELECT {tags} AS tags) own
             WHERE l.deleted_at IS NULL AND d.deleted_at IS NULL AND {rest}) found"
