@@ -11,6 +11,8 @@ mod writer;
 use std::net::IpAddr;
 
 use rtrb::Producer;
+pub use settings::AccessLogFlags;
+pub use writer::AccessLog;
 
 use self::format::Formatter;
 use crate::{
@@ -18,9 +20,6 @@ use crate::{
     link::{Moment, Scheme},
     metrics::Tier,
 };
-
-pub use settings::AccessLogFlags;
-pub use writer::AccessLog;
 
 /// A request with its response.
 #[derive(Clone, Copy)]

@@ -1,4 +1,5 @@
-//! A caller's own access to the database, and the one way in which the API and the console write to it.
+//! A caller's own access to the database, and the transaction in which the API and the console edit
+//! links, domains and keys.
 
 use std::{sync::Arc, time::Duration};
 

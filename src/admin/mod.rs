@@ -15,6 +15,7 @@ mod upkeep;
 
 use std::sync::Arc;
 
+pub use access::Token;
 use axum::{
     Router,
     extract::State,
@@ -22,7 +23,12 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+pub use caches::Caches;
+pub use pool::AdminPool;
 use prometheus_client::encoding::prometheus_text;
+pub use replica::Replica;
+pub use settings::ManageFlags;
+pub use tls_check::mark_publicly_asked;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
@@ -38,13 +44,6 @@ use crate::{
     origin::OriginRules,
     table::Published,
 };
-
-pub use access::Token;
-pub use caches::Caches;
-pub use pool::AdminPool;
-pub use replica::Replica;
-pub use settings::ManageFlags;
-pub use tls_check::mark_publicly_asked;
 
 #[derive(Clone)]
 pub struct Admin {

@@ -12,6 +12,7 @@ use crate::{
         backend::{Barrier, Edit},
         native::changes,
         postgres::Timeouts,
+        schema::Schema,
     },
     table::Published,
 };
@@ -37,11 +38,14 @@ impl Replica {
         self.apply(edit(Timeouts::READ.around(client, changes::newest(client)).await?)).await
     }
 
+    pub(super) fn schema(&self) -> &'static dyn Schema {
+        self.pool.database().schema_named(self.table.load().serving_policy().name)
+    }
+
     /// Evicts cache entries. If the schema has a change log, the purge is announced like an edit,
     /// so it reaches every replica and Redis.
     pub(super) async fn purge(&self, change: Change) -> anyhow::Result<()> {
-        let schema = self.pool.database().schema_named(self.table.load().serving_policy().name);
-        if !schema.has_change_log() {
+        if !self.schema().has_change_log() {
             return self.apply(Edit::Unlogged(change)).await;
         }
         let store = self.pool.get_for_hopd().await?;

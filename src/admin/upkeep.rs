@@ -17,7 +17,7 @@ pub(super) async fn run(replica: Arc<Replica>) {
     let (mut prune_at, mut failures) = (Instant::now(), 0);
     loop {
         sleep(CHECK_EVERY).await;
-        if replica.table.load().serving_policy().router.is_some() {
+        if replica.schema().read_only_reason().is_some() {
             continue;
         }
         let Err(error) = work(&replica, &mut prune_at).await else {

@@ -1,5 +1,5 @@
 //! The database's links and origins' responses in memory: each worker's cache, and the tier that they
-//! share. Nothing here owns a socket, a clock or a runtime.
+//! share. Only `dump/writer.rs` and `shared/journal.rs` do I/O.
 
 pub mod coherence;
 pub mod dump;
@@ -10,12 +10,12 @@ mod trust;
 
 use std::{io, time::Duration};
 
-use self::trust::Epochs;
-use crate::link::{Moment, StoredLink};
-
 pub use refresh::RefreshPolicy;
 pub use storage::{CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
 pub use trust::Lifetimes;
+
+use self::trust::Epochs;
+use crate::link::{Moment, StoredLink};
 
 /// A bit of [`Metadata::flags`]: edits may have been missed since the entry was read.
 pub const UNCONFIRMED: u8 = 1;

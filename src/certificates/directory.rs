@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::Context;
-
 use rustls_pki_types::{
     CertificateDer, PrivateKeyDer,
     pem::{self, PemObject},

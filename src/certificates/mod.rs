@@ -23,7 +23,7 @@ use std::time::Duration;
 pub use acme::{AcmeConfig, AcmeFlags, ChallengePorts};
 pub use keeper::{Keeper, KeeperConfig};
 pub use served::{CHALLENGE_PREFIX, Certificates};
-pub use survey::Listed;
+pub use survey::{Listed, sort_by_need_of_attention};
 
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);

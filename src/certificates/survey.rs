@@ -176,6 +176,13 @@ impl Listed {
     }
 }
 
+/// Takes [`Listed`] certificates as JSON, which is how a status has them.
+pub fn sort_by_need_of_attention(listed: &mut [serde_json::Value]) {
+    listed.sort_by_key(|it| {
+        (it["status"] == "unused", it["error"].is_null(), it["status"] == "active")
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,12 +1,8 @@
 //! Reaching the database from a command.
 
-use serde_json::json;
-
-use super::output::Output;
 use crate::{
     database::{
         Database, Store, Transaction,
-        native::migrations,
         postgres::{Servers, Timeouts},
     },
     linkctrl::{LinkCtrl, LinkCtrlSettings},
@@ -41,7 +37,7 @@ impl DatabaseUrl {
             .map(|servers| Database { servers, foreign: LinkCtrl::new(self.linkctrl.clone()) }))
     }
 
-    async fn connect(&self) -> anyhow::Result<Store> {
+    pub async fn connect(&self) -> anyhow::Result<Store> {
         let missing = || {
             Usage("this needs a database: give --database-url URL or set HOPD_DATABASE_URL".into())
         };
@@ -76,30 +72,4 @@ pub(super) async fn edit<T>(
     let value = work(&transaction).await?;
     transaction.commit().await?;
     Ok(value)
-}
-
-#[derive(Debug, clap::Args)]
-pub(super) struct Migrate {
-    #[command(flatten)]
-    database: DatabaseUrl,
-
-    #[command(flatten)]
-    output: Output,
-}
-
-impl Migrate {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let store = self.database.connect().await?;
-        manage::ensure_writable(&store)?;
-        let mut connection = store.connection;
-        let (found, version) =
-            (migrations::migrate(&mut connection.client).await?, migrations::VERSION);
-        connection.close().await;
-        let text = match found {
-            0 => format!("created the schema, version {version}"),
-            _ if found == version => format!("the schema is up to date, at version {version}"),
-            _ => format!("upgraded the schema from version {found} to {version}"),
-        };
-        self.output.summary(&json!({ "found": found, "version": version }), &text)
-    }
 }

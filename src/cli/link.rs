@@ -220,7 +220,7 @@ impl Action {
                 listing.finish()
             }
             Self::Restore { source, version } => show(
-                edit(store, async |it| history::restore(it, &source, version).await).await?,
+                edit(store, async |it| links::restore(it, &source, version).await).await?,
                 output,
             ),
             Self::Qr { source, file, public_url } => {
@@ -276,7 +276,7 @@ fn image_format(file: &Path) -> Result<ImageFormat, Usage> {
 fn with_positionals(mut fields: Fields, positionals: Vec<String>) -> Result<Fields, Usage> {
     let needs_target =
         !["target", "split", "fallback"].iter().any(|name| fields.contains_key(*name))
-            && fields.get("status").is_none_or(|status| status != "410");
+            && fields.get("status").is_none_or(|status| status != "410" && status != 410);
     let names = match positionals.len() {
         0 if needs_target => {
             return Err(Usage(

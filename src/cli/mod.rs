@@ -7,28 +7,30 @@ pub mod config;
 mod database;
 mod domain;
 mod explain;
+mod export;
 mod field_flags;
 mod files;
 mod generate;
+mod import;
 mod inherited;
 mod key;
 mod link;
 mod listen;
 mod logging;
+mod migrate;
 mod output;
+mod pages;
 mod serve;
 mod stats;
 mod status;
 mod stores;
-mod transfer;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+pub use files::Reading;
 
 use crate::values::Usage;
-
-pub use files::Reading;
 
 /// A redirect daemon: short links and site migrations, from files or from Postgres.
 #[derive(Debug, Parser)]
@@ -52,7 +54,7 @@ enum Command {
     /// Say which entry answers a URL and why, spending and recording nothing
     Explain(explain::Explain),
     /// Create the database's schema, or bring it up to date
-    Migrate(database::Migrate),
+    Migrate(migrate::Migrate),
     /// Add, show, change and remove links in the database
     Link(Box<link::LinkCommand>),
     /// Add, verify, change and remove hostnames in the database
@@ -62,9 +64,9 @@ enum Command {
     /// Show the certificates of a running daemon
     Certificate(certificate::CertificateCommand),
     /// Put a file's links in the database, all or none
-    Import(transfer::Import),
+    Import(import::Import),
     /// Write the database to a file that import reads back: all as JSON Lines, or its links as CSV
-    Export(transfer::Export),
+    Export(export::Export),
     /// Report the clicks on a link, a tag, a domain or everything
     Stats(Box<stats::Stats>),
     /// Show how a running daemon is doing

@@ -3,10 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    answers::{AnswerFlags, read_pages},
-    files::Files,
-    listen::Network,
-    logging::Logging,
+    answers::AnswerFlags, files::Files, listen::Network, logging::Logging, pages::read_pages,
     stores::StoreFlags,
 };
 use crate::{

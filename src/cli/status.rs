@@ -14,7 +14,7 @@ use super::{
     listen::TokenFile,
     output::{Output, cell, section, warn},
 };
-use crate::values;
+use crate::{certificates::sort_by_need_of_attention, values};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
@@ -55,11 +55,8 @@ impl StatusCommand {
     }
 }
 
-/// Only a few are shown, so those that need attention come first.
 fn print_certificates(mut all: Vec<Value>) -> anyhow::Result<()> {
-    all.sort_by_key(|it| {
-        (it["status"] == "unused", it["error"].is_null(), it["status"] == "active")
-    });
+    sort_by_need_of_attention(&mut all);
     let row = |it: &Value| certificate::COLUMNS.iter().map(|&name| cell(&it[name])).collect();
     section(certificate::COLUMNS, all.iter().take(CERTIFICATES_SHOWN).map(row).collect())
 }

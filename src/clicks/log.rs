@@ -8,7 +8,6 @@ use std::{
 };
 
 use serde::Serialize;
-
 use uuid::Uuid;
 
 use super::{ClickSignals, ClickedEntry};

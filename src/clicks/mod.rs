@@ -10,6 +10,7 @@
 //! Each stage has a bounded buffer. When one is full, clicks are dropped and counted. IP addresses
 //! and user agents go no further than the writer.
 
+mod describe;
 mod log;
 mod queue;
 mod record;
@@ -27,6 +28,10 @@ use std::{
     time::Duration,
 };
 
+pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
+pub use settings::ClickFlags;
+pub use spool::SegmentContents;
+
 use self::{
     log::ClickLog,
     shipper::Shipper,
@@ -40,10 +45,6 @@ use crate::{
     table::Published,
     visitor::Salts,
 };
-
-pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
-pub use settings::ClickFlags;
-pub use spool::SegmentContents;
 
 /// A writer takes about a fifth of the time for a click that a worker takes for its request.
 const WORKERS_PER_WRITER: usize = 4;

@@ -17,6 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use listeners::Listen;
 use serde_json::{Map, Value, json};
 use tracing::{field::display, info, warn};
 
@@ -45,8 +46,6 @@ use crate::{
     visitor::Agents,
     worker::{self, Driver, WorkerConfig},
 };
-
-pub use listeners::Listen;
 
 pub struct Config {
     pub files: Vec<WatchedFile>,
@@ -167,6 +166,19 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     )
     .await?;
 
+    let pipeline = || {
+        Pipeline::new(
+            config.clicks,
+            click_store,
+            file_names,
+            secrets.salts,
+            Arc::clone(&table),
+            Arc::clone(&metrics),
+            &cores,
+        )
+    };
+    let pipeline = features.clicks.then(pipeline).transpose()?;
+
     let stop_signals = StopSignals::install()?;
     let sockets = Sockets::open(&listen, inherited, workers, state_dir.as_deref())?;
     sockets.check(&settings, &config.trusted_proxies)?;
@@ -213,18 +225,7 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     tokio::spawn(systemd::ping_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
-    let pipeline = || {
-        Pipeline::new(
-            config.clicks,
-            click_store,
-            file_names,
-            secrets.salts,
-            Arc::clone(&table),
-            Arc::clone(&metrics),
-            &cores,
-        )
-    };
-    let recorders = if features.clicks { running.start_clicks(pipeline()?)? } else { Vec::new() };
+    let recorders = pipeline.map(|it| running.start_clicks(it)).transpose()?.unwrap_or_default();
     running.start_helper("reloader", Priority::Low, move || Ok(reload_loop()?))?;
     stores.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
     stores.dumper.into_iter().try_for_each(|it| running.start_dumper(it))?;

@@ -141,8 +141,8 @@ impl Running {
         self.start_async_helper("shared-tier", async move || shared_tier.run(stop, ready).await)
     }
 
-    /// The thread shares the backend's CPU and priority, since visitors wait for it.
-    /// Starts a thread that reads an inherited socket for all the workers.
+    /// Starts a thread that reads an inherited socket for all the workers. It shares the backend's CPU
+    /// and priority, since visitors wait for it.
     pub fn start_distributor(
         &mut self,
         name: &str,

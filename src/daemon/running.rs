@@ -25,7 +25,7 @@ pub(super) struct Running {
     pub backend_cpu: usize,
     pub worker_threads: Threads,
     pub helper_threads: Threads,
-    /// The backend and the admin listener, which end with the process.
+    /// The backend, the admin listener and the readers of inherited sockets, which end with the process.
     pub permanent_threads: Threads,
     pub health: Arc<Health>,
     pub reload: Option<ReloadTrigger>,

@@ -1,4 +1,4 @@
-//! Wires each worker's cache to what fills it: the dump, the backend and the fetcher.
+//! Wires each worker's cache to what fills it: the dump, the backend, the shared tier and the fetcher.
 
 use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
@@ -32,8 +32,9 @@ use crate::{
 /// trusting what it has cached.
 const MAILBOX_CAPACITY: usize = 4096;
 /// The capacity of the queue of lookup requests to the backend, and of fetch requests to the
-/// fetcher.
+/// fetcher. When one is full, the lookup or the fetch fails at once.
 const REQUESTS_CAPACITY: usize = 16_384;
+/// When this queue is full, a domain that Caddy asks about is not marked as asked.
 const CERTIFICATE_ASKS_CAPACITY: usize = 64;
 /// How long startup waits for Postgres before it begins serving without it.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(2);

@@ -1,7 +1,7 @@
 //! The one interface to a database's tables. [`Native`](super::native::Native) implements it for
 //! hopd's own.
 //!
-//! It has four parts: links, edits, gates and clicks. Writing links and domains is not among them,
+//! It has four parts: links, edits, gates and clicks. Editing links and domains is not among them,
 //! since hopd never does that in another program's database.
 
 use std::{
@@ -262,7 +262,7 @@ pub struct ClickBatch<'a> {
     pub released: Option<Uuid>,
     /// To be read with [`decode_rows`](super::decode_rows).
     pub encoded: &'a [&'a [u8]],
-    /// False for a segment that the last release wrote.
+    /// False for a segment that hopd 0.1 wrote.
     pub has_utm: bool,
 }
 

@@ -126,7 +126,7 @@ impl Entry {
         let example = utf8_percent_encode(&pattern.example(filler), to_encode).to_string();
         Some(match &pattern.site {
             Some(site) => {
-                let scheme = if site.scheme == Some(Scheme::Http) { "http" } else { "https" };
+                let scheme = site.scheme.unwrap_or(Scheme::Https).name();
                 format!("{scheme}://{}{example}", site.host.as_str())
             }
             None if subject == Subject::HostAndNormalised => format!("https://{example}"),

@@ -1,6 +1,7 @@
 //! What a link is, and how it answers a visit. Nothing here owns a socket, a clock or a runtime.
 
 mod accept;
+mod added_headers;
 mod attribution;
 mod bots;
 mod controls;
@@ -31,20 +32,21 @@ mod verdict;
 mod visit;
 mod visitor;
 
+pub use added_headers::AddedHeaders;
 pub use attribution::Attribution;
 pub use bots::{DomainBots, LinkBots};
 pub use controls::Controls;
 pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS, Unmatched};
 pub use domain::{Domain, DomainPolicy, SigningKey};
 pub use domain_record::{DomainRecord, WrittenDomain};
-pub use headers::{AddedHeaders, HeaderSet};
+pub use headers::HeaderSet;
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;
 pub use password::{MAX_PASSWORD_BYTES, PasswordHash};
 pub use record::{Record, State};
 pub use snapshot::{Gates, Snapshot};
-pub use source::{Reach, Source};
+pub use source::{ANY_WORD, Reach, Source};
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::{NOT_IN_HEADER, Target};
 pub use verdict::{

@@ -1,7 +1,8 @@
 use super::{Host, Invalid, Matching, Scheme, forward, key, query, text::trim};
+use crate::metrics::health::HealthCheck;
 
-/// Paths that the daemon answers itself, on every host.
-const RESERVED: [&[u8]; 2] = [b"/healthz", b"/readyz"];
+/// Stands for a wildcard in an example of a URL. No real link is likely to have it.
+pub const ANY_WORD: &str = "any-7";
 const MAX_BYTES: usize = 16 * 1024;
 
 /// Where a link is visited: a path, on one host or on the default domain.
@@ -59,7 +60,7 @@ impl Source {
         }
         let mut key = Vec::with_capacity(path.len());
         key::write(path.as_bytes(), Matching::Forgiving, &mut key);
-        if RESERVED.contains(&key.as_slice()) && source.reach != Reach::Wildcard {
+        if HealthCheck::at(&key).is_some() && source.reach != Reach::Wildcard {
             return refuse("is reserved for health checks");
         }
         Ok(source)
@@ -149,7 +150,7 @@ impl Source {
     /// A URL that it matches, with `filler` in place of each `*`.
     pub fn example(&self, filler: &str) -> String {
         let text = self.to_string();
-        let text = if self.is_for_subdomains { text.replacen('*', "any-7", 1) } else { text };
+        let text = if self.is_for_subdomains { text.replacen('*', ANY_WORD, 1) } else { text };
         match self.reach {
             Reach::Wildcard => [&text[..text.len() - 1], filler].concat(),
             _ => text,

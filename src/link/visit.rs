@@ -49,6 +49,10 @@ pub enum Scheme {
 }
 
 impl Scheme {
+    pub fn name(self) -> &'static str {
+        ["http", "https"][self as usize]
+    }
+
     /// The scheme of a web URL and what follows its `://`.
     pub fn strip(url: &[u8]) -> Option<(Self, &[u8])> {
         [(Self::Https, &b"https://"[..]), (Self::Http, b"http://")].into_iter().find_map(

@@ -2,7 +2,8 @@
 //!
 //! Everything that hopd knows about LinkCtrl is in this folder. The rest of hopd sees one value,
 //! which is made at start: a [`Schema`], and the [`ServingPolicy`] that comes with it. hopd never
-//! creates or alters a table there, and writes only counters and clicks.
+//! creates or alters a table there, and writes only counters, clicks, daily salts and the status
+//! of domains' certificates.
 
 mod announcements;
 mod attempts;
@@ -14,8 +15,8 @@ mod gates;
 mod links;
 pub mod paths;
 mod redis;
+mod router;
 mod routes;
-pub mod search;
 mod settings;
 mod tables;
 mod variables;
@@ -23,10 +24,13 @@ mod variables;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
+pub use click_ids::ClickIds;
+pub use settings::LinkCtrlSettings;
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
+pub use variables::defaults_from_environment;
 
-use self::search::LinkCtrlRouter;
+use self::router::LinkCtrlRouter;
 use crate::{
     database::{
         Schema,
@@ -35,10 +39,6 @@ use crate::{
     link::language,
     table::ServingPolicy,
 };
-
-pub use click_ids::ClickIds;
-pub use settings::LinkCtrlSettings;
-pub use variables::defaults_from_environment;
 
 pub struct LinkCtrl {
     settings: LinkCtrlSettings,

@@ -10,6 +10,7 @@ use std::{
     sync::Arc,
 };
 
+pub use queue::{dropped_lines, flush};
 use tracing::{error, level_filters::LevelFilter, warn};
 use tracing_subscriber::{
     Layer,
@@ -20,8 +21,6 @@ use tracing_subscriber::{
 
 use self::{queue::LogQueue, repeats::Repeats};
 use crate::system::cores::{Helpers, Priority};
-
-pub use queue::{dropped_lines, flush};
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum LogFormat {

@@ -2,6 +2,7 @@
 //! functions.
 //!
 //! A function that writes takes a transaction from [`begin_edit`], and leaves the commit to its caller.
+//! Only imports and the upkeep commit for themselves.
 
 pub mod domains;
 pub mod export;

@@ -10,7 +10,7 @@ use crate::{
         Store,
         native::{answers, changes, history, migrations, search, sessions},
         postgres::Timeouts,
-        reports::{self, counting, regroup},
+        reports::{self, backlog, regroup},
     },
     link::Moment,
 };
@@ -25,7 +25,7 @@ pub async fn catch_up(store: &mut Store) -> Result<bool, Error> {
     let has_indexed = search::index_pending(&transaction).await?;
     // These come last, since they make the storing of clicks wait until the commit.
     let has_counted = regroup::regroup_pending(&transaction).await?
-        || counting::count_backlog(&transaction).await?;
+        || backlog::count_backlog(&transaction).await?;
     transaction.commit().await?;
     Ok(has_indexed || has_counted)
 }
@@ -42,7 +42,7 @@ pub async fn prune(
         answers::prune(&transaction).await?;
         sessions::prune(&transaction).await?;
         changes::prune_keys(&transaction).await?;
-        if !counting::has_backlog(&transaction).await? {
+        if !backlog::has_backlog(&transaction).await? {
             reports::prune_visitors(&transaction, now).await?;
         }
     }

@@ -1,4 +1,4 @@
-//! Counters that each have one writing thread, and are added up only when scraped.
+//! Counters, which are added up only when scraped. Nearly all have one writing thread.
 
 mod exposition;
 pub mod health;
@@ -207,7 +207,7 @@ pub struct BackendMetrics {
     pub messages_queued: Counter,
 }
 
-/// Each is written by one of the click threads, or under the spool's lock.
+/// Written by the click threads. A counter that several of them write needs `add_shared`.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct ClickMetrics {

@@ -137,7 +137,7 @@ impl OriginCache {
 
         let entry = cache.fifo.entry(slot);
         let Some(response) = CachedResponse::unpack(entry.payload) else {
-            return OriginAnswer::Failed(FetchError::Busy);
+            return OriginAnswer::Failed(FetchError::Broken);
         };
         render(&response, Moment(entry.metadata.read_at), now, page);
         OriginAnswer::Cached

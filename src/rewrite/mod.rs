@@ -13,9 +13,6 @@ mod program;
 mod regex;
 mod text;
 
-use self::machine::Machine;
-use crate::link::{Found, Visit};
-
 pub use block::Block;
 pub use machine::Memory;
 pub use names::Names;
@@ -23,6 +20,9 @@ pub use program::{
     Action, Bank, Check, Header, Map, Name, Piece, Place, Rule, Stop, Template, Test,
 };
 pub use regex::{Inexact, Regex};
+
+use self::machine::Machine;
+use crate::link::{Found, Visit};
 
 /// The rules of one tree or configuration.
 #[derive(Debug)]

@@ -2,12 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
+use super::Name;
 use crate::link::{
     Invalid,
     pattern::{Expression, ExpressionCache, Spans},
 };
-
-use super::Name;
 
 #[derive(Debug)]
 pub struct Regex {

@@ -37,7 +37,7 @@ impl Helpers {
         _ = sched_setaffinity(None, &self.cpus);
     }
 
-    /// Like [`place`](Self::place), but also lowers the thread's priority if it shares the
+    /// Like [`set_affinity`](Self::set_affinity), but also lowers the thread's priority if it shares the
     /// backend's CPU. The priority is inherited and cannot be raised again, so a thread that starts
     /// workers must not call this.
     pub fn enter(self, priority: Priority) {

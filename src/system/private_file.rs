@@ -9,7 +9,7 @@ use std::{
 
 /// Creates or replaces the file. A crash leaves either the old contents or the new, never a part.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    create_directory(path.parent().unwrap_or(path))?;
     let unfinished = path.with_extension(format!("{}.unfinished", std::process::id()));
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
@@ -17,4 +17,9 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
         .and_then(|()| file.sync_data())
         .and_then(|()| fs::rename(&unfinished, path))
         .inspect_err(|_| _ = fs::remove_file(&unfinished))
+}
+
+/// Also creates its parents. It may exist already.
+pub fn create_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     link::{
-        FileEntry, GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
+        Found, GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
         pattern::{Pattern, Subject},
         routing::geo_levels_in,
     },
@@ -147,7 +147,7 @@ impl FileTable {
         visit: &Visit,
         scratch: &mut patterns::PatternScratch,
         location: &mut Vec<u8>,
-    ) -> Option<(Verdict, FileEntry<'_>)> {
+    ) -> Found<'_> {
         if let Some(rules) = &self.rules {
             return self.run_rules(rules, scope, name.host(), visit, scratch, location);
         }
@@ -180,8 +180,10 @@ impl FileTable {
         visit: &Visit,
         scratch: &mut patterns::PatternScratch,
         location: &mut Vec<u8>,
-    ) -> Option<(Verdict, FileEntry<'a>)> {
-        matches!(scope, Scope::Named | Scope::Default).then_some(())?;
+    ) -> Found<'a> {
+        if !matches!(scope, Scope::Named | Scope::Default) || scratch.work().is_exhausted() {
+            return None;
+        }
         let request = Request { visit, host, is_by_name: scope == Scope::Named };
         let mut memory = scratch.rules.take().unwrap_or_default();
         let found = rules.answer(request, &mut memory, location, &mut |visit, location| {

@@ -4,6 +4,7 @@ mod domains;
 mod file;
 mod frozen;
 mod links;
+mod stored;
 
 mod loops;
 mod name;
@@ -18,28 +19,28 @@ mod statics;
 
 use std::sync::Arc;
 
+pub use domains::Domains;
+pub use file::{FileTable, FileTableBuilder};
+pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
+pub use published::{Published, TableReader};
+pub use statics::StaticFiles;
+pub use stored::{LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
 use uuid::Uuid;
 
 use self::{
-    domains::StoredSearch,
     name::{Name, Scope},
     site::Site,
+    stored::StoredSearch,
 };
 use crate::{
     http::Page,
     link::{
-        self, Attribution, Caching, Domain, DomainPolicy, FileEntry, HeaderSet, Matching,
+        self, Attribution, Caching, Domain, DomainPolicy, FileEntry, Found, HeaderSet, Matching,
         StoredKey, Verdict, Visit, key, pattern::WorkBudget, repair::Repairs,
     },
     system::memory::Prefetch,
     visitor::Geo,
 };
-
-pub use domains::{Domains, LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
-pub use file::{FileTable, FileTableBuilder};
-pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
-pub use published::{Published, TableReader};
-pub use statics::StaticFiles;
 
 #[derive(Debug, Clone, Default)]
 pub struct HostTable {
@@ -361,7 +362,7 @@ impl HostTable {
     fn search_subdomains<'a>(
         &'a self,
         host: &[u8],
-        find: &mut dyn FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
+        find: &mut dyn FnMut(&'a FileTable, Scope) -> Found<'a>,
     ) -> Option<(Verdict, MatchSource<'a>)> {
         // No stored host is longer than this.
         let dots = memchr::memchr_iter(b'.', host).filter(|dot| host.len() - dot <= 254);
@@ -381,7 +382,7 @@ impl HostTable {
         &'a self,
         scopes: &[Scope],
         host: &[u8],
-        mut find: impl FnMut(&'a FileTable, Scope) -> Option<(Verdict, FileEntry<'a>)>,
+        mut find: impl FnMut(&'a FileTable, Scope) -> Found<'a>,
     ) -> Option<(Verdict, MatchSource<'a>)> {
         for &scope in scopes {
             if scope == Scope::Default && self.files.iter().any(|file| file.names_subdomains) {

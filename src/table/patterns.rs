@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::{FileEntry, name::Scope, queries::QueryScratch};
 use crate::{
     link::{
-        Note, Verdict, Visit,
+        Found, Note, Verdict, Visit,
         pattern::{self, LiteralIndex, Matcher, Pattern, Step, Subject, WorkBudget, next_segment},
         query,
     },
@@ -206,7 +206,7 @@ impl PatternIndex {
         visit: &Visit,
         scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
-    ) -> Option<(Verdict, FileEntry<'_>)> {
+    ) -> Found<'_> {
         if self.patterns.is_empty() {
             return None;
         }

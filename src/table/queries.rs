@@ -14,7 +14,7 @@ use super::{
     name::{Name, Scope},
 };
 use crate::link::{
-    Invalid, Matching, Record, Snapshot, Unmatched, Verdict, Visit, pattern::WorkBudget,
+    Found, Invalid, Matching, Record, Snapshot, Unmatched, Visit, pattern::WorkBudget,
     query::Parameters,
 };
 
@@ -90,7 +90,7 @@ impl QueryIndex {
         visit: &Visit,
         (scratch, work): (&mut QueryScratch, &mut WorkBudget),
         location: &mut Vec<u8>,
-    ) -> Option<(Verdict, FileEntry<'_>)> {
+    ) -> Found<'_> {
         let path = name.for_scope(scope);
         // A key has `%3F` decoded, but such a request did not ask for the path before it.
         (self.starts.has(path) && !path.contains(&b'?')).then_some(())?;

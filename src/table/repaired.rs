@@ -2,8 +2,8 @@
 //! chat or typing may have damaged.
 
 use super::{
-    HostTable, MatchSource, NeedsLookup, StoredEntry, StoredLinks, domains::StoredSearch,
-    name::Name, patterns::PatternScratch, site::Site,
+    HostTable, MatchSource, NeedsLookup, StoredEntry, StoredLinks, name::Name,
+    patterns::PatternScratch, site::Site, stored::StoredSearch,
 };
 use crate::link::{
     Matching, Verdict, Visit,

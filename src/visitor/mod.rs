@@ -10,17 +10,16 @@ use std::{
     sync::Once,
 };
 
+pub use agent::Agents;
+pub use geo::Geo;
 use hashbrown::HashMap;
 use jiff::tz::TimeZone;
+pub use salts::{Salt, Salts};
 
 use crate::{
     http::{REFERRER_FIELD, Request, TrustedProxies},
     link::{Agent, GeoLevel, Method, Note, Visitor, host, referrer_host, zone_named},
 };
-
-pub use agent::Agents;
-pub use geo::Geo;
-pub use salts::{Salt, Salts};
 
 /// One thread's cache of classified user agents and loaded time zones, kept between requests.
 #[derive(Default)]

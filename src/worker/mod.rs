@@ -21,7 +21,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use accept::{Listener, ListenerKind, SocketOrigin};
+pub use driver::Driver;
 use futures_util::future::AbortHandle;
+pub use handoff::Distributor;
+pub use mail::Inboxes;
+pub use quic::{QuicDistributor, QuicListeners};
+pub use responder::{Responder, Session};
 use rustix::net::Shutdown;
 use tokio::sync::Notify;
 
@@ -41,13 +47,6 @@ use crate::{
     protocol::tls,
     resolve::{Resolver, Shared, StoreChannels, Stores},
 };
-
-pub use accept::{Listener, ListenerKind, SocketOrigin};
-pub use driver::Driver;
-pub use handoff::Distributor;
-pub use mail::Inboxes;
-pub use quic::{QuicDistributor, QuicListeners};
-pub use responder::{Responder, Session};
 
 /// How often deadlines are checked, and so how late a timeout can fire.
 const TICK: Duration = Duration::from_millis(50);

@@ -151,3 +151,14 @@ fn static_files_that_are_misplaced_or_hide_a_link_are_findings() {
     let output = hopd.file("s/robots.txt", "").file("s/default/index.html", "").run();
     assert!(output.code == 1 && output.stdout.ends_with("warnings: 2\n"), "{output:?}");
 }
+
+#[test]
+fn a_404_with_a_body_of_its_own_is_lost_too() {
+    let rules = r#"server { server_name h.example; location /a { return 404 "no"; } location /b { return 301 /c; } }"#;
+    let hopd = || {
+        Hopd::call(["check", "nginx.conf", "--not-found-target", "/lost"]).file("nginx.conf", rules)
+    };
+    let replayed = hopd().file("log", "http://h.example/a\n").args(["--replay", "log"]).run();
+    assert!(replayed.code == 1 && replayed.stdout.contains("/a is not found"), "{replayed:?}");
+    hopd().file("e", "http://h.example/a 404\n").args(["--expect", "e"]).run().ok();
+}

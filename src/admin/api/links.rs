@@ -151,7 +151,7 @@ pub(super) async fn restore(
             (Changed::Link, StatusCode::OK),
             (query.locate(source)?, query.version),
             |transaction, (source, version)| {
-                Box::pin(async { history::restore(transaction, source, *version).await.map(shown) })
+                Box::pin(async { links::restore(transaction, source, *version).await.map(shown) })
             },
         )
         .await
@@ -171,9 +171,6 @@ pub(super) async fn qr_code(
         query.format,
     )
     .await?;
-    let media_type = match query.format {
-        ImageFormat::Svg => "image/svg+xml",
-        ImageFormat::Png => "image/png",
-    };
-    Ok(([(header::CONTENT_TYPE, media_type)], image.bytes).into_response())
+
+    Ok(([(header::CONTENT_TYPE, query.format.media_type())], image.bytes).into_response())
 }

@@ -29,14 +29,13 @@ use axum::{
     routing::{delete, get, post},
 };
 
+pub(super) use self::{
+    contract::allows, link_fields::prepare as hash_passwords, problem::ApiError,
+};
 use super::{
     Admin, Replica,
     access::{Access, unchecked},
     call::CALL_TIMEOUT,
-};
-
-pub(super) use self::{
-    contract::allows, link_fields::prepare as hash_passwords, problem::ApiError,
 };
 
 type Name = Result<Path<String>, PathRejection>;

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     admin::Admin,
+    certificates,
     database::postgres::Timeouts,
     files::{check::Checker, gather, input, reload::FileKind},
     link::Moment,
@@ -26,10 +27,10 @@ static CHECKING: Semaphore = Semaphore::const_new(1);
 
 pub(super) async fn health(viewer: Viewer) -> Outcome {
     let (admin, mut status) = (viewer.admin(), viewer.admin().status(true));
-    // Those that need attention come first.
-    if let Some(certificates) = status.get_mut("certificates").and_then(|it| it.as_array_mut()) {
-        certificates.sort_by_key(|it| it["status"] == "active");
-        certificates.truncate(CERTIFICATES_SHOWN);
+
+    if let Some(listed) = status.get_mut("certificates").and_then(|it| it.as_array_mut()) {
+        certificates::sort_by_need_of_attention(listed);
+        listed.truncate(CERTIFICATES_SHOWN);
     }
     page(
         "health.html",

@@ -116,7 +116,7 @@ impl Viewer {
     pub fn describe(&self) -> Value {
         json!({
             "name": self.caller.author.as_deref().map(|it| it.strip_prefix("key ").unwrap_or(it)),
-            "role": self.caller.role,
+
             "has_all_domains": self.caller.domains.is_none(),
             "zone": self.zone_name(),
             "has_history": self.console.has_own_database(),
@@ -135,10 +135,6 @@ impl Viewer {
 impl Console {
     /// False with only files, and on another program's database, which hopd only reads.
     pub(super) fn has_own_database(&self) -> bool {
-        self.admin.replica.as_ref().is_some_and(|replica| {
-            let schema =
-                replica.pool.database().schema_named(replica.table.load().serving_policy().name);
-            schema.read_only_reason().is_none()
-        })
+        self.admin.replica.as_ref().is_some_and(|it| it.schema().read_only_reason().is_none())
     }
 }

@@ -14,12 +14,12 @@ mod worker;
 
 use std::sync::Arc;
 
-use super::{EntryInfo, StoreValue, shared::Publication};
-use crate::link::{Moment, StoredKey};
-
 pub use coordinator::{Completed, Coordinator, LookupBatch};
 pub use mailbox::Mailbox;
 pub use worker::{Lookups, PendingLookup, WorkerCache};
+
+use super::{EntryInfo, StoreValue, shared::Publication};
+use crate::link::{Moment, StoredKey};
 
 /// A message's sequence number. All workers see the messages in this order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -287,7 +287,7 @@ impl WorkerCache {
     }
 }
 
-/// Lookups that keep a copy of what they read.
+/// Copies each payload that it reads, so that a request waiting at a gate survives their eviction.
 pub struct RecordingLookups<'a> {
     lookups: Lookups<'a>,
     pub values: Vec<Fill>,

@@ -2,9 +2,9 @@
 //! after a crash, the dump never brings back a link that the daemon knew to have changed.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, BufWriter, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, PoisonError,
@@ -22,6 +22,7 @@ use crate::{
     cache::{coherence::DumpRequest, dump},
     link::StoredKey,
     metrics::{Metrics, Outcome, Tier},
+    system::private_file,
 };
 
 /// The most edits that may wait to be appended. If more arrive, the whole dump is marked as
@@ -38,8 +39,8 @@ enum DumperEvent {
 struct DumperState {
     head: Mutex<Option<DumpHeader>>,
     overflowed: AtomicBool,
-    stopping: AtomicBool,
-    stopped: AtomicBool,
+    wants_final_dump: AtomicBool,
+    wants_exit: AtomicBool,
 }
 
 /// A handle to the dumper's thread. None of its methods waits for the disk.
@@ -67,13 +68,13 @@ impl DumpHandle {
 
     /// Asks for the final dump. The workers may exit once it has been written.
     pub fn dump_for_shutdown(&self) {
-        self.signals.stopping.store(true, Relaxed);
+        self.signals.wants_final_dump.store(true, Relaxed);
         _ = self.events.try_send(DumperEvent::Wake);
     }
 
     /// Ends the thread, once the edits so far are appended.
     pub fn close(&self) {
-        self.signals.stopped.store(true, Relaxed);
+        self.signals.wants_exit.store(true, Relaxed);
         _ = self.events.try_send(DumperEvent::Wake);
     }
 }
@@ -135,7 +136,7 @@ impl Dumper {
 
         loop {
             let first = self.events.recv_timeout(due.saturating_duration_since(Instant::now()));
-            let is_last = self.signals.stopped.load(Relaxed)
+            let is_last = self.signals.wants_exit.load(Relaxed)
                 || matches!(first, Err(RecvTimeoutError::Disconnected));
             self.append_edits(first.ok());
             let newer = self.signals.head.lock().unwrap_or_else(PoisonError::into_inner).take();
@@ -151,7 +152,7 @@ impl Dumper {
                     due = Instant::now();
                 }
             }
-            let is_stopping = self.signals.stopping.swap(false, Relaxed);
+            let is_stopping = self.signals.wants_final_dump.swap(false, Relaxed);
             if is_stopping || Instant::now() >= due {
                 if let (Some(path), Some(head), false) =
                     (&self.path, &head, self.workers.is_empty())
@@ -204,7 +205,7 @@ impl Dumper {
     }
 
     fn write(&self, path: &Path, head: &DumpHeader) -> anyhow::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        private_file::create_directory(path.parent().unwrap_or(path))?;
         let unfinished = path.with_extension("unfinished");
         let file = File::options()
             .write(true)
@@ -236,7 +237,7 @@ impl Dumper {
                 let (reply, answer) = tokio::sync::oneshot::channel();
                 cache
                     .blocking_send(DumpRequest { position, reply })
-                    .map_err(|_| anyhow::anyhow!("the worker has ended"))?;
+                    .map_err(|_| anyhow::anyhow!("the cache's thread has ended"))?;
                 let body;
                 (body, next) = answer.blocking_recv()?;
                 out.write_all(&dump::links(&body))?;

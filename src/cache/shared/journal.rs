@@ -12,10 +12,10 @@
 
 use std::{
     collections::VecDeque,
-    fs::{DirBuilder, File},
+    fs::File,
     io::{self, BufRead, BufReader, Read, Seek, Write},
     num::NonZero,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -33,6 +33,7 @@ use crate::{
         Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
         packing::{items, seal, unseal},
     },
+    system::private_file,
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -192,7 +193,7 @@ impl Journal {
 }
 
 fn lock(path: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    private_file::create_directory(path.parent().unwrap_or(path))?;
     let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
     let taken = |_| {
         io::Error::new(

@@ -12,14 +12,13 @@ mod store;
 use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::quality::RandomState;
+pub(super) use reader::SharedReader;
+pub use segment::{Record, Records};
+pub use store::SharedStore;
 
 use self::segment::Segment;
 use super::coherence::Sequence;
 use crate::{link::Moment, system::memory::Prefetch};
-
-pub(super) use reader::SharedReader;
-pub use segment::{Record, Records};
-pub use store::SharedStore;
 
 /// The whole tier at one moment.
 #[derive(Debug, Clone)]

@@ -20,6 +20,10 @@ mod tables;
 use std::{cell::RefCell, collections::HashSet, rc::Rc, sync::Arc, time::Duration};
 
 use instant_acme::Account;
+pub use record::Records;
+pub use settings::{AcmeConfig, AcmeFlags};
+pub use state_files::StateFiles;
+pub use store::Store;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -33,11 +37,6 @@ use self::{
 };
 use super::Certificates;
 use crate::{link::Moment, metrics::Metrics};
-
-pub use record::Records;
-pub use settings::{AcmeConfig, AcmeFlags};
-pub use state_files::StateFiles;
-pub use store::Store;
 
 const POLL: Duration = Duration::from_millis(500);
 /// Each job asks for a nonce, and Let's Encrypt gives an address 20 of those a second.

@@ -17,14 +17,13 @@ use std::{
     },
 };
 
+pub(super) use segment::Segment;
+pub use segment::SegmentContents;
 use tracing::warn;
 use uuid::Uuid;
 
 use self::segment::OpenSegment;
 use crate::metrics::Metrics;
-
-pub(super) use segment::Segment;
-pub use segment::SegmentContents;
 
 const SEGMENT_BYTES: u64 = 4 << 20;
 const MEMORY_BYTES: u64 = 64 << 20;

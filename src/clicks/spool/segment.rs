@@ -2,21 +2,24 @@
 //! a `ROWS` for each batch.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use uuid::Uuid;
 
-use crate::link::{
-    Moment,
-    packing::{seal, unseal},
+use crate::{
+    link::{
+        Moment,
+        packing::{seal, unseal},
+    },
+    system::private_file,
 };
 
 const HEAD: [u8; 4] = *b"CLK2";
-/// The head of the last release's segments, whose clicks have no UTM values.
+/// The head of hopd 0.1's segments, whose clicks have no UTM values.
 const HEAD_WITHOUT_UTM: [u8; 4] = *b"CLK1";
 const ROWS: [u8; 4] = *b"ROWS";
 const EXTENSION: &str = "clicks";
@@ -51,7 +54,7 @@ fn head(database_id: Option<Uuid>) -> Vec<u8> {
 
 impl OpenSegment {
     pub fn create(directory: &Path, database_id: Option<Uuid>, section: &[u8]) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        private_file::create_directory(directory)?;
         let (id, bytes) =
             (Moment::now().new_id(), [head(database_id).as_slice(), section].concat());
         let path = directory.join(format!("{id}.{EXTENSION}"));

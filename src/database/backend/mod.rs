@@ -18,6 +18,9 @@ use std::{
     time::Duration,
 };
 
+pub use barrier::{Barrier, Edit};
+pub use lazy_connection::LazyConnection;
+pub use redis_tier::RedisTier;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
@@ -44,10 +47,6 @@ use crate::{
     table::{self, Domains, Published},
     visitor::Salts,
 };
-
-pub use barrier::{Barrier, Edit};
-pub use lazy_connection::LazyConnection;
-pub use redis_tier::RedisTier;
 
 /// The delay between attempts to connect to a store that is unreachable.
 pub(super) const RETRY: Duration = Duration::from_millis(200);

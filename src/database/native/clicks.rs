@@ -20,8 +20,9 @@ use crate::{
         Click, decode_rows, host_of_source,
         postgres::{Connection, Timeouts, query_json},
         reports::{
-            self, Counts,
+            self, Counts, backlog,
             counting::{self, Countable, Counted},
+            totals,
         },
         schema::{ClickBatch, ClickStore, ReportSql},
     },
@@ -49,7 +50,7 @@ impl ClickStore for Native {
         let client = &connection.client;
         // A click must be in the rollups before it is deleted.
         if before.is_some() && migrations::is_current(client).await? {
-            while connection.transact(Timeouts::UPKEEP, counting::count_backlog(client)).await? {}
+            while connection.transact(Timeouts::UPKEEP, backlog::count_backlog(client)).await? {}
         }
         connection.transact(Timeouts::CLICK_RETENTION, tidy(client, before)).await
     }
@@ -140,8 +141,7 @@ async fn store(
     };
     let stored = copy(&transaction, &clicks, counted.as_deref()).await?;
     if counted.is_none() {
-        counting::add_to_totals(client, &Vec::from_iter(clicks.iter().map(Countable::from)))
-            .await?;
+        totals::add_to_totals(client, &Vec::from_iter(clicks.iter().map(Countable::from))).await?;
     }
     transaction.commit().await?;
     Ok(stored)
@@ -159,7 +159,7 @@ async fn drop_erased(client: &Client, clicks: &mut Vec<Click<'_>>) -> Result<(),
     Ok(())
 }
 
-/// `counted` is `None` on the last release's schema, which lacks the last five columns.
+/// `counted` is `None` on hopd 0.1's schema, which lacks the last five columns.
 async fn copy(
     transaction: &Transaction<'_>,
     clicks: &[Click<'_>],

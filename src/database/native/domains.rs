@@ -19,7 +19,7 @@ use crate::{
 
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
-    // The last release's schema is still served, and has no columns `tls_failed` and `headers`.
+    // hopd 0.1's schema is still served, and has no columns `tls_failed` and `headers`.
     let sql = "SELECT json_build_object('id', id, 'headers', to_jsonb(domains) -> 'headers',
         'ssl_status', CASE WHEN ssl_status = 'pending' AND to_jsonb(domains) -> 'tls_failed' = 'true'
                       THEN 'error' ELSE ssl_status END,

@@ -8,7 +8,7 @@ use crate::database::{DomainRow, reports};
 const STATEMENTS: [&str; 6] = [
     "WITH gone AS (DELETE FROM links WHERE domain_id = $2 RETURNING id) DELETE FROM link_search WHERE link_id IN (TABLE gone)",
     // A link that ended on this domain goes with all its history, also that from other domains.
-"WITH ended AS (SELECT link_id FROM link_history, hopd_link_groups(link_id) g WHERE link_history.host = $1 AND g.host = $1),
+    "WITH ended AS (SELECT link_id FROM link_history, hopd_link_groups(link_id) g WHERE link_history.host = $1 AND g.host = $1),
      budgets AS (DELETE FROM deleted_link_budget WHERE link_id IN (TABLE ended))
      DELETE FROM link_history WHERE id IN (SELECT id FROM link_history WHERE host = $1 UNION SELECT id FROM link_history JOIN ended USING (link_id))",
     // Whoever gets the name next must not inherit the last owner's keys.

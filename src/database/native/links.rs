@@ -49,7 +49,7 @@ pub async fn page(client: &Client, page: &LinkPage, locks: bool) -> Result<Vec<L
     query_json(client, &sql, &page.parameters()).await
 }
 
-/// The last release's schema has no column for headers. It is written to without one, unless a row
+/// hopd 0.1's schema has no column for headers. It is written to without one, unless a row
 /// has headers, and then the write fails.
 async fn writes_headers(client: &Client, rows: &[LinkRow]) -> Result<bool, Error> {
     Ok(migrations::has_headers(client).await?

@@ -1,9 +1,6 @@
 //! The embedded migrations, and the check that they have been applied to a database.
 
-use std::{
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::time::{Instant, sleep};
@@ -31,7 +28,7 @@ const MIGRATIONS: &[&str] = &[
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
-/// The schema version of the last release. It is still served, so that replicas can be upgraded
+/// The schema version of hopd 0.1. It is still served, so that replicas can be upgraded
 /// before the database is migrated.
 const OLDEST_SERVED: i32 = 4;
 
@@ -51,14 +48,10 @@ async fn version(client: &Client) -> Result<i32, tokio_postgres::Error> {
         .try_get(0)
 }
 
-/// Whether the schema has the `headers` columns. Once it has, it is not asked again.
+/// Whether the schema has the `headers` columns.
 pub(super) async fn has_headers(client: &Client) -> Result<bool, tokio_postgres::Error> {
     const ADDED_IN: i32 = 8;
-    static NEWEST_SEEN: AtomicI32 = AtomicI32::new(0);
-    if NEWEST_SEEN.load(Relaxed) < ADDED_IN {
-        NEWEST_SEEN.store(version(client).await?, Relaxed);
-    }
-    Ok(NEWEST_SEEN.load(Relaxed) >= ADDED_IN)
+    Ok(version(client).await? >= ADDED_IN)
 }
 
 /// Whether the database is hopd's own, and has every migration. This looks for a table of the last one.

@@ -8,7 +8,7 @@ use uuid::Uuid;
 const MAX_ROWS: usize = 200;
 /// No further row is taken once there are this many links.
 const TAKEN_LINKS: usize = 2000;
-/// More than one bulk call adds.
+/// A search reads up to this many waiting links directly. One bulk call adds fewer.
 const FEW_LINKS: usize = 20_000;
 
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ pub(super) async fn share(
     own: &[TicketKey],
     oldest: u32,
 ) -> Result<Vec<TicketKey>, Error> {
-    // The last release's schema is still served, and has no such table.
+    // hopd 0.1's schema is still served, and has no such table.
     let has_table = "SELECT to_regclass('hopd_ticket_keys') IS NOT NULL";
     if !client.query_typed_one(has_table, &[]).await?.try_get(0)? {
         return Ok(Vec::new());

@@ -11,14 +11,13 @@ mod require_auth;
 mod timeouts;
 mod tls;
 
+pub use connection::{Connection, Servers};
 use serde::de::DeserializeOwned;
+pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout};
 use tokio_postgres::{
     Client, Error,
     types::{Json, ToSql, Type},
 };
-
-pub use connection::{Connection, Servers};
-pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout};
 
 pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 

@@ -14,13 +14,12 @@ use std::{
 };
 
 use redis::{RedisResult, Script, Value, aio::MultiplexedConnection};
+pub use server::RedisServer;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::{Announcement, Change, Position};
 use crate::link::{Moment, PAYLOAD_VERSION, StoredKey, StoredLink};
-
-pub use server::RedisServer;
 
 /// Writes entries, each prefixed by the generation, if Redis is still at the position at which they
 /// were read.

@@ -7,23 +7,29 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `counting.rs`, `visitors.rs` | adding clicks to the rollups |
+//! | `totals.rs` | adding them to their links' totals |
+//! | `backlog.rs` | counting clicks that were stored without that |
 //! | `regroup.rs` | moving a link's counts when its domain or tags change, and erasing a domain's |
 //! | `rollups.rs` | the table itself |
 //! | `ranking.rs` | finding the top links |
 //! | `raw.rs` | counting rows of `click_events`, where no rollup can answer |
 
+pub mod backlog;
 pub mod counting;
 mod ranking;
 mod raw;
 pub mod regroup;
 mod rollups;
 mod tally;
+pub mod totals;
 mod visitors;
 
 use std::{convert::identity, ops::Range};
 
+pub use tally::{Counts, Dimension, OTHER, Quarter, Tally};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
+pub use visitors::prune as prune_visitors;
 
 use self::{
     raw::{RowSet, Rows},
@@ -31,9 +37,6 @@ use self::{
 };
 use super::{Transaction, native::migrations};
 use crate::link::Moment;
-
-pub use tally::{Counts, Dimension, OTHER, Quarter, Tally};
-pub use visitors::prune as prune_visitors;
 
 /// Which links a report is about.
 #[derive(Debug, Clone)]
@@ -88,7 +91,7 @@ impl<'a> Reader<'a> {
         // cost more than it saves.
         transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
         let has_rollups = migrations::is_current(transaction).await?;
-        let has_backlog = has_rollups && counting::has_backlog(transaction).await?;
+        let has_backlog = has_rollups && backlog::has_backlog(transaction).await?;
         Ok(Self { transaction, subject, has_rollups, has_backlog })
     }
 

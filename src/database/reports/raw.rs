@@ -10,7 +10,7 @@ use super::{
     visitors::FirstVisit,
 };
 use crate::{
-    database::{Transaction, schema::ReportSql},
+    database::{HOST_OF_SOURCE, Transaction, schema::ReportSql},
     link::Moment,
 };
 
@@ -51,10 +51,10 @@ impl Rows<'_> {
                 "link_id IN (SELECT link_id FROM link_click_totals WHERE host = ANY ($4) AND ($5 IS NULL OR $5 = ANY (tags)))".into()
             }
             Subject::Domains { tag: Some(_), .. } => format!("link_id IN ({on_hosts} AND $5 = ANY ({tags}))"),
-// A link that is gone, or is in a file, is known only by the source that was clicked.
-Subject::Domains { tag: None, .. } => format!(
+            // A link that is gone, or is in a file, is known only by the source that was clicked.
+            Subject::Domains { tag: None, .. } => format!(
                 "link_id IN ({on_hosts} UNION SELECT link_id FROM {sources} WHERE NOT EXISTS (SELECT FROM links WHERE id = link_id)
-                     AND coalesce(nullif(split_part(source, '/', 1), ''), 'default') = ANY ($4))"),
+                     AND {HOST_OF_SOURCE} = ANY ($4))"),
         };
         format!(
             "FROM click_events WHERE occurred_at >= $1 AND occurred_at < $2 AND {set} AND {links}"

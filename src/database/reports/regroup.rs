@@ -11,18 +11,21 @@ use super::{
     Counts,
     rollups::{Changes, Period, Scope},
 };
-use crate::database::native::pending::{self, Job};
+use crate::database::{
+    HOST_OF_SOURCE,
+    native::pending::{self, Job},
+};
 
 const ROWS_PER_FETCH: usize = 2000;
 
-type Change = fn(Counts) -> Counts;
+type Adjust = fn(Counts) -> Counts;
 
 fn leave(counts: Counts) -> Counts {
     counts.times(-1)
 }
 
-/// A link leaves its domain, or a domain leaves the whole. That has counted each visitor only once,
-/// so it loses only those whom it first saw here.
+/// A link leaves its domain, or a domain leaves the whole. The wider scope counted each visitor once,
+/// so it loses only the visitors whose first click was in the scope that leaves.
 fn leave_wider(counts: Counts) -> Counts {
     leave(Counts { visitors: counts.wider_visitors, ..counts })
 }
@@ -50,9 +53,9 @@ pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
         let left = old
             .iter()
             .filter(|it| !new.contains(it))
-            .map(|&scope| (scope, if scope == old[0] { leave_wider } else { leave } as Change));
+            .map(|&scope| (scope, if scope == old[0] { leave_wider } else { leave } as Adjust));
         let joined =
-            new.iter().filter(|it| !old.contains(it)).map(|&scope| (scope, identity as Change));
+            new.iter().filter(|it| !old.contains(it)).map(|&scope| (scope, identity as Adjust));
         moves.insert(row.try_get(0)?, left.chain(joined).collect());
     }
     transfer(transaction, &moves).await?;
@@ -63,25 +66,25 @@ pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
 /// name its host. The caller holds the [lock](super::lock), and nothing is left to regroup.
 pub async fn erase(transaction: &Client, host: &str) -> Result<(), Error> {
     let domain = Scope::domain(host);
-    transfer(transaction, &[(domain.0, vec![(Scope::ALL, leave_wider as Change)])].into()).await?;
+    transfer(transaction, &[(domain.0, vec![(Scope::ALL, leave_wider as Adjust)])].into()).await?;
     let host = (&host as _, Type::TEXT);
     let tags = "SELECT ARRAY(SELECT DISTINCT unnest(tags) FROM link_click_totals WHERE host = $1)";
     let tags = transaction.query_typed_one(tags, std::slice::from_ref(&host)).await?;
     let groups = domain.tags(&tags.try_get::<_, Vec<_>>(0)?).into_iter().chain([domain]);
     let groups = Vec::from_iter(groups.map(|it| it.0));
     // A link has no host in its totals until one of its clicks has been rolled up.
-    let sql = "WITH totals AS (
-            DELETE FROM link_click_totals t WHERE $1 = coalesce(host, (SELECT g.host FROM hopd_link_groups(link_id) g), split_part(source, '/', 1))
+    let sql = format!("WITH totals AS (
+            DELETE FROM link_click_totals t WHERE $1 = coalesce(host, (SELECT g.host FROM hopd_link_groups(link_id) g), {HOST_OF_SOURCE})
             RETURNING link_id),
         clicks AS (DELETE FROM click_events WHERE link_id IN (SELECT * FROM totals))
-        DELETE FROM click_rollups WHERE scope IN (SELECT * FROM totals UNION ALL SELECT unnest($2))";
-    transaction.execute_typed(sql, &[host, (&groups, Type::UUID_ARRAY)]).await.map(drop)
+        DELETE FROM click_rollups WHERE scope IN (SELECT * FROM totals UNION ALL SELECT unnest($2))");
+    transaction.execute_typed(&sql, &[host, (&groups, Type::UUID_ARRAY)]).await.map(drop)
 }
 
 /// Adds every rollup of each scope in `moves` to other scopes, with its counts changed as given.
 async fn transfer(
     transaction: &Client,
-    moves: &HashMap<Uuid, Vec<(Scope, Change)>>,
+    moves: &HashMap<Uuid, Vec<(Scope, Adjust)>>,
 ) -> Result<(), Error> {
     let open = "DECLARE moved NO SCROLL CURSOR FOR SELECT scope, minutes, starts_at, tally FROM click_rollups WHERE scope = ANY ($1)";
     transaction.execute_typed(open, &[(&Vec::from_iter(moves.keys()), Type::UUID_ARRAY)]).await?;

@@ -45,12 +45,12 @@ pub(super) struct Visit<'a> {
 
 /// The scopes that one visitor has been counted for on one day, by the random half of their ids.
 #[derive(Default)]
-struct Counted {
+struct SeenScopes {
     scopes: HashSet<[u8; 8]>,
     has_changed: bool,
 }
 
-impl Counted {
+impl SeenScopes {
     fn add(&mut self, visit: &Visit) -> FirstVisit {
         let is_unknown = self.scopes.is_empty();
         let mut is_new = |scope: Scope| self.scopes.insert(scope.0.as_u64_pair().1.to_be_bytes());
@@ -74,7 +74,7 @@ pub(super) async fn record(
     let mut visitors: BTreeMap<_, _> = visits
         .iter()
         .flatten()
-        .map(|it| ((key(it), it.visitor_hash), Counted::default()))
+        .map(|it| ((key(it), it.visitor_hash), SeenScopes::default()))
         .collect();
     let (days, hashes): (Vec<_>, Vec<_>) = visitors.keys().copied().collect();
     let read = "SELECT n, counted_for FROM unnest($1, $2) WITH ORDINALITY k(day, visitor_hash, n), LATERAL (

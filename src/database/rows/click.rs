@@ -39,6 +39,9 @@ pub fn file_entry_id(source: &str) -> Uuid {
     Uuid::new_v5(&Uuid::NAMESPACE_URL, source.as_bytes())
 }
 
+/// [`host_of_source`] in SQL, for the column `source`.
+pub const HOST_OF_SOURCE: &str = r"coalesce(nullif(split_part(regexp_replace(source, '^\^?(https?://)?(\*\.)?', ''), '/', 1), ''), 'default')";
+
 /// The host that a click's source starts with, or the name of the default domain if it is only a
 /// path. Empty for a pattern that is neither.
 pub fn host_of_source(source: &str) -> &str {

@@ -14,7 +14,8 @@ use uuid::Uuid;
 
 use super::{
     Delivery, Heard,
-    rows::{self, Logged, TIMEOUT},
+    log::{self, Logged},
+    rows::{self, TIMEOUT},
 };
 use crate::{
     cache::{
@@ -87,7 +88,7 @@ impl<'a> Follower<'a> {
             .then_some((database_id, Position(position)));
         let view = self.commit()?;
         info!(links = self.store.links(), "restored the shared tier");
-        // It may have emptied since it was full.
+        // The size at which the tier was full is not stored, so the budget stands in for it.
         self.full_at_bytes = self.full_at_bytes.and(Some(self.budget));
         let Some(edited) = edited else { return Ok(()) };
         let publication =
@@ -129,7 +130,7 @@ impl<'a> Follower<'a> {
         // The links that were left out may fit now.
         let has_emptied = self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2);
         let Some(position) = caught_up.filter(|_| !has_emptied) else {
-            // A log that no longer fits may belong to another database.
+            // The log may lack our position because the database was replaced, so check its id first.
             if self.checked.take().is_some_and(|(at, _)| at < started) {
                 return Box::pin(self.update(connection, heard, mark)).await;
             }
@@ -177,7 +178,7 @@ impl<'a> Follower<'a> {
     ) -> anyhow::Result<Option<Position>> {
         loop {
             let Some(Logged { until, keys, bulk_parts, has_more }) =
-                rows::logged_after(connection, position).await?
+                log::logged_after(connection, position).await?
             else {
                 return Ok(None);
             };
@@ -191,7 +192,7 @@ impl<'a> Follower<'a> {
                 self.put(&rows::at_keys(connection, keys).await?)?;
             }
             for part in bulk_parts {
-                let Some(keys) = rows::bulk_keys(connection, part).await? else { return Ok(None) };
+                let Some(keys) = log::bulk_keys(connection, part).await? else { return Ok(None) };
                 self.put(&rows::at_keys(connection, &keys).await?)?;
             }
             position = until;
@@ -254,7 +255,7 @@ impl<'a> Follower<'a> {
 
     fn commit(&mut self) -> anyhow::Result<Arc<View>> {
         let view = self.store.commit()?;
-        // Building shards needs a quarter of their size again.
+        // Building shards leaves freed memory behind, about a quarter of their size.
         if self.store.bytes() > self.metrics.shared.bytes.get() as usize + RELEASE_AFTER_BYTES {
             memory::release_freed();
         }

@@ -6,10 +6,12 @@
 
 mod channels;
 mod follow;
+mod log;
 mod rows;
 
 use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
 
+pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
@@ -22,8 +24,6 @@ use crate::{
     cache::{Lifetimes, shared::journal::Journal},
     metrics::Metrics,
 };
-
-pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
 
 /// The pause before each update, so that a burst of edits shares one, and the visitors' own lookups of
 /// an edited link go first.

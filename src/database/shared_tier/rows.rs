@@ -1,11 +1,7 @@
 //! The shared tier's queries. Each is a short statement of its own, so that loading holds no lock or
 //! snapshot for long, and works through a pooler.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    ops::Range,
-    time::Duration,
-};
+use std::{collections::HashSet, ops::Range, time::Duration};
 
 use jiff::Timestamp;
 use tokio_postgres::{Error, Row, types::Type};
@@ -14,9 +10,8 @@ use uuid::Uuid;
 use crate::{
     cache::shared::Record,
     database::{
-        Change, Position,
         native::Native,
-        postgres::{Connection, Parameters, query_json},
+        postgres::{Connection, Parameters},
         schema::LinkStore,
     },
     link::{Gates, Moment, Snapshot, Status, StoredKey, StoredLink, Target},
@@ -25,7 +20,6 @@ use crate::{
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 /// Finding the newest links has to read the whole table.
 const SORT_TIMEOUT: Duration = Duration::from_secs(600);
-const CHANGES_AT_ONCE: usize = 1000;
 const LOOKUPS_AT_ONCE: usize = 1000;
 
 /// Most links can be built from these columns, which is several times faster than from a lookup's
@@ -97,7 +91,7 @@ pub(super) async fn at_keys(
     Ok(records)
 }
 
-async fn query(
+pub(super) async fn query(
     connection: &Connection,
     sql: &str,
     parameters: Parameters<'_>,
@@ -155,66 +149,4 @@ fn plain_payload(row: &Row) -> Result<Option<Vec<u8>>, Error> {
     Ok(Some(
         StoredLink { id: row.try_get(2)?, covers_subtree: false, extension: None, snapshot }.pack(),
     ))
-}
-
-/// A stretch of the change log.
-pub(super) struct Logged {
-    pub until: Position,
-    pub keys: BTreeSet<StoredKey>,
-    /// The rows of `hopd_changed_keys` that have the keys of its bulk edits.
-    pub bulk_parts: Vec<i64>,
-    pub has_more: bool,
-}
-
-/// `None` if the log no longer has `position`, or has a change after it that names no keys.
-pub(super) async fn logged_after(
-    connection: &Connection,
-    position: Position,
-) -> anyhow::Result<Option<Logged>> {
-    let sql = format!(
-        "SELECT json_build_array(position, change, ARRAY(SELECT k.id FROM hopd_changed_keys k WHERE change_id = c.id ORDER BY 1))
-         FROM hopd_changes c WHERE position >= $1 ORDER BY position LIMIT {CHANGES_AT_ONCE}"
-    );
-    let log: Vec<(Position, Change, Vec<i64>)> = connection
-        .ask(TIMEOUT, query_json(&connection.client, &sql, &[(&position.0, Type::INT8)]))
-        .await?;
-    if log.first().map_or(Position::default(), |it| it.0) != position {
-        return Ok(None);
-    }
-    let mut logged = Logged {
-        until: position,
-        keys: BTreeSet::new(),
-        bulk_parts: Vec::new(),
-        has_more: log.len() == CHANGES_AT_ONCE,
-    };
-    for (position, change, parts) in log.into_iter().skip(1) {
-        logged.until = position;
-        match change {
-            Change::Links(links) => logged.keys.extend(
-                Change::keys(&links)
-                    .iter()
-                    .filter(|it| !StoredKey::is_response(it.as_bytes()))
-                    .cloned(),
-            ),
-            Change::All if parts.is_empty() => return Ok(None),
-            Change::All => logged.bulk_parts.extend(parts),
-            Change::Domains => {}
-        }
-    }
-    Ok(Some(logged))
-}
-
-/// `None` if the row has been pruned.
-pub(super) async fn bulk_keys(
-    connection: &Connection,
-    part: i64,
-) -> anyhow::Result<Option<Vec<StoredKey>>> {
-    // The link at a first segment records whether any link lies below it.
-    let sql = "SELECT domain_id, ARRAY(SELECT unnest(keys) UNION SELECT '/' || split_part(unnest(keys), '/', 2) ORDER BY 1)
-        FROM hopd_changed_keys WHERE id = $1";
-    let Some(row) = query(connection, sql, &[(&part, Type::INT8)]).await?.pop() else {
-        return Ok(None);
-    };
-    let (domain, paths): (_, Vec<&str>) = (row.try_get(0)?, row.try_get(1)?);
-    Ok(Some(paths.iter().map(|path| StoredKey::new(domain, path.as_bytes())).collect()))
 }

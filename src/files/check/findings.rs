@@ -252,10 +252,7 @@ impl Checker {
             ) {
                 (Some((_, host, _)), _) if self.names_host_of(host) => target.to_owned(),
                 (None, Some((scheme, host, _))) if target.starts_with('/') && host != ANY_HOST => {
-                    format!(
-                        "{}://{host}{target}",
-                        if scheme == Scheme::Http { "http" } else { "https" }
-                    )
+                    format!("{}://{host}{target}", scheme.name())
                 }
                 (None, None) if target.starts_with('/') => target.to_owned(),
                 _ if chain.len() == 1 => return None,

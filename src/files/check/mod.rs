@@ -16,7 +16,7 @@ use super::{
     entry::SelfRedirectDetector,
 };
 use crate::{
-    link::{Moment, Reach, Scheme, Verdict, host, pattern::Subject},
+    link::{ANY_WORD, Moment, Reach, Scheme, Verdict, host, pattern::Subject},
     table::{HostTable, MatchSource, Scratch},
     visitor::Geo,
 };
@@ -189,7 +189,7 @@ impl Checker {
             detector.0.get(),
         );
         let fallback = found
-            .filter(|_| answer.status == 404)
+            .filter(|it| it.verdict == Verdict::NotFound)
             .map(|it| it.policy.not_found(&visit, &mut scratch.location));
         match fallback {
             Some(verdict @ Verdict::Redirect(..)) => SampleAnswer::new(
@@ -208,7 +208,7 @@ impl Sample {
         // What a rule answers depends on the rules around it, so it has no answer of its own.
         if matches!(entry, Entry::Rule(_)) {
             let (url, other_url) =
-                (entry.example_url(subject, "")?, entry.example_url(subject, "any-7"));
+                (entry.example_url(subject, "")?, entry.example_url(subject, ANY_WORD));
             return Some(Self {
                 file_line,
                 url,
@@ -222,7 +222,7 @@ impl Sample {
         let is_wildcard =
             matches!(entry, Entry::Link(record, _) if record.source.reach == Reach::Wildcard);
         let other_url =
-            (is_pattern || is_wildcard).then(|| entry.example_url(subject, "any-7")).flatten();
+            (is_pattern || is_wildcard).then(|| entry.example_url(subject, ANY_WORD)).flatten();
         let summary = || SampleAnswer::new(own.verdict, &own.location, None, false).summary();
         // Drop a sample that its own entry does not match, as happens when a pattern has a
         // condition. Such a sample would prove nothing.

@@ -161,7 +161,7 @@ impl<'a> Replay<'a> {
                     || self.checker.names_host_of(other)
             };
             match found.verdict {
-                Verdict::NotFound | Verdict::TooMuchWork => {
+                Verdict::NotFound | Verdict::Page(404) | Verdict::TooMuchWork => {
                     return Err((hop > 0)
                         .then(|| format!("is redirected to {}, which is not found", shown(url))));
                 }

@@ -142,9 +142,7 @@ fn parse(line: &str) -> Option<Logged<'_>> {
 
 fn parse_url(url: &str) -> Option<Logged<'_>> {
     let (scheme, host, local) = match Scheme::split_url(url) {
-        Some((scheme, host, local)) => {
-            (if scheme == Scheme::Http { "http" } else { "https" }, host, local)
-        }
+        Some((scheme, host, local)) => (scheme.name(), host, local),
         None => ("", "", url.starts_with('/').then_some(url)?),
     };
     let local = local.split('#').next()?;

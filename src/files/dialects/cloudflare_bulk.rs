@@ -3,19 +3,17 @@
 
 use std::{cmp::Reverse, collections::HashMap, ops::ControlFlow};
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 
 use super::{Sink, rows::Rows};
 use crate::{
-    files::Entry,
+    files::{ENCODED_IN_REQUESTS, Entry},
     link::{
         Host, Invalid, RedirectStatus, Scheme, Status,
         fields::boolean,
         pattern::{Escaping, Matcher, Pattern, PatternHost, Placeholder, Template},
     },
 };
-
-const NOT_IN_PATH: &AsciiSet = &CONTROLS.add(b' ');
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let has_two_cells = |&delimiter: &u8| {
@@ -81,8 +79,8 @@ fn pattern(cells: &[&str], default_status: Option<Status>) -> Result<Pattern, In
         return Err(Invalid::new(source, "could never be reached: a source has no ? or #"));
     }
     let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let text =
-        utf8_percent_encode(if path.is_empty() { "/" } else { path }, NOT_IN_PATH).to_string();
+    let text = utf8_percent_encode(if path.is_empty() { "/" } else { path }, ENCODED_IN_REQUESTS)
+        .to_string();
     let matcher = if covers_subpaths {
         Matcher::Prefix(text)
     } else {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::{Lines, Sink, netlify};
+use super::{Lines, Sink, hosting::redirect_status, names::leading_name, netlify};
 use crate::{
     files::Entry,
     link::{
@@ -44,8 +44,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
 }
 
 fn pattern(from: &str, to: &str, code: u16) -> Result<Pattern, Invalid> {
-    let status = Status::from_code(code).filter(|status| *status != Status::Gone);
-    let status = status.ok_or_else(|| Invalid(format!("status {code} is not a redirect")))?;
+    let status = redirect_status(code)?;
     if from.contains("://") || from.matches('*').count() > 1 {
         return Err(Invalid::new(from, "is not a path with at most one *"));
     }
@@ -61,9 +60,7 @@ fn pattern(from: &str, to: &str, code: u16) -> Result<Pattern, Invalid> {
             expression.push_str("(.*)");
         } else if c == ':' && rest.starts_with(|c: char| c.is_ascii_alphabetic()) {
             let name;
-            (name, rest) = rest.split_at(
-                rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()),
-            );
+            (name, rest) = rest.split_at(leading_name(rest).len());
             names.push(name);
             expression.push_str("([^/]+)");
         } else {

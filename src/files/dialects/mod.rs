@@ -9,40 +9,36 @@ mod exports;
 mod hosting;
 mod json;
 mod lines;
+mod names;
 mod netlify;
 mod nginx;
 mod nginx_conf;
 mod pairs;
 mod rows;
 mod rules;
+mod sink;
 pub mod spreadsheet;
 mod toml;
 mod wordpress;
 mod words;
 
-use std::{
-    cmp::Ordering,
-    collections::HashSet,
-    ops::ControlFlow,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
-use serde::Deserialize;
-
-use super::{Entry, Problem, Severity};
-use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
-
-pub use self::toml::toml_to_json;
 pub use bundle::{Bundle, Part};
 pub use delimited::NO_HEADER;
 pub use json::LinkReader;
 pub use lines::Lines;
 pub use nginx_conf::includes_in;
+use serde::Deserialize;
+
+use self::sink::Sink;
+pub use self::toml::toml_to_json;
+use super::{Entry, Problem, Severity};
+use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
 
 /// Reading stops at this many errors: it is probably the wrong file, and listing more would not
 /// help.
 pub(super) const MAX_ERRORS: usize = 1000;
-const MAX_WARNINGS: usize = 50_000;
 const NOT_UTF8: &str = "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)";
 /// The message for a file with no links. It is a warning if something else is served, and an error
 /// otherwise.
@@ -215,162 +211,4 @@ fn clean_sources(text: &str, options: ReadOptions) -> HashSet<String> {
     };
     _ = read_text(text, &mut Sink::new(options, &mut collect));
     sources
-}
-
-/// Receives the entries and problems that a dialect reads. A method returns `Break` when the
-/// dialect should stop reading.
-struct Sink<'a> {
-    options: ReadOptions,
-    accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
-    entries: usize,
-    errors: usize,
-    warnings: usize,
-    problems: Vec<Problem>,
-    /// The ignored columns and keys that have already been warned about.
-    ignored: HashSet<String>,
-    /// The sources written without invisible characters. If trimming another source would make it
-    /// collide with one of these, it keeps its invisible characters.
-    clean_sources: HashSet<String>,
-    /// A domain entry has been read. Every JSON Lines export of hopd's has one.
-    has_domain: bool,
-    /// The file of a bundle that is being read.
-    part: Option<PathBuf>,
-    /// An error costs only that file, and not the whole bundle.
-    contains_errors: bool,
-}
-
-impl<'a> Sink<'a> {
-    fn new(
-        options: ReadOptions,
-        accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
-    ) -> Self {
-        Self {
-            options,
-            accept,
-            entries: 0,
-            errors: 0,
-            warnings: 0,
-            problems: Vec::new(),
-            ignored: HashSet::new(),
-            clean_sources: HashSet::new(),
-            has_domain: false,
-            part: None,
-            contains_errors: false,
-        }
-    }
-
-    fn entry(&mut self, line: usize, entry: Entry) -> ControlFlow<()> {
-        self.count(line)?;
-        self.accept(line, entry);
-        ControlFlow::Continue(())
-    }
-
-    /// Passes on an entry for which [`count`](Self::count) has already been called.
-    fn accept(&mut self, line: usize, entry: Entry) {
-        if let Err(why) = (self.accept)(line, entry) {
-            self.error(line, why);
-        }
-    }
-
-    fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
-        draft.default_status(self.options.default_status);
-        draft.supplied.needs_alias = self.options.is_import
-            && draft.supplied.producer == fields::Producer::Written
-            && draft.lacks_source()
-            && draft.leads_somewhere();
-        if draft.supplied.needs_alias
-            && !draft.supplied.fields.contains(fields::Field::Source)
-            && let Some(name) = &draft.possible_source
-        {
-            let why = "may hold the link's source: name it source, or put _ before its name to have random aliases";
-            return self.stop(line, Invalid::new(name, why));
-        }
-        draft.ignored.drain(..).for_each(|name| self.ignore(line, &name));
-        let (supplied, warnings) = (draft.supplied, draft.warnings());
-        let untrimmed = draft.untrimmed.take();
-        match draft.finish() {
-            Ok(mut record) => {
-                if let Some(source) = untrimmed
-                    && self.clean_sources.contains(&record.source.to_string().to_ascii_lowercase())
-                {
-                    self.warn(
-                        line,
-                        format!(
-                            "only an invisible character tells this source from {}",
-                            record.source
-                        ),
-                    );
-                    record.source = source;
-                }
-                warnings.into_iter().for_each(|why| self.warn(line, why));
-                self.entry(line, Entry::Link(record, supplied))
-            }
-            Err(faults) => {
-                faults.into_iter().for_each(|why| self.error(line, why));
-                self.count(line)
-            }
-        }
-    }
-
-    fn ignore(&mut self, line: usize, name: &str) {
-        if self.ignored.len() < MAX_ERRORS && self.ignored.insert(name.to_owned()) {
-            self.warn(line, Invalid::new(name, "is not a field, and is ignored"));
-        }
-    }
-
-    /// Counts one entry, valid or not, and stops reading if there are too many entries or errors.
-    fn count(&mut self, line: usize) -> ControlFlow<()> {
-        self.check_errors(line)?;
-        self.entries += 1;
-        let max = self.options.max_entries;
-        if self.entries <= max {
-            return ControlFlow::Continue(());
-        }
-        self.stop(line, format!("more than {max} entries; --max-entries raises the limit"))
-    }
-
-    fn check_errors(&mut self, line: usize) -> ControlFlow<()> {
-        match self.errors < MAX_ERRORS {
-            true => ControlFlow::Continue(()),
-            false => self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read")),
-        }
-    }
-
-    /// Attributes the problems that follow to this part.
-    fn enter(&mut self, bundle: &Bundle, part: u32) {
-        self.part = bundle.parts.get(part as usize).and_then(|it| bundle.path_of(it));
-    }
-
-    fn error(&mut self, line: usize, why: impl ToString) {
-        if self.contains_errors {
-            return self.report(line, Severity::Contained, why);
-        }
-        self.errors += 1;
-        self.push(line, Severity::Error, why);
-    }
-
-    fn push(&mut self, line: usize, severity: Severity, why: impl ToString) {
-        self.problems.push(Problem { part: self.part.clone(), ..Problem::at(line, severity, why) });
-    }
-
-    fn stop(&mut self, line: usize, why: impl ToString) -> ControlFlow<()> {
-        self.contains_errors = false;
-        self.error(line, why);
-        ControlFlow::Break(())
-    }
-
-    fn warn(&mut self, line: usize, why: impl ToString) {
-        self.report(line, Severity::Warning, why);
-    }
-
-    fn report(&mut self, line: usize, severity: Severity, why: impl ToString) {
-        self.warnings += 1;
-        match self.warnings.cmp(&MAX_WARNINGS) {
-            Ordering::Less => self.push(line, severity, why),
-            Ordering::Equal => {
-                self.push(line, Severity::Warning, "too many warnings; the rest are not listed")
-            }
-            Ordering::Greater => {}
-        }
-    }
 }

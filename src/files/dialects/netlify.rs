@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::{Lines, Sink};
+use super::{Lines, Sink, names::leading_name};
 use crate::{
     files::Entry,
     link::{
@@ -16,6 +16,7 @@ use crate::{
         routing::Conditions,
         text::trim,
     },
+    metrics::health::HealthCheck,
 };
 
 const DEFAULT_STATUS: Status = Status::Redirect(RedirectStatus::MovedPermanently);
@@ -78,11 +79,7 @@ impl<'a> NetlifyRule<'a> {
         let path = Scheme::split_url(self.from).map_or(self.from, |(.., path)| path);
         let is_matchable = steps(path, &mut names).is_ok();
         names.extend(self.matches.iter().filter_map(|it| Some(it.split_once("=:")?.1)));
-        let in_source = path.split(':').skip(1).map(|after| {
-            &after[..after
-                .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-                .unwrap_or(after.len())]
-        });
+        let in_source = path.split(':').skip(1).map(leading_name);
         // A colon that is inside a word in both source and target, as in `/wiki/Help:Contents`, is
         // plain text.
         let is_unfilled = |name: &&str| {
@@ -191,7 +188,7 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
     if path.matches('*').count() > 1 {
         return Err("has more than one *");
     }
-    if matches!(path, "/healthz" | "/readyz") {
+    if HealthCheck::at(path.as_bytes()).is_some() {
         return Err("is reserved for health checks");
     }
     // Browsers percent-encode non-ASCII characters, so literals are stored that way.

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, ops::ControlFlow};
 
-use super::{Lines, MapKey, Sink, words::Words};
+use super::{Lines, MapKey, Sink, names::split_nginx_variable, words::Words};
 use crate::{
     files::Entry,
     link::{
@@ -122,14 +122,11 @@ fn pattern(key: &str, value: &str, sink: &Sink) -> Result<Pattern, Invalid> {
 
 fn template(value: &str, expression: Option<&Expression>) -> Result<Template, Invalid> {
     Template::new(value, '$', Escaping::Least, |text| {
-        let word = &text
-            [..text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())];
-        let (name, len) = match text.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
-            Some((name, _)) => (name, name.len() + 2),
-            None if text.starts_with(|c: char| c.is_ascii_digit()) => (&text[..1], 1),
-            None if word.is_empty() => return Ok(None),
-            None => (word, word.len()),
-        };
+        let (name, rest) = split_nginx_variable(text);
+        let len = text.len() - rest.len();
+        if len == 0 {
+            return Ok(None);
+        }
         let placeholders = match (name.parse().ok().or_else(|| expression?.group_named(name)), name)
         {
             (Some(group), _) => Placeholder::capture(group),

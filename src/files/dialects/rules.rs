@@ -13,6 +13,7 @@ use crate::{
     rewrite::{
         Action, Bank, Check, Header, Inexact, Name, Place, Regex, Rule, Template, Test, apache,
     },
+    values,
 };
 
 /// How a warning starts about a rule that hopd cannot honour.
@@ -122,7 +123,7 @@ pub(super) const EVERYONE: [IpNet; 2] = [
 
 /// Reads `all`, a network or an address.
 pub(super) fn network(text: &str) -> Option<Vec<IpNet>> {
-    let one = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+    let one = values::network(text).ok();
     if text == "all" { Some(EVERYONE.into()) } else { Some(vec![one?]) }
 }
 

@@ -1,9 +1,4 @@
-use std::{
-    fs, io,
-    os::fd::AsRawFd,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, path::PathBuf, sync::Arc};
 
 use crate::{
     files::{Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, gather, input},
@@ -67,11 +62,16 @@ impl WatchedFile {
                 let (now, mut loops) = (Moment::now(), Vec::new());
                 let mut observe = |line, entry: &Entry| {
                     let why = entry.loop_warning(options.subject(), now);
-                    loops.extend(why.map(|why| Problem::at(line, Severity::Warning, why)));
+                    loops.extend(
+                        why.map(|why| (entry.part(), Problem::at(line, Severity::Warning, why))),
+                    );
                 };
                 let (table, mut problems) =
                     build_table_observed(bytes, options, matching, &mut observe);
-                problems.extend(loops);
+                let path_of = |part: u32| table.as_ref()?.parts.get(part as usize).cloned();
+                problems.extend(
+                    loops.into_iter().map(|(part, it)| Problem { part: path_of(part), ..it }),
+                );
                 (table.map(Arc::new).map(Loaded::Links), problems)
             }
             (Ok(bytes), FileKind::GeoIp) => match Geo::new(bytes.clone()) {
@@ -80,26 +80,4 @@ impl WatchedFile {
             },
         }
     }
-}
-
-/// Whether any process has the file open for writing, or `None` if that cannot be determined.
-/// Only the file's owner and root can find out.
-///
-/// The kernel grants a read lease (`F_SETLEASE`) only if there is no writer. Closing the file
-/// releases the lease at once, but a writer that opens it in that instant makes the kernel send
-/// SIGIO, which the daemon must survive.
-pub(super) fn has_writer(path: &Path) -> Option<bool> {
-    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    let file = fs::File::open(path).ok()?;
-    // Network file systems refuse a lease that their server has not delegated.
-    let kind = rustix::fs::fstatfs(&file).ok()?.f_type as u32;
-    const NFS_CIFS_SMB2: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
-    if NFS_CIFS_SMB2.contains(&kind) {
-        return None;
-    }
-    // SAFETY: the descriptor is open and the argument is an integer. rustix has no leases.
-    #[expect(unsafe_code)]
-    let granted = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0;
-    let refused = io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
-    (granted || refused).then_some(!granted)
 }

@@ -14,11 +14,11 @@ use std::{
     time::Duration,
 };
 
+pub use file::{FileKind, Loaded, WatchedFile};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{error, info, warn};
 
 use self::{
-    file::has_writer,
     last_good::LastGood,
     watch::{WatchState, Watcher},
 };
@@ -29,10 +29,9 @@ use super::{
 };
 use crate::{
     metrics::Metrics,
+    system::file_lease::has_writer,
     table::{FileTable, Published},
 };
-
-pub use file::{FileKind, Loaded, WatchedFile};
 
 /// The pause before a changed file is read. After a rename, it gives a writer that was not yet
 /// being watched time to cause an event.

@@ -21,7 +21,8 @@ const ROLES: [(Field, &str); 2] = [
 ];
 const NOUNS: &str = "redirects redirect url uri path link address page location slug";
 
-/// The last two are what a list of links adds to each.
+/// Columns that are ignored without a warning: the owner's notes, and the click counts that a
+/// listing of links adds.
 const REMARKS: &str = "note notes comment comments clicks botclicks";
 
 /// If a word in an unknown name starts with one of these, the column may be meant to close a link

@@ -12,18 +12,18 @@ mod subject;
 mod template;
 mod work;
 
-use super::{
-    Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
-    forward,
-    routing::{Choice, Conditions, Facts, Program, conditions_hold},
-};
-
 pub use expression::{Expression, ExpressionCache, Spans};
 pub use literal_index::LiteralIndex;
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
 pub use template::{Escaping, NOT_IN_DECODED_PATH, Placeholder, Template};
 pub use work::WorkBudget;
+
+use super::{
+    Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    forward,
+    routing::{Choice, Conditions, Facts, Program, conditions_hold},
+};
 
 /// Captures live on the stack, so a rule has at most this many.
 pub const MAX_CAPTURES: usize = 16;

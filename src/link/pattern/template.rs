@@ -269,7 +269,7 @@ impl Placeholder {
         Some((Self::capture(text.chars().next()?.to_digit(10)? as usize), 1))
     }
 
-    /// The placeholder for a capture. None if `index` is beyond the most captures that a rule can have.
+    /// The placeholder for a capture. Empty if `index` is beyond the most captures that a rule can have.
     pub fn capture(index: usize) -> Vec<Self> {
         Vec::from_iter((index < super::MAX_CAPTURES).then_some(Self::Capture(index)))
     }

@@ -5,6 +5,7 @@ mod ownership;
 
 use std::net::SocketAddr;
 
+pub use index::DomainIndex;
 use serde::{Deserialize, Serialize};
 
 use self::ownership::Challenge;
@@ -16,8 +17,6 @@ use crate::{
     },
     link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, Matching},
 };
-
-pub use index::DomainIndex;
 
 /// Changes to a domain. A setting that is left out keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]

@@ -100,9 +100,9 @@ pub struct ImportReport {
     pub placements: BTreeMap<(Option<String>, String), usize>,
     /// The links that were given a random alias, in the file's order.
     pub named: Vec<NamedLink>,
-    /// For a dry run: a checksum of the links that would be replaced, as they are now.
+    /// For a dry run, or an import that confirms one: a checksum of the links that would be replaced, as they are now.
     pub existing: u32,
-    /// For a dry run: how many of the replaced links would stay as they are.
+    /// For the same: how many of the replaced links would stay as they are.
     pub unchanged: usize,
     /// For a dry run: the first of the links that would be added, and of those that would change.
     pub additions: Vec<Preview>,

@@ -6,7 +6,11 @@ mod edit;
 pub mod history;
 pub mod list;
 pub mod qr;
+mod restore;
 
+pub use edit::{add, add_all, edit, remove, set};
+pub use list::LinkFilter;
+pub use restore::restore;
 use serde_json::{Map, Value};
 
 use super::{Error, domains::DomainIndex, ensure_current, ensure_writable};
@@ -19,9 +23,6 @@ use crate::{
         text,
     },
 };
-
-pub use edit::{add, add_all, edit, remove, set};
-pub use list::LinkFilter;
 
 /// A link's fields by name, as a JSON record has them.
 pub type Fields = Map<String, Value>;
@@ -160,7 +161,7 @@ async fn stored(
     Ok(LinkView { row: stored.unwrap_or(row), warnings })
 }
 
-/// The last release would skip a sticky split, and may be serving until the database is migrated.
+/// hopd 0.1 would skip a sticky split, and may be serving until the database is migrated.
 pub(super) async fn ensure_storable(
     transaction: &Transaction<'_>,
     rows: &[LinkRow],

@@ -23,6 +23,15 @@ pub enum ImageFormat {
     Png,
 }
 
+impl ImageFormat {
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Svg => "image/svg+xml",
+            Self::Png => "image/png",
+        }
+    }
+}
+
 pub struct QrImage {
     /// What the code says.
     pub url: Url,

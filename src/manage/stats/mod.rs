@@ -6,6 +6,9 @@ mod series;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+pub use report::{ArmStats, Breakdown, Count, Series, StatsReport};
+pub use request::{Grouping, Interval, ReportOptions, ReportRequest};
+pub use series::Step;
 use uuid::Uuid;
 
 use super::{Error, domains::DomainIndex, ensure_current, links, upkeep};
@@ -21,10 +24,6 @@ use crate::{
         routing::{Choice, Split},
     },
 };
-
-pub use report::{ArmStats, Breakdown, Count, Series, StatsReport};
-pub use request::{Grouping, Interval, ReportOptions, ReportRequest};
-pub use series::Step;
 
 const TOP: usize = 10;
 /// Stands for the clicks that have no value.

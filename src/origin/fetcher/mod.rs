@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+pub use client::MAX_CONNECTIONS;
 use hashbrown::HashMap;
 use tokio::sync::{mpsc, oneshot};
 
@@ -24,8 +25,6 @@ use crate::{
     link::{Moment, StoredKey},
     metrics::Metrics,
 };
-
-pub use client::MAX_CONNECTIONS;
 
 /// With this many fetches in progress for one rule, a visitor gets 503. Background refreshes are
 /// refused at a quarter of it.

@@ -14,6 +14,7 @@ use std::{
     time::Instant,
 };
 
+pub use handoff::{QuicDistributor, QuicListeners};
 use hashbrown::HashMap;
 use quinn_proto::{ConnectionHandle, DatagramEvent, Endpoint, Incoming, Transmit};
 
@@ -24,8 +25,6 @@ use self::{
 };
 use super::{Settings, Worker, budget::Budget, deadlines::Deadlines};
 use crate::{metrics::CloseReason, protocol::http3};
-
-pub use handoff::{QuicDistributor, QuicListeners};
 
 /// Past this many, the longest idle is closed. No descriptor limits them, as it does for TCP.
 const MAX_CONNECTIONS: usize = 4096;

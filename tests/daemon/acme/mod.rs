@@ -11,11 +11,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use pebble::Pebble;
 use serde_json::Value;
 
 use crate::support::{Daemon, Hopd, eventually};
-
-pub use pebble::Pebble;
 
 /// A link file that sends everything on these hosts to `/parked`.
 fn parked(hosts: &[&str]) -> String {

@@ -133,6 +133,11 @@ fn erasing_a_domain_leaves_only_its_name() {
         &["own.example/a", "rival.example/erased1?utm_source=erased", "rival.example/erased2"],
     );
     run(&postgres, "link rm https://rival.example/erased2");
+    // The clicks of a file's pattern, as hopd 0.1 left them.
+    postgres.sql(
+        "INSERT INTO link_click_totals (link_id, click_count, bot_count, last_click_at, source)
+         VALUES (gen_random_uuid(), 1, 0, now(), 'https://*.rival.example/erased3')",
+    );
     eventually("the links are indexed", || {
         postgres.sql("SELECT count(*) FROM hopd_pending_links") == ["0"]
     });

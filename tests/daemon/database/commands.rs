@@ -86,3 +86,10 @@ fn stored_text_cannot_drive_the_terminal() {
         assert!(!postgres.hopd(args).ok().contains(['\x1b', '\x07', '\u{9b}']));
     }
 }
+
+#[test]
+fn a_lone_argument_is_the_source_of_a_link_whose_file_says_410() {
+    let postgres = Postgres::migrated();
+    let add = postgres.call(&["link", "add", "old", "--file", "gone.json", "--json"]);
+    assert_eq!(add.file("gone.json", r#"{"status": 410}"#).run().json()["source"], "/old");
+}

@@ -12,11 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-
 pub use client::{Client, Response, over};
 pub use daemon::{Daemon, Hopd, Output};
 pub use peer::Peer;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 pub use proxy::Proxy;
 pub use servers::{Certificates, Postgres, Process, Redis, free_port};
 

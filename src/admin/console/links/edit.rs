@@ -189,10 +189,7 @@ pub async fn delete(viewer: Viewer, form: Form) -> Outcome {
 }
 
 pub async fn qr_code(viewer: Viewer, form: Form) -> Outcome {
-    let (format, media_type) = match form.get("format") {
-        "png" => (ImageFormat::Png, "image/png"),
-        _ => (ImageFormat::Svg, "image/svg+xml"),
-    };
+    let format = if form.get("format") == "png" { ImageFormat::Png } else { ImageFormat::Svg };
     let call = viewer.call()?;
     let public_url = call.replica.settings.public_url.as_ref();
     let image = qr::of_link(
@@ -202,5 +199,5 @@ pub async fn qr_code(viewer: Viewer, form: Form) -> Outcome {
         format,
     )
     .await?;
-    Ok(([(header::CONTENT_TYPE, media_type)], image.bytes).into_response())
+    Ok(([(header::CONTENT_TYPE, format.media_type())], image.bytes).into_response())
 }

@@ -14,6 +14,7 @@ use crate::{
     },
     database::postgres::Timeouts,
     link::Invalid,
+    manage,
     manage::links::{self, LinkView, history, list},
 };
 
@@ -28,7 +29,8 @@ pub async fn show(viewer: Viewer, form: Form) -> Outcome {
         Ok(LinkView { row, .. }) => {
             list::items(&transaction, &[row]).await?.pop().map(|it| shown(&viewer, it))
         }
-        Err(_) => None,
+        Err(manage::Error::NotFound(_)) => None,
+        Err(error) => return Err(error.into()),
     };
     let before = form.get("before").parse().unwrap_or(usize::MAX);
     let listed =
@@ -53,7 +55,7 @@ pub async fn restore(viewer: Viewer, form: Form) -> Outcome {
                 let why = "someone else has changed this link since you opened its history, so nothing was restored";
                 return Err(crate::manage::Error::Conflict(why.into()));
             }
-            history::restore(transaction, source, *version).await
+            links::restore(transaction, source, *version).await
         })
     });
     let LinkView { row, warnings } = restored.await??;

@@ -25,7 +25,7 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
         .zip(&bundle.parts)
         .map(|it| (it.1.path.trim_end_matches(".htaccess").trim_end_matches('/'), it))
         .collect();
-    sink.contains_errors = is_tree;
+    sink.confines_errors = is_tree;
     for name in bundle.directories.iter().map(String::as_str).chain((!is_tree).then_some("")) {
         let path = if name.is_empty() { String::new() } else { format!("/{name}") };
         let parent = path
@@ -47,7 +47,7 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
         }
         tree.directories.entry(path.into()).or_insert_with(|| directory.into());
     }
-    (sink.contains_errors, sink.part) = (false, None);
+    (sink.confines_errors, sink.part) = (false, None);
     // A directory's own `Redirect`s come before those that it inherits.
     for (line, pattern) in redirects.into_iter().rev().flatten() {
         sink.entry(line, Entry::Pattern(pattern))?;

@@ -1,7 +1,8 @@
 //! Globs such as `/docs{,/**}` and `/**/*.@(png|jpg)`.
 
-use crate::link::Invalid;
 use regex_syntax::escape;
+
+use crate::link::Invalid;
 
 const MAX_ALTERNATIVES: usize = 64;
 /// A wildcard never matches a segment that starts with a dot.

@@ -79,7 +79,7 @@ fn warn_of_others(text: &str, settings: &Object, sink: &mut Sink) {
     }
 }
 
-fn redirect_status(code: u16) -> Result<Status, Invalid> {
+pub(super) fn redirect_status(code: u16) -> Result<Status, Invalid> {
     let status = Status::from_code(code).filter(|it| *it != Status::Gone);
     status.ok_or_else(|| Invalid(format!("status {code} is not a redirect")))
 }

@@ -1,8 +1,11 @@
 //! Sources such as `/blog/:year(\d+)/:rest*`, and the targets that use their names.
 
-use crate::link::{
-    Invalid,
-    pattern::{Escaping, Expression, Matcher, Placeholder, Template},
+use crate::{
+    files::dialects::names::leading_name,
+    link::{
+        Invalid,
+        pattern::{Escaping, Expression, Matcher, Placeholder, Template},
+    },
 };
 
 pub(super) struct Route {
@@ -116,10 +119,6 @@ pub(super) fn template(
             matches!(&text.as_bytes()[name.len()..], [b'*' | b'+', ..] | [b'?'] | [b'?', b'/', ..]);
         Ok(group(name).map(|it| (Placeholder::capture(it), name.len() + usize::from(has_modifier))))
     })
-}
-
-fn leading_name(text: &str) -> &str {
-    &text[..text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())]
 }
 
 /// Takes a parenthesised expression from the start of `rest`, if there is one.

@@ -7,18 +7,18 @@ mod variables;
 
 use std::{collections::HashSet, ops::ControlFlow, sync::Arc};
 
+pub use syntax::includes_in;
+
 use self::{locations::Scope, syntax::Directive};
 use super::{Bundle, Sink, rules::Compiler};
 use crate::{
     files::{Entry, RuleEntry},
-    link::{Host, Invalid},
+    link::{ANY_WORD, Host, Invalid},
     rewrite::{
         Place, Rules,
         nginx::{Listener, Server, Servers},
     },
 };
-
-pub use syntax::includes_in;
 
 struct Config<'a, 's> {
     bundle: &'a Bundle,
@@ -133,9 +133,9 @@ impl Config<'_, '_> {
             names.clone().next().map_or("", |it| it.1.trim_start_matches('.')).to_ascii_lowercase();
         let hosts = Vec::from_iter(names.clone().flat_map(|it| hosts_named(it.1)));
         let scheme = if matches!(self::schemes(body), [Some(_), None]) { "http" } else { "https" };
-        let origin = hosts
-            .first()
-            .map(|it| format!("{scheme}://{}{it}", if it.starts_with('.') { "any-7" } else { "" }));
+        let origin = hosts.first().map(|it| {
+            format!("{scheme}://{}{it}", if it.starts_with('.') { ANY_WORD } else { "" })
+        });
         let scope =
             Scope { context: name.clone(), origin: origin.unwrap_or_default(), ..outer.clone() };
         let mut server = Server { name, ..Server::default() };

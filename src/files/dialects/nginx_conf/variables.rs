@@ -2,7 +2,7 @@
 
 use super::{Config, syntax::Directive};
 use crate::{
-    files::dialects::rules,
+    files::dialects::{names::split_nginx_variable, rules},
     link::Invalid,
     rewrite::{Action, Bank, Block, Map, Name, Piece, Rule, Stop, Template},
 };
@@ -35,13 +35,7 @@ impl Config<'_, '_> {
         let mut pieces = text.split('$');
         let mut template = Template::from(pieces.next().unwrap_or_default());
         for piece in pieces {
-            let word_len =
-                piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
-            let (name, rest) = match piece.strip_prefix('{').and_then(|it| it.split_once('}')) {
-                Some(braced) => braced,
-                None if piece.starts_with(|c: char| c.is_ascii_digit()) => piece.split_at(1),
-                None => piece.split_at(word_len),
-            };
+            let (name, rest) = split_nginx_variable(piece);
             template.0.extend(self.variable(&name.to_ascii_lowercase())?);
             template.push_text(rest);
         }
