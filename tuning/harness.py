@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -35,6 +35,17 @@ class Daemon:
     def metric(self, prefix: str) -> float:
         return metric(self.admin_port, prefix)
 
+    def wait_until_loaded(self) -> None:
+        wait_for(lambda: self.metric("shared_position"), "the shared tier", patience=600)
+
+
+def wait_for(happened: Callable[[], object], what: str, patience: float = 120) -> None:
+    deadline = time.monotonic() + patience
+    while not happened():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"gave up waiting for {what}")
+        time.sleep(0.02)
+
 
 def metric(admin_port: int, prefix: str) -> float:
     with socket.create_connection(("127.0.0.1", admin_port)) as admin:
@@ -54,6 +65,11 @@ def build(tool: str, directory: Path) -> Path:
     source = Path(__file__).resolve().parent / "yardstick" / f"{tool}.c"
     subprocess.run(["gcc", "-O2", source, "-o", directory / tool, "-luring"], check=True)
     return directory / tool
+
+
+def build_visit(directory: Path) -> None:
+    source = Path(__file__).resolve().parent / "yardstick/visit"
+    subprocess.run(["go", "build", "-o", directory / "visit"], cwd=source, check=True)
 
 
 def drive(load: Path, port: int, mode: str, seconds: float, aliases: Path) -> tuple[int, int]:
@@ -107,10 +123,10 @@ def get(connection: socket.socket, path: str, headers: str = "") -> bytes:
 @contextlib.contextmanager
 def serving(hopd: str, *flags: str | Path) -> Iterator[Daemon]:
     addresses = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]
-    with tempfile.NamedTemporaryFile() as log:
+    with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryDirectory() as state:
         started = time.monotonic()
         command = [hopd, "serve", *addresses, "--log-format", "json", *flags]
-        process = subprocess.Popen(command, stderr=log)
+        process = subprocess.Popen(command, stderr=log, env=os.environ | {"XDG_STATE_HOME": state})
         try:
             while not (
                 found := re.search(r'^.*"serving".*\n', Path(log.name).read_text(), re.MULTILINE)
