@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{SocketAddr, TcpListener, UdpSocket},
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
@@ -61,7 +62,14 @@ fn bind(address: SocketAddr, kind: Type, only_v6: bool, is_first: bool) -> io::R
     // The first socket binds alone. With SO_REUSEPORT already set it would join a second daemon
     // on this address, and the two would silently share its visitors.
     socket.set_reuse_port(!is_first)?;
-    socket.bind(&address.into())?;
+    // io_uring holds the sockets of a process for some milliseconds after it has exited.
+    let gives_up_at = Instant::now() + Duration::from_millis(200);
+    while let Err(error) = socket.bind(&address.into()) {
+        if error.kind() != io::ErrorKind::AddrInUse || Instant::now() > gives_up_at {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
     socket.set_reuse_port(true)?;
     if kind == Type::STREAM {
         socket.set_tcp_nodelay(true)?;

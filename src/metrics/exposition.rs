@@ -99,7 +99,7 @@ impl Metrics {
         let retries = self.total(|worker| &worker.quic_retries);
         page.counter(
             "quic_retries",
-            "QUIC clients that had to prove their address first.",
+            "Retry packets, which make a QUIC client prove its address.",
             retries,
         )?;
         let cutoffs = CloseReason::ALL.iter().map(|&(why, name)| {

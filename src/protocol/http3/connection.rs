@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use quinn_proto::{ConnectionError, Dir, StreamId, crypto::rustls::HandshakeData};
+use quinn_proto::{ConnectionError, ConnectionEvent, Dir, StreamId, crypto::rustls::HandshakeData};
 
 use super::{
     control::{self, OneWayReaders},
@@ -23,7 +23,7 @@ use crate::{
 const GOAWAY_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Connection<Pending> {
-    /// The caller passes datagrams and timeouts to this, and sends what it has to transmit.
+    /// The caller sends what this has to transmit.
     pub quic: quinn_proto::Connection,
     /// It keeps the address that the handshake proved. A later one may be forged, so it must not
     /// count for rate limits or for `--trusted-proxy`.
@@ -34,12 +34,18 @@ pub struct Connection<Pending> {
     pub(super) allowance: Allowance,
     /// When the connection began, or last had a request open.
     pub(super) last_busy: Instant,
+    pub(super) last_heard: Instant,
+    /// The stream after the last one that was accepted.
+    pub(super) next_request: u64,
     /// Once a GOAWAY has been sent: until when new requests are accepted, and why it was sent.
     pub(super) going_away: Option<(Instant, Option<CloseReason>)>,
     pub(super) deadline: Instant,
     pub(super) control_stream: Option<StreamId>,
     control_unsent: Vec<u8>,
+    /// Set once hopd has decided to close the connection.
+    ending: Option<ErrorCode>,
     close_reason: Option<CloseReason>,
+    has_finished_handshake: bool,
     has_peer_closed: bool,
 }
 
@@ -54,13 +60,22 @@ impl<Pending> Connection<Pending> {
             one_way: OneWayReaders::default(),
             allowance: Allowance::default(),
             last_busy: now,
+            last_heard: now,
+            next_request: 0,
             going_away: None,
             deadline: now,
             control_stream: None,
             control_unsent: control::opening(limits),
+            ending: None,
             close_reason: None,
+            has_finished_handshake: false,
             has_peer_closed: false,
         }
+    }
+
+    pub fn receive(&mut self, datagram: ConnectionEvent, now: Instant) {
+        self.last_heard = now;
+        self.quic.handle_event(datagram);
     }
 
     /// When the next round is due, if nothing happens before.
@@ -100,18 +115,34 @@ impl<Pending> Connection<Pending> {
         self.has_peer_closed
     }
 
-    pub fn close(&mut self, code: ErrorCode, why: Option<CloseReason>, now: Instant) {
-        if !self.quic.is_closed() {
-            self.close_reason = why;
-            self.quic.close(now, code.into(), Bytes::new());
+    pub fn has_finished_handshake(&self) -> bool {
+        self.has_finished_handshake
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some() || self.quic.is_closed()
+    }
+
+    /// Answers nothing more, and tells the client which of its requests it can repeat. The caller
+    /// then transmits, and calls [`close`](Self::close).
+    pub fn end(&mut self, code: ErrorCode, why: Option<CloseReason>) {
+        if !self.is_ending() {
+            (self.ending, self.close_reason) = (Some(code), why);
+            control::write_goaway(&mut self.control_unsent, self.next_request);
+            self.send_control();
         }
+    }
+
+    /// From here on, QUIC transmits nothing but the close.
+    pub fn close(&mut self, now: Instant) {
+        self.quic.close(now, self.ending.unwrap_or(ErrorCode::NoError).into(), Bytes::new());
     }
 
     pub(super) fn note_loss(&mut self, error: ConnectionError) {
         match error {
             ConnectionError::TimedOut => self.close_reason = Some(CloseReason::Idle),
-            // Without a control stream, the handshake had not ended.
-            ConnectionError::TransportError(_) if self.control_stream.is_none() => {
+
+            ConnectionError::TransportError(_) if !self.has_finished_handshake => {
                 self.close_reason = Some(CloseReason::Tls)
             }
             ConnectionError::TransportError(_) => self.close_reason = Some(CloseReason::Http3),
@@ -126,17 +157,18 @@ impl<Pending> Connection<Pending> {
         let agreed = agreed.and_then(|it| it.downcast::<HandshakeData>().ok());
         self.server_name = agreed.and_then(|it| it.server_name);
         self.control_stream = self.quic.streams().open(Dir::Uni);
+        self.has_finished_handshake = true;
     }
 
     pub(super) fn go_away(&mut self, now: Instant, why: Option<CloseReason>) {
-        if self.going_away.is_none() {
+        if self.going_away.is_none() && !self.is_ending() {
             self.going_away = Some((now + GOAWAY_GRACE, why));
-            control::write_goaway(&mut self.control_unsent);
+            control::write_goaway(&mut self.control_unsent, control::HIGHEST_REQUEST);
         }
     }
 
     pub(super) fn accepts_requests(&self, now: Instant) -> bool {
-        self.going_away.is_none_or(|(until, _)| now < until)
+        !self.is_ending() && self.going_away.is_none_or(|(until, _)| now < until)
     }
 
     pub(super) fn send_control(&mut self) {

@@ -32,11 +32,13 @@ pub fn opening(limits: &Limits) -> Vec<u8> {
     out
 }
 
-/// Tells the client to start no more requests. It names the highest possible stream, so that those
-/// on their way can still be answered.
-pub fn write_goaway(out: &mut Vec<u8>) {
+/// A GOAWAY that names this stream leaves every request on its way to be answered.
+pub const HIGHEST_REQUEST: u64 = (1 << 62) - 4;
+
+/// Tells the client to start no more requests, and that it can safely repeat those from this stream on.
+pub fn write_goaway(out: &mut Vec<u8>, first_unanswered: u64) {
     let mut payload = Vec::new();
-    frame::write_number(&mut payload, (1 << 62) - 4);
+    frame::write_number(&mut payload, first_unanswered);
     frame::write(out, kind::GOAWAY, &payload);
 }
 

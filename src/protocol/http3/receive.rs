@@ -53,7 +53,13 @@ impl<H: Handler> Round<'_, H> {
             StreamEvent::Stopped { id, .. } if Some(id) == self.connection.control_stream => {
                 return Err(ErrorCode::ClosedCriticalStream);
             }
-            StreamEvent::Stopped { id, .. } => self.reset(id, ErrorCode::RequestCancelled)?,
+            StreamEvent::Stopped { id, .. }
+                if self.connection.streams.iter().any(|it| it.id == id) =>
+            {
+                self.reset(id, ErrorCode::RequestCancelled)?
+            }
+            // The stream has been reset already.
+            StreamEvent::Stopped { .. } => {}
             // Every round writes as much as QUIC will take.
             StreamEvent::Writable { .. } | StreamEvent::Available { .. } => {}
         }
@@ -65,6 +71,7 @@ impl<H: Handler> Round<'_, H> {
         if !self.connection.accepts_requests(now) {
             return self.reset(id, ErrorCode::RequestRejected);
         }
+        self.connection.next_request = u64::from(id) + 4;
         let state = State::Receiving(Box::default());
         self.connection.streams.push(Stream { id, since: now, state });
         Ok(())

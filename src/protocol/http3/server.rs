@@ -2,13 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use super::{answer::Round, connection::Connection, frame::ErrorCode, stream::Stream};
+use super::{
+    answer::Round,
+    connection::Connection,
+    frame::ErrorCode,
+    stream::{State, Stream},
+};
 use crate::{
     http::{DateLine, Handler, Limits, Peer, Timeouts},
     link::Moment,
     metrics::CloseReason,
     protocol::HeadReader,
 };
+
+/// A client that has sent nothing for this long, though it has responses to acknowledge, has probably
+/// lost its network. A stop does not wait for it any longer.
+const SILENCE: Duration = Duration::from_secs(1);
 
 /// The state that all the connections of one worker share.
 pub struct Server {
@@ -69,17 +78,17 @@ impl Server {
             answered: &mut self.answered,
         };
         if let Err(code) = round.receive() {
-            round.connection.close(code, Some(CloseReason::Http3), now);
+            round.connection.end(code, Some(CloseReason::Http3));
         }
         // A response could no longer be sent, so answering would count a click that nobody gets.
-        if !round.connection.quic.is_closed() {
+        if !round.connection.is_ending() {
             reset_overdue::<H>(round.connection, self.timeouts, now);
             round.connection.send_control();
             round.advance_streams();
             if was_busy || connection.is_busy() {
                 connection.last_busy = now;
             }
-            close_or_set_deadline::<H>(connection, self.timeouts, now);
+            end_or_set_deadline::<H>(connection, self.timeouts, now);
         }
         &self.answered
     }
@@ -102,26 +111,28 @@ fn reset_overdue<H: Handler>(
     }
 }
 
-fn close_or_set_deadline<H: Handler>(
+fn end_or_set_deadline<H: Handler>(
     connection: &mut Connection<H::Pending>,
     timeouts: Timeouts,
     now: Instant,
 ) {
-    if connection.is_busy() {
-        let dues = connection.streams.iter().filter_map(|stream| due::<H>(stream, timeouts));
-        connection.deadline = dues.min().unwrap_or(now + timeouts.idle);
-        return;
-    }
+    let awaits_only_client =
+        connection.streams.iter().all(|it| matches!(it.state, State::Sending { .. }));
+    let next_due = connection.streams.iter().filter_map(|stream| due::<H>(stream, timeouts)).min();
     let (deadline, why) = match connection.going_away {
-        Some(going_away) => going_away,
-        None if connection.quic.is_handshaking() => {
+        Some(going_away) if !connection.is_busy() => going_away,
+        Some((until, why)) if awaits_only_client => {
+            (until.max(connection.last_heard + SILENCE), why)
+        }
+        _ if connection.is_busy() => (now + timeouts.idle, None),
+        _ if connection.quic.is_handshaking() => {
             (connection.last_busy + timeouts.request, Some(CloseReason::Slow))
         }
         // QUIC has an idle timeout too, but any ping restarts that.
-        None => (connection.last_busy + timeouts.idle, Some(CloseReason::Idle)),
+        _ => (connection.last_busy + timeouts.idle, Some(CloseReason::Idle)),
     };
-    connection.deadline = deadline;
+    connection.deadline = next_due.map_or(deadline, |due| due.min(deadline));
     if deadline <= now {
-        connection.close(ErrorCode::NoError, why, now);
+        connection.end(ErrorCode::NoError, why);
     }
 }

@@ -66,7 +66,7 @@ pub(super) fn spawn(
 ) {
     let (inbox, now) = (Rc::<Inbox>::default(), Instant::now());
     quic.inboxes.borrow_mut().insert(handle, Rc::clone(&inbox));
-    quic.unproven.update(|count| count + usize::from(!is_proven));
+
     let ticket = quic.by_age.borrow_mut().enter(Rc::clone(&inbox), now);
     worker.metrics().connections_accepted.add(1);
     worker.count_open_connections();
@@ -98,22 +98,25 @@ struct Connection {
 }
 
 impl Connection {
-    /// A closed connection is forgotten at once, so that its memory is free. If the client missed
-    /// the close, its next packet gets a stateless reset.
+    /// A closed connection is forgotten at once, so that its memory is free. If the close is lost, or
+    /// congestion control holds it back, the client's next packet gets a stateless reset.
     async fn serve(&mut self) {
         let quic = Rc::clone(&self.quic);
         let mut timer = pin!(monoio::time::sleep_until(self.http3.deadline().into()));
         loop {
             let now = Instant::now();
+            if self.inbox.is_evicted.get() {
+                self.http3.end(ErrorCode::NoError, Some(CloseReason::Limit));
+            }
             self.run_round(now);
             let held = quic.budget.hold(self.http3.held_bytes());
-            if held.is_none() || self.inbox.is_evicted.get() {
-                self.http3.close(ErrorCode::NoError, Some(CloseReason::Limit), now);
+            if held.is_none() {
+                self.http3.end(ErrorCode::NoError, Some(CloseReason::Limit));
             }
-            if !self.http3.has_peer_closed() {
+            self.transmit(now);
+            if self.http3.is_ending() {
+                self.http3.close(now);
                 self.transmit(now);
-            }
-            if self.http3.quic.is_closed() {
                 let counter = self
                     .http3
                     .close_reason()
@@ -133,17 +136,13 @@ impl Connection {
     }
 
     fn run_round(&mut self, now: Instant) {
-        let (worker, transport) = (&self.worker, &mut self.http3.quic);
         self.inbox.is_woken.set(false);
-        self.inbox.events.take().into_iter().for_each(|event| transport.handle_event(event));
+        self.inbox.events.take().into_iter().for_each(|datagram| self.http3.receive(datagram, now));
+        let (worker, transport) = (&self.worker, &mut self.http3.quic);
         // The endpoint is told of the connection's end only once, when this is dropped.
         while let Some(event) = transport.poll_endpoint_events().filter(|it| !it.is_drained()) {
             let reply = self.quic.endpoint.borrow_mut().handle_event(self.handle, event);
             reply.into_iter().for_each(|event| transport.handle_event(event));
-        }
-        if !self.is_proven && !transport.is_handshaking() {
-            self.is_proven = true;
-            self.quic.unproven.update(|count| count - 1);
         }
 
         let serves = |server_name: Option<&str>, peer, authority: &[u8]| {
@@ -156,6 +155,10 @@ impl Connection {
         answered
             .iter()
             .for_each(|&waited| worker.metrics().latency.record(waited + now.elapsed(), 1));
+        if !self.is_proven && self.http3.has_finished_handshake() {
+            self.is_proven = true;
+            self.quic.unproven.borrow_mut().prove();
+        }
         if self.http3.is_busy() {
             self.quic.by_age.borrow_mut().wait(self.ticket, Waiting::Untimed, now);
         }
@@ -163,7 +166,7 @@ impl Connection {
 
     fn transmit(&mut self, now: Instant) {
         let (socket, out) = (&self.quic.sockets[self.socket], &mut *self.quic.out.borrow_mut());
-        loop {
+        while !self.http3.has_peer_closed() {
             out.clear();
             match self.http3.quic.poll_transmit(now, socket.max_datagrams(), out) {
                 Some(transmit) => socket.send(&transmit, out),
@@ -178,7 +181,9 @@ impl Drop for Connection {
         let quic = &self.quic;
         quic.endpoint.borrow_mut().handle_event(self.handle, EndpointEvent::drained());
         quic.inboxes.borrow_mut().remove(&self.handle);
-        quic.unproven.update(|count| count - usize::from(!self.is_proven));
+        if !self.is_proven {
+            quic.unproven.borrow_mut().abandon(Instant::now());
+        }
         quic.by_age.borrow_mut().leave(self.ticket);
         self.worker.count_open_connections();
     }

@@ -6,13 +6,9 @@ mod connection;
 mod handoff;
 mod receive;
 mod socket;
+mod unproven;
 
-use std::{
-    cell::{Cell, RefCell},
-    io,
-    rc::Rc,
-    time::Instant,
-};
+use std::{cell::RefCell, io, rc::Rc, time::Instant};
 
 pub use handoff::{QuicDistributor, QuicListeners};
 use hashbrown::HashMap;
@@ -22,6 +18,7 @@ use self::{
     connection::Inbox,
     receive::Receivers,
     socket::{Datagram, Socket},
+    unproven::Unproven,
 };
 use super::{Settings, Worker, budget::Budget, deadlines::Deadlines};
 use crate::{metrics::CloseReason, protocol::http3};
@@ -41,7 +38,7 @@ pub(super) struct Quic {
     /// The connections, in the order of their last requests.
     by_age: RefCell<Deadlines<Rc<Inbox>>>,
     max_connections: usize,
-    unproven: Cell<usize>,
+    unproven: RefCell<Unproven>,
     budget: Budget,
     /// Holds the datagrams that are about to be sent.
     out: RefCell<Vec<u8>>,
@@ -58,13 +55,14 @@ impl Quic {
             settings.tls.as_ref().ok_or_else(|| io::Error::other("QUIC needs certificates"))?;
         let endpoint =
             http3::endpoint(tls, settings.timeouts, &reset_key, router.routing(), worker)?;
+        let max_connections = settings.connections_per_worker.min(MAX_CONNECTIONS);
         let quic = Rc::new(Self {
             endpoint: RefCell::new(endpoint),
             sockets,
             inboxes: RefCell::default(),
             by_age: RefCell::default(),
-            max_connections: settings.connections_per_worker.min(MAX_CONNECTIONS),
-            unproven: Cell::new(0),
+            max_connections,
+            unproven: RefCell::new(Unproven::new(max_connections.div_ceil(UNPROVEN_ONE_IN))),
             budget: Budget::new(BUDGET_BYTES),
             out: RefCell::default(),
         });
@@ -118,7 +116,7 @@ impl Quic {
             return None;
         }
         let is_proven = incoming.remote_address_validated();
-        if !is_proven && self.unproven.get() >= self.max_connections.div_ceil(UNPROVEN_ONE_IN) {
+        if !is_proven && !self.unproven.borrow_mut().admit(now) {
             worker.metrics().quic_retries.add(1);
             let retry = endpoint.retry(incoming, out);
             return retry.map_err(|error| endpoint.ignore(error.into_incoming())).ok();
@@ -130,9 +128,14 @@ impl Quic {
                 connection::spawn(worker, self, handle, accepted, socket, is_proven);
                 None
             }
-            Err(refusal) => refusal
-                .response
-                .inspect(|_| worker.metrics().closed_connections(CloseReason::Tls).add(1)),
+            Err(refusal) => {
+                if !is_proven {
+                    self.unproven.borrow_mut().abandon(now);
+                }
+                refusal
+                    .response
+                    .inspect(|_| worker.metrics().closed_connections(CloseReason::Tls).add(1))
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Floods of handshakes, streams and resets: memory stays bounded, and other visitors are served.
 
 use quinn_proto::{Dir, TransportConfig};
+use rustix::process::Signal;
 
 use super::{
     raw::{Outcome::*, *},
@@ -25,6 +26,31 @@ fn addresses_are_validated_only_during_a_flood_of_first_packets() {
         assert!(daemon.peak_memory() < before + 40, "{before} {}", daemon.peak_memory());
         assert_eq!(RawClient::connect(&daemon).get("/a"), Status(302));
     });
+}
+
+#[test]
+fn handshakes_that_are_closed_at_once_count_too() {
+    let daemon = serving(Hopd::new()).workers(1).args(["--max-connections", "8"]).start();
+    eventually("an address is validated", || {
+        RawClient::start(daemon.quic(), config(&daemon)).leave();
+        eventually("it is forgotten", || daemon.metric("connections_open") == 0.0);
+        daemon.metric("quic_retries_total") > 0.0
+    });
+}
+
+#[test]
+fn a_request_that_arrives_with_its_connections_eviction_is_left_to_be_repeated() {
+    let daemon = serving(Hopd::new()).workers(1).args(["--max-connections", "1"]).start();
+    let mut client = RawClient::connect(&daemon);
+    assert_eq!(client.get("/a"), Status(302));
+    let id = client.quic.streams().open(Dir::Bi).unwrap();
+    daemon.freeze();
+    let _next = RawClient::start(daemon.quic(), config(&daemon));
+    client.write(id, &head("GET", "/a", &[]));
+    client.finish(id);
+    daemon.signal(Signal::CONT);
+    assert_eq!((client.until_ended(), client.goaways()), (Closed(NO_ERROR), vec![4]));
+    assert_eq!(daemon.metric("answers_total"), 1.0);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::{net::UdpSocket, os::fd::OwnedFd};
 
+use quinn_proto::Dir;
 use rustix::process::Signal;
 
 use super::{
@@ -77,8 +78,19 @@ fn a_stop_tells_each_client_and_answers_what_is_on_its_way() {
             assert_eq!(busy.get("/a"), Status(302));
         }
         assert_eq!([idle.until_ended(), busy.until_ended()], [Closed(NO_ERROR), Closed(NO_ERROR)]);
-        assert!(idle.has_goaway() && daemon.wait().success());
+        assert_eq!(idle.goaways(), [(1 << 62) - 4, 4]);
+        assert!(daemon.wait().success());
     });
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_client_that_never_acknowledges() {
+    let daemon = serving(Hopd::new()).args(["--request-timeout", "10m"]).start();
+    let mut client = RawClient::connect(&daemon);
+    let id = client.open(Dir::Bi, &head("GET", "/a", &[]));
+    client.finish(id);
+    eventually("it is answered", || daemon.metric("answers_total") == 1.0);
+    daemon.stop();
 }
 
 #[test]

@@ -171,9 +171,17 @@ impl RawClient {
         statuses
     }
 
-    pub fn has_goaway(&self) -> bool {
+    /// The stream that each GOAWAY names.
+    pub fn goaways(&self) -> Vec<u64> {
         let control = self.received.get(&StreamId::new(Side::Server, Dir::Uni, 0));
-        control.is_some_and(|it| it.ends_with(b"\x07\x08\xff\xff\xff\xff\xff\xff\xff\xfc"))
+        // The stream's type and the SETTINGS frame come first.
+        let mut bytes = control.map_or(&[][..], |it| &it[3 + usize::from(it[2])..]);
+        let next = || VarInt::decode(&mut bytes).ok().map(VarInt::into_inner);
+        std::iter::from_fn(next).skip(2).step_by(3).collect()
+    }
+
+    pub fn has_goaway(&self) -> bool {
+        !self.goaways().is_empty()
     }
 
     pub fn ending(&self) -> Option<Outcome> {

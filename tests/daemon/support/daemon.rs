@@ -286,6 +286,13 @@ impl Daemon {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns once the first worker has stopped running. `SIGCONT` ends that.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let status = self.thread("worker-0").join("status");
+        eventually("it is frozen", || fs::read_to_string(&status).unwrap().contains("(stopped)"));
+    }
+
     pub fn stop(mut self) {
         self.signal(Signal::TERM);
         assert!(self.wait().success());
