@@ -137,7 +137,11 @@ impl<'a> Visit<'a> {
 
     /// Whether following `location` would repeat this very request.
     pub fn is_own_url(&self, location: &[u8]) -> bool {
-        let is_on_own = |(scheme, authority)| scheme == self.scheme && self.is_on(authority);
+        // Another scheme settles it, with no need to look for the end of the host.
+        if Scheme::strip(location).is_some_and(|(scheme, _)| scheme != self.scheme) {
+            return false;
+        }
+        let is_on_own = |(_, authority)| self.is_on(authority);
         let (origin, local) = split_origin(location);
         let is_own = origin.is_none_or(is_on_own) && self.has_path_and_query(local);
         if is_own {

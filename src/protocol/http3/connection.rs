@@ -168,7 +168,13 @@ impl<Pending> Connection<Pending> {
     }
 
     pub(super) fn accepts_requests(&self, now: Instant) -> bool {
-        !self.is_ending() && self.going_away.is_none_or(|(until, _)| now < until)
+        let is_in_time = self.going_away.is_none_or(|(until, _)| now < until);
+        !self.is_ending() && (is_in_time || self.awaits_first_request())
+    }
+
+    /// A client connects because it has a request, so a stop waits for that even over a slow network.
+    pub(super) fn awaits_first_request(&self) -> bool {
+        self.next_request == 0
     }
 
     pub(super) fn send_control(&mut self) {

@@ -15,8 +15,8 @@ use crate::{
     protocol::HeadReader,
 };
 
-/// A client that has sent nothing for this long, though it has responses to acknowledge, has probably
-/// lost its network. A stop does not wait for it any longer.
+/// A client that has sent nothing for this long, though it owes its first request or acknowledgements,
+/// has probably lost its network. A stop does not wait for it any longer.
 const SILENCE: Duration = Duration::from_secs(1);
 
 /// The state that all the connections of one worker share.
@@ -120,7 +120,9 @@ fn end_or_set_deadline<H: Handler>(
         connection.streams.iter().all(|it| matches!(it.state, State::Sending { .. }));
     let next_due = connection.streams.iter().filter_map(|stream| due::<H>(stream, timeouts)).min();
     let (deadline, why) = match connection.going_away {
-        Some(going_away) if !connection.is_busy() => going_away,
+        Some(going_away) if !connection.is_busy() && !connection.awaits_first_request() => {
+            going_away
+        }
         Some((until, why)) if awaits_only_client => {
             (until.max(connection.last_heard + SILENCE), why)
         }

@@ -84,6 +84,20 @@ fn a_stop_tells_each_client_and_answers_what_is_on_its_way() {
 }
 
 #[test]
+fn a_stop_waits_for_the_first_request_of_a_slow_client() {
+    let daemon = serving(Hopd::new()).start();
+    let [mut served, mut slow] = [(); 2].map(|()| RawClient::connect(&daemon));
+    assert_eq!(served.get("/a"), Status(302));
+    daemon.signal(Signal::TERM);
+    let ended = served.until(|it| {
+        slow.quic.ping();
+        slow.flush();
+        it.ending()
+    });
+    assert_eq!([ended, slow.get("/a")], [Closed(NO_ERROR), Status(302)]);
+}
+
+#[test]
 fn a_stop_does_not_wait_for_a_client_that_never_acknowledges() {
     let daemon = serving(Hopd::new()).args(["--request-timeout", "10m"]).start();
     let mut client = RawClient::connect(&daemon);
