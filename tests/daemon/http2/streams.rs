@@ -16,9 +16,11 @@ use crate::{
     },
 };
 
+/// It has no shared tier, so a link's first visit waits for a locked table.
 fn patient_replica(postgres: &Postgres, driver: &str) -> Daemon {
     let args = ["--database-timeout", "5m", "--request-timeout", "5m", "--driver", driver];
-    let replica = postgres.replica().links("l.csv", "file,/f").args(args).start();
+    let replica =
+        postgres.replica().without_shared_tier().links("l.csv", "file,/f").args(args).start();
     comes_to_hear(&replica);
     replica
 }
