@@ -183,7 +183,9 @@ def running(command: Sequence[str | Path], port: int, patience: float = 120) -> 
         try:
             while True:
                 if process.poll() is not None or time.monotonic() > deadline:
-                    why = Path(log.name).read_text()[-400:] or f"not in {patience:.0f} s"
+                    ended = process.returncode is not None
+                    how = f"status {process.returncode}" if ended else f"not in {patience:.0f} s"
+                    why = Path(log.name).read_text()[-400:] or how
                     raise SystemExit(f"{command[0]} did not start: {why}")
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:

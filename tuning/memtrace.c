@@ -18,6 +18,7 @@
 #include <valgrind/pub_tool_machine.h>
 #include <valgrind/pub_tool_mallocfree.h>
 #include <valgrind/pub_tool_tooliface.h>
+#include <valgrind/vki/vki-scnums-amd64-linux.h>
 
 #define UNUSED __attribute__((unused))
 
@@ -106,6 +107,17 @@ static Bool take_option(const HChar *option) {
   return True;
 }
 
+static void before_syscall(ThreadId thread UNUSED, UInt number UNUSED, UWord *args UNUSED, UInt count UNUSED) {}
+
+// valgrind unmaps the vDSO, but lets prctl(PR_GET_AUXV) report its address, which rustix would then read.
+static void hide_vdso(ThreadId thread UNUSED, UInt number, UWord *args, UInt count UNUSED, SysRes result) {
+  enum { PR_GET_AUXV = 0x41555856, AT_IGNORE = 1, AT_SYSINFO_EHDR = 33 };
+  if (number != __NR_prctl || args[0] != PR_GET_AUXV || sr_isError(result)) return;
+  UWord *pairs = (UWord *)args[1];
+  for (UWord at = 0; at + 1 < VG_MIN(args[2], sr_Res(result)) / sizeof *pairs; at += 2)
+    if (pairs[at] == AT_SYSINFO_EHDR) pairs[at] = AT_IGNORE;
+}
+
 static void nothing(void) {}
 
 static void on_start(void) { table = VG_(calloc)("memtrace", SLOTS, sizeof *table); }
@@ -124,6 +136,7 @@ static void set_up(void) {
   VG_(details_bug_reports_to)("hopd");
   VG_(basic_tool_funcs)(on_start, instrument, on_end);
   VG_(needs_command_line_options)(take_option, nothing, nothing);
+  VG_(needs_syscall_wrapper)(before_syscall, hide_vdso);
   VG_(track_start_client_code)(on_resume);
 }
 
