@@ -18,6 +18,8 @@ use crate::{
 /// A client that has sent nothing for this long, though it owes its first request or acknowledgements,
 /// has probably lost its network. A stop does not wait for it any longer.
 const SILENCE: Duration = Duration::from_secs(1);
+/// The most that a stop is lengthened for a client that keeps sending packets but no first request.
+const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(2);
 
 /// The state that all the connections of one worker share.
 pub struct Server {
@@ -120,11 +122,14 @@ fn end_or_set_deadline<H: Handler>(
         connection.streams.iter().all(|it| matches!(it.state, State::Sending { .. }));
     let next_due = connection.streams.iter().filter_map(|stream| due::<H>(stream, timeouts)).min();
     let (deadline, why) = match connection.going_away {
-        Some(going_away) if !connection.is_busy() && !connection.awaits_first_request() => {
-            going_away
+        Some((until, why)) if connection.awaits_first_request() => {
+            ((connection.last_heard + SILENCE).clamp(until, until + FIRST_REQUEST_WAIT), why)
         }
+        Some(going_away) if !connection.is_busy() => going_away,
         Some((until, why)) if awaits_only_client => {
-            (until.max(connection.last_heard + SILENCE), why)
+            // A client has nothing to acknowledge until its response begins.
+            let began = connection.streams.iter().map(|stream| stream.since);
+            (until.max(began.fold(connection.last_heard, Instant::max) + SILENCE), why)
         }
         _ if connection.is_busy() => (now + timeouts.idle, None),
         _ if connection.quic.is_handshaking() => {

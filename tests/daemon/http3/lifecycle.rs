@@ -1,6 +1,10 @@
 //! Starts, stops and crashes, inherited sockets, and clients that move or return.
 
-use std::{net::UdpSocket, os::fd::OwnedFd};
+use std::{
+    net::UdpSocket,
+    os::fd::OwnedFd,
+    sync::{Mutex, mpsc},
+};
 
 use quinn_proto::Dir;
 use rustix::process::Signal;
@@ -10,7 +14,8 @@ use super::{
     *,
 };
 use crate::{
-    support::{drivers, eventually, on_both_drivers},
+    origin::{Scripted, answer, configured},
+    support::{drivers, eventually, on_both_drivers, pause},
     systemd::launched,
 };
 
@@ -95,6 +100,43 @@ fn a_stop_waits_for_the_first_request_of_a_slow_client() {
         it.ending()
     });
     assert_eq!([ended, slow.get("/a")], [Closed(NO_ERROR), Status(302)]);
+}
+
+#[test]
+fn a_stop_gives_up_on_a_client_that_pings_but_never_asks() {
+    let mut daemon = serving(Hopd::new()).args(["--request-timeout", "10m"]).start();
+    let mut client = RawClient::connect(&daemon);
+    daemon.signal(Signal::TERM);
+    client.until(|it| {
+        it.quic.ping();
+        it.ending()
+    });
+    assert!(daemon.wait().success());
+}
+
+#[test]
+fn a_stop_sends_all_of_a_response_that_its_client_waited_for_in_silence() {
+    let (release, released) = mpsc::channel::<()>();
+    let released = Mutex::new(released);
+    let origin = Scripted::new(move |_, _, _| {
+        _ = released.lock().unwrap().recv();
+        answer(200, "", &"x".repeat(100_000))
+    });
+    let mut daemon = configured(serving(Hopd::new()), &origin.url, "timeout = '5m'").start();
+    let mut client = RawClient::connect(&daemon);
+    let waiting = client.open(Dir::Bi, &head("GET", "/slow", &[]));
+    client.finish(waiting);
+    assert_eq!(client.get("/a"), Status(302));
+
+    daemon.signal(Signal::TERM);
+    client.until(|it| it.has_goaway().then_some(()));
+    // This outlasts the second of silence after which a client is taken to be gone.
+    pause(1200);
+    drop(release);
+    eventually("the response has begun", || daemon.metric("answers_total") == 2.0);
+    assert_eq!(client.outcome(waiting), Status(200));
+    assert_eq!(client.until_ended(), Closed(NO_ERROR));
+    assert!(daemon.wait().success());
 }
 
 #[test]
