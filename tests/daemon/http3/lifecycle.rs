@@ -120,7 +120,7 @@ fn a_stop_sends_all_of_a_response_that_its_client_waited_for_in_silence() {
     let released = Mutex::new(released);
     let origin = Scripted::new(move |_, _, _| {
         _ = released.lock().unwrap().recv();
-        answer(200, "", &"x".repeat(100_000))
+        answer(200, "", "x".repeat(100_000))
     });
     let mut daemon = configured(serving(Hopd::new()), &origin.url, "timeout = '5m'").start();
     let mut client = RawClient::connect(&daemon);
