@@ -9,7 +9,8 @@ from dataclasses import replace
 from history import Answer, Fault, History, Kind, Part, Sample, Violation
 from judge import describe
 
-# A killed replica may lose the clicks of this many seconds before the kill.
+# A killed replica may lose the clicks of this many seconds before the kill. Time in which it was
+# frozen does not count, since it could write nothing then.
 KILL_LOSES = 1.0
 # Allowed growth, for stacks, buffers and connections that are first used during some fault.
 MEMORY_SLACK = 3 << 20
@@ -29,7 +30,7 @@ def violations(history: History) -> Iterator[Violation]:
 
 
 def clicks(history: History) -> Iterator[Violation]:
-    kills = [it for it in history.faults if (it.part, it.kind) == (Part.REPLICA, Kind.KILL)]
+    faults = [it for it in history.faults if it.part is Part.REPLICA]
     rows = Counter(number for number, _ in history.clicks)
     for answer in history.answers:
         count = rows.pop(answer.id, 0)
@@ -37,7 +38,7 @@ def clicks(history: History) -> Iterator[Violation]:
             yield Violation("click doubled", answer.sent, describe(answer))
         elif count and answer.status and not answer.is_redirect:
             yield Violation("click invented", answer.sent, describe(answer))
-        elif answer.is_redirect and not count and not any(may_lose(it, answer) for it in kills):
+        elif answer.is_redirect and not count and not may_lose(answer, faults):
             yield Violation("click lost", answer.sent, describe(answer))
     end = max((answer.received for answer in history.answers), default=0)
     for number in rows:
@@ -48,10 +49,13 @@ def clicks(history: History) -> Iterator[Violation]:
             yield Violation("wrong total", end, f"{link} has {by_link[link]} rows, not {total}")
 
 
-def may_lose(kill: Fault, answer: Answer) -> bool:
-    return kill.replica == answer.replica and kill.overlaps(
-        answer.sent, answer.received + KILL_LOSES
-    )
+def may_lose(answer: Answer, faults: list[Fault]) -> bool:
+    own = sorted((it for it in faults if it.replica == answer.replica), key=lambda it: it.start)
+    written_by = answer.received + KILL_LOSES
+    for fault in own:
+        if fault.kind is Kind.FREEZE and fault.overlaps(answer.received, written_by):
+            written_by += fault.end - max(fault.start, answer.received)
+    return any(it.kind is Kind.KILL and it.overlaps(answer.sent, written_by) for it in own)
 
 
 def limits(history: History) -> Iterator[Violation]:

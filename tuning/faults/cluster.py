@@ -13,7 +13,7 @@ from pathlib import Path
 
 import clients
 import pressure
-from history import REPLICAS, Fault, History, Kind, Part
+from history import OVERFULL, REPLICAS, Fault, History, Kind, Part
 from proxy import SLOW, Proxy
 from servers import PATIENCE, Postgres, Redis, Replica, Server, free_ports
 
@@ -23,8 +23,7 @@ FLAGS = [
     "--not-found-limit=0",  # All visitors come from one address, which must not be throttled.
     "--password-attempts=60000",
 ]
-# The second replica's shared tier is too small for the links.
-OWN_FLAGS = [[], ["--driver=epoll", "--shared-memory=2KiB"]]
+OWN_FLAGS = {OVERFULL: ["--driver=epoll", "--shared-memory=2KiB"]}
 
 
 class Cluster:
@@ -44,8 +43,8 @@ class Cluster:
             migrate = [hopd, "migrate", f"--database-url={database_url(self.postgres.port)}"]
             await asyncio.to_thread(subprocess.check_output, migrate)
             await asyncio.to_thread(make_certificate, self.directory / "tls")
-            for name, own in zip(REPLICAS, OWN_FLAGS, strict=True):
-                await self.add_replica(name, [hopd, "serve", *FLAGS, *own])
+            for name in REPLICAS:
+                await self.add_replica(name, [hopd, "serve", *FLAGS, *OWN_FLAGS.get(name, [])])
             yield
         finally:
             for server in (*self.replicas.values(), self.redis):

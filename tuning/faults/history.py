@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 REPLICAS = ("a", "b")
+# The replica whose shared tier is too small for the links.
+OVERFULL = "b"
 # The one link that an open transaction locks.
 HELD = "held"
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import audit
 import judge
 import schedule
-from history import HELD, Answer, Edit, Fault, History, Kind, Link, Part, Sample
+from history import HELD, OVERFULL, Answer, Edit, Fault, History, Kind, Link, Part, Sample
 
 LINKS = {"x": Link("old"), "once": Link("in", limit=1), "locked": Link("in", password="right")}
 CREATED = Edit({alias: link.target for alias, link in LINKS.items()}, 0, 0, is_bulk=True)
@@ -106,6 +106,16 @@ class Answers(unittest.TestCase):
         self.check(None, *events, Edit({"x": "new"}, 8, 8))
         self.check(None, *events, Edit({"other": "new"}, 8, 8, is_bulk=True))
 
+    def test_only_a_full_tier_may_push_out_a_link_that_was_made_again(self) -> None:
+        made_again = Edit({"x": None}, 1, 1), Edit({"x": "old"}, 2, 2)
+        other = Edit({"other": "new"}, 8, 8)
+        roomy = OUTAGE, answer(5, 302, "old"), answer(15, 503)
+        full = [replace(it, replica=OVERFULL) for it in roomy]
+        self.check(None, *full, *made_again, other)
+        self.check("known link refused", *roomy, *made_again, other)
+        self.check("known link refused", *full, *made_again)
+        self.check("known link refused", *full, other)
+
     def test_connections_fail_only_while_the_replica_is_down(self) -> None:
         self.check(None, fault(Part.REPLICA, Kind.KILL), answer(12, None))
         self.check("connection error", fault(Part.REPLICA, Kind.KILL), answer(21, None))
@@ -139,6 +149,12 @@ class Counts(unittest.TestCase):
         stop = replace(kill, kind=Kind.STOP)
         for other in (replace(kill, start=9.6), replace(kill, replica="b"), stop, OUTAGE):
             self.assertEqual(self.clicks(0, 0, click, other), ["click lost"])
+
+    def test_a_frozen_replica_has_no_time_to_write_its_clicks(self) -> None:
+        click, freeze = answer(8.5, 302, "old"), fault(Part.REPLICA, Kind.FREEZE, 9, 13)
+        self.assertEqual(self.clicks(0, 0, click, freeze, fault(Part.REPLICA, Kind.KILL, 13)), [])
+        late = fault(Part.REPLICA, Kind.KILL, 13.6)
+        self.assertEqual(self.clicks(0, 0, click, freeze, late), ["click lost"])
 
     def test_limits(self) -> None:
         def rules(consumed: int, *statuses: int) -> list[str]:
