@@ -9,7 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from history import HELD, OVERFULL, REPLICAS, Answer, Edit, Fault, History, Kind, Link, Part, Violation
+from history import (
+    HELD,
+    OVERFULL,
+    REPLICAS,
+    Answer,
+    Edit,
+    Fault,
+    History,
+    Kind,
+    Link,
+    Part,
+    Violation,
+)
 
 # Seconds within which an edit must be served: normally, and if a connection fails silently.
 EDIT_ARRIVES = 1.0
