@@ -1,4 +1,4 @@
-//! `hopd import` .
+//! `hopd import`.
 
 use std::path::{Path, PathBuf};
 

@@ -1,10 +1,6 @@
 //! Starts, stops and crashes, inherited sockets, and clients that move or return.
 
-use std::{
-    net::UdpSocket,
-    os::fd::OwnedFd,
-    sync::{Mutex, mpsc},
-};
+use std::{net::UdpSocket, os::fd::OwnedFd};
 
 use quinn_proto::Dir;
 use rustix::process::Signal;
@@ -116,12 +112,7 @@ fn a_stop_gives_up_on_a_client_that_pings_but_never_asks() {
 
 #[test]
 fn a_stop_sends_all_of_a_response_that_its_client_waited_for_in_silence() {
-    let (release, released) = mpsc::channel::<()>();
-    let released = Mutex::new(released);
-    let origin = Scripted::new(move |_, _, _| {
-        _ = released.lock().unwrap().recv();
-        answer(200, "", "x".repeat(100_000))
-    });
+    let (origin, release) = Scripted::held(answer(200, "", "x".repeat(100_000)));
     let mut daemon = configured(serving(Hopd::new()), &origin.url, "timeout = '5m'").start();
     let mut client = RawClient::connect(&daemon);
     let waiting = client.open(Dir::Bi, &head("GET", "/slow", &[]));

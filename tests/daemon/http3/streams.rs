@@ -1,7 +1,5 @@
 //! Requests that are unusual, wrong or slow.
 
-use std::sync::mpsc;
-
 use quinn_proto::Dir;
 
 use super::{
@@ -92,12 +90,8 @@ fn a_client_that_expects_100_gets_it() {
 
 #[test]
 fn a_request_that_waits_delays_no_other_and_outlasts_a_stop() {
-    let (release, released) = mpsc::channel::<()>();
-    let released = std::sync::Mutex::new(released);
-    let origin = Scripted::new(move |_, _, _| {
-        _ = released.lock().unwrap().recv();
-        "HTTP/1.1 301 Moved\r\nLocation: /o\r\nContent-Length: 0\r\n\r\n".into()
-    });
+    let (origin, release) =
+        Scripted::held("HTTP/1.1 301 Moved\r\nLocation: /o\r\nContent-Length: 0\r\n\r\n".into());
     let mut daemon = serving(Hopd::new()).args(["--origin", &origin.url]).start();
     let mut client = RawClient::connect(&daemon);
     let waiting = client.open(Dir::Bi, &head("GET", "/slow", &[]));

@@ -9,7 +9,7 @@ mod replicas;
 use std::{
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
 };
 
 use crate::support::{Client, Daemon, Hopd, Response};
@@ -24,6 +24,17 @@ pub struct Scripted {
 }
 
 impl Scripted {
+    /// Answers every request with `response`, but not until the sender has been dropped.
+    pub fn held(response: String) -> (Self, mpsc::Sender<()>) {
+        let (release, released) = mpsc::channel();
+        let released = Mutex::new(released);
+        let origin = Self::new(move |_, _, _| {
+            _ = released.lock().unwrap().recv();
+            response.clone()
+        });
+        (origin, release)
+    }
+
     /// `script` gets the request target, the number of requests for that target including this one,
     /// and the stream. It returns the bytes to send, or an empty string to close the connection.
     pub fn new(
