@@ -1,0 +1,1 @@
+//! Restores, roles and replication, beside running replicas.

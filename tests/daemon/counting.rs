@@ -1,0 +1,1 @@
+//! Clicks are all stored, and reports count them exactly.

@@ -1,0 +1,1 @@
+//! Keys, sessions, and what can be had without them.

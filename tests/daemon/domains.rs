@@ -1,0 +1,1 @@
+//! Many domains, and a domain's life from adding to erasing.

@@ -1,0 +1,1 @@
+//! Random management calls and visits, checked against a plain model.

@@ -1,0 +1,1 @@
+//! No rule, file or client holds up other visitors.
