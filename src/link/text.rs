@@ -15,6 +15,12 @@ pub fn trim(text: &str) -> &str {
     text.trim_matches(is_blank)
 }
 
+/// The form in which tags and searches are compared, so that case does not matter. The database's
+/// `hopd_fold` does the same. Greek has a second small sigma for the end of a word.
+pub fn fold(text: &str) -> String {
+    text.to_lowercase().replace('ς', "σ")
+}
+
 /// Parses an integer, also in the forms that spreadsheets write: `301.0`, `301,00`, `3.01E+02`, or
 /// `1,000` with a comma, an apostrophe or a space between the groups. `1.000` is refused, since it
 /// means one in some locales and a thousand in others.
