@@ -1,1 +1,0 @@
-//! Random management calls and visits, checked against a plain model.
