@@ -14,6 +14,8 @@ from judge import describe
 KILL_LOSES = 1.0
 # Allowed growth, for stacks, buffers and connections that are first used during some fault.
 MEMORY_SLACK = 3 << 20
+# What the largest valid calls may take while they last.
+MEMORY_FOR_CALLS = 512 << 20
 # The second 4 is for the admin listener's connections to Postgres, which its first calls open.
 DESCRIPTOR_SLACK = 4 + 4
 LAST_SECONDS = 3.0
@@ -32,13 +34,14 @@ def violations(history: History) -> Iterator[Violation]:
 def clicks(history: History) -> Iterator[Violation]:
     faults = [it for it in history.faults if it.part is Part.REPLICA]
     rows = Counter(number for number, _ in history.clicks)
-    for answer in history.answers:
+    unsaved = {number for restore in history.restores for number in restore.unsaved_clicks}
+    for answer in history.answers + history.tenant_answers:
         count = rows.pop(answer.id, 0)
         if count > 1:
             yield Violation("click doubled", answer.sent, describe(answer))
         elif count and answer.status and not answer.is_redirect:
             yield Violation("click invented", answer.sent, describe(answer))
-        elif answer.is_redirect and not count and not may_lose(answer, faults):
+        elif answer.is_redirect and not (count or answer.id in unsaved or may_lose(answer, faults)):
             yield Violation("click lost", answer.sent, describe(answer))
     end = max((answer.received for answer in history.answers), default=0)
     for number in rows:
@@ -69,10 +72,12 @@ def limits(history: History) -> Iterator[Violation]:
         opened = sum(answer.is_redirect for answer in answers)
         # If the reply to a commit is lost, the click is spent but the visitor gets no redirect.
         unsure = sum(answer.status in (None, 503) for answer in answers)
-        consumed = history.consumed.get(alias, 0)
+        # A restore gives back the clicks that were spent after its dump was taken.
+        given_back = sum(it.unsaved_consumed.get(alias, 0) for it in history.restores)
+        consumed = history.consumed.get(alias, 0) + given_back
         at = answers[0].sent
         detail = f"/{alias} allows {link.limit}, opened {opened} times and counts {consumed}"
-        if max(opened, consumed) > link.limit:
+        if max(opened, consumed) > link.limit + given_back:
             yield Violation("limit exceeded", at, detail)
         elif not opened <= consumed <= opened + unsure:
             yield Violation("limit miscounted", at, detail)
@@ -84,7 +89,7 @@ def without_rings(history: History) -> Iterator[Sample]:
     born = history.samples[0].at
     redirects = sorted(
         answer.received
-        for answer in history.answers
+        for answer in history.answers + history.tenant_answers
         if answer.replica == history.spared and answer.is_redirect and answer.sent > born
     )
     for sample in history.samples:
@@ -111,6 +116,9 @@ def leaks(history: History) -> Iterator[Violation]:
     early, late = levels(history)
     if late.memory > early.memory + MEMORY_SLACK:
         yield Violation("memory grew", late.at, f"from {early.memory} to {late.memory} bytes")
+    peak = max(history.samples, key=lambda it: it.memory)
+    if peak.memory > history.samples[0].memory + MEMORY_FOR_CALLS:
+        yield Violation("memory peaked", peak.at, f"at {peak.memory} bytes")
     if late.descriptors > early.descriptors + DESCRIPTOR_SLACK:
         detail = f"from {early.descriptors} to {late.descriptors}"
         yield Violation("descriptors grew", late.at, detail)

@@ -9,19 +9,32 @@ from collections.abc import Iterator
 BROKEN = (OSError, EOFError)
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Response = tuple[int, dict[str, str], bytes]
+PIECE = 1 << 18
 
 
 async def connect(port: int) -> Stream:
     return await asyncio.open_connection("127.0.0.1", port)
 
 
-async def exchange(stream: Stream, request: str) -> tuple[int, dict[str, str], bytes]:
+async def exchange(stream: Stream, request: str, body: bytes = b"") -> Response:
     reader, writer = stream
     writer.write(request.encode())
+    # In pieces, so that many large bodies are not each copied whole into a buffer.
+    for at in range(0, len(body), PIECE):
+        writer.write(body[at : at + PIECE])
+        await writer.drain()
     first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
     headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
-    body = await reader.readexactly(int(headers["content-length"]))
-    return int(first.split()[1]), headers, body
+    reply = await reader.readexactly(int(headers["content-length"]))
+    return int(first.split()[1]), headers, reply
+
+
+async def send(port: int, head: str, body: bytes) -> Response:
+    """Makes one request on a connection of its own. `head` lacks only the body's length."""
+    stream = await connect(port)
+    with contextlib.closing(stream[1]):
+        return await exchange(stream, f"{head}Content-Length: {len(body)}\r\n\r\n", body)
 
 
 async def get(port: int, path: str, headers: str = "") -> tuple[int, bytes]:

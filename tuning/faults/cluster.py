@@ -13,7 +13,9 @@ from pathlib import Path
 
 import clients
 import pressure
-from history import OVERFULL, REPLICAS, Fault, History, Kind, Part
+import restore
+import tenant
+from history import OVERFULL, REPLICAS, RESTORES, Fault, History, Kind, Part
 from proxy import SLOW, Proxy
 from servers import PATIENCE, Postgres, Redis, Replica, Server, free_ports
 
@@ -34,6 +36,7 @@ class Cluster:
         self.redis = Redis(directory, next(self.ports), history)
         self.replicas: dict[str, Replica] = {}
         self.proxies: dict[str, dict[Part, Proxy]] = {}
+        self.tenant = tenant.Tenant(history)
 
     @contextlib.asynccontextmanager
     async def running(self, hopd: str) -> AsyncIterator[None]:
@@ -70,13 +73,23 @@ class Cluster:
     async def inject(self, fault: Fault) -> None:
         """Injects the fault and records its real start and end, by which answers are judged."""
         lasts = fault.end - fault.start
+        if fault.kind in RESTORES:
+            dump = self.directory / "backup"
+            async with self.postgres.lock, self.postgres.schema_lock:
+                start, end = await restore.dump_and_restore(
+                    self.postgres, fault.kind, dump, lasts, self.history
+                )
+            return self.history.faults.append(replace(fault, start=start, end=end))
         if fault.part is Part.PRESSURE:
             start = time.monotonic()
-            if fault.replica:
+            if fault.replica and fault.kind is Kind.LARGEST_INPUTS:
+                await self.tenant.press(self.replicas[fault.replica], lasts)
+                await tenant.forget_history(self.postgres)
+            elif fault.replica:
                 replica = self.replicas[fault.replica]
                 await pressure.apply(fault.kind, replica, self.directory, lasts)
             else:
-                await pressure.hold_transaction(self.postgres.port, lasts)
+                await pressure.hold_transaction(self.postgres, lasts)
         elif fault.kind in (Kind.CUT, Kind.SEVER, Kind.RESET):
             assert fault.replica
             start = time.monotonic()

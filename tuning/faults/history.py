@@ -8,6 +8,8 @@ REPLICAS = ("a", "b")
 OVERFULL = "b"
 # The one link that an open transaction locks.
 HELD = "held"
+# The one link that is edited between a dump and its restore, which takes the edit back.
+REWOUND = "rewound"
 
 
 class Kind(Enum):
@@ -17,12 +19,18 @@ class Kind(Enum):
     CUT = "cut"  # No byte passes, on old connections or new.
     SEVER = "sever"  # Open connections fall silent, but new ones work.
     RESET = "reset"
+    PLAIN_RESTORE = "plain restore"  # Into a database that was emptied first.
+    CLEAN_RESTORE = "clean restore"  # With pg_restore --clean.
     UNREAD_LOG = "unread log"
     OPEN_TRANSACTION = "open transaction"
     ADMIN_CALLS = "admin calls"
     HOSTILE_PATHS = "hostile paths"
+    LARGEST_INPUTS = "largest inputs"
     # Observed, not injected: a busy machine delayed Postgres or the proxies in front of it.
     LAG = "lag"
+
+
+RESTORES = (Kind.PLAIN_RESTORE, Kind.CLEAN_RESTORE)
 
 
 class Part(Enum):
@@ -88,6 +96,27 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A valid call to the API by the tenant."""
+
+    replica: str
+    sent: float
+    received: float
+    status: int | None  # None if the connection failed.
+    detail: str
+
+
+@dataclass(frozen=True)
+class Restore:
+    at: float
+    # What was stored after the dump was taken and before its table was dropped.
+    unsaved_clicks: frozenset[int]  # By the answer's id.
+    unsaved_consumed: dict[str, int]  # By alias.
+    # What the restore complained of, and how the schema differs from the one that was dumped.
+    damage: list[str]
+
+
+@dataclass(frozen=True)
 class Sample:
     at: float
     memory: int
@@ -108,6 +137,10 @@ class History:
     faults: list[Fault] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
+    # Only their clicks are judged, since a tenant may slow its own links down.
+    tenant_answers: list[Answer] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    restores: list[Restore] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)  # Of the spared replica's last process.
     # For each clean stop: its time, the replica, and the exit status.
     exits: list[tuple[float, str, int]] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """Checks each answer against the promises of docs/caching.md.
 
 Neither a Redis fault nor pressure excuses a wrong or late answer. The one exception is the link
-that an open transaction has locked, whose visitors may wait or get 503.
+that an open transaction has locked, whose visitors may wait or get 503. A restore counts as an
+outage of Postgres.
 """
 
 import bisect
@@ -13,7 +14,9 @@ from history import (
     HELD,
     OVERFULL,
     REPLICAS,
+    RESTORES,
     Answer,
+    Call,
     Edit,
     Fault,
     History,
@@ -57,6 +60,12 @@ def violations(history: History) -> Iterator[Violation]:
             if verdict := judge.verdict(answer):
                 rule, how = verdict
                 yield Violation(rule, answer.sent, f"{describe(answer)}: {how}")
+        for call in history.calls:
+            if call.replica == replica and not judge.accepts(call):
+                yield Violation("valid call failed", call.sent, f"{call.status} for {call.detail}")
+    for restore in history.restores:
+        for line in restore.damage:
+            yield Violation("restore damaged", restore.at, line)
     for at, replica, code in history.exits:
         if code != 0:
             yield Violation("unclean exit", at, f"{replica} ended with {code}")
@@ -130,6 +139,15 @@ class Judge:
         if not self.during(answer.sent, answer.received):
             self.last_served[answer.alias] = answer
         return self.freshness(answer)
+
+    def accepts(self, call: Call) -> bool:
+        """The tenant's calls are valid, so only a fault may make one fail."""
+        faults = self.during(call.sent, call.received)
+        if call.status in (None, 503):
+            return bool(faults)
+        # While the schema is not whole, the API says that the database needs `hopd migrate`.
+        is_unmigrated = call.status == 409 and any(it.kind in RESTORES for it in faults)
+        return call.status in (200, 201) or is_unmigrated
 
     def refusal(self, answer: Answer, link: Link | None) -> Verdict:
         if not self.during(answer.sent, answer.received):

@@ -7,8 +7,8 @@ import time
 
 import clients
 import protocols
-from history import HELD, Answer, Edit, History, Link
-from servers import Replica
+from history import HELD, REWOUND, Answer, Edit, History, Link
+from servers import Postgres, Replica
 
 PLAIN = [f"plain-{n}" for n in range(300)]
 EDITED = [f"edited-{n}" for n in range(24)]
@@ -36,7 +36,7 @@ def literal(value: str | int | None) -> str:
 
 
 class Load:
-    def __init__(self, seed: int, seconds: int, postgres: int, history: History):
+    def __init__(self, seed: int, seconds: int, postgres: Postgres, history: History):
         self.seed, self.postgres, self.history = seed, postgres, history
         self.limited = [f"limited-{n}" for n in range(seconds * LIMITED_LINKS_A_SECOND)]
         self.ids = itertools.count()
@@ -45,7 +45,7 @@ class Load:
 
     async def create_links(self) -> None:
         links = self.history.links
-        links |= {alias: Link(target(alias)) for alias in PLAIN + EDITED + BULK}
+        links |= {alias: Link(target(alias)) for alias in (*PLAIN, *EDITED, *BULK, REWOUND)}
         for alias, limit in zip(self.limited, itertools.cycle((1, 5))):
             links[alias] = Link(target(alias), limit=limit)
         links[HELD] = Link(target(HELD), limit=10**9)
@@ -58,7 +58,7 @@ class Load:
         )
         columns = "alias, primary_url, one_time, max_clicks, password_hash"
         start = time.monotonic()
-        await clients.sql(self.postgres, f"INSERT INTO links ({columns}) VALUES {rows}")
+        await clients.sql(self.postgres.port, f"INSERT INTO links ({columns}) VALUES {rows}")
         created: dict[str, str | None] = {alias: link.target for alias, link in links.items()}
         self.history.edits.append(Edit(created, start, time.monotonic(), is_bulk=True))
 
@@ -84,6 +84,7 @@ class Load:
             self.limited[turn % len(self.limited)]: 8,
             "locked": 2,
             HELD: 2,
+            REWOUND: 2,
         }
         [alias] = rng.choices(list(weights), list(weights.values()))
         return alias, rng.choice((None, PASSWORD, "wrong")) if alias == "locked" else None
@@ -115,29 +116,30 @@ class Load:
 
     async def edit(self) -> None:
         """Edits links one statement at a time, retrying each, so that the commit order is known."""
-        rng, session = random.Random(f"{self.seed} editor"), clients.Session(self.postgres)
+        rng, session = random.Random(f"{self.seed} editor"), clients.Session(self.postgres.port)
         next_bulk = self.began + rng.uniform(5, 25)
         for version in itertools.count(1):
             await asyncio.sleep(rng.uniform(0, 0.25))
             if self.is_over:
                 return session.close()
-            start = time.monotonic()
-            if is_bulk := start > next_bulk:
-                next_bulk = start + rng.uniform(10, 25)
+            if is_bulk := time.monotonic() > next_bulk:
+                next_bulk = time.monotonic() + rng.uniform(10, 25)
             deletes = not is_bulk and rng.random() < 0.25
             aliases = BULK if is_bulk else [rng.choice(EDITED)]
             targets = {alias: None if deletes else target(alias, version) for alias in aliases}
-            while True:
-                try:
-                    await session.run(statement(targets))
-                    break
-                except clients.BROKEN:
-                    await asyncio.sleep(0.05)
+            async with self.postgres.schema_lock:
+                start = time.monotonic()
+                while True:
+                    try:
+                        await session.run(statement(targets))
+                        break
+                    except clients.BROKEN:
+                        await asyncio.sleep(0.05)
             self.history.edits.append(Edit(targets, start, time.monotonic(), is_bulk))
 
     async def read_counts(self) -> None:
         async def rows(query: str) -> list[list[str]]:
-            return await clients.sql(self.postgres, query)
+            return await clients.sql(self.postgres.port, query)
 
         clicks = await rows("SELECT split_part(referrer_host, '.', 1), link_id FROM click_events")
         totals = await rows("SELECT link_id, click_count + bot_count FROM link_click_totals")

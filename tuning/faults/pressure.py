@@ -8,7 +8,7 @@ from pathlib import Path
 
 import clients
 from history import HELD, Kind
-from servers import Replica
+from servers import Postgres, Replica
 
 TOKEN = "the-campaigns-admin-token"
 EXPRESSIONS = 500
@@ -53,13 +53,14 @@ async def leave_log_unread(replica: Replica, links: Path, lasts: float) -> None:
         replica.is_log_read.set()
 
 
-async def hold_transaction(postgres: int, lasts: float) -> None:
+async def hold_transaction(postgres: Postgres, lasts: float) -> None:
     lock = f"""BEGIN; UPDATE links SET title = 'open' WHERE alias = '{HELD}';
         SELECT FROM link_click_budget b JOIN links ON id = link_id
         WHERE alias = '{HELD}' FOR UPDATE OF b"""
-    with contextlib.closing(clients.Session(postgres)) as session:
+    with contextlib.closing(clients.Session(postgres.port)) as session:
         with contextlib.suppress(*clients.BROKEN):
-            await session.run(lock)
+            async with postgres.schema_lock:
+                await session.run(lock)
         await asyncio.sleep(lasts)
 
 

@@ -13,6 +13,9 @@ from history import Kind
 # A reply that takes longer than this counts as lag. hopd allows a lookup 250 ms, and a lookup may
 # take more than one round trip.
 SLOW = 0.1
+# These mark a connection that stores clicks, and one that makes the API's edits. No visitor waits
+# for either, so their delays are not lag.
+BACKGROUND = (b"COPY click_events", b"hopd.author")
 
 
 @dataclass(eq=False)
@@ -20,8 +23,7 @@ class Wire:
     client: asyncio.StreamWriter
     opened: float
     asked: float | None = None
-    # No request waits for clicks to be stored, so a delay on such a connection is not lag.
-    stores_clicks: bool = False
+    is_background: bool = False
 
 
 class Proxy:
@@ -83,12 +85,12 @@ class Proxy:
                     return
                 if sink is not wire.client:
                     wire.asked = wire.asked or time.monotonic()
-                    wire.stores_clicks |= b"COPY click_events" in data
+                    wire.is_background |= any(it in data for it in BACKGROUND)
                 sink.write(data)
 
     def note_reply(self, wire: Wire) -> None:
         asked, now, wire.asked = wire.asked, time.monotonic(), None
-        if self.on_lag and asked and now - asked > SLOW and not wire.stores_clicks:
+        if self.on_lag and asked and now - asked > SLOW and not wire.is_background:
             self.on_lag(asked, now)
 
     async def passable(self, wire: Wire) -> None:

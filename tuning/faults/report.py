@@ -28,8 +28,13 @@ def summary(history: History, violations: list[Violation]) -> Iterator[str]:
     injected = Counter(fault.name for fault in history.faults if fault.kind is not Kind.LAG)
     yield f"faults       {tally(injected)}"
     yield f"lags         {len(history.faults) - injected.total()} of Postgres or of this checker"
+    calls = Counter(str(call.status or "none") for call in history.calls)
+    visits = Counter(f"{it.alias} {it.status or 'none'}" for it in history.tenant_answers)
+    yield f"tenant       calls ({tally(calls)}); visits ({tally(visits)})"
+    unsaved = sum(len(restore.unsaved_clicks) for restore in history.restores)
+    yield f"restores     {len(history.restores)}, whose dumps lacked {unsaved} stored clicks"
     stored = {number for number, _ in history.clicks}
-    redirects = {answer.id for answer in answers if answer.is_redirect}
+    redirects = {answer.id for answer in answers + history.tenant_answers if answer.is_redirect}
     yield (
         f"clicks       {len(history.clicks)} rows for {len(redirects)} redirects;"
         f" {len(redirects - stored)} lost, {len(stored - redirects)} with no redirect seen"
@@ -37,6 +42,7 @@ def summary(history: History, violations: list[Violation]) -> Iterator[str]:
     early, late = audit.levels(history)
     span = f"over {late.at - early.at:.0f} s, less the click rings"
     yield f"memory       {early.memory / 2**20:.1f} to {late.memory / 2**20:.1f} MiB {span}"
+    yield f"peak memory  {max(it.memory for it in history.samples) / 2**20:.1f} MiB"
     yield f"descriptors  {early.descriptors} to {late.descriptors}"
     yield f"violations   {tally(Counter(it.rule for it in violations)) or 'none'}"
 

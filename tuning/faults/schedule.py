@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from history import REPLICAS, Fault, Kind, Part
+from history import REPLICAS, RESTORES, Fault, Kind, Part
 
 WARM_UP = 5.0
 CALM = 6.0
@@ -20,10 +20,15 @@ TRACKS = (
     + [(Part.REPLICA, kind) for kind in (*ANYWHERE, Kind.STOP)],
     [(Part.PRESSURE, kind) for kind in PRESSURES],
 )
+# These have a random generator of their own, so that changing them leaves the rest of a seed's run.
+HEAVY_TRACKS = (
+    [(Part.POSTGRES, kind) for kind in RESTORES],
+    [(Part.PRESSURE, Kind.LARGEST_INPUTS)],
+)
 # These faults must outlast the 3 s lease. Otherwise a replica that kept trusting its cache on a
 # silent connection would pass.
 LONG = {(Part.POSTGRES, Kind.SEVER), (Part.REPLICA, Kind.FREEZE)}
-LONG |= {(Part.PRESSURE, kind) for kind in PRESSURES}
+LONG |= {(Part.PRESSURE, kind) for kind in (*PRESSURES, Kind.LARGEST_INPUTS)}
 
 
 def spared(seed: int) -> str:
@@ -32,7 +37,7 @@ def spared(seed: int) -> str:
 
 
 def draw(seed: int, seconds: float) -> list[Fault]:
-    rng = random.Random(seed)
+    rng, heavy_rng = random.Random(seed), random.Random(f"{seed} heavy")
     rounds = int((seconds - WARM_UP - CALM) // ROUND)
     length = (seconds - WARM_UP - CALM) / rounds
     faults = []
@@ -40,6 +45,9 @@ def draw(seed: int, seconds: float) -> list[Fault]:
         mortal = [it for it in REPLICAS if it != spared(seed) or begin + length < seconds / 2]
         for track in TRACKS:
             faults += lay_out(rng, rng.sample(track, len(track)), mortal, begin, length)
+        for track in HEAVY_TRACKS:
+            kinds = heavy_rng.sample(track, len(track))
+            faults += lay_out(heavy_rng, kinds, mortal, begin, length)
     # Cut Redis whenever Postgres is severed. Otherwise Redis would forward the edits that the other
     # replica hears, and hide a lease that never expires.
     faults += [
@@ -67,6 +75,7 @@ def lay_out(
 
 
 def victim(rng: random.Random, part: Part, kind: Kind, mortal: list[str]) -> str | None:
-    if part is not Part.REPLICA and kind in (Kind.KILL, Kind.FREEZE, Kind.OPEN_TRANSACTION):
+    felt_by_all = (Kind.KILL, Kind.FREEZE, Kind.OPEN_TRANSACTION, *RESTORES)
+    if part is not Part.REPLICA and kind in felt_by_all:
         return None
     return rng.choice(mortal if kind in (Kind.KILL, Kind.STOP) else REPLICAS)

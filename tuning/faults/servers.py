@@ -142,6 +142,8 @@ class Postgres(Server):
         # kill -9 leaves the page cache intact, so commits survive it without fsync.
         flags = ["-D", str(data), "-h", "127.0.0.1", "-p", str(port), "-k", "", "--fsync=off"]
         super().__init__("postgres", port, [str(initdb.with_name("postgres")), *flags], history)
+        # A restore holds this. The campaign's own statements take it, so that they find the tables.
+        self.schema_lock = asyncio.Lock()
 
     async def is_ready(self) -> bool:
         return bool(await clients.sql(self.port, "SELECT 1"))

@@ -6,7 +6,21 @@ from dataclasses import replace
 import audit
 import judge
 import schedule
-from history import HELD, OVERFULL, Answer, Edit, Fault, History, Kind, Link, Part, Sample
+from history import (
+    HELD,
+    OVERFULL,
+    RESTORES,
+    Answer,
+    Call,
+    Edit,
+    Fault,
+    History,
+    Kind,
+    Link,
+    Part,
+    Restore,
+    Sample,
+)
 
 LINKS = {"x": Link("old"), "once": Link("in", limit=1), "locked": Link("in", password="right")}
 CREATED = Edit({alias: link.target for alias, link in LINKS.items()}, 0, 0, is_bulk=True)
@@ -53,7 +67,7 @@ class Answers(unittest.TestCase):
         self.check(None, lag, EDITED, replace(answer(9, 302, "new"), received=30))
 
     def test_pressure_excuses_nothing(self) -> None:
-        for kind in schedule.PRESSURES:
+        for kind in (*schedule.PRESSURES, Kind.LARGEST_INPUTS):
             pressure = fault(Part.PRESSURE, kind)
             self.check("needless 503", pressure, answer(12, 503, alias="once"))
             self.check("stale target", pressure, EDITED, answer(12, 302, "old"))
@@ -63,6 +77,32 @@ class Answers(unittest.TestCase):
         transaction = fault(Part.PRESSURE, Kind.OPEN_TRANSACTION)
         self.check(None, transaction, answer(12, 503, alias=HELD))
         self.check("needless 503", transaction, answer(21, 503, alias=HELD))
+
+    def test_a_restore_is_an_outage(self) -> None:
+        for kind in RESTORES:
+            restore = fault(Part.POSTGRES, kind)
+            self.check(None, restore, answer(12, 503), answer(13, 302, "old"))
+            self.check("404 for a live link", restore, answer(12, 404))
+            self.check("needless 503", restore, answer(22, 503))
+            self.check("known link refused", restore, answer(5, 302, "old"), answer(15, 503))
+            taken_back = Edit({"x": "new"}, 8, 8), Edit({"x": "old"}, 9, 20)
+            self.check(None, restore, *taken_back, answer(19, 302, "new"))
+            self.check("stale target", restore, *taken_back, answer(22, 302, "new"))
+
+    def test_a_restore_leaves_the_schema_whole(self) -> None:
+        restores = [Restore(5, frozenset(), {}, []), Restore(9, frozenset(), {}, ["lost: a key"])]
+        found = [(it.rule, it.at) for it in judge.violations(History(restores=restores))]
+        self.assertEqual(found, [("restore damaged", 9)])
+
+    def test_only_a_fault_may_fail_a_valid_call(self) -> None:
+        def fails(status: int | None, *faults: Fault) -> bool:
+            doctored = History(faults=list(faults), calls=[Call("a", 12, 13, status, "")])
+            return any(judge.violations(doctored))
+
+        restore = fault(Part.POSTGRES, Kind.CLEAN_RESTORE)
+        self.assertFalse(fails(201) or fails(503, OUTAGE) or fails(409, restore))
+        self.assertTrue(fails(503) and fails(None) and fails(409, OUTAGE))
+        self.assertTrue(fails(422, OUTAGE) and fails(401, restore) and fails(500, restore))
 
     def test_a_stop_ends_listening(self) -> None:
         stopped = History(stops=[(5, "a", 0.5), (9, "a", 4)])
@@ -156,10 +196,21 @@ class Counts(unittest.TestCase):
         late = fault(Part.REPLICA, Kind.KILL, 13.6)
         self.assertEqual(self.clicks(0, 0, click, freeze, late), ["click lost"])
 
+    def test_a_restore_may_lose_only_what_was_stored_after_its_dump(self) -> None:
+        unsaved, spooled = answer(8, 302, "old"), answer(8.5, 302, "old")
+        doctored = history(unsaved, spooled, fault(Part.POSTGRES, Kind.PLAIN_RESTORE))
+        doctored.restores = [Restore(20, frozenset([unsaved.id]), {}, [])]
+        self.assertEqual([(it.rule, it.at) for it in audit.clicks(doctored)], [("click lost", 8.5)])
+
+    def test_the_tenants_clicks_are_stored_too(self) -> None:
+        doctored = History(tenant_answers=[answer(8, 302, "old")])
+        self.assertEqual([it.rule for it in audit.clicks(doctored)], ["click lost"])
+
     def test_limits(self) -> None:
-        def rules(consumed: int, *statuses: int) -> list[str]:
+        def rules(consumed: int, *statuses: int, unsaved: int = 0) -> list[str]:
             doctored = history(*(answer(1, status, alias="once") for status in statuses))
             doctored.consumed = {"once": consumed}
+            doctored.restores = [Restore(2, frozenset(), {"once": unsaved}, [])]
             return [violation.rule for violation in audit.limits(doctored)]
 
         self.assertEqual(rules(1, 302, 410), [])
@@ -167,6 +218,9 @@ class Counts(unittest.TestCase):
         self.assertEqual(rules(1, 302, 302), ["limit exceeded"])
         self.assertEqual(rules(0, 302), ["limit miscounted"])
         self.assertEqual(rules(0, 410), ["closed early"])
+        self.assertEqual(rules(0, 302, 410, unsaved=1), [])
+        self.assertEqual(rules(1, 302, 302, 410, unsaved=1), [])
+        self.assertEqual(rules(1, 302, 302, 302, unsaved=1), ["limit exceeded"])
 
     def test_leaks(self) -> None:
         def rules(memory: int, descriptors: int) -> list[str]:
@@ -177,10 +231,15 @@ class Counts(unittest.TestCase):
         self.assertEqual(rules(200_000, 0), ["memory grew"])
         self.assertEqual(rules(0, 1), ["descriptors grew"])
 
+    def test_memory_is_bounded_even_for_a_moment(self) -> None:
+        for peak, rules in ((500 << 20, []), (600 << 20, ["memory peaked"])):
+            samples = [Sample(at, peak if at == 40 else 0, 0) for at in range(60)]
+            self.assertEqual([it.rule for it in audit.leaks(History(samples=samples))], rules)
+
 
 class Schedule(unittest.TestCase):
     def test_the_shortest_run_has_every_kind(self) -> None:
-        kinds = {kind for track in schedule.TRACKS for kind in track}
+        kinds = {kind for track in schedule.TRACKS + schedule.HEAVY_TRACKS for kind in track}
         for seed in range(100):
             faults = schedule.draw(seed, schedule.SHORTEST_RUN)
             self.assertEqual(faults, schedule.draw(seed, schedule.SHORTEST_RUN))
