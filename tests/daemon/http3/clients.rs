@@ -105,6 +105,7 @@ fn fetch(browser: &Browser, method: &str, path: &str, body: &str) -> (String, us
         "/execute/sync",
         json!({"script": script, "args": [method, path, body]}),
     );
+    let len = len.as_u64().unwrap_or_else(|| panic!("{method} {path:.40} failed: {len}"));
     let (mut events, mut summary) = (Vec::new(), None);
     eventually("the browser logs the response", || {
         let log = browser.call("POST", "/se/log", json!({"type": "performance"}));
@@ -123,7 +124,7 @@ fn fetch(browser: &Browser, method: &str, path: &str, body: &str) -> (String, us
         });
         summary.is_some()
     });
-    (summary.unwrap().trim().into(), len.as_u64().unwrap_or_else(|| panic!("{len}")) as usize)
+    (summary.unwrap().trim().into(), len as usize)
 }
 
 #[test]
