@@ -151,7 +151,7 @@ pub trait EditFeed {
 }
 
 #[async_trait]
-pub trait GateStore {
+pub trait GateStore: Sync {
     /// Spends clicks and advances rotations, inside the caller's transaction. `visitors` are sorted
     /// by link. For each it returns the position in the rotation, or `None` if the link has no
     /// clicks left.
@@ -160,6 +160,16 @@ pub trait GateStore {
         client: &Client,
         visitors: &[(Uuid, GateCheck)],
     ) -> Result<Vec<Option<u64>>, Error>;
+
+    /// Like [`pass`](Self::pass), but a form that was let through a moment ago gets the same again,
+    /// and spends nothing. That needs a table of hopd's own.
+    async fn pass_once(
+        &self,
+        client: &Client,
+        visitors: &[GateVisitor],
+    ) -> Result<Vec<Passage>, Error> {
+        pass_each(self, client, visitors).await
+    }
 
     /// The tenant's signing secret, in a database where those belong to tenants and not to domains.
     async fn signing_secret(
@@ -175,6 +185,40 @@ pub trait GateStore {
     /// The name of the Redis set that holds a link's visitors on one day, which is given as
     /// `YYYYMMDD`.
     fn visitors_set(&self, database_id: Uuid, link: Uuid, day: &str) -> String;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct GateVisitor {
+    pub link: Uuid,
+    pub check: GateCheck,
+    /// The same each time that this visitor sends the same copy of this link's form.
+    pub form: Option<[u8; 32]>,
+    pub is_returning: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Passage {
+    Granted {
+        rotation: u64,
+    },
+    /// What held when the form was first let through.
+    Repeated {
+        rotation: u64,
+        was_returning: bool,
+    },
+    Spent,
+}
+
+/// Passes each visitor as a new one, whatever form they sent.
+pub(super) async fn pass_each(
+    store: &(impl GateStore + ?Sized),
+    client: &Client,
+    visitors: &[GateVisitor],
+) -> Result<Vec<Passage>, Error> {
+    let checks = Vec::from_iter(visitors.iter().map(|it| (it.link, it.check)));
+    let passage =
+        |it: Option<u64>| it.map_or(Passage::Spent, |rotation| Passage::Granted { rotation });
+    Ok(store.pass(client, &checks).await?.into_iter().map(passage).collect())
 }
 
 /// Limits password attempts, across all replicas.

@@ -74,7 +74,12 @@ impl Gatekeeper for GateResults {
 impl GateResults {
     /// Whether the visitor has been let through, which may have spent a click.
     pub fn is_granted(&self) -> bool {
-        matches!(self.admission, Some((_, Admission::Granted { .. })))
+        matches!(self.admission, Some((_, Admission::Granted { .. } | Admission::Repeated { .. })))
+    }
+
+    /// Whether the visitor has sent a form again, and so has been counted already.
+    pub fn is_repeat(&self) -> bool {
+        matches!(self.admission, Some((_, Admission::Repeated { .. })))
     }
 
     fn signature(&self, visit: &Visit, key: &[u8]) -> Result<Signature, Verdict> {
@@ -93,7 +98,9 @@ impl GateResults {
     fn pass(&self, check: GateCheck) -> Result<u64, Verdict> {
         let admission = self.admission.filter(|(answered, _)| *answered == check);
         Err(match admission.map(|(_, admission)| admission) {
-            Some(Admission::Granted { rotation }) => return Ok(rotation),
+            Some(Admission::Granted { rotation } | Admission::Repeated { rotation, .. }) => {
+                return Ok(rotation);
+            }
             None => Verdict::Ask(GateQuestion::MayPass(check)),
             Some(Admission::WrongPassword) => Verdict::Form(Form::WrongPassword),
             Some(Admission::TooManyAttempts { wait_seconds }) => {

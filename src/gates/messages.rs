@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
+use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use super::Signature;
 use crate::{
+    http::network_of,
     link::{GateCheck, GateQuestion, StoredKey},
     visitor::RequestVisitor,
 };
@@ -22,6 +24,13 @@ pub struct GatedLink {
     pub tenant: Option<Uuid>,
 }
 
+impl GatedLink {
+    /// Whose share of the backend the link's visitors use: its tenant's, or else its domain's.
+    pub(super) fn owner(&self) -> Uuid {
+        self.tenant.or_else(|| Some(self.key.parts()?.0)).unwrap_or_default()
+    }
+}
+
 pub struct GateRequest {
     pub link: GatedLink,
     pub question: GateQuestion,
@@ -31,8 +40,27 @@ pub struct GateRequest {
     pub user_agent: Vec<u8>,
     pub query: Vec<u8>,
     pub password: Vec<u8>,
-    pub reply: oneshot::Sender<GateResult>,
+    /// The token of the form that was posted, if it was one that hopd sent.
+    pub form_token: Option<u128>,
+    /// What the backend has already told this request.
+    pub is_returning: bool,
 }
+
+impl GateRequest {
+    /// Identifies this visitor's copy of this link's form. The token is stored nowhere, so the id
+    /// cannot be traced to an address.
+    pub(super) fn form_id(&self) -> Option<[u8; 32]> {
+        let id = Sha256::new()
+            .chain_update(self.form_token?.to_le_bytes())
+            .chain_update(self.link.id)
+            .chain_update(network_of(self.client).octets())
+            .chain_update(&self.user_agent);
+        Some(id.finalize().into())
+    }
+}
+
+/// It is closed once the visitor has gone.
+pub(super) type Reply = oneshot::Sender<GateResult>;
 
 #[derive(Debug, Clone, Copy)]
 pub enum GateResult {
@@ -59,6 +87,11 @@ pub enum Admission {
     Granted {
         rotation: u64,
     },
+    /// The same form was let through a moment ago, with these facts. Nothing more was spent.
+    Repeated {
+        rotation: u64,
+        was_returning: bool,
+    },
     WrongPassword,
     TooManyAttempts {
         wait_seconds: u32,
@@ -72,15 +105,15 @@ pub enum Admission {
 /// A worker's end of the queues.
 #[derive(Clone)]
 pub struct GateClient {
-    gates: mpsc::Sender<GateRequest>,
-    returning: mpsc::Sender<GateRequest>,
+    gates: mpsc::Sender<(GateRequest, Reply)>,
+    returning: mpsc::Sender<(GateRequest, Reply)>,
 }
 
 /// The backend's end. Questions about returning visitors have their own queue, so that a flood of
 /// them cannot crowd out a gate.
 pub struct GateQueues {
-    pub(super) gates: mpsc::Receiver<GateRequest>,
-    pub(super) returning: mpsc::Receiver<GateRequest>,
+    pub(super) gates: mpsc::Receiver<(GateRequest, Reply)>,
+    pub(super) returning: mpsc::Receiver<(GateRequest, Reply)>,
 }
 
 pub fn channels() -> (GateClient, GateQueues) {
@@ -92,7 +125,7 @@ pub fn channels() -> (GateClient, GateQueues) {
 impl GateClient {
     /// Records that the visitor has followed the link, for its `returning` rules.
     pub fn remember(&self, link: GatedLink, visitor: &RequestVisitor) {
-        drop(self.send(GateQuestion::Remember, link, visitor));
+        drop(self.send(GateQuestion::Remember, link, visitor, false));
     }
 
     /// If the queue is full, the returned channel is already closed.
@@ -101,13 +134,14 @@ impl GateClient {
         question: GateQuestion,
         link: GatedLink,
         visitor: &RequestVisitor,
+        is_returning: bool,
     ) -> oneshot::Receiver<GateResult> {
         let (reply, result) = oneshot::channel();
         let queue = match question {
             GateQuestion::IsReturning | GateQuestion::Remember => &self.returning,
             GateQuestion::IsSigned | GateQuestion::MayPass(_) => &self.gates,
         };
-        _ = queue.try_send(GateRequest {
+        let request = GateRequest {
             link,
             question,
             client: visitor.address(),
@@ -115,8 +149,10 @@ impl GateClient {
             user_agent: visitor.request.user_agent.to_vec(),
             query: visitor.request.query.to_vec(),
             password: visitor.request.form_field("password").unwrap_or_default(),
-            reply,
-        });
+            form_token: visitor.request.form_token(),
+            is_returning,
+        };
+        _ = queue.try_send((request, reply));
         result
     }
 }

@@ -8,12 +8,15 @@
 //! | `messages.rs` | both | the question and its answer |
 //! | `task.rs` | the backend | receives questions, and passes each to one of the files below |
 //! | `passwords.rs`, `spending.rs`, `secrets.rs`, `returning.rs` | the backend | one kind of question each |
+//! | `hashers.rs` | two helper threads | verifies passwords |
+//! | `turns.rs` | the backend | lets domains take turns at whatever they share |
 //! | `signature.rs` | both | signing, and checking a signature |
 //!
 //! Any failure along the way leaves the gate undecided, which answers 503. A failure never lets a
 //! visitor through.
 
 mod decide;
+mod hashers;
 mod messages;
 mod passwords;
 mod pending;
@@ -22,6 +25,7 @@ mod secrets;
 mod signature;
 mod spending;
 pub mod task;
+mod turns;
 
 pub use decide::GateResults;
 pub use messages::{Admission, GateClient, GateQueues, GateRequest, GatedLink, channels};
@@ -29,3 +33,4 @@ pub use passwords::Passwords;
 pub use pending::PendingGate;
 pub use signature::{Signature, Signer};
 pub use task::run;
+pub use turns::Turns;

@@ -1,12 +1,13 @@
-//! Checks a password: first against the limits on attempts, and then with Argon2 on a thread of its
-//! own.
+//! Checks a password: first against the limits on attempts, and then against its hash. Domains take
+//! turns at both.
 
-use std::{cell::RefCell, rc::Rc, sync::mpsc, time::Duration};
+use std::{cell::RefCell, rc::Rc, time::Duration};
 
-use tokio::{sync::oneshot, time::timeout};
+use tokio::time::timeout;
 use tracing::warn;
+use uuid::Uuid;
 
-use super::{Admission, GateRequest};
+use super::{Admission, GateRequest, Turns, hashers::Hashers, messages::Reply};
 use crate::{
     database::{
         DatabaseIdentity,
@@ -14,20 +15,19 @@ use crate::{
         schema::{AttemptCounter, AttemptError, PasswordAttempt},
     },
     link::{MAX_PASSWORD_BYTES, PasswordHash, query},
-    system::cores::{Helpers, Priority},
+    system::cores::Helpers,
 };
 
-/// How many passwords may wait to be hashed. A further one gets 503, and does not count as an
-/// attempt.
-const MAX_WAITING: usize = 16;
+/// How many of one domain's attempts may wait to be counted. A further one gets 503.
+const MAX_UNCOUNTED: usize = 4096;
 /// How long a visitor waits for the hashing thread. If that thread is starved of CPU, they get 503
 /// before their connection times out.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
-type Job = (PasswordHash, Vec<u8>, oneshot::Sender<bool>);
-
 pub struct Passwords {
-    hasher: mpsc::SyncSender<Job>,
+    hashers: Hashers,
+    /// The counter has one connection, which serves in order of arrival.
+    turns_at_counter: Turns<Uuid>,
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.
@@ -35,21 +35,21 @@ pub struct Passwords {
 }
 
 impl Passwords {
-    /// Only one thread hashes, so that no more than one hash's memory is ever in use.
     pub fn start(attempts_per_minute: u16, helpers: Helpers) -> std::io::Result<Self> {
-        let (hasher, jobs) = mpsc::sync_channel::<Job>(MAX_WAITING);
-        std::thread::Builder::new().name("passwords".into()).spawn(move || {
-            helpers.enter(Priority::Low);
-            jobs.into_iter()
-                .for_each(|(hash, password, reply)| _ = reply.send(hash.verifies(&password)));
-        })?;
-        Ok(Self { hasher, attempts_per_minute, counter: RefCell::default() })
+        Ok(Self {
+            hashers: Hashers::start(helpers)?,
+            turns_at_counter: Turns::new(MAX_UNCOUNTED),
+            attempts_per_minute,
+            counter: RefCell::default(),
+        })
     }
 
+    /// If `reply` is closed while the password waits for a thread, it is not hashed.
     pub(super) async fn check(
         &self,
         backend: &Backend,
         request: &GateRequest,
+        reply: &mut Reply,
     ) -> Result<(), Admission> {
         let identity = backend.identified().await;
         let counter = self.counter(identity);
@@ -58,7 +58,13 @@ impl Passwords {
             key: request.link.key.clone(),
             client: (!request.is_proxy).then_some(request.client),
         };
-        let hash = match counter.take(backend, &attempt).await {
+        let turn = self.turns_at_counter.take(request.link.owner());
+        let Ok(Some(turn)) = timeout(backend.gate_timeouts().statement, turn).await else {
+            return Err(Admission::Undecided);
+        };
+        let taken = counter.take(backend, &attempt).await;
+        drop(turn);
+        let hash = match taken {
             Ok(Some(hash)) => hash,
             Ok(None) => return Ok(()),
             Err(AttemptError::TooMany { wait_seconds }) => {
@@ -68,7 +74,8 @@ impl Passwords {
         };
         let is_readable = !identity.schema.serving_policy().needs_wellformed_query
             || query::is_valid(&request.query);
-        let is_right = if is_readable { self.verify(request, &hash).await } else { Some(false) };
+        let is_right =
+            if is_readable { self.verify(request, &hash, reply).await } else { Some(false) };
         if is_right == Some(false) {
             return Err(Admission::WrongPassword);
         }
@@ -89,15 +96,18 @@ impl Passwords {
     }
 
     /// Returns whether the password is right, or `None` if it could not be checked.
-    async fn verify(&self, request: &GateRequest, hash: &str) -> Option<bool> {
+    async fn verify(&self, request: &GateRequest, hash: &str, reply: &mut Reply) -> Option<bool> {
         let hash = PasswordHash::parse(hash)
             .inspect_err(|why| warn!(link = %request.link.id, "its password_hash {why}"))
             .ok()?;
         if !(1..=MAX_PASSWORD_BYTES).contains(&request.password.len()) {
             return Some(false);
         }
-        let (reply, is_right) = oneshot::channel();
-        self.hasher.try_send((hash, request.password.clone(), reply)).ok()?;
-        timeout(LONGEST_WAIT, is_right).await.ok()?.ok()
+        let is_right = self.hashers.verify(request.link.owner(), hash, &request.password);
+        tokio::select! {
+            biased;
+            () = reply.closed() => None,
+            is_right = timeout(LONGEST_WAIT, is_right) => is_right.ok()?,
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{GateClient, GateResults, GatedLink, messages::GateResult};
+use super::{Admission, GateClient, GateResults, GatedLink, messages::GateResult};
 use crate::{link::GateQuestion, visitor::RequestVisitor};
 
 #[derive(Default)]
@@ -28,7 +28,12 @@ impl PendingGate {
         visitor: &RequestVisitor,
     ) {
         self.link = Some(link.id);
-        self.awaited = Some((question, client.send(question, link, visitor)));
+        let is_returning = self.results.is_returning.unwrap_or(false);
+        self.awaited = Some((question, client.send(question, link, visitor, is_returning)));
+    }
+
+    pub fn awaits_password(&self) -> bool {
+        matches!(self.awaited, Some((GateQuestion::MayPass(check), _)) if check.checks_password)
     }
 
     /// Discards the results if they are about a link other than `link`. Another link may take over
@@ -53,6 +58,9 @@ impl PendingGate {
                 }
                 GateResult::Signature(signature) => self.results.signature = Some(signature),
                 GateResult::Admission(check, admission) => {
+                    if let Admission::Repeated { was_returning, .. } = admission {
+                        self.results.is_returning = Some(was_returning);
+                    }
                     self.results.admission = Some((check, admission))
                 }
             }

@@ -1,11 +1,12 @@
 //! Spends clicks and advances rotations. The waiting visitors share one transaction, and so one
-//! wait for the disk.
+//! wait for the disk. If they are too many for one, their domains take turns.
 //!
 //! No batch waits long for a lock. The visitors of a locked link are deferred and retried, so that
 //! they hold up nobody else.
 
 use std::time::Duration;
 
+use hashbrown::HashMap;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, timeout},
@@ -14,12 +15,11 @@ use tokio_postgres::{Client, Error, types::Type};
 use tracing::warn;
 use uuid::Uuid;
 
-use crate::{
-    database::{
-        backend::{Backend, LazyConnection},
-        postgres::{Timeouts, is_lock_timeout, query_json},
-    },
-    link::GateCheck,
+use super::turns::FairQueue;
+use crate::database::{
+    backend::{Backend, LazyConnection},
+    postgres::{Timeouts, is_lock_timeout, query_json},
+    schema::{GateVisitor, Passage},
 };
 
 const BATCH: usize = 256;
@@ -28,19 +28,18 @@ const LOCK_WAIT: Duration = Duration::from_millis(25);
 const RETRY_EVERY: Duration = Duration::from_millis(5);
 /// For this long after a lock was met, each batch first asks which of its links are locked.
 const CHECK_LOCKS_FOR: Duration = Duration::from_secs(1);
-/// The most visitors that may be deferred, in total and for one link. Each counts as a gate request
-/// in progress, so these limits leave capacity for the visitors of other links.
-const MAX_DEFERRED: usize = 2048;
+/// The most visitors that may be deferred, for one domain and for one link. Each counts as a gate
+/// request in progress, so these limits leave capacity for the visitors of other links.
+const MAX_DEFERRED_PER_OWNER: usize = 2048;
 const MAX_DEFERRED_PER_LINK: usize = 1024;
 
 /// One visitor's request to pass a link's counters. If it is dropped without a reply, the gate is
 /// undecided and answers 503.
 pub(super) struct SpendRequest {
-    pub link: Uuid,
-    pub check: GateCheck,
+    pub visitor: GateVisitor,
+    pub owner: Uuid,
     pub since: Instant,
-    /// Receives the visitor's position in the rotation, or `None` if the link has no clicks left.
-    pub reply: oneshot::Sender<Option<u64>>,
+    pub reply: oneshot::Sender<Passage>,
 }
 
 struct Spender<'a> {
@@ -48,6 +47,7 @@ struct Spender<'a> {
     session: LazyConnection,
     timeouts: Timeouts,
     deferred: Vec<SpendRequest>,
+    deferred_by_owner: HashMap<Uuid, usize>,
     met_lock_at: Option<Instant>,
 }
 
@@ -58,45 +58,56 @@ pub(super) async fn run(backend: &Backend, mut queue: mpsc::Receiver<SpendReques
         session: LazyConnection::default(),
         timeouts,
         deferred: Vec::new(),
+        deferred_by_owner: HashMap::new(),
         met_lock_at: None,
     };
+    // Its size is bounded by the requests in progress, and by those that gave up during one batch.
+    let (mut waiting, mut arrived) = (FairQueue::default(), Vec::new());
     loop {
-        let mut batch = std::mem::take(&mut spender.deferred);
-        if !batch.is_empty() {
-            _ = timeout(RETRY_EVERY, queue.recv_many(&mut batch, BATCH)).await;
-        } else if queue.recv_many(&mut batch, BATCH).await == 0 {
+        if !waiting.is_empty() {
+            arrived.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+        } else if !spender.deferred.is_empty() {
+            _ = timeout(RETRY_EVERY, queue.recv_many(&mut arrived, usize::MAX)).await;
+        } else if queue.recv_many(&mut arrived, usize::MAX).await == 0 {
             return;
         }
+        for request in arrived.drain(..) {
+            waiting.of(request.owner).push_back(request);
+        }
+        let is_wanted =
+            |it: &SpendRequest| it.since.elapsed() < timeouts.statement && !it.reply.is_closed();
+        let mut batch = Vec::from_iter(spender.deferred.drain(..).filter(is_wanted));
+        spender.deferred_by_owner.clear();
+        batch.extend(std::iter::from_fn(|| waiting.pop()).filter(is_wanted).take(BATCH));
         spender.admit(batch).await;
     }
 }
 
 impl Spender<'_> {
     async fn admit(&mut self, mut batch: Vec<SpendRequest>) {
-        batch.retain(|it| it.since.elapsed() < self.timeouts.statement && !it.reply.is_closed());
-        batch.sort_by_key(|it| it.link);
+        batch.sort_by_key(|it| it.visitor.link);
         if self.met_lock_at.is_none_or(|at| at.elapsed() > CHECK_LOCKS_FOR) {
             batch = self.pass(batch).await;
         }
         if batch.is_empty() {
             return;
         }
-        let mut links: Vec<_> = batch.iter().map(|it| it.link).collect();
+        let mut links: Vec<_> = batch.iter().map(|it| it.visitor.link).collect();
         links.dedup();
         let ask = async |client: &_| locked(client, &links).await;
         let mut locked_links =
             self.session.run(self.backend, self.timeouts, ask).await.unwrap_or_default();
         locked_links.sort();
         let is_locked = |it: &mut SpendRequest| {
-            !it.check.is_dry_run && locked_links.binary_search(&it.link).is_ok()
+            !it.visitor.check.is_dry_run && locked_links.binary_search(&it.visitor.link).is_ok()
         };
         self.defer(batch.extract_if(.., is_locked).collect());
 
         // The query above misses some locks, and others may have been taken since. If the batch
         // still meets one, each link is tried on its own.
         batch = self.pass(batch).await;
-        while let Some(last) = batch.last().map(|it| it.link) {
-            let of_link = batch.split_off(batch.partition_point(|it| it.link < last));
+        while let Some(last) = batch.last().map(|it| it.visitor.link) {
+            let of_link = batch.split_off(batch.partition_point(|it| it.visitor.link < last));
             let blocked = self.pass(of_link).await;
             self.defer(blocked);
         }
@@ -108,30 +119,35 @@ impl Spender<'_> {
         if batch.is_empty() {
             return batch;
         }
-        let visitors: Vec<_> = batch.iter().map(|it| (it.link, it.check)).collect();
+        let visitors: Vec<_> = batch.iter().map(|it| it.visitor).collect();
         let schema = self.backend.identified().await.schema;
-        let pass = async |client: &_| schema.pass(client, &visitors).await;
+        let pass = async |client: &_| schema.pass_once(client, &visitors).await;
         match self.session.run_for_visitor(self.backend, self.timeouts, pass).await {
-            Ok(rotations) => batch
-                .into_iter()
-                .zip(rotations)
-                .for_each(|(it, rotation)| _ = it.reply.send(rotation)),
+            Ok(passages) => {
+                batch.into_iter().zip(passages).for_each(|(it, passage)| _ = it.reply.send(passage))
+            }
             Err(error) if is_lock_timeout(error.as_ref()) => return batch,
             Err(_) => {}
         }
         Vec::new()
     }
 
-    /// Keeps `visitors`, which are sorted by link, for the next batch. Any that are out of time or
+    /// Keeps `requests`, which are sorted by link, for the next batch. Any that are out of time or
     /// over the limits are dropped.
-    fn defer(&mut self, visitors: Vec<SpendRequest>) {
+    fn defer(&mut self, requests: Vec<SpendRequest>) {
         let (mut link, mut count) = (Uuid::nil(), 0);
-        for visitor in visitors {
+        for request in requests {
             self.met_lock_at = Some(Instant::now());
-            count = if std::mem::replace(&mut link, visitor.link) == link { count + 1 } else { 1 };
-            let has_time = visitor.since.elapsed() + 2 * LOCK_WAIT < self.timeouts.statement;
-            if has_time && count <= MAX_DEFERRED_PER_LINK && self.deferred.len() < MAX_DEFERRED {
-                self.deferred.push(visitor);
+            count = if std::mem::replace(&mut link, request.visitor.link) == link {
+                count + 1
+            } else {
+                1
+            };
+            let has_time = request.since.elapsed() + 2 * LOCK_WAIT < self.timeouts.statement;
+            let of_owner = self.deferred_by_owner.entry(request.owner).or_default();
+            if has_time && count <= MAX_DEFERRED_PER_LINK && *of_owner < MAX_DEFERRED_PER_OWNER {
+                *of_owner += 1;
+                self.deferred.push(request);
             } else {
                 warn!(%link, "a transaction keeps this link locked, so its gate answers 503");
             }

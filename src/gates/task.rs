@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use hashbrown::HashMap;
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
@@ -10,18 +11,22 @@ use tokio::{
 
 use super::{
     Admission, GateQueues, GateRequest, Passwords,
-    messages::GateResult,
+    messages::{GateResult, Reply},
     returning,
     secrets::TenantSecrets,
     spending::{self, SpendRequest},
 };
 use crate::{
-    database::backend::Backend,
+    database::{
+        backend::Backend,
+        schema::{GateVisitor, Passage},
+    },
     link::{GateCheck, GateQuestion},
 };
 
-/// How many questions are worked on at once. Further ones wait in their queue.
-const MAX_IN_PROGRESS: usize = 4096;
+/// How many questions are worked on at once. A domain may have no more of them than are still free,
+/// so there is always room for another domain. A further question goes unanswered.
+const MAX_IN_PROGRESS: usize = 8192;
 
 struct GateTask {
     backend: Rc<Backend>,
@@ -36,23 +41,32 @@ pub async fn run(backend: Rc<Backend>, queues: GateQueues, passwords: Passwords)
     tokio::join!(
         task.serve(queues.gates, MAX_IN_PROGRESS),
         spending::run(&task.backend, to_spend),
-        task.serve(queues.returning, MAX_IN_PROGRESS / 4),
+        task.serve(queues.returning, MAX_IN_PROGRESS / 2),
     );
 }
 
 impl GateTask {
-    async fn serve(&self, mut queue: mpsc::Receiver<GateRequest>, limit: usize) {
-        let mut in_progress = FuturesUnordered::new();
+    async fn serve(&self, mut queue: mpsc::Receiver<(GateRequest, Reply)>, limit: usize) {
+        let (mut in_progress, mut by_owner) = (FuturesUnordered::new(), HashMap::new());
         loop {
             tokio::select! {
-                Some(request) = queue.recv(), if in_progress.len() < limit => in_progress.push(self.answer(request)),
-                Some(()) = in_progress.next() => {}
+                Some((request, reply)) = queue.recv() => {
+                    let owner = request.link.owner();
+                    let count = by_owner.entry(owner).or_insert(0);
+                    if *count < limit - in_progress.len() {
+                        *count += 1;
+                        in_progress.push(self.answer(request, reply).map(move |()| owner));
+                    }
+                }
+                Some(owner) = in_progress.next() => {
+                    by_owner.entry(owner).and_replace_entry_with(|_, count| (count > 1).then(|| count - 1));
+                }
                 else => break,
             }
         }
     }
 
-    async fn answer(&self, request: GateRequest) {
+    async fn answer(&self, request: GateRequest, mut reply: Reply) {
         let backend = &self.backend;
         let result = match request.question {
             GateQuestion::IsReturning => GateResult::IsReturning(
@@ -67,27 +81,48 @@ impl GateTask {
             }
             GateQuestion::MayPass(check) => GateResult::Admission(
                 check,
-                self.admit(&request, check).await.unwrap_or(Admission::Undecided),
+                self.admit(&request, check, &mut reply).await.unwrap_or(Admission::Undecided),
             ),
         };
-        _ = request.reply.send(result);
+        _ = reply.send(result);
     }
 
     /// Checks the password first, so that a wrong one spends no click.
-    /// Returns `None` if the gate cannot be decided.
-    async fn admit(&self, request: &GateRequest, check: GateCheck) -> Option<Admission> {
+    /// Returns `None` if the gate cannot be decided, or its visitor has gone.
+    async fn admit(
+        &self,
+        request: &GateRequest,
+        check: GateCheck,
+        reply: &mut Reply,
+    ) -> Option<Admission> {
         if self.backend.coordinator.borrow().is_outage() {
             return None;
         }
         if check.checks_password
-            && let Err(refusal) = self.passwords.check(&self.backend, request).await
+            && let Err(refusal) = self.passwords.check(&self.backend, request, reply).await
         {
             return Some(refusal);
         }
-        let (reply, spent) = oneshot::channel();
-        self.spender
-            .try_send(SpendRequest { link: request.link.id, check, since: Instant::now(), reply })
-            .ok()?;
-        Some(spent.await.ok()?.map_or(Admission::Spent, |rotation| Admission::Granted { rotation }))
+        let GateRequest { link, is_returning, .. } = request;
+        let visitor = GateVisitor {
+            link: link.id,
+            check,
+            form: request.form_id(),
+            is_returning: *is_returning,
+        };
+        let (sender, passage) = oneshot::channel();
+        let (owner, since) = (link.owner(), Instant::now());
+        self.spender.try_send(SpendRequest { visitor, owner, since, reply: sender }).ok()?;
+        let passage = tokio::select! {
+            () = reply.closed() => return None,
+            passage = passage => passage.ok()?,
+        };
+        Some(match passage {
+            Passage::Granted { rotation } => Admission::Granted { rotation },
+            Passage::Repeated { rotation, was_returning } => {
+                Admission::Repeated { rotation, was_returning }
+            }
+            Passage::Spent => Admission::Spent,
+        })
     }
 }

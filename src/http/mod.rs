@@ -18,6 +18,6 @@ pub use date::DateLine;
 pub use handler::Handler;
 pub use headers::Headers;
 pub use pages::{Page, Pages, REFERRER_FIELD};
-pub use proxies::TrustedProxies;
+pub use proxies::{TrustedProxies, network_of};
 pub use request::{Limits, Peer, Request, RequestError, Timeouts, Version};
 pub use response::{Response, reason_phrase};

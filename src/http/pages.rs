@@ -12,6 +12,8 @@ const JSON: &str = "application/json";
 
 /// The name of the hidden form field that carries the host that the visitor was referred from.
 pub const REFERRER_FIELD: &str = "hopd_referrer";
+/// The name of the hidden form field that tells one copy of a form from another.
+pub(super) const TOKEN_FIELD: &str = "hopd_form";
 
 /// An owned response with a body, which can be stored and sent many times.
 #[derive(Debug, Clone, Default)]
@@ -83,22 +85,21 @@ impl Page {
         Response::Content { status: self.status, headers: Headers(&self.headers), body: &self.body }
     }
 
-    /// A copy of the page whose forms carry `host` in a hidden field. Returns `None` if the page
-    /// has no form, or if `host` is not a hostname.
-    pub fn with_referrer(&self, host: &[u8]) -> Option<Self> {
+    /// A copy of the page whose forms carry `token` in a hidden field, and `referrer` too if that is
+    /// a hostname. Returns `None` if the page has no form.
+    pub fn with_hidden_fields(&self, token: u128, referrer: &[u8]) -> Option<Self> {
         const END: &[u8] = b"</form";
+        let hidden =
+            |name, value| format!("<input type=\"hidden\" name=\"{name}\" value=\"{value}\">");
+        let mut fields = hidden(TOKEN_FIELD, format!("{token:032x}"));
         // These characters need no escaping in an HTML attribute.
         let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-:[]".contains(byte);
-        if host.is_empty() || !host.iter().all(is_in_host) {
-            return None;
+        if !referrer.is_empty() && referrer.iter().all(is_in_host) {
+            fields += &hidden(REFERRER_FIELD, referrer.escape_ascii().to_string());
         }
-        let field = format!(
-            "<input type=\"hidden\" name=\"{REFERRER_FIELD}\" value=\"{}\">",
-            host.escape_ascii()
-        );
         let (mut body, mut copied) = (Vec::new(), 0);
         for end in memchr::memmem::find_iter(&self.body.to_ascii_lowercase(), END) {
-            body.extend([&self.body[copied..end], field.as_bytes()].concat());
+            body.extend([&self.body[copied..end], fields.as_bytes()].concat());
             copied = end;
         }
         body.extend_from_slice(&self.body[copied..]);

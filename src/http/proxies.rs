@@ -60,6 +60,14 @@ impl TrustedProxies {
     }
 }
 
+/// What counts as one client: an IPv4 address, or the /64 of an IPv6 one.
+pub fn network_of(address: IpAddr) -> Ipv6Addr {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64),
+    }
+}
+
 /// Parses an entry of `X-Forwarded-For`, which may have a port, brackets, quotes or an IPv6 zone.
 fn forwarded_address(entry: &[u8]) -> Option<IpAddr> {
     let entry = std::str::from_utf8(entry).ok()?.trim_matches('"');

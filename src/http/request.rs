@@ -1,6 +1,6 @@
 use std::{net::IpAddr, time::Duration};
 
-use super::Headers;
+use super::{Headers, pages::TOKEN_FIELD};
 use crate::link::{Method, query};
 
 /// A whole request, borrowed from the buffer that it was received in.
@@ -49,6 +49,12 @@ impl Request<'_> {
         let field =
             query::pieces(self.body).find(|piece| query::same(piece.name, name.as_bytes()))?;
         Some(query::decoded(field.value?).collect())
+    }
+
+    /// The random number that hopd put in a gate's form, if this request posts that form.
+    pub fn form_token(&self) -> Option<u128> {
+        let field = (self.method == Method::Post).then(|| self.form_field(TOKEN_FIELD))??;
+        u128::from_str_radix(str::from_utf8(&field).ok()?, 16).ok()
     }
 }
 

@@ -13,6 +13,10 @@ pub const MAX_PASSWORD_BYTES: usize = 4096;
 /// a stored hash can take.
 const MAX_MEMORY_KIB: u32 = 256 << 10;
 const MAX_PASSES: u32 = 16;
+/// The memory of the hashes that hopd makes, and the most that an ordinary one has.
+const ORDINARY_MEMORY_KIB: u32 = 64 << 10;
+/// How many passes over that much memory an ordinary hash may cost.
+const ORDINARY_PASSES: u32 = 4;
 
 /// A hash in the PHC string format. It never appears in error messages or debug output.
 #[derive(Clone, PartialEq, Eq)]
@@ -46,10 +50,20 @@ impl PasswordHash {
         }
         let failed =
             |error: &dyn std::fmt::Display| Invalid(format!("cannot hash the password: {error}"));
-        let params = Params::new(64 << 10, 3, 2, None).map_err(|error| failed(&error))?;
+        let params =
+            Params::new(ORDINARY_MEMORY_KIB, 3, 2, None).map_err(|error| failed(&error))?;
         let hash = Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
             .hash_password(password.as_bytes());
         Ok(Self(hash.map_err(|error| failed(&error))?.to_string()))
+    }
+
+    /// Whether verifying takes much more memory or time than with a hash that hopd made.
+    pub fn is_costly(&self) -> bool {
+        let params = phc::PasswordHash::new(&self.0).ok().and_then(|it| Params::try_from(&it).ok());
+        params.is_some_and(|it| {
+            it.m_cost() > ORDINARY_MEMORY_KIB
+                || it.m_cost() * it.t_cost() > ORDINARY_MEMORY_KIB * ORDINARY_PASSES
+        })
     }
 
     pub fn verifies(&self, password: &[u8]) -> bool {

@@ -74,7 +74,7 @@ impl<'a> Answer<'a> {
             Form::WrongPassword => &pages.wrong_password,
             Form::Confirm => &pages.confirm,
         };
-        match page.with_referrer(visit.visitor.referrer_host()) {
+        match page.with_hidden_fields(rand::random(), visit.visitor.referrer_host()) {
             Some(page) => Self::OneOff(Box::new(page), Outcome::Form),
             None => Self::Page(page, Outcome::Form),
         }

@@ -216,7 +216,7 @@ impl<'a> RequestHandler<'a> {
             (MatchSource::Nothing, _) if method.is_get_or_head() => {
                 self.metrics.unknown_paths.count(authority, path)
             }
-            (_, Some(recorder)) if method != Method::Head => {
+            (_, Some(recorder)) if method != Method::Head && !gate_results.is_repeat() => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);
                 recorder.record_decision(
                     &decision,

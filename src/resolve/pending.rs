@@ -38,6 +38,12 @@ impl Pending {
         self.0.as_ref().is_some_and(|waits| matches!(waits.fetch, PendingFetch::Waiting(_)))
     }
 
+    /// Whether the request is waiting for a password to be checked, which is work worth saving if its
+    /// client has gone.
+    pub fn awaits_password(&self) -> bool {
+        self.0.as_ref().is_some_and(|waits| waits.gate.awaits_password())
+    }
+
     /// Ready once the request should be passed to the handler again.
     pub fn poll(&mut self, context: &mut Context) -> Poll<()> {
         let Some(waits) = &mut self.0 else { return Poll::Ready(()) };

@@ -105,6 +105,14 @@ impl RequestVisitor<'_> {
 }
 
 impl Visitor for RequestVisitor<'_> {
+    /// A form's token is random too, and gives a form that is sent again the same arm.
+    fn random_below(&self, bound: u64) -> u64 {
+        match self.request.form_token() {
+            Some(token) => (token % u128::from(bound)) as u64,
+            None => fastrand::u64(..bound),
+        }
+    }
+
     fn note(&self, note: Note) {
         if let Some(notes) = self.notes {
             notes.borrow_mut().push(note);

@@ -34,7 +34,7 @@ pub(super) async fn add(query: Parameters<LinkQuery>, mut write: Write) -> ApiRe
         checked.map_err(|ApiError(status, why)| ApiError(status, format!("links[{index}]: {why}")))
     };
     let mut all = given.into_iter().enumerate().map(read).collect::<ApiResult<Vec<_>>>()?;
-    link_fields::prepare(&mut all).await?;
+    link_fields::prepare(&write.call.caller, &mut all).await?;
     write
         .run(
             (Changed::ManyLinks, StatusCode::CREATED),

@@ -1,12 +1,14 @@
 //! A link as the API takes it and shows it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::LazyLock};
 
+use axum::http::StatusCode;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
-use super::{ApiResult, write::Write};
+use super::{ApiError, ApiResult, write::Write};
 use crate::{
+    database::Caller,
+    gates::Turns,
     link::{Invalid, PasswordHash},
     manage::links::{Fields, LinkView, list::COUNT_NAMES},
 };
@@ -14,8 +16,11 @@ use crate::{
 const WARNINGS: &str = "warnings";
 /// Each takes a tenth of a second or more to hash.
 const MAX_PASSWORDS: usize = 100;
-/// Passwords are hashed one at a time, since each takes 64 MiB.
-static HASHING: Semaphore = Semaphore::const_new(1);
+/// How many of one domain's calls may wait to hash a password. A further one gets 503.
+const MAX_WAITING: usize = 256;
+/// Passwords are hashed one at a time, since each takes 64 MiB. Callers take turns by their first
+/// domain, since a tenant can make any number of keys.
+static HASHING: LazyLock<Turns<Option<String>>> = LazyLock::new(|| Turns::new(MAX_WAITING));
 
 pub(super) fn shown(LinkView { row, warnings }: LinkView) -> Fields {
     let mut link = row.to_public_object();
@@ -25,12 +30,12 @@ pub(super) fn shown(LinkView { row, warnings }: LinkView) -> Fields {
 
 pub(super) async fn of_body(write: &mut Write) -> ApiResult<Fields> {
     let mut fields = write.fields("LinkFields")?;
-    prepare(std::slice::from_mut(&mut fields)).await?;
+    prepare(&write.call.caller, std::slice::from_mut(&mut fields)).await?;
     Ok(fields)
 }
 
 /// Removes what only answers have, and replaces each `password` with its hash.
-pub async fn prepare(links: &mut [Fields]) -> ApiResult<()> {
+pub async fn prepare(caller: &Caller, links: &mut [Fields]) -> ApiResult<()> {
     let passwords = links.iter().filter_map(|it| it.get("password")?.as_str());
     let mut hashes: HashMap<_, _> = passwords.map(|it| (it.to_owned(), Value::Null)).collect();
     if hashes.len() > MAX_PASSWORDS {
@@ -40,7 +45,7 @@ pub async fn prepare(links: &mut [Fields]) -> ApiResult<()> {
         .into());
     }
     for (password, hash) in &mut hashes {
-        *hash = String::from(hash_of(password.clone()).await?).into();
+        *hash = String::from(hash_of(caller, password.clone()).await?).into();
     }
     for fields in links {
         // A client may send an answer's body back unchanged.
@@ -58,10 +63,14 @@ pub async fn prepare(links: &mut [Fields]) -> ApiResult<()> {
     Ok(())
 }
 
-async fn hash_of(password: String) -> ApiResult<PasswordHash> {
-    let permit = HASHING.acquire().await;
+async fn hash_of(caller: &Caller, password: String) -> ApiResult<PasswordHash> {
+    let first_domain = caller.domains.iter().flatten().min().cloned();
+    let turn = HASHING.take(first_domain).await.ok_or_else(|| {
+        let why = format!("{MAX_WAITING} of your calls are already waiting to hash a password");
+        ApiError(StatusCode::SERVICE_UNAVAILABLE, why)
+    })?;
     let hashing = tokio::task::spawn_blocking(move || {
-        let _permit = permit;
+        let _turn = turn;
         PasswordHash::of(&password)
     });
     Ok(hashing.await.map_err(anyhow::Error::from)??)

@@ -56,7 +56,7 @@ impl Attempts {
     }
 
     /// The token buckets that an attempt draws on: one for this address on this link, one for the
-    /// link, and one for this address on any link.
+    /// link, and one for this address on any link of the link's domain.
     fn buckets(&self, install: Uuid, attempt: &PasswordAttempt) -> Buckets {
         let name = |link: Uuid, number: u128| {
             let digest = Sha256::digest(
@@ -73,10 +73,11 @@ impl Attempts {
         };
         // Only 16 bits of the address's hash are used, so a row cannot identify a visitor.
         let address_hash = u128::from(name(Uuid::max(), network) as u16);
+        let (domain, _) = attempt.key.parts().unwrap_or_default();
         Buckets::from_iter([
             (name(link, address_hash), (rate / 4).max(1)),
             of_link,
-            (name(Uuid::nil(), address_hash), rate),
+            (name(domain, address_hash), rate),
         ])
     }
 }

@@ -1,13 +1,24 @@
 //! The loop of an HTTP/1.1 connection, which waits for one thing at a time.
 
-use std::{future::poll_fn, io, time::Instant};
+use std::{
+    future::poll_fn,
+    io,
+    time::{Duration, Instant},
+};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Connection;
 use crate::{
     metrics::Protocol,
     protocol::Next,
+    system::socket,
     worker::{buffers::Buffers, deadlines::Waiting},
 };
+
+/// A client that has only closed its own direction looks like one that has gone. It still gets any
+/// answer that is ready within this time.
+const CHECK_FOR_CLOSE_EVERY: Duration = Duration::from_millis(500);
 
 impl Connection {
     /// The inbox already holds the first bytes.
@@ -45,10 +56,28 @@ impl Connection {
                     received_at = self.receive_http().await?;
                     started_at = received_at;
                 }
+                Next::Answer if self.session.http1.pending.awaits_password() => {
+                    started_at = Box::pin(self.wait_while_open()).await?
+                }
                 Next::Answer => started_at = self.wait_for_pending().await,
                 Next::Close if self.inbox.is_empty() => return Ok(()),
                 // Boxed, so that this rare future does not enlarge every connection's task.
                 Next::Close => return Box::pin(self.linger()).await,
+            }
+        }
+    }
+
+    /// Like [`wait_for_pending`](Self::wait_for_pending), but fails if the client closes the
+    /// connection. That drops the request, and with it its place in the backend's queue.
+    async fn wait_while_open(&mut self) -> io::Result<Instant> {
+        loop {
+            let waited = monoio::time::timeout(CHECK_FOR_CLOSE_EVERY, self.wait_for_pending());
+            if let Ok(now) = waited.await {
+                return Ok(now);
+            }
+            let socket = PollFd::from_borrowed_fd(socket::borrow(&self.stream), PollFlags::RDHUP);
+            if poll(&mut [socket], Some(&Timespec::default())) == Ok(1) {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
     }

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use crate::support::{Client, Daemon, Postgres, Response};
 
 /// A database with the verified domains `own.example` and `rival.example`, each with a link at `/a`.
-fn two_customers() -> Postgres {
+pub fn two_customers() -> Postgres {
     let postgres = Postgres::migrated();
     postgres.sql("INSERT INTO domains (hostname, verified_at) VALUES ('own.example', now()), ('rival.example', now())");
     postgres.hopd(&["link", "add", "https://own.example/a", "/ours", "--tags", "sale"]).ok();
@@ -21,7 +21,7 @@ fn two_customers() -> Postgres {
 }
 
 /// `words` are what follows `hopd key add`.
-fn new_key(postgres: &Postgres, words: &str) -> String {
+pub fn new_key(postgres: &Postgres, words: &str) -> String {
     postgres.call(&["key", "add"]).args(words.split(' ')).run().ok().trim().into()
 }
 
@@ -37,7 +37,7 @@ pub struct Session {
 }
 
 impl Session {
-    fn anonymous(replica: &Daemon) -> Self {
+    pub fn anonymous(replica: &Daemon) -> Self {
         Self { address: replica.admin, cookie: String::new() }
     }
 
@@ -49,7 +49,12 @@ impl Session {
         Self { address: replica.admin, cookie: cookie.into() }
     }
 
-    fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Response {
+    /// The same cookie, sent to another replica.
+    pub fn on(&self, replica: &Daemon) -> Self {
+        Self { address: replica.admin, ..self.clone() }
+    }
+
+    pub fn send(&self, method: &str, path: &str, headers: &[&str], body: &str) -> Response {
         let cookie = format!("Cookie: {}", self.cookie);
         Client::connect(self.address).request(
             method,
@@ -81,14 +86,14 @@ impl Session {
         )
     }
 
-    fn is_signed_in(&self) -> bool {
+    pub fn is_signed_in(&self) -> bool {
         self.get("/").status == 303
     }
 }
 
 /// The value of a page's hidden input.
 #[track_caller]
-fn hidden<'a>(page: &'a Response, name: &str) -> &'a str {
+pub fn hidden<'a>(page: &'a Response, name: &str) -> &'a str {
     page.body
         .split_once(&format!("name=\"{name}\" value=\""))
         .expect(&page.body)

@@ -8,13 +8,13 @@ use serde_json::json;
 use super::{Cluster, comes_to_hear, transfer::import};
 use crate::support::{BROWSER, Daemon, Postgres, Response, eventually};
 
-const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
+pub const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
 /// The hash of `open-sesame-123`, made by Argon2's reference implementation.
 pub const HASH: &str = "$argon2id$v=19$m=65536,t=3,p=2$AAECAwQFBgcICQoLDA0ODw$qEYsfAvt6iCKTszYJBI7lbY/fCc1YfQgxh3e4dxvCi8";
-const ROTATION: &str =
+pub const ROTATION: &str =
     r#"{"kind": "sequential", "arms": [{"target": "/0"}, {"target": "/1"}, {"target": "/2"}]}"#;
 
-fn add(postgres: &Postgres, args: &[&str]) {
+pub fn add(postgres: &Postgres, args: &[&str]) {
     postgres.call(&["link", "add"]).args(args).run().ok();
 }
 

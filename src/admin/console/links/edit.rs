@@ -108,10 +108,10 @@ fn refused(mut variables: Value, error: manage::Error) -> Value {
 }
 
 /// The field `password_hash`, if a password was typed.
-async fn new_password(form: &Form) -> Outcome<Fields> {
+async fn new_password(viewer: &Viewer, form: &Form) -> Outcome<Fields> {
     let typed = Some(form.get("password")).filter(|it| !it.is_empty());
     let mut fields = Fields::from_iter(typed.map(|it| ("password".into(), it.into())));
-    hash_passwords(std::slice::from_mut(&mut fields)).await?;
+    hash_passwords(&viewer.caller, std::slice::from_mut(&mut fields)).await?;
     Ok(fields)
 }
 
@@ -121,7 +121,7 @@ pub async fn add(viewer: Viewer, form: Form) -> Outcome {
         return show_form(&viewer, None, variables).await;
     }
     typed.tidy();
-    let password = new_password(&form).await?;
+    let password = new_password(&viewer, &form).await?;
     let added = call.write(
         Changed::Link,
         (&typed, &zone, password, form.host("domain")?),
@@ -148,7 +148,7 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
         return show_form(&viewer, Some(&source), variables).await;
     }
     typed.tidy();
-    let (password, call) = (new_password(&form).await?, viewer.call()?);
+    let (password, call) = (new_password(&viewer, &form).await?, viewer.call()?);
     let decide = |stored: &LinkRow| {
         if fingerprint(stored) != form.get("version") {
             return Err(manage::Error::Conflict(CHANGED.into()));

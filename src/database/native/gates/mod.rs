@@ -1,5 +1,7 @@
 //! The counters for gates, which all replicas share. Each function must run inside a transaction.
 
+mod forms;
+
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -10,7 +12,7 @@ use super::{Native, attempts::Attempts};
 use crate::{
     database::{
         redis,
-        schema::{AttemptCounter, GateStore},
+        schema::{AttemptCounter, GateStore, GateVisitor, Passage, pass_each},
     },
     link::GateCheck,
 };
@@ -34,6 +36,18 @@ impl GateStore for Native {
         rows.iter()
             .map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs)))
             .collect()
+    }
+
+    async fn pass_once(
+        &self,
+        client: &Client,
+        visitors: &[GateVisitor],
+    ) -> Result<Vec<Passage>, Error> {
+        if visitors.iter().any(|it| it.form.is_some()) {
+            forms::pass(client, visitors).await
+        } else {
+            pass_each(self, client, visitors).await
+        }
     }
 
     fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter> {
