@@ -15,11 +15,11 @@ mod upkeep;
 
 use std::sync::Arc;
 
-pub use access::Token;
+pub use access::{Access, Token};
 use axum::{
     Router,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -28,14 +28,13 @@ pub use pool::AdminPool;
 use prometheus_client::encoding::prometheus_text;
 pub use replica::Replica;
 pub use settings::ManageFlags;
+pub use status::local_socket_name;
 pub use tls_check::mark_publicly_asked;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use self::access::Access;
 use crate::{
     certificates::Certificates,
-    database::Caller,
     files::reload::WatchedFile,
     metrics::{
         self, Metrics,
@@ -56,7 +55,7 @@ pub struct Admin {
     pub certificates: Option<Arc<Certificates>>,
     pub replica: Option<Arc<Replica>>,
     pub caches: Option<Caches>,
-    pub token: Option<Token>,
+    pub access: Arc<Access>,
     pub origins: Arc<OriginRules>,
     pub files: Arc<[WatchedFile]>,
     /// Other hosts may be able to reach the listener.
@@ -65,20 +64,18 @@ pub struct Admin {
 }
 
 impl Admin {
-    fn access(&self) -> Access {
-        Access { token: self.token, replica: self.replica.clone() }
-    }
-
     /// The listener for TLS is meant to be public, so it has only what needs a key.
     pub async fn serve(self, plain: TcpListener, tls: Option<(TcpListener, TlsAcceptor)>) {
         self.replica.iter().cloned().for_each(|it| _ = tokio::spawn(upkeep::run(it)));
+        tokio::spawn(Arc::clone(&self.access).record_uses());
+        let local_socket = if self.is_exposed { None } else { status::serve_locally(&self) };
         let health = |probe| {
             let answer = move |admin| report(admin, probe);
             get(answer).options(answer)
         };
         let routes = Router::new()
             .route("/metrics", get(scrape))
-            .route("/status", get(status))
+            .route("/status", get(status::answer).with_state((self.clone(), local_socket)))
             .route("/healthz", health(HealthCheck::Alive))
             .route("/readyz", health(HealthCheck::Ready))
             .route("/tls-check", get(tls_check::answer))
@@ -102,17 +99,6 @@ async fn scrape(State(admin): State<Admin>) -> Response {
         Ok(page) => ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
-}
-
-async fn status(State(admin): State<Admin>, headers: HeaderMap) -> Response {
-    let has_all_domains = |caller: Option<Caller>| caller.is_some_and(|it| it.domains.is_none());
-    let shows_names =
-        !admin.is_exposed || admin.access().caller(&headers).await.is_ok_and(has_all_domains);
-    (
-        [(header::CONTENT_TYPE, "application/json")],
-        serde_json::Value::Object(admin.status(shows_names)).to_string(),
-    )
-        .into_response()
 }
 
 async fn report(State(admin): State<Admin>, probe: HealthCheck) -> Response {

@@ -1,8 +1,20 @@
 //! What `hopd status` shows.
+//!
+//! `/status` names hosts and paths only to a key. A loopback address proves nothing, since a browser
+//! or a proxy on this machine may be asking for somebody else. So `/status` gives the name of an
+//! abstract Unix socket, which neither can reach, and `hopd status` reads the whole status there.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, net::SocketAddr, time::Duration};
 
+use axum::{Extension, Json, extract::State, http::HeaderMap};
 use serde_json::{Map, Value, json};
+use tokio::{
+    io::AsyncWriteExt,
+    net::UnixListener,
+    time::{sleep, timeout},
+};
+use tracing::warn;
+use uuid::Uuid;
 
 use super::Admin;
 use crate::{
@@ -11,6 +23,49 @@ use crate::{
 };
 
 const UNKNOWN_PATHS_SHOWN: usize = 20;
+/// The socket's clients are served one at a time, so each has only this long to read.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+const BACK_OFF: Duration = Duration::from_millis(10);
+
+pub(super) async fn answer(
+    State((admin, local_socket)): State<(Admin, Option<Uuid>)>,
+    Extension(peer): Extension<SocketAddr>,
+    headers: HeaderMap,
+) -> Json<Map<String, Value>> {
+    let shows_names =
+        admin.access.caller(peer, &headers).await.is_ok_and(|it| it.domains.is_none());
+    let mut status = admin.status(shows_names);
+    if let Some(id) = local_socket.filter(|_| !shows_names) {
+        status.insert("local_socket".into(), json!(id));
+    }
+    Json(status)
+}
+
+/// The name, in the abstract namespace, of the socket whose id `/status` gives as `local_socket`.
+pub fn local_socket_name(id: Uuid) -> String {
+    format!("hopd-status-{id}")
+}
+
+/// Returns the socket's id. It is random, so that no other process can take the name first.
+pub(super) fn serve_locally(admin: &Admin) -> Option<Uuid> {
+    let (admin, id) = (admin.clone(), Uuid::new_v4());
+    let listener = UnixListener::bind(format!("\0{}", local_socket_name(id)))
+        .inspect_err(|error| {
+            warn!("`hopd status` needs a key, since its socket cannot be opened: {error}")
+        })
+        .ok()?;
+    tokio::spawn(async move {
+        loop {
+            let Ok((mut stream, _)) = listener.accept().await else {
+                sleep(BACK_OFF).await;
+                continue;
+            };
+            let status = Value::Object(admin.status(true)).to_string();
+            _ = timeout(WRITE_TIMEOUT, stream.write_all(status.as_bytes())).await;
+        }
+    });
+    Some(id)
+}
 
 impl Admin {
     /// Without `shows_names`, the result has no host name or path of anything that is served.

@@ -29,10 +29,14 @@ enum Action {
     Add(NewKey),
     /// List keys
     List,
-    /// Revoke a key, at once and on every replica
+    /// Revoke a key and all that were made with it, at once and on every replica
     Rm {
         /// The key's name or id
         name: String,
+
+        /// Keep the keys that were made with it; they pass to its own maker
+        #[arg(long)]
+        keep_made: bool,
     },
 }
 
@@ -50,14 +54,33 @@ impl Action {
                 output.summary(&created, &created.secret)
             }
             Self::List => {
-                let mut listing = output.listing(&["name", "role", "domains", "expires_at", "id"]);
+                let mut listing = output.listing(&[
+                    "name",
+                    "role",
+                    "domains",
+                    "expires_at",
+                    "id",
+                    "made_by",
+                    "last_used_at",
+                ]);
                 let all = keys::list(&store.begin(Timeouts::COMMAND).await?).await?;
                 listing.print(all.iter().map(|key| json!(key)))?;
                 listing.finish()
             }
-            Self::Rm { name } => {
-                let key = edit(store, async |it| keys::remove(it, &name).await).await?;
-                output.summary(&key, &format!("revoked {}", key.name))
+            Self::Rm { name, keep_made } => {
+                let revoked =
+                    edit(store, async |it| keys::remove(it, &name, keep_made).await).await?;
+                output.summary(&revoked, &format!("revoked {}", revoked.key.name))?;
+                if !output.json {
+                    for (what, keys) in
+                        [("revoked", &revoked.also_revoked), ("kept", &revoked.kept)]
+                    {
+                        for key in keys {
+                            output.summary(key, &format!("{what} {}", key.name))?;
+                        }
+                    }
+                }
+                Ok(())
             }
         }
     }

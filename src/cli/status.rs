@@ -1,8 +1,12 @@
 //! `hopd status`.
 
 use std::{
-    io::{Read, Write},
+    io::{BufReader, Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpStream},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{self as unix, UnixStream},
+    },
     time::Duration,
 };
 
@@ -14,11 +18,11 @@ use super::{
     listen::TokenFile,
     output::{Output, cell, section, warn},
 };
-use crate::{certificates::sort_by_need_of_attention, values};
+use crate::{admin::local_socket_name, certificates::sort_by_need_of_attention, values};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
-pub(super) const WITHHELD: &str = "its admin listener is not on loopback, so certificates and unknown paths need a key in HOPD_ADMIN_TOKEN";
+pub(super) const WITHHELD: &str = "certificates and unknown paths need a key in HOPD_ADMIN_TOKEN, unless the admin listener is on this machine's loopback";
 const CERTIFICATES_SHOWN: usize = 20;
 
 #[derive(Debug, clap::Args)]
@@ -96,6 +100,18 @@ impl AdminAddress {
         stream.write_all(format!("GET /status HTTP/1.0\r\n{authorization}\r\n").as_bytes())?;
         let mut answer = String::new();
         stream.take(MAX_ANSWER_BYTES).read_to_string(&mut answer)?;
-        Ok(serde_json::from_str(answer.split_once("\r\n\r\n").unwrap_or_default().1)?)
+        let mut status: serde_json::Map<_, _> =
+            serde_json::from_str(answer.split_once("\r\n\r\n").unwrap_or_default().1)?;
+        // Through a tunnel, the socket is on another machine.
+        let whole = status.shift_remove("local_socket").and_then(|id| read_locally(id).ok());
+        Ok(whole.unwrap_or(status))
     }
+}
+
+/// The status with its names, which the daemon gives to any process on its machine.
+fn read_locally(socket_id: Value) -> anyhow::Result<serde_json::Map<String, Value>> {
+    let name = local_socket_name(serde_json::from_value(socket_id)?);
+    let stream = UnixStream::connect_addr(&unix::SocketAddr::from_abstract_name(name)?)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    Ok(serde_json::from_reader(BufReader::new(stream.take(MAX_ANSWER_BYTES)))?)
 }

@@ -28,7 +28,7 @@ use self::{
 };
 use crate::{
     access_log::{AccessLog, AccessLogFlags},
-    admin::{Admin, ManageFlags, Token},
+    admin::{Access, Admin, ManageFlags, Token},
     certificates::{AcmeConfig, Keeper, KeeperConfig},
     clicks::{self, Pipeline},
     database::backend::SharedSecrets,
@@ -206,9 +206,13 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
         started: Instant::now(),
         table: Arc::clone(&table),
         certificates: certificates.clone(),
+        access: Arc::new(Access::new(
+            config.admin_token,
+            stores.replica.clone(),
+            config.trusted_proxies.clone(),
+        )),
         replica: stores.replica,
         caches: stores.caches,
-        token: config.admin_token,
         origins: Arc::clone(&config.origins),
         files,
         is_exposed: !admin_address.ip().to_canonical().is_loopback(),

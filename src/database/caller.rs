@@ -1,8 +1,7 @@
 //! On whose behalf the database is used.
 
 use serde::{Deserialize, Serialize};
-
-use crate::link::Moment;
+use uuid::Uuid;
 
 /// Each role may do all that those before it may.
 #[derive(
@@ -25,13 +24,13 @@ pub struct Caller {
     pub role: Role,
     /// The only domains that exist for this caller. `None` stands for all.
     pub domains: Option<Vec<String>>,
-    pub expires_at: Option<Moment>,
+    /// `None` for the admin token and for commands.
+    pub key: Option<Uuid>,
 }
 
 impl Caller {
     /// A command, or hopd itself. Only the database's own privileges limit it.
-    pub const OPERATOR: Self =
-        Self { author: None, role: Role::Admin, domains: None, expires_at: None };
+    pub const OPERATOR: Self = Self { author: None, role: Role::Admin, domains: None, key: None };
 
     pub fn sees(&self, host: &str) -> bool {
         self.domains.as_ref().is_none_or(|own| own.iter().any(|it| it == host))

@@ -1,20 +1,19 @@
 //! API keys. Only a hash of each secret is stored.
+//!
+//! A key reaches no further than the key that it was made with: it has no other domains, expires no
+//! later, and is revoked with it.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use tokio_postgres::Client;
 
 use super::{Error, domains::DomainIndex, ensure_current};
 use crate::{
     database::{
         Caller, Role, Transaction,
-        native::{
-            keys::{self, KeyRow},
-            migrations,
-        },
+        native::keys::{self, KeyRow},
     },
     link::{Host, Invalid, Moment, text},
     values,
@@ -23,6 +22,9 @@ use crate::{
 /// Lets people and scanners recognise a secret that has leaked.
 const PREFIX: &str = "hopd_";
 const MAX_NAME_CHARS: usize = 64;
+const MAX_DOMAINS: usize = 1000;
+/// How many keys tenants may make for one domain. Every list of all keys has to hold them.
+const MAX_MADE_BY_TENANTS: i64 = 1000;
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct NewKey {
@@ -48,41 +50,46 @@ pub struct CreatedKey {
     pub secret: String,
 }
 
+#[derive(Serialize)]
+pub struct RevokedKey {
+    #[serde(flatten)]
+    pub key: KeyRow,
+    /// The keys that were made with it, at any depth, and went with it.
+    pub also_revoked: Vec<KeyRow>,
+    /// The keys that were made with it, and have passed to its maker.
+    pub kept: Vec<KeyRow>,
+}
+
 /// Whether the text could be a key's secret, and so is worth looking up.
 pub fn is_secret(text: &str) -> bool {
     text.starts_with(PREFIX)
 }
 
-/// The caller that a secret stands for. It is read for every call, so a revoked key stops at once.
+/// The key that a secret stands for. It is read for every call, so a revoked key stops at once.
 pub async fn identify(
-    client: &Client,
+    transaction: &Transaction<'_>,
     secret: &str,
-) -> Result<Option<Caller>, tokio_postgres::Error> {
-    if !migrations::is_current(client).await? {
+) -> Result<Option<KeyRow>, tokio_postgres::Error> {
+    if transaction.schema.read_only_reason().is_some() {
         return Ok(None);
     }
-    Ok(keys::valid(client, &Sha256::digest(secret)).await?.map(caller_with))
+    keys::valid(transaction, &Sha256::digest(secret)).await
 }
 
-pub(super) fn caller_with(KeyRow { name, role, domains, expires_at, .. }: KeyRow) -> Caller {
-    Caller { author: Some(format!("key {name}")), role, domains, expires_at }
+pub fn caller_with(KeyRow { id, name, role, domains, .. }: KeyRow) -> Caller {
+    Caller { author: Some(format!("key {name}")), role, domains, key: Some(id) }
 }
 
 /// The keys that reach no further than the caller does, by name.
 pub async fn list(transaction: &Transaction<'_>) -> Result<Vec<KeyRow>, Error> {
     ensure_current(transaction).await?;
-    let (caller, mut all) = (transaction.caller, keys::all(transaction).await?);
-    all.retain(|key| match &key.domains {
-        Some(domains) => domains.iter().all(|host| caller.sees(host)),
-        None => caller.domains.is_none(),
-    });
+    let mut all = keys::within(transaction, transaction.caller.domains.as_deref()).await?;
     all.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
     Ok(all)
 }
 
-/// The new key has no domain that the caller lacks, and expires no later than the caller's.
 pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedKey, Error> {
-    let (caller, name, now) = (transaction.caller, text::trim(&new.name), Moment::now());
+    let (name, now) = (text::trim(&new.name), Moment::now());
     if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
         return Err(Invalid::new(
             name,
@@ -90,49 +97,104 @@ pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedK
         )
         .into());
     }
+    ensure_current(transaction).await?;
+    let domains = domains_for(transaction, new).await?;
+    let maker = begin(transaction).await?;
     if list(transaction).await?.iter().any(|it| it.name == name) {
         return Err(Error::Conflict(format!("there is already a key named {name}")));
     }
-    let domains = match &new.domains {
-        None => caller.domains.clone(),
-        Some(hosts) if hosts.is_empty() => {
-            return Err(Invalid("domains is empty; leave it out for all domains".into()).into());
+    if let Some((own, wanted)) =
+        maker.as_ref().and_then(|it| it.domains.as_ref()).zip(domains.as_ref())
+    {
+        // One of the maker's domains may have been erased since the call began.
+        if let Some(lost) = wanted.iter().find(|it| !own.contains(it)) {
+            return Err(Invalid::new(lost, "is not a domain of this key").into());
         }
-        Some(hosts) => {
-            let domain_index = DomainIndex::read(transaction).await?;
-            let names = hosts
-                .iter()
-                .map(|host| Ok(domain_index.find_present(Some(host))?.record.domain.clone()));
-            Some(
-                names
-                    .collect::<Result<std::collections::BTreeSet<_>, Invalid>>()?
-                    .into_iter()
-                    .collect(),
-            )
+        if keys::count_made_for(transaction, wanted).await? >= MAX_MADE_BY_TENANTS {
+            let why = format!(
+                "{MAX_MADE_BY_TENANTS} keys have been made for these domains; revoke some first"
+            );
+            return Err(Error::Conflict(why));
         }
-    };
-    let expires_at = new.expires_in.map(|it| now + it).into_iter().chain(caller.expires_at).min();
+    }
+    let makers_expiry = maker.as_ref().and_then(|it| it.expires_at);
     let key = KeyRow {
         id: uuid::Uuid::new_v4(),
         name: name.into(),
         role: new.role,
         domains,
         created_at: now,
-        expires_at,
+        expires_at: new.expires_in.map(|it| now + it).into_iter().chain(makers_expiry).min(),
+        made_by: None,
+        maker_id: maker.map(|it| it.id),
+        last_used_at: None,
     };
     let secret = PREFIX.to_owned() + &BASE64.encode(rand::random::<[u8; 32]>());
-    keys::insert(transaction, &key, &Sha256::digest(&secret)).await?;
+    let key = keys::insert(transaction, &key, &Sha256::digest(&secret)).await?;
     Ok(CreatedKey { key, secret })
 }
 
+/// The new key's domains, which cannot be erased until the transaction ends.
+async fn domains_for(
+    transaction: &Transaction<'_>,
+    new: &NewKey,
+) -> Result<Option<Vec<String>>, Error> {
+    let Some(hosts) = &new.domains else {
+        let inherited = transaction.caller.domains.clone();
+        keys::hold_domains(transaction, inherited.as_deref().unwrap_or_default()).await?;
+        return Ok(inherited);
+    };
+    if hosts.is_empty() {
+        return Err(Invalid("domains is empty; leave it out for all domains".into()).into());
+    }
+    if hosts.len() > MAX_DOMAINS {
+        return Err(Invalid(format!("domains lists more than {MAX_DOMAINS}")).into());
+    }
+    let names = BTreeSet::from_iter(hosts.iter().map(|it| it.as_str().to_owned()));
+    let names = Vec::from_iter(names);
+    keys::hold_domains(transaction, &names).await?;
+    let domain_index = DomainIndex::read(transaction).await?;
+    for host in hosts {
+        domain_index.find_present(Some(host))?;
+    }
+    Ok(Some(names))
+}
+
+/// Waits for other edits of keys, and returns the caller's own key as it is after them.
+async fn begin(transaction: &Transaction<'_>) -> Result<Option<KeyRow>, Error> {
+    keys::lock(transaction).await?;
+    let Some(id) = transaction.caller.key else { return Ok(None) };
+    let gone = || Error::Forbidden("your key has just been revoked, or has expired".into());
+    Ok(Some(keys::by_id(transaction, id).await?.ok_or_else(gone)?))
+}
+
+/// Revokes a key. The keys that were made with it go too, or else pass to its maker.
+///
 /// `name` may also be the key's id, since two customers can each have a key of the same name.
-pub async fn remove(transaction: &Transaction<'_>, name: &str) -> Result<KeyRow, Error> {
+pub async fn remove(
+    transaction: &Transaction<'_>,
+    name: &str,
+    keeps_made: bool,
+) -> Result<RevokedKey, Error> {
+    ensure_current(transaction).await?;
+    let own = begin(transaction).await?.map(|it| it.id);
     let mut found = list(transaction).await?;
     found.retain(|it| it.name == text::trim(name) || it.id.to_string() == name);
     let key = found.pop().ok_or_else(|| Error::NotFound(Invalid::new(name, "is not a key").0))?;
     if !found.is_empty() {
         return Err(Error::Conflict(format!("several keys are named {name}: give the id of one")));
     }
+    let (mut also_revoked, mut kept) = (keys::descendants(transaction, key.id).await?, Vec::new());
+    if keeps_made && !also_revoked.is_empty() {
+        // Otherwise a key's holder could put a spare key out of reach before that key is revoked.
+        if also_revoked.iter().chain([&key]).any(|it| Some(it.id) == own) {
+            return Err(Error::Forbidden(format!(
+                "the keys made with {} cannot be kept by that key, or by one of them",
+                key.name
+            )));
+        }
+        (also_revoked, kept) = (Vec::new(), keys::pass_to_maker(transaction, key.id).await?);
+    }
     keys::delete(transaction, key.id).await?;
-    Ok(key)
+    Ok(RevokedKey { key, also_revoked, kept })
 }

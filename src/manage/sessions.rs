@@ -3,39 +3,41 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use sha2::{Digest, Sha256};
 use tokio_postgres::{Client, Error};
+use uuid::Uuid;
 
-use super::{keys::caller_with, sealed::Seal};
+use super::sealed::Seal;
+pub use crate::database::native::sessions::SessionId;
 use crate::{
     database::{
-        Caller,
-        native::{migrations, sessions},
+        Transaction,
+        native::{keys::KeyRow, sessions},
     },
     link::Moment,
 };
 
-/// Returns the new session's secret, or `None` if `key` is not the secret of a valid key.
+pub fn id_of(secret: &str) -> SessionId {
+    Sha256::digest(secret).into()
+}
+
+/// Returns the new session's secret, or `None` if the key has just been revoked.
 pub async fn start(
     client: &Client,
-    key: &str,
+    key: Uuid,
     expires_at: Moment,
 ) -> Result<Option<String>, Error> {
     let secret = BASE64.encode(rand::random::<[u8; 32]>());
-    let has_started = migrations::is_current(client).await?
-        && sessions::insert(client, &Sha256::digest(&secret), &Sha256::digest(key), expires_at)
-            .await?;
-    Ok(has_started.then_some(secret))
+    Ok(sessions::insert(client, &id_of(&secret), key, expires_at).await?.then_some(secret))
 }
 
-/// It is read for every page, so a session ends as soon as its key is revoked.
-pub async fn identify(client: &Client, secret: &str) -> Result<Option<Caller>, Error> {
-    if !migrations::is_current(client).await? {
+/// The session's key. It is read for every page, so a session ends as soon as its key is revoked.
+pub async fn identify(
+    transaction: &Transaction<'_>,
+    secret: &str,
+) -> Result<Option<KeyRow>, Error> {
+    if transaction.schema.read_only_reason().is_some() {
         return Ok(None);
     }
-    Ok(sessions::key_of(client, &Sha256::digest(secret)).await?.map(caller_with))
-}
-
-pub async fn end(client: &Client, secret: &str) -> Result<(), Error> {
-    sessions::delete(client, &Sha256::digest(secret)).await
+    sessions::key_of(transaction, &id_of(secret)).await
 }
 
 /// Keeps one file for the session, for an hour. It can be read only under the same `name`.
@@ -45,12 +47,7 @@ pub async fn keep_file(
     name: &str,
     contents: Vec<u8>,
 ) -> Result<(), Error> {
-    sessions::put_file(
-        client,
-        &Sha256::digest(secret),
-        &seal(secret).close(name.as_bytes(), contents),
-    )
-    .await
+    sessions::put_file(client, &id_of(secret), &seal(secret).close(name.as_bytes(), contents)).await
 }
 
 pub async fn kept_file(
@@ -58,7 +55,7 @@ pub async fn kept_file(
     secret: &str,
     name: &str,
 ) -> Result<Option<Vec<u8>>, Error> {
-    let sealed = sessions::file(client, &Sha256::digest(secret)).await?;
+    let sealed = sessions::file(client, &id_of(secret)).await?;
     Ok(sealed.and_then(|it| seal(secret).open(name.as_bytes(), it)))
 }
 

@@ -1,6 +1,11 @@
 //! `/api/v1/keys`.
 
-use axum::{Json, extract::Query, http::StatusCode, response::Response};
+use axum::{
+    Json,
+    extract::Query,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
 use serde::Deserialize;
 
 use super::{
@@ -23,6 +28,12 @@ struct Body {
     role: Role,
     domains: Option<Vec<String>>,
     expires_in: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct RemoveQuery {
+    #[serde(default)]
+    keep_made: bool,
 }
 
 pub(super) async fn list(
@@ -60,10 +71,19 @@ pub(super) async fn add(mut write: Write) -> ApiResult<Response> {
         .await
 }
 
-pub(super) async fn remove(name: Name, write: Write) -> ApiResult<Response> {
-    write
-        .run((Changed::Key, StatusCode::NO_CONTENT), name?.0, |transaction, name| {
-            Box::pin(keys::remove(transaction, name))
+/// The answer has a body only if there are other keys to tell of.
+pub(super) async fn remove(
+    name: Name,
+    query: Parameters<RemoveQuery>,
+    call: Call,
+) -> ApiResult<Response> {
+    let revoked = call
+        .write(Changed::Key, (name?.0, query?.keep_made), |transaction, (name, keep_made)| {
+            Box::pin(keys::remove(transaction, name, *keep_made))
         })
-        .await
+        .await??;
+    if revoked.also_revoked.is_empty() && revoked.kept.is_empty() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(Json(revoked).into_response())
 }

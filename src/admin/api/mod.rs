@@ -15,10 +15,10 @@ mod paging;
 mod problem;
 mod write;
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{
         DefaultBodyLimit, Path, Query, Request, State,
         rejection::{PathRejection, QueryRejection},
@@ -34,7 +34,7 @@ pub(super) use self::{
 };
 use super::{
     Admin, Replica,
-    access::{Access, unchecked},
+    access::{Access, Refusal, unchecked},
     call::CALL_TIMEOUT,
 };
 
@@ -42,10 +42,10 @@ type Name = Result<Path<String>, PathRejection>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 type ApiResult<T> = Result<T, ApiError>;
 
-pub(super) fn routes(admin @ Admin { token, replica, caches, certificates, .. }: &Admin) -> Router {
+pub(super) fn routes(Admin { access, replica, caches, certificates, .. }: &Admin) -> Router {
     let not_found =
         |detail: &'static str| async move || ApiError(StatusCode::NOT_FOUND, detail.into());
-    if replica.is_none() && (token.is_none() || caches.is_none() && certificates.is_none()) {
+    if replica.is_none() && (access.token.is_none() || caches.is_none() && certificates.is_none()) {
         return Router::new().fallback(not_found("the API is off: it needs a database, or else an admin token and an origin or certificates"));
     }
     let absent = if replica.is_some() {
@@ -66,7 +66,7 @@ pub(super) fn routes(admin @ Admin { token, replica, caches, certificates, .. }:
         .route("/certificates", get(certificates::list).with_state(certificates.clone()))
         .merge(caches.clone().map(cache_routes).unwrap_or_default())
         .fallback(not_found(absent))
-        .layer(middleware::from_fn_with_state(admin.access(), guard));
+        .layer(middleware::from_fn_with_state(Arc::clone(access), guard));
     Router::new().fallback_service(routes).layer(middleware::map_request(encode_source))
 }
 
@@ -107,17 +107,35 @@ async fn encode_source(mut request: Request) -> Request {
     request
 }
 
+fn refuse(refusal: Refusal) -> Response {
+    match refusal {
+        Refusal::Wrong => {
+            let why = "send a key from `hopd key add`, or the admin token, as a bearer token";
+            let problem = ApiError(StatusCode::UNAUTHORIZED, why.into());
+            ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
+        }
+        Refusal::TooMany { wait_seconds } => {
+            let why = "too many wrong keys have come from your address";
+            let problem = ApiError(StatusCode::TOO_MANY_REQUESTS, why.into());
+            ([(header::RETRY_AFTER, wait_seconds)], problem).into_response()
+        }
+        Refusal::Unchecked(error) => {
+            ApiError(StatusCode::SERVICE_UNAVAILABLE, unchecked(error).into()).into_response()
+        }
+    }
+}
+
 /// Every call passes through here, and reaches its handler only with a caller who may make it.
-async fn guard(State(access): State<Access>, mut request: Request, next: Next) -> Response {
+async fn guard(
+    State(access): State<Arc<Access>>,
+    Extension(peer): Extension<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let call = async {
-        let unavailable =
-            |error| ApiError(StatusCode::SERVICE_UNAVAILABLE, unchecked(error).into());
-        let Some(caller) = access.caller(request.headers()).await.map_err(unavailable)? else {
-            let problem = ApiError(
-                StatusCode::UNAUTHORIZED,
-                "send a key from `hopd key add`, or the admin token, as a bearer token".into(),
-            );
-            return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response());
+        let caller = match access.caller(peer, request.headers()).await {
+            Ok(caller) => caller,
+            Err(refusal) => return Ok(refuse(refusal)),
         };
         if let Some(route) = contract::Route::of(&request) {
             let Some(operation) = route.operation(request.method()) else {

@@ -1,5 +1,7 @@
 //! Making and revoking keys.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -13,10 +15,13 @@ use crate::{
     link::{Host, Invalid},
     manage::{
         domains,
-        keys::{self, NewKey},
+        keys::{self, NewKey, RevokedKey},
     },
     values,
 };
+
+/// The notice after a revocation travels in a cookie, so it names only so many keys.
+const NAMES_IN_NOTICE: usize = 20;
 
 pub(super) async fn list(viewer: Viewer) -> Outcome {
     show(&viewer, json!({ "form": { "role": "editor" } })).await
@@ -25,7 +30,12 @@ pub(super) async fn list(viewer: Viewer) -> Outcome {
 async fn show(viewer: &Viewer, mut variables: Value) -> Outcome {
     let mut store = viewer.call()?.store().await?;
     let transaction = store.begin(Timeouts::READ).await?;
-    variables["keys"] = json!(keys::list(&transaction).await?);
+    let keys = keys::list(&transaction).await?;
+    let mut made = HashMap::<_, usize>::new();
+    for maker in keys.iter().filter_map(|it| it.maker_id) {
+        *made.entry(maker).or_default() += 1;
+    }
+    (variables["keys"], variables["made"]) = (json!(keys), json!(made));
     variables["domains"] = json!(domains::list(&transaction).await?);
     page("keys.html", variables)
 }
@@ -60,11 +70,20 @@ pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
 }
 
 pub(super) async fn revoke(viewer: Viewer, form: Form) -> Outcome {
-    let key = viewer
+    let arguments = (form.get("id"), form.filled("keep_made").is_some());
+    let RevokedKey { key, also_revoked, kept } = viewer
         .call()?
-        .write(Changed::Key, form.get("id"), |transaction, id| {
-            Box::pin(keys::remove(transaction, id))
+        .write(Changed::Key, arguments, |transaction, (id, keeps_made)| {
+            Box::pin(keys::remove(transaction, id, *keeps_made))
         })
         .await??;
-    done("/keys", format!("The key {} is revoked.", key.name), [])
+    let others = match (also_revoked.len(), kept.len()) {
+        (0, 0) => String::new(),
+        (0, _) => " The keys that were made with it are kept.".into(),
+        (1, _) => " So is one key that was made with it.".into(),
+        (count, _) => format!(" So are {count} keys that were made with it."),
+    };
+    let names =
+        also_revoked.iter().take(NAMES_IN_NOTICE).map(|it| format!("Also revoked: {}", it.name));
+    done("/keys", format!("The key {} is revoked.{others}", key.name), names)
 }

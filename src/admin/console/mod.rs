@@ -4,7 +4,6 @@
 //! guard renders it, with what all pages share.
 
 mod assets;
-mod attempts;
 mod domains;
 mod form;
 mod guard;
@@ -15,6 +14,7 @@ mod page;
 mod render;
 mod reports;
 mod session;
+mod sign_outs;
 mod viewer;
 
 use std::sync::Arc;
@@ -30,17 +30,22 @@ use axum::{
 
 use self::{
     page::Failure,
+    sign_outs::SignOuts,
     viewer::{Permission, Viewer},
 };
 use super::Admin;
+use crate::link::Moment;
 
 pub struct Console {
     admin: Admin,
-    sign_in_attempts: attempts::Attempts,
+    sign_outs: SignOuts,
 }
 
 pub(super) fn routes(admin: Admin) -> Router {
-    let console = Arc::new(Console { admin, sign_in_attempts: attempts::Attempts::default() });
+    let console = Arc::new(Console { admin, sign_outs: SignOuts::new(Moment::now()) });
+    if let Some(replica) = console.admin.replica.clone() {
+        tokio::spawn(sign_outs::keep_in_sync(Arc::clone(&console), replica));
+    }
     let upload = get(links::upload::form).post(links::upload::preview);
     let by_permission = [
         (
@@ -94,9 +99,11 @@ pub(super) fn routes(admin: Admin) -> Router {
     }
     pages
         .route_layer(from_fn_with_state(Arc::clone(&console), guard::identify))
-        .route("/sign-in", post(session::sign_in).with_state(Arc::clone(&console)))
+        .route(
+            "/sign-in",
+            get(session::signed_out).post(session::sign_in).with_state(Arc::clone(&console)),
+        )
         .route("/sign-out", post(session::sign_out).with_state(console))
-        .route("/sign-in", get(async || Redirect::to("/")))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "There is no such page."))
         .layer(axum::middleware::from_fn(guard::protect))
         .merge(assets::routes())

@@ -1,7 +1,8 @@
 //! Signing in and out.
 //!
 //! A key's session is a row in the database. The admin token must work without one, so its session is
-//! only a cookie, which holds its expiry and is sealed with the token.
+//! only a cookie, which holds its expiry and is sealed with the token. `sign_outs.rs` remembers which
+//! of those have been ended.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -13,6 +14,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::{
     Console,
@@ -21,10 +23,13 @@ use super::{
     page::{Outcome, Page},
 };
 use crate::{
-    admin::{Token, access::unchecked},
+    admin::{
+        Token,
+        access::{Refusal, transact, unchecked},
+    },
     database::{Caller, postgres::Timeouts},
     link::{Moment, text},
-    manage::{keys, sessions},
+    manage::sessions,
 };
 
 pub(super) const COOKIE: &str = "hopd_session";
@@ -32,6 +37,10 @@ const LIFETIME: Duration = Duration::from_hours(12);
 const SEAL_PURPOSE: &str = "console session";
 /// Marks the cookie of the admin token's session.
 const SEALED: &str = "sealed.";
+/// How long a page of the admin token's waits to learn of sign-outs on other replicas.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(1);
+/// Where a sign-out leads that has not reached every replica.
+const UNFINISHED: &str = "/sign-in?unfinished=1";
 
 /// The answer to a request with no session, or with one that could not be checked because of `error`.
 pub(super) fn ask(console: &Console, request: &Request, error: Option<anyhow::Error>) -> Response {
@@ -41,7 +50,7 @@ pub(super) fn ask(console: &Console, request: &Request, error: Option<anyhow::Er
     };
     let next = request.uri().path_and_query().map_or("/", |it| it.as_str());
     match (request.method().is_safe(), why) {
-        (true, None) => form(console, next, None),
+        (true, None) => form(console, next, None).into_response(),
         (true, why) => (status, form(console, next, why)).into_response(),
         // Signing in from this page would lose the form, which the browser can still send again.
         (false, why) => {
@@ -53,14 +62,14 @@ pub(super) fn ask(console: &Console, request: &Request, error: Option<anyhow::Er
 }
 
 /// `next` is the page to show afterwards.
-fn form(console: &Console, next: &str, error: Option<&str>) -> Response {
+fn form(console: &Console, next: &str, error: Option<&str>) -> Page {
     let variables = json!({
         "next": next,
         "errors": error.map(|why| json!({ "key": [why] })),
         "takes_keys": console.has_own_database(),
-        "has_token": console.admin.token.is_some(),
+        "has_token": console.admin.access.token.is_some(),
     });
-    Page { template: "sign_in.html", variables }.into_response()
+    Page { template: "sign_in.html", variables }
 }
 
 pub(super) async fn sign_in(
@@ -69,26 +78,31 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     sent: Form,
 ) -> Outcome {
-    let (now, next) = (Moment::now(), local_path(sent.get("next")));
-    let refuse =
-        |status: StatusCode, why| Ok((status, form(&console, next, Some(why))).into_response());
-    if !console.sign_in_attempts.take(peer.ip(), now) {
-        return refuse(
-            StatusCode::TOO_MANY_REQUESTS,
-            "Too many wrong keys were tried. Wait a minute.",
-        );
-    }
-    let session = match start(&console, text::trim(sent.get("key")), now + LIFETIME).await {
-        Ok(Some(session)) => session,
-        Ok(None) => {
-            return refuse(
-                StatusCode::FORBIDDEN,
-                "That key is wrong, or has expired or been revoked.",
-            );
-        }
-        Err(error) => return refuse(StatusCode::SERVICE_UNAVAILABLE, unchecked(error)),
+    let next = local_path(sent.get("next"));
+    let refuse = |status: StatusCode, why| (status, form(&console, next, Some(why)));
+    let started = async {
+        let caller =
+            console.admin.access.check(text::trim(sent.get("key")), peer, &headers).await?;
+        let session = start(&console, &caller, Moment::now() + LIFETIME).await;
+        session.map_err(Refusal::Unchecked)?.ok_or(Refusal::Wrong)
     };
-    console.sign_in_attempts.give_back(peer.ip(), now);
+    let session = match started.await {
+        Ok(session) => session,
+        Err(Refusal::Wrong) => {
+            let why = "That key is wrong, or has expired or been revoked.";
+            return Ok(refuse(StatusCode::FORBIDDEN, why).into_response());
+        }
+        Err(Refusal::TooMany { wait_seconds }) => {
+            let page = refuse(
+                StatusCode::TOO_MANY_REQUESTS,
+                "Too many wrong keys were tried. Wait a minute.",
+            );
+            return Ok(([(header::RETRY_AFTER, wait_seconds)], page).into_response());
+        }
+        Err(Refusal::Unchecked(error)) => {
+            return Ok(refuse(StatusCode::SERVICE_UNAVAILABLE, unchecked(error)).into_response());
+        }
+    };
     // This header also tells of HTTPS that ends at a proxy.
     let is_secure =
         headers.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
@@ -96,54 +110,85 @@ pub(super) async fn sign_in(
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response())
 }
 
-/// The cookie is removed even if the database cannot be told.
+/// The cookie is removed even if the database cannot be told, and the next page then says so.
 pub(super) async fn sign_out(State(console): State<Arc<Console>>, headers: HeaderMap) -> Outcome {
-    let session = cookie(&headers, COOKIE).filter(|it| !it.starts_with(SEALED));
-    if let Some((replica, session)) = console.admin.replica.as_ref().zip(session)
-        && let Ok(store) = replica.pool.get_for_hopd().await
-    {
-        _ = store
-            .connection
-            .within(Timeouts::READ.lock, sessions::end(&store.connection.client, &session))
-            .await;
-    }
+    let is_finished = match cookie(&headers, COOKIE) {
+        Some(session) => end(&console, &session).await,
+        None => true,
+    };
     let cookie = new_cookie(COOKIE, String::new()).removal().to_string();
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
+    let next = Redirect::to(if is_finished { "/" } else { UNFINISHED });
+    Ok(([(header::SET_COOKIE, cookie)], next).into_response())
 }
 
-/// Returns the cookie's value, or `None` if the key is wrong.
-async fn start(console: &Console, key: &str, expires_at: Moment) -> anyhow::Result<Option<String>> {
-    if let Some(token) = console.admin.token.filter(|it| it.matches(key)) {
-        let sealed = token.seal(SEAL_PURPOSE).close(&[], expires_at.0.to_le_bytes().into());
-        return Ok(Some(SEALED.to_owned() + &BASE64.encode(sealed)));
+pub(super) async fn signed_out(State(console): State<Arc<Console>>, query: Form) -> Response {
+    if query.filled("unfinished").is_none() {
+        return Redirect::to("/").into_response();
     }
-    let Some(replica) = console.admin.replica.as_ref().filter(|_| keys::is_secret(key)) else {
-        return Ok(None);
+    let mut page = form(&console, "/", None);
+    page.variables["is_unfinished"] = true.into();
+    page.into_response()
+}
+
+/// Returns whether the cookie now works on no replica.
+async fn end(console: &Console, session: &str) -> bool {
+    let (sign_outs, now) = (&console.sign_outs, Moment::now());
+    let replica = console.admin.replica.as_ref().filter(|_| console.has_own_database());
+    let is_noted = match token_expiry(console, session, now) {
+        Some(expires_at) => {
+            sign_outs.end_token_session(session, expires_at, now);
+            true
+        }
+        None if session.starts_with(SEALED) || replica.is_none() => return true,
+        None => sign_outs.end_key_session(session),
     };
-    let store = replica.pool.get_for_hopd().await?;
-    store
-        .connection
-        .within(Timeouts::READ.lock, sessions::start(&store.connection.client, key, expires_at))
+    let Some(replica) = replica else { return false };
+    matches!(timeout(Timeouts::READ.lock, sign_outs.sync(replica)).await, Ok(Ok(()))) && is_noted
+}
+
+/// Returns the cookie's value, or `None` if the caller's key has just been revoked.
+async fn start(
+    console: &Console,
+    caller: &Caller,
+    expires_at: Moment,
+) -> anyhow::Result<Option<String>> {
+    let Some((key, replica)) = caller.key.zip(console.admin.replica.as_ref()) else {
+        return Ok(console.admin.access.token.map(|token| {
+            let sealed = token.seal(SEAL_PURPOSE).close(&[], expires_at.0.to_le_bytes().into());
+            SEALED.to_owned() + &BASE64.encode(sealed)
+        }));
+    };
+    transact(replica, (), |transaction, ()| Box::pin(sessions::start(transaction, key, expires_at)))
         .await
+}
+
+/// `None` unless this is a session of the admin token's that has not expired.
+fn token_expiry(console: &Console, session: &str, now: Moment) -> Option<Moment> {
+    let sealed = BASE64.decode(session.strip_prefix(SEALED)?).ok()?;
+    let opened = console.admin.access.token?.seal(SEAL_PURPOSE).open(&[], sealed)?;
+    Some(Moment(i64::from_le_bytes(opened.try_into().ok()?))).filter(|&it| now < it)
 }
 
 /// `None` if the session has ended, or never began.
 pub(super) async fn caller(console: &Console, session: &str) -> anyhow::Result<Option<Caller>> {
-    if let Some(sealed) = session.strip_prefix(SEALED) {
-        let expiry = console.admin.token.and_then(|token| {
-            let opened = token.seal(SEAL_PURPOSE).open(&[], BASE64.decode(sealed).ok()?)?;
-            Some(Moment(i64::from_le_bytes(opened.try_into().ok()?)))
-        });
-        return Ok(expiry.filter(|&it| Moment::now() < it).map(|_| Token::caller()));
+    let (admin, sign_outs) = (&console.admin, &console.sign_outs);
+    if let Some(expires_at) = token_expiry(console, session, Moment::now()) {
+        let replica = admin.replica.as_ref().filter(|_| console.has_own_database());
+        // In an outage, this goes by the sign-outs that were read before it.
+        if let Some(replica) = replica {
+            _ = timeout(SYNC_TIMEOUT, sign_outs.sync(replica)).await;
+        }
+        let is_live = sign_outs.covers(expires_at - LIFETIME) && !sign_outs.has_ended(session);
+        return Ok(is_live.then(Token::caller));
     }
-    let Some(replica) = console.admin.replica.as_ref().filter(|_| !session.is_empty()) else {
-        return Ok(None);
-    };
-    let store = replica.pool.get_for_hopd().await?;
-    store
-        .connection
-        .within(Timeouts::READ.lock, sessions::identify(&store.connection.client, session))
-        .await
+    let could_be_live =
+        !session.is_empty() && !session.starts_with(SEALED) && !sign_outs.has_ended(session);
+    let Some(replica) = admin.replica.as_ref().filter(|_| could_be_live) else { return Ok(None) };
+    let key = transact(replica, session, |transaction, session| {
+        Box::pin(sessions::identify(transaction, session))
+    })
+    .await?;
+    Ok(key.map(|it| admin.access.use_key(it)))
 }
 
 /// The path, if a browser would take it for one on this host. Otherwise the home page.

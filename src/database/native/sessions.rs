@@ -1,22 +1,29 @@
-//! Reading and writing `console_sessions` and `console_files`.
+//! Reading and writing `console_sessions`, `console_sign_outs` and `console_files`.
 
+use std::collections::HashMap;
+
+use jiff::Timestamp;
 use tokio_postgres::{Client, Error, types::Type};
+use uuid::Uuid;
 
 use super::keys::KeyRow;
 use crate::{database::postgres::query_json, link::Moment};
 
-/// Returns false if no valid key has this hash.
+/// The hash of a session's cookie.
+pub type SessionId = [u8; 32];
+
+/// Returns false if the key has been revoked.
 pub async fn insert(
     client: &Client,
     session_hash: &[u8],
-    key_hash: &[u8],
+    key: Uuid,
     expires_at: Moment,
 ) -> Result<bool, Error> {
-    let sql = "INSERT INTO console_sessions SELECT $1, id, $3 FROM api_keys
-        WHERE secret_hash = $2 AND (expires_at <= now()) IS NOT TRUE";
+    let sql =
+        "INSERT INTO console_sessions SELECT $1, id, $3 FROM api_keys WHERE id = $2 FOR KEY SHARE";
     let parameters = [
         (&session_hash as _, Type::BYTEA),
-        (&key_hash as _, Type::BYTEA),
+        (&key as _, Type::UUID),
         (&expires_at.timestamp() as _, Type::TIMESTAMPTZ),
     ];
     Ok(client.execute_typed(sql, &parameters).await? == 1)
@@ -29,9 +36,31 @@ pub async fn key_of(client: &Client, session_hash: &[u8]) -> Result<Option<KeyRo
     Ok(query_json(client, sql, &[(&session_hash, Type::BYTEA)]).await?.pop())
 }
 
-pub async fn delete(client: &Client, session_hash: &[u8]) -> Result<(), Error> {
-    let sql = "DELETE FROM console_sessions WHERE secret_hash = $1";
-    client.execute_typed(sql, &[(&session_hash, Type::BYTEA)]).await.map(drop)
+/// Ends sessions, and deletes their files. One that has an expiry here is the admin token's, and is
+/// listed until then.
+pub async fn end(
+    client: &Client,
+    sessions: &HashMap<SessionId, Option<Moment>>,
+) -> Result<(), Error> {
+    let sql = "WITH sessions AS (DELETE FROM console_sessions WHERE secret_hash = ANY ($1)),
+             files AS (DELETE FROM console_files WHERE session_hash = ANY ($1))
+        INSERT INTO console_sign_outs SELECT * FROM unnest($1, $2) s(id, expires_at) WHERE expires_at IS NOT NULL
+        ON CONFLICT DO NOTHING";
+    let (ids, expiries): (Vec<_>, Vec<_>) =
+        sessions.iter().map(|(id, expiry)| (&id[..], expiry.map(Moment::timestamp))).unzip();
+    let parameters = [(&ids as _, Type::BYTEA_ARRAY), (&expiries as _, Type::TIMESTAMPTZ_ARRAY)];
+    client.execute_typed(sql, &parameters).await.map(drop)
+}
+
+/// The admin token's sessions that have been ended, with their expiry.
+pub async fn signed_out(client: &Client) -> Result<Vec<(SessionId, Moment)>, Error> {
+    let sql = "SELECT secret_hash, expires_at FROM console_sign_outs WHERE expires_at > now()";
+    let mut sessions = Vec::new();
+    for row in client.query_typed(sql, &[]).await? {
+        let (id, expiry): (&[u8], Timestamp) = (row.try_get(0)?, row.try_get(1)?);
+        sessions.extend(id.try_into().ok().map(|id| (id, expiry.into())));
+    }
+    Ok(sessions)
 }
 
 /// A session has one file, so this replaces any other.
@@ -55,6 +84,7 @@ pub async fn file(client: &Client, session_hash: &[u8]) -> Result<Option<Vec<u8>
 
 pub async fn prune(client: &Client) -> Result<(), Error> {
     let sql = "DELETE FROM console_sessions WHERE expires_at < now();
+        DELETE FROM console_sign_outs WHERE expires_at < now();
         DELETE FROM console_files WHERE created_at < now() - interval '1 hour'";
     client.batch_execute(sql).await
 }

@@ -197,12 +197,8 @@ fn signing_in_leads_to_no_other_site_and_wrong_keys_run_out() {
         assert_eq!(sign_in(TOKEN, next).summary(), "303 /");
     }
     assert_eq!(sign_in(TOKEN, "/explain?url=a").summary(), "303 /explain?url=a");
-    // The count starts again with each minute.
-    let tries = (0..30).position(|_| sign_in("wrong", "/").status == 429);
-    assert!(tries.is_some_and(|it| (10..=20).contains(&it)), "{tries:?}");
-    eventually("the right key is refused too", || {
-        sign_in("wrong", "/").status == 429 && sign_in(TOKEN, "/").status == 429
-    });
+    assert_eq!((0..30).position(|_| sign_in("wrong", "/").status == 429), Some(10));
+    assert_eq!(sign_in(TOKEN, "/").status, 429);
 }
 
 #[test]

@@ -41,7 +41,9 @@ pub fn comes_to_cache(replica: &Daemon, url: &str, is_as_wanted: impl Fn(&Value)
 #[test]
 fn no_route_answers_without_the_token() {
     let postgres = Postgres::migrated();
-    let (on, keys_only) = (with_api(&postgres, &[]), postgres.replica().start());
+    // Each call comes from another address, so that none is over the limit on wrong keys.
+    let (proxy, mut addresses) = (["--trusted-proxy", "127.0.0.1"], 1..);
+    let (on, keys_only) = (with_api(&postgres, &proxy), postgres.replica().args(proxy).start());
     let (_, contract) = call(&on, "GET", "/openapi.json", Value::Null);
     let paths = contract["paths"].as_object().unwrap();
     assert_eq!(paths.len(), 16);
@@ -50,8 +52,11 @@ fn no_route_answers_without_the_token() {
             for credentials in
                 ["A: b", "Authorization: Bearer ", &format!("Authorization: Bearer {TOKEN}x")]
             {
+                let from = format!("X-Forwarded-For: 192.0.2.{}", addresses.next().unwrap());
                 let status = |it: &Daemon| {
-                    Client::connect(it.admin).request(method, &path, &[credentials], "").status
+                    Client::connect(it.admin)
+                        .request(method, &path, &[credentials, &from], "")
+                        .status
                 };
                 assert_eq!([status(&on), status(&keys_only)], [401, 401], "{method} {path}");
             }

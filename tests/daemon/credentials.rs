@@ -1,1 +1,0 @@
-//! Keys, sessions, and what can be had without them.
