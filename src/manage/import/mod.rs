@@ -183,27 +183,42 @@ struct ImportedLink {
 /// links in each batch.
 pub async fn import(
     store: &mut Store,
+    contents: ImportContents,
+    mode: Mode,
+    progress: impl Fn(usize),
+) -> Result<ImportReport, Error> {
+    let transaction = begin_edit(store, Timeouts::COMMAND).await?;
+    let report = write(&transaction, contents, mode, progress).await?;
+    if mode.dry_run || report.failed() {
+        transaction.rollback().await?;
+    } else {
+        transaction.commit().await?;
+    }
+    Ok(report)
+}
+
+/// The work of [`import`]. The caller must not commit after a dry run, or if the report has failed.
+pub async fn write(
+    transaction: &Transaction<'_>,
     mut contents: ImportContents,
     mode: Mode,
     progress: impl Fn(usize),
 ) -> Result<ImportReport, Error> {
     let mut report = ImportReport { problems: contents.problems, ..ImportReport::default() };
-    let transaction = begin_edit(store, Timeouts::COMMAND).await?;
-    domains::import(&transaction, contents.domains, mode, &mut report).await?;
-    let domain_index = DomainIndex::read(&transaction).await?;
-    name_links(&transaction, &domain_index, &mut contents.links, contents.host, &mut report)
-        .await?;
+    domains::import(transaction, contents.domains, mode, &mut report).await?;
+    let domain_index = DomainIndex::read(transaction).await?;
+    name_links(transaction, &domain_index, &mut contents.links, contents.host, &mut report).await?;
     let (imported, mut rows) = to_rows(contents.links, &domain_index, &mut report);
     if !report.failed() {
         let mut conflicts = replace::Conflicts::new(&domain_index, mode);
         for (imported, rows) in
             imported.chunks(ROWS_PER_STATEMENT).zip(rows.chunks_mut(ROWS_PER_STATEMENT))
         {
-            ensure_storable(&transaction, rows).await?;
-            restore_ids(&transaction, imported, rows).await?;
-            let taken = links::insert(&transaction, rows).await?;
-            conflicts.resolve(&transaction, imported, rows, &taken, &mut report).await?;
-            links::set_counts(&transaction, rows, true).await?;
+            ensure_storable(transaction, rows).await?;
+            restore_ids(transaction, imported, rows).await?;
+            let taken = links::insert(transaction, rows).await?;
+            conflicts.resolve(transaction, imported, rows, &taken, &mut report).await?;
+            links::set_counts(transaction, rows, true).await?;
             let is_new = |at: &usize| taken.binary_search(at).is_err();
             for at in
                 (0..rows.len()).filter(|&at| imported[at].supplied.hides_password).filter(is_new)
@@ -227,11 +242,6 @@ pub async fn import(
             "some of the file's links have changed since the preview, so nothing was imported"
                 .into(),
         ));
-    }
-    if mode.dry_run || report.failed() {
-        transaction.rollback().await?;
-    } else {
-        transaction.commit().await?;
     }
     Ok(report)
 }

@@ -1,6 +1,7 @@
 //! The web console.
 
 mod access;
+mod confirming;
 mod forms;
 mod jobs;
 mod tab;

@@ -1,5 +1,7 @@
 //! Importing a spreadsheet: a dry run shows what would change, and a second form confirms it.
 
+mod confirm;
+
 use std::path::Path;
 
 use axum::{body::Bytes, extract::Multipart, http::StatusCode};
@@ -7,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
+pub use self::confirm::confirm;
 use super::domain_names;
 use crate::{
     admin::console::{
@@ -14,7 +17,7 @@ use crate::{
         page::{Failure, Outcome, csv_download, page},
         viewer::Viewer,
     },
-    database::{backend::Edit, postgres::Timeouts},
+    database::postgres::Timeouts,
     files::{
         dialects::{Format, ReadOptions, spreadsheet},
         input,
@@ -89,21 +92,19 @@ impl Upload {
         Ok(contents)
     }
 
-    /// Without the checksum of a preview, this is a dry run.
-    async fn import(&self, viewer: &Viewer, previewed: Option<u32>) -> Outcome<ImportReport> {
-        let (call, upload) = (viewer.call()?, self.clone());
+    async fn contents(&self) -> Outcome<ImportContents> {
+        let upload = self.clone();
+        Ok(spawn_blocking(move || upload.read()).await.map_err(anyhow::Error::from)??)
+    }
+
+    async fn dry_run(&self, viewer: &Viewer) -> Outcome<ImportReport> {
+        let call = viewer.call()?;
         let _permit = call.replica.pool.bulk_permits.acquire().await;
-        let contents =
-            spawn_blocking(move || upload.read()).await.map_err(anyhow::Error::from)??;
+        let contents = self.contents().await?;
         let mut store = call.store().await?;
         ensure_current(&store.begin(Timeouts::READ).await?).await?;
-        let mode = Mode { replace: true, dry_run: previewed.is_none(), previewed };
-        let report = import::import(&mut store, contents, mode, |_| {}).await?;
-        if !mode.dry_run {
-            // It is stored, and a failure to confirm that must not invite a second import.
-            _ = call.replica.wait_until_applied(&store, Edit::Links).await;
-        }
-        Ok(report)
+        let mode = Mode { replace: true, dry_run: true, previewed: None };
+        Ok(import::import(&mut store, contents, mode, |_| {}).await?)
     }
 }
 
@@ -137,25 +138,11 @@ fn describe(upload: &Upload, report: &ImportReport) -> Value {
 
 /// Keeps a file for the session's next page, and returns the id to ask for it with.
 async fn keep(viewer: &Viewer, bytes: Vec<u8>) -> Outcome<String> {
-    let (id, store) = (Uuid::new_v4().to_string(), viewer.call()?.store().await?);
-    let connection = &store.connection;
-    connection
-        .within(
-            Timeouts::READ.statement,
-            sessions::keep_file(&connection.client, &viewer.session, &id, bytes),
-        )
-        .await?;
+    let (id, mut store) = (Uuid::new_v4().to_string(), viewer.call()?.store().await?);
+    let transaction = store.begin(Timeouts::READ).await?;
+    sessions::keep_file(&transaction, &viewer.session, &id, bytes).await?;
+    transaction.commit().await?;
     Ok(id)
-}
-
-async fn kept(viewer: &Viewer, id: &str) -> Outcome<Vec<u8>> {
-    let store = viewer.call()?.store().await?;
-    let file = store.connection.within(
-        Timeouts::READ.statement,
-        sessions::kept_file(&store.connection.client, &viewer.session, id),
-    );
-    let why = "This upload is over: it was imported already, another has replaced it, or it is more than an hour old.";
-    file.await?.ok_or_else(|| Failure::new(StatusCode::GONE, why))
 }
 
 pub async fn form(viewer: Viewer) -> Outcome {
@@ -164,13 +151,20 @@ pub async fn form(viewer: Viewer) -> Outcome {
 
 pub async fn preview(viewer: Viewer, parts: Multipart) -> Outcome {
     match Upload::receive(parts).await {
-        Ok(upload) => show_preview(&viewer, upload, Errors::default()).await,
+        Ok(upload) => show_preview(&viewer, upload, None, Errors::default()).await,
         Err(Invalid(why)) => show(&viewer, json!({ "errors": Errors::at("file", why) })).await,
     }
 }
 
-async fn show_preview(viewer: &Viewer, upload: Upload, errors: Errors) -> Outcome {
-    let report = match upload.import(viewer, None).await {
+/// `kept_as` is the id of an upload that has been previewed before. It keeps that id, so that it is
+/// imported once whichever preview is confirmed.
+async fn show_preview(
+    viewer: &Viewer,
+    upload: Upload,
+    kept_as: Option<&str>,
+    errors: Errors,
+) -> Outcome {
+    let report = match upload.dry_run(viewer).await {
         Ok(report) => report,
         Err(failure) => {
             return show(viewer, json!({ "errors": Errors::at("file", failure.message) })).await;
@@ -179,29 +173,12 @@ async fn show_preview(viewer: &Viewer, upload: Upload, errors: Errors) -> Outcom
     let mut variables = describe(&upload, &report);
     variables["errors"] = json!(errors);
     if !report.failed() {
-        variables["pending"] = keep(viewer, upload.bytes.into()).await?.into();
+        variables["pending"] = match kept_as {
+            Some(id) => id.into(),
+            None => keep(viewer, upload.bytes.into()).await?.into(),
+        };
     }
     show(viewer, variables).await
-}
-
-pub async fn confirm(viewer: Viewer, form: Form) -> Outcome {
-    let bytes = kept(&viewer, form.get("id")).await?.into();
-    let upload = Upload { name: form.get("name").into(), host: form.host("domain")?, bytes };
-    // Rows with no source would be added twice if the form were sent again.
-    keep(&viewer, Vec::new()).await?;
-    let report = match upload.import(&viewer, Some(form.get("existing").parse().unwrap_or(0))).await
-    {
-        Ok(report) => report,
-        Err(failure) => {
-            return show_preview(&viewer, upload, Errors::at("form", failure.message)).await;
-        }
-    };
-    let mut variables = describe(&upload, &report);
-    variables["is_done"] = (!report.failed()).into();
-    if !report.failed() && !report.named.is_empty() {
-        variables["result"] = keep(&viewer, named_links(&viewer, &report)?).await?.into();
-    }
-    show(&viewer, variables).await
 }
 
 /// A spreadsheet of the links that were given a random alias.
@@ -217,5 +194,9 @@ fn named_links(viewer: &Viewer, report: &ImportReport) -> anyhow::Result<Vec<u8>
 }
 
 pub async fn result(viewer: Viewer, form: Form) -> Outcome {
-    csv_download("short-links", kept(&viewer, form.get("id")).await?)
+    let mut store = viewer.call()?.store().await?;
+    let transaction = store.begin(Timeouts::READ).await?;
+    let file = sessions::kept_file(&transaction, &viewer.session, form.get("id")).await?;
+    let why = "This list is no longer kept: another upload has replaced it, or it is more than an hour old.";
+    csv_download("short-links", file.ok_or_else(|| Failure::new(StatusCode::GONE, why))?)
 }

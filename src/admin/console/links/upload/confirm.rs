@@ -1,0 +1,104 @@
+//! Confirming an upload, exactly once.
+//!
+//! An upload's id serves as an idempotency key. Its outcome is stored in the import's own
+//! transaction, so a second confirmation finds either the links and the outcome, or neither.
+
+use axum::{http::StatusCode, response::IntoResponse};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Upload, describe, named_links, show, show_preview};
+use crate::{
+    admin::console::{
+        form::{Errors, Form},
+        page::{Failure, Outcome},
+        viewer::Viewer,
+    },
+    database::{backend::Edit, native::answers, postgres::Timeouts},
+    manage::{
+        self, begin_edit,
+        import::{self, ImportReport, Mode},
+        sessions,
+    },
+};
+
+/// What is remembered of an import. It holds nothing of any link.
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    added: usize,
+    changed: usize,
+    unchanged: usize,
+    /// The id of the session's file of new short links, if there are any.
+    result: Option<String>,
+}
+
+enum Confirmation {
+    Imported(Upload, ImportReport, Summary),
+    ImportedBefore(Summary),
+    /// The file has errors now, so nothing was imported.
+    Failed(Upload, ImportReport),
+    /// The preview no longer holds, for this reason.
+    Outdated(Upload, String),
+}
+
+pub async fn confirm(viewer: Viewer, form: Form) -> Outcome {
+    match import_once(&viewer, &form).await? {
+        Confirmation::Imported(upload, report, summary) => {
+            let mut variables = describe(&upload, &report);
+            (variables["is_done"], variables["result"]) = (true.into(), summary.result.into());
+            show(&viewer, variables).await
+        }
+        Confirmation::ImportedBefore(summary) => {
+            let mut variables = json!(summary);
+            (variables["is_done"], variables["is_repeat"]) = (true.into(), true.into());
+            Ok((StatusCode::GONE, show(&viewer, variables).await?).into_response())
+        }
+        Confirmation::Failed(upload, report) => show(&viewer, describe(&upload, &report)).await,
+        Confirmation::Outdated(upload, why) => {
+            show_preview(&viewer, upload, Some(form.get("id")), Errors::at("form", why)).await
+        }
+    }
+}
+
+/// After an error the upload is still there under its id, unless it was imported after all. Either
+/// way, the form can safely be sent again.
+async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
+    let (call, session, id) = (viewer.call()?, &viewer.session, form.get("id"));
+    let _permit = call.replica.pool.bulk_permits.acquire().await;
+    let mut store = call.store().await?;
+    let transaction = begin_edit(&mut store, Timeouts::COMMAND).await?;
+    let answer_id = sessions::id_of(&format!("{session}\n{id}"));
+    if let Some(answer) = answers::claim(&transaction, &answer_id).await? {
+        let summary = serde_json::from_slice(&answer).map_err(anyhow::Error::from)?;
+        return Ok(Confirmation::ImportedBefore(summary));
+    }
+    let Some(bytes) = sessions::kept_file(&transaction, session, id).await? else {
+        let why = "Nothing was imported: another upload has replaced this one, or it is more than an hour old. Upload the file again.";
+        return Err(Failure::new(StatusCode::GONE, why));
+    };
+    let upload =
+        Upload { name: form.get("name").into(), host: form.host("domain")?, bytes: bytes.into() };
+    let previewed = Some(form.get("existing").parse().unwrap_or(0));
+    let mode = Mode { replace: true, dry_run: false, previewed };
+    let report = match import::write(&transaction, upload.contents().await?, mode, |_| {}).await {
+        Ok(report) if report.failed() => return Ok(Confirmation::Failed(upload, report)),
+        Ok(report) => report,
+        Err(manage::Error::Conflict(why)) => return Ok(Confirmation::Outdated(upload, why)),
+        Err(error) => return Err(error.into()),
+    };
+
+    // The result takes the place of the upload, as the session's one file.
+    let result = format!("{id}-result");
+    sessions::keep_file(&transaction, session, &result, named_links(viewer, &report)?).await?;
+    let summary = Summary {
+        added: report.added,
+        changed: report.replaced - report.unchanged,
+        unchanged: report.unchanged,
+        result: (!report.named.is_empty()).then_some(result),
+    };
+    answers::keep(&transaction, &answer_id, json!(summary).to_string().as_bytes()).await?;
+    transaction.commit().await?;
+    // The links are stored, whether or not this replica serves them yet.
+    _ = call.replica.wait_until_applied(&store, Edit::Links).await;
+    Ok(Confirmation::Imported(upload, report, summary))
+}
