@@ -25,6 +25,10 @@ pub trait Handler {
     /// A hint that a request for `path` is about to be passed in.
     fn prefetch(&mut self, path: &[u8], what: Prefetch);
 
+    /// Whether its requests have cost so much work that other connections should be served before
+    /// it is given more.
+    fn has_used_its_turn(&self) -> bool;
+
     /// Whether the daemon is stopping, so that clients should take their next request elsewhere.
     fn is_draining(&self) -> bool;
 }

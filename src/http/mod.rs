@@ -20,4 +20,4 @@ pub use headers::Headers;
 pub use pages::{Page, Pages, REFERRER_FIELD};
 pub use proxies::{TrustedProxies, network_of};
 pub use request::{Limits, Peer, Request, RequestError, Timeouts, Version};
-pub use response::{Response, reason_phrase};
+pub use response::{Body, Response, reason_phrase};

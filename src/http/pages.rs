@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::{ByHost, Headers, RequestError, Response, reason_phrase};
+use super::{Body, ByHost, Headers, RequestError, Response, reason_phrase};
 use crate::link::host;
 
 const HTML: &str = "text/html; charset=utf-8";
@@ -21,7 +21,7 @@ pub struct Page {
     pub status: u16,
     /// In the form that [`Headers`] reads.
     pub headers: Vec<u8>,
-    pub body: Vec<u8>,
+    pub body: Body,
 }
 
 impl Page {
@@ -32,7 +32,7 @@ impl Page {
              X-Content-Type-Options: nosniff\r\nX-Robots-Tag: noindex, nofollow\r\n",
             body.len()
         );
-        Self { status, headers: headers.into(), body }
+        Self { status, headers: headers.into(), body: Body::Owned(body) }
     }
 
     fn plain(status: u16) -> Self {
@@ -63,13 +63,13 @@ impl Page {
             "Content-Type: {content_type}\r\nContent-Length: {}\r\nCache-Control: max-age=300\r\nX-Content-Type-Options: nosniff\r\n",
             body.len()
         );
-        Self { status: 200, headers: headers.into(), body }
+        Self { status: 200, headers: headers.into(), body: Body::shared(body) }
     }
 
     /// Allows any method and header. `Access-Control-Allow-Origin` is added as to every answer.
     pub fn preflight() -> Self {
         let headers = "Access-Control-Allow-Methods: *\r\nAccess-Control-Allow-Headers: *, Authorization\r\nAccess-Control-Max-Age: 86400\r\n";
-        Self { status: 204, headers: headers.into(), body: Vec::new() }
+        Self { status: 204, headers: headers.into(), body: Body::default() }
     }
 
     pub fn json(status: u16, body: &str) -> Self {
@@ -103,9 +103,9 @@ impl Page {
             copied = end;
         }
         body.extend_from_slice(&self.body[copied..]);
-        let [old, new] = [&self.body, &body].map(|it| format!("Content-Length: {}\r", it.len()));
+        let [old, new] = [self.body.len(), body.len()].map(|it| format!("Content-Length: {it}\r"));
         let headers = String::from_utf8_lossy(&self.headers).replacen(&old, &new, 1).into();
-        (copied > 0).then_some(Self { status: self.status, headers, body })
+        (copied > 0).then_some(Self { status: self.status, headers, body: Body::Owned(body) })
     }
 }
 
@@ -153,11 +153,8 @@ impl Pages {
         let html = |name: &str, status: u16, title: &str, body: &str| {
             let ours =
                 || include_str!("page.html").replace("{title}", title).replace("{body}", body);
-            Page::new(
-                status,
-                HTML,
-                replacement(&format!("{name}.html")).unwrap_or_else(|| ours().into()),
-            )
+            let body = replacement(&format!("{name}.html")).unwrap_or_else(|| ours().into());
+            Page { body: Body::shared(body.clone()), ..Page::new(status, HTML, body) }
         };
         let notice = |status: u16, title, text| {
             html(&status.to_string(), status, title, &format!("<p>{text}</p>"))

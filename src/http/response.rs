@@ -1,3 +1,7 @@
+use std::ops::Deref;
+
+use bytes::Bytes;
+
 use super::Headers;
 use crate::link::{Caching, RedirectStatus};
 
@@ -7,7 +11,7 @@ pub enum Response<'a> {
     /// Nearly every response is a redirect, so each protocol has a fast path for writing one.
     Redirect { status: RedirectStatus, caching: Caching, location: &'a [u8], headers: Headers<'a> },
     /// `headers` include `Content-Length`, unless the status allows no body.
-    Content { status: u16, headers: Headers<'a>, body: &'a [u8] },
+    Content { status: u16, headers: Headers<'a>, body: &'a Body },
 }
 
 impl Response<'_> {
@@ -15,6 +19,47 @@ impl Response<'_> {
         match *self {
             Self::Redirect { status, .. } => status as u16,
             Self::Content { status, .. } => status,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    /// A connection that cannot send it at once copies it.
+    Owned(Vec<u8>),
+    /// Every connection sends from this one copy.
+    Shared(Bytes),
+}
+
+impl Body {
+    /// For a body that many visitors get. A small one is copied all the same, which spares the
+    /// workers from writing to one reference count.
+    pub fn shared(bytes: Vec<u8>) -> Self {
+        if bytes.len() > 4 << 10 { Self::Shared(bytes.into()) } else { Self::Owned(bytes) }
+    }
+
+    /// Reuses its buffer, if it has one of its own.
+    pub fn copy_from(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Owned(own) => bytes.clone_into(own),
+            Self::Shared(_) => *self = Self::Owned(bytes.into()),
+        }
+    }
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::Owned(Vec::new())
+    }
+}
+
+impl Deref for Body {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Owned(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
         }
     }
 }

@@ -95,6 +95,11 @@ pub trait Visitor {
         &[]
     }
 
+    /// All the request's headers, as `name: value` lines.
+    fn header_lines(&self) -> &[u8] {
+        &[]
+    }
+
     fn language(&self) -> &[u8] {
         &[]
     }

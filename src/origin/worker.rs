@@ -187,5 +187,5 @@ fn render(response: &CachedResponse, read_at: Moment, now: Moment, page: &mut Pa
     response.headers.0.clone_into(&mut page.headers);
     let age = now.since(read_at).as_secs() + u64::from(response.age_seconds);
     _ = write!(page.headers, "Age: {age}\r\n");
-    response.body.clone_into(&mut page.body);
+    page.body.copy_from(response.body);
 }

@@ -78,6 +78,11 @@ impl Handler for RequestHandler<'_> {
         self.stores.iter_mut().for_each(|stores| stores.links.prefetch(path, what));
     }
 
+    #[inline(always)]
+    fn has_used_its_turn(&self) -> bool {
+        self.scratch.has_used_its_turn()
+    }
+
     #[inline]
     fn is_draining(&self) -> bool {
         self.shared.health.is_draining()

@@ -100,6 +100,7 @@ impl Resolver {
     /// A handler for the requests that have arrived by `now`. All of them see the same host table.
     #[inline(always)]
     pub fn handler(&mut self, now: Moment) -> RequestHandler<'_> {
+        self.scratch.start_turn();
         RequestHandler {
             shared: &self.shared,
             metrics: &self.shared.metrics.workers[self.worker],

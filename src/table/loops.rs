@@ -53,7 +53,9 @@ impl HostTable {
             // arrives with the same scheme as this one.
             let next =
                 Visit { scheme: visit.scheme, authority, ..Visit::anonymous(local, visit.now) };
-            let found = self.first_match(&next, lookups, links)?;
+            let found = self.first_match(&next, lookups, links);
+            scratch.patterns.work().add_to_turn(lookups.patterns.work());
+            let found = found?;
             let verdict = match found.verdict {
                 Verdict::NotFound => found.policy.not_found(&next, &mut lookups.location),
                 verdict => verdict,

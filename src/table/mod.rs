@@ -101,6 +101,17 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// A turn is the requests of one connection that a worker answers without serving any other.
+    #[inline(always)]
+    pub fn start_turn(&mut self) {
+        *self.patterns.work() = WorkBudget::default();
+    }
+
+    #[inline(always)]
+    pub fn has_used_its_turn(&self) -> bool {
+        self.patterns.has_used_its_turn()
+    }
+
     /// The host and key of the stored link that answered `path`, in the same form as
     /// [`FileEntry::source`].
     pub fn name_of(&mut self, domain: &Domain, link: StoredEntry, path: &[u8]) -> &[u8] {
@@ -202,7 +213,7 @@ impl HostTable {
             Ok(Decision { verdict: verdict.for_method(visit.method), matched, policy })
         };
 
-        *patterns.work() = WorkBudget::default();
+        patterns.work().start_request();
         let in_file = self.search(
             scopes,
             name.host(),

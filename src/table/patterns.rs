@@ -111,6 +111,11 @@ impl PatternScratch {
     pub fn work(&mut self) -> &mut WorkBudget {
         self.search.pattern.work()
     }
+
+    #[inline(always)]
+    pub fn has_used_its_turn(&self) -> bool {
+        self.search.pattern.has_used_its_turn()
+    }
 }
 
 impl PatternIndex {

@@ -48,6 +48,7 @@ pub struct RequestVisitor<'a> {
 pub struct Memo<'a> {
     agent: OnceCell<Agent>,
     locations: [OnceCell<&'a str>; 3],
+    language: OnceCell<&'a [u8]>,
     posted_referrer: OnceCell<Option<Vec<u8>>>,
 }
 
@@ -153,8 +154,12 @@ impl Visitor for RequestVisitor<'_> {
         self.request.headers.get(name).unwrap_or_default()
     }
 
+    fn header_lines(&self) -> &[u8] {
+        self.request.headers.0
+    }
+
     fn language(&self) -> &[u8] {
-        (self.read_language)(self.request.accept_language)
+        self.memo.language.get_or_init(|| (self.read_language)(self.request.accept_language))
     }
 
     fn referrer_host(&self) -> &[u8] {

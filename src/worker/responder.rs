@@ -70,12 +70,12 @@ impl Responder {
     }
 
     /// Gives QUIC everything that an HTTP/3 connection can send now. Returns how long ago each request
-    /// that was answered began to arrive.
+    /// that was answered began to arrive, and whether the connection's turn has ended.
     pub(super) fn respond_http3(
         &mut self,
         connection: &mut http3::Connection<Pending>,
         input: http3::Input,
-    ) -> &[Duration] {
+    ) -> (&[Duration], bool) {
         self.http3.respond(&mut self.resolver.handler(input.wall_time), connection, input)
     }
 }

@@ -50,11 +50,11 @@ impl Handler for Site<'_> {
             return None;
         }
         let is_page = request.path.starts_with(b"/p");
-        self.page.body = if is_page {
+        self.page.body.copy_from(&if is_page {
             vec![0; 40_000]
         } else {
             [request.path, request.query, request.body].concat()
-        };
+        });
         Some(match is_page {
             true => self.page.as_response(),
             false => Response::Redirect {
@@ -75,6 +75,10 @@ impl Handler for Site<'_> {
     }
 
     fn prefetch(&mut self, _: &[u8], _: Prefetch) {}
+
+    fn has_used_its_turn(&self) -> bool {
+        false
+    }
 
     fn is_draining(&self) -> bool {
         self.is_draining

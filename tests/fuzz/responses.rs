@@ -39,7 +39,7 @@ pub fn run(data: &[u8]) {
         writer.write(Response::Content {
             status: payload.status,
             headers: payload.headers,
-            body: payload.body,
+            body: &hopd::http::Body::Owned(payload.body.into()),
         });
         out
     };

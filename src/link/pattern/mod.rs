@@ -87,6 +87,11 @@ impl MatchBuffers {
     pub fn work(&mut self) -> &mut WorkBudget {
         &mut self.expressions.work
     }
+
+    #[inline(always)]
+    pub fn has_used_its_turn(&self) -> bool {
+        self.expressions.work.has_used_its_turn()
+    }
 }
 
 #[derive(Default)]

@@ -9,10 +9,14 @@ use regex_automata::{
 /// The limit for one request. A step is one NFA state visited at one byte of the subject, or other
 /// work that takes about as long.
 pub const MAX_STEPS: usize = 600_000;
+/// Once a connection's requests have taken this many steps together, the others get their turn.
+const TURN_STEPS: usize = MAX_STEPS / 2;
 
 #[derive(Debug, Default)]
 pub struct WorkBudget {
     spent: usize,
+    /// What the earlier requests of this turn have spent.
+    earlier: usize,
 }
 
 impl WorkBudget {
@@ -25,6 +29,21 @@ impl WorkBudget {
     /// Moves what `other` has spent to this budget.
     pub fn absorb(&mut self, other: &mut Self) {
         self.spend(std::mem::take(&mut other.spent));
+    }
+
+    #[inline(always)]
+    pub fn start_request(&mut self) {
+        self.earlier = self.earlier.saturating_add(std::mem::take(&mut self.spent));
+    }
+
+    /// Moves what `other` has spent to the turn, without charging the request for it.
+    pub fn add_to_turn(&mut self, other: &mut Self) {
+        self.earlier = self.earlier.saturating_add(std::mem::take(&mut other.spent));
+    }
+
+    #[inline(always)]
+    pub fn has_used_its_turn(&self) -> bool {
+        self.earlier.saturating_add(self.spent) >= TURN_STEPS
     }
 
     pub fn is_exhausted(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Answers all the requests that a connection has received, in order, into one buffer.
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::{
@@ -7,7 +8,7 @@ use super::{
     head::{peek_path, peek_paths},
 };
 use crate::{
-    http::{DateLine, Handler, Limits, Peer},
+    http::{Body, DateLine, Handler, Limits, Peer, Response},
     link::{Method, Moment},
     protocol::{BATCH_BYTES, Batch, Next},
     system::memory::Prefetch,
@@ -15,6 +16,8 @@ use crate::{
 
 /// How many pipelined requests have their links prefetched together.
 const LOOKAHEAD: usize = 16;
+/// A shared body up to this size is copied to the output with its head.
+const MAX_COPIED_BYTES: usize = BATCH_BYTES / 2;
 
 /// The state of one connection.
 #[derive(Default)]
@@ -22,6 +25,8 @@ pub struct Connection<Pending> {
     framer: Framer,
     /// Responses must be sent in order, so only the first unanswered request can be waiting.
     pub pending: Pending,
+    /// The body of the batch's last response, which the caller takes and sends after the output.
+    pub large_body: Option<Bytes>,
 }
 
 /// The state that all the connections of one worker share.
@@ -47,9 +52,9 @@ impl Server {
         now: Moment,
         out: &mut Vec<u8>,
     ) -> Batch {
-        let mut batch = Batch { consumed: 0, answers: 0, next: Next::Read };
+        let mut batch = Batch { consumed: 0, answers: 0, next: Next::Read, ends_turn: false };
         while batch.consumed < input.len() && batch.next == Next::Read {
-            if out.len() >= BATCH_BYTES {
+            if out.len() >= BATCH_BYTES || batch.ends_turn {
                 return Batch { next: Next::Answer, ..batch };
             }
             let unread = &input[batch.consumed..];
@@ -57,7 +62,7 @@ impl Server {
             if batch.answers == 0 {
                 peek_path(unread).inspect(|path| handler.prefetch(path, Prefetch::Record));
             }
-            let (response, persistence, head_only) =
+            let (response, persistence, mut head_only) =
                 match connection.framer.next(unread, &self.limits, &mut self.chunks) {
                     Ok(Framed::Whole { request, persistence, len }) => {
                         if len < unread.len() && batch.answers.is_multiple_of(LOOKAHEAD as u64) {
@@ -68,7 +73,8 @@ impl Server {
                         let Some(response) =
                             handler.respond(&request, peer, &mut connection.pending)
                         else {
-                            return Batch { next: Next::Answer, ..batch };
+                            let ends_turn = handler.has_used_its_turn();
+                            return Batch { next: Next::Answer, ends_turn, ..batch };
                         };
                         connection.pending = H::Pending::default();
                         batch.consumed += len;
@@ -86,9 +92,17 @@ impl Server {
                         unread.starts_with(b"HEAD "),
                     ),
                 };
+            if let Response::Content { body: Body::Shared(body), .. } = response
+                && body.len() > MAX_COPIED_BYTES
+                && !head_only
+            {
+                (connection.large_body, head_only) = (Some(body.clone()), true);
+                batch.next = Next::Answer;
+            }
             ResponseWriter { out, date_line: self.date.at(now), persistence, head_only }
                 .write(response);
             batch.answers += 1;
+            batch.ends_turn = handler.has_used_its_turn();
             if persistence == Persistence::Close {
                 batch.next = Next::Close;
             }

@@ -8,7 +8,7 @@ use super::{
     stream::{State, StoredRequest, Stream},
 };
 use crate::{
-    http::{Handler, Limits, Request, RequestError, Response},
+    http::{Body, Handler, Limits, Request, RequestError, Response},
     link::Method,
     protocol::{MAX_UNSENT_BYTES, fields::Head},
 };
@@ -22,9 +22,14 @@ pub struct Round<'a, H: Handler> {
     pub date: &'a [u8],
     pub out: &'a mut Vec<u8>,
     pub answers: u64,
-    /// How much of their bodies the connection's responses have left to send.
-    pub unsent_bytes: usize,
+    /// How much the connection's responses have left to send of the bodies that they have copied.
+    pub copied_bytes: usize,
+    /// The size of the heads that have been decoded.
+    pub head_bytes: usize,
 }
+
+/// A few bytes can repeat a large head from the table of fields, so decoding counts as work too.
+const HEAD_BYTES_IN_TURN: usize = 512 << 10;
 
 /// What a stream is to be answered for.
 enum Cause<'a, Pending> {
@@ -33,6 +38,11 @@ enum Cause<'a, Pending> {
 }
 
 impl<H: Handler> Round<'_, H> {
+    #[inline(always)]
+    pub fn ends_turn(&self) -> bool {
+        self.handler.has_used_its_turn() || self.head_bytes >= HEAD_BYTES_IN_TURN
+    }
+
     /// Takes a new stream, whose head is valid.
     #[inline(always)]
     pub fn accept(&mut self, mut stream: Stream<H::Pending>, head: &Head) {
@@ -42,7 +52,7 @@ impl<H: Handler> Round<'_, H> {
                 self.connection.sender.write_continue(self.out, stream.id);
             }
             stream.state = State::Receiving(StoredRequest::new(head, pending));
-        } else if self.unsent_bytes >= MAX_UNSENT_BYTES {
+        } else if self.copied_bytes >= MAX_UNSENT_BYTES {
             stream.state = State::Ready(StoredRequest::new(head, pending));
         } else if !self.answer(&mut stream, Cause::Request(&head.request(&[]), &mut pending)) {
             stream.state = State::Waiting(StoredRequest::new(head, pending));
@@ -65,9 +75,12 @@ impl<H: Handler> Round<'_, H> {
     /// the output has been written.
     pub fn advance_streams(&mut self, waits: &mut Vec<Duration>) -> bool {
         let mut streams = mem::take(&mut self.connection.streams);
+        let mut bytes_ahead = 0;
         streams.retain_mut(|stream| {
             match stream.take_state() {
-                State::Ready(mut stored) if self.unsent_bytes < MAX_UNSENT_BYTES => {
+                State::Ready(mut stored)
+                    if self.copied_bytes < MAX_UNSENT_BYTES && !self.ends_turn() =>
+                {
                     let StoredRequest { head, body, pending } = &mut *stored;
                     let waited = self.input.now.since(stream.since);
                     match self.answer(stream, Cause::Request(&head.request(body), pending)) {
@@ -76,6 +89,10 @@ impl<H: Handler> Round<'_, H> {
                     }
                 }
                 State::Sending { body, sent } => {
+                    if bytes_ahead >= MAX_UNSENT_BYTES {
+                        stream.since = self.input.now;
+                    }
+                    bytes_ahead += body.len();
                     let unsent = send_body(self.connection, self.out, stream, &body[sent..]);
                     stream.state = match unsent.len() {
                         0 => stream.after_response(),
@@ -86,7 +103,7 @@ impl<H: Handler> Round<'_, H> {
             }
             !stream.is_closed()
         });
-        let has_room = streams.iter().map(Stream::unsent_bytes).sum::<usize>() < MAX_UNSENT_BYTES;
+        let has_room = streams.iter().map(Stream::copied_bytes).sum::<usize>() < MAX_UNSENT_BYTES;
         let can_go_further = streams.iter().any(|stream| match stream.state {
             State::Ready(_) => has_room,
             State::Sending { .. } => self.connection.sender.window_of(stream) > 0,
@@ -110,9 +127,10 @@ impl<H: Handler> Round<'_, H> {
         };
         let Some(response) = response else { return false };
         let body = match response {
-            Response::Content { body, .. } if method != Some(Method::Head) => body,
-            _ => &[],
+            Response::Content { body, .. } if method != Some(Method::Head) => Some(body),
+            _ => None,
         };
+        let bytes: &[u8] = body.map_or(&[], |it| it);
         self.answers += 1;
         self.connection.allowance.count_answer();
         self.connection.sender.write_head(
@@ -120,14 +138,18 @@ impl<H: Handler> Round<'_, H> {
             stream.id,
             response,
             self.date,
-            body.is_empty(),
+            bytes.is_empty(),
         );
-        stream.state = match send_body(self.connection, self.out, stream, body) {
+        stream.state = match send_body(self.connection, self.out, stream, bytes) {
             [] => stream.after_response(),
             unsent => {
-                self.unsent_bytes += unsent.len();
                 stream.since = self.input.now;
-                State::Sending { body: unsent.to_vec(), sent: 0 }
+                if let Some(shared @ Body::Shared(_)) = body {
+                    State::Sending { body: shared.clone(), sent: bytes.len() - unsent.len() }
+                } else {
+                    self.copied_bytes += unsent.len();
+                    State::Sending { body: Body::Owned(unsent.into()), sent: 0 }
+                }
             }
         };
         true

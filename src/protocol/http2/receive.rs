@@ -31,7 +31,8 @@ const MAX_DISCARDED_BYTES: usize = 1 << 20;
 type Outcome<T = ()> = Result<T, ErrorCode>;
 
 impl<H: Handler> Round<'_, H> {
-    /// Takes whole frames off `bytes`. Returns true if it stopped only because the output is full.
+    /// Takes whole frames off `bytes`. Returns true if it stopped only because the output is full or
+    /// the turn has ended.
     pub fn receive(&mut self, bytes: &mut &[u8], reader: &mut HeadReader) -> Outcome<bool> {
         if self.connection.phase == Phase::AwaitingPreface {
             match bytes.strip_prefix(PREFACE) {
@@ -40,7 +41,7 @@ impl<H: Handler> Round<'_, H> {
                 None => return Err(ErrorCode::Protocol),
             }
         }
-        while self.out.len() < BATCH_BYTES {
+        while self.out.len() < BATCH_BYTES && !self.ends_turn() {
             let mut rest = *bytes;
             let Some(frame) = Frame::take(&mut rest)? else { return Ok(false) };
             self.check_stream_id(frame)?;
@@ -118,6 +119,7 @@ impl<H: Handler> Round<'_, H> {
         reader.head.method = None;
         let read = block.and_then(|it| reader.read(&mut self.connection.decoder, &it, self.limits));
         let head = &reader.head;
+        self.head_bytes += head.held_bytes();
         match read {
             Err(HeadError::Undecodable) => return Err(ErrorCode::Compression),
             Err(HeadError::Oversized) => {

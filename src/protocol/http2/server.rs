@@ -73,7 +73,8 @@ impl Server {
         let before = (connection.newest_stream, connection.has_streams());
 
         let mut round = Round {
-            unsent_bytes: connection.streams.iter().map(Stream::unsent_bytes).sum(),
+            copied_bytes: connection.streams.iter().map(Stream::copied_bytes).sum(),
+            head_bytes: 0,
             handler,
             connection,
             input,
@@ -90,7 +91,7 @@ impl Server {
                 false
             }
         };
-        let answers = round.answers;
+        let (answers, ends_turn) = (round.answers, round.ends_turn());
 
         if before != (connection.newest_stream, false) {
             connection.last_busy = now;
@@ -104,7 +105,7 @@ impl Server {
             _ if has_more || has_freed_room => Next::Answer,
             _ => Next::Read,
         };
-        Batch { consumed: input.bytes.len() - bytes.len(), answers, next }
+        Batch { consumed: input.bytes.len() - bytes.len(), answers, next, ends_turn }
     }
 
     /// How long each request had taken, for those that the last round answered after they had been

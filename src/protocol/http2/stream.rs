@@ -1,6 +1,6 @@
 //! A stream that could not be finished in the round in which it was opened.
 
-use crate::{link::Moment, protocol::fields::Head};
+use crate::{http::Body, link::Moment, protocol::fields::Head};
 
 pub struct Stream<Pending> {
     pub id: u32,
@@ -23,7 +23,7 @@ pub enum State<Pending> {
     Ready(Box<StoredRequest<Pending>>),
     /// `body[sent..]` of the response is waiting for a window, or for room in the output.
     Sending {
-        body: Vec<u8>,
+        body: Body,
         sent: usize,
     },
     /// The request was rejected before all of it had arrived, and the response has been sent.
@@ -81,9 +81,9 @@ impl<Pending> Stream<Pending> {
         }
     }
 
-    pub fn unsent_bytes(&self) -> usize {
+    pub fn copied_bytes(&self) -> usize {
         match &self.state {
-            State::Sending { body, sent } => body.len() - sent,
+            State::Sending { body: Body::Owned(body), sent } => body.len() - sent,
             _ => 0,
         }
     }
@@ -93,8 +93,8 @@ impl<Pending> Stream<Pending> {
             State::Receiving(request) | State::Waiting(request) | State::Ready(request) => {
                 request.head.held_bytes() + request.body.len()
             }
-            State::Sending { body, .. } => body.len(),
-            State::Discarding { .. } | State::Closed => 0,
+            State::Sending { body: Body::Owned(body), .. } => body.len(),
+            State::Sending { .. } | State::Discarding { .. } | State::Closed => 0,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Passes requests to the handler, and gives its responses to QUIC as far as the windows allow.
 
-use std::{mem, slice, time::Duration};
+use std::{mem, time::Duration};
 
 use bytes::Bytes;
 use quinn_proto::StreamId;
@@ -10,10 +10,10 @@ use super::{
     frame::{self, ErrorCode, kind},
     qpack::Qpack,
     server::Input,
-    stream::{State, Stream, WholeRequest},
+    stream::{Frames, State, Stream, WholeRequest},
 };
 use crate::{
-    http::{Handler, Limits, RequestError, Response},
+    http::{Body, Handler, Limits, RequestError, Response},
     link::Method,
     protocol::{HeadReader, MAX_UNSENT_BYTES, fields},
 };
@@ -33,16 +33,29 @@ pub struct Round<'a, H: Handler> {
 impl<H: Handler> Round<'_, H> {
     /// Moves each stream on as far as it can go.
     pub fn advance_streams(&mut self) {
-        let mut unsent: usize = self.connection.streams.iter().map(Stream::response_bytes).sum();
+        let mut copied: usize = self.connection.streams.iter().map(Stream::copied_bytes).sum();
+        let mut bytes_ahead = 0;
         for at in 0..self.connection.streams.len() {
             match self.connection.streams[at].take_state() {
-                State::Ready(request) if unsent < MAX_UNSENT_BYTES => {
+                State::Ready(request)
+                    if copied < MAX_UNSENT_BYTES && !self.handler.has_used_its_turn() =>
+                {
                     self.answer(at, request);
-                    unsent += self.connection.streams[at].response_bytes();
+                    copied += self.connection.streams[at].copied_bytes();
                 }
                 unchanged => self.connection.streams[at].state = unchanged,
             }
-            self.send(at);
+            let stream = &mut self.connection.streams[at];
+            if let State::Sending(frames) = &stream.state {
+                if bytes_ahead >= MAX_UNSENT_BYTES {
+                    stream.since = self.input.now;
+                }
+                bytes_ahead += frames.copied_bytes + frames.shared_bytes;
+            }
+        }
+        // Short responses are given the connection's window before the downloads can fill it.
+        for is_download in [false, true] {
+            (0..self.connection.streams.len()).for_each(|at| self.send(at, is_download));
         }
     }
 
@@ -75,37 +88,54 @@ impl<H: Handler> Round<'_, H> {
         }
     }
 
-    fn start_response(&mut self, at: usize, frames: Bytes) {
+    fn start_response(&mut self, at: usize, frames: Frames) {
         let stream = &mut self.connection.streams[at];
         self.answered.push(self.input.now - mem::replace(&mut stream.since, self.input.now));
-        stream.state = State::Sending { len: frames.len(), unsent: frames };
+        if frames.shared_bytes > 0 {
+            // Downloads are sent one after the other, and after every other response.
+            let priority = i32::try_from(stream.id.index()).map_or(i32::MIN, |it| -1 - it);
+            _ = self.connection.quic.send_stream(stream.id).set_priority(priority);
+        }
+        stream.state = State::Sending(frames);
         self.connection.allowance.count_answer();
     }
 
     /// A write fails if the windows are full, or if the client has cancelled. An event follows both.
-    fn send(&mut self, at: usize) {
+    fn send(&mut self, at: usize, is_download: bool) {
         let Stream { id, state, .. } = &mut self.connection.streams[at];
-        if let State::Sending { unsent, .. } = state
-            && !unsent.is_empty()
+        if let State::Sending(frames) = state
+            && is_download == (frames.shared_bytes > 0)
+            && !frames.is_written()
         {
             let mut stream = self.connection.quic.send_stream(*id);
-            _ = stream.write_chunks(slice::from_mut(unsent));
-            if unsent.is_empty() {
+            _ = stream.write_chunks(&mut frames.unsent);
+            if frames.is_written() {
                 _ = stream.finish();
             }
         }
     }
 }
 
-fn encode(response: Response, method: Option<Method>, date: &[u8]) -> Bytes {
+fn encode(response: Response, method: Option<Method>, date: &[u8]) -> Frames {
     let (mut block, mut frames) = (Vec::with_capacity(256), Vec::with_capacity(256));
     block.extend(Qpack::BLOCK_START);
     fields::write_response::<Qpack>(&mut block, response, date);
     frame::write(&mut frames, kind::HEADERS, &block);
-    if let Response::Content { body: body @ [_, ..], .. } = response
+    let mut shared = Bytes::new();
+    if let Response::Content { body, .. } = response
+        && !body.is_empty()
         && method != Some(Method::Head)
     {
-        frame::write(&mut frames, kind::DATA, body);
+        frame::write_number(&mut frames, kind::DATA);
+        frame::write_number(&mut frames, body.len() as u64);
+        match body {
+            Body::Owned(body) => frames.extend_from_slice(body),
+            Body::Shared(body) => shared = body.clone(),
+        }
     }
-    frames.into()
+    Frames {
+        copied_bytes: frames.len(),
+        shared_bytes: shared.len(),
+        unsent: [frames.into(), shared],
+    }
 }

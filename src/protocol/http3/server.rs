@@ -52,7 +52,8 @@ impl Server {
         }
     }
 
-    /// Returns, for each request that it answered, how long ago that began to arrive.
+    /// Returns, for each request that it answered, how long ago that began to arrive. Also returns
+    /// whether the connection's turn has ended. Another round is then due once others have had theirs.
     ///
     /// Call this after QUIC has handled datagrams, when [`Connection::poll`] is ready, at
     /// [`Connection::deadline`], and when the daemon starts to drain.
@@ -61,7 +62,7 @@ impl Server {
         handler: &mut H,
         connection: &mut Connection<H::Pending>,
         input: Input,
-    ) -> &[Duration] {
+    ) -> (&[Duration], bool) {
         let now = input.now;
         self.answered.clear();
         connection.allowance.renew(input.wall_time);
@@ -92,7 +93,7 @@ impl Server {
             }
             end_or_set_deadline::<H>(connection, self.timeouts, now);
         }
-        &self.answered
+        (&self.answered, handler.has_used_its_turn())
     }
 }
 
@@ -119,7 +120,7 @@ fn end_or_set_deadline<H: Handler>(
     now: Instant,
 ) {
     let awaits_only_client =
-        connection.streams.iter().all(|it| matches!(it.state, State::Sending { .. }));
+        connection.streams.iter().all(|it| matches!(it.state, State::Sending(_)));
     let next_due = connection.streams.iter().filter_map(|stream| due::<H>(stream, timeouts)).min();
     let (deadline, why) = match connection.going_away {
         Some((until, why)) if connection.awaits_first_request() => {

@@ -24,12 +24,22 @@ pub enum State<Pending> {
     Ready(Box<WholeRequest<Pending>>),
     /// The handler has said that the request must wait.
     Waiting(Box<WholeRequest<Pending>>),
-    /// The response has `len` bytes. QUIC keeps those that it has taken until they are acknowledged.
-    Sending {
-        unsent: Bytes,
-        len: usize,
-    },
+    Sending(Frames),
     Closed,
+}
+
+/// A response. QUIC keeps the bytes that it has taken until they are acknowledged.
+pub struct Frames {
+    /// What was made for this response, and then any body that it shares with others.
+    pub unsent: [Bytes; 2],
+    pub copied_bytes: usize,
+    pub shared_bytes: usize,
+}
+
+impl Frames {
+    pub fn is_written(&self) -> bool {
+        self.unsent.iter().all(Bytes::is_empty)
+    }
 }
 
 pub struct WholeRequest<Pending> {
@@ -50,12 +60,12 @@ impl<Pending> Stream<Pending> {
             State::Waiting(request) => !has_own_timeout(&request.pending),
             // It is held up only by other streams, which are timed.
             State::Ready(_) | State::Closed => false,
-            State::Receiving(_) | State::Sending { .. } => true,
+            State::Receiving(_) | State::Sending(_) => true,
         }
     }
 
-    pub fn response_bytes(&self) -> usize {
-        if let State::Sending { len, .. } = self.state { len } else { 0 }
+    pub fn copied_bytes(&self) -> usize {
+        if let State::Sending(frames) = &self.state { frames.copied_bytes } else { 0 }
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -64,7 +74,7 @@ impl<Pending> Stream<Pending> {
             State::Ready(request) | State::Waiting(request) => {
                 request.head.held_bytes() + request.body.len()
             }
-            State::Sending { .. } | State::Closed => self.response_bytes(),
+            State::Sending(_) | State::Closed => self.copied_bytes(),
         }
     }
 }

@@ -41,7 +41,7 @@ impl Connection {
             } else {
                 self.discard(batch.consumed);
             }
-            self.send(out, batch.next == Next::Close).await?;
+            self.send_batch(out, batch).await?;
             if batch.answers > 0 {
                 let now = Instant::now();
                 self.worker.metrics().latency.record(now - received_at, batch.answers);

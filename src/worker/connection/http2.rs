@@ -25,11 +25,14 @@ impl Connection {
                 self.wait(Waiting::Progress, now);
             }
             let waits = worker.responder.borrow().http2.waits().len() as u64;
-            self.send(out, batch.next == Next::Close).await?;
+            self.send_batch(out, batch).await?;
             let sent_at = Instant::now();
             worker.metrics().latency.record(sent_at - now, batch.answers - waits);
             now = match batch.next {
-                Next::Answer => sent_at,
+                Next::Answer => {
+                    self.count_eager_step().await;
+                    Instant::now()
+                }
                 Next::Read => self.wait_for_event(&mut http2, sent_at).await?,
                 Next::Close => return self.close_http2(&http2, sent_at).await,
             };

@@ -49,7 +49,7 @@ pub(super) fn spawn(
         is_in_request: false,
         inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
         idle_inbox: None,
-        eager_reads: 0,
+        eager_steps: 0,
     };
     // An I/O error is the client's doing, and the panic hook has already reported any panic. Either
     // ends only this connection.
@@ -87,8 +87,8 @@ struct Connection {
     inbox: Vec<u8>,
     /// Holds the small buffer while `inbox` is a large one from the pool.
     idle_inbox: Option<Vec<u8>>,
-    /// How many reads in a row have completed without yielding.
-    eager_reads: u32,
+    /// How many reads, and writes of a full buffer, have been made since it last had to wait.
+    eager_steps: u32,
 }
 
 impl Connection {

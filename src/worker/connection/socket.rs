@@ -2,6 +2,7 @@
 
 use std::{future::poll_fn, io, mem, pin::pin, time::Instant};
 
+use bytes::Bytes;
 use monoio::{
     buf::IoBufMut,
     io::{AsyncReadRent, AsyncWriteRent, AsyncWriteRentExt},
@@ -14,13 +15,14 @@ use rustix::{
 use super::Connection;
 use crate::{
     metrics::CloseReason,
+    protocol::{BATCH_BYTES, Batch, Next},
     system::socket,
     worker::{Worker, budget::Held, deadlines::Waiting},
 };
 
-/// Under epoll, a read does not yield if data is waiting, so a client that floods its connection
-/// would starve the others.
-const READS_WITHOUT_YIELDING: u32 = 32;
+/// Under epoll, a read does not yield if data is waiting, nor a write if there is room. A client that
+/// keeps its connection busy would starve the others.
+const STEPS_WITHOUT_YIELDING: u32 = 32;
 
 impl Connection {
     /// Waits for bytes, and appends the HTTP that they carry to the inbox. During a TLS handshake
@@ -47,6 +49,46 @@ impl Connection {
                 }
             }
         }
+    }
+
+    /// Sends a batch's responses, and then lets other connections go first if its turn has ended.
+    pub(super) async fn send_batch(&mut self, out: Vec<u8>, batch: Batch) -> io::Result<()> {
+        let is_last = batch.next == Next::Close;
+        // The rare futures are boxed, so that they do not enlarge every connection's task.
+        match self.session.http1.large_body.take() {
+            Some(body) => Box::pin(self.send_in_pieces(out, body, is_last)).await?,
+            None => self.send(out, is_last).await?,
+        }
+        if batch.ends_turn {
+            Box::pin(self.worker.yielder.yield_now()).await;
+        }
+        Ok(())
+    }
+
+    /// A slow client holds a copy of only one piece of the body.
+    async fn send_in_pieces(
+        &mut self,
+        head: Vec<u8>,
+        body: Bytes,
+        is_last: bool,
+    ) -> io::Result<()> {
+        self.send(head, false).await?;
+        let mut pieces = body.chunks(BATCH_BYTES);
+        while let Some(piece) = pieces.next() {
+            self.count_eager_step().await;
+            let mut out = self.worker.buffers.borrow();
+            out.extend_from_slice(piece);
+            self.send(out, is_last && pieces.len() == 0).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn count_eager_step(&mut self) {
+        if self.eager_steps >= STEPS_WITHOUT_YIELDING {
+            self.eager_steps = 0;
+            self.worker.yielder.yield_now().await;
+        }
+        self.eager_steps += 1;
     }
 
     /// Sends the HTTP in `out`, which is a buffer from the pool, and anything that the transport
@@ -88,20 +130,16 @@ impl Connection {
 
     /// Waits for bytes, then takes all that are there so that a batch gets one write.
     async fn receive(&mut self) -> io::Result<()> {
-        if self.eager_reads >= READS_WITHOUT_YIELDING {
-            self.eager_reads = 0;
-            self.worker.yielder.yield_now().await;
-        }
+        self.count_eager_step().await;
         self.grow_if_full();
         let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());
         let (received, inbox) = {
             let mut read =
                 pin!(self.stream.read(mem::take(&mut self.inbox).slice_mut(filled..capacity)));
-            self.eager_reads += 1;
             poll_fn(|context| {
                 let progress = read.as_mut().poll(context);
                 if progress.is_pending() {
-                    self.eager_reads = 0;
+                    self.eager_steps = 0;
                 }
                 progress
             })

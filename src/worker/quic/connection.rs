@@ -24,10 +24,13 @@ use crate::{
     },
 };
 
+/// A task runs before the next batch of datagrams is received, unless it is waiting for its turn. Any
+/// more than this are dropped, and the client sends them again.
+const MAX_WAITING_DATAGRAMS: usize = 4096;
+
 /// How the worker's other tasks reach a connection's.
 #[derive(Default)]
 pub(super) struct Inbox {
-    /// The datagrams of one batch at most, since the task runs before the next is received.
     events: RefCell<Vec<ConnectionEvent>>,
     is_evicted: Cell<bool>,
     is_woken: Cell<bool>,
@@ -36,7 +39,10 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub fn deliver(&self, event: ConnectionEvent) {
-        self.events.borrow_mut().push(event);
+        let mut events = self.events.borrow_mut();
+        if events.len() < MAX_WAITING_DATAGRAMS {
+            events.push(event);
+        }
         self.wake();
     }
 
@@ -108,7 +114,7 @@ impl Connection {
             if self.inbox.is_evicted.get() {
                 self.http3.end(ErrorCode::NoError, Some(CloseReason::Limit));
             }
-            self.run_round(now);
+            let ends_turn = self.run_round(now);
             let held = quic.budget.hold(self.http3.held_bytes());
             if held.is_none() {
                 self.http3.end(ErrorCode::NoError, Some(CloseReason::Limit));
@@ -123,6 +129,10 @@ impl Connection {
                     .map(|why| self.worker.metrics().closed_connections(why));
                 return counter.map_or((), |it| it.add(1));
             }
+            if ends_turn {
+                self.worker.yielder.yield_now().await;
+                continue;
+            }
             timer.as_mut().reset(self.http3.deadline().into());
             poll_fn(|context| {
                 // The requests are polled first, so that a busy client cannot starve them.
@@ -135,7 +145,8 @@ impl Connection {
         }
     }
 
-    fn run_round(&mut self, now: Instant) {
+    /// Returns true if the connection's turn has ended.
+    fn run_round(&mut self, now: Instant) -> bool {
         self.inbox.is_woken.set(false);
         self.inbox.events.take().into_iter().for_each(|datagram| self.http3.receive(datagram, now));
         let (worker, transport) = (&self.worker, &mut self.http3.quic);
@@ -150,7 +161,7 @@ impl Connection {
         };
         let input = http3::Input { now, wall_time: worker.clock.wall(now), serves: &serves };
         let mut responder = worker.responder.borrow_mut();
-        let answered = responder.respond_http3(&mut self.http3, input);
+        let (answered, ends_turn) = responder.respond_http3(&mut self.http3, input);
         worker.metrics().requests(Protocol::Http3).add(answered.len() as u64);
         answered
             .iter()
@@ -162,6 +173,7 @@ impl Connection {
         if self.http3.is_busy() {
             self.quic.by_age.borrow_mut().wait(self.ticket, Waiting::Untimed, now);
         }
+        ends_turn
     }
 
     fn transmit(&mut self, now: Instant) {
