@@ -55,7 +55,13 @@ impl Upload {
                 Some(name) => {
                     (upload.name, upload.bytes) = (name, part.bytes().await.map_err(unread)?)
                 }
-                None => upload.host = Some(Host::parse(&part.text().await.map_err(unread)?)?),
+                None => {
+                    let typed = part.text().await.map_err(unread)?;
+                    upload.host = Some(typed.trim())
+                        .filter(|it| !it.is_empty())
+                        .map(Host::parse)
+                        .transpose()?;
+                }
             }
         }
         Ok(upload)
