@@ -1,8 +1,8 @@
-//! Decides how one link answers a visit. The checks run in this order: bots, expiry, state and
-//! start time, gates and routing, and last the guards against redirect loops.
+//! Decides how one link answers a visit. The checks run in this order: state and start time, bots,
+//! status and expiry, gates and routing, and last the guards against redirect loops.
 
 use super::{
-    Caching, Method, Note, RedirectStatus, Snapshot, Status, Verdict, Visit, forward,
+    Caching, Method, Note, RedirectStatus, Snapshot, Status, Verdict, Visit, forward, query,
     routing::{Choice, Facts, sticky},
 };
 
@@ -102,6 +102,10 @@ impl Snapshot<'_> {
         if rest.is_some() && !self.forward_path && !self.is_wildcard {
             return None;
         }
+        let is_closed = !self.active || self.starts_at.is_some_and(|start| visit.now < start);
+        if is_closed && visit.conventions.hides_closed_links {
+            return Some(Verdict::NotFound);
+        }
         let blocks_bots = self.bots.blocks(visit.policy.bots);
         if blocks_bots && visit.visitor.agent().is_bot() {
             return Some(Verdict::BotRefused);
@@ -109,7 +113,9 @@ impl Snapshot<'_> {
         if self.expires_at.is_some_and(|end| visit.now >= end) {
             let expired_target = self.expired_target.filter(|&target| {
                 let unmatched = Unmatched { rest: None, ..unmatched };
-                self.active && self.locate(target, visit, unmatched, location) == Some(true)
+                self.active
+                    && self.status != Status::Gone
+                    && self.locate(target, visit, unmatched, location) == Some(true)
             });
             return Some(match (expired_target, self.is_submitted(visit)) {
                 (Some(_), false) => Verdict::found(Choice::Expired),
@@ -119,7 +125,7 @@ impl Snapshot<'_> {
                 (None, true) => Verdict::Spent,
             });
         }
-        if !self.active || self.starts_at.is_some_and(|start| visit.now < start) {
+        if is_closed {
             return Some(Verdict::NotFound);
         }
         let Status::Redirect(status) = self.status else {
@@ -215,14 +221,16 @@ impl Snapshot<'_> {
             }
             _ => location.extend_from_slice(target),
         }
-        if self.forward_query {
+        if self.forward_query && !query.is_empty() {
             let withheld =
                 if self.gates.signature || visit.conventions.reserves_signature_parameters {
                     &SIGNATURE_PARAMETERS[..]
                 } else {
                     &[]
                 };
-            forward::add_query(query, withheld, location);
+            let pieces = query::pieces(query)
+                .filter(|piece| visit.conventions.forwards_qr_marker || !piece.is_qr_marker());
+            forward::add_pieces(pieces, withheld, location);
         }
         Some(!visit.conventions.stops_loops || !visit.is_own_url(location))
     }
@@ -283,7 +291,9 @@ mod tests {
         assert_eq!(at(link, Moment(4990 * SECOND + 1)), moved(Caching::MaxAge(9)));
         assert_eq!(at(link, Moment(5000 * SECOND - 1)), moved(Caching::MaxAge(0)));
         assert_eq!(at(link, Moment(5000 * SECOND)), Verdict::found(Choice::Expired));
-        assert_eq!(at(Snapshot { active: false, ..link }, Moment(5000 * SECOND)), Verdict::Gone);
+        let end = Moment(5000 * SECOND);
+        assert_eq!(at(Snapshot { active: false, ..link }, end), Verdict::NotFound);
+        assert_eq!(at(Snapshot { status: Status::Gone, ..link }, end), Verdict::Gone);
     }
 
     #[test]

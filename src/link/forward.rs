@@ -75,7 +75,18 @@ pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
 /// Adds the visitor's query parameters to `location`, before its fragment. A parameter is skipped
 /// if `location` already has one of that name, or if its name is in `withheld`.
 pub fn add_query(visitor_query: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
-    if visitor_query.is_empty() || !is_hierarchical(location) {
+    if !visitor_query.is_empty() {
+        add_pieces(query::pieces(visitor_query), withheld, location);
+    }
+}
+
+/// Like [`add_query`], for some of a query's parameters.
+pub(super) fn add_pieces<'a>(
+    pieces: impl Iterator<Item = query::Piece<'a>>,
+    withheld: &[&[u8]],
+    location: &mut Vec<u8>,
+) {
+    if !is_hierarchical(location) {
         return;
     }
     let Parts { base, query: own, fragment } = Parts::of(location);
@@ -90,7 +101,7 @@ pub fn add_query(visitor_query: &[u8], withheld: &[&[u8]], location: &mut Vec<u8
         None | Some(b'&') => b"",
         Some(_) => b"&",
     };
-    for piece in query::pieces(visitor_query) {
+    for piece in pieces {
         if taken.is_empty() || !taken.contains(&query::digest(piece.name)) {
             location.extend_from_slice(separator);
             append_encoded(piece.whole, NOT_IN_HEADER, location);

@@ -19,7 +19,14 @@ pub struct Piece<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+/// The query of the URL in a link's QR code, by which reports know its scans.
+pub const QR_MARKER: &str = "src=qr";
+
 impl Piece<'_> {
+    pub fn is_qr_marker(&self) -> bool {
+        self.name == b"src" && self.whole.eq_ignore_ascii_case(QR_MARKER.as_bytes())
+    }
+
     /// False for a piece with a `;` or a malformed percent escape. Rules and signatures ignore such
     /// a piece.
     pub fn is_valid(&self) -> bool {

@@ -109,11 +109,21 @@ pub struct Conventions {
     pub signs_by_tenant: bool,
     /// The signature's parameters are never forwarded, even by a link that needs no signature.
     pub reserves_signature_parameters: bool,
+    /// A link that is disabled, archived or not yet started is not found, even if it has expired or
+    /// blocks this visitor. Any other answer would reveal that it exists.
+    pub hides_closed_links: bool,
+    /// The parameter that marks a scan of a QR code goes on to the target.
+    pub forwards_qr_marker: bool,
 }
 
 impl Conventions {
-    pub const HOPD: Self =
-        Self { stops_loops: true, signs_by_tenant: false, reserves_signature_parameters: false };
+    pub const HOPD: Self = Self {
+        stops_loops: true,
+        signs_by_tenant: false,
+        reserves_signature_parameters: false,
+        hides_closed_links: true,
+        forwards_qr_marker: false,
+    };
 }
 
 impl<'a> Visit<'a> {

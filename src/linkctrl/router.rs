@@ -9,8 +9,13 @@ use crate::{
     table::{LinkLookup, MatchSource, NeedsLookup, Router, RouterOutput, StoredEntry, StoredLinks},
 };
 
-const CONVENTIONS: Conventions =
-    Conventions { stops_loops: false, signs_by_tenant: true, reserves_signature_parameters: true };
+const CONVENTIONS: Conventions = Conventions {
+    stops_loops: false,
+    signs_by_tenant: true,
+    reserves_signature_parameters: true,
+    hides_closed_links: false,
+    forwards_qr_marker: true,
+};
 
 #[derive(Debug)]
 pub(super) struct LinkCtrlRouter(pub LinkCtrlSettings);

@@ -203,3 +203,18 @@ pub fn pages_can_be_replaced() {
     assert_eq!(daemon.get("/unknown").body, "<p>Ours");
     assert!(daemon.get("/gone").body.contains("no longer available"));
 }
+
+#[test]
+fn a_closed_link_is_like_an_unknown_path_and_a_gone_one_leads_nowhere() {
+    let links = "source,target,state,status,starts_at,expires_at,expired_target
+        off,/1,disabled,,,,\nover,/1,disabled,,,2020-01-01,/2\nshelved,/1,archived,410,,2020-01-01,
+        later,/1,,,2999-01-01,,\ngone,/1,,410,,2020-01-01,/2";
+    let daemon = Hopd::new().links("links.csv", links).args(["--bots", "block"]).start();
+    for headers in [&[crate::support::BROWSER][..], &["User-Agent: curl/8"]] {
+        let unknown = daemon.visit("/none", headers).undated();
+        for path in ["/off", "/over", "/shelved", "/later"] {
+            assert_eq!(daemon.visit(path, headers).undated(), unknown, "{path}");
+        }
+    }
+    assert_eq!(daemon.visit("/gone", &[crate::support::BROWSER]).summary(), "410");
+}

@@ -7,7 +7,7 @@ use url::Url;
 use super::{LinkView, show};
 use crate::{
     database::Transaction,
-    link::{Source, fields::Field},
+    link::{Source, fields::Field, query::QR_MARKER},
     manage::Error,
 };
 
@@ -68,7 +68,7 @@ pub async fn of_link(
             "{source} is on the default domain: give its address with --public-url, as in https://go.example"
         ))
     })?;
-    url.set_query(Some("src=qr"));
+    url.set_query(Some(QR_MARKER));
     let code = QrCode::new(url.as_str())
         .map_err(|_| Error::Conflict(format!("{source} is too long for a QR code")))?;
     let bytes = match format {

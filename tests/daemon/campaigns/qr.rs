@@ -43,7 +43,11 @@ fn another_program_reads_the_short_url_from_either_format() {
         );
         assert_eq!(decode(&file), "http://s.example:8080/promo?src=qr");
     }
-    replica.answers(&[("own.example/th%C3%A9/a%20b?src=qr", "302 /1?src=qr")]);
+    replica.answers(&[
+        ("own.example/th%C3%A9/a%20b?src=qr", "302 /1"),
+        ("own.example/th%C3%A9/a%20b?a=1&src=QR&b=2", "302 /1?a=1&b=2"),
+        ("own.example/th%C3%A9/a%20b?src=mail", "302 /1?src=mail"),
+    ]);
     postgres.hopd(&["link", "qr", "promo", "--output", "a.png"]).fails_saying("--public-url");
     assert_eq!(postgres.hopd(&["link", "qr", "promo", "--output", "a.jpg"]).code, 2);
 }
