@@ -9,6 +9,28 @@ const MAX_BYTES: usize = 8 << 10;
 /// These frame the response or say where it leads, so only hopd may write them.
 const REFUSED: &str = "connection content-encoding content-length date keep-alive location proxy-connection te trailer transfer-encoding upgrade";
 
+/// A header that tells browsers or CDNs how long to keep an answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CachingHeader {
+    /// `Cache-Control`, or one like it that is meant for CDNs, such as `CDN-Cache-Control`.
+    Directives,
+    /// One with a syntax of its own.
+    Other,
+}
+
+impl CachingHeader {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        let ends_with = |end: &str| {
+            name[name.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end.as_bytes())
+        };
+        if [HeaderSet::CACHE_CONTROL, "surrogate-control"].into_iter().any(ends_with) {
+            return Some(Self::Directives);
+        }
+        let others = ["expires", "x-accel-expires", "edge-control"];
+        others.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes())).then_some(Self::Other)
+    }
+}
+
 /// Checked headers, rendered once as `Name: value` lines that each end in CRLF.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
@@ -16,13 +38,13 @@ pub struct HeaderSet {
     lines: String,
     /// `Strict-Transport-Security` comes first, and the other lines start here.
     hsts_len: usize,
-    has_cache_control: bool,
+    sets_caching: bool,
 }
 
 impl HeaderSet {
     pub const HSTS: &str = "strict-transport-security";
     pub const CACHE_CONTROL: &str = "cache-control";
-    pub const NONE: Self = Self { lines: String::new(), hsts_len: 0, has_cache_control: false };
+    pub const NONE: Self = Self { lines: String::new(), hsts_len: 0, sets_caching: false };
 
     pub fn new<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, Invalid> {
         let mut fields =
@@ -51,7 +73,7 @@ impl HeaderSet {
         let mut set = Self::NONE;
         for (name, value) in fields {
             set.lines.extend([name, ": ", value, "\r\n"]);
-            set.has_cache_control |= name.eq_ignore_ascii_case(Self::CACHE_CONTROL);
+            set.sets_caching |= CachingHeader::named(name.as_bytes()).is_some();
             if name.eq_ignore_ascii_case(Self::HSTS) {
                 set.hsts_len = set.lines.len();
             }
@@ -93,8 +115,8 @@ impl HeaderSet {
         self.lines.is_empty()
     }
 
-    pub fn has_cache_control(&self) -> bool {
-        self.has_cache_control
+    pub fn sets_caching(&self) -> bool {
+        self.sets_caching
     }
 
     /// RFC 6797, 7.2 forbids `Strict-Transport-Security` over plain HTTP.

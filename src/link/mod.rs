@@ -39,7 +39,7 @@ pub use controls::Controls;
 pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS, Unmatched};
 pub use domain::{Domain, DomainPolicy, SigningKey};
 pub use domain_record::{DomainRecord, WrittenDomain};
-pub use headers::HeaderSet;
+pub use headers::{CachingHeader, HeaderSet};
 pub use host::Host;
 pub use key::Matching;
 pub use moment::Moment;

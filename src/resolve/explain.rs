@@ -131,9 +131,11 @@ pub async fn explain(
     let mut gate_results = GateResults { is_returning: Some(false), ..GateResults::default() };
 
     let added = AddedHeaders::default();
-    let finish = Finish {
+    let mut finish = Finish {
         general: table.headers_for(request.authority, &mut scratch),
+        operators: &table.answers.headers,
         added: &added,
+        is_from_file: false,
         alt_svc: &[],
         is_secure: question.scheme == Scheme::Https,
         permanent_max_age: table.answers.permanent_max_age,
@@ -261,6 +263,7 @@ pub async fn explain(
             ),
             None => conclusion(found.verdict, found.matched),
         });
+        finish.is_from_file = matches!(found.matched, MatchSource::File(..));
         let (pages, mut page) = (Pages::default(), Page::default());
         let answer = Answer::to(found.verdict, &visit, found.policy, &pages, &mut scratch.location);
         let response = answer.into_response(&scratch.location, &mut page);

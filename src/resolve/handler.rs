@@ -106,7 +106,9 @@ impl<'a> RequestHandler<'a> {
         let finish = Finish {
             general: self.table.headers_for(authority, self.scratch),
             alt_svc: alt_svc.map_or(&[], |it| it.line(authority)),
+            operators: &self.table.answers.headers,
             added: self.added,
+            is_from_file: tier == Tier::File,
             is_secure: scheme == Scheme::Https,
             permanent_max_age: self.table.answers.permanent_max_age,
         };

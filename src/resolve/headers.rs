@@ -1,14 +1,19 @@
 //! The last step of every answer: its caching, and the operator's headers.
 
+use super::lifetime;
 use crate::{
     http::{Headers, Response},
-    link::{AddedHeaders, Caching, HeaderSet, RedirectStatus},
+    link::{AddedHeaders, Caching, CachingHeader, HeaderSet, RedirectStatus},
 };
 
 pub(super) struct Finish<'a> {
     /// The headers of the host's domain and of `--header`.
     pub general: &'a HeaderSet,
+    /// Those of `--header` alone.
+    pub operators: &'a HeaderSet,
     pub added: &'a AddedHeaders,
+    /// The added headers are a file's, and so the operator's too. A tenant may have written a stored link's.
+    pub is_from_file: bool,
     /// A whole line, or empty.
     pub alt_svc: &'a [u8],
     pub is_secure: bool,
@@ -25,7 +30,7 @@ impl<'a> Finish<'a> {
         let lines = if general.is_empty() { self.alt_svc } else { general };
         match response {
             Response::Redirect { status, caching, location, .. }
-                if has_one_source && !self.general.has_cache_control() =>
+                if has_one_source && !self.general.sets_caching() =>
             {
                 let headers = Headers(lines);
                 Response::Redirect {
@@ -59,7 +64,7 @@ impl<'a> Finish<'a> {
         buffer.clear();
         match response {
             Response::Redirect { status, caching, location, .. } => {
-                self.append(caching == Caching::UNLIMITED, buffer);
+                self.append(Some(status).filter(|_| caching == Caching::UNLIMITED), buffer);
                 let headers = Headers(buffer);
                 let is_custom = headers.get(HeaderSet::CACHE_CONTROL).is_some();
                 let caching =
@@ -68,31 +73,52 @@ impl<'a> Finish<'a> {
             }
             Response::Content { status, headers, body } => {
                 buffer.extend_from_slice(headers.0);
-                self.append(false, buffer);
+                self.append(None, buffer);
                 Response::Content { status, headers: Headers(buffer), body }
             }
         }
     }
 
     /// Appends the entry's headers, the general ones and `Alt-Svc`. A name that is already there wins.
-    fn append(&self, takes_cache_control: bool, out: &mut Vec<u8>) {
-        for (lines, is_verbatim) in [
-            (&self.added.own()[..], self.added.is_verbatim()),
-            (self.general.lines(true), false),
-            (self.alt_svc, false),
+    /// `cacheable` is the status of a redirect that caches may keep.
+    fn append(&self, cacheable: Option<RedirectStatus>, out: &mut Vec<u8>) {
+        for (lines, is_verbatim, is_operators) in [
+            (Headers(&self.added.own()), self.added.is_verbatim(), self.is_from_file),
+            (Headers(self.general.lines(true)), false, false),
+            (Headers(self.alt_svc), false, true),
         ] {
             let earlier = out.len();
-            for (name, value) in Headers(lines).iter() {
+            for (name, value) in lines.iter() {
                 let is = |other: &str| name.eq_ignore_ascii_case(other.as_bytes());
-                let is_taken =
-                    || Headers(&out[..earlier]).iter().any(|it| it.0.eq_ignore_ascii_case(name));
-                let is_withheld = is(HeaderSet::HSTS) && !self.is_secure && !is_verbatim
-                    || is(HeaderSet::CACHE_CONTROL)
-                        && !takes_cache_control
-                        && !lists(value, b"no-store");
+                let is_among =
+                    |lines: &[u8]| Headers(lines).iter().any(|it| it.0.eq_ignore_ascii_case(name));
                 // Each `Vary` adds to the others.
-                if !is_withheld && (is("vary") || !is_taken()) {
-                    write_line(name, value, out);
+                if is(HeaderSet::HSTS) && !self.is_secure && !is_verbatim
+                    || !is("vary") && is_among(&out[..earlier])
+                {
+                    continue;
+                }
+                let is_operators = || {
+                    is_operators
+                        || Headers(self.operators.lines(true)).iter().any(|it| it == (name, value))
+                };
+                let may_apply = cacheable.is_some() || lists(value, b"no-store");
+                match CachingHeader::named(name) {
+                    None => write_line(name, value, out),
+                    Some(_) if is(HeaderSet::CACHE_CONTROL) && !may_apply => {}
+                    Some(_) if is_operators() => write_line(name, value, out),
+                    Some(CachingHeader::Directives) if may_apply && !is_among(out) => {
+                        let limit = cacheable.map_or(0, |_| self.permanent_max_age);
+                        let usual = if cacheable.is_some_and(RedirectStatus::is_permanent) {
+                            limit
+                        } else {
+                            0
+                        };
+                        out.extend([name, b": "].into_iter().flatten());
+                        lifetime::write_limited(lines, name, (limit, usual), out);
+                        out.extend(b"\r\n");
+                    }
+                    Some(_) => {}
                 }
             }
         }

@@ -11,6 +11,7 @@ pub mod explain;
 mod handler;
 mod headers;
 mod https_redirect;
+mod lifetime;
 mod operational;
 mod pending;
 mod resolver;

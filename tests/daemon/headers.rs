@@ -180,3 +180,35 @@ fn stored_links_and_domains_have_headers_too() {
     });
     daemon.answers(&[("go.example/a", "302 /1")]);
 }
+
+#[test]
+fn no_stored_header_keeps_a_redirect_for_longer_than_the_operator_allows() {
+    let (postgres, year) = (Postgres::migrated(), "max-age=31536000");
+    postgres.sql(&format!(
+        r#"INSERT INTO domains (hostname, verified_at, headers) VALUES ('go.example', now(), '{{"Cache-Control": "{year}"}}');
+           INSERT INTO links (domain_id, alias, primary_url) SELECT id, 'a', '/1' FROM domains;
+           INSERT INTO links (alias, primary_url, redirect_status, confirm, headers) VALUES
+               ('year', '/1', 301, false, '{{"Cache-Control": "{year}"}}'),
+               ('short', '/1', 301, false, '{{"Cache-Control": "public, max-age=5"}}'),
+               ('ever', '/1', 301, false, '{{"Cache-Control": "public"}}'),
+               ('cdn', '/1', 301, false, '{{"CDN-Cache-Control": "{year}", "Expires": "Fri, 01 Jan 2100 00:00:00 GMT"}}')"#
+    ));
+    let file = json!([{"source": "file", "target": "/1", "headers": {"Cache-Control": year}}]);
+    let hopd = postgres.replica().links("links.json", file.to_string());
+    let daemon =
+        hopd.args(["--permanent-max-age", "1m", "--header", "Cache-Control: max-age=999"]).start();
+    sends(
+        &daemon,
+        "cache-control",
+        &[
+            ("/year", "max-age=60"),
+            ("/short", "public, max-age=5"),
+            ("/ever", "public, max-age=60"),
+            ("go.example/a", "max-age=60"),
+            ("/a", "max-age=999"),
+            ("/file", year),
+        ],
+    );
+    sends(&daemon, "cdn-cache-control", &[("/cdn", "max-age=60")]);
+    sends(&daemon, "expires", &[("/cdn", "")]);
+}
