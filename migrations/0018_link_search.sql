@@ -9,3 +9,49 @@ RETURN CASE WHEN octet_length(words) = length(words) THEN lower(words COLLATE "C
 CREATE FUNCTION hopd_fold_all(tags text[]) RETURNS text[]
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY(SELECT DISTINCT hopd_fold(tag) COLLATE "C" FROM unnest(tags) tag WHERE tag IS NOT NULL ORDER BY 1);
+
+CREATE INDEX links_by_folded_tag ON links USING gin (hopd_fold_all(tags)) WHERE tags <> '{}';
+
+-- A search now covers every target of a link. The limit is more than the limits on a link's fields allow, and
+-- keeps a row that was written by SQL from being too long to index.
+DROP FUNCTION hopd_search_text;
+CREATE FUNCTION hopd_search_text(
+    host text, alias text, title text, target text, expired_target text, fallback text, rules jsonb, split jsonb)
+RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN hopd_fold(left(concat_ws(E'\n',
+    CASE WHEN host = 'default' THEN '/' ELSE 'https://' || host || '/' END || alias, target, title, expired_target, fallback,
+    jsonb_path_query_array(rules, '$[*].target'), jsonb_path_query_array(split, '$.arms[*].target')), 1000000));
+
+CREATE OR REPLACE TRIGGER queue_updated AFTER UPDATE ON links REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION hopd_queue_links(
+        'search', 'SELECT id FROM old_rows o FULL JOIN new_rows n USING (id) WHERE
+            (o.domain_id, o.alias, o.title, o.primary_url, o.expired_url, o.fallback_url, o.rules, o.split) IS DISTINCT FROM
+            (n.domain_id, n.alias, n.title, n.primary_url, n.expired_url, n.fallback_url, n.rules, n.split)',
+        'regroup', 'SELECT id FROM old_rows o JOIN new_rows n USING (id) WHERE (o.domain_id, o.tags) <> (n.domain_id, n.tags)');
+ALTER TABLE links ENABLE ALWAYS TRIGGER queue_updated;
+
+INSERT INTO hopd_pending_links (job, link_ids)
+SELECT 'search', array_agg(id) FROM (
+    SELECT id, row_number() OVER () / 2000 AS part FROM links
+    WHERE num_nonnulls(expired_url, fallback_url, rules, split) > 0
+       OR concat(alias, title, primary_url) COLLATE "C" ~ '[^ -~]' OR lower('I') <> 'i') outdated
+GROUP BY part;
+
+-- What follows makes visitors' lookups and gates wait, so it comes last.
+DROP INDEX links_by_tag;
+
+-- Lowering a counter changes the link's row, and so makes a version in its history.
+ALTER TABLE links ADD COLUMN last_reset jsonb;
+
+CREATE FUNCTION hopd_note_reset() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+BEGIN
+    UPDATE links SET last_reset = jsonb_build_object('edit', edits + 1, 'changes', (
+        SELECT jsonb_object_agg(name, jsonb_build_object('from', before, 'to', after))
+        FROM (VALUES ('consumed', OLD.consumed, NEW.consumed), ('rotation', OLD.rotation, NEW.rotation)) v(name, before, after)
+        WHERE after < before))
+    WHERE id = OLD.link_id;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER note_reset AFTER UPDATE ON link_click_budget FOR EACH ROW
+    WHEN (NEW.consumed < OLD.consumed OR NEW.rotation < OLD.rotation) EXECUTE FUNCTION hopd_note_reset();

@@ -11,7 +11,10 @@ use clap::{Arg, ArgMatches, Command};
 use super::files::read_input;
 use crate::{
     files::input,
-    link::{PasswordHash, fields::Field},
+    link::{
+        PasswordHash,
+        fields::{Field, FieldSet},
+    },
     manage::links::{self, Fields},
 };
 
@@ -78,6 +81,11 @@ impl clap::FromArgMatches for FieldValues {
 }
 
 impl FieldFlags {
+    /// A counter is reset by its own flag, and not by a record in a file, which may be out of date.
+    pub fn resets(&self) -> FieldSet {
+        Field::counters().filter(|it| self.values.0.contains_key(it.name())).collect()
+    }
+
     pub fn fields(&self) -> anyhow::Result<Fields> {
         let mut fields = links::canonical(
             self.file.as_deref().map(read_record).transpose()?.unwrap_or_default(),

@@ -16,12 +16,14 @@ use crate::{
     link::{Host, Moment, Scheme, Source},
     manage::links::{
         self, Fields, LinkFilter, LinkView, bulk,
-        history::{self, Event},
+        history::{Cursor, Event, History},
         list,
         qr::{self, ImageFormat},
     },
     values::{self, Usage},
 };
+
+const HISTORY_PAGE: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct LinkCommand {
@@ -116,7 +118,7 @@ struct Selection {
     #[arg(id = "link", value_name = "SOURCE", value_parser = Source::parse_any, conflicts_with_all = ["where_tag", "where_host"])]
     link: Option<Source>,
 
-    /// Every link with this tag
+    /// Every link with this tag, in any case
     #[arg(long, value_name = "TAG")]
     where_tag: Option<String>,
 
@@ -157,7 +159,7 @@ impl Action {
                 show(links::show(&store.begin(Timeouts::COMMAND).await?, &source).await?, output)
             }
             Self::Set { selection, flags } => {
-                let fields = flags.fields()?;
+                let (fields, resets) = (flags.fields()?, flags.resets());
                 if fields.is_empty() {
                     return Err(Usage(
                         "nothing to change: give a field, such as --target URL".into(),
@@ -166,13 +168,15 @@ impl Action {
                 }
                 if let Some(source) = &selection.link {
                     return show(
-                        edit(store, async |it| links::set(it, source, fields).await).await?,
+                        edit(store, async |it| links::set(it, source, fields, resets).await)
+                            .await?,
                         output,
                     );
                 }
                 let filter = selection.filter();
                 let (changed, warnings) =
-                    edit(store, async |it| bulk::set_all(it, &filter, fields).await).await?;
+                    edit(store, async |it| bulk::set_all(it, &filter, fields, resets).await)
+                        .await?;
                 warnings.into_iter().for_each(output::warn);
                 output.summary(&json!({ "changed": changed }), &format!("links changed: {changed}"))
             }
@@ -212,11 +216,18 @@ impl Action {
                 listing.finish()
             }
             Self::History { source } => {
-                let events = history::list(&store.begin(Timeouts::COMMAND).await?, &source).await?;
+                let transaction = store.begin_snapshot(Timeouts::COMMAND).await?;
+                let (history, mut cursor) =
+                    (History::of(&transaction, &source).await?, Cursor::default());
                 let mut listing = output.listing(&["version", "at", "by", "action", "changes"]);
-                listing.print(
-                    events.iter().map(|it| if output.json { json!(it) } else { in_brief(it) }),
-                )?;
+                while let events @ [.., last] =
+                    &history.after(cursor, HISTORY_PAGE).await?.items[..]
+                {
+                    listing.print(
+                        events.iter().map(|it| if output.json { json!(it) } else { in_brief(it) }),
+                    )?;
+                    cursor = last.cursor();
+                }
                 listing.finish()
             }
             Self::Restore { source, version } => show(

@@ -19,6 +19,7 @@ use uuid::Uuid;
 use super::{
     Change, DomainRow, LinkPage, LinkRow, Position, SslStatus,
     backend::{Backend, RedisTier},
+    batch::Batch,
     postgres::Connection,
     redis::RedisConnection,
     reports::Counts,
@@ -75,7 +76,7 @@ pub trait LinkStore {
         key: &str,
     ) -> Result<Option<LinkRow>, Error>;
 
-    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error>;
+    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Batch<LinkRow>, Error>;
 
     /// Every domain, including removed ones, with the default domain first.
     async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error>;

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     database::{
         DomainRow, LinkPage, LinkRow, Position, SslStatus,
+        batch::Batch,
         postgres::{Parameters, query_json},
         schema::LinkStore,
     },
@@ -61,14 +62,17 @@ impl LinkStore for LinkCtrl {
         Ok(select(client, rest, &[(&domain, Type::UUID), (&key, Type::TEXT)]).await?.pop())
     }
 
-    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
+    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Batch<LinkRow>, Error> {
         let rest = format!(
             "(l.domain_id, alias) > ($1, substr($2, 2)) AND {}
-             AND ($6 IS NULL OR lower(concat_ws(E'\\n', '/' || alias, primary_url, whole ->> 'title')) LIKE {})
+             AND ($4 IS NULL OR lower($4) IN (SELECT lower(unnest(tags))))
+             AND ($6 IS NULL OR concat_ws(E'\\n', '/' || alias, primary_url, whole ->> 'title') ILIKE ANY ($6))
              ORDER BY l.domain_id, alias LIMIT $5",
-            LinkPage::FILTER, LinkPage::PATTERN
+            LinkPage::ON_DOMAINS
         );
-        select(client, &rest, &page.parameters()).await
+        let patterns = page.search.as_ref().map(|it| &it.patterns);
+        let parameters = [&page.parameters()[..], &[(&patterns, Type::TEXT_ARRAY)]].concat();
+        Ok(Batch { items: select(client, &rest, &parameters).await?, is_cut: false })
     }
 
     async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {

@@ -42,6 +42,5 @@ mod stalls;
 mod statics;
 mod support;
 mod systemd;
-mod tenants;
 mod tls;
 mod visitors;

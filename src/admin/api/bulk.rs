@@ -1,11 +1,14 @@
 //! `/api/v1/bulk/links`.
 
 use axum::{http::StatusCode, response::Response};
-use serde_json::{Value, json};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{json, value::RawValue};
 
 use super::{
-    ApiResult, Parameters, contract,
-    link_fields::{self, shown},
+    ApiResult, Parameters,
+    answer::Answer,
+    contract,
+    link_fields::{self, Passwords},
     links::LinkQuery,
     problem::ApiError,
     write::Write,
@@ -13,52 +16,84 @@ use super::{
 use crate::{
     admin::call::Changed,
     link::Invalid,
-    manage::links::{self, bulk},
+    manage::links::{self, Fields, bulk},
 };
 
 const MAX_LINKS: usize = 10_000;
 pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
+/// As much as the body of a call for one link.
+const MAX_LINK_BYTES: usize = 2 << 20;
+/// The answer adds each link's defaults to what was sent, and percent-encoding can triple a target.
+const MAX_ANSWER_BYTES: usize = 40 << 20;
 
-pub(super) async fn add(query: Parameters<LinkQuery>, mut write: Write) -> ApiResult<Response> {
-    let Some(Value::Array(given)) = write.fields("NewLinks")?.remove("links") else {
-        return Err(ApiError::malformed("links must be a list"));
-    };
-    if given.len() > MAX_LINKS {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a list of links")]
+struct NewLinks<T> {
+    links: Vec<T>,
+}
+
+/// Each link is parsed twice: to check it before the call waits for its turn, and when its batch is written.
+pub(super) async fn add(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
+    // Counting them takes no memory, however many there are.
+    let counted = write.body::<NewLinks<IgnoredAny>>();
+    let as_list = |ApiError(status, why)| ApiError(status, format!("links must be a list: {why}"));
+    if counted.map_err(as_list)?.links.len() > MAX_LINKS {
         return Err(Invalid(format!("a call takes {MAX_LINKS} links at most")).into());
     }
-    let read = |(index, link)| {
-        let checked = match link {
-            Value::Object(fields) => contract::checked(fields, "LinkFields"),
-            _ => Err(ApiError::malformed("a link is an object")),
-        };
-        checked.map_err(|ApiError(status, why)| ApiError(status, format!("links[{index}]: {why}")))
-    };
-    let mut all = given.into_iter().enumerate().map(read).collect::<ApiResult<Vec<_>>>()?;
-    link_fields::prepare(&write.call.caller, &mut all).await?;
+    let (given, mut passwords) = (write.body::<NewLinks<&RawValue>>()?.links, Passwords::default());
+    for (index, link) in given.iter().enumerate() {
+        let about = |ApiError(status, why)| ApiError(status, format!("links[{index}]: {why}"));
+        passwords.note(&checked(link).map_err(about)?)?;
+        // Other tenants' calls share this thread.
+        tokio::task::coop::consume_budget().await;
+    }
+    passwords.hash(&write.call.caller).await?;
+    let arguments = (given, passwords, query?.host()?);
     write
-        .run(
-            (Changed::ManyLinks, StatusCode::CREATED),
-            (all, query?.host()?),
-            |transaction, (all, host)| {
-                Box::pin(async {
-                    let added = links::add_all(transaction, all.clone(), host.as_ref()).await?;
-                    Ok(Value::from_iter([(
-                        "items",
-                        Value::from_iter(added.into_iter().map(shown)),
-                    )]))
-                })
-            },
-        )
+        .run((Changed::ManyLinks, StatusCode::CREATED), arguments, |transaction, (given, passwords, host)| {
+            Box::pin(async {
+                let all = given.iter().map(|link| Ok(passwords.prepared(parsed(link)?)));
+                let mut answer = Answer { json: r#"{"items":["#.into(), ..Answer::default() };
+                let added = |link| {
+                    answer.json.extend(answer.json.ends_with(b"}").then_some(b','));
+                    answer.push_link(link);
+                    if answer.json.len() > MAX_ANSWER_BYTES {
+                        let why = "the links take more than 40 MiB as they are stored; send fewer in one call";
+                        return Err(Invalid(why.into()).into());
+                    }
+                    Ok(())
+                };
+                links::add_all(transaction, all, host.as_ref(), added).await?;
+                answer.json.extend(b"]}");
+                Ok(answer)
+            })
+        })
         .await
 }
 
-pub(super) async fn set(query: Parameters<LinkQuery>, mut write: Write) -> ApiResult<Response> {
-    let arguments = (query?.filter()?, link_fields::of_body(&mut write).await?);
+fn parsed(link: &RawValue) -> Result<Fields, Invalid> {
+    serde_json::from_str(link.get()).map_err(|_| Invalid("a link is an object".into()))
+}
+
+fn checked(link: &RawValue) -> ApiResult<Fields> {
+    if link.get().len() > MAX_LINK_BYTES {
+        return Err(ApiError(StatusCode::PAYLOAD_TOO_LARGE, "a link takes 2 MiB at most".into()));
+    }
+    contract::checked(parsed(link).map_err(|why| ApiError::malformed(why.0))?, "LinkFields")
+}
+
+pub(super) async fn set(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
+    let arguments = (query?.filter()?, link_fields::of_body(&write).await?);
     write
         .run((Changed::ManyLinks, StatusCode::OK), arguments, |transaction, (filter, changes)| {
             Box::pin(async {
-                let (changed, warnings) =
-                    bulk::set_all(transaction, filter, changes.clone()).await?;
+                let (changed, warnings) = bulk::set_all(
+                    transaction,
+                    filter,
+                    changes.clone(),
+                    link_fields::resets(changes),
+                )
+                .await?;
                 Ok(json!({ "changed": changed, "warnings": warnings }))
             })
         })

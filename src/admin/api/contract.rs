@@ -29,6 +29,7 @@ pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     let properties = &mut document["components"]["schemas"]["LinkFields"]["properties"];
     for field in Field::all_as_shown() {
         properties[field.name()] = field.member().json_schema();
+        field.limit().describe(&mut properties[field.name()]);
         if let Some(help) = field.help() {
             properties[field.name()]["description"] = help.into();
         }
@@ -39,7 +40,16 @@ pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
 /// One validator for each property of each request body, so that an error can name the field
 /// without quoting its value. The links of a bulk call are checked one by one.
 static VALIDATORS: LazyLock<HashMap<(&str, &str), Validator>> = LazyLock::new(|| {
-    let compile = |schema| jsonschema::validator_for(schema).expect("it is a constant");
+    // Sizes are left to `manage`, since a link that is stored over a limit may be sent back as it is.
+    let compile = |schema: &Value| {
+        let mut schema = schema.clone();
+        let unlimited = |it: &mut Value| {
+            it.as_object_mut().map(|it| it.retain(|name, _| !name.starts_with("max")))
+        };
+        unlimited(&mut schema);
+        schema.get_mut("items").map(unlimited);
+        jsonschema::validator_for(&schema).expect("it is a constant")
+    };
     let validators =
         ["LinkFields", "NewDomain", "DomainSettings", "NewKey"].into_iter().flat_map(|body| {
             properties(body)

@@ -40,7 +40,7 @@ pub(super) async fn list(
     Ok(Json(Listing::new(all, limit, |it| it.record.domain.clone(), |it| it)))
 }
 
-pub(super) async fn add(mut write: Write) -> ApiResult<Response> {
+pub(super) async fn add(write: Write) -> ApiResult<Response> {
     let mut fields = write.fields("NewDomain")?;
     let Some(Value::String(name)) = fields.remove("domain") else {
         return Err(ApiError::malformed("domain is missing"));
@@ -58,7 +58,7 @@ pub(super) async fn get(call: Call, name: Name) -> ApiResult<Json<DomainView>> {
     Ok(Json(domains::get(&call.store().await?.begin(Timeouts::READ).await?, &host).await?))
 }
 
-pub(super) async fn set(name: Name, mut write: Write) -> ApiResult<Response> {
+pub(super) async fn set(name: Name, write: Write) -> ApiResult<Response> {
     let arguments = (Host::parse(&name?)?, settings(write.fields("DomainSettings")?)?);
     write
         .run((Changed::Domain, StatusCode::OK), arguments, |transaction, (host, settings)| {

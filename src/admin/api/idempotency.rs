@@ -6,9 +6,13 @@
 use axum::http::{Method, request::Parts};
 use sha2::{Digest, Sha256};
 
+use super::answer::Answer;
 use crate::{
     admin::access,
-    database::{Transaction, native::answers},
+    database::{
+        Transaction,
+        native::answers::{self, Claim},
+    },
     link::Invalid,
     manage::{self, sealed::Seal},
 };
@@ -50,20 +54,22 @@ impl Idempotency {
         &self,
         transaction: &Transaction<'_>,
     ) -> Result<Option<Vec<u8>>, manage::Error> {
-        manage::ensure_current(transaction).await?;
         let reused = || Invalid("this Idempotency-Key was used for another request".into()).into();
-        answers::claim(transaction, &self.id)
-            .await?
-            .map(|sealed| self.seal.open(&self.request, sealed).ok_or_else(reused))
-            .transpose()
+        match answers::claim(transaction, &self.id).await? {
+            Claim::First => Ok(None),
+            Claim::Answered(sealed) => self.seal.open(&self.request, sealed).map(Some).ok_or_else(reused),
+            Claim::Erased => Err(manage::Error::Conflict(
+                "a call with this Idempotency-Key was carried out, and what it made has been erased".into(),
+            )),
+        }
     }
 
     pub async fn keep(
         &self,
         transaction: &Transaction<'_>,
-        answer: &[u8],
+        answer: &Answer,
     ) -> Result<(), manage::Error> {
-        Ok(answers::keep(transaction, &self.id, &self.seal.close(&self.request, answer.to_vec()))
-            .await?)
+        let sealed = self.seal.close(&self.request, answer.json.clone());
+        Ok(answers::keep(transaction, &self.id, &sealed, &answer.subjects).await?)
     }
 }

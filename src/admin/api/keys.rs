@@ -48,7 +48,7 @@ pub(super) async fn list(
     Ok(Json(Listing::new(all, limit, order, |it| it)))
 }
 
-pub(super) async fn add(mut write: Write) -> ApiResult<Response> {
+pub(super) async fn add(write: Write) -> ApiResult<Response> {
     let Body { name, role, domains, expires_in } =
         serde_json::from_value(write.fields("NewKey")?.into())
             .map_err(|why| ApiError::malformed(why.to_string()))?;

@@ -9,7 +9,10 @@ use super::{ApiError, ApiResult, write::Write};
 use crate::{
     database::Caller,
     gates::Turns,
-    link::{Invalid, PasswordHash},
+    link::{
+        Invalid, PasswordHash,
+        fields::{Field, FieldSet},
+    },
     manage::links::{Fields, LinkView, list::COUNT_NAMES},
 };
 
@@ -28,39 +31,67 @@ pub(super) fn shown(LinkView { row, warnings }: LinkView) -> Fields {
     link
 }
 
-pub(super) async fn of_body(write: &mut Write) -> ApiResult<Fields> {
-    let mut fields = write.fields("LinkFields")?;
-    prepare(&write.call.caller, std::slice::from_mut(&mut fields)).await?;
-    Ok(fields)
+/// A body that only sets counters to zero asks to reset them. Any other may be a link that was read
+/// before the latest visits, and is being sent back.
+pub(super) fn resets(body: &Fields) -> FieldSet {
+    let zeroed = Vec::from_iter(
+        Field::counters().filter(|it| body.get(it.name()).is_some_and(|it| it == 0)),
+    );
+    if zeroed.len() == body.len() { zeroed.into_iter().collect() } else { FieldSet::default() }
 }
 
-/// Removes what only answers have, and replaces each `password` with its hash.
-pub async fn prepare(caller: &Caller, links: &mut [Fields]) -> ApiResult<()> {
-    let passwords = links.iter().filter_map(|it| it.get("password")?.as_str());
-    let mut hashes: HashMap<_, _> = passwords.map(|it| (it.to_owned(), Value::Null)).collect();
-    if hashes.len() > MAX_PASSWORDS {
-        return Err(Invalid(format!(
-            "a call takes {MAX_PASSWORDS} different passwords at most; send password_hash"
-        ))
-        .into());
+pub(super) async fn of_body(write: &Write) -> ApiResult<Fields> {
+    prepare(&write.call.caller, write.fields("LinkFields")?).await
+}
+
+/// Removes what only answers have, and replaces `password` with its hash.
+pub async fn prepare(caller: &Caller, fields: Fields) -> ApiResult<Fields> {
+    let mut passwords = Passwords::default();
+    passwords.note(&fields)?;
+    passwords.hash(caller).await?;
+    Ok(passwords.prepared(fields))
+}
+
+/// The distinct passwords in a call's links, each with its hash.
+#[derive(Default)]
+pub(super) struct Passwords(HashMap<String, Value>);
+
+impl Passwords {
+    pub fn note(&mut self, link: &Fields) -> Result<(), Invalid> {
+        if let Some(Value::String(password)) = link.get("password") {
+            self.0.insert(password.clone(), Value::Null);
+        }
+        if self.0.len() > MAX_PASSWORDS {
+            let why = format!(
+                "a call takes {MAX_PASSWORDS} different passwords at most; send password_hash"
+            );
+            return Err(Invalid(why));
+        }
+        Ok(())
     }
-    for (password, hash) in &mut hashes {
-        *hash = String::from(hash_of(caller, password.clone()).await?).into();
+
+    pub async fn hash(&mut self, caller: &Caller) -> ApiResult<()> {
+        for (password, hash) in &mut self.0 {
+            *hash = String::from(hash_of(caller, password.clone()).await?).into();
+        }
+        Ok(())
     }
-    for fields in links {
+
+    /// Does what [`prepare`] does, to a link whose password has been noted and hashed.
+    pub fn prepared(&self, mut fields: Fields) -> Fields {
         // A client may send an answer's body back unchanged.
         fields.retain(|name, _| name != WARNINGS && !COUNT_NAMES.contains(&name.as_str()));
         let hash = match fields.remove("password") {
-            None => continue,
+            None => return fields,
             // Typed clients send null for fields that they leave unset, so a null `password` must not
             // clear a `password_hash` in the same body.
-            Some(Value::Null) if fields.contains_key("password_hash") => continue,
-            Some(Value::String(password)) => hashes[&password].clone(),
+            Some(Value::Null) if fields.contains_key("password_hash") => return fields,
+            Some(Value::String(password)) => self.0[&password].clone(),
             Some(_) => Value::Null,
         };
         fields.insert("password_hash".into(), hash);
+        fields
     }
-    Ok(())
 }
 
 async fn hash_of(caller: &Caller, password: String) -> ApiResult<PasswordHash> {

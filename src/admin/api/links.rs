@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     admin::call::{Call, Changed},
-    database::{LinkPage, LinkRow, postgres::Timeouts},
+    database::{LinkPage, postgres::Timeouts},
     link::{Host, Invalid, Source},
     manage::links::{
         self, Fields, LinkFilter,
-        history::{self, Event},
+        history::{Event, History},
         list,
         qr::{self, ImageFormat},
     },
@@ -63,16 +63,14 @@ pub(super) async fn list(
         (query.filter()?, paging::limit(query.limit)?, paging::after(query.cursor)?);
     let mut store = call.store().await?;
     let transaction = store.begin(Timeouts::READ).await?;
-    let mut page =
-        LinkPage { after, limit: limit as i64 + 1, ..filter.first_page(&transaction).await? };
-    let rows = list::next_page(&transaction, &mut page).await?;
-    let items = list::items(&transaction, &rows).await?;
-    let key = |(row, _): &(LinkRow, _)| (row.domain_id, row.lookup_key.clone());
-    Ok(Json(Listing::new(rows.into_iter().zip(items).collect(), limit, key, |(_, item)| item)))
+    let mut page = LinkPage { after, ..filter.first_page(&transaction).await? };
+    let rows = list::up_to(&transaction, &mut page, limit).await?;
+    let items = list::items(&transaction, &rows.items).await?;
+    Ok(Json(Listing::until(rows.is_cut.then_some(page.after), items)))
 }
 
-pub(super) async fn add(query: Parameters<LinkQuery>, mut write: Write) -> ApiResult<Response> {
-    let (host, fields) = (query?.host()?, link_fields::of_body(&mut write).await?);
+pub(super) async fn add(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
+    let (host, fields) = (query?.host()?, link_fields::of_body(&write).await?);
     if host.is_some() && fields.contains_key("source") {
         return Err(Invalid(
             "host is for a random alias; write a source as https://host/path".into(),
@@ -81,9 +79,7 @@ pub(super) async fn add(query: Parameters<LinkQuery>, mut write: Write) -> ApiRe
     }
     write
         .run((Changed::Link, StatusCode::CREATED), (fields, host), |transaction, (fields, host)| {
-            Box::pin(async {
-                links::add(transaction, fields.clone(), host.as_ref()).await.map(shown)
-            })
+            Box::pin(async { links::add(transaction, fields.clone(), host.as_ref()).await })
         })
         .await
 }
@@ -100,12 +96,14 @@ pub(super) async fn get(
 pub(super) async fn set(
     source: Name,
     query: Parameters<LinkQuery>,
-    mut write: Write,
+    write: Write,
 ) -> ApiResult<Response> {
-    let arguments = (query?.locate(source)?, link_fields::of_body(&mut write).await?);
+    let arguments = (query?.locate(source)?, link_fields::of_body(&write).await?);
     write
         .run((Changed::Link, StatusCode::OK), arguments, |transaction, (source, changes)| {
-            Box::pin(async { links::set(transaction, source, changes.clone()).await.map(shown) })
+            Box::pin(async {
+                links::set(transaction, source, changes.clone(), link_fields::resets(changes)).await
+            })
         })
         .await
 }
@@ -133,11 +131,13 @@ pub(super) async fn history(
 ) -> ApiResult<Json<Listing<Event>>> {
     let Query(query) = query?;
     let (source, limit, after) =
-        (query.locate(source)?, paging::limit(query.limit)?, paging::after::<usize>(query.cursor)?);
-    let mut events =
-        history::list(&call.store().await?.begin(Timeouts::READ).await?, &source).await?;
-    events.retain(|it| it.version > after);
-    Ok(Json(Listing::new(events, limit, |it| it.version, |it| it)))
+        (query.locate(source)?, paging::limit(query.limit)?, paging::after(query.cursor)?);
+    let mut store = call.store().await?;
+    let transaction = store.begin_snapshot(Timeouts::READ).await?;
+    let events =
+        History::of(&transaction, &source).await?.after(after, limit + 1).await?.up_to(limit);
+    let last = events.items.last().filter(|_| events.is_cut).map(Event::cursor);
+    Ok(Json(Listing::until(last, events.items)))
 }
 
 pub(super) async fn restore(
@@ -151,7 +151,7 @@ pub(super) async fn restore(
             (Changed::Link, StatusCode::OK),
             (query.locate(source)?, query.version),
             |transaction, (source, version)| {
-                Box::pin(async { links::restore(transaction, source, *version).await.map(shown) })
+                Box::pin(async { links::restore(transaction, source, *version).await })
             },
         )
         .await

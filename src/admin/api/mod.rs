@@ -1,6 +1,7 @@
 //! `/api/v1`: the functions of `manage`, over HTTP. `openapi.json` is the contract, and also says
 //! which role each call needs.
 
+mod answer;
 mod bulk;
 mod cache;
 mod certificates;
@@ -71,14 +72,14 @@ pub(super) fn routes(Admin { access, replica, caches, certificates, .. }: &Admin
 }
 
 fn database_routes(replica: Arc<Replica>) -> Router {
-    let bulk = post(bulk::add).patch(bulk::set).delete(bulk::remove);
+    let bulk = post(bulk::add).layer(DefaultBodyLimit::max(bulk::MAX_BODY_BYTES));
     Router::new()
         .route("/links", get(links::list).post(links::add))
         .route("/links/{source}", get(links::get).patch(links::set).delete(links::remove))
         .route("/links/{source}/history", get(links::history))
         .route("/links/{source}/restore", post(links::restore))
         .route("/links/{source}/qr", get(links::qr_code))
-        .route("/bulk/links", bulk.layer(DefaultBodyLimit::max(bulk::MAX_BODY_BYTES)))
+        .route("/bulk/links", bulk.patch(bulk::set).delete(bulk::remove))
         .route("/stats", get(clicks::stats))
         .route("/clicks", get(clicks::feed))
         .route("/domains", get(domains::list).post(domains::add))

@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{ApiResult, problem::ApiError};
-use crate::link::Invalid;
+use crate::{database::batch::Batch, link::Invalid};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -27,15 +27,22 @@ pub(super) struct Listing<T> {
 impl<T> Listing<T> {
     /// The caller passes more than `limit` rows to show that there is a further page.
     pub fn new<R, K: Serialize>(
-        mut rows: Vec<R>,
+        rows: Vec<R>,
         limit: usize,
         key: impl Fn(&R) -> K,
         item: impl Fn(R) -> T,
     ) -> Self {
-        let last = rows.get(limit).and(rows.get(limit - 1));
-        let next_cursor = last.map(|row| BASE64.encode(serde_json::json!(key(row)).to_string()));
-        rows.truncate(limit);
-        Self { items: rows.into_iter().map(item).collect(), next_cursor }
+        let Batch { items: rows, is_cut } = Batch { items: rows, is_cut: false }.up_to(limit);
+        let next = rows.last().filter(|_| is_cut).map(key);
+        Self::until(next, rows.into_iter().map(item).collect())
+    }
+
+    /// `last` is the key of the last item, if a further page may follow.
+    pub fn until(last: Option<impl Serialize>, items: Vec<T>) -> Self {
+        Self {
+            items,
+            next_cursor: last.map(|key| BASE64.encode(serde_json::json!(key).to_string())),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{link::Invalid, manage};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ApiError(pub StatusCode, pub String);
 
 impl ApiError {

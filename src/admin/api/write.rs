@@ -10,9 +10,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::{ApiResult, contract, idempotency::Idempotency, problem::ApiError};
+use super::{ApiResult, answer::Answer, contract, idempotency::Idempotency, problem::ApiError};
 use crate::{
     admin::{
         Replica,
@@ -31,12 +31,12 @@ impl FromRequestParts<Arc<Replica>> for Call {
     }
 }
 
-/// A call that writes, with its body.
+/// A call that writes, with its body. That stays as it was sent, since parsed JSON can be thirty times larger.
 pub(super) struct Write {
     pub call: Call,
     idempotency: Option<Idempotency>,
     /// Most calls have a JSON body. For the others this holds an error that nobody reads.
-    body: ApiResult<Fields>,
+    body: ApiResult<Bytes>,
 }
 
 impl FromRequest<Arc<Replica>> for Write {
@@ -47,19 +47,26 @@ impl FromRequest<Arc<Replica>> for Write {
         let call = Call::from_request_parts(&mut parts, replica).await?;
         let bytes = Bytes::from_request(Request::from_parts(parts.clone(), body), replica).await?;
         let idempotency = Idempotency::of(&parts, &bytes)?;
-        let body = Json::from_request(Request::from_parts(parts, Body::from(bytes)), replica).await;
-        Ok(Self { call, idempotency, body: body.map(|Json(fields)| fields).map_err(Into::into) })
+        let body =
+            Json::from_request(Request::from_parts(parts, Body::from(bytes.clone())), replica)
+                .await;
+        Ok(Self { call, idempotency, body: body.map(|Json(IgnoredAny)| bytes).map_err(Into::into) })
     }
 }
 
 impl Write {
-    /// Takes the body's fields, after checking them against the named schema.
-    pub fn fields(&mut self, schema: &str) -> ApiResult<Fields> {
-        contract::checked(std::mem::replace(&mut self.body, Ok(Fields::new()))?, schema)
+    pub fn body<'a, T: Deserialize<'a>>(&'a self) -> ApiResult<T> {
+        let bytes = self.body.as_ref().map_err(ApiError::clone)?;
+        serde_json::from_slice(bytes).map_err(|error| ApiError::malformed(error.to_string()))
+    }
+
+    /// The body's fields, after checking them against the named schema.
+    pub fn fields(&self, schema: &str) -> ApiResult<Fields> {
+        contract::checked(self.body()?, schema)
     }
 
     /// Runs `work` in a transaction, and answers with its result once this replica serves it.
-    pub async fn run<A: Sync, T: Serialize>(
+    pub async fn run<A: Sync, T: Into<Answer>>(
         &self,
         (changed, status): (Changed, StatusCode),
         arguments: A,
@@ -75,12 +82,11 @@ impl Write {
                     {
                         return Ok(first_answer);
                     }
-                    let answer = serde_json::to_vec(&work(transaction, arguments).await?)
-                        .expect("its keys are text");
+                    let answer = work(transaction, arguments).await?.into();
                     if let Some(idempotency) = idempotency {
                         idempotency.keep(transaction, &answer).await?;
                     }
-                    Ok(answer)
+                    Ok(answer.json)
                 })
             });
         let answer = written.await??;

@@ -19,13 +19,9 @@ use crate::{
 const ROWS_PER_MESSAGE: usize = 200;
 
 /// Returns false, and adds nothing, if any row's path is taken.
-pub(super) async fn try_to_insert(
-    transaction: &Client,
-    rows: &[LinkRow],
-    with_headers: bool,
-) -> Result<bool, Error> {
+pub(super) async fn try_to_insert(transaction: &Client, rows: &[LinkRow]) -> Result<bool, Error> {
     transaction.batch_execute("SAVEPOINT copy").await?;
-    match copy(transaction, rows, with_headers).await {
+    match copy(transaction, rows).await {
         Ok(()) => transaction.batch_execute("RELEASE copy").await.map(|()| true),
         Err(error) if error.code() == Some(&SqlState::UNIQUE_VIOLATION) => {
             transaction.batch_execute("ROLLBACK TO copy; RELEASE copy").await.map(|()| false)
@@ -34,13 +30,10 @@ pub(super) async fn try_to_insert(
     }
 }
 
-async fn copy(transaction: &Client, rows: &[LinkRow], with_headers: bool) -> Result<(), Error> {
-    let sql = format!(
-        "COPY links (id, created_at, {}) FROM STDIN (FORMAT csv)",
-        written_columns(with_headers)
-    );
+async fn copy(transaction: &Client, rows: &[LinkRow]) -> Result<(), Error> {
+    let sql = format!("COPY links (id, created_at, {}) FROM STDIN (FORMAT csv)", written_columns());
     let (mut sink, fields) =
-        (pin!(transaction.copy_in(&sql).await?), Vec::from_iter(written_fields(with_headers)));
+        (pin!(transaction.copy_in(&sql).await?), Vec::from_iter(written_fields()));
     for rows in rows.chunks(ROWS_PER_MESSAGE) {
         let mut text = String::new();
         rows.iter().for_each(|row| write_row(row, &fields, &mut text));

@@ -9,7 +9,11 @@ const STATEMENTS: [&str; 6] = [
     "WITH gone AS (DELETE FROM links WHERE domain_id = $2 RETURNING id) DELETE FROM link_search WHERE link_id IN (TABLE gone)",
     // A link that ended on this domain goes with all its history, also that from other domains.
     "WITH ended AS (SELECT link_id FROM link_history, hopd_link_groups(link_id) g WHERE link_history.host = $1 AND g.host = $1),
-     budgets AS (DELETE FROM deleted_link_budget WHERE link_id IN (TABLE ended))
+     budgets AS (DELETE FROM deleted_link_budget WHERE link_id IN (TABLE ended)),
+     texts AS (DELETE FROM link_search WHERE link_id IN (TABLE ended)),
+     answers AS (UPDATE hopd_answers SET answer = NULL, domains = '{}', link_ids = NULL
+         WHERE answer IS NOT NULL AND (domains IS NULL OR $1 = ANY (domains)
+             OR EXISTS (SELECT FROM unnest(link_ids) told(id) WHERE told.id IN (TABLE ended))))
      DELETE FROM link_history WHERE id IN (SELECT id FROM link_history WHERE host = $1 UNION SELECT id FROM link_history JOIN ended USING (link_id))",
     // Whoever gets the name next must not inherit the last owner's keys.
     "DELETE FROM api_keys WHERE domains <@ ARRAY[$1]",

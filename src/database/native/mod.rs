@@ -28,7 +28,9 @@ use serde_json::{Map, Value};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
-use super::{DomainRow, LinkPage, LinkRow, Position, Schema, SslStatus, schema::LinkStore};
+use super::{
+    DomainRow, LinkPage, LinkRow, Position, Schema, SslStatus, batch::Batch, schema::LinkStore,
+};
 use crate::{
     link::{StoredKey, fields::Field},
     protocol::tls::TicketKey,
@@ -85,9 +87,9 @@ impl LinkStore for Native {
         links::get(client, domain, key).await
     }
 
-    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
-        match page.search {
-            Some(_) => search::page(client, page).await,
+    async fn links(&self, client: &Client, page: &LinkPage) -> Result<Batch<LinkRow>, Error> {
+        match &page.search {
+            Some(search) => search::page(client, page, search).await,
             None => links::page(client, page, false).await,
         }
     }

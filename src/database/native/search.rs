@@ -1,4 +1,4 @@
-//! Searching links' sources, targets and titles.
+//! Searching links' sources, titles and all their targets.
 //!
 //! `link_search` has the text of each link under a trigram index, and is updated in the background.
 //! A search reads the links that are still waiting for that from `links` itself, so it is never out
@@ -10,28 +10,40 @@ use super::{
     links,
     pending::{self, Job},
 };
-use crate::database::{LinkPage, LinkRow, postgres::query_json};
+use crate::database::{
+    LinkPage, LinkRow, Search,
+    batch::{self, Batch},
+};
 
-const TEXT: &str = "hopd_search_text(hostname, alias, primary_url, title)";
+const TEXT: &str = "hopd_search_text(hostname, alias, title, primary_url, expired_url, fallback_url, rules, split)";
 
-pub(super) async fn page(client: &Client, page: &LinkPage) -> Result<Vec<LinkRow>, Error> {
+pub(super) async fn page(
+    client: &Client,
+    page: &LinkPage,
+    search: &Search,
+) -> Result<Batch<LinkRow>, Error> {
     // With many links waiting, this is NULL and the index is not used at all.
     let waiting = pending::few(client, Job::Search).await?;
-    let (rest, pattern) = (links::page_clauses(), LinkPage::PATTERN);
+    let rest = links::page_clauses();
     let found = format!(
-        "((SELECT l.* FROM links l JOIN link_search ON link_id = l.id
-           WHERE $7 IS NOT NULL AND l.id <> ALL ($7) AND text LIKE {pattern} AND {rest})
-         UNION ALL
-          (SELECT l.* FROM links l JOIN domains d ON d.id = domain_id
-           WHERE ($7 IS NULL OR l.id = ANY ($7)) AND {TEXT} LIKE {pattern} AND {rest}))"
+        "(SELECT DISTINCT ON (domain_id, lookup_key) * FROM (
+              (SELECT l.* FROM links l JOIN link_search ON link_id = l.id
+               WHERE $7 IS NOT NULL AND l.id <> ALL ($7) AND text LIKE ANY (hopd_fold_all($6)) AND {rest})
+              UNION ALL
+              (SELECT l.* FROM links l JOIN domains d ON d.id = domain_id
+               WHERE ($7 IS NULL OR l.id = ANY ($7)) AND {TEXT} LIKE ANY (hopd_fold_all($6)) AND {rest})
+              UNION ALL
+              (SELECT * FROM links l WHERE domain_id = $8 AND lookup_key = $9 AND {rest})) found
+          ORDER BY domain_id, lookup_key LIMIT $5)"
     );
-    let parameters = [&page.parameters()[..], &[(&waiting, Type::UUID_ARRAY)]].concat();
-    query_json(
-        client,
-        &format!("{} ORDER BY domain_id, lookup_key LIMIT $5", links::select(&found)),
-        &parameters,
-    )
-    .await
+    let (domain, key) = search.link.clone().unzip();
+    let own = [
+        (&search.patterns as _, Type::TEXT_ARRAY),
+        (&waiting as _, Type::UUID_ARRAY),
+        (&domain as _, Type::UUID),
+        (&key as _, Type::TEXT),
+    ];
+    links::read(client, &found, &[&page.parameters()[..], &own].concat()).await
 }
 
 /// Indexes some of the links that are waiting. Returns false if there are none, or another replica
@@ -44,13 +56,19 @@ pub async fn index_pending(transaction: &Client) -> Result<bool, Error> {
         return Ok(false);
     }
     let ids = pending::take(transaction, Job::Search).await?;
+    let texts = format!(
+        "(SELECT link_id, (SELECT {TEXT} FROM links l JOIN domains d ON d.id = domain_id WHERE l.id = link_id) AS text
+          FROM unnest($1) link_id OFFSET 0)"
+    );
+    // The links that do not fit the batch go to the end of the queue, behind other tenants' links.
     let sql = format!(
-        "WITH texts AS (
-             SELECT link_id, (SELECT {TEXT} FROM links l JOIN domains d ON d.id = domain_id WHERE l.id = link_id) AS text
-             FROM unnest($1) link_id),
+        "WITH texts AS {},
+         later AS (INSERT INTO hopd_pending_links (job, link_ids) SELECT 'search', ($1)[place + 1 :] FROM texts
+                   WHERE is_cut AND place < cardinality($1)),
          gone AS (DELETE FROM link_search WHERE link_id = ANY (ARRAY(SELECT link_id FROM texts WHERE text IS NULL)))
-         INSERT INTO link_search AS old SELECT * FROM texts WHERE text IS NOT NULL
-         ON CONFLICT (link_id) DO UPDATE SET text = excluded.text WHERE old.text <> excluded.text"
+         INSERT INTO link_search AS old SELECT link_id, text FROM texts WHERE text IS NOT NULL
+         ON CONFLICT (link_id) DO UPDATE SET text = excluded.text WHERE old.text <> excluded.text",
+        batch::first(&texts, "coalesce(octet_length(text), 0)")
     );
     transaction.execute_typed(&sql, &[(&ids, Type::UUID_ARRAY)]).await?;
     Ok(true)

@@ -12,17 +12,14 @@ use crate::link::{Record, fields::Field};
 
 /// The columns that saving a link writes, as a list for SQL. `created_at` is left out: each
 /// statement handles it separately, since a missing value means the time of the insert.
-pub fn written_columns(with_headers: bool) -> String {
-    let of_fields = written_fields(with_headers).filter_map(Field::column);
+pub fn written_columns() -> String {
+    let of_fields = written_fields().filter_map(Field::column);
     Vec::from_iter(["domain_id", "alias", "matching"].into_iter().chain(of_fields)).join(", ")
 }
 
 /// The fields that those columns end with.
-pub fn written_fields(with_headers: bool) -> impl Iterator<Item = Field> {
-    let is_written = move |&field: &Field| {
-        field != Field::CreatedAt && (with_headers || field != Field::Headers)
-    };
-    stored_fields().map(|(field, _)| field).filter(is_written)
+pub fn written_fields() -> impl Iterator<Item = Field> {
+    stored_fields().map(|(field, _)| field).filter(|&field| field != Field::CreatedAt)
 }
 
 /// The fields of a row, in their JSON form. They are not validated, and anyone may have written

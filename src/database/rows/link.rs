@@ -3,12 +3,11 @@
 use percent_encoding::percent_encode_byte;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
-use super::columns::Columns;
+use super::{batch, columns::Columns};
 use crate::link::{
-    DomainRecord, Matching, Moment, Record,
+    DomainRecord, Invalid, Matching, Moment, Record,
     fields::{Field, HIDDEN_PASSWORD, Role},
     routing::Choice,
     text,
@@ -82,6 +81,28 @@ impl LinkRow {
             && Field::all().all(is_same)
     }
 
+    /// Checks the limits of the fields that differ from those of the link that it replaces.
+    pub fn check_limits(&self, old: Option<&Self>) -> Result<(), Vec<Invalid>> {
+        let alias = Value::from(&*self.alias);
+        let is_new = |&(field, value): &(Field, &Value)| match (old, field) {
+            (None, _) => true,
+            (Some(old), Field::Source) => old.alias != self.alias,
+            (Some(old), _) => old.columns.get(field) != value,
+        };
+        let written =
+            [(Field::Source, &alias)].into_iter().chain(self.columns.iter()).filter(is_new);
+        let excesses = Vec::from_iter(written.filter_map(|(field, value)| {
+            let why = field.limit().check(value).err()?;
+            Some(Invalid(format!("{} {why}", field.name())))
+        }));
+        if excesses.is_empty() { Ok(()) } else { Err(excesses) }
+    }
+
+    /// About how much memory it takes, to make batches of.
+    pub fn weight(&self) -> usize {
+        self.alias.len() + self.columns.iter().map(|(_, value)| batch::weight(value)).sum::<usize>()
+    }
+
     /// The path as it was typed, with its leading slash.
     pub fn typed_path(&self) -> String {
         ["/", self.alias.strip_prefix('/').unwrap_or(&self.alias)].concat()
@@ -132,37 +153,5 @@ impl LinkRow {
         let mut object = self.to_object();
         object.entry("password_hash").and_modify(|hash| *hash = HIDDEN_PASSWORD.into());
         object
-    }
-}
-
-/// Which links to list, in the order of the index.
-#[derive(Debug, Clone, Default)]
-pub struct LinkPage {
-    /// `None` stands for all.
-    pub domains: Option<Vec<Uuid>>,
-    pub tag: Option<String>,
-    /// Text in the source, target or title, in any case.
-    pub search: Option<String>,
-    /// The domain and key of the last link of the page before.
-    pub after: (Uuid, String),
-    pub limit: i64,
-}
-
-impl LinkPage {
-    /// The condition on a link `l` and its `tags`, in terms of [`parameters`](Self::parameters).
-    pub const FILTER: &str = "($3 IS NULL OR l.domain_id = ANY ($3)) AND ($4 IS NULL OR tags @> ARRAY[$4] AND tags <> '{}')";
-    /// The search as a pattern for `LIKE`, on text in lower case.
-    pub const PATTERN: &str = r"'%' || regexp_replace(lower($6), '[\\%_]', '\\\&', 'g') || '%'";
-
-    /// `$1` and `$2` are where the page starts, and `$5` is its limit.
-    pub fn parameters(&self) -> [(&(dyn ToSql + Sync), Type); 6] {
-        [
-            (&self.after.0, Type::UUID),
-            (&self.after.1, Type::TEXT),
-            (&self.domains, Type::UUID_ARRAY),
-            (&self.tag, Type::TEXT),
-            (&self.limit, Type::INT8),
-            (&self.search, Type::TEXT),
-        ]
     }
 }

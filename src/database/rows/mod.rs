@@ -1,9 +1,11 @@
 //! The rows that every schema reads and writes.
 
+pub mod batch;
 mod click;
 mod columns;
 mod domain;
 mod link;
+mod page;
 mod payload;
 
 pub use click::{
@@ -11,4 +13,5 @@ pub use click::{
 };
 pub use columns::{written_columns, written_fields};
 pub use domain::{DomainRow, SslStatus};
-pub use link::{LinkPage, LinkRow};
+pub use link::LinkRow;
+pub use page::{LinkPage, Search};

@@ -1,10 +1,10 @@
-//! What the [table](super::table) says about each field: its name, help, role, column and accessor.
+//! What the [table](super::table) says about each field: its name, help, role, limit, column and accessor.
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use serde_json::Value;
 
-use super::{Field, value::FieldValue};
+use super::{Field, Limit, value::FieldValue};
 use crate::link::{Invalid, Record};
 
 /// What a field is for.
@@ -29,6 +29,7 @@ pub(super) struct Row {
     pub name: &'static str,
     pub help: &'static [&'static str],
     pub role: Role,
+    pub limit: Limit,
     pub column: &'static [&'static str],
     pub member: &'static dyn Member,
 }
@@ -96,6 +97,10 @@ impl Field {
         shown.clone().filter(move |field| !is_label(field)).chain(shown.filter(is_label))
     }
 
+    pub fn counters() -> impl Iterator<Item = Self> {
+        Self::all().filter(|field| field.role() == Role::Counter)
+    }
+
     pub fn name(self) -> &'static str {
         self.row().name
     }
@@ -107,6 +112,10 @@ impl Field {
 
     pub fn role(self) -> Role {
         self.row().role
+    }
+
+    pub fn limit(self) -> Limit {
+        self.row().limit
     }
 
     /// Its column in the table `links`, if it has one.

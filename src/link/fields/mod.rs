@@ -2,6 +2,7 @@
 
 mod draft;
 mod field;
+mod limit;
 pub mod names;
 mod table;
 mod value;
@@ -9,5 +10,6 @@ mod warnings;
 
 pub use draft::{Draft, HIDDEN_PASSWORD, Producer, Supplied};
 pub use field::{FieldSet, Role};
+pub use limit::Limit;
 pub use table::Field;
 pub use value::boolean;

@@ -11,17 +11,21 @@ use uuid::Uuid;
 use super::{
     Error, begin_edit,
     domains::DomainIndex,
-    links::{Fields, aliases::random_paths, ensure_storable, history},
+    links::{Fields, aliases::random_paths, history, spent},
 };
 use crate::{
-    database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
+    database::{
+        LinkRow, Store, Transaction, batch,
+        native::{history::counts_of_deleted, links},
+        postgres::Timeouts,
+    },
     files::{
         Entry, Problem, Severity,
         dialects::{self, NO_LINKS, ReadOptions},
     },
     link::{
         DomainRecord, Host, Invalid, Matching, Record, Source, State, Target, WrittenDomain,
-        fields::{Field, Producer, Supplied},
+        fields::{Field, FieldSet, Producer, Supplied},
         key,
     },
 };
@@ -107,6 +111,7 @@ pub struct ImportReport {
     /// For a dry run: the first of the links that would be added, and of those that would change.
     pub additions: Vec<Preview>,
     pub changes: Vec<Preview>,
+    previewed_weight: usize,
     /// If any is an error, nothing was imported.
     pub problems: Vec<Problem>,
 }
@@ -134,7 +139,7 @@ impl ImportReport {
     }
 
     fn preview_addition(&mut self, imported: &ImportedLink, row: &LinkRow) {
-        if self.additions.len() < MAX_PREVIEWS {
+        if self.additions.len() < MAX_PREVIEWS && self.has_room_for(row.weight()) {
             let source = (!imported.supplied.needs_alias).then(|| row.source());
             self.additions.push(Preview {
                 line: imported.line,
@@ -153,9 +158,34 @@ impl ImportReport {
         });
         if fields.is_empty() {
             self.unchanged += 1;
-        } else if self.changes.len() < MAX_PREVIEWS {
+        } else if self.changes.len() < MAX_PREVIEWS
+            && self.has_room_for(fields.values().map(batch::weight).sum())
+        {
             self.changes.push(Preview { line, source: Some(old.source()), fields });
         }
+    }
+
+    /// `old` is the link that `row` replaces.
+    fn check_limits(&mut self, imported: &ImportedLink, row: &LinkRow, old: Option<&LinkRow>) {
+        for why in row.check_limits(old).err().into_iter().flatten() {
+            if imported.may_exceed_limits {
+                self.warn(imported.line, format!("{why}, but is restored as it was exported"));
+            } else {
+                self.refuse(imported.line, why);
+            }
+        }
+    }
+
+    fn keep_spent(&mut self, line: usize, latest: &LinkRow, exported: &mut LinkRow) {
+        if spent::carry_over(latest, exported) {
+            self.warn(line, format!("{}: {}", exported.source(), spent::KEEPS_LIMIT));
+        }
+    }
+
+    /// Counts a preview of this weight, and returns whether there is room for it.
+    fn has_room_for(&mut self, weight: usize) -> bool {
+        self.previewed_weight += weight;
+        self.previewed_weight - weight < batch::MAX_WEIGHT
     }
 
     fn refuse(&mut self, line: usize, why: impl ToString) {
@@ -177,6 +207,8 @@ struct ImportedLink {
     /// The state that the file gives. The row's state may differ: a link whose password the file
     /// hides is imported as disabled.
     state: State,
+    /// It is from an export, which has to be restored whole. A tenant's file is never taken for one.
+    may_exceed_limits: bool,
 }
 
 /// A dry run does all the same work, and rolls it back. `progress` is called with the number of
@@ -211,19 +243,23 @@ pub async fn write(
     let (imported, mut rows) = to_rows(contents.links, &domain_index, &mut report);
     if !report.failed() {
         let mut conflicts = replace::Conflicts::new(&domain_index, mode);
-        for (imported, rows) in
-            imported.chunks(ROWS_PER_STATEMENT).zip(rows.chunks_mut(ROWS_PER_STATEMENT))
-        {
-            ensure_storable(transaction, rows).await?;
-            restore_ids(transaction, imported, rows).await?;
+        let mut done = 0;
+        while done < rows.len() {
+            let len = batch::len(rows[done..].iter().take(ROWS_PER_STATEMENT).map(LinkRow::weight));
+            let (imported, rows) = (&imported[done..][..len], &mut rows[done..][..len]);
+            done += len;
+            restore_ids(transaction, imported, rows, &mut report).await?;
             let taken = links::insert(transaction, rows).await?;
             conflicts.resolve(transaction, imported, rows, &taken, &mut report).await?;
-            links::set_counts(transaction, rows, true).await?;
+            links::set_counts(transaction, rows, FieldSet::default()).await?;
             let is_new = |at: &usize| taken.binary_search(at).is_err();
             for at in
                 (0..rows.len()).filter(|&at| imported[at].supplied.hides_password).filter(is_new)
             {
                 report.warn(imported[at].line, lacks_password(&rows[at]));
+            }
+            for at in (0..rows.len()).filter(is_new) {
+                report.check_limits(&imported[at], &rows[at], None);
             }
             for at in (0..rows.len()).filter(|_| mode.dry_run).filter(is_new) {
                 report.preview_addition(&imported[at], &rows[at]);
@@ -301,7 +337,9 @@ fn to_rows(
         // an id keeps it.
         // An id brings its clicks with it, which may be another customer's.
         let id = record.exported_id.0.filter(|&id| !domain_index.is_limited() && ids.insert(id));
-        let imported = ImportedLink { line, supplied, id, state: record.state };
+        let may_exceed_limits =
+            id.is_some() || supplied.producer == Producer::Exported && !domain_index.is_limited();
+        let imported = ImportedLink { line, supplied, id, state: record.state, may_exceed_limits };
         if supplied.hides_password {
             record.state = State::Disabled;
         }
@@ -341,20 +379,26 @@ fn first_bytes(key: &str) -> u128 {
     u128::from_be_bytes(std::array::from_fn(|at| key.as_bytes().get(at).copied().unwrap_or(0)))
 }
 
-/// Gives each exported link its old id, and with that its recorded clicks, unless another link has
-/// the id.
+/// Gives each exported link its old id, unless another link has the id. With that it has its recorded
+/// clicks again, and those that it had spent when it was deleted.
 async fn restore_ids(
     transaction: &Transaction<'_>,
     imported: &[ImportedLink],
     rows: &mut [LinkRow],
+    report: &mut ImportReport,
 ) -> Result<(), Error> {
     let wanted: Vec<_> = imported.iter().filter_map(|it| it.id).collect();
     if wanted.is_empty() {
         return Ok(());
     }
     let in_use: HashSet<_> = links::ids_in_use(transaction, &wanted).await?.into_iter().collect();
+    let deleted = counts_of_deleted(transaction, &wanted).await?;
+    let deleted: HashMap<_, _> = deleted.iter().map(|it| (it.id, it)).collect();
     for (imported, row) in imported.iter().zip(rows) {
         row.id = imported.id.filter(|id| !in_use.contains(id)).unwrap_or(row.id);
+        if let Some(latest) = deleted.get(&row.id) {
+            report.keep_spent(imported.line, latest, row);
+        }
     }
     Ok(())
 }

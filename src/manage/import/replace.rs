@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::{ImportReport, ImportedLink, Mode, advice_to_keep_both, lacks_password};
 use crate::{
-    database::{LinkRow, Transaction, native::links},
+    database::{LinkRow, Transaction, batch::Batch, native::links},
     files::Problem,
     link::{
         Invalid, Status,
@@ -43,18 +43,33 @@ impl<'a> Conflicts<'a> {
         transaction: &Transaction<'_>,
         imported: &[ImportedLink],
         rows: &[LinkRow],
-        taken: &[usize],
+        mut taken: &[usize],
         report: &mut ImportReport,
     ) -> Result<(), Error> {
-        if taken.is_empty() {
-            return Ok(());
+        // The stored links may be far larger than the file's, and so take several batches.
+        while !taken.is_empty() {
+            let wanted = Vec::from_iter(taken.iter().map(|&at| &rows[at]));
+            let Batch { items: stored, is_cut } = links::at_paths_of(transaction, &wanted).await?;
+            let (now, later) = taken.split_at(if is_cut { stored.len() } else { taken.len() });
+            let now = now.iter().map(|&at| (imported[at], &rows[at]));
+            let replacements = self.replacements(now, &stored, report)?;
+            if !replacements.is_empty() {
+                links::replace(transaction, &replacements).await?;
+            }
+            taken = later;
         }
-        let stored =
-            links::at_paths_of(transaction, &Vec::from_iter(taken.iter().map(|&at| &rows[at])))
-                .await?;
+        Ok(())
+    }
+
+    fn replacements<'r>(
+        &mut self,
+        rows: impl Iterator<Item = (ImportedLink, &'r LinkRow)>,
+        stored: &[LinkRow],
+        report: &mut ImportReport,
+    ) -> Result<Vec<LinkRow>, Error> {
         let stored: HashMap<_, _> = stored.iter().map(|row| (row.path(), row)).collect();
         let mut replacements = Vec::new();
-        for (imported, row) in taken.iter().map(|&at| (imported[at], &rows[at])) {
+        for (imported, row) in rows {
             let Some(old) = stored.get(&row.path()) else {
                 return Err(Error::Conflict(format!(
                     "{} was removed during the import; try again",
@@ -75,6 +90,7 @@ impl<'a> Conflicts<'a> {
                 _ => {
                     match self.merge(old, row, imported, report) {
                         Ok(merged) => {
+                            report.check_limits(&imported, &merged, Some(old));
                             if self.mode.dry_run || self.mode.previewed.is_some() {
                                 report.preview_change(imported.line, old, &merged);
                             }
@@ -95,10 +111,7 @@ impl<'a> Conflicts<'a> {
                 report.refuse(imported.line, why);
             }
         }
-        if !replacements.is_empty() {
-            links::replace(transaction, &replacements).await?;
-        }
-        Ok(())
+        Ok(replacements)
     }
 
     fn merge(
@@ -118,7 +131,9 @@ impl<'a> Conflicts<'a> {
                     format!("{} loses its password, since the export has none", new.source()),
                 );
             }
-            return Ok(new.clone());
+            let mut whole = new.clone();
+            report.keep_spent(line, old, &mut whole);
+            return Ok(whole);
         }
         let was_gone = fields[status] == 410;
         let is_named = |field: &Field| match field {

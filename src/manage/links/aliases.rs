@@ -5,10 +5,7 @@ use std::collections::HashSet;
 use uuid::Uuid;
 
 use crate::{
-    database::{
-        Transaction,
-        native::{history, migrations},
-    },
+    database::{Transaction, native::history},
     manage::Error,
 };
 
@@ -24,12 +21,11 @@ pub async fn random_paths(
     domain: Uuid,
     count: usize,
 ) -> Result<impl Iterator<Item = String> + use<>, Error> {
-    let (mut found, has_history) =
-        (HashSet::new(), count > 0 && migrations::is_current(transaction).await?);
+    let mut found = HashSet::new();
     while found.len() < count {
         let drawn =
             Vec::from_iter((found.len()..count).take(CHECKED_AT_ONCE).map(|_| random_alias()));
-        found.extend(history::unused(transaction, domain, &drawn, has_history).await?);
+        found.extend(history::unused(transaction, domain, &drawn).await?);
     }
     Ok(found.into_iter().map(|alias| format!("/{alias}")))
 }

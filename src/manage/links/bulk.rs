@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Fields, LinkFilter, LinkView, PAGE_ROWS, canonical, edit::changed, ensure_storable};
+use super::{Fields, LinkFilter, LinkView, PAGE_ROWS, canonical, edit::changed};
 use crate::{
-    database::{LinkPage, LinkRow, Transaction, native::links},
-    link::{Invalid, fields::Field},
+    database::{LinkPage, LinkRow, Transaction, batch, native::links},
+    link::{
+        Invalid,
+        fields::{Field, FieldSet},
+    },
     manage::{Error, domains::DomainIndex},
 };
 
@@ -15,12 +18,13 @@ pub async fn set_all(
     transaction: &Transaction<'_>,
     filter: &LinkFilter,
     changes: Fields,
+    resets: FieldSet,
 ) -> Result<(u64, BTreeSet<String>), Error> {
     let changes = canonical(changes)?;
     if changes.contains_key(Field::Source.name()) {
         return Err(Invalid("a source cannot be given to many links".into()).into());
     }
-    edit_all(transaction, filter, |_| changes.clone()).await
+    edit_all(transaction, filter, |_| changes.clone(), resets).await
 }
 
 /// Like [`set_all`], with changes that depend on each link.
@@ -28,26 +32,35 @@ pub async fn edit_all(
     transaction: &Transaction<'_>,
     filter: &LinkFilter,
     decide: impl Fn(&LinkRow) -> Fields,
+    resets: FieldSet,
 ) -> Result<(u64, BTreeSet<String>), Error> {
     let domain_index = DomainIndex::read(transaction).await?;
     let mut page = LinkPage { limit: PAGE_ROWS, ..narrowed(filter, &domain_index)? };
     let (mut count, mut all_warnings) = (0, BTreeSet::new());
     loop {
-        let old_rows = links::page(transaction, &page, true).await?;
+        let old_rows = links::page(transaction, &page, true).await?.items;
         let Some(last) = old_rows.last() else { return Ok((count, all_warnings)) };
         page.after = (last.domain_id, last.lookup_key.clone());
-        let mut rows = Vec::new();
-        for old in old_rows {
-            let (source, changes) = (old.source(), decide(&old));
-            let LinkView { row, warnings } =
-                changed(&domain_index, old, changes).map_err(|it| it.about(&source))?;
-            all_warnings.extend(warnings);
-            rows.push(row);
+        count += old_rows.len() as u64;
+        // The changes may make each link far larger, so one page may take many batches.
+        let mut old_rows = old_rows.into_iter();
+        while old_rows.len() > 0 {
+            let (mut rows, mut weight) = (Vec::new(), 0);
+            while weight < batch::MAX_WEIGHT
+                && let Some(old) = old_rows.next()
+            {
+                let (source, changes) = (old.source(), decide(&old));
+                let LinkView { row, warnings } =
+                    changed(&domain_index, old, changes).map_err(|it| it.about(&source))?;
+                all_warnings.extend(warnings);
+                weight += row.weight();
+                rows.push(row);
+                // Other tenants' calls share this thread.
+                tokio::task::coop::consume_budget().await;
+            }
+            links::replace(transaction, &rows).await?;
+            links::set_counts(transaction, &rows, resets).await?;
         }
-        ensure_storable(transaction, &rows).await?;
-        links::replace(transaction, &rows).await?;
-        links::set_counts(transaction, &rows, false).await?;
-        count += rows.len() as u64;
     }
 }
 

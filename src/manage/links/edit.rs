@@ -1,100 +1,29 @@
-//! Adding, changing and removing links.
-
-use std::collections::HashSet;
+//! Changing and removing a link.
 
 use serde_json::Value;
 
-use super::{
-    Fields, LinkView, aliases::random_paths, canonical, ensure_storable, exists, get, stored,
-    to_row, warnings,
-};
+use super::{Fields, LinkView, canonical, exists, get, put_on_host, stored, to_row, warnings};
 use crate::{
     database::{LinkRow, Transaction, native::links},
     link::{
-        Host, Moment, Source,
-        fields::{Field, HIDDEN_PASSWORD},
+        Source,
+        fields::{Field, FieldSet, HIDDEN_PASSWORD},
     },
     manage::{Error, domains::DomainIndex},
 };
 
-/// Without a source, the link gets a random alias. `host` is its domain, unless its source names one.
-pub async fn add(
-    transaction: &Transaction<'_>,
-    fields: Fields,
-    host: Option<&Host>,
-) -> Result<LinkView, Error> {
-    let in_full = |_, error| match error {
-        Error::Conflict(why) => Error::Conflict(why + "; change it with `hopd link set`"),
-        other => other,
-    };
-    Ok(insert(transaction, vec![fields], host, in_full).await?.remove(0))
-}
-
-/// Like [`add`], for many links. An error says which it is about, counting from zero.
-pub async fn add_all(
-    transaction: &Transaction<'_>,
-    all: Vec<Fields>,
-    host: Option<&Host>,
-) -> Result<Vec<LinkView>, Error> {
-    insert(transaction, all, host, |index, error| error.about(&format!("links[{index}]"))).await
-}
-
-async fn insert(
-    transaction: &Transaction<'_>,
-    all: Vec<Fields>,
-    host: Option<&Host>,
-    describe: impl Fn(usize, Error) -> Error,
-) -> Result<Vec<LinkView>, Error> {
-    let domain_index = DomainIndex::read(transaction).await?;
-    let all = all
-        .into_iter()
-        .enumerate()
-        .map(|(index, it)| canonical(it).map_err(|why| describe(index, why)));
-    let mut all = all.collect::<Result<Vec<_>, _>>()?;
-    let source = Field::Source.name();
-    let unnamed =
-        Vec::from_iter(all.iter_mut().filter(|it| it.get(source).is_none_or(Value::is_null)));
-    if !unnamed.is_empty() {
-        let paths = random_paths(transaction, domain_index.find(host)?.id, unnamed.len()).await?;
-        for (fields, path) in unnamed.into_iter().zip(paths) {
-            fields.insert(source.into(), path.into());
-        }
-    }
-    if let Some(host) = host {
-        all.iter_mut().for_each(|fields| put_on_host(fields, host.as_str()));
-    }
-    let (now, mut paths, mut rows) =
-        (Value::from(Moment::now().timestamp().to_string()), HashSet::new(), Vec::new());
-    for (index, fields) in all.iter().enumerate() {
-        let mut row = to_row(&domain_index, fields).map_err(|why| describe(index, why))?;
-        if !paths.insert((row.domain_id, row.lookup_key.clone())) {
-            return Err(describe(
-                index,
-                Error::Conflict(format!("{} is given twice", row.source())),
-            ));
-        }
-        if row.columns.get(Field::CreatedAt).is_null() {
-            row.columns.set(Field::CreatedAt, now.clone());
-        }
-        rows.push(row);
-    }
-    ensure_storable(transaction, &rows).await?;
-    if let Some(&index) = links::insert(transaction, &rows).await?.first() {
-        return Err(describe(index, Error::Conflict(exists(&rows[index]))));
-    }
-    links::set_counts(transaction, &rows, false).await?;
-    let view = |(row, fields)| LinkView { row, warnings: warnings(&domain_index, fields, fields) };
-    Ok(rows.into_iter().zip(&all).map(view).collect())
-}
-
-/// Changes the given fields. A field that is null or empty is reset to its default.
+/// Changes the given fields. A field that is null or empty goes back to its default.
+///
+/// The changes may have been read before the latest visits, so they lower no counter, apart from
+/// those that the caller has asked to reset.
 pub async fn set(
     transaction: &Transaction<'_>,
     source: &Source,
     changes: Fields,
+    resets: FieldSet,
 ) -> Result<LinkView, Error> {
     let changes = canonical(changes)?;
-    edit(transaction, source, |_| Ok(changes)).await
+    edit(transaction, source, |_| Ok(changes), resets).await
 }
 
 /// Like [`set`], with changes that depend on the link. It is locked before `decide` sees it.
@@ -102,15 +31,15 @@ pub async fn edit(
     transaction: &Transaction<'_>,
     source: &Source,
     decide: impl FnOnce(&LinkRow) -> Result<Fields, Error>,
+    resets: FieldSet,
 ) -> Result<LinkView, Error> {
     let (old, domain_index) = get_locked(transaction, source).await?;
     let changes = decide(&old)?;
     let link = changed(&domain_index, old, changes)?;
-    ensure_storable(transaction, std::slice::from_ref(&link.row)).await?;
     links::update(transaction, &link.row)
         .await
         .map_err(|error| Error::on_unique_violation(error, |_| exists(&link.row)))?;
-    stored(transaction, link).await
+    stored(transaction, link, resets).await
 }
 
 /// The row that `changes` make of `old`.
@@ -148,17 +77,9 @@ pub(super) fn changed(
         reopens
             .then(|| "it answered 410, and redirects again now that it was given a target".into()),
     );
+    row.check_limits(Some(&old)).map_err(Error::Invalid)?;
     row.id = old.id;
     Ok(LinkView { row, warnings })
-}
-
-/// Adds the host to a source that is only a path.
-fn put_on_host(fields: &mut Fields, host: &str) {
-    if let Some(Value::String(text)) = fields.get_mut(Field::Source.name())
-        && let Ok(path @ Source { host: None, .. }) = Source::parse(text)
-    {
-        *text = format!("https://{host}{path}");
-    }
 }
 
 pub async fn remove(transaction: &Transaction<'_>, source: &Source) -> Result<LinkRow, Error> {

@@ -2,21 +2,20 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use uuid::Uuid;
 
 use super::Fields;
 use crate::{
     database::{
         LinkRow, Transaction,
-        native::history::{self, Version},
+        batch::Batch,
+        native::history::{Links, Mark, Span, Version},
     },
-    link::{
-        DomainRecord, Source,
-        fields::{Field, Role},
-    },
-    manage::{Error, domains::DomainIndex, ensure_current},
+    link::{Source, fields::Field},
+    manage::{Error, domains::DomainIndex},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -38,71 +37,110 @@ pub struct Event {
     pub changes: Fields,
     /// The link as this event left it. `None` if it deleted the link.
     link: Option<Fields>,
-    /// The same, or for a deletion what was deleted.
     #[serde(skip)]
-    pub(super) state: Version,
+    mark: Mark,
 }
 
-/// The events of every link that is or was at `source`, oldest first.
-pub async fn list(transaction: &Transaction<'_>, source: &Source) -> Result<Vec<Event>, Error> {
-    ensure_current(transaction).await?;
-    let domain_index = DomainIndex::read(transaction).await?;
-    let domain = domain_index.find(source.host.as_ref()).map_err(|why| Error::NotFound(why.0))?;
-    let is_seen =
-        |it: &&Version| domain_index.has(it.link.host.as_deref().unwrap_or(DomainRecord::DEFAULT));
-    let mut events = Vec::new();
-    for versions in history::versions(transaction, domain, source)
-        .await?
-        .chunk_by(|a, b| a.link.id == b.link.id)
-    {
-        // A link that has moved to a domain which the caller cannot see is no longer theirs.
-        if versions.last().is_some_and(|newest| is_seen(&newest)) {
-            add_events(versions.iter().filter(is_seen), &mut events);
-        }
+/// Where a page of events ended.
+#[derive(Debug, Default, Clone, Copy, Serialize, Deserialize)]
+pub struct Cursor(u32, Option<Mark>);
+
+impl Event {
+    fn of(version: usize, stored: Version) -> Self {
+        let (action, Version { mark, link, previous, by, reset, .. }) =
+            (Action::of(&stored), stored);
+        let mut changes = previous.map(|(it, _)| differences(&it, &link)).unwrap_or_default();
+        // A version has the counters as they are now, so only a reset says how one changed.
+        changes = without_counters(changes);
+        changes.extend(reset.into_iter().flatten().filter(|_| !mark.is_deletion));
+        let link = (!mark.is_deletion).then(|| without_counters(link.to_public_object()));
+        Self { version, at: mark.at, by, action, changes, link, mark }
     }
-    if events.is_empty() {
-        return Err(Error::NotFound(format!(
-            "there is no link at {source}, and none in the history"
-        )));
+
+    pub fn cursor(&self) -> Cursor {
+        Cursor(self.version as u32, Some(self.mark))
     }
-    events.sort_by_key(|event| event.at);
-    (1..).zip(&mut events).for_each(|(number, event)| event.version = number);
-    Ok(events)
 }
 
-/// Adds the events of one link. Their times never go back, even if a clock did.
-fn add_events<'a>(versions: impl Iterator<Item = &'a Version>, events: &mut Vec<Event>) {
-    let (mut previous, mut latest) = (None::<&Version>, Timestamp::MIN);
-    for version in versions {
-        let mut add = |action, at: Timestamp, by, changes, link| {
-            latest = latest.max(at);
-            events.push(Event {
-                version: 0,
-                at: latest,
-                by,
-                action,
-                changes,
-                link,
-                state: version.clone(),
-            });
-        };
-        let action = match previous {
-            Some(Version { deletion: Some(_), .. }) => Action::Restored,
-            None if !version.is_edit => Action::Added,
-            _ => Action::Changed,
-        };
-        let changes = previous.map(|it| differences(&it.link, &version.link)).unwrap_or_default();
-        add(
-            action,
-            version.at,
-            version.by.clone(),
-            changes,
-            Some(without_counters(version.link.to_public_object())),
-        );
-        if let Some((at, by)) = &version.deletion {
-            add(Action::Deleted, *at, Some(by.clone()), Fields::new(), None);
+impl Action {
+    pub(super) fn of(version: &Version) -> Self {
+        match version.previous {
+            _ if version.mark.is_deletion => Self::Deleted,
+            Some((_, true)) => Self::Restored,
+            None if !version.is_edit => Self::Added,
+            _ => Self::Changed,
         }
-        previous = Some(version);
+    }
+}
+
+/// The events of every link that is or was at a source, numbered from the oldest.
+pub struct History<'a> {
+    transaction: &'a Transaction<'a>,
+    links: Links<'a>,
+}
+
+impl<'a> History<'a> {
+    pub async fn of(transaction: &'a Transaction<'a>, source: &Source) -> Result<Self, Error> {
+        let domain_index = DomainIndex::read(transaction).await?;
+        let domain =
+            domain_index.find(source.host.as_ref()).map_err(|why| Error::NotFound(why.0))?;
+        let links =
+            Links::at(transaction, (domain, source), transaction.caller.domains.as_deref()).await?;
+        if links.ids.is_empty() {
+            return Err(Error::NotFound(format!(
+                "there is no link at {source}, and none in the history"
+            )));
+        }
+        Ok(Self { transaction, links })
+    }
+
+    /// The number of the newest event.
+    pub async fn newest(&self) -> Result<usize, Error> {
+        Ok(self.links.count_events(self.transaction).await?)
+    }
+
+    /// Up to `limit` events, oldest first.
+    pub async fn after(
+        &self,
+        Cursor(number, after): Cursor,
+        limit: usize,
+    ) -> Result<Batch<Event>, Error> {
+        let Batch { items, is_cut } = self.read(Span { after, limit, ..Span::default() }).await?;
+        let events = (number as usize + 1..).zip(items).map(|(number, it)| Event::of(number, it));
+        Ok(Batch { items: events.collect(), is_cut })
+    }
+
+    /// Up to `limit` of the events that are numbered below `number`, newest first.
+    pub async fn before(
+        &self,
+        number: usize,
+        newest: usize,
+        limit: usize,
+    ) -> Result<Vec<Event>, Error> {
+        let first = number.saturating_sub(1).min(newest);
+        let span = Span { is_newest_first: true, skip: newest - first, limit, after: None };
+        let numbered = (1..=first).rev().zip(self.read(span).await?.items);
+        Ok(numbered.map(|(number, it)| Event::of(number, it)).collect())
+    }
+
+    pub(super) async fn numbered(&self, number: usize) -> Result<Option<Version>, Error> {
+        let Some(skip) = number.checked_sub(1) else { return Ok(None) };
+        Ok(self.read(Span { skip, limit: 1, ..Span::default() }).await?.items.pop())
+    }
+
+    /// The last event of one link, or of any.
+    pub(super) async fn last(&self, link: Option<Uuid>) -> Result<Option<Version>, Error> {
+        let Some(id) = link else {
+            let span = Span { is_newest_first: true, limit: 1, ..Span::default() };
+            return Ok(self.read(span).await?.items.pop());
+        };
+        let mark = self.links.last_mark(self.transaction, id).await?;
+        Ok(self.links.versions(self.transaction, mark.as_slice()).await?.items.pop())
+    }
+
+    async fn read(&self, span: Span) -> Result<Batch<Version>, Error> {
+        let marks = self.links.marks(self.transaction, span).await?;
+        Ok(self.links.versions(self.transaction, &marks).await?)
     }
 }
 
@@ -112,10 +150,8 @@ pub fn fingerprint(link: &LinkRow) -> String {
     BASE64.encode(Sha256::new().chain_update(link.id).chain_update(fields.to_string()).finalize())
 }
 
-pub(super) fn without_counters(mut fields: Fields) -> Fields {
-    Field::all()
-        .filter(|it| it.role() == Role::Counter)
-        .for_each(|it| _ = fields.shift_remove(it.name()));
+fn without_counters(mut fields: Fields) -> Fields {
+    Field::counters().for_each(|it| _ = fields.shift_remove(it.name()));
     fields
 }
 

@@ -1,10 +1,10 @@
 //! Listing and searching links.
 
-use super::{Fields, PAGE_ROWS};
+use super::{Fields, PAGE_ROWS, search};
 use crate::{
-    database::{LinkPage, LinkRow, Transaction},
+    database::{LinkPage, LinkRow, Transaction, batch::Batch},
     link::{Host, Invalid},
-    manage::{Error, domains::DomainIndex, ensure_current},
+    manage::{Error, domains::DomainIndex},
 };
 
 /// What a list adds to each link's fields. `bots` is the name of a field.
@@ -16,11 +16,11 @@ pub struct LinkFilter {
     #[arg(long, value_name = "NAME", value_parser = Host::parse)]
     pub host: Option<Host>,
 
-    /// Only those with this tag
+    /// Only those with this tag, in any case
     #[arg(long)]
     pub tag: Option<String>,
 
-    /// Only those with this text in their source, target or title, in any case
+    /// Only those with this text in their source, title or any target, in any case
     #[arg(long, value_name = "TEXT")]
     pub search: Option<String>,
 }
@@ -33,19 +33,30 @@ impl LinkFilter {
                 domain_index.is_limited().then(|| domain_index.rows().map(|it| it.id).collect())
             }
         };
-        let search =
-            self.search.as_deref().map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned);
+        let search = self.search.as_deref().map(str::trim).filter(|it| !it.is_empty());
+        let search = search.map(|text| search::for_text(text, domain_index)).transpose()?;
         Ok(LinkPage { domains, tag: self.tag.clone(), search, ..LinkPage::default() })
     }
 
     /// The first page of the links that the filter selects and the caller may see.
     pub async fn first_page(&self, transaction: &Transaction<'_>) -> Result<LinkPage, Error> {
-        let page = self.page(&DomainIndex::read(transaction).await?)?;
-        if page.search.is_some() && transaction.schema.read_only_reason().is_none() {
-            ensure_current(transaction).await?;
-        }
-        Ok(LinkPage { limit: PAGE_ROWS, ..page })
+        Ok(self.page(&DomainIndex::read(transaction).await?)?)
     }
+}
+
+/// Reads up to `limit` links, and moves `page` on to those after them. The batch is cut unless they
+/// are the last.
+pub async fn up_to(
+    transaction: &Transaction<'_>,
+    page: &mut LinkPage,
+    limit: usize,
+) -> Result<Batch<LinkRow>, Error> {
+    page.limit = limit as i64 + 1;
+    let rows = transaction.schema.links(transaction, page).await?.up_to(limit);
+    if let Some(last) = rows.items.last() {
+        page.after = (last.domain_id, last.lookup_key.clone());
+    }
+    Ok(rows)
 }
 
 /// Reads a page, and moves `page` on to the next. The result is empty at the end.
@@ -53,11 +64,7 @@ pub async fn next_page(
     transaction: &Transaction<'_>,
     page: &mut LinkPage,
 ) -> Result<Vec<LinkRow>, Error> {
-    let rows = transaction.schema.links(transaction, page).await?;
-    if let Some(last) = rows.last() {
-        page.after = (last.domain_id, last.lookup_key.clone());
-    }
-    Ok(rows)
+    Ok(up_to(transaction, page, PAGE_ROWS as usize).await?.items)
 }
 
 /// The links as a list shows them, each with all the clicks that it has had.

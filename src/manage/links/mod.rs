@@ -1,5 +1,6 @@
 //! The database's links: finding one, and what all ways of writing one have in common.
 
+mod add;
 pub(super) mod aliases;
 pub mod bulk;
 mod edit;
@@ -7,19 +8,22 @@ pub mod history;
 pub mod list;
 pub mod qr;
 mod restore;
+mod search;
+pub(super) mod spent;
 
-pub use edit::{add, add_all, edit, remove, set};
+pub use add::{add, add_all};
+pub use edit::{edit, remove, set};
 pub use list::LinkFilter;
 pub use restore::restore;
 use serde_json::{Map, Value};
 
-use super::{Error, domains::DomainIndex, ensure_current, ensure_writable};
+use super::{Error, domains::DomainIndex, ensure_writable};
 use crate::{
     database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
     gates::Signer,
     link::{
         Host, Invalid, Moment, Record, Source,
-        fields::{Draft, Field},
+        fields::{Draft, Field, FieldSet},
         text,
     },
 };
@@ -155,19 +159,18 @@ pub(super) fn without_effect(
 async fn stored(
     transaction: &Transaction<'_>,
     LinkView { row, warnings }: LinkView,
+    resets: FieldSet,
 ) -> Result<LinkView, Error> {
-    links::set_counts(transaction, std::slice::from_ref(&row), false).await?;
+    links::set_counts(transaction, std::slice::from_ref(&row), resets).await?;
     let stored = links::get(transaction, row.domain_id, &row.lookup_key).await?;
     Ok(LinkView { row: stored.unwrap_or(row), warnings })
 }
 
-/// hopd 0.1 would skip a sticky split, and may be serving until the database is migrated.
-pub(super) async fn ensure_storable(
-    transaction: &Transaction<'_>,
-    rows: &[LinkRow],
-) -> Result<(), Error> {
-    match rows.iter().any(|row| row.columns.get(Field::Split)["sticky"] == true) {
-        true => ensure_current(transaction).await,
-        false => Ok(()),
+/// Adds the host to a source that is only a path.
+fn put_on_host(fields: &mut Fields, host: &str) {
+    if let Some(Value::String(text)) = fields.get_mut(Field::Source.name())
+        && let Ok(path @ Source { host: None, .. }) = Source::parse(text)
+    {
+        *text = format!("https://{host}{path}");
     }
 }

@@ -1,19 +1,19 @@
 //! Goes back to an earlier version of a link, or undoes its deletion.
 
-use serde_json::Value;
-use uuid::Uuid;
-
 use super::{
     Fields, LinkView, exists, get,
-    history::{Action, Event, list, without_counters},
-    stored, to_row, warnings,
+    history::{Action, History},
+    spent, stored, to_row, warnings,
 };
 use crate::{
     database::{
         LinkRow, Transaction,
         native::{history::Version, links},
     },
-    link::{Source, fields::Field},
+    link::{
+        Source,
+        fields::{Field, FieldSet},
+    },
     manage::{Error, domains::DomainIndex},
 };
 
@@ -27,79 +27,61 @@ pub async fn restore(
     let domain_index = DomainIndex::read(transaction).await?;
     // The history is read again once the link is locked, since the lock's holder may have added to it.
     let mut locked = None;
-    let (wanted, newest) = loop {
+    let (mut wanted, newest) = loop {
         let present = match get(transaction, &domain_index, source).await {
             Err(Error::NotFound(_)) => None,
             found => Some(found?.id),
         };
-        let (wanted, newest) = choose(&list(transaction, source).await?, source, present, version)?;
-        if locked.replace(wanted.id) == Some(wanted.id) {
+        let history = History::of(transaction, source).await?;
+        let wanted = match version {
+            Some(number) => numbered(history.numbered(number).await?, source, number)?,
+            None => undone(history.last(present).await?, source)?,
+        };
+        if locked.replace(wanted.id) == Some(wanted.id)
+            && let Some(newest) = history.last(Some(wanted.id)).await?
+        {
             break (wanted, newest);
         }
         links::lock(transaction, wanted.id).await?;
     };
-    let mut fields = without_counters(wanted.to_object());
-    let stays_spent = is_spent(&newest.link) && !is_spent(&wanted);
-    for field in [Field::MaxClicks, Field::OneTime].into_iter().filter(|_| stays_spent) {
-        fields.insert(field.name().into(), newest.link.columns.get(field).clone());
-    }
+    let stays_spent = spent::carry_over(&newest.link, &mut wanted);
+    let fields = wanted.to_object();
     let mut row = to_row(&domain_index, &fields)?;
     row.id = wanted.id;
     let taken = format!("{}; remove that one first", exists(&row));
-    if newest.is_current {
+    if !newest.mark.is_deletion {
         links::update(transaction, &row)
             .await
             .map_err(|error| Error::on_unique_violation(error, |_| taken))?;
-    } else if links::insert(transaction, std::slice::from_ref(&row)).await?.is_empty() {
-        (row.consumed, row.rotation) = (newest.link.consumed, newest.link.rotation);
-    } else {
+    } else if !links::insert(transaction, std::slice::from_ref(&row)).await?.is_empty() {
         return Err(Error::Conflict(taken));
     }
     let mut warnings = warnings(&domain_index, &fields, &Fields::new());
-    warnings
-        .extend(stays_spent.then(|| "its clicks are spent, so it keeps its click limit".into()));
-    stored(transaction, LinkView { row, warnings }).await
+    warnings.extend(stays_spent.then(|| spent::KEEPS_LIMIT.into()));
+    stored(transaction, LinkView { row, warnings }, FieldSet::default()).await
 }
 
-/// The version to restore, and the newest version of the same link.
-fn choose(
-    events: &[Event],
-    source: &Source,
-    present: Option<Uuid>,
-    version: Option<usize>,
-) -> Result<(LinkRow, Version), Error> {
-    let of_link = |id| events.iter().rev().filter(move |it| it.state.link.id == id);
-    // The history may also have links that were here before, and have since been edited elsewhere.
-    let last = match present {
-        Some(id) => of_link(id).next(),
-        None => events.last(),
-    };
-    let wanted = match (version, last) {
-        (Some(number), _) => match events.iter().find(|it| it.version == number) {
-            Some(Event { action: Action::Deleted, .. }) => {
-                return Err(Error::Conflict(format!(
-                    "version {number} is a deletion; give the one before it"
-                )));
-            }
-            found => {
-                found.ok_or_else(|| Error::NotFound(format!("{source} has no version {number}")))?
-            }
-        },
-        (None, last) => last
-            .filter(|it| matches!(it.action, Action::Changed | Action::Deleted))
-            .and_then(|last| of_link(last.state.link.id).nth(1))
-            .ok_or_else(|| {
-                Error::Conflict(format!(
-                    "{source} has no edit to undo; give a version from its history"
-                ))
-            })?,
-    };
-    let newest = of_link(wanted.state.link.id).next().unwrap_or(wanted);
-    Ok((wanted.state.link.clone(), newest.state.clone()))
+fn numbered(version: Option<Version>, source: &Source, number: usize) -> Result<LinkRow, Error> {
+    match version {
+        None => Err(Error::NotFound(format!("{source} has no version {number}"))),
+        Some(Version { mark, .. }) if mark.is_deletion => {
+            Err(Error::Conflict(format!("version {number} is a deletion; give the one before it")))
+        }
+        Some(Version { link, .. }) => Ok(link),
+    }
 }
 
-fn is_spent(link: &LinkRow) -> bool {
-    let one_time = (link.columns.get(Field::OneTime) == &Value::Bool(true)).then_some(1);
-    let limit = link.columns.get(Field::MaxClicks).as_i64().into_iter().chain(one_time).min();
-    limit.is_some_and(|limit| link.consumed.unwrap_or(0) >= limit)
+/// The link as it was before its last event. It has counters only if that event lowered them.
+fn undone(last: Option<Version>, source: &Source) -> Result<LinkRow, Error> {
+    let (mut link, reset) = match last.map(|it| (Action::of(&it), it)) {
+        Some((Action::Deleted, Version { link, .. })) => (link, None),
+        Some((Action::Changed, Version { previous: Some((link, _)), reset, .. })) => (link, reset),
+        _ => {
+            let why = format!("{source} has no edit to undo; give a version from its history");
+            return Err(Error::Conflict(why));
+        }
+    };
+    let before = |field: Field| reset.as_ref()?.get(field.name())?["from"].as_i64();
+    (link.consumed, link.rotation) = (before(Field::Consumed), before(Field::Rotation));
+    Ok(link)
 }

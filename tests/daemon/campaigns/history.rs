@@ -189,3 +189,71 @@ fn an_undo_is_of_the_link_that_is_there_now_and_an_author_cannot_be_chosen() {
     );
     assert_eq!(column(&json_of(&postgres, "link history c"), "by"), "role ann role ann");
 }
+
+#[test]
+fn a_long_history_is_read_a_page_at_a_time() {
+    let postgres = Postgres::migrated();
+    run_all(&postgres, &["link add a /moved", "link set a --source b", "link add a /0"]);
+    postgres.sql(
+        "DO $$ BEGIN FOR n IN 1 .. 1500 LOOP
+             UPDATE links SET primary_url = '/' || n, title = repeat('t', 8000) WHERE alias = 'a';
+         END LOOP; END $$",
+    );
+    run_all(&postgres, &["link rm b", "link rm a"]);
+    let replica = with_api(&postgres, &[]);
+    let (list, mut events) = ("/links/a/history?limit=1000", Vec::new());
+    let mut page = get(&replica, list);
+    loop {
+        let items = page["items"].as_array().unwrap();
+        assert!(items.len() < 100, "a page is limited by its bytes too");
+        events.extend(items.iter().cloned());
+        let Some(cursor) = page["next_cursor"].as_str() else { break };
+        page = get(&replica, &format!("{list}&cursor={cursor}"));
+    }
+    assert!(events.iter().map(|it| it["version"].as_u64().unwrap()).eq(1..=1505));
+    assert_eq!(events[1002]["changes"], json!({"target": {"from": "/999", "to": "/1000"}}));
+    assert_eq!(column(&events[1502..].into(), "action"), "changed deleted deleted");
+    assert_eq!(json_of(&postgres, "link history a"), json!(events));
+    assert_eq!(json_of(&postgres, "link restore a --version 1003")["target"], "/1000");
+}
+
+#[test]
+fn an_erased_link_is_not_in_the_answer_to_a_repeated_call() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &[]);
+    let calls = [
+        ("POST /links", r#"{"source": "https://own.example/kept", "target": "/1"}"#),
+        ("POST /links", r#"{"source": "https://rival.example/secret42", "target": "/secret"}"#),
+        ("POST /links", r#"{"source": "https://own.example/moved", "target": "/secret"}"#),
+        ("POST /bulk/links?host=rival.example", r#"{"links": [{"target": "/secret"}]}"#),
+        ("POST /keys", r#"{"name": "secret", "role": "viewer", "domains": ["rival.example"]}"#),
+    ];
+    let send_all = || {
+        Vec::from_iter(calls.iter().enumerate().map(|(index, (line, body))| {
+            send(&replica, TOKEN, line, &[&format!("Idempotency-Key: {index}")], body)
+        }))
+    };
+    let first = send_all();
+    assert!(first.iter().all(|it| it.status == 201), "{first:?}");
+    run_all(
+        &postgres,
+        &[
+            "link set https://own.example/moved --source https://rival.example/moved",
+            "domain erase rival.example --yes",
+            "domain add rival.example",
+        ],
+    );
+    let again = send_all();
+    assert_eq!(again[0].body, first[0].body);
+    assert!(
+        again[1..].iter().all(|it| it.status == 409 && !it.body.contains("secret")),
+        "{again:?}"
+    );
+    assert_eq!(postgres.sql("SELECT alias FROM links"), ["kept"]);
+    assert_eq!(postgres.sql("SELECT count(answer) FROM hopd_answers"), ["1"]);
+    assert_eq!(
+        postgres.sql("SELECT count(*) FROM hopd_retired_aliases WHERE path LIKE '%secret%'"),
+        ["0"]
+    );
+    assert_eq!(postgres.sql("SELECT hopd_is_retired('secret42')"), ["t"]);
+}

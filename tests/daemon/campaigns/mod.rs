@@ -2,8 +2,10 @@
 
 mod access;
 mod bulk;
+mod counters;
 mod feed;
 mod history;
+mod limits;
 mod qr;
 mod reports;
 mod rollups;

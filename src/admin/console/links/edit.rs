@@ -16,7 +16,7 @@ use crate::{
         },
     },
     database::{LinkRow, postgres::Timeouts},
-    link::{Host, Source},
+    link::{Host, Source, fields::Field},
     manage::{
         self,
         domains::DomainIndex,
@@ -110,9 +110,11 @@ fn refused(mut variables: Value, error: manage::Error) -> Value {
 /// The field `password_hash`, if a password was typed.
 async fn new_password(viewer: &Viewer, form: &Form) -> Outcome<Fields> {
     let typed = Some(form.get("password")).filter(|it| !it.is_empty());
-    let mut fields = Fields::from_iter(typed.map(|it| ("password".into(), it.into())));
-    hash_passwords(&viewer.caller, std::slice::from_mut(&mut fields)).await?;
-    Ok(fields)
+    Ok(hash_passwords(
+        &viewer.caller,
+        Fields::from_iter(typed.map(|it| ("password".into(), it.into()))),
+    )
+    .await?)
 }
 
 pub async fn add(viewer: Viewer, form: Form) -> Outcome {
@@ -157,8 +159,10 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
         changes.extend(password.clone());
         Ok(changes)
     };
+    // The form has a counter only if the box that resets it is ticked.
+    let resets = Field::counters().collect();
     let saved = call.write(Changed::Link, (&source, decide), |transaction, (source, decide)| {
-        Box::pin(links::edit(transaction, source, decide))
+        Box::pin(links::edit(transaction, source, decide, resets))
     });
     let mut variables = again(&form, &typed, &zone);
     match saved.await? {

@@ -15,7 +15,7 @@ use crate::{
     database::postgres::Timeouts,
     link::Invalid,
     manage,
-    manage::links::{self, LinkView, history, list},
+    manage::links::{self, LinkView, history::History, list},
 };
 
 const PAGE_EVENTS: usize = 25;
@@ -23,8 +23,8 @@ const PAGE_EVENTS: usize = 25;
 /// The newest events come first. `before` is the version at which the page before ended.
 pub async fn show(viewer: Viewer, form: Form) -> Outcome {
     let (source, mut store) = (form.link()?, viewer.call()?.store().await?);
-    let transaction = store.begin(Timeouts::READ).await?;
-    let events = history::list(&transaction, &source).await?;
+    let transaction = store.begin_snapshot(Timeouts::READ).await?;
+    let history = History::of(&transaction, &source).await?;
     let link = match links::show(&transaction, &source).await {
         Ok(LinkView { row, .. }) => {
             list::items(&transaction, &[row]).await?.pop().map(|it| shown(&viewer, it))
@@ -33,11 +33,11 @@ pub async fn show(viewer: Viewer, form: Form) -> Outcome {
         Err(error) => return Err(error.into()),
     };
     let before = form.get("before").parse().unwrap_or(usize::MAX);
-    let listed =
-        Vec::from_iter(events.iter().rev().filter(|it| it.version < before).take(PAGE_EVENTS));
+    let newest = history.newest().await?;
+    let events = history.before(before, newest, PAGE_EVENTS).await?;
     page(
         "history.html",
-        json!({ "source": form.get("link"), "link": link, "events": listed, "newest": events.len() }),
+        json!({ "source": form.get("link"), "link": link, "events": events, "newest": newest }),
     )
 }
 
@@ -51,7 +51,7 @@ pub async fn restore(viewer: Viewer, form: Form) -> Outcome {
     let (call, arguments) = (viewer.call()?, (form.link()?, number("version")?, number("newest")?));
     let restored = call.write(Changed::Link, arguments, |transaction, (source, version, newest)| {
         Box::pin(async {
-            if Some(history::list(transaction, source).await?.len()) != *newest {
+            if Some(History::of(transaction, source).await?.newest().await?) != *newest {
                 let why = "someone else has changed this link since you opened its history, so nothing was restored";
                 return Err(crate::manage::Error::Conflict(why.into()));
             }

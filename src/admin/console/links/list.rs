@@ -14,8 +14,12 @@ use crate::{
             viewer::Viewer,
         },
     },
-    database::{LinkPage, LinkRow, Transaction, postgres::Timeouts},
-    link::{Invalid, Moment, Source, Target, fields::Field},
+    database::{LinkPage, LinkRow, Transaction, batch::Batch, postgres::Timeouts},
+    link::{
+        Invalid, Moment, Source, Target,
+        fields::{Field, FieldSet},
+        text,
+    },
     manage::{
         self,
         links::{self, Fields, LinkFilter, bulk, list},
@@ -47,12 +51,9 @@ async fn show_with(viewer: &Viewer, form: &Form, errors: Errors) -> Outcome {
         .split_once(':')
         .and_then(|(domain, key)| Some((domain.parse().ok()?, key.into())));
     let first_page = filter(form)?.first_page(&transaction).await?;
-    let mut wanted =
-        LinkPage { after: after.unwrap_or_default(), limit: PAGE_LINKS as i64 + 1, ..first_page };
-    let mut rows = list::next_page(&transaction, &mut wanted).await?;
-    let last = rows.get(PAGE_LINKS).and(rows.get(PAGE_LINKS - 1));
-    let next = last.map(|row| list_url(form, &format!("{}:{}", row.domain_id, row.lookup_key)));
-    rows.truncate(PAGE_LINKS);
+    let mut wanted = LinkPage { after: after.unwrap_or_default(), ..first_page };
+    let Batch { items: rows, is_cut } = list::up_to(&transaction, &mut wanted, PAGE_LINKS).await?;
+    let next = is_cut.then(|| list_url(form, &format!("{}:{}", wanted.after.0, wanted.after.1)));
     let items = list::items(&transaction, &rows).await?;
     page(
         "links.html",
@@ -78,31 +79,38 @@ enum Change {
 impl Change {
     fn read(viewer: &Viewer, form: &Form) -> Result<Self, Invalid> {
         let tags = |list: &str| {
-            list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Value::from).collect()
+            let tags = list.split(',').map(str::trim).filter(|it| !it.is_empty());
+            let tags = Vec::from_iter(tags.map(Value::from));
+            Field::Tags
+                .limit()
+                .check(&tags.clone().into())
+                .map(|()| tags)
+                .map_err(|why| Invalid(format!("tags {why}")))
         };
         Ok(match (form.get("action"), form.filled("value")) {
             ("expire", None) => Self::Expire(Moment::now()),
             ("expire", Some(time)) => Self::Expire(Moment::parse_in(time, &viewer.zone)?),
             ("retarget", Some(url)) => Self::Retarget(Target::parse(url)?),
-            ("tag", Some(list)) => Self::AddTags(tags(list)),
-            ("untag", Some(list)) => Self::RemoveTags(tags(list)),
+            ("tag", Some(list)) => Self::AddTags(tags(list)?),
+            ("untag", Some(list)) => Self::RemoveTags(tags(list)?),
             _ => return Err(Invalid("give the new target, or the tag".into())),
         })
     }
 
     fn of(&self, link: &LinkRow) -> Fields {
         let mut tags = link.columns.get(Field::Tags).as_array().cloned().unwrap_or_default();
+        let has = |tags: &[Value], tag: &Value| {
+            tags.iter().any(|it| it.as_str().map(text::fold) == tag.as_str().map(text::fold))
+        };
         let (field, value) = match self {
             Self::Retarget(target) => (Field::Target, json!(target)),
             Self::Expire(at) => (Field::ExpiresAt, json!(at.timestamp())),
             Self::AddTags(added) => {
-                added
-                    .iter()
-                    .for_each(|tag| tags.extend((!tags.contains(tag)).then(|| tag.clone())));
+                added.iter().for_each(|tag| tags.extend((!has(&tags, tag)).then(|| tag.clone())));
                 (Field::Tags, tags.into())
             }
             Self::RemoveTags(removed) => {
-                (Field::Tags, Value::from_iter(tags.into_iter().filter(|it| !removed.contains(it))))
+                (Field::Tags, Value::from_iter(tags.into_iter().filter(|it| !has(removed, it))))
             }
         };
         Fields::from_iter([(field.name().into(), value)])
@@ -135,13 +143,21 @@ impl Selection {
     ) -> Result<(u64, BTreeSet<String>), manage::Error> {
         let sources = match self {
             Self::Filtered(filter) => {
-                return bulk::edit_all(transaction, filter, |link| change.of(link)).await;
+                return bulk::edit_all(
+                    transaction,
+                    filter,
+                    |link| change.of(link),
+                    FieldSet::default(),
+                )
+                .await;
             }
             Self::Ticked(sources) => sources,
         };
         let mut warnings = BTreeSet::new();
         for source in sources {
-            let edited = links::edit(transaction, source, |link| Ok(change.of(link))).await;
+            let edited =
+                links::edit(transaction, source, |link| Ok(change.of(link)), FieldSet::default())
+                    .await;
             warnings.extend(edited.map_err(|why| why.about(&source.to_string()))?.warnings);
         }
         Ok((sources.len() as u64, warnings))
