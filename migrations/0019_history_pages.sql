@@ -51,5 +51,6 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- What an answer is about, since it is encrypted and cannot be searched. NULL if that is not known.
+-- What an answer or an uploaded file is about, since they are encrypted and cannot be searched. NULL if that is not known.
 ALTER TABLE hopd_answers ADD COLUMN domains text[], ADD COLUMN link_ids uuid[];
+ALTER TABLE console_files ADD COLUMN domains text[];

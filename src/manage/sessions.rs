@@ -46,8 +46,15 @@ pub async fn keep_file(
     secret: &str,
     name: &str,
     contents: Vec<u8>,
+    domains: &[String],
 ) -> Result<(), Error> {
-    sessions::put_file(client, &id_of(secret), &seal(secret).close(name.as_bytes(), contents)).await
+    sessions::put_file(
+        client,
+        &id_of(secret),
+        &seal(secret).close(name.as_bytes(), contents),
+        domains,
+    )
+    .await
 }
 
 pub async fn kept_file(

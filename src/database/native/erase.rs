@@ -5,7 +5,7 @@ use tokio_postgres::{Client, Error, types::Type};
 use crate::database::{DomainRow, reports};
 
 /// Each takes the domain's name as `$1` and its id as `$2`.
-const STATEMENTS: [&str; 6] = [
+const STATEMENTS: [&str; 7] = [
     "WITH gone AS (DELETE FROM links WHERE domain_id = $2 RETURNING id) DELETE FROM link_search WHERE link_id IN (TABLE gone)",
     // A link that ended on this domain goes with all its history, also that from other domains.
     "WITH ended AS (SELECT link_id FROM link_history, hopd_link_groups(link_id) g WHERE link_history.host = $1 AND g.host = $1),
@@ -15,6 +15,7 @@ const STATEMENTS: [&str; 6] = [
          WHERE answer IS NOT NULL AND (domains IS NULL OR $1 = ANY (domains)
              OR EXISTS (SELECT FROM unnest(link_ids) told(id) WHERE told.id IN (TABLE ended))))
      DELETE FROM link_history WHERE id IN (SELECT id FROM link_history WHERE host = $1 UNION SELECT id FROM link_history JOIN ended USING (link_id))",
+    "DELETE FROM console_files WHERE domains IS NULL OR $1 = ANY (domains)",
     // Whoever gets the name next must not inherit the last owner's keys.
     "DELETE FROM api_keys WHERE domains <@ ARRAY[$1]",
     "UPDATE api_keys SET domains = array_remove(domains, $1) WHERE $1 = ANY (domains)",

@@ -63,12 +63,20 @@ pub async fn signed_out(client: &Client) -> Result<Vec<(SessionId, Moment)>, Err
     Ok(sessions)
 }
 
-/// A session has one file, so this replaces any other.
-pub async fn put_file(client: &Client, session_hash: &[u8], contents: &[u8]) -> Result<(), Error> {
-    let sql = "INSERT INTO console_files VALUES ($1, $2)
-        ON CONFLICT (session_hash) DO UPDATE SET contents = $2, created_at = now()";
+/// A session has one file, so this replaces any other. Erasing any of `domains` deletes it.
+pub async fn put_file(
+    client: &Client,
+    session_hash: &[u8],
+    contents: &[u8],
+    domains: &[String],
+) -> Result<(), Error> {
+    let sql = "INSERT INTO console_files (session_hash, contents, domains) VALUES ($1, $2, $3)
+        ON CONFLICT (session_hash) DO UPDATE SET contents = $2, domains = $3, created_at = now()";
     client
-        .execute_typed(sql, &[(&session_hash, Type::BYTEA), (&contents, Type::BYTEA)])
+        .execute_typed(
+            sql,
+            &[(&session_hash, Type::BYTEA), (&contents, Type::BYTEA), (&domains, Type::TEXT_ARRAY)],
+        )
         .await
         .map(drop)
 }

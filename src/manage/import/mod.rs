@@ -102,6 +102,8 @@ pub struct ImportReport {
     /// For another shortener's export: the number of links, by their host in that shortener and the
     /// domain that they were put on.
     pub placements: BTreeMap<(Option<String>, String), usize>,
+    /// The domains that the links are on, other than the default one.
+    pub hosts: Vec<String>,
     /// The links that were given a random alias, in the file's order.
     pub named: Vec<NamedLink>,
     /// For a dry run, or an import that confirms one: a checksum of the links that would be replaced, as they are now.
@@ -354,6 +356,7 @@ fn to_rows(
     }
     for (host, line) in hosts {
         domain_index.unserved(Some(&host)).into_iter().for_each(|why| report.warn(line, why));
+        report.hosts.push(host);
     }
     // Sorting by the first bytes alone follows no pointers, and leaves little for the full comparison.
     placed.sort_by_cached_key(|(_, row)| (row.domain_id, first_bytes(&row.lookup_key)));

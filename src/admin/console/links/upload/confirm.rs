@@ -14,7 +14,11 @@ use crate::{
         page::{Failure, Outcome},
         viewer::Viewer,
     },
-    database::{backend::Edit, native::answers, postgres::Timeouts},
+    database::{
+        backend::Edit,
+        native::answers::{self, Claim, Subjects},
+        postgres::Timeouts,
+    },
     manage::{
         self, begin_edit,
         import::{self, ImportReport, Mode},
@@ -68,7 +72,7 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
     let mut store = call.store().await?;
     let transaction = begin_edit(&mut store, Timeouts::COMMAND).await?;
     let answer_id = sessions::id_of(&format!("{session}\n{id}"));
-    if let Some(answer) = answers::claim(&transaction, &answer_id).await? {
+    if let Claim::Answered(answer) = answers::claim(&transaction, &answer_id).await? {
         let summary = serde_json::from_slice(&answer).map_err(anyhow::Error::from)?;
         return Ok(Confirmation::ImportedBefore(summary));
     }
@@ -89,14 +93,21 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
 
     // The result takes the place of the upload, as the session's one file.
     let result = format!("{id}-result");
-    sessions::keep_file(&transaction, session, &result, named_links(viewer, &report)?).await?;
+    let file = named_links(viewer, &report)?;
+    sessions::keep_file(&transaction, session, &result, file, &report.hosts).await?;
     let summary = Summary {
         added: report.added,
         changed: report.replaced - report.unchanged,
         unchanged: report.unchanged,
         result: (!report.named.is_empty()).then_some(result),
     };
-    answers::keep(&transaction, &answer_id, json!(summary).to_string().as_bytes()).await?;
+    answers::keep(
+        &transaction,
+        &answer_id,
+        json!(summary).to_string().as_bytes(),
+        &Subjects::default(),
+    )
+    .await?;
     transaction.commit().await?;
     // The links are stored, whether or not this replica serves them yet.
     _ = call.replica.wait_until_applied(&store, Edit::Links).await;

@@ -143,10 +143,10 @@ fn describe(upload: &Upload, report: &ImportReport) -> Value {
 }
 
 /// Keeps a file for the session's next page, and returns the id to ask for it with.
-async fn keep(viewer: &Viewer, bytes: Vec<u8>) -> Outcome<String> {
+async fn keep(viewer: &Viewer, bytes: Vec<u8>, hosts: &[String]) -> Outcome<String> {
     let (id, mut store) = (Uuid::new_v4().to_string(), viewer.call()?.store().await?);
     let transaction = store.begin(Timeouts::READ).await?;
-    sessions::keep_file(&transaction, &viewer.session, &id, bytes).await?;
+    sessions::keep_file(&transaction, &viewer.session, &id, bytes, hosts).await?;
     transaction.commit().await?;
     Ok(id)
 }
@@ -181,7 +181,7 @@ async fn show_preview(
     if !report.failed() {
         variables["pending"] = match kept_as {
             Some(id) => id.into(),
-            None => keep(viewer, upload.bytes.into()).await?.into(),
+            None => keep(viewer, upload.bytes.into(), &report.hosts).await?.into(),
         };
     }
     show(viewer, variables).await
