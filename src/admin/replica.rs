@@ -10,14 +10,17 @@ use crate::{
     database::{
         Change, Position, Store,
         backend::{Barrier, Edit},
-        native::changes,
+        native::{changes, domains},
         postgres::Timeouts,
         schema::Schema,
     },
+    manage,
     table::Published,
 };
 
 const APPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const NOTE_EVERY: Duration = Duration::from_secs(3600);
+const NOTE_RETRY: Duration = Duration::from_secs(2);
 
 pub struct Replica {
     pub pool: AdminPool,
@@ -36,6 +39,22 @@ impl Replica {
     ) -> anyhow::Result<()> {
         let client = &store.connection.client;
         self.apply(edit(Timeouts::READ.around(client, changes::newest(client)).await?)).await
+    }
+
+    /// Keeps the host of `--public-url` in the database, where `hopd domain add` looks for it.
+    pub async fn note_public_host(self: Arc<Self>) {
+        let Some(host) = manage::domains::public_host(self.settings.public_url.as_ref()) else {
+            return;
+        };
+        while self.schema().read_only_reason().is_none() {
+            let note = async {
+                let mut store = self.pool.get_for_hopd().await?;
+                let transaction = manage::begin_edit(&mut store, Timeouts::READ).await?;
+                domains::note_public_host(&transaction, host.as_str()).await?;
+                anyhow::Ok(transaction.commit().await?)
+            };
+            tokio::time::sleep(if note.await.is_ok() { NOTE_EVERY } else { NOTE_RETRY }).await;
+        }
     }
 
     pub(super) fn schema(&self) -> &'static dyn Schema {

@@ -3,6 +3,7 @@
 use std::{io::Write, net::SocketAddr};
 
 use serde_json::json;
+use url::Url;
 
 use super::{
     database::{DatabaseUrl, edit},
@@ -13,7 +14,7 @@ use crate::{
     link::Host,
     manage::{
         self,
-        domains::{self, DomainSettings, DomainView, Proof},
+        domains::{self, DomainSettings, DomainView, Proof, Takeover},
     },
     values::{self, Usage},
 };
@@ -39,6 +40,14 @@ enum Action {
 
         #[command(flatten)]
         settings: DomainSettings,
+
+        /// Do not ask, even if the default domain's links are served on this host
+        #[arg(long)]
+        yes: bool,
+
+        /// Where the default domain's links are served, such as https://go.example
+        #[arg(long, env = "HOPD_PUBLIC_URL", value_name = "URL", value_parser = values::web_url)]
+        public_url: Option<Url>,
     },
     /// Check a hostname's TXT record, and start serving it
     Verify {
@@ -67,6 +76,10 @@ enum Action {
     Rm {
         #[arg(value_parser = Host::parse)]
         name: Host,
+
+        /// Serve the default domain's links on it again, as if it had never been added
+        #[arg(long)]
+        release: bool,
     },
     /// Stop serving a hostname, and delete its links, history, clicks, certificates and keys for good
     Erase {
@@ -109,12 +122,25 @@ fn print_dns_records(domain: &DomainView) -> std::io::Result<()> {
 impl Action {
     async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Add { name, settings } => {
+            Self::Add { name, settings, yes, public_url } => {
+                let mut takeover = Takeover::new(yes, public_url.as_ref());
+                if edit(store, async |it| takeover.needs_confirming(it, &name).await).await? {
+                    confirm(
+                        &format!("Careful: {}.", Takeover::consequence(&name)),
+                        &name,
+                        "added",
+                    )?;
+                    takeover = Takeover::Confirmed;
+                }
                 let domain =
-                    edit(store, async |it| domains::add(it, &name, settings).await).await?;
+                    edit(store, async |it| domains::add(it, &name, settings, &takeover).await)
+                        .await?;
                 output.summary(
                     &domain,
-                    &format!("added {}, which answers 404 until it is verified", name.as_str()),
+                    &format!(
+                        "added {}, whose links answer 404 until it is verified",
+                        name.as_str()
+                    ),
                 )?;
                 if !output.json {
                     print_dns_records(&domain)?;
@@ -135,18 +161,31 @@ impl Action {
             }
             Self::Set { name, settings } => output
                 .record(&edit(store, async |it| domains::set(it, &name, settings).await).await?),
-            Self::Rm { name } => {
+            Self::Rm { name, release: true } => {
+                let record = edit(store, async |it| domains::release(it, &name).await).await?;
+                let summary =
+                    format!("removed {}; the default domain answers there", name.as_str());
+                output.summary(&record, &summary)
+            }
+            Self::Rm { name, release: false } => {
                 let record = edit(store, async |it| domains::remove(it, &name).await).await?;
-                output.summary(&record, &format!("removed {}; it now answers 404", name.as_str()))
+                output.summary(
+                    &record,
+                    &format!("removed {}; its links now answer 404", name.as_str()),
+                )
             }
             Self::Erase { name, yes } => {
                 if !yes {
-                    confirm_erasing(&name)?;
+                    let warning = format!(
+                        "This deletes the links, history, clicks, certificates and keys of {}, and cannot be undone.",
+                        name.as_str()
+                    );
+                    confirm(&warning, &name, "erased")?;
                 }
                 edit(store, async |it| domains::erase(it, &name).await).await?;
                 output.summary(
                     &json!({ "erased": name.as_str() }),
-                    &format!("erased {}; it now answers 404", name.as_str()),
+                    &format!("erased {}; its links now answer 404", name.as_str()),
                 )
             }
             Self::List => {
@@ -169,15 +208,13 @@ impl Action {
     }
 }
 
-fn confirm_erasing(name: &Host) -> anyhow::Result<()> {
-    eprint!(
-        "This deletes the links, history, clicks, certificates and keys of {}, and cannot be undone.\nType its name to go on: ",
-        name.as_str()
-    );
+/// Has the operator type the domain's name. `done` says what is about to happen to it.
+fn confirm(warning: &str, name: &Host, done: &str) -> anyhow::Result<()> {
+    eprint!("{warning}\nType its name to go on: ");
     let typed = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
     anyhow::ensure!(
         Host::parse(&typed).is_ok_and(|it| it == *name),
-        "nothing was erased: type the domain's name, or give --yes"
+        "nothing was {done}: type the domain's name, or give --yes"
     );
     Ok(())
 }

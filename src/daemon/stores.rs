@@ -192,6 +192,7 @@ pub(super) async fn start(
             caches: caches.clone(),
             settings: manage,
         });
+        tokio::spawn(Arc::clone(&replica).note_public_host());
         (started.replica, started.certificate_asks) = (Some(replica), Some(asked));
     } else {
         dump_handle.head(DumpHeader::default());

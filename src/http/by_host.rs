@@ -28,7 +28,11 @@ impl<T> ByHost<T> {
 
     /// The host's own, or else that of the host without its `www.`, or else the default.
     pub fn for_host(&self, host: &[u8]) -> Option<&T> {
-        let bare = || self.named.get(host.strip_prefix(b"www.")?);
-        self.named.get(host).or_else(bare).or(self.default.as_ref())
+        self.naming(host).or(self.default.as_ref())
+    }
+
+    /// Like [`for_host`](Self::for_host), without the default.
+    pub fn naming(&self, host: &[u8]) -> Option<&T> {
+        self.named.get(host).or_else(|| self.named.get(host.strip_prefix(b"www.")?))
     }
 }

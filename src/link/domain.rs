@@ -1,7 +1,11 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DomainBots, HeaderSet, Matching, Target, Verdict, Visit, forward, routing::Choice};
+use super::{
+    DomainBots, DomainRecord, HeaderSet, Matching, Target, Verdict, Visit, forward, routing::Choice,
+};
 
 /// A hostname in the database, or the default domain, which serves all other hostnames.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,11 +15,28 @@ pub struct Domain {
     pub host: Option<String>,
     /// Whether the domain is verified and has not been removed.
     pub is_served: bool,
+    /// It was removed, and its host is served as if it had never been a domain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_released: bool,
     pub matching: Matching,
     pub policy: DomainPolicy,
     #[serde(default, skip_serializing_if = "HeaderSet::is_empty")]
     pub headers: HeaderSet,
+    /// The number of the last edit that workers had been sent when these settings were read. What
+    /// was looked up before it may have been keyed under another `matching`.
+    #[serde(skip)]
+    pub keyed_after: u64,
 }
+
+impl Domain {
+    /// Its host, or the default domain's name.
+    pub fn name(&self) -> &str {
+        self.host.as_deref().unwrap_or(DomainRecord::DEFAULT)
+    }
+}
+
+/// The domains that have changed, by name. `None` stands for one that no longer exists.
+pub type DomainChanges = BTreeMap<String, Option<Domain>>;
 
 /// A domain's settings for all its links, and for the requests that match none of them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,6 +16,9 @@ pub struct DomainRecord {
     pub verified: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub removed: bool,
+    /// It was removed, and its host is served as if it had never been a domain.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub released: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root_target: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,6 +71,7 @@ impl DomainRecord {
             return Err(Invalid("a signing_secret is 64 hex digits".into()));
         }
         self.verified |= self.is_default();
+        self.released &= self.removed;
         self.id = self.id.filter(|_| !self.is_default());
         for url in [&mut self.root_target, &mut self.not_found_target] {
             let given = url.as_deref().map(text::trim).filter(|url| !url.is_empty());

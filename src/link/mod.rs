@@ -37,7 +37,7 @@ pub use attribution::Attribution;
 pub use bots::{DomainBots, LinkBots};
 pub use controls::Controls;
 pub use decide::{Gatekeeper, NoDatabase, SIGNATURE_PARAMETERS, Unmatched};
-pub use domain::{Domain, DomainPolicy, SigningKey};
+pub use domain::{Domain, DomainChanges, DomainPolicy, SigningKey};
 pub use domain_record::{DomainRecord, WrittenDomain};
 pub use headers::{CachingHeader, HeaderSet};
 pub use host::Host;

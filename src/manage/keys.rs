@@ -153,7 +153,8 @@ async fn domains_for(
     let names = BTreeSet::from_iter(hosts.iter().map(|it| it.as_str().to_owned()));
     let names = Vec::from_iter(names);
     keys::hold_domains(transaction, &names).await?;
-    let domain_index = DomainIndex::read(transaction).await?;
+    let mut domain_index = DomainIndex::of(transaction, None).await?;
+    domain_index.include(transaction, names.clone()).await?;
     for host in hosts {
         domain_index.find_present(Some(host))?;
     }

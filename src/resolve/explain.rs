@@ -257,7 +257,7 @@ pub async fn explain(
             let (tier, source) = (Some("origin".into()), Some(rule.1.path.clone()));
             return Ok(Explanation { tier, source, file, line, steps, ..Explanation::default() });
         }
-        steps.push(match table.unserved_domain(authority) {
+        steps.push(match table.unserved_domain(authority).filter(|_| matches!(found.matched, MatchSource::Nothing)) {
             Some(name) => format!(
                 "the domain {name} is not verified, or was removed, so it answers 404; see `hopd domain verify {name}`"
             ),

@@ -221,7 +221,10 @@ impl<'a> RequestHandler<'a> {
         }
         match (decision.matched, &mut self.recorder) {
             (MatchSource::Nothing, _) if method.is_get_or_head() => {
-                self.metrics.unknown_paths.count(authority, path)
+                // Visits to an erased domain must not bring its paths back.
+                if !self.table.is_withheld(authority) {
+                    self.metrics.unknown_paths.count(authority, path)
+                }
             }
             (_, Some(recorder)) if method != Method::Head && !gate_results.is_repeat() => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);

@@ -1,7 +1,9 @@
 //! Which entries and which domain serve a host.
 
-use super::{DomainState, HostTable, name::Scope};
-use crate::link::{Domain, DomainPolicy, host};
+use smallvec::SmallVec;
+
+use super::{DomainState, FileTable, HostTable, MatchSource, name::Scope};
+use crate::link::{Domain, DomainPolicy, Found, Verdict, host};
 
 pub(super) const WWW: &[u8] = b"www.";
 
@@ -9,7 +11,7 @@ pub(super) const WWW: &[u8] = b"www.";
 #[derive(Clone, Copy)]
 pub(super) struct Site<'a> {
     /// The scopes to search in the files, in order. Empty if the host's domain is unverified or
-    /// removed.
+    /// removed, and no file names the host.
     pub scopes: &'static [Scope],
     pub domain: Option<&'a Domain>,
     pub policy: &'a DomainPolicy,
@@ -26,13 +28,13 @@ impl HostTable {
             DomainState::Read(domains) => Some(domains),
             _ => None,
         };
-        let named = |host| domains?.named.get::<[u8]>(host);
+        let named = |host| domains?.named.get(host);
         let bare = host.strip_prefix(WWW).filter(|_| self.serving_policy().serves_www);
         let default = domains.map(|it| &it.default);
         let (scopes, domain): (&[_], _) = match (named(host), bare.map(named)) {
             (Some(domain), _) | (None, Some(Some(domain))) if !domain.is_served => {
                 return Site {
-                    scopes: &[],
+                    scopes: self.scopes_naming(host),
                     domain: None,
                     policy: DomainPolicy::NONE,
                     is_www_alias: false,
@@ -53,13 +55,50 @@ impl HostTable {
         }
     }
 
+    /// The scopes of the entries that name a host whose domain is not served.
+    fn scopes_naming(&self, host: &[u8]) -> &'static [Scope] {
+        let is_named = |host| self.files.iter().any(|file| file.names_host(host));
+        if is_named(host) {
+            &[Scope::Named]
+        } else if host.strip_prefix(WWW).is_some_and(is_named) {
+            &[Scope::Named, Scope::WithoutWww]
+        } else {
+            &[]
+        }
+    }
+
+    /// Searches the entries that name a domain's host only indirectly, as by a wildcard. They come
+    /// after the domain's own links, so neither silences the other. `searched` are the site's scopes.
+    #[inline(never)]
+    pub(super) fn search_inherited<'a>(
+        &'a self,
+        searched: &[Scope],
+        host: &[u8],
+        find: &mut dyn FnMut(&'a FileTable, Scope) -> Found<'a>,
+    ) -> Option<(Verdict, MatchSource<'a>)> {
+        if searched.contains(&Scope::Default) || self.files.is_empty() {
+            return None;
+        }
+        let mut scopes = SmallVec::<[Scope; 2]>::from_slice(&[Scope::Named]);
+        scopes.extend(self.scopes_naming(host).get(1).copied());
+        scopes.retain(|scope| !searched.contains(scope));
+        self.search(&scopes, host, &mut *find).or_else(|| self.search_subdomains(host, find))
+    }
+
     /// The name of the domain that would serve `authority` if it were verified.
     pub fn unserved_domain(&self, authority: &[u8]) -> Option<&str> {
         let DomainState::Read(domains) = &self.database else { return None };
-        let mut host = Vec::new();
-        host::write(authority, &mut host);
+        let name = host::split_port(authority).0;
+        // No stored host is this long.
+        let host =
+            SmallVec::<[u8; 264]>::from_iter(name.iter().take(264).map(u8::to_ascii_lowercase));
         let domain =
-            domains.named.get(&host[..]).or_else(|| domains.named.get(host.strip_prefix(WWW)?))?;
+            domains.named.get(&host).or_else(|| domains.named.get(host.strip_prefix(WWW)?))?;
         domain.host.as_deref().filter(|_| !domain.is_served)
+    }
+
+    /// Whether the domain of `authority` is unverified or removed, and no file names the host.
+    pub fn is_withheld(&self, authority: &[u8]) -> bool {
+        self.unserved_domain(authority).is_some_and(|name| !self.serves_host(name.as_bytes()))
     }
 }

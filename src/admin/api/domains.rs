@@ -15,7 +15,7 @@ use crate::{
     database::postgres::Timeouts,
     link::{HeaderSet, Host, Invalid},
     manage::{
-        domains::{self, DomainSettings, DomainView},
+        domains::{self, DomainSettings, DomainView, Removal, Takeover},
         links::Fields,
     },
 };
@@ -25,7 +25,9 @@ use crate::{
 #[serde(default)]
 pub(super) struct DomainQuery {
     force: bool,
+    confirm: bool,
     erase: bool,
+    release: bool,
 }
 
 pub(super) async fn list(
@@ -34,22 +36,26 @@ pub(super) async fn list(
 ) -> ApiResult<Json<Listing<DomainView>>> {
     let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
-    let mut all = domains::list(&call.store().await?.begin(Timeouts::READ).await?).await?;
-    all.retain(|it| it.record.domain > after);
-    all.sort_by(|a, b| a.record.domain.cmp(&b.record.domain));
-    Ok(Json(Listing::new(all, limit, |it| it.record.domain.clone(), |it| it)))
+    let page =
+        domains::page(&call.store().await?.begin(Timeouts::READ).await?, &after, limit + 1).await?;
+    Ok(Json(Listing::new(page, limit, |it| it.record.domain.clone(), |it| it)))
 }
 
-pub(super) async fn add(write: Write) -> ApiResult<Response> {
+pub(super) async fn add(query: Parameters<DomainQuery>, write: Write) -> ApiResult<Response> {
     let mut fields = write.fields("NewDomain")?;
     let Some(Value::String(name)) = fields.remove("domain") else {
         return Err(ApiError::malformed("domain is missing"));
     };
-    let arguments = (Host::parse(&name)?, settings(fields)?);
+    let takeover = Takeover::new(query?.confirm, write.call.replica.settings.public_url.as_ref());
+    let arguments = (Host::parse(&name)?, settings(fields)?, takeover);
     write
-        .run((Changed::Domain, StatusCode::CREATED), arguments, |transaction, (host, settings)| {
-            Box::pin(domains::add(transaction, host, settings.clone()))
-        })
+        .run(
+            (Changed::Domain, StatusCode::CREATED),
+            arguments,
+            |transaction, (host, settings, takeover)| {
+                Box::pin(domains::add(transaction, host, settings.clone(), takeover))
+            },
+        )
         .await
 }
 
@@ -85,16 +91,14 @@ pub(super) async fn remove(
     query: Parameters<DomainQuery>,
     write: Write,
 ) -> ApiResult<Response> {
-    let arguments = (Host::parse(&name?)?, query?.erase);
+    let Query(DomainQuery { erase, release, .. }) = query?;
+    let arguments = (Host::parse(&name?)?, Removal { erase, release });
     write
-        .run((Changed::Domain, StatusCode::NO_CONTENT), arguments, |transaction, (host, erases)| {
-            Box::pin(async {
-                match *erases {
-                    true => domains::erase(transaction, host).await,
-                    false => domains::remove(transaction, host).await.map(drop),
-                }
-            })
-        })
+        .run(
+            (Changed::Domain, StatusCode::NO_CONTENT),
+            arguments,
+            |transaction, (host, removal)| Box::pin(removal.apply(transaction, host)),
+        )
         .await
 }
 

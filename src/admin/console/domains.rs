@@ -11,41 +11,74 @@ use crate::{
     admin::call::Changed,
     database::postgres::Timeouts,
     link::{HeaderSet, Host, Invalid, Scheme, Target},
-    manage::domains::{self, DomainSettings},
+    manage::domains::{self, DomainSettings, Removal, Takeover},
 };
 
+const PAGE_ROWS: usize = 100;
 const SETTINGS: [&str; 5] = ["root_target", "not_found_target", "matching", "bots", "headers"];
 
 fn url_of(host: &Host) -> String {
     url("/domain", &[("name", host.as_str())])
 }
 
-pub(super) async fn list(viewer: Viewer) -> Outcome {
-    show_list(&viewer, json!({})).await
+/// The query may give `after`, the last name of the page before.
+pub(super) async fn list(viewer: Viewer, form: Form) -> Outcome {
+    show_list(&viewer, form.get("after"), json!({})).await
 }
 
-async fn show_list(viewer: &Viewer, mut variables: Value) -> Outcome {
-    variables["domains"] =
-        json!(domains::list(&viewer.call()?.store().await?.begin(Timeouts::READ).await?).await?);
+async fn show_list(viewer: &Viewer, after: &str, mut variables: Value) -> Outcome {
+    let mut store = viewer.call()?.store().await?;
+    let mut shown =
+        domains::page(&store.begin(Timeouts::READ).await?, after, PAGE_ROWS + 1).await?;
+    if shown.len() > PAGE_ROWS {
+        shown.truncate(PAGE_ROWS);
+        variables["next"] =
+            url("/domains", &[("after", &shown[PAGE_ROWS - 1].record.domain)]).into();
+    }
+    shown.sort_by_key(|it| !it.record.is_default());
+    variables["domains"] = json!(shown);
     page("domains.html", variables)
 }
 
 pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
-    let name = form.get("name").trim();
+    let (name, mut unconfirmed) = (form.get("name").trim(), None);
     let why = match Host::parse(Scheme::split_url(name).map_or(name, |(_, host, _)| host)) {
         Ok(host) => {
             let call = viewer.call()?;
-            let added = call.write(Changed::Domain, &host, |transaction, host| {
-                Box::pin(domains::add(transaction, host, DomainSettings::default()))
-            });
+            // The box holds the name that it was shown for, so it cannot confirm another.
+            let is_confirmed = form.get("confirm") == host.as_str();
+            let takeover = Takeover::new(is_confirmed, call.replica.settings.public_url.as_ref());
+            let added =
+                call.write(Changed::Domain, (&host, takeover), |transaction, (host, takeover)| {
+                    Box::pin(async {
+                        if takeover.needs_confirming(transaction, host).await? {
+                            return Ok(None);
+                        }
+                        domains::add(transaction, host, DomainSettings::default(), takeover)
+                            .await
+                            .map(Some)
+                    })
+                });
             match added.await? {
-                Ok(_) => return done(&url_of(&host), "The domain is added. Verify it next.", []),
+                Ok(Some(_)) => {
+                    return done(&url_of(&host), "The domain is added. Verify it next.", []);
+                }
+                Ok(None) => {
+                    unconfirmed = Some(host.as_str().to_owned());
+                    Takeover::consequence(&host)
+                }
                 Err(why) => why.to_string(),
             }
         }
         Err(Invalid(why)) => why,
     };
-    show_list(&viewer, json!({ "errors": Errors::at("name", why), "form": form.values() })).await
+    let errors = Errors::at("name", why);
+    show_list(
+        &viewer,
+        "",
+        json!({ "errors": errors, "form": form.values(), "unconfirmed": unconfirmed }),
+    )
+    .await
 }
 
 pub(super) async fn show(viewer: Viewer, form: Form) -> Outcome {
@@ -121,20 +154,13 @@ pub(super) async fn remove(viewer: Viewer, form: Form) -> Outcome {
         let errors = Errors::at("typed_name", format!("Type {} to confirm", host.as_str()));
         return show_one(&viewer, &host, json!({ "errors": errors })).await;
     }
-    if form.filled("erase").is_some() {
-        call.write(Changed::Domain, &host, |transaction, host| {
-            Box::pin(domains::erase(transaction, host))
-        })
-        .await??;
-        return done("/domains", format!("{} is erased.", host.as_str()), []);
-    }
-    call.write(Changed::Domain, &host, |transaction, host| {
-        Box::pin(domains::remove(transaction, host))
+    let [erase, release] = ["erase", "release"].map(|name| form.filled(name).is_some());
+    call.write(Changed::Domain, &host, move |transaction, host| {
+        Box::pin(Removal { erase, release }.apply(transaction, host))
     })
     .await??;
-    done(
-        "/domains",
-        format!("{} is removed. Adding it again brings its links back.", host.as_str()),
-        [],
-    )
+    let outcome =
+        if erase { "is erased." } else { "is removed. Adding it again brings its links back." };
+    let host_now = if release { " The default domain answers there." } else { "" };
+    done("/domains", format!("{} {outcome}{host_now}", host.as_str()), [])
 }

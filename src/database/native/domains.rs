@@ -11,26 +11,60 @@ use tokio_postgres::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::migrations;
 use crate::{
-    database::{DomainRow, SslStatus, postgres::query_json},
+    database::{
+        DomainRow, SslStatus,
+        postgres::{Parameters, query_json},
+    },
     link::DomainRecord,
 };
 
 /// Every domain, the removed ones too, with the default one first.
 pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
-    // hopd 0.1's schema is still served, and has no columns `tls_failed` and `headers`.
-    let sql = "SELECT json_build_object('id', id, 'headers', to_jsonb(domains) -> 'headers',
-        'ssl_status', CASE WHEN ssl_status = 'pending' AND to_jsonb(domains) -> 'tls_failed' = 'true'
+    select(client, "ORDER BY NOT is_default, hostname", &[]).await
+}
+
+/// Those of these names that are domains, the removed ones too.
+pub async fn named(client: &Client, names: &[String]) -> Result<Vec<DomainRow>, Error> {
+    select(client, "WHERE hostname = ANY ($1)", &[(&names, Type::TEXT_ARRAY)]).await
+}
+
+/// Up to `limit` domains that have not been removed, from the first name above `after`. With
+/// `among`, only those of these names.
+pub async fn page(
+    client: &Client,
+    among: Option<&[String]>,
+    after: &str,
+    limit: i64,
+) -> Result<Vec<DomainRow>, Error> {
+    let clauses =
+        "WHERE ($1 IS NULL OR hostname = ANY ($1)) AND hostname > $2 AND deleted_at IS NULL
+        ORDER BY hostname LIMIT $3";
+    let parameters =
+        [(&among as _, Type::TEXT_ARRAY), (&after as _, Type::TEXT), (&limit as _, Type::INT8)];
+    select(client, clauses, &parameters).await
+}
+
+async fn select(
+    client: &Client,
+    clauses: &str,
+    parameters: Parameters<'_>,
+) -> Result<Vec<DomainRow>, Error> {
+    // Domains are served before `hopd migrate` has run, so the newer columns may be absent.
+    let sql = format!(
+        "SELECT json_build_object('id', id, 'headers', newer -> 'headers',
+        'ssl_status', CASE WHEN ssl_status = 'pending' AND newer -> 'tls_failed' = 'true'
                       THEN 'error' ELSE ssl_status END,
         'record', json_build_object(
             'domain', hostname, 'id', CASE WHEN NOT is_default THEN id END,
             'verified', verified_at IS NOT NULL, 'removed', deleted_at IS NOT NULL,
+            'released', deleted_at IS NOT NULL AND newer @> '{{\"released\": true}}',
             'root_target', root_redirect_url, 'not_found_target', not_found_url, 'matching', matching,
             'bots', CASE WHEN block_bots_enforced THEN 'enforce' WHEN block_bots THEN 'block' ELSE 'allow' END,
             'signing_secret', encode(signing_secret, 'hex')))
-        FROM domains ORDER BY NOT is_default, hostname";
-    let rows: Vec<WithHeaders> = query_json(client, sql, &[]).await?;
+        FROM (SELECT *, to_jsonb(domains) AS newer FROM domains {clauses}) found"
+    );
+    let rows: Vec<WithHeaders> = query_json(client, &sql, parameters).await?;
     Ok(rows.into_iter().map(WithHeaders::into_row).collect())
 }
 
@@ -59,28 +93,48 @@ pub async fn lock(transaction: &Client) -> Result<(), Error> {
 
 /// Adds the domain, or overwrites its settings if it exists.
 pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
+    let add = "INSERT INTO domains (hostname, id)
+        VALUES ($1, CASE WHEN $1 = 'default' THEN '00000000-0000-4000-8000-0000000000d1' ELSE gen_random_uuid() END)
+        ON CONFLICT (hostname) DO UPDATE SET created_at = domains.created_at";
+    client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
     let sql = "
         UPDATE domains SET id = coalesce(r.id, domains.id),
             verified_at = CASE WHEN verified THEN coalesce(verified_at, now()) END,
             tls_asked_at = CASE WHEN verified THEN tls_asked_at END,
-            deleted_at = CASE WHEN removed THEN coalesce(deleted_at, now()) END,
+            deleted_at = CASE WHEN removed THEN coalesce(deleted_at, now()) END, released = r.released IS TRUE,
             root_redirect_url = root_target, not_found_url = not_found_target, matching = r.matching,
-            block_bots = bots <> 'allow', block_bots_enforced = bots = 'enforce',
+            block_bots = bots <> 'allow', block_bots_enforced = bots = 'enforce', headers = r.headers,
             signing_secret = coalesce(decode(r.signing_secret, 'hex'), domains.signing_secret)
-        FROM json_to_record($1) r(id uuid, domain text, verified bool, removed bool, root_target text,
-                                  not_found_target text, matching text, bots text, signing_secret text)
+        FROM json_to_record($1) r(id uuid, domain text, verified bool, removed bool, released bool, root_target text,
+                                  not_found_target text, matching text, bots text, headers jsonb, signing_secret text)
         WHERE hostname = domain";
-    let add = "INSERT INTO domains (hostname, id)
-        VALUES ($1, CASE WHEN $1 = 'default' THEN '00000000-0000-4000-8000-0000000000d1' ELSE gen_random_uuid() END)
-        ON CONFLICT (hostname) DO NOTHING";
-    client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
-    let parameters = [(&Json(record) as _, Type::JSON)];
-    client.execute_typed(sql, &parameters).await?;
-    if !record.headers.is_empty() || migrations::has_headers(client).await? {
-        let sql = "UPDATE domains SET headers = ($1 -> 'headers')::jsonb WHERE hostname = $1 ->> 'domain'";
-        client.execute_typed(sql, &parameters).await?;
-    }
-    Ok(())
+    client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
+}
+
+/// Gives an erased domain a new id. The old one is its last owner's TXT record, and its absence
+/// tells a replica to drop what it has kept of the domain.
+pub async fn renew_id(client: &Client, id: Uuid) -> Result<(), Error> {
+    let sql = "UPDATE domains SET id = gen_random_uuid() WHERE id = $1";
+    client.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
+}
+
+/// Notes that a replica serves the default domain's links on this host.
+pub async fn note_public_host(client: &Client, host: &str) -> Result<(), Error> {
+    let sql = "INSERT INTO hopd_public_hosts VALUES ($1) ON CONFLICT (host) DO UPDATE SET seen_at = now()";
+    client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
+}
+
+/// Whether the default domain has links that are served on `host`, or on it with `www.` before it.
+/// They are served on `public_host`, and on the hosts that replicas have noted in the last week.
+pub async fn serves_default_links(
+    client: &Client,
+    host: &str,
+    public_host: Option<&str>,
+) -> Result<bool, Error> {
+    let sql = "SELECT FROM (SELECT host FROM hopd_public_hosts WHERE seen_at > now() - interval '7 days' UNION SELECT $2) public
+        WHERE (host = $1 OR host = 'www.' || $1 AND NOT EXISTS (SELECT FROM domains WHERE hostname = host AND NOT released))
+        AND EXISTS (SELECT FROM links WHERE domain_id = (SELECT id FROM domains WHERE hostname = 'default'))";
+    Ok(client.execute_typed(sql, &[(&host, Type::TEXT), (&public_host, Type::TEXT)]).await? > 0)
 }
 
 /// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since even an

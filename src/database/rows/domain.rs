@@ -37,6 +37,7 @@ impl From<DomainRow> for Domain {
         Self {
             id,
             is_served: record.verified && !record.removed,
+            is_released: record.released,
             matching: record.matching,
             policy: DomainPolicy {
                 root_target: target(&record.root_target),
@@ -46,6 +47,7 @@ impl From<DomainRow> for Domain {
             },
             host: (!record.is_default()).then_some(record.domain),
             headers: record.headers,
+            keyed_after: 0,
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    database::{DomainRow, LinkRow, Transaction},
+    database::{DomainRow, LinkRow, Transaction, native::domains},
     link::{DomainRecord, Host, Invalid, MAX_KEY_BYTES, Record},
     manage::Error,
 };
@@ -13,16 +13,58 @@ use crate::{
 pub struct DomainIndex {
     by_name: BTreeMap<String, DomainRow>,
     is_limited: bool,
+    /// It has every domain that the caller may see, and not only those that were asked for.
+    is_whole: bool,
 }
 
 impl DomainIndex {
+    /// Reads every domain that the caller may see. Work on a few links uses [`of`](Self::of).
     pub async fn read(transaction: &Transaction<'_>) -> Result<Self, Error> {
-        let (caller, rows) = (transaction.caller, transaction.schema.domains(transaction).await?);
-        let seen = rows.into_iter().filter(|row| caller.sees(&row.record.domain));
+        let caller = transaction.caller;
+        let rows = match &caller.domains {
+            Some(own) if is_native(transaction) => domains::named(transaction, own).await?,
+            _ => {
+                let mut all = transaction.schema.domains(transaction).await?;
+                all.retain(|row| caller.sees(&row.record.domain));
+                all
+            }
+        };
         Ok(Self {
-            by_name: seen.map(|row| (row.record.domain.clone(), row)).collect(),
+            by_name: by_name(rows).collect(),
             is_limited: caller.domains.is_some(),
+            is_whole: true,
         })
+    }
+
+    /// Reads what is needed to find `host` and a source with no host, at a cost that does not grow
+    /// with other callers' domains. Any further host must be [included](Self::include).
+    pub async fn of(transaction: &Transaction<'_>, host: Option<&Host>) -> Result<Self, Error> {
+        if transaction.caller.domains.is_some() || !is_native(transaction) {
+            return Self::read(transaction).await;
+        }
+        let mut index = Self { by_name: BTreeMap::new(), is_limited: false, is_whole: false };
+        let mut names = vec![DomainRecord::DEFAULT.to_owned()];
+        if let Some(host) = host.map(Host::as_str) {
+            names.push(host.to_owned());
+            names.extend(host.strip_prefix("www.").map(str::to_owned));
+        }
+        index.include(transaction, names).await?;
+        Ok(index)
+    }
+
+    /// Also reads the domains with these names, unless it has them already.
+    pub async fn include(
+        &mut self,
+        transaction: &Transaction<'_>,
+        mut names: Vec<String>,
+    ) -> Result<(), Error> {
+        names.retain(|name| !self.is_whole && !self.by_name.contains_key(name));
+        names.sort_unstable();
+        names.dedup();
+        if !names.is_empty() {
+            self.by_name.extend(by_name(domains::named(transaction, &names).await?));
+        }
+        Ok(())
     }
 
     /// Whether the caller has only some domains.
@@ -30,17 +72,20 @@ impl DomainIndex {
         self.is_limited
     }
 
+    /// Every domain that the caller may see. The caller must be limited, or the index [whole](Self::read).
     pub fn rows(&self) -> impl Iterator<Item = &DomainRow> {
+        debug_assert!(self.is_whole);
         self.by_name.values()
     }
 
+    /// Whether the caller may see what is on this host.
     pub fn has(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
+        !self.is_limited || self.by_name.contains_key(name)
     }
 
     /// Fails for a name that a limited caller does not have. Any other caller may use any name.
     pub fn ensure_reach(&self, name: &str) -> Result<(), Invalid> {
-        (!self.is_limited || self.has(name)).then_some(()).ok_or_else(|| self.unknown(name))
+        self.has(name).then_some(()).ok_or_else(|| self.unknown(name))
     }
 
     /// The domain that a source with no host is on. For a caller with one domain, it is that one.
@@ -72,9 +117,8 @@ impl DomainIndex {
 
     /// The domain named `host`, or else the one named `host` without its leading `www.`.
     pub fn serving(&self, host: &Host) -> Option<&DomainRow> {
-        self.by_name
-            .get(host.as_str())
-            .or_else(|| self.by_name.get(host.as_str().strip_prefix("www.")?))
+        let named = |name| self.by_name.get(name).filter(|it| !it.record.released);
+        named(host.as_str()).or_else(|| named(host.as_str().strip_prefix("www.")?))
     }
 
     /// Why the links on `host` answer 404, if they all do.
@@ -117,4 +161,13 @@ impl DomainIndex {
         }
         Ok(row)
     }
+}
+
+/// Another program's domains can only be read all together.
+pub(super) fn is_native(transaction: &Transaction<'_>) -> bool {
+    transaction.schema.read_only_reason().is_none()
+}
+
+fn by_name(rows: Vec<DomainRow>) -> impl Iterator<Item = (String, DomainRow)> {
+    rows.into_iter().map(|row| (row.record.domain.clone(), row))
 }

@@ -7,9 +7,10 @@ use std::net::SocketAddr;
 
 pub use index::DomainIndex;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use self::ownership::Challenge;
-use super::{Error, ensure_current};
+use super::Error;
 use crate::{
     database::{
         Caller, DomainRow, Transaction,
@@ -119,17 +120,74 @@ pub async fn list(transaction: &Transaction<'_>) -> Result<Vec<DomainView>, Erro
     Ok(rows.into_iter().map(Into::into).collect())
 }
 
+/// Up to `limit` of the domains that [`list`] has, in the order of their names, from the first
+/// above `after`.
+pub async fn page(
+    transaction: &Transaction<'_>,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<DomainView>, Error> {
+    if index::is_native(transaction) {
+        let own = transaction.caller.domains.as_deref();
+        let rows = domains::page(transaction, own, after, limit as i64).await?;
+        return Ok(rows.into_iter().map(Into::into).collect());
+    }
+    let mut all = list(transaction).await?;
+    all.retain(|it| *it.record.domain > *after);
+    all.sort_by(|a, b| a.record.domain.cmp(&b.record.domain));
+    all.truncate(limit);
+    Ok(all)
+}
+
 pub async fn get(transaction: &Transaction<'_>, host: &Host) -> Result<DomainView, Error> {
-    Ok(DomainIndex::read(transaction)
-        .await?
-        .find_present(Some(host))
-        .map_err(not_found)?
-        .clone()
-        .into())
+    let domain_index = DomainIndex::of(transaction, Some(host)).await?;
+    Ok(domain_index.find_present(Some(host)).map_err(not_found)?.clone().into())
 }
 
 fn not_found(why: Invalid) -> Error {
     Error::NotFound(why.0)
+}
+
+/// Whether a new domain may take a host on which the default domain's links are served.
+#[derive(Debug, Clone)]
+pub enum Takeover {
+    Confirmed,
+    /// It has the caller's own `--public-url`, besides those that replicas have stored.
+    Unconfirmed(Option<Host>),
+}
+
+impl Takeover {
+    pub fn new(is_confirmed: bool, public_url: Option<&Url>) -> Self {
+        if is_confirmed { Self::Confirmed } else { Self::Unconfirmed(public_host(public_url)) }
+    }
+
+    /// Whether adding `host` would silence the default domain's links with no confirmation.
+    pub async fn needs_confirming(
+        &self,
+        transaction: &Transaction<'_>,
+        host: &Host,
+    ) -> Result<bool, Error> {
+        let Self::Unconfirmed(public_host) = self else { return Ok(false) };
+        let domain_index = DomainIndex::of(transaction, Some(host)).await?;
+        let is_taken = domain_index.find(Some(host)).is_ok_and(|it| !it.record.released);
+        if is_taken || domain_index.is_limited() {
+            return Ok(false);
+        }
+        let public_host = public_host.as_ref().map(Host::as_str);
+        Ok(domains::serves_default_links(transaction, host.as_str(), public_host).await?)
+    }
+
+    /// What the operator is asked to confirm.
+    pub fn consequence(host: &Host) -> String {
+        format!(
+            "the default domain's links are served on {}, and will answer 404 there once it is a domain of its own",
+            host.as_str()
+        )
+    }
+}
+
+pub fn public_host(public_url: Option<&Url>) -> Option<Host> {
+    Host::parse(public_url?.host_str()?).ok()
 }
 
 /// Adding a domain that was removed brings it back unverified, with its links.
@@ -137,12 +195,25 @@ pub async fn add(
     transaction: &Transaction<'_>,
     host: &Host,
     settings: DomainSettings,
+    takeover: &Takeover,
 ) -> Result<DomainView, Error> {
+    domains::lock(transaction).await?;
+    if takeover.needs_confirming(transaction, host).await? {
+        return Err(Error::Conflict(format!(
+            "{}; confirm that to add it",
+            Takeover::consequence(host)
+        )));
+    }
     write(transaction, host, |domain_index| {
         domain_index.ensure_reach(host.as_str()).map_err(|why| Error::Forbidden(why.0))?;
         let mut record = match domain_index.find(Some(host)).ok().map(|row| row.record.clone()) {
             Some(record) if !record.removed => {
                 return Err(Error::Conflict(format!("{} is already a domain", record.domain)));
+            }
+            Some(record) if record.released && domain_index.is_limited() => {
+                return Err(Error::Forbidden(
+                    "only a key that has all domains may add a domain that was released".into(),
+                ));
             }
             Some(record) => DomainRecord { verified: false, removed: false, ..record },
             None => DomainRecord::named(host),
@@ -172,17 +243,53 @@ pub async fn remove(transaction: &Transaction<'_>, host: &Host) -> Result<Domain
     edit(transaction, host, |record| record.removed = true).await
 }
 
+/// What happens to a domain besides its removal.
+#[derive(Debug, Clone, Copy)]
+pub struct Removal {
+    pub erase: bool,
+    pub release: bool,
+}
+
+impl Removal {
+    pub async fn apply(self, transaction: &Transaction<'_>, host: &Host) -> Result<(), Error> {
+        if self.release {
+            release(transaction, host).await?;
+        }
+        if self.erase {
+            erase(transaction, host).await?;
+        } else if !self.release {
+            remove(transaction, host).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Removes the domain, if that has not been done, and gives its host back to the default domain.
+pub async fn release(transaction: &Transaction<'_>, host: &Host) -> Result<DomainView, Error> {
+    write(transaction, host, |domain_index| {
+        let record = domain_index.find(Some(host)).map_err(not_found)?.record.clone();
+        // The host would serve the default domain's links, which are not this key's.
+        if domain_index.is_limited() {
+            return Err(Error::Forbidden(
+                "only a key that has all domains may release a domain".into(),
+            ));
+        }
+        Ok(DomainRecord { removed: true, released: true, ..record })
+    })
+    .await
+}
+
 /// Removes the domain, and deletes its links, their history, its clicks and its certificates. A domain
 /// that was removed before can be erased too.
 pub async fn erase(transaction: &Transaction<'_>, host: &Host) -> Result<(), Error> {
-    ensure_current(transaction).await?;
     domains::lock(transaction).await?;
-    let domain_index = DomainIndex::read(transaction).await?;
+    let domain_index = DomainIndex::of(transaction, Some(host)).await?;
     let domain = domain_index.find(Some(host)).map_err(not_found)?;
     if domain.record.is_default() {
         return Err(Invalid("the default domain cannot be erased".into()).into());
     }
-    Ok(native::erase::erase(transaction, domain).await?)
+    native::erase::erase(transaction, domain).await?;
+    Ok(domains::renew_id(transaction, domain.id).await?)
 }
 
 async fn edit(
@@ -204,9 +311,9 @@ async fn write(
     decide: impl FnOnce(&DomainIndex) -> Result<DomainRecord, Error>,
 ) -> Result<DomainView, Error> {
     domains::lock(transaction).await?;
-    let record = decide(&DomainIndex::read(transaction).await?)?.checked()?;
+    let record = decide(&DomainIndex::of(transaction, Some(host)).await?)?.checked()?;
     put(transaction, &record).await?;
-    Ok(DomainIndex::read(transaction).await?.find(Some(host))?.clone().into())
+    Ok(DomainIndex::of(transaction, Some(host)).await?.find(Some(host))?.clone().into())
 }
 
 pub(super) async fn put(transaction: &Transaction<'_>, record: &DomainRecord) -> Result<(), Error> {

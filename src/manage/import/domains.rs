@@ -6,7 +6,7 @@ use crate::{
     link::{DomainRecord, Host, WrittenDomain},
     manage::{
         Error,
-        domains::{self, DomainIndex},
+        domains::{self, DomainIndex, Takeover},
     },
 };
 
@@ -16,13 +16,21 @@ pub(super) async fn import(
     mode: Mode,
     report: &mut ImportReport,
 ) -> Result<(), Error> {
-    if !given.is_empty() {
-        native::domains::lock(transaction).await?;
+    if given.is_empty() {
+        return Ok(());
     }
+    native::domains::lock(transaction).await?;
     let domain_index = DomainIndex::read(transaction).await?;
     for (line, written) in given {
-        let old = domain_index.find(Some(&Host::parse(&written.over(None)?.domain)?)).ok();
+        let host = Host::parse(&written.over(None)?.domain)?;
+        let old = domain_index.find(Some(&host)).ok();
         let record = written.over(old.map(|it| &it.record))?;
+        let takeover = Takeover::new(mode.replace || record.released, None);
+        if takeover.needs_confirming(transaction, &host).await? {
+            let consequence = Takeover::consequence(&host);
+            report.refuse(line, format!("{consequence}; --replace confirms that"));
+            continue;
+        }
         if let Some(old) = old
             && !mode.replace
             && let Some(loss) = loss(transaction, old, &record).await?

@@ -6,7 +6,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Fields, LinkView, aliases::random_paths, canonical, exists, put_on_host, to_row, warnings,
+    Fields, LinkView, aliases::random_paths, canonical, exists, host_in, put_on_host, to_row,
+    warnings,
 };
 use crate::{
     database::{Transaction, batch, native::links},
@@ -80,12 +81,13 @@ impl<'a> Addition<'a> {
         describe: impl Fn(usize, Error) -> Error,
     ) -> Result<Vec<LinkView>, Error> {
         let (transaction, host) = (self.transaction, self.host);
-        let domain_index = DomainIndex::read(transaction).await?;
+        let mut domain_index = DomainIndex::of(transaction, host).await?;
         let all = all
             .into_iter()
             .enumerate()
             .map(|(index, it)| canonical(it).map_err(|why| describe(index, why)));
         let mut all = all.collect::<Result<Vec<_>, _>>()?;
+        domain_index.include(transaction, Vec::from_iter(all.iter().filter_map(host_in))).await?;
         let source = Field::Source.name();
         let unnamed =
             Vec::from_iter(all.iter_mut().filter(|it| it.get(source).is_none_or(Value::is_null)));

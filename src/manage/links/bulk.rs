@@ -34,13 +34,15 @@ pub async fn edit_all(
     decide: impl Fn(&LinkRow) -> Fields,
     resets: FieldSet,
 ) -> Result<(u64, BTreeSet<String>), Error> {
-    let domain_index = DomainIndex::read(transaction).await?;
+    let mut domain_index = DomainIndex::of(transaction, filter.host.as_ref()).await?;
     let mut page = LinkPage { limit: PAGE_ROWS, ..narrowed(filter, &domain_index)? };
     let (mut count, mut all_warnings) = (0, BTreeSet::new());
     loop {
         let old_rows = links::page(transaction, &page, true).await?.items;
         let Some(last) = old_rows.last() else { return Ok((count, all_warnings)) };
         page.after = (last.domain_id, last.lookup_key.clone());
+        let hosts = Vec::from_iter(old_rows.iter().filter_map(|it| it.host.clone()));
+        domain_index.include(transaction, hosts).await?;
         count += old_rows.len() as u64;
         // The changes may make each link far larger, so one page may take many batches.
         let mut old_rows = old_rows.into_iter();
@@ -65,7 +67,7 @@ pub async fn edit_all(
 }
 
 pub async fn remove_all(transaction: &Transaction<'_>, filter: &LinkFilter) -> Result<u64, Error> {
-    let page = narrowed(filter, &DomainIndex::read(transaction).await?)?;
+    let page = narrowed(filter, &DomainIndex::of(transaction, filter.host.as_ref()).await?)?;
     Ok(links::delete_all(transaction, &page).await?)
 }
 

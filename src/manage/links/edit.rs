@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Fields, LinkView, canonical, exists, get, put_on_host, stored, to_row, warnings};
+use super::{
+    Fields, LinkView, canonical, exists, get, host_in, put_on_host, stored, to_row, warnings,
+};
 use crate::{
     database::{LinkRow, Transaction, native::links},
     link::{
@@ -33,8 +35,9 @@ pub async fn edit(
     decide: impl FnOnce(&LinkRow) -> Result<Fields, Error>,
     resets: FieldSet,
 ) -> Result<LinkView, Error> {
-    let (old, domain_index) = get_locked(transaction, source).await?;
+    let (old, mut domain_index) = get_locked(transaction, source).await?;
     let changes = decide(&old)?;
+    domain_index.include(transaction, Vec::from_iter(host_in(&changes))).await?;
     let link = changed(&domain_index, old, changes)?;
     links::update(transaction, &link.row)
         .await
@@ -96,7 +99,7 @@ async fn get_locked(
 ) -> Result<(LinkRow, DomainIndex), Error> {
     let mut locked = None;
     loop {
-        let domain_index = DomainIndex::read(transaction).await?;
+        let domain_index = DomainIndex::of(transaction, source.host.as_ref()).await?;
         let row = get(transaction, &domain_index, source).await?;
         if locked.replace(row.id) == Some(row.id) {
             return Ok((row, domain_index));

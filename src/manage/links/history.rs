@@ -81,7 +81,7 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub async fn of(transaction: &'a Transaction<'a>, source: &Source) -> Result<Self, Error> {
-        let domain_index = DomainIndex::read(transaction).await?;
+        let domain_index = DomainIndex::of(transaction, source.host.as_ref()).await?;
         let domain =
             domain_index.find(source.host.as_ref()).map_err(|why| Error::NotFound(why.0))?;
         let links =

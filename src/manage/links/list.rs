@@ -40,7 +40,7 @@ impl LinkFilter {
 
     /// The first page of the links that the filter selects and the caller may see.
     pub async fn first_page(&self, transaction: &Transaction<'_>) -> Result<LinkPage, Error> {
-        Ok(self.page(&DomainIndex::read(transaction).await?)?)
+        Ok(self.page(&DomainIndex::of(transaction, self.host.as_ref()).await?)?)
     }
 }
 

@@ -64,7 +64,7 @@ pub async fn get(
 }
 
 pub async fn show(transaction: &Transaction<'_>, source: &Source) -> Result<LinkView, Error> {
-    let domain_index = DomainIndex::read(transaction).await?;
+    let domain_index = DomainIndex::of(transaction, source.host.as_ref()).await?;
     let row = get(transaction, &domain_index, source).await?;
     let unserved = domain_index.unserved(row.host.as_deref());
     Ok(LinkView { row, warnings: unserved.into_iter().collect() })
@@ -74,7 +74,7 @@ pub async fn show(transaction: &Transaction<'_>, source: &Source) -> Result<Link
 pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result<String, Error> {
     ensure_writable(store)?;
     let transaction = store.begin(Timeouts::COMMAND).await?;
-    let domain_index = DomainIndex::read(&transaction).await?;
+    let domain_index = DomainIndex::of(&transaction, source.host.as_ref()).await?;
     let row = get(&transaction, &domain_index, source).await?;
     if !row.to_object().contains_key(Field::RequireSignature.name()) {
         return Err(Error::Conflict(format!(
@@ -105,6 +105,12 @@ pub fn canonical(fields: Fields) -> Result<Fields, Error> {
         }
     }
     Ok(named)
+}
+
+/// The host that the source among these fields names, if it names one.
+fn host_in(fields: &Fields) -> Option<String> {
+    let source = Source::parse(fields.get(Field::Source.name())?.as_str()?).ok()?;
+    Some(source.host?.as_str().to_owned())
 }
 
 fn to_row(domain_index: &DomainIndex, fields: &Fields) -> Result<LinkRow, Error> {

@@ -24,7 +24,7 @@ pub async fn restore(
     source: &Source,
     version: Option<usize>,
 ) -> Result<LinkView, Error> {
-    let domain_index = DomainIndex::read(transaction).await?;
+    let mut domain_index = DomainIndex::of(transaction, source.host.as_ref()).await?;
     // The history is read again once the link is locked, since the lock's holder may have added to it.
     let mut locked = None;
     let (mut wanted, newest) = loop {
@@ -44,6 +44,7 @@ pub async fn restore(
         }
         links::lock(transaction, wanted.id).await?;
     };
+    domain_index.include(transaction, Vec::from_iter(wanted.host.clone())).await?;
     let stays_spent = spent::carry_over(&newest.link, &mut wanted);
     let fields = wanted.to_object();
     let mut row = to_row(&domain_index, &fields)?;

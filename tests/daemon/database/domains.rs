@@ -18,7 +18,7 @@ fn a_domain_serves_only_its_own_links_and_only_while_verified() {
     cluster.replicas[0].answers(&[
         ("go.example/own", "404"),
         ("go.example/", "404"),
-        ("go.example/named", "404"),
+        ("go.example/named", "302 /by-name"),
     ]);
 
     hopd(&["domain", "verify", "go.example", "--force"]);

@@ -70,8 +70,9 @@ pub async fn new(viewer: Viewer, mut form: Form) -> Outcome {
     let transaction = store.begin(Timeouts::READ).await?;
     let domain = match form.filled("host") {
         Some(host) => {
-            let index = DomainIndex::read(&transaction).await?;
-            let serving = Host::parse(host).ok().and_then(|it| index.serving(&it));
+            let host = Host::parse(host).ok();
+            let index = DomainIndex::of(&transaction, host.as_ref()).await?;
+            let serving = host.and_then(|it| index.serving(&it));
             serving.or(index.find(None).ok()).map(|it| it.record.domain.clone())
         }
         None => domain_names(&viewer, &transaction).await?.into_iter().next(),

@@ -16,6 +16,9 @@ use crate::{
     manage::{self, domains, links::Fields},
 };
 
+/// The most domains that a form lists.
+const MAX_CHOICES: usize = 30;
+
 fn url_of(source: &str) -> String {
     url("/link", &[("link", source)])
 }
@@ -55,13 +58,18 @@ fn destination(link: &Fields) -> String {
 }
 
 /// The names of the domains that a link can be put on. The first is the best guess: one that is
-/// served, and whose address is known.
+/// served, and whose address is known. It is empty if they are too many to choose from, and the
+/// page then has the name typed.
 async fn domain_names(
     viewer: &Viewer,
     transaction: &Transaction<'_>,
 ) -> Result<Vec<String>, manage::Error> {
-    let mut all = Vec::from_iter(domains::list(transaction).await?.into_iter().map(|it| it.record));
+    let page = domains::page(transaction, "", MAX_CHOICES + 1).await?;
+    if page.len() > MAX_CHOICES {
+        return Ok(Vec::new());
+    }
+    let mut all = Vec::from_iter(page.into_iter().map(|it| it.record));
     let lacks_address = |it: &DomainRecord| it.is_default() && viewer.short_url("/").is_none();
-    all.sort_by_key(|it| (!it.verified, lacks_address(it)));
+    all.sort_by_key(|it| (!it.verified, lacks_address(it), !it.is_default()));
     Ok(all.into_iter().map(|it| it.domain).collect())
 }
