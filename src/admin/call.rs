@@ -52,13 +52,13 @@ impl Call {
         + Sync,
     ) -> anyhow::Result<Result<T, manage::Error>> {
         let (replica, pool) = (&self.replica, &self.replica.pool);
-        let (permits, timeouts) = match changed {
+        let (turns, timeouts) = match changed {
             Changed::Link | Changed::Key => (None, Timeouts::LINK_EDIT),
-            Changed::ManyLinks => (Some(&pool.bulk_permits), Timeouts::BULK_EDIT),
-            Changed::Domain => (Some(&pool.domain_edit_permits), Timeouts::BULK_EDIT),
+            Changed::ManyLinks => (Some(&pool.bulk_turns), Timeouts::BULK_EDIT),
+            Changed::Domain => (Some(&pool.domain_edit_turns), Timeouts::BULK_EDIT),
         };
-        let _permit = match permits {
-            Some(permits) => permits.acquire().await.ok(),
+        let _turn = match turns {
+            Some(turns) => Some(turns.take(&self.caller).await),
             None => None,
         };
         let attempt = async |store: &mut Store| {

@@ -25,21 +25,20 @@ pub(super) async fn run(replica: Arc<Replica>) {
             continue;
         };
         failures += 1;
-        match failures == FAILURES_BEFORE_WARNING {
-            true => {
-                warn!("the rollups, the search index or the history cannot be kept up: {error:#}")
-            }
-            false => debug!("cannot do the database's upkeep: {error:#}"),
+        if failures == FAILURES_BEFORE_WARNING {
+            warn!("the rollups, the search index or the history cannot be kept up: {error:#}");
+        } else {
+            debug!("cannot do the database's upkeep: {error:#}");
         }
     }
 }
 
 async fn work(replica: &Replica, prune_at: &mut Instant) -> anyhow::Result<()> {
     let mut store = replica.pool.get_for_hopd().await?;
-    while upkeep::catch_up(&mut store).await? {}
+    let caught_up = upkeep::catch_up(&mut store).await;
     if Instant::now() >= *prune_at {
         upkeep::prune(&mut store, replica.settings.history_retention, Moment::now()).await?;
         *prune_at = Instant::now() + PRUNE_EVERY;
     }
-    Ok(())
+    Ok(caught_up?)
 }

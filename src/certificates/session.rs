@@ -2,12 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anyhow::Context;
 use tokio::sync::Mutex;
 use tokio_postgres::{Client, Error};
 
 use crate::{
     database::{
         Database, Schema,
+        native::usable::Need,
         postgres::{Connection, Timeouts},
     },
     table::Published,
@@ -33,17 +35,19 @@ impl Session {
         table.database_id().map(|_| self.database.schema_named(table.serving_policy().name))
     }
 
-    /// Runs `work` in one transaction. The connection is dropped after any failure.
+    /// Runs `work` in one transaction, if the schema is whole. The connection is dropped after any failure.
     pub async fn run<T>(
         &self,
         work: impl AsyncFnOnce(&Client) -> Result<T, Error>,
     ) -> anyhow::Result<T> {
+        let schema = self.schema().context("the database has not been reached yet")?;
         let mut kept = self.connection.lock().await;
         let connection = match kept.take().filter(|it| !it.client.is_closed()) {
             Some(connection) => connection,
             None => self.database.servers.connect().await?,
         };
         let timeouts = Timeouts { idle: TIMEOUT, ..Timeouts::within(TIMEOUT) };
+        let timeouts = Need::Whole.guard_in(schema, timeouts);
         let value = connection.transact(timeouts, work(&connection.client)).await?;
         *kept = Some(connection);
         Ok(value)

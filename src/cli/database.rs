@@ -3,6 +3,7 @@
 use crate::{
     database::{
         Database, Store, Transaction,
+        native::usable::Unusable,
         postgres::{Servers, Timeouts},
     },
     linkctrl::{LinkCtrl, LinkCtrlSettings},
@@ -59,7 +60,7 @@ impl DatabaseUrl {
         };
         let outcome = outcome.await;
         store.connection.close().await;
-        outcome
+        outcome.map_err(|error| Unusable::of(error.as_ref()).map_or(error, Into::into))
     }
 }
 

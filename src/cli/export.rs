@@ -10,11 +10,17 @@ use std::{
 use anyhow::Context;
 
 use super::{database::DatabaseUrl, output::warn};
-use crate::{files::dialects::Format, linkctrl::LinkCtrlSettings, manage::export, values::Usage};
+use crate::{
+    database::Store, files::dialects::Format, linkctrl::LinkCtrlSettings, manage::export,
+    values::Usage,
+};
 
 const OWNER_ONLY: u32 = 0o600;
+const LEFT_OUT: &str = "an export leaves out keys, clicks, history, deleted links, retired aliases and \
+    certificates; for a full backup, use pg_dump";
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = format!("Note: {LEFT_OUT}."))]
 pub(super) struct Export {
     /// The file to write, readable by you alone [default: standard output]
     file: Option<PathBuf>,
@@ -62,22 +68,32 @@ impl Export {
     }
 
     async fn write(&self, file: &File) -> anyhow::Result<()> {
+        let is_new_file = file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
         // An export contains secrets, so restrict the file's permissions even if a shell
         // redirection created it.
-        if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
+        if is_new_file {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
         let format = self.format.unwrap_or(export::ExportFormat::Jsonl);
         let mut out = BufWriter::new(file);
-        self.database
-            .with(async |store| export::export(store, format, &mut out, warn).await)
-            .await?;
-        Ok(out.flush()?)
+        // Without a byte order mark, Excel does not take the file for UTF-8.
+        if is_new_file && format != export::ExportFormat::Jsonl {
+            out.write_all("\u{feff}".as_bytes())?;
+        }
+        let export = async |store: &mut Store| {
+            export::export(store, format, &mut out, warn).await?;
+            out.flush()?;
+            if store.schema.read_only_reason().is_none() {
+                eprintln!("note: {LEFT_OUT}");
+            }
+            Ok(())
+        };
+        self.database.with(export).await
     }
 }
 
 /// Picks the format from the file's name. A name that suggests another kind of file, such as a
-/// spreadsheet, is refused: it must not get the JSON Lines backup, which contains secrets.
+/// spreadsheet, is refused: it must not get JSON Lines, which contains secrets.
 fn format_of(path: &Path) -> Result<export::ExportFormat, Usage> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let is_table = name

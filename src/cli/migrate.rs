@@ -2,8 +2,14 @@
 
 use serde_json::json;
 
-use super::{database::DatabaseUrl, output::Output};
-use crate::{database::native::migrations, manage};
+use super::{
+    database::DatabaseUrl,
+    output::{Output, warn},
+};
+use crate::{
+    database::native::migrations::{self, Migrated, VERSION},
+    manage,
+};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Migrate {
@@ -19,14 +25,28 @@ impl Migrate {
         let store = self.database.connect().await?;
         manage::ensure_writable(&store)?;
         let mut connection = store.connection;
-        let (found, version) =
-            (migrations::migrate(&mut connection.client).await?, migrations::VERSION);
+        let Migrated { found, repairs, secret_readers } =
+            migrations::migrate(&mut connection.client).await?;
         connection.close().await;
+        if !secret_readers.is_empty() {
+            warn(format!(
+                "these roles can read private keys, signing secrets or password hashes: {}",
+                secret_readers.join(", ")
+            ));
+        }
+        if !self.output.json {
+            for repair in &repairs {
+                self.output.summary(repair, &format!("repaired: {repair}"))?;
+            }
+        }
         let text = match found {
-            0 => format!("created the schema, version {version}"),
-            _ if found == version => format!("the schema is up to date, at version {version}"),
-            _ => format!("upgraded the schema from version {found} to {version}"),
+            0 => format!("created the schema, version {VERSION}"),
+            VERSION => format!("the schema is up to date, at version {VERSION}"),
+            _ => format!("upgraded the schema from version {found} to {VERSION}"),
         };
-        self.output.summary(&json!({ "found": found, "version": version }), &text)
+        let json = json!({
+            "found": found, "version": VERSION, "repairs": repairs, "secret_readers": secret_readers,
+        });
+        self.output.summary(&json, &text)
     }
 }

@@ -65,7 +65,7 @@ enum Command {
     Certificate(certificate::CertificateCommand),
     /// Put a file's links in the database, all or none
     Import(import::Import),
-    /// Write the database to a file that import reads back: all as JSON Lines, or its links as CSV
+    /// Write the links to a file that import reads back: with their domains as JSON Lines, or as CSV
     Export(export::Export),
     /// Report the clicks on a link, a tag, a domain or everything
     Stats(Box<stats::Stats>),

@@ -6,7 +6,7 @@ use tokio_postgres::{Client, Error};
 
 use super::{
     Caller, DatabaseIdentity, Schema,
-    native::Native,
+    native::{Native, usable::Need},
     postgres::{Connection, Servers, Timeouts},
     schema::ForeignSchema,
 };
@@ -47,7 +47,9 @@ impl Store {
         Self { connection, schema, caller: Arc::new(Caller::OPERATOR) }
     }
 
+    /// Fails unless the schema is whole and has been migrated.
     pub async fn begin(&mut self, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
+        let timeouts = Need::Current.guard_in(self.schema, timeouts);
         Ok(Transaction {
             inner: timeouts.begin(&mut self.connection.client).await?,
             schema: self.schema,
@@ -58,11 +60,9 @@ impl Store {
     /// A read-only transaction in which every query sees the same state of the database.
     pub async fn begin_snapshot(&mut self, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
         let inner = self.connection.client.transaction().await?;
-        inner
-            .batch_execute(&format!(
-                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; {}",
-                timeouts.sql()
-            ))
+        Need::Current
+            .guard_in(self.schema, timeouts)
+            .start(inner.client(), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             .await?;
         Ok(Transaction { inner, schema: self.schema, caller: &self.caller })
     }

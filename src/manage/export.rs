@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExportFormat {
-    /// Domains and links with their secrets: a backup
+    /// Domains and links with their secrets
     Jsonl,
     /// Links without secrets, for a spreadsheet
     Csv,

@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Error, domains::DomainIndex, ensure_current};
+use super::{Error, domains::DomainIndex, ensure_own};
 use crate::{
     database::{
         Caller, Role, Transaction,
@@ -82,7 +82,7 @@ pub fn caller_with(KeyRow { id, name, role, domains, .. }: KeyRow) -> Caller {
 
 /// The keys that reach no further than the caller does, by name.
 pub async fn list(transaction: &Transaction<'_>) -> Result<Vec<KeyRow>, Error> {
-    ensure_current(transaction).await?;
+    ensure_own(transaction)?;
     let mut all = keys::within(transaction, transaction.caller.domains.as_deref()).await?;
     all.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
     Ok(all)
@@ -97,7 +97,7 @@ pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedK
         )
         .into());
     }
-    ensure_current(transaction).await?;
+    ensure_own(transaction)?;
     let domains = domains_for(transaction, new).await?;
     let maker = begin(transaction).await?;
     if list(transaction).await?.iter().any(|it| it.name == name) {
@@ -177,7 +177,7 @@ pub async fn remove(
     name: &str,
     keeps_made: bool,
 ) -> Result<RevokedKey, Error> {
-    ensure_current(transaction).await?;
+    ensure_own(transaction)?;
     let own = begin(transaction).await?.map(|it| it.id);
     let mut found = list(transaction).await?;
     found.retain(|it| it.name == text::trim(name) || it.id.to_string() == name);

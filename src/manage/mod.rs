@@ -20,8 +20,8 @@ use tokio_postgres::{error::SqlState, types::Type};
 use crate::{
     database::{
         Store, Transaction,
-        native::migrations,
-        postgres::{Timeouts, is_lock_timeout},
+        native::usable::{Cause, Unusable},
+        postgres::{Timeouts, has_sql_state, is_lock_timeout},
     },
     link::Invalid,
 };
@@ -38,24 +38,25 @@ pub enum Error {
     Conflict(String),
     #[error("another transaction holds a lock that this needs; try again once it has ended")]
     Locked,
+    /// The schema is not whole, as during a restore.
+    #[error(transparent)]
+    Unavailable(Unusable),
     #[error(transparent)]
     Database(tokio_postgres::Error),
 }
 
 impl From<tokio_postgres::Error> for Error {
-    /// hopd validates before it writes, so the constraints named here fail only in the stricter
-    /// form that an older schema has.
     fn from(error: tokio_postgres::Error) -> Self {
-        if is_lock_timeout(&error) {
+        if is_lock_timeout(&error) || has_sql_state(&error, &SqlState::T_R_DEADLOCK_DETECTED) {
             return Self::Locked;
         }
-        let what = match error.as_db_error().and_then(|it| it.constraint()) {
-            Some("a_target_unless_410") => "to keep the target of a link with status 410",
-            Some("domains_matching_check") => "for case-sensitive matching",
-            _ if error.code() == Some(&SqlState::UNDEFINED_COLUMN) => "for this",
-            _ => return Self::Database(error),
-        };
-        Self::needs_migration(what)
+        match Unusable::of(&error) {
+            Some(Unusable { cause: Cause::Older | Cause::Newer, message }) => {
+                Self::Conflict(message)
+            }
+            Some(unusable) => Self::Unavailable(unusable),
+            None => Self::Database(error),
+        }
     }
 }
 
@@ -66,10 +67,6 @@ impl From<Invalid> for Error {
 }
 
 impl Error {
-    fn needs_migration(what: &str) -> Self {
-        Self::Conflict(format!("the database needs a newer schema {what}: run `hopd migrate`"))
-    }
-
     /// Says which of many links an error is about.
     pub fn about(self, link: &str) -> Self {
         match self {
@@ -109,15 +106,16 @@ pub async fn begin_edit(store: &mut Store, timeouts: Timeouts) -> Result<Transac
     Ok(transaction)
 }
 
-/// Fails unless the database is hopd's own, and has every migration.
-pub async fn ensure_current(transaction: &Transaction<'_>) -> Result<(), Error> {
+/// Fails unless the database is hopd's own.
+pub fn ensure_own(transaction: &Transaction<'_>) -> Result<(), Error> {
     if transaction.schema.read_only_reason().is_some() {
         return Err(Error::Conflict(
             "this needs a database of hopd's own, and not another program's".into(),
         ));
     }
-    migrations::is_current(transaction)
-        .await?
-        .then_some(())
-        .ok_or_else(|| Error::needs_migration("for this"))
+    Ok(())
+}
+
+pub async fn ensure_current(transaction: &Transaction<'_>) -> Result<(), Error> {
+    ensure_own(transaction)
 }

@@ -2,50 +2,106 @@
 
 use std::time::Duration;
 
-use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, error::SqlState};
+use tracing::warn;
 
 use super::Error;
 use crate::{
     database::{
         Store,
-        native::{answers, changes, history, migrations, search, sessions},
+        native::{
+            answers, changes, history,
+            pending::{self, Job},
+            search, sessions,
+        },
         postgres::Timeouts,
         reports::{self, backlog, regroup},
     },
     link::Moment,
 };
 
-/// Does a little of each job, and returns whether there may be more to do.
-pub async fn catch_up(store: &mut Store) -> Result<bool, Error> {
-    let transaction = store.begin(Timeouts::UPKEEP).await?;
-    if !migrations::is_current(&transaction).await? {
-        return Ok(false);
+/// Works until nothing is left to do. Each job has transactions of its own, so one that fails holds
+/// up no other. Its error is returned when the others have ended.
+pub async fn catch_up(store: &mut Store) -> Result<(), Error> {
+    let mut tasks = vec![Task::Queue(Job::Search), Task::Queue(Job::Regroup), Task::Backlog];
+    let mut outcome = Ok(());
+    loop {
+        let (mut has_worked, mut working) = (false, Vec::new());
+        for task in tasks {
+            match step(store, task).await? {
+                Ok(has_done_some) => {
+                    has_worked |= has_done_some;
+                    working.push(task);
+                }
+                Err(error) => outcome = Err(error.into()),
+            }
+        }
+        if !has_worked {
+            return outcome;
+        }
+        tasks = working;
     }
-
-    let has_indexed = search::index_pending(&transaction).await?;
-    // These come last, since they make the storing of clicks wait until the commit.
-    let has_counted = regroup::regroup_pending(&transaction).await?
-        || backlog::count_backlog(&transaction).await?;
-    transaction.commit().await?;
-    Ok(has_indexed || has_counted)
 }
 
-/// Deletes what has been kept for long enough.
+#[derive(Clone, Copy)]
+enum Task {
+    Queue(Job),
+    Backlog,
+}
+
+/// Does one batch, and returns whether there was any. The outer error means that the database
+/// cannot be used at all.
+async fn step(store: &mut Store, task: Task) -> Result<Result<bool, tokio_postgres::Error>, Error> {
+    let transaction = store.begin(Timeouts::UPKEEP).await?;
+    let done = match task {
+        Task::Queue(Job::Search) => search::index_pending(&transaction).await,
+        Task::Queue(Job::Regroup) => regroup::regroup_pending(&transaction).await,
+        Task::Backlog => backlog::count_backlog(&transaction).await,
+    };
+    let error = match done {
+        Ok(has_worked) => return Ok(transaction.commit().await.map(|()| has_worked)),
+        Err(error) => error,
+    };
+    transaction.rollback().await?;
+    if let Task::Queue(job) = task {
+        let transaction = store.begin(Timeouts::UPKEEP).await?;
+        if let Some(link) = pending::set_aside(&transaction, job).await? {
+            let why = error.as_db_error().map_or(error.to_string(), |it| it.message().into());
+            warn!(%link, ?job, "this link's upkeep fails, and is tried again in a minute: {why}");
+        }
+        transaction.commit().await?;
+    }
+    Ok(Err(error))
+}
+
+/// Deletes what has been kept for long enough. If one table fails, the others are still pruned.
 pub async fn prune(
     store: &mut Store,
     history_retention: Duration,
     now: Moment,
 ) -> Result<(), Error> {
-    let transaction = store.begin(Timeouts::UPKEEP).await?;
-    if migrations::is_current(&transaction).await? {
-        history::prune(&transaction, now - history_retention).await?;
-        answers::prune(&transaction).await?;
-        sessions::prune(&transaction).await?;
-        changes::prune_keys(&transaction).await?;
-        if !backlog::has_backlog(&transaction).await? {
-            reports::prune_visitors(&transaction, now).await?;
+    let visitors = async |client: &Client| {
+        if backlog::has_backlog(client).await? {
+            return Ok(());
         }
-    }
+        reports::prune_visitors(client, now).await
+    };
+    let outcomes = [
+        commit(store, async |it: &Client| history::prune(it, now - history_retention).await).await,
+        commit(store, answers::prune).await,
+        commit(store, sessions::prune).await,
+        commit(store, changes::prune_keys).await,
+        commit(store, visitors).await,
+    ];
+    outcomes.into_iter().collect()
+}
+
+async fn commit(
+    store: &mut Store,
+    work: impl AsyncFnOnce(&Client) -> Result<(), tokio_postgres::Error>,
+) -> Result<(), Error> {
+    let transaction = store.begin(Timeouts::UPKEEP).await?;
+    work(&transaction).await?;
     Ok(transaction.commit().await?)
 }
 
@@ -56,9 +112,6 @@ pub(super) async fn regroup_all(store: &mut Store) -> Result<(), Error> {
         [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::READ_ONLY_SQL_TRANSACTION];
     loop {
         let transaction = store.begin(Timeouts::UPKEEP).await?;
-        if !migrations::is_current(&transaction).await? {
-            return Ok(());
-        }
         match regroup::regroup_pending(&transaction).await {
             Ok(true) => transaction.commit().await?,
             Err(error) if !error.code().is_some_and(|it| READ_ONLY.contains(it)) => {

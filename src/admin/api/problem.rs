@@ -9,7 +9,7 @@ use axum::{
 };
 use serde_json::json;
 
-use crate::{link::Invalid, manage};
+use crate::{database::native::usable::Unusable, link::Invalid, manage};
 
 #[derive(Debug, Clone)]
 pub struct ApiError(pub StatusCode, pub String);
@@ -36,7 +36,9 @@ impl From<manage::Error> for ApiError {
             manage::Error::NotFound(_) => StatusCode::NOT_FOUND,
             manage::Error::Forbidden(_) => StatusCode::FORBIDDEN,
             manage::Error::Conflict(_) => StatusCode::CONFLICT,
-            manage::Error::Locked => StatusCode::SERVICE_UNAVAILABLE,
+            manage::Error::Locked | manage::Error::Unavailable(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             manage::Error::Database(error) => {
                 // Data exceptions (SQLSTATE class 22) and constraint violations (class 23) are the
                 // caller's fault.
@@ -72,6 +74,7 @@ impl From<Invalid> for ApiError {
 
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
+        let error = Unusable::of(error.as_ref()).map_or(error, Into::into);
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
     }
 }

@@ -43,6 +43,7 @@ const POLL: Duration = Duration::from_millis(500);
 const BETWEEN_JOBS: Duration = Duration::from_millis(60);
 /// Further jobs wait in their records until one of these ends.
 const MAX_JOBS: usize = 64;
+const AFTER_UNSAVED: Duration = Duration::from_secs(3);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The kinds of listener that the authority can reach, which decide the challenge.
@@ -157,7 +158,9 @@ impl Acme {
             Ok(()) => self.authority_answered().await,
             Err(Failure::Authority(refusal)) => self.authority_failed(refusal, false).await,
             Err(Failure::AccountGone(refusal)) => self.authority_failed(refusal, true).await,
-            // If another replica took the job, the name stays busy until that has been read.
+            // If another replica took the job, the name stays busy until that has been read. If only
+            // this name cannot be saved, the others get their turns meanwhile.
+            Err(Failure::NotSaved) => sleep(AFTER_UNSAVED).await,
             Err(_) => sleep(POLL).await,
         }
         name

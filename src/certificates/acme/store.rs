@@ -21,7 +21,11 @@ use super::{
     record::{ACCOUNT, Record, Records},
     tables::Tables,
 };
-use crate::{certificates::session::Session, database::postgres::has_sql_state, link::Moment};
+use crate::{
+    certificates::session::Session,
+    database::{native::usable::Unusable, postgres::has_sql_state},
+    link::Moment,
+};
 
 const RECORDS_PER_QUERY: usize = 500;
 /// Each file is synced to disk, so a large copy is spread over many calls.
@@ -124,7 +128,8 @@ impl Store {
                 }
                 None => {}
             }
-            self.prune(wanted).await
+            self.prune(wanted).await;
+            anyhow::Ok(())
         };
         self.set_error(outcome.await.err().as_ref());
         self.copy_to_files();
@@ -161,30 +166,40 @@ impl Store {
             return Ok(());
         }
         // The database may be new, or restored without this table. Nothing is ordered again for that.
-        let absent = Vec::from_iter(
+        let mut absent = Vec::from_iter(
             self.records().by_name.keys().filter(|it| !versions.contains_key(*it)).cloned(),
         );
+        // The order is random, so that a record that cannot be written holds up no other for good.
+        fastrand::shuffle(&mut absent);
         for name in absent {
             let mut record = self.records().get(&name);
-            match record.is_obsolete(Moment::now()) {
-                true => self.forget(&name),
-                false => _ = self.write(&mut record).await?,
+            if record.is_obsolete(Moment::now()) {
+                self.forget(&name);
+            } else if let Err(error) = self.write(&mut record).await {
+                warn!(name, "this certificate is only in the state directory for now: {error:#}");
+                break;
             }
         }
         Ok(())
     }
 
-    async fn prune(&self, wanted: &[String]) -> anyhow::Result<()> {
+    /// Deletes one obsolete record. It is picked at random, so that one that cannot be deleted holds
+    /// up no other.
+    async fn prune(&self, wanted: &[String]) {
         let now = Moment::now();
         let is_obsolete =
             |it: &&Record| it.is_obsolete(now) && wanted.binary_search(&it.name).is_err();
-        let obsolete = self.records().by_name.values().find(is_obsolete).cloned();
-        let Some(Record { name, version, .. }) = obsolete else { return Ok(()) };
-        if let Some(session) = self.database()? {
-            session.run(async |it| self.tables.delete(it, &name, version).await).await?;
+        let obsolete =
+            fastrand::choice(Vec::from_iter(self.records().by_name.values().filter(is_obsolete)))
+                .cloned();
+        let Some(Record { name, version, .. }) = obsolete else { return };
+        if let Ok(Some(session)) = self.database()
+            && let Err(error) =
+                session.run(async |it| self.tables.delete(it, &name, version).await).await
+        {
+            return warn!(name, "an obsolete certificate cannot be deleted: {error:#}");
         }
         self.forget(&name);
-        Ok(())
     }
 
     fn forget(&self, name: &str) {
@@ -203,11 +218,13 @@ impl Store {
     }
 
     fn set_error(&self, error: Option<&anyhow::Error>) {
-        let text =
-            error.map(|error| match has_sql_state(error.as_ref(), &SqlState::UNDEFINED_TABLE) {
-                true => "the database has no table for certificates: run `hopd migrate`".into(),
-                false => format!("certificates cannot be stored: {error:#}"),
-            });
+        let text = error.map(|error| match Unusable::of(error.as_ref()) {
+            Some(unusable) => format!("certificates cannot be stored: {unusable}"),
+            None if has_sql_state(error.as_ref(), &SqlState::UNDEFINED_TABLE) => {
+                "the database has no table for certificates: run `hopd migrate`".into()
+            }
+            None => format!("certificates cannot be stored: {error:#}"),
+        });
         if text != self.records().store_error {
             text.iter().for_each(|text| warn!("{text}"));
             self.change(|records| records.store_error = text);

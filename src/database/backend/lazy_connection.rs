@@ -6,7 +6,10 @@ use tokio_postgres::Client;
 use tracing::warn;
 
 use super::Backend;
-use crate::database::postgres::{Connection, Timeouts, is_lock_timeout};
+use crate::database::{
+    native::usable::Need,
+    postgres::{Connection, Timeouts, is_lock_timeout},
+};
 
 /// A connection made when first needed, and used by one caller at a time in order of arrival.
 #[derive(Default)]
@@ -35,8 +38,8 @@ impl LazyConnection {
         })
     }
 
-    /// Runs `work` in one transaction. The connection is dropped after any failure but a lock
-    /// timeout.
+    /// Runs `work` in one transaction, if the schema is whole. The connection is dropped after any
+    /// failure but a lock timeout.
     pub async fn run<T, E: Into<anyhow::Error>>(
         &self,
         backend: &Backend,
@@ -51,6 +54,7 @@ impl LazyConnection {
             Some(usable) => usable,
             None => (backend.database.servers.connect().await?, backend.reconnects.subscribe()),
         };
+        let timeouts = Need::Whole.guard_in(backend.schema(), timeouts);
         let outcome = tokio::select! {
             outcome = connection.transact(timeouts, work(&connection.client)) => outcome,
             _ = reconnects.changed() => anyhow::bail!("the connection may have gone silent"),

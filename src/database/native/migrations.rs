@@ -1,4 +1,4 @@
-//! The embedded migrations, and the check that they have been applied to a database.
+//! The embedded migrations, and applying them.
 
 use std::time::Duration;
 
@@ -6,6 +6,10 @@ use anyhow::Context;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::{Client, types::Type};
 
+use super::{
+    privileges, repair,
+    usable::{Cause, Need, Unusable},
+};
 use crate::database::{
     postgres::{Timeouts, is_lock_timeout},
     schema::SchemaMismatch,
@@ -33,10 +37,6 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0017_changed_domains.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
-
-/// The schema version of hopd 0.1. It is still served, so that replicas can be upgraded
-/// before the database is migrated.
-const OLDEST_SERVED: i32 = 4;
 
 /// While a migration waits for a table's lock, lookups queue behind it. So it waits only this long,
 /// and then tries again.
@@ -68,16 +68,21 @@ pub async fn is_current(client: &Client) -> Result<bool, tokio_postgres::Error> 
         .try_get(0)
 }
 
+/// Fails unless visitors can be served. A schema that is not whole is no mismatch, since a restore
+/// may yet end.
 pub(super) async fn check(client: &Client) -> anyhow::Result<()> {
-    let mismatch = match version(client).await? {
-        0 => SchemaMismatch::new("the database has no hopd schema: run `hopd migrate`"),
-        found @ ..OLDEST_SERVED => SchemaMismatch::new(format!(
-            "the database's schema is version {found} and this hopd needs {VERSION}: run `hopd migrate`"
-        )),
-        found if found > VERSION => newer(found),
-        _ => return Ok(()),
-    };
-    Err(mismatch.into())
+    let is_whole = Timeouts::READ.around(client, Need::Whole.check(client)).await;
+    let unusable = is_whole.as_ref().err().and_then(|error| Unusable::of(error));
+    if unusable.is_none() {
+        is_whole?;
+    }
+    let found = version(client).await?;
+    anyhow::ensure!(found <= VERSION, newer(found));
+    match unusable {
+        None => Ok(()),
+        Some(unusable) if unusable.cause == Cause::NotWhole => Err(unusable.into()),
+        Some(unusable) => Err(SchemaMismatch::new(unusable.message).into()),
+    }
 }
 
 fn newer(found: i32) -> SchemaMismatch {
@@ -87,23 +92,37 @@ fn newer(found: i32) -> SchemaMismatch {
     SchemaMismatch { message, is_newer: true }
 }
 
-/// Applies what is missing, and returns the version that it found. Each migration has a transaction
-/// of its own, so one that builds an index does not keep the locks of one that altered a table.
-pub async fn migrate(client: &mut Client) -> anyhow::Result<i32> {
+/// What [`migrate`] found and did.
+pub struct Migrated {
+    /// The schema's version before, or 0 if there was none.
+    pub found: i32,
+    pub repairs: Vec<String>,
+    /// The roles that can read secrets, apart from superusers and the tables' owner.
+    pub secret_readers: Vec<String>,
+}
+
+/// Repairs the schema, and applies the migrations that it lacks. Each has a transaction of its own,
+/// so one that builds an index does not keep the locks of one that altered a table.
+pub async fn migrate(client: &mut Client) -> anyhow::Result<Migrated> {
     let supported = "SELECT current_setting('server_version_num')::int >= 140000 AND getdatabaseencoding() = 'UTF8'";
     anyhow::ensure!(
         client.query_typed_one(supported, &[]).await?.try_get::<_, bool>(0)?,
         "hopd needs PostgreSQL 14 or later, and a database in the UTF8 encoding"
     );
-    let found = apply_next_patiently(client).await?;
-    while apply_next_patiently(client).await? < VERSION {}
-    Ok(found)
+    let repairs = patiently(client, repair::run).await?;
+    let found = patiently(client, apply_next).await?;
+    while patiently(client, apply_next).await? < VERSION {}
+    Ok(Migrated { found, repairs, secret_readers: privileges::secret_readers(client).await? })
 }
 
-async fn apply_next_patiently(client: &mut Client) -> anyhow::Result<i32> {
+/// Runs `step` in a transaction, and again for as long as it meets a lock. It is given the version.
+async fn patiently<T>(
+    client: &mut Client,
+    step: impl AsyncFn(&Client, i32) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let give_up = Instant::now() + Timeouts::COMMAND.lock;
     loop {
-        match apply_next(client).await {
+        match attempt(client, &step).await {
             Err(error) if is_lock_timeout(error.as_ref()) && Instant::now() < give_up => {
                 sleep(5 * LOCK_WAIT).await
             }
@@ -115,24 +134,36 @@ async fn apply_next_patiently(client: &mut Client) -> anyhow::Result<i32> {
     }
 }
 
-/// Returns the version that it found. An empty database gets all migrations at once.
-async fn apply_next(client: &mut Client) -> anyhow::Result<i32> {
+async fn attempt<T>(
+    client: &mut Client,
+    step: &impl AsyncFn(&Client, i32) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let transaction = client.transaction().await?;
     // A concurrent migration waits for the advisory lock, and then finds the work done. The
     // functions that the migrations create keep the search path that is set here.
     let prepare = "
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
         SELECT pg_advisory_xact_lock(x'686f7064'::int, 0);
-        CREATE TABLE IF NOT EXISTS hopd_migrations (
-            version int PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());
-        SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true)";
+        SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true)
+        WHERE current_schema() IS NOT NULL";
     transaction.batch_execute(prepare).await?;
     transaction
         .batch_execute(&Timeouts { lock: LOCK_WAIT, ..Timeouts::COMMAND_EDIT }.sql())
         .await?;
     let found = version(transaction.client()).await?;
     anyhow::ensure!(found <= VERSION, newer(found));
+    let outcome = step(transaction.client(), found).await?;
+    transaction.commit().await?;
+    Ok(outcome)
+}
+
+/// Returns the version that it `found`. An empty database gets all migrations at once.
+async fn apply_next(transaction: &Client, found: i32) -> anyhow::Result<i32> {
+    let list = "CREATE TABLE IF NOT EXISTS hopd_migrations (
+        version int PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())";
+    transaction.batch_execute(list).await?;
     let missing = (1i32..).zip(MIGRATIONS).filter(|(version, _)| *version > found);
+    let mut reached = found;
     for (version, sql) in missing.take(if found == 0 { usize::MAX } else { 1 }) {
         transaction.batch_execute(sql).await.with_context(|| {
             format!("cannot apply migration {version}; hopd needs a database or schema of its own")
@@ -140,7 +171,8 @@ async fn apply_next(client: &mut Client) -> anyhow::Result<i32> {
         transaction
             .execute_typed("INSERT INTO hopd_migrations VALUES ($1)", &[(&version, Type::INT4)])
             .await?;
+        reached = version;
     }
-    transaction.commit().await?;
+    privileges::restrict(transaction, reached).await?;
     Ok(found)
 }

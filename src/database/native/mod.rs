@@ -16,10 +16,14 @@ pub mod links;
 mod listener;
 mod lookup;
 pub mod migrations;
+mod parts;
 pub mod pending;
+mod privileges;
+mod repair;
 pub mod search;
 pub mod sessions;
 mod ticket_keys;
+pub mod usable;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +32,7 @@ use serde_json::{Map, Value};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
+use self::usable::Need;
 use super::{
     DomainRow, LinkPage, LinkRow, Position, Schema, SslStatus, batch::Batch, schema::LinkStore,
 };
@@ -75,7 +80,21 @@ impl LinkStore for Native {
         client: &Client,
         keys: &[&StoredKey],
     ) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
-        lookup::payloads(client, keys).await.map(|(position, payloads)| (Some(position), payloads))
+        // A lookup of no keys tests a new connection, and so decides whether an outage is over.
+        let is_trusted = async {
+            if keys.is_empty() {
+                Need::Whole.check(client).await.map(|()| true)
+            } else {
+                usable::has_links(client).await
+            }
+        };
+        let (is_trusted, found) = tokio::join!(biased; is_trusted, lookup::payloads(client, keys));
+        let (position, payloads) = if is_trusted? {
+            found?
+        } else {
+            tokio::try_join!(biased; Need::Whole.check_alone(client), lookup::payloads(client, keys))?.1
+        };
+        Ok((Some(position), payloads))
     }
 
     async fn link(

@@ -10,17 +10,13 @@ pub(super) async fn share(
     own: &[TicketKey],
     oldest: u32,
 ) -> Result<Vec<TicketKey>, Error> {
-    // hopd 0.1's schema is still served, and has no such table.
-    let has_table = "SELECT to_regclass('hopd_ticket_keys') IS NOT NULL";
-    if !client.query_typed_one(has_table, &[]).await?.try_get(0)? {
-        return Ok(Vec::new());
-    }
     let (periods, secrets): (Vec<_>, Vec<_>) =
         own.iter().map(|key| (i64::from(key.period), &key.secret[..])).unzip();
+    // Naming the key makes this fail, and not add duplicates, if the table has lost it.
     let offer = "WITH expired AS (DELETE FROM hopd_ticket_keys WHERE period < $3)
         INSERT INTO hopd_ticket_keys
         SELECT period, secret FROM unnest($1, $2) WITH ORDINALITY own(period, secret, preference)
-        WHERE period >= $3 ORDER BY period, preference ON CONFLICT DO NOTHING";
+        WHERE period >= $3 ORDER BY period, preference ON CONFLICT (period) DO NOTHING";
     client
         .execute_typed(
             offer,

@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio_postgres::{Client, Error, Transaction, error::SqlState};
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Timeouts {
@@ -14,6 +17,8 @@ pub struct Timeouts {
     /// The longest pause between two statements of a transaction, so that a process that is cut off
     /// or frozen does not keep its locks.
     pub idle: Duration,
+    /// Statements that run first, and fail if the transaction must not go on.
+    pub guard: &'static [String],
 }
 
 impl Timeouts {
@@ -38,12 +43,13 @@ impl Timeouts {
             lock: Duration::from_secs(lock),
             statement: Duration::from_secs(statement),
             idle: Duration::from_secs(idle),
+            guard: &[],
         }
     }
 
     /// For the backend's work, which has a deadline of its own.
     pub fn within(limit: Duration) -> Self {
-        Self { lock: limit, statement: limit, idle: Duration::from_millis(500) }
+        Self { lock: limit, statement: limit, idle: Duration::from_millis(500), guard: &[] }
     }
 
     pub fn sql(self) -> String {
@@ -57,12 +63,7 @@ impl Timeouts {
 
     pub async fn begin(self, client: &mut Client) -> Result<Transaction<'_>, Error> {
         let transaction = client.transaction().await?;
-        transaction
-            .batch_execute(&format!(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}",
-                self.sql()
-            ))
-            .await?;
+        self.start(transaction.client(), "SET TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
         Ok(transaction)
     }
 
@@ -73,8 +74,8 @@ impl Timeouts {
         client: &Client,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let begin = self.begin_sql();
-        let (begun, value, committed) = tokio::join!(biased; client.batch_execute(&begin), work, client.batch_execute("COMMIT"));
+        let (begun, value, committed) =
+            tokio::join!(biased; self.start(client, BEGIN), work, client.batch_execute("COMMIT"));
         begun?;
         value.and_then(|value| Ok(committed.map(|()| value)?))
     }
@@ -86,15 +87,17 @@ impl Timeouts {
         client: &Client,
         work: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
-        let begin = self.begin_sql();
-        let (begun, value) = tokio::join!(biased; client.batch_execute(&begin), work);
+        let (begun, value) = tokio::join!(biased; self.start(client, BEGIN), work);
         begun?;
         let ended = client.batch_execute(if value.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
         value.map_err(Into::into).and_then(|value| Ok(ended.map(|()| value)?))
     }
 
-    fn begin_sql(self) -> String {
-        format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", self.sql())
+    /// Sends a transaction's `first` statement, these timeouts and the guard, all at once.
+    pub async fn start(self, client: &Client, first: &str) -> Result<(), Error> {
+        let first = format!("{first}; {}", self.sql());
+        let sent = [&first].into_iter().chain(self.guard).map(|sql| client.batch_execute(sql));
+        join_all(sent).await.into_iter().collect()
     }
 }
 

@@ -16,6 +16,8 @@ const PERIOD_SECONDS: u32 = 6 * 3600;
 const TAG_LEN: usize = 16;
 /// A key still opens tickets for this many periods after its own.
 const PERIODS_KEPT: u32 = 2;
+/// A ticket is tried with every key of its period. Beyond this many, the least preferred are dropped.
+const MAX_KEYS_IN_PERIOD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TicketKey {
@@ -54,9 +56,16 @@ impl TicketKeys {
         let period = period_of(now);
         let wanted = TicketKey::oldest_period(now)..=period + 1;
         self.0.rcu(|ring| {
-            let mut keys = preferred.to_vec();
-            keys.extend(ring.keys.iter().map(|(key, _)| key).filter(|it| !preferred.contains(it)));
-            keys.retain(|key| wanted.contains(&key.period));
+            let mut keys: Vec<TicketKey> = Vec::new();
+            for key in preferred.iter().chain(ring.keys.iter().map(|(key, _)| key)) {
+                let in_period = keys.iter().filter(|it| it.period == key.period).count();
+                if wanted.contains(&key.period)
+                    && in_period < MAX_KEYS_IN_PERIOD
+                    && !keys.contains(key)
+                {
+                    keys.push(*key);
+                }
+            }
             for period in [period, period + 1] {
                 if keys.iter().all(|key| key.period != period) {
                     keys.push(TicketKey { period, secret: rand::random() });

@@ -77,7 +77,10 @@ fn a_spent_click_is_answered_though_the_link_cannot_be_read_again() {
     });
     let open = postgres.begin("UPDATE link_click_budget SET rotation = 1");
     let mut visitor = start_visit(&replica, "/a");
-    postgres.sql("ALTER FUNCTION hopd_look_up RENAME TO broken");
+    postgres.sql(
+        "CREATE OR REPLACE FUNCTION hopd_look_up(domain_ids uuid[], keys text[])
+         RETURNS TABLE (read_in bigint, n bigint, link json) LANGUAGE plpgsql AS $$ BEGIN RAISE 'broken'; END $$",
+    );
     assert_eq!(call(&replica, "DELETE", "/cache?url=/a", Value::Null).0, 204);
     drop(open);
     assert_eq!(visitor.response().summary(), "302 /1");

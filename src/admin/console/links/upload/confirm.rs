@@ -68,7 +68,7 @@ pub async fn confirm(viewer: Viewer, form: Form) -> Outcome {
 /// way, the form can safely be sent again.
 async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
     let (call, session, id) = (viewer.call()?, &viewer.session, form.get("id"));
-    let _permit = call.replica.pool.bulk_permits.acquire().await;
+    let _turn = call.replica.pool.bulk_turns.take(&call.caller).await;
     let mut store = call.store().await?;
     let transaction = begin_edit(&mut store, Timeouts::COMMAND).await?;
     let answer_id = sessions::id_of(&format!("{session}\n{id}"));

@@ -24,7 +24,7 @@ use crate::{
     },
     link::{Host, Invalid},
     manage::{
-        ensure_current,
+        ensure_own,
         import::{self, ImportContents, ImportReport, Mode},
         sessions,
     },
@@ -105,10 +105,10 @@ impl Upload {
 
     async fn dry_run(&self, viewer: &Viewer) -> Outcome<ImportReport> {
         let call = viewer.call()?;
-        let _permit = call.replica.pool.bulk_permits.acquire().await;
+        let _turn = call.replica.pool.bulk_turns.take(&call.caller).await;
         let contents = self.contents().await?;
         let mut store = call.store().await?;
-        ensure_current(&store.begin(Timeouts::READ).await?).await?;
+        ensure_own(&store.begin(Timeouts::READ).await?)?;
         let mode = Mode { replace: true, dry_run: true, previewed: None };
         Ok(import::import(&mut store, contents, mode, |_| {}).await?)
     }

@@ -1,6 +1,8 @@
 //! The admin listener's own connections to Postgres, so that no slow call holds up a visitor's
 //! lookup.
 
+mod turns;
+
 use std::{
     ops::{Deref, DerefMut},
     sync::Arc,
@@ -10,22 +12,28 @@ use std::{
 use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
 use tokio::sync::Semaphore;
 
+pub(super) use self::turns::{Turn, Turns};
 use crate::database::{Caller, Database, Store, postgres::Timeouts};
 
-/// More than the slow kinds of work and the upkeep can take together.
-const MAX_CONNECTIONS: usize = 7;
+/// How many connections calls may hold. It is more than the slow kinds of work can take together.
+const MAX_CALLS: usize = 6;
+const MAX_CALLS_OF_TENANT: usize = 3;
+/// One more is left for the upkeep, and one for checking keys.
+const MAX_CONNECTIONS: usize = MAX_CALLS + 2;
 /// Reports are slow, so they may use only some of the connections.
 const MAX_REPORTS: usize = 2;
+const MAX_BULK_EDITS: usize = 2;
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct AdminPool {
     connections: managed::Pool<Manager>,
+    call_turns: Turns,
+    pub(super) report_turns: Turns,
     pub(super) report_permits: Semaphore,
     /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold
     /// a connection each.
-    pub(super) domain_edit_permits: Semaphore,
-    /// Two bulk edits of the same links could deadlock.
-    pub(super) bulk_permits: Semaphore,
+    pub(super) domain_edit_turns: Turns,
+    pub(super) bulk_turns: Turns,
 }
 
 impl AdminPool {
@@ -37,8 +45,10 @@ impl AdminPool {
         Ok(Self {
             connections,
             report_permits: Semaphore::new(MAX_REPORTS),
-            domain_edit_permits: Semaphore::new(1),
-            bulk_permits: Semaphore::new(1),
+            call_turns: Turns::new(MAX_CALLS, MAX_CALLS_OF_TENANT),
+            report_turns: Turns::new(MAX_REPORTS, 1),
+            domain_edit_turns: Turns::new(1, 1),
+            bulk_turns: Turns::new(MAX_BULK_EDITS, 1),
         })
     }
 
@@ -48,14 +58,23 @@ impl AdminPool {
 
     /// A connection for work that no caller's domains limit.
     pub(super) async fn get_for_hopd(&self) -> anyhow::Result<PooledStore> {
-        self.get(Arc::new(Caller::OPERATOR)).await
+        self.connect(Arc::new(Caller::OPERATOR), None).await
     }
 
     pub(super) async fn get(&self, caller: Arc<Caller>) -> anyhow::Result<PooledStore> {
+        let turn = self.call_turns.take(&caller).await;
+        self.connect(caller, Some(turn)).await
+    }
+
+    async fn connect(
+        &self,
+        caller: Arc<Caller>,
+        turn: Option<Turn>,
+    ) -> anyhow::Result<PooledStore> {
         match self.connections.get().await {
             Ok(mut store) => {
                 store.caller = caller;
-                Ok(PooledStore(Some(store)))
+                Ok(PooledStore(Some(store), turn))
             }
             Err(PoolError::Backend(error)) => Err(error),
             Err(other) => anyhow::bail!("{other}"),
@@ -92,7 +111,7 @@ impl managed::Manager for Manager {
 }
 
 /// A connection from the pool. It is returned when this is dropped.
-pub(super) struct PooledStore(Option<Object<Manager>>);
+pub(super) struct PooledStore(Option<Object<Manager>>, Option<Turn>);
 
 impl Deref for PooledStore {
     type Target = Store;
@@ -116,7 +135,9 @@ impl Drop for PooledStore {
         else {
             return;
         };
+        let turn = self.1.take();
         runtime.spawn(async move {
+            let _turn = turn;
             let connection = &store.connection;
             if connection.within(PING_TIMEOUT, connection.client.check_connection()).await.is_err()
             {

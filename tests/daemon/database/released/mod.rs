@@ -1,7 +1,12 @@
-//! The database, export, cache dump and click spool that the released version wrote can still be
-//! read in full.
+//! All that the released versions stored can still be read in full. This file has hopd 0.1's.
 
-use std::{fs, path::PathBuf, process::Command};
+pub mod v0_2;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -21,9 +26,13 @@ pub fn fixture(name: &str) -> PathBuf {
 }
 
 pub fn restored_database() -> Postgres {
+    restored_from(&fixture("database.sql"))
+}
+
+fn restored_from(dump: &Path) -> Postgres {
     let postgres = Postgres::empty();
     let mut psql = Command::new("psql");
-    psql.args([&postgres.url(), "-X", "-v", "ON_ERROR_STOP=1", "-f"]).arg(fixture("database.sql"));
+    psql.args([&postgres.url(), "-X", "-v", "ON_ERROR_STOP=1", "-f"]).arg(dump);
     let output = psql.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     postgres
@@ -54,18 +63,29 @@ fn serves_the_open_links(replica: &Daemon) {
     assert_eq!(replica.get("go.example/aB3").status, 403);
 }
 
+/// The export has every record of the `released` one, with the same fields, and no other record.
+#[track_caller]
+fn exports_the_same(postgres: &Postgres, released: &Path) {
+    let records = |text: &str| -> Vec<Value> {
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    };
+    let old = records(&fs::read_to_string(released).unwrap());
+    let mut new = records(&postgres.hopd(&["export"]).ok());
+    // hopd 0.1 exported no ids.
+    if old.iter().all(|it| it.get("link_id").is_none()) {
+        new.iter_mut().for_each(|it| _ = it.as_object_mut().unwrap().remove("link_id"));
+    }
+    assert_eq!(new, old);
+}
+
 #[track_caller]
 fn holds_everything(postgres: &Postgres) {
-    let records = |text: &str| -> Vec<Value> {
-        let mut records: Vec<Value> =
-            text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        records.iter_mut().for_each(|it| _ = it.as_object_mut().unwrap().remove("link_id"));
-        records
-    };
-    assert_eq!(
-        records(&postgres.hopd(&["export"]).ok()),
-        records(&fs::read_to_string(fixture("export.jsonl")).unwrap())
-    );
+    exports_the_same(postgres, &fixture("export.jsonl"));
+    serves_everything(postgres);
+}
+
+#[track_caller]
+fn serves_everything(postgres: &Postgres) -> Daemon {
     let replica = postgres.replica().start();
     comes_to_hear(&replica);
     serves_the_open_links(&replica);
@@ -77,6 +97,7 @@ fn holds_everything(postgres: &Postgres) {
         post(&replica, "/locked", "192.0.2.1", "password=open-sesame-123").summary(),
         "303 https://d.example/locked"
     );
+    replica
 }
 
 fn stats(postgres: &Postgres, source: &str) -> Value {
@@ -85,7 +106,7 @@ fn stats(postgres: &Postgres, source: &str) -> Value {
 
 #[test]
 fn the_released_database_is_served_before_and_after_migrating() {
-    holds_everything(&restored_database());
+    serves_everything(&restored_database());
     let postgres = restored_database();
     postgres.hopd(&["migrate"]).ok();
     assert_eq!(stats(&postgres, "plain")["clicks"], 2);
@@ -149,17 +170,7 @@ fn the_released_spool_is_stored() {
 #[test]
 fn the_released_schema_asks_for_a_migration_and_then_clicks_can_be_removed_under_a_publication() {
     let postgres = restored_database();
-    postgres.hopd(&["link", "set", "plain", "--status", "410"]).fails_saying("run `hopd migrate`");
-    postgres
-        .hopd(&["domain", "set", "default", "--matching", "case-sensitive"])
-        .fails_saying("run `hopd migrate`");
-    postgres
-        .hopd(&["link", "set", "plain", "--headers", "A: b"])
-        .fails_saying("run `hopd migrate`");
-    postgres
-        .hopd(&["domain", "set", "default", "--headers", "A: b"])
-        .fails_saying("run `hopd migrate`");
-    postgres.hopd(&["link", "add", "new", "/1"]).ok();
+    postgres.hopd(&["link", "add", "new", "/1"]).fails_saying("run `hopd migrate`");
     postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES");
     postgres.hopd(&["migrate"]).ok();
     postgres.sql("SELECT hopd_forget_clicks('2026-12-31T23:59:59Z')");

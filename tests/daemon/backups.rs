@@ -1,1 +1,0 @@
-//! Restores, roles and replication, beside running replicas.
