@@ -26,7 +26,7 @@ WITH plain AS (DELETE FROM hopd_retired_aliases RETURNING path)
 INSERT INTO hopd_retired_aliases SELECT DISTINCT hopd_alias_digest(path) FROM plain;
 
 CREATE OR REPLACE FUNCTION hopd_is_retired(alias text) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path FROM CURRENT AS $$
+LANGUAGE plpgsql STABLE SET search_path FROM CURRENT AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM hopd_retired_aliases WHERE path = hopd_alias_digest('/' || alias));
 END $$;

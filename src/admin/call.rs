@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
-use super::{Replica, pool::PooledStore};
+use super::{Replica, admission, pool::PooledStore};
 use crate::{
     database::{Caller, Store, Transaction, backend::Edit, postgres::Timeouts},
     link::Host,
@@ -77,6 +77,9 @@ impl Call {
             }
             sleep(BETWEEN_TRIES.mul_f32(0.5 + fastrand::f32())).await;
         };
+        if let Changed::ManyLinks = changed {
+            admission::release_memory();
+        }
         match changed {
             Changed::Link | Changed::ManyLinks => {
                 replica.wait_until_applied(&store, Edit::Links).await?

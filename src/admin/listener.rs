@@ -30,6 +30,8 @@ use tokio_rustls::TlsAcceptor;
 const GRACE: Duration = Duration::from_millis(250);
 /// Longer than a usual scrape interval, since this timeout also runs between requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// A client that takes nothing of its answer for this long is cut off, which frees the answer and its turn.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BACK_OFF: Duration = Duration::from_millis(10);
 /// Sent on a connection that is being closed, in case a request is on its way. It tells the client
@@ -64,6 +66,7 @@ pub(super) async fn serve(
         close_handles.retain(|(_, close_handle)| !close_handle.is_closed());
         close_handles.push_back((Instant::now(), close_handle));
         _ = stream.set_nodelay(true);
+        _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(SEND_TIMEOUT));
         let (routes, tls) = (routes.clone(), tls.clone());
         open.spawn(async move {
             let Some(tls) = tls else {

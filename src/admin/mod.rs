@@ -1,6 +1,7 @@
 //! The admin listener: metrics, status, health checks, the API and the console.
 
 mod access;
+mod admission;
 mod api;
 mod caches;
 mod call;

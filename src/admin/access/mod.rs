@@ -21,7 +21,7 @@ pub use token::Token;
 use tokio::{sync::Semaphore, time::timeout};
 
 use self::{uses::Uses, wrong_keys::WrongKeys};
-use super::Replica;
+use super::{Replica, admission::Admission};
 use crate::{
     database::{Caller, Transaction, native::keys::KeyRow, postgres::Timeouts},
     http::{Headers, TrustedProxies},
@@ -36,6 +36,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Access {
     pub(super) token: Option<Token>,
+    pub(super) admission: Admission,
     replica: Option<Arc<Replica>>,
     proxies: TrustedProxies,
     wrong_keys: WrongKeys,
@@ -70,6 +71,7 @@ impl Access {
     ) -> Self {
         Self {
             token,
+            admission: Admission::default(),
             replica,
             proxies,
             wrong_keys: WrongKeys::default(),

@@ -149,8 +149,9 @@ async fn guard(
             contract::check_caller(operation, &caller)?;
             route.check_call(operation, &request)?;
         }
-        request.extensions_mut().insert(Arc::new(caller));
-        ApiResult::Ok(next.run(request).await)
+        let caller = Arc::new(caller);
+        request.extensions_mut().insert(Arc::clone(&caller));
+        ApiResult::Ok(access.admission.admit(&caller, request, |it| next.run(it)).await)
     };
     let timed_out = |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
     let response = tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(timed_out);

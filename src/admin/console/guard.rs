@@ -10,7 +10,7 @@ use axum::{
 };
 use cookie::{Cookie, SameSite};
 use jiff::tz::TimeZone;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Console,
@@ -86,15 +86,20 @@ pub(super) async fn identify(
     let viewer = Viewer { console, caller: caller.into(), session, zone };
     let mut shared = viewer.describe();
     (shared["notice"], shared["is_form"]) = (json!(notice), (!request.method().is_safe()).into());
-    request.extensions_mut().insert(viewer);
+    request.extensions_mut().insert(viewer.clone());
+    let answer = |request| answer(request, next, shared, notice.is_some());
+    Ok(viewer.console.admin.access.admission.admit(&viewer.caller, request, answer).await)
+}
 
+/// Renders the handler's page, and leaves its notice for the next one.
+async fn answer(request: Request, next: Next, shared: Value, has_notice: bool) -> Response {
     let mut response = next.run(request).await;
-    let is_shown = notice.is_some() && response.extensions().get::<Page>().is_some();
+    let is_shown = has_notice && response.extensions().get::<Page>().is_some();
     let cookie = match response.extensions_mut().remove::<Notice>() {
         Some(notice) => Some(notice_cookie(notice)),
         None => is_shown.then(|| new_cookie(NOTICE_COOKIE, String::new()).removal().to_string()),
     };
-    Ok((cookie.map(|it| [(header::SET_COOKIE, it)]), render(response, shared)).into_response())
+    (cookie.map(|it| [(header::SET_COOKIE, it)]), render(response, shared)).into_response()
 }
 
 pub(super) async fn permit(

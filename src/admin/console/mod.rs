@@ -33,7 +33,7 @@ use self::{
     sign_outs::SignOuts,
     viewer::{Permission, Viewer},
 };
-use super::Admin;
+use super::{Admin, admission::SMALL_BODY_BYTES};
 use crate::link::Moment;
 
 pub struct Console {
@@ -101,7 +101,10 @@ pub(super) fn routes(admin: Admin) -> Router {
         .route_layer(from_fn_with_state(Arc::clone(&console), guard::identify))
         .route(
             "/sign-in",
-            get(session::signed_out).post(session::sign_in).with_state(Arc::clone(&console)),
+            get(session::signed_out)
+                .post(session::sign_in)
+                .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
+                .with_state(Arc::clone(&console)),
         )
         .route("/sign-out", post(session::sign_out).with_state(console))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "There is no such page."))

@@ -104,10 +104,11 @@ pub struct Migrated {
 /// Repairs the schema, and applies the migrations that it lacks. Each has a transaction of its own,
 /// so one that builds an index does not keep the locks of one that altered a table.
 pub async fn migrate(client: &mut Client) -> anyhow::Result<Migrated> {
-    let supported = "SELECT current_setting('server_version_num')::int >= 140000 AND getdatabaseencoding() = 'UTF8'";
+    let supported = "SELECT current_setting('server_version_num')::int >= 140000 AND getdatabaseencoding() = 'UTF8'
+        AND to_regcollation('\"und-x-icu\"') IS NOT NULL";
     anyhow::ensure!(
         client.query_typed_one(supported, &[]).await?.try_get::<_, bool>(0)?,
-        "hopd needs PostgreSQL 14 or later, and a database in the UTF8 encoding"
+        "hopd needs PostgreSQL 14 or later with ICU, and a database in the UTF8 encoding"
     );
     let repairs = patiently(client, repair::run).await?;
     let found = patiently(client, apply_next).await?;

@@ -26,6 +26,7 @@ pub struct LinkFilter {
 }
 
 impl LinkFilter {
+    /// Leaves out the search, which does not select links to change.
     pub(super) fn page(&self, domain_index: &DomainIndex) -> Result<LinkPage, Invalid> {
         let domains = match &self.host {
             Some(host) => Some(vec![domain_index.find(Some(host))?.id]),
@@ -33,14 +34,16 @@ impl LinkFilter {
                 domain_index.is_limited().then(|| domain_index.rows().map(|it| it.id).collect())
             }
         };
-        let search = self.search.as_deref().map(str::trim).filter(|it| !it.is_empty());
-        let search = search.map(|text| search::for_text(text, domain_index)).transpose()?;
-        Ok(LinkPage { domains, tag: self.tag.clone(), search, ..LinkPage::default() })
+        Ok(LinkPage { domains, tag: self.tag.clone(), ..LinkPage::default() })
     }
 
     /// The first page of the links that the filter selects and the caller may see.
     pub async fn first_page(&self, transaction: &Transaction<'_>) -> Result<LinkPage, Error> {
-        Ok(self.page(&DomainIndex::of(transaction, self.host.as_ref()).await?)?)
+        let mut page = self.page(&DomainIndex::of(transaction, self.host.as_ref()).await?)?;
+        if let Some(text) = self.search.as_deref().map(str::trim).filter(|it| !it.is_empty()) {
+            page.search = Some(search::for_text(transaction, text).await?);
+        }
+        Ok(page)
     }
 }
 

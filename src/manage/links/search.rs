@@ -5,24 +5,25 @@ use unicode_normalization::UnicodeNormalization;
 use uuid::Uuid;
 
 use crate::{
-    database::Search,
+    database::{Search, Transaction},
     link::{Host, Invalid, NOT_IN_HEADER, Scheme, Source, Target, text},
-    manage::domains::DomainIndex,
+    manage::{Error, domains::DomainIndex},
 };
 
 const MAX_BYTES: usize = 4096;
 
-pub(super) fn for_text(text: &str, domain_index: &DomainIndex) -> Result<Search, Invalid> {
+pub(super) async fn for_text(transaction: &Transaction<'_>, text: &str) -> Result<Search, Error> {
     if text.len() > MAX_BYTES {
-        return Err(Invalid(format!("a search has {MAX_BYTES} bytes at most")));
+        return Err(Invalid(format!("a search has {MAX_BYTES} bytes at most")).into());
     }
     let contains = |text: String| {
         format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
     };
-    Ok(Search {
-        patterns: spellings(text).map(contains).collect(),
-        link: link_at(text, domain_index),
-    })
+    let link = match as_short_url(text) {
+        Some(source) => key_of(&source, &DomainIndex::of(transaction, source.host.as_ref()).await?),
+        None => None,
+    };
+    Ok(Search { patterns: spellings(text).map(contains).collect(), link })
 }
 
 /// Targets are stored as a header carries them, and sources as they were typed. So the text is also
@@ -41,15 +42,21 @@ fn spellings(typed: &str) -> impl Iterator<Item = String> {
     [typed.into(), encoded(&plain), encoded(&text::fold(&plain)), plain].into_iter().chain(punycode)
 }
 
-/// The link that answers, if the text is a short URL as someone would paste it. A link on the default
-/// domain has no host in its text.
-fn link_at(text: &str, domain_index: &DomainIndex) -> Option<(Uuid, String)> {
+/// Reads the text as someone would paste a short URL.
+fn as_short_url(text: &str) -> Option<Source> {
     let url = as_url(text.split(['?', '#']).next()?);
     let (_, authority, path) = Scheme::split_url(&url).filter(|(.., path)| !path.is_empty())?;
-    let serving = domain_index.serving(&Host::parse(authority).ok()?);
-    let domain =
-        serving.or_else(|| domain_index.find(None).ok().filter(|it| it.record.is_default()))?;
-    let source = Source { path: path.into(), ..Source::default() };
+    Some(Source {
+        host: Some(Host::parse(authority).ok()?),
+        path: path.into(),
+        ..Source::default()
+    })
+}
+
+/// Where the link would be that answers there. One on the default domain has no host in its text.
+fn key_of(source: &Source, domain_index: &DomainIndex) -> Option<(Uuid, String)> {
+    let default = || domain_index.find(None).ok().filter(|it| it.record.is_default());
+    let domain = domain_index.serving(source.host.as_ref()?).or_else(default)?;
     Some((domain.id, source.key(domain.record.matching)))
 }
 

@@ -1,0 +1,94 @@
+//! Bounds the memory that the bodies of calls and of their answers take, in the API and the console.
+//!
+//! A call that has to wait has sent only the start of its body, since the rest is not read meanwhile.
+
+use axum::{
+    body::{self, Body, Bytes},
+    extract::Request,
+    response::Response,
+};
+use futures_util::{StreamExt, stream};
+use tokio::{runtime::Handle, sync::Semaphore};
+
+use super::pool::{Turn, Turns};
+use crate::{database::Caller, system::memory};
+
+/// Any link that people write fits in this.
+pub(super) const SMALL_BODY_BYTES: usize = 16 << 10;
+const LARGE_ANSWER_BYTES: usize = 256 << 10;
+const MAX_LARGE_BODIES: usize = 4;
+/// An answer can have several MiB, and is held until its caller has read it.
+const MAX_CALLS_OF_TENANT: usize = 32;
+
+pub struct Admission {
+    calls: Turns,
+    large_bodies: Turns,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self {
+            calls: Turns::new(Semaphore::MAX_PERMITS, MAX_CALLS_OF_TENANT),
+            large_bodies: Turns::new(MAX_LARGE_BODIES, 1),
+        }
+    }
+}
+
+impl Admission {
+    /// Lets `answer` have the request once it is the caller's turn, which lasts until the response is sent.
+    pub(super) async fn admit<F: Future<Output = Response>>(
+        &self,
+        caller: &Caller,
+        request: Request,
+        answer: impl FnOnce(Request) -> F,
+    ) -> Response {
+        let call = self.calls.take(caller).await;
+        let (parts, body) = request.into_parts();
+        // A body need not declare its length, so only reading tells whether it is small.
+        let (mut start, mut len, mut rest) = (Vec::new(), 0, body.into_data_stream().fuse());
+        while len <= SMALL_BODY_BYTES
+            && start.last().is_none_or(Result::is_ok)
+            && let Some(chunk) = rest.next().await
+        {
+            len += chunk.as_ref().map_or(0, Bytes::len);
+            start.push(chunk);
+        }
+        let large_body =
+            if len > SMALL_BODY_BYTES { Some(self.large_bodies.take(caller).await) } else { None };
+        let mut held = Held { answer: Bytes::new(), _call: call, large_body };
+        let body = Body::from_stream(stream::iter(start).chain(rest));
+        let (parts, body) = answer(Request::from_parts(parts, body)).await.into_parts();
+        // Every handler's body is whole and in memory, so this cannot fail.
+        held.answer = body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        Response::from_parts(parts, Bytes::from_owner(held).into())
+    }
+}
+
+/// An answer, and the turns that end when the connection has no more use for it.
+struct Held {
+    answer: Bytes,
+    _call: Turn,
+    large_body: Option<Turn>,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.answer
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let answer_len = std::mem::take(&mut self.answer).len();
+        if self.large_body.is_some() || answer_len > LARGE_ANSWER_BYTES {
+            release_memory();
+        }
+    }
+}
+
+/// Gives what a large call has freed back to the kernel, on another thread.
+pub(super) fn release_memory() {
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn_blocking(memory::release_freed);
+    }
+}
