@@ -10,7 +10,7 @@ use crate::{
     database::{
         Change, Position, Store,
         backend::{Barrier, Edit},
-        native::{changes, domains},
+        native::{changes, domains, usable::Need},
         postgres::Timeouts,
         schema::Schema,
     },
@@ -69,7 +69,10 @@ impl Replica {
         }
         let store = self.pool.get_for_hopd().await?;
         let client = &store.connection.client;
-        Timeouts::READ.around(client, changes::announce(client, &change)).await?;
+        Need::Current
+            .guard(Timeouts::READ)
+            .around(client, changes::announce(client, &change))
+            .await?;
         self.wait_until_applied(&store, Edit::Links).await
     }
 

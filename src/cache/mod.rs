@@ -10,6 +10,7 @@ mod trust;
 
 use std::{io, time::Duration};
 
+use bytes::Bytes;
 pub use refresh::RefreshPolicy;
 pub use storage::{CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
 pub use trust::Lifetimes;
@@ -21,6 +22,9 @@ use crate::link::{Moment, StoredLink};
 pub const UNCONFIRMED: u8 = 1;
 /// A bit of [`Metadata::flags`]: a refresh of the entry has been requested.
 const REFRESHING: u8 = 1 << 1;
+
+/// A link of more than this never evicts one that is in use.
+const BULKY_BYTES: usize = 4 << 10;
 
 /// If an entry's time is further than this in the future, the clock has been set back.
 pub const CLOCK_SLACK: Duration = Duration::from_secs(1);
@@ -47,12 +51,18 @@ pub struct EntryInfo {
 /// The value that Redis or Postgres returned for a key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoreValue {
-    /// Empty if there is no such link.
-    pub payload: Vec<u8>,
+    /// Empty if there is no such link. All who wait for it share one copy.
+    pub payload: Bytes,
     /// When the value was read from Postgres. Copying it to or from Redis keeps this time.
     pub read_at: Moment,
     /// If false, `read_at` is when the value was last known to be current.
     pub is_confirmed: bool,
+}
+
+impl StoreValue {
+    pub fn confirmed(payload: Vec<u8>, read_at: Moment) -> Self {
+        Self { payload: payload.into(), read_at, is_confirmed: true }
+    }
 }
 
 #[derive(Debug)]
@@ -169,7 +179,10 @@ impl Cache {
 
     /// Caches a payload. An unconfirmed one does not replace an entry that is at least as recent.
     pub fn store(&mut self, key: &[u8], payload: &[u8], read_at: Moment, is_confirmed: bool) {
-        let metadata = self.metadata(read_at, is_confirmed);
+        let mut metadata = self.metadata(read_at, is_confirmed);
+        if key.len() + payload.len() > BULKY_BYTES {
+            metadata.flags |= storage::BULKY;
+        }
         let is_newer = |old| self.current_until(&self.fifo.entry(old)) >= Some(read_at);
         if is_confirmed || !self.fifo.find(key).is_some_and(is_newer) {
             self.fifo.renew(CacheEntry { key, payload, metadata });

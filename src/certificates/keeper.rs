@@ -32,7 +32,7 @@ use crate::{
     link::Moment,
     metrics::Metrics,
     protocol::tls::TicketKeys,
-    table::Published,
+    table::{HostTable, Published},
 };
 
 /// Polling is simpler than watching certbot's symlinks, and a renewal is not urgent.
@@ -153,14 +153,14 @@ impl Tasks {
     }
 
     async fn watch_table(&self) {
-        let mut seen = std::sync::Weak::new();
+        let mut seen = None::<Arc<HostTable>>;
         loop {
-            let current = Arc::downgrade(&self.table.load());
-            if !current.ptr_eq(&seen) {
-                seen = current;
+            let current = self.table.load();
+            if seen.as_ref().is_none_or(|seen| Names::may_differ(seen, &current)) {
                 self.read_names();
                 self.changed.notify_one();
             }
+            seen = Some(current);
             sleep(TABLE_POLL).await;
         }
     }
@@ -210,18 +210,28 @@ impl Tasks {
         replaced
     }
 
-    /// Writes the domains' `ssl_status` when it changes, and every minute in case a write was lost
-    /// or undone.
+    /// Writes each `ssl_status` that changes, and all of them every minute in case a write was undone.
     async fn store_statuses(&self, session: &Session) {
-        let mut changes = self.statuses.subscribe();
+        let (mut changes, mut stored) = (self.statuses.subscribe(), BTreeMap::new());
+        let mut forgotten_at = Instant::now();
         loop {
-            let statuses = changes.borrow_and_update().clone();
-            if let Some(schema) = session.schema().filter(|_| !statuses.is_empty()) {
-                let write = async |client: &_| schema.set_ssl_statuses(client, &statuses).await;
-                if let Err(error) = session.run(write).await {
-                    debug!("cannot store the domains' ssl_status: {error:#}");
+            if forgotten_at.elapsed() >= MINUTE {
+                (stored, forgotten_at) = (BTreeMap::new(), Instant::now());
+            }
+            let mut changed = BTreeMap::new();
+            {
+                let statuses = changes.borrow_and_update();
+                stored.retain(|host, status| statuses.get(host) == Some(status));
+                let unstored = statuses.iter().filter(|(host, _)| !stored.contains_key(*host));
+                changed.extend(unstored.map(|(host, status)| (host.clone(), *status)));
+            }
+            if let Some(schema) = session.schema().filter(|_| !changed.is_empty()) {
+                let write = async |client: &_| schema.set_ssl_statuses(client, &changed).await;
+                match session.run(write).await {
+                    Ok(()) => stored.extend(changed),
+                    Err(error) => debug!("cannot store the domains' ssl_status: {error:#}"),
                 }
-                // Each write makes every replica read all the domains again.
+                // The pause lets a burst of changes share one write.
                 sleep(Duration::from_secs(1)).await;
             }
             _ = timeout(MINUTE, changes.changed()).await;

@@ -195,7 +195,7 @@ pub(super) async fn start(
         tokio::spawn(Arc::clone(&replica).note_public_host());
         (started.replica, started.certificate_asks) = (Some(replica), Some(asked));
     } else {
-        dump_handle.head(DumpHeader::default());
+        dump_handle.head(DumpHeader::default(), false);
     }
 
     let fetcher = purges.map(|purges| fetcher::FetcherConfig {

@@ -14,11 +14,21 @@ pub struct Position(pub i64);
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     Links(Vec<(Uuid, String)>),
+    /// The domains with these names.
+    Hosts(Vec<String>),
+    /// Any domain.
     Domains,
+    /// The domain with this id was erased. Its keys have been taken out of the changes before this
+    /// one, so any link may have changed.
+    Erased(Uuid),
     All,
 }
 
 impl Change {
+    pub fn may_be_of_any_link(&self) -> bool {
+        matches!(self, Self::All | Self::Erased(_))
+    }
+
     pub fn keys(links: &[(Uuid, String)]) -> Arc<[StoredKey]> {
         links.iter().map(|(domain, key)| StoredKey::new(*domain, key.as_bytes())).collect()
     }

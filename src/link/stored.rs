@@ -69,6 +69,9 @@ pub struct StoredLink<'a> {
 }
 
 impl<'a> StoredLink<'a> {
+    /// Takes the place of a payload that was left out for its size. It is never served.
+    pub const TOO_LARGE: &'static [u8] = &[0];
+
     pub fn pack(&self) -> Vec<u8> {
         let flags = u8::from(self.covers_subtree) | self.extension.map_or(0, |_| HAS_EXTENSION);
         let mut payload = [&self.id.as_bytes()[..], &[flags]].concat();

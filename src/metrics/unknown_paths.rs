@@ -49,6 +49,14 @@ impl UnknownPaths {
         }
     }
 
+    /// Drops the paths of the authorities that `is_dropped` selects.
+    pub fn forget(&self, is_dropped: impl Fn(&[u8]) -> bool) {
+        let Ok(mut slots) = self.slots.lock() else { return };
+        for slot in slots.iter_mut().filter(|slot| is_dropped(&slot.authority)) {
+            *slot = Slot::default();
+        }
+    }
+
     /// Each authority and path, with its count.
     pub fn counts(&self) -> Vec<([Vec<u8>; 2], u64)> {
         let slots = self.slots.lock().map(|slots| slots.clone()).unwrap_or_default();

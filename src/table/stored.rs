@@ -17,6 +17,11 @@ pub enum LinkLookup<'a> {
 /// The database's links, as far as they are known without waiting, such as from a worker's cache.
 pub trait StoredLinks {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_>;
+
+    /// Like [`get`](Self::get), for a key that was made under the domain's `matching`.
+    fn get_in(&mut self, domain: &Domain, key: &[u8]) -> LinkLookup<'_> {
+        self.get(domain.id, key)
+    }
 }
 
 /// For a search without a database: every key is absent.
@@ -121,7 +126,7 @@ impl<S: StoredLinks> StoredSearch<'_, S> {
             return LinkLookup::Absent;
         }
         let visit = self.visit;
-        match self.links.get(self.domain.id, key) {
+        match self.links.get_in(self.domain, key) {
             // A link that redirects to the `www.` host does not apply to visitors who are already
             // on that host.
             LinkLookup::Link(link)

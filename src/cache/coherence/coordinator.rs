@@ -28,7 +28,7 @@ const MAX_KEYS: usize = 65_536;
 #[derive(Debug)]
 enum Progress {
     Queued(LookupKind),
-    InFlight { asked_at: Moment, outdated_by: Option<Sequence> },
+    InFlight { asked_at: Moment, asked_after: Sequence, outdated_by: Option<Sequence> },
 }
 
 /// The indexes of the workers that asked for a key.
@@ -52,6 +52,7 @@ pub struct LookupBatch {
 pub struct Coordinator {
     mailboxes: Vec<Arc<Mailbox>>,
     sequence: Sequence,
+    last_edit: Sequence,
     pub cache: Cache,
     keys: HashMap<StoredKey, (Progress, Askers)>,
     /// Queued keys that a visitor is waiting for, each with the time of its request.
@@ -69,6 +70,7 @@ impl Coordinator {
         Self {
             mailboxes,
             sequence: Sequence::default(),
+            last_edit: Sequence::default(),
             keys: HashMap::new(),
             awaited: VecDeque::new(),
             background: VecDeque::new(),
@@ -87,6 +89,7 @@ impl Coordinator {
                     key,
                     found: Some((FoundIn::Shared, value)),
                     asked_at,
+                    asked_after: self.sequence,
                     outdated_by: None,
                 });
                 continue;
@@ -141,10 +144,7 @@ impl Coordinator {
         let is_usable = self.cache.freshness(&entry, now) == Freshness::Fresh
             && (kind != LookupKind::Refresh || is_young());
         let current_until = self.cache.current_until(&entry).filter(|_| is_usable)?;
-        Some((
-            StoreValue { payload: entry.payload.to_vec(), read_at, is_confirmed: true },
-            current_until,
-        ))
+        Some((StoreValue::confirmed(entry.payload.to_vec(), read_at), current_until))
     }
 
     /// What may be served for a key whose lookup has failed.
@@ -154,7 +154,7 @@ impl Coordinator {
             .find(key.as_bytes())
             .filter(|it| self.cache.freshness(it, now) == Freshness::Stale)?;
         Some(StoreValue {
-            payload: entry.payload.to_vec(),
+            payload: entry.payload.to_vec().into(),
             read_at: self.cache.current_until(&entry)?,
             is_confirmed: false,
         })
@@ -163,6 +163,11 @@ impl Coordinator {
     /// The sequence number of the last message that was posted.
     pub fn sequence(&self) -> Sequence {
         self.sequence
+    }
+
+    /// The sequence number of the last message that outdated lookups. Every worker gets that message.
+    pub fn last_edit(&self) -> Sequence {
+        self.last_edit
     }
 
     /// How many keys are queued or in flight.
@@ -176,16 +181,17 @@ impl Coordinator {
     }
 
     pub fn take_awaited(&mut self, now: Moment) -> Option<LookupBatch> {
-        Self::take(&mut self.awaited, &mut self.keys, now)
+        Self::take(&mut self.awaited, &mut self.keys, self.sequence, now)
     }
 
     pub fn take_background(&mut self, now: Moment) -> Option<LookupBatch> {
-        Self::take(&mut self.background, &mut self.keys, now)
+        Self::take(&mut self.background, &mut self.keys, self.sequence, now)
     }
 
     fn take(
         queue: &mut VecDeque<(StoredKey, Moment)>,
         keys: &mut HashMap<StoredKey, (Progress, Askers)>,
+        asked_after: Sequence,
         now: Moment,
     ) -> Option<LookupBatch> {
         let mut batch = LookupBatch { keys: Vec::new(), since: queue.front()?.1 };
@@ -196,7 +202,7 @@ impl Coordinator {
             if let Some(progress @ &mut Progress::Queued(kind)) =
                 keys.get_mut(&key).map(|it| &mut it.0)
             {
-                *progress = Progress::InFlight { asked_at: now, outdated_by: None };
+                *progress = Progress::InFlight { asked_at: now, asked_after, outdated_by: None };
                 batch.keys.push((key, kind));
             }
         }
@@ -223,9 +229,9 @@ impl Coordinator {
     ) -> Completed {
         let (progress, askers) = self.keys.remove(&key).unzip();
         let fill = match progress {
-            Some(Progress::InFlight { asked_at, outdated_by }) => {
+            Some(Progress::InFlight { asked_at, asked_after, outdated_by }) => {
                 let found = found.or_else(|| Some((FoundIn::Shared, self.stale_value(&key, now)?)));
-                Fill { key, found, asked_at, outdated_by }
+                Fill { key, found, asked_at, asked_after, outdated_by }
             }
             _ => Fill::failed(key),
         };
@@ -256,6 +262,7 @@ impl Coordinator {
 
     pub fn edited(&mut self, keys: Arc<[StoredKey]>) {
         self.post(Message::Edited(Arc::clone(&keys)));
+        self.last_edit = self.sequence;
         for key in keys.iter() {
             self.cache.invalidate(key.as_bytes());
             if let Some((progress, _)) = self.keys.get_mut(key) {
@@ -303,6 +310,7 @@ impl Coordinator {
     }
 
     fn outdate_all(&mut self) {
+        self.last_edit = self.sequence;
         self.keys.values_mut().for_each(|(progress, _)| progress.outdate(self.sequence));
     }
 

@@ -9,6 +9,8 @@
 mod coordinator;
 mod mailbox;
 #[cfg(test)]
+mod rekeying;
+#[cfg(test)]
 mod simulation;
 mod worker;
 
@@ -24,6 +26,12 @@ use crate::link::{Moment, StoredKey};
 /// A message's sequence number. All workers see the messages in this order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sequence(u64);
+
+impl Sequence {
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
 
 /// A worker's request that the backend look up some keys.
 #[derive(Debug)]
@@ -60,6 +68,8 @@ pub struct Fill {
     pub found: Option<(FoundIn, StoreValue)>,
     /// When the lookup started. The result is at least as recent as this.
     pub asked_at: Moment,
+    /// The last message that had been posted by then.
+    pub asked_after: Sequence,
     /// The first message that outdated the lookup while it ran, such as an edit of the key. The
     /// result is then not cached, and answers only requests that missed before that message.
     pub outdated_by: Option<Sequence>,
@@ -67,7 +77,13 @@ pub struct Fill {
 
 impl Fill {
     fn failed(key: StoredKey) -> Self {
-        Self { key, found: None, asked_at: Moment(i64::MAX), outdated_by: None }
+        Self {
+            key,
+            found: None,
+            asked_at: Moment(i64::MAX),
+            asked_after: Sequence(u64::MAX),
+            outdated_by: None,
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! Any of these steps may be delayed: a lookup request, a database read, its reply, a notification,
 //! and a worker reading its mailbox. Subscriptions are cut, either noticeably or silently, and
 //! Postgres goes down and comes back. The shared tier is updated late too, and is off, too small or
-//! large enough, by seed.
+//! large enough, by seed. It may leave a link out for its size.
 
 use std::{
     collections::VecDeque,
@@ -318,14 +318,15 @@ impl<'a> World<'a> {
             Some(TierUpdate { mut as_of, read_at, versions: Some(versions) }) => {
                 let mut store = SharedStore::new(budget);
                 let keys = if self.without == Some(Guard::Partial) { 0..1 } else { 0..2 };
-                keys.for_each(|key| {
+                for key in keys {
+                    let mut payload = payload(versions[key]);
+                    if !payload.is_empty() && self.rng.u8(..8) == 0 {
+                        payload = StoredLink::TOO_LARGE.into();
+                    }
                     store
-                        .put(Record {
-                            key: stored_key(key).as_bytes(),
-                            payload: &payload(versions[key]),
-                        })
-                        .unwrap()
-                });
+                        .put(Record { key: stored_key(key).as_bytes(), payload: &payload })
+                        .unwrap();
+                }
                 if self.without == Some(Guard::EarlyDate) {
                     as_of = begun.as_of;
                 }
@@ -364,9 +365,8 @@ impl<'a> World<'a> {
         for (key, _) in batch.keys {
             let version = versions.map(|versions| versions[usize::from(key == stored_key(1))]);
             let payload = version.map(payload);
-            let found = payload.map(|payload| {
-                (FoundIn::Postgres, StoreValue { payload, read_at, is_confirmed: true })
-            });
+            let found =
+                payload.map(|payload| (FoundIn::Postgres, StoreValue::confirmed(payload, read_at)));
             let mut completed = self.coordinator.complete(key, found, self.now);
             self.totals.outdated_fills += usize::from(completed.fill.outdated_by.is_some());
             completed.fill.outdated_by.take_if(|_| self.without == Some(Guard::RacedFill));

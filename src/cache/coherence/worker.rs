@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{Fill, FoundIn, LookupKind, LookupRequest, Message, Sequence};
 use crate::{
     cache::{Cache, CacheEntry, EntryInfo, Freshness, StoreValue, shared::SharedReader},
-    link::{Moment, StoredKey, StoredLink, packing},
+    link::{Domain, Moment, StoredKey, StoredLink, packing},
     system::memory::Prefetch,
     table::{LinkLookup, StoredLinks},
 };
@@ -293,26 +293,38 @@ pub struct RecordingLookups<'a> {
     pub values: Vec<Fill>,
 }
 
-impl StoredLinks for RecordingLookups<'_> {
-    fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
-        let now = self.lookups.now;
-        let payload = self.lookups.payload(domain, key);
+impl RecordingLookups<'_> {
+    fn record(&mut self, domain: Uuid, key: &[u8], keyed_after: Sequence) -> LinkLookup<'_> {
+        let (now, asked_after) = (self.lookups.now, self.lookups.worker.seen);
+        let payload = self.lookups.payload(domain, key, keyed_after);
         self.values.extend(payload.map(|payload| Fill {
             key: StoredKey::new(domain, key),
-            found: Some((
-                FoundIn::Postgres,
-                StoreValue { payload: payload.to_vec(), read_at: now, is_confirmed: true },
-            )),
+            found: Some((FoundIn::Postgres, StoreValue::confirmed(payload.to_vec(), now))),
             asked_at: now,
+            asked_after,
             outdated_by: None,
         }));
         to_link_lookup(payload)
     }
 }
 
+impl StoredLinks for RecordingLookups<'_> {
+    fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
+        self.record(domain, key, Sequence::default())
+    }
+
+    fn get_in(&mut self, domain: &Domain, key: &[u8]) -> LinkLookup<'_> {
+        self.record(domain.id, key, Sequence(domain.keyed_after))
+    }
+}
+
 impl StoredLinks for Lookups<'_> {
     fn get(&mut self, domain: Uuid, key: &[u8]) -> LinkLookup<'_> {
-        to_link_lookup(self.payload(domain, key))
+        to_link_lookup(self.payload(domain, key, Sequence::default()))
+    }
+
+    fn get_in(&mut self, domain: &Domain, key: &[u8]) -> LinkLookup<'_> {
+        to_link_lookup(self.payload(domain.id, key, Sequence(domain.keyed_after)))
     }
 }
 
@@ -329,15 +341,20 @@ impl<'a> Lookups<'a> {
     }
 
     /// Returns the key's payload, which is empty if there is no such link. `None` means that there
-    /// is no usable answer, and the key is then noted as missed.
+    /// is no usable answer, and the key is then noted as missed. Only what is as new as the message
+    /// `keyed_after` is usable.
     #[inline(always)]
-    fn payload(&mut self, domain: Uuid, key: &[u8]) -> Option<&[u8]> {
+    fn payload(&mut self, domain: Uuid, key: &[u8], keyed_after: Sequence) -> Option<&[u8]> {
         self.was_asked = true;
         let (worker, now) = (&mut *self.worker, self.now);
         domain.as_bytes().as_slice().clone_into(&mut worker.key);
         worker.key.extend_from_slice(key);
 
-        let fill = self.fills.iter().rfind(|fill| fill.key.as_bytes() == worker.key);
+        let is_usable = |fill: &&Fill| {
+            let is_link = fill.found.as_ref().is_some_and(|(_, it)| !it.payload.is_empty());
+            fill.key.as_bytes() == worker.key && (is_link || fill.asked_after >= keyed_after)
+        };
+        let fill = self.fills.iter().rfind(is_usable);
         if let Some((store, value)) = fill.and_then(|fill| fill.found.as_ref())
             && (value.is_confirmed
                 || worker.cache.may_serve_stale(&value.payload, value.read_at, now))
@@ -345,6 +362,13 @@ impl<'a> Lookups<'a> {
             self.fetched_from = Some(*store);
             self.served_stale |= !value.is_confirmed;
             return Some(&value.payload);
+        }
+
+        if worker.seen < keyed_after {
+            self.rechecks_link = true;
+            self.failed |= fill.is_some();
+            packing::put(&worker.key, &mut worker.missed_keys);
+            return None;
         }
 
         let shared =

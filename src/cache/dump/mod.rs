@@ -11,6 +11,7 @@
 //! | `DONE` | empty; a dump without it was cut short |
 //! | `EDIT`, appended later | edited keys and purged prefixes, length-prefixed; empty means all |
 //! | `HEAD`, appended later | replaces the first |
+//! | `DOMS`, appended later | JSON: the domains that have changed since, by name |
 //!
 //! An entry's time is when a link was last known to be current, or when an origin's response was
 //! fetched.
@@ -25,7 +26,7 @@ use uuid::Uuid;
 use super::{Cache, CacheEntry};
 use crate::{
     link::{
-        Domain, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
+        Domain, DomainChanges, Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
         packing::{items, put, seal, take, take_array, unseal},
     },
     table::HOPD_POLICY,
@@ -40,6 +41,7 @@ const BYTES_PER_SECTION: usize = 32 << 10;
 
 type Name = [u8; 4];
 const HEAD: Name = *b"HEAD";
+const DOMS: Name = *b"DOMS";
 const LINK: Name = *b"LINK";
 const DONE: Name = *b"DONE";
 pub(super) const EDIT: Name = *b"EDIT";
@@ -58,6 +60,13 @@ pub struct DumpHeader {
 impl Default for DumpHeader {
     fn default() -> Self {
         Self { database_id: Uuid::nil(), schema: own_schema(), domains: Vec::new() }
+    }
+}
+
+impl DumpHeader {
+    fn apply(&mut self, changes: DomainChanges) {
+        self.domains.retain(|it| !changes.contains_key(it.name()));
+        self.domains.extend(changes.into_values().flatten());
     }
 }
 
@@ -87,6 +96,10 @@ pub fn head(head: &DumpHeader) -> serde_json::Result<Vec<u8>> {
     Ok(seal(HEAD, &serde_json::to_vec(head)?))
 }
 
+fn changed_domains(changes: &DomainChanges) -> serde_json::Result<Vec<u8>> {
+    Ok(seal(DOMS, &serde_json::to_vec(changes)?))
+}
+
 /// Returns the body of a `LINK` section that starts at the index position `position`, and the
 /// position to continue from if there is more. `response_time` says when an origin's response was
 /// fetched, or returns `None` to leave the response out.
@@ -105,13 +118,27 @@ pub fn collect(
             true => response_time(&entry),
             false => cache.current_until(&entry).filter(|_| !entry.payload.is_empty()),
         };
-        if let Some(Moment(until)) = time {
-            body.extend_from_slice(&until.to_le_bytes());
-            put(entry.key, &mut body);
-            put(entry.payload, &mut body);
+        if let Some(until) = time {
+            put_entry((entry.key, entry.payload, until), &mut body);
         }
     }
     (body, Some(positions.start).filter(|&next| next < cache.fifo.positions()))
+}
+
+/// A key, its payload and its time.
+type Entry<'a> = (&'a [u8], &'a [u8], Moment);
+
+fn put_entry((key, payload, Moment(time)): Entry, body: &mut Vec<u8>) {
+    body.extend_from_slice(&time.to_le_bytes());
+    put(key, body);
+    put(payload, body);
+}
+
+fn entries_in(mut body: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+    std::iter::from_fn(move || {
+        let time = Moment(i64::from_le_bytes(take_array(&mut body)?));
+        Some((take(&mut body)?, take(&mut body)?, time))
+    })
 }
 
 pub fn links(body: &[u8]) -> Vec<u8> {
@@ -155,9 +182,16 @@ impl<'a> Dump<'a> {
             dump.links.push(take_section(LINK, rest)?);
         }
         take_section(DONE, rest)?;
+        let mut changes = DomainChanges::new();
         while !rest.is_empty() {
             if rest.starts_with(&HEAD) {
                 dump.head = take_head(rest)?;
+                changes.clear();
+                continue;
+            }
+            if rest.starts_with(&DOMS) {
+                let later = serde_json::from_slice::<DomainChanges>(take_section(DOMS, rest)?);
+                changes.extend(later.map_err(|_| DumpError::Section(DOMS))?);
                 continue;
             }
             let keys = take_section(EDIT, rest)?;
@@ -166,6 +200,7 @@ impl<'a> Dump<'a> {
             }
             dump.edited.extend(items(keys));
         }
+        dump.head.apply(changes);
         Ok(dump)
     }
 
@@ -181,16 +216,10 @@ impl<'a> Dump<'a> {
 
     /// The key, payload and time of each entry that has not been edited since it was written.
     pub fn entries(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8], Moment)> {
-        let in_section = |mut body: &'a [u8]| {
-            std::iter::from_fn(move || {
-                let time = Moment(i64::from_le_bytes(take_array(&mut body)?));
-                Some((take(&mut body)?, take(&mut body)?, time))
-            })
-        };
         self.links
             .iter()
             .copied()
-            .flat_map(in_section)
+            .flat_map(entries_in)
             .filter(|(key, ..)| !self.edited.contains(key))
     }
 

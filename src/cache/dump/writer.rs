@@ -2,6 +2,7 @@
 //! after a crash, the dump never brings back a link that the daemon knew to have changed.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io::{self, BufWriter, Write},
     os::unix::fs::OpenOptionsExt,
@@ -20,9 +21,10 @@ use tracing::{debug, info, warn};
 use super::{Dump, DumpHeader};
 use crate::{
     cache::{coherence::DumpRequest, dump},
-    link::StoredKey,
+    link::{DomainChanges, StoredKey},
     metrics::{Metrics, Outcome, Tier},
     system::private_file,
+    table::HOPD_POLICY,
 };
 
 /// The most edits that may wait to be appended. If more arrive, the whole dump is marked as
@@ -35,9 +37,19 @@ enum DumperEvent {
     Wake,
 }
 
+/// What has happened to the domains since the dumper last looked.
+#[derive(Default)]
+struct DomainNews {
+    head: Option<DumpHeader>,
+    /// These came after `head`.
+    changes: DomainChanges,
+    /// A domain has ceased to exist, so its links must leave the file.
+    has_erasure: bool,
+}
+
 #[derive(Default)]
 struct DumperState {
-    head: Mutex<Option<DumpHeader>>,
+    news: Mutex<DomainNews>,
     overflowed: AtomicBool,
     wants_final_dump: AtomicBool,
     wants_exit: AtomicBool,
@@ -61,8 +73,23 @@ impl DumpHandle {
         self.edited(Arc::default());
     }
 
-    pub fn head(&self, head: DumpHeader) {
-        *self.signals.head.lock().unwrap_or_else(PoisonError::into_inner) = Some(head);
+    /// With `has_erasure`, a domain has ceased to exist, and the dump is written anew.
+    pub fn head(&self, head: DumpHeader, has_erasure: bool) {
+        self.tell(has_erasure, |news| {
+            (news.head, news.changes) = (Some(head), DomainChanges::new())
+        });
+    }
+
+    /// Like [`head`](Self::head), for some of the domains.
+    pub fn domains_changed(&self, changes: DomainChanges, has_erasure: bool) {
+        self.tell(has_erasure, |news| news.changes.extend(changes));
+    }
+
+    fn tell(&self, has_erasure: bool, add: impl FnOnce(&mut DomainNews)) {
+        let mut news = self.signals.news.lock().unwrap_or_else(PoisonError::into_inner);
+        add(&mut news);
+        news.has_erasure |= has_erasure;
+        drop(news);
         _ = self.events.try_send(DumperEvent::Wake);
     }
 
@@ -132,41 +159,42 @@ impl Dumper {
     }
 
     pub fn run(mut self) {
-        let (mut head, mut due) = (None, Instant::now() + self.every);
+        let (mut head, mut due) = (None::<DumpHeader>, Instant::now() + self.every);
+        // What `head` lacks. Applying changes takes a pass over all the domains, so it is put off.
+        let mut later_changes = DomainChanges::new();
 
         loop {
             let first = self.events.recv_timeout(due.saturating_duration_since(Instant::now()));
             let is_last = self.signals.wants_exit.load(Relaxed)
                 || matches!(first, Err(RecvTimeoutError::Disconnected));
+            // The news is taken first, so that no edit from before an erasure is appended after it.
+            let DomainNews { head: newer, changes, has_erasure } = std::mem::take(
+                &mut *self.signals.news.lock().unwrap_or_else(PoisonError::into_inner),
+            );
             self.append_edits(first.ok());
-            let newer = self.signals.head.lock().unwrap_or_else(PoisonError::into_inner).take();
-            if newer.is_some() && newer != head {
-                head = newer;
-                // If there is no dump to append the new header to, write one at once: the domains
-                // are what the next start needs most.
-                if !head
-                    .as_ref()
-                    .and_then(|head| dump::head(head).ok())
-                    .is_some_and(|section| self.append(&section))
-                {
-                    due = Instant::now();
-                }
+            let mut sections = Vec::new();
+            if let Some(newer) =
+                newer.filter(|it| head.as_ref() != Some(it) || !later_changes.is_empty())
+            {
+                sections.push(dump::head(&newer));
+                (head, later_changes) = (Some(newer), DomainChanges::new());
+            }
+            if !changes.is_empty() {
+                sections.push(dump::changed_domains(&changes));
+                later_changes.extend(changes);
+            }
+            // If there is no dump to append the domains to, write one at once: they are what the next
+            // start needs most.
+            if has_erasure || !sections.iter().all(|it| it.as_ref().is_ok_and(|it| self.append(it)))
+            {
+                due = Instant::now();
             }
             let is_stopping = self.signals.wants_final_dump.swap(false, Relaxed);
             if is_stopping || Instant::now() >= due {
-                if let (Some(path), Some(head), false) =
-                    (&self.path, &head, self.workers.is_empty())
-                {
-                    match self.write(path, head) {
-                        Ok(()) => debug!("wrote the dump"),
-                        Err(error) => {
-                            warn!(file = %path.display(), "cannot write the dump: {error:#}");
-                            // The old dump lacks any edits that were made while hopd was not
-                            // hearing them.
-                            if error.is::<io::Error>() {
-                                invalidate(path);
-                            }
-                        }
+                if let (Some(path), Some(head)) = (&self.path, &mut head) {
+                    head.apply(std::mem::take(&mut later_changes));
+                    if !self.replace(path, head) && has_erasure {
+                        invalidate(path);
                     }
                 }
                 due = Instant::now() + self.every;
@@ -178,6 +206,23 @@ impl Dumper {
                 return;
             }
         }
+    }
+
+    /// Writes the dump anew, and returns whether that worked.
+    fn replace(&self, path: &Path, head: &DumpHeader) -> bool {
+        if self.workers.is_empty() {
+            return false;
+        }
+        let Err(error) = self.write(path, head) else {
+            debug!("wrote the dump");
+            return true;
+        };
+        warn!(file = %path.display(), "cannot write the dump: {error:#}");
+        // The old dump lacks any edits that were made while hopd was not hearing them.
+        if error.is::<io::Error>() {
+            invalidate(path);
+        }
+        false
     }
 
     fn append_edits(&self, first: Option<DumperEvent>) {
@@ -228,6 +273,13 @@ impl Dumper {
             self.metrics.workers[index].answers(Outcome::Redirect, Tier::Cache).get()
         };
         let worker = &self.workers[(0..self.workers.len()).max_by_key(hits).unwrap_or(0)];
+        // A cache may still hold the links of an erased domain.
+        let ids = HashSet::<&[u8]>::from_iter(head.domains.iter().map(|it| &it.id.as_bytes()[..]));
+        let has_domain = |key: &[u8]| {
+            StoredKey::is_response(key)
+                || head.schema != HOPD_POLICY.name
+                || key.get(..size_of::<uuid::Uuid>()).is_some_and(|id| ids.contains(id))
+        };
         file.set_len(0)?;
         let mut out = BufWriter::new(file);
         out.write_all(&dump::start(head)?)?;
@@ -240,7 +292,11 @@ impl Dumper {
                     .map_err(|_| anyhow::anyhow!("the cache's thread has ended"))?;
                 let body;
                 (body, next) = answer.blocking_recv()?;
-                out.write_all(&dump::links(&body))?;
+                let mut kept = Vec::new();
+                for entry in dump::entries_in(&body).filter(|(key, ..)| has_domain(key)) {
+                    dump::put_entry(entry, &mut kept);
+                }
+                out.write_all(&dump::links(&kept))?;
             }
         }
         out.write_all(&dump::done())?;

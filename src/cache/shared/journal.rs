@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Records, SharedStore};
+use super::{Records, SharedStore, is_placeholder};
 use crate::{
     cache::dump,
     link::{
@@ -44,6 +44,7 @@ const SYNC: [u8; 4] = *b"SYNC";
 const MAX_UNSYNCED: usize = 16_384;
 /// The file is written anew once it is this much more than twice the size of the tier.
 const SLACK_BYTES: usize = 16 << 20;
+const ERASURES_REMEMBERED: usize = 64;
 const WRITE_BACK_BYTES: usize = 256 << 10;
 
 /// The state of the database that the tier has reached.
@@ -54,6 +55,9 @@ pub struct Checkpoint {
     pub read_at: Moment,
     /// The budget, if it was too small for all the links.
     pub exceeded_budget: Option<usize>,
+    /// Each link that did not fit has a placeholder among the records.
+    #[serde(default)]
+    pub has_all_keys: bool,
 }
 
 pub struct Restored {
@@ -77,6 +81,9 @@ pub struct Journal {
     /// The edits that no checkpoint has yet. An empty list stands for all keys.
     unsynced: VecDeque<(Mark, Arc<[StoredKey]>)>,
     mark: Mark,
+    /// The domains that were erased lately. An edit from before may still be on its way here.
+    erased: VecDeque<Uuid>,
+    holds_erased_links: bool,
 }
 
 impl Journal {
@@ -111,7 +118,7 @@ impl Journal {
 
     /// Empties the file. It is not used again before its next checkpoint.
     pub fn restart(&mut self) {
-        self.bytes = 0;
+        (self.bytes, self.holds_erased_links) = (0, false);
         self.change(|file| file.set_len(0));
         self.append(&head());
     }
@@ -127,11 +134,40 @@ impl Journal {
         if self.unsynced.len() >= MAX_UNSYNCED {
             (self.unsynced, keys) = Default::default();
         }
+        if self.erased.iter().any(|&domain| names_domain(&keys, domain)) {
+            keys = Arc::default();
+        }
         if self.bytes > 0 {
             self.append(&dump::edit(&keys));
         }
         self.mark.0 += 1;
         self.unsynced.push_back((self.mark, keys));
+    }
+
+    /// The next checkpoint leaves nothing of this domain in the file.
+    pub fn erase(&mut self, domain: Uuid) {
+        self.erased.truncate(ERASURES_REMEMBERED);
+        self.erased.push_front(domain);
+        for (_, keys) in self.unsynced.iter_mut().filter(|(_, keys)| names_domain(keys, domain)) {
+            *keys = Arc::default();
+        }
+        self.holds_erased_links = true;
+    }
+
+    pub fn holds_erased_links(&self) -> bool {
+        self.holds_erased_links
+    }
+
+    /// Whether the file is far larger than a tier of this size needs.
+    pub fn has_outgrown(&self, tier_bytes: usize) -> bool {
+        self.bytes > 2 * tier_bytes + SLACK_BYTES
+    }
+
+    /// Replaces the file's contents with those of `store`, which has been committed. The file is not
+    /// used again before its next checkpoint.
+    pub fn rewrite(&mut self, store: &SharedStore) {
+        self.restart();
+        store.export().for_each(|bytes| self.add_records(Records(&bytes)));
     }
 
     /// Makes the file unusable until its next checkpoint, and keeps its records.
@@ -148,9 +184,8 @@ impl Journal {
         // Deleted links stay in the file until it is written anew, so that is done daily too.
         let today = checkpoint.read_at.day();
         let is_new_day = self.day.replace(today).is_some_and(|last| last != today);
-        if is_new_day || self.bytes > 2 * store.bytes() + SLACK_BYTES {
-            self.restart();
-            store.export().for_each(|bytes| self.add_records(Records(&bytes)));
+        if is_new_day || self.holds_erased_links || self.has_outgrown(store.bytes()) {
+            self.rewrite(store);
         }
         self.unsynced.retain(|(added, _)| *added > mark);
         // The later edits are repeated in the same write, so that a crash cannot come between.
@@ -192,6 +227,10 @@ impl Journal {
     }
 }
 
+fn names_domain(keys: &[StoredKey], domain: Uuid) -> bool {
+    keys.iter().any(|key| key.as_bytes().starts_with(domain.as_bytes()))
+}
+
 fn lock(path: &Path) -> io::Result<File> {
     private_file::create_directory(path.parent().unwrap_or(path))?;
     let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
@@ -221,7 +260,10 @@ pub fn restore(mut file: impl BufRead, budget: usize) -> anyhow::Result<Option<R
             _ if is_first => bail!("it was written by another version of hopd"),
             RECS => {
                 for record in Records(body) {
-                    ensure!(StoredLink::is_payload(record.payload), "it is damaged");
+                    ensure!(
+                        is_placeholder(record.payload) || StoredLink::is_payload(record.payload),
+                        "it is damaged"
+                    );
                     store.put(record)?;
                 }
             }
@@ -236,7 +278,7 @@ pub fn restore(mut file: impl BufRead, budget: usize) -> anyhow::Result<Option<R
             _ => bail!("it is damaged"),
         }
     }
-    if checkpoint.is_some_and(|it| it.exceeded_budget.is_some()) {
+    if checkpoint.is_some_and(|it| it.exceeded_budget.is_some() && !it.has_all_keys) {
         store.set_partial();
     }
     Ok(checkpoint.map(|checkpoint| Restored { store, checkpoint, edited }))
@@ -287,6 +329,7 @@ mod tests {
             position: 1,
             read_at: Moment(2),
             exceeded_budget: None,
+            has_all_keys: true,
         };
         journal.add_checkpoint(&checkpoint, mark, &SharedStore::new(BUDGET));
         journal.add_edit([after.clone()].into());

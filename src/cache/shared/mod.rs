@@ -6,6 +6,7 @@
 
 pub mod journal;
 mod reader;
+mod room;
 mod segment;
 mod store;
 
@@ -13,12 +14,16 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::quality::RandomState;
 pub(super) use reader::SharedReader;
+pub use room::SMALL_BYTES;
 pub use segment::{Record, Records};
 pub use store::SharedStore;
 
 use self::segment::Segment;
 use super::coherence::Sequence;
-use crate::{link::Moment, system::memory::Prefetch};
+use crate::{
+    link::{Moment, StoredLink},
+    system::memory::Prefetch,
+};
 
 /// The whole tier at one moment.
 #[derive(Debug, Clone)]
@@ -37,6 +42,15 @@ struct Shard {
     is_partial: bool,
 }
 
+/// Takes the place of a payload that was left out for want of room.
+const NO_ROOM: &[u8] = &[1];
+
+/// Whether this only says that the key has a link, which must be looked up.
+#[inline(always)]
+fn is_placeholder(payload: &[u8]) -> bool {
+    payload == NO_ROOM || payload == StoredLink::TOO_LARGE
+}
+
 impl View {
     /// The key's hash, and the index of its shard.
     #[inline(always)]
@@ -50,7 +64,10 @@ impl View {
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
         let (hash, index) = self.place(key);
         let Shard { base, recent, is_partial } = &self.shards[index];
-        recent.get(hash, key).or_else(|| base.get(hash, key)).or((!is_partial).then_some(&[]))
+        match recent.get(hash, key).or_else(|| base.get(hash, key)) {
+            Some(payload) => (!is_placeholder(payload)).then_some(payload),
+            None => (!is_partial).then_some(&[]),
+        }
     }
 
     fn prefetch(&self, key: &[u8], what: Prefetch) {

@@ -31,6 +31,10 @@ impl<'a> Record<'a> {
         self.len() + (size_of::<Slot>() * 4).div_ceil(3)
     }
 
+    pub(super) fn is_link(self) -> bool {
+        !self.payload.is_empty() && !super::is_placeholder(self.payload)
+    }
+
     fn len(self) -> usize {
         HEADER_BYTES + self.key.len() + self.payload.len()
     }
@@ -65,7 +69,8 @@ impl<'a> Iterator for Records<'a> {
 pub(super) struct Segment {
     bytes: Bytes,
     slots: usize,
-    pub count: usize,
+    /// How many of its records are links, and not deletions or placeholders.
+    pub links: usize,
 }
 
 impl Segment {
@@ -86,7 +91,7 @@ impl Segment {
             fill(&mut memory, slots, records, hasher);
             Bytes::from_owner(memory)
         };
-        Ok(Self { bytes, slots, count: records.len() })
+        Ok(Self { bytes, slots, links: records.iter().filter(|it| it.is_link()).count() })
     }
 
     pub fn size(&self) -> usize {

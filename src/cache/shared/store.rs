@@ -5,7 +5,13 @@ use std::{io, sync::Arc};
 use foldhash::quality::RandomState;
 use hashbrown::HashSet;
 
-use super::{Record, Records, Segment, Shard, View};
+use uuid::Uuid;
+
+use super::{
+    NO_ROOM, Record, Records, Segment, Shard, View,
+    room::{self, Loss},
+};
+use crate::link::StoredLink;
 
 /// A shard of this size is rebuilt in a few milliseconds.
 const BUDGET_PER_SHARD: usize = 4 << 20;
@@ -15,12 +21,16 @@ const RECENT_SHARE: usize = 32;
 /// each link is copied only a few times.
 const WAITING_SHARE: usize = 4;
 const MIN_WAITING_BYTES: usize = 32 << 10;
+/// This is above the size of any link that hopd accepts.
+const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 
 pub struct SharedStore {
     view: View,
     /// For each shard, the records that are not in it yet.
     waiting: Vec<Vec<u8>>,
     shard_budget: usize,
+    /// The most that any shard has given up.
+    loss: Loss,
 }
 
 impl SharedStore {
@@ -30,11 +40,22 @@ impl SharedStore {
             view: View { shards: vec![Shard::default(); shards], hasher: RandomState::default() },
             waiting: vec![Vec::new(); shards],
             shard_budget: (budget / shards).min(2 * BUDGET_PER_SHARD),
+            loss: Loss::Nothing,
         }
     }
 
+    /// A link with a larger payload is never held. It is looked up, and the tier counts as complete.
+    pub fn max_payload(&self) -> usize {
+        MAX_PAYLOAD_BYTES.min(self.shard_budget)
+    }
+
     /// A later record replaces an earlier one with the same key, and an empty payload deletes it.
-    pub fn put(&mut self, record: Record) -> io::Result<()> {
+    pub fn put(&mut self, mut record: Record) -> io::Result<()> {
+        if record.payload.len() > self.max_payload() {
+            record.payload = StoredLink::TOO_LARGE;
+        } else if record.payload == NO_ROOM {
+            self.loss = self.loss.max(Loss::LargePayloads);
+        }
         let (_, index) = self.view.place(record.key);
         record.write(&mut self.waiting[index]);
         match self.waiting[index].len()
@@ -43,6 +64,27 @@ impl SharedStore {
             true => self.rebuild(index),
             false => Ok(()),
         }
+    }
+
+    /// Deletes the domain's links, and leaves no record of their keys.
+    pub fn erase(&mut self, domain: Uuid) -> io::Result<()> {
+        self.commit()?;
+        for index in 0..self.waiting.len() {
+            let shard = &self.view.shards[index];
+            let is_kept = |record: &Record| !record.key.starts_with(domain.as_bytes());
+            let without = |segment: &Segment| {
+                if segment.records().all(|it| is_kept(&it)) {
+                    return Ok(segment.clone());
+                }
+                Segment::build(
+                    &Vec::from_iter(segment.records().filter(is_kept)),
+                    &self.view.hasher,
+                )
+            };
+            self.view.shards[index] =
+                Shard { base: without(&shard.base)?, recent: without(&shard.recent)?, ..*shard };
+        }
+        Ok(())
     }
 
     /// Takes in all that has been put.
@@ -56,13 +98,14 @@ impl SharedStore {
     }
 
     fn rebuild(&mut self, index: usize) -> io::Result<()> {
-        self.view.shards[index] =
+        let (shard, loss) =
             self.with_changes(&self.view.shards[index], Records(&self.waiting[index]))?;
+        (self.view.shards[index], self.loss) = (shard, self.loss.max(loss));
         self.waiting[index] = Vec::new();
         Ok(())
     }
 
-    fn with_changes(&self, shard: &Shard, waiting: Records) -> io::Result<Shard> {
+    fn with_changes(&self, shard: &Shard, waiting: Records) -> io::Result<(Shard, Loss)> {
         let hasher = &self.view.hasher;
         let mut changes = Vec::from_iter(shard.recent.records().chain(waiting));
         let mut changed = HashSet::with_capacity(changes.len());
@@ -72,28 +115,45 @@ impl SharedStore {
 
         let weight = |records: &[Record]| records.iter().map(|it| it.weight()).sum::<usize>();
         Ok(if weight(&changes) <= shard.base.size() / RECENT_SHARE {
-            Shard { recent: Segment::build(&changes, hasher)?, ..shard.clone() }
+            (Shard { recent: Segment::build(&changes, hasher)?, ..shard.clone() }, Loss::Nothing)
         } else {
             let unchanged = shard.base.records().filter(|record| !changed.contains(record.key));
-            let all = Vec::from_iter(unchanged.chain(changes).filter(|it| !it.payload.is_empty()));
-            // The oldest are left out. Some room stays free for recent changes.
-            let mut room = self.shard_budget - self.shard_budget / RECENT_SHARE;
-            let fits = |record: &&Record| {
-                room.checked_sub(record.weight()).map(|rest| room = rest).is_some()
-            };
-            let left_out = all.len() - all.iter().rev().take_while(fits).count();
-            let base = Segment::build(&all[left_out..], hasher)?;
-            Shard { base, recent: Segment::default(), is_partial: shard.is_partial || left_out > 0 }
+            let mut all =
+                Vec::from_iter(unchanged.chain(changes).filter(|it| !it.payload.is_empty()));
+            // Some room stays free for recent changes.
+            let loss =
+                room::make_fit(&mut all, self.shard_budget - self.shard_budget / RECENT_SHARE);
+            let is_partial = shard.is_partial || loss > Loss::LargePayloads;
+            (
+                Shard {
+                    base: Segment::build(&all, hasher)?,
+                    recent: Segment::default(),
+                    is_partial,
+                },
+                loss,
+            )
         })
     }
 
     /// Records that the database has links which will not be put.
     pub fn set_partial(&mut self) {
         self.view.shards.iter_mut().for_each(|shard| shard.is_partial = true);
+        self.loss = self.loss.max(Loss::LargeLinks);
     }
 
+    /// Whether a key that the tier lacks may have a link.
     pub fn is_partial(&self) -> bool {
-        self.view.shards.iter().any(|shard| shard.is_partial)
+        self.loss > Loss::LargePayloads
+    }
+
+    /// Whether any link is missing for want of room.
+    pub fn is_full(&self) -> bool {
+        self.loss > Loss::Nothing
+    }
+
+    /// Whether the small links alone do not fit.
+    pub fn is_full_of_small_links(&self) -> bool {
+        self.loss == Loss::SmallLinks
     }
 
     pub fn bytes(&self) -> usize {
@@ -103,10 +163,11 @@ impl SharedStore {
     /// How many links there are, as of the last commit.
     pub fn links(&self) -> usize {
         let of_shard = |Shard { base, recent, .. }: &Shard| {
-            let replaced =
-                recent.records().filter(|it| base.get(self.view.place(it.key).0, it.key).is_some());
-            base.count + recent.records().filter(|it| !it.payload.is_empty()).count()
-                - replaced.count()
+            let is_replacement = |&Record { key, .. }: &Record| {
+                base.get(self.view.place(key).0, key)
+                    .is_some_and(|payload| Record { key, payload }.is_link())
+            };
+            base.links + recent.links - recent.records().filter(is_replacement).count()
         };
         self.view.shards.iter().map(of_shard).sum()
     }
@@ -167,6 +228,23 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn large_links_make_room_before_small_ones_and_other_keys_stay_known() {
+        let mut store = SharedStore::new(100_000);
+        let sizes =
+            [(0..1000_u16, 20), (1000..1010, 2000), (1010..1100, 20_000), (1100..1101, 200_000)];
+        for (keys, size) in sizes {
+            for key in keys.map(u16::to_le_bytes) {
+                store.put(Record { key: &key, payload: &vec![7; size] }).unwrap();
+            }
+        }
+        let view = store.commit().unwrap();
+        let size = |key: u16| view.get(&key.to_le_bytes()).map(<[u8]>::len);
+        assert!((0..1010).all(|key| size(key).is_some_and(|it| it > 0)));
+        assert_eq!([1010, 1099, 1100, 1101].map(size), [None, Some(20_000), None, Some(0)]);
+        assert_eq!((store.links(), store.is_full(), store.is_partial()), (1011, true, false));
     }
 
     #[test]

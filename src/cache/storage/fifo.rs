@@ -58,6 +58,9 @@ struct Header {
 /// A bit of [`Metadata::flags`]: the entry goes in the queue for unknown keys, so that it never
 /// evicts a link.
 pub const EXPENDABLE: u8 = 1 << 7;
+/// A bit of [`Metadata::flags`]: the entry takes only spare space in the main queue, and is evicted
+/// however often it is used. So it never outlasts the many small entries that would fit in its place.
+pub const BULKY: u8 = 1 << 6;
 /// A value of `Header::uses`: the entry has been removed, but its space has not been reclaimed yet.
 const REMOVED: u8 = u8::MAX;
 const HEADER_BYTES: usize = size_of::<Header>();
@@ -200,7 +203,8 @@ impl Fifo {
             return;
         };
         let (ghost, fingerprint) = self.ghost(hash);
-        let is_proven = uses > 0 || self.ghosts[ghost] == fingerprint;
+        let is_proven =
+            (uses > 0 || self.ghosts[ghost] == fingerprint) && entry.metadata.flags & BULKY == 0;
         let offset = if entry.payload.is_empty() || entry.metadata.flags & EXPENDABLE != 0 {
             self.reserve_in_unknown(weight)
         } else {
@@ -224,6 +228,12 @@ impl Fifo {
         self.entries += 1;
     }
 
+    /// How many times the entry may escape eviction.
+    fn credit(&self, slot: Slot) -> u8 {
+        let Header { metadata, uses, .. } = *self.header(slot);
+        if metadata.flags & BULKY == 0 { uses } else { 0 }
+    }
+
     fn reserve_in_unknown(&mut self, weight: usize) -> Option<usize> {
         self.reserve(UNKNOWN, weight, |fifo, oldest, _| {
             fifo.evict(oldest);
@@ -233,7 +243,7 @@ impl Fifo {
 
     fn reserve_in_probation(&mut self, weight: usize) -> Option<usize> {
         self.reserve(PROBATION, weight, |fifo, oldest, weight| {
-            let was_used = fifo.header(oldest).uses > 0;
+            let was_used = fifo.credit(oldest) > 0;
             match fifo.reserve_in_main(weight, was_used) {
                 Some(at) => fifo.relocate(oldest, at, 0),
                 None => {
@@ -257,7 +267,7 @@ impl Fifo {
         let mut chances = 0..MAX_SECOND_CHANCES;
         self.reserve(MAIN, weight, |fifo, oldest, weight| {
             let uses = fifo.header(oldest).uses;
-            if uses == 0 && !is_sparse {
+            if fifo.credit(oldest) == 0 && !is_sparse {
                 fifo.evict(oldest);
                 return Some(());
             }

@@ -2,4 +2,4 @@ mod fifo;
 mod index;
 mod ring;
 
-pub use fifo::{CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};
+pub use fifo::{BULKY, CacheEntry, EXPENDABLE, Fifo, MAX_BUDGET, MIN_BUDGET, Metadata, Slot};

@@ -8,7 +8,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Backend, maintenance};
+use super::Backend;
 use crate::database::{Change, Position};
 
 const POLL_EVERY: Duration = Duration::from_millis(1);
@@ -16,7 +16,7 @@ const POLL_EVERY: Duration = Duration::from_millis(1);
 pub enum Edit {
     /// Edits of links, up to this position in the change log.
     Links(Position),
-    /// Edits up to this position, after which the domains must be read again.
+    /// Edits up to this position, among which are edits of domains.
     Domains(Position),
     /// A purge in a database that has no change log.
     Unlogged(Change),
@@ -46,14 +46,14 @@ impl Backend {
             Edit::Links(position) => self.wait_for_position(position).await,
             Edit::Domains(position) => {
                 self.wait_for_position(position).await;
-                maintenance::read_domains(self).await?;
+                self.wait_for_domains(position).await;
             }
             Edit::Unlogged(change) => self.schema().announce_unlogged(self, change).await?,
         }
         Ok(())
     }
 
-    async fn wait_for_position(&self, position: Position) {
+    pub(super) async fn wait_for_position(&self, position: Position) {
         while self.position.get() < position {
             sleep(POLL_EVERY).await;
         }

@@ -60,14 +60,13 @@ async fn reload_domains(backend: &Backend) {
     }
 }
 
-pub(super) async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
+async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
+    if !backend.needs_all_domains() {
+        return backend.read_domains().await;
+    }
     // The salt comes first, so that no click is hashed without it.
     _ = backend.maintenance.with(backend, async |client| fetch_salts(backend, client).await).await;
-    let rows = backend
-        .maintenance
-        .with(backend, async |client| backend.schema().domains(client).await)
-        .await?;
-    backend.publish_domains(rows.into_iter().map(Into::into).collect());
+    backend.read_domains().await?;
     share_ticket_keys(backend).await;
     Ok(())
 }

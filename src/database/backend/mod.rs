@@ -3,6 +3,8 @@
 //! The tasks all run on one thread and share one [`Coordinator`], so nothing here takes a lock.
 
 mod barrier;
+mod domains;
+mod large_links;
 mod lazy_connection;
 mod maintenance;
 mod monitor;
@@ -24,10 +26,13 @@ pub use redis_tier::RedisTier;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
+    time::timeout,
 };
 use tracing::{info, warn};
 
-use self::{maintenance::Maintenance, monitor::Monitor};
+use self::{
+    domains::DomainSync, large_links::LargeLinks, maintenance::Maintenance, monitor::Monitor,
+};
 use super::{
     Change, Database, DatabaseIdentity, Position, Schema,
     native::Native,
@@ -41,10 +46,10 @@ use crate::{
         coherence::{Coordinator, DumpRequest, EditObserver, LookupRequest, Mailbox},
         dump::{self, DumpHeader, writer::DumpHandle},
     },
-    link::{Domain, Moment, StoredKey},
+    link::{Moment, StoredKey},
     metrics::Metrics,
     protocol::tls::TicketKeys,
-    table::{self, Domains, Published},
+    table::Published,
     visitor::Salts,
 };
 
@@ -114,6 +119,8 @@ pub struct Backend {
     /// Whether the first attempts to listen and to read the domains are over.
     pub has_started: watch::Sender<bool>,
     pub maintenance: Maintenance,
+    domains: DomainSync,
+    large_links: LargeLinks,
     pub redis: Option<RedisTier>,
     dump_handle: DumpHandle,
     shared_tier: Option<Announcer>,
@@ -143,6 +150,8 @@ impl Backend {
             reconnects: watch::Sender::new(()),
             has_started: watch::Sender::new(false),
             maintenance: Maintenance::default(),
+            domains: DomainSync::default(),
+            large_links: LargeLinks::default(),
             redis: redis.map(RedisTier::new),
             dump_handle,
             shared_tier,
@@ -161,6 +170,7 @@ impl Backend {
         tokio::select! {
             error = monitor::run(&self) => error,
             error = essential_task("lookups", pool::run(Rc::clone(&self), lookups)) => error,
+            error = essential_task("lookups of large links", large_links::run(Rc::clone(&self))) => error,
             error = essential_task("maintenance", maintenance::run(Rc::clone(&self))) => error,
             error = essential_task("Redis updates", redis_sync::run(Rc::clone(&self))) => error,
             error = essential_task("Redis subscriber", subscriber::run(Rc::clone(&self))) => error,
@@ -181,15 +191,17 @@ impl Backend {
     pub fn apply(&self, change: &Change) {
         self.metrics.backend.invalidations.add(1);
         match change {
+            Change::Links(links) if links.is_empty() => {}
             Change::Links(links) => self.edited(Change::keys(links)),
-            Change::All => {
+            Change::All | Change::Erased(_) => {
                 self.coordinator.borrow_mut().all_edited();
                 self.dump_handle.all_edited();
                 self.shared_tier.iter().for_each(|it| it.edited(Arc::default()));
                 self.update_shared_tier();
                 self.observer.iter().for_each(|it| it.may_have_missed_edits());
             }
-            Change::Domains => self.maintenance.reload_domains(),
+            Change::Hosts(_) => self.request_changed_domains(),
+            Change::Domains => self.request_all_domains(),
         }
     }
 
@@ -214,7 +226,15 @@ impl Backend {
 
     /// Posts the shared tier's views to the workers, unless they are of another database.
     pub async fn deliver_views(self: Rc<Self>, mut deliveries: mpsc::Receiver<Delivery>) {
-        while let Some(Delivery { publication, edited, posted }) = deliveries.recv().await {
+        while let Some(Delivery { publication, edited, read_in, posted }) = deliveries.recv().await
+        {
+            // Its keys may be under a matching that the workers do not have yet.
+            let is_early = self.domains_through() < read_in
+                && timeout(self.lifetimes.lease, self.wait_for_domains(read_in)).await.is_err();
+            if is_early {
+                _ = posted.send(());
+                continue;
+            }
             // These came from the tier's dump, so they are not recorded there again.
             if !edited.is_empty() {
                 self.coordinator.borrow_mut().edited(edited.into());
@@ -239,16 +259,6 @@ impl Backend {
         self.redis.iter().for_each(RedisTier::catch_up);
     }
 
-    fn publish_domains(&self, domains: Vec<Domain>) {
-        let Some(DatabaseIdentity { id, schema }) = *self.identity.borrow() else { return };
-        let policy = schema.serving_policy();
-        self.table.update(|table| {
-            table.database =
-                table::DomainState::Read(Arc::new(Domains::new(id, policy, &domains, table)));
-        });
-        self.dump_handle.head(DumpHeader { database_id: id, schema: policy.name.into(), domains });
-    }
-
     fn set_outage(&self, cause: Option<&anyhow::Error>) {
         self.metrics.backend.postgres_up.set(cause.is_none().into());
         if self.coordinator.borrow_mut().set_outage(cause.is_some()) {
@@ -264,7 +274,7 @@ impl Backend {
         self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
         self.observer.iter().for_each(|it| it.may_have_missed_edits());
         self.heard_at.set(Some(probed_at));
-        self.maintenance.reload_domains();
+        self.request_all_domains();
         self.metrics.backend.listening.set(1);
         self.metrics.backend.subscriptions.add(1);
         self.update_shared_tier();

@@ -1,12 +1,13 @@
 //! The pool of Postgres connections for lookups. Whenever a connection is free, it takes the
 //! waiting misses as one batch. So batches grow with the load, and an idle daemon adds no delay.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, collections::BTreeSet, rc::Rc, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use futures_util::future::join_all;
 use tokio::{
     sync::mpsc,
+    task::spawn_local,
     time::{sleep, timeout},
 };
 
@@ -16,8 +17,8 @@ use crate::{
         StoreValue,
         coherence::{FoundIn, LookupBatch, LookupRequest},
     },
-    database::postgres::Connection,
-    link::{Moment, StoredKey},
+    database::{Position, native::changes, postgres::Connection},
+    link::{Moment, StoredKey, StoredLink},
 };
 
 const CONNECTIONS: usize = 3;
@@ -30,6 +31,15 @@ struct LookupPool {
     backend: Rc<Backend>,
     /// How many connections' last query succeeded. A failure while there are none starts an outage.
     ready: Cell<usize>,
+}
+
+/// What Postgres answered for a batch.
+struct BatchRead {
+    payloads: Vec<Vec<u8>>,
+    position: Position,
+    read_at: Moment,
+    /// The domains with edits that the host table lacks. `None` stands for all.
+    edited_domains: Option<BTreeSet<String>>,
 }
 
 pub(super) async fn run(backend: Rc<Backend>, mut lookup_requests: mpsc::Receiver<LookupRequest>) {
@@ -130,9 +140,8 @@ impl LookupPool {
             return Ok(());
         }
         match self.query(connection, &batch).await {
-            Ok(values) => {
-                let found = values.into_iter().map(|value| Some((FoundIn::Postgres, value)));
-                backend.complete(batch.keys.into_iter().map(|(key, _)| key).zip(found));
+            Ok(read) => {
+                self.deliver(batch, read);
                 Ok(())
             }
             // This connection was closed, but the others may still work, so the batch is retried.
@@ -152,7 +161,7 @@ impl LookupPool {
         &self,
         connection: &Connection,
         batch: &LookupBatch,
-    ) -> anyhow::Result<Vec<StoreValue>> {
+    ) -> anyhow::Result<BatchRead> {
         let backend = &self.backend;
         let keys: Vec<&StoredKey> = batch.keys.iter().map(|(key, _)| key).collect();
         let (schema, known) = (backend.identified().await.schema, backend.position.get());
@@ -163,16 +172,41 @@ impl LookupPool {
         let (position, payloads) = connection
             .ask(backend.timeouts.postgres, schema.look_up(&connection.client, &keys))
             .await?;
+        let has_log = position.is_some();
         let position = position.unwrap_or(known);
         ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");
-        let values: Vec<_> = payloads
-            .into_iter()
-            .map(|payload| StoreValue { payload, read_at, is_confirmed: true })
-            .collect();
-        if let Some(redis) = &backend.redis {
-            redis.fill(backend, position, &keys, &values);
+        let (through, mut edited_domains) = (backend.domains_through(), Some(BTreeSet::new()));
+        if has_log && position > through && payloads.iter().any(Vec::is_empty) {
+            let edits = changes::of_domains_since(&connection.client, through);
+            edited_domains = connection.ask(backend.timeouts.postgres, edits).await?.names;
         }
-        Ok(values)
+        Ok(BatchRead { payloads, position, read_at, edited_domains })
+    }
+
+    fn deliver(&self, batch: LookupBatch, read: BatchRead) {
+        let (backend, BatchRead { payloads, position, read_at, edited_domains }) =
+            (&self.backend, read);
+        let is_edited = |key: &StoredKey| {
+            let name = || backend.domains.name_of(key.parts()?.0);
+            edited_domains.as_ref().is_none_or(|names| {
+                !names.is_empty() && name().is_some_and(|name| names.contains(&name))
+            })
+        };
+        let (mut found, mut early) = (Vec::new(), Vec::new());
+        for ((key, _), payload) in batch.keys.into_iter().zip(payloads) {
+            if payload == StoredLink::TOO_LARGE {
+                backend.look_up_large(key);
+            } else if payload.is_empty() && is_edited(&key) {
+                early.push(key);
+            } else {
+                found.push((key, StoreValue::confirmed(payload, read_at)));
+            }
+        }
+        if let Some(redis) = &backend.redis {
+            redis.fill(backend, position, &found);
+        }
+        backend.complete(found.into_iter().map(|(key, it)| (key, Some((FoundIn::Postgres, it)))));
+        backend.complete_absent(early, position, read_at);
     }
 
     /// Fails the misses that no connection has taken in time, or at once during an outage. It also
@@ -221,6 +255,27 @@ impl LookupPool {
 }
 
 impl Backend {
+    /// Completes the lookups of keys that had no link at `read_in`, once the domains are as new as that.
+    /// They fail if that takes longer than the lease.
+    pub(super) fn complete_absent(
+        self: &Rc<Self>,
+        keys: Vec<StoredKey>,
+        read_in: Position,
+        read_at: Moment,
+    ) {
+        if keys.is_empty() {
+            return;
+        }
+        let backend = Rc::clone(self);
+        spawn_local(async move {
+            let waited = timeout(backend.lifetimes.lease, backend.wait_for_domains(read_in)).await;
+            let absent = waited
+                .ok()
+                .map(|()| (FoundIn::Postgres, StoreValue::confirmed(Vec::new(), read_at)));
+            backend.complete(keys.into_iter().map(|key| (key, absent.clone())));
+        });
+    }
+
     pub(super) fn complete(
         &self,
         results: impl IntoIterator<Item = (StoredKey, Option<(FoundIn, StoreValue)>)>,

@@ -87,7 +87,11 @@ impl RedisTier {
         let value = |(payload, read_at): RedisEntry| {
             let now = Moment::now();
             let is_alive = now < read_at + backend.lifetimes.of(&payload);
-            is_alive.then(|| StoreValue { payload, read_at: read_at.min(now), is_confirmed: true })
+            // The key may have been made under a matching that its domain no longer has.
+            let is_early = payload.is_empty()
+                && backend.schema().has_change_log()
+                && backend.domains_through() < backend.position.get();
+            (is_alive && !is_early).then(|| StoreValue::confirmed(payload, read_at.min(now)))
         };
         self.answer(backend, batch, |kind| kind == LookupKind::Miss, value).await;
     }
@@ -99,7 +103,7 @@ impl RedisTier {
         let value = |(payload, read_at): RedisEntry| {
             let heard_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
             let read_at = backend.lifetimes.current_until(&payload, read_at, heard_at);
-            Some(StoreValue { payload, read_at, is_confirmed: false })
+            Some(StoreValue { payload: payload.into(), read_at, is_confirmed: false })
         };
         self.answer(backend, batch, |kind| kind != LookupKind::Refresh, value).await;
     }
@@ -156,22 +160,21 @@ impl RedisTier {
 
     /// Writes to Redis, in the background, values that were read from Postgres at position
     /// `read_in`.
-    pub fn fill(
-        &self,
-        backend: &Backend,
-        read_in: Position,
-        keys: &[&StoredKey],
-        values: &[StoreValue],
-    ) {
+    pub fn fill(&self, backend: &Backend, read_in: Position, values: &[(StoredKey, StoreValue)]) {
         let (Some(mut connection), Ok(permit)) =
             (self.connection.borrow().clone(), Arc::clone(&self.fills).try_acquire_owned())
         else {
             return;
         };
-        let entry = |(&key, it): (&&StoredKey, &StoreValue)| {
-            (key.clone(), (it.payload.clone(), it.read_at), backend.lifetimes.of(&it.payload))
+        // A refresh may ask for a link of an erased domain, whose path must not be stored again.
+        let has_domain = |key: &StoredKey| {
+            !backend.schema().has_change_log()
+                || key.parts().is_some_and(|it| backend.domains.has(it.0))
         };
-        let entries: Vec<_> = keys.iter().zip(values).map(entry).collect();
+        let entry = |(key, it): &(StoredKey, StoreValue)| {
+            (key.clone(), (it.payload.to_vec(), it.read_at), backend.lifetimes.of(&it.payload))
+        };
+        let entries: Vec<_> = values.iter().filter(|it| has_domain(&it.0)).map(entry).collect();
         tokio::spawn(async move {
             _ = timeout(FILL_TIMEOUT, connection.fill(read_in, &entries)).await;
             drop(permit);

@@ -1,9 +1,12 @@
 //! The change log, and the notifications that announce it.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
+use super::usable::Need;
 use crate::database::{Announcement, Change, Position, postgres::query_json};
 
 /// A reader further behind than this is told that everything changed.
@@ -20,8 +23,11 @@ pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Resu
 }
 
 pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
-    let are_working: bool =
-        client.query_typed_one("SELECT hopd_check_triggers()", &[]).await?.try_get(0)?;
+    // Both are sent at once, since the caller's COMMIT follows without waiting.
+    let check = client.query_typed_one("SELECT hopd_check_triggers()", &[]);
+    let (is_whole, row) = tokio::join!(biased; Need::Whole.check(client), check);
+    is_whole?;
+    let are_working: bool = row?.try_get(0)?;
     anyhow::ensure!(are_working, "the triggers that announce them are disabled or missing");
     let sql =
         "SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass)";
@@ -52,6 +58,27 @@ pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>
     }
     let position = newest(client).await?;
     Ok([Change::Domains, Change::All].map(|change| Announcement { position, change }).into())
+}
+
+/// What the log says of the domains after some position.
+pub struct DomainEdits {
+    /// The newest position.
+    pub until: Position,
+    /// `None` if any domain may have changed.
+    pub names: Option<BTreeSet<String>>,
+}
+
+pub async fn of_domains_since(client: &Client, known: Position) -> Result<DomainEdits, Error> {
+    let sql = r#"SELECT (SELECT coalesce(max(position), 0) FROM hopd_changes),
+        EXISTS (SELECT FROM hopd_changes WHERE position = $1)
+            AND NOT EXISTS (SELECT FROM hopd_changes WHERE position > $1 AND change = '"domains"'),
+        ARRAY(SELECT jsonb_array_elements_text(change -> 'hosts') FROM hopd_changes WHERE position > $1)"#;
+    let row = client.query_typed_one(sql, &[(&known.0, Type::INT8)]).await?;
+    let (are_named, names): (bool, Vec<String>) = (row.try_get(1)?, row.try_get(2)?);
+    Ok(DomainEdits {
+        until: Position(row.try_get(0)?),
+        names: are_named.then(|| names.into_iter().collect()),
+    })
 }
 
 pub async fn newest(client: &Client) -> Result<Position, Error> {

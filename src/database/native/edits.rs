@@ -89,6 +89,9 @@ impl EditFeed for Native {
     ) -> anyhow::Result<()> {
         let limit = backend.timeouts.invalidation;
         let state = timeout(limit, connection.state()).await.context("no answer")??;
+        if timeout(limit, connection.sweep()).await.context("no answer")?? {
+            redis.catch_up();
+        }
         let at = state.map(|state| state.position);
         if at == Some(backend.position.get()) || backend.coordinator.borrow().is_outage() {
             return Ok(());

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::info;
 use uuid::Uuid;
 
-use super::changes;
+use super::{changes, usable::Need};
 use crate::{
     database::{Announcement, Position, backend::Backend, postgres::Connection},
     link::Moment,
@@ -59,7 +59,9 @@ impl EditListener<'_> {
             }
             // If the triggers do not fire, the change log stays empty too. Cached links then expire
             // by themselves, but the domains have to be read again.
-            backend.maintenance.reload_domains();
+            let check = changes::check_triggers(&control.client);
+            let are_logged = control.ask(backend.timeouts.probe_answer, check).await.is_ok();
+            backend.set_domains_logged(are_logged);
             self.poll(control).await?;
             backend.monitor.set_usable();
             if let Ok(error) = timeout(BETWEEN_ATTEMPTS, self.keep_polling(control)).await {
@@ -167,6 +169,10 @@ impl EditListener<'_> {
     async fn poll(&self, control: &Connection) -> anyhow::Result<()> {
         let backend = self.backend;
         let log = changes::since(&control.client, backend.position.get());
+        // A log that is half restored would say that every link has changed.
+        let log = async {
+            tokio::try_join!(biased; Need::Whole.check(&control.client), log).map(|it| it.1)
+        };
         for Announcement { position, change } in
             control.ask(backend.timeouts.probe_answer, log).await?
         {

@@ -14,7 +14,7 @@ pub mod history;
 pub mod keys;
 pub mod links;
 mod listener;
-mod lookup;
+pub mod lookup;
 pub mod migrations;
 mod parts;
 pub mod pending;

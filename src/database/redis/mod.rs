@@ -35,14 +35,33 @@ static FILL: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// Deletes the edited entries, advances the state and publishes the changes, unless another replica
-/// has already changed the state.
+/// has already changed the state. A new generation starts a sweep.
 static ADVANCE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local state = redis.pcall('GET', KEYS[1])
          if ARGV[1] ~= '' and state ~= ARGV[1] then return 0 end
-         for i = 2, #KEYS do redis.call('DEL', KEYS[i]) end
+         for i = 3, #KEYS do redis.call('DEL', KEYS[i]) end
+         if ARGV[1]:sub(1, 16) ~= ARGV[2]:sub(1, 16) then redis.call('SET', KEYS[2], '0') end
          redis.call('SET', KEYS[1], ARGV[2])
          for i = 4, #ARGV do redis.pcall('PUBLISH', ARGV[3], ARGV[i]) end
+         return 1",
+    )
+});
+
+/// One step of a sweep, which deletes the entries of earlier generations, since they may be those of an
+/// erased domain. Its cursor is kept in Redis, so any replica can go on with it. Returns 1 if it is
+/// not finished.
+static SWEEP: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local state, cursor = redis.pcall('GET', KEYS[1]), redis.pcall('GET', KEYS[2])
+         if type(state) ~= 'string' or type(cursor) ~= 'string' then return 0 end
+         local found = redis.pcall('SCAN', cursor:match('^%d+$') or '0', 'MATCH', ARGV[1], 'COUNT', 500)
+         if found.err then return 0 end
+         for _, key in ipairs(found[2]) do
+             if redis.pcall('GETRANGE', key, 0, 15) ~= state:sub(1, 16) then redis.call('DEL', key) end
+         end
+         if found[1] == '0' then redis.call('DEL', KEYS[2]) return 0 end
+         redis.call('SET', KEYS[2], found[1])
          return 1",
     )
 });
@@ -77,6 +96,7 @@ impl std::fmt::Display for RedisState {
 pub type RedisEntry = (Vec<u8>, Moment);
 
 const STATE: &str = "state";
+const SWEEP_CURSOR: &str = "sweep";
 const CHANNEL: &str = "changes";
 
 pub fn prefix(install: Uuid) -> String {
@@ -144,12 +164,13 @@ impl RedisConnection {
         log: &[Announcement],
     ) -> anyhow::Result<bool> {
         let Some(last) = log.last() else { return Ok(true) };
-        let kept = from.filter(|_| log.iter().all(|it| it.change != Change::All));
+        let kept = from.filter(|_| log.iter().all(|it| !it.change.may_be_of_any_link()));
         let to = RedisState {
             generation: kept.map_or_else(rand::random, |it| it.generation),
             position: last.position,
         };
         let mut call = ADVANCE.key(self.prefix.clone() + STATE);
+        call.key(self.prefix.clone() + SWEEP_CURSOR);
         call.arg(from.map(|it| it.to_string()).unwrap_or_default())
             .arg(to.to_string())
             .arg(self.prefix.clone() + CHANNEL);
@@ -160,6 +181,13 @@ impl RedisConnection {
             call.arg(serde_json::to_string(announcement)?);
         }
         Ok(call.invoke_async(&mut self.connection).await?)
+    }
+
+    /// Deletes some of the entries of earlier generations. Returns true if there may be more.
+    pub async fn sweep(&mut self) -> RedisResult<bool> {
+        let mut call = SWEEP.key(self.prefix.clone() + STATE);
+        call.key(self.prefix.clone() + SWEEP_CURSOR).arg(self.prefix.clone() + "link:*");
+        call.invoke_async(&mut self.connection).await
     }
 
     pub async fn is_member(&mut self, set: &str, member: &str) -> RedisResult<bool> {

@@ -32,6 +32,8 @@ pub struct Delivery {
     pub publication: Option<(Uuid, Publication)>,
     /// Keys that the view is known to have wrong.
     pub edited: Vec<StoredKey>,
+    /// No key in the view was found to have no link later than at this position.
+    pub read_in: Position,
     pub posted: oneshot::Sender<()>,
 }
 

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::{
     Delivery, Heard,
     log::{self, Logged},
-    rows::{self, TIMEOUT},
+    rows::{self, Links, TIMEOUT},
 };
 use crate::{
     cache::{
@@ -26,8 +26,8 @@ use crate::{
         },
     },
     database::{
-        Position,
-        native::{self, changes, migrations},
+        Database, Position,
+        native::{self, changes},
         postgres::Connection,
     },
     link::{Moment, StoredKey},
@@ -41,10 +41,13 @@ const KEYS_AT_ONCE: usize = 5000;
 const RELEASE_AFTER_BYTES: usize = 16 << 20;
 
 pub(super) struct Follower<'a> {
+    database: &'a Database,
     budget: usize,
     store: SharedStore,
     /// The database that `store` is a copy of, and the position up to which it has every change.
     reached: Option<(Uuid, Position)>,
+    /// A key has been found to have no link since the log was last read.
+    has_read_absent: bool,
     /// The size of `store` when it was found not to have room for every link.
     full_at_bytes: Option<usize>,
     /// When the database was last checked, and how many subscriptions the backend had made by then.
@@ -58,15 +61,18 @@ pub(super) struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(
+        database: &'a Database,
         budget: usize,
         journal: &'a RefCell<Journal>,
         publisher: mpsc::Sender<Delivery>,
         metrics: &'a Metrics,
     ) -> Self {
         Self {
+            database,
             budget,
             store: SharedStore::new(budget),
             reached: None,
+            has_read_absent: false,
             full_at_bytes: None,
             checked: None,
             journal,
@@ -80,7 +86,7 @@ impl<'a> Follower<'a> {
         &mut self,
         Restored { store, checkpoint, edited }: Restored,
     ) -> anyhow::Result<()> {
-        let Checkpoint { database_id, position, read_at, exceeded_budget } = checkpoint;
+        let Checkpoint { database_id, position, read_at, exceeded_budget, .. } = checkpoint;
         self.store = store;
         // With another budget, other links may fit.
         self.reached = exceeded_budget
@@ -93,11 +99,11 @@ impl<'a> Follower<'a> {
         let Some(edited) = edited else { return Ok(()) };
         let publication =
             Publication { view, as_of: Sequence::default(), read_at, is_confirmed: false };
-        self.deliver(Some((database_id, publication)), edited).await
+        self.deliver(Some((database_id, publication)), Position::default(), edited).await
     }
 
     /// `heard` and `mark` were taken before this call. Returns false if the database has no log of
-    /// changed keys, because it is another program's or has not been migrated.
+    /// changed keys, because it is another program's.
     pub async fn update(
         &mut self,
         connection: &Connection,
@@ -145,11 +151,28 @@ impl<'a> Follower<'a> {
         );
 
         let view = self.commit()?;
-        let exceeded_budget = self.store.is_partial().then_some(self.budget);
-        let checkpoint = Checkpoint { database_id, position: position.0, read_at, exceeded_budget };
-        self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
+        let checkpoint = Checkpoint {
+            database_id,
+            position: position.0,
+            read_at,
+            exceeded_budget: self.store.is_full().then_some(self.budget),
+            has_all_keys: !self.store.is_partial(),
+        };
+        // Writing the journal anew takes a while, which other domains' links should not wait for.
+        let has_erased = self.journal.borrow().holds_erased_links();
+        if !has_erased {
+            self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
+        }
+        let read_in = if self.has_read_absent {
+            connection.ask(TIMEOUT, changes::newest(&connection.client)).await?
+        } else {
+            position
+        };
         let publication = Publication { view, as_of: heard.sequence, read_at, is_confirmed: true };
-        self.deliver(Some((database_id, publication)), Vec::new()).await?;
+        self.deliver(Some((database_id, publication)), read_in, Vec::new()).await?;
+        if has_erased {
+            self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
+        }
         self.metrics.shared.position.set(position.0.unsigned_abs());
         Ok(true)
     }
@@ -157,15 +180,13 @@ impl<'a> Follower<'a> {
     /// Returns the database's id, or `None` if the tier cannot follow it.
     async fn check(&mut self, connection: &Connection) -> anyhow::Result<Option<Uuid>> {
         let client = &connection.client;
-        if !connection.within(TIMEOUT, migrations::is_current(client)).await? {
-            // A database with no links at all may be in the middle of a restore. That is an outage, in
-            // which the tier is still needed.
-            rows::table(connection).await?;
+        if !connection.within(TIMEOUT, self.database.find_schema(client)).await?.has_change_log() {
             self.forget().await?;
             self.journal.borrow_mut().clear();
             return Ok(None);
         }
-        // Without its triggers, the log would be missing changes.
+        // Without its triggers, the log would be missing changes. This also fails during a restore,
+        // which is an outage, so the tier is kept.
         connection.ask(TIMEOUT, changes::check_triggers(client)).await?;
         Ok(Some(connection.within(TIMEOUT, native::install_id(client)).await?))
     }
@@ -177,23 +198,28 @@ impl<'a> Follower<'a> {
         mut position: Position,
     ) -> anyhow::Result<Option<Position>> {
         loop {
-            let Some(Logged { until, keys, bulk_parts, has_more }) =
+            self.has_read_absent = false;
+            let Some(Logged { until, keys, bulk_parts, erased, has_more }) =
                 log::logged_after(connection, position).await?
             else {
                 return Ok(None);
             };
-            if !bulk_parts.is_empty() {
+            if !bulk_parts.is_empty() || !erased.is_empty() {
                 // Workers cannot be told all these keys. A view that they kept would also keep the
                 // memory of every shard that is replaced.
                 self.journal.borrow_mut().suspend();
                 self.withdraw().await?;
             }
+            for domain in erased {
+                self.store.erase(domain)?;
+                self.journal.borrow_mut().erase(domain);
+            }
             for keys in Vec::from_iter(keys).chunks(KEYS_AT_ONCE) {
-                self.put(&rows::at_keys(connection, keys).await?)?;
+                self.put(connection, rows::at_keys(connection, keys).await?).await?;
             }
             for part in bulk_parts {
                 let Some(keys) = log::bulk_keys(connection, part).await? else { return Ok(None) };
-                self.put(&rows::at_keys(connection, &keys).await?)?;
+                self.put(connection, rows::at_keys(connection, &keys).await?).await?;
             }
             position = until;
             if !has_more {
@@ -225,7 +251,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Starts the tier afresh with the links made from `oldest` on. With no such limit, it stops and
-    /// returns false as soon as the links do not fit.
+    /// returns false as soon as the small links do not fit.
     async fn scan(
         &mut self,
         connection: &Connection,
@@ -238,19 +264,30 @@ impl<'a> Follower<'a> {
             self.store.set_partial();
         }
         for first in (0..blocks).step_by(BLOCKS_AT_ONCE as usize) {
-            self.put(&rows::in_blocks(connection, first..first + BLOCKS_AT_ONCE, oldest).await?)?;
-            if oldest.is_none() && self.store.is_partial() {
+            let links = rows::in_blocks(connection, first..first + BLOCKS_AT_ONCE, oldest).await?;
+            self.put(connection, links).await?;
+            if oldest.is_none() && self.store.is_full_of_small_links() {
                 break;
             }
         }
         self.store.commit()?;
-        Ok(oldest.is_some() || !self.store.is_partial())
+        Ok(oldest.is_some() || !self.store.is_full_of_small_links())
     }
 
-    fn put(&mut self, records: &[u8]) -> anyhow::Result<()> {
-        self.free_unused_views();
-        self.journal.borrow_mut().add_records(Records(records));
-        Ok(Records(records).try_for_each(|record| self.store.put(record))?)
+    async fn put(&mut self, connection: &Connection, mut links: Links) -> anyhow::Result<()> {
+        while let Some(records) = links.next(connection, self.store.max_payload()).await? {
+            self.free_unused_views();
+            Records(&records).try_for_each(|record| self.store.put(record))?;
+            let mut journal = self.journal.borrow_mut();
+            journal.add_records(Records(&records));
+            // Links that do not fit in the tier must not fill the disk either.
+            if journal.has_outgrown(self.budget) {
+                self.store.commit()?;
+                journal.rewrite(&self.store);
+            }
+        }
+        self.has_read_absent |= links.has_absent;
+        Ok(())
     }
 
     fn commit(&mut self) -> anyhow::Result<Arc<View>> {
@@ -263,9 +300,11 @@ impl<'a> Follower<'a> {
         let metrics = &self.metrics.shared;
         metrics.links.set(self.store.links() as u64);
         metrics.bytes.set(self.store.bytes() as u64);
-        if self.store.is_partial() && self.full_at_bytes.is_none() {
+        if self.store.is_full() && self.full_at_bytes.is_none() {
             self.full_at_bytes = Some(self.store.bytes());
-            warn!("the shared tier holds only the newest links; raise --shared-memory to have all");
+            warn!(
+                "the shared tier holds only the newest links, and the small ones first; raise --shared-memory to have all"
+            );
         }
         Ok(view)
     }
@@ -280,21 +319,26 @@ impl<'a> Follower<'a> {
 
     async fn withdraw(&mut self) -> anyhow::Result<()> {
         self.free_unused_views();
-        if self.published.is_empty() { Ok(()) } else { self.deliver(None, Vec::new()).await }
+        if self.published.is_empty() {
+            Ok(())
+        } else {
+            self.deliver(None, Position::default(), Vec::new()).await
+        }
     }
 
     async fn deliver(
         &self,
         publication: Option<(Uuid, Publication)>,
+        read_in: Position,
         edited: Vec<StoredKey>,
     ) -> anyhow::Result<()> {
         self.metrics
             .shared
             .is_complete
-            .set((publication.is_some() && !self.store.is_partial()).into());
+            .set((publication.is_some() && !self.store.is_full()).into());
         let (posted, is_posted) = oneshot::channel();
         ensure!(
-            self.publisher.send(Delivery { publication, edited, posted }).await.is_ok(),
+            self.publisher.send(Delivery { publication, edited, read_in, posted }).await.is_ok(),
             "the backend has ended"
         );
         Ok(is_posted.await?)

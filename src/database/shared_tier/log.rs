@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tokio_postgres::types::Type;
+use uuid::Uuid;
 
 use super::rows::{TIMEOUT, query};
 use crate::{
@@ -21,6 +22,7 @@ pub(super) struct Logged {
     pub keys: BTreeSet<StoredKey>,
     /// The rows of `hopd_changed_keys` that have the keys of its bulk edits.
     pub bulk_parts: Vec<i64>,
+    pub erased: Vec<Uuid>,
     pub has_more: bool,
 }
 
@@ -43,6 +45,7 @@ pub(super) async fn logged_after(
         until: position,
         keys: BTreeSet::new(),
         bulk_parts: Vec::new(),
+        erased: Vec::new(),
         has_more: log.len() == CHANGES_AT_ONCE,
     };
     for (position, change, parts) in log.into_iter().skip(1) {
@@ -56,7 +59,8 @@ pub(super) async fn logged_after(
             ),
             Change::All if parts.is_empty() => return Ok(None),
             Change::All => logged.bulk_parts.extend(parts),
-            Change::Domains => {}
+            Change::Erased(domain) => logged.erased.push(domain),
+            Change::Hosts(_) | Change::Domains => {}
         }
     }
     Ok(Some(logged))

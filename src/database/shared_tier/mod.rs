@@ -66,7 +66,7 @@ impl SharedTier {
         let (journal, restored) =
             dump.map(|path| Journal::open(&path, budget, serves_meanwhile)).unwrap_or_default();
         let journal = RefCell::new(journal);
-        let mut follower = Follower::new(budget, &journal, publisher, &metrics);
+        let mut follower = Follower::new(&database, budget, &journal, publisher, &metrics);
         if let Some(restored) = restored {
             follower.restore(restored).await?;
         }

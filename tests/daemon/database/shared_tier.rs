@@ -11,7 +11,7 @@ use super::{
     api::{call, with_api},
     comes_to_hear, seeded_database,
 };
-use crate::support::{BROWSER, Daemon, Hopd, Postgres, eventually};
+use crate::support::{BROWSER, Daemon, Hopd, Postgres, Redis, eventually};
 
 fn with_tier(postgres: &Postgres, state: &TempDir) -> Hopd {
     postgres.replica().env("HOPD_STATE_DIR", state.path().to_str().unwrap()).args(["--no-clicks"])
@@ -204,9 +204,12 @@ fn every_kind_of_link_answers_as_it_does_from_a_lookup() {
             ("GET", format!("/{n}/below"), BROWSER),
             ("GET", format!("/{n}"), "A: b"),
         ] {
-            let [shared, looked_up] = replicas
-                .each_ref()
-                .map(|it| it.connect().request(method, &url, &[agent], "").undated());
+            let [shared, looked_up] = replicas.each_ref().map(|it| {
+                let mut response = it.connect().request(method, &url, &[agent], "").undated();
+                // Each form has a random token, and the headers still give its length.
+                response.body.truncate(response.body.find("<form").unwrap_or(usize::MAX));
+                response
+            });
             assert_eq!(shared, looked_up, "{set}");
         }
     }
@@ -312,4 +315,126 @@ fn a_large_dump_delays_the_start_only_in_an_outage() {
     }
     postgres.kill();
     all_answer(&with_tier(&postgres, &state).start(), 16_990..=17_000, &target);
+}
+
+/// Adds the domain `big.example`, with links at these numbers whose targets have this many bytes.
+fn add_large_links(postgres: &Postgres, numbers: std::ops::RangeInclusive<u32>, bytes: usize) {
+    postgres.sql(&format!(
+        "INSERT INTO domains (hostname, verified_at) VALUES ('big.example', now()) ON CONFLICT DO NOTHING;
+         INSERT INTO links (domain_id, alias, primary_url) SELECT id, n, rpad('/' || n || '/', {bytes}, 'x')
+         FROM domains, generate_series({}, {}) n WHERE hostname = 'big.example'",
+        numbers.start(),
+        numbers.end()
+    ));
+}
+
+#[track_caller]
+fn large_link_answers(replica: &Daemon, number: u32) {
+    let summary = replica.get(&format!("big.example/{number}")).summary();
+    assert!(summary.starts_with(&format!("302 /{number}/xxx")), "{summary:.50}");
+}
+
+#[test]
+fn a_link_that_is_too_large_for_the_tier_is_the_only_one_looked_up() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    add_links(&postgres, 1..=3000, "t");
+    postgres.sql(
+        "INSERT INTO links (alias, primary_url, rules, split) SELECT 'huge', '/own',
+            (SELECT jsonb_agg(jsonb_build_object('when', jsonb_build_object('os', jsonb_build_array('iOS')), 'target', rpad('/r', 32000, 'x'))) FROM generate_series(1, 100)),
+            (SELECT jsonb_build_object('kind', 'weighted', 'arms', jsonb_agg(jsonb_build_object('weight', 1, 'target', rpad('/arm', 32000, 'x')))) FROM generate_series(1, 40))",
+    );
+    add_links(&postgres, 3001..=4000, "t");
+    let start = |postgres: &_| with_tier(postgres, &state).args(["--not-found-limit", "0"]).start();
+    let replica = start(&postgres);
+    catches_up(&replica, &postgres);
+    assert_eq!([replica.metric("shared_links"), replica.metric("shared_complete")], [4002.0, 1.0]);
+    let keys = replica.metric("postgres_keys_total");
+    all_answer(&replica, 1..=4000, "t");
+    replica.answers(&[("/unknown", "404")]);
+    assert_eq!(replica.metric("postgres_keys_total"), keys);
+    let summary = replica.get("/huge").summary();
+    assert!(
+        summary.starts_with("302 /armxxx") && !replica.log().contains("is skipped"),
+        "{summary:.50} {}",
+        replica.log()
+    );
+
+    replica.stop();
+    postgres.kill();
+    let restarted = start(&postgres);
+    all_answer(&restarted, 1..=4000, "t");
+    restarted.answers(&[("/huge", "503")]);
+}
+
+#[test]
+fn large_links_lose_their_place_first_and_are_loaded_within_the_budget() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    add_links(&postgres, 1..=3000, "t");
+    let start =
+        |postgres: &_| with_tier(postgres, &state).env("HOPD_SHARED_MEMORY", "4MiB").start();
+    let replica = start(&postgres);
+    catches_up(&replica, &postgres);
+    let before = replica.peak_memory();
+    // These come to 64 MB. First they are caught up with, and then loaded.
+    add_large_links(&postgres, 1..=2000, 32_000);
+    catches_up(&replica, &postgres);
+    assert!(replica.peak_memory() < before + 32, "{before} to {}", replica.peak_memory());
+    replica.stop();
+    fs::remove_file(dump_in(&state)).unwrap();
+    let replica = start(&postgres);
+    catches_up(&replica, &postgres);
+    assert!(replica.peak_memory() < before + 32, "{before} to {}", replica.peak_memory());
+    assert!(dump_in(&state).metadata().unwrap().len() < 30 << 20);
+    assert_eq!(
+        [replica.metric("shared_loads_total"), replica.metric("shared_complete")],
+        [1.0, 0.0]
+    );
+    [1, 1000, 2000].into_iter().for_each(|number| large_link_answers(&replica, number));
+
+    postgres.kill();
+    all_answer(&replica, 1..=3000, "t");
+}
+
+#[test]
+fn large_links_push_no_small_one_out_of_the_caches_and_stay_out_of_redis() {
+    let (mut postgres, redis) = (seeded_database(), Redis::new());
+    add_links(&postgres, 1..=500, "t");
+    add_large_links(&postgres, 1..=100, 30_000);
+    let replica = postgres.replica().without_shared_tier().args(["--no-clicks"]);
+    let replica = replica.env("HOPD_REDIS_URL", &redis.url()).start();
+    comes_to_hear(&replica);
+    all_answer(&replica, 1..=500, "t");
+    // On one connection, they all reach the same worker, and count as being in use.
+    let mut client = replica.connect();
+    for number in (1..=100).cycle().take(200).flat_map(|it| [it; 2]) {
+        assert_eq!(client.get(&format!("big.example/{number}")).status, 302);
+    }
+    let size = |key: &String| redis.run::<usize>(&["STRLEN", key]);
+    assert!(redis.keys("*:link:*").iter().all(|key| size(key) < 1000));
+    redis.run::<()>(&["FLUSHALL"]);
+    postgres.kill();
+    all_answer(&replica, 1..=500, "t");
+}
+
+#[test]
+fn lookups_of_large_links_that_are_stuck_delay_no_small_link() {
+    let postgres = seeded_database();
+    add_large_links(&postgres, 1..=8, 30_000);
+    let replica = postgres.replica().without_shared_tier().start();
+    comes_to_hear(&replica);
+    // Long values are stored apart, and only a query that reads one waits for this lock.
+    postgres.sql("ALTER TABLE links ALTER primary_url SET STORAGE EXTERNAL; UPDATE links SET primary_url = primary_url || 'x' WHERE length(primary_url) > 100");
+    let apart =
+        postgres.sql("SELECT reltoastrelid::regclass::text FROM pg_class WHERE relname = 'links'");
+    let locker = postgres.begin(&format!("REINDEX TABLE {}", apart[0]));
+    let mut waiting = Vec::from_iter((1..=8).map(|_| replica.connect()));
+    for (number, client) in (1..).zip(&mut waiting) {
+        client.send(format!("GET /{number} HTTP/1.1\r\nHost: big.example\r\n\r\n"));
+    }
+    eventually("a lookup is stuck", || {
+        postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%look_up_large%'") == ["1"]
+    });
+    replica.answers(&[("/a", "302 /1"), ("/unknown", "404")]);
+    drop(locker);
+    waiting.iter_mut().for_each(|client| assert_eq!(client.response().status, 302));
 }

@@ -1,0 +1,48 @@
+//! Decides which links lose their place in a shard that is full.
+
+use std::cmp::Reverse;
+
+use super::{NO_ROOM, Record, is_placeholder};
+
+/// A link that weighs more than this is large, and loses its place before any that is not.
+pub const SMALL_BYTES: usize = 1024;
+
+/// What a shard has given up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Loss {
+    #[default]
+    Nothing,
+    /// The payloads of large links. The shard still knows which keys have a link.
+    LargePayloads,
+    LargeLinks,
+    SmallLinks,
+}
+
+/// Makes `records`, which are listed from oldest to newest, fit in `room`.
+pub(super) fn make_fit(records: &mut Vec<Record>, room: usize) -> Loss {
+    let mut weight = records.iter().map(|it| it.weight()).sum::<usize>();
+    if weight <= room {
+        return Loss::Nothing;
+    }
+    // The largest go first, and of those that are within a factor of two, the oldest.
+    let mut large =
+        Vec::from_iter((0..records.len()).filter(|&at| records[at].weight() > SMALL_BYTES));
+    large.sort_by_key(|&at| Reverse(records[at].weight().ilog2()));
+    for &at in &large {
+        let record = &mut records[at];
+        if !is_placeholder(record.payload) {
+            weight -= record.payload.len() - NO_ROOM.len();
+            record.payload = NO_ROOM;
+        }
+        if weight <= room {
+            return Loss::LargePayloads;
+        }
+    }
+    // Once any key is left out, every key that is not here is looked up, so placeholders are of no use.
+    records.retain(|it| !is_placeholder(it.payload));
+    let mut rest = room;
+    let fits = |record: &&Record| rest.checked_sub(record.weight()).map(|it| rest = it).is_some();
+    let left_out = records.len() - records.iter().rev().take_while(fits).count();
+    records.drain(..left_out);
+    if left_out == 0 { Loss::LargeLinks } else { Loss::SmallLinks }
+}
