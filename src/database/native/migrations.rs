@@ -31,10 +31,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0013_console.sql"),
     include_str!("../../../migrations/0014_whole_schema.sql"),
     include_str!("../../../migrations/0015_key_makers.sql"),
-    include_str!("../../../migrations/0018_link_search.sql"),
-    include_str!("../../../migrations/0019_history_pages.sql"),
-    include_str!("../../../migrations/0016_exact_counts.sql"),
-    include_str!("../../../migrations/0017_changed_domains.sql"),
+    include_str!("../../../migrations/0016_search_and_resets.sql"),
+    include_str!("../../../migrations/0017_history_pages.sql"),
+    include_str!("../../../migrations/0018_exact_counts.sql"),
+    include_str!("../../../migrations/0019_changed_domains.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 

@@ -53,4 +53,6 @@ END $$;
 
 -- What an answer or an uploaded file is about, since they are encrypted and cannot be searched. NULL if that is not known.
 ALTER TABLE hopd_answers ADD COLUMN domains text[], ADD COLUMN link_ids uuid[];
+-- The default is set apart, so that the answers that exist already keep NULL.
+ALTER TABLE hopd_answers ALTER domains SET DEFAULT '{}';
 ALTER TABLE console_files ADD COLUMN domains text[];
