@@ -1,7 +1,12 @@
 //! `hopd stats`.
 
-use std::io::Write;
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
+use anyhow::Context;
 use jiff::Timestamp;
 
 use super::{
@@ -10,6 +15,7 @@ use super::{
 };
 use crate::{
     database::reports::Counts,
+    files::dialects::spreadsheet::BYTE_ORDER_MARK,
     link::Moment,
     manage::stats::{self, Count, ReportOptions, ReportRequest, StatsReport, Step},
     values::Usage,
@@ -22,6 +28,10 @@ pub(super) struct Stats {
     #[command(flatten)]
     options: ReportOptions,
 
+    /// Print the values of --by, or else the chart, as CSV, or write them to a file named *.csv
+    #[arg(long = "csv", value_name = "FILE", conflicts_with = "json")]
+    csv_file: Option<Option<String>>,
+
     #[command(flatten)]
     database: DatabaseUrl,
 
@@ -30,19 +40,35 @@ pub(super) struct Stats {
 }
 
 impl Stats {
-    pub async fn run(self) -> anyhow::Result<()> {
+    /// The file that `--csv` names. In `--csv promo`, the word is the report's source instead.
+    fn take_csv_file(&mut self) -> Option<PathBuf> {
+        let word = self.csv_file.as_mut()?.take()?;
+        let is_file = is_csv_name(Path::new(&word)) && !word.contains("://");
+        if is_file || self.options.source.is_some() {
+            return Some(word.into());
+        }
+        self.options.source = Some(word);
+        None
+    }
+
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        let csv_file = self.take_csv_file();
         let request = self.options.read(Moment::now()).map_err(|why| Usage(why.0))?;
         let report =
             self.database.with(async |store| Ok(stats::report(store, &request).await?)).await?;
-        if self.options.csv {
-            let csv = String::from_utf8(report.to_csv()?)?;
-            return Ok(csv
-                .lines()
-                .try_for_each(|line| writeln!(std::io::stdout(), "{}", printable(line)))?);
+        if self.csv_file.is_some() {
+            return write_csv(&report, csv_file);
         }
         self.output.summary(&report, &headline(&request, &report))?;
         if self.output.json {
             return Ok(());
+        }
+        for (field, margin) in &report.margins {
+            let field = field.name();
+            writeln!(
+                io::stdout(),
+                "{field} has too many values to count exactly: each count may be off by up to {margin}"
+            )?;
         }
         let counts = |title: &str, counts: &[Count]| {
             let row = |Count { name, clicks, bots }: &Count| {
@@ -56,7 +82,7 @@ impl Stats {
             section(&[title, "CLICKS", "SHARE", "BOTS"], counts.iter().map(row).collect())
         };
         if let Some(breakdown) = &report.breakdown {
-            return counts(&breakdown.title(), &breakdown.groups);
+            return counts(&breakdown.by.name(), &breakdown.groups);
         }
         section(
             &[report.series.unit(), "CLICKS", "VISITORS", "BOTS"],
@@ -81,6 +107,30 @@ impl Stats {
         counts("REFERRER", &report.referrers)?;
         counts("DEVICE", &report.devices)
     }
+}
+
+fn is_csv_name(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv"))
+}
+
+fn write_csv(report: &StatsReport, path: Option<PathBuf>) -> anyhow::Result<()> {
+    // What a shell's redirection writes to is a spreadsheet only if its name says so.
+    let is_redirected = fs::read_link("/proc/self/fd/1").is_ok_and(|it| is_csv_name(&it));
+    let file = match &path {
+        Some(path) => {
+            File::create(path).with_context(|| format!("cannot write {}", path.display()))?
+        }
+        None => File::from(rustix::io::dup(io::stdout())?),
+    };
+    let is_empty = file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+    let mut out = io::BufWriter::new(file);
+    if is_empty && (path.is_some() || is_redirected) {
+        out.write_all(BYTE_ORDER_MARK.as_bytes())?;
+    }
+    for line in String::from_utf8(report.to_csv()?)?.lines() {
+        writeln!(out, "{}", printable(line))?;
+    }
+    Ok(out.flush()?)
 }
 
 fn headline(request: &ReportRequest, report: &StatsReport) -> String {

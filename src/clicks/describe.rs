@@ -50,7 +50,7 @@ impl<'a> ClickText<'a> {
             source: clean(raw.source),
             language: lower_case(clean(language::primary(read(raw.accept_language)))),
             referrer_host: referrer,
-            served_by: raw.choice.name(),
+            served_by: raw.choice.recorded(),
             utm: raw.utm.map(|sent| if sent.is_empty() { None } else { utm(sent) }),
         }
     }

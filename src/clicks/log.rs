@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{ClickSignals, ClickedEntry};
 use crate::{
     database::Click,
-    link::Moment,
+    link::{Moment, routing::Choice},
     log::file::{LogFile, lines_in},
     metrics::Metrics,
     system::cores::{Helpers, Priority},
@@ -131,7 +131,7 @@ impl ClickLog {
             file,
             line,
             status,
-            served_by,
+            served_by: served_by.map(|it| Choice::name_and_mark(it).0),
             visitor_hash,
             is_bot,
             country,

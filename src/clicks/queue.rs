@@ -10,11 +10,13 @@ use uuid::Uuid;
 use crate::link::{
     Attribution, Moment,
     packing::{put, take},
-    routing::Choice,
+    routing::{Choice, Mark},
 };
 
 /// About 32,000 clicks. When it is full, the new click is dropped.
 const QUEUE_BYTES: usize = 8 << 20;
+/// After a backlog, the writer gives back all but this much of its buffer.
+const KEPT_BYTES: usize = 512 << 10;
 /// Longer values are truncated to these lengths, which keep all that the writer reads from them.
 const USER_AGENT_BYTES: usize = 4096;
 const LANGUAGE_BYTES: usize = 256;
@@ -74,6 +76,7 @@ struct RecordHeader {
     waited_micros: u32,
     status: u16,
     choice: [u8; 2],
+    mark: [u8; 4],
     is_from_qr_code: u8,
     arrival: u8,
 }
@@ -113,6 +116,7 @@ impl Recorder {
             waited_micros,
             status,
             choice: click.choice.to_bytes(),
+            mark: click.choice.mark().unwrap_or_default().0,
             is_from_qr_code: click.is_from_qr_code.into(),
             arrival: click.arrival as u8,
         };
@@ -143,6 +147,7 @@ impl ClickQueue {
     /// Takes all the clicks that are in the queue.
     pub fn drain(&mut self) -> impl Iterator<Item = RawClick<'_>> {
         self.taken.clear();
+        self.taken.shrink_to(KEPT_BYTES.max(2 * self.consumer.slots()));
         if let Ok(chunk) = self.consumer.read_chunk(self.consumer.slots()) {
             let (older, newer) = chunk.as_slices();
             [older, newer].iter().for_each(|part| self.taken.extend_from_slice(part));
@@ -163,6 +168,7 @@ fn decode_click<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
         waited_micros,
         status,
         choice,
+        mark,
         is_from_qr_code,
         arrival,
     } = pod_read_unaligned(bytes.split_off(..size_of::<RecordHeader>())?);
@@ -174,7 +180,7 @@ fn decode_click<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
             ClickedEntry::FileEntry { file, line }
         },
         status,
-        choice: Choice::from_bytes(choice),
+        choice: Choice::from_bytes(choice, Mark(mark)),
         waited_micros,
         client: Ipv6Addr::from(client).to_canonical(),
         is_from_qr_code: is_from_qr_code != 0,
@@ -200,7 +206,7 @@ mod tests {
             clicked: ClickedEntry::FileEntry { file: 1, line: 2 },
             source: b"/a",
             status: 302,
-            choice: Choice::Arm(3),
+            choice: Choice::from_bytes([2, 3], Mark(*b"mark")),
             waited_micros: 4,
             client: [203, 0, 113, 7].into(),
             user_agent: &[b'u'; 1000],

@@ -1,12 +1,17 @@
-//! Stores the spool's segments in Postgres. Each is stored exactly once, in one transaction.
+//! Stores the spool's segments in Postgres. Each click is stored exactly once.
+//!
+//! In an outage, the oldest segment is tried until it is stored. A segment that fails for a reason
+//! of its own is set aside instead, and is tried again in between the others, for as long as it takes.
 
 use std::{
+    collections::VecDeque,
     io::ErrorKind,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use tokio::time::{Instant, sleep, timeout};
+use tokio_postgres::error::SqlState;
 use tracing::{info, warn};
 use uuid::Uuid;
 
@@ -15,13 +20,18 @@ use super::{
     spool::{Segment, Spool},
 };
 use crate::{
-    database::{Database, DatabaseIdentity, postgres::Connection, schema::ClickBatch},
+    database::{Database, DatabaseIdentity, is_refusal, postgres::Connection, schema::ClickBatch},
     link::Moment,
     metrics::Metrics,
+    system::memory,
 };
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
+/// The least pause before a segment that was set aside is tried again.
+const RETRY_SET_ASIDE: Duration = Duration::from_secs(2);
+/// Storing a segment of this size takes enough memory to be worth giving back.
+const LARGE_SEGMENT_BYTES: u64 = 32 << 10;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(3600);
 
@@ -36,10 +46,39 @@ pub(super) struct Shipper {
     pub metrics: Arc<Metrics>,
 }
 
+/// The segments that the shipper has taken from the spool. They still count towards its limit.
+#[derive(Default)]
+struct Taken {
+    current: Option<Segment>,
+    set_aside: VecDeque<Segment>,
+}
+
+enum Failure {
+    /// No other segment could be stored either.
+    Outage(anyhow::Error),
+    OfSegment(anyhow::Error),
+}
+
+impl Failure {
+    /// Work that takes too long may be this segment's. If the network is to blame, the next one fails too.
+    fn of_storing(error: anyhow::Error) -> Self {
+        let is_own = |it: &tokio_postgres::Error| match it.code() {
+            Some(code) => is_refusal(it) || *code == SqlState::QUERY_CANCELED,
+            None => !it.is_closed(),
+        };
+        if error.downcast_ref().is_none_or(is_own) {
+            Self::OfSegment(error)
+        } else {
+            Self::Outage(error)
+        }
+    }
+}
+
 impl Shipper {
     pub fn run(self) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut current = None;
+        memory::keep_little_freed();
+        let mut taken = Taken::default();
         runtime.block_on(async {
             let shutdown_deadline = async {
                 while !self.writers_have_ended() {
@@ -48,13 +87,15 @@ impl Shipper {
                 sleep(SHUTDOWN_TIMEOUT).await;
             };
             tokio::select! {
-                () = self.ship_until_the_end(&mut current) => {}
+                () = self.ship_until_the_end(&mut taken) => {}
                 () = shutdown_deadline => {}
                 () = self.clean_up_hourly() => {}
             }
         });
         runtime.shutdown_background();
-        current.into_iter().for_each(|segment| self.spool.put_back(segment));
+        for segment in taken.current.into_iter().chain(taken.set_aside) {
+            self.spool.put_back(segment);
+        }
         match self.spool.close() {
             0 => {}
             bytes => warn!(bytes, "clicks are lost: neither the disk nor Postgres took them"),
@@ -66,37 +107,63 @@ impl Shipper {
         self.signals.writers_running.load(Ordering::Acquire) == 0
     }
 
-    async fn ship_until_the_end(&self, current: &mut Option<Segment>) {
+    async fn ship_until_the_end(&self, Taken { current, set_aside }: &mut Taken) {
         let (mut session, mut released, mut has_warned) = (None, None, false);
+        let (mut retry_at, mut is_retry, mut holds_memory) = (Instant::now(), false, false);
         loop {
-            let is_last = self.writers_have_ended();
-            *current = current.take().or_else(|| self.spool.take());
+            let (is_last, started) = (self.writers_have_ended(), Instant::now());
+            if current.is_none() {
+                is_retry = !set_aside.is_empty() && started >= retry_at;
+                *current = if is_retry { set_aside.pop_front() } else { self.spool.take() };
+            }
             let Some(segment) = current else {
                 if is_last {
                     return;
                 }
+                if std::mem::take(&mut holds_memory) {
+                    memory::release_freed();
+                }
                 sleep(CHECK_EVERY).await;
                 continue;
             };
+            let id = segment.id;
+            holds_memory |= segment.len >= LARGE_SEGMENT_BYTES;
             match self.ship(segment, &mut session, released).await {
                 Ok(can_delete) => {
-                    let id = segment.id;
                     let is_gone =
                         current.take().is_some_and(|it| self.spool.release(it, can_delete).is_ok());
                     released = (can_delete && is_gone).then_some(id);
-                    if std::mem::take(&mut has_warned) {
+                    if set_aside.is_empty() && std::mem::take(&mut has_warned) {
                         info!("clicks are stored again");
                     }
                 }
-                Err(_) if is_last && has_warned => return,
-                Err(error) => {
+                Err(Failure::Outage(_)) if is_last && has_warned => return,
+                Err(Failure::Outage(error)) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         warn!("clicks wait in the spool: {error:#}");
                     }
                     sleep(RETRY).await;
                 }
+                Err(Failure::OfSegment(error)) => {
+                    has_warned = true;
+                    if !is_retry {
+                        warn!(segment = %id, "some clicks wait in the spool: {error:#}");
+                    }
+                    // The other segments get at least as much time as the retries.
+                    if is_retry || set_aside.is_empty() {
+                        retry_at = Instant::now() + RETRY_SET_ASIDE.max(started.elapsed());
+                    }
+                    set_aside.extend(current.take());
+                }
             }
         }
+    }
+
+    async fn connect(&self) -> anyhow::Result<(Connection, DatabaseIdentity)> {
+        let connection = self.database.servers.connect().await?;
+        let install =
+            connection.within(TIMEOUT, self.database.identify(&connection.client)).await?;
+        Ok((connection, install))
     }
 
     /// Stores one segment. Returns true if it can be deleted, and false if it is not this daemon's
@@ -106,22 +173,16 @@ impl Shipper {
         segment: &Segment,
         session: &mut Option<(Connection, DatabaseIdentity)>,
         released: Option<Uuid>,
-    ) -> anyhow::Result<bool> {
+    ) -> Result<bool, Failure> {
         let (mut connection, install) =
             match session.take().filter(|(it, _)| !it.client.is_closed()) {
                 Some(session) => session,
-                None => {
-                    let connection = self.database.servers.connect().await?;
-                    let install = connection
-                        .within(TIMEOUT, self.database.identify(&connection.client))
-                        .await?;
-                    (connection, install)
-                }
+                None => self.connect().await.map_err(Failure::Outage)?,
             };
         let bytes = match segment.read() {
             // Another daemon that shares the directory has stored it.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            bytes => bytes?,
+            bytes => bytes.map_err(|error| Failure::OfSegment(error.into()))?,
         };
         let contents = SegmentContents::of(&bytes);
         let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install.id);
@@ -138,10 +199,8 @@ impl Shipper {
                     encoded: &contents.batches,
                     has_utm: contents.has_utm,
                 };
-                self.metrics
-                    .clicks
-                    .stored
-                    .add(deadline.run(install.schema.store_clicks(client, batch)).await?);
+                let stored = deadline.run(install.schema.store_clicks(client, batch)).await;
+                self.metrics.clicks.stored.add(stored.map_err(Failure::of_storing)?);
             }
             if contents.damaged_bytes > 0 {
                 warn!(segment = %segment.id, bytes = contents.damaged_bytes, "part of the spool was damaged, and is skipped");

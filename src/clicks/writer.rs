@@ -128,6 +128,7 @@ impl RowBatch {
             spool.append(self.database_id, &self.bytes, std::mem::take(&mut self.rows));
         }
         self.bytes.clear();
+        self.bytes.shrink_to(2 * FLUSH_BYTES);
     }
 }
 

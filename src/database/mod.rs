@@ -28,7 +28,7 @@ pub use caller::{Caller, Role};
 pub use change::{Announcement, Change, Position};
 pub use rows::{
     AttributedClick, Click, DomainRow, HOST_OF_SOURCE, LinkPage, LinkRow, Search, SslStatus, batch,
-    decode_rows, file_entry_id, host_of_source,
+    decode_rows, file_entry_id, host_of_source, is_refusal,
 };
 pub use schema::{DatabaseIdentity, Schema};
 pub use store::{Database, Store, Transaction};

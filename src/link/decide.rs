@@ -318,7 +318,7 @@ mod tests {
             let verdict =
                 at(Snapshot { program: Program(&program), ..PLAIN }, Moment::parse(time).unwrap());
             assert_eq!(
-                matches!(verdict, Verdict::Redirect(_, Caching::NoStore, Choice::Rule(0))),
+                matches!(verdict, Verdict::Redirect(_, Caching::NoStore, Choice::Rule(_))),
                 holds,
                 "{window} at {time}"
             );

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio_postgres::{Client, Error, Transaction, binary_copy::BinaryCopyInWriter, types::Type};
 use uuid::Uuid;
 
-use super::{LinkCtrl, links::TAGS};
+use super::LinkCtrl;
 use crate::{
     database::{
         AttributedClick, decode_rows,
@@ -19,6 +19,9 @@ use crate::{
 
 pub(super) const COLUMNS: &str = "id link_id workspace_id destination_id occurred_at latency_us is_bot \
     visitor_hash country device browser os language referrer_host";
+
+/// This database has no `hopd_fold`.
+const FOLDED_TAGS: &str = "ARRAY(SELECT replace(lower(name::text), 'ς', 'σ') FROM link_tags JOIN tags g ON g.id = tag_id WHERE link_id = l.id)";
 
 const SOURCES: &str = "(SELECT l.id AS link_id, CASE WHEN is_default THEN '' ELSE rtrim(lower(hostname), '.') END || '/' || alias AS source
     FROM links l JOIN domains d ON d.id = domain_id) sources";
@@ -44,7 +47,7 @@ impl ClickStore for LinkCtrl {
             is_refused: "false",
             served_by: "destination_id::text",
             host: "CASE WHEN is_default THEN 'default' ELSE rtrim(lower(hostname), '.') END",
-            tags: TAGS,
+            tags: FOLDED_TAGS,
             sources: SOURCES,
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     link::{
         Target,
         fields::Field,
-        routing::{Choice, Conditions, MAX_RULES},
+        routing::{self, Choice, Conditions, MAX_RULES},
     },
 };
 
@@ -48,11 +48,11 @@ pub(super) fn apply(routes: &[Route], link: &mut LinkRow) {
                     continue;
                 };
                 rules.push(json!({ "when": when, "target": url.trim() }));
-                Choice::Rule(rules.len() as u8 - 1)
+                Choice::Rule(routing::Route::at(rules.len() - 1))
             }
             "weighted" | "sequential" if *split_kind.get_or_insert(kind) == kind => {
                 arms.push(json!({ "target": url.trim(), "weight": weight.max(&0) }));
-                Choice::Arm(arms.len() as u8 - 1)
+                Choice::Arm(routing::Route::at(arms.len() - 1))
             }
             "fallback" if link.columns.get(Field::Fallback).is_null() => {
                 link.columns.set(Field::Fallback, json!(url));

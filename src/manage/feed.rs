@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Error, ensure_current, sealed::Seal, upkeep};
+use super::{Error, ensure_own, sealed::Seal};
 use crate::{
     database::{
         Store,
@@ -27,11 +27,8 @@ pub async fn page(
     cursor: Option<&str>,
     limit: usize,
 ) -> Result<FeedPage, Error> {
-    if store.caller.domains.is_some() {
-        upkeep::regroup_all(store).await?;
-    }
     let transaction = store.begin_snapshot(Timeouts::READ).await?;
-    ensure_current(&transaction).await?;
+    ensure_own(&transaction)?;
     // Positions count the clicks of all domains, so a caller must not be able to read them.
     let seal = Seal::new("click feed", native::install_id(&transaction).await?.as_bytes());
     let open = |cursor: &str| {

@@ -115,7 +115,3 @@ pub fn ensure_own(transaction: &Transaction<'_>) -> Result<(), Error> {
     }
     Ok(())
 }
-
-pub async fn ensure_current(transaction: &Transaction<'_>) -> Result<(), Error> {
-    ensure_own(transaction)
-}

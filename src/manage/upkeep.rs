@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio_postgres::{Client, error::SqlState};
+use tokio_postgres::Client;
 use tracing::warn;
 
 use super::Error;
@@ -103,21 +103,4 @@ async fn commit(
     let transaction = store.begin(Timeouts::UPKEEP).await?;
     work(&transaction).await?;
     Ok(transaction.commit().await?)
-}
-
-/// Makes the rollups agree with the links' present domains and tags. A role that may only read has
-/// to leave that to the replicas.
-pub(super) async fn regroup_all(store: &mut Store) -> Result<(), Error> {
-    const READ_ONLY: [SqlState; 2] =
-        [SqlState::INSUFFICIENT_PRIVILEGE, SqlState::READ_ONLY_SQL_TRANSACTION];
-    loop {
-        let transaction = store.begin(Timeouts::UPKEEP).await?;
-        match regroup::regroup_pending(&transaction).await {
-            Ok(true) => transaction.commit().await?,
-            Err(error) if !error.code().is_some_and(|it| READ_ONLY.contains(it)) => {
-                return Err(error.into());
-            }
-            _ => return Ok(()),
-        }
-    }
 }

@@ -54,3 +54,17 @@ pub fn release_freed() {
         libc::malloc_trim(0)
     };
 }
+
+/// Fixes glibc's limits on the freed memory that it keeps, for the whole process. Each large block
+/// that is freed would raise them otherwise, until a thread keeps up to 64 MiB at the end of its
+/// heap, where [`release_freed`] does not reach.
+pub fn keep_little_freed() {
+    #[cfg(target_env = "gnu")]
+    for (limit, bytes) in [(libc::M_TRIM_THRESHOLD, 512 << 10), (libc::M_MMAP_THRESHOLD, 4 << 20)] {
+        // SAFETY: it takes no pointer, and it locks the allocator while it sets the limit.
+        #[expect(unsafe_code)]
+        unsafe {
+            libc::mallopt(limit, bytes)
+        };
+    }
+}

@@ -4,7 +4,8 @@ use hopd::{
     gates::{Admission, GateResults},
     link::{
         Agent, DomainPolicy, GateQuestion, Gatekeeper, GeoLevel, Method, SigningKey, Snapshot,
-        StoredLink, Verdict, Visit, Visitor, routing::Choice,
+        StoredLink, Verdict, Visit, Visitor,
+        routing::{Choice, Route},
     },
     linkctrl::{ClickIds, paths},
 };
@@ -35,7 +36,7 @@ pub fn run(data: &[u8]) {
             check_stays_local(&written);
         }
         paths::write_key(paths::split_path(visit.path).0, &mut written);
-        link.extension.map(|it| ClickIds(it).attribute(Choice::Rule(0), visit.query));
+        link.extension.map(|it| ClickIds(it).attribute(Choice::Rule(Route::at(0)), visit.query));
         for rest in [None, visit.path.get(1..)] {
             let mut location = Vec::new();
             if let Some(verdict) = link.snapshot.decide(&visit, b"/", rest, &mut location) {
@@ -96,7 +97,7 @@ impl Gatekeeper for Someone {
 pub fn payloads() -> Vec<Vec<u8>> {
     let id = Default::default();
     let records = records();
-    let click_ids = ClickIds::pack(id, &[(Choice::Rule(0), id)], &["abc".into()]);
+    let click_ids = ClickIds::pack(id, &[(Choice::Rule(Route::at(0)), id)], &["abc".into()]);
     let links = [None, Some(&click_ids[..])].into_iter().flat_map(|extension| {
         records.iter().map(move |it| StoredLink {
             id,

@@ -23,7 +23,7 @@ use crate::{
 pub(super) async fn stats(call: Call, options: Parameters<ReportOptions>) -> ApiResult<Response> {
     let Query(options) = options?;
     let request = options.read(Moment::now())?;
-    let _permit = call.replica.pool.report_permits.acquire().await;
+    let _turn = call.replica.pool.report_turns.take(&call.caller).await;
     let report = stats::report(&mut *call.store().await?, &request).await?;
     if !options.csv {
         return Ok(Json(report).into_response());

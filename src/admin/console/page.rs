@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::admin::api::ApiError;
+use crate::files::dialects::spreadsheet::BYTE_ORDER_MARK;
 
 pub(super) type Outcome<T = Response> = Result<T, Failure>;
 
@@ -61,8 +62,7 @@ pub(super) fn csv_download(name: &str, bytes: Vec<u8>) -> Outcome {
         (header::CONTENT_TYPE, "text/csv; charset=utf-8".into()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
     ];
-    // Without a byte order mark, Excel does not take the file for UTF-8.
-    Ok((headers, ["\u{feff}".as_bytes(), &bytes].concat()).into_response())
+    Ok((headers, [BYTE_ORDER_MARK.as_bytes(), &bytes].concat()).into_response())
 }
 
 /// An error, which has the status that the API would give it.

@@ -10,7 +10,6 @@ use std::{
 };
 
 use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
-use tokio::sync::Semaphore;
 
 pub(super) use self::turns::{Turn, Turns};
 use crate::database::{Caller, Database, Store, postgres::Timeouts};
@@ -29,7 +28,6 @@ pub struct AdminPool {
     connections: managed::Pool<Manager>,
     call_turns: Turns,
     pub(super) report_turns: Turns,
-    pub(super) report_permits: Semaphore,
     /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold
     /// a connection each.
     pub(super) domain_edit_turns: Turns,
@@ -44,7 +42,6 @@ impl AdminPool {
             .build()?;
         Ok(Self {
             connections,
-            report_permits: Semaphore::new(MAX_REPORTS),
             call_turns: Turns::new(MAX_CALLS, MAX_CALLS_OF_TENANT),
             report_turns: Turns::new(MAX_REPORTS, 1),
             domain_edit_turns: Turns::new(1, 1),

@@ -1,7 +1,7 @@
 //! The spool holds clicks until they are stored. Every click passes through it on its way to
 //! Postgres, so an outage needs no special handling.
 //!
-//! The spool is a queue of segments, each stored in one transaction under its id. Each click writer
+//! The spool is a queue of segments, each stored once under its id. Each click writer
 //! fills a segment of its own, and takes the queue's lock only to hand over a finished one. If the
 //! disk cannot be written, segments are kept in memory.
 

@@ -26,7 +26,7 @@ const EXTENSION: &str = "clicks";
 
 pub struct Segment {
     pub id: Uuid,
-    pub(super) len: u64,
+    pub len: u64,
     storage: Storage,
 }
 

@@ -34,8 +34,7 @@ pub async fn erase(transaction: &Client, domain: &DomainRow) -> Result<(), Error
         .execute_typed("SELECT FROM domains WHERE id = $1 FOR UPDATE", &[(&domain.id, Type::UUID)])
         .await?;
     reports::lock(transaction).await?;
-    while reports::regroup::regroup_pending(transaction).await? {}
-    reports::regroup::erase(transaction, &domain.record.domain).await?;
+    reports::erase::erase(transaction, &domain.record.domain).await?;
     for sql in STATEMENTS {
         transaction
             .execute_typed(sql, &[(&domain.record.domain, Type::TEXT), (&domain.id, Type::UUID)])

@@ -5,29 +5,37 @@ use tokio_postgres::{Client, Error, Row, types::Type};
 use super::{
     Dimension,
     counting::{Countable, count},
+    repair,
 };
 
 const BACKLOG_ROWS_AT_ONCE: usize = 20_000;
+/// No report reaches other times, and jiff cannot hold them.
+pub(super) const HAS_REPORTABLE_TIME: &str =
+    "occurred_at BETWEEN '0001-01-01T00:00Z' AND '9999-12-30T00:00Z'";
 
 /// Whether any stored click is missing from the rollups. Those are the clicks from before `hopd
 /// migrate`, and any that are added by SQL.
 pub async fn has_backlog(client: &Client) -> Result<bool, Error> {
     // The ordering makes Postgres use the partial index, whatever its statistics say.
-    let sql = "SELECT FROM click_events WHERE position IS NULL ORDER BY occurred_at LIMIT 1";
-    Ok(client.execute_typed(sql, &[]).await? > 0)
+    let sql = format!(
+        "SELECT FROM click_events WHERE position IS NULL AND {HAS_REPORTABLE_TIME} ORDER BY occurred_at LIMIT 1"
+    );
+    Ok(client.execute_typed(&sql, &[]).await? > 0)
 }
 
-/// Counts the oldest clicks of the backlog. Returns false if there were none.
+/// Counts the oldest clicks of the backlog, or else some that need a [`repair`]. Returns false if
+/// there were none.
 pub async fn count_backlog(transaction: &Client) -> Result<bool, Error> {
     if !has_backlog(transaction).await? {
-        return Ok(false);
+        return repair::repair_some(transaction).await;
     }
     super::lock(transaction).await?;
     let read = format!(
-        "SELECT {}, address::text, link_id, occurred_at, status, is_bot, visitor_hash,
+        "SELECT {}, address::text,
              coalesce((SELECT source FROM link_click_totals WHERE link_id = c.link_id), link_id::text) AS source
-         FROM (SELECT ctid AS address, * FROM click_events WHERE position IS NULL ORDER BY occurred_at LIMIT {BACKLOG_ROWS_AT_ONCE}) c",
-        Dimension::ALL.map(|(_, column)| column).join(", ")
+         FROM (SELECT ctid AS address, * FROM click_events WHERE position IS NULL AND {HAS_REPORTABLE_TIME}
+               ORDER BY occurred_at LIMIT {BACKLOG_ROWS_AT_ONCE}) c",
+        stored_columns()
     );
     let rows = transaction.query_typed(&read, &[]).await?;
     let clicks = rows.iter().map(stored_click).collect::<Result<Vec<_>, _>>()?;
@@ -50,7 +58,21 @@ pub async fn count_backlog(transaction: &Client) -> Result<bool, Error> {
     Ok(transaction.execute_typed(mark, &columns).await? > 0)
 }
 
-fn stored_click(row: &Row) -> Result<Countable<'_>, Error> {
+/// What [`stored_click`] reads, apart from `source`. A row that was added by SQL may hold text of any length.
+pub(super) fn stored_columns() -> String {
+    format!(
+        "{}, link_id, occurred_at, status, is_bot,
+         CASE WHEN length(visitor_hash) > 32 THEN sha256(visitor_hash) ELSE visitor_hash END AS visitor_hash",
+        Dimension::ALL.map(|(_, column)| counted_part(column)).join(", ")
+    )
+}
+
+/// As much of a column as is counted. hopd's own clicks have no longer values.
+pub(super) fn counted_part(column: &str) -> String {
+    format!("left({column}, 256)")
+}
+
+pub(super) fn stored_click(row: &Row) -> Result<Countable<'_>, Error> {
     let mut values = [""; 10];
     for (index, value) in values.iter_mut().enumerate() {
         *value = row.try_get::<_, Option<_>>(index)?.unwrap_or_default();

@@ -4,9 +4,12 @@ use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::{
-    Counts, Dimension, Quarter,
-    rollups::{Changes, Period, Scope},
-    totals::add_to_totals_and_group,
+    Counts, Dimension, Quarter, Tally,
+    changes::Changes,
+    feed_index,
+    rollups::{Key, Period, Scope},
+    tally::{Change, MAX_VALUES, ValueCount},
+    totals::{self, Groups},
     visitors::{self, FirstVisit, Visit},
 };
 use crate::{database::Click, link::Moment};
@@ -60,15 +63,9 @@ pub struct Counted {
     pub first_visit: i16,
 }
 
-/// The scopes that a link's clicks count towards, besides its own and that of all links.
-pub(super) struct Groups {
-    pub(super) domain: Scope,
-    pub(super) tags: Vec<Scope>,
-}
-
 /// Counts clicks that are in the order of their times. The caller holds the [lock](super::lock).
 pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec<Counted>, Error> {
-    let groups = add_to_totals_and_group(transaction, clicks).await?;
+    let groups = totals::add(transaction, clicks).await?;
     let visits = Vec::from_iter(clicks.iter().map(|click| {
         let visitor_hash = click.visitor_hash.filter(|_| !click.is_bot)?;
         Some(Visit {
@@ -85,12 +82,13 @@ pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec
     let mut by_link = Vec::from_iter(clicks.iter().zip(&firsts));
     by_link.sort_by_key(|(click, _)| click.link);
     let (mut of_links, mut of_groups) = (Changes::default(), Changes::default());
-    for (click, &first) in by_link {
-        let Groups { domain, tags } = &groups[&click.link];
-        add(click, first, FirstVisit::OnLink, Scope::link(click.link), &mut of_links);
-        tags.iter().for_each(|&tag| add(click, first, FirstVisit::OnLink, tag, &mut of_groups));
-        add(click, first, FirstVisit::OnDomain, *domain, &mut of_groups);
-        add(click, first, FirstVisit::Anywhere, Scope::ALL, &mut of_groups);
+    for run in by_link.chunk_by(|(a, _), (b, _)| LinkQuarter::key(a) == LinkQuarter::key(b)) {
+        let mut sum = LinkQuarter::new(run[0].0);
+        run.iter().for_each(|&(click, &first)| sum.add(click, first));
+        let groups = &groups[&sum.link];
+        for period in [Period::quarter_at, Period::day_at].map(|at| at(sum.quarter.start())) {
+            sum.add_to(period, groups, &mut of_links, &mut of_groups);
+        }
         of_links.write_if_many(transaction).await?;
         of_groups.write_if_many(transaction).await?;
     }
@@ -100,34 +98,78 @@ pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec
     // A position is also a time, so it is not given out again after a restore or a failover.
     let next = "SELECT greatest(max(position) + 1, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) FROM click_events";
     let next: i64 = transaction.query_typed_one(next, &[]).await?.try_get(0)?;
+    let hosts = clicks.iter().map(|click| groups[&click.link].host.as_str());
+    feed_index::add(transaction, hosts.zip(next..)).await?;
     Ok((next..)
         .zip(firsts)
         .map(|(position, first)| Counted { position, first_visit: first as i16 })
         .collect())
 }
 
-fn add(
-    click: &Countable,
-    first: FirstVisit,
-    needed: FirstVisit,
-    scope: Scope,
-    changes: &mut Changes,
-) {
-    let counts = match click.is_bot {
-        true => Counts { bots: 1, ..Counts::default() },
-        false => Counts {
-            clicks: 1,
-            bots: 0,
-            refused: (click.status >= 400).into(),
-            visitors: (first >= needed).into(),
-            wider_visitors: (first > needed).into(),
-        },
-    };
-    for period in Period::both_at(click.at) {
-        let tally = changes.to(scope, period);
-        tally.add_to_quarter(Quarter::of(click.at), counts);
+/// One link's clicks in one quarter of an hour. They are added up first, and then added to each scope.
+pub(super) struct LinkQuarter {
+    pub link: Uuid,
+    pub quarter: Quarter,
+    counts: Counts,
+    /// How many were their visitor's first click on any link.
+    first_anywhere: i64,
+    values: Tally,
+}
+
+impl LinkQuarter {
+    pub fn key(click: &Countable) -> (Uuid, Quarter) {
+        (click.link, Quarter::of(click.at))
+    }
+
+    /// An empty sum, to which `click` belongs.
+    pub fn new(click: &Countable) -> Self {
+        let (link, quarter) = Self::key(click);
+        let (counts, values) = Default::default();
+        Self { link, quarter, counts, first_anywhere: 0, values }
+    }
+
+    pub fn add(&mut self, click: &Countable, first: FirstVisit) {
+        let (clicks, bots) = (i64::from(!click.is_bot), i64::from(click.is_bot));
+        let if_person = |holds: bool| clicks * i64::from(holds);
+        self.counts += Counts {
+            clicks,
+            bots,
+            refused: if_person(click.status >= 400),
+            visitors: if_person(first >= FirstVisit::OnLink),
+            wider_visitors: if_person(first >= FirstVisit::OnDomain),
+        };
+        self.first_anywhere += if_person(first == FirstVisit::Anywhere);
+        let count = ValueCount { clicks, bots, discount: 0 };
         for ((dimension, _), value) in Dimension::ALL.into_iter().zip(click.values) {
-            tally.add_to_value(dimension, value, counts);
+            self.values.add_to_value(dimension, value, count, Change::Add);
+        }
+        self.values.bound(MAX_VALUES, Dimension::ALL.len());
+    }
+
+    pub fn add_to(
+        &self,
+        period: Period,
+        groups: &Groups,
+        of_links: &mut Changes,
+        of_groups: &mut Changes,
+    ) {
+        let add = |changes: &mut Changes, scope, counts, wanted: fn(Dimension) -> bool| {
+            changes.edit(Key(scope, period), Change::Add, |tally| {
+                tally.add_to_quarter(self.quarter, counts);
+                tally.add_values(&self.values, Change::Add, wanted);
+            });
+        };
+        let on_link = self.counts;
+        let on_domain = Counts {
+            visitors: on_link.wider_visitors,
+            wider_visitors: self.first_anywhere,
+            ..on_link
+        };
+        let anywhere = Counts { visitors: self.first_anywhere, wider_visitors: 0, ..on_link };
+        add(of_links, Scope::link(self.link), on_link, |_| true);
+        let tags = groups.tags.iter().map(|&tag| (tag, on_link));
+        for (scope, counts) in tags.chain([(groups.domain, on_domain), (Scope::ALL, anywhere)]) {
+            add(of_groups, scope, counts, Dimension::is_counted_for_groups);
         }
     }
 }

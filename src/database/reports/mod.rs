@@ -6,36 +6,53 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `counts.rs`, `tally.rs`, `packed.rs` | what a rollup holds, and its stored form |
+//! | `rollups.rs`, `changes.rs` | reading and writing the tables of rollups |
 //! | `counting.rs`, `visitors.rs` | adding clicks to the rollups |
-//! | `totals.rs` | adding them to their links' totals |
+//! | `totals.rs`, `feed_index.rs` | adding them to their links' totals, and to their domains' feeds |
 //! | `backlog.rs` | counting clicks that were stored without that |
-//! | `regroup.rs` | moving a link's counts when its domain or tags change, and erasing a domain's |
-//! | `rollups.rs` | the table itself |
+//! | `repair.rs` | counting again what hopd 0.2 rolled up |
+//! | `regroup.rs` | moving a link's counts when its domain or tags change |
+//! | `members.rs` | making up for the moves that are still to be done, when reading |
+//! | `erase.rs` | deleting a domain's clicks, and keeping out those that arrive later |
+//! | `routes.rs` | the rules and arms that a link had when it was clicked |
 //! | `ranking.rs` | finding the top links |
 //! | `raw.rs` | counting rows of `click_events`, where no rollup can answer |
 
 pub mod backlog;
+mod changes;
 pub mod counting;
+mod counts;
+pub mod erase;
+pub mod feed_index;
+mod members;
+mod packed;
 mod ranking;
 mod raw;
 pub mod regroup;
+mod repair;
 mod rollups;
+pub mod routes;
 mod tally;
-pub mod totals;
+mod totals;
 mod visitors;
 
-use std::{convert::identity, ops::Range};
+use std::ops::Range;
 
-pub use tally::{Counts, Dimension, OTHER, Quarter, Tally};
+pub use counts::{Counts, Dimension, Quarter};
+pub use members::Members;
+pub use tally::{Tally, Unnamed};
 use tokio_postgres::{Client, Error};
+pub use totals::SHOWN_SOURCE;
 use uuid::Uuid;
 pub use visitors::prune as prune_visitors;
 
 use self::{
     raw::{RowSet, Rows},
     rollups::{Cover, Scope},
+    tally::Change,
 };
-use super::{Transaction, native::migrations};
+use super::Transaction;
 use crate::link::Moment;
 
 /// Which links a report is about.
@@ -43,7 +60,7 @@ use crate::link::Moment;
 pub enum Subject {
     All,
     Link(Uuid),
-    /// The links of these domains, or only those of them with a tag.
+    /// The links of these domains, or only those of them with a [folded](crate::link::text::fold) tag.
     Domains {
         hosts: Vec<String>,
         tag: Option<String>,
@@ -61,25 +78,22 @@ impl Subject {
             }
         }
     }
-
-    fn hosts_and_tag(&self) -> (Option<&[String]>, Option<&str>) {
-        match self {
-            Self::Domains { hosts, tag } => (Some(hosts), tag.as_deref()),
-            _ => (None, None),
-        }
-    }
 }
 
 /// Makes other writers of clicks and rollups wait until the transaction ends. With one writer at a
 /// time, positions rise in commit order, and a rollup can be read, added to and written back.
 pub async fn lock(transaction: &Client) -> Result<(), Error> {
-    transaction.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 5)").await
+    // The writers' statements look costly to Postgres, which would take longer to compile than to run them.
+    transaction
+        .batch_execute("SET LOCAL jit = off; SELECT pg_advisory_xact_lock(x'686f7064'::int, 5)")
+        .await
 }
 
-/// Reads one subject's counts, in a transaction that sees a single snapshot.
+/// Reads one subject's counts, in a transaction that sees a single snapshot. It takes no lock.
 pub struct Reader<'a> {
     transaction: &'a Transaction<'a>,
     subject: Subject,
+    members: Members,
     has_rollups: bool,
     /// Some stored clicks are still to be added to the rollups.
     has_backlog: bool,
@@ -90,9 +104,22 @@ impl<'a> Reader<'a> {
         // More memory lets Postgres group clicks without going to disk, and JIT compilation would
         // cost more than it saves.
         transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
-        let has_rollups = migrations::is_current(transaction).await?;
+        let has_rollups = "SELECT to_regclass('click_rollups') IS NOT NULL";
+        let has_rollups = transaction.query_typed_one(has_rollups, &[]).await?.try_get(0)?;
         let has_backlog = has_rollups && backlog::has_backlog(transaction).await?;
-        Ok(Self { transaction, subject, has_rollups, has_backlog })
+        let mut members = Members::default();
+        if let Subject::Domains { hosts, tag } = &subject {
+            members = Members::new(hosts.clone(), tag.clone());
+            if has_rollups {
+                members.find_exceptions(transaction).await?;
+            }
+        }
+        Ok(Self { transaction, subject, members, has_rollups, has_backlog })
+    }
+
+    /// False on a schema that is not hopd's own.
+    pub fn has_rollups(&self) -> bool {
+        self.has_rollups
     }
 
     pub async fn tally(
@@ -106,8 +133,12 @@ impl<'a> Reader<'a> {
             return Ok(tally);
         }
         let cover = Cover::of(period);
-        for row in cover.read(self.transaction, &self.subject.scopes()).await? {
-            tally.add_packed(row.try_get(0)?, identity, |it| dimensions.contains(&it));
+        let added = [self.subject.scopes(), self.members.scopes_to_add()].concat();
+        cover.add_to(&mut tally, self.transaction, (&added, Change::Add), dimensions).await?;
+        let (subtracted, change) = self.members.scopes_to_subtract();
+        if !subtracted.is_empty() {
+            cover.add_to(&mut tally, self.transaction, (&subtracted, change), dimensions).await?;
+            tally.settle();
         }
         for edge in &cover.edges {
             self.rows(edge, RowSet::RolledUp).add_to(&mut tally, dimensions).await?;
@@ -125,14 +156,21 @@ impl<'a> Reader<'a> {
         period: &Range<Moment>,
         limit: usize,
     ) -> Result<Vec<(String, Counts)>, Error> {
-        match self.has_rollups && !self.has_backlog {
-            true => ranking::top_links(self.transaction, &self.subject, period, limit).await,
-            false => self.rows(period, RowSet::All).top_links(limit).await,
+        if self.has_rollups && !self.has_backlog {
+            ranking::top_links(self.transaction, &self.subject, &self.members, period, limit).await
+        } else {
+            self.rows(period, RowSet::All).top_links(limit, self.has_rollups).await
         }
     }
 
     fn rows<'r>(&'r self, period: &'r Range<Moment>, set: RowSet) -> Rows<'r> {
-        Rows { transaction: self.transaction, subject: &self.subject, period, set }
+        Rows {
+            transaction: self.transaction,
+            subject: &self.subject,
+            members: &self.members,
+            period,
+            set,
+        }
     }
 }
 

@@ -6,7 +6,11 @@ use std::ops::Range;
 use tokio_postgres::{Error, Row, types::Type};
 
 use super::{
-    Counts, Dimension, OTHER, Quarter, Subject, Tally, ranked_link, tally::MAX_VALUES,
+    Counts, Dimension, Members, Quarter, Subject, Tally, Unnamed,
+    backlog::counted_part,
+    ranked_link,
+    tally::{Change, ValueCount},
+    totals::SHOWN_SOURCE,
     visitors::FirstVisit,
 };
 use crate::{
@@ -14,12 +18,15 @@ use crate::{
     link::Moment,
 };
 
+/// The most values of a dimension that are read, which is as many as a report can list.
+const MAX_VALUES: usize = 100_000;
 const PEOPLE_AND_BOTS: &str =
     "count(*) FILTER (WHERE NOT is_bot) AS clicks, count(*) FILTER (WHERE is_bot) AS bots";
 
 pub(super) struct Rows<'a> {
     pub transaction: &'a Transaction<'a>,
     pub subject: &'a Subject,
+    pub members: &'a Members,
     pub period: &'a Range<Moment>,
     pub set: RowSet,
 }
@@ -48,7 +55,7 @@ impl Rows<'_> {
             Subject::All => "true".into(),
             Subject::Link(_) => "link_id = $3".into(),
             Subject::Domains { .. } if self.set == RowSet::RolledUp => {
-                "link_id IN (SELECT link_id FROM link_click_totals WHERE host = ANY ($4) AND ($5 IS NULL OR $5 = ANY (tags)))".into()
+                format!("link_id IN (SELECT link_id FROM link_click_totals WHERE {})", Members::condition(4))
             }
             Subject::Domains { tag: Some(_), .. } => format!("link_id IN ({on_hosts} AND $5 = ANY ({tags}))"),
             // A link that is gone, or is in a file, is known only by the source that was clicked.
@@ -63,14 +70,13 @@ impl Rows<'_> {
 
     async fn query(&self, sql: &str) -> Result<Vec<Row>, Error> {
         let link = if let Subject::Link(id) = self.subject { Some(id) } else { None };
-        let (hosts, tag) = self.subject.hosts_and_tag();
-        let parameters = [
-            (&self.period.start.timestamp() as _, Type::TIMESTAMPTZ),
-            (&self.period.end.timestamp() as _, Type::TIMESTAMPTZ),
+        let [start, end] = [self.period.start, self.period.end].map(Moment::timestamp);
+        let own = [
+            (&start as _, Type::TIMESTAMPTZ),
+            (&end as _, Type::TIMESTAMPTZ),
             (&link as _, Type::UUID),
-            (&hosts as _, Type::TEXT_ARRAY),
-            (&tag as _, Type::TEXT),
         ];
+        let parameters = [&own[..], &self.members.parameters()].concat();
         self.transaction.query_typed(sql, &parameters).await
     }
 
@@ -96,7 +102,8 @@ impl Rows<'_> {
         let each = |text: &dyn Fn(usize, &str) -> String| -> String {
             dimensions.iter().map(column).enumerate().map(|(n, column)| text(n, column)).collect()
         };
-        let values = each(&|n, column| format!(", coalesce({column}, '') AS value_{n}"));
+        let values =
+            each(&|n, column| format!(", coalesce({}, '') AS value_{n}", counted_part(column)));
         let names = each(&|n, _| format!(", value_{n}"));
         let cases = each(&|n, _| format!("WHEN value_{n} IS NOT NULL THEN {n} "));
         // One pass groups the rows by quarter, and by each dimension on its own.
@@ -109,14 +116,14 @@ impl Rows<'_> {
                      count(*) FILTER (WHERE is_refused AND NOT is_bot) AS refused,
                      count(*) FILTER (WHERE is_first AND NOT is_bot) AS visitors
                  FROM clicks GROUP BY GROUPING SETS (quarter {names}))
-             SELECT quarter, dimension, CASE WHEN value = '' OR rank <= {most} THEN value ELSE '{OTHER}' END,
-                 sum(clicks)::bigint, sum(bots)::bigint, sum(refused)::bigint, sum(visitors)::bigint
-             FROM (SELECT *, row_number() OVER (PARTITION BY dimension ORDER BY clicks DESC, value) AS rank FROM groups) ranked
+             SELECT quarter, dimension, CASE WHEN rank <= {MAX_VALUES} THEN value END,
+                 sum(clicks)::bigint, sum(bots)::bigint, sum(refused)::bigint, sum(visitors)::bigint, max(clicks + bots)
+             FROM (SELECT *, row_number() OVER (PARTITION BY dimension ORDER BY clicks + bots DESC, value) AS rank
+                   FROM groups WHERE value IS DISTINCT FROM '') ranked
              GROUP BY 1, 2, 3",
             quarter = Quarter::SECONDS,
             is_first = self.is_first_visit(),
             selection = self.selection(),
-            most = 4 * MAX_VALUES,
         );
         for row in self.query(&sql).await? {
             let counts = Counts {
@@ -126,22 +133,37 @@ impl Rows<'_> {
                 visitors: row.try_get(6)?,
                 wider_visitors: 0,
             };
-            match row.try_get(0)? {
-                Some(quarter) => tally.add_to_quarter(Quarter(quarter), counts),
-                None => tally.add_to_value(
-                    dimensions[row.try_get::<_, i32>(1)? as usize],
-                    row.try_get(2)?,
-                    counts,
-                ),
+            if let Some(quarter) = row.try_get(0)? {
+                tally.add_to_quarter(Quarter(quarter), counts);
+                continue;
+            }
+            let dimension = dimensions[row.try_get::<_, i32>(1)? as usize];
+            let Counts { clicks, bots, .. } = counts;
+            if let Some(value) = row.try_get(2)? {
+                let count = ValueCount { clicks, bots, discount: 0 };
+                tally.add_to_value(dimension, value, count, Change::Add);
+            } else {
+                // All that are left out could be spellings of one UTM value.
+                let margin = if dimension.is_utm() { clicks + bots } else { row.try_get(7)? };
+                tally.add_unnamed(dimension, Unnamed { clicks, bots, margin }, Change::Add);
             }
         }
         Ok(())
     }
 
-    pub async fn top_links(&self, limit: usize) -> Result<Vec<(String, Counts)>, Error> {
-        let ReportSql { sources, .. } = self.transaction.schema.report_sql();
+    /// `has_totals` says whether the database has hopd's own table of them.
+    pub async fn top_links(
+        &self,
+        limit: usize,
+        has_totals: bool,
+    ) -> Result<Vec<(String, Counts)>, Error> {
+        let (source, sources) = if has_totals {
+            (SHOWN_SOURCE, "link_click_totals t")
+        } else {
+            ("source", self.transaction.schema.report_sql().sources)
+        };
         let sql = format!(
-            "SELECT coalesce(source, link_id::text), clicks, bots FROM (
+            "SELECT coalesce({source}, link_id::text), clicks, bots FROM (
                  SELECT link_id, {PEOPLE_AND_BOTS} {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}) top
              LEFT JOIN {sources} USING (link_id)",
             self.selection()

@@ -1,34 +1,27 @@
 //! Moves counts between scopes. A report on a tag is about the links that have the tag now, so a
 //! link's counts follow it when its tags or its domain change.
 
-use std::{collections::HashMap, convert::identity};
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
 use super::{
-    Counts,
-    rollups::{Changes, Period, Scope},
+    Dimension,
+    changes::Changes,
+    feed_index,
+    rollups::{self, Extent, Key, Period, ROWS_AT_ONCE, Scope},
+    tally::Change,
+    totals::Groups,
 };
-use crate::database::{
-    HOST_OF_SOURCE,
-    native::pending::{self, Job},
-};
+use crate::database::native::pending::{self, Job};
 
-const ROWS_PER_FETCH: usize = 2000;
+/// No clicks are stored during a step, so it takes no further link once it has this much to move.
+/// A click counts once for each of its scopes.
+const WORK_PER_STEP: usize = 200_000;
 
-type Adjust = fn(Counts) -> Counts;
-
-fn leave(counts: Counts) -> Counts {
-    counts.times(-1)
-}
-
-/// A link leaves its domain, or a domain leaves the whole. The wider scope counted each visitor once,
-/// so it loses only the visitors whose first click was in the scope that leaves.
-fn leave_wider(counts: Counts) -> Counts {
-    leave(Counts { visitors: counts.wider_visitors, ..counts })
-}
+/// For each scope, the others that its rollups are added to or subtracted from.
+pub(super) type Moves = BTreeMap<Scope, Vec<(Scope, Change)>>;
 
 /// Regroups some of the links that are waiting for it. Returns false if there were none.
 pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
@@ -36,73 +29,85 @@ pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
         return Ok(false);
     }
     super::lock(transaction).await?;
-    let ids = pending::take(transaction, Job::Regroup).await?;
-    // A link that has moved to another domain must no longer be shown with its old host.
-    let sql = "UPDATE link_click_totals t SET host = link.host, tags = link.tags,
-            source = CASE WHEN t.host = link.host THEN t.source ELSE link.source END
-        FROM link_click_totals old, hopd_link_groups(old.link_id) link
-        WHERE old.link_id = ANY ($1) AND t.link_id = old.link_id AND (old.host, old.tags) <> (link.host, link.tags)
-        RETURNING t.link_id, old.host, old.tags, t.host, t.tags";
-    let mut moves = HashMap::new();
-    for row in transaction.query_typed(sql, &[(&ids, Type::UUID_ARRAY)]).await? {
-        let groups = |at: usize| {
-            let domain = Scope::domain(row.try_get(at)?);
-            Ok::<_, Error>([vec![domain], domain.tags(&row.try_get::<_, Vec<_>>(at + 1)?)].concat())
-        };
-        let (old, new) = (groups(1)?, groups(3)?);
-        let left = old
-            .iter()
-            .filter(|it| !new.contains(it))
-            .map(|&scope| (scope, if scope == old[0] { leave_wider } else { leave } as Adjust));
-        let joined =
-            new.iter().filter(|it| !old.contains(it)).map(|&scope| (scope, identity as Adjust));
-        moves.insert(row.try_get(0)?, left.chain(joined).collect());
-    }
-    transfer(transaction, &moves).await?;
+    let ids = one_step(transaction, &pending::take(transaction, Job::Regroup).await?).await?;
+    regroup(transaction, &ids).await?;
     Ok(true)
 }
 
-/// Deletes the clicks, totals and rollups of a domain's links, and of the entries in files that
-/// name its host. The caller holds the [lock](super::lock), and nothing is left to regroup.
-pub async fn erase(transaction: &Client, host: &str) -> Result<(), Error> {
-    let domain = Scope::domain(host);
-    transfer(transaction, &[(domain.0, vec![(Scope::ALL, leave_wider as Adjust)])].into()).await?;
-    let host = (&host as _, Type::TEXT);
-    let tags = "SELECT ARRAY(SELECT DISTINCT unnest(tags) FROM link_click_totals WHERE host = $1)";
-    let tags = transaction.query_typed_one(tags, std::slice::from_ref(&host)).await?;
-    let groups = domain.tags(&tags.try_get::<_, Vec<_>>(0)?).into_iter().chain([domain]);
-    let groups = Vec::from_iter(groups.map(|it| it.0));
-    // A link has no host in its totals until one of its clicks has been rolled up.
-    let sql = format!("WITH totals AS (
-            DELETE FROM link_click_totals t WHERE $1 = coalesce(host, (SELECT g.host FROM hopd_link_groups(link_id) g), {HOST_OF_SOURCE})
-            RETURNING link_id),
-        clicks AS (DELETE FROM click_events WHERE link_id IN (SELECT * FROM totals))
-        DELETE FROM click_rollups WHERE scope IN (SELECT * FROM totals UNION ALL SELECT unnest($2))");
-    transaction.execute_typed(&sql, &[host, (&groups, Type::UUID_ARRAY)]).await.map(drop)
+/// Returns the links for this step. The others that have clicks go to the end of the queue.
+async fn one_step(transaction: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Error> {
+    let sql = format!(
+        "WITH clicked AS (
+             SELECT link_id, sum(work) OVER (ORDER BY work, link_id) - work < {WORK_PER_STEP} AS fits
+             FROM link_click_totals, LATERAL (
+                 SELECT greatest(click_count, rolled_up) * (3 + CASE WHEN has_many_tags THEN 0 ELSE cardinality(tags) END)) estimate(work)
+             WHERE link_id = ANY ($1) AND host IS NOT NULL),
+         later AS (
+             INSERT INTO hopd_pending_links (job, link_ids)
+             SELECT 'regroup', array_agg(link_id) FROM clicked WHERE NOT fits HAVING count(*) > 0)
+         SELECT ARRAY(SELECT link_id FROM clicked WHERE fits IS NOT FALSE)"
+    );
+    transaction.query_typed_one(&sql, &[(&ids, Type::UUID_ARRAY)]).await?.try_get(0)
 }
 
-/// Adds every rollup of each scope in `moves` to other scopes, with its counts changed as given.
-async fn transfer(
-    transaction: &Client,
-    moves: &HashMap<Uuid, Vec<(Scope, Adjust)>>,
-) -> Result<(), Error> {
-    let open = "DECLARE moved NO SCROLL CURSOR FOR SELECT scope, minutes, starts_at, tally FROM click_rollups WHERE scope = ANY ($1)";
-    transaction.execute_typed(open, &[(&Vec::from_iter(moves.keys()), Type::UUID_ARRAY)]).await?;
-    let mut changes = Changes::default();
-    loop {
-        let rows =
-            transaction.query_typed(&format!("FETCH {ROWS_PER_FETCH} FROM moved"), &[]).await?;
-        for row in &rows {
-            let period =
-                Period { minutes: row.try_get(1)?, start: row.try_get::<_, Timestamp>(2)?.into() };
-            for &(scope, change) in &moves[&row.try_get(0)?] {
-                changes.to(scope, period).add_packed(row.try_get(3)?, change, |_| true);
+/// Counts these links under their present domains and tags. The caller holds the [lock](super::lock).
+pub(super) async fn regroup(transaction: &Client, ids: &[Uuid]) -> Result<(), Error> {
+    // A link that has moved to another domain must no longer be shown with its old host.
+    let sql = format!(
+        "UPDATE link_click_totals t SET host = fresh.host, tags = fresh.tags, has_many_tags = hopd_has_many_tags(fresh.tags),
+             source = CASE WHEN t.host = fresh.host THEN t.source ELSE link.source END
+         FROM link_click_totals was LEFT JOIN hopd_link_groups(was.link_id) link ON true,
+             LATERAL (SELECT coalesce(link.host, was.host), hopd_fold_all(coalesce(link.tags, was.tags)) OFFSET 0) fresh(host, tags)
+         WHERE was.link_id = ANY ($1) AND t.link_id = was.link_id AND was.host IS NOT NULL
+             AND (was.host, was.tags, was.has_many_tags) IS DISTINCT FROM (fresh.host, fresh.tags, hopd_has_many_tags(fresh.tags))
+         RETURNING t.link_id, {}, {}",
+        Groups::columns("was"),
+        Groups::columns("t")
+    );
+    let (mut moves, mut new_hosts) = (Moves::new(), Vec::new());
+    for row in transaction.query_typed(&sql, &[(&ids, Type::UUID_ARRAY)]).await? {
+        let (id, old, new) = (row.try_get(0)?, Groups::read(&row, 1)?, Groups::read(&row, 3)?);
+        let left = old.tags.iter().filter(|it| !new.tags.contains(it));
+        let joined = new.tags.iter().filter(|it| !old.tags.contains(it));
+        let mut changes = Vec::from_iter(left.map(|&it| (it, Change::Subtract)));
+        changes.extend(joined.map(|&it| (it, Change::Add)));
+        if old.domain != new.domain {
+            changes.extend([(old.domain, Change::SubtractFromWider), (new.domain, Change::Add)]);
+            new_hosts.push((id, old.host, new.host));
+        }
+        if !changes.is_empty() {
+            moves.insert(Scope::link(id), changes);
+        }
+    }
+    feed_index::move_links(transaction, new_hosts).await?;
+    transfer(transaction, &moves).await.map(drop)
+}
+
+/// Carries out `moves`. Returns the periods of the rollups that it read and that had dropped values.
+pub(super) async fn transfer(transaction: &Client, moves: &Moves) -> Result<Vec<Period>, Error> {
+    let open = "DECLARE moved NO SCROLL CURSOR FOR SELECT scope, minutes, starts_at FROM click_rollups WHERE scope = ANY ($1)";
+    let scopes = Vec::from_iter(moves.keys().map(|it| it.0));
+    transaction.execute_typed(open, &[(&scopes, Type::UUID_ARRAY)]).await?;
+    let fetch = format!("FETCH {ROWS_AT_ONCE} FROM moved");
+    let (mut changes, mut inexact) = (Changes::default(), Vec::new());
+    while let rows @ [_, ..] = &transaction.query_typed(&fetch, &[]).await?[..] {
+        let keys = rows.iter().map(Key::of).collect::<Result<Vec<_>, _>>()?;
+        let mut rest = keys.iter();
+        while rest.len() > 0 {
+            let stored = rollups::read_some(transaction, rest.as_slice(), Extent::Whole).await?;
+            for (stored, &Key(from, period)) in stored.into_iter().zip(&mut rest) {
+                let moved = stored.tally()?;
+                inexact.extend((!moved.unnamed.is_empty()).then_some(period));
+                for &(scope, change) in &moves[&from] {
+                    changes.edit(Key(scope, period), change, |tally| {
+                        tally.add_quarters(&moved, change);
+                        tally.add_values(&moved, change, Dimension::is_counted_for_groups);
+                    });
+                    changes.write_if_many(transaction).await?;
+                }
             }
         }
-        if rows.len() < ROWS_PER_FETCH {
-            transaction.batch_execute("CLOSE moved").await?;
-            return changes.write(transaction).await;
-        }
-        changes.write_if_many(transaction).await?;
     }
+    transaction.batch_execute("CLOSE moved").await?;
+    changes.write(transaction).await.map(|()| inexact)
 }

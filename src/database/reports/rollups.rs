@@ -1,16 +1,29 @@
-//! The table `click_rollups`: its keys, the rows that cover a period, and changing its rows.
+//! The tables of rollups: their keys, the rows that cover a period, and reading them.
+//!
+//! A rollup is its row of `click_rollups` plus any rows of `click_rollup_values`, which are tallies
+//! too. [`Changes`](super::changes::Changes) decides which values are in which.
 
-use std::{collections::BTreeMap, convert::identity, ops::Range, time::Duration};
+use std::{ops::Range, pin::pin, time::Duration};
 
+use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use tokio_postgres::{Client, Error, Row, types::Type};
+use tokio_postgres::{
+    Client, Error, Row,
+    types::{ToSql, Type},
+};
 use uuid::Uuid;
 
-use super::{Quarter, Tally};
+use super::{Dimension, Quarter, Tally, tally::Change};
 use crate::link::Moment;
 
-/// Changes are written once there are this many, which bounds their memory.
-const ROWS_PER_WRITE: usize = 5000;
+/// No more rollups than these two allow are read or written by one statement.
+pub(super) const ROWS_AT_ONCE: usize = 2000;
+const BYTES_AT_ONCE: usize = 2 << 20;
+/// A report keeps this many values of a field, which is 40 days of [`MAX_VALUES`](super::tally::MAX_VALUES)
+/// that never repeat.
+const MAX_REPORTED_VALUES: usize = 400_000;
+
+pub(super) type Parameters<'a> = Vec<(&'a (dyn ToSql + Sync), Type)>;
 
 /// Whose clicks a rollup counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +40,7 @@ impl Scope {
         Self(Uuid::new_v5(&Uuid::NAMESPACE_DNS, host.as_bytes()))
     }
 
-    /// The links with this tag, among those of a domain.
+    /// The links with this tag, among those of a domain. The tag is [folded](crate::link::text::fold).
     pub fn tag(self, tag: &str) -> Self {
         Self(Uuid::new_v5(&self.0, tag.as_bytes()))
     }
@@ -52,10 +65,12 @@ impl Period {
     const QUARTER: i32 = (Quarter::SECONDS / 60) as i32;
     const DAY: i32 = 24 * 60;
 
-    /// The quarter and the day that a click belongs to.
-    pub fn both_at(moment: Moment) -> [Self; 2] {
-        [Self::QUARTER, Self::DAY]
-            .map(|minutes| Self { minutes, start: round_down(moment, minutes) })
+    pub fn quarter_at(moment: Moment) -> Self {
+        Self { minutes: Self::QUARTER, start: round_down(moment, Self::QUARTER) }
+    }
+
+    pub fn day_at(moment: Moment) -> Self {
+        Self { minutes: Self::DAY, start: round_down(moment, Self::DAY) }
     }
 }
 
@@ -86,11 +101,15 @@ pub(super) struct Cover {
 }
 
 impl Cover {
-    /// The rollups `r` of a `wanted.scope`, in terms of [`parameters`](Self::parameters). `OFFSET 0` keeps
-    /// Postgres to one scan of the index for each run.
-    pub const ROLLUPS: &str = "unnest($1, $2, $3) run(minutes, starts_at, ends_at), LATERAL (
-        SELECT * FROM click_rollups WHERE scope = wanted.scope AND minutes = run.minutes
-            AND starts_at >= run.starts_at AND starts_at < run.ends_at OFFSET 0) r";
+    /// A table's rows `r` for a `wanted.scope`, in terms of [`parameters`](Self::parameters).
+    /// `OFFSET 0` keeps Postgres to one scan of the index for each run.
+    pub fn rows_of(table: &str) -> String {
+        format!(
+            "unnest($1, $2, $3) run(minutes, starts_at, ends_at), LATERAL (
+                 SELECT * FROM {table} WHERE scope = wanted.scope AND minutes = run.minutes
+                     AND starts_at >= run.starts_at AND starts_at < run.ends_at OFFSET 0) r"
+        )
+    }
 
     pub fn of(period: &Range<Moment>) -> Self {
         let mut cover = Self { edges: vec![period.clone()], ..Self::default() };
@@ -108,7 +127,7 @@ impl Cover {
         cover
     }
 
-    pub fn parameters(&self) -> Vec<(&(dyn tokio_postgres::types::ToSql + Sync), Type)> {
+    pub fn parameters(&self) -> Parameters<'_> {
         vec![
             (&self.minutes, Type::INT4_ARRAY),
             (&self.starts, Type::TIMESTAMPTZ_ARRAY),
@@ -116,74 +135,126 @@ impl Cover {
         ]
     }
 
-    /// Each row holds a packed tally.
-    pub async fn read(&self, client: &Client, scopes: &[Scope]) -> Result<Vec<Row>, Error> {
-        let (scopes, mut parameters) =
-            (Vec::from_iter(scopes.iter().map(|it| it.0)), self.parameters());
-        parameters.push((&scopes, Type::UUID_ARRAY));
-        client
-            .query_typed(
-                &format!("SELECT tally FROM unnest($4) wanted(scope), {}", Self::ROLLUPS),
-                &parameters,
-            )
-            .await
+    /// Adds the rollups of `scopes` to a report's tally, or subtracts them.
+    pub async fn add_to(
+        &self,
+        tally: &mut Tally,
+        client: &Client,
+        (scopes, change): (&[Scope], Change),
+        dimensions: &[Dimension],
+    ) -> Result<(), Error> {
+        if scopes.is_empty() {
+            return Ok(());
+        }
+        let scopes = Vec::from_iter(scopes.iter().map(|it| it.0));
+        let numbers = Vec::from_iter(dimensions.iter().map(|&it| it as i16));
+        let mut parameters = self.parameters();
+        parameters.extend([(&scopes as _, Type::UUID_ARRAY), (&numbers as _, Type::INT2_ARRAY)]);
+        let sql = format!(
+            "SELECT packed FROM unnest($4) wanted(scope), {} UNION ALL SELECT packed FROM unnest($4) wanted(scope), {} WHERE dimension = ANY ($5)",
+            Self::rows_of("click_rollups"),
+            Self::rows_of("click_rollup_values")
+        );
+        let mut rows = pin!(client.query_typed_raw(&sql, parameters).await?);
+        while let Some(row) = rows.try_next().await? {
+            tally.add_packed(row.try_get(0)?, change, |it| dimensions.contains(&it));
+            tally.bound(MAX_REPORTED_VALUES, 2);
+        }
+        Ok(())
     }
 }
 
-/// What is to be added to some rollups. The caller holds the [lock](super::lock).
-#[derive(Default)]
-pub(super) struct Changes(BTreeMap<(Scope, Period), Tally>);
+/// Names one rollup.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key(pub Scope, pub Period);
 
-impl Changes {
-    pub fn to(&mut self, scope: Scope, period: Period) -> &mut Tally {
-        self.0.entry((scope, period)).or_default()
+impl Key {
+    /// From a row that starts with `scope`, `minutes` and `starts_at`.
+    pub fn of(row: &Row) -> Result<Self, Error> {
+        let start = row.try_get::<_, Timestamp>(2)?.into();
+        Ok(Self(Scope(row.try_get(0)?), Period { minutes: row.try_get(1)?, start }))
+    }
+}
+
+/// Some keys as three arrays, for `unnest($1, $2, $3)`.
+pub(super) struct KeyColumns(Vec<Uuid>, Vec<i32>, Vec<Timestamp>);
+
+impl KeyColumns {
+    pub fn of(keys: &[Key]) -> Self {
+        let row = |Key(scope, period): &Key| (scope.0, period.minutes, period.start.timestamp());
+        let (scopes, minutes, starts) = keys.iter().map(row).collect();
+        Self(scopes, minutes, starts)
     }
 
-    pub async fn write_if_many(&mut self, transaction: &Client) -> Result<(), Error> {
-        if self.0.len() >= ROWS_PER_WRITE {
-            std::mem::take(self).write(transaction).await?;
+    pub fn parameters(&self) -> Parameters<'_> {
+        vec![
+            (&self.0, Type::UUID_ARRAY),
+            (&self.1, Type::INT4_ARRAY),
+            (&self.2, Type::TIMESTAMPTZ_ARRAY),
+        ]
+    }
+}
+
+/// The rows `k` of [`KeyColumns`], numbered from one.
+pub(super) const KEYS: &str = "unnest($1, $2, $3) WITH ORDINALITY k(scope, minutes, starts_at, n)";
+/// Whether a row `r` belongs to the key `k`.
+pub(super) const HAS_KEY: &str =
+    "(r.scope, r.minutes, r.starts_at) = (k.scope, k.minutes, k.starts_at)";
+
+#[derive(Clone, Copy)]
+pub(super) enum Extent {
+    /// Only the row of `click_rollups`.
+    MainRow,
+    Whole,
+}
+
+/// Reads the rollups of as many of the first `keys` as fit into a little memory, and of at least
+/// one. A rollup that does not exist is empty.
+pub(super) async fn read_some(
+    client: &Client,
+    keys: &[Key],
+    extent: Extent,
+) -> Result<Vec<StoredRollup>, Error> {
+    let keys = &keys[..keys.len().min(ROWS_AT_ONCE)];
+    let of_values = |sum: &str| match extent {
+        Extent::MainRow => "NULL".into(),
+        Extent::Whole => format!("(SELECT {sum} FROM click_rollup_values r WHERE {HAS_KEY})"),
+    };
+    let sql = format!(
+        "SELECT n, fits, CASE WHEN fits THEN packed END, (CASE WHEN fits THEN {} END)::bytea[] FROM (
+             SELECT *, sum(bytes) OVER (ORDER BY n) - bytes < {BYTES_AT_ONCE} AS fits FROM {KEYS}, LATERAL (
+                 SELECT packed, octet_length(packed) + coalesce({}, 0) AS bytes
+                 FROM click_rollups r WHERE {HAS_KEY} LIMIT 1) main) k",
+        of_values("array_agg(r.packed)"),
+        of_values("sum(octet_length(r.packed))"),
+    );
+    let mut rollups = Vec::from_iter(keys.iter().map(|_| StoredRollup(None)));
+    for row in client.query_typed(&sql, &KeyColumns::of(keys).parameters()).await? {
+        let index = row.try_get::<_, i64>(0)? as usize - 1;
+        if !row.try_get(1)? {
+            rollups.truncate(index);
+        } else if let Some(rollup) = rollups.get_mut(index) {
+            rollup.0 = Some(row);
+        }
+    }
+    Ok(rollups)
+}
+
+pub(super) struct StoredRollup(Option<Row>);
+
+impl StoredRollup {
+    pub fn add_to(&self, tally: &mut Tally) -> Result<(), Error> {
+        let Some(row) = &self.0 else { return Ok(()) };
+        let values: Option<Vec<&[u8]>> = row.try_get(3)?;
+        for packed in values.into_iter().flatten().chain([row.try_get(2)?]) {
+            tally.add_packed(packed, Change::Add, |_| true);
         }
         Ok(())
     }
 
-    pub async fn write(self, transaction: &Client) -> Result<(), Error> {
-        let changes = self.0.into_iter().map(|((scope, period), tally)| {
-            (scope.0, period.minutes, period.start.timestamp(), tally)
-        });
-        let (scopes, minutes, starts, mut tallies): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-            changes.collect();
-        let keys = [
-            (&scopes as _, Type::UUID_ARRAY),
-            (&minutes as _, Type::INT4_ARRAY),
-            (&starts as _, Type::TIMESTAMPTZ_ARRAY),
-        ];
-        let read = "SELECT n, tally FROM unnest($1, $2, $3) WITH ORDINALITY k(scope, minutes, starts_at, n), LATERAL (
-            SELECT tally FROM click_rollups WHERE (scope, minutes, starts_at) = (k.scope, k.minutes, k.starts_at) LIMIT 1) r";
-        for row in transaction.query_typed(read, &keys).await? {
-            tallies[row.try_get::<_, i64>(0)? as usize - 1].add_packed(
-                row.try_get(1)?,
-                identity,
-                |_| true,
-            );
-        }
-        let sums = tallies.into_iter().map(|it| (it.total().clicks, it.total().bots, it.pack()));
-        let (clicks, bots, packed): (Vec<_>, Vec<_>, Vec<_>) = sums.collect();
-        let sums = [
-            (&clicks as _, Type::INT8_ARRAY),
-            (&bots as _, Type::INT8_ARRAY),
-            (&packed as _, Type::BYTEA_ARRAY),
-        ];
-        let write = "INSERT INTO click_rollups (scope, minutes, starts_at, clicks, bots, tally)
-            SELECT * FROM unnest($1, $2, $3, $4, $5, $6) ON CONFLICT (scope, minutes, starts_at)
-            DO UPDATE SET clicks = excluded.clicks, bots = excluded.bots, tally = excluded.tally";
-        let all = [keys, sums].concat();
-        transaction.execute_typed(write, &all).await?;
-        if clicks.iter().zip(&bots).any(|(&clicks, &bots)| clicks <= 0 && bots <= 0) {
-            let delete = "DELETE FROM click_rollups r USING unnest($1, $2, $3, $4, $5) k(scope, minutes, starts_at, clicks, bots)
-                WHERE (r.scope, r.minutes, r.starts_at) = (k.scope, k.minutes, k.starts_at) AND k.clicks <= 0 AND k.bots <= 0";
-            transaction.execute_typed(delete, &all[..5]).await?;
-        }
-        Ok(())
+    pub fn tally(&self) -> Result<Tally, Error> {
+        let mut tally = Tally::default();
+        self.add_to(&mut tally).map(|()| tally)
     }
 }
 

@@ -1,132 +1,87 @@
 //! The counts of some clicks, by time and by each thing that is known about them.
 //!
-//! Tallies add up, so a report is the sum of those that cover its period. A rollup stores one as
-//! [`Packed`] in postcard's encoding.
+//! Tallies add up, so a report is the sum of those that cover its period.
+//!
+//! Most values are visitors' text, so there could be any number of them. A tally that has too many
+//! keeps the heavy ones, by the summary of Misra and Gries, and notes a margin: no value's count is
+//! off by more than that, and no value that was dropped had more clicks. Margins add up too.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::AddAssign};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
 use compact_str::CompactString;
 use hashbrown::{Equivalent, HashMap};
 use serde::{Deserialize, Serialize};
 
-use crate::link::Moment;
+use super::{Counts, Dimension, Quarter};
+use crate::link::text::fold;
 
-/// The most values of one dimension that a rollup names. Most values are visitors' text, so there
-/// could be any number.
-pub const MAX_VALUES: usize = 250;
-/// Stands for all the values that are not named.
-pub const OTHER: &str = "(other)";
+/// The most values of one dimension that a rollup keeps. Its margin is less than its clicks divided by this.
+pub(super) const MAX_VALUES: usize = 10_000;
 
-/// A quarter of an hour, counted from 1970. Every time zone's hours and days begin on one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Quarter(pub i64);
-
-impl Quarter {
-    pub const SECONDS: i64 = 15 * 60;
-
-    pub fn of(moment: Moment) -> Self {
-        Self(moment.seconds().div_euclid(Self::SECONDS))
-    }
-
-    pub fn start(self) -> Moment {
-        Moment::from_seconds(self.0 * Self::SECONDS)
-    }
+/// What is done with the counts of another tally.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    Add,
+    Subtract,
+    /// A link leaves its domain, or a domain leaves the whole. The wider scope counted each visitor
+    /// once, so it loses only the visitors whose first click was in the scope that leaves.
+    SubtractFromWider,
 }
 
-/// The variants' positions are stored, so a new one goes last.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Dimension {
-    Country,
-    Referrer,
-    Device,
-    Browser,
-    Os,
-    Language,
-    ServedBy,
-    UtmSource,
-    UtmMedium,
-    UtmCampaign,
-}
-
-impl Dimension {
-    /// Each with its column of `click_events`.
-    pub const ALL: [(Self, &str); 10] = [
-        (Self::Country, "country"),
-        (Self::Referrer, "referrer_host"),
-        (Self::Device, "device"),
-        (Self::Browser, "browser"),
-        (Self::Os, "os"),
-        (Self::Language, "language"),
-        (Self::ServedBy, "served_by"),
-        (Self::UtmSource, "utm_source"),
-        (Self::UtmMedium, "utm_medium"),
-        (Self::UtmCampaign, "utm_campaign"),
-    ];
-
-    pub fn is_utm(self) -> bool {
-        matches!(self, Self::UtmSource | Self::UtmMedium | Self::UtmCampaign)
-    }
-}
-
-/// Everywhere in hopd, `clicks` are those of people, and `bots` are all the others.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
-    pub clicks: i64,
-    pub bots: i64,
-    /// How many of `clicks` got an error and not a redirect.
-    pub refused: i64,
-    /// How many of `clicks` were their visitor's first of the UTC day.
-    pub visitors: i64,
-    /// How many of those were also the first in the next wider scope: a link's domain, or everything.
-    pub wider_visitors: i64,
-}
-
-impl Counts {
-    pub fn is_empty(self) -> bool {
-        self.clicks <= 0 && self.bots <= 0
+impl Change {
+    pub fn apply(self, counts: Counts) -> Counts {
+        match self {
+            Self::Add => counts,
+            Self::Subtract => counts.times(-1),
+            Self::SubtractFromWider => {
+                Counts { visitors: counts.wider_visitors, ..counts }.times(-1)
+            }
+        }
     }
 
-    pub fn times(self, factor: i64) -> Self {
-        self.map(|count| count * factor)
-    }
-
-    /// Moving counts between scopes can leave their visitors inexact, but never impossible.
-    fn bounded(self) -> Self {
-        let counts = self.map(|it| it.max(0));
-        let visitors = counts.visitors.min(counts.clicks);
-        Self { visitors, wider_visitors: counts.wider_visitors.min(visitors), ..counts }
-    }
-
-    fn map(self, change: impl Fn(i64) -> i64) -> Self {
-        let [clicks, bots, refused, visitors, wider_visitors] =
-            [self.clicks, self.bots, self.refused, self.visitors, self.wider_visitors].map(change);
-        Self { clicks, bots, refused, visitors, wider_visitors }
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.clicks += other.clicks;
-        self.bots += other.bots;
-        self.refused += other.refused;
-        self.visitors += other.visitors;
-        self.wider_visitors += other.wider_visitors;
-    }
-}
-
-impl std::iter::Sum for Counts {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        let mut sum = Self::default();
-        all.for_each(|counts| sum += counts);
-        sum
+    fn sign(self) -> i64 {
+        if self == Self::Add { 1 } else { -1 }
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Tally {
     pub quarters: BTreeMap<Quarter, Counts>,
-    /// A click with no value for a dimension is left out. Only `clicks` and `bots` are stored.
-    values: HashMap<(Dimension, CompactString), Counts>,
+    /// A click with no value for a dimension is left out. UTM values are [folded](fold).
+    values: HashMap<(Dimension, CompactString), Entry>,
+    pub(super) unnamed: BTreeMap<Dimension, Unnamed>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    count: ValueCount,
+    /// How a folded value was written, if that was always the same.
+    spelling: Option<Box<str>>,
+}
+
+/// The clicks that a value has had since it was last added to a tally.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct ValueCount {
+    pub clicks: i64,
+    pub bots: i64,
+    /// How much the margin has grown meanwhile. That part of it cannot have been this value's.
+    pub discount: i64,
+}
+
+impl ValueCount {
+    /// Orders values by the most clicks that they can really have had.
+    fn rank(self) -> (i64, i64) {
+        let all = self.clicks + self.bots;
+        (all - self.discount, all)
+    }
+}
+
+/// The clicks whose values were dropped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unnamed {
+    pub clicks: i64,
+    pub bots: i64,
+    pub margin: i64,
 }
 
 /// A key of [`Tally::values`] that needs no allocation.
@@ -139,50 +94,69 @@ impl Equivalent<(Dimension, CompactString)> for Borrowed<'_> {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Packed<'a> {
-    quarters: Vec<(Quarter, Counts)>,
-    /// Each value with its clicks and its bots.
-    #[serde(borrow)]
-    values: Vec<(Dimension, &'a str, i64, i64)>,
-}
-
 impl Tally {
-    pub fn add_to_quarter(&mut self, quarter: Quarter, counts: Counts) {
+    pub(super) fn add_to_quarter(&mut self, quarter: Quarter, counts: Counts) {
         *self.quarters.entry(quarter).or_default() += counts;
     }
 
-    pub fn add_to_value(&mut self, dimension: Dimension, value: &str, counts: Counts) {
-        match self.values.get_mut(&Borrowed(dimension, value)) {
-            Some(sum) => *sum += counts,
+    pub(super) fn add_to_value(
+        &mut self,
+        dimension: Dimension,
+        value: &str,
+        count: ValueCount,
+        change: Change,
+    ) {
+        let may_fold = |byte: u8| byte.is_ascii_uppercase() || !byte.is_ascii();
+        let key: Cow<str> = if dimension.is_utm() && value.bytes().any(may_fold) {
+            fold(value).into()
+        } else {
+            value.into()
+        };
+        let spelling = Some(value).filter(|it| matches!(key, Cow::Owned(_)) && *it != key);
+        let (clicks, bots) = (count.clicks * change.sign(), count.bots * change.sign());
+        let discount = if change == Change::Add { count.discount } else { 0 };
+        match self.values.get_mut(&Borrowed(dimension, &key)) {
+            Some(Entry { count: sum, spelling: known }) => {
+                sum.clicks += clicks;
+                sum.bots += bots;
+                sum.discount += discount;
+                known.take_if(|known| Some(&**known) != spelling);
+            }
             None if value.is_empty() => {}
             None => {
                 // Most tallies are of one click, and this saves them from growing three times.
                 self.values.reserve(Dimension::ALL.len().saturating_sub(self.values.len()));
-                self.values.insert((dimension, value.into()), counts);
+                let count = ValueCount { clicks, bots, discount };
+                let entry = Entry { count, spelling: spelling.map(Box::from) };
+                self.values.insert((dimension, key.as_ref().into()), entry);
             }
         }
     }
 
-    /// Adds a packed tally, after applying `change` to its counts. Only the `wanted` dimensions are read.
-    pub fn add_packed(
+    pub(super) fn add_unnamed(&mut self, dimension: Dimension, more: Unnamed, change: Change) {
+        let sum = self.unnamed.entry(dimension).or_default();
+        sum.clicks += more.clicks * change.sign();
+        sum.bots += more.bots * change.sign();
+        sum.margin += more.margin;
+    }
+
+    pub(super) fn add_quarters(&mut self, other: &Self, change: Change) {
+        for (&quarter, &counts) in &other.quarters {
+            self.add_to_quarter(quarter, change.apply(counts));
+        }
+    }
+
+    pub(super) fn add_values(
         &mut self,
-        bytes: &[u8],
-        change: fn(Counts) -> Counts,
+        other: &Self,
+        change: Change,
         wanted: impl Fn(Dimension) -> bool,
     ) {
-        let Ok(Packed { quarters, values }) = postcard::from_bytes(bytes) else {
-            return tracing::warn!("a damaged row of click_rollups is skipped");
-        };
-        for (quarter, counts) in quarters {
-            self.add_to_quarter(quarter, change(counts));
+        for (dimension, value, count) in other.all_values().filter(|it| wanted(it.0)) {
+            self.add_to_value(dimension, value, count, change);
         }
-        for (dimension, value, clicks, bots) in values.into_iter().filter(|it| wanted(it.0)) {
-            self.add_to_value(
-                dimension,
-                value,
-                change(Counts { clicks, bots, ..Counts::default() }),
-            );
+        for (&dimension, &unnamed) in other.unnamed.iter().filter(|it| wanted(*it.0)) {
+            self.add_unnamed(dimension, unnamed, change);
         }
     }
 
@@ -190,82 +164,165 @@ impl Tally {
         self.quarters.values().copied().sum()
     }
 
-    /// The named values of one dimension.
-    pub fn values(&self, wanted: Dimension) -> impl Iterator<Item = (&str, Counts)> {
-        let own = self.values.iter().filter(move |((dimension, _), _)| *dimension == wanted);
-        own.map(|((_, value), counts)| (&**value, *counts))
+    pub(super) fn value_count(&self) -> usize {
+        self.values.len()
     }
 
-    /// Keeps the most frequent values of each dimension, and adds the rest to [`OTHER`]. A flood of
-    /// values that are each sent once therefore cannot push out those that matter.
-    ///
-    /// A value's count is negative if more was taken away than was stored under its name. The
-    /// difference was in `OTHER`, and is taken from there.
-    pub fn pack(&self) -> Vec<u8> {
-        let mut all = Vec::from_iter(
-            self.values.iter().map(|((dimension, value), counts)| (*dimension, &**value, *counts)),
-        );
-        all.sort_unstable_by_key(|&(dimension, value, it)| {
-            (dimension, Reverse((it.clicks, it.bots)), value)
-        });
-        let mut values = Vec::with_capacity(all.len());
-        for of_dimension in all.chunk_by(|a, b| a.0 == b.0) {
-            let mut other: Counts = of_dimension.iter().map(|it| it.2).sum();
-            let named = of_dimension
-                .iter()
-                .filter(|(_, value, counts)| *value != OTHER && !counts.is_empty());
-            for &(dimension, value, counts) in named.take(MAX_VALUES) {
-                let counts = counts.map(|it| it.max(0));
-                values.push((dimension, value, counts.clicks, counts.bots));
-                other += counts.times(-1);
-            }
-            if !other.is_empty() {
-                values.push((of_dimension[0].0, OTHER, other.clicks.max(0), other.bots.max(0)));
-            }
+    pub(super) fn all_values(&self) -> impl Iterator<Item = (Dimension, &str, ValueCount)> {
+        self.values.iter().map(|((dimension, key), entry)| {
+            (*dimension, entry.spelling.as_deref().unwrap_or(key), entry.count)
+        })
+    }
+
+    /// The named values of one dimension, with their `clicks` and `bots`.
+    pub fn values(&self, wanted: Dimension) -> impl Iterator<Item = (&str, Counts)> {
+        self.all_values().filter(move |it| it.0 == wanted).map(|(_, value, count)| {
+            (value, Counts { clicks: count.clicks, bots: count.bots, ..Counts::default() })
+        })
+    }
+
+    pub fn unnamed(&self, dimension: Dimension) -> Unnamed {
+        self.unnamed.get(&dimension).copied().unwrap_or_default()
+    }
+
+    pub(super) fn dimensions_with_more_than(&self, most: usize) -> Vec<Dimension> {
+        if self.values.len() <= most {
+            return Vec::new();
         }
-        let quarters = self.quarters.iter().filter(|(_, counts)| !counts.is_empty());
-        let quarters = quarters.map(|(quarter, counts)| (*quarter, counts.bounded())).collect();
-        postcard::to_stdvec(&Packed { quarters, values }).expect("a Vec takes any length")
+        let mut lens = [0; Dimension::ALL.len()];
+        self.values.keys().for_each(|&(dimension, _)| lens[dimension as usize] += 1);
+        Dimension::ALL.iter().map(|it| it.0).filter(|&it| lens[it as usize] > most).collect()
+    }
+
+    /// Moves one dimension to a tally of its own.
+    pub(super) fn take(&mut self, dimension: Dimension) -> Self {
+        Self {
+            quarters: BTreeMap::new(),
+            values: self.values.extract_if(|(it, _), _| *it == dimension).collect(),
+            unnamed: self.unnamed.remove_entry(&dimension).into_iter().collect(),
+        }
+    }
+
+    /// Bounds the memory of a growing tally, in which up to `large` dimensions can have many values.
+    /// Dropping values is slow, so it is done only after some growth.
+    pub(super) fn bound(&mut self, most: usize, large: usize) {
+        if self.values.len() > large * (most + most / 8) {
+            self.keep_heaviest(most);
+        }
+    }
+
+    /// Drops all but `most` values of each dimension.
+    pub(super) fn keep_heaviest(&mut self, most: usize) {
+        for dimension in self.dimensions_with_more_than(most) {
+            let own = self.all_values().filter(|it| it.0 == dimension);
+            let mut ranks = Vec::from_iter(own.map(|it| it.2.rank()));
+            let (kept, &mut first_dropped, _) =
+                ranks.select_nth_unstable_by_key(most, |&it| Reverse(it));
+            let mut ties_to_keep = kept.iter().filter(|&&it| it == first_dropped).count();
+            let growth = first_dropped.0.max(0);
+            let unnamed = self.unnamed.entry(dimension).or_default();
+            unnamed.margin += growth;
+            self.values.retain(|(it, _), Entry { count, .. }| {
+                if *it != dimension {
+                    return true;
+                }
+                let is_kept_tie = count.rank() == first_dropped && ties_to_keep > 0;
+                ties_to_keep -= usize::from(is_kept_tie);
+                if is_kept_tie || count.rank() > first_dropped {
+                    count.discount += growth;
+                    return true;
+                }
+                unnamed.clicks += count.clicks;
+                unnamed.bots += count.bots;
+                false
+            });
+        }
+    }
+
+    /// Removes what a subtraction has left empty. A value's count is negative if more was taken away
+    /// than was stored under its name. The difference was unnamed, and is taken from there.
+    pub(super) fn settle(&mut self) {
+        self.quarters.retain(|_, counts| !counts.is_empty());
+        self.quarters.values_mut().for_each(|counts| *counts = counts.bounded());
+        self.values.retain(|&(dimension, _), Entry { count, .. }| {
+            if count.clicks < 0 || count.bots < 0 {
+                let unnamed = self.unnamed.entry(dimension).or_default();
+                unnamed.clicks += count.clicks.min(0);
+                unnamed.bots += count.bots.min(0);
+                (count.clicks, count.bots) = (count.clicks.max(0), count.bots.max(0));
+            }
+            count.discount = count.discount.min(count.clicks + count.bots);
+            count.clicks + count.bots > 0
+        });
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::convert::identity;
-
     use super::*;
 
-    const ONE: Counts = Counts { clicks: 1, bots: 0, refused: 0, visitors: 0, wider_visitors: 0 };
+    const REFERRER: Dimension = Dimension::Referrer;
 
-    fn stored(tally: &Tally) -> BTreeMap<String, i64> {
-        let mut read = Tally::default();
-        read.add_packed(&tally.pack(), identity, |_| true);
-        read.values(Dimension::Referrer).map(|(value, it)| (value.into(), it.clicks)).collect()
+    fn add(tally: &mut Tally, dimension: Dimension, value: &str, clicks: i64) {
+        let count = ValueCount { clicks, ..ValueCount::default() };
+        tally.add_to_value(dimension, value, count, Change::Add);
+    }
+
+    fn shown(tally: &Tally, dimension: Dimension) -> BTreeMap<String, i64> {
+        tally.values(dimension).map(|(value, it)| (value.into(), it.clicks)).collect()
     }
 
     #[test]
-    fn a_flood_of_values_is_bounded_and_loses_no_click() {
-        let (mut flood, mut tally) = (Tally::default(), Tally::default());
-        (0..1000).for_each(|n| flood.add_to_value(Dimension::Referrer, &format!("{n}.spam"), ONE));
-        tally.add_packed(&flood.pack(), identity, |_| true);
-        tally.add_to_value(Dimension::Referrer, "news.example", ONE.times(2));
-        let values = stored(&tally);
-        assert_eq!((values.len(), values["news.example"], values[OTHER]), (MAX_VALUES + 1, 2, 751));
-
-        let mut without = Tally::default();
-        without.add_packed(&tally.pack(), identity, |_| true);
-        without.add_packed(&flood.pack(), |it| it.times(-1), |_| true);
-        assert_eq!(stored(&without), [("news.example".into(), 2)].into());
+    fn no_count_is_further_off_than_the_margin_and_the_margin_is_small() {
+        const MOST: usize = 20;
+        for seed in 0..50 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut days, mut real) = ([0, 1].map(|_| Tally::default()), BTreeMap::new());
+            for batch in 0..300 {
+                let day = &mut days[random.usize(..2)];
+                // The biggest source comes late, and has fewer clicks in a batch than the others.
+                let late = (batch >= 100).then_some(("late".to_owned(), 2));
+                let others = (0..3).map(|_| (random.u16(..400).to_string(), random.i64(1..5)));
+                for (value, clicks) in others.chain(late) {
+                    add(day, REFERRER, &value, clicks);
+                    *real.entry(value).or_default() += clicks;
+                }
+                day.keep_heaviest(MOST);
+            }
+            let mut sum = Tally::default();
+            days.iter().for_each(|day| sum.add_packed(&day.pack(), Change::Add, |_| true));
+            let (counted, unnamed) = (shown(&sum, REFERRER), sum.unnamed(REFERRER));
+            let all: i64 = real.values().sum();
+            assert_eq!(counted.values().sum::<i64>() + unnamed.clicks, all);
+            assert!(unnamed.margin <= all / (MOST as i64 + 1) && counted["late"] > 300);
+            for (value, clicks) in real {
+                let missing = clicks - counted.get(&value).unwrap_or(&0);
+                assert!((0..=unnamed.margin).contains(&missing), "seed {seed}: {value}");
+            }
+        }
     }
 
     #[test]
-    fn the_stored_form_does_not_change() {
+    fn subtracting_a_tally_that_dropped_other_values_leaves_the_sum_right() {
+        let (mut link, mut domain) = (Tally::default(), Tally::default());
+        for tally in [&mut link, &mut domain] {
+            (1..=3).for_each(|n| add(tally, REFERRER, &n.to_string(), n));
+        }
+        add(&mut domain, REFERRER, "news", 9);
+        domain.keep_heaviest(2);
+        domain.add_values(&link, Change::Subtract, |_| true);
+        domain.settle();
+        assert_eq!(shown(&domain, REFERRER), [("news".into(), 9)].into());
+        assert_eq!(domain.unnamed(REFERRER).clicks, 0);
+    }
+
+    #[test]
+    fn a_utm_value_keeps_its_spelling_until_it_has_two() {
         let mut tally = Tally::default();
-        tally.add_to_quarter(
-            Quarter(1),
-            Counts { clicks: 4, bots: 3, refused: 2, visitors: 1, wider_visitors: 0 },
-        );
-        tally.add_to_value(Dimension::UtmCampaign, "a", ONE);
-        assert_eq!(tally.pack(), [1, 2, 8, 6, 4, 2, 0, 1, 9, 1, b'a', 2, 0]);
+        for value in ["Mail", "Mail", "ÉTÉ", "Été", "sms", "SMS"] {
+            add(&mut tally, Dimension::UtmSource, value, 1);
+        }
+        let expected = ["Mail", "été", "sms"].map(|it| (it.to_owned(), 2));
+        assert_eq!(shown(&tally, Dimension::UtmSource), expected.into());
     }
 }

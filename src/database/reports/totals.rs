@@ -5,47 +5,81 @@ use std::collections::{BTreeMap, HashMap};
 use tokio_postgres::{Client, Error, Row, types::Type};
 use uuid::Uuid;
 
-use super::{
-    counting::{Countable, Groups},
-    rollups::Scope,
-};
+use super::{counting::Countable, rollups::Scope};
 use crate::database::host_of_source;
 
-const ADD_TO_TOTALS: &str = "ON CONFLICT (link_id) DO UPDATE SET click_count = old.click_count + excluded.click_count,
-    bot_count = old.bot_count + excluded.bot_count, last_click_at = greatest(old.last_click_at, excluded.last_click_at)";
+/// The domain that serves `batch.host`, if any does.
+pub(super) const DOMAIN_OF_HOST: &str = r"(SELECT hostname FROM domains
+    WHERE hostname IN (batch.host, substring(batch.host FROM '^www\.(.*)')) ORDER BY length(hostname) DESC LIMIT 1)";
 
-/// All that hopd 0.1's schema counts.
-pub async fn add_to_totals(transaction: &Client, clicks: &[Countable<'_>]) -> Result<(), Error> {
+/// The name to show for the totals `t`. It never names a domain that the link has left, even before
+/// the link is [regrouped](super::regroup).
+pub const SHOWN_SOURCE: &str = "coalesce((SELECT g.source FROM hopd_link_groups(t.link_id) g WHERE g.host <> t.host), t.source)";
+
+/// The scopes that a link's clicks count towards, besides its own and that of all links.
+pub(super) struct Groups {
+    pub host: String,
+    pub domain: Scope,
+    pub tags: Vec<Scope>,
+}
+
+impl Groups {
+    /// The two columns that [`read`](Self::read) takes, of the totals with this alias.
+    pub fn columns(totals: &str) -> String {
+        format!(
+            "{totals}.host, ARRAY(SELECT unnest({totals}.tags) WHERE NOT {totals}.has_many_tags)"
+        )
+    }
+
+    pub fn read(row: &Row, first_column: usize) -> Result<Self, Error> {
+        let host = row.try_get::<_, Option<String>>(first_column)?.unwrap_or_default();
+        let domain = Scope::domain(&host);
+        Ok(Self { host, domain, tags: domain.tags(&row.try_get::<_, Vec<_>>(first_column + 1)?) })
+    }
+}
+
+/// The groups that these links are counted in.
+pub(super) async fn groups_of(
+    client: &Client,
+    links: &[Uuid],
+) -> Result<HashMap<Uuid, Groups>, Error> {
     let sql = format!(
-        "INSERT INTO link_click_totals AS old SELECT * FROM unnest($1, $2, $3, $4, $5) {ADD_TO_TOTALS}, source = excluded.source"
+        "SELECT id, {} FROM unnest($1) id LEFT JOIN LATERAL (SELECT * FROM link_click_totals WHERE link_id = id LIMIT 1) t ON true",
+        Groups::columns("t")
     );
-    query_with_totals(transaction, &sql, clicks).await.map(drop)
+    by_link(&client.query_typed(&sql, &[(&links, Type::UUID_ARRAY)]).await?)
+}
+
+fn by_link(rows: &[Row]) -> Result<HashMap<Uuid, Groups>, Error> {
+    rows.iter().map(|row| Ok((row.try_get(0)?, Groups::read(row, 1)?))).collect()
 }
 
 /// A link that has been counted before keeps its groups, until [`regroup`](super::regroup) moves all its counts.
-/// Its source never names another domain than its own, even if it has moved since the click.
-pub(super) async fn add_to_totals_and_group(
+/// Its source never names another domain than the one that it is counted in.
+pub(super) async fn add(
     transaction: &Client,
     clicks: &[Countable<'_>],
 ) -> Result<HashMap<Uuid, Groups>, Error> {
     let sql = format!(
-        "INSERT INTO link_click_totals AS old (link_id, click_count, bot_count, last_click_at, source, rolled_up, host, tags)
+        "INSERT INTO link_click_totals AS t (link_id, click_count, bot_count, last_click_at, source, rolled_up, host, tags, has_many_tags)
          SELECT link_id, clicks, bots, last_click_at, CASE WHEN link.host <> batch.host THEN link.source ELSE batch.source END, people,
-             coalesce(link.host, (SELECT hostname FROM domains WHERE hostname IN (batch.host, substring(batch.host FROM '^www\\.(.*)'))
-                                  ORDER BY length(hostname) DESC LIMIT 1), batch.host),
-             coalesce(tags, '{{}}')
+             coalesce(link.host, CASE WHEN known.host = batch.host THEN known.host END, {DOMAIN_OF_HOST}, batch.host),
+             coalesce(link.tags, '{{}}'), hopd_has_many_tags(link.tags)
          FROM unnest($1, $2, $3, $4, $5, $6, $7) batch(link_id, clicks, bots, last_click_at, source, people, host)
-         LEFT JOIN hopd_link_groups(link_id) link ON true
-         {ADD_TO_TOTALS}, rolled_up = old.rolled_up + excluded.rolled_up,
-             source = CASE WHEN old.host <> excluded.host THEN old.source ELSE excluded.source END,
-             host = coalesce(old.host, excluded.host), tags = coalesce(old.tags, excluded.tags)
-         RETURNING link_id, host, tags"
+         LEFT JOIN LATERAL (SELECT host FROM link_click_totals WHERE link_id = batch.link_id LIMIT 1) known ON true
+         LEFT JOIN LATERAL (
+             SELECT host, source, CASE WHEN known.host IS NULL THEN hopd_fold_all(tags) END AS tags
+             FROM hopd_link_groups(batch.link_id) WHERE known.host IS DISTINCT FROM batch.host OFFSET 0) link ON true
+         ON CONFLICT (link_id) DO UPDATE SET click_count = t.click_count + excluded.click_count,
+             bot_count = t.bot_count + excluded.bot_count, rolled_up = t.rolled_up + excluded.rolled_up,
+             last_click_at = greatest(t.last_click_at, excluded.last_click_at),
+             source = CASE WHEN t.host <> excluded.host THEN t.source ELSE excluded.source END,
+             host = coalesce(t.host, excluded.host), tags = coalesce(t.tags, excluded.tags),
+             has_many_tags = t.has_many_tags OR excluded.has_many_tags
+         RETURNING link_id, {}",
+        Groups::columns("t")
     );
-    let groups = |row: &Row| {
-        let domain = Scope::domain(row.try_get(1)?);
-        Ok((row.try_get(0)?, Groups { domain, tags: domain.tags(&row.try_get::<_, Vec<_>>(2)?) }))
-    };
-    query_with_totals(transaction, &sql, clicks).await?.iter().map(groups).collect()
+    by_link(&query_with_totals(transaction, &sql, clicks).await?)
 }
 
 #[derive(Default)]

@@ -24,6 +24,12 @@ pub enum FirstVisit {
 }
 
 impl FirstVisit {
+    /// From the column `first_visit`.
+    pub(super) fn of(stored: Option<i16>) -> Self {
+        let all = [Self::OnLink, Self::OnDomain, Self::Anywhere];
+        all.into_iter().find(|&it| Some(it as i16) == stored).unwrap_or_default()
+    }
+
     /// A tag's visitors are those of its links, added up, since a link takes its counts along when
     /// its tags change.
     pub(super) fn needed_for(subject: &Subject) -> Self {
@@ -50,10 +56,14 @@ struct SeenScopes {
     has_changed: bool,
 }
 
+fn short_id(scope: Scope) -> [u8; 8] {
+    scope.0.as_u64_pair().1.to_be_bytes()
+}
+
 impl SeenScopes {
     fn add(&mut self, visit: &Visit) -> FirstVisit {
         let is_unknown = self.scopes.is_empty();
-        let mut is_new = |scope: Scope| self.scopes.insert(scope.0.as_u64_pair().1.to_be_bytes());
+        let mut is_new = |scope: Scope| self.scopes.insert(short_id(scope));
         let first = match (is_new(visit.domain), is_new(visit.link)) {
             _ if is_unknown => FirstVisit::Anywhere,
             (_, false) => FirstVisit::No,
@@ -104,6 +114,22 @@ pub(super) async fn record(
     ];
     transaction.execute_typed(write, &columns).await?;
     Ok(firsts)
+}
+
+/// Forgets who has visited these scopes, and the visitors who have visited no other.
+pub(super) async fn forget(transaction: &Client, scopes: &[Scope]) -> Result<(), Error> {
+    let ids = Vec::from_iter(scopes.iter().map(|&it| short_id(it).to_vec()));
+    let sql = "WITH changed AS (
+            SELECT day, visitor_hash, string_agg(id, '') FILTER (WHERE gone IS NULL) AS kept
+            FROM hopd_visitors CROSS JOIN generate_series(1, length(counted_for), 8) start
+            CROSS JOIN substr(counted_for, start, 8) id LEFT JOIN unnest($1) gone ON gone = id
+            GROUP BY 1, 2 HAVING count(gone) > 0),
+        emptied AS (
+            DELETE FROM hopd_visitors v USING changed c
+            WHERE (v.day, v.visitor_hash) = (c.day, c.visitor_hash) AND kept IS NULL)
+        UPDATE hopd_visitors v SET counted_for = kept FROM changed c
+        WHERE (v.day, v.visitor_hash) = (c.day, c.visitor_hash) AND kept IS NOT NULL";
+    transaction.execute_typed(sql, &[(&ids, Type::BYTEA_ARRAY)]).await.map(drop)
 }
 
 /// Call this only when no older clicks are left to roll up.

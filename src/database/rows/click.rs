@@ -19,6 +19,7 @@ pub struct Click<'a> {
     pub os: &'a str,
     pub language: &'a str,
     pub referrer_host: &'a str,
+    /// As [`Choice::recorded`](crate::link::routing::Choice::recorded) writes it.
     pub served_by: Option<&'a str>,
     /// The values of [`UTM_PARAMETERS`](Self::UTM_PARAMETERS). The spool has them after the rest, if at all.
     #[serde(skip)]
@@ -67,6 +68,13 @@ pub struct AttributedClick<'a> {
     pub click: Click<'a>,
     pub tenant: Uuid,
     pub target_id: Option<Uuid>,
+}
+
+/// Whether Postgres refused some clicks, as opposed to being unable to store any.
+pub fn is_refusal(error: &tokio_postgres::Error) -> bool {
+    // Bad data, constraints, triggers and their functions, limits, and damaged rows.
+    const CLASSES: [&str; 10] = ["09", "21", "22", "23", "27", "38", "44", "54", "P0", "XX"];
+    error.code().is_some_and(|it| CLASSES.iter().any(|class| it.code().starts_with(class)))
 }
 
 /// The rows in some sections of the spool. Each section is read up to its first row that is

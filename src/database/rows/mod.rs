@@ -9,7 +9,7 @@ mod page;
 mod payload;
 
 pub use click::{
-    AttributedClick, Click, HOST_OF_SOURCE, decode_rows, file_entry_id, host_of_source,
+    AttributedClick, Click, HOST_OF_SOURCE, decode_rows, file_entry_id, host_of_source, is_refusal,
 };
 pub use columns::{written_columns, written_fields};
 pub use domain::{DomainRow, SslStatus};

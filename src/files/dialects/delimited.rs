@@ -117,7 +117,7 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             Column::Field(Field::PasswordHash) if is_import && cell == HIDDEN_PASSWORD => {
                 draft.supplied.hides_password = true
             }
-            Column::Field(field) => draft.set(*field, spreadsheet::unguard(untrimmed)),
+            Column::Field(field) => draft.set(*field, &spreadsheet::unguard(untrimmed)),
             Column::Ignored => {}
             Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
             Column::Harmless(name) => draft.note_ignored(name),

@@ -3,9 +3,11 @@
 //! They are written as JSON ([`written`]), compiled once to bytecode, and run in place wherever the
 //! snapshot is kept ([`program`]). The caches, Redis and the dump therefore hold only bytes.
 
+mod choice;
 mod program;
 pub(super) mod sticky;
 mod written;
 
-pub use program::{Choice, Facts, Missing, Program, conditions_hold, geo_levels_in};
-pub use written::{Conditions, MAX_RULES, Rule, Split, compile};
+pub use choice::{Choice, Mark, Route};
+pub use program::{Facts, Missing, Program, conditions_hold, geo_levels_in};
+pub use written::{Conditions, MAX_RULES, Rule, Split, compile, routes};

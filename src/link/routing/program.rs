@@ -4,7 +4,7 @@
 //! rule is its conditions, each a tag byte followed by a body of its own. The body of a split's arm
 //! is its weight. Malformed bytes match no visitor.
 
-use super::sticky;
+use super::{Choice, Mark, Route, sticky};
 use crate::link::{
     GeoLevel, Note, Visit, accept, language,
     packing::{items, take, take_array},
@@ -60,51 +60,6 @@ impl ConditionKind {
     ];
 }
 
-/// Which of a link's targets served. Indexes count from zero, in the order written.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Choice {
-    #[default]
-    Own,
-    Rule(u8),
-    Arm(u8),
-    Fallback,
-    Expired,
-}
-
-impl Choice {
-    pub fn to_bytes(self) -> [u8; 2] {
-        match self {
-            Self::Own => [0, 0],
-            Self::Rule(index) => [1, index],
-            Self::Arm(index) => [2, index],
-            Self::Fallback => [3, 0],
-            Self::Expired => [4, 0],
-        }
-    }
-
-    pub fn from_bytes(bytes: [u8; 2]) -> Self {
-        match bytes {
-            [1, index] => Self::Rule(index),
-            [2, index] => Self::Arm(index),
-            [3, _] => Self::Fallback,
-            [4, _] => Self::Expired,
-            _ => Self::Own,
-        }
-    }
-
-    /// The name used in clicks and by `hopd explain`, counting from one. The link's own target has
-    /// no name.
-    pub fn name(self) -> Option<String> {
-        match self {
-            Self::Own => None,
-            Self::Rule(index) => Some(format!("rule {}", u32::from(index) + 1)),
-            Self::Arm(index) => Some(format!("arm {}", u32::from(index) + 1)),
-            Self::Fallback => Some("fallback".into()),
-            Self::Expired => Some("expired".into()),
-        }
-    }
-}
-
 /// What routing may need to know that is not in the request. Each field is `None` until the backend
 /// has supplied it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -137,6 +92,10 @@ impl ProgramStep<'_> {
     fn weight(&self) -> u64 {
         self.body.try_into().map_or(0, u32::from_le_bytes).into()
     }
+
+    fn as_rule(&self) -> Choice {
+        Choice::Rule(Route { index: self.index, mark: Mark::of(self.body, self.target) })
+    }
 }
 
 impl<'a> Program<'a> {
@@ -154,6 +113,23 @@ impl<'a> Program<'a> {
 
     fn weighted_arms(self) -> impl Iterator<Item = ProgramStep<'a>> + Clone {
         self.steps(StepKind::Weighted).chain(self.steps(StepKind::Sticky))
+    }
+
+    fn arms(self) -> impl Iterator<Item = ProgramStep<'a>> {
+        self.weighted_arms().chain(self.steps(StepKind::Sequential))
+    }
+
+    /// Arms with the same target are told apart by their order. An arm's weight does not identify it.
+    fn as_arm(self, arm: ProgramStep) -> Choice {
+        let earlier = self.arms().take_while(|it| it.index != arm.index);
+        let twins = earlier.filter(|it| it.target == arm.target).count();
+        Choice::Arm(Route { index: arm.index, mark: Mark::of(&[twins as u8], arm.target) })
+    }
+
+    /// Every rule and arm.
+    pub(super) fn routes(self) -> impl Iterator<Item = Choice> {
+        let rules = self.steps(StepKind::Rule).map(|rule| rule.as_rule());
+        rules.chain(self.arms().map(move |arm| self.as_arm(arm)))
     }
 
     pub fn is_sticky(self) -> bool {
@@ -222,7 +198,7 @@ impl<'a> Program<'a> {
     ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
         for rule in self.steps(StepKind::Rule) {
             if conditions_hold(rule.body, self, visit, facts)? {
-                return Ok(Some((Choice::Rule(rule.index), rule.target)));
+                return Ok(Some((rule.as_rule(), rule.target)));
             }
             visit.visitor.note(Note::RuleFailed(rule.index));
         }
@@ -245,7 +221,7 @@ impl<'a> Program<'a> {
         };
         let fallback =
             || self.steps(StepKind::Fallback).next().map(|step| (Choice::Fallback, step.target));
-        Ok(arm.map(|arm| (Choice::Arm(arm.index), arm.target)).or_else(fallback))
+        Ok(arm.map(|arm| (self.as_arm(arm), arm.target)).or_else(fallback))
     }
 }
 

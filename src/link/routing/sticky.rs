@@ -5,6 +5,7 @@
 
 use std::io::Write;
 
+use super::Route;
 use crate::link::{Scheme, Visit, cookie};
 
 const MAX_AGE_SECONDS: u32 = 90 * 24 * 3600;
@@ -22,9 +23,9 @@ pub(super) fn arm_of(visit: &Visit, key: &[u8]) -> Option<u8> {
 }
 
 /// Sets the cookie in the visit's answer.
-pub fn remember(arm_index: u8, visit: &Visit, key: &[u8]) {
+pub fn remember(arm: Route, visit: &Visit, key: &[u8]) {
     let Some(added) = visit.added else { return };
-    let (number, mut value) = (u32::from(arm_index) + 1, added.cookie_mut());
+    let (number, mut value) = (u32::from(arm.index) + 1, added.cookie_mut());
     let secure = if visit.scheme == Scheme::Https { "; Secure" } else { "" };
     value.clear();
     value.extend(name(key));

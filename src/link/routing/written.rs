@@ -6,7 +6,10 @@ use jiff::{civil::Time, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::program::{ConditionKind, MINUTES_A_DAY, StepKind};
+use super::{
+    Choice,
+    program::{ConditionKind, MINUTES_A_DAY, Program, StepKind},
+};
 use crate::link::{
     Agent, Invalid, Target,
     packing::{put, put_with},
@@ -120,6 +123,14 @@ pub fn compile<'a>(
         step(StepKind::Fallback, 0, &[], fallback);
     }
     program
+}
+
+/// The rules and arms that a visitor can get from these two fields of a stored link.
+pub fn routes(rules: &Value, split: &Value) -> Vec<Choice> {
+    let written = rules.as_array().map_or(std::slice::from_ref(rules), Vec::as_slice);
+    let rules = Vec::from_iter(written.iter().take(MAX_RULES).map(|it| Rule::read(it).ok()));
+    let readable = rules.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref()?)));
+    Program(&compile(readable, Split::read(split).ok().as_ref(), None)).routes().collect()
 }
 
 /// A rule's `when`: as written, and compiled.

@@ -1,43 +1,47 @@
 //! Click reports. Throughout, `clicks` counts the clicks of people, and `bots` counts all others.
 
+mod groups;
 mod report;
 mod request;
 mod series;
-
-use std::{cmp::Reverse, collections::BTreeMap};
+mod served_by;
 
 pub use report::{ArmStats, Breakdown, Count, Series, StatsReport};
 pub use request::{Grouping, Interval, ReportOptions, ReportRequest};
 pub use series::Step;
-use uuid::Uuid;
 
-use super::{Error, domains::DomainIndex, ensure_current, links, upkeep};
+use self::{
+    groups::{cut_to, largest, largest_with_none, ranked},
+    served_by::ReportedLink,
+};
+use super::{Error, domains::DomainIndex, ensure_own, links};
 use crate::{
     database::{
         Store, Transaction,
         postgres::Timeouts,
-        reports::{Counts, Dimension, OTHER, Quarter, Reader, Subject, Tally},
+        reports::{Dimension, Quarter, Reader, Subject},
     },
     link::{
         Matching, Source,
         fields::Field,
-        routing::{Choice, Split},
+        routing::{self, Split},
+        text::fold,
     },
 };
 
 const TOP: usize = 10;
-/// Stands for the clicks that have no value.
-const NONE: &str = "(none)";
 
 pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsReport, Error> {
     let ReportRequest { period, by, limit, .. } = request;
-    if request.host.is_some() || request.tag.is_some() || store.caller.domains.is_some() {
-        upkeep::regroup_all(store).await?;
-    }
     let transaction = &store.begin_snapshot(Timeouts::REPORT).await?;
-    let (schema, domain_index) = (transaction.schema, DomainIndex::read(transaction).await?);
+    let schema = transaction.schema;
+    // Only a tag's report over all domains needs to know them all.
+    let mut domain_index = match (&request.host, &request.tag) {
+        (None, Some(_)) => DomainIndex::read(transaction).await?,
+        (host, _) => DomainIndex::of(transaction, host.as_ref()).await?,
+    };
     let link = match &request.source {
-        Some(text) => Some(identify(transaction, &domain_index, request, text).await?),
+        Some(text) => Some(identify(transaction, &mut domain_index, request, text).await?),
         None => None,
     };
     let subject = link
@@ -50,7 +54,7 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
     let grouped = by.and_then(Grouping::dimension);
     dimensions.extend(grouped.filter(|it| !dimensions.contains(it)));
     if grouped.is_some_and(Dimension::is_utm) {
-        ensure_current(transaction).await?;
+        ensure_own(transaction)?;
     }
     let mut tally = reader.tally(period, &dimensions).await?;
     request.charted.iter().for_each(|&at| _ = tally.quarters.entry(Quarter::of(at)).or_default());
@@ -67,30 +71,30 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
     let top_links = ranked(top_links);
     let breakdown = by.map(|by| {
         let groups = match grouped {
-            Some(dimension) => with_none(&tally, dimension),
+            Some(dimension) => largest_with_none(&tally, dimension, *limit),
             None => top_links.clone(),
         };
         Breakdown { by, groups: cut_to(*limit, groups, total) }
     });
 
-    let served_by = |tally: &Tally| {
-        let target_ids = link.as_ref().map_or(&[][..], |it| &it.target_ids);
-        ranked(
-            tally
-                .values(Dimension::ServedBy)
-                .map(|(value, counts)| (schema.name_target(value, target_ids), counts)),
-        )
-    };
-    let (mut arms_since, mut arms) = (period.start, Vec::new());
-    if let Some(ReportedLink { id, split: Some(split), .. }) = &link {
+    let (mut served_by, mut arms_since, mut arms) = (Vec::new(), period.start, Vec::new());
+    if let Some(link) = &link {
+        served_by = link.served_by(transaction, &reader, (period, &tally)).await?;
+    }
+    if let Some(link @ ReportedLink { id, split: Some(split), .. }) = &link {
         arms_since =
             arms_since.max(schema.split_changed_at(transaction, *id).await?.unwrap_or(arms_since));
-        let of_this_split = reader.tally(&(arms_since..period.end), &[Dimension::ServedBy]).await?;
-        arms = arm_stats(split, &served_by(&of_this_split));
+        let period = &(arms_since.min(period.end)..period.end);
+        let tally = reader.tally(period, &[Dimension::ServedBy]).await?;
+        arms = arm_stats(split, &link.served_by(transaction, &reader, (period, &tally)).await?);
     }
-    let top = |counts: Vec<Count>| {
-        counts.into_iter().filter(|it| it.clicks > 0 && it.name != OTHER).take(TOP).collect()
-    };
+    let top =
+        |counts: Vec<Count>| counts.into_iter().filter(|it| it.clicks > 0).take(TOP).collect();
+    let shown = [Grouping::Country, Grouping::Referrer, Grouping::Device].into_iter().chain(*by);
+    let margins = shown.filter_map(|grouping| {
+        let margin = tally.unnamed(grouping.dimension()?).margin;
+        (margin > 0).then_some((grouping, margin.min(total.clicks.max(total.bots))))
+    });
     Ok(StatsReport {
         source: request.source.clone(),
         since: period.start.timestamp(),
@@ -101,13 +105,14 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
             steps: series::steps(&tally.quarters, request.interval, &request.zone),
         },
         links: if link.is_none() { top(top_links) } else { Vec::new() },
-        countries: top(ranked(tally.values(Dimension::Country))),
-        referrers: top(ranked(tally.values(Dimension::Referrer))),
-        devices: top(ranked(tally.values(Dimension::Device))),
-        served_by: served_by(&tally).into_iter().filter(|it| it.clicks > 0).collect(),
+        countries: top(largest(&tally, Dimension::Country, TOP)),
+        referrers: top(largest(&tally, Dimension::Referrer, TOP)),
+        devices: top(largest(&tally, Dimension::Device, TOP)),
+        served_by: served_by.into_iter().filter(|it| it.clicks > 0).collect(),
         arms,
         arms_since: arms_since.timestamp(),
         breakdown,
+        margins: margins.collect(),
     })
 }
 
@@ -120,20 +125,14 @@ fn subject_of(request: &ReportRequest, domain_index: &DomainIndex) -> Result<Sub
         (None, None) if !domain_index.is_limited() => return Ok(Subject::All),
         (None, _) => domain_index.rows().map(|it| it.record.domain.clone()).collect(),
     };
-    Ok(Subject::Domains { hosts, tag: request.tag.clone() })
-}
-
-struct ReportedLink {
-    id: Uuid,
-    split: Option<Split>,
-    target_ids: Vec<(Choice, Uuid)>,
+    Ok(Subject::Domains { hosts, tag: request.tag.as_deref().map(fold) })
 }
 
 /// Finds the link that `text` names. If the database has no such link, looks among the recorded
 /// clicks, which also cover files' entries and removed links.
 async fn identify(
     transaction: &Transaction<'_>,
-    domain_index: &DomainIndex,
+    domain_index: &mut DomainIndex,
     request: &ReportRequest,
     text: &str,
 ) -> Result<ReportedLink, Error> {
@@ -141,10 +140,14 @@ async fn identify(
     let source = Source::parse_any(text)
         .or_else(|why| Source::parse_any(&format!("https://{text}")).map_err(|_| why))?
         .on(request.host.clone())?;
+    let named = source.host.iter().map(|it| it.as_str().to_owned());
+    domain_index.include(transaction, named.collect()).await?;
     let absent = match links::get(transaction, domain_index, &source).await {
         Ok(row) => {
             let split = Split::read(row.columns.get(Field::Split)).ok();
-            return Ok(ReportedLink { id: row.id, split, target_ids: row.target_ids });
+            let [rules, arms] = [Field::Rules, Field::Split].map(|it| row.columns.get(it));
+            let routes = Some(routing::routes(rules, arms));
+            return Ok(ReportedLink { id: row.id, split, routes, target_ids: row.target_ids });
         }
         Err(absent @ Error::NotFound(_)) => absent,
         Err(error) => return Err(error),
@@ -160,37 +163,7 @@ async fn identify(
         .clicked_link(transaction, &[written, &forgiving, &exact], hosts)
         .await?
         .ok_or(absent)?;
-    Ok(ReportedLink { id, split: None, target_ids: Vec::new() })
-}
-
-/// Adds up the counts of each name, and puts those with the most clicks first.
-fn ranked(named: impl IntoIterator<Item = (impl Into<String>, Counts)>) -> Vec<Count> {
-    let mut sums = BTreeMap::<String, Counts>::new();
-    named.into_iter().for_each(|(name, counts)| *sums.entry(name.into()).or_default() += counts);
-    let counts = sums.into_iter().filter(|(_, counts)| !counts.is_empty());
-    let mut counts = Vec::from_iter(counts.map(|(name, Counts { clicks, bots, .. })| Count {
-        name,
-        clicks,
-        bots,
-    }));
-    counts.sort_by_key(|it| Reverse((it.clicks, it.bots)));
-    counts
-}
-
-fn with_none(tally: &Tally, dimension: Dimension) -> Vec<Count> {
-    let mut none = tally.total();
-    tally.values(dimension).for_each(|(_, counts)| none += counts.times(-1));
-    ranked(tally.values(dimension).chain([(NONE, none)]))
-}
-
-/// Keeps the first groups, and ends the list with one for all the rest.
-fn cut_to(limit: usize, mut groups: Vec<Count>, total: Counts) -> Vec<Count> {
-    groups.retain(|it| it.name != OTHER);
-    groups.truncate(limit);
-    let clicks = total.clicks - groups.iter().map(|it| it.clicks).sum::<i64>();
-    let bots = total.bots - groups.iter().map(|it| it.bots).sum::<i64>();
-    groups.extend((clicks > 0 || bots > 0).then(|| Count { name: OTHER.into(), clicks, bots }));
-    groups
+    Ok(ReportedLink { id, split: None, routes: None, target_ids: Vec::new() })
 }
 
 fn arm_stats(split: &Split, served_by: &[Count]) -> Vec<ArmStats> {

@@ -1,5 +1,7 @@
 //! A finished report, as JSON and as CSV.
 
+use std::{collections::BTreeMap, io};
+
 use jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::json;
@@ -29,6 +31,9 @@ pub struct StatsReport {
     pub arms_since: Timestamp,
     #[serde(flatten)]
     pub breakdown: Option<Breakdown>,
+    /// For each field that had too many values to count exactly, how far off a value's count can be.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub margins: BTreeMap<Grouping, i64>,
 }
 
 fn serialize_total<S: Serializer>(total: &Counts, serializer: S) -> Result<S::Ok, S::Error> {
@@ -75,12 +80,6 @@ pub struct Breakdown {
     pub groups: Vec<Count>,
 }
 
-impl Breakdown {
-    pub fn title(&self) -> String {
-        json!(self.by).as_str().unwrap_or_default().into()
-    }
-}
-
 #[derive(Debug, Clone, Serialize)]
 pub struct Count {
     pub name: String,
@@ -101,23 +100,25 @@ pub struct ArmStats {
 }
 
 impl StatsReport {
-    /// The breakdown if there is one, or else the series.
-    pub fn to_csv(&self) -> csv::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let mut rows = csv::Writer::from_writer(&mut bytes);
-        if let Some(breakdown) = &self.breakdown {
-            rows.write_record([&breakdown.title(), "clicks", "bots"])?;
-            for Count { name, clicks, bots } in &breakdown.groups {
-                rows.serialize((spreadsheet::guard(name.clone()), clicks, bots))?;
+    /// The breakdown if there is one, or else the series. A breakdown that is not exact has a column
+    /// for its margin.
+    pub fn to_csv(&self) -> io::Result<Vec<u8>> {
+        let mut rows = spreadsheet::Writer::new(Vec::new(), b',');
+        if let Some(Breakdown { by, groups }) = &self.breakdown {
+            let margin = self.margins.get(by);
+            let by = by.name();
+            rows.write([&by, "clicks", "bots"].into_iter().chain(margin.map(|_| "margin")))?;
+            for Count { name, clicks, bots } in groups {
+                let counts = [clicks, bots].into_iter().chain(margin).map(i64::to_string);
+                rows.write([name.clone()].into_iter().chain(counts))?;
             }
         } else {
-            rows.write_record([self.series.unit(), "clicks", "visitors", "bots"])?;
+            rows.write([self.series.unit(), "clicks", "visitors", "bots"])?;
             for Step { name, counts } in &self.series.steps {
-                rows.serialize((name, counts.clicks, counts.visitors, counts.bots))?;
+                let counts = [counts.clicks, counts.visitors, counts.bots].map(|it| it.to_string());
+                rows.write([name].into_iter().chain(&counts))?;
             }
         }
-        rows.flush()?;
-        drop(rows);
-        Ok(bytes)
+        Ok(rows.into_inner())
     }
 }

@@ -21,13 +21,13 @@ const ALL_TIME: Range<Moment> = Moment(-62_135_510_400_000_000)..Moment(253_402_
 #[serde(deny_unknown_fields)]
 pub struct ReportOptions {
     /// One link [default: all]
-    source: Option<String>,
+    pub source: Option<String>,
 
     /// Only the links of this domain
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
 
-    /// Only the links with this tag
+    /// Only the links with this tag, in any case
     #[arg(long)]
     tag: Option<String>,
 
@@ -56,8 +56,8 @@ pub struct ReportOptions {
     #[arg(long, value_name = "COUNT")]
     limit: Option<usize>,
 
-    /// Print the values of --by, or else the chart, as CSV
-    #[arg(long, conflicts_with = "json")]
+    /// The command has a flag of its own for this, which can also name a file.
+    #[arg(skip)]
     #[serde(default)]
     pub csv: bool,
 }
@@ -70,7 +70,9 @@ pub enum Interval {
     Day,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Grouping {
@@ -87,6 +89,10 @@ pub enum Grouping {
 }
 
 impl Grouping {
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
+    }
+
     /// `None` for links, which have rollups of their own.
     pub(super) fn dimension(self) -> Option<Dimension> {
         Some(match self {

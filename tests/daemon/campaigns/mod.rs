@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A database with the verified domains `own.example` and `rival.example`.
-fn two_customers() -> Postgres {
+pub fn two_customers() -> Postgres {
     let postgres = Postgres::migrated();
     postgres.sql("INSERT INTO domains (hostname, verified_at) VALUES ('own.example', now()), ('rival.example', now())");
     postgres
@@ -28,22 +28,22 @@ fn two_customers() -> Postgres {
 
 /// `words` are what follows `hopd`, with spaces between them.
 #[track_caller]
-fn run(postgres: &Postgres, words: &str) -> String {
+pub fn run(postgres: &Postgres, words: &str) -> String {
     postgres.hopd(&Vec::from_iter(words.split(' '))).ok().trim().to_owned()
 }
 
 #[track_caller]
-fn run_all(postgres: &Postgres, commands: &[&str]) {
+pub fn run_all(postgres: &Postgres, commands: &[&str]) {
     commands.iter().for_each(|words| _ = run(postgres, words));
 }
 
 #[track_caller]
-fn json_of(postgres: &Postgres, words: &str) -> Value {
+pub fn json_of(postgres: &Postgres, words: &str) -> Value {
     serde_json::from_str(&run(postgres, &format!("{words} --json"))).unwrap()
 }
 
 /// `line` is a method and a path below `/api/v1`.
-fn send(replica: &Daemon, secret: &str, line: &str, headers: &[&str], body: &str) -> Response {
+pub fn send(replica: &Daemon, secret: &str, line: &str, headers: &[&str], body: &str) -> Response {
     let ((method, path), authorization) =
         (line.split_once(' ').unwrap(), format!("Authorization: Bearer {secret}"));
     let headers = [&[authorization.as_str(), "Content-Type: application/json"], headers].concat();
@@ -51,26 +51,26 @@ fn send(replica: &Daemon, secret: &str, line: &str, headers: &[&str], body: &str
 }
 
 #[track_caller]
-fn get_as(replica: &Daemon, secret: &str, path: &str) -> Value {
+pub fn get_as(replica: &Daemon, secret: &str, path: &str) -> Value {
     let response = send(replica, secret, &format!("GET {path}"), &[], "");
     assert_eq!(response.status, 200, "{path}: {}", response.body);
     serde_json::from_str(&response.body).unwrap()
 }
 
 #[track_caller]
-fn get(replica: &Daemon, path: &str) -> Value {
+pub fn get(replica: &Daemon, path: &str) -> Value {
     get_as(replica, TOKEN, path)
 }
 
 /// One field of each item in a list, separated by spaces.
-fn column(items: &Value, name: &str) -> String {
+pub fn column(items: &Value, name: &str) -> String {
     let cell = |it: &Value| it[name].as_str().map_or(it[name].to_string(), str::to_owned);
     Vec::from_iter(items.as_array().unwrap().iter().map(cell)).join(" ")
 }
 
 /// Visits each URL as a person, and waits until the clicks are stored.
 #[track_caller]
-fn click(replica: &Daemon, urls: &[&str]) {
+pub fn click(replica: &Daemon, urls: &[&str]) {
     let stored = replica.metric("clicks_stored_total") + urls.len() as f64;
     urls.iter().for_each(|url| _ = replica.visit(url, &[BROWSER]));
     eventually("the clicks are stored", || replica.metric("clicks_stored_total") == stored);

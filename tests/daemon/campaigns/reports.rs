@@ -42,7 +42,7 @@ fn utm_values_come_from_the_query_or_the_target_and_stay_text() {
 }
 
 #[test]
-fn a_flood_of_values_is_bounded_and_every_click_still_counts() {
+fn a_breakdown_is_cut_to_its_limit_and_every_click_still_counts() {
     let postgres = Postgres::migrated();
     run(&postgres, "link add a /1");
     let replica = with_api(&postgres, &[]);
@@ -50,7 +50,7 @@ fn a_flood_of_values_is_bounded_and_every_click_still_counts() {
         (0..400).map(|n| format!("/a?utm_source={}", if n < 390 { n } else { 999 })),
     );
     click(&replica, &Vec::from_iter(urls.iter().map(String::as_str)));
-    let groups = get(&replica, "/stats?by=utm_source&limit=1000")["groups"].take();
+    let groups = get(&replica, "/stats?by=utm_source&limit=250")["groups"].take();
     let groups = groups.as_array().unwrap();
     assert_eq!(groups.iter().map(|it| it["clicks"].as_u64().unwrap()).sum::<u64>(), 400);
     assert_eq!((groups.len(), &groups[250]["name"]), (251, &json!("(other)")));

@@ -28,9 +28,10 @@ const FIELDS: [(&str, &str); 4] = [
 const SEGMENTS: usize = 24;
 const CLICKS_EACH: usize = 150;
 
-/// A time in the four days around the end of Europe's daylight saving.
+/// A time in the four days around the end of Europe's daylight saving. They are in the future,
+/// so that no replica prunes their visitors.
 fn some_time(random: &mut fastrand::Rng) -> Moment {
-    Moment(Moment::parse("2026-10-23").unwrap().0 + random.i64(0..4 * 86_400_000_000))
+    Moment(Moment::parse("2099-10-23").unwrap().0 + random.i64(0..4 * 86_400_000_000))
 }
 
 fn segment(links: &[(Uuid, String)], random: &mut fastrand::Rng) -> Vec<u8> {

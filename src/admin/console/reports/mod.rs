@@ -30,7 +30,7 @@ pub(super) async fn show(viewer: Viewer, sent: Form) -> Outcome {
     if form.filled("tz").is_none() {
         form.0.push(("tz".into(), viewer.zone_name().into()));
     }
-    let _permit = call.replica.pool.report_permits.acquire().await;
+    let _turn = call.replica.pool.report_turns.take(&call.caller).await;
     let mut store = call.store().await?;
     let mut variables = json!({
         "form": form.values(),

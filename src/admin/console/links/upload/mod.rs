@@ -189,14 +189,15 @@ async fn show_preview(
 
 /// A spreadsheet of the links that were given a random alias.
 fn named_links(viewer: &Viewer, report: &ImportReport) -> anyhow::Result<Vec<u8>> {
-    let mut rows = csv::Writer::from_writer(Vec::new());
-    rows.write_record(["line", "short_url", "target", "title"])?;
+    let mut rows = spreadsheet::Writer::new(Vec::new(), b',');
+    rows.write(["line", "short_url", "target", "title"])?;
     for link in &report.named {
         let short_url = viewer.short_url(&link.source).unwrap_or_else(|| link.source.clone());
-        let texts = [Some(short_url), link.target.clone().map(String::from), link.title.clone()];
-        rows.serialize((link.line, texts.map(|it| spreadsheet::guard(it.unwrap_or_default()))))?;
+        let target = link.target.clone().map(String::from).unwrap_or_default();
+        let title = link.title.clone().unwrap_or_default();
+        rows.write([link.line.to_string(), short_url, target, title])?;
     }
-    Ok(rows.into_inner()?)
+    Ok(rows.into_inner())
 }
 
 pub async fn result(viewer: Viewer, form: Form) -> Outcome {

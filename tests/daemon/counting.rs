@@ -1,1 +1,0 @@
-//! Clicks are all stored, and reports count them exactly.
