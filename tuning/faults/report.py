@@ -1,4 +1,4 @@
-"""The summary of a run, and the events that led to its first violation."""
+"""The summary of a run, and the events that led to its first violations."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -48,16 +48,19 @@ def summary(history: History, violations: list[Violation]) -> Iterator[str]:
 
 
 def timeline(history: History, violations: list[Violation], began: float) -> Iterator[str]:
-    """Every fault, the first violations of each rule, and what was logged around the first."""
-    first = min(violation.at for violation in violations)
+    """Every fault, the first violations of each rule, and what was logged around them."""
+    rules = {violation.rule for violation in violations}
+    firsts = [min(it.at for it in violations if it.rule == rule) for rule in rules]
     events = [
         (it.start, f"{it.name} ({it.replica or 'both'}) until {it.end - began:.3f}")
         for it in history.faults
-        if it.kind is not Kind.LAG or it.overlaps(first - AROUND, first + AROUND)
+        if it.kind is not Kind.LAG or any(it.overlaps(at - AROUND, at + AROUND) for at in firsts)
     ]
-    for rule in {violation.rule for violation in violations}:
+    for rule in rules:
         examples = sorted((it.at, it.detail) for it in violations if it.rule == rule)[:EXAMPLES]
         events += [(at, f"VIOLATION {rule}: {detail}") for at, detail in examples]
-    events += [(at, f"  {line}") for at, line in history.log if abs(at - first) < AROUND]
+    for at, line in history.log:
+        if any(abs(at - first) < AROUND for first in firsts):
+            events.append((at, f"  {line}"))
     for at, text in sorted(events):
         yield f"{at - began:8.3f}  {text}"
