@@ -100,9 +100,15 @@ def without_rings(history: History) -> Iterator[Sample]:
 def levels(history: History) -> tuple[Sample, Sample]:
     """Returns the resource use after warm-up and at the end.
 
-    Outages close descriptors, so the early count is the 90th percentile and not the median.
+    Outages close descriptors, so the early count is the 90th percentile and not the median. What
+    the tenant's calls take while they last would hide a leak, so those times are left out.
     """
-    samples = list(without_rings(history))
+    heavy = [it for it in history.faults if it.kind is Kind.LARGEST_INPUTS]
+    samples = [
+        sample
+        for sample in without_rings(history)
+        if not any(it.overlaps(sample.at, sample.at) for it in heavy)
+    ]
     early = samples[len(samples) // 4 : len(samples) // 2 + 1]
     late = [it for it in samples if it.at >= samples[-1].at - LAST_SECONDS]
     descriptors = sorted(it.descriptors for it in early)[len(early) * 9 // 10]

@@ -231,6 +231,12 @@ class Counts(unittest.TestCase):
         self.assertEqual(rules(200_000, 0), ["memory grew"])
         self.assertEqual(rules(0, 1), ["descriptors grew"])
 
+    def test_the_tenants_calls_hide_no_leak(self) -> None:
+        calls = fault(Part.PRESSURE, Kind.LARGEST_INPUTS, 10, 35)
+        samples = [Sample(at, 200_000 * at + (10 <= at <= 35) * 10**8, 0) for at in range(60)]
+        found = audit.leaks(History(faults=[calls], samples=samples))
+        self.assertEqual([it.rule for it in found], ["memory grew"])
+
     def test_memory_is_bounded_even_for_a_moment(self) -> None:
         for peak, rules in ((500 << 20, []), (600 << 20, ["memory peaked"])):
             samples = [Sample(at, peak if at == 40 else 0, 0) for at in range(60)]
