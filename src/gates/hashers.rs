@@ -24,7 +24,7 @@ pub(super) struct Hashers {
 }
 
 struct Hasher {
-    turns: Turns<Uuid>,
+    turns: Turns,
     jobs: mpsc::SyncSender<Job>,
 }
 
@@ -32,7 +32,7 @@ struct Job {
     hash: PasswordHash,
     password: Vec<u8>,
     reply: oneshot::Sender<bool>,
-    _turn: Turn<Uuid>,
+    _turn: Turn,
 }
 
 impl Hashers {

@@ -33,4 +33,3 @@ pub use passwords::Passwords;
 pub use pending::PendingGate;
 pub use signature::{Signature, Signer};
 pub use task::run;
-pub use turns::Turns;

@@ -5,9 +5,8 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use tokio::time::timeout;
 use tracing::warn;
-use uuid::Uuid;
 
-use super::{Admission, GateRequest, Turns, hashers::Hashers, messages::Reply};
+use super::{Admission, GateRequest, hashers::Hashers, messages::Reply, turns::Turns};
 use crate::{
     database::{
         DatabaseIdentity,
@@ -27,7 +26,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(8);
 pub struct Passwords {
     hashers: Hashers,
     /// The counter has one connection, which serves in order of arrival.
-    turns_at_counter: Turns<Uuid>,
+    turns_at_counter: Turns,
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.

@@ -2,36 +2,36 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    hash::Hash,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use hashbrown::HashMap;
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 /// One queue for each owner. The next item is that of the owner who was served longest ago.
-pub(super) struct FairQueue<K, T> {
+pub(super) struct FairQueue<T> {
     /// Each owner's last turn, and its items. An owner is forgotten once nobody is waiting.
-    queues: HashMap<K, (u64, VecDeque<T>)>,
+    queues: HashMap<Uuid, (u64, VecDeque<T>)>,
     /// The owners who have items, by their last turn.
-    waiting: BTreeSet<(u64, K)>,
+    waiting: BTreeSet<(u64, Uuid)>,
     turns: u64,
 }
 
-impl<K, T> Default for FairQueue<K, T> {
+impl<T> Default for FairQueue<T> {
     fn default() -> Self {
         Self { queues: HashMap::new(), waiting: BTreeSet::new(), turns: 0 }
     }
 }
 
-impl<K: Clone + Hash + Ord, T> FairQueue<K, T> {
+impl<T> FairQueue<T> {
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
 
     /// The owner's queue, for the caller to add to.
-    pub fn of(&mut self, owner: K) -> &mut VecDeque<T> {
-        let (last_turn, items) = self.queues.entry(owner.clone()).or_default();
+    pub fn of(&mut self, owner: Uuid) -> &mut VecDeque<T> {
+        let (last_turn, items) = self.queues.entry(owner).or_default();
         self.waiting.insert((*last_turn, owner));
         items
     }
@@ -53,20 +53,20 @@ impl<K: Clone + Hash + Ord, T> FairQueue<K, T> {
 }
 
 /// A lock that is handed on in the order of a [`FairQueue`].
-pub struct Turns<K: Clone + Hash + Ord> {
-    state: Arc<Mutex<State<K>>>,
+pub(super) struct Turns {
+    state: Arc<Mutex<State>>,
     max_waiting: usize,
 }
 
-struct State<K: Clone + Hash + Ord> {
+struct State {
     is_taken: bool,
-    waiting: FairQueue<K, oneshot::Sender<Turn<K>>>,
+    waiting: FairQueue<oneshot::Sender<Turn>>,
 }
 
 /// Holds the lock until it is dropped, which may happen on another thread.
-pub struct Turn<K: Clone + Hash + Ord>(Option<Arc<Mutex<State<K>>>>);
+pub(super) struct Turn(Option<Arc<Mutex<State>>>);
 
-impl<K: Clone + Hash + Ord> Turns<K> {
+impl Turns {
     /// `max_waiting` applies to each owner.
     pub fn new(max_waiting: usize) -> Self {
         let state = State { is_taken: false, waiting: FairQueue::default() };
@@ -74,7 +74,7 @@ impl<K: Clone + Hash + Ord> Turns<K> {
     }
 
     /// Returns `None` at once if the owner has too many waiting. Dropping the future gives up its place.
-    pub async fn take(&self, owner: K) -> Option<Turn<K>> {
+    pub async fn take(&self, owner: Uuid) -> Option<Turn> {
         let (sender, turn) = oneshot::channel();
         let was_free = {
             let mut state = lock(&self.state);
@@ -95,7 +95,7 @@ impl<K: Clone + Hash + Ord> Turns<K> {
     }
 }
 
-impl<K: Clone + Hash + Ord> Drop for Turn<K> {
+impl Drop for Turn {
     fn drop(&mut self) {
         if let Some(state) = &self.0 {
             hand_on(state);
@@ -104,7 +104,7 @@ impl<K: Clone + Hash + Ord> Drop for Turn<K> {
 }
 
 /// Gives the lock to the next who is still waiting, or else frees it.
-fn hand_on<K: Clone + Hash + Ord>(shared: &Arc<Mutex<State<K>>>) {
+fn hand_on(shared: &Arc<Mutex<State>>) {
     loop {
         let mut state = lock(shared);
         let Some(next) = state.waiting.pop() else {
@@ -130,14 +130,18 @@ mod tests {
 
     use super::*;
 
+    fn id(name: char) -> Uuid {
+        Uuid::from_u128(name.into())
+    }
+
     #[test]
     fn a_quiet_owner_goes_before_all_the_busy_ones() {
         let mut queue = FairQueue::default();
         for owner in ['a', 'b', 'c'] {
-            queue.of(owner).extend([owner; 3]);
+            queue.of(id(owner)).extend([owner; 3]);
         }
         let mut order = String::from_iter((0..4).filter_map(|_| queue.pop()));
-        queue.of('z').push_back('z');
+        queue.of(id('z')).push_back('z');
         order.extend(std::iter::from_fn(|| queue.pop()));
         assert_eq!(order, "abcazbcabc");
         assert!(queue.is_empty() && queue.queues.is_empty());
@@ -146,12 +150,12 @@ mod tests {
     #[test]
     fn one_who_gives_up_frees_the_place_and_the_turn() {
         let turns = Turns::new(1);
-        let held = turns.take('a').now_or_never().unwrap();
-        let [mut gone, mut other] = ['a', 'b'].map(|it| Box::pin(turns.take(it)));
+        let held = turns.take(id('a')).now_or_never().unwrap();
+        let [mut gone, mut other] = ['a', 'b'].map(|it| Box::pin(turns.take(id(it))));
         assert!((&mut gone).now_or_never().is_none() && (&mut other).now_or_never().is_none());
-        assert!(turns.take('a').now_or_never().unwrap().is_none());
+        assert!(turns.take(id('a')).now_or_never().unwrap().is_none());
         drop(gone);
-        let mut last = Box::pin(turns.take('a'));
+        let mut last = Box::pin(turns.take(id('a')));
         assert!((&mut last).now_or_never().is_none());
         drop(held);
         assert!((&mut last).now_or_never().is_none());

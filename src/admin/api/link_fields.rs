@@ -2,13 +2,12 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
-use axum::http::StatusCode;
 use serde_json::Value;
 
-use super::{ApiError, ApiResult, write::Write};
+use super::{ApiResult, write::Write};
 use crate::{
+    admin::pool::Turns,
     database::Caller,
-    gates::Turns,
     link::{
         Invalid, PasswordHash,
         fields::{Field, FieldSet},
@@ -19,11 +18,8 @@ use crate::{
 const WARNINGS: &str = "warnings";
 /// Each takes a tenth of a second or more to hash.
 const MAX_PASSWORDS: usize = 100;
-/// How many of one domain's calls may wait to hash a password. A further one gets 503.
-const MAX_WAITING: usize = 256;
-/// Passwords are hashed one at a time, since each takes 64 MiB. Callers take turns by their first
-/// domain, since a tenant can make any number of keys.
-static HASHING: LazyLock<Turns<Option<String>>> = LazyLock::new(|| Turns::new(MAX_WAITING));
+/// Passwords are hashed one at a time, since each takes 64 MiB.
+static HASHING: LazyLock<Turns> = LazyLock::new(|| Turns::new(1, 1));
 
 pub(super) fn shown(LinkView { row, warnings }: LinkView) -> Fields {
     let mut link = row.to_public_object();
@@ -95,11 +91,7 @@ impl Passwords {
 }
 
 async fn hash_of(caller: &Caller, password: String) -> ApiResult<PasswordHash> {
-    let first_domain = caller.domains.iter().flatten().min().cloned();
-    let turn = HASHING.take(first_domain).await.ok_or_else(|| {
-        let why = format!("{MAX_WAITING} of your calls are already waiting to hash a password");
-        ApiError(StatusCode::SERVICE_UNAVAILABLE, why)
-    })?;
+    let turn = HASHING.take(caller).await;
     let hashing = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         PasswordHash::of(&password)
