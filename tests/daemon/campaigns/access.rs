@@ -224,7 +224,7 @@ fn a_key_stops_at_once_on_every_replica_and_makes_none_that_outranks_it() {
     let statuses =
         |secret: &str| replicas.each_ref().map(|it| send(it, secret, "GET /links", &[], "").status);
     assert_eq!(statuses(&secret), [200, 200]);
-    run(&postgres, "key rm boss");
+    run(&postgres, "key rm boss --keep-made");
     assert_eq!(statuses(&secret), [401, 401]);
     postgres.sql("UPDATE api_keys SET expires_at = now()");
     assert_eq!(statuses(child["secret"].as_str().unwrap()), [401, 401]);

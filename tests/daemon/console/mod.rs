@@ -4,7 +4,7 @@ mod access;
 mod confirming;
 mod forms;
 mod jobs;
-mod tab;
+pub mod tab;
 
 use std::net::SocketAddr;
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{api, works};
 use crate::{
-    console::{Session, new_key, two_customers},
+    console::{Session, new_key, tab::Tab, two_customers},
     database::api::{TOKEN, with_api},
     support::{Daemon, Postgres, Response, eventually},
 };
@@ -80,6 +80,17 @@ fn kept_keys_pass_to_the_makers_maker() {
     let notice = session.post("/keys/revoke", &[("id", "a")]);
     assert!(notice.header("set-cookie").unwrap().contains("Also%20revoked%3A%20e"), "{notice:?}");
     assert!(!works(&replica, &last));
+}
+
+#[test]
+fn a_browser_offers_to_keep_the_made_keys() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &[]);
+    chain(&replica, TOKEN, ["a", "b", "c"]);
+    let tab = Tab::signed_in(replica.admin, TOKEN);
+    tab.open("/keys").is_accessible().click("[name=keep_made]");
+    tab.press_and_confirm("[aria-label='Revoke a']").shows("are kept");
+    tab.press_and_confirm("[aria-label='Revoke b']").shows("Also revoked: c").shows("No keys yet");
 }
 
 #[test]
