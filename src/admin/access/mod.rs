@@ -15,15 +15,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::future::BoxFuture;
 pub use token::Token;
 use tokio::{sync::Semaphore, time::timeout};
 
 use self::{uses::Uses, wrong_keys::WrongKeys};
-use super::{Replica, admission::Admission};
+use super::{Replica, admission::Admission, api::ApiError};
 use crate::{
-    database::{Caller, Transaction, native::keys::KeyRow, postgres::Timeouts},
+    database::{
+        Caller, Transaction,
+        native::{
+            keys::KeyRow,
+            usable::{Cause, Unusable},
+        },
+        postgres::Timeouts,
+    },
     http::{Headers, TrustedProxies},
     link::Moment,
     manage::keys,
@@ -190,9 +197,18 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
-/// What to tell a caller whose key could not be checked. The cause names the database's address, so
-/// it goes only to the log.
-pub(super) fn unchecked(error: anyhow::Error) -> &'static str {
-    tracing::warn!("cannot check a key: {error:#}");
-    "keys cannot be checked while the database is out of reach"
+/// What to tell a caller whose key could not be checked. An outage's cause names the database's
+/// address, so it goes only to the log.
+pub(super) fn unchecked(error: anyhow::Error) -> ApiError {
+    match Unusable::of(error.as_ref()) {
+        Some(Unusable { cause: Cause::Older | Cause::Newer, message }) => {
+            ApiError(StatusCode::CONFLICT, message)
+        }
+        Some(Unusable { message, .. }) => ApiError(StatusCode::SERVICE_UNAVAILABLE, message),
+        None => {
+            tracing::warn!("cannot check a key: {error:#}");
+            let why = "keys cannot be checked while the database is out of reach";
+            ApiError(StatusCode::SERVICE_UNAVAILABLE, why.into())
+        }
+    }
 }

@@ -120,9 +120,7 @@ fn refuse(refusal: Refusal) -> Response {
             let problem = ApiError(StatusCode::TOO_MANY_REQUESTS, why.into());
             ([(header::RETRY_AFTER, wait_seconds)], problem).into_response()
         }
-        Refusal::Unchecked(error) => {
-            ApiError(StatusCode::SERVICE_UNAVAILABLE, unchecked(error).into()).into_response()
-        }
+        Refusal::Unchecked(error) => unchecked(error).into_response(),
     }
 }
 

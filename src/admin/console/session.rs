@@ -26,6 +26,7 @@ use crate::{
     admin::{
         Token,
         access::{Refusal, transact, unchecked},
+        api::ApiError,
     },
     database::{Caller, postgres::Timeouts},
     link::{Moment, text},
@@ -45,11 +46,11 @@ const UNFINISHED: &str = "/sign-in?unfinished=1";
 /// The answer to a request with no session, or with one that could not be checked because of `error`.
 pub(super) fn ask(console: &Console, request: &Request, error: Option<anyhow::Error>) -> Response {
     let (status, why) = match error.map(unchecked) {
-        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, Some(why)),
+        Some(ApiError(status, why)) => (status, Some(why)),
         None => (StatusCode::FORBIDDEN, None),
     };
     let next = request.uri().path_and_query().map_or("/", |it| it.as_str());
-    match (request.method().is_safe(), why) {
+    match (request.method().is_safe(), why.as_deref()) {
         (true, None) => form(console, next, None).into_response(),
         (true, why) => (status, form(console, next, why)).into_response(),
         // Signing in from this page would lose the form, which the browser can still send again.
@@ -79,7 +80,7 @@ pub(super) async fn sign_in(
     sent: Form,
 ) -> Outcome {
     let next = local_path(sent.get("next"));
-    let refuse = |status: StatusCode, why| (status, form(&console, next, Some(why)));
+    let refuse = |status: StatusCode, why: &str| (status, form(&console, next, Some(why)));
     let started = async {
         let caller =
             console.admin.access.check(text::trim(sent.get("key")), peer, &headers).await?;
@@ -100,7 +101,8 @@ pub(super) async fn sign_in(
             return Ok(([(header::RETRY_AFTER, wait_seconds)], page).into_response());
         }
         Err(Refusal::Unchecked(error)) => {
-            return Ok(refuse(StatusCode::SERVICE_UNAVAILABLE, unchecked(error)).into_response());
+            let ApiError(status, why) = unchecked(error);
+            return Ok(refuse(status, &why).into_response());
         }
     };
     // This header also tells of HTTPS that ends at a proxy.
