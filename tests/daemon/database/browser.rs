@@ -151,5 +151,8 @@ fn the_original_referrer_survives_a_password_or_confirm_form() {
     assert_eq!(referrers(), ["127.0.0.2", "127.0.0.2", ""]);
 
     let hostile = replica.visit("/button", &["Referer: https://\"><script>/"]);
-    assert_eq!(hostile.body, own_page);
+    let token = crate::console::hidden(&hostile, "hopd_form");
+    assert!(token.bytes().all(|it| it.is_ascii_hexdigit()));
+    let field = format!("<input type=\"hidden\" name=\"hopd_form\" value=\"{token}\">");
+    assert_eq!(hostile.body.replace(&field, ""), own_page);
 }

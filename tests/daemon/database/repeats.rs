@@ -1,8 +1,9 @@
 //! A gate's form that is sent twice.
 
 use super::{
-    Cluster,
+    Cluster, comes_to_hear,
     gates::{HASH, ROTATION, add, post},
+    released,
 };
 use crate::{
     console::hidden,
@@ -16,7 +17,7 @@ fn cluster() -> Cluster {
 }
 
 /// Fetches the link's form, and returns the body that a browser would post.
-pub fn form(replica: &Daemon, url: &str) -> String {
+fn form(replica: &Daemon, url: &str) -> String {
     eventually("the link has a form", || replica.visit(url, &[BROWSER]).status == 200);
     let page = replica.visit(url, &[BROWSER]);
     format!("hopd_form={}&password=open-sesame-123", hidden(&page, "hopd_form"))
@@ -91,4 +92,20 @@ fn a_second_press_gets_the_same_arm_and_is_not_a_returning_visitor() {
         assert_eq!(post(replica, "/ab", VISITOR, &body).summary(), first);
     }
     assert_eq!(post(replica, "/ab", VISITOR, &form(replica, "/ab")).summary(), "303 /again");
+}
+
+/// The schema of hopd 0.1 has nowhere to keep a form, so there each press counts.
+#[test]
+fn forms_work_before_the_database_is_migrated() {
+    for (postgres, second) in
+        [(released::v0_2::database(), 303), (released::restored_database(), 410)]
+    {
+        postgres.sql(&format!(
+            "INSERT INTO links (alias, primary_url, one_time, password_hash) VALUES ('new', '/secret', true, '{HASH}')"
+        ));
+        let replica = postgres.replica().start();
+        comes_to_hear(&replica);
+        let body = form(&replica, "/new");
+        assert_eq!([(); 2].map(|()| post(&replica, "/new", VISITOR, &body).status), [303, second]);
+    }
 }

@@ -43,11 +43,12 @@ impl GateStore for Native {
         client: &Client,
         visitors: &[GateVisitor],
     ) -> Result<Vec<Passage>, Error> {
-        if visitors.iter().any(|it| it.form.is_some()) {
-            forms::pass(client, visitors).await
-        } else {
-            pass_each(self, client, visitors).await
+        if visitors.iter().any(|it| it.form.is_some())
+            && let Some(passages) = forms::pass(client, visitors).await?
+        {
+            return Ok(passages);
         }
+        pass_each(self, client, visitors).await
     }
 
     fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter> {
