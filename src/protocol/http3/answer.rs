@@ -70,12 +70,11 @@ impl<H: Handler> Round<'_, H> {
         }
     }
 
-    /// Answers with an error page, and tells the client not to send the rest of the request.
+    /// Answers with an error page. The rest of the request is discarded as it arrives. Asking the
+    /// client to stop would hang Chromium, which then waits for ever to finish its write.
     pub fn reject(&mut self, at: usize, error: RequestError, method: Option<Method>) {
         let frames = encode(self.handler.reject(error, self.connection.peer), method, self.date);
         self.start_response(at, frames);
-        let id = self.connection.streams[at].id;
-        _ = self.connection.quic.recv_stream(id).stop(ErrorCode::NoError.into());
     }
 
     /// If the client's window has no room for all of it, the stream is reset.

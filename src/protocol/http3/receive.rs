@@ -90,8 +90,10 @@ impl<H: Handler> Round<'_, H> {
 
     fn read_request(&mut self, id: StreamId) -> Outcome {
         let connection = &mut *self.connection;
-        let Some(at) = connection.streams.iter().position(|it| it.id == id) else { return Ok(()) };
-        let State::Receiving(reader) = &mut connection.streams[at].state else { return Ok(()) };
+        let found = connection.streams.iter_mut().enumerate().find(|(_, it)| it.id == id);
+        let Some((at, Stream { state: State::Receiving(reader), .. })) = found else {
+            return discard(&mut connection.quic, id);
+        };
         let read = |bytes: &[u8]| reader.read(bytes, self.heads, self.limits);
         let request = match read_stream(&mut connection.quic, id, read) {
             Ok(Rest::More) => {
@@ -113,7 +115,10 @@ impl<H: Handler> Round<'_, H> {
                 let request = WholeRequest { head, body, pending: H::Pending::default() };
                 self.connection.streams[at].state = State::Ready(Box::new(request));
             }
-            Err(Failure::Rejected(error)) => self.reject(at, error, method),
+            Err(Failure::Rejected(error)) => {
+                self.reject(at, error, method);
+                discard(&mut self.connection.quic, id)?;
+            }
             Err(Failure::Stream(code)) => self.reset(id, code)?,
             Err(Failure::Connection(code)) => return Err(code),
         }
@@ -131,6 +136,11 @@ impl<H: Handler> Round<'_, H> {
         let spent = self.connection.allowance.spend(Overhead::Reset);
         spent.map_err(|Exceeded| ErrorCode::ExcessiveLoad)
     }
+}
+
+/// Drops what has arrived of a request that is answered already, so that the client can send the rest.
+fn discard(quic: &mut quinn_proto::Connection, id: StreamId) -> Outcome {
+    read_stream(quic, id, |_| Ok(())).map(drop)
 }
 
 /// Passes `take` all the bytes that have arrived in order.

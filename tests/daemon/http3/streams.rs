@@ -138,3 +138,14 @@ fn the_access_log_names_the_protocol_and_the_scheme() {
         ["HTTP/3.0", "https", "/1"]
     );
 }
+
+#[test]
+fn a_client_may_finish_sending_a_request_that_was_rejected() {
+    let daemon = serving(Hopd::new()).start();
+    let (mut client, body) = (RawClient::connect(&daemon), frame(DATA, &[0; 300_000]));
+    let id = client.open(Dir::Bi, &[&head("POST", "/post", &[]), &body[..20_000]].concat());
+    assert_eq!(client.outcome(id), Status(413));
+    client.write(id, &body[20_000..]);
+    assert_eq!(client.quic.send_stream(id).finish(), Ok(()));
+    assert_eq!(client.get("/a"), Status(302));
+}
