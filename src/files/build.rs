@@ -27,10 +27,19 @@ pub fn build_table_observed(
     observe: &mut dyn FnMut(usize, &Entry),
 ) -> (Option<FileTable>, Vec<Problem>) {
     let mut table = FileTableBuilder::new(options.matching(matching), options.subject());
+    if !bytes.is_ascii() {
+        table.pasted.add_all(&encoding_rs::UTF_8.decode(bytes).0);
+    }
     let mut problems = dialects::read(bytes, options, &mut |line, entry| {
         observe(line, &entry);
         match entry {
-            Entry::Link(record, _) => table.add_link(line, &record),
+            Entry::Link(record, supplied) => {
+                // JSON and TOML may have written the invisible characters as escapes.
+                if supplied.is_trimmed {
+                    table.pasted.add(&record.source.path);
+                }
+                table.add_link(line, &record)
+            }
             Entry::Pattern(pattern) => {
                 table.add_pattern(line, pattern);
                 Ok(())

@@ -35,7 +35,9 @@ impl Repairs {
             return self;
         };
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-_".contains(&byte);
-        if key.bytes().all(is_plain) && !key.contains("//") {
+        // A key has lost one trailing slash already, so any that is left was doubled.
+        let has_doubled_slash = key.contains("//") || key.len() > 1 && key.ends_with('/');
+        if key.bytes().all(is_plain) && !has_doubled_slash {
             return self;
         }
 
@@ -193,6 +195,7 @@ mod tests {
         for (key, expected) in [
             ("/plan", &[][..]),
             ("/plan.html", &[]),
+            ("/plan/", &["/plan"]),
             ("/q&a", &[]),
             ("/...", &["/.."]),
             ("/plan/).", &["/plan/)", "/plan"]),

@@ -6,6 +6,7 @@ use hashbrown::HashSet;
 
 use super::{
     name::{Name, Scope},
+    pasted::PastedWords,
     patterns::{self, PatternIndex},
     sources::{Sources, SourcesBuilder},
 };
@@ -31,6 +32,7 @@ pub struct FileTable {
     hosts: Hosts,
     pub(super) names_subdomains: bool,
     geo_lines: GeoLines,
+    pasted: PastedWords,
 }
 
 /// The hosts that sources name. The subdomains of `example.com` are written `.example.com`.
@@ -48,6 +50,7 @@ pub struct FileTableBuilder {
     matching: Matching,
     hosts: Hosts,
     geo_lines: GeoLines,
+    pub pasted: PastedWords,
 }
 
 impl FileTableBuilder {
@@ -61,6 +64,7 @@ impl FileTableBuilder {
             parts: Vec::new(),
             hosts: Hosts::new(),
             geo_lines: [None; 3],
+            pasted: PastedWords::default(),
         }
     }
 
@@ -91,8 +95,17 @@ impl FileTableBuilder {
     }
 
     pub fn finish(self) -> anyhow::Result<FileTable> {
-        let Self { links, mut patterns, rules, rule_count, parts, matching, hosts, geo_lines } =
-            self;
+        let Self {
+            links,
+            mut patterns,
+            rules,
+            rule_count,
+            parts,
+            matching,
+            hosts,
+            geo_lines,
+            pasted,
+        } = self;
         patterns.finish()?;
         let names_subdomains = hosts.iter().any(|it| it.starts_with('.'));
         Ok(FileTable {
@@ -105,6 +118,7 @@ impl FileTableBuilder {
             hosts,
             names_subdomains,
             geo_lines,
+            pasted,
         })
     }
 
@@ -141,6 +155,41 @@ impl FileTable {
 
     #[inline(always)]
     pub(super) fn find(
+        &self,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        scratch: &mut patterns::PatternScratch,
+        location: &mut Vec<u8>,
+    ) -> Found<'_> {
+        if !self.pasted.is_empty() {
+            return self.find_pasted(scope, name, visit, scratch, location);
+        }
+        self.find_as_sent(scope, name, visit, scratch, location)
+    }
+
+    /// A link that has kept its invisible characters comes before one that has lost them.
+    #[inline(never)]
+    fn find_pasted(
+        &self,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        scratch: &mut patterns::PatternScratch,
+        location: &mut Vec<u8>,
+    ) -> Found<'_> {
+        let by_trimmed = self.pasted.trim(visit.path).and_then(|path| {
+            let (trimmed, mut buffer) = (Visit { path, ..*visit }, Vec::new());
+            self.links.at(scope, name, visit, scratch.for_queries(), location).or_else(|| {
+                let name = Name::of(&trimmed, self.matching, &mut buffer);
+                self.find_as_sent(scope, name, &trimmed, scratch, location)
+            })
+        });
+        by_trimmed.or_else(|| self.find_as_sent(scope, name, visit, scratch, location))
+    }
+
+    #[inline(always)]
+    fn find_as_sent(
         &self,
         scope: Scope,
         name: Name,

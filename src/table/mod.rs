@@ -8,6 +8,7 @@ mod stored;
 
 mod loops;
 mod name;
+mod pasted;
 mod patterns;
 mod policy;
 mod published;

@@ -106,6 +106,64 @@ fn sources_that_differ_by_an_invisible_character_stay_two_links() {
 }
 
 #[test]
+fn any_number_of_trailing_slashes_is_forgiven() {
+    for matching in ["forgiving", "case-sensitive"] {
+        from_file_and_database(matching, "promo,/1\na/b/,/2", |daemon| {
+            for slashes in (0..5).map(|it| "/".repeat(it)) {
+                daemon.answers(&[
+                    (&format!("/promo{slashes}"), "302 /1"),
+                    (&format!("/a/b{slashes}"), "302 /2"),
+                ]);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_source_that_ends_in_an_invisible_character_matches_with_and_without_it() {
+    for (format, contents) in [
+        ("pairs", "/promo~ /1\n/other /2"),
+        ("pairs", "/promo~\t/1"),
+        ("csv", "promo~,/1"),
+        ("jsonl", r#"{"source": "/promo^", "target": "/1"}"#),
+        ("netlify", "/promo~ /1 302"),
+        ("cloudflare-pages", "/promo~ /1"),
+        ("cloudflare-bulk", "s.example/promo~,/1,302"),
+        ("apache", "Redirect /promo~ /1"),
+        ("nginx --map-key uri --default-status 302", "/promo~ /1;"),
+        ("nginx-conf", "location = /promo~ { return 302 /1; }"),
+    ] {
+        for (c, sent) in
+            [('\u{feff}', "%EF%BB%BF"), ('\u{200b}', "%e2%80%8b"), ('\u{ad}', "%C2%AD")]
+        {
+            let escape = format!("\\u{:04x}", c as u32);
+            let hopd =
+                Hopd::new().links("l", contents.replace('~', &c.to_string()).replace('^', &escape));
+            let daemon =
+                hopd.args(["--matching", "exact", "--format"]).args(format.split(' ')).start();
+            let answers = ["/promo".into(), format!("/promo{sent}"), format!("/other{sent}")];
+            assert_eq!(
+                answers.map(|it| daemon.get(&it).summary()),
+                ["302 /1", "302 /1", "404"],
+                "{format}"
+            );
+        }
+    }
+}
+
+#[test]
+fn pairs_that_differ_only_in_invisible_characters_stay_apart() {
+    let pairs = "/a\u{feff}\t/1\n/a\t/2\n/b\u{feff}\t/3\n/b\u{200b}\t/4";
+    Hopd::new().links("l", pairs).args(["--format", "pairs"]).start().answers(&[
+        ("/a%EF%BB%BF", "302 /1"),
+        ("/a", "302 /2"),
+        ("/b%EF%BB%BF", "302 /3"),
+        ("/b", "302 /3"),
+        ("/b%E2%80%8B", "302 /4"),
+    ]);
+}
+
+#[test]
 fn a_prefix_rule_appends_nothing_to_a_mailto_target() {
     let daemon = Hopd::new().links(".htaccess", "Redirect /mail mailto:a@d.example").start();
     daemon.answers(&[("/mail/,x@e.example", "302 mailto:a@d.example")]);

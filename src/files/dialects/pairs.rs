@@ -6,17 +6,16 @@ use super::{Lines, Sink};
 use crate::link::{
     Invalid,
     fields::{Draft, Field},
+    text::trim,
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     for (line, pair) in Lines::non_blank(text).filter(|(_, pair)| !pair.starts_with('#')) {
-        let cells: Vec<_> = match pair.contains('\t') {
-            true => pair
-                .split('\t')
-                .map(crate::link::text::trim)
-                .filter(|cell| !cell.is_empty())
-                .collect(),
-            false => pair.split_whitespace().collect(),
+        // The draft trims invisible characters itself, since it may have to keep those of a source.
+        let cells: Vec<_> = if pair.contains('\t') {
+            pair.split('\t').map(str::trim).filter(|cell| !trim(cell).is_empty()).collect()
+        } else {
+            pair.split_whitespace().collect()
         };
         let mut draft = Draft::default();
         let (cells, rest) = cells.split_at(cells.len().min(2));

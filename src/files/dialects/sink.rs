@@ -1,11 +1,16 @@
 //! Where a dialect puts the entries and the problems that it reads.
 
-use std::{cmp::Ordering, collections::HashSet, ops::ControlFlow, path::PathBuf};
+use std::{
+    cmp::Ordering,
+    collections::{HashMap, HashSet},
+    ops::ControlFlow,
+    path::PathBuf,
+};
 
 use super::{Bundle, MAX_ERRORS, ReadOptions};
 use crate::{
     files::{Entry, Problem, Severity},
-    link::{Invalid, fields},
+    link::{Invalid, Source, fields},
 };
 
 const MAX_WARNINGS: usize = 50_000;
@@ -24,6 +29,8 @@ pub(super) struct Sink<'a> {
     /// The sources written without invisible characters. If trimming another source would make it
     /// collide with one of these, it keeps its invisible characters.
     pub clean_sources: HashSet<String>,
+    /// For each source that has been trimmed, how it was written. Another spelling is kept as it is.
+    pub trimmed_sources: HashMap<String, Source>,
     /// A domain entry has been read. Every JSON Lines export of hopd's has one.
     pub has_domain: bool,
     /// The file of a bundle that is being read.
@@ -46,6 +53,7 @@ impl<'a> Sink<'a> {
             problems: Vec::new(),
             ignored: HashSet::new(),
             clean_sources: HashSet::new(),
+            trimmed_sources: HashMap::new(),
             has_domain: false,
             part: None,
             confines_errors: false,
@@ -84,7 +92,7 @@ impl<'a> Sink<'a> {
         match draft.finish() {
             Ok(mut record) => {
                 if let Some(source) = untrimmed
-                    && self.clean_sources.contains(&record.source.to_string().to_ascii_lowercase())
+                    && self.is_taken(&record.source, &source)
                 {
                     self.warn(
                         line,
@@ -103,6 +111,13 @@ impl<'a> Sink<'a> {
                 self.count(line)
             }
         }
+    }
+
+    /// Whether a source that is written otherwise has the same trimmed form.
+    fn is_taken(&mut self, trimmed: &Source, written: &Source) -> bool {
+        let name = trimmed.to_string().to_ascii_lowercase();
+        self.clean_sources.contains(&name)
+            || self.trimmed_sources.entry(name).or_insert_with(|| written.clone()) != written
     }
 
     pub fn ignore(&mut self, line: usize, name: &str) {
