@@ -13,8 +13,7 @@ pub struct Bundle {
     /// What the other paths are relative to.
     pub root: String,
     pub parts: Vec<Part>,
-    /// All the directories of a tree, with each parent before its children. For a configuration, those
-    /// that its includes look in.
+    /// All the directories of a tree, with each parent before its children.
     pub directories: Vec<String>,
     /// For the argument of each `include`, the indexes of the parts that it names.
     pub includes: BTreeMap<String, Vec<u32>>,
@@ -45,6 +44,10 @@ impl Part {
 }
 
 impl Bundle {
+    pub fn is_in(bytes: &[u8]) -> bool {
+        bytes.starts_with(MAGIC)
+    }
+
     /// `None` if the bytes are a single file.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes.strip_prefix(MAGIC)?).ok()

@@ -1,7 +1,12 @@
 use std::{io, path::PathBuf, sync::Arc};
 
 use crate::{
-    files::{Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, gather, input},
+    files::{
+        Entry, Problem, Severity, build_table_observed,
+        dialects::ReadOptions,
+        gather::{Cache, gather_changed},
+        input,
+    },
     link::{Matching, Moment},
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -48,8 +53,14 @@ impl WatchedFile {
     }
 
     pub(super) fn read(&self) -> io::Result<Vec<u8>> {
+        self.read_changed(&mut Cache::default())
+    }
+
+    pub(super) fn read_changed(&self, cache: &mut Cache) -> io::Result<Vec<u8>> {
         match self.kind {
-            FileKind::Links(options, _) => gather(&self.path, options, input::open_regular),
+            FileKind::Links(options, _) => {
+                gather_changed(&self.path, options, input::open_regular, cache)
+            }
             FileKind::GeoIp => input::read_large(input::open_regular(&self.path)?),
         }
     }

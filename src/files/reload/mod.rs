@@ -2,6 +2,7 @@
 
 mod file;
 mod last_good;
+mod parts;
 mod watch;
 
 use std::{
@@ -10,7 +11,10 @@ use std::{
     io::{self, Read, Write},
     os::unix::net::UnixStream,
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -26,6 +30,7 @@ use super::{
     Problem, Severity,
     build::unanswerable_rules,
     dialects::{Bundle, Format, NO_LINKS},
+    gather::{Cache, Role},
 };
 use crate::{
     metrics::Metrics,
@@ -69,6 +74,8 @@ pub struct Reloader {
     /// For each tree, or configuration with includes: a digest of what was last loaded. Much happens in
     /// their directories that leaves them as they were.
     digests: Vec<Option<u64>>,
+    caches: Vec<Cache>,
+    is_stopping: Arc<AtomicBool>,
     watcher: Watcher,
     last_good: LastGood,
     /// The files as they were loaded at start. Copying a large one takes a while, so the reloader does
@@ -78,13 +85,22 @@ pub struct Reloader {
     metrics: Arc<Metrics>,
 }
 
-/// Asks the reloader to read every file again.
-pub struct ReloadTrigger(UnixStream);
+/// Asks the reloader to read every file again. Dropping it stops the reloader, even during a walk.
+pub struct ReloadTrigger {
+    requests: UnixStream,
+    is_stopping: Arc<AtomicBool>,
+}
+
+impl Drop for ReloadTrigger {
+    fn drop(&mut self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+    }
+}
 
 impl ReloadTrigger {
     pub fn request(&self) {
         // A full socket means that a reload is already due.
-        _ = (&self.0).write(&[0]);
+        _ = (&self.requests).write(&[0]);
     }
 }
 
@@ -100,7 +116,10 @@ impl Reloader {
         // Watch before reading, so that no change is missed in between.
         let watcher = Watcher::new(files.iter().map(|file| file.path.clone()).collect());
         files.iter().for_each(wait_for_writer);
+        let is_stopping = Arc::<AtomicBool>::default();
         let mut reloader = Self {
+            caches: files.iter().map(|_| Cache::new(Arc::clone(&is_stopping))).collect(),
+            is_stopping,
             load_states: vec![LoadState::Serving; files.len()],
             deferred: vec![false; files.len()],
             digests: vec![None; files.len()],
@@ -131,7 +150,7 @@ impl Reloader {
     }
 
     fn load_at_start(&mut self, index: usize) -> Option<Loaded> {
-        let bytes = self.files[index].read();
+        let bytes = self.read(index);
         self.digests[index] = self.watch_parts(index, &bytes).map(|it| it.0);
         let (failure, mut bytes) = (LoadState::failure(&bytes), bytes);
         let (built, state) = self.build(index, &mut bytes);
@@ -145,6 +164,11 @@ impl Reloader {
             }
             _ => self.fall_back(index, failure),
         }
+    }
+
+    fn read(&mut self, index: usize) -> io::Result<Vec<u8>> {
+        self.caches[index].forget(std::mem::take(self.watcher.changes(index)));
+        self.files[index].read_changed(&mut self.caches[index])
     }
 
     /// In a tree, each broken file is replaced in `bytes` by its last good version, if there is one. The
@@ -177,16 +201,17 @@ impl Reloader {
     /// If `bytes` is a bundle, watches its files and directories. Returns its digest, and whether one of
     /// its files is still being written.
     fn watch_parts(&mut self, index: usize, bytes: &io::Result<Vec<u8>>) -> Option<(u64, bool)> {
-        let bytes = bytes.as_ref().ok()?;
-        let bundle = Bundle::from_bytes(bytes)?;
-        let files = bundle.paths();
-        self.watcher.watch_parts(
-            index,
-            &files,
-            bundle.directories.iter().map(|it| bundle.locate(it)),
+        let bytes = bytes.as_ref().ok().filter(|it| Bundle::is_in(it))?;
+        let fresh = self.caches[index].take_fresh();
+        self.watcher.watch_parts(index, &fresh, |path| self.caches[index].has(path));
+        let unfinished = Vec::from_iter(
+            fresh
+                .into_iter()
+                .filter(|it| matches!(it.1, Role::File) && has_writer(&it.0) == Some(true)),
         );
-        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes);
-        Some((digest, files.iter().any(|it| has_writer(it) == Some(true))))
+        let is_being_written = !unfinished.is_empty();
+        self.watcher.changes(index).paths.extend(unfinished.into_iter().map(|it| it.0));
+        Some((BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes), is_being_written))
     }
 
     /// At startup, accepts or refuses a file with no links by the same rule as a reload does.
@@ -244,7 +269,9 @@ impl Reloader {
         let (trigger, requests) = UnixStream::pair()?;
         trigger.set_nonblocking(true)?;
         requests.set_nonblocking(true)?;
-        Ok((ReloadTrigger(trigger), move || self.run(&requests)))
+        let trigger =
+            ReloadTrigger { requests: trigger, is_stopping: Arc::clone(&self.is_stopping) };
+        Ok((trigger, move || self.run(&requests)))
     }
 
     fn run(&mut self, mut requests: &UnixStream) -> io::Result<()> {
@@ -291,7 +318,8 @@ impl Reloader {
                 WatchState::Writing => has_writer(&file.path) == Some(false),
                 _ => {
                     self.load_states[index] == LoadState::Unreadable
-                        && LoadState::failure(&file.read()) != LoadState::Unreadable
+                        && LoadState::failure(&file.read_changed(&mut self.caches[index]))
+                            != LoadState::Unreadable
                 }
             };
             if is_ready {
@@ -304,6 +332,7 @@ impl Reloader {
     fn mark_all_due(&mut self) {
         self.digests.fill(None);
         for (index, file) in self.files.iter().enumerate() {
+            self.watcher.changes(index).is_everything = true;
             let (change, name) = (self.watcher.change(index), file.path.display());
             match has_writer(&file.path) {
                 Some(true) => info!(file = %name, "still being written; it is read once closed"),
@@ -325,10 +354,10 @@ impl Reloader {
             *self.watcher.change(index) = WatchState::Writing;
             return;
         }
-        let bytes = file.read();
+        let bytes = self.read(index);
         self.watcher.process_events();
-        // The file changed while it was being read, so the bytes may be inconsistent.
-        if self.watcher.was_written(index) {
+        // If the file changed while it was being read, the bytes may be inconsistent.
+        if self.watcher.was_written(index) || self.is_stopping.load(Ordering::Relaxed) {
             return;
         }
         let digest = match self.watch_parts(index, &bytes) {

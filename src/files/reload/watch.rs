@@ -5,7 +5,6 @@
 //! watched for changes to the next component.
 
 use std::{
-    collections::HashSet,
     ffi::{OsStr, OsString},
     fs,
     os::fd::{AsFd, BorrowedFd},
@@ -14,6 +13,9 @@ use std::{
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use tracing::warn;
+
+use super::parts::{Part, Parts};
+use crate::files::gather::{Changes, Role};
 
 /// The kernel's own limit on symlinks in one lookup.
 const MAX_SYMLINKS: usize = 40;
@@ -30,7 +32,7 @@ pub(super) enum WatchState {
 }
 
 /// A watch on a directory for the entry of this name, or on all of a file or directory.
-type Watch = (WatchDescriptor, Option<OsString>);
+pub(super) type Watch = (WatchDescriptor, Option<OsString>);
 
 struct Watched {
     path: PathBuf,
@@ -41,7 +43,8 @@ struct Watched {
     /// file itself and has no name. It catches writes through a bind mount or a hard link.
     watches: Vec<Watch>,
     /// For a tree, or a configuration with includes: its files and its directories.
-    parts: HashSet<Watch>,
+    parts: Parts,
+    changes: Changes,
 }
 
 pub(super) struct Watcher {
@@ -58,7 +61,8 @@ impl Watcher {
             change: WatchState::None,
             written: false,
             watches: Vec::new(),
-            parts: HashSet::new(),
+            parts: Parts::default(),
+            changes: Changes::default(),
         };
         let mut watcher =
             Self { inotify: inotify.ok(), files: paths.into_iter().map(watched).collect() };
@@ -72,6 +76,11 @@ impl Watcher {
 
     pub fn change(&mut self, index: usize) -> &mut WatchState {
         &mut self.files[index].change
+    }
+
+    /// The parts that have changed since the caller last emptied this.
+    pub fn changes(&mut self, index: usize) -> &mut Changes {
+        &mut self.files[index].changes
     }
 
     pub fn any_due(&self) -> bool {
@@ -109,46 +118,53 @@ impl Watcher {
         self.remove_unused(outdated);
     }
 
-    /// Replaces the watches on a bundle's parts. If any is new, the bundle is due again, since that part
-    /// may have changed after it was read.
+    /// Watches the parts of a bundle that have just been read, and forgets those that are not `in_use`.
+    /// If a watch is new, the bundle is due again, since that part may have changed after it was read.
     pub fn watch_parts(
         &mut self,
         index: usize,
-        files: &[PathBuf],
-        directories: impl Iterator<Item = PathBuf>,
+        fresh: &[(PathBuf, Role)],
+        in_use: impl Fn(&Path) -> bool,
     ) {
         let Some(inotify) = &self.inotify else { return };
-        let mut parts = HashSet::new();
-        for (path, mask) in files
-            .iter()
-            .map(|it| (it.clone(), WRITES))
-            .chain(directories.map(|it| (Path::new(".").join(it), NAMES)))
-        {
-            // Its own directory tells of a change to any other part.
-            if !fs::symlink_metadata(&path).is_ok_and(|it| !it.is_symlink()) {
-                parts.extend(watch_path(inotify, &path));
-            }
-            parts.extend(add_watch(inotify, &path, mask).map(|it| (it, None)));
-        }
         let file = &mut self.files[index];
-        let old = std::mem::replace(&mut file.parts, parts);
-        if !file.parts.is_subset(&old) && file.change == WatchState::None {
-            file.change = WatchState::Due;
+        let mut outdated = file.parts.retain(in_use);
+        for (path, role) in fresh {
+            // Its own directory tells of a change to any other part.
+            let needs_whole_path = matches!(role, Role::IncludeDirectory(_))
+                || !fs::symlink_metadata(path).is_ok_and(|it| !it.is_symlink());
+            let mut watches = if needs_whole_path { watch_path(inotify, path) } else { Vec::new() };
+            let own =
+                add_watch(inotify, path, if matches!(role, Role::File) { WRITES } else { NAMES });
+            let is_unwatched = own.is_none();
+            watches.extend(own.map(|it| (it, None)));
+            let old = file.parts.insert(Part {
+                path: path.clone(),
+                role: role.clone(),
+                watches: watches.clone(),
+            });
+            let is_new = watches.iter().any(|it| !old.contains(it));
+            if is_new || is_unwatched {
+                file.changes.paths.insert(path.clone());
+            }
+            if is_new && file.change == WatchState::None {
+                file.change = WatchState::Due;
+            }
+            outdated.extend(old);
         }
-        self.remove_unused(old.into_iter().map(|it| it.0));
+        self.remove_unused(outdated.into_iter().map(|it| it.0));
     }
 
     fn remove_unused(&self, watches: impl IntoIterator<Item = WatchDescriptor>) {
         let Some(inotify) = &self.inotify else { return };
-        let used: HashSet<_> = self
-            .files
-            .iter()
-            .flat_map(|it| it.parts.iter().chain(&it.watches))
-            .map(|it| &it.0)
-            .collect();
+        let is_used = |watch: &WatchDescriptor| {
+            self.files
+                .iter()
+                .any(|it| it.parts.uses(watch) || it.watches.iter().any(|it| it.0 == *watch))
+        };
         watches
             .into_iter()
-            .filter(|it| !used.contains(it))
+            .filter(|it| !is_used(it))
             .for_each(|it| _ = inotify.watches().remove(it));
     }
 
@@ -163,13 +179,9 @@ impl Watcher {
             for event in events {
                 let overflowed = event.mask.contains(EventMask::Q_OVERFLOW);
                 for file in &mut self.files {
-                    let is_write_in_directory = event.name.is_some()
-                        && event.mask.intersects(EventMask::MODIFY | EventMask::CLOSE_WRITE);
-                    let is_of_part = !is_write_in_directory
-                        && [None, event.name].iter().any(|name| {
-                            file.parts.contains(&(event.wd.clone(), name.map(OsStr::to_owned)))
-                        });
-                    if overflowed || is_of_part || file.is_named_by(&event.wd, event.name) {
+                    let is_of_whole = overflowed || file.is_named_by(&event.wd, event.name);
+                    file.changes.is_everything |= is_of_whole;
+                    if is_of_whole || file.parts.note(&event, &mut file.changes) {
                         file.apply_event(event.mask);
                     }
                 }
