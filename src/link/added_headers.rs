@@ -2,6 +2,9 @@
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 
+/// A longer `Vary` becomes `*`. That also bounds the work of adding a name to it.
+const MAX_VARY_BYTES: usize = 1024;
+
 /// Where a decision leaves the headers that it adds to its answer. Each worker reuses one.
 #[derive(Debug, Default)]
 pub struct AddedHeaders {
@@ -51,7 +54,9 @@ impl AddedHeaders {
     pub fn vary_by(&self, name: &str) {
         self.is_used.set(true);
         let mut vary = self.vary.borrow_mut();
-        if !vary
+        if vary.len() > MAX_VARY_BYTES || *vary == b"*" {
+            b"*"[..].clone_into(&mut vary);
+        } else if !vary
             .split(|&byte| byte == b',')
             .any(|it| it.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
         {

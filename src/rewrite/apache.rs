@@ -1,17 +1,17 @@
 //! How Apache leads a request through a tree of `.htaccess` files.
 //!
 //! In each round, the deepest directory on the request's path decides. Its `SetEnvIf` rules run, then
-//! its `RewriteRule`s, then any `Redirect`, and then a directory gets its slash. If none of them has
-//! answered and the path has been rewritten, a new round starts with that path.
+//! its access rules, its `RewriteRule`s, any `Redirect`, and then a directory gets its slash. If none
+//! of them has answered and the path has been rewritten, a new round starts with that path.
 
-use std::{mem, sync::Arc};
+use std::{mem, ops::Range, sync::Arc};
 
 use hashbrown::HashMap;
 use percent_encoding::NON_ALPHANUMERIC;
 
 use super::{
     Block, Found, Header, Name, Place, Rule, Stop, Template,
-    machine::{Answered, Machine, Step},
+    machine::{Answered, Flow, Machine, Step},
     text::{Encoding, Text},
 };
 use crate::link::{
@@ -42,8 +42,9 @@ pub struct Directory {
     pub place: Place,
     /// Answers every request, because the file is broken. A directory with a file of its own does not inherit it.
     pub refusal: Option<Arc<Rule>>,
-    /// The rules of `Require`, and of `Allow` and `Deny`.
-    pub access: [Option<Arc<Rule>>; 2],
+    /// The rules of `Require`, and those of `Allow` and `Deny`. In each list, a rule that stops overrides
+    /// those after it.
+    pub access: [Vec<(Precedence, Arc<Rule>)>; 2],
     pub environment: Vec<Arc<Block>>,
     pub rewrites: Option<Arc<Rewrites>>,
     pub is_engine_on: bool,
@@ -52,6 +53,16 @@ pub struct Directory {
     pub headers: Vec<Header>,
     /// The redirects that `ErrorDocument` puts in place of errors.
     pub error_rules: Vec<(u16, Arc<Rule>)>,
+}
+
+/// The order of access rules. Among equals, the deeper or later one comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedence {
+    /// The rule of a section that hopd cannot test may deny, and overrides nothing.
+    Untestable,
+    Location,
+    Files,
+    Directory,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -103,6 +114,8 @@ pub struct Substitution {
 pub(super) struct Round {
     /// A URL, or a path from the top of the tree.
     pub target: Text,
+    /// Where the path has the name of the file that Apache would look for.
+    pub basename: Range<usize>,
     form: Form,
     /// The request's path from its first segment that is not a directory. Apache adds this to the subject
     /// again after every substitution.
@@ -179,13 +192,8 @@ impl<'r> Machine<'r, '_> {
                 return Ok(());
             };
             (*current, self.headers) = (Some(directory), &directory.headers);
-            directory
-                .access
-                .iter()
-                .chain([&directory.refusal])
-                .flatten()
-                .try_for_each(|rule| self.apply(rule).map(drop))?;
             directory.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
+            self.check_access(directory, len)?;
 
             let lacks_slash = len == self.memory.path.len();
             if let Some(rewrites) =
@@ -194,7 +202,8 @@ impl<'r> Machine<'r, '_> {
             {
                 has_ended = self.run_rewrites(rewrites, len)? == Some(Stop::End);
             }
-            let visit = Visit { path: &sent.bytes, query: &self.memory.query.bytes, ..*self.visit };
+            let visit =
+                Visit { path: &sent.bytes, query: &self.memory.query().bytes, ..*self.visit };
             redirects(&visit, self.location).map(Answered).map_or(Ok(()), Err)?;
             if lacks_slash && !directory.adds_no_slash {
                 return Err(self.add_slash(directory));
@@ -208,11 +217,27 @@ impl<'r> Machine<'r, '_> {
             });
             let mut status = self.memory.text();
             status.push_own("200");
-            self.memory.set(STATUS, status);
-            self.memory.variables.iter_mut().for_each(|it| it.0.redirects += 1);
+            self.memory.set(STATUS, status, false);
+            self.memory.start_round();
         }
         self.trace(|_| "it is rewritten without end".into());
         Ok(())
+    }
+
+    fn check_access(&mut self, directory: &'r Directory, directory_len: usize) -> Step {
+        let path = &self.memory.path.bytes;
+        let before = &path[..path.len().min(directory_len + 1)];
+        let start = memchr::memrchr(b'/', before).map_or(0, |at| at + 1);
+        let end = memchr::memchr(b'/', &path[start..]).map_or(path.len(), |len| start + len);
+        self.memory.apache.basename = start..end;
+        for rules in &directory.access {
+            for (_, rule) in rules {
+                if let Some(Flow::Stop(_)) = self.apply(rule)? {
+                    break;
+                }
+            }
+        }
+        directory.refusal.iter().try_for_each(|rule| self.apply(rule).map(drop))
     }
 
     /// `directory_len` is the length of the deepest directory in the path.
@@ -228,19 +253,19 @@ impl<'r> Machine<'r, '_> {
         rewrites.base.clone_into(&mut round.base);
         round.form =
             if path.len() < rewrites.directory.len() { Form::Path } else { Form::Relative };
-        old_query.append(&self.memory.query);
         old_target.append(&round.target);
+        old_query.append(self.memory.query());
         self.update_subject();
 
         let stop = rewrites.blocks.iter().find_map(|block| self.run(block).transpose()).transpose();
         let round = &self.memory.apache;
         self.is_rewritten &= round.form != Form::Relative || round.target.bytes != old_target.bytes;
-        let has_new_query = old_query.bytes != self.memory.query.bytes;
+        let has_new_query = old_query.bytes != self.memory.query().bytes;
         [old_query, old_target].into_iter().for_each(|it| self.memory.recycle(it));
         let (stop, round) = (stop?, &self.memory.apache);
         let is_url = matches!(round.form, Form::Url | Form::OwnUrl(_));
         let has_raw_space =
-            self.memory.query.bytes.iter().any(|&byte| byte <= b' ' || byte == 0x7f);
+            self.memory.query().bytes.iter().any(|&byte| byte <= b' ' || byte == 0x7f);
         match (is_url, has_raw_space && (round.is_unescaped || !is_url)) {
             (_, true) => Err(self.forbid("its query has a space or a control character")),
             (true, _) => Err(self.redirect(has_new_query)),
@@ -267,16 +292,16 @@ impl<'r> Machine<'r, '_> {
             return Err(self.forbid("the visitor's %3F would start a query"));
         }
         if substitution.discards_query || substitution.has_no_query {
-            self.memory.query.clear();
+            self.memory.query_mut().clear();
         }
         if let Some(mark) = mark.filter(|_| !substitution.has_no_query) {
             let mut query = self.memory.text();
             query.append_part(&text, mark + 1..text.len());
             if substitution.appends_query {
-                query.push_own(if query.is_empty() { "" } else { "&" }).append(&self.memory.query);
+                query.push_own(if query.is_empty() { "" } else { "&" }).append(self.memory.query());
             }
             query.truncate(query.bytes.strip_suffix(b"&").map_or(query.len(), <[u8]>::len));
-            mem::swap(&mut query, &mut self.memory.query);
+            mem::swap(&mut query, self.memory.query_mut());
             self.memory.recycle(query);
             text.truncate(mark);
         }
@@ -343,7 +368,7 @@ impl<'r> Machine<'r, '_> {
     /// The visitor's own query is never escaped again, and any other is unless the rule says `NE`.
     fn redirect(&mut self, has_new_query: bool) -> Answered {
         let mut url = self.memory.text();
-        let (round, query) = (&self.memory.apache, &self.memory.query);
+        let (round, query) = (&self.memory.apache, self.memory.query());
         let (target, start) =
             (&round.target, if let Form::OwnUrl(len) = round.form { len } else { 0 });
         let origin_len = forward::origin(&target.bytes).len();
@@ -368,7 +393,7 @@ impl<'r> Machine<'r, '_> {
         self.trace(|_| "it is a directory, so it gets a slash".into());
         self.place = Some(&directory.place);
         let mut url = self.memory.text();
-        let (path, query) = (&self.memory.path, &self.memory.query);
+        let (path, query) = (&self.memory.path, self.memory.query());
         url.append_encoded(path, 0..path.len(), PATH)
             .push_own(if query.is_empty() { "/" } else { "/?" })
             .append(query);

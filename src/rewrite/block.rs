@@ -1,110 +1,72 @@
-//! A list of rules, with an index that finds the few that can hold.
-//!
-//! Most rules require some literal text in the path, the host or the query. One pass over those
-//! finds the rules whose text is there, and only they and the rules that require none are tried.
+//! A list of rules, made ready to run.
 
-use super::{Check, Piece, Rule, Template, Test};
-use crate::link::pattern::{
-    LiteralIndex,
-    literals::{AnyOf, shortest_of},
+use std::{mem, sync::Arc};
+
+use super::{
+    Action, Check, Place, Rule, Stop, Template, Test,
+    index::{Index, MAX_UNINDEXED},
 };
 
-/// Trying this many rules in turn costs no more than using an index.
-const MAX_UNINDEXED: usize = 8;
+/// A rule with more conditions than this in a row, such as a list of bots, has them indexed.
+const MAX_LISTED_TESTS: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Block {
     pub(super) rules: Vec<Rule>,
     pub(super) index: Option<Box<Index>>,
-}
-
-#[derive(Debug)]
-pub(super) struct Index {
-    /// All that the literals are searched in.
-    pub haystack: Template,
-    pub literals: LiteralIndex,
-    /// The positions of the rules that require no literal.
-    pub others: Vec<u32>,
+    pub(super) has_refusal: bool,
 }
 
 impl Block {
-    pub fn new(rules: Vec<Rule>) -> Self {
+    pub fn new(mut rules: Vec<Rule>) -> Self {
+        rules.iter_mut().for_each(fold_long_lists);
         let index = (rules.len() > MAX_UNINDEXED).then(|| Index::of(&rules)).flatten();
-        Self { rules, index: index.map(Box::new) }
+        let has_refusal = rules.iter().flat_map(|it| &it.actions).any(|action| match action {
+            Action::Run(block) => block.has_refusal,
+            Action::Chain(rules) => rules.iter().any(|it| it.has_action(Action::is_refusal)),
+            other => other.is_refusal(),
+        });
+        Self { rules, index: index.map(Box::new), has_refusal }
     }
 }
 
-impl Index {
-    fn of(rules: &[Rule]) -> Option<Self> {
-        let mut haystack = Template::default();
-        let required =
-            Vec::from_iter(rules.iter().map(|it| required_literals(&it.tests, &mut haystack)));
-        let (indexed, others): (Vec<_>, Vec<_>) =
-            (0..).zip(required.iter().map(Vec::as_slice)).partition(|(_, it)| !it.is_empty());
-        (indexed.len() > MAX_UNINDEXED).then_some(())?;
-        let others = others.into_iter().map(|(position, _)| position).collect();
-        Some(Self { haystack, literals: LiteralIndex::new(&indexed).ok()?, others })
+impl Test {
+    /// Holds if one of `tests` does. They are tried in order.
+    pub fn any(tests: impl IntoIterator<Item = Self>, place: &Place) -> Self {
+        let rule = |test| Rule {
+            place: place.clone(),
+            tests: vec![Self { is_or_next: false, ..test }],
+            actions: vec![Action::Stop(Stop::Last)],
+        };
+        let block = Block::new(tests.into_iter().map(rule).collect());
+        Self::new(Template::default(), Check::Any(Arc::new(block)))
+    }
+
+    pub fn negated(self) -> Self {
+        Self { is_negated: !self.is_negated, ..self }
     }
 }
 
-impl Rule {
-    /// Whether its tests single out some requests, and do not merely rule a few out.
-    pub fn is_selective(&self) -> bool {
-        let selects = |test: &Test| match &test.check {
-            // One rule must not cost a whole host.
-            _ if matches!(test.subject.0[..], [Piece::Host | Piece::Authority]) => false,
-            Check::Matches(regex, _) => {
-                regex.expression.required_literals().iter().any(|it| shortest_of(it) > 1)
-            }
-            other => matches!(other, Check::Equals { .. }),
-        };
-        self.tests
-            .split_inclusive(|it| !it.is_or_next)
-            .any(|group| group.iter().all(|it| !it.is_negated && selects(it)))
-    }
-}
-
-/// Adds to `haystack` what the literals must be found in.
-fn required_literals(tests: &[Test], haystack: &mut Template) -> Vec<AnyOf> {
-    let mut of_test = |test: &Test| {
-        // Reading a header or a map would have effects, such as on `Vary`.
-        let [
-            piece @ (Piece::Subject
-            | Piece::Path
-            | Piece::Host
-            | Piece::Authority
-            | Piece::Query
-            | Piece::RequestTarget),
-        ] = &test.subject.0[..]
-        else {
-            return Vec::new();
-        };
-        let required = match &test.check {
-            _ if test.is_negated => Vec::new(),
-            Check::Matches(regex, _) => regex.expression.required_literals().to_vec(),
-            Check::Equals { other, .. } => Vec::from_iter(
-                other
-                    .fixed()
-                    .filter(|it| !it.is_empty())
-                    .map(|it| vec![it.to_ascii_lowercase().into()]),
-            ),
-            _ => Vec::new(),
-        };
-        if !required.is_empty() && !haystack.0.contains(piece) {
-            haystack.0.extend([piece.clone(), Piece::Text("\n".into())]);
+/// Makes one test of a long list of which any must hold, and of one of which none may.
+fn fold_long_lists(rule: &mut Rule) {
+    for action in &mut rule.actions {
+        if let Action::Chain(rules) = action {
+            rules.iter_mut().for_each(fold_long_lists);
         }
-        required
-    };
-    let groups = tests.split_inclusive(|it| !it.is_or_next);
-    groups
-        .flat_map(|group| match group {
-            // A last test that is joined to no other always lets the rule hold.
-            [.., last] if last.is_or_next => Vec::new(),
-            [one] => of_test(one),
-            several => {
-                let best = several.iter().map(|it| of_test(it).into_iter().max_by_key(shortest_of));
-                Vec::from_iter(best.collect::<Option<Vec<_>>>().map(|it| it.concat()))
-            }
-        })
-        .collect()
+    }
+    if rule.tests.len() <= MAX_LISTED_TESTS {
+        return;
+    }
+    let tests = mem::take(&mut rule.tests);
+    let groups = Vec::from_iter(tests.split_inclusive(|it| !it.is_or_next));
+    let is_exclusion = |group: &[Test]| matches!(group, [it] if it.is_negated && !it.is_or_next);
+    for run in groups.chunk_by(|a, b| is_exclusion(a) && is_exclusion(b)) {
+        let listed = run.concat();
+        let folded = match &listed[..] {
+            [.., last] if listed.len() <= MAX_LISTED_TESTS || last.is_or_next => listed,
+            _ if run.len() == 1 => vec![Test::any(listed, &rule.place)],
+            _ => vec![Test::any(listed.into_iter().map(Test::negated), &rule.place).negated()],
+        };
+        rule.tests.extend(folded);
+    }
 }

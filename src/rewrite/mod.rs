@@ -6,6 +6,8 @@
 
 pub mod apache;
 mod block;
+mod geo;
+mod index;
 mod machine;
 mod names;
 pub mod nginx;
@@ -14,10 +16,11 @@ mod regex;
 mod text;
 
 pub use block::Block;
+pub use geo::Networks;
 pub use machine::Memory;
 pub use names::Names;
 pub use program::{
-    Action, Bank, Check, Header, Map, Name, Piece, Place, Rule, Stop, Template, Test,
+    AccessList, Action, Bank, Check, Header, Map, Name, Piece, Place, Rule, Stop, Template, Test,
 };
 pub use regex::{Inexact, Regex};
 

@@ -58,8 +58,10 @@ pub struct Server {
     pub name: String,
     /// The server's own rules, with its locations nested in it.
     pub top: Location,
-    pub named: HashMap<String, Location>,
+    pub named: NamedLocations,
 }
+
+pub type NamedLocations = HashMap<String, Arc<Location>>;
 
 #[derive(Debug, Default)]
 pub struct Location {
@@ -68,13 +70,19 @@ pub struct Location {
     pub headers: Arc<[Header]>,
     /// What nginx would do with a request that the rules leave to it, other than serve a file.
     pub content: Option<Content>,
-    /// The rule of `allow` and `deny`, and the one for a login that hopd cannot ask for.
-    pub access: [Option<Arc<Rule>>; 2],
+    /// The rule of `allow` and `deny`, and one for each kind of login, which hopd cannot ask for.
+    pub access: Vec<Arc<Rule>>,
     /// What `error_page` does in place of a 404.
     pub not_found: Option<Arc<Content>>,
     pub is_internal: bool,
     /// `^~`
     pub skips_expressions: bool,
+    /// The locations within it, in the order written. Those of an include may be shared with other servers.
+    pub nested: Vec<Arc<Locations>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Locations {
     pub exact: HashMap<Vec<u8>, Location>,
     pub prefixes: HashMap<Vec<u8>, Location>,
     /// The distinct lengths of the prefixes, longest first.
@@ -143,6 +151,8 @@ impl<'r> Machine<'r, '_> {
             .not_found
             .as_deref()
             .filter(|_| answered.as_ref().is_none_or(|it| it.0 == Verdict::NotFound))
+            // An error page may lead to the very redirect that the refusal stands before.
+            .filter(|_| !self.is_refused)
         {
             let before = (self.place, self.headers);
             match self.run_server(server, &mut current, Some(content)) {
@@ -166,7 +176,7 @@ impl<'r> Machine<'r, '_> {
             match content.take() {
                 Some(Content::Rule(rule)) => is_at_top = self.apply(rule)?.is_some(),
                 Some(Content::Named(name)) if let found @ Some(_) = server.named.get(name) => {
-                    named = found
+                    named = found.map(Arc::as_ref)
                 }
                 Some(Content::Named(_)) => return Ok(()),
                 None => {}
@@ -192,7 +202,7 @@ impl<'r> Machine<'r, '_> {
                     continue;
                 }
             }
-            location.access.iter().flatten().try_for_each(|rule| self.apply(rule).map(drop))?;
+            location.access.iter().try_for_each(|rule| self.apply(rule).map(drop))?;
             content = location.content.as_ref();
             if content.is_none() {
                 return Ok(());
@@ -204,26 +214,26 @@ impl<'r> Machine<'r, '_> {
 
     /// The location for the path within `outer`, and whether no expression can replace it.
     fn find_location(&mut self, outer: &'r Location) -> Step<(&'r Location, bool)> {
-        self.spend(4 * outer.prefix_lens.len())?;
+        self.spend(outer.nested.iter().map(|it| 4 + 4 * it.prefix_lens.len()).sum())?;
         let path = &self.memory.path.bytes;
-        if let Some(exact) = outer.exact.get(path) {
+        if let Some(exact) = outer.nested.iter().find_map(|it| it.exact.get(path)) {
             return Ok((exact, true));
         }
-        let prefix = outer.prefix_lens.iter().find_map(|&len| outer.prefixes.get(path.get(..len)?));
+        let longest = |all: &'r Arc<Locations>| {
+            all.prefix_lens.iter().find_map(|&len| Some((len, all.prefixes.get(path.get(..len)?)?)))
+        };
+        let prefix = outer.nested.iter().filter_map(longest).max_by_key(|it| it.0).map(|it| it.1);
         let found @ (_, is_final) =
             prefix.map_or(Ok((outer, false)), |it| self.find_location(it))?;
-        if is_final
-            || prefix.is_some_and(|it| it.skips_expressions)
-            || outer.by_expression.is_empty()
-        {
+        if is_final || prefix.is_some_and(|it| it.skips_expressions) {
             return Ok(found);
         }
-        match self.run_to_stop(&outer.expressions)? {
-            Some((position, _)) => {
-                Ok((self.find_location(&outer.by_expression[position])?.0, true))
+        for all in outer.nested.iter().filter(|it| !it.by_expression.is_empty()) {
+            if let Some((position, _)) = self.run_to_stop(&all.expressions)? {
+                return Ok((self.find_location(&all.by_expression[position])?.0, true));
             }
-            None => Ok(found),
         }
+        Ok(found)
     }
 
     /// Groups come from the decoded path, so nginx encodes them if the path as sent had any escape.
@@ -235,7 +245,8 @@ impl<'r> Machine<'r, '_> {
             rewrite.query.as_ref().unwrap_or(&Template::default()),
             encoding,
         )?;
-        let old_query = Some(&self.memory.query).filter(|it| rewrite.keeps_query && !it.is_empty());
+        let old_query =
+            Some(self.memory.query()).filter(|it| rewrite.keeps_query && !it.is_empty());
         if let Some(old_query) = old_query {
             query.push_own(if rewrite.query.is_some() { "&" } else { "" }).append(old_query);
         }
@@ -250,7 +261,7 @@ impl<'r> Machine<'r, '_> {
             None if path.is_empty() => Err(self.refuse("it rewrites the path to nothing")),
             None => {
                 mem::swap(&mut path, &mut self.memory.path);
-                mem::swap(&mut query, &mut self.memory.query);
+                mem::swap(&mut query, self.memory.query_mut());
                 self.is_rewritten = true;
                 self.trace(|it| {
                     format!("  the path is now {}", String::from_utf8_lossy(&it.memory.path.bytes))

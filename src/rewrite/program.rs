@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use ipnet::IpNet;
 
-use super::{Block, Names, Regex, apache, nginx, text::Text};
-use crate::link::{FileEntry, Invalid};
+use super::{Block, Names, Networks, Regex, apache, nginx, text::Text};
+use crate::link::{FileEntry, Invalid, pattern::literals::shortest_of};
 
 /// If its tests hold, its actions are taken in order.
 #[derive(Debug)]
@@ -14,6 +14,32 @@ pub struct Rule {
     pub place: Place,
     pub tests: Vec<Test>,
     pub actions: Vec<Action>,
+}
+
+impl Rule {
+    /// Whether its tests single out some requests, and do not merely rule a few out.
+    pub fn is_selective(&self) -> bool {
+        let selects = |test: &Test| match &test.check {
+            // One rule must not cost a whole host.
+            _ if matches!(test.subject.0[..], [Piece::Host | Piece::Authority]) => false,
+            Check::Matches(regex, _) => {
+                regex.expression.required_literals().iter().any(|it| shortest_of(it) > 1)
+            }
+            other => matches!(other, Check::Equals { .. }),
+        };
+        self.tests
+            .split_inclusive(|it| !it.is_or_next)
+            .any(|group| group.iter().all(|it| !it.is_negated && selects(it)))
+    }
+
+    /// Whether it, or a rule within it, has such an action.
+    pub fn has_action(&self, is_wanted: fn(&Action) -> bool) -> bool {
+        self.actions.iter().any(|action| match action {
+            Action::Run(block) => block.rules.iter().any(|it| it.has_action(is_wanted)),
+            Action::Chain(rules) => rules.iter().any(|it| it.has_action(is_wanted)),
+            other => is_wanted(other),
+        })
+    }
 }
 
 /// Where a rule was written.
@@ -67,12 +93,17 @@ pub enum Check {
     /// A directory of the tree.
     IsDirectory,
     /// The first of these networks that holds the visitor's address says whether the test holds.
-    IsFrom(Vec<(IpNet, bool)>),
+    /// The lists count as one.
+    IsFrom(Vec<AccessList>),
+    /// One of these rules stops the block. [`Test::any`] makes them.
+    Any(Arc<Block>),
     Never,
 }
 
+pub type AccessList = Arc<[(IpNet, bool)]>;
+
 /// Where a match leaves its groups.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Bank {
     /// `$1`
     Rule,
@@ -92,14 +123,25 @@ pub enum Action {
     Answer(u16, Template),
     /// Answers 404 for this reason, so that the requests of a rule that hopd cannot honour reach no later one.
     Refuse(Invalid),
-    /// Runs these rules. In a chain, the first that does not hold ends them.
-    Run {
-        rules: Vec<Rule>,
-        is_chain: bool,
-    },
+    Run(Arc<Block>),
+    /// Applies an access rule, which either answers or does nothing.
+    Apply(Arc<Rule>),
+    /// Runs these rules, until one does not hold.
+    Chain(Vec<Rule>),
     /// Goes on at this position in the block.
     Jump(usize),
     Stop(Stop),
+}
+
+impl Action {
+    pub(super) fn may_end_block(&self) -> bool {
+        matches!(self, Self::Answer(..) | Self::Rewrite(_) | Self::Jump(_) | Self::Stop(_))
+    }
+
+    /// Whether it turns the visitor away, as a restriction of access does.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Answer(400.., _))
+    }
 }
 
 /// How a block ends early.
@@ -128,7 +170,7 @@ pub struct Name {
     pub redirects: u8,
 }
 
-/// nginx's `map`: a variable that is worked out when it is first read.
+/// nginx's `map` or `geo`: a variable that is worked out when it is first read.
 #[derive(Debug, Default)]
 pub struct Map {
     pub key: Template,
@@ -136,15 +178,17 @@ pub struct Map {
     pub values: Names<Template>,
     /// Each sets the variable, and stops.
     pub expressions: Block,
+    /// For a `geo`, whose key is an address.
+    pub networks: Option<Networks<Template>>,
     pub default: Template,
 }
 
 pub(super) type Maps = HashMap<Name, Map>;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Template(pub Vec<Piece>);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Piece {
     Text(Box<str>),
     Group(Bank, u8),
@@ -155,6 +199,9 @@ pub enum Piece {
     Path,
     /// The path of the file that Apache would serve, from the top of the tree.
     Filename,
+    /// The first segment of the path that is not a directory, or else its last.
+    Basename,
+    LastSegment,
     Query,
     /// `?`, if there is a query.
     QueryMark,
@@ -174,6 +221,8 @@ pub enum Piece {
     ByScheme(&'static [&'static str; 2]),
     /// A value that hopd does not have. A request that needs it gets 404.
     Unknown,
+    /// No text. It marks the template as hopd's guess at a value that it does not have.
+    Doubt,
 }
 
 impl Piece {
@@ -191,6 +240,23 @@ impl Piece {
             name if http::HeaderName::try_from(&name).is_ok() => Self::Header(name.into()),
             _ => Self::Text("".into()),
         }
+    }
+
+    /// Whether its text stays the same while a request's rules run.
+    pub(super) fn is_constant(&self) -> bool {
+        matches!(
+            self,
+            Self::Text(_)
+                | Self::RequestTarget
+                | Self::Host
+                | Self::Authority
+                | Self::ServerName
+                | Self::Header(_)
+                | Self::Cookie(_)
+                | Self::Method
+                | Self::Address
+                | Self::ByScheme(_)
+        )
     }
 
     /// The request's first line.

@@ -9,9 +9,10 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    link::{HeaderSet, Invalid},
+    link::{HeaderSet, Invalid, Method},
     rewrite::{
-        Action, Bank, Check, Header, Inexact, Name, Place, Regex, Rule, Template, Test, apache,
+        AccessList, Action, Bank, Check, Header, Inexact, Name, Piece, Place, Regex, Rule,
+        Template, Test, apache,
     },
     values,
 };
@@ -19,6 +20,7 @@ use crate::{
 /// How a warning starts about a rule that hopd cannot honour.
 pub(super) const REFUSED: &str = "the rule's requests get 404";
 pub(super) const SKIPPED: &str = "rule skipped";
+pub(super) const CLOSED: &str = "the restriction applies to every visitor";
 
 pub(super) struct Compiler {
     /// The files of a tree repeat the same few expressions thousands of times.
@@ -93,12 +95,49 @@ pub(super) fn untestable(why: Invalid) -> Compiled {
 
 /// Takes the effect out of a rule whose tests are approximate, and returns the warning. If they still
 /// single out some requests, those get 404, and so reach no later rule that was not meant for them.
+/// Otherwise only its refusals remain.
 pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> String {
     if could_answer && rule.is_selective() {
         return refuse(rule, why);
     }
-    (rule.tests, rule.actions) = (vec![constant(false)], Vec::new());
-    format!("{SKIPPED}: {why}")
+    let refuses = rule.has_action(Action::is_refusal);
+    let leads_on = matches!(rule.actions.last(), Some(Action::Chain(_)));
+    if refuses || leads_on || rule.has_action(|it| matches!(it, Action::Set(..))) {
+        cast_doubt(rule);
+    } else {
+        (rule.tests, rule.actions) = (vec![constant(false)], Vec::new());
+    }
+    format!("{}: {why}", if refuses { CLOSED } else { SKIPPED })
+}
+
+/// Makes a rule fail, though doubtfully wherever its tests hold. The machine then sends its refusals,
+/// and doubts the variables that it would set.
+pub(super) fn cast_doubt(rule: &mut Rule) {
+    if rule.tests.last().is_some_and(|it| it.is_or_next) {
+        rule.tests.push(constant(true));
+    }
+    rule.tests.push(Test::new(Piece::Doubt, Check::Never));
+}
+
+/// Leaves a variable as it is, in place of setting it to a value that hopd does not have.
+pub(super) fn set_unknown(name: Name) -> Action {
+    Action::Set(name, Template(vec![Piece::Variable(name), Piece::Doubt]))
+}
+
+pub(super) fn equals(subject: impl Into<Template>, other: &str) -> Test {
+    Test::new(subject, Check::Equals { other: other.into(), ignores_case: false })
+}
+
+/// The methods in a list of names, in which GET also stands for HEAD.
+pub(super) fn methods<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Method> {
+    let named = |name: &str| Method::named(name.to_ascii_uppercase().as_bytes());
+    let mut methods = Vec::from_iter(names.into_iter().map(named));
+    methods.extend(methods.contains(&Method::Get).then_some(Method::Head));
+    methods
+}
+
+pub(super) fn has_method(methods: &[Method], place: &Place) -> Test {
+    Test::any(methods.iter().map(|it| equals(Piece::Method, it.name())), place)
 }
 
 /// Makes a rule answer 404, and returns the warning.
@@ -127,8 +166,12 @@ pub(super) fn network(text: &str) -> Option<Vec<IpNet>> {
     if text == "all" { Some(EVERYONE.into()) } else { Some(vec![one?]) }
 }
 
-/// A rule that answers 403 if the first of `networks` to hold the visitor's address is marked as denied.
-pub(super) fn denial(place: Place, networks: Vec<(IpNet, bool)>) -> Arc<Rule> {
-    let tests = vec![Test::new(Template::default(), Check::IsFrom(networks))];
-    Arc::new(Rule { place, tests, actions: vec![Action::Answer(403, Template::default())] })
+/// Holds if the first network that has the visitor's address is marked as true.
+pub(super) fn is_from(lists: Vec<AccessList>) -> Test {
+    Test::new(Template::default(), Check::IsFrom(lists))
+}
+
+/// A rule that answers 403.
+pub(super) fn denial(place: Place, test: Test) -> Rule {
+    Rule { place, tests: vec![test], actions: vec![Action::Answer(403, Template::default())] }
 }

@@ -177,6 +177,10 @@ impl Expression {
     /// expression.
     pub fn find_literals(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<()> {
         let ExpressionCache { folded, work, .. } = cache;
+        if self.required.is_empty() {
+            return Some(());
+        }
+        work.spend(0)?;
         subject.clone_into(folded);
         folded.make_ascii_lowercase();
         let mut has = |literal: &Vec<u8>| {

@@ -1,9 +1,14 @@
 //! Runs rules for one request. It does no I/O, and stops at the work limit.
 
+mod candidates;
+mod doubt;
+mod fields;
 mod render;
+mod variables;
 
-use std::mem;
+use std::{mem, net::IpAddr};
 
+use self::{candidates::Candidates, doubt::Outcome, fields::Fields, variables::Variables};
 use super::{
     Action, Bank, Block, Check, Found, Header, Name, Place, Regex, Request, Rule, Rules, Stop,
     Test, apache,
@@ -20,14 +25,19 @@ use crate::link::{
 pub struct Memory {
     pub(super) expressions: ExpressionCache,
     pub(super) path: Text,
-    pub(super) query: Text,
+    query: Text,
     pub(super) subject: Text,
     pub(super) apache: apache::Round,
     /// Each [`Bank`]'s subject, and its groups there.
     groups: [(Text, Spans); 2],
-    pub(super) variables: Vec<(Name, Text)>,
+    variables: Variables,
+    headers: Fields,
+    cookies: Fields,
+    parameters: Fields,
+    /// Rises whenever the subject of a test may have changed.
+    changes: u64,
     spare_texts: Vec<Text>,
-    spare_lists: Vec<Vec<u32>>,
+    spare_candidates: Vec<Candidates>,
 }
 
 impl Memory {
@@ -46,15 +56,30 @@ impl Memory {
         self.spare_texts.push(text);
     }
 
-    pub(super) fn set(&mut self, name: Name, value: Text) {
-        self.expressions.work.spend(self.variables.len());
-        match self.variables.iter_mut().find(|it| it.0 == name) {
-            Some((_, old)) => {
-                let old = mem::replace(old, value);
-                self.recycle(old);
-            }
-            None => self.variables.push((name, value)),
-        }
+    pub(super) fn query(&self) -> &Text {
+        &self.query
+    }
+
+    pub(super) fn query_mut(&mut self) -> &mut Text {
+        self.parameters.forget();
+        &mut self.query
+    }
+
+    pub(super) fn set(&mut self, name: Name, mut text: Text, is_doubtful: bool) {
+        let value = self.variables.get_mut(name, &mut self.spare_texts);
+        mem::swap(&mut value.text, &mut text);
+        value.is_doubtful = is_doubtful;
+        self.recycle(text);
+        self.changes += 1;
+    }
+
+    fn doubt(&mut self, name: Name) {
+        self.variables.get_mut(name, &mut self.spare_texts).is_doubtful = true;
+        self.changes += 1;
+    }
+
+    pub(super) fn start_round(&mut self) {
+        self.variables.start_round();
     }
 }
 
@@ -85,6 +110,12 @@ pub(super) struct Machine<'r, 'a> {
     pub is_rewritten: bool,
     /// The answer depends on the visitor's address, which `Vary` cannot express.
     is_personal: bool,
+    /// The visitor's address, once it has been asked for.
+    address: Option<IpAddr>,
+    /// A rule that hopd cannot honour has taken the request.
+    pub is_refused: bool,
+    /// How often something doubtful has been read.
+    doubts: u32,
     map_depth: usize,
     is_traced: bool,
 }
@@ -97,11 +128,14 @@ impl<'r, 'a> Machine<'r, 'a> {
         location: &'a mut Vec<u8>,
     ) -> Self {
         let Request { visit, host, .. } = request;
-        while let Some((_, value)) = memory.variables.pop() {
-            memory.recycle(value);
-        }
+        memory.variables.clear(|mut text| {
+            text.clear();
+            memory.spare_texts.push(text);
+        });
+        memory.headers.forget();
+        memory.cookies.forget();
         memory.groups.iter_mut().for_each(|it| it.1.clear());
-        memory.query.clear().push(visit.query, true);
+        memory.query_mut().clear().push(visit.query, true);
         let is_traced = visit.visitor.wants_steps();
         Self {
             rules,
@@ -114,6 +148,9 @@ impl<'r, 'a> Machine<'r, 'a> {
             server_name: "",
             is_rewritten: false,
             is_personal: false,
+            address: None,
+            is_refused: false,
+            doubts: 0,
             map_depth: 0,
             is_traced,
         }
@@ -156,91 +193,86 @@ impl<'r, 'a> Machine<'r, 'a> {
 
     /// The same, with the position of the rule that stopped it.
     pub fn run_to_stop(&mut self, block: &'r Block) -> Step<Option<(usize, Stop)>> {
-        let (mut searched, mut candidates) =
-            (self.memory.text(), self.memory.spare_lists.pop().unwrap_or_default());
-        let outcome = self.run_with(block, &mut searched, &mut candidates);
-        self.memory.recycle(searched);
-        self.memory.spare_lists.push(candidates);
+        let mut candidates = self.memory.spare_candidates.pop().unwrap_or_default();
+        let outcome = self.run_with(block, &mut candidates);
+        self.recycle_candidates(candidates);
         outcome
     }
 
-    /// `candidates` holds the positions that the block's index last gave, for the text `searched`.
     fn run_with(
         &mut self,
         block: &'r Block,
-        searched: &mut Text,
-        candidates: &mut Vec<u32>,
+        candidates: &mut Candidates,
     ) -> Step<Option<(usize, Stop)>> {
-        let (mut position, mut may_have_changed) = (0, true);
+        let mut position = 0;
         loop {
             if let Some(index) = &block.index {
-                if mem::take(&mut may_have_changed) {
-                    let mut haystack = self.render(&index.haystack)?;
-                    haystack.bytes.make_ascii_lowercase();
-                    if haystack.bytes != searched.bytes {
-                        index
-                            .literals
-                            .find(&haystack.bytes, candidates, self.memory.work())
-                            .ok_or(Answered(Verdict::TooMuchWork))?;
-                    }
-                    self.memory.recycle(mem::replace(searched, haystack));
-                }
-                let next = |all: &[u32]| {
-                    all.get(all.partition_point(|&it| (it as usize) < position))
-                        .map_or(usize::MAX, |&it| it as usize)
-                };
-                position = next(candidates).min(next(&index.others));
+                position = self.next_candidate(index, candidates, position)?;
             }
             let Some(rule) = block.rules.get(position) else { return Ok(None) };
             position += 1;
-            let Some(flow) = self.apply(rule)? else { continue };
-            may_have_changed = true;
-            match flow {
-                Flow::Next => {}
-                Flow::Jump(target) => position = target,
-                Flow::Stop(stop) => return Ok(Some((position - 1, stop))),
+            let outcome = self.test(rule)?;
+            // A guess must not carry the visitor past a refusal that comes later.
+            if outcome.is_doubtful
+                && outcome.failed.is_none()
+                && block.has_refusal
+                && rule.has_action(Action::may_end_block)
+            {
+                self.run_in_doubt(&block.rules[position..], false)?;
+            }
+            match self.conclude(rule, outcome)? {
+                None | Some(Flow::Next) => {}
+                Some(Flow::Jump(target)) => position = target,
+                Some(Flow::Stop(stop)) => return Ok(Some((position - 1, stop))),
             }
         }
     }
 
     /// Returns `None` if the rule does not hold.
     pub fn apply(&mut self, rule: &'r Rule) -> Step<Option<Flow>> {
-        self.spend(8)?;
+        let outcome = self.test(rule)?;
+        self.conclude(rule, outcome)
+    }
+
+    fn conclude(&mut self, rule: &'r Rule, outcome: Outcome) -> Step<Option<Flow>> {
         let Place { line, name, .. } = &rule.place;
-        let mut is_settled = false;
-        for (index, test) in rule.tests.iter().enumerate() {
-            if !(is_settled || self.holds(test).inspect(|&it| is_settled = it)? || test.is_or_next)
-            {
-                self.trace(|_| match index {
-                    0 => format!("line {line}, {name}: does not match"),
-                    _ => format!("line {line}, {name}: matches, but its condition {index} fails"),
-                });
-                return Ok(None);
-            }
-            is_settled &= test.is_or_next;
+        self.trace(|_| match outcome.failed {
+            None => format!("line {line}, {name}: applies"),
+            Some(0) => format!("line {line}, {name}: does not match"),
+            Some(index) => format!("line {line}, {name}: matches, but its condition {index} fails"),
+        });
+        let flow = outcome.failed.is_none().then(|| self.take_actions(rule)).transpose()?;
+        if outcome.is_doubtful {
+            self.act_in_doubt(rule)?;
         }
-        self.trace(|_| format!("line {line}, {name}: applies"));
+        Ok(flow)
+    }
+
+    fn take_actions(&mut self, rule: &'r Rule) -> Step<Flow> {
         if self.map_depth == 0 {
             self.place = Some(&rule.place);
         }
         for action in &rule.actions {
-            if let flow @ (Flow::Jump(_) | Flow::Stop(_)) = self.act(action)? {
-                return Ok(Some(flow));
+            let flow = self.act(action)?;
+            self.memory.changes += 1;
+            if flow != Flow::Next {
+                return Ok(flow);
             }
         }
-        Ok(Some(Flow::Next))
+        Ok(Flow::Next)
     }
 
     fn act(&mut self, action: &'r Action) -> Step<Flow> {
         match action {
             Action::Set(name, value) => {
+                let doubts = self.doubts;
                 let value = self.render(value)?;
                 self.trace(|_| format!("  it sets {:?}", String::from_utf8_lossy(&value.bytes)));
-                self.memory.set(*name, value);
+                self.memory.set(*name, value, self.doubts != doubts);
             }
             Action::SetQuery(value) => {
                 let mut query = self.render(value)?;
-                mem::swap(&mut query, &mut self.memory.query);
+                mem::swap(&mut query, self.memory.query_mut());
                 self.memory.recycle(query);
             }
             Action::UseHeaders(headers) => self.headers = headers,
@@ -250,23 +282,33 @@ impl<'r, 'a> Machine<'r, 'a> {
                 let text = self.render(text)?;
                 return Err(self.answer(*status, text));
             }
-            Action::Run { rules, is_chain } => {
-                for rule in rules {
-                    match self.apply(rule)? {
-                        None if *is_chain => break,
-                        None | Some(Flow::Next) => {}
-                        Some(flow) => return Ok(flow),
+            Action::Run(block) => return Ok(self.run(block)?.map_or(Flow::Next, Flow::Stop)),
+            Action::Apply(rule) => _ = self.apply(rule)?,
+            Action::Chain(rules) => {
+                for (at, rule) in rules.iter().enumerate() {
+                    let outcome = self.test(rule)?;
+                    match self.conclude(rule, outcome)? {
+                        Some(flow @ (Flow::Jump(_) | Flow::Stop(_))) => return Ok(flow),
+                        Some(Flow::Next) => {}
+                        None if outcome.is_doubtful => {
+                            self.run_in_doubt(&rules[at + 1..], true)?;
+                            break;
+                        }
+                        None => break,
                     }
                 }
             }
-            Action::Refuse(why) => return Err(self.refuse(&why.0)),
+            Action::Refuse(why) => {
+                self.is_refused = true;
+                return Err(self.refuse(&why.0));
+            }
             Action::Jump(position) => return Ok(Flow::Jump(*position)),
             Action::Stop(stop) => return Ok(Flow::Stop(*stop)),
         }
         Ok(Flow::Next)
     }
 
-    pub fn holds(&mut self, test: &Test) -> Step<bool> {
+    pub fn holds(&mut self, test: &'r Test) -> Step<bool> {
         let mut subject = self.render(&test.subject)?;
         let passes = match &test.check {
             Check::Matches(regex, bank) => {
@@ -285,16 +327,28 @@ impl<'r, 'a> Machine<'r, 'a> {
             Check::IsDirectory => {
                 matches!(self.rules, Rules::Apache(tree) if tree.has_directory(&subject.bytes))
             }
-            Check::IsFrom(networks) => {
-                self.spend(networks.len())?;
-                self.is_personal |= networks.iter().any(|it| it.0.prefix_len() > 0);
-                let address = self.visit.visitor.client_address();
-                networks.iter().find(|it| it.0.contains(&address)).is_some_and(|it| it.1)
+            Check::IsFrom(lists) => {
+                self.spend(lists.iter().map(|it| it.len()).sum())?;
+                let mut networks = lists.iter().flat_map(|it| it.iter());
+                self.is_personal |= networks.clone().any(|it| it.0.prefix_len() > 0);
+                let address = self.address();
+                networks.find(|it| it.0.contains(&address)).is_some_and(|it| it.1)
+            }
+            Check::Any(block) => {
+                let place = self.place;
+                let stop = self.run(block)?;
+                self.place = place;
+                stop.is_some()
             }
             Check::Never => false,
         };
         self.memory.recycle(subject);
         Ok(passes != test.is_negated)
+    }
+
+    /// Behind a proxy, finding it takes a search of the headers.
+    fn address(&mut self) -> IpAddr {
+        *self.address.get_or_insert_with(|| self.visit.visitor.client_address())
     }
 
     /// A match that is wanted takes `subject`, to keep its groups in `bank`.
@@ -315,7 +369,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         for &(group, name) in &regex.variables {
             let mut value = memory.text();
             value.append_part(subject, spans[group].clone());
-            memory.set(name, value);
+            memory.set(name, value, false);
         }
         if !is_negated {
             let (text, groups) = &mut memory.groups[bank as usize];
@@ -394,7 +448,7 @@ impl<'r, 'a> Machine<'r, 'a> {
     }
 
     /// A header whose value is empty, or is not printable ASCII, is left out.
-    fn write_header(&mut self, header: &Header, lines: &mut Text) -> Step {
+    fn write_header(&mut self, header: &'r Header, lines: &mut Text) -> Step {
         if header.only_if.as_ref().map_or(Ok(true), |test| self.holds(test))? {
             let value = self.render(&header.value)?;
             let text = value.bytes.trim_ascii();

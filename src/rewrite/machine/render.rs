@@ -3,12 +3,13 @@
 use std::{
     io::{Cursor, Write},
     mem,
-    ops::Range,
+    net::{IpAddr, Ipv4Addr},
 };
 
-use super::{Machine, Step};
+use super::{Machine, Step, fields};
 use crate::{
-    link::{Scheme, cookie, query},
+    http::Headers,
+    link::{Scheme, query},
     rewrite::{
         Map, Name, Piece, Rules, Template,
         text::{Encoding, Text},
@@ -18,7 +19,7 @@ use crate::{
 /// A map may read another map, up to this depth.
 const MAX_MAP_DEPTH: usize = 16;
 
-impl<'r> Machine<'r, '_> {
+impl<'r, 'a> Machine<'r, 'a> {
     pub fn render(&mut self, template: &Template) -> Step<Text> {
         self.render_encoding_groups(template, None)
     }
@@ -32,8 +33,9 @@ impl<'r> Machine<'r, '_> {
         for piece in &template.0 {
             let start = out.len();
             if let Err(answered) = self
-                .write(piece, encoding, &mut out)
-                .and_then(|()| self.spend(2 + (out.len() - start) / 4))
+                .spend(2)
+                .and_then(|()| self.write(piece, encoding, &mut out))
+                .and_then(|()| self.spend((out.len() - start) / 4))
             {
                 self.memory.recycle(out);
                 return Err(answered);
@@ -43,11 +45,7 @@ impl<'r> Machine<'r, '_> {
     }
 
     fn write(&mut self, piece: &Piece, encoding: Option<Encoding>, out: &mut Text) -> Step {
-        let (visit, memory) = (self.visit, &*self.memory);
-        let header = |name| {
-            visit.added.inspect(|it| it.vary_by(name));
-            visit.visitor.header(name)
-        };
+        let (visit, memory) = (self.visit, &mut *self.memory);
         match piece {
             Piece::Text(text) => out.push_own(&**text),
             Piece::Group(bank, number) => {
@@ -62,11 +60,20 @@ impl<'r> Machine<'r, '_> {
             Piece::Subject => out.append(&memory.subject),
             Piece::Path => out.append(&memory.path),
             Piece::Filename => out.append(&memory.apache.target),
+            Piece::Basename => out.append_part(&memory.path, memory.apache.basename.clone()),
+            Piece::LastSegment => {
+                let start = memchr::memrchr(b'/', &memory.path.bytes).map_or(0, |at| at + 1);
+                out.append_part(&memory.path, start..memory.path.len())
+            }
             Piece::Query => out.append(&memory.query),
             Piece::QueryMark => out.push_own(if memory.query.is_empty() { "" } else { "?" }),
             Piece::Parameter(name) => {
-                out.append_part(&memory.query, value_of(&memory.query.bytes, name));
-                return self.spend(memory.query.len() / 4);
+                let text = &memory.query.bytes;
+                let steps = memory.parameters.read(text, |text| {
+                    query::pieces(text).filter_map(|it| Some((it.name, it.value?)))
+                });
+                out.append_part(&memory.query, memory.parameters.get(text, name));
+                return self.spend(steps + 4);
             }
             Piece::RequestTarget => out
                 .push(visit.path, true)
@@ -77,38 +84,61 @@ impl<'r> Machine<'r, '_> {
             Piece::ServerName => out.push_own(self.server_name),
             // A proxy names the scheme in a header, and either scheme is safe.
             Piece::Header(name) => {
-                let value = header(name);
+                let value = self.header(name)?;
                 out.push(value, !matches!(value, b"http" | b"https"))
             }
             Piece::Address => {
                 self.is_personal = true;
                 let mut text = Cursor::new([0; 48]);
-                _ = write!(text, "{}", visit.visitor.client_address());
+                _ = write!(text, "{}", self.address());
                 out.push_own(&text.get_ref()[..text.position() as usize])
             }
             Piece::Cookie(name) => {
-                out.push(cookie(header("Cookie"), name.as_bytes()).unwrap_or_default(), true)
+                let text = self.header("Cookie")?;
+                let steps = self.memory.cookies.read(text, fields::cookies);
+                out.push(&text[self.memory.cookies.get(text, name)], true);
+                return self.spend(steps + 4);
             }
             Piece::Method => out.push_own(visit.method.name()),
             Piece::ByScheme(texts) => {
                 out.push_own(texts[usize::from(visit.scheme == Scheme::Https)])
             }
+            Piece::Doubt => {
+                self.doubts += 1;
+                out
+            }
             Piece::Unknown => {
+                self.is_refused = true;
                 return Err(self.refuse("it needs a variable that hopd does not have"));
             }
         };
         Ok(())
     }
 
+    fn header(&mut self, name: &str) -> Step<&'a [u8]> {
+        let visit = self.visit;
+        let lines = visit.visitor.header_lines();
+        let mut steps = 4 + self.memory.headers.read(lines, |it| Headers(it).iter());
+        if let Some(added) = visit.added {
+            added.vary_by(name);
+            steps += added.vary().len() / 4;
+        }
+        self.spend(steps)?;
+        Ok(&lines[self.memory.headers.get(lines, name)])
+    }
+
     fn write_variable(&mut self, name: Name, out: &mut Text) -> Step {
-        self.spend(self.memory.variables.len())?;
+        self.spend(4)?;
         if let Rules::Nginx(servers) = self.rules
-            && self.memory.variables.iter().all(|it| it.0 != name)
+            && self.memory.variables.get(name).is_none()
             && let Some(map) = servers.maps.get(&name)
         {
             self.read_map(name, map)?;
         }
-        self.memory.variables.iter().filter(|it| it.0 == name).for_each(|it| _ = out.append(&it.1));
+        if let Some(value) = self.memory.variables.get(name) {
+            out.append(&value.text);
+            self.doubts += u32::from(value.is_doubtful);
+        }
         Ok(())
     }
 
@@ -118,9 +148,13 @@ impl<'r> Machine<'r, '_> {
         if self.map_depth > MAX_MAP_DEPTH {
             return Err(self.refuse("its maps depend on each other"));
         }
+        let doubts = self.doubts;
         let (mut key, mut folded) = (self.render(&map.key)?, self.memory.text());
         folded.append(&key).bytes.make_ascii_lowercase();
-        let mut value = map.values.get(&folded.bytes);
+        let mut value = match &map.networks {
+            Some(networks) => networks.get(address_in(&key.bytes)),
+            None => map.values.get(&folded.bytes),
+        };
         self.memory.recycle(folded);
         if value.is_none() {
             mem::swap(&mut key, &mut self.memory.subject);
@@ -139,7 +173,10 @@ impl<'r> Machine<'r, '_> {
                     String::from_utf8_lossy(key)
                 )
             });
-            self.memory.set(name, value);
+            self.memory.set(name, value, false);
+        }
+        if self.doubts != doubts {
+            self.memory.doubt(name);
         }
         self.memory.recycle(key);
         self.map_depth -= 1;
@@ -147,13 +184,8 @@ impl<'r> Machine<'r, '_> {
     }
 }
 
-/// Where the first parameter of this name, in any case, has its value.
-fn value_of(text: &[u8], name: &str) -> Range<usize> {
-    let value = query::pieces(text)
-        .filter(|it| it.name.eq_ignore_ascii_case(name.as_bytes()))
-        .find_map(|it| it.value);
-    value.map_or(0..0, |value| {
-        let start = value.as_ptr().addr() - text.as_ptr().addr();
-        start..start + value.len()
-    })
+/// nginx takes a key that is not an address for 255.255.255.255.
+fn address_in(key: &[u8]) -> IpAddr {
+    let address = str::from_utf8(key).ok().and_then(|it| it.parse::<IpAddr>().ok());
+    address.map_or(Ipv4Addr::BROADCAST.into(), |it| it.to_canonical())
 }

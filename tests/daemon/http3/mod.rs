@@ -3,7 +3,7 @@
 mod clients;
 mod floods;
 mod lifecycle;
-mod raw;
+pub mod raw;
 mod relay;
 mod streams;
 

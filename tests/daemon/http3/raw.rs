@@ -171,6 +171,10 @@ impl RawClient {
         statuses
     }
 
+    pub fn received(&self, id: StreamId) -> &[u8] {
+        self.received.get(&id).map_or(&[], |it| it)
+    }
+
     /// The stream that each GOAWAY names.
     pub fn goaways(&self) -> Vec<u64> {
         let control = self.received.get(&StreamId::new(Side::Server, Dir::Uni, 0));

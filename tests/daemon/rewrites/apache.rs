@@ -97,7 +97,7 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         RewriteCond %{TIME_HOUR} ^10
         RewriteRule ^staff /inside [R,L]
         RewriteCond %{TIME_HOUR} ^10
-        RewriteRule .* - [F]
+        RewriteRule .* /closed-for-lunch [R,L]
         RewriteRule ^docs/(?!(old|older)/)(.*) /manual/$2 [R,L]
         RewriteRule ^again(.*) again$1 [N]
         RewriteRule ^r/ - [L]

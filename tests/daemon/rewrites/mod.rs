@@ -3,6 +3,7 @@
 pub mod apache;
 mod generated;
 pub mod nginx;
+mod restrictions;
 
 use crate::support::{Daemon, Hopd, Peer, Response};
 

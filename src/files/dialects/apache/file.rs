@@ -6,6 +6,7 @@ use super::{
     access::{Access, Requiring},
     redirect,
     rewrite::RuleList,
+    sections::{Section, UNTESTABLE},
     variables,
 };
 use crate::{
@@ -18,12 +19,12 @@ use crate::{
         },
     },
     link::{
-        Invalid, Target,
+        Invalid, Status, Target,
         pattern::{Pattern, Within},
     },
     rewrite::{
         Action, Bank, Block, Place, Rule,
-        apache::{Directory, RewriteOptions, Rewrites},
+        apache::{Directory, Precedence, RewriteOptions, Rewrites},
     },
 };
 
@@ -32,30 +33,17 @@ const IRRELEVANT: &str = "options add remove default expires php_ directoryindex
     setenv unsetenv passenv satisfy auth serversignature filter limitrequest requestheader acceptpathinfo \
     headername readmename languagepriority forcelanguagepriority multiviewsmatch mod_gzip cache deflate";
 
-/// Whether the directives in a section, such as `<IfModule>`, apply.
-#[derive(Clone, Copy)]
-enum Section {
-    Active(Requiring),
-    Inactive,
-    Untestable,
-}
+/// The limit bounds the recursion of the tests that are made of sections.
+const MAX_SECTION_DEPTH: usize = 32;
 
-impl Section {
-    fn enter(self, name: &str, arguments: &str) -> Self {
-        let names_get = arguments.contains("GET");
-        match (self, name.trim_end_matches('>')) {
-            (Self::Inactive, _) => self,
-            (_, "<ifmodule") if arguments.starts_with('!') => Self::Inactive,
-            (_, "<limit") if !names_get => Self::Inactive,
-            (_, "<limitexcept") if names_get => Self::Inactive,
-            (Self::Untestable, _) | (_, "<ifmodule" | "<limit" | "<limitexcept") => self,
-            // Within a stricter section, this one is taken to be as strict.
-            (_, "<requireany") => self,
-            (_, "<requireall") => Self::Active(Requiring::All),
-            (_, "<requirenone") => Self::Active(Requiring::None),
-            _ => Self::Untestable,
-        }
-    }
+/// A section that has been opened and not yet closed.
+#[derive(Clone)]
+struct Open {
+    section: Section,
+    /// The index of the [`Access`] that takes its access directives.
+    access: usize,
+    /// It is `<RequireAll>` or one of its like.
+    is_group: bool,
 }
 
 pub(super) struct File<'a, 's> {
@@ -70,7 +58,8 @@ pub(super) struct File<'a, 's> {
     base: Option<String>,
     /// Set by its first `RewriteOptions`, which replaces those that the directory inherits.
     options: Option<RewriteOptions>,
-    access: [Option<Access>; 2],
+    /// The file's own first, and then those of its sections.
+    access: Vec<Access>,
     environment: Vec<Rule>,
     redirects: Vec<(usize, Pattern)>,
     /// These stand for the `Redirect`s in sections, which Apache tries first.
@@ -97,7 +86,7 @@ impl<'a, 's> File<'a, 's> {
             rules: None,
             base: None,
             options: None,
-            access: [None, None],
+            access: vec![Access::new(Section::whole_file())],
             environment: Vec::new(),
             redirects: Vec::new(),
             refusals: Vec::new(),
@@ -125,15 +114,17 @@ impl<'a, 's> File<'a, 's> {
             Ok(text) => Lines::non_blank(text),
             Err(why) => {
                 // It may have been meant to close its subdirectories.
-                self.directory.access[0] = Some(self.answering(
+                let refusal = self.answering(
                     1,
                     "the file cannot be read",
                     Action::Refuse(Invalid(why.clone())),
-                ));
+                );
+                self.directory.access[0] = vec![(Precedence::Directory, refusal)];
                 return self.fail(1, Invalid(why.clone()));
             }
         };
-        let mut sections = Vec::<Section>::new();
+        let mut sections = Vec::new();
+        let whole_file = Open { section: Section::whole_file(), access: 0, is_group: false };
         while let Some((line, first)) = lines.next() {
             let mut text = first.to_owned();
             while text.ends_with('\\')
@@ -144,24 +135,27 @@ impl<'a, 's> File<'a, 's> {
             }
             let (word, arguments) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
             let (name, arguments) = (word.to_ascii_lowercase(), arguments.trim_start());
-            let section = sections.last().copied().unwrap_or(Section::Active(Requiring::Any));
-            let outcome = match (name.as_str(), section) {
+            let open: &Open = sections.last().unwrap_or(&whole_file);
+            let outcome = match name.as_str() {
                 _ if name.starts_with('#') => Ok(()),
                 _ if name.starts_with("</") => {
-                    sections.pop();
+                    if let Some(Open { access, is_group: true, .. }) = sections.pop() {
+                        self.access[access].close();
+                    }
                     continue;
+                }
+                _ if name.starts_with('<') && sections.len() == MAX_SECTION_DEPTH => {
+                    return self.fail(line, Invalid("sections are nested too deeply".into()));
                 }
                 _ if name.starts_with('<') => {
-                    sections.push(section.enter(&name, arguments));
+                    let inner = self.open(line, name.trim_matches(['<', '>']), arguments, open);
+                    sections.push(inner);
                     continue;
                 }
-                (_, Section::Inactive) => Ok(()),
-                (_, Section::Untestable) => self.conditional_directive(line, &name, arguments),
-                ("require" | "order" | "allow" | "deny", Section::Active(within)) => {
-                    self.restrict(line, &name, &arguments.to_ascii_lowercase(), within);
-                    continue;
-                }
-                _ => self.directive(line, &name, word, arguments),
+                _ if !open.section.is_active => Ok(()),
+                _ if self.restrict(line, &name, &arguments.to_ascii_lowercase(), open) => Ok(()),
+                _ if open.section.tests.is_empty() => self.directive(line, &name, word, arguments),
+                _ => self.conditional_directive(line, &name, arguments, &open.section),
             };
             if let Err(why) = outcome {
                 self.fail(line, why)?;
@@ -170,35 +164,56 @@ impl<'a, 's> File<'a, 's> {
         ControlFlow::Continue(())
     }
 
+    fn open(&mut self, line: usize, name: &str, arguments: &str, outer: &Open) -> Open {
+        let arguments = arguments.rsplit_once('>').map_or(arguments, |it| it.0);
+        let arguments = words(arguments).unwrap_or_default();
+        let group = match name {
+            "requireany" => Some(Requiring::Any),
+            "requireall" => Some(Requiring::All),
+            "requirenone" => Some(Requiring::None),
+            _ => None,
+        };
+        if let Some(kind) = group {
+            self.access[outer.access].open(kind);
+        }
+        if let Some(section) = outer.section.narrowed(name, &arguments) {
+            return Open { section, access: outer.access, is_group: group.is_some() };
+        }
+        let (place, is_in_tree) = (self.place(line, name), !self.part.1.path.is_empty());
+        let section =
+            outer.section.conditional((name, &arguments), is_in_tree, &place, self.compiler);
+        self.access.push(Access::new(section.clone()));
+        Open { section, access: self.access.len() - 1, is_group: false }
+    }
+
     /// A rule in a section such as `<If>` is one with a condition that hopd cannot test.
     fn conditional_directive(
         &mut self,
         line: usize,
         name: &str,
         arguments: &str,
+        section: &Section,
     ) -> Result<(), Invalid> {
-        let why = Invalid("it is in a section whose condition hopd cannot test".into());
         match name {
             "rewriterule" | "rewritecond" => {
-                self.rules.get_or_insert_default().add_untestable(line, why);
+                let rules = self.rules.get_or_insert_default();
+                section.conditions().for_each(|it| rules.add_outer_condition(line, it));
                 return self.directive(line, name, name, arguments);
             }
             _ if name.starts_with("redirect") => {
                 let pattern =
                     redirect::read(line, name, &words(arguments)?, self.compiler, self.sink)?;
+                let is_restriction = |it: &Pattern| !matches!(it.status, Some(Status::Redirect(_)));
                 let refusal = pattern
-                    .filter(|it| it.example("").len() > 1)
+                    .filter(|it| it.example("").len() > 1 || is_restriction(it))
                     .map(|it| (line, Pattern { status: None, ..it }));
-                self.sink.warn(
-                    line,
-                    format!(
-                        "{}: {why}",
-                        if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED }
-                    ),
-                );
+                let outcome = if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED };
+                self.sink.warn(line, format!("{outcome}: {UNTESTABLE}"));
                 self.refusals.extend(refusal);
             }
-            "require" | "deny" => self.sink.warn(line, format!("skipped: {why}")),
+            _ if name.starts_with("setenvif") || name.starts_with("browsermatch") => {
+                _ = self.set_if(line, name, &words(arguments)?, Some(section));
+            }
             _ => {}
         }
         Ok(())
@@ -262,25 +277,15 @@ impl<'a, 's> File<'a, 's> {
                 self.redirects.extend(pattern.map(|it| (line, it)));
                 None
             }
-            "setenvif" | "setenvifnocase" => {
-                self.set_if(line, &words()?, name.ends_with("nocase")).err()
-            }
-            "browsermatch" | "browsermatchnocase" => self
-                .set_if(
-                    line,
-                    &[vec!["User-Agent".into()], words()?].concat(),
-                    name.ends_with("nocase"),
-                )
-                .err(),
+            "setenvif" | "setenvifnocase" | "setenvifexpr" | "browsermatch"
+            | "browsermatchnocase" => self.set_if(line, name, &words()?, None).err(),
             "header" => words()
                 .and_then(|it| {
                     variables::edit_headers(&it, &mut self.directory.headers, self.compiler)
                 })
                 .err(),
             "errordocument" => words().and_then(|it| self.error_document(line, &it)).err(),
-            _ if name != "setenvifexpr" && IRRELEVANT.split(' ').any(|it| name.starts_with(it)) => {
-                None
-            }
+            _ if IRRELEVANT.split(' ').any(|it| name.starts_with(it)) => None,
             _ if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
                 Some(Invalid::new(as_written, "is not a directive that hopd reads"))
             }
@@ -307,21 +312,36 @@ impl<'a, 's> File<'a, 's> {
         Ok(())
     }
 
-    fn set_if(&mut self, line: usize, words: &[String], ignores_case: bool) -> Result<(), Invalid> {
-        let [attribute, pattern, settings @ ..] = words else {
-            return Err(Invalid("it lacks its pattern".into()));
+    /// Reads `SetEnvIf` or one of its like. If hopd cannot test it, its variables become doubtful.
+    fn set_if(
+        &mut self,
+        line: usize,
+        name: &str,
+        words: &[String],
+        section: Option<&Section>,
+    ) -> Result<(), Invalid> {
+        let (attribute, pattern, settings) = match (name, words) {
+            ("setenvifexpr", [pattern, settings @ ..]) => ("an expression", pattern, settings),
+            ("browsermatch" | "browsermatchnocase", [pattern, settings @ ..]) => {
+                ("User-Agent", pattern, settings)
+            }
+            (_, [attribute, pattern, settings @ ..]) => (attribute.as_str(), pattern, settings),
+            _ => return Err(Invalid("it lacks its pattern".into())),
         };
-        let subject = variables::attribute(attribute, self.compiler)?;
-        let (test, doubt) =
-            self.compiler.matches(subject, pattern, ignores_case, false, Bank::Rule);
-        doubt.map_or(Ok(()), Err)?;
-        let actions = settings.iter().map(|it| variables::setting(it, self.compiler)).collect();
-        self.environment.push(Rule {
+        let ignores_case = name.ends_with("nocase");
+        let (test, doubt) = variables::attribute(attribute, self.compiler)
+            .map(|it| self.compiler.matches(it, pattern, ignores_case, false, Bank::Rule))
+            .unwrap_or_else(rules::untestable);
+        let mut rule = Rule {
             place: self.place(line, &format!("SetEnvIf {attribute} {pattern}")),
-            tests: vec![test],
-            actions,
-        });
-        Ok(())
+            tests: section.iter().flat_map(|it| &it.tests).cloned().chain([test]).collect(),
+            actions: settings.iter().map(|it| variables::setting(it, self.compiler)).collect(),
+        };
+        if doubt.is_some() || section.is_some_and(|it| it.precedence == Precedence::Untestable) {
+            rules::cast_doubt(&mut rule);
+        }
+        self.environment.push(rule);
+        doubt.map_or(Ok(()), Err)
     }
 
     /// Only a URL makes Apache redirect. hopd has its own pages for the rest.
@@ -345,25 +365,52 @@ impl<'a, 's> File<'a, 's> {
         Ok(())
     }
 
-    fn restrict(&mut self, line: usize, name: &str, arguments: &str, within: Requiring) {
-        let access = self.access[usize::from(name != "require")].get_or_insert_default();
-        access.last_line = line;
-        let outcome = if name == "require" {
-            access.require(arguments, within)
-        } else {
-            access.read_older(name, arguments)
-        };
-        outcome.unwrap_or_else(|why| self.sink.warn(line, why));
+    /// Returns false if the directive is not about access. `arguments` are in lower case.
+    fn restrict(&mut self, line: usize, name: &str, arguments: &str, open: &Open) -> bool {
+        let place = self.place(line, "access is denied");
+        let (mut access, mut directive) = (open.access, (name, arguments));
+        match name {
+            "require" | "order" | "allow" | "deny" => {}
+            "authmerging" => {
+                self.access[access].is_merged = arguments == "and";
+                return true;
+            }
+            "sslverifyclient" if arguments != "require" => return false,
+            // These are checked apart from any `Require`, which cannot override them.
+            "sslrequiressl" | "sslrequire" | "sslverifyclient" => {
+                let section =
+                    Section { precedence: Precedence::Untestable, ..open.section.clone() };
+                access = self.access.len();
+                self.access.push(Access::new(section));
+                directive = ("require", if name == "sslrequiressl" { "ssl" } else { name });
+            }
+            _ => return false,
+        }
+        let read =
+            self.access[access].read(directive, &open.section.methods, &place, self.compiler);
+        let is_untestable = open.section.precedence == Precedence::Untestable;
+        match read {
+            Err(why) => self.sink.warn(line, why),
+            Ok(()) if is_untestable && name != "order" && arguments != "all granted" => {
+                self.sink.warn(line, format!("{}: {UNTESTABLE}", rules::CLOSED))
+            }
+            Ok(()) => {}
+        }
+        true
     }
 
     /// Returns the directory, and its `Redirect`s with their lines.
     pub fn finish(mut self) -> ControlFlow<(), (Directory, Vec<(usize, Pattern)>)> {
         self.directory.place = self.place(1, "a directory's slash");
         let is_in_tree = !self.part.1.path.is_empty();
-        for (module, access) in std::mem::take(&mut self.access).into_iter().enumerate() {
-            let denial = access
-                .map(|it| rules::denial(self.place(it.last_line, "access is denied"), it.finish()));
-            self.directory.access[module] = denial.or(self.directory.access[module].take());
+        for module in 0..2 {
+            let own = self.access.iter().rev().flat_map(|access| {
+                access.rules(module, &self.place(access.last_line(), "access is denied"))
+            });
+            let mut rules =
+                Vec::from_iter(own.chain(self.directory.access[module].iter().cloned()));
+            rules.sort_by_key(|it| it.0);
+            self.directory.access[module] = rules;
         }
         if let Some((line, why)) = self.first_error.take() {
             self.directory.refusal =

@@ -4,6 +4,7 @@ mod access;
 mod file;
 mod redirect;
 mod rewrite;
+mod sections;
 mod variables;
 
 use std::{collections::HashMap, ops::ControlFlow, sync::Arc};

@@ -49,18 +49,23 @@ pub(super) fn read(
     };
     let refusal = pattern(is_expression, source, None, Status::Gone)
         .ok()
-        .or_else(|| wider(source, compiler).filter(|_| is_expression));
+        .or_else(|| wider(source, code >= 400, compiler).filter(|_| is_expression));
     let outcome = if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED };
     why.into_iter().for_each(|why| sink.warn(line, format!("{outcome}: {why}")));
     Ok(refusal.map(|it| Pattern { status: None, ..it }))
 }
 
 /// A pattern for at least the requests of an expression that hopd cannot run, if those can be told.
-fn wider(source: &str, compiler: &mut Compiler) -> Option<Pattern> {
+/// A restriction has one even if they cannot.
+fn wider(source: &str, is_restriction: bool, compiler: &mut Compiler) -> Option<Pattern> {
     let (test, _) = compiler.matches(Piece::Path, source, false, false, Bank::Rule);
-    let matcher = Matcher::Expression(test.regex()?.expression.clone().into());
+    let matcher = match test.regex() {
+        Some(regex) => Matcher::Expression(regex.expression.clone().into()),
+        None => Matcher::Prefix("/".into()),
+    };
     let rule = Rule { place: Place::default(), tests: vec![test], actions: Vec::new() };
-    rule.is_selective().then(|| Pattern::new(source, matcher, Status::Gone, Template::default()))
+    (is_restriction || rule.is_selective())
+        .then(|| Pattern::new(source, matcher, Status::Gone, Template::default()))
 }
 
 /// A warning for a source that Apache accepts but that is unlikely ever to match, in Apache or in

@@ -71,8 +71,9 @@ impl RuleList {
         Ok(())
     }
 
-    pub fn add_untestable(&mut self, line: usize, why: Invalid) {
-        self.conditions.insert(0, (line, rules::untestable(why)));
+    /// Adds a condition of the section that the next rule is in.
+    pub fn add_outer_condition(&mut self, line: usize, condition: Compiled) {
+        self.conditions.insert(0, (line, condition));
     }
 
     /// Returns an entry if the rule can answer or rewrite. `place` makes the rule's place from its name.
@@ -123,18 +124,25 @@ impl RuleList {
         for setting in flags.settings {
             let (name, value) =
                 setting.split_once(':').unwrap_or((setting.trim_start_matches('!'), ""));
-            match variables::template(value, compiler) {
-                Ok(value) => {
-                    settings.push(Action::Set(variables::environment(name, compiler), value))
+            let variable = variables::environment(name, compiler);
+            settings.push(match variables::template(value, compiler) {
+                Ok(value) => Action::Set(variable, value),
+                Err(why) => {
+                    sink.warn(line, format!("E={name} is skipped: {why}"));
+                    rules::set_unknown(variable)
                 }
-                Err(why) => sink.warn(line, format!("E={name} is skipped: {why}")),
-            }
+            });
         }
         let at = if flags.answer.is_some() { 0 } else { rule.actions.len() };
         rule.actions.splice(at..at, settings);
 
         match (doubt, flags.obstacle) {
-            (Some((line, why)), _) => sink.warn(line, rules::disarm(&mut rule, could_answer, &why)),
+            (Some((line, why)), _) => {
+                // The rest of the chain is not known yet, and may hold a refusal.
+                rule.actions.extend(flags.then.is_chained.then(|| Action::Chain(Vec::new())));
+                sink.warn(line, rules::disarm(&mut rule, could_answer, &why));
+                rule.actions.pop_if(|it| matches!(it, Action::Chain(_)));
+            }
             (None, Some(why)) => sink.warn(line, rules::refuse(&mut rule, &why)),
             _ if flags.sets_cookie => {
                 sink.warn(line, "its cookie is not set: use Header always add Set-Cookie")
@@ -173,11 +181,9 @@ impl RuleList {
                 )),
             });
             match block.last_mut().and_then(|it| it.actions.last_mut()) {
-                Some(Action::Run { rules, .. }) if is_in_chain => rules.push(rule),
+                Some(Action::Chain(rules)) if is_in_chain => rules.push(rule),
                 _ => {
-                    rule.actions.extend(
-                        then.is_chained.then(|| Action::Run { rules: Vec::new(), is_chain: true }),
-                    );
+                    rule.actions.extend(then.is_chained.then(|| Action::Chain(Vec::new())));
                     block.push(rule);
                 }
             }

@@ -3,7 +3,7 @@
 use crate::{
     files::dialects::rules::{self, Compiler},
     link::Invalid,
-    rewrite::{Action, Bank, Check, Header, Name, Piece, Template, Test},
+    rewrite::{Action, Bank, Header, Name, Piece, Template, Test},
 };
 
 const HTTPS: Piece = Piece::ByScheme(&["off", "on"]);
@@ -81,7 +81,9 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         | "HTTP_REFERER"
         | "HTTP_USER_AGENT" => Piece::header(&name[5..]),
         upper if upper.starts_with("HTTP:") => Piece::header(&name[5..]),
-        upper if upper.starts_with("ENV:") => Piece::Variable(environment(&name[4..], compiler)),
+        upper if upper.starts_with("ENV:") => {
+            return Ok(Some((value_of(&name[4..], compiler).0, name.len() + 3)));
+        }
         // Apache has no other variable of this form, and takes it as empty.
         upper if upper.starts_with("HTTP_") => fixed(""),
         _ => {
@@ -103,10 +105,28 @@ pub(super) fn environment(name: &str, compiler: &mut Compiler) -> Name {
     }
 }
 
+/// The value of a variable. Those of the modules for TLS and GeoIP are set where hopd cannot see.
+pub(super) fn value_of(name: &str, compiler: &mut Compiler) -> Template {
+    let upper = name.to_ascii_uppercase();
+    let is_of_module = ["SSL_", "GEOIP_", "MM_", "MMDB_", "IP2LOCATION_"]
+        .iter()
+        .any(|it| upper.trim_start_matches("REDIRECT_").starts_with(it));
+    let variable = Piece::Variable(environment(name, compiler));
+    Template([variable].into_iter().chain(is_of_module.then_some(Piece::Doubt)).collect())
+}
+
+/// Whether a variable is set, as `env=` and `Require env` ask.
+pub(super) fn is_set(name: &str, compiler: &mut Compiler) -> Test {
+    if name.eq_ignore_ascii_case("https") {
+        return rules::equals(HTTPS, "on");
+    }
+    rules::equals(value_of(name, compiler), "").negated()
+}
+
 /// What a `SetEnvIf` tests. Apache takes a name for a variable if there is no such header.
-pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Piece, Invalid> {
+pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Template, Invalid> {
     let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    Ok(match name.to_ascii_lowercase().as_str() {
+    let piece = match name.to_ascii_lowercase().as_str() {
         "request_uri" => Piece::Path,
         "remote_addr" => Piece::Address,
         "request_method" => Piece::Method,
@@ -116,10 +136,11 @@ pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Piece, In
             return Err(Invalid::new(name, "is not something that hopd can test"));
         }
         lower if compiler.has_name(lower) || lower.contains('_') => {
-            Piece::Variable(environment(name, compiler))
+            return Ok(value_of(name, compiler));
         }
         _ => Piece::header(name),
-    })
+    };
+    Ok(piece.into())
 }
 
 /// One of the `NAME=value`, `NAME` or `!NAME` that follow a `SetEnvIf`.
@@ -187,15 +208,14 @@ pub(super) fn edit_headers(
 }
 
 fn header_condition(text: &str, compiler: &mut Compiler) -> Result<Test, Invalid> {
-    let is = |subject, other: &str, is_negated| Test {
-        is_negated,
-        ..Test::new(subject, Check::Equals { other: other.into(), ignores_case: false })
-    };
     let (kind, name) = text.split_once('=').unwrap_or_default();
     let (is_wanted, name) = (!name.starts_with('!'), name.trim_start_matches('!'));
     match (kind, name.replace([' ', '\'', '"'], "").as_str()) {
-        ("env", "HTTPS") | ("expr", "%{HTTPS}==on") => Ok(is(HTTPS, "off", is_wanted)),
-        ("env", _) => Ok(is(Piece::Variable(environment(name, compiler)), "", is_wanted)),
+        ("expr", "%{HTTPS}==on") => {
+            Ok(Test { is_negated: !is_wanted, ..is_set("HTTPS", compiler) })
+        }
+        ("env", _) if is_wanted => Ok(is_set(name, compiler)),
+        ("env", _) => Ok(is_set(name, compiler).negated()),
         _ => Err(Invalid::new(text, "is not a condition that hopd can test")),
     }
 }

@@ -1,24 +1,28 @@
 //! The body of a `server` or a `location`: what it inherits, its nested locations, and its content.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
-use hashbrown::HashMap;
-
-use super::{Config, statements, syntax::Directive};
+use super::{Config, access, statements, syntax::Directive};
 use crate::{
     files::dialects::rules,
     link::Invalid,
     rewrite::{
         Action, Bank, Block, Header, Piece, Place, Regex, Rule, Stop, Template,
-        nginx::{Content, Location},
+        nginx::{Content, Location, Locations, NamedLocations},
     },
 };
 
 /// What a block passes on to the blocks within it.
 #[derive(Clone, Default)]
 pub(super) struct Scope {
+    /// Two scopes with the same id pass on the same directives.
+    pub id: usize,
     pub headers: Arc<[Header]>,
-    pub access: [Option<Arc<Rule>>; 2],
+    /// The rule of `allow` and `deny`.
+    pub addresses: Option<Arc<Rule>>,
+    /// By the directive's name.
+    pub logins: Vec<(String, Arc<Rule>)>,
+    pub verify_client: Option<Rc<Directive>>,
     pub not_found: Option<Arc<Content>>,
     pub default_type: Option<String>,
     /// Names the server and the location.
@@ -27,6 +31,20 @@ pub(super) struct Scope {
     pub origin: String,
     pub path: String,
     pub regex: Option<Arc<Regex>>,
+}
+
+impl Scope {
+    /// For rules that several servers share, and that are therefore named for none.
+    pub fn unnamed(&self) -> Self {
+        Self { context: String::new(), ..self.clone() }
+    }
+}
+
+/// The locations in a body.
+#[derive(Clone, Default)]
+pub(super) struct Nested {
+    groups: Vec<Arc<Locations>>,
+    named: NamedLocations,
 }
 
 impl Config<'_, '_> {
@@ -52,28 +70,23 @@ impl Config<'_, '_> {
                 })
                 .last();
         }
-        let listed = Vec::from_iter(body.iter().filter(|it| matches!(it.name(), "allow" | "deny")));
-        if let Some(last) = listed.last() {
-            let networks = listed.iter().flat_map(|it| {
-                it.words
-                    .get(1)
-                    .and_then(|it| rules::network(it))
-                    .into_iter()
-                    .flatten()
-                    .map(|network| (network, it.name() == "deny"))
-            });
-            scope.access[0] = Some(rules::denial(
-                self.place(last, &outer.context, "access is denied"),
-                networks.collect(),
-            ));
-        }
-        for login in named("auth_basic").chain(named("auth_request")) {
-            scope.access[1] =
-                (login.arguments() != ["off"]).then(|| self.unservable(login, outer).into());
-        }
+        let has_own_addresses = self.restrict(body, &mut scope);
         scope.default_type =
             named("default_type").find_map(|it| it.words.get(1).cloned()).or(scope.default_type);
+        scope.id = self.scope_id(body, outer.id, has_own_addresses);
         scope
+    }
+
+    fn scope_id(&mut self, body: &[Directive], outer: usize, has_own_addresses: bool) -> usize {
+        let is_passed_on = |it: &&Directive| match it.name() {
+            "add_header" | "error_page" | "default_type" | "allow" | "deny" => true,
+            "include" => has_own_addresses,
+            other => access::is_login(other),
+        };
+        let text =
+            String::from_iter(body.iter().filter(is_passed_on).map(|it| format!("{:?}", it.words)));
+        let next = self.scope_ids.len() + 1;
+        if text.is_empty() { outer } else { *self.scope_ids.entry((outer, text)).or_insert(next) }
     }
 
     fn header(&mut self, directive: &Directive) -> Result<Header, Invalid> {
@@ -135,28 +148,28 @@ impl Config<'_, '_> {
         place: Place,
         body: &[Directive],
         outer: &Scope,
-        named: &mut HashMap<String, Location>,
+        is_server: bool,
+        named: &mut NamedLocations,
     ) -> Location {
         let scope = self.scope(body, outer);
-        let rules = Block::new(self.statements(body, &scope));
+        let mut rules = Vec::from_iter(is_server.then(|| self.certificate_check(&scope)).flatten());
+        for directive in body.iter().filter(|it| it.name() == "limit_except") {
+            rules.push(self.limit_except(directive, &scope));
+        }
+        rules.extend(self.statements(body, &scope));
+        let nested = self.nested(body, &scope);
+        named.extend(nested.named);
         let mut location = Location {
             place,
-            rules,
+            rules: Block::new(rules),
             headers: scope.headers.clone(),
-            access: scope.access.clone(),
+            access: scope.access(),
             not_found: scope.not_found.clone(),
+            nested: nested.groups,
             ..Location::default()
         };
-        let mut selectors = Vec::new();
         for directive in body {
             match directive.name() {
-                "location" => {
-                    if let Err(why) =
-                        self.nest(directive, &scope, &mut location, &mut selectors, named)
-                    {
-                        self.error(directive, why);
-                    }
-                }
                 "internal" => location.is_internal = true,
                 "merge_slashes" if directive.arguments() == ["off"] => {
                     self.warn(directive, "skipped: hopd always merges slashes")
@@ -172,21 +185,59 @@ impl Config<'_, '_> {
                 .find(|it| statements::is_handler(it.name()))
                 .map(|it| Content::Rule(self.unservable(it, &scope))),
         };
-        location.expressions = Block::new(selectors);
-        location.prefix_lens = location.prefixes.keys().map(Vec::len).collect();
-        location.prefix_lens.sort_unstable_by(|a, b| b.cmp(a));
-        location.prefix_lens.dedup();
         location
     }
 
-    /// Adds a `location` to `outer`. `selectors` has the rules for [`Location::expressions`].
+    pub fn nested(&mut self, body: &[Directive], scope: &Scope) -> Nested {
+        let mut nested = Nested::default();
+        for run in body.split_inclusive(|it| it.shared.is_some()) {
+            let (mut own, mut selectors) = (Locations::default(), Vec::new());
+            let mut directives = run.iter().filter(|it| it.name() == "location").peekable();
+            if let Some(&first) = directives.peek() {
+                for directive in directives {
+                    self.nest(directive, scope, &mut own, &mut selectors, &mut nested.named)
+                        .unwrap_or_else(|why| self.error(directive, why));
+                }
+                own.expressions = Block::new(selectors);
+                own.prefix_lens = own.prefixes.keys().map(Vec::len).collect();
+                own.prefix_lens.sort_unstable_by(|a, b| b.cmp(a));
+                own.prefix_lens.dedup();
+                self.add_groups(first, vec![own.into()], &mut nested);
+            }
+            if let Some(include @ Directive { shared: Some(shared), .. }) = run.last() {
+                let included = self.shared_locations((include, shared), scope);
+                self.add_groups(include, included.groups, &mut nested);
+                nested.named.extend(included.named);
+            }
+        }
+        nested
+    }
+
+    fn add_groups(&mut self, at: &Directive, groups: Vec<Arc<Locations>>, nested: &mut Nested) {
+        let pairs = nested.groups.iter().flat_map(|old| groups.iter().map(move |new| (old, new)));
+        let repeated = pairs
+            .flat_map(|(old, new)| [(&old.exact, &new.exact), (&old.prefixes, &new.prefixes)])
+            .find_map(|(old, new)| {
+                let fewer = if old.len() < new.len() { old } else { new };
+                fewer.keys().find_map(|path| Some((path, old.get(path)?, new.get(path)?)))
+            });
+        if let Some((path, old, new)) = repeated {
+            let why = format_args!("is also a location on line {}", old.place.line);
+            let at =
+                Directive { part: new.place.part, line: new.place.line as usize, ..at.clone() };
+            self.error(&at, Invalid::new(&String::from_utf8_lossy(path), why));
+        }
+        nested.groups.extend(groups);
+    }
+
+    /// Adds a `location` to `outer`. `selectors` has the rules for [`Locations::expressions`].
     fn nest(
         &mut self,
         directive: &Directive,
         scope: &Scope,
-        outer: &mut Location,
+        outer: &mut Locations,
         selectors: &mut Vec<Rule>,
-        named: &mut HashMap<String, Location>,
+        named: &mut NamedLocations,
     ) -> Result<(), Invalid> {
         let written = directive.arguments().join(" ");
         let (modifier, path) = match directive.arguments()[..] {
@@ -218,27 +269,35 @@ impl Config<'_, '_> {
                 tests: vec![test],
                 actions: vec![Action::Stop(Stop::Last)],
             };
-            doubt
-                .iter()
-                .for_each(|why| self.warn(directive, rules::disarm(&mut selector, true, why)));
+            if let Some(why) = doubt {
+                if access::restricts(directive.children()) {
+                    selector.actions = vec![Action::Answer(403, Template::default())];
+                }
+                self.warn(directive, rules::disarm(&mut selector, true, &why));
+            }
             selectors.push(selector);
-            outer.by_expression.push(self.location(place, directive.children(), &scope, named));
+            outer.by_expression.push(self.location(
+                place,
+                directive.children(),
+                &scope,
+                false,
+                named,
+            ));
             return Ok(());
         }
         let location = Location {
             skips_expressions: modifier == "^~",
-            ..self.location(place, directive.children(), &scope, named)
+            ..self.location(place, directive.children(), &scope, false, named)
         };
         let earlier = match modifier {
-            "=" => outer.exact.insert(path.into(), location),
-            "" if path.starts_with('@') => named.insert(path.into(), location),
-            _ => outer.prefixes.insert(path.into(), location),
+            "=" => outer.exact.insert(path.into(), location).map(|it| it.place.line),
+            "" if path.starts_with('@') => {
+                named.insert(path.into(), location.into()).map(|it| it.place.line)
+            }
+            _ => outer.prefixes.insert(path.into(), location).map(|it| it.place.line),
         };
-        earlier.map_or(Ok(()), |it| {
-            Err(Invalid::new(
-                &written,
-                format_args!("is also a location on line {}", it.place.line),
-            ))
+        earlier.map_or(Ok(()), |line| {
+            Err(Invalid::new(&written, format_args!("is also a location on line {line}")))
         })
     }
 

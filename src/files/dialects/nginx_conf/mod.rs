@@ -1,11 +1,17 @@
 //! nginx's configuration: a whole `nginx.conf`, some `server` blocks, or the body of one.
 
+mod access;
+mod includes;
 mod locations;
 mod statements;
 mod syntax;
 mod variables;
 
-use std::{collections::HashSet, ops::ControlFlow, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::ControlFlow,
+    sync::Arc,
+};
 
 pub use syntax::includes_in;
 
@@ -27,6 +33,11 @@ struct Config<'a, 's> {
     /// The variables that the configuration defines, in lower case.
     defined: HashSet<String>,
     entries: Vec<RuleEntry>,
+    compiled: includes::Compiled,
+    /// The id of each [`Scope`], by its outer one's and the text of the directives that it adds.
+    scope_ids: HashMap<(usize, String), usize>,
+    /// How many statements have been compiled with the headers of their scope.
+    header_uses: usize,
 }
 
 pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
@@ -38,8 +49,11 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
         compiler: Compiler::new(),
         defined: HashSet::new(),
         entries: Vec::new(),
+        compiled: includes::Compiled::default(),
+        scope_ids: HashMap::new(),
+        header_uses: 0,
     };
-    config.find_variables(http);
+    config.find_variables(http, &mut HashSet::new());
     let servers = config.servers(http);
     let Config { entries, sink, .. } = config;
     sink.part = None;
@@ -139,8 +153,8 @@ impl Config<'_, '_> {
         let scope =
             Scope { context: name.clone(), origin: origin.unwrap_or_default(), ..outer.clone() };
         let mut server = Server { name, ..Server::default() };
-        server.top =
-            self.location(self.place(at, "server", &server.name), body, &scope, &mut server.named);
+        let place = self.place(at, "server", &server.name);
+        server.top = self.location(place, body, &scope, true, &mut server.named);
         servers.hosts.extend(hosts);
 
         let (server, mut taken) = (Arc::new(server), None);

@@ -10,7 +10,7 @@ use crate::{
     },
     link::{Invalid, Status},
     rewrite::{
-        Action, Bank, Check, Piece, Place, Regex, Rule, Stop, Template, Test, nginx::Rewrite,
+        Action, Bank, Block, Check, Piece, Place, Regex, Rule, Stop, Template, Test, nginx::Rewrite,
     },
 };
 
@@ -34,18 +34,29 @@ pub(super) fn status(text: &str) -> Result<u16, Invalid> {
     }
 }
 
+pub(super) fn has_conditional_headers(body: &[Directive]) -> bool {
+    body.iter().any(|it| match &it.shared {
+        Some(shared) => shared.has_conditional_headers,
+        None => it.name() == "if" && it.children().iter().any(|it| it.name() == "add_header"),
+    })
+}
+
 fn is_url(text: &str) -> bool {
     ["http://", "https://", "$scheme"].iter().any(|it| text.starts_with(it))
 }
 
 impl Config<'_, '_> {
     pub fn statements(&mut self, body: &[Directive], scope: &Scope) -> Vec<Rule> {
-        // The last `if` that holds decides the headers, even if it has none of its own.
-        let switches_headers = body
-            .iter()
-            .filter(|it| it.name() == "if")
-            .flat_map(Directive::children)
-            .any(|it| it.name() == "add_header");
+        self.statements_with(body, scope, has_conditional_headers(body))
+    }
+
+    /// With `switches_headers`, the last `if` that holds decides the headers, even if it has none.
+    pub fn statements_with(
+        &mut self,
+        body: &[Directive],
+        scope: &Scope,
+        switches_headers: bool,
+    ) -> Vec<Rule> {
         let mut compiled = Vec::new();
         for directive in body {
             let name = directive.name();
@@ -57,6 +68,12 @@ impl Config<'_, '_> {
                 actions: Vec::new(),
             };
             let outcome = match (name, &directive.arguments()[..]) {
+                _ if let Some(shared) = &directive.shared => {
+                    let block =
+                        self.shared_statements((directive, shared), scope, switches_headers);
+                    rule.actions.push(Action::Run(block));
+                    Ok(())
+                }
                 ("return", arguments @ ([_] | [_, _])) => {
                     self.answer(directive, arguments, scope, &mut rule)
                 }
@@ -67,7 +84,7 @@ impl Config<'_, '_> {
                     &mut rule,
                 ),
                 ("set", [variable, value]) => {
-                    self.set(variable, value).map(|it| rule.actions.extend(it))
+                    self.set(variable, value).map(|it| rule.actions.push(it))
                 }
                 ("break", []) => {
                     rule.actions.push(Action::Stop(Stop::End));
@@ -133,6 +150,10 @@ impl Config<'_, '_> {
         let is_redirect = matches!(Status::from_code(status), Some(Status::Redirect(_)));
         self.add_entry(&rule.place, scope, None);
         match self.template(&text.replace(r"\n", "\n").replace(r"\r", "\r").replace(r"\t", "\t")) {
+            Err(why) if status >= 400 => {
+                self.warn(directive, format!("its text is left out: {why}"));
+                rule.actions.push(Action::Answer(status, Template::default()))
+            }
             Err(why) => self.warn(directive, rules::refuse(rule, &why)),
             Ok(target) if is_redirect && target.always_escapes(false) => {
                 self.warn(directive, rules::refuse(rule, &rules::open_redirect(text)))
@@ -141,6 +162,7 @@ impl Config<'_, '_> {
                 rule.actions.push(Action::Answer(status, target))
             }
             Ok(page) => {
+                self.header_uses += 1;
                 rule.actions.extend([page_headers(&page, scope)?, Action::Answer(status, page)])
             }
         }
@@ -211,6 +233,11 @@ impl Config<'_, '_> {
         rule: &mut Rule,
     ) -> Result<(), Invalid> {
         let (test, doubt) = self.condition(&directive.arguments())?;
+        if let Some(protocol) = obsolete_protocol(&directive.arguments().concat()) {
+            self.warn(directive, format!("{}: hopd never speaks {protocol}", rules::SKIPPED));
+            return Ok(());
+        }
+        self.header_uses += usize::from(switches_headers);
         let (scope, body) = (self.scope(directive.children(), scope), directive.children());
         let mut rules = self.statements(body, &scope);
         rules.extend(
@@ -218,9 +245,13 @@ impl Config<'_, '_> {
         );
         rule.tests.push(test);
         rule.actions.extend(switches_headers.then(|| Action::UseHeaders(scope.headers)));
-        rule.actions.push(Action::Run { rules, is_chain: false });
-        let could_answer = body.iter().any(|it| matches!(it.name(), "return" | "rewrite"));
-        doubt.iter().for_each(|why| self.warn(directive, rules::disarm(rule, could_answer, why)));
+        rule.actions.push(Action::Run(Block::new(rules).into()));
+        if let Some(why) = doubt {
+            let could_answer = rule.has_action(|it| {
+                matches!(it, Action::Answer(..) | Action::Rewrite(_) | Action::Refuse(_))
+            });
+            self.warn(directive, rules::disarm(rule, could_answer, &why));
+        }
         Ok(())
     }
 
@@ -263,6 +294,12 @@ impl Config<'_, '_> {
         };
         Ok(compiled.unwrap_or_else(rules::untestable))
     }
+}
+
+/// A test for one of these is known to fail, so a restriction by it need apply to nobody.
+fn obsolete_protocol(condition: &str) -> Option<&str> {
+    let protocol = condition.strip_prefix("($ssl_protocol=")?.strip_suffix(')')?;
+    matches!(protocol, "SSLv2" | "SSLv3" | "TLSv1" | "TLSv1.1").then_some(protocol)
 }
 
 /// A page that repeats anything of the request is always plain text, so that it cannot carry a script.

@@ -1,7 +1,8 @@
 //! Parses nginx's configuration into a tree of directives, with its includes put in place.
 
-use std::ops::ControlFlow;
+use std::{collections::HashMap, ops::ControlFlow, rc::Rc};
 
+use super::includes::{self, Shared};
 use crate::{
     files::dialects::{Bundle, Lines, NOT_UTF8, Sink, words::Words},
     link::Invalid,
@@ -10,16 +11,21 @@ use crate::{
 /// Of blocks and includes together. The limit bounds the recursion of all that walks the tree.
 const MAX_DEPTH: usize = 32;
 /// How much text includes may add by naming a file more than once.
-const MAX_REPEATED_BYTES: usize = 64 << 20;
+pub(super) const MAX_REPEATED_BYTES: usize = 64 << 20;
+pub(super) const TOO_MANY_REPEATS: &str = "it is included so often that the repeats exceed 64 MiB";
+/// A shorter include is not worth sharing. Each server then has rules that are named for it.
+const MIN_SHARED_BYTES: usize = 2 << 10;
 /// Files that come with nginx or certbot, and have no bearing on a redirect. They need not exist.
 const IRRELEVANT_FILES: &str = "mime.types fastcgi.conf fastcgi_params fastcgi-php.conf proxy_params scgi_params uwsgi_params koi-utf koi-win win-utf snakeoil.conf options-ssl-nginx.conf";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Directive {
     pub part: u32,
     pub line: usize,
     pub words: Vec<String>,
     pub block: Option<Vec<Directive>>,
+    /// Set for an `include` whose rules are compiled once for all the places that name it.
+    pub shared: Option<Rc<Shared>>,
 }
 
 impl Directive {
@@ -61,7 +67,13 @@ pub(super) fn parse(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<(), Vec<Dir
     let bytes_left = bundle.parts.iter().flat_map(|it| &it.text).map(String::len).sum::<usize>()
         + MAX_REPEATED_BYTES;
     let mut directives = Vec::new();
-    Parser { bundle, sink, bytes_left }.part(0, 0, &mut directives)?;
+    let mut uses = HashMap::new();
+    let texts = bundle.parts.iter().flat_map(|it| &it.text).filter(|it| it.contains("include"));
+    for argument in texts.flat_map(|it| includes_in(it)) {
+        *uses.entry(argument).or_default() += 1;
+    }
+    let mut parser = Parser { bundle, sink, bytes_left, uses, shared: HashMap::new() };
+    parser.part(0, Level::default(), &mut directives)?;
     ControlFlow::Continue(directives)
 }
 
@@ -69,6 +81,17 @@ struct Parser<'a, 's> {
     bundle: &'a Bundle,
     sink: &'a mut Sink<'s>,
     bytes_left: usize,
+    /// For the argument of each `include`, how often it is written.
+    uses: HashMap<String, usize>,
+    /// The directives that stand for a shared include, by its argument and depth.
+    shared: HashMap<(String, usize), Vec<Directive>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Level {
+    depth: usize,
+    /// It is the body of a `server`, or of a block within one.
+    has_rules: bool,
 }
 
 /// A part, and how far it has been read.
@@ -85,26 +108,56 @@ impl Parser<'_, '_> {
         ControlFlow::Break(())
     }
 
-    fn part(&mut self, part: u32, depth: usize, out: &mut Vec<Directive>) -> ControlFlow<()> {
+    fn count(&mut self, part: u32, line: usize, bytes: usize) -> ControlFlow<()> {
+        let Some(left) = self.bytes_left.checked_sub(bytes) else {
+            return self.stop(part, line, TOO_MANY_REPEATS);
+        };
+        self.bytes_left = left;
+        ControlFlow::Continue(())
+    }
+
+    /// `at` is the `include` itself.
+    fn include(
+        &mut self,
+        at: Directive,
+        level: Level,
+        out: &mut Vec<Directive>,
+    ) -> ControlFlow<()> {
+        let argument = &at.words[1];
+        let Some(parts) = self.bundle.includes.get(argument) else {
+            if is_irrelevant(argument) {
+                return ControlFlow::Continue(());
+            }
+            return self.stop(at.part, at.line, Invalid::new(argument, "cannot be included here"));
+        };
+        let key = (argument.clone(), level.depth);
+        if let Some(known) = self.shared.get(&key).filter(|_| level.has_rules) {
+            out.extend_from_slice(known);
+            return self.count(at.part, at.line, includes::copied_bytes(known));
+        }
+        let (start, bytes_left) = (out.len(), self.bytes_left);
+        let inner = Level { depth: level.depth + 1, ..level };
+        parts.iter().try_for_each(|&it| self.part(it, inner, out))?;
+        let bytes = bytes_left - self.bytes_left;
+        let is_large = bytes >= MIN_SHARED_BYTES;
+        if level.has_rules && is_large && self.uses.get(argument).is_some_and(|&it| it > 1) {
+            let directives = includes::share(at, out.split_off(start), bytes);
+            out.extend_from_slice(self.shared.entry(key).or_insert(directives));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn part(&mut self, part: u32, level: Level, out: &mut Vec<Directive>) -> ControlFlow<()> {
         let text = match self.bundle.parts.get(part as usize).map(|it| &it.text) {
             Some(Ok(text)) => text,
             Some(Err(why)) => return self.stop(part, 1, why),
             None => "",
         };
-        match self.bytes_left.checked_sub(text.len() + 64) {
-            Some(left) => self.bytes_left = left,
-            None => {
-                return self.stop(
-                    part,
-                    1,
-                    "it is included so often that the repeats exceed 64 MiB",
-                );
-            }
-        }
+        self.count(part, 1, text.len() + 64)?;
         self.block(
             &mut Reader { part, words: Words::new(text, ";{"), lines: Lines::new(text) },
             None,
-            depth,
+            level,
             out,
         )
     }
@@ -114,14 +167,14 @@ impl Parser<'_, '_> {
         &mut self,
         reader: &mut Reader,
         opened_at: Option<usize>,
-        depth: usize,
+        level: Level,
         out: &mut Vec<Directive>,
     ) -> ControlFlow<()> {
         let part = reader.part;
         while let Some((start, statement)) = reader.words.statement() {
             let line = reader.lines.of(start);
             let mut words = match statement {
-                _ if depth > MAX_DEPTH => {
+                _ if level.depth > MAX_DEPTH => {
                     return self.stop(
                         part,
                         line,
@@ -134,20 +187,13 @@ impl Parser<'_, '_> {
                 Ok(words) => words,
                 Err(why) => return self.stop(part, line, why),
             };
-            if let Some(argument) = included_by(&words) {
-                match self.bundle.includes.get(argument) {
-                    Some(parts) => {
-                        parts.iter().try_for_each(|&it| self.part(it, depth + 1, out))?
-                    }
-                    None if is_irrelevant(argument) => {}
-                    None => {
-                        return self.stop(
-                            part,
-                            line,
-                            Invalid::new(argument, "cannot be included here"),
-                        );
-                    }
-                }
+            if included_by(&words).is_some() {
+                words.pop();
+                self.include(
+                    Directive { part, line, words, block: None, shared: None },
+                    level,
+                    out,
+                )?;
                 continue;
             }
             let block = match words.pop().as_deref() {
@@ -163,12 +209,16 @@ impl Parser<'_, '_> {
                 Some(";") if !words.iter().any(|it| it == "}") => None,
                 Some("{") if !words.iter().any(|it| it == "}") => {
                     let mut children = Vec::new();
-                    self.block(reader, Some(line), depth + 1, &mut children)?;
+                    let has_rules = words.first().is_some_and(|it| {
+                        matches!(it.as_str(), "server" | "location" | "if" | "limit_except")
+                    });
+                    let inner = Level { depth: level.depth + 1, has_rules };
+                    self.block(reader, Some(line), inner, &mut children)?;
                     Some(children)
                 }
                 _ => return self.stop(part, line, "this directive lacks its ;"),
             };
-            out.push(Directive { part, line, words, block });
+            out.push(Directive { part, line, words, block, shared: None });
         }
         opened_at.map_or(ControlFlow::Continue(()), |line| {
             self.stop(part, line, "this block lacks its }")

@@ -1,15 +1,20 @@
 //! nginx's variables: its own, and those that `set`, `map` and named groups define.
 
-use super::{Config, syntax::Directive};
+use std::{collections::HashSet, rc::Rc};
+
+use hashbrown::HashMap;
+
+use super::{Config, includes::SharedId, syntax::Directive};
 use crate::{
     files::dialects::{names::split_nginx_variable, rules},
     link::Invalid,
-    rewrite::{Action, Bank, Block, Map, Name, Piece, Rule, Stop, Template},
+    rewrite::{Action, Bank, Block, Map, Name, Networks, Piece, Rule, Stop, Template},
+    values,
 };
 
 impl Config<'_, '_> {
     /// A variable may be read before the line that defines it.
-    pub fn find_variables(&mut self, directives: &[Directive]) {
+    pub fn find_variables(&mut self, directives: &[Directive], seen: &mut HashSet<SharedId>) {
         for directive in directives {
             let defined = match directive.name() {
                 "set" => directive.words.get(1),
@@ -27,7 +32,11 @@ impl Config<'_, '_> {
                     .chain(groups)
                     .map(str::to_ascii_lowercase),
             );
-            self.find_variables(directive.children());
+            self.find_variables(directive.children(), seen);
+            if let Some(shared) = directive.shared.as_ref().filter(|it| seen.insert(Rc::as_ptr(it)))
+            {
+                self.find_variables(&shared.directives, seen);
+            }
         }
     }
 
@@ -57,6 +66,7 @@ impl Config<'_, '_> {
             "https" => Piece::ByScheme(&["", "on"]),
             "remote_addr" => Piece::Address,
             "request_method" => Piece::Method,
+            "content_type" | "content_length" => Piece::header(name),
             _ if let Some(rest) = name.strip_prefix("arg_") => Piece::Parameter(rest.into()),
             _ if let Some(rest) = name.strip_prefix("http_") => Piece::header(rest),
             _ if let Some(rest) = name.strip_prefix("cookie_") => Piece::Cookie(rest.into()),
@@ -71,14 +81,14 @@ impl Config<'_, '_> {
     }
 
     /// If the value cannot be known, neither can the variable, and whatever reads it is reported.
-    pub fn set(&mut self, variable: &str, value: &str) -> Result<Option<Action>, Invalid> {
+    pub fn set(&mut self, variable: &str, value: &str) -> Result<Action, Invalid> {
         let name = variable
             .strip_prefix('$')
             .ok_or_else(|| Invalid::new(variable, "is not a variable"))?
             .to_ascii_lowercase();
         let Ok(value) = self.template(value) else {
             self.defined.remove(&name);
-            return Ok(None);
+            return Ok(rules::set_unknown(self.compiler.name(&name)));
         };
         let action = if name == "args" {
             Action::SetQuery(value)
@@ -86,10 +96,10 @@ impl Config<'_, '_> {
             Action::Set(self.compiler.name(&name), value)
         };
         self.defined.insert(name);
-        Ok(Some(action))
+        Ok(action)
     }
 
-    /// A `geo`, or a `map` whose key hopd does not have, gives every request its default.
+    /// A `map` or `geo` whose key hopd does not have gives every request its default, as a guess.
     pub fn map(&mut self, directive: &Directive) -> Option<(Name, Map)> {
         let Some(variable) = directive.words.last().and_then(|it| it.strip_prefix('$')) else {
             self.error(directive, "write it as map KEY $VARIABLE { … }");
@@ -99,12 +109,18 @@ impl Config<'_, '_> {
             (self.compiler.name(variable), Map::default(), Vec::new());
         let key = match directive.arguments()[..] {
             [key, _] if directive.name() == "map" => self.template(key),
-            _ => Err(Invalid("hopd does not read its networks".into())),
+            [ref key @ .., _] if directive.name() == "geo" => self
+                .networks(directive)
+                .map(|it| map.networks = Some(it))
+                .and_then(|()| self.template(key.first().unwrap_or(&"$remote_addr"))),
+            _ => Err(Invalid("it lacks its key".into())),
         };
         let has_key = key
             .map(|it| map.key = it)
             .map_err(|why| {
-                self.warn(directive, format!("${variable} always has its default: {why}"))
+                (map.key, map.networks) = (Piece::Doubt.into(), None);
+                let outcome = "always has its default, and a restriction that reads it applies to every visitor";
+                self.warn(directive, format!("${variable} {outcome}: {why}"))
             })
             .is_ok();
         let has_hostnames = directive.children().iter().any(|it| it.words == ["hostnames"]);
@@ -115,7 +131,7 @@ impl Config<'_, '_> {
                 }
                 continue;
             };
-            if !has_key && key != "default" {
+            if (!has_key || map.networks.is_some()) && key != "default" {
                 continue;
             }
             let value = self.template(value).unwrap_or_else(|why| {
@@ -138,7 +154,9 @@ impl Config<'_, '_> {
                     tests: vec![test],
                     actions,
                 };
-                doubt.iter().for_each(|why| self.warn(entry, rules::disarm(&mut rule, true, why)));
+                if let Some(why) = doubt {
+                    self.warn(entry, rules::disarm(&mut rule, true, &why));
+                }
                 expressions.push(rule);
             } else {
                 let key = key.strip_prefix('\\').unwrap_or(key);
@@ -152,5 +170,21 @@ impl Config<'_, '_> {
             }
         }
         Some((name, Map { expressions: Block::new(expressions), ..map }))
+    }
+
+    fn networks(&self, geo: &Directive) -> Result<Networks<Template>, Invalid> {
+        let mut values = HashMap::new();
+        for entry in geo.children() {
+            let unread = || Invalid::new(&entry.words.join(" "), "is not an entry that hopd reads");
+            let network =
+                |text: &str| values::network(text).map(|it| it.trunc()).map_err(|_| unread());
+            match &entry.words[..] {
+                [key, _] if key == "default" => {}
+                [key, deleted] if key == "delete" => _ = values.remove(&network(deleted)?),
+                [key, value] => _ = values.insert(network(key)?, value.as_str().into()),
+                _ => return Err(unread()),
+            }
+        }
+        Ok(Networks::new(values))
     }
 }
