@@ -270,6 +270,16 @@ impl HostTable {
             }
             repairs[1].set(key, domain.matching);
         }
+        let inherited = self.search_inherited(scopes, name.host(), &mut |file, scope| {
+            let name = Name::of(visit, file.matching, other_name);
+            file.find(scope, name, visit, patterns, location)
+        });
+        if patterns.work().is_exhausted() {
+            return found((Verdict::TooMuchWork, MatchSource::Path));
+        }
+        if let Some(answer) = inherited {
+            return found(answer);
+        }
         repairs[0].set(name.key(), self.matching);
         let search = repaired::RepairSearch { table: self, site, name, repairs };
         found(
@@ -307,10 +317,10 @@ impl HostTable {
         key::write(path, Matching::Exact, &mut scratch.other_name);
         let by_host = statics.at(&scratch.other_name)?;
         let host = scratch.host_of(authority);
-        by_host.for_host(host).filter(|_| self.serves_host(host))
+        if self.serves_host(host) { by_host.for_host(host) } else { by_host.naming(host) }
     }
 
-    /// False for a domain that is removed or not yet verified, where everything answers 404.
+    /// False for a domain that is removed or not yet verified, unless a file names its host.
     pub fn serves_host(&self, host: &[u8]) -> bool {
         !self.site(host).scopes.is_empty()
     }
