@@ -154,7 +154,7 @@ impl Pages {
             let ours =
                 || include_str!("page.html").replace("{title}", title).replace("{body}", body);
             let body = replacement(&format!("{name}.html")).unwrap_or_else(|| ours().into());
-            Page { body: Body::shared(body.clone()), ..Page::new(status, HTML, body) }
+            Page::new(status, HTML, body)
         };
         let notice = |status: u16, title, text| {
             html(&status.to_string(), status, title, &format!("<p>{text}</p>"))

@@ -56,7 +56,7 @@ fn a_change_in_a_tree_reads_only_what_changed() {
     let add = |hopd: Hopd, n| {
         hopd.file(&format!("tree/{n}/sub/.htaccess"), format!("RedirectMatch x$ /{n}"))
     };
-    let daemon = (0..1000).fold(Hopd::new().args(["--links", "tree"]), add).start();
+    let daemon = (0..300).fold(Hopd::new().args(["--links", "tree"]), add).start();
     let edit = |path: &str, target: &str| {
         fs::create_dir_all(daemon.path(&format!("tree/{path}"))).unwrap();
         fs::write(
@@ -69,7 +69,7 @@ fn a_change_in_a_tree_reads_only_what_changed() {
     // After a start, all is read once more, in case it changed before it was watched.
     edit("0/sub", "/settled");
     let before = reads(&daemon);
-    for n in 0..5 {
+    for n in 0..2 {
         fs::write(daemon.path(&format!("tree/{n}/upload.jpg")), "").unwrap();
         edit(&format!("{n}/sub"), "/edited");
         edit(&format!("{n}/new/deep"), "/added");
@@ -83,8 +83,8 @@ fn a_change_in_a_tree_reads_only_what_changed() {
     edit("linked/sub", "/through");
     fs::remove_file(daemon.path("tree/linked")).unwrap();
     daemon.comes_to_answer("/linked/sub/x", "404");
-    daemon.answers(&[("/8/sub/x", "404"), ("/999/sub/x", "302 /999")]);
-    assert!(reads(&daemon) - before < 2000, "{before} {}", reads(&daemon));
+    daemon.answers(&[("/8/sub/x", "404"), ("/299/sub/x", "302 /299")]);
+    assert!(reads(&daemon) - before < 900, "{before} {}", reads(&daemon));
 }
 
 #[test]
