@@ -26,6 +26,8 @@ pub(super) struct Compiler {
     /// The files of a tree repeat the same few expressions thousands of times.
     regexes: HashMap<(String, bool), Result<Arc<Regex>, Inexact>>,
     names: HashMap<String, u32>,
+    /// The last variable that was read though only a module sets it. Whoever warns of it takes it.
+    pub guessed: Option<String>,
 }
 
 /// A test, and why it is only an approximation, if it is. It then holds at least whenever the real one would.
@@ -35,6 +37,7 @@ impl Compiler {
     pub fn new() -> Self {
         Self {
             regexes: HashMap::new(),
+            guessed: None,
             names: HashMap::from([("status".into(), apache::STATUS.id)]),
         }
     }

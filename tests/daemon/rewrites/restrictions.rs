@@ -120,6 +120,9 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
     {
         let file = format!("RewriteEngine on\n{text}\nRedirectMatch 301 . https://n.example/");
         let daemon = Hopd::new().links(".htaccess", file).start();
+        if text.contains("GEOIP_") {
+            daemon.comes_to_log("is set by a module");
+        }
         assert_eq!(
             ["/a/x", "/a/y"].map(|it| daemon.get(it).summary() == REDIRECT),
             *expected,

@@ -157,6 +157,10 @@ impl<'a, 's> File<'a, 's> {
                 _ if open.section.tests.is_empty() => self.directive(line, &name, word, arguments),
                 _ => self.conditional_directive(line, &name, arguments, &open.section),
             };
+            if let Some(name) = self.compiler.guessed.take() {
+                let why = "is set by a module, so a restriction that depends on it applies to every visitor";
+                self.sink.warn(line, Invalid::new(&name, why));
+            }
             if let Err(why) = outcome {
                 self.fail(line, why)?;
             }

@@ -111,6 +111,9 @@ pub(super) fn value_of(name: &str, compiler: &mut Compiler) -> Template {
     let is_of_module = ["SSL_", "GEOIP_", "MM_", "MMDB_", "IP2LOCATION_"]
         .iter()
         .any(|it| upper.trim_start_matches("REDIRECT_").starts_with(it));
+    if is_of_module {
+        compiler.guessed = Some(name.into());
+    }
     let variable = Piece::Variable(environment(name, compiler));
     Template([variable].into_iter().chain(is_of_module.then_some(Piece::Doubt)).collect())
 }

@@ -25,11 +25,13 @@ pub(super) struct Shared {
 }
 
 pub(super) type SharedId = *const Shared;
+/// The id of a [`Scope`], and whether its `if`s switch the headers.
+type Inherited = (usize, bool);
 
 /// What has been compiled. A key has the id of a [`Scope`] if the result depends on what it inherits.
 #[derive(Default)]
 pub(super) struct Compiled {
-    statements: HashMap<(SharedId, Option<(usize, bool)>), Arc<Block>>,
+    statements: HashMap<(SharedId, Option<Inherited>), Arc<Block>>,
     locations: HashMap<(SharedId, usize), Nested>,
     access: HashMap<SharedId, Vec<AccessList>>,
     /// How many times each has had its statements or its locations compiled.
@@ -87,7 +89,7 @@ impl Config<'_, '_> {
             return Arc::clone(known);
         }
         let header_uses = self.header_uses;
-        let directives = self.to_compile(at, shared);
+        let directives = self.count_compilation(at, shared);
         let rules = self.statements_with(directives, &scope.unnamed(), switches_headers);
         let is_independent = self.header_uses == header_uses && !switches_headers;
         let key = (id, inherited.filter(|_| !is_independent));
@@ -106,7 +108,7 @@ impl Config<'_, '_> {
         if let Some(known) = self.compiled.locations.get(&key) {
             return known.clone();
         }
-        let directives = self.to_compile(at, shared);
+        let directives = self.count_compilation(at, shared);
         let nested = self.nested(directives, &scope.unnamed());
         self.compiled.locations.entry(key).or_insert(nested).clone()
     }
@@ -120,9 +122,9 @@ impl Config<'_, '_> {
         self.compiled.access.entry(id).or_insert(lists).clone()
     }
 
-    /// An include that depends on what it inherits is compiled again where that differs. This gives no
-    /// directives once such repeats have reached their limit.
-    fn to_compile<'d>(&mut self, at: &Directive, shared: &'d Rc<Shared>) -> &'d [Directive] {
+    /// An include that depends on what it inherits is compiled again where that differs. Returns the
+    /// directives to compile, which are none once such repeats have reached their limit.
+    fn count_compilation<'d>(&mut self, at: &Directive, shared: &'d Rc<Shared>) -> &'d [Directive] {
         let Compiled { compilations, repeated_bytes, .. } = &mut self.compiled;
         let count = compilations.entry(Rc::as_ptr(shared)).or_default();
         *count += 1;
