@@ -1,9 +1,11 @@
-//! No link holds up the upkeep of the others, and no tenant takes the API's connections.
+//! No link or certificate holds up the others, and no tenant takes the API's connections.
 
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::count;
 use crate::{
+    acme::Pebble,
     database::{api::with_api, seeded_database},
     support::{Client, Daemon, eventually},
 };
@@ -24,6 +26,28 @@ fn a_link_whose_upkeep_fails_is_kept_and_holds_up_no_other() {
 
     postgres.sql("ALTER TABLE link_search DROP CONSTRAINT refuses_one; UPDATE hopd_pending_links SET retry_at = now()");
     eventually("it is indexed too", || count(&postgres, "link_search") == 52);
+}
+
+#[test]
+fn a_certificate_that_cannot_be_stored_or_deleted_holds_up_no_other() {
+    let (pebble, postgres, state) = (Pebble::new(), seeded_database(), TempDir::new().unwrap());
+    postgres.sql(&format!(
+        "ALTER TABLE hopd_acme ADD CONSTRAINT refuses_one CHECK (name <> 'a.example');
+         INSERT INTO hopd_acme VALUES ('https://localhost:{}/dir', 'obsolete.example', 1, '{{}}');
+         CREATE TABLE keeps_it (authority text, name text, FOREIGN KEY (authority, name) REFERENCES hopd_acme);
+         INSERT INTO keeps_it SELECT authority, name FROM hopd_acme;
+         INSERT INTO domains (hostname, verified_at) VALUES ('a.example', now()), ('b.example', now())",
+        pebble.port
+    ));
+    let replica = pebble.validating(postgres.replica(), state.path()).start();
+    pebble.comes_to_serve(&replica, "b.example");
+    replica.comes_to_log("an obsolete certificate cannot be deleted");
+
+    postgres.sql("ALTER TABLE hopd_acme DROP CONSTRAINT refuses_one; DROP TABLE keeps_it");
+    pebble.comes_to_serve(&replica, "a.example");
+    eventually("it is deleted", || {
+        count(&postgres, "hopd_acme WHERE name = 'obsolete.example'") == 0
+    });
 }
 
 fn start_call(replica: &Daemon, secret: &str, path: &str) -> Client {
