@@ -54,20 +54,6 @@ async fn version(client: &Client) -> Result<i32, tokio_postgres::Error> {
         .try_get(0)
 }
 
-/// Whether the schema has the `headers` columns.
-pub(super) async fn has_headers(client: &Client) -> Result<bool, tokio_postgres::Error> {
-    const ADDED_IN: i32 = 8;
-    Ok(version(client).await? >= ADDED_IN)
-}
-
-/// Whether the database is hopd's own, and has every migration. This looks for a table of the last one.
-pub async fn is_current(client: &Client) -> Result<bool, tokio_postgres::Error> {
-    client
-        .query_typed_one("SELECT to_regclass('console_sessions') IS NOT NULL", &[])
-        .await?
-        .try_get(0)
-}
-
 /// Fails unless visitors can be served. A schema that is not whole is no mismatch, since a restore
 /// may yet end.
 pub(super) async fn check(client: &Client) -> anyhow::Result<()> {
