@@ -50,7 +50,7 @@ impl Gatekeeper for GateResults {
         let facts = Facts { is_returning: self.is_returning, rotation: None };
         let mut chosen = link.program.choose(visit, key, facts);
         let advances_rotation = chosen == Err(Missing::Rotation);
-        if chosen != Err(Missing::Returning)
+        if !matches!(chosen, Err(Missing::Returning | Missing::Work))
             && (advances_rotation || gates.password || gates.click_limit)
         {
             let check = GateCheck {
@@ -59,12 +59,12 @@ impl Gatekeeper for GateResults {
                 is_dry_run: visit.method == Method::Head,
             };
             let rotation = Some(self.pass(check)?);
-            chosen =
-                chosen.or_else(|_| link.program.choose(visit, key, Facts { rotation, ..facts }));
+            chosen = chosen.or_else(|_| link.program.choose_arm(visit, key, rotation));
         }
         match chosen {
             Ok(chosen) => Ok(chosen.unwrap_or((Choice::Own, link.target))),
             Err(Missing::Returning) => Err(Verdict::Ask(GateQuestion::IsReturning)),
+            Err(Missing::Work) => Err(Verdict::TooMuchWork),
             // This cannot happen, since a missing rotation was supplied above.
             Err(Missing::Rotation) => Err(Verdict::Unavailable),
         }

@@ -91,18 +91,19 @@ pub(super) fn add_pieces<'a>(
     }
     let Parts { base, query: own, fragment } = Parts::of(location);
     let (end, fragment_len) = (location.len() - fragment.len(), fragment.len());
-    let taken: SmallVec<[u64; 32]> = query::pieces(own)
+    let mut taken: SmallVec<[u64; 32]> = query::pieces(own)
         .map(|piece| piece.name)
         .chain(withheld.iter().copied())
         .map(query::digest)
         .collect();
+    taken.sort_unstable();
     let mut separator: &[u8] = match own.last() {
         None if base.len() == end => b"?",
         None | Some(b'&') => b"",
         Some(_) => b"&",
     };
     for piece in pieces {
-        if taken.is_empty() || !taken.contains(&query::digest(piece.name)) {
+        if taken.is_empty() || taken.binary_search(&query::digest(piece.name)).is_err() {
             location.extend_from_slice(separator);
             append_encoded(piece.whole, NOT_IN_HEADER, location);
             separator = b"&";

@@ -78,6 +78,11 @@ pub trait Visitor {
         false
     }
 
+    /// Counts the work of testing conditions. Returns `None` once the request has had its share.
+    fn spend(&self, _steps: usize) -> Option<()> {
+        Some(())
+    }
+
     fn agent(&self) -> Agent {
         Agent::default()
     }

@@ -185,7 +185,9 @@ impl<'a> RequestHandler<'a> {
             policy: DomainPolicy::NONE,
             added: Some(self.added),
         };
-        let (decision, mut tier) = match self.search(&visit, &visitor, pending) {
+        let found = self.search(&visit, &visitor, pending);
+        self.scratch.add_to_turn(&mut visitor.memo.work.borrow_mut());
+        let (decision, mut tier) = match found {
             Ok(found) => found,
             Err(NoDecision::Waiting) => return None,
             Err(NoDecision::Unavailable) => return Some((Answer::unavailable(pages), Tier::None)),
@@ -220,11 +222,11 @@ impl<'a> RequestHandler<'a> {
             _ => {}
         }
         match (decision.matched, &mut self.recorder) {
-            (MatchSource::Nothing, _) if method.is_get_or_head() => {
-                // Visits to an erased domain must not bring its paths back.
-                if !self.table.is_withheld(authority) {
-                    self.metrics.unknown_paths.count(authority, path)
-                }
+            // Visits to an erased domain must not bring its paths back.
+            (MatchSource::Nothing, _)
+                if method.is_get_or_head() && !self.table.is_withheld(authority) =>
+            {
+                self.metrics.unknown_paths.count(authority, path)
             }
             (_, Some(recorder)) if method != Method::Head && !gate_results.is_repeat() => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);

@@ -109,6 +109,11 @@ impl Scratch {
     }
 
     #[inline(always)]
+    pub fn add_to_turn(&mut self, work: &mut WorkBudget) {
+        self.patterns.work().add_to_turn(work);
+    }
+
+    #[inline(always)]
     pub fn has_used_its_turn(&self) -> bool {
         self.patterns.has_used_its_turn()
     }

@@ -18,7 +18,10 @@ pub use salts::{Salt, Salts};
 
 use crate::{
     http::{REFERRER_FIELD, Request, TrustedProxies},
-    link::{Agent, GeoLevel, Method, Note, Visitor, host, referrer_host, zone_named},
+    link::{
+        Agent, GeoLevel, Method, Note, Visitor, host, pattern::WorkBudget, referrer_host,
+        zone_named,
+    },
 };
 
 /// One thread's cache of classified user agents and loaded time zones, kept between requests.
@@ -50,6 +53,8 @@ pub struct Memo<'a> {
     locations: [OnceCell<&'a str>; 3],
     language: OnceCell<&'a [u8]>,
     posted_referrer: OnceCell<Option<Vec<u8>>>,
+    /// The work of testing conditions on this request.
+    pub work: RefCell<WorkBudget>,
 }
 
 impl RequestVisitor<'_> {
@@ -160,6 +165,10 @@ impl Visitor for RequestVisitor<'_> {
 
     fn language(&self) -> &[u8] {
         self.memo.language.get_or_init(|| (self.read_language)(self.request.accept_language))
+    }
+
+    fn spend(&self, steps: usize) -> Option<()> {
+        self.memo.work.borrow_mut().spend(steps)
     }
 
     fn referrer_host(&self) -> &[u8] {

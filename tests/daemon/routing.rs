@@ -390,3 +390,26 @@ pub fn a_browser_or_a_phone_with_a_name_like_a_bots_is_let_in() {
         assert_eq!(daemon.visit("/a", &[&agent]).status, status, "{agent}");
     }
 }
+
+#[test]
+fn a_links_rules_are_held_to_the_work_limit() {
+    let values = |form: &str| Vec::from_iter((0..100).map(|it| form.replace('N', &it.to_string())));
+    let link = |source: &str, when: serde_json::Value| {
+        let rules = vec![serde_json::json!({"when": when, "target": "/ruled"}); 100];
+        serde_json::json!({"source": source, "target": "/own", "forward_query": false, "rules": rules})
+    };
+    let links = serde_json::json!([
+        link("accept", serde_json::json!({"accept": values("a/N")[..10]})),
+        link("query", serde_json::json!({"query": {"q": values("N")}})),
+    ]);
+    let daemon = Hopd::new().links("links.json", links.to_string()).start();
+    let accepting = |types: &str| daemon.visit("/accept", &[&format!("Accept: {types}")]).summary();
+    assert_eq!(
+        accepting("text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
+        "302 /own"
+    );
+    assert_eq!(accepting(&"a/1;q=0.1,text/html,".repeat(2000)), "414");
+    let (long, repeated) =
+        (format!("/query?id={}&q=x", "x".repeat(8000)), format!("/query?{}", "q=x&".repeat(4000)));
+    daemon.answers(&[("/query?q=7", "302 /ruled"), (&long, "302 /own"), (&repeated, "414")]);
+}

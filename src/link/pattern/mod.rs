@@ -22,7 +22,7 @@ pub use work::WorkBudget;
 use super::{
     Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     forward,
-    routing::{Choice, Conditions, Facts, Program, conditions_hold},
+    routing::{Choice, Conditions, conditions_hold},
 };
 
 /// Captures live on the stack, so a rule has at most this many.
@@ -135,10 +135,7 @@ impl Pattern {
         scratch: &mut MatchBuffers,
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
-        let holds = || {
-            conditions_hold(&self.conditions.compiled, Program::default(), visit, Facts::default())
-                == Ok(true)
-        };
+        let holds = || conditions_hold(&self.conditions.compiled, visit);
         let verdict = self.apply(visit, subject, holds, &mut scratch.expressions, location)?;
         if matches!(verdict, Verdict::Redirect(..))
             && self.is_endless(visit, kind, location, scratch)

@@ -4,10 +4,12 @@
 //! snapshot is kept ([`program`]). The caches, Redis and the dump therefore hold only bytes.
 
 mod choice;
+mod conditions;
 mod program;
 pub(super) mod sticky;
 mod written;
 
 pub use choice::{Choice, Mark, Route};
-pub use program::{Facts, Missing, Program, conditions_hold, geo_levels_in};
+pub use conditions::{Facts, Missing, conditions_hold, geo_levels_in};
+pub use program::Program;
 pub use written::{Conditions, MAX_RULES, Rule, Split, compile, routes};

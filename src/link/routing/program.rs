@@ -4,14 +4,15 @@
 //! rule is its conditions, each a tag byte followed by a body of its own. The body of a split's arm
 //! is its weight. Malformed bytes match no visitor.
 
-use super::{Choice, Mark, Route, sticky};
-use crate::link::{
-    GeoLevel, Note, Visit, accept, language,
-    packing::{items, take, take_array},
-    query,
+use super::{
+    Choice, Mark, Route,
+    conditions::{ConditionKind, Facts, Missing, Tester, conditions, geo_levels_in},
+    sticky,
 };
-
-pub(super) const MINUTES_A_DAY: u16 = 24 * 60;
+use crate::link::{
+    GeoLevel, Note, Visit,
+    packing::{take, take_array},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum StepKind {
@@ -21,59 +22,6 @@ pub(super) enum StepKind {
     Fallback,
     /// An arm of a weighted split that is sticky.
     Sticky,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum ConditionKind {
-    Language,
-    Referrer,
-    Query,
-    Utm,
-    Device,
-    Browser,
-    Os,
-    Time,
-    Country,
-    Region,
-    City,
-    Returning,
-    Accept,
-}
-
-impl ConditionKind {
-    /// Each kind with its name in JSON. The index is the kind's tag, and conditions are tested in
-    /// this order. Tags are stored, so a new kind goes last.
-    pub const ALL: [(Self, &str); 13] = [
-        (Self::Language, "language"),
-        (Self::Referrer, "referrer"),
-        (Self::Query, "query"),
-        (Self::Utm, "utm"),
-        (Self::Device, "device"),
-        (Self::Browser, "browser"),
-        (Self::Os, "os"),
-        (Self::Time, "time"),
-        (Self::Country, "country"),
-        (Self::Region, "region"),
-        (Self::City, "city"),
-        (Self::Returning, "returning"),
-        (Self::Accept, "accept"),
-    ];
-}
-
-/// What routing may need to know that is not in the request. Each field is `None` until the backend
-/// has supplied it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Facts {
-    pub is_returning: Option<bool>,
-    /// How many visitors a sequential split has served before this one.
-    pub rotation: Option<u64>,
-}
-
-/// Which of the [`Facts`] is needed before a target can be chosen.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Missing {
-    Returning,
-    Rotation,
 }
 
 /// A link's compiled rules, split and fallback. Empty for a link that has none.
@@ -163,29 +111,18 @@ impl<'a> Program<'a> {
     }
 
     pub fn asks_if_returning(self) -> bool {
-        self.steps(StepKind::Rule)
-            .flat_map(|rule| conditions(rule.body))
-            .any(|(kind, _)| kind == Some(ConditionKind::Returning))
+        self.conditions_of(ConditionKind::Returning).next().is_some()
+    }
+
+    /// The body of each condition of this kind, in all the rules.
+    pub(super) fn conditions_of(self, kind: ConditionKind) -> impl Iterator<Item = &'a [u8]> {
+        let all = self.steps(StepKind::Rule).flat_map(|rule| conditions(rule.body));
+        all.filter(move |it| it.0 == Some(kind)).map(|(_, body)| body)
     }
 
     /// The geo levels (country, region or city) that the program's rules test.
     pub fn geo_levels(self) -> impl Iterator<Item = GeoLevel> {
         self.steps(StepKind::Rule).flat_map(|rule| geo_levels_in(rule.body))
-    }
-
-    /// Whether the visitor asks for one of the `listed` media types, and wants no other that the
-    /// link offers more. The link's own target is taken to offer HTML.
-    fn is_preferred(self, listed: &[u8], visit: &Visit) -> bool {
-        visit.added.inspect(|it| it.vary_by("Accept"));
-        let header = visit.visitor.header("accept");
-        let best_of =
-            |types| items(types).map(|it| accept::weight(header, it, false)).fold(0.0, f32::max);
-        let all = self.steps(StepKind::Rule).flat_map(|rule| conditions(rule.body));
-        let offers = all
-            .filter(|(kind, _)| *kind == Some(ConditionKind::Accept))
-            .map(|(_, types)| best_of(types));
-        let own = best_of(listed);
-        own > 0.0 && own >= offers.fold(accept::weight(header, b"text/html", true), f32::max)
     }
 
     /// Chooses the first rule that matches, or else an arm of the split, or else the fallback.
@@ -196,12 +133,23 @@ impl<'a> Program<'a> {
         key: &[u8],
         facts: Facts,
     ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
+        let mut tester = Tester::new(self, visit, facts);
         for rule in self.steps(StepKind::Rule) {
-            if conditions_hold(rule.body, self, visit, facts)? {
+            if tester.all_hold(rule.body)? {
                 return Ok(Some((rule.as_rule(), rule.target)));
             }
             visit.visitor.note(Note::RuleFailed(rule.index));
         }
+        self.choose_arm(visit, key, facts.rotation)
+    }
+
+    /// The rest of [`choose`](Self::choose), for a visitor whom no rule takes.
+    pub fn choose_arm(
+        self,
+        visit: &Visit,
+        key: &[u8],
+        rotation: Option<u64>,
+    ) -> Result<Option<(Choice, &'a [u8])>, Missing> {
         let (mut weighted, mut sequential) =
             (self.weighted_arms(), self.steps(StepKind::Sequential));
         let arm = match (
@@ -209,7 +157,7 @@ impl<'a> Program<'a> {
             sequential.clone().count() as u64,
         ) {
             (0, 0) => None,
-            (0, arms) => sequential.nth((facts.rotation.ok_or(Missing::Rotation)? % arms) as usize),
+            (0, arms) => sequential.nth((rotation.ok_or(Missing::Rotation)? % arms) as usize),
             _ if let Some(arm) = self.remembered_arm(visit, key) => Some(arm),
             (total, _) => {
                 let (draw, mut reached) = (visit.visitor.random_below(total), 0);
@@ -223,102 +171,4 @@ impl<'a> Program<'a> {
             || self.steps(StepKind::Fallback).next().map(|step| (Choice::Fallback, step.target));
         Ok(arm.map(|arm| (self.as_arm(arm), arm.target)).or_else(fallback))
     }
-}
-
-/// Iterates over a rule's compiled conditions: each one's kind (`None` if unknown) and body.
-fn conditions(mut compiled: &[u8]) -> impl Iterator<Item = (Option<ConditionKind>, &[u8])> {
-    std::iter::from_fn(move || {
-        let [tag] = take_array(&mut compiled)?;
-        Some((
-            ConditionKind::ALL.get(usize::from(tag)).map(|(kind, _)| *kind),
-            take(&mut compiled).unwrap_or_default(),
-        ))
-    })
-}
-
-pub fn geo_levels_in(compiled: &[u8]) -> impl Iterator<Item = GeoLevel> {
-    conditions(compiled).filter_map(|(kind, _)| match kind? {
-        ConditionKind::Country => Some(GeoLevel::Country),
-        ConditionKind::Region => Some(GeoLevel::Region),
-        ConditionKind::City => Some(GeoLevel::City),
-        _ => None,
-    })
-}
-
-/// `program` is the one that the conditions are part of, if any.
-pub fn conditions_hold(
-    compiled: &[u8],
-    program: Program,
-    visit: &Visit,
-    facts: Facts,
-) -> Result<bool, Missing> {
-    let visitor = visit.visitor;
-    for (kind, body) in conditions(compiled) {
-        let lists = |value: &[u8]| items(body).any(|listed| is_same_text(listed, value));
-        let holds = match kind {
-            Some(ConditionKind::Language) => {
-                items(body).any(|listed| language::covers(listed, visitor.language()))
-            }
-            Some(ConditionKind::Referrer) => lists(visitor.referrer_host()),
-            Some(ConditionKind::Query | ConditionKind::Utm) => has_parameters(body, visit.query),
-            Some(ConditionKind::Device) => lists(visitor.agent().device.as_bytes()),
-            Some(ConditionKind::Browser) => lists(visitor.agent().browser.as_bytes()),
-            Some(ConditionKind::Os) => lists(visitor.agent().os.as_bytes()),
-            Some(ConditionKind::Time) => is_in_window(body, visit).unwrap_or(false),
-            Some(ConditionKind::Country) => {
-                lists(visitor.location_at(GeoLevel::Country).as_bytes())
-            }
-            Some(ConditionKind::Region) => lists(visitor.location_at(GeoLevel::Region).as_bytes()),
-            Some(ConditionKind::City) => {
-                // DB-IP adds the district, as in "London (Soho)".
-                let city = visitor.location_at(GeoLevel::City);
-                lists(city.as_bytes())
-                    || city.split_once(" (").is_some_and(|(city, _)| lists(city.as_bytes()))
-            }
-            Some(ConditionKind::Returning) => {
-                body == [u8::from(facts.is_returning.ok_or(Missing::Returning)?)]
-            }
-            Some(ConditionKind::Accept) => program.is_preferred(body, visit),
-            None => false,
-        };
-        if !holds {
-            visitor.note(Note::ConditionFailed(
-                kind.map_or("", |kind| ConditionKind::ALL[kind as usize].1),
-            ));
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-fn is_same_text(lower_case: &[u8], text: &[u8]) -> bool {
-    if text.is_ascii() {
-        return lower_case.eq_ignore_ascii_case(text);
-    }
-    std::str::from_utf8(text).is_ok_and(|text| text.to_lowercase().as_bytes() == lower_case)
-}
-
-fn has_parameters(mut body: &[u8], sent: &[u8]) -> bool {
-    std::iter::from_fn(|| take(&mut body).zip(take(&mut body))).all(|(name, values)| {
-        let mut named = query::pieces(sent)
-            .filter(|it| query::decoded(it.name).eq(name.iter().copied()) && it.is_valid());
-        named.any(|piece| {
-            let value: smallvec::SmallVec<[u8; 128]> =
-                query::decoded(piece.value.unwrap_or_default()).collect();
-            values.is_empty() || items(values).any(|listed| is_same_text(listed, &value))
-        })
-    })
-}
-
-/// Whether the visit falls in a time window. The weekday tested is the current local one, even in
-/// an overnight window that began yesterday. `None` if the body is malformed or the zone is
-/// unknown.
-fn is_in_window(mut body: &[u8], visit: &Visit) -> Option<bool> {
-    let [days] = take_array(&mut body)?;
-    let [from, to] = [take_array(&mut body)?, take_array(&mut body)?].map(u16::from_le_bytes);
-    let local = visit.visitor.zone(body)?.to_datetime(visit.now.timestamp());
-    let minute = local.hour() as u16 * 60 + local.minute() as u16;
-    let is_in_hours =
-        if from <= to { (from..to).contains(&minute) } else { !(to..from).contains(&minute) };
-    Some(is_in_hours && days & 1 << local.weekday().to_monday_zero_offset() != 0)
 }

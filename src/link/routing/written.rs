@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::{
     Choice,
-    program::{ConditionKind, MINUTES_A_DAY, Program, StepKind},
+    conditions::{ConditionKind, MINUTES_A_DAY},
+    program::{Program, StepKind},
 };
 use crate::link::{
     Agent, Invalid, Target,
