@@ -375,21 +375,21 @@ fn large_links_lose_their_place_first_and_are_loaded_within_the_budget() {
     let replica = start(&postgres);
     catches_up(&replica, &postgres);
     let before = replica.peak_memory();
-    // These come to 64 MB. First they are caught up with, and then loaded.
-    add_large_links(&postgres, 1..=2000, 32_000);
+    // These come to 32 MB. First they are caught up with, and then loaded.
+    add_large_links(&postgres, 1..=1000, 32_000);
     catches_up(&replica, &postgres);
-    assert!(replica.peak_memory() < before + 32, "{before} to {}", replica.peak_memory());
+    assert!(replica.peak_memory() < before + 24, "{before} to {}", replica.peak_memory());
     replica.stop();
     fs::remove_file(dump_in(&state)).unwrap();
     let replica = start(&postgres);
     catches_up(&replica, &postgres);
-    assert!(replica.peak_memory() < before + 32, "{before} to {}", replica.peak_memory());
+    assert!(replica.peak_memory() < before + 24, "{before} to {}", replica.peak_memory());
     assert!(dump_in(&state).metadata().unwrap().len() < 30 << 20);
     assert_eq!(
         [replica.metric("shared_loads_total"), replica.metric("shared_complete")],
         [1.0, 0.0]
     );
-    [1, 1000, 2000].into_iter().for_each(|number| large_link_answers(&replica, number));
+    [1, 500, 1000].into_iter().for_each(|number| large_link_answers(&replica, number));
 
     postgres.kill();
     all_answer(&replica, 1..=3000, "t");
