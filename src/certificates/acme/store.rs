@@ -81,7 +81,9 @@ impl Store {
     /// `None` if the records are in the state directory alone.
     fn database(&self) -> anyhow::Result<Option<&Session>> {
         let Some(session) = &self.session else { return Ok(None) };
-        let schema = session.schema().context("the database has not been reached yet")?;
+        let schema = session
+            .schema()
+            .context("the database has not been reached yet, or needs `hopd migrate`")?;
         Ok(schema.read_only_reason().is_none().then_some(session))
     }
 

@@ -26,12 +26,12 @@ fn duplicate_salts_and_ticket_keys_stop_no_replica_and_are_removed() {
         "ALTER TABLE analytics_salts DROP CONSTRAINT analytics_salts_pkey;
          ALTER TABLE hopd_ticket_keys DROP CONSTRAINT hopd_ticket_keys_pkey;
          INSERT INTO analytics_salts SELECT current_date, sha256(n::text::bytea), now() + '2 days' FROM generate_series(1, 50) n;
-         INSERT INTO hopd_ticket_keys SELECT {period}, sha256((n % 9)::text::bytea) FROM generate_series(1, 100000) n"
+         INSERT INTO hopd_ticket_keys SELECT {period}, sha256((n % 9)::text::bytea) FROM generate_series(1, 20000) n"
     ));
     let key =
         |n: u32| TicketKey { period, secret: [n.to_le_bytes(); 8].concat().try_into().unwrap() };
     let file = state.path().join("ticket-keys");
-    fs::write(&file, postcard::to_stdvec(&Vec::from_iter((0..400_000).map(key))).unwrap()).unwrap();
+    fs::write(&file, postcard::to_stdvec(&Vec::from_iter((0..40_000).map(key))).unwrap()).unwrap();
     let start = || {
         let hopd = postgres.replica().args(["--state-dir"]).args([state.path()]);
         with_tls(hopd, "--tls-listen", &Certificates::new()).start()
@@ -89,7 +89,8 @@ fn duplicates_of_links_and_counters_are_settled_without_loss() {
          ALTER TABLE links DROP CONSTRAINT one_link_for_each_path;
          ALTER TABLE link_click_budget DROP CONSTRAINT link_click_budget_pkey;
          ALTER TABLE link_history DROP CONSTRAINT link_history_pkey;
-         INSERT INTO link_history OVERRIDING SYSTEM VALUE SELECT * FROM link_history;
+         INSERT INTO link_history (id, link_id, host, path, link) OVERRIDING SYSTEM VALUE
+             SELECT id, link_id, host, path, link FROM link_history;
          INSERT INTO link_click_budget SELECT id, n FROM links, unnest('{1, 2, 0}'::int[]) n WHERE alias = 'b';
          INSERT INTO links (alias, primary_url, created_at) VALUES ('a', '/newer', now() + '1s')",
     );

@@ -18,7 +18,8 @@ use crate::{
     tls::with_tls,
 };
 
-const EMPTY_THE_SCHEMA: &str = "DROP SCHEMA public CASCADE; CREATE SCHEMA public";
+const EMPTY_THE_SCHEMA: &str =
+    "LOCK hopd_migrations; DROP SCHEMA public CASCADE; CREATE SCHEMA public";
 
 /// It looks every link up, and so has nothing but the database to go by.
 fn start(postgres: &Postgres) -> Daemon {
@@ -37,7 +38,7 @@ fn with_links(postgres: Postgres) -> Postgres {
 
 fn empty_the_tables(postgres: &Postgres) -> String {
     let all = tables(postgres).join(", ");
-    format!("BEGIN; ALTER TABLE links DISABLE TRIGGER USER; ALTER TABLE domains DISABLE TRIGGER USER; TRUNCATE {all};
+    format!("BEGIN; LOCK hopd_migrations; ALTER TABLE links DISABLE TRIGGER USER; ALTER TABLE domains DISABLE TRIGGER USER; TRUNCATE {all};
         ALTER TABLE links ENABLE TRIGGER USER; ALTER TABLE domains ENABLE TRIGGER USER; COMMIT")
 }
 
