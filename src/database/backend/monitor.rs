@@ -42,11 +42,11 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     let (monitor, mut is_first_attempt) = (&backend.monitor, true);
     loop {
         let Err(error) = attempt(backend).await;
-        // Once the database has worked, a missing schema is more likely a restore under way than a
-        // mistake.
-        let is_wrong_schema = error
-            .downcast_ref()
-            .is_some_and(|it: &SchemaMismatch| it.is_newer || !monitor.has_worked());
+        // Once the database has worked, for this process or for the one that wrote the dump, a missing
+        // schema is more likely a restore under way than a mistake.
+        let is_known = monitor.has_worked() || backend.identity.borrow().is_some();
+        let is_wrong_schema =
+            error.downcast_ref().is_some_and(|it: &SchemaMismatch| it.is_newer || !is_known);
         if is_wrong_schema
             || (is_first_attempt && !monitor.has_worked() && Servers::is_misconfigured(&error))
         {

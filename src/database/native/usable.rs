@@ -65,8 +65,9 @@ impl Need {
     fn statements(self) -> &'static [String] {
         static WHOLE: LazyLock<[String; 2]> =
             LazyLock::new(|| [verdict_sql(OLDEST_SERVED, i32::MAX), RAISE_VERDICT.into()]);
-        static CURRENT: LazyLock<[String; 2]> =
-            LazyLock::new(|| [verdict_sql(VERSION, VERSION), RAISE_VERDICT.into()]);
+        static CURRENT: LazyLock<[String; 3]> = LazyLock::new(|| {
+            [verdict_sql(VERSION, VERSION), RAISE_VERDICT.into(), LOCK_IN_ORDER.into()]
+        });
         match self {
             Self::Whole => &*WHOLE,
             Self::Current => &*CURRENT,
@@ -111,6 +112,10 @@ impl Unusable {
 
 const RAISE_VERDICT: &str = "DO $$ DECLARE verdict text := current_setting('hopd.unusable'); BEGIN
     IF verdict <> '' THEN RAISE '%', substr(verdict, 6) USING ERRCODE = left(verdict, 5); END IF; END $$";
+
+/// To drop a foreign key, a restore locks its table and then the one that it refers to. A transaction
+/// that read `domains` before `links` would deadlock with that, and PostgreSQL might fail the restore.
+const LOCK_IN_ORDER: &str = "LOCK link_click_budget, links IN ACCESS SHARE MODE";
 
 pub(super) const HAS_PG_RESTORE: &str = "EXISTS (SELECT FROM pg_stat_get_activity(NULL)
     WHERE application_name = 'pg_restore' AND datid = (SELECT oid FROM pg_database WHERE datname = current_database()))";

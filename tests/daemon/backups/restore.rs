@@ -191,3 +191,32 @@ fn a_restore_cannot_begin_between_the_check_and_a_write() {
         edit.join().unwrap();
     });
 }
+
+#[test]
+fn a_call_holds_no_table_that_dropping_a_foreign_key_needs_next() {
+    let postgres = seeded_database();
+    let replica = start(&postgres);
+    comes_to_hear(&replica);
+    let mut restorer = postgres.begin("LOCK links");
+    std::thread::scope(|scope| {
+        scope.spawn(|| call(&replica, "GET", "/links/a", Value::Null));
+        eventually("the call waits", || count(&postgres, "pg_locks WHERE NOT granted") > 0);
+        restorer.batch_execute("SET lock_timeout = 900; LOCK domains; COMMIT").unwrap();
+    });
+}
+
+#[test]
+fn a_replica_that_restarts_while_the_database_is_empty_serves_its_dump() {
+    let (postgres, state) = (seeded_database(), tempfile::TempDir::new().unwrap());
+    let start = || postgres.replica().args(["--state-dir"]).args([state.path()]).start();
+    let first = start();
+    comes_to_hear(&first);
+    first.answers(&[("/a", "302 /1")]);
+    first.stop();
+    postgres.sql(EMPTY_THE_SCHEMA);
+    let second = start();
+    second.comes_to_log("no hopd schema");
+    second.answers(&[("/a", "302 /1")]);
+    postgres.hopd(&["migrate"]).ok();
+    second.comes_to_answer("/a", "404");
+}
