@@ -9,6 +9,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::OnceLock,
 };
 
 use postgres::{NoTls, SimpleQueryMessage};
@@ -114,13 +115,30 @@ impl Postgres {
         let mut postgres =
             Self { process: None, port: free_port(), directory: TempDir::new().unwrap() };
         Self::hand_over(postgres.directory.path());
-        let mut initdb = postgres.program("initdb");
+        static TEMPLATE: OnceLock<PathBuf> = OnceLock::new();
+        let template = TEMPLATE.get_or_init(|| postgres.make_template());
+        copy_whole(template, &postgres.directory.path().join("data"));
+        postgres.start();
+        postgres
+    }
+
+    /// Copying a data directory takes a tenth of the time of making one.
+    fn make_template(&self) -> PathBuf {
+        let mut initdb = self.program("initdb");
         let output = initdb
             .args(["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"])
             .output();
         assert!(output.as_ref().is_ok_and(|it| it.status.success()), "{output:?}");
-        postgres.start();
-        postgres
+        let version = crc32fast::hash(initdb.get_program().as_encoded_bytes());
+        let (made, kept) =
+            (self.directory.path().join("data"), Path::new(env!("CARGO_TARGET_TMPDIR")));
+        let (staged, template) =
+            (TempDir::new_in(kept).unwrap(), kept.join(format!("postgres-{version:x}")));
+        copy_whole(&made, &staged.path().join("data"));
+        // This fails if an earlier run has left one, which is just as good.
+        _ = fs::rename(staged.path().join("data"), &template);
+        fs::remove_dir_all(made).unwrap();
+        template
     }
 
     pub fn standby_of(primary: &Self) -> Self {
@@ -248,6 +266,11 @@ impl Postgres {
             .env("HOPD_REDIS_TIMEOUT", "200ms")
             .env("HOPD_CACHE_MEMORY", "1MiB")
     }
+}
+
+/// Keeps owners and modes too.
+fn copy_whole(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
 }
 
 pub struct Redis {
