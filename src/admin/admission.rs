@@ -15,6 +15,8 @@ use crate::{database::Caller, system::memory};
 
 /// Any link that people write fits in this.
 pub(super) const SMALL_BODY_BYTES: usize = 16 << 10;
+/// The most that any call takes.
+pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
 const LARGE_ANSWER_BYTES: usize = 256 << 10;
 const MAX_LARGE_BODIES: usize = 4;
 /// An answer can have several MiB, and is held until its caller has read it.
@@ -45,18 +47,23 @@ impl Admission {
         let call = self.calls.take(caller).await;
         let (parts, body) = request.into_parts();
         // A body need not declare its length, so only reading tells whether it is small.
-        let (mut start, mut len, mut rest) = (Vec::new(), 0, body.into_data_stream().fuse());
-        while len <= SMALL_BODY_BYTES
-            && start.last().is_none_or(Result::is_ok)
-            && let Some(chunk) = rest.next().await
+        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+        let (mut held, mut failure) =
+            (Held { answer: Bytes::new(), _call: call, large_body: None }, None);
+        while bytes.len() <= MAX_BODY_BYTES
+            && failure.is_none()
+            && let Some(chunk) = chunks.next().await
         {
-            len += chunk.as_ref().map_or(0, Bytes::len);
-            start.push(chunk);
+            match chunk {
+                Ok(chunk) => bytes.extend_from_slice(&chunk),
+                Err(error) => failure = Some(Err(error)),
+            }
+            if bytes.len() > SMALL_BODY_BYTES && held.large_body.is_none() {
+                held.large_body = Some(self.large_bodies.take(caller).await);
+            }
         }
-        let large_body =
-            if len > SMALL_BODY_BYTES { Some(self.large_bodies.take(caller).await) } else { None };
-        let mut held = Held { answer: Bytes::new(), _call: call, large_body };
-        let body = Body::from_stream(stream::iter(start).chain(rest));
+        // The handler refuses a body that is broken or too long. It takes a single chunk without a copy.
+        let body = Body::from_stream(stream::iter([Ok(bytes)].into_iter().chain(failure)));
         let (parts, body) = answer(Request::from_parts(parts, body)).await.into_parts();
         // Every handler's body is whole and in memory, so this cannot fail.
         held.answer = body::to_bytes(body, usize::MAX).await.unwrap_or_default();

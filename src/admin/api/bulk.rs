@@ -20,7 +20,6 @@ use crate::{
 };
 
 const MAX_LINKS: usize = 10_000;
-pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
 /// As much as the body of a call for one link.
 const MAX_LINK_BYTES: usize = 2 << 20;
 /// The answer adds each link's defaults to what was sent, and percent-encoding can triple a target.

@@ -36,6 +36,7 @@ pub(super) use self::{
 use super::{
     Admin, Replica,
     access::{Access, Refusal, unchecked},
+    admission::MAX_BODY_BYTES,
     call::CALL_TIMEOUT,
 };
 
@@ -72,7 +73,7 @@ pub(super) fn routes(Admin { access, replica, caches, certificates, .. }: &Admin
 }
 
 fn database_routes(replica: Arc<Replica>) -> Router {
-    let bulk = post(bulk::add).layer(DefaultBodyLimit::max(bulk::MAX_BODY_BYTES));
+    let bulk = post(bulk::add).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     Router::new()
         .route("/links", get(links::list).post(links::add))
         .route("/links/{source}", get(links::get).patch(links::set).delete(links::remove))

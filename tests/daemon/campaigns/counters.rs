@@ -59,7 +59,7 @@ fn an_export_from_before_the_limit_does_not_reopen_a_spent_link() {
     let export = run(&postgres, "export");
     run(&postgres, "link set a --max-clicks 2");
     use_up(&replica, 1);
-    for deletion in ["SELECT", "DELETE FROM links"] {
+    for deletion in ["SELECT 1", "DELETE FROM links"] {
         postgres.sql(deletion);
         postgres.call(&["import", "--replace", "all.jsonl"]).file("all.jsonl", &export).run().ok();
         assert_eq!(json_of(&postgres, "link get a")["max_clicks"], 2);

@@ -155,7 +155,7 @@ fn erasing_a_domain_leaves_only_its_name() {
     replica.comes_to_answer("rival.example/", "404");
     replica.answers(&[("rival.example/a", "404")]);
     let everything = postgres.sql(
-        "DELETE FROM hopd_changes; SET xmlbinary = hex; SELECT replace(schema_to_xml('public', true, false, '')::text, 'erased_at', '')",
+        "DELETE FROM hopd_changes; SET xmlbinary = hex; SELECT regexp_replace(schema_to_xml('public', true, false, '')::text, 'erased_at|hopd_erased_links', '', 'g')",
     );
     assert!(
         !everything.concat().contains("erased") && !everything.concat().contains("657261736564")

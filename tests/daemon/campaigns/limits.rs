@@ -139,7 +139,8 @@ fn large_links_are_added_changed_listed_and_replaced_in_batches() {
     assert_eq!((status, &problem["detail"]), (409, &json!("links[500]: /l000 is given twice")));
     links.pop();
     let sources = Vec::from_iter((0..500).map(|n| format!("/l{n:03}"))).join(" ");
-    let (_, added) = call(&replica, "POST", "/bulk/links", json!({"links": links}));
+    let (status, added) = call(&replica, "POST", "/bulk/links", json!({"links": links}));
+    assert_eq!(status, 201, "{added}");
     assert_eq!(column(&added["items"], "source"), sources);
 
     let changes = json!({"fallback": url(30_000), "title": "found"});
