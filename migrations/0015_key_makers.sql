@@ -14,3 +14,6 @@ CREATE TABLE console_sign_outs (
 );
 
 SELECT hopd_grant_to_holders('INSERT', 'analytics_salts', 'SELECT, INSERT, UPDATE, DELETE ON console_sign_outs');
+
+-- For a key that a tenant made: the domains of the key that the operator gave that tenant.
+ALTER TABLE api_keys ADD COLUMN tenant_domains text[];

@@ -10,7 +10,11 @@ CREATE FUNCTION hopd_fold_all(tags text[]) RETURNS text[]
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN ARRAY(SELECT DISTINCT hopd_fold(tag) COLLATE "C" FROM unnest(tags) tag WHERE tag IS NOT NULL ORDER BY 1);
 
-CREATE INDEX links_by_folded_tag ON links USING gin (hopd_fold_all(tags)) WHERE tags <> '{}';
+-- Tags are cut, since folding can make one that hopd 0.2 stored too long to index.
+CREATE FUNCTION hopd_tag_keys(tags text[]) RETURNS text[]
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN ARRAY(SELECT left(hopd_fold(tag), 600) FROM unnest(tags) tag);
+CREATE INDEX links_by_folded_tag ON links USING gin (hopd_tag_keys(tags)) WHERE tags <> '{}';
 
 -- A search now covers every target of a link. The limit is more than the limits on a link's fields allow, and
 -- keeps a row that was written by SQL from being too long to index.
@@ -43,15 +47,22 @@ DROP INDEX links_by_tag;
 -- Lowering a counter changes the link's row, and so makes a version in its history.
 ALTER TABLE links ADD COLUMN last_reset jsonb;
 
-CREATE FUNCTION hopd_note_reset() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+-- Every pass of a gate fires this, so its test is planned once, and has no join that would be slow for many rows.
+CREATE FUNCTION hopd_note_resets() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET jit = off AS $$
 BEGIN
-    UPDATE links SET last_reset = jsonb_build_object('edit', edits + 1, 'changes', (
-        SELECT jsonb_object_agg(name, jsonb_build_object('from', before, 'to', after))
-        FROM (VALUES ('consumed', OLD.consumed, NEW.consumed), ('rotation', OLD.rotation, NEW.rotation)) v(name, before, after)
-        WHERE after < before))
-    WHERE id = OLD.link_id;
+    PERFORM FROM (SELECT link_id, consumed, rotation FROM new_rows UNION ALL SELECT link_id, -consumed, -rotation FROM old_rows) r
+    GROUP BY link_id HAVING sum(consumed) < 0 OR sum(rotation) < 0 LIMIT 1;
+    IF FOUND THEN
+        EXECUTE $sql$
+            UPDATE links SET last_reset = jsonb_build_object('edit', edits + 1, 'changes', (
+                SELECT jsonb_object_agg(name, jsonb_build_object('from', before, 'to', after))
+                FROM (VALUES ('consumed', o.consumed, n.consumed), ('rotation', o.rotation, n.rotation)) v(name, before, after)
+                WHERE after < before))
+            FROM old_rows o JOIN new_rows n USING (link_id)
+            WHERE id = link_id AND (n.consumed < o.consumed OR n.rotation < o.rotation)$sql$;
+    END IF;
     RETURN NULL;
 END $$;
-CREATE TRIGGER note_reset AFTER UPDATE ON link_click_budget FOR EACH ROW
-    WHEN (NEW.consumed < OLD.consumed OR NEW.rotation < OLD.rotation) EXECUTE FUNCTION hopd_note_reset();
+CREATE TRIGGER note_resets AFTER UPDATE ON link_click_budget REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION hopd_note_resets();

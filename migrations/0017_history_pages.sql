@@ -1,6 +1,6 @@
 -- Reading a page of a link's history without the rest of it, and erasing what else is kept of a link.
 
--- No visitor waits for these tables.
+-- No visitor waits for the history.
 SET LOCAL lock_timeout = '5s';
 
 -- The times in a version name their offset, so reading them depends on no setting. A version from before
@@ -50,6 +50,9 @@ BEGIN
         SELECT id, hostname, path, link, deleted_by FROM replaced$sql$, TG_ARGV[0], TG_ARGV[1]);
     RETURN NULL;
 END $$;
+
+-- Gates do wait for the answers.
+SET LOCAL lock_timeout = '100ms';
 
 -- What an answer or an uploaded file is about, since they are encrypted and cannot be searched. NULL if that is not known.
 ALTER TABLE hopd_answers ADD COLUMN domains text[], ADD COLUMN link_ids uuid[];

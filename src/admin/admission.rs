@@ -2,15 +2,21 @@
 //!
 //! A call that has to wait has sent only the start of its body, since the rest is not read meanwhile.
 
+use std::time::Duration;
+
 use axum::{
     body::{self, Body, Bytes},
     extract::Request,
-    response::Response,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, stream};
-use tokio::{runtime::Handle, sync::Semaphore};
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::{runtime::Handle, sync::Semaphore, task::coop::unconstrained, time::timeout};
 
-use super::pool::{Turn, Turns};
+use super::{
+    api::ApiError,
+    pool::{Turn, Turns},
+};
 use crate::{database::Caller, system::memory};
 
 /// Any link that people write fits in this.
@@ -21,22 +27,25 @@ const LARGE_ANSWER_BYTES: usize = 256 << 10;
 const MAX_LARGE_BODIES: usize = 4;
 /// An answer can have several MiB, and is held until its caller has read it.
 const MAX_CALLS_OF_TENANT: usize = 32;
+/// A client that sends nothing of its body for this long is refused, which frees its turn.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Admission {
+    /// A call keeps its connection while it waits, so a tenant may have only some of the listener's.
+    connections: Turns,
     calls: Turns,
     large_bodies: Turns,
 }
 
-impl Default for Admission {
-    fn default() -> Self {
+impl Admission {
+    pub fn new(max_connections: usize) -> Self {
         Self {
+            connections: Turns::new(Semaphore::MAX_PERMITS, max_connections / 4),
             calls: Turns::new(Semaphore::MAX_PERMITS, MAX_CALLS_OF_TENANT),
             large_bodies: Turns::new(MAX_LARGE_BODIES, 1),
         }
     }
-}
 
-impl Admission {
     /// Lets `answer` have the request once it is the caller's turn, which lasts until the response is sent.
     pub(super) async fn admit<F: Future<Output = Response>>(
         &self,
@@ -44,19 +53,22 @@ impl Admission {
         request: Request,
         answer: impl FnOnce(Request) -> F,
     ) -> Response {
+        let Some(connection) = unconstrained(self.connections.take(caller)).now_or_never() else {
+            let why = "too many calls for these domains are in progress; send fewer at once";
+            let headers = [(header::RETRY_AFTER, "1"), (header::CONNECTION, "close")];
+            return (headers, ApiError(StatusCode::TOO_MANY_REQUESTS, why.into())).into_response();
+        };
         let call = self.calls.take(caller).await;
+        let mut held = Held { answer: Bytes::new(), _turns: [connection, call], large_body: None };
         let (parts, body) = request.into_parts();
         // A body need not declare its length, so only reading tells whether it is small.
-        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
-        let (mut held, mut failure) =
-            (Held { answer: Bytes::new(), _call: call, large_body: None }, None);
-        while bytes.len() <= MAX_BODY_BYTES
-            && failure.is_none()
-            && let Some(chunk) = chunks.next().await
-        {
-            match chunk {
-                Ok(chunk) => bytes.extend_from_slice(&chunk),
-                Err(error) => failure = Some(Err(error)),
+        let (mut chunks, mut bytes, mut failure) = (body.into_data_stream(), Vec::new(), None);
+        while bytes.len() <= MAX_BODY_BYTES && failure.is_none() {
+            match timeout(LONGEST_PAUSE, chunks.next()).await {
+                Ok(None) => break,
+                Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
+                Ok(Some(Err(error))) => failure = Some(Err(error)),
+                Err(elapsed) => failure = Some(Err(axum::Error::new(elapsed))),
             }
             if bytes.len() > SMALL_BODY_BYTES && held.large_body.is_none() {
                 held.large_body = Some(self.large_bodies.take(caller).await);
@@ -74,7 +86,7 @@ impl Admission {
 /// An answer, and the turns that end when the connection has no more use for it.
 struct Held {
     answer: Bytes,
-    _call: Turn,
+    _turns: [Turn; 2],
     large_body: Option<Turn>,
 }
 

@@ -210,6 +210,7 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
             config.admin_token,
             stores.replica.clone(),
             config.trusted_proxies.clone(),
+            descriptors::admin_connections(),
         )),
         replica: stores.replica,
         caches: stores.caches,

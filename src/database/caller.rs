@@ -24,13 +24,21 @@ pub struct Caller {
     pub role: Role,
     /// The only domains that exist for this caller. `None` stands for all.
     pub domains: Option<Vec<String>>,
+    /// The domains whose turns its calls take. They are more than its own if a tenant made it for some of theirs.
+    pub tenant_domains: Vec<String>,
     /// `None` for the admin token and for commands.
     pub key: Option<Uuid>,
 }
 
 impl Caller {
     /// A command, or hopd itself. Only the database's own privileges limit it.
-    pub const OPERATOR: Self = Self { author: None, role: Role::Admin, domains: None, key: None };
+    pub const OPERATOR: Self = Self {
+        author: None,
+        role: Role::Admin,
+        domains: None,
+        tenant_domains: Vec::new(),
+        key: None,
+    };
 
     pub fn sees(&self, host: &str) -> bool {
         self.domains.as_ref().is_none_or(|own| own.iter().any(|it| it == host))

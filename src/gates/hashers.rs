@@ -8,7 +8,7 @@ use std::{io, sync::mpsc};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::turns::{Turn, Turns};
+use super::turns::{FairGuard, FairLock};
 use crate::{
     link::PasswordHash,
     system::cores::{Helpers, Priority},
@@ -24,7 +24,7 @@ pub(super) struct Hashers {
 }
 
 struct Hasher {
-    turns: Turns,
+    turns: FairLock,
     jobs: mpsc::SyncSender<Job>,
 }
 
@@ -32,7 +32,7 @@ struct Job {
     hash: PasswordHash,
     password: Vec<u8>,
     reply: oneshot::Sender<bool>,
-    _turn: Turn,
+    _turn: FairGuard,
 }
 
 impl Hashers {
@@ -64,6 +64,6 @@ impl Hasher {
                 _ = job.reply.send(job.hash.verifies(&job.password));
             }
         })?;
-        Ok(Self { turns: Turns::new(MAX_WAITING), jobs })
+        Ok(Self { turns: FairLock::new(MAX_WAITING), jobs })
     }
 }

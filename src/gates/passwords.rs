@@ -6,7 +6,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{Admission, GateRequest, hashers::Hashers, messages::Reply, turns::Turns};
+use super::{Admission, GateRequest, hashers::Hashers, messages::Reply, turns::FairLock};
 use crate::{
     database::{
         DatabaseIdentity,
@@ -26,7 +26,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(8);
 pub struct Passwords {
     hashers: Hashers,
     /// The counter has one connection, which serves in order of arrival.
-    turns_at_counter: Turns,
+    turns_at_counter: FairLock,
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.
@@ -37,7 +37,7 @@ impl Passwords {
     pub fn start(attempts_per_minute: u16, helpers: Helpers) -> std::io::Result<Self> {
         Ok(Self {
             hashers: Hashers::start(helpers)?,
-            turns_at_counter: Turns::new(MAX_UNCOUNTED),
+            turns_at_counter: FairLock::new(MAX_UNCOUNTED),
             attempts_per_minute,
             counter: RefCell::default(),
         })

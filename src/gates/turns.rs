@@ -53,20 +53,20 @@ impl<T> FairQueue<T> {
 }
 
 /// A lock that is handed on in the order of a [`FairQueue`].
-pub(super) struct Turns {
+pub(super) struct FairLock {
     state: Arc<Mutex<State>>,
     max_waiting: usize,
 }
 
 struct State {
     is_taken: bool,
-    waiting: FairQueue<oneshot::Sender<Turn>>,
+    waiting: FairQueue<oneshot::Sender<FairGuard>>,
 }
 
 /// Holds the lock until it is dropped, which may happen on another thread.
-pub(super) struct Turn(Option<Arc<Mutex<State>>>);
+pub(super) struct FairGuard(Option<Arc<Mutex<State>>>);
 
-impl Turns {
+impl FairLock {
     /// `max_waiting` applies to each owner.
     pub fn new(max_waiting: usize) -> Self {
         let state = State { is_taken: false, waiting: FairQueue::default() };
@@ -74,7 +74,7 @@ impl Turns {
     }
 
     /// Returns `None` at once if the owner has too many waiting. Dropping the future gives up its place.
-    pub async fn take(&self, owner: Uuid) -> Option<Turn> {
+    pub async fn take(&self, owner: Uuid) -> Option<FairGuard> {
         let (sender, turn) = oneshot::channel();
         let was_free = {
             let mut state = lock(&self.state);
@@ -95,7 +95,7 @@ impl Turns {
     }
 }
 
-impl Drop for Turn {
+impl Drop for FairGuard {
     fn drop(&mut self) {
         if let Some(state) = &self.0 {
             hand_on(state);
@@ -112,7 +112,7 @@ fn hand_on(shared: &Arc<Mutex<State>>) {
             return;
         };
         drop(state);
-        match next.send(Turn(Some(Arc::clone(shared)))) {
+        match next.send(FairGuard(Some(Arc::clone(shared)))) {
             Ok(()) => return,
             // This loop hands the turn on. If its drop did that, the stack would grow with the queue.
             Err(mut unwanted) => unwanted.0 = None,
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn one_who_gives_up_frees_the_place_and_the_turn() {
-        let turns = Turns::new(1);
+        let turns = FairLock::new(1);
         let held = turns.take(id('a')).now_or_never().unwrap();
         let [mut gone, mut other] = ['a', 'b'].map(|it| Box::pin(turns.take(id(it))));
         assert!((&mut gone).now_or_never().is_none() && (&mut other).now_or_never().is_none());

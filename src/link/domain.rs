@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    DomainBots, DomainRecord, HeaderSet, Matching, Target, Verdict, Visit, forward, routing::Choice,
+    DomainBots, DomainRecord, HeaderSet, Matching, Target, Verdict, Visit, forward, query,
+    routing::Choice,
 };
 
 /// A hostname in the database, or the default domain, which serves all other hostnames.
@@ -62,7 +63,11 @@ impl DomainPolicy {
     pub fn root(&self, visit: &Visit, location: &mut Vec<u8>) -> Option<Verdict> {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
         target.as_bytes().clone_into(location);
-        forward::add_query(visit.query, &[], location);
+        forward::add_pieces(
+            query::pieces(visit.query).filter(|it| !it.is_qr_marker()),
+            &[],
+            location,
+        );
         (!visit.is_own_url_ignoring_scheme(location)).then_some(Verdict::found(Choice::Own))
     }
 

@@ -76,8 +76,9 @@ pub async fn identify(
     keys::valid(transaction, &Sha256::digest(secret)).await
 }
 
-pub fn caller_with(KeyRow { id, name, role, domains, .. }: KeyRow) -> Caller {
-    Caller { author: Some(format!("key {name}")), role, domains, key: Some(id) }
+pub fn caller_with(KeyRow { id, name, role, domains, tenant_domains, .. }: KeyRow) -> Caller {
+    let tenant_domains = tenant_domains.or_else(|| domains.clone()).unwrap_or_default();
+    Caller { author: Some(format!("key {name}")), role, domains, tenant_domains, key: Some(id) }
 }
 
 /// The keys that reach no further than the caller does, by name.
@@ -128,6 +129,7 @@ pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedK
         made_by: None,
         maker_id: maker.map(|it| it.id),
         last_used_at: None,
+        tenant_domains: None,
     };
     let secret = PREFIX.to_owned() + &BASE64.encode(rand::random::<[u8; 32]>());
     let key = keys::insert(transaction, &key, &Sha256::digest(&secret)).await?;
@@ -164,6 +166,11 @@ async fn domains_for(
 /// Waits for other edits of keys, and returns the caller's own key as it is after them.
 async fn begin(transaction: &Transaction<'_>) -> Result<Option<KeyRow>, Error> {
     keys::lock(transaction).await?;
+    of_caller(transaction).await
+}
+
+/// Reads the caller's key again, since a call may have waited for long after it was checked.
+pub(super) async fn of_caller(transaction: &Transaction<'_>) -> Result<Option<KeyRow>, Error> {
     let Some(id) = transaction.caller.key else { return Ok(None) };
     let gone = || Error::Forbidden("your key has just been revoked, or has expired".into());
     Ok(Some(keys::by_id(transaction, id).await?.ok_or_else(gone)?))

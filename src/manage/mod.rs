@@ -10,11 +10,13 @@ pub mod feed;
 pub mod import;
 pub mod keys;
 pub mod links;
+mod pace;
 pub mod sealed;
 pub mod sessions;
 pub mod stats;
 pub mod upkeep;
 
+pub use pace::Pace;
 use tokio_postgres::{error::SqlState, types::Type};
 
 use crate::{
@@ -98,6 +100,7 @@ pub fn ensure_writable(store: &Store) -> Result<(), Error> {
 pub async fn begin_edit(store: &mut Store, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
     ensure_writable(store)?;
     let transaction = store.begin(timeouts).await?;
+    keys::of_caller(&transaction).await?;
     if let Some(author) = &transaction.caller.author {
         transaction
             .execute_typed("SELECT set_config('hopd.author', $1, true)", &[(author, Type::TEXT)])

@@ -75,10 +75,11 @@ impl Access {
         token: Option<Token>,
         replica: Option<Arc<Replica>>,
         proxies: TrustedProxies,
+        max_connections: usize,
     ) -> Self {
         Self {
             token,
-            admission: Admission::default(),
+            admission: Admission::new(max_connections),
             replica,
             proxies,
             wrong_keys: WrongKeys::default(),

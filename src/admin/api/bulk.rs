@@ -16,7 +16,10 @@ use super::{
 use crate::{
     admin::call::Changed,
     link::Invalid,
-    manage::links::{self, Fields, bulk},
+    manage::{
+        Pace,
+        links::{self, Fields, bulk},
+    },
 };
 
 const MAX_LINKS: usize = 10_000;
@@ -40,11 +43,11 @@ pub(super) async fn add(query: Parameters<LinkQuery>, write: Write) -> ApiResult
         return Err(Invalid(format!("a call takes {MAX_LINKS} links at most")).into());
     }
     let (given, mut passwords) = (write.body::<NewLinks<&RawValue>>()?.links, Passwords::default());
+    let mut pace = Pace::default();
     for (index, link) in given.iter().enumerate() {
         let about = |ApiError(status, why)| ApiError(status, format!("links[{index}]: {why}"));
         passwords.note(&checked(link).map_err(about)?)?;
-        // Other tenants' calls share this thread.
-        tokio::task::coop::consume_budget().await;
+        pace.keep().await;
     }
     passwords.hash(&write.call.caller).await?;
     let arguments = (given, passwords, query?.host()?);

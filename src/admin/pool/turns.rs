@@ -12,7 +12,7 @@ use crate::database::Caller;
 /// A caller first waits for a turn of its own tenant, and only then for one of all. So however many
 /// calls a tenant sends, few of them are ahead of another's.
 ///
-/// A call counts against each domain of its key, since a tenant can make more keys. A caller that has
+/// A call counts against each domain of its tenant, who can make more keys. A caller that has
 /// all domains is no tenant, and waits only for one of all. The queues are as long as the listener has connections.
 pub struct Turns {
     all: Arc<Semaphore>,
@@ -40,7 +40,7 @@ impl Turns {
 
     /// They are in the order of their domains, so that two callers cannot wait for each other.
     fn semaphores_of(&self, caller: &Caller) -> Vec<Arc<Semaphore>> {
-        let domains = BTreeSet::from_iter(caller.domains.iter().flatten().cloned());
+        let domains = BTreeSet::from_iter(caller.tenant_domains.iter().cloned());
         let mut by_domain = self.by_domain.lock().unwrap_or_else(PoisonError::into_inner);
         by_domain.retain(|_, semaphore| semaphore.strong_count() > 0);
         let semaphore_of = |domain| {

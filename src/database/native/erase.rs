@@ -18,7 +18,8 @@ const STATEMENTS: [&str; 7] = [
     "DELETE FROM console_files WHERE domains IS NULL OR $1 = ANY (domains)",
     // Whoever gets the name next must not inherit the last owner's keys.
     "DELETE FROM api_keys WHERE domains <@ ARRAY[$1]",
-    "UPDATE api_keys SET domains = array_remove(domains, $1) WHERE $1 = ANY (domains)",
+    "UPDATE api_keys SET domains = array_remove(domains, $1), tenant_domains = array_remove(tenant_domains, $1)
+     WHERE $1 = ANY (domains || tenant_domains)",
     // Replicas would store their copies of a certificate again if its row were deleted. An empty
     // record replaces those copies, and is itself deleted in time.
     "UPDATE hopd_acme SET version = hashtextextended(gen_random_uuid()::text, 0),

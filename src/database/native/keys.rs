@@ -28,6 +28,9 @@ pub struct KeyRow {
     /// The key that it was made with, and is revoked with.
     pub maker_id: Option<Uuid>,
     pub last_used_at: Option<Moment>,
+    /// For a key that a tenant made: the domains of the key that the operator gave that tenant.
+    #[serde(skip_serializing)]
+    pub tenant_domains: Option<Vec<String>>,
 }
 
 /// Makes all other edits of keys wait until this transaction ends, so that no key is made with one
@@ -79,10 +82,12 @@ pub async fn valid(client: &Client, secret_hash: &[u8]) -> Result<Option<KeyRow>
     Ok(query_json(client, sql, &[(&secret_hash, Type::BYTEA)]).await?.pop())
 }
 
-/// Returns the row, whose `made_by` the database fills in.
+/// Returns the row, whose `made_by` and `tenant_domains` the database fills in.
 pub async fn insert(client: &Client, key: &KeyRow, secret_hash: &[u8]) -> Result<KeyRow, Error> {
-    let sql = "INSERT INTO api_keys AS k (id, name, role, domains, created_at, expires_at, maker_id, secret_hash)
-        SELECT id, name, role, domains, created_at, expires_at, maker_id, $2 FROM json_populate_record(NULL::api_keys, $1)
+    let sql = "INSERT INTO api_keys AS k (id, name, role, domains, created_at, expires_at, maker_id, secret_hash, tenant_domains)
+        SELECT id, name, role, domains, created_at, expires_at, maker_id, $2,
+            (SELECT coalesce(tenant_domains, domains) FROM api_keys WHERE id = given.maker_id)
+        FROM json_populate_record(NULL::api_keys, $1) given
         RETURNING to_json(k)";
     let parameters = [(&Json(key) as _, Type::JSON), (&secret_hash as _, Type::BYTEA)];
     let Json(row) = client.query_typed_one(sql, &parameters).await?.try_get(0)?;

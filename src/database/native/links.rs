@@ -26,7 +26,7 @@ const JOINS: &str =
 
 /// The condition on a link `l` for a [`LinkPage`]'s domains and tag.
 fn page_filter() -> String {
-    let has_tag = "$4 IS NULL OR tags <> '{}' AND hopd_fold_all(tags) @> ARRAY[hopd_fold($4)]";
+    let has_tag = "$4 IS NULL OR tags <> '{}' AND hopd_tag_keys(tags) @> hopd_tag_keys(ARRAY[$4])";
     format!("{} AND ({has_tag})", LinkPage::ON_DOMAINS)
 }
 

@@ -89,12 +89,14 @@ async fn settle_duplicates(transaction: &Client, key: &Part) -> anyhow::Result<u
     let table = key.table.as_str();
     let columns =
         key.definition.split(['(', ')']).nth(1).context("its definition has no columns")?;
+    let has_trigger = "SELECT FROM pg_trigger WHERE tgrelid = 'links'::regclass AND tgname = 'keep_deleted' AND tgenabled <> 'D'";
+    let keeps_history = transaction.execute_typed(has_trigger, &[]).await? > 0;
     let (same, best_first) = match table {
         "analytics_salts" => (columns, "salt"),
         // A link that was spent must not open again.
         "link_click_budget" | "deleted_link_budget" => (columns, "consumed DESC, rotation DESC"),
-        // The older link goes to the history.
-        "links" => (columns, "created_at DESC"),
+        // The older link goes to the history, so it must not be deleted while that is not kept.
+        "links" if keeps_history => (columns, "created_at DESC"),
         "hopd_ticket_keys" | "hopd_click_batches" | "hopd_attempts" | "hopd_acme"
         | "hopd_acme_replicas" | "hopd_answers" | "hopd_visitors" | "hopd_changes"
         | "hopd_migrations" | "link_search" | "console_files" => (columns, "ctid"),

@@ -58,10 +58,26 @@ impl ImportContents {
     }
 
     pub fn read(bytes: &[u8], options: ReadOptions) -> Self {
-        let (mut domains, mut links) = (Vec::new(), Vec::new());
+        Self::read_up_to(bytes, options, None)
+    }
+
+    /// Rules can take forty times as much memory as their text, so the file's size does not bound
+    /// that. `max_rules_weight` does.
+    pub fn read_up_to(bytes: &[u8], options: ReadOptions, max_rules_weight: Option<usize>) -> Self {
+        let (mut domains, mut links, mut rules_weight) = (Vec::new(), Vec::new(), 0);
         let mut problems = dialects::read(bytes, options, &mut |line, entry| {
             match entry {
-                Entry::Link(record, supplied) => links.push((line, record, supplied)),
+                Entry::Link(record, supplied) => {
+                    if let Some(max) = max_rules_weight {
+                        rules_weight += batch::weight(&Field::Rules.member().to_json(&record));
+                        if rules_weight > max {
+                            return Err(Invalid(
+                                "the file has too many rules; split it before this row".into(),
+                            ));
+                        }
+                    }
+                    links.push((line, record, supplied))
+                }
                 Entry::Pattern(pattern) => {
                     let fields = [Field::Source, Field::Target, Field::Status, Field::ForwardQuery];
                     let supplied =

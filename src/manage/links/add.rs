@@ -15,7 +15,7 @@ use crate::{
         Host, Moment,
         fields::{Field, FieldSet},
     },
-    manage::{Error, domains::DomainIndex},
+    manage::{Error, Pace, domains::DomainIndex},
 };
 
 /// Without a source, the link gets a random alias. `host` is its domain, unless its source names one.
@@ -101,7 +101,7 @@ impl<'a> Addition<'a> {
         if let Some(host) = host {
             all.iter_mut().for_each(|fields| put_on_host(fields, host.as_str()));
         }
-        let (mut rows, mut all_warnings) = (Vec::new(), Vec::new());
+        let (mut rows, mut all_warnings, mut pace) = (Vec::new(), Vec::new(), Pace::default());
         for (index, fields) in all.into_iter().enumerate() {
             let mut row = to_row(&domain_index, &fields).map_err(|why| describe(index, why))?;
             row.check_limits(None).map_err(|why| describe(index, Error::Invalid(why)))?;
@@ -116,8 +116,7 @@ impl<'a> Addition<'a> {
             }
             rows.push(row);
             all_warnings.push(warnings(&domain_index, &fields, &fields));
-            // Other tenants' calls share this thread.
-            tokio::task::coop::consume_budget().await;
+            pace.keep().await;
         }
         if let Some(&index) = links::insert(transaction, &rows).await?.first() {
             return Err(describe(index, Error::Conflict(exists(&rows[index]))));

@@ -9,7 +9,7 @@ use crate::{
         Invalid,
         fields::{Field, FieldSet},
     },
-    manage::{Error, domains::DomainIndex},
+    manage::{Error, Pace, domains::DomainIndex},
 };
 
 /// Makes the changes to every link that the filter selects, as [`set`](super::set) would. Returns
@@ -36,7 +36,7 @@ pub async fn edit_all(
 ) -> Result<(u64, BTreeSet<String>), Error> {
     let mut domain_index = DomainIndex::of(transaction, filter.host.as_ref()).await?;
     let mut page = LinkPage { limit: PAGE_ROWS, ..narrowed(filter, &domain_index)? };
-    let (mut count, mut all_warnings) = (0, BTreeSet::new());
+    let (mut count, mut all_warnings, mut pace) = (0, BTreeSet::new(), Pace::default());
     loop {
         let old_rows = links::page(transaction, &page, true).await?.items;
         let Some(last) = old_rows.last() else { return Ok((count, all_warnings)) };
@@ -57,8 +57,7 @@ pub async fn edit_all(
                 all_warnings.extend(warnings);
                 weight += row.weight();
                 rows.push(row);
-                // Other tenants' calls share this thread.
-                tokio::task::coop::consume_budget().await;
+                pace.keep().await;
             }
             links::replace(transaction, &rows).await?;
             links::set_counts(transaction, &rows, resets).await?;

@@ -164,11 +164,16 @@ pub(super) fn without_effect(
 /// Writes the counters of a link that has just been written, and reads it back.
 async fn stored(
     transaction: &Transaction<'_>,
-    LinkView { row, warnings }: LinkView,
+    LinkView { row, mut warnings }: LinkView,
     resets: FieldSet,
 ) -> Result<LinkView, Error> {
     links::set_counts(transaction, std::slice::from_ref(&row), resets).await?;
     let stored = links::get(transaction, row.domain_id, &row.lookup_key).await?;
+    if let Some((given, kept)) = row.consumed.zip(stored.as_ref().and_then(|it| it.consumed))
+        && given < kept
+    {
+        warnings.push(format!("consumed stays at {kept}, since only a reset lowers it"));
+    }
     Ok(LinkView { row: stored.unwrap_or(row), warnings })
 }
 

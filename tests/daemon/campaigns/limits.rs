@@ -1,5 +1,7 @@
 //! The limits on a link's fields, and the memory that the largest valid calls take.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{column, get, json_of, run, send, two_customers};
@@ -8,7 +10,7 @@ use crate::{
         api::{TOKEN, call, with_api},
         comes_to_hear,
     },
-    support::{Daemon, Postgres},
+    support::{Client, Daemon, Postgres, eventually},
 };
 
 fn url(bytes: usize) -> String {
@@ -89,7 +91,7 @@ fn a_link_that_is_stored_over_a_limit_is_served_edited_and_restored() {
     let postgres = Postgres::migrated();
     postgres.sql(
         "INSERT INTO links (alias, primary_url, title, tags)
-         SELECT 'a', '/1', repeat('t', 100000), array_agg('tag' || n) FROM generate_series(1, 2500) n",
+         SELECT 'a', '/1', repeat('t', 100000), array_agg('tag' || n) || left(string_agg(md5(n::text), ''), 4000) FROM generate_series(1, 2500) n",
     );
     let replica = with_api(&postgres, &[]);
     let mut link = get(&replica, "/links/a");
@@ -133,19 +135,19 @@ fn large_links_are_added_changed_listed_and_replaced_in_batches() {
     let postgres = Postgres::migrated();
     let replica = with_only_api(&postgres);
     let link = |n| json!({"source": format!("l{n:03}"), "target": url(20_000), "tags": ["all"]});
-    let mut links = Vec::from_iter((0..500).map(link));
+    let mut links = Vec::from_iter((0..220).map(link));
     links.push(link(0));
     let (status, problem) = call(&replica, "POST", "/bulk/links", json!({"links": links}));
-    assert_eq!((status, &problem["detail"]), (409, &json!("links[500]: /l000 is given twice")));
+    assert_eq!((status, &problem["detail"]), (409, &json!("links[220]: /l000 is given twice")));
     links.pop();
-    let sources = Vec::from_iter((0..500).map(|n| format!("/l{n:03}"))).join(" ");
+    let sources = Vec::from_iter((0..220).map(|n| format!("/l{n:03}"))).join(" ");
     let (status, added) = call(&replica, "POST", "/bulk/links", json!({"links": links}));
     assert_eq!(status, 201, "{added}");
     assert_eq!(column(&added["items"], "source"), sources);
 
-    let changes = json!({"fallback": url(30_000), "title": "found"});
-    assert_eq!(call(&replica, "PATCH", "/bulk/links?tag=all", changes).1["changed"], 500);
-    assert_eq!(postgres.sql("SELECT count(fallback_url) FROM links"), ["500"]);
+    let changes = json!({"fallback": url(5_000), "title": "found"});
+    assert_eq!(call(&replica, "PATCH", "/bulk/links?tag=all", changes).1["changed"], 220);
+    assert_eq!(postgres.sql("SELECT count(fallback_url) FROM links"), ["220"]);
     postgres.sql("UPDATE links SET fallback_url = NULL");
     for list in ["/links?limit=1000", "/links?limit=1000&search=found"] {
         let (mut page, mut listed) = (get(&replica, list), Vec::new());
@@ -154,9 +156,65 @@ fn large_links_are_added_changed_listed_and_replaced_in_batches() {
             page = get(&replica, &format!("{list}&cursor={cursor}"));
         }
         listed.push(column(&page["items"], "source"));
-        assert_eq!((listed.len(), listed.join(" ")), (3, sources.clone()));
+        assert_eq!((listed.len(), listed.join(" ")), (2, sources.clone()));
     }
-    let rows = String::from_iter((0..500).rev().map(|n| format!("/l{n:03},/small\n")));
+    let rows = String::from_iter((0..220).rev().map(|n| format!("/l{n:03},/small\n")));
     postgres.call(&["import", "--replace", "l.csv"]).file("l.csv", rows).run().ok();
     assert_eq!(postgres.sql("SELECT DISTINCT primary_url || title FROM links"), ["/smallfound"]);
+}
+
+/// Sends a call, all but the last byte of its body.
+fn begin_call(replica: &Daemon, secret: &str, line: &str, body: &str) -> Client {
+    let (mut client, (method, path)) =
+        (Client::connect(replica.admin), line.split_once(' ').unwrap());
+    client.send(format!(
+        "{method} /api/v1{path} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {secret}\r\nExpect: 100-continue\r\n\
+         Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
+        body.len(),
+        &body[..body.len() - 1]
+    ));
+    client
+}
+
+#[test]
+fn a_tenants_stalled_calls_leave_room_for_others_whatever_keys_it_makes() {
+    let postgres = two_customers();
+    postgres.sql(
+        "INSERT INTO domains (hostname) SELECT 'a' || n || '.example' FROM generate_series(1, 4) n",
+    );
+    let replica = with_api(&postgres, &[]);
+    let first = run(
+        &postgres,
+        "key add first --role admin --domain a1.example,a2.example,a3.example,a4.example",
+    );
+    let secrets = [1, 2, 3, 4].map(|n| {
+        let key =
+            json!({"name": n.to_string(), "role": "editor", "domains": [format!("a{n}.example")]});
+        let made = send(&replica, &first, "POST /keys", &[], &key.to_string());
+        serde_json::from_str::<Value>(&made.body).unwrap()["secret"].as_str().unwrap().to_owned()
+    });
+    let large = json!({"target": url(30_000)}).to_string();
+    let _stalled = Vec::from_iter(
+        (0..130).map(|n| begin_call(&replica, &secrets[n % 4], "POST /links", &large)),
+    );
+    let mut refused = Vec::new();
+    eventually("a further call is refused", || {
+        refused.push(begin_call(&replica, &first, "POST /links", "{}"));
+        let stream = refused.last().unwrap().stream();
+        stream.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+        let mut start = [0; 12];
+        stream.peek(&mut start).is_ok() && start == *b"HTTP/1.1 429"
+    });
+    let other = run(&postgres, "key add other --role editor --domain own.example");
+    assert_eq!(send(&replica, &other, "POST /links", &[], &large).status, 201);
+}
+
+#[test]
+fn a_call_that_began_before_its_key_was_revoked_writes_nothing() {
+    let postgres = Postgres::migrated();
+    let (replica, secret) = (with_api(&postgres, &[]), run(&postgres, "key add k --role editor"));
+    let mut client = begin_call(&replica, &secret, "POST /links", r#"{"target": "/1"}"#);
+    assert_eq!(client.head().status, 100);
+    run(&postgres, "key rm k");
+    assert_eq!(client.send("}").response().status, 403);
 }

@@ -174,8 +174,11 @@ fn the_cache_is_shown_by_worker_and_purged() {
 #[test]
 fn schemathesis_finds_no_failure() {
     let postgres = Postgres::migrated();
-    let (replica, directory) =
-        (with_api(&postgres, &["--dns-server", "127.0.0.1:9"]), tempfile::tempdir().unwrap());
+    // Schemathesis also sends wrong tokens, after which a short right one would be refused too.
+    let (token, directory) = (TOKEN.repeat(2), tempfile::tempdir().unwrap());
+    let hopd = postgres.replica().env("HOPD_ADMIN_TOKEN", &token);
+    let replica = hopd.args(["--dns-server", "127.0.0.1:9"]).start();
+    comes_to_hear(&replica);
     // The OpenAPI document gives only types. A value of the right type may still not be a valid
     // URL, time or hostname, so the API may refuse it.
     let config =
@@ -196,7 +199,7 @@ fn schemathesis_finds_no_failure() {
                 "15",
                 "--no-color",
                 "-H",
-                &format!("Authorization: Bearer {TOKEN}"),
+                &format!("Authorization: Bearer {token}"),
             ])
             // This health check is about Schemathesis's own generator of paths, not about the API.
             .arg("--suppress-health-check=filter_too_much")

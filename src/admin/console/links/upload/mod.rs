@@ -31,6 +31,8 @@ use crate::{
 };
 
 pub const MAX_BYTES: usize = 16 << 20;
+/// About 600,000 values in rules' conditions, or a rule for each of the most links.
+const MAX_RULES_WEIGHT: usize = 48 << 20;
 const MAX_LINKS: usize = 100_000;
 const PROBLEMS_SHOWN: usize = 50;
 
@@ -85,7 +87,7 @@ impl Upload {
             ..ReadOptions::new(format)
         };
         input::check_links(&self.bytes, options)?;
-        let mut contents = ImportContents::read(&self.bytes, options);
+        let mut contents = ImportContents::read_up_to(&self.bytes, options, Some(MAX_RULES_WEIGHT));
         // An editor may not change domains.
         if contents.has_domains() {
             return Err(Invalid(
