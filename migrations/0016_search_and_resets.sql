@@ -44,23 +44,26 @@ GROUP BY part;
 -- What follows makes visitors' lookups and gates wait, so it comes last.
 DROP INDEX links_by_tag;
 
--- Lowering a counter changes the link's row, and so makes a version in its history.
+-- Lowering a counter changes the link's row, and so makes a version in its history. So does raising one, in
+-- a transaction whose setting says that it is no visitor's.
 ALTER TABLE links ADD COLUMN last_reset jsonb;
 
 -- Every pass of a gate fires this, so its test is planned once, and has no join that would be slow for many rows.
 CREATE FUNCTION hopd_note_resets() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET jit = off AS $$
+DECLARE
+    is_edit boolean := current_setting('hopd.edits_counters', true) = 'yes';
 BEGIN
     PERFORM FROM (SELECT link_id, consumed, rotation FROM new_rows UNION ALL SELECT link_id, -consumed, -rotation FROM old_rows) r
     GROUP BY link_id HAVING sum(consumed) < 0 OR sum(rotation) < 0 LIMIT 1;
-    IF FOUND THEN
+    IF FOUND OR is_edit THEN
         EXECUTE $sql$
             UPDATE links SET last_reset = jsonb_build_object('edit', edits + 1, 'changes', (
                 SELECT jsonb_object_agg(name, jsonb_build_object('from', before, 'to', after))
                 FROM (VALUES ('consumed', o.consumed, n.consumed), ('rotation', o.rotation, n.rotation)) v(name, before, after)
-                WHERE after < before))
+                WHERE after <> before))
             FROM old_rows o JOIN new_rows n USING (link_id)
-            WHERE id = link_id AND (n.consumed < o.consumed OR n.rotation < o.rotation)$sql$;
+            WHERE id = link_id AND (n.consumed < o.consumed OR n.rotation < o.rotation OR $1 AND n <> o)$sql$ USING is_edit;
     END IF;
     RETURN NULL;
 END $$;

@@ -45,7 +45,7 @@ pub struct Version {
     pub is_edit: bool,
     /// Who caused the event. `None` for a version from before history was kept.
     pub by: Option<String>,
-    /// The counters that were lowered to make this version, each with `from` and `to`.
+    /// The counters that were set to make this version, each with `from` and `to`.
     pub reset: Option<Map<String, Value>>,
 }
 

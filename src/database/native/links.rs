@@ -154,6 +154,20 @@ pub async fn set_counts(client: &Client, rows: &[LinkRow], resets: FieldSet) -> 
     client.execute_typed(sql, parameters).await.map(drop)
 }
 
+/// Like [`set_counts`], for links that exist already. Each whose counters change gets a version in its history.
+pub async fn edit_counts(client: &Client, rows: &[LinkRow], resets: FieldSet) -> Result<(), Error> {
+    let ids = Vec::from_iter(
+        rows.iter().filter(|it| it.consumed.or(it.rotation).is_some()).map(|it| it.id),
+    );
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let sql = "WITH added AS (INSERT INTO link_click_budget SELECT unnest($1) ORDER BY 1 ON CONFLICT DO NOTHING)
+        SELECT set_config('hopd.edits_counters', 'yes', true)";
+    client.execute_typed(sql, &[(&ids, Type::UUID_ARRAY)]).await?;
+    set_counts(client, rows, resets).await
+}
+
 pub async fn delete(client: &Client, id: Uuid) -> Result<(), Error> {
     client.execute_typed("DELETE FROM links WHERE id = $1", &[(&id, Type::UUID)]).await.map(drop)
 }

@@ -153,7 +153,7 @@ async fn apply_next(transaction: &Client, found: i32) -> anyhow::Result<i32> {
     let mut reached = found;
     for (version, sql) in missing.take(if found == 0 { usize::MAX } else { 1 }) {
         transaction.batch_execute(sql).await.with_context(|| {
-            format!("cannot apply migration {version}; hopd needs a database or schema of its own")
+            format!("cannot apply migration {version}; hopd needs a database or schema of its own, and an older version's backup must be restored into an empty one")
         })?;
         transaction
             .execute_typed("INSERT INTO hopd_migrations VALUES ($1)", &[(&version, Type::INT4)])

@@ -200,7 +200,7 @@ pub async fn add(
     domains::lock(transaction).await?;
     if takeover.needs_confirming(transaction, host).await? {
         return Err(Error::Conflict(format!(
-            "{}; confirm that to add it",
+            "{}; confirm that to add it, in the API with confirm=true",
             Takeover::consequence(host)
         )));
     }

@@ -53,14 +53,14 @@ pub async fn edit_all(
             {
                 let (source, changes) = (old.source(), decide(&old));
                 let LinkView { row, warnings } =
-                    changed(&domain_index, old, changes).map_err(|it| it.about(&source))?;
+                    changed(&domain_index, old, changes, resets).map_err(|it| it.about(&source))?;
                 all_warnings.extend(warnings);
                 weight += row.weight();
                 rows.push(row);
                 pace.keep().await;
             }
             links::replace(transaction, &rows).await?;
-            links::set_counts(transaction, &rows, resets).await?;
+            links::edit_counts(transaction, &rows, resets).await?;
         }
     }
 }

@@ -16,8 +16,8 @@ use crate::{
 
 /// Changes the given fields. A field that is null or empty goes back to its default.
 ///
-/// The changes may have been read before the latest visits, so they lower no counter, apart from
-/// those that the caller has asked to reset.
+/// A whole link that is sent back may have been read before the latest visits. So counters count only
+/// if the changes have nothing else, and can then only rise, unless they are among the `resets`.
 pub async fn set(
     transaction: &Transaction<'_>,
     source: &Source,
@@ -38,11 +38,12 @@ pub async fn edit(
     let (old, mut domain_index) = get_locked(transaction, source).await?;
     let changes = decide(&old)?;
     domain_index.include(transaction, Vec::from_iter(host_in(&changes))).await?;
-    let link = changed(&domain_index, old, changes)?;
+    let link = changed(&domain_index, old, changes, resets)?;
     links::update(transaction, &link.row)
         .await
         .map_err(|error| Error::on_unique_violation(error, |_| exists(&link.row)))?;
-    stored(transaction, link, resets).await
+    links::edit_counts(transaction, std::slice::from_ref(&link.row), resets).await?;
+    stored(transaction, link).await
 }
 
 /// The row that `changes` make of `old`.
@@ -50,7 +51,15 @@ pub(super) fn changed(
     domain_index: &DomainIndex,
     mut old: LinkRow,
     mut changes: Fields,
+    resets: FieldSet,
 ) -> Result<LinkView, Error> {
+    // A link is never shown with a counter of zero, so whoever sends one means to reset it.
+    let mut has_ignored_reset = false;
+    if changes.keys().any(|name| Field::counters().all(|it| it.name() != name)) {
+        for counter in Field::counters().filter(|&it| !resets.contains(it)) {
+            has_ignored_reset |= changes.shift_remove(counter.name()).is_some_and(|it| it == 0);
+        }
+    }
     // Visitors keep changing these counts, so the values just read must not be written back.
     (old.consumed, old.rotation) = (None, None);
     let mut fields = old.to_object();
@@ -79,6 +88,10 @@ pub(super) fn changed(
     warnings.extend(
         reopens
             .then(|| "it answered 410, and redirects again now that it was given a target".into()),
+    );
+    warnings.extend(
+        has_ignored_reset
+            .then(|| "a counter is reset only by a change that has nothing else".into()),
     );
     row.check_limits(Some(&old)).map_err(Error::Invalid)?;
     row.id = old.id;

@@ -23,7 +23,7 @@ use crate::{
     gates::Signer,
     link::{
         Host, Invalid, Moment, Record, Source,
-        fields::{Draft, Field, FieldSet},
+        fields::{Draft, Field},
         text,
     },
 };
@@ -161,13 +161,11 @@ pub(super) fn without_effect(
     })
 }
 
-/// Writes the counters of a link that has just been written, and reads it back.
+/// Reads a link back that has just been written.
 async fn stored(
     transaction: &Transaction<'_>,
     LinkView { row, mut warnings }: LinkView,
-    resets: FieldSet,
 ) -> Result<LinkView, Error> {
-    links::set_counts(transaction, std::slice::from_ref(&row), resets).await?;
     let stored = links::get(transaction, row.domain_id, &row.lookup_key).await?;
     if let Some((given, kept)) = row.consumed.zip(stored.as_ref().and_then(|it| it.consumed))
         && given < kept

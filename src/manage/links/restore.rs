@@ -10,10 +10,7 @@ use crate::{
         LinkRow, Transaction,
         native::{history::Version, links},
     },
-    link::{
-        Source,
-        fields::{Field, FieldSet},
-    },
+    link::{Source, fields::FieldSet},
     manage::{Error, domains::DomainIndex},
 };
 
@@ -59,7 +56,8 @@ pub async fn restore(
     }
     let mut warnings = warnings(&domain_index, &fields, &Fields::new());
     warnings.extend(stays_spent.then(|| spent::KEEPS_LIMIT.into()));
-    stored(transaction, LinkView { row, warnings }, FieldSet::default()).await
+    links::set_counts(transaction, std::slice::from_ref(&row), FieldSet::default()).await?;
+    stored(transaction, LinkView { row, warnings }).await
 }
 
 fn numbered(version: Option<Version>, source: &Source, number: usize) -> Result<LinkRow, Error> {
@@ -72,17 +70,15 @@ fn numbered(version: Option<Version>, source: &Source, number: usize) -> Result<
     }
 }
 
-/// The link as it was before its last event. It has counters only if that event lowered them.
+/// The link as it was before its last event.
 fn undone(last: Option<Version>, source: &Source) -> Result<LinkRow, Error> {
-    let (mut link, reset) = match last.map(|it| (Action::of(&it), it)) {
-        Some((Action::Deleted, Version { link, .. })) => (link, None),
-        Some((Action::Changed, Version { previous: Some((link, _)), reset, .. })) => (link, reset),
-        _ => {
-            let why = format!("{source} has no edit to undo; give a version from its history");
-            return Err(Error::Conflict(why));
+    let why = match last.map(|it| (Action::of(&it), it)) {
+        Some((Action::Deleted, Version { link, .. })) => return Ok(link),
+        Some((Action::Changed, Version { reset: Some(_), .. })) => {
+            "last had a counter changed, which a restore leaves alone; set the counter, or give a version"
         }
+        Some((Action::Changed, Version { previous: Some((link, _)), .. })) => return Ok(link),
+        _ => "has no edit to undo; give a version from its history",
     };
-    let before = |field: Field| reset.as_ref()?.get(field.name())?["from"].as_i64();
-    (link.consumed, link.rotation) = (before(Field::Consumed), before(Field::Rotation));
-    Ok(link)
+    Err(Error::Conflict(format!("{source} {why}")))
 }

@@ -8,7 +8,7 @@ use crate::{
         api::{call, with_api},
         gates::browse,
     },
-    support::{Daemon, Postgres},
+    support::{Daemon, Postgres, eventually},
 };
 
 /// A link with one of its three clicks spent.
@@ -63,12 +63,12 @@ fn an_export_from_before_the_limit_does_not_reopen_a_spent_link() {
         postgres.sql(deletion);
         postgres.call(&["import", "--replace", "all.jsonl"]).file("all.jsonl", &export).run().ok();
         assert_eq!(json_of(&postgres, "link get a")["max_clicks"], 2);
-        replica.comes_to_answer("/a", "410");
+        eventually("it is still spent", || browse(&replica, "/a") == "410");
     }
 }
 
 #[test]
-fn a_reset_is_in_the_history_and_can_be_undone() {
+fn a_change_of_a_counter_is_in_the_history_and_no_edit_cancels_it() {
     let (postgres, replica) = partly_spent();
     use_up(&replica, 2);
     let resets: [&dyn Fn(); 4] = [
@@ -84,12 +84,16 @@ fn a_reset_is_in_the_history_and_can_be_undone() {
         assert_eq!(history[index + 1]["changes"], json!({"consumed": {"from": 3, "to": 0}}));
         use_up(&replica, 3);
     }
+    let mut fetched = get(&replica, "/links/a");
     run(&postgres, "link set a --consumed 0");
-    assert_eq!(json_of(&postgres, "link restore a")["consumed"], 3);
+    postgres.hopd(&["link", "restore", "a"]).fails_saying("a counter changed");
+    fetched["title"] = "new".into();
+    assert!(call(&replica, "PATCH", "/links/a", fetched).1.get("consumed").is_none());
+    call(&replica, "PATCH", "/links/a", json!({"consumed": 3}));
     assert_eq!(browse(&replica, "/a"), "410");
-    run(&postgres, "link set a --title t");
-    assert_eq!(
-        json_of(&postgres, "link history a")[6]["changes"],
-        json!({"title": {"from": null, "to": "t"}})
-    );
+    let history = json_of(&postgres, "link history a");
+    assert_eq!(history[6]["changes"], json!({"title": {"from": null, "to": "new"}}));
+    assert_eq!(history[7]["changes"], json!({"consumed": {"from": 0, "to": 3}}));
+    let (_, kept) = call(&replica, "PATCH", "/links/a", json!({"consumed": 0, "title": "t"}));
+    assert!(kept["consumed"] == 3 && kept["warnings"].to_string().contains("reset"), "{kept}");
 }

@@ -174,11 +174,19 @@ fn the_cache_is_shown_by_worker_and_purged() {
 #[test]
 fn schemathesis_finds_no_failure() {
     let postgres = Postgres::migrated();
-    // Schemathesis also sends wrong tokens, after which a short right one would be refused too.
-    let (token, directory) = (TOKEN.repeat(2), tempfile::tempdir().unwrap());
-    let hopd = postgres.replica().env("HOPD_ADMIN_TOKEN", &token);
-    let replica = hopd.args(["--dns-server", "127.0.0.1:9"]).start();
-    comes_to_hear(&replica);
+    let replica =
+        with_api(&postgres, &["--dns-server", "127.0.0.1:9", "--trusted-proxy", "127.0.0.1"]);
+    // Schemathesis also sends wrong keys, and expects 401. From one address they would soon get 429.
+    let hooks = r#"
+import itertools, requests
+send, numbers = requests.Session.send, itertools.count()
+def send_from_new_address(session, request, **options):
+    request.headers["X-Forwarded-For"] = f"2001:db8:{next(numbers) % 65536:x}::1"
+    return send(session, request, **options)
+requests.Session.send = send_from_new_address
+"#;
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("hooks.py"), hooks).unwrap();
     // The OpenAPI document gives only types. A value of the right type may still not be a valid
     // URL, time or hostname, so the API may refuse it.
     let config =
@@ -199,8 +207,9 @@ fn schemathesis_finds_no_failure() {
                 "15",
                 "--no-color",
                 "-H",
-                &format!("Authorization: Bearer {token}"),
+                &format!("Authorization: Bearer {TOKEN}"),
             ])
+            .env("SCHEMATHESIS_HOOKS", "hooks")
             // This health check is about Schemathesis's own generator of paths, not about the API.
             .arg("--suppress-health-check=filter_too_much")
             .current_dir(directory.path())

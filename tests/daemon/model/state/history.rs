@@ -30,6 +30,7 @@ impl Model {
     pub fn before_last_edit(&self, key: KeyId, place: Place) -> Result<Event, Refusal> {
         let events = self.history(key, place)?;
         let link = self.at(place).unwrap_or(events[events.len() - 1].link);
+        Refusal::Conflict.unless(!self.links[link].versions.last().unwrap().is_reset)?;
         let before = events.into_iter().rev().filter(|it| it.link == link).nth(1);
         before.filter(|it| !it.version.is_deletion).ok_or(Refusal::Conflict)
     }

@@ -19,8 +19,7 @@ pub struct Version {
     /// For a deletion, what was deleted.
     pub fields: Fields,
     pub is_deletion: bool,
-    /// The spent clicks that this version gave back, if it is a reset.
-    pub gave_back: u64,
+    pub is_reset: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,7 +35,7 @@ impl Counters {
         Self { consumed: count("consumed"), rotation: count("rotation") }
     }
 
-    /// No edit lowers a counter.
+    /// No import lowers a counter.
     pub fn raise_to(&mut self, other: Self) {
         self.consumed = self.consumed.max(other.consumed);
         self.rotation = self.rotation.max(other.rotation);
@@ -51,7 +50,13 @@ impl Link {
     /// An edit that changes nothing makes no version.
     pub fn write(&mut self, step: usize, place: Place, fields: Fields) {
         if self.live().is_none_or(|old| (old.place, &old.fields) != (place, &fields)) {
-            self.versions.push(Version { step, place, fields, is_deletion: false, gave_back: 0 });
+            self.versions.push(Version {
+                step,
+                place,
+                fields,
+                is_deletion: false,
+                is_reset: false,
+            });
         }
     }
 
@@ -69,11 +74,11 @@ impl Link {
 
     pub fn delete(&mut self, step: usize) {
         let old = self.live().unwrap().clone();
-        self.versions.push(Version { step, is_deletion: true, gave_back: 0, ..old });
+        self.versions.push(Version { step, is_deletion: true, is_reset: false, ..old });
     }
 
     pub fn reset(&mut self, step: usize) {
-        let gave_back = std::mem::take(&mut self.counters.consumed);
-        self.versions.push(Version { step, gave_back, ..self.live().unwrap().clone() });
+        self.counters.consumed = 0;
+        self.versions.push(Version { step, is_reset: true, ..self.live().unwrap().clone() });
     }
 }

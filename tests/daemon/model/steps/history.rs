@@ -5,23 +5,16 @@ use serde_json::Value;
 use super::{items, links::expect_shown, sorted};
 use crate::model::{
     run::Run,
-    state::{Counters, Event, Fields, KeyId, Place, Refusal, Role},
+    state::{Event, Fields, KeyId, Place, Refusal, Role},
 };
 
 fn restore(run: &mut Run, key: KeyId, line: &str, wanted: Result<Event, Refusal>) {
-    let is_undo = !line.contains("version=");
     let allowed = wanted.and_then(|event| run.model.may_restore(key, event));
     if let Some((event, shown)) = run.call((key, Role::Editor), line, Value::Null, allowed) {
         let Event { link, version } = event;
         run.focus = version.place;
         run.memory.last_post_shows(link);
-        let restored = &mut run.model.links[link];
-        if is_undo {
-            // Undoing a reset spends the clicks again.
-            let consumed = restored.versions.last().unwrap().gave_back;
-            restored.counters.raise_to(Counters { consumed, rotation: 0 });
-        }
-        restored.put_back(run.model.step, version.place, version.fields);
+        run.model.links[link].put_back(run.model.step, version.place, version.fields);
         expect_shown(run, &shown, link);
     }
 }

@@ -44,7 +44,6 @@ fn edit(run: &mut Run, from: Place, to: Place, body: Patch) {
     let line = format!("PATCH {}", from.resource(""));
     if let Some((id, shown)) = run.call((key, Role::Editor), &line, body.clone().into(), allowed) {
         run.model.edit(id, Some(to), &body);
-        run.model.links[id].counters.raise_to(Counters::of(&body));
         run.focus = to;
         expect_shown(run, &shown, id);
     }
