@@ -9,9 +9,15 @@ use std::{
 
 use anyhow::Context;
 
-use super::{database::DatabaseUrl, output::warn};
+use super::{
+    database::DatabaseUrl,
+    output::{is_redirected_to_spreadsheet, warn},
+};
 use crate::{
-    database::Store, files::dialects::Format, linkctrl::LinkCtrlSettings, manage::export,
+    database::Store,
+    files::dialects::{Format, spreadsheet::BYTE_ORDER_MARK},
+    linkctrl::LinkCtrlSettings,
+    manage::export,
     values::Usage,
 };
 
@@ -44,7 +50,7 @@ impl Export {
         if self.format.is_none() {
             self.format = self.file.as_deref().map(format_of).transpose()?;
         }
-        let Some(path) = self.file.as_ref().filter(|path| *path != Path::new("-")) else {
+        let Some(path) = self.named_file() else {
             return self.write(&File::from(rustix::io::dup(io::stdout())?)).await;
         };
         let cannot_write = || format!("cannot write {}", path.display());
@@ -67,6 +73,10 @@ impl Export {
         renamed.inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
+    fn named_file(&self) -> Option<&Path> {
+        self.file.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
     async fn write(&self, file: &File) -> anyhow::Result<()> {
         let is_new_file = file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
         // An export contains secrets, so restrict the file's permissions even if a shell
@@ -77,8 +87,9 @@ impl Export {
         let format = self.format.unwrap_or(export::ExportFormat::Jsonl);
         let mut out = BufWriter::new(file);
         // Without a byte order mark, Excel does not take the file for UTF-8.
-        if is_new_file && format != export::ExportFormat::Jsonl {
-            out.write_all("\u{feff}".as_bytes())?;
+        let is_for_spreadsheet = self.named_file().is_some() || is_redirected_to_spreadsheet();
+        if is_new_file && is_for_spreadsheet && format != export::ExportFormat::Jsonl {
+            out.write_all(BYTE_ORDER_MARK.as_bytes())?;
         }
         let export = async |store: &mut Store| {
             export::export(store, format, &mut out, warn).await?;

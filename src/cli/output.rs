@@ -1,7 +1,11 @@
 //! The commands' output. Control characters in stored text are escaped before they reach a
 //! terminal.
 
-use std::io::{self, Write};
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -126,4 +130,14 @@ pub(super) fn printable(text: &str) -> String {
         }
         safe
     })
+}
+
+pub(super) fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
+/// What a shell's redirection writes to is a spreadsheet only if its name says so.
+pub(super) fn is_redirected_to_spreadsheet() -> bool {
+    let target = fs::read_link("/proc/self/fd/1");
+    target.is_ok_and(|path| ["csv", "tsv"].iter().any(|it| has_extension(&path, it)))
 }

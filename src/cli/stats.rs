@@ -1,7 +1,7 @@
 //! `hopd stats`.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
 };
@@ -11,13 +11,16 @@ use jiff::Timestamp;
 
 use super::{
     database::DatabaseUrl,
-    output::{Output, printable, section},
+    output::{Output, has_extension, is_redirected_to_spreadsheet, printable, section},
 };
 use crate::{
-    database::reports::Counts,
+    database::{Store, reports::Counts},
     files::dialects::spreadsheet::BYTE_ORDER_MARK,
     link::Moment,
-    manage::stats::{self, Count, ReportOptions, ReportRequest, StatsReport, Step},
+    manage::{
+        Error,
+        stats::{self, Count, ReportOptions, ReportRequest, StatsReport, Step},
+    },
     values::Usage,
 };
 
@@ -43,7 +46,7 @@ impl Stats {
     /// The file that `--csv` names. In `--csv promo`, the word is the report's source instead.
     fn take_csv_file(&mut self) -> Option<PathBuf> {
         let word = self.csv_file.as_mut()?.take()?;
-        let is_file = is_csv_name(Path::new(&word)) && !word.contains("://");
+        let is_file = has_extension(Path::new(&word), "csv") && !word.contains("://");
         if is_file || self.options.source.is_some() {
             return Some(word.into());
         }
@@ -51,11 +54,33 @@ impl Stats {
         None
     }
 
+    /// The request for the link that has the name of the `--csv` file, if the options allow one.
+    fn request_for_namesake(&mut self, csv_file: Option<&Path>) -> Option<ReportRequest> {
+        let name = csv_file.filter(|_| self.options.source.is_none())?.to_str()?;
+        self.options.source = Some(name.into());
+        let request = self.options.read(Moment::now());
+        self.options.source = None;
+        request.ok()
+    }
+
     pub async fn run(mut self) -> anyhow::Result<()> {
-        let csv_file = self.take_csv_file();
+        let mut csv_file = self.take_csv_file();
+        let namesake = self.request_for_namesake(csv_file.as_deref());
         let request = self.options.read(Moment::now()).map_err(|why| Usage(why.0))?;
-        let report =
-            self.database.with(async |store| Ok(stats::report(store, &request).await?)).await?;
+        let report = async |store: &mut Store| {
+            // `--csv r.csv` prints the report of the link `r.csv`, if there is one.
+            if let Some(namesake) = &namesake {
+                match stats::report(store, namesake).await {
+                    Err(Error::NotFound(_) | Error::Invalid(_)) => {}
+                    report => {
+                        csv_file = None;
+                        return Ok(report?);
+                    }
+                }
+            }
+            Ok(stats::report(store, &request).await?)
+        };
+        let report = self.database.with(report).await?;
         if self.csv_file.is_some() {
             return write_csv(&report, csv_file);
         }
@@ -109,13 +134,7 @@ impl Stats {
     }
 }
 
-fn is_csv_name(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("csv"))
-}
-
 fn write_csv(report: &StatsReport, path: Option<PathBuf>) -> anyhow::Result<()> {
-    // What a shell's redirection writes to is a spreadsheet only if its name says so.
-    let is_redirected = fs::read_link("/proc/self/fd/1").is_ok_and(|it| is_csv_name(&it));
     let file = match &path {
         Some(path) => {
             File::create(path).with_context(|| format!("cannot write {}", path.display()))?
@@ -124,7 +143,7 @@ fn write_csv(report: &StatsReport, path: Option<PathBuf>) -> anyhow::Result<()> 
     };
     let is_empty = file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
     let mut out = io::BufWriter::new(file);
-    if is_empty && (path.is_some() || is_redirected) {
+    if is_empty && (path.is_some() || is_redirected_to_spreadsheet()) {
         out.write_all(BYTE_ORDER_MARK.as_bytes())?;
     }
     for line in String::from_utf8(report.to_csv()?)?.lines() {

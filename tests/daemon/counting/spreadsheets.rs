@@ -56,3 +56,22 @@ fn an_export_stays_text_has_a_byte_order_mark_and_imports_to_the_same_links() {
         assert_eq!(links(), before);
     }
 }
+
+#[test]
+fn a_link_with_the_name_of_a_file_has_its_report_printed() {
+    let (postgres, directory) = (Postgres::migrated(), TempDir::new().unwrap());
+    run(&postgres, "link add r.csv /1");
+    click(&with_api(&postgres, &[]), &["/r.csv?utm_source=x"]);
+    let printed = |name: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hopd"));
+        command.args(["stats", "--by", "utm_source", "--csv", name]);
+        command.args(["--database-url", &postgres.url()]).current_dir(&directory);
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        (String::from_utf8(output.stdout).unwrap(), directory.path().join(name).exists())
+    };
+    assert_eq!(printed("r.csv"), ("utm_source,clicks,bots\nx,1,0\n".into(), false));
+    for name in ["other.csv", "./r.csv"] {
+        assert_eq!(printed(name), (String::new(), true), "{name}");
+    }
+}
