@@ -28,16 +28,17 @@ impl Route {
     }
 }
 
-/// A checksum of a rule's conditions and target, or of an arm's target. Unlike its number, that stays
+/// A checksum of a rule's conditions, or of an arm's target. Unlike its number, that stays
 /// the same when others are added, moved or removed. Marks are stored, so their making cannot change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Mark(pub [u8; 4]);
 
 impl Mark {
-    pub(super) fn of(identity: &[u8], target: &[u8]) -> Self {
+    /// `twins` is how many earlier rules or arms have the same identity.
+    pub(super) fn of(twins: u8, identity: &[u8]) -> Self {
         let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&[twins]);
         checksum.update(identity);
-        checksum.update(target);
         Self(checksum.finalize().to_be_bytes())
     }
 }
@@ -126,7 +127,7 @@ mod tests {
 
     #[test]
     fn the_recorded_form_does_not_change() {
-        let mark = Mark::of(b"1234", b"56789");
+        let mark = Mark::of(b'1', b"23456789");
         let choice = Choice::Rule(Route { index: 1, mark });
         assert_eq!(choice.recorded().unwrap(), "rule 2#cbf43926");
         assert_eq!(Choice::of_route("rule 2#cbf43926"), Some((choice, Some(mark))));

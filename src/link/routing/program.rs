@@ -40,10 +40,6 @@ impl ProgramStep<'_> {
     fn weight(&self) -> u64 {
         self.body.try_into().map_or(0, u32::from_le_bytes).into()
     }
-
-    fn as_rule(&self) -> Choice {
-        Choice::Rule(Route { index: self.index, mark: Mark::of(self.body, self.target) })
-    }
 }
 
 impl<'a> Program<'a> {
@@ -67,16 +63,23 @@ impl<'a> Program<'a> {
         self.weighted_arms().chain(self.steps(StepKind::Sequential))
     }
 
+    /// Rules with the same conditions are told apart by their order. A rule's target does not identify it.
+    fn as_rule(self, rule: ProgramStep) -> Choice {
+        let earlier = self.steps(StepKind::Rule).take_while(|it| it.index != rule.index);
+        let twins = earlier.filter(|it| it.body == rule.body).count();
+        Choice::Rule(Route { index: rule.index, mark: Mark::of(twins as u8, rule.body) })
+    }
+
     /// Arms with the same target are told apart by their order. An arm's weight does not identify it.
     fn as_arm(self, arm: ProgramStep) -> Choice {
         let earlier = self.arms().take_while(|it| it.index != arm.index);
         let twins = earlier.filter(|it| it.target == arm.target).count();
-        Choice::Arm(Route { index: arm.index, mark: Mark::of(&[twins as u8], arm.target) })
+        Choice::Arm(Route { index: arm.index, mark: Mark::of(twins as u8, arm.target) })
     }
 
     /// Every rule and arm.
     pub(super) fn routes(self) -> impl Iterator<Item = Choice> {
-        let rules = self.steps(StepKind::Rule).map(|rule| rule.as_rule());
+        let rules = self.steps(StepKind::Rule).map(move |rule| self.as_rule(rule));
         rules.chain(self.arms().map(move |arm| self.as_arm(arm)))
     }
 
@@ -136,7 +139,7 @@ impl<'a> Program<'a> {
         let mut tester = Tester::new(self, visit, facts);
         for rule in self.steps(StepKind::Rule) {
             if tester.all_hold(rule.body)? {
-                return Ok(Some((rule.as_rule(), rule.target)));
+                return Ok(Some((self.as_rule(rule), rule.target)));
             }
             visit.visitor.note(Note::RuleFailed(rule.index));
         }

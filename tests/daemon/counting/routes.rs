@@ -50,6 +50,17 @@ fn a_moved_rule_keeps_its_clicks_even_those_in_the_spool() {
 }
 
 #[test]
+fn a_rule_keeps_its_clicks_when_its_target_is_corrected() {
+    let postgres = Postgres::migrated();
+    postgres.hopd(&["link", "add", "a", "/own", "--rules", &rules(&["x"]).to_string()]).ok();
+    click(&with_api(&postgres, &[]), &["/a?x"; 5]);
+    let mut corrected = rules(&["x", "x"]);
+    corrected[0]["target"] = "/corrected".into();
+    postgres.sql(&format!("UPDATE links SET rules = '{corrected}'"));
+    assert_eq!(listed(&json_of(&postgres, "stats a")["served_by"]), "rule 1 5");
+}
+
+#[test]
 fn the_arms_after_a_removed_one_keep_their_clicks() {
     let postgres = Postgres::migrated();
     let split = |targets: &[&str]| {

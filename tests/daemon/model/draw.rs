@@ -116,8 +116,9 @@ impl Run {
                 ("tags", self.some_of(&tags).into())
             }
             12..14 => {
+                let version = self.random.u8(..3);
                 let rule = |language| {
-                    let target = format!("https://rule.example/{language}");
+                    let target = format!("https://rule.example/{language}/{version}");
                     json!({ "when": { "language": [language] }, "target": target })
                 };
                 ("rules", self.some_of(&LANGUAGES).into_iter().map(rule).collect())

@@ -102,13 +102,18 @@ fn expect_counts(run: &Run, report: &Value, by: &str, clicks: &[&Click]) {
     expect_same(run, by, &items(&report["groups"]).iter().map(group).collect(), &right);
 }
 
-/// Each rule and each arm has a target of its own, by which the model tells them apart.
+/// A rule is known by its language, whatever its target was, and an arm by its target.
 fn expect_rules_and_arms(run: &Run, report: &Value, link: &Link) {
     for (field, word) in [("rules", "rule"), ("split", "arm")] {
         for (number, choice) in (1..).zip(link.live().unwrap().fields.list(field)) {
             let name = format!("{word} {number}");
             let served = link.clicks.iter().filter(|it| {
-                matches!(&it.outcome, Outcome::Redirected { target, .. } if choice["target"] == **target)
+                let Outcome::Redirected { target, .. } = &it.outcome else { return false };
+                if field == "split" {
+                    return choice["target"] == **target;
+                }
+                target.starts_with("https://rule.example/")
+                    && choice["when"]["language"][0] == it.visitor.language
             });
             let row = items(&report["served_by"]).iter().find(|it| it["name"] == name);
             run.expect(
