@@ -232,6 +232,8 @@ impl Backend {
             let is_early = self.domains_through() < read_in
                 && timeout(self.lifetimes.lease, self.wait_for_domains(read_in)).await.is_err();
             if is_early {
+                // Otherwise the next view would come only with the next edit, or much later.
+                self.update_shared_tier();
                 _ = posted.send(());
                 continue;
             }

@@ -137,14 +137,21 @@ pub async fn serves_default_links(
     Ok(client.execute_typed(sql, &[(&host, Type::TEXT), (&public_host, Type::TEXT)]).await? > 0)
 }
 
-/// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since even an
-/// `UPDATE` that matches no row is announced as an edit.
+/// A condition that always holds. Without it, an `UPDATE` of statuses that matches no row, as when
+/// another replica was first, would make every replica read all domains.
+const QUIETLY: &str = "(SELECT set_config('hopd.changed_domains', '[]', true)) IS NOT NULL";
+
+/// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since there is
+/// seldom anything to write.
 pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
     let host = [(&host as _, Type::TEXT)];
     if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
         client
-            .execute_typed(&format!("UPDATE domains SET tls_asked_at = now() {PENDING}"), &host)
+            .execute_typed(
+                &format!("UPDATE domains SET tls_asked_at = now() {PENDING} AND {QUIETLY}"),
+                &host,
+            )
             .await?;
     }
     Ok(())
@@ -162,7 +169,7 @@ pub async fn set_ssl_statuses(
     if client.execute_typed(&format!("SELECT FROM domains, {DIFFERING}"), &statuses).await? > 0 {
         let update = format!(
             "UPDATE domains SET tls_failed = status = 'error',
-                tls_asked_at = CASE WHEN status = 'active' THEN coalesce(tls_asked_at, now()) END FROM {DIFFERING}"
+                tls_asked_at = CASE WHEN status = 'active' THEN coalesce(tls_asked_at, now()) END FROM {DIFFERING} AND {QUIETLY}"
         );
         client.execute_typed(&update, &statuses).await?;
     }
