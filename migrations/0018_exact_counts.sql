@@ -36,6 +36,14 @@ SELECT 'regroup', array_agg(link_id) FROM (
     WHERE tags <> '{}' AND (hopd_has_many_tags(tags) OR NOT tags <@ hopd_fold_all(tags))) changed
 GROUP BY part;
 
+-- The rollups of the scope `copy` are still to be added to those of `scope` (0), or subtracted (1, 2).
+CREATE TABLE hopd_moves (
+    copy uuid,
+    scope uuid,
+    change smallint NOT NULL CHECK (change BETWEEN 0 AND 2),
+    PRIMARY KEY (scope, copy)
+);
+
 -- Segments of a spool that are being stored. One that fails is stored in parts.
 CREATE TABLE hopd_unfinished_batches (
     id uuid PRIMARY KEY,
@@ -65,5 +73,5 @@ FROM click_events JOIN link_click_totals USING (link_id)
 WHERE position IS NOT NULL AND host IS NOT NULL GROUP BY 1, 2;
 
 SELECT hopd_grant_to_holders('INSERT', 'click_events', 'SELECT, INSERT, UPDATE, DELETE ON click_rollup_values,
-           hopd_unfinished_batches, hopd_erased_links, hopd_recount, hopd_days_to_sum, hopd_feed'),
-       hopd_grant_to_holders('SELECT', 'click_events', 'SELECT ON click_rollup_values, hopd_feed');
+           hopd_unfinished_batches, hopd_erased_links, hopd_recount, hopd_days_to_sum, hopd_feed, hopd_moves'),
+       hopd_grant_to_holders('SELECT', 'click_events', 'SELECT ON click_rollup_values, hopd_feed, hopd_moves');

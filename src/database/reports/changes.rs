@@ -170,7 +170,7 @@ async fn move_out(
     transaction.execute_typed(write, &parameters).await.map(drop)
 }
 
-async fn delete(transaction: &Client, keys: &[Key]) -> Result<(), Error> {
+pub(super) async fn delete(transaction: &Client, keys: &[Key]) -> Result<(), Error> {
     if keys.is_empty() {
         return Ok(());
     }

@@ -10,7 +10,8 @@ use uuid::Uuid;
 use super::{
     Dimension, Tally,
     changes::Changes,
-    regroup::{self, transfer},
+    moves::{self, transfer},
+    regroup,
     rollups::{self, Extent, Key, Period, ROWS_AT_ONCE, Scope},
     tally::Change,
     totals::DOMAIN_OF_HOST,
@@ -25,12 +26,13 @@ use crate::{
 /// The links and their history must not have been deleted yet.
 pub async fn erase(transaction: &Client, host: &str) -> Result<(), Error> {
     let name = [(&host as _, Type::TEXT)];
+    while moves::finish_some(transaction).await? {}
     let moving = "SELECT ARRAY(SELECT link_id FROM link_click_totals t, hopd_link_groups(link_id) g
         WHERE link_id IN (SELECT unnest(link_ids) FROM hopd_pending_links WHERE job = 'regroup')
             AND t.host <> g.host AND $1 IN (t.host, g.host))";
     let moving: Vec<Uuid> = transaction.query_typed_one(moving, &name).await?.try_get(0)?;
     for ids in moving.chunks(ROWS_AT_ONCE) {
-        regroup::regroup(transaction, ids).await?;
+        transfer(transaction, &regroup::regroup(transaction, ids).await?).await?;
     }
 
     let domain = Scope::domain(host);

@@ -68,14 +68,15 @@ impl Members {
         self.hosts.as_deref()
     }
 
-    pub(super) fn scopes_to_add(&self) -> Vec<Scope> {
+    /// The scopes that make up the members' counts, given those of the domains or of the tag.
+    pub(super) fn changes(&self, groups: &[Scope]) -> Vec<(Vec<Scope>, Change)> {
         let apart = self.apart.iter().filter(|id| self.left.binary_search(id).is_err());
-        self.joined.iter().chain(apart).copied().map(Scope::link).collect()
-    }
-
-    pub(super) fn scopes_to_subtract(&self) -> (Vec<Scope>, Change) {
+        let added = self.joined.iter().chain(apart).copied().map(Scope::link);
         let counted = self.left.iter().filter(|id| self.apart.binary_search(id).is_err());
         let change = if self.tag.is_some() { Change::Subtract } else { Change::SubtractFromWider };
-        (counted.copied().map(Scope::link).collect(), change)
+        vec![
+            (groups.iter().copied().chain(added).collect(), Change::Add),
+            (counted.copied().map(Scope::link).collect(), change),
+        ]
     }
 }

@@ -12,7 +12,7 @@
 //! | `totals.rs`, `feed_index.rs` | adding them to their links' totals, and to their domains' feeds |
 //! | `backlog.rs` | counting clicks that were stored without that |
 //! | `repair.rs` | counting again what hopd 0.2 rolled up |
-//! | `regroup.rs` | moving a link's counts when its domain or tags change |
+//! | `regroup.rs`, `moves.rs` | moving a link's counts when its domain or tags change |
 //! | `members.rs` | making up for the moves that are still to be done, when reading |
 //! | `erase.rs` | deleting a domain's clicks, and keeping out those that arrive later |
 //! | `routes.rs` | the rules and arms that a link had when it was clicked |
@@ -26,6 +26,7 @@ mod counts;
 pub mod erase;
 pub mod feed_index;
 mod members;
+mod moves;
 mod packed;
 mod ranking;
 mod raw;
@@ -37,7 +38,7 @@ mod tally;
 mod totals;
 mod visitors;
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 pub use counts::{Counts, Dimension, Quarter};
 pub use members::Members;
@@ -89,11 +90,23 @@ pub async fn lock(transaction: &Client) -> Result<(), Error> {
         .await
 }
 
+/// Makes the holder of the [`lock`] give up soon on any other lock, since all clicks wait with it.
+pub async fn wait_only_briefly(transaction: &Client) -> Result<(), Error> {
+    transaction.batch_execute("SET LOCAL lock_timeout = '100ms'").await
+}
+
+/// Does work on a tally without holding up the other calls, which share the caller's thread.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("work on a tally does not panic")
+}
+
 /// Reads one subject's counts, in a transaction that sees a single snapshot. It takes no lock.
 pub struct Reader<'a> {
     transaction: &'a Transaction<'a>,
     subject: Subject,
     members: Members,
+    /// The copies whose rollups are still to be [moved](moves) into or out of the subject's.
+    unfinished: BTreeMap<Change, Vec<Scope>>,
     has_rollups: bool,
     /// Some stored clicks are still to be added to the rollups.
     has_backlog: bool,
@@ -107,14 +120,15 @@ impl<'a> Reader<'a> {
         let has_rollups = "SELECT to_regclass('click_rollups') IS NOT NULL";
         let has_rollups = transaction.query_typed_one(has_rollups, &[]).await?.try_get(0)?;
         let has_backlog = has_rollups && backlog::has_backlog(transaction).await?;
-        let mut members = Members::default();
+        let (mut members, mut unfinished) = (Members::default(), BTreeMap::new());
         if let Subject::Domains { hosts, tag } = &subject {
             members = Members::new(hosts.clone(), tag.clone());
             if has_rollups {
                 members.find_exceptions(transaction).await?;
+                unfinished = moves::unfinished(transaction, &subject.scopes()).await?;
             }
         }
-        Ok(Self { transaction, subject, members, has_rollups, has_backlog })
+        Ok(Self { transaction, subject, members, unfinished, has_rollups, has_backlog })
     }
 
     /// False on a schema that is not hopd's own.
@@ -133,12 +147,19 @@ impl<'a> Reader<'a> {
             return Ok(tally);
         }
         let cover = Cover::of(period);
-        let added = [self.subject.scopes(), self.members.scopes_to_add()].concat();
-        cover.add_to(&mut tally, self.transaction, (&added, Change::Add), dimensions).await?;
-        let (subtracted, change) = self.members.scopes_to_subtract();
-        if !subtracted.is_empty() {
-            cover.add_to(&mut tally, self.transaction, (&subtracted, change), dimensions).await?;
-            tally.settle();
+        // All additions come first, so that no value is dropped for being low only for a while.
+        let mut changes = self.members.changes(&self.subject.scopes());
+        changes.extend(self.unfinished.iter().map(|(&change, it)| (it.clone(), change)));
+        changes.sort_by_key(|it| it.1);
+        for (scopes, change) in &changes {
+            cover.add_to(&mut tally, self.transaction, (scopes, *change), dimensions).await?;
+        }
+        if changes.iter().any(|(scopes, change)| *change != Change::Add && !scopes.is_empty()) {
+            let settle = move || {
+                tally.settle();
+                tally
+            };
+            tally = off_thread(settle).await;
         }
         for edge in &cover.edges {
             self.rows(edge, RowSet::RolledUp).add_to(&mut tally, dimensions).await?;

@@ -1,15 +1,16 @@
 //! Counts rows of `click_events`. That is needed for the minutes at either end of a report, and for
 //! the whole report in a database that has no rollups. Postgres does the adding up.
 
-use std::ops::Range;
+use std::{future::ready, ops::Range, pin::pin};
 
-use tokio_postgres::{Error, Row, types::Type};
+use futures_util::TryStreamExt;
+use tokio_postgres::{Error, RowStream, types::Type};
 
 use super::{
     Counts, Dimension, Members, Quarter, Subject, Tally, Unnamed,
     backlog::counted_part,
     ranked_link,
-    tally::{Change, ValueCount},
+    tally::{Change, MAX_VALUES, ValueCount},
     totals::SHOWN_SOURCE,
     visitors::FirstVisit,
 };
@@ -18,8 +19,9 @@ use crate::{
     link::Moment,
 };
 
-/// The most values of a dimension that are read, which is as many as a report can list.
-const MAX_VALUES: usize = 100_000;
+/// Of a dimension, as many values are read as rollups would have: [`MAX_VALUES`] for each day with
+/// clicks. They are never more than this, which is as many as a report can list.
+const MAX_VALUES_READ: usize = 100_000;
 const PEOPLE_AND_BOTS: &str =
     "count(*) FILTER (WHERE NOT is_bot) AS clicks, count(*) FILTER (WHERE is_bot) AS bots";
 
@@ -68,7 +70,7 @@ impl Rows<'_> {
         )
     }
 
-    async fn query(&self, sql: &str) -> Result<Vec<Row>, Error> {
+    async fn query(&self, sql: &str) -> Result<RowStream, Error> {
         let link = if let Subject::Link(id) = self.subject { Some(id) } else { None };
         let [start, end] = [self.period.start, self.period.end].map(Moment::timestamp);
         let own = [
@@ -77,7 +79,7 @@ impl Rows<'_> {
             (&link as _, Type::UUID),
         ];
         let parameters = [&own[..], &self.members.parameters()].concat();
-        self.transaction.query_typed(sql, &parameters).await
+        self.transaction.query_typed_raw(sql, parameters).await
     }
 
     /// Whether a row is its visitor's first click of the UTC day.
@@ -115,8 +117,9 @@ impl Rows<'_> {
                  SELECT quarter, CASE {cases} ELSE -1 END AS dimension, coalesce(NULL {names}) AS value, {PEOPLE_AND_BOTS},
                      count(*) FILTER (WHERE is_refused AND NOT is_bot) AS refused,
                      count(*) FILTER (WHERE is_first AND NOT is_bot) AS visitors
-                 FROM clicks GROUP BY GROUPING SETS (quarter {names}))
-             SELECT quarter, dimension, CASE WHEN rank <= {MAX_VALUES} THEN value END,
+                 FROM clicks GROUP BY GROUPING SETS (quarter {names})),
+             most AS (SELECT least({MAX_VALUES} * count(DISTINCT quarter * {quarter} / 86400), {MAX_VALUES_READ}) FROM groups)
+             SELECT quarter, dimension, CASE WHEN rank <= (TABLE most) THEN value END,
                  sum(clicks)::bigint, sum(bots)::bigint, sum(refused)::bigint, sum(visitors)::bigint, max(clicks + bots)
              FROM (SELECT *, row_number() OVER (PARTITION BY dimension ORDER BY clicks + bots DESC, value) AS rank
                    FROM groups WHERE value IS DISTINCT FROM '') ranked
@@ -125,7 +128,8 @@ impl Rows<'_> {
             is_first = self.is_first_visit(),
             selection = self.selection(),
         );
-        for row in self.query(&sql).await? {
+        let mut rows = pin!(self.query(&sql).await?);
+        while let Some(row) = rows.try_next().await? {
             let counts = Counts {
                 clicks: row.try_get(3)?,
                 bots: row.try_get(4)?,
@@ -168,6 +172,6 @@ impl Rows<'_> {
              LEFT JOIN {sources} USING (link_id)",
             self.selection()
         );
-        self.query(&sql).await?.iter().map(ranked_link).collect()
+        self.query(&sql).await?.and_then(|row| ready(ranked_link(&row))).try_collect().await
     }
 }

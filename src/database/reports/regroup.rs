@@ -1,27 +1,21 @@
 //! Moves counts between scopes. A report on a tag is about the links that have the tag now, so a
 //! link's counts follow it when its tags or its domain change.
 
-use std::collections::BTreeMap;
-
 use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
 use super::{
-    Dimension,
-    changes::Changes,
     feed_index,
-    rollups::{self, Extent, Key, Period, ROWS_AT_ONCE, Scope},
+    moves::{self, Moves},
+    rollups::Scope,
     tally::Change,
     totals::Groups,
 };
 use crate::database::native::pending::{self, Job};
 
-/// No clicks are stored during a step, so it takes no further link once it has this much to move.
+/// No clicks are stored during a step, so it takes no further link once it has this much to move or copy.
 /// A click counts once for each of its scopes.
 const WORK_PER_STEP: usize = 200_000;
-
-/// For each scope, the others that its rollups are added to or subtracted from.
-pub(super) type Moves = BTreeMap<Scope, Vec<(Scope, Change)>>;
 
 /// Regroups some of the links that are waiting for it. Returns false if there were none.
 pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
@@ -29,8 +23,18 @@ pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
         return Ok(false);
     }
     super::lock(transaction).await?;
+    super::wait_only_briefly(transaction).await?;
+    if moves::finish_some(transaction).await? {
+        return Ok(true);
+    }
     let ids = one_step(transaction, &pending::take(transaction, Job::Regroup).await?).await?;
-    regroup(transaction, &ids).await?;
+    let moves = regroup(transaction, &ids).await?;
+    if !moves::begin(transaction, &moves).await? {
+        // The queue is not empty until the moves are finished. By then these links need nothing more.
+        let again = "INSERT INTO hopd_pending_links (job, link_ids) VALUES ('regroup', $1)";
+        let links = Vec::from_iter(moves.keys().map(|it| it.0));
+        transaction.execute_typed(again, &[(&links, Type::UUID_ARRAY)]).await?;
+    }
     Ok(true)
 }
 
@@ -50,8 +54,9 @@ async fn one_step(transaction: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Error
     transaction.query_typed_one(&sql, &[(&ids, Type::UUID_ARRAY)]).await?.try_get(0)
 }
 
-/// Counts these links under their present domains and tags. The caller holds the [lock](super::lock).
-pub(super) async fn regroup(transaction: &Client, ids: &[Uuid]) -> Result<(), Error> {
+/// Counts these links under their present domains and tags from now on. The caller holds the
+/// [lock](super::lock), and has to move their earlier counts as the result says.
+pub(super) async fn regroup(transaction: &Client, ids: &[Uuid]) -> Result<Moves, Error> {
     // A link that has moved to another domain must no longer be shown with its old host.
     let sql = format!(
         "UPDATE link_click_totals t SET host = fresh.host, tags = fresh.tags, has_many_tags = hopd_has_many_tags(fresh.tags),
@@ -80,34 +85,5 @@ pub(super) async fn regroup(transaction: &Client, ids: &[Uuid]) -> Result<(), Er
         }
     }
     feed_index::move_links(transaction, new_hosts).await?;
-    transfer(transaction, &moves).await.map(drop)
-}
-
-/// Carries out `moves`. Returns the periods of the rollups that it read and that had dropped values.
-pub(super) async fn transfer(transaction: &Client, moves: &Moves) -> Result<Vec<Period>, Error> {
-    let open = "DECLARE moved NO SCROLL CURSOR FOR SELECT scope, minutes, starts_at FROM click_rollups WHERE scope = ANY ($1)";
-    let scopes = Vec::from_iter(moves.keys().map(|it| it.0));
-    transaction.execute_typed(open, &[(&scopes, Type::UUID_ARRAY)]).await?;
-    let fetch = format!("FETCH {ROWS_AT_ONCE} FROM moved");
-    let (mut changes, mut inexact) = (Changes::default(), Vec::new());
-    while let rows @ [_, ..] = &transaction.query_typed(&fetch, &[]).await?[..] {
-        let keys = rows.iter().map(Key::of).collect::<Result<Vec<_>, _>>()?;
-        let mut rest = keys.iter();
-        while rest.len() > 0 {
-            let stored = rollups::read_some(transaction, rest.as_slice(), Extent::Whole).await?;
-            for (stored, &Key(from, period)) in stored.into_iter().zip(&mut rest) {
-                let moved = stored.tally()?;
-                inexact.extend((!moved.unnamed.is_empty()).then_some(period));
-                for &(scope, change) in &moves[&from] {
-                    changes.edit(Key(scope, period), change, |tally| {
-                        tally.add_quarters(&moved, change);
-                        tally.add_values(&moved, change, Dimension::is_counted_for_groups);
-                    });
-                    changes.write_if_many(transaction).await?;
-                }
-            }
-        }
-    }
-    transaction.batch_execute("CLOSE moved").await?;
-    changes.write(transaction).await.map(|()| inexact)
+    Ok(moves)
 }

@@ -12,6 +12,7 @@ use super::{
     backlog::{HAS_REPORTABLE_TIME, stored_click, stored_columns},
     changes::Changes,
     counting::LinkQuarter,
+    moves,
     rollups::{self, Extent, Key, Period},
     tally::Change,
     totals,
@@ -30,7 +31,8 @@ pub(super) async fn repair_some(transaction: &Client) -> Result<bool, Error> {
         return Ok(false);
     }
     super::lock(transaction).await?;
-    if !sum_days(transaction).await? {
+    // A rollup that is made anew has the moved links' counts already, so the moves are finished first.
+    if !moves::finish_some(transaction).await? && !sum_days(transaction).await? {
         recount_quarters(transaction).await?;
     }
     Ok(true)

@@ -13,15 +13,16 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use super::{Dimension, Quarter, Tally, tally::Change};
+use super::{Dimension, Quarter, Tally, off_thread, tally::Change};
 use crate::link::Moment;
 
 /// No more rollups than these two allow are read or written by one statement.
 pub(super) const ROWS_AT_ONCE: usize = 2000;
 const BYTES_AT_ONCE: usize = 2 << 20;
-/// A report keeps this many values of a field, which is 40 days of [`MAX_VALUES`](super::tally::MAX_VALUES)
-/// that never repeat.
-const MAX_REPORTED_VALUES: usize = 400_000;
+/// A report's values may take this much memory, which is enough for 400,000 of 90 bytes each.
+const MAX_REPORT_BYTES: usize = 64 << 20;
+/// Rollups are handed to another thread to be unpacked once they come to this much.
+const BYTES_TO_UNPACK: usize = 256 << 10;
 
 pub(super) type Parameters<'a> = Vec<(&'a (dyn ToSql + Sync), Type)>;
 
@@ -43,6 +44,11 @@ impl Scope {
     /// The links with this tag, among those of a domain. The tag is [folded](crate::link::text::fold).
     pub fn tag(self, tag: &str) -> Self {
         Self(Uuid::new_v5(&self.0, tag.as_bytes()))
+    }
+
+    /// Where a link's rollups are copied to while they are being [moved](super::moves).
+    pub fn copy(self) -> Self {
+        Self(Uuid::new_v5(&self.0, b"copy"))
     }
 
     /// The scopes of a link's tags. A tag that the link has twice counts once.
@@ -156,9 +162,25 @@ impl Cover {
             Self::rows_of("click_rollup_values")
         );
         let mut rows = pin!(client.query_typed_raw(&sql, parameters).await?);
-        while let Some(row) = rows.try_next().await? {
-            tally.add_packed(row.try_get(0)?, change, |it| dimensions.contains(&it));
-            tally.bound(MAX_REPORTED_VALUES, 2);
+        let mut has_more = true;
+        while has_more {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while has_more && bytes < BYTES_TO_UNPACK {
+                let row = rows.try_next().await?;
+                has_more = row.is_some();
+                let packed = row.map(|it| it.try_get::<_, Vec<u8>>(0)).transpose()?;
+                bytes += packed.as_ref().map_or(0, Vec::len);
+                batch.extend(packed);
+            }
+            let (mut sum, dimensions) = (std::mem::take(tally), dimensions.to_vec());
+            let unpack = move || {
+                for packed in batch {
+                    sum.add_packed(&packed, change, |it| dimensions.contains(&it));
+                    sum.bound_bytes(MAX_REPORT_BYTES);
+                }
+                sum
+            };
+            *tally = off_thread(unpack).await;
         }
         Ok(())
     }

@@ -18,8 +18,8 @@ use crate::link::text::fold;
 /// The most values of one dimension that a rollup keeps. Its margin is less than its clicks divided by this.
 pub(super) const MAX_VALUES: usize = 10_000;
 
-/// What is done with the counts of another tally.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What is done with the counts of another tally. The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Change {
     Add,
     Subtract,
@@ -29,6 +29,8 @@ pub(super) enum Change {
 }
 
 impl Change {
+    pub const ALL: [Self; 3] = [Self::Add, Self::Subtract, Self::SubtractFromWider];
+
     pub fn apply(self, counts: Counts) -> Counts {
         match self {
             Self::Add => counts,
@@ -50,6 +52,15 @@ pub struct Tally {
     /// A click with no value for a dimension is left out. UTM values are [folded](fold).
     values: HashMap<(Dimension, CompactString), Entry>,
     pub(super) unnamed: BTreeMap<Dimension, Unnamed>,
+    /// At least the [bytes](value_bytes) of all the values. Removing one does not lower it.
+    bytes: usize,
+}
+
+/// About how much memory a value takes in a tally.
+fn value_bytes(key: &str, entry: &Entry) -> usize {
+    size_of::<((Dimension, CompactString), Entry)>()
+        + key.len()
+        + entry.spelling.as_deref().map_or(0, str::len)
 }
 
 #[derive(Debug)]
@@ -128,6 +139,7 @@ impl Tally {
                 self.values.reserve(Dimension::ALL.len().saturating_sub(self.values.len()));
                 let count = ValueCount { clicks, bots, discount };
                 let entry = Entry { count, spelling: spelling.map(Box::from) };
+                self.bytes += value_bytes(&key, &entry);
                 self.values.insert((dimension, key.as_ref().into()), entry);
             }
         }
@@ -200,6 +212,7 @@ impl Tally {
             quarters: BTreeMap::new(),
             values: self.values.extract_if(|(it, _), _| *it == dimension).collect(),
             unnamed: self.unnamed.remove_entry(&dimension).into_iter().collect(),
+            bytes: self.bytes,
         }
     }
 
@@ -209,6 +222,21 @@ impl Tally {
         if self.values.len() > large * (most + most / 8) {
             self.keep_heaviest(most);
         }
+    }
+
+    /// If the values take more than `most` bytes, drops the lightest until they take half of that.
+    pub(super) fn bound_bytes(&mut self, most: usize) {
+        if self.bytes <= most {
+            return;
+        }
+        let mut kept = self.values.len();
+        while self.bytes > most / 2 {
+            kept = kept * 3 / 4;
+            self.keep_heaviest(kept);
+            self.bytes = self.values.iter().map(|((_, key), it)| value_bytes(key, it)).sum();
+        }
+        // A table with many removed entries would grow instead of using their room again.
+        self.values = std::mem::take(&mut self.values).into_iter().collect();
     }
 
     /// Drops all but `most` values of each dimension.
@@ -253,6 +281,10 @@ impl Tally {
             }
             count.discount = count.discount.min(count.clicks + count.bots);
             count.clicks + count.bots > 0
+        });
+        // With named values left, a sum of zero may hide that one has too many clicks and another too few.
+        self.unnamed.retain(|dimension, it| {
+            (it.clicks, it.bots) != (0, 0) || self.values.keys().any(|key| key.0 == *dimension)
         });
     }
 }
@@ -314,6 +346,41 @@ mod tests {
         domain.settle();
         assert_eq!(shown(&domain, REFERRER), [("news".into(), 9)].into());
         assert_eq!(domain.unnamed(REFERRER).clicks, 0);
+    }
+
+    #[test]
+    fn a_margin_goes_with_the_last_value_and_not_before() {
+        let tally = |values: &[(&str, i64)], most| {
+            let mut tally = Tally::default();
+            values.iter().for_each(|&(value, clicks)| add(&mut tally, REFERRER, value, clicks));
+            tally.keep_heaviest(most);
+            tally
+        };
+        let link = tally(&[("a", 3), ("b", 1)], 1);
+        let without_link = |mut domain: Tally| {
+            domain.add_values(&link, Change::Subtract, |_| true);
+            domain.settle();
+            domain
+        };
+        assert!(without_link(tally(&[("a", 3), ("b", 1)], 1)).unnamed.is_empty());
+        // The click from c is missing, and b has one too many.
+        let shared = without_link(tally(&[("a", 3), ("b", 2), ("c", 1)], 2));
+        assert_eq!(shown(&shared, REFERRER), [("b".into(), 2)].into());
+        assert_eq!(shared.unnamed(REFERRER), Unnamed { clicks: 0, bots: 0, margin: 2 });
+    }
+
+    #[test]
+    fn long_values_are_bounded_by_their_bytes() {
+        let mut tally = Tally::default();
+        for n in 0..1000 {
+            add(&mut tally, REFERRER, "news", 1);
+            add(&mut tally, REFERRER, &format!("{n:250}"), 1);
+            tally.bound_bytes(25_000);
+            assert!(tally.value_count() < 100);
+        }
+        let counted = shown(&tally, REFERRER);
+        assert_eq!(counted["news"], 1000);
+        assert_eq!(counted.values().sum::<i64>() + tally.unnamed(REFERRER).clicks, 2000);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use crate::{
     database::{
         Store, Transaction,
         postgres::Timeouts,
-        reports::{Dimension, Quarter, Reader, Subject},
+        reports::{Dimension, Quarter, Reader, Subject, off_thread},
     },
     link::{
         Matching, Source,
@@ -30,6 +30,8 @@ use crate::{
 };
 
 const TOP: usize = 10;
+/// Every report lists the top values of these.
+const LISTED: [Dimension; 3] = [Dimension::Country, Dimension::Referrer, Dimension::Device];
 
 pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsReport, Error> {
     let ReportRequest { period, by, limit, .. } = request;
@@ -49,7 +51,7 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
         .map_or_else(|| subject_of(request, &domain_index), |it| Ok(Subject::Link(it.id)))?;
     let reader = Reader::new(transaction, subject).await?;
 
-    let mut dimensions = vec![Dimension::Country, Dimension::Referrer, Dimension::Device];
+    let mut dimensions = LISTED.to_vec();
     dimensions.extend(link.as_ref().map(|_| Dimension::ServedBy));
     let grouped = by.and_then(Grouping::dimension);
     dimensions.extend(grouped.filter(|it| !dimensions.contains(it)));
@@ -69,13 +71,6 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
         (_, Some(_)) => Vec::new(),
     };
     let top_links = ranked(top_links);
-    let breakdown = by.map(|by| {
-        let groups = match grouped {
-            Some(dimension) => largest_with_none(&tally, dimension, *limit),
-            None => top_links.clone(),
-        };
-        Breakdown { by, groups: cut_to(*limit, groups, total) }
-    });
 
     let (mut served_by, mut arms_since, mut arms) = (Vec::new(), period.start, Vec::new());
     if let Some(link) = &link {
@@ -88,31 +83,40 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
         let tally = reader.tally(period, &[Dimension::ServedBy]).await?;
         arms = arm_stats(split, &link.served_by(transaction, &reader, (period, &tally)).await?);
     }
-    let top =
-        |counts: Vec<Count>| counts.into_iter().filter(|it| it.clicks > 0).take(TOP).collect();
     let shown = [Grouping::Country, Grouping::Referrer, Grouping::Device].into_iter().chain(*by);
     let margins = shown.filter_map(|grouping| {
         let margin = tally.unnamed(grouping.dimension()?).margin;
         (margin > 0).then_some((grouping, margin.min(total.clicks.max(total.bots))))
     });
+    let margins = margins.collect();
+    let steps = series::steps(&tally.quarters, request.interval, &request.zone);
+    let top =
+        |counts: Vec<Count>| counts.into_iter().filter(|it| it.clicks > 0).take(TOP).collect();
+    let links = if link.is_none() { top(top_links.clone()) } else { Vec::new() };
+    let (by, limit) = (*by, *limit);
+    let rank = move || {
+        let breakdown = by.map(|by| {
+            let groups = grouped.map_or(top_links, |it| largest_with_none(&tally, it, limit));
+            Breakdown { by, groups: cut_to(limit, groups, total) }
+        });
+        (breakdown, LISTED.map(|dimension| top(largest(&tally, dimension, TOP))))
+    };
+    let (breakdown, [countries, referrers, devices]) = off_thread(rank).await;
     Ok(StatsReport {
         source: request.source.clone(),
         since: period.start.timestamp(),
         until: request.has_end.then(|| period.end.timestamp()),
         total,
-        series: Series {
-            interval: request.interval,
-            steps: series::steps(&tally.quarters, request.interval, &request.zone),
-        },
-        links: if link.is_none() { top(top_links) } else { Vec::new() },
-        countries: top(largest(&tally, Dimension::Country, TOP)),
-        referrers: top(largest(&tally, Dimension::Referrer, TOP)),
-        devices: top(largest(&tally, Dimension::Device, TOP)),
+        series: Series { interval: request.interval, steps },
+        links,
+        countries,
+        referrers,
+        devices,
         served_by: served_by.into_iter().filter(|it| it.clicks > 0).collect(),
         arms,
         arms_since: arms_since.timestamp(),
         breakdown,
-        margins: margins.collect(),
+        margins,
     })
 }
 

@@ -66,6 +66,70 @@ fn a_refused_click_waits_alone_until_postgres_takes_it() {
 }
 
 #[test]
+fn a_locked_total_holds_up_only_its_own_link() {
+    let (postgres, spool) = (seeded_database(), Spool::new());
+    let [a, b] = [click_on(link_id(&postgres, "a"), "/a"), click_on(link_id(&postgres, "b"), "/b")];
+    spool.add([a, b]);
+    spool.store(&postgres).stop();
+    let lock = postgres.begin("SELECT FROM link_click_totals WHERE source = '/a' FOR UPDATE");
+    spool.add([a, b].repeat(500));
+    spool.add([a]);
+    spool.add([b]);
+    let replica = spool.start(&postgres);
+    comes_to_give(&postgres, ROWS, "503");
+    replica.comes_to_log("is locked");
+    drop(lock);
+    comes_to_give(&postgres, ROWS, "1004");
+    assert_eq!(listed(&get(&replica, "/stats")["links"]), "/a 502, /b 502");
+}
+
+#[test]
+fn only_a_segment_that_is_partly_stored_keeps_its_record() {
+    let postgres = seeded_database();
+    postgres.sql(
+        "INSERT INTO hopd_unfinished_batches VALUES (gen_random_uuid(), 1, ''), (gen_random_uuid(), 2, 'x')",
+    );
+    let _replica = with_api(&postgres, &["--click-retention", "90d"]);
+    comes_to_give(&postgres, "SELECT sum(earlier_attempts) FROM hopd_unfinished_batches", "2");
+}
+
+#[test]
+fn clicks_are_stored_and_counted_while_a_long_history_follows_its_tags() {
+    let (postgres, spool) = (seeded_database(), Spool::new());
+    postgres.sql("UPDATE links SET tags = '{a1,a2,a3,a4,a5,a6,a7,a8}'");
+    let a = click_on(link_id(&postgres, "a"), "/a");
+    let earlier = |n: i64| Click { at: a.at - n * 900_000_000, referrer_host: "old.example", ..a };
+    spool.add((1..=1300).map(earlier).chain([click_on(link_id(&postgres, "b"), "/b")]));
+    let replica = spool.store(&postgres);
+    // The second step fails, so the move stays half finished.
+    postgres.sql(
+        "CREATE FUNCTION halt() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF OLD.scope IN (SELECT copy FROM hopd_moves) AND EXISTS (TABLE halted) THEN RAISE 'halted'; END IF;
+             RETURN OLD; END $$;
+         CREATE VIEW halted AS SELECT FROM click_rollups
+             WHERE scope = (SELECT copy FROM hopd_moves LIMIT 1) HAVING count(*) < 600;
+         CREATE TRIGGER halt BEFORE DELETE ON click_rollups FOR EACH ROW EXECUTE FUNCTION halt();
+         UPDATE links SET tags = '{b1,b2,b3,b4,b5,b6,b7,b8}' WHERE alias = 'a'",
+    );
+    replica.comes_to_log("halted");
+    click(&replica, &["/a", "/b"]);
+    let tagged = |tag| {
+        let report = get(&replica, &format!("/stats?tag={tag}"));
+        format!("{}: {}", report["clicks"], listed(&report["referrers"]))
+    };
+    let expected = ["2: ", "1301: old.example 1300"];
+    assert_eq!(["a1", "b8"].map(tagged), expected);
+
+    postgres.sql("DROP FUNCTION halt CASCADE");
+    eventually("the move is finished", || {
+        postgres.sql("UPDATE hopd_pending_links SET retry_at = NULL WHERE retry_at IS NOT NULL");
+        postgres.sql("SELECT count(*) FROM hopd_moves") == ["0"]
+    });
+    assert_eq!(["a1", "b8"].map(tagged), expected);
+    assert_eq!(postgres.sql("SELECT count(DISTINCT scope) FROM click_rollups"), ["20"]);
+}
+
+#[test]
 fn a_segment_that_takes_too_long_is_stored_in_parts() {
     let (postgres, spool) = (seeded_database(), Spool::new());
     postgres.sql(

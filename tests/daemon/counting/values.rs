@@ -109,3 +109,21 @@ fn utm_values_are_grouped_in_any_case_and_none_passes_for_hopds_own_rows() {
         assert_eq!(groups(2), "spring 3, été 2, (other) 4");
     }
 }
+
+#[test]
+fn a_report_of_long_values_takes_bounded_memory() {
+    let postgres = seeded_database();
+    let replica = with_api(&postgres, &[]);
+    click(&replica, &["/a"]);
+    // Each day has 10,000 referrers of 252 bytes, with one click each.
+    postgres.sql(
+        r"INSERT INTO click_rollup_values
+          SELECT 'ffffffff-ffff-ffff-ffff-ffffffffffff', date_trunc('day', now(), 'UTC') - day * interval '24 hours', 1440, 1,
+              '\x000000904e'::bytea || string_agg('\x01fc01'::bytea || rpad(day || '-' || n, 252, 'a')::bytea || '\x020000', '')
+          FROM generate_series(1, 60) day, generate_series(1, 10000) n GROUP BY day",
+    );
+    let before = replica.peak_memory();
+    assert_eq!(get(&replica, "/stats?since=90d")["margins"]["referrer"], 1);
+    let taken = replica.peak_memory() - before;
+    assert!(taken < 150, "{taken} MiB");
+}

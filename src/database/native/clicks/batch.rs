@@ -3,6 +3,7 @@
 //! That normally takes one transaction. A segment that has failed before is stored in smaller parts,
 //! in case it was too much work. A part that Postgres refuses is halved, until only the clicks that
 //! it refuses are left waiting. The database records which clicks are stored, so any replica can go on.
+//! The clicks of a link whose total another transaction has locked are left waiting too.
 
 use std::{
     collections::BTreeSet,
@@ -21,7 +22,7 @@ use crate::{
     database::{
         Click, is_refusal,
         native::usable::Need,
-        postgres::Timeouts,
+        postgres::{Timeouts, is_lock_timeout},
         reports::{
             self,
             counting::{self, Countable, Counted},
@@ -79,6 +80,7 @@ pub(super) async fn store(
     let mut size = (clicks.len() / SIZE_FACTOR.saturating_pow(earlier_attempts)).max(1);
     let (mut rest, mut halves) = (&waiting[..], Vec::<Vec<usize>>::new());
     let (mut stored, mut refusals) = (progress.count() as u64, Vec::new());
+    let mut skipped = None;
     loop {
         let mut part = halves.pop().unwrap_or_else(|| {
             let part;
@@ -86,13 +88,17 @@ pub(super) async fn store(
             part.to_vec()
         });
         let started = Instant::now();
-        match store_part(client, id, clicks, &part).await {
+        match store_part(client, id, clicks, &part, skipped.as_mut()).await {
             Ok((added, true)) => return Ok(stored + added),
             Ok((added, false)) => {
                 stored += added;
                 if started.elapsed() < QUICK {
                     size = size.saturating_mul(SIZE_FACTOR);
                 }
+            }
+            Err(error) if is_lock_timeout(&error) && skipped.is_none() => {
+                skipped = Some(BTreeSet::new());
+                halves.push(part);
             }
             Err(error) if is_refusal(&error) && refusals.len() < MAX_REFUSALS => {
                 refusals.push(error);
@@ -107,6 +113,12 @@ pub(super) async fn store(
         if rest.is_empty() && halves.is_empty() {
             if let Some(refusal) = refusals.pop() {
                 return Err(refusal);
+            }
+            if let Some(link) = skipped.as_ref().and_then(BTreeSet::first) {
+                // Postgres's own error for a lock would pass for an outage, in which all segments wait.
+                let refuse =
+                    format!("DO $$ BEGIN RAISE 'the total of link {link} is locked'; END $$");
+                client.batch_execute(&refuse).await?;
             }
             // The record of progress was lost meanwhile, in a failover for instance.
             rest = &waiting;
@@ -135,12 +147,14 @@ fn timeouts() -> Timeouts {
 }
 
 /// Stores the clicks at the indexes `part`. Returns how many rows that added, and whether the segment
-/// is now finished.
+/// is now finished. Without `skipped`, it soon gives up on a lock. With it, it leaves out the links whose
+/// totals are locked, and adds them there.
 async fn store_part(
     client: &mut Client,
     id: Uuid,
     all: &[Click<'_>],
     part: &[usize],
+    skipped: Option<&mut BTreeSet<Uuid>>,
 ) -> Result<(u64, bool), Error> {
     let days: BTreeSet<_> = part.iter().map(|&index| Moment(all[index].at).day()).collect();
     let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
@@ -151,13 +165,20 @@ async fn store_part(
     let transaction = timeouts().begin(client).await?;
     let (client, id) = (transaction.client(), (&id as _, Type::UUID));
     reports::lock(client).await?;
+    let mut locked = BTreeSet::new();
+    if let Some(skipped) = skipped {
+        locked = locked_totals(client, part.iter().map(|&index| all[index].link_id)).await?;
+        skipped.extend(&locked);
+    } else {
+        reports::wait_only_briefly(client).await?;
+    }
     let read = "SELECT EXISTS (SELECT FROM hopd_click_batches WHERE id = $1),
         coalesce((SELECT stored FROM hopd_unfinished_batches WHERE id = $1), '')";
     let row = client.query_typed_one(read, std::slice::from_ref(&id)).await?;
     let (was_finished, mut progress): (bool, _) = (row.try_get(0)?, Progress(row.try_get(1)?));
     let mut clicks = Vec::with_capacity(part.len());
     for &index in part {
-        if !was_finished && !progress.has(index) {
+        if !was_finished && !progress.has(index) && !locked.contains(&all[index].link_id) {
             progress.add(index);
             clicks.push(&all[index]);
         }
@@ -179,6 +200,18 @@ async fn store_part(
     let added = copy(&transaction, &clicks, &counted).await?;
     transaction.commit().await?;
     Ok((added, is_finished))
+}
+
+/// Locks the totals of these links, and returns the links for which another transaction has done so.
+async fn locked_totals(
+    transaction: &Client,
+    links: impl Iterator<Item = Uuid>,
+) -> Result<BTreeSet<Uuid>, Error> {
+    let sql = "WITH free AS (SELECT link_id FROM link_click_totals WHERE link_id = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED)
+        SELECT link_id FROM link_click_totals WHERE link_id = ANY ($1) EXCEPT TABLE free";
+    let links = Vec::from_iter(BTreeSet::from_iter(links));
+    let rows = transaction.query_typed(sql, &[(&links, Type::UUID_ARRAY)]).await?;
+    rows.iter().map(|row| row.try_get(0)).collect()
 }
 
 async fn copy(

@@ -109,9 +109,11 @@ async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Erro
             .await?;
         feed_index::prune(client).await?;
     }
+    // A segment that is partly stored may come back at any time, so its record has to stay.
     client
         .batch_execute(
-            "DELETE FROM hopd_click_batches WHERE released_at < now() - interval '1 hour'",
+            "DELETE FROM hopd_unfinished_batches b WHERE stored = '' OR EXISTS (SELECT FROM hopd_click_batches WHERE id = b.id);
+             DELETE FROM hopd_click_batches WHERE released_at < now() - interval '1 hour'",
         )
         .await
 }
