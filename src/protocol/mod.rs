@@ -15,3 +15,7 @@ pub use batch::{BATCH_BYTES, Batch, MAX_UNSENT_BYTES, Next};
 pub use fields::HeadReader;
 pub use proxy::read_proxy_header;
 pub use transport::Transport;
+
+/// How much of a rejected request's body is read before its stream is stopped. HTTP/2 and HTTP/3 allow
+/// that at once, but curl then loses the response, and Chromium hangs.
+const MAX_DISCARDED_BYTES: usize = 1 << 20;

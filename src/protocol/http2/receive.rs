@@ -15,7 +15,7 @@ use crate::{
     link::Method,
     metrics::CloseReason,
     protocol::{
-        BATCH_BYTES,
+        BATCH_BYTES, MAX_DISCARDED_BYTES,
         allowance::{Exceeded, Overhead},
         fields::{HeadError, HeadReader},
     },
@@ -23,10 +23,6 @@ use crate::{
 
 /// How many CONTINUATION frames may follow one HEADERS frame.
 const MAX_CONTINUATIONS: usize = 64;
-
-/// How much of a rejected request's body is read before its stream is reset. RFC 9113 allows a reset
-/// at once, but curl then loses the response.
-const MAX_DISCARDED_BYTES: usize = 1 << 20;
 
 type Outcome<T = ()> = Result<T, ErrorCode>;
 

@@ -71,7 +71,7 @@ impl<H: Handler> Round<'_, H> {
     }
 
     /// Answers with an error page. The rest of the request is discarded as it arrives. Asking the
-    /// client to stop would hang Chromium, which then waits for ever to finish its write.
+    /// client to stop at once would hang Chromium, which then waits for ever to finish its write.
     pub fn reject(&mut self, at: usize, error: RequestError, method: Option<Method>) {
         let frames = encode(self.handler.reject(error, self.connection.peer), method, self.date);
         self.start_response(at, frames);

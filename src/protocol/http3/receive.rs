@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use quinn_proto::{Dir, Event, ReadError, StreamEvent, StreamId};
+use quinn_proto::{Chunk, Dir, Event, ReadError, StreamEvent, StreamId};
 
 use super::{
     answer::Round,
@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     http::{Handler, RequestError},
-    protocol::allowance::{Exceeded, Overhead},
+    protocol::{
+        MAX_DISCARDED_BYTES,
+        allowance::{Exceeded, Overhead},
+    },
 };
 
 /// An error closes the connection.
@@ -82,7 +85,7 @@ impl<H: Handler> Round<'_, H> {
             return self.read_request(id);
         }
         let one_way = &mut self.connection.one_way;
-        match read_stream(&mut self.connection.quic, id, |bytes| one_way.read(id, bytes))? {
+        match read_stream(&mut self.connection.quic, id, |it| one_way.read(id, &it.bytes))? {
             Rest::More => Ok(()),
             Rest::Finished | Rest::Reset => one_way.end(id),
         }
@@ -92,9 +95,10 @@ impl<H: Handler> Round<'_, H> {
         let connection = &mut *self.connection;
         let found = connection.streams.iter_mut().enumerate().find(|(_, it)| it.id == id);
         let Some((at, Stream { state: State::Receiving(reader), .. })) = found else {
-            return discard(&mut connection.quic, id);
+            discard(&mut connection.quic, id);
+            return Ok(());
         };
-        let read = |bytes: &[u8]| reader.read(bytes, self.heads, self.limits);
+        let read = |chunk: Chunk| reader.read(&chunk.bytes, self.heads, self.limits);
         let request = match read_stream(&mut connection.quic, id, read) {
             Ok(Rest::More) => {
                 if mem::take(&mut reader.owes_continue) {
@@ -117,7 +121,7 @@ impl<H: Handler> Round<'_, H> {
             }
             Err(Failure::Rejected(error)) => {
                 self.reject(at, error, method);
-                discard(&mut self.connection.quic, id)?;
+                discard(&mut self.connection.quic, id);
             }
             Err(Failure::Stream(code)) => self.reset(id, code)?,
             Err(Failure::Connection(code)) => return Err(code),
@@ -139,22 +143,25 @@ impl<H: Handler> Round<'_, H> {
 }
 
 /// Drops what has arrived of a request that is answered already, so that the client can send the rest.
-fn discard(quic: &mut quinn_proto::Connection, id: StreamId) -> Outcome {
-    read_stream(quic, id, |_| Ok(())).map(drop)
+fn discard(quic: &mut quinn_proto::Connection, id: StreamId) {
+    let check = |it: Chunk| (it.offset < MAX_DISCARDED_BYTES as u64).then_some(()).ok_or(Exceeded);
+    if read_stream(quic, id, check).is_err() {
+        _ = quic.recv_stream(id).stop(ErrorCode::NoError.into());
+    }
 }
 
 /// Passes `take` all the bytes that have arrived in order.
 fn read_stream<E>(
     quic: &mut quinn_proto::Connection,
     id: StreamId,
-    mut take: impl FnMut(&[u8]) -> Result<(), E>,
+    mut take: impl FnMut(Chunk) -> Result<(), E>,
 ) -> Result<Rest, E> {
     let mut stream = quic.recv_stream(id);
     // An event can be for bytes that an earlier read has taken, along with the stream's end.
     let Ok(mut chunks) = stream.read(true) else { return Ok(Rest::More) };
     loop {
         match chunks.next(usize::MAX) {
-            Ok(Some(chunk)) => take(&chunk.bytes)?,
+            Ok(Some(chunk)) => take(chunk)?,
             Ok(None) => return Ok(Rest::Finished),
             Err(ReadError::Blocked) => return Ok(Rest::More),
             Err(ReadError::Reset(_)) => return Ok(Rest::Reset),

@@ -149,3 +149,13 @@ fn a_client_may_finish_sending_a_request_that_was_rejected() {
     assert_eq!(client.quic.send_stream(id).finish(), Ok(()));
     assert_eq!(client.get("/a"), Status(302));
 }
+
+#[test]
+fn a_rejected_request_is_not_read_without_end() {
+    let daemon = serving(Hopd::new()).start();
+    let (mut client, body) = (RawClient::connect(&daemon), frame(DATA, &vec![0; 8 << 20]));
+    let id = client.open(Dir::Bi, &[head("POST", "/post", &[]), body].concat());
+    assert_eq!(client.outcome(id), Status(413));
+    assert_eq!(client.quic.send_stream(id).stopped(), Ok(Some(0x100_u32.into())));
+    assert_eq!(client.get("/a"), Status(302));
+}
