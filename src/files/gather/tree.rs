@@ -113,7 +113,13 @@ impl Gatherer<'_> {
         if let Some(Contents::Listing(known)) = self.reuse(&path) {
             return Some(known);
         }
-        let listing = Arc::new(Listing::of(&path, ancestors)?);
+        let Some(listing) = Listing::of(&path, ancestors).map(Arc::new) else {
+            // The missing target of a symlink is watched, since it may come back as a directory.
+            if path.try_exists().is_ok_and(|exists| !exists) {
+                self.note_read(path, Role::TreeDirectory, None);
+            }
+            return None;
+        };
         if !ancestors.contains(&listing.identity) {
             let contents = listing.is_complete.then(|| Contents::Listing(Arc::clone(&listing)));
             self.note_read(path, Role::TreeDirectory, contents);

@@ -160,3 +160,17 @@ fn a_shared_include_answers_as_in_nginx() {
         }
     }
 }
+
+#[test]
+fn a_symlinks_missing_target_is_served_once_it_is_there() {
+    let hopd = Hopd::new().args(["--links", "tree"]).file("tree/.htaccess", "Redirect /a /b");
+    let hopd = hopd.file("away/site/.htaccess", "RedirectMatch x$ /back");
+    symlink("../releases/site", hopd.path("tree/linked")).unwrap();
+    let daemon = hopd.start();
+    for _ in 0..2 {
+        daemon.comes_to_answer("/linked/x", "404");
+        fs::rename(daemon.path("away"), daemon.path("releases")).unwrap();
+        daemon.comes_to_answer("/linked/x", "302 /back");
+        fs::rename(daemon.path("releases"), daemon.path("away")).unwrap();
+    }
+}
