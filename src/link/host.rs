@@ -86,6 +86,14 @@ pub(super) fn is_plain_name(name: &str) -> bool {
         && last_label.starts_with(|c: char| c.is_ascii_alphabetic())
 }
 
+/// Whether `text`, in lower case, has a part of the host's own name, which `www.` is not. The part may stand
+/// between a scheme and a port or path.
+pub fn is_spelled_in(text: &[u8], host: &[u8]) -> bool {
+    use memchr::memmem::find;
+    let is_own = |part: &[u8]| part.len() > 1 && find(b".www.", part).is_none();
+    text.split(|byte| b"/:".contains(byte)).any(|part| is_own(part) && find(host, part).is_some())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -53,7 +53,7 @@ pub use verdict::{
     Caching, FileEntry, Form, Found, GateCheck, GateQuestion, RedirectStatus, Status, Verdict,
 };
 pub use visit::{Conventions, Method, Scheme, Visit};
-pub use visitor::{Agent, GeoLevel, Note, Visitor, cookie, referrer_host, zone_named};
+pub use visitor::{Agent, GeoLevel, Note, Visitor, cookie, cookies, referrer_host, zone_named};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

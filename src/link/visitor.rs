@@ -151,9 +151,15 @@ pub fn referrer_host(header: &[u8]) -> &[u8] {
 
 /// The value of the first cookie with this name, in any case, in a `Cookie` header.
 pub fn cookie<'a>(header: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    header.split(|&byte| byte == b';').find_map(|pair| {
-        let (own, rest) = pair.trim_ascii().split_at_checked(name.len())?;
-        rest.strip_prefix(b"=").filter(|_| own.eq_ignore_ascii_case(name))
+    cookies(header).find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1)
+}
+
+/// The names and values in a `Cookie` header.
+pub fn cookies(header: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    header.split(|&byte| byte == b';').filter_map(|pair| {
+        let pair = pair.trim_ascii();
+        let at = pair.iter().position(|&byte| byte == b'=')?;
+        Some((&pair[..at], &pair[at + 1..]))
     })
 }
 

@@ -10,8 +10,8 @@ use hashbrown::HashMap;
 use percent_encoding::NON_ALPHANUMERIC;
 
 use super::{
-    Block, Found, Header, Name, Place, Rule, Stop, Template,
-    machine::{Answered, Flow, Machine, Step},
+    Block, Found, Header, Name, Piece, Place, Rule, Stop, Template,
+    machine::{Answered, Machine, Step},
     text::{Encoding, Text},
 };
 use crate::link::{
@@ -44,7 +44,7 @@ pub struct Directory {
     pub refusal: Option<Arc<Rule>>,
     /// The rules of `Require`, and those of `Allow` and `Deny`. In each list, a rule that stops overrides
     /// those after it.
-    pub access: [Vec<(Precedence, Arc<Rule>)>; 2],
+    pub access: [Vec<(Precedence, Arc<Block>)>; 2],
     pub environment: Vec<Arc<Block>>,
     pub rewrites: Option<Arc<Rewrites>>,
     pub is_engine_on: bool,
@@ -107,6 +107,17 @@ pub struct Substitution {
     pub discards_path_info: bool,
     /// `UnsafeAllow3F`
     pub allows_encoded_mark: bool,
+}
+
+impl Substitution {
+    pub(super) fn redirects(&self) -> bool {
+        let first_text = self.target.0.iter().find_map(|piece| match piece {
+            Piece::Text(text) => Some(text),
+            _ => None,
+        });
+        self.status.is_some()
+            || first_text.is_some_and(|it| !it.starts_with('/') && it.contains("://"))
+    }
 }
 
 /// The state of the current round's rewriting.
@@ -230,9 +241,9 @@ impl<'r> Machine<'r, '_> {
         let start = memchr::memrchr(b'/', before).map_or(0, |at| at + 1);
         let end = memchr::memchr(b'/', &path[start..]).map_or(path.len(), |len| start + len);
         self.memory.apache.basename = start..end;
-        for rules in &directory.access {
-            for (_, rule) in rules {
-                if let Some(Flow::Stop(_)) = self.apply(rule)? {
+        for blocks in &directory.access {
+            for (_, block) in blocks {
+                if self.run(block)?.is_some() {
                     break;
                 }
             }

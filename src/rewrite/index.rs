@@ -116,7 +116,14 @@ impl SubjectIndex {
 
 fn has_effects(subject: &Template) -> bool {
     subject.0.iter().any(|it| {
-        matches!(it, Piece::Header(_) | Piece::Cookie(_) | Piece::Address | Piece::Variable(_))
+        matches!(
+            it,
+            Piece::Header(_)
+                | Piece::Cookie(_)
+                | Piece::Address
+                | Piece::Variable(_)
+                | Piece::Presence(_)
+        )
     })
 }
 

@@ -40,8 +40,18 @@ pub struct Request<'a> {
     pub visit: &'a Visit<'a>,
     /// In lower case, without a port.
     pub host: &'a [u8],
-    /// Whether to try the rules that name the host, or those for any host.
-    pub is_by_name: bool,
+    pub selection: Selection,
+}
+
+/// Which rules may answer a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selection {
+    /// Those of the server that names the host.
+    ByName,
+    /// Those for any host.
+    Default,
+    /// Those for any host that name this one in a condition.
+    ByCondition,
 }
 
 impl Rules {
@@ -54,8 +64,8 @@ impl Rules {
         location: &mut Vec<u8>,
         redirects: &mut dyn FnMut(&Visit, &mut Vec<u8>) -> Found<'r>,
     ) -> Found<'r> {
-        match self {
-            Self::Apache(_) if request.is_by_name => None,
+        memory.try_forks(request.visit, |memory| match self {
+            Self::Apache(_) if request.selection == Selection::ByName => None,
             Self::Apache(tree) => {
                 Machine::new(self, request, memory, location).walk(tree, redirects)
             }
@@ -63,7 +73,7 @@ impl Rules {
                 let server = servers.select(request, memory)?;
                 Machine::new(self, request, memory, location).serve(server)
             }
-        }
+        })
     }
 
     /// The hosts that the rules name. The subdomains of `example.com` are written `.example.com`.

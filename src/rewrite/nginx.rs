@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode};
 
 use super::{
-    Block, Found, Header, Memory, Names, Place, Regex, Request, Rule, Stop, Template,
+    Block, Found, Header, Memory, Names, Place, Regex, Request, Rule, Selection, Stop, Template,
     machine::{Machine, Step},
     program::Maps,
     text::{Encoding, Text},
@@ -125,9 +125,11 @@ impl Servers {
                 .find(|it| it.0.find(request.host, &mut memory.expressions).is_some())?;
             Some((&**server, Some(&**regex)))
         });
-        match request.is_by_name {
-            true => named,
-            false => Some((&**listener.default.as_ref().filter(|_| named.is_none())?, None)),
+        match request.selection {
+            Selection::ByName => named,
+            Selection::Default | Selection::ByCondition => {
+                Some((&**listener.default.as_ref().filter(|_| named.is_none())?, None))
+            }
         }
     }
 }

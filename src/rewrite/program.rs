@@ -114,6 +114,7 @@ pub enum Bank {
 #[derive(Debug)]
 pub enum Action {
     Set(Name, Template),
+    Unset(Name),
     SetQuery(Template),
     /// Replaces the headers that the answer will get.
     UseHeaders(Arc<[Header]>),
@@ -136,6 +137,20 @@ pub enum Action {
 impl Action {
     pub(super) fn may_end_block(&self) -> bool {
         matches!(self, Self::Answer(..) | Self::Rewrite(_) | Self::Jump(_) | Self::Stop(_))
+    }
+
+    /// Its target, if it redirects.
+    pub(super) fn redirect_target(&self) -> Option<&Template> {
+        match self {
+            Self::Answer(300..400, target) => Some(target),
+            Self::Rewrite(it) if it.status.is_some() => Some(&it.path),
+            Self::Substitute(it) if it.redirects() => Some(&it.target),
+            _ => None,
+        }
+    }
+
+    pub fn is_internal_rewrite(&self) -> bool {
+        matches!(self, Self::Rewrite(_) | Self::Substitute(_)) && self.redirect_target().is_none()
     }
 
     /// Whether it turns the visitor away, as a restriction of access does.
@@ -193,6 +208,8 @@ pub enum Piece {
     Text(Box<str>),
     Group(Bank, u8),
     Variable(Name),
+    /// `1` if the variable is set, even to nothing.
+    Presence(Name),
     /// What the pattern of a `RewriteRule` is compared with, or the key of the map that is being read.
     Subject,
     /// Decoded, and as rewritten so far.

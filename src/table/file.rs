@@ -16,7 +16,7 @@ use crate::{
         pattern::{Pattern, Subject},
         routing::geo_levels_in,
     },
-    rewrite::{Request, Rules},
+    rewrite::{Request, Rules, Selection},
 };
 
 /// The entries of one file.
@@ -148,6 +148,11 @@ impl FileTable {
         str::from_utf8(host).is_ok_and(|it| self.hosts.contains(it))
     }
 
+    /// Whether its entries for any host can name one in a condition.
+    pub(super) fn can_test_host(&self) -> bool {
+        self.rules.is_some() || self.patterns.has_hosts_in_keys()
+    }
+
     /// The first line with a rule that tests this level of the visitor's location.
     pub fn first_line_testing(&self, level: GeoLevel) -> Option<usize> {
         self.geo_lines[level as usize]
@@ -200,7 +205,7 @@ impl FileTable {
         if let Some(rules) = &self.rules {
             return self.run_rules(rules, scope, name.host(), visit, scratch, location);
         }
-        if scope != Scope::Default && self.hosts.is_empty() {
+        if !matches!(scope, Scope::Default | Scope::ByCondition) && self.hosts.is_empty() {
             return None;
         }
         let link = self.links.find(scope, name, visit, scratch.for_queries(), location);
@@ -230,10 +235,14 @@ impl FileTable {
         scratch: &mut patterns::PatternScratch,
         location: &mut Vec<u8>,
     ) -> Found<'a> {
-        if !matches!(scope, Scope::Named | Scope::Default) || scratch.work().is_exhausted() {
-            return None;
-        }
-        let request = Request { visit, host, is_by_name: scope == Scope::Named };
+        let selection = match scope {
+            _ if scratch.work().is_exhausted() => return None,
+            Scope::Named => Selection::ByName,
+            Scope::Default => Selection::Default,
+            Scope::ByCondition => Selection::ByCondition,
+            Scope::WithoutWww | Scope::Subdomains(_) => return None,
+        };
+        let request = Request { visit, host, selection };
         let mut memory = scratch.rules.take().unwrap_or_default();
         let found = rules.answer(request, &mut memory, location, &mut |visit, location| {
             self.patterns.find(scope, host, visit, scratch, location)

@@ -238,15 +238,17 @@ impl HostTable {
         if patterns.work().is_exhausted() {
             return found((Verdict::TooMuchWork, MatchSource::Path));
         }
-        match in_file {
+        let found_in_file = |answer| match answer {
             // Apache and nginx give every method the same answer.
-            Some((verdict, matched @ MatchSource::File(file, _)))
+            (verdict, matched @ MatchSource::File(file, _))
                 if !visit.method.is_get_or_head() && self.files[file].rules.is_some() =>
             {
-                return Ok(Decision { verdict, matched, policy });
+                Ok(Decision { verdict, matched, policy })
             }
-            Some(answer) => return found(answer),
-            None => {}
+            answer => found(answer),
+        };
+        if let Some(answer) = in_file {
+            return found_in_file(answer);
         }
         if matches!(self.database, DomainState::Unread) {
             return Err(NeedsLookup);
@@ -283,7 +285,7 @@ impl HostTable {
             return found((Verdict::TooMuchWork, MatchSource::Path));
         }
         if let Some(answer) = inherited {
-            return found(answer);
+            return found_in_file(answer);
         }
         repairs[0].set(name.key(), self.matching);
         let search = repaired::RepairSearch { table: self, site, name, repairs };

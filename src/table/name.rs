@@ -14,6 +14,8 @@ pub(super) enum Scope {
     Subdomains(u16),
     /// The entries that name no host.
     Default,
+    /// The entries for any host whose condition, or whose key in a map, names the visited one.
+    ByCondition,
 }
 
 /// A visit's host followed by its path's key. A file's links are indexed by this name.
@@ -56,7 +58,7 @@ impl<'a> Name<'a> {
             Scope::Named => self.bytes,
             Scope::WithoutWww => &self.bytes[WWW.len()..],
             Scope::Subdomains(dot) => &self.bytes[dot.into()..],
-            Scope::Default => self.key(),
+            Scope::Default | Scope::ByCondition => self.key(),
         }
     }
 }

@@ -201,6 +201,11 @@ impl PatternIndex {
         self.edges.find(self.hasher.hash_one((from, kind, label)), is_match).map(|edge| edge.to)
     }
 
+    /// Whether it is an nginx map of `$host$uri`.
+    pub fn has_hosts_in_keys(&self) -> bool {
+        self.subject == Subject::HostAndNormalised
+    }
+
     /// In [`Scope::Named`], a pattern without a host may take precedence over the best one that
     /// names the host. This then returns `None` and leaves the answer to [`Scope::Default`], so
     /// that the file's order is respected.
@@ -260,6 +265,12 @@ impl PatternIndex {
             return None;
         }
         let (line, pattern) = &self.patterns[rank as usize];
+        if scope == Scope::ByCondition
+            && self.has_hosts_in_keys()
+            && matches!(&pattern.matcher, Matcher::Expression(it) if !it.spells_host(host))
+        {
+            return None;
+        }
         Some((
             verdict,
             FileEntry { part: pattern.part(), line: *line, source: pattern.source.as_bytes() },

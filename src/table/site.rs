@@ -67,8 +67,8 @@ impl HostTable {
         }
     }
 
-    /// Searches the entries that name a domain's host only indirectly, as by a wildcard. They come
-    /// after the domain's own links, so neither silences the other. `searched` are the site's scopes.
+    /// Searches the entries that name a domain's host only indirectly, by a wildcard or a condition.
+    /// They come after the domain's own links, so neither silences the other. `searched` are the site's scopes.
     #[inline(never)]
     pub(super) fn search_inherited<'a>(
         &'a self,
@@ -82,7 +82,13 @@ impl HostTable {
         let mut scopes = SmallVec::<[Scope; 2]>::from_slice(&[Scope::Named]);
         scopes.extend(self.scopes_naming(host).get(1).copied());
         scopes.retain(|scope| !searched.contains(scope));
-        self.search(&scopes, host, &mut *find).or_else(|| self.search_subdomains(host, find))
+        self.search(&scopes, host, &mut *find)
+            .or_else(|| self.search_subdomains(host, find))
+            .or_else(|| {
+                self.search(&[Scope::ByCondition], host, |file, scope| {
+                    file.can_test_host().then(|| find(file, scope))?
+                })
+            })
     }
 
     /// The name of the domain that would serve `authority` if it were verified.

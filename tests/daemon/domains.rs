@@ -81,6 +81,53 @@ fn no_state_of_a_domain_silences_the_file_entries_that_name_its_host() {
 }
 
 #[test]
+fn no_state_of_a_domain_silences_the_rules_that_name_its_host_in_a_condition() {
+    let apache = r"RewriteEngine on
+        RewriteRule ^(any|both)$ /hostless [R,L]
+        RewriteCond %{HTTP_HOST} ^a\.example$ [NC]
+        RewriteRule ^(x|both)$ /named [R,L]
+        RewriteCond %{HTTP_HOST} ^(www\.)?b\.example$
+        RewriteRule ^(x|both)$ /inner [L]
+        RewriteRule ^inner$ /named [R,L]
+        RewriteCond %{HTTP_HOST} ^www\. [OR]
+        RewriteCond %{HTTP_HOST} !^new\.example$
+        RewriteRule ^ /hostless [R,L]
+        Redirect /any /hostless";
+    let nginx = r"map $host$uri $target { www.b.example/x /named; ~^www\.b\.example/both /named; }
+        server { listen 80 default_server;
+          if ($host = a.example) { set $old 1; }
+          if ($uri ~ any|both) { return 302 /hostless; }
+          if ($target) { return 302 $target; }
+          location ~ x|both { if ($old) { return 302 /named; } }
+          location / { return 302 /hostless; } }";
+    let map = r"a.example/x /named; a.example/both /named;
+        ~^www\.b\.example/(x|both) /named; default /hostless;";
+    for (name, text, flags) in [
+        (".htaccess", apache, &[][..]),
+        ("nginx.conf", nginx, &[]),
+        ("l.map", map, &["--format", "nginx", "--map-key", "host_uri", "--default-status", "302"]),
+    ] {
+        let postgres = seeded_database();
+        let hopd = postgres.replica().env("HOPD_ADMIN_TOKEN", TOKEN).links(name, text);
+        let replica = flags.iter().fold(hopd, |hopd, it| hopd.args([*it])).start();
+        comes_to_hear(&replica);
+        for (domain, host) in [("a.example", "a.example"), ("b.example", "www.b.example")] {
+            for (method, path, body) in [
+                ("POST", "/domains".into(), json!({ "domain": domain })),
+                ("POST", format!("/domains/{domain}/verify?force=true"), Value::Null),
+                ("DELETE", format!("/domains/{domain}"), Value::Null),
+            ] {
+                done(&replica, method, &path, body);
+                let answers = ["x", "both", "any", "other"]
+                    .map(|it| replica.get(&format!("{host}/{it}")).summary());
+                let expected = ["302 /named", "302 /named", "404", "404"];
+                assert_eq!(answers, expected, "{name} after {method} {path} of {host}");
+            }
+        }
+    }
+}
+
+#[test]
 fn taking_the_default_domains_host_needs_a_confirmation_and_can_be_undone() {
     let postgres = seeded_database();
     let replica = with_api(&postgres, &["--public-url", "https://www.go.example"]);

@@ -98,19 +98,27 @@ pub(super) fn untestable(why: Invalid) -> Compiled {
 
 /// Takes the effect out of a rule whose tests are approximate, and returns the warning. If they still
 /// single out some requests, those get 404, and so reach no later rule that was not meant for them.
-/// Otherwise only its refusals remain.
+/// Otherwise only its refusals remain, and those that its rewrites lead to.
 pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> String {
     if could_answer && rule.is_selective() {
         return refuse(rule, why);
     }
     let refuses = rule.has_action(Action::is_refusal);
     let leads_on = matches!(rule.actions.last(), Some(Action::Chain(_)));
-    if refuses || leads_on || rule.has_action(|it| matches!(it, Action::Set(..))) {
+    let rewrites = rule.has_action(Action::is_internal_rewrite);
+    let sets = rule.has_action(|it| matches!(it, Action::Set(..) | Action::Unset(_)));
+    if refuses || leads_on || rewrites || sets {
         cast_doubt(rule);
     } else {
         (rule.tests, rule.actions) = (vec![constant(false)], Vec::new());
     }
-    format!("{}: {why}", if refuses { CLOSED } else { SKIPPED })
+    match (refuses, rewrites) {
+        (true, _) => format!("{CLOSED}: {why}"),
+        (_, true) => {
+            format!("{SKIPPED}: {why}; if it rewrites to a path that is refused, {CLOSED}")
+        }
+        _ => format!("{SKIPPED}: {why}"),
+    }
 }
 
 /// Makes a rule fail, though doubtfully wherever its tests hold. The machine then sends its refusals,

@@ -127,6 +127,11 @@ impl Expression {
         &self.required
     }
 
+    /// Whether it asks for a part of this host's name.
+    pub fn spells_host(&self, host: &[u8]) -> bool {
+        self.required.iter().flatten().any(|it| crate::link::host::is_spelled_in(it, host))
+    }
+
     pub(super) fn capture<'a>(
         &self,
         subject: &'a [u8],

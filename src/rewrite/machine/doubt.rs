@@ -5,19 +5,22 @@
 //! restriction that cannot be tested lets nobody through, and one that can be is left as narrow as it is.
 
 use super::{Machine, Step};
-use crate::rewrite::{Action, Rule};
+use crate::rewrite::{Action, Check, Rule, Test};
 
 #[derive(Clone, Copy)]
 pub(super) struct Outcome {
     /// The number of the test that failed, by the best guess.
     pub failed: Option<usize>,
     pub is_doubtful: bool,
+    /// One of the tests that held names the request's host.
+    pub names_host: bool,
 }
 
 impl<'r> Machine<'r, '_> {
     pub(super) fn test(&mut self, rule: &'r Rule) -> Step<Outcome> {
         self.spend(8)?;
-        let (mut outcome, mut count) = (Outcome { failed: None, is_doubtful: false }, 0);
+        let mut outcome = Outcome { failed: None, is_doubtful: false, names_host: false };
+        let (mentions, mut count) = (self.host_mentions, 0);
         for group in rule.tests.split_inclusive(|it| !it.is_or_next) {
             count += group.len();
             let (doubts, mut holds) = (self.doubts, false);
@@ -33,14 +36,14 @@ impl<'r> Machine<'r, '_> {
             }
             outcome.is_doubtful |= self.doubts != doubts;
         }
-        Ok(outcome)
+        Ok(Outcome { names_host: self.host_mentions != mentions, ..outcome })
     }
 
     /// For a rule that may hold: sends any refusal in it, and makes the variables that it sets doubtful.
     pub(super) fn act_in_doubt(&mut self, rule: &'r Rule) -> Step {
         for action in &rule.actions {
             match action {
-                Action::Set(name, _) => self.memory.doubt(*name),
+                Action::Set(name, _) | Action::Unset(name) => self.memory.doubt(*name),
                 Action::Answer(status, _) if action.is_refusal() => {
                     self.place = Some(&rule.place);
                     self.trace(|_| "  hopd cannot test this restriction, so it applies".into());
@@ -55,9 +58,17 @@ impl<'r> Machine<'r, '_> {
         Ok(())
     }
 
+    /// Makes doubtful what the test captures, or would capture if it held.
+    pub(super) fn doubt_groups(&mut self, test: &Test) {
+        if let Check::Matches(regex, bank) = &test.check {
+            self.has_doubtful_groups[*bank as usize] = true;
+            regex.variables.iter().for_each(|it| self.memory.doubt(it.1));
+        }
+    }
+
     pub(super) fn run_in_doubt(&mut self, rules: &'r [Rule], is_chain: bool) -> Step {
         for rule in rules {
-            let Outcome { failed, is_doubtful } = self.test(rule)?;
+            let Outcome { failed, is_doubtful, .. } = self.test(rule)?;
             if failed.is_none() || is_doubtful {
                 self.act_in_doubt(rule)?;
             } else if is_chain {

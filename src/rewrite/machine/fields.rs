@@ -64,11 +64,3 @@ impl Fields {
         self.hasher.hash_one(&self.folded)
     }
 }
-
-pub(super) fn cookies(header: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    header.split(|&byte| byte == b';').filter_map(|pair| {
-        let pair = pair.trim_ascii();
-        let at = pair.iter().position(|&byte| byte == b'=')?;
-        Some((&pair[..at], &pair[at + 1..]))
-    })
-}

@@ -3,15 +3,19 @@
 mod candidates;
 mod doubt;
 mod fields;
+mod forks;
+mod hosts;
 mod render;
 mod variables;
 
 use std::{mem, net::IpAddr};
 
-use self::{candidates::Candidates, doubt::Outcome, fields::Fields, variables::Variables};
+use self::{
+    candidates::Candidates, doubt::Outcome, fields::Fields, forks::Forks, variables::Variables,
+};
 use super::{
-    Action, Bank, Block, Check, Found, Header, Name, Place, Regex, Request, Rule, Rules, Stop,
-    Test, apache,
+    Action, Bank, Block, Check, Found, Header, Name, Place, Regex, Request, Rule, Rules, Selection,
+    Stop, Test, apache,
     text::{Encoding, Text},
 };
 use crate::link::{
@@ -31,6 +35,7 @@ pub struct Memory {
     /// Each [`Bank`]'s subject, and its groups there.
     groups: [(Text, Spans); 2],
     variables: Variables,
+    forks: Forks,
     headers: Fields,
     cookies: Fields,
     parameters: Fields,
@@ -68,13 +73,17 @@ impl Memory {
     pub(super) fn set(&mut self, name: Name, mut text: Text, is_doubtful: bool) {
         let value = self.variables.get_mut(name, &mut self.spare_texts);
         mem::swap(&mut value.text, &mut text);
-        value.is_doubtful = is_doubtful;
+        (value.is_doubtful, value.is_set, value.is_for_host) = (is_doubtful, true, false);
         self.recycle(text);
         self.changes += 1;
     }
 
+    fn variable(&mut self, name: Name) -> &mut variables::Value {
+        self.variables.get_mut(name, &mut self.spare_texts)
+    }
+
     fn doubt(&mut self, name: Name) {
-        self.variables.get_mut(name, &mut self.spare_texts).is_doubtful = true;
+        self.variable(name).is_doubtful = true;
         self.changes += 1;
     }
 
@@ -116,6 +125,14 @@ pub(super) struct Machine<'r, 'a> {
     pub is_refused: bool,
     /// How often something doubtful has been read.
     doubts: u32,
+    /// For each [`Bank`].
+    has_doubtful_groups: [bool; 2],
+    /// Only the rules that name the host may answer.
+    needs_host_named: bool,
+    /// Such a rule is running, or has rewritten the path.
+    is_host_named: bool,
+    /// How often a test that names the host has held, or a variable that depends on one has been read.
+    host_mentions: u32,
     map_depth: usize,
     is_traced: bool,
 }
@@ -127,7 +144,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         memory: &'a mut Memory,
         location: &'a mut Vec<u8>,
     ) -> Self {
-        let Request { visit, host, .. } = request;
+        let Request { visit, host, selection } = request;
         memory.variables.clear(|mut text| {
             text.clear();
             memory.spare_texts.push(text);
@@ -136,7 +153,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         memory.cookies.forget();
         memory.groups.iter_mut().for_each(|it| it.1.clear());
         memory.query_mut().clear().push(visit.query, true);
-        let is_traced = visit.visitor.wants_steps();
+        let is_traced = visit.visitor.wants_steps() && !memory.forks.is_repeat;
         Self {
             rules,
             visit,
@@ -151,6 +168,10 @@ impl<'r, 'a> Machine<'r, 'a> {
             address: None,
             is_refused: false,
             doubts: 0,
+            has_doubtful_groups: [false; 2],
+            needs_host_named: selection == Selection::ByCondition,
+            is_host_named: false,
+            host_mentions: 0,
             map_depth: 0,
             is_traced,
         }
@@ -234,14 +255,21 @@ impl<'r, 'a> Machine<'r, 'a> {
         self.conclude(rule, outcome)
     }
 
-    fn conclude(&mut self, rule: &'r Rule, outcome: Outcome) -> Step<Option<Flow>> {
+    fn conclude(&mut self, rule: &'r Rule, mut outcome: Outcome) -> Step<Option<Flow>> {
+        if outcome.is_doubtful {
+            self.fork(rule, &mut outcome);
+        }
         let Place { line, name, .. } = &rule.place;
         self.trace(|_| match outcome.failed {
             None => format!("line {line}, {name}: applies"),
             Some(0) => format!("line {line}, {name}: does not match"),
             Some(index) => format!("line {line}, {name}: matches, but its condition {index} fails"),
         });
-        let flow = outcome.failed.is_none().then(|| self.take_actions(rule)).transpose()?;
+        let flow = match outcome.failed {
+            Some(_) => None,
+            None if self.needs_host_named => self.act_for_host(rule, outcome.names_host)?,
+            None => Some(self.take_actions(rule)?),
+        };
         if outcome.is_doubtful {
             self.act_in_doubt(rule)?;
         }
@@ -265,10 +293,18 @@ impl<'r, 'a> Machine<'r, 'a> {
     fn act(&mut self, action: &'r Action) -> Step<Flow> {
         match action {
             Action::Set(name, value) => {
-                let doubts = self.doubts;
+                let (doubts, mentions) = (self.doubts, self.host_mentions);
                 let value = self.render(value)?;
                 self.trace(|_| format!("  it sets {:?}", String::from_utf8_lossy(&value.bytes)));
                 self.memory.set(*name, value, self.doubts != doubts);
+                if self.is_host_named || self.host_mentions != mentions {
+                    self.memory.variable(*name).is_for_host = true;
+                }
+            }
+            Action::Unset(name) => {
+                let nothing = self.memory.text();
+                self.memory.set(*name, nothing, false);
+                self.memory.variable(*name).is_set = false;
             }
             Action::SetQuery(value) => {
                 let mut query = self.render(value)?;
@@ -309,10 +345,14 @@ impl<'r, 'a> Machine<'r, 'a> {
     }
 
     pub fn holds(&mut self, test: &'r Test) -> Step<bool> {
+        let (doubts, mentions) = (self.doubts, self.host_mentions);
         let mut subject = self.render(&test.subject)?;
         let passes = match &test.check {
             Check::Matches(regex, bank) => {
                 let matches = self.matches(regex, *bank, test.is_negated, &mut subject);
+                if self.doubts != doubts {
+                    self.doubt_groups(test);
+                }
                 self.spend(0)?;
                 matches
             }
@@ -343,6 +383,13 @@ impl<'r, 'a> Machine<'r, 'a> {
             Check::Never => false,
         };
         self.memory.recycle(subject);
+        if self.needs_host_named {
+            // A variable that is for the host counts in a negated test too, as in `$target != ""`.
+            let names_host = passes != test.is_negated
+                && (self.host_mentions != mentions
+                    || passes && test.subject.has_host() && self.spells_host(&test.check));
+            self.host_mentions = mentions + u32::from(names_host);
+        }
         Ok(passes != test.is_negated)
     }
 
@@ -363,6 +410,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         let spans = regex.find(&subject.bytes, &mut memory.expressions);
         if bank == Bank::Rule && spans.is_some() != is_negated {
             memory.groups.iter_mut().for_each(|it| it.1.clear());
+            self.has_doubtful_groups = [false; 2];
         }
         let Some(spans) = spans else { return false };
         regex.expression.listed_groups().for_each(|group| subject.trust(spans[group].clone()));
@@ -375,12 +423,16 @@ impl<'r, 'a> Machine<'r, 'a> {
             let (text, groups) = &mut memory.groups[bank as usize];
             mem::swap(text, subject);
             *groups = spans;
+            self.has_doubtful_groups[bank as usize] = false;
         }
         true
     }
 
     /// Answers with a status. `text` is a redirect's target, or else a page.
     pub fn answer(&mut self, status: u16, text: Text) -> Answered {
+        if status >= 400 {
+            self.memory.forks.refusal = Some(status);
+        }
         self.location.clear();
         let answered = match Status::from_code(status) {
             Some(Status::Redirect(status)) if self.locate(&text) => {
@@ -425,6 +477,14 @@ impl<'r, 'a> Machine<'r, 'a> {
 
     /// Adds the headers to an answer. It is credited to `entry`, or else to the rule that last held.
     pub fn finish(mut self, Answered(mut verdict): Answered, entry: Found<'r>) -> Found<'r> {
+        match verdict {
+            Verdict::Page(status @ 400..) => self.memory.forks.refusal = Some(status),
+            Verdict::Gone => self.memory.forks.refusal = Some(410),
+            _ => {}
+        }
+        if self.needs_host_named && !self.is_host_named && verdict != Verdict::TooMuchWork {
+            return None;
+        }
         let entry = entry.map(|it| it.1).or(self.place.map(Place::entry))?;
         let blocks_bots = LinkBots::Inherit.blocks(self.visit.policy.bots);
         if blocks_bots && self.visit.visitor.agent().is_bot() {

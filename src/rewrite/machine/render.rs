@@ -6,10 +6,10 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
-use super::{Machine, Step, fields};
+use super::{Machine, Step};
 use crate::{
     http::Headers,
-    link::{Scheme, query},
+    link::{Scheme, cookies, query},
     rewrite::{
         Map, Name, Piece, Rules, Template,
         text::{Encoding, Text},
@@ -49,6 +49,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         match piece {
             Piece::Text(text) => out.push_own(&**text),
             Piece::Group(bank, number) => {
+                self.doubts += u32::from(self.has_doubtful_groups[*bank as usize]);
                 let (text, spans) = &memory.groups[*bank as usize];
                 let span = spans.get(usize::from(*number)).cloned().unwrap_or_default();
                 match encoding {
@@ -57,6 +58,12 @@ impl<'r, 'a> Machine<'r, 'a> {
                 }
             }
             Piece::Variable(name) => return self.write_variable(*name, out),
+            Piece::Presence(name) => {
+                let Some(value) = memory.variables.get(*name) else { return Ok(()) };
+                self.doubts += u32::from(value.is_doubtful);
+                self.host_mentions += u32::from(value.is_for_host);
+                out.push_own(if value.is_set { "1" } else { "" })
+            }
             Piece::Subject => out.append(&memory.subject),
             Piece::Path => out.append(&memory.path),
             Piece::Filename => out.append(&memory.apache.target),
@@ -95,7 +102,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             }
             Piece::Cookie(name) => {
                 let text = self.header("Cookie")?;
-                let steps = self.memory.cookies.read(text, fields::cookies);
+                let steps = self.memory.cookies.read(text, cookies);
                 out.push(&text[self.memory.cookies.get(text, name)], true);
                 return self.spend(steps + 4);
             }
@@ -138,6 +145,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         if let Some(value) = self.memory.variables.get(name) {
             out.append(&value.text);
             self.doubts += u32::from(value.is_doubtful);
+            self.host_mentions += u32::from(value.is_for_host);
         }
         Ok(())
     }
@@ -148,7 +156,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         if self.map_depth > MAX_MAP_DEPTH {
             return Err(self.refuse("its maps depend on each other"));
         }
-        let doubts = self.doubts;
+        let (doubts, mentions) = (self.doubts, self.host_mentions);
         let (mut key, mut folded) = (self.render(&map.key)?, self.memory.text());
         folded.append(&key).bytes.make_ascii_lowercase();
         let mut value = match &map.networks {
@@ -156,12 +164,22 @@ impl<'r, 'a> Machine<'r, 'a> {
             None => map.values.get(&folded.bytes),
         };
         self.memory.recycle(folded);
+        let is_key_doubtful = self.doubts != doubts;
+        let is_by_host = self.needs_host_named && map.key.has_host();
+        let mut names_host = is_by_host && value.is_some();
         if value.is_none() {
             mem::swap(&mut key, &mut self.memory.subject);
-            let has_matched =
-                !self.memory.subject.is_empty() && self.run(&map.expressions)?.is_some();
+            let matched = if self.memory.subject.is_empty() {
+                None
+            } else {
+                self.run_to_stop(&map.expressions)?
+            };
             mem::swap(&mut key, &mut self.memory.subject);
-            value = (!has_matched).then_some(&map.default);
+            value = matched.is_none().then_some(&map.default);
+            names_host = is_by_host
+                && matched.is_some_and(|(at, _)| {
+                    map.expressions.rules[at].tests.iter().any(|it| self.spells_host(&it.check))
+                });
         }
         if let Some(value) = value {
             let value = self.render(value)?;
@@ -174,6 +192,17 @@ impl<'r, 'a> Machine<'r, 'a> {
                 )
             });
             self.memory.set(name, value, false);
+        }
+        if names_host || self.host_mentions != mentions {
+            self.memory.variable(name).is_for_host = true;
+        }
+        if is_key_doubtful {
+            self.spend(map.expressions.rules.len())?;
+            map.expressions
+                .rules
+                .iter()
+                .flat_map(|it| &it.tests)
+                .for_each(|it| self.doubt_groups(it));
         }
         if self.doubts != doubts {
             self.memory.doubt(name);

@@ -9,6 +9,9 @@ pub(super) struct Value {
     pub text: Text,
     /// It depends on something that hopd cannot test, so the real server's may differ.
     pub is_doubtful: bool,
+    pub is_set: bool,
+    /// A rule or a map that names the request's host gave it this value.
+    pub is_for_host: bool,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +40,7 @@ impl Variables {
 
     /// An unset variable becomes an empty one, with a buffer from `spare`.
     pub fn get_mut(&mut self, name: Name, spare: &mut Vec<Text>) -> &mut Value {
-        let empty = || Value { text: spare.pop().unwrap_or_default(), is_doubtful: false };
+        let empty = || Value { text: spare.pop().unwrap_or_default(), ..Value::default() };
         self.values.entry(self.key(name)).or_insert_with(empty)
     }
 

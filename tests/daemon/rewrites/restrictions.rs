@@ -33,6 +33,9 @@ fn sections_variables_and_methods_are_decided_as_apache_does() {
         "Order deny,allow\nDeny from all\n<Limit GET>\nAllow from all\n</Limit>".into(),
         "<Files x>\n<Limit POST>\nDeny from 127.0.0.0/255.0.0.0\n</Limit>\n</Files>".into(),
         "Require method GET".into(),
+        "SetEnvIf User-Agent BadBot bad=\nDeny from env=bad".into(),
+        "SetEnvIf User-Agent BadBot(x?) bad=$1\nDeny from env=bad".into(),
+        "SetEnvIf User-Agent . bad\nSetEnvIf User-Agent BadBot !bad\nDeny from env=bad".into(),
         format!("{bot}\nOrder allow,deny\nAllow from all\nDeny from env=bad"),
         format!("Deny from env=!bad\n{bot}"),
         format!("{bot}\n<RequireAll>\nRequire all granted\nRequire not env bad\n</RequireAll>"),
@@ -97,6 +100,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
         format!("{untestable}\nRewriteRule .* - [F]"),
         format!("{untestable}\nRewriteRule ^ - [E=BAD:1]\nRewriteCond %{{ENV:BAD}} =1\nRewriteRule ^ - [F]"),
         format!("{untestable}\nRewriteRule ^ - [C]\nRewriteRule ^ - [R=401]"),
+        "RewriteCond %{ENV:MM_COUNTRY} (.*)\nRewriteCond %1 =XX\nRewriteRule ^ - [F]".into(),
     ];
     let only_x = [
         "<Files x>\n<If \"true\">\nRequire all denied\n</If>\n</Files>".to_owned(),
@@ -132,6 +136,28 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
 }
 
 #[test]
+fn an_untestable_rewrite_applies_only_if_it_leads_to_a_refusal() {
+    for (target, answer) in [("denied", "403"), ("gone", "410"), ("other", REDIRECT)] {
+        let file = format!(
+            "RewriteEngine on\nRewriteCond expr \"-R '10.0.0.0/8'\"\nRewriteRule ^ /{target} [L]\n\
+             RewriteRule ^denied$ - [F]\nRedirect gone /gone\nRewriteRule ^other$ /b [R]\n\
+             RewriteRule ^a$ https://n.example/ [R=301]"
+        );
+        Hopd::new().links(".htaccess", file).start().answers(&[("/a", answer)]);
+    }
+}
+
+#[test]
+fn no_section_guards_a_servers_own_redirects() {
+    let text = "<Directory />\nRequire all denied\n</Directory>\n\
+        <Directory /var/www>\nRequire all granted\n</Directory>\n\
+        <Files a>\nRequire all denied\n</Files>\n<Location /a>\nDeny from all\n</Location>\n\
+        Redirect 301 /a https://n.example/\n";
+    let daemon = Hopd::new().links("site.conf", text).args(["--format", "apache"]).start();
+    assert_eq!(agree(&Peer::apache(text, &[]), &daemon, ("GET", "/a", "Accept: */*"), text), 301);
+}
+
+#[test]
 fn geo_and_limit_except_are_decided_as_nginx_does() {
     let config = r"geo $blocked { default 0; 127.0.0.0/8 1; 127.0.0.2 0; }
         geo $other { default 0; 10.0.0.0/8 1; 127.0.0.0/24 1; delete 127.0.0.0/24; }
@@ -162,6 +188,7 @@ fn geo_and_limit_except_are_decided_as_nginx_does() {
 fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
     let go = "return 301 https://n.example/;";
     let mark = "if ($geoip_country_code = XX) { set $bad 1; }";
+    let paths = format!("location = /no {{ return 403; }} location / {{ {go} }}");
     let many =
         String::from_iter((0..50).map(|it| format!("if ($country = {it}) {{ return 403; }}")));
     let closed = [
@@ -178,12 +205,22 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
             "set $a $geoip_city; set $a ${{a}}; set $b 1$country; if ($b = 1X) {{ return 403; }} {go}"
         ),
         format!(r"location ~ (.)\1 {{ deny all; }} location / {{ {go} }}"),
+        format!("if ($by_range) {{ rewrite ^ /no last; }} {paths}"),
+        format!("if ($geoip_country_code = XX) {{ rewrite ^ /no last; }} {paths}"),
+        format!("if ($country != XX) {{ {go} }} rewrite ^ /no last; {paths}"),
+        format!("location = /a {{ if ($country) {{ rewrite ^ /no last; }} {go} }} {paths}"),
+        format!("if ($by_range ~ ^(?<c>.*)$) {{ set $z 1; }} if ($c = 1) {{ return 403; }} {go}"),
+        format!("if ($geoip_city ~ (?<c>.+)) {{ set $z 1; }} if ($c = 1) {{ return 403; }} {go}"),
+        format!("if ($country ~ (.*)) {{ set $z 1; }} if ($1 = XX) {{ return 403; }} {go}"),
         "auth_basic x; error_page 404 = @moved;".into(),
         "auth_request /check; location / { auth_basic off; try_files $uri @moved; }".into(),
         "access_by_lua_file check.lua; location / { try_files $uri @moved; }".into(),
     ];
     let open = [
         go.to_owned(),
+        format!(
+            "if ($country = XX) {{ rewrite ^ /xx last; }} location = /xx {{ return 302 /b; }} {paths}"
+        ),
         format!("set $bad 0; if ($bad) {{ return 403; }} {go}"),
         format!(
             "{mark} if ($remote_addr = 127.0.0.1) {{ set $bad 0; }} if ($bad) {{ return 403; }} {go}"

@@ -95,3 +95,14 @@ fn a_long_list_within_an_if_is_indexed_too() {
     let url = format!("/{}/old-9999?on=1", "a".repeat(1000));
     Hopd::new().links("nginx.conf", config).start().answers(&[(&url, "302 /9999?on=1")]);
 }
+
+#[test]
+fn apache_finds_the_section_for_a_file() {
+    for section in ["Files bad#.php", "Files bad#.*", r"FilesMatch ^bad#\.php$"] {
+        let name = section.split(' ').next().unwrap();
+        let text = lines(3000, &format!("<{section}>\nRequire all denied\n</{name}>"));
+        let daemon = Hopd::new().links(".htaccess", text + "RedirectMatch . /rest").start();
+        let long = format!("/{}/page.php", "x".repeat(200));
+        daemon.answers(&[(&long, "302 /rest"), ("/bad0.php", "403"), ("/a/bad2999.php", "403")]);
+    }
+}

@@ -3,8 +3,6 @@
 //! hopd knows a visitor's address, method and variables, but no users or host names. What Apache opens
 //! only to some of those, hopd opens to none. What Apache closes to some, hopd closes to all.
 
-use std::sync::Arc;
-
 use ipnet::IpNet;
 
 use super::{
@@ -106,7 +104,7 @@ impl Access {
     }
 
     /// The rules of one of the two modules: one for each set of methods that have the same directives.
-    pub fn rules(&self, module: usize, place: &Place) -> Vec<(Precedence, Arc<Rule>)> {
+    pub fn rules(&self, module: usize, place: &Place) -> Vec<(Precedence, Rule)> {
         let mut classes = Vec::<(Vec<usize>, Vec<Method>)>::new();
         for method in ALL_METHODS {
             let all = self.directives[module].iter().enumerate();
@@ -130,7 +128,7 @@ impl Access {
             let denial = rules::denial(place.clone(), admitted.negated());
             let mut actions = vec![Action::Apply(denial.into())];
             actions.extend(overrides.then_some(Action::Stop(Stop::Last)));
-            Some((*precedence, Rule { place: place.clone(), tests, actions }.into()))
+            Some((*precedence, Rule { place: place.clone(), tests, actions }))
         };
         classes.into_iter().filter_map(rule).collect()
     }

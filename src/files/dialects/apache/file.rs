@@ -1,12 +1,12 @@
 //! The directives of one `.htaccess`, and what they change of what its directory inherits.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use super::{
     access::{Access, Requiring},
     redirect,
     rewrite::RuleList,
-    sections::{Section, UNTESTABLE},
+    sections::{self, Section, UNTESTABLE},
     variables,
 };
 use crate::{
@@ -51,6 +51,8 @@ pub(super) struct File<'a, 's> {
     /// Of its directory, without a final slash.
     path: &'a str,
     directory: Directory,
+    /// It is a server's configuration, and not an `.htaccess`.
+    is_of_server: bool,
     compiler: &'a mut Compiler,
     sink: &'a mut Sink<'s>,
     /// Set by any `Rewrite` directive, after which the parent's rules no longer apply.
@@ -81,6 +83,8 @@ impl<'a, 's> File<'a, 's> {
             part,
             path,
             directory,
+            is_of_server: part.1.path.is_empty()
+                && part.1.text.as_deref().is_ok_and(sections::are_of_server),
             compiler,
             sink,
             rules: None,
@@ -114,12 +118,12 @@ impl<'a, 's> File<'a, 's> {
             Ok(text) => Lines::non_blank(text),
             Err(why) => {
                 // It may have been meant to close its subdirectories.
-                let refusal = self.answering(
-                    1,
-                    "the file cannot be read",
-                    Action::Refuse(Invalid(why.clone())),
-                );
-                self.directory.access[0] = vec![(Precedence::Directory, refusal)];
+                let refusal = Block::new(vec![Rule {
+                    place: self.place(1, "the file cannot be read"),
+                    tests: Vec::new(),
+                    actions: vec![Action::Refuse(Invalid(why.clone()))],
+                }]);
+                self.directory.access[0] = vec![(Precedence::Directory, refusal.into())];
                 return self.fail(1, Invalid(why.clone()));
             }
         };
@@ -148,7 +152,7 @@ impl<'a, 's> File<'a, 's> {
                     return self.fail(line, Invalid("sections are nested too deeply".into()));
                 }
                 _ if name.starts_with('<') => {
-                    let inner = self.open(line, name.trim_matches(['<', '>']), arguments, open);
+                    let inner = self.open(name.trim_matches(['<', '>']), arguments, open);
                     sections.push(inner);
                     continue;
                 }
@@ -168,7 +172,7 @@ impl<'a, 's> File<'a, 's> {
         ControlFlow::Continue(())
     }
 
-    fn open(&mut self, line: usize, name: &str, arguments: &str, outer: &Open) -> Open {
+    fn open(&mut self, name: &str, arguments: &str, outer: &Open) -> Open {
         let arguments = arguments.rsplit_once('>').map_or(arguments, |it| it.0);
         let arguments = words(arguments).unwrap_or_default();
         let group = match name {
@@ -183,9 +187,8 @@ impl<'a, 's> File<'a, 's> {
         if let Some(section) = outer.section.narrowed(name, &arguments) {
             return Open { section, access: outer.access, is_group: group.is_some() };
         }
-        let (place, is_in_tree) = (self.place(line, name), !self.part.1.path.is_empty());
-        let section =
-            outer.section.conditional((name, &arguments), is_in_tree, &place, self.compiler);
+        let is_in_tree = !self.part.1.path.is_empty();
+        let section = outer.section.conditional((name, &arguments), is_in_tree, self.compiler);
         self.access.push(Access::new(section.clone()));
         Open { section, access: self.access.len() - 1, is_group: false }
     }
@@ -201,7 +204,7 @@ impl<'a, 's> File<'a, 's> {
         match name {
             "rewriterule" | "rewritecond" => {
                 let rules = self.rules.get_or_insert_default();
-                section.conditions().for_each(|it| rules.add_outer_condition(line, it));
+                rules.add_outer_conditions(line, section.conditions());
                 return self.directive(line, name, name, arguments);
             }
             _ if name.starts_with("redirect") => {
@@ -390,6 +393,10 @@ impl<'a, 's> File<'a, 's> {
             }
             _ => return false,
         }
+        // A server sends its own redirects before it looks at the access rules of any section.
+        if self.is_of_server && !open.section.tests.is_empty() && name != "sslverifyclient" {
+            return true;
+        }
         let read =
             self.access[access].read(directive, &open.section.methods, &place, self.compiler);
         let is_untestable = open.section.precedence == Precedence::Untestable;
@@ -411,10 +418,14 @@ impl<'a, 's> File<'a, 's> {
             let own = self.access.iter().rev().flat_map(|access| {
                 access.rules(module, &self.place(access.last_line(), "access is denied"))
             });
-            let mut rules =
-                Vec::from_iter(own.chain(self.directory.access[module].iter().cloned()));
-            rules.sort_by_key(|it| it.0);
-            self.directory.access[module] = rules;
+            let mut by_precedence = BTreeMap::<_, Vec<_>>::new();
+            for (precedence, rule) in own {
+                by_precedence.entry(precedence).or_default().push(rule);
+            }
+            let own = by_precedence.into_iter().map(|(it, rules)| (it, Block::new(rules).into()));
+            let blocks = &mut self.directory.access[module];
+            blocks.splice(..0, own);
+            blocks.sort_by_key(|it| it.0);
         }
         if let Some((line, why)) = self.first_error.take() {
             self.directory.refusal =

@@ -71,9 +71,9 @@ impl RuleList {
         Ok(())
     }
 
-    /// Adds a condition of the section that the next rule is in.
-    pub fn add_outer_condition(&mut self, line: usize, condition: Compiled) {
-        self.conditions.insert(0, (line, condition));
+    /// Adds the conditions of the section that the next rule is in.
+    pub fn add_outer_conditions(&mut self, line: usize, all: impl Iterator<Item = Compiled>) {
+        self.conditions.splice(..0, all.map(|it| (line, it)));
     }
 
     /// Returns an entry if the rule can answer or rewrite. `place` makes the rule's place from its name.
@@ -126,6 +126,7 @@ impl RuleList {
                 setting.split_once(':').unwrap_or((setting.trim_start_matches('!'), ""));
             let variable = variables::environment(name, compiler);
             settings.push(match variables::template(value, compiler) {
+                _ if setting.starts_with('!') => Action::Unset(variable),
                 Ok(value) => Action::Set(variable, value),
                 Err(why) => {
                     sink.warn(line, format!("E={name} is skipped: {why}"));
@@ -136,6 +137,7 @@ impl RuleList {
         let at = if flags.answer.is_some() { 0 } else { rule.actions.len() };
         rule.actions.splice(at..at, settings);
 
+        let is_skipped = doubt.is_some() && flags.answer.is_none() && !rule.is_selective();
         match (doubt, flags.obstacle) {
             (Some((line, why)), _) => {
                 // The rest of the chain is not known yet, and may hold a refusal.
@@ -161,7 +163,7 @@ impl RuleList {
             }
             _ => {}
         }
-        let is_entry = could_answer && !rule.actions.is_empty();
+        let is_entry = could_answer && !is_skipped && !rule.actions.is_empty();
         self.rules.push((rule, flags.then));
         Ok(is_entry.then_some(RuleEntry { place, start: String::new(), regex }))
     }

@@ -3,7 +3,7 @@
 use crate::{
     files::dialects::rules::{self, Compiled, Compiler},
     link::{Invalid, Method},
-    rewrite::{Bank, Piece, Place, Test, apache::Precedence},
+    rewrite::{Bank, Piece, Test, apache::Precedence},
 };
 
 pub(super) const UNTESTABLE: &str = "it is in a section whose condition hopd cannot test";
@@ -61,7 +61,6 @@ impl Section {
         &self,
         (name, arguments): (&str, &[String]),
         knows_directories: bool,
-        place: &Place,
         compiler: &mut Compiler,
     ) -> Self {
         let is_of_files = name.starts_with("files");
@@ -75,33 +74,44 @@ impl Section {
             ("location", [text]) => Some(format!("^{}(?:/|$)", from_wildcards(text))),
             _ => None,
         };
-        let mut matches =
-            |subject: Piece, text: &str| compiler.matches(subject, text, false, false, Bank::Rule);
-        let (test, doubt) = match expression {
-            None => rules::untestable(Invalid(UNTESTABLE.into())),
-            Some(text) if !is_of_files => matches(Piece::Path, &text),
-            Some(text) if knows_directories => matches(Piece::Basename, &text),
+        let subjects: &[_] = match (is_of_files, knows_directories) {
+            (false, _) => &[Piece::Path],
+            (true, true) => &[Piece::Basename],
             // Any segment may be a directory, so the file may also be the last.
-            Some(text) => {
-                let ((first, doubt), (last, _)) =
-                    (matches(Piece::Basename, &text), matches(Piece::LastSegment, &text));
-                (Test::any([first, last], place), doubt)
-            }
+            (true, false) => &[Piece::Basename, Piece::LastSegment],
         };
+        let (mut tests, mut doubt) = (self.tests.clone(), None);
+        for (at, subject) in subjects.iter().cloned().enumerate() {
+            let test;
+            (test, doubt) = match (name, arguments, &expression) {
+                ("files", [text], _) if !text.contains(['*', '?', '[']) => {
+                    (rules::equals(subject, text), None)
+                }
+                (.., Some(text)) => compiler.matches(subject, text, false, false, Bank::Rule),
+                (.., None) => rules::untestable(Invalid(UNTESTABLE.into())),
+            };
+            tests.push(Test { is_or_next: at + 1 < subjects.len(), ..test });
+        }
         let precedence = match doubt {
             Some(_) => Precedence::Untestable,
             None if is_of_files => Precedence::Files,
             None => Precedence::Location,
         };
-        let mut inner = Self { precedence: precedence.min(self.precedence), ..self.clone() };
-        inner.tests.push(test);
-        inner
+        Self { tests, precedence: precedence.min(self.precedence), ..self.clone() }
     }
 
     /// For a rule that hopd does not run in a section.
     pub fn conditions(&self) -> impl Iterator<Item = Compiled> {
         self.tests.iter().map(|it| (it.clone(), Some(Invalid(UNTESTABLE.into()))))
     }
+}
+
+/// Whether the text has a section that only a server's configuration can have.
+pub(super) fn are_of_server(text: &str) -> bool {
+    let starts = text.lines().filter_map(|it| it.trim_start().strip_prefix('<'));
+    starts
+        .map(str::to_ascii_lowercase)
+        .any(|start| ["directory", "virtualhost", "proxy"].iter().any(|it| start.starts_with(it)))
 }
 
 /// An expression for a name with `*`, `?` or `[…]`.

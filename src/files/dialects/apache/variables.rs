@@ -123,7 +123,9 @@ pub(super) fn is_set(name: &str, compiler: &mut Compiler) -> Test {
     if name.eq_ignore_ascii_case("https") {
         return rules::equals(HTTPS, "on");
     }
-    rules::equals(value_of(name, compiler), "").negated()
+    let mut subject = value_of(name, compiler);
+    subject.0[0] = Piece::Presence(environment(name, compiler));
+    rules::equals(subject, "1")
 }
 
 /// What a `SetEnvIf` tests. Apache takes a name for a variable if there is no such header.
@@ -148,8 +150,13 @@ pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Template,
 
 /// One of the `NAME=value`, `NAME` or `!NAME` that follow a `SetEnvIf`.
 pub(super) fn setting(text: &str, compiler: &mut Compiler) -> Action {
-    let (name, value) =
-        text.split_once('=').unwrap_or(text.strip_prefix('!').map_or((text, "1"), |it| (it, "")));
+    let (name, value) = match text.split_once('=').unwrap_or((text, "")) {
+        (name, "") => name.strip_prefix('!').map_or((name, "1"), |it| (it, "!")),
+        both => both,
+    };
+    if value.starts_with('!') {
+        return Action::Unset(environment(name, compiler));
+    }
     let group = |rest: &str| {
         Ok(match rest.as_bytes() {
             [b'$', digit @ b'0'..=b'9', ..] => {

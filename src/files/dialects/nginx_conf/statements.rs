@@ -247,6 +247,13 @@ impl Config<'_, '_> {
         rule.actions.extend(switches_headers.then(|| Action::UseHeaders(scope.headers)));
         rule.actions.push(Action::Run(Block::new(rules).into()));
         if let Some(why) = doubt {
+            // The condition's named groups would have set variables.
+            for rest in directive.words.iter().flat_map(|it| it.split("(?").skip(1)) {
+                let group = rest.trim_start_matches('P').strip_prefix('<');
+                if let Some((name, _)) = group.and_then(|it| it.split_once('>')) {
+                    rule.actions.insert(0, rules::set_unknown(self.compiler.name(name)));
+                }
+            }
             let could_answer = rule.has_action(|it| {
                 matches!(it, Action::Answer(..) | Action::Rewrite(_) | Action::Refuse(_))
             });
