@@ -8,7 +8,8 @@ use super::{
     repair,
 };
 
-const BACKLOG_ROWS_AT_ONCE: usize = 20_000;
+/// A row takes about 2 KiB while it is counted, and no clicks are stored meanwhile.
+const BACKLOG_ROWS_AT_ONCE: usize = 3000;
 /// No report reaches other times, and jiff cannot hold them.
 pub(super) const HAS_REPORTABLE_TIME: &str =
     "occurred_at BETWEEN '0001-01-01T00:00Z' AND '9999-12-30T00:00Z'";
