@@ -91,12 +91,20 @@ pub(super) fn is_plain_name(name: &str) -> bool {
 pub fn is_spelled_in(text: &[u8], host: &[u8]) -> bool {
     use memchr::memmem::find;
     let is_own = |part: &[u8]| part.len() > 1 && find(b".www.", part).is_none();
-    text.split(|byte| b"/:".contains(byte)).any(|part| is_own(part) && find(host, part).is_some())
+    let text = find(text, b"://").map_or(text, |at| &text[at + 3..]);
+    let name = text.split(|byte| b"/:".contains(byte)).next();
+    name.is_some_and(|part| is_own(part) && find(host, part).is_some())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_path_does_not_name_a_host() {
+        assert!(is_spelled_in(b"https://go.example/a", b"go.example"));
+        assert!(!is_spelled_in(b"/go", b"go.example"));
+    }
 
     #[test]
     fn spellings_of_one_host_agree() {

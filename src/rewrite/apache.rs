@@ -215,7 +215,10 @@ impl<'r> Machine<'r, '_> {
             }
             let visit =
                 Visit { path: &sent.bytes, query: &self.memory.query().bytes, ..*self.visit };
-            redirects(&visit, self.location).map(Answered).map_or(Ok(()), Err)?;
+            if let Some(verdict) = redirects(&visit, self.location) {
+                self.note_refusal(verdict);
+                return Err(Answered(verdict));
+            }
             if lacks_slash && !directory.adds_no_slash {
                 return Err(self.add_slash(directory));
             }

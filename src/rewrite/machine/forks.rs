@@ -1,6 +1,6 @@
 //! Finds the refusals that lie on the other side of a guess.
 //!
-//! A doubtful rule that sends the request elsewhere is a fork: the way that hopd did not take may end at a
+//! A doubtful rule that sends the request elsewhere, or past other rules, is a fork: the way that hopd did not take may end at a
 //! path that is refused. So the request is run again for each fork, with that one guess reversed.
 
 use super::{Machine, Memory, doubt::Outcome};
@@ -69,11 +69,21 @@ impl Memory {
 }
 
 impl Machine<'_, '_> {
+    /// Notes the verdict of a `Redirect`, before an error page can turn it into another.
+    pub(in crate::rewrite) fn note_refusal(&mut self, verdict: Verdict) {
+        self.memory.forks.refusal = match verdict {
+            Verdict::NotFound => Some(404),
+            Verdict::Gone => Some(410),
+            Verdict::Page(status @ 400..) => Some(status),
+            _ => return,
+        };
+    }
+
     /// Counts a doubtful rule if it is a fork, and reverses its outcome if this run is for that fork.
     pub(super) fn fork(&mut self, rule: &Rule, outcome: &mut Outcome) {
         let holds = outcome.failed.is_none();
         let is_fork = rule.has_action(Action::is_internal_rewrite)
-            || holds && rule.has_action(|it| it.redirect_target().is_some());
+            || holds && rule.has_action(|it| it.may_end_block() || it.redirect_target().is_some());
         let forks = &mut self.memory.forks;
         if is_fork && forks.reversed == Some(forks.count) {
             outcome.failed = holds.then_some(0);

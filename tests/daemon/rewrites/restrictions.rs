@@ -148,6 +148,27 @@ fn an_untestable_rewrite_applies_only_if_it_leads_to_a_refusal() {
 }
 
 #[test]
+fn a_refusal_is_found_past_a_skip_and_in_a_redirect_directive() {
+    let rewrite = "RewriteCond expr \"-R '10.0.0.0/8'\"\nRewriteRule ^ /denied [L]";
+    let skip =
+        "RewriteCond %{ENV:MM_COUNTRY} !=XX\nRewriteRule ^a$ - [S=1]\nRewriteRule ^a$ /denied [L]";
+    for (guard, refusal, answer) in [
+        (skip, "RewriteRule ^denied$ - [F]", "403"),
+        (rewrite, "Redirect 404 /denied", "404"),
+        (
+            rewrite,
+            "Redirect gone /denied\nErrorDocument 410 https://e.example/",
+            "302 https://e.example/",
+        ),
+    ] {
+        let file = format!(
+            "RewriteEngine on\n{guard}\n{refusal}\nRewriteRule ^a$ https://n.example/ [R=301]"
+        );
+        Hopd::new().links(".htaccess", file).start().answers(&[("/a", answer)]);
+    }
+}
+
+#[test]
 fn no_section_guards_a_servers_own_redirects() {
     let text = "<Directory />\nRequire all denied\n</Directory>\n\
         <Directory /var/www>\nRequire all granted\n</Directory>\n\
