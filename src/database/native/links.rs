@@ -156,15 +156,16 @@ pub async fn set_counts(client: &Client, rows: &[LinkRow], resets: FieldSet) -> 
 
 /// Like [`set_counts`], for links that exist already. Each whose counters change gets a version in its history.
 pub async fn edit_counts(client: &Client, rows: &[LinkRow], resets: FieldSet) -> Result<(), Error> {
-    let ids = Vec::from_iter(
-        rows.iter().filter(|it| it.consumed.or(it.rotation).is_some()).map(|it| it.id),
-    );
-    if ids.is_empty() {
+    let counted = rows.iter().filter(|it| it.consumed.or(it.rotation).is_some());
+    let (domains, keys): (Vec<_>, Vec<_>) = counted.map(LinkRow::path).unzip();
+    if keys.is_empty() {
         return Ok(());
     }
-    let sql = "WITH added AS (INSERT INTO link_click_budget SELECT unnest($1) ORDER BY 1 ON CONFLICT DO NOTHING)
+    let sql = "WITH added AS (
+            INSERT INTO link_click_budget SELECT id FROM unnest($1, $2) given(domain_id, lookup_key)
+            JOIN links USING (domain_id, lookup_key) ORDER BY 1 ON CONFLICT DO NOTHING)
         SELECT set_config('hopd.edits_counters', 'yes', true)";
-    client.execute_typed(sql, &[(&ids, Type::UUID_ARRAY)]).await?;
+    client.execute_typed(sql, &[(&domains, Type::UUID_ARRAY), (&keys, Type::TEXT_ARRAY)]).await?;
     set_counts(client, rows, resets).await
 }
 

@@ -269,6 +269,12 @@ pub async fn write(
             restore_ids(transaction, imported, rows, &mut report).await?;
             let taken = links::insert(transaction, rows).await?;
             conflicts.resolve(transaction, imported, rows, &taken, &mut report).await?;
+            let counted = taken
+                .iter()
+                .map(|&at| &rows[at])
+                .filter(|it| it.consumed.or(it.rotation).is_some());
+            links::edit_counts(transaction, &Vec::from_iter(counted.cloned()), FieldSet::default())
+                .await?;
             links::set_counts(transaction, rows, FieldSet::default()).await?;
             let is_new = |at: &usize| taken.binary_search(at).is_err();
             for at in

@@ -68,6 +68,16 @@ fn an_export_from_before_the_limit_does_not_reopen_a_spent_link() {
 }
 
 #[test]
+fn an_import_that_raises_a_counter_is_in_the_history() {
+    let postgres = Postgres::migrated();
+    run(&postgres, "link add a /1 --one-time");
+    let file = "source,target,consumed\na,/1,1";
+    postgres.call(&["import", "--replace", "l.csv"]).file("l.csv", file).run().ok();
+    let history = json_of(&postgres, "link history a");
+    assert_eq!(history[1]["changes"], json!({"consumed": {"from": 0, "to": 1}}));
+}
+
+#[test]
 fn a_change_of_a_counter_is_in_the_history_and_no_edit_cancels_it() {
     let (postgres, replica) = partly_spent();
     use_up(&replica, 2);

@@ -79,6 +79,11 @@ impl Link {
 
     pub fn reset(&mut self, step: usize) {
         self.counters.consumed = 0;
+        self.note_counters(step);
+    }
+
+    /// Setting a counter makes a version, which cannot be undone.
+    pub fn note_counters(&mut self, step: usize) {
         self.versions.push(Version { step, is_reset: true, ..self.live().unwrap().clone() });
     }
 }

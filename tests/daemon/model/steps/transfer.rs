@@ -53,10 +53,16 @@ pub fn import_an_export(run: &mut Run) {
     if import(run, "jsonl", &file, &places) {
         for (Exported { link, line }, place) in chosen.into_iter().zip(places) {
             let (model, line) = (&mut run.model, line.as_object().unwrap());
+            let was_live = model.at(place).is_some();
             let same = model.at(place).or(model.links[link].live().is_none().then_some(link));
             let id = same.unwrap_or_else(|| model.add(place, Fields::of(line)));
-            model.links[id].put_back(model.step, place, Fields::of(line));
-            model.links[id].counters.raise_to(Counters::of(line));
+            let link = &mut model.links[id];
+            link.put_back(model.step, place, Fields::of(line));
+            let before = link.counters;
+            link.counters.raise_to(Counters::of(line));
+            if was_live && link.counters != before {
+                link.note_counters(model.step);
+            }
         }
     }
     list_as(run, Model::TOKEN, Filter::default());
