@@ -24,7 +24,7 @@ pub(super) const SMALL_BODY_BYTES: usize = 16 << 10;
 /// The most that any call takes.
 pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
 const LARGE_ANSWER_BYTES: usize = 256 << 10;
-const MAX_LARGE_BODIES: usize = 4;
+const MAX_LARGE_BODIES: usize = 3;
 /// An answer can have several MiB, and is held until its caller has read it.
 const MAX_CALLS_OF_TENANT: usize = 32;
 /// A client that sends nothing of its body for this long is refused, which frees its turn.

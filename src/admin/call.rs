@@ -18,6 +18,8 @@ use crate::{
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// An edit that takes this long may have sent large messages, and a new connection costs little beside it.
+const LONG_EDIT: Duration = Duration::from_millis(200);
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 
 pub(super) struct Call {
@@ -67,25 +69,28 @@ impl Call {
             transaction.commit().await?;
             Ok(result)
         };
-        let deadline = Instant::now() + LOCK_TIMEOUT;
+        let started = Instant::now();
         let (result, store) = loop {
             let mut store = self.store().await?;
             match attempt(&mut store).await {
                 Ok(result) => break (result, store),
-                Err(manage::Error::Locked) if Instant::now() < deadline => drop(store),
+                Err(manage::Error::Locked) if started.elapsed() < LOCK_TIMEOUT => drop(store),
                 refusal => return Ok(refusal),
             }
             sleep(BETWEEN_TRIES.mul_f32(0.5 + fastrand::f32())).await;
         };
-        if let Changed::ManyLinks = changed {
-            admission::release_memory();
-        }
         match changed {
             Changed::Link | Changed::ManyLinks => {
                 replica.wait_until_applied(&store, Edit::Links).await?
             }
             Changed::Domain => replica.wait_until_applied(&store, Edit::Domains).await?,
             Changed::Key => {}
+        }
+        if let Changed::ManyLinks = changed {
+            if started.elapsed() >= LONG_EDIT {
+                store.close();
+            }
+            admission::release_memory();
         }
         Ok(Ok(result))
     }

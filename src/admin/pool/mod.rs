@@ -110,6 +110,13 @@ impl managed::Manager for Manager {
 /// A connection from the pool. It is returned when this is dropped.
 pub(super) struct PooledStore(Option<Object<Manager>>, Option<Turn>);
 
+impl PooledStore {
+    /// Closes the connection, which would otherwise keep buffers as large as its largest message.
+    pub fn close(mut self) {
+        drop(self.0.take().map(Object::take));
+    }
+}
+
 impl Deref for PooledStore {
     type Target = Store;
 
