@@ -352,7 +352,8 @@ fn an_erased_domains_links_leave_the_dumps_redis_the_log_and_the_counts() {
     let states = [(); 4].map(|()| TempDir::new().unwrap());
     let start = |index: usize| {
         let hopd = with_state(&postgres, &states[index]).env("HOPD_REDIS_URL", &redis.url());
-        let replica = if index.is_multiple_of(2) { hopd } else { hopd.without_shared_tier() }.start();
+        let replica =
+            if index.is_multiple_of(2) { hopd } else { hopd.without_shared_tier() }.start();
         comes_to_hear(&replica);
         replica
     };

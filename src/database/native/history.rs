@@ -25,6 +25,14 @@ const IS_SEEN: &str = "($2 IS NULL OR host = ANY ($2))";
 const LINKS: &str =
     "(SELECT l.*, hostname AS host FROM links l JOIN domains d ON d.id = domain_id)";
 
+/// The end of a query for a link's newest row in `link_history` before `row`. With `link_id =`, Postgres
+/// would walk back through every link's rows whenever one link has most of them.
+fn newest(link_id: &str, row: &str) -> String {
+    format!(
+        "link_id >= {link_id} AND (link_id, id) < ({link_id}, {row}) ORDER BY link_id DESC, id DESC LIMIT 1"
+    )
+}
+
 /// The making of a version, or the deletion that ended it. Events are in the order of these fields.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Mark {
@@ -84,7 +92,8 @@ impl<'a> Links<'a> {
                  UNION SELECT id FROM links WHERE domain_id = $6 AND lookup_key = $5)
              SELECT ARRAY(SELECT link_id FROM found WHERE $2 IS NULL OR coalesce(
                  (SELECT host FROM {LINKS} l WHERE id = link_id),
-                 (SELECT host FROM link_history WHERE link_id = found.link_id ORDER BY id DESC LIMIT 1)) = ANY ($2))"
+                 (SELECT host FROM link_history WHERE {})) = ANY ($2))",
+            newest("found.link_id", &CURRENT.to_string())
         );
         let matching = domain.record.matching;
         let parameters: Parameters = &[
@@ -154,8 +163,9 @@ impl<'a> Links<'a> {
         let sql = format!(
             "SELECT to_json(mark) FROM (
                  SELECT coalesce(changed_at, created_at), id, {CURRENT}, false FROM links WHERE id = $1
-                 UNION ALL (SELECT replaced_at, link_id, id, true FROM link_history WHERE link_id = $1 ORDER BY id DESC LIMIT 1)
-                 ORDER BY 3 DESC LIMIT 1) mark(at, link_id, row, is_deletion)"
+                 UNION ALL (SELECT replaced_at, link_id, id, true FROM link_history WHERE {})
+                 ORDER BY 3 DESC LIMIT 1) mark(at, link_id, row, is_deletion)",
+            newest("$1", &CURRENT.to_string())
         );
         Ok(query_json(client, &sql, &[(&id, Type::UUID)]).await?.pop())
     }
@@ -172,7 +182,8 @@ impl<'a> Links<'a> {
                   FROM {LINKS} l WHERE id = m.link_id AND row = {CURRENT} LIMIT 1) own
               LEFT JOIN LATERAL (
                   SELECT {version} AS link, deleted_by IS NOT NULL AS is_deleted FROM link_history
-                  WHERE link_id = m.link_id AND id < row AND NOT is_deletion AND {IS_SEEN} ORDER BY id DESC LIMIT 1) before ON true)"
+                  WHERE NOT is_deletion AND {IS_SEEN} AND {}) before ON true)",
+            newest("m.link_id", "row")
         );
         let sql = format!(
             "SELECT json_build_object(
