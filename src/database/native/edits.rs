@@ -40,10 +40,10 @@ impl EditFeed for Native {
         error: &anyhow::Error,
         is_first_failure: bool,
     ) -> bool {
+        let was_hearing = backend.stop_hearing();
         if is_first_failure {
             warn!("edits cannot be heard: {error:#}");
         }
-        let was_hearing = backend.stop_hearing();
         if was_hearing {
             backend.reconnects.send_replace(());
         }

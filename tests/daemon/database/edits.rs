@@ -170,7 +170,7 @@ fn behind_a_pooler_that_delivers_no_notification_edits_still_arrive() {
     let replica = hopd.args(["--unheard-ttl", "1h"]).start();
     pooler.swallow(Some("hopd_probe_"));
     replica.comes_to_log("edits cannot be heard");
-    assert!(replica.get("/readyz").body.contains("unheard"));
+    eventually("health says so", || replica.get("/readyz").body.contains("unheard"));
     replica.comes_to_answer("/a", "302 /1");
     postgres.sql("UPDATE links SET primary_url = '/2'");
     replica.comes_to_answer("/a", "302 /2");
