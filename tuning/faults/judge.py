@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from history import (
     HELD,
-    OVERFULL,
     REPLICAS,
     RESTORES,
     Answer,
@@ -104,7 +103,6 @@ class Judge:
                 longer = replace(fault, end=fault.end + RECOVERY)
                 for second in seconds(longer.start, longer.end):
                     self.impairments[second].append(longer)
-        self.all_edits = history.edits
         self.bulk_edits = [edit for edit in history.edits if edit.is_bulk]
         self.edits: dict[str, list[Edit]] = defaultdict(list)
         for edit in history.edits:
@@ -162,14 +160,9 @@ class Judge:
 
         A clean stop does not count, because it writes the dump.
         """
-        own = self.edits[served.alias]
-        # A link that was made again may never have been looked up, and so be only in the shared
-        # tier. If that is full, an edit of any other link can push it out.
-        was_deleted = any(it.targets[served.alias] is None and it.end < served.sent for it in own)
-        is_evictable = was_deleted and served.replica == OVERFULL
         return any(
             edit.start <= until and served.sent <= edit.end + EDIT_ARRIVES
-            for edit in (self.all_edits if is_evictable else own + self.bulk_edits)
+            for edit in self.edits[served.alias] + self.bulk_edits
         ) or any(it.kind is Kind.KILL and it.overlaps(served.sent, until) for it in self.downtimes)
 
     def freshness(self, answer: Answer) -> Verdict:

@@ -146,15 +146,11 @@ class Answers(unittest.TestCase):
         self.check(None, *events, Edit({"x": "new"}, 8, 8))
         self.check(None, *events, Edit({"other": "new"}, 8, 8, is_bulk=True))
 
-    def test_only_a_full_tier_may_push_out_a_link_that_was_made_again(self) -> None:
+    def test_a_full_tier_may_not_forget_a_link_for_the_edit_of_another(self) -> None:
         made_again = Edit({"x": None}, 1, 1), Edit({"x": "old"}, 2, 2)
-        other = Edit({"other": "new"}, 8, 8)
-        roomy = OUTAGE, answer(5, 302, "old"), answer(15, 503)
-        full = [replace(it, replica=OVERFULL) for it in roomy]
-        self.check(None, *full, *made_again, other)
-        self.check("known link refused", *roomy, *made_again, other)
-        self.check("known link refused", *full, *made_again)
-        self.check("known link refused", *full, other)
+        events = OUTAGE, answer(5, 302, "old"), answer(15, 503)
+        full = [replace(it, replica=OVERFULL) for it in events]
+        self.check("known link refused", *full, *made_again, Edit({"other": "new"}, 8, 8))
 
     def test_connections_fail_only_while_the_replica_is_down(self) -> None:
         self.check(None, fault(Part.REPLICA, Kind.KILL), answer(12, None))

@@ -175,6 +175,7 @@ impl World {
                     as_of,
                     read_at: NOW,
                     is_confirmed: true,
+                    evicted: store.take_evicted(),
                 }));
                 self.view = None;
             }

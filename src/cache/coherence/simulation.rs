@@ -335,6 +335,7 @@ impl<'a> World<'a> {
                     as_of,
                     read_at,
                     is_confirmed: true,
+                    evicted: store.take_evicted(),
                 };
                 self.totals.partial_views += usize::from(store.is_partial());
                 self.announce(|it| it.publish(Some(publication)), |_| {});

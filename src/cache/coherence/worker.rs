@@ -206,7 +206,7 @@ impl WorkerCache {
                 self.shared.edited(keys, sequence);
             }
             Message::Shared(ref publication) => {
-                self.shared.receive(publication.as_ref(), &self.cache)
+                self.shared.receive(publication.as_ref(), &mut self.cache)
             }
             Message::AllEdited => {
                 self.shared.all_edited(sequence);

@@ -12,6 +12,7 @@ mod store;
 
 use std::{hash::BuildHasher, sync::Arc};
 
+use bytes::Bytes;
 use foldhash::quality::RandomState;
 pub(super) use reader::SharedReader;
 pub use room::SMALL_BYTES;
@@ -87,4 +88,7 @@ pub struct Publication {
     pub read_at: Moment,
     /// False for a view that was restored from disk.
     pub is_confirmed: bool,
+    /// The [`Records`] of the links that have lost their place since the last view. They move to the
+    /// workers' caches, so that a link in use can still be served in an outage.
+    pub evicted: Bytes,
 }

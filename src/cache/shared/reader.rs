@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Publication, View};
+use super::{Publication, Record, Records, View};
 use crate::{
     cache::{Cache, CacheEntry, Metadata, coherence::Sequence},
     link::StoredKey,
@@ -63,11 +63,16 @@ impl SharedReader {
     }
 
     /// `None` withdraws the view.
-    pub fn receive(&mut self, publication: Option<&Publication>, cache: &Cache) {
+    pub fn receive(&mut self, publication: Option<&Publication>, cache: &mut Cache) {
         self.is_prompt = cache.epochs.heard_at.is_some();
         self.current = publication.filter(|it| it.as_of >= self.voided_by).map(|it| {
             self.edited.retain(|_, edit| *edit > it.as_of);
             let is_confirmed = it.is_confirmed && it.as_of >= self.epoch_began;
+            for Record { key, payload } in Records(&it.evicted) {
+                if !self.edited.contains_key(key) {
+                    cache.store(key, payload, it.read_at, is_confirmed);
+                }
+            }
             (Arc::clone(&it.view), cache.metadata(it.read_at, is_confirmed))
         });
     }

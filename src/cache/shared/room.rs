@@ -1,6 +1,9 @@
 //! Decides which links lose their place in a shard that is full.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, mem};
+
+use bytes::Bytes;
+use hashbrown::HashMap;
 
 use super::{NO_ROOM, Record, is_placeholder};
 
@@ -18,8 +21,42 @@ pub(super) enum Loss {
     SmallLinks,
 }
 
+/// The links that have lost their place since they were last taken.
+#[derive(Default)]
+pub(super) struct Evicted {
+    payloads: HashMap<Vec<u8>, Vec<u8>>,
+    bytes: usize,
+}
+
+impl Evicted {
+    /// Every worker copies these links, so there may not be many. This is twice what the largest shard
+    /// keeps free for recent changes, and so more than ordinary edits push out at once.
+    const MAX_BYTES: usize = 512 << 10;
+
+    fn add(&mut self, record: Record) {
+        if self.bytes < Self::MAX_BYTES {
+            self.bytes += record.weight();
+            self.payloads.insert(record.key.into(), record.payload.into());
+        }
+    }
+
+    /// Drops a link that has changed since it lost its place.
+    pub fn forget(&mut self, key: &[u8]) {
+        self.payloads.remove(key);
+    }
+
+    /// The links as written records.
+    pub fn take(&mut self) -> Bytes {
+        let mut records = Vec::new();
+        for (key, payload) in &mem::take(self).payloads {
+            Record { key, payload }.write(&mut records);
+        }
+        records.into()
+    }
+}
+
 /// Makes `records`, which are listed from oldest to newest, fit in `room`.
-pub(super) fn make_fit(records: &mut Vec<Record>, room: usize) -> Loss {
+pub(super) fn make_fit(records: &mut Vec<Record>, room: usize, evicted: &mut Evicted) -> Loss {
     let mut weight = records.iter().map(|it| it.weight()).sum::<usize>();
     if weight <= room {
         return Loss::Nothing;
@@ -32,6 +69,7 @@ pub(super) fn make_fit(records: &mut Vec<Record>, room: usize) -> Loss {
         let record = &mut records[at];
         if !is_placeholder(record.payload) {
             weight -= record.payload.len() - NO_ROOM.len();
+            evicted.add(*record);
             record.payload = NO_ROOM;
         }
         if weight <= room {
@@ -43,6 +81,6 @@ pub(super) fn make_fit(records: &mut Vec<Record>, room: usize) -> Loss {
     let mut rest = room;
     let fits = |record: &&Record| rest.checked_sub(record.weight()).map(|it| rest = it).is_some();
     let left_out = records.len() - records.iter().rev().take_while(fits).count();
-    records.drain(..left_out);
+    records.drain(..left_out).for_each(|record| evicted.add(record));
     if left_out == 0 { Loss::LargeLinks } else { Loss::SmallLinks }
 }

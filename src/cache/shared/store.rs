@@ -2,14 +2,14 @@
 
 use std::{io, sync::Arc};
 
+use bytes::Bytes;
 use foldhash::quality::RandomState;
 use hashbrown::HashSet;
-
 use uuid::Uuid;
 
 use super::{
     NO_ROOM, Record, Records, Segment, Shard, View,
-    room::{self, Loss},
+    room::{self, Evicted, Loss},
 };
 use crate::link::StoredLink;
 
@@ -31,6 +31,7 @@ pub struct SharedStore {
     shard_budget: usize,
     /// The most that any shard has given up.
     loss: Loss,
+    evicted: Evicted,
 }
 
 impl SharedStore {
@@ -41,6 +42,7 @@ impl SharedStore {
             waiting: vec![Vec::new(); shards],
             shard_budget: (budget / shards).min(2 * BUDGET_PER_SHARD),
             loss: Loss::Nothing,
+            evicted: Evicted::default(),
         }
     }
 
@@ -56,6 +58,7 @@ impl SharedStore {
         } else if record.payload == NO_ROOM {
             self.loss = self.loss.max(Loss::LargePayloads);
         }
+        self.evicted.forget(record.key);
         let (_, index) = self.view.place(record.key);
         record.write(&mut self.waiting[index]);
         match self.waiting[index].len()
@@ -97,42 +100,37 @@ impl SharedStore {
         Ok(Arc::new(self.view.clone()))
     }
 
-    fn rebuild(&mut self, index: usize) -> io::Result<()> {
-        let (shard, loss) =
-            self.with_changes(&self.view.shards[index], Records(&self.waiting[index]))?;
-        (self.view.shards[index], self.loss) = (shard, self.loss.max(loss));
-        self.waiting[index] = Vec::new();
-        Ok(())
+    /// The links that have lost their place since the last call, as of the last commit.
+    pub fn take_evicted(&mut self) -> Bytes {
+        self.evicted.take()
     }
 
-    fn with_changes(&self, shard: &Shard, waiting: Records) -> io::Result<(Shard, Loss)> {
-        let hasher = &self.view.hasher;
-        let mut changes = Vec::from_iter(shard.recent.records().chain(waiting));
+    fn rebuild(&mut self, index: usize) -> io::Result<()> {
+        let (shard, hasher) = (&self.view.shards[index], &self.view.hasher);
+        let mut changes =
+            Vec::from_iter(shard.recent.records().chain(Records(&self.waiting[index])));
         let mut changed = HashSet::with_capacity(changes.len());
         changes.reverse();
         changes.retain(|record| changed.insert(record.key));
         changes.reverse();
 
-        let weight = |records: &[Record]| records.iter().map(|it| it.weight()).sum::<usize>();
-        Ok(if weight(&changes) <= shard.base.size() / RECENT_SHARE {
-            (Shard { recent: Segment::build(&changes, hasher)?, ..shard.clone() }, Loss::Nothing)
+        let weight = changes.iter().map(|it| it.weight()).sum::<usize>();
+        let rebuilt = if weight <= shard.base.size() / RECENT_SHARE {
+            Shard { recent: Segment::build(&changes, hasher)?, ..shard.clone() }
         } else {
             let unchanged = shard.base.records().filter(|record| !changed.contains(record.key));
             let mut all =
                 Vec::from_iter(unchanged.chain(changes).filter(|it| !it.payload.is_empty()));
             // Some room stays free for recent changes.
-            let loss =
-                room::make_fit(&mut all, self.shard_budget - self.shard_budget / RECENT_SHARE);
+            let room = self.shard_budget - self.shard_budget / RECENT_SHARE;
+            let loss = room::make_fit(&mut all, room, &mut self.evicted);
+            self.loss = self.loss.max(loss);
             let is_partial = shard.is_partial || loss > Loss::LargePayloads;
-            (
-                Shard {
-                    base: Segment::build(&all, hasher)?,
-                    recent: Segment::default(),
-                    is_partial,
-                },
-                loss,
-            )
-        })
+            Shard { base: Segment::build(&all, hasher)?, recent: Segment::default(), is_partial }
+        };
+        drop(changed);
+        (self.view.shards[index], self.waiting[index]) = (rebuilt, Vec::new());
+        Ok(())
     }
 
     /// Records that the database has links which will not be put.
@@ -206,6 +204,7 @@ mod tests {
                 }
                 let view = store.commit().unwrap();
                 assert!(store.bytes() <= budget);
+                assert!(Records(&store.take_evicted()).all(|it| model[it.key] == it.payload));
                 earlier
                     .extend((round % 20 == 19).then(|| (view, model.clone(), store.is_partial())));
             }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 use uuid::Uuid;
@@ -56,6 +57,8 @@ pub(super) struct Follower<'a> {
     publisher: mpsc::Sender<Delivery>,
     /// Views are kept until no worker has them, so that no worker spends time freeing one.
     published: Vec<Arc<View>>,
+    /// The workers have been sent a view, and it has not been withdrawn.
+    is_in_use: bool,
     metrics: &'a Metrics,
 }
 
@@ -78,6 +81,7 @@ impl<'a> Follower<'a> {
             journal,
             publisher,
             published: Vec::new(),
+            is_in_use: false,
             metrics,
         }
     }
@@ -97,8 +101,8 @@ impl<'a> Follower<'a> {
         // The size at which the tier was full is not stored, so the budget stands in for it.
         self.full_at_bytes = self.full_at_bytes.and(Some(self.budget));
         let Some(edited) = edited else { return Ok(()) };
-        let publication =
-            Publication { view, as_of: Sequence::default(), read_at, is_confirmed: false };
+        let (as_of, evicted) = (Sequence::default(), self.take_evicted());
+        let publication = Publication { view, as_of, read_at, is_confirmed: false, evicted };
         self.deliver(Some((database_id, publication)), Position::default(), edited).await
     }
 
@@ -168,7 +172,8 @@ impl<'a> Follower<'a> {
         } else {
             position
         };
-        let publication = Publication { view, as_of: heard.sequence, read_at, is_confirmed: true };
+        let (as_of, evicted) = (heard.sequence, self.take_evicted());
+        let publication = Publication { view, as_of, read_at, is_confirmed: true, evicted };
         self.deliver(Some((database_id, publication)), read_in, Vec::new()).await?;
         if has_erased {
             self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
@@ -309,6 +314,12 @@ impl<'a> Follower<'a> {
         Ok(view)
     }
 
+    /// Links that lost their place while the workers had no view were not being served from one.
+    fn take_evicted(&mut self) -> Bytes {
+        let evicted = self.store.take_evicted();
+        if self.is_in_use { evicted } else { Bytes::new() }
+    }
+
     async fn forget(&mut self) -> anyhow::Result<()> {
         (self.store, self.reached, self.full_at_bytes) =
             (SharedStore::new(self.budget), None, None);
@@ -327,15 +338,13 @@ impl<'a> Follower<'a> {
     }
 
     async fn deliver(
-        &self,
+        &mut self,
         publication: Option<(Uuid, Publication)>,
         read_in: Position,
         edited: Vec<StoredKey>,
     ) -> anyhow::Result<()> {
-        self.metrics
-            .shared
-            .is_complete
-            .set((publication.is_some() && !self.store.is_full()).into());
+        self.is_in_use = publication.is_some();
+        self.metrics.shared.is_complete.set((self.is_in_use && !self.store.is_full()).into());
         let (posted, is_posted) = oneshot::channel();
         ensure!(
             self.publisher.send(Delivery { publication, edited, read_in, posted }).await.is_ok(),

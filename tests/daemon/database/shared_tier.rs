@@ -142,6 +142,23 @@ fn a_budget_that_is_too_small_holds_the_newest_links_and_the_rest_still_answer()
 }
 
 #[test]
+fn a_link_that_an_edit_pushes_out_of_a_full_tier_is_still_served_in_an_outage() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    add_links(&postgres, 1..=20, "t");
+    let replica = with_tier(&postgres, &state).env("HOPD_SHARED_MEMORY", "2KiB").start();
+    catches_up(&replica, &postgres);
+    assert_eq!(replica.metric("shared_links"), 22.0);
+    add_links(&postgres, 21..=80, "t");
+    catches_up(&replica, &postgres);
+    postgres.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
+    all_cores_answer(&replica, "/a", "302 /2");
+    assert!(replica.metric("shared_links") < 60.0);
+    postgres.kill();
+    all_answer(&replica, 1..=80, "t");
+    all_cores_answer(&replica, "/a", "302 /2");
+}
+
+#[test]
 fn a_crash_brings_back_no_link_that_was_known_to_be_edited() {
     let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
     let first = with_tier(&postgres, &state).start();
