@@ -33,6 +33,8 @@ pub const STATUS: Name = Name { id: 0, redirects: 0 };
 pub struct Tree {
     /// By their paths without a final slash, so the top is the empty path.
     pub directories: HashMap<Vec<u8>, Arc<Directory>>,
+    /// Some rule or `Redirect` turns visitors away.
+    pub can_refuse: bool,
 }
 
 /// What applies in a directory, with all that it inherits.
@@ -53,6 +55,14 @@ pub struct Directory {
     pub headers: Vec<Header>,
     /// The redirects that `ErrorDocument` puts in place of errors.
     pub error_rules: Vec<(u16, Arc<Rule>)>,
+}
+
+impl Directory {
+    pub fn can_refuse(&self) -> bool {
+        self.refusal.is_some()
+            || self.access.iter().any(|it| !it.is_empty())
+            || self.rewrites.iter().flat_map(|it| &it.blocks).any(|it| it.has_refusal)
+    }
 }
 
 /// The order of access rules. Among equals, the deeper or later one comes first.
@@ -167,6 +177,7 @@ impl<'r> Machine<'r, '_> {
         redirects: &mut dyn FnMut(&Visit, &mut Vec<u8>) -> Found<'r>,
     ) -> Found<'r> {
         let (mut sent, mut directory, mut by_pattern) = (self.memory.text(), None, None);
+        self.can_refuse = tree.can_refuse;
         sent.push(self.visit.path, true);
         let mut redirects = |visit: &Visit, location: &mut Vec<u8>| {
             by_pattern = redirects(visit, location);

@@ -9,7 +9,8 @@ use hashbrown::HashMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode};
 
 use super::{
-    Block, Found, Header, Memory, Names, Place, Regex, Request, Rule, Selection, Stop, Template,
+    Action, Block, Found, Header, Memory, Names, Place, Regex, Request, Rule, Selection, Stop,
+    Template,
     machine::{Machine, Step},
     program::Maps,
     text::{Encoding, Text},
@@ -59,6 +60,14 @@ pub struct Server {
     /// The server's own rules, with its locations nested in it.
     pub top: Location,
     pub named: NamedLocations,
+    can_refuse: bool,
+}
+
+impl Server {
+    pub fn new(name: String, top: Location, named: NamedLocations) -> Self {
+        let can_refuse = top.can_refuse() || named.values().any(|it| it.can_refuse());
+        Self { name, top, named, can_refuse }
+    }
 }
 
 pub type NamedLocations = HashMap<String, Arc<Location>>;
@@ -79,6 +88,20 @@ pub struct Location {
     pub skips_expressions: bool,
     /// The locations within it, in the order written. Those of an include may be shared with other servers.
     pub nested: Vec<Arc<Locations>>,
+}
+
+impl Location {
+    fn can_refuse(&self) -> bool {
+        let refuses = |content: &Content| matches!(content, Content::Rule(rule) if rule.has_action(Action::is_refusal));
+        let mut nested = self
+            .nested
+            .iter()
+            .flat_map(|it| it.exact.values().chain(it.prefixes.values()).chain(&it.by_expression));
+        self.rules.has_refusal
+            || !self.access.is_empty()
+            || self.content.iter().chain(self.not_found.as_deref()).any(refuses)
+            || nested.any(Self::can_refuse)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -136,7 +159,7 @@ impl Servers {
 
 impl<'r> Machine<'r, '_> {
     pub fn serve(mut self, (server, by_expression): Selected<'r>) -> Found<'r> {
-        self.server_name = &server.name;
+        (self.server_name, self.can_refuse) = (&server.name, server.can_refuse);
         self.trace(|_| {
             format!("line {}, {}: serves the host", server.top.place.line, server.top.place.name)
         });

@@ -1,7 +1,7 @@
 //! Finds the refusals that lie on the other side of a guess.
 //!
 //! A doubtful rule that sends the request elsewhere, or past other rules, is a fork: the way that hopd did not take may end at a
-//! path that is refused. So the request is run again for each fork, with that one guess reversed.
+//! path that is refused. So the request is run again for each fork, with that one guess reversed. Rules that refuse nobody have no forks.
 
 use super::{Machine, Memory, doubt::Outcome};
 use crate::{
@@ -81,6 +81,9 @@ impl Machine<'_, '_> {
 
     /// Counts a doubtful rule if it is a fork, and reverses its outcome if this run is for that fork.
     pub(super) fn fork(&mut self, rule: &Rule, outcome: &mut Outcome) {
+        if !self.can_refuse {
+            return;
+        }
         let holds = outcome.failed.is_none();
         let is_fork = rule.has_action(Action::is_internal_rewrite)
             || holds && rule.has_action(|it| it.may_end_block() || it.redirect_target().is_some());

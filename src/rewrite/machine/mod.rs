@@ -5,92 +5,23 @@ mod doubt;
 mod fields;
 mod forks;
 mod hosts;
+mod memory;
 mod render;
 mod variables;
 
 use std::{mem, net::IpAddr};
 
-use self::{
-    candidates::Candidates, doubt::Outcome, fields::Fields, forks::Forks, variables::Variables,
-};
+pub use self::memory::Memory;
+use self::{candidates::Candidates, doubt::Outcome};
 use super::{
-    Action, Bank, Block, Check, Found, Header, Name, Place, Regex, Request, Rule, Rules, Selection,
-    Stop, Test, apache,
+    Action, Bank, Block, Check, Found, Header, Place, Regex, Request, Rule, Rules, Selection, Stop,
+    Test,
     text::{Encoding, Text},
 };
 use crate::link::{
     Caching, LinkBots, NOT_IN_HEADER, Note, Scheme, Status, Verdict, Visit, forward,
-    pattern::{ExpressionCache, Spans, Subject, WorkBudget},
-    routing::Choice,
+    pattern::Subject, routing::Choice,
 };
-
-/// One thread's buffers, which every request reuses.
-#[derive(Debug, Default)]
-pub struct Memory {
-    pub(super) expressions: ExpressionCache,
-    pub(super) path: Text,
-    query: Text,
-    pub(super) subject: Text,
-    pub(super) apache: apache::Round,
-    /// Each [`Bank`]'s subject, and its groups there.
-    groups: [(Text, Spans); 2],
-    variables: Variables,
-    forks: Forks,
-    headers: Fields,
-    cookies: Fields,
-    parameters: Fields,
-    /// Rises whenever the subject of a test may have changed.
-    changes: u64,
-    spare_texts: Vec<Text>,
-    spare_candidates: Vec<Candidates>,
-}
-
-impl Memory {
-    /// The work that rules have done since this was last reset.
-    pub fn work(&mut self) -> &mut WorkBudget {
-        &mut self.expressions.work
-    }
-
-    /// An empty buffer. [`recycle`](Self::recycle) returns it.
-    pub(super) fn text(&mut self) -> Text {
-        self.spare_texts.pop().unwrap_or_default()
-    }
-
-    pub(super) fn recycle(&mut self, mut text: Text) {
-        text.clear();
-        self.spare_texts.push(text);
-    }
-
-    pub(super) fn query(&self) -> &Text {
-        &self.query
-    }
-
-    pub(super) fn query_mut(&mut self) -> &mut Text {
-        self.parameters.forget();
-        &mut self.query
-    }
-
-    pub(super) fn set(&mut self, name: Name, mut text: Text, is_doubtful: bool) {
-        let value = self.variables.get_mut(name, &mut self.spare_texts);
-        mem::swap(&mut value.text, &mut text);
-        (value.is_doubtful, value.is_set, value.is_for_host) = (is_doubtful, true, false);
-        self.recycle(text);
-        self.changes += 1;
-    }
-
-    fn variable(&mut self, name: Name) -> &mut variables::Value {
-        self.variables.get_mut(name, &mut self.spare_texts)
-    }
-
-    fn doubt(&mut self, name: Name) {
-        self.variable(name).is_doubtful = true;
-        self.changes += 1;
-    }
-
-    pub(super) fn start_round(&mut self) {
-        self.variables.start_round();
-    }
-}
 
 /// What a rule tells its block to do next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -123,6 +54,8 @@ pub(super) struct Machine<'r, 'a> {
     address: Option<IpAddr>,
     /// A rule that hopd cannot honour has taken the request.
     pub is_refused: bool,
+    /// Some rule of the server or the tree turns visitors away.
+    pub can_refuse: bool,
     /// How often something doubtful has been read.
     doubts: u32,
     /// For each [`Bank`].
@@ -167,6 +100,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             is_personal: false,
             address: None,
             is_refused: false,
+            can_refuse: false,
             doubts: 0,
             has_doubtful_groups: [false; 2],
             needs_host_named: selection == Selection::ByCondition,

@@ -106,3 +106,15 @@ fn apache_finds_the_section_for_a_file() {
         daemon.answers(&[(&long, "302 /rest"), ("/bad0.php", "403"), ("/a/bad2999.php", "403")]);
     }
 }
+
+#[test]
+fn untestable_rewrites_cost_no_second_run_where_nobody_is_refused() {
+    let rewrites = lines(1000, "if ($geoip_country_code = C#) { rewrite ^ /c#$uri; }");
+    let config = format!(
+        "server {{ {rewrites} return 302 /rest; }} server {{ server_name o.example; return 403; }}"
+    );
+    Hopd::new().links("nginx.conf", config).start().answers(&[("/a", "302 /rest")]);
+    let rewrites = lines(1000, "RewriteCond %{ENV:MM_COUNTRY} =C#\nRewriteRule ^a$ /c# [L]");
+    let file = format!("RewriteEngine on\n{rewrites}Redirect /a /rest");
+    Hopd::new().links(".htaccess", file).start().answers(&[("/a", "302 /rest")]);
+}

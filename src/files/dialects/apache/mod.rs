@@ -13,6 +13,7 @@ use self::file::File;
 use super::{Bundle, Sink, rules::Compiler};
 use crate::{
     files::Entry,
+    link::Status,
     rewrite::{
         Rules,
         apache::{Directory, Tree},
@@ -42,6 +43,8 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
         let mut file = File::new((index, part), &path, &parent, &mut compiler, sink);
         file.read()?;
         let (directory, own_redirects) = file.finish()?;
+        tree.can_refuse |= directory.can_refuse()
+            || own_redirects.iter().any(|it| !matches!(it.1.status, Some(Status::Redirect(_))));
         redirects.push(own_redirects);
         if !is_tree {
             add_base_directories(&directory, &mut tree);

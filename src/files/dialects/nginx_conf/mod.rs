@@ -152,12 +152,11 @@ impl Config<'_, '_> {
         });
         let scope =
             Scope { context: name.clone(), origin: origin.unwrap_or_default(), ..outer.clone() };
-        let mut server = Server { name, ..Server::default() };
-        let place = self.place(at, "server", &server.name);
-        server.top = self.location(place, body, &scope, true, &mut server.named);
+        let (place, mut named) = (self.place(at, "server", &name), Default::default());
+        let top = self.location(place, body, &scope, true, &mut named);
         servers.hosts.extend(hosts);
 
-        let (server, mut taken) = (Arc::new(server), None);
+        let (server, mut taken) = (Arc::new(Server::new(name, top, named)), None);
         for (listener, is_default) in
             [&mut servers.http, &mut servers.https].into_iter().zip(schemes)
         {
