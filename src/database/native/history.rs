@@ -20,6 +20,7 @@ use crate::{
 
 /// The `row` of a link's current version, which is in `links` and follows all those in `link_history`.
 const CURRENT: i64 = i64::MAX;
+const MANY_LINKS: usize = 100;
 /// The condition that a row's `host` is among the domains `$2`.
 const IS_SEEN: &str = "($2 IS NULL OR host = ANY ($2))";
 const LINKS: &str =
@@ -79,16 +80,11 @@ impl<'a> Links<'a> {
         (domain, source): (&DomainRow, &Source),
         domains: Option<&'a [String]>,
     ) -> Result<Self, Error> {
-        // The recursion steps from link to link in the index, over however many versions each has.
         let here = "FROM link_history h WHERE host = $1 AND path = $3";
         let sql = format!(
-            "WITH RECURSIVE near AS (
-                 (SELECT link_id {here} ORDER BY link_id LIMIT 1)
-                 UNION ALL SELECT (SELECT link_id {here} AND link_id > near.link_id ORDER BY link_id LIMIT 1)
-                 FROM near WHERE link_id IS NOT NULL),
-             found AS (
-                 SELECT link_id FROM near
-                 WHERE (SELECT true {here} AND link_id = near.link_id AND hopd_lookup_key(link ->> 'alias', $4) = $5 LIMIT 1)
+            "WITH found AS (
+                 SELECT link_id FROM (SELECT DISTINCT link_id {here}) near WHERE $4 = 'forgiving'
+                 OR (SELECT true {here} AND link_id = near.link_id AND hopd_lookup_key(link ->> 'alias', $4) = $5 LIMIT 1)
                  UNION SELECT id FROM links WHERE domain_id = $6 AND lookup_key = $5)
              SELECT ARRAY(SELECT link_id FROM found WHERE $2 IS NULL OR coalesce(
                  (SELECT host FROM {LINKS} l WHERE id = link_id),
@@ -117,30 +113,35 @@ impl<'a> Links<'a> {
         Ok(client.query_typed_one(&sql, parameters).await?.try_get::<_, i64>(0)? as usize)
     }
 
-    /// Merges the first events of each link, which an index has in order.
+    /// Merges the first events of each link, which an index has in order. Many links are read together
+    /// instead, which is then quicker.
     pub async fn marks(&self, client: &Client, span: Span) -> Result<Vec<Mark>, Error> {
         let (order, beyond) = if span.is_newest_first { ("DESC", "<") } else { ("ASC", ">") };
+        let (each, wanted) = if self.ids.len() > MANY_LINKS {
+            ("", "ANY ($1)")
+        } else {
+            ("unnest($1) wanted, LATERAL", "wanted")
+        };
         let events = |at: &str, row: &str, is_deletion: bool, rows: &str| {
             format!(
-                "(SELECT {at} AS at, wanted AS link_id, {row} AS row, {is_deletion} AS is_deletion FROM {rows} AND {IS_SEEN}
-                  AND ($3 IS NULL OR {at} {beyond}= $3 AND ({at}, wanted, {row}, {is_deletion}) {beyond} ($3, $4, $5, $6))
-                  ORDER BY 1 {order}, 3 {order} LIMIT $7 + $8)"
+                "(SELECT {at} AS at, link_id, {row} AS row, {is_deletion} AS is_deletion FROM {rows} link_id = {wanted} AND {IS_SEEN}
+                  AND ($3 IS NULL OR {at} {beyond}= $3 AND ({at}, link_id, {row}, {is_deletion}) {beyond} ($3, $4, $5, $6))
+                  ORDER BY 1 {order}, 2 {order}, 3 {order} LIMIT $7 + $8)"
             )
         };
-        let past = "link_history WHERE link_id = wanted";
         let all = [
-            events("made_at", "id", false, past),
-            events("replaced_at", "id", true, &format!("{past} AND deleted_by IS NOT NULL")),
+            events("made_at", "id", false, "link_history WHERE"),
+            events("replaced_at", "id", true, "link_history WHERE deleted_by IS NOT NULL AND"),
             events(
                 "coalesce(changed_at, created_at)",
                 &CURRENT.to_string(),
                 false,
-                &format!("{LINKS} l WHERE id = wanted"),
+                &format!("(SELECT id AS link_id, * FROM {LINKS} l) l WHERE"),
             ),
         ];
         let sql = format!(
             "SELECT to_json(mark) FROM (
-                 SELECT e.* FROM unnest($1) wanted, LATERAL ({}) e
+                 SELECT e.* FROM {each} ({}) e
                  ORDER BY 1 {order}, 2 {order}, 3 {order}, 4 {order} OFFSET $7 LIMIT $8) mark",
             all.join(" UNION ALL ")
         );

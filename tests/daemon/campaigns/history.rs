@@ -56,6 +56,24 @@ fn every_edit_is_kept_with_its_author_and_can_be_undone() {
 }
 
 #[test]
+fn the_events_of_many_links_at_one_source_are_paged_in_order() {
+    let postgres = Postgres::migrated();
+    for n in 0..120 {
+        postgres.sql(&format!(
+            "DELETE FROM links; INSERT INTO links (alias, primary_url) VALUES ('a', '/{n}')"
+        ));
+    }
+    let history = json_of(&postgres, "link history a");
+    assert_eq!(column(&history, "action"), "added deleted ".repeat(119) + "added");
+    let replica = with_api(&postgres, &[]);
+    let first = get(&replica, "/links/a/history?limit=101");
+    let next =
+        format!("/links/a/history?limit=2&cursor={}", first["next_cursor"].as_str().unwrap());
+    assert_eq!(get(&replica, &next)["items"], json!([history[101], history[102]]));
+    assert_eq!(json_of(&postgres, "link restore a --version 239")["target"], "/119");
+}
+
+#[test]
 fn a_link_that_another_has_replaced_can_still_be_restored() {
     let postgres = Postgres::migrated();
     run_all(&postgres, &["link add a /first", "link rm a", "link add a /second"]);
