@@ -183,9 +183,8 @@ pub trait GateStore: Sync {
 
     fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter>;
 
-    /// The name of the Redis set that holds a link's visitors on one day, which is given as
-    /// `YYYYMMDD`.
-    fn visitors_set(&self, database_id: Uuid, link: Uuid, day: &str) -> String;
+    /// The name of the Redis set that holds a link's visitors on the day of `now`.
+    fn visitors_set(&self, database_id: Uuid, domain: Uuid, link: Uuid, now: Moment) -> String;
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -29,12 +29,12 @@ pub(super) async fn remember(backend: &Backend, request: &GateRequest) -> Option
 /// The name of today's set for the link, and the visitor's member in it.
 async fn membership(backend: &Backend, request: &GateRequest) -> (String, String) {
     let (now, DatabaseIdentity { id, schema }) = (Moment::now(), backend.identified().await);
-    let set =
-        schema.visitors_set(id, request.link.id, &now.timestamp().strftime("%Y%m%d").to_string());
+    let link = &request.link;
+    let set = schema.visitors_set(id, link.key.parts().unwrap_or_default().0, link.id, now);
     let hash = backend.secrets.salts.at(now).visitor_hash(
         Some(request.client),
         &request.user_agent,
-        request.link.tenant.unwrap_or(id),
+        link.tenant.unwrap_or(link.id),
     );
     (set, format!("{:016x}", u128::from_be_bytes(hash) >> 64))
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{LinkCtrl, attempts::Attempts};
 use crate::{
     database::schema::{AttemptCounter, GateStore},
-    link::GateCheck,
+    link::{GateCheck, Moment},
 };
 
 /// Passes one visitor through the link `$1`, and returns their position in the rotation, or NULL if
@@ -71,8 +71,8 @@ impl GateStore for LinkCtrl {
 
     /// These are LinkCtrl's own sets, so a visitor is returning whichever program served them
     /// first.
-    fn visitors_set(&self, _: Uuid, link: Uuid, day: &str) -> String {
-        format!("lc:rv:{link}:{day}")
+    fn visitors_set(&self, _: Uuid, _: Uuid, link: Uuid, now: Moment) -> String {
+        format!("lc:rv:{link}:{}", now.timestamp().strftime("%Y%m%d"))
     }
 }
 

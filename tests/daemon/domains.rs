@@ -15,7 +15,7 @@ use crate::{
         api::{TOKEN, call, with_api},
         comes_to_hear, seeded_database,
     },
-    support::{Client, Daemon, Hopd, Postgres, Redis, eventually},
+    support::{BROWSER, Client, Daemon, Hopd, Postgres, Redis, eventually},
 };
 
 #[track_caller]
@@ -365,6 +365,11 @@ fn an_erased_domains_links_leave_the_dumps_redis_the_log_and_the_counts() {
         replica.answers(&[("gone.example/secret-path", "302 /secret-target"), ("/a", "302 /1")]);
         replica.answers(&[("gone.example/secret-typo", "404"), ("/kept-typo", "404")]);
     }
+    let rule = r#"[{"when": {"returning": true}, "target": "/again"}]"#;
+    postgres.hopd(&["link", "add", "https://gone.example/r", "/first", "--rules", rule]).ok();
+    eventually("Redis has a visitor", || {
+        replicas[0].visit("gone.example/r", &[BROWSER]).summary() == "302 /again"
+    });
     let mut fresh = 1..200;
     eventually("Redis has a link", || {
         replicas[1].get(&format!("gone.example/secret{}", fresh.next().unwrap_or(1)));
@@ -390,6 +395,7 @@ fn an_erased_domains_links_leave_the_dumps_redis_the_log_and_the_counts() {
     let returned = [2, 3].map(start);
     eventually("the files are clean", || states.iter().all(|it| !is_in_files(it, "secret")));
     eventually("Redis is clean", || redis.keys("*secret*").is_empty());
+    assert_eq!(redis.keys("*:seen:*"), [""; 0]);
     for replica in running.iter().chain(&returned) {
         replica.answers(&[("gone.example/secret-path", "404"), ("/a", "302 /1")]);
     }

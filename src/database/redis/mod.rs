@@ -103,6 +103,12 @@ pub fn prefix(install: Uuid) -> String {
     format!("hopd:v{PAYLOAD_VERSION}:{}:", install.simple())
 }
 
+/// The set of those who have followed a domain's links on a day. Each link hashes its visitors in its
+/// own way, so the links can share a set, and an erasure can name it.
+pub fn visitors_set(prefix: &str, domain: Uuid, day: i64) -> String {
+    format!("{prefix}seen:{}:{day}", domain.simple())
+}
+
 #[derive(Clone)]
 pub struct RedisConnection {
     pub connection: MultiplexedConnection,
@@ -177,6 +183,10 @@ impl RedisConnection {
         for announcement in log {
             if let (Change::Links(links), Some(_)) = (&announcement.change, kept) {
                 Change::keys(links).iter().for_each(|key| _ = call.key(self.name(key)));
+            }
+            if let Change::Erased(domain) = announcement.change {
+                let today = Moment::now().day();
+                call.key(&[today - 1, today].map(|day| visitors_set(&self.prefix, domain, day)));
             }
             call.arg(serde_json::to_string(announcement)?);
         }

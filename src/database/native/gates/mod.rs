@@ -14,7 +14,7 @@ use crate::{
         redis,
         schema::{AttemptCounter, GateStore, GateVisitor, Passage, pass_each},
     },
-    link::GateCheck,
+    link::{GateCheck, Moment},
 };
 
 #[async_trait]
@@ -55,8 +55,8 @@ impl GateStore for Native {
         Rc::new(Attempts::new(attempts_per_minute))
     }
 
-    fn visitors_set(&self, database_id: Uuid, link: Uuid, day: &str) -> String {
-        format!("{}seen:{}:{day}", redis::prefix(database_id), link.simple())
+    fn visitors_set(&self, database_id: Uuid, domain: Uuid, _: Uuid, now: Moment) -> String {
+        redis::visitors_set(&redis::prefix(database_id), domain, now.day())
     }
 }
 
