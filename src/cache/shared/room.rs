@@ -25,17 +25,19 @@ pub(super) enum Loss {
 #[derive(Default)]
 pub(super) struct Evicted {
     payloads: HashMap<Vec<u8>, Vec<u8>>,
-    bytes: usize,
+    /// Of the small links, and of the large ones, which must not take their room.
+    bytes: [usize; 2],
 }
 
 impl Evicted {
-    /// Every worker copies these links, so there may not be many. This is twice what the largest shard
-    /// keeps free for recent changes, and so more than ordinary edits push out at once.
-    const MAX_BYTES: usize = 512 << 10;
+    /// Every worker copies these links, so there may not be many. A shard pushes out about as much as
+    /// it keeps free for recent changes, and this is enough for sixteen shards at once.
+    const MAX_BYTES: usize = 2 << 20;
 
     fn add(&mut self, record: Record) {
-        if self.bytes < Self::MAX_BYTES {
-            self.bytes += record.weight();
+        let bytes = &mut self.bytes[usize::from(record.weight() > SMALL_BYTES)];
+        if *bytes < Self::MAX_BYTES {
+            *bytes += record.weight();
             self.payloads.insert(record.key.into(), record.payload.into());
         }
     }

@@ -72,6 +72,7 @@ impl SharedStore {
     /// Deletes the domain's links, and leaves no record of their keys.
     pub fn erase(&mut self, domain: Uuid) -> io::Result<()> {
         self.commit()?;
+        self.evicted = Evicted::default();
         for index in 0..self.waiting.len() {
             let shard = &self.view.shards[index];
             let is_kept = |record: &Record| !record.key.starts_with(domain.as_bytes());
@@ -244,6 +245,22 @@ mod tests {
         assert!((0..1010).all(|key| size(key).is_some_and(|it| it > 0)));
         assert_eq!([1010, 1099, 1100, 1101].map(size), [None, Some(20_000), None, Some(0)]);
         assert_eq!((store.links(), store.is_full(), store.is_partial()), (1011, true, false));
+    }
+
+    #[test]
+    fn large_links_that_lose_their_place_leave_room_to_hand_over_the_small_ones() {
+        let mut store = SharedStore::new(1 << 20);
+        let sizes = [(0..1000_u16, 900), (1000..1200, 30_000), (1200..1500, 900)];
+        for (keys, size) in sizes {
+            for key in keys.map(u16::to_le_bytes) {
+                store.put(Record { key: &key, payload: &vec![7; size] }).unwrap();
+            }
+        }
+        let (view, evicted) = (store.commit().unwrap(), store.take_evicted());
+        let lost =
+            (0..1000_u16).map(u16::to_le_bytes).filter(|key| view.get(key).is_none()).count();
+        assert!(lost > 100);
+        assert_eq!(Records(&evicted).filter(|it| it.payload.len() == 900).count(), lost);
     }
 
     #[test]
