@@ -18,6 +18,15 @@ CREATE INDEX ON link_history (link_id, id);
 CREATE INDEX ON link_history (link_id, made_at, id);
 CREATE INDEX ON link_history (link_id, replaced_at, id) WHERE deleted_by IS NOT NULL;
 
+-- With `link_id =`, Postgres would walk back through every link's versions whenever one link has most of them.
+CREATE OR REPLACE FUNCTION hopd_link_groups(wanted uuid) RETURNS TABLE (host text, tags text[], source text) LANGUAGE sql STABLE AS $$
+    SELECT host, tags, CASE WHEN host = 'default' THEN key ELSE host || key END FROM (
+        SELECT hostname, l.tags, lookup_key FROM links l JOIN domains d ON d.id = domain_id WHERE l.id = wanted
+        UNION ALL (SELECT h.host, ARRAY(SELECT jsonb_array_elements_text(link -> 'tags')), link ->> 'lookup_key'
+                   FROM link_history h WHERE link_id BETWEEN wanted AND wanted ORDER BY link_id DESC, id DESC LIMIT 1)
+        LIMIT 1) newest(host, tags, key)
+$$;
+
 -- A retired alias outlives an erased domain, and may have been chosen to mean something. So only its digest is kept.
 CREATE FUNCTION hopd_alias_digest(path text) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN left(encode(sha256(convert_to(path, 'UTF8')), 'hex'), 16);

@@ -237,9 +237,9 @@ pub async fn prune(client: &Client, before: Moment) -> Result<(), Error> {
 
 /// The counters and click limits that these links had when they were deleted, if they had counters.
 pub async fn counts_of_deleted(client: &Client, ids: &[Uuid]) -> Result<Vec<LinkRow>, Error> {
-    let sql = "SELECT jsonb_build_object('id', link_id, 'consumed', consumed, 'rotation', rotation) || coalesce((
+    let sql = format!("SELECT jsonb_build_object('id', link_id, 'consumed', consumed, 'rotation', rotation) || coalesce((
             SELECT jsonb_build_object('max_clicks', link -> 'max_clicks', 'one_time', link -> 'one_time')
-            FROM link_history WHERE link_id = b.link_id ORDER BY id DESC LIMIT 1), '{}')
-        FROM deleted_link_budget b WHERE link_id = ANY ($1)";
-    query_json(client, sql, &[(&ids, Type::UUID_ARRAY)]).await
+            FROM link_history WHERE {}), '{{}}')
+        FROM deleted_link_budget b WHERE link_id = ANY ($1)", newest("b.link_id", &CURRENT.to_string()));
+    query_json(client, &sql, &[(&ids, Type::UUID_ARRAY)]).await
 }
