@@ -4,6 +4,7 @@ pub mod access_log;
 pub mod admin;
 pub mod cache;
 pub mod certificates;
+pub mod check;
 pub mod cli;
 pub mod clicks;
 pub mod daemon;

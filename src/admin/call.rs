@@ -8,8 +8,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{Replica, admission, pool::PooledStore};
 use crate::{
-    database::{Caller, Store, Transaction, backend::Edit, postgres::Timeouts},
+    database::{Caller, Store, backend::Edit, postgres::Timeouts},
     link::Host,
+    manage::Editor,
     manage::{
         self,
         domains::{self, Proof, Proven},
@@ -50,8 +51,7 @@ impl Call {
         &self,
         changed: Changed,
         arguments: A,
-        work: impl for<'a> Fn(&'a Transaction<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>>
-        + Sync,
+        work: impl for<'a> Fn(&'a Editor<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>> + Sync,
     ) -> anyhow::Result<Result<T, manage::Error>> {
         let (replica, pool) = (&self.replica, &self.replica.pool);
         let (turns, timeouts) = match changed {
@@ -64,35 +64,40 @@ impl Call {
             None => None,
         };
         let attempt = async |store: &mut Store| {
-            let transaction = manage::begin_edit(store, timeouts).await?;
-            let result = work(&transaction, &arguments).await?;
-            transaction.commit().await?;
+            let editor = Editor {
+                transaction: manage::begin_edit(store, timeouts).await?,
+                serving: &replica.serving(),
+            };
+            let result = work(&editor, &arguments).await?;
+            editor.commit().await?;
             Ok(result)
         };
         let started = Instant::now();
-        let (result, store) = loop {
+        loop {
             let mut store = self.store().await?;
-            match attempt(&mut store).await {
-                Ok(result) => break (result, store),
-                Err(manage::Error::Locked) if started.elapsed() < LOCK_TIMEOUT => drop(store),
-                refusal => return Ok(refusal),
-            }
-            sleep(BETWEEN_TRIES.mul_f32(0.5 + fastrand::f32())).await;
-        };
-        match changed {
-            Changed::Link | Changed::ManyLinks => {
-                replica.wait_until_applied(&store, Edit::Links).await?
-            }
-            Changed::Domain => replica.wait_until_applied(&store, Edit::Domains).await?,
-            Changed::Key => {}
-        }
-        if let Changed::ManyLinks = changed {
-            if started.elapsed() >= LONG_EDIT {
+            let result = attempt(&mut store).await;
+            let applied = match changed {
+                _ if result.is_err() => Ok(()),
+                Changed::Link | Changed::ManyLinks => {
+                    replica.wait_until_applied(&store, Edit::Links).await
+                }
+                Changed::Domain => replica.wait_until_applied(&store, Edit::Domains).await,
+                Changed::Key => Ok(()),
+            };
+            if matches!(changed, Changed::ManyLinks) && started.elapsed() >= LONG_EDIT {
                 store.close();
+            } else {
+                drop(store);
             }
-            admission::release_memory();
+            if let Changed::ManyLinks = changed {
+                admission::release_memory();
+            }
+            if !matches!(result, Err(manage::Error::Locked)) || started.elapsed() >= LOCK_TIMEOUT {
+                return applied.map(|()| result);
+            }
+            drop(result);
+            sleep(BETWEEN_TRIES.mul_f32(0.5 + fastrand::f32())).await;
         }
-        Ok(Ok(result))
     }
 
     /// Checks that the caller controls a domain. No connection is held during the DNS lookup.

@@ -41,7 +41,7 @@ use crate::{
         self, Metrics,
         health::{Health, HealthCheck},
     },
-    origin::OriginRules,
+    resolve::Pipeline,
     table::Published,
 };
 
@@ -57,7 +57,7 @@ pub struct Admin {
     pub replica: Option<Arc<Replica>>,
     pub caches: Option<Caches>,
     pub access: Arc<Access>,
-    pub origins: Arc<OriginRules>,
+    pub pipeline: Pipeline,
     pub files: Arc<[WatchedFile]>,
     /// Other hosts may be able to reach the listener.
     pub is_exposed: bool,

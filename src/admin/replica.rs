@@ -14,7 +14,7 @@ use crate::{
         postgres::Timeouts,
         schema::Schema,
     },
-    manage,
+    manage::{self, Serving},
     table::Published,
 };
 
@@ -28,6 +28,7 @@ pub struct Replica {
     pub barriers: mpsc::Sender<Barrier>,
     pub caches: Caches,
     pub settings: ManageFlags,
+    pub has_redis: bool,
 }
 
 impl Replica {
@@ -39,6 +40,11 @@ impl Replica {
     ) -> anyhow::Result<()> {
         let client = &store.connection.client;
         self.apply(edit(Timeouts::READ.around(client, changes::newest(client)).await?)).await
+    }
+
+    pub(super) fn serving(&self) -> Serving {
+        let public_host = manage::domains::public_host(self.settings.public_url.as_ref());
+        Serving { table: self.table.load(), public_host, has_redis: self.has_redis }
     }
 
     /// Keeps the host of `--public-url` in the database, where `hopd domain add` looks for it.

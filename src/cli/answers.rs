@@ -1,10 +1,12 @@
-//! The settings that apply to every answer: headers and caching.
+//! The settings that apply to every answer: headers, caching and pages.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::builder::BoolishValueParser;
 
+use super::pages::read_pages;
 use crate::{
+    http::Pages,
     link::HeaderSet,
     table::AnswerSettings,
     values::{self, Usage},
@@ -13,6 +15,10 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Answers")]
 pub(super) struct AnswerFlags {
+    /// A directory with pages of your own, named like 404.html or HOST/404.html
+    #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
+    pages: Option<PathBuf>,
+
     /// Add this to every answer; may be repeated
     #[arg(long, env = "HOPD_HEADER", value_name = "NAME: VALUE", value_parser = HeaderSet::parse)]
     header: Vec<HeaderSet>,
@@ -34,6 +40,10 @@ fn max_age(text: &str) -> Result<Duration, String> {
 }
 
 impl AnswerFlags {
+    pub fn pages(&self) -> anyhow::Result<Pages> {
+        self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)
+    }
+
     pub fn settings(&self) -> Result<AnswerSettings, Usage> {
         let invalid = |why| Usage(format!("the values of --header {why}"));
         let given =

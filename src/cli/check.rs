@@ -9,22 +9,24 @@ use std::{
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
+use tokio::{runtime::Handle, task::spawn_blocking};
 
 use super::{
-    files::{Files, LinkSource, open_input, read_input},
+    files::{LinkSource, open_input, read_input},
     output::{Output, printable},
+    serving::ServingFlags,
 };
 use crate::{
-    files::{
-        check::{
-            Checker,
-            compare::ChangedAnswer,
-            findings::{Finding, FindingKind},
-            replay::{Purpose, Replay},
-        },
-        gather, input,
+    check::{
+        Checker,
+        compare::ChangedAnswer,
+        findings::{Finding, FindingKind},
+        replay::{Purpose, Replay},
     },
+    database::Store,
+    files::{gather, input},
     link::{Host, Moment},
+    resolve::dry_run::Reader,
     values::Usage,
     visitor::Geo,
 };
@@ -68,52 +70,80 @@ pub(super) struct Check {
     strict: bool,
 
     #[command(flatten)]
-    files: Files,
+    output: Output,
 
     #[command(flatten)]
-    output: Output,
+    serving: ServingFlags,
 }
 
 impl Check {
-    pub fn run(mut self) -> anyhow::Result<()> {
+    pub async fn run(mut self) -> anyhow::Result<()> {
         if !self.paths.is_empty() {
-            self.files.links = self.paths.drain(..).map(LinkSource::from).collect();
+            self.serving.files.links = self.paths.drain(..).map(LinkSource::from).collect();
         }
-        let sources = self.files.with_options()?;
-        let Some(&(_, first_options)) = sources.first() else {
+        let (database, mut findings) = (&mut self.serving.database, Vec::new());
+        database.linkctrl = self.serving.linkctrl.clone();
+        let mut store = None;
+        if database.parse()?.is_some() {
+            // The files are worth checking on a machine that cannot reach the database.
+            match database.open().await {
+                Ok(opened) => store = Some(opened),
+                Err(error) => {
+                    let why = format!("its links are left out: {error:#}");
+                    findings.push(Finding::new(
+                        "--database-url".into(),
+                        None,
+                        FindingKind::Skipped,
+                        why,
+                    ))
+                }
+            }
+        }
+        spawn_blocking(move || self.check(store.as_ref(), findings)).await?
+    }
+
+    fn check(&self, store: Option<&Store>, mut findings: Vec<Finding>) -> anyhow::Result<()> {
+        let (files, reader, now) = (&self.serving.files, store.map(Reader::from), Moment::now());
+        let sources = files.with_options()?;
+        let first_options = sources.first().map(|it| it.1);
+        if sources.is_empty()
+            && (store.is_none() || self.expect.is_none() && self.replay.is_empty())
+        {
             return Err(Usage("nothing to check: give a file".into()).into());
-        };
-        let (now, mut table) = (Moment::now(), self.files.empty_table());
-        let mut findings = Vec::new();
-        self.files.read_static_dir(&mut table, |why| {
+        }
+        let table = self.serving.empty_table(|why| {
             findings.push(Finding::new("--static".into(), None, FindingKind::Skipped, why))
         })?;
         let checker_for = |sources: Vec<(PathBuf, _)>| {
             let read = sources.into_iter().map(|(path, options)| {
-                (path.clone(), options, gather(&path, options, |it| std::fs::File::open(it)))
+                (path.clone(), options, gather(&path, options, |it| File::open(it)))
             });
-            Checker::new(read.collect(), table.clone(), !self.unused.is_empty(), now)
+            let mut run = self.serving.dry_run(table.clone(), now)?;
+            if let Some(reader) = reader {
+                Handle::current().block_on(run.read_domains(reader))?;
+            }
+            anyhow::Ok(Checker::new(read.collect(), run, reader, !self.unused.is_empty()))
         };
-        let mut new = checker_for(sources);
-        if let Some(path) = self.files.geoip.as_ref().filter(|_| new.loaded()) {
+        let mut new = checker_for(sources)?;
+        if let Some(path) = files.geoip.as_ref().filter(|_| new.loaded()) {
             let geo = Geo::new(read_input(path, input::read_large)?);
             new.check_geo_rules(
                 &geo.with_context(|| format!("{} is not a MaxMind database", path.display()))?,
             );
         }
-        findings.extend(new.findings());
+        findings.extend(new.findings()?);
         let mut changes = Vec::new();
         if let Some(path) = self.expect.as_ref().filter(|_| new.loaded()) {
             findings.extend(new.check_expectations(
                 &path.display().to_string(),
                 &encoding_rs::UTF_8.decode(&read_input(path, input::read_large)?).0,
-            ));
+            )?);
         }
         if let Some(path) = self.against.clone().filter(|_| new.loaded()) {
-            let options = self.files.reading.options(&path).unwrap_or(first_options);
-            match checker_for(vec![(path, options)]) {
-                old if old.loaded() => changes = new.changes_since(&old),
-                old => findings.extend(old.findings()),
+            let options = files.reading.options(&path).or_else(|why| first_options.ok_or(why))?;
+            match checker_for(vec![(path, options)])? {
+                old if old.loaded() => changes = new.changes_since(&old)?,
+                old => findings.extend(old.findings()?),
             }
         }
 
@@ -155,7 +185,7 @@ impl Check {
 
     fn read_requests<'a>(
         &'a self,
-        checker: &'a Checker,
+        checker: &'a Checker<'a>,
         purpose: Purpose,
         paths: &[PathBuf],
         findings: &mut Vec<Finding>,

@@ -7,7 +7,7 @@ use crate::{
         postgres::{Servers, Timeouts},
     },
     linkctrl::{LinkCtrl, LinkCtrlSettings},
-    manage,
+    manage::{self, Editor, Serving},
     values::Usage,
 };
 
@@ -48,7 +48,14 @@ impl DatabaseUrl {
         Ok(Store::new(connection, schema))
     }
 
-    /// Connects, checks that this version of hopd can use the database's schema, and runs `work`.
+    /// Connects, and checks that this version of hopd can use the database's schema.
+    pub async fn open(&self) -> anyhow::Result<Store> {
+        let store = self.connect().await?;
+        store.schema.check(&store.connection.client).await?;
+        Ok(store)
+    }
+
+    /// Like [`open`](Self::open), and then runs `work`.
     pub async fn with<T>(
         &self,
         work: impl AsyncFnOnce(&mut Store) -> anyhow::Result<T>,
@@ -69,8 +76,17 @@ pub(super) async fn edit<T>(
     store: &mut Store,
     work: impl AsyncFnOnce(&Transaction) -> Result<T, manage::Error>,
 ) -> Result<T, manage::Error> {
-    let transaction = manage::begin_edit(store, Timeouts::COMMAND_EDIT).await?;
-    let value = work(&transaction).await?;
-    transaction.commit().await?;
+    edit_links(store, &Serving::default(), async |editor| work(editor).await).await
+}
+
+pub(super) async fn edit_links<T>(
+    store: &mut Store,
+    serving: &Serving,
+    work: impl AsyncFnOnce(&Editor) -> Result<T, manage::Error>,
+) -> Result<T, manage::Error> {
+    let editor =
+        Editor { transaction: manage::begin_edit(store, Timeouts::COMMAND_EDIT).await?, serving };
+    let value = work(&editor).await?;
+    editor.commit().await?;
     Ok(value)
 }

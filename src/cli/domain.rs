@@ -12,6 +12,7 @@ use super::{
 use crate::{
     database::{Store, postgres::Timeouts},
     link::Host,
+    link::fields::{Cause, Remark},
     manage::{
         self,
         domains::{self, DomainSettings, DomainView, Proof, Takeover},
@@ -126,7 +127,10 @@ impl Action {
                 let mut takeover = Takeover::new(yes, public_url.as_ref());
                 if edit(store, async |it| takeover.needs_confirming(it, &name).await).await? {
                     confirm(
-                        &format!("Careful: {}.", Takeover::consequence(&name)),
+                        &format!(
+                            "Careful: {}.",
+                            Remark::from(Cause::Takeover(name.as_str().into()))
+                        ),
                         &name,
                         "added",
                     )?;

@@ -1,20 +1,13 @@
 //! `hopd explain`.
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
-use super::{
-    answers::AnswerFlags,
-    database::DatabaseUrl,
-    files::Files,
-    output::{self, Output},
-};
+use super::{output::Output, serving::ServingFlags};
 use crate::{
-    database::{Transaction, postgres::Timeouts},
-    link::{Domain, Moment},
-    linkctrl::LinkCtrlSettings,
-    origin::OriginFlags,
-    resolve::explain::{Explanation, Question, explain, request_for},
-    table::{DomainState, Domains},
+    database::postgres::Timeouts,
+    http::TrustedProxies,
+    link::Moment,
+    resolve::dry_run::{Explanation, Question, Reader},
     values::Usage,
 };
 
@@ -38,40 +31,30 @@ pub(super) struct Explain {
     at: Option<Moment>,
 
     #[command(flatten)]
-    files: Files,
-
-    #[command(flatten)]
-    answers: AnswerFlags,
-
-    #[command(flatten)]
-    database: DatabaseUrl,
-
-    #[command(flatten)]
     output: Output,
+
     #[command(flatten)]
-    origins: OriginFlags,
-    #[command(flatten)]
-    linkctrl: LinkCtrlSettings,
+    serving: ServingFlags,
 }
 
 impl Explain {
     pub async fn run(mut self) -> anyhow::Result<()> {
-        self.database.linkctrl = self.linkctrl.clone();
-        let explanation = match self.database.parse()? {
-            Some(_) => {
-                self.database
-                    .with(async |store| {
-                        self.explain(Some(&store.begin(Timeouts::COMMAND).await?)).await
-                    })
-                    .await?
-            }
-            None if self.files.links.is_empty() && self.origins.rules()?.is_empty() => {
-                return Err(Usage(
-                    "nothing to ask: give --links FILE, --database-url URL or --origin URL".into(),
-                )
-                .into());
-            }
-            None => self.explain(None).await?,
+        self.serving.database.linkctrl = self.serving.linkctrl.clone();
+        let ServingFlags { database, files, origins, .. } = &self.serving;
+        let explanation = if database.parse()?.is_some() {
+            database
+                .with(async |store| {
+                    self.explain(Some((&store.begin(Timeouts::COMMAND).await?).into())).await
+                })
+                .await?
+        } else if files.links.is_empty()
+            && files.static_dir.is_none()
+            && origins.rules()?.is_empty()
+        {
+            let why = "nothing to ask: give --links FILE, --database-url URL or --origin URL";
+            return Err(Usage(why.into()).into());
+        } else {
+            self.explain(None).await?
         };
         let Explanation { tier, source, file, line, steps, response, .. } = &explanation;
         let location =
@@ -89,48 +72,21 @@ impl Explain {
         rest.filter(|_| !self.output.json).try_for_each(|line| self.output.summary(&(), &line))
     }
 
-    async fn explain(&self, database: Option<&Transaction<'_>>) -> anyhow::Result<Explanation> {
-        let (mut table, watched) = (self.files.empty_table(), self.files.watched()?);
-        table.answers = self.answers.settings()?;
-        self.files.read_static_dir(&mut table, output::warn)?;
-        for (index, file) in watched.iter().enumerate() {
-            let (loaded, problems) = file.load();
-            let errors = || {
-                problems
-                    .iter()
-                    .filter(|it| it.is_error())
-                    .map(|it| it.in_file(&file.path))
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            };
-            loaded.ok_or_else(|| anyhow::anyhow!(errors()))?.install(index, &mut table);
+    async fn explain(&self, reader: Option<Reader<'_>>) -> anyhow::Result<Explanation> {
+        let (serving, (table, paths)) = (&self.serving, self.serving.load()?);
+        let mut run = serving.dry_run(table, self.at.unwrap_or_else(Moment::now))?;
+        if let Some(reader) = reader {
+            run.read_domains(reader).await?;
         }
-        if let Some(transaction) = database {
-            let (schema, id) = (transaction.schema, transaction.schema.check(transaction).await?);
-            let all: Vec<Domain> =
-                schema.domains(transaction).await?.into_iter().map(Into::into).collect();
-            table.database = DomainState::Read(Arc::new(Domains::new(
-                id,
-                schema.serving_policy(),
-                &all,
-                &table,
-            )));
-        }
-        let own_host = self.linkctrl.linkctrl_host.as_deref().unwrap_or("localhost");
-        let (scheme, request) = request_for(&self.url, &self.headers, own_host)?;
         let question = Question {
-            request: request.as_bytes(),
-            scheme,
+            url: &self.url,
+            headers: &self.headers,
+            own_host: serving.linkctrl.linkctrl_host.as_deref().unwrap_or("localhost"),
             client: self.client_ip,
-            at: self.at.unwrap_or_else(Moment::now),
+            proxies: &TrustedProxies(serving.https.trusted_proxy.clone()),
+            pages: &serving.answers.pages()?,
+            paths: &paths,
         };
-        explain(
-            &table,
-            &self.origins.rules()?,
-            &watched.into_iter().map(|file| file.path).collect::<Vec<_>>(),
-            database,
-            question,
-        )
-        .await
+        run.explain(reader, question).await
     }
 }

@@ -7,15 +7,16 @@ use std::{
 
 use anyhow::Context;
 use clap::{Arg, ArgMatches, Command};
+use serde_json::Value;
 
 use super::files::read_input;
 use crate::{
     files::input,
     link::{
         PasswordHash,
-        fields::{Field, FieldSet},
+        fields::{Field, Patch, Role},
     },
-    manage::links::{self, Fields},
+    manage::{Error, links::Fields},
 };
 
 #[derive(Debug, clap::Args)]
@@ -34,7 +35,7 @@ pub(super) struct FieldFlags {
 /// One flag for each row of the table of fields. The values stay text, to be read by the code that
 /// reads files.
 #[derive(Debug)]
-struct FieldValues(Fields);
+struct FieldValues(Vec<(Field, Value)>);
 
 fn fields_with_flags() -> impl Iterator<Item = Field> {
     Field::all_as_shown().filter(|field| field.help().is_some())
@@ -66,12 +67,8 @@ impl clap::Args for FieldValues {
 
 impl clap::FromArgMatches for FieldValues {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |field: Field| {
-            Some((
-                field.name().to_owned(),
-                matches.get_one::<String>(field.name())?.as_str().into(),
-            ))
-        };
+        let given =
+            |field: Field| Some((field, matches.get_one::<String>(field.name())?.as_str().into()));
         Ok(Self(fields_with_flags().filter_map(given).collect()))
     }
 
@@ -81,21 +78,20 @@ impl clap::FromArgMatches for FieldValues {
 }
 
 impl FieldFlags {
-    /// A counter is reset by its own flag, and not by a record in a file, which may be out of date.
-    pub fn resets(&self) -> FieldSet {
-        Field::counters().filter(|it| self.values.0.contains_key(it.name())).collect()
-    }
-
-    pub fn fields(&self) -> anyhow::Result<Fields> {
-        let mut fields = links::canonical(
-            self.file.as_deref().map(read_record).transpose()?.unwrap_or_default(),
-        )?;
-        fields.extend(self.values.0.clone());
+    pub fn patch(&self) -> anyhow::Result<Patch> {
+        let record = self.file.as_deref().map(read_record).transpose()?.unwrap_or_default();
+        let mut patch = Patch::from_object(&record).map_err(Error::from)?;
+        patch
+            .set_all(self.values.0.iter().map(|(field, value)| (*field, value)))
+            .map_err(Error::from)?;
+        // A counter is reset by its own flag, and not by a record in a file, which may be out of date.
+        patch.resets =
+            self.values.0.iter().map(|it| it.0).filter(|it| it.role() == Role::Counter).collect();
         if self.password_stdin {
             let line = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            fields.insert("password_hash".into(), String::from(PasswordHash::of(&line)?).into());
+            patch.set(Field::PasswordHash, &String::from(PasswordHash::of(&line)?).into())?;
         }
-        Ok(fields)
+        Ok(patch)
     }
 }
 

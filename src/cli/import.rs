@@ -14,7 +14,10 @@ use super::{
 use crate::{
     files::{dialects::ReadOptions, input},
     link::{DomainRecord, Host},
-    manage::import::{self, ImportContents, ImportReport, Mode, NamedLink},
+    manage::{
+        Serving,
+        import::{self, ImportContents, ImportReport, Mode, NamedLink},
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -49,7 +52,7 @@ pub(super) struct Import {
 }
 
 impl Import {
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self, serving: Serving) -> anyhow::Result<()> {
         let mode = Mode { replace: self.replace, dry_run: self.dry_run, previewed: None };
         let import = async |store: &mut _| {
             let mut contents = self.read()?;
@@ -61,7 +64,9 @@ impl Import {
                 "{wide_bar} {human_pos}/{human_len} links, {eta} left",
             )?;
             let bar = ProgressBar::new(contents.links.len() as u64).with_style(style);
-            let report = import::import(store, contents, mode, |links| bar.inc(links as u64)).await;
+            let report =
+                import::import(store, &serving, contents, mode, |links| bar.inc(links as u64))
+                    .await;
             bar.finish_and_clear();
             Ok(report?)
         };

@@ -7,19 +7,23 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    database::{DatabaseUrl, edit},
+    database::{DatabaseUrl, edit, edit_links},
     field_flags::FieldFlags,
     output::{self, Output},
 };
 use crate::{
     database::{Store, postgres::Timeouts},
-    link::{Host, Moment, Scheme, Source},
+    link::{
+        Host, Moment, Scheme, Source, Status,
+        fields::{Cause, Field, FieldSet, Patch},
+    },
     manage::links::{
-        self, Fields, LinkFilter, LinkView, bulk,
+        self, LinkFilter, LinkView, bulk,
         history::{Cursor, Event, History},
         list,
         qr::{self, ImageFormat},
     },
+    manage::{Error, Serving},
     values::{self, Usage},
 };
 
@@ -134,49 +138,59 @@ impl Selection {
 }
 
 impl LinkCommand {
-    pub async fn run(self) -> anyhow::Result<()> {
-        self.database.with(async |store| self.action.run(store, self.output).await).await
+    /// `serving` may load files, so only a write calls it.
+    pub async fn run(
+        self,
+        serving: impl FnOnce() -> anyhow::Result<Serving>,
+    ) -> anyhow::Result<()> {
+        let writes =
+            matches!(self.action, Action::Add { .. } | Action::Set { .. } | Action::Restore { .. });
+        let serving = if writes { serving()? } else { Serving::default() };
+        self.database.with(async |store| self.action.run(store, &serving, self.output).await).await
     }
 }
 
 impl Action {
-    async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
+    async fn run(self, store: &mut Store, serving: &Serving, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { positionals, host, flags } => {
-                let fields = with_positionals(flags.fields()?, positionals)?;
-                if host.is_some() && fields.contains_key("source") {
-                    return Err(Usage(
-                        "--host is for a random alias; write a source as https://host/path".into(),
-                    )
-                    .into());
+                let patch = with_positionals(flags.patch()?, &positionals)?;
+                if host.is_some() && patch.named.contains(Field::Source) {
+                    let why = "--host is for a random alias; write a source as https://host/path";
+                    return Err(Usage(why.into()).into());
                 }
-                show(
-                    edit(store, async |it| links::add(it, fields, host.as_ref()).await).await?,
-                    output,
-                )
+                match edit_links(store, serving, async |it| {
+                    links::add(it, patch, host.as_ref()).await
+                })
+                .await
+                {
+                    Err(Error::Conflict(why)) if matches!(why.cause, Cause::Exists(_)) => {
+                        anyhow::bail!("{why}; change it with `hopd link set`")
+                    }
+                    added => show(added?, output),
+                }
             }
             Self::Get { source } => {
                 show(links::show(&store.begin(Timeouts::COMMAND).await?, &source).await?, output)
             }
             Self::Set { selection, flags } => {
-                let (fields, resets) = (flags.fields()?, flags.resets());
-                if fields.is_empty() {
-                    return Err(Usage(
-                        "nothing to change: give a field, such as --target URL".into(),
-                    )
-                    .into());
+                let patch = flags.patch()?;
+                if patch.named == FieldSet::default() && !patch.keeps_password {
+                    let why = "nothing to change: give a field, such as --target URL";
+                    return Err(Usage(why.into()).into());
                 }
+                let decide = |_: &_| Ok(patch.clone());
                 if let Some(source) = &selection.link {
-                    return show(
-                        edit(store, async |it| links::set(it, source, fields, resets).await)
-                            .await?,
-                        output,
-                    );
+                    let set = edit_links(store, serving, async |it| {
+                        links::edit(it, source, decide).await
+                    });
+                    return show(set.await?, output);
                 }
                 let filter = selection.filter();
-                let (changed, warnings) =
-                    edit(store, async |it| bulk::set_all(it, &filter, fields, resets).await)
-                        .await?;
+                let set = edit_links(store, serving, async |it| {
+                    bulk::edit_all(it, &filter, decide).await
+                });
+                let bulk::Edited { changed, warnings } = set.await?;
                 warnings.into_iter().for_each(output::warn);
                 output.summary(&json!({ "changed": changed }), &format!("links changed: {changed}"))
             }
@@ -231,7 +245,8 @@ impl Action {
                 listing.finish()
             }
             Self::Restore { source, version } => show(
-                edit(store, async |it| links::restore(it, &source, version).await).await?,
+                edit_links(store, serving, async |it| links::restore(it, &source, version).await)
+                    .await?,
                 output,
             ),
             Self::Qr { source, file, public_url } => {
@@ -255,7 +270,7 @@ impl Action {
     }
 }
 
-fn show(LinkView { row, warnings }: LinkView, output: Output) -> anyhow::Result<()> {
+fn show(LinkView { row, warnings, .. }: LinkView, output: Output) -> anyhow::Result<()> {
     warnings.into_iter().for_each(output::warn);
     output.record(&row.to_public_object())
 }
@@ -282,23 +297,22 @@ fn image_format(file: &Path) -> Result<ImageFormat, Usage> {
         .map_err(|_| Usage("end the name of --output in .svg or .png".into()))
 }
 
-/// Adds the positional arguments to the fields. A lone argument is the target, unless the link
+/// Adds the positional arguments to the patch. A lone argument is the target, unless the link
 /// already has one or needs none, in which case it is the source.
-fn with_positionals(mut fields: Fields, positionals: Vec<String>) -> Result<Fields, Usage> {
-    let needs_target =
-        !["target", "split", "fallback"].iter().any(|name| fields.contains_key(*name))
-            && fields.get("status").is_none_or(|status| status != "410" && status != 410);
-    let names = match positionals.len() {
+fn with_positionals(mut patch: Patch, positionals: &[String]) -> anyhow::Result<Patch> {
+    let needs_target = patch.values.status != Status::Gone
+        && ![Field::Target, Field::Split, Field::Fallback]
+            .into_iter()
+            .any(|it| patch.named.contains(it));
+    let fields = match positionals.len() {
         0 if needs_target => {
-            return Err(Usage(
-                "give a target, as in `hopd link add promo https://example.com/`".into(),
-            ));
+            let why = "give a target, as in `hopd link add promo https://example.com/`";
+            return Err(Usage(why.into()).into());
         }
-        1 if needs_target => &["target"][..],
-        _ => &["source", "target"],
+        1 if needs_target => &[Field::Target][..],
+        _ => &[Field::Source, Field::Target],
     };
-    fields.extend(
-        names.iter().map(|&name| name.to_owned()).zip(positionals.into_iter().map(Value::from)),
-    );
-    Ok(fields)
+    let values = Vec::from_iter(positionals.iter().map(|it| json!(it)));
+    patch.set_all(fields.iter().copied().zip(&values)).map_err(Error::from)?;
+    Ok(patch)
 }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use ipnet::IpNet;
 
-use crate::{daemon::Listen, files::input, values, worker::ListenerKind};
+use crate::{daemon::Listen, files::input, resolve::HttpsRedirect, values, worker::ListenerKind};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Network")]
@@ -16,9 +16,8 @@ pub(super) struct Network {
     #[arg(long, env = "HOPD_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
     listen: Vec<SocketAddr>,
 
-    /// Where visitors connect with TLS; may be repeated
-    #[arg(long, env = "HOPD_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
-    tls_listen: Vec<SocketAddr>,
+    #[command(flatten)]
+    pub https: Https,
 
     /// Where visitors connect with HTTP/3, over UDP; may be repeated
     #[arg(long, env = "HOPD_QUIC_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
@@ -28,21 +27,9 @@ pub(super) struct Network {
     #[arg(long, env = "HOPD_TLS_DIR", value_name = "DIR")]
     tls_dir: Option<PathBuf>,
 
-    /// Send plain HTTP to the same URL over HTTPS, except challenges and health checks
-    #[arg(long, env = "HOPD_HTTPS_REDIRECT", value_parser = BoolishValueParser::new())]
-    https_redirect: bool,
-
     /// Like --listen, for trusted proxies that send the PROXY protocol
     #[arg(long, env = "HOPD_PROXY_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
     proxy_listen: Vec<SocketAddr>,
-
-    /// Like --tls-listen, for trusted proxies that send the PROXY protocol
-    #[arg(long, env = "HOPD_PROXY_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
-    proxy_tls_listen: Vec<SocketAddr>,
-
-    /// A proxy whose X-Forwarded-For and X-Forwarded-Proto are believed; may be repeated
-    #[arg(long, env = "HOPD_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',', value_parser = values::network)]
-    pub trusted_proxy: Vec<IpNet>,
 
     /// Where metrics, the API and the console are served
     #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS")]
@@ -57,13 +44,40 @@ pub(super) struct Network {
     pub token: TokenFile,
 }
 
+/// The settings that decide whether a request counts as secure, and what happens if it does not.
+#[derive(Debug, clap::Args)]
+pub(super) struct Https {
+    /// Where visitors connect with TLS; may be repeated
+    #[arg(long, env = "HOPD_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    tls_listen: Vec<SocketAddr>,
+
+    /// Send plain HTTP to the same URL over HTTPS, except challenges and health checks
+    #[arg(long, env = "HOPD_HTTPS_REDIRECT", value_parser = BoolishValueParser::new())]
+    https_redirect: bool,
+
+    /// Like --tls-listen, for trusted proxies that send the PROXY protocol
+    #[arg(long, env = "HOPD_PROXY_TLS_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
+    proxy_tls_listen: Vec<SocketAddr>,
+
+    /// A proxy whose X-Forwarded-For and X-Forwarded-Proto are believed; may be repeated
+    #[arg(long, env = "HOPD_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',', value_parser = values::network)]
+    pub trusted_proxy: Vec<IpNet>,
+}
+
+impl Https {
+    pub fn redirect(&self) -> Option<HttpsRedirect> {
+        let tls_port = self.tls_listen.first().map(SocketAddr::port);
+        self.https_redirect.then_some(HttpsRedirect { tls_port })
+    }
+}
+
 impl Network {
     pub fn listen(&self) -> Listen {
         let listener_kinds = [
             (&self.listen, false, false),
-            (&self.tls_listen, true, false),
+            (&self.https.tls_listen, true, false),
             (&self.proxy_listen, false, true),
-            (&self.proxy_tls_listen, true, true),
+            (&self.https.proxy_tls_listen, true, true),
         ];
         let mut addresses = Vec::new();
         for (given, tls, proxy_protocol) in listener_kinds {
@@ -77,7 +91,7 @@ impl Network {
             admin: self.admin_listen,
             admin_tls: self.admin_tls_listen,
             tls_dir: self.tls_dir.clone(),
-            redirects_to_https: self.https_redirect,
+            redirects_to_https: self.https.https_redirect,
         }
     }
 }

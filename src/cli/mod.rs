@@ -21,16 +21,21 @@ mod migrate;
 mod output;
 mod pages;
 mod serve;
+mod serving;
 mod stats;
 mod status;
 mod stores;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 pub use files::Reading;
 
-use crate::values::Usage;
+use self::serving::ServingFlags;
+use crate::{manage::Serving, values::Usage};
 
 /// A redirect daemon: short links and site migrations, from files or from Postgres.
 #[derive(Debug, Parser)]
@@ -50,9 +55,9 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Load link files as serve would, and report errors, loops, chains and entries that never
     /// answer
-    Check(check::Check),
+    Check(Box<check::Check>),
     /// Say which entry answers a URL and why, spending and recording nothing
-    Explain(explain::Explain),
+    Explain(Box<explain::Explain>),
     /// Create the database's schema, or bring it up to date
     Migrate(migrate::Migrate),
     /// Add, show, change and remove links in the database
@@ -84,7 +89,7 @@ pub fn run() -> ExitCode {
 }
 
 fn run_command() -> ExitCode {
-    let Err(error) = parse().and_then(|cli| cli.command.run()) else {
+    let Err(error) = parse().and_then(Cli::run) else {
         return ExitCode::SUCCESS;
     };
     if let Some(usage) = error.downcast_ref::<Usage>() {
@@ -120,22 +125,34 @@ fn parse() -> anyhow::Result<Cli> {
     Ok(Cli::from_arg_matches(&matches)?)
 }
 
-impl Command {
+/// What `hopd serve` would serve, going by the config file and the variables alone.
+fn configured_serving(config: Option<&Path>) -> anyhow::Result<Serving> {
+    let mut command = Cli::command();
+    if let Some(path) = config {
+        command = config::apply(path, command)?;
+    }
+    let matches = command.try_get_matches_from(["hopd", "check"])?;
+    let own = matches.subcommand_matches("check").unwrap_or(&matches);
+    Ok(ServingFlags::from_arg_matches(own)?.for_edits())
+}
+
+impl Cli {
     fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Serve(serve) => serve.run(),
-            Self::Check(check) => check.run(),
-            Self::Explain(explain) => block_on(explain.run()),
-            Self::Migrate(migrate) => block_on(migrate.run()),
-            Self::Link(link) => block_on(link.run()),
-            Self::Domain(domain) => block_on(domain.run()),
-            Self::Key(key) => block_on(key.run()),
-            Self::Certificate(certificate) => certificate.run(),
-            Self::Import(import) => block_on(import.run()),
-            Self::Export(export) => block_on(export.run()),
-            Self::Stats(stats) => block_on(stats.run()),
-            Self::Status(status) => status.run(),
-            Self::Generate(generate) => generate.run(Cli::command()),
+        let serving = || configured_serving(self.config.as_deref());
+        match self.command {
+            Command::Serve(serve) => serve.run(),
+            Command::Check(check) => block_on(check.run()),
+            Command::Explain(explain) => block_on(explain.run()),
+            Command::Migrate(migrate) => block_on(migrate.run()),
+            Command::Link(link) => block_on(link.run(serving)),
+            Command::Domain(domain) => block_on(domain.run()),
+            Command::Key(key) => block_on(key.run()),
+            Command::Certificate(certificate) => certificate.run(),
+            Command::Import(import) => block_on(import.run(serving()?)),
+            Command::Export(export) => block_on(export.run()),
+            Command::Stats(stats) => block_on(stats.run()),
+            Command::Status(status) => status.run(),
+            Command::Generate(generate) => generate.run(Cli::command()),
         }
     }
 }

@@ -75,8 +75,8 @@ impl Listing {
     }
 }
 
-pub(super) fn warn(text: String) {
-    eprintln!("warning: {}", printable(&text));
+pub(super) fn warn(text: impl ToString) {
+    eprintln!("warning: {}", printable(&text.to_string()));
 }
 
 /// Prints an empty line and a table, or nothing if there are no rows.

@@ -1,10 +1,9 @@
 //! `hopd serve`: its settings, turned into a daemon's configuration.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use super::{
-    answers::AnswerFlags, files::Files, listen::Network, logging::Logging, pages::read_pages,
-    stores::StoreFlags,
+    answers::AnswerFlags, files::Files, listen::Network, logging::Logging, stores::StoreFlags,
 };
 use crate::{
     access_log::AccessLogFlags,
@@ -12,7 +11,7 @@ use crate::{
     certificates::AcmeFlags,
     clicks::ClickFlags,
     daemon,
-    http::{self, Pages, TrustedProxies},
+    http::{self, TrustedProxies},
     linkctrl::LinkCtrlSettings,
     origin::OriginFlags,
     protocol::http1::MAX_HEADERS,
@@ -28,10 +27,6 @@ type CpuList = Vec<usize>;
 pub(super) struct Serve {
     #[command(flatten)]
     files: Files,
-
-    /// A directory with pages of your own, named like 404.html or HOST/404.html
-    #[arg(long, env = "HOPD_PAGES", value_name = "DIR")]
-    pages: Option<PathBuf>,
 
     #[command(flatten)]
     answers: AnswerFlags,
@@ -149,13 +144,13 @@ impl Serve {
             stores,
             clicks: self.clicks.config(),
             origins: origins.into(),
-            pages: self.pages.as_deref().map_or_else(|| Ok(Pages::default()), read_pages)?,
+            pages: self.answers.pages()?,
             table,
             listen: network.listen(),
             acme,
             admin_token: network.token.read()?.as_deref().map(Token::new).transpose()?,
             manage: self.manage,
-            trusted_proxies: TrustedProxies(network.trusted_proxy),
+            trusted_proxies: TrustedProxies(network.https.trusted_proxy),
             cores,
             driver: cpus.driver,
             max_connections: limits.max_connections.map(Into::into),

@@ -41,7 +41,7 @@ impl StatusCommand {
             return self.output.record(&status);
         }
         if status.shift_remove("withheld").is_some() {
-            warn(WITHHELD.into());
+            warn(WITHHELD);
         }
         let unknown = status.shift_remove("unknown_paths").unwrap_or_default();
         let mut certificates = Vec::new();

@@ -40,7 +40,7 @@ use crate::{
     metrics::{Features, Metrics},
     origin::OriginRules,
     protocol::tls,
-    resolve::{AltSvc, HttpsRedirect, Shared},
+    resolve::{self, AltSvc, HttpsRedirect, Shared},
     system::cores::{self, Cores, Priority},
     table::{DomainState, HostTable, Published},
     visitor::Agents,
@@ -199,6 +199,11 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     );
     let (addresses, admin_address) = (sockets.describe()?, sockets.admin.local_addr()?);
     let driver = config.driver.unwrap_or_else(best_driver);
+    let routing = resolve::Pipeline {
+        certificates: certificates.clone(),
+        https_redirect: listen.redirects_to_https.then_some(HttpsRedirect { tls_port }),
+        origins: config.origins,
+    };
     let admin = Admin {
         metrics: Arc::clone(&metrics),
         health: Arc::clone(&running.health),
@@ -214,7 +219,7 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
         )),
         replica: stores.replica,
         caches: stores.caches,
-        origins: Arc::clone(&config.origins),
+        pipeline: routing.clone(),
         files,
         is_exposed: !admin_address.ip().to_canonical().is_loopback(),
         max_connections: descriptors::admin_connections(),
@@ -236,15 +241,13 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     stores.dumper.into_iter().try_for_each(|it| running.start_dumper(it))?;
 
     let shared = Arc::new(Shared {
-        origins: config.origins,
+        pipeline: routing,
         pages: config.pages,
         trusted_proxies: config.trusted_proxies,
         table,
         metrics,
         health: Arc::clone(&running.health),
         throttle: stores.throttle,
-        certificates,
-        https_redirect: listen.redirects_to_https.then_some(HttpsRedirect { tls_port }),
         alt_svc: sockets.quic.addresses.first().map(|it| AltSvc::new(it.port(), tls_port)),
     });
     let (mut channels, mut recorders) = (stores.channels.into_iter(), recorders.into_iter());

@@ -158,6 +158,7 @@ pub(super) async fn start(
         let (attempts, helpers) = (config.password_attempts_per_minute, running.helpers);
         let ((barriers, barrier_queue), ready) =
             (mpsc::channel(1), running.permanent_threads.ready_signal());
+        let has_redis = backend.redis.is_some();
         running.start_backend(async move || {
             let backend = Backend::new(backend, cache, outputs);
             head.into_iter().for_each(|head| backend.restore(head));
@@ -191,6 +192,7 @@ pub(super) async fn start(
             barriers,
             caches: caches.clone(),
             settings: manage,
+            has_redis,
         });
         tokio::spawn(Arc::clone(&replica).note_public_host());
         (started.replica, started.certificate_asks) = (Some(replica), Some(asked));

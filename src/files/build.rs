@@ -5,7 +5,7 @@ use super::{
     dialects::{self, ReadOptions},
 };
 use crate::{
-    link::{GeoLevel, Invalid, Matching},
+    link::{GeoLevel, Matching},
     table::{FileTable, FileTableBuilder},
     visitor::Geo,
 };
@@ -38,7 +38,7 @@ pub fn build_table_observed(
                 if supplied.is_trimmed {
                     table.pasted.add(&record.source.path);
                 }
-                table.add_link(line, &record)
+                Ok(table.add_link(line, &record)?)
             }
             Entry::Pattern(pattern) => {
                 table.add_pattern(line, pattern);
@@ -52,22 +52,19 @@ pub fn build_table_observed(
                 table.set_rules(rules, parts);
                 Ok(())
             }
-            Entry::Domain(_) => Err(Invalid("a domain needs a database: use `hopd import`".into())),
+            Entry::Domain(_) => Err("a domain needs a database: use `hopd import`".into()),
         }
     });
     if problems.iter().any(Problem::is_error) {
         return (None, problems);
     }
-    let table = table.finish().map_err(|error| problems.push(Problem::of_file(error)));
+    let table = table.finish().map_err(|error| problems.push(Problem::of_file(error.to_string())));
     (table.ok(), problems)
 }
 
 /// A warning for each geo level (country, region or city) that the table's rules test but `geo` has
 /// no data for.
-pub(super) fn unanswerable_rules(
-    table: &FileTable,
-    geo: Option<&Geo>,
-) -> impl Iterator<Item = Problem> {
+pub fn unanswerable_rules(table: &FileTable, geo: Option<&Geo>) -> impl Iterator<Item = Problem> {
     GeoLevel::ALL.into_iter().filter_map(move |level| {
         let (line, why) = table.first_line_testing(level).zip(Geo::why_unavailable(geo, level))?;
         Some(Problem::at(

@@ -6,6 +6,7 @@ use std::{cell::Cell, path::PathBuf, sync::Arc};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::{
+    link::pattern::Expression,
     link::{
         Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
         WrittenDomain,
@@ -14,7 +15,7 @@ use crate::{
         pattern::{MatchBuffers, Pattern, Subject},
         query,
     },
-    rewrite::{Place, Regex, Rules},
+    rewrite::{Place, Rules},
 };
 
 /// The host for a sample request whose source names none. Nobody can register a `.invalid` name.
@@ -38,7 +39,7 @@ pub struct RuleEntry {
     pub place: Place,
     /// How the URLs start that it is meant for. If there is a `regex`, it matches the rest.
     pub start: String,
-    pub regex: Option<Arc<Regex>>,
+    pub regex: Option<Arc<Expression>>,
 }
 
 /// How an entry answers a request for its own source, ignoring all other entries.
@@ -59,6 +60,11 @@ pub struct SelfRedirectDetector(pub Cell<bool>);
 impl Visitor for SelfRedirectDetector {
     fn note(&self, note: Note) {
         self.0.update(|seen| seen || note == Note::LeadsToItself);
+    }
+
+    /// A split always gives its first arm, so that what is found does not depend on chance.
+    fn random_below(&self, _bound: u64) -> u64 {
+        0
     }
 }
 
@@ -110,8 +116,7 @@ impl Entry {
                 );
             }
             Self::Rule(RuleEntry { start, regex, .. }) => {
-                let rest =
-                    regex.as_ref().map(|it| it.expression.example(filler)).unwrap_or_default();
+                let rest = regex.as_ref().map(|it| it.example(filler)).unwrap_or_default();
                 return Some(
                     utf8_percent_encode(
                         &format!("{start}{}", rest.trim_start_matches('/')),

@@ -2,8 +2,8 @@
 
 use bytesize::ByteSize;
 
-use super::dialects::{Format, MAX_ERRORS, NO_HEADER, ReadOptions, read};
-use crate::link::Invalid;
+use super::dialects::{Format, MAX_ERRORS, ReadOptions, read};
+use crate::link::{Invalid, fields::Cause};
 
 pub(super) const MAX_LINE_BYTES: usize = 4 << 20;
 /// The number of columns that Excel allows.
@@ -98,12 +98,13 @@ impl FileLimits {
         let mut errors = read(&self.head, self.options, &mut |_, _| Ok(()));
         errors.retain(|it| it.is_error());
         self.head.resize(HEAD_BYTES, 0);
-        match errors.first().filter(|it| errors.len() >= MAX_ERRORS / 10 || it.message == NO_HEADER)
-        {
+        match errors.first().filter(|it| {
+            errors.len() >= MAX_ERRORS / 10 || matches!(it.remark.cause, Cause::NoHeader { .. })
+        }) {
             Some(first) => Err(Invalid(format!(
                 "it starts with errors, and the rest was not read; line {}: {}",
                 first.line.unwrap_or(1),
-                first.message
+                first.remark
             ))),
             None => Ok(()),
         }

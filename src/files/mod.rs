@@ -1,7 +1,6 @@
-//! Link files: reading each dialect, building a table from it, reloading it, and `hopd check`.
+//! Link files: reading each dialect, building a table from it, and reloading it.
 
 mod build;
-pub mod check;
 pub mod dialects;
 mod entry;
 mod gather;
@@ -11,8 +10,8 @@ mod problem;
 pub mod reload;
 mod static_dir;
 
-pub use build::{build_table, build_table_observed};
-pub use entry::{ENCODED_IN_REQUESTS, Entry, RuleEntry};
+pub use build::{build_table, build_table_observed, unanswerable_rules};
+pub use entry::{ANY_HOST, ENCODED_IN_REQUESTS, Entry, RuleEntry, SelfRedirectDetector};
 pub use gather::gather;
 pub use problem::{Problem, Severity};
 pub use static_dir::StaticDir;

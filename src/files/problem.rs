@@ -1,5 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use crate::link::fields::Remark;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
     /// The file is still used, though the line may be skipped.
@@ -16,16 +18,16 @@ pub struct Problem {
     pub part: Option<PathBuf>,
     pub line: Option<usize>,
     pub severity: Severity,
-    pub message: String,
+    pub remark: Remark,
 }
 
 impl Problem {
-    pub fn at(line: usize, severity: Severity, why: impl ToString) -> Self {
-        Self { part: None, line: Some(line), severity, message: why.to_string() }
+    pub fn at(line: usize, severity: Severity, why: impl Into<Remark>) -> Self {
+        Self { part: None, line: Some(line), severity, remark: why.into() }
     }
 
-    pub fn of_file(why: impl ToString) -> Self {
-        Self { part: None, line: None, severity: Severity::Error, message: why.to_string() }
+    pub fn of_file(why: impl Into<Remark>) -> Self {
+        Self { part: None, line: None, severity: Severity::Error, remark: why.into() }
     }
 
     pub fn is_error(&self) -> bool {
@@ -36,8 +38,8 @@ impl Problem {
     pub fn in_file(&self, path: &Path) -> String {
         let path = self.part.as_deref().unwrap_or(path);
         match self.line {
-            Some(line) => format!("{}:{line}: {}", path.display(), self.message),
-            None => format!("{}: {}", path.display(), self.message),
+            Some(line) => format!("{}:{line}: {}", path.display(), self.remark),
+            None => format!("{}: {}", path.display(), self.remark),
         }
     }
 }

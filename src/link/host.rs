@@ -92,8 +92,13 @@ pub fn is_spelled_in(text: &[u8], host: &[u8]) -> bool {
     use memchr::memmem::find;
     let is_own = |part: &[u8]| part.len() > 1 && find(b".www.", part).is_none();
     let text = find(text, b"://").map_or(text, |at| &text[at + 3..]);
-    let name = text.split(|byte| b"/:".contains(byte)).next();
-    name.is_some_and(|part| is_own(part) && find(host, part).is_some())
+    let authority = text.split(|&byte| byte == b'/').next().unwrap_or_default();
+    let mut parts = authority.split(|byte| !byte.is_ascii_alphanumeric() && !b".-_".contains(byte));
+    // Beside other text, as in `off:go.example`, only a part with a dot is taken for a name.
+    let first = parts.next().into_iter();
+    first
+        .chain(parts.filter(|it| it.contains(&b'.')))
+        .any(|part| is_own(part) && find(host, part).is_some())
 }
 
 #[cfg(test)]
@@ -103,6 +108,10 @@ mod tests {
     #[test]
     fn a_path_does_not_name_a_host() {
         assert!(is_spelled_in(b"https://go.example/a", b"go.example"));
+        assert!(
+            is_spelled_in(b"off:go.example", b"go.example")
+                && is_spelled_in(b"80@go.example:80", b"go.example")
+        );
         assert!(!is_spelled_in(b"/go", b"go.example"));
     }
 

@@ -27,6 +27,7 @@ mod snapshot;
 mod source;
 mod stored;
 mod target;
+pub mod template;
 pub mod text;
 mod verdict;
 mod visit;

@@ -39,7 +39,7 @@ impl PasswordHash {
             }
             Some(_) => Err(Invalid("asks for more than 256 MiB or 16 passes".into())),
             None => Err(Invalid(
-                "is not an Argon2id hash; `hopd link add --password-stdin` makes one".into(),
+                "is not an Argon2id hash; setting a password on the link makes one".into(),
             )),
         }
     }

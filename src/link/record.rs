@@ -3,7 +3,9 @@ use std::sync::LazyLock;
 use uuid::Uuid;
 
 use super::{
-    Controls, Gates, Invalid, LinkBots, Moment, Reach, Snapshot, Source, Status, Target, forward,
+    Controls, Gates, Invalid, LinkBots, Moment, Reach, Snapshot, Source, Status, Target,
+    fields::{Cause, Field, Remark},
+    forward,
     routing::Program,
 };
 
@@ -91,28 +93,31 @@ impl Record {
     }
 
     /// Checks the constraints that span several fields, and compiles the routing.
-    pub fn complete(&mut self) -> Result<(), Invalid> {
+    pub fn complete(&mut self) -> Result<(), Remark> {
         if let Some(controls) = &mut self.controls {
             controls.compile();
         }
         let Snapshot { target, program, is_wildcard, .. } = self.snapshot();
         for target in program.targets().chain([target]).filter(|_| is_wildcard) {
             if let Some(why) = forward::why_unfillable(target) {
-                return Err(Invalid(format!(
-                    "target {}",
-                    Invalid::new(&String::from_utf8_lossy(target), why)
-                )));
+                return Err(Remark::at(
+                    Field::Target,
+                    Invalid::new(&String::from_utf8_lossy(target), why),
+                ));
             }
         }
-        let why = match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
-            (Status::Redirect(_), None, _) if !program.serves_everyone() => "the target is missing",
-            (.., Some((start, end))) if start >= end => "starts_at is not before expires_at",
+        Err(match (self.status, &self.target, self.starts_at.zip(self.expires_at)) {
+            (Status::Redirect(_), None, _) if !program.serves_everyone() => {
+                Remark::at(Field::Target, Cause::Missing)
+            }
+            (.., Some((start, end))) if start >= end => {
+                Remark::at(Field::StartsAt, Cause::NotBefore(Field::ExpiresAt))
+            }
             _ if self.forward_path && matches!(self.source.reach, Reach::Query(_)) => {
-                "a source with a query cannot have forward_path"
+                Cause::QueryWithForwardPath.into()
             }
             _ => return Ok(()),
-        };
-        Err(Invalid(why.into()))
+        })
     }
 
     /// Every link becomes a snapshot here, whether it comes from a file or from the database.

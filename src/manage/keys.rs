@@ -102,7 +102,7 @@ pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedK
     let domains = domains_for(transaction, new).await?;
     let maker = begin(transaction).await?;
     if list(transaction).await?.iter().any(|it| it.name == name) {
-        return Err(Error::Conflict(format!("there is already a key named {name}")));
+        return Err(Error::conflict(format!("there is already a key named {name}")));
     }
     if let Some((own, wanted)) =
         maker.as_ref().and_then(|it| it.domains.as_ref()).zip(domains.as_ref())
@@ -115,7 +115,7 @@ pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedK
             let why = format!(
                 "{MAX_MADE_BY_TENANTS} keys have been made for these domains; revoke some first"
             );
-            return Err(Error::Conflict(why));
+            return Err(Error::conflict(why));
         }
     }
     let makers_expiry = maker.as_ref().and_then(|it| it.expires_at);
@@ -188,9 +188,9 @@ pub async fn remove(
     let own = begin(transaction).await?.map(|it| it.id);
     let mut found = list(transaction).await?;
     found.retain(|it| it.name == text::trim(name) || it.id.to_string() == name);
-    let key = found.pop().ok_or_else(|| Error::NotFound(Invalid::new(name, "is not a key").0))?;
+    let key = found.pop().ok_or_else(|| Error::not_found(Invalid::new(name, "is not a key").0))?;
     if !found.is_empty() {
-        return Err(Error::Conflict(format!("several keys are named {name}: give the id of one")));
+        return Err(Error::conflict(format!("several keys are named {name}: give the id of one")));
     }
     let (mut also_revoked, mut kept) = (keys::descendants(transaction, key.id).await?, Vec::new());
     if keeps_made && !also_revoked.is_empty() {

@@ -16,6 +16,8 @@ pub mod sessions;
 pub mod stats;
 pub mod upkeep;
 
+use std::{ops::Deref, sync::Arc};
+
 pub use pace::Pace;
 use tokio_postgres::{error::SqlState, types::Type};
 
@@ -25,19 +27,23 @@ use crate::{
         native::usable::{Cause, Unusable},
         postgres::{Timeouts, has_sql_state, is_lock_timeout},
     },
-    link::Invalid,
+    link::{
+        Host, Invalid,
+        fields::{Interface, Remark},
+    },
+    table::HostTable,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}", .0.iter().map(|why| why.0.as_str()).collect::<Vec<_>>().join("; "))]
-    Invalid(Vec<Invalid>),
-    #[error("{0}")]
-    NotFound(String),
+    #[error("{}", self.words(Interface::CommandLine))]
+    Invalid(Vec<Remark>),
+    #[error(transparent)]
+    NotFound(Remark),
     #[error("{0}")]
     Forbidden(String),
-    #[error("{0}")]
-    Conflict(String),
+    #[error(transparent)]
+    Conflict(Remark),
     #[error("another transaction holds a lock that this needs; try again once it has ended")]
     Locked,
     /// The schema is not whole, as during a restore.
@@ -54,7 +60,7 @@ impl From<tokio_postgres::Error> for Error {
         }
         match Unusable::of(&error) {
             Some(Unusable { cause: Cause::Older | Cause::Newer, message }) => {
-                Self::Conflict(message)
+                Self::conflict(message)
             }
             Some(unusable) => Self::Unavailable(unusable),
             None => Self::Database(error),
@@ -64,25 +70,59 @@ impl From<tokio_postgres::Error> for Error {
 
 impl From<Invalid> for Error {
     fn from(why: Invalid) -> Self {
+        Remark::from(why).into()
+    }
+}
+
+impl From<Remark> for Error {
+    fn from(why: Remark) -> Self {
         Self::Invalid(vec![why])
     }
 }
 
+impl From<Vec<Remark>> for Error {
+    fn from(all: Vec<Remark>) -> Self {
+        Self::Invalid(all)
+    }
+}
+
 impl Error {
-    /// Says which of many links an error is about.
-    pub fn about(self, link: &str) -> Self {
+    pub fn conflict(why: impl Into<Remark>) -> Self {
+        Self::Conflict(why.into())
+    }
+
+    pub fn not_found(why: impl Into<Remark>) -> Self {
+        Self::NotFound(why.into())
+    }
+
+    pub fn words(&self, interface: Interface) -> String {
         match self {
-            Self::Invalid(_) => Invalid(format!("{link}: {self}")).into(),
-            Self::Conflict(why) => Self::Conflict(format!("{link}: {why}")),
-            other => other,
+            Self::Invalid(all) => {
+                Vec::from_iter(all.iter().map(|it| it.words(interface))).join("; ")
+            }
+            Self::NotFound(why) | Self::Conflict(why) => why.words(interface),
+            other => other.to_string(),
         }
     }
 
-    /// Turns a unique violation into a `Conflict`, whose message `describe` makes from Postgres's
+    /// Says which of many links an error is about.
+    pub fn about(mut self, link: &str) -> Self {
+        let first = match &mut self {
+            Self::Invalid(all) => all.first_mut(),
+            Self::Conflict(why) => Some(why),
+            _ => None,
+        };
+        if let Some(first) = first {
+            first.link = Some(link.into());
+        }
+        self
+    }
+
+    /// Turns a unique violation into a `Conflict`, whose cause `describe` makes from Postgres's
     /// detail. Any other error is converted as usual.
     fn on_unique_violation(
         error: tokio_postgres::Error,
-        describe: impl FnOnce(&str) -> String,
+        describe: impl FnOnce(&str) -> Remark,
     ) -> Self {
         match error.as_db_error().filter(|it| *it.code() == SqlState::UNIQUE_VIOLATION) {
             Some(violation) => Self::Conflict(describe(violation.detail().unwrap_or_default())),
@@ -91,9 +131,38 @@ impl Error {
     }
 }
 
+/// What replicas serve besides the database. A link that is written is tried against it.
+#[derive(Debug, Clone, Default)]
+pub struct Serving {
+    pub table: Arc<HostTable>,
+    /// Where the default domain's links are served.
+    pub public_host: Option<Host>,
+    pub has_redis: bool,
+}
+
+/// A transaction from [`begin_edit`] that may write links.
+pub struct Editor<'a> {
+    pub transaction: Transaction<'a>,
+    pub serving: &'a Serving,
+}
+
+impl Editor<'_> {
+    pub async fn commit(self) -> Result<(), tokio_postgres::Error> {
+        self.transaction.commit().await
+    }
+}
+
+impl<'a> Deref for Editor<'a> {
+    type Target = Transaction<'a>;
+
+    fn deref(&self) -> &Transaction<'a> {
+        &self.transaction
+    }
+}
+
 /// Fails if the database's schema is one that hopd only reads.
 pub fn ensure_writable(store: &Store) -> Result<(), Error> {
-    store.schema.read_only_reason().map_or(Ok(()), |why| Err(Error::Conflict(why.into())))
+    store.schema.read_only_reason().map_or(Ok(()), |why| Err(Error::conflict(why)))
 }
 
 /// Begins a transaction that may write. The history of links will name the store's caller.
@@ -112,8 +181,8 @@ pub async fn begin_edit(store: &mut Store, timeouts: Timeouts) -> Result<Transac
 /// Fails unless the database is hopd's own.
 pub fn ensure_own(transaction: &Transaction<'_>) -> Result<(), Error> {
     if transaction.schema.read_only_reason().is_some() {
-        return Err(Error::Conflict(
-            "this needs a database of hopd's own, and not another program's".into(),
+        return Err(Error::conflict(
+            "this needs a database of hopd's own, and not another program's",
         ));
     }
     Ok(())

@@ -1,11 +1,17 @@
-//! The steps that every request goes through, in order.
+//! Answers a request on a worker: it takes the route that the pipeline gives, waits where it must, and counts.
 
-use super::{Pending, Shared, Stores, answer::Answer, headers::Finish, search::NoDecision};
+use super::{
+    Pending, Shared, Stores,
+    answer::Answer,
+    headers::Finish,
+    pipeline::{Builtin, Route},
+    search::NoDecision,
+};
 use crate::{
     access_log::{Exchange, Logger},
     clicks::Recorder,
     gates::{GateResults, GatedLink},
-    http::{Handler, Page, Peer, Request, RequestError, Response},
+    http::{Handler, Page, Pages, Peer, Request, RequestError, Response},
     link::{
         AddedHeaders, Conventions, Domain, DomainPolicy, GateQuestion, Method, Moment, Scheme,
         Verdict, Visit,
@@ -141,25 +147,6 @@ impl<'a> RequestHandler<'a> {
         let (pages, proxies) =
             (self.shared.pages.for_host(authority), &self.shared.trusted_proxies);
 
-        // 1. Health checks, challenges and other reserved paths, the redirect to HTTPS, and `--static`.
-        if let Some(answer) = self.answer_operational(request) {
-            return Some((answer, Tier::None));
-        }
-        if let (Some(redirect), Scheme::Http) = (self.shared.https_redirect, scheme)
-            && let Some(answer) = redirect.answer(request, &mut self.scratch.location)
-        {
-            return Some((answer, Tier::None));
-        }
-
-        if let Some(file) = self
-            .table
-            .static_file(authority, path, self.scratch)
-            .filter(|_| method.is_get_or_head())
-        {
-            return Some((Answer::Page(file, Outcome::Static), Tier::None));
-        }
-
-        // 2. The files and the database's links.
         let visitor = RequestVisitor {
             request,
             peer: peer.address,
@@ -187,22 +174,25 @@ impl<'a> RequestHandler<'a> {
         };
         let found = self.search(&visit, &visitor, pending);
         self.scratch.add_to_turn(&mut visitor.memo.work.borrow_mut());
-        let (decision, mut tier) = match found {
+        let (route, mut tier) = match found {
             Ok(found) => found,
             Err(NoDecision::Waiting) => return None,
             Err(NoDecision::Unavailable) => return Some((Answer::unavailable(pages), Tier::None)),
             Err(NoDecision::Throttled) => return Some((Answer::too_many(pages, 1), Tier::None)),
         };
 
-        // 3. Whatever a stored link's gates need from the backend.
+        let (decision, origin) = match route {
+            Route::Builtin(builtin) => return Some((self.answer_builtin(builtin, pages), tier)),
+            Route::Entry(decision) => (decision, None),
+            Route::Origin(decision, rule) => (decision, Some(rule)),
+        };
         if let MatchSource::Link(domain, link) = decision.matched {
             self.consult_backend(decision.verdict, (domain, link), &visit, &visitor, pending)?;
         }
 
-        // 4. An origin, if nothing matched.
         // If the origin answers 404, its page is used unless the domain has a not-found target.
         let mut origin_not_found = None;
-        if let Some(rule) = self.shared.origins.for_unmatched(self.table, &decision, &visit) {
+        if let Some(rule) = origin {
             let answer;
             (answer, tier) = self.ask_origin(rule, &visit, &visitor, pending)?;
             if answer.outcome() != Outcome::NotFound {
@@ -211,7 +201,6 @@ impl<'a> RequestHandler<'a> {
             origin_not_found = decision.policy.not_found_target.is_none().then_some(answer);
         }
 
-        // 5. Counting: the click, or the unknown path and the not-found limit.
         match (decision.matched, &mut self.logger) {
             (MatchSource::File(file, entry), Some(logger)) => {
                 logger.set_entry(entry.source, Some((file, entry.line)))
@@ -241,15 +230,29 @@ impl<'a> RequestHandler<'a> {
             }
             _ => {}
         }
-        if decision.verdict == Verdict::NotFound && !matches!(tier, Tier::File | Tier::None) {
-            let throttle = self.shared.throttle.as_ref().zip(visitor.rate_limit_address());
-            throttle.inspect(|(throttle, client)| throttle.count_not_found(*client, self.now));
+        if decision.verdict == Verdict::NotFound
+            && !matches!(tier, Tier::File | Tier::None)
+            && let Some((throttle, client)) =
+                self.shared.throttle.as_ref().zip(visitor.rate_limit_address())
+        {
+            throttle.count_not_found(client, self.now);
         }
 
         let from_verdict = || {
             Answer::to(decision.verdict, &visit, decision.policy, pages, &mut self.scratch.location)
         };
         Some((origin_not_found.unwrap_or_else(from_verdict), tier))
+    }
+
+    #[inline(never)]
+    fn answer_builtin(&self, builtin: Builtin<'a>, pages: &'a Pages) -> Answer<'a> {
+        if let (Builtin::TlsCheck(Some(host)), Some(stores)) = (&builtin, &self.stores) {
+            _ = stores.certificate_asks.try_send(host.clone());
+        }
+        builtin.answer(pages, |probe| {
+            let report = self.shared.health.report(probe, &self.shared.metrics);
+            Page::json(if report.ok { 200 } else { 503 }, &report.json())
+        })
     }
 
     /// Returns `None` if the verdict is not final, so the request has to wait and be decided again.

@@ -2,12 +2,9 @@
 
 use percent_encoding::percent_encode;
 
-use super::answer::Answer;
 use crate::{
     certificates::CHALLENGE_PREFIX,
-    http::Request,
-    link::{Caching, NOT_IN_HEADER, RedirectStatus, host},
-    metrics::Outcome,
+    link::{NOT_IN_HEADER, Visit, host},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -19,13 +16,9 @@ pub struct HttpsRedirect {
 impl HttpsRedirect {
     /// `None` for a request that names no host, and for a challenge. One that is not hopd's own may
     /// be for an origin, or for a server that a link leads to.
-    pub(super) fn answer(
-        self,
-        request: &Request,
-        location: &mut Vec<u8>,
-    ) -> Option<Answer<'static>> {
-        let (name, port) = host::split_port(request.authority);
-        if name.is_empty() || request.path.starts_with(CHALLENGE_PREFIX) {
+    pub(super) fn locate(self, visit: &Visit, location: &mut Vec<u8>) -> Option<()> {
+        let (name, port) = host::split_port(visit.authority);
+        if name.is_empty() || visit.path.starts_with(CHALLENGE_PREFIX) {
             return None;
         }
         b"https://"[..].clone_into(location);
@@ -37,10 +30,10 @@ impl HttpsRedirect {
             location.push(b':');
             location.extend_from_slice(itoa::Buffer::new().format(tls_port).as_bytes());
         }
-        let separator: &[u8] = if request.query.is_empty() { b"" } else { b"?" };
-        for part in [request.path, separator, request.query] {
+        let separator: &[u8] = if visit.query.is_empty() { b"" } else { b"?" };
+        for part in [visit.path, separator, visit.query] {
             location.extend(percent_encode(part, NOT_IN_HEADER).flat_map(str::bytes));
         }
-        Some(Answer::Redirect(RedirectStatus::Permanent, Caching::UNLIMITED, Outcome::Redirect))
+        Some(())
     }
 }

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{AltSvc, HttpsRedirect, Stores, Throttle, handler::RequestHandler};
+use super::{AltSvc, Pipeline, Stores, Throttle, handler::RequestHandler};
 use crate::{
     access_log::Logger,
-    certificates::Certificates,
     clicks::Recorder,
     http::{Page, Pages, TrustedProxies},
     link::{AddedHeaders, Moment},
     metrics::{Features, Metrics, health::Health},
-    origin::OriginRules,
     table::{HostTable, Published, Scratch, TableReader},
     visitor::{RequestVisitor, VisitorCache},
 };
@@ -19,13 +17,10 @@ use crate::{
 #[derive(Debug)]
 pub struct Shared {
     pub table: Arc<Published>,
-    pub origins: Arc<OriginRules>,
+    pub pipeline: Pipeline,
     pub pages: Pages,
     pub trusted_proxies: TrustedProxies,
     pub throttle: Option<Throttle>,
-    /// `None` if there is neither `--tls-dir` nor ACME.
-    pub certificates: Option<Arc<Certificates>>,
-    pub https_redirect: Option<HttpsRedirect>,
     /// `None` if there is no QUIC listener.
     pub alt_svc: Option<AltSvc>,
     pub metrics: Arc<Metrics>,
@@ -37,12 +32,10 @@ impl Shared {
     pub fn standalone(table: HostTable) -> Self {
         Self {
             table: Arc::new(Published::new(table)),
-            origins: Arc::default(),
+            pipeline: Pipeline::default(),
             pages: Pages::default(),
             trusted_proxies: TrustedProxies::default(),
             throttle: None,
-            certificates: None,
-            https_redirect: None,
             alt_svc: None,
             metrics: Arc::new(Metrics::new(1, Features::default())),
             health: Arc::default(),

@@ -1,12 +1,12 @@
-//! Searches the host table with the worker's cache standing in for the database, and starts a
+//! Routes a request with the worker's cache standing in for the database, and starts a
 //! lookup if the cache cannot tell.
 
-use super::{Pending, handler::RequestHandler, pending::Waits};
+use super::{Pending, handler::RequestHandler, pending::Waits, pipeline::Route};
 use crate::{
     cache::coherence::FoundIn,
     link::Visit,
     metrics::Tier,
-    table::{Decision, DomainState, MatchSource, NeedsLookup},
+    table::{DomainState, MatchSource, NeedsLookup},
     visitor::RequestVisitor,
 };
 
@@ -26,22 +26,29 @@ impl<'a> RequestHandler<'a> {
         visit: &Visit,
         visitor: &RequestVisitor,
         pending: &mut Pending,
-    ) -> Result<(Decision<'a>, Tier), NoDecision> {
-        let with_tier = |decision: Decision<'a>, stored: Tier| match decision.matched {
-            MatchSource::File(..) => (decision, Tier::File),
-            MatchSource::Root | MatchSource::Path => (decision, Tier::None),
-            MatchSource::Link(..) | MatchSource::Nothing => (decision, stored),
+    ) -> Result<(Route<'a>, Tier), NoDecision> {
+        let (pipeline, table) = (&self.shared.pipeline, self.table);
+        let with_tier = |route: Route<'a>, stored: Tier| {
+            let tier = match &route {
+                Route::Builtin(_) => Tier::None,
+                Route::Entry(decision) | Route::Origin(decision, _) => match decision.matched {
+                    MatchSource::File(..) => Tier::File,
+                    MatchSource::Root | MatchSource::Path => Tier::None,
+                    MatchSource::Link(..) | MatchSource::Nothing => stored,
+                },
+            };
+            (route, tier)
         };
         let Some(stores) = self.stores.as_deref_mut() else {
-            let decision = self
-                .table
-                .find(visit, self.scratch, &mut ())
-                .map_err(|NeedsLookup| NoDecision::Unavailable)?;
-            return Ok(with_tier(decision, Tier::None));
+            let route = pipeline.route(table, visit, self.scratch, &mut ());
+            return Ok(with_tier(
+                route.map_err(|NeedsLookup| NoDecision::Unavailable)?,
+                Tier::None,
+            ));
         };
         let fills = pending.0.as_ref().and_then(|waits| Some(waits.lookup.as_ref()?.fills()));
         let mut lookups = stores.links.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now);
-        if let Ok(decision) = self.table.find(visit, self.scratch, &mut lookups) {
+        if let Ok(route) = pipeline.route(table, visit, self.scratch, &mut lookups) {
             if lookups.served_stale {
                 self.metrics.stale_answers.add(1);
             }
@@ -52,21 +59,19 @@ impl<'a> RequestHandler<'a> {
                 Some(FoundIn::Redis) => Tier::Redis,
                 Some(FoundIn::Postgres) => Tier::Postgres,
             };
-            return Ok(with_tier(decision, tier));
+            return Ok(with_tier(route, tier));
         }
         // The visitor's click is already spent, so they get the link as it was when they were
         // admitted.
         if lookups.failed
             && let Some(waits) = pending.0.as_ref().filter(|it| it.gate.results.is_granted())
         {
-            let decision = self.table.find(
-                visit,
-                self.scratch,
-                &mut stores.links.lookups(&waits.read_before_gate, self.now),
-            );
-            return decision
-                .map(|it| with_tier(it, Tier::Cache))
-                .map_err(|NeedsLookup| NoDecision::Unavailable);
+            let mut copies = stores.links.lookups(&waits.read_before_gate, self.now);
+            let route = pipeline.route(table, visit, self.scratch, &mut copies);
+            return Ok(with_tier(
+                route.map_err(|NeedsLookup| NoDecision::Unavailable)?,
+                Tier::Cache,
+            ));
         }
         if lookups.failed || matches!(self.table.database, DomainState::Unread) {
             return Err(NoDecision::Unavailable);
@@ -94,7 +99,7 @@ impl<'a> RequestHandler<'a> {
         let fills = waits.lookup.as_ref().map(|lookup| lookup.fills());
         let mut recording =
             stores.links.lookups(fills.as_ref().map_or(&[], |fills| fills), self.now).recording();
-        _ = self.table.find(visit, self.scratch, &mut recording);
+        _ = self.shared.pipeline.route(self.table, visit, self.scratch, &mut recording);
         waits.read_before_gate = recording.values;
     }
 }

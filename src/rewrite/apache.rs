@@ -10,18 +10,16 @@ use hashbrown::HashMap;
 use percent_encoding::NON_ALPHANUMERIC;
 
 use super::{
-    Block, Found, Header, Name, Piece, Place, Rule, Stop, Template,
+    Block, Found, Header, Place, Rule, Stop,
     machine::{Answered, Machine, Step},
-    text::{Encoding, Text},
 };
-use crate::link::{
-    Verdict, Visit, forward,
-    pattern::{NOT_IN_DECODED_PATH, Subject},
+use crate::{
+    link::template::{Encoding, Name, Piece, Template, Text},
+    link::{Verdict, Visit, forward, pattern::Subject},
 };
 
 /// Apache's default `LimitInternalRecursion`.
 const MAX_INTERNAL_REDIRECTS: usize = 10;
-const PATH: Encoding = Encoding { is_lower_case: true, ..Encoding::of(NOT_IN_DECODED_PATH) };
 const GROUP: Encoding =
     Encoding { is_lower_case: true, ..Encoding::of(&NON_ALPHANUMERIC.remove(b'_')) };
 /// Apache takes a target with any other scheme for a relative path.
@@ -404,11 +402,11 @@ impl<'r> Machine<'r, '_> {
         url.append_part(target, start..path_start).append_encoded(
             target,
             path_start..target.len(),
-            PATH,
+            Encoding::APACHE_PATH,
         );
         url.push_own(if query.is_empty() { "" } else { "?" });
         match has_new_query && !round.is_unescaped {
-            true => url.append_encoded(query, 0..query.len(), PATH),
+            true => url.append_encoded(query, 0..query.len(), Encoding::APACHE_PATH),
             false => url.append(query),
         };
         self.answer(round.status, url)
@@ -419,7 +417,7 @@ impl<'r> Machine<'r, '_> {
         self.place = Some(&directory.place);
         let mut url = self.memory.text();
         let (path, query) = (&self.memory.path, self.memory.query());
-        url.append_encoded(path, 0..path.len(), PATH)
+        url.append_encoded(path, 0..path.len(), Encoding::APACHE_PATH)
             .push_own(if query.is_empty() { "/" } else { "/?" })
             .append(query);
         self.answer(301, url)

@@ -3,9 +3,10 @@
 use std::{mem, sync::Arc};
 
 use super::{
-    Action, Check, Place, Rule, Stop, Template, Test,
+    Action, Check, Place, Rule, Stop, Test,
     index::{Index, MAX_UNINDEXED},
 };
+use crate::link::template::Template;
 
 /// A rule with more conditions than this in a row, such as a list of bots, has them indexed.
 const MAX_LISTED_TESTS: usize = 32;

@@ -8,10 +8,13 @@ use std::{cmp::Reverse, slice};
 
 use hashbrown::HashMap;
 
-use super::{Check, Piece, Rule, Template, Test};
-use crate::link::pattern::{
-    LiteralIndex, WorkBudget,
-    literals::{AnyOf, shortest_of},
+use super::{Check, Rule, Test};
+use crate::{
+    link::pattern::{
+        LiteralIndex, WorkBudget,
+        literals::{AnyOf, shortest_of},
+    },
+    link::template::{Piece, Template},
 };
 
 /// Trying this many tests in turn costs no more than using an index.
@@ -152,7 +155,7 @@ fn requirements<'a>(
         match &test.check {
             _ if test.is_negated || !is_indexed(&test.subject) => Vec::new(),
             Check::Matches(regex, _) => {
-                let required = regex.expression.required_literals();
+                let required = regex.required_literals();
                 required.iter().map(|it| need(false, it.clone())).collect()
             }
             Check::Equals { other, .. } => Vec::from_iter(

@@ -9,20 +9,16 @@ mod block;
 mod geo;
 mod index;
 mod machine;
+mod map_urls;
 mod names;
 pub mod nginx;
 mod program;
-mod regex;
-mod text;
 
 pub use block::Block;
 pub use geo::Networks;
 pub use machine::Memory;
 pub use names::Names;
-pub use program::{
-    AccessList, Action, Bank, Check, Header, Map, Name, Piece, Place, Rule, Stop, Template, Test,
-};
-pub use regex::{Inexact, Regex};
+pub use program::{AccessList, Action, Check, Header, Map, Place, Rule, Stop, Test};
 
 use self::machine::Machine;
 use crate::link::{Found, Visit};

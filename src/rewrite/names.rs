@@ -34,6 +34,10 @@ impl<T: Clone> Names<T> {
         self.wildcards.try_insert(wildcard.to_ascii_lowercase().into(), value).is_ok()
     }
 
+    pub(super) fn exact_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.exact.keys().map(Vec::as_slice)
+    }
+
     /// The name itself wins, then the longest wildcard at its start, and then at its end.
     pub(super) fn get(&self, name: &[u8]) -> Option<&T> {
         self.exact.get(name).or_else(|| {

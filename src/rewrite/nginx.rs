@@ -9,13 +9,16 @@ use hashbrown::HashMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode};
 
 use super::{
-    Action, Block, Found, Header, Memory, Names, Place, Regex, Request, Rule, Selection, Stop,
-    Template,
+    Action, Block, Found, Header, Memory, Names, Place, Request, Rule, Selection, Stop,
     machine::{Machine, Step},
     program::Maps,
-    text::{Encoding, Text},
 };
-use crate::link::{Scheme, Verdict, pattern::Subject};
+use crate::{
+    link::pattern::Expression,
+    link::template::Bank,
+    link::template::{Encoding, Template, Text},
+    link::{Scheme, Verdict, pattern::Subject},
+};
 
 /// nginx's own limit on how often a request starts again.
 const MAX_RESTARTS: usize = 10;
@@ -50,7 +53,7 @@ pub struct Servers {
 #[derive(Debug, Default)]
 pub struct Listener {
     pub names: Names<Arc<Server>>,
-    pub expressions: Vec<(Arc<Regex>, Arc<Server>)>,
+    pub expressions: Vec<(Arc<Expression>, Arc<Server>)>,
     pub default: Option<Arc<Server>>,
 }
 
@@ -136,7 +139,7 @@ pub struct Rewrite {
 }
 
 /// A server, with the expression that selected it.
-pub(super) type Selected<'r> = (&'r Server, Option<&'r Regex>);
+pub(super) type Selected<'r> = (&'r Server, Option<&'r Expression>);
 
 impl Servers {
     pub(super) fn select(&self, request: Request, memory: &mut Memory) -> Option<Selected<'_>> {
@@ -145,7 +148,7 @@ impl Servers {
             let (regex, server) = listener
                 .expressions
                 .iter()
-                .find(|it| it.0.find(request.host, &mut memory.expressions).is_some())?;
+                .find(|it| it.0.search(request.host, &mut memory.expressions).is_some())?;
             Some((&**server, Some(&**regex)))
         });
         match request.selection {
@@ -166,7 +169,7 @@ impl<'r> Machine<'r, '_> {
         if let Some(regex) = by_expression {
             let mut host = self.memory.text();
             host.push_own(self.host);
-            self.matches(regex, super::Bank::Rule, false, &mut host);
+            self.matches(regex, Bank::Rule, false, &mut host);
             self.memory.recycle(host);
         }
         let mut current = &server.top;
@@ -227,7 +230,8 @@ impl<'r> Machine<'r, '_> {
                     continue;
                 }
             }
-            location.access.iter().try_for_each(|rule| self.apply(rule).map(drop))?;
+            let access = location.access.iter().try_for_each(|rule| self.apply(rule).map(drop));
+            access.inspect_err(|answered| self.note_refusal(answered.0))?;
             content = location.content.as_ref();
             if content.is_none() {
                 return Ok(());

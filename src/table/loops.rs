@@ -43,7 +43,7 @@ impl HostTable {
             if !host::is_same(authority, visit.authority) {
                 host.clear();
                 host::write(authority, host);
-                if self.site(host).domain.is_none_or(|domain| domain.host.is_none()) {
+                if !self.has_domain(host) {
                     break;
                 }
             } else if visit.has_path_and_query(local.as_bytes()) {

@@ -355,6 +355,11 @@ impl HostTable {
         self.site(host.as_bytes()).domain
     }
 
+    /// Whether a served domain other than the default one has this host.
+    pub fn has_domain(&self, host: &[u8]) -> bool {
+        self.site(host).domain.is_some_and(|it| it.host.is_some())
+    }
+
     /// Returns `name` in its stored spelling if a proxy may get a certificate for it: a verified
     /// domain other than the default serves it, or a file names it, with or without its `www.`.
     pub fn own_host(&self, name: &str) -> Option<link::Host> {
@@ -368,8 +373,7 @@ impl HostTable {
             };
             self.files.iter().any(|file| file.names_host(name))
         };
-        (site.domain.is_some_and(|it| it.host.is_some()) || site.scopes.iter().any(is_in_files))
-            .then_some(host)
+        (self.has_domain(name) || site.scopes.iter().any(is_in_files)).then_some(host)
     }
 
     pub fn verified_domains(&self) -> impl Iterator<Item = &str> {

@@ -98,7 +98,8 @@ pub fn run(
 ) -> std::io::Result<()> {
     let WorkerConfig { index, listeners, quic, settings, stores, recorder, logger } = config;
     let (channels, inboxes) = stores.unzip();
-    let stores = channels.map(|channels| Stores::new(channels, &shared.origins)).transpose()?;
+    let stores =
+        channels.map(|channels| Stores::new(channels, &shared.pipeline.origins)).transpose()?;
     let mut resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
     resolver.logger = logger;
     let (quic, quic_receivers) =

@@ -89,14 +89,8 @@ pub(super) async fn set(query: Parameters<LinkQuery>, write: Write) -> ApiResult
     write
         .run((Changed::ManyLinks, StatusCode::OK), arguments, |transaction, (filter, changes)| {
             Box::pin(async {
-                let (changed, warnings) = bulk::set_all(
-                    transaction,
-                    filter,
-                    changes.clone(),
-                    link_fields::resets(changes),
-                )
-                .await?;
-                Ok(json!({ "changed": changed, "warnings": warnings }))
+                let edited = bulk::edit_all(transaction, filter, |_| Ok(changes.clone())).await?;
+                Ok(json!({ "changed": edited.changed, "warnings": link_fields::in_words(&edited.warnings) }))
             })
         })
         .await

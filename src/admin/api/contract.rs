@@ -4,14 +4,13 @@
 //! Link files may spell a field in many ways, but the API is strict: a program needs no alternative
 //! spellings, and is better off being told of a mistake.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::{slice, sync::LazyLock};
 
 use axum::{
     body::HttpBody,
     extract::{MatchedPath, Request},
     http::{Method, StatusCode},
 };
-use jsonschema::Validator;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -37,29 +36,24 @@ pub(super) static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     document
 });
 
-/// One validator for each property of each request body, so that an error can name the field
-/// without quoting its value. The links of a bulk call are checked one by one.
-static VALIDATORS: LazyLock<HashMap<(&str, &str), Validator>> = LazyLock::new(|| {
-    // Sizes are left to `manage`, since a link that is stored over a limit may be sent back as it is.
-    let compile = |schema: &Value| {
-        let mut schema = schema.clone();
-        let unlimited = |it: &mut Value| {
-            it.as_object_mut().map(|it| it.retain(|name, _| !name.starts_with("max")))
-        };
-        unlimited(&mut schema);
-        schema.get_mut("items").map(unlimited);
-        jsonschema::validator_for(&schema).expect("it is a constant")
+/// Whether a value has one of the schema's types, and is among its choices if it lists any. Sizes are left
+/// to `manage`, since a link that is stored over a limit may be sent back as it is.
+fn has_form_of(schema: &Value, value: &Value) -> bool {
+    let kind = match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.as_f64().is_some_and(|it| it.fract() == 0.0) => "integer",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
     };
-    let validators =
-        ["LinkFields", "NewDomain", "DomainSettings", "NewKey"].into_iter().flat_map(|body| {
-            properties(body)
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(move |(name, schema)| ((body, name.as_str()), compile(schema)))
-        });
-    validators.collect()
-});
+    let types = schema["type"].as_array().map_or(slice::from_ref(&schema["type"]), Vec::as_slice);
+    let is_choice = |it: &Value| it == value || it.is_number() && it.as_f64() == value.as_f64();
+    types.iter().any(|it| it == kind)
+        && schema["enum"].as_array().is_none_or(|choices| choices.iter().any(is_choice))
+        && value.as_array().into_iter().flatten().all(|item| has_form_of(&schema["items"], item))
+}
 
 fn properties(body: &str) -> &'static Value {
     &DOCUMENT["components"]["schemas"][body]["properties"]
@@ -137,7 +131,7 @@ pub(super) fn checked(fields: Fields, schema: &str) -> ApiResult<Fields> {
     for (name, value) in &fields {
         let unknown = || ApiError::malformed(format!("{name:?} is not a field here"));
         let property = properties.get(name).ok_or_else(unknown)?;
-        if VALIDATORS.get(&(schema, name.as_str())).is_some_and(|it| !it.is_valid(value)) {
+        if !has_form_of(property, value) {
             let expected = property.get("enum").unwrap_or(&property["type"]);
             return Err(ApiError::malformed(format!("{name} takes {expected}")));
         }

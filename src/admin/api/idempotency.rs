@@ -57,9 +57,11 @@ impl Idempotency {
         let reused = || Invalid("this Idempotency-Key was used for another request".into()).into();
         match answers::claim(transaction, &self.id).await? {
             Claim::First => Ok(None),
-            Claim::Answered(sealed) => self.seal.open(&self.request, sealed).map(Some).ok_or_else(reused),
-            Claim::Erased => Err(manage::Error::Conflict(
-                "a call with this Idempotency-Key was carried out, and what it made has been erased".into(),
+            Claim::Answered(sealed) => {
+                self.seal.open(&self.request, sealed).map(Some).ok_or_else(reused)
+            }
+            Claim::Erased => Err(manage::Error::conflict(
+                "a call with this Idempotency-Key was carried out, and what it made has been erased",
             )),
         }
     }

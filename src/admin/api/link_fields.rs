@@ -10,9 +10,12 @@ use crate::{
     database::Caller,
     link::{
         Invalid, PasswordHash,
-        fields::{Field, FieldSet},
+        fields::{Field, Interface, Patch, Remark},
     },
-    manage::links::{Fields, LinkView, list::COUNT_NAMES},
+    manage::{
+        self,
+        links::{Fields, LinkView, list::COUNT_NAMES},
+    },
 };
 
 const WARNINGS: &str = "warnings";
@@ -21,23 +24,26 @@ const MAX_PASSWORDS: usize = 100;
 /// Passwords are hashed one at a time, since each takes 64 MiB.
 static HASHING: LazyLock<Turns> = LazyLock::new(|| Turns::new(1, 1));
 
-pub(super) fn shown(LinkView { row, warnings }: LinkView) -> Fields {
+pub(super) fn shown(LinkView { row, warnings, .. }: LinkView) -> Fields {
     let mut link = row.to_public_object();
-    link.extend((!warnings.is_empty()).then(|| (WARNINGS.into(), warnings.into())));
+    link.extend((!warnings.is_empty()).then(|| (WARNINGS.into(), in_words(&warnings))));
     link
+}
+
+pub(super) fn in_words(warnings: &[Remark]) -> Value {
+    warnings.iter().map(|it| it.words(Interface::Api)).collect()
 }
 
 /// A body that only sets counters to zero asks to reset them. Any other may be a link that was read
 /// before the latest visits, and is being sent back.
-pub(super) fn resets(body: &Fields) -> FieldSet {
-    let zeroed = Vec::from_iter(
-        Field::counters().filter(|it| body.get(it.name()).is_some_and(|it| it == 0)),
-    );
-    if zeroed.len() == body.len() { zeroed.into_iter().collect() } else { FieldSet::default() }
-}
-
-pub(super) async fn of_body(write: &Write) -> ApiResult<Fields> {
-    prepare(&write.call.caller, write.fields("LinkFields")?).await
+pub(super) async fn of_body(write: &Write) -> ApiResult<Patch> {
+    let body = prepare(&write.call.caller, write.fields("LinkFields")?).await?;
+    let mut patch = Patch::from_object(&body).map_err(manage::Error::from)?;
+    if body.iter().all(|(name, value)| value == 0 && Field::counters().any(|it| it.name() == name))
+    {
+        patch.resets = patch.named;
+    }
+    Ok(patch)
 }
 
 /// Removes what only answers have, and replaces `password` with its hash.

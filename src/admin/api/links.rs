@@ -17,7 +17,7 @@ use super::{
 use crate::{
     admin::call::{Call, Changed},
     database::{LinkPage, postgres::Timeouts},
-    link::{Host, Invalid, Source},
+    link::{Host, Invalid, Source, fields::Field},
     manage::links::{
         self, Fields, LinkFilter,
         history::{Event, History},
@@ -71,7 +71,7 @@ pub(super) async fn list(
 
 pub(super) async fn add(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
     let (host, fields) = (query?.host()?, link_fields::of_body(&write).await?);
-    if host.is_some() && fields.contains_key("source") {
+    if host.is_some() && fields.named.contains(Field::Source) {
         return Err(Invalid(
             "host is for a random alias; write a source as https://host/path".into(),
         )
@@ -101,9 +101,7 @@ pub(super) async fn set(
     let arguments = (query?.locate(source)?, link_fields::of_body(&write).await?);
     write
         .run((Changed::Link, StatusCode::OK), arguments, |transaction, (source, changes)| {
-            Box::pin(async {
-                links::set(transaction, source, changes.clone(), link_fields::resets(changes)).await
-            })
+            Box::pin(links::edit(transaction, source, |_| Ok(changes.clone())))
         })
         .await
 }

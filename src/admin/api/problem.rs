@@ -9,7 +9,11 @@ use axum::{
 };
 use serde_json::json;
 
-use crate::{database::native::usable::Unusable, link::Invalid, manage};
+use crate::{
+    database::native::usable::Unusable,
+    link::{Invalid, fields::Interface},
+    manage,
+};
 
 #[derive(Debug, Clone)]
 pub struct ApiError(pub StatusCode, pub String);
@@ -56,7 +60,7 @@ impl From<manage::Error> for ApiError {
                 };
             }
         };
-        Self(status, error.to_string())
+        Self(status, error.words(Interface::Api))
     }
 }
 

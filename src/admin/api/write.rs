@@ -18,7 +18,7 @@ use crate::{
         Replica,
         call::{Call, Changed},
     },
-    database::Transaction,
+    manage::Editor,
     manage::{self, links::Fields},
 };
 
@@ -70,8 +70,7 @@ impl Write {
         &self,
         (changed, status): (Changed, StatusCode),
         arguments: A,
-        work: impl for<'a> Fn(&'a Transaction<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>>
-        + Sync,
+        work: impl for<'a> Fn(&'a Editor<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>> + Sync,
     ) -> ApiResult<Response> {
         let all = (arguments, &work, &self.idempotency);
         let written =

@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 
 use super::{
     form::{Errors, Form},
-    page::{Outcome, done, page, url},
+    page::{Failure, Outcome, done, page, url},
     viewer::Viewer,
 };
 use crate::{
     admin::call::Changed,
     database::postgres::Timeouts,
+    link::fields::{Cause, Interface},
     link::{HeaderSet, Host, Invalid, Scheme, Target},
     manage::domains::{self, DomainSettings, Removal, Takeover},
 };
@@ -65,9 +66,9 @@ pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
                 }
                 Ok(None) => {
                     unconfirmed = Some(host.as_str().to_owned());
-                    Takeover::consequence(&host)
+                    Cause::Takeover(host.as_str().into()).words(Interface::Console)
                 }
-                Err(why) => why.to_string(),
+                Err(why) => Failure::from(why).message,
             }
         }
         Err(Invalid(why)) => why,
@@ -124,7 +125,7 @@ pub(super) async fn save(viewer: Viewer, form: Form) -> Outcome {
         Box::pin(domains::set(transaction, host, settings.clone()))
     });
     let Err(why) = saved.await? else { return done(&url_of(&host), "Saved.", []) };
-    let errors = Errors::of(why, &SETTINGS);
+    let errors = Errors::of(why, &[]);
     show_one(&viewer, &host, json!({ "errors": errors, "form": form.values() })).await
 }
 

@@ -8,7 +8,10 @@ use serde_json::{Map, Value};
 
 use super::page::Failure;
 use crate::{
-    link::{Host, Invalid, Source},
+    link::{
+        Host, Invalid, Source,
+        fields::{Cause, Field, Interface},
+    },
     manage,
 };
 
@@ -80,30 +83,30 @@ impl Errors {
         self.0.is_empty()
     }
 
-    /// A reason about a field starts with its name, as in `target is not a URL` and `the target is
-    /// missing`. An error that is not the user's mistake is kept too, so that they keep their input.
-    pub fn of(error: manage::Error, fields: &[&str]) -> Self {
-        let manage::Error::Invalid(reasons) = error else {
-            return Self::at("form", Failure::from(error).message);
+    /// `places` are the fields that have room for a reason. An error that is not the user's mistake is
+    /// kept too, so that they keep their input.
+    pub fn of(error: manage::Error, places: &[Field]) -> Self {
+        let remarks = match error {
+            manage::Error::Invalid(all) => all,
+            manage::Error::Conflict(why) => vec![why],
+            other => return Self::at("form", Failure::from(other).message),
         };
         let mut errors = Self::default();
-        for Invalid(why) in reasons {
-            let (first, rest) = why.trim_start_matches("the ").split_once(' ').unwrap_or_default();
-            let (field, why) = match (fields.contains(&first), rest.strip_prefix('#')) {
-                (false, _) => ("form".into(), why.clone()),
-                // One of a list, such as `rules #2 cannot be read: …`.
-                (true, Some(rest)) => {
-                    let (number, rest) = rest.split_once(' ').unwrap_or_default();
-                    (format!("{first}{number}"), rest.trim_start_matches("cannot be read: ").into())
+        for remark in remarks {
+            let field = remark.field.filter(|it| places.contains(it));
+            let place = field.map_or("form".into(), |field| {
+                field.name().to_owned() + &remark.item.map(|it| it.to_string()).unwrap_or_default()
+            });
+            let words = remark.cause.words(Interface::Console);
+            errors.0.entry(place).or_default().push(match remark.cause {
+                _ if field.is_none() => remark.words(Interface::Console),
+                Cause::Exists(_) => "Another link has this address".into(),
+                // Words that quote the value have their subject.
+                cause if cause.needs_subject() && !words.starts_with('"') => {
+                    format!("This {words}")
                 }
-                (true, None) if rest.starts_with(char::is_alphabetic) => (
-                    first.into(),
-                    rest.strip_prefix("cannot be read: ")
-                        .map_or(format!("This {rest}"), String::from),
-                ),
-                (true, None) => (first.into(), rest.into()),
-            };
-            errors.0.entry(field).or_default().push(why);
+                _ => words,
+            });
         }
         errors
     }

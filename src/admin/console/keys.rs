@@ -83,7 +83,9 @@ pub(super) async fn revoke(viewer: Viewer, form: Form) -> Outcome {
         (1, _) => " So is one key that was made with it.".into(),
         (count, _) => format!(" So are {count} keys that were made with it."),
     };
-    let names =
-        also_revoked.iter().take(NAMES_IN_NOTICE).map(|it| format!("Also revoked: {}", it.name));
+    let names = also_revoked
+        .iter()
+        .take(NAMES_IN_NOTICE)
+        .map(|it| format!("Also revoked: {}", it.name).into());
     done("/keys", format!("The key {} is revoked.{others}", key.name), names)
 }

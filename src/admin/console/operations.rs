@@ -11,12 +11,13 @@ use super::{
     viewer::Viewer,
 };
 use crate::{
-    admin::Admin,
+    admin::{Admin, pool::PooledStore},
     certificates,
-    database::postgres::Timeouts,
-    files::{check::Checker, gather, input, reload::FileKind},
+    check::Checker,
+    files::{gather, input, reload::FileKind},
+    http::{Pages, TrustedProxies},
     link::Moment,
-    resolve::explain::{self, Explanation, Question},
+    resolve::dry_run::{DryRun, Explanation, Question, Reader},
     table::{DomainState, HostTable},
 };
 
@@ -57,21 +58,26 @@ async fn explanation(admin: &Admin, form: &Form) -> anyhow::Result<Explanation> 
     let headers = Vec::from_iter(
         form.get("headers").lines().map(str::trim).filter(|it| !it.is_empty()).map(String::from),
     );
-    let (scheme, request) = explain::request_for(form.get("url").trim(), &headers, "localhost")?;
-    let client = form.filled("client").map_or(Ok(Ipv4Addr::LOCALHOST.into()), str::parse)?;
-    let question = Question { request: request.as_bytes(), scheme, client, at: Moment::now() };
-    // Links in files can be explained while the database is down.
-    let mut store = match &admin.replica {
-        Some(replica) => replica.pool.get_for_hopd().await.ok(),
-        None => None,
+    let question = Question {
+        url: form.get("url").trim(),
+        headers: &headers,
+        own_host: "localhost",
+        client: form.filled("client").map_or(Ok(Ipv4Addr::LOCALHOST.into()), str::parse)?,
+        proxies: &TrustedProxies::default(),
+        pages: &Pages::default(),
+        paths: &Vec::from_iter(admin.files.iter().map(|it| it.path.clone())),
     };
-    let transaction = match &mut store {
-        Some(store) => Some(store.begin(Timeouts::READ).await?),
-        None => None,
-    };
-    let paths = Vec::from_iter(admin.files.iter().map(|it| it.path.clone()));
-    explain::explain(&admin.table.load(), &admin.origins, &paths, transaction.as_ref(), question)
-        .await
+    let store = connect(admin).await;
+    dry_run(admin).explain(store.as_deref().map(Reader::from), question).await
+}
+
+fn dry_run(admin: &Admin) -> DryRun {
+    DryRun::new(HostTable::clone(&admin.table.load()), admin.pipeline.clone(), Moment::now())
+}
+
+/// The files can be asked while the database is down.
+async fn connect(admin: &Admin) -> Option<PooledStore> {
+    admin.replica.as_ref()?.pool.get_for_hopd().await.ok()
 }
 
 /// Checks the files as they are on disk, so it also shows why an edit was refused.
@@ -83,24 +89,26 @@ pub(super) async fn check(viewer: Viewer) -> Outcome {
             let FileKind::Links(options, _) = file.kind else { return None };
             Some((file.path.clone(), options, gather(&file.path, options, input::open_regular)))
         });
-        let served = admin.table.load();
-        let empty = HostTable {
-            files: Vec::new(),
-            database: DomainState::default(),
-            ..HostTable::clone(&served)
-        };
-        let mut checker = Checker::new(files.collect(), empty, false, Moment::now());
-        served.geo.iter().for_each(|geo| checker.check_geo_rules(geo));
-        let mut findings = checker.findings();
+        let (mut run, store) = (dry_run(&admin), Handle::current().block_on(connect(&admin)));
+        if store.is_none() {
+            run.table.database = DomainState::None;
+        }
+        let geo = run.table.geo.clone();
+        let mut checker =
+            Checker::new(files.collect(), run, store.as_deref().map(Reader::from), false);
+        if let Some(geo) = geo {
+            checker.check_geo_rules(&geo);
+        }
+        let mut findings = checker.findings()?;
         findings.sort_by_key(|it| it.kind);
         let errors = findings.iter().filter(|it| it.is_error()).count();
-        json!({
+        anyhow::Ok(json!({
             "paths": Vec::from_iter(checker.paths.iter().map(|it| it.display().to_string())),
             "entries": checker.entries(),
             "error_count": errors,
             "warning_count": findings.len() - errors,
             "findings": findings[..findings.len().min(FINDINGS_SHOWN)],
-        })
+        }))
     });
-    page("check.html", checked.await.map_err(anyhow::Error::from)?)
+    page("check.html", checked.await.map_err(anyhow::Error::from)??)
 }

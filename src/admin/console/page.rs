@@ -1,5 +1,7 @@
 //! What a handler answers with.
 
+use std::fmt::Display;
+
 use axum::{
     Extension,
     http::{StatusCode, header},
@@ -8,8 +10,18 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::admin::api::ApiError;
-use crate::files::dialects::spreadsheet::BYTE_ORDER_MARK;
+use tracing::warn;
+
+use crate::{
+    admin::api::ApiError,
+    database::native::usable::Unusable,
+    files::dialects::spreadsheet::BYTE_ORDER_MARK,
+    link::{
+        Invalid,
+        fields::{Interface, Remark},
+    },
+    manage,
+};
 
 pub(super) type Outcome<T = Response> = Result<T, Failure>;
 
@@ -40,13 +52,17 @@ pub(super) struct Notice {
     pub warnings: Vec<String>,
 }
 
+pub(super) fn in_words(warnings: impl IntoIterator<Item = Remark>) -> Vec<String> {
+    warnings.into_iter().map(|it| it.words(Interface::Console)).collect()
+}
+
 /// Sends the browser on, so that reloading the page does not post the form again.
 pub(super) fn done(
     url: &str,
     text: impl Into<String>,
-    warnings: impl IntoIterator<Item = String>,
+    warnings: impl IntoIterator<Item = Remark>,
 ) -> Outcome {
-    let notice = Notice { text: text.into(), warnings: warnings.into_iter().collect() };
+    let notice = Notice { text: text.into(), warnings: in_words(warnings) };
     Ok((Extension(notice), Redirect::to(url)).into_response())
 }
 
@@ -77,10 +93,50 @@ impl Failure {
     }
 }
 
-impl<E: Into<ApiError>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        let ApiError(status, message) = error.into();
+impl From<ApiError> for Failure {
+    fn from(ApiError(status, message): ApiError) -> Self {
         Self { status, message }
+    }
+}
+
+/// PostgreSQL's own words are for the log.
+fn database_failure(status: StatusCode, error: &dyn Display) -> Failure {
+    warn!("the console's call failed in the database: {error:#}");
+    let why = if status.is_client_error() {
+        "the database cannot store one of these values"
+    } else {
+        "the database is out of reach, or could not do this; try again in a moment"
+    };
+    Failure::new(status, why)
+}
+
+impl From<manage::Error> for Failure {
+    fn from(error: manage::Error) -> Self {
+        let (message, is_raw) =
+            (error.words(Interface::Console), matches!(error, manage::Error::Database(_)));
+        let ApiError(status, detail) = error.into();
+        if is_raw { database_failure(status, &detail) } else { Self { status, message } }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        if error.is::<tokio_postgres::Error>() && Unusable::of(error.as_ref()).is_none() {
+            return database_failure(StatusCode::SERVICE_UNAVAILABLE, &error);
+        }
+        ApiError::from(error).into()
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        manage::Error::from(error).into()
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(why: Invalid) -> Self {
+        manage::Error::from(why).into()
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
     page::{Failure, Outcome},
 };
 use crate::{
+    admin::api::ApiError,
     admin::{Admin, api, call::Call},
     database::Caller,
     manage::links::qr,
@@ -76,7 +77,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Viewer {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Outcome<Self> {
-        Ok(Extension::from_request_parts(parts, state).await?.0)
+        Ok(Extension::from_request_parts(parts, state).await.map_err(ApiError::from)?.0)
     }
 }
 

@@ -24,18 +24,33 @@ const ROW: &str = "to_jsonb(l) || jsonb_build_object('host', nullif(d.hostname, 
 const JOINS: &str =
     "JOIN domains d ON d.id = l.domain_id LEFT JOIN link_click_budget ON link_id = l.id";
 
-/// The condition on a link `l` for a [`LinkPage`]'s domains and tag.
-fn page_filter() -> String {
-    let has_tag = "$4 IS NULL OR tags <> '{}' AND hopd_tag_keys(tags) @> hopd_tag_keys(ARRAY[$4])";
-    format!("{} AND ({has_tag})", LinkPage::ON_DOMAINS)
-}
+/// Conditions on a link `l`, in terms of a [`LinkPage`]'s parameters.
+const HAS_TAG: &str =
+    "($4 IS NULL OR tags <> '{}' AND hopd_tag_keys(tags) @> hopd_tag_keys(ARRAY[$4]))";
+const IS_AFTER: &str = "(domain_id, lookup_key) > ($1, $2)";
+const ON_DOMAINS: &str = LinkPage::ON_DOMAINS;
 
 /// The condition on a link `l`, the order and the limit of a [`LinkPage`], apart from its search.
 pub(super) fn page_clauses() -> String {
-    format!(
-        "(domain_id, lookup_key) > ($1, $2) AND {} ORDER BY domain_id, lookup_key LIMIT $5",
-        page_filter()
-    )
+    format!("{IS_AFTER} AND {ON_DOMAINS} AND {HAS_TAG} ORDER BY domain_id, lookup_key LIMIT $5")
+}
+
+/// Like [`page_clauses`], and leaves PostgreSQL one plan. It cannot tell where a tag's links are, and may
+/// test a million links to find them, or sort a million for each page.
+async fn clauses_for_tag(client: &Client, page: &LinkPage) -> Result<String, Error> {
+    let fills_page_soon = format!(
+        "SELECT to_json(count(*) = $5) FROM (SELECT FROM (SELECT tags FROM links l
+         WHERE {IS_AFTER} AND {ON_DOMAINS} ORDER BY domain_id, lookup_key LIMIT $5 * 10) next
+         WHERE {HAS_TAG} LIMIT $5) tagged"
+    );
+    // `IS TRUE` hides the index of tags, and the cast that of paths.
+    let rest = if query_json::<bool>(client, &fills_page_soon, &page.parameters()).await? == [true]
+    {
+        "IS TRUE ORDER BY domain_id, lookup_key"
+    } else {
+        "ORDER BY domain_id::text COLLATE \"C\", lookup_key"
+    };
+    Ok(format!("{IS_AFTER} AND {ON_DOMAINS} AND {HAS_TAG} {rest} LIMIT $5"))
 }
 
 /// Reads the first batch of whole rows from `links`, a subquery with the table's columns.
@@ -63,10 +78,18 @@ pub async fn lock(transaction: &Client, id: Uuid) -> Result<(), Error> {
     transaction.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
 }
 
+/// Makes others who call this for the domain wait until the transaction ends.
+pub async fn take_turn(transaction: &Client, domain: Uuid) -> Result<(), Error> {
+    let sql = "SELECT pg_advisory_xact_lock(uuid_hash_extended($1, 0))";
+    transaction.execute_typed(sql, &[(&domain, Type::UUID)]).await.map(drop)
+}
+
 /// With `locks`, the rows are locked until the transaction ends.
 pub async fn page(client: &Client, page: &LinkPage, locks: bool) -> Result<Batch<LinkRow>, Error> {
     let lock = if locks { "FOR NO KEY UPDATE" } else { "" };
-    let links = format!("(SELECT * FROM links l WHERE {} {lock})", page_clauses());
+    let clauses =
+        if page.tag.is_some() { clauses_for_tag(client, page).await? } else { page_clauses() };
+    let links = format!("(SELECT * FROM links l WHERE {clauses} {lock})");
     read(client, &links, &page.parameters()).await
 }
 
@@ -176,6 +199,9 @@ pub async fn delete(client: &Client, id: Uuid) -> Result<(), Error> {
 /// Deletes all the links of the page's domains that have its tag, and returns their number.
 pub async fn delete_all(client: &Client, page: &LinkPage) -> Result<u64, Error> {
     client
-        .execute_typed(&format!("DELETE FROM links l WHERE {}", page_filter()), &page.parameters())
+        .execute_typed(
+            &format!("DELETE FROM links l WHERE {ON_DOMAINS} AND {HAS_TAG}"),
+            &page.parameters(),
+        )
         .await
 }

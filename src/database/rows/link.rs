@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::{batch, columns::Columns};
 use crate::link::{
-    DomainRecord, Invalid, Matching, Moment, Record,
-    fields::{Field, HIDDEN_PASSWORD, Role},
+    DomainRecord, Matching, Moment, Record,
+    fields::{Field, HIDDEN_PASSWORD, Patch, Remark, Role},
     routing::Choice,
     text,
 };
@@ -82,7 +82,7 @@ impl LinkRow {
     }
 
     /// Checks the limits of the fields that differ from those of the link that it replaces.
-    pub fn check_limits(&self, old: Option<&Self>) -> Result<(), Vec<Invalid>> {
+    pub fn check_limits(&self, old: Option<&Self>) -> Result<(), Vec<Remark>> {
         let alias = Value::from(&*self.alias);
         let is_new = |&(field, value): &(Field, &Value)| match (old, field) {
             (None, _) => true,
@@ -92,10 +92,23 @@ impl LinkRow {
         let written =
             [(Field::Source, &alias)].into_iter().chain(self.columns.iter()).filter(is_new);
         let excesses = Vec::from_iter(written.filter_map(|(field, value)| {
-            let why = field.limit().check(value).err()?;
-            Some(Invalid(format!("{} {why}", field.name())))
+            Some(Remark::at(field, field.limit().check(value).err()?))
         }));
         if excesses.is_empty() { Ok(()) } else { Err(excesses) }
+    }
+
+    /// Sets in `patch` those of the link's fields that are `wanted`, apart from its counters. Values that
+    /// were written by SQL may be invalid.
+    pub fn copy_to(
+        &self,
+        patch: &mut Patch,
+        wanted: impl Fn(Field) -> bool,
+    ) -> Result<(), Vec<Remark>> {
+        let source = Value::from(self.source());
+        let stored =
+            Field::all().filter(|it| it.column().is_some()).map(|it| (it, self.columns.get(it)));
+        patch
+            .set_all([(Field::Source, &source)].into_iter().chain(stored).filter(|it| wanted(it.0)))
     }
 
     /// About how much memory it takes, to make batches of.

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::LinkRow;
 use crate::link::{
     Invalid, PasswordHash, Record, Snapshot, Status, StoredLink,
-    fields::{Field, Role},
+    fields::{Field, Remark, Role},
     routing::{MAX_RULES, Rule},
 };
 
@@ -27,8 +27,8 @@ impl LinkRow {
     }
 
     /// Builds a record from only the fields that affect the answer.
-    fn to_record(&self, key: &str) -> Result<Record, Invalid> {
-        let skipped = |what: &str, why: Invalid| warn!(link = ?key, "{what} is skipped: {why}");
+    fn to_record(&self, key: &str) -> Result<Record, Remark> {
+        let skipped = |what: &str, why: Remark| warn!(link = ?key, "{what} is skipped: {why}");
         let (mut record, mut rules) = (Record::default(), Vec::new());
         for (field, value) in self.columns.iter() {
             match field {
@@ -55,13 +55,13 @@ impl LinkRow {
             && record.target.is_none()
             && !record.snapshot().program.serves_everyone()
         {
-            return Err(Invalid("its status and its target disagree".into()));
+            return Err("its status and its target disagree".into());
         }
         Ok(record)
     }
 }
 
-fn read(field: Field, value: &Value, record: &mut Record) -> Result<(), Invalid> {
+fn read(field: Field, value: &Value, record: &mut Record) -> Result<(), Remark> {
     match value {
         // Only a URL is unset by a blank. A blank state must not count as the default, "active".
         Value::String(text)
@@ -69,14 +69,14 @@ fn read(field: Field, value: &Value, record: &mut Record) -> Result<(), Invalid>
         {
             Ok(())
         }
-        Value::String(text) => field.member().parse(record, text),
+        Value::String(text) => Ok(field.member().parse(record, text)?),
         Value::Array(_) | Value::Object(_) => field.member().read_nested(record, value),
-        other => field.member().parse(record, &other.to_string()),
+        other => Ok(field.member().parse(record, &other.to_string())?),
     }
 }
 
 /// Each rule that can be read, with its position among all of them.
-fn readable_rules(value: &Value, skipped: impl Fn(&str, Invalid)) -> Vec<(usize, Rule)> {
+fn readable_rules(value: &Value, skipped: impl Fn(&str, Remark)) -> Vec<(usize, Rule)> {
     let written = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     let read = |(position, rule)| {
         let rule = if position < MAX_RULES {
@@ -84,7 +84,10 @@ fn readable_rules(value: &Value, skipped: impl Fn(&str, Invalid)) -> Vec<(usize,
         } else {
             Err(Invalid("is one too many".into()))
         };
-        Some((position, rule.map_err(|why| skipped(&format!("rule #{}", position + 1), why)).ok()?))
+        Some((
+            position,
+            rule.map_err(|why| skipped(&format!("rule #{}", position + 1), why.into())).ok()?,
+        ))
     };
     written.iter().enumerate().take(MAX_RULES + 1).filter_map(read).collect()
 }

@@ -8,10 +8,11 @@ use percent_encoding::utf8_percent_encode;
 use super::{Sink, rows::Rows};
 use crate::{
     files::{ENCODED_IN_REQUESTS, Entry},
+    link::template::{Piece, Template},
     link::{
         Host, Invalid, RedirectStatus, Scheme, Status,
         fields::boolean,
-        pattern::{Escaping, Matcher, Pattern, PatternHost, Placeholder, Template},
+        pattern::{Matcher, Pattern, PatternHost},
     },
 };
 
@@ -87,7 +88,7 @@ fn pattern(cells: &[&str], default_status: Option<Status>) -> Result<Pattern, In
         Matcher::Whole { text, ignores_case: false }
     };
     let target = match covers_subpaths && keeps_suffix {
-        true => Template::ending_in(target, Placeholder::Below(0), Escaping::Least)?,
+        true => Template::ending_in(target, Piece::Below(0))?,
         false => Template::with_names(target, &[])?,
     };
     let site = Some(PatternHost { scheme, host: Host::parse(host)?, includes_subdomains });

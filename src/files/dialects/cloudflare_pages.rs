@@ -7,9 +7,10 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use super::{Lines, Sink, hosting::redirect_status, names::leading_name, netlify};
 use crate::{
     files::Entry,
+    link::template::Template,
     link::{
         Invalid, Status,
-        pattern::{Expression, Matcher, Pattern, Template},
+        pattern::{Expression, Matcher, Pattern},
     },
 };
 

@@ -3,14 +3,14 @@
 use std::ops::ControlFlow;
 
 use super::{Format, Lines, Sink, rows::Rows, spreadsheet};
-use crate::link::{
-    Invalid, Status, Target,
-    fields::{Draft, Field, HIDDEN_PASSWORD, names},
-    text,
+use crate::{
+    link::fields::Cause,
+    link::{
+        Invalid, Status, Target,
+        fields::{Draft, Field, HIDDEN_PASSWORD, names},
+        text,
+    },
 };
-
-pub const NO_HEADER: &str = "no header found: name the columns source and target in the first row, \
-                         or start with a link and give just these two columns and perhaps a status";
 
 #[derive(Clone, PartialEq)]
 enum Column {
@@ -47,16 +47,11 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         )
     } else {
         let first = Lines::non_blank(text).find(|(_, line)| !line.starts_with('#'));
-        let why = candidates()
-            .find_map(|mut rows| rows.advance().then(|| rows.exceeded_limit())?)
-            .unwrap_or(NO_HEADER);
-        let advice = if may_lack_sources && why == NO_HEADER {
-            "; for random aliases, name only the column target"
-        } else {
-            ""
-        };
-        return first
-            .map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, [why, advice].concat()));
+        let exceeded =
+            candidates().find_map(|mut rows| rows.advance().then(|| rows.exceeded_limit())?);
+        let why =
+            exceeded.map_or(Cause::NoHeader { may_lack_sources }, |it| Cause::Plain(it.into()));
+        return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, why));
     };
     rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
     while rows.advance() {

@@ -25,7 +25,6 @@ mod words;
 use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
 pub use bundle::{Bundle, Part};
-pub use delimited::NO_HEADER;
 pub use json::LinkReader;
 pub use lines::Lines;
 pub use nginx_conf::includes_in;
@@ -34,15 +33,15 @@ use serde::Deserialize;
 use self::sink::Sink;
 pub use self::toml::toml_to_json;
 use super::{Entry, Problem, Severity};
-use crate::link::{Invalid, Matching, Status, fields, pattern::Subject, text::is_invisible};
+use crate::{
+    link::fields::{Cause, Remark},
+    link::{Matching, Status, fields, pattern::Subject, text::is_invisible},
+};
 
 /// Reading stops at this many errors: it is probably the wrong file, and listing more would not
 /// help.
 pub(super) const MAX_ERRORS: usize = 1000;
 const NOT_UTF8: &str = "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)";
-/// The message for a file with no links. It is a warning if something else is served, and an error
-/// otherwise.
-pub const NO_LINKS: &str = "holds no links";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -153,7 +152,7 @@ impl ReadOptions {
 pub fn read(
     bytes: &[u8],
     options: ReadOptions,
-    accept: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+    accept: &mut dyn FnMut(usize, Entry) -> Result<(), Remark>,
 ) -> Vec<Problem> {
     let mut sink = Sink::new(options, accept);
     let bundle = || Bundle::from_bytes(bytes).unwrap_or_else(|| Bundle::of_one(bytes));
@@ -163,7 +162,8 @@ pub fn read(
         _ => read_single(bytes, &mut sink),
     };
     if sink.entries == 0 && sink.errors == 0 {
-        sink.problems.push(Problem { severity: Severity::Warning, ..Problem::of_file(NO_LINKS) });
+        sink.problems
+            .push(Problem { severity: Severity::Warning, ..Problem::of_file(Cause::NoLinks) });
     }
     sink.problems
 }

@@ -10,9 +10,10 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use super::{Lines, Sink, names::leading_name};
 use crate::{
     files::Entry,
+    link::template::Template,
     link::{
         Host, Invalid, RedirectStatus, Scheme, Status,
-        pattern::{MAX_CAPTURES, Matcher, Parameter, Pattern, PatternHost, Step, Steps, Template},
+        pattern::{MAX_CAPTURES, Matcher, Parameter, Pattern, PatternHost, Step, Steps},
         routing::Conditions,
         text::trim,
     },

@@ -6,9 +6,10 @@ use std::{collections::HashMap, ops::ControlFlow};
 use super::{Lines, MapKey, Sink, names::split_nginx_variable, words::Words};
 use crate::{
     files::Entry,
+    link::template::{Encoding, Piece, Template},
     link::{
         Invalid, Status,
-        pattern::{Escaping, Expression, Matcher, Pattern, Placeholder, Template},
+        pattern::{Expression, Matcher, Pattern},
     },
 };
 
@@ -121,7 +122,7 @@ fn pattern(key: &str, value: &str, sink: &Sink) -> Result<Pattern, Invalid> {
 }
 
 fn template(value: &str, expression: Option<&Expression>) -> Result<Template, Invalid> {
-    Template::new(value, '$', Escaping::Least, |text| {
+    Template::target(value, ('$', Encoding::HEADER), expression, |text| {
         let (name, rest) = split_nginx_variable(text);
         let len = text.len() - rest.len();
         if len == 0 {
@@ -129,13 +130,13 @@ fn template(value: &str, expression: Option<&Expression>) -> Result<Template, In
         }
         let placeholders = match (name.parse().ok().or_else(|| expression?.group_named(name)), name)
         {
-            (Some(group), _) => Placeholder::capture(group),
-            (_, "uri" | "document_uri") => vec![Placeholder::Path],
+            (Some(group), _) => Piece::capture(group),
+            (_, "uri" | "document_uri") => vec![Piece::Path],
             (_, "request_uri") => {
-                vec![Placeholder::Path, Placeholder::QueryMark, Placeholder::Query]
+                vec![Piece::Path, Piece::QueryMark, Piece::Query]
             }
-            (_, "is_args") => vec![Placeholder::QueryMark],
-            (_, "args" | "query_string") => vec![Placeholder::Query],
+            (_, "is_args") => vec![Piece::QueryMark],
+            (_, "args" | "query_string") => vec![Piece::Query],
             _ => {
                 return Err(Invalid::new(
                     &format!("${name}"),

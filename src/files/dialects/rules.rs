@@ -9,11 +9,10 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
+    link::pattern::Expression,
+    link::template::{Bank, Name, Piece, Template},
     link::{HeaderSet, Invalid, Method},
-    rewrite::{
-        AccessList, Action, Bank, Check, Header, Inexact, Name, Piece, Place, Regex, Rule,
-        Template, Test, apache,
-    },
+    rewrite::{AccessList, Action, Check, Header, Place, Rule, Test, apache},
     values,
 };
 
@@ -24,7 +23,7 @@ pub(super) const CLOSED: &str = "the restriction applies to every visitor";
 
 pub(super) struct Compiler {
     /// The files of a tree repeat the same few expressions thousands of times.
-    regexes: HashMap<(String, bool), Result<Arc<Regex>, Inexact>>,
+    regexes: HashMap<(String, bool), Result<Arc<Expression>, Invalid>>,
     names: HashMap<String, u32>,
     /// The last variable that was read though only a module sets it. Whoever warns of it takes it.
     pub guessed: Option<String>,
@@ -52,17 +51,15 @@ impl Compiler {
         self.names.contains_key(lower_case)
     }
 
-    pub fn regex(&mut self, text: &str, ignores_case: bool) -> Result<Arc<Regex>, Inexact> {
+    pub fn regex(&mut self, text: &str, ignores_case: bool) -> Result<Arc<Expression>, Invalid> {
         let key = (text.to_owned(), ignores_case);
         if let Some(known) = self.regexes.get(&key) {
             return known.clone();
         }
-        let compiled = Regex::new(text, ignores_case).map(|mut regex| {
-            regex.variables = regex
-                .expression
-                .group_names()
-                .map(|(group, name)| (group, self.name(name)))
-                .collect();
+        let compiled = Expression::new(text, ignores_case).map(|mut regex| {
+            let names = regex.group_names().into_iter().enumerate();
+            regex.variables =
+                names.filter_map(|(group, name)| Some((group, self.name(name?)))).collect();
             Arc::new(regex)
         });
         self.regexes.entry(key).or_insert(compiled).clone()
@@ -80,10 +77,7 @@ impl Compiler {
             Ok(regex) => {
                 (Test { is_negated, ..Test::new(subject, Check::Matches(regex, bank)) }, None)
             }
-            Err(Inexact { why, wider: Some(regex) }) if !is_negated => {
-                (Test::new(subject, Check::Matches(regex, bank)), Some(why))
-            }
-            Err(Inexact { why, .. }) => untestable(why),
+            Err(why) => untestable(why),
         }
     }
 }
@@ -107,7 +101,7 @@ pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> Stri
     let leads_on = matches!(rule.actions.last(), Some(Action::Chain(_)));
     let rewrites = rule.has_action(Action::is_internal_rewrite);
     let sets = rule.has_action(|it| matches!(it, Action::Set(..) | Action::Unset(_)));
-    if refuses || leads_on || rewrites || sets {
+    if refuses || leads_on || rewrites || sets || rule.skips_others() {
         cast_doubt(rule);
     } else {
         (rule.tests, rule.actions) = (vec![constant(false)], Vec::new());

@@ -10,6 +10,7 @@ use std::{
 use super::{Bundle, MAX_ERRORS, ReadOptions};
 use crate::{
     files::{Entry, Problem, Severity},
+    link::fields::{Cause, Remark},
     link::{Invalid, Source, fields},
 };
 
@@ -19,7 +20,7 @@ const MAX_WARNINGS: usize = 50_000;
 /// dialect should stop reading.
 pub(super) struct Sink<'a> {
     pub options: ReadOptions,
-    pub accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+    pub accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Remark>,
     pub entries: usize,
     pub errors: usize,
     pub warnings: usize,
@@ -42,7 +43,7 @@ pub(super) struct Sink<'a> {
 impl<'a> Sink<'a> {
     pub fn new(
         options: ReadOptions,
-        accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+        accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Remark>,
     ) -> Self {
         Self {
             options,
@@ -134,7 +135,7 @@ impl<'a> Sink<'a> {
         if self.entries <= max {
             return ControlFlow::Continue(());
         }
-        self.stop(line, format!("more than {max} entries; --max-entries raises the limit"))
+        self.stop(line, Cause::TooManyEntries(max))
     }
 
     pub fn check_errors(&mut self, line: usize) -> ControlFlow<()> {
@@ -149,7 +150,7 @@ impl<'a> Sink<'a> {
         self.part = bundle.parts.get(part as usize).and_then(|it| bundle.path_of(it));
     }
 
-    pub fn error(&mut self, line: usize, why: impl ToString) {
+    pub fn error(&mut self, line: usize, why: impl Into<Remark>) {
         if self.confines_errors {
             return self.report(line, Severity::Contained, why);
         }
@@ -157,21 +158,21 @@ impl<'a> Sink<'a> {
         self.push(line, Severity::Error, why);
     }
 
-    pub fn push(&mut self, line: usize, severity: Severity, why: impl ToString) {
+    pub fn push(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {
         self.problems.push(Problem { part: self.part.clone(), ..Problem::at(line, severity, why) });
     }
 
-    pub fn stop(&mut self, line: usize, why: impl ToString) -> ControlFlow<()> {
+    pub fn stop(&mut self, line: usize, why: impl Into<Remark>) -> ControlFlow<()> {
         self.confines_errors = false;
         self.error(line, why);
         ControlFlow::Break(())
     }
 
-    pub fn warn(&mut self, line: usize, why: impl ToString) {
+    pub fn warn(&mut self, line: usize, why: impl Into<Remark>) {
         self.report(line, Severity::Warning, why);
     }
 
-    pub fn report(&mut self, line: usize, severity: Severity, why: impl ToString) {
+    pub fn report(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {
         self.warnings += 1;
         match self.warnings.cmp(&MAX_WARNINGS) {
             Ordering::Less => self.push(line, severity, why),

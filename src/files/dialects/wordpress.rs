@@ -1,20 +1,23 @@
 //! The CSV export of WordPress's Redirection plugin. Its plain rows become links, and its regular
 //! expressions become patterns.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, sync::LazyLock};
 
 use percent_encoding::utf8_percent_encode;
+use regex::{Captures, Regex};
 
 use super::{Sink, rows::Rows};
 use crate::{
     files::{ENCODED_IN_REQUESTS, Entry},
+    link::template::{Encoding, Piece, Template},
     link::{
         Invalid, Status,
-        fields::{Draft, Field, boolean},
-        pattern::{Escaping, Expression, Matcher, Pattern, Placeholder, Template},
+        fields::{Draft, Field, Remark, boolean},
+        pattern::{Expression, Matcher, Pattern},
     },
 };
 
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\(.)").expect("it is a constant"));
 const FIRST_COLUMNS: [&str; 4] = ["source", "target", "regex", "code"];
 
 /// Returns `None` if the text is not such an export.
@@ -57,20 +60,20 @@ fn read_rows(mut rows: Rows, sink: &mut Sink) -> ControlFlow<()> {
     ControlFlow::Continue(())
 }
 
-fn entries<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Vec<Entry>, Invalid> {
+fn entries<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Vec<Entry>, Remark> {
     let (source, target) = (cell("source"), cell("target"));
     if !matches!(cell("type"), "" | "url" | "error") {
-        return Err(Invalid::new(cell("type"), "is an action that is not a redirect"));
+        return Err(Invalid::new(cell("type"), "is an action that is not a redirect").into());
     }
     if target == "/unknown" {
-        return Err(Invalid::new(source, "has a condition, which the export leaves out"));
+        return Err(Invalid::new(source, "has a condition, which the export leaves out").into());
     }
     let status = Status::parse(cell("code"))?;
     if boolean(cell("regex")) == Ok(true) {
         // Text before the match could not go before a target's host.
         let may_start_later = !source.starts_with('^') && !target.contains("://");
         let fronts = [""].into_iter().chain(may_start_later.then_some("/.*?"));
-        return fronts.map(|it| pattern(source, it, target, status).map(Entry::Pattern)).collect();
+        return fronts.map(|it| Ok(Entry::Pattern(pattern(source, it, target, status)?))).collect();
     }
     let mut draft = Draft::default();
     draft.set(Field::Source, &source.replace("/*", "/%2A").replace("/:", "/%3A"));
@@ -88,20 +91,27 @@ fn entries<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Vec<Entry>, Invalid> {
 /// `front` is an expression for what is before.
 fn pattern(source: &str, front: &str, target: &str, status: Status) -> Result<Pattern, Invalid> {
     let encoded = utf8_percent_encode(source, ENCODED_IN_REQUESTS).to_string();
-    let last_group = Expression::new(&encoded, true)?.groups() + 2;
+    let own = Expression::new(&encoded, true)?;
+    let last_group = own.groups() + 2;
     let placeholder = |text: &str| {
         let group = match text.chars().next() {
             Some('<') => Some(1),
             Some('>') => Some(last_group + 1),
             digit => digit.and_then(|it| it.to_digit(10)).map(|it| it as usize + 2),
         };
-        Ok(group.map(|it| (Placeholder::capture(it), 1)))
+        Ok(group.map(|it| (Piece::capture(it), 1)))
     };
-    let target = match (status, front) {
-        (Status::Gone, _) => Template::default(),
-        (_, "") => Template::new(&format!("{target}$>"), '$', Escaping::Least, placeholder)?,
-        _ => Template::new(&format!("$<{target}$>"), '$', Escaping::Least, placeholder)?,
+    let target = if status == Status::Gone {
+        Template::default()
+    } else {
+        let whole = format!("{}{target}$>", if front.is_empty() { "" } else { "$<" });
+        Template::target(&whole, ('$', Encoding::HEADER), Some(&own), placeholder)?
     };
+    // Two groups come before the source's own, so its backreferences move up by two.
+    let moved = |it: &Captures| {
+        it[1].parse().map_or(it[0].into(), |group: u8| format!(r"\k<{}>", group + 2))
+    };
+    let encoded = ESCAPE.replace_all(&encoded, moved);
     let whole = Expression::new(&format!("^({front})({encoded})(.*)"), true)?;
     Ok(Pattern::new(source, Matcher::Expression(whole.into()), status, target))
 }

@@ -29,10 +29,11 @@ use self::{
 use super::{
     Problem, Severity,
     build::unanswerable_rules,
-    dialects::{Bundle, Format, NO_LINKS},
+    dialects::{Bundle, Format},
     gather::{Cache, Role},
 };
 use crate::{
+    link::fields::Cause,
     metrics::Metrics,
     system::file_lease::has_writer,
     table::{FileTable, Published},
@@ -372,8 +373,8 @@ impl Reloader {
             it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))
         };
         if loaded.take_if(is_refused).is_some() {
-            problems.retain(|it| it.message != NO_LINKS);
-            problems.push(Problem::of_file(NO_LINKS));
+            problems.retain(|it| it.remark.cause != Cause::NoLinks);
+            problems.push(Problem::of_file(Cause::NoLinks));
         }
         let loaded = report(file, (loaded, problems));
         self.load_states[index] = if loaded.is_some() { state } else { failure };

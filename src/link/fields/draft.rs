@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Field, FieldSet, names, warnings};
+use super::{Cause, Field, FieldSet, Remark, names, warnings};
 use crate::link::{Invalid, Record, Source, Status, text::trim};
 
 /// Shown in place of a password's hash wherever a link is displayed without its secrets.
@@ -44,12 +44,10 @@ pub struct Draft {
     record: Record,
     /// The fields that were given a value, whether or not it was valid.
     filled: FieldSet,
-    errors: Vec<Invalid>,
+    errors: Vec<Remark>,
     pub supplied: Supplied,
-    /// Values that may deserve a warning, which depends on the source.
-    doubtful: Vec<(Field, String)>,
-    /// Warnings that the caller adds.
-    pub notes: Vec<Invalid>,
+    /// Warnings, to which the caller may add.
+    pub notes: Vec<Remark>,
     /// Keys that name no field and were ignored.
     pub ignored: Vec<String>,
     /// The first ignored column or key that has a value.
@@ -75,11 +73,8 @@ impl Draft {
             (Ok(None), _) => {}
             (Ok(Some(field)), Value::Null) => self.supplied.fields.insert(field),
             (Ok(Some(field)), Value::String(text)) => self.set(field, text),
-            (Ok(Some(field)), Value::Bool(_) | Value::Number(_)) => {
-                self.set(field, &value.to_string())
-            }
             (Ok(Some(field)), _) => {
-                let outcome = field.member().read_nested(&mut self.record, value);
+                let outcome = field.read(&mut self.record, value);
                 self.note(field, outcome);
             }
         }
@@ -88,10 +83,16 @@ impl Draft {
     /// Handles a column or key that names no field and passed [`names::is_harmless`]. It is
     /// ignored, unless its value turns out to be a status or says that the link is closed.
     pub fn set_unknown(&mut self, name: &str, text: &str) {
-        match names::may_be_status(name) && Status::parse(text).is_ok() {
-            true => self.set(Field::Status, text),
-            false if names::says_closed(text) => self.add_error(Invalid::new(name, format_args!("is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"))),
-            false => { self.ignored.push(name.to_owned()); self.note_ignored(name) }
+        if names::may_be_status(name) && Status::parse(text).is_ok() {
+            self.set(Field::Status, text);
+        } else if names::says_closed(text) {
+            let why = format!(
+                "is not a field, and says {text:?}: use the field state, or put _ before the name to ignore it"
+            );
+            self.add_error(Invalid::new(name, why));
+        } else {
+            self.ignored.push(name.to_owned());
+            self.note_ignored(name);
         }
     }
 
@@ -107,7 +108,10 @@ impl Draft {
         let text = trim(text);
         self.supplied.fields.insert(field);
         if !text.is_empty() {
-            let outcome = self.assign(field, text);
+            let outcome = field.parse(&mut self.record, text);
+            if field == Field::Source && outcome.is_ok() {
+                self.notes.extend(warnings::about_source(text, &self.record.source));
+            }
             self.note(field, outcome);
         }
     }
@@ -132,8 +136,8 @@ impl Draft {
             .all(|it| self.has(it))
     }
 
-    pub fn add_error(&mut self, why: Invalid) {
-        self.errors.push(why);
+    pub fn add_error(&mut self, why: impl Into<Remark>) {
+        self.errors.push(why.into());
     }
 
     pub fn default_status(&mut self, status: Option<Status>) {
@@ -144,20 +148,16 @@ impl Draft {
     }
 
     /// About values that were accepted, but are unlikely to do what their author meant.
-    pub fn warnings(&self) -> Vec<Invalid> {
-        let about = |(field, text): &(Field, String)| {
-            let why = warnings::about(*field, text, &self.record.source)?;
-            Some(Invalid(format!("{} {}", field.name(), Invalid::new(text, why))))
-        };
-        self.doubtful.iter().filter_map(about).chain(self.notes.iter().cloned()).collect()
+    pub fn warnings(&self) -> Vec<Remark> {
+        self.notes.iter().cloned().chain(warnings::about(&self.record)).collect()
     }
 
-    pub fn finish(mut self) -> Result<Record, Vec<Invalid>> {
+    pub fn finish(mut self) -> Result<Record, Vec<Remark>> {
         if self.errors.is_empty() {
             self.errors.extend(self.record.complete().err());
         }
         if self.lacks_source() && !self.supplied.needs_alias {
-            self.add_error(Invalid("the source is missing".into()));
+            self.add_error(Remark::at(Field::Source, Cause::Missing));
         }
         if self.errors.is_empty() { Ok(self.record) } else { Err(self.errors) }
     }
@@ -166,19 +166,11 @@ impl Draft {
         self.filled.contains(field)
     }
 
-    fn note(&mut self, field: Field, outcome: Result<(), Invalid>) {
+    fn note(&mut self, field: Field, outcome: Result<(), Remark>) {
         let why =
-            if self.has(field) { Some(Invalid("is given twice".into())) } else { outcome.err() };
-        self.errors.extend(why.map(|why| Invalid(format!("{} {why}", field.name()))));
+            if self.has(field) { Some(Remark::at(field, "is given twice")) } else { outcome.err() };
+        self.errors.extend(why);
         self.filled.insert(field);
         self.supplied.fields.insert(field);
-    }
-
-    fn assign(&mut self, field: Field, text: &str) -> Result<(), Invalid> {
-        if text.contains('\0') {
-            return Err(Invalid("holds a NUL".into()));
-        }
-        self.doubtful.extend(warnings::may_apply(field, text).then(|| (field, text.to_owned())));
-        field.member().parse(&mut self.record, text)
     }
 }

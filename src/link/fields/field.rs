@@ -4,8 +4,8 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use serde_json::Value;
 
-use super::{Field, Limit, value::FieldValue};
-use crate::link::{Invalid, Record};
+use super::{Field, Limit, Remark, value::FieldValue};
+use crate::link::{Invalid, Record, text::trim};
 
 /// What a field is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,7 +39,8 @@ pub trait Member: Sync {
     /// Sets the member from text, such as a flag's value or a CSV cell.
     fn parse(&self, record: &mut Record, text: &str) -> Result<(), Invalid>;
     /// Sets the member from a JSON list or object.
-    fn read_nested(&self, record: &mut Record, value: &Value) -> Result<(), Invalid>;
+    fn read_nested(&self, record: &mut Record, value: &Value) -> Result<(), Remark>;
+    fn reset(&self, record: &mut Record);
     fn to_json(&self, record: &Record) -> Value;
     fn json_schema(&self) -> Value;
     /// The name of the value in `--help`, such as `URL`.
@@ -60,8 +61,12 @@ impl<T: FieldValue> Member for Accessor<T> {
         T::from_text(text).map(|value| (self.set)(record, value))
     }
 
-    fn read_nested(&self, record: &mut Record, value: &Value) -> Result<(), Invalid> {
+    fn read_nested(&self, record: &mut Record, value: &Value) -> Result<(), Remark> {
         T::from_nested(value).map(|value| (self.set)(record, value))
+    }
+
+    fn reset(&self, record: &mut Record) {
+        (self.set)(record, (self.get)(&Record::default()).clone());
     }
 
     fn to_json(&self, record: &Record) -> Value {
@@ -127,6 +132,25 @@ impl Field {
         self.row().member
     }
 
+    /// Sets the field from text. Blank text leaves it as it is.
+    pub fn parse(self, record: &mut Record, text: &str) -> Result<(), Remark> {
+        match trim(text) {
+            "" => Ok(()),
+            text if text.contains('\0') => Err(Remark::at(self, "holds a NUL")),
+            text => self.member().parse(record, text).map_err(|why| Remark::at(self, why)),
+        }
+    }
+
+    /// Like [`parse`](Self::parse), from JSON.
+    pub fn read(self, record: &mut Record, value: &Value) -> Result<(), Remark> {
+        match value {
+            Value::Null => Ok(()),
+            Value::String(text) => self.parse(record, text),
+            Value::Bool(_) | Value::Number(_) => self.parse(record, &value.to_string()),
+            _ => self.member().read_nested(record, value).map_err(|why| Remark::at(self, why)),
+        }
+    }
+
     /// The field's value in a link that does not set it.
     pub fn default_value(self) -> &'static Value {
         static DEFAULTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
@@ -149,6 +173,10 @@ const _: () = assert!(Field::ALL.len() <= u64::BITS as usize);
 impl FieldSet {
     pub fn insert(&mut self, field: Field) {
         self.0 |= 1 << field as u32;
+    }
+
+    pub fn remove(&mut self, field: Field) {
+        self.0 &= !(1 << field as u32);
     }
 
     pub fn contains(self, field: Field) -> bool {

@@ -59,9 +59,10 @@ impl Field {
             .or_else(|| among(&ROLES, without_nouns(&squashed)))
             .or(lists("url redirect redirecturl redirectpath", &squashed).then_some(Self::Target));
         field.map(Some).ok_or_else(|| match squashed.as_str() {
-            "password" => {
-                Invalid::new(name, "is never stored: give password_hash, or use --password-stdin")
-            }
+            "password" => Invalid::new(
+                name,
+                "is never stored: give password_hash, or set the password on the link",
+            ),
             _ => {
                 let known = Self::all().map(Self::name).collect::<Vec<_>>().join(", ");
                 Invalid::new(

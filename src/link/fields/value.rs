@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::Remark;
 use crate::link::{
     HeaderSet, Invalid, LinkBots, Moment, PasswordHash, Source, State, Status, Target,
     record::ExportedId,
@@ -15,13 +16,13 @@ use crate::link::{
 
 /// A type that a field can have. The methods mirror those of [`Member`](super::field::Member), and
 /// are documented there.
-pub(super) trait FieldValue: Sized + 'static {
+pub(super) trait FieldValue: Clone + 'static {
     const PLACEHOLDER: &'static str;
 
     fn from_text(text: &str) -> Result<Self, Invalid>;
 
-    fn from_nested(_value: &Value) -> Result<Self, Invalid> {
-        Err(Invalid("must be a single value".into()))
+    fn from_nested(_value: &Value) -> Result<Self, Remark> {
+        Err("must be a single value".into())
     }
 
     fn to_json(&self) -> Value;
@@ -47,7 +48,7 @@ impl<T: FieldValue> FieldValue for Option<T> {
         T::from_text(text).map(Some)
     }
 
-    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+    fn from_nested(value: &Value) -> Result<Self, Remark> {
         T::from_nested(value).map(Some)
     }
 
@@ -145,7 +146,7 @@ impl FieldValue for Vec<String> {
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         if let Ok(list @ Value::Array(_)) = serde_json::from_str(text) {
-            return Self::from_nested(&list);
+            return Self::from_nested(&list).map_err(in_words);
         }
         Ok(text
             .split([',', '|'])
@@ -155,9 +156,9 @@ impl FieldValue for Vec<String> {
             .collect())
     }
 
-    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+    fn from_nested(value: &Value) -> Result<Self, Remark> {
         let tags = Self::deserialize(value).ok().filter(|tags| !tags.concat().contains('\0'));
-        tags.ok_or_else(|| Invalid("must be a list of text".into()))
+        tags.ok_or_else(|| "must be a list of text".into())
     }
 
     fn to_json(&self) -> Value {
@@ -291,15 +292,16 @@ impl FieldValue for Vec<Rule> {
     const PLACEHOLDER: &'static str = "JSON";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
-        Self::from_nested(&parse_json(text)?)
+        Self::from_nested(&parse_json(text)?).map_err(in_words)
     }
 
-    fn from_nested(value: &Value) -> Result<Self, Invalid> {
+    fn from_nested(value: &Value) -> Result<Self, Remark> {
         let rules = value.as_array().filter(|rules| rules.len() <= MAX_RULES);
-        let rules = rules
-            .ok_or_else(|| Invalid(format!("must be a list, in [ ], of at most {MAX_RULES}")))?;
-        let read =
-            |(number, rule)| Rule::read(rule).map_err(|why| Invalid(format!("#{number} {why}")));
+        let rules =
+            rules.ok_or_else(|| format!("must be a list, in [ ], of at most {MAX_RULES}"))?;
+        let read = |(number, rule)| {
+            Rule::read(rule).map_err(|why| Remark { item: Some(number), ..why.into() })
+        };
         (1..).zip(rules).map(read).collect()
     }
 
@@ -319,8 +321,8 @@ impl FieldValue for Split {
         Self::read(&parse_json(text)?)
     }
 
-    fn from_nested(value: &Value) -> Result<Self, Invalid> {
-        Self::read(value)
+    fn from_nested(value: &Value) -> Result<Self, Remark> {
+        Ok(Self::read(value)?)
     }
 
     fn to_json(&self) -> Value {
@@ -339,8 +341,8 @@ impl FieldValue for HeaderSet {
         Self::parse(text)
     }
 
-    fn from_nested(value: &Value) -> Result<Self, Invalid> {
-        value.clone().try_into()
+    fn from_nested(value: &Value) -> Result<Self, Remark> {
+        Ok(Self::try_from(value.clone())?)
     }
 
     fn to_json(&self) -> Value {
@@ -363,6 +365,10 @@ impl FieldValue for ExportedId {
     fn to_json(&self) -> Value {
         json!(self.0)
     }
+}
+
+fn in_words(why: Remark) -> Invalid {
+    Invalid(why.to_string())
 }
 
 fn parse_json(text: &str) -> Result<Value, Invalid> {

@@ -1,40 +1,47 @@
-//! Sources and targets that are valid as they stand, but look like a pattern or a host.
+//! Values that are valid as they stand, but are unlikely to do what their author meant.
 //!
 //! They get a warning and not an error, since a real path may have any of these characters.
 
-use super::Field;
-use crate::link::{Reach, Source, source::wildcard_for};
+use super::{Cause, Field, Remark};
+use crate::link::{Invalid, Reach, Record, Scheme, Source, Target, source::wildcard_for};
 
 const REGEX_SIGNS: [&str; 6] = [".*", ".+", "[^", "[0-9", "[a-z", "\\"];
-const VARIABLES: [&str; 5] = [":splat", "${", "$uri", "$request_uri", "\\1"];
+const VARIABLES: [&str; 7] = [":splat", "%s", "{*}", "${", "$uri", "$request_uri", "\\1"];
 /// Not a full list, only enough to tell `old.example` from `report.pdf`.
 const TOP_LEVEL_DOMAINS: &str = "com org net edu gov info biz io co app dev me tv eu uk us ca au nz de fr es it nl be ch at \
     se no dk fi cz ru jp cn in br example";
 
-/// Says why `text` is unlikely to work as this field of the link at `source`, and what to write
-/// instead.
-pub(super) fn about(field: Field, text: &str, source: &Source) -> Option<String> {
-    match field {
-        Field::Source => about_source(text, source),
-        Field::ExpiredTarget => {
-            about_target(text, false).map(|_| "is sent as it stands, with nothing filled in".into())
-        }
-        _ => about_target(text, source.reach == Reach::Wildcard).map(Into::into),
-    }
+/// About the fields other than the source.
+pub fn about(record: &Record) -> impl Iterator<Item = Remark> {
+    let controls = record.controls_or_default();
+    let targets = [
+        (Field::Target, &record.target),
+        (Field::ExpiredTarget, &record.expired_target),
+        (Field::Fallback, &controls.fallback),
+    ];
+    let of_targets =
+        targets.into_iter().filter_map(|(field, it)| about_target(field, it.as_ref()?, record));
+    let of_rules = (1..).zip(&controls.rules).filter_map(|(number, rule)| {
+        let written = serde_json::to_value(rule).ok()?;
+        let mut languages =
+            written["when"]["language"].as_array()?.iter().filter_map(|it| it.as_str());
+        let name = languages.find(|it| it.split('-').next().is_some_and(|it| it.len() > 3))?;
+        let why =
+            Invalid::new(name, "is not the code of a language, such as de, so no visitor has it");
+        Some(Remark { item: Some(number), ..Remark::at(Field::Rules, why) })
+    });
+    of_targets.chain(of_rules)
 }
 
-/// A quick test that lets most values skip [`about`].
-pub(super) fn may_apply(field: Field, text: &str) -> bool {
-    match field {
-        Field::Source => text.contains(['*', '.', '^', '$', '[', '\\', '{', '=']),
-        Field::Target | Field::ExpiredTarget | Field::Fallback => {
-            memchr::memchr3(b'*', b'$', b'\\', text.as_bytes()).is_some() || text.contains(":splat")
-        }
-        _ => false,
-    }
+/// `text` is the source as it was typed.
+pub(super) fn about_source(text: &str, source: &Source) -> Option<Remark> {
+    let why = text
+        .contains(['*', '.', '^', '$', '[', '\\', '{', '='])
+        .then(|| why_mistaken(text, source))??;
+    Some(Remark::at(Field::Source, Invalid::new(text, why)))
 }
 
-fn about_source(source: &str, Source { path, reach, .. }: &Source) -> Option<String> {
+fn why_mistaken(source: &str, Source { path, reach, .. }: &Source) -> Option<String> {
     let is_pattern = path.contains(['*', '^', '{'])
         || path.ends_with('$')
         || REGEX_SIGNS.iter().any(|sign| path.contains(sign));
@@ -58,12 +65,28 @@ fn about_source(source: &str, Source { path, reach, .. }: &Source) -> Option<Str
     })
 }
 
-fn about_target(target: &str, is_star_filled: bool) -> Option<&'static str> {
+fn about_target(field: Field, target: &Target, record: &Record) -> Option<Remark> {
+    let target = target.as_str();
+    let has_second_scheme = |(_, host, _): (_, &str, _)| {
+        ["http:", "https:", "http", "https"].iter().any(|it| host.eq_ignore_ascii_case(it))
+    };
+    if Scheme::split_url(target).is_some_and(has_second_scheme) {
+        return Some(Remark::at(
+            field,
+            Invalid::new(target, "has its scheme twice, and leads nowhere"),
+        ));
+    }
+    // Most targets have none of these, and a file may have millions.
+    let local = Scheme::split_url(target).map_or(target, |it| it.2).as_bytes();
+    memchr::memchr3(b'*', b'$', b'\\', target.as_bytes()).or(memchr::memchr2(b'%', b':', local))?;
+    let is_star_filled = record.source.reach == Reach::Wildcard && field != Field::ExpiredTarget;
     let path = target.split(['?', '#']).next().unwrap_or_default();
+    let has_star = path.ends_with('*') || record.forward_path && target.contains('*');
     let has_group =
         target.split('$').skip(1).any(|it| it.starts_with(|c: char| c.is_ascii_digit()));
-    (path.ends_with('*') && !is_star_filled || has_group || VARIABLES.iter().any(|it| target.contains(it))).then_some(
-        "is sent as it stands, with nothing filled in: for the rest of the path, end the source in /* and write * \
-         in the target, or set forward_path; for more, use Netlify's or Apache's format",
-    )
+    let is_template =
+        has_star && !is_star_filled || has_group || VARIABLES.iter().any(|it| target.contains(it));
+    is_template.then(|| {
+        Remark::at(field, Cause::NotFilledIn(Invalid::new(target, "").0.trim_end().into()))
+    })
 }

@@ -1,4 +1,4 @@
-//! Regular expressions over bytes, in linear time. That rules out lookaround and backreferences.
+//! Regular expressions over bytes. They run in linear time, unless they have lookaround or backreferences.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -17,12 +17,13 @@ use smallvec::SmallVec;
 
 use super::{
     Captures, MAX_CAPTURES, Steps, WorkBudget,
+    backtracking::Backtracker,
     literals::{self, AnyOf},
     work::StepCounter,
 };
-use crate::link::Invalid;
+use crate::link::{Invalid, template::Name};
 
-const MAX_COMPILED_BYTES: usize = 256 << 10;
+pub(super) const MAX_COMPILED_BYTES: usize = 256 << 10;
 /// How many times as much a step costs when the engine also tracks a few capture groups.
 const CAPTURE_COST_FACTOR: usize = 2;
 
@@ -42,9 +43,17 @@ pub struct ExpressionCache {
 }
 
 #[derive(Debug, Clone)]
+enum Engine {
+    Linear(PikeVM),
+    Backtracking(Backtracker),
+}
+
+#[derive(Debug, Clone)]
 pub struct Expression {
-    machine: PikeVM,
-    /// The source text, which is parsed again to make example URLs. Requests never need it.
+    engine: Engine,
+    /// The groups that also set a variable of Apache's or nginx's rules.
+    pub variables: Vec<(usize, Name)>,
+    /// The source text, less what needs backtracking. It is parsed again to make example URLs.
     text: String,
     pub(super) outline: Steps,
     required: Vec<AnyOf>,
@@ -75,36 +84,54 @@ fn from_pcre(text: &str) -> String {
     Vec::from_iter(text.split(r"\\").map(rewrite)).join(r"\\")
 }
 
+fn compile(text: &str, hir: &Hir) -> Result<PikeVM, Invalid> {
+    let config = thompson::Config::new().utf8(false).nfa_size_limit(Some(MAX_COMPILED_BYTES));
+    let nfa = thompson::Compiler::new().configure(config).build_from_hir(hir);
+    nfa.and_then(PikeVM::new_from_nfa)
+        .map_err(|error| Invalid::new(text, format_args!("cannot be compiled: {error}")))
+}
+
 impl Expression {
     pub fn new(text: &str, ignores_case: bool) -> Result<Self, Invalid> {
-        let hir = parse(text, ignores_case)?;
-        if hir.properties().explicit_captures_len() >= MAX_CAPTURES {
-            return Err(Invalid::new(text, format_args!("has {MAX_CAPTURES} groups or more")));
-        }
-        let config = thompson::Config::new().utf8(false).nfa_size_limit(Some(MAX_COMPILED_BYTES));
-        let compiled = thompson::Compiler::new()
-            .configure(config)
-            .build_from_hir(&hir)
-            .and_then(PikeVM::new_from_nfa);
-        let machine = compiled
-            .map_err(|error| Invalid::new(text, format_args!("cannot be compiled: {error}")))?;
-        Ok(Self {
-            machine,
-            text: text.to_owned(),
+        let (engine, hir, linear_text) = match parse(text, ignores_case) {
+            Ok(hir) => (Engine::Linear(compile(text, &hir)?), hir, text.to_owned()),
+            Err(why) => {
+                let Some((engine, wider)) = Backtracker::new(&from_pcre(text), ignores_case) else {
+                    return Err(why);
+                };
+                (Engine::Backtracking(engine), parse(&wider, ignores_case).map_err(|_| why)?, wider)
+            }
+        };
+        let expression = Self {
+            engine,
+            variables: Vec::new(),
+            text: linear_text,
             outline: outline(&hir),
             required: literals::required(&hir),
             ending: literals::ending(&hir),
             listed: listed_groups(&hir),
-        })
+        };
+        if expression.groups() >= MAX_CAPTURES {
+            return Err(Invalid::new(text, format_args!("has {MAX_CAPTURES} groups or more")));
+        }
+        Ok(expression)
+    }
+
+    /// The name of each group, from the whole match on.
+    pub fn group_names(&self) -> Vec<Option<&str>> {
+        match &self.engine {
+            Engine::Linear(it) => it.get_nfa().group_info().all_names().map(|it| it.2).collect(),
+            Engine::Backtracking(it) => it.group_names().collect(),
+        }
     }
 
     /// How many groups it has, not counting the whole match.
     pub fn groups(&self) -> usize {
-        self.machine.get_nfa().group_info().all_group_len() - 1
+        self.group_names().len() - 1
     }
 
     pub fn group_named(&self, name: &str) -> Option<usize> {
-        self.machine.get_nfa().group_info().to_index(Default::default(), name)
+        self.group_names().iter().position(|&it| it == Some(name))
     }
 
     /// The groups that can hold only text which the expression spells out, such as `(en|de)`.
@@ -113,13 +140,9 @@ impl Expression {
         (1..MAX_CAPTURES).filter(move |it| listed >> it & 1 == 1)
     }
 
-    /// The groups that have a name, with their numbers.
-    pub fn group_names(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.machine
-            .get_nfa()
-            .group_info()
-            .all_names()
-            .filter_map(|(_, group, name)| Some((group, name?)))
+    /// Whether every group holds text that the visitor chose.
+    pub fn is_open(&self) -> bool {
+        self.listed == 0
     }
 
     /// Text that every matching subject contains, by which an index can find the expression.
@@ -138,14 +161,28 @@ impl Expression {
         cache: &mut ExpressionCache,
         captures: &mut Captures<'a>,
     ) -> Option<()> {
+        captures.listed = self.listed;
         self.find(subject, cache)?.into_iter().try_for_each(|span| captures.push(&subject[span]))
     }
 
+    /// Like [`find`](Self::find), for an expression that no index has selected, and so is unlikely to match.
+    pub fn search(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<Spans> {
+        self.find_literals(subject, cache)?;
+        self.find(subject, cache)
+    }
+
     /// `None` if it does not match, or if the work limit is reached.
-    pub fn find(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<Spans> {
+    fn find(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<Spans> {
         let end = &subject[subject.len().checked_sub(self.ending.len())?..];
         end.eq_ignore_ascii_case(&self.ending).then_some(())?;
-        let nfa = self.machine.get_nfa();
+        let machine = match &self.engine {
+            Engine::Linear(machine) => machine,
+            Engine::Backtracking(engine) => {
+                self.find_literals(subject, cache)?;
+                return engine.find(subject, &mut cache.work);
+            }
+        };
+        let nfa = machine.get_nfa();
         // The PikeVM cannot be interrupted. Unless its worst case is cheap, first measure the real
         // cost with a run that stops at the work limit.
         if !cache
@@ -159,14 +196,13 @@ impl Expression {
                     * (steps + nfa.states().len()),
             )?;
         }
-        let machine_cache =
-            cache.machine.get_or_insert_with(|| Box::new(self.machine.create_cache()));
+        let machine_cache = cache.machine.get_or_insert_with(|| Box::new(machine.create_cache()));
         // A reset only resizes the cache, so a group that takes no part in this match would keep what
         // an earlier expression captured. Resetting for an empty machine first discards that.
-        NO_MACHINE.iter().chain([&self.machine]).for_each(|machine| machine_cache.reset(machine));
+        NO_MACHINE.iter().chain([machine]).for_each(|machine| machine_cache.reset(machine));
         let mut slots = [None; 2 * MAX_CAPTURES];
         let slots = &mut slots[..nfa.group_info().slot_len()];
-        self.machine.search_slots(machine_cache, &Input::new(subject), slots)?;
+        machine.search_slots(machine_cache, &Input::new(subject), slots)?;
         Some(
             slots
                 .chunks(2)
@@ -180,7 +216,7 @@ impl Expression {
     /// `None` unless the subject contains all the required literals. The index selects an
     /// expression by only one of them, and searching for the others costs far less than running the
     /// expression.
-    pub fn find_literals(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<()> {
+    fn find_literals(&self, subject: &[u8], cache: &mut ExpressionCache) -> Option<()> {
         let ExpressionCache { folded, work, .. } = cache;
         if self.required.is_empty() {
             return Some(());
@@ -215,7 +251,7 @@ fn listed_groups(hir: &Hir) -> u16 {
         !is_open && hir.kind().subs().iter().all(is_listed)
     }
     let own = match hir.kind() {
-        HirKind::Capture(group) if is_listed(&group.sub) => 1 << group.index,
+        HirKind::Capture(group) if is_listed(&group.sub) => 1_u16.unbounded_shl(group.index),
         _ => 0,
     };
     hir.kind().subs().iter().map(listed_groups).fold(own, |all, it| all | it)
@@ -330,8 +366,19 @@ mod tests {
         #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
+        fn backtracking_finds_what_the_linear_engine_does(text in expressions(), ignores_case: bool, subject in "[aAbB/]{0,6}") {
+            let [linear, backtracking] = [format!("({text})"), format!("(?!c)({text})(?<!c)")].map(|text| {
+                Expression::new(&text, ignores_case).map(|it| it.search(subject.as_bytes(), &mut ExpressionCache::default()))
+            });
+            // The backtracking engine does not repeat a lone anchor.
+            prop_assume!(backtracking.is_ok());
+            prop_assert_eq!(linear.unwrap().map(|it| it[1].start), backtracking.unwrap().map(|it| it[1].start));
+        }
+
+        #[test]
         fn no_shortcut_loses_a_match(text in expressions(), ignores_case: bool, subject in "[aAbB/]{0,6}") {
-            let Expression { machine, required, ending, .. } = Expression::new(&text, ignores_case).unwrap();
+            let Expression { required, ending, .. } = Expression::new(&text, ignores_case).unwrap();
+            let machine = compile(&text, &parse(&text, ignores_case).unwrap()).unwrap();
             let matches = machine.is_match(&mut machine.create_cache(), &subject);
             let tried = StepCounter::default().run(machine.get_nfa(), subject.as_bytes(), &mut WorkBudget::default());
             prop_assert_eq!(tried.is_some(), matches);

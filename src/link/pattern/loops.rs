@@ -26,7 +26,7 @@ impl Pattern {
         {
             return false;
         }
-        let MatchBuffers { expressions, url, subject, output } = scratch;
+        let MatchBuffers { expressions, target, url, subject, output } = scratch;
         location.clone_into(url);
         let (mut scheme, mut examined) = (visit.scheme, 0);
         for _ in 0..MAX_HOPS {
@@ -44,7 +44,7 @@ impl Pattern {
             };
             let verdict = kind
                 .write(&next, subject)
-                .and_then(|()| self.apply(&next, subject, || true, expressions, output));
+                .and_then(|()| self.apply(&next, subject, || true, (expressions, target), output));
             if !matches!(verdict, Some(Verdict::Redirect(..))) {
                 return false;
             }

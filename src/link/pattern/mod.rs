@@ -3,26 +3,29 @@
 //!
 //! The text that a pattern is matched against is called its [`Subject`].
 
+mod backtracking;
 mod expression;
 mod literal_index;
 pub mod literals;
 mod loops;
 mod steps;
 mod subject;
-mod template;
+mod target;
 mod work;
 
 pub use expression::{Expression, ExpressionCache, Spans};
 pub use literal_index::LiteralIndex;
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
-pub use template::{Escaping, NOT_IN_DECODED_PATH, Placeholder, Template};
+pub use target::Placeholder;
 pub use work::WorkBudget;
 
 use super::{
-    Caching, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    Caching, Host, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    fields::{Cause, Remark},
     forward,
     routing::{Choice, Conditions, conditions_hold},
+    template::{Encoding, Template, Text},
 };
 
 /// Captures live on the stack, so a rule has at most this many.
@@ -38,6 +41,8 @@ pub struct Pattern {
     /// `None` means that requests that match are not redirected by this file.
     pub status: Option<Status>,
     pub target: Template,
+    /// How captures are escaped in the target.
+    pub encoding: Encoding,
     pub forward_query: bool,
     /// Set if it was written in a file of a tree.
     pub within: Option<Box<Within>>,
@@ -71,10 +76,17 @@ pub enum Matcher {
     Expression(Box<Expression>),
 }
 
+impl Matcher {
+    pub fn expression(&self) -> Option<&Expression> {
+        if let Self::Expression(expression) = self { Some(expression) } else { None }
+    }
+}
+
 /// Buffers that one thread reuses for every pattern.
 #[derive(Debug, Default)]
 pub struct MatchBuffers {
     expressions: ExpressionCache,
+    target: Text,
     /// Loop detection applies a pattern to its own output. These three hold that URL, its subject,
     /// and the next output.
     url: Vec<u8>,
@@ -100,6 +112,8 @@ struct Captures<'a> {
     len: usize,
     /// The index of the first capture that came from a query value, not from the path.
     first_from_query: Option<usize>,
+    /// A bit for each capture that can hold only text which the source spells out.
+    listed: u16,
 }
 
 impl<'a> Captures<'a> {
@@ -121,6 +135,7 @@ impl Pattern {
             conditions,
             status: Some(status),
             target,
+            encoding: Encoding::SENT_PATH,
             forward_query: false,
             within: None,
         }
@@ -136,7 +151,8 @@ impl Pattern {
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         let holds = || conditions_hold(&self.conditions.compiled, visit);
-        let verdict = self.apply(visit, subject, holds, &mut scratch.expressions, location)?;
+        let buffers = (&mut scratch.expressions, &mut scratch.target);
+        let verdict = self.apply(visit, subject, holds, buffers, location)?;
         if matches!(verdict, Verdict::Redirect(..))
             && self.is_endless(visit, kind, location, scratch)
         {
@@ -151,7 +167,7 @@ impl Pattern {
         visit: &Visit,
         subject: &[u8],
         conditions_hold: impl FnOnce() -> bool,
-        cache: &mut ExpressionCache,
+        (cache, target): (&mut ExpressionCache, &mut Text),
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         if self
@@ -193,9 +209,10 @@ impl Pattern {
             return Some(Verdict::BotRefused);
         }
         let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
-        let rendered = self.target.render(&captures, visit, location);
-        cache.work.spend(location.len() + subject.len())?;
-        rendered?;
+        let filled = self.target.fill(&captures, self.encoding, visit, target);
+        cache.work.spend(target.len() + subject.len())?;
+        filled?;
+        std::mem::swap(location, &mut target.bytes);
         if self.forward_query {
             forward::add_query(visit.query, &[], location);
         }
@@ -225,12 +242,10 @@ impl Pattern {
 
     /// Text that every matching subject contains, by which an index can find an expression.
     pub fn required_literals(&self) -> &[literals::AnyOf] {
-        match &self.matcher {
-            Matcher::Expression(expression) if self.site.is_none() => {
-                expression.required_literals()
-            }
-            _ => &[],
-        }
+        self.matcher
+            .expression()
+            .filter(|_| self.site.is_none())
+            .map_or(&[], Expression::required_literals)
     }
 
     /// A path and query that the pattern matches, with `filler` in place of each wildcard.
@@ -246,7 +261,7 @@ impl Pattern {
 
     /// Converts the pattern to an ordinary link, which is possible only if it matches a single
     /// path.
-    pub fn to_record(&self) -> Result<Record, Invalid> {
+    pub fn to_record(&self) -> Result<Record, Remark> {
         let is_one_path = match &self.matcher {
             Matcher::Steps(steps) => steps.is_literal(),
             Matcher::Whole { text, .. } => text.starts_with('/'),
@@ -257,15 +272,13 @@ impl Pattern {
             && !self.site.as_ref().is_some_and(|it| it.includes_subdomains);
         let Some((status, target)) = self.status.zip(self.target.fixed()).filter(|_| is_plain)
         else {
-            return Err(Invalid(
-                "a pattern cannot be stored: keep it in a file and add --links".into(),
-            ));
+            return Err(Cause::OnlyInFiles("a pattern cannot be stored".into()).into());
         };
         let source = Source {
             host: self.site.as_ref().map(|it| it.host.clone()),
             ..Source::parse(&self.example(""))?
         };
-        let target = (status != Status::Gone).then(|| Target::parse(&target)).transpose()?;
+        let target = (status != Status::Gone).then(|| Target::parse(target)).transpose()?;
         Ok(Record { target, forward_query: self.forward_query, ..Record::new(source, status) })
     }
 }

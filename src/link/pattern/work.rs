@@ -46,6 +46,10 @@ impl WorkBudget {
         self.earlier.saturating_add(self.spent) >= TURN_STEPS
     }
 
+    pub(super) fn remaining(&self) -> usize {
+        MAX_STEPS.saturating_sub(self.spent)
+    }
+
     pub fn is_exhausted(&self) -> bool {
         self.spent > MAX_STEPS
     }

@@ -2,7 +2,10 @@ use std::collections::BTreeMap;
 
 use crate::{
     database::{DomainRow, LinkRow, Transaction, native::domains},
-    link::{DomainRecord, Host, Invalid, MAX_KEY_BYTES, Record},
+    link::{
+        DomainRecord, Host, Invalid, MAX_KEY_BYTES, Record,
+        fields::{Cause, Field, Remark},
+    },
     manage::Error,
 };
 
@@ -84,7 +87,7 @@ impl DomainIndex {
     }
 
     /// Fails for a name that a limited caller does not have. Any other caller may use any name.
-    pub fn ensure_reach(&self, name: &str) -> Result<(), Invalid> {
+    pub fn ensure_reach(&self, name: &str) -> Result<(), Remark> {
         self.has(name).then_some(()).ok_or_else(|| self.unknown(name))
     }
 
@@ -95,22 +98,22 @@ impl DomainIndex {
         only.map_or(DomainRecord::DEFAULT, String::as_str)
     }
 
-    fn unknown(&self, name: &str) -> Invalid {
-        Invalid(match (self.is_limited, name) {
-            (true, DomainRecord::DEFAULT) => "this key does not have the default domain; name one of its own, as in https://HOST/PATH".into(),
-            (true, _) => format!("{name} is not a domain of this key"),
-            (false, _) => format!("{name} is not a domain here; add it with `hopd domain add {name}`"),
-        })
+    fn unknown(&self, name: &str) -> Remark {
+        match (self.is_limited, name) {
+            (true, DomainRecord::DEFAULT) => Cause::NoDomainNamed.into(),
+            (true, _) => format!("{name} is not a domain of this key").into(),
+            (false, _) => Cause::UnknownDomain(name.into()).into(),
+        }
     }
 
     /// Like [`find`](Self::find), but a removed domain is unknown.
-    pub fn find_present(&self, host: Option<&Host>) -> Result<&DomainRow, Invalid> {
+    pub fn find_present(&self, host: Option<&Host>) -> Result<&DomainRow, Remark> {
         let row = self.find(host)?;
         (!row.record.removed).then_some(row).ok_or_else(|| self.unknown(&row.record.domain))
     }
 
     /// Also finds a removed domain, whose links are still there.
-    pub fn find(&self, host: Option<&Host>) -> Result<&DomainRow, Invalid> {
+    pub fn find(&self, host: Option<&Host>) -> Result<&DomainRow, Remark> {
         let name = host.map_or(self.implied(), Host::as_str);
         self.by_name.get(name).ok_or_else(|| self.unknown(name))
     }
@@ -122,43 +125,36 @@ impl DomainIndex {
     }
 
     /// Why the links on `host` answer 404, if they all do.
-    pub fn unserved(&self, host: Option<&str>) -> Option<String> {
+    pub fn unserved(&self, host: Option<&str>) -> Option<Remark> {
         let DomainRecord { domain, verified, removed, .. } = &self.by_name.get(host?)?.record;
-        match (removed, verified) {
-            (true, _) => Some(format!(
-                "{domain} was removed, so its links answer 404 until it is added and verified again"
-            )),
-            (_, false) => Some(format!(
-                "{domain} is not verified, so its links answer 404 until `hopd domain verify {domain}`"
-            )),
-            _ => None,
+        if *removed {
+            let why = "was removed, so its links answer 404 until it is added and verified again";
+            return Some(format!("{domain} {why}").into());
         }
+        (!verified).then(|| Cause::Unverified(domain.clone()).into())
     }
 
     /// Builds the row for a record. Fails if its domain is unknown, or the database cannot hold it.
-    pub fn to_row(&self, record: Record) -> Result<LinkRow, Invalid> {
-        let refuse = |why| Err(Invalid::new(&record.source.to_string(), why));
-        if !record.source.is_plain() {
-            return refuse(
-                "has a * or a query, which only a file can serve: keep it in one and add --links. For all below a path, the database has forward_path",
-            );
-        }
+    pub fn to_row(&self, mut record: Record) -> Result<LinkRow, Remark> {
         let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;
+        record.source.host = None;
+        let refuse = |cause: fn(String) -> Cause, why| {
+            Err(Remark::at(Field::Source, cause(Invalid::new(&record.source.to_string(), why).0)))
+        };
         let key = record.source.key(domain.matching);
+        if !record.source.is_plain() {
+            return refuse(Cause::OnlyInFiles, "has a * or a query, which only a file can serve");
+        }
         if key.len() > MAX_KEY_BYTES {
-            return refuse("is longer than the 2000 bytes that the database takes");
+            return refuse(Cause::Plain, "is longer than the 2000 bytes that the database takes");
         }
         if record.forward_path
             && key[1..].split_once('/').is_some_and(|(_, below)| !below.is_empty())
         {
-            return refuse(
-                "forwards its path below several segments: keep it in a file and add --links",
-            );
+            return refuse(Cause::OnlyInFiles, "forwards its path below several segments");
         }
         let mut row = LinkRow::new(record, key, *id, domain.matching);
-        if row.host.is_none() && !domain.is_default() {
-            row.host = Some(domain.domain.clone());
-        }
+        row.host = (!domain.is_default()).then(|| domain.domain.clone());
         Ok(row)
     }
 }

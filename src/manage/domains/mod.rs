@@ -16,7 +16,7 @@ use crate::{
         Caller, DomainRow, Transaction,
         native::{self, domains},
     },
-    link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, Matching},
+    link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, Matching, fields::Cause},
 };
 
 /// Changes to a domain. A setting that is left out keeps its value.
@@ -141,11 +141,7 @@ pub async fn page(
 
 pub async fn get(transaction: &Transaction<'_>, host: &Host) -> Result<DomainView, Error> {
     let domain_index = DomainIndex::of(transaction, Some(host)).await?;
-    Ok(domain_index.find_present(Some(host)).map_err(not_found)?.clone().into())
-}
-
-fn not_found(why: Invalid) -> Error {
-    Error::NotFound(why.0)
+    Ok(domain_index.find_present(Some(host)).map_err(Error::NotFound)?.clone().into())
 }
 
 /// Whether a new domain may take a host on which the default domain's links are served.
@@ -176,14 +172,6 @@ impl Takeover {
         let public_host = public_host.as_ref().map(Host::as_str);
         Ok(domains::serves_default_links(transaction, host.as_str(), public_host).await?)
     }
-
-    /// What the operator is asked to confirm.
-    pub fn consequence(host: &Host) -> String {
-        format!(
-            "the default domain's links are served on {}, and will answer 404 there once it is a domain of its own",
-            host.as_str()
-        )
-    }
 }
 
 pub fn public_host(public_url: Option<&Url>) -> Option<Host> {
@@ -199,16 +187,15 @@ pub async fn add(
 ) -> Result<DomainView, Error> {
     domains::lock(transaction).await?;
     if takeover.needs_confirming(transaction, host).await? {
-        return Err(Error::Conflict(format!(
-            "{}; confirm that to add it, in the API with confirm=true",
-            Takeover::consequence(host)
-        )));
+        return Err(Error::conflict(Cause::Takeover(host.as_str().into())));
     }
     write(transaction, host, |domain_index| {
-        domain_index.ensure_reach(host.as_str()).map_err(|why| Error::Forbidden(why.0))?;
+        domain_index
+            .ensure_reach(host.as_str())
+            .map_err(|why| Error::Forbidden(why.to_string()))?;
         let mut record = match domain_index.find(Some(host)).ok().map(|row| row.record.clone()) {
             Some(record) if !record.removed => {
-                return Err(Error::Conflict(format!("{} is already a domain", record.domain)));
+                return Err(Error::conflict(format!("{} is already a domain", record.domain)));
             }
             Some(record) if record.released && domain_index.is_limited() => {
                 return Err(Error::Forbidden(
@@ -267,7 +254,7 @@ impl Removal {
 /// Removes the domain, if that has not been done, and gives its host back to the default domain.
 pub async fn release(transaction: &Transaction<'_>, host: &Host) -> Result<DomainView, Error> {
     write(transaction, host, |domain_index| {
-        let record = domain_index.find(Some(host)).map_err(not_found)?.record.clone();
+        let record = domain_index.find(Some(host)).map_err(Error::NotFound)?.record.clone();
         // The host would serve the default domain's links, which are not this key's.
         if domain_index.is_limited() {
             return Err(Error::Forbidden(
@@ -284,7 +271,7 @@ pub async fn release(transaction: &Transaction<'_>, host: &Host) -> Result<Domai
 pub async fn erase(transaction: &Transaction<'_>, host: &Host) -> Result<(), Error> {
     domains::lock(transaction).await?;
     let domain_index = DomainIndex::of(transaction, Some(host)).await?;
-    let domain = domain_index.find(Some(host)).map_err(not_found)?;
+    let domain = domain_index.find(Some(host)).map_err(Error::NotFound)?;
     if domain.record.is_default() {
         return Err(Invalid("the default domain cannot be erased".into()).into());
     }
@@ -298,7 +285,8 @@ async fn edit(
     change: impl FnOnce(&mut DomainRecord),
 ) -> Result<DomainView, Error> {
     write(transaction, host, |domain_index| {
-        let mut record = domain_index.find_present(Some(host)).map_err(not_found)?.record.clone();
+        let mut record =
+            domain_index.find_present(Some(host)).map_err(Error::NotFound)?.record.clone();
         change(&mut record);
         Ok(record)
     })
@@ -317,9 +305,7 @@ async fn write(
 }
 
 pub(super) async fn put(transaction: &Transaction<'_>, record: &DomainRecord) -> Result<(), Error> {
-    let describe = |detail: &str| {
-        format!("with this matching, two links of {} would share a path: {detail:?}", record.domain)
-    };
+    let describe = |detail: &str| Cause::SharedPath(record.domain.clone(), detail.into()).into();
     domains::put(transaction, record)
         .await
         .map_err(|error| Error::on_unique_violation(error, describe))

@@ -38,7 +38,7 @@ impl Challenge {
             Err(error) if error.is_no_records_found() => "has no TXT record yet".into(),
             Err(error) => format!("cannot be looked up ({error})"),
         };
-        Err(Error::Conflict(format!("{name} {found}; it needs the TXT record \"{value}\"")))
+        Err(Error::conflict(format!("{name} {found}; it needs the TXT record \"{value}\"")))
     }
 }
 

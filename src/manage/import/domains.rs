@@ -3,6 +3,7 @@
 use super::{ImportReport, Mode};
 use crate::{
     database::{DomainRow, Transaction, native},
+    link::fields::{Cause, Remark},
     link::{DomainRecord, Host, WrittenDomain},
     manage::{
         Error,
@@ -27,7 +28,7 @@ pub(super) async fn import(
         let record = written.over(old.map(|it| &it.record))?;
         let takeover = Takeover::new(mode.replace || record.released, None);
         if takeover.needs_confirming(transaction, &host).await? {
-            let consequence = Takeover::consequence(&host);
+            let consequence = Remark::from(Cause::Takeover(host.as_str().into()));
             report.refuse(line, format!("{consequence}; --replace confirms that"));
             continue;
         }

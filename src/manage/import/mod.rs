@@ -3,15 +3,18 @@
 mod domains;
 mod replace;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, HashMap, HashSet},
+};
 
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::{
-    Error, begin_edit,
+    Editor, Error, Serving, begin_edit,
     domains::DomainIndex,
-    links::{Fields, aliases::random_paths, history, spent},
+    links::{Fields, aliases::random_paths, history, spent, trial::Trial},
 };
 use crate::{
     database::{
@@ -21,16 +24,17 @@ use crate::{
     },
     files::{
         Entry, Problem, Severity,
-        dialects::{self, NO_LINKS, ReadOptions},
+        dialects::{self, ReadOptions},
     },
     link::{
-        DomainRecord, Host, Invalid, Matching, Record, Source, State, Target, WrittenDomain,
-        fields::{Field, FieldSet, Producer, Supplied},
+        DomainRecord, Host, Record, Source, State, Target, WrittenDomain,
+        fields::{Cause, Field, FieldSet, Producer, Remark, Supplied},
         key,
     },
 };
 
 const ROWS_PER_STATEMENT: usize = 20_000;
+const MAX_TRIAL_WARNINGS: usize = 1000;
 const MAX_PREVIEWS: usize = 50;
 const KEPT_IF_UNSET: [Field; 3] = [Field::CreatedAt, Field::Consumed, Field::Rotation];
 
@@ -71,9 +75,9 @@ impl ImportContents {
                     if let Some(max) = max_rules_weight {
                         rules_weight += batch::weight(&Field::Rules.member().to_json(&record));
                         if rules_weight > max {
-                            return Err(Invalid(
-                                "the file has too many rules; split it before this row".into(),
-                            ));
+                            return Err(
+                                "the file has too many rules; split it before this row".into()
+                            );
                         }
                     }
                     links.push((line, record, supplied))
@@ -85,9 +89,7 @@ impl ImportContents {
                     links.push((line, pattern.to_record()?, supplied))
                 }
                 Entry::Rule(_) => {
-                    return Err(Invalid(
-                        "a rule cannot be stored: keep it in a file and add --links".into(),
-                    ));
+                    return Err(Cause::OnlyInFiles("a rule cannot be stored".into()).into());
                 }
                 Entry::Rules(..) => {}
                 Entry::Domain(domain) => domains.push((line, domain)),
@@ -96,7 +98,7 @@ impl ImportContents {
         });
         problems
             .iter_mut()
-            .filter(|it| it.message == NO_LINKS)
+            .filter(|it| it.remark.cause == Cause::NoLinks)
             .for_each(|it| it.severity = Severity::Error);
         Self { domains, links, host: None, problems }
     }
@@ -130,6 +132,7 @@ pub struct ImportReport {
     pub additions: Vec<Preview>,
     pub changes: Vec<Preview>,
     previewed_weight: usize,
+    trial_warnings: usize,
     /// If any is an error, nothing was imported.
     pub problems: Vec<Problem>,
 }
@@ -194,6 +197,33 @@ impl ImportReport {
         }
     }
 
+    /// An export is restored whole, so a loop in it gets only a warning.
+    async fn try_out(
+        &mut self,
+        trial: &mut Trial<'_>,
+        links: &[(ImportedLink, &LinkRow)],
+    ) -> Result<(), Error> {
+        let outcomes = trial.outcomes(&Vec::from_iter(links.iter().map(|it| it.1))).await?;
+        for ((imported, _), mut outcome) in links.iter().zip(outcomes) {
+            let is_written =
+                imported.supplied.producer == Producer::Written && imported.id.is_none();
+            if let Some(why) = outcome.closed_loop.take_if(|_| is_written) {
+                self.refuse(imported.line, why);
+            }
+            for why in outcome.warnings.into_iter().chain(outcome.closed_loop) {
+                self.trial_warnings += 1;
+                match self.trial_warnings.cmp(&MAX_TRIAL_WARNINGS) {
+                    Ordering::Less => self.warn(imported.line, why),
+                    Ordering::Equal => {
+                        self.warn(imported.line, "too many warnings; the rest are not listed")
+                    }
+                    Ordering::Greater => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn keep_spent(&mut self, line: usize, latest: &LinkRow, exported: &mut LinkRow) {
         if spent::carry_over(latest, exported) {
             self.warn(line, format!("{}: {}", exported.source(), spent::KEEPS_LIMIT));
@@ -206,11 +236,11 @@ impl ImportReport {
         self.previewed_weight - weight < batch::MAX_WEIGHT
     }
 
-    fn refuse(&mut self, line: usize, why: impl ToString) {
+    fn refuse(&mut self, line: usize, why: impl Into<Remark>) {
         self.problems.push(Problem::at(line, Severity::Error, why));
     }
 
-    fn warn(&mut self, line: usize, why: impl ToString) {
+    fn warn(&mut self, line: usize, why: impl Into<Remark>) {
         self.problems.push(Problem::at(line, Severity::Warning, why));
     }
 }
@@ -233,12 +263,14 @@ struct ImportedLink {
 /// links in each batch.
 pub async fn import(
     store: &mut Store,
+    serving: &Serving,
     contents: ImportContents,
     mode: Mode,
     progress: impl Fn(usize),
 ) -> Result<ImportReport, Error> {
-    let transaction = begin_edit(store, Timeouts::COMMAND).await?;
-    let report = write(&transaction, contents, mode, progress).await?;
+    let editor = Editor { transaction: begin_edit(store, Timeouts::COMMAND).await?, serving };
+    let report = write(&editor, contents, mode, progress).await?;
+    let transaction = editor.transaction;
     if mode.dry_run || report.failed() {
         transaction.rollback().await?;
     } else {
@@ -249,7 +281,7 @@ pub async fn import(
 
 /// The work of [`import`]. The caller must not commit after a dry run, or if the report has failed.
 pub async fn write(
-    transaction: &Transaction<'_>,
+    transaction: &Editor<'_>,
     mut contents: ImportContents,
     mode: Mode,
     progress: impl Fn(usize),
@@ -261,14 +293,16 @@ pub async fn write(
     let (imported, mut rows) = to_rows(contents.links, &domain_index, &mut report);
     if !report.failed() {
         let mut conflicts = replace::Conflicts::new(&domain_index, mode);
-        let mut done = 0;
+        let (mut trial, mut done) = (Trial::begin(transaction).await?, 0);
         while done < rows.len() {
             let len = batch::len(rows[done..].iter().take(ROWS_PER_STATEMENT).map(LinkRow::weight));
             let (imported, rows) = (&imported[done..][..len], &mut rows[done..][..len]);
             done += len;
             restore_ids(transaction, imported, rows, &mut report).await?;
             let taken = links::insert(transaction, rows).await?;
-            conflicts.resolve(transaction, imported, rows, &taken, &mut report).await?;
+            conflicts
+                .resolve((transaction, &mut trial), imported, rows, &taken, &mut report)
+                .await?;
             let counted = taken
                 .iter()
                 .map(|&at| &rows[at])
@@ -277,17 +311,18 @@ pub async fn write(
                 .await?;
             links::set_counts(transaction, rows, FieldSet::default()).await?;
             let is_new = |at: &usize| taken.binary_search(at).is_err();
-            for at in
-                (0..rows.len()).filter(|&at| imported[at].supplied.hides_password).filter(is_new)
-            {
-                report.warn(imported[at].line, lacks_password(&rows[at]));
+            let added =
+                Vec::from_iter((0..rows.len()).filter(is_new).map(|at| (imported[at], &rows[at])));
+            for (imported, row) in &added {
+                if imported.supplied.hides_password {
+                    report.warn(imported.line, lacks_password(row));
+                }
+                report.check_limits(imported, row, None);
+                if mode.dry_run {
+                    report.preview_addition(imported, row);
+                }
             }
-            for at in (0..rows.len()).filter(is_new) {
-                report.check_limits(&imported[at], &rows[at], None);
-            }
-            for at in (0..rows.len()).filter(|_| mode.dry_run).filter(is_new) {
-                report.preview_addition(&imported[at], &rows[at]);
-            }
+            report.try_out(&mut trial, &added).await?;
             report.added += rows.len() - taken.len();
             report.replaced += taken.len();
             progress(rows.len());
@@ -298,9 +333,8 @@ pub async fn write(
     std::thread::spawn(move || drop(rows));
     report.problems.sort_by_key(|problem| problem.line.unwrap_or(usize::MAX));
     if !report.failed() && mode.previewed.is_some_and(|it| it != report.existing) {
-        return Err(Error::Conflict(
-            "some of the file's links have changed since the preview, so nothing was imported"
-                .into(),
+        return Err(Error::conflict(
+            "some of the file's links have changed since the preview, so nothing was imported",
         ));
     }
     Ok(report)
@@ -372,7 +406,7 @@ fn to_rows(
                 row.host.iter().for_each(|host| _ = hosts.entry(host.clone()).or_insert(line));
                 placed.push((imported, Box::new(row)))
             }
-            Err(why) if reported.insert(why.0.clone()) => report.refuse(line, why),
+            Err(why) if reported.insert(why.to_string()) => report.refuse(line, why),
             Err(_) => {}
         }
     }
@@ -386,14 +420,12 @@ fn to_rows(
     placed.dedup_by(|(imported, row), (first, earlier)| {
         let is_repeat = row.path() == earlier.path();
         if is_repeat && !row.answers_like(earlier) {
-            let advice =
-                advice_to_keep_both(row, earlier).map(|it| format!("; {it}")).unwrap_or_default();
             let why = format!(
-                "source {} already has another answer on line {}{advice}",
+                "source {} already has another answer on line {}",
                 row.source(),
                 first.line
             );
-            report.refuse(imported.line, why);
+            report.refuse(imported.line, with_advice_to_keep_both(why, row, earlier));
         }
         is_repeat
     });
@@ -428,19 +460,20 @@ async fn restore_ids(
     Ok(())
 }
 
-/// If two sources differ only in something that their domain's matching ignores, returns advice on
-/// how to keep both links.
-fn advice_to_keep_both(row: &LinkRow, other: &LinkRow) -> Option<String> {
-    let (difference, matching) =
-        match key::matching_that_separates(&row.typed_path(), &other.typed_path())? {
-            Matching::Exact => ("a trailing slash", "exact"),
-            _ => ("case", "case-sensitive"),
-        };
-    let domain = row.host.as_deref().unwrap_or(DomainRecord::DEFAULT);
-    Some(format!(
-        "{} differs only in {difference}, and to keep both, first run `hopd domain set {domain} --matching {matching}`",
-        other.source()
-    ))
+/// Set if two sources differ only in something that their domain's matching ignores.
+fn lookalike(row: &LinkRow, other: &LinkRow) -> Option<Cause> {
+    Some(Cause::Lookalike {
+        separating: key::matching_that_separates(&row.typed_path(), &other.typed_path())?,
+        other: other.source(),
+        domain: row.host.as_deref().unwrap_or(DomainRecord::DEFAULT).into(),
+    })
+}
+
+fn with_advice_to_keep_both(why: String, row: &LinkRow, other: &LinkRow) -> Remark {
+    match lookalike(row, other) {
+        Some(cause) => Remark { link: Some(why), ..cause.into() },
+        None => why.into(),
+    }
 }
 
 fn lacks_password(row: &LinkRow) -> String {

@@ -3,18 +3,20 @@
 
 use std::collections::HashMap;
 
-use super::{ImportReport, ImportedLink, Mode, advice_to_keep_both, lacks_password};
+use super::{
+    ImportReport, ImportedLink, Mode, lacks_password, lookalike, with_advice_to_keep_both,
+};
 use crate::{
     database::{LinkRow, Transaction, batch::Batch, native::links},
     files::Problem,
     link::{
-        Invalid, Status,
-        fields::{Draft, Field, Producer},
+        State, Status,
+        fields::{Field, Patch, Producer, Remark},
     },
     manage::{
         Error,
         domains::DomainIndex,
-        links::{exists, without_effect},
+        links::{apply, exists, trial::Trial},
     },
 };
 
@@ -40,7 +42,7 @@ impl<'a> Conflicts<'a> {
     /// link.
     pub async fn resolve(
         &mut self,
-        transaction: &Transaction<'_>,
+        (transaction, trial): (&Transaction<'_>, &mut Trial<'_>),
         imported: &[ImportedLink],
         rows: &[LinkRow],
         mut taken: &[usize],
@@ -52,9 +54,13 @@ impl<'a> Conflicts<'a> {
             let Batch { items: stored, is_cut } = links::at_paths_of(transaction, &wanted).await?;
             let (now, later) = taken.split_at(if is_cut { stored.len() } else { taken.len() });
             let now = now.iter().map(|&at| (imported[at], &rows[at]));
-            let replacements = self.replacements(now, &stored, report)?;
+            let (lines, replacements): (Vec<_>, Vec<_>) =
+                self.replacements(now, &stored, report)?.into_iter().unzip();
             if !replacements.is_empty() {
                 links::replace(transaction, &replacements).await?;
+                report
+                    .try_out(trial, &Vec::from_iter(lines.into_iter().zip(&replacements)))
+                    .await?;
             }
             taken = later;
         }
@@ -66,12 +72,12 @@ impl<'a> Conflicts<'a> {
         rows: impl Iterator<Item = (ImportedLink, &'r LinkRow)>,
         stored: &[LinkRow],
         report: &mut ImportReport,
-    ) -> Result<Vec<LinkRow>, Error> {
+    ) -> Result<Vec<(ImportedLink, LinkRow)>, Error> {
         let stored: HashMap<_, _> = stored.iter().map(|row| (row.path(), row)).collect();
         let mut replacements = Vec::new();
         for (imported, row) in rows {
             let Some(old) = stored.get(&row.path()) else {
-                return Err(Error::Conflict(format!(
+                return Err(Error::conflict(format!(
                     "{} was removed during the import; try again",
                     row.source()
                 )));
@@ -82,10 +88,11 @@ impl<'a> Conflicts<'a> {
                 imported.supplied.producer,
                 Producer::Foreign | Producer::ForeignOnMainHost
             );
-            let (count, why) = match advice_to_keep_both(row, old) {
-                Some(advice) if is_foreign || !self.mode.replace => {
-                    (&mut self.lookalikes, format!("{}: {advice}", exists(row)))
-                }
+            let (count, why) = match lookalike(row, old) {
+                Some(_) if is_foreign || !self.mode.replace => (
+                    &mut self.lookalikes,
+                    with_advice_to_keep_both(exists(row).to_string(), row, old),
+                ),
                 _ if !self.mode.replace => (&mut self.existing, exists(row)),
                 _ => {
                     match self.merge(old, row, imported, report) {
@@ -94,12 +101,15 @@ impl<'a> Conflicts<'a> {
                             if self.mode.dry_run || self.mode.previewed.is_some() {
                                 report.preview_change(imported.line, old, &merged);
                             }
-                            replacements.push(merged)
+                            replacements.push((imported, merged))
                         }
                         Err(faults) => faults.into_iter().for_each(|why| {
                             report.refuse(
                                 imported.line,
-                                format!("with the fields that it keeps, {why}"),
+                                Remark {
+                                    link: Some("with the fields that it keeps".into()),
+                                    ..why
+                                },
                             )
                         }),
                     }
@@ -120,80 +130,26 @@ impl<'a> Conflicts<'a> {
         new: &LinkRow,
         imported: ImportedLink,
         report: &mut ImportReport,
-    ) -> Result<LinkRow, Vec<Invalid>> {
-        let ImportedLink { line, supplied, state, .. } = imported;
-        let (mut fields, mut changes) = (old.to_object(), new.to_object());
-        let [password, status] = [Field::PasswordHash, Field::Status].map(Field::name);
-        if supplied.producer == Producer::Exported {
-            if fields.contains_key(password) && !changes.contains_key(password) {
-                report.warn(
-                    line,
-                    format!("{} loses its password, since the export has none", new.source()),
-                );
-            }
-            let mut whole = new.clone();
-            report.keep_spent(line, old, &mut whole);
-            return Ok(whole);
+    ) -> Result<LinkRow, Vec<Remark>> {
+        let (line, source) = (imported.line, new.source());
+        let has_password = |row: &LinkRow| !row.columns.get(Field::PasswordHash).is_null();
+        let mut link = apply(Some(old), patch_of(new, imported, old)?, self.domain_index)?;
+        // The file's reader has warned of the values that are in the file.
+        for why in link.warnings.into_iter().filter(|it| it.field.is_none()) {
+            report.warn(line, Remark { link: Some(source.clone()), ..why });
         }
-        let was_gone = fields[status] == 410;
-        let is_named = |field: &Field| match field {
-            Field::PasswordHash if supplied.hides_password => false,
-            Field::State if supplied.hides_password => true,
-            // Another shortener's status is only the one it uses by default, so it must not reopen
-            // a link that answers 410.
-            Field::Status if supplied.producer != Producer::Written && fields[status] == 410 => {
-                false
-            }
-            Field::Target => changes[status] != 410 || changes.contains_key(field.name()),
-            Field::Consumed | Field::Rotation | Field::LinkId => false,
-            _ => supplied.fields.contains(*field),
-        };
-        let named: Vec<_> = Field::all().filter(is_named).collect();
-        match (supplied.hides_password, fields.contains_key(password)) {
-            (true, true) if supplied.fields.contains(Field::State) => {
-                changes["state"] = state.name().into()
-            }
-            (true, true) => changes["state"] = fields["state"].clone(),
-            (true, false) => report.warn(line, lacks_password(new)),
-            (false, true)
-                if named.contains(&Field::PasswordHash) && !changes.contains_key(password) =>
-            {
-                report.warn(
-                    line,
-                    format!(
-                        "{} loses its password, since its password_hash is empty",
-                        new.source()
-                    ),
-                )
-            }
-            _ => {}
+        let is_export = imported.supplied.producer == Producer::Exported;
+        if has_password(old) && !has_password(&link.row) {
+            let why = if is_export { "the export has none" } else { "its password_hash is empty" };
+            report.warn(line, format!("{source} loses its password, since {why}"));
+        } else if imported.supplied.hides_password && !has_password(old) {
+            report.warn(line, lacks_password(new));
         }
-        let mut changed = Vec::new();
-        for field in named {
-            let value = changes.remove(field.name());
-            changed.extend(
-                (value.is_some() && fields.get(field.name()) != value.as_ref()).then_some(field),
-            );
-            fields.insert(field.name().into(), value.unwrap_or_default());
+        if is_export {
+            (link.row.consumed, link.row.rotation) = (new.consumed, new.rotation);
+            report.keep_spent(line, old, &mut link.row);
         }
-        let record = Draft::from_object(&fields).finish()?;
-        match (was_gone, record.status == Status::Gone) {
-            (true, false) => {
-                report.warn(line, format!("{} answered 410, and redirects again", new.source()))
-            }
-            (true, true) if changed.contains(&Field::Target) => report.warn(
-                line,
-                format!(
-                    "{} still answers 410: give it a status to use its new target",
-                    new.source()
-                ),
-            ),
-            _ => {}
-        }
-        if let Some(why) = without_effect(&record, |field| changed.contains(&field)) {
-            report.warn(line, format!("{}: {why}", new.source()));
-        }
-        self.domain_index.to_row(record).map_err(|why| vec![why])
+        Ok(link.row)
     }
 
     pub fn summary(&self) -> impl Iterator<Item = Problem> {
@@ -209,4 +165,31 @@ impl<'a> Conflicts<'a> {
         .filter(|(count, ..)| *count > 0)
         .map(|(count, what, advice)| Problem::of_file(format!("{what}: {count}; {advice}")))
     }
+}
+
+/// What a file's row asks of the link that it replaces.
+fn patch_of(new: &LinkRow, imported: ImportedLink, old: &LinkRow) -> Result<Patch, Vec<Remark>> {
+    let (supplied, mut patch) = (imported.supplied, Patch::default());
+    let is_gone = |row: &LinkRow| row.columns.get(Field::Status) == 410;
+    new.copy_to(&mut patch, |field| match field {
+        _ if supplied.producer == Producer::Exported => true,
+        Field::PasswordHash if supplied.hides_password => false,
+        Field::Target => !(is_gone(new) && new.columns.get(field).is_null()),
+        _ => supplied.fields.contains(field),
+    })?;
+    // A list that is imported again must not undo a takedown, unless its author wrote a status.
+    // Another shortener's status is only the one that it uses by default.
+    let is_foreign = matches!(supplied.producer, Producer::Foreign | Producer::ForeignOnMainHost);
+    if is_gone(old) && (is_foreign || !patch.named.contains(Field::Status)) {
+        patch.named.insert(Field::Status);
+        patch.values.status = Status::Gone;
+    }
+    if supplied.hides_password {
+        patch.values.state = imported.state;
+        if old.columns.get(Field::PasswordHash).is_null() {
+            patch.named.insert(Field::State);
+            patch.values.state = State::Disabled;
+        }
+    }
+    Ok(patch)
 }

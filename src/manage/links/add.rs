@@ -6,53 +6,57 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Fields, LinkView, aliases::random_paths, canonical, exists, host_in, put_on_host, to_row,
-    warnings,
+    Fields, LinkView,
+    aliases::random_paths,
+    edit::{hosts_of, written},
+    exists,
+    trial::Trial,
 };
 use crate::{
     database::{Transaction, batch, native::links},
     link::{
         Host, Moment,
-        fields::{Field, FieldSet},
+        fields::{Field, FieldSet, Patch},
     },
-    manage::{Error, Pace, domains::DomainIndex},
+    manage::{Editor, Error, Pace, domains::DomainIndex},
 };
 
 /// Without a source, the link gets a random alias. `host` is its domain, unless its source names one.
 pub async fn add(
-    transaction: &Transaction<'_>,
-    fields: Fields,
+    editor: &Editor<'_>,
+    patch: Patch,
     host: Option<&Host>,
 ) -> Result<LinkView, Error> {
-    let in_full = |_, error| match error {
-        Error::Conflict(why) => Error::Conflict(why + "; change it with `hopd link set`"),
-        other => other,
-    };
-    Ok(Addition::new(transaction, host).insert(vec![fields], in_full).await?.remove(0))
+    let mut link = Addition::new(editor, host).insert(vec![patch], |_, why| why).await?.remove(0);
+    Trial::of_one(editor, &mut link).await?;
+    Ok(link)
 }
 
 /// Like [`add`], for many links, of which only a batch is in memory at a time. `added` is called with
 /// each in turn. An error says which link it is about, counting from zero.
 pub async fn add_all(
-    transaction: &Transaction<'_>,
+    editor: &Editor<'_>,
     mut all: impl Iterator<Item = Result<Fields, Error>>,
     host: Option<&Host>,
     mut added: impl FnMut(LinkView) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut addition = Addition::new(transaction, host);
+    let (mut addition, mut trial) = (Addition::new(editor, host), Trial::begin(editor).await?);
     loop {
         let (first, mut batch, mut weight) = (addition.paths.len(), Vec::new(), 0);
+        let name = |index: usize| format!("links[{}]", first + index);
         while weight < batch::MAX_WEIGHT
             && let Some(fields) = all.next().transpose()?
         {
-            weight += fields.values().map(batch::weight).sum::<usize>();
-            batch.push(fields);
+            weight += size_of::<Patch>() + fields.values().map(batch::weight).sum::<usize>();
+            let patch = Patch::from_object(&fields);
+            batch.push(patch.map_err(|why| Error::from(why).about(&name(batch.len())))?);
         }
         if batch.is_empty() {
             return Ok(());
         }
-        let describe = |index, error: Error| error.about(&format!("links[{}]", first + index));
-        addition.insert(batch, describe).await?.into_iter().try_for_each(&mut added)?;
+        let mut links = addition.insert(batch, |index, why| why.about(&name(index))).await?;
+        trial.of_all(&mut links, |index, _| name(index)).await?;
+        links.into_iter().try_for_each(&mut added)?;
     }
 }
 
@@ -67,65 +71,49 @@ struct Addition<'a> {
 
 impl<'a> Addition<'a> {
     fn new(transaction: &'a Transaction<'a>, host: Option<&'a Host>) -> Self {
-        Self {
-            transaction,
-            host,
-            now: Moment::now().timestamp().to_string().into(),
-            paths: HashSet::new(),
-        }
+        let now = Moment::now().timestamp().to_string().into();
+        Self { transaction, host, now, paths: HashSet::new() }
     }
 
     async fn insert(
         &mut self,
-        all: Vec<Fields>,
+        mut patches: Vec<Patch>,
         describe: impl Fn(usize, Error) -> Error,
     ) -> Result<Vec<LinkView>, Error> {
         let (transaction, host) = (self.transaction, self.host);
         let mut domain_index = DomainIndex::of(transaction, host).await?;
-        let all = all
-            .into_iter()
-            .enumerate()
-            .map(|(index, it)| canonical(it).map_err(|why| describe(index, why)));
-        let mut all = all.collect::<Result<Vec<_>, _>>()?;
-        domain_index.include(transaction, Vec::from_iter(all.iter().filter_map(host_in))).await?;
-        let source = Field::Source.name();
-        let unnamed =
-            Vec::from_iter(all.iter_mut().filter(|it| it.get(source).is_none_or(Value::is_null)));
+        domain_index.include(transaction, hosts_of(&patches)).await?;
+        let unnamed = Vec::from_iter(patches.iter_mut().filter(|it| !it.has_source()));
         if !unnamed.is_empty() {
             let paths =
                 random_paths(transaction, domain_index.find(host)?.id, unnamed.len()).await?;
-            for (fields, path) in unnamed.into_iter().zip(paths) {
-                fields.insert(source.into(), path.into());
+            for (patch, path) in unnamed.into_iter().zip(paths) {
+                patch.values.source.path = path;
             }
         }
-        if let Some(host) = host {
-            all.iter_mut().for_each(|fields| put_on_host(fields, host.as_str()));
-        }
-        let (mut rows, mut all_warnings, mut pace) = (Vec::new(), Vec::new(), Pace::default());
-        for (index, fields) in all.into_iter().enumerate() {
-            let mut row = to_row(&domain_index, &fields).map_err(|why| describe(index, why))?;
-            row.check_limits(None).map_err(|why| describe(index, Error::Invalid(why)))?;
+        let (mut rows, mut notes, mut pace) = (Vec::new(), Vec::new(), Pace::default());
+        for (index, mut patch) in patches.into_iter().enumerate() {
+            patch.put_on(host);
+            let LinkView { mut row, warnings, change } =
+                written(None, patch, &domain_index).map_err(|why| describe(index, why))?;
             if !self.paths.insert((row.domain_id, row.lookup_key.clone())) {
                 return Err(describe(
                     index,
-                    Error::Conflict(format!("{} is given twice", row.source())),
+                    Error::conflict(format!("{} is given twice", row.source())),
                 ));
             }
             if row.columns.get(Field::CreatedAt).is_null() {
                 row.columns.set(Field::CreatedAt, self.now.clone());
             }
             rows.push(row);
-            all_warnings.push(warnings(&domain_index, &fields, &fields));
+            notes.push((warnings, change));
             pace.keep().await;
         }
         if let Some(&index) = links::insert(transaction, &rows).await?.first() {
             return Err(describe(index, Error::Conflict(exists(&rows[index]))));
         }
         links::set_counts(transaction, &rows, FieldSet::default()).await?;
-        Ok(rows
-            .into_iter()
-            .zip(all_warnings)
-            .map(|(row, warnings)| LinkView { row, warnings })
-            .collect())
+        let view = |(row, (warnings, change))| LinkView { row, warnings, change };
+        Ok(rows.into_iter().zip(notes).map(view).collect())
     }
 }

@@ -82,12 +82,11 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     pub async fn of(transaction: &'a Transaction<'a>, source: &Source) -> Result<Self, Error> {
         let domain_index = DomainIndex::of(transaction, source.host.as_ref()).await?;
-        let domain =
-            domain_index.find(source.host.as_ref()).map_err(|why| Error::NotFound(why.0))?;
+        let domain = domain_index.find(source.host.as_ref()).map_err(Error::NotFound)?;
         let links =
             Links::at(transaction, (domain, source), transaction.caller.domains.as_deref()).await?;
         if links.ids.is_empty() {
-            return Err(Error::NotFound(format!(
+            return Err(Error::not_found(format!(
                 "there is no link at {source}, and none in the history"
             )));
         }

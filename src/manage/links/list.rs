@@ -3,7 +3,8 @@
 use super::{Fields, PAGE_ROWS, search};
 use crate::{
     database::{LinkPage, LinkRow, Transaction, batch::Batch},
-    link::{Host, Invalid},
+    link::Host,
+    link::fields::Remark,
     manage::{Error, domains::DomainIndex},
 };
 
@@ -27,7 +28,7 @@ pub struct LinkFilter {
 
 impl LinkFilter {
     /// Leaves out the search, which does not select links to change.
-    pub(super) fn page(&self, domain_index: &DomainIndex) -> Result<LinkPage, Invalid> {
+    pub(super) fn page(&self, domain_index: &DomainIndex) -> Result<LinkPage, Remark> {
         let domains = match &self.host {
             Some(host) => Some(vec![domain_index.find(Some(host))?.id]),
             None => {

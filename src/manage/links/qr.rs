@@ -7,6 +7,7 @@ use url::Url;
 use super::{LinkView, show};
 use crate::{
     database::Transaction,
+    link::fields::{Cause, Remark},
     link::{Source, fields::Field, query::QR_MARKER},
     manage::Error,
 };
@@ -36,7 +37,7 @@ pub struct QrImage {
     /// What the code says.
     pub url: Url,
     pub bytes: Vec<u8>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Remark>,
 }
 
 /// The URL that a stored link's source is visited at. `None` if that needs `public_url`.
@@ -57,20 +58,17 @@ pub async fn of_link(
     public_url: Option<&Url>,
     format: ImageFormat,
 ) -> Result<QrImage, Error> {
-    let LinkView { row, warnings } = show(transaction, source).await?;
+    let LinkView { row, warnings, .. } = show(transaction, source).await?;
     if row.columns.get(Field::RequireSignature) == true {
-        return Err(Error::Conflict(format!(
+        return Err(Error::conflict(format!(
             "{source} opens only with a signature, so its code would not work"
         )));
     }
-    let mut url = short_url(&row.source(), public_url).ok_or_else(|| {
-        Error::Conflict(format!(
-            "{source} is on the default domain: give its address with --public-url, as in https://go.example"
-        ))
-    })?;
+    let mut url = short_url(&row.source(), public_url)
+        .ok_or_else(|| Error::conflict(Cause::NoPublicUrl(source.to_string())))?;
     url.set_query(Some(QR_MARKER));
     let code = QrCode::new(url.as_str())
-        .map_err(|_| Error::Conflict(format!("{source} is too long for a QR code")))?;
+        .map_err(|_| Error::conflict(format!("{source} is too long for a QR code")))?;
     let bytes = match format {
         ImageFormat::Svg => code.render::<svg::Color>().build().into_bytes(),
         ImageFormat::Png => {

@@ -1,23 +1,29 @@
 //! Goes back to an earlier version of a link, or undoes its deletion.
 
 use super::{
-    Fields, LinkView, exists, get,
+    Change, LinkView, apply,
+    edit::on_present_domain,
+    exists, get,
     history::{Action, History},
-    spent, stored, to_row, warnings,
+    spent, stored,
+    trial::Trial,
 };
 use crate::{
     database::{
-        LinkRow, Transaction,
+        LinkRow,
         native::{history::Version, links},
     },
-    link::{Source, fields::FieldSet},
-    manage::{Error, domains::DomainIndex},
+    link::{
+        DomainRecord, Host, Source,
+        fields::{FieldSet, Patch, Remark},
+    },
+    manage::{Editor, Error, domains::DomainIndex},
 };
 
 /// Puts the link back to a version, or with none undoes its last edit or its deletion. It keeps its
 /// id, and so its clicks.
 pub async fn restore(
-    transaction: &Transaction<'_>,
+    transaction: &Editor<'_>,
     source: &Source,
     version: Option<usize>,
 ) -> Result<LinkView, Error> {
@@ -43,28 +49,34 @@ pub async fn restore(
     };
     domain_index.include(transaction, Vec::from_iter(wanted.host.clone())).await?;
     let stays_spent = spent::carry_over(&newest.link, &mut wanted);
-    let fields = wanted.to_object();
-    let mut row = to_row(&domain_index, &fields)?;
-    row.id = wanted.id;
-    let taken = format!("{}; remove that one first", exists(&row));
+    let mut patch = Patch::default();
+    wanted.copy_to(&mut patch, |_| true)?;
+    // The version names its own domain, which may be the default one.
+    patch.put_on(Host::parse(DomainRecord::DEFAULT).ok().as_ref());
+    let mut link =
+        on_present_domain(apply(Some(&newest.link), patch, &domain_index)?, &domain_index)?;
+    (link.row.consumed, link.row.rotation, link.change) =
+        (wanted.consumed, wanted.rotation, Change::Answer);
+    let (row, taken) =
+        (&link.row, Remark::from(format!("{}; remove that one first", exists(&link.row))));
     if !newest.mark.is_deletion {
-        links::update(transaction, &row)
+        links::update(transaction, row)
             .await
             .map_err(|error| Error::on_unique_violation(error, |_| taken))?;
-    } else if !links::insert(transaction, std::slice::from_ref(&row)).await?.is_empty() {
+    } else if !links::insert(transaction, std::slice::from_ref(row)).await?.is_empty() {
         return Err(Error::Conflict(taken));
     }
-    let mut warnings = warnings(&domain_index, &fields, &Fields::new());
-    warnings.extend(stays_spent.then(|| spent::KEEPS_LIMIT.into()));
-    links::set_counts(transaction, std::slice::from_ref(&row), FieldSet::default()).await?;
-    stored(transaction, LinkView { row, warnings }).await
+    links::set_counts(transaction, std::slice::from_ref(row), FieldSet::default()).await?;
+    link.warnings.extend(stays_spent.then(|| spent::KEEPS_LIMIT.into()));
+    Trial::of_one(transaction, &mut link).await?;
+    stored(transaction, link).await
 }
 
 fn numbered(version: Option<Version>, source: &Source, number: usize) -> Result<LinkRow, Error> {
     match version {
-        None => Err(Error::NotFound(format!("{source} has no version {number}"))),
+        None => Err(Error::not_found(format!("{source} has no version {number}"))),
         Some(Version { mark, .. }) if mark.is_deletion => {
-            Err(Error::Conflict(format!("version {number} is a deletion; give the one before it")))
+            Err(Error::conflict(format!("version {number} is a deletion; give the one before it")))
         }
         Some(Version { link, .. }) => Ok(link),
     }
@@ -80,5 +92,5 @@ fn undone(last: Option<Version>, source: &Source) -> Result<LinkRow, Error> {
         Some((Action::Changed, Version { previous: Some((link, _)), .. })) => return Ok(link),
         _ => "has no edit to undo; give a version from its history",
     };
-    Err(Error::Conflict(format!("{source} {why}")))
+    Err(Error::conflict(format!("{source} {why}")))
 }

@@ -9,7 +9,8 @@ pub const KEEPS_LIMIT: &str = "its clicks are spent, so it keeps its click limit
 pub fn carry_over(latest: &LinkRow, earlier: &mut LinkRow) -> bool {
     earlier.consumed = earlier.consumed.max(latest.consumed);
     earlier.rotation = earlier.rotation.max(latest.rotation);
-    let would_reopen = is_spent(latest) && !is_spent(earlier);
+    let would_reopen =
+        is_spent_at(latest, latest.consumed) && !is_spent_at(earlier, earlier.consumed);
     if would_reopen {
         for field in [Field::MaxClicks, Field::OneTime] {
             earlier.columns.set(field, latest.columns.get(field).clone());
@@ -18,8 +19,8 @@ pub fn carry_over(latest: &LinkRow, earlier: &mut LinkRow) -> bool {
     would_reopen
 }
 
-fn is_spent(link: &LinkRow) -> bool {
+pub(super) fn is_spent_at(link: &LinkRow, consumed: Option<i64>) -> bool {
     let one_time = (link.columns.get(Field::OneTime) == true).then_some(1);
     let limit = link.columns.get(Field::MaxClicks).as_i64().into_iter().chain(one_time).min();
-    limit.is_some_and(|limit| link.consumed.unwrap_or(0) >= limit)
+    limit.is_some_and(|limit| consumed.unwrap_or(0) >= limit)
 }

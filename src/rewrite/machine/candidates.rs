@@ -5,10 +5,8 @@ use std::mem;
 use super::{Answered, Machine, Step};
 use crate::{
     link::Verdict,
-    rewrite::{
-        index::{Index, SubjectIndex},
-        text::Text,
-    },
+    link::template::Text,
+    rewrite::index::{Index, SubjectIndex},
 };
 
 /// What one run of a block has learnt from its index.

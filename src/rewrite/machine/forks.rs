@@ -69,7 +69,7 @@ impl Memory {
 }
 
 impl Machine<'_, '_> {
-    /// Notes the verdict of a `Redirect`, before an error page can turn it into another.
+    /// Notes the verdict of a `Redirect` or a login, before an error page can turn it into another.
     pub(in crate::rewrite) fn note_refusal(&mut self, verdict: Verdict) {
         self.memory.forks.refusal = match verdict {
             Verdict::NotFound => Some(404),
@@ -86,6 +86,7 @@ impl Machine<'_, '_> {
         }
         let holds = outcome.failed.is_none();
         let is_fork = rule.has_action(Action::is_internal_rewrite)
+            || rule.skips_others()
             || holds && rule.has_action(|it| it.may_end_block() || it.redirect_target().is_some());
         let forks = &mut self.memory.forks;
         if is_fork && forks.reversed == Some(forks.count) {

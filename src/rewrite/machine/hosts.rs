@@ -6,7 +6,8 @@
 use super::{Flow, Machine, Step};
 use crate::{
     link::host,
-    rewrite::{Action, Check, Piece, Rule, Template},
+    link::template::{Piece, Template},
+    rewrite::{Action, Check, Rule},
 };
 
 impl Template {
@@ -22,7 +23,7 @@ impl<'r> Machine<'r, '_> {
             Check::Equals { other, .. } => other.fixed().is_some_and(|it| {
                 host::is_spelled_in(it.to_ascii_lowercase().as_bytes(), self.host)
             }),
-            Check::Matches(regex, _) => regex.expression.spells_host(self.host),
+            Check::Matches(regex, _) => regex.spells_host(self.host),
             _ => false,
         }
     }

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     link::pattern::{ExpressionCache, Spans, WorkBudget},
-    rewrite::{Name, apache, text::Text},
+    link::template::{Name, Text},
+    rewrite::apache,
 };
 
 /// One thread's buffers, which every request reuses.
@@ -21,7 +22,7 @@ pub struct Memory {
     pub(super) query: Text,
     pub(in crate::rewrite) subject: Text,
     pub(in crate::rewrite) apache: apache::Round,
-    /// Each [`Bank`](crate::rewrite::Bank)'s subject, and its groups there.
+    /// Each [`Bank`](crate::link::template::Bank)'s subject, and its groups there.
     pub(super) groups: [(Text, Spans); 2],
     pub(super) variables: Variables,
     pub(super) forks: Forks,

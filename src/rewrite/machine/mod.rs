@@ -14,13 +14,15 @@ use std::{mem, net::IpAddr};
 pub use self::memory::Memory;
 use self::{candidates::Candidates, doubt::Outcome};
 use super::{
-    Action, Bank, Block, Check, Found, Header, Place, Regex, Request, Rule, Rules, Selection, Stop,
-    Test,
-    text::{Encoding, Text},
+    Action, Block, Check, Found, Header, Place, Request, Rule, Rules, Selection, Stop, Test,
 };
-use crate::link::{
-    Caching, LinkBots, NOT_IN_HEADER, Note, Scheme, Status, Verdict, Visit, forward,
-    pattern::Subject, routing::Choice,
+use crate::{
+    link::pattern::Expression,
+    link::template::{Bank, Encoding, Text},
+    link::{
+        Caching, LinkBots, Note, Scheme, Status, Verdict, Visit, forward, pattern::Subject,
+        routing::Choice,
+    },
 };
 
 /// What a rule tells its block to do next.
@@ -335,19 +337,19 @@ impl<'r, 'a> Machine<'r, 'a> {
     /// A match that is wanted takes `subject`, to keep its groups in `bank`.
     pub fn matches(
         &mut self,
-        regex: &Regex,
+        regex: &Expression,
         bank: Bank,
         is_negated: bool,
         subject: &mut Text,
     ) -> bool {
         let memory = &mut *self.memory;
-        let spans = regex.find(&subject.bytes, &mut memory.expressions);
+        let spans = regex.search(&subject.bytes, &mut memory.expressions);
         if bank == Bank::Rule && spans.is_some() != is_negated {
             memory.groups.iter_mut().for_each(|it| it.1.clear());
             self.has_doubtful_groups = [false; 2];
         }
         let Some(spans) = spans else { return false };
-        regex.expression.listed_groups().for_each(|group| subject.trust(spans[group].clone()));
+        regex.listed_groups().for_each(|group| subject.trust(spans[group].clone()));
         for &(group, name) in &regex.variables {
             let mut value = memory.text();
             value.append_part(subject, spans[group].clone());
@@ -393,8 +395,8 @@ impl<'r, 'a> Machine<'r, 'a> {
             self.write_origin(&mut url);
         }
         let path_end = forward::Parts::of(&target.bytes).base.len();
-        url.append_encoded(target, 0..path_end, Encoding::of(forward::NOT_IN_PATH));
-        url.append_encoded(target, path_end..target.len(), Encoding::of(NOT_IN_HEADER));
+        url.append_encoded(target, 0..path_end, Encoding::SENT_PATH);
+        url.append_encoded(target, path_end..target.len(), Encoding::HEADER);
         let escapes = url.is_empty() || url.escapes_its_rule();
         self.location.extend_from_slice(&url.bytes);
         self.memory.recycle(url);

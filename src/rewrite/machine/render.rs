@@ -9,11 +9,9 @@ use std::{
 use super::{Machine, Step};
 use crate::{
     http::Headers,
+    link::template::{Encoding, Name, Piece, Template, Text},
     link::{Scheme, cookies, query},
-    rewrite::{
-        Map, Name, Piece, Rules, Template,
-        text::{Encoding, Text},
-    },
+    rewrite::{Map, Rules},
 };
 
 /// A map may read another map, up to this depth.
@@ -114,7 +112,7 @@ impl<'r, 'a> Machine<'r, 'a> {
                 self.doubts += 1;
                 out
             }
-            Piece::Unknown => {
+            Piece::Unknown | Piece::Below(_) => {
                 self.is_refused = true;
                 return Err(self.refuse("it needs a variable that hopd does not have"));
             }

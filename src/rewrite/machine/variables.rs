@@ -1,8 +1,7 @@
 //! The variables that rules have set for the current request.
 
+use crate::link::template::{Name, Text};
 use hashbrown::HashMap;
-
-use crate::rewrite::{Name, text::Text};
 
 #[derive(Debug, Default)]
 pub(super) struct Value {

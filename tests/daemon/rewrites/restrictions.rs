@@ -154,6 +154,16 @@ fn a_refusal_is_found_past_a_skip_and_in_a_redirect_directive() {
         "RewriteCond %{ENV:MM_COUNTRY} !=XX\nRewriteRule ^a$ - [S=1]\nRewriteRule ^a$ /denied [L]";
     for (guard, refusal, answer) in [
         (skip, "RewriteRule ^denied$ - [F]", "403"),
+        (
+            "RewriteCond %{ENV:MM_COUNTRY} =XX\nRewriteRule ^a$ - [S=1]\nRewriteRule ^a$ /b [R,L]",
+            "RewriteRule ^a$ - [F]",
+            "403",
+        ),
+        (
+            "RewriteCond expr \"-R '10.0.0.0/8'\"\nRewriteRule ^ - [S=1]\nRewriteRule ^a$ /b [R,L]",
+            "RewriteRule ^a$ - [F]",
+            "403",
+        ),
         (rewrite, "Redirect 404 /denied", "404"),
         (
             rewrite,
@@ -227,6 +237,10 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
         ),
         format!(r"location ~ (.)\1 {{ deny all; }} location / {{ {go} }}"),
         format!("if ($by_range) {{ rewrite ^ /no last; }} {paths}"),
+        format!("location / {{ if ($country = XX) {{ break; }} {go} deny all; }}"),
+        format!(
+            "if ($country = XX) {{ rewrite ^ /in last; }} location = /in {{ auth_basic x; }} location / {{ {go} }}"
+        ),
         format!("if ($geoip_country_code = XX) {{ rewrite ^ /no last; }} {paths}"),
         format!("if ($country != XX) {{ {go} }} rewrite ^ /no last; {paths}"),
         format!("location = /a {{ if ($country) {{ rewrite ^ /no last; }} {go} }} {paths}"),

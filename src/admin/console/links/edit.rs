@@ -11,12 +11,15 @@ use crate::{
         call::Changed,
         console::{
             form::{Errors, Form},
-            page::{Outcome, done, page, url},
+            page::{Outcome, done, in_words, page, url},
             viewer::Viewer,
         },
     },
     database::{LinkRow, postgres::Timeouts},
-    link::{Host, Source, fields::Field},
+    link::{
+        Host, Source,
+        fields::{Cause, Field, Interface},
+    },
     manage::{
         self,
         domains::DomainIndex,
@@ -43,9 +46,10 @@ async fn show_form(viewer: &Viewer, source: Option<&Source>, variables: Value) -
     if let Some(source) = source {
         all["source"] = source.to_string().into();
         match links::show(&transaction, source).await {
-            Ok(LinkView { row, warnings }) => {
+            Ok(LinkView { row, warnings, .. }) => {
                 all["form"] = json!(LinkForm::of(&row.to_object(), &viewer.zone));
-                (all["version"], all["warnings"]) = (fingerprint(&row).into(), warnings.into());
+                (all["version"], all["warnings"]) =
+                    (fingerprint(&row).into(), in_words(warnings).into());
                 all["link"] =
                     shown(viewer, list::items(&transaction, &[row]).await?.remove(0)).into();
             }
@@ -97,25 +101,15 @@ fn rearranged(form: &Form, typed: &mut LinkForm, zone: &TimeZone) -> Option<Valu
 }
 
 fn refused(mut variables: Value, error: manage::Error) -> Value {
-    variables["errors"] = json!(match error {
-        manage::Error::Conflict(why) if why.starts_with(links::EXISTS) =>
-            Errors::at("source", "Another link has this address"),
-        // A source that the database cannot hold is quoted, with no field's name before it.
-        manage::Error::Invalid(all) if all.iter().all(|it| it.0.starts_with('"')) =>
-            all.into_iter().map(|it| ("source", it.0)).collect(),
-        other => Errors::of(other, &LinkForm::error_places()),
-    });
+    variables["errors"] = json!(Errors::of(error, &LinkForm::error_places()));
     variables
 }
 
-/// The field `password_hash`, if a password was typed.
-async fn new_password(viewer: &Viewer, form: &Form) -> Outcome<Fields> {
+/// The hash of the password that was typed, if one was.
+async fn new_password(viewer: &Viewer, form: &Form) -> Outcome<Option<Value>> {
     let typed = Some(form.get("password")).filter(|it| !it.is_empty());
-    Ok(hash_passwords(
-        &viewer.caller,
-        Fields::from_iter(typed.map(|it| ("password".into(), it.into()))),
-    )
-    .await?)
+    let fields = Fields::from_iter(typed.map(|it| ("password".into(), it.into())));
+    Ok(hash_passwords(&viewer.caller, fields).await?.remove(Field::PasswordHash.name()))
 }
 
 pub async fn add(viewer: Viewer, form: Form) -> Outcome {
@@ -130,14 +124,14 @@ pub async fn add(viewer: Viewer, form: Form) -> Outcome {
         (&typed, &zone, password, form.host("domain")?),
         |transaction, (typed, zone, password, host)| {
             Box::pin(async {
-                let mut fields = typed.changes(&Fields::new(), zone)?;
-                fields.extend(password.clone());
-                links::add(transaction, fields, host.as_ref()).await
+                let mut patch = typed.changes(&Fields::new(), zone)?;
+                patch.set_all(password.iter().map(|hash| (Field::PasswordHash, hash)))?;
+                links::add(transaction, patch, host.as_ref()).await
             })
         },
     );
     match added.await? {
-        Ok(LinkView { row, warnings }) => {
+        Ok(LinkView { row, warnings, .. }) => {
             done(&url_of(&row.source()), "Your link is ready.", warnings)
         }
         Err(why) => show_form(&viewer, None, refused(again(&form, &typed, &zone), why)).await,
@@ -145,7 +139,6 @@ pub async fn add(viewer: Viewer, form: Form) -> Outcome {
 }
 
 pub async fn save(viewer: Viewer, form: Form) -> Outcome {
-    const CHANGED: &str = "someone else has changed this link since you opened it";
     let (mut typed, zone, source) = (LinkForm::read(&form), zone_of(&viewer, &form), form.link()?);
     if let Some(variables) = rearranged(&form, &mut typed, &zone) {
         return show_form(&viewer, Some(&source), variables).await;
@@ -154,25 +147,25 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
     let (password, call) = (new_password(&viewer, &form).await?, viewer.call()?);
     let decide = |stored: &LinkRow| {
         if fingerprint(stored) != form.get("version") {
-            return Err(manage::Error::Conflict(CHANGED.into()));
+            return Err(manage::Error::conflict(Cause::Outdated));
         }
         let mut changes = typed.changes(&stored.to_object(), &zone)?;
-        changes.extend(password.clone());
+        changes.set_all(password.iter().map(|hash| (Field::PasswordHash, hash)))?;
         Ok(changes)
     };
-    // The form has a counter only if the box that resets it is ticked.
-    let resets = Field::counters().collect();
     let saved = call.write(Changed::Link, (&source, decide), |transaction, (source, decide)| {
-        Box::pin(links::edit(transaction, source, decide, resets))
+        Box::pin(links::edit(transaction, source, decide))
     });
     let mut variables = again(&form, &typed, &zone);
     match saved.await? {
-        Ok(LinkView { row, warnings }) => return done(&url_of(&row.source()), "Saved.", warnings),
-        Err(manage::Error::Conflict(why)) if why == CHANGED => {
-            variables["errors"] = json!(Errors::at("changed", why))
+        Ok(LinkView { row, warnings, .. }) => {
+            return done(&url_of(&row.source()), "Saved.", warnings);
+        }
+        Err(manage::Error::Conflict(why)) if why.cause == Cause::Outdated => {
+            variables["errors"] = json!(Errors::at("changed", why.words(Interface::Console)))
         }
         Err(manage::Error::NotFound(why)) => {
-            variables["errors"] = json!(Errors::at("missing", why))
+            variables["errors"] = json!(Errors::at("missing", why.words(Interface::Console)))
         }
         Err(why) => variables = refused(variables, why),
     }

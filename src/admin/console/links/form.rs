@@ -12,7 +12,11 @@ use serde_json::{Value, json};
 use super::rules::RuleForm;
 use crate::{
     admin::console::form::Form,
-    link::{DomainRecord, HeaderSet, Invalid, Moment, Scheme, fields::Field, routing::MAX_RULES},
+    link::{
+        DomainRecord, HeaderSet, Host, Moment, Scheme,
+        fields::{Field, Patch, Remark},
+        routing::MAX_RULES,
+    },
     manage::links::Fields,
 };
 
@@ -69,9 +73,9 @@ fn items(list: &Value) -> &[Value] {
 
 impl LinkForm {
     /// The fields that have a place for an error beside them.
-    pub fn error_places() -> Vec<&'static str> {
+    pub fn error_places() -> Vec<Field> {
         let others = [Field::Source, Field::Rules, Field::Split];
-        TEXTS.into_iter().chain(TIMES).chain(others).map(Field::name).collect()
+        TEXTS.into_iter().chain(TIMES).chain(others).collect()
     }
 
     /// A field that `link` lacks has its default.
@@ -173,35 +177,30 @@ impl LinkForm {
         self.arms.retain(|it| *it != ArmForm::default());
     }
 
-    /// The fields to write over `stored`, which is empty for a new link. A value that cannot be read is
-    /// passed on as it is, for the link's own checks to refuse.
-    pub fn changes(&self, stored: &Fields, zone: &TimeZone) -> Result<Fields, Invalid> {
+    /// The change to `stored`, which is empty for a new link.
+    pub fn changes(&self, stored: &Fields, zone: &TimeZone) -> Result<Patch, Vec<Remark>> {
         if let Some(at) = self.rules.iter().position(RuleForm::lacks_condition) {
-            return Err(Invalid(format!(
-                "rules #{} fill in a condition, or this rule would take every visitor",
-                at + 1
-            )));
+            let why = "rule needs a condition, or it would take every visitor";
+            return Err(vec![Remark { item: Some(at + 1), ..Remark::at(Field::Rules, why) }]);
         }
-        let (shown, mut changes) = (Self::of(stored, zone), Fields::new());
+        let (shown, mut changes) = (Self::of(stored, zone), Vec::new());
         let differs = |name: &str| self.get(name) != shown.get(name);
         let time =
             |text| Moment::parse_in(text, zone).map_or(json!(text), |it| json!(it.timestamp()));
         let values = (TEXTS.map(|it| (it, json!(self.get(it.name())))).into_iter())
             .chain(TIMES.map(|it| (it, time(self.get(it.name())))))
             .chain(BOXES.map(|it| (it, json!(!self.get(it.name()).is_empty()))));
-        changes.extend(
-            values
-                .filter(|(it, _)| differs(it.name()))
-                .map(|(it, value)| (it.name().into(), value)),
-        );
+        changes.extend(values.filter(|(it, _)| differs(it.name())));
 
-        let mut set = |field: Field, value| changes.insert(field.name().into(), value);
+        let mut set = |field: Field, value| changes.push((field, value));
         if let (true, path) = (differs("path") || differs("domain"), self.get("path")) {
-            let source = format!(
-                "https://{}/{}",
-                self.get("domain"),
-                path.strip_prefix('/').unwrap_or(path)
-            );
+            // Without a host before them, two slashes would start one.
+            let host = if path.starts_with("//") {
+                format!("https://{}", self.get("domain"))
+            } else {
+                String::new()
+            };
+            let source = format!("{host}/{}", path.strip_prefix('/').unwrap_or(path));
             set(Field::Source, json!((!path.is_empty()).then_some(source)));
         }
         // SQL can store what is not a list of rules or arms at all. That has no effect, and is dropped.
@@ -227,7 +226,13 @@ impl LinkForm {
         if differs("reset_clicks") {
             set(Field::Consumed, 0.into());
         }
-        Ok(changes)
+        // The form has a counter only if the box that resets it is ticked.
+        let mut patch = Patch { resets: Field::counters().collect(), ..Patch::default() };
+        patch.set_all(changes.iter().map(|(field, value)| (*field, value)))?;
+        if patch.has_source() {
+            patch.put_on(Some(&Host::parse(self.get("domain")).map_err(|why| vec![why.into()])?));
+        }
+        Ok(patch)
     }
 
     fn split(&self) -> Value {
@@ -254,7 +259,7 @@ mod tests {
     fn every_field_has_an_input() {
         let elsewhere = [Field::PasswordHash, Field::Consumed, Field::Rotation, Field::LinkId];
         for field in Field::all().filter(|it| !elsewhere.contains(it) && !BOXES.contains(it)) {
-            assert!(LinkForm::error_places().contains(&field.name()), "{field:?}");
+            assert!(LinkForm::error_places().contains(&field), "{field:?}");
         }
     }
 }

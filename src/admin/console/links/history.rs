@@ -53,11 +53,11 @@ pub async fn restore(viewer: Viewer, form: Form) -> Outcome {
         Box::pin(async {
             if Some(History::of(transaction, source).await?.newest().await?) != *newest {
                 let why = "someone else has changed this link since you opened its history, so nothing was restored";
-                return Err(crate::manage::Error::Conflict(why.into()));
+                return Err(crate::manage::Error::conflict(why));
             }
             links::restore(transaction, source, *version).await
         })
     });
-    let LinkView { row, warnings } = restored.await??;
+    let LinkView { row, warnings, .. } = restored.await??;
     done(&url_of(&row.source()), "Restored.", warnings)
 }

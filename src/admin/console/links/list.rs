@@ -1,7 +1,5 @@
 //! The list of links, and changing many at once.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use super::{domain_names, shown};
@@ -10,19 +8,19 @@ use crate::{
         call::Changed,
         console::{
             form::{Errors, Form},
-            page::{Outcome, done, page, url},
+            page::{Failure, Outcome, done, page, url},
             viewer::Viewer,
         },
     },
-    database::{LinkPage, LinkRow, Transaction, batch::Batch, postgres::Timeouts},
+    database::{LinkPage, LinkRow, batch::Batch, postgres::Timeouts},
     link::{
         Invalid, Moment, Source, Target,
-        fields::{Field, FieldSet},
+        fields::{Field, Patch},
         text,
     },
     manage::{
-        self,
-        links::{self, Fields, LinkFilter, bulk, list},
+        self, Editor,
+        links::{self, LinkFilter, bulk, list},
     },
 };
 
@@ -97,7 +95,7 @@ impl Change {
         })
     }
 
-    fn of(&self, link: &LinkRow) -> Fields {
+    fn of(&self, link: &LinkRow) -> Result<Patch, manage::Error> {
         let mut tags = link.columns.get(Field::Tags).as_array().cloned().unwrap_or_default();
         let has = |tags: &[Value], tag: &Value| {
             tags.iter().any(|it| it.as_str().map(text::fold) == tag.as_str().map(text::fold))
@@ -113,7 +111,9 @@ impl Change {
                 (Field::Tags, Value::from_iter(tags.into_iter().filter(|it| !has(removed, it))))
             }
         };
-        Fields::from_iter([(field.name().into(), value)])
+        let mut patch = Patch::default();
+        patch.set(field, &value)?;
+        Ok(patch)
     }
 }
 
@@ -135,32 +135,23 @@ impl Selection {
         }
     }
 
-    /// Returns how many links were changed, and the warnings.
     async fn apply(
         &self,
-        transaction: &Transaction<'_>,
+        editor: &Editor<'_>,
         change: &Change,
-    ) -> Result<(u64, BTreeSet<String>), manage::Error> {
+    ) -> Result<bulk::Edited, manage::Error> {
         let sources = match self {
             Self::Filtered(filter) => {
-                return bulk::edit_all(
-                    transaction,
-                    filter,
-                    |link| change.of(link),
-                    FieldSet::default(),
-                )
-                .await;
+                return bulk::edit_all(editor, filter, |link| change.of(link)).await;
             }
             Self::Ticked(sources) => sources,
         };
-        let mut warnings = BTreeSet::new();
+        let mut edited = bulk::Edited::default();
         for source in sources {
-            let edited =
-                links::edit(transaction, source, |link| Ok(change.of(link)), FieldSet::default())
-                    .await;
-            warnings.extend(edited.map_err(|why| why.about(&source.to_string()))?.warnings);
+            let link = links::edit(editor, source, |link| change.of(link)).await;
+            edited.add(link.map_err(|why| why.about(&source.to_string()))?);
         }
-        Ok((sources.len() as u64, warnings))
+        Ok(edited)
     }
 }
 
@@ -177,10 +168,16 @@ pub async fn change_many(viewer: Viewer, form: Form) -> Outcome {
             Err(why) => Err(why.into()),
         };
     match outcome {
-        Ok((count, warnings)) => {
-            let text = format!("Changed {count} {}.", if count == 1 { "link" } else { "links" });
+        Ok(bulk::Edited { changed: count, warnings }) => {
+            let text = match count {
+                0 => "No link was changed, since all were like that already.".into(),
+                1 => "Changed 1 link.".into(),
+                _ => format!("Changed {count} links."),
+            };
             done(&list_url(&form, form.get("after")), text, warnings)
         }
-        Err(why) => show_with(&viewer, &form, Errors::at("value", why.to_string())).await,
+        Err(why) => {
+            show_with(&viewer, &form, Errors::at("value", Failure::from(why).message)).await
+        }
     }
 }

@@ -18,12 +18,13 @@ use crate::{
             words::Words,
         },
     },
+    link::template::Bank,
     link::{
         Invalid, Status, Target,
         pattern::{Pattern, Within},
     },
     rewrite::{
-        Action, Bank, Block, Place, Rule,
+        Action, Block, Place, Rule,
         apache::{Directory, Precedence, RewriteOptions, Rewrites},
     },
 };
@@ -108,7 +109,7 @@ impl<'a, 's> File<'a, 's> {
     }
 
     fn fail(&mut self, line: usize, why: Invalid) -> ControlFlow<()> {
-        self.sink.error(line, &why);
+        self.sink.error(line, why.clone());
         self.first_error.get_or_insert((line, why));
         self.sink.check_errors(line)
     }
@@ -208,8 +209,7 @@ impl<'a, 's> File<'a, 's> {
                 return self.directive(line, name, name, arguments);
             }
             _ if name.starts_with("redirect") => {
-                let pattern =
-                    redirect::read(line, name, &words(arguments)?, self.compiler, self.sink)?;
+                let pattern = redirect::read(line, name, &words(arguments)?, self.sink)?;
                 let is_restriction = |it: &Pattern| !matches!(it.status, Some(Status::Redirect(_)));
                 let refusal = pattern
                     .filter(|it| it.example("").len() > 1 || is_restriction(it))
@@ -280,7 +280,7 @@ impl<'a, 's> File<'a, 's> {
                 None
             }
             "redirect" | "redirectmatch" | "redirectpermanent" | "redirecttemp" => {
-                let pattern = redirect::read(line, name, &words()?, self.compiler, self.sink)?;
+                let pattern = redirect::read(line, name, &words()?, self.sink)?;
                 self.redirects.extend(pattern.map(|it| (line, it)));
                 None
             }

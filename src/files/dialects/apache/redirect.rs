@@ -1,22 +1,18 @@
 //! `Redirect` and `RedirectMatch`. They become patterns, of which the first that matches wins.
 
 use crate::{
-    files::dialects::{
-        Sink,
-        rules::{self, Compiler},
-    },
+    files::dialects::{Sink, rules},
+    link::template::{Bank, Encoding, Piece, Template},
     link::{
-        Invalid, Status,
-        pattern::{Escaping, Expression, Matcher, Pattern, Placeholder, Template},
+        Invalid, Scheme, Status,
+        pattern::{Expression, Matcher, Pattern},
     },
-    rewrite::{Bank, Piece, Place, Rule},
 };
 
 pub(super) fn read(
     line: usize,
     name: &str,
     words: &[String],
-    compiler: &mut Compiler,
     sink: &mut Sink,
 ) -> Result<Option<Pattern>, Invalid> {
     let implied = name.strip_prefix("redirect").filter(|it| matches!(*it, "permanent" | "temp"));
@@ -33,9 +29,13 @@ pub(super) fn read(
         | (Some(status @ Status::Redirect(_)), [source, _]) => {
             match pattern(is_expression, source, rest.get(1).copied(), status) {
                 Ok(pattern) => {
-                    source_warning(is_expression, source)
-                        .into_iter()
-                        .for_each(|why| sink.warn(line, Invalid::new(source, why)));
+                    if let Some(why) = source_warning(is_expression, source) {
+                        sink.warn(line, Invalid::new(source, why));
+                    }
+                    if matches!(pattern.target.0[..], [_, Piece::Below(_)]) {
+                        let why = "has no final slash, so Apache would join the path to the host; hopd adds one";
+                        sink.warn(line, Invalid::new(rest[1], why));
+                    }
                     return Ok(Some(pattern));
                 }
                 Err(why) => (source, Some(why)),
@@ -47,25 +47,17 @@ pub(super) fn read(
             ));
         }
     };
+    // A restriction whose expression cannot be run lets nobody through.
+    let everything =
+        || Pattern::new(source, Matcher::Prefix("/".into()), Status::Gone, Template::default());
     let refusal = pattern(is_expression, source, None, Status::Gone)
         .ok()
-        .or_else(|| wider(source, code >= 400, compiler).filter(|_| is_expression));
+        .or_else(|| (is_expression && code >= 400).then(everything));
     let outcome = if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED };
-    why.into_iter().for_each(|why| sink.warn(line, format!("{outcome}: {why}")));
+    if let Some(why) = why {
+        sink.warn(line, format!("{outcome}: {why}"));
+    }
     Ok(refusal.map(|it| Pattern { status: None, ..it }))
-}
-
-/// A pattern for at least the requests of an expression that hopd cannot run, if those can be told.
-/// A restriction has one even if they cannot.
-fn wider(source: &str, is_restriction: bool, compiler: &mut Compiler) -> Option<Pattern> {
-    let (test, _) = compiler.matches(Piece::Path, source, false, false, Bank::Rule);
-    let matcher = match test.regex() {
-        Some(regex) => Matcher::Expression(regex.expression.clone().into()),
-        None => Matcher::Prefix("/".into()),
-    };
-    let rule = Rule { place: Place::default(), tests: vec![test], actions: Vec::new() };
-    (is_restriction || rule.is_selective())
-        .then(|| Pattern::new(source, matcher, Status::Gone, Template::default()))
 }
 
 /// A warning for a source that Apache accepts but that is unlikely ever to match, in Apache or in
@@ -96,27 +88,37 @@ fn pattern(
     target: Option<&str>,
     status: Status,
 ) -> Result<Pattern, Invalid> {
-    let group = |text: &str| Ok(Placeholder::numbered(text));
+    let matcher = if is_expression {
+        Matcher::Expression(Expression::new(source, false)?.into())
+    } else if source.starts_with('/') {
+        let mut merged = Vec::from_iter(source.chars());
+        merged.dedup_by(|a, b| [*a, *b] == ['/'; 2]);
+        Matcher::Prefix(merged.into_iter().collect())
+    } else {
+        return Err(Invalid::new(source, "never matches, since a path starts with /"));
+    };
     let target = match target {
         None => Template::default(),
         Some(target) if is_expression && target.contains(r"\$") => {
             return Err(Invalid::new(target, "has an escaped $; write it as %24"));
         }
-        Some(target) if is_expression => {
-            Template::new(&target.replace(r"\&", "&"), '$', Escaping::Path, group)?
+        // Apache escapes the whole path of the result, including any `%` in the target itself.
+        Some(target) if is_expression => Template::target(
+            &target.replace(r"\&", "&"),
+            ('$', Encoding::APACHE_PATH),
+            matcher.expression(),
+            |text| Ok(Piece::numbered(text)),
+        )?,
+        Some(target)
+            if source.ends_with('/')
+                && Scheme::split_url(target).is_some_and(|it| it.2.is_empty()) =>
+        {
+            Template::ending_in(target, Piece::Below(0))?
         }
-        Some(target) => Template::ending_in(target, Placeholder::Capture(0), Escaping::Path)?,
-    };
-    let matcher = match is_expression {
-        true => Matcher::Expression(Expression::new(source, false)?.into()),
-        false if source.starts_with('/') => {
-            let mut merged = Vec::from_iter(source.chars());
-            merged.dedup_by(|a, b| [*a, *b] == ['/'; 2]);
-            Matcher::Prefix(merged.into_iter().collect())
-        }
-        false => return Err(Invalid::new(source, "never matches, since a path starts with /")),
+        Some(target) => Template::ending_in(target, Piece::Group(Bank::Rule, 0))?,
     };
     Ok(Pattern {
+        encoding: Encoding::APACHE_PATH,
         forward_query: !target.has_query(),
         ..Pattern::new(source, matcher, status, target)
     })

@@ -9,10 +9,9 @@ use crate::{
             rules::{self, Compiled, Compiler},
         },
     },
+    link::template::{Bank, Piece, Template},
     link::{Invalid, Status},
-    rewrite::{
-        Action, Bank, Block, Check, Piece, Place, Rule, Stop, Template, Test, apache::Substitution,
-    },
+    rewrite::{Action, Block, Check, Place, Rule, Stop, Test, apache::Substitution},
 };
 
 #[derive(Default)]

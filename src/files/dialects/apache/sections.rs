@@ -2,8 +2,9 @@
 
 use crate::{
     files::dialects::rules::{self, Compiled, Compiler},
+    link::template::{Bank, Piece},
     link::{Invalid, Method},
-    rewrite::{Bank, Piece, Test, apache::Precedence},
+    rewrite::{Test, apache::Precedence},
 };
 
 pub(super) const UNTESTABLE: &str = "it is in a section whose condition hopd cannot test";

@@ -3,7 +3,8 @@
 use crate::{
     files::dialects::rules::{self, Compiler},
     link::Invalid,
-    rewrite::{Action, Bank, Header, Name, Piece, Template, Test},
+    link::template::{Bank, Name, Piece, Template},
+    rewrite::{Action, Header, Test},
 };
 
 const HTTPS: Piece = Piece::ByScheme(&["off", "on"]);

@@ -113,7 +113,7 @@ impl ForeignLink {
         draft.supplied.producer =
             if self.is_on_main_host { Producer::ForeignOnMainHost } else { Producer::Foreign };
         let source = self.fields["source"].as_str().unwrap_or_default();
-        draft.notes = self.notes.iter().map(|note| Invalid::new(source, note)).collect();
+        draft.notes.extend(self.notes.iter().map(|note| Invalid::new(source, note).into()));
         draft
     }
 }
@@ -141,8 +141,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
         Some(format!("read as an export from {}, which cannot carry {lacks}", service.name)),
         incomplete.or(service.paging.filter(|_| is_json).map(Into::into)),
     ];
-    let of_file =
-        |message| Problem { part: None, line: None, severity: Severity::Warning, message };
+    let of_file = |why: String| Problem { severity: Severity::Warning, ..Problem::of_file(why) };
     sink.problems.extend(warnings.into_iter().flatten().map(of_file));
     Some(items.try_for_each(|(line, item)| {
         (service.links)(&item).into_iter().try_for_each(|mut link| {

@@ -8,9 +8,13 @@ use super::{
     Lines, Object, Sink, glob,
     route::{self, Route},
 };
-use crate::link::{
-    Invalid, RedirectStatus, Status,
-    pattern::{Escaping, Expression, Matcher, Pattern},
+use crate::{
+    link::template::Encoding,
+    link::template::NOT_IN_DECODED_PATH,
+    link::{
+        Invalid, RedirectStatus, Status,
+        pattern::{Expression, Matcher, Pattern},
+    },
 };
 
 #[derive(Deserialize)]
@@ -60,11 +64,12 @@ fn patterns(rule: Rule, default_status: Option<Status>) -> Result<Vec<Pattern>, 
     let pattern = |source: &str,
                    expression: Expression,
                    group: &dyn Fn(&Expression, &str) -> Option<usize>| {
-        let target = route::template(&rule.destination, true, Escaping::Captures, |name| {
+        let target = route::template(&rule.destination, true, Some(&expression), |name| {
             group(&expression, name)
         })?;
         Ok(Pattern {
             forward_query: true,
+            encoding: Encoding::of(NOT_IN_DECODED_PATH),
             ..Pattern::new(source, Matcher::Expression(expression.into()), status, target)
         })
     };

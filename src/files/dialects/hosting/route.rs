@@ -2,9 +2,10 @@
 
 use crate::{
     files::dialects::names::leading_name,
+    link::template::{Encoding, Piece, Template},
     link::{
         Invalid,
-        pattern::{Escaping, Expression, Matcher, Placeholder, Template},
+        pattern::{Expression, Matcher},
     },
 };
 
@@ -93,7 +94,7 @@ impl Route {
 pub(super) fn template(
     target: &str,
     drops_slash: bool,
-    escaping: Escaping,
+    expression: Option<&Expression>,
     group: impl Fn(&str) -> Option<usize>,
 ) -> Result<Template, Invalid> {
     let is_below = |after: &str| {
@@ -106,18 +107,18 @@ pub(super) fn template(
     {
         joined.replace_range(at..at + 2, ":/");
     }
-    Template::new(&joined, ':', escaping, |text| {
+    Template::target(&joined, (':', Encoding::HEADER), expression, |text| {
         if let Some(after) = text.strip_prefix('/').filter(|it| is_below(it)) {
             let name = leading_name(after);
-            return Ok(group(name).map(|it| (vec![Placeholder::Below(it)], name.len() + 2)));
+            return Ok(group(name).map(|it| (vec![Piece::Below(it as u8)], name.len() + 2)));
         }
         if let Some(number) = text.strip_prefix('$') {
-            return Ok(Placeholder::numbered(number).map(|(group, len)| (group, len + 1)));
+            return Ok(Piece::numbered(number).map(|(group, len)| (group, len + 1)));
         }
         let name = leading_name(text);
         let has_modifier =
             matches!(&text.as_bytes()[name.len()..], [b'*' | b'+', ..] | [b'?'] | [b'?', b'/', ..]);
-        Ok(group(name).map(|it| (Placeholder::capture(it), name.len() + usize::from(has_modifier))))
+        Ok(group(name).map(|it| (Piece::capture(it), name.len() + usize::from(has_modifier))))
     })
 }
 

@@ -12,9 +12,10 @@ use super::{
 };
 use crate::{
     files::{ENCODED_IN_REQUESTS, Entry},
+    link::template::{Encoding, Piece, Template},
     link::{
         Host, Invalid, RedirectStatus, Status,
-        pattern::{Escaping, Expression, Matcher, Pattern, PatternHost, Placeholder, Template},
+        pattern::{Expression, Matcher, Pattern, PatternHost},
     },
 };
 
@@ -100,15 +101,17 @@ fn patterns(rule: Rule, default_status: Option<Status>) -> Result<Vec<Pattern>, 
     if let Some(group) = route.group_named("*") {
         target = target.replace('*', &format!(":${group}"));
     }
-    let target = route::template(&target, false, Escaping::Least, |name| route.group_named(name))?;
+    let matcher = route.matcher()?;
+    let target =
+        route::template(&target, false, matcher.expression(), |name| route.group_named(name))?;
     let site = host.map(|host| PatternHost { scheme: None, host, includes_subdomains: false });
     Ok(vec![Pattern {
         site,
         forward_query: true,
-        ..Pattern::new(&rule.source, route.matcher()?, status, target)
+        ..Pattern::new(&rule.source, matcher, status, target)
     }])
 }
 
 fn numbered(target: &str) -> Result<Template, Invalid> {
-    Template::new(target, '$', Escaping::Least, |text| Ok(Placeholder::numbered(text)))
+    Template::target(target, ('$', Encoding::HEADER), None, |text| Ok(Piece::numbered(text)))
 }

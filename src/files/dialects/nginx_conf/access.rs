@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{Config, locations::Scope, statements, syntax::Directive};
 use crate::{
     files::dialects::rules,
+    link::template::Piece,
     link::{Invalid, Method},
-    rewrite::{AccessList, Action, Piece, Rule},
+    rewrite::{AccessList, Action, Rule},
 };
 
 /// Each has a module, another server or a script decide who may pass, unless its argument is `off`.

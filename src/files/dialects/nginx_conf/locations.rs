@@ -6,8 +6,10 @@ use super::{Config, access, statements, syntax::Directive};
 use crate::{
     files::dialects::rules,
     link::Invalid,
+    link::pattern::Expression,
+    link::template::{Bank, Piece, Template},
     rewrite::{
-        Action, Bank, Block, Header, Piece, Place, Regex, Rule, Stop, Template,
+        Action, Block, Header, Place, Rule, Stop,
         nginx::{Content, Location, Locations, NamedLocations},
     },
 };
@@ -30,7 +32,7 @@ pub(super) struct Scope {
     /// For sample requests: the server's scheme and host, and the location's path or expression.
     pub origin: String,
     pub path: String,
-    pub regex: Option<Arc<Regex>>,
+    pub regex: Option<Arc<Expression>>,
 }
 
 impl Scope {

@@ -19,6 +19,7 @@ use self::{locations::Scope, syntax::Directive};
 use super::{Bundle, Sink, rules::Compiler};
 use crate::{
     files::{Entry, RuleEntry},
+    link::fields::Remark,
     link::{ANY_WORD, Host, Invalid},
     rewrite::{
         Place, Rules,
@@ -68,13 +69,13 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
 type Schemes = [Option<bool>; 2];
 
 impl Config<'_, '_> {
-    fn warn(&mut self, at: &Directive, why: impl ToString) {
+    fn warn(&mut self, at: &Directive, why: impl Into<Remark>) {
         self.sink.enter(self.bundle, at.part);
         self.sink.warn(at.line, why);
     }
 
     /// An error is one for which nginx would refuse to start too.
-    fn error(&mut self, at: &Directive, why: impl ToString) {
+    fn error(&mut self, at: &Directive, why: impl Into<Remark>) {
         if self.sink.errors < super::MAX_ERRORS {
             self.sink.enter(self.bundle, at.part);
             self.sink.error(at.line, why);
@@ -178,9 +179,9 @@ impl Config<'_, '_> {
         listener: &mut Listener,
     ) -> Result<(), Invalid> {
         match name.strip_prefix('~') {
-            Some(text) => listener
-                .expressions
-                .push((self.compiler.regex(text, true).map_err(|it| it.why)?, Arc::clone(server))),
+            Some(text) => {
+                listener.expressions.push((self.compiler.regex(text, true)?, Arc::clone(server)))
+            }
             None if matches!(name, "" | "_") || listener.names.insert(name, Arc::clone(server)) => {
             }
             None => {

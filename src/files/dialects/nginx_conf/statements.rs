@@ -8,10 +8,10 @@ use crate::{
         RuleEntry,
         dialects::rules::{self, Compiled},
     },
+    link::pattern::Expression,
+    link::template::{Bank, Piece, Template},
     link::{Invalid, Status},
-    rewrite::{
-        Action, Bank, Block, Check, Piece, Place, Regex, Rule, Stop, Template, Test, nginx::Rewrite,
-    },
+    rewrite::{Action, Block, Check, Place, Rule, Stop, Test, nginx::Rewrite},
 };
 
 const STATEMENTS: [&str; 5] = ["return", "rewrite", "set", "break", "if"];
@@ -126,7 +126,7 @@ impl Config<'_, '_> {
     }
 
     /// Counts a rule that can answer. A `regex` of its own gives better sample requests than its location.
-    pub fn add_entry(&mut self, place: &Place, scope: &Scope, regex: Option<Arc<Regex>>) {
+    pub fn add_entry(&mut self, place: &Place, scope: &Scope, regex: Option<Arc<Expression>>) {
         let regex = regex.or(scope.regex.clone());
         let path = if regex.is_none() && scope.path.starts_with('/') { &scope.path } else { "/" };
         self.entries.push(RuleEntry {

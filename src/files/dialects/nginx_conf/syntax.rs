@@ -6,6 +6,7 @@ use super::includes::{self, Shared};
 use crate::{
     files::dialects::{Bundle, Lines, NOT_UTF8, Sink, words::Words},
     link::Invalid,
+    link::fields::Remark,
 };
 
 /// Of blocks and includes together. The limit bounds the recursion of all that walks the tree.
@@ -102,7 +103,7 @@ struct Reader<'a> {
 }
 
 impl Parser<'_, '_> {
-    fn stop<T>(&mut self, part: u32, line: usize, why: impl ToString) -> ControlFlow<(), T> {
+    fn stop<T>(&mut self, part: u32, line: usize, why: impl Into<Remark>) -> ControlFlow<(), T> {
         self.sink.enter(self.bundle, part);
         self.sink.error(line, why);
         ControlFlow::Break(())
@@ -150,7 +151,7 @@ impl Parser<'_, '_> {
     fn part(&mut self, part: u32, level: Level, out: &mut Vec<Directive>) -> ControlFlow<()> {
         let text = match self.bundle.parts.get(part as usize).map(|it| &it.text) {
             Some(Ok(text)) => text,
-            Some(Err(why)) => return self.stop(part, 1, why),
+            Some(Err(why)) => return self.stop(part, 1, why.as_str()),
             None => "",
         };
         self.count(part, 1, text.len() + 64)?;

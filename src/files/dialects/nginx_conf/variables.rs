@@ -8,7 +8,8 @@ use super::{Config, includes::SharedId, syntax::Directive};
 use crate::{
     files::dialects::{names::split_nginx_variable, rules},
     link::Invalid,
-    rewrite::{Action, Bank, Block, Map, Name, Networks, Piece, Rule, Stop, Template},
+    link::template::{Bank, Name, Piece, Template},
+    rewrite::{Action, Block, Map, Networks, Rule, Stop},
     values,
 };
 

@@ -19,8 +19,9 @@ use crate::{
         native::answers::{self, Claim, Subjects},
         postgres::Timeouts,
     },
+    link::fields::Interface,
     manage::{
-        self, begin_edit,
+        self, Editor, begin_edit,
         import::{self, ImportReport, Mode},
         sessions,
     },
@@ -70,13 +71,14 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
     let (call, session, id) = (viewer.call()?, &viewer.session, form.get("id"));
     let _turn = call.replica.pool.bulk_turns.take(&call.caller).await;
     let mut store = call.store().await?;
-    let transaction = begin_edit(&mut store, Timeouts::COMMAND).await?;
+    let serving = &call.replica.serving();
+    let editor = Editor { transaction: begin_edit(&mut store, Timeouts::COMMAND).await?, serving };
     let answer_id = sessions::id_of(&format!("{session}\n{id}"));
-    if let Claim::Answered(answer) = answers::claim(&transaction, &answer_id).await? {
+    if let Claim::Answered(answer) = answers::claim(&editor, &answer_id).await? {
         let summary = serde_json::from_slice(&answer).map_err(anyhow::Error::from)?;
         return Ok(Confirmation::ImportedBefore(summary));
     }
-    let Some(bytes) = sessions::kept_file(&transaction, session, id).await? else {
+    let Some(bytes) = sessions::kept_file(&editor, session, id).await? else {
         let why = "Nothing was imported: another upload has replaced this one, or it is more than an hour old. Upload the file again.";
         return Err(Failure::new(StatusCode::GONE, why));
     };
@@ -84,31 +86,28 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
         Upload { name: form.get("name").into(), host: form.host("domain")?, bytes: bytes.into() };
     let previewed = Some(form.get("existing").parse().unwrap_or(0));
     let mode = Mode { replace: true, dry_run: false, previewed };
-    let report = match import::write(&transaction, upload.contents().await?, mode, |_| {}).await {
+    let report = match import::write(&editor, upload.contents().await?, mode, |_| {}).await {
         Ok(report) if report.failed() => return Ok(Confirmation::Failed(upload, report)),
         Ok(report) => report,
-        Err(manage::Error::Conflict(why)) => return Ok(Confirmation::Outdated(upload, why)),
+        Err(manage::Error::Conflict(why)) => {
+            return Ok(Confirmation::Outdated(upload, why.words(Interface::Console)));
+        }
         Err(error) => return Err(error.into()),
     };
 
     // The result takes the place of the upload, as the session's one file.
     let result = format!("{id}-result");
     let file = named_links(viewer, &report)?;
-    sessions::keep_file(&transaction, session, &result, file, &report.hosts).await?;
+    sessions::keep_file(&editor, session, &result, file, &report.hosts).await?;
     let summary = Summary {
         added: report.added,
         changed: report.replaced - report.unchanged,
         unchanged: report.unchanged,
         result: (!report.named.is_empty()).then_some(result),
     };
-    answers::keep(
-        &transaction,
-        &answer_id,
-        json!(summary).to_string().as_bytes(),
-        &Subjects::default(),
-    )
-    .await?;
-    transaction.commit().await?;
+    answers::keep(&editor, &answer_id, json!(summary).to_string().as_bytes(), &Subjects::default())
+        .await?;
+    editor.commit().await?;
     // The links are stored, whether or not this replica serves them yet.
     _ = call.replica.wait_until_applied(&store, Edit::Links).await;
     Ok(Confirmation::Imported(upload, report, summary))

@@ -22,7 +22,7 @@ use crate::{
         dialects::{Format, ReadOptions, spreadsheet},
         input,
     },
-    link::{Host, Invalid},
+    link::{Host, Invalid, fields::Interface},
     manage::{
         ensure_own,
         import::{self, ImportContents, ImportReport, Mode},
@@ -112,7 +112,7 @@ impl Upload {
         let mut store = call.store().await?;
         ensure_own(&store.begin(Timeouts::READ).await?)?;
         let mode = Mode { replace: true, dry_run: true, previewed: None };
-        Ok(import::import(&mut store, contents, mode, |_| {}).await?)
+        Ok(import::import(&mut store, &call.replica.serving(), contents, mode, |_| {}).await?)
     }
 }
 
@@ -129,7 +129,7 @@ fn describe(upload: &Upload, report: &ImportReport) -> Value {
     let shown = problems
         .iter()
         .take(PROBLEMS_SHOWN)
-        .map(|it| json!({ "line": it.line, "is_error": it.is_error(), "message": it.message }));
+        .map(|it| json!({ "line": it.line, "is_error": it.is_error(), "message": it.remark.words(Interface::Console) }));
     json!({
         "form": { "name": upload.name, "domain": upload.host.as_ref().map(Host::as_str) },
         "existing": report.existing,

@@ -9,15 +9,16 @@ use std::{
 use hashbrown::{HashMap, HashSet};
 
 use super::{
-    Checker, FileLine,
-    findings::{Finding, FindingKind, MAX_HOPS},
+    BATCH, Checker,
+    findings::{Finding, FindingKind},
     requests::{self, Logged, Unreadable},
 };
 use crate::{
-    files::entry::ANY_HOST,
-    link::{Scheme, Verdict, Visit, host},
+    certificates::CHALLENGE_PREFIX,
+    files::ANY_HOST,
+    link::Scheme,
     metrics::health::HealthCheck,
-    table::{MatchSource, Scratch},
+    resolve::dry_run::{Answerer, Chain, DryRun, FileLine},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,22 +31,27 @@ pub enum Purpose {
 
 /// Its memory grows only with the files, and with the distinct URLs that are not found.
 pub struct Replay<'a> {
-    checker: &'a Checker,
+    checker: &'a Checker<'a>,
     purpose: Purpose,
     /// The host of the requests that name none, if that is known.
     default_host: Option<&'a str>,
     hostless_requests: u64,
-    scratch: Scratch,
-    /// The URL that is being followed, and the one that it began as.
-    url: String,
-    first_url: String,
+    /// The requests that have been read and not yet sent.
+    waiting: Vec<Past>,
     pub requests: u64,
     failed: HashMap<String, Failed>,
-    used: HashSet<(FileLine, &'a [u8])>,
+    used: HashSet<(FileLine, Vec<u8>)>,
     /// The entries that a log of hopd's says have answered. It may be from another version of the
     /// files, so they are known by name and not by line.
     used_names: HashSet<&'a [u8]>,
     names: HashSet<&'a [u8]>,
+}
+
+struct Past {
+    url: String,
+    was_not_found: bool,
+    /// It is a certificate authority's, which hopd or the old server answered by itself at the time.
+    is_challenge: bool,
 }
 
 #[derive(Default)]
@@ -60,7 +66,7 @@ struct Failed {
 impl<'a> Replay<'a> {
     /// Without a `host`, a request that names none is for the files' only host, provided that every
     /// entry names it.
-    pub fn new(checker: &'a Checker, purpose: Purpose, host: Option<&'a str>) -> Self {
+    pub fn new(checker: &'a Checker<'a>, purpose: Purpose, host: Option<&'a str>) -> Self {
         let mut named = checker.hosts().map(|it| it.trim_start_matches('.'));
         let only = named.next().filter(|&first| named.all(|it| it == first));
         let has_hostless_entry = checker.samples.iter().any(|it| it.url.starts_with('/'));
@@ -69,9 +75,7 @@ impl<'a> Replay<'a> {
             purpose,
             default_host: host.or(only.filter(|_| !has_hostless_entry)),
             hostless_requests: 0,
-            scratch: Scratch::default(),
-            url: String::new(),
-            first_url: String::new(),
+            waiting: Vec::new(),
             requests: 0,
             failed: HashMap::new(),
             used: HashSet::new(),
@@ -84,6 +88,7 @@ impl<'a> Replay<'a> {
     pub fn read(&mut self, name: &str, input: io::Result<impl Read>) -> Vec<Finding> {
         let before = self.requests;
         let outcome = input.and_then(|input| requests::read(input, |logged| self.replay(&logged)));
+        let outcome = outcome.and_then(|unreadable| self.send().map(|()| unreadable));
         let finding = |line, kind, message| Finding::new(name.to_owned(), line, kind, message);
         let mut findings = Vec::from_iter(match outcome {
             Err(error) => {
@@ -110,7 +115,7 @@ impl<'a> Replay<'a> {
         findings
     }
 
-    fn replay(&mut self, logged: &Logged) {
+    fn replay(&mut self, logged: &Logged) -> io::Result<()> {
         let Logged { method, scheme, host, path, query, status, source, .. } = logged;
         self.used_names.extend(self.names.get(source.as_bytes()));
         let is_for_use = self.purpose == Purpose::Use;
@@ -119,67 +124,73 @@ impl<'a> Replay<'a> {
             && HealthCheck::at(path.as_bytes()).is_none();
         self.requests += u64::from(is_visit || is_for_use && !source.is_empty());
         if !is_visit {
-            return;
+            return Ok(());
         }
-        self.first_url.clear();
         self.hostless_requests += u64::from(host.is_empty() && self.default_host.is_none());
         let host = if host.is_empty() { self.default_host.unwrap_or(ANY_HOST) } else { host };
         let start = if scheme == "http" { "http://" } else { "https://" };
-        self.first_url.extend([start, host, path, if query.is_empty() { "" } else { "?" }, query]);
-        self.url.clone_from(&self.first_url);
-        if let Err(how) = self.follow()
-            && !is_for_use
-        {
-            let failed =
-                self.failed.entry_ref(&*without_tracking(shown(&self.first_url))).or_default();
-            failed.requests += 1;
-            failed.failed_before += u64::from(*status == 404);
-            failed.how = how;
+        self.waiting.push(Past {
+            url: [start, host, path, if query.is_empty() { "" } else { "?" }, query].concat(),
+            was_not_found: *status == 404,
+            is_challenge: path.as_bytes().starts_with(CHALLENGE_PREFIX),
+        });
+        if self.waiting.len() < BATCH { Ok(()) } else { self.send() }
+    }
+
+    fn send(&mut self) -> io::Result<()> {
+        let follow = |run: &mut DryRun, past: &Past| {
+            let first = run.ask(past.url.clone());
+            // The redirect to HTTPS only leads to the request that counts.
+            let is_final = self.purpose == (Purpose::Losses { follows_redirects: false })
+                && first.by != Answerer::HttpsRedirect;
+            Some(if is_final {
+                Chain { hops: vec![first], is_endless: false }
+            } else {
+                run.follow(first)
+            })
+        };
+        let chains = self.checker.try_each(&self.waiting, follow).map_err(io::Error::other)?;
+        for (past, chain) in std::mem::take(&mut self.waiting).into_iter().zip(chains) {
+            match self.purpose {
+                Purpose::Use => self.note_uses(&past, chain),
+                Purpose::Losses { .. } if past.is_challenge => {}
+                Purpose::Losses { follows_redirects } => {
+                    self.note_loss(&past, &chain, follows_redirects)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_uses(&mut self, past: &Past, chain: Chain) {
+        for hop in chain.hops {
+            if let Answerer::File(line, name) = hop.by
+                && (!past.is_challenge || memchr::memmem::find(&name, b"acme-challenge").is_some())
+            {
+                self.used.insert((line, name));
+            }
+            if hop.is_not_found {
+                break;
+            }
         }
     }
 
-    /// Follows the redirects from `url` for as long as they stay on hosts that the files serve.
-    fn follow(&mut self) -> Result<(), Option<String>> {
-        let Checker { table, now, .. } = self.checker;
-        let (scratch, url, used) = (&mut self.scratch, &mut self.url, &mut self.used);
-        for hop in 0..MAX_HOPS {
-            let Some((scheme, authority, local)) = Scheme::split_url(url) else { return Ok(()) };
-            let visit =
-                Visit { scheme, authority: authority.as_bytes(), ..Visit::anonymous(local, *now) };
-            if table.static_file(visit.authority, visit.path, scratch).is_some() {
-                return Ok(());
+    fn note_loss(&mut self, past: &Past, chain: &Chain, follows_redirects: bool) {
+        let mut hops =
+            chain.hops.iter().skip_while(|it| it.by == Answerer::HttpsRedirect).enumerate();
+        let how = match hops.find(|it| it.1.is_not_found) {
+            Some((0, _)) => None,
+            _ if !follows_redirects => return,
+            Some((_, hop)) => {
+                Some(format!("is redirected to {}, which is not found", shown(&hop.url)))
             }
-            let Ok(found) = table.find(&visit, scratch, &mut ()) else { return Ok(()) };
-            if let MatchSource::File(file, entry) = found.matched
-                && self.purpose == Purpose::Use
-            {
-                used.insert((((file, entry.part), entry.line), entry.source));
-            }
-            let next = str::from_utf8(&scratch.location).unwrap_or_default();
-            let is_served = |other: &str| {
-                host::is_same(other.as_bytes(), visit.authority)
-                    || self.checker.names_host_of(other)
-            };
-            match found.verdict {
-                Verdict::NotFound | Verdict::Page(404) | Verdict::TooMuchWork => {
-                    return Err((hop > 0)
-                        .then(|| format!("is redirected to {}, which is not found", shown(url))));
-                }
-                _ if self.purpose == (Purpose::Losses { follows_redirects: false }) => {
-                    return Ok(());
-                }
-                Verdict::Redirect(..) if next.starts_with('/') => {
-                    url.replace_range(url.len() - local.len().., next)
-                }
-                Verdict::Redirect(..)
-                    if Scheme::split_url(next).is_some_and(|it| is_served(it.1)) =>
-                {
-                    next.clone_into(url)
-                }
-                _ => return Ok(()),
-            }
-        }
-        Err(Some("is redirected without end".into()))
+            None if chain.is_endless => Some("is redirected without end".into()),
+            None => return,
+        };
+        let failed = self.failed.entry_ref(&*without_tracking(shown(&past.url))).or_default();
+        failed.requests += 1;
+        failed.failed_before += u64::from(past.was_not_found);
+        failed.how = how;
     }
 
     /// The URLs that ended in 404, most frequent first. They are reported under `name`.
@@ -205,8 +216,8 @@ impl<'a> Replay<'a> {
 
     /// The entries that answered no request. The checker must have kept its entries' names.
     pub fn unused(&self) -> Vec<Finding> {
-        let is_unused = |(line, name): &&(FileLine, Vec<u8>)| {
-            !self.used.contains(&(*line, &name[..])) && !self.used_names.contains(&name[..])
+        let is_unused = |entry: &&(FileLine, Vec<u8>)| {
+            !self.used.contains(*entry) && !self.used_names.contains(&entry.1[..])
         };
         let finding = |&((file, line), ref name): &(FileLine, Vec<u8>)| {
             let message = format!("{} was not used", String::from_utf8_lossy(name));

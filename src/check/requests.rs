@@ -47,7 +47,10 @@ pub(super) struct Unreadable {
 }
 
 /// The input may be gzipped.
-pub(super) fn read(input: impl Read, mut each: impl FnMut(Logged)) -> io::Result<Unreadable> {
+pub(super) fn read(
+    input: impl Read,
+    mut each: impl FnMut(Logged) -> io::Result<()>,
+) -> io::Result<Unreadable> {
     let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
     let input: Box<dyn Read> = match input.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(input)),
@@ -64,7 +67,10 @@ pub(super) fn read(input: impl Read, mut each: impl FnMut(Logged)) -> io::Result
     }
 }
 
-fn read_lines(mut text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Result<Unreadable> {
+fn read_lines(
+    mut text: impl BufRead,
+    each: &mut dyn FnMut(Logged) -> io::Result<()>,
+) -> io::Result<Unreadable> {
     let (mut unreadable, mut bytes, mut number) = (Unreadable::default(), Vec::new(), 0);
     while text.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut bytes)? > 0 {
         if bytes.len() == MAX_LINE_BYTES {
@@ -78,7 +84,7 @@ fn read_lines(mut text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Resul
         for line in lines.trim_end().split('\r').map(str::trim) {
             number += 1;
             match parse(line) {
-                Some(logged) => each(logged),
+                Some(logged) => each(logged)?,
                 None if line.is_empty() || line.starts_with('#') => {}
                 None => {
                     unreadable = Unreadable {
@@ -93,7 +99,10 @@ fn read_lines(mut text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Resul
     Ok(unreadable)
 }
 
-fn read_sitemap(text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Result<Unreadable> {
+fn read_sitemap(
+    text: impl BufRead,
+    each: &mut dyn FnMut(Logged) -> io::Result<()>,
+) -> io::Result<Unreadable> {
     let mut reader = quick_xml::Reader::from_reader(text.take(0));
     let (mut unreadable, mut buffer, mut url) = (Unreadable::default(), Vec::new(), None::<String>);
     let mut is_complete = false;
@@ -122,7 +131,7 @@ fn read_sitemap(text: impl BufRead, each: &mut dyn FnMut(Logged)) -> io::Result<
             ),
             (Event::End(_), url @ Some(_)) => {
                 match url.take().as_deref().map(str::trim).and_then(parse_url) {
-                    Some(logged) => each(logged),
+                    Some(logged) => each(logged)?,
                     None => unreadable.count += 1,
                 }
             }

@@ -1,0 +1,189 @@
+//! `hopd check`: loads link files, and sends them sample requests in a [dry run](DryRun).
+
+pub mod compare;
+pub mod findings;
+pub mod replay;
+mod requests;
+
+use std::{cell::RefCell, path::PathBuf, sync::Arc};
+
+use tokio::runtime::Handle;
+
+use crate::{
+    files::{
+        Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, unanswerable_rules,
+    },
+    link::{ANY_WORD, Moment, Reach, Scheme, Verdict, fields::Cause, pattern::Subject},
+    resolve::dry_run::{DryRun, FileLine, Reader},
+    table::FileTable,
+    visitor::Geo,
+};
+
+/// How many requests share their lookups in the database.
+const BATCH: usize = 1000;
+
+/// The sample requests that one entry should answer.
+#[derive(Debug)]
+struct Sample {
+    file_line: FileLine,
+    url: String,
+    /// For a pattern: a second request, with different text in its placeholders.
+    other_url: Option<String>,
+    /// What the entry alone would answer to `url`. Set only if an earlier entry could take
+    /// precedence.
+    own_answer: Option<String>,
+    leads_to_itself: bool,
+}
+
+/// Link files, loaded as `serve` would. Its methods wait for the database, so they need a thread that may block.
+pub struct Checker<'a> {
+    pub paths: Vec<PathBuf>,
+    /// Each problem with the index of its file. If any is an error, the table is incomplete and no
+    /// sample requests are made.
+    pub problems: Vec<(usize, Problem)>,
+    files: Vec<Arc<FileTable>>,
+    run: RefCell<DryRun>,
+    database: Option<Reader<'a>>,
+    samples: Vec<Sample>,
+    /// A URL for each key of the maps in nginx's rules.
+    map_urls: Vec<String>,
+    /// Each entry, by the name that logs give it. Empty unless that was asked for.
+    names: Vec<(FileLine, Vec<u8>)>,
+}
+
+impl<'a> Checker<'a> {
+    /// The files take the place of any that `run` has.
+    pub fn new(
+        files: Vec<(PathBuf, ReadOptions, std::io::Result<Vec<u8>>)>,
+        run: DryRun,
+        database: Option<Reader<'a>>,
+        keeps_names: bool,
+    ) -> Self {
+        let (matching, now) = (run.table.matching, run.now);
+        let mut checker = Self {
+            paths: Vec::new(),
+            problems: Vec::new(),
+            files: Vec::new(),
+            run: run.into(),
+            database,
+            samples: Vec::new(),
+            map_urls: Vec::new(),
+            names: Vec::new(),
+        };
+        for (index, (path, options, bytes)) in files.into_iter().enumerate() {
+            let mut observe = |line, entry: &Entry| {
+                let file_line = ((index, entry.part()), line as u32);
+                if let Entry::Rules(rules, _) = entry {
+                    checker.map_urls.extend(rules.map_urls());
+                } else if keeps_names {
+                    checker.names.push((file_line, entry.name(options.matching(matching))));
+                }
+                let sample = Sample::of(file_line, entry, options.subject(), now);
+                // The table takes the hosts in the keys of an nginx map as plain text.
+                if options.subject() == Subject::HostAndNormalised
+                    && let Some((_, host, _)) =
+                        sample.as_ref().and_then(|it| Scheme::split_url(&it.url))
+                {
+                    checker.run.get_mut().other_hosts.insert(host.to_ascii_lowercase().into());
+                }
+                checker.samples.extend(sample)
+            };
+            let (table, problems) = match bytes {
+                Ok(bytes) => build_table_observed(&bytes, options, matching, &mut observe),
+                Err(error) => (None, vec![Problem::of_file(format!("cannot be read: {error}"))]),
+            };
+            checker.files.extend(table.map(Arc::new));
+            checker.problems.extend(problems.into_iter().map(|problem| (index, problem)));
+            checker.paths.push(path);
+        }
+        if checker.loaded() && checker.entries() == 0 {
+            let empty =
+                checker.problems.iter_mut().filter(|(_, it)| it.remark.cause == Cause::NoLinks);
+            empty.for_each(|(_, it)| it.severity = Severity::Error);
+        }
+        checker.run.get_mut().table.files = checker.files.clone();
+        checker.names.dedup();
+        checker.samples.sort_by_key(|sample| sample.file_line);
+        checker
+    }
+
+    /// Adds a warning for rules that test a geo level which `geo` has no data for.
+    pub fn check_geo_rules(&mut self, geo: &Geo) {
+        for (index, file) in self.files.iter().enumerate() {
+            self.problems
+                .extend(unanswerable_rules(file, Some(geo)).map(|problem| (index, problem)));
+        }
+    }
+
+    /// Whether every file loaded without an error.
+    pub fn loaded(&self) -> bool {
+        self.files.len() == self.paths.len()
+    }
+
+    pub fn entries(&self) -> usize {
+        self.files.iter().map(|file| file.entries()).sum()
+    }
+
+    fn path_of(&self, (file, part): (usize, u32)) -> String {
+        let part = self.files.get(file).and_then(|it| it.parts.get(part as usize));
+        part.unwrap_or(&self.paths[file]).display().to_string()
+    }
+
+    fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().flat_map(|file| file.hosts())
+    }
+
+    /// What `attempt` finds for each item, in their order.
+    fn try_each<T, R>(
+        &self,
+        items: &[T],
+        mut attempt: impl FnMut(&mut DryRun, &T) -> Option<R>,
+    ) -> anyhow::Result<Vec<R>> {
+        let (mut run, mut found) = (self.run.borrow_mut(), Vec::new());
+        for batch in items.chunks(BATCH) {
+            run.start_afresh([]);
+            let results =
+                Handle::current().block_on(run.settle(self.database, batch, &mut attempt))?;
+            found.extend(results.into_iter().flatten());
+        }
+        Ok(found)
+    }
+}
+
+impl Sample {
+    fn of(file_line: FileLine, entry: &Entry, subject: Subject, now: Moment) -> Option<Self> {
+        // What a rule answers depends on the rules around it, so it has no answer of its own.
+        if matches!(entry, Entry::Rule(_)) {
+            let (url, other_url) =
+                (entry.example_url(subject, "")?, entry.example_url(subject, ANY_WORD));
+            return Some(Self {
+                file_line,
+                url,
+                other_url,
+                own_answer: None,
+                leads_to_itself: false,
+            });
+        }
+        let own = entry.own_answer(subject, now)?;
+        let is_pattern = matches!(entry, Entry::Pattern(_));
+        let is_wildcard =
+            matches!(entry, Entry::Link(record, _) if record.source.reach == Reach::Wildcard);
+        let other_url =
+            (is_pattern || is_wildcard).then(|| entry.example_url(subject, ANY_WORD)).flatten();
+        let summary = || match own.verdict {
+            Some(Verdict::Redirect(status, ..)) => {
+                format!("{} {}", status as u16, String::from_utf8_lossy(&own.location))
+            }
+            other => other.and_then(Verdict::as_click).map_or(404, |it| it.0).to_string(),
+        };
+        // Drop a sample that its own entry does not match, as happens when a pattern has a
+        // condition. Such a sample would prove nothing.
+        (own.verdict.is_some() || own.leads_to_itself).then(|| Self {
+            file_line,
+            other_url: other_url.filter(|other| *other != own.url),
+            own_answer: (file_line.0.0 > 0 || is_pattern).then(summary),
+            leads_to_itself: own.leads_to_itself,
+            url: own.url.clone(),
+        })
+    }
+}
