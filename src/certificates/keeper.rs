@@ -12,7 +12,7 @@ use std::{
 
 use futures_util::future::OptionFuture;
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 use tracing::debug;
@@ -32,6 +32,7 @@ use crate::{
     link::Moment,
     metrics::Metrics,
     protocol::tls::TicketKeys,
+    system::control::Control,
     table::{HostTable, Published},
 };
 
@@ -83,12 +84,12 @@ impl Keeper {
         })
     }
 
-    /// Calls `ready` once the stored certificates are served, and runs until the sender of `reloads`
-    /// is dropped. It must be run in a `LocalSet`.
+    /// Calls `ready` once the stored certificates are served, and runs until it is stopped. It
+    /// must be run in a `LocalSet`.
     pub async fn run(
         self,
         ports: ChallengePorts,
-        reloads: mpsc::Receiver<()>,
+        control: Control,
         ready: impl FnOnce(),
     ) -> anyhow::Result<()> {
         let Self { served, directory, acme, tickets, session, table, metrics } = self;
@@ -113,7 +114,7 @@ impl Keeper {
         tasks.publish();
         ready();
         tokio::select! {
-            () = tasks.watch_directory(tickets, reloads) => Ok(()),
+            () = tasks.watch_directory(tickets, control) => Ok(()),
             () = tasks.watch_table() => Ok(()),
             () = tasks.publish_changes() => Ok(()),
             Some(()) = OptionFuture::from(tasks.session.as_ref().map(|it| tasks.store_statuses(it))) => Ok(()),
@@ -137,12 +138,14 @@ struct Tasks {
 
 impl Tasks {
     /// Also rotates the keys of session tickets. This is the only task that ends.
-    async fn watch_directory(&self, mut tickets: TicketFile, mut reloads: mpsc::Receiver<()>) {
+    async fn watch_directory(&self, mut tickets: TicketFile, mut control: Control) {
         loop {
-            match timeout(DIRECTORY_POLL, reloads.recv()).await {
-                Ok(None) => return,
-                Ok(Some(())) => self.acme.iter().for_each(|it| it.retry_early()),
-                Err(_) => {}
+            let is_signalled = timeout(DIRECTORY_POLL, control.next_signal()).await.is_ok();
+            if control.is_stopped() {
+                return;
+            }
+            if is_signalled && let Some(acme) = &self.acme {
+                acme.retry_early();
             }
             tickets.rotate();
             if self.directory.as_ref().is_some_and(|it| it.borrow_mut().refresh(&self.metrics.tls))

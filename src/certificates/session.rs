@@ -1,32 +1,29 @@
 //! This thread's own connection to PostgreSQL.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Context;
-use tokio::sync::Mutex;
+
 use tokio_postgres::{Client, Error};
 
 use crate::{
     database::{
         Database, Schema,
         native::usable::Need,
-        postgres::{Connection, Timeouts},
+        postgres::{self, Timeouts},
     },
     table::Published,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(5);
-
-/// It is made when first needed, and used by one caller at a time in order of arrival.
 pub(super) struct Session {
     database: Arc<Database>,
     table: Arc<Published>,
-    connection: Mutex<Option<Connection>>,
+    connection: postgres::Session,
 }
 
 impl Session {
     pub fn new(database: Arc<Database>, table: Arc<Published>) -> Self {
-        Self { database, table, connection: Mutex::default() }
+        Self { connection: postgres::Session::new(&database.servers), database, table }
     }
 
     /// `None` until the backend has learned which database this is.
@@ -35,21 +32,12 @@ impl Session {
         table.database_id().map(|_| self.database.schema_named(table.serving_policy().name))
     }
 
-    /// Runs `work` in one transaction, if the schema is whole. The connection is dropped after any failure.
+    /// Runs `work` in one transaction, if the schema is whole.
     pub async fn run<T>(
         &self,
         work: impl AsyncFnOnce(&Client) -> Result<T, Error>,
     ) -> anyhow::Result<T> {
         let schema = self.schema().context("the database has not been reached yet")?;
-        let mut kept = self.connection.lock().await;
-        let connection = match kept.take().filter(|it| !it.client.is_closed()) {
-            Some(connection) => connection,
-            None => self.database.servers.connect().await?,
-        };
-        let timeouts = Timeouts { idle: TIMEOUT, ..Timeouts::within(TIMEOUT) };
-        let timeouts = Need::Whole.guard_in(schema, timeouts);
-        let value = connection.transact(timeouts, work(&connection.client)).await?;
-        *kept = Some(connection);
-        Ok(value)
+        self.connection.run(Need::Whole.guard_in(schema, Timeouts::BACKGROUND), work).await
     }
 }

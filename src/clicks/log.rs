@@ -3,28 +3,24 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, atomic::Ordering, mpsc},
-    time::Duration,
+    sync::{Arc, mpsc},
 };
 
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{ClickSignals, ClickedEntry};
+use super::ClickedEntry;
 use crate::{
     database::Click,
     link::{Moment, routing::Choice},
     log::file::{LogFile, lines_in},
     metrics::Metrics,
-    system::cores::{Helpers, Priority},
+    system::control::{CHECK_EVERY, Control},
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// The most chunks that may wait to be written. When the queue is full, a new chunk is dropped.
 const MAX_CHUNKS: usize = 128;
-const CHECK_EVERY: Duration = Duration::from_millis(100);
-/// How long shutdown waits for the last chunks to be written, in case the reader has stalled.
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -58,92 +54,57 @@ pub(super) struct ClickLog {
     file_names: Vec<String>,
     chunk: Vec<u8>,
     chunks: mpsc::SyncSender<Vec<u8>>,
-    /// It comes after `chunks`, since the log's thread ends only once that is dropped.
-    _thread: Arc<LogThread>,
+
     metrics: Arc<Metrics>,
 }
 
-/// Dropping this waits for the log's thread, whose end closes the channel.
-struct LogThread(Mutex<mpsc::Receiver<()>>);
-
-impl Drop for LogThread {
-    fn drop(&mut self) {
-        _ = self.0.get_mut().map(|ended| ended.recv_timeout(SHUTDOWN_TIMEOUT));
-    }
+/// The end of the queue that the log's thread has.
+pub struct ClickLogWriter {
+    file: LogFile,
+    chunks: mpsc::Receiver<Vec<u8>>,
+    metrics: Arc<Metrics>,
 }
 
 impl ClickLog {
-    pub fn start(
+    pub fn open(
         path: PathBuf,
         file_names: Vec<String>,
-        signals: Arc<ClickSignals>,
         metrics: Arc<Metrics>,
-        helpers: Helpers,
-    ) -> anyhow::Result<Self> {
-        let file = LogFile::open("click log", path)?;
-        let ((chunks, received), (alive, ended)) =
-            (mpsc::sync_channel(MAX_CHUNKS), mpsc::channel());
-        let thread_metrics = Arc::clone(&metrics);
-        std::thread::Builder::new().name("click-log".into()).spawn(move || {
-            helpers.enter(Priority::Normal);
-            write_chunks(file, &received, &signals, &thread_metrics);
-            drop(alive);
-        })?;
-        Ok(Self {
-            file_names,
-            chunk: Vec::new(),
-            chunks,
-            _thread: Arc::new(LogThread(ended.into())),
-            metrics,
-        })
+    ) -> anyhow::Result<(Self, ClickLogWriter)> {
+        let (file, (sender, chunks)) =
+            (LogFile::open("click log", path)?, mpsc::sync_channel(MAX_CHUNKS));
+        let writer = ClickLogWriter { file, chunks, metrics: Arc::clone(&metrics) };
+        Ok((Self { file_names, chunk: Vec::new(), chunks: sender, metrics }, writer))
     }
 
     pub fn add(&mut self, click: &Click, clicked: ClickedEntry) -> serde_json::Result<()> {
-        let Click {
-            source,
-            status,
-            served_by,
-            country,
-            device,
-            browser,
-            os,
-            language,
-            referrer_host,
-            utm: [utm_source, utm_medium, utm_campaign],
-            latency_us,
-            ..
-        } = *click;
+        let [utm_source, utm_medium, utm_campaign] = click.utm;
         let (link_id, file, line) = match clicked {
             ClickedEntry::Link(id) => (Some(id), None, None),
             ClickedEntry::FileEntry { file, line } => {
                 (None, self.file_names.get(file as usize).map(String::as_str), Some(line))
             }
         };
-        let (at, visitor_hash, is_bot) = (
-            Moment(click.at).timestamp(),
-            Uuid::from_bytes(click.visitor_hash).simple(),
-            click.is_bot(),
-        );
         let line = Line {
-            at,
-            source,
+            at: Moment(click.at).timestamp(),
+            source: click.source,
             link_id,
             file,
             line,
-            status,
-            served_by: served_by.map(|it| Choice::name_and_mark(it).0),
-            visitor_hash,
-            is_bot,
-            country,
-            device,
-            browser,
-            os,
-            language,
-            referrer_host,
+            status: click.status,
+            served_by: click.served_by.map(|it| Choice::name_and_mark(it).0),
+            visitor_hash: Uuid::from_bytes(click.visitor_hash).simple(),
+            is_bot: click.is_bot(),
+            country: click.country,
+            device: click.device,
+            browser: click.browser,
+            os: click.os,
+            language: click.language,
+            referrer_host: click.referrer_host,
             utm_source,
             utm_medium,
             utm_campaign,
-            latency_us,
+            latency_us: click.latency_us,
         };
         serde_json::to_writer(&mut self.chunk, &line)?;
         self.chunk.push(b'\n');
@@ -163,20 +124,18 @@ impl ClickLog {
     }
 }
 
-fn write_chunks(
-    mut file: LogFile,
-    chunks: &mpsc::Receiver<Vec<u8>>,
-    signals: &ClickSignals,
-    metrics: &Metrics,
-) {
-    loop {
-        let chunk = match chunks.recv_timeout(CHECK_EVERY) {
-            Err(mpsc::RecvTimeoutError::Disconnected) => return,
-            chunk => chunk.unwrap_or_default(),
-        };
-        if signals.reopen_log.swap(false, Ordering::Acquire) {
-            file.reopen();
+impl ClickLogWriter {
+    /// Runs until the click writers have ended, and all that they sent is written.
+    pub fn run(mut self, mut control: Control) -> anyhow::Result<()> {
+        loop {
+            let chunk = match self.chunks.recv_timeout(CHECK_EVERY) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
+                chunk => chunk.unwrap_or_default(),
+            };
+            if control.take_reload() {
+                self.file.reopen();
+            }
+            self.metrics.clicks.log_failures.add(self.file.append(&[&chunk]));
         }
-        metrics.clicks.log_failures.add(file.append(&[&chunk]));
     }
 }

@@ -19,35 +19,22 @@ mod shipper;
 mod spool;
 mod writer;
 
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
 pub use settings::ClickFlags;
 pub use spool::SegmentContents;
 
 use self::{
-    log::ClickLog,
+    log::{ClickLog, ClickLogWriter},
     shipper::Shipper,
     spool::{Spool, SpoolWriter},
     writer::ClickWriter,
 };
-use crate::{
-    database::Database,
-    metrics::Metrics,
-    system::cores::{Cores, Helpers},
-    table::Published,
-    visitor::Salts,
-};
+use crate::{database::Database, metrics::Metrics, table::Published, visitor::Salts};
 
 /// A writer takes about a fifth of the time for a click that a worker takes for its request.
-const WORKERS_PER_WRITER: usize = 4;
+pub const WORKERS_PER_WRITER: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct ClickConfig {
@@ -65,34 +52,14 @@ pub struct ClickStorage {
     pub state_dir: Option<PathBuf>,
 }
 
-/// What the daemon tells the click threads.
-#[derive(Debug, Default)]
-pub struct ClickSignals {
-    reopen_log: AtomicBool,
-    workers_ended: AtomicBool,
-    writers_running: AtomicUsize,
-}
-
-impl ClickSignals {
-    pub fn reopen_log(&self) {
-        self.reopen_log.store(true, Ordering::Release);
-    }
-
-    /// Call this once the workers have ended. The click threads then flush what was recorded, and
-    /// end.
-    pub fn finish(&self) {
-        self.workers_ended.store(true, Ordering::Release);
-    }
-}
-
-pub type Job = Box<dyn FnOnce() -> anyhow::Result<()> + Send>;
-
+/// The stages. Each but the recorders is to be run on a thread of its own.
 pub struct Pipeline {
     /// One for each worker.
     pub recorders: Vec<Recorder>,
-    pub signals: Arc<ClickSignals>,
-    /// Each job is to be run on a thread of its own, with the given name and CPUs.
-    pub jobs: Vec<(&'static str, Helpers, Job)>,
+    /// One for every [`WORKERS_PER_WRITER`] workers.
+    pub writers: Vec<ClickWriter>,
+    pub shipper: Option<Shipper>,
+    pub log: Option<ClickLogWriter>,
 }
 
 impl Pipeline {
@@ -102,62 +69,28 @@ impl Pipeline {
         config: ClickConfig,
         store: Option<ClickStorage>,
         file_names: Vec<String>,
-        salts: Arc<Salts>,
-        table: Arc<Published>,
-        metrics: Arc<Metrics>,
-        cores: &Cores,
+        salts: &Arc<Salts>,
+        table: &Arc<Published>,
+        metrics: &Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         let (recorders, queues): (_, Vec<_>) = metrics.workers.iter().map(|_| queue()).unzip();
-        let (helpers, writers) = (cores.helpers(), queues.len().div_ceil(WORKERS_PER_WRITER));
-        let signals =
-            Arc::new(ClickSignals { writers_running: writers.into(), ..ClickSignals::default() });
-        let log = config
-            .log
-            .map(|path| {
-                ClickLog::start(
-                    path,
-                    file_names,
-                    Arc::clone(&signals),
-                    Arc::clone(&metrics),
-                    helpers,
-                )
-            })
-            .transpose()?;
-        let mut jobs: Vec<(_, _, Job)> = Vec::new();
-        let spool = store.map(|ClickStorage { database, state_dir }| {
-            let spool = Arc::new(Spool::open(
-                state_dir.map(|it| it.join("clicks")),
-                config.spool_bytes,
-                writers,
-                Arc::clone(&metrics),
-            ));
-            let shipper = Shipper {
-                database,
-                spool: Arc::clone(&spool),
-                retention: config.retention,
-                signals: Arc::clone(&signals),
-                metrics: Arc::clone(&metrics),
-            };
-            jobs.push(("click-shipper", helpers, Box::new(move || shipper.run())));
-            spool
+        let (count, mut queues) = (queues.len().div_ceil(WORKERS_PER_WRITER), queues.into_iter());
+        let log = config.log.map(|path| ClickLog::open(path, file_names, Arc::clone(metrics)));
+        let (lines, log) = log.transpose()?.unzip();
+        let shipper = store.map(|ClickStorage { database, state_dir }| {
+            let directory = state_dir.map(|it| it.join("clicks"));
+            let spool = Spool::open(directory, config.spool_bytes, count, Arc::clone(metrics));
+            let (retention, metrics) = (config.retention, Arc::clone(metrics));
+            Shipper { database, spool: Arc::new(spool), retention, metrics }
         });
-        let mut queues = queues.into_iter();
-        for (index, cpus) in cores.workers.chunks(WORKERS_PER_WRITER).enumerate() {
-            let writer = ClickWriter {
-                queues: queues.by_ref().take(cpus.len()).collect(),
-                salts: Arc::clone(&salts),
-                table: table.reader(),
-                spool: spool.clone().map(SpoolWriter::new),
-                log: log.clone(),
-                signals: Arc::clone(&signals),
-                metrics: Arc::clone(&metrics),
-            };
-            jobs.push((
-                "click-writer",
-                cores.helpers_for_share(index, cpus),
-                Box::new(move || writer.run()),
-            ));
-        }
-        Ok(Self { recorders, signals, jobs })
+        let writer = |_| ClickWriter {
+            queues: queues.by_ref().take(WORKERS_PER_WRITER).collect(),
+            salts: Arc::clone(salts),
+            table: table.reader(),
+            spool: shipper.as_ref().map(|it| SpoolWriter::new(Arc::clone(&it.spool))),
+            log: lines.clone(),
+            metrics: Arc::clone(metrics),
+        };
+        Ok(Self { recorders, writers: (0..count).map(writer).collect(), shipper, log })
     }
 }

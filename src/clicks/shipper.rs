@@ -3,12 +3,7 @@
 //! In an outage, the oldest segment is tried until it is stored. A segment that fails for a reason
 //! of its own is set aside instead, and is tried again in between the others, for as long as it takes.
 
-use std::{
-    collections::VecDeque,
-    io::ErrorKind,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::VecDeque, io::ErrorKind, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::error::SqlState;
@@ -16,11 +11,11 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{
-    ClickSignals, SegmentContents,
+    SegmentContents,
     spool::{Segment, Spool},
 };
 use crate::{
-    database::{Database, DatabaseIdentity, is_refusal, postgres::Connection, schema::ClickBatch},
+    database::{Database, DatabaseIdentity, is_refusal, postgres::Session, schema::ClickBatch},
     link::Moment,
     metrics::Metrics,
     system::memory,
@@ -38,11 +33,11 @@ const CLEAN_UP_EVERY: Duration = Duration::from_secs(3600);
 /// How long shipping continues at shutdown. What is left stays in the spool.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) struct Shipper {
+pub struct Shipper {
     pub database: Arc<Database>,
-    pub spool: Arc<Spool>,
+    pub(super) spool: Arc<Spool>,
     pub retention: Option<Duration>,
-    pub signals: Arc<ClickSignals>,
+
     pub metrics: Arc<Metrics>,
 }
 
@@ -75,24 +70,23 @@ impl Failure {
 }
 
 impl Shipper {
-    pub fn run(self) -> anyhow::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    /// Runs until the writers have ended, and what they spooled is stored or has had its time.
+    pub async fn run(self) -> anyhow::Result<()> {
         memory::keep_little_freed();
         let mut taken = Taken::default();
-        runtime.block_on(async {
-            let shutdown_deadline = async {
-                while !self.writers_have_ended() {
-                    sleep(CHECK_EVERY).await;
-                }
-                sleep(SHUTDOWN_TIMEOUT).await;
-            };
-            tokio::select! {
-                () = self.ship_until_the_end(&mut taken) => {}
-                () = shutdown_deadline => {}
-                () = self.clean_up_hourly() => {}
+
+        let shutdown_deadline = async {
+            while self.spool.has_writers() {
+                sleep(CHECK_EVERY).await;
             }
-        });
-        runtime.shutdown_background();
+            sleep(SHUTDOWN_TIMEOUT).await;
+        };
+        tokio::select! {
+            () = self.ship_until_the_end(&mut taken) => {}
+            () = shutdown_deadline => {}
+            () = self.clean_up_hourly() => {}
+        }
+
         for segment in taken.current.into_iter().chain(taken.set_aside) {
             self.spool.put_back(segment);
         }
@@ -103,15 +97,12 @@ impl Shipper {
         Ok(())
     }
 
-    fn writers_have_ended(&self) -> bool {
-        self.signals.writers_running.load(Ordering::Acquire) == 0
-    }
-
     async fn ship_until_the_end(&self, Taken { current, set_aside }: &mut Taken) {
-        let (mut session, mut released, mut has_warned) = (None, None, false);
+        let session = Session::new(&self.database.servers);
+        let (mut identity, mut released, mut has_warned) = (None, None, false);
         let (mut retry_at, mut is_retry, mut holds_memory) = (Instant::now(), false, false);
         loop {
-            let (is_last, started) = (self.writers_have_ended(), Instant::now());
+            let (is_last, started) = (!self.spool.has_writers(), Instant::now());
             if current.is_none() {
                 is_retry = !set_aside.is_empty() && started >= retry_at;
                 *current = if is_retry { set_aside.pop_front() } else { self.spool.take() };
@@ -128,7 +119,7 @@ impl Shipper {
             };
             let id = segment.id;
             holds_memory |= segment.len >= LARGE_SEGMENT_BYTES;
-            match self.ship(segment, &mut session, released).await {
+            match self.ship(segment, &session, &mut identity, released).await {
                 Ok(can_delete) => {
                     let is_gone =
                         current.take().is_some_and(|it| self.spool.release(it, can_delete).is_ok());
@@ -159,26 +150,25 @@ impl Shipper {
         }
     }
 
-    async fn connect(&self) -> anyhow::Result<(Connection, DatabaseIdentity)> {
-        let connection = self.database.servers.connect().await?;
-        let install =
-            connection.within(TIMEOUT, self.database.identify(&connection.client)).await?;
-        Ok((connection, install))
-    }
-
     /// Stores one segment. Returns true if it can be deleted, and false if it is not this daemon's
-    /// to store or delete. `released` is the segment that was deleted just before.
+    /// to store or delete. `released` is the segment that was deleted just before, and `identity`
+    /// is that of the database which the session is connected to.
     async fn ship(
         &self,
         segment: &Segment,
-        session: &mut Option<(Connection, DatabaseIdentity)>,
+        session: &Session,
+        identity: &mut Option<DatabaseIdentity>,
         released: Option<Uuid>,
     ) -> Result<bool, Failure> {
-        let (mut connection, install) =
-            match session.take().filter(|(it, _)| !it.client.is_closed()) {
-                Some(session) => session,
-                None => self.connect().await.map_err(Failure::Outage)?,
-            };
+        let mut borrowed = session.borrow().await.map_err(Failure::Outage)?;
+        let connection = &mut borrowed.connection;
+        let install = match identity.filter(|_| !borrowed.is_new) {
+            Some(known) => known,
+            None => {
+                let found = connection.within(TIMEOUT, self.database.identify(&connection.client));
+                *identity.insert(found.await.map_err(Failure::Outage)?)
+            }
+        };
         let bytes = match segment.read() {
             // Another daemon that shares the directory has stored it.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -208,7 +198,7 @@ impl Shipper {
         } else if !bytes.is_empty() {
             warn!(segment = %segment.id, "left in the spool: it is damaged, or from another database or version");
         }
-        *session = Some((connection, install));
+        borrowed.keep();
         Ok(is_ours || bytes.is_empty())
     }
 

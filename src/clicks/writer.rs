@@ -2,7 +2,7 @@
 //! hashes the visitor, and passes batches to the spool and the click log.
 
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,7 +10,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::{
-    ClickQueue, ClickSignals,
+    ClickQueue,
     describe::{ClickText, describe},
     log::ClickLog,
     spool::SpoolWriter,
@@ -19,6 +19,7 @@ use crate::{
     database::{AttributedClick, Click},
     link::{Attribution, Moment},
     metrics::Metrics,
+    system::control::Control,
     table::{ServingPolicy, TableReader},
     visitor::{Agents, Salt, Salts},
 };
@@ -32,24 +33,24 @@ const FLUSH_EVERY: Duration = Duration::from_millis(200);
 const FLUSH_BYTES: usize = 512 << 10;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) struct ClickWriter {
+pub struct ClickWriter {
     pub queues: Vec<ClickQueue>,
     pub salts: Arc<Salts>,
     /// A reader, since cloning the table's `Arc` on every poll would write its reference count, on
     /// a cache line that every request reads.
     pub table: TableReader,
-    pub spool: Option<SpoolWriter>,
-    pub log: Option<ClickLog>,
-    pub signals: Arc<ClickSignals>,
+    pub(super) spool: Option<SpoolWriter>,
+    pub(super) log: Option<ClickLog>,
+
     pub metrics: Arc<Metrics>,
 }
 
 impl ClickWriter {
-    pub fn run(mut self) -> anyhow::Result<()> {
+    pub fn run(mut self, control: Control) -> anyhow::Result<()> {
         let (mut agents, mut batch) = (Agents::default(), RowBatch::default());
         let (mut flushed_at, mut drop_warnings) = (Instant::now(), DropWarnings::default());
         loop {
-            let is_last = self.signals.workers_ended.load(Ordering::Acquire);
+            let is_last = control.is_stopped();
             // Kept for one round only, since the backend may replace a day's salt.
             let (mut salt, mut recorded) = (None::<(i64, Salt)>, 0);
             for queue in &mut self.queues {
@@ -79,15 +80,19 @@ impl ClickWriter {
             self.metrics.clicks.recorded.add_shared(recorded);
             if is_last || batch.bytes.len() >= FLUSH_BYTES || flushed_at.elapsed() >= FLUSH_EVERY {
                 batch.flush(self.spool.as_mut());
-                self.spool.iter_mut().for_each(SpoolWriter::finish_if_wanted);
+                if let Some(spool) = &mut self.spool
+                    && (is_last || spool.is_wanted())
+                {
+                    spool.finish();
+                }
                 flushed_at = Instant::now();
                 self.salts.forget_old(Moment::now());
                 drop_warnings.warn_if_due(&self.metrics, is_last);
             }
-            self.log.iter_mut().for_each(ClickLog::flush);
+            if let Some(log) = &mut self.log {
+                log.flush();
+            }
             if is_last {
-                self.spool.iter_mut().for_each(SpoolWriter::finish);
-                self.signals.writers_running.fetch_sub(1, Ordering::Release);
                 return Ok(());
             }
             std::thread::sleep(if recorded >= BUSY_CLICKS { BUSY_POLL_EVERY } else { POLL_EVERY });

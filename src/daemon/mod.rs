@@ -3,7 +3,7 @@
 mod bind;
 mod descriptors;
 mod listeners;
-mod parts;
+
 mod quic;
 mod running;
 mod signals;
@@ -17,6 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 pub use listeners::Listen;
 use serde_json::{Map, Value, json};
 use tracing::{field::display, info, warn};
@@ -25,6 +26,7 @@ use self::{
     listeners::Sockets,
     running::Running,
     signals::{EarlySignals, StopSignals},
+    threads::Place,
 };
 use crate::{
     access_log::{AccessLog, AccessLogFlags},
@@ -38,7 +40,7 @@ use crate::{
     },
     http::{Pages, TrustedProxies},
     metrics::{Features, Metrics},
-    origin::OriginRules,
+    origin::{OriginRules, fetcher},
     protocol::tls,
     resolve::{AltSvc, HttpsRedirect, Shared},
     system::cores::{self, Cores, Priority},
@@ -100,11 +102,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     // files are served, and no backend thread is started.
     cores::pin(config.cores.backend)?;
     config.cores.helpers().set_affinity();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(config, inherited));
-    // A normal shutdown would wait for any DNS lookup in progress.
-    runtime.shutdown_background();
-    outcome
+    threads::block_on("resolver", || (), serve(config, inherited))
 }
 
 async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<()> {
@@ -121,22 +119,26 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
 
     // Steps that can fail the start come before the sockets are opened, so that no visitor connects
     // to a daemon that is about to exit.
-    let (reload, reload_loop) = Reloader::load(
+    let mut running = Running::new(&cores);
+    let reloader = Reloader::load(
         config.files,
         state_dir.as_deref(),
         Arc::clone(&table),
         Arc::clone(&metrics),
-    )?
-    .into_loop()?;
-    let mut running = Running { reload: Some(reload), ..Running::new(&cores) };
-    config
-        .static_dir
-        .into_iter()
-        .try_for_each(|it| running.start_static_dir(it, Arc::clone(&table)))?;
-    let (access_log, loggers) =
-        AccessLog::start(config.access_log, &file_names, Arc::clone(&metrics), cores.helpers())?
-            .unzip();
-    running.access_log = access_log;
+        running.control.clone(),
+    )?;
+    if let Some(directory) = config.static_dir {
+        let table = Arc::clone(&table);
+        running.start_helper("static", Priority::Low, move |control| {
+            directory.keep_current(&table, &control);
+            Ok(())
+        })?;
+    }
+    let (access_log, loggers) = AccessLog::open(config.access_log, &file_names, workers)?.unzip();
+    if let Some(log) = access_log {
+        let metrics = Arc::clone(&metrics);
+        running.start_log("access-log", move |control| log.run(control, &metrics))?;
+    }
     let mut secrets = SharedSecrets::default();
     let mut keeper = None;
     if listen.tls_dir.is_some() || features.acme {
@@ -166,17 +168,8 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     )
     .await?;
 
-    let pipeline = || {
-        Pipeline::new(
-            config.clicks,
-            click_store,
-            file_names,
-            secrets.salts,
-            Arc::clone(&table),
-            Arc::clone(&metrics),
-            &cores,
-        )
-    };
+    let pipeline =
+        || Pipeline::new(config.clicks, click_store, file_names, &secrets.salts, &table, &metrics);
     let pipeline = features.clicks.then(pipeline).transpose()?;
 
     let stop_signals = StopSignals::install()?;
@@ -189,7 +182,11 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
             "certificates are ordered, but nothing serves them: give --tls-listen, or enable hopd-tls.socket"
         );
     }
-    keeper.into_iter().try_for_each(|it| running.start_certificates(it, ports))?;
+    if let Some(keeper) = keeper {
+        let ready = running.helper_threads.ready_signal();
+        let keep = async move |control| keeper.run(ports, control, ready).await;
+        running.start_async_helper("certificates", Priority::Low, keep)?;
+    }
     running.helper_threads.ready().await?;
     settings.connections_per_worker = descriptors::connections_per_worker(
         config.max_connections,
@@ -231,9 +228,15 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
     let recorders = pipeline.map(|it| running.start_clicks(it)).transpose()?.unwrap_or_default();
-    running.start_helper("reloader", Priority::Low, move || Ok(reload_loop()?))?;
-    stores.fetcher.into_iter().try_for_each(|it| running.start_fetcher(it, driver))?;
-    stores.dumper.into_iter().try_for_each(|it| running.start_dumper(it))?;
+    running.start_helper("reloader", Priority::Low, |_| Ok(reloader.run()?))?;
+    if let Some(config) = stores.fetcher {
+        let ready = running.helper_threads.ready_signal();
+        let fetch = move |control| driver.block_on(fetcher::run(config, control, ready))?;
+        running.start_helper("fetcher", Priority::Normal, fetch)?;
+    }
+    if let Some(dumper) = stores.dumper {
+        running.start_async_helper("dumper", Priority::Low, async |it| dumper.run(it).await)?;
+    }
 
     let shared = Arc::new(Shared {
         origins: config.origins,
@@ -260,7 +263,15 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
             recorder: recorders.next(),
             logger: loggers.next(),
         };
-        running.start_worker(Arc::clone(&shared), driver, cpu, worker_config)?;
+        let (shared, ready) = (Arc::clone(&shared), running.worker_threads.ready_signal());
+        running.worker_threads.spawn(
+            &format!("worker-{index}"),
+            Place::Pinned(cpu),
+            move || {
+                worker::run(shared, driver, worker_config, ready)
+                    .with_context(|| format!("cannot start a worker on {}", driver.name()))
+            },
+        )?;
     }
     running.helper_threads.ready().await?;
     running.worker_threads.ready().await?;

@@ -4,7 +4,10 @@ use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, task::spawn_local, time::timeout};
 
-use super::running::Running;
+use super::{
+    running::Running,
+    threads::{Place, block_on},
+};
 use crate::{
     admin::{AdminPool, Caches, ManageFlags, Replica},
     cache::{
@@ -12,18 +15,19 @@ use crate::{
         coherence::Mailbox,
         dump::{
             Dump, DumpHeader,
-            writer::{self, DumpHandle, Dumper},
+            writer::{self, Dumper},
         },
     },
     database::{
         backend::{self, Backend, BackendOutputs, SharedSecrets, essential_task},
         shared_tier::{self, SharedTier},
     },
-    gates::{self, Passwords},
+    gates::{self, GateStores, Passwords},
     link::Host,
     metrics::Metrics,
     origin::{OriginChannels, OriginRules, PurgeQueue, fetcher},
     resolve::{StoreChannels, Throttle},
+    system::cores::Priority,
     table::Published,
     worker::Inboxes,
 };
@@ -59,7 +63,7 @@ pub(super) struct StartedStores {
     pub channels: Vec<(StoreChannels, Inboxes)>,
     pub throttle: Option<Throttle>,
     pub caches: Option<Caches>,
-    pub dumper: Option<(Dumper, DumpHandle)>,
+    pub dumper: Option<Dumper>,
     pub fetcher: Option<fetcher::FetcherConfig>,
     pub replica: Option<Arc<Replica>>,
     pub certificate_asks: Option<mpsc::Receiver<Host>>,
@@ -68,7 +72,6 @@ pub(super) struct StartedStores {
 pub(super) async fn start(
     config: StoresConfig,
     running: &mut Running,
-
     manage: ManageFlags,
     rules: &Arc<OriginRules>,
     secrets: &SharedSecrets,
@@ -138,9 +141,9 @@ pub(super) async fn start(
             metrics: Arc::clone(metrics),
         };
         let mut cache = Cache::new(cache_bytes, lifetimes, 0)?;
-        dump.iter()
-            .filter_map(|bytes| Dump::read(bytes).ok())
-            .for_each(|it| it.restore_links(&mut cache));
+        if let Some(Ok(dump)) = dump.as_ref().map(|bytes| Dump::read(bytes)) {
+            dump.restore_links(&mut cache);
+        }
         let (dump_sender, dump_requests) = mpsc::channel(1);
         dumper.coordinator = Some(dump_sender);
         let outputs = BackendOutputs {
@@ -155,12 +158,18 @@ pub(super) async fn start(
             table: Arc::clone(table),
             metrics: Arc::clone(metrics),
         };
-        let (attempts, helpers) = (config.password_attempts_per_minute, running.helpers);
+        let (attempts, helpers) = (config.password_attempts_per_minute, running.cores.helpers());
         let ((barriers, barrier_queue), ready) =
             (mpsc::channel(1), running.permanent_threads.ready_signal());
-        running.start_backend(async move || {
+        let health = Arc::clone(&running.health);
+        let work = async move || {
+            spawn_local(async move { health.run_heartbeat().await });
+            let (salts, metrics) =
+                (Arc::clone(&outputs.secrets.salts), Arc::clone(&outputs.metrics));
             let backend = Backend::new(backend, cache, outputs);
-            head.into_iter().for_each(|head| backend.restore(head));
+            if let Some(head) = head {
+                backend.restore(head);
+            }
             spawn_local(Rc::clone(&backend).wait_until_applied(barrier_queue));
             spawn_local(Rc::clone(&backend).deliver_views(deliveries));
             spawn_local(Rc::clone(&backend).answer_dumper(dump_requests));
@@ -169,21 +178,27 @@ pub(super) async fn start(
                 _ = timeout(STARTUP_TIMEOUT, starting.started()).await;
                 ready()
             });
-            let passwords = match Passwords::start(attempts, helpers) {
-                Ok(passwords) => passwords,
-                Err(error) => return error.into(),
-            };
-            let gates = gates::run(Rc::clone(&backend), gate_queues, passwords);
-            tokio::select! {
-                error = essential_task("gates", gates) => error,
+            let connections = Rc::clone(&backend.connections);
+            let passwords = Passwords::start(attempts, connections.session(), helpers)?;
+            let stores = GateStores { connections, salts, metrics };
+            Err(tokio::select! {
+                error = essential_task("gates", gates::run(stores, gate_queues, passwords)) => error,
                 error = backend.run(lookup_queue) => error,
-            }
-        })?;
+            })
+        };
+        running.permanent_threads.spawn(
+            "backend",
+            Place::Pinned(running.cores.backend),
+            move || block_on("resolver", move || helpers.set_affinity(), work()),
+        )?;
         running.permanent_threads.ready().await?;
-        match shared_tier.budget {
+        if shared_tier.budget > 0 {
+            let ready = running.helper_threads.ready_signal();
+            let follow = async |control| shared_tier.run(control, ready).await;
+            running.start_async_helper("shared-tier", Priority::Low, follow)?;
+        } else if let Some(path) = &shared_tier.dump {
             // A dump from an earlier run would miss this run's edits.
-            0 => shared_tier.dump.iter().for_each(|path| writer::invalidate(path)),
-            _ => running.start_shared_tier(shared_tier)?,
+            writer::invalidate(path);
         }
         let replica = Arc::new(Replica {
             pool,
@@ -214,11 +229,12 @@ pub(super) async fn start(
     });
     let throttle = (config.not_founds_per_minute > 0)
         .then(|| Throttle::new(config.not_founds_per_minute, config.throttled_lookups_per_second));
+    running.dump_handle = Some(dump_handle);
     Ok(StartedStores {
         channels,
         throttle,
         caches: Some(caches),
-        dumper: Some((dumper, dump_handle)),
+        dumper: Some(dumper),
         fetcher,
         ..started
     })

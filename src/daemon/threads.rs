@@ -1,7 +1,16 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::anyhow;
-use tokio::sync::mpsc;
+use tokio::{runtime, sync::mpsc, task::LocalSet};
+
+use crate::system::cores::{self, Helpers, Priority};
+
+/// Where a thread runs.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Pinned(usize),
+    Helper(Helpers, Priority),
+}
 
 enum Event {
     Ready,
@@ -27,12 +36,19 @@ impl Default for Threads {
 impl Threads {
     pub fn spawn(
         &mut self,
-        name: String,
+        name: &str,
+        place: Place,
         job: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let sender = self.sender.clone();
+        let (name, sender) = (name.to_owned(), self.sender.clone());
         std::thread::Builder::new().name(name.clone()).spawn(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(job));
+            let outcome = catch_unwind(AssertUnwindSafe(|| {
+                match place {
+                    Place::Pinned(cpu) => cores::pin(cpu)?,
+                    Place::Helper(cpus, priority) => cpus.enter(priority),
+                }
+                job()
+            }));
             _ = sender
                 .send(Event::Ended(outcome.unwrap_or_else(|_| Err(anyhow!("{name} panicked")))));
         })?;
@@ -73,6 +89,21 @@ impl Threads {
     }
 }
 
+/// Runs `work` on the calling thread. Blocking work, such as a DNS lookup, gets threads with this
+/// `name`, which begin by calling `place`.
+pub(super) fn block_on<T>(
+    name: &str,
+    place: impl Fn() + Send + Sync + 'static,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let mut builder = runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().thread_name(name).on_thread_start(place).build()?;
+    let outcome = LocalSet::new().block_on(&runtime, work);
+    // A normal shutdown would wait for any DNS lookup in progress.
+    runtime.shutdown_background();
+    outcome
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,13 +111,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_in_a_task_that_is_no_connection_fails_the_group() {
+        let place = Place::Pinned(cores::Cores::plan(None, None).unwrap().backend);
         for driver in [Driver::best(), Driver::Epoll] {
             let worker = async || {
                 monoio::spawn(async { panic!("planted") });
                 std::future::pending().await
             };
             let mut threads = Threads::default();
-            threads.spawn("worker-0".into(), move || driver.block_on(worker())?).unwrap();
+            threads.spawn("worker-0", place, move || driver.block_on(worker())?).unwrap();
             assert_eq!(threads.ended().await.unwrap_err().to_string(), "worker-0 panicked");
         }
     }

@@ -6,9 +6,9 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    convert::Infallible,
     net::IpAddr,
     rc::Rc,
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -17,12 +17,12 @@ use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::{
-    Change, DomainRow, LinkPage, LinkRow, Position, SslStatus,
-    backend::{Backend, RedisTier},
+    DomainRow, LinkPage, LinkRow, Position, SslStatus,
     batch::Batch,
-    postgres::Connection,
+    counts::Counts,
+    feed::EditFeed,
+    postgres::{Connection, Session, Timeouts},
     redis::RedisConnection,
-    reports::Counts,
 };
 use crate::{
     link::{GateCheck, Moment, StoredKey, routing::Choice},
@@ -102,55 +102,6 @@ pub trait LinkStore {
     fn export_link(&self, link: &LinkRow) -> Map<String, Value>;
 }
 
-/// How edits are heard, and how Redis is kept current. All of this runs on the backend's thread.
-#[async_trait(?Send)]
-pub trait EditFeed {
-    /// Whether the database has a change log. If not, positions are assigned and kept in Redis.
-    fn has_change_log(&self) -> bool;
-
-    /// Runs for as long as `control` works, and passes on to `backend` whatever it learns from
-    /// Postgres.
-    async fn watch_postgres(
-        &self,
-        backend: &Backend,
-        control: &Connection,
-        database_id: Uuid,
-    ) -> anyhow::Result<Infallible>;
-
-    /// Called when watching Postgres fails. `is_first_failure` is false if the previous attempt
-    /// failed too. Returns true if the next attempt should be made at once.
-    fn postgres_lost(
-        &self,
-        backend: &Backend,
-        error: &anyhow::Error,
-        is_first_failure: bool,
-    ) -> bool;
-
-    /// Runs for as long as a Redis subscription works, and passes on the edits that it hears.
-    async fn watch_redis(
-        &self,
-        backend: &Backend,
-        redis: &RedisTier,
-        install: DatabaseIdentity,
-    ) -> anyhow::Result<Infallible>;
-
-    /// Removes the links that have been edited from Redis. It fails only if Redis does.
-    async fn update_redis(
-        &self,
-        backend: &Backend,
-        redis: &RedisTier,
-        connection: &mut RedisConnection,
-    ) -> anyhow::Result<()>;
-
-    /// Tells every replica of a purge, in a database that has no change log to write it to.
-    async fn announce_unlogged(&self, _backend: &Backend, _change: Change) -> anyhow::Result<()> {
-        anyhow::bail!("this database takes purges through its change log")
-    }
-
-    /// Deletes rows that are no longer needed. It is called once a minute.
-    async fn prune(&self, client: &Client) -> Result<(), Error>;
-}
-
 #[async_trait]
 pub trait GateStore: Sync {
     /// Spends clicks and advances rotations, inside the caller's transaction. `visitors` are sorted
@@ -224,28 +175,33 @@ pub(super) async fn pass_each(
 /// Limits password attempts, across all replicas.
 #[async_trait(?Send)]
 pub trait AttemptCounter {
-    /// Counts an attempt. If it is allowed, this returns the link's password hash, or `None` if the
-    /// password has just been removed.
-    async fn take(
-        &self,
-        backend: &Backend,
-        attempt: &PasswordAttempt,
-    ) -> Result<Option<String>, AttemptError>;
+    /// Counts an attempt.
+    async fn take(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<AttemptOutcome>;
 
     /// Refunds an attempt whose password was right, or could not be checked.
-    async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt);
+    async fn refund(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<()>;
 }
 
-pub struct PasswordAttempt {
+/// An attempt, and the stores in which it can be counted.
+pub struct PasswordAttempt<'a> {
     pub link: Uuid,
-    pub key: StoredKey,
+    pub key: &'a StoredKey,
     /// `None` if the visitor's own address is not known, so that only the link's limit applies.
     pub client: Option<IpAddr>,
+    pub database_id: Uuid,
+    pub postgres: &'a Session,
+    pub timeouts: Timeouts,
+    /// `None` if Redis cannot be used.
+    pub redis: Option<RedisConnection>,
+    pub redis_timeout: Duration,
 }
 
-pub enum AttemptError {
-    TooMany { wait_seconds: u32 },
-    Unavailable,
+pub enum AttemptOutcome {
+    Refused {
+        wait_seconds: u32,
+    },
+    /// Holds the link's password hash, or `None` if the password has just been removed.
+    Allowed(Option<String>),
 }
 
 #[async_trait]

@@ -1,11 +1,11 @@
-//! Connections and transactions that know which schema their database has.
+//! Finding out which schema a database has, and connections that know it.
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use tokio_postgres::{Client, Error};
 
 use super::{
-    Caller, DatabaseIdentity, Schema,
+    Caller, DatabaseIdentity, Schema, Transaction,
     native::{Native, usable::Need},
     postgres::{Connection, Servers, Timeouts},
     schema::ForeignSchema,
@@ -65,30 +65,5 @@ impl Store {
             .start(inner.client(), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             .await?;
         Ok(Transaction { inner, schema: self.schema, caller: &self.caller })
-    }
-}
-
-/// A transaction, with its database's schema and its caller. Dropping it without a commit rolls it back.
-pub struct Transaction<'a> {
-    inner: tokio_postgres::Transaction<'a>,
-    pub schema: &'static dyn Schema,
-    pub caller: &'a Caller,
-}
-
-impl Transaction<'_> {
-    pub async fn commit(self) -> Result<(), Error> {
-        self.inner.commit().await
-    }
-
-    pub async fn rollback(self) -> Result<(), Error> {
-        self.inner.rollback().await
-    }
-}
-
-impl Deref for Transaction<'_> {
-    type Target = Client;
-
-    fn deref(&self) -> &Client {
-        self.inner.client()
     }
 }

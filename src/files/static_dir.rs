@@ -5,7 +5,7 @@ use std::{
     io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
-    sync::{Arc, mpsc},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -16,6 +16,7 @@ use tracing::{info, warn};
 use crate::{
     http::Page,
     link::{DomainRecord, Host, Matching, key},
+    system::control::Control,
     table::{Published, StaticFiles},
 };
 
@@ -46,11 +47,11 @@ impl StaticDir {
         Ok(Self { listing: Listing::of(&path)?, path })
     }
 
-    /// Polls until the sender of `stop` is dropped. If the directory cannot be read or exceeds a
+    /// Polls until it is stopped. If the directory cannot be read or exceeds a
     /// limit, the files from before are still served.
-    pub fn keep_current(mut self, table: &Published, stop: &mpsc::Receiver<()>) {
+    pub fn keep_current(mut self, table: &Published, control: &Control) {
         let (mut pause, mut has_warned) = (POLL_EVERY, false);
-        while stop.recv_timeout(pause) != Err(mpsc::RecvTimeoutError::Disconnected) {
+        while control.sleep(pause) {
             let (started, listing) = (Instant::now(), Listing::of(&self.path));
             pause = POLL_EVERY.max(50 * started.elapsed());
             let had_warned = std::mem::replace(&mut has_warned, listing.is_err());

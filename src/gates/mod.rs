@@ -8,8 +8,9 @@
 //! | `messages.rs` | both | the question and its answer |
 //! | `task.rs` | the backend | receives questions, and passes each to one of the files below |
 //! | `passwords.rs`, `spending.rs`, `secrets.rs`, `returning.rs` | the backend | one kind of question each |
+//! | `stores.rs` | the backend | how those reach Postgres and Redis |
 //! | `hashers.rs` | two helper threads | verifies passwords |
-//! | `turns.rs` | the backend | lets domains take turns at whatever they share |
+//! | `turns.rs` | the backend | a lock at which domains take turns |
 //! | `signature.rs` | both | signing, and checking a signature |
 //!
 //! Any failure along the way leaves the gate undecided, which answers 503. A failure never lets a
@@ -24,7 +25,8 @@ mod returning;
 mod secrets;
 mod signature;
 mod spending;
-pub mod task;
+mod stores;
+mod task;
 mod turns;
 
 pub use decide::GateResults;
@@ -32,4 +34,5 @@ pub use messages::{Admission, GateClient, GateQueues, GateRequest, GatedLink, ch
 pub use passwords::Passwords;
 pub use pending::PendingGate;
 pub use signature::{Signature, Signer};
+pub use stores::GateStores;
 pub use task::run;

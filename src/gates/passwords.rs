@@ -6,12 +6,14 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{Admission, GateRequest, hashers::Hashers, messages::Reply, turns::FairLock};
+use super::{
+    Admission, GateRequest, GateStores, hashers::Hashers, messages::Reply, turns::FairLock,
+};
 use crate::{
     database::{
         DatabaseIdentity,
-        backend::Backend,
-        schema::{AttemptCounter, AttemptError, PasswordAttempt},
+        postgres::Session,
+        schema::{AttemptCounter, AttemptOutcome, PasswordAttempt},
     },
     link::{MAX_PASSWORD_BYTES, PasswordHash, query},
     system::cores::Helpers,
@@ -27,6 +29,7 @@ pub struct Passwords {
     hashers: Hashers,
     /// The counter has one connection, which serves in order of arrival.
     turns_at_counter: FairLock,
+    session: Session,
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.
@@ -34,10 +37,15 @@ pub struct Passwords {
 }
 
 impl Passwords {
-    pub fn start(attempts_per_minute: u16, helpers: Helpers) -> std::io::Result<Self> {
+    pub fn start(
+        attempts_per_minute: u16,
+        session: Session,
+        helpers: Helpers,
+    ) -> std::io::Result<Self> {
         Ok(Self {
             hashers: Hashers::start(helpers)?,
             turns_at_counter: FairLock::new(MAX_UNCOUNTED),
+            session,
             attempts_per_minute,
             counter: RefCell::default(),
         })
@@ -46,30 +54,36 @@ impl Passwords {
     /// If `reply` is closed while the password waits for a thread, it is not hashed.
     pub(super) async fn check(
         &self,
-        backend: &Backend,
+        stores: &GateStores,
         request: &GateRequest,
         reply: &mut Reply,
     ) -> Result<(), Admission> {
-        let identity = backend.identified().await;
+        let identity = stores.connections.identified().await;
         let counter = self.counter(identity);
-        let attempt = PasswordAttempt {
-            link: request.link.id,
-            key: request.link.key.clone(),
-            client: (!request.is_proxy).then_some(request.client),
-        };
         let turn = self.turns_at_counter.take(request.link.owner());
-        let Ok(Some(turn)) = timeout(backend.gate_timeouts().statement, turn).await else {
+        let Ok(Some(turn)) = timeout(stores.timeouts().statement, turn).await else {
             return Err(Admission::Undecided);
         };
-        let taken = counter.take(backend, &attempt).await;
+        let attempt = PasswordAttempt {
+            link: request.link.id,
+            key: &request.link.key,
+            client: (!request.is_proxy).then_some(request.client),
+            database_id: identity.id,
+            postgres: &self.session,
+            timeouts: stores.timeouts(),
+            redis: stores.connections.redis(),
+            redis_timeout: stores.connections.timeouts.invalidation,
+        };
+
+        let taken = stores.for_visitor(counter.take(&attempt)).await;
         drop(turn);
         let hash = match taken {
-            Ok(Some(hash)) => hash,
-            Ok(None) => return Ok(()),
-            Err(AttemptError::TooMany { wait_seconds }) => {
+            Ok(AttemptOutcome::Allowed(Some(hash))) => hash,
+            Ok(AttemptOutcome::Allowed(None)) => return Ok(()),
+            Ok(AttemptOutcome::Refused { wait_seconds }) => {
                 return Err(Admission::TooManyAttempts { wait_seconds });
             }
-            Err(AttemptError::Unavailable) => return Err(Admission::Undecided),
+            Err(_) => return Err(Admission::Undecided),
         };
         let is_readable = !identity.schema.serving_policy().needs_wellformed_query
             || query::is_valid(&request.query);
@@ -78,20 +92,15 @@ impl Passwords {
         if is_right == Some(false) {
             return Err(Admission::WrongPassword);
         }
-        counter.refund(backend, &attempt).await;
+        _ = stores.for_visitor(counter.refund(&attempt)).await;
         is_right.map(drop).ok_or(Admission::Undecided)
     }
 
     fn counter(&self, identity: DatabaseIdentity) -> Rc<dyn AttemptCounter> {
         let mut kept = self.counter.borrow_mut();
         kept.take_if(|(made_for, _)| *made_for != identity);
-        Rc::clone(
-            &kept
-                .get_or_insert_with(|| {
-                    (identity, identity.schema.attempt_counter(self.attempts_per_minute))
-                })
-                .1,
-        )
+        let new = || (identity, identity.schema.attempt_counter(self.attempts_per_minute));
+        Rc::clone(&kept.get_or_insert_with(new).1)
     }
 
     /// Returns whether the password is right, or `None` if it could not be checked.

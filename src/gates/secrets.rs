@@ -7,9 +7,9 @@ use hashbrown::HashMap;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{GateRequest, Signature};
+use super::{GateRequest, GateStores, Signature};
 use crate::{
-    database::backend::{Backend, LazyConnection},
+    database::postgres::Session,
     link::{Moment, SigningKey},
 };
 
@@ -22,15 +22,18 @@ const ABSENCE_LASTS: Duration = Duration::from_millis(50);
 /// `None` if the tenant has no secret.
 type Secret = Option<Vec<u8>>;
 
-#[derive(Default)]
 pub struct TenantSecrets {
-    session: LazyConnection,
+    session: Session,
     by_tenant: RefCell<HashMap<Uuid, (Instant, Secret)>>,
 }
 
 impl TenantSecrets {
-    pub async fn check(&self, backend: &Backend, request: &GateRequest) -> Signature {
-        let Some(secret) = self.secret(backend, request.link.tenant.unwrap_or_default()).await
+    pub fn new(session: Session) -> Self {
+        Self { session, by_tenant: RefCell::default() }
+    }
+
+    pub async fn check(&self, stores: &GateStores, request: &GateRequest) -> Signature {
+        let Some(secret) = self.secret(stores, request.link.tenant.unwrap_or_default()).await
         else {
             return Signature::Undecided;
         };
@@ -44,7 +47,7 @@ impl TenantSecrets {
     }
 
     /// Returns `None` if the database could not be asked.
-    async fn secret(&self, backend: &Backend, tenant: Uuid) -> Option<Secret> {
+    async fn secret(&self, stores: &GateStores, tenant: Uuid) -> Option<Secret> {
         let cached = || {
             let (until, secret) = self.by_tenant.borrow().get(&tenant)?.clone();
             (Instant::now() < until).then_some(secret)
@@ -54,14 +57,15 @@ impl TenantSecrets {
             if let Some(secret) = cached() {
                 return anyhow::Ok(secret);
             }
-            let secret = backend.identified().await.schema.signing_secret(client, tenant).await?;
+            let secret =
+                stores.connections.identified().await.schema.signing_secret(client, tenant).await?;
             let until =
                 Instant::now() + if secret.is_some() { SECRET_LASTS } else { ABSENCE_LASTS };
             self.by_tenant.borrow_mut().insert(tenant, (until, secret.clone()));
             Ok(secret)
         };
         match cached() {
-            None => self.session.run_for_visitor(backend, backend.gate_timeouts(), read).await.ok(),
+            None => stores.for_visitor(self.session.run(stores.timeouts(), read)).await.ok(),
             cached => cached,
         }
     }

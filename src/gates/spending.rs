@@ -15,11 +15,11 @@ use tokio_postgres::{Client, Error, types::Type};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::turns::FairQueue;
+use super::GateStores;
 use crate::database::{
-    backend::{Backend, LazyConnection},
-    postgres::{Timeouts, is_lock_timeout, query_json},
+    postgres::{Session, Timeouts, is_lock_timeout, query_json},
     schema::{GateVisitor, Passage},
+    turns::FairQueue,
 };
 
 const BATCH: usize = 256;
@@ -43,20 +43,18 @@ pub(super) struct SpendRequest {
 }
 
 struct Spender<'a> {
-    backend: &'a Backend,
-    session: LazyConnection,
-    timeouts: Timeouts,
+    stores: &'a GateStores,
+    session: Session,
     deferred: Vec<SpendRequest>,
     deferred_by_owner: HashMap<Uuid, usize>,
     met_lock_at: Option<Instant>,
 }
 
-pub(super) async fn run(backend: &Backend, mut queue: mpsc::Receiver<SpendRequest>) {
-    let timeouts = Timeouts { lock: LOCK_WAIT, ..backend.gate_timeouts() };
+pub(super) async fn run(stores: &GateStores, mut queue: mpsc::Receiver<SpendRequest>) {
+    let limit = stores.timeouts().statement;
     let mut spender = Spender {
-        backend,
-        session: LazyConnection::default(),
-        timeouts,
+        stores,
+        session: stores.connections.session(),
         deferred: Vec::new(),
         deferred_by_owner: HashMap::new(),
         met_lock_at: None,
@@ -74,8 +72,7 @@ pub(super) async fn run(backend: &Backend, mut queue: mpsc::Receiver<SpendReques
         for request in arrived.drain(..) {
             waiting.of(request.owner).push_back(request);
         }
-        let is_wanted =
-            |it: &SpendRequest| it.since.elapsed() < timeouts.statement && !it.reply.is_closed();
+        let is_wanted = |it: &SpendRequest| it.since.elapsed() < limit && !it.reply.is_closed();
         let mut batch = Vec::from_iter(spender.deferred.drain(..).filter(is_wanted));
         spender.deferred_by_owner.clear();
         batch.extend(std::iter::from_fn(|| waiting.pop()).filter(is_wanted).take(BATCH));
@@ -84,6 +81,10 @@ pub(super) async fn run(backend: &Backend, mut queue: mpsc::Receiver<SpendReques
 }
 
 impl Spender<'_> {
+    fn timeouts(&self) -> Timeouts {
+        Timeouts { lock: LOCK_WAIT, ..self.stores.timeouts() }
+    }
+
     async fn admit(&mut self, mut batch: Vec<SpendRequest>) {
         batch.sort_by_key(|it| it.visitor.link);
         if self.met_lock_at.is_none_or(|at| at.elapsed() > CHECK_LOCKS_FOR) {
@@ -95,8 +96,7 @@ impl Spender<'_> {
         let mut links: Vec<_> = batch.iter().map(|it| it.visitor.link).collect();
         links.dedup();
         let ask = async |client: &_| locked(client, &links).await;
-        let mut locked_links =
-            self.session.run(self.backend, self.timeouts, ask).await.unwrap_or_default();
+        let mut locked_links = self.session.run(self.timeouts(), ask).await.unwrap_or_default();
         locked_links.sort();
         let is_locked = |it: &mut SpendRequest| {
             !it.visitor.check.is_dry_run && locked_links.binary_search(&it.visitor.link).is_ok()
@@ -120,9 +120,9 @@ impl Spender<'_> {
             return batch;
         }
         let visitors: Vec<_> = batch.iter().map(|it| it.visitor).collect();
-        let schema = self.backend.identified().await.schema;
+        let schema = self.stores.connections.identified().await.schema;
         let pass = async |client: &_| schema.pass_once(client, &visitors).await;
-        match self.session.run_for_visitor(self.backend, self.timeouts, pass).await {
+        match self.stores.for_visitor(self.session.run(self.timeouts(), pass)).await {
             Ok(passages) => {
                 batch.into_iter().zip(passages).for_each(|(it, passage)| _ = it.reply.send(passage))
             }
@@ -132,18 +132,15 @@ impl Spender<'_> {
         Vec::new()
     }
 
-    /// Keeps `requests`, which are sorted by link, for the next batch. Any that are out of time or
+    /// Keeps `requests` for the next batch. Any that are out of time or
     /// over the limits are dropped.
     fn defer(&mut self, requests: Vec<SpendRequest>) {
-        let (mut link, mut count) = (Uuid::nil(), 0);
+        let mut by_link = HashMap::<Uuid, usize>::new();
         for request in requests {
             self.met_lock_at = Some(Instant::now());
-            count = if std::mem::replace(&mut link, request.visitor.link) == link {
-                count + 1
-            } else {
-                1
-            };
-            let has_time = request.since.elapsed() + 2 * LOCK_WAIT < self.timeouts.statement;
+            let link = request.visitor.link;
+            let count = *by_link.entry(link).and_modify(|it| *it += 1).or_insert(1);
+            let has_time = request.since.elapsed() + 2 * LOCK_WAIT < self.timeouts().statement;
             let of_owner = self.deferred_by_owner.entry(request.owner).or_default();
             if has_time && count <= MAX_DEFERRED_PER_LINK && *of_owner < MAX_DEFERRED_PER_OWNER {
                 *of_owner += 1;

@@ -1,7 +1,5 @@
 //! The backend's task for gates: it takes the workers' questions, and answers many at a time.
 
-use std::rc::Rc;
-
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use hashbrown::HashMap;
 use tokio::{
@@ -10,17 +8,14 @@ use tokio::{
 };
 
 use super::{
-    Admission, GateQueues, GateRequest, Passwords,
+    Admission, GateQueues, GateRequest, GateStores, Passwords,
     messages::{GateResult, Reply},
     returning,
     secrets::TenantSecrets,
     spending::{self, SpendRequest},
 };
 use crate::{
-    database::{
-        backend::Backend,
-        schema::{GateVisitor, Passage},
-    },
+    database::schema::{GateVisitor, Passage},
     link::{GateCheck, GateQuestion},
 };
 
@@ -29,18 +24,19 @@ use crate::{
 const MAX_IN_PROGRESS: usize = 8192;
 
 struct GateTask {
-    backend: Rc<Backend>,
+    stores: GateStores,
     passwords: Passwords,
     secrets: TenantSecrets,
     spender: mpsc::Sender<SpendRequest>,
 }
 
-pub async fn run(backend: Rc<Backend>, queues: GateQueues, passwords: Passwords) {
+pub async fn run(stores: GateStores, queues: GateQueues, passwords: Passwords) {
     let (spender, to_spend) = mpsc::channel(MAX_IN_PROGRESS);
-    let task = GateTask { backend, passwords, secrets: TenantSecrets::default(), spender };
+    let secrets = TenantSecrets::new(stores.connections.session());
+    let task = GateTask { stores, passwords, secrets, spender };
     tokio::join!(
         task.serve(queues.gates, MAX_IN_PROGRESS),
-        spending::run(&task.backend, to_spend),
+        spending::run(&task.stores, to_spend),
         task.serve(queues.returning, MAX_IN_PROGRESS / 2),
     );
 }
@@ -67,17 +63,17 @@ impl GateTask {
     }
 
     async fn answer(&self, request: GateRequest, mut reply: Reply) {
-        let backend = &self.backend;
+        let stores = &self.stores;
         let result = match request.question {
             GateQuestion::IsReturning => GateResult::IsReturning(
-                returning::is_returning(backend, &request).await.unwrap_or(false),
+                returning::is_returning(stores, &request).await.unwrap_or(false),
             ),
             GateQuestion::Remember => {
-                returning::remember(backend, &request).await;
+                returning::remember(stores, &request).await;
                 return;
             }
             GateQuestion::IsSigned => {
-                GateResult::Signature(self.secrets.check(backend, &request).await)
+                GateResult::Signature(self.secrets.check(stores, &request).await)
             }
             GateQuestion::MayPass(check) => GateResult::Admission(
                 check,
@@ -95,11 +91,11 @@ impl GateTask {
         check: GateCheck,
         reply: &mut Reply,
     ) -> Option<Admission> {
-        if self.backend.coordinator.borrow().is_outage() {
+        if self.stores.connections.is_outage() {
             return None;
         }
         if check.checks_password
-            && let Err(refusal) = self.passwords.check(&self.backend, request, reply).await
+            && let Err(refusal) = self.passwords.check(&self.stores, request, reply).await
         {
             return Some(refusal);
         }

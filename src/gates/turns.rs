@@ -1,56 +1,11 @@
 //! Shares one resource among domains, so that a busy one delays a quiet one by a single turn.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hashbrown::HashMap;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-/// One queue for each owner. The next item is that of the owner who was served longest ago.
-pub(super) struct FairQueue<T> {
-    /// Each owner's last turn, and its items. An owner is forgotten once nobody is waiting.
-    queues: HashMap<Uuid, (u64, VecDeque<T>)>,
-    /// The owners who have items, by their last turn.
-    waiting: BTreeSet<(u64, Uuid)>,
-    turns: u64,
-}
-
-impl<T> Default for FairQueue<T> {
-    fn default() -> Self {
-        Self { queues: HashMap::new(), waiting: BTreeSet::new(), turns: 0 }
-    }
-}
-
-impl<T> FairQueue<T> {
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
-    /// The owner's queue, for the caller to add to.
-    pub fn of(&mut self, owner: Uuid) -> &mut VecDeque<T> {
-        let (last_turn, items) = self.queues.entry(owner).or_default();
-        self.waiting.insert((*last_turn, owner));
-        items
-    }
-
-    pub fn pop(&mut self) -> Option<T> {
-        while let Some((_, owner)) = self.waiting.pop_first() {
-            let Some((last_turn, items)) = self.queues.get_mut(&owner) else { continue };
-            let Some(item) = items.pop_front() else { continue };
-            self.turns += 1;
-            *last_turn = self.turns;
-            if !items.is_empty() {
-                self.waiting.insert((self.turns, owner));
-            }
-            return Some(item);
-        }
-        self.queues.clear();
-        None
-    }
-}
+use crate::database::turns::FairQueue;
 
 /// A lock that is handed on in the order of a [`FairQueue`].
 pub(super) struct FairLock {
@@ -132,19 +87,6 @@ mod tests {
 
     fn id(name: char) -> Uuid {
         Uuid::from_u128(name.into())
-    }
-
-    #[test]
-    fn a_quiet_owner_goes_before_all_the_busy_ones() {
-        let mut queue = FairQueue::default();
-        for owner in ['a', 'b', 'c'] {
-            queue.of(id(owner)).extend([owner; 3]);
-        }
-        let mut order = String::from_iter((0..4).filter_map(|_| queue.pop()));
-        queue.of(id('z')).push_back('z');
-        order.extend(std::iter::from_fn(|| queue.pop()));
-        assert_eq!(order, "abcazbcabc");
-        assert!(queue.is_empty() && queue.queues.is_empty());
     }
 
     #[test]

@@ -1,26 +1,51 @@
 //! Password attempts, counted in LinkCtrl's own token buckets in Redis, or in this process while
 //! Redis is unreachable.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, net::IpAddr, sync::LazyLock, time::Duration};
 
 use async_trait::async_trait;
 use hashbrown::HashMap;
+use ipnet::Ipv6Net;
+use redis::Script;
 use tokio::time::{Instant, timeout};
+use tokio_postgres::{Client, types::Type};
 
-use super::{
-    gates,
-    redis::{self, Bucket},
-};
 use crate::database::{
-    backend::{Backend, LazyConnection},
-    schema::{AttemptCounter, AttemptError, PasswordAttempt},
+    redis::prefix,
+    schema::{AttemptCounter, AttemptOutcome, PasswordAttempt},
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// Takes `ARGV[1]` tokens from every bucket and returns 0, or takes none and returns the seconds to
+/// wait.
+static SPEND: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local clock, cost, left, wait = redis.call('TIME'), tonumber(ARGV[1]), {}, 0
+         local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+         for i, bucket in ipairs(KEYS) do
+             local full, held = tonumber(ARGV[i + 1]), redis.call('HMGET', bucket, 't', 'ts')
+             local refill = math.max(0, now - (tonumber(held[2]) or now)) * full / 60000
+             left[i] = math.min(full, math.min(full, (tonumber(held[1]) or full) + refill) - cost)
+             wait = math.max(wait, -left[i] * 60 / full)
+         end
+         if wait > 0 then return math.ceil(wait) end
+         for i, bucket in ipairs(KEYS) do
+             redis.call('HSET', bucket, 't', left[i], 'ts', now)
+             redis.call('EXPIRE', bucket, 120)
+         end
+         return 0",
+    )
+});
+
+/// A token bucket.
+struct Bucket {
+    name: String,
+    per_minute: u16,
+}
+
 pub(super) struct Attempts {
     per_minute: u16,
-    session: LazyConnection,
     /// The buckets for use without Redis, each stored as the time when it is full again. Only an
     /// allowed attempt adds one.
     local: RefCell<HashMap<String, Instant>>,
@@ -28,30 +53,35 @@ pub(super) struct Attempts {
 
 impl Attempts {
     pub fn new(per_minute: u16) -> Self {
-        Self { per_minute, session: LazyConnection::default(), local: RefCell::default() }
+        Self { per_minute, local: RefCell::default() }
     }
 
-    async fn link_buckets(&self, backend: &Backend, attempt: &PasswordAttempt) -> Vec<Bucket> {
-        let (install, quarter) = (backend.identified().await.id, (self.per_minute / 4).max(1));
-        let own = attempt
-            .client
-            .map(|client| Bucket::of_address_on_link(install, attempt.link, client, quarter));
-        own.into_iter().chain([Bucket::of_link(&attempt.key, self.per_minute)]).collect()
+    fn link_buckets(&self, attempt: &PasswordAttempt) -> Vec<Bucket> {
+        let (per_minute, prefix) = (self.per_minute, prefix(attempt.database_id));
+        // Only hopd uses this bucket. It keeps one address from using up all of a link's attempts.
+        let own = attempt.client.map(|client| Bucket {
+            name: format!("{prefix}attempts:{}:{}", attempt.link.simple(), network(client)),
+            per_minute: (per_minute / 4).max(1),
+        });
+        let (domain, path) = attempt.key.parts().unwrap_or_default();
+        let name = format!("lc:rl:link_password:pw:{domain}:{}", path.trim_start_matches('/'));
+        own.into_iter().chain([Bucket { name, per_minute }]).collect()
     }
 
     /// Returns 0 if the tokens were taken, or else the seconds to wait. A negative `tokens` is a
     /// refund.
-    async fn spend(&self, backend: &Backend, buckets: &[Bucket], tokens: i8) -> u32 {
-        let shared = async {
-            timeout(
-                backend.timeouts.invalidation,
-                redis::spend(&mut backend.redis_connection()?, buckets, tokens),
-            )
-            .await
-            .ok()?
-            .ok()
-        };
-        shared.await.unwrap_or_else(|| self.spend_locally(buckets, tokens))
+    async fn spend(&self, attempt: &PasswordAttempt<'_>, buckets: &[Bucket], tokens: i8) -> u32 {
+        let mut call = SPEND.arg(tokens);
+        for bucket in buckets {
+            call.key(&bucket.name).arg(bucket.per_minute);
+        }
+        if let Some(mut redis) = attempt.redis.clone()
+            && let Ok(Ok(wait)) =
+                timeout(attempt.redis_timeout, call.invoke_async(&mut redis.connection)).await
+        {
+            return wait;
+        }
+        self.spend_locally(buckets, tokens)
     }
 
     fn spend_locally(&self, buckets: &[Bucket], tokens: i8) -> u32 {
@@ -75,26 +105,33 @@ impl Attempts {
 
 #[async_trait(?Send)]
 impl AttemptCounter for Attempts {
-    async fn take(
-        &self,
-        backend: &Backend,
-        attempt: &PasswordAttempt,
-    ) -> Result<Option<String>, AttemptError> {
-        let mut buckets = self.link_buckets(backend, attempt).await;
-        buckets.extend(attempt.client.map(|client| Bucket::of_address(client, self.per_minute)));
-        if let wait_seconds @ 1.. = self.spend(backend, &buckets, 1).await {
-            return Err(AttemptError::TooMany { wait_seconds });
+    async fn take(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<AttemptOutcome> {
+        let mut buckets = self.link_buckets(attempt);
+        if let Some(client) = attempt.client {
+            let name = format!("lc:rl:link_password:{}", network(client));
+            buckets.push(Bucket { name, per_minute: self.per_minute });
         }
-        let read = async |client: &_| gates::password_hash(client, attempt.link).await;
-        self.session
-            .run_for_visitor(backend, backend.gate_timeouts(), read)
-            .await
-            .map_err(|_| AttemptError::Unavailable)
+        if let wait_seconds @ 1.. = self.spend(attempt, &buckets, 1).await {
+            return Ok(AttemptOutcome::Refused { wait_seconds });
+        }
+        let sql = "SELECT (SELECT nullif(password_hash, '') FROM links WHERE id = $1 AND deleted_at IS NULL)";
+        let read = async |client: &Client| {
+            client.query_typed_one(sql, &[(&attempt.link, Type::UUID)]).await?.try_get(0)
+        };
+        attempt.postgres.run(attempt.timeouts, read).await.map(AttemptOutcome::Allowed)
     }
 
     /// Only the link's buckets are refunded. The token from the address's bucket stays spent, as it
     /// does in LinkCtrl.
-    async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt) {
-        self.spend(backend, &self.link_buckets(backend, attempt).await, -1).await;
+    async fn refund(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<()> {
+        self.spend(attempt, &self.link_buckets(attempt), -1).await;
+        Ok(())
+    }
+}
+
+fn network(client: IpAddr) -> String {
+    match client {
+        IpAddr::V4(address) => address.to_string(),
+        IpAddr::V6(address) => Ipv6Net::new_assert(address, 64).trunc().to_string(),
     }
 }

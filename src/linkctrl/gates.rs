@@ -75,9 +75,3 @@ impl GateStore for LinkCtrl {
         format!("lc:rv:{link}:{}", now.timestamp().strftime("%Y%m%d"))
     }
 }
-
-pub async fn password_hash(client: &Client, link: Uuid) -> Result<Option<String>, Error> {
-    let sql =
-        "SELECT (SELECT nullif(password_hash, '') FROM links WHERE id = $1 AND deleted_at IS NULL)";
-    client.query_typed_one(sql, &[(&link, Type::UUID)]).await?.try_get(0)
-}

@@ -5,7 +5,6 @@
 //! creates or alters a table there, and writes only counters, clicks, daily salts and the status
 //! of domains' certificates.
 
-mod announcements;
 mod attempts;
 mod click_ids;
 mod clicks;
@@ -14,7 +13,7 @@ mod edits;
 mod gates;
 mod links;
 pub mod paths;
-mod redis;
+
 mod router;
 mod routes;
 mod settings;

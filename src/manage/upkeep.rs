@@ -9,11 +9,8 @@ use super::Error;
 use crate::{
     database::{
         Store,
-        native::{
-            answers, changes, history,
-            pending::{self, Job},
-            search, sessions,
-        },
+        native::{answers, changes, history, search, sessions},
+        pending::{self, Job},
         postgres::Timeouts,
         reports::{self, backlog, regroup},
     },

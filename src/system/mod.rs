@@ -1,5 +1,6 @@
 //! What hopd needs from the kernel and the CPU beyond the standard library.
 
+pub mod control;
 pub mod cores;
 pub mod file_lease;
 pub mod memory;

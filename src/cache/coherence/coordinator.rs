@@ -175,6 +175,11 @@ impl Coordinator {
         self.keys.len()
     }
 
+    /// How many messages the fullest mailbox holds.
+    pub fn deepest_mailbox(&self) -> usize {
+        self.mailboxes.iter().map(|mailbox| mailbox.depth()).max().unwrap_or(0)
+    }
+
     /// When the longest waiting visitor asked.
     pub fn waiting_since(&self) -> Option<Moment> {
         self.awaited.front().map(|(_, since)| *since)

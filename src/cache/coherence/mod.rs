@@ -110,6 +110,23 @@ pub enum Message {
     },
 }
 
+/// Which keys have been edited, for the two dumps.
+#[derive(Debug, Clone)]
+pub enum Edited {
+    Keys(Arc<[StoredKey]>),
+    All,
+}
+
+impl Edited {
+    /// The list that a dump stores, which is empty for all keys.
+    pub fn stored(&self) -> Arc<[StoredKey]> {
+        match self {
+            Self::Keys(keys) => Arc::clone(keys),
+            Self::All => Arc::default(),
+        }
+    }
+}
+
 /// The dumper's request for one piece of a worker's cache. See
 /// [`dump::collect`](crate::cache::dump::collect).
 #[derive(Debug)]

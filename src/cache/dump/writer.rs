@@ -7,23 +7,26 @@ use std::{
     io::{self, BufWriter, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc::{self, RecvTimeoutError},
-    },
-    time::{Duration, Instant},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use rustix::fs::{Access, access};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
 use tracing::{debug, info, warn};
 
 use super::{Dump, DumpHeader};
 use crate::{
-    cache::{coherence::DumpRequest, dump},
+    cache::{
+        coherence::{DumpRequest, Edited, Mailbox},
+        dump,
+    },
     link::{DomainChanges, StoredKey},
     metrics::{Metrics, Outcome, Tier},
-    system::private_file,
+    system::{control::Control, private_file},
     table::HOPD_POLICY,
 };
 
@@ -31,46 +34,30 @@ use crate::{
 /// outdated.
 const MAX_EDITS: usize = 16_384;
 
-enum DumperEvent {
-    /// An empty list means that every key was edited.
-    Edited(Arc<[StoredKey]>),
-    Wake,
-}
-
-/// What has happened to the domains since the dumper last looked.
+/// What has happened, apart from edits of links, since the dumper last looked.
 #[derive(Default)]
-struct DomainNews {
+struct News {
     head: Option<DumpHeader>,
     /// These came after `head`.
     changes: DomainChanges,
     /// A domain has ceased to exist, so its links must leave the file.
     has_erasure: bool,
+    wants_final_dump: bool,
 }
 
-#[derive(Default)]
-struct DumperState {
-    news: Mutex<DomainNews>,
-    overflowed: AtomicBool,
-    wants_final_dump: AtomicBool,
-    wants_exit: AtomicBool,
+struct Inbox {
+    edits: Mailbox<Edited>,
+    news: Mutex<News>,
+    has_news: Notify,
 }
 
 /// A handle to the dumper's thread. None of its methods waits for the disk.
 #[derive(Clone)]
-pub struct DumpHandle {
-    events: mpsc::SyncSender<DumperEvent>,
-    signals: Arc<DumperState>,
-}
+pub struct DumpHandle(Arc<Inbox>);
 
 impl DumpHandle {
-    pub fn edited(&self, keys: Arc<[StoredKey]>) {
-        if self.events.try_send(DumperEvent::Edited(keys)).is_err() {
-            self.signals.overflowed.store(true, Relaxed);
-        }
-    }
-
-    pub fn all_edited(&self) {
-        self.edited(Arc::default());
+    pub fn edited(&self, edited: &Edited) {
+        self.0.edits.post(edited, &Edited::All);
     }
 
     /// With `has_erasure`, a domain has ceased to exist, and the dump is written anew.
@@ -85,34 +72,25 @@ impl DumpHandle {
         self.tell(has_erasure, |news| news.changes.extend(changes));
     }
 
-    fn tell(&self, has_erasure: bool, add: impl FnOnce(&mut DomainNews)) {
-        let mut news = self.signals.news.lock().unwrap_or_else(PoisonError::into_inner);
+    fn tell(&self, has_erasure: bool, add: impl FnOnce(&mut News)) {
+        let mut news = self.0.news.lock().unwrap_or_else(PoisonError::into_inner);
         add(&mut news);
         news.has_erasure |= has_erasure;
-        drop(news);
-        _ = self.events.try_send(DumperEvent::Wake);
+        self.0.has_news.notify_one();
     }
 
     /// Asks for the final dump. The workers may exit once it has been written.
     pub fn dump_for_shutdown(&self) {
-        self.signals.wants_final_dump.store(true, Relaxed);
-        _ = self.events.try_send(DumperEvent::Wake);
-    }
-
-    /// Ends the thread, once the edits so far are appended.
-    pub fn close(&self) {
-        self.signals.wants_exit.store(true, Relaxed);
-        _ = self.events.try_send(DumperEvent::Wake);
+        self.tell(false, |news| news.wants_final_dump = true);
     }
 }
 
 pub struct Dumper {
     path: Option<PathBuf>,
     every: Duration,
-    events: mpsc::Receiver<DumperEvent>,
-    signals: Arc<DumperState>,
-    workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
-    pub coordinator: Option<tokio::sync::mpsc::Sender<DumpRequest>>,
+    inbox: Arc<Inbox>,
+    workers: Vec<mpsc::Sender<DumpRequest>>,
+    pub coordinator: Option<mpsc::Sender<DumpRequest>>,
     metrics: Arc<Metrics>,
 }
 
@@ -121,14 +99,14 @@ impl Dumper {
         directory: Option<&Path>,
         address: &str,
         every: Duration,
-        workers: Vec<tokio::sync::mpsc::Sender<DumpRequest>>,
+        workers: Vec<mpsc::Sender<DumpRequest>>,
         metrics: Arc<Metrics>,
     ) -> (Self, DumpHandle) {
-        let (sender, events) = mpsc::sync_channel(MAX_EDITS);
-        let signals = Arc::<DumperState>::default();
-        let path = directory.map(|it| path_in(it, "cache", address));
-        let dump_handle = DumpHandle { events: sender, signals: Arc::clone(&signals) };
-        (Self { path, every, events, signals, workers, coordinator: None, metrics }, dump_handle)
+        let edits = Mailbox::new(MAX_EDITS);
+        let inbox = Arc::new(Inbox { edits, news: Mutex::default(), has_news: Notify::new() });
+        let (path, handle) =
+            (directory.map(|it| path_in(it, "cache", address)), DumpHandle(Arc::clone(&inbox)));
+        (Self { path, every, inbox, workers, coordinator: None, metrics }, handle)
     }
 
     /// Returns the header and the bytes of the dump on disk, if there is one that can be used.
@@ -158,20 +136,25 @@ impl Dumper {
         Some((head, bytes))
     }
 
-    pub fn run(mut self) {
+    /// When it is stopped, it first appends the edits so far.
+    pub async fn run(mut self, control: Control) -> anyhow::Result<()> {
         let (mut head, mut due) = (None::<DumpHeader>, Instant::now() + self.every);
         // What `head` lacks. Applying changes takes a pass over all the domains, so it is put off.
         let mut later_changes = DomainChanges::new();
 
         loop {
-            let first = self.events.recv_timeout(due.saturating_duration_since(Instant::now()));
-            let is_last = self.signals.wants_exit.load(Relaxed)
-                || matches!(first, Err(RecvTimeoutError::Disconnected));
+            tokio::select! {
+                () = self.inbox.edits.arrival() => {}
+                () = self.inbox.has_news.notified() => {}
+                () = control.stopped() => {}
+                () = sleep_until(due) => {}
+            }
+            let is_last = control.is_stopped();
             // The news is taken first, so that no edit from before an erasure is appended after it.
-            let DomainNews { head: newer, changes, has_erasure } = std::mem::take(
-                &mut *self.signals.news.lock().unwrap_or_else(PoisonError::into_inner),
+            let News { head: newer, changes, has_erasure, wants_final_dump } = std::mem::take(
+                &mut *self.inbox.news.lock().unwrap_or_else(PoisonError::into_inner),
             );
-            self.append_edits(first.ok());
+            self.append_edits();
             let mut sections = Vec::new();
             if let Some(newer) =
                 newer.filter(|it| head.as_ref() != Some(it) || !later_changes.is_empty())
@@ -189,31 +172,30 @@ impl Dumper {
             {
                 due = Instant::now();
             }
-            let is_stopping = self.signals.wants_final_dump.swap(false, Relaxed);
-            if is_stopping || Instant::now() >= due {
+            if wants_final_dump || Instant::now() >= due {
                 if let (Some(path), Some(head)) = (&self.path, &mut head) {
                     head.apply(std::mem::take(&mut later_changes));
-                    if !self.replace(path, head) && has_erasure {
+                    if !self.replace(path, head).await && has_erasure {
                         invalidate(path);
                     }
                 }
                 due = Instant::now() + self.every;
             }
-            if is_stopping {
+            if wants_final_dump {
                 self.workers.clear();
             }
             if is_last {
-                return;
+                return Ok(());
             }
         }
     }
 
     /// Writes the dump anew, and returns whether that worked.
-    fn replace(&self, path: &Path, head: &DumpHeader) -> bool {
+    async fn replace(&self, path: &Path, head: &DumpHeader) -> bool {
         if self.workers.is_empty() {
             return false;
         }
-        let Err(error) = self.write(path, head) else {
+        let Err(error) = self.write(path, head).await else {
             debug!("wrote the dump");
             return true;
         };
@@ -225,16 +207,10 @@ impl Dumper {
         false
     }
 
-    fn append_edits(&self, first: Option<DumperEvent>) {
-        let mut sections = Vec::new();
-        for event in first.into_iter().chain(self.events.try_iter().take(MAX_EDITS)) {
-            if let DumperEvent::Edited(keys) = event {
-                sections.extend(dump::edit(&keys));
-            }
-        }
-        if self.signals.overflowed.swap(false, Relaxed) {
-            sections.extend(dump::edit(&[]));
-        }
+    fn append_edits(&self) {
+        // The mailbox holds no more than this, and each later edit wakes the thread again.
+        let edits = std::iter::from_fn(|| self.inbox.edits.take()).take(MAX_EDITS);
+        let sections = Vec::from_iter(edits.flat_map(|it| dump::edit(&it.stored())));
         if !sections.is_empty() {
             self.append(&sections);
         }
@@ -249,7 +225,7 @@ impl Dumper {
         appended.inspect_err(|_| invalidate(path)).is_ok()
     }
 
-    fn write(&self, path: &Path, head: &DumpHeader) -> anyhow::Result<()> {
+    async fn write(&self, path: &Path, head: &DumpHeader) -> anyhow::Result<()> {
         private_file::create_directory(path.parent().unwrap_or(path))?;
         let unfinished = path.with_extension("unfinished");
         let file = File::options()
@@ -261,14 +237,16 @@ impl Dumper {
         file.try_lock().map_err(|_| {
             anyhow::anyhow!("another daemon is writing it; give each its own --state-dir")
         })?;
-        let written =
-            self.write_sections(&file, head).and_then(|()| Ok(fs::rename(&unfinished, path)?));
+        let written = self
+            .write_sections(&file, head)
+            .await
+            .and_then(|()| Ok(fs::rename(&unfinished, path)?));
         written.inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
     /// The coordinator's cache has what any worker has fetched lately. The busiest worker's adds the
     /// links that stay popular, and the origins' responses.
-    fn write_sections(&self, file: &File, head: &DumpHeader) -> anyhow::Result<()> {
+    async fn write_sections(&self, file: &File, head: &DumpHeader) -> anyhow::Result<()> {
         let hits = |&index: &usize| {
             self.metrics.workers[index].answers(Outcome::Redirect, Tier::Cache).get()
         };
@@ -286,12 +264,13 @@ impl Dumper {
         for cache in self.coordinator.iter().chain([worker]) {
             let mut next = Some(0);
             while let Some(position) = next {
-                let (reply, answer) = tokio::sync::oneshot::channel();
+                let (reply, answer) = oneshot::channel();
                 cache
-                    .blocking_send(DumpRequest { position, reply })
+                    .send(DumpRequest { position, reply })
+                    .await
                     .map_err(|_| anyhow::anyhow!("the cache's thread has ended"))?;
                 let body;
-                (body, next) = answer.blocking_recv()?;
+                (body, next) = answer.await?;
                 let mut kept = Vec::new();
                 for entry in dump::entries_in(&body).filter(|(key, ..)| has_domain(key)) {
                     dump::put_entry(entry, &mut kept);

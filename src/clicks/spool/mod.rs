@@ -61,6 +61,11 @@ impl Spool {
         }
     }
 
+    /// Each [`SpoolWriter`] holds a reference until its thread ends, and the shipper holds the other.
+    pub fn has_writers(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+    }
+
     /// Removes the oldest segment from the queue. Its size counts towards the limit until it is released.
     pub fn take(&self) -> Option<Segment> {
         self.lock().pop_front()
@@ -74,7 +79,8 @@ impl Spool {
     pub fn release(&self, segment: Segment, remove: bool) -> io::Result<()> {
         let removed = segment.path().filter(|_| remove).map_or(Ok(()), fs::remove_file);
         if segment.path().is_none() {
-            self.memory_bytes.fetch_sub(segment.len, Relaxed);
+            let held = self.memory_bytes.fetch_sub(segment.len, Relaxed);
+            debug_assert!((segment.len..=MEMORY_BYTES).contains(&held));
         }
         self.metrics.clicks.spool_bytes.add_shared(segment.len.wrapping_neg());
         removed
@@ -156,14 +162,13 @@ impl SpoolWriter {
         Some(len)
     }
 
-    /// Hands over the open segment, unless the shipper is behind. It then keeps growing, so that an
-    /// outage leaves few files.
-    pub fn finish_if_wanted(&mut self) {
-        if self.open.is_some() && self.spool.lock().len() < self.spool.writers {
-            self.finish();
-        }
+    /// Whether the shipper is ready for the open segment. While it is behind, the segment keeps
+    /// growing, so that an outage leaves few files.
+    pub fn is_wanted(&self) -> bool {
+        self.open.is_some() && self.spool.lock().len() < self.spool.writers
     }
 
+    /// Hands over the open segment.
     pub fn finish(&mut self) {
         if let Some(open) = self.open.take() {
             self.spool.lock().push_back(open.segment);

@@ -2,6 +2,8 @@
 
 use std::{rc::Rc, time::Duration};
 
+use anyhow::Context;
+use redis::AsyncTypedCommands;
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_local,
@@ -9,7 +11,7 @@ use tokio::{
 };
 
 use super::Backend;
-use crate::database::{Change, Position};
+use crate::database::{Change, Position, feed::Event, redis::PURGES};
 
 const POLL_EVERY: Duration = Duration::from_millis(1);
 
@@ -48,7 +50,20 @@ impl Backend {
                 self.wait_for_position(position).await;
                 self.wait_for_domains(position).await;
             }
-            Edit::Unlogged(change) => self.schema().announce_unlogged(self, change).await?,
+            Edit::Unlogged(change) => self.announce_purge(change).await?,
+        }
+        Ok(())
+    }
+
+    /// Tells every replica of a purge, in a database that has no change log to write it to.
+    async fn announce_purge(&self, change: Change) -> anyhow::Result<()> {
+        let message = serde_json::to_string(&change)?;
+        self.handle(Event::Changed(change));
+        if self.redis.is_some() {
+            let redis = self.connections.redis();
+            let mut redis =
+                redis.context("Redis is out of reach, and so are the other replicas")?;
+            redis.connection.publish(redis.prefix + PURGES, message).await?;
         }
         Ok(())
     }

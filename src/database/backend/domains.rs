@@ -14,7 +14,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
@@ -31,7 +34,9 @@ use crate::{
 
 const POLL_EVERY: Duration = Duration::from_millis(1);
 
-pub struct DomainSync {
+pub(super) struct DomainSync {
+    /// Starts a read. Any number of notifications during one read cause just one more.
+    pub wanted: Notify,
     /// The published domains have every change up to this position.
     through: Cell<Position>,
     /// How many reads have been requested, and how many of those requests have been served.
@@ -47,6 +52,7 @@ pub struct DomainSync {
 impl Default for DomainSync {
     fn default() -> Self {
         Self {
+            wanted: Notify::new(),
             through: Cell::default(),
             requested: Cell::new(1),
             served: Cell::new(0),
@@ -105,7 +111,7 @@ impl Backend {
     pub(super) fn request_changed_domains(&self) {
         self.domains.through.set(self.domains_through());
         self.domains.requested.update(|count| count + 1);
-        self.maintenance.reload_domains();
+        self.domains.wanted.notify_one();
     }
 
     pub(super) fn request_all_domains(&self) {
@@ -115,11 +121,11 @@ impl Backend {
 
     /// Whether the next read is of all the domains.
     pub(super) fn needs_all_domains(&self) -> bool {
-        self.domains.needs_all.get() || !self.schema().has_change_log()
+        self.domains.needs_all.get() || !self.connections.schema().has_change_log()
     }
 
     /// Called regularly while edits are polled for.
-    pub fn set_domains_logged(&self, are_logged: bool) {
+    pub(super) fn set_domains_logged(&self, are_logged: bool) {
         self.domains.are_logged.set(are_logged);
         if !are_logged || self.domains.needs_all.get() {
             self.request_all_domains();
@@ -146,15 +152,14 @@ impl Backend {
         let sync = &self.domains;
         let (request, needs_all) = (sync.requested.get(), sync.needs_all.take());
         let read = async |client: &Client| {
-            if self.schema().has_change_log() {
+            if self.connections.schema().has_change_log() {
                 return read_own(client, (!needs_all).then(|| sync.through.get())).await;
             }
-            let rows = self.schema().domains(client).await?;
+            let rows = self.connections.schema().domains(client).await?;
             Ok((Read::All(rows.into_iter().map(Into::into).collect()), Default::default()))
         };
         let (read, [before, after]) = self
-            .maintenance
-            .with(self, read)
+            .maintain(read)
             .await
             .inspect_err(|_| sync.needs_all.update(|it| it || needs_all))?;
         // If the edits are not heard within the lease, the workers no longer trust their caches.
@@ -170,7 +175,9 @@ impl Backend {
     }
 
     pub(super) fn publish_domains(&self, mut domains: Vec<Domain>) {
-        let Some(DatabaseIdentity { id, schema }) = *self.identity.borrow() else { return };
+        let Some(DatabaseIdentity { id, schema }) = *self.connections.identity.borrow() else {
+            return;
+        };
         let policy = schema.serving_policy();
         let head =
             DumpHeader { database_id: id, schema: policy.name.into(), domains: domains.clone() };

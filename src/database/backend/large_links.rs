@@ -2,21 +2,21 @@
 //! on which domains take turns, so a domain's large links delay no small link, and another domain's
 //! large ones by one batch.
 
-use std::{
-    cell::RefCell,
-    collections::{HashMap, VecDeque},
-    rc::Rc,
-    time::Duration,
-};
+use std::{cell::RefCell, rc::Rc};
 
 use tokio::{sync::Notify, task::spawn_blocking};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Backend, LazyConnection};
+use super::Backend;
 use crate::{
     cache::{StoreValue, coherence::FoundIn},
-    database::{Position, native::lookup, postgres::Timeouts},
+    database::{
+        Position,
+        native::lookup,
+        postgres::{Session, Timeouts},
+        turns::FairQueue,
+    },
     link::{Moment, StoredKey},
 };
 
@@ -25,7 +25,6 @@ const MAX_OF_DOMAIN: usize = 2048;
 const MAX_KEYS: usize = 16_384;
 /// The most keys that one query is given. It stops sooner if their links are large enough.
 const BATCH: usize = 128;
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct LargeLinks {
@@ -35,45 +34,40 @@ pub(super) struct LargeLinks {
 
 #[derive(Default)]
 struct Queue {
-    by_domain: HashMap<Uuid, VecDeque<StoredKey>>,
-    /// The domains that have keys waiting, in the order of their turns.
-    turns: VecDeque<Uuid>,
+    by_domain: FairQueue<StoredKey>,
     keys: usize,
 }
 
 impl Queue {
     fn push(&mut self, key: StoredKey) -> Result<(), StoredKey> {
-        let domain = key.parts().unwrap_or_default().0;
-        let waiting = self.by_domain.get(&domain).map_or(0, VecDeque::len);
-        if self.keys >= MAX_KEYS || waiting >= MAX_OF_DOMAIN {
+        let waiting = self.by_domain.of(domain_of(&key));
+        if self.keys >= MAX_KEYS || waiting.len() >= MAX_OF_DOMAIN {
             return Err(key);
         }
-        if waiting == 0 {
-            self.turns.push_back(domain);
-        }
-        self.by_domain.entry(domain).or_default().push_back(key);
+        waiting.push_back(key);
         self.keys += 1;
         Ok(())
     }
 
-    /// The first keys of the domain whose turn it is. They stay queued until the turn is ended.
-    fn next(&self) -> Option<Vec<StoredKey>> {
-        Some(self.by_domain.get(self.turns.front()?)?.iter().take(BATCH).cloned().collect())
+    /// Takes the first keys of the domain whose turn it is.
+    fn next(&mut self) -> Option<Vec<StoredKey>> {
+        let keys =
+            self.by_domain.take_turn(|it| Some(Vec::from_iter(it.drain(..BATCH.min(it.len())))))?;
+        self.keys -= keys.len();
+        Some(keys)
     }
 
-    fn end_turn(&mut self, done: usize) {
-        let Some((domain, mut keys)) =
-            self.turns.pop_front().and_then(|it| self.by_domain.remove_entry(&it))
-        else {
-            return;
-        };
-        keys.drain(..done);
-        self.keys -= done;
-        if !keys.is_empty() {
-            self.by_domain.insert(domain, keys);
-            self.turns.push_back(domain);
+    /// Gives back the keys that a query did not reach.
+    fn put_back(&mut self, keys: Vec<StoredKey>) {
+        self.keys += keys.len();
+        for key in keys.into_iter().rev() {
+            self.by_domain.of(domain_of(&key)).push_front(key);
         }
     }
+}
+
+fn domain_of(key: &StoredKey) -> Uuid {
+    key.parts().unwrap_or_default().0
 }
 
 impl Backend {
@@ -88,33 +82,30 @@ impl Backend {
 }
 
 pub(super) async fn run(backend: Rc<Backend>) {
-    let (LargeLinks { queue, arrival }, connection) =
-        (&backend.large_links, LazyConnection::default());
+    let (LargeLinks { queue, arrival }, session) =
+        (&backend.large_links, backend.connections.session());
     loop {
-        let next = queue.borrow().next();
-        let Some(keys) = next else {
+        let next = queue.borrow_mut().next();
+        let Some(mut keys) = next else {
             arrival.notified().await;
             continue;
         };
         let read_at = Moment::now();
-        match query(&backend, &connection, &keys).await {
+        match query(&backend, &session, &keys).await {
             Ok((position, payloads)) => {
-                queue.borrow_mut().end_turn(payloads.len());
+                queue.borrow_mut().put_back(keys.split_off(payloads.len()));
                 let (absent, links): (Vec<_>, Vec<_>) =
                     keys.into_iter().zip(payloads).partition(|(_, payload)| payload.is_empty());
                 backend.complete(links.into_iter().map(|(key, payload)| {
                     (key, Some((FoundIn::Postgres, StoreValue::confirmed(payload, read_at))))
                 }));
-                backend.complete_absent(
-                    absent.into_iter().map(|it| it.0).collect(),
-                    position,
-                    read_at,
-                );
+                let absent = absent.into_iter().map(|it| it.0).collect();
+                backend.complete_absent(absent, position, read_at);
             }
             Err(error) => {
                 warn!("large links cannot be looked up, and answer 503: {error:#}");
                 backend.metrics.backend.postgres_errors.add(1);
-                queue.borrow_mut().end_turn(keys.len());
+
                 backend.complete(keys.into_iter().map(|key| (key, None)));
             }
         }
@@ -123,14 +114,14 @@ pub(super) async fn run(backend: Rc<Backend>) {
 
 async fn query(
     backend: &Backend,
-    connection: &LazyConnection,
+    session: &Session,
     keys: &[StoredKey],
 ) -> anyhow::Result<(Position, Vec<Vec<u8>>)> {
     let (known, is_hearing) = (backend.position.get(), backend.coordinator.borrow().is_hearing());
     backend.metrics.backend.postgres_queries.add(1);
-    let timeouts = Timeouts { idle: TIMEOUT, ..Timeouts::within(TIMEOUT) };
+
     let read = async |client: &_| lookup::large(client, keys, i64::MAX).await;
-    let rows = connection.run(backend, timeouts, read).await?;
+    let rows = session.run(backend.connections.guard(Timeouts::BACKGROUND), read).await?;
     let (position, payloads) = spawn_blocking(|| rows.payloads()).await??;
     anyhow::ensure!(
         !is_hearing || position >= known,
@@ -150,9 +141,10 @@ mod tests {
         let mut queue = Queue::default();
         assert_eq!((0..MAX_KEYS).filter(|&n| queue.push(key(1, n)).is_ok()).count(), MAX_OF_DOMAIN);
         queue.push(key(2, 0)).unwrap();
-        queue.end_turn(3);
+        let unreached = queue.next().unwrap().split_off(3);
+        queue.put_back(unreached);
         assert_eq!(queue.next(), Some(vec![key(2, 0)]));
-        queue.end_turn(1);
+
         assert_eq!(queue.next().unwrap()[0], key(1, 3));
     }
 }

@@ -3,9 +3,9 @@
 //! The tasks all run on one thread and share one [`Coordinator`], so nothing here takes a lock.
 
 mod barrier;
+mod connections;
 mod domains;
 mod large_links;
-mod lazy_connection;
 mod maintenance;
 mod monitor;
 mod pool;
@@ -21,8 +21,7 @@ use std::{
 };
 
 pub use barrier::{Barrier, Edit};
-pub use lazy_connection::LazyConnection;
-pub use redis_tier::RedisTier;
+pub use connections::{BackendTimeouts, Connections};
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
@@ -30,23 +29,21 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::{
-    domains::DomainSync, large_links::LargeLinks, maintenance::Maintenance, monitor::Monitor,
-};
+use self::{domains::DomainSync, large_links::LargeLinks, monitor::Monitor, redis_tier::RedisTier};
 use super::{
-    Change, Database, DatabaseIdentity, Position, Schema,
-    native::Native,
-    postgres::Timeouts,
+    Change, Database, DatabaseIdentity, Position,
+    feed::Event,
+    postgres::Session,
     redis,
     shared_tier::{Announcer, Delivery, Heard},
 };
 use crate::{
     cache::{
         Cache, Lifetimes,
-        coherence::{Coordinator, DumpRequest, EditObserver, LookupRequest, Mailbox},
+        coherence::{Coordinator, DumpRequest, EditObserver, Edited, LookupRequest, Mailbox},
         dump::{self, DumpHeader, writer::DumpHandle},
     },
-    link::{Moment, StoredKey},
+    link::Moment,
     metrics::Metrics,
     protocol::tls::TicketKeys,
     table::Published,
@@ -54,17 +51,7 @@ use crate::{
 };
 
 /// The delay between attempts to connect to a store that is unreachable.
-pub(super) const RETRY: Duration = Duration::from_millis(200);
-
-#[derive(Debug, Clone, Copy)]
-pub struct BackendTimeouts {
-    pub redis: Duration,
-    pub postgres: Duration,
-    /// For one step of bringing Redis up to date.
-    pub invalidation: Duration,
-    pub probe_every: Duration,
-    pub probe_answer: Duration,
-}
+const RETRY: Duration = Duration::from_millis(200);
 
 pub struct BackendConfig {
     pub database: Arc<Database>,
@@ -94,74 +81,74 @@ pub struct BackendOutputs {
 }
 
 pub struct Backend {
-    pub database: Arc<Database>,
-    pub secrets: SharedSecrets,
-    pub lifetimes: Lifetimes,
-    pub timeouts: BackendTimeouts,
+    pub connections: Rc<Connections>,
+    secrets: SharedSecrets,
     table: Arc<Published>,
-    pub metrics: Arc<Metrics>,
-    mailboxes: Vec<Arc<Mailbox>>,
+    metrics: Arc<Metrics>,
     observer: Option<Box<dyn EditObserver>>,
-    pub coordinator: RefCell<Coordinator>,
-    /// Wakes the lookup pool when the coordinator has keys to look up, or an outage begins or ends.
-    work: Notify,
-    /// Which database this is. It comes from the dump until Postgres has been reached.
-    pub identity: watch::Sender<Option<DatabaseIdentity>>,
-    pub monitor: Monitor,
-    /// Every change up to this position has been applied. In a database without a change log, this
-    /// is the position that was last read from Redis.
-    pub position: Cell<Position>,
-    /// When `position` was last known to be the newest.
-    heard_at: Cell<Option<Moment>>,
-    /// Tells tasks to reconnect, when their connections may have gone silent or may lead to a
-    /// former primary.
-    pub reconnects: watch::Sender<()>,
-    /// Whether the first attempts to listen and to read the domains are over.
-    pub has_started: watch::Sender<bool>,
-    pub maintenance: Maintenance,
-    domains: DomainSync,
-    large_links: LargeLinks,
-    pub redis: Option<RedisTier>,
     dump_handle: DumpHandle,
     shared_tier: Option<Announcer>,
+    lifetimes: Lifetimes,
+    coordinator: RefCell<Coordinator>,
+    /// Wakes the lookup pool when the coordinator has keys to look up, or an outage begins or ends.
+    work: Notify,
+    monitor: Monitor,
+    /// Every change up to this position has been applied. In a database without a change log, this
+    /// is the position that was last read from Redis.
+    position: Cell<Position>,
+    /// When `position` was last known to be the newest.
+    heard_at: Cell<Option<Moment>>,
+
+    /// Whether the first attempts to listen and to read the domains are over.
+    has_started: watch::Sender<bool>,
+    /// For background queries, so that they delay neither visitors nor the subscription.
+    maintenance: Session,
+    domains: DomainSync,
+    large_links: LargeLinks,
+    redis: Option<RedisTier>,
 }
 
 impl Backend {
     pub fn new(
         BackendConfig { database, redis, timeouts }: BackendConfig,
         cache: Cache,
-        BackendOutputs { mailboxes, observer, dump_handle, shared_tier, secrets, table, metrics }: BackendOutputs,
+        outputs: BackendOutputs,
     ) -> Rc<Self> {
-        Rc::new(Self {
+        let connections = Rc::new(Connections {
             database,
-            secrets,
-            lifetimes: cache.lifetimes,
             timeouts,
-            table,
-            metrics,
-            coordinator: RefCell::new(Coordinator::new(mailboxes.clone(), cache)),
-            mailboxes,
-            observer,
-            work: Notify::new(),
             identity: watch::Sender::new(None),
+            redis: RefCell::default(),
+            is_outage: Cell::new(false),
+        });
+        Rc::new(Self {
+            lifetimes: cache.lifetimes,
+            coordinator: RefCell::new(Coordinator::new(outputs.mailboxes, cache)),
+            work: Notify::new(),
             monitor: Monitor::default(),
             position: Cell::default(),
             heard_at: Cell::default(),
-            reconnects: watch::Sender::new(()),
             has_started: watch::Sender::new(false),
-            maintenance: Maintenance::default(),
+            maintenance: connections.session(),
             domains: DomainSync::default(),
             large_links: LargeLinks::default(),
             redis: redis.map(RedisTier::new),
-            dump_handle,
-            shared_tier,
+            connections,
+            secrets: outputs.secrets,
+            table: outputs.table,
+            metrics: outputs.metrics,
+            observer: outputs.observer,
+            dump_handle: outputs.dump_handle,
+            shared_tier: outputs.shared_tier,
         })
     }
 
     /// Serves the domains from a dump, until they have been read from Postgres.
     pub fn restore(&self, head: DumpHeader) {
-        let schema = self.database.schema_named(&head.schema);
-        self.identity.send_replace(Some(DatabaseIdentity { id: head.database_id, schema }));
+        let schema = self.connections.database.schema_named(&head.schema);
+        self.connections
+            .identity
+            .send_replace(Some(DatabaseIdentity { id: head.database_id, schema }));
         self.publish_domains(head.domains);
     }
 
@@ -177,47 +164,61 @@ impl Backend {
         }
     }
 
-    /// The timeouts for the transactions of gates. They are longer than a lookup's, since a commit
-    /// waits for the disk, and giving up on one may cost the visitor a click.
-    pub fn gate_timeouts(&self) -> Timeouts {
-        Timeouts::within(4 * self.timeouts.postgres)
-    }
-
     /// Waits for the first attempt to reach Postgres, however it ends.
     pub async fn started(&self) {
         _ = self.has_started.subscribe().wait_for(|&started| started).await;
     }
 
-    pub fn apply(&self, change: &Change) {
-        self.metrics.backend.invalidations.add(1);
-        match change {
-            Change::Links(links) if links.is_empty() => {}
-            Change::Links(links) => self.edited(Change::keys(links)),
-            Change::All | Change::Erased(_) => {
-                self.coordinator.borrow_mut().all_edited();
-                self.dump_handle.all_edited();
-                self.shared_tier.iter().for_each(|it| it.edited(Arc::default()));
-                self.update_shared_tier();
-                self.observer.iter().for_each(|it| it.may_have_missed_edits());
+    /// Acts on what the schema's feed has reported.
+    fn handle(&self, event: Event) {
+        match event {
+            Event::Changed(change) => {
+                self.apply(&change);
+                self.tell_redis(change);
             }
-            Change::Hosts(_) => self.request_changed_domains(),
-            Change::Domains => self.request_all_domains(),
+            Event::Reached(position) => self.advance_to(position),
+            Event::Heard(probed_at) => self.heard(probed_at),
+            Event::Polled => self.polled(),
+            Event::CannotListen(error) => _ = self.report_failure(&error),
+            Event::Logging(works) => self.set_domains_logged(works),
+            Event::Deaf => _ = self.stop_hearing(),
         }
     }
 
-    fn edited(&self, keys: Arc<[StoredKey]>) {
-        self.observer.iter().for_each(|it| it.edited(&keys));
-        self.coordinator.borrow_mut().edited(Arc::clone(&keys));
-        self.shared_tier.iter().for_each(|it| it.edited(Arc::clone(&keys)));
+    fn apply(&self, change: &Change) {
+        self.metrics.backend.invalidations.add(1);
+        let edited = match change {
+            Change::Links(links) if links.is_empty() => return,
+            Change::Hosts(_) => return self.request_changed_domains(),
+            Change::Domains => return self.request_all_domains(),
+            Change::Links(links) => {
+                let keys = Change::keys(links);
+                if let Some(observer) = &self.observer {
+                    observer.edited(&keys);
+                }
+                self.coordinator.borrow_mut().edited(Arc::clone(&keys));
+                Edited::Keys(keys)
+            }
+            Change::All | Change::Erased(_) => {
+                self.coordinator.borrow_mut().all_edited();
+                if let Some(observer) = &self.observer {
+                    observer.may_have_missed_edits();
+                }
+                Edited::All
+            }
+        };
+        if let Some(shared_tier) = &self.shared_tier {
+            shared_tier.edits.post(&edited, &Edited::All);
+        }
         self.update_shared_tier();
-        self.dump_handle.edited(keys);
+        self.dump_handle.edited(&edited);
     }
 
     /// Has the shared tier catch up with all that the workers have been told.
     fn update_shared_tier(&self) {
         let Some(shared_tier) = &self.shared_tier else { return };
         let coordinator = self.coordinator.borrow();
-        shared_tier.heard(Heard {
+        shared_tier.heard.send_replace(Heard {
             sequence: coordinator.sequence(),
             position: coordinator.is_hearing().then(|| self.position.get()),
             subscriptions: self.metrics.backend.subscriptions.get(),
@@ -242,8 +243,9 @@ impl Backend {
                 self.coordinator.borrow_mut().edited(edited.into());
                 self.update_shared_tier();
             }
-            let own =
-                publication.filter(|(id, _)| self.identity.borrow().is_some_and(|it| it.id == *id));
+            let own = publication.filter(|(id, _)| {
+                self.connections.identity.borrow().is_some_and(|it| it.id == *id)
+            });
             self.coordinator.borrow_mut().publish(own.map(|(_, publication)| publication));
             _ = posted.send(());
         }
@@ -255,14 +257,17 @@ impl Backend {
         }
     }
 
-    pub fn advance_to(&self, position: Position) {
+    fn advance_to(&self, position: Position) {
         self.position.set(position);
         self.update_shared_tier();
-        self.redis.iter().for_each(RedisTier::catch_up);
+        if let Some(redis) = &self.redis {
+            redis.catch_up();
+        }
     }
 
     fn set_outage(&self, cause: Option<&anyhow::Error>) {
         self.metrics.backend.postgres_up.set(cause.is_none().into());
+        self.connections.is_outage.set(cause.is_some());
         if self.coordinator.borrow_mut().set_outage(cause.is_some()) {
             match cause {
                 Some(error) => warn!("Postgres is out of reach; serving what is cached: {error:#}"),
@@ -272,23 +277,26 @@ impl Backend {
         }
     }
 
-    pub fn begin_hearing(&self, probed_at: Moment) {
-        self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
-        self.observer.iter().for_each(|it| it.may_have_missed_edits());
+    fn heard(&self, probed_at: Moment) {
         self.heard_at.set(Some(probed_at));
+        if self.coordinator.borrow().is_hearing() {
+            return self.coordinator.borrow_mut().heard(probed_at);
+        }
+        // Edits until this point may have been missed by every replica.
+        self.tell_redis(Change::All);
+        self.coordinator.borrow_mut().begin_epoch(Some(probed_at));
+        if let Some(observer) = &self.observer {
+            observer.may_have_missed_edits();
+        }
         self.request_all_domains();
         self.metrics.backend.listening.set(1);
         self.metrics.backend.subscriptions.add(1);
         self.update_shared_tier();
-    }
-
-    pub fn heard(&self, probed_at: Moment) {
-        self.coordinator.borrow_mut().heard(probed_at);
-        self.heard_at.set(Some(probed_at));
+        self.report_hearing();
     }
 
     /// Records that edits can no longer be heard. Returns true if they were being heard.
-    pub fn stop_hearing(&self) -> bool {
+    fn stop_hearing(&self) -> bool {
         let was_hearing = self.coordinator.borrow().is_hearing();
         if was_hearing {
             self.coordinator.borrow_mut().begin_epoch(None);
@@ -296,27 +304,6 @@ impl Backend {
             self.update_shared_tier();
         }
         was_hearing
-    }
-
-    /// The database's schema. Until the database has been identified, this is hopd's own.
-    pub fn schema(&self) -> &'static dyn Schema {
-        self.identity.borrow().map_or(&Native, |it| it.schema)
-    }
-
-    /// `None` if Redis is not configured, or while its circuit breaker is open.
-    pub fn redis_connection(&self) -> Option<redis::RedisConnection> {
-        self.redis.as_ref()?.connection.borrow().clone()
-    }
-
-    /// Waits until it is known which database this is.
-    pub async fn identified(&self) -> DatabaseIdentity {
-        let mut identity = self.identity.subscribe();
-        identity
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|it| *it)
-            .expect("the sender is a field of self")
     }
 }
 

@@ -61,7 +61,7 @@ impl LookupPool {
     /// Runs batches on one connection, and reconnects whenever it fails. Only a connection with
     /// `does_background` takes refreshes, so the others stay free for visitors.
     async fn run_connection(&self, does_background: bool) {
-        let mut reconnects = self.backend.reconnects.subscribe();
+        let mut reconnects = self.backend.connections.database.servers.reconnects.subscribe();
         loop {
             reconnects.mark_unchanged();
             let mut connection = match self.connect().await {
@@ -98,9 +98,9 @@ impl LookupPool {
     /// failure, just as a dead server does.
     async fn connect(&self) -> anyhow::Result<Connection> {
         let backend = &self.backend;
-        let connection = backend.database.servers.connect().await?;
-        let limit = backend.timeouts.postgres + FIRST_QUERY_GRACE;
-        let schema = timeout(limit, backend.identified()).await?.schema;
+        let connection = backend.connections.database.servers.connect().await?;
+        let limit = backend.connections.timeouts.postgres + FIRST_QUERY_GRACE;
+        let schema = timeout(limit, backend.connections.identified()).await?.schema;
         connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
         Ok(connection)
     }
@@ -133,9 +133,7 @@ impl LookupPool {
         mut batch: LookupBatch,
     ) -> anyhow::Result<()> {
         let backend = &self.backend;
-        if let Some(redis) = &backend.redis {
-            redis.answer_misses(backend, &mut batch).await;
-        }
+        backend.answer_misses_from_redis(&mut batch).await;
         if batch.keys.is_empty() {
             return Ok(());
         }
@@ -164,21 +162,22 @@ impl LookupPool {
     ) -> anyhow::Result<BatchRead> {
         let backend = &self.backend;
         let keys: Vec<&StoredKey> = batch.keys.iter().map(|(key, _)| key).collect();
-        let (schema, known) = (backend.identified().await.schema, backend.position.get());
+        let (schema, known) =
+            (backend.connections.identified().await.schema, backend.position.get());
         let is_hearing = backend.coordinator.borrow().is_hearing();
         let read_at = Moment::now();
         backend.metrics.backend.postgres_queries.add(1);
         backend.metrics.backend.postgres_keys.add(keys.len() as u64);
-        let (position, payloads) = connection
-            .ask(backend.timeouts.postgres, schema.look_up(&connection.client, &keys))
-            .await?;
+        let limit = backend.connections.timeouts.postgres;
+        let (position, payloads) =
+            connection.ask(limit, schema.look_up(&connection.client, &keys)).await?;
         let has_log = position.is_some();
         let position = position.unwrap_or(known);
         ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");
         let (through, mut edited_domains) = (backend.domains_through(), Some(BTreeSet::new()));
         if has_log && position > through && payloads.iter().any(Vec::is_empty) {
             let edits = changes::of_domains_since(&connection.client, through);
-            edited_domains = connection.ask(backend.timeouts.postgres, edits).await?.names;
+            edited_domains = connection.ask(limit, edits).await?.names;
         }
         Ok(BatchRead { payloads, position, read_at, edited_domains })
     }
@@ -202,9 +201,7 @@ impl LookupPool {
                 found.push((key, StoreValue::confirmed(payload, read_at)));
             }
         }
-        if let Some(redis) = &backend.redis {
-            redis.fill(backend, position, &found);
-        }
+        backend.fill_redis(position, &found);
         backend.complete(found.into_iter().map(|(key, it)| (key, Some((FoundIn::Postgres, it)))));
         backend.complete_absent(early, position, read_at);
     }
@@ -218,17 +215,15 @@ impl LookupPool {
             let (is_outage, since) = {
                 let coordinator = backend.coordinator.borrow();
                 backend.metrics.backend.keys_queued.set(coordinator.depth() as u64);
+                backend.metrics.backend.messages_queued.set(coordinator.deepest_mailbox() as u64);
                 (coordinator.is_outage(), coordinator.waiting_since())
             };
-            let deepest = backend.mailboxes.iter().map(|mailbox| mailbox.depth()).max();
-            backend.metrics.backend.messages_queued.set(deepest.unwrap_or(0) as u64);
+
             match since {
                 Some(since) if is_outage || self.is_overdue(since) => {
                     if !is_outage {
-                        self.failed(&anyhow!(
-                            "no connection within {:?}",
-                            backend.timeouts.postgres
-                        ));
+                        let limit = backend.connections.timeouts.postgres;
+                        self.failed(&anyhow!("no connection within {limit:?}"));
                     }
                     let batch = backend.coordinator.borrow_mut().take_awaited(Moment::now());
                     if let Some(batch) = batch {
@@ -242,14 +237,12 @@ impl LookupPool {
     }
 
     fn is_overdue(&self, since: Moment) -> bool {
-        Moment::now().since(since) >= self.backend.timeouts.postgres
+        Moment::now().since(since) >= self.backend.connections.timeouts.postgres
     }
 
     /// Answers what it can of the batch from Redis, and fails the rest.
     async fn fail(&self, mut batch: LookupBatch) {
-        if let Some(redis) = &self.backend.redis {
-            redis.answer_in_outage(&self.backend, &mut batch).await;
-        }
+        self.backend.answer_outage_from_redis(&mut batch).await;
         self.backend.complete(batch.keys.into_iter().map(|(key, _)| (key, None)));
     }
 }

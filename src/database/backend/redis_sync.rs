@@ -1,4 +1,4 @@
-//! Keeps a connection to Redis, and has the schema remove edited links from it.
+//! Keeps a connection to Redis, and removes edited links from it.
 
 use std::{rc::Rc, time::Duration};
 
@@ -7,7 +7,12 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{Backend, RedisTier};
-use crate::database::{DatabaseIdentity, redis::RedisConnection};
+use crate::{
+    database::{
+        Announcement, Change, DatabaseIdentity, Position, native::changes, redis::RedisConnection,
+    },
+    link::Moment,
+};
 
 /// How often Redis is checked when there are no edits. This is also how soon a flushed or restarted
 /// Redis is back in use.
@@ -20,9 +25,9 @@ pub(super) async fn run(backend: Rc<Backend>) {
     let Some(redis) = &backend.redis else { return std::future::pending().await };
     let (mut connected_for, mut is_failing) = (None, false);
     loop {
-        let identity = backend.identified().await;
+        let identity = backend.connections.identified().await;
         if connected_for.replace(identity) != Some(identity) {
-            redis.connection.take();
+            backend.connections.redis.take();
         }
         let outcome = connect_and_update(&backend, redis, identity).await;
         backend.metrics.backend.redis_up.set(outcome.is_ok().into());
@@ -31,7 +36,7 @@ pub(super) async fn run(backend: Rc<Backend>) {
             (Ok(_), true) => info!("Redis answers again"),
             _ => {}
         }
-        redis.connection.replace(outcome.ok());
+        backend.connections.redis.replace(outcome.ok());
         sleep(if is_failing { CHECK_EVERY } else { PAUSE }).await;
         if !is_failing {
             _ = timeout(CHECK_EVERY, redis.needs_update.notified()).await;
@@ -44,13 +49,70 @@ async fn connect_and_update(
     redis: &RedisTier,
     identity: DatabaseIdentity,
 ) -> anyhow::Result<RedisConnection> {
-    let kept = redis.connection.borrow().clone();
-    let mut connection = match kept {
+    let mut connection = match backend.connections.redis() {
         Some(connection) => connection,
         None => timeout(CONNECT_TIMEOUT, redis.server.connect(identity.id))
             .await
             .context("no answer")??,
     };
-    identity.schema.update_redis(backend, redis, &mut connection).await?;
+    if identity.schema.has_change_log() {
+        replay_log(backend, redis, &mut connection).await?;
+    } else {
+        send_unsent(backend, redis, &mut connection).await?;
+    }
     Ok(connection)
+}
+
+/// Replays the change log into Redis, from the position that Redis is at. Every replica tries,
+/// and only the first succeeds. It fails only if Redis does.
+async fn replay_log(
+    backend: &Backend,
+    redis: &RedisTier,
+    connection: &mut RedisConnection,
+) -> anyhow::Result<()> {
+    let limit = backend.connections.timeouts.invalidation;
+    let state = timeout(limit, connection.state()).await.context("no answer")??;
+    if timeout(limit, connection.sweep()).await.context("no answer")?? {
+        redis.catch_up();
+    }
+    let at = state.map(|state| state.position);
+    if at == Some(backend.position.get()) || backend.connections.is_outage() {
+        return Ok(());
+    }
+    let read = async |client: &_| changes::since(client, at.unwrap_or_default()).await;
+    let Ok(log) = backend.maintain(read).await else { return Ok(()) };
+    if !timeout(limit, connection.advance(state, &log)).await.context("no answer")?? {
+        redis.catch_up();
+    }
+    Ok(())
+}
+
+/// Without a change log, every replica deletes from Redis the links whose edits it has heard, and
+/// advances the position there. A fill is accepted only at the position that was seen before its
+/// query, so a fill that raced an edit is either deleted or refused.
+async fn send_unsent(
+    backend: &Backend,
+    redis: &RedisTier,
+    connection: &mut RedisConnection,
+) -> anyhow::Result<()> {
+    let limit = backend.connections.timeouts.invalidation;
+    let state = timeout(limit, connection.state()).await.context("no answer")??;
+    let (mut unsent, mut position) =
+        (redis.unsent.take(), state.map(|it| it.position).unwrap_or_default());
+    unsent.extend(state.is_none().then_some(Change::All));
+    if !unsent.is_empty() {
+        position = Position(Moment::now().0.max(position.0 + 1));
+        let log =
+            Vec::from_iter(unsent.into_iter().map(|change| Announcement { position, change }));
+        let outcome = timeout(limit, connection.advance(state, &log)).await;
+        if !matches!(outcome, Ok(Ok(true))) {
+            for Announcement { change, .. } in log {
+                backend.tell_redis(change);
+            }
+            return outcome.context("no answer")?.map(drop);
+        }
+    }
+    backend.position.set(position);
+    redis.has_unsent.set(!redis.unsent.borrow().is_empty());
+    Ok(())
 }

@@ -19,7 +19,7 @@ use crate::{
     },
     database::{
         Change, Position,
-        redis::{RedisConnection, RedisEntry, RedisServer},
+        redis::{RedisEntry, RedisServer},
     },
     link::{Moment, StoredKey},
 };
@@ -33,10 +33,9 @@ const MAX_FILLS: usize = 32;
 const MAX_UNSENT: usize = 1000;
 const FILL_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct RedisTier {
+pub(super) struct RedisTier {
     pub server: RedisServer,
-    /// `None` while the circuit breaker is open.
-    pub connection: RefCell<Option<RedisConnection>>,
+
     /// Wakes the Redis sync task.
     pub needs_update: Notify,
     /// In a database with no change log, the changes that Redis has not been told of yet.
@@ -50,74 +49,78 @@ pub struct RedisTier {
 
 impl RedisTier {
     pub fn new(server: RedisServer) -> Self {
-        let fills = Arc::new(Semaphore::new(MAX_FILLS));
         Self {
             server,
-            connection: RefCell::default(),
+
             needs_update: Notify::new(),
             unsent: RefCell::default(),
             has_unsent: Cell::new(false),
             failures: Cell::new(0),
-            fills,
+            fills: Arc::new(Semaphore::new(MAX_FILLS)),
         }
     }
 
     pub fn catch_up(&self) {
         self.needs_update.notify_one();
     }
+}
 
-    pub fn queue_changes(&self, changes: impl IntoIterator<Item = Change>) {
-        let mut unsent = self.unsent.borrow_mut();
-        unsent.extend(changes);
+impl Backend {
+    /// Queues a change for Redis, unless the change log has it.
+    pub(super) fn tell_redis(&self, change: Change) {
+        let redis = self.redis.as_ref().filter(|_| !self.connections.schema().has_change_log());
+        let Some(redis) = redis else { return };
+        let mut unsent = redis.unsent.borrow_mut();
+        unsent.push(change);
         if unsent.len() > MAX_UNSENT {
             *unsent = vec![Change::All];
         }
-        self.has_unsent.update(|has_unsent| has_unsent || !unsent.is_empty());
-        self.catch_up();
+        redis.has_unsent.set(true);
+        redis.catch_up();
     }
 
     /// Completes the lookups of kind [`LookupKind::Miss`] that Redis can answer, and leaves the
     /// rest in `batch`. Redis is used only while edits are being heard.
-    pub async fn answer_misses(&self, backend: &Backend, batch: &mut LookupBatch) {
+    pub(super) async fn answer_misses_from_redis(&self, batch: &mut LookupBatch) {
         let is_within_lease =
-            |now| backend.heard_at.get().is_some_and(|at| now < at + backend.lifetimes.lease);
-        if !backend.coordinator.borrow().is_hearing() || !is_within_lease(Moment::now()) {
+            |now| self.heard_at.get().is_some_and(|at| now < at + self.lifetimes.lease);
+        if !self.coordinator.borrow().is_hearing() || !is_within_lease(Moment::now()) {
             return;
         }
         let value = |(payload, read_at): RedisEntry| {
             let now = Moment::now();
-            let is_alive = now < read_at + backend.lifetimes.of(&payload);
+            let is_alive = now < read_at + self.lifetimes.of(&payload);
             // The key may have been made under a matching that its domain no longer has.
             let is_early = payload.is_empty()
-                && backend.schema().has_change_log()
-                && backend.domains_through() < backend.position.get();
+                && self.connections.schema().has_change_log()
+                && self.domains_through() < self.position.get();
             (is_alive && !is_early).then(|| StoreValue::confirmed(payload, read_at.min(now)))
         };
-        self.answer(backend, batch, |kind| kind == LookupKind::Miss, value).await;
+        self.answer_from_redis(batch, |kind| kind == LookupKind::Miss, value).await;
     }
 
     /// Completes what it can of a batch that Postgres did not answer. If Redis is at the last
     /// position that this replica heard, its links are as good as the cache's own unconfirmed
     /// entries.
-    pub async fn answer_in_outage(&self, backend: &Backend, batch: &mut LookupBatch) {
+    pub(super) async fn answer_outage_from_redis(&self, batch: &mut LookupBatch) {
         let value = |(payload, read_at): RedisEntry| {
-            let heard_at = backend.heard_at.get().filter(|_| !payload.is_empty())?;
-            let read_at = backend.lifetimes.current_until(&payload, read_at, heard_at);
+            let heard_at = self.heard_at.get().filter(|_| !payload.is_empty())?;
+            let read_at = self.lifetimes.current_until(&payload, read_at, heard_at);
             Some(StoreValue { payload: payload.into(), read_at, is_confirmed: false })
         };
-        self.answer(backend, batch, |kind| kind != LookupKind::Refresh, value).await;
+        self.answer_from_redis(batch, |kind| kind != LookupKind::Refresh, value).await;
     }
 
-    async fn answer(
+    async fn answer_from_redis(
         &self,
-        backend: &Backend,
         batch: &mut LookupBatch,
         is_eligible: impl Fn(LookupKind) -> bool,
         value: impl Fn(RedisEntry) -> Option<StoreValue>,
     ) {
+        let Some(redis) = &self.redis else { return };
         let keys: Vec<_> =
             batch.keys.iter().filter(|(_, kind)| is_eligible(*kind)).map(|(key, _)| key).collect();
-        let Some(entries) = self.read(backend, &keys).await else { return };
+        let Some(entries) = self.read_redis(redis, &keys).await else { return };
         let (mut entries, mut found) = (entries.into_iter(), Vec::new());
         for (key, kind) in std::mem::take(&mut batch.keys) {
             let entry = if is_eligible(kind) { entries.next().flatten() } else { None };
@@ -126,53 +129,51 @@ impl RedisTier {
                 None => batch.keys.push((key, kind)),
             }
         }
-        backend.metrics.backend.redis_hits.add(found.len() as u64);
-        backend.complete(found);
+        self.metrics.backend.redis_hits.add(found.len() as u64);
+        self.complete(found);
     }
 
     /// Returns `None` if Redis cannot be used, or is not at this replica's position.
-    async fn read(
+    async fn read_redis(
         &self,
-        backend: &Backend,
+        redis: &RedisTier,
         keys: &[&StoredKey],
     ) -> Option<Vec<Option<RedisEntry>>> {
-        let mut connection = self
-            .connection
-            .borrow()
-            .clone()
-            .filter(|_| !keys.is_empty() && !self.has_unsent.get())?;
-        backend.metrics.backend.redis_keys.add(keys.len() as u64);
-        let Ok(Ok(read)) = timeout(backend.timeouts.redis, connection.read(keys)).await else {
-            backend.metrics.backend.redis_errors.add(1);
-            self.failures.update(|failures| (failures + 1) % FAILURES_TO_OPEN);
-            if self.failures.get() == 0 {
-                self.connection.take();
+        let mut connection =
+            self.connections.redis().filter(|_| !keys.is_empty() && !redis.has_unsent.get())?;
+        self.metrics.backend.redis_keys.add(keys.len() as u64);
+        let Ok(Ok(read)) = timeout(self.connections.timeouts.redis, connection.read(keys)).await
+        else {
+            self.metrics.backend.redis_errors.add(1);
+            redis.failures.update(|failures| (failures + 1) % FAILURES_TO_OPEN);
+            if redis.failures.get() == 0 {
+                self.connections.redis.take();
             }
             return None;
         };
-        self.failures.set(0);
+        redis.failures.set(0);
         let (state, entries) = read?;
-        if !backend.schema().has_change_log() {
-            backend.position.set(state.position);
+        if !self.connections.schema().has_change_log() {
+            self.position.set(state.position);
         }
-        (state.position == backend.position.get()).then_some(entries)
+        (state.position == self.position.get()).then_some(entries)
     }
 
     /// Writes to Redis, in the background, values that were read from Postgres at position
     /// `read_in`.
-    pub fn fill(&self, backend: &Backend, read_in: Position, values: &[(StoredKey, StoreValue)]) {
-        let (Some(mut connection), Ok(permit)) =
-            (self.connection.borrow().clone(), Arc::clone(&self.fills).try_acquire_owned())
-        else {
+    pub(super) fn fill_redis(&self, read_in: Position, values: &[(StoredKey, StoreValue)]) {
+        let permit =
+            self.redis.as_ref().and_then(|it| Arc::clone(&it.fills).try_acquire_owned().ok());
+        let (Some(mut connection), Some(permit)) = (self.connections.redis(), permit) else {
             return;
         };
         // A refresh may ask for a link of an erased domain, whose path must not be stored again.
         let has_domain = |key: &StoredKey| {
-            !backend.schema().has_change_log()
-                || key.parts().is_some_and(|it| backend.domains.has(it.0))
+            !self.connections.schema().has_change_log()
+                || key.parts().is_some_and(|it| self.domains.has(it.0))
         };
         let entry = |(key, it): &(StoredKey, StoreValue)| {
-            (key.clone(), (it.payload.to_vec(), it.read_at), backend.lifetimes.of(&it.payload))
+            (key.clone(), (it.payload.to_vec(), it.read_at), self.lifetimes.of(&it.payload))
         };
         let entries: Vec<_> = values.iter().filter(|it| has_domain(&it.0)).map(entry).collect();
         tokio::spawn(async move {

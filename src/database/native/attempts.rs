@@ -6,13 +6,10 @@ use async_trait::async_trait;
 use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
+use tokio_postgres::{Client, types::Type};
 use uuid::Uuid;
 
-use super::gates::{self, AttemptOutcome, Buckets};
-use crate::database::{
-    backend::{Backend, LazyConnection},
-    schema::{AttemptCounter, AttemptError, PasswordAttempt},
-};
+use crate::database::schema::{AttemptCounter, AttemptOutcome, PasswordAttempt};
 
 /// How many refusals are cached, so that a flood of attempts does not reach Postgres. When the
 /// cache is full, it is cleared.
@@ -23,50 +20,28 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(1);
 
 pub(super) struct Attempts {
     per_minute: i32,
-    session: LazyConnection,
-    refusals: RefCell<HashMap<i64, Refusal>>,
-}
 
-#[derive(Clone, Copy)]
-struct Refusal {
-    at: Instant,
-    wait_seconds: u32,
+    /// For the most specific bucket of an attempt: when it was refused, and the seconds to wait.
+    refusals: RefCell<HashMap<i64, (Instant, u32)>>,
 }
 
 impl Attempts {
     pub fn new(per_minute: u16) -> Self {
-        Self {
-            per_minute: per_minute.into(),
-            session: LazyConnection::default(),
-            refusals: RefCell::default(),
-        }
-    }
-
-    fn recent_refusal(&self, buckets: &Buckets) -> Option<AttemptOutcome> {
-        let Refusal { at, wait_seconds } = *self.refusals.borrow().get(&buckets.narrowest())?;
-        (at.elapsed() < REFUSAL_LASTS).then_some(AttemptOutcome::Refused { wait_seconds })
-    }
-
-    fn remember_refusal(&self, buckets: &Buckets, wait_seconds: u32) {
-        let mut refusals = self.refusals.borrow_mut();
-        if refusals.len() >= MAX_REFUSALS {
-            refusals.clear();
-        }
-        refusals.insert(buckets.narrowest(), Refusal { at: Instant::now(), wait_seconds });
+        Self { per_minute: per_minute.into(), refusals: RefCell::default() }
     }
 
     /// The token buckets that an attempt draws on: one for this address on this link, one for the
-    /// link, and one for this address on any link of the link's domain.
-    fn buckets(&self, install: Uuid, attempt: &PasswordAttempt) -> Buckets {
+    /// link, and one for this address on any link of the link's domain. Returns their names, and how
+    /// many attempts a minute each allows.
+    fn buckets(&self, attempt: &PasswordAttempt) -> (Vec<i64>, Vec<i32>) {
         let name = |link: Uuid, number: u128| {
-            let digest = Sha256::digest(
-                [install.as_u128(), link.as_u128(), number].map(u128::to_le_bytes).concat(),
-            );
+            let parts = [attempt.database_id.as_u128(), link.as_u128(), number];
+            let digest = Sha256::digest(parts.map(u128::to_le_bytes).concat());
             digest.iter().take(8).fold(0, |name, &byte| name << 8 | i64::from(byte))
         };
         let (link, rate) = (attempt.link, self.per_minute);
-        let of_link = (name(link, u128::MAX), rate);
-        let Some(client) = attempt.client else { return Buckets::from_iter([of_link]) };
+        let of_link = name(link, u128::MAX);
+        let Some(client) = attempt.client else { return (vec![of_link], vec![rate]) };
         let network = match client {
             IpAddr::V4(address) => u128::from(address.to_bits()) << 64,
             IpAddr::V6(address) => address.to_bits() >> 64,
@@ -74,54 +49,49 @@ impl Attempts {
         // Only 16 bits of the address's hash are used, so a row cannot identify a visitor.
         let address_hash = u128::from(name(Uuid::max(), network) as u16);
         let (domain, _) = attempt.key.parts().unwrap_or_default();
-        Buckets::from_iter([
-            (name(link, address_hash), (rate / 4).max(1)),
-            of_link,
-            (name(domain, address_hash), rate),
-        ])
+        let names = vec![name(link, address_hash), of_link, name(domain, address_hash)];
+        (names, vec![(rate / 4).max(1), rate, rate])
     }
 }
 
 #[async_trait(?Send)]
 impl AttemptCounter for Attempts {
-    async fn refund(&self, backend: &Backend, attempt: &PasswordAttempt) {
-        let buckets = self.buckets(backend.identified().await.id, attempt);
-        _ = self
-            .session
-            .run_for_visitor(backend, backend.gate_timeouts(), async |client| {
-                gates::refund(client, &buckets).await
-            })
-            .await;
-        self.refusals.borrow_mut().remove(&buckets.narrowest());
+    async fn take(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<AttemptOutcome> {
+        let (names, rates) = self.buckets(attempt);
+        if let Some(&(at, wait_seconds)) = self.refusals.borrow().get(&names[0])
+            && at.elapsed() < REFUSAL_LASTS
+        {
+            return Ok(AttemptOutcome::Refused { wait_seconds });
+        }
+        let sql =
+            "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
+            FROM hopd_attempt($1, $2, 1) wait";
+        let parameters = [
+            (&names as _, Type::INT8_ARRAY),
+            (&rates as _, Type::INT4_ARRAY),
+            (&attempt.link as _, Type::UUID),
+        ];
+        let ask = async |client: &Client| client.query_typed_one(sql, &parameters).await;
+        let row = attempt.postgres.run(attempt.timeouts, ask).await?;
+        let wait_seconds = row.try_get::<_, i32>(0)?.unsigned_abs();
+        if wait_seconds == 0 {
+            return Ok(AttemptOutcome::Allowed(row.try_get(1)?));
+        }
+        let mut refusals = self.refusals.borrow_mut();
+        if refusals.len() >= MAX_REFUSALS {
+            refusals.clear();
+        }
+        refusals.insert(names[0], (Instant::now(), wait_seconds));
+        Ok(AttemptOutcome::Refused { wait_seconds })
     }
 
-    async fn take(
-        &self,
-        backend: &Backend,
-        attempt: &PasswordAttempt,
-    ) -> Result<Option<String>, AttemptError> {
-        let (link, buckets) = (attempt.link, &self.buckets(backend.identified().await.id, attempt));
-        let remembered = || self.recent_refusal(buckets);
-        let (limit, since) = (backend.gate_timeouts(), Instant::now());
-        let ask = async |client: &_| {
-            // While this attempt waited for the connection, an earlier one may have been refused,
-            // or the time limit may have passed.
-            if remembered().is_some() || since.elapsed() > limit.statement {
-                return Ok(remembered());
-            }
-            let outcome = gates::attempt(client, link, buckets).await?;
-            if let AttemptOutcome::Refused { wait_seconds } = outcome {
-                self.remember_refusal(buckets, wait_seconds);
-            }
-            anyhow::Ok(Some(outcome))
-        };
-        let outcome = match remembered() {
-            Some(refusal) => Some(refusal),
-            None => self.session.run_for_visitor(backend, limit, ask).await.ok().flatten(),
-        };
-        match outcome.ok_or(AttemptError::Unavailable)? {
-            AttemptOutcome::Allowed(hash) => Ok(hash),
-            AttemptOutcome::Refused { wait_seconds } => Err(AttemptError::TooMany { wait_seconds }),
-        }
+    async fn refund(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<()> {
+        let (names, rates) = self.buckets(attempt);
+        let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
+        let sql = "SELECT hopd_attempt($1, $2, -1)";
+        let refund = async |client: &Client| client.execute_typed(sql, &parameters).await;
+        let refunded = attempt.postgres.run(attempt.timeouts, refund).await;
+        self.refusals.borrow_mut().remove(&names[0]);
+        refunded.map(drop)
     }
 }

@@ -2,21 +2,16 @@
 
 use std::convert::Infallible;
 
-use anyhow::Context;
 use async_trait::async_trait;
-use futures_util::StreamExt;
-use tokio::time::timeout;
+use redis::{Msg, RedisResult, aio::PubSub};
 use tokio_postgres::{Client, Error};
-use tracing::warn;
 use uuid::Uuid;
 
-use super::{Native, changes, gates, listener::EditListener};
+use super::{Native, changes, gates, listener};
 use crate::database::{
-    Announcement, DatabaseIdentity,
-    backend::{Backend, RedisTier},
-    postgres::Connection,
-    redis::RedisConnection,
-    schema::EditFeed,
+    Announcement, Position,
+    feed::{EditFeed, Event, Watch},
+    redis::{CHANGES, prefix},
 };
 
 #[async_trait(?Send)]
@@ -25,85 +20,27 @@ impl EditFeed for Native {
         true
     }
 
-    async fn watch_postgres(
-        &self,
-        backend: &Backend,
-        control: &Connection,
-        database_id: Uuid,
-    ) -> anyhow::Result<Infallible> {
-        EditListener { backend }.run(control, database_id).await
+    async fn watch_postgres(&self, watch: Watch<'_>) -> anyhow::Result<Infallible> {
+        listener::run(watch).await
     }
 
-    fn postgres_lost(
-        &self,
-        backend: &Backend,
-        error: &anyhow::Error,
-        is_first_failure: bool,
-    ) -> bool {
-        let was_hearing = backend.stop_hearing();
-        if is_first_failure {
-            warn!("edits cannot be heard: {error:#}");
-        }
-        if was_hearing {
-            backend.reconnects.send_replace(());
-        }
-        was_hearing
+    async fn subscribe(&self, redis: &mut PubSub, database_id: Uuid) -> RedisResult<()> {
+        redis.subscribe(prefix(database_id) + CHANGES).await
     }
 
-    /// Applies the edits that other replicas publish in Redis. They matter only while our own
-    /// `LISTEN` has gone silent and no probe has noticed yet, so this subscription never makes the
-    /// cache count as confirmed.
-    async fn watch_redis(
-        &self,
-        backend: &Backend,
-        redis: &RedisTier,
-        identity: DatabaseIdentity,
-    ) -> anyhow::Result<Infallible> {
-        let (silence, answer) = (backend.timeouts.probe_every, backend.timeouts.probe_answer);
-        let (mut commands, mut messages) =
-            timeout(silence, redis.server.subscribe(identity.id)).await??.split();
-        backend.metrics.backend.redis_subscribed.set(1);
-        while *backend.identity.borrow() == Some(identity) {
-            let Ok(message) = timeout(silence, messages.next()).await else {
-                timeout(answer, commands.ping::<redis::Value>()).await??;
-                continue;
-            };
-            let announcement =
-                serde_json::from_slice(message.context("closed")?.get_payload_bytes());
-            if let Ok(Announcement { position, change }) = announcement
-                && position > backend.position.get()
-            {
-                backend.apply(&change);
+    fn read_message(&self, message: &Msg, known: Position) -> Vec<Event> {
+        match serde_json::from_slice(message.get_payload_bytes()) {
+            Ok(Announcement { position, change }) if position > known => {
+                vec![Event::Changed(change)]
             }
+            _ => Vec::new(),
         }
-        anyhow::bail!("the database was replaced")
     }
 
-    /// Replays the change log into Redis, from the position that Redis is at. Every replica tries,
-    /// and only the first succeeds.
-    async fn update_redis(
-        &self,
-        backend: &Backend,
-        redis: &RedisTier,
-        connection: &mut RedisConnection,
-    ) -> anyhow::Result<()> {
-        let limit = backend.timeouts.invalidation;
-        let state = timeout(limit, connection.state()).await.context("no answer")??;
-        if timeout(limit, connection.sweep()).await.context("no answer")?? {
-            redis.catch_up();
-        }
-        let at = state.map(|state| state.position);
-        if at == Some(backend.position.get()) || backend.coordinator.borrow().is_outage() {
-            return Ok(());
-        }
-        let read = backend
-            .maintenance
-            .with(backend, async |client| changes::since(client, at.unwrap_or_default()).await);
-        let Ok(log) = read.await else { return Ok(()) };
-        if !timeout(limit, connection.advance(state, &log)).await.context("no answer")?? {
-            redis.catch_up();
-        }
-        Ok(())
+    /// The edits that other replicas publish in Redis matter only while our own `LISTEN` has gone
+    /// silent and no probe has noticed yet.
+    fn announces_all_in_redis(&self) -> bool {
+        false
     }
 
     async fn prune(&self, client: &Client) -> Result<(), Error> {

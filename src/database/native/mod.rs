@@ -17,7 +17,7 @@ mod listener;
 pub mod lookup;
 pub mod migrations;
 mod parts;
-pub mod pending;
+
 mod privileges;
 mod repair;
 pub mod search;

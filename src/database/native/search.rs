@@ -6,13 +6,11 @@
 
 use tokio_postgres::{Client, Error, types::Type};
 
-use super::{
-    links,
-    pending::{self, Job},
-};
+use super::links;
 use crate::database::{
     LinkPage, LinkRow, Search,
     batch::{self, Batch},
+    pending::{self, Job},
 };
 
 const TEXT: &str = "hopd_search_text(hostname, alias, title, primary_url, expired_url, fallback_url, rules, split)";

@@ -1,11 +1,19 @@
 use std::{
     future::poll_fn,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, anyhow};
-use tokio::{net::lookup_host, sync::mpsc, task::JoinSet, time::timeout};
+use tokio::{
+    net::lookup_host,
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::timeout,
+};
 use tokio_postgres::{
     AsyncMessage, CancelToken, Client, Config, Notification,
     config::{Host, SslMode},
@@ -25,10 +33,14 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const NOTIFICATIONS: usize = 1024;
 
 /// How to reach the database.
+#[derive(Clone)]
 pub struct Servers {
-    hosts: Vec<Server>,
-    last_reached: AtomicUsize,
+    hosts: Arc<[Server]>,
+    last_reached: Arc<AtomicUsize>,
     address: String,
+    /// Tells the holders of connections to make new ones, when theirs may have gone silent or may
+    /// lead to a former primary.
+    pub reconnects: watch::Sender<()>,
 }
 
 impl Servers {
@@ -38,7 +50,8 @@ impl Servers {
         let names: Vec<_> = hosts.iter().map(|it| it.name.as_str()).collect();
 
         let address = format!("{}/{dbname}", names.join(","));
-        Ok(Self { hosts, last_reached: AtomicUsize::new(0), address })
+        let reconnects = watch::Sender::new(());
+        Ok(Self { hosts: hosts.into(), last_reached: Arc::default(), address, reconnects })
     }
 
     /// The hosts and the database's name, without any credentials.
@@ -222,7 +235,8 @@ struct CancelOnDrop(Option<Deadline>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        let can_spawn = tokio::runtime::Handle::try_current().is_ok();
-        self.0.take().filter(|_| can_spawn).into_iter().for_each(Deadline::cancel);
+        if let (Some(deadline), Ok(_)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            deadline.cancel();
+        }
     }
 }

@@ -8,11 +8,13 @@ mod conninfo;
 mod parameters;
 mod passfile;
 mod require_auth;
+mod session;
 mod timeouts;
 mod tls;
 
 pub use connection::{Connection, Servers};
 use serde::de::DeserializeOwned;
+pub use session::Session;
 pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout};
 use tokio_postgres::{
     Client, Error,

@@ -34,6 +34,8 @@ impl Timeouts {
     /// The background's work may have to wait for a batch of clicks.
     pub const UPKEEP: Self = Self::seconds(10, 600, 10);
     pub const CLICK_RETENTION: Self = Self::seconds(3, 600, 10);
+    /// A replica's own small jobs, such as reading the domains or storing a certificate.
+    pub const BACKGROUND: Self = Self::seconds(5, 5, 5);
     /// A command may write to a pager, so it may be idle for as long as it likes.
     pub const COMMAND: Self = Self::seconds(30, 600, 0);
     pub const COMMAND_EDIT: Self = Self::seconds(30, 600, 10);

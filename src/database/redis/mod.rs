@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use redis::{RedisResult, Script, Value, aio::MultiplexedConnection};
+use redis::{AsyncTypedCommands, RedisResult, Script, Value, aio::MultiplexedConnection};
 pub use server::RedisServer;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
@@ -97,7 +97,10 @@ pub type RedisEntry = (Vec<u8>, Moment);
 
 const STATE: &str = "state";
 const SWEEP_CURSOR: &str = "sweep";
-const CHANNEL: &str = "changes";
+/// The channel on which replicas publish the change log.
+pub const CHANGES: &str = "changes";
+/// The channel for the admin API's purges, in a database that has no change log.
+pub const PURGES: &str = "purges";
 
 pub fn prefix(install: Uuid) -> String {
     format!("hopd:v{PAYLOAD_VERSION}:{}:", install.simple())
@@ -122,12 +125,7 @@ impl RedisConnection {
     /// Reads the state. It also tests a write, since a Redis that is full or has become a replica
     /// still answers reads.
     pub async fn state(&mut self) -> RedisResult<Option<RedisState>> {
-        redis::cmd("SETEX")
-            .arg(self.prefix.clone() + "probe")
-            .arg(1)
-            .arg("")
-            .exec_async(&mut self.connection)
-            .await?;
+        self.connection.set_ex(self.prefix.clone() + "probe", "", 1).await?;
         Ok(self.read(&[]).await?.map(|(state, _)| state))
     }
 
@@ -179,7 +177,7 @@ impl RedisConnection {
         call.key(self.prefix.clone() + SWEEP_CURSOR);
         call.arg(from.map(|it| it.to_string()).unwrap_or_default())
             .arg(to.to_string())
-            .arg(self.prefix.clone() + CHANNEL);
+            .arg(self.prefix.clone() + CHANGES);
         for announcement in log {
             if let (Change::Links(links), Some(_)) = (&announcement.change, kept) {
                 Change::keys(links).iter().for_each(|key| _ = call.key(self.name(key)));
@@ -198,22 +196,6 @@ impl RedisConnection {
         let mut call = SWEEP.key(self.prefix.clone() + STATE);
         call.key(self.prefix.clone() + SWEEP_CURSOR).arg(self.prefix.clone() + "link:*");
         call.invoke_async(&mut self.connection).await
-    }
-
-    pub async fn is_member(&mut self, set: &str, member: &str) -> RedisResult<bool> {
-        redis::cmd("SISMEMBER").arg(set).arg(member).query_async(&mut self.connection).await
-    }
-
-    /// Adds to a set, and makes the set expire at a Unix time.
-    pub async fn add_member(
-        &mut self,
-        set: &str,
-        member: &str,
-        expires_at: i64,
-    ) -> RedisResult<()> {
-        let mut commands = redis::pipe();
-        commands.atomic().sadd(set, member).expire_at(set, expires_at);
-        commands.exec_async(&mut self.connection).await
     }
 
     fn name(&self, key: &StoredKey) -> String {

@@ -14,7 +14,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::{CHANNEL, RedisConnection, prefix};
+use super::{RedisConnection, prefix};
 use crate::protocol::tls;
 
 #[derive(Clone)]
@@ -50,12 +50,6 @@ impl RedisServer {
             }
         };
         Ok(RedisConnection { connection, _driver, prefix: prefix(install) })
-    }
-
-    pub async fn subscribe(&self, install: Uuid) -> RedisResult<PubSub> {
-        let mut subscription = self.pubsub().await?;
-        subscription.subscribe(prefix(install) + CHANNEL).await?;
-        Ok(subscription)
     }
 
     pub async fn pubsub(&self) -> RedisResult<PubSub> {

@@ -6,7 +6,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `counts.rs`, `tally.rs`, `packed.rs` | what a rollup holds, and its stored form |
+//! | `tally.rs`, `packed.rs` | what a rollup holds, and its stored form |
 //! | `rollups.rs`, `changes.rs` | reading and writing the tables of rollups |
 //! | `counting.rs`, `visitors.rs` | adding clicks to the rollups |
 //! | `totals.rs`, `feed_index.rs` | adding them to their links' totals, and to their domains' feeds |
@@ -22,7 +22,7 @@
 pub mod backlog;
 mod changes;
 pub mod counting;
-mod counts;
+
 pub mod erase;
 pub mod feed_index;
 mod members;
@@ -40,7 +40,6 @@ mod visitors;
 
 use std::{collections::BTreeMap, ops::Range};
 
-pub use counts::{Counts, Dimension, Quarter};
 pub use members::Members;
 pub use tally::{Tally, Unnamed};
 use tokio_postgres::{Client, Error};
@@ -54,6 +53,7 @@ use self::{
     tally::Change,
 };
 use super::Transaction;
+pub use super::counts::{Counts, Dimension, Quarter};
 use crate::link::Moment;
 
 /// Which links a report is about.

@@ -11,7 +11,7 @@ use super::{
     tally::Change,
     totals::Groups,
 };
-use crate::database::native::pending::{self, Job};
+use crate::database::pending::{self, Job};
 
 /// No clicks are stored during a step, so it takes no further link once it has this much to move or copy.
 /// A click counts once for each of its scopes.

@@ -1,15 +1,15 @@
 //! What passes between the backend and the shared tier's thread. The backend never waits for it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use uuid::Uuid;
 
 use crate::{
-    cache::{coherence::Sequence, shared::Publication},
+    cache::{
+        coherence::{Edited, Mailbox, Sequence},
+        shared::Publication,
+    },
     database::Position,
     link::StoredKey,
 };
@@ -39,60 +39,20 @@ pub struct Delivery {
 
 /// The backend's end.
 pub struct Announcer {
-    edits: mpsc::Sender<Arc<[StoredKey]>>,
-    has_overflowed: Arc<AtomicBool>,
-    heard: watch::Sender<Heard>,
-}
-
-impl Announcer {
-    /// An empty list stands for all keys.
-    pub fn edited(&self, keys: Arc<[StoredKey]>) {
-        if self.edits.try_send(keys).is_err() {
-            self.has_overflowed.store(true, Relaxed);
-        }
-    }
-
-    pub fn heard(&self, heard: Heard) {
-        self.heard.send_replace(heard);
-    }
+    pub edits: Arc<Mailbox<Edited>>,
+    pub heard: watch::Sender<Heard>,
 }
 
 /// The tier's end.
 pub struct TierChannels {
-    pub(super) edits: Edits,
+    pub(super) edits: Arc<Mailbox<Edited>>,
     pub(super) heard: watch::Receiver<Heard>,
     pub(super) publisher: mpsc::Sender<Delivery>,
 }
 
-pub(super) struct Edits {
-    queue: mpsc::Receiver<Arc<[StoredKey]>>,
-    has_overflowed: Arc<AtomicBool>,
-}
-
-impl Edits {
-    pub async fn next(&mut self) -> Option<Arc<[StoredKey]>> {
-        match self.has_overflowed.swap(false, Relaxed) {
-            true => Some(Arc::default()),
-            false => self.queue.recv().await,
-        }
-    }
-
-    /// Those that have arrived already.
-    pub fn rest(mut self) -> impl Iterator<Item = Arc<[StoredKey]>> {
-        let all = self.has_overflowed.load(Relaxed).then(Arc::default);
-        std::iter::from_fn(move || self.queue.try_recv().ok()).chain(all)
-    }
-}
-
 pub fn channels() -> (Announcer, mpsc::Receiver<Delivery>, TierChannels) {
-    let ((edits, queue), has_overflowed) = (mpsc::channel(MAX_EDITS), Arc::<AtomicBool>::default());
-    let ((heard_sender, heard), (publisher, deliveries)) =
-        (watch::channel(Heard::default()), mpsc::channel(1));
-    let announcer =
-        Announcer { edits, has_overflowed: Arc::clone(&has_overflowed), heard: heard_sender };
-    (
-        announcer,
-        deliveries,
-        TierChannels { edits: Edits { queue, has_overflowed }, heard, publisher },
-    )
+    let (edits, heard) = (Arc::new(Mailbox::new(MAX_EDITS)), watch::Sender::default());
+    let (publisher, deliveries) = mpsc::channel(1);
+    let tier = TierChannels { edits: Arc::clone(&edits), heard: heard.subscribe(), publisher };
+    (Announcer { edits, heard }, deliveries, tier)
 }

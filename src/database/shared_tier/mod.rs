@@ -12,17 +12,15 @@ mod rows;
 use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
 
 pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
-use tokio::{
-    sync::oneshot,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use self::follow::Follower;
-use super::{Database, postgres::Connection};
+use super::{Database, postgres::Session};
 use crate::{
     cache::{Lifetimes, shared::journal::Journal},
     metrics::Metrics,
+    system::control::Control,
 };
 
 /// The pause before each update, so that a burst of edits shares one, and the visitors' own lookups of
@@ -49,20 +47,18 @@ pub struct SharedTier {
 impl SharedTier {
     /// Calls `on_ready` once the workers have been sent what the dump holds. If that would take a while
     /// and Postgres can answer meanwhile, it calls it at once.
-    pub async fn run(
-        self,
-        stop: oneshot::Receiver<()>,
-        on_ready: impl FnOnce(),
-    ) -> anyhow::Result<()> {
+    pub async fn run(self, control: Control, on_ready: impl FnOnce()) -> anyhow::Result<()> {
         let Self { database, budget, dump, lifetimes, channels, metrics } = self;
-        let TierChannels { mut edits, mut heard, publisher } = channels;
+        let TierChannels { edits, mut heard, publisher } = channels;
         let is_large = dump
             .as_ref()
             .and_then(|it| it.metadata().ok())
             .is_some_and(|it| it.len() > QUICK_DUMP_BYTES);
         let serves_meanwhile = is_large && metrics.backend.postgres_up.get() == 1;
         let mut on_ready = Some(on_ready);
-        on_ready.take_if(|_| serves_meanwhile).into_iter().for_each(|it| it());
+        if let Some(on_ready) = on_ready.take_if(|_| serves_meanwhile) {
+            on_ready();
+        }
         let (journal, restored) =
             dump.map(|path| Journal::open(&path, budget, serves_meanwhile)).unwrap_or_default();
         let journal = RefCell::new(journal);
@@ -70,26 +66,29 @@ impl SharedTier {
         if let Some(restored) = restored {
             follower.restore(restored).await?;
         }
-        on_ready.into_iter().for_each(|it| it());
+        if let Some(on_ready) = on_ready {
+            on_ready();
+        }
 
         // Links and unknown keys must be read again well before they would expire.
         let between_updates = (lifetimes.link.min(lifetimes.unknown).min(lifetimes.unheard) / 2)
             .min(MAX_BETWEEN_UPDATES);
         let follow = async {
-            let (mut session, mut failures) = (None::<(Connection, u64)>, 0);
+            let session = Session::new(&database.servers);
+            let (mut subscriptions, mut failures) = (0, 0);
             loop {
                 let (state, mark) = (*heard.borrow_and_update(), journal.borrow().mark());
                 // A new subscription may be to another server than this connection is.
-                session.take_if(|(it, subscriptions)| {
-                    it.client.is_closed() || *subscriptions != state.subscriptions
-                });
+                if std::mem::replace(&mut subscriptions, state.subscriptions) != state.subscriptions
+                {
+                    session.close().await;
+                }
                 let update = async {
-                    let connection = match session.take() {
-                        Some((connection, _)) => connection,
-                        None => database.servers.connect().await?,
-                    };
-                    let is_followed = follower.update(&connection, state, mark).await?;
-                    session = is_followed.then_some((connection, state.subscriptions));
+                    let borrowed = session.borrow().await?;
+                    let is_followed = follower.update(&borrowed.connection, state, mark).await?;
+                    if is_followed {
+                        borrowed.keep();
+                    }
                     anyhow::Ok(is_followed)
                 };
                 match update.await {
@@ -113,16 +112,22 @@ impl SharedTier {
             }
         };
         let record_edits = async {
-            while let Some(keys) = edits.next().await {
-                journal.borrow_mut().add_edit(keys);
+            loop {
+                let is_last = tokio::select! {
+                    () = edits.arrival() => false,
+                    () = control.stopped() => true,
+                };
+                while let Some(edited) = edits.take() {
+                    journal.borrow_mut().add_edit(edited.stored());
+                }
+                if is_last {
+                    return Ok(());
+                }
             }
         };
         tokio::select! {
-            () = follow => {}
-            () = record_edits => {}
-            _ = stop => {}
+            never = follow => never,
+            ended = record_edits => ended,
         }
-        edits.rest().for_each(|keys| journal.borrow_mut().add_edit(keys));
-        Ok(())
     }
 }

@@ -8,13 +8,9 @@ mod watch;
 use std::{
     collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    io::{self, Read, Write},
-    os::unix::net::UnixStream,
+    io,
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -34,14 +30,14 @@ use super::{
 };
 use crate::{
     metrics::Metrics,
-    system::file_lease::has_writer,
+    system::{control::Control, file_lease::has_writer},
     table::{FileTable, Published},
 };
 
 /// The pause before a changed file is read. After a rename, it gives a writer that was not yet
 /// being watched time to cause an event.
 const SETTLE: Duration = Duration::from_millis(20);
-/// How often to poll for the changes that cause no inotify event.
+/// How often to poll for the changes that cause no inotify event, and for signals.
 const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// At startup there is no older version to serve meanwhile, so the daemon stops waiting for a
 /// writer that has not modified the file for this long.
@@ -75,7 +71,8 @@ pub struct Reloader {
     /// their directories that leaves them as they were.
     digests: Vec<Option<u64>>,
     caches: Vec<Cache>,
-    is_stopping: Arc<AtomicBool>,
+    /// A stop ends even a walk through a tree.
+    control: Control,
     watcher: Watcher,
     last_good: LastGood,
     /// The files as they were loaded at start. Copying a large one takes a while, so the reloader does
@@ -83,25 +80,6 @@ pub struct Reloader {
     copies_to_keep: Vec<(usize, Vec<u8>)>,
     table: Arc<Published>,
     metrics: Arc<Metrics>,
-}
-
-/// Asks the reloader to read every file again. Dropping it stops the reloader, even during a walk.
-pub struct ReloadTrigger {
-    requests: UnixStream,
-    is_stopping: Arc<AtomicBool>,
-}
-
-impl Drop for ReloadTrigger {
-    fn drop(&mut self) {
-        self.is_stopping.store(true, Ordering::Relaxed);
-    }
-}
-
-impl ReloadTrigger {
-    pub fn request(&self) {
-        // A full socket means that a reload is already due.
-        _ = (&self.requests).write(&[0]);
-    }
 }
 
 impl Reloader {
@@ -112,14 +90,15 @@ impl Reloader {
         state_dir: Option<&Path>,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
+        control: Control,
     ) -> anyhow::Result<Self> {
         // Watch before reading, so that no change is missed in between.
         let watcher = Watcher::new(files.iter().map(|file| file.path.clone()).collect());
         files.iter().for_each(wait_for_writer);
-        let is_stopping = Arc::<AtomicBool>::default();
+
         let mut reloader = Self {
-            caches: files.iter().map(|_| Cache::new(Arc::clone(&is_stopping))).collect(),
-            is_stopping,
+            caches: files.iter().map(|_| Cache::new(control.stop_flag())).collect(),
+            control,
             load_states: vec![LoadState::Serving; files.len()],
             deferred: vec![false; files.len()],
             digests: vec![None; files.len()],
@@ -264,38 +243,23 @@ impl Reloader {
         }
     }
 
-    /// Returns the trigger, and the loop to run on a thread until the trigger is dropped.
-    pub fn into_loop(mut self) -> io::Result<(ReloadTrigger, impl FnOnce() -> io::Result<()>)> {
-        let (trigger, requests) = UnixStream::pair()?;
-        trigger.set_nonblocking(true)?;
-        requests.set_nonblocking(true)?;
-        let trigger =
-            ReloadTrigger { requests: trigger, is_stopping: Arc::clone(&self.is_stopping) };
-        Ok((trigger, move || self.run(&requests)))
-    }
-
-    fn run(&mut self, mut requests: &UnixStream) -> io::Result<()> {
+    pub fn run(mut self) -> io::Result<()> {
         for (index, bytes) in std::mem::take(&mut self.copies_to_keep) {
             self.last_good.keep(&self.files[index].path, &bytes);
         }
-        loop {
+        while !self.control.is_stopped() {
             if !self.watcher.any_due() {
-                let is_unsettled =
-                    self.watcher.any_writing() || self.load_states.contains(&LoadState::Unreadable);
-                let timeout = (self.table.reclaim() || is_unsettled).then_some(&RECHECK);
-                let mut sources = vec![PollFd::new(&requests, PollFlags::IN)];
-                sources.extend(
-                    self.watcher.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
-                );
-                if rustix::io::retry_on_intr(|| poll(&mut sources, timeout))? == 0 {
+                let events =
+                    self.watcher.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+                let mut sources = Vec::from_iter(events);
+                if rustix::io::retry_on_intr(|| poll(&mut sources, Some(&RECHECK)))? == 0 {
+                    self.table.reclaim();
                     self.recheck();
                 }
             }
             self.watcher.process_events();
-            match requests.read(&mut [0; 256]) {
-                Ok(0) => return Ok(()),
-                Ok(_) => self.mark_all_due(),
-                Err(_) => {}
+            if self.control.take_reload() {
+                self.mark_all_due();
             }
             if self.watcher.any_due() {
                 self.watcher.follow_paths();
@@ -305,6 +269,7 @@ impl Reloader {
                 self.table.reclaim();
             }
         }
+        Ok(())
     }
 
     /// Marks as due the files whose writer has gone, and those that have become readable again.
@@ -357,7 +322,7 @@ impl Reloader {
         let bytes = self.read(index);
         self.watcher.process_events();
         // If the file changed while it was being read, the bytes may be inconsistent.
-        if self.watcher.was_written(index) || self.is_stopping.load(Ordering::Relaxed) {
+        if self.watcher.was_written(index) || self.control.is_stopped() {
             return;
         }
         let digest = match self.watch_parts(index, &bytes) {
@@ -381,7 +346,9 @@ impl Reloader {
         match loaded {
             Some(loaded) => {
                 self.table.update(|table| loaded.install(index, table));
-                bytes.iter().for_each(|bytes| self.last_good.keep(&file.path, bytes));
+                if let Ok(bytes) = &bytes {
+                    self.last_good.keep(&file.path, bytes);
+                }
                 self.warn_of_geo_rules(index);
                 self.metrics.files.reloads.add(1);
             }
@@ -396,11 +363,8 @@ impl Reloader {
     fn update_gauges(&self) {
         let entries: usize = self.table.load().files.iter().map(|file| file.entries()).sum();
         self.metrics.files.entries.set(entries as u64);
-        self.metrics
-            .files
-            .failing
-            .set(self.load_states.iter().filter(|&&state| state != LoadState::Serving).count()
-                as u64);
+        let failing = self.load_states.iter().filter(|&&state| state != LoadState::Serving);
+        self.metrics.files.failing.set(failing.count() as u64);
     }
 }
 
@@ -425,7 +389,7 @@ fn report(
         }
     }
     let name = file.path.display();
-    loaded.inspect(|loaded| match (loaded, file.kind) {
+    match (loaded.as_ref()?, file.kind) {
         (Loaded::Links(table), FileKind::Links(options, _)) => {
             if options.is_format_inferred && options.format == Format::Netlify {
                 info!(file = %name, "read as Netlify's, by its name; for Cloudflare Pages, give --format cloudflare-pages");
@@ -436,5 +400,6 @@ fn report(
             warn!(file = %name, "loaded, but it has IPv4 addresses only: visitors on IPv6 have no place")
         }
         _ => info!(file = %name, "loaded"),
-    })
+    }
+    loaded
 }

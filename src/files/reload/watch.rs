@@ -87,10 +87,6 @@ impl Watcher {
         self.files.iter().any(|file| file.change == WatchState::Due)
     }
 
-    pub fn any_writing(&self) -> bool {
-        self.files.iter().any(|file| file.change == WatchState::Writing)
-    }
-
     /// Returns true if the file is due for a reload, and then resets its state.
     pub fn take_due(&mut self, index: usize) -> bool {
         if self.files[index].change != WatchState::Due {

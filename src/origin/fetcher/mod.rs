@@ -21,9 +21,13 @@ use super::{
     messages::{FetchError, FetchRequest, FetchResult, OriginUpdate},
 };
 use crate::{
-    cache::{coherence::Mailbox, dump::writer::DumpHandle},
+    cache::{
+        coherence::{Edited, Mailbox},
+        dump::writer::DumpHandle,
+    },
     link::{Moment, StoredKey},
     metrics::Metrics,
+    system::control::Control,
 };
 
 /// With this many fetches in progress for one rule, a visitor gets 503. Background refreshes are
@@ -69,10 +73,9 @@ struct Fetch {
     cached_payload: RefCell<Option<Arc<[u8]>>>,
 }
 
-/// Runs until the sender of `stop` is dropped.
 pub async fn run(
     config: FetcherConfig,
-    mut stop: oneshot::Receiver<()>,
+    control: Control,
     on_ready: impl FnOnce(),
 ) -> anyhow::Result<()> {
     let FetcherConfig { rules, mut requests, mailboxes, purges, dump_handle, metrics, resolver } =
@@ -87,7 +90,7 @@ pub async fn run(
     loop {
         let request = tokio::select! {
             request = requests.recv() => request,
-            _ = &mut stop => None,
+            () = control.stopped() => None,
             () = fetcher.purges.0.arrival() => {
                 fetcher.apply_purges();
                 continue;
@@ -116,7 +119,7 @@ impl Fetcher {
             // The workers are told first. Otherwise the purge could be appended to the old dump,
             // and a new dump then be taken from a worker that has not yet received it.
             if let Purge::Below(prefix) = purge {
-                self.dump_handle.edited([prefix.to_key()].into());
+                self.dump_handle.edited(&Edited::Keys([prefix.to_key()].into()));
             }
         }
     }
@@ -184,7 +187,7 @@ impl Fetcher {
         }
 
         if is_withdrawn && fetch.has_cached_copy.get() {
-            self.dump_handle.edited([key.clone()].into());
+            self.dump_handle.edited(&Edited::Keys([key.clone()].into()));
         }
 
         // A response that cannot be shared goes to the first waiter, and each of the others gets a

@@ -60,62 +60,6 @@ impl GateStore for Native {
     }
 }
 
-/// Token buckets, and how many attempts a minute each allows.
-#[derive(Debug)]
-pub struct Buckets {
-    names: Vec<i64>,
-    rates: Vec<i32>,
-}
-
-/// Takes the name and rate of each bucket. The most specific bucket must come first.
-impl FromIterator<(i64, i32)> for Buckets {
-    fn from_iter<I: IntoIterator<Item = (i64, i32)>>(buckets: I) -> Self {
-        let (names, rates) = buckets.into_iter().unzip();
-        Self { names, rates }
-    }
-}
-
-impl Buckets {
-    pub fn narrowest(&self) -> i64 {
-        self.names.first().copied().unwrap_or_default()
-    }
-}
-
-pub enum AttemptOutcome {
-    Refused {
-        wait_seconds: u32,
-    },
-    /// Holds the link's password hash, if the link still has one.
-    Allowed(Option<String>),
-}
-
-pub async fn attempt(
-    client: &Client,
-    link: Uuid,
-    buckets: &Buckets,
-) -> Result<AttemptOutcome, Error> {
-    let sql =
-        "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
-        FROM hopd_attempt($1, $2, 1) wait";
-    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
-    let parameters = [
-        (&names as _, Type::INT8_ARRAY),
-        (&rates as _, Type::INT4_ARRAY),
-        (&link as _, Type::UUID),
-    ];
-    let row = client.query_typed_one(sql, &parameters).await?;
-    Ok(match row.try_get::<_, i32>(0)? {
-        0 => AttemptOutcome::Allowed(row.try_get(1)?),
-        wait => AttemptOutcome::Refused { wait_seconds: wait.unsigned_abs() },
-    })
-}
-
-pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
-    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
-    let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
-    client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters).await.map(drop)
-}
-
 /// Deletes the buckets that have refilled, since a missing bucket counts as full.
 pub async fn prune(client: &Client) -> Result<(), Error> {
     client.batch_execute("SELECT pg_advisory_xact_lock(x'686f7064'::int, 3); DELETE FROM hopd_attempts WHERE full_at < now()").await
