@@ -23,22 +23,32 @@ fn layers() -> Vec<String> {
     row.captures_iter(table).map(|it| it[1].to_owned()).filter(|it| it != "src").collect()
 }
 
-/// The top-level modules that a file's code names.
-fn imports(text: &str) -> Vec<String> {
-    let code = Regex::new(r"(?m)^\s*//.*").unwrap().replace_all(text, "");
-    let [inner_group, first_word] = [r"::\{[^{}]*\}", r"\w+"].map(|it| Regex::new(it).unwrap());
-    let mut names = Vec::new();
-    for after in code.split("crate::").skip(1) {
-        let mut paths = after.split(';').next().unwrap().to_owned();
-        if paths.starts_with('{') {
-            while inner_group.is_match(&paths) {
-                paths = inner_group.replace_all(&paths, "").into();
-            }
-        } else {
-            paths.truncate(paths.find(',').unwrap_or(paths.len()));
-        }
+/// The modules of `database/`, in the order of the table in its `mod.rs`.
+fn database_layers(root: &str) -> Vec<String> {
+    let row = Regex::new(r"(?m)^//! \| `(\w+)(?:/|\.rs)` \|").unwrap();
+    row.captures_iter(root).map(|it| it[1].to_owned()).collect()
+}
 
-        names.extend(paths.split(',').filter_map(|it| Some(first_word.find(it)?.as_str().into())));
+/// The first names in the paths that start with `prefix`, in a file's code.
+fn names_after(prefix: &str, text: &str) -> Vec<String> {
+    let code = Regex::new(r"(?m)^\s*//.*").unwrap().replace_all(text, "");
+    let first_word = Regex::new(r"\w+").unwrap();
+    let mut names = Vec::new();
+    for (at, _) in code.match_indices(prefix) {
+        let (after, mut depth) = (&code[at + prefix.len()..], 0);
+        // A name comes first, or follows the opening brace or a comma of the outermost group.
+        let mut starts = Vec::from_iter((!after.starts_with('{')).then_some(0));
+        for (at, byte) in after.bytes().enumerate() {
+            depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+            if depth == 0 {
+                break;
+            }
+            let has_more = !after[at + 1..].trim_start().starts_with('}');
+            starts.extend((depth == 1 && (at == 0 || byte == b',') && has_more).then_some(at));
+        }
+        names.extend(
+            starts.iter().map(|&at| first_word.find(&after[at..]).unwrap().as_str().into()),
+        );
     }
     names
 }
@@ -56,12 +66,41 @@ fn a_module_imports_only_from_those_listed_before_it() {
         if ["lib", "main"].contains(&module) {
             continue;
         }
-        for import in imports(&fs::read_to_string(&path).unwrap()) {
+        for import in names_after("crate::", &fs::read_to_string(&path).unwrap()) {
             assert!(position(&import) <= position(module), "{} imports {import}", path.display());
             checked += 1;
         }
     }
     assert!(checked > 300, "{checked}");
+}
+
+#[test]
+fn the_modules_of_the_database_import_one_way() {
+    let root = fs::read_to_string("src/database/mod.rs").unwrap();
+    let layers = database_layers(&root);
+    // A name that `mod.rs` exports counts as the module that it comes from.
+    let position = |name: &str| {
+        let exports = |layer| names_after(&format!("pub use {layer}::"), &root);
+        let found =
+            layers.iter().position(|it| it == name || exports(it).iter().any(|it| it == name));
+        found.unwrap_or_else(|| panic!("{name} is not in the table of database/mod.rs"))
+    };
+    let mut checked = 0;
+    for path in
+        sources(Path::new("src/database")).iter().filter(|it| !it.ends_with("database/mod.rs"))
+    {
+        let module = Path::new(path.iter().nth(2).unwrap()).file_stem().unwrap().to_str().unwrap();
+        let text = fs::read_to_string(path).unwrap();
+        let code = text.split("#[cfg(test)]").next().unwrap();
+        let depth = path.iter().count() - 2 - usize::from(path.ends_with("mod.rs"));
+        let mut names = names_after("database::", code);
+        names.extend(names_after(&format!("use {}", "super::".repeat(depth)), code));
+        for name in names {
+            assert!(position(&name) <= position(module), "{} imports {name}", path.display());
+            checked += 1;
+        }
+    }
+    assert!(checked > 100, "{checked}");
 }
 
 #[test]
