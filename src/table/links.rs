@@ -5,10 +5,13 @@ use std::hash::BuildHasher;
 use foldhash::quality::RandomState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::{FileEntry, frozen::FrozenArena};
+use super::{
+    FileEntry,
+    frozen::{FrozenTable, Layout},
+};
 use crate::{
     link::{Invalid, Matching, Reach, Record, Snapshot},
-    system::memory::Prefetch,
+    system::memory::{HUGE_PAGE_BYTES, Prefetch},
 };
 
 #[derive(Debug, Default)]
@@ -23,7 +26,7 @@ pub(super) struct LinkIndexBuilder {
 
 #[derive(Debug)]
 pub(super) struct LinkIndex {
-    arena: FrozenArena,
+    arena: FrozenTable,
     hasher: RandomState,
     links: usize,
     /// Whether the names end in `/*`.
@@ -108,13 +111,10 @@ impl LinkIndexBuilder {
 
     pub fn finish(self) -> std::io::Result<LinkIndex> {
         let Self { arena, by_name, hasher, has_stars } = self;
-        let links = by_name.len();
-        Ok(LinkIndex {
-            arena: FrozenArena::new(arena, by_name.into_iter())?,
-            hasher,
-            links,
-            has_stars,
-        })
+        let (links, len) = (by_name.len(), arena.len());
+        let write = move |records: &mut [u8]| records.copy_from_slice(&arena);
+        let arena = FrozenTable::new(Layout::Fast, len, write, by_name.into_iter())?;
+        Ok(LinkIndex { arena, hasher, links, has_stars })
     }
 }
 
@@ -124,7 +124,8 @@ impl LinkIndex {
     }
 
     pub fn prefetch(&self, key: &[u8], what: Prefetch) {
-        if self.arena.is_large() {
+        // A smaller table is likely to be in the CPU's caches already.
+        if self.arena.size() >= HUGE_PAGE_BYTES {
             self.arena.prefetch(self.hasher.hash_one(key), what);
         }
     }

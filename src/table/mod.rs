@@ -2,7 +2,7 @@
 
 mod domains;
 mod file;
-mod frozen;
+pub mod frozen;
 mod links;
 mod stored;
 

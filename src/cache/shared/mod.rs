@@ -73,7 +73,7 @@ impl View {
 
     fn prefetch(&self, key: &[u8], what: Prefetch) {
         let (hash, index) = self.place(key);
-        self.shards[index].base.prefetch(hash, what);
+        self.shards[index].base.table.prefetch(hash, what);
     }
 }
 

@@ -62,7 +62,7 @@ impl SharedStore {
         let (_, index) = self.view.place(record.key);
         record.write(&mut self.waiting[index]);
         match self.waiting[index].len()
-            > MIN_WAITING_BYTES + self.view.shards[index].base.size() / WAITING_SHARE
+            > MIN_WAITING_BYTES + self.view.shards[index].base.table.size() / WAITING_SHARE
         {
             true => self.rebuild(index),
             false => Ok(()),
@@ -115,7 +115,7 @@ impl SharedStore {
         changes.reverse();
 
         let weight = changes.iter().map(|it| it.weight()).sum::<usize>();
-        let rebuilt = if weight <= shard.base.size() / RECENT_SHARE {
+        let rebuilt = if weight <= shard.base.table.size() / RECENT_SHARE {
             Shard { recent: Segment::build(&changes, hasher)?, ..shard.clone() }
         } else {
             let unchanged = shard.base.records().filter(|record| !changed.contains(record.key));
@@ -155,7 +155,11 @@ impl SharedStore {
     }
 
     pub fn bytes(&self) -> usize {
-        self.view.shards.iter().map(|shard| shard.base.size() + shard.recent.size()).sum()
+        self.view
+            .shards
+            .iter()
+            .map(|shard| shard.base.table.size() + shard.recent.table.size())
+            .sum()
     }
 
     /// How many links there are, as of the last commit.
@@ -175,7 +179,7 @@ impl SharedStore {
         self.view.shards.iter().map(|Shard { base, recent, .. }| {
             let is_unchanged =
                 |it: &Record| recent.get(self.view.place(it.key).0, it.key).is_none();
-            let mut bytes = Vec::with_capacity(base.size());
+            let mut bytes = Vec::with_capacity(base.table.size());
             let records = base.records().filter(is_unchanged).chain(recent.records());
             records.filter(|it| !it.payload.is_empty()).for_each(|it| it.write(&mut bytes));
             bytes
