@@ -278,6 +278,8 @@ pub struct ReportSql {
     pub tags: &'static str,
     /// A table with the columns `link_id` and `source`.
     pub sources: &'static str,
+    /// Whether clicks are added to rollups as they are stored.
+    pub has_rollups: bool,
 }
 
 /// The identity of a database: its id, and the schema that it has.

@@ -49,6 +49,7 @@ impl ClickStore for LinkCtrl {
             host: "CASE WHEN is_default THEN 'default' ELSE rtrim(lower(hostname), '.') END",
             tags: FOLDED_TAGS,
             sources: SOURCES,
+            has_rollups: false,
         }
     }
 

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::Context;
 use tokio::{sync::Notify, time::sleep};
-use tokio_postgres::error::SqlState;
+
 use tracing::warn;
 use uuid::Uuid;
 
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     certificates::session::Session,
-    database::{native::usable::Unusable, postgres::has_sql_state},
+    database::native::usable::{Unusable, lacks_table},
     link::Moment,
 };
 
@@ -222,7 +222,7 @@ impl Store {
     fn set_error(&self, error: Option<&anyhow::Error>) {
         let text = error.map(|error| match Unusable::of(error.as_ref()) {
             Some(unusable) => format!("certificates cannot be stored: {unusable}"),
-            None if has_sql_state(error.as_ref(), &SqlState::UNDEFINED_TABLE) => {
+            None if lacks_table(error.as_ref()) => {
                 "the database has no table for certificates: run `hopd migrate`".into()
             }
             None => format!("certificates cannot be stored: {error:#}"),

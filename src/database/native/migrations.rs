@@ -6,10 +6,7 @@ use anyhow::Context;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::{Client, types::Type};
 
-use super::{
-    privileges, repair,
-    usable::{Cause, Need, Unusable},
-};
+use super::{privileges, repair};
 use crate::database::{
     postgres::{Timeouts, is_lock_timeout},
     schema::SchemaMismatch,
@@ -42,40 +39,19 @@ pub const VERSION: i32 = MIGRATIONS.len() as i32;
 /// and then tries again.
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 
-async fn version(client: &Client) -> Result<i32, tokio_postgres::Error> {
-    let exists =
-        client.query_typed_one("SELECT to_regclass('hopd_migrations') IS NOT NULL", &[]).await?;
-    if !exists.try_get(0)? {
+/// The schema's version, or 0 if there is none. It fails if that is newer than this binary's.
+pub(super) async fn known_version(client: &Client) -> anyhow::Result<i32> {
+    let exists = "SELECT to_regclass('hopd_migrations') IS NOT NULL";
+    if !client.query_typed_one(exists, &[]).await?.try_get(0)? {
         return Ok(0);
     }
-    client
-        .query_typed_one("SELECT coalesce(max(version), 0) FROM hopd_migrations", &[])
-        .await?
-        .try_get(0)
-}
-
-/// Fails unless visitors can be served. A schema that is not whole is no mismatch, since a restore
-/// may yet end.
-pub(super) async fn check(client: &Client) -> anyhow::Result<()> {
-    let is_whole = Timeouts::READ.around(client, Need::Whole.check(client)).await;
-    let unusable = is_whole.as_ref().err().and_then(|error| Unusable::of(error));
-    if unusable.is_none() {
-        is_whole?;
-    }
-    let found = version(client).await?;
-    anyhow::ensure!(found <= VERSION, newer(found));
-    match unusable {
-        None => Ok(()),
-        Some(unusable) if unusable.cause == Cause::NotWhole => Err(unusable.into()),
-        Some(unusable) => Err(SchemaMismatch::new(unusable.message).into()),
-    }
-}
-
-fn newer(found: i32) -> SchemaMismatch {
+    let sql = "SELECT coalesce(max(version), 0) FROM hopd_migrations";
+    let found = client.query_typed_one(sql, &[]).await?.try_get(0)?;
     let message = format!(
         "the database's schema is version {found}, newer than this hopd's {VERSION}: upgrade hopd"
     );
-    SchemaMismatch { message, is_newer: true }
+    anyhow::ensure!(found <= VERSION, SchemaMismatch { message, is_newer: true });
+    Ok(found)
 }
 
 /// What [`migrate`] found and did.
@@ -137,8 +113,7 @@ async fn attempt<T>(
     transaction
         .batch_execute(&Timeouts { lock: LOCK_WAIT, ..Timeouts::COMMAND_EDIT }.sql())
         .await?;
-    let found = version(transaction.client()).await?;
-    anyhow::ensure!(found <= VERSION, newer(found));
+    let found = known_version(transaction.client()).await?;
     let outcome = step(transaction.client(), found).await?;
     transaction.commit().await?;
     Ok(outcome)

@@ -59,7 +59,7 @@ impl Schema for Native {
     }
 
     async fn check(&self, client: &Client) -> anyhow::Result<Uuid> {
-        migrations::check(client).await?;
+        usable::check_before_use(client).await?;
         Ok(install_id(client).await?)
     }
 

@@ -3,10 +3,7 @@
 
 use tokio_postgres::{Client, Error, types::Type};
 
-use super::{
-    parts::{self, Kind},
-    usable::GUARDED_SINCE,
-};
+use super::parts::{self, Kind};
 
 /// The columns whose values let their reader pass for hopd or pass its gates, or tell visitors apart.
 const SECRETS: &str = "VALUES ('hopd_acme', 'record'), ('hopd_ticket_keys', 'secret'), ('domains', 'signing_secret'),
@@ -17,7 +14,8 @@ const SECRETS: &str = "VALUES ('hopd_acme', 'record'), ('hopd_ticket_keys', 'sec
 /// `PUBLIC` keeps the functions that run with their caller's privileges. Those give a caller nothing
 /// that it does not have, and whoever may edit `links` needs them for its keys and defaults.
 pub(super) async fn restrict(transaction: &Client, version: i32) -> Result<(), Error> {
-    if version < GUARDED_SINCE {
+    // A later migration makes the function, and this then covers the earlier parts too.
+    if !parts::of_version(version).any(|it| it.name.starts_with("hopd_revoke_from_anybody(")) {
         return Ok(());
     }
     let names = |kinds: &[Kind]| {

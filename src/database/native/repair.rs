@@ -6,7 +6,7 @@ use tokio_postgres::{Client, types::Type};
 
 use super::{
     parts::{self, Kind, Part},
-    usable::{GUARDED_SINCE, HAS_PG_RESTORE},
+    usable::{HAS_PG_RESTORE, RESTORED_LAST},
 };
 
 const RESTORE_AGAIN: &str =
@@ -32,7 +32,8 @@ pub(super) async fn run(transaction: &Client, version: i32) -> anyhow::Result<Ve
         bail!("{} is missing; {RESTORE_AGAIN}", lost.name);
     }
     ensure!(
-        version < GUARDED_SINCE || holds("EXISTS (SELECT FROM zz_hopd_restored)").await?,
+        all.iter().all(|it| it.name != RESTORED_LAST)
+            || holds("EXISTS (SELECT FROM zz_hopd_restored)").await?,
         "zz_hopd_restored is empty, so other tables may lack rows too; {RESTORE_AGAIN}. \
          To use the tables as they are, run: INSERT INTO zz_hopd_restored DEFAULT VALUES"
     );

@@ -13,18 +13,20 @@
 use std::sync::LazyLock;
 
 use futures_util::future::join_all;
-use tokio_postgres::{Client, Error};
+use tokio_postgres::{Client, Error, error::SqlState};
 
 use super::{
-    migrations::VERSION,
+    migrations::{self, VERSION},
     parts::{self, PARTS, Part},
 };
-use crate::database::{Schema, postgres::Timeouts};
+use crate::database::{
+    Schema,
+    postgres::{Timeouts, has_sql_state},
+    schema::SchemaMismatch,
+};
 
-/// The schema of hopd 0.1, which is the first that has all that visitors need.
-const OLDEST_SERVED: i32 = 4;
-/// The first version with `zz_hopd_restored`, and the first that hopd 0.2 cannot have damaged.
-pub(super) const GUARDED_SINCE: i32 = 14;
+/// The table that a restore fills last. hopd 0.2 cannot have damaged a schema that has it.
+pub(super) const RESTORED_LAST: &str = "zz_hopd_restored";
 /// hopd 0.2 made restores lose these keys. Such a database is served until it is migrated, which
 /// repairs them. The statements that add rows to their tables name the key, and so fail without it.
 const LOST_BY_OLD_REPLICAS: [&str; 2] = ["analytics_salts_pkey", "hopd_ticket_keys_pkey"];
@@ -64,7 +66,7 @@ impl Need {
     /// in a setting, and a short one raises it.
     fn statements(self) -> &'static [String] {
         static WHOLE: LazyLock<[String; 2]> =
-            LazyLock::new(|| [verdict_sql(OLDEST_SERVED, i32::MAX), RAISE_VERDICT.into()]);
+            LazyLock::new(|| [verdict_sql(1, i32::MAX), RAISE_VERDICT.into()]);
         static CURRENT: LazyLock<[String; 3]> = LazyLock::new(|| {
             [verdict_sql(VERSION, VERSION), RAISE_VERDICT.into(), LOCK_IN_ORDER.into()]
         });
@@ -73,6 +75,40 @@ impl Need {
             Self::Current => &*CURRENT,
         }
     }
+}
+
+/// Fails unless visitors can be served. A schema that is not whole is no mismatch, since a restore
+/// may yet end.
+pub(super) async fn check_before_use(client: &Client) -> anyhow::Result<()> {
+    let is_whole = Timeouts::READ.around(client, Need::Whole.check(client)).await;
+    let unusable = is_whole.as_ref().err().and_then(|error| Unusable::of(error));
+    if unusable.is_none() {
+        is_whole?;
+    }
+    migrations::known_version(client).await?;
+    match unusable {
+        None => Ok(()),
+        Some(unusable) if unusable.cause == Cause::NotWhole => Err(unusable.into()),
+        Some(unusable) => Err(SchemaMismatch::new(unusable.message).into()),
+    }
+}
+
+/// Whether a statement for visitors has failed because `hopd migrate` has yet to make its table.
+pub fn lacks_table(error: &(dyn std::error::Error + 'static)) -> bool {
+    has_sql_state(error, &SqlState::UNDEFINED_TABLE)
+}
+
+/// Runs `work`, which visitors can do without. Returns `None`, having changed nothing, if it [`lacks_table`].
+pub(super) async fn if_migrated<T>(
+    transaction: &Client,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<Option<T>, Error> {
+    let (saved, outcome) = tokio::join!(biased; transaction.batch_execute("SAVEPOINT newer"), work);
+    saved?;
+    if outcome.as_ref().is_err_and(|error| lacks_table(error)) {
+        return transaction.batch_execute("ROLLBACK TO newer").await.map(|()| None);
+    }
+    outcome.map(Some)
 }
 
 /// Why the schema cannot be used.
@@ -130,17 +166,15 @@ const LOOKS_RESTORED: &str = "NOT EXISTS (SELECT FROM links) OR EXISTS (
 /// version is from `oldest` to `newest`.
 fn verdict_sql(oldest: i32, newest: i32) -> String {
     let [absent, not_whole, older, newer] = Cause::ALL.map(Cause::sql_state);
-    let versions = |part: &Part| {
+    let marker = PARTS.iter().find(|it| it.name == RESTORED_LAST);
+    let guarded_since = marker.map_or(VERSION, |it| it.versions().start);
+    let since = |part: &Part| {
         let is_excused = LOST_BY_OLD_REPLICAS.contains(&part.name.as_str());
-        let all = part.versions();
-        (if is_excused { GUARDED_SINCE } else { all.start }, all.end)
+        if is_excused { guarded_since } else { part.versions().start }
     };
-    let (since, until): (Vec<_>, Vec<_>) = PARTS
-        .iter()
-        .map(versions)
-        .map(|(since, until)| (since.to_string(), until.to_string()))
-        .unzip();
-    let (since, until, missing) = (since.join(","), until.join(","), parts::missing_sql(&*PARTS));
+    let since = Vec::from_iter(PARTS.iter().map(|it| since(it).to_string())).join(",");
+    let until = Vec::from_iter(PARTS.iter().map(|it| it.versions().end.to_string())).join(",");
+    let missing = parts::missing_sql(&*PARTS);
     format!(
         "DO $$
         DECLARE
@@ -161,7 +195,7 @@ fn verdict_sql(oldest: i32, newest: i32) -> String {
             IF found_version IS NULL THEN
                 lack := 'hopd_migrations is missing or empty';
             END IF;
-            IF lack IS NULL AND found_version >= {GUARDED_SINCE} THEN
+            IF lack IS NULL AND found_version >= {guarded_since} THEN
                 lack := (SELECT 'zz_hopd_restored is empty' WHERE NOT EXISTS (SELECT FROM zz_hopd_restored));
             END IF;
             IF lack IS NULL AND {HAS_PG_RESTORE} THEN

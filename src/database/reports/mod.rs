@@ -117,8 +117,7 @@ impl<'a> Reader<'a> {
         // More memory lets Postgres group clicks without going to disk, and JIT compilation would
         // cost more than it saves.
         transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
-        let has_rollups = "SELECT to_regclass('click_rollups') IS NOT NULL";
-        let has_rollups = transaction.query_typed_one(has_rollups, &[]).await?.try_get(0)?;
+        let has_rollups = transaction.schema.report_sql().has_rollups;
         let has_backlog = has_rollups && backlog::has_backlog(transaction).await?;
         let (mut members, mut unfinished) = (Members::default(), BTreeMap::new());
         if let Subject::Domains { hosts, tag } = &subject {

@@ -41,7 +41,7 @@ fn gates_pass_during_an_open_edit_and_under_any_default_isolation() {
 }
 
 #[test]
-fn schema_version_3_is_refused_until_it_is_migrated_whole() {
+fn schema_version_3_is_served_and_its_clicks_wait_until_it_is_migrated() {
     let postgres = Postgres::empty();
     postgres.sql("CREATE TABLE hopd_migrations (version int PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())");
     for name in ["0001_links", "0002_gates", "0003_clicks"] {
@@ -51,10 +51,16 @@ fn schema_version_3_is_refused_until_it_is_migrated_whole() {
     postgres.sql("INSERT INTO links (alias, primary_url, max_clicks) VALUES ('twice', '/1', 2)");
     postgres.sql("INSERT INTO link_click_budget (link_id, consumed) SELECT id, 1 FROM links");
     postgres.hopd(&["link", "get", "twice"]).fails_saying("version 3 and this hopd needs");
-    assert!(postgres.hopd(&["migrate"]).ok().contains("from version 3"));
     let replica = postgres.replica().start();
     comes_to_hear(&replica);
-    assert_eq!([(); 2].map(|()| browse(&replica, "/twice")), ["302 /1", "410"]);
+    assert_eq!(browse(&replica, "/twice"), "302 /1");
+    replica.comes_to_log("clicks wait in the spool");
+    assert_eq!(postgres.sql("SELECT count(*) FROM click_events"), ["0"]);
+    assert!(postgres.hopd(&["migrate"]).ok().contains("from version 3"));
+    eventually("the click is stored", || {
+        postgres.sql("SELECT count(*) FROM click_events") == ["1"]
+    });
+    assert_eq!(browse(&replica, "/twice"), "410");
 }
 
 #[test]

@@ -58,6 +58,7 @@ impl ClickStore for Native {
             host: "hostname",
             tags: "hopd_fold_all(l.tags)",
             sources: "link_click_totals",
+            has_rollups: true,
         }
     }
 

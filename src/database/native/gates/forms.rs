@@ -3,7 +3,7 @@
 //! A form's id serves as an idempotency key, so what it got is kept in `hopd_answers`, in the
 //! transaction that spends the click.
 
-use tokio_postgres::{Client, Error, error::SqlState, types::Type};
+use tokio_postgres::{Client, Error, types::Type};
 
 use crate::database::schema::{GateVisitor, Passage};
 
@@ -28,12 +28,8 @@ const PASS: &str = "
     SELECT coalesce(v.answer, p.answer), p.n IS DISTINCT FROM v.n
     FROM visitor v LEFT JOIN passed p ON p.n = v.first ORDER BY v.n";
 
-/// The statements are pipelined, so they take one round trip. Returns `None`, having changed nothing,
-/// if the table is absent, as it is until the database of hopd 0.1 has been migrated.
-pub async fn pass(
-    transaction: &Client,
-    visitors: &[GateVisitor],
-) -> Result<Option<Vec<Passage>>, Error> {
+/// The statements are pipelined, so they take one round trip.
+pub async fn pass(transaction: &Client, visitors: &[GateVisitor]) -> Result<Vec<Passage>, Error> {
     let links = Vec::from_iter(visitors.iter().map(|it| it.link));
     let advances = Vec::from_iter(visitors.iter().map(|it| it.check.advances_rotation));
     let dry_runs = Vec::from_iter(visitors.iter().map(|it| it.check.is_dry_run));
@@ -52,17 +48,8 @@ pub async fn pass(
         (&forms as _, Type::BYTEA_ARRAY),
         (&returning as _, Type::BOOL_ARRAY),
     ];
-    let (saved, locked, rows) = tokio::join!(
-        biased;
-        transaction.batch_execute("SAVEPOINT forms"),
-        transaction.query_typed(LOCK, &keys),
-        transaction.query_typed(PASS, &parameters)
-    );
-    saved.and(locked)?;
-    if rows.as_ref().is_err_and(|it| it.code() == Some(&SqlState::UNDEFINED_TABLE)) {
-        return transaction.batch_execute("ROLLBACK TO forms").await.map(|()| None);
-    }
-    rows?.iter().map(|row| Ok(Some(passage(row.try_get(0)?, row.try_get(1)?)))).collect()
+    let (_, rows) = tokio::try_join!(biased; transaction.query_typed(LOCK, &keys), transaction.query_typed(PASS, &parameters))?;
+    rows.iter().map(|row| Ok(passage(row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
 fn passage(answer: Option<&[u8]>, is_repeat: bool) -> Passage {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
-use super::{Native, attempts::Attempts};
+use super::{Native, attempts::Attempts, usable};
 use crate::{
     database::{
         redis,
@@ -44,7 +44,8 @@ impl GateStore for Native {
         visitors: &[GateVisitor],
     ) -> Result<Vec<Passage>, Error> {
         if visitors.iter().any(|it| it.form.is_some())
-            && let Some(passages) = forms::pass(client, visitors).await?
+            && let Some(passages) =
+                usable::if_migrated(client, forms::pass(client, visitors)).await?
         {
             return Ok(passages);
         }
