@@ -154,7 +154,11 @@ impl ClickQueue {
             chunk.commit_all();
         }
         let mut rest = self.taken.as_slice();
-        std::iter::from_fn(move || decode_click(&mut rest))
+        std::iter::from_fn(move || {
+            let (is_empty, click) = (rest.is_empty(), decode_click(&mut rest));
+            debug_assert_eq!(click.is_none(), is_empty, "the queue holds only whole clicks");
+            click
+        })
     }
 }
 

@@ -62,6 +62,7 @@ impl Drop for FairGuard {
 fn hand_on(shared: &Arc<Mutex<State>>) {
     loop {
         let mut state = lock(shared);
+        debug_assert!(state.is_taken, "only the holder hands the lock on");
         let Some(next) = state.waiting.pop() else {
             state.is_taken = false;
             return;

@@ -62,6 +62,7 @@ impl<T> Deadlines<T> {
 
     /// The number of open connections that are not being cut off.
     pub fn staying(&self) -> usize {
+        debug_assert!(self.closing <= self.open());
         self.open() - self.closing
     }
 
@@ -95,6 +96,7 @@ impl<T> Deadlines<T> {
     }
 
     pub fn leave(&mut self, Ticket(at): Ticket) {
+        debug_assert!(at >= QUEUES.len() && self.vacant.last() != Some(&at), "it has left already");
         self.unlink(at);
         self.closing -= usize::from(self.slots[at].connection.take().is_none());
         self.vacant.push(at);
@@ -117,12 +119,14 @@ impl<T> Deadlines<T> {
 
     fn take(&mut self, at: usize) -> Option<T> {
         self.unlink(at);
+        debug_assert!(self.slots[at].connection.is_some(), "a queue holds only open connections");
         self.closing += 1;
         self.slots[at].connection.take()
     }
 
     fn unlink(&mut self, at: usize) {
         let Slot { previous, next, .. } = self.slots[at];
+        debug_assert_eq!((self.slots[previous].next, self.slots[next].previous), (at, at));
         self.slots[previous].next = next;
         self.slots[next].previous = previous;
         (self.slots[at].previous, self.slots[at].next) = (at, at);

@@ -125,6 +125,7 @@ impl Coordinator {
                 _ => {}
             }
         }
+        debug_assert!(self.keys.len() <= MAX_KEYS);
         self.deliver(answered);
     }
 
@@ -233,6 +234,7 @@ impl Coordinator {
         now: Moment,
     ) -> Completed {
         let (progress, askers) = self.keys.remove(&key).unzip();
+        debug_assert!(matches!(progress, Some(Progress::InFlight { .. })), "it was not taken");
         let fill = match progress {
             Some(Progress::InFlight { asked_at, asked_after, outdated_by }) => {
                 let found = found.or_else(|| Some((FoundIn::Shared, self.stale_value(&key, now)?)));

@@ -29,6 +29,7 @@ impl<M: Clone> Mailbox<M> {
             queue.clear();
         }
         queue.push_back(if is_full { overflow } else { message }.clone());
+        debug_assert!(queue.len() <= self.capacity.max(1));
         drop(queue);
         self.arrival.notify_one();
     }

@@ -198,6 +198,11 @@ impl WorkerCache {
     }
 
     pub fn receive(&mut self, sequence: Sequence, message: &Message) {
+        debug_assert!(
+            sequence >= self.seen,
+            "messages arrive in the order in which they were posted"
+        );
+        debug_assert!(self.refreshes.len() <= MAX_REFRESHES);
         self.seen = sequence;
         match *message {
             Message::Fills(ref fills) => fills.iter().for_each(|fill| self.fill(fill)),

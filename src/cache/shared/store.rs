@@ -129,6 +129,10 @@ impl SharedStore {
             Shard { base: Segment::build(&all, hasher)?, recent: Segment::default(), is_partial }
         };
         drop(changed);
+        debug_assert!(
+            rebuilt.base.table.size() <= self.shard_budget,
+            "the shard exceeds its budget"
+        );
         (self.view.shards[index], self.waiting[index]) = (rebuilt, Vec::new());
         Ok(())
     }

@@ -154,6 +154,7 @@ impl Fifo {
 
     pub fn touch(&mut self, slot: Slot, now: Moment) {
         let header = self.header_mut(slot);
+        debug_assert!(header.uses <= MAX_USES, "the slot is that of a removed entry");
         header.uses = (header.uses + 1).min(MAX_USES);
         header.metadata.touched_at = now.seconds() as u32;
     }
@@ -170,6 +171,7 @@ impl Fifo {
     }
 
     pub fn remove(&mut self, slot @ Slot(at): Slot) {
+        debug_assert_ne!(self.header(slot).uses, REMOVED);
         let entry = self.entry(slot);
         let (hash, weight) = (self.hash(entry.key), entry.weight());
         self.index.remove(hash, at);
@@ -226,6 +228,8 @@ impl Fifo {
         self.index.insert(hash, at);
         self.ring_of(Slot(at)).live_bytes += weight;
         self.entries += 1;
+        debug_assert!(self.rings.iter().all(|ring| ring.live_bytes <= ring.bounds.len()));
+        debug_assert!(self.entries * MIN_WEIGHT <= self.bytes() && self.entries < self.positions());
     }
 
     /// How many times the entry may escape eviction.

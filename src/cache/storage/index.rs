@@ -80,7 +80,9 @@ impl Index {
 
     fn position(&self, hash: u32, offset: usize) -> Option<usize> {
         let buckets = self.buckets();
-        self.probe(hash).find(|&at| buckets[at][1] as usize * ALIGNMENT == offset)
+        let found = self.probe(hash).find(|&at| buckets[at][1] as usize * ALIGNMENT == offset);
+        debug_assert!(found.is_some(), "every record is in the index, which is never full");
+        found
     }
 
     fn home(&self, hash: u32) -> usize {

@@ -26,6 +26,7 @@ impl Ring {
     }
 
     pub fn pop(&mut self, len: usize) {
+        debug_assert!(len <= self.older.len(), "a record is never split");
         self.older.start += len;
         if self.older.is_empty() {
             self.older = self.bounds.start..self.bounds.start + std::mem::take(&mut self.newer_len);
@@ -35,6 +36,7 @@ impl Ring {
     /// Reserves `len` bytes at the back, and returns their offset, or `None` if they do not fit.
     pub fn push(&mut self, len: usize) -> Option<usize> {
         let wrapped_end = self.bounds.start + self.newer_len;
+        debug_assert!(wrapped_end <= self.older.start && self.older.end <= self.bounds.end);
         if self.newer_len == 0 && self.older.end + len <= self.bounds.end {
             self.older.end += len;
             Some(self.older.end - len)
