@@ -109,12 +109,9 @@ fn expectations_and_an_older_version_guard_a_deploy() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_files_are_judged() {
-    let (Some(nova), Some(wallarm)) =
-        (shared_data("apache/nova.htaccess"), shared_data("netlify/wallarm.redirects"))
-    else {
-        return;
-    };
+    let [nova, wallarm] = ["apache/nova.htaccess", "netlify/wallarm.redirects"].map(shared_data);
     let expect = Hopd::call(["check", "--json", "--expect"])
         .args([nova.with_file_name("nova-expected.txt"), nova])
         .run();

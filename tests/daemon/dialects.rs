@@ -125,6 +125,7 @@ fn the_index_of_expressions_agrees_with_trying_each_in_turn() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn every_real_list_loads() {
     for (name, flags, entries) in [
         ("netlify/kuma.redirects", "netlify", 36),
@@ -132,7 +133,7 @@ fn every_real_list_loads() {
         ("nginx/gwern-move.map", "nginx --map-key request_uri --default-status 301", 12_559),
         ("apache/nova.htaccess", "apache", 87),
     ] {
-        let Some(path) = shared_data(name) else { return };
+        let path = shared_data(name);
         let daemon = Hopd::new()
             .args(["--links"])
             .args([path])

@@ -95,13 +95,14 @@ fn a_file_that_is_not_their_json_is_named_with_its_line() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_files_load_with_no_rule_skipped() {
     for (name, format) in [
         ("vercel/react.json", "vercel"),
         ("vercel/mintlify.json", "vercel"),
         ("firebase/dart.json", "firebase"),
     ] {
-        let Some(path) = shared_data(name) else { return };
+        let path = shared_data(name);
         let daemon = Hopd::new().args(["--format", format, "--links"]).args([path]).start();
         assert!(!daemon.log().contains("rule skipped"), "{}", daemon.log());
     }

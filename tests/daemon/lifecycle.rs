@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Hopd, TIMEOUT, eventually, has_io_uring, on_both_drivers};
+use crate::support::{Client, Hopd, TIMEOUT, eventually, on_both_drivers};
 
 #[test]
 fn sigterm_lets_a_request_under_way_finish() {
@@ -64,10 +64,9 @@ fn each_worker_is_pinned_and_takes_connections() {
 }
 
 #[test]
+#[ignore = "needs io_uring"]
 fn io_uring_is_the_default() {
-    if has_io_uring() {
-        assert_eq!(Hopd::new().links("l.csv", "a,/1").start().serving["driver"], "io_uring");
-    }
+    assert_eq!(Hopd::new().links("l.csv", "a,/1").start().serving["driver"], "io_uring");
 }
 
 #[test]

@@ -139,19 +139,17 @@ fn the_index_agrees_with_trying_each_rule_in_turn() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_sites_files_are_served() {
     let serve = |name| {
-        let path = shared_data(name)?;
-        Some(Hopd::new().args(["--format", "netlify", "--links"]).args([path]).start())
+        Hopd::new().args(["--format", "netlify", "--links"]).args([shared_data(name)]).start()
     };
-    if let Some(kubernetes) = serve("netlify/kubernetes.redirects") {
-        assert_eq!(kubernetes.metric("file_entries"), 494.0);
-        kubernetes.answers(&[("/docs", "301 /docs/home/"), ("/pt/docs/x", "302 /pt-br/docs/x")]);
-    }
-    if let Some(wallarm) = serve("netlify/wallarm.redirects") {
-        assert_eq!(wallarm.metric("file_entries"), 808.0);
-        wallarm.answers(&[("/2.14/api/x", "301 /api/x"), ("/2.14/admin-en/x", "301 /2.16")]);
-    }
+    let kubernetes = serve("netlify/kubernetes.redirects");
+    assert_eq!(kubernetes.metric("file_entries"), 494.0);
+    kubernetes.answers(&[("/docs", "301 /docs/home/"), ("/pt/docs/x", "302 /pt-br/docs/x")]);
+    let wallarm = serve("netlify/wallarm.redirects");
+    assert_eq!(wallarm.metric("file_entries"), 808.0);
+    wallarm.answers(&[("/2.14/api/x", "301 /api/x"), ("/2.14/admin-en/x", "301 /2.16")]);
 }
 
 #[test]

@@ -131,8 +131,9 @@ fn apache_agrees_on_a_file_of_our_own() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn apache_agrees_on_novas_file() {
-    let Some(path) = shared_data("apache/nova.htaccess") else { return };
+    let path = shared_data("apache/nova.htaccess");
     let [rules, expected] = [path.clone(), path.with_file_name("nova-expected.txt")]
         .map(|it| fs::read_to_string(it).unwrap());
     let urls = with_near_misses(
@@ -148,8 +149,9 @@ fn apache_agrees_on_novas_file() {
 /// nginx needs a minute for all 12,560 sources, so this takes every hundredth unless `EVERY_SOURCE`
 /// is set.
 #[test]
+#[ignore = "needs ../shared"]
 fn nginx_agrees_on_gwerns_map() {
-    let Some(path) = shared_data("nginx/gwern-move.map") else { return };
+    let path = shared_data("nginx/gwern-move.map");
     let map = fs::read_to_string(path).unwrap();
     let keys = map
         .lines()

@@ -273,8 +273,9 @@ pub fn locations_come_from_a_file_that_can_be_replaced() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 pub fn every_record_of_maxminds_test_database_gives_its_country() {
-    let Some(database) = shared_data("geoip/GeoIP2-City-Test.mmdb") else { return };
+    let database = shared_data("geoip/GeoIP2-City-Test.mmdb");
     let records: Vec<HashMap<String, Value>> =
         serde_json::from_slice(&std::fs::read(database.with_extension("json")).unwrap()).unwrap();
     let networks: Vec<_> = records
@@ -300,8 +301,9 @@ pub fn every_record_of_maxminds_test_database_gives_its_country() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 pub fn most_crawlers_are_bots_and_hardly_any_browser_is() {
-    let Some(directory) = shared_data("user-agents") else { return };
+    let directory = shared_data("user-agents");
     let read = |name| std::fs::read_to_string(directory.join(name)).unwrap();
     let listed = |name| {
         read(name)

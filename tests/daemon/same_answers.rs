@@ -3,20 +3,21 @@
 /// Each test becomes a module, with a test for each protocol. One that is marked `[plain]` depends on
 /// the scheme being `http`, which it never is in HTTP/3.
 macro_rules! again {
-    ($($name:ident: $($module:ident)::+ { $($test:ident $([$plain:ident])?,)+ })+) => {$(
+    ($($name:ident: $($module:ident)::+ { $($(#[$needs:meta])? $test:ident $([$plain:ident])?,)+ })+) => {$(
         mod $name {
             use $($module)::+ as original;
             $(
                 mod $test {
-                    again!(http2 Http2 $test);
-                    again!(http3 Http3 $test $($plain)?);
+                    again!($(#[$needs])? http2 Http2 $test);
+                    again!($(#[$needs])? http3 Http3 $test $($plain)?);
                 }
             )+
         }
     )+};
     ($name:ident $version:ident $test:ident plain) => {};
-    ($name:ident $version:ident $test:ident) => {
+    ($(#[$needs:meta])? $name:ident $version:ident $test:ident) => {
         #[test]
+        $(#[$needs])?
         fn $name() {
             crate::support::over(hopd::http::Version::$version, super::original::$test);
         }
@@ -66,7 +67,9 @@ again! {
         bots_are_refused_by_the_link_or_by_the_domain,
         netlifys_conditions_use_the_same_tests,
         locations_come_from_a_file_that_can_be_replaced,
+        #[ignore = "needs ../shared"]
         every_record_of_maxminds_test_database_gives_its_country,
+        #[ignore = "needs ../shared"]
         most_crawlers_are_bots_and_hardly_any_browser_is,
         other_publishers_records_are_read_and_a_rule_that_they_cannot_answer_is_reported,
         a_browser_or_a_phone_with_a_name_like_a_bots_is_let_in,

@@ -104,9 +104,10 @@ fn the_database_takes_only_plain_sources() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn every_row_of_govuks_mappings_gets_its_answer() {
     for (name, rows) in [("piplinks", 15_989), ("ukwelcomes", 337)] {
-        let Some(path) = shared_data(&format!("govuk/businesslink_{name}.csv")) else { return };
+        let path = shared_data(&format!("govuk/businesslink_{name}.csv"));
         let daemon = Hopd::new().args(["--links"]).args([&path]).start();
         let (mut client, mut count) = (daemon.connect(), 0);
         let mut reader = csv::ReaderBuilder::new().flexible(true).from_path(path).unwrap();

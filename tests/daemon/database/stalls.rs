@@ -14,7 +14,7 @@ use super::{
     gates::{browse, post},
     seeded_database,
 };
-use crate::support::{BROWSER, Client, Daemon, Hopd, Redis, announce, eventually};
+use crate::support::{BROWSER, Client, Daemon, Hopd, Redis, eventually};
 
 #[test]
 fn an_unread_log_holds_up_no_miss_no_edit_and_no_stop() {
@@ -57,6 +57,7 @@ fn a_warning_that_visitors_cause_is_written_once_and_then_counted() {
 }
 
 #[test]
+#[ignore = "needs ptrace"]
 fn readiness_notices_a_stalled_backend() {
     let postgres = seeded_database();
     let replica = with_api(&postgres, &[]);
@@ -65,9 +66,7 @@ fn readiness_notices_a_stalled_backend() {
     // SAFETY: these requests read and write no memory of ours.
     #[expect(unsafe_code)]
     let trace = |request| unsafe { libc::ptrace(request, thread, 0usize, 0usize) } == 0;
-    if !trace(libc::PTRACE_SEIZE) {
-        return announce("skipped a stalled backend: this machine blocks ptrace");
-    }
+    assert!(trace(libc::PTRACE_SEIZE));
     assert!(trace(libc::PTRACE_INTERRUPT));
     let ready = || Client::connect(replica.admin).get("/readyz");
     eventually("it is not ready", || ready().body.contains("stalled"));

@@ -103,12 +103,18 @@ fn a_stop_sends_goaway_and_finishes_what_was_accepted() {
 #[test]
 fn a_client_that_is_slow_with_its_preface_does_not_hold_up_a_stop() {
     on_both_drivers(|hopd| {
-        let daemon = with_links(hopd).args(["--request-timeout", "3s"]).start();
-        let mut client = daemon.connect();
+        // No timeout ends the connection, or a worker's spinning on it.
+        let timeouts = ["--request-timeout", "5m", "--idle-timeout", "5m"];
+        let mut daemon = with_links(hopd).workers(1).args(timeouts).start();
+        let [mut client, mut other] = [(); 2].map(|()| daemon.connect());
         client.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
         pause(1200);
         client.send([0]);
-        daemon.stop();
+        assert_eq!(other.get("/a").status, 302);
+        daemon.signal(Signal::TERM);
+        assert!(other.is_closed(), "the worker does not drain its other connections");
+        drop(client);
+        assert!(daemon.wait().success());
     });
 }
 

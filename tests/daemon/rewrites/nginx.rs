@@ -159,8 +159,9 @@ fn included_files_are_reloaded_and_their_last_good_versions_are_kept() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn mozillas_servers_give_every_expected_answer() {
-    let Some(path) = shared_data("nginx/mozilla-servers.conf") else { return };
+    let path = shared_data("nginx/mozilla-servers.conf");
     let (config, expected) = (
         fs::read_to_string(&path).unwrap(),
         fs::read_to_string(path.with_file_name("mozilla-expected.txt")).unwrap(),

@@ -33,32 +33,21 @@ pub fn on_both_drivers(test: impl Fn(Hopd)) {
     }
 }
 
-/// The values of `--driver` that work on this machine.
+/// The values of `--driver` that work on this machine. `tests/run` reports it if io_uring does not.
 pub fn drivers() -> impl Iterator<Item = &'static str> {
     has_io_uring().then_some("io_uring").into_iter().chain(["epoll"])
 }
 
 pub fn has_io_uring() -> bool {
-    let available = monoio::utils::detect_uring();
-    if !available {
-        announce("skipped io_uring: this machine blocks it");
-    }
-    available
+    monoio::utils::detect_uring()
 }
 
-/// Prints a line even while the test harness is capturing output.
-pub fn announce(line: &str) {
-    use std::io::Write;
-    _ = writeln!(std::io::stderr(), "{line}");
-}
-
-/// A third party's file from `../shared/data`, which is not part of the repository.
-pub fn shared_data(name: &str) -> Option<PathBuf> {
+/// A third party's file from `../shared/data`, which is not part of the repository. A test that calls
+/// this is marked `#[ignore = "needs ../shared"]`, and `tests/run` includes it if that exists.
+pub fn shared_data(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
-    if !path.exists() {
-        announce(&format!("skipped: ../shared/data/{name} is absent"));
-    }
-    path.exists().then_some(path)
+    assert!(path.exists(), "../shared/data/{name} is absent");
+    path
 }
 
 /// Polls until `holds` returns true, and panics with `what` if that takes longer than [`TIMEOUT`].
