@@ -116,11 +116,10 @@ impl Pair {
         match loaded {
             Ok(loaded) => {
                 let names = &loaded.names;
-                match names.is_empty() {
-                    true => {
-                        warn!(%file, "this certificate has no DNS subjectAltName, so it serves no name")
-                    }
-                    false => info!(%file, ?names, "certificate loaded"),
+                if names.is_empty() {
+                    warn!(%file, "this certificate has no DNS subjectAltName, so it serves no name")
+                } else {
+                    info!(%file, ?names, "certificate loaded")
                 }
                 self.good = Some(Arc::new(loaded));
             }

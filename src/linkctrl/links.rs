@@ -159,9 +159,10 @@ async fn select(
     // accepted.
     let has_tags = "SELECT coalesce(has_table_privilege(to_regclass('link_tags'), 'SELECT')
         AND has_table_privilege(to_regclass('tags'), 'SELECT'), false)";
-    let tags = match client.query_typed_one(has_tags, &[]).await?.try_get(0)? {
-        true => TAGS,
-        false => "'{}'::text[]",
+    let tags = if client.query_typed_one(has_tags, &[]).await?.try_get(0)? {
+        TAGS
+    } else {
+        "'{}'::text[]"
     };
     let sql = format!(
         "SELECT row_to_json(found) FROM (

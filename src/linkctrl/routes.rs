@@ -152,7 +152,9 @@ mod tests {
         ] {
             let translated = translate(&theirs).unwrap();
             assert_eq!(json!(translated), ours, "{theirs}");
-            translated.into_iter().for_each(|it| _ = Conditions::try_from(it).unwrap());
+            if let Some(it) = translated {
+                Conditions::try_from(it).unwrap();
+            }
         }
         assert!(translate(&json!({ "country": "GB" })).is_err());
     }

@@ -57,8 +57,9 @@ pub fn lines_in(text: &[u8]) -> u64 {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    match path == Path::new("-") {
-        true => Ok(rustix::io::dup(io::stdout())?.into()),
-        false => File::options().append(true).create(true).mode(0o640).open(path),
+    if path == Path::new("-") {
+        Ok(rustix::io::dup(io::stdout())?.into())
+    } else {
+        File::options().append(true).create(true).mode(0o640).open(path)
     }
 }

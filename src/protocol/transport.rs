@@ -35,10 +35,11 @@ impl Transport {
         let Some(tls) = &mut self.tls else { return Ok(true) };
         peer.is_secure = true;
         let has_closed = tls::decrypt(tls, inbox, start)?;
-        let must_end = match inbox.len() == start {
-            true => has_closed,
+        let must_end = if inbox.len() == start {
+            has_closed
+        } else {
             // A challenge's connection is for the handshake alone.
-            false => tls.alpn_protocol() == Some(tls::ACME),
+            tls.alpn_protocol() == Some(tls::ACME)
         };
         if must_end {
             return Err(ErrorKind::UnexpectedEof.into());

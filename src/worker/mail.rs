@@ -34,7 +34,9 @@ impl Inboxes {
     pub(super) fn spawn(self, worker: &Rc<Worker>) -> impl Future<Output = ()> + use<> {
         let Self { links, origins, mut dump_requests, mut inspections } = self;
         monoio::spawn(read_on_arrival(Rc::clone(worker), links));
-        origins.map(|mailbox| monoio::spawn(read_on_arrival(Rc::clone(worker), mailbox)));
+        if let Some(mailbox) = origins {
+            monoio::spawn(read_on_arrival(Rc::clone(worker), mailbox));
+        }
         let [inspected, dumped] = [worker; 2].map(Rc::clone);
         monoio::spawn(async move {
             while let Some(InspectRequest { key, reply }) = inspections.recv().await {
@@ -58,6 +60,8 @@ async fn read_on_arrival<M: Clone>(worker: Rc<Worker>, mailbox: Arc<Mailbox<M>>)
 
 impl Worker {
     fn with_stores(&self, work: impl FnOnce(&mut Stores)) {
-        self.responder.borrow_mut().resolver.stores.as_mut().map(work);
+        if let Some(stores) = &mut self.responder.borrow_mut().resolver.stores {
+            work(stores);
+        }
     }
 }

@@ -121,7 +121,9 @@ pub fn run(
     driver.block_on(async {
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
-        quic_receivers.into_iter().try_for_each(|it| it.spawn(&worker))?;
+        if let Some(receivers) = quic_receivers {
+            receivers.spawn(&worker)?;
+        }
         let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
         let timer_owner = Rc::clone(&worker);
         monoio::spawn(async move { timer_owner.yielder.run_timer().await });
@@ -182,7 +184,9 @@ impl Worker {
         }
         acceptors.iter().for_each(AbortHandle::abort);
         self.drain_started.notify_waiters();
-        self.quic.iter().for_each(|it| it.wake_all());
+        if let Some(quic) = &self.quic {
+            quic.wake_all();
+        }
         let deadline = Instant::now() + request_timeout + DRAIN_GRACE;
         loop {
             self.tick(DRAIN_GRACE, DRAIN_GRACE).await;

@@ -405,9 +405,10 @@ impl<'a> Lookups<'a> {
             match worker.cache.freshness(&entry, now) {
                 Freshness::Fresh => {
                     if worker.cache.record_use(slot, now) {
-                        match worker.refreshes.len() < MAX_REFRESHES {
-                            true => worker.refreshes.push(StoredKey::from_bytes(&worker.key)),
-                            false => worker.cache.abandon_refresh(&worker.key),
+                        if worker.refreshes.len() < MAX_REFRESHES {
+                            worker.refreshes.push(StoredKey::from_bytes(&worker.key))
+                        } else {
+                            worker.cache.abandon_refresh(&worker.key)
                         }
                     }
                     return Some(worker.cache.fifo.entry(slot).payload);

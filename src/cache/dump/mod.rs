@@ -114,9 +114,10 @@ pub fn collect(
         && let Some(slot) = positions.find_map(|at| cache.fifo.at(at))
     {
         let entry = cache.fifo.entry(slot);
-        let time = match StoredKey::is_response(entry.key) {
-            true => response_time(&entry),
-            false => cache.current_until(&entry).filter(|_| !entry.payload.is_empty()),
+        let time = if StoredKey::is_response(entry.key) {
+            response_time(&entry)
+        } else {
+            cache.current_until(&entry).filter(|_| !entry.payload.is_empty())
         };
         if let Some(until) = time {
             put_entry((entry.key, entry.payload, until), &mut body);

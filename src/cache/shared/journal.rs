@@ -269,7 +269,9 @@ pub fn restore(mut file: impl BufRead, budget: usize) -> anyhow::Result<Option<R
             }
             dump::EDIT if body.is_empty() => edited = None,
             dump::EDIT => {
-                edited.iter_mut().for_each(|it| it.extend(items(body).map(StoredKey::from_bytes)))
+                if let Some(edited) = &mut edited {
+                    edited.extend(items(body).map(StoredKey::from_bytes));
+                }
             }
             SYNC => {
                 (checkpoint, edited) =

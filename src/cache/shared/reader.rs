@@ -44,7 +44,9 @@ impl SharedReader {
 
     /// Returns false if there is no view, so that the caller should prefetch from its own cache.
     pub fn prefetch(&self, key: &[u8], what: Prefetch) -> bool {
-        self.current.as_ref().inspect(|(view, _)| view.prefetch(key, what)).is_some()
+        let Some((view, _)) = &self.current else { return false };
+        view.prefetch(key, what);
+        true
     }
 
     pub fn edited(&mut self, keys: &[StoredKey], sequence: Sequence) {

@@ -61,11 +61,12 @@ impl SharedStore {
         self.evicted.forget(record.key);
         let (_, index) = self.view.place(record.key);
         record.write(&mut self.waiting[index]);
-        match self.waiting[index].len()
+        if self.waiting[index].len()
             > MIN_WAITING_BYTES + self.view.shards[index].base.table.size() / WAITING_SHARE
         {
-            true => self.rebuild(index),
-            false => Ok(()),
+            self.rebuild(index)
+        } else {
+            Ok(())
         }
     }
 

@@ -371,7 +371,9 @@ mod tests {
             let key = rng.u32(..1500);
             match rng.u8(..10) {
                 0 => {
-                    fifo.find(&key.to_le_bytes()).into_iter().for_each(|slot| fifo.remove(slot));
+                    if let Some(slot) = fifo.find(&key.to_le_bytes()) {
+                        fifo.remove(slot);
+                    }
                     latest.remove(&key);
                 }
                 1..5 => {

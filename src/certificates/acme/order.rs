@@ -108,11 +108,10 @@ impl Acme {
         };
         let pair =
             Pair::try_from(PemPair { chain, key }).map_err(|it| unusable(format!("{it:#}")))?;
-        match pair.certificate.covers(&record.name) && Moment::now() < pair.certificate.expires_at {
-            true => Ok(pair),
-            false => {
-                Err(unusable("it is for another name or, by this host's clock, has expired".into()))
-            }
+        if pair.certificate.covers(&record.name) && Moment::now() < pair.certificate.expires_at {
+            Ok(pair)
+        } else {
+            Err(unusable("it is for another name or, by this host's clock, has expired".into()))
         }
     }
 
@@ -185,7 +184,9 @@ impl Acme {
                 )));
             };
             let answer = challenge.key_authorization().as_str().to_owned();
-            record.order.iter_mut().for_each(|it| it.key_authorization = Some(answer.clone()));
+            if let Some(open) = &mut record.order {
+                open.key_authorization = Some(answer.clone());
+            }
             self.save_with_lease(record).await?;
             self.publish_challenges();
             self.store.wait_until_replicas_answer(&answer).await.map_err(|_| Failure::NotSaved)?;

@@ -74,9 +74,10 @@ impl Records {
     /// After the authority has failed as a whole, it is asked nothing until then.
     fn paused_until(&self) -> Moment {
         let Some(Record { attempts, .. }) = self.by_name.get(ACCOUNT) else { return Moment(0) };
-        match attempts.last_at < self.early_retry_at {
-            true => attempts.refused_until,
-            false => attempts.next_at.max(attempts.refused_until),
+        if attempts.last_at < self.early_retry_at {
+            attempts.refused_until
+        } else {
+            attempts.next_at.max(attempts.refused_until)
         }
     }
 }

@@ -41,9 +41,10 @@ impl AcmeFlags {
     /// `None` if ACME is off.
     pub fn config(self) -> Result<Option<AcmeConfig>, Usage> {
         let Some(email) = self.acme_email.filter(|it| !it.is_empty()) else {
-            return match self.acme_host.is_empty() {
-                true => Ok(None),
-                false => Err(Usage("--acme-host needs --acme-email".into())),
+            return if self.acme_host.is_empty() {
+                Ok(None)
+            } else {
+                Err(Usage("--acme-host needs --acme-email".into()))
             };
         };
         let key = std::env::var(EAB_KEY).ok();
@@ -71,9 +72,10 @@ fn email(text: &str) -> Result<String, &'static str> {
     let address = text.trim().trim_start_matches("mailto:");
     let is_one_address = address.split('@').map(str::is_empty).eq([false, false])
         && address.bytes().all(|it| it.is_ascii_graphic() && !b",<>?".contains(&it));
-    match is_one_address || address.is_empty() {
-        true => Ok(address.to_owned()),
-        false => Err("write one email address, such as ops@example.com"),
+    if is_one_address || address.is_empty() {
+        Ok(address.to_owned())
+    } else {
+        Err("write one email address, such as ops@example.com")
     }
 }
 

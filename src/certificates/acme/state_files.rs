@@ -56,9 +56,10 @@ impl StateFiles {
 fn file_name(text: &str) -> String {
     const LONGEST: usize = 200;
     let name = text.replace(['/', ':'], "_");
-    match name.len() > LONGEST {
-        true => format!("{name:.LONGEST$}-{:08x}", crc32fast::hash(text.as_bytes())),
-        false => name,
+    if name.len() > LONGEST {
+        format!("{name:.LONGEST$}-{:08x}", crc32fast::hash(text.as_bytes()))
+    } else {
+        name
     }
 }
 

@@ -228,7 +228,9 @@ impl Store {
             None => format!("certificates cannot be stored: {error:#}"),
         });
         if text != self.records().store_error {
-            text.iter().for_each(|text| warn!("{text}"));
+            if let Some(text) = &text {
+                warn!("{text}");
+            }
             self.change(|records| records.store_error = text);
         }
     }

@@ -129,9 +129,10 @@ impl TlsConnect<Socket> for Attempt {
                 }
                 _ => true,
             };
-            let inner = match uses_tls {
-                true => Either::Left(self.tls.connect(socket).await?),
-                false => Either::Right(socket),
+            let inner = if uses_tls {
+                Either::Left(self.tls.connect(socket).await?)
+            } else {
+                Either::Right(socket)
             };
             Ok(Stream {
                 inner,

@@ -101,9 +101,10 @@ impl SharedTier {
                     Ok(false) => sleep(UNSUITED_RETRY).await,
                     Err(error) => {
                         failures += 1;
-                        match failures >= FAILURES_TO_WARN && state.position.is_some() {
-                            true => warn!("cannot update the shared tier: {error:#}"),
-                            false => debug!("cannot update the shared tier: {error:#}"),
+                        if failures >= FAILURES_TO_WARN && state.position.is_some() {
+                            warn!("cannot update the shared tier: {error:#}")
+                        } else {
+                            debug!("cannot update the shared tier: {error:#}")
                         }
                         metrics.shared.errors.add(1);
                         sleep(RETRY).await;

@@ -383,9 +383,10 @@ fn report(
     (loaded, problems): (Option<Loaded>, Vec<Problem>),
 ) -> Option<Loaded> {
     for problem in problems {
-        match problem.severity != Severity::Warning {
-            true => error!("{}", problem.in_file(&file.path)),
-            false => warn!("{}", problem.in_file(&file.path)),
+        if problem.severity != Severity::Warning {
+            error!("{}", problem.in_file(&file.path))
+        } else {
+            warn!("{}", problem.in_file(&file.path))
         }
     }
     let name = file.path.display();

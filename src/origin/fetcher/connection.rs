@@ -30,7 +30,9 @@ impl OriginConnection {
     pub fn new(stream: TcpStream, mut tls: Option<ClientConnection>) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         // A request's size is already limited, so rustls may buffer all of it.
-        tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
+        if let Some(tls) = &mut tls {
+            tls.set_buffer_limit(None);
+        }
         Ok(Self { stream, tls, has_answered: false })
     }
 
@@ -54,7 +56,9 @@ impl OriginConnection {
         self.has_answered = false;
         loop {
             // On any iteration, TLS may also have a handshake message to send.
-            self.tls.iter_mut().try_for_each(|tls| tls::encrypt(tls, &mut out))?;
+            if let Some(tls) = &mut self.tls {
+                tls::encrypt(tls, &mut out)?;
+            }
             self.stream.write_all(std::mem::take(&mut out)).await.0?;
 
             buffer.clear();

@@ -60,7 +60,9 @@ impl Server {
             let unread = &input[batch.consumed..];
             // Prefetch now, so that the link is loaded from memory while the headers are parsed.
             if batch.answers == 0 {
-                peek_path(unread).inspect(|path| handler.prefetch(path, Prefetch::Record));
+                if let Some(path) = peek_path(unread) {
+                    handler.prefetch(path, Prefetch::Record);
+                }
             }
             let (response, persistence, mut head_only) =
                 match connection.framer.next(unread, &self.limits, &mut self.chunks) {

@@ -83,9 +83,10 @@ impl<H: Handler> Round<'_, H> {
                 {
                     let StoredRequest { head, body, pending } = &mut *stored;
                     let waited = self.input.now.since(stream.since);
-                    match self.answer(stream, Cause::Request(&head.request(body), pending)) {
-                        true => waits.push(waited),
-                        false => stream.state = State::Waiting(stored),
+                    if self.answer(stream, Cause::Request(&head.request(body), pending)) {
+                        waits.push(waited)
+                    } else {
+                        stream.state = State::Waiting(stored)
                     }
                 }
                 State::Sending { body, sent } => {

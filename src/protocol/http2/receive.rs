@@ -198,9 +198,10 @@ impl<H: Handler> Round<'_, H> {
             frame::write_window_update(self.out, 0, frame.payload.len());
         }
         let Some(stream) = self.connection.stream(id).filter(|it| !it.is_request_complete) else {
-            return match self.connection.ignores(id) {
-                true => self.spend(Overhead::Empty),
-                false => self.reset(id, ErrorCode::StreamClosed),
+            return if self.connection.ignores(id) {
+                self.spend(Overhead::Empty)
+            } else {
+                self.reset(id, ErrorCode::StreamClosed)
             };
         };
         let is_useful = match &mut stream.state {

@@ -136,10 +136,11 @@ impl Server {
             let why = if has_reset { CloseReason::Slow } else { CloseReason::Idle };
             connection.go_away(ErrorCode::NoError, Some(why), out);
         }
-        connection.deadline = match connection.has_streams() {
-            true => connection.streams.iter().filter_map(deadline_of).min(),
+        connection.deadline = if connection.has_streams() {
+            connection.streams.iter().filter_map(deadline_of).min()
+        } else {
             // The worker times an idle connection from its last bytes, which a ping would restart.
-            false => (idle_for > IDLE_SLACK).then(|| connection.last_busy + idle),
+            (idle_for > IDLE_SLACK).then(|| connection.last_busy + idle)
         };
         has_reset
     }

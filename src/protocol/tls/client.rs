@@ -109,10 +109,10 @@ impl Verifier {
         }
         let mut common_names =
             details.subject.0.iter().flat_map(|it| it.0.iter()).filter(|it| it.oid == COMMON_NAME);
-        match common_names.any(|it| it.value.value().eq_ignore_ascii_case(name.to_str().as_bytes()))
-        {
-            true => Ok(()),
-            false => Err(CertificateError::NotValidForName.into()),
+        if common_names.any(|it| it.value.value().eq_ignore_ascii_case(name.to_str().as_bytes())) {
+            Ok(())
+        } else {
+            Err(CertificateError::NotValidForName.into())
         }
     }
 }
@@ -164,11 +164,12 @@ impl ServerCertVerifier for Verifier {
             .iter()
             .filter(|(scheme, _)| *scheme == signed.scheme)
             .flat_map(|(_, all)| *all);
-        match algorithms
+        if algorithms
             .any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok())
         {
-            true => Ok(HandshakeSignatureValid::assertion()),
-            false => Err(CertificateError::BadSignature.into()),
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
         }
     }
 

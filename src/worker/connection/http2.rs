@@ -91,9 +91,10 @@ impl Connection {
                 || timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(context).is_ready())
                 || drain_started.as_mut().poll(context).is_ready()
                 || self.worker.shared.health.is_draining() && http2.is_open();
-            match has_work {
-                true => Poll::Ready(false),
-                false => readable.as_mut().poll(context).map(|_| true),
+            if has_work {
+                Poll::Ready(false)
+            } else {
+                readable.as_mut().poll(context).map(|_| true)
             }
         })
         .await;

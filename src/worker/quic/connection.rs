@@ -153,7 +153,9 @@ impl Connection {
         // The endpoint is told of the connection's end only once, when this is dropped.
         while let Some(event) = transport.poll_endpoint_events().filter(|it| !it.is_drained()) {
             let reply = self.quic.endpoint.borrow_mut().handle_event(self.handle, event);
-            reply.into_iter().for_each(|event| transport.handle_event(event));
+            if let Some(event) = reply {
+                transport.handle_event(event);
+            }
         }
 
         let serves = |server_name: Option<&str>, peer, authority: &[u8]| {

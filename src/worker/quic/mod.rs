@@ -96,7 +96,9 @@ impl Quic {
             Some(DatagramEvent::Response(reply)) => Some(reply),
             None => None,
         };
-        reply.inspect(|reply| self.sockets[socket].send(reply, out));
+        if let Some(reply) = &reply {
+            self.sockets[socket].send(reply, out);
+        }
     }
 
     /// Returns the reply, if the client is turned away with one.
@@ -132,9 +134,9 @@ impl Quic {
                 if !is_proven {
                     self.unproven.borrow_mut().abandon(now);
                 }
-                refusal
-                    .response
-                    .inspect(|_| worker.metrics().closed_connections(CloseReason::Tls).add(1))
+                let is_answered = refusal.response.is_some();
+                worker.metrics().closed_connections(CloseReason::Tls).add(is_answered.into());
+                refusal.response
             }
         }
     }
@@ -142,7 +144,9 @@ impl Quic {
     fn make_room(&self) {
         let mut by_age = self.by_age.borrow_mut();
         if by_age.staying() >= self.max_connections {
-            by_age.take_longest_waiting().inspect(|inbox| inbox.evict());
+            if let Some(inbox) = by_age.take_longest_waiting() {
+                inbox.evict();
+            }
         }
     }
 }

@@ -121,9 +121,10 @@ fn after_many_failures_an_early_retry_goes_on_for_as_long_as_it_succeeds() {
         while let Some((Job::Order, name)) = records.next_job(names.iter(), now) {
             let record = records.by_name.entry(name.clone()).or_insert_with(|| Record::named(name));
             record.begin_order(now);
-            match succeeds {
-                true => record.complete_order(Certificate::for_days(name, 1, 90).into(), 0.0, now),
-                false => record.fail_order(String::new(), None, now),
+            if succeeds {
+                record.complete_order(Certificate::for_days(name, 1, 90).into(), 0.0, now)
+            } else {
+                record.fail_order(String::new(), None, now)
             }
         }
     };
