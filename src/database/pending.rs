@@ -4,8 +4,10 @@
 //! If a batch fails, it is split, and each piece is tried by itself. So a link that cannot be done
 //! ends up alone in its row, where it is tried once a minute and holds up no other.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
+
+use crate::database::postgres::params;
 
 /// How many rows are read at once, if they are those of small edits.
 const MAX_ROWS: usize = 200;
@@ -33,7 +35,7 @@ impl Job {
 pub async fn has_any(client: &Client, job: Job) -> Result<bool, Error> {
     let sql =
         "SELECT FROM hopd_pending_links WHERE job = $1 AND (retry_at > now()) IS NOT TRUE LIMIT 1";
-    Ok(client.execute_typed(sql, &[(&job.name(), Type::TEXT)]).await? > 0)
+    Ok(client.execute_typed(sql, &params![job.name()]).await? > 0)
 }
 
 /// The oldest rows of the job `$1` that meet `condition`, until they hold enough links.
@@ -57,7 +59,7 @@ pub async fn take(transaction: &Client, job: Job) -> Result<Vec<Uuid>, Error> {
          SELECT ARRAY(SELECT DISTINCT unnest(link_ids) FROM taken ORDER BY 1)",
         oldest("retry_at IS NULL", TAKEN_LINKS)
     );
-    transaction.query_typed_one(&sql, &[(&job.name(), Type::TEXT)]).await?.try_get(0)
+    transaction.query_typed_one(&sql, &params![job.name()]).await?.try_get(0)
 }
 
 /// Splits the batch that [`take`] gives next, after it has failed. Returns its link if it has only one.
@@ -70,9 +72,7 @@ pub async fn set_aside(transaction: &Client, job: Job) -> Result<Option<Uuid>, E
          SELECT $1, $2[start : start + {size} - 1], now() + (cardinality($2) = 1)::int * interval '1 minute'
          FROM generate_series(1, cardinality($2), {size}) start"
     );
-    transaction
-        .execute_typed(&sql, &[(&job.name(), Type::TEXT), (&links, Type::UUID_ARRAY)])
-        .await?;
+    transaction.execute_typed(&sql, &params![job.name(), links]).await?;
     Ok(alone.copied())
 }
 
@@ -84,5 +84,5 @@ pub async fn few(client: &Client, job: Job) -> Result<Option<Vec<Uuid>>, Error> 
              THEN ARRAY(SELECT unnest(link_ids) FROM hopd_pending_links JOIN oldest USING (id)) END",
         oldest("true", FEW_LINKS)
     );
-    client.query_typed_one(&sql, &[(&job.name(), Type::TEXT)]).await?.try_get(0)
+    client.query_typed_one(&sql, &params![job.name()]).await?.try_get(0)
 }

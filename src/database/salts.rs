@@ -1,6 +1,8 @@
 //! The daily salts that visitors are hashed with. Every schema has the same table for them.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
+
+use crate::database::postgres::params;
 
 /// Creates the salts for `today` and the next day if they are missing, and returns every stored
 /// salt with its day.
@@ -14,7 +16,7 @@ pub async fn current(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>,
     let make = "INSERT INTO analytics_salts (valid_on, salt, purge_at)
         SELECT date 'epoch' + ($1 + n - 1)::int, salt, to_timestamp(($1 + n + 1) * 86400)
         FROM unnest($2) WITH ORDINALITY s(salt, n) ON CONFLICT (valid_on) DO NOTHING";
-    client.execute_typed(make, &[(&today, Type::INT8), (&&fresh[..], Type::BYTEA_ARRAY)]).await?;
+    client.execute_typed(make, &params![today, &fresh[..]]).await?;
     stored(client).await
 }
 

@@ -11,13 +11,13 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, timeout},
 };
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use tracing::warn;
 use uuid::Uuid;
 
 use super::GateStores;
 use crate::database::{
-    postgres::{Session, Timeouts, is_lock_timeout, query_json},
+    postgres::{Session, Timeouts, is_lock_timeout, params, query_json},
     schema::{GateVisitor, Passage},
     turns::FairQueue,
 };
@@ -159,5 +159,5 @@ async fn locked(client: &Client, links: &[Uuid]) -> Result<Vec<Uuid>, Error> {
         WHEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id)
         THEN EXISTS (SELECT FROM link_click_budget WHERE link_id = wanted.id FOR NO KEY UPDATE SKIP LOCKED)
         ELSE EXISTS (SELECT FROM links WHERE id = wanted.id FOR KEY SHARE SKIP LOCKED) END";
-    query_json(client, sql, &[(&links, Type::UUID_ARRAY)]).await
+    query_json(client, sql, &params![links]).await
 }

@@ -8,9 +8,10 @@ use hashbrown::HashMap;
 use ipnet::Ipv6Net;
 use redis::Script;
 use tokio::time::{Instant, timeout};
-use tokio_postgres::{Client, types::Type};
+use tokio_postgres::Client;
 
 use crate::database::{
+    postgres::params,
     redis::prefix,
     schema::{AttemptCounter, AttemptOutcome, PasswordAttempt},
 };
@@ -116,7 +117,7 @@ impl AttemptCounter for Attempts {
         }
         let sql = "SELECT (SELECT nullif(password_hash, '') FROM links WHERE id = $1 AND deleted_at IS NULL)";
         let read = async |client: &Client| {
-            client.query_typed_one(sql, &[(&attempt.link, Type::UUID)]).await?.try_get(0)
+            client.query_typed_one(sql, &params![attempt.link]).await?.try_get(0)
         };
         attempt.postgres.run(attempt.timeouts, read).await.map(AttemptOutcome::Allowed)
     }

@@ -11,7 +11,7 @@ use super::LinkCtrl;
 use crate::{
     database::{
         AttributedClick, decode_rows,
-        postgres::{Connection, Timeouts},
+        postgres::{Connection, Timeouts, params},
         schema::{ClickBatch, ClickStore, ReportSql},
     },
     link::{Moment, routing::Choice},
@@ -72,9 +72,12 @@ async fn store(
     let Some(first) = rows.first().map(|row| Moment(row.click.at)) else { return Ok(0) };
     let transaction = Timeouts::CLICKS.begin(client).await?;
     let is_stored = "SELECT FROM click_events WHERE id = $1 AND occurred_at = $2";
-    let key =
-        [(&id(batch, 0, first) as _, Type::UUID), (&first.timestamp() as _, Type::TIMESTAMPTZ)];
-    if transaction.execute_typed(is_stored, &key).await? > 0 {
+
+    if transaction
+        .execute_typed(is_stored, &params![id(batch, 0, first), first.timestamp()])
+        .await?
+        > 0
+    {
         return Ok(0);
     }
     let stored = copy(&transaction, batch, rows).await?;
@@ -137,13 +140,9 @@ async fn add_to_links(
     });
     let (ids, counts, lasts): (Vec<_>, Vec<_>, Vec<_>) = totals.collect();
     let lock = "SELECT FROM links WHERE id = ANY ($1) ORDER BY id FOR NO KEY UPDATE";
-    transaction.execute_typed(lock, &[(&ids, Type::UUID_ARRAY)]).await?;
+    transaction.execute_typed(lock, &params![ids]).await?;
     let sql = "UPDATE links SET click_count = click_count + added, last_click_at = greatest(last_click_at, at)
         FROM unnest($1, $2, $3) batch(link_id, added, at) WHERE id = link_id";
-    let columns = [
-        (&ids as _, Type::UUID_ARRAY),
-        (&counts as _, Type::INT8_ARRAY),
-        (&lasts as _, Type::TIMESTAMPTZ_ARRAY),
-    ];
+    let columns = params![ids, counts, lasts];
     transaction.execute_typed(sql, &columns).await.map(drop)
 }

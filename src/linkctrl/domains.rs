@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tokio_postgres::{
-    Client, Error,
-    types::{Json, Type},
-};
+use tokio_postgres::{Client, Error, types::Json};
 use uuid::Uuid;
 
-use crate::database::{DomainRow, SslStatus, postgres::query_json};
+use crate::database::{
+    DomainRow, SslStatus,
+    postgres::{params, query_json},
+};
 
 /// Selects each domain as a [`DomainRow`], but with no signing secret, since those belong to
 /// workspaces.
@@ -42,7 +42,7 @@ pub(super) async fn with_secrets(client: &Client) -> Result<(Vec<DomainRow>, Vec
 pub(super) async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     let sql = "UPDATE domains SET ssl_status = 'active', updated_at = now()
         WHERE rtrim(lower(hostname), '.') = $1 AND ssl_status = 'pending' AND deleted_at IS NULL";
-    client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
+    client.execute_typed(sql, &params![host]).await.map(drop)
 }
 
 pub(super) async fn set_ssl_statuses(
@@ -52,7 +52,7 @@ pub(super) async fn set_ssl_statuses(
     let sql = "UPDATE domains SET ssl_status = new.status, updated_at = now() FROM json_each_text($1) new(host, status)
         WHERE rtrim(lower(hostname), '.') = new.host AND ssl_status <> new.status
             AND verified_at IS NOT NULL AND deleted_at IS NULL";
-    client.execute_typed(sql, &[(&Json(by_host), Type::JSON)]).await.map(drop)
+    client.execute_typed(sql, &params![Json(by_host)]).await.map(drop)
 }
 
 /// Each domain's id, a secret in hex and how many of its links are signed with it, the most used

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::{LinkCtrl, attempts::Attempts};
 use crate::{
+    database::postgres::params,
     database::schema::{AttemptCounter, GateStore},
     link::{GateCheck, Moment},
 };
@@ -62,7 +63,7 @@ impl GateStore for LinkCtrl {
         workspace: Uuid,
     ) -> Result<Option<Vec<u8>>, Error> {
         let sql = "SELECT (SELECT nullif(signing_secret, '') FROM workspaces WHERE id = $1 AND deleted_at IS NULL)";
-        client.query_typed_one(sql, &[(&workspace, Type::UUID)]).await?.try_get(0)
+        client.query_typed_one(sql, &params![workspace]).await?.try_get(0)
     }
 
     fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter> {

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio_postgres::{
-    Client, Error,
-    types::{Json, Type},
-};
+use tokio_postgres::{Client, Error, types::Json};
 use uuid::Uuid;
 
 use super::{
@@ -19,7 +16,7 @@ use crate::{
     database::{
         DomainRow, LinkPage, LinkRow, Position, SslStatus,
         batch::Batch,
-        postgres::{Parameters, query_json},
+        postgres::{Parameters, params, query_json},
         schema::LinkStore,
     },
     link::StoredKey,
@@ -59,7 +56,7 @@ impl LinkStore for LinkCtrl {
         key: &str,
     ) -> Result<Option<LinkRow>, Error> {
         let rest = "l.domain_id = $1 AND alias = substr($2, 2)";
-        Ok(select(client, rest, &[(&domain, Type::UUID), (&key, Type::TEXT)]).await?.pop())
+        Ok(select(client, rest, &params![domain, key]).await?.pop())
     }
 
     async fn links(&self, client: &Client, page: &LinkPage) -> Result<Batch<LinkRow>, Error> {
@@ -71,7 +68,7 @@ impl LinkStore for LinkCtrl {
             LinkPage::ON_DOMAINS
         );
         let patterns = page.search.as_ref().map(|it| &it.patterns);
-        let parameters = [&page.parameters()[..], &[(&patterns, Type::TEXT_ARRAY)]].concat();
+        let parameters = [&page.parameters()[..], &params![patterns]].concat();
         Ok(Batch { items: select(client, &rest, &parameters).await?, is_cut: false })
     }
 
@@ -136,10 +133,7 @@ async fn payloads(client: &Client, keys: &[&StoredKey]) -> Result<Vec<Vec<u8>>, 
             WHERE l.domain_id = wanted.domain_id AND alias = substr(key, 2) AND deleted_at IS NULL LIMIT 1) found"
     );
     let mut payloads = vec![Vec::new(); keys.len()];
-    for row in client
-        .query_typed(&sql, &[(&domains, Type::UUID_ARRAY), (&paths, Type::TEXT_ARRAY)])
-        .await?
-    {
+    for row in client.query_typed(&sql, &params![domains, paths]).await? {
         let at = row.try_get::<_, i64>(0)? as usize - 1;
         // A row that cannot be read must not fail the others.
         payloads[at] =

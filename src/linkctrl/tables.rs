@@ -1,10 +1,10 @@
 //! Checks that the database has the tables, columns and grants that hopd needs.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::clicks;
-use crate::database::postgres::query_json;
+use crate::database::postgres::{params, query_json};
 
 /// The last migration of LinkCtrl 0.3.0.
 pub const KNOWN_VERSION: i64 = 4400;
@@ -40,7 +40,7 @@ pub async fn lacking(client: &Client) -> Result<Vec<String>, Error> {
         FROM unnest($1, $2) WITH ORDINALITY used(t, c, n)
         LEFT JOIN pg_attribute ON attrelid = to_regclass(t) AND attname = c AND NOT attisdropped
         WHERE has_column_privilege(attrelid, attnum, 'SELECT') IS NOT TRUE ORDER BY n";
-    query_json(client, sql, &[(&tables, Type::TEXT_ARRAY), (&columns, Type::TEXT_ARRAY)]).await
+    query_json(client, sql, &params![tables, columns]).await
 }
 
 /// The `INSERT` and `UPDATE` grants that serving needs and this role lacks.

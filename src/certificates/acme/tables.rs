@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
+
+use crate::database::postgres::params;
 
 /// The rows of one authority.
 pub(super) struct Tables {
@@ -18,7 +20,7 @@ impl Tables {
         client: &Client,
         known: i64,
     ) -> Result<Option<HashMap<String, i64>>, Error> {
-        let authority = [(&self.authority as _, Type::TEXT)];
+        let authority = params![self.authority];
         let sql = "SELECT coalesce(bit_xor(version), 0) FROM hopd_acme WHERE authority = $1";
         if client.query_typed_one(sql, &authority).await?.try_get::<_, i64>(0)? == known {
             return Ok(None);
@@ -39,9 +41,7 @@ impl Tables {
     ) -> Result<Vec<(String, i64, String)>, Error> {
         let sql =
             "SELECT name, version, record FROM hopd_acme WHERE authority = $1 AND name = ANY($2)";
-        let rows = client
-            .query_typed(sql, &[(&self.authority, Type::TEXT), (&names, Type::TEXT_ARRAY)])
-            .await?;
+        let rows = client.query_typed(sql, &params![self.authority, names]).await?;
         rows.iter().map(|it| Ok((it.try_get(0)?, it.try_get(1)?, it.try_get(2)?))).collect()
     }
 
@@ -55,25 +55,13 @@ impl Tables {
     ) -> Result<bool, Error> {
         let sql = "INSERT INTO hopd_acme VALUES ($1, $2, $4, $5) ON CONFLICT (authority, name)
             DO UPDATE SET version = $4, record = $5 WHERE hopd_acme.version = $3";
-        let parameters = [
-            (&self.authority as _, Type::TEXT),
-            (&name as _, Type::TEXT),
-            (&old as _, Type::INT8),
-            (&new as _, Type::INT8),
-            (&json as _, Type::TEXT),
-        ];
+        let parameters = params![self.authority, name, old, new, json];
         Ok(client.execute_typed(sql, &parameters).await? == 1)
     }
 
     pub async fn delete(&self, client: &Client, name: &str, version: i64) -> Result<(), Error> {
         let sql = "DELETE FROM hopd_acme WHERE (authority, name, version) = ($1, $2, $3)";
-        client
-            .execute_typed(
-                sql,
-                &[(&self.authority, Type::TEXT), (&name, Type::TEXT), (&version, Type::INT8)],
-            )
-            .await
-            .map(drop)
+        client.execute_typed(sql, &params![self.authority, name, version]).await.map(drop)
     }
 
     /// Says that this replica is alive, and which key authorizations it answers with.
@@ -86,17 +74,7 @@ impl Tables {
         let sql = "WITH gone AS (DELETE FROM hopd_acme_replicas WHERE seen_at < now() - interval '1 hour' AND id <> $1)
             INSERT INTO hopd_acme_replicas VALUES ($1, $2, $3, now())
             ON CONFLICT (id) DO UPDATE SET challenges = $3, seen_at = now()";
-        client
-            .execute_typed(
-                sql,
-                &[
-                    (&replica, Type::UUID),
-                    (&self.authority, Type::TEXT),
-                    (&challenges, Type::TEXT_ARRAY),
-                ],
-            )
-            .await
-            .map(drop)
+        client.execute_typed(sql, &params![replica, self.authority, challenges]).await.map(drop)
     }
 
     /// Whether every other replica that has announced itself lately answers this challenge.
@@ -108,12 +86,6 @@ impl Tables {
     ) -> Result<bool, Error> {
         let sql = "SELECT FROM hopd_acme_replicas WHERE id <> $1 AND authority = $2
             AND seen_at > now() - interval '15 seconds' AND $3 <> ALL(challenges)";
-        Ok(client
-            .execute_typed(
-                sql,
-                &[(&replica, Type::UUID), (&self.authority, Type::TEXT), (&challenge, Type::TEXT)],
-            )
-            .await?
-            == 0)
+        Ok(client.execute_typed(sql, &params![replica, self.authority, challenge]).await? == 0)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
-use crate::database::postgres::Parameters;
+use crate::database::postgres::params;
 
 const IS_EXPIRED: &str = "hopd_answers.created_at < now() - interval '1 day'";
 
@@ -26,7 +26,7 @@ pub enum Claim {
 
 /// If another transaction has claimed the id, this waits for that one to end.
 pub async fn claim(transaction: &Client, id: &[u8]) -> Result<Claim, Error> {
-    let id = [(&id as _, Type::BYTEA)];
+    let id = params![id];
     let claim = format!(
         "INSERT INTO hopd_answers VALUES ($1) ON CONFLICT (id) DO UPDATE SET created_at = now() WHERE {IS_EXPIRED}"
     );
@@ -45,13 +45,8 @@ pub async fn keep(
     subjects: &Subjects,
 ) -> Result<(), Error> {
     let sql = "UPDATE hopd_answers SET answer = $2, domains = $3, link_ids = $4 WHERE id = $1";
-    let parameters: Parameters = &[
-        (&id, Type::BYTEA),
-        (&answer, Type::BYTEA),
-        (&Vec::from_iter(&subjects.domains), Type::TEXT_ARRAY),
-        (&subjects.links, Type::UUID_ARRAY),
-    ];
-    transaction.execute_typed(sql, parameters).await.map(drop)
+    let domains = Vec::from_iter(&subjects.domains);
+    transaction.execute_typed(sql, &params![id, answer, domains, subjects.links]).await.map(drop)
 }
 
 pub async fn prune(client: &Client) -> Result<(), Error> {

@@ -6,10 +6,13 @@ use async_trait::async_trait;
 use hashbrown::HashMap;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use tokio_postgres::{Client, types::Type};
+use tokio_postgres::Client;
 use uuid::Uuid;
 
-use crate::database::schema::{AttemptCounter, AttemptOutcome, PasswordAttempt};
+use crate::database::{
+    postgres::params,
+    schema::{AttemptCounter, AttemptOutcome, PasswordAttempt},
+};
 
 /// How many refusals are cached, so that a flood of attempts does not reach Postgres. When the
 /// cache is full, it is cleared.
@@ -66,11 +69,7 @@ impl AttemptCounter for Attempts {
         let sql =
             "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
             FROM hopd_attempt($1, $2, 1) wait";
-        let parameters = [
-            (&names as _, Type::INT8_ARRAY),
-            (&rates as _, Type::INT4_ARRAY),
-            (&attempt.link as _, Type::UUID),
-        ];
+        let parameters = params![names, rates, attempt.link];
         let ask = async |client: &Client| client.query_typed_one(sql, &parameters).await;
         let row = attempt.postgres.run(attempt.timeouts, ask).await?;
         let wait_seconds = row.try_get::<_, i32>(0)?.unsigned_abs();
@@ -87,7 +86,7 @@ impl AttemptCounter for Attempts {
 
     async fn refund(&self, attempt: &PasswordAttempt<'_>) -> anyhow::Result<()> {
         let (names, rates) = self.buckets(attempt);
-        let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
+        let parameters = params![names, rates];
         let sql = "SELECT hopd_attempt($1, $2, -1)";
         let refund = async |client: &Client| client.execute_typed(sql, &parameters).await;
         let refunded = attempt.postgres.run(attempt.timeouts, refund).await;

@@ -7,7 +7,10 @@ use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
 
 use super::usable::Need;
-use crate::database::{Announcement, Change, Position, postgres::query_json};
+use crate::database::{
+    Announcement, Change, Position,
+    postgres::{params, query_json},
+};
 
 /// A reader further behind than this is told that everything changed.
 const MAX_BEHIND: usize = 2000;
@@ -42,7 +45,7 @@ pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
 /// probe arrives after the notifications of all changes up to that position.
 pub async fn probe(client: &Client, probe_channel: &str) -> Result<Position, Error> {
     let sql = "SELECT (SELECT coalesce(max(position), 0) FROM hopd_changes), pg_notify($1, '')";
-    client.query_typed_one(sql, &[(&probe_channel, Type::TEXT)]).await?.try_get(0).map(Position)
+    client.query_typed_one(sql, &params![probe_channel]).await?.try_get(0).map(Position)
 }
 
 /// Returns the changes after `known`. If the log does not hold that position, or too many changes
@@ -51,8 +54,7 @@ pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>
     let sql = "SELECT row_to_json(c) FROM (
         SELECT position, change FROM hopd_changes WHERE position >= $1 ORDER BY position LIMIT $2) c";
     let limit = MAX_BEHIND as i64;
-    let mut log: Vec<Announcement> =
-        query_json(client, sql, &[(&known.0, Type::INT8), (&limit, Type::INT8)]).await?;
+    let mut log: Vec<Announcement> = query_json(client, sql, &params![known.0, limit]).await?;
     if log.len() < MAX_BEHIND && log.first().is_some_and(|first| first.position == known) {
         return Ok(log.split_off(1));
     }
@@ -73,7 +75,7 @@ pub async fn of_domains_since(client: &Client, known: Position) -> Result<Domain
         EXISTS (SELECT FROM hopd_changes WHERE position = $1)
             AND NOT EXISTS (SELECT FROM hopd_changes WHERE position > $1 AND change = '"domains"'),
         ARRAY(SELECT jsonb_array_elements_text(change -> 'hosts') FROM hopd_changes WHERE position > $1)"#;
-    let row = client.query_typed_one(sql, &[(&known.0, Type::INT8)]).await?;
+    let row = client.query_typed_one(sql, &params![known.0]).await?;
     let (are_named, names): (bool, Vec<String>) = (row.try_get(1)?, row.try_get(2)?);
     Ok(DomainEdits {
         until: Position(row.try_get(0)?),

@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokio_postgres::{
-    Client, Error,
-    types::{Json, Type},
-};
+use tokio_postgres::{Client, Error, types::Json};
 use tracing::warn;
 use uuid::Uuid;
 
 use crate::{
     database::{
         DomainRow, SslStatus,
-        postgres::{Parameters, query_json},
+        postgres::{Parameters, params, query_json},
     },
     link::DomainRecord,
 };
@@ -26,7 +23,7 @@ pub async fn all(client: &Client) -> Result<Vec<DomainRow>, Error> {
 
 /// Those of these names that are domains, the removed ones too.
 pub async fn named(client: &Client, names: &[String]) -> Result<Vec<DomainRow>, Error> {
-    select(client, "WHERE hostname = ANY ($1)", &[(&names, Type::TEXT_ARRAY)]).await
+    select(client, "WHERE hostname = ANY ($1)", &params![names]).await
 }
 
 /// Up to `limit` domains that have not been removed, from the first name above `after`. With
@@ -40,8 +37,7 @@ pub async fn page(
     let clauses =
         "WHERE ($1 IS NULL OR hostname = ANY ($1)) AND hostname > $2 AND deleted_at IS NULL
         ORDER BY hostname LIMIT $3";
-    let parameters =
-        [(&among as _, Type::TEXT_ARRAY), (&after as _, Type::TEXT), (&limit as _, Type::INT8)];
+    let parameters = params![among, after, limit];
     select(client, clauses, &parameters).await
 }
 
@@ -96,7 +92,7 @@ pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
     let add = "INSERT INTO domains (hostname, id)
         VALUES ($1, CASE WHEN $1 = 'default' THEN '00000000-0000-4000-8000-0000000000d1' ELSE gen_random_uuid() END)
         ON CONFLICT (hostname) DO UPDATE SET created_at = domains.created_at";
-    client.execute_typed(add, &[(&record.domain, Type::TEXT)]).await?;
+    client.execute_typed(add, &params![record.domain]).await?;
     let sql = "
         UPDATE domains SET id = coalesce(r.id, domains.id),
             verified_at = CASE WHEN verified THEN coalesce(verified_at, now()) END,
@@ -108,20 +104,20 @@ pub async fn put(client: &Client, record: &DomainRecord) -> Result<(), Error> {
         FROM json_to_record($1) r(id uuid, domain text, verified bool, removed bool, released bool, root_target text,
                                   not_found_target text, matching text, bots text, headers jsonb, signing_secret text)
         WHERE hostname = domain";
-    client.execute_typed(sql, &[(&Json(record), Type::JSON)]).await.map(drop)
+    client.execute_typed(sql, &params![Json(record)]).await.map(drop)
 }
 
 /// Gives an erased domain a new id. The old one is its last owner's TXT record, and its absence
 /// tells a replica to drop what it has kept of the domain.
 pub async fn renew_id(client: &Client, id: Uuid) -> Result<(), Error> {
     let sql = "UPDATE domains SET id = gen_random_uuid() WHERE id = $1";
-    client.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
+    client.execute_typed(sql, &params![id]).await.map(drop)
 }
 
 /// Notes that a replica serves the default domain's links on this host.
 pub async fn note_public_host(client: &Client, host: &str) -> Result<(), Error> {
     let sql = "INSERT INTO hopd_public_hosts VALUES ($1) ON CONFLICT (host) DO UPDATE SET seen_at = now()";
-    client.execute_typed(sql, &[(&host, Type::TEXT)]).await.map(drop)
+    client.execute_typed(sql, &params![host]).await.map(drop)
 }
 
 /// Whether the default domain has links that are served on `host`, or on it with `www.` before it.
@@ -134,7 +130,7 @@ pub async fn serves_default_links(
     let sql = "SELECT FROM (SELECT host FROM hopd_public_hosts WHERE seen_at > now() - interval '7 days' UNION SELECT $2) public
         WHERE (host = $1 OR host = 'www.' || $1 AND NOT EXISTS (SELECT FROM domains WHERE hostname = host AND NOT released))
         AND EXISTS (SELECT FROM links WHERE domain_id = (SELECT id FROM domains WHERE hostname = 'default'))";
-    Ok(client.execute_typed(sql, &[(&host, Type::TEXT), (&public_host, Type::TEXT)]).await? > 0)
+    Ok(client.execute_typed(sql, &params![host, public_host]).await? > 0)
 }
 
 /// A condition that always holds. Without it, an `UPDATE` of statuses that matches no row, as when
@@ -145,7 +141,7 @@ const QUIETLY: &str = "(SELECT set_config('hopd.changed_domains', '[]', true)) I
 /// seldom anything to write.
 pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
     const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
-    let host = [(&host as _, Type::TEXT)];
+    let host = params![host];
     if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
         client
             .execute_typed(
@@ -165,7 +161,8 @@ pub async fn set_ssl_statuses(
     const DIFFERING: &str =
         "json_each_text($1) new(host, status) WHERE hostname = host AND ssl_status <> 'none'
         AND (ssl_status = 'active', tls_failed) <> (status = 'active', status = 'error')";
-    let statuses = [(&Json(by_host) as _, Type::JSON)];
+    let by_host = Json(by_host);
+    let statuses = params![by_host];
     if client.execute_typed(&format!("SELECT FROM domains, {DIFFERING}"), &statuses).await? > 0 {
         let update = format!(
             "UPDATE domains SET tls_failed = status = 'error',
@@ -180,6 +177,6 @@ pub async fn set_ssl_statuses(
 pub async fn has_links(client: &Client, id: Uuid) -> Result<(bool, bool), Error> {
     let sql = "SELECT EXISTS (SELECT FROM links WHERE domain_id = $1),
         EXISTS (SELECT FROM links WHERE domain_id = $1 AND require_signature)";
-    let row = client.query_typed_one(sql, &[(&id, Type::UUID)]).await?;
+    let row = client.query_typed_one(sql, &params![id]).await?;
     Ok((row.try_get(0)?, row.try_get(1)?))
 }

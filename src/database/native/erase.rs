@@ -1,8 +1,8 @@
 //! Deletes all that is stored for a domain, apart from its name.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
-use crate::database::{DomainRow, reports};
+use crate::database::{DomainRow, postgres::params, reports};
 
 /// Each takes the domain's name as `$1` and its id as `$2`.
 const STATEMENTS: [&str; 7] = [
@@ -32,14 +32,12 @@ const STATEMENTS: [&str; 7] = [
 pub async fn erase(transaction: &Client, domain: &DomainRow) -> Result<(), Error> {
     // This keeps links from being added to the domain meanwhile.
     transaction
-        .execute_typed("SELECT FROM domains WHERE id = $1 FOR UPDATE", &[(&domain.id, Type::UUID)])
+        .execute_typed("SELECT FROM domains WHERE id = $1 FOR UPDATE", &params![domain.id])
         .await?;
     reports::lock(transaction).await?;
     reports::erase::erase(transaction, &domain.record.domain).await?;
     for sql in STATEMENTS {
-        transaction
-            .execute_typed(sql, &[(&domain.record.domain, Type::TEXT), (&domain.id, Type::UUID)])
-            .await?;
+        transaction.execute_typed(sql, &params![domain.record.domain, domain.id]).await?;
     }
     Ok(())
 }

@@ -2,12 +2,12 @@
 //! higher position, so a reader that goes on from the last one that it saw misses none.
 
 use serde_json::Value;
-use tokio_postgres::{
-    Client, Error,
-    types::{Json, Type},
-};
+use tokio_postgres::{Client, Error, types::Json};
 
-use crate::database::reports::{Members, SHOWN_SOURCE, feed_index};
+use crate::database::{
+    postgres::params,
+    reports::{Members, SHOWN_SOURCE, feed_index},
+};
 
 /// The clicks after a position, each with its own. With `hosts`, only those of the links that are on
 /// these domains now. This takes no lock.
@@ -51,7 +51,7 @@ async fn at(
          WHERE {} ORDER BY position",
         Members::condition(2)
     );
-    let parameters = [vec![(&positions as _, Type::INT8_ARRAY)], members.parameters()].concat();
+    let parameters = [&params![positions][..], &members.parameters()].concat();
     let rows = client.query_typed(&sql, &parameters).await?;
     rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<_, Json<_>>(1)?.0))).collect()
 }

@@ -10,7 +10,10 @@ use tokio_postgres::{
 use uuid::Uuid;
 
 use crate::{
-    database::{Role, postgres::query_json},
+    database::{
+        Role,
+        postgres::{params, query_json},
+    },
     link::Moment,
 };
 
@@ -45,27 +48,27 @@ pub async fn lock(transaction: &Client) -> Result<(), Error> {
 /// keys, and would miss one that is not committed yet.
 pub async fn hold_domains(transaction: &Client, hosts: &[String]) -> Result<(), Error> {
     let sql = "SELECT FROM domains WHERE hostname = ANY ($1) FOR KEY SHARE";
-    transaction.execute_typed(sql, &[(&hosts, Type::TEXT_ARRAY)]).await.map(drop)
+    transaction.execute_typed(sql, &params![hosts]).await.map(drop)
 }
 
 /// The keys that have no domains but these. `None` stands for every domain.
 pub async fn within(client: &Client, domains: Option<&[String]>) -> Result<Vec<KeyRow>, Error> {
     let sql = "SELECT to_json(k) FROM api_keys k WHERE $1 IS NULL OR domains <@ $1";
-    query_json(client, sql, &[(&domains, Type::TEXT_ARRAY)]).await
+    query_json(client, sql, &params![domains]).await
 }
 
 /// How many keys were made with other keys, and have any of these domains.
 pub async fn count_made_for(client: &Client, domains: &[String]) -> Result<i64, Error> {
     let sql = "SELECT count(*) FROM api_keys k JOIN api_keys maker ON maker.id = k.maker_id
         WHERE k.domains && $1 AND maker.domains IS NOT NULL";
-    client.query_typed_one(sql, &[(&domains, Type::TEXT_ARRAY)]).await?.try_get(0)
+    client.query_typed_one(sql, &params![domains]).await?.try_get(0)
 }
 
 /// The key with this id, unless it has expired.
 pub async fn by_id(client: &Client, id: Uuid) -> Result<Option<KeyRow>, Error> {
     let sql =
         "SELECT to_json(k) FROM api_keys k WHERE id = $1 AND (expires_at <= now()) IS NOT TRUE";
-    Ok(query_json(client, sql, &[(&id, Type::UUID)]).await?.pop())
+    Ok(query_json(client, sql, &params![id]).await?.pop())
 }
 
 /// The keys that were made with this one, at any depth, by name.
@@ -73,13 +76,13 @@ pub async fn descendants(client: &Client, id: Uuid) -> Result<Vec<KeyRow>, Error
     let sql = "WITH RECURSIVE made AS (
             SELECT id FROM api_keys WHERE maker_id = $1 UNION SELECT k.id FROM api_keys k JOIN made ON k.maker_id = made.id)
         SELECT to_json(k) FROM api_keys k JOIN made USING (id) ORDER BY name";
-    query_json(client, sql, &[(&id, Type::UUID)]).await
+    query_json(client, sql, &params![id]).await
 }
 
 /// The key with this secret, unless it has expired.
 pub async fn valid(client: &Client, secret_hash: &[u8]) -> Result<Option<KeyRow>, Error> {
     let sql = "SELECT to_json(k) FROM api_keys k WHERE secret_hash = $1 AND (expires_at <= now()) IS NOT TRUE";
-    Ok(query_json(client, sql, &[(&secret_hash, Type::BYTEA)]).await?.pop())
+    Ok(query_json(client, sql, &params![secret_hash]).await?.pop())
 }
 
 /// Returns the row, whose `made_by` and `tenant_domains` the database fills in.
@@ -89,8 +92,9 @@ pub async fn insert(client: &Client, key: &KeyRow, secret_hash: &[u8]) -> Result
             (SELECT coalesce(tenant_domains, domains) FROM api_keys WHERE id = given.maker_id)
         FROM json_populate_record(NULL::api_keys, $1) given
         RETURNING to_json(k)";
-    let parameters = [(&Json(key) as _, Type::JSON), (&secret_hash as _, Type::BYTEA)];
-    let Json(row) = client.query_typed_one(sql, &parameters).await?.try_get(0)?;
+
+    let Json(row) =
+        client.query_typed_one(sql, &params![Json(key), secret_hash]).await?.try_get(0)?;
     Ok(row)
 }
 
@@ -100,7 +104,7 @@ pub async fn pass_to_maker(client: &Client, id: Uuid) -> Result<Vec<KeyRow>, Err
             UPDATE api_keys k SET maker_id = maker.maker_id, made_by = maker.made_by
             FROM api_keys maker WHERE maker.id = $1 AND k.maker_id = $1 RETURNING k.*)
         SELECT to_json(passed) FROM passed ORDER BY name";
-    query_json(client, sql, &[(&id, Type::UUID)]).await
+    query_json(client, sql, &params![id]).await
 }
 
 /// Skips a key that is locked, so that it never waits for a revocation.
@@ -112,5 +116,5 @@ pub async fn record_uses(client: &Client, uses: &HashMap<Uuid, Moment>) -> Resul
 
 /// The foreign keys take its sessions and its descendants with it.
 pub async fn delete(client: &Client, id: Uuid) -> Result<(), Error> {
-    client.execute_typed("DELETE FROM api_keys WHERE id = $1", &[(&id, Type::UUID)]).await.map(drop)
+    client.execute_typed("DELETE FROM api_keys WHERE id = $1", &params![id]).await.map(drop)
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::time::{Instant, sleep};
-use tokio_postgres::{Client, types::Type};
+use tokio_postgres::Client;
 
 use super::{privileges, repair};
 use crate::database::{
-    postgres::{Timeouts, is_lock_timeout},
+    postgres::{Timeouts, is_lock_timeout, params},
     schema::SchemaMismatch,
 };
 
@@ -131,7 +131,7 @@ async fn apply_next(transaction: &Client, found: i32) -> anyhow::Result<i32> {
             format!("cannot apply migration {version}; hopd needs a database or schema of its own, and an older version's backup must be restored into an empty one")
         })?;
         transaction
-            .execute_typed("INSERT INTO hopd_migrations VALUES ($1)", &[(&version, Type::INT4)])
+            .execute_typed("INSERT INTO hopd_migrations VALUES ($1)", &params![version])
             .await?;
         reached = version;
     }

@@ -1,9 +1,10 @@
 //! Keeps hopd's tables from the roles that stand for anybody, whatever the database's default
 //! privileges give them.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
 use super::parts::{self, Kind};
+use crate::database::postgres::params;
 
 /// The columns whose values let their reader pass for hopd or pass its gates, or tell visitors apart.
 const SECRETS: &str = "VALUES ('hopd_acme', 'record'), ('hopd_ticket_keys', 'secret'), ('domains', 'signing_secret'),
@@ -27,12 +28,12 @@ pub(super) async fn restrict(transaction: &Client, version: i32) -> Result<(), E
         FROM own JOIN pg_class ON oid = id
         WHERE relacl IS NOT NULL OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = id AND attacl IS NOT NULL)";
     let (tables, functions) = (names(&[Kind::Table, Kind::Sequence]), names(&[Kind::Function]));
-    transaction.execute_typed(relations, &[(&tables, Type::TEXT_ARRAY)]).await?;
+    transaction.execute_typed(relations, &params![tables]).await?;
     let revoke = "SELECT hopd_revoke_from_anybody('FUNCTION ' || name, acl)
         FROM unnest($1) f(name) JOIN pg_proc ON oid = f.name::regprocedure, LATERAL (
             SELECT array_agg(item) FROM unnest(coalesce(proacl, acldefault('f', proowner))) item
             WHERE prosecdef OR (SELECT bool_and(grantee <> 0) FROM aclexplode(ARRAY[item]))) revoked(acl)";
-    transaction.execute_typed(revoke, &[(&functions, Type::TEXT_ARRAY)]).await.map(drop)
+    transaction.execute_typed(revoke, &params![functions]).await.map(drop)
 }
 
 /// The roles that can read any secret, apart from superusers, the tables' owner and PostgreSQL's own.

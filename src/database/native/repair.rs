@@ -8,6 +8,7 @@ use super::{
     parts::{self, Kind, Part},
     usable::{HAS_PG_RESTORE, RESTORED_LAST},
 };
+use crate::database::postgres::params;
 
 const RESTORE_AGAIN: &str =
     "if no restore is under way, restore a whole backup into an empty database";
@@ -111,7 +112,7 @@ async fn settle_duplicates(transaction: &Client, key: &Part) -> anyhow::Result<u
         )
     };
     let is_generated = "SELECT FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2 AND attidentity <> ''";
-    let parameters = [(&table as _, Type::TEXT), (&columns as _, Type::TEXT)];
+    let parameters = params![table, columns];
     let sql = if transaction.execute_typed(is_generated, &parameters).await? > 0 {
         format!("UPDATE {table} SET {columns} = DEFAULT WHERE {}", surplus(columns))
     } else {
@@ -127,14 +128,14 @@ async fn advance_sequences(transaction: &Client, all: &[&Part]) -> anyhow::Resul
         FROM unnest($1) t(name) JOIN pg_attribute ON attrelid = t.name::regclass AND attnum > 0 AND NOT attisdropped,
             pg_get_serial_sequence(name, attname) sequence WHERE sequence IS NOT NULL";
     let mut repairs = Vec::new();
-    for row in transaction.query_typed(find, &[(&tables, Type::TEXT_ARRAY)]).await? {
+    for row in transaction.query_typed(find, &params![tables]).await? {
         let (table, column, sequence): (&str, &str, &str) =
             (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
         let advance = format!(
             "SELECT setval($1::regclass, highest) FROM (SELECT max({column}) FROM {table}) used(highest), {sequence}
              WHERE highest >= last_value + is_called::int"
         );
-        if transaction.execute_typed(&advance, &[(&sequence, Type::TEXT)]).await? > 0 {
+        if transaction.execute_typed(&advance, &params![sequence]).await? > 0 {
             repairs.push(format!("advanced the ids of {table} past those in use"));
         }
     }

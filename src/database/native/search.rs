@@ -4,13 +4,14 @@
 //! A search reads the links that are still waiting for that from `links` itself, so it is never out
 //! of date.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
 use super::links;
 use crate::database::{
     LinkPage, LinkRow, Search,
     batch::{self, Batch},
     pending::{self, Job},
+    postgres::params,
 };
 
 const TEXT: &str = "hopd_search_text(hostname, alias, title, primary_url, expired_url, fallback_url, rules, split)";
@@ -35,12 +36,7 @@ pub(super) async fn page(
           ORDER BY domain_id, lookup_key LIMIT $5)"
     );
     let (domain, key) = search.link.clone().unzip();
-    let own = [
-        (&search.patterns as _, Type::TEXT_ARRAY),
-        (&waiting as _, Type::UUID_ARRAY),
-        (&domain as _, Type::UUID),
-        (&key as _, Type::TEXT),
-    ];
+    let own = params![search.patterns, waiting, domain, key];
     links::read(client, &found, &[&page.parameters()[..], &own].concat()).await
 }
 
@@ -68,6 +64,6 @@ pub async fn index_pending(transaction: &Client) -> Result<bool, Error> {
          ON CONFLICT (link_id) DO UPDATE SET text = excluded.text WHERE old.text <> excluded.text",
         batch::first(&texts, "coalesce(octet_length(text), 0)")
     );
-    transaction.execute_typed(&sql, &[(&ids, Type::UUID_ARRAY)]).await?;
+    transaction.execute_typed(&sql, &params![ids]).await?;
     Ok(true)
 }

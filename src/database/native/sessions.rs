@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::keys::KeyRow;
-use crate::{database::postgres::query_json, link::Moment};
+use crate::{
+    database::postgres::{params, query_json},
+    link::Moment,
+};
 
 /// The hash of a session's cookie.
 pub type SessionId = [u8; 32];
@@ -21,19 +24,15 @@ pub async fn insert(
 ) -> Result<bool, Error> {
     let sql =
         "INSERT INTO console_sessions SELECT $1, id, $3 FROM api_keys WHERE id = $2 FOR KEY SHARE";
-    let parameters = [
-        (&session_hash as _, Type::BYTEA),
-        (&key as _, Type::UUID),
-        (&expires_at.timestamp() as _, Type::TIMESTAMPTZ),
-    ];
-    Ok(client.execute_typed(sql, &parameters).await? == 1)
+
+    Ok(client.execute_typed(sql, &params![session_hash, key, expires_at.timestamp()]).await? == 1)
 }
 
 /// The session's key, unless either has expired.
 pub async fn key_of(client: &Client, session_hash: &[u8]) -> Result<Option<KeyRow>, Error> {
     let sql = "SELECT to_json(k) FROM console_sessions s JOIN api_keys k ON k.id = key_id
         WHERE s.secret_hash = $1 AND least(s.expires_at, k.expires_at) > now()";
-    Ok(query_json(client, sql, &[(&session_hash, Type::BYTEA)]).await?.pop())
+    Ok(query_json(client, sql, &params![session_hash]).await?.pop())
 }
 
 /// Ends sessions, and deletes their files. One that has an expiry here is the admin token's, and is
@@ -48,7 +47,7 @@ pub async fn end(
         ON CONFLICT DO NOTHING";
     let (ids, expiries): (Vec<_>, Vec<_>) =
         sessions.iter().map(|(id, expiry)| (&id[..], expiry.map(Moment::timestamp))).unzip();
-    let parameters = [(&ids as _, Type::BYTEA_ARRAY), (&expiries as _, Type::TIMESTAMPTZ_ARRAY)];
+    let parameters = params![ids, expiries];
     client.execute_typed(sql, &parameters).await.map(drop)
 }
 
@@ -72,22 +71,12 @@ pub async fn put_file(
 ) -> Result<(), Error> {
     let sql = "INSERT INTO console_files (session_hash, contents, domains) VALUES ($1, $2, $3)
         ON CONFLICT (session_hash) DO UPDATE SET contents = $2, domains = $3, created_at = now()";
-    client
-        .execute_typed(
-            sql,
-            &[(&session_hash, Type::BYTEA), (&contents, Type::BYTEA), (&domains, Type::TEXT_ARRAY)],
-        )
-        .await
-        .map(drop)
+    client.execute_typed(sql, &params![session_hash, contents, domains]).await.map(drop)
 }
 
 pub async fn file(client: &Client, session_hash: &[u8]) -> Result<Option<Vec<u8>>, Error> {
     let sql = "SELECT contents FROM console_files WHERE session_hash = $1";
-    client
-        .query_typed_opt(sql, &[(&session_hash, Type::BYTEA)])
-        .await?
-        .map(|row| row.try_get(0))
-        .transpose()
+    client.query_typed_opt(sql, &params![session_hash]).await?.map(|row| row.try_get(0)).transpose()
 }
 
 pub async fn prune(client: &Client) -> Result<(), Error> {

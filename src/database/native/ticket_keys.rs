@@ -1,9 +1,9 @@
 //! The keys of TLS session tickets, which all replicas share. The first to offer a key for a period
 //! decides it.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
-use crate::protocol::tls::TicketKey;
+use crate::{database::postgres::params, protocol::tls::TicketKey};
 
 pub(super) async fn share(
     client: &Client,
@@ -17,16 +17,7 @@ pub(super) async fn share(
         INSERT INTO hopd_ticket_keys
         SELECT period, secret FROM unnest($1, $2) WITH ORDINALITY own(period, secret, preference)
         WHERE period >= $3 ORDER BY period, preference ON CONFLICT (period) DO NOTHING";
-    client
-        .execute_typed(
-            offer,
-            &[
-                (&periods, Type::INT8_ARRAY),
-                (&secrets, Type::BYTEA_ARRAY),
-                (&i64::from(oldest), Type::INT8),
-            ],
-        )
-        .await?;
+    client.execute_typed(offer, &params![periods, secrets, i64::from(oldest)]).await?;
     let mut shared = Vec::new();
     for row in client
         .query_typed("SELECT period, secret FROM hopd_ticket_keys ORDER BY period", &[])

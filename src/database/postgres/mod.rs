@@ -11,6 +11,7 @@ mod require_auth;
 mod session;
 mod timeouts;
 mod tls;
+mod typed;
 
 pub use connection::{Connection, Servers};
 use serde::de::DeserializeOwned;
@@ -20,6 +21,9 @@ use tokio_postgres::{
     Client, Error,
     types::{Json, ToSql, Type},
 };
+
+pub(crate) use typed::params;
+pub use typed::typed;
 
 pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 

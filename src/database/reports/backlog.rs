@@ -1,12 +1,13 @@
 //! Counts the stored clicks that are not in the rollups yet.
 
-use tokio_postgres::{Client, Error, Row, types::Type};
+use tokio_postgres::{Client, Error, Row};
 
 use super::{
     Dimension,
     counting::{Countable, count},
     repair,
 };
+use crate::database::postgres::params;
 
 /// A row takes about 2 KiB while it is counted, and no clicks are stored meanwhile.
 const BACKLOG_ROWS_AT_ONCE: usize = 3000;
@@ -50,12 +51,7 @@ pub async fn count_backlog(transaction: &Client) -> Result<bool, Error> {
     let mark = "UPDATE click_events SET position = new.position, first_visit = new.first_visit
         FROM unnest($1::tid[], $2, $3, $4) new(address, at, position, first_visit)
         WHERE ctid = address AND occurred_at = at AND occurred_at BETWEEN $2[1] AND $2[cardinality($2)]";
-    let columns = [
-        (&addresses as _, Type::TEXT_ARRAY),
-        (&times as _, Type::TIMESTAMPTZ_ARRAY),
-        (&positions as _, Type::INT8_ARRAY),
-        (&firsts as _, Type::INT2_ARRAY),
-    ];
+    let columns = params![addresses, times, positions, firsts];
     Ok(transaction.execute_typed(mark, &columns).await? > 0)
 }
 

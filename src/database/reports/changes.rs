@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
 use super::{
     Dimension, Tally,
     rollups::{self, Extent, HAS_KEY, KEYS, Key, KeyColumns, ROWS_AT_ONCE},
     tally::{Change, MAX_VALUES},
 };
+use crate::database::postgres::params;
 
 const MAX_VALUES_IN_MAIN_ROW: usize = 500;
 /// Changes are written once they have this many values, which bounds their memory.
@@ -116,11 +117,7 @@ async fn write_main_rows(
     let (keys, clicks, bots, packed): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = rows.into_iter().collect();
     let keys = KeyColumns::of(&keys);
     let mut parameters = keys.parameters();
-    parameters.extend([
-        (&clicks as _, Type::INT8_ARRAY),
-        (&bots as _, Type::INT8_ARRAY),
-        (&packed as _, Type::BYTEA_ARRAY),
-    ]);
+    parameters.extend(params![clicks, bots, packed]);
     let sql = "INSERT INTO click_rollups (scope, minutes, starts_at, clicks, bots, packed)
         SELECT * FROM unnest($1, $2, $3, $4, $5, $6) ON CONFLICT (scope, minutes, starts_at)
         DO UPDATE SET clicks = excluded.clicks, bots = excluded.bots, packed = excluded.packed";
@@ -151,12 +148,7 @@ async fn move_out(
     mut values: Tally,
 ) -> Result<(), Error> {
     let (start, number) = (period.start.timestamp(), dimension as i16);
-    let key = [
-        (&scope.0 as _, Type::UUID),
-        (&period.minutes as _, Type::INT4),
-        (&start as _, Type::TIMESTAMPTZ),
-        (&number as _, Type::INT2),
-    ];
+    let key = params![scope.0, period.minutes, start, number];
     let read = "SELECT packed FROM click_rollup_values WHERE (scope, minutes, starts_at, dimension) = ($1, $2, $3, $4)";
     if let Some(row) = transaction.query_typed_opt(read, &key).await? {
         values.add_packed(row.try_get(0)?, Change::Add, |_| true);
@@ -166,7 +158,7 @@ async fn move_out(
     let packed = values.pack();
     let write = "INSERT INTO click_rollup_values (scope, minutes, starts_at, dimension, packed) VALUES ($1, $2, $3, $4, $5)
         ON CONFLICT (scope, minutes, starts_at, dimension) DO UPDATE SET packed = excluded.packed";
-    let parameters = [&key[..], &[(&packed as _, Type::BYTEA)]].concat();
+    let parameters = [&key[..], &params![packed]].concat();
     transaction.execute_typed(write, &parameters).await.map(drop)
 }
 

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::{
@@ -18,14 +18,14 @@ use super::{
     visitors,
 };
 use crate::{
-    database::{Click, HOST_OF_SOURCE, file_entry_id, host_of_source},
+    database::{Click, HOST_OF_SOURCE, file_entry_id, host_of_source, postgres::params},
     link::Moment,
 };
 
 /// Deletes all that is counted for a domain's links, and for the entries in files that name its host.
 /// The links and their history must not have been deleted yet.
 pub async fn erase(transaction: &Client, host: &str) -> Result<(), Error> {
-    let name = [(&host as _, Type::TEXT)];
+    let name = params![host];
     while moves::finish_some(transaction).await? {}
     let moving = "SELECT ARRAY(SELECT link_id FROM link_click_totals t, hopd_link_groups(link_id) g
         WHERE link_id IN (SELECT unnest(link_ids) FROM hopd_pending_links WHERE job = 'regroup')
@@ -63,7 +63,7 @@ pub async fn erase(transaction: &Client, host: &str) -> Result<(), Error> {
     let ids = Vec::from_iter(scopes.iter().map(|it| it.0));
     for table in ["click_rollups", "click_rollup_values", "hopd_days_to_sum"] {
         let sql = format!("DELETE FROM {table} WHERE scope IN (SELECT unnest($1))");
-        transaction.execute_typed(&sql, &[(&ids, Type::UUID_ARRAY)]).await?;
+        transaction.execute_typed(&sql, &params![ids]).await?;
     }
     visitors::forget(transaction, &scopes).await?;
     add_up_domains(transaction, &inexact).await
@@ -123,11 +123,7 @@ pub async fn drop_erased(client: &Client, clicks: &mut Vec<&Click<'_>>) -> Resul
          LEFT JOIN LATERAL (SELECT erased_at FROM domains WHERE hostname = coalesce(own_host, {DOMAIN_OF_HOST}) LIMIT 1) d ON true
          WHERE erased_at IS NOT NULL OR (own_host IS NULL AND EXISTS (SELECT FROM hopd_erased_links WHERE link_id = batch.link_id))"
     );
-    let parameters = [
-        (&ids as _, Type::UUID_ARRAY),
-        (&hosts as _, Type::TEXT_ARRAY),
-        (&are_in_files as _, Type::BOOL_ARRAY),
-    ];
+    let parameters = params![ids, hosts, are_in_files];
     let mut erased_until = HashMap::<Uuid, _>::new();
     for row in client.query_typed(&sql, &parameters).await? {
         let until = row.try_get::<_, Option<Timestamp>>(1)?;

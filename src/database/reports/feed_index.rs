@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::Members;
+use crate::database::postgres::params;
 
 /// Positions that differ only in these bits share a row.
 const PAGE_BITS: u32 = 10;
@@ -35,12 +36,7 @@ pub(super) async fn add(
         "INSERT INTO hopd_feed SELECT host, $4[first] >> {PAGE_BITS}, $4[first:last]
          FROM unnest($1, $2, $3) page(host, first, last) {ADD_TO_PAGE}"
     );
-    let parameters = [
-        (&hosts as _, Type::TEXT_ARRAY),
-        (&firsts as _, Type::INT4_ARRAY),
-        (&lasts as _, Type::INT4_ARRAY),
-        (&positions as _, Type::INT8_ARRAY),
-    ];
+    let parameters = params![hosts, firsts, lasts, positions];
     transaction.execute_typed(&sql, &parameters).await.map(drop)
 }
 
@@ -67,7 +63,7 @@ pub(super) async fn move_links(
     );
     let add = format!("INSERT INTO hopd_feed {pages} {ADD_TO_PAGE}");
     for (sql, hosts) in [(remove, old_hosts), (add, new_hosts)] {
-        let parameters = [(&links as _, Type::UUID_ARRAY), (&hosts as _, Type::TEXT_ARRAY)];
+        let parameters = params![links, hosts];
         transaction.execute_typed(&sql, &parameters).await?;
     }
     Ok(())
@@ -85,7 +81,7 @@ pub async fn positions_after(
         let sql = format!(
             "SELECT ARRAY(SELECT position FROM click_events WHERE position > $1 ORDER BY 1 LIMIT {limit})"
         );
-        return client.query_typed_one(&sql, &[(&position, Type::INT8)]).await?.try_get(0);
+        return client.query_typed_one(&sql, &params![position]).await?.try_get(0);
     };
     let sql = format!(
         "SELECT ARRAY(
@@ -99,11 +95,7 @@ pub async fn positions_after(
                  SELECT position FROM click_events WHERE link_id = joined OFFSET 0) of_link WHERE position > $1
              ORDER BY 1 LIMIT {limit})"
     );
-    let parameters = [
-        (&position as _, Type::INT8),
-        (&hosts as _, Type::TEXT_ARRAY),
-        (&members.joined as _, Type::UUID_ARRAY),
-    ];
+    let parameters = params![position, hosts, members.joined];
     client.query_typed_one(&sql, &parameters).await?.try_get(0)
 }
 

@@ -3,7 +3,6 @@
 //! The totals say where each link is counted. That lags behind an edit until the link is
 //! [regrouped](super::regroup), which needs a lock. A reader makes up the difference by itself.
 
-use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
@@ -11,6 +10,7 @@ use super::{
     rollups::{Parameters, Scope},
     tally::Change,
 };
+use crate::database::postgres::params;
 
 /// By default, all links.
 #[derive(Default)]
@@ -56,12 +56,7 @@ impl Members {
 
     /// The hosts and the tag come first.
     pub fn parameters(&self) -> Parameters<'_> {
-        vec![
-            (&self.hosts, Type::TEXT_ARRAY),
-            (&self.tag, Type::TEXT),
-            (&self.joined, Type::UUID_ARRAY),
-            (&self.left, Type::UUID_ARRAY),
-        ]
+        params![self.hosts, self.tag, self.joined, self.left].into()
     }
 
     pub(super) fn hosts(&self) -> Option<&[String]> {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use tokio_postgres::{Client, Error, Row, types::Type};
+use tokio_postgres::{Client, Error, Row};
 
 use super::{
     Dimension,
@@ -13,6 +13,7 @@ use super::{
     rollups::{self, Extent, Key, Period, ROWS_AT_ONCE, Scope},
     tally::Change,
 };
+use crate::database::postgres::params;
 
 /// About how many small rollups one step may write.
 const WRITES_PER_STEP: usize = 10_000;
@@ -27,11 +28,7 @@ pub(super) type Moves = BTreeMap<Scope, Vec<(Scope, Change)>>;
 pub(super) async fn begin(transaction: &Client, moves: &Moves) -> Result<bool, Error> {
     let (sources, copies, widths): (Vec<_>, Vec<_>, Vec<_>) =
         moves.iter().map(|(from, to)| (from.0, from.copy().0, to.len() as i64)).collect();
-    let parameters = [
-        (&sources as _, Type::UUID_ARRAY),
-        (&copies as _, Type::UUID_ARRAY),
-        (&widths as _, Type::INT8_ARRAY),
-    ];
+    let parameters = params![sources, copies, widths];
     let rows_of = |table: &str| {
         format!(
             "unnest($1, $2, $3) m(source, copy, width), LATERAL (SELECT * FROM {table} WHERE scope = source OFFSET 0) r"
@@ -58,11 +55,7 @@ pub(super) async fn begin(transaction: &Client, moves: &Moves) -> Result<bool, E
         to.iter().map(|&(scope, change)| (from.copy().0, scope.0, change as i16))
     });
     let (copies, scopes, changes): (Vec<_>, Vec<_>, Vec<_>) = rows.collect();
-    let parameters = [
-        (&copies as _, Type::UUID_ARRAY),
-        (&scopes as _, Type::UUID_ARRAY),
-        (&changes as _, Type::INT2_ARRAY),
-    ];
+    let parameters = params![copies, scopes, changes];
     let record = "INSERT INTO hopd_moves SELECT * FROM unnest($1, $2, $3)";
     transaction.execute_typed(record, &parameters).await.map(|_| false)
 }
@@ -81,7 +74,7 @@ pub(super) async fn finish_some(transaction: &Client) -> Result<bool, Error> {
         WRITES_PER_STEP.div_ceil(width)
     );
     let copies = Vec::from_iter(moves.keys().map(|it| it.0));
-    let rows = transaction.query_typed(&next, &[(&copies, Type::UUID_ARRAY)]).await?;
+    let rows = transaction.query_typed(&next, &params![copies]).await?;
     let keys = rows.iter().map(Key::of).collect::<Result<Vec<_>, _>>()?;
     if keys.is_empty() {
         return transaction.batch_execute("DELETE FROM hopd_moves").await.map(|()| true);
@@ -101,7 +94,7 @@ pub(super) async fn unfinished(
     let sql = "SELECT copy, change FROM hopd_moves WHERE scope = ANY ($1)";
     let scopes = Vec::from_iter(scopes.iter().map(|it| it.0));
     let mut copies = BTreeMap::<_, Vec<_>>::new();
-    for row in client.query_typed(sql, &[(&scopes, Type::UUID_ARRAY)]).await? {
+    for row in client.query_typed(sql, &params![scopes]).await? {
         let (copy, change) = copy_and_change(&row)?;
         copies.entry(change).or_default().push(copy);
     }
@@ -116,7 +109,7 @@ fn copy_and_change(row: &Row) -> Result<(Scope, Change), Error> {
 pub(super) async fn transfer(transaction: &Client, moves: &Moves) -> Result<Vec<Period>, Error> {
     let open = "DECLARE moved NO SCROLL CURSOR FOR SELECT scope, minutes, starts_at FROM click_rollups WHERE scope = ANY ($1)";
     let scopes = Vec::from_iter(moves.keys().map(|it| it.0));
-    transaction.execute_typed(open, &[(&scopes, Type::UUID_ARRAY)]).await?;
+    transaction.execute_typed(open, &params![scopes]).await?;
     let fetch = format!("FETCH {ROWS_AT_ONCE} FROM moved");
     let (mut changes, mut inexact) = (Changes::default(), Vec::new());
     while let rows @ [_, ..] = &transaction.query_typed(&fetch, &[]).await?[..] {

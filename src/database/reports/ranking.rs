@@ -5,10 +5,10 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
 use super::{Counts, Members, Subject, ranked_link, rollups::Cover, totals::SHOWN_SOURCE};
-use crate::link::Moment;
+use crate::{database::postgres::params, link::Moment};
 
 pub(super) async fn top_links(
     client: &Client,
@@ -41,15 +41,7 @@ pub(super) async fn top_links(
     loop {
         let to_beat = top.get(limit - 1).map_or(-1, |(_, counts)| counts.clicks);
         let mut parameters = cover.parameters();
-        parameters.extend([
-            (&edge_starts as _, Type::TIMESTAMPTZ_ARRAY),
-            (&edge_ends as _, Type::TIMESTAMPTZ_ARRAY),
-            (&since as _, Type::TIMESTAMPTZ),
-            (&link as _, Type::UUID),
-            (&to_beat as _, Type::INT8),
-            (&tried as _, Type::INT8),
-            (&batch as _, Type::INT8),
-        ]);
+        parameters.extend(params![edge_starts, edge_ends, since, link, to_beat, tried, batch]);
         parameters.extend(members.parameters());
         let rows = client.query_typed(&sql, &parameters).await?;
         top.extend(rows.iter().map(ranked_link).collect::<Result<Vec<_>, _>>()?);

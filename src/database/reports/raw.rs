@@ -4,7 +4,7 @@
 use std::{future::ready, ops::Range, pin::pin};
 
 use futures_util::TryStreamExt;
-use tokio_postgres::{Error, RowStream, types::Type};
+use tokio_postgres::{Error, RowStream};
 
 use super::{
     Counts, Dimension, Members, Quarter, Subject, Tally, Unnamed,
@@ -15,7 +15,7 @@ use super::{
     visitors::FirstVisit,
 };
 use crate::{
-    database::{HOST_OF_SOURCE, Transaction, schema::ReportSql},
+    database::{HOST_OF_SOURCE, Transaction, postgres::params, schema::ReportSql},
     link::Moment,
 };
 
@@ -73,11 +73,7 @@ impl Rows<'_> {
     async fn query(&self, sql: &str) -> Result<RowStream, Error> {
         let link = if let Subject::Link(id) = self.subject { Some(id) } else { None };
         let [start, end] = [self.period.start, self.period.end].map(Moment::timestamp);
-        let own = [
-            (&start as _, Type::TIMESTAMPTZ),
-            (&end as _, Type::TIMESTAMPTZ),
-            (&link as _, Type::UUID),
-        ];
+        let own = params![start, end, link];
         let parameters = [&own[..], &self.members.parameters()].concat();
         self.transaction.query_typed_raw(sql, parameters).await
     }

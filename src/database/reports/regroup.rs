@@ -1,7 +1,7 @@
 //! Moves counts between scopes. A report on a tag is about the links that have the tag now, so a
 //! link's counts follow it when its tags or its domain change.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::{
@@ -11,7 +11,10 @@ use super::{
     tally::Change,
     totals::Groups,
 };
-use crate::database::pending::{self, Job};
+use crate::database::{
+    pending::{self, Job},
+    postgres::params,
+};
 
 /// No clicks are stored during a step, so it takes no further link once it has this much to move or copy.
 /// A click counts once for each of its scopes.
@@ -33,7 +36,7 @@ pub async fn regroup_pending(transaction: &Client) -> Result<bool, Error> {
         // The queue is not empty until the moves are finished. By then these links need nothing more.
         let again = "INSERT INTO hopd_pending_links (job, link_ids) VALUES ('regroup', $1)";
         let links = Vec::from_iter(moves.keys().map(|it| it.0));
-        transaction.execute_typed(again, &[(&links, Type::UUID_ARRAY)]).await?;
+        transaction.execute_typed(again, &params![links]).await?;
     }
     Ok(true)
 }
@@ -51,7 +54,7 @@ async fn one_step(transaction: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Error
              SELECT 'regroup', array_agg(link_id) FROM clicked WHERE NOT fits HAVING count(*) > 0)
          SELECT ARRAY(SELECT link_id FROM clicked WHERE fits IS NOT FALSE)"
     );
-    transaction.query_typed_one(&sql, &[(&ids, Type::UUID_ARRAY)]).await?.try_get(0)
+    transaction.query_typed_one(&sql, &params![ids]).await?.try_get(0)
 }
 
 /// Counts these links under their present domains and tags from now on. The caller holds the
@@ -70,7 +73,7 @@ pub(super) async fn regroup(transaction: &Client, ids: &[Uuid]) -> Result<Moves,
         Groups::columns("t")
     );
     let (mut moves, mut new_hosts) = (Moves::new(), Vec::new());
-    for row in transaction.query_typed(&sql, &[(&ids, Type::UUID_ARRAY)]).await? {
+    for row in transaction.query_typed(&sql, &params![ids]).await? {
         let (id, old, new) = (row.try_get(0)?, Groups::read(&row, 1)?, Groups::read(&row, 3)?);
         let left = old.tags.iter().filter(|it| !new.tags.contains(it));
         let joined = new.tags.iter().filter(|it| !old.tags.contains(it));

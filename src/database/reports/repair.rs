@@ -5,7 +5,7 @@
 //! No rollup is [replaced](Changes::replace) by one that has fewer clicks.
 
 use jiff::Timestamp;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
 use super::{
     Quarter,
@@ -18,6 +18,7 @@ use super::{
     totals,
     visitors::FirstVisit,
 };
+use crate::database::postgres::params;
 
 /// A step ends with the quarter in which it reaches this many clicks.
 const CLICKS_PER_STEP: usize = 20_000;
@@ -58,7 +59,7 @@ async fn recount_quarters(transaction: &Client) -> Result<(), Error> {
          WHERE occurred_at >= $1 AND occurred_at < $2 AND position IS NOT NULL ORDER BY link_id, occurred_at",
         stored_columns()
     );
-    let span = [(&start as _, Type::TIMESTAMPTZ), (&end as _, Type::TIMESTAMPTZ)];
+    let span = params![start, end];
     transaction.execute_typed(&open, &span).await?;
 
     let fetch = format!("FETCH {CLICKS_PER_FETCH} FROM recounted");
@@ -91,7 +92,7 @@ async fn recount_quarters(transaction: &Client) -> Result<(), Error> {
     replace_quarters(transaction, of_groups).await?;
     transaction.batch_execute("CLOSE recounted").await?;
     let advance = "UPDATE hopd_recount SET since = $1";
-    transaction.execute_typed(advance, &[(&end, Type::TIMESTAMPTZ)]).await.map(drop)
+    transaction.execute_typed(advance, &params![end]).await.map(drop)
 }
 
 async fn replace_quarters(transaction: &Client, quarters: Changes) -> Result<(), Error> {
@@ -99,7 +100,7 @@ async fn replace_quarters(transaction: &Client, quarters: Changes) -> Result<(),
     let (days, scopes): (Vec<_>, Vec<_>) =
         quarters.replace(transaction).await?.into_iter().map(day).collect();
     let sql = "INSERT INTO hopd_days_to_sum SELECT * FROM unnest($1, $2) ON CONFLICT (starts_at, scope) DO NOTHING";
-    let parameters = [(&days as _, Type::TIMESTAMPTZ_ARRAY), (&scopes as _, Type::UUID_ARRAY)];
+    let parameters = params![days, scopes];
     transaction.execute_typed(sql, &parameters).await.map(drop)
 }
 

@@ -14,7 +14,7 @@ use tokio_postgres::{
 use uuid::Uuid;
 
 use super::{Dimension, Quarter, Tally, off_thread, tally::Change};
-use crate::link::Moment;
+use crate::{database::postgres::params, link::Moment};
 
 /// No more rollups than these two allow are read or written by one statement.
 pub(super) const ROWS_AT_ONCE: usize = 2000;
@@ -134,11 +134,7 @@ impl Cover {
     }
 
     pub fn parameters(&self) -> Parameters<'_> {
-        vec![
-            (&self.minutes, Type::INT4_ARRAY),
-            (&self.starts, Type::TIMESTAMPTZ_ARRAY),
-            (&self.ends, Type::TIMESTAMPTZ_ARRAY),
-        ]
+        params![self.minutes, self.starts, self.ends].into()
     }
 
     /// Adds the rollups of `scopes` to a report's tally, or subtracts them.
@@ -155,7 +151,7 @@ impl Cover {
         let scopes = Vec::from_iter(scopes.iter().map(|it| it.0));
         let numbers = Vec::from_iter(dimensions.iter().map(|&it| it as i16));
         let mut parameters = self.parameters();
-        parameters.extend([(&scopes as _, Type::UUID_ARRAY), (&numbers as _, Type::INT2_ARRAY)]);
+        parameters.extend(params![scopes, numbers]);
         let sql = format!(
             "SELECT packed FROM unnest($4) wanted(scope), {} UNION ALL SELECT packed FROM unnest($4) wanted(scope), {} WHERE dimension = ANY ($5)",
             Self::rows_of("click_rollups"),
@@ -209,11 +205,7 @@ impl KeyColumns {
     }
 
     pub fn parameters(&self) -> Parameters<'_> {
-        vec![
-            (&self.0, Type::UUID_ARRAY),
-            (&self.1, Type::INT4_ARRAY),
-            (&self.2, Type::TIMESTAMPTZ_ARRAY),
-        ]
+        params![self.0, self.1, self.2].into()
     }
 }
 

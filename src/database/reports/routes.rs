@@ -2,13 +2,16 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::Dimension;
-use crate::link::{
-    Moment,
-    routing::{self, Choice},
+use crate::{
+    database::postgres::params,
+    link::{
+        Moment,
+        routing::{self, Choice},
+    },
 };
 
 const MAX_EDITS: usize = 100;
@@ -29,11 +32,11 @@ pub async fn edits(client: &Client, link: Uuid, since: Moment) -> Result<Vec<Edi
              WHERE link_id = $1 AND replaced_at > $2) versions
          WHERE changes ORDER BY id LIMIT {MAX_EDITS}"
     );
-    let parameters = [(&link as _, Type::UUID), (&since.timestamp() as _, Type::TIMESTAMPTZ)];
+
     let edit = |row: &tokio_postgres::Row| {
         Ok(Edit { version: row.try_get(0)?, at: row.try_get::<_, Timestamp>(1)?.into() })
     };
-    client.query_typed(&sql, &parameters).await?.iter().map(edit).collect()
+    client.query_typed(&sql, &params![link, since.timestamp()]).await?.iter().map(edit).collect()
 }
 
 impl Edit {
@@ -45,7 +48,7 @@ impl Edit {
     /// The rules and arms that the link had until this edit.
     pub async fn routes_before(&self, client: &Client) -> Result<Vec<Choice>, Error> {
         let sql = "SELECT coalesce(link -> 'rules', 'null'), coalesce(link -> 'split', 'null') FROM link_history WHERE id = $1";
-        let row = client.query_typed_one(sql, &[(&self.version, Type::INT8)]).await?;
+        let row = client.query_typed_one(sql, &params![self.version]).await?;
         let (rules, split): (Value, Value) = (row.try_get(0)?, row.try_get(1)?);
         Ok(routing::routes(&rules, &split))
     }
@@ -59,7 +62,7 @@ pub async fn last_clicked(client: &Client, link: Uuid) -> Result<Vec<Choice>, Er
              SELECT * FROM click_events WHERE link_id = $1 ORDER BY occurred_at DESC LIMIT {LATEST_CLICKS}) latest
          WHERE served_by || served_by_mark IS NOT NULL GROUP BY 1 ORDER BY max(occurred_at) DESC)"
     );
-    let row = client.query_typed_one(&sql, &[(&link, Type::UUID)]).await?;
+    let row = client.query_typed_one(&sql, &params![link]).await?;
     let recorded: Vec<&str> = row.try_get(0)?;
     Ok(recorded.into_iter().filter_map(Choice::of_route).map(|(choice, _)| choice).collect())
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tokio_postgres::{Client, Error, Row, types::Type};
+use tokio_postgres::{Client, Error, Row};
 use uuid::Uuid;
 
 use super::{counting::Countable, rollups::Scope};
-use crate::database::host_of_source;
+use crate::database::{host_of_source, postgres::params};
 
 /// The domain that serves `batch.host`, if any does.
 pub(super) const DOMAIN_OF_HOST: &str = r"(SELECT hostname FROM domains
@@ -47,7 +47,7 @@ pub(super) async fn groups_of(
         "SELECT id, {} FROM unnest($1) id LEFT JOIN LATERAL (SELECT * FROM link_click_totals WHERE link_id = id LIMIT 1) t ON true",
         Groups::columns("t")
     );
-    by_link(&client.query_typed(&sql, &[(&links, Type::UUID_ARRAY)]).await?)
+    by_link(&client.query_typed(&sql, &params![links]).await?)
 }
 
 fn by_link(rows: &[Row]) -> Result<HashMap<Uuid, Groups>, Error> {
@@ -119,14 +119,6 @@ async fn query_with_totals(
         Vec<_>,
         Vec<_>,
     ) = columns.collect();
-    let columns = [
-        (&ids as _, Type::UUID_ARRAY),
-        (&counts as _, Type::INT8_ARRAY),
-        (&bots as _, Type::INT8_ARRAY),
-        (&lasts as _, Type::TIMESTAMPTZ_ARRAY),
-        (&sources as _, Type::TEXT_ARRAY),
-        (&people as _, Type::INT8_ARRAY),
-        (&hosts as _, Type::TEXT_ARRAY),
-    ];
+    let columns = params![ids, counts, bots, lasts, sources, people, hosts];
     transaction.query_typed(sql, &columns).await
 }

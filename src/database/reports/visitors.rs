@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
 use super::{Subject, rollups::Scope};
-use crate::link::Moment;
+use crate::{database::postgres::params, link::Moment};
 
 /// A click that waited longer than this in a spool may count its visitor again.
 const DAYS_KEPT: i64 = 3;
@@ -89,10 +89,7 @@ pub(super) async fn record(
     let (days, hashes): (Vec<_>, Vec<_>) = visitors.keys().copied().collect();
     let read = "SELECT n, counted_for FROM unnest($1, $2) WITH ORDINALITY k(day, visitor_hash, n), LATERAL (
         SELECT counted_for FROM hopd_visitors WHERE (day, visitor_hash) = (k.day, k.visitor_hash) LIMIT 1) v";
-    for row in transaction
-        .query_typed(read, &[(&days, Type::INT4_ARRAY), (&hashes, Type::BYTEA_ARRAY)])
-        .await?
-    {
+    for row in transaction.query_typed(read, &params![days, hashes]).await? {
         let (at, stored): (_, &[u8]) = (row.try_get::<_, i64>(0)? as usize - 1, row.try_get(1)?);
         visitors.entry((days[at], hashes[at])).or_default().scopes.extend(stored.as_chunks().0);
     }
@@ -107,11 +104,7 @@ pub(super) async fn record(
         .collect();
     let write = "INSERT INTO hopd_visitors SELECT * FROM unnest($1, $2, $3)
         ON CONFLICT (day, visitor_hash) DO UPDATE SET counted_for = excluded.counted_for";
-    let columns = [
-        (&days as _, Type::INT4_ARRAY),
-        (&hashes as _, Type::BYTEA_ARRAY),
-        (&scopes as _, Type::BYTEA_ARRAY),
-    ];
+    let columns = params![days, hashes, scopes];
     transaction.execute_typed(write, &columns).await?;
     Ok(firsts)
 }
@@ -129,11 +122,11 @@ pub(super) async fn forget(transaction: &Client, scopes: &[Scope]) -> Result<(),
             WHERE (v.day, v.visitor_hash) = (c.day, c.visitor_hash) AND kept IS NULL)
         UPDATE hopd_visitors v SET counted_for = kept FROM changed c
         WHERE (v.day, v.visitor_hash) = (c.day, c.visitor_hash) AND kept IS NOT NULL";
-    transaction.execute_typed(sql, &[(&ids, Type::BYTEA_ARRAY)]).await.map(drop)
+    transaction.execute_typed(sql, &params![ids]).await.map(drop)
 }
 
 /// Call this only when no older clicks are left to roll up.
 pub async fn prune(client: &Client, now: Moment) -> Result<(), Error> {
     let sql = "DELETE FROM hopd_visitors WHERE day < $1";
-    client.execute_typed(sql, &[(&(now.day() - DAYS_KEPT), Type::INT8)]).await.map(drop)
+    client.execute_typed(sql, &params![(now.day() - DAYS_KEPT)]).await.map(drop)
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::rows::{TIMEOUT, query};
 use crate::{
     database::{
         Change, Position,
-        postgres::{Connection, query_json},
+        postgres::{Connection, params, query_json},
     },
     link::StoredKey,
 };
@@ -35,9 +34,8 @@ pub(super) async fn logged_after(
         "SELECT json_build_array(position, change, ARRAY(SELECT k.id FROM hopd_changed_keys k WHERE change_id = c.id ORDER BY 1))
          FROM hopd_changes c WHERE position >= $1 ORDER BY position LIMIT {CHANGES_AT_ONCE}"
     );
-    let log: Vec<(Position, Change, Vec<i64>)> = connection
-        .ask(TIMEOUT, query_json(&connection.client, &sql, &[(&position.0, Type::INT8)]))
-        .await?;
+    let log: Vec<(Position, Change, Vec<i64>)> =
+        connection.ask(TIMEOUT, query_json(&connection.client, &sql, &params![position.0])).await?;
     if log.first().map_or(Position::default(), |it| it.0) != position {
         return Ok(None);
     }
@@ -74,7 +72,7 @@ pub(super) async fn bulk_keys(
     // The link at a first segment records whether any link lies below it.
     let sql = "SELECT domain_id, ARRAY(SELECT unnest(keys) UNION SELECT '/' || split_part(unnest(keys), '/', 2) ORDER BY 1)
         FROM hopd_changed_keys WHERE id = $1";
-    let Some(row) = query(connection, sql, &[(&part, Type::INT8)]).await?.pop() else {
+    let Some(row) = query(connection, sql, &params![part]).await?.pop() else {
         return Ok(None);
     };
     let (domain, paths): (_, Vec<&str>) = (row.try_get(0)?, row.try_get(1)?);

@@ -8,14 +8,14 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio_postgres::{Error, Row, types::Type};
+use tokio_postgres::{Error, Row};
 use uuid::Uuid;
 
 use crate::{
     cache::shared::{Record, SMALL_BYTES},
     database::{
         native::{Native, lookup},
-        postgres::{Connection, Parameters},
+        postgres::{Connection, Parameters, params},
         schema::LinkStore,
     },
     link::{Gates, Moment, Snapshot, Status, StoredKey, StoredLink, Target},
@@ -119,9 +119,7 @@ impl Links {
                  SELECT {} FROM links WHERE domain_id = wanted.domain AND lookup_key = wanted.key LIMIT 1) l",
             columns(most_bytes)
         );
-        let rows =
-            query(connection, &sql, &[(&domains, Type::UUID_ARRAY), (&paths, Type::TEXT_ARRAY)])
-                .await?;
+        let rows = query(connection, &sql, &params![domains, paths]).await?;
         let found = rows
             .iter()
             .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
@@ -195,8 +193,7 @@ pub(super) async fn in_blocks(
     let sql = format!(
         "SELECT {columns} FROM links WHERE ctid >= '({start},0)' AND ctid < '({end},0)' AND ($1 IS NULL OR created_at >= $1)"
     );
-    let rows =
-        query(connection, &sql, &[(&oldest.map(Moment::timestamp), Type::TIMESTAMPTZ)]).await?;
+    let rows = query(connection, &sql, &params![oldest.map(Moment::timestamp)]).await?;
     let mut links = Links::default();
     links.add_rows(&rows, SHORT_BYTES)?;
     Ok(links)

@@ -22,7 +22,7 @@ use crate::{
     database::{
         Click, is_refusal,
         native::usable::Need,
-        postgres::{Timeouts, is_lock_timeout},
+        postgres::{Timeouts, is_lock_timeout, params},
         reports::{
             self,
             counting::{self, Countable, Counted},
@@ -136,7 +136,7 @@ async fn begin_attempt(
     let sql = "WITH release AS (UPDATE hopd_click_batches SET released_at = now() WHERE id = $2)
         INSERT INTO hopd_unfinished_batches AS b SELECT $1 WHERE NOT EXISTS (SELECT FROM hopd_click_batches WHERE id = $1)
         ON CONFLICT (id) DO UPDATE SET earlier_attempts = least(b.earlier_attempts + 1, 1000) RETURNING earlier_attempts, stored";
-    let ids = [(&id as _, Type::UUID), (&released as _, Type::UUID)];
+    let ids = params![id, released];
     let row = timeouts().around(client, client.query_typed_opt(sql, &ids)).await?;
     row.map(|row| Ok((row.try_get::<_, i32>(0)?.unsigned_abs(), Progress(row.try_get(1)?))))
         .transpose()
@@ -158,9 +158,7 @@ async fn store_part(
 ) -> Result<(u64, bool), Error> {
     let days: BTreeSet<_> = part.iter().map(|&index| Moment(all[index].at).day()).collect();
     let months = "SELECT hopd_add_click_month(to_timestamp(day * 86400)) FROM unnest($1) day";
-    timeouts()
-        .around(client, client.query_typed(months, &[(&Vec::from_iter(days), Type::INT8_ARRAY)]))
-        .await?;
+    timeouts().around(client, client.query_typed(months, &params![Vec::from_iter(days)])).await?;
 
     let transaction = timeouts().begin(client).await?;
     let (client, id) = (transaction.client(), (&id as _, Type::UUID));
@@ -210,7 +208,7 @@ async fn locked_totals(
     let sql = "WITH free AS (SELECT link_id FROM link_click_totals WHERE link_id = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED)
         SELECT link_id FROM link_click_totals WHERE link_id = ANY ($1) EXCEPT TABLE free";
     let links = Vec::from_iter(BTreeSet::from_iter(links));
-    let rows = transaction.query_typed(sql, &[(&links, Type::UUID_ARRAY)]).await?;
+    let rows = transaction.query_typed(sql, &params![links]).await?;
     rows.iter().map(|row| row.try_get(0)).collect()
 }
 

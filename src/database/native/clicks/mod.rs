@@ -6,14 +6,14 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use crate::{
     database::{
         Click, decode_rows,
         native::{Native, usable::Need},
-        postgres::{Connection, Timeouts},
+        postgres::{Connection, Timeouts, params},
         reports::{Counts, Dimension, backlog, feed_index},
         schema::{ClickBatch, ClickStore, ReportSql},
     },
@@ -64,7 +64,7 @@ impl ClickStore for Native {
 
     async fn split_changed_at(&self, client: &Client, link: Uuid) -> Result<Option<Moment>, Error> {
         let sql = "SELECT max(split_changed_at) FROM links WHERE id = $1";
-        let row = client.query_typed_one(sql, &[(&link, Type::UUID)]).await?;
+        let row = client.query_typed_one(sql, &params![link]).await?;
         Ok(row.try_get::<_, Option<Timestamp>>(0)?.map(Moment::from))
     }
 
@@ -74,7 +74,7 @@ impl ClickStore for Native {
         links: &[Uuid],
     ) -> Result<Option<HashMap<Uuid, Counts>>, Error> {
         let sql = "SELECT link_id, click_count - bot_count, bot_count FROM link_click_totals WHERE link_id = ANY ($1)";
-        let rows = client.query_typed(sql, &[(&links, Type::UUID_ARRAY)]).await?;
+        let rows = client.query_typed(sql, &params![links]).await?;
         let counts = rows.iter().map(|row| {
             Ok((
                 row.try_get(0)?,
@@ -93,21 +93,14 @@ impl ClickStore for Native {
         let sql = "SELECT link_id FROM link_click_totals t WHERE source = ANY ($1)
             AND ($2 IS NULL OR coalesce((SELECT g.host FROM hopd_link_groups(t.link_id) g), host) = ANY ($2))
             ORDER BY last_click_at DESC LIMIT 1";
-        let row = client
-            .query_typed_opt(sql, &[(&sources, Type::TEXT_ARRAY), (&hosts, Type::TEXT_ARRAY)])
-            .await?;
+        let row = client.query_typed_opt(sql, &params![sources, hosts]).await?;
         row.map(|row| row.try_get(0)).transpose()
     }
 }
 
 async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Error> {
     if let Some(before) = forget_before {
-        client
-            .query_typed(
-                "SELECT hopd_forget_clicks($1)",
-                &[(&before.timestamp(), Type::TIMESTAMPTZ)],
-            )
-            .await?;
+        client.query_typed("SELECT hopd_forget_clicks($1)", &params![before.timestamp()]).await?;
         feed_index::prune(client).await?;
     }
     // A segment that is partly stored may come back at any time, so its record has to stay.

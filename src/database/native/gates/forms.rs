@@ -3,9 +3,12 @@
 //! A form's id serves as an idempotency key, so what it got is kept in `hopd_answers`, in the
 //! transaction that spends the click.
 
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 
-use crate::database::schema::{GateVisitor, Passage};
+use crate::database::{
+    postgres::params,
+    schema::{GateVisitor, Passage},
+};
 
 /// Another replica that has one of the forms waits here, and then finds its answer.
 const LOCK: &str = "SELECT pg_advisory_xact_lock(key) FROM unnest($1) key";
@@ -40,14 +43,8 @@ pub async fn pass(transaction: &Client, visitors: &[GateVisitor]) -> Result<Vec<
     // Replicas that lock in the same order cannot deadlock.
     keys.sort_unstable();
 
-    let keys = [(&keys as _, Type::INT8_ARRAY)];
-    let parameters = [
-        (&links as _, Type::UUID_ARRAY),
-        (&advances as _, Type::BOOL_ARRAY),
-        (&dry_runs as _, Type::BOOL_ARRAY),
-        (&forms as _, Type::BYTEA_ARRAY),
-        (&returning as _, Type::BOOL_ARRAY),
-    ];
+    let keys = params![keys];
+    let parameters = params![links, advances, dry_runs, forms, returning];
     let (_, rows) = tokio::try_join!(biased; transaction.query_typed(LOCK, &keys), transaction.query_typed(PASS, &parameters))?;
     rows.iter().map(|row| Ok(passage(row.try_get(0)?, row.try_get(1)?))).collect()
 }

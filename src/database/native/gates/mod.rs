@@ -5,12 +5,13 @@ mod forms;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use super::{Native, attempts::Attempts, usable};
 use crate::{
     database::{
+        postgres::params,
         redis,
         schema::{AttemptCounter, GateStore, GateVisitor, Passage, pass_each},
     },
@@ -27,11 +28,7 @@ impl GateStore for Native {
         let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
         let (advances, dry_runs): (Vec<_>, Vec<_>) =
             visitors.iter().map(|(_, it)| (it.advances_rotation, it.is_dry_run)).unzip();
-        let parameters = [
-            (&links as _, Type::UUID_ARRAY),
-            (&advances as _, Type::BOOL_ARRAY),
-            (&dry_runs as _, Type::BOOL_ARRAY),
-        ];
+        let parameters = params![links, advances, dry_runs];
         let rows = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await?;
         rows.iter()
             .map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs)))
