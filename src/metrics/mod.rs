@@ -1,5 +1,6 @@
 //! Counters, which are added up only when scraped. Nearly all have one writing thread.
 
+mod counters;
 mod exposition;
 pub mod health;
 mod unknown_paths;
@@ -9,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+pub use counters::*;
 pub use exposition::render;
 pub use unknown_paths::UnknownPaths;
 
@@ -118,42 +120,6 @@ impl Histogram {
     }
 }
 
-/// One worker's counters. They are aligned to 128 bytes, so that no two workers write to the same
-/// cache line, or to the adjacent one that the CPU prefetches with it.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct WorkerMetrics {
-    answers: [[Counter; Tier::ALL.len()]; Outcome::ALL.len()],
-    requests: [Counter; Protocol::ALL.len()],
-    cutoffs: [Counter; CloseReason::ALL.len()],
-    pub latency: Histogram,
-    /// Counts the worker's timer ticks, so that the watchdog can see that it is making progress.
-    pub ticks: Counter,
-    pub connections_accepted: Counter,
-    pub connections_open: Counter,
-    pub quic_retries: Counter,
-    pub cache_entries: Counter,
-    pub cache_bytes: Counter,
-    pub cache_evictions: Counter,
-    pub cache_refreshes: Counter,
-    pub stale_answers: Counter,
-    pub click_queue_overflow: Counter,
-    pub unknown_paths: UnknownPaths,
-    pub access_log_overflow: Counter,
-}
-
-#[derive(Debug, Default)]
-pub struct TlsMetrics {
-    pub certificates: Counter,
-    /// In `--tls-dir`.
-    pub failing: Counter,
-    /// In seconds since 1970, or 0 if there is no certificate.
-    pub nearest_expiry: Counter,
-    pub expiring: Counter,
-    pub names_failing: Counter,
-    pub orders: Counter,
-}
-
 impl WorkerMetrics {
     pub fn answers(&self, outcome: Outcome, tier: Tier) -> &Counter {
         &self.answers[outcome as usize][tier as usize]
@@ -168,65 +134,6 @@ impl WorkerMetrics {
     }
 }
 
-/// Written by the thread that reads link files.
-#[derive(Debug, Default)]
-pub struct FileMetrics {
-    pub entries: Counter,
-    pub reloads: Counter,
-    pub failed_reloads: Counter,
-    pub failing: Counter,
-}
-
-#[derive(Debug, Default)]
-pub struct SharedMetrics {
-    pub links: Counter,
-    pub bytes: Counter,
-    pub is_complete: Counter,
-    pub position: Counter,
-    pub loads: Counter,
-    pub errors: Counter,
-}
-
-/// Written by the backend's thread.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct BackendMetrics {
-    pub postgres_up: Counter,
-    pub postgres_queries: Counter,
-    pub postgres_keys: Counter,
-    pub postgres_errors: Counter,
-    pub listening: Counter,
-    pub subscriptions: Counter,
-    pub invalidations: Counter,
-    pub redis_up: Counter,
-    pub redis_subscribed: Counter,
-    pub redis_keys: Counter,
-    pub redis_hits: Counter,
-    pub redis_errors: Counter,
-    pub keys_queued: Counter,
-    pub messages_queued: Counter,
-}
-
-/// Written by the click threads. A counter that several of them write needs `add_shared`.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct ClickMetrics {
-    pub recorded: Counter,
-    pub stored: Counter,
-    pub spool_bytes: Counter,
-    pub spool_overflow: Counter,
-    pub log_overflow: Counter,
-    pub log_failures: Counter,
-}
-
-/// Written by the fetcher's thread.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct OriginMetrics {
-    pub fetches: Counter,
-    pub errors: Counter,
-}
-
 /// Which optional features are configured. The metrics of the others are left off the page.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Features {
@@ -239,7 +146,7 @@ pub struct Features {
     pub statics: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Metrics {
     pub workers: Box<[WorkerMetrics]>,
     pub files: FileMetrics,
@@ -256,17 +163,7 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(workers: usize, features: Features) -> Self {
         let workers = (0..workers).map(|_| WorkerMetrics::default()).collect();
-        Self {
-            workers,
-            files: FileMetrics::default(),
-            backend: BackendMetrics::default(),
-            shared: SharedMetrics::default(),
-            clicks: ClickMetrics::default(),
-            origin: OriginMetrics::default(),
-            tls: TlsMetrics::default(),
-            access_log_failures: Counter::default(),
-            features,
-        }
+        Self { workers, features, ..Self::default() }
     }
 
     /// The number of dropped clicks, by where they were dropped.
