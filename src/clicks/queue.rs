@@ -163,33 +163,20 @@ impl ClickQueue {
 }
 
 fn decode_click<'a>(bytes: &mut &'a [u8]) -> Option<RawClick<'a>> {
-    let RecordHeader {
-        at,
-        link,
-        client,
-        file,
-        line,
-        waited_micros,
-        status,
-        choice,
-        mark,
-        is_from_qr_code,
-        arrival,
-    } = pod_read_unaligned(bytes.split_off(..size_of::<RecordHeader>())?);
+    let header: RecordHeader = pod_read_unaligned(bytes.split_off(..size_of::<RecordHeader>())?);
     Some(RawClick {
-        at: Moment(at),
-        clicked: if line == 0 {
-            ClickedEntry::Link(Uuid::from_bytes(link))
-        } else {
-            ClickedEntry::FileEntry { file, line }
+        at: Moment(header.at),
+        clicked: match header.line {
+            0 => ClickedEntry::Link(Uuid::from_bytes(header.link)),
+            line => ClickedEntry::FileEntry { file: header.file, line },
         },
-        status,
-        choice: Choice::from_bytes(choice, Mark(mark)),
-        waited_micros,
-        client: Ipv6Addr::from(client).to_canonical(),
-        is_from_qr_code: is_from_qr_code != 0,
+        status: header.status,
+        choice: Choice::from_bytes(header.choice, Mark(header.mark)),
+        waited_micros: header.waited_micros,
+        client: Ipv6Addr::from(header.client).to_canonical(),
+        is_from_qr_code: header.is_from_qr_code != 0,
         arrival: *[Arrival::Navigation, Arrival::Background, Arrival::Form]
-            .get(usize::from(arrival))?,
+            .get(usize::from(header.arrival))?,
         source: take(bytes)?,
         user_agent: take(bytes)?,
         accept_language: take(bytes)?,

@@ -106,24 +106,16 @@ impl Sockets {
 
     /// Fails if a listener lacks a setting without which it could serve nobody.
     pub fn check(&self, settings: &Settings, proxies: &TrustedProxies) -> anyhow::Result<()> {
-        ensure!(
-            self.admin_tls.is_none() || settings.tls.is_some(),
-            "--admin-tls-listen needs --acme-email or --tls-dir"
-        );
-        ensure!(
-            self.quic.addresses.is_empty() || settings.tls.is_some(),
-            "a QUIC listener needs --acme-email or --tls-dir"
-        );
-        for Listener { kind, .. } in self.of_one_worker() {
-            ensure!(
-                !kind.tls || settings.tls.is_some(),
-                "a TLS listener needs --acme-email or --tls-dir"
-            );
-            ensure!(
-                !kind.proxy_protocol || !proxies.0.is_empty(),
-                "a PROXY listener needs --trusted-proxy"
-            );
+        let kinds = || self.of_one_worker().iter().map(|it| it.kind);
+        for (is_used, what) in [
+            (self.admin_tls.is_some(), "--admin-tls-listen"),
+            (!self.quic.addresses.is_empty(), "a QUIC listener"),
+            (kinds().any(|it| it.tls), "a TLS listener"),
+        ] {
+            ensure!(!is_used || settings.tls.is_some(), "{what} needs --acme-email or --tls-dir");
         }
+        let has_proxy = kinds().any(|it| it.proxy_protocol);
+        ensure!(!has_proxy || !proxies.0.is_empty(), "a PROXY listener needs --trusted-proxy");
         Ok(())
     }
 

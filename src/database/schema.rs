@@ -1,8 +1,8 @@
 //! The one interface to a database's tables. [`Native`](super::native::Native) implements it for
 //! hopd's own.
 //!
-//! It has four parts: links, edits, gates and clicks. Editing links and domains is not among them,
-//! since hopd never does that in another program's database.
+//! It has five parts: links, domains, edits, gates and clicks. Editing links and domains is not among
+//! them, since hopd never does that in another program's database.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -31,7 +31,9 @@ use crate::{
 };
 
 #[async_trait]
-pub trait Schema: LinkStore + EditFeed + GateStore + ClickStore + Send + Sync {
+pub trait Schema:
+    LinkStore + DomainStore + EditFeed + GateStore + ClickStore + Send + Sync
+{
     fn serving_policy(&self) -> &ServingPolicy;
 
     /// Why hopd must not change links or domains here, if it must not.
@@ -78,6 +80,12 @@ pub trait LinkStore {
 
     async fn links(&self, client: &Client, page: &LinkPage) -> Result<Batch<LinkRow>, Error>;
 
+    /// The link's fields, as an export has them.
+    fn export_link(&self, link: &LinkRow) -> Map<String, Value>;
+}
+
+#[async_trait]
+pub trait DomainStore {
     /// Every domain, including removed ones, with the default domain first.
     async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error>;
 
@@ -97,9 +105,6 @@ pub trait LinkStore {
     /// The domains with their signing secrets, and warnings about what the export cannot carry.
     async fn export_domains(&self, client: &Client)
     -> Result<(Vec<DomainRow>, Vec<String>), Error>;
-
-    /// The link's fields, as an export has them.
-    fn export_link(&self, link: &LinkRow) -> Map<String, Value>;
 }
 
 #[async_trait]

@@ -1,7 +1,5 @@
 //! Reading LinkCtrl's links.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -9,12 +7,12 @@ use tokio_postgres::{Client, Error, types::Json};
 use uuid::Uuid;
 
 use super::{
-    ClickIds, LinkCtrl, domains,
+    ClickIds, LinkCtrl,
     routes::{self, Route},
 };
 use crate::{
     database::{
-        DomainRow, LinkPage, LinkRow, Position, SslStatus,
+        LinkPage, LinkRow, Position,
         batch::Batch,
         postgres::{Parameters, params, query_json},
         schema::LinkStore,
@@ -70,34 +68,6 @@ impl LinkStore for LinkCtrl {
         let patterns = page.search.as_ref().map(|it| &it.patterns);
         let parameters = [&page.parameters()[..], &params![patterns]].concat();
         Ok(Batch { items: select(client, &rest, &parameters).await?, is_cut: false })
-    }
-
-    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
-        domains::all(client).await
-    }
-
-    /// The short URLs that LinkCtrl shows include a host even on the default domain.
-    fn takes_any_host_for_default(&self) -> bool {
-        true
-    }
-
-    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
-        domains::mark_asked(client, host).await
-    }
-
-    async fn set_ssl_statuses(
-        &self,
-        client: &Client,
-        by_host: &BTreeMap<String, SslStatus>,
-    ) -> Result<(), Error> {
-        domains::set_ssl_statuses(client, by_host).await
-    }
-
-    async fn export_domains(
-        &self,
-        client: &Client,
-    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
-        domains::with_secrets(client).await
     }
 
     fn export_link(&self, link: &LinkRow) -> Map<String, Value> {

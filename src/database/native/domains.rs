@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio_postgres::{Client, Error, types::Json};
 use tracing::warn;
 use uuid::Uuid;
 
+use super::Native;
 use crate::{
     database::{
         DomainRow, SslStatus,
         postgres::{Parameters, params, query_json},
+        schema::DomainStore,
     },
     link::DomainRecord,
 };
@@ -137,40 +140,60 @@ pub async fn serves_default_links(
 /// another replica was first, would make every replica read all domains.
 const QUIETLY: &str = "(SELECT set_config('hopd.changed_domains', '[]', true)) IS NOT NULL";
 
-/// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since there is
-/// seldom anything to write.
-pub async fn mark_asked(client: &Client, host: &str) -> Result<(), Error> {
-    const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
-    let host = params![host];
-    if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
-        client
-            .execute_typed(
-                &format!("UPDATE domains SET tls_asked_at = now() {PENDING} AND {QUIETLY}"),
-                &host,
-            )
-            .await?;
+#[async_trait]
+impl DomainStore for Native {
+    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
+        all(client).await
     }
-    Ok(())
-}
 
-/// Like [`mark_asked`], this checks first.
-pub async fn set_ssl_statuses(
-    client: &Client,
-    by_host: &BTreeMap<String, SslStatus>,
-) -> Result<(), Error> {
-    const DIFFERING: &str =
-        "json_each_text($1) new(host, status) WHERE hostname = host AND ssl_status <> 'none'
+    fn takes_any_host_for_default(&self) -> bool {
+        false
+    }
+
+    async fn export_domains(
+        &self,
+        client: &Client,
+    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
+        Ok((all(client).await?, Vec::new()))
+    }
+
+    /// Changes the domain's `ssl_status` from `pending` to `active`. It checks first, since there is
+    /// seldom anything to write.
+    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
+        const PENDING: &str = "WHERE hostname = $1 AND ssl_status = 'pending'";
+        let host = params![host];
+        if client.execute_typed(&format!("SELECT FROM domains {PENDING}"), &host).await? > 0 {
+            client
+                .execute_typed(
+                    &format!("UPDATE domains SET tls_asked_at = now() {PENDING} AND {QUIETLY}"),
+                    &host,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// This checks first too.
+    async fn set_ssl_statuses(
+        &self,
+        client: &Client,
+        by_host: &BTreeMap<String, SslStatus>,
+    ) -> Result<(), Error> {
+        const DIFFERING: &str =
+            "json_each_text($1) new(host, status) WHERE hostname = host AND ssl_status <> 'none'
         AND (ssl_status = 'active', tls_failed) <> (status = 'active', status = 'error')";
-    let by_host = Json(by_host);
-    let statuses = params![by_host];
-    if client.execute_typed(&format!("SELECT FROM domains, {DIFFERING}"), &statuses).await? > 0 {
-        let update = format!(
+        let by_host = Json(by_host);
+        let statuses = params![by_host];
+        if client.execute_typed(&format!("SELECT FROM domains, {DIFFERING}"), &statuses).await? > 0
+        {
+            let update = format!(
             "UPDATE domains SET tls_failed = status = 'error',
                 tls_asked_at = CASE WHEN status = 'active' THEN coalesce(tls_asked_at, now()) END FROM {DIFFERING} AND {QUIETLY}"
         );
-        client.execute_typed(&update, &statuses).await?;
+            client.execute_typed(&update, &statuses).await?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Whether the domain has any link, and whether it has one that requires a signature.

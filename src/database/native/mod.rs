@@ -25,17 +25,13 @@ pub mod sessions;
 mod ticket_keys;
 pub mod usable;
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use self::usable::Need;
-use super::{
-    DomainRow, LinkPage, LinkRow, Position, Schema, SslStatus, batch::Batch, schema::LinkStore,
-};
+use super::{LinkPage, LinkRow, Position, Schema, batch::Batch, schema::LinkStore};
 use crate::{
     link::{StoredKey, fields::Field},
     protocol::tls::TicketKey,
@@ -111,33 +107,6 @@ impl LinkStore for Native {
             Some(search) => search::page(client, page, search).await,
             None => links::page(client, page, false).await,
         }
-    }
-
-    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
-        domains::all(client).await
-    }
-
-    fn takes_any_host_for_default(&self) -> bool {
-        false
-    }
-
-    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
-        domains::mark_asked(client, host).await
-    }
-
-    async fn set_ssl_statuses(
-        &self,
-        client: &Client,
-        by_host: &BTreeMap<String, SslStatus>,
-    ) -> Result<(), Error> {
-        domains::set_ssl_statuses(client, by_host).await
-    }
-
-    async fn export_domains(
-        &self,
-        client: &Client,
-    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
-        Ok((domains::all(client).await?, Vec::new()))
     }
 
     fn export_link(&self, link: &LinkRow) -> Map<String, Value> {
