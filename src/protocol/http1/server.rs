@@ -59,10 +59,10 @@ impl Server {
             }
             let unread = &input[batch.consumed..];
             // Prefetch now, so that the link is loaded from memory while the headers are parsed.
-            if batch.answers == 0 {
-                if let Some(path) = peek_path(unread) {
-                    handler.prefetch(path, Prefetch::Record);
-                }
+            if batch.answers == 0
+                && let Some(path) = peek_path(unread)
+            {
+                handler.prefetch(path, Prefetch::Record);
             }
             let (response, persistence, mut head_only) =
                 match connection.framer.next(unread, &self.limits, &mut self.chunks) {

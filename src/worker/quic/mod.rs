@@ -143,10 +143,10 @@ impl Quic {
 
     fn make_room(&self) {
         let mut by_age = self.by_age.borrow_mut();
-        if by_age.staying() >= self.max_connections {
-            if let Some(inbox) = by_age.take_longest_waiting() {
-                inbox.evict();
-            }
+        if by_age.staying() >= self.max_connections
+            && let Some(inbox) = by_age.take_longest_waiting()
+        {
+            inbox.evict();
         }
     }
 }
