@@ -151,6 +151,7 @@ fn a_link_that_an_edit_pushes_out_of_a_full_tier_is_still_served_in_an_outage() 
     add_links(&postgres, 21..=80, "t");
     catches_up(&replica, &postgres);
     postgres.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
+    replica.comes_to_answer("/a", "302 /2");
     all_cores_answer(&replica, "/a", "302 /2");
     assert!(replica.metric("shared_links") < 60.0);
     postgres.kill();
