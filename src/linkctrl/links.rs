@@ -1,25 +1,20 @@
 //! Reading LinkCtrl's links.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio_postgres::{
-    Client, Error,
-    types::{Json, Type},
-};
+use tokio_postgres::{Client, Error, types::Json};
 use uuid::Uuid;
 
 use super::{
-    ClickIds, LinkCtrl, domains,
+    ClickIds, LinkCtrl,
     routes::{self, Route},
 };
 use crate::{
     database::{
-        DomainRow, LinkPage, LinkRow, Position, SslStatus,
+        LinkPage, LinkRow, Position,
         batch::Batch,
-        postgres::{Parameters, query_json},
+        postgres::{Parameters, params, query_json},
         schema::LinkStore,
     },
     link::StoredKey,
@@ -59,7 +54,7 @@ impl LinkStore for LinkCtrl {
         key: &str,
     ) -> Result<Option<LinkRow>, Error> {
         let rest = "l.domain_id = $1 AND alias = substr($2, 2)";
-        Ok(select(client, rest, &[(&domain, Type::UUID), (&key, Type::TEXT)]).await?.pop())
+        Ok(select(client, rest, &params![domain, key]).await?.pop())
     }
 
     async fn links(&self, client: &Client, page: &LinkPage) -> Result<Batch<LinkRow>, Error> {
@@ -71,36 +66,8 @@ impl LinkStore for LinkCtrl {
             LinkPage::ON_DOMAINS
         );
         let patterns = page.search.as_ref().map(|it| &it.patterns);
-        let parameters = [&page.parameters()[..], &[(&patterns, Type::TEXT_ARRAY)]].concat();
+        let parameters = [&page.parameters()[..], &params![patterns]].concat();
         Ok(Batch { items: select(client, &rest, &parameters).await?, is_cut: false })
-    }
-
-    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
-        domains::all(client).await
-    }
-
-    /// The short URLs that LinkCtrl shows include a host even on the default domain.
-    fn takes_any_host_for_default(&self) -> bool {
-        true
-    }
-
-    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
-        domains::mark_asked(client, host).await
-    }
-
-    async fn set_ssl_statuses(
-        &self,
-        client: &Client,
-        by_host: &BTreeMap<String, SslStatus>,
-    ) -> Result<(), Error> {
-        domains::set_ssl_statuses(client, by_host).await
-    }
-
-    async fn export_domains(
-        &self,
-        client: &Client,
-    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
-        domains::with_secrets(client).await
     }
 
     fn export_link(&self, link: &LinkRow) -> Map<String, Value> {
@@ -136,10 +103,7 @@ async fn payloads(client: &Client, keys: &[&StoredKey]) -> Result<Vec<Vec<u8>>, 
             WHERE l.domain_id = wanted.domain_id AND alias = substr(key, 2) AND deleted_at IS NULL LIMIT 1) found"
     );
     let mut payloads = vec![Vec::new(); keys.len()];
-    for row in client
-        .query_typed(&sql, &[(&domains, Type::UUID_ARRAY), (&paths, Type::TEXT_ARRAY)])
-        .await?
-    {
+    for row in client.query_typed(&sql, &params![domains, paths]).await? {
         let at = row.try_get::<_, i64>(0)? as usize - 1;
         // A row that cannot be read must not fail the others.
         payloads[at] =
@@ -159,9 +123,10 @@ async fn select(
     // accepted.
     let has_tags = "SELECT coalesce(has_table_privilege(to_regclass('link_tags'), 'SELECT')
         AND has_table_privilege(to_regclass('tags'), 'SELECT'), false)";
-    let tags = match client.query_typed_one(has_tags, &[]).await?.try_get(0)? {
-        true => TAGS,
-        false => "'{}'::text[]",
+    let tags = if client.query_typed_one(has_tags, &[]).await?.try_get(0)? {
+        TAGS
+    } else {
+        "'{}'::text[]"
     };
     let sql = format!(
         "SELECT row_to_json(found) FROM (

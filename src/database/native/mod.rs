@@ -17,7 +17,7 @@ mod listener;
 pub mod lookup;
 pub mod migrations;
 mod parts;
-pub mod pending;
+
 mod privileges;
 mod repair;
 pub mod search;
@@ -25,17 +25,13 @@ pub mod sessions;
 mod ticket_keys;
 pub mod usable;
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
 use self::usable::Need;
-use super::{
-    DomainRow, LinkPage, LinkRow, Position, Schema, SslStatus, batch::Batch, schema::LinkStore,
-};
+use super::{LinkPage, LinkRow, Position, Schema, batch::Batch, schema::LinkStore};
 use crate::{
     link::{StoredKey, fields::Field},
     protocol::tls::TicketKey,
@@ -59,7 +55,7 @@ impl Schema for Native {
     }
 
     async fn check(&self, client: &Client) -> anyhow::Result<Uuid> {
-        migrations::check(client).await?;
+        usable::check_before_use(client).await?;
         Ok(install_id(client).await?)
     }
 
@@ -111,33 +107,6 @@ impl LinkStore for Native {
             Some(search) => search::page(client, page, search).await,
             None => links::page(client, page, false).await,
         }
-    }
-
-    async fn domains(&self, client: &Client) -> Result<Vec<DomainRow>, Error> {
-        domains::all(client).await
-    }
-
-    fn takes_any_host_for_default(&self) -> bool {
-        false
-    }
-
-    async fn mark_certificate_asked(&self, client: &Client, host: &str) -> Result<(), Error> {
-        domains::mark_asked(client, host).await
-    }
-
-    async fn set_ssl_statuses(
-        &self,
-        client: &Client,
-        by_host: &BTreeMap<String, SslStatus>,
-    ) -> Result<(), Error> {
-        domains::set_ssl_statuses(client, by_host).await
-    }
-
-    async fn export_domains(
-        &self,
-        client: &Client,
-    ) -> Result<(Vec<DomainRow>, Vec<String>), Error> {
-        Ok((domains::all(client).await?, Vec::new()))
     }
 
     fn export_link(&self, link: &LinkRow) -> Map<String, Value> {

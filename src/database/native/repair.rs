@@ -6,8 +6,9 @@ use tokio_postgres::{Client, types::Type};
 
 use super::{
     parts::{self, Kind, Part},
-    usable::{GUARDED_SINCE, HAS_PG_RESTORE},
+    usable::{HAS_PG_RESTORE, RESTORED_LAST},
 };
+use crate::database::postgres::params;
 
 const RESTORE_AGAIN: &str =
     "if no restore is under way, restore a whole backup into an empty database";
@@ -32,7 +33,8 @@ pub(super) async fn run(transaction: &Client, version: i32) -> anyhow::Result<Ve
         bail!("{} is missing; {RESTORE_AGAIN}", lost.name);
     }
     ensure!(
-        version < GUARDED_SINCE || holds("EXISTS (SELECT FROM zz_hopd_restored)").await?,
+        all.iter().all(|it| it.name != RESTORED_LAST)
+            || holds("EXISTS (SELECT FROM zz_hopd_restored)").await?,
         "zz_hopd_restored is empty, so other tables may lack rows too; {RESTORE_AGAIN}. \
          To use the tables as they are, run: INSERT INTO zz_hopd_restored DEFAULT VALUES"
     );
@@ -110,7 +112,7 @@ async fn settle_duplicates(transaction: &Client, key: &Part) -> anyhow::Result<u
         )
     };
     let is_generated = "SELECT FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2 AND attidentity <> ''";
-    let parameters = [(&table as _, Type::TEXT), (&columns as _, Type::TEXT)];
+    let parameters = params![table, columns];
     let sql = if transaction.execute_typed(is_generated, &parameters).await? > 0 {
         format!("UPDATE {table} SET {columns} = DEFAULT WHERE {}", surplus(columns))
     } else {
@@ -126,14 +128,14 @@ async fn advance_sequences(transaction: &Client, all: &[&Part]) -> anyhow::Resul
         FROM unnest($1) t(name) JOIN pg_attribute ON attrelid = t.name::regclass AND attnum > 0 AND NOT attisdropped,
             pg_get_serial_sequence(name, attname) sequence WHERE sequence IS NOT NULL";
     let mut repairs = Vec::new();
-    for row in transaction.query_typed(find, &[(&tables, Type::TEXT_ARRAY)]).await? {
+    for row in transaction.query_typed(find, &params![tables]).await? {
         let (table, column, sequence): (&str, &str, &str) =
             (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
         let advance = format!(
             "SELECT setval($1::regclass, highest) FROM (SELECT max({column}) FROM {table}) used(highest), {sequence}
              WHERE highest >= last_value + is_called::int"
         );
-        if transaction.execute_typed(&advance, &[(&sequence, Type::TEXT)]).await? > 0 {
+        if transaction.execute_typed(&advance, &params![sequence]).await? > 0 {
             repairs.push(format!("advanced the ids of {table} past those in use"));
         }
     }

@@ -8,16 +8,22 @@ mod conninfo;
 mod parameters;
 mod passfile;
 mod require_auth;
+mod session;
 mod timeouts;
 mod tls;
+mod typed;
 
 pub use connection::{Connection, Servers};
 use serde::de::DeserializeOwned;
+pub use session::Session;
 pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout};
 use tokio_postgres::{
     Client, Error,
     types::{Json, ToSql, Type},
 };
+
+pub(crate) use typed::params;
+pub use typed::typed;
 
 pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 

@@ -6,7 +6,7 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `counts.rs`, `tally.rs`, `packed.rs` | what a rollup holds, and its stored form |
+//! | `tally.rs`, `packed.rs` | what a rollup holds, and its stored form |
 //! | `rollups.rs`, `changes.rs` | reading and writing the tables of rollups |
 //! | `counting.rs`, `visitors.rs` | adding clicks to the rollups |
 //! | `totals.rs`, `feed_index.rs` | adding them to their links' totals, and to their domains' feeds |
@@ -22,7 +22,7 @@
 pub mod backlog;
 mod changes;
 pub mod counting;
-mod counts;
+
 pub mod erase;
 pub mod feed_index;
 mod members;
@@ -40,7 +40,6 @@ mod visitors;
 
 use std::{collections::BTreeMap, ops::Range};
 
-pub use counts::{Counts, Dimension, Quarter};
 pub use members::Members;
 pub use tally::{Tally, Unnamed};
 use tokio_postgres::{Client, Error};
@@ -54,6 +53,7 @@ use self::{
     tally::Change,
 };
 use super::Transaction;
+pub use super::counts::{Counts, Dimension, Quarter};
 use crate::link::Moment;
 
 /// Which links a report is about.
@@ -117,8 +117,7 @@ impl<'a> Reader<'a> {
         // More memory lets Postgres group clicks without going to disk, and JIT compilation would
         // cost more than it saves.
         transaction.batch_execute("SET LOCAL work_mem = '128MB'; SET LOCAL jit = off").await?;
-        let has_rollups = "SELECT to_regclass('click_rollups') IS NOT NULL";
-        let has_rollups = transaction.query_typed_one(has_rollups, &[]).await?.try_get(0)?;
+        let has_rollups = transaction.schema.report_sql().has_rollups;
         let has_backlog = has_rollups && backlog::has_backlog(transaction).await?;
         let (mut members, mut unfinished) = (Members::default(), BTreeMap::new());
         if let Subject::Domains { hosts, tag } = &subject {

@@ -5,12 +5,13 @@ mod forms;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use tokio_postgres::{Client, Error, types::Type};
+use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
-use super::{Native, attempts::Attempts};
+use super::{Native, attempts::Attempts, usable};
 use crate::{
     database::{
+        postgres::params,
         redis,
         schema::{AttemptCounter, GateStore, GateVisitor, Passage, pass_each},
     },
@@ -27,11 +28,7 @@ impl GateStore for Native {
         let links: Vec<_> = visitors.iter().map(|(link, _)| *link).collect();
         let (advances, dry_runs): (Vec<_>, Vec<_>) =
             visitors.iter().map(|(_, it)| (it.advances_rotation, it.is_dry_run)).unzip();
-        let parameters = [
-            (&links as _, Type::UUID_ARRAY),
-            (&advances as _, Type::BOOL_ARRAY),
-            (&dry_runs as _, Type::BOOL_ARRAY),
-        ];
+        let parameters = params![links, advances, dry_runs];
         let rows = client.query_typed("SELECT hopd_pass($1, $2, $3)", &parameters).await?;
         rows.iter()
             .map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs)))
@@ -44,7 +41,8 @@ impl GateStore for Native {
         visitors: &[GateVisitor],
     ) -> Result<Vec<Passage>, Error> {
         if visitors.iter().any(|it| it.form.is_some())
-            && let Some(passages) = forms::pass(client, visitors).await?
+            && let Some(passages) =
+                usable::if_migrated(client, forms::pass(client, visitors)).await?
         {
             return Ok(passages);
         }
@@ -58,62 +56,6 @@ impl GateStore for Native {
     fn visitors_set(&self, database_id: Uuid, domain: Uuid, _: Uuid, now: Moment) -> String {
         redis::visitors_set(&redis::prefix(database_id), domain, now.day())
     }
-}
-
-/// Token buckets, and how many attempts a minute each allows.
-#[derive(Debug)]
-pub struct Buckets {
-    names: Vec<i64>,
-    rates: Vec<i32>,
-}
-
-/// Takes the name and rate of each bucket. The most specific bucket must come first.
-impl FromIterator<(i64, i32)> for Buckets {
-    fn from_iter<I: IntoIterator<Item = (i64, i32)>>(buckets: I) -> Self {
-        let (names, rates) = buckets.into_iter().unzip();
-        Self { names, rates }
-    }
-}
-
-impl Buckets {
-    pub fn narrowest(&self) -> i64 {
-        self.names.first().copied().unwrap_or_default()
-    }
-}
-
-pub enum AttemptOutcome {
-    Refused {
-        wait_seconds: u32,
-    },
-    /// Holds the link's password hash, if the link still has one.
-    Allowed(Option<String>),
-}
-
-pub async fn attempt(
-    client: &Client,
-    link: Uuid,
-    buckets: &Buckets,
-) -> Result<AttemptOutcome, Error> {
-    let sql =
-        "SELECT wait, (SELECT nullif(password_hash, '') FROM links WHERE id = $3 AND wait = 0)
-        FROM hopd_attempt($1, $2, 1) wait";
-    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
-    let parameters = [
-        (&names as _, Type::INT8_ARRAY),
-        (&rates as _, Type::INT4_ARRAY),
-        (&link as _, Type::UUID),
-    ];
-    let row = client.query_typed_one(sql, &parameters).await?;
-    Ok(match row.try_get::<_, i32>(0)? {
-        0 => AttemptOutcome::Allowed(row.try_get(1)?),
-        wait => AttemptOutcome::Refused { wait_seconds: wait.unsigned_abs() },
-    })
-}
-
-pub async fn refund(client: &Client, buckets: &Buckets) -> Result<(), Error> {
-    let (names, rates) = (&buckets.names[..], &buckets.rates[..]);
-    let parameters = [(&names as _, Type::INT8_ARRAY), (&rates as _, Type::INT4_ARRAY)];
-    client.query_typed("SELECT hopd_attempt($1, $2, -1)", &parameters).await.map(drop)
 }
 
 /// Deletes the buckets that have refilled, since a missing bucket counts as full.
