@@ -179,6 +179,7 @@ fn the_console_names_no_flag_command_or_column() {
         ("matching", "forgiving"),
         ("was_matching", hidden(&domain, "was_matching")),
     ];
+    let tags = regex::Regex::new("<[^>]*>").unwrap();
     for (page, words) in [
         (new(&[("path", "a")]), "Another link has this address"),
         (new(&[("path", "b/*")]), "only a file can serve"),
@@ -192,7 +193,7 @@ fn the_console_names_no_flag_command_or_column() {
         (session.get("/link/qr?link=/a"), "the operator has not set"),
         (session.post("/domain", &matching), "would share a path"),
     ] {
-        let text = regex::Regex::new("<[^>]*>").unwrap().replace_all(&page.body, " ");
+        let text = tags.replace_all(&page.body, " ");
         assert!(text.contains(words), "{words} in {text}");
         for jargon in [
             "hopd domain",
