@@ -9,7 +9,8 @@
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
 use compact_str::CompactString;
-use hashbrown::{Equivalent, HashMap};
+use foldhash::fast::RandomState;
+use indexmap::{Equivalent, IndexMap};
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Dimension, Quarter};
@@ -50,7 +51,8 @@ impl Change {
 pub struct Tally {
     pub quarters: BTreeMap<Quarter, Counts>,
     /// A click with no value for a dimension is left out. UTM values are [folded](fold).
-    values: HashMap<(Dimension, CompactString), Entry>,
+    /// This map keeps its entries in one list, so growing to 300,000 moves none of them.
+    values: IndexMap<(Dimension, CompactString), Entry, RandomState>,
     pub(super) unnamed: BTreeMap<Dimension, Unnamed>,
     /// At least the [bytes](value_bytes) of all the values. Removing one does not lower it.
     bytes: usize,
@@ -210,7 +212,7 @@ impl Tally {
     pub(super) fn take(&mut self, dimension: Dimension) -> Self {
         Self {
             quarters: BTreeMap::new(),
-            values: self.values.extract_if(|(it, _), _| *it == dimension).collect(),
+            values: self.values.extract_if(.., |(it, _), _| *it == dimension).collect(),
             unnamed: self.unnamed.remove_entry(&dimension).into_iter().collect(),
             bytes: self.bytes,
         }
@@ -235,8 +237,6 @@ impl Tally {
             self.keep_heaviest(kept);
             self.bytes = self.values.iter().map(|((_, key), it)| value_bytes(key, it)).sum();
         }
-        // A table with many removed entries would grow instead of using their room again.
-        self.values = std::mem::take(&mut self.values).into_iter().collect();
     }
 
     /// Drops all but `most` values of each dimension.
@@ -322,7 +322,9 @@ mod tests {
                 day.keep_heaviest(MOST);
             }
             let mut sum = Tally::default();
-            days.iter().for_each(|day| sum.add_packed(&day.pack(), Change::Add, |_| true));
+            for day in &days {
+                sum.add_packed(&day.pack(), Change::Add, |_| true);
+            }
             let (counted, unnamed) = (shown(&sum, REFERRER), sum.unnamed(REFERRER));
             let all: i64 = real.values().sum();
             assert_eq!(counted.values().sum::<i64>() + unnamed.clicks, all);
@@ -352,7 +354,9 @@ mod tests {
     fn a_margin_goes_with_the_last_value_and_not_before() {
         let tally = |values: &[(&str, i64)], most| {
             let mut tally = Tally::default();
-            values.iter().for_each(|&(value, clicks)| add(&mut tally, REFERRER, value, clicks));
+            for &(value, clicks) in values {
+                add(&mut tally, REFERRER, value, clicks);
+            }
             tally.keep_heaviest(most);
             tally
         };
