@@ -127,7 +127,9 @@ fn a_hit_and_its_click_allocate_nothing() {
         let mut allocations_in = |rounds| {
             let before = WORKER_ALLOCATIONS.load(SeqCst);
             for path in PATHS.iter().cycle().take(rounds) {
-                [1, 64].into_iter().for_each(|pipelined| exchange(&mut stream, path, pipelined));
+                for pipelined in [1, 64] {
+                    exchange(&mut stream, path, pipelined);
+                }
                 assert_eq!(clicks.drain().count(), 65);
             }
             WORKER_ALLOCATIONS.load(SeqCst) - before

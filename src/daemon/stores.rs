@@ -126,7 +126,9 @@ pub(super) async fn start(
         Arc::clone(metrics),
     );
     let (head, dump) = dumper.read().map(|(head, bytes)| (head, Arc::new(bytes))).unzip();
-    channels.iter_mut().for_each(|(worker_channels, _)| worker_channels.dump = dump.clone());
+    for (worker_channels, _) in channels.iter_mut() {
+        worker_channels.dump = dump.clone();
+    }
 
     let mut started = StartedStores::default();
     if let Some(backend) = backend {

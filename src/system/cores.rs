@@ -93,7 +93,9 @@ impl Cores {
             return self.helpers();
         }
         let mut cpus = CpuSet::new();
-        workers.iter().for_each(|&cpu| cpus.set(cpu));
+        for &cpu in workers {
+            cpus.set(cpu);
+        }
         Helpers { cpus, share_with_backend: false }
     }
 

@@ -39,9 +39,9 @@ fn vercel_matches_paths_as_sent_and_in_order() {
         ("/out//evil.example", "404"),
         ("//evil.example/", "404"),
     ]);
-    ["condition that hopd cannot test", "not rewrites"]
-        .into_iter()
-        .for_each(|it| daemon.comes_to_log(it));
+    for it in ["condition that hopd cannot test", "not rewrites"] {
+        daemon.comes_to_log(it);
+    }
 }
 
 #[test]

@@ -142,7 +142,9 @@ fn sigterm_ends_listening_while_visitors_keep_coming() {
                 })
             };
             while let Ok(batch) = (0..32).map(sent).collect::<Result<Vec<_>, _>>() {
-                batch.into_iter().for_each(|mut it| _ = it.read_to_end(&mut Vec::new()));
+                for mut it in batch {
+                    _ = it.read_to_end(&mut Vec::new());
+                }
                 assert!(Instant::now() < give_up, "it still listens");
             }
         };

@@ -95,7 +95,9 @@ fn the_connections_of_one_socket_go_to_the_workers_in_turn() {
         let mut clients = Vec::new();
         for _ in 0..40 {
             clients.push(daemon.connect());
-            clients.iter_mut().for_each(|client| assert_eq!(client.get("/a").summary(), "302 /b"));
+            for client in &mut clients {
+                assert_eq!(client.get("/a").summary(), "302 /b");
+            }
         }
         assert_eq!(daemon.metric("connections_cut_total"), 0.0);
     }

@@ -188,7 +188,9 @@ impl WorkerCache {
     }
 
     pub fn fail(&mut self, keys: Vec<StoredKey>) {
-        keys.into_iter().for_each(|key| self.fill(&Fill::failed(key)));
+        for key in keys {
+            self.fill(&Fill::failed(key));
+        }
     }
 
     /// Fails the lookups that the backend has left unanswered for too long.

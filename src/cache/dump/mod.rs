@@ -152,7 +152,9 @@ pub fn done() -> Vec<u8> {
 
 pub fn edit(keys: &[StoredKey]) -> Vec<u8> {
     let mut body = Vec::new();
-    keys.iter().for_each(|key| put(key.as_bytes(), &mut body));
+    for key in keys {
+        put(key.as_bytes(), &mut body);
+    }
     seal(EDIT, &body)
 }
 
@@ -253,7 +255,9 @@ mod tests {
         }
         .pack();
         let mut cache = cache();
-        [b"a", b"b"].into_iter().for_each(|key| cache.store(key, &payload, Moment(7), true));
+        for key in [b"a", b"b"] {
+            cache.store(key, &payload, Moment(7), true);
+        }
         let mut bytes = start(&DumpHeader::default()).unwrap();
         let mut position = Some(0);
         while let Some((body, next)) = position.map(|at| collect(&cache, at, |_| None)) {

@@ -36,7 +36,9 @@ async fn copy(transaction: &Client, rows: &[LinkRow]) -> Result<(), Error> {
         (pin!(transaction.copy_in(&sql).await?), Vec::from_iter(written_fields()));
     for rows in rows.chunks(ROWS_PER_MESSAGE) {
         let mut text = String::new();
-        rows.iter().for_each(|row| write_row(row, &fields, &mut text));
+        for row in rows {
+            write_row(row, &fields, &mut text);
+        }
         sink.send(Bytes::from(text)).await?;
     }
     sink.finish().await.map(drop)

@@ -137,7 +137,9 @@ impl RedisConnection {
     ) -> RedisResult<Option<(RedisState, Vec<Option<RedisEntry>>)>> {
         let mut command = redis::cmd("MGET");
         command.arg(self.prefix.clone() + STATE);
-        keys.iter().for_each(|key| _ = command.arg(self.name(key)));
+        for key in keys {
+            command.arg(self.name(key));
+        }
         let values: Vec<Value> = command.query_async(&mut self.connection).await?;
         let Some(state) = values.first().and_then(RedisState::parse) else { return Ok(None) };
         let generation = format!("{:016x}", state.generation);
@@ -214,7 +216,9 @@ fn bytes(value: &Value) -> Option<&[u8]> {
 /// The checksum covers the key, so a value that was copied to another key is rejected.
 fn checksum(key: &StoredKey, body: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
-    [key.as_bytes(), body].iter().for_each(|part| hasher.update(part));
+    for part in [key.as_bytes(), body] {
+        hasher.update(part);
+    }
     hasher.finalize().to_le_bytes()
 }
 

@@ -84,7 +84,9 @@ pub async fn count(transaction: &Client, clicks: &[Countable<'_>]) -> Result<Vec
     let (mut of_links, mut of_groups) = (Changes::default(), Changes::default());
     for run in by_link.chunk_by(|(a, _), (b, _)| LinkQuarter::key(a) == LinkQuarter::key(b)) {
         let mut sum = LinkQuarter::new(run[0].0);
-        run.iter().for_each(|&(click, &first)| sum.add(click, first));
+        for &(click, &first) in run.iter() {
+            sum.add(click, first);
+        }
         let groups = &groups[&sum.link];
         for period in [Period::quarter_at, Period::day_at].map(|at| at(sum.quarter.start())) {
             sum.add_to(period, groups, &mut of_links, &mut of_groups);

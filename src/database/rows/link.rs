@@ -130,9 +130,10 @@ impl LinkRow {
         for (at, c) in path.char_indices() {
             let is_trimmed = at + c.len_utf8() == path.len() && text::is_blank(c);
             let starts_pattern = matches!(c, '*' | ':') && source.ends_with('/');
-            match starts_pattern || is_trimmed || matches!(c, '?' | '#' | ' ') || c.is_control() {
-                true => source.extend(c.to_string().bytes().map(percent_encode_byte)),
-                false => source.push(c),
+            if starts_pattern || is_trimmed || matches!(c, '?' | '#' | ' ') || c.is_control() {
+                source.extend(c.to_string().bytes().map(percent_encode_byte))
+            } else {
+                source.push(c)
             }
         }
         source

@@ -324,7 +324,9 @@ impl<'a> Follower<'a> {
         (self.store, self.reached, self.full_at_bytes) =
             (SharedStore::new(self.budget), None, None);
         let metrics = &self.metrics.shared;
-        [&metrics.links, &metrics.bytes].iter().for_each(|it| it.set(0));
+        for it in [&metrics.links, &metrics.bytes] {
+            it.set(0);
+        }
         self.withdraw().await
     }
 

@@ -34,7 +34,9 @@ pub fn run(postgres: &Postgres, words: &str) -> String {
 
 #[track_caller]
 pub fn run_all(postgres: &Postgres, commands: &[&str]) {
-    commands.iter().for_each(|words| _ = run(postgres, words));
+    for words in commands.iter() {
+        run(postgres, words);
+    }
 }
 
 #[track_caller]
@@ -72,6 +74,8 @@ pub fn column(items: &Value, name: &str) -> String {
 #[track_caller]
 pub fn click(replica: &Daemon, urls: &[&str]) {
     let stored = replica.metric("clicks_stored_total") + urls.len() as f64;
-    urls.iter().for_each(|url| _ = replica.visit(url, &[BROWSER]));
+    for url in urls.iter() {
+        replica.visit(url, &[BROWSER]);
+    }
     eventually("the clicks are stored", || replica.metric("clicks_stored_total") == stored);
 }

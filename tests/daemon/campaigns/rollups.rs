@@ -71,7 +71,9 @@ fn rollups_equal_the_raw_rows_across_crashes_repeats_and_retagging() {
             .map(|_| (format!("clicks/{}.clicks", Uuid::new_v4()), segment(&links, &mut random))),
     );
     let states = [0, 1].map(|_| TempDir::new().unwrap());
-    states.iter().for_each(|it| fs::create_dir(it.path().join("clicks")).unwrap());
+    for it in states.iter() {
+        fs::create_dir(it.path().join("clicks")).unwrap();
+    }
     let stored = |postgres: &Postgres| {
         postgres.sql("SELECT count(*) FROM hopd_click_batches")[0].parse::<usize>().unwrap()
     };

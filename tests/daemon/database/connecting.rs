@@ -110,11 +110,12 @@ fn rediss_checks_the_certificate() {
             let hopd =
                 postgres.replica().env("HOPD_REDIS_URL", &format!("rediss://localhost:{port}"));
             let replica = hopd.file("ca.pem", authority).env("SSL_CERT_FILE", "ca.pem").start();
-            match connects {
-                true => eventually("both connect", || {
+            if connects {
+                eventually("both connect", || {
                     replica.metric("redis_up") + replica.metric("redis_subscribed") == 2.0
-                }),
-                false => replica.comes_to_log("invalid peer certificate"),
+                })
+            } else {
+                replica.comes_to_log("invalid peer certificate")
             }
             replica.answers(&[("/a", "302 /1")]);
         }

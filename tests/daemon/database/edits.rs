@@ -226,7 +226,9 @@ fn a_replica_that_was_frozen_serves_nothing_old_on_waking() {
     cluster.point("a", "/2");
     pause(SILENT_CUT_MILLIS);
     let mut waiting: Vec<_> = (0..20).map(|_| frozen.connect()).collect();
-    waiting.iter_mut().for_each(|client| _ = client.send("GET /a HTTP/1.1\r\nHost: h\r\n\r\n"));
+    for client in &mut waiting {
+        client.send("GET /a HTTP/1.1\r\nHost: h\r\n\r\n");
+    }
     frozen.signal(Signal::CONT);
     assert!(waiting.iter_mut().all(|client| client.response().summary() == "302 /2"));
 }

@@ -34,13 +34,13 @@ pub fn browse(replica: &Daemon, url: &str) -> String {
 /// Sends 500 concurrent requests, split over both replicas, and counts the responses by summary.
 pub fn crowd(cluster: &Cluster, url: &str) -> HashMap<String, usize> {
     let mut clients: Vec<_> = (0..500).map(|n| cluster.replicas[n % 2].connect()).collect();
-    clients.iter_mut().for_each(|client| {
+    for client in &mut clients {
         _ = client.send(format!("GET {url} HTTP/1.1\r\nHost: h\r\n{BROWSER}\r\n\r\n"))
-    });
+    }
     let mut counts = HashMap::new();
-    clients
-        .iter_mut()
-        .for_each(|client| *counts.entry(client.response().summary()).or_default() += 1);
+    for client in clients.iter_mut() {
+        *counts.entry(client.response().summary()).or_default() += 1;
+    }
     counts
 }
 

@@ -50,9 +50,9 @@ fn all_answer(replica: &Daemon, numbers: std::ops::RangeInclusive<u32>, target: 
         client.send(String::from_iter(
             batch.iter().map(|n| format!("GET /{n} HTTP/1.1\r\nHost: h\r\n\r\n")),
         ));
-        batch
-            .iter()
-            .for_each(|n| assert_eq!(client.response().summary(), format!("302 /{target}/{n}")));
+        for n in batch.iter() {
+            assert_eq!(client.response().summary(), format!("302 /{target}/{n}"));
+        }
     }
 }
 
@@ -407,7 +407,9 @@ fn large_links_lose_their_place_first_and_are_loaded_within_the_budget() {
         [replica.metric("shared_loads_total"), replica.metric("shared_complete")],
         [1.0, 0.0]
     );
-    [1, 500, 1000].into_iter().for_each(|number| large_link_answers(&replica, number));
+    for number in [1, 500, 1000] {
+        large_link_answers(&replica, number);
+    }
 
     postgres.kill();
     all_answer(&replica, 1..=3000, "t");
@@ -454,5 +456,7 @@ fn lookups_of_large_links_that_are_stuck_delay_no_small_link() {
     });
     replica.answers(&[("/a", "302 /1"), ("/unknown", "404")]);
     drop(locker);
-    waiting.iter_mut().for_each(|client| assert_eq!(client.response().status, 302));
+    for client in &mut waiting {
+        assert_eq!(client.response().status, 302);
+    }
 }

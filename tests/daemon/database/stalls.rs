@@ -197,8 +197,12 @@ fn a_flood_of_returning_visitor_checks_does_not_block_the_gates() {
     let requests = format!(
         "GET /healthz HTTP/1.1\r\nHost: h\r\n\r\nGET /a HTTP/1.1\r\nHost: h\r\n{BROWSER}\r\n\r\n"
     );
-    flood.iter_mut().for_each(|it| _ = it.send(&requests));
-    flood.iter_mut().for_each(|it| _ = it.response());
+    for it in &mut flood {
+        it.send(&requests);
+    }
+    for it in &mut flood {
+        it.response();
+    }
     assert_eq!(browse(&replica, "/b"), "302 /1");
     redis.signal(Signal::CONT);
     assert!(flood.iter_mut().all(|it| it.response().status == 302));

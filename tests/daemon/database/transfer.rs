@@ -69,7 +69,9 @@ fn an_export_reads_back_whole() {
         "only the unreachable two: {refused:?}"
     );
 
-    ["a/../b", "healthz"].iter().for_each(|alias| _ = from.hopd(&["link", "rm", alias]).ok());
+    for alias in ["a/../b", "healthz"] {
+        from.hopd(&["link", "rm", alias]).ok();
+    }
     let exported = from.hopd(&["export"]).ok();
     import(&to, "all.jsonl", &exported, &[]).ok();
     let again = to.hopd(&["export"]).ok();

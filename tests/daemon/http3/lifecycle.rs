@@ -59,7 +59,9 @@ fn an_inherited_socket_spreads_its_connections_and_keeps_new_ones_for_the_next_p
         let daemon = hopd.workers(workers).start();
         let mut clients = Vec::from_iter(early.map(RawClient::finish_handshake));
         clients.resize_with(40, || RawClient::connect(&daemon));
-        clients.iter_mut().for_each(|client| assert_eq!(client.get("/a"), Status(302)));
+        for client in &mut clients {
+            assert_eq!(client.get("/a"), Status(302));
+        }
         clients.iter_mut().for_each(RawClient::leave);
         let config = config(&daemon);
         daemon.stop();
@@ -72,7 +74,9 @@ fn a_stop_tells_each_client_and_answers_what_is_on_its_way() {
     on_both_drivers(|hopd| {
         let mut daemon = serving(hopd).start();
         let [mut idle, mut busy] = [(); 2].map(|()| RawClient::connect(&daemon));
-        [&mut idle, &mut busy].into_iter().for_each(|it| assert_eq!(it.get("/a"), Status(302)));
+        for it in [&mut idle, &mut busy] {
+            assert_eq!(it.get("/a"), Status(302));
+        }
 
         daemon.signal(Signal::TERM);
         while !busy.has_goaway() {

@@ -238,7 +238,9 @@ impl RawClient {
         self.quic.handle_timeout(Instant::now());
         while let Some(event) = self.quic.poll_endpoint_events() {
             let reply = self.endpoint.handle_event(self.handle, event);
-            reply.into_iter().for_each(|event| self.quic.handle_event(event));
+            for event in reply {
+                self.quic.handle_event(event);
+            }
         }
         while let Some(event) = self.quic.poll() {
             match event {

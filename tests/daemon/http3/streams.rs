@@ -63,7 +63,9 @@ fn each_mistake_on_a_one_way_stream_closes_the_connection() {
     ];
     for (streams, code) in cases {
         let mut client = RawClient::connect(&daemon);
-        streams.iter().for_each(|bytes| _ = client.open(Dir::Uni, bytes));
+        for bytes in streams.iter() {
+            client.open(Dir::Uni, bytes);
+        }
         assert_eq!(client.until_ended(), Closed(code), "{streams:?}");
     }
     let mut client = RawClient::connect(&daemon);

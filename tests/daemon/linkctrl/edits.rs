@@ -97,9 +97,9 @@ fn an_edit_that_was_not_heard_still_arrives() {
         linkctrl.replica().env("HOPD_REDIS_URL", &format!("redis://127.0.0.1:{}", proxy.port)),
     )];
     let brief = [attached(linkctrl.replica().env("LINKCTRL_REDIRECT_TTL", "1s"))];
-    [&cut, &brief]
-        .iter()
-        .for_each(|it| all_come_to_answer(*it, "/promo", "302 https://d.example/1"));
+    for it in [&cut, &brief] {
+        all_come_to_answer(*it, "/promo", "302 https://d.example/1");
+    }
     linkctrl.point_promo_at("/2");
     all_come_to_answer(&brief, "/promo", "302 /2");
     proxy.cut_subscriptions_silently();

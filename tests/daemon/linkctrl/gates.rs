@@ -13,9 +13,9 @@ pub fn click_limits_and_rotations_use_linkctrls_counters() {
     );
     let replicas = [linkctrl.start(), linkctrl.start()];
     let mut crowd: Vec<_> = (0..100).map(|n| replicas[n % 2].connect()).collect();
-    crowd
-        .iter_mut()
-        .for_each(|it| _ = it.send(format!("GET /promo HTTP/1.1\r\nHost: h\r\n{BROWSER}\r\n\r\n")));
+    for it in crowd.iter_mut() {
+        it.send(format!("GET /promo HTTP/1.1\r\nHost: h\r\n{BROWSER}\r\n\r\n"));
+    }
     let answers: Vec<_> = crowd.iter_mut().map(|it| it.response().summary()).collect();
     let count = |summary| answers.iter().filter(|it| *it == summary).count();
     assert_eq!(["302 /0", "302 /1", "410"].map(count), [15, 16, 69]);

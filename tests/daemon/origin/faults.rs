@@ -109,7 +109,9 @@ pub fn the_old_answer_serves_while_the_origin_fails_up_to_the_outage_limit() {
     });
     let daemon = in_front_of(&origin.url, "ttl = '200ms'").env("HOPD_OUTAGE_LIMIT", "6s").start();
     let urls = ["/error", "/broken", "/recovers", "/strict", "/shared", "/absent", "/private"];
-    urls.iter().for_each(|url| assert_eq!(daemon.get(url).body, "old"));
+    for url in urls.iter() {
+        assert_eq!(daemon.get(url).body, "old");
+    }
     pause(300);
     assert_eq!(
         urls.map(|url| daemon.get(url).body),

@@ -117,8 +117,8 @@ fn purge(daemon: &Daemon, query: &str) -> u16 {
 /// Requests `url` on `count` connections, and sends every request before reading any response.
 fn crowd(daemon: &Daemon, url: &str, count: usize) -> Vec<Response> {
     let mut clients: Vec<_> = (0..count).map(|_| daemon.connect()).collect();
-    clients
-        .iter_mut()
-        .for_each(|it| _ = it.send(format!("GET {url} HTTP/1.1\r\nHost: s.example\r\n\r\n")));
+    for it in clients.iter_mut() {
+        it.send(format!("GET {url} HTTP/1.1\r\nHost: s.example\r\n\r\n"));
+    }
     clients.iter_mut().map(Client::response).collect()
 }

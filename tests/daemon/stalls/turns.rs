@@ -36,7 +36,9 @@ fn pipelined_requests_take_turns() {
     on_both_drivers(|hopd| {
         let daemon = start(hopd);
         let mut clients = PATHS.map(|_| daemon.connect());
-        clients.iter_mut().for_each(|it| assert_eq!(it.get("/other").status, 404));
+        for it in &mut clients {
+            assert_eq!(it.get("/other").status, 404);
+        }
         daemon.freeze();
         for (client, path) in clients.iter_mut().zip(PATHS) {
             client.send(format!("GET {path} HTTP/1.1\r\nHost: s.example\r\n\r\n").repeat(EACH));
@@ -74,7 +76,9 @@ fn http3_streams_take_turns() {
     on_both_drivers(|hopd| {
         let daemon = start(hopd);
         let mut clients = PATHS.map(|_| RawClient::connect(&daemon));
-        clients.iter_mut().for_each(|it| assert_eq!(it.get("/other"), Outcome::Status(404)));
+        for it in &mut clients {
+            assert_eq!(it.get("/other"), Outcome::Status(404));
+        }
         daemon.freeze();
         let streams = [0, 1].map(|at| {
             let quic = &mut clients[at].quic;
@@ -89,7 +93,9 @@ fn http3_streams_take_turns() {
         });
         daemon.signal(Signal::CONT);
         for (client, ids) in clients.iter_mut().zip(streams) {
-            ids.into_iter().for_each(|id| assert_eq!(client.outcome(id), Outcome::Status(414)));
+            for id in ids {
+                assert_eq!(client.outcome(id), Outcome::Status(414));
+            }
         }
         took_turns(&daemon);
     });

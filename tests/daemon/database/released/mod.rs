@@ -73,7 +73,9 @@ fn exports_the_same(postgres: &Postgres, released: &Path) {
     let mut new = records(&postgres.hopd(&["export"]).ok());
     // hopd 0.1 exported no ids.
     if old.iter().all(|it| it.get("link_id").is_none()) {
-        new.iter_mut().for_each(|it| _ = it.as_object_mut().unwrap().remove("link_id"));
+        for it in &mut new {
+            it.as_object_mut().unwrap().remove("link_id");
+        }
     }
     assert_eq!(new, old);
 }
