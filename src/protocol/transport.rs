@@ -69,7 +69,6 @@ impl Transport {
     /// alerts.
     pub fn encode(&mut self, out: &mut Vec<u8>, is_last: bool) -> io::Result<()> {
         let Some(tls) = &mut self.tls else { return Ok(()) };
-        tls::encrypt(tls, out)?;
-        if is_last { tls::close_notify(tls, out) } else { Ok(()) }
+        tls::encrypt(tls, out, is_last)
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::{
     FutureExt,
-    future::{AbortHandle, abortable},
+    future::{AbortHandle, Abortable, abortable},
 };
 use rustix::{
     io::Errno,
@@ -68,23 +68,18 @@ enum Backlog {
 /// accepts what is left in the backlog, and stops listening.
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
     let Listener { socket: listener, kind, origin } = listener;
-    let is_inherited = match origin {
-        SocketOrigin::Shared(handoff) => {
-            return Ok(spawn_taker(
-                Acceptor { worker: Rc::clone(worker), listener, kind },
-                handoff,
-            ));
-        }
-        other => matches!(other, SocketOrigin::Inherited),
-    };
-    prepare(&listener, kind)?;
+    let acceptor = Acceptor { worker: Rc::clone(worker), listener, kind };
+    if let SocketOrigin::Shared(handoff) = origin {
+        return Ok(spawn_taker(acceptor, handoff));
+    }
+    let is_inherited = matches!(origin, SocketOrigin::Inherited);
+    prepare(&acceptor.listener, kind)?;
     // A wait for readiness can be cancelled without losing a connection, which a pending accept
     // cannot.
-    let readiness = monoio::net::TcpListener::from_std(listener.try_clone()?)?;
-    let acceptor = Rc::new(Acceptor { worker: Rc::clone(worker), listener, kind });
-    let (accepting, handle) = abortable(Rc::clone(&acceptor).accept_forever(readiness));
+    let readiness = monoio::net::TcpListener::from_std(acceptor.listener.try_clone()?)?;
+    let (handle, registration) = AbortHandle::new_pair();
     monoio::spawn(async move {
-        _ = accepting.await;
+        _ = Abortable::new(acceptor.accept_forever(readiness), registration).await;
         if is_inherited {
             return;
         }
@@ -109,7 +104,7 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
 }
 
 /// Takes the connections that are handed over. When aborted, it still takes those that are on their way.
-fn spawn_taker(acceptor: Acceptor, Handoff(mut connections): Handoff) -> AbortHandle {
+fn spawn_taker(acceptor: Acceptor, mut connections: Handoff) -> AbortHandle {
     let (stop, handle) = abortable(std::future::pending::<()>());
     acceptor.worker.listening.update(|count| count + 1);
     monoio::spawn(async move {
@@ -157,7 +152,7 @@ struct Acceptor {
 }
 
 impl Acceptor {
-    async fn accept_forever(self: Rc<Self>, readiness: monoio::net::TcpListener) {
+    async fn accept_forever(&self, readiness: monoio::net::TcpListener) {
         loop {
             _ = readiness.readable(false).await;
             match self.accept_burst() {

@@ -153,7 +153,9 @@ mod tests {
         assert_eq!([overdue(), overdue()], [Some('a'), None]);
         assert_eq!((deadlines.open(), deadlines.staying()), (3, 1));
 
-        [a, b, c].into_iter().for_each(|ticket| deadlines.leave(ticket));
+        for ticket in [a, b, c] {
+            deadlines.leave(ticket);
+        }
         assert_eq!((deadlines.open(), deadlines.take_longest_waiting()), (0, None));
     }
 }

@@ -29,8 +29,7 @@ pub(super) const CHECK_EVERY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 pub(super) type Accepted = Result<(OwnedFd, Option<SocketAddr>), Errno>;
 
 /// A worker's end.
-#[derive(Debug)]
-pub struct Handoff(pub(super) mpsc::Receiver<Accepted>);
+pub(super) type Handoff = mpsc::Receiver<Accepted>;
 
 pub struct Distributor {
     listener: TcpListener,
@@ -44,9 +43,7 @@ impl Distributor {
         workers: usize,
     ) -> io::Result<(Self, Vec<Handoff>)> {
         accept::prepare(&listener, kind)?;
-        let channels = (0..workers).map(|_| mpsc::channel(QUEUED));
-        let (workers, handoffs) =
-            channels.map(|(sender, receiver)| (sender, Handoff(receiver))).unzip();
+        let (workers, handoffs) = (0..workers).map(|_| mpsc::channel(QUEUED)).unzip();
         Ok((Self { listener, workers }, handoffs))
     }
 

@@ -102,8 +102,7 @@ pub fn run(
         channels.map(|channels| Stores::new(channels, &shared.pipeline.origins)).transpose()?;
     let mut resolver = Resolver::new(Arc::clone(&shared), index, stores, recorder);
     resolver.logger = logger;
-    let (quic, quic_receivers) =
-        quic.map(|it| Quic::new(it, &settings, index)).transpose()?.unzip();
+    let (quic, passed_on) = quic.map(|it| Quic::new(it, &settings, index)).transpose()?.unzip();
     let worker = Rc::new(Worker {
         responder: RefCell::new(Responder::new(resolver, settings.limits, settings.timeouts)),
         settings,
@@ -122,8 +121,8 @@ pub fn run(
     driver.block_on(async {
         let acceptors = listeners.into_iter().map(|listener| accept::spawn(&worker, listener));
         let acceptors = acceptors.collect::<Result<Vec<_>, _>>()?;
-        if let Some(receivers) = quic_receivers {
-            receivers.spawn(&worker)?;
+        if let Some((quic, passed_on)) = worker.quic.as_ref().zip(passed_on) {
+            quic.start(&worker, passed_on)?;
         }
         let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
         let timer_owner = Rc::clone(&worker);
@@ -142,7 +141,7 @@ struct Worker {
     settings: Settings,
     index: usize,
     driver: Driver,
-    pub responder: RefCell<Responder>,
+    responder: RefCell<Responder>,
     deadlines: RefCell<Deadlines<RawFd>>,
     buffers: Buffers,
     budget: Budget,

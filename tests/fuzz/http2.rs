@@ -15,8 +15,8 @@ use hopd::{
     },
     link::{Caching, RedirectStatus, host},
     protocol::{
-        Next,
-        http2::{Connection, Input, PREFACE, Server},
+        Next, Server,
+        http2::{Connection, Input, PREFACE},
     },
     system::memory::Prefetch,
 };
@@ -139,7 +139,7 @@ fn converse(mode: u8, mut sent: &[u8], lengths: &[usize]) -> Vec<u8> {
             let peer = IpAddr::V4(Ipv4Addr::LOCALHOST).into();
             let input = Input { bytes: &inbox, peer, now, serves: &|authority| authority != b"x" };
             let mut out = Vec::new();
-            let batch = server.respond(&mut site, &mut connection, input, &mut out);
+            let batch = server.respond_http2(&mut site, &mut connection, input, &mut out);
             assert!(
                 next != Next::Answer
                     || batch.consumed + out.len() > 0

@@ -57,7 +57,7 @@ impl OriginConnection {
         loop {
             // On any iteration, TLS may also have a handshake message to send.
             if let Some(tls) = &mut self.tls {
-                tls::encrypt(tls, &mut out)?;
+                tls::encrypt(tls, &mut out, false)?;
             }
             self.stream.write_all(std::mem::take(&mut out)).await.0?;
 

@@ -94,6 +94,23 @@ impl Head {
     }
 }
 
+/// A request that is kept from one round to the next.
+pub struct StoredRequest<Pending> {
+    pub head: Head,
+    pub body: Vec<u8>,
+    pub pending: Pending,
+}
+
+impl<Pending> StoredRequest<Pending> {
+    pub fn new(head: Head, body: Vec<u8>, pending: Pending) -> Box<Self> {
+        Box::new(Self { head, body, pending })
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.head.held_bytes() + self.body.len()
+    }
+}
+
 /// The buffers that all the connections of one worker decode into.
 #[derive(Default)]
 pub struct HeadReader {

@@ -6,7 +6,7 @@ mod huffman;
 pub mod literals;
 mod response;
 
-pub use head::{Head, HeadError, HeadReader};
+pub use head::{Head, HeadError, HeadReader, StoredRequest};
 pub use response::{Encoder, KnownName, write_response, write_status};
 
 use crate::http::Version;

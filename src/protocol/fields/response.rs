@@ -81,5 +81,7 @@ pub(super) fn field<E: Encoder>(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
 #[inline(always)]
 fn write_value(out: &mut Vec<u8>, parts: &[&[u8]]) {
     write_integer(out, 0, 7, parts.iter().map(|part| part.len()).sum());
-    parts.iter().for_each(|part| out.extend_from_slice(part));
+    for part in parts {
+        out.extend_from_slice(part);
+    }
 }

@@ -10,5 +10,5 @@ mod write;
 pub use body::Body;
 pub use framer::{Framed, Framer};
 pub use head::{MAX_HEADERS, Persistence};
-pub use server::{Connection, Server};
+pub use server::Connection;
 pub use write::{CONTINUE, ResponseWriter};

@@ -1,5 +1,7 @@
 //! Answers all the requests that a connection has received, in order, into one buffer.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -8,9 +10,9 @@ use super::{
     head::{peek_path, peek_paths},
 };
 use crate::{
-    http::{Body, DateLine, Handler, Limits, Peer, Response},
+    http::{Body, Handler, Peer, Response},
     link::{Method, Moment},
-    protocol::{BATCH_BYTES, Batch, Next},
+    protocol::{BATCH_BYTES, Batch, Next, Server},
     system::memory::Prefetch,
 };
 
@@ -20,8 +22,8 @@ const LOOKAHEAD: usize = 16;
 const MAX_COPIED_BYTES: usize = BATCH_BYTES / 2;
 
 /// The state of one connection.
-#[derive(Default)]
 pub struct Connection<Pending> {
+    pub peer: Peer,
     framer: Framer,
     /// Responses must be sent in order, so only the first unanswered request can be waiting.
     pub pending: Pending,
@@ -29,29 +31,25 @@ pub struct Connection<Pending> {
     pub large_body: Option<Bytes>,
 }
 
-/// The state that all the connections of one worker share.
-pub struct Server {
-    limits: Limits,
-    date: DateLine,
-    chunks: Vec<u8>,
+impl<Pending: Default> Connection<Pending> {
+    pub fn new(address: IpAddr) -> Self {
+        let peer = address.into();
+        Self { peer, framer: Framer::default(), pending: Pending::default(), large_body: None }
+    }
 }
 
 impl Server {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, date: DateLine::default(), chunks: Vec::new() }
-    }
-
     /// Appends to `out` the responses to the whole requests at the start of `input`.
     #[inline(always)]
-    pub fn respond<H: Handler>(
+    pub fn respond_http1<H: Handler>(
         &mut self,
         handler: &mut H,
         connection: &mut Connection<H::Pending>,
-        peer: Peer,
         input: &[u8],
         now: Moment,
         out: &mut Vec<u8>,
     ) -> Batch {
+        let peer = connection.peer;
         let mut batch = Batch { consumed: 0, answers: 0, next: Next::Read, ends_turn: false };
         while batch.consumed < input.len() && batch.next == Next::Read {
             if out.len() >= BATCH_BYTES || batch.ends_turn {

@@ -46,7 +46,7 @@ impl ResponseWriter<'_> {
             Caching::NoStoreExplicit => self.out.extend_from_slice(
                 b"\r\nCache-Control: private, no-store, max-age=0\r\nX-Content-Type-Options: nosniff"),
             Caching::Custom => {}
-Caching::MaxAge(seconds) => {
+            Caching::MaxAge(seconds) => {
                 self.out.extend_from_slice(b"\r\nCache-Control: max-age=");
                 self.out.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());
             }

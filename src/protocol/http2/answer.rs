@@ -5,15 +5,18 @@ use std::{mem, time::Duration};
 use super::{
     connection::Connection,
     server::Input,
-    stream::{State, StoredRequest, Stream},
+    stream::{State, Stream},
 };
 use crate::{
     http::{Body, Handler, Limits, Request, RequestError, Response},
     link::Method,
-    protocol::{MAX_UNSENT_BYTES, fields::Head},
+    protocol::{
+        MAX_UNSENT_BYTES,
+        fields::{Head, StoredRequest},
+    },
 };
 
-/// Everything that one call of [`Server::respond`](super::Server::respond) works with.
+/// Everything that one call of `Server::respond_http2` works with.
 pub struct Round<'a, H: Handler> {
     pub handler: &'a mut H,
     pub connection: &'a mut Connection<H::Pending>,
@@ -51,11 +54,11 @@ impl<H: Handler> Round<'_, H> {
             if head.expects_continue {
                 self.connection.sender.write_continue(self.out, stream.id);
             }
-            stream.state = State::Receiving(StoredRequest::new(head, pending));
+            stream.state = State::Receiving(StoredRequest::new(head.clone(), Vec::new(), pending));
         } else if self.copied_bytes >= MAX_UNSENT_BYTES {
-            stream.state = State::Ready(StoredRequest::new(head, pending));
+            stream.state = State::Ready(StoredRequest::new(head.clone(), Vec::new(), pending));
         } else if !self.answer(&mut stream, Cause::Request(&head.request(&[]), &mut pending)) {
-            stream.state = State::Waiting(StoredRequest::new(head, pending));
+            stream.state = State::Waiting(StoredRequest::new(head.clone(), Vec::new(), pending));
         }
         self.connection.keep(stream);
     }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, task::Poll};
 
 use super::{
     frame::{self, ErrorCode, Frame, MAX_31_BITS, kind},
-    hpack::Decoder,
+    hpack::Hpack,
     stream::{State, Stream},
     write::Sender,
 };
@@ -15,7 +15,7 @@ pub const MAX_STREAMS: usize = 128;
 
 pub struct Connection<Pending> {
     pub(super) phase: Phase,
-    pub(super) decoder: Decoder,
+    pub(super) decoder: Hpack,
     pub(super) sender: Sender,
     pub(super) allowance: Allowance,
     /// In the order of their ids.
@@ -29,8 +29,11 @@ pub struct Connection<Pending> {
     pub(super) knows_settings: bool,
     /// When a stream was last open.
     pub(super) last_busy: Moment,
-    pub(super) deadline: Option<Moment>,
-    close_reason: Option<CloseReason>,
+    /// When the next round is due, if nothing else happens before then. It is `None` while every
+    /// stream has a timeout of its own, and when the connection has only just become idle.
+    pub deadline: Option<Moment>,
+    /// Why the server chose to end the connection, if not for a stop.
+    pub close_reason: Option<CloseReason>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +59,7 @@ impl<Pending> Connection<Pending> {
     pub fn new(now: Moment) -> Self {
         Self {
             phase: Phase::New,
-            decoder: Decoder::default(),
+            decoder: Hpack::default(),
             sender: Sender::default(),
             allowance: Allowance::default(),
             streams: Vec::new(),
@@ -83,12 +86,6 @@ impl<Pending> Connection<Pending> {
         outcome
     }
 
-    /// When the next round is due, if nothing else happens before then. It is `None` while every
-    /// stream has a timeout of its own, and when the connection has only just become idle.
-    pub fn deadline(&self) -> Option<Moment> {
-        self.deadline
-    }
-
     pub fn has_streams(&self) -> bool {
         !self.streams.is_empty()
     }
@@ -101,11 +98,6 @@ impl<Pending> Connection<Pending> {
     /// The size of the requests and responses that are stored.
     pub fn held_bytes(&self) -> usize {
         self.streams.iter().map(Stream::held_bytes).sum()
-    }
-
-    /// Why the server chose to end the connection, if not for a stop.
-    pub fn close_reason(&self) -> Option<CloseReason> {
-        self.close_reason
     }
 
     /// Appends the frame that tells the client which of its streams were accepted.

@@ -6,7 +6,6 @@
 mod answer;
 mod connection;
 mod frame;
-
 mod hpack;
 mod receive;
 mod server;
@@ -15,4 +14,4 @@ mod write;
 
 pub use connection::Connection;
 pub use frame::PREFACE;
-pub use server::{Input, Server};
+pub use server::Input;

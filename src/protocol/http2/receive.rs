@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     http::{Handler, RequestError},
-    link::Method,
     metrics::CloseReason,
     protocol::{
         BATCH_BYTES, MAX_DISCARDED_BYTES,
@@ -209,7 +208,9 @@ impl<H: Handler> Round<'_, H> {
                 if request.body.len() + data.len() > self.limits.body_bytes =>
             {
                 let method = request.head.method;
-                self.reject_body(id, method);
+                if let Some(stream) = self.connection.remove(id) {
+                    self.reject(stream, RequestError::BodyTooLarge, method);
+                }
                 true
             }
             State::Receiving(request) => {
@@ -233,12 +234,6 @@ impl<H: Handler> Round<'_, H> {
             frame::write_window_update(self.out, id, frame.payload.len());
         }
         if is_useful { Ok(()) } else { self.spend(Overhead::Empty) }
-    }
-
-    fn reject_body(&mut self, id: u32, method: Option<Method>) {
-        if let Some(stream) = self.connection.remove(id) {
-            self.reject(stream, RequestError::BodyTooLarge, method);
-        }
     }
 
     fn end_request(&mut self, id: u32) -> Outcome {

@@ -9,24 +9,15 @@ use super::{
     stream::Stream,
 };
 use crate::{
-    http::{DateLine, Handler, Limits, Peer, Timeouts},
+    http::{Handler, Peer, Timeouts},
     link::Moment,
     metrics::CloseReason,
-    protocol::{Batch, HeadReader, Next},
+    protocol::{Batch, Next, Server},
 };
 
 /// Acknowledgements that closely follow a response may delay the idle timeout by this much. They are
 /// part of every visit, and so are not worth a timer.
 const IDLE_SLACK: Duration = Duration::from_secs(1);
-
-/// The state that all the connections of one worker share.
-pub struct Server {
-    limits: Limits,
-    timeouts: Timeouts,
-    date: DateLine,
-    reader: HeadReader,
-    waits: Vec<Duration>,
-}
 
 /// What a connection has received, and from whom.
 #[derive(Clone, Copy)]
@@ -39,19 +30,9 @@ pub struct Input<'a> {
 }
 
 impl Server {
-    pub fn new(limits: Limits, timeouts: Timeouts) -> Self {
-        Self {
-            limits,
-            timeouts,
-            date: DateLine::default(),
-            reader: HeadReader::default(),
-            waits: Vec::new(),
-        }
-    }
-
     /// Appends to `out` everything that can be sent now. Call this again when more bytes arrive,
     /// when [`Connection::poll`] is ready, at [`Connection::deadline`], and when the daemon starts to drain.
-    pub fn respond<H: Handler>(
+    pub fn respond_http2<H: Handler>(
         &mut self,
         handler: &mut H,
         connection: &mut Connection<H::Pending>,
@@ -83,7 +64,7 @@ impl Server {
             out,
             answers: 0,
         };
-        let has_more = match round.receive(&mut bytes, &mut self.reader) {
+        let has_more = match round.receive(&mut bytes, &mut self.heads) {
             Ok(has_frames) => round.advance_streams(&mut self.waits) || has_frames,
             Err(code) => {
                 round.connection.go_away(code, Some(CloseReason::Http2), round.out);
@@ -106,12 +87,6 @@ impl Server {
             _ => Next::Read,
         };
         Batch { consumed: input.bytes.len() - bytes.len(), answers, next, ends_turn }
-    }
-
-    /// How long each request had taken, for those that the last round answered after they had been
-    /// stored. They are among the answers that its [`Batch`] counts.
-    pub fn waits(&self) -> &[Duration] {
-        &self.waits
     }
 
     /// Resets the streams that are overdue, and sets the next deadline. Returns true if it reset any.

@@ -1,6 +1,6 @@
 //! A stream that could not be finished in the round in which it was opened.
 
-use crate::{http::Body, link::Moment, protocol::fields::Head};
+use crate::{http::Body, link::Moment, protocol::fields::StoredRequest};
 
 pub struct Stream<Pending> {
     pub id: u32,
@@ -31,18 +31,6 @@ pub enum State<Pending> {
         bytes: usize,
     },
     Closed,
-}
-
-pub struct StoredRequest<Pending> {
-    pub head: Head,
-    pub body: Vec<u8>,
-    pub pending: Pending,
-}
-
-impl<Pending> StoredRequest<Pending> {
-    pub fn new(head: &Head, pending: Pending) -> Box<Self> {
-        Box::new(Self { head: head.clone(), body: Vec::new(), pending })
-    }
 }
 
 impl<Pending> Stream<Pending> {
@@ -91,7 +79,7 @@ impl<Pending> Stream<Pending> {
     pub fn held_bytes(&self) -> usize {
         match &self.state {
             State::Receiving(request) | State::Waiting(request) | State::Ready(request) => {
-                request.head.held_bytes() + request.body.len()
+                request.held_bytes()
             }
             State::Sending { body: Body::Owned(body), .. } => body.len(),
             State::Sending { .. } | State::Discarding { .. } | State::Closed => 0,

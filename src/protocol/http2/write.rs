@@ -2,7 +2,7 @@
 
 use super::{
     frame::{self, Frame, HEADER_BYTES, MAX_PAYLOAD, flag, kind},
-    hpack::{EMPTY_TABLE, Encoder},
+    hpack::{EMPTY_TABLE, Hpack},
     stream::Stream,
 };
 use crate::{
@@ -43,13 +43,13 @@ impl Sender {
         ends_stream: bool,
     ) {
         let start = self.start_block(out);
-        fields::write_response::<Encoder>(out, response, date);
+        fields::write_response::<Hpack>(out, response, date);
         finish_block(out, start, stream, if ends_stream { flag::END_STREAM } else { 0 });
     }
 
     pub fn write_continue(&mut self, out: &mut Vec<u8>, stream: u32) {
         let start = self.start_block(out);
-        fields::write_status::<Encoder>(out, 100);
+        fields::write_status::<Hpack>(out, 100);
         finish_block(out, start, stream, 0);
     }
 

@@ -1,6 +1,6 @@
 //! Passes requests to the handler, and gives its responses to QUIC as far as the windows allow.
 
-use std::{mem, time::Duration};
+use std::mem;
 
 use bytes::Bytes;
 use quinn_proto::StreamId;
@@ -10,24 +10,23 @@ use super::{
     frame::{self, ErrorCode, kind},
     qpack::Qpack,
     server::Input,
-    stream::{Frames, State, Stream, WholeRequest},
+    stream::{Frames, State, Stream},
 };
 use crate::{
-    http::{Body, Handler, Limits, RequestError, Response},
+    http::{Body, Handler, RequestError, Response},
     link::Method,
-    protocol::{HeadReader, MAX_UNSENT_BYTES, fields},
+    protocol::{
+        MAX_UNSENT_BYTES, Server,
+        fields::{self, StoredRequest},
+    },
 };
 
-/// Everything that one call of [`Server::respond`](super::Server::respond) works with.
+/// Everything that one call of [`Server::respond_http3`] works with.
 pub struct Round<'a, H: Handler> {
     pub handler: &'a mut H,
     pub connection: &'a mut Connection<H::Pending>,
     pub input: Input<'a>,
-    pub limits: &'a Limits,
-    pub heads: &'a mut HeadReader,
-    pub date: &'a [u8],
-    /// For each request that was answered, how long ago it began to arrive.
-    pub answered: &'a mut Vec<Duration>,
+    pub server: &'a mut Server,
 }
 
 impl<H: Handler> Round<'_, H> {
@@ -59,11 +58,12 @@ impl<H: Handler> Round<'_, H> {
         }
     }
 
-    fn answer(&mut self, at: usize, mut request: Box<WholeRequest<H::Pending>>) {
-        let WholeRequest { head, body, pending } = &mut *request;
+    fn answer(&mut self, at: usize, mut request: Box<StoredRequest<H::Pending>>) {
+        let StoredRequest { head, body, pending } = &mut *request;
         match self.handler.respond(&head.request(body), self.connection.peer, pending) {
             Some(response) => {
-                let frames = encode(response, head.method, self.date);
+                let frames =
+                    encode(response, head.method, self.server.date.value_at(self.input.wall_time));
                 self.start_response(at, frames);
             }
             None => self.connection.streams[at].state = State::Waiting(request),
@@ -73,7 +73,8 @@ impl<H: Handler> Round<'_, H> {
     /// Answers with an error page. The rest of the request is discarded as it arrives. Asking the
     /// client to stop at once would hang Chromium, which then waits for ever to finish its write.
     pub fn reject(&mut self, at: usize, error: RequestError, method: Option<Method>) {
-        let frames = encode(self.handler.reject(error, self.connection.peer), method, self.date);
+        let response = self.handler.reject(error, self.connection.peer);
+        let frames = encode(response, method, self.server.date.value_at(self.input.wall_time));
         self.start_response(at, frames);
     }
 
@@ -89,7 +90,7 @@ impl<H: Handler> Round<'_, H> {
 
     fn start_response(&mut self, at: usize, frames: Frames) {
         let stream = &mut self.connection.streams[at];
-        self.answered.push(self.input.now - mem::replace(&mut stream.since, self.input.now));
+        self.server.waits.push(self.input.now - mem::replace(&mut stream.since, self.input.now));
         if frames.shared_bytes > 0 {
             // Downloads are sent one after the other, and after every other response.
             let priority = i32::try_from(stream.id.index()).map_or(i32::MIN, |it| -1 - it);

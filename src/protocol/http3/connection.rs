@@ -44,9 +44,10 @@ pub struct Connection<Pending> {
     control_unsent: Vec<u8>,
     /// Set once hopd has decided to close the connection.
     ending: Option<ErrorCode>,
-    close_reason: Option<CloseReason>,
-    has_finished_handshake: bool,
-    has_peer_closed: bool,
+    /// Why hopd ended the connection. `None` if the client did, or the daemon is stopping.
+    pub close_reason: Option<CloseReason>,
+    pub has_finished_handshake: bool,
+    pub has_peer_closed: bool,
 }
 
 impl<Pending> Connection<Pending> {
@@ -106,19 +107,6 @@ impl<Pending> Connection<Pending> {
         !self.streams.is_empty()
     }
 
-    /// Why hopd ended the connection. `None` if the client did, or the daemon is stopping.
-    pub fn close_reason(&self) -> Option<CloseReason> {
-        self.close_reason
-    }
-
-    pub fn has_peer_closed(&self) -> bool {
-        self.has_peer_closed
-    }
-
-    pub fn has_finished_handshake(&self) -> bool {
-        self.has_finished_handshake
-    }
-
     pub fn is_ending(&self) -> bool {
         self.ending.is_some() || self.quic.is_closed()
     }
@@ -141,7 +129,6 @@ impl<Pending> Connection<Pending> {
     pub(super) fn note_loss(&mut self, error: ConnectionError) {
         match error {
             ConnectionError::TimedOut => self.close_reason = Some(CloseReason::Idle),
-
             ConnectionError::TransportError(_) if !self.has_finished_handshake => {
                 self.close_reason = Some(CloseReason::Tls)
             }

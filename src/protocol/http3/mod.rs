@@ -21,4 +21,4 @@ pub use endpoint::{ResetKey, endpoint};
 pub use frame::ErrorCode;
 pub use request::{Failure, RequestReader};
 pub use routing::Routing;
-pub use server::{Input, Server};
+pub use server::Input;

@@ -8,13 +8,14 @@ use super::{
     answer::Round,
     frame::ErrorCode,
     request::Failure,
-    stream::{State, Stream, WholeRequest},
+    stream::{State, Stream},
 };
 use crate::{
     http::{Handler, RequestError},
     protocol::{
         MAX_DISCARDED_BYTES,
         allowance::{Exceeded, Overhead},
+        fields::StoredRequest,
     },
 };
 
@@ -98,7 +99,8 @@ impl<H: Handler> Round<'_, H> {
             discard(&mut connection.quic, id);
             return Ok(());
         };
-        let read = |chunk: Chunk| reader.read(&chunk.bytes, self.heads, self.limits);
+        let read =
+            |chunk: Chunk| reader.read(&chunk.bytes, &mut self.server.heads, &self.server.limits);
         let request = match read_stream(&mut connection.quic, id, read) {
             Ok(Rest::More) => {
                 if mem::take(&mut reader.owes_continue) {
@@ -116,8 +118,8 @@ impl<H: Handler> Round<'_, H> {
                 self.reject(at, RequestError::Misdirected, method)
             }
             Ok((head, body)) => {
-                let request = WholeRequest { head, body, pending: H::Pending::default() };
-                self.connection.streams[at].state = State::Ready(Box::new(request));
+                let request = StoredRequest::new(head, body, H::Pending::default());
+                self.connection.streams[at].state = State::Ready(request);
             }
             Err(Failure::Rejected(error)) => {
                 self.reject(at, error, method);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use quinn_proto::StreamId;
 
 use super::request::RequestReader;
-use crate::protocol::fields::Head;
+use crate::protocol::fields::StoredRequest;
 
 /// quinn may keep this much for a stream whose bytes arrive out of order, and does not tell.
 const REORDERING_BYTES: usize = 32 << 10;
@@ -21,9 +21,9 @@ pub struct Stream<Pending> {
 pub enum State<Pending> {
     Receiving(Box<RequestReader>),
     /// The request can be passed to the handler.
-    Ready(Box<WholeRequest<Pending>>),
+    Ready(Box<StoredRequest<Pending>>),
     /// The handler has said that the request must wait.
-    Waiting(Box<WholeRequest<Pending>>),
+    Waiting(Box<StoredRequest<Pending>>),
     Sending(Frames),
     Closed,
 }
@@ -40,12 +40,6 @@ impl Frames {
     pub fn is_written(&self) -> bool {
         self.unsent.iter().all(Bytes::is_empty)
     }
-}
-
-pub struct WholeRequest<Pending> {
-    pub head: Head,
-    pub body: Vec<u8>,
-    pub pending: Pending,
 }
 
 impl<Pending> Stream<Pending> {
@@ -71,9 +65,7 @@ impl<Pending> Stream<Pending> {
     pub fn held_bytes(&self) -> usize {
         match &self.state {
             State::Receiving(reader) => reader.held_bytes() + REORDERING_BYTES,
-            State::Ready(request) | State::Waiting(request) => {
-                request.head.held_bytes() + request.body.len()
-            }
+            State::Ready(request) | State::Waiting(request) => request.held_bytes(),
             State::Sending(_) | State::Closed => self.copied_bytes(),
         }
     }

@@ -51,7 +51,9 @@ struct Keyed(hmac::Hmac<Sha256>);
 impl Key for Keyed {
     fn sign_concat(&self, first: &[u8], middle: &[&[u8]], last: &[u8]) -> Tag {
         let mut mac = self.0.clone().chain_update(first);
-        middle.iter().for_each(|part| mac.update(part));
+        for part in middle {
+            mac.update(part);
+        }
         Tag::new(&mac.chain_update(last).finalize().into_bytes())
     }
 

@@ -8,6 +8,6 @@ mod server;
 mod tickets;
 
 pub use client::{Trust, client_config, system_roots};
-pub use records::{close_notify, decrypt, encrypt};
+pub use records::{decrypt, encrypt};
 pub use server::{ACME, Certificates, HTTP2, Server, is_challenge};
 pub use tickets::{TicketKey, TicketKeys};

@@ -26,21 +26,19 @@ pub fn decrypt<Side>(
 }
 
 /// Replaces the plaintext in `bytes` by TLS records, including any pending handshake messages and
-/// alerts.
-pub fn encrypt<Side>(tls: &mut ConnectionCommon<Side>, bytes: &mut Vec<u8>) -> io::Result<()> {
+/// alerts. The last of a connection's records are followed by `close_notify`.
+pub fn encrypt<Side>(
+    tls: &mut ConnectionCommon<Side>,
+    bytes: &mut Vec<u8>,
+    is_last: bool,
+) -> io::Result<()> {
     tls.writer().write_all(bytes)?;
+    if is_last {
+        tls.send_close_notify();
+    }
     bytes.clear();
-    flush(tls, bytes)
-}
-
-pub fn close_notify<Side>(tls: &mut ConnectionCommon<Side>, out: &mut Vec<u8>) -> io::Result<()> {
-    tls.send_close_notify();
-    flush(tls, out)
-}
-
-fn flush<Side>(tls: &mut ConnectionCommon<Side>, out: &mut Vec<u8>) -> io::Result<()> {
     while tls.wants_write() {
-        tls.write_tls(out)?;
+        tls.write_tls(bytes)?;
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ impl Connection {
                     received_at = self.receive_http().await?;
                     started_at = received_at;
                 }
-                Next::Answer if self.session.http1.pending.awaits_password() => {
+                Next::Answer if self.session.pending.awaits_password() => {
                     started_at = Box::pin(self.wait_while_open()).await?
                 }
                 Next::Answer => started_at = self.wait_for_pending().await,
@@ -85,11 +85,11 @@ impl Connection {
     /// Returns when the wait ended.
     async fn wait_for_pending(&mut self) -> Instant {
         // Time spent waiting for an origin does not count towards the client's timeout.
-        let awaits_origin = self.session.http1.pending.awaits_origin();
+        let awaits_origin = self.session.pending.awaits_origin();
         if awaits_origin {
             self.wait(Waiting::Untimed, Instant::now());
         }
-        poll_fn(|context| self.session.http1.pending.poll(context)).await;
+        poll_fn(|context| self.session.pending.poll(context)).await;
         let now = Instant::now();
         if awaits_origin {
             self.wait(Waiting::Progress, now);

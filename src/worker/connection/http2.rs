@@ -7,7 +7,7 @@ use crate::{
     metrics::Protocol,
     protocol::{Batch, Next, http2},
     resolve::Pending,
-    worker::deadlines::Waiting,
+    worker::{Responder, deadlines::Waiting},
 };
 
 type Http2 = http2::Connection<Pending>;
@@ -20,11 +20,12 @@ impl Connection {
         loop {
             let mut out = worker.buffers.borrow();
             let batch = self.run_round(&mut http2, now, &mut out);
+            self.discard(batch.consumed);
             let _held = hold(&worker, http2.held_bytes())?;
             if batch.answers > 0 {
                 self.wait(Waiting::Progress, now);
             }
-            let waits = worker.responder.borrow().http2.waits().len() as u64;
+            let waits = worker.responder.borrow().server.waits.len() as u64;
             self.send_batch(out, batch).await?;
             let sent_at = Instant::now();
             worker.metrics().latency.record(sent_at - now, batch.answers - waits);
@@ -39,18 +40,18 @@ impl Connection {
         }
     }
 
-    fn run_round(&mut self, http2: &mut Http2, now: Instant, out: &mut Vec<u8>) -> Batch {
+    fn run_round(&self, http2: &mut Http2, now: Instant, out: &mut Vec<u8>) -> Batch {
         let (worker, peer) = (&self.worker, self.session.peer);
         let server_name = self.transport.as_ref().and_then(|it| it.server_name());
         let serves = |authority: &[u8]| worker.serves(server_name, peer, authority);
         let input =
             http2::Input { bytes: &self.inbox, peer, now: worker.clock.wall(now), serves: &serves };
-        let mut responder = worker.responder.borrow_mut();
-        let batch = responder.respond_http2(http2, input, out);
+        let Responder { resolver, server } = &mut *worker.responder.borrow_mut();
+        let batch = server.respond_http2(&mut resolver.handler(input.now), http2, input, out);
         worker.metrics().requests(Protocol::Http2).add(batch.answers);
-        responder.http2.waits().iter().for_each(|&took| worker.metrics().latency.record(took, 1));
-        drop(responder);
-        self.discard(batch.consumed);
+        for &took in &server.waits {
+            worker.metrics().latency.record(took, 1);
+        }
         batch
     }
 
@@ -60,7 +61,7 @@ impl Connection {
         if !self.is_in_request {
             self.wait(Waiting::NextStream, now);
         }
-        let needs_more_than_a_read = http2.has_streams() || http2.deadline().is_some();
+        let needs_more_than_a_read = http2.has_streams() || http2.deadline.is_some();
         if needs_more_than_a_read && !Box::pin(self.wait_for_work_or_bytes(http2, now)).await {
             return Ok(Instant::now());
         }
@@ -81,7 +82,7 @@ impl Connection {
         if http2.has_streams() {
             self.wait(Waiting::Untimed, now);
         }
-        let time_left = http2.deadline().map(|due| due.since(self.worker.clock.wall(now)));
+        let time_left = http2.deadline.map(|due| due.since(self.worker.clock.wall(now)));
         let mut timer = pin!(time_left.map(monoio::time::sleep));
         let mut readable = pin!(self.stream.readable(false));
         let mut drain_started = pin!(self.worker.drain_started.notified());
@@ -106,7 +107,7 @@ impl Connection {
 
     /// The client is still likely to send acknowledgements, so this always lingers.
     async fn close_http2(&mut self, http2: &Http2, now: Instant) -> io::Result<()> {
-        match http2.close_reason() {
+        match http2.close_reason {
             Some(why) => self.worker.metrics().closed_connections(why).add(1),
             // The daemon is stopping, and gives an idle connection only a moment.
             None => self.wait(Waiting::NextRequest, now),

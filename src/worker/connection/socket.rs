@@ -55,7 +55,7 @@ impl Connection {
     pub(super) async fn send_batch(&mut self, out: Vec<u8>, batch: Batch) -> io::Result<()> {
         let is_last = batch.next == Next::Close;
         // The rare futures are boxed, so that they do not enlarge every connection's task.
-        match self.session.http1.large_body.take() {
+        match self.session.large_body.take() {
             Some(body) => Box::pin(self.send_in_pieces(out, body, is_last)).await?,
             None => self.send(out, is_last).await?,
         }

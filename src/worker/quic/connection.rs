@@ -19,7 +19,7 @@ use crate::{
     protocol::http3::{self, ErrorCode},
     resolve::Pending,
     worker::{
-        Worker,
+        Responder, Worker,
         deadlines::{Ticket, Waiting},
     },
 };
@@ -123,11 +123,10 @@ impl Connection {
             if self.http3.is_ending() {
                 self.http3.close(now);
                 self.transmit(now);
-                let counter = self
-                    .http3
-                    .close_reason()
-                    .map(|why| self.worker.metrics().closed_connections(why));
-                return counter.map_or((), |it| it.add(1));
+                if let Some(why) = self.http3.close_reason {
+                    self.worker.metrics().closed_connections(why).add(1);
+                }
+                return;
             }
             if ends_turn {
                 self.worker.yielder.yield_now().await;
@@ -148,7 +147,9 @@ impl Connection {
     /// Returns true if the connection's turn has ended.
     fn run_round(&mut self, now: Instant) -> bool {
         self.inbox.is_woken.set(false);
-        self.inbox.events.take().into_iter().for_each(|datagram| self.http3.receive(datagram, now));
+        for datagram in self.inbox.events.take() {
+            self.http3.receive(datagram, now);
+        }
         let (worker, transport) = (&self.worker, &mut self.http3.quic);
         // The endpoint is told of the connection's end only once, when this is dropped.
         while let Some(event) = transport.poll_endpoint_events().filter(|it| !it.is_drained()) {
@@ -162,13 +163,14 @@ impl Connection {
             worker.serves(server_name, peer, authority)
         };
         let input = http3::Input { now, wall_time: worker.clock.wall(now), serves: &serves };
-        let mut responder = worker.responder.borrow_mut();
-        let (answered, ends_turn) = responder.respond_http3(&mut self.http3, input);
-        worker.metrics().requests(Protocol::Http3).add(answered.len() as u64);
-        answered
-            .iter()
-            .for_each(|&waited| worker.metrics().latency.record(waited + now.elapsed(), 1));
-        if !self.is_proven && self.http3.has_finished_handshake() {
+        let Responder { resolver, server } = &mut *worker.responder.borrow_mut();
+        let ends_turn =
+            server.respond_http3(&mut resolver.handler(input.wall_time), &mut self.http3, input);
+        worker.metrics().requests(Protocol::Http3).add(server.waits.len() as u64);
+        for &waited in &server.waits {
+            worker.metrics().latency.record(waited + now.elapsed(), 1);
+        }
+        if !self.is_proven && self.http3.has_finished_handshake {
             self.is_proven = true;
             self.quic.unproven.borrow_mut().prove();
         }
@@ -180,7 +182,7 @@ impl Connection {
 
     fn transmit(&mut self, now: Instant) {
         let (socket, out) = (&self.quic.sockets[self.socket], &mut *self.quic.out.borrow_mut());
-        while !self.http3.has_peer_closed() {
+        while !self.http3.has_peer_closed {
             out.clear();
             match self.http3.quic.poll_transmit(now, socket.max_datagrams(), out) {
                 Some(transmit) => socket.send(&transmit, out),

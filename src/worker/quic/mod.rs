@@ -13,10 +13,11 @@ use std::{cell::RefCell, io, rc::Rc, time::Instant};
 pub use handoff::{QuicDistributor, QuicListeners};
 use hashbrown::HashMap;
 use quinn_proto::{ConnectionHandle, DatagramEvent, Endpoint, Incoming, Transmit};
+use tokio::sync::mpsc;
 
 use self::{
     connection::Inbox,
-    receive::Receivers,
+    handoff::Router,
     socket::{Datagram, Socket},
     unproven::Unproven,
 };
@@ -34,6 +35,8 @@ const BUDGET_BYTES: usize = 64 << 20;
 pub(super) struct Quic {
     endpoint: RefCell<Endpoint>,
     sockets: Vec<Socket>,
+    is_distributed: bool,
+    router: Router,
     inboxes: RefCell<HashMap<ConnectionHandle, Rc<Inbox>>>,
     /// The connections, in the order of their last requests.
     by_age: RefCell<Deadlines<Rc<Inbox>>>,
@@ -45,11 +48,12 @@ pub(super) struct Quic {
 }
 
 impl Quic {
+    /// Also returns the queue that [`start`](Self::start) takes.
     pub fn new(
         listeners: QuicListeners,
         settings: &Settings,
         worker: usize,
-    ) -> io::Result<(Rc<Self>, Receivers)> {
+    ) -> io::Result<(Rc<Self>, mpsc::Receiver<Datagram>)> {
         let QuicListeners { sockets, is_distributed, router, passed_on, reset_key } = listeners;
         let tls =
             settings.tls.as_ref().ok_or_else(|| io::Error::other("QUIC needs certificates"))?;
@@ -59,6 +63,8 @@ impl Quic {
         let quic = Rc::new(Self {
             endpoint: RefCell::new(endpoint),
             sockets,
+            is_distributed,
+            router,
             inboxes: RefCell::default(),
             by_age: RefCell::default(),
             max_connections,
@@ -66,10 +72,7 @@ impl Quic {
             budget: Budget::new(BUDGET_BYTES),
             out: RefCell::default(),
         });
-        Ok((
-            Rc::clone(&quic),
-            Receivers { quic, reads_sockets: !is_distributed, router, passed_on },
-        ))
+        Ok((quic, passed_on))
     }
 
     pub fn open_connections(&self) -> usize {
@@ -88,7 +91,10 @@ impl Quic {
         let event = self.endpoint.borrow_mut().handle(now, remote, local_ip, ecn, bytes, out);
         let reply = match event {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
-                return self.inboxes.borrow().get(&handle).map_or((), |inbox| inbox.deliver(event));
+                if let Some(inbox) = self.inboxes.borrow().get(&handle) {
+                    inbox.deliver(event);
+                }
+                None
             }
             Some(DatagramEvent::NewConnection(incoming)) => {
                 self.admit(worker, incoming, socket, now, out)

@@ -10,7 +10,6 @@ use tokio::sync::mpsc;
 
 use super::{
     Quic,
-    handoff::Router,
     socket::{BATCH, Datagram, Socket},
 };
 use crate::{
@@ -21,19 +20,15 @@ use crate::{
 /// Under epoll, yielding takes up to a millisecond, so more is done between yields.
 const BATCHES_UNDER_EPOLL: usize = 4;
 
-pub struct Receivers {
-    pub(super) quic: Rc<Quic>,
-    pub(super) reads_sockets: bool,
-    pub(super) router: Router,
-    pub(super) passed_on: mpsc::Receiver<Datagram>,
-}
-
-impl Receivers {
+impl Quic {
     /// The tasks run until the worker ends, since open connections need them during a stop too.
-    pub(in crate::worker) fn spawn(self, worker: &Rc<Worker>) -> io::Result<()> {
-        let Self { quic, reads_sockets, router, passed_on } = self;
-        let receiver = Receiver { worker: Rc::clone(worker), quic: Rc::clone(&quic), router };
-        for (index, socket) in quic.sockets.iter().enumerate().filter(|_| reads_sockets) {
+    pub fn start(
+        self: &Rc<Self>,
+        worker: &Rc<Worker>,
+        passed_on: mpsc::Receiver<Datagram>,
+    ) -> io::Result<()> {
+        let receiver = Receiver { worker: Rc::clone(worker), quic: Rc::clone(self) };
+        for (index, socket) in self.sockets.iter().enumerate().filter(|_| !self.is_distributed) {
             let readiness = monoio::net::udp::UdpSocket::from_std(socket.udp.try_clone()?)?;
             monoio::spawn(receiver.clone().read_socket(index, readiness));
         }
@@ -46,7 +41,6 @@ impl Receivers {
 struct Receiver {
     worker: Rc<Worker>,
     quic: Rc<Quic>,
-    router: Router,
 }
 
 impl Receiver {
@@ -63,11 +57,11 @@ impl Receiver {
     /// during one.
     fn route(&self, datagram: Datagram) {
         if Routing::is_handshake(&datagram.bytes)
-            || self.router.routing().owner(&datagram.bytes) == Some(self.worker.index)
+            || self.quic.router.routing().owner(&datagram.bytes) == Some(self.worker.index)
         {
             self.handle(datagram);
         } else {
-            self.router.pass_on(datagram);
+            self.quic.router.pass_on(datagram);
         }
     }
 
