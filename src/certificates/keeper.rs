@@ -55,32 +55,23 @@ pub struct KeeperConfig {
 /// What has been read from disk, and is ready for its thread.
 pub struct Keeper {
     pub served: Arc<Certificates>,
+    config: KeeperConfig,
     directory: Option<CertificateDirectory>,
-    acme: Option<(AcmeConfig, (StateFiles, Records))>,
+    stored: Option<(StateFiles, Records)>,
     tickets: TicketFile,
-    session: Option<Session>,
-    table: Arc<Published>,
-    metrics: Arc<Metrics>,
 }
 
 impl Keeper {
     pub fn open(config: KeeperConfig) -> anyhow::Result<Self> {
-        let KeeperConfig { tls_dir, acme, state_dir, database, ticket_keys, table, metrics } =
-            config;
-        let open_acme = |acme: AcmeConfig| {
-            let stored = StateFiles::open(state_dir.as_deref(), &acme.directory)?;
-            anyhow::Ok((acme, stored))
-        };
+        let state_dir = config.state_dir.as_deref();
+        let open_directory = |path| CertificateDirectory::open(path, &config.metrics.tls);
+        let open_files = |acme: &AcmeConfig| StateFiles::open(state_dir, &acme.directory);
         Ok(Self {
             served: Arc::default(),
-            directory: tls_dir
-                .map(|it| CertificateDirectory::open(it, &metrics.tls))
-                .transpose()?,
-            acme: acme.map(open_acme).transpose()?,
-            tickets: TicketFile::open(state_dir.as_deref(), ticket_keys),
-            session: database.map(|it| Session::new(it, Arc::clone(&table))),
-            table,
-            metrics,
+            directory: config.tls_dir.clone().map(open_directory).transpose()?,
+            stored: config.acme.as_ref().map(open_files).transpose()?,
+            tickets: TicketFile::open(state_dir, Arc::clone(&config.ticket_keys)),
+            config,
         })
     }
 
@@ -92,9 +83,11 @@ impl Keeper {
         control: Control,
         ready: impl FnOnce(),
     ) -> anyhow::Result<()> {
-        let Self { served, directory, acme, tickets, session, table, metrics } = self;
-        let (session, changed) = (session.map(Rc::new), Rc::new(Notify::new()));
-        let acme = acme.map(|(config, stored)| {
+        let Self { served, config, directory, stored, tickets } = self;
+        let KeeperConfig { acme, database, table, metrics, .. } = config;
+        let session = database.map(|it| Rc::new(Session::new(it, Arc::clone(&table))));
+        let changed = Rc::new(Notify::new());
+        let acme = acme.zip(stored).map(|(config, stored)| {
             let store = Store::new(&config.directory, stored, session.clone(), Rc::clone(&changed));
             Acme::new(config, ports, store, Arc::clone(&served), Arc::clone(&metrics))
         });

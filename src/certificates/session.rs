@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-
 use tokio_postgres::{Client, Error};
 
 use crate::{

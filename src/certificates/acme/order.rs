@@ -123,28 +123,7 @@ impl Acme {
     ) -> Result<(Order, String), Failure> {
         record.begin_order(Moment::now());
         self.save(record).await?;
-        let identifiers = [Identifier::Dns(record.name.clone())];
-        // Naming the certificate that it replaces exempts an order from Let's Encrypt's limits.
-        let with_window = record.issued.as_ref().filter(|it| it.window.is_some());
-        let replacing =
-            match with_window.and_then(|it| renewal_info::identifier(&it.pair.certificate)) {
-                Some(id) => Some(
-                    account
-                        .new_order(&NewOrder::new(&identifiers).replaces(id))
-                        .await
-                        .map_err(Failure::from),
-                ),
-                None => None,
-            };
-        let order = match replacing {
-            // The old certificate may be another account's, or have been replaced already.
-            None
-            | Some(Err(
-                Failure::Name(Refusal { retry_after: None, .. })
-                | Failure::Internal(Refusal { retry_after: None, .. }),
-            )) => account.new_order(&NewOrder::new(&identifiers)).await?,
-            Some(outcome) => outcome?,
-        };
+        let order = new_order(account, record).await?;
         self.metrics.tls.orders.add(1);
         let key = KeyPair::generate()?.serialize_pem();
         record.order = Some(OpenOrder {
@@ -199,6 +178,21 @@ impl Acme {
         record.attempts.next_at = Moment::now() + LEASE;
         self.save(record).await
     }
+}
+
+async fn new_order(account: &Account, record: &Record) -> Result<Order, Failure> {
+    let identifiers = [Identifier::Dns(record.name.clone())];
+    // Naming the certificate that it replaces exempts an order from Let's Encrypt's limits.
+    let with_window = record.issued.as_ref().filter(|it| it.window.is_some());
+    if let Some(id) = with_window.and_then(|it| renewal_info::identifier(&it.pair.certificate)) {
+        let replacing = NewOrder::new(&identifiers).replaces(id);
+        match account.new_order(&replacing).await.map_err(Failure::from) {
+            // The old certificate may be another account's, or have been replaced already.
+            Err(Failure::Name(it) | Failure::Internal(it)) if it.retry_after.is_none() => {}
+            outcome => return outcome,
+        }
+    }
+    Ok(account.new_order(&NewOrder::new(&identifiers)).await?)
 }
 
 /// The reason is usually in the challenge that failed, and not in the order.

@@ -134,10 +134,12 @@ impl Record {
         let is_hurried = self.order.is_none()
             && last_at < early_retry_at
             && failures < MAX_FAILURES_TO_RETRY_EARLY;
-        let at = match is_hurried {
-            true if failures < FAILURES_PER_HOUR - 1 => early_retry_at,
-            true => last_at + HOUR / FAILURES_PER_HOUR,
-            false => next_at,
+        let at = if !is_hurried {
+            next_at
+        } else if failures < FAILURES_PER_HOUR - 1 {
+            early_retry_at
+        } else {
+            last_at + HOUR / FAILURES_PER_HOUR
         };
         at.min(next_at).max(refused_until).max(self.renew_at())
     }

@@ -12,7 +12,6 @@ use std::{
 
 use anyhow::Context;
 use tokio::{sync::Notify, time::sleep};
-
 use tracing::warn;
 use uuid::Uuid;
 
@@ -37,9 +36,7 @@ const WAIT_FOR_REPLICAS: Duration = Duration::from_secs(5);
 pub struct Store {
     records: RefCell<Records>,
     files: StateFiles,
-    session: Option<Rc<Session>>,
-    tables: Tables,
-    replica: Uuid,
+    tables: Option<Tables>,
     /// The names whose copy in the state directory is out of date.
     to_copy: RefCell<BTreeSet<String>>,
     announced: RefCell<Option<(Instant, Vec<String>)>>,
@@ -56,12 +53,11 @@ impl Store {
         session: Option<Rc<Session>>,
         changed: Rc<Notify>,
     ) -> Self {
+        let (authority, replica) = (authority.to_owned(), Uuid::new_v4());
         Self {
             records: RefCell::new(records),
             files,
-            session,
-            tables: Tables { authority: authority.to_owned() },
-            replica: Uuid::new_v4(),
+            tables: session.map(|session| Tables { session, authority, replica }),
             to_copy: RefCell::default(),
             announced: RefCell::default(),
             writes: Cell::new(0),
@@ -79,12 +75,12 @@ impl Store {
     }
 
     /// `None` if the records are in the state directory alone.
-    fn database(&self) -> anyhow::Result<Option<&Session>> {
-        let Some(session) = &self.session else { return Ok(None) };
-        let schema = session
-            .schema()
-            .context("the database has not been reached yet, or needs `hopd migrate`")?;
-        Ok(schema.read_only_reason().is_none().then_some(session))
+    fn database(&self) -> anyhow::Result<Option<&Tables>> {
+        let Some(tables) = &self.tables else { return Ok(None) };
+        let schema = tables.session.schema();
+        let schema =
+            schema.context("the database has not been reached yet, or needs `hopd migrate`")?;
+        Ok(schema.read_only_reason().is_none().then_some(tables))
     }
 
     /// Stores `record` under a new version. Returns false if it has been written by another since it
@@ -99,12 +95,9 @@ impl Store {
 
     async fn write(&self, record: &mut Record) -> anyhow::Result<bool> {
         let new = Record { version: rand::random(), ..record.clone() };
-        if let Some(session) = self.database()? {
+        if let Some(tables) = self.database()? {
             let (versions, json) = ([record.version, new.version], serde_json::to_string(&new)?);
-            if !session
-                .run(async |it| self.tables.write(it, &new.name, versions, &json).await)
-                .await?
-            {
+            if !tables.write(&new.name, versions, &json).await? {
                 return Ok(false);
             }
             self.to_copy.borrow_mut().insert(new.name.clone());
@@ -122,7 +115,7 @@ impl Store {
     pub(super) async fn sync(&self, wanted: &[String]) {
         let outcome = async {
             match self.database()? {
-                Some(session) => self.read_changes(session).await?,
+                Some(tables) => self.read_changes(tables).await?,
                 // Nothing else would show that the directory can be written to again.
                 None if self.records().store_error.is_some() => {
                     let account = self.records().get(ACCOUNT);
@@ -137,11 +130,10 @@ impl Store {
         self.copy_to_files();
     }
 
-    async fn read_changes(&self, session: &Session) -> anyhow::Result<()> {
+    async fn read_changes(&self, tables: &Tables) -> anyhow::Result<()> {
         let writes_before = self.writes.get();
         let known = self.records().by_name.values().fold(0, |all, it| all ^ it.version);
-        let Some(versions) = session.run(async |it| self.tables.versions(it, known).await).await?
-        else {
+        let Some(versions) = tables.versions(known).await? else {
             return Ok(());
         };
         let is_known = |name, version| {
@@ -149,9 +141,7 @@ impl Store {
         };
         let changed = versions.iter().filter(|&(name, &version)| !is_known(name, version));
         for names in Vec::from_iter(changed.map(|it| it.0)).chunks(RECORDS_PER_QUERY) {
-            for (name, version, json) in
-                session.run(async |it| self.tables.read(it, names).await).await?
-            {
+            for (name, version, json) in tables.read(names).await? {
                 // A damaged record is taken as empty, and so gets replaced.
                 let record = Record {
                     name: name.clone(),
@@ -195,9 +185,8 @@ impl Store {
             fastrand::choice(Vec::from_iter(self.records().by_name.values().filter(is_obsolete)))
                 .cloned();
         let Some(Record { name, version, .. }) = obsolete else { return };
-        if let Ok(Some(session)) = self.database()
-            && let Err(error) =
-                session.run(async |it| self.tables.delete(it, &name, version).await).await
+        if let Ok(Some(tables)) = self.database()
+            && let Err(error) = tables.delete(&name, version).await
         {
             return warn!(name, "an obsolete certificate cannot be deleted: {error:#}");
         }
@@ -239,25 +228,18 @@ impl Store {
     pub(super) async fn announce(&self, challenges: Vec<String>) {
         let is_current =
             |(at, said): &(Instant, _)| at.elapsed() < ANNOUNCE_EVERY && *said == challenges;
-        if let Ok(Some(session)) = self.database()
+        if let Ok(Some(tables)) = self.database()
             && !self.announced.borrow().as_ref().is_some_and(is_current)
-            && session
-                .run(async |it| self.tables.announce(it, self.replica, &challenges).await)
-                .await
-                .is_ok()
+            && tables.announce(&challenges).await.is_ok()
         {
             self.announced.replace(Some((Instant::now(), challenges)));
         }
     }
 
     pub(super) async fn wait_until_replicas_answer(&self, challenge: &str) -> anyhow::Result<()> {
-        let Some(session) = self.database()? else { return Ok(()) };
+        let Some(tables) = self.database()? else { return Ok(()) };
         let started = Instant::now();
-        while !session
-            .run(async |it| self.tables.all_answer(it, self.replica, challenge).await)
-            .await?
-            && started.elapsed() < WAIT_FOR_REPLICAS
-        {
+        while !tables.all_answer(challenge).await? && started.elapsed() < WAIT_FOR_REPLICAS {
             sleep(Duration::from_millis(200)).await;
         }
         Ok(())

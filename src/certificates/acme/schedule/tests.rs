@@ -128,7 +128,9 @@ fn after_many_failures_an_early_retry_goes_on_for_as_long_as_it_succeeds() {
             }
         }
     };
-    [day(1), day(1) + MINUTE].into_iter().for_each(|now| run(&mut records, now, false));
+    for now in [day(1), day(1) + MINUTE] {
+        run(&mut records, now, false);
+    }
     let now = day(1) + 2 * MINUTE;
     assert_eq!(records.order_times(now)("99.example"), day(1) + MINUTE + HOUR);
     records.early_retry_at = now;
