@@ -142,7 +142,7 @@ impl Serve {
             access_log: self.access_log,
             files,
             stores,
-            clicks: self.clicks.config(),
+            clicks: self.clicks,
             origins: origins.into(),
             pages: self.answers.pages()?,
             table,

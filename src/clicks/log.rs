@@ -54,7 +54,6 @@ pub(super) struct ClickLog {
     file_names: Vec<String>,
     chunk: Vec<u8>,
     chunks: mpsc::SyncSender<Vec<u8>>,
-
     metrics: Arc<Metrics>,
 }
 

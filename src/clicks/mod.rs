@@ -19,7 +19,7 @@ mod shipper;
 mod spool;
 mod writer;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 pub use queue::{Arrival, ClickQueue, ClickedEntry, RawClick, Recorder, queue};
 pub use settings::ClickFlags;
@@ -35,16 +35,6 @@ use crate::{database::Database, metrics::Metrics, table::Published, visitor::Sal
 
 /// A writer takes about a fifth of the time for a click that a worker takes for its request.
 pub const WORKERS_PER_WRITER: usize = 4;
-
-#[derive(Debug, Clone)]
-pub struct ClickConfig {
-    /// The click log's file. `-` means standard output.
-    pub log: Option<PathBuf>,
-    /// Whether clicks are stored in the database, if there is one.
-    pub is_stored: bool,
-    pub spool_bytes: u64,
-    pub retention: Option<Duration>,
-}
 
 /// The database that stores clicks, and the directory that holds their spool.
 pub struct ClickStorage {
@@ -66,7 +56,7 @@ impl Pipeline {
     /// `file_names` has the names of the link files, in the order of their indexes in the host
     /// table.
     pub fn new(
-        config: ClickConfig,
+        flags: ClickFlags,
         store: Option<ClickStorage>,
         file_names: Vec<String>,
         salts: &Arc<Salts>,
@@ -75,12 +65,13 @@ impl Pipeline {
     ) -> anyhow::Result<Self> {
         let (recorders, queues): (_, Vec<_>) = metrics.workers.iter().map(|_| queue()).unzip();
         let (count, mut queues) = (queues.len().div_ceil(WORKERS_PER_WRITER), queues.into_iter());
-        let log = config.log.map(|path| ClickLog::open(path, file_names, Arc::clone(metrics)));
+        let log = flags.click_log.map(|path| ClickLog::open(path, file_names, Arc::clone(metrics)));
         let (lines, log) = log.transpose()?.unzip();
         let shipper = store.map(|ClickStorage { database, state_dir }| {
             let directory = state_dir.map(|it| it.join("clicks"));
-            let spool = Spool::open(directory, config.spool_bytes, count, Arc::clone(metrics));
-            let (retention, metrics) = (config.retention, Arc::clone(metrics));
+            let spool =
+                Spool::open(directory, flags.spool_limit as u64, count, Arc::clone(metrics));
+            let (retention, metrics) = (flags.click_retention, Arc::clone(metrics));
             Shipper { database, spool: Arc::new(spool), retention, metrics }
         });
         let writer = |_| ClickWriter {

@@ -150,7 +150,8 @@ impl ClickQueue {
         self.taken.shrink_to(KEPT_BYTES.max(2 * self.consumer.slots()));
         if let Ok(chunk) = self.consumer.read_chunk(self.consumer.slots()) {
             let (older, newer) = chunk.as_slices();
-            [older, newer].iter().for_each(|part| self.taken.extend_from_slice(part));
+            self.taken.extend_from_slice(older);
+            self.taken.extend_from_slice(newer);
             chunk.commit_all();
         }
         let mut rest = self.taken.as_slice();

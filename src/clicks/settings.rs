@@ -2,7 +2,6 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use super::ClickConfig;
 use crate::values;
 
 #[derive(Debug, clap::Args)]
@@ -10,29 +9,18 @@ use crate::values;
 pub struct ClickFlags {
     /// Also write clicks to this file as JSON Lines, or to - for standard output
     #[arg(long, env = "HOPD_CLICK_LOG", value_name = "FILE")]
-    click_log: Option<PathBuf>,
+    pub click_log: Option<PathBuf>,
 
     /// Store no clicks in the database
     #[arg(long, env = "HOPD_NO_CLICKS", value_parser = clap::builder::BoolishValueParser::new())]
-    no_clicks: bool,
+    pub no_clicks: bool,
 
     /// Delete stored clicks once they are this old, such as 90d [default: never]
     #[arg(long, env = "HOPD_CLICK_RETENTION", value_name = "TIME", value_parser = values::duration)]
-    click_retention: Option<Duration>,
+    pub click_retention: Option<Duration>,
 
     /// The most that may wait on disk for Postgres; past it, clicks are dropped
     #[arg(long, env = "HOPD_SPOOL_LIMIT", value_name = "SIZE")]
     #[arg(value_parser = values::bytes, default_value = "1GiB")]
-    spool_limit: usize,
-}
-
-impl ClickFlags {
-    pub fn config(self) -> ClickConfig {
-        ClickConfig {
-            log: self.click_log,
-            is_stored: !self.no_clicks,
-            spool_bytes: self.spool_limit as u64,
-            retention: self.click_retention,
-        }
-    }
+    pub spool_limit: usize,
 }

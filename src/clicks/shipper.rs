@@ -37,7 +37,6 @@ pub struct Shipper {
     pub database: Arc<Database>,
     pub(super) spool: Arc<Spool>,
     pub retention: Option<Duration>,
-
     pub metrics: Arc<Metrics>,
 }
 

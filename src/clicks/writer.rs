@@ -41,7 +41,6 @@ pub struct ClickWriter {
     pub table: TableReader,
     pub(super) spool: Option<SpoolWriter>,
     pub(super) log: Option<ClickLog>,
-
     pub metrics: Arc<Metrics>,
 }
 

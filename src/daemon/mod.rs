@@ -59,7 +59,7 @@ pub struct Config {
     pub access_log: AccessLogFlags,
     pub trusted_proxies: TrustedProxies,
     pub stores: stores::StoresConfig,
-    pub clicks: clicks::ClickConfig,
+    pub clicks: clicks::ClickFlags,
     pub listen: Listen,
     pub acme: Option<AcmeConfig>,
     pub admin_token: Option<Token>,
@@ -76,7 +76,7 @@ impl Config {
         Features {
             postgres: database.is_some(),
             redis: database.is_some_and(|it| it.redis.is_some()),
-            clicks: self.click_store().is_some() || self.clicks.log.is_some(),
+            clicks: self.click_store().is_some() || self.clicks.click_log.is_some(),
             origin: !self.origins.is_empty(),
             acme: self.acme.is_some(),
             access_log: self.access_log.access_log.is_some(),
@@ -86,7 +86,7 @@ impl Config {
 
     fn click_store(&self) -> Option<clicks::ClickStorage> {
         let database =
-            Arc::clone(&self.stores.backend.as_ref().filter(|_| self.clicks.is_stored)?.database);
+            Arc::clone(&self.stores.backend.as_ref().filter(|_| !self.clicks.no_clicks)?.database);
         Some(clicks::ClickStorage { database, state_dir: self.stores.state_dir.clone() })
     }
 

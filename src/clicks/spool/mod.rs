@@ -23,7 +23,7 @@ use tracing::warn;
 use uuid::Uuid;
 
 use self::segment::OpenSegment;
-use crate::metrics::Metrics;
+use crate::{link::packing::seal, metrics::Metrics};
 
 const SEGMENT_BYTES: u64 = 4 << 20;
 const MEMORY_BYTES: u64 = 64 << 20;
@@ -113,7 +113,7 @@ impl SpoolWriter {
     }
 
     pub fn append(&mut self, database_id: Option<Uuid>, rows: &[u8], count: u64) {
-        let section = segment::section_of(rows);
+        let section = seal(segment::ROWS, rows);
         let has_room =
             self.spool.metrics.clicks.spool_bytes.get() + section.len() as u64 <= self.spool.limit;
         let added = has_room.then(|| {

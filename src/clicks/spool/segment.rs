@@ -21,7 +21,7 @@ use crate::{
 const HEAD: [u8; 4] = *b"CLK2";
 /// The head of hopd 0.1's segments, whose clicks have no UTM values.
 const HEAD_WITHOUT_UTM: [u8; 4] = *b"CLK1";
-const ROWS: [u8; 4] = *b"ROWS";
+pub(super) const ROWS: [u8; 4] = *b"ROWS";
 const EXTENSION: &str = "clicks";
 
 pub struct Segment {
@@ -42,10 +42,6 @@ pub(super) struct OpenSegment {
     /// `None` until the database has been reached.
     pub database_id: Option<Uuid>,
     file: File,
-}
-
-pub(super) fn section_of(rows: &[u8]) -> Vec<u8> {
-    seal(ROWS, rows)
 }
 
 fn head(database_id: Option<Uuid>) -> Vec<u8> {
