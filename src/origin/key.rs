@@ -58,9 +58,9 @@ impl<'a> OriginKey<'a> {
         key.push(b'\n');
         for name in &rule.key_headers {
             for value in request.headers.get_all(name) {
-                [name.as_bytes(), b": ", value, b"\r\n"]
-                    .iter()
-                    .for_each(|part| key.extend_from_slice(part));
+                for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+                    key.extend_from_slice(part);
+                }
             }
         }
     }

@@ -1,5 +1,7 @@
 //! The `--origin` flag, and the `[[origin]]` tables of the config file.
 
+use std::error::Error;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,22 +45,19 @@ struct OriginTable {
 }
 
 /// Parses a URL, or an `[[origin]]` table, which the config file's reader passes on as JSON.
-fn parse(text: &str) -> Result<OriginRule, String> {
+fn parse(text: &str) -> Result<OriginRule, Box<dyn Error + Send + Sync>> {
     if !text.starts_with('{') {
-        return OriginRule::new(text).map_err(|why| why.0);
+        return Ok(OriginRule::new(text)?);
     }
-    let table = text
-        .parse::<Value>()
-        .and_then(OriginTable::deserialize)
-        .map_err(|error| error.to_string())?;
-    let defaults = OriginRule::new(&table.url).map_err(|why| why.0)?;
+    let table = OriginTable::deserialize(text.parse::<Value>()?)?;
+    let defaults = OriginRule::new(&table.url)?;
     // By default, the visitor's `Host` is forwarded only if the rule fixes a `host`, or else a
     // visitor could choose any site on the origin's server. It is not forwarded over TLS, where the
     // name must be the one in the origin's certificate.
     let forwards_host = table.host.is_some() && defaults.url.scheme() == "http";
     let number = |text: &str| text.parse().map_err(|_| "write a number".to_owned());
     let rule = OriginRule {
-        host: table.host.as_deref().map(Host::parse).transpose().map_err(|why| why.0)?,
+        host: table.host.as_deref().map(Host::parse).transpose()?,
         path: table.path.unwrap_or(defaults.path),
         url: defaults.url,
         forwards_host: table.forward_host.unwrap_or(forwards_host),
@@ -74,7 +73,7 @@ fn parse(text: &str) -> Result<OriginRule, String> {
         max_body: amount("max_body", table.max_body, values::bytes)?.unwrap_or(defaults.max_body),
         timeout: amount("timeout", table.timeout, values::duration)?.unwrap_or(defaults.timeout),
     };
-    rule.checked().map_err(|why| why.0)
+    Ok(rule.checked()?)
 }
 
 /// Parses an optional setting that may be written as a string or as a number.

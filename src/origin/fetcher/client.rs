@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    net::{SocketAddr, ToSocketAddrs},
     panic::AssertUnwindSafe,
     rc::Rc,
     sync::Arc,
@@ -37,8 +36,6 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) struct OriginClient {
     pub rule: OriginRule,
-    /// Without the brackets of an IPv6 address.
-    host: String,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     resolver: Handle,
     metrics: Arc<Metrics>,
@@ -56,11 +53,10 @@ impl OriginClient {
     pub fn new(rule: OriginRule, resolver: Handle, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         let host = rule.url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let tls = (rule.url.scheme() == "https")
-            .then(|| anyhow::Ok((tls::client_config()?, host.clone().try_into()?)));
+            .then(|| anyhow::Ok((tls::client_config()?, host.try_into()?)));
         Ok(Self {
             tls: tls.transpose().with_context(|| format!("cannot use {}", rule.url))?,
             rule,
-            host,
             resolver,
             metrics,
             permits: Semaphore::new(MAX_CONNECTIONS),
@@ -148,15 +144,10 @@ impl OriginClient {
     }
 
     async fn connect(&self) -> anyhow::Result<OriginConnection> {
-        let host_and_port =
-            (self.host.clone(), self.rule.url.port_or_known_default().unwrap_or_default());
-        let addresses: Vec<SocketAddr> = match self.host.parse() {
-            Ok(address) => vec![SocketAddr::new(address, host_and_port.1)],
-            Err(_) => self
-                .resolver
-                .spawn_blocking(move || host_and_port.to_socket_addrs())
-                .await??
-                .collect(),
+        let url = self.rule.url.clone();
+        let addresses = match url.domain() {
+            Some(_) => self.resolver.spawn_blocking(move || url.socket_addrs(|| None)).await??,
+            None => url.socket_addrs(|| None)?,
         };
         let mut failure = anyhow!("its name has no address");
         for (index, address) in addresses.iter().enumerate() {

@@ -40,7 +40,7 @@ const LINGER: Duration = Duration::from_millis(100);
 /// plus the rule's timeout.
 const FAILING_FOR: Duration = Duration::from_secs(5);
 
-pub struct Fetcher {
+struct Fetcher {
     clients: HashMap<u64, OriginClient>,
     mailboxes: Vec<Arc<Mailbox<OriginUpdate>>>,
     purges: PurgeQueue,
