@@ -25,7 +25,7 @@ use super::{
     redis::RedisConnection,
 };
 use crate::{
-    link::{GateCheck, Moment, StoredKey, routing::Choice},
+    link::{Admission, GateCheck, Moment, StoredKey, routing::Choice},
     protocol::tls::TicketKey,
     table::ServingPolicy,
 };
@@ -124,7 +124,7 @@ pub trait GateStore: Sync {
         &self,
         client: &Client,
         visitors: &[GateVisitor],
-    ) -> Result<Vec<Passage>, Error> {
+    ) -> Result<Vec<Admission>, Error> {
         pass_each(self, client, visitors).await
     }
 
@@ -152,29 +152,16 @@ pub struct GateVisitor {
     pub is_returning: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum Passage {
-    Granted {
-        rotation: u64,
-    },
-    /// What held when the form was first let through.
-    Repeated {
-        rotation: u64,
-        was_returning: bool,
-    },
-    Spent,
-}
-
 /// Passes each visitor as a new one, whatever form they sent.
 pub(super) async fn pass_each(
     store: &(impl GateStore + ?Sized),
     client: &Client,
     visitors: &[GateVisitor],
-) -> Result<Vec<Passage>, Error> {
+) -> Result<Vec<Admission>, Error> {
     let checks = Vec::from_iter(visitors.iter().map(|it| (it.link, it.check)));
-    let passage =
-        |it: Option<u64>| it.map_or(Passage::Spent, |rotation| Passage::Granted { rotation });
-    Ok(store.pass(client, &checks).await?.into_iter().map(passage).collect())
+    let admission =
+        |it: Option<u64>| it.map_or(Admission::Spent, |rotation| Admission::Granted { rotation });
+    Ok(store.pass(client, &checks).await?.into_iter().map(admission).collect())
 }
 
 /// Limits password attempts, across all replicas.

@@ -3,10 +3,10 @@
 //! This is a pure function of the link, the visit and the backend's answers so far. If it lacks an
 //! answer, it returns [`Verdict::Ask`], and is called again once that answer has come.
 
-use super::{Admission, Signature};
+use super::Signature;
 use crate::link::{
-    Form, GateCheck, GateQuestion, Gatekeeper, Method, SIGNATURE_PARAMETERS, Snapshot, Verdict,
-    Visit, query,
+    Admission, Form, GateCheck, GateQuestion, Gatekeeper, Method, SIGNATURE_PARAMETERS, Snapshot,
+    Verdict, Visit, query,
     routing::{Choice, Facts, Missing},
 };
 
@@ -80,6 +80,14 @@ impl GateResults {
     /// Whether the visitor has sent a form again, and so has been counted already.
     pub fn is_repeat(&self) -> bool {
         matches!(self.admission, Some((_, Admission::Repeated { .. })))
+    }
+
+    pub(super) fn note_unanswered(&mut self, question: GateQuestion) {
+        match question {
+            GateQuestion::IsReturning | GateQuestion::Remember => self.is_returning = Some(false),
+            GateQuestion::IsSigned => self.signature = Some(Signature::Undecided),
+            GateQuestion::MayPass(check) => self.admission = Some((check, Admission::Undecided)),
+        }
     }
 
     fn signature(&self, visit: &Visit, key: &[u8]) -> Result<Signature, Verdict> {

@@ -18,12 +18,7 @@ use crate::{
 /// count as an attempt.
 const MAX_WAITING: usize = 16;
 
-pub(super) struct Hashers {
-    ordinary: Hasher,
-    costly: Hasher,
-}
-
-struct Hasher {
+pub(super) struct Hasher {
     turns: FairLock,
     jobs: mpsc::SyncSender<Job>,
 }
@@ -35,27 +30,8 @@ struct Job {
     _turn: FairGuard,
 }
 
-impl Hashers {
-    pub fn start(helpers: Helpers) -> io::Result<Self> {
-        Ok(Self {
-            ordinary: Hasher::start("passwords", helpers)?,
-            costly: Hasher::start("costly-hashes", helpers)?,
-        })
-    }
-
-    /// Returns `None` if the owner has too many waiting. If the future is dropped before its turn,
-    /// nothing is hashed.
-    pub async fn verify(&self, owner: Uuid, hash: PasswordHash, password: &[u8]) -> Option<bool> {
-        let hasher = if hash.is_costly() { &self.costly } else { &self.ordinary };
-        let _turn = hasher.turns.take(owner).await?;
-        let (reply, is_right) = oneshot::channel();
-        hasher.jobs.try_send(Job { hash, password: password.to_vec(), reply, _turn }).ok()?;
-        is_right.await.ok()
-    }
-}
-
 impl Hasher {
-    fn start(name: &str, helpers: Helpers) -> io::Result<Self> {
+    pub fn start(name: &str, helpers: Helpers) -> io::Result<Self> {
         // A job holds the turn, so there is never a second one.
         let (jobs, queue) = mpsc::sync_channel::<Job>(1);
         std::thread::Builder::new().name(name.into()).spawn(move || {
@@ -65,5 +41,14 @@ impl Hasher {
             }
         })?;
         Ok(Self { turns: FairLock::new(MAX_WAITING), jobs })
+    }
+
+    /// Returns `None` if the owner has too many waiting. If the future is dropped before its turn,
+    /// nothing is hashed.
+    pub async fn verify(&self, owner: Uuid, hash: PasswordHash, password: &[u8]) -> Option<bool> {
+        let _turn = self.turns.take(owner).await?;
+        let (reply, is_right) = oneshot::channel();
+        self.jobs.try_send(Job { hash, password: password.to_vec(), reply, _turn }).ok()?;
+        is_right.await.ok()
     }
 }

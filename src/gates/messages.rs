@@ -6,14 +6,14 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use super::Signature;
+use super::GateResults;
 use crate::{
     http::network_of,
-    link::{GateCheck, GateQuestion, StoredKey},
+    link::{GateQuestion, StoredKey},
     visitor::RequestVisitor,
 };
 
-/// The size of each queue. A question that does not fit gets [`GateResult::unanswered`].
+/// The size of each queue. A question that does not fit goes unanswered.
 const QUEUE_CAPACITY: usize = 4096;
 
 /// The link that a question is about.
@@ -42,8 +42,8 @@ pub struct GateRequest {
     pub password: Vec<u8>,
     /// The token of the form that was posted, if it was one that hopd sent.
     pub form_token: Option<u128>,
-    /// What the backend has already told this request.
-    pub is_returning: bool,
+    /// What the backend has already told this request. The reply is this, with the new answer added.
+    pub results: GateResults,
 }
 
 impl GateRequest {
@@ -60,47 +60,7 @@ impl GateRequest {
 }
 
 /// It is closed once the visitor has gone.
-pub(super) type Reply = oneshot::Sender<GateResult>;
-
-#[derive(Debug, Clone, Copy)]
-pub enum GateResult {
-    IsReturning(bool),
-    Signature(Signature),
-    Admission(GateCheck, Admission),
-}
-
-impl GateResult {
-    /// The result of a question that the backend never answered.
-    pub fn unanswered(question: GateQuestion) -> Self {
-        match question {
-            GateQuestion::IsReturning | GateQuestion::Remember => Self::IsReturning(false),
-            GateQuestion::IsSigned => Self::Signature(Signature::Undecided),
-            GateQuestion::MayPass(check) => Self::Admission(check, Admission::Undecided),
-        }
-    }
-}
-
-/// The answer to [`GateQuestion::MayPass`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Admission {
-    /// `rotation` is the number of visitors that the link's sequential split has served before.
-    Granted {
-        rotation: u64,
-    },
-    /// The same form was let through a moment ago, with these facts. Nothing more was spent.
-    Repeated {
-        rotation: u64,
-        was_returning: bool,
-    },
-    WrongPassword,
-    TooManyAttempts {
-        wait_seconds: u32,
-    },
-    /// The link has no clicks left.
-    Spent,
-    /// The database could not be asked.
-    Undecided,
-}
+pub(super) type Reply = oneshot::Sender<GateResults>;
 
 /// A worker's end of the queues.
 #[derive(Clone)]
@@ -125,7 +85,7 @@ pub fn channels() -> (GateClient, GateQueues) {
 impl GateClient {
     /// Records that the visitor has followed the link, for its `returning` rules.
     pub fn remember(&self, link: GatedLink, visitor: &RequestVisitor) {
-        drop(self.send(GateQuestion::Remember, link, visitor, false));
+        drop(self.send(GateQuestion::Remember, link, visitor, GateResults::default()));
     }
 
     /// If the queue is full, the returned channel is already closed.
@@ -134,8 +94,8 @@ impl GateClient {
         question: GateQuestion,
         link: GatedLink,
         visitor: &RequestVisitor,
-        is_returning: bool,
-    ) -> oneshot::Receiver<GateResult> {
+        results: GateResults,
+    ) -> oneshot::Receiver<GateResults> {
         let (reply, result) = oneshot::channel();
         let queue = match question {
             GateQuestion::IsReturning | GateQuestion::Remember => &self.returning,
@@ -150,7 +110,7 @@ impl GateClient {
             query: visitor.request.query.to_vec(),
             password: visitor.request.form_field("password").unwrap_or_default(),
             form_token: visitor.request.form_token(),
-            is_returning,
+            results,
         };
         _ = queue.try_send((request, reply));
         result

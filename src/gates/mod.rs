@@ -30,9 +30,9 @@ mod task;
 mod turns;
 
 pub use decide::GateResults;
-pub use messages::{Admission, GateClient, GateQueues, GateRequest, GatedLink, channels};
+pub use messages::{GateClient, GateQueues, GateRequest, GatedLink, channels};
 pub use passwords::Passwords;
 pub use pending::PendingGate;
-pub use signature::{Signature, Signer};
+pub use signature::Signature;
 pub use stores::GateStores;
 pub use task::run;

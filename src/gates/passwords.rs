@@ -6,16 +6,14 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{
-    Admission, GateRequest, GateStores, hashers::Hashers, messages::Reply, turns::FairLock,
-};
+use super::{GateRequest, GateStores, hashers::Hasher, messages::Reply, turns::FairLock};
 use crate::{
     database::{
         DatabaseIdentity,
         postgres::Session,
         schema::{AttemptCounter, AttemptOutcome, PasswordAttempt},
     },
-    link::{MAX_PASSWORD_BYTES, PasswordHash, query},
+    link::{Admission, MAX_PASSWORD_BYTES, PasswordHash, query},
     system::cores::Helpers,
 };
 
@@ -26,7 +24,8 @@ const MAX_UNCOUNTED: usize = 4096;
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 pub struct Passwords {
-    hashers: Hashers,
+    ordinary: Hasher,
+    costly: Hasher,
     /// The counter has one connection, which serves in order of arrival.
     turns_at_counter: FairLock,
     session: Session,
@@ -43,7 +42,8 @@ impl Passwords {
         helpers: Helpers,
     ) -> std::io::Result<Self> {
         Ok(Self {
-            hashers: Hashers::start(helpers)?,
+            ordinary: Hasher::start("passwords", helpers)?,
+            costly: Hasher::start("costly-hashes", helpers)?,
             turns_at_counter: FairLock::new(MAX_UNCOUNTED),
             session,
             attempts_per_minute,
@@ -111,7 +111,8 @@ impl Passwords {
         if !(1..=MAX_PASSWORD_BYTES).contains(&request.password.len()) {
             return Some(false);
         }
-        let is_right = self.hashers.verify(request.link.owner(), hash, &request.password);
+        let hasher = if hash.is_costly() { &self.costly } else { &self.ordinary };
+        let is_right = hasher.verify(request.link.owner(), hash, &request.password);
         tokio::select! {
             biased;
             () = reply.closed() => None,

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::{Admission, GateClient, GateResults, GatedLink, messages::GateResult};
+use super::{GateClient, GateResults, GatedLink};
 use crate::{link::GateQuestion, visitor::RequestVisitor};
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct PendingGate {
     pub results: GateResults,
     /// The link that `results` are about.
     link: Option<Uuid>,
-    awaited: Option<(GateQuestion, oneshot::Receiver<GateResult>)>,
+    awaited: Option<(GateQuestion, oneshot::Receiver<GateResults>)>,
 }
 
 impl PendingGate {
@@ -28,8 +28,7 @@ impl PendingGate {
         visitor: &RequestVisitor,
     ) {
         self.link = Some(link.id);
-        let is_returning = self.results.is_returning.unwrap_or(false);
-        self.awaited = Some((question, client.send(question, link, visitor, is_returning)));
+        self.awaited = Some((question, client.send(question, link, visitor, self.results)));
     }
 
     pub fn awaits_password(&self) -> bool {
@@ -50,19 +49,9 @@ impl PendingGate {
     /// Ready once no answer is outstanding.
     pub fn poll(&mut self, context: &mut Context) -> Poll<()> {
         if let Some((question, result)) = &mut self.awaited {
-            match ready!(Pin::new(result).poll(context))
-                .unwrap_or(GateResult::unanswered(*question))
-            {
-                GateResult::IsReturning(is_returning) => {
-                    self.results.is_returning = Some(is_returning)
-                }
-                GateResult::Signature(signature) => self.results.signature = Some(signature),
-                GateResult::Admission(check, admission) => {
-                    if let Admission::Repeated { was_returning, .. } = admission {
-                        self.results.is_returning = Some(was_returning);
-                    }
-                    self.results.admission = Some((check, admission))
-                }
+            match ready!(Pin::new(result).poll(context)) {
+                Ok(results) => self.results = results,
+                Err(_) => self.results.note_unanswered(*question),
             }
             self.awaited = None;
         }

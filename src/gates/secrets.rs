@@ -8,10 +8,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{GateRequest, GateStores, Signature};
-use crate::{
-    database::postgres::Session,
-    link::{Moment, SigningKey},
-};
+use crate::{database::postgres::Session, link::Moment};
 
 /// How long a secret is cached. It has to expire, since a change of secret is never announced.
 const SECRET_LASTS: Duration = Duration::from_secs(60);
@@ -37,13 +34,7 @@ impl TenantSecrets {
         else {
             return Signature::Undecided;
         };
-        let (domain, key) = request.link.key.parts().unwrap_or_default();
-        Signature::check(
-            secret.map(|secret| SigningKey { domain, secret }).as_ref(),
-            key.as_bytes(),
-            &request.query,
-            Moment::now(),
-        )
+        Signature::check_for_tenant(secret, &request.link.key, &request.query, Moment::now())
     }
 
     /// Returns `None` if the database could not be asked.

@@ -9,7 +9,7 @@ use sha2::Sha256;
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use crate::link::{Moment, SIGNATURE_PARAMETERS, SigningKey, query};
+use crate::link::{Moment, SIGNATURE_PARAMETERS, SigningKey, StoredKey, query};
 
 /// The format allows the unused bits of a signature's last character to be set.
 const BASE64: GeneralPurpose =
@@ -26,22 +26,32 @@ pub enum Signature {
 impl Signature {
     /// Checks the signature in the query `sent`, for the link with this lookup key.
     pub fn check(signing_key: Option<&SigningKey>, key: &[u8], sent: &[u8], now: Moment) -> Self {
-        if signing_key.is_some_and(|it| Signer(it).accepts(key, sent, now)) {
+        if signing_key.is_some_and(|it| it.accepts(key, sent, now)) {
             Self::Good
         } else {
             Self::Bad
         }
     }
+
+    /// The same with the secret of the link's tenant, if it has one.
+    pub fn check_for_tenant(
+        secret: Option<Vec<u8>>,
+        link: &StoredKey,
+        sent: &[u8],
+        now: Moment,
+    ) -> Self {
+        let (domain, key) = link.parts().unwrap_or_default();
+        let signing_key = secret.map(|secret| SigningKey { domain, secret });
+        Self::check(signing_key.as_ref(), key.as_bytes(), sent, now)
+    }
 }
 
-pub struct Signer<'a>(pub &'a SigningKey);
-
-impl Signer<'_> {
+impl SigningKey {
     /// Returns the query string that opens the link with this lookup key until `expires`.
-    pub fn sign(&self, key: &[u8], expires: Moment) -> Option<String> {
+    pub fn sign(&self, key: &[u8], expires: Moment) -> String {
         let exp = expires.seconds().to_string();
-        let signature = self.mac(key, exp.as_bytes())?.finalize().into_bytes();
-        Some(format!("exp={exp}&sig={}", BASE64.encode(signature)))
+        let signature = self.mac(key, exp.as_bytes()).finalize().into_bytes();
+        format!("exp={exp}&sig={}", BASE64.encode(signature))
     }
 
     fn accepts(&self, key: &[u8], sent: &[u8], now: Moment) -> bool {
@@ -51,23 +61,19 @@ impl Signer<'_> {
         });
         let expires = std::str::from_utf8(&exp).ok().and_then(|text| text.parse::<i64>().ok());
         let mut bytes = [0; 33];
-        let is_authentic =
-            BASE64.decode_slice(signature, &mut bytes).ok().zip(self.mac(key, &exp)).is_some_and(
-                |(len, mac)| {
-                    // `verify_slice` compares in constant time.
-                    mac.verify_slice(&bytes[..len]).is_ok()
-                },
-            );
+        let Ok(len) = BASE64.decode_slice(signature, &mut bytes) else { return false };
+        // `verify_slice` compares in constant time.
+        let is_authentic = self.mac(key, &exp).verify_slice(&bytes[..len]).is_ok();
         is_authentic && expires.is_some_and(|expires| now.seconds() < expires)
     }
 
-    fn mac(&self, key: &[u8], exp: &[u8]) -> Option<Hmac<Sha256>> {
-        let mut mac = Hmac::new_from_slice(&self.0.secret).ok()?;
+    fn mac(&self, key: &[u8], exp: &[u8]) -> Hmac<Sha256> {
+        let mut mac = Hmac::new_from_slice(&self.secret).expect("HMAC takes a key of any length");
         let mut text = Uuid::encode_buffer();
-        let domain = self.0.domain.hyphenated().encode_lower(&mut text).as_bytes();
+        let domain = self.domain.hyphenated().encode_lower(&mut text).as_bytes();
         let alias = key.strip_prefix(b"/").unwrap_or(key);
         [b"lc1\n", domain, b"\n", alias, b"\n", exp].iter().for_each(|part| mac.update(part));
-        Some(mac)
+        mac
     }
 }
 
@@ -77,14 +83,13 @@ mod tests {
 
     #[test]
     fn a_known_signature_is_reproduced() {
-        let key = SigningKey {
+        let signer = SigningKey {
             domain: "00000000-0000-4000-8000-0000000000d1".parse().unwrap(),
             secret: (0..32).collect(),
         };
-        let signer = Signer(&key);
         let expires = Moment(1_893_456_000_000_000);
         let query = "exp=1893456000&sig=yYE2-PYUCGKvOMGHdQIeLKHfsxBpBJeuFgWgJYzSZfg";
-        assert_eq!(signer.sign(b"/promo", expires).unwrap(), query);
+        assert_eq!(signer.sign(b"/promo", expires), query);
 
         let accepts = |key: &str, query: &str| {
             signer.accepts(key.as_bytes(), query.as_bytes(), Moment(expires.0 - 1))

@@ -16,10 +16,13 @@ use tracing::warn;
 use uuid::Uuid;
 
 use super::GateStores;
-use crate::database::{
-    postgres::{Session, Timeouts, is_lock_timeout, params, query_json},
-    schema::{GateVisitor, Passage},
-    turns::FairQueue,
+use crate::{
+    database::{
+        postgres::{Session, Timeouts, is_lock_timeout, params, query_json},
+        schema::GateVisitor,
+        turns::FairQueue,
+    },
+    link::Admission,
 };
 
 const BATCH: usize = 256;
@@ -39,7 +42,7 @@ pub(super) struct SpendRequest {
     pub visitor: GateVisitor,
     pub owner: Uuid,
     pub since: Instant,
-    pub reply: oneshot::Sender<Passage>,
+    pub reply: oneshot::Sender<Admission>,
 }
 
 struct Spender<'a> {
@@ -123,8 +126,10 @@ impl Spender<'_> {
         let schema = self.stores.connections.identified().await.schema;
         let pass = async |client: &_| schema.pass_once(client, &visitors).await;
         match self.stores.for_visitor(self.session.run(self.timeouts(), pass)).await {
-            Ok(passages) => {
-                batch.into_iter().zip(passages).for_each(|(it, passage)| _ = it.reply.send(passage))
+            Ok(admissions) => {
+                for (request, admission) in batch.into_iter().zip(admissions) {
+                    _ = request.reply.send(admission);
+                }
             }
             Err(error) if is_lock_timeout(error.as_ref()) => return batch,
             Err(_) => {}

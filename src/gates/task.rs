@@ -8,15 +8,15 @@ use tokio::{
 };
 
 use super::{
-    Admission, GateQueues, GateRequest, GateStores, Passwords,
-    messages::{GateResult, Reply},
+    GateQueues, GateRequest, GateStores, Passwords,
+    messages::Reply,
     returning,
     secrets::TenantSecrets,
     spending::{self, SpendRequest},
 };
 use crate::{
-    database::schema::{GateVisitor, Passage},
-    link::{GateCheck, GateQuestion},
+    database::schema::GateVisitor,
+    link::{Admission, GateCheck, GateQuestion},
 };
 
 /// How many questions are worked on at once. A domain may have no more of them than are still free,
@@ -63,24 +63,25 @@ impl GateTask {
     }
 
     async fn answer(&self, request: GateRequest, mut reply: Reply) {
-        let stores = &self.stores;
-        let result = match request.question {
-            GateQuestion::IsReturning => GateResult::IsReturning(
-                returning::is_returning(stores, &request).await.unwrap_or(false),
-            ),
-            GateQuestion::Remember => {
-                returning::remember(stores, &request).await;
-                return;
+        let (stores, mut results) = (&self.stores, request.results);
+        match request.question {
+            GateQuestion::IsReturning => {
+                results.is_returning =
+                    returning::is_returning(stores, &request).await.or(Some(false))
             }
+            GateQuestion::Remember => _ = returning::remember(stores, &request).await,
             GateQuestion::IsSigned => {
-                GateResult::Signature(self.secrets.check(stores, &request).await)
+                results.signature = Some(self.secrets.check(stores, &request).await)
             }
-            GateQuestion::MayPass(check) => GateResult::Admission(
-                check,
-                self.admit(&request, check, &mut reply).await.unwrap_or(Admission::Undecided),
-            ),
-        };
-        _ = reply.send(result);
+            GateQuestion::MayPass(check) => {
+                let admission = self.admit(&request, check, &mut reply).await;
+                if let Some(Admission::Repeated { was_returning, .. }) = admission {
+                    results.is_returning = Some(was_returning);
+                }
+                results.admission = Some((check, admission.unwrap_or(Admission::Undecided)));
+            }
+        }
+        _ = reply.send(results);
     }
 
     /// Checks the password first, so that a wrong one spends no click.
@@ -99,26 +100,15 @@ impl GateTask {
         {
             return Some(refusal);
         }
-        let GateRequest { link, is_returning, .. } = request;
-        let visitor = GateVisitor {
-            link: link.id,
-            check,
-            form: request.form_id(),
-            is_returning: *is_returning,
-        };
-        let (sender, passage) = oneshot::channel();
-        let (owner, since) = (link.owner(), Instant::now());
+        let is_returning = request.results.is_returning.unwrap_or(false);
+        let visitor =
+            GateVisitor { link: request.link.id, check, form: request.form_id(), is_returning };
+        let (sender, admission) = oneshot::channel();
+        let (owner, since) = (request.link.owner(), Instant::now());
         self.spender.try_send(SpendRequest { visitor, owner, since, reply: sender }).ok()?;
-        let passage = tokio::select! {
-            () = reply.closed() => return None,
-            passage = passage => passage.ok()?,
-        };
-        Some(match passage {
-            Passage::Granted { rotation } => Admission::Granted { rotation },
-            Passage::Repeated { rotation, was_returning } => {
-                Admission::Repeated { rotation, was_returning }
-            }
-            Passage::Spent => Admission::Spent,
-        })
+        tokio::select! {
+            () = reply.closed() => None,
+            admission = admission => admission.ok(),
+        }
     }
 }

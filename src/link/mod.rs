@@ -51,7 +51,8 @@ pub use source::{ANY_WORD, Reach, Source};
 pub use stored::{MAX_KEY_BYTES, PAYLOAD_VERSION, StoredKey, StoredLink};
 pub use target::{NOT_IN_HEADER, Target};
 pub use verdict::{
-    Caching, FileEntry, Form, Found, GateCheck, GateQuestion, RedirectStatus, Status, Verdict,
+    Admission, Caching, FileEntry, Form, Found, GateCheck, GateQuestion, RedirectStatus, Status,
+    Verdict,
 };
 pub use visit::{Conventions, Method, Scheme, Visit};
 pub use visitor::{Agent, GeoLevel, Note, Visitor, cookie, cookies, referrer_host, zone_named};

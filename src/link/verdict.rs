@@ -152,6 +152,28 @@ pub struct GateCheck {
     pub is_dry_run: bool,
 }
 
+/// The answer to [`GateQuestion::MayPass`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    /// `rotation` is the number of visitors that the link's sequential split has served before.
+    Granted {
+        rotation: u64,
+    },
+    /// The same form was let through a moment ago, with these facts. Nothing more was spent.
+    Repeated {
+        rotation: u64,
+        was_returning: bool,
+    },
+    WrongPassword,
+    TooManyAttempts {
+        wait_seconds: u32,
+    },
+    /// The link has no clicks left.
+    Spent,
+    /// The database could not be asked.
+    Undecided,
+}
+
 impl Verdict {
     /// The status and the target that a click records, if this answer counts as one.
     pub fn as_click(self) -> Option<(u16, Choice)> {

@@ -1,10 +1,10 @@
 //! Input: a byte that describes the visitor, a line with a URL, and a payload as Redis holds it.
 
 use hopd::{
-    gates::{Admission, GateResults},
+    gates::GateResults,
     link::{
-        Agent, DomainPolicy, GateQuestion, Gatekeeper, GeoLevel, Method, SigningKey, Snapshot,
-        StoredLink, Verdict, Visit, Visitor,
+        Admission, Agent, DomainPolicy, GateQuestion, Gatekeeper, GeoLevel, Method, SigningKey,
+        Snapshot, StoredLink, Verdict, Visit, Visitor,
         routing::{Choice, Route},
     },
     linkctrl::{ClickIds, paths},

@@ -23,7 +23,6 @@ use serde_json::{Map, Value};
 use super::{Error, domains::DomainIndex, ensure_writable};
 use crate::{
     database::{LinkRow, Store, Transaction, native::links, postgres::Timeouts},
-    gates::Signer,
     link::{
         Invalid, Moment, Source,
         fields::{Cause, Field, Remark},
@@ -93,7 +92,7 @@ pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result
         )));
     }
     let signing_key = domain_index.find(source.host.as_ref())?.signing_key();
-    let query = signing_key.and_then(|key| Signer(&key).sign(row.lookup_key.as_bytes(), expires));
+    let query = signing_key.map(|key| key.sign(row.lookup_key.as_bytes(), expires));
     Ok(format!(
         "{}?{}",
         row.source(),

@@ -11,11 +11,11 @@ use uuid::Uuid;
 use super::{DryRun, Reader, answer};
 use crate::{
     files::ENCODED_IN_REQUESTS,
-    gates::{Admission, GateResults, Signature},
+    gates::{GateResults, Signature},
     http::{DateLine, Limits, Page, Pages, Request, Response, TrustedProxies},
     link::{
-        AddedHeaders, Conventions, DomainPolicy, GateCheck, GateQuestion, Host, Invalid, Moment,
-        Note, Scheme, SigningKey, StoredKey, Verdict, Visit,
+        AddedHeaders, Admission, Conventions, DomainPolicy, GateCheck, GateQuestion, Host, Invalid,
+        Moment, Note, Scheme, StoredKey, Verdict, Visit,
     },
     origin::{OriginKey, OriginRule},
     protocol::http1::{Framed, Framer, Persistence, ResponseWriter},
@@ -162,15 +162,9 @@ impl DryRun {
                     gates.admission = Some((check, granted.unwrap_or(Admission::Spent)));
                 }
                 Gate::Signature { tenant, key, query } => {
-                    let (domain, key) = key.parts().unwrap_or_default();
                     let secret = schema.signing_secret(client, tenant).await?;
-                    let signing_key = secret.map(|secret| SigningKey { domain, secret });
-                    gates.signature = Some(Signature::check(
-                        signing_key.as_ref(),
-                        key.as_bytes(),
-                        &query,
-                        self.now,
-                    ));
+                    gates.signature =
+                        Some(Signature::check_for_tenant(secret, &key, &query, self.now));
                 }
             }
         }

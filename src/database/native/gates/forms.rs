@@ -5,9 +5,9 @@
 
 use tokio_postgres::{Client, Error};
 
-use crate::database::{
-    postgres::params,
-    schema::{GateVisitor, Passage},
+use crate::{
+    database::{postgres::params, schema::GateVisitor},
+    link::Admission,
 };
 
 /// Another replica that has one of the forms waits here, and then finds its answer.
@@ -32,7 +32,7 @@ const PASS: &str = "
     FROM visitor v LEFT JOIN passed p ON p.n = v.first ORDER BY v.n";
 
 /// The statements are pipelined, so they take one round trip.
-pub async fn pass(transaction: &Client, visitors: &[GateVisitor]) -> Result<Vec<Passage>, Error> {
+pub async fn pass(transaction: &Client, visitors: &[GateVisitor]) -> Result<Vec<Admission>, Error> {
     let links = Vec::from_iter(visitors.iter().map(|it| it.link));
     let advances = Vec::from_iter(visitors.iter().map(|it| it.check.advances_rotation));
     let dry_runs = Vec::from_iter(visitors.iter().map(|it| it.check.is_dry_run));
@@ -46,17 +46,17 @@ pub async fn pass(transaction: &Client, visitors: &[GateVisitor]) -> Result<Vec<
     let keys = params![keys];
     let parameters = params![links, advances, dry_runs, forms, returning];
     let (_, rows) = tokio::try_join!(biased; transaction.query_typed(LOCK, &keys), transaction.query_typed(PASS, &parameters))?;
-    rows.iter().map(|row| Ok(passage(row.try_get(0)?, row.try_get(1)?))).collect()
+    rows.iter().map(|row| Ok(admission(row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
-fn passage(answer: Option<&[u8]>, is_repeat: bool) -> Passage {
+fn admission(answer: Option<&[u8]>, is_repeat: bool) -> Admission {
     let Some((rotation, rest)) = answer.and_then(<[u8]>::split_first_chunk) else {
-        return Passage::Spent;
+        return Admission::Spent;
     };
     let rotation = u64::from_be_bytes(*rotation);
     if is_repeat {
-        Passage::Repeated { rotation, was_returning: rest == [1] }
+        Admission::Repeated { rotation, was_returning: rest == [1] }
     } else {
-        Passage::Granted { rotation }
+        Admission::Granted { rotation }
     }
 }

@@ -13,9 +13,9 @@ use crate::{
     database::{
         postgres::params,
         redis,
-        schema::{AttemptCounter, GateStore, GateVisitor, Passage, pass_each},
+        schema::{AttemptCounter, GateStore, GateVisitor, pass_each},
     },
-    link::{GateCheck, Moment},
+    link::{Admission, GateCheck, Moment},
 };
 
 #[async_trait]
@@ -39,7 +39,7 @@ impl GateStore for Native {
         &self,
         client: &Client,
         visitors: &[GateVisitor],
-    ) -> Result<Vec<Passage>, Error> {
+    ) -> Result<Vec<Admission>, Error> {
         if visitors.iter().any(|it| it.form.is_some())
             && let Some(passages) =
                 usable::if_migrated(client, forms::pass(client, visitors)).await?
