@@ -89,7 +89,7 @@ impl FieldFlags {
             self.values.0.iter().map(|it| it.0).filter(|it| it.role() == Role::Counter).collect();
         if self.password_stdin {
             let line = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            patch.set(Field::PasswordHash, &String::from(PasswordHash::of(&line)?).into())?;
+            patch.set(Field::PasswordHash, &serde_json::json!(PasswordHash::of(&line)?))?;
         }
         Ok(patch)
     }

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Invalid;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum LinkBots {
     #[default]
     Inherit,
@@ -14,11 +13,6 @@ pub enum LinkBots {
 
 impl LinkBots {
     pub const ALL: [Self; 3] = [Self::Inherit, Self::Allow, Self::Block];
-
-    pub fn parse(text: &str) -> Result<Self, Invalid> {
-        let found = Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| Invalid::new(text, "is not inherit, allow or block"))
-    }
 
     pub fn name(self) -> &'static str {
         ["inherit", "allow", "block"][self as usize]

@@ -19,7 +19,7 @@ const ORDINARY_MEMORY_KIB: u32 = 64 << 10;
 const ORDINARY_PASSES: u32 = 4;
 
 /// A hash in the PHC string format. It never appears in error messages or debug output.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, serde::Serialize)]
 pub struct PasswordHash(String);
 
 impl PasswordHash {
@@ -69,12 +69,6 @@ impl PasswordHash {
     pub fn verifies(&self, password: &[u8]) -> bool {
         phc::PasswordHash::new(&self.0)
             .is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok())
-    }
-}
-
-impl From<PasswordHash> for String {
-    fn from(hash: PasswordHash) -> Self {
-        hash.0
     }
 }
 

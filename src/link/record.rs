@@ -1,5 +1,6 @@
 use std::sync::LazyLock;
 
+use serde::Serialize;
 use uuid::Uuid;
 
 use super::{
@@ -9,7 +10,8 @@ use super::{
     routing::Program,
 };
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum State {
     #[default]
     Active,
@@ -18,13 +20,6 @@ pub enum State {
 }
 
 impl State {
-    pub fn parse(text: &str) -> Result<Self, Invalid> {
-        [Self::Active, Self::Disabled, Self::Archived]
-            .into_iter()
-            .find(|state| state.name().eq_ignore_ascii_case(text))
-            .ok_or_else(|| Invalid::new(text, "is not active, disabled or archived"))
-    }
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Active => "active",
@@ -57,7 +52,7 @@ pub struct Record {
 
 /// The id that a link had in the database that it was exported from. Its clicks are stored under
 /// that id.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct ExportedId(pub Option<Uuid>);
 
 impl Default for Record {

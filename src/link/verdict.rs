@@ -61,6 +61,12 @@ impl Status {
     }
 }
 
+impl serde::Serialize for Status {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u16(self.code())
+    }
+}
+
 /// In a verdict, the most caching that the link allows. In a response, what is asked of browsers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caching {

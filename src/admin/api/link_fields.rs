@@ -74,7 +74,7 @@ impl Passwords {
 
     pub async fn hash(&mut self, caller: &Caller) -> ApiResult<()> {
         for (password, hash) in &mut self.0 {
-            *hash = String::from(hash_of(caller, password.clone()).await?).into();
+            *hash = serde_json::json!(hash_of(caller, password.clone()).await?);
         }
         Ok(())
     }

@@ -1,9 +1,11 @@
 //! Errors and warnings about links and domains, as values. `wording.rs` turns them into sentences.
 
-use super::Field;
+use super::{Field, Interface};
 use crate::link::{GeoLevel, Invalid, Matching};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// It is displayed in the command line's words, since the log and the problems of files are for that reader.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.words(Interface::CommandLine))]
 pub struct Remark {
     /// Which of many links it is about.
     pub link: Option<String>,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Remark;
@@ -16,8 +16,9 @@ use crate::link::{
 
 /// A type that a field can have. The methods mirror those of [`Member`](super::field::Member), and
 /// are documented there.
-pub(super) trait FieldValue: Clone + 'static {
+pub(super) trait FieldValue: Clone + Serialize + 'static {
     const PLACEHOLDER: &'static str;
+    const JSON_TYPE: &'static str = "string";
 
     fn from_text(text: &str) -> Result<Self, Invalid>;
 
@@ -25,11 +26,13 @@ pub(super) trait FieldValue: Clone + 'static {
         Err("must be a single value".into())
     }
 
-    fn to_json(&self) -> Value;
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
 
     /// Null is always allowed, and sets the field back to its default.
     fn json_schema() -> Value {
-        json!({ "type": ["string", "null"] })
+        json!({ "type": [Self::JSON_TYPE, "null"] })
     }
 
     fn read_column(stored: Value) -> Result<Value, Invalid> {
@@ -52,10 +55,6 @@ impl<T: FieldValue> FieldValue for Option<T> {
         T::from_nested(value).map(Some)
     }
 
-    fn to_json(&self) -> Value {
-        self.as_ref().map_or(Value::Null, T::to_json)
-    }
-
     fn json_schema() -> Value {
         T::json_schema()
     }
@@ -71,25 +70,14 @@ impl FieldValue for String {
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Ok(text.to_owned())
     }
-
-    fn to_json(&self) -> Value {
-        json!(self)
-    }
 }
 
 impl FieldValue for bool {
     const PLACEHOLDER: &'static str = "BOOL";
+    const JSON_TYPE: &'static str = "boolean";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         boolean(text)
-    }
-
-    fn to_json(&self) -> Value {
-        json!(self)
-    }
-
-    fn json_schema() -> Value {
-        json!({ "type": ["boolean", "null"] })
     }
 
     /// A NULL is an error, since reading it as the default could switch a gate off.
@@ -101,19 +89,12 @@ impl FieldValue for bool {
 /// A count, which is never negative.
 impl FieldValue for i64 {
     const PLACEHOLDER: &'static str = "COUNT";
+    const JSON_TYPE: &'static str = "integer";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         whole_number(text)
             .filter(|count| *count >= 0)
             .ok_or_else(|| Invalid::new(text, "is not a whole number"))
-    }
-
-    fn to_json(&self) -> Value {
-        json!(self)
-    }
-
-    fn json_schema() -> Value {
-        json!({ "type": ["integer", "null"] })
     }
 
     fn read_column(stored: Value) -> Result<Value, Invalid> {
@@ -126,10 +107,6 @@ impl FieldValue for Moment {
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Self::parse(text)
-    }
-
-    fn to_json(&self) -> Value {
-        json!(self.timestamp())
     }
 
     /// Postgres gives a time in the session's zone, and hopd shows it in UTC.
@@ -161,10 +138,6 @@ impl FieldValue for Vec<String> {
         tags.ok_or_else(|| "must be a list of text".into())
     }
 
-    fn to_json(&self) -> Value {
-        json!(self)
-    }
-
     fn json_schema() -> Value {
         json!({ "type": ["array", "null"], "items": { "type": "string" } })
     }
@@ -185,10 +158,6 @@ impl FieldValue for Source {
         Self::parse(text)
     }
 
-    fn to_json(&self) -> Value {
-        self.to_string().into()
-    }
-
     /// Null is not allowed, since a source has no default to go back to.
     fn json_schema() -> Value {
         json!({ "type": "string" })
@@ -201,10 +170,6 @@ impl FieldValue for Target {
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Self::parse(text)
     }
-
-    fn to_json(&self) -> Value {
-        json!(self)
-    }
 }
 
 impl FieldValue for Status {
@@ -212,10 +177,6 @@ impl FieldValue for Status {
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Self::parse(text)
-    }
-
-    fn to_json(&self) -> Value {
-        self.code().into()
     }
 
     fn json_schema() -> Value {
@@ -227,11 +188,10 @@ impl FieldValue for State {
     const PLACEHOLDER: &'static str = "STATE";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
-        Self::parse(text)
-    }
-
-    fn to_json(&self) -> Value {
-        self.name().into()
+        [Self::Active, Self::Disabled, Self::Archived]
+            .into_iter()
+            .find(|state| state.name().eq_ignore_ascii_case(text))
+            .ok_or_else(|| Invalid::new(text, "is not active, disabled or archived"))
     }
 
     fn json_schema() -> Value {
@@ -247,11 +207,8 @@ impl FieldValue for LinkBots {
     const PLACEHOLDER: &'static str = "POLICY";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
-        Self::parse(text)
-    }
-
-    fn to_json(&self) -> Value {
-        self.name().into()
+        let found = Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| Invalid::new(text, "is not inherit, allow or block"))
     }
 
     fn json_schema() -> Value {
@@ -277,10 +234,6 @@ impl FieldValue for PasswordHash {
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Self::parse(text)
-    }
-
-    fn to_json(&self) -> Value {
-        String::from(self.clone()).into()
     }
 
     fn read_column(stored: Value) -> Result<Value, Invalid> {
@@ -316,6 +269,7 @@ impl FieldValue for Vec<Rule> {
 
 impl FieldValue for Split {
     const PLACEHOLDER: &'static str = "JSON";
+    const JSON_TYPE: &'static str = "object";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Self::read(&parse_json(text)?)
@@ -324,18 +278,11 @@ impl FieldValue for Split {
     fn from_nested(value: &Value) -> Result<Self, Remark> {
         Ok(Self::read(value)?)
     }
-
-    fn to_json(&self) -> Value {
-        json!(self)
-    }
-
-    fn json_schema() -> Value {
-        json!({ "type": ["object", "null"] })
-    }
 }
 
 impl FieldValue for HeaderSet {
     const PLACEHOLDER: &'static str = "HEADERS";
+    const JSON_TYPE: &'static str = "object";
 
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Self::parse(text)
@@ -348,10 +295,6 @@ impl FieldValue for HeaderSet {
     fn to_json(&self) -> Value {
         if self.is_empty() { Value::Null } else { json!(self) }
     }
-
-    fn json_schema() -> Value {
-        json!({ "type": ["object", "null"] })
-    }
 }
 
 impl FieldValue for ExportedId {
@@ -360,10 +303,6 @@ impl FieldValue for ExportedId {
     /// A spreadsheet may have a column of this name with ids of its own, so other text is ignored.
     fn from_text(text: &str) -> Result<Self, Invalid> {
         Ok(Self(text.parse().ok()))
-    }
-
-    fn to_json(&self) -> Value {
-        json!(self.0)
     }
 }
 

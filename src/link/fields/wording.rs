@@ -1,8 +1,6 @@
 //! The words for a [`Remark`] in each interface. A flag or a command means nothing in a page that has a
 //! button for the job.
 
-use std::fmt;
-
 use super::{Cause, Field, Remark};
 use crate::link::Matching;
 
@@ -47,15 +45,6 @@ impl Remark {
         [link, field, item, Some(self.cause.words(interface))].into_iter().flatten().collect()
     }
 }
-
-/// The log and the problems of files are for the command line's reader.
-impl fmt::Display for Remark {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.words(Interface::CommandLine))
-    }
-}
-
-impl std::error::Error for Remark {}
 
 impl Cause {
     /// Whether its words go on from a field's name.
