@@ -8,12 +8,11 @@ use std::{io::Write, net::IpAddr};
 use super::{Exchange, redact::without_signatures, settings::LineFormat};
 use crate::{
     http::{Request, Response},
-    link::{Method, Moment, Scheme},
+    link::{Method, Moment},
     metrics::Tier,
 };
 
 pub(super) struct Formatter {
-    format: LineFormat,
     pub names_visitors: bool,
     file_names: Vec<String>,
     /// The entry that answered, and its file and line.
@@ -27,21 +26,14 @@ pub(super) struct Formatter {
 impl Formatter {
     pub fn new(format: LineFormat, names_visitors: bool, file_names: &[String]) -> Self {
         let (line, file_names) = (Line { format, bytes: Vec::new() }, file_names.to_vec());
-        Self {
-            format,
-            names_visitors,
-            file_names,
-            source: Vec::new(),
-            place: None,
-            second: (i64::MIN, String::new()),
-            line,
-        }
+        let second = (i64::MIN, String::new());
+        Self { names_visitors, file_names, source: Vec::new(), place: None, second, line }
     }
 
     /// `client` is `None` unless visitors are named.
     pub fn line(&mut self, exchange: &Exchange, client: Option<IpAddr>) -> &[u8] {
         if self.second.0 != exchange.at.seconds() {
-            let pattern = match self.format {
+            let pattern = match self.line.format {
                 LineFormat::Json => "%Y-%m-%dT%H:%M:%S",
                 LineFormat::Combined => "%d/%b/%Y:%H:%M:%S +0000",
             };
@@ -49,7 +41,7 @@ impl Formatter {
                 (exchange.at.seconds(), exchange.at.timestamp().strftime(pattern).to_string());
         }
         self.line.bytes.clear();
-        match self.format {
+        match self.line.format {
             LineFormat::Json => self.json(exchange, client),
             LineFormat::Combined => self.combined(exchange, client),
         }
@@ -65,11 +57,7 @@ impl Formatter {
         if let Some(request) = request {
             line.raw(r#"Z","protocol":""#).raw(request.version.name());
             line.raw(r#"","method":""#).raw(request.method.name());
-            line.raw(if scheme == Scheme::Https {
-                r#"","scheme":"https"#
-            } else {
-                r#"","scheme":"http"#
-            });
+            line.raw(r#"","scheme":""#).raw(scheme.name());
             line.raw(r#"","host":""#).text(request.authority);
             line.raw(r#"","path":""#).url(request.path).raw(r#"","query":""#).url(request.query);
             line.raw(r#"","referrer":""#).url(request.referer);
@@ -128,11 +116,7 @@ impl Formatter {
         let or_dash = |text| Option::filter(text, |it: &&[u8]| !it.is_empty()).unwrap_or(b"-");
         line.raw(" \"").url(or_dash(request.map(|it| it.referer)));
         line.raw("\" \"").text(or_dash(client.and(request).map(|it| it.user_agent)));
-        line.raw(if scheme == Scheme::Https {
-            "\" scheme=https host=\""
-        } else {
-            "\" scheme=http host=\""
-        });
+        line.raw("\" scheme=").raw(scheme.name()).raw(" host=\"");
         line.text(request.map_or(&[], |it| it.authority))
             .raw("\" location=\"")
             .url(location(response));
@@ -189,9 +173,9 @@ impl Line {
     fn escaped(&mut self, text: &[u8]) -> &mut Self {
         let out = &mut self.bytes;
         if self.format == LineFormat::Combined {
-            text.iter().for_each(|&byte| {
+            for &byte in text {
                 if is_plain(byte) { out.push(byte) } else { _ = write!(out, "\\x{byte:02X}") }
-            });
+            }
             return self;
         }
         for chunk in text.utf8_chunks() {

@@ -72,7 +72,9 @@ impl SigningKey {
         let mut text = Uuid::encode_buffer();
         let domain = self.domain.hyphenated().encode_lower(&mut text).as_bytes();
         let alias = key.strip_prefix(b"/").unwrap_or(key);
-        [b"lc1\n", domain, b"\n", alias, b"\n", exp].iter().for_each(|part| mac.update(part));
+        for part in [b"lc1\n", domain, b"\n", alias, b"\n", exp] {
+            mac.update(part);
+        }
         mac
     }
 }

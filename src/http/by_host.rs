@@ -1,16 +1,10 @@
 use hashbrown::HashMap;
 
 /// Something that a host may have its own version of, such as a file or the error pages.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct ByHost<T> {
     named: HashMap<Vec<u8>, T>,
     default: Option<T>,
-}
-
-impl<T> Default for ByHost<T> {
-    fn default() -> Self {
-        Self { named: HashMap::new(), default: None }
-    }
 }
 
 impl<T> ByHost<T> {

@@ -123,12 +123,8 @@ pub struct Pages {
     pub bad_gateway: Page,
     pub gateway_timeout: Page,
     pub method_not_allowed: Page,
-    malformed: Page,
-    body_too_large: Page,
-    target_too_long: Page,
-    head_too_large: Page,
-    unknown_coding: Page,
-    misdirected: Page,
+    /// One for each [`RequestError`].
+    rejections: [Page; 6],
     /// The pages of the hosts that have their own.
     pub hosts: ByHost<Box<Pages>>,
 }
@@ -193,12 +189,7 @@ impl Pages {
             gateway_timeout: notice(504, "Temporarily unavailable", "Try again in a moment."),
             method_not_allowed: Page::plain(405).with_header("Allow", "GET, HEAD"),
             form_method_not_allowed: Page::plain(405).with_header("Allow", "GET, HEAD, POST"),
-            malformed: Page::plain(400),
-            body_too_large: Page::plain(413),
-            target_too_long: Page::plain(414),
-            head_too_large: Page::plain(431),
-            unknown_coding: Page::plain(501),
-            misdirected: Page::plain(421),
+            rejections: RequestError::STATUSES.map(Page::plain),
             hosts: ByHost::default(),
         }
     }
@@ -214,14 +205,7 @@ impl Pages {
     }
 
     pub fn for_error(&self, error: RequestError) -> &Page {
-        match error {
-            RequestError::Malformed => &self.malformed,
-            RequestError::BodyTooLarge => &self.body_too_large,
-            RequestError::TargetTooLong => &self.target_too_long,
-            RequestError::HeadTooLarge => &self.head_too_large,
-            RequestError::UnknownCoding => &self.unknown_coding,
-            RequestError::Misdirected => &self.misdirected,
-        }
+        &self.rejections[error as usize]
     }
 }
 

@@ -2,7 +2,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::Headers;
+use super::{Headers, Peer};
 use crate::link::Scheme;
 
 /// The peers whose `X-Forwarded-*` headers are trusted.
@@ -47,12 +47,16 @@ impl TrustedProxies {
     }
 
     /// The scheme that the visitor used.
-    pub fn scheme(&self, peer: IpAddr, headers: Headers) -> Scheme {
+    #[inline]
+    pub fn scheme(&self, peer: Peer, headers: Headers) -> Scheme {
         let says_https = |line: &[u8]| {
             let first = line.split(|&byte| byte == b',').next().unwrap_or_default();
             first.trim_ascii().eq_ignore_ascii_case(b"https")
         };
-        if self.contains(peer) && headers.get("x-forwarded-proto").is_some_and(says_https) {
+        if peer.is_secure
+            || self.contains(peer.address)
+                && headers.get("x-forwarded-proto").is_some_and(says_https)
+        {
             Scheme::Https
         } else {
             Scheme::Http

@@ -116,3 +116,8 @@ pub enum RequestError {
     /// The connection's certificate does not cover the request's host.
     Misdirected,
 }
+
+impl RequestError {
+    /// In the order of the variants.
+    pub(super) const STATUSES: [u16; 6] = [400, 413, 414, 431, 501, 421];
+}

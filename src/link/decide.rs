@@ -78,8 +78,9 @@ impl Snapshot<'_> {
         let verdict = self.verdict(visit, key, unmatched, location)?;
         if !self.headers.is_empty()
             && matches!(verdict, Verdict::Redirect(..) | Verdict::Admitted(_) | Verdict::Gone)
+            && let Some(added) = visit.added
         {
-            visit.added.inspect(|it| it.set_own(self.headers));
+            added.set_own(self.headers);
         }
         if let Verdict::Redirect(.., Choice::Arm(index)) | Verdict::Admitted(Choice::Arm(index)) =
             verdict
@@ -230,7 +231,7 @@ impl Snapshot<'_> {
                 };
             let pieces = query::pieces(query)
                 .filter(|piece| visit.conventions.forwards_qr_marker || !piece.is_qr_marker());
-            forward::add_pieces(pieces, withheld, location);
+            forward::add_query(pieces, withheld, location);
         }
         Some(!visit.conventions.stops_loops || !visit.is_own_url(location))
     }

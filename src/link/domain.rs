@@ -63,11 +63,8 @@ impl DomainPolicy {
     pub fn root(&self, visit: &Visit, location: &mut Vec<u8>) -> Option<Verdict> {
         let target = self.root_target.as_ref().filter(|_| visit.path == b"/")?;
         target.as_bytes().clone_into(location);
-        forward::add_pieces(
-            query::pieces(visit.query).filter(|it| !it.is_qr_marker()),
-            &[],
-            location,
-        );
+        let pieces = query::pieces(visit.query).filter(|it| !it.is_qr_marker());
+        forward::add_query(pieces, &[], location);
         (!visit.is_own_url_ignoring_scheme(location)).then_some(Verdict::found(Choice::Own))
     }
 

@@ -74,14 +74,7 @@ pub(super) fn escapes(target: &[u8], rest: &[u8]) -> bool {
 
 /// Adds the visitor's query parameters to `location`, before its fragment. A parameter is skipped
 /// if `location` already has one of that name, or if its name is in `withheld`.
-pub fn add_query(visitor_query: &[u8], withheld: &[&[u8]], location: &mut Vec<u8>) {
-    if !visitor_query.is_empty() {
-        add_pieces(query::pieces(visitor_query), withheld, location);
-    }
-}
-
-/// Like [`add_query`], for some of a query's parameters.
-pub(super) fn add_pieces<'a>(
+pub(super) fn add_query<'a>(
     pieces: impl Iterator<Item = query::Piece<'a>>,
     withheld: &[&[u8]],
     location: &mut Vec<u8>,
@@ -168,7 +161,7 @@ mod tests {
             ("/p", "&", "/p"),
         ] {
             let mut location = target.as_bytes().to_vec();
-            add_query(visitor_query.as_bytes(), &[], &mut location);
+            add_query(query::pieces(visitor_query.as_bytes()), &[], &mut location);
             assert_eq!(String::from_utf8(location).unwrap(), expected);
         }
     }

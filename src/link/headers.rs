@@ -60,10 +60,10 @@ impl HeaderSet {
             }
         }
         let set = Self::render(&mut fields);
-        match set.lines.len() <= MAX_BYTES {
-            true => Ok(set),
-            false => Err(Invalid("are longer than 8 KiB together".into())),
+        if set.lines.len() > MAX_BYTES {
+            return Err(Invalid("are longer than 8 KiB together".into()));
         }
+        Ok(set)
     }
 
     fn render(fields: &mut [(&str, &str)]) -> Self {

@@ -144,6 +144,8 @@ mod tests {
         });
         let plain: Vec<_> = names.filter(|name| is_plain_name(name)).collect();
         assert!(plain.len() > 1000);
-        plain.iter().for_each(|name| assert_eq!(to_ascii(name).as_ref(), Some(name)));
+        for name in &plain {
+            assert_eq!(to_ascii(name).as_ref(), Some(name));
+        }
     }
 }

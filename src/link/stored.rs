@@ -75,7 +75,9 @@ impl<'a> StoredLink<'a> {
     pub fn pack(&self) -> Vec<u8> {
         let flags = u8::from(self.covers_subtree) | self.extension.map_or(0, |_| HAS_EXTENSION);
         let mut payload = [&self.id.as_bytes()[..], &[flags]].concat();
-        self.extension.iter().for_each(|it| put(it, &mut payload));
+        if let Some(extension) = self.extension {
+            put(extension, &mut payload);
+        }
         self.snapshot.pack(&mut payload);
         payload
     }

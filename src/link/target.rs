@@ -86,10 +86,10 @@ impl Target {
 fn check_path_or_app_link(text: &str) -> Result<(), &'static str> {
     const NO_SCHEME: &str = "is neither a URL nor a path: start it with https:// or /";
     if let Some(path) = text.strip_prefix('/') {
-        return match path.starts_with(['/', '\\']) {
-            true => Err("names a host without a scheme: start it with https://"),
-            false => Ok(()),
-        };
+        if path.starts_with(['/', '\\']) {
+            return Err("names a host without a scheme: start it with https://");
+        }
+        return Ok(());
     }
     let (scheme, rest) = text.split_once(':').ok_or(NO_SCHEME)?;
     let scheme = scheme.to_ascii_lowercase();

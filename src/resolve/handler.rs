@@ -51,12 +51,7 @@ impl Handler for RequestHandler<'_> {
         peer: Peer,
         pending: &mut Pending,
     ) -> Option<Response<'_>> {
-        let proxies = &self.shared.trusted_proxies;
-        let scheme = if peer.is_secure {
-            Scheme::Https
-        } else {
-            proxies.scheme(peer.address, request.headers)
-        };
+        let scheme = self.shared.trusted_proxies.scheme(peer, request.headers);
         self.added.clear();
         let (answer, tier) = self.resolve(request, peer, scheme, pending)?;
         Some(self.finish(answer, tier, Some(request), peer, scheme))
@@ -69,19 +64,16 @@ impl Handler for RequestHandler<'_> {
     fn reject(&mut self, error: RequestError, peer: Peer) -> Response<'_> {
         let answer = Answer::Page(self.shared.pages.for_error(error), Outcome::BadRequest);
         self.added.clear();
-        self.finish(
-            answer,
-            Tier::None,
-            None,
-            peer,
-            if peer.is_secure { Scheme::Https } else { Scheme::Http },
-        )
+        let scheme = if peer.is_secure { Scheme::Https } else { Scheme::Http };
+        self.finish(answer, Tier::None, None, peer, scheme)
     }
 
     #[inline]
     fn prefetch(&mut self, path: &[u8], what: Prefetch) {
         self.table.prefetch(path, what);
-        self.stores.iter_mut().for_each(|stores| stores.links.prefetch(path, what));
+        if let Some(stores) = &mut self.stores {
+            stores.links.prefetch(path, what);
+        }
     }
 
     #[inline(always)]
@@ -247,7 +239,7 @@ impl<'a> RequestHandler<'a> {
     #[inline(never)]
     fn answer_builtin(&self, builtin: Builtin<'a>, pages: &'a Pages) -> Answer<'a> {
         if let (Builtin::TlsCheck(Some(host)), Some(stores)) = (&builtin, &self.stores) {
-            _ = stores.certificate_asks.try_send(host.clone());
+            _ = stores.channels.certificate_asks.try_send(host.clone());
         }
         builtin.answer(pages, |probe| {
             let report = self.shared.health.report(probe, &self.shared.metrics);
@@ -277,7 +269,7 @@ impl<'a> RequestHandler<'a> {
         match verdict {
             Verdict::Ask(question) => {
                 let waits = pending.waits(self.now);
-                waits.gate.ask(&stores.gates, question, gated(), visitor);
+                waits.gate.ask(&stores.channels.gates, question, gated(), visitor);
                 if let GateQuestion::MayPass(_) = question {
                     self.copy_entries_read(visit, waits);
                 }
@@ -286,7 +278,7 @@ impl<'a> RequestHandler<'a> {
             Verdict::Redirect(..) | Verdict::Admitted(_)
                 if link.asks_if_returning && visit.method != Method::Head =>
             {
-                stores.gates.remember(gated(), visitor)
+                stores.channels.gates.remember(gated(), visitor)
             }
             _ => {}
         }

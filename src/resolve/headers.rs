@@ -134,7 +134,9 @@ impl<'a> Finish<'a> {
 }
 
 fn write_line(name: &[u8], value: &[u8], out: &mut Vec<u8>) {
-    [name, b": ", value, b"\r\n"].iter().for_each(|part| out.extend_from_slice(part));
+    for part in [name, b": ", value, b"\r\n"] {
+        out.extend_from_slice(part);
+    }
 }
 
 fn lists(value: &[u8], item: &[u8]) -> bool {

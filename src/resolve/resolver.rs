@@ -74,7 +74,9 @@ impl Resolver {
         stores: Option<Stores>,
         recorder: Option<Recorder>,
     ) -> Self {
-        stores.iter().for_each(|stores| stores.update_metrics(&shared.metrics.workers[worker]));
+        if let Some(stores) = &stores {
+            stores.update_metrics(&shared.metrics.workers[worker]);
+        }
         Self {
             table: shared.table.reader(),
             shared,
@@ -115,8 +117,8 @@ impl Resolver {
         // An idle worker would otherwise keep a replaced table from being freed.
         self.table.current();
         let workers = &self.shared.metrics.workers;
-        self.stores
-            .iter_mut()
-            .for_each(|stores| stores.tick(workers.len(), now, &workers[self.worker]));
+        if let Some(stores) = &mut self.stores {
+            stores.tick(workers.len(), now, &workers[self.worker]);
+        }
     }
 }

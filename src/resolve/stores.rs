@@ -42,45 +42,37 @@ pub struct StoreChannels {
 pub struct Stores {
     pub(super) links: WorkerCache,
     pub(super) origins: Option<OriginCache>,
-    pub(super) gates: GateClient,
-    pub(super) certificate_asks: mpsc::Sender<Host>,
-    mailbox: Arc<Mailbox>,
-    lookups: mpsc::Sender<LookupRequest>,
-    lookup_timeout: Duration,
+    /// Its `origin` and `dump` are `None`, since [`new`](Self::new) has taken them.
+    pub(super) channels: StoreChannels,
 }
 
 impl Stores {
     /// Call this on the worker's thread, so that the cache's memory is near its CPU.
-    pub fn new(channels: StoreChannels, rules: &OriginRules) -> io::Result<Self> {
-        let StoreChannels { mailbox, lookups, gates, certificate_asks, lookup_timeout, .. } =
-            channels;
+    pub fn new(mut channels: StoreChannels, rules: &OriginRules) -> io::Result<Self> {
         let mut cache = Cache::new(channels.cache_bytes, channels.lifetimes, fastrand::u64(..))?;
-        let origins = channels.origin.map(OriginCache::new);
-        if let Some(bytes) = channels.dump
+        let origins = channels.origin.take().map(OriginCache::new);
+        if let Some(bytes) = channels.dump.take()
             && let Ok(dump) = Dump::read(&bytes)
         {
             dump.restore_links(&mut cache);
-            origins.iter().for_each(|it| it.storage.restore(&mut cache, &dump, rules));
+            if let Some(origins) = &origins {
+                origins.storage.restore(&mut cache, &dump, rules);
+            }
         }
-        let mut stores = Self {
-            links: WorkerCache::new(channels.worker, cache),
-            origins,
-            gates,
-            certificate_asks,
-            mailbox,
-            lookups,
-            lookup_timeout,
-        };
+        let mut stores =
+            Self { links: WorkerCache::new(channels.worker, cache), origins, channels };
         stores.read_mail();
         Ok(stores)
     }
 
     /// Applies everything that the backend and the fetcher have sent.
     pub fn read_mail(&mut self) {
-        while let Some((sequence, message)) = self.mailbox.take() {
+        while let Some((sequence, message)) = self.channels.mailbox.take() {
             self.links.receive(sequence, &message);
         }
-        self.origins.iter_mut().for_each(|it| it.apply_updates(&mut self.links.cache));
+        if let Some(origins) = &mut self.origins {
+            origins.apply_updates(&mut self.links.cache);
+        }
     }
 
     /// Describes a cache entry for the admin API.
@@ -108,8 +100,10 @@ impl Stores {
     pub(super) fn tick(&mut self, workers: usize, now: Moment, metrics: &WorkerMetrics) {
         // This also makes up for any wake-up that was lost between threads.
         self.read_mail();
-        self.origins.iter_mut().for_each(|it| it.tick(now));
-        self.links.fail_overdue(self.lookup_timeout, now);
+        if let Some(origins) = &mut self.origins {
+            origins.tick(now);
+        }
+        self.links.fail_overdue(self.channels.lookup_timeout, now);
         let refresh = self.links.background(REFRESHES_PER_TICK.div_ceil(workers));
         metrics.cache_refreshes.add(refresh.as_ref().map_or(0, |it| it.keys.len() as u64));
         self.send(refresh);
@@ -124,7 +118,7 @@ impl Stores {
     }
 
     fn send(&mut self, request: Option<LookupRequest>) {
-        if let Some(Err(unsent)) = request.map(|it| self.lookups.try_send(it)) {
+        if let Some(Err(unsent)) = request.map(|it| self.channels.lookups.try_send(it)) {
             self.links.fail(unsent.into_inner().keys);
         }
     }

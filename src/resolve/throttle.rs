@@ -9,7 +9,7 @@ use std::{
 
 use foldhash::quality::RandomState;
 
-use crate::link::Moment;
+use crate::{http::network_of, link::Moment};
 
 const ADDRESSES: usize = 1 << 16;
 /// The low 12 bits of an address's slot are a tag taken from the address's hash. The other bits are
@@ -89,10 +89,7 @@ impl Throttle {
     }
 
     fn slot(&self, client: IpAddr) -> (&AtomicU64, u64) {
-        let hash = match client {
-            IpAddr::V4(address) => self.hasher.hash_one(address),
-            IpAddr::V6(address) => self.hasher.hash_one(address.to_bits() >> 64),
-        };
+        let hash = self.hasher.hash_one(network_of(client).to_bits());
         (&self.addresses[(hash >> TAG_BITS) as usize % ADDRESSES], hash & TAG_MASK)
     }
 }

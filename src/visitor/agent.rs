@@ -102,7 +102,8 @@ impl Agents {
     /// Compiles the regexes ahead of time. That takes tens of milliseconds, which would stall a
     /// worker.
     pub fn prepare() {
-        [&FALSE_POSITIVES, &IN_APP_BROWSER].into_iter().for_each(|it| _ = LazyLock::force(it));
+        LazyLock::force(&FALSE_POSITIVES);
+        LazyLock::force(&IN_APP_BROWSER);
         classify("Mozilla/5.0 (compatible)");
     }
 

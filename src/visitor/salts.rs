@@ -55,7 +55,9 @@ impl Salt {
             Some(IpAddr::V6(address)) => mac.update(&address.octets()),
             None => {}
         }
-        [&[0], user_agent, &[0], scope.as_bytes()].iter().for_each(|part| mac.update(part));
+        for part in [&[0], user_agent, &[0], scope.as_bytes()] {
+            mac.update(part);
+        }
         let digest = mac.finalize().into_bytes();
         std::array::from_fn(|at| digest[at])
     }

@@ -3,7 +3,7 @@
 use super::{Field, Interface};
 use crate::link::{GeoLevel, Invalid, Matching};
 
-/// It is displayed in the command line's words, since the log and the problems of files are for that reader.
+/// `Display` uses the command line's words, which suit the log and the problems of files.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.words(Interface::CommandLine))]
 pub struct Remark {

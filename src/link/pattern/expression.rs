@@ -199,7 +199,10 @@ impl Expression {
         let machine_cache = cache.machine.get_or_insert_with(|| Box::new(machine.create_cache()));
         // A reset only resizes the cache, so a group that takes no part in this match would keep what
         // an earlier expression captured. Resetting for an empty machine first discards that.
-        NO_MACHINE.iter().chain([machine]).for_each(|machine| machine_cache.reset(machine));
+        if let Some(empty) = &*NO_MACHINE {
+            machine_cache.reset(empty);
+        }
+        machine_cache.reset(machine);
         let mut slots = [None; 2 * MAX_CAPTURES];
         let slots = &mut slots[..nfa.group_info().slot_len()];
         machine.search_slots(machine_cache, &Input::new(subject), slots)?;
@@ -321,21 +324,22 @@ fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
         HirKind::Repetition(run) => {
             let text = if filler.is_empty() && run.min > 0 { b"x" } else { filler };
             let is_free = matches!(run.sub.kind(), HirKind::Class(class) if text.iter().all(|byte| bytes_of(class).any(|it| it == *byte)));
-            match is_free && run.min <= 1 && run.max.is_none() {
-                true => out.extend_from_slice(text),
+            if is_free && run.min <= 1 && run.max.is_none() {
+                out.extend_from_slice(text);
+            } else {
                 // With a filler, optional parts appear too.
-                false => (0..run.min.max((!filler.is_empty()).into()))
-                    .for_each(|_| write_example(&run.sub, filler, out)),
+                for _ in 0..run.min.max((!filler.is_empty()).into()) {
+                    write_example(&run.sub, filler, out);
+                }
             }
         }
         HirKind::Capture(group) => write_example(&group.sub, filler, out),
         HirKind::Concat(all) => all.iter().for_each(|it| write_example(it, filler, out)),
-        HirKind::Alternation(all) => all
-            .iter()
-            .take(if filler.is_empty() { 1 } else { all.len() })
-            .next_back()
-            .into_iter()
-            .for_each(|it| write_example(it, filler, out)),
+        HirKind::Alternation(all) => {
+            if let Some(branch) = if filler.is_empty() { all.first() } else { all.last() } {
+                write_example(branch, filler, out);
+            }
+        }
     }
 }
 

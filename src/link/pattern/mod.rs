@@ -23,7 +23,7 @@ pub use work::WorkBudget;
 use super::{
     Caching, Host, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
     fields::{Cause, Remark},
-    forward,
+    forward, query,
     routing::{Choice, Conditions, conditions_hold},
     template::{Encoding, Template, Text},
 };
@@ -213,8 +213,8 @@ impl Pattern {
         cache.work.spend(target.len() + subject.len())?;
         filled?;
         std::mem::swap(location, &mut target.bytes);
-        if self.forward_query {
-            forward::add_query(visit.query, &[], location);
+        if self.forward_query && !visit.query.is_empty() {
+            forward::add_query(query::pieces(visit.query), &[], location);
         }
         let caching = if blocks_bots { Caching::NoStore } else { Caching::UNLIMITED };
         (!visit.is_own_url(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))

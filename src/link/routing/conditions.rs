@@ -188,7 +188,9 @@ impl<'a> Tester<'a> {
     /// Whether the visitor asks for one of the `listed` media types, and wants no other that the
     /// link offers more. The link's own target is taken to offer HTML.
     fn is_preferred(&mut self, listed: &[u8]) -> Result<bool, Missing> {
-        self.visit.added.inspect(|it| it.vary_by("Accept"));
+        if let Some(added) = self.visit.added {
+            added.vary_by("Accept");
+        }
         let header = self.visit.visitor.header("accept");
         let weigh = |best: f32, media_type| {
             self.spend(header.len()).map(|()| best.max(accept::weight(header, media_type, false)))

@@ -191,7 +191,9 @@ fn compile_condition(kind: ConditionKind, value: &Value) -> Result<Vec<u8>, Inva
                 put([prefix, &name].concat().as_bytes(), &mut body);
                 let values = list(&values)?;
                 put_with(&mut body, |body| {
-                    values.iter().for_each(|value| put(value.to_lowercase().as_bytes(), body))
+                    for value in values {
+                        put(value.to_lowercase().as_bytes(), body);
+                    }
                 });
             }
         }
@@ -213,12 +215,12 @@ fn list(value: &Value) -> Result<Vec<&str>, Invalid> {
     };
     let is_short = |value: &&str| value.len() <= MAX_VALUE_BYTES && !value.contains('\0');
     let values = values.ok_or_else(|| Invalid("must be a list of text".into()))?;
-    match values.len() <= MAX_VALUES && values.iter().all(is_short) {
-        true => Ok(values),
-        false => {
-            Err(Invalid(format!("takes at most {MAX_VALUES} values of {MAX_VALUE_BYTES} bytes")))
-        }
+    if values.len() > MAX_VALUES || !values.iter().all(is_short) {
+        return Err(Invalid(format!(
+            "takes at most {MAX_VALUES} values of {MAX_VALUE_BYTES} bytes"
+        )));
     }
+    Ok(values)
 }
 
 /// Returns a condition's value in lower case, or an error if no visitor could ever match it.

@@ -12,7 +12,7 @@ use super::{DryRun, Reader, answer};
 use crate::{
     files::ENCODED_IN_REQUESTS,
     gates::{GateResults, Signature},
-    http::{DateLine, Limits, Page, Pages, Request, Response, TrustedProxies},
+    http::{DateLine, Limits, Page, Pages, Peer, Request, Response, TrustedProxies},
     link::{
         AddedHeaders, Admission, Conventions, DomainPolicy, GateCheck, GateQuestion, Host, Invalid,
         Moment, Note, Scheme, StoredKey, Verdict, Visit,
@@ -218,11 +218,8 @@ impl DryRun {
         self.known.need_host(authority);
         let Self { table, pipeline, known, scratch, now, .. } = self;
         let (notes, added) = (RefCell::default(), AddedHeaders::default());
-        let scheme = if scheme == Scheme::Https {
-            scheme
-        } else {
-            question.proxies.scheme(question.client, request.headers)
-        };
+        let peer = Peer { is_secure: scheme == Scheme::Https, ..question.client.into() };
+        let scheme = question.proxies.scheme(peer, request.headers);
         let visitor = RequestVisitor {
             request: &request,
             peer: question.client,

@@ -24,7 +24,7 @@ use crate::{
         Form, Gatekeeper, Moment, Scheme, Snapshot, StoredKey, Verdict, Visit, host,
         routing::{Choice, Facts},
     },
-    metrics::{Outcome, health::HealthCheck},
+    metrics::Outcome,
     table::{HostTable, MatchSource, Scratch},
 };
 
@@ -191,15 +191,13 @@ impl DryRun {
         let (answer, mut page) = (answer(route, &visit, &PAGES, scratch), Page::default());
         let outcome = answer.as_ref().map(Answer::outcome);
         let response = answer.map(|it| it.into_response(&scratch.location, &mut page));
-        let (status, location) = (
-            response.map(|it| it.status()),
-            match response {
-                Some(Response::Redirect { location, .. }) => {
-                    Some(String::from_utf8_lossy(location).into())
-                }
-                _ => None,
-            },
-        );
+        let status = response.map(|it| it.status());
+        let location = match response {
+            Some(Response::Redirect { location, .. }) => {
+                Some(String::from_utf8_lossy(location).into())
+            }
+            _ => None,
+        };
         let is_not_found = outcome == Some(Outcome::NotFound) || status == Some(414);
         Hop { url, status, location, by, is_not_found, skipped_self_redirect: detector.0.get() }
     }
@@ -239,9 +237,7 @@ fn answer<'a>(
     scratch: &mut Scratch,
 ) -> Option<Answer<'a>> {
     match route {
-        Some(Route::Builtin(builtin)) => {
-            Some(builtin.answer(pages, |_: HealthCheck| Page::json(200, "{}")))
-        }
+        Some(Route::Builtin(builtin)) => Some(builtin.answer(pages, |_| Page::json(200, "{}"))),
         Some(Route::Entry(it)) => {
             Some(Answer::to(it.verdict, visit, it.policy, pages, &mut scratch.location))
         }
