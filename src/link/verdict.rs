@@ -61,6 +61,12 @@ impl Status {
     }
 }
 
+impl serde::Serialize for Status {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u16(self.code())
+    }
+}
+
 /// In a verdict, the most caching that the link allows. In a response, what is asked of browsers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caching {
@@ -150,6 +156,28 @@ pub struct GateCheck {
     pub advances_rotation: bool,
     /// Give the answer, but change no counter. Used for HEAD and by `hopd explain`.
     pub is_dry_run: bool,
+}
+
+/// The answer to [`GateQuestion::MayPass`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    /// `rotation` is the number of visitors that the link's sequential split has served before.
+    Granted {
+        rotation: u64,
+    },
+    /// The same form was let through a moment ago, with these facts. Nothing more was spent.
+    Repeated {
+        rotation: u64,
+        was_returning: bool,
+    },
+    WrongPassword,
+    TooManyAttempts {
+        wait_seconds: u32,
+    },
+    /// The link has no clicks left.
+    Spent,
+    /// The database could not be asked.
+    Undecided,
 }
 
 impl Verdict {

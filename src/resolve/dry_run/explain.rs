@@ -11,11 +11,11 @@ use uuid::Uuid;
 use super::{DryRun, Reader, answer};
 use crate::{
     files::ENCODED_IN_REQUESTS,
-    gates::{Admission, GateResults, Signature},
-    http::{DateLine, Limits, Page, Pages, Request, Response, TrustedProxies},
+    gates::{GateResults, Signature},
+    http::{DateLine, Limits, Page, Pages, Peer, Request, Response, TrustedProxies},
     link::{
-        AddedHeaders, Conventions, DomainPolicy, GateCheck, GateQuestion, Host, Invalid, Moment,
-        Note, Scheme, SigningKey, StoredKey, Verdict, Visit,
+        AddedHeaders, Admission, Conventions, DomainPolicy, GateCheck, GateQuestion, Host, Invalid,
+        Moment, Note, Scheme, StoredKey, Verdict, Visit,
     },
     origin::{OriginKey, OriginRule},
     protocol::http1::{Framed, Framer, Persistence, ResponseWriter},
@@ -162,15 +162,9 @@ impl DryRun {
                     gates.admission = Some((check, granted.unwrap_or(Admission::Spent)));
                 }
                 Gate::Signature { tenant, key, query } => {
-                    let (domain, key) = key.parts().unwrap_or_default();
                     let secret = schema.signing_secret(client, tenant).await?;
-                    let signing_key = secret.map(|secret| SigningKey { domain, secret });
-                    gates.signature = Some(Signature::check(
-                        signing_key.as_ref(),
-                        key.as_bytes(),
-                        &query,
-                        self.now,
-                    ));
+                    gates.signature =
+                        Some(Signature::check_for_tenant(secret, &key, &query, self.now));
                 }
             }
         }
@@ -224,11 +218,8 @@ impl DryRun {
         self.known.need_host(authority);
         let Self { table, pipeline, known, scratch, now, .. } = self;
         let (notes, added) = (RefCell::default(), AddedHeaders::default());
-        let scheme = if scheme == Scheme::Https {
-            scheme
-        } else {
-            question.proxies.scheme(question.client, request.headers)
-        };
+        let peer = Peer { is_secure: scheme == Scheme::Https, ..question.client.into() };
+        let scheme = question.proxies.scheme(peer, request.headers);
         let visitor = RequestVisitor {
             request: &request,
             peer: question.client,
