@@ -241,7 +241,7 @@ impl<'r> Machine<'r, '_> {
             let mut status = self.memory.text();
             status.push_own("200");
             self.memory.set(STATUS, status, false);
-            self.memory.start_round();
+            self.memory.round += 1;
         }
         self.trace(|_| "it is rewritten without end".into());
         Ok(())
@@ -284,7 +284,8 @@ impl<'r> Machine<'r, '_> {
         let round = &self.memory.apache;
         self.is_rewritten &= round.form != Form::Relative || round.target.bytes != old_target.bytes;
         let has_new_query = old_query.bytes != self.memory.query().bytes;
-        [old_query, old_target].into_iter().for_each(|it| self.memory.recycle(it));
+        self.memory.recycle(old_query);
+        self.memory.recycle(old_target);
         let (stop, round) = (stop?, &self.memory.apache);
         let is_url = matches!(round.form, Form::Url | Form::OwnUrl(_));
         let has_raw_space =
@@ -405,10 +406,11 @@ impl<'r> Machine<'r, '_> {
             Encoding::APACHE_PATH,
         );
         url.push_own(if query.is_empty() { "" } else { "?" });
-        match has_new_query && !round.is_unescaped {
-            true => url.append_encoded(query, 0..query.len(), Encoding::APACHE_PATH),
-            false => url.append(query),
-        };
+        if has_new_query && !round.is_unescaped {
+            url.append_encoded(query, 0..query.len(), Encoding::APACHE_PATH);
+        } else {
+            url.append(query);
+        }
         self.answer(round.status, url)
     }
 

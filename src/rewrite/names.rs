@@ -2,17 +2,11 @@
 
 use hashbrown::HashMap;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Names<T> {
     exact: HashMap<Vec<u8>, T>,
     /// By the name without its `*`, as in `.example.com` or `www.example.`.
     wildcards: HashMap<Vec<u8>, T>,
-}
-
-impl<T> Default for Names<T> {
-    fn default() -> Self {
-        Self { exact: HashMap::new(), wildcards: HashMap::new() }
-    }
 }
 
 impl<T: Clone> Names<T> {

@@ -298,7 +298,8 @@ impl<'r> Machine<'r, '_> {
                 Ok(())
             }
         };
-        [path, query].into_iter().for_each(|it| self.memory.recycle(it));
+        self.memory.recycle(path);
+        self.memory.recycle(query);
         outcome
     }
 }

@@ -21,6 +21,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// A rule with no tests, which always holds.
+    pub fn new(place: Place, actions: Vec<Action>) -> Self {
+        Self { place, tests: Vec::new(), actions }
+    }
+
     /// Whether its tests single out some requests, and do not merely rule a few out.
     pub fn is_selective(&self) -> bool {
         let selects = |test: &Test| match &test.check {

@@ -1,5 +1,11 @@
 //! The names of placeholders and variables.
 
+use crate::link::Invalid;
+
+pub fn unknown_variable(written: &str) -> Invalid {
+    Invalid::new(written, "is a variable that hopd does not have")
+}
+
 pub fn leading_name(text: &str) -> &str {
     &text[..text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())]
 }

@@ -3,7 +3,11 @@
 
 use std::{collections::HashMap, ops::ControlFlow};
 
-use super::{Lines, MapKey, Sink, names::split_nginx_variable, words::Words};
+use super::{
+    Lines, MapKey, Sink,
+    names::{split_nginx_variable, unknown_variable},
+    words::Words,
+};
 use crate::{
     files::Entry,
     link::template::{Encoding, Piece, Template},
@@ -41,8 +45,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             ["hostnames", ";"] => return sink.stop(line, "a map of hostnames is not supported"),
             [key, value, ";"] => (key, value),
             _ => {
-                sink.error(line, "an entry is a key, a value and a semicolon");
-                sink.count(line)?;
+                sink.reject(line, "an entry is a key, a value and a semicolon")?;
                 continue;
             }
         };
@@ -132,17 +135,10 @@ fn template(value: &str, expression: Option<&Expression>) -> Result<Template, In
         {
             (Some(group), _) => Piece::capture(group),
             (_, "uri" | "document_uri") => vec![Piece::Path],
-            (_, "request_uri") => {
-                vec![Piece::Path, Piece::QueryMark, Piece::Query]
-            }
+            (_, "request_uri") => vec![Piece::Path, Piece::QueryMark, Piece::Query],
             (_, "is_args") => vec![Piece::QueryMark],
             (_, "args" | "query_string") => vec![Piece::Query],
-            _ => {
-                return Err(Invalid::new(
-                    &format!("${name}"),
-                    "is a variable that hopd does not have",
-                ));
-            }
+            _ => return Err(unknown_variable(&format!("${name}"))),
         };
         Ok(Some((placeholders, len)))
     })

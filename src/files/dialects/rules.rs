@@ -65,20 +65,15 @@ impl Compiler {
         self.regexes.entry(key).or_insert(compiled).clone()
     }
 
+    /// A test whose groups become those of its rule.
     pub fn matches(
         &mut self,
         subject: impl Into<Template>,
         text: &str,
         ignores_case: bool,
-        is_negated: bool,
-        bank: Bank,
     ) -> Compiled {
-        match self.regex(text, ignores_case) {
-            Ok(regex) => {
-                (Test { is_negated, ..Test::new(subject, Check::Matches(regex, bank)) }, None)
-            }
-            Err(why) => untestable(why),
-        }
+        let check = self.regex(text, ignores_case).map(|it| Check::Matches(it, Bank::Rule));
+        approximate(check.map(|it| Test::new(subject, it)))
     }
 }
 
@@ -88,6 +83,10 @@ pub(super) fn constant(holds: bool) -> Test {
 
 pub(super) fn untestable(why: Invalid) -> Compiled {
     (constant(true), Some(why))
+}
+
+pub(super) fn approximate(test: Result<Test, Invalid>) -> Compiled {
+    test.map_or_else(untestable, |it| (it, None))
 }
 
 /// Takes the effect out of a rule whose tests are approximate, and returns the warning. If they still

@@ -23,15 +23,15 @@ pub(super) struct Sink<'a> {
     pub accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Remark>,
     pub entries: usize,
     pub errors: usize,
-    pub warnings: usize,
+    warnings: usize,
     pub problems: Vec<Problem>,
     /// The ignored columns and keys that have already been warned about.
-    pub ignored: HashSet<String>,
+    ignored: HashSet<String>,
     /// The sources written without invisible characters. If trimming another source would make it
     /// collide with one of these, it keeps its invisible characters.
     pub clean_sources: HashSet<String>,
     /// For each source that has been trimmed, how it was written. Another spelling is kept as it is.
-    pub trimmed_sources: HashMap<String, Source>,
+    trimmed_sources: HashMap<String, Source>,
     /// A domain entry has been read. Every JSON Lines export of hopd's has one.
     pub has_domain: bool,
     /// The file of a bundle that is being read.
@@ -74,6 +74,12 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Reports and counts an entry that is not valid.
+    pub fn reject(&mut self, line: usize, why: impl Into<Remark>) -> ControlFlow<()> {
+        self.error(line, why);
+        self.count(line)
+    }
+
     pub fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
         draft.default_status(self.options.default_status);
         draft.supplied.needs_alias = self.options.is_import
@@ -104,11 +110,15 @@ impl<'a> Sink<'a> {
                     );
                     record.source = source;
                 }
-                warnings.into_iter().for_each(|why| self.warn(line, why));
+                for why in warnings {
+                    self.warn(line, why);
+                }
                 self.entry(line, Entry::Link(record, supplied))
             }
             Err(faults) => {
-                faults.into_iter().for_each(|why| self.error(line, why));
+                for why in faults {
+                    self.error(line, why);
+                }
                 self.count(line)
             }
         }
@@ -139,10 +149,10 @@ impl<'a> Sink<'a> {
     }
 
     pub fn check_errors(&mut self, line: usize) -> ControlFlow<()> {
-        match self.errors < MAX_ERRORS {
-            true => ControlFlow::Continue(()),
-            false => self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read")),
+        if self.errors < MAX_ERRORS {
+            return ControlFlow::Continue(());
         }
+        self.stop(line, format!("{MAX_ERRORS} errors so far; the rest was not read"))
     }
 
     /// Attributes the problems that follow to this part.
@@ -158,7 +168,7 @@ impl<'a> Sink<'a> {
         self.push(line, Severity::Error, why);
     }
 
-    pub fn push(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {
+    fn push(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {
         self.problems.push(Problem { part: self.part.clone(), ..Problem::at(line, severity, why) });
     }
 
@@ -172,7 +182,7 @@ impl<'a> Sink<'a> {
         self.report(line, Severity::Warning, why);
     }
 
-    pub fn report(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {
+    fn report(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {
         self.warnings += 1;
         match self.warnings.cmp(&MAX_WARNINGS) {
             Ordering::Less => self.push(line, severity, why),

@@ -2,17 +2,25 @@
 
 use std::mem;
 
-use super::{
-    candidates::Candidates,
-    fields::Fields,
-    forks::Forks,
-    variables::{self, Variables},
-};
+use hashbrown::HashMap;
+
+use super::{candidates::Candidates, fields::Fields, forks::Forks};
 use crate::{
     link::pattern::{ExpressionCache, Spans, WorkBudget},
     link::template::{Name, Text},
     rewrite::apache,
 };
+
+/// A variable that rules have set for the current request.
+#[derive(Debug, Default)]
+pub(super) struct Value {
+    pub text: Text,
+    /// It depends on something that hopd cannot test, so the real server's may differ.
+    pub is_doubtful: bool,
+    pub is_set: bool,
+    /// A rule or a map that names the request's host gave it this value.
+    pub is_for_host: bool,
+}
 
 /// One thread's buffers, which every request reuses.
 #[derive(Debug, Default)]
@@ -24,14 +32,17 @@ pub struct Memory {
     pub(in crate::rewrite) apache: apache::Round,
     /// Each [`Bank`](crate::link::template::Bank)'s subject, and its groups there.
     pub(super) groups: [(Text, Spans); 2],
-    pub(super) variables: Variables,
+    /// By the name's id, and the round in which it had no `REDIRECT_` before it.
+    variables: HashMap<(u32, i16), Value>,
+    /// Each of Apache's rounds puts one more `REDIRECT_` before every variable's name.
+    pub(in crate::rewrite) round: i16,
     pub(super) forks: Forks,
     pub(super) headers: Fields,
     pub(super) cookies: Fields,
     pub(super) parameters: Fields,
     /// Rises whenever the subject of a test may have changed.
     pub(super) changes: u64,
-    pub(super) spare_texts: Vec<Text>,
+    spare_texts: Vec<Text>,
     pub(super) spare_candidates: Vec<Candidates>,
 }
 
@@ -61,23 +72,41 @@ impl Memory {
     }
 
     pub(in crate::rewrite) fn set(&mut self, name: Name, mut text: Text, is_doubtful: bool) {
-        let value = self.variables.get_mut(name, &mut self.spare_texts);
+        let value = self.variable_mut(name);
         mem::swap(&mut value.text, &mut text);
         (value.is_doubtful, value.is_set, value.is_for_host) = (is_doubtful, true, false);
         self.recycle(text);
         self.changes += 1;
     }
 
-    pub(super) fn variable(&mut self, name: Name) -> &mut variables::Value {
-        self.variables.get_mut(name, &mut self.spare_texts)
+    pub(super) fn variable(&self, name: Name) -> Option<&Value> {
+        self.variables.get(&self.key(name))
+    }
+
+    /// An unset variable becomes an empty one.
+    pub(super) fn variable_mut(&mut self, name: Name) -> &mut Value {
+        let key = self.key(name);
+        let empty =
+            || Value { text: self.spare_texts.pop().unwrap_or_default(), ..Value::default() };
+        self.variables.entry(key).or_insert_with(empty)
+    }
+
+    fn key(&self, name: Name) -> (u32, i16) {
+        (name.id, self.round - i16::from(name.redirects))
     }
 
     pub(super) fn doubt(&mut self, name: Name) {
-        self.variable(name).is_doubtful = true;
+        self.variable_mut(name).is_doubtful = true;
         self.changes += 1;
     }
 
-    pub(in crate::rewrite) fn start_round(&mut self) {
-        self.variables.start_round();
+    pub(super) fn clear_variables(&mut self) {
+        self.round = 0;
+        if !self.variables.is_empty() {
+            for (_, Value { mut text, .. }) in self.variables.drain() {
+                text.clear();
+                self.spare_texts.push(text);
+            }
+        }
     }
 }

@@ -7,7 +7,6 @@ mod forks;
 mod hosts;
 mod memory;
 mod render;
-mod variables;
 
 use std::{mem, net::IpAddr};
 
@@ -80,10 +79,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         location: &'a mut Vec<u8>,
     ) -> Self {
         let Request { visit, host, selection } = request;
-        memory.variables.clear(|mut text| {
-            text.clear();
-            memory.spare_texts.push(text);
-        });
+        memory.clear_variables();
         memory.headers.forget();
         memory.cookies.forget();
         memory.groups.iter_mut().for_each(|it| it.1.clear());
@@ -234,13 +230,13 @@ impl<'r, 'a> Machine<'r, 'a> {
                 self.trace(|_| format!("  it sets {:?}", String::from_utf8_lossy(&value.bytes)));
                 self.memory.set(*name, value, self.doubts != doubts);
                 if self.is_host_named || self.host_mentions != mentions {
-                    self.memory.variable(*name).is_for_host = true;
+                    self.memory.variable_mut(*name).is_for_host = true;
                 }
             }
             Action::Unset(name) => {
                 let nothing = self.memory.text();
                 self.memory.set(*name, nothing, false);
-                self.memory.variable(*name).is_set = false;
+                self.memory.variable_mut(*name).is_set = false;
             }
             Action::SetQuery(value) => {
                 let mut query = self.render(value)?;

@@ -57,7 +57,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             }
             Piece::Variable(name) => return self.write_variable(*name, out),
             Piece::Presence(name) => {
-                let Some(value) = memory.variables.get(*name) else { return Ok(()) };
+                let Some(value) = memory.variable(*name) else { return Ok(()) };
                 self.doubts += u32::from(value.is_doubtful);
                 self.host_mentions += u32::from(value.is_for_host);
                 out.push_own(if value.is_set { "1" } else { "" })
@@ -135,12 +135,12 @@ impl<'r, 'a> Machine<'r, 'a> {
     fn write_variable(&mut self, name: Name, out: &mut Text) -> Step {
         self.spend(4)?;
         if let Rules::Nginx(servers) = self.rules
-            && self.memory.variables.get(name).is_none()
+            && self.memory.variable(name).is_none()
             && let Some(map) = servers.maps.get(&name)
         {
             self.read_map(name, map)?;
         }
-        if let Some(value) = self.memory.variables.get(name) {
+        if let Some(value) = self.memory.variable(name) {
             out.append(&value.text);
             self.doubts += u32::from(value.is_doubtful);
             self.host_mentions += u32::from(value.is_for_host);
@@ -192,15 +192,13 @@ impl<'r, 'a> Machine<'r, 'a> {
             self.memory.set(name, value, false);
         }
         if names_host || self.host_mentions != mentions {
-            self.memory.variable(name).is_for_host = true;
+            self.memory.variable_mut(name).is_for_host = true;
         }
         if is_key_doubtful {
             self.spend(map.expressions.rules.len())?;
-            map.expressions
-                .rules
-                .iter()
-                .flat_map(|it| &it.tests)
-                .for_each(|it| self.doubt_groups(it));
+            for test in map.expressions.rules.iter().flat_map(|it| &it.tests) {
+                self.doubt_groups(test);
+            }
         }
         if self.doubts != doubts {
             self.memory.doubt(name);

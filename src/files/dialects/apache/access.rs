@@ -20,7 +20,7 @@ pub(super) struct Access {
     section: Section,
     /// For each of Apache's two modules, its directives with the methods that they apply to.
     directives: [Vec<(Directive, Vec<Method>)>; 2],
-    last_line: usize,
+    pub last_line: usize,
     /// `AuthMerging And`: its `Require`s add to those that it would otherwise replace.
     pub is_merged: bool,
 }
@@ -97,10 +97,6 @@ impl Access {
             return Err(Invalid::new(arguments, why));
         }
         Ok(())
-    }
-
-    pub fn last_line(&self) -> usize {
-        self.last_line
     }
 
     /// The rules of one of the two modules: one for each set of methods that have the same directives.

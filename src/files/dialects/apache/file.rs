@@ -18,7 +18,6 @@ use crate::{
             words::Words,
         },
     },
-    link::template::Bank,
     link::{
         Invalid, Status, Target,
         pattern::{Pattern, Within},
@@ -105,7 +104,7 @@ impl<'a, 's> File<'a, 's> {
     }
 
     fn answering(&self, line: usize, name: &str, action: Action) -> Arc<Rule> {
-        Arc::new(Rule { place: self.place(line, name), tests: Vec::new(), actions: vec![action] })
+        Arc::new(Rule::new(self.place(line, name), vec![action]))
     }
 
     fn fail(&mut self, line: usize, why: Invalid) -> ControlFlow<()> {
@@ -119,11 +118,9 @@ impl<'a, 's> File<'a, 's> {
             Ok(text) => Lines::non_blank(text),
             Err(why) => {
                 // It may have been meant to close its subdirectories.
-                let refusal = Block::new(vec![Rule {
-                    place: self.place(1, "the file cannot be read"),
-                    tests: Vec::new(),
-                    actions: vec![Action::Refuse(Invalid(why.clone()))],
-                }]);
+                let place = self.place(1, "the file cannot be read");
+                let refusal =
+                    Block::new(vec![Rule::new(place, vec![Action::Refuse(Invalid(why.clone()))])]);
                 self.directory.access[0] = vec![(Precedence::Directory, refusal.into())];
                 return self.fail(1, Invalid(why.clone()));
             }
@@ -303,7 +300,9 @@ impl<'a, 's> File<'a, 's> {
                 ));
             }
         };
-        skipped.into_iter().for_each(|why| self.sink.warn(line, format!("skipped: {why}")));
+        if let Some(why) = skipped {
+            self.sink.warn(line, format!("skipped: {why}"));
+        }
         Ok(())
     }
 
@@ -337,7 +336,7 @@ impl<'a, 's> File<'a, 's> {
         };
         let ignores_case = name.ends_with("nocase");
         let (test, doubt) = variables::attribute(attribute, self.compiler)
-            .map(|it| self.compiler.matches(it, pattern, ignores_case, false, Bank::Rule))
+            .map(|it| self.compiler.matches(it, pattern, ignores_case))
             .unwrap_or_else(rules::untestable);
         let mut rule = Rule {
             place: self.place(line, &format!("SetEnvIf {attribute} {pattern}")),
@@ -416,7 +415,7 @@ impl<'a, 's> File<'a, 's> {
         let is_in_tree = !self.part.1.path.is_empty();
         for module in 0..2 {
             let own = self.access.iter().rev().flat_map(|access| {
-                access.rules(module, &self.place(access.last_line(), "access is denied"))
+                access.rules(module, &self.place(access.last_line, "access is denied"))
             });
             let mut by_precedence = BTreeMap::<_, Vec<_>>::new();
             for (precedence, rule) in own {

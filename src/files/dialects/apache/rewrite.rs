@@ -64,8 +64,7 @@ impl RuleList {
                 _ => return Err(Invalid::new(flag, "is not a flag of RewriteCond")),
             }
         }
-        let (test, doubt) =
-            condition(subject, pattern, ignores_case, compiler).unwrap_or_else(rules::untestable);
+        let (test, doubt) = rules::approximate(condition(subject, pattern, ignores_case, compiler));
         self.conditions.push((line, (Test { is_or_next, ..test }, doubt)));
         Ok(())
     }
@@ -89,16 +88,12 @@ impl RuleList {
         written_flags.into_iter().try_for_each(|it| flags.read(it))?;
         let (place, expression) = (place(pattern), pattern.strip_prefix('!').unwrap_or(pattern));
         let line = place.line as usize;
-        let own = compiler.matches(
-            Piece::Subject,
-            expression,
-            flags.ignores_case,
-            expression != pattern,
-            Bank::Rule,
-        );
+        let own = match compiler.matches(Piece::Subject, expression, flags.ignores_case) {
+            (test, None) if pattern.starts_with('!') => (test.negated(), None),
+            other => other,
+        };
         let regex = own.0.regex();
-        let (mut rule, mut doubt) =
-            (Rule { place: place.clone(), tests: Vec::new(), actions: Vec::new() }, None);
+        let (mut rule, mut doubt) = (Rule::new(place.clone(), Vec::new()), None);
         for (line, (test, why)) in [(line, own)].into_iter().chain(conditions) {
             rule.tests.push(test);
             doubt = doubt.or(why.map(|it| (line, it)));
@@ -199,35 +194,27 @@ fn condition(
     pattern: &str,
     ignores_case: bool,
     compiler: &mut Compiler,
-) -> Result<Compiled, Invalid> {
+) -> Result<Test, Invalid> {
     let (is_negated, pattern) = pattern.strip_prefix('!').map_or((false, pattern), |it| (true, it));
     let is_comparison = pattern.len() > 1 && pattern.starts_with(['<', '>'])
         || pattern.len() > 3
             && ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"].iter().any(|it| pattern.starts_with(it));
+    if is_comparison || pattern == "-U" || subject.eq_ignore_ascii_case("expr") {
+        return Err(Invalid::new(pattern, "is not a test that hopd has"));
+    }
+    if matches!(pattern, "-f" | "-s" | "-l" | "-L" | "-h" | "-x" | "-F") {
+        return Ok(rules::constant(is_negated));
+    }
+    let subject = variables::template(subject, compiler)?;
     let check = match pattern {
-        _ if is_comparison || pattern == "-U" || subject.eq_ignore_ascii_case("expr") => {
-            return Err(Invalid::new(pattern, "is not a test that hopd has"));
-        }
-        "-f" | "-s" | "-l" | "-L" | "-h" | "-x" | "-F" => {
-            return Ok((rules::constant(is_negated), None));
-        }
         "-d" => Check::IsDirectory,
         r#"="""# => Check::Equals { other: Template::default(), ignores_case },
         _ if pattern.len() > 1 && pattern.starts_with('=') => {
             Check::Equals { other: pattern[1..].into(), ignores_case }
         }
-        _ => {
-            let subject = variables::template(subject, compiler)?;
-            return Ok(compiler.matches(
-                subject,
-                pattern,
-                ignores_case,
-                is_negated,
-                Bank::Condition,
-            ));
-        }
+        _ => Check::Matches(compiler.regex(pattern, ignores_case)?, Bank::Condition),
     };
-    Ok((Test { is_negated, ..Test::new(variables::template(subject, compiler)?, check) }, None))
+    Ok(Test { is_negated, ..Test::new(subject, check) })
 }
 
 fn substitution(
@@ -248,10 +235,10 @@ fn substitution(
         None => written,
     };
     substitution.target = variables::template(text, compiler)?;
-    match substitution.target.always_escapes(groups_are_tainted) {
-        true => Err(rules::open_redirect(written)),
-        false => Ok(substitution),
+    if substitution.target.always_escapes(groups_are_tainted) {
+        return Err(rules::open_redirect(written));
     }
+    Ok(substitution)
 }
 
 impl<'a> Flags<'a> {
@@ -300,14 +287,9 @@ impl<'a> Flags<'a> {
 }
 
 fn status(text: &str) -> Option<u16> {
-    match text.starts_with(|c: char| c.is_ascii_digit()) {
-        true => text
-            .split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-            .filter(|it| (200..600).contains(it)),
-        false => Some(super::redirect::code(text).unwrap_or(302)),
+    match text.split(|c: char| !c.is_ascii_digit()).next()? {
+        "" => Some(super::redirect::code(text).unwrap_or(302)),
+        digits => digits.parse().ok().filter(|it| (200..600).contains(it)),
     }
 }
 

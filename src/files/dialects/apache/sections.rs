@@ -2,7 +2,7 @@
 
 use crate::{
     files::dialects::rules::{self, Compiled, Compiler},
-    link::template::{Bank, Piece},
+    link::template::Piece,
     link::{Invalid, Method},
     rewrite::{Test, apache::Precedence},
 };
@@ -88,7 +88,7 @@ impl Section {
                 ("files", [text], _) if !text.contains(['*', '?', '[']) => {
                     (rules::equals(subject, text), None)
                 }
-                (.., Some(text)) => compiler.matches(subject, text, false, false, Bank::Rule),
+                (.., Some(text)) => compiler.matches(subject, text, false),
                 (.., None) => rules::untestable(Invalid(UNTESTABLE.into())),
             };
             tests.push(Test { is_or_next: at + 1 < subjects.len(), ..test });

@@ -1,7 +1,10 @@
 //! Apache's variables: where they are read, in targets and headers, and where they are set.
 
 use crate::{
-    files::dialects::rules::{self, Compiler},
+    files::dialects::{
+        names::unknown_variable,
+        rules::{self, Compiler},
+    },
     link::Invalid,
     link::template::{Bank, Name, Piece, Template},
     rewrite::{Action, Header, Test},
@@ -11,19 +14,13 @@ const HTTPS: Piece = Piece::ByScheme(&["off", "on"]);
 
 /// The text of a `RewriteRule` or `RewriteCond`, with `$1`, `%1` and `%{NAME}`.
 pub(super) fn template(text: &str, compiler: &mut Compiler) -> Result<Template, Invalid> {
-    expand(text, |rest| {
-        Ok(match rest.as_bytes() {
-            [b'$', digit @ b'0'..=b'9', ..] => {
-                Some((vec![Piece::Group(Bank::Rule, digit - b'0')], 2))
-            }
-            [b'%', digit @ b'0'..=b'9', ..] => {
-                Some((vec![Piece::Group(Bank::Condition, digit - b'0')], 2))
-            }
-            [b'$', b'{', ..] if rest.split_once('}').is_some_and(|it| it.0.contains(':')) => {
-                return Err(Invalid::new(text, "needs a RewriteMap"));
-            }
-            _ => in_braces(rest, compiler)?,
-        })
+    expand(text, |rest| match rest.as_bytes() {
+        [b'$', b'{', ..] if rest.split_once('}').is_some_and(|it| it.0.contains(':')) => {
+            Err(Invalid::new(text, "needs a RewriteMap"))
+        }
+        [b'%', b'{', ..] => in_braces(rest, compiler),
+        [b'%', ..] => group(rest, '%', Bank::Condition),
+        _ => group(rest, '$', Bank::Rule),
     })
 }
 
@@ -52,6 +49,12 @@ fn expand(mut text: &str, mut special: impl FnMut(&str) -> Expansion) -> Result<
     }
     template.push_text(&literal);
     Ok(template)
+}
+
+/// A reference to a group, such as `$1`.
+fn group(text: &str, mark: char, bank: Bank) -> Expansion {
+    let digit = text.strip_prefix(mark).and_then(|it| it.chars().next()?.to_digit(10));
+    Ok(digit.map(|it| (vec![Piece::Group(bank, it as u8)], 2)))
 }
 
 fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
@@ -87,12 +90,7 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         }
         // Apache has no other variable of this form, and takes it as empty.
         upper if upper.starts_with("HTTP_") => fixed(""),
-        _ => {
-            return Err(Invalid::new(
-                &text[..name.len() + 3],
-                "is a variable that hopd does not have",
-            ));
-        }
+        _ => return Err(unknown_variable(&text[..name.len() + 3])),
     };
     Ok(Some((vec![piece], name.len() + 3)))
 }
@@ -158,14 +156,7 @@ pub(super) fn setting(text: &str, compiler: &mut Compiler) -> Action {
     if value.starts_with('!') {
         return Action::Unset(environment(name, compiler));
     }
-    let group = |rest: &str| {
-        Ok(match rest.as_bytes() {
-            [b'$', digit @ b'0'..=b'9', ..] => {
-                Some((vec![Piece::Group(Bank::Rule, digit - b'0')], 2))
-            }
-            _ => None,
-        })
-    };
+    let group = |rest: &str| group(rest, '$', Bank::Rule);
     Action::Set(environment(name, compiler), expand(value, group).unwrap_or_default())
 }
 

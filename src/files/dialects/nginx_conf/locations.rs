@@ -7,7 +7,7 @@ use crate::{
     files::dialects::rules,
     link::Invalid,
     link::pattern::Expression,
-    link::template::{Bank, Piece, Template},
+    link::template::{Piece, Template},
     rewrite::{
         Action, Block, Header, Place, Rule, Stop,
         nginx::{Content, Location, Locations, NamedLocations},
@@ -125,16 +125,13 @@ impl Config<'_, '_> {
                 Action::Answer(status.unwrap_or(302), self.template(target)?)
             }
         };
-        Ok(Some(Content::Rule(Rule { place, tests: Vec::new(), actions: vec![action] }).into()))
+        Ok(Some(Content::Rule(Rule::new(place, vec![action])).into()))
     }
 
     /// The rule for a directive such as `proxy_pass`.
     pub fn unservable(&mut self, directive: &Directive, scope: &Scope) -> Rule {
-        let mut rule = Rule {
-            place: self.place(directive, &scope.context, directive.name()),
-            tests: Vec::new(),
-            actions: Vec::new(),
-        };
+        let mut rule =
+            Rule::new(self.place(directive, &scope.context, directive.name()), Vec::new());
         self.warn(
             directive,
             rules::refuse(
@@ -167,17 +164,12 @@ impl Config<'_, '_> {
             headers: scope.headers.clone(),
             access: scope.access(),
             not_found: scope.not_found.clone(),
+            is_internal: body.iter().any(|it| it.name() == "internal"),
             nested: nested.groups,
             ..Location::default()
         };
-        for directive in body {
-            match directive.name() {
-                "internal" => location.is_internal = true,
-                "merge_slashes" if directive.arguments() == ["off"] => {
-                    self.warn(directive, "skipped: hopd always merges slashes")
-                }
-                _ => {}
-            }
+        for directive in body.iter().filter(|it| it.words == ["merge_slashes", "off"]) {
+            self.warn(directive, "skipped: hopd always merges slashes");
         }
         // `try_files` runs before any proxy.
         location.content = match body.iter().find(|it| it.name() == "try_files") {
@@ -263,8 +255,7 @@ impl Config<'_, '_> {
             ..scope.clone()
         };
         if modifier.starts_with('~') {
-            let (test, doubt) =
-                self.compiler.matches(Piece::Path, path, modifier == "~*", false, Bank::Rule);
+            let (test, doubt) = self.compiler.matches(Piece::Path, path, modifier == "~*");
             (scope.path, scope.regex) = (String::new(), test.regex());
             let mut selector = Rule {
                 place: place.clone(),
@@ -278,20 +269,16 @@ impl Config<'_, '_> {
                 self.warn(directive, rules::disarm(&mut selector, true, &why));
             }
             selectors.push(selector);
-            outer.by_expression.push(self.location(
-                place,
-                directive.children(),
-                &scope,
-                false,
-                named,
-            ));
-            return Ok(());
         }
         let location = Location {
             skips_expressions: modifier == "^~",
             ..self.location(place, directive.children(), &scope, false, named)
         };
         let earlier = match modifier {
+            "~" | "~*" => {
+                outer.by_expression.push(location);
+                None
+            }
             "=" => outer.exact.insert(path.into(), location).map(|it| it.place.line),
             "" if path.starts_with('@') => {
                 named.insert(path.into(), location.into()).map(|it| it.place.line)
@@ -306,11 +293,8 @@ impl Config<'_, '_> {
     /// There are no files, so `try_files` always comes to its last argument.
     fn try_files(&mut self, directive: &Directive, scope: &Scope) -> Option<Content> {
         let last = directive.words.last()?.as_str();
-        let mut rule = Rule {
-            place: self.place(directive, &scope.context, directive.name()),
-            tests: Vec::new(),
-            actions: Vec::new(),
-        };
+        let mut rule =
+            Rule::new(self.place(directive, &scope.context, directive.name()), Vec::new());
         let action = match last.strip_prefix('=') {
             Some("404") => return None,
             Some(code) => {

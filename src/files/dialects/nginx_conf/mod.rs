@@ -169,7 +169,9 @@ impl Config<'_, '_> {
                 taken = self.add_name(name, &server, listener).err().map(|why| (at, why)).or(taken);
             }
         }
-        taken.into_iter().for_each(|(at, why)| self.warn(at, format!("name skipped: {why}")));
+        if let Some((at, why)) = taken {
+            self.warn(at, format!("name skipped: {why}"));
+        }
     }
 
     fn add_name(

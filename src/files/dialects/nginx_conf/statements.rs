@@ -14,10 +14,8 @@ use crate::{
     rewrite::{Action, Block, Check, Place, Rule, Stop, Test, nginx::Rewrite},
 };
 
-const STATEMENTS: [&str; 5] = ["return", "rewrite", "set", "break", "if"];
-
 pub(super) fn is_statement(name: &str) -> bool {
-    STATEMENTS.contains(&name)
+    matches!(name, "return" | "rewrite" | "set" | "break" | "if")
 }
 
 /// Whether the directive has another server or a script make the response.
@@ -62,11 +60,8 @@ impl Config<'_, '_> {
             let name = directive.name();
             let head =
                 &directive.words[..directive.words.len().min(if name == "if" { 5 } else { 2 })];
-            let mut rule = Rule {
-                place: self.place(directive, &scope.context, &head.join(" ")),
-                tests: Vec::new(),
-                actions: Vec::new(),
-            };
+            let place = self.place(directive, &scope.context, &head.join(" "));
+            let mut rule = Rule::new(place, Vec::new());
             let outcome = match (name, &directive.arguments()[..]) {
                 _ if let Some(shared) = &directive.shared => {
                     let block =
@@ -186,7 +181,7 @@ impl Config<'_, '_> {
             }
             None => (None, None),
         };
-        let (test, doubt) = self.compiler.matches(Piece::Path, pattern, false, false, Bank::Rule);
+        let (test, doubt) = self.compiler.matches(Piece::Path, pattern, false);
         self.add_entry(&rule.place, scope, test.regex());
         let is_open = test.regex().is_some_and(|it| it.is_open());
         rule.tests.push(test);
@@ -248,11 +243,8 @@ impl Config<'_, '_> {
         rule.actions.push(Action::Run(Block::new(rules).into()));
         if let Some(why) = doubt {
             // The condition's named groups would have set variables.
-            for rest in directive.words.iter().flat_map(|it| it.split("(?").skip(1)) {
-                let group = rest.trim_start_matches('P').strip_prefix('<');
-                if let Some((name, _)) = group.and_then(|it| it.split_once('>')) {
-                    rule.actions.insert(0, rules::set_unknown(self.compiler.name(name)));
-                }
+            for name in directive.group_names() {
+                rule.actions.insert(0, rules::set_unknown(self.compiler.name(name)));
             }
             let could_answer = rule.has_action(|it| {
                 matches!(it, Action::Answer(..) | Action::Rewrite(_) | Action::Refuse(_))
@@ -274,32 +266,28 @@ impl Config<'_, '_> {
             "" => _ = inside.remove(0),
             rest => inside[0] = rest,
         }
-        let compiled = match inside[..] {
+        let test = match inside[..] {
             [test, _] if matches!(test.trim_start_matches('!'), "-f" | "-d" | "-e" | "-x") => {
-                Ok((rules::constant(test.starts_with('!')), None))
+                Ok(rules::constant(test.starts_with('!')))
             }
             [variable, ..] if !variable.starts_with('$') => return Err(invalid()),
-            [variable] => self.template(variable).map(|it| (Test::new(it, Check::IsTrue), None)),
-            [variable, operator @ ("=" | "!="), other] => {
-                self.template(variable).and_then(|subject| {
-                    let check = Check::Equals { other: self.template(other)?, ignores_case: false };
-                    Ok((Test { is_negated: operator == "!=", ..Test::new(subject, check) }, None))
-                })
-            }
-            [variable, operator @ ("~" | "~*" | "!~" | "!~*"), pattern] => {
-                self.template(variable).map(|subject| {
-                    self.compiler.matches(
-                        subject,
-                        pattern,
-                        operator.ends_with('*'),
-                        operator.starts_with('!'),
-                        Bank::Rule,
-                    )
-                })
+            [variable] => self.template(variable).map(|it| Test::new(it, Check::IsTrue)),
+            [variable, operator @ ("=" | "!=" | "~" | "~*" | "!~" | "!~*"), other] => {
+                self.comparison(variable, operator, other)
             }
             _ => return Err(invalid()),
         };
-        Ok(compiled.unwrap_or_else(rules::untestable))
+        Ok(rules::approximate(test))
+    }
+
+    fn comparison(&mut self, variable: &str, operator: &str, other: &str) -> Result<Test, Invalid> {
+        let subject = self.template(variable)?;
+        let check = if operator.ends_with('=') {
+            Check::Equals { other: self.template(other)?, ignores_case: false }
+        } else {
+            Check::Matches(self.compiler.regex(other, operator.ends_with('*'))?, Bank::Rule)
+        };
+        Ok(Test { is_negated: operator.starts_with('!'), ..Test::new(subject, check) })
     }
 }
 

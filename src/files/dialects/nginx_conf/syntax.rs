@@ -38,6 +38,13 @@ impl Directive {
         self.words.iter().skip(1).map(String::as_str).collect()
     }
 
+    /// The names of the groups in its regular expressions, each of which sets a variable.
+    pub fn group_names(&self) -> impl Iterator<Item = &str> {
+        let groups = self.words.iter().flat_map(|word| word.split("(?").skip(1));
+        groups
+            .filter_map(|it| Some(it.trim_start_matches('P').strip_prefix('<')?.split_once('>')?.0))
+    }
+
     pub fn children(&self) -> &[Self] {
         self.block.as_deref().unwrap_or_default()
     }

@@ -6,10 +6,13 @@ use hashbrown::HashMap;
 
 use super::{Config, includes::SharedId, syntax::Directive};
 use crate::{
-    files::dialects::{names::split_nginx_variable, rules},
+    files::dialects::{
+        names::{split_nginx_variable, unknown_variable},
+        rules,
+    },
     link::Invalid,
     link::template::{Bank, Name, Piece, Template},
-    rewrite::{Action, Block, Map, Networks, Rule, Stop},
+    rewrite::{Action, Block, Map, Names, Networks, Rule, Stop},
     values,
 };
 
@@ -22,17 +25,8 @@ impl Config<'_, '_> {
                 "map" | "geo" => directive.words.last(),
                 _ => None,
             };
-            let groups =
-                directive.words.iter().flat_map(|word| word.split("(?").skip(1)).filter_map(|it| {
-                    it.trim_start_matches('P').strip_prefix('<')?.split('>').next()
-                });
-            self.defined.extend(
-                defined
-                    .and_then(|it| it.strip_prefix('$'))
-                    .into_iter()
-                    .chain(groups)
-                    .map(str::to_ascii_lowercase),
-            );
+            let names = directive.group_names().chain(defined.and_then(|it| it.strip_prefix('$')));
+            self.defined.extend(names.map(str::to_ascii_lowercase));
             self.find_variables(directive.children(), seen);
             if let Some(shared) = directive.shared.as_ref().filter(|it| seen.insert(Rc::as_ptr(it)))
             {
@@ -72,12 +66,7 @@ impl Config<'_, '_> {
             _ if let Some(rest) = name.strip_prefix("http_") => Piece::header(rest),
             _ if let Some(rest) = name.strip_prefix("cookie_") => Piece::Cookie(rest.into()),
             _ if let Ok(group @ 1..=9) = name.parse() => Piece::Group(Bank::Rule, group),
-            _ => {
-                return Err(Invalid::new(
-                    &format!("${name}"),
-                    "is a variable that hopd does not have",
-                ));
-            }
+            _ => return Err(unknown_variable(&format!("${name}"))),
         }])
     }
 
@@ -116,14 +105,14 @@ impl Config<'_, '_> {
                 .and_then(|()| self.template(key.first().unwrap_or(&"$remote_addr"))),
             _ => Err(Invalid("it lacks its key".into())),
         };
-        let has_key = key
-            .map(|it| map.key = it)
-            .map_err(|why| {
-                (map.key, map.networks) = (Piece::Doubt.into(), None);
-                let outcome = "always has its default, and a restriction that reads it applies to every visitor";
-                self.warn(directive, format!("${variable} {outcome}: {why}"))
-            })
-            .is_ok();
+        let has_key = key.is_ok();
+        map.key = key.unwrap_or_else(|why| {
+            map.networks = None;
+            let outcome =
+                "always has its default, and a restriction that reads it applies to every visitor";
+            self.warn(directive, format!("${variable} {outcome}: {why}"));
+            Piece::Doubt.into()
+        });
         let has_hostnames = directive.children().iter().any(|it| it.words == ["hostnames"]);
         for entry in directive.children() {
             let [key, value] = &entry.words[..] else {
@@ -146,8 +135,6 @@ impl Config<'_, '_> {
                     Piece::Subject,
                     text.strip_prefix('*').unwrap_or(text),
                     text.starts_with('*'),
-                    false,
-                    Bank::Rule,
                 );
                 let actions = vec![Action::Set(name, value), Action::Stop(Stop::Last)];
                 let mut rule = Rule {
@@ -161,11 +148,8 @@ impl Config<'_, '_> {
                 expressions.push(rule);
             } else {
                 let key = key.strip_prefix('\\').unwrap_or(key);
-                if !if has_hostnames {
-                    map.values.insert(key, value)
-                } else {
-                    map.values.insert_exact(key, value)
-                } {
+                let insert = if has_hostnames { Names::insert } else { Names::insert_exact };
+                if !insert(&mut map.values, key, value) {
                     self.error(entry, Invalid::new(key, "is in the map twice; nginx ignores case"));
                 }
             }
