@@ -37,7 +37,8 @@ fn request(path: &str) -> String {
 
 fn table(format: Format, count: usize, line: impl Fn(usize) -> String) -> HostTable {
     let text: String = (0..count).map(|n| line(n) + "\n").collect();
-    let (file, _) = build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving);
+    let (file, _) =
+        build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving, &mut |_, _| {});
     HostTable { files: vec![Arc::new(file.unwrap())], ..HostTable::default() }
 }
 

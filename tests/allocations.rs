@@ -78,7 +78,7 @@ fn table() -> HostTable {
         (Format::Netlify, "/old/:id/* /new/:id/:splat"),
     ];
     let build = |(format, text): (_, &str)| {
-        build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving)
+        build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving, &mut |_, _| {})
     };
     HostTable {
         files: files.map(|file| Arc::new(build(file).0.unwrap())).into(),

@@ -65,13 +65,16 @@ impl Checker<'_> {
         let mut findings = Vec::from_iter(problems.into_iter().map(of_problem));
         if self.loaded() {
             findings.extend(self.try_each(&self.samples, |run, sample| {
-                let ((kind, message), (file, line)) =
-                    (self.check_sample(sample, run)?, sample.file_line);
-                Some(Finding::new(self.path_of(file), Some(line as usize), kind, message))
+                let (kind, message) = self.check_sample(sample, run)?;
+                Some(self.finding_at(sample.file_line, kind, message))
             })?);
             findings.extend(self.try_each(&[()], |run, ()| self.not_found_loop(run))?);
         }
         Ok(findings)
+    }
+
+    pub(super) fn finding_at(&self, at: FileLine, kind: FindingKind, message: String) -> Finding {
+        Finding::new(self.path_of(at.0), Some(at.1 as usize), kind, message)
     }
 
     /// Reports a not-found target that leads, through redirects, to a path that is not found

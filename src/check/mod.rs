@@ -10,9 +10,7 @@ use std::{cell::RefCell, path::PathBuf, sync::Arc};
 use tokio::runtime::Handle;
 
 use crate::{
-    files::{
-        Entry, Problem, Severity, build_table_observed, dialects::ReadOptions, unanswerable_rules,
-    },
+    files::{Entry, Problem, Severity, build_table, dialects::ReadOptions, unanswerable_rules},
     link::{ANY_WORD, Moment, Reach, Scheme, Verdict, fields::Cause, pattern::Subject},
     resolve::dry_run::{DryRun, FileLine, Reader},
     table::FileTable,
@@ -89,7 +87,7 @@ impl<'a> Checker<'a> {
                 checker.samples.extend(sample)
             };
             let (table, problems) = match bytes {
-                Ok(bytes) => build_table_observed(&bytes, options, matching, &mut observe),
+                Ok(bytes) => build_table(&bytes, options, matching, &mut observe),
                 Err(error) => (None, vec![Problem::of_file(format!("cannot be read: {error}"))]),
             };
             checker.files.extend(table.map(Arc::new));

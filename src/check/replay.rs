@@ -90,23 +90,18 @@ impl<'a> Replay<'a> {
         let outcome = input.and_then(|input| requests::read(input, |logged| self.replay(&logged)));
         let outcome = outcome.and_then(|unreadable| self.send().map(|()| unreadable));
         let finding = |line, kind, message| Finding::new(name.to_owned(), line, kind, message);
-        let mut findings = Vec::from_iter(match outcome {
-            Err(error) => {
-                Some(finding(None, FindingKind::Invalid, format!("cannot be read: {error}")))
-            }
-            Ok(_) if self.requests == before => Some(finding(
-                None,
-                FindingKind::Invalid,
+        let invalid = |why| finding(None, FindingKind::Invalid, why);
+        let mut findings = match outcome {
+            Err(error) => vec![invalid(format!("cannot be read: {error}"))],
+            Ok(_) if self.requests == before => vec![invalid(
                 "holds no requests: give an access log, a sitemap, or a URL on each line".into(),
-            )),
-            Ok(Unreadable { count, first_line }) => (count > 0).then(|| {
-                finding(
-                    first_line,
-                    FindingKind::Skipped,
-                    format!("not a request or a URL; such lines: {count}"),
-                )
-            }),
-        });
+            )],
+            Ok(Unreadable { count: 0, .. }) => Vec::new(),
+            Ok(Unreadable { count, first_line }) => {
+                let why = format!("not a request or a URL; such lines: {count}");
+                vec![finding(first_line, FindingKind::Skipped, why)]
+            }
+        };
         if std::mem::take(&mut self.hostless_requests) > 0 && self.checker.hosts().next().is_some()
         {
             let why = "its requests name no host, so the entries that name one were not tried; give --host";
@@ -219,14 +214,9 @@ impl<'a> Replay<'a> {
         let is_unused = |entry: &&(FileLine, Vec<u8>)| {
             !self.used.contains(*entry) && !self.used_names.contains(&entry.1[..])
         };
-        let finding = |&((file, line), ref name): &(FileLine, Vec<u8>)| {
+        let finding = |(line, name): &(FileLine, Vec<u8>)| {
             let message = format!("{} was not used", String::from_utf8_lossy(name));
-            Finding::new(
-                self.checker.path_of(file),
-                Some(line as usize),
-                FindingKind::Unused,
-                message,
-            )
+            self.checker.finding_at(*line, FindingKind::Unused, message)
         };
         self.checker.names.iter().filter(is_unused).map(finding).collect()
     }

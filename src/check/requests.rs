@@ -61,9 +61,10 @@ pub(super) fn read(
     let (mut text, mut start) = (BufReader::with_capacity(BUFFER_BYTES, text), Vec::new());
     text.by_ref().take(256).read_to_end(&mut start)?;
     let whole = start.as_slice().chain(text);
-    match start.trim_ascii_start().starts_with(b"<") {
-        true => read_sitemap(whole, &mut each),
-        false => read_lines(whole, &mut each),
+    if start.trim_ascii_start().starts_with(b"<") {
+        read_sitemap(whole, &mut each)
+    } else {
+        read_lines(whole, &mut each)
     }
 }
 
@@ -87,10 +88,8 @@ fn read_lines(
                 Some(logged) => each(logged)?,
                 None if line.is_empty() || line.starts_with('#') => {}
                 None => {
-                    unreadable = Unreadable {
-                        count: unreadable.count + 1,
-                        first_line: unreadable.first_line.or(Some(number)),
-                    }
+                    unreadable.count += 1;
+                    unreadable.first_line.get_or_insert(number);
                 }
             }
         }
@@ -189,10 +188,10 @@ fn parse_combined(line: &str) -> Option<Logged<'_>> {
 
 /// Undoes the escapes that nginx and Apache write, such as `\x22` and `\"`.
 fn unescape(text: Cow<str>) -> Cow<str> {
-    match text.contains('\\') {
-        true => text.replace(r"\\", "%5C").replace(r#"\""#, "%22").replace(r"\x", "%").into(),
-        false => text,
+    if !text.contains('\\') {
+        return text;
     }
+    text.replace(r"\\", "%5C").replace(r#"\""#, "%22").replace(r"\x", "%").into()
 }
 
 #[cfg(test)]

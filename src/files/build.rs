@@ -11,16 +11,8 @@ use crate::{
 };
 
 /// Returns the table and every problem found. The table is `None` if any problem is an error.
+/// `observe` is called with each entry and its line.
 pub fn build_table(
-    bytes: &[u8],
-    options: ReadOptions,
-    matching: Matching,
-) -> (Option<FileTable>, Vec<Problem>) {
-    build_table_observed(bytes, options, matching, &mut |_, _| {})
-}
-
-/// Like [`build_table`], and calls `observe` with each entry and its line.
-pub fn build_table_observed(
     bytes: &[u8],
     options: ReadOptions,
     matching: Matching,
@@ -28,7 +20,7 @@ pub fn build_table_observed(
 ) -> (Option<FileTable>, Vec<Problem>) {
     let mut table = FileTableBuilder::new(options.matching(matching), options.subject());
     if !bytes.is_ascii() {
-        table.pasted.add_all(&encoding_rs::UTF_8.decode(bytes).0);
+        table.pasted().add_all(&encoding_rs::UTF_8.decode(bytes).0);
     }
     let mut problems = dialects::read(bytes, options, &mut |line, entry| {
         observe(line, &entry);
@@ -36,24 +28,16 @@ pub fn build_table_observed(
             Entry::Link(record, supplied) => {
                 // JSON and TOML may have written the invisible characters as escapes.
                 if supplied.is_trimmed {
-                    table.pasted.add(&record.source.path);
+                    table.pasted().add(&record.source.path);
                 }
-                Ok(table.add_link(line, &record)?)
+                table.add_link(line, &record)?;
             }
-            Entry::Pattern(pattern) => {
-                table.add_pattern(line, pattern);
-                Ok(())
-            }
-            Entry::Rule(_) => {
-                table.count_rule();
-                Ok(())
-            }
-            Entry::Rules(rules, parts) => {
-                table.set_rules(rules, parts);
-                Ok(())
-            }
-            Entry::Domain(_) => Err("a domain needs a database: use `hopd import`".into()),
+            Entry::Pattern(pattern) => table.add_pattern(line, pattern),
+            Entry::Rule(_) => table.count_rule(),
+            Entry::Rules(rules, parts) => table.set_rules(rules, parts),
+            Entry::Domain(_) => return Err("a domain needs a database: use `hopd import`".into()),
         }
+        Ok(())
     });
     if problems.iter().any(Problem::is_error) {
         return (None, problems);

@@ -107,36 +107,27 @@ impl Entry {
     /// A URL that this entry should match, with `filler` in place of each wildcard of a pattern.
     pub fn example_url(&self, subject: Subject, filler: &str) -> Option<String> {
         const NOT_IN_DECODED: &AsciiSet = &ENCODED_IN_REQUESTS.add(b'%').add(b'?').add(b'#');
-        let pattern = match self {
-            Self::Pattern(pattern) => pattern,
-            Self::Link(record, _) => {
-                return Some(
-                    utf8_percent_encode(&record.source.example(filler), ENCODED_IN_REQUESTS)
-                        .to_string(),
-                );
-            }
+        let encode = |text: &str, set| utf8_percent_encode(text, set).to_string();
+        Some(match self {
+            Self::Link(record, _) => encode(&record.source.example(filler), ENCODED_IN_REQUESTS),
             Self::Rule(RuleEntry { start, regex, .. }) => {
                 let rest = regex.as_ref().map(|it| it.example(filler)).unwrap_or_default();
-                return Some(
-                    utf8_percent_encode(
-                        &format!("{start}{}", rest.trim_start_matches('/')),
-                        NOT_IN_DECODED,
-                    )
-                    .to_string(),
-                );
+                encode(&format!("{start}{}", rest.trim_start_matches('/')), NOT_IN_DECODED)
+            }
+            Self::Pattern(pattern) => {
+                let set = if subject.is_decoded() { NOT_IN_DECODED } else { ENCODED_IN_REQUESTS };
+                let example = encode(&pattern.example(filler), set);
+                match &pattern.site {
+                    Some(site) => {
+                        let scheme = site.scheme.unwrap_or(Scheme::Https).name();
+                        format!("{scheme}://{}{example}", site.host.as_str())
+                    }
+                    None if subject == Subject::HostAndNormalised => format!("https://{example}"),
+                    None if example.starts_with('/') => example,
+                    None => format!("/{example}"),
+                }
             }
             Self::Domain(_) | Self::Rules(..) => return None,
-        };
-        let to_encode = if subject.is_decoded() { NOT_IN_DECODED } else { ENCODED_IN_REQUESTS };
-        let example = utf8_percent_encode(&pattern.example(filler), to_encode).to_string();
-        Some(match &pattern.site {
-            Some(site) => {
-                let scheme = site.scheme.unwrap_or(Scheme::Https).name();
-                format!("{scheme}://{}{example}", site.host.as_str())
-            }
-            None if subject == Subject::HostAndNormalised => format!("https://{example}"),
-            None if example.starts_with('/') => example,
-            None => format!("/{example}"),
         })
     }
 
@@ -192,20 +183,16 @@ impl Entry {
                     .find(|it| text[..it.key_len] == *own.as_bytes());
                 // A target with other parameters than the source's is another entry's concern.
                 let has_query = !matches!(&record.source.reach, Reach::Query(own) if !query::same(own.as_bytes(), visit.query));
-                (has_query && (ancestor.is_some() || text == own.as_bytes()))
-                    .then_some(())
-                    .and_then(|()| {
-                        let is_wildcard = record.source.reach == Reach::Wildcard;
-                        let rest = ancestor.map(|it| it.rest).or(is_wildcard.then_some(&[]));
-                        // The example has no parameters but those of the source, which are not forwarded.
-                        let query = if record.source.is_plain() { visit.query } else { &[] };
-                        record.snapshot().decide_with_query(
-                            &visit,
-                            own.as_bytes(),
-                            Unmatched { rest, query },
-                            &mut location,
-                        )
-                    })
+                if has_query && (ancestor.is_some() || text == own.as_bytes()) {
+                    let is_wildcard = record.source.reach == Reach::Wildcard;
+                    let rest = ancestor.map(|it| it.rest).or(is_wildcard.then_some(&[]));
+                    // The example has no parameters but those of the source, which are not forwarded.
+                    let query = if record.source.is_plain() { visit.query } else { &[] };
+                    let (link, unmatched) = (record.snapshot(), Unmatched { rest, query });
+                    link.decide_with_query(&visit, own.as_bytes(), unmatched, &mut location)
+                } else {
+                    None
+                }
             }
             Self::Pattern(pattern) => subject.write(&visit, &mut text).and_then(|()| {
                 pattern.decide(

@@ -35,13 +35,13 @@ impl FileLimits {
 
     pub fn check_size(&self, bytes: u64) -> Result<(), Invalid> {
         let max = self.options.max_bytes as u64;
-        match bytes > max {
-            true => Err(Invalid(format!(
-                "it is larger than {}; split it, or raise --max-file-size",
-                ByteSize(max)
-            ))),
-            false => Ok(()),
+        if bytes <= max {
+            return Ok(());
         }
+        Err(Invalid(format!(
+            "it is larger than {}; split it, or raise --max-file-size",
+            ByteSize(max)
+        )))
     }
 
     /// Checks the next chunk. It must be shorter than `MAX_LINE_BYTES`, because a line that lies

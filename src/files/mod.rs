@@ -10,7 +10,7 @@ mod problem;
 pub mod reload;
 mod static_dir;
 
-pub use build::{build_table, build_table_observed, unanswerable_rules};
+pub use build::{build_table, unanswerable_rules};
 pub use entry::{ANY_HOST, ENCODED_IN_REQUESTS, Entry, RuleEntry, SelfRedirectDetector};
 pub use gather::gather;
 pub use problem::{Problem, Severity};

@@ -59,7 +59,9 @@ impl StaticDir {
                 Ok(listing) if listing != self.listing => {
                     self.listing = listing;
                     let (files, warnings) = self.load();
-                    warnings.iter().for_each(|it| warn!("{it}"));
+                    for warning in warnings {
+                        warn!("{warning}");
+                    }
                     table.update(|table| table.statics = Some(Arc::new(files)));
                     info!(directory = %self.path.display(), files = self.listing.files.len(), "loaded");
                 }
@@ -95,9 +97,9 @@ fn add(path: &Path, real: &Path, files: &mut StaticFiles) -> anyhow::Result<()> 
     File::open(real)?.take(MAX_FILE_BYTES).read_to_end(&mut body)?;
     let page = Page::file(&content_type(path, &body), body);
     if let Some(directory) = key.strip_suffix(b"index.html").filter(|it| it.ends_with(b"/")) {
-        files.insert(host, directory.to_vec(), page.clone());
+        files.entry(directory.to_vec()).or_default().insert(host, page.clone());
     }
-    files.insert(host, key, page);
+    files.entry(key).or_default().insert(host, page);
     Ok(())
 }
 

@@ -27,6 +27,7 @@ pub enum Status {
 }
 
 impl Status {
+    pub const MOVED: Self = Self::Redirect(RedirectStatus::MovedPermanently);
     pub const FOUND: Self = Self::Redirect(RedirectStatus::Found);
 
     pub fn from_code(code: u16) -> Option<Self> {

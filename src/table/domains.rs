@@ -41,7 +41,9 @@ impl Domains {
             has_headers: false,
             served_hosts: Arc::default(),
         };
-        domains.iter().for_each(|domain| all.insert(domain.clone(), table));
+        for domain in domains {
+            all.insert(domain.clone(), table);
+        }
         all
     }
 

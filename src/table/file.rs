@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use hashbrown::HashSet;
 
 use super::{
+    links::LinkIndexBuilder,
     name::{Name, Scope},
     pasted::PastedWords,
-    patterns::{self, PatternIndex},
-    sources::{Sources, SourcesBuilder},
+    patterns::{PatternIndex, PatternScratch},
+    sources::Sources,
 };
 use crate::{
     link::{
@@ -20,7 +21,7 @@ use crate::{
 };
 
 /// The entries of one file.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct FileTable {
     pub(super) links: Sources,
     patterns: PatternIndex,
@@ -29,50 +30,38 @@ pub struct FileTable {
     /// The paths of the files of a tree, or of a configuration with includes.
     pub parts: Vec<PathBuf>,
     pub(super) matching: Matching,
-    hosts: Hosts,
+    /// The hosts that sources name. The subdomains of `example.com` are written `.example.com`.
+    hosts: HashSet<String>,
     pub(super) names_subdomains: bool,
-    geo_lines: GeoLines,
+    /// For each [`GeoLevel`], the first line with a rule that tests it.
+    geo_lines: [Option<usize>; 3],
     pasted: PastedWords,
 }
 
-/// The hosts that sources name. The subdomains of `example.com` are written `.example.com`.
-type Hosts = HashSet<String>;
-
-/// For each [`GeoLevel`], the first line with a rule that tests it.
-type GeoLines = [Option<usize>; 3];
-
 pub struct FileTableBuilder {
-    links: SourcesBuilder,
-    patterns: PatternIndex,
-    rules: Option<Box<Rules>>,
-    rule_count: usize,
-    parts: Vec<PathBuf>,
-    matching: Matching,
-    hosts: Hosts,
-    geo_lines: GeoLines,
-    pub pasted: PastedWords,
+    links: Sources<LinkIndexBuilder>,
+    /// All but the links.
+    table: FileTable,
 }
 
 impl FileTableBuilder {
     pub fn new(matching: Matching, subject: Subject) -> Self {
-        Self {
-            links: SourcesBuilder::default(),
-            patterns: PatternIndex::new(subject),
-            matching,
-            rules: None,
-            rule_count: 0,
-            parts: Vec::new(),
-            hosts: Hosts::new(),
-            geo_lines: [None; 3],
-            pasted: PastedWords::default(),
-        }
+        let patterns = PatternIndex::new(subject);
+        let table = FileTable { patterns, matching, ..FileTable::default() };
+        Self { links: Sources::new(matching), table }
+    }
+
+    pub fn pasted(&mut self) -> &mut PastedWords {
+        &mut self.table.pasted
     }
 
     pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
         let source = &record.source;
-        source.host.iter().for_each(|host| self.track_host(host, source.is_for_subdomains));
+        if let Some(host) = &source.host {
+            self.track_host(host, source.is_for_subdomains);
+        }
         self.track_geo_levels(line, record.snapshot().program.geo_levels());
-        self.links.insert(line, record, self.matching)
+        self.links.insert(line, record)
     }
 
     pub fn add_pattern(&mut self, line: usize, pattern: Pattern) {
@@ -81,56 +70,37 @@ impl FileTableBuilder {
             self.track_host(&site.host, site.includes_subdomains);
         }
         self.track_geo_levels(line, geo_levels_in(&pattern.conditions.compiled));
-        self.patterns.push(line, pattern);
+        self.table.patterns.push(line, pattern);
     }
 
     /// Counts a rule that can answer. The rules themselves are set all together.
     pub fn count_rule(&mut self) {
-        self.rule_count += 1;
+        self.table.rule_count += 1;
     }
 
     pub fn set_rules(&mut self, rules: Box<Rules>, parts: Vec<PathBuf>) {
-        self.hosts.extend(rules.hosts().iter().cloned());
-        (self.rules, self.parts) = (Some(rules), parts);
+        self.table.hosts.extend(rules.hosts().iter().cloned());
+        (self.table.rules, self.table.parts) = (Some(rules), parts);
     }
 
     pub fn finish(self) -> anyhow::Result<FileTable> {
-        let Self {
-            links,
-            mut patterns,
-            rules,
-            rule_count,
-            parts,
-            matching,
-            hosts,
-            geo_lines,
-            pasted,
-        } = self;
-        patterns.finish()?;
-        let names_subdomains = hosts.iter().any(|it| it.starts_with('.'));
-        Ok(FileTable {
-            links: links.finish()?,
-            patterns,
-            rules,
-            rule_count,
-            parts,
-            matching,
-            hosts,
-            names_subdomains,
-            geo_lines,
-            pasted,
-        })
+        let Self { links, mut table } = self;
+        table.patterns.finish()?;
+        table.names_subdomains = table.hosts.iter().any(|it| it.starts_with('.'));
+        table.links = links.finish()?;
+        Ok(table)
     }
 
     fn track_host(&mut self, host: &Host, is_for_subdomains: bool) {
-        match is_for_subdomains {
-            true => _ = self.hosts.insert(format!(".{}", host.as_str())),
-            false => _ = self.hosts.get_or_insert_with(host.as_str(), str::to_owned),
+        if is_for_subdomains {
+            self.table.hosts.insert(format!(".{}", host.as_str()));
+        } else {
+            self.table.hosts.get_or_insert_with(host.as_str(), str::to_owned);
         }
     }
 
     fn track_geo_levels(&mut self, line: usize, levels: impl Iterator<Item = GeoLevel>) {
-        levels.for_each(|level| _ = self.geo_lines[level as usize].get_or_insert(line));
+        levels.for_each(|level| _ = self.table.geo_lines[level as usize].get_or_insert(line));
     }
 }
 
@@ -164,7 +134,7 @@ impl FileTable {
         scope: Scope,
         name: Name,
         visit: &Visit,
-        scratch: &mut patterns::PatternScratch,
+        scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
     ) -> Found<'_> {
         if !self.pasted.is_empty() {
@@ -180,7 +150,7 @@ impl FileTable {
         scope: Scope,
         name: Name,
         visit: &Visit,
-        scratch: &mut patterns::PatternScratch,
+        scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
     ) -> Found<'_> {
         let by_trimmed = self.pasted.trim(visit.path).and_then(|path| {
@@ -199,7 +169,7 @@ impl FileTable {
         scope: Scope,
         name: Name,
         visit: &Visit,
-        scratch: &mut patterns::PatternScratch,
+        scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
     ) -> Found<'_> {
         if let Some(rules) = &self.rules {
@@ -232,7 +202,7 @@ impl FileTable {
         scope: Scope,
         host: &[u8],
         visit: &Visit,
-        scratch: &mut patterns::PatternScratch,
+        scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
     ) -> Found<'a> {
         let selection = match scope {

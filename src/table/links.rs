@@ -22,9 +22,10 @@ pub(super) struct LinkIndexBuilder {
     by_name: HashTable<(u64, usize)>,
     hasher: RandomState,
     has_stars: bool,
+    pub matching: Matching,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct LinkIndex {
     arena: FrozenTable,
     hasher: RandomState,
@@ -55,20 +56,19 @@ impl<'a> PackedLink<'a> {
 }
 
 impl LinkIndexBuilder {
+    pub fn new(matching: Matching) -> Self {
+        Self { matching, ..Self::default() }
+    }
+
     /// An identical duplicate is ignored. A second link with the same source and a different answer
     /// is an error.
-    pub fn insert(
-        &mut self,
-        line: usize,
-        record: &Record,
-        matching: Matching,
-    ) -> Result<(), Invalid> {
+    pub fn insert(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
         if let Some(what) = record.snapshot().needs_database() {
             return Err(Invalid(format!("{what} needs a database: use `hopd import`")));
         }
-        let offset = self.append(line, record, matching)?;
+        let offset = self.append(line, record)?;
         self.has_stars = record.source.reach == Reach::Wildcard;
-        let Self { arena, by_name, hasher, has_stars } = self;
+        let Self { arena, by_name, hasher, has_stars, matching } = self;
         let name_at = |offset| PackedLink::at(arena, offset).indexed_name(*has_stars);
         let hash = hasher.hash_one(name_at(offset));
         let is_match =
@@ -83,23 +83,18 @@ impl LinkIndexBuilder {
         };
         let agrees = Snapshot::unpack(earlier.packed) == Some(record.snapshot());
         let outcome =
-            if agrees { Ok(()) } else { Err(conflict_error(record, earlier.line, matching)) };
+            if agrees { Ok(()) } else { Err(conflict_error(record, earlier.line, *matching)) };
         arena.truncate(offset);
         outcome
     }
 
-    fn append(
-        &mut self,
-        line: usize,
-        record: &Record,
-        matching: Matching,
-    ) -> Result<usize, Invalid> {
+    fn append(&mut self, line: usize, record: &Record) -> Result<usize, Invalid> {
         let (arena, source) = (&mut self.arena, &record.source);
         let offset = arena.len();
         arena.extend_from_slice(&u32::try_from(line).unwrap_or(u32::MAX).to_le_bytes());
         arena.extend_from_slice(&[0; 2]);
         let name_start = arena.len();
-        source.write_name(matching, arena);
+        source.write_name(self.matching, arena);
         let Ok(name_len) = u16::try_from(arena.len() - name_start) else {
             arena.truncate(offset);
             return Err(Invalid::new(&source.path, "is too long"));
@@ -110,7 +105,7 @@ impl LinkIndexBuilder {
     }
 
     pub fn finish(self) -> std::io::Result<LinkIndex> {
-        let Self { arena, by_name, hasher, has_stars } = self;
+        let Self { arena, by_name, hasher, has_stars, .. } = self;
         let (links, len) = (by_name.len(), arena.len());
         let write = move |records: &mut [u8]| records.copy_from_slice(&arena);
         let arena = FrozenTable::new(Layout::Fast, len, write, by_name.into_iter())?;

@@ -4,8 +4,6 @@ mod domains;
 mod file;
 pub mod frozen;
 mod links;
-mod stored;
-
 mod loops;
 mod name;
 mod pasted;
@@ -16,15 +14,15 @@ mod queries;
 mod repaired;
 mod site;
 mod sources;
-mod statics;
+mod stored;
 
 use std::sync::Arc;
 
 pub use domains::Domains;
 pub use file::{FileTable, FileTableBuilder};
+use hashbrown::HashMap;
 pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
 pub use published::{Published, TableReader};
-pub use statics::StaticFiles;
 pub use stored::{LinkLookup, NeedsLookup, StoredEntry, StoredLinks};
 use uuid::Uuid;
 
@@ -34,7 +32,7 @@ use self::{
     stored::StoredSearch,
 };
 use crate::{
-    http::Page,
+    http::{ByHost, Page},
     link::{
         self, Attribution, Caching, Domain, DomainPolicy, FileEntry, Found, HeaderSet, Matching,
         StoredKey, Verdict, Visit, key, pattern::WorkBudget, repair::Repairs,
@@ -54,6 +52,9 @@ pub struct HostTable {
     pub statics: Option<Arc<StaticFiles>>,
     pub answers: AnswerSettings,
 }
+
+/// The files from `--static` as rendered responses, by the exact key of their path.
+pub type StaticFiles = HashMap<Vec<u8>, ByHost<Page>>;
 
 /// The operator's settings for every answer.
 #[derive(Debug, Clone)]
@@ -322,7 +323,7 @@ impl HostTable {
         let statics = self.statics.as_ref()?;
         scratch.other_name.clear();
         key::write(path, Matching::Exact, &mut scratch.other_name);
-        let by_host = statics.at(&scratch.other_name)?;
+        let by_host = statics.get(&scratch.other_name)?;
         let host = scratch.host_of(authority);
         if self.serves_host(host) { by_host.for_host(host) } else { by_host.naming(host) }
     }
@@ -335,18 +336,17 @@ impl HostTable {
     /// This is hopd's own policy, unless the database has been reached and belongs to another
     /// program.
     pub fn serving_policy(&self) -> &'static ServingPolicy {
-        match &self.database {
-            DomainState::Read(domains) => domains.serving_policy,
-            _ => &HOPD_POLICY,
-        }
+        self.domains().map_or(&HOPD_POLICY, |it| it.serving_policy)
     }
 
     /// `None` until the database has been reached.
+    #[inline(always)]
+    pub fn domains(&self) -> Option<&Domains> {
+        if let DomainState::Read(domains) = &self.database { Some(domains) } else { None }
+    }
+
     pub fn database_id(&self) -> Option<Uuid> {
-        match &self.database {
-            DomainState::Read(domains) => Some(domains.database_id),
-            _ => None,
-        }
+        self.domains().map(|it| it.database_id)
     }
 
     /// The database's domain that serves `host`. That is the default domain if the host has no
@@ -377,17 +377,14 @@ impl HostTable {
     }
 
     pub fn verified_domains(&self) -> impl Iterator<Item = &str> {
-        let domains = match &self.database {
-            DomainState::Read(domains) => Some(domains.named.values()),
-            _ => None,
-        };
-        domains.into_iter().flatten().filter(|it| it.is_served).filter_map(|it| it.host.as_deref())
+        let domains = self.domains().into_iter().flat_map(|it| it.named.values());
+        domains.filter(|it| it.is_served).filter_map(|it| it.host.as_deref())
     }
 
     /// Prefetches the memory that a lookup of `path` in the files will read. It assumes that the
     /// path is already spelled as its key.
     pub fn prefetch(&self, path: &[u8], what: Prefetch) {
-        self.files.iter().for_each(|file| file.links.prefetch(path, what));
+        self.files.iter().for_each(|file| file.links.paths.prefetch(path, what));
     }
 
     /// Tries the links for the subdomains of each parent of `host`, the nearest parent first.

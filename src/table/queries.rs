@@ -31,16 +31,10 @@ impl Starts {
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct QueryIndexBuilder {
-    links: LinkIndexBuilder,
-    starts: Starts,
-    matching: Matching,
-}
-
+/// `L` is a builder until the index is finished.
 #[derive(Debug)]
-pub(super) struct QueryIndex {
-    pub links: LinkIndex,
+pub(super) struct QueryIndex<L = LinkIndex> {
+    pub links: L,
     starts: Starts,
     matching: Matching,
 }
@@ -54,15 +48,14 @@ pub(super) struct QueryScratch {
     best: Vec<usize>,
 }
 
-impl QueryIndexBuilder {
-    pub fn insert(
-        &mut self,
-        line: usize,
-        record: &Record,
-        matching: Matching,
-    ) -> Result<(), Invalid> {
+impl QueryIndex<LinkIndexBuilder> {
+    pub fn new(matching: Matching) -> Self {
+        Self { links: LinkIndexBuilder::new(matching), starts: Starts::default(), matching }
+    }
+
+    pub fn insert(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
         let mut name = Vec::new();
-        record.source.write_name(matching, &mut name);
+        record.source.write_name(self.matching, &mut name);
         if memchr::memchr_iter(b'&', &name).count() >= MAX_PARAMETERS {
             return Err(Invalid(format!("a source has at most {MAX_PARAMETERS} parameters")));
         }
@@ -70,8 +63,7 @@ impl QueryIndexBuilder {
         for end in memchr::memchr2_iter(b'?', b'&', name) {
             hashes.insert(hashes.hasher().hash_one(&name[..end]));
         }
-        self.matching = matching;
-        self.links.insert(line, record, matching)
+        self.links.insert(line, record)
     }
 
     pub fn finish(self) -> std::io::Result<QueryIndex> {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{DomainState, FileTable, HostTable, MatchSource, name::Scope};
+use super::{FileTable, HostTable, MatchSource, name::Scope};
 use crate::link::{Domain, DomainPolicy, Found, Verdict, host};
 
 pub(super) const WWW: &[u8] = b"www.";
@@ -24,10 +24,7 @@ impl HostTable {
     /// its own in the files.
     pub(super) fn site(&self, host: &[u8]) -> Site<'_> {
         use Scope::*;
-        let domains = match &self.database {
-            DomainState::Read(domains) => Some(domains),
-            _ => None,
-        };
+        let domains = self.domains();
         let named = |host| domains?.named.get(host);
         let bare = host.strip_prefix(WWW).filter(|_| self.serving_policy().serves_www);
         let default = domains.map(|it| &it.default);
@@ -93,7 +90,7 @@ impl HostTable {
 
     /// The name of the domain that would serve `authority` if it were verified.
     pub fn unserved_domain(&self, authority: &[u8]) -> Option<&str> {
-        let DomainState::Read(domains) = &self.database else { return None };
+        let domains = self.domains()?;
         let name = host::split_port(authority).0;
         // No stored host is this long.
         let host =

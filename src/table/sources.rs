@@ -3,47 +3,39 @@
 use super::{
     links::{LinkIndex, LinkIndexBuilder},
     name::{Name, Scope},
-    queries::{QueryIndex, QueryIndexBuilder, QueryScratch},
+    queries::{QueryIndex, QueryScratch},
 };
-use crate::{
-    link::{Found, Invalid, Matching, Reach, Record, Visit, key, pattern::WorkBudget},
-    system::memory::Prefetch,
-};
+use crate::link::{Found, Invalid, Matching, Reach, Record, Visit, key, pattern::WorkBudget};
 
+/// `L` is a builder until the indexes are finished.
 #[derive(Debug, Default)]
-pub(super) struct SourcesBuilder {
-    paths: LinkIndexBuilder,
-    wildcards: Option<LinkIndexBuilder>,
-    queries: Option<QueryIndexBuilder>,
-    depth: Option<usize>,
-}
-
-#[derive(Debug)]
-pub(super) struct Sources {
-    paths: LinkIndex,
-    wildcards: Option<LinkIndex>,
-    queries: Option<QueryIndex>,
+pub(super) struct Sources<L = LinkIndex> {
+    pub paths: L,
+    wildcards: Option<L>,
+    queries: Option<QueryIndex<L>>,
     /// The largest number of segments in a source that matches the paths below it, or `None` if no
     /// source does. It limits how many ancestors of a path are searched.
     depth: Option<usize>,
 }
 
-impl SourcesBuilder {
-    pub fn insert(
-        &mut self,
-        line: usize,
-        record: &Record,
-        matching: Matching,
-    ) -> Result<(), Invalid> {
-        let source = &record.source;
+impl Sources<LinkIndexBuilder> {
+    pub fn new(matching: Matching) -> Self {
+        Self { paths: LinkIndexBuilder::new(matching), ..Self::default() }
+    }
+
+    pub fn insert(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
+        let (source, matching) = (&record.source, self.paths.matching);
         let matches_below = record.forward_path || source.reach == Reach::Wildcard;
         self.depth = self.depth.max(matches_below.then(|| source.depth()));
         match source.reach {
-            Reach::Path => self.paths.insert(line, record, matching),
-            Reach::Wildcard => {
-                self.wildcards.get_or_insert_default().insert(line, record, matching)
+            Reach::Path => self.paths.insert(line, record),
+            Reach::Wildcard => self
+                .wildcards
+                .get_or_insert_with(|| LinkIndexBuilder::new(matching))
+                .insert(line, record),
+            Reach::Query(_) => {
+                self.queries.get_or_insert_with(|| QueryIndex::new(matching)).insert(line, record)
             }
-            Reach::Query(_) => self.queries.get_or_insert_default().insert(line, record, matching),
         }
     }
 
@@ -51,7 +43,7 @@ impl SourcesBuilder {
         Ok(Sources {
             paths: self.paths.finish()?,
             wildcards: self.wildcards.map(LinkIndexBuilder::finish).transpose()?,
-            queries: self.queries.map(QueryIndexBuilder::finish).transpose()?,
+            queries: self.queries.map(QueryIndex::finish).transpose()?,
             depth: self.depth,
         })
     }
@@ -61,10 +53,6 @@ impl Sources {
     pub fn len(&self) -> usize {
         let others = self.wildcards.iter().chain(self.queries.iter().map(|it| &it.links));
         self.paths.len() + others.map(LinkIndex::len).sum::<usize>()
-    }
-
-    pub fn prefetch(&self, key: &[u8], what: Prefetch) {
-        self.paths.prefetch(key, what);
     }
 
     /// Tries the sources with a query, then the path itself, then the longest source above it.

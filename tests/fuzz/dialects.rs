@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use hopd::{
     files::{
-        Entry, build_table_observed,
+        Entry, build_table,
         dialects::{Format, MapKey, ReadOptions},
     },
     link::{Matching, Snapshot, Status},
@@ -26,7 +26,7 @@ pub fn run(data: &[u8]) {
         ..ReadOptions::new(pick(format))
     };
     let matching = if has(3) { Matching::Exact } else { Matching::Forgiving };
-    let (file, problems) = build_table_observed(text, options, matching, &mut |_, entry| {
+    let (file, problems) = build_table(text, options, matching, &mut |_, entry| {
         if let Entry::Link(record, _) = entry {
             let (snapshot, mut packed) = (record.snapshot(), Vec::new());
             snapshot.pack(&mut packed);

@@ -72,8 +72,12 @@ fn proxies() -> TrustedProxies {
 
 fn responder(limits: Limits) -> Responder {
     let files = FILES.map(|(format, text)| {
-        let (file, problems) =
-            build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving);
+        let (file, problems) = build_table(
+            text.as_bytes(),
+            ReadOptions::new(format),
+            Matching::Forgiving,
+            &mut |_, _| {},
+        );
         Arc::new(file.unwrap_or_else(|| panic!("{problems:?}")))
     });
     let mut shared = Shared::standalone(HostTable { files: files.into(), ..HostTable::default() });

@@ -10,18 +10,15 @@ use crate::{
     files::{ENCODED_IN_REQUESTS, Entry},
     link::template::{Piece, Template},
     link::{
-        Host, Invalid, RedirectStatus, Scheme, Status,
+        Host, Invalid, Scheme, Status,
         fields::boolean,
         pattern::{Matcher, Pattern, PatternHost},
     },
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    let has_two_cells = |&delimiter: &u8| {
-        let mut rows = Rows::new(text, delimiter);
-        rows.advance() && rows.cells().nth(1).is_some()
-    };
-    let mut rows = Rows::new(text, b",;\t".iter().copied().find(has_two_cells).unwrap_or(b','));
+    let with_two_cells = Rows::find(text, 1, |it| it.cells().nth(1).is_some());
+    let mut rows = Rows::new(text, with_two_cells.map_or(b',', |it| it.delimiter));
     let (mut patterns, mut lines) = (Vec::new(), HashMap::new());
     while rows.advance() {
         if let Some(why) = rows.exceeded_limit() {
@@ -52,7 +49,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         });
         (Reverse(it.example("").len()), site)
     });
-    patterns.into_iter().for_each(|(line, pattern)| sink.accept(line, Entry::Pattern(pattern)));
+    for (line, pattern) in patterns {
+        sink.accept(line, Entry::Pattern(pattern));
+    }
     ControlFlow::Continue(())
 }
 
@@ -63,11 +62,8 @@ fn pattern(cells: &[&str], default_status: Option<Status>) -> Result<Pattern, In
     else {
         return Err(Invalid("a row is a source, a target, and up to five more cells".into()));
     };
-    let status = cell(2)
-        .map(Status::parse)
-        .transpose()?
-        .or(default_status)
-        .unwrap_or(Status::Redirect(RedirectStatus::MovedPermanently));
+    let status =
+        cell(2).map(Status::parse).transpose()?.or(default_status).unwrap_or(Status::MOVED);
     let flag = |at| cell(at).map_or(Ok(false), boolean);
     let (forward_query, includes_subdomains, covers_subpaths, keeps_suffix) =
         (flag(3)?, flag(4)?, flag(5)?, flag(6)?);
@@ -87,9 +83,10 @@ fn pattern(cells: &[&str], default_status: Option<Status>) -> Result<Pattern, In
     } else {
         Matcher::Whole { text, ignores_case: false }
     };
-    let target = match covers_subpaths && keeps_suffix {
-        true => Template::ending_in(target, Piece::Below(0))?,
-        false => Template::with_names(target, &[])?,
+    let target = if covers_subpaths && keeps_suffix {
+        Template::ending_in(target, Piece::Below(0))?
+    } else {
+        Template::with_names(target, &[])?
     };
     let site = Some(PatternHost { scheme, host: Host::parse(host)?, includes_subdomains });
     Ok(Pattern { site, forward_query, ..Pattern::new(source, matcher, status, target) })

@@ -37,7 +37,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         header_with(&[Field::Source, Field::Target])
             .or_else(|| header_with(&[Field::Target]).filter(|_| may_lack_sources))
     {
-        links_above.into_iter().for_each(|line| sink.error(line, "a link stands above the header"));
+        for line in links_above {
+            sink.error(line, "a link stands above the header");
+        }
         let columns = columns(&rows, sink)?;
         (rows, columns)
     } else if let Some(rows) = candidates().find_map(Rows::if_pairs) {

@@ -106,10 +106,7 @@ impl LinkReader {
                 }
                 sink.link(line, draft)
             }
-            None => {
-                sink.error(line, why_not_a_link(text));
-                sink.count(line)
-            }
+            None => sink.reject(line, why_not_a_link(text)),
         }
     }
 }
@@ -118,7 +115,6 @@ impl LinkReader {
 fn why_not_a_link(text: &str) -> String {
     match serde_json::from_str::<Value>(text) {
         Err(error) => describe(&error),
-
         Ok(_) => "invalid JSON: expected an object with a source and a target".into(),
     }
 }
@@ -130,10 +126,7 @@ fn read_domain(line: usize, text: &str, sink: &mut Sink) -> ControlFlow<()> {
             sink.has_domain = true;
             sink.entry(line, Entry::Domain(domain))
         }
-        Err(why) => {
-            sink.error(line, why);
-            sink.count(line)
-        }
+        Err(why) => sink.reject(line, why),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     files::Entry,
     link::template::Template,
     link::{
-        Host, Invalid, RedirectStatus, Scheme, Status,
+        Host, Invalid, Scheme, Status,
         pattern::{MAX_CAPTURES, Matcher, Parameter, Pattern, PatternHost, Step, Steps},
         routing::Conditions,
         text::trim,
@@ -20,34 +20,26 @@ use crate::{
     metrics::health::HealthCheck,
 };
 
-const DEFAULT_STATUS: Status = Status::Redirect(RedirectStatus::MovedPermanently);
-
 const TRY_CLOUDFLARE: &str = "if this file is for Cloudflare Pages, give --format cloudflare-pages";
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    let default_status = sink.options.default_status.unwrap_or(DEFAULT_STATUS);
+    let default_status = sink.options.default_status.unwrap_or(Status::MOVED);
     for (line, rule) in Lines::non_blank(text) {
         let words = words(rule);
         let Some((from, rest)) = words.split_first() else { continue };
         let rule = NetlifyRule::parse(from, rest);
         let is_format_inferred = sink.options.is_format_inferred;
-        let read = match rule.as_ref().ok().and_then(NetlifyRule::cloudflare_placeholder) {
-            Some(why) if is_format_inferred => Err(why),
-            Some(why) => Ok(Err(why)),
-            None => rule.map(|rule| pattern(&rule, default_status)).map_err(|why| {
-                match is_format_inferred {
-                    true => Invalid(format!("{why}; {TRY_CLOUDFLARE}")),
-                    false => why,
-                }
-            }),
-        };
-        match read {
-            Ok(Ok(pattern)) => sink.entry(line, Entry::Pattern(pattern))?,
-            Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
-            Err(why) => {
-                sink.error(line, why);
-                sink.count(line)?;
+        let placeholder = rule.as_ref().ok().and_then(NetlifyRule::cloudflare_placeholder);
+        match (placeholder, rule.map(|rule| pattern(&rule, default_status))) {
+            (Some(why), _) if is_format_inferred => sink.reject(line, why)?,
+            (Some(why), _) | (None, Ok(Err(why))) => {
+                sink.warn(line, format!("rule skipped: {why}"))
             }
+            (None, Ok(Ok(pattern))) => sink.entry(line, Entry::Pattern(pattern))?,
+            (None, Err(why)) if is_format_inferred => {
+                sink.reject(line, format!("{why}; {TRY_CLOUDFLARE}"))?
+            }
+            (None, Err(why)) => sink.reject(line, why)?,
         }
     }
     ControlFlow::Continue(())

@@ -46,6 +46,14 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// A cursor at a wanted row among the first `within`, under the first delimiter that gives one.
+    pub fn find(text: &'a str, within: usize, is_wanted: impl Fn(&Self) -> bool) -> Option<Self> {
+        b",;\t".iter().find_map(|&delimiter| {
+            let mut rows = Self::new(text, delimiter);
+            (0..within).any(|_| rows.advance() && is_wanted(&rows)).then_some(rows)
+        })
+    }
+
     /// Moves to the next row. Returns false at the end of the file.
     pub fn advance(&mut self) -> bool {
         loop {

@@ -43,29 +43,14 @@ impl<W: Write> Writer<W> {
         self.out.write_all(b"\n")
     }
 
+    /// Writes a link, with a cell for every field.
+    pub fn write_link(&mut self, link: &Map<String, Value>) -> io::Result<()> {
+        let cell = |field: Field| link.get(field.name()).map(text).unwrap_or_default();
+        self.write(Field::all().map(cell))
+    }
+
     pub fn into_inner(self) -> W {
         self.out
-    }
-}
-
-/// Writes links, with a column for every field.
-pub struct SpreadsheetWriter<W: Write>(Writer<W>);
-
-impl<W: Write> SpreadsheetWriter<W> {
-    /// Writes the header.
-    pub fn new(out: W, delimiter: u8) -> io::Result<Self> {
-        let mut rows = Writer::new(out, delimiter);
-        rows.write(Field::all().map(Field::name))?;
-        Ok(Self(rows))
-    }
-
-    pub fn write(&mut self, link: &Map<String, Value>) -> io::Result<()> {
-        let cell = |field: Field| link.get(field.name()).map(text).unwrap_or_default();
-        self.0.write(Field::all().map(cell))
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        self.0.into_inner().flush()
     }
 }
 

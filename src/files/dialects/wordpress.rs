@@ -24,11 +24,7 @@ const FIRST_COLUMNS: [&str; 4] = ["source", "target", "regex", "code"];
 pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
     let is_header =
         |rows: &Rows| rows.cells().take(4).map(str::to_ascii_lowercase).eq(FIRST_COLUMNS);
-    let at_header = |&delimiter| {
-        let mut rows = Rows::new(text, delimiter);
-        (rows.advance() && is_header(&rows)).then_some(rows)
-    };
-    b",;\t".iter().find_map(at_header).map(|rows| read_rows(rows, sink))
+    Rows::find(text, 1, is_header).map(|rows| read_rows(rows, sink))
 }
 
 fn read_rows(mut rows: Rows, sink: &mut Sink) -> ControlFlow<()> {

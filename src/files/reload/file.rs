@@ -2,7 +2,7 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use crate::{
     files::{
-        Entry, Problem, Severity, build_table_observed,
+        Entry, Problem, Severity, build_table,
         dialects::ReadOptions,
         gather::{Cache, gather_changed},
         input,
@@ -77,8 +77,7 @@ impl WatchedFile {
                         why.map(|why| (entry.part(), Problem::at(line, Severity::Warning, why))),
                     );
                 };
-                let (table, mut problems) =
-                    build_table_observed(bytes, options, matching, &mut observe);
+                let (table, mut problems) = build_table(bytes, options, matching, &mut observe);
                 let path_of = |part: u32| table.as_ref()?.parts.get(part as usize).cloned();
                 problems.extend(
                     loops.into_iter().map(|(part, it)| Problem { part: path_of(part), ..it }),

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ffi::{OsStr, OsString},
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
 };
 
@@ -11,12 +11,6 @@ use inotify::{Event, EventMask, WatchDescriptor};
 
 use super::watch::Watch;
 use crate::files::gather::{Changes, Role};
-
-pub(super) struct Part {
-    pub path: PathBuf,
-    pub role: Role,
-    pub watches: Vec<Watch>,
-}
 
 #[derive(Default)]
 pub(super) struct Parts {
@@ -27,7 +21,7 @@ pub(super) struct Parts {
 
 impl Parts {
     /// Returns the watches that the part had before.
-    pub fn insert(&mut self, Part { path, role, watches }: Part) -> Vec<Watch> {
+    pub fn insert(&mut self, path: &Path, role: Role, watches: Vec<Watch>) -> Vec<Watch> {
         let path = Arc::<Path>::from(path);
         let old = self.remove(&path);
         self.by_watch.extend(watches.iter().map(|it| (it.clone(), Arc::clone(&path))));

@@ -14,7 +14,7 @@ use std::{
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use tracing::warn;
 
-use super::parts::{Part, Parts};
+use super::parts::Parts;
 use crate::files::gather::{Changes, Role};
 
 /// The kernel's own limit on symlinks in one lookup.
@@ -22,8 +22,9 @@ const MAX_SYMLINKS: usize = 40;
 const WRITES: WatchMask = WatchMask::MODIFY.union(WatchMask::CLOSE_WRITE);
 const NAMES: WatchMask = WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum WatchState {
+    #[default]
     None,
     /// The file has been written to, and not closed since.
     Writing,
@@ -34,6 +35,7 @@ pub(super) enum WatchState {
 /// A watch on a directory for the entry of this name, or on all of a file or directory.
 pub(super) type Watch = (WatchDescriptor, Option<OsString>);
 
+#[derive(Default)]
 struct Watched {
     path: PathBuf,
     change: WatchState,
@@ -56,14 +58,7 @@ impl Watcher {
     pub fn new(paths: Vec<PathBuf>) -> Self {
         let inotify = Inotify::init()
             .inspect_err(|error| warn!(%error, "cannot watch files; they reload on SIGHUP only"));
-        let watched = |path| Watched {
-            path,
-            change: WatchState::None,
-            written: false,
-            watches: Vec::new(),
-            parts: Parts::default(),
-            changes: Changes::default(),
-        };
+        let watched = |path| Watched { path, ..Watched::default() };
         let mut watcher =
             Self { inotify: inotify.ok(), files: paths.into_iter().map(watched).collect() };
         watcher.follow_paths();
@@ -134,11 +129,7 @@ impl Watcher {
                 add_watch(inotify, path, if matches!(role, Role::File) { WRITES } else { NAMES });
             let is_unwatched = own.is_none();
             watches.extend(own.map(|it| (it, None)));
-            let old = file.parts.insert(Part {
-                path: path.clone(),
-                role: role.clone(),
-                watches: watches.clone(),
-            });
+            let old = file.parts.insert(path, role.clone(), watches.clone());
             let is_new = watches.iter().any(|it| !old.contains(it));
             if is_new || is_unwatched {
                 file.changes.paths.insert(path.clone());
@@ -158,10 +149,9 @@ impl Watcher {
                 .iter()
                 .any(|it| it.parts.uses(watch) || it.watches.iter().any(|it| it.0 == *watch))
         };
-        watches
-            .into_iter()
-            .filter(|it| !is_used(it))
-            .for_each(|it| _ = inotify.watches().remove(it));
+        for watch in watches.into_iter().filter(|it| !is_used(it)) {
+            _ = inotify.watches().remove(watch);
+        }
     }
 
     /// Reads the queued inotify events, and updates each file's state.

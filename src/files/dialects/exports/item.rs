@@ -22,12 +22,13 @@ struct Entry {
 }
 
 impl Item {
-    pub fn new<'a>(fields: impl Iterator<Item = (&'a str, Value)>) -> Self {
-        let entry = |(name, value): (&str, Value)| {
+    pub fn new<N: Into<String>>(fields: impl IntoIterator<Item = (N, Value)>) -> Self {
+        let entry = |(name, value): (N, Value)| {
+            let name: String = name.into();
             let key = name.replace(|c: char| !c.is_ascii_alphabetic(), "").to_ascii_lowercase();
-            Entry { key, name: name.to_owned(), value, is_read: Cell::new(false) }
+            Entry { key, name, value, is_read: Cell::new(false) }
         };
-        Self(fields.map(entry).collect())
+        Self(fields.into_iter().map(entry).collect())
     }
 
     pub fn has(&self, key: &str) -> bool {

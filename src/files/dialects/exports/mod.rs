@@ -108,7 +108,9 @@ impl ForeignLink {
         // Drop the unset fields, so that they do not clear the values of an existing link that this
         // one replaces.
         let is_set = |value: &Value| !value.is_null() && *value != json!([]);
-        self.fields.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| is_set(value)));
+        if let Some(fields) = self.fields.as_object_mut() {
+            fields.retain(|_, value| is_set(value));
+        }
         let mut draft = self.fields.as_object().map(Draft::from_object).unwrap_or_default();
         draft.supplied.producer =
             if self.is_on_main_host { Producer::ForeignOnMainHost } else { Producer::Foreign };
@@ -147,7 +149,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
         (service.links)(&item).into_iter().try_for_each(|mut link| {
             link.complete(&item);
             let mut draft = link.into_draft();
-            item.text("fault").into_iter().for_each(|why| draft.add_error(Invalid(why)));
+            if let Some(why) = item.text("fault") {
+                draft.add_error(Invalid(why));
+            }
             // A CSV or TSV file may be the user's own and merely share its headers with a service,
             // so an unknown column that could close a link is an error.
             for name in item.unread_controls().into_iter().filter(|_| !is_json) {

@@ -10,17 +10,10 @@ use crate::files::dialects::{Lines, rows::Rows, spreadsheet};
 pub(super) type Items<'a> = Box<dyn Iterator<Item = (usize, Item)> + 'a>;
 
 pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Option<Items<'a>> {
-    let at_header = |&delimiter: &u8| {
-        let mut rows = Rows::new(text, delimiter);
-        (0..Rows::HEADER_SEARCH)
-            .any(|_| {
-                rows.advance()
-                    && rows.exceeded_limit().is_none()
-                    && is_export(&Item::new(rows.cells().map(|name| (name, Value::Null))))
-            })
-            .then_some(rows)
-    };
-    let mut rows = b",;\t".iter().find_map(at_header)?;
+    let mut rows = Rows::find(text, Rows::HEADER_SEARCH, |rows| {
+        rows.exceeded_limit().is_none()
+            && is_export(&Item::new(rows.cells().map(|name| (name, Value::Null))))
+    })?;
     let header: Vec<_> = rows.cells().map(str::to_owned).collect();
     Some(Box::new(std::iter::from_fn(move || {
         rows.advance().then_some(())?;
@@ -79,10 +72,7 @@ pub(super) fn listed<'a>(text: &'a str) -> Option<(Items<'a>, Option<String>)> {
     records.sort_by_key(|record| record.as_ptr());
     let items = records.into_iter().map(move |record| {
         let object: serde_json::Map<_, _> = serde_json::from_str(record).unwrap_or_default();
-        (
-            lines.of(record),
-            Item::new(object.iter().map(|(key, value)| (key.as_str(), value.clone()))),
-        )
+        (lines.of(record), Item::new(object))
     });
     Some((Box::new(items), warning))
 }

@@ -12,7 +12,7 @@ use crate::{
     link::template::Encoding,
     link::template::NOT_IN_DECODED_PATH,
     link::{
-        Invalid, RedirectStatus, Status,
+        Invalid, Status,
         pattern::{Expression, Matcher, Pattern},
     },
 };
@@ -32,9 +32,10 @@ pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFl
     const EXPECTED: &str = "an object with hosting, which has redirects";
     let whole: Object = super::parse(text, text, EXPECTED, sink)?;
     let hosting = whole.get("hosting").map_or(text, |it| it.get());
-    let sites: Vec<Object> = match hosting.starts_with('[') {
-        true => super::parse(text, hosting, EXPECTED, sink)?,
-        false => vec![super::parse(text, hosting, EXPECTED, sink)?],
+    let sites: Vec<Object> = if hosting.starts_with('[') {
+        super::parse(text, hosting, EXPECTED, sink)?
+    } else {
+        vec![super::parse(text, hosting, EXPECTED, sink)?]
     };
     let mut redirecting =
         sites.iter().filter_map(|site| Some((site, site.get("redirects")?.get())));
@@ -58,8 +59,7 @@ pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFl
 }
 
 fn patterns(rule: Rule, default_status: Option<Status>) -> Result<Vec<Pattern>, Invalid> {
-    let default_status =
-        default_status.unwrap_or(Status::Redirect(RedirectStatus::MovedPermanently));
+    let default_status = default_status.unwrap_or(Status::MOVED);
     let status = rule.code.map_or(Ok(default_status), super::redirect_status)?;
     let pattern = |source: &str,
                    expression: Expression,

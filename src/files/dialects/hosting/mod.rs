@@ -58,10 +58,7 @@ fn read_rules<'a, Rule: Deserialize<'a>>(
                 patterns.into_iter().try_for_each(|it| sink.entry(line, Entry::Pattern(it)))?
             }
             Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
-            Err(error) => {
-                sink.error(line, json::describe(&error));
-                sink.count(line)?;
-            }
+            Err(error) => sink.reject(line, json::describe(&error))?,
         }
     }
     ControlFlow::Continue(())
