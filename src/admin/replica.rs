@@ -64,7 +64,7 @@ impl Replica {
     }
 
     pub(super) fn schema(&self) -> &'static dyn Schema {
-        self.pool.database().schema_named(self.table.load().serving_policy().name)
+        self.pool.database.schema_named(self.table.load().serving_policy().name)
     }
 
     /// Evicts cache entries. If the schema has a change log, the purge is announced like an edit,

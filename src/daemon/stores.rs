@@ -130,7 +130,7 @@ pub(super) async fn start(
 
     let mut started = StartedStores::default();
     if let Some(backend) = backend {
-        let pool = AdminPool::new(Arc::clone(&backend.database))?;
+        let pool = AdminPool::new(Arc::clone(&backend.database));
         let (announcer, deliveries, tier_channels) = shared_tier::channels();
         let shared_tier = SharedTier {
             database: Arc::clone(&backend.database),

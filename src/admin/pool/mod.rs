@@ -5,11 +5,14 @@ mod turns;
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
-use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleError, RecycleResult};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 
 pub(super) use self::turns::{Turn, Turns};
 use crate::database::{Caller, Database, Store, postgres::Timeouts};
@@ -24,8 +27,13 @@ const MAX_REPORTS: usize = 2;
 const MAX_BULK_EDITS: usize = 2;
 const PING_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// The connections that nobody holds. The one that was returned last is taken first.
+type Idle = Arc<Mutex<Vec<Store>>>;
+
 pub struct AdminPool {
-    connections: managed::Pool<Manager>,
+    pub(super) database: Arc<Database>,
+    idle: Idle,
+    connections: Arc<Semaphore>,
     call_turns: Turns,
     pub(super) report_turns: Turns,
     /// Postgres makes edits of domains wait for each other. They wait here first, so as not to hold
@@ -35,22 +43,16 @@ pub struct AdminPool {
 }
 
 impl AdminPool {
-    pub fn new(database: Arc<Database>) -> anyhow::Result<Self> {
-        let connections = managed::Pool::builder(Manager(database))
-            .max_size(MAX_CONNECTIONS)
-            .queue_mode(QueueMode::Lifo)
-            .build()?;
-        Ok(Self {
-            connections,
+    pub fn new(database: Arc<Database>) -> Self {
+        Self {
+            database,
+            idle: Idle::default(),
+            connections: Semaphore::new(MAX_CONNECTIONS).into(),
             call_turns: Turns::new(MAX_CALLS, MAX_CALLS_OF_TENANT),
             report_turns: Turns::new(MAX_REPORTS, 1),
             domain_edit_turns: Turns::new(1, 1),
             bulk_turns: Turns::new(MAX_BULK_EDITS, 1),
-        })
-    }
-
-    pub(super) fn database(&self) -> &Database {
-        &self.connections.manager().0
+        }
     }
 
     /// A connection for work that no caller's domains limit.
@@ -68,52 +70,42 @@ impl AdminPool {
         caller: Arc<Caller>,
         turn: Option<Turn>,
     ) -> anyhow::Result<PooledStore> {
-        match self.connections.get().await {
-            Ok(mut store) => {
-                store.caller = caller;
-                Ok(PooledStore(Some(store), turn))
+        let permit = Arc::clone(&self.connections).acquire_owned().await?;
+        let store = Store { caller, ..self.reuse_or_open().await? };
+        Ok(PooledStore {
+            store: Some(store),
+            idle: Arc::clone(&self.idle),
+            held: Some((permit, turn)),
+        })
+    }
+
+    async fn reuse_or_open(&self) -> anyhow::Result<Store> {
+        let next_idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        while let Some(Store { connection, .. }) = next_idle() {
+            // Asking for the schema again also shows that the connection still works.
+            let asked = self.database.find_schema(&connection.client);
+            if let Ok(schema) = connection.within(PING_TIMEOUT, asked).await {
+                return Ok(Store::new(connection, schema));
             }
-            Err(PoolError::Backend(error)) => Err(error),
-            Err(other) => anyhow::bail!("{other}"),
         }
-    }
-}
-
-struct Manager(Arc<Database>);
-
-impl managed::Manager for Manager {
-    type Type = Store;
-    type Error = anyhow::Error;
-
-    async fn create(&self) -> anyhow::Result<Store> {
-        let connection = self.0.servers.connect().await?;
-        let schema = connection
-            .within(Timeouts::READ.statement, self.0.find_schema(&connection.client))
-            .await?;
+        let connection = self.database.servers.connect().await?;
+        let asked = self.database.find_schema(&connection.client);
+        let schema = connection.within(Timeouts::READ.statement, asked).await?;
         Ok(Store::new(connection, schema))
-    }
-
-    /// Asking for the schema again also shows that the connection still works.
-    async fn recycle(
-        &self,
-        Store { connection, schema, .. }: &mut Store,
-        _: &Metrics,
-    ) -> RecycleResult<anyhow::Error> {
-        *schema = connection
-            .within(PING_TIMEOUT, self.0.find_schema(&connection.client))
-            .await
-            .map_err(RecycleError::Backend)?;
-        Ok(())
     }
 }
 
 /// A connection from the pool. It is returned when this is dropped.
-pub(super) struct PooledStore(Option<Object<Manager>>, Option<Turn>);
+pub(super) struct PooledStore {
+    store: Option<Store>,
+    idle: Idle,
+    held: Option<(OwnedSemaphorePermit, Option<Turn>)>,
+}
 
 impl PooledStore {
     /// Closes the connection, which would otherwise keep buffers as large as its largest message.
     pub fn close(mut self) {
-        drop(self.0.take().map(Object::take));
+        self.store = None;
     }
 }
 
@@ -121,13 +113,13 @@ impl Deref for PooledStore {
     type Target = Store;
 
     fn deref(&self) -> &Store {
-        self.0.as_ref().expect("only the drop takes it")
+        self.store.as_ref().expect("only the drop takes it")
     }
 }
 
 impl DerefMut for PooledStore {
     fn deref_mut(&mut self) -> &mut Store {
-        self.0.as_mut().expect("only the drop takes it")
+        self.store.as_mut().expect("only the drop takes it")
     }
 }
 
@@ -135,17 +127,12 @@ impl Drop for PooledStore {
     /// A call that was abandoned may have left a statement running. A ping waits behind that
     /// statement, and cancels it when it times out.
     fn drop(&mut self) {
-        let (Some(store), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
-        else {
-            return;
-        };
-        let turn = self.1.take();
+        let (Some(store), Ok(runtime)) = (self.store.take(), Handle::try_current()) else { return };
+        let (idle, held) = (Arc::clone(&self.idle), self.held.take());
         runtime.spawn(async move {
-            let _turn = turn;
-            let connection = &store.connection;
-            if connection.within(PING_TIMEOUT, connection.client.check_connection()).await.is_err()
-            {
-                drop(Object::take(store));
+            let (_held, connection) = (held, &store.connection);
+            if connection.within(PING_TIMEOUT, connection.client.check_connection()).await.is_ok() {
+                idle.lock().unwrap_or_else(PoisonError::into_inner).push(store);
             }
         });
     }
