@@ -3,17 +3,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
 use super::{Replica, admission, pool::PooledStore};
 use crate::{
-    database::{Caller, Store, backend::Edit, postgres::Timeouts},
+    database::{Caller, Transaction, backend::Edit, postgres::Timeouts},
     link::Host,
-    manage::Editor,
     manage::{
-        self,
-        domains::{self, Proof, Proven},
+        self, Editor,
+        domains::{self, Proven},
     },
 };
 
@@ -42,16 +40,25 @@ impl Call {
         self.replica.pool.get(Arc::clone(&self.caller)).await
     }
 
+    /// Runs `work` in a transaction that only reads. The outer error means that the database could
+    /// not be reached.
+    pub async fn read<T>(
+        &self,
+        work: impl AsyncFnOnce(&Transaction) -> Result<T, manage::Error>,
+    ) -> anyhow::Result<Result<T, manage::Error>> {
+        let mut store = self.store().await?;
+        Ok(async { work(&store.begin(Timeouts::READ).await?).await }.await)
+    }
+
     /// Runs `work` in a transaction, and returns its result once this replica serves it. The outer
     /// error means that the database or the backend could not be reached.
     ///
     /// If a row is locked, it tries again, and returns its connection to the pool in between so that
     /// other calls can proceed.
-    pub async fn write<A: Sync, T>(
+    pub async fn write<T>(
         &self,
         changed: Changed,
-        arguments: A,
-        work: impl for<'a> Fn(&'a Editor<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>> + Sync,
+        work: impl AsyncFnOnce(&Editor) -> Result<T, manage::Error> + Clone,
     ) -> anyhow::Result<Result<T, manage::Error>> {
         let (replica, pool) = (&self.replica, &self.replica.pool);
         let (turns, timeouts) = match changed {
@@ -63,19 +70,10 @@ impl Call {
             Some(turns) => Some(turns.take(&self.caller).await),
             None => None,
         };
-        let attempt = async |store: &mut Store| {
-            let editor = Editor {
-                transaction: manage::begin_edit(store, timeouts).await?,
-                serving: &replica.serving(),
-            };
-            let result = work(&editor, &arguments).await?;
-            editor.commit().await?;
-            Ok(result)
-        };
         let started = Instant::now();
         loop {
             let mut store = self.store().await?;
-            let result = attempt(&mut store).await;
+            let result = manage::edit(&mut store, &replica.serving(), timeouts, work.clone()).await;
             let applied = match changed {
                 _ if result.is_err() => Ok(()),
                 Changed::Link | Changed::ManyLinks => {
@@ -106,14 +104,13 @@ impl Call {
         host: &Host,
         is_forced: bool,
     ) -> anyhow::Result<Result<Proven, manage::Error>> {
-        let proof =
-            if is_forced { Proof::Forced } else { Proof::Dns(self.replica.settings.dns_server) };
         let mut store = self.store().await?;
         let read = async {
             domains::get(&manage::begin_edit(&mut store, Timeouts::READ).await?, host).await
         };
         let domain = read.await;
         drop(store);
-        Ok(async { proof.establish(domain?, &self.caller).await }.await)
+        let dns_server = self.replica.settings.dns_server;
+        Ok(async { domains::prove(domain?, &self.caller, is_forced, dns_server).await }.await)
     }
 }

@@ -67,7 +67,9 @@ pub struct Admin {
 impl Admin {
     /// The listener for TLS is meant to be public, so it has only what needs a key.
     pub async fn serve(self, plain: TcpListener, tls: Option<(TcpListener, TlsAcceptor)>) {
-        self.replica.iter().cloned().for_each(|it| _ = tokio::spawn(upkeep::run(it)));
+        if let Some(replica) = self.replica.clone() {
+            tokio::spawn(upkeep::run(replica));
+        }
         tokio::spawn(Arc::clone(&self.access).record_uses());
         let local_socket = if self.is_exposed { None } else { status::serve_locally(&self) };
         let health = |probe| {

@@ -90,12 +90,8 @@ impl Check {
                 Ok(opened) => store = Some(opened),
                 Err(error) => {
                     let why = format!("its links are left out: {error:#}");
-                    findings.push(Finding::new(
-                        "--database-url".into(),
-                        None,
-                        FindingKind::Skipped,
-                        why,
-                    ))
+                    let place = "--database-url".into();
+                    findings.push(Finding::new(place, None, FindingKind::Skipped, why))
                 }
             }
         }
@@ -149,19 +145,12 @@ impl Check {
 
         let mut replayed = None;
         if !self.replay.is_empty() && new.loaded() {
-            let replay = self.read_requests(
-                &new,
-                Purpose::Losses { follows_redirects: !self.no_follow },
-                &self.replay,
-                &mut findings,
-            );
+            let purpose = Purpose::Losses { follows_redirects: !self.no_follow };
+            let replay = self.read_requests(&new, purpose, &self.replay, &mut findings);
             replayed = Some(replay.requests);
             let names = Vec::from_iter(self.replay.iter().map(|it| it.display().to_string()));
-            findings.extend(replay.not_found(if let [name] = &names[..] {
-                name
-            } else {
-                "--replay"
-            }));
+            let name = if let [name] = &names[..] { name } else { "--replay" };
+            findings.extend(replay.not_found(name));
         }
         if !self.unused.is_empty() && new.loaded() {
             let replay = self.read_requests(&new, Purpose::Use, &self.unused, &mut findings);
@@ -213,6 +202,7 @@ fn with_progress_bar(file: File) -> impl Read {
 
 fn print(findings: &[Finding], changes: &[ChangedAnswer], summary: &str) -> io::Result<()> {
     let (is_terminal, mut out) = (io::stdout().is_terminal(), BufWriter::new(io::stdout()));
+    let mut print = |line: String| writeln!(out, "{}", printable(&line));
     for kind in findings.chunk_by(|a, b| a.kind == b.kind) {
         let shown = kind.len().min(match &kind[0] {
             first if is_terminal && first.kind == FindingKind::NotFound => LOST_URLS_SHOWN,
@@ -221,27 +211,18 @@ fn print(findings: &[Finding], changes: &[ChangedAnswer], summary: &str) -> io::
         });
         for it in &kind[..shown] {
             let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
-            writeln!(
-                out,
-                "{}",
-                printable(&format!("{}{line}: {}: {}", it.file, it.severity, it.message))
-            )?;
+            print(format!("{}{line}: {}: {}", it.file, it.severity, it.message))?;
         }
         if shown < kind.len() {
-            writeln!(
-                out,
+            print(format!(
                 "… and {} more like these; pipe the output to see all",
                 kind.len() - shown
-            )?;
+            ))?;
         }
     }
     for ChangedAnswer { source, before, after, place } in changes {
         let place = place.as_deref().unwrap_or_default();
-        writeln!(
-            out,
-            "{}",
-            printable(&format!("{place}: changed: {source} was {before}, and is {after}"))
-        )?;
+        print(format!("{place}: changed: {source} was {before}, and is {after}"))?;
     }
     writeln!(out, "{summary}")?;
     out.flush()

@@ -66,12 +66,13 @@ pub fn with_checked_default(command: Command, id: &str, value: &str) -> Result<C
 }
 
 fn with_default(command: Command, id: &str, values: &[String]) -> Command {
-    let set = |arg: Arg| match is_setting(&arg, id) {
-        true => {
-            let takes_values = arg.get_action().takes_values();
+    let set = |arg: Arg| {
+        let takes_values = arg.get_action().takes_values();
+        if is_setting(&arg, id) {
             arg.default_values(values).hide_default_value(takes_values)
+        } else {
+            arg
         }
-        false => arg,
     };
     command.mut_args(set).mut_subcommands(|sub| with_default(sub, id, values))
 }

@@ -1,8 +1,9 @@
 //! Reaching the database from a command.
 
+use super::output::Output;
 use crate::{
     database::{
-        Database, Store, Transaction,
+        Database, Store,
         native::usable::Unusable,
         postgres::{Servers, Timeouts},
     },
@@ -71,22 +72,32 @@ impl DatabaseUrl {
     }
 }
 
-/// Runs `work` in a transaction, and commits it.
-pub(super) async fn edit<T>(
-    store: &mut Store,
-    work: impl AsyncFnOnce(&Transaction) -> Result<T, manage::Error>,
-) -> Result<T, manage::Error> {
-    edit_links(store, &Serving::default(), async |editor| work(editor).await).await
+// A command such as `hopd key`, whose subcommands all use the database.
+#[derive(Debug, clap::Args)]
+pub(super) struct DatabaseCommand<A: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: A,
+
+    #[command(flatten)]
+    database: DatabaseUrl,
+
+    #[command(flatten)]
+    output: Output,
 }
 
-pub(super) async fn edit_links<T>(
+impl<A: clap::Subcommand> DatabaseCommand<A> {
+    pub async fn run(
+        self,
+        run: impl AsyncFnOnce(A, &mut Store, Output) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.database.with(async |store| run(self.action, store, self.output).await).await
+    }
+}
+
+/// Runs an edit that tries no link out, and commits it.
+pub(super) async fn edit<T>(
     store: &mut Store,
-    serving: &Serving,
     work: impl AsyncFnOnce(&Editor) -> Result<T, manage::Error>,
 ) -> Result<T, manage::Error> {
-    let editor =
-        Editor { transaction: manage::begin_edit(store, Timeouts::COMMAND_EDIT).await?, serving };
-    let value = work(&editor).await?;
-    editor.commit().await?;
-    Ok(value)
+    manage::edit(store, &Serving::default(), Timeouts::COMMAND_EDIT, work).await
 }

@@ -1,39 +1,29 @@
 //! `hopd domain`.
 
-use std::{io::Write, net::SocketAddr};
+use std::net::SocketAddr;
 
 use serde_json::json;
 use url::Url;
 
-use super::{
-    database::{DatabaseUrl, edit},
-    output::Output,
-};
+use super::{database::edit, output::Output};
 use crate::{
     database::{Store, postgres::Timeouts},
-    link::Host,
-    link::fields::{Cause, Remark},
+    link::{
+        Host,
+        fields::{Cause, Remark},
+    },
     manage::{
         self,
-        domains::{self, DomainSettings, DomainView, Proof, Takeover},
+        domains::{self, DomainSettings, DomainView, Takeover},
     },
     values::{self, Usage},
 };
 
-#[derive(Debug, clap::Args)]
-pub(super) struct DomainCommand {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    database: DatabaseUrl,
-
-    #[command(flatten)]
-    output: Output,
-}
+const COLUMNS: &[&str] =
+    &["domain", "verified", "ssl_status", "matching", "bots", "root_target", "not_found_target"];
 
 #[derive(Debug, clap::Subcommand)]
-enum Action {
+pub(super) enum Action {
     /// Add a hostname with links of its own; it is served once verified
     Add {
         #[arg(value_parser = Host::parse)]
@@ -93,69 +83,43 @@ enum Action {
     },
 }
 
-impl DomainCommand {
-    pub async fn run(self) -> anyhow::Result<()> {
-        self.database.with(async |store| self.action.run(store, self.output).await).await
-    }
-}
-
 /// The TXT record is the last line, where scripts look for it.
-fn print_dns_records(domain: &DomainView) -> std::io::Result<()> {
-    let mut out = std::io::stdout();
+fn print_dns_records(domain: &DomainView, output: Output) -> anyhow::Result<()> {
     if let Some(record) = &domain.https_record {
-        writeln!(
-            out,
-            "if hopd serves HTTP/3, this DNS record saves each new visitor a round trip:"
-        )?;
-        writeln!(out, "{}. IN HTTPS {}", record.name, record.value)?;
+        output
+            .note("if hopd serves HTTP/3, this DNS record saves each new visitor a round trip:")?;
+        output.note(&format!("{}. IN HTTPS {}", record.name, record.value))?;
     }
     if let Some(record) = &domain.txt_record {
-        writeln!(
-            out,
-            "publish this DNS record, then run `hopd domain verify {}`:",
-            domain.record.domain
-        )?;
-        writeln!(out, "{}. IN TXT \"{}\"", record.name, record.value)?;
+        let name = &domain.record.domain;
+        output.note(&format!("publish this DNS record, then run `hopd domain verify {name}`:"))?;
+        output.note(&format!("{}. IN TXT \"{}\"", record.name, record.value))?;
     }
     Ok(())
 }
 
 impl Action {
-    async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
+    pub async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings, yes, public_url } => {
                 let mut takeover = Takeover::new(yes, public_url.as_ref());
                 if edit(store, async |it| takeover.needs_confirming(it, &name).await).await? {
-                    confirm(
-                        &format!(
-                            "Careful: {}.",
-                            Remark::from(Cause::Takeover(name.as_str().into()))
-                        ),
-                        &name,
-                        "added",
-                    )?;
+                    let consequence = Remark::from(Cause::Takeover(name.as_str().into()));
+                    confirm(&format!("Careful: {consequence}."), &name, "added")?;
                     takeover = Takeover::Confirmed;
                 }
                 let domain =
                     edit(store, async |it| domains::add(it, &name, settings, &takeover).await)
                         .await?;
-                output.summary(
-                    &domain,
-                    &format!(
-                        "added {}, whose links answer 404 until it is verified",
-                        name.as_str()
-                    ),
-                )?;
-                if !output.json {
-                    print_dns_records(&domain)?;
-                }
-                Ok(())
+                let summary =
+                    format!("added {}, whose links answer 404 until it is verified", name.as_str());
+                output.summary(&domain, &summary)?;
+                print_dns_records(&domain, output)
             }
             Self::Verify { name, force, dns_server } => {
                 manage::ensure_writable(store)?;
-                let proof = if force { Proof::Forced } else { Proof::Dns(dns_server) };
                 let domain = domains::get(&store.begin(Timeouts::COMMAND).await?, &name).await?;
-                let proven = proof.establish(domain, &store.caller).await?;
+                let proven = domains::prove(domain, &store.caller, force, dns_server).await?;
                 let domain = edit(store, async |it| domains::verify(it, &proven).await).await?;
                 output.summary(&domain, &format!("{} is verified", name.as_str()))
             }
@@ -173,10 +137,8 @@ impl Action {
             }
             Self::Rm { name, release: false } => {
                 let record = edit(store, async |it| domains::remove(it, &name).await).await?;
-                output.summary(
-                    &record,
-                    &format!("removed {}; its links now answer 404", name.as_str()),
-                )
+                let summary = format!("removed {}; its links now answer 404", name.as_str());
+                output.summary(&record, &summary)
             }
             Self::Erase { name, yes } => {
                 if !yes {
@@ -187,26 +149,11 @@ impl Action {
                     confirm(&warning, &name, "erased")?;
                 }
                 edit(store, async |it| domains::erase(it, &name).await).await?;
-                output.summary(
-                    &json!({ "erased": name.as_str() }),
-                    &format!("erased {}; its links now answer 404", name.as_str()),
-                )
+                let summary = format!("erased {}; its links now answer 404", name.as_str());
+                output.summary(&json!({ "erased": name.as_str() }), &summary)
             }
             Self::List => {
-                let mut listing = output.listing(&[
-                    "domain",
-                    "verified",
-                    "ssl_status",
-                    "matching",
-                    "bots",
-                    "root_target",
-                    "not_found_target",
-                ]);
-                let records = domains::list(&store.begin(Timeouts::COMMAND).await?).await?;
-                listing.print(
-                    records.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?,
-                )?;
-                listing.finish()
+                output.list(COLUMNS, &domains::list(&store.begin(Timeouts::COMMAND).await?).await?)
             }
         }
     }

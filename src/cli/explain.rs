@@ -64,12 +64,11 @@ impl Explain {
             &explanation,
             &source.as_ref().map_or(by.into(), |source| format!("{by}: {source}")),
         )?;
-        let rest = steps
-            .iter()
-            .map(|step| format!("  {step}"))
-            .chain([String::new()])
-            .chain(response.iter().cloned());
-        rest.filter(|_| !self.output.json).try_for_each(|line| self.output.summary(&(), &line))
+        for step in steps {
+            self.output.note(&format!("  {step}"))?;
+        }
+        self.output.note("")?;
+        response.iter().try_for_each(|line| self.output.note(line))
     }
 
     async fn explain(&self, reader: Option<Reader<'_>>) -> anyhow::Result<Explanation> {

@@ -11,13 +11,10 @@ use anyhow::Context;
 
 use super::{
     database::DatabaseUrl,
-    output::{is_redirected_to_spreadsheet, warn},
+    output::{start_spreadsheet, warn},
 };
 use crate::{
-    database::Store,
-    files::dialects::{Format, spreadsheet::BYTE_ORDER_MARK},
-    linkctrl::LinkCtrlSettings,
-    manage::export,
+    database::Store, files::dialects::Format, linkctrl::LinkCtrlSettings, manage::export,
     values::Usage,
 };
 
@@ -78,19 +75,16 @@ impl Export {
     }
 
     async fn write(&self, file: &File) -> anyhow::Result<()> {
-        let is_new_file = file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
         // An export contains secrets, so restrict the file's permissions even if a shell
         // redirection created it.
-        if is_new_file {
+        if file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
             _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
         }
         let format = self.format.unwrap_or(export::ExportFormat::Jsonl);
-        let mut out = BufWriter::new(file);
-        // Without a byte order mark, Excel does not take the file for UTF-8.
-        let is_for_spreadsheet = self.named_file().is_some() || is_redirected_to_spreadsheet();
-        if is_new_file && is_for_spreadsheet && format != export::ExportFormat::Jsonl {
-            out.write_all(BYTE_ORDER_MARK.as_bytes())?;
+        if format != export::ExportFormat::Jsonl {
+            start_spreadsheet(file, self.named_file().is_none())?;
         }
+        let mut out = BufWriter::new(file);
         let export = async |store: &mut Store| {
             export::export(store, format, &mut out, warn).await?;
             out.flush()?;

@@ -52,7 +52,7 @@ impl From<PathBuf> for LinkSource {
 
 /// How link files are read.
 #[derive(Debug, clap::Args)]
-pub struct Reading {
+pub(super) struct Reading {
     /// The files' format [default: from each file's name]
     #[arg(long, env = "HOPD_FORMAT", value_name = "NAME")]
     format: Option<Format>,
@@ -163,15 +163,6 @@ impl Files {
             .collect())
     }
 
-    fn policy(&self) -> DomainPolicy {
-        DomainPolicy {
-            root_target: self.root_target.clone(),
-            not_found_target: self.not_found_target.clone(),
-            bots: self.bots,
-            signing_key: None,
-        }
-    }
-
     /// Puts the files of `--static` into `table`.
     pub fn read_static_dir(
         &self,
@@ -188,7 +179,13 @@ impl Files {
     }
 
     pub fn empty_table(&self) -> HostTable {
-        HostTable { matching: self.matching, policy: self.policy(), ..HostTable::default() }
+        let policy = DomainPolicy {
+            root_target: self.root_target.clone(),
+            not_found_target: self.not_found_target.clone(),
+            bots: self.bots,
+            signing_key: None,
+        };
+        HostTable { matching: self.matching, policy, ..HostTable::default() }
     }
 }
 
@@ -201,8 +198,9 @@ pub(super) fn read_input(
 }
 
 pub(super) fn open_input(path: &Path) -> io::Result<File> {
-    match path == Path::new("-") {
-        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-        false => File::open(path),
+    if path == Path::new("-") {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(path)
     }
 }

@@ -6,9 +6,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::{
-    Reading,
     database::DatabaseUrl,
-    files::read_input,
+    files::{Reading, read_input},
     output::{Output, printable, section},
 };
 use crate::{
@@ -16,7 +15,7 @@ use crate::{
     link::{DomainRecord, Host},
     manage::{
         Serving,
-        import::{self, ImportContents, ImportReport, Mode, NamedLink},
+        import::{self, ImportContents, ImportReport, Mode},
     },
 };
 
@@ -100,15 +99,8 @@ impl Import {
                 "{start}links added: {added}, links replaced: {replaced}, domains set: {domains}"
             ),
         )?;
-        let row = |it: NamedLink| {
-            vec![
-                it.line.to_string(),
-                it.source,
-                it.target.map(String::from).unwrap_or_default(),
-                it.title.unwrap_or_default(),
-            ]
-        };
-        let rows = named.into_iter().filter(|_| !self.output.json).map(row);
+        let rows =
+            named.iter().filter(|_| !self.output.json).map(|it| it.cells(it.source.clone()).into());
         section(&["line", "source", "target", "title"], rows.collect())
     }
 
@@ -117,9 +109,7 @@ impl Import {
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
         let options = ReadOptions { is_import: true, ..options };
-        Ok(ImportContents::read(
-            &read_input(&self.file, |file| input::read_links(file, options))?,
-            options,
-        ))
+        let bytes = read_input(&self.file, |file| input::read_links(file, options))?;
+        Ok(ImportContents::read(&bytes, options, None))
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    database::{DatabaseUrl, edit, edit_links},
+    database::{DatabaseCommand, edit},
     field_flags::FieldFlags,
     output::{self, Output},
 };
@@ -17,32 +17,22 @@ use crate::{
         Host, Moment, Scheme, Source, Status,
         fields::{Cause, Field, FieldSet, Patch},
     },
-    manage::links::{
-        self, LinkFilter, LinkView, bulk,
-        history::{Cursor, Event, History},
-        list,
-        qr::{self, ImageFormat},
+    manage::{
+        self, Editor, Error, Serving,
+        links::{
+            self, LinkFilter, LinkView, bulk,
+            history::{Cursor, Event, History},
+            list,
+            qr::{self, ImageFormat},
+        },
     },
-    manage::{Error, Serving},
     values::{self, Usage},
 };
 
 const HISTORY_PAGE: usize = 1000;
 
-#[derive(Debug, clap::Args)]
-pub(super) struct LinkCommand {
-    #[command(subcommand)]
-    action: Action,
-
-    #[command(flatten)]
-    database: DatabaseUrl,
-
-    #[command(flatten)]
-    output: Output,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Action {
+pub(super) enum Action {
     /// Add a link; given only a target, it gets a random alias
     #[command(override_usage = "hopd link add [SOURCE] TARGET [OPTIONS]")]
     Add {
@@ -118,7 +108,7 @@ enum Action {
 /// One link, or all those of a tag or a domain.
 #[derive(Debug, clap::Args)]
 #[group(required = true)]
-struct Selection {
+pub(super) struct Selection {
     #[arg(id = "link", value_name = "SOURCE", value_parser = Source::parse_any, conflicts_with_all = ["where_tag", "where_host"])]
     link: Option<Source>,
 
@@ -137,17 +127,15 @@ impl Selection {
     }
 }
 
-impl LinkCommand {
-    /// `serving` may load files, so only a write calls it.
-    pub async fn run(
-        self,
-        serving: impl FnOnce() -> anyhow::Result<Serving>,
-    ) -> anyhow::Result<()> {
-        let writes =
-            matches!(self.action, Action::Add { .. } | Action::Set { .. } | Action::Restore { .. });
-        let serving = if writes { serving()? } else { Serving::default() };
-        self.database.with(async |store| self.action.run(store, &serving, self.output).await).await
-    }
+/// `serving` may load files, so only a write calls it.
+pub(super) async fn run(
+    command: DatabaseCommand<Action>,
+    serving: impl FnOnce() -> anyhow::Result<Serving>,
+) -> anyhow::Result<()> {
+    let writes =
+        matches!(command.action, Action::Add { .. } | Action::Set { .. } | Action::Restore { .. });
+    let serving = if writes { serving()? } else { Serving::default() };
+    command.run(async |action, store, output| action.run(store, &serving, output).await).await
 }
 
 impl Action {
@@ -159,11 +147,8 @@ impl Action {
                     let why = "--host is for a random alias; write a source as https://host/path";
                     return Err(Usage(why.into()).into());
                 }
-                match edit_links(store, serving, async |it| {
-                    links::add(it, patch, host.as_ref()).await
-                })
-                .await
-                {
+                let add = async |it: &Editor| links::add(it, patch, host.as_ref()).await;
+                match manage::edit(store, serving, Timeouts::COMMAND_EDIT, add).await {
                     Err(Error::Conflict(why)) if matches!(why.cause, Cause::Exists(_)) => {
                         anyhow::bail!("{why}; change it with `hopd link set`")
                     }
@@ -181,27 +166,22 @@ impl Action {
                 }
                 let decide = |_: &_| Ok(patch.clone());
                 if let Some(source) = &selection.link {
-                    let set = edit_links(store, serving, async |it| {
-                        links::edit(it, source, decide).await
-                    });
-                    return show(set.await?, output);
+                    let set = async |it: &Editor| links::edit(it, source, decide).await;
+                    let link = manage::edit(store, serving, Timeouts::COMMAND_EDIT, set).await?;
+                    return show(link, output);
                 }
                 let filter = selection.filter();
-                let set = edit_links(store, serving, async |it| {
-                    bulk::edit_all(it, &filter, decide).await
-                });
-                let bulk::Edited { changed, warnings } = set.await?;
+                let set = async |it: &Editor| bulk::edit_all(it, &filter, decide).await;
+                let bulk::Edited { changed, warnings } =
+                    manage::edit(store, serving, Timeouts::COMMAND_EDIT, set).await?;
                 warnings.into_iter().for_each(output::warn);
                 output.summary(&json!({ "changed": changed }), &format!("links changed: {changed}"))
             }
             Self::Sign { source, expires_in, base_url } => {
                 let expires = Moment::now() + expires_in;
                 let mut url = links::sign(store, &source, expires).await?;
-                links::show(&store.begin(Timeouts::COMMAND).await?, &source)
-                    .await?
-                    .warnings
-                    .into_iter()
-                    .for_each(output::warn);
+                let link = links::show(&store.begin(Timeouts::COMMAND).await?, &source).await?;
+                link.warnings.into_iter().for_each(output::warn);
                 if let Some(base) = base_url {
                     let local = Scheme::split_url(&url).map_or(url.as_str(), |(_, _, local)| local);
                     url = [base.trim_end_matches('/'), local].concat();
@@ -244,20 +224,14 @@ impl Action {
                 }
                 listing.finish()
             }
-            Self::Restore { source, version } => show(
-                edit_links(store, serving, async |it| links::restore(it, &source, version).await)
-                    .await?,
-                output,
-            ),
+            Self::Restore { source, version } => {
+                let restore = async |it: &Editor| links::restore(it, &source, version).await;
+                show(manage::edit(store, serving, Timeouts::COMMAND_EDIT, restore).await?, output)
+            }
             Self::Qr { source, file, public_url } => {
                 let format = image_format(&file)?;
-                let image = qr::of_link(
-                    &store.begin(Timeouts::COMMAND).await?,
-                    &source,
-                    public_url.as_ref(),
-                    format,
-                )
-                .await?;
+                let transaction = store.begin(Timeouts::COMMAND).await?;
+                let image = qr::of_link(&transaction, &source, public_url.as_ref(), format).await?;
                 image.warnings.into_iter().for_each(output::warn);
                 std::fs::write(&file, image.bytes)
                     .with_context(|| format!("cannot write {}", file.display()))?;

@@ -34,10 +34,8 @@ impl Migrate {
                 secret_readers.join(", ")
             ));
         }
-        if !self.output.json {
-            for repair in &repairs {
-                self.output.summary(repair, &format!("repaired: {repair}"))?;
-            }
+        for repair in &repairs {
+            self.output.note(&format!("repaired: {repair}"))?;
         }
         let text = match found {
             0 => format!("created the schema, version {VERSION}"),

@@ -1,9 +1,8 @@
 //! The command line.
 
 mod answers;
-mod certificate;
 mod check;
-pub mod config;
+mod config;
 mod database;
 mod domain;
 mod explain;
@@ -16,7 +15,6 @@ mod inherited;
 mod key;
 mod link;
 mod listen;
-mod logging;
 mod migrate;
 mod output;
 mod pages;
@@ -32,9 +30,8 @@ use std::{
 };
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
-pub use files::Reading;
 
-use self::serving::ServingFlags;
+use self::{database::DatabaseCommand, serving::ServingFlags};
 use crate::{manage::Serving, values::Usage};
 
 /// A redirect daemon: short links and site migrations, from files or from Postgres.
@@ -61,13 +58,13 @@ enum Command {
     /// Create the database's schema, or bring it up to date
     Migrate(migrate::Migrate),
     /// Add, show, change and remove links in the database
-    Link(Box<link::LinkCommand>),
+    Link(Box<DatabaseCommand<link::Action>>),
     /// Add, verify, change and remove hostnames in the database
-    Domain(domain::DomainCommand),
+    Domain(DatabaseCommand<domain::Action>),
     /// Make, list and revoke keys for the API
-    Key(key::KeyCommand),
+    Key(DatabaseCommand<key::Action>),
     /// Show the certificates of a running daemon
-    Certificate(certificate::CertificateCommand),
+    Certificate(status::CertificateCommand),
     /// Put a file's links in the database, all or none
     Import(import::Import),
     /// Write the links to a file that import reads back: with their domains as JSON Lines, or as CSV
@@ -102,9 +99,10 @@ fn run_command() -> ExitCode {
     {
         return ExitCode::FAILURE;
     }
-    match tracing::dispatcher::has_been_set() {
-        true => tracing::error!("{error:#}"),
-        false => eprintln!("error: {error:#}"),
+    if tracing::dispatcher::has_been_set() {
+        tracing::error!("{error:#}");
+    } else {
+        eprintln!("error: {error:#}");
     }
     ExitCode::FAILURE
 }
@@ -144,9 +142,9 @@ impl Cli {
             Command::Check(check) => block_on(check.run()),
             Command::Explain(explain) => block_on(explain.run()),
             Command::Migrate(migrate) => block_on(migrate.run()),
-            Command::Link(link) => block_on(link.run(serving)),
-            Command::Domain(domain) => block_on(domain.run()),
-            Command::Key(key) => block_on(key.run()),
+            Command::Link(link) => block_on(link::run(*link, serving)),
+            Command::Domain(domain) => block_on(domain.run(domain::Action::run)),
+            Command::Key(key) => block_on(key.run(key::Action::run)),
             Command::Certificate(certificate) => certificate.run(),
             Command::Import(import) => block_on(import.run(serving()?)),
             Command::Export(export) => block_on(export.run()),

@@ -2,13 +2,15 @@
 //! terminal.
 
 use std::{
-    fs,
+    fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::files::dialects::spreadsheet::BYTE_ORDER_MARK;
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(super) struct Output {
@@ -24,6 +26,11 @@ impl Output {
         Ok(writeln!(io::stdout(), "{line}")?)
     }
 
+    /// Prints a line that the JSON has no need of.
+    pub fn note(self, text: &str) -> anyhow::Result<()> {
+        if self.json { Ok(()) } else { self.summary(&(), text) }
+    }
+
     /// Prints one record, with a field on each line.
     pub fn record(self, record: &impl Serialize) -> anyhow::Result<()> {
         match serde_json::to_value(record)? {
@@ -34,6 +41,16 @@ impl Output {
             }
             whole => self.summary(&whole, ""),
         }
+    }
+
+    pub fn list(
+        self,
+        columns: &'static [&'static str],
+        records: &[impl Serialize],
+    ) -> anyhow::Result<()> {
+        let mut listing = self.listing(columns);
+        listing.print(records.iter().map(|it| serde_json::json!(it)))?;
+        listing.finish()
     }
 
     pub fn listing(self, columns: &'static [&'static str]) -> Listing {
@@ -89,7 +106,7 @@ pub(super) fn section(header: &[&str], mut rows: Vec<Vec<String>>) -> anyhow::Re
     table(&rows)
 }
 
-pub(super) fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
+fn table(rows: &[Vec<String>]) -> anyhow::Result<()> {
     const WIDEST: usize = 48;
     let width =
         |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
@@ -123,21 +140,28 @@ fn json(data: &impl Serialize) -> serde_json::Result<String> {
 pub(super) fn printable(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().fold(String::new(), |mut safe, c| {
-        match is_unsafe(c) {
-            true => safe.push_str(&format!("\\u{:04x}", u32::from(c))),
-            false => safe.push(c),
+    let mut safe = String::new();
+    for c in text.chars() {
+        if is_unsafe(c) {
+            safe.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            safe.push(c);
         }
-        safe
-    })
+    }
+    safe
 }
 
 pub(super) fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
 
-/// What a shell's redirection writes to is a spreadsheet only if its name says so.
-pub(super) fn is_redirected_to_spreadsheet() -> bool {
-    let target = fs::read_link("/proc/self/fd/1");
-    target.is_ok_and(|path| ["csv", "tsv"].iter().any(|it| has_extension(&path, it)))
+/// Starts an empty file with a byte order mark, without which Excel does not take it for UTF-8. What a
+/// shell's redirection writes to is a spreadsheet only if its name says so.
+pub(super) fn start_spreadsheet(mut file: &File, is_stdout: bool) -> io::Result<()> {
+    let is_named_so = |path: PathBuf| ["csv", "tsv"].iter().any(|it| has_extension(&path, it));
+    let is_spreadsheet = !is_stdout || fs::read_link("/proc/self/fd/1").is_ok_and(is_named_so);
+    if is_spreadsheet && file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
+        file.write_all(BYTE_ORDER_MARK.as_bytes())?;
+    }
+    Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    answers::AnswerFlags, files::Files, listen::Network, logging::Logging, stores::StoreFlags,
-};
+use tracing::level_filters::LevelFilter;
+
+use super::{answers::AnswerFlags, files::Files, listen::Network, stores::StoreFlags};
 use crate::{
     access_log::AccessLogFlags,
     admin::{ManageFlags, Token},
@@ -13,6 +13,7 @@ use crate::{
     daemon,
     http::{self, TrustedProxies},
     linkctrl::LinkCtrlSettings,
+    log,
     origin::OriginFlags,
     protocol::http1::MAX_HEADERS,
     system::cores::Cores,
@@ -60,7 +61,7 @@ pub(super) struct Serve {
     limits: LimitFlags,
 
     #[command(flatten)]
-    logging: Logging,
+    logging: LogFlags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -117,6 +118,18 @@ struct LimitFlags {
     max_connections: Option<std::num::NonZeroUsize>,
 }
 
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Logging")]
+struct LogFlags {
+    /// How log lines are written to standard error
+    #[arg(long, env = "HOPD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: log::LogFormat,
+
+    /// error, warn, info or debug
+    #[arg(long, env = "HOPD_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let Self { network, cpus, limits, .. } = self;
@@ -126,16 +139,14 @@ impl Serve {
             && origins.is_empty()
             && self.files.static_dir.is_none()
         {
-            return Err(Usage(
-                "nothing to serve: give --links FILE, --database-url URL or --origin URL".into(),
-            )
-            .into());
+            let why = "nothing to serve: give --links FILE, --database-url URL or --origin URL";
+            return Err(Usage(why.into()).into());
         }
         let (files, acme) = (self.files.watched()?, self.acme.config()?);
         let mut table = self.files.empty_table();
         table.answers = self.answers.settings()?;
         let cores = Cores::plan(cpus.cores, cpus.backend_core)?;
-        self.logging.start(cores.helpers())?;
+        log::start(self.logging.log_format, self.logging.log_level, cores.helpers())?;
         let static_dir = self.files.read_static_dir(&mut table, |it| tracing::warn!("{it}"))?;
         daemon::run(daemon::Config {
             static_dir,

@@ -11,11 +11,10 @@ use jiff::Timestamp;
 
 use super::{
     database::DatabaseUrl,
-    output::{Output, has_extension, is_redirected_to_spreadsheet, printable, section},
+    output::{Output, has_extension, printable, section, start_spreadsheet},
 };
 use crate::{
     database::{Store, reports::Counts},
-    files::dialects::spreadsheet::BYTE_ORDER_MARK,
     link::Moment,
     manage::{
         Error,
@@ -121,9 +120,10 @@ impl Stats {
                 format!("{} ({})", it.weight, percent(it.expected_share)),
             ]
         });
-        let title = match report.arms_since > report.since {
-            true => format!("ARM, SINCE THE EDIT OF {}", local(report.arms_since, &request)),
-            false => "ARM".into(),
+        let title = if report.arms_since > report.since {
+            format!("ARM, SINCE THE EDIT OF {}", local(report.arms_since, &request))
+        } else {
+            "ARM".into()
         };
         section(&[&title, "CLICKS", "SHARE", "WEIGHT"], arms.collect())?;
         counts("LINK", &report.links)?;
@@ -141,11 +141,8 @@ fn write_csv(report: &StatsReport, path: Option<PathBuf>) -> anyhow::Result<()> 
         }
         None => File::from(rustix::io::dup(io::stdout())?),
     };
-    let is_empty = file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+    start_spreadsheet(&file, path.is_none())?;
     let mut out = io::BufWriter::new(file);
-    if is_empty && (path.is_some() || is_redirected_to_spreadsheet()) {
-        out.write_all(BYTE_ORDER_MARK.as_bytes())?;
-    }
     for line in String::from_utf8(report.to_csv()?)?.lines() {
         writeln!(out, "{}", printable(line))?;
     }

@@ -1,4 +1,4 @@
-//! `hopd status`.
+//! `hopd status` and `hopd certificate`, which ask a running daemon.
 
 use std::{
     io::{BufReader, Read, Write},
@@ -14,7 +14,6 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::{
-    certificate,
     listen::TokenFile,
     output::{Output, cell, section, warn},
 };
@@ -22,13 +21,47 @@ use crate::{admin::local_socket_name, certificates::sort_by_need_of_attention, v
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
-pub(super) const WITHHELD: &str = "certificates and unknown paths need a key in HOPD_ADMIN_TOKEN, unless the admin listener is on this machine's loopback";
+const WITHHELD: &str = "certificates and unknown paths need a key in HOPD_ADMIN_TOKEN, unless the admin listener is on this machine's loopback";
 const CERTIFICATES_SHOWN: usize = 20;
+const CERTIFICATE_COLUMNS: &[&str] =
+    &["name", "status", "source", "expires_at", "next_order_at", "error"];
+
+#[derive(Debug, clap::Args)]
+pub(super) struct CertificateCommand {
+    #[command(subcommand)]
+    action: CertificateAction,
+
+    #[command(flatten)]
+    daemon: StatusCommand,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum CertificateAction {
+    /// List each name, with its certificate's expiry and its last error
+    List,
+}
+
+impl CertificateCommand {
+    pub fn run(self) -> anyhow::Result<()> {
+        let CertificateAction::List = self.action;
+        let status = self.daemon.status()?;
+        anyhow::ensure!(!status.contains_key("withheld"), WITHHELD);
+        let Some(Value::Array(names)) = status.get("certificates") else {
+            anyhow::bail!("this hopd has no certificates: give it --acme-email or --tls-dir");
+        };
+        self.daemon.output.list(CERTIFICATE_COLUMNS, names)
+    }
+}
 
 #[derive(Debug, clap::Args)]
 pub(super) struct StatusCommand {
+    /// The daemon's admin listener
+    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS", global = true)]
+    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
+    admin_listen: SocketAddr,
+
     #[command(flatten)]
-    daemon: AdminAddress,
+    token: TokenFile,
 
     #[command(flatten)]
     output: Output,
@@ -36,7 +69,7 @@ pub(super) struct StatusCommand {
 
 impl StatusCommand {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut status = self.daemon.status()?;
+        let mut status = self.status()?;
         if self.output.json {
             return self.output.record(&status);
         }
@@ -57,27 +90,8 @@ impl StatusCommand {
             unknown.as_array().into_iter().flatten().map(row).collect(),
         )
     }
-}
 
-fn print_certificates(mut all: Vec<Value>) -> anyhow::Result<()> {
-    sort_by_need_of_attention(&mut all);
-    let row = |it: &Value| certificate::COLUMNS.iter().map(|&name| cell(&it[name])).collect();
-    section(certificate::COLUMNS, all.iter().take(CERTIFICATES_SHOWN).map(row).collect())
-}
-
-#[derive(Debug, clap::Args)]
-pub(super) struct AdminAddress {
-    /// The daemon's admin listener
-    #[arg(long, env = "HOPD_ADMIN_LISTEN", value_name = "ADDRESS", global = true)]
-    #[arg(value_parser = values::address, default_value = "127.0.0.1:8081")]
-    admin_listen: SocketAddr,
-
-    #[command(flatten)]
-    token: TokenFile,
-}
-
-impl AdminAddress {
-    pub fn status(&self) -> anyhow::Result<serde_json::Map<String, Value>> {
+    fn status(&self) -> anyhow::Result<serde_json::Map<String, Value>> {
         self.fetch().with_context(|| {
             format!(
                 "no hopd answers at {}; is it running, and is that its --admin-listen?",
@@ -106,6 +120,12 @@ impl AdminAddress {
         let whole = status.shift_remove("local_socket").and_then(|id| read_locally(id).ok());
         Ok(whole.unwrap_or(status))
     }
+}
+
+fn print_certificates(mut all: Vec<Value>) -> anyhow::Result<()> {
+    sort_by_need_of_attention(&mut all);
+    let row = |it: &Value| CERTIFICATE_COLUMNS.iter().map(|&name| cell(&it[name])).collect();
+    section(CERTIFICATE_COLUMNS, all.iter().take(CERTIFICATES_SHOWN).map(row).collect())
 }
 
 /// The status with its names, which the daemon gives to any process on its machine.

@@ -57,6 +57,18 @@ impl Store {
         })
     }
 
+    /// Runs `work` in a transaction, and commits it.
+    pub async fn transact<T>(
+        &mut self,
+        timeouts: Timeouts,
+        work: impl AsyncFnOnce(&Transaction) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let transaction = self.begin(timeouts).await?;
+        let value = work(&transaction).await?;
+        transaction.commit().await?;
+        Ok(value)
+    }
+
     /// A read-only transaction in which every query sees the same state of the database.
     pub async fn begin_snapshot(&mut self, timeouts: Timeouts) -> Result<Transaction<'_>, Error> {
         let inner = self.connection.client.transaction().await?;

@@ -36,10 +36,8 @@ pub async fn export(
         let write = |link| Ok(writeln!(out, "{}", serde_json::to_string(&link)?)?);
         return each_link(&transaction, &warn, write).await;
     }
-    let mut rows = spreadsheet::SpreadsheetWriter::new(
-        out,
-        if format == ExportFormat::Csv { b',' } else { b'\t' },
-    )?;
+    let delimiter = if format == ExportFormat::Csv { b',' } else { b'\t' };
+    let mut rows = spreadsheet::SpreadsheetWriter::new(out, delimiter)?;
     let write = |mut link: Fields| {
         link.entry(Field::PasswordHash.name()).and_modify(|hash| *hash = HIDDEN_PASSWORD.into());
         Ok(rows.write(&link)?)

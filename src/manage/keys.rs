@@ -92,11 +92,8 @@ pub async fn list(transaction: &Transaction<'_>) -> Result<Vec<KeyRow>, Error> {
 pub async fn add(transaction: &Transaction<'_>, new: &NewKey) -> Result<CreatedKey, Error> {
     let (name, now) = (text::trim(&new.name), Moment::now());
     if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
-        return Err(Invalid::new(
-            name,
-            format_args!("is not a name of 1 to {MAX_NAME_CHARS} printable characters"),
-        )
-        .into());
+        let why = format!("is not a name of 1 to {MAX_NAME_CHARS} printable characters");
+        return Err(Invalid::new(name, why).into());
     }
     ensure_own(transaction)?;
     let domains = domains_for(transaction, new).await?;

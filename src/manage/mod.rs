@@ -178,6 +178,19 @@ pub async fn begin_edit(store: &mut Store, timeouts: Timeouts) -> Result<Transac
     Ok(transaction)
 }
 
+/// Runs `work` in a transaction from [`begin_edit`], and commits it.
+pub async fn edit<T>(
+    store: &mut Store,
+    serving: &Serving,
+    timeouts: Timeouts,
+    work: impl AsyncFnOnce(&Editor) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let editor = Editor { transaction: begin_edit(store, timeouts).await?, serving };
+    let value = work(&editor).await?;
+    editor.commit().await?;
+    Ok(value)
+}
+
 /// Fails unless the database is hopd's own.
 pub fn ensure_own(transaction: &Transaction<'_>) -> Result<(), Error> {
     if transaction.schema.read_only_reason().is_some() {

@@ -48,13 +48,8 @@ pub async fn keep_file(
     contents: Vec<u8>,
     domains: &[String],
 ) -> Result<(), Error> {
-    sessions::put_file(
-        client,
-        &id_of(secret),
-        &seal(secret).close(name.as_bytes(), contents),
-        domains,
-    )
-    .await
+    let sealed = seal(secret).close(name.as_bytes(), contents);
+    sessions::put_file(client, &id_of(secret), &sealed, domains).await
 }
 
 pub async fn kept_file(

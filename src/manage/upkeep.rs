@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use tokio_postgres::Client;
 use tracing::warn;
 
 use super::Error;
 use crate::{
     database::{
-        Store,
+        Store, Transaction,
         native::{answers, changes, history, search, sessions},
         pending::{self, Job},
         postgres::Timeouts,
@@ -83,27 +82,19 @@ pub async fn prune(
     history_retention: Duration,
     now: Moment,
 ) -> Result<(), Error> {
-    let visitors = async |client: &Client| {
-        if backlog::has_backlog(client).await? {
+    let upkeep = Timeouts::UPKEEP;
+    let visitors = async |transaction: &Transaction| {
+        if backlog::has_backlog(transaction).await? {
             return Ok(());
         }
-        reports::prune_visitors(client, now).await
+        reports::prune_visitors(transaction, now).await
     };
     let outcomes = [
-        commit(store, async |it: &Client| history::prune(it, now - history_retention).await).await,
-        commit(store, answers::prune).await,
-        commit(store, sessions::prune).await,
-        commit(store, changes::prune_keys).await,
-        commit(store, visitors).await,
+        store.transact(upkeep, async |it| history::prune(it, now - history_retention).await).await,
+        store.transact(upkeep, async |it| answers::prune(it).await).await,
+        store.transact(upkeep, async |it| sessions::prune(it).await).await,
+        store.transact(upkeep, async |it| changes::prune_keys(it).await).await,
+        store.transact(upkeep, visitors).await,
     ];
-    outcomes.into_iter().collect()
-}
-
-async fn commit(
-    store: &mut Store,
-    work: impl AsyncFnOnce(&Client) -> Result<(), tokio_postgres::Error>,
-) -> Result<(), Error> {
-    let transaction = store.begin(Timeouts::UPKEEP).await?;
-    work(&transaction).await?;
-    Ok(transaction.commit().await?)
+    Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
 }

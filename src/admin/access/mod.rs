@@ -16,7 +16,6 @@ use std::{
 };
 
 use axum::http::{HeaderMap, StatusCode, header};
-use futures_util::future::BoxFuture;
 pub use token::Token;
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -159,10 +158,7 @@ impl Access {
         let Some(replica) = self.replica.as_ref().filter(|_| keys::is_secret(secret)) else {
             return Ok(None);
         };
-        transact(replica, secret, |transaction, secret| {
-            Box::pin(keys::identify(transaction, secret))
-        })
-        .await
+        transact(replica, async |it| keys::identify(it, secret).await).await
     }
 
     fn client(&self, peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
@@ -173,24 +169,13 @@ impl Access {
 }
 
 /// Runs a few quick statements about keys or sessions in a transaction.
-pub(super) async fn transact<A: Send + Sync, T>(
+pub(super) async fn transact<T>(
     replica: &Replica,
-    arguments: A,
-    work: impl for<'a> FnOnce(
-        &'a Transaction<'a>,
-        &'a A,
-    ) -> BoxFuture<'a, Result<T, tokio_postgres::Error>>
-    + Send,
+    work: impl AsyncFnOnce(&Transaction) -> Result<T, tokio_postgres::Error>,
 ) -> anyhow::Result<T> {
     let mut store = replica.pool.get_for_hopd().await?;
     let deadline = store.connection.deadline(Timeouts::READ.lock);
-    let done = async {
-        let transaction = store.begin(Timeouts::READ).await?;
-        let result = work(&transaction, &arguments).await?;
-        transaction.commit().await?;
-        anyhow::Ok(result)
-    };
-    deadline.run(done).await
+    deadline.run(store.transact(Timeouts::READ, work)).await
 }
 
 pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -55,7 +55,6 @@ impl Uses {
     async fn write(&self, replica: &Replica) -> anyhow::Result<()> {
         let uses =
             std::mem::take(&mut *self.unwritten.lock().unwrap_or_else(PoisonError::into_inner));
-        transact(replica, uses, |transaction, uses| Box::pin(keys::record_uses(transaction, uses)))
-            .await
+        transact(replica, async |it| keys::record_uses(it, &uses).await).await
     }
 }

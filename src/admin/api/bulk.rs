@@ -17,7 +17,7 @@ use crate::{
     admin::call::Changed,
     link::Invalid,
     manage::{
-        Pace,
+        Editor, Pace,
         links::{self, Fields, bulk},
     },
 };
@@ -50,27 +50,25 @@ pub(super) async fn add(query: Parameters<LinkQuery>, write: Write) -> ApiResult
         pace.keep().await;
     }
     passwords.hash(&write.call.caller).await?;
-    let arguments = (given, passwords, query?.host()?);
-    write
-        .run((Changed::ManyLinks, StatusCode::CREATED), arguments, |transaction, (given, passwords, host)| {
-            Box::pin(async {
-                let all = given.iter().map(|link| Ok(passwords.prepared(parsed(link)?)));
-                let mut answer = Answer { json: r#"{"items":["#.into(), ..Answer::default() };
-                let added = |link| {
-                    answer.json.extend(answer.json.ends_with(b"}").then_some(b','));
-                    answer.push_link(link);
-                    if answer.json.len() > MAX_ANSWER_BYTES {
-                        let why = "the links take more than 40 MiB as they are stored; send fewer in one call";
-                        return Err(Invalid(why.into()).into());
-                    }
-                    Ok(())
-                };
-                links::add_all(transaction, all, host.as_ref(), added).await?;
-                answer.json.extend(b"]}");
-                Ok(answer)
-            })
-        })
-        .await
+    let host = query?.host()?;
+    let add = async |editor: &Editor| {
+        let all = given.iter().map(|link| Ok(passwords.prepared(parsed(link)?)));
+        let mut answer = Answer { json: r#"{"items":["#.into(), ..Answer::default() };
+        let added = |link| {
+            answer.json.extend(answer.json.ends_with(b"}").then_some(b','));
+            answer.push_link(link);
+            if answer.json.len() > MAX_ANSWER_BYTES {
+                let why =
+                    "the links take more than 40 MiB as they are stored; send fewer in one call";
+                return Err(Invalid(why.into()).into());
+            }
+            Ok(())
+        };
+        links::add_all(editor, all, host.as_ref(), added).await?;
+        answer.json.extend(b"]}");
+        Ok(answer)
+    };
+    write.run(Changed::ManyLinks, StatusCode::CREATED, add).await
 }
 
 fn parsed(link: &RawValue) -> Result<Fields, Invalid> {
@@ -85,23 +83,17 @@ fn checked(link: &RawValue) -> ApiResult<Fields> {
 }
 
 pub(super) async fn set(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
-    let arguments = (query?.filter()?, link_fields::of_body(&write).await?);
-    write
-        .run((Changed::ManyLinks, StatusCode::OK), arguments, |transaction, (filter, changes)| {
-            Box::pin(async {
-                let edited = bulk::edit_all(transaction, filter, |_| Ok(changes.clone())).await?;
-                Ok(json!({ "changed": edited.changed, "warnings": link_fields::in_words(&edited.warnings) }))
-            })
-        })
-        .await
+    let (filter, changes) = (query?.filter()?, link_fields::of_body(&write).await?);
+    let set = async |editor: &Editor| {
+        let edited = bulk::edit_all(editor, &filter, |_| Ok(changes.clone())).await?;
+        let warnings = link_fields::in_words(&edited.warnings);
+        Ok(json!({ "changed": edited.changed, "warnings": warnings }))
+    };
+    write.run(Changed::ManyLinks, StatusCode::OK, set).await
 }
 
 pub(super) async fn remove(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
-    write
-        .run((Changed::ManyLinks, StatusCode::OK), query?.filter()?, |transaction, filter| {
-            Box::pin(async {
-                Ok(json!({ "removed": bulk::remove_all(transaction, filter).await? }))
-            })
-        })
-        .await
+    let filter = query?.filter()?;
+    let remove = async |it: &Editor| Ok(json!({ "removed": bulk::remove_all(it, &filter).await? }));
+    write.run(Changed::ManyLinks, StatusCode::OK, remove).await
 }

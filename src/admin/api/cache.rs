@@ -59,11 +59,8 @@ pub(super) async fn purge(
         let link = url.as_deref().map(|url| locate(&replica, url)).transpose()?;
         let is_everything = url.is_none() && prefix.is_none();
         if !is_everything || caches.fetcher.is_some() {
-            replica
-                .purge(Change::Links(
-                    link.into_iter().chain([responses.clone().into_edit()]).collect(),
-                ))
-                .await?;
+            let edits = link.into_iter().chain([responses.clone().into_edit()]);
+            replica.purge(Change::Links(edits.collect())).await?;
         }
         if is_everything {
             replica.purge(Change::All).await?;

@@ -24,6 +24,6 @@ pub(super) async fn list(
     let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
     let all = certificates.map(|it| it.list()).unwrap_or_default();
-    let rest = all.iter().filter(|it| it.name > after && caller.sees(&it.name)).collect();
-    Ok(Json(Listing::new(rest, limit, |it| it.name.clone(), Listed::clone)))
+    let rest = all.iter().filter(|it| it.name > after && caller.sees(&it.name));
+    Ok(Json(Listing::new(rest.take(limit + 1).cloned().collect(), limit, |it| it.name.clone())))
 }

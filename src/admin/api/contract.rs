@@ -97,12 +97,11 @@ impl Route {
         // Some clients send `{}` or `null` for no body.
         let is_empty =
             request.body().size_hint().upper().is_some_and(|len| len <= "null".len() as u64);
-        match is_empty || operation.get("requestBody").is_some() {
-            true => Ok(()),
-            false => {
-                Err(ApiError::malformed("this call takes no body: put its parameters in the query"))
-            }
+        if !is_empty && operation.get("requestBody").is_none() {
+            let why = "this call takes no body: put its parameters in the query";
+            return Err(ApiError::malformed(why));
         }
+        Ok(())
     }
 }
 

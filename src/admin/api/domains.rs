@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     admin::call::{Call, Changed},
-    database::postgres::Timeouts,
     link::{HeaderSet, Host, Invalid},
     manage::{
+        Editor,
         domains::{self, DomainSettings, DomainView, Removal, Takeover},
         links::Fields,
     },
@@ -36,9 +36,8 @@ pub(super) async fn list(
 ) -> ApiResult<Json<Listing<DomainView>>> {
     let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
-    let page =
-        domains::page(&call.store().await?.begin(Timeouts::READ).await?, &after, limit + 1).await?;
-    Ok(Json(Listing::new(page, limit, |it| it.record.domain.clone(), |it| it)))
+    let page = call.read(async |it| domains::page(it, &after, limit + 1).await).await??;
+    Ok(Json(Listing::new(page, limit, |it| it.record.domain.clone())))
 }
 
 pub(super) async fn add(query: Parameters<DomainQuery>, write: Write) -> ApiResult<Response> {
@@ -47,30 +46,20 @@ pub(super) async fn add(query: Parameters<DomainQuery>, write: Write) -> ApiResu
         return Err(ApiError::malformed("domain is missing"));
     };
     let takeover = Takeover::new(query?.confirm, write.call.replica.settings.public_url.as_ref());
-    let arguments = (Host::parse(&name)?, settings(fields)?, takeover);
-    write
-        .run(
-            (Changed::Domain, StatusCode::CREATED),
-            arguments,
-            |transaction, (host, settings, takeover)| {
-                Box::pin(domains::add(transaction, host, settings.clone(), takeover))
-            },
-        )
-        .await
+    let (host, settings) = (Host::parse(&name)?, settings(fields)?);
+    let add = async |it: &Editor| domains::add(it, &host, settings, &takeover).await;
+    write.run(Changed::Domain, StatusCode::CREATED, add).await
 }
 
 pub(super) async fn get(call: Call, name: Name) -> ApiResult<Json<DomainView>> {
     let host = Host::parse(&name?)?;
-    Ok(Json(domains::get(&call.store().await?.begin(Timeouts::READ).await?, &host).await?))
+    Ok(Json(call.read(async |it| domains::get(it, &host).await).await??))
 }
 
 pub(super) async fn set(name: Name, write: Write) -> ApiResult<Response> {
-    let arguments = (Host::parse(&name?)?, settings(write.fields("DomainSettings")?)?);
-    write
-        .run((Changed::Domain, StatusCode::OK), arguments, |transaction, (host, settings)| {
-            Box::pin(domains::set(transaction, host, settings.clone()))
-        })
-        .await
+    let (host, settings) = (Host::parse(&name?)?, settings(write.fields("DomainSettings")?)?);
+    let set = async |it: &Editor| domains::set(it, &host, settings).await;
+    write.run(Changed::Domain, StatusCode::OK, set).await
 }
 
 pub(super) async fn verify(
@@ -79,11 +68,7 @@ pub(super) async fn verify(
     write: Write,
 ) -> ApiResult<Response> {
     let proven = write.call.prove(&Host::parse(&name?)?, query?.force).await??;
-    write
-        .run((Changed::Domain, StatusCode::OK), proven, |transaction, proven| {
-            Box::pin(domains::verify(transaction, proven))
-        })
-        .await
+    write.run(Changed::Domain, StatusCode::OK, async |it| domains::verify(it, &proven).await).await
 }
 
 pub(super) async fn remove(
@@ -92,19 +77,16 @@ pub(super) async fn remove(
     write: Write,
 ) -> ApiResult<Response> {
     let Query(DomainQuery { erase, release, .. }) = query?;
-    let arguments = (Host::parse(&name?)?, Removal { erase, release });
-    write
-        .run(
-            (Changed::Domain, StatusCode::NO_CONTENT),
-            arguments,
-            |transaction, (host, removal)| Box::pin(removal.apply(transaction, host)),
-        )
-        .await
+    let host = Host::parse(&name?)?;
+    let remove = async |it: &Editor| Removal { erase, release }.apply(it, &host).await;
+    write.run(Changed::Domain, StatusCode::NO_CONTENT, remove).await
 }
 
 /// A null clears a target, just as an empty string does.
 fn settings(mut fields: Fields) -> ApiResult<DomainSettings> {
-    fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    for value in fields.values_mut().filter(|value| value.is_null()) {
+        *value = "".into();
+    }
     // Headers of the right type that cannot be used are invalid, and not malformed.
     if let Some(headers) = fields.get("headers") {
         HeaderSet::try_from(headers.clone()).map_err(|why| Invalid(format!("headers {why}")))?;

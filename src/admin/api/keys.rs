@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     admin::call::{Call, Changed},
-    database::{Role, native::keys::KeyRow, postgres::Timeouts},
+    database::{Role, native::keys::KeyRow},
     link::{Host, Invalid},
     manage::keys::{self, NewKey},
     values,
@@ -42,33 +42,21 @@ pub(super) async fn list(
 ) -> ApiResult<Json<Listing<KeyRow>>> {
     let Query(ListQuery { cursor, limit }) = query?;
     let (limit, after) = (paging::limit(limit)?, paging::after(cursor)?);
-    let mut all = keys::list(&call.store().await?.begin(Timeouts::READ).await?).await?;
+    let mut all = call.read(async |it| keys::list(it).await).await??;
     let order = |key: &KeyRow| (key.name.clone(), key.id);
     all.retain(|it| order(it) > after);
-    Ok(Json(Listing::new(all, limit, order, |it| it)))
+    Ok(Json(Listing::new(all, limit, order)))
 }
 
 pub(super) async fn add(write: Write) -> ApiResult<Response> {
     let Body { name, role, domains, expires_in } =
         serde_json::from_value(write.fields("NewKey")?.into())
             .map_err(|why| ApiError::malformed(why.to_string()))?;
-    let new = NewKey {
-        name,
-        role,
-        domains: domains
-            .map(|names| names.iter().map(|it| Host::parse(it)).collect())
-            .transpose()?,
-        expires_in: expires_in
-            .as_deref()
-            .map(values::duration)
-            .transpose()
-            .map_err(|why| Invalid(format!("expires_in: {why}")))?,
-    };
-    write
-        .run((Changed::Key, StatusCode::CREATED), new, |transaction, new| {
-            Box::pin(keys::add(transaction, new))
-        })
-        .await
+    let domains = domains.map(|all| all.iter().map(|it| Host::parse(it)).collect()).transpose()?;
+    let expires_in = expires_in.as_deref().map(values::duration).transpose();
+    let expires_in = expires_in.map_err(|why| Invalid(format!("expires_in: {why}")))?;
+    let new = NewKey { name, role, domains, expires_in };
+    write.run(Changed::Key, StatusCode::CREATED, async |it| keys::add(it, &new).await).await
 }
 
 /// The answer has a body only if there are other keys to tell of.
@@ -77,11 +65,9 @@ pub(super) async fn remove(
     query: Parameters<RemoveQuery>,
     call: Call,
 ) -> ApiResult<Response> {
-    let revoked = call
-        .write(Changed::Key, (name?.0, query?.keep_made), |transaction, (name, keep_made)| {
-            Box::pin(keys::remove(transaction, name, *keep_made))
-        })
-        .await??;
+    let (name, keep_made) = (name?.0, query?.keep_made);
+    let revoked =
+        call.write(Changed::Key, async |it| keys::remove(it, &name, keep_made).await).await??;
     if revoked.also_revoked.is_empty() && revoked.kept.is_empty() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }

@@ -37,21 +37,16 @@ pub(super) fn in_words(warnings: &[Remark]) -> Value {
 /// A body that only sets counters to zero asks to reset them. Any other may be a link that was read
 /// before the latest visits, and is being sent back.
 pub(super) async fn of_body(write: &Write) -> ApiResult<Patch> {
-    let body = prepare(&write.call.caller, write.fields("LinkFields")?).await?;
+    let (fields, mut passwords) = (write.fields("LinkFields")?, Passwords::default());
+    passwords.note(&fields)?;
+    passwords.hash(&write.call.caller).await?;
+    let body = passwords.prepared(fields);
     let mut patch = Patch::from_object(&body).map_err(manage::Error::from)?;
     if body.iter().all(|(name, value)| value == 0 && Field::counters().any(|it| it.name() == name))
     {
         patch.resets = patch.named;
     }
     Ok(patch)
-}
-
-/// Removes what only answers have, and replaces `password` with its hash.
-pub async fn prepare(caller: &Caller, fields: Fields) -> ApiResult<Fields> {
-    let mut passwords = Passwords::default();
-    passwords.note(&fields)?;
-    passwords.hash(caller).await?;
-    Ok(passwords.prepared(fields))
 }
 
 /// The distinct passwords in a call's links, each with its hash.
@@ -74,12 +69,12 @@ impl Passwords {
 
     pub async fn hash(&mut self, caller: &Caller) -> ApiResult<()> {
         for (password, hash) in &mut self.0 {
-            *hash = String::from(hash_of(caller, password.clone()).await?).into();
+            *hash = hash_of(caller, password.clone()).await?;
         }
         Ok(())
     }
 
-    /// Does what [`prepare`] does, to a link whose password has been noted and hashed.
+    /// Removes what only answers have, and replaces `password` with its hash, which must have been made.
     pub fn prepared(&self, mut fields: Fields) -> Fields {
         // A client may send an answer's body back unchanged.
         fields.retain(|name, _| name != WARNINGS && !COUNT_NAMES.contains(&name.as_str()));
@@ -96,11 +91,12 @@ impl Passwords {
     }
 }
 
-async fn hash_of(caller: &Caller, password: String) -> ApiResult<PasswordHash> {
+/// The value of `password_hash` for this password.
+pub async fn hash_of(caller: &Caller, password: String) -> ApiResult<Value> {
     let turn = HASHING.take(caller).await;
     let hashing = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         PasswordHash::of(&password)
     });
-    Ok(hashing.await.map_err(anyhow::Error::from)??)
+    Ok(String::from(hashing.await.map_err(anyhow::Error::from)??).into())
 }

@@ -2,14 +2,14 @@
 
 use axum::{
     Json,
-    extract::Query,
-    http::{StatusCode, header},
+    extract::{FromRequestParts, Path, Query},
+    http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
 
 use super::{
-    ApiResult, Name, Parameters,
+    ApiError, ApiResult, Parameters,
     link_fields::{self, shown},
     paging::{self, Listing},
     write::Write,
@@ -18,11 +18,14 @@ use crate::{
     admin::call::{Call, Changed},
     database::{LinkPage, postgres::Timeouts},
     link::{Host, Invalid, Source, fields::Field},
-    manage::links::{
-        self, Fields, LinkFilter,
-        history::{Event, History},
-        list,
-        qr::{self, ImageFormat},
+    manage::{
+        Editor,
+        links::{
+            self, Fields, LinkFilter,
+            history::{Event, History},
+            list,
+            qr::{self, ImageFormat},
+        },
     },
 };
 
@@ -47,10 +50,18 @@ impl LinkQuery {
     pub fn filter(&self) -> Result<LinkFilter, Invalid> {
         Ok(LinkFilter { host: self.host()?, tag: self.tag.clone(), search: self.search.clone() })
     }
+}
 
-    /// The link that the path and the `host` parameter name together.
-    fn locate(&self, source: Name) -> ApiResult<Source> {
-        Ok(Source::parse_any(&source?)?.on(self.host()?)?)
+/// The link that the path and the `host` parameter name together, and the call's parameters.
+pub(super) struct Named(Source, LinkQuery);
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+        let Query(query) = Query::<LinkQuery>::try_from_uri(&parts.uri)?;
+        let Path(source) = Path::<String>::from_request_parts(parts, state).await?;
+        Ok(Self(Source::parse_any(&source)?.on(query.host()?)?, query))
     }
 }
 
@@ -72,64 +83,33 @@ pub(super) async fn list(
 pub(super) async fn add(query: Parameters<LinkQuery>, write: Write) -> ApiResult<Response> {
     let (host, fields) = (query?.host()?, link_fields::of_body(&write).await?);
     if host.is_some() && fields.named.contains(Field::Source) {
-        return Err(Invalid(
-            "host is for a random alias; write a source as https://host/path".into(),
-        )
-        .into());
+        let why = "host is for a random alias; write a source as https://host/path";
+        return Err(Invalid(why.into()).into());
     }
-    write
-        .run((Changed::Link, StatusCode::CREATED), (fields, host), |transaction, (fields, host)| {
-            Box::pin(async { links::add(transaction, fields.clone(), host.as_ref()).await })
-        })
-        .await
+    let add = async |it: &Editor| links::add(it, fields, host.as_ref()).await;
+    write.run(Changed::Link, StatusCode::CREATED, add).await
 }
 
-pub(super) async fn get(
-    call: Call,
-    source: Name,
-    query: Parameters<LinkQuery>,
-) -> ApiResult<Json<Fields>> {
-    let source = query?.locate(source)?;
-    Ok(Json(shown(links::show(&call.store().await?.begin(Timeouts::READ).await?, &source).await?)))
+pub(super) async fn get(call: Call, Named(source, _): Named) -> ApiResult<Json<Fields>> {
+    Ok(Json(shown(call.read(async |it| links::show(it, &source).await).await??)))
 }
 
-pub(super) async fn set(
-    source: Name,
-    query: Parameters<LinkQuery>,
-    write: Write,
-) -> ApiResult<Response> {
-    let arguments = (query?.locate(source)?, link_fields::of_body(&write).await?);
-    write
-        .run((Changed::Link, StatusCode::OK), arguments, |transaction, (source, changes)| {
-            Box::pin(links::edit(transaction, source, |_| Ok(changes.clone())))
-        })
-        .await
+pub(super) async fn set(Named(source, _): Named, write: Write) -> ApiResult<Response> {
+    let changes = link_fields::of_body(&write).await?;
+    let set = async |it: &Editor| links::edit(it, &source, |_| Ok(changes.clone())).await;
+    write.run(Changed::Link, StatusCode::OK, set).await
 }
 
-pub(super) async fn remove(
-    source: Name,
-    query: Parameters<LinkQuery>,
-    write: Write,
-) -> ApiResult<Response> {
-    write
-        .run(
-            (Changed::Link, StatusCode::NO_CONTENT),
-            query?.locate(source)?,
-            |transaction, source| {
-                Box::pin(async { links::remove(transaction, source).await.map(drop) })
-            },
-        )
-        .await
+pub(super) async fn remove(Named(source, _): Named, write: Write) -> ApiResult<Response> {
+    let remove = async |it: &Editor| links::remove(it, &source).await.map(drop);
+    write.run(Changed::Link, StatusCode::NO_CONTENT, remove).await
 }
 
 pub(super) async fn history(
     call: Call,
-    source: Name,
-    query: Parameters<LinkQuery>,
+    Named(source, query): Named,
 ) -> ApiResult<Json<Listing<Event>>> {
-    let Query(query) = query?;
-    let (source, limit, after) =
-        (query.locate(source)?, paging::limit(query.limit)?, paging::after(query.cursor)?);
+    let (limit, after) = (paging::limit(query.limit)?, paging::after(query.cursor)?);
     let mut store = call.store().await?;
     let transaction = store.begin_snapshot(Timeouts::READ).await?;
     let events =
@@ -138,37 +118,13 @@ pub(super) async fn history(
     Ok(Json(Listing::until(last, events.items)))
 }
 
-pub(super) async fn restore(
-    source: Name,
-    query: Parameters<LinkQuery>,
-    write: Write,
-) -> ApiResult<Response> {
-    let Query(query) = query?;
-    write
-        .run(
-            (Changed::Link, StatusCode::OK),
-            (query.locate(source)?, query.version),
-            |transaction, (source, version)| {
-                Box::pin(async { links::restore(transaction, source, *version).await })
-            },
-        )
-        .await
+pub(super) async fn restore(Named(source, query): Named, write: Write) -> ApiResult<Response> {
+    let restore = async |it: &Editor| links::restore(it, &source, query.version).await;
+    write.run(Changed::Link, StatusCode::OK, restore).await
 }
 
-pub(super) async fn qr_code(
-    call: Call,
-    source: Name,
-    query: Parameters<LinkQuery>,
-) -> ApiResult<Response> {
-    let Query(query) = query?;
-    let (source, public_url) = (query.locate(source)?, call.replica.settings.public_url.as_ref());
-    let image = qr::of_link(
-        &call.store().await?.begin(Timeouts::READ).await?,
-        &source,
-        public_url,
-        query.format,
-    )
-    .await?;
-
-    Ok(([(header::CONTENT_TYPE, query.format.media_type())], image.bytes).into_response())
+pub(super) async fn qr_code(call: Call, Named(source, query): Named) -> ApiResult<Response> {
+    let (public_url, format) = (call.replica.settings.public_url.as_ref(), query.format);
+    let image = call.read(async |it| qr::of_link(it, &source, public_url, format).await).await??;
+    Ok(([(header::CONTENT_TYPE, format.media_type())], image.bytes).into_response())
 }

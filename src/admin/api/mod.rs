@@ -30,9 +30,7 @@ use axum::{
     routing::{delete, get, post},
 };
 
-pub(super) use self::{
-    contract::allows, link_fields::prepare as hash_passwords, problem::ApiError,
-};
+pub(super) use self::{contract::allows, link_fields::hash_of, problem::ApiError};
 use super::{
     Admin, Replica,
     access::{Access, Refusal, unchecked},
@@ -139,10 +137,8 @@ async fn guard(
         };
         if let Some(route) = contract::Route::of(&request) {
             let Some(operation) = route.operation(request.method()) else {
-                let problem = ApiError(
-                    StatusCode::METHOD_NOT_ALLOWED,
-                    "this path takes other methods".into(),
-                );
+                let why = "this path takes other methods";
+                let problem = ApiError(StatusCode::METHOD_NOT_ALLOWED, why.into());
                 return Ok(([(header::ALLOW, route.methods())], problem).into_response());
             };
             contract::check_caller(operation, &caller)?;

@@ -25,16 +25,10 @@ pub(super) struct Listing<T> {
 }
 
 impl<T> Listing<T> {
-    /// The caller passes more than `limit` rows to show that there is a further page.
-    pub fn new<R, K: Serialize>(
-        rows: Vec<R>,
-        limit: usize,
-        key: impl Fn(&R) -> K,
-        item: impl Fn(R) -> T,
-    ) -> Self {
-        let Batch { items: rows, is_cut } = Batch { items: rows, is_cut: false }.up_to(limit);
-        let next = rows.last().filter(|_| is_cut).map(key);
-        Self::until(next, rows.into_iter().map(item).collect())
+    /// The caller passes more than `limit` items to show that there is a further page.
+    pub fn new<K: Serialize>(items: Vec<T>, limit: usize, key: impl Fn(&T) -> K) -> Self {
+        let Batch { items, is_cut } = Batch { items, is_cut: false }.up_to(limit);
+        Self::until(items.last().filter(|_| is_cut).map(key), items)
     }
 
     /// `last` is the key of the last item, if a further page may follow.

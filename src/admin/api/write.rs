@@ -9,7 +9,6 @@ use axum::{
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use futures_util::future::BoxFuture;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{ApiResult, answer::Answer, contract, idempotency::Idempotency, problem::ApiError};
@@ -18,8 +17,7 @@ use crate::{
         Replica,
         call::{Call, Changed},
     },
-    manage::Editor,
-    manage::{self, links::Fields},
+    manage::{self, Editor, links::Fields},
 };
 
 impl FromRequestParts<Arc<Replica>> for Call {
@@ -66,28 +64,24 @@ impl Write {
     }
 
     /// Runs `work` in a transaction, and answers with its result once this replica serves it.
-    pub async fn run<A: Sync, T: Into<Answer>>(
+    pub async fn run<T: Into<Answer>>(
         &self,
-        (changed, status): (Changed, StatusCode),
-        arguments: A,
-        work: impl for<'a> Fn(&'a Editor<'a>, &'a A) -> BoxFuture<'a, Result<T, manage::Error>> + Sync,
+        changed: Changed,
+        status: StatusCode,
+        work: impl AsyncFnOnce(&Editor) -> Result<T, manage::Error> + Clone,
     ) -> ApiResult<Response> {
-        let all = (arguments, &work, &self.idempotency);
-        let written =
-            self.call.write(changed, all, |transaction, (arguments, work, idempotency)| {
-                Box::pin(async move {
-                    if let Some(idempotency) = idempotency
-                        && let Some(first_answer) = idempotency.claim(transaction).await?
-                    {
-                        return Ok(first_answer);
-                    }
-                    let answer = work(transaction, arguments).await?.into();
-                    if let Some(idempotency) = idempotency {
-                        idempotency.keep(transaction, &answer).await?;
-                    }
-                    Ok(answer.json)
-                })
-            });
+        let written = self.call.write(changed, async move |editor| {
+            if let Some(idempotency) = &self.idempotency
+                && let Some(first_answer) = idempotency.claim(editor).await?
+            {
+                return Ok(first_answer);
+            }
+            let answer = work(editor).await?.into();
+            if let Some(idempotency) = &self.idempotency {
+                idempotency.keep(editor, &answer).await?;
+            }
+            Ok(answer.json)
+        });
         let answer = written.await??;
         Ok(match status {
             StatusCode::NO_CONTENT => status.into_response(),

@@ -9,9 +9,10 @@ use super::{
 };
 use crate::{
     admin::call::Changed,
-    database::postgres::Timeouts,
-    link::fields::{Cause, Interface},
-    link::{HeaderSet, Host, Invalid, Scheme, Target},
+    link::{
+        HeaderSet, Host, Invalid, Scheme, Target,
+        fields::{Cause, Interface},
+    },
     manage::domains::{self, DomainSettings, Removal, Takeover},
 };
 
@@ -28,9 +29,8 @@ pub(super) async fn list(viewer: Viewer, form: Form) -> Outcome {
 }
 
 async fn show_list(viewer: &Viewer, after: &str, mut variables: Value) -> Outcome {
-    let mut store = viewer.call()?.store().await?;
     let mut shown =
-        domains::page(&store.begin(Timeouts::READ).await?, after, PAGE_ROWS + 1).await?;
+        viewer.call()?.read(async |it| domains::page(it, after, PAGE_ROWS + 1).await).await??;
     if shown.len() > PAGE_ROWS {
         shown.truncate(PAGE_ROWS);
         variables["next"] =
@@ -49,17 +49,12 @@ pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
             // The box holds the name that it was shown for, so it cannot confirm another.
             let is_confirmed = form.get("confirm") == host.as_str();
             let takeover = Takeover::new(is_confirmed, call.replica.settings.public_url.as_ref());
-            let added =
-                call.write(Changed::Domain, (&host, takeover), |transaction, (host, takeover)| {
-                    Box::pin(async {
-                        if takeover.needs_confirming(transaction, host).await? {
-                            return Ok(None);
-                        }
-                        domains::add(transaction, host, DomainSettings::default(), takeover)
-                            .await
-                            .map(Some)
-                    })
-                });
+            let added = call.write(Changed::Domain, async |it| {
+                if takeover.needs_confirming(it, &host).await? {
+                    return Ok(None);
+                }
+                domains::add(it, &host, DomainSettings::default(), &takeover).await.map(Some)
+            });
             match added.await? {
                 Ok(Some(_)) => {
                     return done(&url_of(&host), "The domain is added. Verify it next.", []);
@@ -74,12 +69,8 @@ pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
         Err(Invalid(why)) => why,
     };
     let errors = Errors::at("name", why);
-    show_list(
-        &viewer,
-        "",
-        json!({ "errors": errors, "form": form.values(), "unconfirmed": unconfirmed }),
-    )
-    .await
+    let variables = json!({ "errors": errors, "form": form.values(), "unconfirmed": unconfirmed });
+    show_list(&viewer, "", variables).await
 }
 
 pub(super) async fn show(viewer: Viewer, form: Form) -> Outcome {
@@ -87,14 +78,13 @@ pub(super) async fn show(viewer: Viewer, form: Form) -> Outcome {
 }
 
 async fn show_one(viewer: &Viewer, host: &Host, mut variables: Value) -> Outcome {
-    let domain =
-        domains::get(&viewer.call()?.store().await?.begin(Timeouts::READ).await?, host).await?;
+    let domain = viewer.call()?.read(async |it| domains::get(it, host).await).await??;
     if variables["form"].is_null() {
         variables["form"] = json!(domain.record);
         variables["form"]["headers"] = domain.record.headers.to_text().into();
-        SETTINGS.iter().for_each(|name| {
-            variables["form"][format!("was_{name}")] = variables["form"][name].clone()
-        });
+        for name in SETTINGS {
+            variables["form"][format!("was_{name}")] = variables["form"][name].clone();
+        }
     }
     let certificates = viewer.admin().certificates.as_ref().map(|it| it.list());
     let wildcard = host.as_str().split_once('.').map(|(_, parent)| format!("*.{parent}"));
@@ -120,10 +110,8 @@ pub(super) async fn save(viewer: Viewer, form: Form) -> Outcome {
     let edited = Vec::from_iter(
         SETTINGS.into_iter().filter(|name| form.get(name) != form.get(&format!("was_{name}"))),
     );
-    let arguments = (&host, form.read::<DomainSettings>(&edited)?);
-    let saved = call.write(Changed::Domain, arguments, |transaction, (host, settings)| {
-        Box::pin(domains::set(transaction, host, settings.clone()))
-    });
+    let settings = form.read::<DomainSettings>(&edited)?;
+    let saved = call.write(Changed::Domain, async |it| domains::set(it, &host, settings).await);
     let Err(why) = saved.await? else { return done(&url_of(&host), "Saved.", []) };
     let errors = Errors::of(why, &[]);
     show_one(&viewer, &host, json!({ "errors": errors, "form": form.values() })).await
@@ -134,18 +122,11 @@ pub(super) async fn verify(viewer: Viewer, form: Form) -> Outcome {
     let proven = match call.prove(&host, form.filled("force").is_some()).await? {
         Ok(proven) => proven,
         Err(why) => {
-            return show_one(
-                &viewer,
-                &host,
-                json!({ "errors": Errors::at("verify", why.to_string()) }),
-            )
-            .await;
+            let errors = Errors::at("verify", why.to_string());
+            return show_one(&viewer, &host, json!({ "errors": errors })).await;
         }
     };
-    call.write(Changed::Domain, proven, |transaction, proven| {
-        Box::pin(domains::verify(transaction, proven))
-    })
-    .await??;
+    call.write(Changed::Domain, async |it| domains::verify(it, &proven).await).await??;
     done(&url_of(&host), "The domain is verified, and its links are served.", [])
 }
 
@@ -156,10 +137,8 @@ pub(super) async fn remove(viewer: Viewer, form: Form) -> Outcome {
         return show_one(&viewer, &host, json!({ "errors": errors })).await;
     }
     let [erase, release] = ["erase", "release"].map(|name| form.filled(name).is_some());
-    call.write(Changed::Domain, &host, move |transaction, host| {
-        Box::pin(Removal { erase, release }.apply(transaction, host))
-    })
-    .await??;
+    call.write(Changed::Domain, async |it| Removal { erase, release }.apply(it, &host).await)
+        .await??;
     let outcome =
         if erase { "is erased." } else { "is removed. Adding it again brings its links back." };
     let host_now = if release { " The default domain answers there." } else { "" };

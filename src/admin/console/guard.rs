@@ -45,11 +45,8 @@ pub(super) async fn protect(request: Request, next: Next) -> Response {
             .map_err(timed_out)
             .into_response()
     } else {
-        Failure::new(
-            StatusCode::FORBIDDEN,
-            "This form came from another site, so nothing was changed.",
-        )
-        .into_response()
+        let why = "This form came from another site, so nothing was changed.";
+        Failure::new(StatusCode::FORBIDDEN, why).into_response()
     };
     (HEADERS, render(response, json!({ "is_form": is_form }))).into_response()
 }
@@ -108,10 +105,10 @@ pub(super) async fn permit(
     request: Request,
     next: Next,
 ) -> Outcome {
-    match viewer.may(permission) {
-        true => Ok(next.run(request).await),
-        false => Err(Failure::new(StatusCode::FORBIDDEN, "Your key may not do this here.")),
+    if !viewer.may(permission) {
+        return Err(Failure::new(StatusCode::FORBIDDEN, "Your key may not do this here."));
     }
+    Ok(next.run(request).await)
 }
 
 fn notice_cookie(mut notice: Notice) -> String {

@@ -54,11 +54,8 @@ pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
             .transpose()
             .map_err(|why| Invalid(why.to_string()))?,
     };
-    let variables = match viewer
-        .call()?
-        .write(Changed::Key, new, |transaction, new| Box::pin(keys::add(transaction, new)))
-        .await?
-    {
+    let call = viewer.call()?;
+    let variables = match call.write(Changed::Key, async |it| keys::add(it, &new).await).await? {
         Ok(created) => json!({ "created": created, "form": { "role": "editor" } }),
         Err(why) => json!({
             "errors": Errors::at("name", why.to_string()),
@@ -70,13 +67,10 @@ pub(super) async fn add(viewer: Viewer, form: Form) -> Outcome {
 }
 
 pub(super) async fn revoke(viewer: Viewer, form: Form) -> Outcome {
-    let arguments = (form.get("id"), form.filled("keep_made").is_some());
-    let RevokedKey { key, also_revoked, kept } = viewer
-        .call()?
-        .write(Changed::Key, arguments, |transaction, (id, keeps_made)| {
-            Box::pin(keys::remove(transaction, id, *keeps_made))
-        })
-        .await??;
+    let call = viewer.call()?;
+    let (id, keeps_made) = (form.get("id"), form.filled("keep_made").is_some());
+    let RevokedKey { key, also_revoked, kept } =
+        call.write(Changed::Key, async |it| keys::remove(it, id, keeps_made).await).await??;
     let others = match (also_revoked.len(), kept.len()) {
         (0, 0) => String::new(),
         (0, _) => " The keys that were made with it are kept.".into(),

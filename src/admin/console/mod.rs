@@ -43,8 +43,8 @@ pub struct Console {
 
 pub(super) fn routes(admin: Admin) -> Router {
     let console = Arc::new(Console { admin, sign_outs: SignOuts::new(Moment::now()) });
-    if let Some(replica) = console.admin.replica.clone() {
-        tokio::spawn(sign_outs::keep_in_sync(Arc::clone(&console), replica));
+    if console.admin.replica.is_some() {
+        tokio::spawn(sign_outs::keep_in_sync(Arc::clone(&console)));
     }
     let upload = get(links::upload::form).post(links::upload::preview);
     let by_permission = [

@@ -28,9 +28,8 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     }
     templates.set_auto_escape_callback(|_| AutoEscape::Html);
     templates.set_undefined_behavior(minijinja::UndefinedBehavior::Chainable);
-    templates.set_formatter(|out, state, value| match value.is_none() {
-        true => Ok(()),
-        false => minijinja::escape_formatter(out, state, value),
+    templates.set_formatter(|out, state, value| {
+        if value.is_none() { Ok(()) } else { minijinja::escape_formatter(out, state, value) }
     });
     templates.add_global("assets", *assets::VERSION);
     templates.add_filter("number", |count: u64| HumanCount(count).to_string());
@@ -71,7 +70,9 @@ fn sentence(text: &str) -> String {
     let starts_with_word =
         text.split(' ').next().is_some_and(|it| it.bytes().all(|it| it.is_ascii_alphabetic()));
     let mut text = text.trim_end_matches('.').to_owned() + ".";
-    text.get_mut(..usize::from(starts_with_word)).into_iter().for_each(str::make_ascii_uppercase);
+    if starts_with_word && let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
     text
 }
 

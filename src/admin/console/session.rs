@@ -67,7 +67,7 @@ fn form(console: &Console, next: &str, error: Option<&str>) -> Page {
     let variables = json!({
         "next": next,
         "errors": error.map(|why| json!({ "key": [why] })),
-        "takes_keys": console.has_own_database(),
+        "takes_keys": console.own_database().is_some(),
         "has_token": console.admin.access.token.is_some(),
     });
     Page { template: "sign_in.html", variables }
@@ -94,10 +94,8 @@ pub(super) async fn sign_in(
             return Ok(refuse(StatusCode::FORBIDDEN, why).into_response());
         }
         Err(Refusal::TooMany { wait_seconds }) => {
-            let page = refuse(
-                StatusCode::TOO_MANY_REQUESTS,
-                "Too many wrong keys were tried. Wait a minute.",
-            );
+            let why = "Too many wrong keys were tried. Wait a minute.";
+            let page = refuse(StatusCode::TOO_MANY_REQUESTS, why);
             return Ok(([(header::RETRY_AFTER, wait_seconds)], page).into_response());
         }
         Err(Refusal::Unchecked(error)) => {
@@ -135,7 +133,7 @@ pub(super) async fn signed_out(State(console): State<Arc<Console>>, query: Form)
 /// Returns whether the cookie now works on no replica.
 async fn end(console: &Console, session: &str) -> bool {
     let (sign_outs, now) = (&console.sign_outs, Moment::now());
-    let replica = console.admin.replica.as_ref().filter(|_| console.has_own_database());
+    let replica = console.own_database();
     let is_noted = match token_expiry(console, session, now) {
         Some(expires_at) => {
             sign_outs.end_token_session(session, expires_at, now);
@@ -160,8 +158,7 @@ async fn start(
             SEALED.to_owned() + &BASE64.encode(sealed)
         }));
     };
-    transact(replica, (), |transaction, ()| Box::pin(sessions::start(transaction, key, expires_at)))
-        .await
+    transact(replica, async |it| sessions::start(it, key, expires_at).await).await
 }
 
 /// `None` unless this is a session of the admin token's that has not expired.
@@ -175,9 +172,8 @@ fn token_expiry(console: &Console, session: &str, now: Moment) -> Option<Moment>
 pub(super) async fn caller(console: &Console, session: &str) -> anyhow::Result<Option<Caller>> {
     let (admin, sign_outs) = (&console.admin, &console.sign_outs);
     if let Some(expires_at) = token_expiry(console, session, Moment::now()) {
-        let replica = admin.replica.as_ref().filter(|_| console.has_own_database());
         // In an outage, this goes by the sign-outs that were read before it.
-        if let Some(replica) = replica {
+        if let Some(replica) = console.own_database() {
             _ = timeout(SYNC_TIMEOUT, sign_outs.sync(replica)).await;
         }
         let is_live = sign_outs.covers(expires_at - LIFETIME) && !sign_outs.has_ended(session);
@@ -186,10 +182,7 @@ pub(super) async fn caller(console: &Console, session: &str) -> anyhow::Result<O
     let could_be_live =
         !session.is_empty() && !session.starts_with(SEALED) && !sign_outs.has_ended(session);
     let Some(replica) = admin.replica.as_ref().filter(|_| could_be_live) else { return Ok(None) };
-    let key = transact(replica, session, |transaction, session| {
-        Box::pin(sessions::identify(transaction, session))
-    })
-    .await?;
+    let key = transact(replica, async |it| sessions::identify(it, session).await).await?;
     Ok(key.map(|it| admin.access.use_key(it)))
 }
 

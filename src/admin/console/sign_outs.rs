@@ -77,9 +77,7 @@ impl SignOuts {
 
     /// Tells the database of this replica's sign-outs, and reads those of the others.
     pub async fn sync(&self, replica: &Replica) -> anyhow::Result<()> {
-        let stored =
-            transact(replica, (), |transaction, ()| Box::pin(sessions::signed_out(transaction)))
-                .await?;
+        let stored = transact(replica, async |it| sessions::signed_out(it).await).await?;
         let unstored = {
             let (mut ended, now) = (self.ended(), Moment::now());
             ended.of_token.retain(|_, expiry| now < *expiry);
@@ -88,25 +86,22 @@ impl SignOuts {
             ended.unstored.clone()
         };
         if !unstored.is_empty() {
-            transact(replica, &unstored, |transaction, all| {
-                Box::pin(sessions::end(transaction, all))
-            })
-            .await?;
+            transact(replica, async |it| sessions::end(it, &unstored).await).await?;
             self.ended().unstored.retain(|id, _| !unstored.contains_key(id));
         }
         Ok(())
     }
 }
 
-pub(super) async fn keep_in_sync(console: Arc<Console>, replica: Arc<Replica>) {
+pub(super) async fn keep_in_sync(console: Arc<Console>) {
     loop {
         sleep(SYNC_EVERY).await;
         let sign_outs = &console.sign_outs;
         let has_work =
             console.admin.access.token.is_some() || !sign_outs.ended().unstored.is_empty();
         if has_work
-            && console.has_own_database()
-            && let Err(error) = sign_outs.sync(&replica).await
+            && let Some(replica) = console.own_database()
+            && let Err(error) = sign_outs.sync(replica).await
         {
             debug!("cannot read or store the console's sign-outs: {error:#}");
         }

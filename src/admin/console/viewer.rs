@@ -15,8 +15,11 @@ use super::{
     page::{Failure, Outcome},
 };
 use crate::{
-    admin::api::ApiError,
-    admin::{Admin, api, call::Call},
+    admin::{
+        Admin, Replica,
+        api::{self, ApiError},
+        call::Call,
+    },
     database::Caller,
     manage::links::qr,
 };
@@ -90,17 +93,14 @@ impl Viewer {
         let is_possible = match permission {
             Permission::Operate => true,
             Permission::ReadLinks => self.admin().replica.is_some(),
-            _ => self.console.has_own_database(),
+            _ => self.console.own_database().is_some(),
         };
         is_possible && permission.calls().iter().all(|call| api::allows(&self.caller, call))
     }
 
     pub fn call(&self) -> Outcome<Call> {
-        let replica = self
-            .admin()
-            .replica
-            .clone()
-            .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "This needs a database."))?;
+        let missing = || Failure::new(StatusCode::NOT_FOUND, "This needs a database.");
+        let replica = self.admin().replica.clone().ok_or_else(missing)?;
         Ok(Call { replica, caller: Arc::clone(&self.caller) })
     }
 
@@ -120,7 +120,7 @@ impl Viewer {
 
             "has_all_domains": self.caller.domains.is_none(),
             "zone": self.zone_name(),
-            "has_history": self.console.has_own_database(),
+            "has_history": self.console.own_database().is_some(),
             "has_files": !self.admin().files.is_empty(),
             "may": {
                 "read_links": self.may(Permission::ReadLinks),
@@ -134,8 +134,8 @@ impl Viewer {
 }
 
 impl Console {
-    /// False with only files, and on another program's database, which hopd only reads.
-    pub(super) fn has_own_database(&self) -> bool {
-        self.admin.replica.as_ref().is_some_and(|it| it.schema().read_only_reason().is_none())
+    /// `None` with only files, and on another program's database, which hopd only reads.
+    pub(super) fn own_database(&self) -> Option<&Replica> {
+        self.admin.replica.as_deref().filter(|it| it.schema().read_only_reason().is_none())
     }
 }

@@ -9,7 +9,6 @@ pub use index::DomainIndex;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use self::ownership::Challenge;
 use super::Error;
 use crate::{
     database::{
@@ -18,6 +17,8 @@ use crate::{
     },
     link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, Matching, fields::Cause},
 };
+
+const HTTPS_RECORD: &str = r#"1 . alpn="h3,h2""#;
 
 /// Changes to a domain. A setting that is left out keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]
@@ -61,23 +62,23 @@ pub struct DomainView {
     ssl_status: String,
     /// The DNS record to publish. `None` once the domain is verified.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub txt_record: Option<Challenge>,
+    pub txt_record: Option<DnsRecord>,
     /// The DNS record with which a browser uses HTTP/3 on its first visit. The default domain has none.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub https_record: Option<HttpsRecord>,
+    pub https_record: Option<DnsRecord>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct HttpsRecord {
+pub struct DnsRecord {
     pub name: String,
-    pub value: &'static str,
+    pub value: String,
 }
 
 impl From<DomainRow> for DomainView {
     fn from(row: DomainRow) -> Self {
-        let txt_record = (!row.record.verified).then(|| Challenge::of(&row));
+        let txt_record = (!row.record.verified).then(|| ownership::challenge(&row));
         let https_record = (!row.record.is_default())
-            .then(|| HttpsRecord { name: row.record.domain.clone(), value: r#"1 . alpn="h3,h2""# });
+            .then(|| DnsRecord { name: row.record.domain.clone(), value: HTTPS_RECORD.into() });
         Self {
             record: row.record.without_secret(),
             ssl_status: row.ssl_status,
@@ -87,30 +88,25 @@ impl From<DomainRow> for DomainView {
     }
 }
 
-/// How the operator shows that they control a domain.
-pub enum Proof {
-    /// No check is made, as with `--force`.
-    Forced,
-    /// The TXT record is looked up at this server, or else through the system's resolvers.
-    Dns(Option<SocketAddr>),
-}
-
-/// A domain that may be marked as verified. Only [`Proof::establish`] creates one.
+/// A domain that may be marked as verified. Only [`prove`] creates one.
 pub struct Proven(Host);
 
-impl Proof {
-    /// Carries out the check. It takes no database connection, since DNS can be slow.
-    pub async fn establish(self, domain: DomainView, caller: &Caller) -> Result<Proven, Error> {
-        if matches!(self, Self::Forced) && caller.domains.is_some() {
-            return Err(Error::Forbidden(
-                "only a key that has all domains may skip the DNS check".into(),
-            ));
-        }
-        if let (Self::Dns(server), Some(challenge)) = (self, domain.txt_record) {
-            challenge.check(server).await?;
-        }
-        Ok(Proven(Host::parse(&domain.record.domain)?))
+/// Checks the domain's TXT record at `dns_server`, or else through the system's resolvers, unless
+/// `is_forced`. It takes no database connection, since DNS can be slow.
+pub async fn prove(
+    domain: DomainView,
+    caller: &Caller,
+    is_forced: bool,
+    dns_server: Option<SocketAddr>,
+) -> Result<Proven, Error> {
+    if is_forced && caller.domains.is_some() {
+        let why = "only a key that has all domains may skip the DNS check";
+        return Err(Error::Forbidden(why.into()));
     }
+    if !is_forced && let Some(challenge) = &domain.txt_record {
+        ownership::check(challenge, dns_server).await?;
+    }
+    Ok(Proven(Host::parse(&domain.record.domain)?))
 }
 
 pub async fn list(transaction: &Transaction<'_>) -> Result<Vec<DomainView>, Error> {
@@ -198,9 +194,8 @@ pub async fn add(
                 return Err(Error::conflict(format!("{} is already a domain", record.domain)));
             }
             Some(record) if record.released && domain_index.is_limited() => {
-                return Err(Error::Forbidden(
-                    "only a key that has all domains may add a domain that was released".into(),
-                ));
+                let why = "only a key that has all domains may add a domain that was released";
+                return Err(Error::Forbidden(why.into()));
             }
             Some(record) => DomainRecord { verified: false, removed: false, ..record },
             None => DomainRecord::named(host),
@@ -257,9 +252,8 @@ pub async fn release(transaction: &Transaction<'_>, host: &Host) -> Result<Domai
         let record = domain_index.find(Some(host)).map_err(Error::NotFound)?.record.clone();
         // The host would serve the default domain's links, which are not this key's.
         if domain_index.is_limited() {
-            return Err(Error::Forbidden(
-                "only a key that has all domains may release a domain".into(),
-            ));
+            let why = "only a key that has all domains may release a domain";
+            return Err(Error::Forbidden(why.into()));
         }
         Ok(DomainRecord { removed: true, released: true, ..record })
     })

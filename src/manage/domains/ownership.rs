@@ -8,38 +8,30 @@ use hickory_resolver::{
     net::{NetError, runtime::TokioRuntimeProvider},
     proto::rr::RData,
 };
-use serde::Serialize;
 
+use super::DnsRecord;
 use crate::{database::DomainRow, manage::Error};
 
 const TIMEOUT_EACH_TRY: Duration = Duration::from_secs(2);
 
 /// The TXT record to publish.
-#[derive(Debug, Serialize)]
-pub struct Challenge {
-    pub name: String,
-    pub value: String,
+pub(super) fn challenge(row: &DomainRow) -> DnsRecord {
+    DnsRecord {
+        name: format!("_hopd-challenge.{}", row.record.domain),
+        value: format!("hopd-verify={}", row.id.simple()),
+    }
 }
 
-impl Challenge {
-    pub(super) fn of(row: &DomainRow) -> Self {
-        Self {
-            name: format!("_hopd-challenge.{}", row.record.domain),
-            value: format!("hopd-verify={}", row.id.simple()),
-        }
-    }
-
-    /// Checks that the record is published, by asking `server`, or else the system's resolvers.
-    pub(super) async fn check(&self, server: Option<SocketAddr>) -> Result<(), Error> {
-        let Self { name, value } = self;
-        let found = match txt_records(name, server).await {
-            Ok(texts) if texts.contains(value) => return Ok(()),
-            Ok(texts) => format!("has {texts:?}"),
-            Err(error) if error.is_no_records_found() => "has no TXT record yet".into(),
-            Err(error) => format!("cannot be looked up ({error})"),
-        };
-        Err(Error::conflict(format!("{name} {found}; it needs the TXT record \"{value}\"")))
-    }
+/// Checks that the record is published, by asking `server`, or else the system's resolvers.
+pub(super) async fn check(challenge: &DnsRecord, server: Option<SocketAddr>) -> Result<(), Error> {
+    let DnsRecord { name, value } = challenge;
+    let found = match txt_records(name, server).await {
+        Ok(texts) if texts.contains(value) => return Ok(()),
+        Ok(texts) => format!("has {texts:?}"),
+        Err(error) if error.is_no_records_found() => "has no TXT record yet".into(),
+        Err(error) => format!("cannot be looked up ({error})"),
+    };
+    Err(Error::conflict(format!("{name} {found}; it needs the TXT record \"{value}\"")))
 }
 
 async fn txt_records(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, NetError> {
@@ -47,7 +39,9 @@ async fn txt_records(name: &str, server: Option<SocketAddr>) -> Result<Vec<Strin
         None => Resolver::builder_tokio()?,
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            server.connections.iter_mut().for_each(|it| it.port = address.port());
+            for connection in &mut server.connections {
+                connection.port = address.port();
+            }
             let config = ResolverConfig::from_name_servers(vec![server]);
             Resolver::builder_with_config(config, TokioRuntimeProvider::default())
         }

@@ -3,8 +3,10 @@
 use super::{ImportReport, Mode};
 use crate::{
     database::{DomainRow, Transaction, native},
-    link::fields::{Cause, Remark},
-    link::{DomainRecord, Host, WrittenDomain},
+    link::{
+        DomainRecord, Host, WrittenDomain,
+        fields::{Cause, Remark},
+    },
     manage::{
         Error,
         domains::{self, DomainIndex, Takeover},
@@ -36,10 +38,8 @@ pub(super) async fn import(
             && !mode.replace
             && let Some(loss) = loss(transaction, old, &record).await?
         {
-            report.refuse(
-                line,
-                format!("the domain {} {loss}; --replace overwrites it", record.domain),
-            );
+            let why = format!("the domain {} {loss}; --replace overwrites it", record.domain);
+            report.refuse(line, why);
             continue;
         }
         domains::put(transaction, &record).await?;

@@ -55,19 +55,15 @@ impl ImportContents {
 
     /// Makes `host` the domain of the links that name none.
     pub fn put_on(&mut self, host: Option<Host>) {
-        self.links
-            .iter_mut()
-            .for_each(|(_, link, _)| link.source.host = link.source.host.take().or(host.clone()));
+        for (_, link, _) in &mut self.links {
+            link.source.host = link.source.host.take().or(host.clone());
+        }
         self.host = host;
-    }
-
-    pub fn read(bytes: &[u8], options: ReadOptions) -> Self {
-        Self::read_up_to(bytes, options, None)
     }
 
     /// Rules can take forty times as much memory as their text, so the file's size does not bound
     /// that. `max_rules_weight` does.
-    pub fn read_up_to(bytes: &[u8], options: ReadOptions, max_rules_weight: Option<usize>) -> Self {
+    pub fn read(bytes: &[u8], options: ReadOptions, max_rules_weight: Option<usize>) -> Self {
         let (mut domains, mut links, mut rules_weight) = (Vec::new(), Vec::new(), 0);
         let mut problems = dialects::read(bytes, options, &mut |line, entry| {
             match entry {
@@ -96,10 +92,9 @@ impl ImportContents {
             }
             Ok(())
         });
-        problems
-            .iter_mut()
-            .filter(|it| it.remark.cause == Cause::NoLinks)
-            .for_each(|it| it.severity = Severity::Error);
+        for problem in problems.iter_mut().filter(|it| it.remark.cause == Cause::NoLinks) {
+            problem.severity = Severity::Error;
+        }
         Self { domains, links, host: None, problems }
     }
 }
@@ -143,6 +138,14 @@ pub struct NamedLink {
     pub source: String,
     pub target: Option<Target>,
     pub title: Option<String>,
+}
+
+impl NamedLink {
+    /// Its row in a table, in which `address` stands for its source.
+    pub fn cells(&self, address: String) -> [String; 4] {
+        let target = self.target.clone().map(String::from).unwrap_or_default();
+        [self.line.to_string(), address, target, self.title.clone().unwrap_or_default()]
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -300,9 +303,7 @@ pub async fn write(
             done += len;
             restore_ids(transaction, imported, rows, &mut report).await?;
             let taken = links::insert(transaction, rows).await?;
-            conflicts
-                .resolve((transaction, &mut trial), imported, rows, &taken, &mut report)
-                .await?;
+            conflicts.resolve(&mut trial, imported, rows, &taken, &mut report).await?;
             let counted = taken
                 .iter()
                 .map(|&at| &rows[at])
@@ -384,7 +385,7 @@ fn to_rows(
             let domain = host.as_ref().and_then(|host| domain_index.serving(host));
             record.source.host = domain.and_then(|it| Host::parse(&it.record.domain).ok());
         }
-        if matches!(supplied.producer, Producer::Foreign | Producer::ForeignOnMainHost) {
+        if is_foreign(supplied) {
             let domain = record.source.host.as_ref().map_or(DomainRecord::DEFAULT, Host::as_str);
             *report
                 .placements
@@ -403,7 +404,9 @@ fn to_rows(
         }
         match domain_index.to_row(record) {
             Ok(row) => {
-                row.host.iter().for_each(|host| _ = hosts.entry(host.clone()).or_insert(line));
+                if let Some(host) = &row.host {
+                    hosts.entry(host.clone()).or_insert(line);
+                }
                 placed.push((imported, Box::new(row)))
             }
             Err(why) if reported.insert(why.to_string()) => report.refuse(line, why),
@@ -411,7 +414,9 @@ fn to_rows(
         }
     }
     for (host, line) in hosts {
-        domain_index.unserved(Some(&host)).into_iter().for_each(|why| report.warn(line, why));
+        if let Some(why) = domain_index.unserved(Some(&host)) {
+            report.warn(line, why);
+        }
         report.hosts.push(host);
     }
     // Sorting by the first bytes alone follows no pointers, and leaves little for the full comparison.
@@ -430,6 +435,11 @@ fn to_rows(
         is_repeat
     });
     placed.into_iter().map(|(imported, row)| (imported, *row)).unzip()
+}
+
+/// Whether a link is from another shortener's export.
+fn is_foreign(supplied: Supplied) -> bool {
+    matches!(supplied.producer, Producer::Foreign | Producer::ForeignOnMainHost)
 }
 
 fn first_bytes(key: &str) -> u128 {

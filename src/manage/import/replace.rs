@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 
 use super::{
-    ImportReport, ImportedLink, Mode, lacks_password, lookalike, with_advice_to_keep_both,
+    ImportReport, ImportedLink, Mode, is_foreign, lacks_password, lookalike,
+    with_advice_to_keep_both,
 };
 use crate::{
-    database::{LinkRow, Transaction, batch::Batch, native::links},
+    database::{LinkRow, batch::Batch, native::links},
     files::Problem,
     link::{
         State, Status,
@@ -42,7 +43,7 @@ impl<'a> Conflicts<'a> {
     /// link.
     pub async fn resolve(
         &mut self,
-        (transaction, trial): (&Transaction<'_>, &mut Trial<'_>),
+        trial: &mut Trial<'_>,
         imported: &[ImportedLink],
         rows: &[LinkRow],
         mut taken: &[usize],
@@ -51,13 +52,13 @@ impl<'a> Conflicts<'a> {
         // The stored links may be far larger than the file's, and so take several batches.
         while !taken.is_empty() {
             let wanted = Vec::from_iter(taken.iter().map(|&at| &rows[at]));
-            let Batch { items: stored, is_cut } = links::at_paths_of(transaction, &wanted).await?;
+            let Batch { items: stored, is_cut } = links::at_paths_of(trial.editor, &wanted).await?;
             let (now, later) = taken.split_at(if is_cut { stored.len() } else { taken.len() });
             let now = now.iter().map(|&at| (imported[at], &rows[at]));
             let (lines, replacements): (Vec<_>, Vec<_>) =
                 self.replacements(now, &stored, report)?.into_iter().unzip();
             if !replacements.is_empty() {
-                links::replace(transaction, &replacements).await?;
+                links::replace(trial.editor, &replacements).await?;
                 report
                     .try_out(trial, &Vec::from_iter(lines.into_iter().zip(&replacements)))
                     .await?;
@@ -77,41 +78,26 @@ impl<'a> Conflicts<'a> {
         let mut replacements = Vec::new();
         for (imported, row) in rows {
             let Some(old) = stored.get(&row.path()) else {
-                return Err(Error::conflict(format!(
-                    "{} was removed during the import; try again",
-                    row.source()
-                )));
+                let why = format!("{} was removed during the import; try again", row.source());
+                return Err(Error::conflict(why));
             };
             // Other shorteners distinguish `Sale` from `sale`, so a link of theirs with another
             // spelling is not an update of the existing one.
-            let is_foreign = matches!(
-                imported.supplied.producer,
-                Producer::Foreign | Producer::ForeignOnMainHost
-            );
             let (count, why) = match lookalike(row, old) {
-                Some(_) if is_foreign || !self.mode.replace => (
+                Some(_) if is_foreign(imported.supplied) || !self.mode.replace => (
                     &mut self.lookalikes,
                     with_advice_to_keep_both(exists(row).to_string(), row, old),
                 ),
                 _ if !self.mode.replace => (&mut self.existing, exists(row)),
                 _ => {
                     match self.merge(old, row, imported, report) {
-                        Ok(merged) => {
-                            report.check_limits(&imported, &merged, Some(old));
-                            if self.mode.dry_run || self.mode.previewed.is_some() {
-                                report.preview_change(imported.line, old, &merged);
+                        Ok(merged) => replacements.push((imported, merged)),
+                        Err(faults) => {
+                            for why in faults {
+                                let link = Some("with the fields that it keeps".into());
+                                report.refuse(imported.line, Remark { link, ..why });
                             }
-                            replacements.push((imported, merged))
                         }
-                        Err(faults) => faults.into_iter().for_each(|why| {
-                            report.refuse(
-                                imported.line,
-                                Remark {
-                                    link: Some("with the fields that it keeps".into()),
-                                    ..why
-                                },
-                            )
-                        }),
                     }
                     continue;
                 }
@@ -149,6 +135,10 @@ impl<'a> Conflicts<'a> {
             (link.row.consumed, link.row.rotation) = (new.consumed, new.rotation);
             report.keep_spent(line, old, &mut link.row);
         }
+        report.check_limits(&imported, &link.row, Some(old));
+        if self.mode.dry_run || self.mode.previewed.is_some() {
+            report.preview_change(line, old, &link.row);
+        }
         Ok(link.row)
     }
 
@@ -179,8 +169,7 @@ fn patch_of(new: &LinkRow, imported: ImportedLink, old: &LinkRow) -> Result<Patc
     })?;
     // A list that is imported again must not undo a takedown, unless its author wrote a status.
     // Another shortener's status is only the one that it uses by default.
-    let is_foreign = matches!(supplied.producer, Producer::Foreign | Producer::ForeignOnMainHost);
-    if is_gone(old) && (is_foreign || !patch.named.contains(Field::Status)) {
+    if is_gone(old) && (is_foreign(supplied) || !patch.named.contains(Field::Status)) {
         patch.named.insert(Field::Status);
         patch.values.status = Status::Gone;
     }

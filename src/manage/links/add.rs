@@ -97,10 +97,8 @@ impl<'a> Addition<'a> {
             let LinkView { mut row, warnings, change } =
                 written(None, patch, &domain_index).map_err(|why| describe(index, why))?;
             if !self.paths.insert((row.domain_id, row.lookup_key.clone())) {
-                return Err(describe(
-                    index,
-                    Error::conflict(format!("{} is given twice", row.source())),
-                ));
+                let why = format!("{} is given twice", row.source());
+                return Err(describe(index, Error::conflict(why)));
             }
             if row.columns.get(Field::CreatedAt).is_null() {
                 row.columns.set(Field::CreatedAt, self.now.clone());

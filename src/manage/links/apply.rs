@@ -18,10 +18,8 @@ pub fn apply(
 ) -> Result<LinkView, Vec<Remark>> {
     let (mut warnings, named) = (Vec::new(), patch.named);
     if patch.keeps_password && old.is_none_or(|it| it.columns.get(Field::PasswordHash).is_null()) {
-        return Err(vec![Remark::at(
-            Field::PasswordHash,
-            "is only a placeholder, and no password is stored",
-        )]);
+        let why = "is only a placeholder, and no password is stored";
+        return Err(vec![Remark::at(Field::PasswordHash, why)]);
     }
     let source_warning = patch.source_warning.take();
     let was_gone = old.is_some_and(|it| it.columns.get(Field::Status) == 410);

@@ -72,7 +72,9 @@ pub async fn edit_all(
             links::edit_counts(editor, &rows, resets).await?;
             drop(rows);
             trial.of_all(&mut batch, |_, row| row.source()).await?;
-            batch.into_iter().for_each(|link| edited.add(link));
+            for link in batch {
+                edited.add(link);
+            }
         }
     }
 }

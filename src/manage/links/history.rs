@@ -150,7 +150,9 @@ pub fn fingerprint(link: &LinkRow) -> String {
 }
 
 fn without_counters(mut fields: Fields) -> Fields {
-    Field::counters().for_each(|it| _ = fields.shift_remove(it.name()));
+    for counter in Field::counters() {
+        fields.shift_remove(counter.name());
+    }
     fields
 }
 

@@ -3,8 +3,7 @@
 use super::{Fields, PAGE_ROWS, search};
 use crate::{
     database::{LinkPage, LinkRow, Transaction, batch::Batch},
-    link::Host,
-    link::fields::Remark,
+    link::{Host, fields::Remark},
     manage::{Error, domains::DomainIndex},
 };
 
@@ -73,21 +72,15 @@ pub async fn next_page(
 
 /// The links as a list shows them, each with all the clicks that it has had.
 pub async fn items(transaction: &Transaction<'_>, rows: &[LinkRow]) -> Result<Vec<Fields>, Error> {
-    let totals = transaction
-        .schema
-        .click_totals(transaction, &Vec::from_iter(rows.iter().map(|it| it.id)))
-        .await?;
+    let ids = Vec::from_iter(rows.iter().map(|it| it.id));
+    let totals = transaction.schema.click_totals(transaction, &ids).await?;
     let item = |row: &LinkRow| {
         let mut fields = row.to_public_object();
-        if let Some(counts) =
-            totals.as_ref().map(|all| all.get(&row.id).copied().unwrap_or_default())
-        {
-            fields.extend(
-                COUNT_NAMES
-                    .map(String::from)
-                    .into_iter()
-                    .zip([counts.clicks.into(), counts.bots.into()]),
-            );
+        if let Some(totals) = &totals {
+            let counts = totals.get(&row.id).copied().unwrap_or_default();
+            for (name, count) in COUNT_NAMES.into_iter().zip([counts.clicks, counts.bots]) {
+                fields.insert(name.into(), count.into());
+            }
         }
         fields
     };

@@ -94,11 +94,8 @@ pub async fn sign(store: &mut Store, source: &Source, expires: Moment) -> Result
     }
     let signing_key = domain_index.find(source.host.as_ref())?.signing_key();
     let query = signing_key.and_then(|key| Signer(&key).sign(row.lookup_key.as_bytes(), expires));
-    Ok(format!(
-        "{}?{}",
-        row.source(),
-        query.ok_or_else(|| Invalid("the domain has no signing secret".into()))?
-    ))
+    let query = query.ok_or_else(|| Invalid("the domain has no signing secret".into()))?;
+    Ok(format!("{}?{query}", row.source()))
 }
 
 pub(super) fn exists(row: &LinkRow) -> Remark {

@@ -7,8 +7,11 @@ use url::Url;
 use super::{LinkView, show};
 use crate::{
     database::Transaction,
-    link::fields::{Cause, Remark},
-    link::{Source, fields::Field, query::QR_MARKER},
+    link::{
+        Source,
+        fields::{Cause, Field, Remark},
+        query::QR_MARKER,
+    },
     manage::Error,
 };
 
@@ -43,9 +46,10 @@ pub struct QrImage {
 /// The URL that a stored link's source is visited at. `None` if that needs `public_url`.
 pub fn short_url(source: &str, public_url: Option<&Url>) -> Option<Url> {
     let path = source.strip_prefix("https://default").unwrap_or(source);
-    let text = match path.starts_with('/') {
-        true => [public_url?.as_str().trim_end_matches('/'), path].concat(),
-        false => source.to_owned(),
+    let text = if path.starts_with('/') {
+        [public_url?.as_str().trim_end_matches('/'), path].concat()
+    } else {
+        source.to_owned()
     };
     // Browsers would read a backslash as a slash.
     Url::parse(&text.replace('\\', "%5C")).ok()

@@ -24,7 +24,7 @@ const LINKS_AT_ONCE: usize = 256;
 
 /// Sees the database as its editor's transaction does.
 pub struct Trial<'a> {
-    editor: &'a Editor<'a>,
+    pub editor: &'a Editor<'a>,
     reader: Reader<'a>,
     run: DryRun,
     now: Moment,

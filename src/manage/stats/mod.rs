@@ -59,7 +59,9 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
         ensure_own(transaction)?;
     }
     let mut tally = reader.tally(period, &dimensions).await?;
-    request.charted.iter().for_each(|&at| _ = tally.quarters.entry(Quarter::of(at)).or_default());
+    for &at in &request.charted {
+        tally.quarters.entry(Quarter::of(at)).or_default();
+    }
     let total = tally.total();
     if let (Some(host), true) = (&request.host, total.is_empty() && link.is_none()) {
         // Entries in files may name a host that is not a domain, but with no clicks it is likely a typo.
@@ -74,14 +76,14 @@ pub async fn report(store: &mut Store, request: &ReportRequest) -> Result<StatsR
 
     let (mut served_by, mut arms_since, mut arms) = (Vec::new(), period.start, Vec::new());
     if let Some(link) = &link {
-        served_by = link.served_by(transaction, &reader, (period, &tally)).await?;
+        served_by = link.served_by(transaction, &reader, period, &tally).await?;
     }
     if let Some(link @ ReportedLink { id, split: Some(split), .. }) = &link {
         arms_since =
             arms_since.max(schema.split_changed_at(transaction, *id).await?.unwrap_or(arms_since));
         let period = &(arms_since.min(period.end)..period.end);
         let tally = reader.tally(period, &[Dimension::ServedBy]).await?;
-        arms = arm_stats(split, &link.served_by(transaction, &reader, (period, &tally)).await?);
+        arms = arm_stats(split, &link.served_by(transaction, &reader, period, &tally).await?);
     }
     let shown = [Grouping::Country, Grouping::Referrer, Grouping::Device].into_iter().chain(*by);
     let margins = shown.filter_map(|grouping| {

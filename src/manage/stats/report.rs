@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io};
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::{Grouping, Interval, Step};
@@ -67,9 +67,7 @@ impl Serialize for Series {
         let steps = self.steps.iter().filter(|it| !it.counts.is_empty()).map(|Step { name, counts }| {
             json!({ self.unit(): name, "clicks": counts.clicks, "visitors": counts.visitors, "bots": counts.bots })
         });
-        let mut map = serializer.serialize_map(Some(1))?;
-        map.serialize_entry(&format!("{}s", self.unit()), &Vec::from_iter(steps))?;
-        map.end()
+        serializer.collect_map([(format!("{}s", self.unit()), Vec::from_iter(steps))])
     }
 }
 

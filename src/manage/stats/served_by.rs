@@ -37,7 +37,8 @@ impl ReportedLink {
         &self,
         transaction: &Transaction<'_>,
         reader: &Reader<'_>,
-        (period, tally): (&Range<Moment>, &Tally),
+        period: &Range<Moment>,
+        tally: &Tally,
     ) -> Result<Vec<Count>, Error> {
         let values = tally.values(Dimension::ServedBy);
         if !reader.has_rollups() {

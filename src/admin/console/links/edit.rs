@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{domain_names, form::LinkForm, shown, url_of};
 use crate::{
     admin::{
-        api::hash_passwords,
+        api::hash_of,
         call::Changed,
         console::{
             form::{Errors, Form},
@@ -15,10 +15,10 @@ use crate::{
             viewer::Viewer,
         },
     },
-    database::{LinkRow, postgres::Timeouts},
+    database::{LinkRow, Transaction, postgres::Timeouts},
     link::{
         Host, Source,
-        fields::{Cause, Field, Interface},
+        fields::{Cause, Interface},
     },
     manage::{
         self,
@@ -60,7 +60,9 @@ async fn show_form(viewer: &Viewer, source: Option<&Source>, variables: Value) -
             Err(error) => return Err(error.into()),
         }
     }
-    variables.as_object().into_iter().flatten().for_each(|(name, value)| all[name] = value.clone());
+    for (name, value) in variables.as_object().into_iter().flatten() {
+        all[name] = value.clone();
+    }
     page("link.html", all)
 }
 
@@ -70,19 +72,16 @@ pub async fn show(viewer: Viewer, form: Form) -> Outcome {
 
 /// The query may give a `path`, and the `host` that it was requested on.
 pub async fn new(viewer: Viewer, mut form: Form) -> Outcome {
-    let mut store = viewer.call()?.store().await?;
-    let transaction = store.begin(Timeouts::READ).await?;
-    let domain = match form.filled("host") {
-        Some(host) => {
-            let host = Host::parse(host).ok();
-            let index = DomainIndex::of(&transaction, host.as_ref()).await?;
-            let serving = host.and_then(|it| index.serving(&it));
-            serving.or(index.find(None).ok()).map(|it| it.record.domain.clone())
-        }
-        None => domain_names(&viewer, &transaction).await?.into_iter().next(),
+    let suggest = async |transaction: &Transaction| {
+        let Some(host) = form.filled("host") else {
+            return Ok(domain_names(&viewer, transaction).await?.into_iter().next());
+        };
+        let host = Host::parse(host).ok();
+        let index = DomainIndex::of(transaction, host.as_ref()).await?;
+        let serving = host.and_then(|it| index.serving(&it));
+        Ok(serving.or(index.find(None).ok()).map(|it| it.record.domain.clone()))
     };
-    drop(transaction);
-    drop(store);
+    let domain = viewer.call()?.read(suggest).await??;
     form.0.push(("domain".into(), domain.unwrap_or_default()));
     show_form(&viewer, None, json!({ "form": LinkForm::read(&form) })).await
 }
@@ -107,9 +106,10 @@ fn refused(mut variables: Value, error: manage::Error) -> Value {
 
 /// The hash of the password that was typed, if one was.
 async fn new_password(viewer: &Viewer, form: &Form) -> Outcome<Option<Value>> {
-    let typed = Some(form.get("password")).filter(|it| !it.is_empty());
-    let fields = Fields::from_iter(typed.map(|it| ("password".into(), it.into())));
-    Ok(hash_passwords(&viewer.caller, fields).await?.remove(Field::PasswordHash.name()))
+    match form.get("password") {
+        "" => Ok(None),
+        typed => Ok(Some(hash_of(&viewer.caller, typed.into()).await?)),
+    }
 }
 
 pub async fn add(viewer: Viewer, form: Form) -> Outcome {
@@ -118,18 +118,11 @@ pub async fn add(viewer: Viewer, form: Form) -> Outcome {
         return show_form(&viewer, None, variables).await;
     }
     typed.tidy();
-    let password = new_password(&viewer, &form).await?;
-    let added = call.write(
-        Changed::Link,
-        (&typed, &zone, password, form.host("domain")?),
-        |transaction, (typed, zone, password, host)| {
-            Box::pin(async {
-                let mut patch = typed.changes(&Fields::new(), zone)?;
-                patch.set_all(password.iter().map(|hash| (Field::PasswordHash, hash)))?;
-                links::add(transaction, patch, host.as_ref()).await
-            })
-        },
-    );
+    let (password, host) = (new_password(&viewer, &form).await?, form.host("domain")?);
+    let added = call.write(Changed::Link, async |it| {
+        let patch = typed.changes(&Fields::new(), &zone, password.as_ref())?;
+        links::add(it, patch, host.as_ref()).await
+    });
     match added.await? {
         Ok(LinkView { row, warnings, .. }) => {
             done(&url_of(&row.source()), "Your link is ready.", warnings)
@@ -149,13 +142,9 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
         if fingerprint(stored) != form.get("version") {
             return Err(manage::Error::conflict(Cause::Outdated));
         }
-        let mut changes = typed.changes(&stored.to_object(), &zone)?;
-        changes.set_all(password.iter().map(|hash| (Field::PasswordHash, hash)))?;
-        Ok(changes)
+        Ok(typed.changes(&stored.to_object(), &zone, password.as_ref())?)
     };
-    let saved = call.write(Changed::Link, (&source, decide), |transaction, (source, decide)| {
-        Box::pin(links::edit(transaction, source, decide))
-    });
+    let saved = call.write(Changed::Link, async |it| links::edit(it, &source, decide).await);
     let mut variables = again(&form, &typed, &zone);
     match saved.await? {
         Ok(LinkView { row, warnings, .. }) => {
@@ -173,29 +162,16 @@ pub async fn save(viewer: Viewer, form: Form) -> Outcome {
 }
 
 pub async fn delete(viewer: Viewer, form: Form) -> Outcome {
-    let row = viewer
-        .call()?
-        .write(Changed::Link, form.link()?, |transaction, source| {
-            Box::pin(links::remove(transaction, source))
-        })
-        .await??;
-    done(
-        &url("/link/history", &[("link", &row.source())]),
-        "The link is deleted. You can undo that below.",
-        [],
-    )
+    let (call, source) = (viewer.call()?, form.link()?);
+    let row = call.write(Changed::Link, async |it| links::remove(it, &source).await).await??;
+    let history = url("/link/history", &[("link", &row.source())]);
+    done(&history, "The link is deleted. You can undo that below.", [])
 }
 
 pub async fn qr_code(viewer: Viewer, form: Form) -> Outcome {
     let format = if form.get("format") == "png" { ImageFormat::Png } else { ImageFormat::Svg };
-    let call = viewer.call()?;
+    let (call, source) = (viewer.call()?, form.link()?);
     let public_url = call.replica.settings.public_url.as_ref();
-    let image = qr::of_link(
-        &call.store().await?.begin(Timeouts::READ).await?,
-        &form.link()?,
-        public_url,
-        format,
-    )
-    .await?;
+    let image = call.read(async |it| qr::of_link(it, &source, public_url, format).await).await??;
     Ok(([(header::CONTENT_TYPE, format.media_type())], image.bytes).into_response())
 }

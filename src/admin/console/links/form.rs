@@ -99,21 +99,14 @@ impl LinkForm {
         } else {
             split["kind"].as_str().unwrap_or("weighted")
         };
+        // An empty path asks for a random one, so the root keeps its slash.
+        let bare_path = path.strip_prefix('/').filter(|it| !it.is_empty() && !it.starts_with('/'));
+        let headers = HeaderSet::try_from(value(Field::Headers).clone()).unwrap_or_default();
         inputs.extend([
-            // An empty path asks for a random one, so the root keeps its slash.
-            (
-                "path",
-                path.strip_prefix('/')
-                    .filter(|it| !it.is_empty() && !it.starts_with('/'))
-                    .unwrap_or(path)
-                    .into(),
-            ),
+            ("path", bare_path.unwrap_or(path).into()),
             ("domain", domain.into()),
             ("split_kind", kind.into()),
-            (
-                "headers",
-                HeaderSet::try_from(value(Field::Headers).clone()).unwrap_or_default().to_text(),
-            ),
+            ("headers", headers.to_text()),
         ]);
         let arm =
             |arm: &Value| ArmForm { target: text(&arm["target"]), weight: text(&arm["weight"]) };
@@ -178,7 +171,12 @@ impl LinkForm {
     }
 
     /// The change to `stored`, which is empty for a new link.
-    pub fn changes(&self, stored: &Fields, zone: &TimeZone) -> Result<Patch, Vec<Remark>> {
+    pub fn changes(
+        &self,
+        stored: &Fields,
+        zone: &TimeZone,
+        password_hash: Option<&Value>,
+    ) -> Result<Patch, Vec<Remark>> {
         if let Some(at) = self.rules.iter().position(RuleForm::lacks_condition) {
             let why = "rule needs a condition, or it would take every visitor";
             return Err(vec![Remark { item: Some(at + 1), ..Remark::at(Field::Rules, why) }]);
@@ -232,6 +230,7 @@ impl LinkForm {
         if patch.has_source() {
             patch.put_on(Some(&Host::parse(self.get("domain")).map_err(|why| vec![why.into()])?));
         }
+        patch.set_all(password_hash.map(|hash| (Field::PasswordHash, hash)))?;
         Ok(patch)
     }
 

@@ -14,8 +14,10 @@ use crate::{
     },
     database::postgres::Timeouts,
     link::Invalid,
-    manage,
-    manage::links::{self, LinkView, history::History, list},
+    manage::{
+        self,
+        links::{self, LinkView, history::History, list},
+    },
 };
 
 const PAGE_EVENTS: usize = 25;
@@ -48,15 +50,14 @@ pub async fn restore(viewer: Viewer, form: Form) -> Outcome {
             .map(|it| it.parse::<usize>().map_err(|why| Invalid::new(it, why)))
             .transpose()
     };
-    let (call, arguments) = (viewer.call()?, (form.link()?, number("version")?, number("newest")?));
-    let restored = call.write(Changed::Link, arguments, |transaction, (source, version, newest)| {
-        Box::pin(async {
-            if Some(History::of(transaction, source).await?.newest().await?) != *newest {
-                let why = "someone else has changed this link since you opened its history, so nothing was restored";
-                return Err(crate::manage::Error::conflict(why));
-            }
-            links::restore(transaction, source, *version).await
-        })
+    let (call, source) = (viewer.call()?, form.link()?);
+    let (version, newest) = (number("version")?, number("newest")?);
+    let restored = call.write(Changed::Link, async |editor| {
+        if Some(History::of(editor, &source).await?.newest().await?) != newest {
+            let why = "someone else has changed this link since you opened its history, so nothing was restored";
+            return Err(manage::Error::conflict(why));
+        }
+        links::restore(editor, &source, version).await
     });
     let LinkView { row, warnings, .. } = restored.await??;
     done(&url_of(&row.source()), "Restored.", warnings)

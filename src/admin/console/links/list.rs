@@ -104,7 +104,11 @@ impl Change {
             Self::Retarget(target) => (Field::Target, json!(target)),
             Self::Expire(at) => (Field::ExpiresAt, json!(at.timestamp())),
             Self::AddTags(added) => {
-                added.iter().for_each(|tag| tags.extend((!has(&tags, tag)).then(|| tag.clone())));
+                for tag in added {
+                    if !has(&tags, tag) {
+                        tags.push(tag.clone());
+                    }
+                }
                 (Field::Tags, tags.into())
             }
             Self::RemoveTags(removed) => {
@@ -129,10 +133,10 @@ impl Selection {
             return filter(form).map(Self::Filtered);
         }
         let ticked = form.all("link").map(Source::parse_any).collect::<Result<Vec<_>, _>>()?;
-        match (1..=PAGE_LINKS).contains(&ticked.len()) {
-            true => Ok(Self::Ticked(ticked)),
-            false => Err(Invalid("tick the links to change".into())),
+        if !(1..=PAGE_LINKS).contains(&ticked.len()) {
+            return Err(Invalid("tick the links to change".into()));
         }
+        Ok(Self::Ticked(ticked))
     }
 
     async fn apply(
@@ -157,16 +161,13 @@ impl Selection {
 
 pub async fn change_many(viewer: Viewer, form: Form) -> Outcome {
     let call = viewer.call()?;
-    let outcome =
-        match Selection::read(&form).and_then(|it| Ok((it, Change::read(&viewer, &form)?))) {
-            Ok(arguments) => {
-                call.write(Changed::ManyLinks, arguments, |transaction, (selection, change)| {
-                    Box::pin(selection.apply(transaction, change))
-                })
-                .await?
-            }
-            Err(why) => Err(why.into()),
-        };
+    let asked = Selection::read(&form).and_then(|it| Ok((it, Change::read(&viewer, &form)?)));
+    let outcome = match asked {
+        Ok((selection, change)) => {
+            call.write(Changed::ManyLinks, async |it| selection.apply(it, &change).await).await?
+        }
+        Err(why) => Err(why.into()),
+    };
     match outcome {
         Ok(bulk::Edited { changed: count, warnings }) => {
             let text = match count {

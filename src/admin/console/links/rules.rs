@@ -69,7 +69,9 @@ impl RuleForm {
                     rule.conditions.push(Condition { kind: value.clone(), value: String::new() })
                 }
                 "condition_value" => {
-                    rule.conditions.last_mut().into_iter().for_each(|it| it.value.clone_from(value))
+                    if let Some(condition) = rule.conditions.last_mut() {
+                        condition.value.clone_from(value);
+                    }
                 }
                 "rule_target" if rules.len() <= MAX_RULES => {
                     rules.push(Self { target: value.clone(), ..std::mem::take(&mut rule) })

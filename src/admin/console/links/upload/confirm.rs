@@ -5,7 +5,7 @@
 
 use axum::{http::StatusCode, response::IntoResponse};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Upload, describe, named_links, show, show_preview};
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     link::fields::Interface,
     manage::{
         self, Editor, begin_edit,
-        import::{self, ImportReport, Mode},
+        import::{self, Mode},
         sessions,
     },
 };
@@ -38,27 +38,21 @@ struct Summary {
 }
 
 enum Confirmation {
-    Imported(Upload, ImportReport, Summary),
+    /// The variables of the page with the import's report. If the file has errors now, nothing was imported.
+    Reported(Value),
     ImportedBefore(Summary),
-    /// The file has errors now, so nothing was imported.
-    Failed(Upload, ImportReport),
     /// The preview no longer holds, for this reason.
     Outdated(Upload, String),
 }
 
 pub async fn confirm(viewer: Viewer, form: Form) -> Outcome {
     match import_once(&viewer, &form).await? {
-        Confirmation::Imported(upload, report, summary) => {
-            let mut variables = describe(&upload, &report);
-            (variables["is_done"], variables["result"]) = (true.into(), summary.result.into());
-            show(&viewer, variables).await
-        }
+        Confirmation::Reported(variables) => show(&viewer, variables).await,
         Confirmation::ImportedBefore(summary) => {
             let mut variables = json!(summary);
             (variables["is_done"], variables["is_repeat"]) = (true.into(), true.into());
             Ok((StatusCode::GONE, show(&viewer, variables).await?).into_response())
         }
-        Confirmation::Failed(upload, report) => show(&viewer, describe(&upload, &report)).await,
         Confirmation::Outdated(upload, why) => {
             show_preview(&viewer, upload, Some(form.get("id")), Errors::at("form", why)).await
         }
@@ -87,13 +81,16 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
     let previewed = Some(form.get("existing").parse().unwrap_or(0));
     let mode = Mode { replace: true, dry_run: false, previewed };
     let report = match import::write(&editor, upload.contents().await?, mode, |_| {}).await {
-        Ok(report) if report.failed() => return Ok(Confirmation::Failed(upload, report)),
         Ok(report) => report,
         Err(manage::Error::Conflict(why)) => {
             return Ok(Confirmation::Outdated(upload, why.words(Interface::Console)));
         }
         Err(error) => return Err(error.into()),
     };
+    let mut variables = describe(&upload, &report);
+    if report.failed() {
+        return Ok(Confirmation::Reported(variables));
+    }
 
     // The result takes the place of the upload, as the session's one file.
     let result = format!("{id}-result");
@@ -110,5 +107,6 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
     editor.commit().await?;
     // The links are stored, whether or not this replica serves them yet.
     _ = call.replica.wait_until_applied(&store, Edit::Links).await;
-    Ok(Confirmation::Imported(upload, report, summary))
+    (variables["is_done"], variables["result"]) = (true.into(), summary.result.into());
+    Ok(Confirmation::Reported(variables))
 }

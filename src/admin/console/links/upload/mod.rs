@@ -17,12 +17,12 @@ use crate::{
         page::{Failure, Outcome, csv_download, page},
         viewer::Viewer,
     },
-    database::postgres::Timeouts,
+    database::{Transaction, postgres::Timeouts},
     files::{
         dialects::{Format, ReadOptions, spreadsheet},
         input,
     },
-    link::{Host, Invalid, fields::Interface},
+    link::{DomainRecord, Host, Invalid, fields::Interface},
     manage::{
         ensure_own,
         import::{self, ImportContents, ImportReport, Mode},
@@ -75,9 +75,8 @@ impl Upload {
             Some("csv") => Format::Csv,
             Some("tsv") => Format::Tsv,
             _ => {
-                return Err(Invalid(
-                    "choose a .csv or .tsv file. In Excel, save the sheet as \"CSV UTF-8\"".into(),
-                ));
+                let why = "choose a .csv or .tsv file. In Excel, save the sheet as \"CSV UTF-8\"";
+                return Err(Invalid(why.into()));
             }
         };
         let options = ReadOptions {
@@ -87,16 +86,13 @@ impl Upload {
             ..ReadOptions::new(format)
         };
         input::check_links(&self.bytes, options)?;
-        let mut contents = ImportContents::read_up_to(&self.bytes, options, Some(MAX_RULES_WEIGHT));
+        let mut contents = ImportContents::read(&self.bytes, options, Some(MAX_RULES_WEIGHT));
         // An editor may not change domains.
         if contents.has_domains() {
-            return Err(Invalid(
-                "this file has domains too, and only links can be uploaded".into(),
-            ));
+            let why = "this file has domains too, and only links can be uploaded";
+            return Err(Invalid(why.into()));
         }
-        contents.put_on(
-            self.host.clone().filter(|it| it.as_str() != crate::link::DomainRecord::DEFAULT),
-        );
+        contents.put_on(self.host.clone().filter(|it| it.as_str() != DomainRecord::DEFAULT));
         Ok(contents)
     }
 
@@ -117,9 +113,8 @@ impl Upload {
 }
 
 async fn show(viewer: &Viewer, mut variables: Value) -> Outcome {
-    variables["domains"] = json!(
-        domain_names(viewer, &viewer.call()?.store().await?.begin(Timeouts::READ).await?).await?
-    );
+    let domains = viewer.call()?.read(async |it| domain_names(viewer, it).await).await??;
+    variables["domains"] = json!(domains);
     page("upload.html", variables)
 }
 
@@ -147,9 +142,9 @@ fn describe(upload: &Upload, report: &ImportReport) -> Value {
 /// Keeps a file for the session's next page, and returns the id to ask for it with.
 async fn keep(viewer: &Viewer, bytes: Vec<u8>, hosts: &[String]) -> Outcome<String> {
     let (id, mut store) = (Uuid::new_v4().to_string(), viewer.call()?.store().await?);
-    let transaction = store.begin(Timeouts::READ).await?;
-    sessions::keep_file(&transaction, &viewer.session, &id, bytes, hosts).await?;
-    transaction.commit().await?;
+    let keep =
+        async |it: &Transaction| sessions::keep_file(it, &viewer.session, &id, bytes, hosts).await;
+    store.transact(Timeouts::READ, keep).await?;
     Ok(id)
 }
 
@@ -195,9 +190,7 @@ fn named_links(viewer: &Viewer, report: &ImportReport) -> anyhow::Result<Vec<u8>
     rows.write(["line", "short_url", "target", "title"])?;
     for link in &report.named {
         let short_url = viewer.short_url(&link.source).unwrap_or_else(|| link.source.clone());
-        let target = link.target.clone().map(String::from).unwrap_or_default();
-        let title = link.title.clone().unwrap_or_default();
-        rows.write([link.line.to_string(), short_url, target, title])?;
+        rows.write(link.cells(short_url))?;
     }
     Ok(rows.into_inner())
 }
