@@ -98,7 +98,7 @@ fn an_edit_that_was_not_heard_still_arrives() {
     )];
     let brief = [attached(linkctrl.replica().env("LINKCTRL_REDIRECT_TTL", "1s"))];
     for it in [&cut, &brief] {
-        all_come_to_answer(*it, "/promo", "302 https://d.example/1");
+        all_come_to_answer(it, "/promo", "302 https://d.example/1");
     }
     linkctrl.point_promo_at("/2");
     all_come_to_answer(&brief, "/promo", "302 /2");
