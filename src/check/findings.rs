@@ -165,8 +165,9 @@ impl Checker<'_> {
             return (second.file_line() == own_line)
                 .then(|| check_chain(*file_line, &run.follow(second)))?;
         }
-        let by =
-            self.describe(&first.by, own_line).filter(|_| first.by != Answerer::HttpsRedirect)?;
+        // Files come before the database, so the entry has a condition that this request does not meet.
+        let can_hide = !matches!(first.by, Answerer::HttpsRedirect | Answerer::Link(_));
+        let by = self.describe(&first.by, own_line).filter(|_| can_hide)?;
         let Some(winner) = first.file_line() else {
             return Some((FindingKind::Hidden, format!("{url} is hidden by {by}")));
         };

@@ -13,7 +13,7 @@ use crate::{
         fields::{Cause, Remark},
     },
     manage::{
-        self,
+        self, Editor, Serving,
         domains::{self, DomainSettings, DomainView, Takeover},
     },
     values::{self, Usage},
@@ -99,7 +99,12 @@ fn print_dns_records(domain: &DomainView, output: Output) -> anyhow::Result<()> 
 }
 
 impl Action {
-    pub async fn run(self, store: &mut Store, output: Output) -> anyhow::Result<()> {
+    pub async fn run(
+        self,
+        store: &mut Store,
+        serving: impl FnOnce() -> anyhow::Result<Serving>,
+        output: Output,
+    ) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings, yes, public_url } => {
                 let mut takeover = Takeover::new(yes, public_url.as_ref());
@@ -127,8 +132,10 @@ impl Action {
                 Err(Usage("nothing to change: give a setting, such as --root-target URL".into())
                     .into())
             }
-            Self::Set { name, settings } => output
-                .record(&edit(store, async |it| domains::set(it, &name, settings).await).await?),
+            Self::Set { name, settings } => {
+                let set = async |it: &Editor| domains::set(it, &name, settings).await;
+                output.record(&manage::edit(store, &serving()?, Timeouts::COMMAND_EDIT, set).await?)
+            }
             Self::Rm { name, release: true } => {
                 let record = edit(store, async |it| domains::release(it, &name).await).await?;
                 let summary =

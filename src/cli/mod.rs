@@ -143,7 +143,9 @@ impl Cli {
             Command::Explain(explain) => block_on(explain.run()),
             Command::Migrate(migrate) => block_on(migrate.run()),
             Command::Link(link) => block_on(link::run(*link, serving)),
-            Command::Domain(domain) => block_on(domain.run(domain::Action::run)),
+            Command::Domain(domain) => block_on(
+                domain.run(async |action, store, output| action.run(store, serving, output).await),
+            ),
             Command::Key(key) => block_on(key.run(key::Action::run)),
             Command::Certificate(certificate) => certificate.run(),
             Command::Import(import) => block_on(import.run(serving()?)),

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use crate::{
     link::pattern::Expression,
     link::{
-        Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
+        Agent, Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
         WrittenDomain,
         fields::Supplied,
         key,
@@ -20,6 +20,9 @@ use crate::{
 
 /// The host for a sample request whose source names none. Nobody can register a `.invalid` name.
 pub const ANY_HOST: &str = "hopd.invalid";
+/// Who a dry run says that it is.
+pub const BROWSER_LINE: &str =
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0\r\n";
 /// The characters that a client never sends unencoded in a request target.
 pub const ENCODED_IN_REQUESTS: &AsciiSet = &CONTROLS.add(b' ');
 
@@ -60,6 +63,20 @@ pub struct SelfRedirectDetector(pub Cell<bool>);
 impl Visitor for SelfRedirectDetector {
     fn note(&self, note: Note) {
         self.0.update(|seen| seen || note == Note::LeadsToItself);
+    }
+
+    /// Many sites turn away clients that are not browsers.
+    fn header(&self, name: &str) -> &[u8] {
+        let line = BROWSER_LINE.trim_end().split_once(": ");
+        line.filter(|it| it.0.eq_ignore_ascii_case(name)).map_or(&[], |it| it.1.as_bytes())
+    }
+
+    fn header_lines(&self) -> &[u8] {
+        BROWSER_LINE.as_bytes()
+    }
+
+    fn agent(&self) -> Agent {
+        Agent { device: "desktop", browser: "Firefox", os: "Linux", is_browser: true }
     }
 
     /// A split always gives its first arm, so that what is found does not depend on chance.

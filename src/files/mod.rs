@@ -11,7 +11,9 @@ pub mod reload;
 mod static_dir;
 
 pub use build::{build_table, unanswerable_rules};
-pub use entry::{ANY_HOST, ENCODED_IN_REQUESTS, Entry, RuleEntry, SelfRedirectDetector};
+pub use entry::{
+    ANY_HOST, BROWSER_LINE, ENCODED_IN_REQUESTS, Entry, RuleEntry, SelfRedirectDetector,
+};
 pub use gather::gather;
 pub use problem::{Problem, Severity};
 pub use static_dir::StaticDir;

@@ -14,6 +14,7 @@ mod pace;
 pub mod sealed;
 pub mod sessions;
 pub mod stats;
+mod trial;
 pub mod upkeep;
 
 use std::{ops::Deref, sync::Arc};

@@ -55,14 +55,15 @@ impl Handler for Site<'_> {
         } else {
             [request.path, request.query, request.body].concat()
         });
-        Some(match is_page {
-            true => self.page.as_response(),
-            false => Response::Redirect {
+        Some(if is_page {
+            self.page.as_response()
+        } else {
+            Response::Redirect {
                 status: RedirectStatus::Found,
                 caching: Caching::NoStore,
                 headers: Headers::default(),
                 location: &self.page.body,
-            },
+            }
         })
     }
 

@@ -18,12 +18,12 @@ pub fn run(data: &[u8]) {
             assert_eq!(16 + FRAME_BYTES + whole + contents.damaged_bytes, bytes.len());
         }
         decode_rows(&contents.batches).into_iter().for_each(check);
-        decode_rows(&contents.batches)
-            .into_iter()
-            .for_each(|(click, utm)| check(Click { utm, ..click }));
-        decode_rows(&contents.batches)
-            .into_iter()
-            .for_each(|row: AttributedClick| check(row.click));
+        for (click, utm) in decode_rows(&contents.batches) {
+            check(Click { utm, ..click });
+        }
+        for row in decode_rows::<AttributedClick>(&contents.batches) {
+            check(row.click);
+        }
     }
 }
 

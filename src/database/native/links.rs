@@ -121,6 +121,12 @@ pub async fn at_paths_of(client: &Client, rows: &[&LinkRow]) -> Result<Batch<Lin
     read(client, links, &[(&domains, Type::UUID_ARRAY), (&keys, Type::TEXT_ARRAY)]).await
 }
 
+/// The first batch of the links with these ids, in their order.
+pub async fn with_ids(client: &Client, ids: Vec<Uuid>) -> Result<Batch<LinkRow>, Error> {
+    let links = "(SELECT l.* FROM unnest($1) wanted(id), LATERAL (SELECT * FROM links WHERE id = wanted.id OFFSET 0) l)";
+    read(client, links, &[(&ids, Type::UUID_ARRAY)]).await
+}
+
 /// Returns the ids in `ids` that belong to an existing link.
 pub async fn ids_in_use(client: &Client, ids: &[Uuid]) -> Result<Vec<Uuid>, Error> {
     query_json(

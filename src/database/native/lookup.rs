@@ -15,7 +15,7 @@ const LARGE_SQL: &str = "SELECT read_in, n, link FROM hopd_look_up_large($1, $2,
 
 /// Each key's payload, and the position in the change log at which they were all read. A link of
 /// more than about 8 KiB is [`StoredLink::TOO_LARGE`], and left to [`large`].
-pub(super) async fn payloads(
+pub async fn payloads(
     client: &Client,
     keys: &[&StoredKey],
 ) -> Result<(Position, Vec<Vec<u8>>), Error> {

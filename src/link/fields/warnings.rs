@@ -6,7 +6,7 @@ use super::{Cause, Field, Remark};
 use crate::link::{Invalid, Reach, Record, Scheme, Source, Target, source::wildcard_for};
 
 const REGEX_SIGNS: [&str; 6] = [".*", ".+", "[^", "[0-9", "[a-z", "\\"];
-const VARIABLES: [&str; 7] = [":splat", "%s", "{*}", "${", "$uri", "$request_uri", "\\1"];
+const VARIABLES: [&str; 8] = [":splat", "%s", "{*}", "{{", "${", "$uri", "$request_uri", "\\1"];
 /// Not a full list, only enough to tell `old.example` from `report.pdf`.
 const TOP_LEVEL_DOMAINS: &str = "com org net edu gov info biz io co app dev me tv eu uk us ca au nz de fr es it nl be ch at \
     se no dk fi cz ru jp cn in br example";

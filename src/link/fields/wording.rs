@@ -71,17 +71,18 @@ impl Cause {
             Self::NotFilledIn(target) => format!(
                 "{target} is sent as it stands, with nothing filled in: {}",
                 or_in_console(
-                    "for the rest of the path, end the source in /* and write * in the target, or set forward_path; \
-                     for more, use Netlify's or Apache's format",
+                    "forward_path adds the rest of the path to a target's end. In a file, you can instead \
+                     end the source in /* and write * in the target, or use Netlify's or Apache's format",
                     "a link that forwards its path adds that to the end of its target",
                 )
             ),
             Self::OnlyInFiles(why) => format!(
                 "{why}{}",
-                or_in_console(
+                by_interface([
                     ": keep it in a file and add --links. For all below a path, the database has forward_path",
+                    ". For all below a path, set forward_path",
                     ". For all below a path, a link can forward its path",
-                )
+                ])
             ),
             Self::QueryWithForwardPath => {
                 format!("a source with a query cannot have {forward_path}")

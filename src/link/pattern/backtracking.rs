@@ -20,18 +20,32 @@ const BYTES_A_STEP: usize = 16;
 pub(super) struct Backtracker(Arc<Regex>);
 
 impl Backtracker {
-    /// `None` unless `text` is an expression that needs backtracking. With it comes one that does not, which
+    /// `None` unless `text` is an expression that needs backtracking. Otherwise one that does not, which
     /// has the same groups, and matches all that it does and more.
-    pub fn new(text: &str, ignores_case: bool) -> Option<(Self, String)> {
+    pub fn wider_form(text: &str) -> Option<String> {
         let written = Expr::parse_tree(text).ok()?.expr;
         let (mut wider, mut wider_text) = (written.clone(), String::new());
         widen(&mut wider);
         (wider != written).then_some(())?;
         wider.to_str(&mut wider_text, 0);
+        Some(wider_text)
+    }
+
+    pub fn new(text: &str, ignores_case: bool) -> Result<Self, String> {
+        // The engine would take these for characters, and the subject is bytes.
+        let is_high = |digits: &str| digits.starts_with(|c: char| c.to_digit(16) >= Some(8));
+        if text.split(r"\x").skip(1).any(|it| is_high(it.trim_start_matches('{'))) {
+            return Err(
+                r"lookaround and backreferences cannot be combined with \x80 or above".into()
+            );
+        }
+        if !text.is_ascii() && (text.contains("(?<=") || text.contains("(?<!")) {
+            return Err("a lookbehind cannot be combined with non-ASCII characters".into());
+        }
         let mut builder = RegexBuilder::new(text);
         builder.bytes_mode(BytesMode::Ascii).case_insensitive(ignores_case);
         builder.delegate_size_limit(MAX_COMPILED_BYTES).delegate_dfa_size_limit(MAX_COMPILED_BYTES);
-        Some((Self(builder.build().ok()?.into()), wider_text))
+        Ok(Self(builder.build().map_err(|error| error.to_string())?.into()))
     }
 
     /// The name of each group, from the whole match on.
@@ -57,9 +71,11 @@ impl Backtracker {
 fn widen(expression: &mut Expr) {
     let repeated = |child, hi| Expr::Repeat { child, lo: 0, hi, greedy: true };
     expression.children_iter_mut().for_each(widen);
+    // It matches nothing, and lets the groups after it keep their numbers.
+    let groups =
+        |it: &Expr| repeated(Expr::Concat(it.children_iter().cloned().collect()).into(), 0);
     *expression = match expression.clone() {
-        // Its groups keep their numbers.
-        Expr::LookAround(inner, _) => repeated(Expr::Concat(vec![*inner]).into(), 0),
+        Expr::LookAround(..) => groups(expression),
         Expr::AtomicGroup(inner) => Expr::Concat(vec![*inner]),
         Expr::Assertion(Assertion::EndTextIgnoreTrailingNewlines { .. }) => {
             Expr::Concat(Vec::new())
@@ -73,7 +89,13 @@ fn widen(expression: &mut Expr) {
         | Expr::Alt(_)
         | Expr::Group(_)
         | Expr::Repeat { .. } => return,
-        _ => repeated(Expr::Any { newline: true, crlf: false }.into(), usize::MAX),
+        _ => {
+            let anything = repeated(Expr::Any { newline: true, crlf: false }.into(), usize::MAX);
+            let has_children = expression.children_iter().next().is_some();
+            Expr::Concat(
+                has_children.then(|| groups(expression)).into_iter().chain([anything]).collect(),
+            )
+        }
     };
 }
 

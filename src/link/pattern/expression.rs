@@ -66,21 +66,22 @@ pub struct Expression {
 fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
     let mut parser =
         ParserBuilder::new().unicode(false).utf8(false).case_insensitive(ignores_case).build();
-    parser.parse(&from_pcre(text)).map_err(|error| {
-        let message = error.to_string();
-        Invalid::new(
-            text,
-            format_args!(
-                "is not an expression that hopd can run: {}",
-                message.rsplit("error: ").next().unwrap_or_default()
-            ),
-        )
+    let parsed = parser.parse(&from_pcre(text));
+    parsed.map_err(|error| {
+        cannot_run(text, error.to_string().rsplit("error: ").next().unwrap_or_default())
     })
+}
+
+fn cannot_run(text: &str, why: &str) -> Invalid {
+    Invalid::new(text, format_args!("is not an expression that hopd can run: {why}"))
 }
 
 /// Rewrites the PCRE escapes that `regex_syntax` interprets differently or does not support.
 fn from_pcre(text: &str) -> String {
-    let rewrite = |piece: &str| piece.replace(r"\<", "<").replace(r"\>", ">").replace(r"\Z", r"\z");
+    let escapes =
+        [(r"\<", "<"), (r"\>", ">"), (r"\Z", r"\z"), (r"\h", r"[ \t]"), (r"\H", r"[^ \t]")];
+    let rewrite =
+        |piece: &str| escapes.iter().fold(piece.to_owned(), |it, (from, to)| it.replace(from, to));
     Vec::from_iter(text.split(r"\\").map(rewrite)).join(r"\\")
 }
 
@@ -96,10 +97,11 @@ impl Expression {
         let (engine, hir, linear_text) = match parse(text, ignores_case) {
             Ok(hir) => (Engine::Linear(compile(text, &hir)?), hir, text.to_owned()),
             Err(why) => {
-                let Some((engine, wider)) = Backtracker::new(&from_pcre(text), ignores_case) else {
-                    return Err(why);
-                };
-                (Engine::Backtracking(engine), parse(&wider, ignores_case).map_err(|_| why)?, wider)
+                let translated = from_pcre(text);
+                let wider = Backtracker::wider_form(&translated).ok_or(why)?;
+                let engine = Backtracker::new(&translated, ignores_case);
+                let engine = engine.map_err(|why| cannot_run(text, &why))?;
+                (Engine::Backtracking(engine), parse(&wider, ignores_case)?, wider)
             }
         };
         let expression = Self {

@@ -154,6 +154,7 @@ impl Template {
         url: &mut Text,
     ) -> Option<()> {
         url.clear();
+        let mut first_gap = None;
         for piece in &self.0 {
             match *piece {
                 Piece::Text(ref text) => url.push_own(&**text),
@@ -166,6 +167,7 @@ impl Template {
                     let is_from_query =
                         captures.first_from_query.is_some_and(|it| usize::from(index) >= it);
                     let is_tainted = captures.listed >> index & 1 == 0;
+                    first_gap = first_gap.or((is_tainted && value.is_empty()).then_some(url.len()));
                     url.push_encoded(
                         value,
                         is_tainted,
@@ -178,6 +180,10 @@ impl Template {
                 // Only rules have the other pieces.
                 _ => return None,
             };
+        }
+        // An empty group would otherwise turn `https://a.example$1.jpg` into another domain.
+        if let Some(at @ 1..) = first_gap.filter(|&at| at < forward::origin(&url.bytes).len()) {
+            url.taint(at - 1);
         }
         let is_rooted = !self.start().is_empty() || url.bytes.starts_with(b"/");
         (is_rooted && (self.fixed().is_some() || !url.escapes_its_rule())).then_some(())

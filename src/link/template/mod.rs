@@ -148,7 +148,7 @@ impl Template {
     /// Whether, as a target, it could only ever be refused for letting a visitor choose the host.
     /// `groups_are_tainted` says that `$1` is known to be the visitor's text.
     pub fn always_escapes(&self, groups_are_tainted: bool) -> bool {
-        ["x", "/x"].iter().all(|sample| {
+        let [plain, with_slash] = ["x", "/x"].map(|sample| {
             let mut url = Text::default();
             for piece in &self.0 {
                 match piece {
@@ -168,7 +168,11 @@ impl Template {
                     _ => break,
                 };
             }
-            url.escapes_its_rule() && !url.bytes.ends_with(b"://")
-        })
+            url
+        });
+        let escapes = |url: &Text| url.escapes_its_rule() && !url.bytes.ends_with(b"://");
+        // A slash can end a host's name as meant, but not a user's.
+        let has_user = super::forward::origin(&plain.bytes).contains(&b'@');
+        escapes(&plain) && (has_user || escapes(&with_slash))
     }
 }

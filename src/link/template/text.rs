@@ -58,6 +58,10 @@ impl Text {
         self.tainted[at]
     }
 
+    pub fn taint(&mut self, at: usize) {
+        self.tainted[at] = true;
+    }
+
     pub fn trust(&mut self, part: Range<usize>) {
         self.tainted[part].fill(false);
     }

@@ -136,15 +136,17 @@ impl DomainIndex {
 
     /// Builds the row for a record. Fails if its domain is unknown, or the database cannot hold it.
     pub fn to_row(&self, mut record: Record) -> Result<LinkRow, Remark> {
+        if !record.source.is_plain() {
+            let why = "has a * or a query, which only a file can serve";
+            let why = Invalid::new(&record.source.to_string(), why).0;
+            return Err(Remark::at(Field::Source, Cause::OnlyInFiles(why)));
+        }
         let DomainRow { id, record: domain, .. } = self.find(record.source.host.as_ref())?;
         record.source.host = None;
         let refuse = |cause: fn(String) -> Cause, why| {
             Err(Remark::at(Field::Source, cause(Invalid::new(&record.source.to_string(), why).0)))
         };
         let key = record.source.key(domain.matching);
-        if !record.source.is_plain() {
-            return refuse(Cause::OnlyInFiles, "has a * or a query, which only a file can serve");
-        }
         if key.len() > MAX_KEY_BYTES {
             return refuse(Cause::Plain, "is longer than the 2000 bytes that the database takes");
         }

@@ -9,7 +9,7 @@ pub use index::DomainIndex;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::Error;
+use super::{Editor, Error, trial::Trial};
 use crate::{
     database::{
         Caller, DomainRow, Transaction,
@@ -207,11 +207,16 @@ pub async fn add(
 }
 
 pub async fn set(
-    transaction: &Transaction<'_>,
+    editor: &Editor<'_>,
     host: &Host,
     settings: DomainSettings,
 ) -> Result<DomainView, Error> {
-    edit(transaction, host, |record| settings.apply(record)).await
+    let has_root_target = settings.root_target.is_some();
+    let domain = edit(editor, host, |record| settings.apply(record)).await?;
+    if has_root_target {
+        Trial::of_root(editor, host).await?;
+    }
+    Ok(domain)
 }
 
 pub async fn verify(

@@ -14,7 +14,8 @@ use uuid::Uuid;
 use super::{
     Editor, Error, Serving, begin_edit,
     domains::DomainIndex,
-    links::{Fields, aliases::random_paths, history, spent, trial::Trial},
+    links::{Fields, aliases::random_paths, history, spent},
+    trial::Trial,
 };
 use crate::{
     database::{
@@ -200,20 +201,16 @@ impl ImportReport {
         }
     }
 
-    /// An export is restored whole, so a loop in it gets only a warning.
     async fn try_out(
         &mut self,
         trial: &mut Trial<'_>,
         links: &[(ImportedLink, &LinkRow)],
     ) -> Result<(), Error> {
-        let outcomes = trial.outcomes(&Vec::from_iter(links.iter().map(|it| it.1))).await?;
-        for ((imported, _), mut outcome) in links.iter().zip(outcomes) {
-            let is_written =
-                imported.supplied.producer == Producer::Written && imported.id.is_none();
-            if let Some(why) = outcome.closed_loop.take_if(|_| is_written) {
-                self.refuse(imported.line, why);
-            }
-            for why in outcome.warnings.into_iter().chain(outcome.closed_loop) {
+        let rows = links.iter().map(|(it, row)| (*row, (!it.may_loop).then_some(it.line)));
+        for ((imported, _), warnings) in
+            links.iter().zip(trial.warnings(&Vec::from_iter(rows)).await?)
+        {
+            for why in warnings {
                 self.trial_warnings += 1;
                 match self.trial_warnings.cmp(&MAX_TRIAL_WARNINGS) {
                     Ordering::Less => self.warn(imported.line, why),
@@ -260,6 +257,8 @@ struct ImportedLink {
     state: State,
     /// It is from an export, which has to be restored whole. A tenant's file is never taken for one.
     may_exceed_limits: bool,
+    /// It is from some shortener's export, or leaves its link's answer as it was. A loop is then only a warning.
+    may_loop: bool,
 }
 
 /// A dry run does all the same work, and rolls it back. `progress` is called with the number of
@@ -329,6 +328,9 @@ pub async fn write(
             progress(rows.len());
         }
         report.problems.extend(conflicts.summary());
+        for closed in trial.finish().await? {
+            report.refuse(closed.place, closed.why);
+        }
     }
     // Freeing a million rows takes over a second.
     std::thread::spawn(move || drop(rows));
@@ -398,7 +400,9 @@ fn to_rows(
         let id = record.exported_id.0.filter(|&id| !domain_index.is_limited() && ids.insert(id));
         let may_exceed_limits =
             id.is_some() || supplied.producer == Producer::Exported && !domain_index.is_limited();
-        let imported = ImportedLink { line, supplied, id, state: record.state, may_exceed_limits };
+        let may_loop = id.is_some() || supplied.producer != Producer::Written;
+        let imported =
+            ImportedLink { line, supplied, id, state: record.state, may_exceed_limits, may_loop };
         if supplied.hides_password {
             record.state = State::Disabled;
         }

@@ -17,7 +17,8 @@ use crate::{
     manage::{
         Error,
         domains::DomainIndex,
-        links::{apply, exists, trial::Trial},
+        links::{Change, LinkView, apply, exists},
+        trial::Trial,
     },
 };
 
@@ -91,7 +92,10 @@ impl<'a> Conflicts<'a> {
                 _ if !self.mode.replace => (&mut self.existing, exists(row)),
                 _ => {
                     match self.merge(old, row, imported, report) {
-                        Ok(merged) => replacements.push((imported, merged)),
+                        Ok(merged) => {
+                            let may_loop = imported.may_loop || merged.change != Change::Answer;
+                            replacements.push((ImportedLink { may_loop, ..imported }, merged.row));
+                        }
                         Err(faults) => {
                             for why in faults {
                                 let link = Some("with the fields that it keeps".into());
@@ -116,12 +120,12 @@ impl<'a> Conflicts<'a> {
         new: &LinkRow,
         imported: ImportedLink,
         report: &mut ImportReport,
-    ) -> Result<LinkRow, Vec<Remark>> {
+    ) -> Result<LinkView, Vec<Remark>> {
         let (line, source) = (imported.line, new.source());
         let has_password = |row: &LinkRow| !row.columns.get(Field::PasswordHash).is_null();
         let mut link = apply(Some(old), patch_of(new, imported, old)?, self.domain_index)?;
         // The file's reader has warned of the values that are in the file.
-        for why in link.warnings.into_iter().filter(|it| it.field.is_none()) {
+        for why in link.warnings.drain(..).filter(|it| it.field.is_none()) {
             report.warn(line, Remark { link: Some(source.clone()), ..why });
         }
         let is_export = imported.supplied.producer == Producer::Exported;
@@ -139,7 +143,7 @@ impl<'a> Conflicts<'a> {
         if self.mode.dry_run || self.mode.previewed.is_some() {
             report.preview_change(line, old, &link.row);
         }
-        Ok(link.row)
+        Ok(link)
     }
 
     pub fn summary(&self) -> impl Iterator<Item = Problem> {

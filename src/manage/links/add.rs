@@ -10,7 +10,6 @@ use super::{
     aliases::random_paths,
     edit::{hosts_of, written},
     exists,
-    trial::Trial,
 };
 use crate::{
     database::{Transaction, batch, native::links},
@@ -18,7 +17,7 @@ use crate::{
         Host, Moment,
         fields::{Field, FieldSet, Patch},
     },
-    manage::{Editor, Error, Pace, domains::DomainIndex},
+    manage::{Editor, Error, Pace, domains::DomainIndex, trial::Trial},
 };
 
 /// Without a source, the link gets a random alias. `host` is its domain, unless its source names one.
@@ -52,10 +51,11 @@ pub async fn add_all(
             batch.push(patch.map_err(|why| Error::from(why).about(&name(batch.len())))?);
         }
         if batch.is_empty() {
-            return Ok(());
+            let Some(closed) = trial.finish().await?.into_iter().next() else { return Ok(()) };
+            return Err(Error::from(closed.why).about(&format!("links[{}]", closed.place)));
         }
         let mut links = addition.insert(batch, |index, why| why.about(&name(index))).await?;
-        trial.of_all(&mut links, |index, _| name(index)).await?;
+        trial.warn(&mut links, first).await?;
         links.into_iter().try_for_each(&mut added)?;
     }
 }

@@ -1,13 +1,13 @@
 //! Changing or removing all the links of a tag or a domain.
 
-use super::{Change, LinkFilter, LinkView, PAGE_ROWS, edit::written, trial::Trial};
+use super::{Change, LinkFilter, LinkView, PAGE_ROWS, edit::written};
 use crate::{
     database::{LinkPage, LinkRow, Transaction, batch, native::links},
     link::{
         Invalid,
         fields::{Field, Patch, Remark},
     },
-    manage::{Editor, Error, Pace, domains::DomainIndex},
+    manage::{Editor, Error, Pace, domains::DomainIndex, trial::Trial},
 };
 
 const MAX_WARNINGS: usize = 100;
@@ -44,7 +44,10 @@ pub async fn edit_all(
         (Edited::default(), Trial::begin(editor).await?, Pace::default());
     loop {
         let old_rows = links::page(editor, &page, true).await?.items;
-        let Some(last) = old_rows.last() else { return Ok(edited) };
+        let Some(last) = old_rows.last() else {
+            let Some(closed) = trial.finish().await?.into_iter().next() else { return Ok(edited) };
+            return Err(Error::from(closed.why).about(&closed.source));
+        };
         page.after = (last.domain_id, last.lookup_key.clone());
         let hosts = Vec::from_iter(old_rows.iter().filter_map(|it| it.host.clone()));
         domain_index.include(editor, hosts).await?;
@@ -71,7 +74,7 @@ pub async fn edit_all(
             links::replace(editor, &rows).await?;
             links::edit_counts(editor, &rows, resets).await?;
             drop(rows);
-            trial.of_all(&mut batch, |_, row| row.source()).await?;
+            trial.warn(&mut batch, 0).await?;
             for link in batch {
                 edited.add(link);
             }

@@ -1,10 +1,10 @@
 //! Changing and removing a link.
 
-use super::{LinkView, apply, exists, get, stored, trial::Trial};
+use super::{LinkView, apply, exists, get, stored};
 use crate::{
     database::{LinkRow, Transaction, native::links},
     link::{Host, Source, fields::Patch},
-    manage::{Editor, Error, domains::DomainIndex},
+    manage::{Editor, Error, domains::DomainIndex, trial::Trial},
 };
 
 /// Applies the patch that `decide` makes. The link is locked before `decide` sees it.

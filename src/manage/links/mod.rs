@@ -11,7 +11,6 @@ pub mod qr;
 mod restore;
 mod search;
 pub(super) mod spent;
-pub(super) mod trial;
 
 pub use add::{add, add_all};
 pub(super) use apply::apply;

@@ -6,7 +6,6 @@ use super::{
     exists, get,
     history::{Action, History},
     spent, stored,
-    trial::Trial,
 };
 use crate::{
     database::{
@@ -17,7 +16,7 @@ use crate::{
         DomainRecord, Host, Source,
         fields::{FieldSet, Patch, Remark},
     },
-    manage::{Editor, Error, domains::DomainIndex},
+    manage::{Editor, Error, domains::DomainIndex, trial::Trial},
 };
 
 /// Puts the link back to a version, or with none undoes its last edit or its deletion. It keeps its

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{DryRun, Reader, answer};
 use crate::{
-    files::ENCODED_IN_REQUESTS,
+    files::{BROWSER_LINE, ENCODED_IN_REQUESTS},
     gates::{GateResults, Signature},
     http::{DateLine, Limits, Page, Pages, Peer, Request, Response, TrustedProxies},
     link::{
@@ -109,7 +109,7 @@ impl Explanation {
             .unserved_domain(visit.authority)
             .filter(|_| matches!(matched, MatchSource::Nothing));
         self.steps.push(match unserved {
-            Some(name) => format!("the domain {name} is not verified, or was removed, so it answers 404; see `hopd domain verify {name}`"),
+            Some(name) => format!("the domain {name} is not verified, or was removed, so it answers 404 until it is verified"),
             None => conclusion(verdict, matched),
         });
         if verdict == Verdict::NotFound && policy.not_found(visit, &mut Vec::new()) != verdict {
@@ -172,8 +172,6 @@ impl DryRun {
 
     /// The request that a browser would send.
     fn request_for(&mut self, question: &Question) -> Result<(Scheme, String), Invalid> {
-        const BROWSER: &str =
-            "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0";
         let Question { url, headers, own_host, .. } = *question;
         let url = url.split('#').next().unwrap_or_default();
         let (first, rest) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
@@ -195,11 +193,11 @@ impl DryRun {
         };
         let is_host = |header: &String| header.to_ascii_lowercase().starts_with("host:");
         let host = (!headers.iter().any(is_host)).then(|| format!("Host: {authority}"));
-        let headers = headers.iter().map(String::as_str).chain(host.as_deref()).chain([BROWSER]);
+        let headers = headers.iter().map(String::as_str).chain(host.as_deref());
         let headers = String::from_iter(headers.flat_map(|it| [it, "\r\n"]));
         let target =
             utf8_percent_encode(local.strip_prefix('/').unwrap_or(local), ENCODED_IN_REQUESTS);
-        Ok((scheme, format!("GET /{target} HTTP/1.1\r\n{headers}\r\n")))
+        Ok((scheme, format!("GET /{target} HTTP/1.1\r\n{headers}{BROWSER_LINE}\r\n")))
     }
 
     /// The explanation holds unless a gate has a question.

@@ -52,6 +52,8 @@ impl Reader<'_> {
 pub(super) struct Known {
     payloads: HashMap<StoredKey, Vec<u8>>,
     bytes: usize,
+    /// The links that have rules or a split.
+    pub varied: HashSet<Uuid>,
     missing_keys: Vec<StoredKey>,
     /// The hosts that have been looked for among the domains. `None` if the table has them all.
     hosts: Option<HashSet<Vec<u8>>>,
@@ -100,11 +102,14 @@ impl Known {
 
     pub fn insert(&mut self, key: StoredKey, payload: Vec<u8>) {
         self.bytes += key.as_bytes().len() + payload.len();
+        let varied = StoredLink::unpack(&payload).filter(|it| !it.snapshot.program.0.is_empty());
+        self.varied.extend(varied.map(|it| it.id));
         self.payloads.insert(key, payload);
     }
 
     pub fn forget_links(&mut self) {
         self.payloads.clear();
+        self.varied.clear();
         self.bytes = 0;
     }
 

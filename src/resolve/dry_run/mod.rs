@@ -59,6 +59,8 @@ pub struct Hop {
     pub is_not_found: bool,
     /// An entry matched, but was skipped because it would have redirected the request to itself.
     pub skipped_self_redirect: bool,
+    /// A stored link has answered whose rules or split send some visitors elsewhere.
+    pub varies: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -133,6 +135,8 @@ impl DryRun {
                 let misses = self.known.misses();
                 *result = Some(attempt(self, item))
                     .filter(|_| reader.is_none() || self.known.misses() == misses);
+                // The admin listener's other calls run on this thread too.
+                tokio::task::consume_budget().await;
             }
             let Some(reader) = reader.filter(|_| self.known.misses() > 0) else {
                 return Ok(results.into_iter().flatten().collect());
@@ -188,6 +192,7 @@ impl DryRun {
             },
             None => Answerer::Nothing,
         };
+        let varies = matches!(by, Answerer::Link(id) if known.varied.contains(&id));
         let (answer, mut page) = (answer(route, &visit, &PAGES, scratch), Page::default());
         let outcome = answer.as_ref().map(Answer::outcome);
         let response = answer.map(|it| it.into_response(&scratch.location, &mut page));
@@ -199,7 +204,8 @@ impl DryRun {
             _ => None,
         };
         let is_not_found = outcome == Some(Outcome::NotFound) || status == Some(414);
-        Hop { url, status, location, by, is_not_found, skipped_self_redirect: detector.0.get() }
+        let skipped_self_redirect = detector.0.get();
+        Hop { url, status, location, by, is_not_found, skipped_self_redirect, varies }
     }
 
     pub fn follow(&mut self, first: Hop) -> Chain {

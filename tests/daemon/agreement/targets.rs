@@ -43,6 +43,12 @@ fn a_redirect_match_answers_as_the_same_rewrite_rule_does() {
             [("/a/b", "302 https://d.example/"), ("/a/keep", "404")],
         ),
         (r"(.*)(?<!\.html)$", "/$1.html", [("/a", "302 /a.html"), ("/a.html", "404")]),
+        (r"(?!x)a\hb$", "/1", [("/a%20b", "302 /1"), ("/a1b", "404")]),
+        (
+            r"(a)?(?(1)(b)|)(.*)/(en)$",
+            "https://$3/",
+            [("/evil.example/en", "404"), ("/abc/en", "404")],
+        ),
         (r"(\w+)/\1$", "/$1", [("/ab/ab", "302 /ab"), ("/ab/a", "404")]),
         (r"(?=(\w))(?>a+)(b)", "/$2$1", [("/aab", "302 /ba"), ("/aa", "404")]),
     ] {
@@ -79,5 +85,17 @@ fn backtracking_stops_at_the_work_limit() {
             .start();
         daemon.answers(&[(&format!("/{path}"), "414"), ("/b", "302 /2")]);
         assert!(!daemon.log().contains("panic"));
+    }
+}
+
+#[test]
+fn bytes_that_backtracking_would_misread_are_refused() {
+    for (source, why) in
+        [(r"^/(?!x)caf\xc3\xa9", r"\x80 or above"), ("^/(.*)(?<!é)$", "a lookbehind cannot")]
+    {
+        let check = Hopd::call(["check", ".htaccess"])
+            .file(".htaccess", format!("RedirectMatch {source} /1"));
+        let printed = check.run().stdout;
+        assert!(printed.contains(why), "{printed}");
     }
 }

@@ -5,8 +5,8 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::{
-    campaigns::{json_of, run, run_all},
-    console::{Session, hidden},
+    campaigns::{json_of, run, run_all, send, two_customers},
+    console::{Session, hidden, new_key},
     database::api::{TOKEN, call, with_api},
     support::{Daemon, Postgres},
 };
@@ -113,18 +113,102 @@ fn an_export_with_a_loop_is_restored_and_a_typed_file_is_not() {
 #[test]
 fn of_two_writes_that_close_a_loop_at_once_one_is_refused() {
     let postgres = Postgres::migrated();
+    run_all(&postgres, &["domain add a.example", "domain add b.example"]);
     let replicas = [(); 2].map(|()| with_api(&postgres, &[]));
-    for round in 0..10 {
+    for round in 0..24 {
+        let hosts = ["a.example", if round % 2 == 0 { "a.example" } else { "b.example" }];
+        let url = |at: usize| format!("https://{}/{round}-{at}", hosts[at]);
         let add = |at: usize| {
-            let link = json!({"source": format!("{round}-{at}"), "target": format!("/{round}-{}", 1 - at)});
-            call(&replicas[at], "POST", "/links", link).0
+            let link = json!({"source": url(at), "target": url(1 - at)});
+            if round % 4 < 2 {
+                call(&replicas[at], "POST", "/links", link).0
+            } else {
+                call(&replicas[at], "POST", "/bulk/links", json!({"links": [link]})).0
+            }
         };
         let mut statuses = thread::scope(|scope| {
             [0, 1].map(|at| scope.spawn(move || add(at))).map(|it| it.join().unwrap())
         });
         statuses.sort_unstable();
-        assert_eq!(statuses, [201, 422]);
+        assert_eq!(statuses, [201, 422], "round {round}");
     }
+}
+
+#[test]
+fn an_import_is_judged_by_where_it_ends() {
+    let postgres = Postgres::migrated();
+    postgres.sql(
+        "INSERT INTO links (alias, primary_url) VALUES ('zz', '/aa'), ('l1', '/l2'), ('l2', '/l1')",
+    );
+    let between = String::from_iter((0..21_000).map(|n| format!("m{n},https://n.example/\n")));
+    let file = format!("source,target\naa,/zz\nl1,/l2\n{between}zz,https://n.example/");
+    postgres.call(&["import", "l.csv", "--replace"]).file("l.csv", file).run().ok();
+    assert_eq!(json_of(&postgres, "link get aa")["target"], "/zz");
+}
+
+#[test]
+fn a_loop_that_some_visitors_leave_is_a_warning_in_either_order() {
+    let postgres = Postgres::migrated();
+    let rules = r#"[{"when":{"language":["de"]},"target":"https://n.example/"}]"#;
+    postgres.hopd(&["link", "add", "lang", "/pick", "--rules", rules]).ok();
+    let added = postgres.hopd(&["link", "add", "pick", "/lang"]);
+    assert!(added.code == 0 && added.stderr.contains("some visitors would be"), "{added:?}");
+}
+
+#[test]
+fn rules_for_other_clients_mislead_neither_a_write_nor_a_check() {
+    let postgres = Postgres::migrated();
+    let file = "RewriteEngine On\nRewriteCond %{HTTP_USER_AGENT} ^$\nRewriteRule ^ - [F]
+        RewriteCond %{HTTP_USER_AGENT} iPhone\nRewriteRule ^get$ https://n.example/ios [R,L]";
+    let hopd = |args: &[&str]| {
+        let hopd = postgres.call(args).file(".htaccess", file).file("log", "/contact");
+        hopd.env("HOPD_LINKS", ".htaccess").run()
+    };
+    assert_eq!(hopd(&["link", "add", "get", "/b"]).stderr, "");
+    hopd(&["link", "add", "b", "/get"]).fails_saying("loop");
+    let checked = hopd(&["check", "--replay", "log"]);
+    assert!(checked.code == 1 && checked.stdout.contains("/contact"), "{checked:?}");
+    assert!(!checked.stdout.contains("hidden"), "{checked:?}");
+}
+
+#[test]
+fn a_root_target_cannot_close_a_loop() {
+    let postgres = Postgres::migrated();
+    run_all(
+        &postgres,
+        &["domain add a.example", "link add https://a.example/home https://a.example/"],
+    );
+    let set = |target| postgres.hopd(&["domain", "set", "a.example", "--root-target", target]);
+    set("https://a.example/home").fails_saying("https://a.example/ -> https://a.example/home");
+    set("https://a.example/other").ok();
+}
+
+#[test]
+fn a_loop_tells_nothing_of_another_tenants_links() {
+    let postgres = two_customers();
+    run_all(
+        &postgres,
+        &[
+            "link add https://rival.example/later /secret --starts-at 2099-01-01",
+            "link add https://rival.example/now /secret",
+            "link add https://rival.example/secret https://own.example/a",
+        ],
+    );
+    let key = new_key(&postgres, "own --role editor --domain own.example");
+    let replica = with_api(&postgres, &[]);
+    let add = |target: &str, starts_at: Option<&str>| {
+        let link =
+            json!({"source": "https://own.example/a", "target": target, "starts_at": starts_at});
+        let response = send(&replica, &key, "POST /links", &[], &link.to_string());
+        (response.status, serde_json::from_str::<Value>(&response.body).unwrap())
+    };
+    let (status, body) = add("https://rival.example/now", None);
+    assert!(
+        status == 422 && body.to_string().ends_with("https://rival.example/now -> …\"}"),
+        "{body}"
+    );
+    let (status, body) = add("https://rival.example/later", Some("2099-02-01T00:00:00Z"));
+    assert!(status == 201 && body.get("warnings").is_none(), "{body}");
 }
 
 #[test]
@@ -138,6 +222,7 @@ fn what_cannot_work_as_meant_gets_a_warning() {
         (json!({"target": "https://n.example/*/x", "forward_path": true}), "nothing filled in"),
         (json!({"target": "https://n.example/?q=%s", "forward_path": true}), "nothing filled in"),
         (json!({"target": "https://n.example/{*}", "forward_path": true}), "nothing filled in"),
+        (json!({"source": "Up", "target": "/up"}), "/up, which is not found"),
         (rule(json!({"country": ["DE"]})), "no --geoip"),
         (rule(json!({"returning": true})), "no --redis-url"),
         (rule(json!({"language": ["German"]})), "is not the code of a language"),

@@ -32,7 +32,7 @@ fn the_manuals_recipe_moves_everything_to_another_server() {
     let replica = start(&old);
     run(subscribe);
 
-    old.hopd(&["link", "add", "new", "/new"]).ok();
+    old.hopd(&["link", "add", "new", "/newer"]).ok();
     old.hopd(&["link", "set", "--where-tag", "news", "--title", "Moved"]).ok();
     old.hopd(&["link", "rm", "docs"]).ok();
     old.sql("SELECT hopd_add_click_month('2099-01-15')");

@@ -197,7 +197,7 @@ fn an_undo_is_of_the_link_that_is_there_now_and_an_author_cannot_be_chosen() {
             "link set a --source b",
             "link add a /good",
             "link set a --target /oops",
-            "link set b --target /b",
+            "link set b --target /other",
         ],
     );
     assert_eq!(json_of(&postgres, "link restore a")["target"], "/good");

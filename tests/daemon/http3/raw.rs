@@ -238,7 +238,7 @@ impl RawClient {
         self.quic.handle_timeout(Instant::now());
         while let Some(event) = self.quic.poll_endpoint_events() {
             let reply = self.endpoint.handle_event(self.handle, event);
-            for event in reply {
+            if let Some(event) = reply {
                 self.quic.handle_event(event);
             }
         }

@@ -93,7 +93,7 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
     let daemon = serve(
         r"RewriteRule ^api/(.*) http://backend/$1 [P]
         RewriteRule ^mapped/(.*) ${old:$1} [R,L]
-        RewriteRule ^twice/(\w+)/\1$ /once [R,L]
+        RewriteRule ^twice/(\w+)/[aé]$ /once [R,L]
         RewriteCond %{TIME_HOUR} ^10
         RewriteRule ^staff /inside [R,L]
         RewriteCond %{TIME_HOUR} ^10
@@ -102,7 +102,7 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         RewriteRule ^again(.*) again$1 [N]
         RewriteRule ^r/ - [L]
         RewriteRule ^ https://n.example/ [R,L]
-        RedirectMatch ^/r/a(?=b) /ahead
+        RedirectMatch ^/r/a[bé] /ahead
         Redirect 403 /r/closed
         Redirect /r https://n.example/r",
     );

@@ -77,7 +77,7 @@ fn what_cannot_be_honoured_is_named_and_reaches_no_catch_all() {
         r"location /api { proxy_pass http://127.0.0.1:1; }
         location /who { return 302 /$time_iso8601; }
         location /out { return 302 https://$arg_to; }
-        location ~ /\.env(?=$) { deny all; }
+        location ~ /\.env[é]?$ { deny all; }
         if ($ssl_protocol = TLSv1) { return 403; }
         location /to { return 302 $arg_to; }
         location /files { try_files $uri @moved; }

@@ -94,7 +94,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
         "SSLRequireSSL\nRequire all granted".into(),
         "SetEnvIfExpr \"true\" bad\nDeny from env=bad".into(),
         "SetEnvIf GEOIP_COUNTRY_CODE XX bad\nDeny from env=bad".into(),
-        r"RedirectMatch 403 (.)\1".into(),
+        r"RedirectMatch 403 [é]".into(),
         "RewriteCond %{ENV:GEOIP_COUNTRY_CODE} ^XX$\nRewriteRule ^ - [F]".into(),
         "RewriteCond %{ENV:MM_COUNTRY} !XX\nRewriteRule ^ - [S=1]\nRewriteRule ^ - [F]".into(),
         format!("{untestable}\nRewriteRule .* - [F]"),
@@ -106,7 +106,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
         "<Files x>\n<If \"true\">\nRequire all denied\n</If>\n</Files>".to_owned(),
         "<Files x>\nRequire valid-user\n</Files>".into(),
         "<Files x>\nRewriteRule ^ - [F]\n</Files>".into(),
-        "<FilesMatch \"^x(?<!y)\">\nRequire all denied\n</FilesMatch>".into(),
+        "<FilesMatch \"^x[é]?\">\nRequire all denied\n</FilesMatch>".into(),
         format!("{untestable}\nRewriteRule x - [F]"),
         format!("{untestable}\nRewriteRule ^ - [C]\nRewriteRule x - [F]"),
     ];
@@ -235,7 +235,7 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
         format!(
             "set $a $geoip_city; set $a ${{a}}; set $b 1$country; if ($b = 1X) {{ return 403; }} {go}"
         ),
-        format!(r"location ~ (.)\1 {{ deny all; }} location / {{ {go} }}"),
+        format!(r"location ~ [é] {{ deny all; }} location / {{ {go} }}"),
         format!("if ($by_range) {{ rewrite ^ /no last; }} {paths}"),
         format!("location / {{ if ($country = XX) {{ break; }} {go} deny all; }}"),
         format!(
@@ -270,7 +270,7 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
     let maps = r"geo $by_range { ranges; default 0; 10.0.0.0-10.0.0.9 1; }
         map $geoip_country_code $country { default ''; XX XX; }
         map $country $indirect { default yes; XX no; }
-        map $http_host $by_agent { default 0; ~(.)\1 1; }";
+        map $http_host $by_agent { default 0; ~[é] 1; }";
     let config = maps.to_owned() + &String::from_iter(bodies.iter().enumerate().map(server));
     let daemon = Hopd::new().links("nginx.conf", config).start();
     for (at, body) in bodies.iter().enumerate() {

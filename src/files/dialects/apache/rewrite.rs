@@ -134,8 +134,9 @@ impl RuleList {
         let is_skipped = doubt.is_some() && flags.answer.is_none() && !rule.is_selective();
         match (doubt, flags.obstacle) {
             (Some((line, why)), _) => {
-                // The rest of the chain is not known yet, and may hold a refusal.
-                rule.actions.extend(flags.then.is_chained.then(|| Action::Chain(Vec::new())));
+                // The rules that it chains or skips to are not known yet, and may hold a refusal.
+                let leads_on = flags.then.is_chained || flags.then.skips > 0;
+                rule.actions.extend(leads_on.then(|| Action::Chain(Vec::new())));
                 sink.warn(line, rules::disarm(&mut rule, could_answer, &why));
                 rule.actions.pop_if(|it| matches!(it, Action::Chain(_)));
             }

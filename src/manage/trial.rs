@@ -1,0 +1,308 @@
+//! Asks the pipeline whether links that have just been written answer as their owner means.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashMap;
+use percent_encoding::utf8_percent_encode;
+use uuid::Uuid;
+
+use super::{
+    Editor, Error, Serving,
+    links::{Change, LinkView},
+};
+use crate::{
+    database::{
+        Caller, LinkRow, Position,
+        native::{links, lookup},
+    },
+    files::{ANY_HOST, ENCODED_IN_REQUESTS},
+    link::{
+        Domain, DomainRecord, Host, Moment, Scheme, Snapshot, StoredKey, StoredLink,
+        fields::{Cause, Field, Remark},
+    },
+    resolve::{
+        Pipeline,
+        dry_run::{Answerer, Chain, DryRun, Hop, Reader},
+    },
+    table::HostTable,
+    visitor::Geo,
+};
+
+/// How many links share their lookups. What those read is in memory together.
+const LINKS_AT_ONCE: usize = 256;
+/// One trial follows this many targets of rules and arms, which can only give warnings.
+const MAX_OTHER_TARGETS: usize = 1000;
+const MAX_LOOPS: usize = 100;
+/// Stands for all domains, in a turn that writers take whose links lead from one domain to another.
+const BETWEEN_DOMAINS: Uuid = Uuid::max();
+
+/// Sees the database as its editor's transaction does.
+pub struct Trial<'a> {
+    pub editor: &'a Editor<'a>,
+    reader: Reader<'a>,
+    run: DryRun,
+    now: Moment,
+    /// Where the change log ended when the trial began.
+    position: Position,
+    spare_targets: usize,
+    suspects: Vec<Suspect>,
+    turns: BTreeSet<Uuid>,
+}
+
+/// A link that leads to a host which is served here, and must not close a loop.
+struct Suspect {
+    id: Uuid,
+    place: usize,
+    seemed_to_loop: bool,
+}
+
+/// A link that has closed a loop.
+pub struct Loop {
+    /// As it was given to [`Trial::warnings`].
+    pub place: usize,
+    pub source: String,
+    pub why: Remark,
+}
+
+#[derive(Default)]
+struct Outcome {
+    warnings: Vec<Remark>,
+    /// Set if the link is part of a loop that every visitor would enter.
+    closed_loop: Option<Remark>,
+    leads_to_own_host: bool,
+    leaves_domain: bool,
+}
+
+impl<'a> Trial<'a> {
+    pub async fn begin(editor: &'a Editor<'a>) -> Result<Self, Error> {
+        let Serving { table, public_host, .. } = editor.serving;
+        let (mut reader, now) = (Reader::from(&editor.transaction), Moment::now());
+        // A loop on a domain that is not verified yet would otherwise be found by its first visitors.
+        reader.verified_for = Some(editor.caller);
+        let mut run = DryRun::new(HostTable::clone(table), Pipeline::default(), now);
+        run.other_hosts.extend(public_host.as_ref().map(|it| it.as_str().into()));
+        let (position, ()) = tokio::try_join!(position(editor), run.read_domains(reader))?;
+        let (suspects, turns, spare_targets) = (Vec::new(), BTreeSet::new(), MAX_OTHER_TARGETS);
+        Ok(Self { editor, reader, run, now, position, spare_targets, suspects, turns })
+    }
+
+    /// Adds its warnings to one link, and fails if the write has closed a loop.
+    pub async fn of_one(editor: &'a Editor<'a>, link: &mut LinkView) -> Result<(), Error> {
+        let mut trial = Self::begin(editor).await?;
+        trial.warn(std::slice::from_mut(link), 0).await?;
+        trial.finish().await?.pop().map_or(Ok(()), |it| Err(it.why.into()))
+    }
+
+    /// Fails if the domain's root target leads back to its root.
+    pub async fn of_root(editor: &'a Editor<'a>, domain: &Host) -> Result<(), Error> {
+        let Self { mut run, reader, .. } = Self::begin(editor).await?;
+        let host = match &editor.serving.public_host {
+            _ if domain.as_str() != DomainRecord::DEFAULT => domain.as_str(),
+            public => public.as_ref().map_or(ANY_HOST, Host::as_str),
+        };
+        let attempt = |run: &mut DryRun, url: &String| {
+            let first = run.ask(url.clone());
+            let chain = run.follow(first);
+            let is_closed = chain.hops[0].by == Answerer::RootTarget
+                && !chain.hops.iter().any(|it| it.varies)
+                && chain.hops[1..].iter().any(|it| it.url == *url);
+            is_closed.then(|| describe(&chain, editor.caller, run))
+        };
+        let urls = [format!("https://{host}/"), format!("http://{host}/")];
+        let closed = run.settle(Some(reader), &urls, attempt).await?.into_iter().flatten().next();
+        closed.map_or(Ok(()), |urls| Err(Remark::from(Cause::Loop(urls)).into()))
+    }
+
+    /// Adds their warnings to links, whose places start at `first`. A loop that was there already does
+    /// not stop an edit of a title.
+    pub async fn warn(&mut self, links: &mut [LinkView], first: usize) -> Result<(), Error> {
+        let places = (first..).zip(&*links);
+        let rows = places.map(|(at, it)| (&it.row, (it.change == Change::Answer).then_some(at)));
+        let warnings = self.warnings(&Vec::from_iter(rows)).await?;
+        for (link, warnings) in links.iter_mut().zip(warnings) {
+            link.warnings.extend(warnings);
+        }
+        Ok(())
+    }
+
+    /// If a link has a place, a loop that it closes is no warning: [`finish`](Self::finish) returns it.
+    pub async fn warnings(
+        &mut self,
+        links: &[(&LinkRow, Option<usize>)],
+    ) -> Result<Vec<Vec<Remark>>, Error> {
+        let mut outcomes = self.outcomes(&Vec::from_iter(links.iter().map(|it| it.0))).await?;
+        for (&(row, place), outcome) in links.iter().zip(&mut outcomes) {
+            if let Some(place) = place.filter(|_| outcome.leads_to_own_host) {
+                let seemed_to_loop = outcome.closed_loop.take().is_some();
+                self.suspects.push(Suspect { id: row.id, place, seemed_to_loop });
+                self.turns.insert(row.domain_id);
+                self.turns.extend(outcome.leaves_domain.then_some(BETWEEN_DOMAINS));
+            }
+            outcome.warnings.extend(outcome.closed_loop.take());
+        }
+        Ok(outcomes.into_iter().map(|it| it.warnings).collect())
+    }
+
+    /// The first of the loops that the links close, now that all are written. Other writers of such
+    /// links then wait for the commit, so that of two who close a loop between them, the second sees it.
+    pub async fn finish(mut self) -> Result<Vec<Loop>, Error> {
+        for &domain in &self.turns {
+            links::take_turn(self.editor, domain).await?;
+        }
+        let mut suspects = std::mem::take(&mut self.suspects);
+        if !suspects.is_empty() && position(self.editor).await? == self.position {
+            suspects.retain(|it| it.seemed_to_loop);
+        }
+        let (mut loops, mut rest) = (Vec::new(), &suspects[..]);
+        self.spare_targets = 0;
+        while !rest.is_empty() && loops.len() < MAX_LOOPS {
+            let next = &rest[..rest.len().min(LINKS_AT_ONCE)];
+            let batch = links::with_ids(self.editor, next.iter().map(|it| it.id).collect()).await?;
+            let places = HashMap::<_, _>::from_iter(next.iter().map(|it| (it.id, it.place)));
+            let outcomes = self.outcomes(&Vec::from_iter(&batch.items)).await?;
+            loops.extend(batch.items.iter().zip(outcomes).filter_map(|(row, outcome)| {
+                let why = Remark::at(Field::Target, outcome.closed_loop?);
+                Some(Loop { place: *places.get(&row.id)?, source: row.source(), why })
+            }));
+            rest = &rest[if batch.is_cut { batch.items.len() } else { next.len() }..];
+        }
+        Ok(loops)
+    }
+
+    async fn outcomes(&mut self, rows: &[&LinkRow]) -> Result<Vec<Outcome>, Error> {
+        let mut outcomes = Vec::new();
+        for rows in rows.chunks(LINKS_AT_ONCE) {
+            let payloads = Vec::from_iter(rows.iter().map(|it| it.payload(&it.lookup_key, None)));
+            let keys = rows.iter().map(|it| StoredKey::new(it.domain_id, it.lookup_key.as_bytes()));
+            self.run.start_afresh(keys.zip(payloads.iter().cloned()));
+            let links = Vec::from_iter(rows.iter().zip(&payloads).map(|(&row, payload)| {
+                let link = StoredLink::unpack(payload).map_or(Snapshot::DISABLED, |it| it.snapshot);
+                let others = link.program.targets().chain(link.expired_target);
+                let others = Vec::from_iter(others.take(self.spare_targets));
+                self.spare_targets -= others.len();
+                Candidate { row, link, others }
+            }));
+            let (editor, now) = (self.editor, self.now);
+            let attempt = |run: &mut DryRun, it: &Candidate| it.outcome(editor, now, run);
+            outcomes.extend(self.run.settle(Some(self.reader), &links, attempt).await?);
+        }
+        Ok(outcomes)
+    }
+}
+
+async fn position(editor: &Editor<'_>) -> Result<Position, tokio_postgres::Error> {
+    Ok(lookup::payloads(editor, &[]).await?.0)
+}
+
+struct Candidate<'a> {
+    row: &'a LinkRow,
+    link: Snapshot<'a>,
+    /// The targets that only some of its visitors are sent to.
+    others: Vec<&'a [u8]>,
+}
+
+impl Candidate<'_> {
+    fn outcome(&self, editor: &Editor, now: Moment, run: &mut DryRun) -> Outcome {
+        let (Self { row, link, others }, Editor { serving, transaction }) = (self, editor);
+        let mut outcome =
+            Outcome { warnings: unanswerable_rules(link, serving), ..Outcome::default() };
+        run.now = link.starts_at.map_or(now, |start| start.max(now));
+        let (url, own) = (url_of(row, serving, run), Answerer::Link(row.id));
+        let first = run.ask(url.clone());
+        if first.by != own && first.skipped_self_redirect {
+            outcome.closed_loop = Some(Cause::Loop(format!("{url} -> {url}")).into());
+            outcome.leads_to_own_host = true;
+            return outcome;
+        }
+        outcome.warnings.extend(hidden(row, &first));
+        if first.by != own || first.is_not_found {
+            return outcome;
+        }
+        let chain = run.follow(first.clone());
+        outcome.leads_to_own_host = chain.hops.len() > 1;
+        outcome.leaves_domain =
+            chain.hops.iter().any(|it| domain_of(it, run).is_none_or(|it| it.id != row.domain_id));
+        if let Some(next) =
+            chain.hops.get(1).filter(|it| it.skipped_self_redirect && it.is_not_found)
+        {
+            let why = format!(
+                "it leads to {}, which is not found, since that would redirect to itself",
+                next.url
+            );
+            outcome.warnings.push(why.into());
+        }
+        // What another tenant's links will do later is not this caller's to know.
+        let looping = |chain: &Chain, run: &DryRun| {
+            let is_shown = |hop| run.now == now || is_visible(hop, transaction.caller, run);
+            (chain.is_endless && chain.hops.iter().all(is_shown))
+                .then(|| describe(chain, transaction.caller, run))
+        };
+        let mut urls = looping(&chain, run);
+        if !chain.hops.iter().any(|it| it.varies) && chain.hops[1..].iter().any(|it| it.by == own) {
+            outcome.closed_loop = urls.take().map(|it| Cause::Loop(it).into());
+        }
+        let urls = urls.or_else(|| {
+            others.iter().find_map(|target| {
+                let location = Some(String::from_utf8_lossy(target).into());
+                looping(&run.follow(Hop { location, ..first.clone() }), run)
+            })
+        });
+        let warning = urls.map(|urls| {
+            if urls == format!("{url} -> {url}") {
+                format!("some visitors would be sent to {url} itself, so they get an error instead")
+            } else {
+                format!("some visitors would be sent in a loop: {urls}")
+            }
+        });
+        outcome.warnings.extend(warning.map(Remark::from));
+        outcome
+    }
+}
+
+fn hidden(row: &LinkRow, first: &Hop) -> Option<Remark> {
+    let by = match first.by {
+        Answerer::File(..) => "an entry of a link file",
+        Answerer::Static => "a static file",
+        Answerer::RootTarget => "the domain's root target",
+        _ => return None,
+    };
+    let (path, answer) = (row.typed_path(), first.summary());
+    Some(format!("{by} answers {path} before this link does, with {answer}").into())
+}
+
+fn domain_of<'a>(hop: &Hop, run: &'a DryRun) -> Option<&'a Domain> {
+    run.table.domain_of(Scheme::split_url(&hop.url).map_or(ANY_HOST, |it| it.1))
+}
+
+fn is_visible(hop: &Hop, caller: &Caller, run: &DryRun) -> bool {
+    caller.sees(domain_of(hop, run).map_or(DomainRecord::DEFAULT, Domain::name))
+}
+
+/// The loop's URLs, as far as the first that is another tenant's.
+fn describe(chain: &Chain, caller: &Caller, run: &DryRun) -> String {
+    let Some(at) = chain.hops.iter().position(|it| !is_visible(it, caller, run)) else {
+        return chain.describe();
+    };
+    Vec::from_iter(chain.hops[..=at].iter().map(|it| it.url.as_str()).chain(["…"])).join(" -> ")
+}
+
+/// A link of the default domain is tried on the public host, if that is known.
+fn url_of(row: &LinkRow, serving: &Serving, run: &mut DryRun) -> String {
+    let source = utf8_percent_encode(&row.source(), ENCODED_IN_REQUESTS).to_string();
+    let public = serving.public_host.as_ref().map(|it| it.as_str());
+    let path = Scheme::split_url(&source).map_or(&*source, |it| it.2);
+    match public.filter(|host| row.host.is_none() && run.domain_of(host) == Some(row.domain_id)) {
+        Some(host) => format!("https://{host}{path}"),
+        None if row.host.is_none() && path.starts_with("//") => format!("https://{ANY_HOST}{path}"),
+        None => source,
+    }
+}
+
+fn unanswerable_rules(link: &Snapshot, serving: &Serving) -> Vec<Remark> {
+    let geo = serving.table.geo.as_deref();
+    let level = link.program.geo_levels().find(|&it| Geo::why_unavailable(geo, it).is_some());
+    let lacks_redis = link.program.asks_if_returning() && !serving.has_redis;
+    let causes =
+        level.map(Cause::NoGeoData).into_iter().chain(lacks_redis.then_some(Cause::NoRedis));
+    causes.map(|cause| Remark::at(Field::Rules, cause)).collect()
+}
