@@ -2,10 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use inotify::{Inotify, WatchMask};
-use rustix::process::Signal;
-
-use crate::support::{Client, Daemon, Hopd, Peer, eventually};
+use crate::support::{Client, Daemon, Hopd, Peer};
 
 /// How many times the reloader has called `read`. Each file that it reads takes several calls.
 fn reads(daemon: &Daemon) -> usize {
@@ -30,26 +27,16 @@ fn two_stars_in_an_include_are_one() {
 
 #[test]
 fn a_walk_through_loops_of_symlinks_does_not_hold_up_a_stop() {
-    let listings = |before_the_stop: fn(&Daemon)| {
-        let hopd = Hopd::new().links("nginx.conf", "return 302 /a;").file("sites/a", "");
-        (0..2000).for_each(|it| fs::write(hopd.path(&format!("sites/other-{it}")), "").unwrap());
-        (0..9).for_each(|it| symlink(".", hopd.path(&format!("sites/loop-{it}"))).unwrap());
-        let (mut daemon, mut inotify) = (hopd.start(), Inotify::init().unwrap());
-        // Without the closes between them, the kernel would merge the opens.
-        inotify.watches().add(daemon.path("sites"), WatchMask::OPEN | WatchMask::CLOSE).unwrap();
-        let mut buffer = vec![0; 1 << 20];
-        let mut opens = || inotify.read_events(&mut buffer).map_or(0, Iterator::count) / 2;
-        let config = format!("include sites/{}a.conf;", "loop*/".repeat(12));
-        fs::write(daemon.path("nginx.conf"), config).unwrap();
-        eventually("the walk begins", || opens() > 0);
-        before_the_stop(&daemon);
-        daemon.signal(Signal::TERM);
-        assert!(daemon.wait().success());
-        opens()
-    };
-    let whole = listings(|daemon| daemon.comes_to_log("more than 1,000,000 files"));
-    let stopped = listings(|_| {});
-    assert!(stopped < whole / 2, "{stopped} of {whole}");
+    // The whole walk would list 100,000 directories of 2,000 files, which outlasts the wait for a stop.
+    let hopd = Hopd::new().links("nginx.conf", "return 302 /a;");
+    (0..2000).for_each(|it| fs::write(hopd.path(&format!("other-{it}")), "").unwrap());
+    (0..9).for_each(|it| symlink(".", hopd.path(&format!("loop-{it}"))).unwrap());
+    let daemon = hopd.start();
+    let before = reads(&daemon);
+    fs::write(daemon.path("nginx.conf"), format!("include {}a.conf;", "loop*/".repeat(12)))
+        .unwrap();
+    crate::support::eventually("the walk begins", || reads(&daemon) > before + 5);
+    daemon.stop();
 }
 
 #[test]
