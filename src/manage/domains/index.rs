@@ -137,6 +137,7 @@ impl DomainIndex {
     /// Builds the row for a record. Fails if its domain is unknown, or the database cannot hold it.
     pub fn to_row(&self, mut record: Record) -> Result<LinkRow, Remark> {
         if !record.source.is_plain() {
+            record.source.host.take_if(|it| it.as_str() == DomainRecord::DEFAULT);
             let why = "has a * or a query, which only a file can serve";
             let why = Invalid::new(&record.source.to_string(), why).0;
             return Err(Remark::at(Field::Source, Cause::OnlyInFiles(why)));

@@ -93,7 +93,7 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
     let daemon = serve(
         r"RewriteRule ^api/(.*) http://backend/$1 [P]
         RewriteRule ^mapped/(.*) ${old:$1} [R,L]
-        RewriteRule ^twice/(\w+)/[aé]$ /once [R,L]
+        RewriteRule ^twice/(\w+)/\1$ /once [R,L]
         RewriteCond %{TIME_HOUR} ^10
         RewriteRule ^staff /inside [R,L]
         RewriteCond %{TIME_HOUR} ^10
@@ -102,19 +102,21 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         RewriteRule ^again(.*) again$1 [N]
         RewriteRule ^r/ - [L]
         RewriteRule ^ https://n.example/ [R,L]
-        RedirectMatch ^/r/a[bé] /ahead
+        RedirectMatch ^/r/a(?=b) /ahead
         Redirect 403 /r/closed
         Redirect /r https://n.example/r",
     );
-    let refused = ["/api/a", "/mapped/a", "/twice/a/a", "/staff", "/r/ab", "/r/closed"];
+    let refused = ["/api/a", "/mapped/a", "/staff", "/r/closed"];
     daemon.answers(&refused.map(|it| (it, "404")));
     daemon.answers(&[
+        ("/twice/a/a", "302 /once"),
+        ("/r/ab", "302 /ahead"),
         ("/docs/new", "302 /manual/new"),
         ("/docs/old/a", "302 https://n.example/"),
         ("/r/z", "302 https://n.example/r/z"),
         ("/again", "414"),
     ]);
-    for line in [2, 3, 4, 5, 13, 14] {
+    for line in [2, 3, 5, 14] {
         daemon.comes_to_log(&format!(".htaccess:{line}: the rule's requests get 404"));
     }
     daemon.comes_to_log(".htaccess:7: rule skipped");

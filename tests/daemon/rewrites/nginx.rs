@@ -77,7 +77,7 @@ fn what_cannot_be_honoured_is_named_and_reaches_no_catch_all() {
         r"location /api { proxy_pass http://127.0.0.1:1; }
         location /who { return 302 /$time_iso8601; }
         location /out { return 302 https://$arg_to; }
-        location ~ /\.env[é]?$ { deny all; }
+        location ~ /\.env(?=$) { deny all; }
         if ($ssl_protocol = TLSv1) { return 403; }
         location /to { return 302 $arg_to; }
         location /files { try_files $uri @moved; }
@@ -87,17 +87,18 @@ fn what_cannot_be_honoured_is_named_and_reaches_no_catch_all() {
         location / { return 301 https://n.example/; }",
     );
     daemon.answers(
-        &["/api", "/who", "/out?to=evil.example", "/.env", "/to?to=https://evil.example", "/spin"]
+        &["/api", "/who", "/out?to=evil.example", "/to?to=https://evil.example", "/spin"]
             .map(|it| (it, "404")),
     );
     daemon.answers(&[
+        ("/.env", "403"),
         ("/to?to=/here", "302 /here"),
         ("/to?to=//evil.example", "302 http://s.example//evil.example"),
         ("/files/a%0D%0Ab", "301 https://n.example/files/a%0D%0Ab"),
         ("/missing", "301 https://n.example/lost"),
         ("/else", "301 https://n.example/"),
     ]);
-    (1..=4).for_each(|line| {
+    (1..=3).for_each(|line| {
         daemon.comes_to_log(&format!("nginx.conf:{line}: the rule's requests get 404"))
     });
     daemon.comes_to_log("nginx.conf:5: rule skipped");

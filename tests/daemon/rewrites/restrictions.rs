@@ -106,7 +106,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
         "<Files x>\n<If \"true\">\nRequire all denied\n</If>\n</Files>".to_owned(),
         "<Files x>\nRequire valid-user\n</Files>".into(),
         "<Files x>\nRewriteRule ^ - [F]\n</Files>".into(),
-        "<FilesMatch \"^x[é]?\">\nRequire all denied\n</FilesMatch>".into(),
+        "<FilesMatch \"^x(?<!y)\">\nRequire all denied\n</FilesMatch>".into(),
         format!("{untestable}\nRewriteRule x - [F]"),
         format!("{untestable}\nRewriteRule ^ - [C]\nRewriteRule x - [F]"),
     ];
