@@ -113,9 +113,8 @@ impl Action {
                     confirm(&format!("Careful: {consequence}."), &name, "added")?;
                     takeover = Takeover::Confirmed;
                 }
-                let domain =
-                    edit(store, async |it| domains::add(it, &name, settings, &takeover).await)
-                        .await?;
+                let add = async |it: &Editor| domains::add(it, &name, settings, &takeover).await;
+                let domain = manage::edit(store, &serving()?, Timeouts::COMMAND_EDIT, add).await?;
                 let summary =
                     format!("added {}, whose links answer 404 until it is verified", name.as_str());
                 output.summary(&domain, &summary)?;

@@ -58,11 +58,16 @@ pub struct OwnAnswer {
 /// An anonymous visitor that records whether an entry was skipped because it would redirect the
 /// request to itself.
 #[derive(Default)]
-pub struct SelfRedirectDetector(pub Cell<bool>);
+pub struct SelfRedirectDetector {
+    pub has_skipped: Cell<bool>,
+    /// A rule or a split would have sent another visitor elsewhere.
+    pub has_met_choice: Cell<bool>,
+}
 
 impl Visitor for SelfRedirectDetector {
     fn note(&self, note: Note) {
-        self.0.update(|seen| seen || note == Note::LeadsToItself);
+        self.has_skipped.update(|seen| seen || note == Note::LeadsToItself);
+        self.has_met_choice.update(|seen| seen || matches!(note, Note::RuleFailed(_)));
     }
 
     /// Many sites turn away clients that are not browsers.
@@ -81,6 +86,7 @@ impl Visitor for SelfRedirectDetector {
 
     /// A split always gives its first arm, so that what is found does not depend on chance.
     fn random_below(&self, _bound: u64) -> u64 {
+        self.has_met_choice.set(true);
         0
     }
 }
@@ -221,6 +227,11 @@ impl Entry {
             }),
             _ => None,
         };
-        OwnAnswer { leads_to_itself: detector.0.get() && verdict.is_none(), url, verdict, location }
+        OwnAnswer {
+            leads_to_itself: detector.has_skipped.get() && verdict.is_none(),
+            url,
+            verdict,
+            location,
+        }
     }
 }

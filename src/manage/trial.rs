@@ -22,7 +22,7 @@ use crate::{
     },
     resolve::{
         Pipeline,
-        dry_run::{Answerer, Chain, DryRun, Hop, Reader},
+        dry_run::{Answerer, Chain, DryRun, Hop, MAX_HOPS, Reader},
     },
     table::HostTable,
     visitor::Geo,
@@ -33,7 +33,9 @@ const LINKS_AT_ONCE: usize = 256;
 /// One trial follows this many targets of rules and arms, which can only give warnings.
 const MAX_OTHER_TARGETS: usize = 1000;
 const MAX_LOOPS: usize = 100;
-/// Stands for all domains, in a turn that writers take whose links lead from one domain to another.
+/// Domains share this many turns, since PostgreSQL's table of locks is small.
+const TURNS: u128 = 256;
+/// The turn that writers take whose links lead from one domain to another.
 const BETWEEN_DOMAINS: Uuid = Uuid::max();
 
 /// Sees the database as its editor's transaction does.
@@ -103,9 +105,12 @@ impl<'a> Trial<'a> {
         let attempt = |run: &mut DryRun, url: &String| {
             let first = run.ask(url.clone());
             let chain = run.follow(first);
-            let is_closed = chain.hops[0].by == Answerer::RootTarget
-                && !chain.hops.iter().any(|it| it.varies)
-                && chain.hops[1..].iter().any(|it| it.url == *url);
+            let root = |hop: &Hop| {
+                domain_of(hop, run).filter(|_| hop.by == Answerer::RootTarget).map(|it| it.id)
+            };
+            let is_closed = chain.is_endless_for_all()
+                && root(&chain.hops[0])
+                    .is_some_and(|own| chain.hops[1..].iter().any(|it| root(it) == Some(own)));
             is_closed.then(|| describe(&chain, editor.caller, run))
         };
         let urls = [format!("https://{host}/"), format!("http://{host}/")];
@@ -135,7 +140,7 @@ impl<'a> Trial<'a> {
             if let Some(place) = place.filter(|_| outcome.leads_to_own_host) {
                 let seemed_to_loop = outcome.closed_loop.take().is_some();
                 self.suspects.push(Suspect { id: row.id, place, seemed_to_loop });
-                self.turns.insert(row.domain_id);
+                self.turns.insert(Uuid::from_u128(row.domain_id.as_u128() % TURNS));
                 self.turns.extend(outcome.leaves_domain.then_some(BETWEEN_DOMAINS));
             }
             outcome.warnings.extend(outcome.closed_loop.take());
@@ -146,13 +151,24 @@ impl<'a> Trial<'a> {
     /// The first of the loops that the links close, now that all are written. Other writers of such
     /// links then wait for the commit, so that of two who close a loop between them, the second sees it.
     pub async fn finish(mut self) -> Result<Vec<Loop>, Error> {
-        for &domain in &self.turns {
-            links::take_turn(self.editor, domain).await?;
+        for &turn in &self.turns {
+            links::take_turn(self.editor, turn).await?;
         }
-        let mut suspects = std::mem::take(&mut self.suspects);
-        if !suspects.is_empty() && position(self.editor).await? == self.position {
-            suspects.retain(|it| it.seemed_to_loop);
+        if self.suspects.is_empty() || position(self.editor).await? == self.position {
+            return self.finish_alone().await;
         }
+        self.run.read_domains(self.reader).await?;
+        self.loops().await
+    }
+
+    /// Like [`finish`](Self::finish), with no regard for other writers. That is enough for a write that is rolled back.
+    pub async fn finish_alone(mut self) -> Result<Vec<Loop>, Error> {
+        self.suspects.retain(|it| it.seemed_to_loop);
+        self.loops().await
+    }
+
+    async fn loops(mut self) -> Result<Vec<Loop>, Error> {
+        let suspects = std::mem::take(&mut self.suspects);
         let (mut loops, mut rest) = (Vec::new(), &suspects[..]);
         self.spare_targets = 0;
         while !rest.is_empty() && loops.len() < MAX_LOOPS {
@@ -208,10 +224,16 @@ impl Candidate<'_> {
             Outcome { warnings: unanswerable_rules(link, serving), ..Outcome::default() };
         run.now = link.starts_at.map_or(now, |start| start.max(now));
         let (url, own) = (url_of(row, serving, run), Answerer::Link(row.id));
+        let to_itself =
+            || format!("some visitors would be sent to {url} itself, so they get an error instead");
         let first = run.ask(url.clone());
         if first.by != own && first.skipped_self_redirect {
-            outcome.closed_loop = Some(Cause::Loop(format!("{url} -> {url}")).into());
-            outcome.leads_to_own_host = true;
+            if link.program.0.is_empty() {
+                outcome.closed_loop = Some(Cause::Loop(format!("{url} -> {url}")).into());
+                outcome.leads_to_own_host = true;
+            } else {
+                outcome.warnings.push(to_itself().into());
+            }
             return outcome;
         }
         outcome.warnings.extend(hidden(row, &first));
@@ -238,7 +260,9 @@ impl Candidate<'_> {
                 .then(|| describe(chain, transaction.caller, run))
         };
         let mut urls = looping(&chain, run);
-        if !chain.hops.iter().any(|it| it.varies) && chain.hops[1..].iter().any(|it| it.by == own) {
+        let is_own_loop =
+            chain.hops.len() > MAX_HOPS || chain.hops[1..].iter().any(|it| it.by == own);
+        if is_own_loop && chain.is_endless_for_all() {
             outcome.closed_loop = urls.take().map(|it| Cause::Loop(it).into());
         }
         let urls = urls.or_else(|| {
@@ -249,7 +273,7 @@ impl Candidate<'_> {
         });
         let warning = urls.map(|urls| {
             if urls == format!("{url} -> {url}") {
-                format!("some visitors would be sent to {url} itself, so they get an error instead")
+                to_itself()
             } else {
                 format!("some visitors would be sent in a loop: {urls}")
             }

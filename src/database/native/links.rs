@@ -78,10 +78,10 @@ pub async fn lock(transaction: &Client, id: Uuid) -> Result<(), Error> {
     transaction.execute_typed(sql, &[(&id, Type::UUID)]).await.map(drop)
 }
 
-/// Makes others who call this for the domain wait until the transaction ends.
-pub async fn take_turn(transaction: &Client, domain: Uuid) -> Result<(), Error> {
+/// Makes others who call this for the same turn wait until the transaction ends.
+pub async fn take_turn(transaction: &Client, turn: Uuid) -> Result<(), Error> {
     let sql = "SELECT pg_advisory_xact_lock(uuid_hash_extended($1, 0))";
-    transaction.execute_typed(sql, &[(&domain, Type::UUID)]).await.map(drop)
+    transaction.execute_typed(sql, &[(&turn, Type::UUID)]).await.map(drop)
 }
 
 /// With `locks`, the rows are locked until the transaction ends.

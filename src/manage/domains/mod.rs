@@ -176,7 +176,7 @@ pub fn public_host(public_url: Option<&Url>) -> Option<Host> {
 
 /// Adding a domain that was removed brings it back unverified, with its links.
 pub async fn add(
-    transaction: &Transaction<'_>,
+    transaction: &Editor<'_>,
     host: &Host,
     settings: DomainSettings,
     takeover: &Takeover,
@@ -185,7 +185,7 @@ pub async fn add(
     if takeover.needs_confirming(transaction, host).await? {
         return Err(Error::conflict(Cause::Takeover(host.as_str().into())));
     }
-    write(transaction, host, |domain_index| {
+    let domain = write(transaction, host, |domain_index| {
         domain_index
             .ensure_reach(host.as_str())
             .map_err(|why| Error::Forbidden(why.to_string()))?;
@@ -203,7 +203,11 @@ pub async fn add(
         settings.apply(&mut record);
         Ok(record)
     })
-    .await
+    .await?;
+    if domain.record.root_target.is_some() {
+        Trial::of_root(transaction, host).await?;
+    }
+    Ok(domain)
 }
 
 pub async fn set(

@@ -328,7 +328,9 @@ pub async fn write(
             progress(rows.len());
         }
         report.problems.extend(conflicts.summary());
-        for closed in trial.finish().await? {
+        let commits = !mode.dry_run && !report.failed();
+        let loops = if commits { trial.finish().await } else { trial.finish_alone().await };
+        for closed in loops? {
             report.refuse(closed.place, closed.why);
         }
     }

@@ -59,7 +59,7 @@ pub struct Hop {
     pub is_not_found: bool,
     /// An entry matched, but was skipped because it would have redirected the request to itself.
     pub skipped_self_redirect: bool,
-    /// A stored link has answered whose rules or split send some visitors elsewhere.
+    /// A link's rules or split send some visitors elsewhere.
     pub varies: bool,
 }
 
@@ -97,6 +97,10 @@ pub struct Chain {
 }
 
 impl Chain {
+    pub fn is_endless_for_all(&self) -> bool {
+        self.is_endless && !self.hops.iter().any(|it| it.varies)
+    }
+
     /// Its URLs joined by arrows. A long one is cut short.
     pub fn describe(&self) -> String {
         let mut urls = Vec::from_iter(self.hops.iter().map(|it| it.url.as_str()));
@@ -192,7 +196,8 @@ impl DryRun {
             },
             None => Answerer::Nothing,
         };
-        let varies = matches!(by, Answerer::Link(id) if known.varied.contains(&id));
+        let varies = detector.has_met_choice.get()
+            || matches!(by, Answerer::Link(id) if known.varied.contains(&id));
         let (answer, mut page) = (answer(route, &visit, &PAGES, scratch), Page::default());
         let outcome = answer.as_ref().map(Answer::outcome);
         let response = answer.map(|it| it.into_response(&scratch.location, &mut page));
@@ -204,7 +209,7 @@ impl DryRun {
             _ => None,
         };
         let is_not_found = outcome == Some(Outcome::NotFound) || status == Some(414);
-        let skipped_self_redirect = detector.0.get();
+        let skipped_self_redirect = detector.has_skipped.get();
         Hop { url, status, location, by, is_not_found, skipped_self_redirect, varies }
     }
 

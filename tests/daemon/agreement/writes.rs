@@ -153,6 +153,22 @@ fn a_loop_that_some_visitors_leave_is_a_warning_in_either_order() {
     postgres.hopd(&["link", "add", "lang", "/pick", "--rules", rules]).ok();
     let added = postgres.hopd(&["link", "add", "pick", "/lang"]);
     assert!(added.code == 0 && added.stderr.contains("some visitors would be"), "{added:?}");
+
+    let link = format!(r#"{{"source": "/filed", "target": "/stored", "rules": {rules}}}"#);
+    let add = postgres.call(&["link", "add", "stored", "/filed"]).file("l.jsonl", link);
+    let added = add.env("HOPD_LINKS", "l.jsonl").run();
+    assert!(added.code == 0 && added.stderr.contains("some visitors would be"), "{added:?}");
+    let added = postgres.hopd(&["link", "add", "own", "/own", "--rules", rules]);
+    assert!(added.code == 0 && added.stderr.contains("/own itself"), "{added:?}");
+}
+
+#[test]
+fn a_ring_longer_than_a_browser_follows_is_refused() {
+    let ring = String::from_iter((0..30).map(|n| format!("r{n},/r{}\n", (n + 1) % 30)));
+    let postgres = Postgres::migrated();
+    let import =
+        postgres.call(&["import", "l.csv"]).file("l.csv", format!("source,target\n{ring}"));
+    import.run().fails_saying("loop");
 }
 
 #[test]
@@ -181,6 +197,11 @@ fn a_root_target_cannot_close_a_loop() {
     let set = |target| postgres.hopd(&["domain", "set", "a.example", "--root-target", target]);
     set("https://a.example/home").fails_saying("https://a.example/ -> https://a.example/home");
     set("https://a.example/other").ok();
+    run(&postgres, "link add https://a.example/www https://www.a.example");
+    set("https://a.example/www").fails_saying("loop");
+    set("https://b.example/").ok();
+    let add = ["domain", "add", "b.example", "--root-target", "https://a.example/"];
+    postgres.hopd(&add).fails_saying("loop");
 }
 
 #[test]
