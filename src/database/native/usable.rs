@@ -199,6 +199,7 @@ fn verdict_sql(oldest: i32, newest: i32) -> String {
                 lack := (SELECT 'zz_hopd_restored is empty' WHERE NOT EXISTS (SELECT FROM zz_hopd_restored));
             END IF;
             IF lack IS NULL AND {HAS_PG_RESTORE} THEN
+                {LOCK_IN_ORDER};
                 lack := (SELECT 'pg_restore is running' WHERE {LOOKS_RESTORED});
             END IF;
             IF found_version IS NULL AND to_regproc('hopd_segment_key') IS NULL THEN

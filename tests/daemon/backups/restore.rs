@@ -171,6 +171,22 @@ fn no_kind_of_restore_under_load_fails_or_gives_a_wrong_answer() {
 }
 
 #[test]
+fn the_check_takes_its_locks_in_the_order_of_a_restore() {
+    let postgres = seeded_database();
+    let mut restorer = postgres.connect();
+    restorer.batch_execute("SET application_name = 'pg_restore'").unwrap();
+    restorer.batch_execute("BEGIN; LOCK link_click_budget").unwrap();
+    std::thread::scope(|scope| {
+        let command = scope.spawn(|| postgres.hopd(&["link", "list"]));
+        eventually("the command waits", || {
+            count(&postgres, "pg_stat_activity WHERE wait_event_type = 'Lock'") > 0
+        });
+        restorer.batch_execute("LOCK links NOWAIT; COMMIT").unwrap();
+        command.join().unwrap();
+    });
+}
+
+#[test]
 fn a_restore_cannot_begin_between_the_check_and_a_write() {
     let postgres = seeded_database();
     let replica = start(&postgres);
