@@ -9,8 +9,7 @@
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
 use compact_str::CompactString;
-use foldhash::fast::RandomState;
-use indexmap::{Equivalent, IndexMap};
+use hashbrown::{Equivalent, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Dimension, Quarter};
@@ -51,8 +50,7 @@ impl Change {
 pub struct Tally {
     pub quarters: BTreeMap<Quarter, Counts>,
     /// A click with no value for a dimension is left out. UTM values are [folded](fold).
-    /// This map keeps its entries in one list, so growing to 300,000 moves none of them.
-    values: IndexMap<(Dimension, CompactString), Entry, RandomState>,
+    values: HashMap<(Dimension, CompactString), Entry>,
     pub(super) unnamed: BTreeMap<Dimension, Unnamed>,
     /// At least the [bytes](value_bytes) of all the values. Removing one does not lower it.
     bytes: usize,
@@ -212,7 +210,7 @@ impl Tally {
     pub(super) fn take(&mut self, dimension: Dimension) -> Self {
         Self {
             quarters: BTreeMap::new(),
-            values: self.values.extract_if(.., |(it, _), _| *it == dimension).collect(),
+            values: self.values.extract_if(|(it, _), _| *it == dimension).collect(),
             unnamed: self.unnamed.remove_entry(&dimension).into_iter().collect(),
             bytes: self.bytes,
         }
@@ -237,6 +235,8 @@ impl Tally {
             self.keep_heaviest(kept);
             self.bytes = self.values.iter().map(|((_, key), it)| value_bytes(key, it)).sum();
         }
+        // A table with many removed entries would grow instead of using their room again.
+        self.values = std::mem::take(&mut self.values).into_iter().collect();
     }
 
     /// Drops all but `most` values of each dimension.
