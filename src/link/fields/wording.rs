@@ -71,7 +71,7 @@ impl Cause {
             Self::NotFilledIn(target) => format!(
                 "{target} is sent as it stands, with nothing filled in: {}",
                 or_in_console(
-                    "forward_path adds the rest of the path to a target's end. In a file, you can instead \
+                    "set forward_path to add the rest of the path at a target's end. In a file, you can instead \
                      end the source in /* and write * in the target, or use Netlify's or Apache's format",
                     "a link that forwards its path adds that to the end of its target",
                 )

@@ -217,6 +217,7 @@ pub fn attempts_are_limited_across_replicas_and_one_address_locks_nobody_out() {
         hopd.args(["--trusted-proxy", "127.0.0.1", "--password-attempts", "8"])
     });
     add(&cluster.postgres, &["locked", "/secret", "--password-hash", HASH]);
+    cluster.all_come_to_answer("/locked", "404", "200");
     let attempt = |n: usize, from, password| {
         post(&cluster.replicas[n % 2], "/locked", from, &format!("password={password}"))
     };
