@@ -167,7 +167,15 @@ impl Journal {
     /// used again before its next checkpoint.
     pub fn rewrite(&mut self, store: &SharedStore) {
         self.restart();
-        store.export().for_each(|bytes| self.add_records(Records(&bytes)));
+        let mut part = Vec::new();
+        for record in store.export() {
+            record.write(&mut part);
+            if part.len() >= WRITE_BACK_BYTES {
+                self.add_records(Records(&part));
+                part.clear();
+            }
+        }
+        self.add_records(Records(&part));
     }
 
     /// Makes the file unusable until its next checkpoint, and keeps its records.

@@ -180,15 +180,13 @@ impl SharedStore {
         self.view.shards.iter().map(of_shard).sum()
     }
 
-    /// Each shard's links, as written records. Nothing of a deleted or replaced link is among them.
-    pub fn export(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.view.shards.iter().map(|Shard { base, recent, .. }| {
+    /// Every link. Nothing of a deleted or replaced one is among them.
+    pub fn export(&self) -> impl Iterator<Item = Record<'_>> {
+        self.view.shards.iter().flat_map(|Shard { base, recent, .. }| {
             let is_unchanged =
                 |it: &Record| recent.get(self.view.place(it.key).0, it.key).is_none();
-            let mut bytes = Vec::with_capacity(base.table.size());
             let records = base.records().filter(is_unchanged).chain(recent.records());
-            records.filter(|it| !it.payload.is_empty()).for_each(|it| it.write(&mut bytes));
-            bytes
+            records.filter(|it| !it.payload.is_empty())
         })
     }
 }
@@ -223,9 +221,8 @@ mod tests {
                 store.is_partial()
                     || store.links() == model.values().filter(|it| !it.is_empty()).count()
             );
-            let exported = Vec::from_iter(store.export().flatten());
-            assert_eq!(Records(&exported).count(), store.links());
-            assert!(Records(&exported).all(|it| model[it.key] == it.payload));
+            assert_eq!(store.export().count(), store.links());
+            assert!(store.export().all(|it| model[it.key] == it.payload));
             for (view, model, is_partial) in earlier {
                 for key in (0..3100_u16).map(u16::to_le_bytes) {
                     let (found, expected) =
