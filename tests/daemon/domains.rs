@@ -216,10 +216,19 @@ fn every_field_of_a_domain_has_a_limit() {
     );
 }
 
-fn dump_sizes(state: &TempDir) -> u64 {
-    let files = fs::read_dir(state.path()).unwrap().map(Result::unwrap);
-    let dumps = files.filter(|it| it.path().extension().is_some_and(|it| it == "dump"));
-    dumps.map(|it| it.metadata().unwrap().len()).sum()
+/// A dump that is still being written has another name, and is not among these.
+fn dumps(state: &TempDir) -> impl Iterator<Item = Vec<u8>> {
+    let files = fs::read_dir(state.path()).unwrap().map(|it| it.unwrap().path());
+    let dumps = files.filter(|it| it.extension().is_some_and(|it| it == "dump"));
+    dumps.map(|it| fs::read(it).unwrap())
+}
+
+fn dump_sizes(state: &TempDir) -> usize {
+    dumps(state).map(|it| it.len()).sum()
+}
+
+fn is_in_dumps(state: &TempDir, text: &str) -> bool {
+    dumps(state).any(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
 }
 
 /// Whether a file in the state directory has this text.
@@ -241,7 +250,7 @@ fn work_on_one_link_or_domain_does_not_touch_the_other_domains() {
     postgres.sql("INSERT INTO domains (hostname, verified_at) SELECT 'c' || n || '.example', now() FROM generate_series(1, 3000) n");
     let replica = with_state(&postgres, &state).start();
     comes_to_hear(&replica);
-    eventually("the domains are in the dump", || is_in_files(&state, "c3000.example"));
+    eventually("the domains are in the dump", || is_in_dumps(&state, "c3000.example"));
     // From here on, reading all the domains fails.
     postgres.sql(
         "ALTER TABLE domains DROP CONSTRAINT domains_matching_check, ADD CONSTRAINT domains_matching_check CHECK (true); SET hopd.changed_domains = '[]';
@@ -283,7 +292,7 @@ fn work_on_one_link_or_domain_does_not_touch_the_other_domains() {
     ];
     replica.answers(&answers);
 
-    eventually("the edits are in the dump", || is_in_files(&state, "renamed.example"));
+    eventually("the edits are in the dump", || is_in_dumps(&state, "renamed.example"));
     assert!(dump_sizes(&state) < dumped + 20_000);
     drop(replica);
     postgres.kill();
