@@ -51,9 +51,7 @@ async fn connect_and_update(
 ) -> anyhow::Result<RedisConnection> {
     let mut connection = match backend.connections.redis() {
         Some(connection) => connection,
-        None => timeout(CONNECT_TIMEOUT, redis.server.connect(identity.id))
-            .await
-            .context("no answer")??,
+        None => within(CONNECT_TIMEOUT, redis.server.connect(identity.id)).await?,
     };
     if identity.schema.has_change_log() {
         replay_log(backend, redis, &mut connection).await?;
@@ -71,8 +69,8 @@ async fn replay_log(
     connection: &mut RedisConnection,
 ) -> anyhow::Result<()> {
     let limit = backend.connections.timeouts.invalidation;
-    let state = timeout(limit, connection.state()).await.context("no answer")??;
-    if timeout(limit, connection.sweep()).await.context("no answer")?? {
+    let state = within(limit, connection.state()).await?;
+    if within(limit, connection.sweep()).await? {
         redis.catch_up();
     }
     let at = state.map(|state| state.position);
@@ -81,7 +79,7 @@ async fn replay_log(
     }
     let read = async |client: &_| changes::since(client, at.unwrap_or_default()).await;
     let Ok(log) = backend.maintain(read).await else { return Ok(()) };
-    if !timeout(limit, connection.advance(state, &log)).await.context("no answer")?? {
+    if !within(limit, connection.advance(state, &log)).await? {
         redis.catch_up();
     }
     Ok(())
@@ -96,7 +94,7 @@ async fn send_unsent(
     connection: &mut RedisConnection,
 ) -> anyhow::Result<()> {
     let limit = backend.connections.timeouts.invalidation;
-    let state = timeout(limit, connection.state()).await.context("no answer")??;
+    let state = within(limit, connection.state()).await?;
     let (mut unsent, mut position) =
         (redis.unsent.take(), state.map(|it| it.position).unwrap_or_default());
     unsent.extend(state.is_none().then_some(Change::All));
@@ -104,15 +102,22 @@ async fn send_unsent(
         position = Position(Moment::now().0.max(position.0 + 1));
         let log =
             Vec::from_iter(unsent.into_iter().map(|change| Announcement { position, change }));
-        let outcome = timeout(limit, connection.advance(state, &log)).await;
-        if !matches!(outcome, Ok(Ok(true))) {
+        let outcome = within(limit, connection.advance(state, &log)).await;
+        if !matches!(outcome, Ok(true)) {
             for Announcement { change, .. } in log {
                 backend.tell_redis(change);
             }
-            return outcome.context("no answer")?.map(drop);
+            return outcome.map(drop);
         }
     }
     backend.position.set(position);
     redis.has_unsent.set(!redis.unsent.borrow().is_empty());
     Ok(())
+}
+
+async fn within<T, E: Into<anyhow::Error>>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> anyhow::Result<T> {
+    timeout(limit, call).await.context("no answer")?.map_err(Into::into)
 }
