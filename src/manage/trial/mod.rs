@@ -1,31 +1,32 @@
 //! Asks the pipeline whether links that have just been written answer as their owner means.
 
+mod candidate;
+
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
-use percent_encoding::utf8_percent_encode;
 use uuid::Uuid;
 
+use self::candidate::{Candidate, Outcome, describe, domain_of};
 use super::{
     Editor, Error, Serving,
     links::{Change, LinkView},
 };
 use crate::{
     database::{
-        Caller, LinkRow, Position,
+        LinkRow, Position,
         native::{links, lookup},
     },
-    files::{ANY_HOST, ENCODED_IN_REQUESTS},
+    files::ANY_HOST,
     link::{
-        Domain, DomainRecord, Host, Moment, Scheme, Snapshot, StoredKey, StoredLink,
+        DomainRecord, Host, Moment, Snapshot, StoredKey, StoredLink,
         fields::{Cause, Field, Remark},
     },
     resolve::{
         Pipeline,
-        dry_run::{Answerer, Chain, DryRun, Hop, MAX_HOPS, Reader},
+        dry_run::{Answerer, DryRun, Hop, Reader},
     },
     table::HostTable,
-    visitor::Geo,
 };
 
 /// How many links share their lookups. What those read is in memory together.
@@ -64,15 +65,6 @@ pub struct Loop {
     pub place: usize,
     pub source: String,
     pub why: Remark,
-}
-
-#[derive(Default)]
-struct Outcome {
-    warnings: Vec<Remark>,
-    /// Set if the link is part of a loop that every visitor would enter.
-    closed_loop: Option<Remark>,
-    leads_to_own_host: bool,
-    leaves_domain: bool,
 }
 
 impl<'a> Trial<'a> {
@@ -208,125 +200,4 @@ impl<'a> Trial<'a> {
 
 async fn position(editor: &Editor<'_>) -> Result<Position, tokio_postgres::Error> {
     Ok(lookup::payloads(editor, &[]).await?.0)
-}
-
-struct Candidate<'a> {
-    row: &'a LinkRow,
-    link: Snapshot<'a>,
-    /// The targets that only some of its visitors are sent to.
-    others: Vec<&'a [u8]>,
-}
-
-impl Candidate<'_> {
-    fn outcome(&self, editor: &Editor, now: Moment, run: &mut DryRun) -> Outcome {
-        let (Self { row, link, others }, Editor { serving, transaction }) = (self, editor);
-        let mut outcome =
-            Outcome { warnings: unanswerable_rules(link, serving), ..Outcome::default() };
-        run.now = link.starts_at.map_or(now, |start| start.max(now));
-        let (url, own) = (url_of(row, serving, run), Answerer::Link(row.id));
-        let to_itself =
-            || format!("some visitors would be sent to {url} itself, so they get an error instead");
-        let first = run.ask(url.clone());
-        if first.by != own && first.skipped_self_redirect {
-            if link.program.0.is_empty() {
-                outcome.closed_loop = Some(Cause::Loop(format!("{url} -> {url}")).into());
-                outcome.leads_to_own_host = true;
-            } else {
-                outcome.warnings.push(to_itself().into());
-            }
-            return outcome;
-        }
-        outcome.warnings.extend(hidden(row, &first));
-        if first.by != own || first.is_not_found {
-            return outcome;
-        }
-        let chain = run.follow(first.clone());
-        outcome.leads_to_own_host = chain.hops.len() > 1;
-        outcome.leaves_domain =
-            chain.hops.iter().any(|it| domain_of(it, run).is_none_or(|it| it.id != row.domain_id));
-        if let Some(next) =
-            chain.hops.get(1).filter(|it| it.skipped_self_redirect && it.is_not_found)
-        {
-            let why = format!(
-                "it leads to {}, which is not found, since that would redirect to itself",
-                next.url
-            );
-            outcome.warnings.push(why.into());
-        }
-        // What another tenant's links will do later is not this caller's to know.
-        let looping = |chain: &Chain, run: &DryRun| {
-            let is_shown = |hop| run.now == now || is_visible(hop, transaction.caller, run);
-            (chain.is_endless && chain.hops.iter().all(is_shown))
-                .then(|| describe(chain, transaction.caller, run))
-        };
-        let mut urls = looping(&chain, run);
-        let is_own_loop =
-            chain.hops.len() > MAX_HOPS || chain.hops[1..].iter().any(|it| it.by == own);
-        if is_own_loop && chain.is_endless_for_all() {
-            outcome.closed_loop = urls.take().map(|it| Cause::Loop(it).into());
-        }
-        let urls = urls.or_else(|| {
-            others.iter().find_map(|target| {
-                let location = Some(String::from_utf8_lossy(target).into());
-                looping(&run.follow(Hop { location, ..first.clone() }), run)
-            })
-        });
-        let warning = urls.map(|urls| {
-            if urls == format!("{url} -> {url}") {
-                to_itself()
-            } else {
-                format!("some visitors would be sent in a loop: {urls}")
-            }
-        });
-        outcome.warnings.extend(warning.map(Remark::from));
-        outcome
-    }
-}
-
-fn hidden(row: &LinkRow, first: &Hop) -> Option<Remark> {
-    let by = match first.by {
-        Answerer::File(..) => "an entry of a link file",
-        Answerer::Static => "a static file",
-        Answerer::RootTarget => "the domain's root target",
-        _ => return None,
-    };
-    let (path, answer) = (row.typed_path(), first.summary());
-    Some(format!("{by} answers {path} before this link does, with {answer}").into())
-}
-
-fn domain_of<'a>(hop: &Hop, run: &'a DryRun) -> Option<&'a Domain> {
-    run.table.domain_of(Scheme::split_url(&hop.url).map_or(ANY_HOST, |it| it.1))
-}
-
-fn is_visible(hop: &Hop, caller: &Caller, run: &DryRun) -> bool {
-    caller.sees(domain_of(hop, run).map_or(DomainRecord::DEFAULT, Domain::name))
-}
-
-/// The loop's URLs, as far as the first that is another tenant's.
-fn describe(chain: &Chain, caller: &Caller, run: &DryRun) -> String {
-    let Some(at) = chain.hops.iter().position(|it| !is_visible(it, caller, run)) else {
-        return chain.describe();
-    };
-    Vec::from_iter(chain.hops[..=at].iter().map(|it| it.url.as_str()).chain(["…"])).join(" -> ")
-}
-
-/// A link of the default domain is tried on the public host, if that is known.
-fn url_of(row: &LinkRow, serving: &Serving, run: &mut DryRun) -> String {
-    let source = utf8_percent_encode(&row.source(), ENCODED_IN_REQUESTS).to_string();
-    let public = serving.public_host.as_ref().map(|it| it.as_str());
-    let path = Scheme::split_url(&source).map_or(&*source, |it| it.2);
-    match public.filter(|host| row.host.is_none() && run.domain_of(host) == Some(row.domain_id)) {
-        Some(host) => format!("https://{host}{path}"),
-        None if row.host.is_none() && path.starts_with("//") => format!("https://{ANY_HOST}{path}"),
-        None => source,
-    }
-}
-
-fn unanswerable_rules(link: &Snapshot, serving: &Serving) -> Vec<Remark> {
-    let geo = serving.table.geo.as_deref();
-    let level = link.program.geo_levels().find(|&it| Geo::why_unavailable(geo, it).is_some());
-    let lacks_redis = link.program.asks_if_returning() && !serving.has_redis;
-    let causes =
-        level.map(Cause::NoGeoData).into_iter().chain(lacks_redis.then_some(Cause::NoRedis));
-    causes.map(|cause| Remark::at(Field::Rules, cause)).collect()
 }
