@@ -84,7 +84,7 @@ class Cluster:
             start = time.monotonic()
             if fault.replica and fault.kind is Kind.LARGEST_INPUTS:
                 await self.tenant.press(self.replicas[fault.replica], lasts)
-                await tenant.forget_history(self.postgres)
+                await tenant.tidy_up(self.postgres, self.history)
             elif fault.replica:
                 replica = self.replicas[fault.replica]
                 await pressure.apply(fault.kind, replica, self.directory, lasts)

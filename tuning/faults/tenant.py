@@ -138,8 +138,17 @@ class Tenant:
             await asyncio.sleep(0.01 if alias == "tagged" else 0.25)
 
 
-async def forget_history(postgres: Postgres) -> None:
-    """Prunes what `--history-retention` would in time, so that dumps stay quick in a long run."""
+async def tidy_up(postgres: Postgres, history: History) -> None:
+    """Deletes the links that a fault kept the tenant from deleting, and their history.
+
+    A replica holds every link in memory, so those would look like a leak. `--history-retention`
+    would prune the history in time, and without it dumps stay quick in a long run.
+    """
+    left = """WITH deleted AS (DELETE FROM links WHERE tags && '{large,many}' RETURNING 1)
+        SELECT FROM deleted LIMIT 1"""
     with contextlib.suppress(*clients.BROKEN):
-        async with postgres.schema_lock:
+        async with postgres.lock, postgres.schema_lock:
+            start = time.monotonic()
+            if await clients.sql(postgres.port, left):
+                history.edits.append(Edit({}, start, time.monotonic(), is_bulk=True))
             await clients.sql(postgres.port, f"DELETE FROM link_history WHERE host = '{HOST}'")
