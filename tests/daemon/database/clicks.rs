@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{Cluster, comes_to_hear, seeded_database};
-use crate::support::{BROWSER, Daemon, Hopd, Postgres, Proxy, eventually};
+use crate::support::{BROWSER, Daemon, Hopd, Postgres, Proxy, Redis, eventually};
 
 fn start(hopd: Hopd, state: &TempDir) -> Daemon {
     hopd.args(["--trusted-proxy", "127.0.0.1", "--state-dir"]).args([state.path()]).start()
@@ -177,11 +177,13 @@ pub fn a_bad_row_does_not_lose_its_batch_and_no_address_or_user_agent_is_stored(
 
 #[test]
 pub fn stats_count_people_visitors_and_bots_over_both_replicas() {
-    let cluster =
-        Cluster::with(|hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]).links("l.csv", "File,/1"));
-    let postgres = &cluster.postgres;
+    let postgres = seeded_database();
     let split = r#"{"kind": "sequential", "arms": [{"target": "/x"}, {"target": "/y"}]}"#;
     postgres.hopd(&["link", "add", "r", "--split", split]).ok();
+    let cluster = Cluster::on(postgres, Redis::new(), |_, hopd| {
+        hopd.args(["--trusted-proxy", "127.0.0.1"]).links("l.csv", "File,/1")
+    });
+    let postgres = &cluster.postgres;
     let mut mastodon = cluster.replicas[0].connect();
     assert!((0..1000).all(|_| {
         mastodon
@@ -230,18 +232,11 @@ pub fn stats_count_people_visitors_and_bots_over_both_replicas() {
 
 #[test]
 pub fn a_visitor_returns_on_any_replica_and_without_redis_is_new() {
-    let mut cluster = Cluster::with(|hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]));
-    cluster
-        .postgres
-        .hopd(&[
-            "link",
-            "add",
-            "r",
-            "/new",
-            "--rules",
-            r#"[{"when": {"returning": true}, "target": "/again"}]"#,
-        ])
-        .ok();
+    let postgres = seeded_database();
+    let rules = r#"[{"when": {"returning": true}, "target": "/again"}]"#;
+    postgres.hopd(&["link", "add", "r", "/new", "--rules", rules]).ok();
+    let mut cluster =
+        Cluster::on(postgres, Redis::new(), |_, hopd| hopd.args(["--trusted-proxy", "127.0.0.1"]));
     let visit = |replica: &Daemon, method, address| {
         replica
             .connect()

@@ -47,9 +47,9 @@ pub fn crowd(cluster: &Cluster, url: &str) -> HashMap<String, usize> {
 #[test]
 pub fn a_crowd_gets_exactly_the_clicks_that_a_link_has() {
     let cluster = Cluster::new();
-    add(&cluster.postgres, &["once", "/secret", "--one-time"]);
-    add(&cluster.postgres, &["hundred", "--max-clicks", "99", "--split", ROTATION]);
-    add(&cluster.postgres, &["limited", "/secret", "--max-clicks", "100"]);
+    cluster.add(&["once", "/secret", "--one-time"]);
+    cluster.add(&["hundred", "--max-clicks", "99", "--split", ROTATION]);
+    cluster.add(&["limited", "/secret", "--max-clicks", "100"]);
     let counts = |pairs: &[(&str, usize)]| {
         pairs.iter().map(|&(answer, count)| (answer.to_owned(), count)).collect()
     };
@@ -68,8 +68,8 @@ pub fn a_crowd_gets_exactly_the_clicks_that_a_link_has() {
 #[test]
 pub fn previews_spend_nothing_and_never_see_the_target() {
     let cluster = Cluster::new();
-    add(&cluster.postgres, &["once", "/secret", "--one-time", "--status", "308"]);
-    add(&cluster.postgres, &["button", "/secret", "--confirm", "--status", "308"]);
+    cluster.add(&["once", "/secret", "--one-time", "--status", "308"]);
+    cluster.add(&["button", "/secret", "--confirm", "--status", "308"]);
     let replica = &cluster.replicas[0];
     let previews = [
         replica.visit(
@@ -104,19 +104,16 @@ pub fn previews_spend_nothing_and_never_see_the_target() {
 pub fn a_rotation_has_one_order_and_only_a_redirect_advances_it() {
     let cluster = Cluster::new();
     let rules = r#"[{"when": {"query": {"own": []}}, "target": "/rule"}]"#;
-    add(
-        &cluster.postgres,
-        &[
-            "next",
-            "--split",
-            ROTATION,
-            "--rules",
-            rules,
-            "--forward-path",
-            "--forward-query",
-            "false",
-        ],
-    );
+    cluster.add(&[
+        "next",
+        "--split",
+        ROTATION,
+        "--rules",
+        rules,
+        "--forward-path",
+        "--forward-query",
+        "false",
+    ]);
     for turn in 0..20 {
         let replica = &cluster.replicas[turn % 2];
         replica.answers(&[("/next?own", "302 /rule"), ("/next/../x", "404")]);
@@ -216,8 +213,7 @@ pub fn attempts_are_limited_across_replicas_and_one_address_locks_nobody_out() {
     let cluster = Cluster::with(|hopd| {
         hopd.args(["--trusted-proxy", "127.0.0.1", "--password-attempts", "8"])
     });
-    add(&cluster.postgres, &["locked", "/secret", "--password-hash", HASH]);
-    cluster.all_come_to_answer("/locked", "404", "200");
+    cluster.add(&["locked", "/secret", "--password-hash", HASH]);
     let attempt = |n: usize, from, password| {
         post(&cluster.replicas[n % 2], "/locked", from, &format!("password={password}"))
     };
@@ -242,8 +238,8 @@ pub fn a_signed_url_opens_its_own_link_until_it_expires() {
     let cluster = Cluster::new();
     let postgres = &cluster.postgres;
     postgres.hopd(&["link", "sign", "a"]).fails_saying("--require-signature");
-    add(postgres, &["Signed", "/secret", "--require-signature"]);
-    add(postgres, &["other", "/secret", "--require-signature", "--one-time"]);
+    cluster.add(&["Signed", "/secret", "--require-signature"]);
+    cluster.add(&["other", "/secret", "--require-signature", "--one-time"]);
     let sign = |time| {
         postgres.hopd(&["link", "sign", "signed", "--expires-in", time]).ok().trim().to_owned()
     };
@@ -259,7 +255,7 @@ pub fn a_signed_url_opens_its_own_link_until_it_expires() {
     assert!(postgres.sql("SELECT consumed FROM link_click_budget").is_empty());
 
     postgres.sql("UPDATE domains SET signing_secret = '\\x000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f'");
-    add(postgres, &["promo", "/secret", "--require-signature"]);
+    cluster.add(&["promo", "/secret", "--require-signature"]);
     cluster.all_come_to_answer(
         "/promo?exp=1893456000&sig=yYE2-PYUCGKvOMGHdQIeLKHfsxBpBJeuFgWgJYzSZfg",
         "403",
@@ -271,9 +267,9 @@ pub fn a_signed_url_opens_its_own_link_until_it_expires() {
 pub fn a_gate_that_cannot_decide_is_503() {
     let cluster = Cluster::with(|hopd| hopd.env("HOPD_DATABASE_TIMEOUT", "500ms"));
     let postgres = &cluster.postgres;
-    add(postgres, &["limited", "/secret", "--max-clicks", "1000"]);
-    add(postgres, &["signed", "/secret", "--require-signature"]);
     postgres.sql("INSERT INTO links (alias, primary_url, password_hash) VALUES ('broken', '/secret', 'plain')");
+    cluster.add(&["limited", "/secret", "--max-clicks", "1000"]);
+    cluster.add(&["signed", "/secret", "--require-signature"]);
     let (replica, signed) = (&cluster.replicas[0], postgres.hopd(&["link", "sign", "signed"]).ok());
     assert_eq!(post(replica, "/broken", "192.0.2.1", "password=plain").status, 503);
     assert_eq!(

@@ -85,6 +85,16 @@ impl Cluster {
         }
     }
 
+    /// Runs `hopd link add` with an alias and its flags, and waits until every worker has the link.
+    pub fn add(&self, args: &[&str]) {
+        gates::add(&self.postgres, args);
+        let url = format!("/{}", args[0]);
+        for replica in &self.replicas {
+            let is_known = |_| replica.connect().request("HEAD", &url, &[], "").status != 404;
+            eventually(&format!("every core has {url}"), || (0..CONNECTIONS).all(is_known));
+        }
+    }
+
     /// Changes a link's target with plain SQL.
     pub fn point(&self, alias: &str, target: &str) {
         self.postgres

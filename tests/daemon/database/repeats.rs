@@ -2,7 +2,7 @@
 
 use super::{
     Cluster, comes_to_hear,
-    gates::{HASH, ROTATION, add, post},
+    gates::{HASH, ROTATION, post},
     released,
 };
 use crate::{
@@ -27,8 +27,8 @@ fn form(replica: &Daemon, url: &str) -> String {
 fn a_second_press_gets_the_target_and_nobody_else_does() {
     let cluster = cluster();
     let (postgres, [first, second]) = (&cluster.postgres, &cluster.replicas);
-    add(postgres, &["button", "/secret", "--one-time", "--confirm"]);
-    add(postgres, &["locked", "/secret", "--one-time", "--password-hash", HASH]);
+    cluster.add(&["button", "/secret", "--one-time", "--confirm"]);
+    cluster.add(&["locked", "/secret", "--one-time", "--password-hash", HASH]);
     let bodies = ["/button", "/locked"].map(|url| {
         let (own, other) = (form(first, url), form(second, url));
         for replica in [first, first, second] {
@@ -55,8 +55,7 @@ fn a_second_press_gets_the_target_and_nobody_else_does() {
 #[test]
 fn presses_that_arrive_at_once_spend_one_click_and_a_script_spends_one_each_time() {
     let cluster = cluster();
-    let postgres = &cluster.postgres;
-    add(postgres, &["next", "--confirm", "--max-clicks", "12", "--split", ROTATION]);
+    cluster.add(&["next", "--confirm", "--max-clicks", "12", "--split", ROTATION]);
     form(&cluster.replicas[1], "/next");
     for turn in 0..10 {
         let body = &form(&cluster.replicas[0], "/next");
@@ -80,10 +79,7 @@ fn a_second_press_gets_the_same_arm_and_is_not_a_returning_visitor() {
     let cluster = cluster();
     let split = r#"{"arms": [{"target": "/0", "weight": 1}, {"target": "/1", "weight": 1}]}"#;
     let rules = r#"[{"when": {"returning": true}, "target": "/again"}]"#;
-    add(
-        &cluster.postgres,
-        &["ab", "--confirm", "--max-clicks", "9", "--split", split, "--rules", rules],
-    );
+    cluster.add(&["ab", "--confirm", "--max-clicks", "9", "--split", split, "--rules", rules]);
     let replica = &cluster.replicas[0];
     let body = form(replica, "/ab");
     let first = post(replica, "/ab", VISITOR, &body).summary();
