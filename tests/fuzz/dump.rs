@@ -6,7 +6,7 @@ use hopd::{
     cache::{
         Cache, Lifetimes, MIN_BUDGET,
         dump::{self, Dump, DumpHeader},
-        shared::{Records, journal},
+        shared::journal,
     },
     link::{Domain, DomainPolicy, StoredKey, StoredLink, Target},
     origin::{
@@ -27,12 +27,7 @@ pub fn run(data: &[u8]) {
     if let Ok(Some(mut restored)) = journal::restore(&journal[..], MIN_BUDGET) {
         restored.store.commit().unwrap();
         assert!(restored.store.bytes() <= MIN_BUDGET);
-        assert!(
-            restored
-                .store
-                .export()
-                .all(|bytes| Records(&bytes).all(|it| StoredLink::is_payload(it.payload)))
-        );
+        assert!(restored.store.export().all(|it| StoredLink::is_payload(it.payload)));
     }
     let bytes = with_checksums(data, &[b"HEAD", b"LINK", b"DONE", b"EDIT"]);
     let Ok(dump) = Dump::read(&bytes) else { return };
