@@ -50,10 +50,16 @@ pub fn is_same(a: &[u8], b: &[u8]) -> bool {
 
 /// Whether this is a valid `host[:port]` (RFC 3986, 3.2).
 pub fn is_authority(authority: &[u8]) -> bool {
-    let in_name = |byte: &u8| {
-        matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'$'..=b'.')
-            || matches!(byte, b'_' | b'~' | b'!' | b';' | b'=')
+    const IN_NAME: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric()
+                || matches!(byte, b'$'..=b'.' | b'_' | b'~' | b'!' | b';' | b'=');
+            byte += 1;
+        }
+        table
     };
+    let in_name = |&byte: &u8| IN_NAME[usize::from(byte)];
     match split_port(authority).0 {
         [b'[', address @ .., b']'] => address.iter().all(|byte| *byte == b':' || in_name(byte)),
         name => name.iter().all(in_name),

@@ -147,8 +147,14 @@ impl<'a> Visit<'a> {
 
     /// Whether following `location` would repeat this very request.
     pub fn is_own_url(&self, location: &[u8]) -> bool {
-        // Another scheme settles it, with no need to look for the end of the host.
-        if Scheme::strip(location).is_some_and(|(scheme, _)| scheme != self.scheme) {
+        // The scheme or the host's first letter usually settles it, with no search for the host's end.
+        if let Some((scheme, rest)) = Scheme::strip(location)
+            && (scheme != self.scheme
+                || rest
+                    .first()
+                    .zip(self.authority.first())
+                    .is_some_and(|(a, b)| !a.eq_ignore_ascii_case(b)))
+        {
             return false;
         }
         let is_on_own = |(_, authority)| self.is_on(authority);

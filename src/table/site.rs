@@ -22,6 +22,7 @@ pub(super) struct Site<'a> {
 impl HostTable {
     /// `www.example.com` is served as `example.com`, unless it is a domain itself or has entries of
     /// its own in the files.
+    #[inline(always)]
     pub(super) fn site(&self, host: &[u8]) -> Site<'_> {
         use Scope::*;
         let domains = self.domains();

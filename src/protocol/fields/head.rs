@@ -301,7 +301,8 @@ fn is_target(target: &[u8]) -> bool {
     // A fold has no early exit, which lets the compiler test many bytes at once.
     let has_bad_byte =
         target.iter().fold(false, |bad, &byte| bad | (byte <= b' ') | (byte == b'#'));
-    matches!(target, [] | [b'/', ..]) && !has_bad_byte && str::from_utf8(target).is_ok()
+    let is_text = target.is_ascii() || str::from_utf8(target).is_ok();
+    matches!(target, [] | [b'/', ..]) && !has_bad_byte && is_text
 }
 
 #[cfg(test)]
