@@ -17,7 +17,8 @@ events {{ worker_connections 4096; }}
 http {{
   access_log off; keepalive_requests 1000000000;
   server {{
-    listen 127.0.0.1:{port} ssl http2 backlog=4096;
+    listen 127.0.0.1:{port} ssl backlog=4096; http2 on;
+    listen 127.0.0.1:{port} quic;
     ssl_protocols TLSv1.3; ssl_conf_command NumTickets 1;
     ssl_certificate {dir}/tls/s.crt; ssl_certificate_key {dir}/tls/s.key;
     return 302 {target};
@@ -28,11 +29,13 @@ http {{
 global
   nbthread 1
   maxconn 4096
+  limited-quic
 defaults
   mode http
   timeout client 75s
 frontend redirects
   bind 127.0.0.1:{port} ssl crt {dir}/both.pem alpn h2,http/1.1
+  bind quic4@127.0.0.1:{port} ssl crt {dir}/both.pem alpn h3
   http-request redirect location {target} code 302
 """,
     "h2o": """
@@ -73,8 +76,7 @@ def command_for(name: str, port: int, work: Path, args: argparse.Namespace) -> l
         (work / "links.csv").write_text(f"promo,{TARGET}\n")
         command = [args.hopd if name == "hopd" else name, "serve", "--links", f"{work}/links.csv"]
         command += ["--tls-listen", f"127.0.0.1:{port}", "--tls-dir", f"{work}/tls"]
-        if name == "hopd":  # A rival may be a release that has no HTTP/3.
-            command += ["--quic-listen", f"127.0.0.1:{port}"]
+        command += ["--quic-listen", f"127.0.0.1:{port}"]
         return command + ["--admin-listen", "127.0.0.1:0", "--state-dir", f"{work}/state{port}"]
     config = work / f"{name}.conf"
     config.write_text(CONFIGS[name].format(dir=work, port=port, target=TARGET))

@@ -27,12 +27,20 @@ def percentile(histogram: Counter[int], rank: float) -> int:
 class Tally:
     """The pooled measurements of one server's rounds, in one condition at one rate."""
 
-    COLUMNS = (*(f"p{rank}" for rank in PERCENTILES), "max", "late_p99", "requests")
-    HEADING = "".join(f"{column:>9}" for column in COLUMNS)
+    COLUMNS = (
+        *(f"p{rank}" for rank in PERCENTILES),
+        "max",
+        "late_p99",
+        "own_p99",
+        "own_p99.9",
+        "requests",
+    )
+    HEADING = "".join(f"{column:>10}" for column in COLUMNS)
 
     def __init__(self) -> None:
         self.latency: Counter[int] = Counter()
         self.lateness: Counter[int] = Counter()
+        self.in_server: Counter[int] = Counter()
         self.events: Counter[str] = Counter()
         self.edit_rates: list[float] = []
         self.seconds = self.cpu_seconds = 0.0
@@ -41,6 +49,7 @@ class Tally:
         found = json.loads(report)
         self.latency.update(dict(found["latency"]))
         self.lateness.update(dict(found["lateness"]))
+        self.in_server.update(dict(found["in_server"]))
         self.events.update({key: found[key] for key in ("wrong", "reconnects")})
         self.seconds += found["seconds"]
         self.cpu_seconds += found["cpu_seconds"]
@@ -50,6 +59,8 @@ class Tally:
         figures |= {
             "max": max(self.latency),
             "late_p99": percentile(self.lateness, 99),
+            "own_p99": percentile(self.in_server, 99),
+            "own_p99.9": percentile(self.in_server, 99.9),
             "requests": self.latency.total(),
             "seconds": round(self.seconds, 1),
             "generator_cpu": round(self.cpu_seconds / self.seconds, 2),
@@ -60,7 +71,7 @@ class Tally:
 
     def __str__(self) -> str:
         figures = self.figures()
-        columns = "".join(f"{figures.pop(column):9}" for column in self.COLUMNS)
+        columns = "".join(f"{figures.pop(column):10}" for column in self.COLUMNS)
         return f"{columns}  {' '.join(f'{key}={it}' for key, it in figures.items() if it)}"
 
 

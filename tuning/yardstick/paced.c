@@ -2,9 +2,13 @@
 // latency is measured from the due time, so it includes any wait for a free or a new connection.
 // usage: paced PORT RATE BURST SECONDS ALIAS_FILE
 // Prints "ready" once connected, and runs for SECONDS or until its input ends. Then prints JSON, with
-// histograms in microseconds of the latency, and of how late it noticed that a request was due.
+// histograms in microseconds of the latency, of how late it noticed that a request was due, and of the
+// server's own delay. The kernel times that, from the request's packet to the answer's, so no delay of
+// this program's can enter it.
 #include "client.h"
 
+#include <errno.h>
+#include <linux/net_tstamp.h>
 #include <poll.h>
 #include <sys/prctl.h>
 
@@ -17,13 +21,14 @@ static const long PATIENCE_NS = 30000000000L;
 static struct conn {
   int fd, buffered;
   long due;  // zero while idle
+  long sent_at;
   char out[MAX_REQUEST], in[4096];
 } conns[CONNS];
 
 // Idle connections are reused in FIFO order, so that all of them stay in use.
 static struct conn *idle[CONNS];
 static long sent, answered, wrong, reconnects, first_alias, start, stop;
-static long latency[BUCKETS], lateness[BUCKETS];
+static long latency[BUCKETS], lateness[BUCKETS], in_server[BUCKETS];
 static int port, request_len, burst;
 static double rate;
 
@@ -46,16 +51,34 @@ static void print_histogram(const char *name, const long *histogram) {
 
 static long due_time(long request) { return start + (long)((request - request % burst) * 1e9 / rate); }
 
-static void receive(struct conn *c) {
-  queue_receive(c->fd, c->in + c->buffered, sizeof c->in - 1 - c->buffered, c - conns);
+static void await_answer(struct conn *c) {
+  struct io_uring_sqe *sqe = next_sqe();
+  io_uring_prep_poll_add(sqe, c->fd, POLLIN);
+  sqe->user_data = c - conns;
+}
+
+// Reads without waiting, and sets `at` to the time at which the kernel saw the packet, if it says.
+static int read_timed(int fd, char *room, int len, int flags, long *at) {
+  char control[256];
+  struct msghdr message = {.msg_iov = &(struct iovec){room, len}, .msg_iovlen = 1,
+                           .msg_control = control, .msg_controllen = sizeof control};
+  int bytes = recvmsg(fd, &message, flags | MSG_DONTWAIT);
+  for (struct cmsghdr *it = CMSG_FIRSTHDR(&message); bytes >= 0 && it; it = CMSG_NXTHDR(&message, it)) {
+    struct timespec *time = (void *)CMSG_DATA(it);
+    if (it->cmsg_level == SOL_SOCKET && it->cmsg_type == SCM_TIMESTAMPING)
+      *at = time->tv_sec * 1000000000L + time->tv_nsec;
+  }
+  return bytes;
 }
 
 static void dial(struct conn *c) {
-  int on = 1;
+  int on = 1, stamps = SOF_TIMESTAMPING_TX_SOFTWARE | SOF_TIMESTAMPING_RX_SOFTWARE |
+                       SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_OPT_TSONLY;
   struct sockaddr_in server = loopback(0, port);
   c->buffered = 0;
   c->fd = socket(AF_INET, SOCK_STREAM, 0);
   setsockopt(c->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  setsockopt(c->fd, SOL_SOCKET, SO_TIMESTAMPING, &stamps, sizeof stamps);
   if (connect(c->fd, (void *)&server, sizeof server)) err(1, "port %d", port);
 }
 
@@ -75,8 +98,11 @@ static void redial(struct conn *c) {
   if (c->due) queue_send(c->fd, c->out, request_len, SEND_TAG);
 }
 
-static void on_receive(struct conn *c, int bytes, long now) {
-  long head_len;
+static void on_ready(struct conn *c, int events, long now) {
+  long head_len, answered_at = 0;
+  if (events & POLLERR) read_timed(c->fd, NULL, 0, MSG_ERRQUEUE, &c->sent_at);
+  int bytes = read_timed(c->fd, c->in + c->buffered, sizeof c->in - 1 - c->buffered, 0, &answered_at);
+  if (bytes < 0 && errno == EAGAIN) return await_answer(c);
   if (bytes <= 0) redial(c);
   else c->buffered += bytes;
   c->in[c->buffered] = 0;
@@ -85,11 +111,13 @@ static void on_receive(struct conn *c, int bytes, long now) {
     if (!c->due || end != c->in + c->buffered) errx(1, "an answer that was not asked for");
     wrong += !is_redirect(c->in) || !names_alias(c->in, head_len, c->out);
     record(latency, now - c->due);
-    c->due = c->buffered = 0;
+    if (!c->sent_at) read_timed(c->fd, NULL, 0, MSG_ERRQUEUE, &c->sent_at);
+    if (c->sent_at && answered_at > c->sent_at) record(in_server, answered_at - c->sent_at);
+    c->due = c->sent_at = c->buffered = 0;
     idle[answered++ % CONNS] = c;
     if (memmem(c->in, head_len, "Connection: close", 17)) redial(c);
   }
-  receive(c);
+  await_answer(c);
 }
 
 static void wait_and_read(long ns) {
@@ -100,8 +128,8 @@ static void wait_and_read(long ns) {
   io_uring_for_each_cqe(&ring, head, cqe) {
     long now = now_ns();
     seen++;
-    // A failed send needs no handling, because the receive on that connection fails too.
-    if (cqe->user_data < CONNS) on_receive(conns + cqe->user_data, cqe->res, now);
+    // A failed send needs no handling, because the read on that connection fails too.
+    if (cqe->user_data < CONNS) on_ready(conns + cqe->user_data, cqe->res, now);
     else if (cqe->user_data == INPUT_TAG && now < stop) stop = now;
   }
   io_uring_cq_advance(&ring, seen);
@@ -135,7 +163,7 @@ int main(int argc, char **argv) {
   for (struct conn *c = conns; c < conns + CONNS; c++) {
     request_len = snprintf(c->out, sizeof c->out, TEMPLATE, "keep-alive");
     dial(c);
-    receive(c);
+    await_answer(c);
     idle[c - conns] = c;
   }
   struct io_uring_sqe *sqe = next_sqe();
@@ -154,5 +182,6 @@ int main(int argc, char **argv) {
          (double)(clock() - cpu) / CLOCKS_PER_SEC, wrong, reconnects);
   print_histogram("latency", latency);
   print_histogram("lateness", lateness);
+  print_histogram("in_server", in_server);
   puts("}");
 }
