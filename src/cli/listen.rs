@@ -23,6 +23,10 @@ pub(super) struct Network {
     #[arg(long, env = "HOPD_QUIC_LISTEN", value_name = "ADDRESS", value_delimiter = ',', value_parser = values::address)]
     quic_listen: Vec<SocketAddr>,
 
+    /// Refuse HTTP/3's early data (0-RTT), which saves a returning visitor a round trip
+    #[arg(long, env = "HOPD_NO_EARLY_DATA", value_parser = BoolishValueParser::new())]
+    no_early_data: bool,
+
     /// Certificates and their keys, as PEM pairs or in certbot's layout
     #[arg(long, env = "HOPD_TLS_DIR", value_name = "DIR")]
     tls_dir: Option<PathBuf>,
@@ -88,6 +92,7 @@ impl Network {
         Listen {
             addresses,
             quic: self.quic_listen.clone(),
+            accepts_early_data: !self.no_early_data,
             admin: self.admin_listen,
             admin_tls: self.admin_tls_listen,
             tls_dir: self.tls_dir.clone(),

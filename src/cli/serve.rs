@@ -78,6 +78,18 @@ struct CpuFlags {
     /// Insist on a driver [default: io_uring where it works, else epoll]
     #[arg(long, env = "HOPD_DRIVER", value_name = "NAME")]
     driver: Option<Driver>,
+
+    /// Keep each worker polling for this long after its last visitor, or `always`; this uses its whole CPU
+    #[arg(long, env = "HOPD_BUSY_POLL", value_name = "TIME", value_parser = polling_time)]
+    busy_poll: Option<Duration>,
+}
+
+fn polling_time(text: &str) -> Result<Duration, String> {
+    match text.trim().to_lowercase().as_str() {
+        "always" => Ok(Duration::MAX),
+        "0" | "off" => Ok(Duration::ZERO),
+        _ => values::duration(text).map_err(|why| format!("{why}, or always")),
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -132,6 +144,7 @@ struct LogFlags {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
+        let inherited = daemon::Inherited::take()?;
         let Self { network, cpus, limits, .. } = self;
         let (stores, origins) = (self.stores.config(self.linkctrl)?, self.origins.rules()?);
         if self.files.links.is_empty()
@@ -148,7 +161,7 @@ impl Serve {
         let cores = Cores::plan(cpus.cores, cpus.backend_core)?;
         log::start(self.logging.log_format, self.logging.log_level, cores.helpers())?;
         let static_dir = self.files.read_static_dir(&mut table, |it| tracing::warn!("{it}"))?;
-        daemon::run(daemon::Config {
+        let config = daemon::Config {
             static_dir,
             access_log: self.access_log,
             files,
@@ -176,8 +189,10 @@ impl Serve {
                     request: limits.request_timeout,
                     idle: limits.idle_timeout,
                 },
+                busy_poll: cpus.busy_poll.unwrap_or_default(),
                 ..worker::Settings::default()
             },
-        })
+        };
+        daemon::run(config, inherited)
     }
 }

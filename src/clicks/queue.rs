@@ -98,15 +98,27 @@ pub struct Recorder {
 impl Recorder {
     /// Returns false if the queue is full, in which case the click is dropped.
     pub fn record(&mut self, click: &RawClick) -> bool {
-        let (link, file, line) = match click.clicked {
+        click.encode(&mut self.record);
+        self.producer.push_entire_slice(&self.record).is_ok()
+    }
+
+    /// Like [`record`](Self::record), for a click that has been encoded already.
+    pub fn record_held(&mut self, record: &[u8]) -> bool {
+        self.producer.push_entire_slice(record).is_ok()
+    }
+}
+
+impl RawClick<'_> {
+    pub(super) fn encode(&self, record: &mut Vec<u8>) {
+        let (link, file, line) = match self.clicked {
             ClickedEntry::Link(id) => (id, 0, 0),
             ClickedEntry::FileEntry { file, line } => (Uuid::nil(), file, line),
         };
-        let client = match click.client {
+        let client = match self.client {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let RawClick { at: Moment(at), waited_micros, status, .. } = *click;
+        let RawClick { at: Moment(at), waited_micros, status, .. } = *self;
         let header = RecordHeader {
             at,
             link: link.into_bytes(),
@@ -115,25 +127,24 @@ impl Recorder {
             line,
             waited_micros,
             status,
-            choice: click.choice.to_bytes(),
-            mark: click.choice.mark().unwrap_or_default().0,
-            is_from_qr_code: click.is_from_qr_code.into(),
-            arrival: click.arrival as u8,
+            choice: self.choice.to_bytes(),
+            mark: self.choice.mark().unwrap_or_default().0,
+            is_from_qr_code: self.is_from_qr_code.into(),
+            arrival: self.arrival as u8,
         };
-        bytes_of(&header).clone_into(&mut self.record);
+        bytes_of(&header).clone_into(record);
         for (text, max_len) in [
-            (click.source, SOURCE_BYTES),
-            (click.user_agent, USER_AGENT_BYTES),
-            (click.accept_language, LANGUAGE_BYTES),
-            (click.referer, REFERER_BYTES),
-            (click.utm[0], UTM_BYTES),
-            (click.utm[1], UTM_BYTES),
-            (click.utm[2], UTM_BYTES),
+            (self.source, SOURCE_BYTES),
+            (self.user_agent, USER_AGENT_BYTES),
+            (self.accept_language, LANGUAGE_BYTES),
+            (self.referer, REFERER_BYTES),
+            (self.utm[0], UTM_BYTES),
+            (self.utm[1], UTM_BYTES),
+            (self.utm[2], UTM_BYTES),
         ] {
-            put(&text[..text.len().min(max_len)], &mut self.record);
+            put(&text[..text.len().min(max_len)], record);
         }
-        put(click.attribution.as_ref().map_or(&[], bytes_of), &mut self.record);
-        self.producer.push_entire_slice(&self.record).is_ok()
+        put(self.attribution.as_ref().map_or(&[], bytes_of), record);
     }
 }
 

@@ -5,13 +5,14 @@ use crate::{
     database::Click,
     http::Request,
     link::{Moment, Verdict, forward::Parts, query},
-    metrics::WorkerMetrics,
     table::{Decision, HOPD_POLICY, HostTable, MatchSource, Scratch, ServingPolicy},
     visitor::RequestVisitor,
 };
 
 impl Recorder {
-    /// Queues a click, if the decision counts as one. `scratch` is as the decision left it.
+    /// Queues a click, if the decision counts as one. `scratch` is as the decision left it. With
+    /// `held`, the click is put there instead, for [`record_held`](Self::record_held). Returns false if
+    /// the queue is full.
     #[inline(always)]
     pub fn record_decision(
         &mut self,
@@ -20,9 +21,9 @@ impl Recorder {
         scratch: &mut Scratch,
         visitor: &RequestVisitor,
         (arrived_at, now): (Moment, Moment),
-        metrics: &WorkerMetrics,
-    ) {
-        let Some((status, choice)) = decision.verdict.as_click() else { return };
+        held: Option<&mut Vec<u8>>,
+    ) -> bool {
+        let Some((status, choice)) = decision.verdict.as_click() else { return true };
         let Request { path, query, user_agent, accept_language, .. } = *visitor.request;
 
         let attribution =
@@ -36,7 +37,7 @@ impl Recorder {
             MatchSource::Link(domain, link) => {
                 (ClickedEntry::Link(link.id), scratch.name_and_location(domain, link, path))
             }
-            MatchSource::Root | MatchSource::Path | MatchSource::Nothing => return,
+            MatchSource::Root | MatchSource::Path | MatchSource::Nothing => return true,
         };
         let is_qr =
             |piece: query::Piece| piece.value.is_some_and(|it| it.eq_ignore_ascii_case(b"qr"));
@@ -64,9 +65,9 @@ impl Recorder {
             },
             attribution,
         };
-        if !self.record(&click) {
-            metrics.click_queue_overflow.add(1);
-        }
+        let Some(held) = held else { return self.record(&click) };
+        click.encode(held);
+        true
     }
 }
 

@@ -16,7 +16,8 @@ use super::{
 use crate::{
     certificates::ChallengePorts,
     http::TrustedProxies,
-    worker::{Distributor, Listener, ListenerKind, Settings, SocketOrigin},
+    system::socket,
+    worker::{Listener, ListenerKind, Settings, SocketOrigin},
 };
 
 const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
@@ -24,6 +25,7 @@ const DEFAULT_ADDRESS: ([u8; 4], u16) = ([127, 0, 0, 1], 8080);
 pub struct Listen {
     pub addresses: Vec<(SocketAddr, ListenerKind)>,
     pub quic: Vec<SocketAddr>,
+    pub accepts_early_data: bool,
     pub admin: SocketAddr,
     pub admin_tls: Option<SocketAddr>,
     pub tls_dir: Option<PathBuf>,
@@ -35,18 +37,17 @@ pub(super) struct Sockets {
     pub quic: QuicSockets,
     pub admin: TcpListener,
     pub admin_tls: Option<TcpListener>,
-    pub distributors: Vec<Distributor>,
 }
 
 impl Sockets {
-    /// Inherited sockets are shared by all workers, and replace the addresses of their kind.
+    /// Inherited sockets replace the addresses of their kind.
     pub fn open(
         listen: &Listen,
         Inherited { tcp: mut inherited, quic }: Inherited,
         workers: usize,
         state_dir: Option<&Path>,
     ) -> anyhow::Result<Self> {
-        let quic = QuicSockets::open(&listen.quic, &quic, workers, state_dir)?;
+        let quic = QuicSockets::open(&listen.quic, quic, workers, state_dir)?;
         let mut admin: Vec<_> = inherited.extract_if(.., |(name, _)| name == "admin").collect();
         ensure!(
             admin.len() <= 1,
@@ -73,17 +74,12 @@ impl Sockets {
         let by_worker = bind::tcp(&addresses, workers)?.into_iter();
         let mut by_worker: Vec<Vec<_>> =
             by_worker.map(|it| it.into_iter().zip(&kinds).map(bound).collect()).collect();
-        let mut distributors = Vec::new();
         for (socket, kind) in inherited {
-            let origins = if workers == 1 {
-                vec![SocketOrigin::Inherited]
-            } else {
-                let (distributor, handoffs) = Distributor::new(socket.try_clone()?, kind, workers)?;
-                distributors.push(distributor);
-                handoffs.into_iter().map(SocketOrigin::Shared).collect()
-            };
-            for (listeners, origin) in by_worker.iter_mut().zip(origins) {
-                listeners.push(Listener { socket: socket.try_clone()?, kind, origin });
+            let sockets = bind::beside(socket.into(), workers)?;
+            // The last process sent every connection to the inherited socket when it stopped.
+            _ = socket::steer(&sockets[0].0, &socket::BY_ADDRESS);
+            for (listeners, (socket, origin)) in by_worker.iter_mut().zip(sockets) {
+                listeners.push(Listener { socket: socket.into(), kind, origin });
             }
         }
         let admin = match admin.pop() {
@@ -97,7 +93,7 @@ impl Sockets {
         };
         let admin_tls = listen.admin_tls.map(bind_tls).transpose()?;
         admin_tls.iter().chain([&admin]).try_for_each(|it| it.set_nonblocking(true))?;
-        Ok(Self { by_worker, quic, admin, admin_tls, distributors })
+        Ok(Self { by_worker, quic, admin, admin_tls })
     }
 
     pub fn of_one_worker(&self) -> &[Listener] {

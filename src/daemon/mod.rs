@@ -20,6 +20,7 @@ use std::{
 use anyhow::Context;
 pub use listeners::Listen;
 use serde_json::{Map, Value, json};
+pub use systemd::Inherited;
 use tracing::{field::display, info, warn};
 
 use self::{
@@ -96,8 +97,7 @@ impl Config {
 }
 
 /// Serves until SIGTERM or SIGINT. The calling thread starts the others, and handles signals.
-pub fn run(config: Config) -> anyhow::Result<()> {
-    let inherited = systemd::inherited_sockets()?;
+pub fn run(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     // Pinning fails if the backend's CPU does not exist. Doing it here catches that even when only
     // files are served, and no backend thread is started.
     cores::pin(config.cores.backend)?;
@@ -105,7 +105,7 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     threads::block_on("resolver", || (), serve(config, inherited))
 }
 
-async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<()> {
+async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     let (early_signals, features) = (EarlySignals::install()?, config.features());
     let (click_store, file_names) = (config.click_store(), config.file_names());
     let (files, state_dir) = (config.files.as_slice().into(), config.stores.state_dir.clone());
@@ -177,6 +177,13 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     sockets.check(&settings, &config.trusted_proxies)?;
     let (ports, tls_port) = (sockets.challenge_ports(), sockets.tls_port());
     let quic = sockets.describe_quic();
+    if let Some(tls) = settings.tls.as_mut().filter(|_| quic.is_some() && listen.accepts_early_data)
+    {
+        tls.accept_early_data();
+    }
+    if !settings.busy_poll.is_zero() && cores.workers.contains(&cores.backend) {
+        warn!("a polling worker shares its CPU with the backend, and slows it down");
+    }
     if features.acme && !ports.tls && sockets.admin_tls.is_none() && quic.is_none() {
         warn!(
             "certificates are ordered, but nothing serves them: give --tls-listen, or enable hopd-tls.socket"
@@ -278,12 +285,6 @@ async fn serve(config: Config, inherited: systemd::Inherited) -> anyhow::Result<
     }
     running.helper_threads.ready().await?;
     running.worker_threads.ready().await?;
-    for distributor in sockets.distributors {
-        running.start_distributor("acceptor", move || distributor.run(driver))?;
-    }
-    if let Some(distributor) = sockets.quic.distributor {
-        running.start_distributor("quic", || distributor.run())?;
-    }
     info!(listen = %addresses, quic, admin = %admin_address, admin_tls, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(early_signals, stop_signals).await
 }

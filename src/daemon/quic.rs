@@ -9,43 +9,40 @@ use std::{
 use tracing::warn;
 
 use super::bind;
-use crate::{
-    protocol::http3::ResetKey,
-    system::private_file,
-    worker::{QuicDistributor, QuicListeners},
-};
+use crate::{protocol::http3::ResetKey, system::private_file, worker::QuicListeners};
 
 /// Empty if HTTP/3 is not served.
 #[derive(Default)]
 pub(super) struct QuicSockets {
     pub addresses: Vec<SocketAddr>,
     pub by_worker: Vec<QuicListeners>,
-    pub distributor: Option<QuicDistributor>,
 }
 
 impl QuicSockets {
     /// Inherited sockets replace the addresses.
     pub fn open(
         addresses: &[SocketAddr],
-        inherited: &[UdpSocket],
+        inherited: Vec<UdpSocket>,
         workers: usize,
         state_dir: Option<&Path>,
     ) -> anyhow::Result<Self> {
-        let copies = |_| inherited.iter().map(UdpSocket::try_clone).collect();
-        let sockets = match (inherited, addresses) {
-            ([], []) => return Ok(Self::default()),
-            ([], _) => bind::udp(addresses, workers)?,
-            _ => (0..workers).map(copies).collect::<Result<_, _>>()?,
-        };
+        if inherited.is_empty() && addresses.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut sockets = bind::udp(if inherited.is_empty() { addresses } else { &[] }, workers)?;
+        for socket in inherited {
+            for (own, (socket, _)) in sockets.iter_mut().zip(bind::beside(socket.into(), workers)?)
+            {
+                own.push(socket.into());
+            }
+        }
         let addresses = sockets
             .iter()
             .take(1)
             .flatten()
             .map(UdpSocket::local_addr)
             .collect::<Result<_, _>>()?;
-        let (by_worker, distributor) =
-            QuicListeners::new(sockets, !inherited.is_empty(), reset_key(state_dir))?;
-        Ok(Self { addresses, by_worker, distributor })
+        Ok(Self { addresses, by_worker: QuicListeners::new(sockets, reset_key(state_dir))? })
     }
 }
 

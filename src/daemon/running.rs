@@ -35,7 +35,7 @@ pub(super) struct Running {
     pub helper_threads: Threads,
     /// Helpers that are waited for only briefly.
     log_threads: Threads,
-    /// The backend, the admin listener and the readers of inherited sockets, which end with the process.
+    /// The backend and the admin listener, which end with the process.
     pub permanent_threads: Threads,
     pub control: Control,
     pub health: Arc<Health>,
@@ -83,19 +83,6 @@ impl Running {
     ) -> io::Result<()> {
         let (cpus, control) = (self.cores.helpers(), self.control.clone());
         self.log_threads.spawn(name, Place::Helper(cpus, Priority::Normal), move || job(control))
-    }
-
-    /// Starts a thread that reads an inherited socket for all the workers. It shares the backend's CPU
-    /// and priority, since visitors wait for it.
-    pub fn start_distributor(
-        &mut self,
-        name: &str,
-        run: impl FnOnce() + Send + 'static,
-    ) -> io::Result<()> {
-        self.permanent_threads.spawn(name, Place::Pinned(self.cores.backend), move || {
-            run();
-            Ok(())
-        })
     }
 
     pub fn start_admin(

@@ -7,6 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use rustix::{
+    fs::fchown,
+    process::geteuid,
+    thread::{CapabilitySet, capabilities, set_capabilities},
+};
 use sd_notify::NotifyState;
 use socket2::{Socket, Type};
 
@@ -14,32 +19,52 @@ use crate::metrics::{Metrics, health::Health};
 
 /// The sockets that systemd passed in.
 #[derive(Default)]
-pub(super) struct Inherited {
+pub struct Inherited {
     /// Each with its `FileDescriptorName`.
-    pub tcp: Vec<(String, TcpListener)>,
-    pub quic: Vec<UdpSocket>,
+    pub(super) tcp: Vec<(String, TcpListener)>,
+    pub(super) quic: Vec<UdpSocket>,
 }
 
-/// Call this once, before any file is opened.
-pub(super) fn inherited_sockets() -> anyhow::Result<Inherited> {
-    let mut inherited = Inherited::default();
-    for (fd, name) in sd_notify::listen_fds_with_names().context("cannot take systemd's sockets")? {
-        // SAFETY: the protocol gives these descriptors to this process, and nothing else here
-        // claims them.
-        #[expect(unsafe_code)]
-        let socket = unsafe { Socket::from_raw_fd(fd) };
-        socket.set_nonblocking(true)?;
-        match (name.as_str(), socket.local_addr()?.as_socket().and(Some(socket.r#type()?))) {
-            ("quic", Some(Type::DGRAM)) => inherited.quic.push(socket.into()),
-            ("quic", _) => bail!("the inherited socket quic is no UDP socket"),
-            (_, Some(Type::STREAM)) if socket.is_listener()? => {
-                socket.set_tcp_nodelay(true)?;
-                inherited.tcp.push((name, socket.into()));
+impl Inherited {
+    /// Call this once, before any thread is started that stays, since each has capabilities of its own.
+    pub fn take() -> anyhow::Result<Self> {
+        let mut inherited = Self::default();
+        let passed = sd_notify::listen_fds_with_names().context("cannot take systemd's sockets")?;
+        for (fd, name) in passed {
+            // SAFETY: the protocol gives these descriptors to this process, and nothing else here
+            // claims them.
+            #[expect(unsafe_code)]
+            let socket = unsafe { Socket::from_raw_fd(fd) };
+            socket.set_nonblocking(true)?;
+            // Only a socket's owner can bind others beside it. If this fails, that will say so.
+            _ = fchown(&socket, Some(geteuid()), None);
+            match (name.as_str(), socket.local_addr()?.as_socket().and(Some(socket.r#type()?))) {
+                ("quic", Some(Type::DGRAM)) => inherited.quic.push(socket.into()),
+                ("quic", _) => bail!("the inherited socket quic is no UDP socket"),
+                (_, Some(Type::STREAM)) if socket.is_listener()? => {
+                    socket.set_tcp_nodelay(true)?;
+                    inherited.tcp.push((name, socket.into()));
+                }
+                _ => {
+                    bail!("the inherited socket {name} is no TCP listener; name a UDP socket quic")
+                }
             }
-            _ => bail!("the inherited socket {name} is no TCP listener; name a UDP socket quic"),
         }
+        give_up_chown().context("cannot give up CAP_CHOWN")?;
+        Ok(inherited)
     }
-    Ok(inherited)
+}
+
+/// The unit grants this capability only so that hopd can own its sockets.
+fn give_up_chown() -> rustix::io::Result<()> {
+    let mut sets = capabilities(None)?;
+    if geteuid().is_root() || !sets.permitted.contains(CapabilitySet::CHOWN) {
+        return Ok(());
+    }
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        set.remove(CapabilitySet::CHOWN);
+    }
+    set_capabilities(None, sets)
 }
 
 pub(super) fn notify_ready() {

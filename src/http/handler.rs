@@ -8,13 +8,17 @@ pub trait Handler {
     type Pending: Default;
 
     /// Returns `None` if the request has to wait. Once `pending` is ready, call again with the same
-    /// request and the same `pending`.
+    /// request and the same `pending`. A request from an [early](Peer::is_early) peer waits only for
+    /// the handshake.
     fn respond(
         &mut self,
         request: &Request,
         peer: Peer,
         pending: &mut Self::Pending,
     ) -> Option<Response<'_>>;
+
+    /// The handshake has completed for a request that was answered early, so it was no copy.
+    fn confirm(&mut self, _pending: &Self::Pending) {}
 
     /// Whether this wait ends by a timeout of its own, which may be longer than the request's.
     fn has_own_timeout(pending: &Self::Pending) -> bool;

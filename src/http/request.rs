@@ -67,11 +67,13 @@ pub struct Peer {
     pub is_secure: bool,
     /// The visitor's TLS ends here, with no proxy between, so they could reach a QUIC listener too.
     pub is_offered_http3: bool,
+    /// The handshake is not complete, so the request may be a copy, and the address may be forged.
+    pub is_early: bool,
 }
 
 impl From<IpAddr> for Peer {
     fn from(address: IpAddr) -> Self {
-        Self { address, is_secure: false, is_offered_http3: false }
+        Self { address, is_secure: false, is_offered_http3: false, is_early: false }
     }
 }
 

@@ -58,6 +58,7 @@ counters! {
             pub latency: Histogram,
             /// Counts the worker's timer ticks, so that the watchdog can see that it is making progress.
             pub ticks: Counter,
+            pub busy_nanos: Counter,
             pub click_queue_overflow: Counter,
             pub unknown_paths: UnknownPaths,
             pub access_log_overflow: Counter,

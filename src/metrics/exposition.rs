@@ -24,6 +24,11 @@ impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let (mut page, features) = (MetricsPage(encoder), self.features);
         self.encode_requests(&mut page)?;
+        let help = "CPU time that the workers spent on real work, and not on polling.";
+        let busy = self.total(|worker| &worker.busy_nanos) as f64 / 1e9;
+        page.0
+            .encode_descriptor("worker_busy_seconds", help, None, Counter)?
+            .encode_counter::<NoLabelSet, _, u64>(&busy, None)?;
         let of_workers =
             self.workers.iter().map(|it| it.series(features)).reduce(|mut sums, more| {
                 for (sum, (.., value)) in sums.iter_mut().zip(more) {

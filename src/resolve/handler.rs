@@ -57,6 +57,14 @@ impl Handler for RequestHandler<'_> {
         Some(self.finish(answer, tier, Some(request), peer, scheme))
     }
 
+    fn confirm(&mut self, pending: &Pending) {
+        if let Some((waits, recorder)) = pending.0.as_ref().zip(self.recorder.as_mut())
+            && !recorder.record_held(&waits.held_click)
+        {
+            self.metrics.click_queue_overflow.add(1);
+        }
+    }
+
     fn has_own_timeout(pending: &Pending) -> bool {
         pending.awaits_origin()
     }
@@ -164,9 +172,10 @@ impl<'a> RequestHandler<'a> {
             policy: DomainPolicy::NONE,
             added: Some(self.added),
         };
-        let found = self.search(&visit, &visitor, pending);
+        let found = self.search(&visit, &visitor, pending, peer.is_early);
         self.scratch.add_to_turn(&mut visitor.memo.work.borrow_mut());
         let (route, mut tier) = match found {
+            Ok((route, _)) if peer.is_early && !route.is_harmless_to_repeat(method) => return None,
             Ok(found) => found,
             Err(NoDecision::Waiting) => return None,
             Err(NoDecision::Unavailable) => return Some((Answer::unavailable(pages), Tier::None)),
@@ -211,14 +220,18 @@ impl<'a> RequestHandler<'a> {
             }
             (_, Some(recorder)) if method != Method::Head && !gate_results.is_repeat() => {
                 let arrived_at = pending.0.as_ref().map_or(self.now, |waits| waits.since);
-                recorder.record_decision(
+                let times = (arrived_at, self.now);
+                let held = peer.is_early.then(|| &mut pending.waits(self.now).held_click);
+                if !recorder.record_decision(
                     &decision,
                     self.table,
                     self.scratch,
                     &visitor,
-                    (arrived_at, self.now),
-                    self.metrics,
-                );
+                    times,
+                    held,
+                ) {
+                    self.metrics.click_queue_overflow.add(1);
+                }
             }
             _ => {}
         }

@@ -25,6 +25,8 @@ pub(super) struct Waits {
     /// A copy of the cache entries that the request had read when it asked to pass a gate.
     pub read_before_gate: Vec<Fill>,
     pub fetch: PendingFetch,
+    /// The click of a request that was answered early, until the handshake completes.
+    pub held_click: Vec<u8>,
 }
 
 impl Pending {

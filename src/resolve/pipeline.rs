@@ -7,10 +7,10 @@ use super::{HttpsRedirect, answer::Answer};
 use crate::{
     certificates::{CHALLENGE_PREFIX, Certificates},
     http::{Page, Pages},
-    link::{Caching, Host, Method, RedirectStatus, Scheme, Visit, query},
+    link::{Caching, Host, Method, RedirectStatus, Scheme, Verdict, Visit, query},
     metrics::{Outcome, health::HealthCheck},
     origin::{OriginRule, OriginRules},
-    table::{Decision, HostTable, NeedsLookup, Scratch, StoredLinks},
+    table::{Decision, HostTable, MatchSource, NeedsLookup, Scratch, StoredLinks},
 };
 
 /// The settings that decide a request's route, besides the host table.
@@ -27,6 +27,19 @@ pub(super) enum Route<'a> {
     Entry(Decision<'a>),
     /// Nothing matched, so this rule's origin is asked.
     Origin(Decision<'a>, (u64, &'a OriginRule)),
+}
+
+impl Route<'_> {
+    /// Whether a copy of the request, from any address, could be given this answer too. Only a redirect
+    /// that spends nothing and passes no gate can. A 404 cannot, since it counts against its address.
+    pub fn is_harmless_to_repeat(&self, method: Method) -> bool {
+        let Self::Entry(Decision { verdict: Verdict::Redirect(..), matched, .. }) = self else {
+            return false;
+        };
+        let has_state =
+            matches!(matched, MatchSource::Link(_, it) if it.has_gates || it.asks_if_returning);
+        method.is_get_or_head() && !has_state
+    }
 }
 
 /// An answer that comes before every link.

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(super) enum NoDecision {
-    /// A lookup is under way.
+    /// A lookup is under way, or may not start before the handshake completes.
     Waiting,
     /// The lookup failed, or the database has never been reached.
     Unavailable,
@@ -26,6 +26,7 @@ impl<'a> RequestHandler<'a> {
         visit: &Visit,
         visitor: &RequestVisitor,
         pending: &mut Pending,
+        is_early: bool,
     ) -> Result<(Route<'a>, Tier), NoDecision> {
         let (pipeline, table) = (&self.shared.pipeline, self.table);
         let with_tier = |route: Route<'a>, stored: Tier| {
@@ -60,6 +61,9 @@ impl<'a> RequestHandler<'a> {
                 Some(FoundIn::Postgres) => Tier::Postgres,
             };
             return Ok(with_tier(route, tier));
+        }
+        if is_early {
+            return Err(NoDecision::Waiting);
         }
         // The visitor's click is already spent, so they get the link as it was when they were
         // admitted.

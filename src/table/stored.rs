@@ -42,6 +42,7 @@ pub struct StoredEntry {
     pub repair: Option<u8>,
     /// One of the link's rules tests whether the visitor is a returning one.
     pub asks_if_returning: bool,
+    pub has_gates: bool,
 }
 
 impl StoredEntry {
@@ -51,6 +52,7 @@ impl StoredEntry {
             key_len: key.len(),
             repair: None,
             asks_if_returning: link.snapshot.program.asks_if_returning(),
+            has_gates: link.snapshot.gates.any(),
         }
     }
 }

@@ -7,7 +7,7 @@ mod clock;
 mod connection;
 mod deadlines;
 mod driver;
-mod handoff;
+mod idle;
 mod mail;
 mod quic;
 mod responder;
@@ -24,9 +24,8 @@ use std::{
 pub use accept::{Listener, ListenerKind, SocketOrigin};
 pub use driver::Driver;
 use futures_util::future::AbortHandle;
-pub use handoff::Distributor;
 pub use mail::Inboxes;
-pub use quic::{QuicDistributor, QuicListeners};
+pub use quic::QuicListeners;
 pub use responder::{Responder, Session};
 use rustix::net::Shutdown;
 use tokio::sync::Notify;
@@ -36,8 +35,9 @@ use self::{
     buffers::Buffers,
     clock::Clock,
     deadlines::{Deadlines, Waiting},
+    idle::Idle,
     quic::Quic,
-    yielding::Yielder,
+    yielding::{Bell, Yielder},
 };
 use crate::{
     access_log::Logger,
@@ -61,6 +61,8 @@ pub struct Settings {
     pub limits: Limits,
     pub timeouts: Timeouts,
     pub connections_per_worker: usize,
+    /// How long it polls after its last work for a visitor, before it sleeps.
+    pub busy_poll: Duration,
     pub tls: Option<tls::Server>,
 }
 
@@ -70,6 +72,7 @@ impl Default for Settings {
             limits: Limits::default(),
             timeouts: Timeouts::default(),
             connections_per_worker: usize::MAX,
+            busy_poll: Duration::ZERO,
             tls: None,
         }
     }
@@ -105,6 +108,7 @@ pub fn run(
     let (quic, passed_on) = quic.map(|it| Quic::new(it, &settings, index)).transpose()?.unzip();
     let worker = Rc::new(Worker {
         responder: RefCell::new(Responder::new(resolver, settings.limits, settings.timeouts)),
+        idle: Idle::new(&settings),
         settings,
         deadlines: RefCell::default(),
         buffers: Buffers::default(),
@@ -125,8 +129,10 @@ pub fn run(
             quic.start(&worker, passed_on)?;
         }
         let last_dump = inboxes.map(|inboxes| inboxes.spawn(&worker));
-        let timer_owner = Rc::clone(&worker);
-        monoio::spawn(async move { timer_owner.yielder.run_timer().await });
+        let (owner, bell) = (Rc::clone(&worker), Bell::new(driver)?);
+        monoio::spawn(async move { owner.yielder.run(bell).await });
+        let (owner, bell) = (Rc::clone(&worker), Bell::new(driver)?);
+        monoio::spawn(async move { owner.idle.run(bell).await });
         on_ready();
         worker.serve_then_drain(&acceptors).await;
         if let Some(last_dump) = last_dump {
@@ -148,6 +154,7 @@ struct Worker {
     quic: Option<Rc<Quic>>,
     clock: Clock,
     yielder: Yielder,
+    idle: Idle,
     /// During shutdown, the number of listeners that are still accepting their last connections.
     listening: Cell<usize>,
     /// Wakes the HTTP/2 connections that have open streams, so that they send GOAWAY.
@@ -199,6 +206,7 @@ impl Worker {
     async fn tick(&self, first_byte_timeout: Duration, idle_timeout: Duration) {
         monoio::time::sleep(TICK).await;
         self.metrics().ticks.add(1);
+        self.metrics().busy_nanos.add(self.idle.tick().as_nanos() as u64);
         let now = self.clock.resynchronise();
         self.responder.borrow_mut().resolver.tick(self.clock.wall(now));
         // An idle HTTP/2 connection is left able to write, so that it can still send GOAWAY.

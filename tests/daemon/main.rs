@@ -31,6 +31,7 @@ mod model;
 mod netlify;
 mod origin;
 mod peers;
+mod polling;
 mod recipes;
 mod reload;
 mod replay;

@@ -1,6 +1,7 @@
 //! The daemon as systemd runs it: inherited sockets, readiness and the watchdog.
 
 use std::{
+    collections::BTreeMap,
     net::TcpListener,
     os::{fd::OwnedFd, unix::net::UnixDatagram},
     process::Command,
@@ -9,6 +10,7 @@ use std::{
 };
 
 use rustix::process::Signal;
+use socket2::{Domain, Socket, Type};
 
 use crate::support::{Client, Hopd, end_with_this_thread, eventually};
 
@@ -86,19 +88,52 @@ fn systemd_hears_of_readiness_health_and_the_stop() {
     assert_eq!(messages.find(|it| it != "WATCHDOG=1").unwrap(), "STOPPING=1");
 }
 
+/// The unconnected sockets of this protocol on a port: the inode of each, and the length of its queue.
+pub fn sockets_on(protocol: &str, port: u16) -> impl Iterator<Item = (u64, u64)> {
+    let table = std::fs::read_to_string(format!("/proc/net/{protocol}")).unwrap();
+    let local = format!("0100007F:{port:04X}");
+    let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let own = rows.filter(|row| row[1] == local && row[2] == "00000000:0000");
+    // The table is not read at one instant, so a socket may be in it twice.
+    let queued = |row: &[&str]| u64::from_str_radix(&row[4][9..], 16).unwrap();
+    BTreeMap::from_iter(own.map(|row| (row[9].parse().unwrap(), queued(&row)))).into_iter()
+}
+
 #[test]
-fn the_connections_of_one_socket_go_to_the_workers_in_turn() {
-    for driver in crate::support::drivers() {
-        // Each of the two workers may keep 20, so one more on either would close another.
-        let hopd = activating(&TcpListener::bind("127.0.0.1:0").unwrap(), driver);
-        let daemon = hopd.args(["--max-connections", "40"]).start();
-        let mut clients = Vec::new();
-        for _ in 0..40 {
-            clients.push(daemon.connect());
-            for client in &mut clients {
-                assert_eq!(client.get("/a").summary(), "302 /b");
-            }
+fn each_worker_accepts_on_a_socket_of_its_own_after_every_restart() {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sockets = || sockets_on("tcp", socket.local_addr().unwrap().port()).count();
+    for driver in crate::support::drivers().chain(["epoll"]) {
+        // Each of the two workers may keep 60, so neither can have taken all.
+        let daemon = activating(&socket, driver).args(["--max-connections", "120"]).start();
+        eventually("there are two sockets", || sockets() == 2);
+        let mut clients = [(); 70].map(|()| daemon.connect());
+        for client in &mut clients {
+            assert_eq!(client.get("/a").summary(), "302 /b");
         }
         assert_eq!(daemon.metric("connections_cut_total"), 0.0);
+        drop(clients);
+        daemon.stop();
+        eventually("only the inherited one is left", || sockets() == 1);
+    }
+}
+
+/// A connection whose handshake is under way on a worker's own socket would be reset when that closes.
+#[test]
+fn a_stop_sends_new_connections_to_the_inherited_socket_alone() {
+    for driver in crate::support::drivers() {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = socket.local_addr().unwrap();
+        activating(&socket, driver).start().stop();
+        // This stands for a worker's socket that has not closed yet.
+        let closing = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        closing.set_reuse_address(true).and_then(|()| closing.set_reuse_port(true)).unwrap();
+        closing.bind(&address.into()).and_then(|()| closing.listen(128)).unwrap();
+        let mut clients = [(); 20].map(|()| Client::connect(address));
+        drop(closing);
+        let _next = activating(&socket, driver).start();
+        for client in &mut clients {
+            assert_eq!(client.get("/a").summary(), "302 /b");
+        }
     }
 }

@@ -65,6 +65,12 @@ impl<H: Handler> Round<'_, H> {
                 let frames =
                     encode(response, head.method, self.server.date.value_at(self.input.wall_time));
                 self.start_response(at, frames);
+                if self.connection.peer.is_early {
+                    self.connection.answered_early.push(*request);
+                }
+            }
+            None if self.connection.peer.is_early => {
+                self.connection.streams[at].state = State::Early(request)
             }
             None => self.connection.streams[at].state = State::Waiting(request),
         }

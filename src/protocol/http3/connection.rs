@@ -16,7 +16,7 @@ use super::{
 use crate::{
     http::{Limits, Peer},
     metrics::CloseReason,
-    protocol::allowance::Allowance,
+    protocol::{allowance::Allowance, fields::StoredRequest},
 };
 
 /// After a GOAWAY, requests that were already on their way are accepted for this long.
@@ -30,6 +30,8 @@ pub struct Connection<Pending> {
     pub(super) peer: Peer,
     pub(super) server_name: Option<String>,
     pub(super) streams: Vec<Stream<Pending>>,
+    /// The requests that have been answered, though the handshake is not complete.
+    pub(super) answered_early: Vec<StoredRequest<Pending>>,
     pub(super) one_way: OneWayReaders,
     pub(super) allowance: Allowance,
     /// When the connection began, or last had a request open.
@@ -46,7 +48,6 @@ pub struct Connection<Pending> {
     ending: Option<ErrorCode>,
     /// Why hopd ended the connection. `None` if the client did, or the daemon is stopping.
     pub close_reason: Option<CloseReason>,
-    pub has_finished_handshake: bool,
     pub has_peer_closed: bool,
 }
 
@@ -55,9 +56,10 @@ impl<Pending> Connection<Pending> {
         let address = quic.remote_address().ip().to_canonical();
         Self {
             quic,
-            peer: Peer { address, is_secure: true, is_offered_http3: true },
+            peer: Peer { address, is_secure: true, is_offered_http3: true, is_early: true },
             server_name: None,
             streams: Vec::new(),
+            answered_early: Vec::new(),
             one_way: OneWayReaders::default(),
             allowance: Allowance::default(),
             last_busy: now,
@@ -69,7 +71,6 @@ impl<Pending> Connection<Pending> {
             control_unsent: control::opening(limits),
             ending: None,
             close_reason: None,
-            has_finished_handshake: false,
             has_peer_closed: false,
         }
     }
@@ -100,7 +101,12 @@ impl<Pending> Connection<Pending> {
 
     /// The memory that unfinished requests and responses take.
     pub fn held_bytes(&self) -> usize {
-        self.streams.iter().map(Stream::held_bytes).sum()
+        let answered = self.answered_early.iter().map(StoredRequest::held_bytes);
+        self.streams.iter().map(Stream::held_bytes).chain(answered).sum()
+    }
+
+    pub fn has_finished_handshake(&self) -> bool {
+        !self.peer.is_early
     }
 
     pub fn is_busy(&self) -> bool {
@@ -129,7 +135,7 @@ impl<Pending> Connection<Pending> {
     pub(super) fn note_loss(&mut self, error: ConnectionError) {
         match error {
             ConnectionError::TimedOut => self.close_reason = Some(CloseReason::Idle),
-            ConnectionError::TransportError(_) if !self.has_finished_handshake => {
+            ConnectionError::TransportError(_) if self.peer.is_early => {
                 self.close_reason = Some(CloseReason::Tls)
             }
             ConnectionError::TransportError(_) => self.close_reason = Some(CloseReason::Http3),
@@ -137,14 +143,31 @@ impl<Pending> Connection<Pending> {
         }
     }
 
-    /// The settings are not sent any earlier. They would take up room that the handshake may need,
-    /// and this way they share a packet with the first response.
-    pub(super) fn finish_handshake(&mut self) {
+    /// Early requests may follow the client's hello at once.
+    pub(super) fn note_hello(&mut self) {
         let agreed = self.quic.crypto_session().handshake_data();
         let agreed = agreed.and_then(|it| it.downcast::<HandshakeData>().ok());
         self.server_name = agreed.and_then(|it| it.server_name);
-        self.control_stream = self.quic.streams().open(Dir::Uni);
-        self.has_finished_handshake = true;
+        if self.quic.has_0rtt() {
+            self.open_control_stream();
+        }
+    }
+
+    pub(super) fn finish_handshake(&mut self) {
+        self.peer.is_early = false;
+        self.open_control_stream();
+        for stream in &mut self.streams {
+            stream.state = match stream.take_state() {
+                State::Early(request) => State::Ready(request),
+                unchanged => unchanged,
+            };
+        }
+    }
+
+    /// The settings are not sent until a request can be answered. They would take up room that the
+    /// handshake may need, and this way they share a packet with the first response.
+    fn open_control_stream(&mut self) {
+        self.control_stream = self.control_stream.or_else(|| self.quic.streams().open(Dir::Uni));
     }
 
     pub(super) fn go_away(&mut self, now: Instant, why: Option<CloseReason>) {

@@ -33,7 +33,13 @@ impl<H: Handler> Round<'_, H> {
     pub fn receive(&mut self) -> Outcome {
         while let Some(event) = self.connection.quic.poll() {
             match event {
-                Event::Connected => self.connection.finish_handshake(),
+                Event::HandshakeDataReady => self.connection.note_hello(),
+                Event::Connected => {
+                    self.connection.finish_handshake();
+                    for request in mem::take(&mut self.connection.answered_early) {
+                        self.handler.confirm(&request.pending);
+                    }
+                }
                 Event::ConnectionLost { reason } => self.connection.note_loss(reason),
                 Event::Stream(event) => self.handle(event)?,
                 _ => {}

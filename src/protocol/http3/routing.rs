@@ -2,11 +2,20 @@
 
 use std::time::Duration;
 
+use libc::{
+    BPF_A, BPF_ABS, BPF_ALU, BPF_B, BPF_H, BPF_JA, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_MOD,
+    BPF_RET, sock_filter,
+};
 use quinn_proto::{ConnectionId, ConnectionIdGenerator};
+
+use crate::system::socket::instruction;
 
 const ID_BYTES: usize = 8;
 /// Set in the first byte of a handshake's packets.
 const LONG_HEADER: u8 = 0x80;
+const SHORT_ID_AT: u32 = 1;
+/// A long header has the version and the id's length before the id.
+const LONG_ID_AT: u32 = 6;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Routing {
@@ -17,13 +26,22 @@ impl Routing {
     /// A client makes up the id in its first packet, so new connections spread evenly. The worker
     /// that gets that packet then issues only ids that lead back to itself.
     pub fn owner(self, datagram: &[u8]) -> Option<usize> {
-        // A long header has the version and the id's length before the id.
-        let id = datagram.get(if Self::is_handshake(datagram) { 6 } else { 1 }..)?;
+        let id_at = if datagram.first()? & LONG_HEADER == 0 { SHORT_ID_AT } else { LONG_ID_AT };
+        let id = datagram.get(id_at as usize..)?;
         Some(usize::from(u16::from_be_bytes(*id.first_chunk()?)) % self.workers)
     }
 
-    pub fn is_handshake(datagram: &[u8]) -> bool {
-        datagram.first().is_some_and(|byte| byte & LONG_HEADER != 0)
+    /// [`owner`](Self::owner) in classic BPF, for the kernel to choose a worker's socket with.
+    pub fn program(self) -> [sock_filter; 7] {
+        [
+            instruction(BPF_LD | BPF_B | BPF_ABS, 0),
+            sock_filter { jf: 2, ..instruction(BPF_JMP | BPF_JSET | BPF_K, LONG_HEADER.into()) },
+            instruction(BPF_LD | BPF_H | BPF_ABS, LONG_ID_AT),
+            instruction(BPF_JMP | BPF_JA, 1),
+            instruction(BPF_LD | BPF_H | BPF_ABS, SHORT_ID_AT),
+            instruction(BPF_ALU | BPF_MOD | BPF_K, self.workers as u32),
+            instruction(BPF_RET | BPF_A, 0),
+        ]
     }
 }
 

@@ -24,6 +24,8 @@ pub enum State<Pending> {
     Ready(Box<StoredRequest<Pending>>),
     /// The handler has said that the request must wait.
     Waiting(Box<StoredRequest<Pending>>),
+    /// The request came as early data, and must wait for the end of the handshake.
+    Early(Box<StoredRequest<Pending>>),
     Sending(Frames),
     Closed,
 }
@@ -54,7 +56,7 @@ impl<Pending> Stream<Pending> {
             State::Waiting(request) => !has_own_timeout(&request.pending),
             // It is held up only by other streams, which are timed.
             State::Ready(_) | State::Closed => false,
-            State::Receiving(_) | State::Sending(_) => true,
+            State::Receiving(_) | State::Early(_) | State::Sending(_) => true,
         }
     }
 
@@ -65,7 +67,9 @@ impl<Pending> Stream<Pending> {
     pub fn held_bytes(&self) -> usize {
         match &self.state {
             State::Receiving(reader) => reader.held_bytes() + REORDERING_BYTES,
-            State::Ready(request) | State::Waiting(request) => request.held_bytes(),
+            State::Ready(request) | State::Waiting(request) | State::Early(request) => {
+                request.held_bytes()
+            }
             State::Sending(_) | State::Closed => self.copied_bytes(),
         }
     }

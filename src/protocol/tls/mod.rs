@@ -5,6 +5,8 @@ mod compression;
 mod hkdf;
 mod records;
 mod server;
+mod sessions;
+pub mod spare_keys;
 mod tickets;
 
 pub use client::{Trust, client_config, system_roots};

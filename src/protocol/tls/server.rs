@@ -3,10 +3,10 @@ use std::sync::Arc;
 use rustls::{
     ServerConfig, ServerConnection,
     compress::CompressionCache,
-    server::{ClientHello, NoServerSessionStorage, ResolvesServerCert},
+    server::{ClientHello, NoServerSessionStorage, ProducesTickets, ResolvesServerCert},
 };
 
-use super::{TicketKeys, compression::COMPRESSORS, hkdf};
+use super::{TicketKeys, compression::COMPRESSORS, hkdf, sessions::Sessions, spare_keys};
 use crate::link::host;
 
 /// The name of HTTP/2 in ALPN.
@@ -37,6 +37,10 @@ pub trait Certificates: ResolvesServerCert {
 pub struct Server {
     config: Arc<ServerConfig>,
     certificates: Arc<dyn Certificates>,
+    /// `None` if QUIC accepts no early data, and resumes from tickets as TCP does.
+    early_sessions: Option<Arc<Sessions>>,
+    /// rustls accepts early data only if it makes no tickets.
+    no_tickets: Arc<dyn ProducesTickets>,
 }
 
 impl Server {
@@ -46,11 +50,13 @@ impl Server {
         certificates: Arc<dyn Certificates>,
         ticket_keys: Arc<TicketKeys>,
     ) -> Result<Self, rustls::Error> {
-        let mut config = ServerConfig::builder_with_provider(hkdf::provider().into())
+        let mut provider = hkdf::provider();
+        provider.kx_groups = provider.kx_groups.into_iter().map(spare_keys::in_place_of).collect();
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(certificates.clone());
-        config.ticketer = ticket_keys;
+        let no_tickets = std::mem::replace(&mut config.ticketer, ticket_keys);
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 1;
         // Over TCP, a whole handshake fits the first flight without compression.
@@ -58,7 +64,12 @@ impl Server {
         // aws-lc takes tens of milliseconds to seed its generator. No visitor should wait for that.
         config.crypto_provider().secure_random.fill(&mut [0])?;
         config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
-        Ok(Self { config: Arc::new(config), certificates })
+        Ok(Self { config: Arc::new(config), certificates, early_sessions: None, no_tickets })
+    }
+
+    /// Lets a client that returns over QUIC send its request with its first packets.
+    pub fn accept_early_data(&mut self) {
+        self.early_sessions = Some(Arc::new(Sessions::new()));
     }
 
     /// The same certificates, for a server that speaks only HTTP/1.1.
@@ -78,6 +89,12 @@ impl Server {
         config.cert_compressors = COMPRESSORS.into();
         // The cache has a lock, so workers do not share one.
         config.cert_compression_cache = CompressionCache::new(COMPRESSED_CHAINS).into();
+        if let Some(sessions) = &self.early_sessions {
+            config.ticketer = Arc::clone(&self.no_tickets);
+            config.session_storage = sessions.clone();
+            // QUIC allows only this value. Its flow control is the real limit.
+            config.max_early_data_size = u32::MAX;
+        }
         config
     }
 
@@ -91,7 +108,9 @@ impl Server {
     /// Whether a connection that was opened for `server_name` may carry requests for `authority`.
     pub fn serves(&self, server_name: &str, authority: &[u8]) -> bool {
         let (name, _port) = host::split_port(authority);
-        name.eq_ignore_ascii_case(server_name.as_bytes())
+        // Clients nearly always spell the two alike, and the exact comparison is the faster one.
+        name == server_name.as_bytes()
+            || name.eq_ignore_ascii_case(server_name.as_bytes())
             || self.certificates.covers(server_name, &String::from_utf8_lossy(name))
     }
 }

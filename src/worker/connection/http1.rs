@@ -12,7 +12,6 @@ use super::Connection;
 use crate::{
     metrics::Protocol,
     protocol::Next,
-    system::socket,
     worker::{buffers::Buffers, deadlines::Waiting},
 };
 
@@ -75,7 +74,7 @@ impl Connection {
             if let Ok(now) = waited.await {
                 return Ok(now);
             }
-            let socket = PollFd::from_borrowed_fd(socket::borrow(&self.stream), PollFlags::RDHUP);
+            let socket = PollFd::new(&self.stream, PollFlags::RDHUP);
             if poll(&mut [socket], Some(&Timespec::default())) == Ok(1) {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }

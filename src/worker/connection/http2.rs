@@ -62,7 +62,7 @@ impl Connection {
             self.wait(Waiting::NextStream, now);
         }
         let needs_more_than_a_read = http2.has_streams() || http2.deadline.is_some();
-        if needs_more_than_a_read && !Box::pin(self.wait_for_work_or_bytes(http2, now)).await {
+        if needs_more_than_a_read && !Box::pin(self.wait_for_work_or_bytes(http2, now)).await? {
             return Ok(Instant::now());
         }
         let received = self.receive_http().await;
@@ -77,32 +77,41 @@ impl Connection {
 
     /// Returns true if there are bytes to read. A read cannot be abandoned without losing its
     /// bytes, so this waits only for the socket to become readable.
-    async fn wait_for_work_or_bytes(&self, http2: &mut Http2, now: Instant) -> bool {
+    async fn wait_for_work_or_bytes(
+        &mut self,
+        http2: &mut Http2,
+        now: Instant,
+    ) -> io::Result<bool> {
         // Each stream has its own deadline, so that one slow visitor of a balancer harms no other.
         if http2.has_streams() {
             self.wait(Waiting::Untimed, now);
         }
         let time_left = http2.deadline.map(|due| due.since(self.worker.clock.wall(now)));
         let mut timer = pin!(time_left.map(monoio::time::sleep));
-        let mut readable = pin!(self.stream.readable(false));
-        let mut drain_started = pin!(self.worker.drain_started.notified());
-        let is_readable = poll_fn(|context| {
-            // The streams are polled first, so that a busy socket cannot starve them.
-            let has_work = http2.poll(|pending| pending.poll(context)).is_ready()
-                || timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(context).is_ready())
-                || drain_started.as_mut().poll(context).is_ready()
-                || self.worker.shared.health.is_draining() && http2.is_open();
-            if has_work {
-                Poll::Ready(false)
-            } else {
-                readable.as_mut().poll(context).map(|_| true)
-            }
-        })
-        .await;
+        let is_readable = {
+            let mut readable = pin!(self.stream.driven()?.readable(false));
+            let mut drain_started = pin!(self.worker.drain_started.notified());
+            poll_fn(|context| {
+                // The streams are polled first, so that a busy socket cannot starve them.
+                let has_work = http2.poll(|pending| pending.poll(context)).is_ready()
+                    || timer
+                        .as_mut()
+                        .as_pin_mut()
+                        .is_some_and(|timer| timer.poll(context).is_ready())
+                    || drain_started.as_mut().poll(context).is_ready()
+                    || self.worker.shared.health.is_draining() && http2.is_open();
+                if has_work {
+                    Poll::Ready(false)
+                } else {
+                    readable.as_mut().poll(context).map(|_| true)
+                }
+            })
+            .await
+        };
         if http2.has_streams() || !is_readable {
             self.wait(Waiting::Progress, Instant::now());
         }
-        is_readable
+        Ok(is_readable)
     }
 
     /// The client is still likely to send acknowledgements, so this always lingers.

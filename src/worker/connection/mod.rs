@@ -3,14 +3,21 @@
 mod http1;
 mod http2;
 mod socket;
+mod stream;
 
 use std::{
-    io, net::IpAddr, os::fd::AsRawFd, panic::AssertUnwindSafe, rc::Rc, sync::Once, time::Instant,
+    io,
+    net::IpAddr,
+    os::fd::{AsRawFd, OwnedFd},
+    panic::AssertUnwindSafe,
+    rc::Rc,
+    sync::Once,
+    time::Instant,
 };
 
 use futures_util::FutureExt;
-use monoio::net::TcpStream;
 
+use self::stream::Stream;
 use super::{
     ListenerKind, Session, Worker,
     deadlines::{Ticket, Waiting},
@@ -24,16 +31,11 @@ use crate::{
 /// large.
 const IDLE_INBOX_BYTES: usize = 1024;
 
-pub(super) fn spawn(
-    worker: &Rc<Worker>,
-    socket: std::net::TcpStream,
-    peer: IpAddr,
-    kind: ListenerKind,
-) {
+pub(super) fn spawn(worker: &Rc<Worker>, socket: OwnedFd, peer: IpAddr, kind: ListenerKind) {
     let Ok(transport) = transport(worker, kind, peer) else {
         return worker.metrics().closed_connections(CloseReason::Proxy).add(1);
     };
-    let Ok(stream) = TcpStream::from_std(socket) else { return };
+    let stream = Stream::new(socket);
     let ticket = worker.deadlines.borrow_mut().enter(stream.as_raw_fd(), Instant::now());
     worker.metrics().connections_accepted.add(1);
     worker.count_open_connections();
@@ -76,7 +78,7 @@ fn transport(
 
 struct Connection {
     worker: Rc<Worker>,
-    stream: TcpStream,
+    stream: Stream,
     ticket: Ticket,
     session: Session,
     transport: Option<Box<Transport>>,
@@ -124,6 +126,7 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.worker.deadlines.borrow_mut().leave(self.ticket);
+        self.worker.idle.forget(self.stream.as_raw_fd());
         self.worker.count_open_connections();
     }
 }

@@ -1,6 +1,6 @@
 //! Moves a connection's bytes between its socket and its buffers, through any transport.
 
-use std::{future::poll_fn, io, mem, pin::pin, time::Instant};
+use std::{future::poll_fn, io, mem, os::fd::AsRawFd, pin::pin, time::Instant};
 
 use bytes::Bytes;
 use monoio::{
@@ -16,7 +16,6 @@ use super::Connection;
 use crate::{
     metrics::CloseReason,
     protocol::{BATCH_BYTES, Batch, Next},
-    system::socket,
     worker::{Worker, budget::Held, deadlines::Waiting},
 };
 
@@ -32,6 +31,7 @@ impl Connection {
             let decoded_len = self.inbox.len();
             self.receive().await?;
             let received_at = Instant::now();
+            self.worker.idle.note_arrival(self.stream.as_raw_fd(), self.session.peer.address);
             if !mem::replace(&mut self.is_in_request, true) {
                 self.wait(Waiting::Progress, received_at);
             }
@@ -99,9 +99,16 @@ impl Connection {
         }
         if is_last {
             self.send_with_fin(&mut out);
+        } else if !out.is_empty() && self.stream.is_fresh() {
+            self.send_at_once(&mut out, SendFlags::empty());
+        }
+        self.worker.idle.note_work();
+        if out.is_empty() {
+            self.worker.buffers.give_back(out);
+            return Ok(());
         }
         let _held = hold(&self.worker, out.len())?;
-        let (written, out) = self.stream.write_all(out).await;
+        let (written, out) = self.stream.driven()?.write_all(out).await;
         self.worker.buffers.give_back(out);
         written.map(drop)
     }
@@ -114,28 +121,52 @@ impl Connection {
     }
 
     /// Sends the last response without blocking. `MSG_MORE` holds it back until the shutdown, so
-    /// that it shares a packet with the FIN. Whatever the kernel does not take stays in `out`.
+    /// that it shares a packet with the FIN.
     fn send_with_fin(&self, out: &mut Vec<u8>) {
-        let socket = socket::borrow(&self.stream);
-        let sent = rustix::net::send(
-            socket,
-            out,
-            SendFlags::MORE | SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-        );
-        out.drain(..sent.unwrap_or(0));
+        self.send_at_once(out, SendFlags::MORE);
         if out.is_empty() {
-            _ = rustix::net::shutdown(socket, Shutdown::Write);
+            _ = rustix::net::shutdown(&self.stream, Shutdown::Write);
         }
+    }
+
+    /// Whatever the kernel does not take stays in `out`.
+    fn send_at_once(&self, out: &mut Vec<u8>, flags: SendFlags) {
+        let sent =
+            rustix::net::send(&self.stream, out, flags | SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        out.drain(..sent.unwrap_or(0));
     }
 
     /// Waits for bytes, then takes all that are there so that a batch gets one write.
     async fn receive(&mut self) -> io::Result<()> {
+        let is_first = self.stream.is_fresh() && self.eager_steps == 0;
         self.count_eager_step().await;
         self.grow_if_full();
-        let (filled, capacity) = (self.inbox.len(), self.inbox.capacity());
+        let capacity = self.inbox.capacity();
+        let at_once = is_first.then(|| self.receive_at_once().ok()).flatten();
+        let received = match at_once {
+            Some(received) => received,
+            None => self.wait_and_receive().await?,
+        };
+        if received == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        if self.inbox.len() == capacity && self.idle_inbox.is_none() {
+            self.grow_if_full();
+            // The small buffer filled up, so more is probably waiting. An error can be ignored
+            // here, since the next read will fail too.
+            _ = self.receive_at_once();
+        }
+        Ok(())
+    }
+
+    fn receive_at_once(&mut self) -> rustix::io::Result<usize> {
+        Ok(rustix::net::recv(&self.stream, spare_capacity(&mut self.inbox), RecvFlags::DONTWAIT)?.0)
+    }
+
+    async fn wait_and_receive(&mut self) -> io::Result<usize> {
+        let (stream, room) = (self.stream.driven()?, self.inbox.len()..self.inbox.capacity());
         let (received, inbox) = {
-            let mut read =
-                pin!(self.stream.read(mem::take(&mut self.inbox).slice_mut(filled..capacity)));
+            let mut read = pin!(stream.read(mem::take(&mut self.inbox).slice_mut(room)));
             poll_fn(|context| {
                 let progress = read.as_mut().poll(context);
                 if progress.is_pending() {
@@ -146,20 +177,7 @@ impl Connection {
             .await
         };
         self.inbox = inbox.into_inner();
-        if received? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        if self.inbox.len() == capacity && self.idle_inbox.is_none() {
-            self.grow_if_full();
-            // The small buffer filled up, so more is probably waiting. An error can be ignored
-            // here, since the next read will fail too.
-            _ = rustix::net::recv(
-                socket::borrow(&self.stream),
-                spare_capacity(&mut self.inbox),
-                RecvFlags::DONTWAIT,
-            );
-        }
-        Ok(())
+        received
     }
 
     /// Grows the inbox if it is full. The limits on a request's size bound how large it can get.
@@ -185,7 +203,7 @@ impl Connection {
 
     /// Closing with bytes unread sends a reset, which can destroy the answer (RFC 9112, 9.6).
     pub(super) async fn linger(&mut self) -> io::Result<()> {
-        self.stream.shutdown().await?;
+        self.stream.driven()?.shutdown().await?;
         loop {
             self.discard(self.inbox.len());
             self.receive().await?;

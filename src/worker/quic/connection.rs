@@ -147,6 +147,7 @@ impl Connection {
     /// Returns true if the connection's turn has ended.
     fn run_round(&mut self, now: Instant) -> bool {
         self.inbox.is_woken.set(false);
+        self.worker.idle.note_work();
         for datagram in self.inbox.events.take() {
             self.http3.receive(datagram, now);
         }
@@ -170,7 +171,7 @@ impl Connection {
         for &waited in &server.waits {
             worker.metrics().latency.record(waited + now.elapsed(), 1);
         }
-        if !self.is_proven && self.http3.has_finished_handshake {
+        if !self.is_proven && self.http3.has_finished_handshake() {
             self.is_proven = true;
             self.quic.unproven.borrow_mut().prove();
         }

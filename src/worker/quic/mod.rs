@@ -10,7 +10,7 @@ mod unproven;
 
 use std::{cell::RefCell, io, rc::Rc, time::Instant};
 
-pub use handoff::{QuicDistributor, QuicListeners};
+pub use handoff::QuicListeners;
 use hashbrown::HashMap;
 use quinn_proto::{ConnectionHandle, DatagramEvent, Endpoint, Incoming, Transmit};
 use tokio::sync::mpsc;
@@ -35,7 +35,6 @@ const BUDGET_BYTES: usize = 64 << 20;
 pub(super) struct Quic {
     endpoint: RefCell<Endpoint>,
     sockets: Vec<Socket>,
-    is_distributed: bool,
     router: Router,
     inboxes: RefCell<HashMap<ConnectionHandle, Rc<Inbox>>>,
     /// The connections, in the order of their last requests.
@@ -54,7 +53,7 @@ impl Quic {
         settings: &Settings,
         worker: usize,
     ) -> io::Result<(Rc<Self>, mpsc::Receiver<Datagram>)> {
-        let QuicListeners { sockets, is_distributed, router, passed_on, reset_key } = listeners;
+        let QuicListeners { sockets, router, passed_on, reset_key } = listeners;
         let tls =
             settings.tls.as_ref().ok_or_else(|| io::Error::other("QUIC needs certificates"))?;
         let endpoint =
@@ -63,7 +62,6 @@ impl Quic {
         let quic = Rc::new(Self {
             endpoint: RefCell::new(endpoint),
             sockets,
-            is_distributed,
             router,
             inboxes: RefCell::default(),
             by_age: RefCell::default(),

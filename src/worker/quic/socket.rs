@@ -47,8 +47,8 @@ impl Socket {
         vec![0; BATCH * MESSAGE_BYTES]
     }
 
-    /// Passes one batch to `handle`, without waiting for any. Returns true if more may be waiting.
-    pub fn receive(&self, buffer: &mut [u8], mut handle: impl FnMut(Datagram)) -> bool {
+    /// Passes one batch to `handle`, without waiting for any.
+    pub fn receive(&self, buffer: &mut [u8], mut handle: impl FnMut(Datagram)) {
         let mut spaces = buffer.chunks_mut(MESSAGE_BYTES);
         let mut messages: [_; BATCH] =
             array::from_fn(|_| IoSliceMut::new(spaces.next().unwrap_or_default()));
@@ -66,7 +66,6 @@ impl Socket {
                 });
             }
         }
-        count == BATCH
     }
 
     /// How many datagrams one [`send`](Self::send) may hold. Together they must be under 64 KiB.

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     origin::{Scripted, answer, configured},
     support::{drivers, eventually, on_both_drivers, pause},
-    systemd::launched,
+    systemd::{launched, sockets_on},
 };
 
 fn inheriting(socket: &UdpSocket, name: &str, own: &Certificates) -> Hopd {
@@ -40,6 +40,31 @@ fn a_connection_survives_changes_of_address_and_keeps_the_one_that_it_proved() {
             let log = || std::fs::read_to_string(daemon.path("log")).unwrap();
             eventually("all are logged", || log().matches("\"127.0.0.1\"").count() == 20);
         }
+    }
+}
+
+#[test]
+fn the_kernel_gives_each_datagram_to_the_worker_that_has_its_connection() {
+    let (socket, own) =
+        (UdpSocket::bind("127.0.0.1:0").unwrap(), Certificates::for_names(&["s.example"]));
+    for hopd in [serving(Hopd::new()), inheriting(&socket, "quic", &own)] {
+        let daemon = hopd.workers(3).start();
+        // A frozen daemon leaves the datagrams in the queues of the sockets that they reached.
+        daemon.freeze();
+        let sender = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let queues = || {
+            let mut queues = Vec::from_iter(sockets_on("udp", daemon.quic().port()).map(|it| it.1));
+            queues.sort();
+            queues
+        };
+        for datagram in [&b"\x40\0\x01......"[..], b"\xc0\0\0\0\x01\x08\0\x04."] {
+            sender.send_to(datagram, daemon.quic()).unwrap();
+        }
+        let [0, 0, two] = queues()[..] else { panic!("{:?}", queues()) };
+        for datagram in [b"\x40\x01\x01......", b"\x40\0\x03......"] {
+            sender.send_to(datagram, daemon.quic()).unwrap();
+        }
+        assert_eq!(queues(), [two / 2, two / 2, two]);
     }
 }
 
@@ -164,8 +189,8 @@ fn after_a_crash_the_next_process_resets_the_old_connections() {
 }
 
 #[test]
-fn a_returning_visitor_resumes_on_any_worker_but_is_offered_no_early_data() {
-    let daemon = serving(Hopd::new()).workers(4).start();
+fn without_early_data_a_returning_visitor_still_resumes_on_any_worker() {
+    let daemon = serving(Hopd::new()).workers(4).args(["--no-early-data"]).start();
     let config = config(&daemon);
     let visit = || {
         let client = RawClient::start(daemon.quic(), config.clone());

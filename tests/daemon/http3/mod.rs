@@ -1,6 +1,7 @@
 //! HTTP/3: what is particular to it. `same_answers` runs the general tests over it too.
 
 mod clients;
+mod early_data;
 mod floods;
 mod lifecycle;
 pub mod raw;
