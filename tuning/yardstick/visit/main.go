@@ -8,6 +8,7 @@ package main
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -28,7 +29,21 @@ type visitor struct {
 	port, protocol string
 	group          tls.CurveID
 	resumes        bool
-	sessions       tls.ClientSessionCache
+	sessions       *sessions
+}
+
+// sessions tells when the server has sent one.
+type sessions struct {
+	tls.ClientSessionCache
+	arrived chan struct{}
+}
+
+func (s *sessions) Put(key string, session *tls.ClientSessionState) {
+	s.ClientSessionCache.Put(key, session)
+	select {
+	case s.arrived <- struct{}{}:
+	default:
+	}
 }
 
 func main() {
@@ -58,7 +73,7 @@ func main() {
 func (v *visitor) visit() time.Duration {
 	// A browser asks for tickets even on a first visit, so the server pays to make them.
 	if v.sessions == nil || !v.resumes {
-		v.sessions = tls.NewLRUClientSessionCache(1)
+		v.sessions = &sessions{tls.NewLRUClientSessionCache(1), make(chan struct{}, 1)}
 	}
 	config := &tls.Config{
 		ServerName: "s.example", InsecureSkipVerify: true, MinVersion: tls.VersionTLS13,
@@ -76,7 +91,15 @@ func (v *visitor) visit() time.Duration {
 	}
 	defer transport.Close()
 	// As in a browser, the request goes as early data if the server allows that.
-	return v.ask(transport, http3.MethodGet0RTT)
+	took := v.ask(transport, http3.MethodGet0RTT)
+	// A browser stays for a while, and so gets the next session, which follows an early answer.
+	if v.resumes {
+		select {
+		case <-v.sessions.arrived:
+		case <-time.After(time.Second):
+		}
+	}
+	return took
 }
 
 func (v *visitor) ask(transport http.RoundTripper, method string) time.Duration {
@@ -87,6 +110,10 @@ func (v *visitor) ask(transport http.RoundTripper, method string) time.Duration 
 	request.Header.Set("Accept-Language", "en-GB,en;q=0.9")
 	began := time.Now()
 	response, err := transport.RoundTrip(request)
+	if errors.Is(err, quic.Err0RTTRejected) {
+		v.sessions = nil
+		return time.Since(began) + v.visit()
+	}
 	if err != nil {
 		log.Fatal(err)
 	}
