@@ -37,8 +37,12 @@ impl Bell {
         // Under epoll, a wait for a descriptor that is readable already would not reach the driver.
         if self.driver == Driver::Epoll {
             _ = rustix::io::read(&self.counter, &mut [0; 8]);
-            _ = poll_fn(|context| Poll::Ready(rung.as_mut().poll(context))).await;
+            let wait = poll_fn(|context| Poll::Ready(rung.as_mut().poll(context))).await;
             _ = rustix::io::write(&self.counter, &1_u64.to_ne_bytes());
+            // A signal has interrupted it.
+            if wait.is_ready() {
+                return;
+            }
         }
         _ = rung.await;
     }

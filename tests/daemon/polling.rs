@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::{
     database::{comes_to_hear, seeded_database},
     http3::raw::{Outcome, RawClient},
@@ -104,4 +106,21 @@ fn a_time_without_its_unit_is_refused() {
     let output = hopd.run();
     assert_eq!(output.code, 2);
     assert!(output.stderr.contains("such as 500ms, 10s or 1h, or always"), "{output:?}");
+}
+
+#[test]
+fn signals_that_interrupt_a_polling_worker_do_it_no_harm() {
+    on_both_drivers(|hopd| {
+        let daemon = hopd.links("l.csv", "a,/b").workers(1).args(["--busy-poll", "always"]).start();
+        let worker = daemon.thread("worker-0");
+        // The kernel gives a signal to the thread whose id is named, if that is running.
+        let id = Pid::from_raw(worker.file_name().unwrap().to_str().unwrap().parse().unwrap());
+        let mut client = daemon.connect();
+        for _ in 0..2000 {
+            kill_process(id.unwrap(), Signal::HUP).unwrap();
+            assert_eq!(client.get("/a").status, 302);
+        }
+        drop(client);
+        daemon.stop();
+    });
 }
