@@ -43,6 +43,8 @@ counters! {
             connections_accepted: Counter "connections_accepted" "Connections accepted.",
             quic_retries: Counter "quic_retries"
                 "Retry packets, which make a QUIC client prove its address.",
+            quic_unconfirmed_answers: Counter "quic_unconfirmed_answers"
+                "Answers to early data whose handshake never completed. They count no click.",
         }
         [postgres | origin] {
             cache_entries: Gauge "cache_entries" "Entries in all caches.",

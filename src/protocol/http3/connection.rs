@@ -25,8 +25,8 @@ const GOAWAY_GRACE: Duration = Duration::from_millis(500);
 pub struct Connection<Pending> {
     /// The caller sends what this has to transmit.
     pub quic: quinn_proto::Connection,
-    /// It keeps the address that the handshake proved. A later one may be forged, so it must not
-    /// count for rate limits or for `--trusted-proxy`.
+    /// It keeps the first address, which the handshake proves. A later one may be forged, so it must
+    /// not count for rate limits or for `--trusted-proxy`.
     pub(super) peer: Peer,
     pub(super) server_name: Option<String>,
     pub(super) streams: Vec<Stream<Pending>>,
@@ -107,6 +107,10 @@ impl<Pending> Connection<Pending> {
 
     pub fn has_finished_handshake(&self) -> bool {
         !self.peer.is_early
+    }
+
+    pub fn unconfirmed_answers(&self) -> usize {
+        self.answered_early.len()
     }
 
     pub fn is_busy(&self) -> bool {

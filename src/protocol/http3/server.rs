@@ -18,7 +18,8 @@ use crate::{
 /// A client that has sent nothing for this long, though it owes its first request or acknowledgements,
 /// has probably lost its network. A stop does not wait for it any longer.
 const SILENCE: Duration = Duration::from_secs(1);
-/// The most that a stop is lengthened for a client that keeps sending packets but no first request.
+/// The most that a stop is lengthened for a client that keeps sending packets, but does not finish its
+/// handshake and its first request.
 const FIRST_REQUEST_WAIT: Duration = Duration::from_secs(2);
 
 /// Takes the name that the client gave in its handshake, the client, and a request's authority.
@@ -93,7 +94,7 @@ impl<H: Handler> Round<'_, H> {
         let awaits_only_client =
             connection.streams.iter().all(|it| matches!(it.state, State::Sending(_)));
         let (deadline, why) = match connection.going_away {
-            Some((until, why)) if connection.awaits_first_request() => {
+            Some((until, why)) if connection.peer.is_early || connection.awaits_first_request() => {
                 ((connection.last_heard + SILENCE).clamp(until, until + FIRST_REQUEST_WAIT), why)
             }
             Some(going_away) if !connection.is_busy() => going_away,

@@ -6,9 +6,12 @@
 use std::{
     fmt,
     sync::{Mutex, MutexGuard},
+    time::{Duration, Instant},
 };
 
 use rustls::server::StoresServerSessions;
+
+use super::tickets::LIFETIME_SECONDS;
 
 /// A session takes about 200 bytes.
 const PLACES: usize = 1 << 16;
@@ -16,6 +19,7 @@ const PLACES: usize = 1 << 16;
 struct Session {
     id: Vec<u8>,
     value: Vec<u8>,
+    expires_at: Instant,
 }
 
 /// Ids are random, and a session's id chooses its place. A new session replaces the one that is there.
@@ -30,11 +34,18 @@ impl Sessions {
     fn place_of(&self, id: &[u8]) -> Option<MutexGuard<'_, Option<Box<Session>>>> {
         self.0[u32::from_le_bytes(*id.first_chunk()?) as usize % PLACES].lock().ok()
     }
+
+    fn take_at(&self, id: &[u8], now: Instant) -> Option<Vec<u8>> {
+        let session = self.place_of(id)?.take_if(|it| it.id == id)?;
+        (now < session.expires_at).then_some(session.value)
+    }
 }
 
 impl StoresServerSessions for Sessions {
     fn put(&self, id: Vec<u8>, value: Vec<u8>) -> bool {
-        self.place_of(&id).map(|mut it| *it = Some(Box::new(Session { id, value }))).is_some()
+        let expires_at = Instant::now() + Duration::from_secs(LIFETIME_SECONDS.into());
+        let session = Box::new(Session { id, value, expires_at });
+        self.place_of(&session.id).map(|mut it| *it = Some(session)).is_some()
     }
 
     /// Only TLS 1.2 would use a session without taking it.
@@ -43,7 +54,7 @@ impl StoresServerSessions for Sessions {
     }
 
     fn take(&self, id: &[u8]) -> Option<Vec<u8>> {
-        self.place_of(id)?.take_if(|it| it.id == id).map(|it| it.value)
+        self.take_at(id, Instant::now())
     }
 
     fn can_cache(&self) -> bool {
@@ -68,5 +79,15 @@ mod tests {
         assert!(sessions.put(b"same-1".into(), b"secret".into()));
         assert_eq!([sessions.take(b"same-2"), sessions.take(b"")], [None, None]);
         assert_eq!([(); 2].map(|()| sessions.take(b"same-1")), [Some(b"secret".into()), None]);
+    }
+
+    #[test]
+    fn a_session_lasts_twelve_hours() {
+        let sessions = Sessions::new();
+        let opens_after = |hours| {
+            sessions.put(b"some".into(), b"secret".into());
+            sessions.take_at(b"some", Instant::now() + Duration::from_hours(hours)).is_some()
+        };
+        assert_eq!([11, 12].map(opens_after), [true, false]);
     }
 }

@@ -16,6 +16,7 @@ const PERIOD_SECONDS: u32 = 6 * 3600;
 const TAG_LEN: usize = 16;
 /// A key still opens tickets for this many periods after its own.
 const PERIODS_KEPT: u32 = 2;
+pub(super) const LIFETIME_SECONDS: u32 = PERIODS_KEPT * PERIOD_SECONDS;
 /// A ticket is tried with every key of its period. Beyond this many, the least preferred are dropped.
 const MAX_KEYS_IN_PERIOD: usize = 4;
 
@@ -91,7 +92,7 @@ impl ProducesTickets for TicketKeys {
     }
 
     fn lifetime(&self) -> u32 {
-        PERIODS_KEPT * PERIOD_SECONDS
+        LIFETIME_SECONDS
     }
 
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {

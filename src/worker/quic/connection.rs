@@ -202,6 +202,7 @@ impl Drop for Connection {
             quic.unproven.borrow_mut().abandon(Instant::now());
         }
         quic.by_age.borrow_mut().leave(self.ticket);
+        self.worker.metrics().quic_unconfirmed_answers.add(self.http3.unconfirmed_answers() as u64);
         self.worker.count_open_connections();
     }
 }

@@ -180,3 +180,24 @@ fn a_copy_of_a_visit_that_is_over_gets_no_answer() {
     assert_eq!(RawClient::connect(&daemon).get("/unknown"), Status(404));
     assert_eq!(daemon.metric("answers_total{outcome=\"redirect\""), 1.0);
 }
+
+#[test]
+fn an_early_answer_whose_handshake_never_completes_is_counted_apart() {
+    let daemon = serving(Hopd::new()).args(["--request-timeout", "2s"]).start();
+    let (relay, _) = holding_back(daemon.quic());
+    let mut client = RawClient::start(relay.address, returning(&daemon));
+    let id = ask_early(&mut client, "GET", "/a");
+    assert_eq!(client.outcome(id), Status(302));
+    eventually("it is given up", || daemon.metric("quic_unconfirmed_answers_total") == 1.0);
+}
+
+#[test]
+fn a_stop_does_not_wait_for_an_early_client_that_has_gone_silent() {
+    let daemon = serving(Hopd::new()).args(["--request-timeout", "10m"]).start();
+    let (relay, _) = holding_back(daemon.quic());
+    let mut client = RawClient::start(relay.address, returning(&daemon));
+    ask_early(&mut client, "GET", "/unknown");
+    let id = ask_early(&mut client, "GET", "/a");
+    assert_eq!(client.outcome(id), Status(302));
+    daemon.stop();
+}
