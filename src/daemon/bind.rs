@@ -1,16 +1,19 @@
 //! Gives each worker a socket of its own on each address.
 
 use std::{
-    io,
+    fs, io,
     net::{SocketAddr, TcpListener, UdpSocket},
     time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use socket2::{Domain, Socket, Type};
 use tracing::warn;
 
-use crate::worker::SocketOrigin;
+use crate::{
+    system::socket::{BY_ADDRESS, steer},
+    worker::SocketOrigin,
+};
 
 /// The kernel caps this at `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -34,32 +37,47 @@ pub(super) fn udp(addresses: &[SocketAddr], workers: usize) -> anyhow::Result<Ve
 /// others can be bound there, every worker gets that one. Each comes with its origin.
 pub(super) fn beside(inherited: Socket, workers: usize) -> io::Result<Vec<(Socket, SocketOrigin)>> {
     let address = inherited.local_addr()?.as_socket().ok_or(io::ErrorKind::Unsupported)?;
-    let others = match (1..workers).map(|_| bind_beside(&inherited, address)).collect() {
-        Ok(bound) => Vec::into_iter(bound).map(|it| (it, SocketOrigin::Bound)).collect(),
-        Err(error) => {
-            warn!(%address, "the workers share one socket, which is slower; use the hopd.service of this version ({error})");
-            let copy = |_| Ok((inherited.try_clone()?, SocketOrigin::Inherited));
-            (1..workers).map(copy).collect::<io::Result<Vec<_>>>()?
-        }
-    };
+    let own = |_| Ok((bind_beside(&inherited, address)?, SocketOrigin::Beside));
+    let copy = |_| Ok((inherited.try_clone()?, SocketOrigin::Inherited));
+    let others = (1..workers).map(own).collect::<anyhow::Result<Vec<_>>>().or_else(|error| {
+        warn!(%address, "the workers share one socket, which is slower: {error:#}");
+        (1..workers).map(copy).collect::<io::Result<_>>()
+    })?;
     Ok([(inherited, SocketOrigin::Inherited)].into_iter().chain(others).collect())
 }
 
-fn bind_beside(inherited: &Socket, address: SocketAddr) -> io::Result<Socket> {
-    let socket = unbound(address, inherited.r#type()?, address.is_ipv6() && inherited.only_v6()?)?;
+fn bind_beside(inherited: &Socket, address: SocketAddr) -> anyhow::Result<Socket> {
+    let kind = inherited.r#type()?;
+    ensure!(
+        kind == Type::DGRAM || migrates_connections(),
+        "net.ipv4.tcp_migrate_req is not 1, as hopd.service sets it"
+    );
+    let socket = unbound(address, kind, address.is_ipv6() && inherited.only_v6()?)?;
     socket.set_freebind_v4(true)?;
     if let Some(device) = inherited.device()? {
         socket.bind_device(Some(&device))?;
     }
+    // Until the two may share the address, this must fail. Otherwise they could not see each other.
     match socket.bind(&address.into()) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
-        Err(error) => return Err(error),
-        Ok(()) => return Err(io::Error::other("it is in another network namespace")),
+        Err(error) => bail!(error),
+        Ok(()) => bail!("the inherited socket is in another network namespace"),
     }
     inherited.set_reuse_port(true)?;
     socket.set_reuse_port(true)?;
-    socket.bind(&address.into())?;
-    open(socket)
+    socket.bind(&address.into()).context("hopd needs CAP_CHOWN, as hopd.service grants it")?;
+    let socket = open(socket)?;
+    if kind == Type::STREAM {
+        // The last process sent every connection to the inherited socket when it stopped.
+        steer(inherited, &BY_ADDRESS)?;
+    }
+    Ok(socket)
+}
+
+/// Whether the kernel moves a closing listener's waiting connections to another on the same address.
+/// If it does not, it resets them.
+fn migrates_connections() -> bool {
+    fs::read_to_string("/proc/sys/net/ipv4/tcp_migrate_req").is_ok_and(|it| it.trim() == "1")
 }
 
 pub(super) fn cannot_listen(address: SocketAddr) -> String {

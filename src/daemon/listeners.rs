@@ -16,7 +16,6 @@ use super::{
 use crate::{
     certificates::ChallengePorts,
     http::TrustedProxies,
-    system::socket,
     worker::{Listener, ListenerKind, Settings, SocketOrigin},
 };
 
@@ -76,8 +75,6 @@ impl Sockets {
             by_worker.map(|it| it.into_iter().zip(&kinds).map(bound).collect()).collect();
         for (socket, kind) in inherited {
             let sockets = bind::beside(socket.into(), workers)?;
-            // The last process sent every connection to the inherited socket when it stopped.
-            _ = socket::steer(&sockets[0].0, &socket::BY_ADDRESS);
             for (listeners, (socket, origin)) in by_worker.iter_mut().zip(sockets) {
                 listeners.push(Listener { socket: socket.into(), kind, origin });
             }

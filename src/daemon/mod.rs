@@ -182,7 +182,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
         tls.accept_early_data();
     }
     if !settings.busy_poll.is_zero() && cores.workers.contains(&cores.backend) {
-        warn!("a polling worker shares its CPU with the backend, and slows it down");
+        warn!("a polling worker shares its CPU with reloads and the backend, and slows them down");
     }
     if features.acme && !ports.tls && sockets.admin_tls.is_none() && quic.is_none() {
         warn!(

@@ -30,14 +30,18 @@ impl Inherited {
     pub fn take() -> anyhow::Result<Self> {
         let mut inherited = Self::default();
         let passed = sd_notify::listen_fds_with_names().context("cannot take systemd's sockets")?;
+        let may_chown =
+            capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::CHOWN));
         for (fd, name) in passed {
             // SAFETY: the protocol gives these descriptors to this process, and nothing else here
             // claims them.
             #[expect(unsafe_code)]
             let socket = unsafe { Socket::from_raw_fd(fd) };
             socket.set_nonblocking(true)?;
-            // Only a socket's owner can bind others beside it. If this fails, that will say so.
-            _ = fchown(&socket, Some(geteuid()), None);
+            if may_chown {
+                // Only a socket's owner can bind others beside it. If this fails, that will say so.
+                _ = fchown(&socket, Some(geteuid()), None);
+            }
             match (name.as_str(), socket.local_addr()?.as_socket().and(Some(socket.r#type()?))) {
                 ("quic", Some(Type::DGRAM)) => inherited.quic.push(socket.into()),
                 ("quic", _) => bail!("the inherited socket quic is no UDP socket"),
@@ -50,7 +54,9 @@ impl Inherited {
                 }
             }
         }
-        give_up_chown().context("cannot give up CAP_CHOWN")?;
+        if may_chown && !geteuid().is_root() {
+            give_up_chown().context("cannot give up CAP_CHOWN")?;
+        }
         Ok(inherited)
     }
 }
@@ -58,9 +64,6 @@ impl Inherited {
 /// The unit grants this capability only so that hopd can own its sockets.
 fn give_up_chown() -> rustix::io::Result<()> {
     let mut sets = capabilities(None)?;
-    if geteuid().is_root() || !sets.permitted.contains(CapabilitySet::CHOWN) {
-        return Ok(());
-    }
     for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
         set.remove(CapabilitySet::CHOWN);
     }

@@ -33,10 +33,10 @@ pub fn steer(socket: impl AsFd, program: &[sock_filter]) -> io::Result<()> {
     set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
 }
 
-/// Sets `TCP_DEFER_ACCEPT`: the kernel holds a new connection back until its first bytes arrive, or
-/// for a second. One wake-up then covers both the accept and the first read.
-pub fn defer_accept(listener: &TcpListener) -> io::Result<()> {
-    let seconds: c_int = 1;
+/// Sets or clears `TCP_DEFER_ACCEPT`, with which the kernel holds a new connection back until its first
+/// bytes arrive, or for a second.
+pub fn defer_accept(listener: &TcpListener, defers: bool) -> io::Result<()> {
+    let seconds = c_int::from(defers);
     set_option(listener, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, &seconds)
 }
 

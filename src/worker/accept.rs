@@ -1,6 +1,7 @@
 //! Accepts connections from a listener, within the worker's connection limit.
 
 use std::{
+    cell::Cell,
     io,
     net::{SocketAddr, TcpListener},
     os::fd::OwnedFd,
@@ -23,6 +24,8 @@ const BURST: usize = 16;
 /// The most connections that are accepted in one go during shutdown.
 const MAX_QUEUED: usize = 4096;
 const BACK_OFF: Duration = Duration::from_millis(5);
+/// Above this many connections a second, waking twice for each takes over 1% of a core.
+const BUSY_RATE: f64 = 2000.0;
 
 /// Whether a listener's connections use TLS, and whether they begin with a PROXY header.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,6 +47,8 @@ pub enum SocketOrigin {
     Bound,
     /// It outlives this process, so connections that are queued on it can wait for the next one.
     Inherited,
+    /// hopd bound it beside an inherited one, which takes over its connections when it closes.
+    Beside,
 }
 
 #[derive(PartialEq, Eq)]
@@ -58,7 +63,7 @@ enum Backlog {
 /// accepts what is left in the backlog, and stops listening.
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
     let Listener { socket: listener, kind, origin } = listener;
-    let acceptor = Acceptor { worker: Rc::clone(worker), listener, kind };
+    let acceptor = Acceptor { worker: Rc::clone(worker), listener, kind, accepted: Cell::new(0) };
     acceptor.prepare()?;
     // A wait for readiness can be cancelled without losing a connection, which a pending accept
     // cannot.
@@ -66,15 +71,18 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
     let (handle, registration) = AbortHandle::new_pair();
     monoio::spawn(async move {
         _ = Abortable::new(acceptor.accept_forever(readiness), registration).await;
-        if origin == SocketOrigin::Inherited {
-            // The other workers' sockets on this address are about to close.
-            _ = socket::steer(&acceptor.listener, &socket::TO_FIRST);
-            return;
-        }
-        // With `TCP_DEFER_ACCEPT`, the kernel holds back clients that have connected but not yet
-        // sent, and would reset them if listening stopped at once. So keep accepting for a while.
-        let (listening, until) =
-            (&acceptor.worker.listening, Instant::now() + DRAIN_GRACE - 2 * TICK);
+        let grace = match origin {
+            SocketOrigin::Inherited => return,
+            SocketOrigin::Beside => {
+                // The kernel cannot move a connection that completes in the instant of the close.
+                _ = socket::steer(&acceptor.listener, &socket::TO_FIRST);
+                BACK_OFF
+            }
+            // With `TCP_DEFER_ACCEPT`, the kernel holds back clients that have connected but not yet
+            // sent, and would reset them if listening stopped at once.
+            SocketOrigin::Bound => DRAIN_GRACE - 2 * TICK,
+        };
+        let (listening, until) = (&acceptor.worker.listening, Instant::now() + grace);
         listening.update(|count| count + 1);
         loop {
             // This does not yield, so no client gets a response and reconnects meanwhile. Even
@@ -95,13 +103,14 @@ struct Acceptor {
     worker: Rc<Worker>,
     listener: TcpListener,
     kind: ListenerKind,
+    /// How many connections it has accepted since the rate was last worked out.
+    accepted: Cell<u32>,
 }
 
 impl Acceptor {
     fn prepare(&self) -> io::Result<()> {
-        let Self { listener, kind, worker } = self;
+        let Self { listener, kind, worker, .. } = self;
         listener.set_nonblocking(true)?;
-        socket::defer_accept(listener)?;
         if !worker.settings.busy_poll.is_zero() {
             socket::allow_busy_poll(listener);
         }
@@ -114,6 +123,7 @@ impl Acceptor {
     }
 
     async fn accept_forever(&self, readiness: monoio::net::TcpListener) {
+        let mut counting_since = Instant::now();
         loop {
             _ = self.worker.yielder.yielding(readiness.readable(false)).await;
             let mut backlog = self.accept_one();
@@ -125,7 +135,19 @@ impl Acceptor {
             if backlog == Backlog::Stuck {
                 monoio::time::sleep(BACK_OFF).await;
             }
+            let counted_for = counting_since.elapsed();
+            if counted_for >= TICK {
+                counting_since += counted_for;
+                self.defer_if_busy(counted_for);
+            }
         }
+    }
+
+    /// A connection that is accepted while its request is on the way is answered sooner. One that the
+    /// kernel holds back until then costs one wake-up instead of two.
+    fn defer_if_busy(&self, counted_for: Duration) {
+        let rate = f64::from(self.accepted.take()) / counted_for.as_secs_f64();
+        _ = socket::defer_accept(&self.listener, rate > BUSY_RATE);
     }
 
     fn accept_burst(&self) -> Backlog {
@@ -159,6 +181,7 @@ impl Acceptor {
     fn admit(&self, socket: OwnedFd, peer: Option<SocketAddr>) {
         let worker = &self.worker;
         worker.idle.note_work();
+        self.accepted.update(|count| count + 1);
         if worker.deadlines.borrow().staying() >= worker.settings.connections_per_worker {
             self.evict_longest_waiting();
         }

@@ -53,6 +53,8 @@ const TICK: Duration = Duration::from_millis(50);
 /// During shutdown, a connection stays open until it has been idle for this long. Its client can
 /// then send one more request, and gets `Connection: close` with the response.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
+/// A new connection gets longer, since it is sure to have a request, whose packet may have been lost.
+const FIRST_BYTE_GRACE: Duration = Duration::from_secs(1);
 /// The memory that the slow clients of TCP may hold on one worker.
 const BUDGET_BYTES: usize = 256 << 20;
 
@@ -116,6 +118,7 @@ pub fn run(
         quic,
         clock: Clock::new(),
         yielder: Yielder::default(),
+        last_sent_at: Cell::new(Instant::now()),
         listening: Cell::new(0),
         drain_started: Notify::new(),
         shared,
@@ -155,6 +158,7 @@ struct Worker {
     clock: Clock,
     yielder: Yielder,
     idle: Idle,
+    last_sent_at: Cell<Instant>,
     /// During shutdown, the number of listeners that are still accepting their last connections.
     listening: Cell<usize>,
     /// Wakes the HTTP/2 connections that have open streams, so that they send GOAWAY.
@@ -196,7 +200,7 @@ impl Worker {
         }
         let deadline = Instant::now() + request_timeout + DRAIN_GRACE;
         loop {
-            self.tick(DRAIN_GRACE, DRAIN_GRACE).await;
+            self.tick(FIRST_BYTE_GRACE, DRAIN_GRACE).await;
             if self.listening.get() + self.open_connections() == 0 || Instant::now() > deadline {
                 return;
             }

@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::Signal;
+use rustix::{
+    process::Signal,
+    thread::{UnshareFlags, unshare_unsafe},
+};
 use socket2::{Domain, Socket, Type};
 
 use crate::support::{Client, Hopd, end_with_this_thread, eventually};
@@ -35,6 +38,25 @@ fn activating(socket: &TcpListener, driver: &str) -> Hopd {
     );
     hopd.command.stdin(OwnedFd::from(socket.try_clone().unwrap()));
     hopd.args(["--driver", driver]).workers(2)
+}
+
+/// Runs `test` in a network namespace of its own, in which `net.ipv4.tcp_migrate_req` has this value.
+fn with_migration(value: &str, test: impl FnOnce() + Send) {
+    let isolated = || {
+        // SAFETY: only unsharing the table of descriptors is unsafe.
+        #[expect(unsafe_code)]
+        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+        assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
+        std::fs::write("/proc/sys/net/ipv4/tcp_migrate_req", value).unwrap();
+        test();
+    };
+    std::thread::scope(|scope| scope.spawn(isolated).join().unwrap());
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn twenty_restarts_under_load_fail_no_request_with_a_socket_for_each_worker() {
+    with_migration("1", twenty_restarts_under_load_fail_no_request);
 }
 
 #[test]
@@ -90,7 +112,7 @@ fn systemd_hears_of_readiness_health_and_the_stop() {
 
 /// The unconnected sockets of this protocol on a port: the inode of each, and the length of its queue.
 pub fn sockets_on(protocol: &str, port: u16) -> impl Iterator<Item = (u64, u64)> {
-    let table = std::fs::read_to_string(format!("/proc/net/{protocol}")).unwrap();
+    let table = std::fs::read_to_string(format!("/proc/thread-self/net/{protocol}")).unwrap();
     let local = format!("0100007F:{port:04X}");
     let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
     let own = rows.filter(|row| row[1] == local && row[2] == "00000000:0000");
@@ -100,40 +122,72 @@ pub fn sockets_on(protocol: &str, port: u16) -> impl Iterator<Item = (u64, u64)>
 }
 
 #[test]
+#[ignore = "needs namespaces"]
 fn each_worker_accepts_on_a_socket_of_its_own_after_every_restart() {
-    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-    let sockets = || sockets_on("tcp", socket.local_addr().unwrap().port()).count();
-    for driver in crate::support::drivers().chain(["epoll"]) {
-        // Each of the two workers may keep 60, so neither can have taken all.
-        let daemon = activating(&socket, driver).args(["--max-connections", "120"]).start();
-        eventually("there are two sockets", || sockets() == 2);
-        let mut clients = [(); 70].map(|()| daemon.connect());
-        for client in &mut clients {
-            assert_eq!(client.get("/a").summary(), "302 /b");
+    with_migration("1", || {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let sockets = || sockets_on("tcp", socket.local_addr().unwrap().port()).count();
+        for driver in crate::support::drivers().chain(["epoll"]) {
+            // Each of the two workers may keep 60, so neither can have taken all.
+            let daemon = activating(&socket, driver).args(["--max-connections", "120"]).start();
+            eventually("there are two sockets", || sockets() == 2);
+            let mut clients = [(); 70].map(|()| daemon.connect());
+            for client in &mut clients {
+                assert_eq!(client.get("/a").summary(), "302 /b");
+            }
+            assert_eq!(daemon.metric("connections_cut_total"), 0.0);
+            drop(clients);
+            daemon.stop();
+            eventually("only the inherited one is left", || sockets() == 1);
         }
-        assert_eq!(daemon.metric("connections_cut_total"), 0.0);
-        drop(clients);
-        daemon.stop();
-        eventually("only the inherited one is left", || sockets() == 1);
-    }
+    });
 }
 
 /// A connection whose handshake is under way on a worker's own socket would be reset when that closes.
 #[test]
+#[ignore = "needs namespaces"]
 fn a_stop_sends_new_connections_to_the_inherited_socket_alone() {
-    for driver in crate::support::drivers() {
-        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = socket.local_addr().unwrap();
-        activating(&socket, driver).start().stop();
-        // This stands for a worker's socket that has not closed yet.
-        let closing = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        closing.set_reuse_address(true).and_then(|()| closing.set_reuse_port(true)).unwrap();
-        closing.bind(&address.into()).and_then(|()| closing.listen(128)).unwrap();
-        let mut clients = [(); 20].map(|()| Client::connect(address));
-        drop(closing);
-        let _next = activating(&socket, driver).start();
-        for client in &mut clients {
-            assert_eq!(client.get("/a").summary(), "302 /b");
+    with_migration("1", || {
+        for driver in crate::support::drivers() {
+            let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+            let address = socket.local_addr().unwrap();
+            activating(&socket, driver).start().stop();
+            // This stands for a worker's socket that has not closed yet.
+            let closing = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+            closing.set_reuse_address(true).and_then(|()| closing.set_reuse_port(true)).unwrap();
+            closing.bind(&address.into()).and_then(|()| closing.listen(128)).unwrap();
+            let mut clients = [(); 20].map(|()| Client::connect(address));
+            drop(closing);
+            let _next = activating(&socket, driver).start();
+            for client in &mut clients {
+                assert_eq!(client.get("/a").summary(), "302 /b");
+            }
         }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn connections_that_wait_for_a_frozen_process_are_answered_by_the_next() {
+    for (migration, sockets) in [("1", 2), ("0", 1)] {
+        with_migration(migration, || {
+            let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+            let address = socket.local_addr().unwrap();
+            let mut daemon = activating(&socket, "epoll").start();
+            assert_eq!(sockets_on("tcp", address.port()).count(), sockets);
+            assert_eq!(daemon.log().contains("tcp_migrate_req is not 1"), sockets == 1);
+            daemon.signal(Signal::STOP);
+            let is_stopped = |name| {
+                std::fs::read_to_string(daemon.thread(name).join("stat")).unwrap().contains(") T ")
+            };
+            eventually("it is frozen", || is_stopped("worker-0") && is_stopped("worker-1"));
+            let mut clients = [(); 20].map(|()| Client::connect(address));
+            daemon.signal(Signal::KILL);
+            daemon.wait();
+            let _next = activating(&socket, "epoll").start();
+            for client in &mut clients {
+                assert_eq!(client.get("/a").summary(), "302 /b");
+            }
+        });
     }
 }

@@ -48,6 +48,7 @@ pub(super) fn spawn(worker: &Rc<Worker>, socket: OwnedFd, peer: IpAddr, kind: Li
         ticket,
         session,
         transport,
+        has_read: false,
         is_in_request: false,
         inbox: Vec::with_capacity(IDLE_INBOX_BYTES),
         idle_inbox: None,
@@ -82,6 +83,7 @@ struct Connection {
     ticket: Ticket,
     session: Session,
     transport: Option<Box<Transport>>,
+    has_read: bool,
     /// A request, or the handshake before it, has begun to arrive, so the request timeout is
     /// running.
     is_in_request: bool,

@@ -1,6 +1,12 @@
 //! Moves a connection's bytes between its socket and its buffers, through any transport.
 
-use std::{future::poll_fn, io, mem, os::fd::AsRawFd, pin::pin, time::Instant};
+use std::{
+    future::poll_fn,
+    io, mem,
+    os::fd::AsRawFd,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use monoio::{
@@ -22,6 +28,8 @@ use crate::{
 /// Under epoll, a read does not yield if data is waiting, nor a write if there is room. A client that
 /// keeps its connection busy would starve the others.
 const STEPS_WITHOUT_YIELDING: u32 = 32;
+/// Responses that follow one another faster than this are worth sending together.
+const BATCH_GAP: Duration = Duration::from_micros(20);
 
 impl Connection {
     /// Waits for bytes, and appends the HTTP that they carry to the inbox. During a TLS handshake
@@ -99,7 +107,7 @@ impl Connection {
         }
         if is_last {
             self.send_with_fin(&mut out);
-        } else if !out.is_empty() && self.stream.is_fresh() {
+        } else if !out.is_empty() && (self.stream.is_fresh() || self.follows_a_pause()) {
             self.send_at_once(&mut out, SendFlags::empty());
         }
         self.worker.idle.note_work();
@@ -111,6 +119,12 @@ impl Connection {
         let (written, out) = self.stream.driven()?.write_all(out).await;
         self.worker.buffers.give_back(out);
         written.map(drop)
+    }
+
+    /// A plain system call gets one response out sooner, but io_uring sends many for less CPU.
+    fn follows_a_pause(&self) -> bool {
+        let now = Instant::now();
+        now - self.worker.last_sent_at.replace(now) > BATCH_GAP
     }
 
     /// Ends the connection with a message that is not worth waiting for the client to read.
@@ -138,7 +152,8 @@ impl Connection {
 
     /// Waits for bytes, then takes all that are there so that a batch gets one write.
     async fn receive(&mut self) -> io::Result<()> {
-        let is_first = self.stream.is_fresh() && self.eager_steps == 0;
+        let is_first = self.stream.is_fresh() && !self.has_read;
+        self.has_read = true;
         self.count_eager_step().await;
         self.grow_if_full();
         let capacity = self.inbox.capacity();

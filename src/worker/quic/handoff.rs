@@ -43,8 +43,11 @@ impl QuicListeners {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             by_worker.iter().map(|_| mpsc::channel(QUEUED)).unzip();
         let router = Router(senders.into());
-        for socket in by_worker.iter().take(1).flatten() {
-            _ = socket::steer(socket, &router.routing().program());
+        if let [first, _, ..] = &by_worker[..] {
+            // This fails if the workers share one socket. They then pass datagrams on.
+            for socket in first {
+                _ = socket::steer(socket, &router.routing().program());
+            }
         }
         let listeners = by_worker.into_iter().zip(receivers).map(|(sockets, passed_on)| {
             Ok(Self {
