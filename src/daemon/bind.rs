@@ -49,7 +49,7 @@ pub(super) fn beside(inherited: Socket, workers: usize) -> io::Result<Vec<(Socke
 fn bind_beside(inherited: &Socket, address: SocketAddr) -> anyhow::Result<Socket> {
     let kind = inherited.r#type()?;
     ensure!(
-        kind == Type::DGRAM || migrates_connections(),
+        kind == Type::DGRAM || migrates_connections()?,
         "net.ipv4.tcp_migrate_req is not 1, as hopd.service sets it"
     );
     let socket = unbound(address, kind, address.is_ipv6() && inherited.only_v6()?)?;
@@ -76,8 +76,9 @@ fn bind_beside(inherited: &Socket, address: SocketAddr) -> anyhow::Result<Socket
 
 /// Whether the kernel moves a closing listener's waiting connections to another on the same address.
 /// If it does not, it resets them.
-fn migrates_connections() -> bool {
-    fs::read_to_string("/proc/sys/net/ipv4/tcp_migrate_req").is_ok_and(|it| it.trim() == "1")
+fn migrates_connections() -> anyhow::Result<bool> {
+    let path = "/proc/sys/net/ipv4/tcp_migrate_req";
+    Ok(fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?.trim() == "1")
 }
 
 pub(super) fn cannot_listen(address: SocketAddr) -> String {

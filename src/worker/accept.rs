@@ -60,7 +60,7 @@ enum Backlog {
 }
 
 /// Spawns a task that accepts until it is aborted. Unless the socket is inherited, the task then
-/// accepts what is left in the backlog, and stops listening.
+/// sees to the connections that are left in the backlog, and stops listening.
 pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<AbortHandle> {
     let Listener { socket: listener, kind, origin } = listener;
     let acceptor = Acceptor { worker: Rc::clone(worker), listener, kind, accepted: Cell::new(0) };
@@ -71,29 +71,13 @@ pub(super) fn spawn(worker: &Rc<Worker>, listener: Listener) -> io::Result<Abort
     let (handle, registration) = AbortHandle::new_pair();
     monoio::spawn(async move {
         _ = Abortable::new(acceptor.accept_forever(readiness), registration).await;
-        let grace = match origin {
-            SocketOrigin::Inherited => return,
-            SocketOrigin::Beside => {
-                // The kernel cannot move a connection that completes in the instant of the close.
-                _ = socket::steer(&acceptor.listener, &socket::TO_FIRST);
-                BACK_OFF
-            }
-            // With `TCP_DEFER_ACCEPT`, the kernel holds back clients that have connected but not yet
-            // sent, and would reset them if listening stopped at once.
-            SocketOrigin::Bound => DRAIN_GRACE - 2 * TICK,
-        };
-        let (listening, until) = (&acceptor.worker.listening, Instant::now() + grace);
+        let listening = &acceptor.worker.listening;
         listening.update(|count| count + 1);
-        loop {
-            // This does not yield, so no client gets a response and reconnects meanwhile. Even
-            // under load, the backlog is then empty when listening ends.
-            _ = (0..MAX_QUEUED / BURST).all(|_| acceptor.accept_burst() == Backlog::More);
-            if Instant::now() >= until {
-                break;
-            }
-            monoio::time::sleep(BACK_OFF).await;
+        match origin {
+            SocketOrigin::Inherited => {}
+            SocketOrigin::Beside => acceptor.hand_over().await,
+            SocketOrigin::Bound => acceptor.accept_the_rest().await,
         }
-        _ = rustix::net::shutdown(&acceptor.listener, Shutdown::Read);
         listening.update(|count| count - 1);
     });
     Ok(handle)
@@ -111,6 +95,8 @@ impl Acceptor {
     fn prepare(&self) -> io::Result<()> {
         let Self { listener, kind, worker, .. } = self;
         listener.set_nonblocking(true)?;
+        // The last process may have left an inherited socket deferring.
+        self.defer(false);
         if !worker.settings.busy_poll.is_zero() {
             socket::allow_busy_poll(listener);
         }
@@ -123,9 +109,15 @@ impl Acceptor {
     }
 
     async fn accept_forever(&self, readiness: monoio::net::TcpListener) {
-        let mut counting_since = Instant::now();
+        let (mut counting_since, mut is_busy) = (Instant::now(), false);
         loop {
-            _ = self.worker.yielder.yielding(readiness.readable(false)).await;
+            let arrival = self.worker.yielder.yielding(readiness.readable(false));
+            if is_busy {
+                // Without a timeout, the end of a rush would go unnoticed until the next visitor.
+                _ = monoio::time::timeout(TICK, arrival).await;
+            } else {
+                _ = arrival.await;
+            }
             let mut backlog = self.accept_one();
             if backlog == Backlog::More {
                 // This visitor gets their answer before the search for others.
@@ -138,16 +130,55 @@ impl Acceptor {
             let counted_for = counting_since.elapsed();
             if counted_for >= TICK {
                 counting_since += counted_for;
-                self.defer_if_busy(counted_for);
+                is_busy = f64::from(self.accepted.take()) / counted_for.as_secs_f64() > BUSY_RATE;
+                self.defer(is_busy);
             }
         }
     }
 
     /// A connection that is accepted while its request is on the way is answered sooner. One that the
     /// kernel holds back until then costs one wake-up instead of two.
-    fn defer_if_busy(&self, counted_for: Duration) {
-        let rate = f64::from(self.accepted.take()) / counted_for.as_secs_f64();
-        _ = socket::defer_accept(&self.listener, rate > BUSY_RATE);
+    fn defer(&self, defers: bool) {
+        _ = socket::defer_accept(&self.listener, defers);
+    }
+
+    /// Stops listening, so that the kernel moves the backlog to the inherited socket.
+    async fn hand_over(&self) {
+        // The kernel cannot move a connection that completes in the instant of the close.
+        _ = socket::steer(&self.listener, &socket::TO_FIRST);
+        monoio::time::sleep(BACK_OFF).await;
+        _ = rustix::net::shutdown(&self.listener, Shutdown::Read);
+    }
+
+    /// Empties the backlog, whose connections the kernel would reset, and then stops listening.
+    async fn accept_the_rest(&self) {
+        // Clients that the kernel already holds back need time to send their first bytes.
+        let until = Instant::now() + DRAIN_GRACE - 2 * TICK;
+        self.defer(false);
+        loop {
+            // While there is room, this does not yield, so no client gets a response and reconnects
+            // meanwhile. Even under load, the backlog is then empty when listening ends.
+            for _ in 0..MAX_QUEUED / BURST {
+                if self.room() < BURST {
+                    // Otherwise, connections would be evicted before their requests were read.
+                    self.worker.yielder.yield_now().await;
+                }
+                if self.accept_burst() != Backlog::More {
+                    break;
+                }
+            }
+            if Instant::now() >= until {
+                break;
+            }
+            monoio::time::sleep(BACK_OFF).await;
+        }
+        _ = rustix::net::shutdown(&self.listener, Shutdown::Read);
+    }
+
+    /// How many more connections the worker can take without evicting one.
+    fn room(&self) -> usize {
+        let staying = self.worker.deadlines.borrow().staying();
+        self.worker.settings.connections_per_worker.saturating_sub(staying)
     }
 
     fn accept_burst(&self) -> Backlog {
@@ -182,7 +213,7 @@ impl Acceptor {
         let worker = &self.worker;
         worker.idle.note_work();
         self.accepted.update(|count| count + 1);
-        if worker.deadlines.borrow().staying() >= worker.settings.connections_per_worker {
+        if self.room() == 0 {
             self.evict_longest_waiting();
         }
         if let Some(peer) = peer {

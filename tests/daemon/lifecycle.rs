@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::support::{Client, Hopd, TIMEOUT, eventually, on_both_drivers};
+use crate::support::{Client, Daemon, Hopd, TIMEOUT, eventually, on_both_drivers};
 
 #[test]
 fn sigterm_lets_a_request_under_way_finish() {
@@ -37,6 +37,29 @@ fn sigterm_waits_for_a_visitor_who_has_only_connected() {
         daemon.signal(Signal::TERM);
         eventually("it drains", || daemon.get("/readyz").status == 503);
         assert_eq!(silent.get("/a").summary(), "302 /1");
+    });
+}
+
+/// Leaves 800 requests in the backlog of a daemon that is then told to stop.
+pub fn stop_with_a_backlog(daemon: &Daemon) -> Vec<Client> {
+    daemon.freeze();
+    let mut clients = Vec::from_iter((0..800).map(|_| daemon.connect()));
+    for client in &mut clients {
+        client.send("GET /a HTTP/1.1\r\nHost: h\r\nConnection: close\r\n\r\n");
+    }
+    daemon.signal(Signal::TERM);
+    daemon.signal(Signal::CONT);
+    clients
+}
+
+#[test]
+fn sigterm_answers_a_backlog_that_exceeds_the_connection_limit() {
+    on_both_drivers(|hopd| {
+        let daemon =
+            hopd.workers(1).args(["--max-connections", "64"]).links("l.csv", "a,/1").start();
+        for mut client in stop_with_a_backlog(&daemon) {
+            assert_eq!(client.response().summary(), "302 /1");
+        }
     });
 }
 

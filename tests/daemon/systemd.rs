@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeMap,
     net::TcpListener,
-    os::{fd::OwnedFd, unix::net::UnixDatagram},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::net::UnixDatagram,
+    },
     process::Command,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
@@ -13,9 +16,12 @@ use rustix::{
     process::Signal,
     thread::{UnshareFlags, unshare_unsafe},
 };
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::support::{Client, Hopd, end_with_this_thread, eventually};
+use crate::{
+    lifecycle::stop_with_a_backlog,
+    support::{Client, Hopd, end_with_this_thread, eventually},
+};
 
 /// Starts the daemon through a shell script. The shell knows the daemon's process id before `exec`,
 /// and can move a socket to descriptor 3, both of which systemd's protocols need.
@@ -189,5 +195,49 @@ fn connections_that_wait_for_a_frozen_process_are_answered_by_the_next() {
                 assert_eq!(client.get("/a").summary(), "302 /b");
             }
         });
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_restart_answers_a_backlog_that_exceeds_the_connection_limit() {
+    with_migration("1", || {
+        for driver in crate::support::drivers() {
+            let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+            SockRef::from(&socket).listen(1024).unwrap();
+            let mut daemon = activating(&socket, driver).args(["--max-connections", "128"]).start();
+            let clients = stop_with_a_backlog(&daemon);
+            assert!(daemon.wait().success());
+            let _next = activating(&socket, driver).start();
+            for mut client in clients {
+                assert_eq!(client.response().summary(), "302 /b");
+            }
+        }
+    });
+}
+
+#[expect(unsafe_code)]
+fn defers_accepting(socket: &TcpListener) -> bool {
+    let (mut seconds, mut size): (libc::c_int, libc::socklen_t) = (0, 4);
+    let (level, name) = (libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT);
+    // SAFETY: `size` is the size of `seconds`, and both outlive the call.
+    let status = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut seconds).cast(), &raw mut size)
+    };
+    assert_eq!(status, 0);
+    seconds > 0
+}
+
+#[test]
+fn connections_are_not_held_back_once_a_rush_is_over() {
+    for driver in crate::support::drivers() {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        SockRef::from(&socket).listen(1024).unwrap();
+        let daemon = activating(&socket, driver).start();
+        // A slow machine may never count as busy, so the rush also has an end of its own.
+        for _ in (0..20_000).take_while(|_| !defers_accepting(&socket)) {
+            daemon.connect().send("GET /a HTTP/1.0\r\n\r\n");
+        }
+        eventually("it accepts at once again", || !defers_accepting(&socket));
     }
 }
