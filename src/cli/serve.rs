@@ -79,7 +79,7 @@ struct CpuFlags {
     #[arg(long, env = "HOPD_DRIVER", value_name = "NAME")]
     driver: Option<Driver>,
 
-    /// Keep each worker polling for this long after its last visitor, or `always`; this uses its whole CPU
+    /// Keep each worker polling for this long after its last visitor, or `always`; this uses its whole CPU [default: off]
     #[arg(long, env = "HOPD_BUSY_POLL", value_name = "TIME", value_parser = polling_time)]
     busy_poll: Option<Duration>,
 }
@@ -88,7 +88,8 @@ fn polling_time(text: &str) -> Result<Duration, String> {
     match text.trim().to_lowercase().as_str() {
         "always" => Ok(Duration::MAX),
         "0" | "off" => Ok(Duration::ZERO),
-        _ => values::duration(text).map_err(|why| format!("{why}, or always")),
+        time if humantime::parse_duration(time) == Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        _ => values::duration(text).map_err(|why| format!("{why}, or always, or off")),
     }
 }
 

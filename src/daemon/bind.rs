@@ -65,7 +65,9 @@ fn bind_beside(inherited: &Socket, address: SocketAddr) -> anyhow::Result<Socket
     }
     inherited.set_reuse_port(true)?;
     socket.set_reuse_port(true)?;
-    socket.bind(&address.into()).context("hopd needs CAP_CHOWN, as hopd.service grants it")?;
+    socket
+        .bind(&address.into())
+        .context("without CAP_CHOWN, which hopd.service grants, it cannot bind beside that one")?;
     let socket = open(socket)?;
     if kind == Type::STREAM {
         // The last process sent every connection to the inherited socket when it stopped.

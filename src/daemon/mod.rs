@@ -181,8 +181,12 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     {
         tls.accept_early_data();
     }
-    if !settings.busy_poll.is_zero() && cores.workers.contains(&cores.backend) {
+    let polls = !settings.busy_poll.is_zero();
+    if polls && cores.workers.contains(&cores.backend) {
         warn!("a polling worker shares its CPU with reloads and the backend, and slows them down");
+    }
+    if polls && cores.has_workers_on_one_cpu() {
+        warn!("polling workers share a CPU, so visitors wait milliseconds for them to take turns");
     }
     if features.acme && !ports.tls && sockets.admin_tls.is_none() && quic.is_none() {
         warn!(
@@ -285,7 +289,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     }
     running.helper_threads.ready().await?;
     running.worker_threads.ready().await?;
-    info!(listen = %addresses, quic, admin = %admin_address, admin_tls, driver = %driver.name(), cores = ?cores.workers, backend_core = cores.backend, "serving");
+    info!(listen = %addresses, quic, admin = %admin_address, admin_tls, driver = %driver.name(), busy_poll = polls.then_some(true), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(early_signals, stop_signals).await
 }
 

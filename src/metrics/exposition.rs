@@ -24,6 +24,7 @@ impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let (mut page, features) = (MetricsPage(encoder), self.features);
         self.encode_requests(&mut page)?;
+        page.single(Gauge, "workers", "Threads that answer requests.", self.workers.len() as u64)?;
         let help = "CPU time that the workers spent on real work, and not on polling.";
         let busy = self.total(|worker| &worker.busy_nanos) as f64 / 1e9;
         page.0

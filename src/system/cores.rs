@@ -49,6 +49,10 @@ impl Helpers {
 }
 
 impl Cores {
+    pub fn has_workers_on_one_cpu(&self) -> bool {
+        self.workers.iter().enumerate().any(|(index, cpu)| self.workers[..index].contains(cpu))
+    }
+
     /// Assigns CPUs to the workers and the backend. Any that the operator did not specify are
     /// chosen from those that this process may use.
     pub fn plan(workers: Option<Vec<usize>>, backend: Option<usize>) -> io::Result<Self> {

@@ -101,6 +101,22 @@ fn a_worker_sleeps_by_default_once_it_has_made_its_keys() {
 }
 
 #[test]
+fn workers_that_poll_on_one_cpu_are_warned_of() {
+    let daemon = Hopd::new().links("l.csv", "a,/b").workers(2).args(["--busy-poll", "1ms"]).start();
+    daemon.comes_to_log("polling workers share a CPU");
+    daemon.comes_to_log("busy_poll");
+    assert_eq!(daemon.metric("workers"), 2.0);
+}
+
+#[test]
+fn a_time_of_zero_turns_polling_off() {
+    for off in ["0", "0s", "off"] {
+        let daemon = Hopd::new().links("l.csv", "a,/b").args(["--busy-poll", off]).start();
+        assert!(!daemon.log().contains("busy_poll"));
+    }
+}
+
+#[test]
 fn a_time_without_its_unit_is_refused() {
     let hopd = Hopd::new().links("l.csv", "a,/b").args(["--busy-poll", "50"]);
     let output = hopd.run();
