@@ -6,6 +6,7 @@ use std::{
     net::{SocketAddr, TcpListener},
     os::fd::OwnedFd,
     rc::Rc,
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -21,8 +22,8 @@ use crate::{metrics::CloseReason, system::socket};
 /// The most connections that are accepted in one go. This bounds both how long open connections
 /// have to wait, and how far the connection limit can be overshot.
 const BURST: usize = 16;
-/// The most connections that are accepted in one go during shutdown.
-const MAX_QUEUED: usize = 4096;
+/// The most connections that are accepted in one go during shutdown, which is a whole backlog.
+const MAX_QUEUED: usize = 65_536;
 const BACK_OFF: Duration = Duration::from_millis(5);
 /// Above this many connections a second, waking twice for each takes over 1% of a core.
 const BUSY_RATE: f64 = 2000.0;
@@ -112,17 +113,23 @@ impl Acceptor {
         let (mut counting_since, mut is_busy) = (Instant::now(), false);
         loop {
             let arrival = self.worker.yielder.yielding(readiness.readable(false));
-            if is_busy {
+            let has_arrived = if is_busy {
                 // Without a timeout, the end of a rush would go unnoticed until the next visitor.
-                _ = monoio::time::timeout(TICK, arrival).await;
+                monoio::time::timeout(TICK, arrival).await.is_ok()
             } else {
                 _ = arrival.await;
-            }
-            let mut backlog = self.accept_one();
+                true
+            };
+            let mut backlog = if has_arrived { self.accept_one() } else { Backlog::Empty };
             if backlog == Backlog::More {
                 // This visitor gets their answer before the search for others.
                 after_ready_tasks().await;
                 backlog = self.accept_burst();
+            }
+            if backlog == Backlog::More {
+                // monoio runs timers only when no task is ready. If the next wait began now, it would
+                // end before this burst had been answered, and so on until the backlog was empty.
+                after_ready_tasks().await;
             }
             if backlog == Backlog::Stuck {
                 monoio::time::sleep(BACK_OFF).await;
@@ -147,6 +154,9 @@ impl Acceptor {
         // The kernel cannot move a connection that completes in the instant of the close.
         _ = socket::steer(&self.listener, &socket::TO_FIRST);
         monoio::time::sleep(BACK_OFF).await;
+        // It moves the others to any listener on the address, and resets them if that is closing too.
+        static CLOSING: Mutex<()> = Mutex::new(());
+        let _alone = CLOSING.lock();
         _ = rustix::net::shutdown(&self.listener, Shutdown::Read);
     }
 
@@ -187,7 +197,8 @@ impl Acceptor {
         let next = |_| {
             if socket::is_readable(&self.listener) { self.accept_one() } else { Backlog::Empty }
         };
-        (0..BURST).map(next).find(|it| *it != Backlog::More).unwrap_or(Backlog::More)
+        let burst = BURST.min(self.worker.settings.connections_per_worker);
+        (0..burst).map(next).find(|it| *it != Backlog::More).unwrap_or(Backlog::More)
     }
 
     fn accept_one(&self) -> Backlog {

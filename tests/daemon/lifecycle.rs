@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use crate::support::{Client, Daemon, Hopd, TIMEOUT, eventually, on_both_drivers};
 
@@ -40,10 +40,12 @@ fn sigterm_waits_for_a_visitor_who_has_only_connected() {
     });
 }
 
-/// Leaves 800 requests in the backlog of a daemon that is then told to stop.
+/// Tells a daemon to stop while its backlog has more requests than it can answer before it notices.
 pub fn stop_with_a_backlog(daemon: &Daemon) -> Vec<Client> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     daemon.freeze();
-    let mut clients = Vec::from_iter((0..800).map(|_| daemon.connect()));
+    let mut clients = Vec::from_iter((0..3500).map(|_| daemon.connect()));
     for client in &mut clients {
         client.send("GET /a HTTP/1.1\r\nHost: h\r\nConnection: close\r\n\r\n");
     }

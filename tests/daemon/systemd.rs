@@ -204,7 +204,7 @@ fn a_restart_answers_a_backlog_that_exceeds_the_connection_limit() {
     with_migration("1", || {
         for driver in crate::support::drivers() {
             let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-            SockRef::from(&socket).listen(1024).unwrap();
+            SockRef::from(&socket).listen(4096).unwrap();
             let mut daemon = activating(&socket, driver).args(["--max-connections", "128"]).start();
             let clients = stop_with_a_backlog(&daemon);
             assert!(daemon.wait().success());
@@ -232,7 +232,7 @@ fn defers_accepting(socket: &TcpListener) -> bool {
 fn connections_are_not_held_back_once_a_rush_is_over() {
     for driver in crate::support::drivers() {
         let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-        SockRef::from(&socket).listen(1024).unwrap();
+        SockRef::from(&socket).listen(4096).unwrap();
         let daemon = activating(&socket, driver).start();
         // A slow machine may never count as busy, so the rush also has an end of its own.
         for _ in (0..20_000).take_while(|_| !defers_accepting(&socket)) {
