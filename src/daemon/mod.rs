@@ -244,7 +244,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
     let recorders = pipeline.map(|it| running.start_clicks(it)).transpose()?.unwrap_or_default();
-    running.start_helper("reloader", Priority::Low, |_| Ok(reloader.run()?))?;
+    running.start_async_helper("reloader", Priority::Low, async |_| Ok(reloader.run().await?))?;
     if let Some(config) = stores.fetcher {
         let ready = running.helper_threads.ready_signal();
         let fetch = move |control| driver.block_on(fetcher::run(config, control, ready))?;

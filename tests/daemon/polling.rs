@@ -12,7 +12,11 @@ use crate::{
 
 /// How often the worker has gone to sleep.
 fn sleeps(daemon: &Daemon) -> u64 {
-    let status = fs::read_to_string(daemon.thread("worker-0").join("status")).unwrap();
+    sleeps_of(daemon, "worker-0")
+}
+
+fn sleeps_of(daemon: &Daemon, thread: &str) -> u64 {
+    let status = fs::read_to_string(daemon.thread(thread).join("status")).unwrap();
     let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
     count.unwrap().trim().parse().unwrap()
 }
@@ -97,6 +101,16 @@ fn a_worker_sleeps_by_default_once_it_has_made_its_keys() {
         let daemon = hopd.workers(1).start();
         assert_eq!(RawClient::connect(&daemon).get("/a"), Outcome::Status(302));
         comes_to_sleep(&daemon);
+    });
+}
+
+#[test]
+fn the_reloader_does_not_wake_while_no_file_changes() {
+    let daemon = Hopd::new().links("l.csv", "a,/b").workers(1).start();
+    eventually("it sleeps through a dozen of the worker's ticks", || {
+        let before = sleeps_of(&daemon, "reloader");
+        (0..4).for_each(|_| comes_to_sleep(&daemon));
+        sleeps_of(&daemon, "reloader") == before
     });
 }
 

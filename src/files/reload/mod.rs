@@ -9,13 +9,14 @@ use std::{
     collections::HashSet,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io,
+    os::fd::OwnedFd,
     path::Path,
     sync::Arc,
     time::Duration,
 };
 
 pub use file::{FileKind, Loaded, WatchedFile};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::io::unix::AsyncFd;
 use tracing::{error, info, warn};
 
 use self::{
@@ -38,8 +39,8 @@ use crate::{
 /// The pause before a changed file is read. After a rename, it gives a writer that was not yet
 /// being watched time to cause an event.
 const SETTLE: Duration = Duration::from_millis(20);
-/// How often to poll for the changes that cause no inotify event, and for signals.
-const RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How often to poll for the changes that cause no inotify event.
+const RECHECK: Duration = Duration::from_millis(100);
 /// At startup there is no older version to serve meanwhile, so the daemon stops waiting for a
 /// writer that has not modified the file for this long.
 const WRITER_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -244,19 +245,14 @@ impl Reloader {
         }
     }
 
-    pub fn run(mut self) -> io::Result<()> {
+    pub async fn run(mut self) -> io::Result<()> {
         for (index, bytes) in std::mem::take(&mut self.copies_to_keep) {
             self.last_good.keep(&self.files[index].path, &bytes);
         }
+        let inotify = self.watcher.readiness()?;
         while !self.control.is_stopped() {
             if !self.watcher.any_due() {
-                let events =
-                    self.watcher.fd().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-                let mut sources = Vec::from_iter(events);
-                if rustix::io::retry_on_intr(|| poll(&mut sources, Some(&RECHECK)))? == 0 {
-                    self.table.reclaim();
-                    self.recheck();
-                }
+                self.wait_for_news(inotify.as_ref()).await;
             }
             self.watcher.process_events();
             if self.control.take_reload() {
@@ -271,6 +267,20 @@ impl Reloader {
             }
         }
         Ok(())
+    }
+
+    /// Sleeps until an event or a signal, and polls only while there is something to poll for.
+    async fn wait_for_news(&mut self, inotify: Option<&AsyncFd<OwnedFd>>) {
+        let is_unsettled = self.table.reclaim()
+            || self.watcher.any_writing()
+            || self.load_states.contains(&LoadState::Unreadable);
+        // A clone leaves the signal for `take_reload` to find.
+        let mut control = self.control.clone();
+        tokio::select! {
+            Some(mut events) = async { inotify?.readable().await.ok() } => events.clear_ready(),
+            () = control.next_signal() => {}
+            () = tokio::time::sleep(RECHECK), if is_unsettled => self.recheck(),
+        }
     }
 
     /// Marks as due the files whose writer has gone, and those that have become readable again.

@@ -6,12 +6,13 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs,
-    os::fd::{AsFd, BorrowedFd},
+    fs, io,
+    os::fd::{AsFd, OwnedFd},
     path::{Component, Path, PathBuf},
 };
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use tokio::io::{Interest, unix::AsyncFd};
 use tracing::warn;
 
 use super::parts::Parts;
@@ -65,8 +66,13 @@ impl Watcher {
         watcher
     }
 
-    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.inotify.as_ref().map(AsFd::as_fd)
+    /// A descriptor that becomes readable when there are events to process.
+    #[expect(unsafe_code)]
+    pub fn readiness(&self) -> io::Result<Option<AsyncFd<OwnedFd>>> {
+        let Some(inotify) = &self.inotify else { return Ok(None) };
+        let copy = inotify.as_fd().try_clone_to_owned()?;
+        // SAFETY: an `OwnedFd` stays open and unchanged until it is dropped.
+        Ok(Some(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?))
     }
 
     pub fn change(&mut self, index: usize) -> &mut WatchState {
@@ -80,6 +86,10 @@ impl Watcher {
 
     pub fn any_due(&self) -> bool {
         self.files.iter().any(|file| file.change == WatchState::Due)
+    }
+
+    pub fn any_writing(&self) -> bool {
+        self.files.iter().any(|file| file.change == WatchState::Writing)
     }
 
     /// Returns true if the file is due for a reload, and then resets its state.
