@@ -235,7 +235,7 @@ impl<'a> RequestHandler<'a> {
             }
             _ => {}
         }
-        if decision.verdict == Verdict::NotFound
+        if matches!(decision.verdict, Verdict::NotFound)
             && !matches!(tier, Tier::File | Tier::None)
             && let Some((throttle, client)) =
                 self.shared.throttle.as_ref().zip(visitor.rate_limit_address())

@@ -196,7 +196,7 @@ impl HostTable {
         {
             *caching = Caching::NoStore;
         }
-        if found.verdict == Verdict::NotFound
+        if matches!(found.verdict, Verdict::NotFound)
             && (DomainPolicy::is_for_programs(visit.path)
                 || self.not_found_target_leads_back(visit, found.policy, scratch, links)?)
         {

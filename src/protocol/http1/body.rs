@@ -29,6 +29,7 @@ enum Line {
 }
 
 impl Body {
+    #[inline(always)]
     pub fn framed_by(
         content_length: Option<&[u8]>,
         transfer_encoding: Option<&[u8]>,

@@ -152,9 +152,10 @@ fn parse_usual_head<'a>(bytes: &'a [u8], limits: &Limits) -> Option<Head<'a>> {
         #[inline(always)]
         |name, value| header_slots.next().and(known.note(name, value).ok()),
     )?;
-    let is_within_limits =
-        line.len <= limits.head_bytes && line.path.len() + line.query.len() < limits.target_bytes;
-    known.into_head(line, None, true, limits).ok().filter(|_| is_within_limits)
+    if line.len > limits.head_bytes || line.path.len() + line.query.len() >= limits.target_bytes {
+        return None;
+    }
+    known.into_head(line, None, true, limits).ok()
 }
 
 #[inline(never)]
