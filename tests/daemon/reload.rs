@@ -87,6 +87,18 @@ fn a_change_of_time_alone_does_not_stall_reloading() {
 }
 
 #[test]
+fn a_busy_file_in_the_same_directory_does_not_stall_reloading() {
+    let daemon = Hopd::new().links("l.csv", "a,/1").start();
+    let mut neighbour = File::create(daemon.path("access.log")).unwrap();
+    replace(&daemon, "l.csv", "a,/2");
+    File::open(daemon.path("l.csv")).unwrap().set_modified(std::time::SystemTime::now()).unwrap();
+    eventually("the edit is served", || {
+        neighbour.write_all(b".").unwrap();
+        daemon.get("/a").summary() == "302 /2"
+    });
+}
+
+#[test]
 fn a_writer_at_work_is_waited_for_at_start() {
     let hopd = Hopd::new().args(["--links", "l.csv"]);
     let mut writer = File::create(hopd.path("l.csv")).unwrap();

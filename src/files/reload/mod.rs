@@ -16,7 +16,10 @@ use std::{
 };
 
 pub use file::{FileKind, Loaded, WatchedFile};
-use tokio::io::unix::AsyncFd;
+use tokio::{
+    io::unix::AsyncFd,
+    time::{Instant, sleep_until},
+};
 use tracing::{error, info, warn};
 
 use self::{
@@ -75,6 +78,8 @@ pub struct Reloader {
     caches: Vec<Cache>,
     /// A stop ends even a walk through a tree.
     control: Control,
+    /// Events must not put this off, since a busy neighbour of a file causes them too.
+    recheck_at: Option<Instant>,
     watcher: Watcher,
     last_good: LastGood,
     /// The files as they were loaded at start. Copying a large one takes a while, so the reloader does
@@ -101,6 +106,7 @@ impl Reloader {
         let mut reloader = Self {
             caches: files.iter().map(|_| Cache::new(control.stop_flag())).collect(),
             control,
+            recheck_at: None,
             load_states: vec![LoadState::Serving; files.len()],
             deferred: vec![false; files.len()],
             digests: vec![None; files.len()],
@@ -274,12 +280,14 @@ impl Reloader {
         let is_unsettled = self.table.reclaim()
             || self.watcher.any_writing()
             || self.load_states.contains(&LoadState::Unreadable);
+        let recheck_at = self.recheck_at.unwrap_or_else(|| Instant::now() + RECHECK);
+        self.recheck_at = is_unsettled.then_some(recheck_at);
         // A clone leaves the signal for `take_reload` to find.
         let mut control = self.control.clone();
         tokio::select! {
             Some(mut events) = async { inotify?.readable().await.ok() } => events.clear_ready(),
             () = control.next_signal() => {}
-            () = tokio::time::sleep(RECHECK), if is_unsettled => self.recheck(),
+            () = sleep_until(recheck_at), if is_unsettled => self.recheck(),
         }
     }
 
@@ -288,6 +296,7 @@ impl Reloader {
     /// Changing a file's modification time or length by path causes a modify event with no close
     /// event, so it looks like a write that never ends.
     fn recheck(&mut self) {
+        self.recheck_at = None;
         for (index, file) in self.files.iter().enumerate() {
             let change = self.watcher.change(index);
             let is_ready = match change {
