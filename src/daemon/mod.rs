@@ -3,7 +3,6 @@
 mod bind;
 mod descriptors;
 mod listeners;
-
 mod quic;
 mod running;
 mod signals;
@@ -244,7 +243,9 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     tokio::spawn(free_replaced_tables(Arc::clone(&table)));
 
     let recorders = pipeline.map(|it| running.start_clicks(it)).transpose()?.unwrap_or_default();
-    running.start_async_helper("reloader", Priority::Low, async |_| Ok(reloader.run().await?))?;
+    let ready = running.helper_threads.ready_signal();
+    let reload = async |_| Ok(reloader.run(ready).await?);
+    running.start_async_helper("reloader", Priority::Low, reload)?;
     if let Some(config) = stores.fetcher {
         let ready = running.helper_threads.ready_signal();
         let fetch = move |control| driver.block_on(fetcher::run(config, control, ready))?;
@@ -288,6 +289,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
         )?;
     }
     running.helper_threads.ready().await?;
+    running.permanent_threads.ready().await?;
     running.worker_threads.ready().await?;
     info!(listen = %addresses, quic, admin = %admin_address, admin_tls, driver = %driver.name(), busy_poll = polls.then_some(true), cores = ?cores.workers, backend_core = cores.backend, "serving");
     running.until_stopped(early_signals, stop_signals).await

@@ -67,13 +67,19 @@ impl Running {
         self.helper_threads.spawn(name, place, move || job(control))
     }
 
+    /// The start waits for its runtime, which opens descriptors that visitors could otherwise use up.
     pub fn start_async_helper(
         &mut self,
         name: &str,
         priority: Priority,
         work: impl AsyncFnOnce(Control) -> anyhow::Result<()> + Send + 'static,
     ) -> io::Result<()> {
-        self.start_helper(name, priority, |control| block_on("resolver", || (), work(control)))
+        let ready = self.helper_threads.ready_signal();
+        let run = async |control| {
+            ready();
+            work(control).await
+        };
+        self.start_helper(name, priority, |control| block_on("resolver", || (), run(control)))
     }
 
     pub fn start_log(
@@ -93,7 +99,9 @@ impl Running {
         certificate_asks: Option<mpsc::Receiver<Host>>,
     ) -> io::Result<()> {
         let tls = tls.map(|(socket, server)| (socket, server.http1_config().into()));
+        let ready = self.permanent_threads.ready_signal();
         let serve = async move || {
+            ready();
             if let Some((replica, asks)) = admin.replica.clone().zip(certificate_asks) {
                 tokio::spawn(admin::mark_publicly_asked(replica, asks));
             }

@@ -251,11 +251,12 @@ impl Reloader {
         }
     }
 
-    pub async fn run(mut self) -> io::Result<()> {
+    pub async fn run(mut self, on_ready: impl FnOnce()) -> io::Result<()> {
+        let inotify = self.watcher.readiness()?;
+        on_ready();
         for (index, bytes) in std::mem::take(&mut self.copies_to_keep) {
             self.last_good.keep(&self.files[index].path, &bytes);
         }
-        let inotify = self.watcher.readiness()?;
         while !self.control.is_stopped() {
             if !self.watcher.any_due() {
                 self.wait_for_news(inotify.as_ref()).await;
