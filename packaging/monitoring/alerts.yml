@@ -25,6 +25,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Postgres, and serves cached links until the outage limit"
 
+      - alert: HopdPostgresReadOnly
+        expr: hopd_postgres_read_only == 1 and hopd_postgres_up == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} finds no Postgres that accepts writes, so gates answer 503 and clicks wait"
+
+      - alert: HopdDumpFailing
+        expr: hopd_shared_dump_failing == 1 or hopd_cache_dump_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its dump, so a restart would need Postgres"
+
       - alert: HopdEditsUnheard
         expr: hopd_postgres_subscribed == 0 and hopd_postgres_up == 1
         for: 10m

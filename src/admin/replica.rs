@@ -89,7 +89,8 @@ impl Replica {
             applied.await??;
             self.caches.inspect(None).await.map(drop)
         };
-        let done = tokio::time::timeout(APPLY_TIMEOUT, done).await;
+        let allowance = self.pool.database.servers.round_trip().allowance();
+        let done = tokio::time::timeout(APPLY_TIMEOUT + 2 * allowance, done).await;
         done.unwrap_or_else(|elapsed| Err(elapsed.into()))
             .context("it is stored, but this replica may not serve it yet")
     }

@@ -17,7 +17,9 @@ pub(super) async fn run(replica: Arc<Replica>) {
     let (mut prune_at, mut failures) = (Instant::now(), 0);
     loop {
         sleep(CHECK_EVERY).await;
-        if replica.schema().read_only_reason().is_some() {
+        if replica.schema().read_only_reason().is_some()
+            || replica.pool.database.servers.is_read_only()
+        {
             continue;
         }
         let Err(error) = work(&replica, &mut prune_at).await else {

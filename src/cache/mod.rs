@@ -111,6 +111,15 @@ impl Cache {
         }
     }
 
+    /// Whether any link could be served if Postgres were down.
+    pub fn has_link_to_serve(&self, now: Moment) -> bool {
+        let entries = (0..self.fifo.positions()).filter_map(|at| self.fifo.at(at));
+        self.fifo.entries() > 0
+            && entries
+                .map(|slot| self.fifo.entry(slot))
+                .any(|it| self.freshness(&it, now) != Freshness::Void)
+    }
+
     pub fn may_serve_stale(&self, payload: &[u8], current_until: Moment, now: Moment) -> bool {
         StoredLink::may_be_stale(payload) && now < current_until + self.lifetimes.outage
     }

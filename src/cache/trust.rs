@@ -17,6 +17,8 @@ pub struct Lifetimes {
     pub unheard: Duration,
     /// How long one answered probe lets the cache be trusted.
     pub lease: Duration,
+    /// The part of the lease that allows for the distance to Postgres.
+    pub allowance: Duration,
     /// How long an entry may be served in an outage, counted from when it was last known to be
     /// current.
     pub outage: Duration,
@@ -26,11 +28,16 @@ impl Default for Lifetimes {
     fn default() -> Self {
         let [link, unknown, unheard, lease, outage] =
             [24 * 3600, 60, 5, 3, 3600].map(Duration::from_secs);
-        Self { link, unknown, unheard, lease, outage }
+        Self { link, unknown, unheard, lease, allowance: Duration::ZERO, outage }
     }
 }
 
 impl Lifetimes {
+    pub fn set_allowance(&mut self, allowance: Duration) {
+        self.lease = self.lease - self.allowance + allowance;
+        self.allowance = allowance;
+    }
+
     /// The time until which a payload is known to be current, given that no edit of it was heard
     /// before `heard_at`. For a link from another program's database, this is never later than the
     /// end of its lifetime.

@@ -2,7 +2,7 @@
 //! publishes a new [`Survey`] whenever one of them changes.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     path::PathBuf,
     rc::Rc,
@@ -30,7 +30,10 @@ use super::{
 use crate::{
     database::{Database, SslStatus},
     link::Moment,
-    metrics::Metrics,
+    metrics::{
+        Metrics,
+        health::{Essential, Health},
+    },
     protocol::tls::TicketKeys,
     system::control::Control,
     table::{HostTable, Published},
@@ -50,6 +53,7 @@ pub struct KeeperConfig {
     pub ticket_keys: Arc<TicketKeys>,
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
 }
 
 /// What has been read from disk, and is ready for its thread.
@@ -63,6 +67,9 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn open(config: KeeperConfig) -> anyhow::Result<Self> {
+        if config.acme.is_some() && config.database.is_some() {
+            config.health.needs(Essential::Certificates);
+        }
         let state_dir = config.state_dir.as_deref();
         let open_directory = |path| CertificateDirectory::open(path, &config.metrics.tls);
         let open_files = |acme: &AcmeConfig| StateFiles::open(state_dir, &acme.directory);
@@ -84,7 +91,7 @@ impl Keeper {
         ready: impl FnOnce(),
     ) -> anyhow::Result<()> {
         let Self { served, config, directory, stored, tickets } = self;
-        let KeeperConfig { acme, database, table, metrics, .. } = config;
+        let KeeperConfig { acme, database, table, metrics, health, .. } = config;
         let session = database.map(|it| Rc::new(Session::new(it, Arc::clone(&table))));
         let changed = Rc::new(Notify::new());
         let acme = acme.zip(stored).map(|(config, stored)| {
@@ -101,6 +108,8 @@ impl Keeper {
             session,
             table,
             metrics,
+            health,
+            knows_domains: Cell::new(false),
         };
         OptionFuture::from(tasks.acme.as_ref().map(|it| it.catch_up())).await;
         tasks.read_names();
@@ -127,6 +136,9 @@ struct Tasks {
     session: Option<Rc<Session>>,
     table: Arc<Published>,
     metrics: Arc<Metrics>,
+    health: Arc<Health>,
+    /// Whether `names` has the database's domains.
+    knows_domains: Cell<bool>,
 }
 
 impl Tasks {
@@ -163,7 +175,9 @@ impl Tasks {
 
     fn read_names(&self) {
         let further = self.acme.as_ref().map(|it| &it.config.hosts[..]);
-        self.names.replace(Names::of(&self.table.load(), further));
+        let table = self.table.load();
+        self.names.replace(Names::of(&table, further));
+        self.knows_domains.set(table.database_id().is_some());
     }
 
     async fn publish_changes(&self) {
@@ -202,6 +216,10 @@ impl Tasks {
         self.served.list.store(Arc::new(list));
         if let Some(acme) = &self.acme {
             acme.want(survey.to_order);
+            // Certificates that are still to be ordered do not count, since an order needs visitors' traffic.
+            if self.knows_domains.get() && acme.store.is_loaded() {
+                self.health.has(Essential::Certificates);
+            }
         }
         replaced
     }

@@ -122,6 +122,7 @@ impl StoreFlags {
             unknown: self.negative_ttl,
             unheard: self.unheard_ttl,
             lease: self.probe_interval + self.probe_timeout,
+            allowance: Duration::ZERO,
             outage: self.outage_limit,
         };
         let timeouts = BackendTimeouts {

@@ -11,6 +11,7 @@
 //! and user agents go no further than the writer.
 
 mod describe;
+mod destination;
 mod log;
 mod queue;
 mod record;

@@ -12,10 +12,11 @@ use uuid::Uuid;
 
 use super::{
     SegmentContents,
+    destination::{Destination, TIMEOUT, store},
     spool::{Segment, Spool},
 };
 use crate::{
-    database::{Database, DatabaseIdentity, is_refusal, postgres::Session, schema::ClickBatch},
+    database::{Database, is_refusal, schema::ClickBatch},
     link::Moment,
     metrics::Metrics,
     system::memory,
@@ -27,7 +28,11 @@ const RETRY: Duration = Duration::from_millis(500);
 const RETRY_SET_ASIDE: Duration = Duration::from_secs(2);
 /// Storing a segment of this size takes enough memory to be worth giving back.
 const LARGE_SEGMENT_BYTES: u64 = 32 << 10;
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// How often it looks for far replicas' clicks.
+const INBOX_EVERY: Duration = Duration::from_secs(1);
+/// After a longer pause, a far replica would take the inbox over.
+const LONGEST_INBOX_PAUSE: Duration = Duration::from_secs(10);
+const BEHIND_BYTES: u64 = 8 << 20;
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(3600);
 
 /// How long shipping continues at shutdown. What is left stays in the spool.
@@ -75,10 +80,8 @@ impl Shipper {
         let mut taken = Taken::default();
 
         let shutdown_deadline = async {
-            while self.spool.has_writers() {
-                sleep(CHECK_EVERY).await;
-            }
-            sleep(SHUTDOWN_TIMEOUT).await;
+            self.writers_ended().await;
+            sleep(SHUTDOWN_TIMEOUT + 2 * self.database.servers.round_trip().allowance()).await;
         };
         tokio::select! {
             () = self.ship_until_the_end(&mut taken) => {}
@@ -96,11 +99,44 @@ impl Shipper {
         Ok(())
     }
 
+    /// The time to give to the spool after a batch from the inbox. If there are more clicks than can be
+    /// stored, the spool comes first: it can overflow, and the inbox cannot.
+    fn share_of_spool(&self, batch_started: Instant) -> Duration {
+        let is_behind = self.metrics.clicks.spool_bytes.get() > BEHIND_BYTES;
+        if is_behind {
+            (9 * batch_started.elapsed()).min(LONGEST_INBOX_PAUSE)
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    async fn writers_ended(&self) {
+        while self.spool.has_writers() {
+            sleep(CHECK_EVERY).await;
+        }
+    }
+
     async fn ship_until_the_end(&self, Taken { current, set_aside }: &mut Taken) {
-        let session = Session::new(&self.database.servers);
-        let (mut identity, mut released, mut has_warned) = (None, None, false);
+        let mut destination = Destination::new(&self.database);
+        let (mut inbox_at, mut released, mut has_warned) = (Instant::now(), None, false);
         let (mut retry_at, mut is_retry, mut holds_memory) = (Instant::now(), false, false);
         loop {
+            let mut has_counted = false;
+            if Instant::now() >= inbox_at && self.spool.has_writers() {
+                let started = Instant::now();
+                // At a stop, this replica's own clicks come first. Giving up costs the connection.
+                let give_up = async {
+                    self.writers_ended().await;
+                    sleep(SHUTDOWN_TIMEOUT / 3).await;
+                };
+                has_counted = tokio::select! {
+                    () = give_up => false,
+                    has_counted = destination.count_inbox() => has_counted,
+                };
+                holds_memory |= has_counted;
+                let pause = if has_counted { self.share_of_spool(started) } else { INBOX_EVERY };
+                inbox_at = Instant::now() + pause;
+            }
             let (is_last, started) = (!self.spool.has_writers(), Instant::now());
             if current.is_none() {
                 is_retry = !set_aside.is_empty() && started >= retry_at;
@@ -110,6 +146,9 @@ impl Shipper {
                 if is_last {
                     return;
                 }
+                if has_counted {
+                    continue;
+                }
                 if std::mem::take(&mut holds_memory) {
                     memory::release_freed();
                 }
@@ -118,7 +157,7 @@ impl Shipper {
             };
             let id = segment.id;
             holds_memory |= segment.len >= LARGE_SEGMENT_BYTES;
-            match self.ship(segment, &session, &mut identity, released).await {
+            match self.ship(segment, &mut destination, released).await {
                 Ok(can_delete) => {
                     let is_gone =
                         current.take().is_some_and(|it| self.spool.release(it, can_delete).is_ok());
@@ -150,24 +189,14 @@ impl Shipper {
     }
 
     /// Stores one segment. Returns true if it can be deleted, and false if it is not this daemon's
-    /// to store or delete. `released` is the segment that was deleted just before, and `identity`
-    /// is that of the database which the session is connected to.
+    /// to store or delete. `released` is the segment that was deleted just before.
     async fn ship(
         &self,
         segment: &Segment,
-        session: &Session,
-        identity: &mut Option<DatabaseIdentity>,
+        destination: &mut Destination<'_>,
         released: Option<Uuid>,
     ) -> Result<bool, Failure> {
-        let mut borrowed = session.borrow().await.map_err(Failure::Outage)?;
-        let connection = &mut borrowed.connection;
-        let install = match identity.filter(|_| !borrowed.is_new) {
-            Some(known) => known,
-            None => {
-                let found = connection.within(TIMEOUT, self.database.identify(&connection.client));
-                *identity.insert(found.await.map_err(Failure::Outage)?)
-            }
-        };
+        let (mut borrowed, install) = destination.connect().await.map_err(Failure::Outage)?;
         let bytes = match segment.read() {
             // Another daemon that shares the directory has stored it.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -176,7 +205,6 @@ impl Shipper {
         let contents = SegmentContents::of(&bytes);
         let is_ours = contents.install.is_some_and(|it| it.is_nil() || it == install.id);
         if is_ours {
-            let (deadline, client) = (connection.deadline(TIMEOUT), &mut connection.client);
             // Clicks recorded before the database was first reached are on files' entries. They
             // have no attribution, so a schema that needs one cannot store them.
             let is_storable = contents.install == Some(install.id)
@@ -188,7 +216,7 @@ impl Shipper {
                     encoded: &contents.batches,
                     has_utm: contents.has_utm,
                 };
-                let stored = deadline.run(install.schema.store_clicks(client, batch)).await;
+                let stored = store(&mut borrowed.connection, install.schema, batch, &bytes).await;
                 self.metrics.clicks.stored.add(stored.map_err(Failure::of_storing)?);
             }
             if contents.damaged_bytes > 0 {

@@ -150,6 +150,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
             ticket_keys: Arc::clone(ticket_keys),
             table: Arc::clone(&table),
             metrics: Arc::clone(&metrics),
+            health: Arc::clone(&running.health),
         })?);
         settings.tls = Some(tls::Server::new(keeper.served.clone(), Arc::clone(ticket_keys))?);
     }

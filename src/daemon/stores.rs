@@ -24,7 +24,7 @@ use crate::{
     },
     gates::{self, GateStores, Passwords},
     link::Host,
-    metrics::Metrics,
+    metrics::{Metrics, health::Essential},
     origin::{OriginChannels, OriginRules, PurgeQueue, fetcher},
     resolve::{StoreChannels, Throttle},
     system::cores::Priority,
@@ -159,7 +159,10 @@ pub(super) async fn start(
             secrets: secrets.clone(),
             table: Arc::clone(table),
             metrics: Arc::clone(metrics),
+            health: Arc::clone(&running.health),
         };
+        running.health.needs(Essential::Domains);
+        running.health.needs(Essential::Links);
         let (attempts, helpers) = (config.password_attempts_per_minute, running.cores.helpers());
         let ((barriers, barrier_queue), ready) =
             (mpsc::channel(1), running.permanent_threads.ready_signal());
@@ -182,7 +185,7 @@ pub(super) async fn start(
                 ready()
             });
             let connections = Rc::clone(&backend.connections);
-            let passwords = Passwords::start(attempts, connections.session(), helpers)?;
+            let passwords = Passwords::start(attempts, connections.pipeline(), helpers)?;
             let stores = GateStores { connections, salts, metrics };
             Err(tokio::select! {
                 error = essential_task("gates", gates::run(stores, gate_queues, passwords)) => error,

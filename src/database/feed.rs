@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{
     Change, Position,
-    postgres::{Connection, Servers},
+    postgres::{Connection, Servers, Session},
 };
 use crate::link::Moment;
 
@@ -33,6 +33,8 @@ pub enum Event {
 pub struct Watch<'a> {
     pub servers: &'a Servers,
     pub control: &'a Connection,
+    /// For long answers, which would delay the probes.
+    pub background: &'a Session,
     pub database_id: Uuid,
     /// Every change up to this position has been applied before.
     pub position: Position,
@@ -66,7 +68,8 @@ pub trait EditFeed {
     /// Whether every edit is announced there, so that a ping can serve as the probe.
     fn announces_all_in_redis(&self) -> bool;
 
-    /// Deletes rows that are no longer needed. It is called once a minute.
+    /// Deletes rows that are no longer needed. It is called once a minute, and sends all its
+    /// statements at once.
     async fn prune(&self, _client: &Client) -> Result<(), Error> {
         Ok(())
     }

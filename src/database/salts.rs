@@ -21,7 +21,7 @@ pub async fn current(client: &Client, today: i64) -> Result<Vec<(i64, Vec<u8>)>,
 }
 
 /// Of a day's duplicates, this picks the one that `hopd migrate` will keep.
-async fn stored(client: &Client) -> Result<Vec<(i64, Vec<u8>)>, Error> {
+pub async fn stored(client: &Client) -> Result<Vec<(i64, Vec<u8>)>, Error> {
     let sql = "SELECT DISTINCT ON (valid_on) (valid_on - date 'epoch')::bigint, salt
         FROM analytics_salts ORDER BY valid_on, salt";
     let rows = client.query_typed(sql, &[]).await?;

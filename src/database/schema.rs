@@ -21,7 +21,7 @@ use super::{
     batch::Batch,
     counts::Counts,
     feed::EditFeed,
-    postgres::{Connection, Session, Timeouts},
+    postgres::{Connection, Pipeline, Timeouts},
     redis::RedisConnection,
 };
 use crate::{
@@ -111,7 +111,7 @@ pub trait DomainStore {
 pub trait GateStore: Sync {
     /// Spends clicks and advances rotations, inside the caller's transaction. `visitors` are sorted
     /// by link. For each it returns the position in the rotation, or `None` if the link has no
-    /// clicks left.
+    /// clicks left. It sends all its statements before it waits for an answer.
     async fn pass(
         &self,
         client: &Client,
@@ -153,7 +153,7 @@ pub struct GateVisitor {
 }
 
 /// Passes each visitor as a new one, whatever form they sent.
-pub(super) async fn pass_each(
+pub async fn pass_each(
     store: &(impl GateStore + ?Sized),
     client: &Client,
     visitors: &[GateVisitor],
@@ -181,7 +181,7 @@ pub struct PasswordAttempt<'a> {
     /// `None` if the visitor's own address is not known, so that only the link's limit applies.
     pub client: Option<IpAddr>,
     pub database_id: Uuid,
-    pub postgres: &'a Session,
+    pub postgres: &'a Pipeline,
     pub timeouts: Timeouts,
     /// `None` if Redis cannot be used.
     pub redis: Option<RedisConnection>,

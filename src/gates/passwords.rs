@@ -1,7 +1,7 @@
 //! Checks a password: first against the limits on attempts, and then against its hash. Domains take
 //! turns at both.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, pin::pin, rc::Rc, time::Duration};
 
 use tokio::time::timeout;
 use tracing::warn;
@@ -10,7 +10,7 @@ use super::{GateRequest, GateStores, hashers::Hasher, messages::Reply, turns::Fa
 use crate::{
     database::{
         DatabaseIdentity,
-        postgres::Session,
+        postgres::Pipeline,
         schema::{AttemptCounter, AttemptOutcome, PasswordAttempt},
     },
     link::{Admission, MAX_PASSWORD_BYTES, PasswordHash, query},
@@ -19,6 +19,8 @@ use crate::{
 
 /// How many of one domain's attempts may wait to be counted. A further one gets 503.
 const MAX_UNCOUNTED: usize = 4096;
+/// Away from the database, the next attempt is sent after this long, and not after a round trip.
+const FAR_TURN: Duration = Duration::from_millis(10);
 /// How long a visitor waits for the hashing thread. If that thread is starved of CPU, they get 503
 /// before their connection times out.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
@@ -28,7 +30,7 @@ pub struct Passwords {
     costly: Hasher,
     /// The counter has one connection, which serves in order of arrival.
     turns_at_counter: FairLock,
-    session: Session,
+    pipeline: Pipeline,
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.
@@ -38,14 +40,14 @@ pub struct Passwords {
 impl Passwords {
     pub fn start(
         attempts_per_minute: u16,
-        session: Session,
+        pipeline: Pipeline,
         helpers: Helpers,
     ) -> std::io::Result<Self> {
         Ok(Self {
             ordinary: Hasher::start("passwords", helpers)?,
             costly: Hasher::start("costly-hashes", helpers)?,
             turns_at_counter: FairLock::new(MAX_UNCOUNTED),
-            session,
+            pipeline,
             attempts_per_minute,
             counter: RefCell::default(),
         })
@@ -61,7 +63,7 @@ impl Passwords {
         let identity = stores.connections.identified().await;
         let counter = self.counter(identity);
         let turn = self.turns_at_counter.take(request.link.owner());
-        let Ok(Some(turn)) = timeout(stores.timeouts().statement, turn).await else {
+        let Ok(Some(turn)) = timeout(stores.patience(), turn).await else {
             return Err(Admission::Undecided);
         };
         let attempt = PasswordAttempt {
@@ -69,14 +71,21 @@ impl Passwords {
             key: &request.link.key,
             client: (!request.is_proxy).then_some(request.client),
             database_id: identity.id,
-            postgres: &self.session,
+            postgres: &self.pipeline,
             timeouts: stores.timeouts(),
             redis: stores.connections.redis(),
             redis_timeout: stores.connections.timeouts.invalidation,
         };
 
-        let taken = stores.for_visitor(counter.take(&attempt)).await;
+        let mut taking = pin!(stores.for_visitor(counter.take(&attempt)));
+        let is_far = !stores.connections.allowance().is_zero();
+        let longest_turn = if is_far { FAR_TURN } else { Duration::MAX };
+        let in_turn = timeout(longest_turn, &mut taking).await;
         drop(turn);
+        let taken = match in_turn {
+            Ok(taken) => taken,
+            Err(_) => taking.await,
+        };
         let hash = match taken {
             Ok(AttemptOutcome::Allowed(Some(hash))) => hash,
             Ok(AttemptOutcome::Allowed(None)) => return Ok(()),

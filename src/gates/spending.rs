@@ -1,7 +1,7 @@
 //! Spends clicks and advances rotations. The waiting visitors share one transaction, and so one
 //! wait for the disk. If they are too many for one, their domains take turns.
 //!
-//! No batch waits long for a lock. The visitors of a locked link are deferred and retried, so that
+//! A batch takes one round trip, and holds no lock across it. No batch waits long for a lock. The visitors of a locked link are deferred and retried, so that
 //! they hold up nobody else.
 
 use std::time::Duration;
@@ -18,8 +18,9 @@ use uuid::Uuid;
 use super::GateStores;
 use crate::{
     database::{
-        postgres::{Session, Timeouts, is_lock_timeout, params, query_json},
-        schema::GateVisitor,
+        native::usable::lacks_table,
+        postgres::{Pipeline, Timeouts, is_lock_timeout, params, query_json},
+        schema::{GateVisitor, pass_each},
         turns::FairQueue,
     },
     link::Admission,
@@ -47,17 +48,16 @@ pub(super) struct SpendRequest {
 
 struct Spender<'a> {
     stores: &'a GateStores,
-    session: Session,
+    pipeline: Pipeline,
     deferred: Vec<SpendRequest>,
     deferred_by_owner: HashMap<Uuid, usize>,
     met_lock_at: Option<Instant>,
 }
 
 pub(super) async fn run(stores: &GateStores, mut queue: mpsc::Receiver<SpendRequest>) {
-    let limit = stores.timeouts().statement;
     let mut spender = Spender {
         stores,
-        session: stores.connections.session(),
+        pipeline: stores.connections.pipeline(),
         deferred: Vec::new(),
         deferred_by_owner: HashMap::new(),
         met_lock_at: None,
@@ -75,6 +75,7 @@ pub(super) async fn run(stores: &GateStores, mut queue: mpsc::Receiver<SpendRequ
         for request in arrived.drain(..) {
             waiting.of(request.owner).push_back(request);
         }
+        let limit = stores.patience();
         let is_wanted = |it: &SpendRequest| it.since.elapsed() < limit && !it.reply.is_closed();
         let mut batch = Vec::from_iter(spender.deferred.drain(..).filter(is_wanted));
         spender.deferred_by_owner.clear();
@@ -99,7 +100,7 @@ impl Spender<'_> {
         let mut links: Vec<_> = batch.iter().map(|it| it.visitor.link).collect();
         links.dedup();
         let ask = async |client: &_| locked(client, &links).await;
-        let mut locked_links = self.session.run(self.timeouts(), ask).await.unwrap_or_default();
+        let mut locked_links = self.pipeline.run(self.timeouts(), ask).await.unwrap_or_default();
         locked_links.sort();
         let is_locked = |it: &mut SpendRequest| {
             !it.visitor.check.is_dry_run && locked_links.binary_search(&it.visitor.link).is_ok()
@@ -124,8 +125,18 @@ impl Spender<'_> {
         }
         let visitors: Vec<_> = batch.iter().map(|it| it.visitor).collect();
         let schema = self.stores.connections.identified().await.schema;
-        let pass = async |client: &_| schema.pass_once(client, &visitors).await;
-        match self.stores.for_visitor(self.session.run(self.timeouts(), pass)).await {
+        let pass = async {
+            let once = async |client: &_| schema.pass_once(client, &visitors).await;
+            match self.pipeline.run(self.timeouts(), once).await {
+                // Forms are remembered only once `hopd migrate` has made their table.
+                Err(error) if lacks_table(error.as_ref()) => {
+                    let each = async |client: &_| pass_each(schema, client, &visitors).await;
+                    self.pipeline.run(self.timeouts(), each).await
+                }
+                outcome => outcome,
+            }
+        };
+        match self.stores.for_visitor(pass).await {
             Ok(admissions) => {
                 for (request, admission) in batch.into_iter().zip(admissions) {
                     _ = request.reply.send(admission);
@@ -145,7 +156,7 @@ impl Spender<'_> {
             self.met_lock_at = Some(Instant::now());
             let link = request.visitor.link;
             let count = *by_link.entry(link).and_modify(|it| *it += 1).or_insert(1);
-            let has_time = request.since.elapsed() + 2 * LOCK_WAIT < self.timeouts().statement;
+            let has_time = request.since.elapsed() + 2 * LOCK_WAIT < self.stores.patience();
             let of_owner = self.deferred_by_owner.entry(request.owner).or_default();
             if has_time && count <= MAX_DEFERRED_PER_LINK && *of_owner < MAX_DEFERRED_PER_OWNER {
                 *of_owner += 1;

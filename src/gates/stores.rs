@@ -1,6 +1,6 @@
 //! How the gates reach Postgres and Redis.
 
-use std::{rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tracing::warn;
@@ -27,13 +27,18 @@ impl GateStores {
         self.connections.guard(Timeouts::within(4 * self.connections.timeouts.postgres))
     }
 
-    /// Waiting for a connection and doing the `work` may together take twice the statement timeout.
+    /// How long a visitor may wait for their turn, and then again for the answer.
+    pub(super) fn patience(&self) -> Duration {
+        self.timeouts().statement + self.connections.allowance()
+    }
+
+    /// Waiting for a connection and doing the `work` may together take twice the patience.
     /// Any failure but a lock timeout is logged and counted.
     pub(super) async fn for_visitor<T>(
         &self,
         work: impl Future<Output = anyhow::Result<T>>,
     ) -> anyhow::Result<T> {
-        let outcome = timeout(2 * self.timeouts().statement, work).await;
+        let outcome = timeout(2 * self.patience(), work).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("no connection in time")));
         outcome.inspect_err(|error| {
             if !is_lock_timeout(error.as_ref()) {

@@ -26,7 +26,7 @@ use crate::{
     database::{
         Store, Transaction,
         native::usable::{Cause, Unusable},
-        postgres::{Timeouts, has_sql_state, is_lock_timeout},
+        postgres::{Timeouts, has_sql_state, is_lock_timeout, is_read_only},
     },
     link::{
         Host, Invalid,
@@ -47,6 +47,8 @@ pub enum Error {
     Conflict(Remark),
     #[error("another transaction holds a lock that this needs; try again once it has ended")]
     Locked,
+    #[error("the database accepts no writes at present, so nothing was changed")]
+    ReadOnly,
     /// The schema is not whole, as during a restore.
     #[error(transparent)]
     Unavailable(Unusable),
@@ -58,6 +60,9 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         if is_lock_timeout(&error) || has_sql_state(&error, &SqlState::T_R_DEADLOCK_DETECTED) {
             return Self::Locked;
+        }
+        if is_read_only(&error) {
+            return Self::ReadOnly;
         }
         match Unusable::of(&error) {
             Some(Unusable { cause: Cause::Older | Cause::Newer, message }) => {

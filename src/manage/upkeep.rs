@@ -1,4 +1,5 @@
-//! Work on the database that no call has to wait for. Every replica does it, in short transactions.
+//! Work on the database that no call has to wait for. Every replica that is near it does it, in short
+//! transactions. If none is, the nearest does.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use super::Error;
 use crate::{
     database::{
         Store, Transaction,
-        native::{answers, changes, history, search, sessions},
+        native::{answers, changes, history, nearest, search, sessions},
         pending::{self, Job},
         postgres::Timeouts,
         reports::{self, backlog, regroup},
@@ -22,7 +23,7 @@ use crate::{
 pub async fn catch_up(store: &mut Store) -> Result<(), Error> {
     let mut tasks = vec![Task::Queue(Job::Search), Task::Queue(Job::Regroup), Task::Backlog];
     let (mut outcome, mut was_idle) = (Ok(()), true);
-    loop {
+    while nearest::claim(&store.connection, nearest::Job::Upkeep).await? {
         let (mut has_worked, mut working) = (false, Vec::new());
         for task in tasks {
             match step(store, task).await? {

@@ -104,6 +104,10 @@ counters! {
             position: Gauge "shared_position" "The position in the change log that it has reached.",
             loads: Counter "shared_loads" "Times that it has read every link.",
             errors: Counter "shared_errors" "Failed attempts to update it.",
+            dump_failing: Gauge "shared_dump_failing" "Whether its dump is missing, because it cannot be written.",
+        }
+        [postgres | origin] {
+            cache_dump_failing: Gauge "cache_dump_failing" "Whether the cache's dump cannot be written.",
         }
     }
 
@@ -116,6 +120,8 @@ counters! {
         }
         [postgres] {
             postgres_up: Gauge "postgres_up" "Whether lookups reach Postgres.",
+            is_read_only: Gauge "postgres_read_only" "Whether no Postgres accepts writes.",
+            round_trip: Gauge "postgres_round_trip_microseconds" "The distance to Postgres.",
             listening: Gauge "postgres_subscribed" "Whether edits are heard by LISTEN.",
             subscriptions: Counter "postgres_subscriptions" "Times that LISTEN was established.",
             postgres_queries: Counter "postgres_queries" "Lookup queries.",

@@ -18,9 +18,20 @@ const STALLED_AFTER: Duration = Duration::from_secs(2);
 #[derive(Debug, Default)]
 pub struct Health {
     draining: AtomicBool,
+    /// For each [`Essential`], whether this replica has never had it yet.
+    lacks: [AtomicBool; 3],
     /// The backend's last heartbeat, in milliseconds of the monotonic clock. Zero without a
     /// backend.
     backend_heartbeat: AtomicU64,
+}
+
+/// What a replica of a database needs before it is first ready.
+#[derive(Debug, Clone, Copy)]
+pub enum Essential {
+    Domains,
+    Certificates,
+    /// A connection for lookups, or links from a dump.
+    Links,
 }
 
 /// Which health check a request asks for: liveness or readiness.
@@ -52,6 +63,19 @@ impl HealthReport {
 }
 
 impl Health {
+    pub fn needs(&self, essential: Essential) {
+        self.lacks[essential as usize].store(true, Relaxed);
+    }
+
+    pub fn has(&self, essential: Essential) {
+        self.lacks[essential as usize].store(false, Relaxed);
+    }
+
+    fn lacking(&self) -> Vec<&'static str> {
+        let all = ["domains", "certificates", "links"].into_iter().zip(&self.lacks);
+        all.filter(|(_, lacks)| lacks.load(Relaxed)).map(|(name, _)| name).collect()
+    }
+
     pub fn start_draining(&self) {
         self.draining.store(true, Relaxed);
     }
@@ -75,16 +99,22 @@ impl Health {
     }
 
     pub fn report(&self, probe: HealthCheck, metrics: &Metrics) -> HealthReport {
+        let lacking = self.lacking();
         let (ok, status) = match probe {
             HealthCheck::Alive => (true, "ok"),
             HealthCheck::Ready if self.is_draining() => (false, "draining"),
             HealthCheck::Ready if self.is_stalled() => (false, "stalled"),
+            HealthCheck::Ready if !lacking.is_empty() => (false, "starting"),
             HealthCheck::Ready => (true, "ready"),
         };
         let mut fields = Map::from_iter([("status".to_owned(), status.into())]);
         let (features, backend) = (metrics.features, &metrics.backend);
+        if status == "starting" {
+            fields.insert("lacks".into(), lacking.into());
+        }
+        let up = if backend.is_read_only.get() == 1 { "read-only" } else { "up" };
         for (name, is_used, gauge, [no, yes]) in [
-            ("postgres", features.postgres, &backend.postgres_up, ["down", "up"]),
+            ("postgres", features.postgres, &backend.postgres_up, ["down", up]),
             ("edits", features.postgres, &backend.listening, ["unheard", "heard"]),
             ("redis", features.redis, &backend.redis_up, ["down", "up"]),
         ] {

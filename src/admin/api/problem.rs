@@ -40,7 +40,7 @@ impl From<manage::Error> for ApiError {
             manage::Error::NotFound(_) => StatusCode::NOT_FOUND,
             manage::Error::Forbidden(_) => StatusCode::FORBIDDEN,
             manage::Error::Conflict(_) => StatusCode::CONFLICT,
-            manage::Error::Locked | manage::Error::Unavailable(_) => {
+            manage::Error::Locked | manage::Error::ReadOnly | manage::Error::Unavailable(_) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             manage::Error::Database(error) => {

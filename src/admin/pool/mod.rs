@@ -15,7 +15,10 @@ use tokio::{
 };
 
 pub(super) use self::turns::{Turn, Turns};
-use crate::database::{Caller, Database, Store, postgres::Timeouts};
+use crate::database::{
+    Caller, Database, Store,
+    postgres::{Access, Timeouts},
+};
 
 /// How many connections calls may hold. It is more than the slow kinds of work can take together.
 const MAX_CALLS: usize = 6;
@@ -83,8 +86,11 @@ impl AdminPool {
         let next_idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(Store { connection, .. }) = next_idle() {
             // Asking for the schema again also shows that the connection still works.
-            let asked = self.database.find_schema(&connection.client);
-            if let Ok(schema) = connection.within(PING_TIMEOUT, asked).await {
+            let schema = self.database.find_schema(&connection.client);
+            let asked = async { tokio::try_join!(connection.ping(), schema) };
+            if let Ok((access, schema)) = connection.within(PING_TIMEOUT, asked).await
+                && (access == Access::ReadWrite || self.database.servers.is_read_only())
+            {
                 return Ok(Store::new(connection, schema));
             }
         }

@@ -8,6 +8,7 @@ use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
     sync::Arc,
+    time::Duration,
 };
 
 use hashbrown::HashMap;
@@ -24,6 +25,8 @@ const BATCH: usize = 256;
 /// The most keys that may be queued or in flight. A request for a further key fails at once.
 /// Refreshes are refused at an eighth of this, which leaves capacity for visitors.
 const MAX_KEYS: usize = 65_536;
+/// Each worker lists the keys of a smaller edit for itself.
+const MANY_KEYS: usize = 2048;
 
 #[derive(Debug)]
 enum Progress {
@@ -268,7 +271,11 @@ impl Coordinator {
     }
 
     pub fn edited(&mut self, keys: Arc<[StoredKey]>) {
-        self.post(Message::Edited(Arc::clone(&keys)));
+        self.post(if keys.len() > MANY_KEYS {
+            Message::ManyEdited(Arc::clone(&keys), Arc::new(keys.iter().collect()))
+        } else {
+            Message::Edited(Arc::clone(&keys))
+        });
         self.last_edit = self.sequence;
         for key in keys.iter() {
             self.cache.invalidate(key.as_bytes());
@@ -312,6 +319,13 @@ impl Coordinator {
         has_changed
     }
 
+    pub fn set_allowance(&mut self, allowance: Duration) {
+        if self.cache.lifetimes.allowance != allowance {
+            self.cache.lifetimes.set_allowance(allowance);
+            self.post(Message::Allowance(allowance));
+        }
+    }
+
     pub fn is_outage(&self) -> bool {
         self.outage
     }
@@ -327,7 +341,9 @@ impl Coordinator {
 
     fn post_to(&mut self, workers: Range<usize>, message: Message) {
         self.sequence.0 += 1;
-        let overflow = Message::Overflow { heard_at: self.heard_at, outage: self.outage };
+        let allowance = self.cache.lifetimes.allowance;
+        let overflow =
+            Message::Overflow { heard_at: self.heard_at, outage: self.outage, allowance };
         let [message, overflow] = [message, overflow].map(|it| (self.sequence, it));
         self.mailboxes[workers].iter().for_each(|mailbox| mailbox.post(&message, &overflow));
     }

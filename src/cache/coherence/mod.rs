@@ -14,13 +14,16 @@ mod rekeying;
 mod simulation;
 mod worker;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use coordinator::{Completed, Coordinator, LookupBatch};
 pub use mailbox::Mailbox;
 pub use worker::{Lookups, PendingLookup, WorkerCache};
 
-use super::{EntryInfo, StoreValue, shared::Publication};
+use super::{
+    EntryInfo, StoreValue,
+    shared::{KeySet, Publication},
+};
 use crate::link::{Moment, StoredKey};
 
 /// A message's sequence number. All workers see the messages in this order.
@@ -92,6 +95,8 @@ impl Fill {
 pub enum Message {
     Fills(Arc<[Fill]>),
     Edited(Arc<[StoredKey]>),
+    /// An edit of so many keys that the workers share one set of them.
+    ManyEdited(Arc<[StoredKey]>, Arc<KeySet>),
     AllEdited,
     /// A new view of the shared tier. `None` withdraws the last one.
     Shared(Option<Publication>),
@@ -102,11 +107,14 @@ pub enum Message {
     Heard(Moment),
     /// Whether Postgres is unreachable.
     Outage(bool),
+    /// How much longer answers from Postgres take because of its distance.
+    Allowance(Duration),
     /// Replaces the messages that were dropped from a full mailbox. The worker invalidates its
     /// whole cache, and takes the current state from these fields.
     Overflow {
         heard_at: Option<Moment>,
         outage: bool,
+        allowance: Duration,
     },
 }
 

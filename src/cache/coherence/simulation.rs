@@ -34,6 +34,7 @@ const LIFETIMES: Lifetimes = Lifetimes {
     unknown: Duration::from_secs(6),
     unheard: Duration::from_secs(2),
     lease: Duration::from_secs(3),
+    allowance: Duration::ZERO,
     outage: Duration::from_secs(8),
 };
 

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
+    sync::Arc,
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -75,7 +76,7 @@ pub struct Lookups<'a> {
     pub served_stale: bool,
     /// The backend's lookup of a key gave no usable result, so asking again is pointless.
     pub failed: bool,
-    /// A key that needs a lookup is cached as a link, so that link is known to have existed.
+    /// A key that needs a lookup is cached as a link or has been edited, so a scanner did not make it up.
     pub rechecks_link: bool,
 }
 
@@ -195,6 +196,8 @@ impl WorkerCache {
 
     /// Fails the lookups that the backend has left unanswered for too long.
     pub fn fail_overdue(&mut self, timeout: Duration, now: Moment) {
+        // A lookup may wait for a free connection, and then for its answer.
+        let timeout = timeout + 2 * self.cache.lifetimes.allowance;
         let overdue = self.pending.iter().filter(|(_, pending)| now.since(pending.since) > timeout);
         self.fail(overdue.map(|(key, _)| key.clone()).collect());
     }
@@ -212,6 +215,13 @@ impl WorkerCache {
                 keys.iter().for_each(|key| self.invalidate(key));
                 self.shared.edited(keys, sequence);
             }
+            Message::ManyEdited(ref keys, ref set) => {
+                // With a complete tier, the cache is usually empty.
+                if self.cache.fifo.entries() > 0 {
+                    keys.iter().for_each(|key| self.invalidate(key));
+                }
+                self.shared.many_edited(Arc::clone(set), sequence);
+            }
             Message::Shared(ref publication) => {
                 self.shared.receive(publication.as_ref(), &mut self.cache)
             }
@@ -227,7 +237,9 @@ impl WorkerCache {
             }
             Message::Heard(at) => self.cache.heard(at),
             Message::Outage(outage) => self.outage = outage,
-            Message::Overflow { heard_at, outage } => {
+            Message::Allowance(allowance) => self.cache.lifetimes.set_allowance(allowance),
+            Message::Overflow { heard_at, outage, allowance } => {
+                self.cache.lifetimes.set_allowance(allowance);
                 self.receive(sequence, &Message::Epoch(heard_at));
                 self.shared.all_edited(sequence);
                 self.cache.invalidate_all();
@@ -423,6 +435,7 @@ impl<'a> Lookups<'a> {
                 _ => self.rechecks_link |= is_link,
             }
         }
+        self.rechecks_link |= worker.shared.is_edited(&worker.key);
         self.failed |= fill.is_some();
         packing::put(&worker.key, &mut worker.missed_keys);
         None

@@ -16,7 +16,10 @@
 //! An entry's time is when a link was last known to be current, or when an origin's response was
 //! fetched.
 
+mod retry;
 pub mod writer;
+
+pub use retry::Retry;
 
 use std::collections::HashSet;
 

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{Dump, DumpHeader};
+use super::{Dump, DumpHeader, Retry};
 use crate::{
     cache::{
         coherence::{DumpRequest, Edited, Mailbox},
@@ -141,6 +141,7 @@ impl Dumper {
         let (mut head, mut due) = (None::<DumpHeader>, Instant::now() + self.every);
         // What `head` lacks. Applying changes takes a pass over all the domains, so it is put off.
         let mut later_changes = DomainChanges::new();
+        let (mut retry, is_failing) = (Retry::default(), &self.metrics.shared.cache_dump_failing);
 
         loop {
             tokio::select! {
@@ -154,7 +155,9 @@ impl Dumper {
             let News { head: newer, changes, has_erasure, wants_final_dump } = std::mem::take(
                 &mut *self.inbox.news.lock().unwrap_or_else(PoisonError::into_inner),
             );
-            self.append_edits();
+            if !self.append_edits() && head.is_some() && is_failing.get() == 0 {
+                due = Instant::now();
+            }
             let mut sections = Vec::new();
             if let Some(newer) =
                 newer.filter(|it| head.as_ref() != Some(it) || !later_changes.is_empty())
@@ -173,13 +176,21 @@ impl Dumper {
                 due = Instant::now();
             }
             if wants_final_dump || Instant::now() >= due {
+                let mut pause = self.every;
                 if let (Some(path), Some(head)) = (&self.path, &mut head) {
                     head.apply(std::mem::take(&mut later_changes));
-                    if !self.replace(path, head).await && has_erasure {
+                    let is_written = self.replace(path, head).await;
+                    is_failing.set((!is_written).into());
+                    if is_written {
+                        retry = Retry::default();
+                    } else {
+                        pause = pause.min(retry.next_pause());
+                    }
+                    if !is_written && has_erasure {
                         invalidate(path);
                     }
                 }
-                due = Instant::now() + self.every;
+                due = Instant::now() + pause;
             }
             if wants_final_dump {
                 self.workers.clear();
@@ -207,13 +218,12 @@ impl Dumper {
         false
     }
 
-    fn append_edits(&self) {
+    /// Returns false if that has cost the dump.
+    fn append_edits(&self) -> bool {
         // The mailbox holds no more than this, and each later edit wakes the thread again.
         let edits = std::iter::from_fn(|| self.inbox.edits.take()).take(MAX_EDITS);
         let sections = Vec::from_iter(edits.flat_map(|it| dump::edit(&it.stored())));
-        if !sections.is_empty() {
-            self.append(&sections);
-        }
+        sections.is_empty() || self.append(&sections)
     }
 
     /// Appends to the dump, and returns whether that worked. On failure the dump is discarded,

@@ -18,6 +18,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Instant,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -28,7 +29,7 @@ use uuid::Uuid;
 
 use super::{Records, SharedStore, is_placeholder};
 use crate::{
-    cache::dump,
+    cache::dump::{self, Retry},
     link::{
         Moment, PAYLOAD_VERSION, StoredKey, StoredLink,
         packing::{items, seal, unseal},
@@ -73,8 +74,11 @@ pub struct Mark(u64);
 
 #[derive(Default)]
 pub struct Journal {
-    /// `None` if there is no state directory, or the file cannot be kept current.
-    file: Option<(File, PathBuf)>,
+    /// `None` if there is no state directory.
+    path: Option<PathBuf>,
+    /// `None` while the file cannot be kept current.
+    file: Option<File>,
+    retry: Retry,
     bytes: usize,
     /// The day of the last checkpoint.
     day: Option<i64>,
@@ -99,15 +103,16 @@ impl Journal {
                 if error.kind() != io::ErrorKind::WouldBlock {
                     dump::writer::invalidate(path);
                 }
-                return (Self::default(), None);
+                return (Self { path: Some(path.into()), ..Self::default() }, None);
             }
         };
         let bytes = file.metadata().map_or(0, |it| it.len() as usize);
-        let mut journal = Self { file: Some((file, path.into())), bytes, ..Self::default() };
+        let mut journal =
+            Self { path: Some(path.into()), file: Some(file), bytes, ..Self::default() };
         if suspends {
             journal.suspend();
         }
-        let restored = journal.file.as_ref().and_then(|(file, _)| {
+        let restored = journal.file.as_ref().and_then(|file| {
             let mut reader = BufReader::new(file);
             let read = reader.rewind().map_err(Into::into).and_then(|()| restore(reader, budget));
             read.inspect_err(|why| unused(why)).ok()?
@@ -192,7 +197,9 @@ impl Journal {
         // Deleted links stay in the file until it is written anew, so that is done daily too.
         let today = checkpoint.read_at.day();
         let is_new_day = self.day.replace(today).is_some_and(|last| last != today);
-        if is_new_day || self.holds_erased_links || self.has_outgrown(store.bytes()) {
+        let is_reopened = self.reopen();
+        if is_reopened || is_new_day || self.holds_erased_links || self.has_outgrown(store.bytes())
+        {
             self.rewrite(store);
         }
         self.unsynced.retain(|(added, _)| *added > mark);
@@ -200,6 +207,22 @@ impl Journal {
         let mut sections = seal(SYNC, &serde_json::to_vec(checkpoint).expect("its keys are text"));
         self.unsynced.iter().for_each(|(_, keys)| sections.extend(dump::edit(keys)));
         self.append(&sections);
+        if self.file.is_some() {
+            self.retry = Retry::default();
+        }
+    }
+
+    /// Whether there should be a file, and there is none.
+    pub fn is_failing(&self) -> bool {
+        self.path.is_some() && self.file.is_none()
+    }
+
+    /// Tries again to have a file, if it is time to. Returns true if there is a new one to fill.
+    fn reopen(&mut self) -> bool {
+        let is_wanted = self.is_failing() && self.retry.take_turn(Instant::now());
+        let Some(path) = self.path.as_ref().filter(|_| is_wanted) else { return false };
+        self.file = lock(path).ok();
+        self.file.is_some()
     }
 
     /// Empties the file, for a database whose links the tier cannot follow.
@@ -223,9 +246,10 @@ impl Journal {
         });
     }
 
-    /// A file that has missed a write could bring back a link that was edited, so it is given up.
+    /// A file that has missed a write could bring back a link that was edited, so it is removed, and
+    /// written anew at a later checkpoint.
     fn change(&mut self, change: impl FnOnce(&File) -> io::Result<()>) {
-        if let Some((file, path)) = &self.file
+        if let (Some(file), Some(path)) = (&self.file, &self.path)
             && let Err(error) = change(file)
         {
             warn!(file = %path.display(), "cannot write the shared tier's dump: {error}");

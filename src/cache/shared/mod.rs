@@ -5,6 +5,7 @@
 //! mailboxes. A worker ([`SharedReader`]) therefore reads plain memory, with no lock and no atomic.
 
 pub mod journal;
+mod key_set;
 mod reader;
 mod room;
 mod segment;
@@ -14,6 +15,7 @@ use std::{hash::BuildHasher, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::quality::RandomState;
+pub use key_set::KeySet;
 pub(super) use reader::SharedReader;
 pub use room::SMALL_BYTES;
 pub use segment::{Record, Records};

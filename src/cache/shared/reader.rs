@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Publication, Record, Records, View};
+use super::{KeySet, Publication, Record, Records, View};
 use crate::{
     cache::{Cache, CacheEntry, Metadata, coherence::Sequence},
     link::StoredKey,
     system::memory::Prefetch,
 };
 
-/// With more edited keys than this, the tier is not used until it has caught up.
+/// More edited keys than this are packed into a set.
 const MAX_EDITED: usize = 16_384;
+/// With more sets than this, which is tens of millions of keys, the tier is not used until it has caught up.
+const MAX_SETS: usize = 1024;
 
 #[derive(Default)]
 pub struct SharedReader {
@@ -22,6 +24,7 @@ pub struct SharedReader {
     current: Option<(Arc<View>, Metadata)>,
     /// The keys that were edited after the view was read, each with the message that said so.
     edited: HashMap<StoredKey, Sequence>,
+    many_edited: Vec<(Arc<KeySet>, Sequence)>,
     /// A view from before this message must not be used at all.
     voided_by: Sequence,
     /// A view from before this message is unconfirmed.
@@ -35,11 +38,18 @@ impl SharedReader {
     #[inline(always)]
     pub fn entry<'a>(&'a self, key: &'a [u8]) -> Option<CacheEntry<'a>> {
         let (view, metadata) = self.current.as_ref()?;
-        if !self.edited.is_empty() && self.edited.contains_key(key) {
+        if self.is_edited(key) {
             return None;
         }
         let payload = view.get(key).filter(|it| self.is_prompt || !it.is_empty())?;
         Some(CacheEntry { key, payload, metadata: *metadata })
+    }
+
+    #[inline(always)]
+    pub fn is_edited(&self, key: &[u8]) -> bool {
+        (!self.edited.is_empty() && self.edited.contains_key(key))
+            || (!self.many_edited.is_empty()
+                && KeySet::any_has(self.many_edited.iter().map(|(set, _)| &**set), key))
     }
 
     /// Returns false if there is no view, so that the caller should prefetch from its own cache.
@@ -52,12 +62,22 @@ impl SharedReader {
     pub fn edited(&mut self, keys: &[StoredKey], sequence: Sequence) {
         self.edited.extend(keys.iter().map(|key| (key.clone(), sequence)));
         if self.edited.len() > MAX_EDITED {
-            self.all_edited(sequence);
+            let keys = std::mem::take(&mut self.edited);
+            self.many_edited(Arc::new(keys.keys().collect()), sequence);
         }
+    }
+
+    pub fn many_edited(&mut self, keys: Arc<KeySet>, sequence: Sequence) {
+        // Without a view, as when the tier is off, nothing would ever clear the list.
+        if self.many_edited.len() >= if self.current.is_some() { MAX_SETS } else { 1 } {
+            return self.all_edited(sequence);
+        }
+        self.many_edited.push((keys, sequence));
     }
 
     pub fn all_edited(&mut self, sequence: Sequence) {
         (self.current, self.edited, self.voided_by) = (None, HashMap::new(), sequence);
+        self.many_edited.clear();
     }
 
     pub fn begin_epoch(&mut self, sequence: Sequence) {
@@ -69,9 +89,10 @@ impl SharedReader {
         self.is_prompt = cache.epochs.heard_at.is_some();
         self.current = publication.filter(|it| it.as_of >= self.voided_by).map(|it| {
             self.edited.retain(|_, edit| *edit > it.as_of);
+            self.many_edited.retain(|(_, edit)| *edit > it.as_of);
             let is_confirmed = it.is_confirmed && it.as_of >= self.epoch_began;
             for Record { key, payload } in Records(&it.evicted) {
-                if !self.edited.contains_key(key) {
+                if !self.is_edited(key) {
                     cache.store(key, payload, it.read_at, is_confirmed);
                 }
             }

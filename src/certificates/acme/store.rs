@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     certificates::session::Session,
-    database::native::usable::{Unusable, lacks_table},
+    database::native::usable::{Unusable, is_unreadable, lacks_table},
     link::Moment,
 };
 
@@ -42,6 +42,8 @@ pub struct Store {
     announced: RefCell<Option<(Instant, Vec<String>)>>,
     /// How many records this replica has written.
     writes: Cell<u64>,
+    /// The records came from the state directory, or the database has given all that it has.
+    is_loaded: Cell<bool>,
     changed: Rc<Notify>,
 }
 
@@ -55,6 +57,7 @@ impl Store {
     ) -> Self {
         let (authority, replica) = (authority.to_owned(), Uuid::new_v4());
         Self {
+            is_loaded: Cell::new(!records.by_name.is_empty()),
             records: RefCell::new(records),
             files,
             tables: session.map(|session| Tables { session, authority, replica }),
@@ -67,6 +70,10 @@ impl Store {
 
     pub fn records(&self) -> Ref<'_, Records> {
         self.records.borrow()
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.is_loaded.get()
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Records)) {
@@ -126,7 +133,13 @@ impl Store {
             self.prune(wanted).await;
             anyhow::Ok(())
         };
-        self.set_error(outcome.await.err().as_ref());
+        let error = outcome.await.err();
+        // Waiting would not bring a table that is missing or forbidden.
+        let is_final = error.as_ref().is_none_or(|it| is_unreadable(it.as_ref()));
+        if is_final && !self.is_loaded.replace(true) {
+            self.changed.notify_one();
+        }
+        self.set_error(error.as_ref());
         self.copy_to_files();
     }
 

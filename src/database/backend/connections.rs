@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::database::{
     Database, DatabaseIdentity, Schema,
     native::{Native, usable::Need},
-    postgres::{Session, Timeouts},
+    postgres::{Pipeline, Session, Timeouts},
     redis::RedisConnection,
 };
 
@@ -47,6 +47,11 @@ impl Connections {
         known.expect("the sender is a field of self")
     }
 
+    /// What every wait for Postgres is lengthened by, because of its distance.
+    pub fn allowance(&self) -> Duration {
+        self.database.servers.round_trip().allowance()
+    }
+
     pub fn is_outage(&self) -> bool {
         self.is_outage.get()
     }
@@ -58,6 +63,10 @@ impl Connections {
 
     pub fn session(&self) -> Session {
         Session::new(&self.database.servers)
+    }
+
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline::new(&self.database.servers)
     }
 
     /// Makes a transaction with these timeouts fail unless the schema is whole.

@@ -26,9 +26,14 @@ use crate::{
     cache::dump::DumpHeader,
     database::{
         DatabaseIdentity, Position,
-        native::{changes, domains},
+        native::{
+            changes::{self, DomainEdits},
+            domains,
+        },
+        postgres::Timeouts,
     },
     link::{Domain, DomainChanges, host},
+    metrics::health::Essential,
     table::{DomainState, Domains},
 };
 
@@ -67,6 +72,10 @@ impl Default for DomainSync {
 impl DomainSync {
     pub(super) fn name_of(&self, id: Uuid) -> Option<String> {
         self.name_by_id.borrow().get(&id).cloned()
+    }
+
+    pub(super) fn have_been_read(&self) -> bool {
+        self.served.get() > 0
     }
 
     pub(super) fn has(&self, id: Uuid) -> bool {
@@ -158,12 +167,15 @@ impl Backend {
             let rows = self.connections.schema().domains(client).await?;
             Ok((Read::All(rows.into_iter().map(Into::into).collect()), Default::default()))
         };
-        let (read, [before, after]) = self
-            .maintain(read)
-            .await
-            .inspect_err(|_| sync.needs_all.update(|it| it || needs_all))?;
+        let read = self.maintenance.with(async |connection| {
+            changes::check_standby(connection, self.position.get()).await?;
+            let timeouts = self.connections.guard(Timeouts::BACKGROUND);
+            connection.transact(timeouts, read(&connection.client)).await
+        });
+        let (read, [before, after]) =
+            read.await.inspect_err(|_| sync.needs_all.update(|it| it || needs_all))?;
         // If the edits are not heard within the lease, the workers no longer trust their caches.
-        _ = timeout(self.lifetimes.lease, self.wait_for_position(after)).await;
+        _ = timeout(self.lease(), self.wait_for_position(after)).await;
         match read {
             Read::All(domains) => self.publish_domains(domains),
             Read::Changed(changes) if changes.is_empty() => {}
@@ -188,6 +200,7 @@ impl Backend {
         self.table.update(|table| {
             table.database = DomainState::Read(Arc::new(Domains::new(id, policy, &domains, table)));
         });
+        self.health.has(Essential::Domains);
         let mut ids =
             Vec::from_iter(self.domains.id_by_name.borrow().keys().map(|it| (it.clone(), None)));
         ids.extend(domains.iter().map(|it| (it.name().to_owned(), Some(it.id))));
@@ -234,23 +247,20 @@ async fn read_own(
     client: &Client,
     known: Option<Position>,
 ) -> Result<(Read, [Position; 2]), Error> {
-    let (before, names) = match known {
-        Some(known) => {
-            changes::of_domains_since(client, known).await.map(|it| (it.until, it.names))?
-        }
-        None => (changes::newest(client).await?, None),
+    let read_all = async || {
+        let (newest, all) = (|| changes::newest(client), domains::all(client));
+        let (before, rows, after) = tokio::try_join!(biased; newest(), all, newest())?;
+        Ok((Read::All(rows.into_iter().map(Into::into).collect()), [before, after]))
     };
-    let read = match names.map(Vec::from_iter) {
-        None => Read::All(domains::all(client).await?.into_iter().map(Into::into).collect()),
-        Some(names) if names.is_empty() => {
-            return Ok((Read::Changed(DomainChanges::new()), [before, Position::default()]));
-        }
-        Some(names) => {
-            let rows = domains::named(client, &names).await?;
-            let mut changes = DomainChanges::from_iter(names.into_iter().map(|it| (it, None)));
-            changes.extend(rows.into_iter().map(|it| (it.record.domain.clone(), Some(it.into()))));
-            Read::Changed(changes)
-        }
-    };
-    Ok((read, [before, changes::newest(client).await?]))
+    let Some(known) = known else { return read_all().await };
+    let DomainEdits { until: before, names } = changes::of_domains_since(client, known).await?;
+    let Some(names) = names.map(Vec::from_iter) else { return read_all().await };
+    if names.is_empty() {
+        return Ok((Read::Changed(DomainChanges::new()), [before, Position::default()]));
+    }
+    let (rows, after) =
+        tokio::try_join!(biased; domains::named(client, &names), changes::newest(client))?;
+    let mut changes = DomainChanges::from_iter(names.into_iter().map(|it| (it, None)));
+    changes.extend(rows.into_iter().map(|it| (it.record.domain.clone(), Some(it.into()))));
+    Ok((Read::Changed(changes), [before, after]))
 }

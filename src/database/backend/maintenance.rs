@@ -48,7 +48,7 @@ async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
         return backend.read_domains().await;
     }
     // The salt comes first, so that no click is hashed without it.
-    _ = backend.maintain(async |client| fetch_salts(backend, client).await).await;
+    fetch_salts(backend).await;
     backend.read_domains().await?;
     share_ticket_keys(backend).await;
     Ok(())
@@ -57,25 +57,34 @@ async fn read_domains(backend: &Backend) -> anyhow::Result<()> {
 async fn prune(backend: &Backend) {
     loop {
         sleep(PRUNE_EVERY).await;
-        let prune = async |client: &_| {
-            fetch_salts(backend, client).await?;
-            backend.connections.schema().prune(client).await
-        };
-        if let Err(error) = backend.maintain(prune).await {
+        fetch_salts(backend).await;
+        let pruned = backend.maintenance.with(async |connection| {
+            let prune = backend.connections.schema().prune(&connection.client);
+            connection
+                .transact_at_once(backend.connections.guard(Timeouts::BACKGROUND), prune)
+                .await
+        });
+        if let Err(error) = pruned.await {
             debug!("cannot prune: {error:#}");
         }
         share_ticket_keys(backend).await;
     }
 }
 
-async fn fetch_salts(backend: &Backend, client: &Client) -> Result<(), tokio_postgres::Error> {
-    let now = Moment::now();
-    backend.connections.schema().delete_expired_salts(client).await?;
-    for (day, salt) in salts::current(client, now.day()).await? {
-        backend.secrets.salts.set(day, &salt);
+async fn fetch_salts(backend: &Backend) {
+    let (now, servers) = (Moment::now(), &backend.connections.database.servers);
+    let fetch = async |client: &_| {
+        if servers.is_read_only() {
+            return salts::stored(client).await;
+        }
+        let deleted = backend.connections.schema().delete_expired_salts(client);
+        Ok(tokio::try_join!(biased; deleted, salts::current(client, now.day()))?.1)
+    };
+    match backend.maintain(fetch).await {
+        Ok(salts) => salts.iter().for_each(|(day, salt)| backend.secrets.salts.set(*day, salt)),
+        Err(error) => debug!("cannot read the salts: {error:#}"),
     }
     backend.secrets.salts.forget_old(now);
-    Ok(())
 }
 
 /// If this fails, the replica goes on with the keys that it has.

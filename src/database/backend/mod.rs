@@ -25,7 +25,7 @@ pub use connections::{BackendTimeouts, Connections};
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tracing::{info, warn};
 
@@ -44,7 +44,10 @@ use crate::{
         dump::{self, DumpHeader, writer::DumpHandle},
     },
     link::Moment,
-    metrics::Metrics,
+    metrics::{
+        Metrics,
+        health::{Essential, Health},
+    },
     protocol::tls::TicketKeys,
     table::Published,
     visitor::Salts,
@@ -78,6 +81,7 @@ pub struct BackendOutputs {
     pub secrets: SharedSecrets,
     pub table: Arc<Published>,
     pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
 }
 
 pub struct Backend {
@@ -85,6 +89,7 @@ pub struct Backend {
     secrets: SharedSecrets,
     table: Arc<Published>,
     metrics: Arc<Metrics>,
+    health: Arc<Health>,
     observer: Option<Box<dyn EditObserver>>,
     dump_handle: DumpHandle,
     shared_tier: Option<Announcer>,
@@ -101,6 +106,7 @@ pub struct Backend {
 
     /// Whether the first attempts to listen and to read the domains are over.
     has_started: watch::Sender<bool>,
+    has_tried_lookups: Cell<bool>,
     /// For background queries, so that they delay neither visitors nor the subscription.
     maintenance: Session,
     domains: DomainSync,
@@ -129,6 +135,7 @@ impl Backend {
             position: Cell::default(),
             heard_at: Cell::default(),
             has_started: watch::Sender::new(false),
+            has_tried_lookups: Cell::new(false),
             maintenance: connections.session(),
             domains: DomainSync::default(),
             large_links: LargeLinks::default(),
@@ -137,6 +144,7 @@ impl Backend {
             secrets: outputs.secrets,
             table: outputs.table,
             metrics: outputs.metrics,
+            health: outputs.health,
             observer: outputs.observer,
             dump_handle: outputs.dump_handle,
             shared_tier: outputs.shared_tier,
@@ -150,6 +158,9 @@ impl Backend {
             .identity
             .send_replace(Some(DatabaseIdentity { id: head.database_id, schema }));
         self.publish_domains(head.domains);
+        if self.coordinator.borrow().cache.has_link_to_serve(Moment::now()) {
+            self.health.has(Essential::Links);
+        }
     }
 
     /// Runs until the database turns out to be one that must not be served.
@@ -167,6 +178,22 @@ impl Backend {
     /// Waits for the first attempt to reach Postgres, however it ends.
     pub async fn started(&self) {
         _ = self.has_started.subscribe().wait_for(|&started| started).await;
+        while self.domains.have_been_read() && !self.has_tried_lookups.get() {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    /// How long one answered probe lets the caches be trusted.
+    fn lease(&self) -> Duration {
+        self.coordinator.borrow().cache.lifetimes.lease
+    }
+
+    /// Tells the workers and the metrics what the last pings have found.
+    fn note_distance(&self) {
+        let (servers, metrics) = (&self.connections.database.servers, &self.metrics.backend);
+        self.coordinator.borrow_mut().set_allowance(self.connections.allowance());
+        metrics.round_trip.set(servers.round_trip().0.as_micros() as u64);
+        metrics.is_read_only.set(servers.is_read_only().into());
     }
 
     /// Acts on what the schema's feed has reported.
@@ -231,7 +258,7 @@ impl Backend {
         {
             // Its keys may be under a matching that the workers do not have yet.
             let is_early = self.domains_through() < read_in
-                && timeout(self.lifetimes.lease, self.wait_for_domains(read_in)).await.is_err();
+                && timeout(self.lease(), self.wait_for_domains(read_in)).await.is_err();
             if is_early {
                 // Otherwise the next view would come only with the next edit, or much later.
                 self.update_shared_tier();
@@ -246,7 +273,13 @@ impl Backend {
             let own = publication.filter(|(id, _)| {
                 self.connections.identity.borrow().is_some_and(|it| it.id == *id)
             });
+            let is_servable = own
+                .as_ref()
+                .is_some_and(|(_, it)| Moment::now() < it.read_at + self.lifetimes.outage);
             self.coordinator.borrow_mut().publish(own.map(|(_, publication)| publication));
+            if is_servable {
+                self.health.has(Essential::Links);
+            }
             _ = posted.send(());
         }
     }
@@ -274,6 +307,10 @@ impl Backend {
                 None => info!("Postgres answers again"),
             }
             self.work.notify_waiters();
+        }
+        self.has_tried_lookups.set(true);
+        if cause.is_none() {
+            self.health.has(Essential::Links);
         }
     }
 

@@ -1,13 +1,18 @@
 //! Keeps one control connection to Postgres, identifies the database, and runs the schema's task
 //! that watches for edits.
 
-use std::{cell::Cell, convert::Infallible, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::{Backend, Connections, RETRY};
-use crate::database::{Change, feed::Watch, postgres::Servers, schema::SchemaMismatch};
+use crate::database::{
+    Change,
+    feed::Watch,
+    postgres::{Access, Connection, Servers},
+    schema::SchemaMismatch,
+};
 
 /// How often the domains are read again if there is no change log, since an edit made by SQL is then
 /// never announced.
@@ -38,6 +43,11 @@ impl Backend {
             domains_read_at.set(Some(Instant::now()));
             self.domains.wanted.notify_one();
         }
+    }
+
+    /// What identifying the database needs beyond the usual allowance, since it takes several round trips.
+    pub(super) fn time_to_identify(&self) -> Duration {
+        2 * self.connections.allowance()
     }
 
     pub(super) fn report_hearing(&self) {
@@ -72,7 +82,12 @@ impl Backend {
 pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     let mut is_first_attempt = true;
     loop {
-        let Err(error) = attempt(backend).await;
+        let Err(error) = attempt(backend).await else {
+            if backend.connections.schema().has_change_log() {
+                backend.stop_hearing();
+            }
+            continue;
+        };
         // Once the database has worked, for this process or for the one that wrote the dump, a missing
         // schema is more likely a restore under way than a mistake.
         let has_worked = backend.monitor.has_worked.get();
@@ -91,10 +106,13 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     }
 }
 
-async fn attempt(backend: &Backend) -> anyhow::Result<Infallible> {
+/// Succeeds when there is a better host to move to.
+async fn attempt(backend: &Backend) -> anyhow::Result<()> {
     let Connections { database, timeouts, identity, .. } = &*backend.connections;
     let control = database.servers.connect().await?;
-    let found = control.within(timeouts.probe_answer, database.identify(&control.client)).await?;
+    backend.note_distance();
+    let limit = timeouts.probe_answer + backend.time_to_identify();
+    let found = control.within(limit, database.identify(&control.client)).await?;
     if identity.send_replace(Some(found)).is_some_and(|known| known != found) {
         backend.stop_hearing();
         warn!("this is another database than before; dropping all that is cached");
@@ -105,6 +123,7 @@ async fn attempt(backend: &Backend) -> anyhow::Result<Infallible> {
     let watch = Watch {
         servers: &database.servers,
         control: &control,
+        background: &backend.maintenance,
         database_id: found.id,
         position: backend.position.get(),
         is_first: !backend.monitor.has_worked.get(),
@@ -114,5 +133,26 @@ async fn attempt(backend: &Backend) -> anyhow::Result<Infallible> {
         unheard_lifetime: backend.lifetimes.unheard,
         emit: &|event| backend.handle(event),
     };
-    found.schema.watch_postgres(watch).await
+    tokio::select! {
+        Err(error) = found.schema.watch_postgres(watch) => Err(error),
+        () = keep_pinging(backend, &control) => Ok(()),
+    }
+}
+
+/// Keeps the distance current. While no host accepts writes, it looks for one that does, and returns
+/// if that is not the control connection's.
+async fn keep_pinging(backend: &Backend, control: &Connection) {
+    let Connections { database, timeouts, .. } = &*backend.connections;
+    loop {
+        // It is for the feed to notice a connection that has failed.
+        let access = control.ping().await.unwrap_or(control.access);
+        if access != Access::ReadWrite || database.servers.is_read_only() {
+            database.servers.look_for_writable().await;
+        }
+        backend.note_distance();
+        if access.max(control.access) != Access::ReadWrite && !database.servers.is_read_only() {
+            return;
+        }
+        sleep(timeouts.probe_every).await;
+    }
 }

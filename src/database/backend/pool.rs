@@ -17,7 +17,11 @@ use crate::{
         StoreValue,
         coherence::{FoundIn, LookupBatch, LookupRequest},
     },
-    database::{Position, native::changes, postgres::Connection},
+    database::{
+        Position,
+        native::changes,
+        postgres::{Access, Connection},
+    },
     link::{Moment, StoredKey, StoredLink},
 };
 
@@ -61,7 +65,8 @@ impl LookupPool {
     /// Runs batches on one connection, and reconnects whenever it fails. Only a connection with
     /// `does_background` takes refreshes, so the others stay free for visitors.
     async fn run_connection(&self, does_background: bool) {
-        let mut reconnects = self.backend.connections.database.servers.reconnects.subscribe();
+        let servers = &self.backend.connections.database.servers;
+        let mut reconnects = servers.reconnects.subscribe();
         loop {
             reconnects.mark_unchanged();
             let mut connection = match self.connect().await {
@@ -74,11 +79,17 @@ impl LookupPool {
             };
             self.ready.update(|ready| ready + 1);
             self.backend.set_outage(None);
+            let mut successor = Box::pin(self.successor(connection.access));
             let failure = loop {
                 let batch = tokio::select! {
                     biased;
                     _ = reconnects.changed() => break None,
                     _ = connection.notification() => break None,
+                    better = &mut successor => {
+                        successor = Box::pin(self.successor(better.access));
+                        connection = better;
+                        continue;
+                    }
                     batch = self.next_batch(does_background) => batch,
                 };
                 match self.run_batch(&connection, batch).await {
@@ -94,14 +105,34 @@ impl LookupPool {
         }
     }
 
+    /// A connection to the primary, in place of one to a standby. The old one serves until then, since
+    /// connecting can take longer than a miss may wait.
+    async fn successor(&self, access: Access) -> Connection {
+        if access != Access::Standby {
+            return std::future::pending().await;
+        }
+        loop {
+            sleep(RETRY).await;
+            if !self.backend.connections.database.servers.is_read_only()
+                && let Ok(connection) = self.connect().await
+            {
+                return connection;
+            }
+        }
+    }
+
     /// Connects, and tests the connection with a real lookup. A locked table then counts as a
     /// failure, just as a dead server does.
     async fn connect(&self) -> anyhow::Result<Connection> {
         let backend = &self.backend;
         let connection = backend.connections.database.servers.connect().await?;
         let limit = backend.connections.timeouts.postgres + FIRST_QUERY_GRACE;
-        let schema = timeout(limit, backend.connections.identified()).await?.schema;
+        let identified =
+            timeout(limit + backend.time_to_identify(), backend.connections.identified());
+        let schema = identified.await?.schema;
+        changes::check_standby(&connection, backend.position.get()).await?;
         connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
+        backend.note_distance();
         Ok(connection)
     }
 
@@ -173,7 +204,12 @@ impl LookupPool {
             connection.ask(limit, schema.look_up(&connection.client, &keys)).await?;
         let has_log = position.is_some();
         let position = position.unwrap_or(known);
-        ensure!(!is_hearing || position >= known, "this server lacks an edit that was announced");
+        // A new primary may have lost edits for good, but a standby is only behind.
+        let must_have_all = is_hearing || connection.access == Access::Standby;
+        ensure!(
+            !must_have_all || position >= known,
+            "this server lacks an edit that was announced"
+        );
         let (through, mut edited_domains) = (backend.domains_through(), Some(BTreeSet::new()));
         if has_log && position > through && payloads.iter().any(Vec::is_empty) {
             let edits = changes::of_domains_since(&connection.client, through);
@@ -222,8 +258,7 @@ impl LookupPool {
             match since {
                 Some(since) if is_outage || self.is_overdue(since) => {
                     if !is_outage {
-                        let limit = backend.connections.timeouts.postgres;
-                        self.failed(&anyhow!("no connection within {limit:?}"));
+                        self.failed(&anyhow!("no connection within {:?}", self.patience()));
                     }
                     let batch = backend.coordinator.borrow_mut().take_awaited(Moment::now());
                     if let Some(batch) = batch {
@@ -237,7 +272,12 @@ impl LookupPool {
     }
 
     fn is_overdue(&self, since: Moment) -> bool {
-        Moment::now().since(since) >= self.backend.connections.timeouts.postgres
+        Moment::now().since(since) >= self.patience()
+    }
+
+    /// How long a miss may wait for a free connection.
+    fn patience(&self) -> Duration {
+        self.backend.connections.timeouts.postgres + self.backend.connections.allowance()
     }
 
     /// Answers what it can of the batch from Redis, and fails the rest.
@@ -261,7 +301,7 @@ impl Backend {
         }
         let backend = Rc::clone(self);
         spawn_local(async move {
-            let waited = timeout(backend.lifetimes.lease, backend.wait_for_domains(read_in)).await;
+            let waited = timeout(backend.lease(), backend.wait_for_domains(read_in)).await;
             let absent = waited
                 .ok()
                 .map(|()| (FoundIn::Postgres, StoreValue::confirmed(Vec::new(), read_at)));

@@ -82,8 +82,7 @@ impl Backend {
     /// Completes the lookups of kind [`LookupKind::Miss`] that Redis can answer, and leaves the
     /// rest in `batch`. Redis is used only while edits are being heard.
     pub(super) async fn answer_misses_from_redis(&self, batch: &mut LookupBatch) {
-        let is_within_lease =
-            |now| self.heard_at.get().is_some_and(|at| now < at + self.lifetimes.lease);
+        let is_within_lease = |now| self.heard_at.get().is_some_and(|at| now < at + self.lease());
         if !self.coordinator.borrow().is_hearing() || !is_within_lease(Moment::now()) {
             return;
         }

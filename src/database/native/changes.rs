@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::ensure;
 use serde_json::json;
 use tokio_postgres::{Client, Error, types::Type};
 use uuid::Uuid;
@@ -9,10 +10,10 @@ use uuid::Uuid;
 use super::usable::Need;
 use crate::database::{
     Announcement, Change, Position,
-    postgres::{params, query_json},
+    postgres::{Access, Connection, Timeouts, params, query_json},
 };
 
-/// A reader further behind than this is told that everything changed.
+/// A reader further behind than this has to assume that everything changed.
 const MAX_BEHIND: usize = 2000;
 
 pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Result<(), Error> {
@@ -26,18 +27,28 @@ pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Resu
 }
 
 pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
+    let sql = "SELECT hopd_check_triggers(), EXISTS (
+        SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass))";
     // Both are sent at once, since the caller's COMMIT follows without waiting.
-    let check = client.query_typed_one("SELECT hopd_check_triggers()", &[]);
-    let (is_whole, row) = tokio::join!(biased; Need::Whole.check(client), check);
+    let (is_whole, row) =
+        tokio::join!(biased; Need::Whole.check(client), client.query_typed_one(sql, &[]));
     is_whole?;
-    let are_working: bool = row?.try_get(0)?;
-    anyhow::ensure!(are_working, "the triggers that announce them are disabled or missing");
-    let sql =
-        "SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass)";
-    anyhow::ensure!(
-        client.execute_typed(sql, &[]).await? == 0,
+    let row = row?;
+    let (are_working, is_subscriber): (bool, bool) = (row.try_get(0)?, row.try_get(1)?);
+    ensure!(are_working, "the triggers that announce them are disabled or missing");
+    ensure!(
+        !is_subscriber,
         "this database subscribes to another, and logical replication fires none of the triggers that announce them"
     );
+    Ok(())
+}
+
+/// Fails on a standby that lacks the change at `known`. Reading from it would undo an edit.
+pub async fn check_standby(connection: &Connection, known: Position) -> anyhow::Result<()> {
+    if connection.access == Access::Standby {
+        let newest = connection.ask(Timeouts::READ.statement, newest(&connection.client)).await?;
+        ensure!(newest >= known, "this standby lacks an edit that was announced");
+    }
     Ok(())
 }
 
@@ -48,15 +59,21 @@ pub async fn probe(client: &Client, probe_channel: &str) -> Result<Position, Err
     client.query_typed_one(sql, &params![probe_channel]).await?.try_get(0).map(Position)
 }
 
-/// Returns the changes after `known`. If the log does not hold that position, or too many changes
-/// follow it, the result says that everything changed.
-pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>, Error> {
+/// Returns the changes after `known`, or `None` if the log does not hold that position, or too many
+/// changes follow it.
+pub async fn after(client: &Client, known: Position) -> Result<Option<Vec<Announcement>>, Error> {
     let sql = "SELECT row_to_json(c) FROM (
         SELECT position, change FROM hopd_changes WHERE position >= $1 ORDER BY position LIMIT $2) c";
     let limit = MAX_BEHIND as i64;
     let mut log: Vec<Announcement> = query_json(client, sql, &params![known.0, limit]).await?;
-    if log.len() < MAX_BEHIND && log.first().is_some_and(|first| first.position == known) {
-        return Ok(log.split_off(1));
+    let is_whole = log.len() < MAX_BEHIND && log.first().is_some_and(|it| it.position == known);
+    Ok(is_whole.then(|| log.split_off(1)))
+}
+
+/// Like [`after`], but where that has no answer, this says that everything changed.
+pub async fn since(client: &Client, known: Position) -> Result<Vec<Announcement>, Error> {
+    if let Some(log) = after(client, known).await? {
+        return Ok(log);
     }
     let position = newest(client).await?;
     Ok([Change::Domains, Change::All].map(|change| Announcement { position, change }).into())

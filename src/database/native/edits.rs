@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Native, changes, gates, listener};
 use crate::database::{
-    Announcement, Position,
+    Announcement, Change, Position,
     feed::{EditFeed, Event, Watch},
     redis::{CHANGES, prefix},
 };
@@ -30,7 +30,8 @@ impl EditFeed for Native {
 
     fn read_message(&self, message: &Msg, known: Position) -> Vec<Event> {
         match serde_json::from_slice(message.get_payload_bytes()) {
-            Ok(Announcement { position, change }) if position > known => {
+            // Only the database can say which links an edit of "all" is really about.
+            Ok(Announcement { position, change }) if position > known && change != Change::All => {
                 vec![Event::Changed(change)]
             }
             _ => Vec::new(),
@@ -44,7 +45,6 @@ impl EditFeed for Native {
     }
 
     async fn prune(&self, client: &Client) -> Result<(), Error> {
-        changes::prune(client).await?;
-        gates::prune(client).await
+        tokio::try_join!(biased; changes::prune(client), gates::prune(client)).map(drop)
     }
 }

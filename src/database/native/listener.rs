@@ -7,15 +7,22 @@
 use std::{cell::Cell, convert::Infallible, sync::LazyLock, time::Duration};
 
 use anyhow::{anyhow, ensure};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 use uuid::Uuid;
 
-use super::{changes, usable::Need};
+use super::{
+    bulk_edits::{self, Step},
+    changes,
+    usable::Need,
+};
 use crate::{
     database::{
-        Announcement, Position,
+        Announcement, Change, Position,
         feed::{Event, Watch},
-        postgres::Connection,
+        postgres::{Access, Connection},
     },
     link::Moment,
 };
@@ -43,54 +50,87 @@ struct Subscription {
     is_proven: bool,
 }
 
+/// What the listener reports through. An edit of a few links is emitted at once. That all edits up to
+/// some point have been emitted is said only once it is true of the bulk edits too.
+struct Feed<'a> {
+    watch: &'a Watch<'a>,
+    steps: mpsc::UnboundedSender<Step>,
+}
+
+impl Feed<'_> {
+    fn changed(&self, Announcement { position, change }: Announcement) {
+        match change {
+            Change::All => _ = self.steps.send(Step::ReadKeys(position)),
+            change => (self.watch.emit)(Event::Changed(change)),
+        }
+    }
+
+    fn emit_in_turn(&self, event: Event) {
+        _ = self.steps.send(Step::Emit(event));
+    }
+}
+
 pub(super) async fn run(watch: Watch<'_>) -> anyhow::Result<Infallible> {
-    let Watch { control, emit, .. } = watch;
+    changes::check_standby(watch.control, watch.position).await?;
+    let (steps, mut to_take) = mpsc::unbounded_channel();
+    let feed = Feed { watch: &watch, steps };
+    tokio::select! {
+        biased;
+        Err(error) = bulk_edits::take_steps(&watch, &mut to_take) => Err(error),
+        ended = listen_or_poll(&feed) => ended,
+    }
+}
+
+async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
+    let watch @ Watch { control, emit, .. } = feed.watch;
     let (polled_to, mut is_polling) = (Cell::new(watch.position), false);
     loop {
         let subscribed = tokio::select! {
-            subscribed = subscribe(&watch) => subscribed,
-            error = keep_polling(&watch, &polled_to), if is_polling => return Err(error),
+            subscribed = subscribe(feed) => subscribed,
+            error = keep_polling(feed, &polled_to), if is_polling => return Err(error),
         };
         is_polling = true;
         match subscribed {
-            Ok((subscription, probed_at)) => return hear(&watch, subscription, probed_at).await,
+            Ok((subscription, probed_at)) => return hear(feed, subscription, probed_at).await,
             Err(error) => emit(Event::CannotListen(error)),
         }
         // If the triggers do not fire, the change log stays empty too. Cached links then expire
         // by themselves, but the domains have to be read again.
         let check = changes::check_triggers(&control.client);
         emit(Event::Logging(control.ask(watch.probe_answer, check).await.is_ok()));
-        poll(&watch, &polled_to).await?;
-        if let Ok(error) = timeout(BETWEEN_ATTEMPTS, keep_polling(&watch, &polled_to)).await {
+        poll(feed, &polled_to).await?;
+        if let Ok(error) = timeout(BETWEEN_ATTEMPTS, keep_polling(feed, &polled_to)).await {
             return Err(error);
         }
     }
 }
 
-async fn subscribe(watch: &Watch<'_>) -> anyhow::Result<(Subscription, Moment)> {
+async fn subscribe(feed: &Feed<'_>) -> anyhow::Result<(Subscription, Moment)> {
+    let watch = feed.watch;
+    ensure!(watch.control.access != Access::Standby, "a standby delivers no notifications");
     let connection = watch.servers.connect().await?;
     let listening = changes::listen(&connection.client, watch.database_id, &PROBE_CHANNEL);
     connection.within(watch.probe_answer, listening).await?;
     let mut subscription =
         Subscription { connection, newest: Position::default(), is_proven: false };
     let probed_at = Moment::now();
-    let position = probe(watch, &mut subscription).await?;
+    let position = probe(feed, &mut subscription).await?;
     (subscription.newest, subscription.is_proven) = (subscription.newest.max(position), true);
     Ok((subscription, probed_at))
 }
 
 async fn hear(
-    watch: &Watch<'_>,
+    feed: &Feed<'_>,
     mut subscription: Subscription,
     probed_at: Moment,
 ) -> anyhow::Result<Infallible> {
-    let Watch { emit, probe_every, .. } = *watch;
-    emit(Event::Heard(probed_at));
-    emit(Event::Reached(subscription.newest));
+    let probe_every = feed.watch.probe_every;
+    feed.emit_in_turn(Event::Heard(probed_at));
+    feed.emit_in_turn(Event::Reached(subscription.newest));
     let mut next_probe =
         Instant::now() + probe_every.saturating_sub(Moment::now().since(probed_at));
     loop {
-        while let Ok(heard) = timeout_at(next_probe, receive(watch, &mut subscription)).await {
+        while let Ok(heard) = timeout_at(next_probe, receive(feed, &mut subscription)).await {
             heard?;
             if Instant::now() >= next_probe {
                 break;
@@ -98,25 +138,29 @@ async fn hear(
         }
         next_probe = Instant::now() + probe_every;
         let (probed_at, before) = (Moment::now(), subscription.newest);
-        let position = probe(watch, &mut subscription).await?;
+        let position = probe(feed, &mut subscription).await?;
         ensure!(
             (before..=subscription.newest).contains(&position),
             "the database changed unannounced"
         );
-        emit(Event::Heard(probed_at));
+        feed.emit_in_turn(Event::Heard(probed_at));
     }
 }
 
 /// Returns the position that the probe saw, once the probe has come back.
-async fn probe(watch: &Watch<'_>, subscription: &mut Subscription) -> anyhow::Result<Position> {
-    let Watch { control, probe_answer: limit, .. } = *watch;
+async fn probe(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Result<Position> {
+    let Watch { control, probe_answer: limit, .. } = *feed.watch;
+    // Two transactions in one round trip. The first may announce a change, which the probe follows.
     let sent = async {
-        control.ask(limit, changes::check_triggers(&control.client)).await?;
-        control.ask(limit, changes::probe(&control.client, &PROBE_CHANNEL)).await
+        let checked = control.ask(limit, changes::check_triggers(&control.client));
+        let probed = control.ask(limit, changes::probe(&control.client, &PROBE_CHANNEL));
+        let (checked, position) = tokio::join!(biased; checked, probed);
+        checked.and(position)
     };
     let returned = async {
+        let limit = limit + control.round_trip().allowance();
         let until_probe = async {
-            while receive(watch, subscription).await? != Heard::Probe {}
+            while receive(feed, subscription).await? != Heard::Probe {}
             Ok(())
         };
         timeout(limit, until_probe)
@@ -126,38 +170,53 @@ async fn probe(watch: &Watch<'_>, subscription: &mut Subscription) -> anyhow::Re
     tokio::try_join!(sent, returned).map(|(position, ())| position)
 }
 
-async fn receive(watch: &Watch<'_>, subscription: &mut Subscription) -> anyhow::Result<Heard> {
+async fn receive(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Result<Heard> {
     let notification = subscription.connection.notification().await?;
     if notification.channel() == *PROBE_CHANNEL {
         return Ok(Heard::Probe);
     }
-    let Announcement { position, change } = serde_json::from_str(notification.payload())?;
-    (watch.emit)(Event::Changed(change));
-    subscription.newest = subscription.newest.max(position);
+    let announcement: Announcement = serde_json::from_str(notification.payload())?;
+    subscription.newest = subscription.newest.max(announcement.position);
+    feed.changed(announcement);
     if subscription.is_proven {
-        (watch.emit)(Event::Reached(subscription.newest));
+        feed.emit_in_turn(Event::Reached(subscription.newest));
     }
     Ok(Heard::Change)
 }
 
-async fn keep_polling(watch: &Watch<'_>, polled_to: &Cell<Position>) -> anyhow::Error {
+async fn keep_polling(feed: &Feed<'_>, polled_to: &Cell<Position>) -> anyhow::Error {
     loop {
-        if let Err(error) = poll(watch, polled_to).await {
+        if let Err(error) = poll(feed, polled_to).await {
             return error;
         }
         sleep(POLL_EVERY).await;
     }
 }
 
-async fn poll(watch: &Watch<'_>, polled_to: &Cell<Position>) -> anyhow::Result<()> {
-    let Watch { control, emit, .. } = *watch;
-    let log = changes::since(&control.client, polled_to.get());
+async fn poll(feed: &Feed<'_>, polled_to: &Cell<Position>) -> anyhow::Result<()> {
+    let Watch { control, emit, probe_answer: limit, .. } = *feed.watch;
+    let client = &control.client;
     // A log that is half restored would say that every link has changed.
-    let log = async { tokio::try_join!(biased; Need::Whole.check(&control.client), log) };
-    for Announcement { position, change } in control.ask(watch.probe_answer, log).await?.1 {
-        emit(Event::Changed(change));
-        emit(Event::Reached(position));
+    let read = async {
+        let log = changes::after(client, polled_to.get());
+        tokio::try_join!(biased; Need::Whole.check(client), log, changes::newest(client))
+    };
+    let reached = |position| {
+        feed.emit_in_turn(Event::Reached(position));
         polled_to.set(position);
+    };
+    match control.ask(limit, read).await? {
+        ((), Some(log), _) => {
+            for announcement @ Announcement { position, .. } in log {
+                feed.changed(announcement);
+                reached(position);
+            }
+        }
+        ((), None, newest) => {
+            emit(Event::Changed(Change::Domains));
+            emit(Event::Changed(Change::All));
+            reached(newest);
+        }
     }
     emit(Event::Polled);
     Ok(())

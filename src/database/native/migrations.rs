@@ -32,6 +32,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0017_history_pages.sql"),
     include_str!("../../../migrations/0018_exact_counts.sql"),
     include_str!("../../../migrations/0019_changed_domains.sql"),
+    include_str!("../../../migrations/0020_far_replicas.sql"),
 ];
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 

@@ -2,6 +2,7 @@
 
 pub mod answers;
 mod attempts;
+pub mod bulk_edits;
 pub mod changes;
 pub mod clicks;
 mod copy;
@@ -16,8 +17,8 @@ pub mod links;
 mod listener;
 pub mod lookup;
 pub mod migrations;
+pub mod nearest;
 mod parts;
-
 mod privileges;
 mod repair;
 pub mod search;

@@ -98,17 +98,9 @@ pub fn lacks_table(error: &(dyn std::error::Error + 'static)) -> bool {
     has_sql_state(error, &SqlState::UNDEFINED_TABLE)
 }
 
-/// Runs `work`, which visitors can do without. Returns `None`, having changed nothing, if it [`lacks_table`].
-pub(super) async fn if_migrated<T>(
-    transaction: &Client,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<Option<T>, Error> {
-    let (saved, outcome) = tokio::join!(biased; transaction.batch_execute("SAVEPOINT newer"), work);
-    saved?;
-    if outcome.as_ref().is_err_and(|error| lacks_table(error)) {
-        return transaction.batch_execute("ROLLBACK TO newer").await.map(|()| None);
-    }
-    outcome.map(Some)
+/// Like [`lacks_table`], or else this role may not read the table.
+pub fn is_unreadable(error: &(dyn std::error::Error + 'static)) -> bool {
+    lacks_table(error) || has_sql_state(error, &SqlState::INSUFFICIENT_PRIVILEGE)
 }
 
 /// Why the schema cannot be used.

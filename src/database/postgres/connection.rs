@@ -1,124 +1,56 @@
+//! One connection, and running work on it with a time limit. Every limit is lengthened by the
+//! [allowance](RoundTrip::allowance) for the server's distance.
+//!
+//! Work is boxed on its way through, since each layer would otherwise double the size of its future.
+
 use std::{
     future::poll_fn,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow};
-use tokio::{
-    net::lookup_host,
-    sync::{mpsc, watch},
-    task::JoinSet,
-    time::timeout,
-};
+use anyhow::Context;
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 use tokio_postgres::{
-    AsyncMessage, CancelToken, Client, Config, Notification,
-    config::{Host, SslMode},
-    error::SqlState,
+    AsyncMessage, CancelToken, Client, Config, Notification, config::SslMode, error::SqlState,
 };
 
 use super::{
-    Timeouts,
-    parameters::{self, Server},
-    require_auth::{Connector, Refused},
+    RoundTrip, Timeouts,
+    distance::{Distance, Ping},
+    parameters::Server,
+    require_auth::Connector,
 };
 
-const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The capacity of the queue of notifications. When it is full, the connection stops reading, and
 /// Postgres holds the rest.
 const NOTIFICATIONS: usize = 1024;
 
-/// How to reach the database.
-#[derive(Clone)]
-pub struct Servers {
-    hosts: Arc<[Server]>,
-    last_reached: Arc<AtomicUsize>,
-    address: String,
-    /// Tells the holders of connections to make new ones, when theirs may have gone silent or may
-    /// lead to a former primary.
-    pub reconnects: watch::Sender<()>,
+/// What a server lets a connection do, from the best to the worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    ReadWrite,
+    /// A primary that refuses writes. It has every edit, and still delivers notifications.
+    ReadOnly,
+    Standby,
 }
 
-impl Servers {
-    pub fn parse(url: &str) -> anyhow::Result<Self> {
-        let settings = parameters::read(url)?;
-        let (hosts, dbname) = (parameters::hosts(settings.clone())?, parameters::dbname(&settings));
-        let names: Vec<_> = hosts.iter().map(|it| it.name.as_str()).collect();
+pub struct Connection {
+    pub client: Client,
+    /// As it was when the connection was made.
+    pub access: Access,
+    distance: Arc<Distance>,
+    notifications: mpsc::Receiver<Notification>,
+    /// Dropping the set ends the task, and so closes even a socket that has gone silent.
+    driver: JoinSet<()>,
+    tls: Connector,
+}
 
-        let address = format!("{}/{dbname}", names.join(","));
-        let reconnects = watch::Sender::new(());
-        Ok(Self { hosts: hosts.into(), last_reached: Arc::default(), address, reconnects })
-    }
-
-    /// The hosts and the database's name, without any credentials.
-    pub fn address(&self) -> &str {
-        &self.address
-    }
-
-    /// Tries each host, starting with the one that answered last.
-    pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let mut failure = anyhow!("no host");
-        let in_order = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
-        for (index, server @ Server { name, .. }) in in_order.take(self.hosts.len()) {
-            match Self::open_any_address(server).await {
-                Ok(connection) => {
-                    self.last_reached.store(index, Relaxed);
-                    return Ok(connection);
-                }
-                Err(_) if Self::is_misconfigured(&failure) => {}
-                Err(error) => {
-                    failure = error.context(format!("cannot connect to Postgres at {name}"))
-                }
-            }
-        }
-        Err(failure)
-    }
-
-    /// Whether the server answered and refused our settings, so that waiting is unlikely to help.
-    pub fn is_misconfigured(error: &anyhow::Error) -> bool {
-        error.chain().any(|cause| {
-            let code = cause.downcast_ref::<tokio_postgres::Error>().and_then(|error| error.code());
-            let in_io = cause.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref());
-            code.is_some_and(|code| {
-                code.code().starts_with("28")
-                    || [SqlState::INVALID_CATALOG_NAME, SqlState::INSUFFICIENT_PRIVILEGE]
-                        .contains(code)
-            }) || in_io.is_some_and(|inner| inner.is::<rustls::Error>() || inner.is::<Refused>())
-        })
-    }
-
-    /// As in libpq, each address of a name gets the whole timeout.
-    async fn open_any_address(
-        Server { config, connector, .. }: &Server,
-    ) -> anyhow::Result<Connection> {
-        let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_CONNECT_TIMEOUT);
-        let configs = match (config.get_hosts(), config.get_hostaddrs()) {
-            ([Host::Tcp(name)], []) => {
-                let addresses = timeout(limit, lookup_host((name.as_str(), 0)))
-                    .await
-                    .context("no answer from DNS")??;
-                addresses.map(|address| config.clone().hostaddr(address.ip()).to_owned()).collect()
-            }
-            _ => vec![config.clone()],
-        };
-        let mut failure = anyhow!("its name has no address");
-        for config in configs {
-            match timeout(limit, Self::open(config, connector))
-                .await
-                .unwrap_or_else(|_| Err(anyhow!("no answer")))
-            {
-                Err(error) if !Self::is_misconfigured(&error) => failure = error,
-                outcome => return outcome,
-            }
-        }
-        Err(failure)
-    }
-
-    async fn open(mut config: Config, tls: &Connector) -> anyhow::Result<Connection> {
+impl Connection {
+    pub(super) async fn open(mut config: Config, server: &Server) -> anyhow::Result<Self> {
+        let (tls, distance) = (server.connector.clone(), Arc::clone(&server.distance));
         let (client, mut socket) = match config.connect(tls.clone()).await {
             // As in libpq: the server may offer TLS, and then admit this user only without it.
             Err(error)
@@ -138,19 +70,30 @@ impl Servers {
                 }
             }
         });
-        Ok(Connection { client, notifications, driver, tls: tls.clone() })
+        let mut connection =
+            Self { client, access: Access::ReadWrite, distance, notifications, driver, tls };
+        connection.access = connection.ping().await?;
+        Ok(connection)
     }
-}
 
-pub struct Connection {
-    pub client: Client,
-    notifications: mpsc::Receiver<Notification>,
-    /// Dropping the set ends the task, and so closes even a socket that has gone silent.
-    driver: JoinSet<()>,
-    tls: Connector,
-}
+    /// Measures the server's distance, and returns what it allows now.
+    pub async fn ping(&self) -> Result<Access, tokio_postgres::Error> {
+        let sql = "SELECT clock_timestamp(), pg_is_in_recovery(), current_setting('transaction_read_only')::boolean";
+        let sent_at = Instant::now();
+        let row = self.client.query_typed_one(sql, &[]).await?;
+        let (answered_at, server_time) = (Instant::now(), row.try_get(0)?);
+        self.distance.record(Ping { took: answered_at - sent_at, answered_at, server_time });
+        Ok(match (row.try_get(1)?, row.try_get(2)?) {
+            (true, _) => Access::Standby,
+            (_, true) => Access::ReadOnly,
+            _ => Access::ReadWrite,
+        })
+    }
 
-impl Connection {
+    pub fn round_trip(&self) -> RoundTrip {
+        self.distance.round_trip()
+    }
+
     /// Fails once the connection has ended.
     pub async fn notification(&mut self) -> anyhow::Result<Notification> {
         self.notifications.recv().await.context("Postgres closed the connection")
@@ -175,7 +118,33 @@ impl Connection {
     where
         E: From<tokio_postgres::Error> + Into<anyhow::Error>,
     {
-        self.within(limit, Timeouts::within(limit).around(&self.client, statement)).await
+        let timeouts = Timeouts::within(limit).allowing_for(self.round_trip());
+        self.within(limit, Box::pin(timeouts.around(&self.client, statement))).await
+    }
+
+    /// Sends a whole transaction at once, so that its locks are never held across a round trip.
+    /// `work` must send all its statements before it waits for any answer.
+    ///
+    /// The server refuses to commit once the time is up, so a transaction that was held up in the
+    /// network changes nothing after its caller has been told that it failed.
+    pub async fn transact_at_once<T>(
+        &self,
+        timeouts: Timeouts,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> anyhow::Result<T> {
+        let (timeouts, deadline) =
+            (timeouts.allowing_for(self.round_trip()), self.deadline(timeouts.statement));
+        let last_moment = self.distance.server_time(Instant::now() + deadline.limit);
+        let last_moment = last_moment.context("the server's clock is out of range")?;
+        let refuse_if_late = format!(
+            "DO $$ BEGIN IF clock_timestamp() > '{last_moment}' THEN RAISE query_canceled USING MESSAGE = 'it came too late'; END IF; END $$"
+        );
+        let in_time = async {
+            let (value, checked) =
+                tokio::join!(biased; work, self.client.batch_execute(&refuse_if_late));
+            value.and_then(|value| checked.map(|()| value))
+        };
+        deadline.run(Box::pin(timeouts.around(&self.client, in_time))).await
     }
 
     /// Runs `work` in a transaction. If the caller gives up, its statement is cancelled.
@@ -184,14 +153,17 @@ impl Connection {
         timeouts: Timeouts,
         work: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
+        let timeouts = timeouts.allowing_for(self.round_trip());
         let mut running = CancelOnDrop(Some(self.deadline(timeouts.statement)));
-        let outcome = self.within(timeouts.statement, timeouts.transact(&self.client, work)).await;
+        let work = Box::pin(timeouts.transact(&self.client, work));
+        let outcome = self.within(timeouts.statement, work).await;
         running.0 = None;
         outcome
     }
 
     /// A time limit that does not borrow the connection, for work that needs `&mut Client`.
     pub fn deadline(&self, limit: Duration) -> Deadline {
+        let limit = limit + self.round_trip().allowance();
         Deadline { limit, token: self.client.cancel_token(), tls: self.tls.clone() }
     }
 
@@ -225,9 +197,7 @@ impl Deadline {
     /// connection, and such statements would pile up on the server.
     fn cancel(self) {
         let Self { token, tls, .. } = self;
-        tokio::spawn(
-            async move { timeout(DEFAULT_CONNECT_TIMEOUT, token.cancel_query(tls)).await },
-        );
+        tokio::spawn(async move { timeout(CONNECT_TIMEOUT, token.cancel_query(tls)).await });
     }
 }
 

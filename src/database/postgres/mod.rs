@@ -5,18 +5,22 @@
 
 mod connection;
 mod conninfo;
+mod distance;
 mod parameters;
 mod passfile;
 mod require_auth;
+mod servers;
 mod session;
 mod timeouts;
 mod tls;
 mod typed;
 
-pub use connection::{Connection, Servers};
+pub use connection::{Access, Connection};
+pub use distance::RoundTrip;
 use serde::de::DeserializeOwned;
-pub use session::Session;
-pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout};
+pub use servers::Servers;
+pub use session::{Borrowed, Pipeline, Session};
+pub use timeouts::{Timeouts, has_sql_state, is_lock_timeout, is_read_only};
 use tokio_postgres::{
     Client, Error,
     types::{Json, ToSql, Type},

@@ -1,13 +1,14 @@
 //! Turns libpq's parameters and environment variables into a tokio-postgres configuration for each
 //! host.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::ensure;
 use tokio_postgres::Config;
 
 use super::{
     conninfo::{self, Conninfo},
+    distance::Distance,
     passfile,
     require_auth::{Connector, Methods},
     tls,
@@ -37,6 +38,7 @@ pub(super) struct Server {
     pub name: String,
     pub config: Config,
     pub connector: Connector,
+    pub distance: Arc<Distance>,
 }
 
 /// Merges the parameters. The connection string overrides the environment, which overrides our
@@ -46,10 +48,7 @@ pub(super) fn read(url: &str) -> anyhow::Result<Conninfo> {
     let from_environment =
         VARIABLES.iter().filter_map(|&(name, key)| Some((key, std::env::var(name).ok()?)));
     let application = settings.remove("fallback_application_name").unwrap_or("hopd".into());
-    // Edits can be heard only on the primary, so from a list of hosts we pick the writable one.
-    let defaults =
-        [("target_session_attrs", "read-write".into()), ("application_name", application)];
-    for (key, value) in from_environment.chain(defaults) {
+    for (key, value) in from_environment.chain([("application_name", application)]) {
         settings.entry(key.into()).or_insert(value);
     }
     // These ask for what we do anyway, or have no effect without Kerberos.
@@ -65,13 +64,21 @@ pub(super) fn read(url: &str) -> anyhow::Result<Conninfo> {
                 | ("max_protocol_version", _)
         )
     });
-    settings
-        .entry("target_session_attrs".into())
-        .and_modify(|it| *it = it.replace("primary", "read-write"));
     if let Some(count) = settings.remove("keepalives_count") {
         settings.insert("keepalives_retries".into(), count);
     }
     Ok(settings)
+}
+
+/// Whether a host that accepts writes is wanted, as it is by default. hopd looks for that itself, since
+/// it makes do with another if there is none.
+pub(super) fn take_wish_to_write(settings: &mut Conninfo) -> bool {
+    const KEY: &str = "target_session_attrs";
+    let wants_writable = settings.get(KEY).is_none_or(|it| it == "read-write" || it == "primary");
+    if wants_writable {
+        settings.remove(KEY);
+    }
+    wants_writable
 }
 
 pub(super) fn dbname(settings: &Conninfo) -> &str {
@@ -112,7 +119,7 @@ pub(super) fn hosts(mut settings: Conninfo) -> anyhow::Result<Vec<Server>> {
         own.extend(password.map(|it| ("password".into(), it)));
         let mut config = conninfo::write(&own).parse()?;
         let connector = Connector::new(tls.clone(), methods.clone(), &mut config);
-        Ok(Server { name: format!("{name}:{port}"), config, connector })
+        Ok(Server { name: format!("{name}:{port}"), config, connector, distance: Arc::default() })
     };
     names.split(',').zip(ports.iter().cycle()).map(server).collect()
 }

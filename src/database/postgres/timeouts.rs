@@ -8,6 +8,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio_postgres::{Client, Error, Transaction, error::SqlState};
 
+use super::RoundTrip;
+
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 #[derive(Debug, Clone, Copy)]
@@ -52,6 +54,12 @@ impl Timeouts {
     /// For the backend's work, which has a deadline of its own.
     pub fn within(limit: Duration) -> Self {
         Self { lock: limit, statement: limit, idle: Duration::from_millis(500), guard: &[] }
+    }
+
+    /// Packets can be lost between two statements, even if they were sent at once.
+    pub(super) fn allowing_for(self, round_trip: RoundTrip) -> Self {
+        let idle = if self.idle.is_zero() { self.idle } else { self.idle + round_trip.allowance() };
+        Self { idle, ..self }
     }
 
     pub fn sql(self) -> String {
@@ -106,6 +114,11 @@ impl Timeouts {
 /// Whether the error is a lock timeout. The connection is still usable after one.
 pub fn is_lock_timeout(error: &(dyn std::error::Error + 'static)) -> bool {
     has_sql_state(error, &SqlState::LOCK_NOT_AVAILABLE)
+}
+
+/// Whether a write was refused because the server accepts none. The connection is still usable.
+pub fn is_read_only(error: &(dyn std::error::Error + 'static)) -> bool {
+    has_sql_state(error, &SqlState::READ_ONLY_SQL_TRANSACTION)
 }
 
 /// Whether `error`, or any of its causes, is an error from Postgres with this code.

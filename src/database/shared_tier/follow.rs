@@ -27,7 +27,7 @@ use crate::{
         },
     },
     database::{
-        Database, Position,
+        Change, Database, Position,
         native::{self, changes},
         postgres::Connection,
     },
@@ -57,8 +57,8 @@ pub(super) struct Follower<'a> {
     publisher: mpsc::Sender<Delivery>,
     /// Views are kept until no worker has them, so that no worker spends time freeing one.
     published: Vec<Arc<View>>,
-    /// The workers have been sent a view, and it has not been withdrawn.
-    is_in_use: bool,
+    /// The view that the workers were sent last, unless it has been withdrawn.
+    in_use: Option<Arc<View>>,
     metrics: &'a Metrics,
 }
 
@@ -81,7 +81,7 @@ impl<'a> Follower<'a> {
             journal,
             publisher,
             published: Vec::new(),
-            is_in_use: false,
+            in_use: None,
             metrics,
         }
     }
@@ -178,6 +178,7 @@ impl<'a> Follower<'a> {
         if has_erased {
             self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
         }
+        self.metrics.shared.dump_failing.set(self.journal.borrow().is_failing().into());
         self.metrics.shared.position.set(position.0.unsigned_abs());
         Ok(true)
     }
@@ -192,8 +193,14 @@ impl<'a> Follower<'a> {
         }
         // Without its triggers, the log would be missing changes. This also fails during a restore,
         // which is an outage, so the tier is kept.
-        connection.ask(TIMEOUT, changes::check_triggers(client)).await?;
-        Ok(Some(connection.within(TIMEOUT, native::install_id(client)).await?))
+        let are_working = connection.ask(TIMEOUT, changes::check_triggers(client));
+        let id = connection.within(TIMEOUT, native::install_id(client));
+        let (are_working, id) = tokio::join!(biased; are_working, id);
+        let id = are_working.and(id)?;
+        if let Some((_, position)) = self.reached.filter(|(known, _)| *known == id) {
+            changes::check_standby(connection, position).await?;
+        }
+        Ok(Some(id))
     }
 
     /// Returns the position that it reached, or `None` if the log does not say what has changed.
@@ -204,14 +211,13 @@ impl<'a> Follower<'a> {
     ) -> anyhow::Result<Option<Position>> {
         loop {
             self.has_read_absent = false;
-            let Some(Logged { until, keys, bulk_parts, erased, has_more }) =
+            let Some(Logged { until, keys, bulk_edits, erased, has_more }) =
                 log::logged_after(connection, position).await?
             else {
                 return Ok(None);
             };
-            if !bulk_parts.is_empty() || !erased.is_empty() {
-                // Workers cannot be told all these keys. A view that they kept would also keep the
-                // memory of every shard that is replaced.
+            if !erased.is_empty() {
+                // The log no longer says which keys were this domain's.
                 self.journal.borrow_mut().suspend();
                 self.withdraw().await?;
             }
@@ -219,18 +225,29 @@ impl<'a> Follower<'a> {
                 self.store.erase(domain)?;
                 self.journal.borrow_mut().erase(domain);
             }
-            for keys in Vec::from_iter(keys).chunks(KEYS_AT_ONCE) {
-                self.put(connection, rows::at_keys(connection, keys).await?).await?;
-            }
-            for part in bulk_parts {
-                let Some(keys) = log::bulk_keys(connection, part).await? else { return Ok(None) };
-                self.put(connection, rows::at_keys(connection, &keys).await?).await?;
+            self.read_again(connection, &Vec::from_iter(keys)).await?;
+            for mut edit in bulk_edits {
+                while edit.has_more {
+                    let Some(links) = edit.next_page(connection).await? else { return Ok(None) };
+                    self.read_again(connection, &Change::keys(&links)).await?;
+                }
             }
             position = until;
             if !has_more {
                 return Ok(Some(position));
             }
         }
+    }
+
+    async fn read_again(
+        &mut self,
+        connection: &Connection,
+        keys: &[StoredKey],
+    ) -> anyhow::Result<()> {
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            self.put(connection, rows::at_keys(connection, keys).await?).await?;
+        }
+        Ok(())
     }
 
     /// Reads every link, or the newest that fit. Returns a position from before it began.
@@ -314,10 +331,15 @@ impl<'a> Follower<'a> {
         Ok(view)
     }
 
-    /// Links that lost their place while the workers had no view were not being served from one.
+    /// Links that lost their place while the workers had no view were not being served from one. Those
+    /// that were come last, so that the rest of a large import does not push them out of the caches.
     fn take_evicted(&mut self) -> Bytes {
-        let evicted = self.store.take_evicted();
-        if self.is_in_use { evicted } else { Bytes::new() }
+        let (evicted, mut sorted) = (self.store.take_evicted(), Vec::new());
+        let Some(view) = &self.in_use else { return Bytes::new() };
+        let mut records = Vec::from_iter(Records(&evicted));
+        records.sort_by_cached_key(|record| view.get(record.key).is_some_and(|it| !it.is_empty()));
+        records.iter().for_each(|record| record.write(&mut sorted));
+        sorted.into()
     }
 
     async fn forget(&mut self) -> anyhow::Result<()> {
@@ -345,8 +367,11 @@ impl<'a> Follower<'a> {
         read_in: Position,
         edited: Vec<StoredKey>,
     ) -> anyhow::Result<()> {
-        self.is_in_use = publication.is_some();
-        self.metrics.shared.is_complete.set((self.is_in_use && !self.store.is_full()).into());
+        self.in_use = publication.as_ref().map(|(_, it)| Arc::clone(&it.view));
+        self.metrics
+            .shared
+            .is_complete
+            .set((self.in_use.is_some() && !self.store.is_full()).into());
         let (posted, is_posted) = oneshot::channel();
         ensure!(
             self.publisher.send(Delivery { publication, edited, read_in, posted }).await.is_ok(),

@@ -121,6 +121,7 @@ impl SharedTier {
                 while let Some(edited) = edits.take() {
                     journal.borrow_mut().add_edit(edited.stored());
                 }
+                metrics.shared.dump_failing.set(journal.borrow().is_failing().into());
                 if is_last {
                     return Ok(());
                 }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use tokio_postgres::{Error, Row};
 use uuid::Uuid;
@@ -26,6 +27,8 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const SORT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The links of one lookup come to at most 2 MiB.
 const LOOKUPS_AT_ONCE: usize = 256;
+/// Far from the database, this many lookups share a round trip.
+const FAR_QUERIES_AT_ONCE: usize = 24;
 
 /// The links that can be built from [`columns`], which is several times faster than from a lookup's
 /// JSON.
@@ -163,11 +166,15 @@ impl Links {
                     self.add(key, &payload);
                 }
             } else if !self.others.is_empty() {
-                let keys =
-                    Vec::from_iter(self.others.drain(..self.others.len().min(LOOKUPS_AT_ONCE)));
-                let (_, payloads) =
-                    connection.ask(TIMEOUT, Native.look_up(client, &Vec::from_iter(&keys))).await?;
-                for (key, payload) in keys.into_iter().zip(payloads) {
+                let queries =
+                    if connection.round_trip().is_far() { FAR_QUERIES_AT_ONCE } else { 1 };
+                let count = self.others.len().min(queries * LOOKUPS_AT_ONCE);
+                let keys = Vec::from_iter(self.others.drain(..count));
+                let look_up = async |keys: &[StoredKey]| {
+                    connection.ask(TIMEOUT, Native.look_up(client, &Vec::from_iter(keys))).await
+                };
+                let found = try_join_all(keys.chunks(LOOKUPS_AT_ONCE).map(look_up)).await?;
+                for (key, payload) in keys.into_iter().zip(found.into_iter().flat_map(|it| it.1)) {
                     if payload == StoredLink::TOO_LARGE {
                         self.large.push(key);
                     } else {
@@ -206,7 +213,7 @@ pub(super) async fn at_keys(connection: &Connection, keys: &[StoredKey]) -> anyh
     Ok(links)
 }
 
-pub(super) async fn query(
+async fn query(
     connection: &Connection,
     sql: &str,
     parameters: Parameters<'_>,

@@ -162,3 +162,20 @@ fn an_erased_domains_certificate_is_gone_from_every_copy() {
         ["0"]
     );
 }
+
+#[test]
+fn a_new_replica_is_not_ready_before_it_has_the_stored_certificates() {
+    let (pebble, postgres) = (Pebble::new(), Postgres::migrated());
+    add_domain(&postgres, "a.example");
+    let state = TempDir::new().unwrap();
+    let first = pebble.validating(postgres.replica(), state.path()).start();
+    pebble.comes_to_serve(&first, "a.example");
+    let holder = postgres.begin("LOCK hopd_acme");
+    let second = pebble.client_of(postgres.replica()).start();
+    eventually("only they are missing", || {
+        second.get("/readyz").body.contains(r#""lacks":["certificates"]"#)
+    });
+    drop(holder);
+    second.comes_to_answer("/readyz", "200");
+    assert!(pebble.handshake(&second, "a.example").is_ok());
+}

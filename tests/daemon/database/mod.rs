@@ -6,6 +6,7 @@ mod clickhouse;
 pub mod clicks;
 mod commands;
 mod connecting;
+mod distance;
 mod domains;
 mod edits;
 mod exports;
@@ -15,6 +16,7 @@ mod locks;
 mod outages;
 mod ownership;
 mod passwords;
+mod read_only;
 pub mod released;
 mod repeats;
 mod restart;
@@ -129,6 +131,7 @@ pub fn all_cores_answer(replica: &Daemon, url: &str, summary: &str) {
 pub fn comes_to_hear(replica: &Daemon) {
     eventually("the replica is connected", || {
         let ready = replica.get("/readyz").body;
-        !ready.contains("down") && !ready.contains("unheard") && replica.get("/").status != 503
+        ["down", "unheard", "starting"].iter().all(|it| !ready.contains(it))
+            && replica.get("/").status != 503
     });
 }

@@ -130,13 +130,39 @@ fn a_dump_cut_in_any_section_names_it_and_costs_only_a_colder_start() {
 }
 
 #[test]
-fn with_no_dump_and_no_database_files_still_serve() {
+fn with_no_dump_and_no_database_files_serve_but_the_replica_is_not_ready() {
     let mut postgres = seeded_database();
     postgres.kill();
-    let replica = postgres.replica().links("l.csv", "file,/f").start();
-    replica.answers(&[("/file", "302 /f"), ("/a", "503"), ("/readyz", "200")]);
+    let files = "file,/f\nhttps://old.example/file,/g";
+    let replica = postgres.replica().links("l.csv", files).start();
+    replica.answers(&[("/file", "302 /f"), ("/a", "503"), ("old.example/a", "503")]);
+    let ready = replica.get("/readyz");
+    assert!(ready.status == 503 && ready.body.contains(r#""lacks":["domains","links"]"#));
     postgres.start();
-    replica.comes_to_answer("/a", "302 /1");
+    replica.comes_to_answer("/readyz", "200");
+    replica.answers(&[("/a", "302 /1"), ("old.example/a", "302 /1")]);
+    postgres.kill();
+    eventually("it notices", || replica.get("/readyz").body.contains("down"));
+    replica.answers(&[("/readyz", "200")]);
+}
+
+#[test]
+fn a_restart_in_an_outage_is_ready_if_its_dumps_have_links_to_serve() {
+    for memory in ["0", "1GiB"] {
+        let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+        let hopd = |postgres: &Postgres| {
+            with_state(postgres.replica(), &state).env("HOPD_SHARED_MEMORY", memory)
+        };
+        let first = warm(hopd(&postgres));
+        eventually("the tier is loaded", || {
+            memory == "0" || first.metric("shared_complete") == 1.0
+        });
+        first.stop();
+        postgres.kill();
+        hopd(&postgres).start().answers(&[("/readyz", "200"), ("/a", "302 /1")]);
+        let too_late = hopd(&postgres).env("HOPD_OUTAGE_LIMIT", "1ms").start();
+        too_late.answers(&[("/readyz", "503"), ("/a", "503")]);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::{BROWSER, Hopd, Postgres, Proxy, Redis, eventually};
 const LIMIT: &str = "UPDATE links SET max_clicks = 1000";
 
 #[test]
-fn a_replica_cut_off_before_its_commit_does_not_keep_a_link_from_the_others() {
+fn a_replica_cut_off_at_a_gate_does_not_keep_a_link_from_the_others() {
     let postgres = seeded_database();
     postgres.sql(LIMIT);
     let proxy = Proxy::to(postgres.port);
@@ -24,6 +24,29 @@ fn a_replica_cut_off_before_its_commit_does_not_keep_a_link_from_the_others() {
     stuck.send(format!("GET /a HTTP/1.1\r\nHost: h\r\n{BROWSER}\r\n\r\n"));
     eventually("its turn is taken", || proxy.is_holding());
     assert_eq!(browse(&healthy, "/a"), "302 /1");
+    proxy.hold(None);
+    assert_eq!(stuck.response().summary(), "302 /1");
+    assert_eq!(postgres.sql("SELECT consumed FROM link_click_budget"), ["2"]);
+}
+
+#[test]
+fn a_gate_that_reaches_postgres_after_its_visitor_was_refused_spends_nothing() {
+    let postgres = seeded_database();
+    postgres.sql(LIMIT);
+    let proxy = Proxy::to(postgres.port);
+    let url = Postgres::url_at(proxy.port);
+    let hopd = postgres.replica().env("HOPD_DATABASE_TIMEOUT", "500ms");
+    let replica = hopd.env("HOPD_DATABASE_URL", &url).args(["--no-clicks"]).start();
+    comes_to_hear(&replica);
+    assert_eq!(browse(&replica, "/a"), "302 /1");
+    let sessions = "SELECT count(*) FROM pg_stat_activity WHERE pid = ANY (ARRAY[{}]::int[])";
+    let before = postgres.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'hopd'");
+    proxy.hold_requests(Some("hopd_pass"));
+    assert_eq!(browse(&replica, "/a"), "503");
+    proxy.hold_requests(None);
+    eventually("the gate's session has ended", || {
+        postgres.sql(&sessions.replace("{}", &before.join(","))) != [before.len().to_string()]
+    });
     assert_eq!(postgres.sql("SELECT consumed FROM link_click_budget"), ["1"]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -11,7 +11,7 @@ use super::{
     api::{call, with_api},
     comes_to_hear, seeded_database,
 };
-use crate::support::{BROWSER, Daemon, Hopd, Postgres, Redis, eventually};
+use crate::support::{BROWSER, Daemon, Hopd, Postgres, Proxy, Redis, eventually};
 
 fn with_tier(postgres: &Postgres, state: &TempDir) -> Hopd {
     postgres.replica().env("HOPD_STATE_DIR", state.path().to_str().unwrap()).args(["--no-clicks"])
@@ -459,4 +459,72 @@ fn lookups_of_large_links_that_are_stuck_delay_no_small_link() {
     for client in &mut waiting {
         assert_eq!(client.response().status, 302);
     }
+}
+
+#[test]
+fn a_bulk_edit_leaves_every_other_link_in_memory_and_in_an_outage() {
+    for count in [101, 3000, 40_000] {
+        let (mut postgres, state, redis) =
+            (seeded_database(), TempDir::new().unwrap(), Redis::new());
+        add_links(&postgres, 1..=count + 500, "t");
+        postgres.hopd(&["link", "add", "docs", "/v2", "--forward-path"]).ok();
+        let proxy = Proxy::to(postgres.port);
+        let hopd = |postgres: &Postgres| {
+            let hopd = with_tier(postgres, &state).env("HOPD_REDIS_URL", &redis.url());
+            // A busy machine must not cost the lease, which would have every link looked up.
+            hopd.env("HOPD_DATABASE_URL", &Postgres::url_at(proxy.port))
+                .env("HOPD_PROBE_TIMEOUT", "20s")
+        };
+        let replica = hopd(&postgres).args(["--throttled-lookups", "1"]).start();
+        catches_up(&replica, &postgres);
+        // The address is throttled from here on, which must not keep it from an edited link.
+        (0..100).for_each(|n| _ = replica.get(&format!("/scanned-{n}")));
+
+        // Only the tier's own query has this column, so it stays behind.
+        proxy.hold(Some("require_signature\0"));
+        postgres.sql(&format!(
+            "UPDATE links SET primary_url = '/u/' || alias WHERE alias ~ '^[0-9]+$' AND substring(alias FROM '^[0-9]+$')::int <= {count};
+             UPDATE links SET alias = 'docs/x' WHERE alias = 'a'"
+        ));
+        replica.comes_to_answer("/docs/x", "302 /1");
+        eventually("the tier is behind", || proxy.is_holding());
+        all_answer(&replica, 1..=50, "u");
+        let queries = replica.metric("postgres_queries_total");
+        all_answer(&replica, count + 1..=count + 500, "t");
+        assert_eq!(replica.metric("postgres_queries_total"), queries);
+
+        postgres.kill();
+        let check = |replica: &Daemon| {
+            all_answer(replica, count + 1..=count + 500, "t");
+            replica.answers(&[("/b", "302 /1"), ("/51", "503"), (&format!("/{count}"), "503")]);
+        };
+        check(&replica);
+        replica.stop();
+        proxy.hold(None);
+        check(&hopd(&postgres).start());
+    }
+}
+
+#[test]
+fn dumps_that_a_full_disk_has_cost_are_written_again() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    add_links(&postgres, 1..=500, "t");
+    let replica = with_tier(&postgres, &state).start();
+    catches_up(&replica, &postgres);
+    let limit_files_to = |current| {
+        let limit = Rlimit { current, maximum: None };
+        prlimit(Pid::from_raw(replica.pid() as i32), Resource::Fsize, limit).unwrap();
+    };
+    let failing = || ["shared", "cache"].map(|it| replica.metric(&format!("{it}_dump_failing")));
+    assert_eq!(failing(), [0.0; 2]);
+    limit_files_to(Some(10));
+    postgres.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
+    eventually("both are missed", || failing() == [1.0; 2]);
+    limit_files_to(None);
+    eventually("both are back", || failing() == [0.0; 2]);
+    drop(replica);
+    postgres.kill();
+    let restarted = with_tier(&postgres, &state).start();
+    restarted.answers(&[("/a", "302 /2")]);
+    all_answer(&restarted, 1..=500, "t");
 }

@@ -4,15 +4,20 @@ use std::{
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
+        mpsc,
     },
+    time::{Duration, Instant},
 };
 
 use super::pause;
 
 #[derive(Default)]
 struct Rules {
+    round_trip: Duration,
     /// Replies that contain this text are held back until it is cleared.
     hold: Mutex<Option<&'static str>>,
+    /// The same for requests.
+    hold_requests: Mutex<Option<&'static str>>,
     is_holding: AtomicBool,
     /// Replies that contain this text are discarded.
     swallow: Mutex<Option<&'static str>>,
@@ -29,8 +34,15 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(upstream: u16) -> Self {
+        Self::far_from(upstream, 0)
+    }
+
+    /// Delays by a round trip of this many milliseconds and up to a tenth more. One read in fifty is
+    /// delayed by another round trip, as a lost packet would be.
+    pub fn far_from(upstream: u16, round_trip: u64) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), rules: Arc::default() };
+        let rules = Rules { round_trip: Duration::from_millis(round_trip), ..Rules::default() };
+        let proxy = Self { port: listener.local_addr().unwrap().port(), rules: rules.into() };
         let rules = Arc::clone(&proxy.rules);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -70,6 +82,10 @@ impl Proxy {
         *self.rules.hold.lock().unwrap() = text;
     }
 
+    pub fn hold_requests(&self, text: Option<&'static str>) {
+        *self.rules.hold_requests.lock().unwrap() = text;
+    }
+
     pub fn is_holding(&self) -> bool {
         self.rules.is_holding.load(SeqCst)
     }
@@ -88,11 +104,14 @@ impl Rules {
     fn pump(
         &self,
         mut from: TcpStream,
-        mut to: TcpStream,
+        to: TcpStream,
         is_reply: bool,
         [has_subscribed, is_cut, has_sent_clicks]: &[AtomicBool; 3],
     ) {
         _ = to.set_nodelay(true);
+        let (wire, in_flight) = mpsc::channel();
+        let delivery = std::thread::spawn(move || deliver(in_flight, to));
+        let mut random = fastrand::Rng::with_seed(is_reply.into());
         let mut buffer = vec![0; 1 << 16];
         while let Ok(len @ 1..) = from.read(&mut buffer) {
             let holds =
@@ -100,19 +119,34 @@ impl Rules {
             has_subscribed.fetch_or(holds("LISTEN ") || holds("SUBSCRIBE"), SeqCst);
             has_sent_clicks.fetch_or(holds("COPY "), SeqCst);
             let commits_clicks = is_reply && has_sent_clicks.load(SeqCst) && holds("COMMIT");
-            while is_reply && self.hold.lock().unwrap().is_some_and(holds) {
+            let hold = if is_reply { &self.hold } else { &self.hold_requests };
+            while hold.lock().unwrap().is_some_and(holds) {
                 self.is_holding.store(true, SeqCst);
                 pause(2);
             }
             let vanishes = is_cut.load(SeqCst)
                 || (commits_clicks && self.swallows_commits_of_clicks.load(SeqCst))
                 || (is_reply && self.swallow.lock().unwrap().is_some_and(holds));
-            if !vanishes && to.write_all(&buffer[..len]).is_err() {
+            let share = 0.5 + random.f64() / 20.0 + f64::from(random.u8(..50) == 0);
+            let due = Instant::now() + self.round_trip.mul_f64(share);
+            if !vanishes && wire.send((due, buffer[..len].to_vec())).is_err() {
                 break;
             }
         }
+        drop(wire);
+        let to = delivery.join().unwrap();
         if !is_cut.load(SeqCst) {
             _ = to.shutdown(Shutdown::Both);
         }
     }
+}
+
+fn deliver(in_flight: mpsc::Receiver<(Instant, Vec<u8>)>, mut to: TcpStream) -> TcpStream {
+    for (due, bytes) in in_flight {
+        std::thread::sleep(due - Instant::now());
+        if to.write_all(&bytes).is_err() {
+            break;
+        }
+    }
+    to
 }

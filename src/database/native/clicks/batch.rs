@@ -137,12 +137,21 @@ async fn begin_attempt(
         INSERT INTO hopd_unfinished_batches AS b SELECT $1 WHERE NOT EXISTS (SELECT FROM hopd_click_batches WHERE id = $1)
         ON CONFLICT (id) DO UPDATE SET earlier_attempts = least(b.earlier_attempts + 1, 1000) RETURNING earlier_attempts, stored";
     let ids = params![id, released];
-    let row = timeouts().around(client, client.query_typed_opt(sql, &ids)).await?;
+    let begun = async {
+        tokio::try_join!(biased; lock_segment(client, id), client.query_typed_opt(sql, &ids))
+    };
+    let ((), row) = timeouts().around(client, begun).await?;
     row.map(|row| Ok((row.try_get::<_, i32>(0)?.unsigned_abs(), Progress(row.try_get(1)?))))
         .transpose()
 }
 
-fn timeouts() -> Timeouts {
+/// Keeps a segment from being begun here and put in the [inbox](super::inbox) at the same time.
+pub(super) async fn lock_segment(transaction: &Client, id: Uuid) -> Result<(), Error> {
+    let sql = "SELECT pg_advisory_xact_lock(uuid_hash_extended($1, 0))";
+    transaction.execute_typed(sql, &params![id]).await.map(drop)
+}
+
+pub(super) fn timeouts() -> Timeouts {
     Need::Current.guard(Timeouts::CLICKS)
 }
 

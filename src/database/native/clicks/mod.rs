@@ -1,6 +1,7 @@
 //! Clicks and their totals.
 
 mod batch;
+pub mod inbox;
 
 use std::collections::HashMap;
 

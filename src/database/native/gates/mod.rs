@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio_postgres::{Client, Error};
 use uuid::Uuid;
 
-use super::{Native, attempts::Attempts, usable};
+use super::{Native, attempts::Attempts};
 use crate::{
     database::{
         postgres::params,
@@ -40,13 +40,11 @@ impl GateStore for Native {
         client: &Client,
         visitors: &[GateVisitor],
     ) -> Result<Vec<Admission>, Error> {
-        if visitors.iter().any(|it| it.form.is_some())
-            && let Some(passages) =
-                usable::if_migrated(client, forms::pass(client, visitors)).await?
-        {
-            return Ok(passages);
+        if visitors.iter().any(|it| it.form.is_some()) {
+            forms::pass(client, visitors).await
+        } else {
+            pass_each(self, client, visitors).await
         }
-        pass_each(self, client, visitors).await
     }
 
     fn attempt_counter(&self, attempts_per_minute: u16) -> Rc<dyn AttemptCounter> {

@@ -1,0 +1,142 @@
+//! A database that accepts no writes, and a standby whose primary is gone.
+
+use serde_json::{Value, json};
+
+use super::{
+    api::{TOKEN, call},
+    comes_to_hear,
+    gates::browse,
+    seeded_database,
+};
+use crate::support::{Daemon, Hopd, Postgres, eventually};
+
+fn database() -> Postgres {
+    let postgres = seeded_database();
+    postgres
+        .sql("INSERT INTO links (alias, primary_url, max_clicks) VALUES ('limited', '/1', 100)");
+    postgres
+}
+
+/// No link outlasts an outage, so each answer shows that the database is read.
+fn strict(hopd: Hopd) -> Daemon {
+    hopd.env("HOPD_OUTAGE_LIMIT", "1ms").env("HOPD_ADMIN_TOKEN", TOKEN).start()
+}
+
+#[track_caller]
+fn comes_to_say(replica: &Daemon, state: &str) {
+    let wanted = format!(r#""status":"ready","postgres":"{state}""#);
+    eventually(&wanted, || replica.get("/readyz").body.contains(&wanted));
+}
+
+#[track_caller]
+fn only_reads(replica: &Daemon) {
+    comes_to_say(replica, "read-only");
+    replica.comes_to_answer("/unknown", "404");
+    assert_eq!([browse(replica, "/a"), browse(replica, "/limited")], ["302 /1", "503"]);
+    assert_eq!(call(replica, "GET", "/links/a", Value::Null).0, 200);
+    let (status, problem) =
+        call(replica, "POST", "/links", json!({ "source": "n", "target": "/n" }));
+    assert!(status == 503 && problem.to_string().contains("accepts no writes"), "{problem}");
+    replica.comes_to_log("clicks wait in the spool");
+    assert_eq!(replica.metric("postgres_read_only"), 1.0);
+}
+
+#[track_caller]
+fn writes_again(replica: &Daemon, postgres: &Postgres) {
+    comes_to_say(replica, "up");
+    comes_to_hear(replica);
+    eventually("gates open", || browse(replica, "/limited") == "302 /1");
+    assert_eq!(call(replica, "PATCH", "/links/b", json!({ "target": "/2" })).0, 200);
+    eventually("every click is stored", || {
+        let stored = postgres.sql("SELECT count(*) FROM click_events");
+        replica.metric("spool_bytes") == 0.0 && stored != ["0"]
+    });
+}
+
+#[test]
+fn reads_go_on_while_the_database_refuses_writes() {
+    // The first changes the open sessions too, and the second only new ones.
+    for (scope, apply) in [
+        ("SYSTEM", "SELECT pg_reload_conf()"),
+        (
+            "DATABASE postgres",
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'hopd'",
+        ),
+    ] {
+        let postgres = database();
+        let running = strict(postgres.replica());
+        comes_to_hear(&running);
+        let mut operator = postgres.connect();
+        operator.batch_execute("SET default_transaction_read_only = off").unwrap();
+        let mut set = |value: &str| {
+            let sql = format!("ALTER {scope} SET default_transaction_read_only = {value}");
+            operator.batch_execute(&sql).unwrap();
+        };
+        set("on");
+        postgres.sql(apply);
+        let started = strict(postgres.replica().without_shared_tier());
+        [&running, &started].into_iter().for_each(only_reads);
+        assert!(postgres.hopd(&["export"]).ok().contains("limited"));
+        postgres.hopd(&["link", "rm", "a"]).fails_saying("accepts no writes");
+        set("off");
+        postgres.sql("SELECT pg_reload_conf()");
+        for replica in [&running, &started] {
+            writes_again(replica, &postgres);
+        }
+    }
+}
+
+fn with_both(primary: &Postgres, standby: &Postgres) -> Hopd {
+    let url = format!(
+        "postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres",
+        primary.port, standby.port
+    );
+    primary.replica().env("HOPD_DATABASE_URL", &url)
+}
+
+#[test]
+fn a_standby_is_read_until_the_primary_returns_or_it_is_promoted() {
+    let mut primary = database();
+    let standby = Postgres::standby_of(&primary);
+    let replica = strict(with_both(&primary, &standby));
+    comes_to_hear(&replica);
+    primary.kill();
+    only_reads(&replica);
+    only_reads(&strict(with_both(&primary, &standby)));
+    primary.start();
+    writes_again(&replica, &primary);
+
+    let target = "SELECT primary_url FROM links WHERE alias = 'b'";
+    eventually("the standby has the edit", || standby.sql(target) == ["/2"]);
+    primary.kill();
+    comes_to_say(&replica, "read-only");
+    standby.sql("SELECT pg_promote()");
+    writes_again(&replica, &standby);
+}
+
+#[test]
+fn a_standby_that_is_behind_undoes_no_edit() {
+    let mut primary = database();
+    let standby = Postgres::standby_of(&primary);
+    let replica = with_both(&primary, &standby).start();
+    comes_to_hear(&replica);
+    standby.sql("SELECT pg_wal_replay_pause()");
+    primary.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'; DELETE FROM links WHERE alias = 'b'");
+    replica.comes_to_answer("/b", "404");
+    eventually("the tier has it", || {
+        [replica.metric("shared_position").to_string()]
+            == *primary.sql("SELECT max(position) FROM hopd_changes")
+    });
+    eventually("the standby has received it", || {
+        standby.sql("SELECT pg_last_wal_receive_lsn()")
+            == primary.sql("SELECT pg_current_wal_lsn()")
+    });
+    primary.kill();
+    replica.comes_to_log("this standby lacks an edit");
+    let errors = replica.metric("shared_errors");
+    eventually("the tier has tried it too", || replica.metric("shared_errors") > errors + 1.0);
+    replica.answers(&[("/a", "302 /2"), ("/b", "503")]);
+    standby.sql("SELECT pg_wal_replay_resume()");
+    replica.comes_to_answer("/b", "404");
+    replica.answers(&[("/a", "302 /2")]);
+}
