@@ -15,11 +15,19 @@ use crate::{
     },
 };
 
-pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The largest bulk call takes about this many.
+const ROUND_TRIPS_OF_CALL: u32 = 300;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// An edit that takes this long may have sent large messages, and a new connection costs little beside it.
 const LONG_EDIT: Duration = Duration::from_millis(200);
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+
+/// How long a call of the API, or a request to the console, may take in all.
+pub(super) fn timeout(replica: Option<&Replica>) -> Duration {
+    let round_trip = replica.map(|it| it.pool.database.servers.round_trip()).unwrap_or_default();
+    CALL_TIMEOUT + ROUND_TRIPS_OF_CALL * round_trip.0
+}
 
 pub(super) struct Call {
     pub replica: Arc<Replica>,

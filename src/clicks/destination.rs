@@ -51,9 +51,9 @@ impl<'a> Destination<'a> {
         let Ok((mut borrowed, DatabaseIdentity { schema, .. })) = self.connect().await else {
             return false;
         };
-        let (connection, mut taken) = (&mut borrowed.connection, None);
+        let mut taken = None;
         if has_inbox(schema) {
-            match connection.within(TIMEOUT, inbox::take(connection)).await {
+            match borrowed.watch_over(inbox::take).await {
                 Ok(some) => taken = some,
                 Err(error) => {
                     debug!("cannot read the inbox of clicks: {error:#}");
@@ -64,7 +64,7 @@ impl<'a> Destination<'a> {
             }
         }
         if let Some(taken) = &taken
-            && let Err(error) = store_taken(connection, schema, taken).await
+            && let Err(error) = store_taken(&mut borrowed.connection, schema, taken).await
         {
             warn!(batch = %taken.batch, "some clicks wait in hopd_click_inbox: {error:#}");
             return false;
@@ -80,14 +80,14 @@ fn has_inbox(schema: &dyn Schema) -> bool {
 
 /// Stores `batch`, which was read from `segment`. Returns how many clicks that added.
 pub(super) async fn store(
-    connection: &mut Connection,
+    borrowed: &mut Borrowed<'_>,
     schema: &dyn Schema,
     batch: ClickBatch<'_>,
     segment: &[u8],
 ) -> anyhow::Result<u64> {
-    if connection.round_trip().is_far() && has_inbox(schema) && batch.has_utm {
-        let handed_in = inbox::hand_in(&connection.client, batch.id, batch.released, segment);
-        match connection.within(TIMEOUT, handed_in).await? {
+    if borrowed.connection.round_trip().is_far() && has_inbox(schema) && batch.has_utm {
+        let hand_in = async |it: &_| inbox::hand_in(it, batch.id, batch.released, segment).await;
+        match borrowed.watch_over(hand_in).await? {
             HandedIn::Now => {
                 return Ok(decode_rows::<(Click, [Option<&str>; 3])>(batch.encoded).len() as u64);
             }
@@ -95,6 +95,7 @@ pub(super) async fn store(
             HandedIn::Refused => {}
         }
     }
+    let connection = &mut borrowed.connection;
     connection.deadline(TIMEOUT).run(schema.store_clicks(&mut connection.client, batch)).await
 }
 

@@ -216,7 +216,7 @@ impl Shipper {
                     encoded: &contents.batches,
                     has_utm: contents.has_utm,
                 };
-                let stored = store(&mut borrowed.connection, install.schema, batch, &bytes).await;
+                let stored = store(&mut borrowed, install.schema, batch, &bytes).await;
                 self.metrics.clicks.stored.add(stored.map_err(Failure::of_storing)?);
             }
             if contents.damaged_bytes > 0 {

@@ -19,6 +19,7 @@ use crate::{
         },
     },
     database::{
+        Position,
         backend::{self, Backend, BackendOutputs, SharedSecrets, essential_task},
         shared_tier::{self, SharedTier},
     },
@@ -143,8 +144,10 @@ pub(super) async fn start(
             metrics: Arc::clone(metrics),
         };
         let mut cache = Cache::new(cache_bytes, lifetimes, 0)?;
+        let mut announced = Position::default();
         if let Some(Ok(dump)) = dump.as_ref().map(|bytes| Dump::read(bytes)) {
             dump.restore_links(&mut cache);
+            announced = Position(dump.announced);
         }
         let (dump_sender, dump_requests) = mpsc::channel(1);
         dumper.coordinator = Some(dump_sender);
@@ -174,7 +177,7 @@ pub(super) async fn start(
                 (Arc::clone(&outputs.secrets.salts), Arc::clone(&outputs.metrics));
             let backend = Backend::new(backend, cache, outputs);
             if let Some(head) = head {
-                backend.restore(head);
+                backend.restore(head, announced);
             }
             spawn_local(Rc::clone(&backend).wait_until_applied(barrier_queue));
             spawn_local(Rc::clone(&backend).deliver_views(deliveries));

@@ -14,6 +14,8 @@ use super::{
 use crate::link::Moment;
 
 pub enum Event {
+    /// The newest change that is known of is at this position. It may not have been emitted yet.
+    Announced(Position),
     Changed(Change),
     /// Every change up to this position has been emitted.
     Reached(Position),
@@ -38,6 +40,8 @@ pub struct Watch<'a> {
     pub database_id: Uuid,
     /// Every change up to this position has been applied before.
     pub position: Position,
+    /// The last [`Event::Announced`].
+    pub announced: Position,
     /// The database has not been usable since this process started.
     pub is_first: bool,
     pub has_redis: bool,

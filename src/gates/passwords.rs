@@ -30,7 +30,7 @@ pub struct Passwords {
     costly: Hasher,
     /// The counter has one connection, which serves in order of arrival.
     turns_at_counter: FairLock,
-    pipeline: Pipeline,
+    pipeline: Rc<Pipeline>,
     attempts_per_minute: u16,
     /// The attempt counter, and the database that it was made for. It is replaced if the database
     /// changes.
@@ -40,7 +40,7 @@ pub struct Passwords {
 impl Passwords {
     pub fn start(
         attempts_per_minute: u16,
-        pipeline: Pipeline,
+        pipeline: Rc<Pipeline>,
         helpers: Helpers,
     ) -> std::io::Result<Self> {
         Ok(Self {

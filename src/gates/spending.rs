@@ -1,10 +1,10 @@
 //! Spends clicks and advances rotations. The waiting visitors share one transaction, and so one
 //! wait for the disk. If they are too many for one, their domains take turns.
 //!
-//! A batch takes one round trip, and holds no lock across it. No batch waits long for a lock. The visitors of a locked link are deferred and retried, so that
-//! they hold up nobody else.
+//! A batch takes one round trip, and holds no lock across it. No batch waits long for a lock. The
+//! visitors of a locked link are deferred and retried, so that they hold up nobody else.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use hashbrown::HashMap;
 use tokio::{
@@ -48,7 +48,7 @@ pub(super) struct SpendRequest {
 
 struct Spender<'a> {
     stores: &'a GateStores,
-    pipeline: Pipeline,
+    pipeline: Rc<Pipeline>,
     deferred: Vec<SpendRequest>,
     deferred_by_owner: HashMap<Uuid, usize>,
     met_lock_at: Option<Instant>,

@@ -43,7 +43,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 pub struct Access {
     pub(super) token: Option<Token>,
     pub(super) admission: Admission,
-    replica: Option<Arc<Replica>>,
+    pub(super) replica: Option<Arc<Replica>>,
     proxies: TrustedProxies,
     wrong_keys: WrongKeys,
     /// The wrong secrets that were short enough to be guesses at the token.

@@ -35,7 +35,7 @@ use super::{
     Admin, Replica,
     access::{Access, Refusal, unchecked},
     admission::MAX_BODY_BYTES,
-    call::CALL_TIMEOUT,
+    call,
 };
 
 type Name = Result<Path<String>, PathRejection>;
@@ -149,6 +149,7 @@ async fn guard(
         ApiResult::Ok(access.admission.admit(&caller, request, |it| next.run(it)).await)
     };
     let timed_out = |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "the call took too long".into());
-    let response = tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(timed_out);
+    let limit = call::timeout(access.replica.as_deref());
+    let response = tokio::time::timeout(limit, call).await.map_err(timed_out);
     ([(header::CACHE_CONTROL, "no-store")], response).into_response()
 }

@@ -19,7 +19,7 @@ use super::{
     session,
     viewer::{Permission, Viewer},
 };
-use crate::admin::call::CALL_TIMEOUT;
+use crate::admin::call;
 
 const HEADERS: [(HeaderName, &str); 4] = [
     (
@@ -36,14 +36,21 @@ const ZONE_COOKIE: &str = "hopd_zone";
 /// Browsers drop a cookie of more than 4,096 bytes.
 const MAX_COOKIE_BYTES: usize = 4000;
 
-pub(super) async fn protect(request: Request, next: Next) -> Response {
+pub(super) async fn protect(
+    State(console): State<Arc<Console>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let is_form = !request.method().is_safe();
     let response = if !is_form || is_same_origin(request.headers()) {
         let timed_out = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "This took too long.");
-        tokio::time::timeout(CALL_TIMEOUT, next.run(request))
-            .await
-            .map_err(timed_out)
-            .into_response()
+        tokio::time::timeout(
+            call::timeout(console.admin.access.replica.as_deref()),
+            next.run(request),
+        )
+        .await
+        .map_err(timed_out)
+        .into_response()
     } else {
         let why = "This form came from another site, so nothing was changed.";
         Failure::new(StatusCode::FORBIDDEN, why).into_response()

@@ -106,9 +106,9 @@ pub(super) fn routes(admin: Admin) -> Router {
                 .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
                 .with_state(Arc::clone(&console)),
         )
-        .route("/sign-out", post(session::sign_out).with_state(console))
+        .route("/sign-out", post(session::sign_out).with_state(Arc::clone(&console)))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "There is no such page."))
-        .layer(axum::middleware::from_fn(guard::protect))
+        .layer(axum::middleware::from_fn_with_state(console, guard::protect))
         .merge(assets::routes())
 }
 

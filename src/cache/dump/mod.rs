@@ -10,6 +10,7 @@
 //! | `LINK`, repeated | entries: a time (8 bytes), then key and payload, each prefixed by its length (4) |
 //! | `DONE` | empty; a dump without it was cut short |
 //! | `EDIT`, appended later | edited keys and purged prefixes, length-prefixed; empty means all |
+//! | `SEEN`, appended later | the newest position in the change log that has been heard of (8 bytes) |
 //! | `HEAD`, appended later | replaces the first |
 //! | `DOMS`, appended later | JSON: the domains that have changed since, by name |
 //!
@@ -47,6 +48,7 @@ const HEAD: Name = *b"HEAD";
 const DOMS: Name = *b"DOMS";
 const LINK: Name = *b"LINK";
 const DONE: Name = *b"DONE";
+const SEEN: Name = *b"SEEN";
 pub(super) const EDIT: Name = *b"EDIT";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,6 +155,10 @@ pub fn done() -> Vec<u8> {
     seal(DONE, &[])
 }
 
+fn announced(position: i64) -> Vec<u8> {
+    seal(SEEN, &position.to_le_bytes())
+}
+
 pub fn edit(keys: &[StoredKey]) -> Vec<u8> {
     let mut body = Vec::new();
     for key in keys {
@@ -169,6 +175,8 @@ fn take_section<'a>(name: Name, bytes: &mut &'a [u8]) -> Result<&'a [u8], DumpEr
 #[derive(Debug)]
 pub struct Dump<'a> {
     pub head: DumpHeader,
+    /// The newest position in the change log that its writer had heard of.
+    pub announced: i64,
     links: Vec<&'a [u8]>,
     edited: HashSet<&'a [u8]>,
 }
@@ -183,7 +191,7 @@ impl<'a> Dump<'a> {
             serde_json::from_slice(take_section(HEAD, rest)?).map_err(|_| DumpError::Section(HEAD))
         };
         let head = take_head(rest)?;
-        let mut dump = Self { head, links: Vec::new(), edited: HashSet::new() };
+        let mut dump = Self { head, announced: 0, links: Vec::new(), edited: HashSet::new() };
         while rest.starts_with(&LINK) {
             dump.links.push(take_section(LINK, rest)?);
         }
@@ -198,6 +206,11 @@ impl<'a> Dump<'a> {
             if rest.starts_with(&DOMS) {
                 let later = serde_json::from_slice::<DomainChanges>(take_section(DOMS, rest)?);
                 changes.extend(later.map_err(|_| DumpError::Section(DOMS))?);
+                continue;
+            }
+            if rest.starts_with(&SEEN) {
+                let position = take_array(&mut take_section(SEEN, rest)?);
+                dump.announced = i64::from_le_bytes(position.ok_or(DumpError::Section(SEEN))?);
                 continue;
             }
             let keys = take_section(EDIT, rest)?;

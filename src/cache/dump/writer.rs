@@ -7,7 +7,10 @@ use std::{
     io::{self, BufWriter, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -48,6 +51,7 @@ struct News {
 struct Inbox {
     edits: Mailbox<Edited>,
     news: Mutex<News>,
+    announced: AtomicI64,
     has_news: Notify,
 }
 
@@ -58,6 +62,12 @@ pub struct DumpHandle(Arc<Inbox>);
 impl DumpHandle {
     pub fn edited(&self, edited: &Edited) {
         self.0.edits.post(edited, &Edited::All);
+    }
+
+    /// `position` is the newest in the change log that has been heard of.
+    pub fn announced(&self, position: i64) {
+        self.0.announced.store(position, Relaxed);
+        self.0.has_news.notify_one();
     }
 
     /// With `has_erasure`, a domain has ceased to exist, and the dump is written anew.
@@ -103,7 +113,12 @@ impl Dumper {
         metrics: Arc<Metrics>,
     ) -> (Self, DumpHandle) {
         let edits = Mailbox::new(MAX_EDITS);
-        let inbox = Arc::new(Inbox { edits, news: Mutex::default(), has_news: Notify::new() });
+        let inbox = Arc::new(Inbox {
+            edits,
+            news: Mutex::default(),
+            announced: 0.into(),
+            has_news: Notify::new(),
+        });
         let (path, handle) =
             (directory.map(|it| path_in(it, "cache", address)), DumpHandle(Arc::clone(&inbox)));
         (Self { path, every, inbox, workers, coordinator: None, metrics }, handle)
@@ -140,7 +155,7 @@ impl Dumper {
     pub async fn run(mut self, control: Control) -> anyhow::Result<()> {
         let (mut head, mut due) = (None::<DumpHeader>, Instant::now() + self.every);
         // What `head` lacks. Applying changes takes a pass over all the domains, so it is put off.
-        let mut later_changes = DomainChanges::new();
+        let (mut later_changes, mut announced) = (DomainChanges::new(), 0);
         let (mut retry, is_failing) = (Retry::default(), &self.metrics.shared.cache_dump_failing);
 
         loop {
@@ -155,7 +170,7 @@ impl Dumper {
             let News { head: newer, changes, has_erasure, wants_final_dump } = std::mem::take(
                 &mut *self.inbox.news.lock().unwrap_or_else(PoisonError::into_inner),
             );
-            if !self.append_edits() && head.is_some() && is_failing.get() == 0 {
+            if !self.append_edits(&mut announced) && head.is_some() && is_failing.get() == 0 {
                 due = Instant::now();
             }
             let mut sections = Vec::new();
@@ -218,11 +233,15 @@ impl Dumper {
         false
     }
 
-    /// Returns false if that has cost the dump.
-    fn append_edits(&self) -> bool {
+    /// `appended` is the position that the file has. Returns false if this has cost the dump.
+    fn append_edits(&self, appended: &mut i64) -> bool {
         // The mailbox holds no more than this, and each later edit wakes the thread again.
         let edits = std::iter::from_fn(|| self.inbox.edits.take()).take(MAX_EDITS);
-        let sections = Vec::from_iter(edits.flat_map(|it| dump::edit(&it.stored())));
+        let mut sections = Vec::from_iter(edits.flat_map(|it| dump::edit(&it.stored())));
+        let announced = self.inbox.announced.load(Relaxed);
+        if std::mem::replace(appended, announced) != announced {
+            sections.extend(dump::announced(announced));
+        }
         sections.is_empty() || self.append(&sections)
     }
 
@@ -289,6 +308,7 @@ impl Dumper {
             }
         }
         out.write_all(&dump::done())?;
+        out.write_all(&dump::announced(self.inbox.announced.load(Relaxed)))?;
         out.flush()?;
         Ok(file.sync_all()?)
     }

@@ -2,11 +2,12 @@
 
 use std::{
     cell::{Cell, RefCell},
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
-use tokio::sync::watch;
+use tokio::{sync::watch, task::spawn_local};
 
 use crate::database::{
     Database, DatabaseIdentity, Schema,
@@ -65,8 +66,12 @@ impl Connections {
         Session::new(&self.database.servers)
     }
 
-    pub fn pipeline(&self) -> Pipeline {
-        Pipeline::new(&self.database.servers)
+    /// For queries that visitors wait for. It lasts as long as the backend's thread.
+    pub fn pipeline(&self) -> Rc<Pipeline> {
+        let pipeline = Rc::new(Pipeline::new(&self.database.servers));
+        let kept = Rc::clone(&pipeline);
+        spawn_local(async move { kept.keep_ready().await });
+        pipeline
     }
 
     /// Makes a transaction with these timeouts fail unless the schema is whole.

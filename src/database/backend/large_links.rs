@@ -14,7 +14,7 @@ use crate::{
     database::{
         Position,
         native::lookup,
-        postgres::{Session, Timeouts},
+        postgres::{Pipeline, Timeouts},
         turns::FairQueue,
     },
     link::{Moment, StoredKey},
@@ -82,8 +82,8 @@ impl Backend {
 }
 
 pub(super) async fn run(backend: Rc<Backend>) {
-    let (LargeLinks { queue, arrival }, session) =
-        (&backend.large_links, backend.connections.session());
+    let (LargeLinks { queue, arrival }, pipeline) =
+        (&backend.large_links, backend.connections.pipeline());
     loop {
         let next = queue.borrow_mut().next();
         let Some(mut keys) = next else {
@@ -91,7 +91,7 @@ pub(super) async fn run(backend: Rc<Backend>) {
             continue;
         };
         let read_at = Moment::now();
-        match query(&backend, &session, &keys).await {
+        match query(&backend, &pipeline, &keys).await {
             Ok((position, payloads)) => {
                 queue.borrow_mut().put_back(keys.split_off(payloads.len()));
                 let (absent, links): (Vec<_>, Vec<_>) =
@@ -114,19 +114,16 @@ pub(super) async fn run(backend: Rc<Backend>) {
 
 async fn query(
     backend: &Backend,
-    session: &Session,
+    pipeline: &Pipeline,
     keys: &[StoredKey],
 ) -> anyhow::Result<(Position, Vec<Vec<u8>>)> {
-    let (known, is_hearing) = (backend.position.get(), backend.coordinator.borrow().is_hearing());
+    let least = backend.least_position(pipeline.access().await?);
     backend.metrics.backend.postgres_queries.add(1);
 
     let read = async |client: &_| lookup::large(client, keys, i64::MAX).await;
-    let rows = session.run(backend.connections.guard(Timeouts::BACKGROUND), read).await?;
+    let rows = pipeline.run(backend.connections.guard(Timeouts::BACKGROUND), read).await?;
     let (position, payloads) = spawn_blocking(|| rows.payloads()).await??;
-    anyhow::ensure!(
-        !is_hearing || position >= known,
-        "this server lacks an edit that was announced"
-    );
+    anyhow::ensure!(position >= least, "this server lacks an edit that was announced");
     Ok((position, payloads))
 }
 

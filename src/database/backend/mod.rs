@@ -101,6 +101,9 @@ pub struct Backend {
     /// Every change up to this position has been applied. In a database without a change log, this
     /// is the position that was last read from Redis.
     position: Cell<Position>,
+    /// The newest change that has been heard of, by this process or the one that wrote the dump. A
+    /// standby or a Redis that lacks it would bring an edited link back.
+    announced: Cell<Position>,
     /// When `position` was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
 
@@ -133,6 +136,7 @@ impl Backend {
             work: Notify::new(),
             monitor: Monitor::default(),
             position: Cell::default(),
+            announced: Cell::default(),
             heard_at: Cell::default(),
             has_started: watch::Sender::new(false),
             has_tried_lookups: Cell::new(false),
@@ -152,7 +156,9 @@ impl Backend {
     }
 
     /// Serves the domains from a dump, until they have been read from Postgres.
-    pub fn restore(&self, head: DumpHeader) {
+    pub fn restore(&self, head: DumpHeader, announced: Position) {
+        self.announce(announced);
+        self.update_shared_tier();
         let schema = self.connections.database.schema_named(&head.schema);
         self.connections
             .identity
@@ -199,6 +205,7 @@ impl Backend {
     /// Acts on what the schema's feed has reported.
     fn handle(&self, event: Event) {
         match event {
+            Event::Announced(position) => self.announce(position),
             Event::Changed(change) => {
                 self.apply(&change);
                 self.tell_redis(change);
@@ -248,6 +255,7 @@ impl Backend {
         shared_tier.heard.send_replace(Heard {
             sequence: coordinator.sequence(),
             position: coordinator.is_hearing().then(|| self.position.get()),
+            announced: self.announced.get(),
             subscriptions: self.metrics.backend.subscriptions.get(),
         });
     }
@@ -288,6 +296,11 @@ impl Backend {
         while let Some(DumpRequest { position, reply }) = requests.recv().await {
             _ = reply.send(dump::collect(&self.coordinator.borrow().cache, position, |_| None));
         }
+    }
+
+    fn announce(&self, position: Position) {
+        self.announced.set(position);
+        self.dump_handle.announced(position.0);
     }
 
     fn advance_to(&self, position: Position) {

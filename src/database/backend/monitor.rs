@@ -8,7 +8,7 @@ use tracing::{info, warn};
 
 use super::{Backend, Connections, RETRY};
 use crate::database::{
-    Change,
+    Change, Position,
     feed::Watch,
     postgres::{Access, Connection, Servers},
     schema::SchemaMismatch,
@@ -80,12 +80,13 @@ impl Backend {
 
 /// Returns only for an error that trying again cannot cure.
 pub(super) async fn run(backend: &Backend) -> anyhow::Error {
-    let mut is_first_attempt = true;
+    let (servers, mut is_first_attempt) = (&backend.connections.database.servers, true);
     loop {
         let Err(error) = attempt(backend).await else {
             if backend.connections.schema().has_change_log() {
                 backend.stop_hearing();
             }
+            servers.became_writable.send_replace(());
             continue;
         };
         // Once the database has worked, for this process or for the one that wrote the dump, a missing
@@ -103,6 +104,10 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
         if !backend.report_failure(&error) {
             sleep(RETRY).await;
         }
+        // This may be a standby that is behind.
+        if servers.is_read_only() {
+            servers.look_further().await;
+        }
     }
 }
 
@@ -116,6 +121,7 @@ async fn attempt(backend: &Backend) -> anyhow::Result<()> {
     if identity.send_replace(Some(found)).is_some_and(|known| known != found) {
         backend.stop_hearing();
         warn!("this is another database than before; dropping all that is cached");
+        backend.announce(Position::default());
         backend.apply(&Change::All);
         backend.apply(&Change::Domains);
     }
@@ -126,6 +132,7 @@ async fn attempt(backend: &Backend) -> anyhow::Result<()> {
         background: &backend.maintenance,
         database_id: found.id,
         position: backend.position.get(),
+        announced: backend.announced.get(),
         is_first: !backend.monitor.has_worked.get(),
         has_redis: backend.redis.is_some(),
         probe_every: timeouts.probe_every,

@@ -105,15 +105,16 @@ impl LookupPool {
         }
     }
 
-    /// A connection to the primary, in place of one to a standby. The old one serves until then, since
-    /// connecting can take longer than a miss may wait.
+    /// A connection to the primary, in place of one to a standby or to a former primary. The old one
+    /// serves until then, since connecting can take longer than a miss may wait.
     async fn successor(&self, access: Access) -> Connection {
+        let servers = &self.backend.connections.database.servers;
         if access != Access::Standby {
-            return std::future::pending().await;
+            _ = servers.became_writable.subscribe().changed().await;
         }
         loop {
             sleep(RETRY).await;
-            if !self.backend.connections.database.servers.is_read_only()
+            if !servers.is_read_only()
                 && let Ok(connection) = self.connect().await
             {
                 return connection;
@@ -130,7 +131,7 @@ impl LookupPool {
         let identified =
             timeout(limit + backend.time_to_identify(), backend.connections.identified());
         let schema = identified.await?.schema;
-        changes::check_standby(&connection, backend.position.get()).await?;
+        changes::check_standby(&connection, backend.announced.get()).await?;
         connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
         backend.note_distance();
         Ok(connection)
@@ -193,9 +194,8 @@ impl LookupPool {
     ) -> anyhow::Result<BatchRead> {
         let backend = &self.backend;
         let keys: Vec<&StoredKey> = batch.keys.iter().map(|(key, _)| key).collect();
-        let (schema, known) =
-            (backend.connections.identified().await.schema, backend.position.get());
-        let is_hearing = backend.coordinator.borrow().is_hearing();
+        let schema = backend.connections.identified().await.schema;
+        let (known, least) = (backend.position.get(), backend.least_position(connection.access));
         let read_at = Moment::now();
         backend.metrics.backend.postgres_queries.add(1);
         backend.metrics.backend.postgres_keys.add(keys.len() as u64);
@@ -204,12 +204,7 @@ impl LookupPool {
             connection.ask(limit, schema.look_up(&connection.client, &keys)).await?;
         let has_log = position.is_some();
         let position = position.unwrap_or(known);
-        // A new primary may have lost edits for good, but a standby is only behind.
-        let must_have_all = is_hearing || connection.access == Access::Standby;
-        ensure!(
-            !must_have_all || position >= known,
-            "this server lacks an edit that was announced"
-        );
+        ensure!(position >= least, "this server lacks an edit that was announced");
         let (through, mut edited_domains) = (backend.domains_through(), Some(BTreeSet::new()));
         if has_log && position > through && payloads.iter().any(Vec::is_empty) {
             let edits = changes::of_domains_since(&connection.client, through);
@@ -288,6 +283,16 @@ impl LookupPool {
 }
 
 impl Backend {
+    /// The position that a lookup which starts now must find the server at. A new primary may have lost
+    /// edits for good, but a standby is only behind.
+    pub(super) fn least_position(&self, access: Access) -> Position {
+        match access {
+            Access::Standby => self.announced.get(),
+            _ if self.coordinator.borrow().is_hearing() => self.position.get(),
+            _ => Position::default(),
+        }
+    }
+
     /// Completes the lookups of keys that had no link at `read_in`, once the domains are as new as that.
     /// They fail if that takes longer than the lease.
     pub(super) fn complete_absent(

@@ -155,7 +155,8 @@ impl Backend {
         if !self.connections.schema().has_change_log() {
             self.position.set(state.position);
         }
-        (state.position == self.position.get()).then_some(entries)
+        let has_all = state.position >= self.announced.get();
+        (has_all && state.position == self.position.get()).then_some(entries)
     }
 
     /// Writes to Redis, in the background, values that were read from Postgres at position

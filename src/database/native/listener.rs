@@ -59,6 +59,7 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     fn changed(&self, Announcement { position, change }: Announcement) {
+        (self.watch.emit)(Event::Announced(position));
         match change {
             Change::All => _ = self.steps.send(Step::ReadKeys(position)),
             change => (self.watch.emit)(Event::Changed(change)),
@@ -71,7 +72,7 @@ impl Feed<'_> {
 }
 
 pub(super) async fn run(watch: Watch<'_>) -> anyhow::Result<Infallible> {
-    changes::check_standby(watch.control, watch.position).await?;
+    changes::check_standby(watch.control, watch.announced).await?;
     let (steps, mut to_take) = mpsc::unbounded_channel();
     let feed = Feed { watch: &watch, steps };
     tokio::select! {
@@ -125,6 +126,7 @@ async fn hear(
     probed_at: Moment,
 ) -> anyhow::Result<Infallible> {
     let probe_every = feed.watch.probe_every;
+    (feed.watch.emit)(Event::Announced(subscription.newest));
     feed.emit_in_turn(Event::Heard(probed_at));
     feed.emit_in_turn(Event::Reached(subscription.newest));
     let mut next_probe =
@@ -213,6 +215,7 @@ async fn poll(feed: &Feed<'_>, polled_to: &Cell<Position>) -> anyhow::Result<()>
             }
         }
         ((), None, newest) => {
+            emit(Event::Announced(newest));
             emit(Event::Changed(Change::Domains));
             emit(Event::Changed(Change::All));
             reached(newest);

@@ -28,6 +28,12 @@ impl RoundTrip {
         Duration::from_millis(3 * self.0.as_millis() as u64 / 10 * 10)
     }
 
+    /// What is added to the time limit of a large message. With one packet in a hundred lost, TCP
+    /// carries about 16 KiB in a round trip. This allows twice as long.
+    pub fn to_carry(self, bytes: usize) -> Duration {
+        self.0 * u32::try_from(bytes / (8 << 10)).unwrap_or(u32::MAX)
+    }
+
     pub fn is_far(self) -> bool {
         self.0 >= FAR
     }

@@ -35,7 +35,7 @@ pub struct Servers {
     /// Tells the holders of connections to make new ones, when theirs may have gone silent or may
     /// lead to a former primary.
     pub reconnects: watch::Sender<()>,
-    /// Tells them that a host accepts writes again, which may not be theirs.
+    /// Tells them that a host has begun to accept writes, which may not be theirs.
     pub became_writable: watch::Sender<()>,
 }
 
@@ -74,20 +74,30 @@ impl Servers {
     /// Connects to a host that accepts writes, or else to one that does not. While there is known to
     /// be none that does, it takes the first that answers, and does not wait for the dead ones.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        self.search(!self.is_read_only()).await
+        self.search(!self.is_read_only(), 0).await
     }
 
     /// Finds out anew whether any host accepts writes.
     pub async fn look_for_writable(&self) {
-        if let Ok(connection) = self.search(true).await {
+        self.look(0).await;
+    }
+
+    /// Like [`look_for_writable`](Self::look_for_writable). If none does, it moves on to the next host that answers.
+    pub async fn look_further(&self) {
+        self.look(1).await;
+    }
+
+    async fn look(&self, skipped: usize) {
+        if let Ok(connection) = self.search(true, skipped).await {
             connection.close().await;
         }
     }
 
-    /// Tries each host, starting with the one that answered last.
-    async fn search(&self, wants_writable: bool) -> anyhow::Result<Connection> {
-        let (mut failure, mut best) = (anyhow!("no host"), None::<(usize, Connection)>);
-        let in_order = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
+    /// Tries each host, starting `skipped` places after the one that answered last.
+    async fn search(&self, wants_writable: bool, skipped: usize) -> anyhow::Result<Connection> {
+        let (mut failure, mut best) = (None, None::<(usize, Connection)>);
+        let first = self.last_reached.load(Relaxed) + skipped;
+        let in_order = self.hosts.iter().enumerate().cycle().skip(first);
         for (index, server @ Server { name, .. }) in in_order.take(self.hosts.len()) {
             match Self::open_any_address(server, wants_writable && self.prefers_writable).await {
                 Ok(connection) => {
@@ -100,22 +110,27 @@ impl Servers {
                         break;
                     }
                 }
-                Err(_) if Self::is_misconfigured(&failure) => {}
+                Err(_) if failure.as_ref().is_some_and(Self::is_misconfigured) => {}
                 Err(error) => {
-                    failure = error.context(format!("cannot connect to Postgres at {name}"))
+                    failure = Some(error.context(format!("cannot connect to Postgres at {name}")))
                 }
             }
         }
-        let (index, connection) = best.ok_or(failure)?;
-        self.note_reached(index, connection.access);
+        let Some((index, connection)) = best else {
+            return Err(failure.unwrap_or_else(|| anyhow!("no host")));
+        };
+        self.note_reached(index, connection.access, failure);
         Ok(connection)
     }
 
-    fn note_reached(&self, index: usize, access: Access) {
+    fn note_reached(&self, index: usize, access: Access, failure: Option<anyhow::Error>) {
         self.last_reached.store(index, Relaxed);
         let (name, is_read_only) = (&self.hosts[index].name, access != Access::ReadWrite);
         match (self.is_read_only.swap(is_read_only, Relaxed), is_read_only) {
-            (false, true) => warn!("no Postgres accepts writes; reading from {name}"),
+            (false, true) => {
+                let why = failure.map(|it| format!("; {it:#}")).unwrap_or_default();
+                warn!("no Postgres accepts writes; reading from {name}{why}");
+            }
             (true, false) => {
                 info!("Postgres at {name} accepts writes");
                 self.became_writable.send_replace(());

@@ -1,11 +1,16 @@
 //! A connection that is made when it is first needed, and again after it has failed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::{
+    sync::{Mutex, MutexGuard, watch},
+    time::sleep,
+};
 use tokio_postgres::Client;
 
-use super::{Connection, Servers, Timeouts, is_lock_timeout, is_read_only};
+use super::{Access, Connection, Servers, Timeouts, is_lock_timeout, is_read_only};
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// What has happened to the servers since a connection was made.
 #[derive(Clone)]
@@ -94,7 +99,7 @@ impl Session {
         work: impl AsyncFnOnce(&Connection) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let mut it = self.borrow().await?;
-        let outcome = it.news.watch_over(Box::pin(work(&it.connection))).await;
+        let outcome = it.watch_over(work).await;
         if leaves_connection_usable(&outcome) {
             it.keep();
         }
@@ -103,6 +108,14 @@ impl Session {
 }
 
 impl Borrowed<'_> {
+    /// For work with a long time limit. It is given up if the connection may have gone silent.
+    pub async fn watch_over<T>(
+        &mut self,
+        work: impl AsyncFnOnce(&Connection) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        self.news.watch_over(Box::pin(work(&self.connection))).await
+    }
+
     pub fn keep(mut self) {
         *self.place = Some((self.connection, self.news));
     }
@@ -133,6 +146,20 @@ impl Pipeline {
             kept.take_if(|(it, _)| Arc::ptr_eq(it, &connection));
         }
         outcome
+    }
+
+    pub async fn access(&self) -> anyhow::Result<Access> {
+        Ok(self.connect().await?.0.access)
+    }
+
+    /// Far from the server, connecting takes longer than a visitor may wait, so it is done ahead of need.
+    pub async fn keep_ready(&self) {
+        loop {
+            if self.servers.round_trip().is_far() {
+                _ = self.connect().await;
+            }
+            sleep(CHECK_EVERY).await;
+        }
     }
 
     async fn connect(&self) -> anyhow::Result<(Arc<Connection>, News)> {

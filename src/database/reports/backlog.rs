@@ -25,6 +25,13 @@ pub async fn has_backlog(client: &Client) -> Result<bool, Error> {
     Ok(client.execute_typed(&sql, &[]).await? > 0)
 }
 
+/// Whether [`count_backlog`] would find nothing to do.
+pub async fn is_done(client: &Client) -> Result<bool, Error> {
+    let (is_behind, needs_repair) =
+        tokio::try_join!(has_backlog(client), repair::is_needed(client))?;
+    Ok(!is_behind && !needs_repair)
+}
+
 /// Counts the oldest clicks of the backlog, or else some that need a [`repair`]. Returns false if
 /// there were none.
 pub async fn count_backlog(transaction: &Client) -> Result<bool, Error> {

@@ -25,10 +25,14 @@ const CLICKS_PER_STEP: usize = 20_000;
 const CLICKS_PER_FETCH: usize = 5000;
 const DAYS_PER_STEP: usize = 2000;
 
+pub(super) async fn is_needed(client: &Client) -> Result<bool, Error> {
+    let any = "SELECT EXISTS (TABLE hopd_recount) OR EXISTS (TABLE hopd_days_to_sum)";
+    client.query_typed_one(any, &[]).await?.try_get(0)
+}
+
 /// Does one step. Returns false if nothing was left to repair.
 pub(super) async fn repair_some(transaction: &Client) -> Result<bool, Error> {
-    let any = "SELECT EXISTS (TABLE hopd_recount) OR EXISTS (TABLE hopd_days_to_sum)";
-    if !transaction.query_typed_one(any, &[]).await?.try_get::<_, bool>(0)? {
+    if !is_needed(transaction).await? {
         return Ok(false);
     }
     super::lock(transaction).await?;

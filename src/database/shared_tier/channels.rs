@@ -22,8 +22,10 @@ const MAX_EDITS: usize = 16_384;
 pub struct Heard {
     /// The last message to the workers that could outdate the tier.
     pub sequence: Sequence,
-    /// The newest position that has been announced. `None` while edits cannot be heard.
+    /// Every change up to here has been applied. `None` while edits cannot be heard.
     pub position: Option<Position>,
+    /// The newest change that has been heard of, which a standby must have.
+    pub announced: Position,
     pub subscriptions: u64,
 }
 

@@ -29,7 +29,7 @@ use crate::{
     database::{
         Change, Database, Position,
         native::{self, changes},
-        postgres::Connection,
+        postgres::{Access, Connection},
     },
     link::{Moment, StoredKey},
     metrics::Metrics,
@@ -125,7 +125,9 @@ impl<'a> Follower<'a> {
         let database_id = match self.reached.filter(|_| self.checked.is_some_and(is_recent)) {
             Some((id, _)) => id,
             None => {
-                let Some(id) = self.check(connection).await? else { return Ok(false) };
+                let Some(id) = self.check(connection, heard.announced).await? else {
+                    return Ok(false);
+                };
                 self.checked = Some((Instant::now(), heard.subscriptions));
                 id
             }
@@ -150,7 +152,8 @@ impl<'a> Follower<'a> {
         };
         self.reached = Some((database_id, position));
         ensure!(
-            heard.position.is_none_or(|it| it <= position),
+            heard.position.is_none_or(|it| it <= position)
+                && (connection.access != Access::Standby || heard.announced <= position),
             "this server lacks an edit that was announced"
         );
 
@@ -184,7 +187,11 @@ impl<'a> Follower<'a> {
     }
 
     /// Returns the database's id, or `None` if the tier cannot follow it.
-    async fn check(&mut self, connection: &Connection) -> anyhow::Result<Option<Uuid>> {
+    async fn check(
+        &mut self,
+        connection: &Connection,
+        announced: Position,
+    ) -> anyhow::Result<Option<Uuid>> {
         let client = &connection.client;
         if !connection.within(TIMEOUT, self.database.find_schema(client)).await?.has_change_log() {
             self.forget().await?;
@@ -197,9 +204,8 @@ impl<'a> Follower<'a> {
         let id = connection.within(TIMEOUT, native::install_id(client));
         let (are_working, id) = tokio::join!(biased; are_working, id);
         let id = are_working.and(id)?;
-        if let Some((_, position)) = self.reached.filter(|(known, _)| *known == id) {
-            changes::check_standby(connection, position).await?;
-        }
+        let reached = self.reached.filter(|(known, _)| *known == id).unwrap_or_default().1;
+        changes::check_standby(connection, reached.max(announced)).await?;
         Ok(Some(id))
     }
 

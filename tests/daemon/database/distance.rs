@@ -8,7 +8,7 @@ use super::{
     gates::{HASH, browse, post},
     seeded_database,
 };
-use crate::support::{Daemon, Hopd, Postgres, Proxy, eventually};
+use crate::support::{Daemon, Hopd, Postgres, Proxy, Redis, eventually};
 
 /// With the default timeouts.
 fn replica_behind(proxy: &Proxy) -> Hopd {
@@ -112,4 +112,65 @@ fn a_refused_click_in_the_inbox_holds_up_no_other_and_is_not_lost() {
     eventually("the others are stored", || stored() == ["2"]);
     postgres.sql("ALTER TABLE click_events DROP CONSTRAINT no_b");
     comes_to_have_clicks(&postgres, 3);
+}
+
+#[test]
+fn no_visitor_of_a_far_replica_waits_for_a_connection() {
+    let postgres = seeded_database();
+    postgres.sql(&format!(
+        "INSERT INTO links (alias, primary_url, max_clicks, password_hash) VALUES
+            ('limited', '/1', 2, NULL), ('secret', '/1', NULL, '{HASH}'), ('large', '/' || repeat('x', 12000), NULL, NULL)"
+    ));
+    let proxy = Proxy::far_from(postgres.port, 40);
+    let replica = ready(replica_behind(&proxy).without_shared_tier().args(["--no-clicks"]));
+    // Three for lookups, two for edits, two for gates, and one each for large links, background and upkeep.
+    let open = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'hopd'";
+    eventually("they are all open", || postgres.sql(open) == ["10"]);
+    proxy.hold_requests(Some("client_encoding"));
+    assert_eq!(browse(&replica, "/limited"), "302 /1");
+    assert_eq!(post(&replica, "/secret", "192.0.2.1", "password=open-sesame-123").status, 303);
+    assert_eq!(replica.get("/large").status, 302);
+}
+
+#[test]
+fn a_far_replica_leaves_the_backlog_to_a_near_one_and_deletes_none_of_it() {
+    let postgres = seeded_database();
+    postgres.sql(
+        "INSERT INTO hopd_nearest VALUES ('Upkeep', gen_random_uuid(), 0, now() + '1 hour');
+         SELECT hopd_add_click_month(now() - interval '100 days');
+         INSERT INTO click_events (id, link_id, occurred_at, status, is_bot, visitor_hash, latency_us)
+         SELECT gen_random_uuid(), id, now() - interval '100 days', 302, false, '', 0 FROM links",
+    );
+    let proxy = Proxy::far_from(postgres.port, 40);
+    proxy.hold_requests(Some("TABLE hopd_days_to_sum"));
+    let far = ready(replica_behind(&proxy).env("HOPD_CLICK_RETENTION", "30d"));
+    eventually("it asks whether the backlog is done", || proxy.is_holding());
+    proxy.hold_requests(None);
+    far.stop();
+    assert_eq!(postgres.sql("SELECT count(*) FROM click_events WHERE position IS NULL"), ["2"]);
+}
+
+#[test]
+fn redis_brings_no_link_back_while_the_keys_of_a_bulk_edit_are_on_their_way() {
+    let (postgres, redis) = (seeded_database(), Redis::new());
+    let proxy = Proxy::to(postgres.port);
+    let with_redis = |hopd: Hopd| hopd.without_shared_tier().env("HOPD_REDIS_URL", &redis.url());
+    let replica = ready(with_redis(replica_behind(&proxy)));
+    comes_to_hear(&replica);
+    eventually("Redis has the link", || {
+        let other = ready(with_redis(postgres.replica()));
+        comes_to_hear(&other);
+        other.answers(&[("/b", "302 /1")]);
+        other.metric("redis_hits") > 0.0
+    });
+    replica.answers(&[("/b", "302 /1")]);
+    proxy.hold_requests(Some("hopd_changed_keys"));
+    postgres.sql(
+        "INSERT INTO links (alias, primary_url) SELECT n, '/1' FROM generate_series(1, 200) n",
+    );
+    let (edits, hits) = (replica.metric("invalidations"), replica.metric("redis_hits"));
+    postgres.sql("DELETE FROM links WHERE alias = 'b'");
+    eventually("the edit is heard", || replica.metric("invalidations") > edits);
+    replica.comes_to_answer("/b", "404");
+    assert_eq!(replica.metric("redis_hits"), hits);
 }

@@ -1,6 +1,7 @@
 //! A database that accepts no writes, and a standby whose primary is gone.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{
     api::{TOKEN, call},
@@ -118,7 +119,11 @@ fn a_standby_is_read_until_the_primary_returns_or_it_is_promoted() {
 fn a_standby_that_is_behind_undoes_no_edit() {
     let mut primary = database();
     let standby = Postgres::standby_of(&primary);
-    let replica = with_both(&primary, &standby).start();
+    let state = TempDir::new().unwrap();
+    let start = |primary: &Postgres| {
+        with_both(primary, &standby).args(["--state-dir"]).args([state.path()]).start()
+    };
+    let replica = start(&primary);
     comes_to_hear(&replica);
     standby.sql("SELECT pg_wal_replay_pause()");
     primary.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'; DELETE FROM links WHERE alias = 'b'");
@@ -132,11 +137,65 @@ fn a_standby_that_is_behind_undoes_no_edit() {
             == primary.sql("SELECT pg_current_wal_lsn()")
     });
     primary.kill();
-    replica.comes_to_log("this standby lacks an edit");
-    let errors = replica.metric("shared_errors");
-    eventually("the tier has tried it too", || replica.metric("shared_errors") > errors + 1.0);
-    replica.answers(&[("/a", "302 /2"), ("/b", "503")]);
+    let refuses_standby = |replica: &Daemon| {
+        replica.comes_to_log("this standby lacks an edit");
+        let errors = replica.metric("shared_errors");
+        eventually("the tier has tried it too", || replica.metric("shared_errors") > errors + 1.0);
+        replica.answers(&[("/a", "302 /2"), ("/b", "503")]);
+    };
+    refuses_standby(&replica);
+    replica.stop();
+    let replica = start(&primary);
+    refuses_standby(&replica);
     standby.sql("SELECT pg_wal_replay_resume()");
     replica.comes_to_answer("/b", "404");
     replica.answers(&[("/a", "302 /2")]);
+}
+
+#[test]
+fn a_standby_that_is_behind_is_passed_over_for_another_or_for_the_primary() {
+    let mut primary = database();
+    let [behind, current] = [0; 2].map(|_| Postgres::standby_of(&primary));
+    let hosts = [&primary, &behind, &current].map(|it| format!("127.0.0.1:{}", it.port));
+    let url = format!("postgres://postgres@{}/postgres", hosts.join(","));
+    let with_all = strict(primary.replica().env("HOPD_DATABASE_URL", &url));
+    let with_two = strict(with_both(&primary, &behind));
+    [&with_all, &with_two].into_iter().for_each(comes_to_hear);
+    behind.sql("SELECT pg_wal_replay_pause()");
+    primary.sql("DELETE FROM links WHERE alias = 'b'");
+    for replica in [&with_all, &with_two] {
+        replica.comes_to_answer("/b", "404");
+    }
+    eventually("one has it", || current.sql("SELECT 1 FROM links WHERE alias = 'b'").is_empty());
+    primary.kill();
+    with_two.comes_to_log("this standby lacks an edit");
+    comes_to_say(&with_all, "read-only");
+    with_all.comes_to_answer("/b", "404");
+    primary.start();
+    eventually("gates open", || browse(&with_two, "/limited") == "302 /1");
+}
+
+#[test]
+fn a_switchover_with_no_gap_moves_every_connection() {
+    let primary = database();
+    let standby = Postgres::standby_of(&primary);
+    let replica = strict(with_both(&primary, &standby).without_shared_tier());
+    comes_to_hear(&replica);
+    assert_eq!(browse(&replica, "/limited"), "302 /1");
+    standby.sql("SELECT pg_promote()");
+    primary.sql("ALTER SYSTEM SET default_transaction_read_only = on");
+    primary.sql("SELECT pg_reload_conf()");
+    standby.sql("UPDATE domains SET root_redirect_url = 'https://new.example/'");
+    replica.comes_to_answer("/", "302 https://new.example/");
+    writes_again(&replica, &standby);
+    replica.comes_to_answer("/b", "302 /2");
+}
+
+#[test]
+fn the_log_says_why_the_primary_is_not_used() {
+    let mut primary = database();
+    let standby = Postgres::standby_of(&primary);
+    primary.kill();
+    let why = format!("; cannot connect to Postgres at 127.0.0.1:{}", primary.port);
+    with_both(&primary, &standby).start().comes_to_log(&why);
 }

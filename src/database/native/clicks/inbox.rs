@@ -28,11 +28,13 @@ pub enum HandedIn {
 
 /// `released` is an earlier segment that can never be sent again.
 pub async fn hand_in(
-    client: &Client,
+    connection: &Connection,
     id: Uuid,
     released: Option<Uuid>,
     segment: &[u8],
-) -> Result<HandedIn, Error> {
+) -> anyhow::Result<HandedIn> {
+    let (client, mut timeouts) = (&connection.client, timeouts());
+    timeouts.statement += connection.round_trip().to_carry(segment.len());
     let sql = "WITH release AS (UPDATE hopd_click_batches SET released_at = now() WHERE id = $2),
             begun AS (SELECT FROM hopd_unfinished_batches WHERE id = $1),
             new AS (INSERT INTO hopd_click_batches SELECT $1 WHERE NOT EXISTS (TABLE begun) ON CONFLICT (id) DO NOTHING RETURNING id),
@@ -42,7 +44,7 @@ pub async fn hand_in(
     let put = async {
         tokio::try_join!(biased; lock_segment(client, id), client.query_typed_one(sql, &parameters))
     };
-    let ((), row) = timeouts().around(client, put).await?;
+    let ((), row) = connection.within(timeouts.statement, timeouts.around(client, put)).await?;
     Ok(match (row.try_get(0)?, row.try_get(1)?) {
         (true, _) => HandedIn::Refused,
         (_, true) => HandedIn::Now,
@@ -58,7 +60,12 @@ pub struct Taken {
 
 /// Takes the oldest segments, if there are any for this replica. Unless they are [removed](remove), they
 /// are due again after 10 s, behind those that have arrived meanwhile.
-pub async fn take(connection: &Connection) -> Result<Option<Taken>, Error> {
+pub async fn take(connection: &Connection) -> anyhow::Result<Option<Taken>> {
+    let carrying = connection.round_trip().to_carry(FAR_BATCH_BYTES as usize);
+    connection.within(timeouts().statement + carrying, mark_and_read(connection)).await
+}
+
+async fn mark_and_read(connection: &Connection) -> Result<Option<Taken>, Error> {
     let (client, is_far) = (&connection.client, connection.round_trip().is_far());
     let due = "SELECT FROM hopd_click_inbox WHERE due_at <= now() - $1 * interval '1 ms' LIMIT 1";
     let waited = if is_far { LEFT_FOR_NEARER.as_millis() as i64 } else { 0 };

@@ -13,7 +13,11 @@ use uuid::Uuid;
 use crate::{
     database::{
         Click, decode_rows,
-        native::{Native, usable::Need},
+        native::{
+            Native,
+            nearest::{self, Job},
+            usable::Need,
+        },
         postgres::{Connection, Timeouts, params},
         reports::{Counts, Dimension, backlog, feed_index},
         schema::{ClickBatch, ClickStore, ReportSql},
@@ -38,14 +42,22 @@ impl ClickStore for Native {
         connection: &Connection,
         before: Option<Moment>,
     ) -> anyhow::Result<()> {
-        let client = &connection.client;
-        let [upkeep, retention] =
-            [Timeouts::UPKEEP, Timeouts::CLICK_RETENTION].map(|it| Need::Current.guard(it));
+        let (client, retention) =
+            (&connection.client, Need::Current.guard(Timeouts::CLICK_RETENTION));
+        let tidied = retention.around(client, tidy(client));
+        connection.within(retention.statement, tidied).await?;
         // A click must be in the rollups, and those must be repaired, before it is deleted.
-        if before.is_some() {
-            while connection.transact(upkeep, backlog::count_backlog(client)).await? {}
+        if let Some(before) = before
+            && finish_backlog(connection).await?
+        {
+            let (sql, before) = ("SELECT hopd_forget_clicks($1)", before.timestamp());
+            let parameters = params![before];
+            let forgotten = async {
+                tokio::try_join!(biased; client.execute_typed(sql, &parameters), feed_index::prune(client))
+            };
+            connection.transact_at_once(retention, forgotten).await?;
         }
-        connection.transact(retention, tidy(client, before)).await
+        Ok(())
     }
 
     async fn delete_expired_salts(&self, client: &Client) -> Result<(), Error> {
@@ -99,11 +111,18 @@ impl ClickStore for Native {
     }
 }
 
-async fn tidy(client: &Client, forget_before: Option<Moment>) -> Result<(), Error> {
-    if let Some(before) = forget_before {
-        client.query_typed("SELECT hopd_forget_clicks($1)", &params![before.timestamp()]).await?;
-        feed_index::prune(client).await?;
+/// Returns false if there is a backlog, and a nearer replica is working through it.
+async fn finish_backlog(connection: &Connection) -> anyhow::Result<bool> {
+    let (client, upkeep) = (&connection.client, Need::Current.guard(Timeouts::UPKEEP));
+    while nearest::claim(connection, Job::Upkeep).await? {
+        if !connection.transact(upkeep, backlog::count_backlog(client)).await? {
+            return Ok(true);
+        }
     }
+    connection.transact(upkeep, backlog::is_done(client)).await
+}
+
+async fn tidy(client: &Client) -> Result<(), Error> {
     // A segment that is partly stored may come back at any time, so its record has to stay.
     client
         .batch_execute(
