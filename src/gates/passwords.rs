@@ -78,8 +78,7 @@ impl Passwords {
         };
 
         let mut taking = pin!(stores.for_visitor(counter.take(&attempt)));
-        let is_far = !stores.connections.allowance().is_zero();
-        let longest_turn = if is_far { FAR_TURN } else { Duration::MAX };
+        let longest_turn = if stores.connections.is_far() { FAR_TURN } else { Duration::MAX };
         let in_turn = timeout(longest_turn, &mut taking).await;
         drop(turn);
         let taken = match in_turn {

@@ -53,6 +53,10 @@ impl Connections {
         self.database.servers.round_trip().allowance()
     }
 
+    pub fn is_far(&self) -> bool {
+        self.database.servers.round_trip().is_far()
+    }
+
     pub fn is_outage(&self) -> bool {
         self.is_outage.get()
     }

@@ -174,3 +174,27 @@ fn redis_brings_no_link_back_while_the_keys_of_a_bulk_edit_are_on_their_way() {
     replica.comes_to_answer("/b", "404");
     assert_eq!(replica.metric("redis_hits"), hits);
 }
+
+#[test]
+fn batches_of_visitors_that_overlap_spend_each_click_once() {
+    let postgres = seeded_database();
+    postgres.sql("INSERT INTO links (alias, primary_url, max_clicks) VALUES ('limited', '/1', 5)");
+    let proxy = Proxy::far_from(postgres.port, 100);
+    let replica = ready(replica_behind(&proxy));
+    assert_eq!(browse(&replica, "/limited"), "302 /1");
+    let spent = || postgres.sql("SELECT consumed FROM link_click_budget");
+    proxy.hold(Some("COMMIT"));
+    let mut answers = std::thread::scope(|scope| {
+        let visit = || scope.spawn(|| browse(&replica, "/limited"));
+        let mut visitors = Vec::new();
+        for count in ["2", "3"] {
+            visitors.push(visit());
+            eventually("it is spent before the last is answered", || spent() == [count]);
+        }
+        proxy.hold(None);
+        visitors.extend((0..4).map(|_| visit()));
+        Vec::from_iter(visitors.into_iter().map(|it| it.join().unwrap()))
+    });
+    answers.sort();
+    assert_eq!(answers, ["302 /1", "302 /1", "302 /1", "302 /1", "410", "410"]);
+}
