@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from history import Answer, Fault, History, Kind, Part, Sample, Violation
+import cpu_waits
+from history import Answer, History, Kind, Part, Sample, Violation
 from judge import describe
 
 # A killed replica may lose the clicks of this many seconds before the kill. Time in which it was
 # frozen does not count, since it could write nothing then.
-KILL_LOSES = 1.0
+KILL_LOSES = 0.25
 # Allowed growth, for stacks, buffers and connections that are first used during some fault.
 MEMORY_SLACK = 3 << 20
 # What the largest valid calls may take while they last.
@@ -32,7 +33,6 @@ def violations(history: History) -> Iterator[Violation]:
 
 
 def clicks(history: History) -> Iterator[Violation]:
-    faults = [it for it in history.faults if it.part is Part.REPLICA]
     rows = Counter(number for number, _ in history.clicks)
     unsaved = {number for restore in history.restores for number in restore.unsaved_clicks}
     for answer in history.answers + history.tenant_answers:
@@ -41,7 +41,9 @@ def clicks(history: History) -> Iterator[Violation]:
             yield Violation("click doubled", answer.sent, describe(answer))
         elif count and answer.status and not answer.is_redirect:
             yield Violation("click invented", answer.sent, describe(answer))
-        elif answer.is_redirect and not (count or answer.id in unsaved or may_lose(answer, faults)):
+        elif answer.is_redirect and not (
+            count or answer.id in unsaved or may_lose(answer, history)
+        ):
             yield Violation("click lost", answer.sent, describe(answer))
     end = max((answer.received for answer in history.answers), default=0)
     for number in rows:
@@ -52,9 +54,11 @@ def clicks(history: History) -> Iterator[Violation]:
             yield Violation("wrong total", end, f"{link} has {by_link[link]} rows, not {total}")
 
 
-def may_lose(answer: Answer, faults: list[Fault]) -> bool:
+def may_lose(answer: Answer, history: History) -> bool:
+    faults = [it for it in history.faults if it.part is Part.REPLICA]
     own = sorted((it for it in faults if it.replica == answer.replica), key=lambda it: it.start)
-    written_by = answer.received + KILL_LOSES
+    waits = cpu_waits.between(history, answer.replica, answer.sent, answer.received + 1)
+    written_by = answer.received + KILL_LOSES + waits.for_clicks
     for fault in own:
         if fault.kind is Kind.FREEZE and fault.overlaps(answer.received, written_by):
             written_by += fault.end - max(fault.start, answer.received)

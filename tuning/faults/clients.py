@@ -11,6 +11,8 @@ BROKEN = (OSError, EOFError)
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Response = tuple[int, dict[str, str], bytes]
 PIECE = 1 << 18
+# The campaign's own statements go on while the database is read-only to the replicas.
+STARTUP = b"\0\3\0\0user\0postgres\0default_transaction_read_only\0off\0\0"
 
 
 async def connect(port: int) -> Stream:
@@ -61,7 +63,7 @@ class Session:
         try:
             if self.stream is None:
                 self.stream = await connect(self.port)
-                await converse(self.stream, b"", b"\0\3\0\0user\0postgres\0\0")
+                await converse(self.stream, b"", STARTUP)
             return await converse(self.stream, b"Q", statement.encode() + b"\0")
         except BROKEN:
             self.close()

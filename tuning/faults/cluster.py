@@ -1,4 +1,4 @@
-"""Runs two replicas, connected to Postgres and Redis through proxies, and injects faults."""
+"""Runs three replicas, connected to Postgres and Redis through proxies, and injects faults."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import clients
+import cpu_waits
+import failover
 import pressure
 import restore
 import tenant
-from history import OVERFULL, REPLICAS, RESTORES, Fault, History, Kind, Part
+from history import OVERFULL, REPLICAS, RESTORES, ROUND_TRIPS, Fault, History, Kind, Part
 from proxy import SLOW, Proxy
-from servers import PATIENCE, Postgres, Redis, Replica, Server, free_ports
+from servers import PATIENCE, Postgres, Redis, Replica, Server, children, free_ports
 
 FLAGS = [
     "--cache-memory=256KiB",  # Holds every link, but unknown aliases soon overflow their share.
@@ -32,10 +34,10 @@ class Cluster:
     def __init__(self, directory: Path, history: History):
         self.directory, self.history = directory, history
         self.ports = free_ports()
-        self.postgres = Postgres(directory, next(self.ports), history)
+        self.postgres = Postgres(directory, (next(self.ports), next(self.ports)), history)
         self.redis = Redis(directory, next(self.ports), history)
         self.replicas: dict[str, Replica] = {}
-        self.proxies: dict[str, dict[Part, Proxy]] = {}
+        self.proxies: dict[str, list[tuple[Part, Proxy]]] = {}
         self.tenant = tenant.Tenant(history)
 
     @contextlib.asynccontextmanager
@@ -55,13 +57,14 @@ class Cluster:
             await self.postgres.stop()  # A kill would leave its shared memory behind.
 
     async def add_replica(self, name: str, command: list[str]) -> None:
-        postgres = Proxy(self.postgres.port, functools.partial(self.note_lag, name))
-        redis = Proxy(self.redis.port)
-        self.proxies[name] = {Part.POSTGRES: postgres, Part.REDIS: redis}
+        round_trip, note_lag = ROUND_TRIPS[name], functools.partial(self.note_lag, name)
+        hosts = [Proxy(port, round_trip, note_lag) for port in self.postgres.ports]
+        redis = Proxy(self.redis.port, round_trip)
+        self.proxies[name] = [(Part.REDIS, redis), *((Part.POSTGRES, it) for it in hosts)]
         cores = (sorted(os.sched_getaffinity(0)) * 4)[:4]
         command += [
             *pressure.flags(self.directory, name),
-            f"--database-url={database_url(await postgres.listen())}",
+            f"--database-url={database_url(*[await it.listen() for it in hosts])}",
             f"--redis-url=redis://127.0.0.1:{await redis.listen()}",
             f"--state-dir={self.directory / name}",
             f"--tls-dir={self.directory / 'tls'}",
@@ -80,11 +83,16 @@ class Cluster:
                     self.postgres, fault.kind, dump, lasts, self.history
                 )
             return self.history.faults.append(replace(fault, start=start, end=end))
+        if fault.kind in (Kind.READ_ONLY, Kind.PROMOTION):
+            is_promotion = fault.kind is Kind.PROMOTION
+            apply = failover.promote_standby if is_promotion else failover.refuse_writes
+            async with self.postgres.lock:
+                return self.history.faults.extend(await apply(self.postgres, fault))
         if fault.part is Part.PRESSURE:
             start = time.monotonic()
             if fault.replica and fault.kind is Kind.LARGEST_INPUTS:
                 await self.tenant.press(self.replicas[fault.replica], lasts)
-                await tenant.tidy_up(self.postgres, self.history)
+                await tenant.tidy_up(self.postgres)
             elif fault.replica:
                 replica = self.replicas[fault.replica]
                 await pressure.apply(fault.kind, replica, self.directory, lasts)
@@ -94,7 +102,7 @@ class Cluster:
             assert fault.replica
             start = time.monotonic()
             with contextlib.ExitStack() as stack:
-                for store, proxy in self.proxies[fault.replica].items():
+                for store, proxy in self.proxies[fault.replica]:
                     if fault.part in (store, Part.REPLICA):
                         stack.enter_context(proxy.broken(fault.kind))
                 await asyncio.sleep(lasts)
@@ -119,6 +127,22 @@ class Cluster:
                 self.note_lag(None, before, now)
             before = now
 
+    async def watch_cpu_waits(self) -> None:
+        def find_tasks() -> dict[str, list[Path]]:
+            sessions = children(self.postgres.process.pid) if self.postgres.process else ()
+            return {"postgres": [Path(f"/proc/{pid}") for pid in sessions]} | {
+                f"{name} {thread}": replica.tasks(thread)
+                for name, replica in self.replicas.items()
+                for thread in ("backend", "worker", "click-writer")
+            }
+
+        tasks = find_tasks()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(cpu_waits.watch(tasks, self.history, REPLICAS))
+            while True:
+                await asyncio.sleep(0.5)
+                tasks |= find_tasks()
+
     async def watch_resources(self) -> None:
         replica, process = self.replicas[self.history.spared], None
         while True:
@@ -131,12 +155,16 @@ class Cluster:
 
     async def drain(self) -> None:
         """Stops the replicas once their spools are empty. Clicks never stored count as lost."""
-        for replica in self.replicas.values():
+        nearest, *others = self.replicas.values()
+        for replica in (*others, nearest):
             with contextlib.suppress(*clients.BROKEN):
                 async with asyncio.timeout(PATIENCE):
-                    while await replica.has_spool():
+                    while await replica.has_spool() or await self.has_inbox():
                         await asyncio.sleep(0.1)
             await replica.stop_cleanly()
+
+    async def has_inbox(self) -> bool:
+        return bool(await clients.sql(self.postgres.port, "SELECT FROM hopd_click_inbox"))
 
 
 async def interrupt(server: Server, kind: Kind, lasts: float) -> None:
@@ -166,5 +194,6 @@ def make_certificate(directory: Path) -> None:
     subprocess.run(command, cwd=directory, check=True, capture_output=True)
 
 
-def database_url(port: int) -> str:
-    return f"postgres://postgres@127.0.0.1:{port}/postgres?sslmode=disable"
+def database_url(*ports: int) -> str:
+    hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+    return f"postgres://postgres@{hosts}/postgres?sslmode=disable"

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-REPLICAS = ("a", "b")
+# Each replica's round trip to Postgres and Redis.
+ROUND_TRIPS = {"a": 0.0, "b": 0.1, "c": 0.3}
+REPLICAS = tuple(ROUND_TRIPS)
 # The replica whose shared tier is too small for the links.
 OVERFULL = "b"
 # The one link that an open transaction locks.
@@ -21,6 +23,8 @@ class Kind(Enum):
     RESET = "reset"
     PLAIN_RESTORE = "plain restore"  # Into a database that was emptied first.
     CLEAN_RESTORE = "clean restore"  # With pg_restore --clean.
+    READ_ONLY = "read-only"
+    PROMOTION = "promotion"  # The primary stops, and its standby takes over a little later.
     UNREAD_LOG = "unread log"
     OPEN_TRANSACTION = "open transaction"
     ADMIN_CALLS = "admin calls"
@@ -44,7 +48,7 @@ class Part(Enum):
 class Fault:
     part: Part
     kind: Kind
-    replica: str | None  # None if it affects both replicas.
+    replica: str | None  # None if it affects all replicas.
     start: float
     end: float
 
@@ -73,6 +77,16 @@ class Edit:
     start: float
     end: float
     is_bulk: bool = False
+    is_restore: bool = False  # A replica then no longer trusts anything that it has cached.
+
+
+@dataclass(frozen=True, slots=True)
+class CpuWait:
+    """How long some threads had been kept waiting for a CPU, in all, at one moment."""
+
+    at: float
+    for_edits: float  # Those that an edit passes through on its way to a replica's visitors.
+    for_clicks: float  # Those that write its clicks to disk.
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +156,7 @@ class History:
     calls: list[Call] = field(default_factory=list)
     restores: list[Restore] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)  # Of the spared replica's last process.
+    cpu_waits: dict[str, list[CpuWait]] = field(default_factory=dict)  # By replica.
     # For each clean stop: its time, the replica, and the exit status.
     exits: list[tuple[float, str, int]] = field(default_factory=list)
     # For each stop under load: its time, the replica, and how long it kept accepting connections.

@@ -2,18 +2,20 @@
 
 Neither a Redis fault nor pressure excuses a wrong or late answer. The one exception is the link
 that an open transaction has locked, whose visitors may wait or get 503. A restore counts as an
-outage of Postgres.
+outage of Postgres. A Postgres that accepts no writes excuses only the refusal of gates and calls.
 """
 
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import cpu_waits
 from history import (
     HELD,
     REPLICAS,
     RESTORES,
+    ROUND_TRIPS,
     Answer,
     Call,
     Edit,
@@ -25,13 +27,27 @@ from history import (
     Violation,
 )
 
-# Seconds within which an edit must be served: normally, and if a connection fails silently.
-EDIT_ARRIVES = 1.0
-EDIT_ARRIVES_IN_SILENCE = 3.0
-# How long a replica may take to reconnect once a fault is over.
-RECOVERY = 1.5
+
+@dataclass(frozen=True)
+class Limit:
+    seconds: float
+    round_trips: int
+
+    def at(self, round_trip: float) -> float:
+        return self.seconds + self.round_trips * round_trip
+
+
+# Within which an edit must be served: normally, if its keys have to be read, and if a connection
+# fails silently.
+EDIT_ARRIVES = Limit(0.05, 2)
+BULK_EDIT_ARRIVES = Limit(0.05, 4)
+EDIT_ARRIVES_IN_SILENCE = Limit(3.0, 3)
+# From the end of a fault until edits are heard again, and until all is as before.
+SUBSCRIBES = Limit(0.05, 16)
+RECOVERY = Limit(1.5, 16)
+UNHEARD_LIFETIME = 5.0
 # Far longer than what is promised, since the machine may be busy.
-STALL = 2.0
+STALL = Limit(2.0, 10)
 LISTENING_ENDS = 1.5
 SILENT = (Kind.CUT, Kind.SEVER, Kind.FREEZE, Kind.LAG)
 
@@ -91,19 +107,23 @@ class Judge:
     """Judges one replica's answers, which must be passed in the order that they arrived."""
 
     def __init__(self, history: History, replica: str):
-        self.links = history.links
+        self.history, self.links, self.round_trip = history, history.links, ROUND_TRIPS[replica]
+        recovery = RECOVERY.at(self.round_trip)
         felt = [it for it in history.faults if it.replica in (None, replica)]
         self.downtimes = [fault for fault in felt if is_downtime(fault)]
         self.transactions = [it for it in felt if it.kind is Kind.OPEN_TRANSACTION]
+        self.read_only = [
+            replace(it, end=it.end + recovery) for it in felt if it.kind is Kind.READ_ONLY
+        ]
         # Faults are indexed by each second they overlap, since a busy machine has thousands of
         # lags.
         self.impairments: dict[int, list[Fault]] = defaultdict(list)
         for fault in felt:
-            if fault.part not in (Part.REDIS, Part.PRESSURE):
-                longer = replace(fault, end=fault.end + RECOVERY)
+            if fault.part not in (Part.REDIS, Part.PRESSURE) and fault.kind is not Kind.READ_ONLY:
+                longer = replace(fault, end=fault.end + recovery)
                 for second in seconds(longer.start, longer.end):
                     self.impairments[second].append(longer)
-        self.bulk_edits = [edit for edit in history.edits if edit.is_bulk]
+        self.restores = [edit for edit in history.edits if edit.is_restore]
         self.edits: dict[str, list[Edit]] = defaultdict(list)
         for edit in history.edits:
             for alias in edit.targets:
@@ -113,6 +133,9 @@ class Judge:
     def during(self, start: float, end: float) -> list[Fault]:
         near = (fault for second in seconds(start, end) for fault in self.impairments[second])
         return [fault for fault in near if fault.overlaps(start, end)]
+
+    def is_read_only(self, start: float, end: float) -> bool:
+        return any(it.overlaps(start, end) for it in self.read_only)
 
     def verdict(self, answer: Answer) -> Verdict:
         if answer.status is None:
@@ -125,7 +148,7 @@ class Judge:
         )
         if is_held and answer.status == 503:
             return None
-        is_slow = answer.received - answer.sent > STALL
+        is_slow = answer.received - answer.sent > STALL.at(self.round_trip)
         if is_slow and not is_held and not self.during(answer.sent, answer.received):
             return "stall", "nothing was broken"
         if answer.status == 503:
@@ -142,12 +165,15 @@ class Judge:
         """The tenant's calls are valid, so only a fault may make one fail."""
         faults = self.during(call.sent, call.received)
         if call.status in (None, 503):
-            return bool(faults)
+            return bool(faults) or self.is_read_only(call.sent, call.received)
         # While the schema is not whole, the API says that the database needs `hopd migrate`.
         is_unmigrated = call.status == 409 and any(it.kind in RESTORES for it in faults)
         return call.status in (200, 201) or is_unmigrated
 
     def refusal(self, answer: Answer, link: Link | None) -> Verdict:
+        is_gate = link and (link.limit or link.password)
+        if is_gate and self.is_read_only(answer.sent, answer.received):
+            return None
         if not self.during(answer.sent, answer.received):
             return "needless 503", "Postgres was within reach"
         served = self.last_served.get(answer.alias)
@@ -161,8 +187,8 @@ class Judge:
         A clean stop does not count, because it writes the dump.
         """
         return any(
-            edit.start <= until and served.sent <= edit.end + EDIT_ARRIVES
-            for edit in self.edits[served.alias] + self.bulk_edits
+            edit.start <= until and served.sent <= self.arrival(served, edit)
+            for edit in self.edits[served.alias] + self.restores
         ) or any(it.kind is Kind.KILL and it.overlaps(served.sent, until) for it in self.downtimes)
 
     def freshness(self, answer: Answer) -> Verdict:
@@ -187,13 +213,24 @@ class Judge:
             return rule, f"{answer.sent - overdue.end:.3f} s after the edit's commit"
         return None
 
+    def arrival(self, answer: Answer, edit: Edit) -> float:
+        """By when the edit must be served, if nothing is broken."""
+        limit = BULK_EDIT_ARRIVES if edit.is_bulk else EDIT_ARRIVES
+        waits = cpu_waits.between(self.history, answer.replica, edit.start, answer.received)
+        return edit.end + limit.at(self.round_trip) + waits.for_edits
+
     def may_miss(self, answer: Answer, edit: Edit) -> bool:
-        age = answer.sent - edit.end
-        if age <= EDIT_ARRIVES:
+        age, arrival = answer.sent - edit.end, self.arrival(answer, edit)
+        if answer.sent <= arrival:
             return True
-        deafening = self.during(edit.start, edit.end + EDIT_ARRIVES)
+        deafening = self.during(edit.start, arrival)
         # Until its lease runs out, a replica cannot know that it has stopped hearing edits.
-        if age <= EDIT_ARRIVES_IN_SILENCE and any(it.kind in SILENT for it in deafening):
+        is_silent = any(it.kind in SILENT for it in deafening)
+        if is_silent and age <= EDIT_ARRIVES_IN_SILENCE.at(self.round_trip):
+            return True
+        # What it looks up before it has subscribed again is cached until then.
+        subscribed = arrival + SUBSCRIBES.at(self.round_trip)
+        if deafening and answer.sent <= subscribed and age <= UNHEARD_LIFETIME:
             return True
         # While Postgres is unreachable, a cached redirect may miss an edit that was never heard. A
         # cached 404 may not, because the answer must then be 503.

@@ -12,7 +12,7 @@ from servers import Postgres, Replica
 
 PLAIN = [f"plain-{n}" for n in range(300)]
 EDITED = [f"edited-{n}" for n in range(24)]
-# More than 100 keys in a statement are announced as a change to everything.
+# More than 100 keys in a statement are announced without their names.
 BULK = [f"bulk-{n}" for n in range(110)]
 LIMITED_LINKS_A_SECOND = 2
 PASSWORD = "password"
@@ -128,6 +128,9 @@ class Load:
             aliases = BULK if is_bulk else [rng.choice(EDITED)]
             targets = {alias: None if deletes else target(alias, version) for alias in aliases}
             async with self.postgres.schema_lock:
+                if session.port != self.postgres.port:
+                    session.close()
+                    session.port = self.postgres.port
                 start = time.monotonic()
                 while True:
                     try:

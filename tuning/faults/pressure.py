@@ -60,6 +60,7 @@ async def hold_transaction(postgres: Postgres, lasts: float) -> None:
     with contextlib.closing(clients.Session(postgres.port)) as session:
         with contextlib.suppress(*clients.BROKEN):
             async with postgres.schema_lock:
+                session.port = postgres.port  # A standby may have taken over meanwhile.
                 await session.run(lock)
         await asyncio.sleep(lasts)
 

@@ -18,9 +18,12 @@ def tally(counts: Counter[str]) -> str:
 def summary(history: History, violations: list[Violation]) -> Iterator[str]:
     answers = history.answers
     judges = {replica: Judge(history, replica) for replica in REPLICAS}
-    calm = sum(not judges[it.replica].during(it.sent, it.received) for it in answers)
+    calm = Counter(
+        it.replica for it in answers if not judges[it.replica].during(it.sent, it.received)
+    )
     statuses = Counter(str(answer.status or "none") for answer in answers)
-    yield f"answers      {len(answers)} ({tally(statuses)}); {calm} with Postgres in reach"
+    yield f"answers      {len(answers)} ({tally(statuses)})"
+    yield f"unimpaired   {tally(calm)}"
     versions = Counter(f"HTTP/{it.http_version}" for it in answers if it.status)
     yield f"protocols    {tally(versions)}"
     bulk = sum(edit.is_bulk for edit in history.edits)
@@ -52,7 +55,7 @@ def timeline(history: History, violations: list[Violation], began: float) -> Ite
     rules = {violation.rule for violation in violations}
     firsts = [min(it.at for it in violations if it.rule == rule) for rule in rules]
     events = [
-        (it.start, f"{it.name} ({it.replica or 'both'}) until {it.end - began:.3f}")
+        (it.start, f"{it.name} ({it.replica or 'all'}) until {it.end - began:.3f}")
         for it in history.faults
         if it.kind is not Kind.LAG or any(it.overlaps(at - AROUND, at + AROUND) for at in firsts)
     ]

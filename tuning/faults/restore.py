@@ -16,6 +16,9 @@ from servers import Postgres
 EMPTY = "DROP SCHEMA public CASCADE; CREATE SCHEMA public"
 CLICKS = """SELECT string_agg(split_part(referrer_host, '.', 1), ' ')
     FROM click_events WHERE position > {}"""
+IN_INBOX = r"""SELECT string_agg(number[1], ' ')
+    FROM hopd_click_inbox, regexp_matches(encode(segment, 'escape'), '(\d+)\.example', 'g') number
+    WHERE id <> ALL ('{}')"""
 CONSUMED = "SELECT link_id, consumed FROM link_click_budget"
 IS_DROP_WAITING_FOR_ME = """SELECT FROM pg_locks WHERE NOT granted AND mode = 'AccessExclusiveLock'
     AND pg_blocking_pids(pid) = ARRAY[pg_backend_pid()]"""
@@ -33,6 +36,7 @@ async def dump_and_restore(
         await session.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
         [[snapshot]] = await session.run("SELECT pg_export_snapshot()")
         [[position]] = await session.run("SELECT coalesce(max(position), 0) FROM click_events")
+        [[inbox]] = await session.run("SELECT ARRAY(SELECT id FROM hopd_click_inbox)")
         aliases = {link: alias for link, alias in await session.run("SELECT id, alias FROM links")}
         dumped = {link: int(count) for link, count in await session.run(CONSUMED)}
         errors = await run(postgres, "pg_dump", "-Fc", f"--snapshot={snapshot}", f"--file={dump}")
@@ -43,8 +47,9 @@ async def dump_and_restore(
     await clients.sql(port, statement({REWOUND: unsaved}))
     history.edits.append(Edit({REWOUND: unsaved}, start, time.monotonic()))
 
-    clicks, consumed = Witness(port, CLICKS.format(position)), Witness(port, CONSUMED)
-    await asyncio.gather(clicks.take_locks(), consumed.take_locks())
+    queries = CLICKS.format(position), IN_INBOX.format(inbox), CONSUMED
+    witnesses = [Witness(port, query) for query in queries]
+    await asyncio.gather(*(it.take_locks() for it in witnesses))
     start = time.monotonic()
     drop = asyncio.create_task(
         run(postgres, "pg_restore", "--clean", str(dump))
@@ -52,7 +57,7 @@ async def dump_and_restore(
         # If this deadlocks with a replica, the replica's transaction is the one to fail.
         else run(postgres, "psql", "-qc", f"SET deadlock_timeout = '1min'; {EMPTY}")
     )
-    [[numbers]], counts = await asyncio.gather(clicks.read_last(drop), consumed.read_last(drop))
+    [[stored]], [[handed]], counts = await asyncio.gather(*(it.read_last(drop) for it in witnesses))
     errors += await drop
     if kind is Kind.PLAIN_RESTORE:
         await asyncio.sleep(empty_for)
@@ -60,13 +65,13 @@ async def dump_and_restore(
     end = time.monotonic()
 
     history.edits.append(Edit({REWOUND: target(REWOUND)}, start, end))
-    # A replica that finds its database restored no longer trusts anything that it has cached.
-    history.edits.append(Edit({}, end, end, is_bulk=True))
+    history.edits.append(Edit({}, end, end, is_restore=True))
     restored = await read_schema(postgres, dump.with_suffix(".sql"))
     errors += [f"lost: {line}" for line in schema - restored]
     errors += [f"gained: {line}" for line in restored - schema]
     spent = {aliases[it]: int(count) - dumped.get(it, 0) for it, count in counts if it in aliases}
-    history.restores.append(Restore(end, frozenset(map(int, numbers.split())), spent, errors))
+    unsaved_clicks = frozenset(map(int, f"{stored} {handed}".split()))
+    history.restores.append(Restore(end, unsaved_clicks, spent, errors))
     return start, end
 
 
@@ -93,7 +98,7 @@ class Witness:
 async def run(postgres: Postgres, program: str, *arguments: str) -> list[str]:
     """Runs one of PostgreSQL's client programs, and returns its complaints if it fails."""
     process = await asyncio.create_subprocess_exec(
-        Path(postgres.command[0]).with_name(program),
+        postgres.programs / program,
         f"--dbname=postgres://postgres@127.0.0.1:{postgres.port}/postgres",
         *arguments,
         stderr=subprocess.PIPE,

@@ -11,6 +11,7 @@ SHORTEST_RUN = 60
 ROUND = SHORTEST_RUN - WARM_UP - CALM
 
 ANYWHERE = (Kind.KILL, Kind.FREEZE, Kind.CUT, Kind.RESET)
+WITHOUT_WRITES = (Kind.READ_ONLY, Kind.PROMOTION)
 PRESSURES = (Kind.UNREAD_LOG, Kind.OPEN_TRANSACTION, Kind.ADMIN_CALLS, Kind.HOSTILE_PATHS)
 # Each track is scheduled independently. Redis faults and pressure must not change any answer, so
 # they have tracks of their own and overlap the other faults freely.
@@ -22,12 +23,13 @@ TRACKS = (
 )
 # These have a random generator of their own, so that changing them leaves the rest of a seed's run.
 HEAVY_TRACKS = (
-    [(Part.POSTGRES, kind) for kind in RESTORES],
+    [(Part.POSTGRES, kind) for kind in (*RESTORES, *WITHOUT_WRITES)],
     [(Part.PRESSURE, Kind.LARGEST_INPUTS)],
 )
 # These faults must outlast the 3 s lease. Otherwise a replica that kept trusting its cache on a
 # silent connection would pass.
 LONG = {(Part.POSTGRES, Kind.SEVER), (Part.REPLICA, Kind.FREEZE)}
+LONG |= {(Part.POSTGRES, kind) for kind in WITHOUT_WRITES}
 LONG |= {(Part.PRESSURE, kind) for kind in (*PRESSURES, Kind.LARGEST_INPUTS)}
 
 
@@ -49,7 +51,7 @@ def draw(seed: int, seconds: float) -> list[Fault]:
             kinds = heavy_rng.sample(track, len(track))
             faults += lay_out(heavy_rng, kinds, mortal, begin, length)
     # Cut Redis whenever Postgres is severed. Otherwise Redis would forward the edits that the other
-    # replica hears, and hide a lease that never expires.
+    # replicas hear, and hide a lease that never expires.
     faults += [
         replace(it, part=Part.REDIS, kind=Kind.CUT) for it in faults if it.kind is Kind.SEVER
     ]
@@ -75,7 +77,7 @@ def lay_out(
 
 
 def victim(rng: random.Random, part: Part, kind: Kind, mortal: list[str]) -> str | None:
-    felt_by_all = (Kind.KILL, Kind.FREEZE, Kind.OPEN_TRANSACTION, *RESTORES)
+    felt_by_all = (Kind.KILL, Kind.FREEZE, Kind.OPEN_TRANSACTION, *RESTORES, *WITHOUT_WRITES)
     if part is not Part.REPLICA and kind in felt_by_all:
         return None
     return rng.choice(mortal if kind in (Kind.KILL, Kind.STOP) else REPLICAS)

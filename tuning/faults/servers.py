@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import copy
 import os
 import random
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -94,6 +96,13 @@ class Server:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
 
+    def tasks(self, name: str) -> list[Path]:
+        """The folders in /proc of the threads whose names start with this."""
+        with contextlib.suppress(OSError):
+            tasks = Path(f"/proc/{self.process.pid}/task").iterdir() if self.process else ()
+            return [it for it in tasks if (it / "comm").read_text().startswith(name)]
+        return []
+
     async def kill(self) -> None:
         self.signal_all(signal.SIGKILL)
         if self.process:
@@ -121,16 +130,18 @@ class Postgres(Server):
     user = NOBODY if os.geteuid() == 0 else None
     stop_signal = signal.SIGINT
 
-    def __init__(self, directory: Path, port: int, history: History):
+    def __init__(self, directory: Path, ports: tuple[int, int], history: History):
         found = Path("/usr/lib/postgresql").glob("*/bin/initdb")
         initdb = max(found, key=lambda path: float(path.parts[-3]), default=None)
         if initdb is None:
             raise SystemExit("PostgreSQL is missing: apt install postgresql")
-        data = directory / "postgres"
-        data.mkdir()
+        # The primary has one of these ports, and a standby the other.
+        self.ports, self.home, self.programs = ports, directory / "postgres", initdb.parent
+        self.home.mkdir()
         if self.user:
             directory.chmod(0o711)
-            os.chown(data, self.user, self.user)
+            os.chown(self.home, self.user, self.user)
+        data = self.home / str(ports[0])
         subprocess.run(
             [initdb, "--no-sync", "--no-locale", "-EUTF8", "-Atrust", "-Upostgres", data],
             check=True,
@@ -139,14 +150,34 @@ class Postgres(Server):
             user=self.user,
             group=self.user,
         )
-        # kill -9 leaves the page cache intact, so commits survive it without fsync.
-        flags = ["-D", str(data), "-h", "127.0.0.1", "-p", str(port), "-k", "", "--fsync=off"]
-        super().__init__("postgres", port, [str(initdb.with_name("postgres")), *flags], history)
+        super().__init__("postgres", ports[0], self.command_for(ports[0]), history)
         # A restore holds this. The campaign's own statements take it, so that they find the tables.
         self.schema_lock = asyncio.Lock()
 
     async def is_ready(self) -> bool:
         return bool(await clients.sql(self.port, "SELECT 1"))
+
+    def command_for(self, port: int) -> list[str]:
+        flags = ["-D", str(self.home / str(port)), "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        # kill -9 leaves the page cache intact, so commits survive it without fsync.
+        return [str(self.programs / "postgres"), *flags, "--fsync=off"]
+
+    async def start_standby(self) -> "Postgres":
+        standby = copy.copy(self)
+        [standby.port] = set(self.ports) - {self.port}
+        standby.command, data = self.command_for(standby.port), self.home / str(standby.port)
+        await asyncio.to_thread(shutil.rmtree, data, ignore_errors=True)
+        backup = [str(self.programs / "pg_basebackup"), "-RN", "-cfast", f"-D{data}"]
+        backup += ["-h127.0.0.1", f"-p{self.port}", "-Upostgres"]
+        await asyncio.to_thread(
+            subprocess.run, backup, check=True, cwd="/", user=self.user, group=self.user
+        )
+        await standby.start()
+        return standby
+
+    def become(self, standby: "Postgres") -> None:
+        self.port, self.command = standby.port, standby.command
+        self.process, self.logging = standby.process, standby.logging
 
 
 class Replica(Server):

@@ -7,7 +7,7 @@ import json
 import time
 
 import clients
-from history import Answer, Call, Edit, History
+from history import Answer, Call, History
 from load import BROWSER
 from pressure import TOKEN
 from servers import Postgres, Replica
@@ -22,7 +22,7 @@ HASH = "$argon2id$v=19$m=262144,t=16,p=1$c29tZXNhbHQ$nf65EOgLrQMR/uIPnA4rEsF5h7T
 GUESSERS = 20
 # Above the number of any other visitor's request.
 FIRST_REQUEST = 10**9
-GIVE_UP = 90
+GIVE_UP = 180
 
 Link = dict[str, object]
 
@@ -94,16 +94,10 @@ class Tenant:
         await self.call(replica, "GET /links?limit=1000")
         await self.call(replica, "GET /stats?tag=kept&by=referrer&limit=100000")
         retitle = compact({"title": "r" * 8 * KIB})
-        await self.edit_many(replica, "PATCH /bulk/links?tag=large", retitle)
-        await self.edit_many(replica, add, self.many)
+        await self.call(replica, "PATCH /bulk/links?tag=large", retitle)
+        await self.call(replica, add, self.many)
         for tag in ("large", "many"):
-            await self.edit_many(replica, f"DELETE /bulk/links?tag={tag}")
-
-    async def edit_many(self, replica: Replica, line: str, body: bytes = b"") -> None:
-        """Makes a call that may edit over 100 links, which is announced as an edit of all."""
-        start = time.monotonic()
-        await self.call(replica, line, body)
-        self.history.edits.append(Edit({}, start, time.monotonic(), is_bulk=True))
+            await self.call(replica, f"DELETE /bulk/links?tag={tag}")
 
     async def call(
         self, replica: Replica, line: str, body: bytes = b""
@@ -138,17 +132,13 @@ class Tenant:
             await asyncio.sleep(0.01 if alias == "tagged" else 0.25)
 
 
-async def tidy_up(postgres: Postgres, history: History) -> None:
+async def tidy_up(postgres: Postgres) -> None:
     """Deletes the links that a fault kept the tenant from deleting, and their history.
 
     A replica holds every link in memory, so those would look like a leak. `--history-retention`
     would prune the history in time, and without it dumps stay quick in a long run.
     """
-    left = """WITH deleted AS (DELETE FROM links WHERE tags && '{large,many}' RETURNING 1)
-        SELECT FROM deleted LIMIT 1"""
     with contextlib.suppress(*clients.BROKEN):
         async with postgres.lock, postgres.schema_lock:
-            start = time.monotonic()
-            if await clients.sql(postgres.port, left):
-                history.edits.append(Edit({}, start, time.monotonic(), is_bulk=True))
+            await clients.sql(postgres.port, "DELETE FROM links WHERE tags && '{large,many}'")
             await clients.sql(postgres.port, f"DELETE FROM link_history WHERE host = '{HOST}'")

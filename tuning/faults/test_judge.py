@@ -12,6 +12,7 @@ from history import (
     RESTORES,
     Answer,
     Call,
+    CpuWait,
     Edit,
     Fault,
     History,
@@ -55,11 +56,30 @@ class Answers(unittest.TestCase):
         found = [violation.rule for violation in judge.violations(history(*events))]
         self.assertEqual(found, [rule] if rule else [])
 
-    def test_an_edit_must_be_served_within_one_second(self) -> None:
-        self.check(None, EDITED, answer(11, 302, "old"), answer(10, 302, "new"))
-        self.check("stale target", EDITED, answer(11.2, 302, "old"))
-        self.check("stale target", DELETED, answer(11.2, 302, "old"))
+    def test_an_edit_must_be_served_within_50_ms_and_two_round_trips(self) -> None:
+        self.check(None, EDITED, answer(10.14, 302, "old"), answer(10, 302, "new"))
+        self.check("stale target", EDITED, answer(10.16, 302, "old"))
+        self.check("stale target", DELETED, answer(10.16, 302, "old"))
         self.check("wrong answer", EDITED, answer(9, 302, "new"))
+        self.check(None, EDITED, replace(answer(10.74, 302, "old"), replica="c"))
+        self.check("stale target", EDITED, replace(answer(10.76, 302, "old"), replica="c"))
+
+    def test_waits_for_a_cpu_are_added_up_to_a_limit(self) -> None:
+        def is_stale(at: float, waited: float) -> bool:
+            doctored = history(EDITED, answer(at, 302, "old"))
+            doctored.cpu_waits = {"a": [CpuWait(10, 7, 0), CpuWait(10.2, 7 + waited, 0)]}
+            return any(judge.violations(doctored))
+
+        self.assertEqual([is_stale(10.3, 0.2), is_stale(10.4, 0.2)], [False, True])
+        self.assertTrue(is_stale(11, 60))
+
+    def test_a_database_that_accepts_no_writes_excuses_only_gates(self) -> None:
+        read_only = fault(Part.POSTGRES, Kind.READ_ONLY)
+        self.check(None, read_only, answer(12, 503, alias="once"))
+        self.check("needless 503", read_only, answer(22, 503, alias="once"))
+        self.check("needless 503", read_only, answer(12, 503))
+        self.check("needless 503", read_only, answer(12, 503, alias="unknown"))
+        self.check("stale target", read_only, EDITED, answer(12, 302, "old"))
 
     def test_an_answer_that_is_read_late_is_judged_by_when_it_was_asked(self) -> None:
         lag = fault(Part.POSTGRES, Kind.LAG, 25, 30)
@@ -144,7 +164,8 @@ class Answers(unittest.TestCase):
         self.check("known link refused", *events, fault(Part.REPLICA, Kind.STOP, 6, 7))
         self.check(None, *events, fault(Part.REPLICA, Kind.KILL, 6, 7))
         self.check(None, *events, Edit({"x": "new"}, 8, 8))
-        self.check(None, *events, Edit({"other": "new"}, 8, 8, is_bulk=True))
+        self.check(None, *events, Edit({}, 8, 8, is_restore=True))
+        self.check("known link refused", *events, Edit({"other": "new"}, 8, 8, is_bulk=True))
 
     def test_a_full_tier_may_not_forget_a_link_for_the_edit_of_another(self) -> None:
         made_again = Edit({"x": None}, 1, 1), Edit({"x": "old"}, 2, 2)
@@ -179,17 +200,17 @@ class Counts(unittest.TestCase):
         self.assertEqual(self.clicks(1, 1, answer(8.5, 503)), ["click invented"])
         self.assertEqual(self.clicks(1, 1, answer(8.5, None)), [])
 
-    def test_only_the_last_second_before_a_kill_may_be_lost(self) -> None:
-        click, kill = answer(8.5, 302, "old"), fault(Part.REPLICA, Kind.KILL)
+    def test_only_the_last_quarter_of_a_second_before_a_kill_may_be_lost(self) -> None:
+        click, kill = answer(8.8, 302, "old"), fault(Part.REPLICA, Kind.KILL)
         self.assertEqual(self.clicks(0, 0, click, kill), [])
         stop = replace(kill, kind=Kind.STOP)
-        for other in (replace(kill, start=9.6), replace(kill, replica="b"), stop, OUTAGE):
+        for other in (replace(kill, start=9.1), replace(kill, replica="b"), stop, OUTAGE):
             self.assertEqual(self.clicks(0, 0, click, other), ["click lost"])
 
     def test_a_frozen_replica_has_no_time_to_write_its_clicks(self) -> None:
-        click, freeze = answer(8.5, 302, "old"), fault(Part.REPLICA, Kind.FREEZE, 9, 13)
+        click, freeze = answer(8.8, 302, "old"), fault(Part.REPLICA, Kind.FREEZE, 9, 13)
         self.assertEqual(self.clicks(0, 0, click, freeze, fault(Part.REPLICA, Kind.KILL, 13)), [])
-        late = fault(Part.REPLICA, Kind.KILL, 13.6)
+        late = fault(Part.REPLICA, Kind.KILL, 13.1)
         self.assertEqual(self.clicks(0, 0, click, freeze, late), ["click lost"])
 
     def test_a_restore_may_lose_only_what_was_stored_after_its_dump(self) -> None:
