@@ -111,6 +111,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has over 512 MiB of clicks waiting, half the default spool limit"
 
+      - alert: HopdClickInboxFilling
+        expr: max by (job) (hopd_click_inbox_bytes) > 512 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 512 MiB of far replicas' clicks wait to be counted; run a replica beside the database"
+
       - alert: HopdClicksDropped
         expr: increase(hopd_clicks_dropped_total[10m]) > 0
         labels: {severity: warning}

@@ -7,11 +7,14 @@ use anyhow::ensure;
 use tracing::{debug, warn};
 
 use super::SegmentContents;
-use crate::database::{
-    Click, Database, DatabaseIdentity, Schema, decode_rows,
-    native::clicks::inbox::{self, HandedIn, Taken},
-    postgres::{Borrowed, Connection, Session},
-    schema::ClickBatch,
+use crate::{
+    database::{
+        Click, Database, DatabaseIdentity, Schema, decode_rows,
+        native::clicks::inbox::{self, HandedIn, Taken},
+        postgres::{Borrowed, Connection, Session},
+        schema::ClickBatch,
+    },
+    metrics::Metrics,
 };
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,7 +47,7 @@ impl<'a> Destination<'a> {
     }
 
     /// Stores one batch from the inbox. Returns false if there was none, or it could not be stored.
-    pub async fn count_inbox(&mut self) -> bool {
+    pub async fn count_inbox(&mut self, metrics: &Metrics) -> bool {
         if self.database.servers.is_read_only() {
             return false;
         }
@@ -54,7 +57,10 @@ impl<'a> Destination<'a> {
         let mut taken = None;
         if has_inbox(schema) {
             match borrowed.watch_over(inbox::take).await {
-                Ok(some) => taken = some,
+                Ok((bytes, some)) => {
+                    metrics.clicks.inbox_bytes.set(bytes);
+                    taken = some;
+                }
                 Err(error) => {
                     debug!("cannot read the inbox of clicks: {error:#}");
                     if !error.is::<tokio_postgres::Error>() {

@@ -131,7 +131,7 @@ impl Shipper {
                 };
                 has_counted = tokio::select! {
                     () = give_up => false,
-                    has_counted = destination.count_inbox() => has_counted,
+                    has_counted = destination.count_inbox(&self.metrics) => has_counted,
                 };
                 holds_memory |= has_counted;
                 let pause = if has_counted { self.share_of_spool(started) } else { INBOX_EVERY };

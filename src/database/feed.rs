@@ -27,6 +27,8 @@ pub enum Event {
     CannotListen(anyhow::Error),
     /// Whether the triggers that write the change log work. It is emitted regularly while polling.
     Logging(bool),
+    /// Whether the change log lacks some earlier edits, so that what was kept current by it cannot be used.
+    LogHasGap(bool),
     /// Edits may be made that this feed will not hear of.
     Deaf,
 }

@@ -60,6 +60,7 @@ struct Spender<'a> {
 struct Deferred {
     requests: Vec<SpendRequest>,
     by_owner: HashMap<Uuid, usize>,
+    by_link: HashMap<Uuid, usize>,
     last_at: Option<Instant>,
 }
 
@@ -170,16 +171,16 @@ impl Spender<'_> {
 impl Deferred {
     fn take(&mut self) -> impl Iterator<Item = SpendRequest> {
         self.by_owner.clear();
+        self.by_link.clear();
         self.requests.drain(..)
     }
 
     /// Any of the `requests` that are out of time or over the limits are dropped.
     fn add(&mut self, requests: Vec<SpendRequest>, patience: Duration) {
-        let mut by_link = HashMap::<Uuid, usize>::new();
         for request in requests {
             self.last_at = Some(Instant::now());
             let link = request.visitor.link;
-            let count = *by_link.entry(link).and_modify(|it| *it += 1).or_insert(1);
+            let count = *self.by_link.entry(link).and_modify(|it| *it += 1).or_insert(1);
             let has_time = request.since.elapsed() + 2 * LOCK_WAIT < patience;
             let of_owner = self.by_owner.entry(request.owner).or_default();
             if has_time && count <= MAX_DEFERRED_PER_LINK && *of_owner < MAX_DEFERRED_PER_OWNER {

@@ -145,6 +145,7 @@ counters! {
             recorded: Counter "clicks_recorded" "Clicks taken from the workers.",
             stored: Counter "clicks_stored" "Clicks stored in Postgres.",
             spool_bytes: Gauge "spool_bytes" "Clicks waiting for Postgres.",
+            inbox_bytes: Gauge "click_inbox_bytes" "Far replicas' clicks that are stored, and wait to be counted.",
         }
         others {
             pub spool_overflow: Counter,

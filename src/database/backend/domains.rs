@@ -168,7 +168,7 @@ impl Backend {
             Ok((Read::All(rows.into_iter().map(Into::into).collect()), Default::default()))
         };
         let read = self.maintenance.with(async |connection| {
-            changes::check_standby(connection, self.announced.get()).await?;
+            self.check_is_current(connection).await?;
             let timeouts = self.connections.guard(Timeouts::BACKGROUND);
             connection.transact(timeouts, read(&connection.client)).await
         });

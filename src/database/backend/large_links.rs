@@ -123,7 +123,10 @@ async fn query(
     let read = async |client: &_| lookup::large(client, keys, i64::MAX).await;
     let rows = pipeline.run(backend.connections.guard(Timeouts::BACKGROUND), read).await?;
     let (position, payloads) = spawn_blocking(|| rows.payloads()).await??;
-    anyhow::ensure!(position >= least, "this server lacks an edit that was announced");
+    if position < least {
+        pipeline.close().await;
+        anyhow::bail!("this server lacks an edit that was announced");
+    }
     Ok((position, payloads))
 }
 

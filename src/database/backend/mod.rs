@@ -104,12 +104,16 @@ pub struct Backend {
     /// The newest change that has been heard of, by this process or the one that wrote the dump. A
     /// standby or a Redis that lacks it would bring an edited link back.
     announced: Cell<Position>,
+    log_has_gap: Cell<bool>,
     /// When `position` was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
 
     /// Whether the first attempts to listen and to read the domains are over.
     has_started: watch::Sender<bool>,
     has_tried_lookups: Cell<bool>,
+    /// A dump has supplied links that could be served in an outage.
+    has_dumped_links: Cell<bool>,
+    has_failed_to_connect: Cell<bool>,
     /// For background queries, so that they delay neither visitors nor the subscription.
     maintenance: Session,
     domains: DomainSync,
@@ -137,9 +141,12 @@ impl Backend {
             monitor: Monitor::default(),
             position: Cell::default(),
             announced: Cell::default(),
+            log_has_gap: Cell::new(false),
             heard_at: Cell::default(),
             has_started: watch::Sender::new(false),
             has_tried_lookups: Cell::new(false),
+            has_dumped_links: Cell::new(false),
+            has_failed_to_connect: Cell::new(false),
             maintenance: connections.session(),
             domains: DomainSync::default(),
             large_links: LargeLinks::default(),
@@ -164,7 +171,13 @@ impl Backend {
             .identity
             .send_replace(Some(DatabaseIdentity { id: head.database_id, schema }));
         self.publish_domains(head.domains);
-        if self.coordinator.borrow().cache.has_link_to_serve(Moment::now()) {
+        self.has_dumped_links.set(self.coordinator.borrow().cache.has_link_to_serve(Moment::now()));
+    }
+
+    /// A dump makes a replica ready only in an outage. While it is still connecting, its visitors would
+    /// have to wait, since the dump's links must be checked.
+    fn note_if_ready_from_dump(&self) {
+        if self.has_dumped_links.get() && self.has_failed_to_connect.get() {
             self.health.has(Essential::Links);
         }
     }
@@ -215,6 +228,7 @@ impl Backend {
             Event::Polled => self.polled(),
             Event::CannotListen(error) => _ = self.report_failure(&error),
             Event::Logging(works) => self.set_domains_logged(works),
+            Event::LogHasGap(has_gap) => self.log_has_gap.set(has_gap),
             Event::Deaf => _ = self.stop_hearing(),
         }
     }
@@ -285,9 +299,8 @@ impl Backend {
                 .as_ref()
                 .is_some_and(|(_, it)| Moment::now() < it.read_at + self.lifetimes.outage);
             self.coordinator.borrow_mut().publish(own.map(|(_, publication)| publication));
-            if is_servable {
-                self.health.has(Essential::Links);
-            }
+            self.has_dumped_links.update(|it| it || is_servable);
+            self.note_if_ready_from_dump();
             _ = posted.send(());
         }
     }

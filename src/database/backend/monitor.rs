@@ -10,6 +10,7 @@ use super::{Backend, Connections, RETRY};
 use crate::database::{
     Change, Position,
     feed::Watch,
+    native::changes::Behind,
     postgres::{Access, Connection, Servers},
     schema::SchemaMismatch,
 };
@@ -81,6 +82,7 @@ impl Backend {
 /// Returns only for an error that trying again cannot cure.
 pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     let (servers, mut is_first_attempt) = (&backend.connections.database.servers, true);
+    let mut was_behind = false;
     loop {
         let Err(error) = attempt(backend).await else {
             if backend.connections.schema().has_change_log() {
@@ -101,10 +103,16 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
         }
         is_first_attempt = false;
         backend.has_started.send_replace(true);
+        // Only an outage's first error is logged, and that is usually the loss of the primary.
+        let is_behind = error.is::<Behind>();
+        if is_behind && !was_behind && backend.monitor.is_failing.get() {
+            warn!("the database cannot be read: {error:#}");
+        }
+        was_behind = is_behind;
         if !backend.report_failure(&error) {
             sleep(RETRY).await;
         }
-        // This may be a standby that is behind.
+        // This may be a server that is behind.
         if servers.is_read_only() {
             servers.look_further().await;
         }

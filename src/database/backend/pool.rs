@@ -73,6 +73,8 @@ impl LookupPool {
                 Ok(connection) => connection,
                 Err(error) => {
                     self.failed(&error);
+                    self.backend.has_failed_to_connect.set(true);
+                    self.backend.note_if_ready_from_dump();
                     sleep(RETRY).await;
                     continue;
                 }
@@ -131,7 +133,7 @@ impl LookupPool {
         let identified =
             timeout(limit + backend.time_to_identify(), backend.connections.identified());
         let schema = identified.await?.schema;
-        changes::check_standby(&connection, backend.announced.get()).await?;
+        backend.check_is_current(&connection).await?;
         connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
         backend.note_distance();
         Ok(connection)
@@ -283,11 +285,23 @@ impl LookupPool {
 }
 
 impl Backend {
+    /// Fails if reading from this server could undo an edit.
+    pub(super) async fn check_is_current(&self, connection: &Connection) -> anyhow::Result<()> {
+        if self.connections.schema().has_change_log() {
+            return changes::check_is_current(connection, self.announced.get()).await;
+        }
+        ensure!(
+            connection.access != Access::Standby,
+            "a standby is not read, since this database has no change log to show whether it is behind"
+        );
+        Ok(())
+    }
+
     /// The position that a lookup which starts now must find the server at. A new primary may have lost
-    /// edits for good, but a standby is only behind.
+    /// edits for good, but a server that accepts no writes is only behind.
     pub(super) fn least_position(&self, access: Access) -> Position {
         match access {
-            Access::Standby => self.announced.get(),
+            Access::Standby | Access::ReadOnly => self.announced.get(),
             _ if self.coordinator.borrow().is_hearing() => self.position.get(),
             _ => Position::default(),
         }

@@ -155,7 +155,7 @@ impl Backend {
         if !self.connections.schema().has_change_log() {
             self.position.set(state.position);
         }
-        let has_all = state.position >= self.announced.get();
+        let has_all = state.position >= self.announced.get() && !self.log_has_gap.get();
         (has_all && state.position == self.position.get()).then_some(entries)
     }
 

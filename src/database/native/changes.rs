@@ -1,6 +1,6 @@
 //! The change log, and the notifications that announce it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::ensure;
 use serde_json::json;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::usable::Need;
 use crate::database::{
     Announcement, Change, Position,
-    postgres::{Access, Connection, Timeouts, params, query_json},
+    postgres::{Access, Connection, Timeouts, is_read_only, params, query_json},
 };
 
 /// A reader further behind than this has to assume that everything changed.
@@ -26,28 +26,58 @@ pub async fn listen(client: &Client, install: Uuid, probe_channel: &str) -> Resu
         .await
 }
 
-pub async fn check_triggers(client: &Client) -> anyhow::Result<()> {
-    let sql = "SELECT hopd_check_triggers(), EXISTS (
-        SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass))";
-    // Both are sent at once, since the caller's COMMIT follows without waiting.
-    let (is_whole, row) =
-        tokio::join!(biased; Need::Whole.check(client), client.query_typed_one(sql, &[]));
-    is_whole?;
-    let row = row?;
-    let (are_working, is_subscriber): (bool, bool) = (row.try_get(0)?, row.try_get(1)?);
-    ensure!(are_working, "the triggers that announce them are disabled or missing");
-    ensure!(
-        !is_subscriber,
-        "this database subscribes to another, and logical replication fires none of the triggers that announce them"
-    );
-    Ok(())
+/// Whether the log has every edit so far.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    Complete,
+    /// The triggers were restored or enabled again, so any link may have changed. That cannot be
+    /// logged until the server accepts writes. New edits are logged as usual.
+    HasGap,
 }
 
-/// Fails on a standby that lacks the change at `known`. Reading from it would undo an edit.
-pub async fn check_standby(connection: &Connection, known: Position) -> anyhow::Result<()> {
-    if connection.access == Access::Standby {
-        let newest = connection.ask(Timeouts::READ.statement, newest(&connection.client)).await?;
-        ensure!(newest >= known, "this standby lacks an edit that was announced");
+/// Fails unless edits are logged and announced. If some may not have been, it logs an edit of everything.
+pub async fn check_triggers(connection: &Connection, limit: Duration) -> anyhow::Result<Log> {
+    let client = &connection.client;
+    let subscriptions =
+        "SELECT FROM pg_subscription_rel WHERE srrelid IN ('links'::regclass, 'domains'::regclass)";
+    // All are sent at once, since the COMMIT follows without waiting.
+    let checked = async {
+        let (is_whole, subscriptions, row) = tokio::join!(
+            biased;
+            Need::Whole.check(client),
+            client.execute_typed(subscriptions, &[]),
+            client.query_typed_one("SELECT hopd_check_triggers()", &[]),
+        );
+        is_whole?;
+        ensure!(
+            subscriptions? == 0,
+            "this database subscribes to another, and logical replication fires none of the triggers that announce them"
+        );
+        if row.as_ref().is_err_and(|it| is_read_only(it)) {
+            return Ok(Log::HasGap);
+        }
+        ensure!(
+            row?.try_get::<_, bool>(0)?,
+            "the triggers that announce them are disabled or missing"
+        );
+        Ok(Log::Complete)
+    };
+    connection.ask(limit, checked).await
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this server accepts no writes, and lacks an edit that was announced")]
+pub struct Behind;
+
+/// Fails on a standby or a former primary that lacks the change at `known`, since reading from it would
+/// undo an edit. A primary that accepts writes, or has been restored, is believed whatever it has lost.
+pub async fn check_is_current(connection: &Connection, known: Position) -> anyhow::Result<()> {
+    if connection.access != Access::ReadWrite {
+        let limit = Timeouts::READ.statement;
+        if connection.ask(limit, newest(&connection.client)).await? < known {
+            let is_primary = connection.access == Access::ReadOnly;
+            ensure!(is_primary && check_triggers(connection, limit).await? == Log::HasGap, Behind);
+        }
     }
     Ok(())
 }

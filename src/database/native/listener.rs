@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::{
     bulk_edits::{self, Step},
-    changes,
+    changes::{self, Log},
     usable::Need,
 };
 use crate::{
@@ -48,6 +48,8 @@ struct Subscription {
     newest: Position,
     /// The first probe has come back. Until then, a notification may follow one that was missed.
     is_proven: bool,
+    /// As the last probe found it.
+    log: Log,
 }
 
 /// What the listener reports through. An edit of a few links is emitted at once. That all edits up to
@@ -72,7 +74,7 @@ impl Feed<'_> {
 }
 
 pub(super) async fn run(watch: Watch<'_>) -> anyhow::Result<Infallible> {
-    changes::check_standby(watch.control, watch.announced).await?;
+    changes::check_is_current(watch.control, watch.announced).await?;
     let (steps, mut to_take) = mpsc::unbounded_channel();
     let feed = Feed { watch: &watch, steps };
     tokio::select! {
@@ -97,8 +99,8 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
         }
         // If the triggers do not fire, the change log stays empty too. Cached links then expire
         // by themselves, but the domains have to be read again.
-        let check = changes::check_triggers(&control.client);
-        emit(Event::Logging(control.ask(watch.probe_answer, check).await.is_ok()));
+        let log = changes::check_triggers(control, watch.probe_answer).await;
+        emit(Event::Logging(log.is_ok()));
         poll(feed, &polled_to).await?;
         if let Ok(error) = timeout(BETWEEN_ATTEMPTS, keep_polling(feed, &polled_to)).await {
             return Err(error);
@@ -112,8 +114,12 @@ async fn subscribe(feed: &Feed<'_>) -> anyhow::Result<(Subscription, Moment)> {
     let connection = watch.servers.connect().await?;
     let listening = changes::listen(&connection.client, watch.database_id, &PROBE_CHANNEL);
     connection.within(watch.probe_answer, listening).await?;
-    let mut subscription =
-        Subscription { connection, newest: Position::default(), is_proven: false };
+    let mut subscription = Subscription {
+        connection,
+        newest: Position::default(),
+        is_proven: false,
+        log: Log::HasGap,
+    };
     let probed_at = Moment::now();
     let position = probe(feed, &mut subscription).await?;
     (subscription.newest, subscription.is_proven) = (subscription.newest.max(position), true);
@@ -154,10 +160,10 @@ async fn probe(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Resu
     let Watch { control, probe_answer: limit, .. } = *feed.watch;
     // Two transactions in one round trip. The first may announce a change, which the probe follows.
     let sent = async {
-        let checked = control.ask(limit, changes::check_triggers(&control.client));
+        let checked = changes::check_triggers(control, limit);
         let probed = control.ask(limit, changes::probe(&control.client, &PROBE_CHANNEL));
         let (checked, position) = tokio::join!(biased; checked, probed);
-        checked.and(position)
+        anyhow::Ok((checked?, position?))
     };
     let returned = async {
         let limit = limit + control.round_trip().allowance();
@@ -169,7 +175,12 @@ async fn probe(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Resu
             .await
             .unwrap_or_else(|_| Err(anyhow!("our own NOTIFY did not arrive within {limit:?}")))
     };
-    tokio::try_join!(sent, returned).map(|(position, ())| position)
+    let ((log, position), ()) = tokio::try_join!(sent, returned)?;
+    // A new subscription has every cached link checked, which makes up for a gap from before it.
+    let is_new_gap = std::mem::replace(&mut subscription.log, log) != log && log == Log::HasGap;
+    ensure!(!is_new_gap, "the database changed unannounced");
+    (feed.watch.emit)(Event::LogHasGap(log == Log::HasGap));
+    Ok(position)
 }
 
 async fn receive(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Result<Heard> {

@@ -32,7 +32,7 @@ const NOTIFICATIONS: usize = 1024;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     ReadWrite,
-    /// A primary that refuses writes. It has every edit, and still delivers notifications.
+    /// A primary that refuses writes. It still delivers notifications.
     ReadOnly,
     Standby,
 }

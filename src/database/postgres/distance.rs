@@ -29,9 +29,10 @@ impl RoundTrip {
     }
 
     /// What is added to the time limit of a large message. With one packet in a hundred lost, TCP
-    /// carries about 16 KiB in a round trip. This allows twice as long.
+    /// carries about 16 KiB in a round trip. This allows twice as long, and a line as slow as 32 KiB a second.
     pub fn to_carry(self, bytes: usize) -> Duration {
-        self.0 * u32::try_from(bytes / (8 << 10)).unwrap_or(u32::MAX)
+        let each = if self.is_far() { self.0.max(Duration::from_millis(250)) } else { self.0 };
+        each * u32::try_from(bytes / (8 << 10)).unwrap_or(u32::MAX)
     }
 
     pub fn is_far(self) -> bool {

@@ -112,7 +112,10 @@ impl Servers {
                 }
                 Err(_) if failure.as_ref().is_some_and(Self::is_misconfigured) => {}
                 Err(error) => {
-                    failure = Some(error.context(format!("cannot connect to Postgres at {name}")))
+                    let earlier = failure.map(|it| format!("{it:#}; ")).unwrap_or_default();
+                    failure = Some(
+                        error.context(format!("{earlier}cannot connect to Postgres at {name}")),
+                    );
                 }
             }
         }

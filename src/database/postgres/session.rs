@@ -148,6 +148,10 @@ impl Pipeline {
         outcome
     }
 
+    pub async fn close(&self) {
+        self.kept.lock().await.take();
+    }
+
     pub async fn access(&self) -> anyhow::Result<Access> {
         Ok(self.connect().await?.0.access)
     }

@@ -28,7 +28,10 @@ use crate::{
     },
     database::{
         Change, Database, Position,
-        native::{self, changes},
+        native::{
+            self,
+            changes::{self, Log},
+        },
         postgres::{Access, Connection},
     },
     link::{Moment, StoredKey},
@@ -114,7 +117,7 @@ impl<'a> Follower<'a> {
         heard: Heard,
         mark: Mark,
     ) -> anyhow::Result<bool> {
-        let (read_at, started) = (Moment::now(), Instant::now());
+        let read_at = Moment::now();
         // While edits are heard, the backend's probes watch the database too. A stream of edits then
         // does not pay for these checks each time.
         let is_recent = |(at, subscriptions): (Instant, u64)| {
@@ -142,10 +145,12 @@ impl<'a> Follower<'a> {
         // The links that were left out may fit now.
         let has_emptied = self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2);
         let Some(position) = caught_up.filter(|_| !has_emptied) else {
-            // The log may lack our position because the database was replaced, so check its id first.
-            if self.checked.take().is_some_and(|(at, _)| at < started) {
-                return Box::pin(self.update(connection, heard, mark)).await;
-            }
+            // The log may lack our position because a restore has begun, during which the tier is
+            // kept, or because the database was replaced.
+            self.checked = None;
+            let Some(database_id) = self.check(connection, heard.announced).await? else {
+                return Ok(false);
+            };
             self.reached = Some((database_id, self.load(connection).await?));
             // Loading takes a while, so the tier is published only after it has caught up once more.
             return Box::pin(self.update(connection, heard, mark)).await;
@@ -153,7 +158,7 @@ impl<'a> Follower<'a> {
         self.reached = Some((database_id, position));
         ensure!(
             heard.position.is_none_or(|it| it <= position)
-                && (connection.access != Access::Standby || heard.announced <= position),
+                && (connection.access == Access::ReadWrite || heard.announced <= position),
             "this server lacks an edit that was announced"
         );
 
@@ -200,12 +205,16 @@ impl<'a> Follower<'a> {
         }
         // Without its triggers, the log would be missing changes. This also fails during a restore,
         // which is an outage, so the tier is kept.
-        let are_working = connection.ask(TIMEOUT, changes::check_triggers(client));
+        let log = changes::check_triggers(connection, TIMEOUT);
         let id = connection.within(TIMEOUT, native::install_id(client));
-        let (are_working, id) = tokio::join!(biased; are_working, id);
-        let id = are_working.and(id)?;
+        let (log, id) = tokio::join!(biased; log, id);
+        ensure!(
+            log? == Log::Complete,
+            "the change log has a gap until the database accepts writes"
+        );
+        let id = id?;
         let reached = self.reached.filter(|(known, _)| *known == id).unwrap_or_default().1;
-        changes::check_standby(connection, reached.max(announced)).await?;
+        changes::check_is_current(connection, reached.max(announced)).await?;
         Ok(Some(id))
     }
 
@@ -344,7 +353,9 @@ impl<'a> Follower<'a> {
         let Some(view) = &self.in_use else { return Bytes::new() };
         let mut records = Vec::from_iter(Records(&evicted));
         records.sort_by_cached_key(|record| view.get(record.key).is_some_and(|it| !it.is_empty()));
-        records.iter().for_each(|record| record.write(&mut sorted));
+        for record in records {
+            record.write(&mut sorted);
+        }
         sorted.into()
     }
 

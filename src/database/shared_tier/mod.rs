@@ -12,7 +12,7 @@ mod rows;
 use std::{cell::RefCell, path::PathBuf, sync::Arc, time::Duration};
 
 pub use channels::{Announcer, Delivery, Heard, TierChannels, channels};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, warn};
 
 use self::follow::Follower;
@@ -83,6 +83,7 @@ impl SharedTier {
                 {
                     session.close().await;
                 }
+                let next_at = Instant::now() + between_updates;
                 let update = async {
                     let borrowed = session.borrow().await?;
                     let is_followed = follower.update(&borrowed.connection, state, mark).await?;
@@ -94,7 +95,7 @@ impl SharedTier {
                 match update.await {
                     Ok(true) => {
                         failures = 0;
-                        _ = timeout(between_updates, heard.changed()).await;
+                        _ = timeout_at(next_at, heard.changed()).await;
                         sleep(PAUSE).await;
                         follower.free_unused_views();
                     }

@@ -14,7 +14,7 @@ use crate::{
         released::v0_2,
         seeded_database,
     },
-    support::{Certificates, Daemon, Postgres, TIMEOUT, eventually},
+    support::{Certificates, Daemon, Postgres, Proxy, TIMEOUT, eventually},
     tls::with_tls,
 };
 
@@ -235,4 +235,21 @@ fn a_replica_that_restarts_while_the_database_is_empty_serves_its_dump() {
     second.answers(&[("/a", "302 /1")]);
     postgres.hopd(&["migrate"]).ok();
     second.comes_to_answer("/a", "404");
+}
+
+#[test]
+fn a_restore_that_begins_while_the_shared_tier_catches_up_does_not_empty_it() {
+    let postgres = seeded_database();
+    let proxy = Proxy::to(postgres.port);
+    let replica =
+        postgres.replica().env("HOPD_DATABASE_URL", &Postgres::url_at(proxy.port)).start();
+    eventually("the tier is loaded", || replica.metric("shared_position") > 0.0);
+    proxy.hold_requests(Some("json_build_array(position, change"));
+    eventually("it is about to read the log", || proxy.is_holding());
+    postgres.sql(&empty_the_tables(&postgres));
+    let errors = replica.metric("shared_errors");
+    proxy.hold_requests(None);
+    eventually("it has noticed", || replica.metric("shared_errors") > errors);
+    assert_eq!(replica.metric("shared_links"), 2.0);
+    replica.answers(&[("/a", "302 /1")]);
 }

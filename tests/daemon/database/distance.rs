@@ -1,6 +1,7 @@
 //! Replicas that are far from their database. `tuning/regions` measures how long they take.
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::{
     api::{TOKEN, call},
@@ -110,8 +111,10 @@ fn a_refused_click_in_the_inbox_holds_up_no_other_and_is_not_lost() {
     near.comes_to_log("some clicks wait in hopd_click_inbox");
     assert_eq!(browse(&far, "/a"), "302 /1");
     eventually("the others are stored", || stored() == ["2"]);
+    eventually("a metric shows the rest", || near.metric("click_inbox_bytes") > 0.0);
     postgres.sql("ALTER TABLE click_events DROP CONSTRAINT no_b");
     comes_to_have_clicks(&postgres, 3);
+    eventually("the inbox is empty", || near.metric("click_inbox_bytes") == 0.0);
 }
 
 #[test]
@@ -197,4 +200,21 @@ fn batches_of_visitors_that_overlap_spend_each_click_once() {
     });
     answers.sort();
     assert_eq!(answers, ["302 /1", "302 /1", "302 /1", "302 /1", "410", "410"]);
+}
+
+#[test]
+fn a_restarted_replica_is_not_ready_while_it_is_still_connecting() {
+    let (postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    let proxy = Proxy::to(postgres.port);
+    let with_state = || replica_behind(&proxy).args(["--state-dir"]).args([state.path()]);
+    let replica = ready(with_state());
+    eventually("the tier is loaded", || replica.metric("shared_position") > 0.0);
+    replica.stop();
+    proxy.hold_requests(Some("client_encoding"));
+    let replica = with_state().start();
+    replica.comes_to_log("restored the shared tier");
+    assert!(replica.get("/readyz").body.contains(r#""lacks":["links"]"#));
+    proxy.hold_requests(None);
+    replica.comes_to_answer("/readyz", "200");
+    replica.answers(&[("/a", "302 /1"), ("/unknown", "404")]);
 }

@@ -1,5 +1,6 @@
 //! A database that accepts no writes, and a standby whose primary is gone.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -138,7 +139,7 @@ fn a_standby_that_is_behind_undoes_no_edit() {
     });
     primary.kill();
     let refuses_standby = |replica: &Daemon| {
-        replica.comes_to_log("this standby lacks an edit");
+        replica.comes_to_log("and lacks an edit");
         let errors = replica.metric("shared_errors");
         eventually("the tier has tried it too", || replica.metric("shared_errors") > errors + 1.0);
         replica.answers(&[("/a", "302 /2"), ("/b", "503")]);
@@ -168,7 +169,7 @@ fn a_standby_that_is_behind_is_passed_over_for_another_or_for_the_primary() {
     }
     eventually("one has it", || current.sql("SELECT 1 FROM links WHERE alias = 'b'").is_empty());
     primary.kill();
-    with_two.comes_to_log("this standby lacks an edit");
+    with_two.comes_to_log("and lacks an edit");
     comes_to_say(&with_all, "read-only");
     with_all.comes_to_answer("/b", "404");
     primary.start();
@@ -176,9 +177,9 @@ fn a_standby_that_is_behind_is_passed_over_for_another_or_for_the_primary() {
 }
 
 #[test]
-fn a_switchover_with_no_gap_moves_every_connection() {
+fn a_switchover_with_no_gap_moves_every_connection_for_good() {
     let primary = database();
-    let standby = Postgres::standby_of(&primary);
+    let mut standby = Postgres::standby_of(&primary);
     let replica = strict(with_both(&primary, &standby).without_shared_tier());
     comes_to_hear(&replica);
     assert_eq!(browse(&replica, "/limited"), "302 /1");
@@ -189,6 +190,11 @@ fn a_switchover_with_no_gap_moves_every_connection() {
     replica.comes_to_answer("/", "302 https://new.example/");
     writes_again(&replica, &standby);
     replica.comes_to_answer("/b", "302 /2");
+
+    // The former primary still has the old target.
+    standby.kill();
+    replica.comes_to_log("and lacks an edit");
+    replica.answers(&[("/b", "503")]);
 }
 
 #[test]
@@ -198,4 +204,31 @@ fn the_log_says_why_the_primary_is_not_used() {
     primary.kill();
     let why = format!("; cannot connect to Postgres at 127.0.0.1:{}", primary.port);
     with_both(&primary, &standby).start().comes_to_log(&why);
+    let both = with_both(&primary, &standby);
+    drop(standby);
+    both.start().comes_to_log(&format!("Postgres at 127.0.0.1:{}: ", primary.port));
+}
+
+#[test]
+fn a_database_that_turns_read_only_just_after_a_restore_is_believed_and_heard() {
+    let mut postgres = database();
+    let replica = postgres.replica().start();
+    comes_to_hear(&replica);
+    postgres.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
+    replica.comes_to_answer("/a", "302 /2");
+    // This leaves what a restore does: an older log, older links, and new triggers.
+    replica.signal(Signal::STOP);
+    postgres.sql(
+        "ALTER TABLE links DISABLE TRIGGER ALL; UPDATE links SET primary_url = '/1'; ALTER TABLE links ENABLE TRIGGER ALL;
+         DELETE FROM hopd_changes WHERE position = (SELECT max(position) FROM hopd_changes)",
+    );
+    postgres.sql("ALTER SYSTEM SET default_transaction_read_only = on");
+    postgres.kill();
+    postgres.start();
+    replica.signal(Signal::CONT);
+    replica.comes_to_answer("/a", "302 /1");
+    replica.comes_to_answer("/unknown", "404");
+    eventually("edits are heard", || {
+        replica.get("/readyz").body.contains(r#""postgres":"read-only","edits":"heard""#)
+    });
 }

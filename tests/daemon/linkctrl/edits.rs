@@ -180,3 +180,14 @@ fn a_linkctrl_without_its_cache_announces_nothing_and_is_not_waited_for() {
     linkctrl.point_promo_at("/2");
     all_come_to_answer(&replicas, "/promo", "302 /2");
 }
+
+#[test]
+fn a_standby_is_not_read_since_nothing_shows_whether_it_is_behind() {
+    let mut linkctrl = LinkCtrl::with("");
+    let standby = Postgres::standby_of(&linkctrl.postgres);
+    linkctrl.postgres.kill();
+    let url = standby.url().replace("postgres@", "hopd@");
+    let replica = linkctrl.replica().env("HOPD_DATABASE_URL", &url).start();
+    replica.comes_to_log("a standby is not read");
+    replica.answers(&[("/promo", "503")]);
+}

@@ -58,20 +58,25 @@ pub struct Taken {
     pub segments: Vec<Vec<u8>>,
 }
 
-/// Takes the oldest segments, if there are any for this replica. Unless they are [removed](remove), they
-/// are due again after 10 s, behind those that have arrived meanwhile.
-pub async fn take(connection: &Connection) -> anyhow::Result<Option<Taken>> {
-    let carrying = connection.round_trip().to_carry(FAR_BATCH_BYTES as usize);
-    connection.within(timeouts().statement + carrying, mark_and_read(connection)).await
+/// Returns the inbox's size in bytes, and its oldest segments if there are any for this replica. Unless
+/// they are [removed](remove), they are due again after 10 s, behind those that have arrived meanwhile.
+pub async fn take(connection: &Connection) -> anyhow::Result<(u64, Option<Taken>)> {
+    let (round_trip, limit) = (connection.round_trip(), timeouts().statement);
+    let sql = "SELECT coalesce(sum(octet_length(segment)), 0), count(*) FILTER (WHERE due_at <= now() - $1 * interval '1 ms') > 0
+        FROM hopd_click_inbox";
+    let waited = if round_trip.is_far() { LEFT_FOR_NEARER.as_millis() as i64 } else { 0 };
+    let row =
+        connection.within(limit, connection.client.query_typed_one(sql, &params![waited])).await?;
+    let (bytes, is_due): (i64, bool) = (row.try_get(0)?, row.try_get(1)?);
+    let limit = limit + round_trip.to_carry(FAR_BATCH_BYTES as usize);
+    let taken =
+        if is_due { connection.within(limit, mark_and_read(connection)).await? } else { None };
+    Ok((bytes.unsigned_abs(), taken))
 }
 
 async fn mark_and_read(connection: &Connection) -> Result<Option<Taken>, Error> {
     let (client, is_far) = (&connection.client, connection.round_trip().is_far());
-    let due = "SELECT FROM hopd_click_inbox WHERE due_at <= now() - $1 * interval '1 ms' LIMIT 1";
-    let waited = if is_far { LEFT_FOR_NEARER.as_millis() as i64 } else { 0 };
-    if client.execute_typed(due, &params![waited]).await? == 0
-        || !nearest::claim(connection, Job::Inbox).await?
-    {
+    if !nearest::claim(connection, Job::Inbox).await? {
         return Ok(None);
     }
     let mark = "WITH due AS (SELECT id, batch, due_at, octet_length(segment) AS bytes FROM hopd_click_inbox WHERE due_at <= now()),
