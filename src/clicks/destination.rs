@@ -48,10 +48,11 @@ impl<'a> Destination<'a> {
 
     /// Stores one batch from the inbox. Returns false if there was none, or it could not be stored.
     pub async fn count_inbox(&mut self, metrics: &Metrics) -> bool {
-        if self.database.servers.is_read_only() {
-            return false;
-        }
-        let Ok((mut borrowed, DatabaseIdentity { schema, .. })) = self.connect().await else {
+        let is_read_only = self.database.servers.is_read_only();
+        let connected = if is_read_only { None } else { self.connect().await.ok() };
+        let Some((mut borrowed, DatabaseIdentity { schema, .. })) = connected else {
+            // Another replica may empty the inbox meanwhile.
+            metrics.clicks.inbox_bytes.set(0);
             return false;
         };
         let mut taken = None;

@@ -99,8 +99,9 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
         }
         // If the triggers do not fire, the change log stays empty too. Cached links then expire
         // by themselves, but the domains have to be read again.
-        let log = changes::check_triggers(control, watch.probe_answer).await;
-        emit(Event::Logging(log.is_ok()));
+        let log = changes::check_triggers(control, watch.probe_answer).await.ok();
+        emit(Event::Logging(log == Some(Log::Complete)));
+        emit(Event::LogHasGap(log == Some(Log::HasGap)));
         poll(feed, &polled_to).await?;
         if let Ok(error) = timeout(BETWEEN_ATTEMPTS, keep_polling(feed, &polled_to)).await {
             return Err(error);

@@ -103,7 +103,7 @@ impl Servers {
                 Ok(connection) => {
                     let will_do = connection.access == Access::ReadWrite
                         || !(wants_writable && self.prefers_writable);
-                    if best.as_ref().is_none_or(|(_, it)| connection.access < it.access) {
+                    if best.is_none() || connection.access == Access::ReadWrite {
                         best = Some((index, connection));
                     }
                     if will_do {

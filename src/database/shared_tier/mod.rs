@@ -75,7 +75,7 @@ impl SharedTier {
             .min(MAX_BETWEEN_UPDATES);
         let follow = async {
             let session = Session::new(&database.servers);
-            let (mut subscriptions, mut failures) = (0, 0);
+            let (mut subscriptions, mut failures, mut has_warned) = (0, 0, false);
             loop {
                 let (state, mark) = (*heard.borrow_and_update(), journal.borrow().mark());
                 // A new subscription may be to another server than this connection is.
@@ -94,7 +94,7 @@ impl SharedTier {
                 };
                 match update.await {
                     Ok(true) => {
-                        failures = 0;
+                        (failures, has_warned) = (0, false);
                         _ = timeout_at(next_at, heard.changed()).await;
                         sleep(PAUSE).await;
                         follower.free_unused_views();
@@ -102,7 +102,8 @@ impl SharedTier {
                     Ok(false) => sleep(UNSUITED_RETRY).await,
                     Err(error) => {
                         failures += 1;
-                        if failures >= FAILURES_TO_WARN && state.position.is_some() {
+                        if failures >= FAILURES_TO_WARN && state.position.is_some() && !has_warned {
+                            has_warned = true;
                             warn!("cannot update the shared tier: {error:#}")
                         } else {
                             debug!("cannot update the shared tier: {error:#}")

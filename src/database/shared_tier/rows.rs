@@ -15,7 +15,7 @@ use uuid::Uuid;
 use crate::{
     cache::shared::{Record, SMALL_BYTES},
     database::{
-        native::{Native, lookup},
+        native::{Native, lookup, usable::Need},
         postgres::{Connection, Parameters, params},
         schema::LinkStore,
     },
@@ -59,7 +59,7 @@ pub(super) struct Table {
 
 pub(super) async fn table(connection: &Connection) -> anyhow::Result<Table> {
     let sql = "SELECT pg_relation_filenode('links'), (pg_relation_size('links') / current_setting('block_size')::int)::oid";
-    let row = connection.ask(TIMEOUT, connection.client.query_typed_one(sql, &[])).await?;
+    let row = query(connection, sql, &[]).await?.remove(0);
     Ok(Table { file: row.try_get(0)?, blocks: row.try_get(1)? })
 }
 
@@ -213,12 +213,17 @@ pub(super) async fn at_keys(connection: &Connection, keys: &[StoredKey]) -> anyh
     Ok(links)
 }
 
+/// Fails during a restore, in which links would seem to be gone.
 async fn query(
     connection: &Connection,
     sql: &str,
     parameters: Parameters<'_>,
 ) -> anyhow::Result<Vec<Row>> {
-    connection.ask(TIMEOUT, connection.client.query_typed(sql, parameters)).await
+    let client = &connection.client;
+    let read = async {
+        tokio::try_join!(biased; Need::Whole.check(client), client.query_typed(sql, parameters))
+    };
+    Ok(connection.ask(TIMEOUT, read).await?.1)
 }
 
 /// `None` if the link needs a lookup. That is also left to say what is wrong with an invalid one.
