@@ -219,6 +219,17 @@ impl Backend {
     fn handle(&self, event: Event) {
         match event {
             Event::Announced(position) => self.announce(position),
+            // This is the gap being logged. The caches were emptied when it was found, so checking them
+            // is enough, and leaves links to serve if an outage follows.
+            Event::Changed(Change::All)
+                if self.coordinator.borrow().is_hearing() && self.log_has_gap.replace(false) =>
+            {
+                self.coordinator.borrow_mut().begin_epoch(self.heard_at.get());
+                if let Some(observer) = &self.observer {
+                    observer.may_have_missed_edits();
+                }
+                self.update_shared_tier();
+            }
             Event::Changed(change) => {
                 self.apply(&change);
                 self.tell_redis(change);
@@ -228,7 +239,11 @@ impl Backend {
             Event::Polled => self.polled(),
             Event::CannotListen(error) => _ = self.report_failure(&error),
             Event::Logging(works) => self.set_domains_logged(works),
-            Event::LogHasGap(has_gap) => self.log_has_gap.set(has_gap),
+            Event::LogHasGap(has_gap) => {
+                if !self.log_has_gap.replace(has_gap) && has_gap {
+                    self.apply(&Change::All);
+                }
+            }
             Event::Deaf => _ = self.stop_hearing(),
         }
     }

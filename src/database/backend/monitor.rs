@@ -160,12 +160,17 @@ async fn keep_pinging(backend: &Backend, control: &Connection) {
     let Connections { database, timeouts, .. } = &*backend.connections;
     loop {
         // It is for the feed to notice a connection that has failed.
-        let access = control.ping().await.unwrap_or(control.access);
-        if access != Access::ReadWrite || database.servers.is_read_only() {
+        let is_writable =
+            async || control.ping().await.unwrap_or(control.access) == Access::ReadWrite;
+        let was_writable = is_writable().await;
+        if !was_writable || database.servers.is_read_only() {
             database.servers.look_for_writable().await;
         }
         backend.note_distance();
-        if access.max(control.access) != Access::ReadWrite && !database.servers.is_read_only() {
+        // Subscribing again takes long, so a connection that accepts writes again is kept.
+        if !database.servers.is_read_only()
+            && (control.access == Access::Standby || !(was_writable || is_writable().await))
+        {
             return;
         }
         sleep(timeouts.probe_every).await;

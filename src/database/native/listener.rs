@@ -101,7 +101,9 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
         // by themselves, but the domains have to be read again.
         let log = changes::check_triggers(control, watch.probe_answer).await.ok();
         emit(Event::Logging(log == Some(Log::Complete)));
-        emit(Event::LogHasGap(log == Some(Log::HasGap)));
+        if let Some(log) = log {
+            emit(Event::LogHasGap(log == Log::HasGap));
+        }
         poll(feed, &polled_to).await?;
         if let Ok(error) = timeout(BETWEEN_ATTEMPTS, keep_polling(feed, &polled_to)).await {
             return Err(error);
@@ -180,7 +182,7 @@ async fn probe(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Resu
     // A new subscription has every cached link checked, which makes up for a gap from before it.
     let is_new_gap = std::mem::replace(&mut subscription.log, log) != log && log == Log::HasGap;
     ensure!(!is_new_gap, "the database changed unannounced");
-    (feed.watch.emit)(Event::LogHasGap(log == Log::HasGap));
+    feed.emit_in_turn(Event::LogHasGap(log == Log::HasGap));
     Ok(position)
 }
 

@@ -28,8 +28,8 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Postgres holds the rest.
 const NOTIFICATIONS: usize = 1024;
 
-/// What a server lets a connection do, from the best to the worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What a server lets a connection do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     ReadWrite,
     /// A primary that refuses writes. It still delivers notifications.

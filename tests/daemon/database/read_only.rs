@@ -231,4 +231,16 @@ fn a_database_that_turns_read_only_just_after_a_restore_is_believed_and_heard() 
     eventually("edits are heard", || {
         replica.get("/readyz").body.contains(r#""postgres":"read-only","edits":"heard""#)
     });
+
+    // When writes return, the subscription is kept, and so is what was looked up meanwhile.
+    replica.answers(&[("/a", "302 /1")]);
+    let (loads, subscriptions) =
+        (replica.metric("shared_loads"), replica.metric("postgres_subscriptions"));
+    postgres.sql("ALTER SYSTEM SET default_transaction_read_only = off");
+    postgres.sql("SELECT pg_reload_conf()");
+    comes_to_say(&replica, "up");
+    eventually("the tier is loaded again", || replica.metric("shared_loads") > loads);
+    assert_eq!(replica.metric("postgres_subscriptions"), subscriptions);
+    postgres.kill();
+    replica.answers(&[("/a", "302 /1")]);
 }
