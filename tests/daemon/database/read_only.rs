@@ -129,6 +129,8 @@ fn a_standby_that_is_behind_undoes_no_edit() {
     standby.sql("SELECT pg_wal_replay_pause()");
     primary.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'; DELETE FROM links WHERE alias = 'b'");
     replica.comes_to_answer("/b", "404");
+    // The tier can have an edit before the workers are told that they may use it.
+    replica.comes_to_answer("/a", "302 /2");
     eventually("the tier has it", || {
         [replica.metric("shared_position").to_string()]
             == *primary.sql("SELECT max(position) FROM hopd_changes")
