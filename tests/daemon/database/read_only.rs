@@ -129,12 +129,16 @@ fn a_standby_that_is_behind_undoes_no_edit() {
     standby.sql("SELECT pg_wal_replay_pause()");
     primary.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'; DELETE FROM links WHERE alias = 'b'");
     replica.comes_to_answer("/b", "404");
-    // The tier can have an edit before the workers are told that they may use it.
-    replica.comes_to_answer("/a", "302 /2");
-    eventually("the tier has it", || {
-        [replica.metric("shared_position").to_string()]
-            == *primary.sql("SELECT max(position) FROM hopd_changes")
-    });
+    let tier_catches_up = || {
+        eventually("the tier has it", || {
+            [replica.metric("shared_position").to_string()]
+                == *primary.sql("SELECT max(position) FROM hopd_changes")
+        });
+    };
+    tier_catches_up();
+    // An update that began before an edit was heard does not vouch for it, but the next one does.
+    primary.sql("INSERT INTO links (alias, primary_url) VALUES ('later', '/1')");
+    tier_catches_up();
     eventually("the standby has received it", || {
         standby.sql("SELECT pg_last_wal_receive_lsn()")
             == primary.sql("SELECT pg_current_wal_lsn()")
