@@ -222,7 +222,10 @@ impl Cache {
 
     fn lifetime(&self, entry: &CacheEntry) -> Duration {
         let own = self.lifetimes.of(entry.payload);
-        if self.epochs.heard_at.is_some() { own } else { own.min(self.lifetimes.unheard) }
+        match self.epochs.heard_at {
+            Some(_) => own,
+            None => own.min(self.lifetimes.while_unheard(Moment(entry.metadata.read_at))),
+        }
     }
 }
 
@@ -276,7 +279,9 @@ mod tests {
         let mut cache = cache();
         cache.begin_epoch(None);
         cache.store(b"link", b"payload", at(10), true);
-        assert_eq!([freshness_at(&cache, 14)[0], freshness_at(&cache, 15)[0]], [Fresh, Stale]);
+        assert_eq!([freshness_at(&cache, 12)[0], freshness_at(&cache, 13)[0]], [Fresh, Stale]);
+        cache.lifetimes.subscribing_until = at(11);
+        assert_eq!([freshness_at(&cache, 10)[0], freshness_at(&cache, 11)[0]], [Fresh, Stale]);
         assert_eq!(freshness_at(&cache, 0)[0], Void, "the clock was set back");
     }
 

@@ -8,7 +8,11 @@ use crate::link::{Moment, StoredLink};
 /// can be lost, and an edit by SQL has none.
 const FOREIGN_LIFETIME: Duration = Duration::from_secs(300);
 
-#[derive(Debug, Clone, Copy)]
+/// The lifetime of an entry that is read while no edit could reach it. It is within the time that an
+/// edit may take anyway, and lets a busy link's visitors share their lookups.
+const WHILE_SUBSCRIBING: Duration = Duration::from_millis(25);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lifetimes {
     pub link: Duration,
     /// For a key that has no link.
@@ -22,13 +26,16 @@ pub struct Lifetimes {
     /// How long an entry may be served in an outage, counted from when it was last known to be
     /// current.
     pub outage: Duration,
+    /// Until then, a subscription is expected at any moment, and nothing polls for edits.
+    pub subscribing_until: Moment,
 }
 
 impl Default for Lifetimes {
     fn default() -> Self {
         let [link, unknown, unheard, lease, outage] =
-            [24 * 3600, 60, 5, 3, 3600].map(Duration::from_secs);
-        Self { link, unknown, unheard, lease, allowance: Duration::ZERO, outage }
+            [24 * 3600, 60, 3, 3, 3600].map(Duration::from_secs);
+        let (allowance, subscribing_until) = (Duration::ZERO, Moment(0));
+        Self { link, unknown, unheard, lease, allowance, outage, subscribing_until }
     }
 }
 
@@ -36,6 +43,15 @@ impl Lifetimes {
     pub fn set_allowance(&mut self, allowance: Duration) {
         self.lease = self.lease - self.allowance + allowance;
         self.allowance = allowance;
+    }
+
+    /// The longest that an entry is cached while edits cannot be heard.
+    pub fn while_unheard(&self, read_at: Moment) -> Duration {
+        if read_at < self.subscribing_until {
+            self.unheard.min(WHILE_SUBSCRIBING) + self.allowance / 2
+        } else {
+            self.unheard + self.allowance
+        }
     }
 
     /// The time until which a payload is known to be current, given that no edit of it was heard

@@ -56,7 +56,7 @@ pub(super) struct StoreFlags {
 
     /// How long a link or an unknown alias is cached while edits cannot be heard
     #[arg(long, env = "HOPD_UNHEARD_TTL", value_name = "TIME")]
-    #[arg(value_parser = values::duration, default_value = "5s")]
+    #[arg(value_parser = values::duration, default_value = "3s")]
     unheard_ttl: Duration,
 
     /// How long a link may be served without Postgres, after it was last known to be current
@@ -122,8 +122,8 @@ impl StoreFlags {
             unknown: self.negative_ttl,
             unheard: self.unheard_ttl,
             lease: self.probe_interval + self.probe_timeout,
-            allowance: Duration::ZERO,
             outage: self.outage_limit,
+            ..Lifetimes::default()
         };
         let timeouts = BackendTimeouts {
             redis: self.redis_timeout,

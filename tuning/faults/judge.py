@@ -42,10 +42,8 @@ class Limit:
 EDIT_ARRIVES = Limit(0.05, 2)
 BULK_EDIT_ARRIVES = Limit(0.05, 4)
 EDIT_ARRIVES_IN_SILENCE = Limit(3.0, 3)
-# From the end of a fault until edits are heard again, and until all is as before.
-SUBSCRIBES = Limit(0.05, 16)
+# From the end of a fault until all is as before.
 RECOVERY = Limit(1.5, 16)
-UNHEARD_LIFETIME = 5.0
 # Far longer than what is promised, since the machine may be busy.
 STALL = Limit(2.0, 10)
 LISTENING_ENDS = 1.5
@@ -227,10 +225,6 @@ class Judge:
         # Until its lease runs out, a replica cannot know that it has stopped hearing edits.
         is_silent = any(it.kind in SILENT for it in deafening)
         if is_silent and age <= EDIT_ARRIVES_IN_SILENCE.at(self.round_trip):
-            return True
-        # What it looks up before it has subscribed again is cached until then.
-        subscribed = arrival + SUBSCRIBES.at(self.round_trip)
-        if deafening and answer.sent <= subscribed and age <= UNHEARD_LIFETIME:
             return True
         # While Postgres is unreachable, a cached redirect may miss an edit that was never heard. A
         # cached 404 may not, because the answer must then be 503.

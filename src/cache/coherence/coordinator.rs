@@ -8,7 +8,6 @@ use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
     sync::Arc,
-    time::Duration,
 };
 
 use hashbrown::HashMap;
@@ -16,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Fill, FoundIn, LookupKind, LookupRequest, Mailbox, Message, Sequence};
 use crate::{
-    cache::{Cache, Freshness, StoreValue, shared::Publication},
+    cache::{Cache, Freshness, Lifetimes, StoreValue, shared::Publication},
     link::{Moment, StoredKey},
 };
 
@@ -319,10 +318,11 @@ impl Coordinator {
         has_changed
     }
 
-    pub fn set_allowance(&mut self, allowance: Duration) {
-        if self.cache.lifetimes.allowance != allowance {
-            self.cache.lifetimes.set_allowance(allowance);
-            self.post(Message::Allowance(allowance));
+    pub fn change_lifetimes(&mut self, change: impl FnOnce(&mut Lifetimes)) {
+        let before = self.cache.lifetimes;
+        change(&mut self.cache.lifetimes);
+        if self.cache.lifetimes != before {
+            self.post(Message::Lifetimes(self.cache.lifetimes));
         }
     }
 
@@ -341,9 +341,9 @@ impl Coordinator {
 
     fn post_to(&mut self, workers: Range<usize>, message: Message) {
         self.sequence.0 += 1;
-        let allowance = self.cache.lifetimes.allowance;
+        let lifetimes = self.cache.lifetimes;
         let overflow =
-            Message::Overflow { heard_at: self.heard_at, outage: self.outage, allowance };
+            Message::Overflow { heard_at: self.heard_at, outage: self.outage, lifetimes };
         let [message, overflow] = [message, overflow].map(|it| (self.sequence, it));
         self.mailboxes[workers].iter().for_each(|mailbox| mailbox.post(&message, &overflow));
     }

@@ -14,14 +14,14 @@ mod rekeying;
 mod simulation;
 mod worker;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub use coordinator::{Completed, Coordinator, LookupBatch};
 pub use mailbox::Mailbox;
 pub use worker::{Lookups, PendingLookup, WorkerCache};
 
 use super::{
-    EntryInfo, StoreValue,
+    EntryInfo, Lifetimes, StoreValue,
     shared::{KeySet, Publication},
 };
 use crate::link::{Moment, StoredKey};
@@ -107,14 +107,14 @@ pub enum Message {
     Heard(Moment),
     /// Whether Postgres is unreachable.
     Outage(bool),
-    /// How much longer answers from Postgres take because of its distance.
-    Allowance(Duration),
+    /// They change with the distance to Postgres, and while a subscription is made.
+    Lifetimes(Lifetimes),
     /// Replaces the messages that were dropped from a full mailbox. The worker invalidates its
     /// whole cache, and takes the current state from these fields.
     Overflow {
         heard_at: Option<Moment>,
         outage: bool,
-        allowance: Duration,
+        lifetimes: Lifetimes,
     },
 }
 

@@ -36,6 +36,7 @@ const LIFETIMES: Lifetimes = Lifetimes {
     lease: Duration::from_secs(3),
     allowance: Duration::ZERO,
     outage: Duration::from_secs(8),
+    subscribing_until: Moment(0),
 };
 
 /// The number of times a key has been edited. Every third version is a deletion. Deletions all look

@@ -237,9 +237,9 @@ impl WorkerCache {
             }
             Message::Heard(at) => self.cache.heard(at),
             Message::Outage(outage) => self.outage = outage,
-            Message::Allowance(allowance) => self.cache.lifetimes.set_allowance(allowance),
-            Message::Overflow { heard_at, outage, allowance } => {
-                self.cache.lifetimes.set_allowance(allowance);
+            Message::Lifetimes(lifetimes) => self.cache.lifetimes = lifetimes,
+            Message::Overflow { heard_at, outage, lifetimes } => {
+                self.cache.lifetimes = lifetimes;
                 self.receive(sequence, &Message::Epoch(heard_at));
                 self.shared.all_edited(sequence);
                 self.cache.invalidate_all();

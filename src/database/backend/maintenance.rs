@@ -39,7 +39,7 @@ async fn reload_domains(backend: &Backend) {
             backend.domains.wanted.notify_one();
             sleep(RETRY).await;
         }
-        backend.has_started.send_replace(true);
+        backend.note_start(|it| it.has_tried_domains = true);
     }
 }
 

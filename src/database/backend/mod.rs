@@ -11,6 +11,7 @@ mod monitor;
 mod pool;
 mod redis_sync;
 mod redis_tier;
+mod start;
 mod subscriber;
 
 use std::{
@@ -25,11 +26,14 @@ pub use connections::{BackendTimeouts, Connections};
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::spawn_local,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tracing::{info, warn};
 
-use self::{domains::DomainSync, large_links::LargeLinks, monitor::Monitor, redis_tier::RedisTier};
+use self::{
+    domains::DomainSync, large_links::LargeLinks, monitor::Monitor, redis_tier::RedisTier,
+    start::Start,
+};
 use super::{
     Change, Database, DatabaseIdentity, Position,
     feed::Event,
@@ -108,12 +112,7 @@ pub struct Backend {
     /// When `position` was last known to be the newest.
     heard_at: Cell<Option<Moment>>,
 
-    /// Whether the first attempts to listen and to read the domains are over.
-    has_started: watch::Sender<bool>,
-    has_tried_lookups: Cell<bool>,
-    /// A dump has supplied links that could be served in an outage.
-    has_dumped_links: Cell<bool>,
-    has_failed_to_connect: Cell<bool>,
+    start: watch::Sender<Start>,
     /// For background queries, so that they delay neither visitors nor the subscription.
     maintenance: Session,
     domains: DomainSync,
@@ -143,10 +142,7 @@ impl Backend {
             announced: Cell::default(),
             log_has_gap: Cell::new(false),
             heard_at: Cell::default(),
-            has_started: watch::Sender::new(false),
-            has_tried_lookups: Cell::new(false),
-            has_dumped_links: Cell::new(false),
-            has_failed_to_connect: Cell::new(false),
+            start: watch::Sender::default(),
             maintenance: connections.session(),
             domains: DomainSync::default(),
             large_links: LargeLinks::default(),
@@ -171,15 +167,8 @@ impl Backend {
             .identity
             .send_replace(Some(DatabaseIdentity { id: head.database_id, schema }));
         self.publish_domains(head.domains);
-        self.has_dumped_links.set(self.coordinator.borrow().cache.has_link_to_serve(Moment::now()));
-    }
-
-    /// A dump makes a replica ready only in an outage. While it is still connecting, its visitors would
-    /// have to wait, since the dump's links must be checked.
-    fn note_if_ready_from_dump(&self) {
-        if self.has_dumped_links.get() && self.has_failed_to_connect.get() {
-            self.health.has(Essential::Links);
-        }
+        let has_links = self.coordinator.borrow().cache.has_link_to_serve(Moment::now());
+        self.note_start(|it| it.has_dumped_links = has_links);
     }
 
     /// Runs until the database turns out to be one that must not be served.
@@ -194,14 +183,6 @@ impl Backend {
         }
     }
 
-    /// Waits for the first attempt to reach Postgres, however it ends.
-    pub async fn started(&self) {
-        _ = self.has_started.subscribe().wait_for(|&started| started).await;
-        while self.domains.have_been_read() && !self.has_tried_lookups.get() {
-            sleep(Duration::from_millis(1)).await;
-        }
-    }
-
     /// How long one answered probe lets the caches be trusted.
     fn lease(&self) -> Duration {
         self.coordinator.borrow().cache.lifetimes.lease
@@ -210,9 +191,20 @@ impl Backend {
     /// Tells the workers and the metrics what the last pings have found.
     fn note_distance(&self) {
         let (servers, metrics) = (&self.connections.database.servers, &self.metrics.backend);
-        self.coordinator.borrow_mut().set_allowance(self.connections.allowance());
+        let allowance = self.connections.allowance();
+        self.coordinator.borrow_mut().change_lifetimes(|it| it.set_allowance(allowance));
         metrics.round_trip.set(servers.round_trip().0.as_micros() as u64);
         metrics.is_read_only.set(servers.is_read_only().into());
+    }
+
+    /// Has the workers cache next to nothing until edits are heard or polled for. If neither comes
+    /// about within the time that subscribing takes, they cache again, so as not to overload Postgres.
+    fn expect_subscription(&self) {
+        if self.connections.schema().has_change_log() && !self.monitor.is_polling.get() {
+            self.coordinator.borrow_mut().change_lifetimes(|it| {
+                it.subscribing_until = Moment::now() + it.lease + it.allowance;
+            });
+        }
     }
 
     /// Acts on what the schema's feed has reported.
@@ -314,8 +306,7 @@ impl Backend {
                 .as_ref()
                 .is_some_and(|(_, it)| Moment::now() < it.read_at + self.lifetimes.outage);
             self.coordinator.borrow_mut().publish(own.map(|(_, publication)| publication));
-            self.has_dumped_links.update(|it| it || is_servable);
-            self.note_if_ready_from_dump();
+            self.note_start(|it| it.has_dumped_links |= is_servable);
             _ = posted.send(());
         }
     }
@@ -347,9 +338,13 @@ impl Backend {
                 Some(error) => warn!("Postgres is out of reach; serving what is cached: {error:#}"),
                 None => info!("Postgres answers again"),
             }
+            self.expect_subscription();
             self.work.notify_waiters();
         }
-        self.has_tried_lookups.set(true);
+        if !self.start.borrow().has_tried_lookups {
+            self.expect_subscription();
+            self.note_start(|it| it.has_tried_lookups = true);
+        }
         if cause.is_none() {
             self.health.has(Essential::Links);
         }
@@ -357,6 +352,7 @@ impl Backend {
 
     fn heard(&self, probed_at: Moment) {
         self.heard_at.set(Some(probed_at));
+        self.monitor.is_polling.set(false);
         if self.coordinator.borrow().is_hearing() {
             return self.coordinator.borrow_mut().heard(probed_at);
         }
@@ -377,6 +373,7 @@ impl Backend {
     fn stop_hearing(&self) -> bool {
         let was_hearing = self.coordinator.borrow().is_hearing();
         if was_hearing {
+            self.expect_subscription();
             self.coordinator.borrow_mut().begin_epoch(None);
             self.metrics.backend.listening.set(0);
             self.update_shared_tier();

@@ -7,12 +7,15 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::{Backend, Connections, RETRY};
-use crate::database::{
-    Change, Position,
-    feed::Watch,
-    native::changes::Behind,
-    postgres::{Access, Connection, Servers},
-    schema::SchemaMismatch,
+use crate::{
+    database::{
+        Change, Position,
+        feed::Watch,
+        native::changes::Behind,
+        postgres::{Access, Connection, Servers},
+        schema::SchemaMismatch,
+    },
+    link::Moment,
 };
 
 /// How often the domains are read again if there is no change log, since an edit made by SQL is then
@@ -24,15 +27,19 @@ pub(super) struct Monitor {
     /// Whether the database has been usable at any time since the start.
     has_worked: Cell<bool>,
     is_failing: Cell<bool>,
+    /// The change log is being polled, since a subscription could not be made.
+    pub is_polling: Cell<bool>,
     /// When a poll on the present control connection last had the domains read.
     domains_read_at: Cell<Option<Instant>>,
 }
 
 impl Backend {
     pub(super) fn polled(&self) {
-        let Monitor { has_worked, is_failing, domains_read_at } = &self.monitor;
+        let Monitor { has_worked, is_failing, is_polling, domains_read_at } = &self.monitor;
         has_worked.set(true);
-        if self.connections.schema().has_change_log() {
+        is_polling.set(self.connections.schema().has_change_log());
+        self.coordinator.borrow_mut().change_lifetimes(|it| it.subscribing_until = Moment(0));
+        if is_polling.get() {
             return;
         }
         is_failing.set(false);
@@ -84,7 +91,11 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
     let (servers, mut is_first_attempt) = (&backend.connections.database.servers, true);
     let mut was_behind = false;
     loop {
-        let Err(error) = attempt(backend).await else {
+        let ended = attempt(backend).await;
+        if backend.monitor.is_polling.take() {
+            backend.expect_subscription();
+        }
+        let Err(error) = ended else {
             if backend.connections.schema().has_change_log() {
                 backend.stop_hearing();
             }
@@ -102,7 +113,7 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
             return error;
         }
         is_first_attempt = false;
-        backend.has_started.send_replace(true);
+        backend.note_start(|it| it.has_tried_domains = true);
         // Only an outage's first error is logged, and that is usually the loss of the primary.
         let is_behind = error.is::<Behind>();
         if is_behind && !was_behind && backend.monitor.is_failing.get() {

@@ -73,8 +73,7 @@ impl LookupPool {
                 Ok(connection) => connection,
                 Err(error) => {
                     self.failed(&error);
-                    self.backend.has_failed_to_connect.set(true);
-                    self.backend.note_if_ready_from_dump();
+                    self.backend.note_start(|it| it.has_failed_to_connect = true);
                     sleep(RETRY).await;
                     continue;
                 }

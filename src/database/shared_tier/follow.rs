@@ -207,14 +207,18 @@ impl<'a> Follower<'a> {
         // which is an outage, so the tier is kept.
         let log = changes::check_triggers(connection, TIMEOUT);
         let id = connection.within(TIMEOUT, native::install_id(client));
-        let (log, id) = tokio::join!(biased; log, id);
+        let (known_id, reached) = self.reached.unwrap_or_default();
+        let is_current = changes::check_is_current(connection, reached.max(announced));
+        let (log, id, is_current) = tokio::join!(biased; log, id, is_current);
         ensure!(
             log? == Log::Complete,
             "the change log has a gap until the database accepts writes"
         );
         let id = id?;
-        let reached = self.reached.filter(|(known, _)| *known == id).unwrap_or_default().1;
-        changes::check_is_current(connection, reached.max(announced)).await?;
+        // Another database's positions say nothing about this one.
+        if id == known_id || self.reached.is_none() {
+            is_current?;
+        }
         Ok(Some(id))
     }
 

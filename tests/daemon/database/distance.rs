@@ -218,3 +218,23 @@ fn a_restarted_replica_is_not_ready_while_it_is_still_connecting() {
     replica.comes_to_answer("/readyz", "200");
     replica.answers(&[("/a", "302 /1"), ("/unknown", "404")]);
 }
+
+#[test]
+fn what_is_looked_up_while_subscribing_again_is_not_kept() {
+    let postgres = seeded_database();
+    let proxy = Proxy::to(postgres.port);
+    let patient = ["--unheard-ttl", "1h", "--probe-timeout", "1h"];
+    let replica = ready(replica_behind(&proxy).args(patient));
+    comes_to_hear(&replica);
+    proxy.hold_requests(Some("LISTEN"));
+    postgres.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'SET idle%LISTEN%'");
+    eventually("it subscribes again", || proxy.is_holding());
+    replica.comes_to_answer("/new", "404");
+    replica.comes_to_answer("/a", "302 /1");
+    postgres.sql(
+        "UPDATE links SET primary_url = '/2'; INSERT INTO links (alias, primary_url) VALUES ('new', '/3')",
+    );
+    replica.comes_to_answer("/new", "302 /3");
+    replica.comes_to_answer("/a", "302 /2");
+    assert_eq!(replica.metric("postgres_subscribed"), 0.0);
+}
