@@ -39,7 +39,7 @@ fn table(format: Format, count: usize, line: impl Fn(usize) -> String) -> HostTa
     let text: String = (0..count).map(|n| line(n) + "\n").collect();
     let (file, _) =
         build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving, &mut |_, _| {});
-    HostTable { files: vec![Arc::new(file.unwrap())], ..HostTable::default() }
+    HostTable { files: vec![Arc::new(file.unwrap())].into(), ..HostTable::default() }
 }
 
 fn links(count: usize) -> HostTable {

@@ -81,7 +81,7 @@ fn table() -> HostTable {
         build_table(text.as_bytes(), ReadOptions::new(format), Matching::Forgiving, &mut |_, _| {})
     };
     HostTable {
-        files: files.map(|file| Arc::new(build(file).0.unwrap())).into(),
+        files: files.map(|file| Arc::new(build(file).0.unwrap())).to_vec().into(),
         ..HostTable::default()
     }
 }

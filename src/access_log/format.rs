@@ -14,20 +14,19 @@ use crate::{
 
 pub(super) struct Formatter {
     pub names_visitors: bool,
-    file_names: Vec<String>,
     /// The entry that answered, and its file and line.
     pub source: Vec<u8>,
-    pub place: Option<(usize, u32)>,
+    pub place: Option<(&'static str, u32)>,
     /// The last second that was logged, and its text.
     second: (i64, String),
     line: Line,
 }
 
 impl Formatter {
-    pub fn new(format: LineFormat, names_visitors: bool, file_names: &[String]) -> Self {
-        let (line, file_names) = (Line { format, bytes: Vec::new() }, file_names.to_vec());
+    pub fn new(format: LineFormat, names_visitors: bool) -> Self {
+        let line = Line { format, bytes: Vec::new() };
         let second = (i64::MIN, String::new());
-        Self { names_visitors, file_names, source: Vec::new(), place: None, second, line }
+        Self { names_visitors, source: Vec::new(), place: None, second, line }
     }
 
     /// `client` is `None` unless visitors are named.
@@ -74,7 +73,7 @@ impl Formatter {
             _ = write!(line.bytes, r#"","client":"{client}","user_agent":""#);
             line.text(request.map_or(&[], |it| it.user_agent));
         }
-        match self.place.and_then(|(file, number)| Some((self.file_names.get(file)?, number))) {
+        match self.place {
             Some((file, number)) => line
                 .raw(r#"","file":""#)
                 .text(file.as_bytes())

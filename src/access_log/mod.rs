@@ -41,7 +41,7 @@ pub struct Logger {
 impl Logger {
     /// Names the entry that answers the request that is logged next. An entry of a file comes with
     /// that file's index and its line.
-    pub fn set_entry(&mut self, source: &[u8], place: Option<(usize, u32)>) {
+    pub fn set_entry(&mut self, source: &[u8], place: Option<(&'static str, u32)>) {
         source.clone_into(&mut self.formatter.source);
         self.formatter.place = place;
     }

@@ -17,19 +17,16 @@ pub struct AccessLog {
 }
 
 impl AccessLog {
-    /// Returns a logger for each worker, or `None` if there is no access log. `file_names` has the
-    /// names of the link files, in the order of their indexes in the host table.
+    /// Returns a logger for each worker, or `None` if there is no access log.
     pub fn open(
         flags: AccessLogFlags,
-        file_names: &[String],
         workers: usize,
     ) -> anyhow::Result<Option<(Self, Vec<Logger>)>> {
         let Some(path) = flags.access_log else { return Ok(None) };
         let file = LogFile::open("access log", path)?;
         let for_worker = |_| {
             let (ring, consumer) = RingBuffer::new(RING_BYTES);
-            let formatter =
-                Formatter::new(flags.access_log_format, flags.access_log_visitors, file_names);
+            let formatter = Formatter::new(flags.access_log_format, flags.access_log_visitors);
             (Logger { formatter, ring }, consumer)
         };
         let (loggers, rings) = (0..workers).map(for_worker).unzip();

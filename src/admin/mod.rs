@@ -36,7 +36,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{
     certificates::Certificates,
-    files::reload::WatchedFile,
+    files::reload::Listed,
     metrics::{
         self, Metrics,
         health::{Health, HealthCheck},
@@ -58,7 +58,7 @@ pub struct Admin {
     pub caches: Option<Caches>,
     pub access: Arc<Access>,
     pub pipeline: Pipeline,
-    pub files: Arc<[WatchedFile]>,
+    pub files: Listed,
     /// Other hosts may be able to reach the listener.
     pub is_exposed: bool,
     pub max_connections: usize,

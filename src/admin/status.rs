@@ -84,6 +84,7 @@ impl Admin {
         set("connections", json!(metrics.total(|it| &it.connections_open)));
         set("answers", json!(Tier::ALL.iter().map(|&(tier, _)| answers_from(tier)).sum::<u64>()));
         set("file_entries", json!(metrics.files.entries.get()));
+        set("files_digest", json!(self.table.load().files.digest()));
         set("files_failing", json!(metrics.files.failing.get()));
         if metrics.features.postgres {
             let table = self

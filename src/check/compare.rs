@@ -1,49 +1,104 @@
-//! Compares the answers of two sets of link files, for `hopd check --against`.
+//! Compares hopd's answers with those of the server that it replaces, for `hopd check --compare`.
 
-use std::collections::HashSet;
+use std::{cmp::Reverse, io};
 
-use serde::Serialize;
+use hashbrown::{HashMap, HashSet};
 
-use super::{BATCH, Checker};
-use crate::resolve::dry_run::DryRun;
+use super::{
+    BATCH, Checker,
+    findings::{Finding, FindingKind},
+    generated::distinct,
+    old_server::Address,
+    request::{Reply, Request},
+};
+use crate::{files::ANY_HOST, link::Scheme};
 
-#[derive(Debug, Serialize)]
-pub struct ChangedAnswer {
-    pub source: String,
-    pub before: String,
-    pub after: String,
-    /// The file and line of the entry that answers in the new files, or else of the one that
-    /// answered in the old.
-    pub place: Option<String>,
+/// The requests as they can be sent to these addresses, with `host` for those that name none. Also returns how
+/// many are left out, since only a server that listens for the other scheme has them.
+pub fn for_addresses(
+    requests: Vec<Request>,
+    addresses: &[Address],
+    host: Option<&str>,
+    checker: &Checker,
+) -> (Vec<Request>, usize) {
+    let is_given = |scheme| addresses.iter().any(|it| it.scheme == scheme);
+    let Some(first) = addresses.first() else { return (Vec::new(), requests.len()) };
+    let (served, mut left_out) = (checker.hosts_only_on(|it| !is_given(it)), 0);
+    let sendable = requests.iter().filter_map(|request| {
+        let (scheme, own, local) = request.parts();
+        let is_left_out = !is_given(scheme) && served.contains(own);
+        left_out += usize::from(is_left_out);
+        let scheme = if is_given(scheme) { scheme } else { first.scheme };
+        let own = if own == ANY_HOST { host.unwrap_or(&first.host) } else { own };
+        let url =
+            format!("{}://{own}{}", scheme.name(), if local.is_empty() { "/" } else { local });
+        (!is_left_out && url.parse::<http::Uri>().is_ok())
+            .then(|| Request { url, headers: request.headers.clone() })
+    });
+    let mut sendable = distinct(sendable);
+    // A connection over TLS is for one host.
+    sendable
+        .sort_by(|a, b| (a.parts().0.name(), a.parts().1).cmp(&(b.parts().0.name(), b.parts().1)));
+    (sendable, left_out)
+}
+
+/// nginx's `return 444` closes the connection, where hopd answers 404.
+fn or_not_found(reply: &Option<Reply>) -> Reply {
+    reply.clone().unwrap_or(Reply { status: 404, location: String::new() })
+}
+
+/// Writes the old server's replies as an `--expect` file.
+pub fn record(
+    requests: &[Request],
+    replies: &[Option<Reply>],
+    mut out: impl io::Write,
+) -> io::Result<()> {
+    for (request, reply) in requests.iter().zip(replies) {
+        writeln!(out, "{} {}{}", request.url, or_not_found(reply), request.header_words())?;
+    }
+    out.flush()
 }
 
 impl Checker<'_> {
-    /// Requests every source of either version from both, and returns the answers that differ. A
-    /// pattern is represented by its example URLs.
-    pub fn changes_since(&self, old: &Self) -> anyhow::Result<Vec<ChangedAnswer>> {
-        let samples = old.samples.iter().chain(&self.samples);
-        let urls = samples.flat_map(|it| [Some(&it.url), it.other_url.as_ref()]).flatten();
-        let mut seen = HashSet::new();
-        let urls = Vec::from_iter(
-            urls.chain(&old.map_urls).chain(&self.map_urls).filter(|it| seen.insert(*it)),
-        );
-        let mut changes = Vec::new();
-        for urls in urls.chunks(BATCH) {
-            let ask = |run: &mut DryRun, url: &&String| Some(run.ask(url.to_string()));
-            for (before, after) in
-                old.try_each(urls, ask)?.into_iter().zip(self.try_each(urls, ask)?)
-            {
-                if (before.status, &before.location) != (after.status, &after.location) {
-                    let place = after.file_line().map(|it| self.describe_line(it, None));
-                    changes.push(ChangedAnswer {
-                        before: before.summary(),
-                        after: after.summary(),
-                        place: place.or_else(|| Some(old.describe_line(before.file_line()?, None))),
-                        source: after.url,
-                    });
-                }
+    /// The hosts that have a server for a scheme that `is_wanted`, and no server for both.
+    fn hosts_only_on(&self, is_wanted: impl Fn(Scheme) -> bool) -> HashSet<String> {
+        let all = self.files.iter().filter_map(|it| it.rules());
+        let only = [(Scheme::Http, [true, false]), (Scheme::Https, [false, true])];
+        all.flat_map(|rules| {
+            only.iter().filter(|it| is_wanted(it.0)).flat_map(|it| rules.hosts_served_for(it.1))
+        })
+        .collect()
+    }
+
+    /// A finding for each reply that is not hopd's. Those of one rule are together, and the largest group is first.
+    pub fn differences(
+        &self,
+        requests: &[Request],
+        replies: &[Option<Reply>],
+    ) -> anyhow::Result<Vec<Finding>> {
+        let mut groups = HashMap::<_, Vec<_>>::new();
+        for (requests, replies) in requests.chunks(BATCH).zip(replies.chunks(BATCH)) {
+            let hops = self.try_each(requests, |run, request| Some(request.ask(run)))?;
+            for ((request, theirs), hop) in requests.iter().zip(replies).zip(hops) {
+                let Some(ours) = Reply::of(&hop, request).filter(|it| *it != or_not_found(theirs))
+                else {
+                    continue;
+                };
+                let there = theirs.as_ref().map_or("nothing".into(), Reply::to_string);
+                let message = format!("{request} answers {ours}, but {there} on the old server");
+                let finding = match hop.file_line() {
+                    Some(line) => self.finding_at(line, FindingKind::Different, message),
+                    None => {
+                        let place = format!("no rule, for a {}", or_not_found(theirs).status);
+                        Finding::new(place, None, FindingKind::Different, message)
+                    }
+                };
+                let finding = Finding { url: Some(request.to_string()), ..finding };
+                groups.entry((finding.file.clone(), finding.line)).or_default().push(finding);
             }
         }
-        Ok(changes)
+        let mut groups = Vec::from_iter(groups);
+        groups.sort_by(|a, b| (Reverse(a.1.len()), &a.0).cmp(&(Reverse(b.1.len()), &b.0)));
+        Ok(groups.into_iter().flat_map(|it| it.1).collect())
     }
 }

@@ -1,21 +1,28 @@
 //! Finds faults in files that load successfully: loops, chains, and entries that never answer.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Checker, Sample};
+use super::{
+    Checker, Sample,
+    request::{Reply, Request},
+};
 use crate::{
     files::{Problem, Severity, dialects::Lines},
     resolve::dry_run::{Answerer, Chain, DryRun, FileLine, MAX_HOPS},
 };
 
 /// In the order that they are reported, which has the errors first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
     Invalid,
     Loop,
+    Removed,
     Unexpected,
+    Different,
     NotFound,
+    Taken,
+    Status,
     Skipped,
     Duplicate,
     Hidden,
@@ -30,7 +37,7 @@ pub struct Finding {
     pub severity: &'static str,
     pub kind: FindingKind,
     pub message: String,
-    /// For a URL that `--replay` did not find: the URL, and how often it was requested.
+    /// For a finding of `--replay` or `--compare`: the URL, and how often the logs have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,6 +76,7 @@ impl Checker<'_> {
                 Some(self.finding_at(sample.file_line, kind, message))
             })?);
             findings.extend(self.try_each(&[()], |run, ()| self.not_found_loop(run))?);
+            findings.extend(self.taken_hosts()?);
         }
         Ok(findings)
     }
@@ -94,7 +102,7 @@ impl Checker<'_> {
         Some(Finding::new(file, entry.map(|(_, line)| line as usize), FindingKind::Loop, message))
     }
 
-    /// Checks the answers against lines of `path status [location]`, and returns the mismatches. A
+    /// Checks the answers against lines of `path status [location] [-H name:value]…`, and returns the mismatches. A
     /// status of 200 is also met by a 404 or by an origin, since another server may have the page.
     pub fn check_expectations(
         &self,
@@ -106,16 +114,18 @@ impl Checker<'_> {
                 Vec::from_iter(text.split_whitespace().take_while(|it| !it.starts_with('#')));
             let (kind, message) = match words[..] {
                 [] => return None,
-                [url, status, ref location @ ..]
-                    if location.len() < 2
-                        && let Ok(status) = status.parse() =>
+                [url, status, ref rest @ ..]
+                    if let Ok(status) = status.parse()
+                        && let (location, headers) = rest.split_at(rest.len() % 2)
+                        && let Some(request) = Request::with_header_words(url, headers) =>
                 {
-                    let hop = run.ask(url.into());
+                    let hop = request.ask(run);
                     let has_status = hop.status == Some(status)
                         || status == 200 && matches!(hop.status, None | Some(404));
-                    if has_status
-                        && location.first().is_none_or(|it| hop.location.as_deref() == Some(it))
-                    {
+                    let found = Reply::of(&hop, &request).map(|it| it.location);
+                    let expected =
+                        location.first().map(|it| request.comparable(it.as_bytes(), None));
+                    if has_status && (expected.is_none() || expected == found) {
                         return None;
                     }
                     let by = self
@@ -125,7 +135,7 @@ impl Checker<'_> {
                     let (answer, location) = (hop.summary(), location.concat());
                     (
                         FindingKind::Unexpected,
-                        format!("{url} answers {answer}{by}, not {status} {location}"),
+                        format!("{request} answers {answer}{by}, not {status} {location}"),
                     )
                 }
                 _ => (

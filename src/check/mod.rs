@@ -1,16 +1,23 @@
 //! `hopd check`: loads link files, and sends them sample requests in a [dry run](DryRun).
 
+pub mod against;
+pub mod baseline;
 pub mod compare;
 pub mod findings;
+mod generated;
+pub mod old_server;
 pub mod replay;
+pub mod request;
 mod requests;
+mod taken;
 
 use std::{cell::RefCell, path::PathBuf, sync::Arc};
 
+use hashbrown::{HashMap, HashSet};
 use tokio::runtime::Handle;
 
 use crate::{
-    files::{Entry, Problem, Severity, build_table, dialects::ReadOptions, unanswerable_rules},
+    files::{Cache, Entry, LinkFile, Open, Problem, Severity, unanswerable_rules},
     link::{ANY_WORD, Moment, Reach, Scheme, Verdict, fields::Cause, pattern::Subject},
     resolve::dry_run::{DryRun, FileLine, Reader},
     table::FileTable,
@@ -43,8 +50,11 @@ pub struct Checker<'a> {
     run: RefCell<DryRun>,
     database: Option<Reader<'a>>,
     samples: Vec<Sample>,
-    /// A URL for each key of the maps in nginx's rules.
-    map_urls: Vec<String>,
+    /// For each file that has `hosts`, the one on which its entries for any host are tried.
+    own_hosts: Vec<Option<String>>,
+    /// For a file and one of its lists of `Redirect`s, the paths that they are for.
+    redirect_paths: HashMap<(usize, usize), Vec<String>>,
+    map_keys: HashSet<FileLine>,
     /// Each entry, by the name that logs give it. Empty unless that was asked for.
     names: Vec<(FileLine, Vec<u8>)>,
 }
@@ -52,12 +62,13 @@ pub struct Checker<'a> {
 impl<'a> Checker<'a> {
     /// The files take the place of any that `run` has.
     pub fn new(
-        files: Vec<(PathBuf, ReadOptions, std::io::Result<Vec<u8>>)>,
-        run: DryRun,
+        files: Vec<LinkFile>,
+        open: Open,
+        mut run: DryRun,
         database: Option<Reader<'a>>,
         keeps_names: bool,
     ) -> Self {
-        let (matching, now) = (run.table.matching, run.now);
+        run.notes_uses = keeps_names;
         let mut checker = Self {
             paths: Vec::new(),
             problems: Vec::new(),
@@ -65,44 +76,79 @@ impl<'a> Checker<'a> {
             run: run.into(),
             database,
             samples: Vec::new(),
-            map_urls: Vec::new(),
+            own_hosts: Vec::new(),
+            redirect_paths: HashMap::new(),
+            map_keys: HashSet::new(),
             names: Vec::new(),
         };
-        for (index, (path, options, bytes)) in files.into_iter().enumerate() {
-            let mut observe = |line, entry: &Entry| {
-                let file_line = ((index, entry.part()), line as u32);
-                if let Entry::Rules(rules, _) = entry {
-                    checker.map_urls.extend(rules.map_urls());
-                } else if keeps_names {
-                    checker.names.push((file_line, entry.name(options.matching(matching))));
-                }
-                let sample = Sample::of(file_line, entry, options.subject(), now);
-                // The table takes the hosts in the keys of an nginx map as plain text.
-                if options.subject() == Subject::HostAndNormalised
-                    && let Some((_, host, _)) =
-                        sample.as_ref().and_then(|it| Scheme::split_url(&it.url))
-                {
-                    checker.run.get_mut().other_hosts.insert(host.to_ascii_lowercase().into());
-                }
-                checker.samples.extend(sample)
-            };
-            let (table, problems) = match bytes {
-                Ok(bytes) => build_table(&bytes, options, matching, &mut observe),
-                Err(error) => (None, vec![Problem::of_file(format!("cannot be read: {error}"))]),
-            };
-            checker.files.extend(table.map(Arc::new));
-            checker.problems.extend(problems.into_iter().map(|problem| (index, problem)));
-            checker.paths.push(path);
+        for file in files {
+            checker.add(file, open, keeps_names);
         }
         if checker.loaded() && checker.entries() == 0 {
             let empty =
                 checker.problems.iter_mut().filter(|(_, it)| it.remark.cause == Cause::NoLinks);
             empty.for_each(|(_, it)| it.severity = Severity::Error);
         }
-        checker.run.get_mut().table.files = checker.files.clone();
+        checker.run.get_mut().table.files = checker.files.clone().into();
         checker.names.dedup();
         checker.samples.sort_by_key(|sample| sample.file_line);
         checker
+    }
+
+    fn add(&mut self, file: LinkFile, open: Open, keeps_names: bool) {
+        let (index, subject, now) =
+            (self.paths.len(), file.options.subject(), self.run.get_mut().now);
+        let hosts = &file.placement.hosts;
+        let own_host = hosts.iter().find(|it| !it.starts_with('.')).cloned();
+        let own_host = own_host.or(hosts.first().map(|it| format!("{ANY_WORD}{it}")));
+        let mut has_working_rule = false;
+        let (table, mut problems) =
+            file.build(&file.read(open, &mut Cache::default()), &mut |line, entry| {
+                let file_line = ((index, entry.part()), line as u32);
+                match entry {
+                    Entry::Rules(rules, _) => {
+                        for key in rules.map_keys() {
+                            let line = ((index, key.part), key.line);
+                            self.map_keys.insert(line);
+                            self.names
+                                .extend(keeps_names.then(|| (line, key.name.as_bytes().into())));
+                        }
+                        return;
+                    }
+                    Entry::Rule(rule) => has_working_rule |= rule.works,
+                    Entry::Pattern(pattern) if let Some(within) = &pattern.within => {
+                        has_working_rule |= pattern.status.is_some();
+                        let paths = self.redirect_paths.entry((index, within.list)).or_default();
+                        paths.extend(["", ANY_WORD].map(|it| pattern.example(it)));
+                    }
+                    _ => has_working_rule = true,
+                }
+                self.names.extend(
+                    keeps_names
+                        .then(|| (file_line, entry.name(file.options.matching(file.matching)))),
+                );
+                let Some(mut sample) = Sample::of(file_line, entry, subject, now) else { return };
+                for url in [&mut sample.url].into_iter().chain(&mut sample.other_url) {
+                    if let Some(host) = own_host.as_ref().filter(|_| url.starts_with('/')) {
+                        *url = format!("https://{host}{url}");
+                    }
+                }
+                // The table takes the hosts in the keys of an nginx map as plain text.
+                if let Some((_, host, _)) =
+                    Scheme::split_url(&sample.url).filter(|_| subject == Subject::HostAndNormalised)
+                {
+                    self.run.get_mut().other_hosts.insert(host.to_ascii_lowercase().into());
+                }
+                self.samples.push(sample);
+            });
+        if table.as_ref().is_some_and(|it| it.rules().is_some()) && !has_working_rule {
+            problems.retain(|it| it.remark.cause != Cause::NoLinks);
+            problems.push(Problem::of_file("none of its rules can answer a request"));
+        }
+        self.files.extend(table.map(Arc::new));
+        self.problems.extend(problems.into_iter().map(|problem| (index, problem)));
+        self.paths.push(file.path);
+        self.own_hosts.push(own_host);
     }
 
     /// Adds a warning for rules that test a geo level which `geo` has no data for.

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     cmp::Reverse,
+    collections::BTreeMap,
     io::{self, Read},
 };
 
@@ -11,6 +12,7 @@ use hashbrown::{HashMap, HashSet};
 use super::{
     BATCH, Checker,
     findings::{Finding, FindingKind},
+    request::Request,
     requests::{self, Logged, Unreadable},
 };
 use crate::{
@@ -39,7 +41,13 @@ pub struct Replay<'a> {
     /// The requests that have been read and not yet sent.
     waiting: Vec<Past>,
     pub requests: u64,
+    /// If this is set, it gets each distinct request.
+    pub kept: Option<HashSet<Request>>,
     failed: HashMap<String, Failed>,
+    /// For each entry, a status in the logs and its own other one: a URL, and the number of requests.
+    other_statuses: BTreeMap<(FileLine, u16, u16), (String, u64)>,
+    /// The rules that have applied, and the keys of maps that were found.
+    used_lines: HashSet<FileLine>,
     used: HashSet<(FileLine, Vec<u8>)>,
     /// The entries that a log of hopd's says have answered. It may be from another version of the
     /// files, so they are known by name and not by line.
@@ -49,7 +57,9 @@ pub struct Replay<'a> {
 
 struct Past {
     url: String,
-    was_not_found: bool,
+    /// 0 if the log has none.
+    status: u16,
+    has_scheme: bool,
     /// It is a certificate authority's, which hopd or the old server answered by itself at the time.
     is_challenge: bool,
 }
@@ -77,7 +87,10 @@ impl<'a> Replay<'a> {
             hostless_requests: 0,
             waiting: Vec::new(),
             requests: 0,
+            kept: None,
             failed: HashMap::new(),
+            other_statuses: BTreeMap::new(),
+            used_lines: HashSet::new(),
             used: HashSet::new(),
             used_names: HashSet::new(),
             names: checker.names.iter().map(|(_, name)| &name[..]).collect(),
@@ -126,7 +139,8 @@ impl<'a> Replay<'a> {
         let start = if scheme == "http" { "http://" } else { "https://" };
         self.waiting.push(Past {
             url: [start, host, path, if query.is_empty() { "" } else { "?" }, query].concat(),
-            was_not_found: *status == 404,
+            status: *status,
+            has_scheme: !scheme.is_empty(),
             is_challenge: path.as_bytes().starts_with(CHALLENGE_PREFIX),
         });
         if self.waiting.len() < BATCH { Ok(()) } else { self.send() }
@@ -138,19 +152,37 @@ impl<'a> Replay<'a> {
             // The redirect to HTTPS only leads to the request that counts.
             let is_final = self.purpose == (Purpose::Losses { follows_redirects: false })
                 && first.by != Answerer::HttpsRedirect;
-            Some(if is_final {
+            // A page that is redirected now has been moved on purpose, so only these statuses are compared.
+            let is_other = matches!(past.status, 301..=303 | 307 | 308 | 410)
+                && first.status != Some(past.status)
+                && (past.has_scheme
+                    || run.ask(past.url.replacen("https", "http", 1)).status != Some(past.status));
+            let chain = if is_final {
                 Chain { hops: vec![first], is_endless: false }
             } else {
                 run.follow(first)
-            })
+            };
+            Some((chain, is_other))
         };
         let chains = self.checker.try_each(&self.waiting, follow).map_err(io::Error::other)?;
-        for (past, chain) in std::mem::take(&mut self.waiting).into_iter().zip(chains) {
+        for (past, (chain, has_other_status)) in
+            std::mem::take(&mut self.waiting).into_iter().zip(chains)
+        {
             match self.purpose {
                 Purpose::Use => self.note_uses(&past, chain),
                 Purpose::Losses { .. } if past.is_challenge => {}
                 Purpose::Losses { follows_redirects } => {
-                    self.note_loss(&past, &chain, follows_redirects)
+                    self.note_loss(&past, &chain, follows_redirects);
+                    let first = &chain.hops[0];
+                    if let Some((line, status)) = first
+                        .file_line()
+                        .zip(first.status)
+                        .filter(|_| has_other_status && !first.is_not_found)
+                    {
+                        let known = self.other_statuses.entry((line, past.status, status));
+                        known.or_insert_with(|| (shown(&past.url).into(), 0)).1 += 1;
+                    }
+                    self.kept.iter_mut().for_each(|it| _ = it.insert(past.url.clone().into()));
                 }
             }
         }
@@ -159,6 +191,9 @@ impl<'a> Replay<'a> {
 
     fn note_uses(&mut self, past: &Past, chain: Chain) {
         for hop in chain.hops {
+            if let Some(((file, _), _)) = hop.file_line().filter(|_| !past.is_challenge) {
+                self.used_lines.extend(hop.uses.iter().map(|&(part, line)| ((file, part), line)));
+            }
             if let Answerer::File(line, name) = hop.by
                 && (!past.is_challenge || memchr::memmem::find(&name, b"acme-challenge").is_some())
             {
@@ -184,8 +219,18 @@ impl<'a> Replay<'a> {
         };
         let failed = self.failed.entry_ref(&*without_tracking(shown(&past.url))).or_default();
         failed.requests += 1;
-        failed.failed_before += u64::from(past.was_not_found);
+        failed.failed_before += u64::from(past.status == 404);
         failed.how = how;
+    }
+
+    /// The entries whose status is not the one that the logs show.
+    pub fn other_statuses(&self) -> impl Iterator<Item = Finding> {
+        self.other_statuses.iter().map(|(&(line, logged, own), (url, requests))| {
+            let message =
+                format!("{url} answers {own}, but {logged} in the log (requests: {requests})");
+            let finding = self.checker.finding_at(line, FindingKind::Status, message);
+            Finding { url: Some(url.clone()), requests: Some(*requests), ..finding }
+        })
     }
 
     /// The URLs that ended in 404, most frequent first. They are reported under `name`.
@@ -212,7 +257,9 @@ impl<'a> Replay<'a> {
     /// The entries that answered no request. The checker must have kept its entries' names.
     pub fn unused(&self) -> Vec<Finding> {
         let is_unused = |entry: &&(FileLine, Vec<u8>)| {
-            !self.used.contains(*entry) && !self.used_names.contains(&entry.1[..])
+            !self.used.contains(*entry)
+                && !self.used_lines.contains(&entry.0)
+                && !self.used_names.contains(&entry.1[..])
         };
         let finding = |(line, name): &(FileLine, Vec<u8>)| {
             let message = format!("{} was not used", String::from_utf8_lossy(name));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use clap::{Arg, ArgAction, Command};
+use serde::Deserialize;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
@@ -47,6 +48,16 @@ pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, Usage>
     let describe =
         |(offset, why)| Problem::at(lines.at(offset), Severity::Error, why).in_file(path);
     Err(Usage(problems.into_iter().map(describe).collect::<Vec<_>>().join("\n")))
+}
+
+/// Whether this TOML file has settings, and not links. Both may have `[[links]]`.
+pub(super) fn is_config_file(path: &Path) -> bool {
+    let names_files = |text: String| {
+        let document = toml_to_json(&DeValue::Table(DeTable::parse(&text).ok()?.into_inner()));
+        let first = document["links"].get(0).unwrap_or(&document["links"]);
+        Some(first.is_string() || LinkSource::deserialize(first).is_ok())
+    };
+    path.is_file() && input::read_text(path).ok().and_then(names_files) == Some(true)
 }
 
 fn is_setting(arg: &Arg, id: &str) -> bool {

@@ -72,7 +72,7 @@ impl Explain {
     }
 
     async fn explain(&self, reader: Option<Reader<'_>>) -> anyhow::Result<Explanation> {
-        let (serving, (table, paths)) = (&self.serving, self.serving.load()?);
+        let (serving, table) = (&self.serving, self.serving.load()?);
         let mut run = serving.dry_run(table, self.at.unwrap_or_else(Moment::now))?;
         if let Some(reader) = reader {
             run.read_domains(reader).await?;
@@ -84,7 +84,6 @@ impl Explain {
             client: self.client_ip,
             proxies: &TrustedProxies(serving.https.trusted_proxy.clone()),
             pages: &serving.answers.pages()?,
-            paths: &paths,
         };
         run.explain(reader, question).await
     }

@@ -1,6 +1,7 @@
 //! The settings that say which files are served, and how.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io,
     os::fd::AsFd,
@@ -12,12 +13,12 @@ use serde::Deserialize;
 
 use crate::{
     files::{
-        StaticDir,
+        self, Cache, LinkFile, MaxRemoved, StaticDir,
         dialects::{Format, MapKey, ReadOptions},
-        reload::{FileKind, WatchedFile},
+        reload::{FileList, WatchedFile},
     },
-    link::{DomainBots, DomainPolicy, Matching, Status, Target},
-    table::HostTable,
+    link::{DomainBots, DomainPolicy, Host, Invalid, Matching, Status, Target},
+    table::{HostTable, Placement},
     values::{self, Usage},
 };
 
@@ -30,6 +31,10 @@ pub(super) struct LinkSource {
     default_status: Option<u16>,
     map_key: Option<MapKey>,
     map_forward_query: Option<bool>,
+    #[serde(default)]
+    hosts: Vec<String>,
+    #[serde(default)]
+    after_database: bool,
 }
 
 impl LinkSource {
@@ -40,7 +45,30 @@ impl LinkSource {
         }
         let source: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
         source.default_status.map(|code| values::redirect_status(&code.to_string())).transpose()?;
+        source.placement().map_err(|why| why.0)?;
         Ok(source)
+    }
+
+    fn placement(&self) -> Result<Placement, Invalid> {
+        let host = |written: &String| {
+            let parent = written.trim().strip_prefix("*.");
+            let host = Host::parse(parent.unwrap_or(written.trim()))?;
+            Ok([parent.map_or("", |_| "."), host.as_str()].concat())
+        };
+        let hosts = self.hosts.iter().map(host).collect::<Result<_, Invalid>>()?;
+        Ok(Placement { hosts, is_after_database: self.after_database })
+    }
+
+    /// The same file under the settings of the one in `configured` that names it, if there is one.
+    pub fn as_in(path: PathBuf, configured: &[Self]) -> Self {
+        let own = std::path::absolute(&path).unwrap_or_default();
+        let names_it = |it: &&Self| {
+            let named = std::path::absolute(&it.path).unwrap_or_default();
+            named == own
+                || glob::Pattern::new(&named.to_string_lossy())
+                    .is_ok_and(|it| it.matches_path(&own))
+        };
+        Self { path, ..configured.iter().find(names_it).cloned().unwrap_or_default() }
     }
 }
 
@@ -51,7 +79,7 @@ impl From<PathBuf> for LinkSource {
 }
 
 /// How link files are read.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 pub(super) struct Reading {
     /// The files' format [default: from each file's name]
     #[arg(long, env = "HOPD_FORMAT", value_name = "NAME")]
@@ -110,15 +138,19 @@ impl Reading {
     }
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Files")]
 pub(super) struct Files {
-    /// A file of links; repeat it for more, and the first that matches answers
+    /// A file of links, a tree or a glob; repeat it for more, and the first that matches answers
     #[arg(long, env = "HOPD_LINKS", value_name = "FILE", value_parser = LinkSource::parse)]
     pub links: Vec<LinkSource>,
 
     #[command(flatten)]
     pub reading: Reading,
+
+    /// Refuse a reload, or fail `check --against`, if it removes more entries than this, or a share such as 5%
+    #[arg(long, env = "HOPD_MAX_REMOVED", value_name = "COUNT")]
+    pub max_removed: Option<MaxRemoved>,
 
     /// How paths are compared with the sources in files of hopd's own formats
     #[arg(long, env = "HOPD_MATCHING", value_name = "HOW", default_value = "forgiving")]
@@ -146,21 +178,38 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn with_options(&self) -> Result<Vec<(PathBuf, ReadOptions)>, Usage> {
-        self.links
-            .iter()
-            .map(|source| Ok((source.path.clone(), self.reading.options_of(source)?)))
-            .collect()
+    /// The files in order, each once. A glob passes over files whose names tell no format.
+    pub fn link_files(&self, cache: &mut Cache) -> anyhow::Result<Vec<LinkFile>> {
+        let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        for source in &self.links {
+            let is_glob = files::is_glob(&source.path);
+            let mut paths = vec![source.path.clone()];
+            if is_glob {
+                paths = files::glob(&source.path, cache)
+                    .with_context(|| format!("cannot search {}", source.path.display()))?;
+                paths.retain(|it| !is_editors_file(it));
+            }
+            let has_format =
+                |it: &Path| source.format.or(self.reading.format).or(Format::of(it)).is_some();
+            // If none has a format, the first one's error says so.
+            let skips_others = is_glob && paths.iter().any(|it| has_format(it));
+            for path in paths.into_iter().filter(|it| !skips_others || has_format(it)) {
+                let file = self.link_file(&LinkSource { path, ..source.clone() })?;
+                files.extend((seen.insert(file.path.clone()) || !is_glob).then_some(file));
+            }
+        }
+        Ok(files)
     }
 
-    pub fn watched(&self) -> Result<Vec<WatchedFile>, Usage> {
-        let links = self.with_options()?.into_iter().map(|(path, options)| WatchedFile {
-            path,
-            kind: FileKind::Links(options, self.matching),
-        });
-        Ok(links
-            .chain(self.geoip.clone().map(|path| WatchedFile { path, kind: FileKind::GeoIp }))
-            .collect())
+    pub fn link_file(&self, source: &LinkSource) -> Result<LinkFile, Usage> {
+        let placement = source.placement().map_err(|why| Usage(why.0))?;
+        let options = self.reading.options_of(source)?;
+        Ok(LinkFile { path: source.path.clone(), options, matching: self.matching, placement })
+    }
+
+    pub fn watched(&self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
+        let links = self.link_files(cache)?.into_iter().map(WatchedFile::Links);
+        Ok(links.chain(self.geoip.clone().map(WatchedFile::GeoIp)).collect())
     }
 
     /// Puts the files of `--static` into `table`.
@@ -187,6 +236,28 @@ impl Files {
         };
         HostTable { matching: self.matching, policy, ..HostTable::default() }
     }
+}
+
+impl FileList for Files {
+    fn files(&self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
+        self.watched(cache)
+    }
+
+    fn read_again(&mut self) -> anyhow::Result<()> {
+        let Self { links, max_removed, .. } = super::files_to_serve()?;
+        (self.links, self.max_removed) = (links, max_removed);
+        Ok(())
+    }
+
+    fn max_removed(&self) -> Option<MaxRemoved> {
+        self.max_removed
+    }
+}
+
+/// A lock that Excel keeps beside an open workbook, or an editor's copy.
+fn is_editors_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("~$") || name.ends_with('~')
 }
 
 /// Reads a file, or standard input if the path is `-`.

@@ -29,10 +29,10 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use self::{database::DatabaseCommand, serving::ServingFlags};
-use crate::{manage::Serving, values::Usage};
+use crate::values::Usage;
 
 /// A redirect daemon: short links and site migrations, from files or from Postgres.
 #[derive(Debug, Parser)]
@@ -86,7 +86,7 @@ pub fn run() -> ExitCode {
 }
 
 fn run_command() -> ExitCode {
-    let Err(error) = parse().and_then(Cli::run) else {
+    let Err(error) = parse(|it| Ok(it.get_matches())).and_then(Cli::run) else {
         return ExitCode::SUCCESS;
     };
     if let Some(usage) = error.downcast_ref::<Usage>() {
@@ -107,7 +107,7 @@ fn run_command() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn parse() -> anyhow::Result<Cli> {
+fn parse(read: fn(clap::Command) -> Result<ArgMatches, clap::Error>) -> anyhow::Result<Cli> {
     // The config file supplies the flags' defaults, so a first, lenient pass has to find
     // `--config`.
     let first_pass = Cli::command().ignore_errors(true).try_get_matches().ok();
@@ -116,27 +116,35 @@ fn parse() -> anyhow::Result<Cli> {
             Some(path) => config::apply(path, command),
             None => Ok(command),
         };
-    let mut matches = configured(Cli::command())?.get_matches();
+    let mut matches = read(configured(Cli::command())?)?;
     if inherited::variables_apply(&matches) {
-        matches = configured(inherited::apply_variables(Cli::command())?)?.get_matches();
+        matches = read(configured(inherited::apply_variables(Cli::command())?)?)?;
     }
     Ok(Cli::from_arg_matches(&matches)?)
 }
 
+/// The settings for files that this `hopd serve` would have if it were started now.
+fn files_to_serve() -> anyhow::Result<files::Files> {
+    match parse(clap::Command::try_get_matches)?.command {
+        Command::Serve(serve) => Ok(serve.files),
+        _ => anyhow::bail!("this is not `hopd serve`"),
+    }
+}
+
 /// What `hopd serve` would serve, going by the config file and the variables alone.
-fn configured_serving(config: Option<&Path>) -> anyhow::Result<Serving> {
+fn configured_flags(config: Option<&Path>) -> anyhow::Result<ServingFlags> {
     let mut command = Cli::command();
     if let Some(path) = config {
         command = config::apply(path, command)?;
     }
     let matches = command.try_get_matches_from(["hopd", "check"])?;
     let own = matches.subcommand_matches("check").unwrap_or(&matches);
-    Ok(ServingFlags::from_arg_matches(own)?.for_edits())
+    Ok(ServingFlags::from_arg_matches(own)?)
 }
 
 impl Cli {
     fn run(self) -> anyhow::Result<()> {
-        let serving = || configured_serving(self.config.as_deref());
+        let serving = || configured_flags(self.config.as_deref()).map(|it| it.for_edits());
         match self.command {
             Command::Serve(serve) => serve.run(),
             Command::Check(check) => block_on(check.run()),

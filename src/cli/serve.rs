@@ -27,7 +27,7 @@ type CpuList = Vec<usize>;
 #[derive(Debug, clap::Args)]
 pub(super) struct Serve {
     #[command(flatten)]
-    files: Files,
+    pub files: Files,
 
     #[command(flatten)]
     answers: AnswerFlags,
@@ -156,7 +156,9 @@ impl Serve {
             let why = "nothing to serve: give --links FILE, --database-url URL or --origin URL";
             return Err(Usage(why.into()).into());
         }
-        let (files, acme) = (self.files.watched()?, self.acme.config()?);
+        // A mistake in the list is one of usage, and is found before the log starts.
+        self.files.watched(&mut Default::default())?;
+        let (files, acme) = (Box::new(self.files.clone()), self.acme.config()?);
         let mut table = self.files.empty_table();
         table.answers = self.answers.settings()?;
         let cores = Cores::plan(cpus.cores, cpus.backend_core)?;

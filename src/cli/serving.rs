@@ -1,11 +1,10 @@
 //! The settings of `hopd serve` that decide answers, for the commands that ask what those would be.
 
-use std::path::PathBuf;
-
 use url::Url;
 
 use super::{answers::AnswerFlags, database::DatabaseUrl, files::Files, listen::Https, output};
 use crate::{
+    files::reload::Loaded,
     link::Moment,
     linkctrl::LinkCtrlSettings,
     manage::{Serving, domains::public_host},
@@ -47,17 +46,17 @@ impl ServingFlags {
         Ok(table)
     }
 
-    /// The table with its files, and their paths.
-    pub fn load(&self) -> anyhow::Result<(HostTable, Vec<PathBuf>)> {
-        let (mut table, watched) = (self.empty_table(output::warn)?, self.files.watched()?);
-        for (index, file) in watched.iter().enumerate() {
+    /// The table with its files.
+    pub fn load(&self) -> anyhow::Result<HostTable> {
+        let (mut table, mut all) = (self.empty_table(output::warn)?, Vec::new());
+        for file in self.files.watched(&mut Default::default())? {
             let (loaded, problems) = file.load();
             let errors =
-                problems.iter().filter(|it| it.is_error()).map(|it| it.in_file(&file.path));
-            let failure = || anyhow::anyhow!(Vec::from_iter(errors).join("\n"));
-            loaded.ok_or_else(failure)?.install(index, &mut table);
+                problems.iter().filter(|it| it.is_error()).map(|it| it.in_file(file.path()));
+            all.push(loaded.ok_or_else(|| anyhow::anyhow!(Vec::from_iter(errors).join("\n")))?);
         }
-        Ok((table, watched.into_iter().map(|file| file.path).collect()))
+        Loaded::install(&all, &mut table);
+        Ok(table)
     }
 
     pub fn dry_run(&self, table: HostTable, now: Moment) -> anyhow::Result<DryRun> {
@@ -75,7 +74,7 @@ impl ServingFlags {
             output::warn(format!("it is not known whether a file answers first: {error:#}"));
         });
         Serving {
-            table: loaded.map_or_else(|_| self.files.empty_table(), |it| it.0).into(),
+            table: loaded.unwrap_or_else(|_| self.files.empty_table()).into(),
             public_host: public_host(self.public_url.as_ref()),
             has_redis: self.redis_url.as_ref().is_some_and(|it| !it.is_empty()),
         }

@@ -16,6 +16,7 @@ use crate::{
     log::file::{LogFile, lines_in},
     metrics::Metrics,
     system::control::{CHECK_EVERY, Control},
+    table::FileName,
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -51,7 +52,6 @@ struct Line<'a> {
 /// Each click writer has a clone.
 #[derive(Clone)]
 pub(super) struct ClickLog {
-    file_names: Vec<String>,
     chunk: Vec<u8>,
     chunks: mpsc::SyncSender<Vec<u8>>,
     metrics: Arc<Metrics>,
@@ -65,24 +65,18 @@ pub struct ClickLogWriter {
 }
 
 impl ClickLog {
-    pub fn open(
-        path: PathBuf,
-        file_names: Vec<String>,
-        metrics: Arc<Metrics>,
-    ) -> anyhow::Result<(Self, ClickLogWriter)> {
+    pub fn open(path: PathBuf, metrics: Arc<Metrics>) -> anyhow::Result<(Self, ClickLogWriter)> {
         let (file, (sender, chunks)) =
             (LogFile::open("click log", path)?, mpsc::sync_channel(MAX_CHUNKS));
         let writer = ClickLogWriter { file, chunks, metrics: Arc::clone(&metrics) };
-        Ok((Self { file_names, chunk: Vec::new(), chunks: sender, metrics }, writer))
+        Ok((Self { chunk: Vec::new(), chunks: sender, metrics }, writer))
     }
 
     pub fn add(&mut self, click: &Click, clicked: ClickedEntry) -> serde_json::Result<()> {
         let [utm_source, utm_medium, utm_campaign] = click.utm;
         let (link_id, file, line) = match clicked {
             ClickedEntry::Link(id) => (Some(id), None, None),
-            ClickedEntry::FileEntry { file, line } => {
-                (None, self.file_names.get(file as usize).map(String::as_str), Some(line))
-            }
+            ClickedEntry::FileEntry { file, line } => (None, FileName::text_of(file), Some(line)),
         };
         let line = Line {
             at: Moment(click.at).timestamp(),

@@ -54,19 +54,16 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// `file_names` has the names of the link files, in the order of their indexes in the host
-    /// table.
     pub fn new(
         flags: ClickFlags,
         store: Option<ClickStorage>,
-        file_names: Vec<String>,
         salts: &Arc<Salts>,
         table: &Arc<Published>,
         metrics: &Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         let (recorders, queues): (_, Vec<_>) = metrics.workers.iter().map(|_| queue()).unzip();
         let (count, mut queues) = (queues.len().div_ceil(WORKERS_PER_WRITER), queues.into_iter());
-        let log = flags.click_log.map(|path| ClickLog::open(path, file_names, Arc::clone(metrics)));
+        let log = flags.click_log.map(|path| ClickLog::open(path, Arc::clone(metrics)));
         let (lines, log) = log.transpose()?.unzip();
         let shipper = store.map(|ClickStorage { database, state_dir }| {
             let directory = state_dir.map(|it| it.join("clicks"));

@@ -31,7 +31,7 @@ impl Recorder {
 
         let (clicked, (source, location)) = match decision.matched {
             MatchSource::File(file, entry) => (
-                ClickedEntry::FileEntry { file: file as u32, line: entry.line },
+                ClickedEntry::FileEntry { file: table.files[file].name.number, line: entry.line },
                 (entry.source, &scratch.location[..]),
             ),
             MatchSource::Link(domain, link) => {

@@ -36,7 +36,7 @@ use crate::{
     database::backend::SharedSecrets,
     files::{
         StaticDir,
-        reload::{Reloader, WatchedFile},
+        reload::{FileList, Reloader},
     },
     http::{Pages, TrustedProxies},
     metrics::{Features, Metrics},
@@ -50,7 +50,7 @@ use crate::{
 };
 
 pub struct Config {
-    pub files: Vec<WatchedFile>,
+    pub files: Box<dyn FileList>,
     /// The host table before any file is in it.
     pub table: HostTable,
     pub origins: Arc<OriginRules>,
@@ -89,10 +89,6 @@ impl Config {
             Arc::clone(&self.stores.backend.as_ref().filter(|_| !self.clicks.no_clicks)?.database);
         Some(clicks::ClickStorage { database, state_dir: self.stores.state_dir.clone() })
     }
-
-    fn file_names(&self) -> Vec<String> {
-        self.files.iter().map(|file| file.path.display().to_string()).collect()
-    }
 }
 
 /// Serves until SIGTERM or SIGINT. The calling thread starts the others, and handles signals.
@@ -106,8 +102,7 @@ pub fn run(config: Config, inherited: Inherited) -> anyhow::Result<()> {
 
 async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     let (early_signals, features) = (EarlySignals::install()?, config.features());
-    let (click_store, file_names) = (config.click_store(), config.file_names());
-    let (files, state_dir) = (config.files.as_slice().into(), config.stores.state_dir.clone());
+    let (click_store, state_dir) = (config.click_store(), config.stores.state_dir.clone());
     let Config { mut table, listen, cores, worker: mut settings, .. } = config;
     let (workers, origins) = (cores.workers.len(), config.origins.iter().count());
     if features.postgres {
@@ -133,7 +128,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
             Ok(())
         })?;
     }
-    let (access_log, loggers) = AccessLog::open(config.access_log, &file_names, workers)?.unzip();
+    let (access_log, loggers) = AccessLog::open(config.access_log, workers)?.unzip();
     if let Some(log) = access_log {
         let metrics = Arc::clone(&metrics);
         running.start_log("access-log", move |control| log.run(control, &metrics))?;
@@ -168,8 +163,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     )
     .await?;
 
-    let pipeline =
-        || Pipeline::new(config.clicks, click_store, file_names, &secrets.salts, &table, &metrics);
+    let pipeline = || Pipeline::new(config.clicks, click_store, &secrets.salts, &table, &metrics);
     let pipeline = features.clicks.then(pipeline).transpose()?;
 
     let stop_signals = StopSignals::install()?;
@@ -228,7 +222,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
         replica: stores.replica,
         caches: stores.caches,
         pipeline: routing.clone(),
-        files,
+        files: reloader.listed(),
         is_exposed: !admin_address.ip().to_canonical().is_loopback(),
         max_connections: descriptors::admin_connections(),
     };

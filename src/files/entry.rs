@@ -1,11 +1,16 @@
 //! The entries of a link file, and how a single entry answers a request for its own source. That
 //! answer is used to find loops and hidden entries.
 
-use std::{cell::Cell, path::PathBuf, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::{
+    http::Headers,
     link::pattern::Expression,
     link::{
         Agent, Matching, Moment, Note, Reach, Record, Scheme, Unmatched, Verdict, Visit, Visitor,
@@ -43,6 +48,8 @@ pub struct RuleEntry {
     /// How the URLs start that it is meant for. If there is a `regex`, it matches the rest.
     pub start: String,
     pub regex: Option<Arc<Expression>>,
+    /// False if hopd cannot honour it, or it can never apply.
+    pub works: bool,
 }
 
 /// How an entry answers a request for its own source, ignoring all other entries.
@@ -62,22 +69,32 @@ pub struct SelfRedirectDetector {
     pub has_skipped: Cell<bool>,
     /// A rule or a split would have sent another visitor elsewhere.
     pub has_met_choice: Cell<bool>,
+    /// The request's headers. Without any, it has a browser's `User-Agent`.
+    pub lines: String,
+    /// If this is set, it gets the part and line of each of Apache's or nginx's rules that applies.
+    pub uses: Option<RefCell<Vec<(u32, u32)>>>,
 }
 
 impl Visitor for SelfRedirectDetector {
     fn note(&self, note: Note) {
         self.has_skipped.update(|seen| seen || note == Note::LeadsToItself);
         self.has_met_choice.update(|seen| seen || matches!(note, Note::RuleFailed(_)));
+        if let (Note::Used { part, line }, Some(uses)) = (note, &self.uses) {
+            uses.borrow_mut().push((part, line));
+        }
+    }
+
+    fn wants_uses(&self) -> bool {
+        self.uses.is_some()
+    }
+
+    fn header(&self, name: &str) -> &[u8] {
+        Headers(self.header_lines()).get(name).unwrap_or_default()
     }
 
     /// Many sites turn away clients that are not browsers.
-    fn header(&self, name: &str) -> &[u8] {
-        let line = BROWSER_LINE.trim_end().split_once(": ");
-        line.filter(|it| it.0.eq_ignore_ascii_case(name)).map_or(&[], |it| it.1.as_bytes())
-    }
-
     fn header_lines(&self) -> &[u8] {
-        BROWSER_LINE.as_bytes()
+        if self.lines.is_empty() { BROWSER_LINE } else { &self.lines }.as_bytes()
     }
 
     fn agent(&self) -> Agent {
@@ -146,8 +163,10 @@ impl Entry {
                         format!("{scheme}://{}{example}", site.host.as_str())
                     }
                     None if subject == Subject::HostAndNormalised => format!("https://{example}"),
-                    None if example.starts_with('/') => example,
-                    None => format!("/{example}"),
+                    None => {
+                        let origin = pattern.within.as_ref().map_or("", |it| &it.origin);
+                        format!("{origin}/{}", example.strip_prefix('/').unwrap_or(&example))
+                    }
                 }
             }
             Self::Domain(_) | Self::Rules(..) => return None,

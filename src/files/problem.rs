@@ -34,6 +34,18 @@ impl Problem {
         self.severity == Severity::Error
     }
 
+    /// Its message without quoted text, paths and numbers, which is the same for all the problems of one kind.
+    pub fn kind(&self) -> String {
+        let message = self.remark.to_string();
+        let quoted = message.find('"').zip(message.rfind('"'));
+        let unquoted = quoted.map(|(start, end)| [&message[..start], &message[end + 1..]].concat());
+        unquoted
+            .unwrap_or(message)
+            .split(' ')
+            .filter(|it| !it.contains(|c: char| c == '/' || c.is_ascii_digit()))
+            .collect()
+    }
+
     /// Formats the problem as `file:line: message`, which editors and terminals can jump to.
     pub fn in_file(&self, path: &Path) -> String {
         let path = self.part.as_deref().unwrap_or(path);

@@ -67,6 +67,11 @@ pub enum Note {
     },
     /// A step of Apache's or nginx's rules.
     Step(String),
+    /// One of those rules has applied, or a key of a map has been found.
+    Used {
+        part: u32,
+        line: u32,
+    },
 }
 
 /// The sender of a request. The default methods describe a visitor about whom nothing is known.
@@ -75,6 +80,11 @@ pub trait Visitor {
 
     /// Whether it is worth the cost to describe each [`Note::Step`].
     fn wants_steps(&self) -> bool {
+        false
+    }
+
+    /// The same for each [`Note::Used`].
+    fn wants_uses(&self) -> bool {
         false
     }
 

@@ -204,7 +204,7 @@ impl<'a> RequestHandler<'a> {
 
         match (decision.matched, &mut self.logger) {
             (MatchSource::File(file, entry), Some(logger)) => {
-                logger.set_entry(entry.source, Some((file, entry.line)))
+                logger.set_entry(entry.source, Some((self.table.files[file].name.text, entry.line)))
             }
             (MatchSource::Link(domain, link), Some(logger)) => {
                 logger.set_entry(self.scratch.name_of(domain, link, path), None)

@@ -16,6 +16,8 @@ pub struct Block {
     pub(super) rules: Vec<Rule>,
     pub(super) index: Option<Box<Index>>,
     pub(super) has_refusal: bool,
+    /// The positions of the rules that empty `$1` and the other groups when they do not hold.
+    pub(super) group_resets: Vec<u32>,
 }
 
 impl Block {
@@ -27,7 +29,19 @@ impl Block {
             Action::Chain(rules) => rules.iter().any(|it| it.has_action(Action::is_refusal)),
             other => other.is_refusal(),
         });
-        Self { rules, index: index.map(Box::new), has_refusal }
+        Self { rules, index: index.map(Box::new), has_refusal, group_resets: Vec::new() }
+    }
+
+    /// For nginx's statements, in which an expression that fails leaves no groups.
+    pub fn of_statements(rules: Vec<Rule>) -> Self {
+        let has_expression =
+            |rule: &Rule| rule.tests.iter().any(|it| matches!(it.check, Check::Matches(..)));
+        let resets = (0..).zip(&rules).filter(|it| has_expression(it.1)).map(|it| it.0);
+        Self { group_resets: resets.collect(), ..Self::new(rules) }
+    }
+
+    pub fn can_refuse(&self) -> bool {
+        self.has_refusal
     }
 }
 
@@ -41,6 +55,22 @@ impl Test {
         };
         let block = Block::new(tests.into_iter().map(rule).collect());
         Self::new(Template::default(), Check::Any(Arc::new(block)))
+    }
+
+    /// Holds if `tests` would let a rule hold.
+    pub fn all(tests: Vec<Self>, place: &Place) -> Self {
+        let rule = Rule { place: place.clone(), tests, actions: vec![Action::Stop(Stop::Last)] };
+        Self::new(Template::default(), Check::Any(Arc::new(Block::new(vec![rule]))))
+    }
+
+    /// The reverse of [`all`](Self::all), so that adding tests one by one does not nest them ever deeper.
+    pub fn into_all(self) -> Vec<Self> {
+        match &self.check {
+            Check::Any(block) if !self.is_negated && block.rules.len() == 1 => {
+                block.rules[0].tests.clone()
+            }
+            _ => vec![self],
+        }
     }
 
     pub fn negated(self) -> Self {

@@ -62,8 +62,9 @@ impl Index {
         tests_of.retain(|subject, &mut count| {
             let most =
                 if has_effects(subject) { MAX_UNINDEXED_WITH_EFFECTS } else { MAX_UNINDEXED };
-            // Each rule's groups are its own.
-            count > most && !subject.0.iter().any(|it| matches!(it, Piece::Group(..)))
+            // Each rule's groups are its own, and a call may read them.
+            count > most
+                && !subject.0.iter().any(|it| matches!(it, Piece::Group(..) | Piece::Call(_)))
         });
         let is_indexed = |subject: &Template| tests_of.contains_key(subject);
         let all = Vec::from_iter(rules.iter().map(|it| requirements(&it.tests, &is_indexed)));
@@ -124,6 +125,7 @@ fn has_effects(subject: &Template) -> bool {
             Piece::Header(_)
                 | Piece::Cookie(_)
                 | Piece::Address
+                | Piece::Time(_)
                 | Piece::Variable(_)
                 | Piece::Presence(_)
         )

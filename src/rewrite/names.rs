@@ -2,6 +2,8 @@
 
 use hashbrown::HashMap;
 
+use crate::link::ANY_WORD;
+
 #[derive(Debug, Default)]
 pub struct Names<T> {
     exact: HashMap<Vec<u8>, T>,
@@ -10,6 +12,10 @@ pub struct Names<T> {
 }
 
 impl<T: Clone> Names<T> {
+    pub(super) fn new() -> Self {
+        Self { exact: HashMap::new(), wildcards: HashMap::new() }
+    }
+
     /// Returns false if the name already has a value, which it then keeps.
     pub fn insert_exact(&mut self, name: &str, value: T) -> bool {
         self.exact.try_insert(name.to_ascii_lowercase().into(), value).is_ok()
@@ -28,8 +34,22 @@ impl<T: Clone> Names<T> {
         self.wildcards.try_insert(wildcard.to_ascii_lowercase().into(), value).is_ok()
     }
 
-    pub(super) fn exact_names(&self) -> impl Iterator<Item = &[u8]> {
-        self.exact.keys().map(Vec::as_slice)
+    pub(super) fn len(&self) -> usize {
+        self.exact.len() + self.wildcards.len()
+    }
+
+    pub(super) fn has_wildcards(&self) -> bool {
+        !self.wildcards.is_empty()
+    }
+
+    /// Each name, or for a wildcard one that it stands for, with its value.
+    pub(super) fn examples(&self) -> impl Iterator<Item = (String, &T)> {
+        let wildcards = self.wildcards.iter().map(|(name, value)| {
+            let name = String::from_utf8_lossy(name);
+            let parts = if name.starts_with('.') { [ANY_WORD, &name] } else { [&name, ANY_WORD] };
+            (parts.concat(), value)
+        });
+        self.exact.iter().map(|it| (String::from_utf8_lossy(it.0).into(), it.1)).chain(wildcards)
     }
 
     /// The name itself wins, then the longest wildcard at its start, and then at its end.

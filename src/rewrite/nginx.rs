@@ -9,15 +9,15 @@ use hashbrown::HashMap;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode};
 
 use super::{
-    Action, Block, Found, Header, Memory, Names, Place, Request, Rule, Selection, Stop,
-    machine::{Machine, Step},
+    Action, Block, Found, Header, Listeners, Place, Rule, Stop,
+    listeners::Selected,
+    machine::{Answered, Machine, Step, error_status},
     program::Maps,
 };
 use crate::{
-    link::pattern::Expression,
     link::template::Bank,
     link::template::{Encoding, Template, Text},
-    link::{Scheme, Verdict, pattern::Subject},
+    link::{Verdict, pattern::Subject},
 };
 
 /// nginx's own limit on how often a request starts again.
@@ -42,19 +42,8 @@ const NOT_IN_QUERY: &AsciiSet = &CONTROLS
 
 #[derive(Debug, Default)]
 pub struct Servers {
-    pub http: Listener,
-    pub https: Listener,
+    pub listeners: Listeners<Server>,
     pub maps: Maps,
-    /// The servers' names. The subdomains of `example.com` are written `.example.com`.
-    pub hosts: Vec<String>,
-}
-
-/// The servers that listen for one scheme.
-#[derive(Debug, Default)]
-pub struct Listener {
-    pub names: Names<Arc<Server>>,
-    pub expressions: Vec<(Arc<Expression>, Arc<Server>)>,
-    pub default: Option<Arc<Server>>,
 }
 
 #[derive(Debug, Default)]
@@ -84,8 +73,7 @@ pub struct Location {
     pub content: Option<Content>,
     /// The rule of `allow` and `deny`, and one for each kind of login, which hopd cannot ask for.
     pub access: Vec<Arc<Rule>>,
-    /// What `error_page` does in place of a 404.
-    pub not_found: Option<Arc<Content>>,
+    pub error_pages: Arc<[ErrorPage]>,
     pub is_internal: bool,
     /// `^~`
     pub skips_expressions: bool,
@@ -102,7 +90,7 @@ impl Location {
             .flat_map(|it| it.exact.values().chain(it.prefixes.values()).chain(&it.by_expression));
         self.rules.has_refusal
             || !self.access.is_empty()
-            || self.content.iter().chain(self.not_found.as_deref()).any(refuses)
+            || self.content.iter().chain(self.error_pages.iter().map(|it| &it.content)).any(refuses)
             || nested.any(Self::can_refuse)
     }
 }
@@ -126,6 +114,15 @@ pub enum Content {
     Named(String),
 }
 
+#[derive(Debug)]
+pub struct ErrorPage {
+    /// The statuses that it replaces.
+    pub codes: Vec<u16>,
+    pub content: Content,
+    /// It has `=`, so a page that it leads to is sent with a status of its own.
+    pub changes_status: bool,
+}
+
 /// The replacement of a `rewrite`.
 #[derive(Debug)]
 pub struct Rewrite {
@@ -138,30 +135,8 @@ pub struct Rewrite {
     pub keeps_query: bool,
 }
 
-/// A server, with the expression that selected it.
-pub(super) type Selected<'r> = (&'r Server, Option<&'r Expression>);
-
-impl Servers {
-    pub(super) fn select(&self, request: Request, memory: &mut Memory) -> Option<Selected<'_>> {
-        let listener = if request.visit.scheme == Scheme::Https { &self.https } else { &self.http };
-        let named = listener.names.get(request.host).map(|it| (&**it, None)).or_else(|| {
-            let (regex, server) = listener
-                .expressions
-                .iter()
-                .find(|it| it.0.search(request.host, &mut memory.expressions).is_some())?;
-            Some((&**server, Some(&**regex)))
-        });
-        match request.selection {
-            Selection::ByName => named,
-            Selection::Default | Selection::ByCondition => {
-                Some((&**listener.default.as_ref().filter(|_| named.is_none())?, None))
-            }
-        }
-    }
-}
-
 impl<'r> Machine<'r, '_> {
-    pub fn serve(mut self, (server, by_expression): Selected<'r>) -> Found<'r> {
+    pub fn serve(mut self, (server, by_expression): Selected<'r, Server>) -> Found<'r> {
         (self.server_name, self.can_refuse) = (&server.name, server.can_refuse);
         self.trace(|_| {
             format!("line {}, {}: serves the host", server.top.place.line, server.top.place.name)
@@ -175,20 +150,29 @@ impl<'r> Machine<'r, '_> {
         let mut current = &server.top;
         self.start_at(Subject::Normalised, self.visit.path).ok()?.then_some(())?;
         let mut answered = self.run_server(server, &mut current, None).err();
-        if let Some(content) = current
-            .not_found
-            .as_deref()
-            .filter(|_| answered.as_ref().is_none_or(|it| it.0 == Verdict::NotFound))
-            // An error page may lead to the very redirect that the refusal stands before.
-            .filter(|_| !self.is_refused)
+        // A `return` with a text of its own gets no error page. Nor does a refusal of hopd's, since
+        // the page may lead to the very redirect that the refusal stands before.
+        let status = match &answered {
+            Some(Answered(Verdict::Page(_))) if !self.location.is_empty() => None,
+            other => error_status(other.as_ref()).filter(|_| !self.is_refused),
+        };
+        let mut pages = current.error_pages.iter();
+        if let Some((page, status)) =
+            status.and_then(|code| Some((pages.find(|it| it.codes.contains(&code))?, code)))
         {
             let before = (self.place, self.headers);
-            match self.run_server(server, &mut current, Some(content)) {
-                Err(other) if other.0 != Verdict::NotFound => answered = Some(other),
-                _ => (self.place, self.headers) = before,
+            match self.run_server(server, &mut current, Some(&page.content)) {
+                Ok(()) | Err(Answered(Verdict::NotFound)) => {
+                    (self.place, self.headers) = before;
+                    self.location.clear();
+                }
+                Err(Answered(Verdict::Page(..400))) if !page.changes_status => {
+                    answered = Some(Answered(Verdict::Page(status)))
+                }
+                Err(other) => answered = Some(other),
             }
         }
-        self.finish(answered?, None)
+        self.finish(answered?)
     }
 
     /// Starts with `content`, or else at the top. Returns `Ok` if nothing answers.

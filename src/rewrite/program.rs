@@ -1,6 +1,6 @@
 //! What a rule is made of.
 
-use std::sync::Arc;
+use std::{cmp::Ordering, sync::Arc};
 
 use hashbrown::HashMap;
 use ipnet::IpNet;
@@ -104,6 +104,11 @@ pub enum Check {
         other: Template,
         ignores_case: bool,
     },
+    Compares {
+        other: Template,
+        order: Order,
+        is: Ordering,
+    },
     /// Neither empty nor `0`.
     IsTrue,
     /// A directory of the tree.
@@ -116,6 +121,37 @@ pub enum Check {
     Never,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub enum Order {
+    Bytes,
+    BytesInAnyCase,
+    /// The longer text is the greater, as in a `RewriteCond`.
+    LengthFirst,
+    /// By the whole number that a text starts with, which is 0 if there is none.
+    Number,
+}
+
+impl Order {
+    pub(super) fn compare(self, a: &[u8], b: &[u8]) -> Ordering {
+        let number = |text: &[u8]| {
+            let text = text.trim_ascii_start();
+            let is_part = |(at, byte): (usize, &u8)| {
+                byte.is_ascii_digit() || at == 0 && matches!(byte, b'-' | b'+')
+            };
+            let len = text.iter().enumerate().take_while(|it| is_part(*it)).count();
+            String::from_utf8_lossy(&text[..len]).parse::<i64>().unwrap_or(0)
+        };
+        match self {
+            Self::Bytes => a.cmp(b),
+            Self::BytesInAnyCase => {
+                a.iter().map(u8::to_ascii_lowercase).cmp(b.iter().map(u8::to_ascii_lowercase))
+            }
+            Self::LengthFirst => (a.len(), a).cmp(&(b.len(), b)),
+            Self::Number => number(a).cmp(&number(b)),
+        }
+    }
+}
+
 pub type AccessList = Arc<[(IpNet, bool)]>;
 
 #[derive(Debug)]
@@ -126,6 +162,8 @@ pub enum Action {
     /// Replaces the headers that the answer will get.
     UseHeaders(Arc<[Header]>),
     Substitute(apache::Substitution),
+    /// Tries the list of Apache's `Redirect`s that has this number.
+    Redirects(usize),
     Rewrite(nginx::Rewrite),
     /// Answers with this status. The text is a redirect's target, or else a page.
     Answer(u16, Template),
@@ -154,6 +192,10 @@ impl Action {
             Self::Substitute(it) if it.redirects() => Some(&it.target),
             _ => None,
         }
+    }
+
+    pub fn redirects(&self) -> bool {
+        self.redirect_target().is_some()
     }
 
     pub fn is_internal_rewrite(&self) -> bool {
@@ -189,12 +231,20 @@ pub struct Header {
 pub struct Map {
     pub key: Template,
     /// By the key in lower case.
-    pub values: Names<Template>,
+    pub values: Names<MapValue>,
     /// Each sets the variable, and stops.
     pub expressions: Block,
     /// For a `geo`, whose key is an address.
     pub networks: Option<Networks<Template>>,
     pub default: Template,
+}
+
+/// The value of a map's key, and where that is written.
+#[derive(Debug, Clone, Default)]
+pub struct MapValue {
+    pub value: Template,
+    pub part: u32,
+    pub line: u32,
 }
 
 pub(super) type Maps = HashMap<Name, Map>;

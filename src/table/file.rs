@@ -1,14 +1,17 @@
 //! The searchable form of one link file: its links, its patterns, and its rewriting rules.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use hashbrown::HashSet;
+use smallvec::{SmallVec, smallvec};
 
 use super::{
+    FileName,
     links::LinkIndexBuilder,
     name::{Name, Scope},
     pasted::PastedWords,
     patterns::{PatternIndex, PatternScratch},
+    site::WWW,
     sources::Sources,
 };
 use crate::{
@@ -17,14 +20,30 @@ use crate::{
         pattern::{Pattern, Subject},
         routing::geo_levels_in,
     },
-    rewrite::{Request, Rules, Selection},
+    rewrite::{Memory, Request, Rules, Selection},
 };
+
+/// The operator's settings for where a file is served.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// If there are any, it answers only these hosts. The subdomains of `example.com` are written `.example.com`.
+    pub hosts: BTreeSet<String>,
+    pub is_after_database: bool,
+}
 
 /// The entries of one file.
 #[derive(Debug, Default)]
 pub struct FileTable {
+    pub name: FileName,
+    /// Of its contents and its settings, so that replicas can be compared.
+    pub digest: [u8; 32],
+    pub(super) placement: Placement,
     pub(super) links: Sources,
     patterns: PatternIndex,
+    /// Apache's lists of `Redirect`s, which its rules try.
+    redirects: Vec<PatternIndex>,
+    pub(super) has_default_server: bool,
+    has_entries_for_any_host: bool,
     pub(super) rules: Option<Box<Rules>>,
     rule_count: usize,
     /// The paths of the files of a tree, or of a configuration with includes.
@@ -57,8 +76,9 @@ impl FileTableBuilder {
 
     pub fn add_link(&mut self, line: usize, record: &Record) -> Result<(), Invalid> {
         let source = &record.source;
-        if let Some(host) = &source.host {
-            self.track_host(host, source.is_for_subdomains);
+        match &source.host {
+            Some(host) => self.track_host(host, source.is_for_subdomains),
+            None => self.table.has_entries_for_any_host = true,
         }
         self.track_geo_levels(line, record.snapshot().program.geo_levels());
         self.links.insert(line, record)
@@ -70,7 +90,14 @@ impl FileTableBuilder {
             self.track_host(&site.host, site.includes_subdomains);
         }
         self.track_geo_levels(line, geo_levels_in(&pattern.conditions.compiled));
-        self.table.patterns.push(line, pattern);
+        let FileTable { patterns, redirects, has_entries_for_any_host, .. } = &mut self.table;
+        *has_entries_for_any_host |= pattern.site.is_none();
+        let Some(list) = pattern.within.as_ref().map(|it| it.list) else {
+            return patterns.push(line, pattern);
+        };
+        let empty = || PatternIndex::new(Subject::NormalisedWithoutEncodedSlash);
+        redirects.resize_with(redirects.len().max(list + 1), empty);
+        redirects[list].push(line, pattern);
     }
 
     /// Counts a rule that can answer. The rules themselves are set all together.
@@ -79,13 +106,19 @@ impl FileTableBuilder {
     }
 
     pub fn set_rules(&mut self, rules: Box<Rules>, parts: Vec<PathBuf>) {
-        self.table.hosts.extend(rules.hosts().iter().cloned());
+        self.table.hosts.extend(rules.hosts());
+        (self.table.has_default_server, self.table.has_entries_for_any_host) =
+            (rules.has_servers(), true);
         (self.table.rules, self.table.parts) = (Some(rules), parts);
     }
 
     pub fn finish(self) -> anyhow::Result<FileTable> {
         let Self { links, mut table } = self;
-        table.patterns.finish()?;
+        table
+            .redirects
+            .iter_mut()
+            .chain([&mut table.patterns])
+            .try_for_each(PatternIndex::finish)?;
         table.names_subdomains = table.hosts.iter().any(|it| it.starts_with('.'));
         table.links = links.finish()?;
         Ok(table)
@@ -105,17 +138,77 @@ impl FileTableBuilder {
 }
 
 impl FileTable {
-    pub fn entries(&self) -> usize {
-        self.links.len() + self.patterns.len() + self.rule_count
+    pub fn place(&mut self, placement: Placement) {
+        if !placement.hosts.is_empty() {
+            self.names_subdomains = placement.hosts.iter().any(|it| it.starts_with('.'));
+            (self.has_default_server, self.has_entries_for_any_host) = (false, false);
+        }
+        self.placement = placement;
     }
 
-    /// Each host that a source names. The subdomains of `example.com` are written `.example.com`.
+    pub fn entries(&self) -> usize {
+        let patterns: usize =
+            self.redirects.iter().chain([&self.patterns]).map(PatternIndex::len).sum();
+        self.links.len() + patterns + self.rule_count
+    }
+
+    pub fn rules(&self) -> Option<&Rules> {
+        self.rules.as_deref()
+    }
+
+    /// Each host that it is for. The subdomains of `example.com` are written `.example.com`.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
-        self.hosts.iter().map(String::as_str)
+        let own = self.hosts.iter().filter(|_| !self.is_confined());
+        self.placement.hosts.iter().chain(own).map(String::as_str)
+    }
+
+    pub fn is_confined(&self) -> bool {
+        !self.placement.hosts.is_empty()
     }
 
     pub fn names_host(&self, host: &[u8]) -> bool {
-        str::from_utf8(host).is_ok_and(|it| self.hosts.contains(it))
+        let names = |it| {
+            if self.is_confined() {
+                self.placement.hosts.contains(it)
+            } else {
+                self.hosts.contains(it)
+            }
+        };
+        str::from_utf8(host).is_ok_and(names)
+    }
+
+    /// Whether it names the host, or one of its servers has a name that matches it.
+    pub(super) fn takes(&self, host: &[u8], memory: &mut Memory) -> bool {
+        let rules = self.rules().filter(|_| !self.is_confined());
+        self.names_host(host) || rules.is_some_and(|it| it.names(host, memory))
+    }
+
+    pub(super) fn has_wildcard_names(&self) -> bool {
+        let by_pattern = self.names_subdomains && self.patterns.len() > 0;
+        !self.is_confined() && self.rules().map_or(by_pattern, Rules::has_wildcards)
+    }
+
+    pub(super) fn is_for_any_host(&self) -> bool {
+        self.has_entries_for_any_host
+    }
+
+    /// The scopes in which to look when it is this one's turn. A file with `hosts` has just one turn, in which
+    /// all its entries count.
+    pub(super) fn own_scopes(&self, scope: Scope, host: &[u8]) -> SmallVec<[Scope; 4]> {
+        let is_listed = match scope {
+            _ if !self.is_confined() => return smallvec![scope],
+            Scope::Named => self.names_host(host),
+            Scope::WithoutWww => self.names_host(&host[WWW.len()..]),
+            Scope::Subdomains(dot) => self.names_host(&host[dot.into()..]),
+            Scope::Default | Scope::ByCondition => false,
+        };
+        let is_own =
+            |dot: &usize| str::from_utf8(&host[*dot..]).is_ok_and(|it| self.hosts.contains(it));
+        let parents = memchr::memchr_iter(b'.', host).filter(is_own).flat_map(u16::try_from);
+        let named =
+            [Scope::Named].into_iter().chain(host.starts_with(WWW).then_some(Scope::WithoutWww));
+        let all = named.chain(parents.map(Scope::Subdomains)).chain([Scope::Default]);
+        all.take_while(|_| is_listed).collect()
     }
 
     /// Whether its entries for any host can name one in a condition.
@@ -137,14 +230,26 @@ impl FileTable {
         scratch: &mut PatternScratch,
         location: &mut Vec<u8>,
     ) -> Found<'_> {
-        if !self.pasted.is_empty() {
-            return self.find_pasted(scope, name, visit, scratch, location);
+        if !self.pasted.is_empty() || self.is_confined() {
+            return self.find_in_own_scopes(scope, name, visit, scratch, location);
         }
         self.find_as_sent(scope, name, visit, scratch, location)
     }
 
-    /// A link that has kept its invisible characters comes before one that has lost them.
     #[inline(never)]
+    fn find_in_own_scopes(
+        &self,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        scratch: &mut PatternScratch,
+        location: &mut Vec<u8>,
+    ) -> Found<'_> {
+        let mut scopes = self.own_scopes(scope, name.host()).into_iter();
+        scopes.find_map(|scope| self.find_pasted(scope, name, visit, scratch, location))
+    }
+
+    /// A link that has kept its invisible characters comes before one that has lost them.
     fn find_pasted(
         &self,
         scope: Scope,
@@ -214,8 +319,8 @@ impl FileTable {
         };
         let request = Request { visit, host, selection };
         let mut memory = scratch.rules.take().unwrap_or_default();
-        let found = rules.answer(request, &mut memory, location, &mut |visit, location| {
-            self.patterns.find(scope, host, visit, scratch, location)
+        let found = rules.answer(request, &mut memory, location, &mut |list, visit, location| {
+            self.redirects.get(list)?.find(Scope::Default, host, visit, scratch, location)
         });
         scratch.work().absorb(memory.work());
         scratch.rules = Some(memory);

@@ -2,6 +2,8 @@
 
 mod domains;
 mod file;
+mod file_name;
+mod files;
 pub mod frozen;
 mod links;
 mod loops;
@@ -19,7 +21,9 @@ mod stored;
 use std::sync::Arc;
 
 pub use domains::Domains;
-pub use file::{FileTable, FileTableBuilder};
+pub use file::{FileTable, FileTableBuilder, Placement};
+pub use file_name::FileName;
+pub use files::Files;
 use hashbrown::HashMap;
 pub use policy::{HOPD_POLICY, Router, RouterOutput, ServingPolicy};
 pub use published::{Published, TableReader};
@@ -44,7 +48,7 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub struct HostTable {
     /// In the order given, which is the order of precedence.
-    pub files: Vec<Arc<FileTable>>,
+    pub files: Files,
     pub matching: Matching,
     pub policy: DomainPolicy,
     pub database: DomainState,
@@ -206,12 +210,12 @@ impl HostTable {
     }
 
     #[inline(always)]
-    fn first_match(
-        &self,
+    fn first_match<'a>(
+        &'a self,
         visit: &Visit,
         scratch: &mut Scratch,
         links: &mut impl StoredLinks,
-    ) -> Result<Decision<'_>, NeedsLookup> {
+    ) -> Result<Decision<'a>, NeedsLookup> {
         let Scratch { location, attribution, name, other_name, patterns, repairs, .. } = scratch;
         let name = Name::of(visit, self.matching, name);
         let site @ Site { scopes, domain, policy, is_www_alias } = self.site(name.host());
@@ -226,12 +230,15 @@ impl HostTable {
             name.host(),
             #[inline(always)]
             |file, scope| {
+                if file.placement.is_after_database {
+                    return None;
+                }
                 let name = if file.matching == self.matching {
                     name
                 } else {
                     Name::of(visit, file.matching, other_name)
                 };
-                file.find(scope, name, visit, patterns, location)
+                self.find_in(file, scope, name, visit, patterns, location)
             },
         );
         // The work budget ran out, and an untried pattern might have taken precedence, so any match
@@ -255,19 +262,14 @@ impl HostTable {
             return Err(NeedsLookup);
         }
         *attribution = None;
+        let mut routed = None;
         if let Some(router) = &self.serving_policy().router {
             let output = RouterOutput { key: other_name, location, attribution };
-            return router.route(visit, domain, links, output).map(|(verdict, matched)| Decision {
-                verdict,
-                matched,
-                policy,
-            });
-        }
-        if let Some(verdict) = policy.root(visit, location) {
+            let (verdict, matched) = router.route(visit, domain, links, output)?;
+            routed = Some(Decision { verdict, matched, policy });
+        } else if let Some(verdict) = policy.root(visit, location) {
             return found((verdict, MatchSource::Root));
-        }
-
-        if let Some(domain) = domain {
+        } else if let Some(domain) = domain {
             let own_name = (domain.matching != self.matching)
                 .then(|| Name::of(visit, domain.matching, other_name));
             let key = own_name.unwrap_or(name).key();
@@ -278,15 +280,25 @@ impl HostTable {
             }
             repairs[1].set(key, domain.matching);
         }
-        let inherited = self.search_inherited(scopes, name.host(), &mut |file, scope| {
+        let is_final = |it: &Decision| !self.files.has_late || it.verdict != Verdict::NotFound;
+        if let Some(decision) = routed.filter(is_final) {
+            return Ok(decision);
+        }
+        let mut find = |file: &'a FileTable, scope| {
             let name = Name::of(visit, file.matching, other_name);
-            file.find(scope, name, visit, patterns, location)
+            self.find_in(file, scope, name, visit, patterns, location)
+        };
+        let inherited = self.search_late(scopes, name.host(), &mut find).or_else(|| {
+            routed.is_none().then(|| self.search_inherited(scopes, name.host(), &mut find))?
         });
         if patterns.work().is_exhausted() {
             return found((Verdict::TooMuchWork, MatchSource::Path));
         }
         if let Some(answer) = inherited {
             return found_in_file(answer);
+        }
+        if let Some(decision) = routed {
+            return Ok(decision);
         }
         repairs[0].set(name.key(), self.matching);
         let search = repaired::RepairSearch { table: self, site, name, repairs };
@@ -371,7 +383,7 @@ impl HostTable {
                 Scope::WithoutWww => &name[site::WWW.len()..],
                 _ => return false,
             };
-            self.files.iter().any(|file| file.names_host(name))
+            self.files.name(name)
         };
         (self.has_domain(name) || site.scopes.iter().any(is_in_files)).then_some(host)
     }
@@ -384,7 +396,9 @@ impl HostTable {
     /// Prefetches the memory that a lookup of `path` in the files will read. It assumes that the
     /// path is already spelled as its key.
     pub fn prefetch(&self, path: &[u8], what: Prefetch) {
-        self.files.iter().for_each(|file| file.links.paths.prefetch(path, what));
+        for (_, file) in self.files.in_scope(Scope::Default, b"") {
+            file.links.paths.prefetch(path, what);
+        }
     }
 
     /// Tries the links for the subdomains of each parent of `host`, the nearest parent first.
@@ -396,14 +410,13 @@ impl HostTable {
     ) -> Option<(Verdict, MatchSource<'a>)> {
         // No stored host is longer than this.
         let dots = memchr::memchr_iter(b'.', host).filter(|dot| host.len() - dot <= 254);
-        dots.flat_map(|dot| self.files.iter().enumerate().map(move |it| (dot, it))).find_map(
-            |(dot, (index, file))| {
-                let scope = Scope::Subdomains(
-                    dot.try_into().ok().filter(|_| file.names_host(&host[dot..]))?,
-                );
+        dots.filter_map(|dot| u16::try_from(dot).ok()).find_map(|dot| {
+            let scope = Scope::Subdomains(dot);
+            let files = self.files.in_scope(scope, host);
+            files.filter(|it| it.1.names_host(&host[dot.into()..])).find_map(|(index, file)| {
                 find(file, scope).map(|(verdict, entry)| (verdict, MatchSource::File(index, entry)))
-            },
-        )
+            })
+        })
     }
 
     /// Returns the first match, trying every file in one scope before moving to the next scope.
@@ -415,13 +428,13 @@ impl HostTable {
         mut find: impl FnMut(&'a FileTable, Scope) -> Found<'a>,
     ) -> Option<(Verdict, MatchSource<'a>)> {
         for &scope in scopes {
-            if scope == Scope::Default && self.files.iter().any(|file| file.names_subdomains) {
+            if scope == Scope::Default && self.files.names_subdomains {
                 let found = self.search_subdomains(host, &mut find);
                 if found.is_some() {
                     return found;
                 }
             }
-            for (index, file) in self.files.iter().enumerate() {
+            for (index, file) in self.files.in_scope(scope, host) {
                 if let Some((verdict, entry)) = find(file, scope) {
                     return Some((verdict, MatchSource::File(index, entry)));
                 }

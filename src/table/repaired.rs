@@ -42,7 +42,9 @@ impl<'t> RepairSearch<'t, '_> {
                 let (name, visit) = (self.name.with_key(key, buffer), &repaired(key));
                 self.table.search(self.site.scopes, name.host(), |file, scope| {
                     (file.matching != Matching::Exact).then(|| {
-                        file.links.at(scope, name, visit, patterns.for_queries(), location)
+                        file.own_scopes(scope, name.host()).into_iter().find_map(|scope| {
+                            file.links.at(scope, name, visit, patterns.for_queries(), location)
+                        })
                     })?
                 })
             });

@@ -2,8 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::{FileTable, HostTable, MatchSource, name::Scope};
-use crate::link::{Domain, DomainPolicy, Found, Verdict, host};
+use super::{
+    FileTable, HostTable, MatchSource,
+    name::{Name, Scope},
+    patterns::PatternScratch,
+};
+use crate::link::{Domain, DomainPolicy, Found, Verdict, Visit, host};
 
 pub(super) const WWW: &[u8] = b"www.";
 
@@ -20,8 +24,7 @@ pub(super) struct Site<'a> {
 }
 
 impl HostTable {
-    /// `www.example.com` is served as `example.com`, unless it is a domain itself or has entries of
-    /// its own in the files.
+    /// `www.example.com` is served as `example.com`, unless it is a domain itself. Entries of its own come first.
     #[inline(always)]
     pub(super) fn site(&self, host: &[u8]) -> Site<'_> {
         use Scope::*;
@@ -40,10 +43,8 @@ impl HostTable {
             }
             (Some(domain), _) => (&[Named], Some(domain)),
             (None, Some(Some(domain))) => (&[Named, WithoutWww], Some(domain)),
-            (None, Some(None)) if !self.files.iter().any(|file| file.names_host(host)) => {
-                (&[Named, WithoutWww, Default], default)
-            }
-            (None, _) => (&[Named, Default], default),
+            (None, Some(None)) => (&[Named, WithoutWww, Default], default),
+            (None, None) => (&[Named, Default], default),
         };
         Site {
             scopes,
@@ -55,14 +56,70 @@ impl HostTable {
 
     /// The scopes of the entries that name a host whose domain is not served.
     fn scopes_naming(&self, host: &[u8]) -> &'static [Scope] {
-        let is_named = |host| self.files.iter().any(|file| file.names_host(host));
-        if is_named(host) {
-            &[Scope::Named]
-        } else if host.strip_prefix(WWW).is_some_and(is_named) {
+        if host.strip_prefix(WWW).is_some_and(|bare| self.files.name(bare)) {
             &[Scope::Named, Scope::WithoutWww]
+        } else if self.files.name(host) {
+            &[Scope::Named]
         } else {
             &[]
         }
+    }
+
+    /// The file's answer. A default server has none for a host that only another file names.
+    #[inline(always)]
+    pub(super) fn find_in<'a>(
+        &self,
+        file: &'a FileTable,
+        scope: Scope,
+        name: Name,
+        visit: &Visit,
+        scratch: &mut PatternScratch,
+        location: &mut Vec<u8>,
+    ) -> Found<'a> {
+        if file.has_default_server
+            && matches!(scope, Scope::Default | Scope::ByCondition)
+            && self.is_named_only_elsewhere(file, name.host(), scratch)
+        {
+            return None;
+        }
+        file.find(scope, name, visit, scratch, location)
+    }
+
+    #[inline(never)]
+    fn is_named_only_elsewhere(
+        &self,
+        file: &FileTable,
+        host: &[u8],
+        scratch: &mut PatternScratch,
+    ) -> bool {
+        let memory = scratch.rules.get_or_insert_default();
+        let parents = memchr::memchr_iter(b'.', host).filter(|dot| host.len() - dot <= 254);
+        let mut names = parents
+            .map(|dot| (&host[dot..], false))
+            .chain(host.strip_prefix(WWW).map(|it| (it, true)));
+        let serves = |(name, is_bare): (&[u8], bool)| {
+            let mut naming = self.files.in_scope(Scope::Named, name).map(|it| it.1);
+            // A server answers for a `www.` name only if it has that name.
+            naming.any(|it| it.names_host(name) && !(is_bare && it.has_default_server))
+        };
+        self.files.len() > 1
+            && (self.files.in_scope(Scope::Named, host).any(|it| it.1.takes(host, memory))
+                || names.any(serves))
+            && !file.takes(host, memory)
+    }
+
+    /// Searches the files that come after the database.
+    #[inline(never)]
+    pub(super) fn search_late<'a>(
+        &'a self,
+        scopes: &[Scope],
+        host: &[u8],
+        find: &mut dyn FnMut(&'a FileTable, Scope) -> Found<'a>,
+    ) -> Option<(Verdict, MatchSource<'a>)> {
+        self.files.has_late.then_some(())?;
+        self.search(scopes, host, |file, scope| {
+            file.placement.is_after_database.then(|| find(file, scope))?
+        })
     }
 
     /// Searches the entries that name a domain's host only indirectly, by a wildcard or a condition.

@@ -36,7 +36,7 @@ pub fn run(data: &[u8]) {
     assert_eq!(file.is_none(), problems.iter().any(|it| it.is_error()), "{problems:?}");
     let Some(file) = file else { return };
 
-    let table = HostTable { files: vec![Arc::new(file)], matching, ..HostTable::default() };
+    let table = HostTable { files: vec![Arc::new(file)].into(), matching, ..HostTable::default() };
     let mut scratch = Scratch::default();
     // The file's own paths are the likeliest to match.
     let words = text.split(|byte| b" \t\r\n,;\"".contains(byte));

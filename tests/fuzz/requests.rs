@@ -80,7 +80,8 @@ fn responder(limits: Limits) -> Responder {
         );
         Arc::new(file.unwrap_or_else(|| panic!("{problems:?}")))
     });
-    let mut shared = Shared::standalone(HostTable { files: files.into(), ..HostTable::default() });
+    let mut shared =
+        Shared::standalone(HostTable { files: Vec::from(files).into(), ..HostTable::default() });
     shared.trusted_proxies = proxies();
     Responder::new(Resolver::new(Arc::new(shared), 0, None, None), limits, Timeouts::default())
 }

@@ -14,7 +14,7 @@ use crate::{
     admin::{Admin, pool::PooledStore},
     certificates,
     check::Checker,
-    files::{gather, input, reload::FileKind},
+    files::input,
     http::{Pages, TrustedProxies},
     link::Moment,
     resolve::dry_run::{DryRun, Explanation, Question, Reader},
@@ -65,7 +65,6 @@ async fn explanation(admin: &Admin, form: &Form) -> anyhow::Result<Explanation> 
         client: form.filled("client").map_or(Ok(Ipv4Addr::LOCALHOST.into()), str::parse)?,
         proxies: &TrustedProxies::default(),
         pages: &Pages::default(),
-        paths: &Vec::from_iter(admin.files.iter().map(|it| it.path.clone())),
     };
     let store = connect(admin).await;
     dry_run(admin).explain(store.as_deref().map(Reader::from), question).await
@@ -85,17 +84,19 @@ pub(super) async fn check(viewer: Viewer) -> Outcome {
     let (admin, permit) = (viewer.admin().clone(), CHECKING.acquire().await);
     let checked = spawn_blocking(move || {
         let _permit = permit;
-        let files = admin.files.iter().filter_map(|file| {
-            let FileKind::Links(options, _) = file.kind else { return None };
-            Some((file.path.clone(), options, gather(&file.path, options, input::open_regular)))
-        });
+        let files = admin.files.load().iter().filter_map(|it| it.links().cloned()).collect();
         let (mut run, store) = (dry_run(&admin), Handle::current().block_on(connect(&admin)));
         if store.is_none() {
             run.table.database = DomainState::None;
         }
         let geo = run.table.geo.clone();
-        let mut checker =
-            Checker::new(files.collect(), run, store.as_deref().map(Reader::from), false);
+        let mut checker = Checker::new(
+            files,
+            input::open_regular,
+            run,
+            store.as_deref().map(Reader::from),
+            false,
+        );
         if let Some(geo) = geo {
             checker.check_geo_rules(&geo);
         }

@@ -121,7 +121,7 @@ impl Viewer {
             "has_all_domains": self.caller.domains.is_none(),
             "zone": self.zone_name(),
             "has_history": self.console.own_database().is_some(),
-            "has_files": !self.admin().files.is_empty(),
+            "has_files": !self.admin().files.load().is_empty(),
             "may": {
                 "read_links": self.may(Permission::ReadLinks),
                 "edit_links": self.may(Permission::EditLinks),

@@ -9,6 +9,7 @@ mod exports;
 mod hosting;
 mod json;
 mod lines;
+mod listening;
 mod names;
 mod netlify;
 mod nginx;
@@ -24,6 +25,7 @@ mod words;
 
 use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
+pub use apache::{Needs, is_of_server};
 pub use bundle::{Bundle, Part};
 pub use json::LinkReader;
 pub use lines::Lines;
@@ -58,6 +60,7 @@ pub enum Format {
     Nginx,
     NginxConf,
     Apache,
+    ApacheConf,
     Vercel,
     Firebase,
     Pairs,
@@ -89,6 +92,7 @@ impl Format {
         match path.file_name()?.to_str()? {
             "_redirects" => Some(Self::Netlify),
             "nginx.conf" => Some(Self::NginxConf),
+            "httpd.conf" | "apache2.conf" => Some(Self::ApacheConf),
             "vercel.json" => Some(Self::Vercel),
             "firebase.json" => Some(Self::Firebase),
             name if name.ends_with(".htaccess") => Some(Self::Apache),
@@ -98,7 +102,7 @@ impl Format {
 }
 
 /// The operator's settings for reading one file.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ReadOptions {
     pub format: Format,
     /// The format was inferred from the file's name, and not given by the operator.
@@ -135,7 +139,7 @@ impl ReadOptions {
             (Format::Nginx, MapKey::Uri) | (Format::Firebase, _) => Subject::Normalised,
             (Format::Nginx, MapKey::RequestUri) => Subject::PathAndQuery,
             (Format::Nginx, MapKey::HostUri) => Subject::HostAndNormalised,
-            (Format::Apache, _) => Subject::NormalisedWithoutEncodedSlash,
+            (Format::Apache | Format::ApacheConf, _) => Subject::NormalisedWithoutEncodedSlash,
             // Only an export of WordPress's Redirection has patterns in these formats.
             (Format::Csv | Format::Tsv, _) => Subject::PathAndQuery,
             _ => Subject::Path,
@@ -157,7 +161,7 @@ pub fn read(
     let mut sink = Sink::new(options, accept);
     let bundle = || Bundle::from_bytes(bytes).unwrap_or_else(|| Bundle::of_one(bytes));
     _ = match options.format {
-        Format::Apache => apache::read(&bundle(), &mut sink),
+        Format::Apache | Format::ApacheConf => apache::read(&bundle(), &mut sink),
         Format::NginxConf => nginx_conf::read(&bundle(), &mut sink),
         _ => read_single(bytes, &mut sink),
     };
@@ -193,7 +197,7 @@ fn read_text(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
         Format::Nginx => nginx::read(text, sink),
         // These may have several parts, and are read as bundles.
-        Format::Apache | Format::NginxConf => ControlFlow::Continue(()),
+        Format::Apache | Format::ApacheConf | Format::NginxConf => ControlFlow::Continue(()),
         Format::Vercel => hosting::vercel::read(text, sink),
         Format::Firebase => hosting::firebase::read(text, sink),
         Format::Pairs => pairs::read(text, sink),

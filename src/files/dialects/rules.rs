@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use crate::{
     link::pattern::Expression,
-    link::template::{Bank, Name, Piece, Template},
+    link::template::{Bank, Function, Name, Piece, Template},
     link::{HeaderSet, Invalid, Method},
     rewrite::{AccessList, Action, Check, Header, Place, Rule, Test, apache},
     values,
@@ -21,12 +21,20 @@ pub(super) const REFUSED: &str = "the rule's requests get 404";
 pub(super) const SKIPPED: &str = "rule skipped";
 pub(super) const CLOSED: &str = "the restriction applies to every visitor";
 
+/// How much text includes and macros may add by being used more than once.
+pub(super) const MAX_REPEATED_BYTES: usize = 64 << 20;
+pub(super) const TOO_MANY_REPEATS: &str = "it is included so often that the repeats exceed 64 MiB";
+
 pub(super) struct Compiler {
     /// The files of a tree repeat the same few expressions thousands of times.
     regexes: HashMap<(String, bool), Result<Arc<Expression>, Invalid>>,
     names: HashMap<String, u32>,
     /// The last variable that was read though only a module sets it. Whoever warns of it takes it.
     pub guessed: Option<String>,
+    /// Apache's `RewriteMap`s, or why one cannot be read. `None` if there is no server to have any.
+    pub maps: Option<HashMap<String, Result<Function, Invalid>>>,
+    /// Apache's `UseCanonicalName On`
+    pub has_canonical_name: bool,
 }
 
 /// A test, and why it is only an approximation, if it is. It then holds at least whenever the real one would.
@@ -37,6 +45,8 @@ impl Compiler {
         Self {
             regexes: HashMap::new(),
             guessed: None,
+            maps: None,
+            has_canonical_name: false,
             names: HashMap::from([("status".into(), apache::STATUS.id)]),
         }
     }
@@ -89,11 +99,12 @@ pub(super) fn approximate(test: Result<Test, Invalid>) -> Compiled {
     test.map_or_else(untestable, |it| (it, None))
 }
 
-/// Takes the effect out of a rule whose tests are approximate, and returns the warning. If they still
-/// single out some requests, those get 404, and so reach no later rule that was not meant for them.
+/// Takes the effect out of a rule whose tests are approximate, and returns the warning. If it redirects, or
+/// they still single out some requests, those get 404, and so reach no later rule that was not meant for them.
 /// Otherwise only its refusals remain, and those that its rewrites lead to.
 pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> String {
-    if could_answer && rule.is_selective() {
+    let redirects = rule.has_action(|it| it.redirects() || matches!(it, Action::Refuse(_)));
+    if redirects || could_answer && rule.is_selective() {
         return refuse(rule, why);
     }
     let refuses = rule.has_action(Action::is_refusal);

@@ -9,17 +9,20 @@ pub(super) struct Words<'a> {
     rest: &'a str,
     /// The characters that end a statement. Each is returned as a word of its own.
     terminators: &'static str,
+    /// The last statement had a `}` that was not in quotes.
+    pub had_stray_brace: bool,
 }
 
 impl<'a> Words<'a> {
     pub fn new(text: &'a str, terminators: &'static str) -> Self {
-        Self { rest: text, terminators }
+        Self { rest: text, terminators, had_stray_brace: false }
     }
 
     /// Returns the text from the start of the next statement on, and that statement's words,
     /// including its terminator if it has one.
     pub fn statement(&mut self) -> Option<(&'a str, Result<Vec<String>, Invalid>)> {
         self.skip_blanks();
+        self.had_stray_brace = false;
         let (start, mut words) = (Some(self.rest).filter(|it| !it.is_empty())?, Vec::new());
         while let Some(first) = self.rest.chars().next() {
             if self.terminators.contains(first) || (first == '}' && words.is_empty()) {
@@ -27,7 +30,7 @@ impl<'a> Words<'a> {
                 self.rest = &self.rest[1..];
                 break;
             }
-            match self.word() {
+            match self.word().inspect(|it| self.had_stray_brace |= first == '}' && it == "}") {
                 Some(word) => words.push(word.trim_matches(is_invisible).to_owned()),
                 None => {
                     return Some((

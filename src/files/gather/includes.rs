@@ -1,7 +1,6 @@
-//! Finds the files that nginx's configuration includes.
+//! Finds the files that a configuration includes.
 
 use std::{
-    collections::HashMap,
     ffi::OsStr,
     fs,
     io::{self, ErrorKind},
@@ -13,7 +12,7 @@ use glob::{MatchOptions, Pattern};
 use super::{Gatherer, cache::Role};
 use crate::files::dialects::includes_in;
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 pub(super) fn matches(pattern: &Pattern, name: &OsStr) -> bool {
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
@@ -31,30 +30,35 @@ fn pattern_of(component: &str) -> io::Result<Pattern> {
 impl Gatherer<'_> {
     /// As in nginx, a relative path starts at the directory of the first file.
     pub(super) fn read_includes(&mut self) -> io::Result<()> {
-        let (mut indexes, mut next) = (HashMap::<String, u32>::new(), 0);
+        let mut next = 0;
         while let Some(part) = self.bundle.parts.get(next) {
             next += 1;
             for argument in part.text.as_deref().map(includes_in).unwrap_or_default() {
-                if self.bundle.includes.contains_key(&argument) {
-                    continue;
+                if !self.bundle.includes.contains_key(&argument) {
+                    let paths = self.expand(&argument)?;
+                    self.include(argument, paths)?;
                 }
-                let mut included = Vec::new();
-                for path in self.expand(&argument)? {
-                    self.count(1)?;
-                    let index =
-                        *indexes.entry(path.clone()).or_insert(self.bundle.parts.len() as u32);
-                    if index as usize == self.bundle.parts.len() {
-                        self.add(path)?;
-                    }
-                    included.push(index);
-                }
-                self.bundle.includes.insert(argument, included);
             }
         }
         Ok(())
     }
 
-    fn expand(&mut self, argument: &str) -> io::Result<Vec<String>> {
+    /// Reads the files that `argument` stands for, unless another has named them already.
+    pub(super) fn include(&mut self, argument: String, paths: Vec<String>) -> io::Result<()> {
+        let mut included = Vec::new();
+        for path in paths {
+            self.count(1)?;
+            let index = *self.indexes.entry(path.clone()).or_insert(self.bundle.parts.len() as u32);
+            if index as usize == self.bundle.parts.len() {
+                self.add(path)?;
+            }
+            included.push(index);
+        }
+        self.bundle.includes.insert(argument, included);
+        Ok(())
+    }
+
+    pub(super) fn expand(&mut self, argument: &str) -> io::Result<Vec<String>> {
         let fixed_len = argument.find(WILDCARDS).unwrap_or(argument.len());
         let (start, rest) =
             argument.split_at(argument[..fixed_len].rfind('/').map_or(0, |at| at + 1));

@@ -1,13 +1,14 @@
-//! Reads what `--links` names: one file, a tree of `.htaccess` files, or nginx's configuration with
+//! Reads what `--links` names: one file, a tree of `.htaccess` files, or a server's configuration with
 //! the files that it includes.
 
+mod apache;
 mod cache;
 mod includes;
 mod tree;
 
 use std::{
     collections::HashMap,
-    fs::File,
+    fs::{self, File},
     io,
     path::{Path, PathBuf},
     sync::atomic::Ordering,
@@ -17,7 +18,7 @@ pub use cache::{Cache, Changes, Role};
 
 use self::cache::{Cached, Contents};
 use super::{
-    dialects::{Bundle, Format, Part, ReadOptions},
+    dialects::{Bundle, Format, Part, ReadOptions, is_of_server},
     input,
     limits::FileLimits,
 };
@@ -25,33 +26,22 @@ use super::{
 /// The most files and directories in a tree or a configuration.
 const MAX_PATHS: usize = 1_000_000;
 
-/// `open` opens a single file, and so decides whether it may be a pipe.
+/// `open` opens a single file. Whatever `cache` still holds is taken from there.
 pub fn gather(
-    path: &Path,
-    options: ReadOptions,
-    open: fn(&Path) -> io::Result<File>,
-) -> io::Result<Vec<u8>> {
-    gather_changed(path, options, open, &mut Cache::default())
-}
-
-/// The same, but it takes from `cache` whatever that still holds.
-pub fn gather_changed(
     path: &Path,
     options: ReadOptions,
     open: fn(&Path) -> io::Result<File>,
     cache: &mut Cache,
 ) -> io::Result<Vec<u8>> {
     let root = |it: &Path| it.to_string_lossy().into_owned();
-    let earlier = std::mem::take(&mut cache.paths);
-    cache.paths.reserve(earlier.len());
-    let mut gatherer =
-        Gatherer { bundle: Bundle::default(), options, bytes: 0, paths: 0, earlier, cache };
+    let mut gatherer = Gatherer::new(options, cache);
     if options.format == Format::Apache && path.is_dir() {
         gatherer.bundle.root = root(path);
-        gatherer.read_tree(path)?;
+        fs::read_dir(path)?;
+        gatherer.read_tree("")?;
     } else {
         let bytes = input::read_links(open(path)?, options)?;
-        if options.format != Format::NginxConf {
+        if !matches!(options.format, Format::NginxConf | Format::Apache | Format::ApacheConf) {
             return Ok(bytes);
         }
         gatherer.bundle.root = path.parent().map(root).unwrap_or_default();
@@ -59,16 +49,33 @@ pub fn gather_changed(
             .bundle
             .parts
             .push(Part::new(root(path.file_name().unwrap_or_default().as_ref()), &bytes));
-        gatherer.read_includes()?;
-        if gatherer.bundle.includes.is_empty() {
+        if options.format == Format::NginxConf {
+            gatherer.read_includes()?;
+        } else if is_of_server(&gatherer.bundle, options) {
+            gatherer.read_apache_server()?;
+        }
+        if gatherer.bundle.includes.is_empty() && gatherer.bundle.directories.is_empty() {
             return Ok(bytes);
         }
     }
     gatherer.bundle.to_bytes().map_err(io::Error::other)
 }
 
+/// The paths that a glob matches, in order. `cache` learns of the directories that this depends on.
+pub fn glob(pattern: &Path, cache: &mut Cache) -> io::Result<Vec<PathBuf>> {
+    let mut gatherer = Gatherer::new(ReadOptions::new(Format::Csv), cache);
+    gatherer.cache.paths = std::mem::take(&mut gatherer.earlier);
+    Ok(gatherer.expand(&pattern.to_string_lossy())?.into_iter().map(PathBuf::from).collect())
+}
+
+pub fn is_glob(path: &Path) -> bool {
+    path.to_string_lossy().contains(includes::WILDCARDS) && !path.exists()
+}
+
 struct Gatherer<'a> {
     bundle: Bundle,
+    /// For the path of each part, its index.
+    indexes: HashMap<String, u32>,
     options: ReadOptions,
     bytes: u64,
     paths: usize,
@@ -77,7 +84,13 @@ struct Gatherer<'a> {
     cache: &'a mut Cache,
 }
 
-impl Gatherer<'_> {
+impl<'a> Gatherer<'a> {
+    fn new(options: ReadOptions, cache: &'a mut Cache) -> Self {
+        let (earlier, (bundle, indexes)) = (std::mem::take(&mut cache.paths), Default::default());
+        cache.paths.reserve(earlier.len());
+        Self { bundle, indexes, options, bytes: 0, paths: 0, earlier, cache }
+    }
+
     fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
         PathBuf::from_iter([Path::new("."), self.bundle.root.as_ref(), path.as_ref()])
     }

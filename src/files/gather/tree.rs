@@ -66,12 +66,12 @@ impl Listing {
 }
 
 impl Gatherer<'_> {
-    pub(super) fn read_tree(&mut self, root: &Path) -> io::Result<()> {
-        fs::read_dir(root)?;
-        let real = fs::canonicalize(root)?;
+    pub(super) fn read_tree(&mut self, name: &str) -> io::Result<()> {
+        let Some(listing) = self.listing(name, &[]) else { return Ok(()) };
+        let real = fs::canonicalize(self.locate(name))?;
         let above = real.ancestors().skip(1).flat_map(fs::metadata).map(|it| (it.dev(), it.ino()));
         let mut walk = Walk { ancestors: above.collect(), nested_symlinks: 0 };
-        self.listing("", &[]).map_or(Ok(()), |it| self.visit("", &it, false, &mut walk))
+        self.visit(name, &listing, false, &mut walk)
     }
 
     /// `is_linked` says that the directory's path has a symlink.

@@ -1,93 +1,124 @@
-use std::{io, path::PathBuf, sync::Arc};
+//! A file that is served and kept current: one of links, or the GeoIP database.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use hashbrown::HashSet;
 
 use crate::{
-    files::{
-        Entry, Problem, Severity, build_table,
-        dialects::ReadOptions,
-        gather::{Cache, gather_changed},
-        input,
-    },
-    link::{Matching, Moment},
+    files::{Cache, Entry, LinkFile, Problem, Severity, input},
+    link::Moment,
     table::{FileTable, HostTable},
     visitor::Geo,
 };
 
-/// A file to serve, and how to read it.
-#[derive(Debug, Clone)]
-pub struct WatchedFile {
-    pub path: PathBuf,
-    pub kind: FileKind,
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum WatchedFile {
+    Links(LinkFile),
+    GeoIp(PathBuf),
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum FileKind {
-    Links(ReadOptions, Matching),
-    /// The GeoIP database.
-    GeoIp,
-}
-
+#[derive(Clone)]
 pub enum Loaded {
-    Links(Arc<FileTable>),
-    GeoIp(Geo),
+    /// With a hash of each entry's name, if that was asked for.
+    Links(Arc<FileTable>, Arc<HashSet<u64>>),
+    GeoIp(Arc<Geo>),
 }
 
 impl Loaded {
-    pub(super) fn is_empty(&self) -> bool {
-        matches!(self, Self::Links(links) if links.entries() == 0)
+    pub(super) fn links(&self) -> Option<&Arc<FileTable>> {
+        if let Self::Links(links, _) = self { Some(links) } else { None }
     }
 
-    /// Puts the contents into `table`. Link files come first among the watched files, so `index` is
-    /// also the index into `table.files`.
-    pub fn install(self, index: usize, table: &mut HostTable) {
-        match self {
-            Self::GeoIp(geo) => table.geo = Some(Arc::new(geo)),
-            Self::Links(links) if index < table.files.len() => table.files[index] = links,
-            Self::Links(links) => table.files.push(links),
+    pub(super) fn names(&self) -> Option<&HashSet<u64>> {
+        if let Self::Links(_, names) = self { Some(names) } else { None }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.links().is_some_and(|it| it.entries() == 0)
+    }
+
+    /// Makes these the table's files.
+    pub fn install<'a>(all: impl IntoIterator<Item = &'a Self>, table: &mut HostTable) {
+        let mut files = Vec::new();
+        for loaded in all {
+            match loaded {
+                Self::GeoIp(geo) => table.geo = Some(Arc::clone(geo)),
+                Self::Links(links, _) => files.push(Arc::clone(links)),
+            }
         }
+        table.files = files.into();
     }
 }
 
+pub(super) fn hash(bytes: &[u8]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes)
+}
+
 impl WatchedFile {
-    pub fn load(&self) -> (Option<Loaded>, Vec<Problem>) {
-        self.build(&self.read())
-    }
-
-    pub(super) fn read(&self) -> io::Result<Vec<u8>> {
-        self.read_changed(&mut Cache::default())
-    }
-
-    pub(super) fn read_changed(&self, cache: &mut Cache) -> io::Result<Vec<u8>> {
-        match self.kind {
-            FileKind::Links(options, _) => {
-                gather_changed(&self.path, options, input::open_regular, cache)
-            }
-            FileKind::GeoIp => input::read_large(input::open_regular(&self.path)?),
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Links(LinkFile { path, .. }) | Self::GeoIp(path) => path,
         }
     }
 
-    pub(super) fn build(&self, bytes: &io::Result<Vec<u8>>) -> (Option<Loaded>, Vec<Problem>) {
+    pub fn links(&self) -> Option<&LinkFile> {
+        if let Self::Links(file) = self { Some(file) } else { None }
+    }
+
+    pub fn load(&self) -> (Option<Loaded>, Vec<Problem>) {
+        self.build(&self.read(&mut Cache::default()), false)
+    }
+
+    pub(super) fn read(&self, cache: &mut Cache) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Links(file) => file.read(input::open_regular, cache),
+            Self::GeoIp(path) => input::read_large(input::open_regular(path)?),
+        }
+    }
+
+    pub(super) fn build(
+        &self,
+        bytes: &io::Result<Vec<u8>>,
+        keeps_names: bool,
+    ) -> (Option<Loaded>, Vec<Problem>) {
         let refuse = |why: String| (None, vec![Problem::of_file(why)]);
-        match (bytes, self.kind) {
-            (Err(error), _) => refuse(format!("cannot be read: {error}")),
-            (Ok(bytes), FileKind::Links(options, matching)) => {
-                let (now, mut loops) = (Moment::now(), Vec::new());
-                let mut observe = |line, entry: &Entry| {
-                    let why = entry.loop_warning(options.subject(), now);
-                    loops.extend(
-                        why.map(|why| (entry.part(), Problem::at(line, Severity::Warning, why))),
-                    );
-                };
-                let (table, mut problems) = build_table(bytes, options, matching, &mut observe);
-                let path_of = |part: u32| table.as_ref()?.parts.get(part as usize).cloned();
-                problems.extend(
-                    loops.into_iter().map(|(part, it)| Problem { part: path_of(part), ..it }),
-                );
-                (table.map(Arc::new).map(Loaded::Links), problems)
-            }
-            (Ok(bytes), FileKind::GeoIp) => match Geo::new(bytes.clone()) {
-                Ok(geo) => (Some(Loaded::GeoIp(geo)), Vec::new()),
+        match (self, bytes) {
+            (Self::Links(file), _) => build_links(file, bytes, keeps_names),
+            (Self::GeoIp(_), Err(error)) => refuse(format!("cannot be read: {error}")),
+            (Self::GeoIp(_), Ok(bytes)) => match Geo::new(bytes.clone()) {
+                Ok(geo) => (Some(Loaded::GeoIp(geo.into())), Vec::new()),
                 Err(error) => refuse(format!("is not a MaxMind database: {error}")),
             },
         }
     }
+}
+
+fn build_links(
+    file: &LinkFile,
+    bytes: &io::Result<Vec<u8>>,
+    keeps_names: bool,
+) -> (Option<Loaded>, Vec<Problem>) {
+    let (now, mut loops, mut names) = (Moment::now(), Vec::new(), HashSet::new());
+    // Files for different hosts have many sources in common.
+    let hosts = hash(format!("{:?}", file.placement.hosts).as_bytes());
+    let hash = |name: &[u8]| hash(name) ^ hosts;
+    let (table, mut problems) = file.build(bytes, &mut |line, entry| {
+        let why = entry.loop_warning(file.options.subject(), now);
+        loops.extend(why.map(|why| (entry.part(), Problem::at(line, Severity::Warning, why))));
+        match entry {
+            _ if !keeps_names => {}
+            Entry::Rules(rules, _) => {
+                names.extend(rules.map_keys().iter().map(|it| hash(it.name.as_bytes())))
+            }
+            _ => _ = names.insert(hash(&entry.name(file.options.matching(file.matching)))),
+        }
+    });
+    let path_of = |part: u32| table.as_ref()?.parts.get(part as usize).cloned();
+    problems.extend(loops.into_iter().map(|(part, it)| Problem { part: path_of(part), ..it }));
+    (table.map(|it| Loaded::Links(it.into(), names.into())), problems)
 }

@@ -25,20 +25,22 @@ pub(super) struct LastGood {
 }
 
 impl LastGood {
+    pub fn new(state_dir: Option<&Path>) -> Self {
+        Self { directory: state_dir.map(|it| it.join("files")), has_warned: false }
+    }
+
     /// Marks the copies of the `served` files as in use, and deletes copies that have long been
     /// unused.
-    pub fn new<'a>(state_dir: Option<&Path>, served: impl Iterator<Item = &'a Path>) -> Self {
-        let copies = Self { directory: state_dir.map(|it| it.join("files")), has_warned: false };
+    pub fn prune<'a>(&self, served: impl Iterator<Item = &'a Path>) {
         served
-            .filter_map(|it| copies.open(it).ok())
+            .filter_map(|it| self.open(it).ok())
             .for_each(|it| _ = it.set_modified(SystemTime::now()));
-        for copy in copies.directory.iter().flat_map(fs::read_dir).flatten().flatten() {
+        for copy in self.directory.iter().flat_map(fs::read_dir).flatten().flatten() {
             let age = copy.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
             if age.is_some_and(|age| age > UNUSED_FOR) {
                 _ = fs::remove_file(copy.path());
             }
         }
-        copies
     }
 
     pub fn read(&self, original: &Path) -> io::Result<Vec<u8>> {

@@ -56,14 +56,25 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(paths: Vec<PathBuf>) -> Self {
+    /// After the files, it always has one entry with no path, whose parts are the directories that globs search.
+    pub fn new() -> Self {
         let inotify = Inotify::init()
             .inspect_err(|error| warn!(%error, "cannot watch files; they reload on SIGHUP only"));
-        let watched = |path| Watched { path, ..Watched::default() };
-        let mut watcher =
-            Self { inotify: inotify.ok(), files: paths.into_iter().map(watched).collect() };
-        watcher.follow_paths();
-        watcher
+        Self { inotify: inotify.ok(), files: vec![Watched::default()] }
+    }
+
+    /// Takes, for each file from now on, its present index, or else its path. A new file is due.
+    pub fn rearrange(&mut self, origins: Vec<Result<usize, PathBuf>>) {
+        let (list, mut old) = (self.files.pop(), std::mem::take(&mut self.files));
+        let watched = |origin| match origin {
+            Ok(index) => std::mem::take(&mut old[index]),
+            Err(path) => Watched { path, change: WatchState::Due, ..Watched::default() },
+        };
+        self.files = origins.into_iter().map(watched).chain(list).collect();
+        self.follow_paths();
+        let unwatched =
+            old.into_iter().flat_map(|mut it| [it.parts.retain(|_| false), it.watches].concat());
+        self.remove_unused(unwatched.map(|it| it.0));
     }
 
     /// A descriptor that becomes readable when there are events to process.
@@ -97,7 +108,7 @@ impl Watcher {
         if self.files[index].change != WatchState::Due {
             return false;
         }
-        self.follow_paths();
+        self.follow_path(index);
         (self.files[index].change, self.files[index].written) = (WatchState::None, false);
         true
     }
@@ -110,13 +121,14 @@ impl Watcher {
 
     /// Moves the watches to wherever the paths lead now.
     pub fn follow_paths(&mut self) {
-        let Some(inotify) = &self.inotify else { return };
-        let mut outdated = Vec::new();
-        for file in &mut self.files {
-            let watches = std::mem::replace(&mut file.watches, watch_path(inotify, &file.path));
-            outdated.extend(watches.into_iter().map(|(watch, _)| watch));
-        }
-        self.remove_unused(outdated);
+        (0..self.files.len()).for_each(|index| self.follow_path(index));
+    }
+
+    fn follow_path(&mut self, index: usize) {
+        let (Some(inotify), file) = (&self.inotify, &mut self.files[index]) else { return };
+        let mut outdated = std::mem::replace(&mut file.watches, watch_path(inotify, &file.path));
+        outdated.retain(|it| !file.watches.contains(it));
+        self.remove_unused(outdated.into_iter().map(|it| it.0));
     }
 
     /// Watches the parts of a bundle that have just been read, and forgets those that are not `in_use`.

@@ -19,6 +19,7 @@ use super::{
     Captures, MAX_CAPTURES, Steps, WorkBudget,
     backtracking::Backtracker,
     literals::{self, AnyOf},
+    pcre,
     work::StepCounter,
 };
 use crate::link::{Invalid, template::Name};
@@ -66,7 +67,7 @@ pub struct Expression {
 fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
     let mut parser =
         ParserBuilder::new().unicode(false).utf8(false).case_insensitive(ignores_case).build();
-    let parsed = parser.parse(&from_pcre(text));
+    let parsed = parser.parse(&pcre::translate(text));
     parsed.map_err(|error| {
         cannot_run(text, error.to_string().rsplit("error: ").next().unwrap_or_default())
     })
@@ -74,15 +75,6 @@ fn parse(text: &str, ignores_case: bool) -> Result<Hir, Invalid> {
 
 fn cannot_run(text: &str, why: &str) -> Invalid {
     Invalid::new(text, format_args!("is not an expression that hopd can run: {why}"))
-}
-
-/// Rewrites the PCRE escapes that `regex_syntax` interprets differently or does not support.
-fn from_pcre(text: &str) -> String {
-    let escapes =
-        [(r"\<", "<"), (r"\>", ">"), (r"\Z", r"\z"), (r"\h", r"[ \t]"), (r"\H", r"[^ \t]")];
-    let rewrite =
-        |piece: &str| escapes.iter().fold(piece.to_owned(), |it, (from, to)| it.replace(from, to));
-    Vec::from_iter(text.split(r"\\").map(rewrite)).join(r"\\")
 }
 
 fn compile(text: &str, hir: &Hir) -> Result<PikeVM, Invalid> {
@@ -97,7 +89,7 @@ impl Expression {
         let (engine, hir, linear_text) = match parse(text, ignores_case) {
             Ok(hir) => (Engine::Linear(compile(text, &hir)?), hir, text.to_owned()),
             Err(why) => {
-                let translated = from_pcre(text);
+                let translated = pcre::translate(text);
                 let wider = Backtracker::wider_form(&translated).ok_or(why)?;
                 let engine = Backtracker::new(&translated, ignores_case);
                 let engine = engine.map_err(|why| cannot_run(text, &why))?;
@@ -238,9 +230,14 @@ impl Expression {
 
     /// A subject that it matches, with `filler` in place of each wildcard.
     pub fn example(&self, filler: &str) -> String {
+        self.example_with(filler, (0, ""))
+    }
+
+    /// The same, in which the group with this number holds this text.
+    pub fn example_with(&self, filler: &str, group: (u8, &str)) -> String {
         let mut example = Vec::new();
         if let Ok(hir) = parse(&self.text, false) {
-            write_example(&hir, filler.as_bytes(), &mut example);
+            write_example(&hir, filler.as_bytes(), group, &mut example);
         }
         String::from_utf8_lossy(&example).into_owned()
     }
@@ -315,7 +312,7 @@ fn lacks_slash(hir: &Hir) -> bool {
     matches!(hir.kind(), HirKind::Class(class @ Class::Bytes(_)) if bytes_of(class).all(|byte| byte != b'/'))
 }
 
-fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
+fn write_example(hir: &Hir, filler: &[u8], given: (u8, &str), out: &mut Vec<u8>) {
     match hir.kind() {
         HirKind::Empty | HirKind::Look(_) => {}
         HirKind::Literal(literal) => out.extend_from_slice(&literal.0),
@@ -331,15 +328,16 @@ fn write_example(hir: &Hir, filler: &[u8], out: &mut Vec<u8>) {
             } else {
                 // With a filler, optional parts appear too.
                 for _ in 0..run.min.max((!filler.is_empty()).into()) {
-                    write_example(&run.sub, filler, out);
+                    write_example(&run.sub, filler, given, out);
                 }
             }
         }
-        HirKind::Capture(group) => write_example(&group.sub, filler, out),
-        HirKind::Concat(all) => all.iter().for_each(|it| write_example(it, filler, out)),
+        HirKind::Capture(group) if group.index == u32::from(given.0) => out.extend(given.1.bytes()),
+        HirKind::Capture(group) => write_example(&group.sub, filler, given, out),
+        HirKind::Concat(all) => all.iter().for_each(|it| write_example(it, filler, given, out)),
         HirKind::Alternation(all) => {
             if let Some(branch) = if filler.is_empty() { all.first() } else { all.last() } {
-                write_example(branch, filler, out);
+                write_example(branch, filler, given, out);
             }
         }
     }

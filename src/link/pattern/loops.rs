@@ -32,6 +32,9 @@ impl Pattern {
         for _ in 0..MAX_HOPS {
             let Some(local) = visit.on_own_host(url) else { return false };
             scheme = Scheme::strip(url).map_or(scheme, |(scheme, _)| scheme);
+            if scheme != visit.scheme && self.within.as_ref().is_some_and(|it| it.has_one_scheme) {
+                return false;
+            }
             let Parts { base: path, query, .. } = Parts::of(local);
             let path = if path.is_empty() { b"/" } else { path };
             let next = Visit {

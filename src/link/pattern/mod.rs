@@ -8,6 +8,7 @@ mod expression;
 mod literal_index;
 pub mod literals;
 mod loops;
+mod pcre;
 mod steps;
 mod subject;
 mod target;
@@ -44,17 +45,20 @@ pub struct Pattern {
     /// How captures are escaped in the target.
     pub encoding: Encoding,
     pub forward_query: bool,
-    /// Set if it was written in a file of a tree.
+    /// Set for one of Apache's `Redirect`s.
     pub within: Option<Box<Within>>,
 }
 
-/// The directory that a pattern applies in.
+/// Where a `Redirect` stands. It is tried only when Apache's rules come to its list.
 #[derive(Debug, Clone)]
 pub struct Within {
-    /// Without a final slash.
-    pub path: String,
-    /// The index of its file among those of the tree.
+    pub list: usize,
+    /// The index of its file among those of the tree or the configuration.
     pub part: u32,
+    /// For sample requests: the scheme and host of its virtual host, or nothing.
+    pub origin: String,
+    /// Its virtual host serves only one scheme.
+    pub has_one_scheme: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -184,10 +188,6 @@ impl Pattern {
             }
             _ => 16,
         })?;
-        if let Some(within) = &self.within {
-            matches!(subject.strip_prefix(within.path.as_bytes())?, [] | [b'/', ..])
-                .then_some(())?;
-        }
         let mut captures = Captures::default();
         match &self.matcher {
             Matcher::Steps(steps) => steps.capture(subject, visit.query, &mut captures)?,

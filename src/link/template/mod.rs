@@ -44,6 +44,8 @@ pub enum Piece {
     Path,
     /// The path of the file that Apache would serve, from the top of the tree.
     Filename,
+    /// The same from the top of the old server's disk.
+    FileOnDisk,
     /// The first segment of the path that is not a directory, or else its last.
     Basename,
     LastSegment,
@@ -64,10 +66,32 @@ pub enum Piece {
     Address,
     /// The first over HTTP, and the second over HTTPS.
     ByScheme(&'static [&'static str; 2]),
+    /// The machine's local time, in this `strftime` format.
+    Time(&'static str),
+    Call(Box<Call>),
     /// A value that hopd does not have. A request that needs it gets 404.
     Unknown,
     /// No text. It marks the template as hopd's guess at a value that it does not have.
     Doubt,
+}
+
+/// A lookup in one of Apache's `RewriteMap`s, or a function of its expressions.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub function: Function,
+    pub argument: Template,
+    /// For a key that a table lacks.
+    pub default: Template,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Function {
+    ToLower,
+    ToUpper,
+    Escape,
+    Unescape,
+    /// The configuration's table with this index.
+    Table(usize),
 }
 
 impl Piece {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 
 use crate::link::{NOT_IN_HEADER, forward};
 
@@ -94,6 +94,16 @@ impl Text {
     ) -> &mut Self {
         encoding.write(bytes, &mut self.bytes);
         self.tainted.resize(self.bytes.len(), is_tainted);
+        self
+    }
+
+    pub fn append_decoded(&mut self, other: &Self) -> &mut Self {
+        let mut at = 0;
+        for run in other.tainted.chunk_by(|a, b| a == b) {
+            self.bytes.extend(percent_decode(&other.bytes[at..at + run.len()]));
+            self.tainted.resize(self.bytes.len(), run[0]);
+            at += run.len();
+        }
         self
     }
 

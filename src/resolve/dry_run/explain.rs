@@ -38,8 +38,6 @@ pub struct Question<'a> {
     pub client: IpAddr,
     pub proxies: &'a TrustedProxies,
     pub pages: &'a Pages,
-    /// The path of each of the table's files.
-    pub paths: &'a [PathBuf],
 }
 
 /// What a link's gate asks the database.
@@ -80,15 +78,15 @@ impl Explanation {
         &mut self,
         decision: &Decision,
         visit: &Visit,
-        (table, paths): (&HostTable, &[PathBuf]),
+        table: &HostTable,
         scratch: &mut Scratch,
     ) {
         let Decision { verdict, matched, policy } = *decision;
         let text = |bytes: &[u8]| Some(String::from_utf8_lossy(bytes).into_owned());
         self.tier = match matched {
             MatchSource::File(file, entry) => {
-                self.file =
-                    table.files[file].parts.get(entry.part as usize).or(paths.get(file)).cloned();
+                let (parts, name) = (&table.files[file].parts, table.files[file].name.text);
+                self.file = parts.get(entry.part as usize).cloned().or(Some(name.into()));
                 (self.source, self.line) = (text(entry.source), Some(entry.line));
                 Some("file".into())
             }
@@ -255,7 +253,7 @@ impl DryRun {
                     (Some("origin".into()), Some(rule.1.path.clone()));
             }
             Route::Entry(decision) => {
-                explanation.name_entry(decision, &visit, (table, question.paths), scratch);
+                explanation.name_entry(decision, &visit, table, scratch);
                 gate = Gate::of(decision, &visit, scratch);
             }
         }
@@ -334,6 +332,7 @@ fn describe(notes: &[Note], geo: Option<&Geo>) -> Vec<String> {
                 cause.take().unwrap_or_default()
             )),
             Note::Step(ref step) => steps.push(step.clone()),
+            Note::Used { .. } => {}
             Note::PatternFailed { line } => steps.push(format!(
                 "line {line} fails: {}",
                 cause.take().unwrap_or("it does not match, or would lead out of its target".into())

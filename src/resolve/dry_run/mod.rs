@@ -41,6 +41,8 @@ pub struct DryRun {
     pub now: Moment,
     /// Hosts that lead here, though neither a source nor a domain names them.
     pub other_hosts: HashSet<Vec<u8>>,
+    /// Whether each [`Hop`] has its `uses`.
+    pub notes_uses: bool,
     pipeline: Pipeline,
     known: Known,
     scratch: Scratch,
@@ -61,6 +63,8 @@ pub struct Hop {
     pub skipped_self_redirect: bool,
     /// A link's rules or split send some visitors elsewhere.
     pub varies: bool,
+    /// The part and line of each of Apache's or nginx's rules that applied, and of each key of a map that was found.
+    pub uses: Vec<(u32, u32)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -117,7 +121,7 @@ impl DryRun {
     /// The table's domains are used as they are, unless [`read_domains`](Self::read_domains) is called.
     pub fn new(table: HostTable, pipeline: Pipeline, now: Moment) -> Self {
         let (other_hosts, known, scratch) = Default::default();
-        Self { table, now, other_hosts, pipeline, known, scratch }
+        Self { table, now, other_hosts, notes_uses: false, pipeline, known, scratch }
     }
 
     pub async fn read_domains(&mut self, reader: Reader<'_>) -> Result<(), Error> {
@@ -172,11 +176,17 @@ impl DryRun {
             [0].into_iter().chain(memchr::memchr_iter(b'.', &name)).map(|at| &name[at..]);
         self.other_hosts.contains(&name)
             || self.table.has_domain(&name)
-            || names.any(|name| self.table.files.iter().any(|file| file.names_host(name)))
+            || names.any(|name| self.table.files.name(name))
     }
 
     pub fn ask(&mut self, url: String) -> Hop {
-        let detector = SelfRedirectDetector::default();
+        self.ask_with(url, String::new())
+    }
+
+    /// `lines` are the request's headers, if they are not a browser's.
+    pub fn ask_with(&mut self, url: String, lines: String) -> Hop {
+        let uses = self.notes_uses.then(Default::default);
+        let detector = SelfRedirectDetector { lines, uses, ..Default::default() };
         let visit = Visit { gatekeeper: &NoLimits, ..detector.visit(&url, self.now) };
         self.known.need_host(visit.authority);
         let Self { table, pipeline, known, scratch, .. } = self;
@@ -210,7 +220,8 @@ impl DryRun {
         };
         let is_not_found = outcome == Some(Outcome::NotFound) || status == Some(414);
         let skipped_self_redirect = detector.has_skipped.get();
-        Hop { url, status, location, by, is_not_found, skipped_self_redirect, varies }
+        let uses = detector.uses.map(|it| it.into_inner()).unwrap_or_default();
+        Hop { url, status, location, by, is_not_found, skipped_self_redirect, varies, uses }
     }
 
     pub fn follow(&mut self, first: Hop) -> Chain {

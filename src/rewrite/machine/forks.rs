@@ -3,7 +3,7 @@
 //! A doubtful rule that sends the request elsewhere, or past other rules, is a fork: the way that hopd did not take may end at a
 //! path that is refused. So the request is run again for each fork, with that one guess reversed. Rules that refuse nobody have no forks.
 
-use super::{Machine, Memory, doubt::Outcome};
+use super::{Answered, Machine, Memory, doubt::Outcome, error_status};
 use crate::{
     link::{Found, Note, Verdict, Visit},
     rewrite::{Action, Rule},
@@ -71,12 +71,8 @@ impl Memory {
 impl Machine<'_, '_> {
     /// Notes the verdict of a `Redirect` or a login, before an error page can turn it into another.
     pub(in crate::rewrite) fn note_refusal(&mut self, verdict: Verdict) {
-        self.memory.forks.refusal = match verdict {
-            Verdict::NotFound => Some(404),
-            Verdict::Gone => Some(410),
-            Verdict::Page(status @ 400..) => Some(status),
-            _ => return,
-        };
+        let refusal = &mut self.memory.forks.refusal;
+        *refusal = error_status(Some(&Answered(verdict))).or(*refusal);
     }
 
     /// Counts a doubtful rule if it is a fork, and reverses its outcome if this run is for that fork.

@@ -8,12 +8,13 @@ mod hosts;
 mod memory;
 mod render;
 
-use std::{mem, net::IpAddr};
+use std::{mem, net::IpAddr, ops::Range};
 
 pub use self::memory::Memory;
 use self::{candidates::Candidates, doubt::Outcome};
 use super::{
-    Action, Block, Check, Found, Header, Place, Request, Rule, Rules, Selection, Stop, Test,
+    Action, Block, Check, Found, Header, Place, Redirects, Request, Rule, Rules, Selection, Stop,
+    Test, apache::Tree,
 };
 use crate::{
     link::pattern::Expression,
@@ -35,6 +36,16 @@ pub(super) enum Flow {
 /// Ends the run. A redirect's target is already in `location`.
 pub(super) struct Answered(pub Verdict);
 
+/// The status of an error that an error page can replace. A request that nothing answers has 404.
+pub(super) fn error_status(answered: Option<&Answered>) -> Option<u16> {
+    match answered.map(|it| it.0) {
+        None | Some(Verdict::NotFound) => Some(404),
+        Some(Verdict::Gone) => Some(410),
+        Some(Verdict::Page(status @ 400..)) => Some(status),
+        Some(_) => None,
+    }
+}
+
 pub(super) type Step<T = ()> = Result<T, Answered>;
 
 pub(super) struct Machine<'r, 'a> {
@@ -43,13 +54,18 @@ pub(super) struct Machine<'r, 'a> {
     pub host: &'a [u8],
     pub memory: &'a mut Memory,
     pub location: &'a mut Vec<u8>,
+    pub redirects: &'a mut Redirects<'r, 'a>,
+    /// The `Redirect` that has answered.
+    pub by_pattern: Found<'r>,
+    /// The directories that the request's path is in.
+    pub tree: Option<&'r Tree>,
     /// The rule that last held, which is named as the one that answered.
     pub place: Option<&'r Place>,
     pub headers: &'r [Header],
     pub server_name: &'r str,
     /// The path has been rewritten since the request last started from the top.
     pub is_rewritten: bool,
-    /// The answer depends on the visitor's address, which `Vary` cannot express.
+    /// The answer depends on the visitor's address or the time, which `Vary` cannot express.
     is_personal: bool,
     /// The visitor's address, once it has been asked for.
     address: Option<IpAddr>,
@@ -69,6 +85,7 @@ pub(super) struct Machine<'r, 'a> {
     host_mentions: u32,
     map_depth: usize,
     is_traced: bool,
+    notes_uses: bool,
 }
 
 impl<'r, 'a> Machine<'r, 'a> {
@@ -77,6 +94,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         request: Request<'a>,
         memory: &'a mut Memory,
         location: &'a mut Vec<u8>,
+        redirects: &'a mut Redirects<'r, 'a>,
     ) -> Self {
         let Request { visit, host, selection } = request;
         memory.clear_variables();
@@ -85,7 +103,12 @@ impl<'r, 'a> Machine<'r, 'a> {
         memory.groups.iter_mut().for_each(|it| it.1.clear());
         memory.query_mut().clear().push(visit.query, true);
         let is_traced = visit.visitor.wants_steps() && !memory.forks.is_repeat;
+        let notes_uses = visit.visitor.wants_uses() && !memory.forks.is_repeat;
         Self {
+            redirects,
+            by_pattern: None,
+            tree: None,
+            notes_uses,
             rules,
             visit,
             host,
@@ -113,6 +136,12 @@ impl<'r, 'a> Machine<'r, 'a> {
     pub fn trace(&self, describe: impl FnOnce(&Self) -> String) {
         if self.is_traced {
             self.visit.visitor.note(Note::Step(describe(self)));
+        }
+    }
+
+    fn note_use(&self, part: u32, line: u32) {
+        if self.notes_uses {
+            self.visit.visitor.note(Note::Used { part, line });
         }
     }
 
@@ -160,7 +189,9 @@ impl<'r, 'a> Machine<'r, 'a> {
         let mut position = 0;
         loop {
             if let Some(index) = &block.index {
-                position = self.next_candidate(index, candidates, position)?;
+                let from = position;
+                position = self.next_candidate(index, candidates, from)?;
+                self.pass_over(block, from..position);
             }
             let Some(rule) = block.rules.get(position) else { return Ok(None) };
             position += 1;
@@ -174,10 +205,19 @@ impl<'r, 'a> Machine<'r, 'a> {
                 self.run_in_doubt(&block.rules[position..], false)?;
             }
             match self.conclude(rule, outcome)? {
-                None | Some(Flow::Next) => {}
+                None => self.pass_over(block, position - 1..position),
+                Some(Flow::Next) => {}
                 Some(Flow::Jump(target)) => position = target,
                 Some(Flow::Stop(stop)) => return Ok(Some((position - 1, stop))),
             }
+        }
+    }
+
+    /// Does what these rules do by not holding.
+    fn pass_over(&mut self, block: &Block, rules: Range<usize>) {
+        let next = block.group_resets.partition_point(|&it| (it as usize) < rules.start);
+        if block.group_resets.get(next).is_some_and(|&it| (it as usize) < rules.end) {
+            self.memory.groups[Bank::Rule as usize].1.clear();
         }
     }
 
@@ -212,6 +252,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         if self.map_depth == 0 {
             self.place = Some(&rule.place);
         }
+        self.note_use(rule.place.part, rule.place.line);
         for action in &rule.actions {
             let flow = self.act(action)?;
             self.memory.changes += 1;
@@ -245,6 +286,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             }
             Action::UseHeaders(headers) => self.headers = headers,
             Action::Substitute(substitution) => self.substitute(substitution)?,
+            Action::Redirects(list) => self.try_redirects(*list)?,
             Action::Rewrite(rewrite) => self.rewrite(rewrite)?,
             Action::Answer(status, text) => {
                 let text = self.render(text)?;
@@ -295,10 +337,14 @@ impl<'r, 'a> Machine<'r, 'a> {
                 self.memory.recycle(other);
                 is_equal
             }
-            Check::IsTrue => !matches!(&subject.bytes[..], b"" | b"0"),
-            Check::IsDirectory => {
-                matches!(self.rules, Rules::Apache(tree) if tree.has_directory(&subject.bytes))
+            Check::Compares { other, order, is } => {
+                let other = self.render(other)?;
+                let found = order.compare(&subject.bytes, &other.bytes);
+                self.memory.recycle(other);
+                found == *is
             }
+            Check::IsTrue => !matches!(&subject.bytes[..], b"" | b"0"),
+            Check::IsDirectory => self.tree.is_some_and(|it| it.has_directory(&subject.bytes)),
             Check::IsFrom(lists) => {
                 self.spend(lists.iter().map(|it| it.len()).sum())?;
                 let mut networks = lists.iter().flat_map(|it| it.iter());
@@ -407,8 +453,8 @@ impl<'r, 'a> Machine<'r, 'a> {
             .push_own(self.visit.authority);
     }
 
-    /// Adds the headers to an answer. It is credited to `entry`, or else to the rule that last held.
-    pub fn finish(mut self, Answered(mut verdict): Answered, entry: Found<'r>) -> Found<'r> {
+    /// Adds the headers to an answer. It is credited to its `Redirect`, or else to the rule that last held.
+    pub fn finish(mut self, Answered(mut verdict): Answered) -> Found<'r> {
         match verdict {
             Verdict::Page(status @ 400..) => self.memory.forks.refusal = Some(status),
             Verdict::Gone => self.memory.forks.refusal = Some(410),
@@ -417,7 +463,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         if self.needs_host_named && !self.is_host_named && verdict != Verdict::TooMuchWork {
             return None;
         }
-        let entry = entry.map(|it| it.1).or(self.place.map(Place::entry))?;
+        let entry = self.by_pattern.map(|it| it.1).or(self.place.map(Place::entry))?;
         let blocks_bots = LinkBots::Inherit.blocks(self.visit.policy.bots);
         if blocks_bots && self.visit.visitor.agent().is_bot() {
             return Some((Verdict::BotRefused, entry));

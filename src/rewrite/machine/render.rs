@@ -4,18 +4,23 @@ use std::{
     io::{Cursor, Write},
     mem,
     net::{IpAddr, Ipv4Addr},
+    sync::LazyLock,
 };
+
+use jiff::tz::TimeZone;
 
 use super::{Machine, Step};
 use crate::{
     http::Headers,
-    link::template::{Encoding, Name, Piece, Template, Text},
+    link::template::{Call, Encoding, Function, Name, Piece, Template, Text},
     link::{Scheme, cookies, query},
     rewrite::{Map, Rules},
 };
 
 /// A map may read another map, up to this depth.
 const MAX_MAP_DEPTH: usize = 16;
+
+static LOCAL_ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
 impl<'r, 'a> Machine<'r, 'a> {
     pub fn render(&mut self, template: &Template) -> Step<Text> {
@@ -65,7 +70,12 @@ impl<'r, 'a> Machine<'r, 'a> {
             Piece::Subject => out.append(&memory.subject),
             Piece::Path => out.append(&memory.path),
             Piece::Filename => out.append(&memory.apache.target),
-            Piece::Basename => out.append_part(&memory.path, memory.apache.basename.clone()),
+            Piece::FileOnDisk => {
+                let (root, mount) = self.tree.map_or(("", 0), |it| (&it.root, it.mount.len()));
+                let file = &memory.apache.file;
+                out.push_own(root).append_part(file, mount.min(file.len())..file.len())
+            }
+            Piece::Basename => out.append_part(&memory.apache.file, memory.apache.basename.clone()),
             Piece::LastSegment => {
                 let start = memchr::memrchr(b'/', &memory.path.bytes).map_or(0, |at| at + 1);
                 out.append_part(&memory.path, start..memory.path.len())
@@ -86,6 +96,9 @@ impl<'r, 'a> Machine<'r, 'a> {
                 .push(visit.query, true),
             Piece::Host => out.push_own(self.host),
             Piece::Authority => out.push_own(visit.authority),
+            Piece::ServerName if self.server_name.is_empty() && self.tree.is_some() => {
+                out.push_own(self.host)
+            }
             Piece::ServerName => out.push_own(self.server_name),
             // A proxy names the scheme in a header, and either scheme is safe.
             Piece::Header(name) => {
@@ -108,6 +121,12 @@ impl<'r, 'a> Machine<'r, 'a> {
             Piece::ByScheme(texts) => {
                 out.push_own(texts[usize::from(visit.scheme == Scheme::Https)])
             }
+            Piece::Time(format) => {
+                self.is_personal = true;
+                let time = LOCAL_ZONE.to_datetime(visit.now.timestamp());
+                out.push_own(time.strftime(format).to_string())
+            }
+            Piece::Call(call) => return self.write_call(call, encoding, out),
             Piece::Doubt => {
                 self.doubts += 1;
                 out
@@ -117,6 +136,33 @@ impl<'r, 'a> Machine<'r, 'a> {
                 return Err(self.refuse("it needs a variable that hopd does not have"));
             }
         };
+        Ok(())
+    }
+
+    /// `encoding` is for the groups in its argument.
+    fn write_call(&mut self, call: &Call, encoding: Option<Encoding>, out: &mut Text) -> Step {
+        let argument = self.render_encoding_groups(&call.argument, encoding)?;
+        let start = out.len();
+        match (call.function, self.rules) {
+            (Function::ToLower, _) => out.append(&argument).bytes[start..].make_ascii_lowercase(),
+            (Function::ToUpper, _) => out.append(&argument).bytes[start..].make_ascii_uppercase(),
+            (Function::Escape, _) => {
+                out.append_encoded(&argument, 0..argument.len(), Encoding::APACHE_PATH);
+            }
+            (Function::Unescape, _) => _ = out.append_decoded(&argument),
+            (Function::Table(at), Rules::Apache(servers))
+                if let Some(found) = servers.tables[at].get(&argument.bytes) =>
+            {
+                self.note_use(found.part, found.line);
+                out.push_own(found.value.fixed().unwrap_or_default());
+            }
+            (Function::Table(_), _) => {
+                let default = self.render_encoding_groups(&call.default, encoding)?;
+                out.append(&default);
+                self.memory.recycle(default);
+            }
+        }
+        self.memory.recycle(argument);
         Ok(())
     }
 
@@ -159,7 +205,10 @@ impl<'r, 'a> Machine<'r, 'a> {
         folded.append(&key).bytes.make_ascii_lowercase();
         let mut value = match &map.networks {
             Some(networks) => networks.get(address_in(&key.bytes)),
-            None => map.values.get(&folded.bytes),
+            None => map.values.get(&folded.bytes).map(|found| {
+                self.note_use(found.part, found.line);
+                &found.value
+            }),
         };
         self.memory.recycle(folded);
         let is_key_doubtful = self.doubts != doubts;

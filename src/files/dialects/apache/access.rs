@@ -6,6 +6,7 @@
 use ipnet::IpNet;
 
 use super::{
+    expression,
     sections::{ALL_METHODS, Section},
     variables,
 };
@@ -20,7 +21,8 @@ pub(super) struct Access {
     section: Section,
     /// For each of Apache's two modules, its directives with the methods that they apply to.
     directives: [Vec<(Directive, Vec<Method>)>; 2],
-    pub last_line: usize,
+    /// Its last directive.
+    place: Place,
     /// `AuthMerging And`: its `Require`s add to those that it would otherwise replace.
     pub is_merged: bool,
 }
@@ -56,7 +58,7 @@ struct Visitors {
 
 impl Access {
     pub fn new(section: Section) -> Self {
-        Self { section, directives: Default::default(), last_line: 0, is_merged: false }
+        Self { section, directives: Default::default(), place: Place::default(), is_merged: false }
     }
 
     pub fn open(&mut self, kind: Requiring) {
@@ -67,7 +69,7 @@ impl Access {
         self.directives[0].push((Directive::Close, ALL_METHODS.into()));
     }
 
-    /// Takes a directive whose name and arguments are in lower case. The error is a warning about what
+    /// Takes a directive whose name is in lower case. The error is a warning about what
     /// hopd cannot test.
     pub fn read(
         &mut self,
@@ -76,13 +78,20 @@ impl Access {
         place: &Place,
         compiler: &mut Compiler,
     ) -> Result<(), Invalid> {
-        self.last_line = place.line as usize;
-        let words = Vec::from_iter(arguments.split_whitespace().map(|it| it.trim_matches('"')));
+        self.place = place.clone();
+        let lower = arguments.to_ascii_lowercase();
+        let words = Vec::from_iter(lower.split_whitespace().map(|it| it.trim_matches('"')));
         let (is_barred, visitors) = match (name, &words[..]) {
             ("order", words) => {
                 let denies_by_default = !words.first().is_some_and(|it| it.starts_with("deny"));
                 self.directives[1].push((Directive::Order { denies_by_default }, methods.into()));
                 return Ok(());
+            }
+            ("require", ["expr", ..] | ["not", "expr", ..]) => {
+                let text = arguments[lower.find("expr").unwrap_or_default() + 4..].trim();
+                let quoted = text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+                let test = expression::test(quoted.unwrap_or(text), place, compiler);
+                (words[0] == "not", test.map_or(Visitors::unknown(), Visitors::passing))
             }
             ("require", ["not", words @ ..]) => (true, Visitors::required(words, place, compiler)),
             ("require", words) => (false, Visitors::required(words, place, compiler)),
@@ -100,7 +109,8 @@ impl Access {
     }
 
     /// The rules of one of the two modules: one for each set of methods that have the same directives.
-    pub fn rules(&self, module: usize, place: &Place) -> Vec<(Precedence, Rule)> {
+    pub fn rules(&self, module: usize) -> Vec<(Precedence, Rule)> {
+        let place = &self.place;
         let mut classes = Vec::<(Vec<usize>, Vec<Method>)>::new();
         for method in ALL_METHODS {
             let all = self.directives[module].iter().enumerate();
@@ -198,6 +208,10 @@ impl Visitors {
         Self { tests: vec![test], ..Self::default() }
     }
 
+    fn unknown() -> Self {
+        Self { is_incomplete: true, ..Self::default() }
+    }
+
     /// Reads the arguments of a `Require`.
     fn required(words: &[&str], place: &Place, compiler: &mut Compiler) -> Self {
         match words {
@@ -216,7 +230,7 @@ impl Visitors {
                 methods.retain(|it| *it != Method::Other);
                 Self { is_incomplete, ..Self::passing(rules::has_method(&methods, place)) }
             }
-            _ => Self { is_incomplete: true, ..Self::default() },
+            _ => Self::unknown(),
         }
     }
 
@@ -263,7 +277,7 @@ impl Visitors {
 }
 
 /// Apache also takes the first one to three numbers of an address, such as `10.1`, and a netmask.
-fn networks(word: &str) -> Option<Vec<IpNet>> {
+pub(super) fn networks(word: &str) -> Option<Vec<IpNet>> {
     let (start, count) = (word.trim_end_matches('.'), word.split_terminator('.').count());
     let padded = format!("{start}{}/{}", ".0".repeat(4_usize.saturating_sub(count)), 8 * count);
     let masked = || {

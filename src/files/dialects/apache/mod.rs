@@ -1,76 +1,183 @@
-//! Apache's `.htaccess`, as one file or as a tree of them.
+//! Apache's files: one `.htaccess`, a tree of them, or a server's configuration.
 
 mod access;
-mod file;
+mod expression;
+mod layer;
+mod mappings;
+mod maps;
+mod modules;
+mod needs;
+mod outline;
+mod preprocessor;
 mod redirect;
 mod rewrite;
 mod sections;
+mod servers;
+mod syntax;
+mod tree;
 mod variables;
 
 use std::{collections::HashMap, ops::ControlFlow, sync::Arc};
 
-use self::file::File;
+pub use needs::{Needs, is_of_server};
+
+use self::{preprocessor::Preprocessor, syntax::Directive};
 use super::{Bundle, Sink, rules::Compiler};
 use crate::{
-    files::Entry,
-    link::Status,
+    files::{Entry, RuleEntry},
+    link::{
+        Invalid, Status,
+        pattern::{Pattern, Within},
+    },
     rewrite::{
-        Rules,
-        apache::{Directory, Tree},
+        Action, Listening, Place, Rules,
+        apache::{Servers, Site, Table},
     },
 };
 
+struct Config<'a, 's> {
+    bundle: &'a Bundle,
+    sink: &'a mut Sink<'s>,
+    preprocessor: Preprocessor<'a>,
+    compiler: Compiler,
+    /// A server's configuration is being read, and not an `.htaccess`.
+    is_of_server: bool,
+    /// Of the virtual host that is being read: its name, the start of its URLs, and its `DocumentRoot`.
+    server_name: String,
+    origin: String,
+    document_root: String,
+    has_one_scheme: bool,
+    /// The index of each directory's `.htaccess` among the parts.
+    access_files: HashMap<&'a str, u32>,
+    entries: Vec<RuleEntry>,
+    /// The `Redirect`s, each with its line, and the number of their lists.
+    redirects: Vec<(usize, Pattern)>,
+    redirect_lists: usize,
+    tables: Vec<Table>,
+    /// For the index of a part, that of its table.
+    table_of: HashMap<u32, usize>,
+}
+
 pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
-    let (mut compiler, mut tree, mut redirects) = (Compiler::new(), Tree::default(), Vec::new());
-    let is_tree = !bundle.directories.is_empty();
-    let parts: HashMap<_, _> = (0..)
-        .zip(&bundle.parts)
-        .map(|it| (it.1.path.trim_end_matches(".htaccess").trim_end_matches('/'), it))
-        .collect();
-    sink.confines_errors = is_tree;
-    for name in bundle.directories.iter().map(String::as_str).chain((!is_tree).then_some("")) {
-        let path = if name.is_empty() { String::new() } else { format!("/{name}") };
-        let parent = path
-            .rsplit_once('/')
-            .and_then(|it| tree.directories.get(it.0.as_bytes()))
-            .cloned()
-            .unwrap_or_default();
-        let Some(&(index, part)) = parts.get(name) else {
-            tree.directories.insert(path.into(), parent);
-            continue;
-        };
-        sink.part = bundle.path_of(part);
-        let mut file = File::new((index, part), &path, &parent, &mut compiler, sink);
-        file.read()?;
-        let (directory, own_redirects) = file.finish()?;
-        tree.can_refuse |= directory.can_refuse()
-            || own_redirects.iter().any(|it| !matches!(it.1.status, Some(Status::Redirect(_))));
-        redirects.push(own_redirects);
-        if !is_tree {
-            add_base_directories(&directory, &mut tree);
-        }
-        tree.directories.entry(path.into()).or_insert_with(|| directory.into());
+    let is_of_server = is_of_server(bundle, sink.options);
+    let access_files = (0..).zip(&bundle.parts).filter_map(|(index, part)| {
+        Some((part.path.strip_suffix(".htaccess")?.trim_end_matches('/'), index))
+    });
+    let mut config = Config {
+        bundle,
+        sink,
+        preprocessor: Preprocessor::new(bundle, is_of_server),
+        compiler: Compiler::new(),
+        is_of_server,
+        server_name: String::new(),
+        origin: String::new(),
+        document_root: bundle.root.trim_end_matches('/').into(),
+        has_one_scheme: false,
+        access_files: access_files.collect(),
+        entries: Vec::new(),
+        redirects: Vec::new(),
+        redirect_lists: 0,
+        tables: Vec::new(),
+        table_of: HashMap::new(),
+    };
+    let mut servers = if is_of_server { config.servers()? } else { config.access_files_alone()? };
+    let Config { sink, entries, redirects, tables, .. } = config;
+    (sink.part, servers.tables) = (None, tables);
+    for entry in entries {
+        sink.entry(entry.place.line as usize, Entry::Rule(entry))?;
     }
-    (sink.confines_errors, sink.part) = (false, None);
-    // A directory's own `Redirect`s come before those that it inherits.
-    for (line, pattern) in redirects.into_iter().rev().flatten() {
+    for (line, pattern) in redirects {
         sink.entry(line, Entry::Pattern(pattern))?;
     }
-    sink.accept(1, Entry::Rules(Rules::Apache(tree).into(), bundle.paths()));
+    sink.accept(1, Entry::Rules(Rules::Apache(servers.into()).into(), bundle.paths()));
     ControlFlow::Continue(())
 }
 
-/// A file that is served on its own rewrites in the directory that its `RewriteBase` names.
-fn add_base_directories(directory: &Directory, tree: &mut Tree) {
-    let base = directory.rewrites.as_ref().map_or("/", |it| &it.directory);
-    let (own, above) = (
-        Arc::new(directory.clone()),
-        Arc::new(Directory { rewrites: None, adds_no_slash: true, ..directory.clone() }),
-    );
-    for (end, _) in base.match_indices('/') {
-        tree.directories.insert(
-            base[..end].into(),
-            Arc::clone(if end + 1 == base.len() { &own } else { &above }),
-        );
+impl Config<'_, '_> {
+    fn access_files_alone(&mut self) -> ControlFlow<(), Servers> {
+        let tree =
+            if self.bundle.directories.is_empty() { self.lone_file()? } else { self.whole_tree()? };
+        let can_refuse =
+            self.has_refusing_redirect(0) || tree.directories.values().any(|it| it.can_refuse());
+        let site = Arc::new(Site { trees: vec![tree.into()], can_refuse, ..Site::default() });
+        let mut servers = Servers::default();
+        for listener in &mut servers.listeners.by_scheme {
+            listener.default = Some(Arc::clone(&site));
+        }
+        servers.listeners.all.push(Listening {
+            server: site,
+            hosts: Vec::new(),
+            schemes: [true; 2],
+        });
+        ControlFlow::Continue(servers)
+    }
+
+    /// Attributes the problems that follow to this directive's file.
+    fn enter(&mut self, at: &Directive) {
+        self.sink.enter(self.bundle, at.part);
+    }
+
+    /// An error is one for which Apache would refuse the file too.
+    fn error(&mut self, at: &Directive, why: Invalid) -> ControlFlow<()> {
+        self.enter(at);
+        self.sink.error(at.line, why);
+        self.sink.check_errors(at.line)
+    }
+
+    /// Reports the preprocessor's faults, and returns the first.
+    fn report_faults(&mut self) -> ControlFlow<(), Option<Invalid>> {
+        let faults = std::mem::take(&mut self.preprocessor.faults);
+        for (part, line, why) in faults.iter().cloned() {
+            self.error(&Directive { part, line, ..Directive::default() }, why)?;
+        }
+        ControlFlow::Continue(faults.into_iter().next().map(|it| it.2))
+    }
+
+    fn warn_of_guess(&mut self, at: &Directive) {
+        if let Some(name) = self.compiler.guessed.take() {
+            let why =
+                "is set by a module, so a restriction that depends on it applies to every visitor";
+            self.sink.warn(at.line, Invalid::new(&name, why));
+        }
+    }
+
+    fn place(&self, at: &Directive, name: &str) -> Place {
+        let name = match self.server_name.as_str() {
+            "" => name.to_owned(),
+            server => format!("{server} {name}"),
+        };
+        let part =
+            self.bundle.parts.get(at.part as usize).filter(|_| at.part > 0 || !self.is_of_server);
+        let name = part.map(|it| it.qualify(&name)).unwrap_or(name);
+        Place { part: at.part, line: at.line as u32, name: name.into() }
+    }
+
+    /// Counts rules that can answer, which were written for the directory at `path`.
+    fn add_entries(&mut self, entries: Vec<RuleEntry>, path: &str, is_engine_on: bool) {
+        let start = format!("{}{path}", self.origin);
+        let complete = |it: RuleEntry| RuleEntry {
+            start: start.clone(),
+            works: it.works && is_engine_on,
+            ..it
+        };
+        self.entries.extend(entries.into_iter().map(complete));
+    }
+
+    /// The action that tries these `Redirect`s, if there are any.
+    fn redirect_list(&mut self, redirects: Vec<(Place, Pattern)>) -> Option<Action> {
+        let list = redirects.first().map(|_| self.redirect_lists)?;
+        self.redirect_lists += 1;
+        for (Place { part, line, name }, pattern) in redirects {
+            let (origin, has_one_scheme) = (self.origin.clone(), self.has_one_scheme);
+            let within = Some(Within { list, part, origin, has_one_scheme }.into());
+            self.redirects
+                .push((line as usize, Pattern { source: name.to_string(), within, ..pattern }));
+        }
+        Some(Action::Redirects(list))
+    }
+
+    /// Whether any `Redirect`, from this position on, turns visitors away.
+    fn has_refusing_redirect(&self, start: usize) -> bool {
+        self.redirects[start..].iter().any(|it| !matches!(it.1.status, Some(Status::Redirect(_))))
     }
 }

@@ -1,13 +1,49 @@
 //! `Redirect` and `RedirectMatch`. They become patterns, of which the first that matches wins.
 
+use super::variables;
 use crate::{
-    files::dialects::{Sink, rules},
+    files::dialects::{
+        Sink,
+        rules::{self, Compiler},
+    },
     link::template::{Bank, Encoding, Piece, Template},
     link::{
         Invalid, Scheme, Status,
         pattern::{Expression, Matcher, Pattern},
     },
+    rewrite::Action,
 };
+
+/// The status, if the first argument is one, and the other arguments.
+fn split_status<'a>(name: &'a str, words: &'a [String]) -> (Option<u16>, Vec<&'a str>) {
+    let implied = name.strip_prefix("redirect").filter(|it| matches!(*it, "permanent" | "temp"));
+    let mut arguments = Vec::from_iter(implied.into_iter().chain(words.iter().map(String::as_str)));
+    let code = arguments.first().and_then(|it| code(it));
+    arguments.drain(..usize::from(code.is_some()));
+    (code, arguments)
+}
+
+/// In a section, a `Redirect` may leave out its path. Its target is then an expression. `None` if this one has a path.
+pub(super) fn without_path(
+    name: &str,
+    words: &[String],
+    compiler: &mut Compiler,
+) -> Option<Result<Action, Invalid>> {
+    let (code, rest) = split_status(name, words);
+    let code = code.unwrap_or(302);
+    Some(match (Status::from_code(code), &rest[..]) {
+        (_, []) if code >= 400 => Ok(Action::Answer(code, Template::default())),
+        (Some(Status::Redirect(_)), [text]) => {
+            variables::expression_text(text, compiler).map(|mut target| {
+                target.0.extend(
+                    [Piece::QueryMark, Piece::Query].into_iter().filter(|_| !text.contains('?')),
+                );
+                Action::Answer(code, target)
+            })
+        }
+        _ => return None,
+    })
+}
 
 pub(super) fn read(
     line: usize,
@@ -15,13 +51,10 @@ pub(super) fn read(
     words: &[String],
     sink: &mut Sink,
 ) -> Result<Option<Pattern>, Invalid> {
-    let implied = name.strip_prefix("redirect").filter(|it| matches!(*it, "permanent" | "temp"));
-    let arguments = Vec::from_iter(implied.into_iter().chain(words.iter().map(String::as_str)));
-    let supplied = arguments.split_first().and_then(|(first, rest)| Some((code(first)?, rest)));
-    let (code, rest) = supplied
-        .unwrap_or((sink.options.default_status.unwrap_or(Status::FOUND).code(), &arguments));
+    let (code, rest) = split_status(name, words);
+    let code = code.unwrap_or(sink.options.default_status.unwrap_or(Status::FOUND).code());
     let is_expression = name == "redirectmatch";
-    let (source, why) = match (Status::from_code(code), rest) {
+    let (source, why) = match (Status::from_code(code), &rest[..]) {
         (None, [source, ..]) => {
             (source, (code != 404).then(|| Invalid(format!("status {code} is not a redirect"))))
         }
@@ -47,12 +80,12 @@ pub(super) fn read(
             ));
         }
     };
-    // A restriction whose expression cannot be run lets nobody through.
+    // If its expression cannot be run, any request may be the one that it would have taken.
     let everything =
         || Pattern::new(source, Matcher::Prefix("/".into()), Status::Gone, Template::default());
     let refusal = pattern(is_expression, source, None, Status::Gone)
         .ok()
-        .or_else(|| (is_expression && code >= 400).then(everything));
+        .or_else(|| is_expression.then(everything));
     let outcome = if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED };
     if let Some(why) = why {
         sink.warn(line, format!("{outcome}: {why}"));

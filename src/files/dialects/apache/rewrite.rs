@@ -1,6 +1,6 @@
 //! `RewriteCond` and `RewriteRule`.
 
-use super::variables;
+use super::{expression, variables};
 use crate::{
     files::{
         RuleEntry,
@@ -11,7 +11,7 @@ use crate::{
     },
     link::template::{Bank, Piece, Template},
     link::{Invalid, Status},
-    rewrite::{Action, Block, Check, Place, Rule, Stop, Test, apache::Substitution},
+    rewrite::{Action, Block, Check, Order, Place, Rule, Stop, Test, apache::Substitution},
 };
 
 #[derive(Default)]
@@ -44,13 +44,13 @@ struct Flags<'a> {
 }
 
 impl RuleList {
-    pub fn first_line(&self) -> Option<usize> {
-        self.rules.first().map(|it| it.0.place.line as usize)
+    pub fn first_place(&self) -> Option<&Place> {
+        self.rules.first().map(|it| &it.0.place)
     }
 
     pub fn add_condition(
         &mut self,
-        line: usize,
+        place: &Place,
         arguments: &str,
         compiler: &mut Compiler,
     ) -> Result<(), Invalid> {
@@ -64,8 +64,9 @@ impl RuleList {
                 _ => return Err(Invalid::new(flag, "is not a flag of RewriteCond")),
             }
         }
-        let (test, doubt) = rules::approximate(condition(subject, pattern, ignores_case, compiler));
-        self.conditions.push((line, (Test { is_or_next, ..test }, doubt)));
+        let (test, doubt) =
+            rules::approximate(condition((subject, pattern), ignores_case, place, compiler));
+        self.conditions.push((place.line as usize, (Test { is_or_next, ..test }, doubt)));
         Ok(())
     }
 
@@ -75,10 +76,11 @@ impl RuleList {
     }
 
     /// Returns an entry if the rule can answer or rewrite. `place` makes the rule's place from its name.
+    /// `sees_slash` says that the path which the rule is compared with starts with a slash.
     pub fn add_rule(
         &mut self,
         place: impl Fn(&str) -> Place,
-        arguments: &str,
+        (arguments, sees_slash): (&str, bool),
         compiler: &mut Compiler,
         sink: &mut Sink,
     ) -> Result<Option<RuleEntry>, Invalid> {
@@ -131,8 +133,12 @@ impl RuleList {
         let at = if flags.answer.is_some() { 0 } else { rule.actions.len() };
         rule.actions.splice(at..at, settings);
 
-        let is_skipped = doubt.is_some() && flags.answer.is_none() && !rule.is_selective();
+        let cannot_match = !sees_slash && needs_slash(pattern);
+        let works = doubt.is_none() && flags.obstacle.is_none() && !cannot_match;
         match (doubt, flags.obstacle) {
+            (_, Some(why)) if flags.answer.is_none() => {
+                sink.warn(line, rules::refuse(&mut rule, &why))
+            }
             (Some((line, why)), _) => {
                 // The rules that it chains or skips to are not known yet, and may hold a refusal.
                 let leads_on = flags.then.is_chained || flags.then.skips > 0;
@@ -140,27 +146,21 @@ impl RuleList {
                 sink.warn(line, rules::disarm(&mut rule, could_answer, &why));
                 rule.actions.pop_if(|it| matches!(it, Action::Chain(_)));
             }
-            (None, Some(why)) => sink.warn(line, rules::refuse(&mut rule, &why)),
             _ if flags.sets_cookie => {
                 sink.warn(line, "its cookie is not set: use Header always add Set-Cookie")
             }
-            _ if pattern.starts_with("^/")
-                && !pattern[2..].starts_with(['?', '*', '{'])
-                && !pattern.contains('|') =>
-            {
-                sink.warn(
-                    line,
-                    Invalid::new(
-                        pattern,
-                        "is unlikely to match: in .htaccess, the path has no leading slash",
-                    ),
-                )
-            }
+            _ if cannot_match => sink.warn(
+                line,
+                Invalid::new(
+                    pattern,
+                    "is unlikely to match: in .htaccess, the path has no leading slash",
+                ),
+            ),
             _ => {}
         }
-        let is_entry = could_answer && !is_skipped && !rule.actions.is_empty();
+        let is_entry = could_answer && !rule.actions.is_empty();
         self.rules.push((rule, flags.then));
-        Ok(is_entry.then_some(RuleEntry { place, start: String::new(), regex }))
+        Ok(is_entry.then_some(RuleEntry { place, start: String::new(), regex, works }))
     }
 
     /// The rules of a chain become actions of its first, since they are tried only if that holds.
@@ -190,23 +190,39 @@ impl RuleList {
     }
 }
 
+/// Whether the pattern matches only a path that starts with a slash.
+pub(super) fn needs_slash(pattern: &str) -> bool {
+    pattern.starts_with("^/")
+        && !pattern[2..].starts_with(['?', '*', '{'])
+        && !pattern.contains('|')
+}
+
 fn condition(
-    subject: &str,
-    pattern: &str,
+    (subject, pattern): (&str, &str),
     ignores_case: bool,
+    place: &Place,
     compiler: &mut Compiler,
 ) -> Result<Test, Invalid> {
+    if subject.eq_ignore_ascii_case("expr") {
+        return expression::test(pattern, place, compiler);
+    }
     let (is_negated, pattern) = pattern.strip_prefix('!').map_or((false, pattern), |it| (true, it));
-    let is_comparison = pattern.len() > 1 && pattern.starts_with(['<', '>'])
-        || pattern.len() > 3
-            && ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"].iter().any(|it| pattern.starts_with(it));
-    if is_comparison || pattern == "-U" || subject.eq_ignore_ascii_case("expr") {
+    if pattern == "-U" {
         return Err(Invalid::new(pattern, "is not a test that hopd has"));
     }
     if matches!(pattern, "-f" | "-s" | "-l" | "-L" | "-h" | "-x" | "-F") {
         return Ok(rules::constant(is_negated));
     }
     let subject = variables::template(subject, compiler)?;
+    let operators = ["<=", ">=", "<", ">", "-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
+    let order = if ignores_case { Order::BytesInAnyCase } else { Order::LengthFirst };
+    let compared = operators.into_iter().find_map(|operator| {
+        let other = pattern.strip_prefix(operator).filter(|it| !it.is_empty())?;
+        expression::comparison(subject.clone(), operator, order, other.into())
+    });
+    if let Some(test) = compared {
+        return Ok(if is_negated { test.negated() } else { test });
+    }
     let check = match pattern {
         "-d" => Check::IsDirectory,
         r#"="""# => Check::Equals { other: Template::default(), ignores_case },
@@ -260,7 +276,10 @@ impl<'a> Flags<'a> {
             },
             "f" | "forbidden" => self.answer = Some(403),
             "g" | "gone" => self.answer = Some(410),
-            "l" | "last" | "pt" | "passthrough" => then.stop = then.stop.or(Some(Stop::Last)),
+            "l" | "last" => then.stop = then.stop.or(Some(Stop::Last)),
+            "pt" | "passthrough" => {
+                (substitution.passes_through, then.stop) = (true, then.stop.or(Some(Stop::Last)))
+            }
             "end" => then.stop = Some(Stop::End),
             "n" | "next" => then.restarts = true,
             "s" | "skip" => then.skips = value.parse().unwrap_or(0),
@@ -296,7 +315,7 @@ fn status(text: &str) -> Option<u16> {
 
 /// Splits a directive into its two arguments and its flags. Unlike other directives, these keep their
 /// backslashes, and ignore whatever follows the flags.
-fn split(arguments: &str) -> Result<(&str, &str, Vec<&str>), Invalid> {
+pub(super) fn split(arguments: &str) -> Result<(&str, &str, Vec<&str>), Invalid> {
     let mut rest = arguments;
     let mut next = || {
         rest = rest.trim_ascii_start();

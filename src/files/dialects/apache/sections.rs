@@ -1,4 +1,4 @@
-//! Sections such as `<IfModule>` and `<Files>`, and which requests the directives in them apply to.
+//! Sections such as `<If>` and `<Files>`, and which requests the directives in them apply to.
 
 use crate::{
     files::dialects::rules::{self, Compiled, Compiler},
@@ -22,7 +22,6 @@ pub(super) const ALL_METHODS: [Method; 8] = [
 /// A section, with all that it takes from those around it.
 #[derive(Clone)]
 pub(super) struct Section {
-    pub is_active: bool,
     /// They hold for at least the requests that it applies to.
     pub tests: Vec<Test>,
     pub precedence: Precedence,
@@ -32,29 +31,32 @@ pub(super) struct Section {
 
 impl Section {
     pub fn whole_file() -> Self {
-        Self {
-            is_active: true,
-            tests: Vec::new(),
-            precedence: Precedence::Directory,
-            methods: ALL_METHODS.into(),
-        }
+        Self { tests: Vec::new(), precedence: Precedence::Directory, methods: ALL_METHODS.into() }
     }
 
-    /// The section within this one that `name` opens, if it only selects modules or methods. Its access
+    /// The section within this one that `name` opens, if it only selects methods or groups `Require`s. Its access
     /// rules then belong with those around it.
     pub fn narrowed(&self, name: &str, arguments: &[String]) -> Option<Self> {
         let (mut inner, named) = (self.clone(), rules::methods(arguments.iter().map(|it| &**it)));
         match name {
-            "ifmodule" => {
-                inner.is_active &= !arguments.first().is_some_and(|it| it.starts_with('!'))
-            }
-            "limit" => inner.methods.retain(|it| named.contains(it)),
+            "<limit" => inner.methods.retain(|it| named.contains(it)),
             // hopd does not tell the rarer methods apart, so it restricts them all.
-            "limitexcept" => inner.methods.retain(|it| *it == Method::Other || !named.contains(it)),
-            "requireall" | "requireany" | "requirenone" => {}
+            "<limitexcept" => {
+                inner.methods.retain(|it| *it == Method::Other || !named.contains(it))
+            }
+            "<requireall" | "<requireany" | "<requirenone" => {}
             _ => return None,
         }
         Some(inner)
+    }
+
+    /// The same for `<If>`, `<ElseIf>` and `<Else>`, given all that must hold for it.
+    pub fn branch(&self, conditions: &[Compiled]) -> Self {
+        let tests = conditions.iter().filter(|it| it.1.is_none()).map(|it| it.0.clone());
+        let is_testable = conditions.iter().all(|it| it.1.is_none());
+        let precedence = if is_testable { Precedence::If } else { Precedence::Untestable };
+        let tests = self.tests.iter().cloned().chain(tests).collect();
+        Self { tests, precedence: precedence.min(self.precedence), ..self.clone() }
     }
 
     /// The same for any other section. `knows_directories` is false for a file that is served on its own.
@@ -64,28 +66,37 @@ impl Section {
         knows_directories: bool,
         compiler: &mut Compiler,
     ) -> Self {
-        let is_of_files = name.starts_with("files");
+        let kind = match name.trim_end_matches("match") {
+            "<files" => Precedence::Files,
+            "<location" => Precedence::Location,
+            "<directory" => Precedence::DirectoryMatch,
+            _ => Precedence::Untestable,
+        };
+        let wildcards = |text| from_wildcards(text, "[^/]");
         let expression = match (name, arguments) {
-            ("filesmatch" | "locationmatch", [text]) => Some(text.clone()),
-            ("files" | "location", [mark, text]) if mark == "~" => Some(text.clone()),
-            ("files", [text]) => Some(format!("^{}$", from_wildcards(text))),
-            ("location", [text]) if text.ends_with('/') => {
-                Some(format!("^{}", from_wildcards(text)))
+            _ if kind == Precedence::Untestable => None,
+            (_, [text]) if name.ends_with("match") => Some(text.clone()),
+            (_, [mark, text]) if mark == "~" => Some(text.clone()),
+            ("<files", [text]) => Some(format!("^{}$", wildcards(text))),
+            ("<location", [text]) if text.contains(['*', '?', '[']) => {
+                Some(format!("^{}$", wildcards(text)))
             }
-            ("location", [text]) => Some(format!("^{}(?:/|$)", from_wildcards(text))),
+            ("<location", [text]) if text.ends_with('/') => Some(format!("^{}", wildcards(text))),
+            ("<location", [text]) => Some(format!("^{}(?:/|$)", wildcards(text))),
             _ => None,
         };
-        let subjects: &[_] = match (is_of_files, knows_directories) {
-            (false, _) => &[Piece::Path],
-            (true, true) => &[Piece::Basename],
+        let subjects: &[_] = match kind {
+            Precedence::Files if knows_directories => &[Piece::Basename],
             // Any segment may be a directory, so the file may also be the last.
-            (true, false) => &[Piece::Basename, Piece::LastSegment],
+            Precedence::Files => &[Piece::Basename, Piece::LastSegment],
+            Precedence::DirectoryMatch => &[Piece::FileOnDisk],
+            _ => &[Piece::Path],
         };
         let (mut tests, mut doubt) = (self.tests.clone(), None);
         for (at, subject) in subjects.iter().cloned().enumerate() {
             let test;
             (test, doubt) = match (name, arguments, &expression) {
-                ("files", [text], _) if !text.contains(['*', '?', '[']) => {
+                ("<files", [text], _) if !text.contains(['*', '?', '[']) => {
                     (rules::equals(subject, text), None)
                 }
                 (.., Some(text)) => compiler.matches(subject, text, false),
@@ -93,30 +104,23 @@ impl Section {
             };
             tests.push(Test { is_or_next: at + 1 < subjects.len(), ..test });
         }
-        let precedence = match doubt {
-            Some(_) => Precedence::Untestable,
-            None if is_of_files => Precedence::Files,
-            None => Precedence::Location,
-        };
+        let precedence = if doubt.is_some() { Precedence::Untestable } else { kind };
         Self { tests, precedence: precedence.min(self.precedence), ..self.clone() }
     }
 
-    /// For a rule that hopd does not run in a section.
+    pub fn is_untestable(&self) -> bool {
+        self.precedence == Precedence::Untestable
+    }
+
+    /// For a rule in a section that hopd cannot test.
     pub fn conditions(&self) -> impl Iterator<Item = Compiled> {
-        self.tests.iter().map(|it| (it.clone(), Some(Invalid(UNTESTABLE.into()))))
+        let tests = self.tests.iter().cloned().chain([rules::constant(true)]);
+        tests.map(|it| (it, Some(Invalid(UNTESTABLE.into()))))
     }
 }
 
-/// Whether the text has a section that only a server's configuration can have.
-pub(super) fn are_of_server(text: &str) -> bool {
-    let starts = text.lines().filter_map(|it| it.trim_start().strip_prefix('<'));
-    starts
-        .map(str::to_ascii_lowercase)
-        .any(|start| ["directory", "virtualhost", "proxy"].iter().any(|it| start.starts_with(it)))
-}
-
-/// An expression for a name with `*`, `?` or `[…]`.
-fn from_wildcards(name: &str) -> String {
+/// An expression for a name with `*`, `?` or `[…]`. `any` is the one for `?`.
+pub(super) fn from_wildcards(name: &str, any: &str) -> String {
     let (mut expression, mut is_in_class) = (String::new(), false);
     for c in name.chars() {
         match c {
@@ -126,8 +130,8 @@ fn from_wildcards(name: &str) -> String {
                 expression.push(c);
             }
             _ if is_in_class => expression.push(c),
-            '*' => expression.push_str("[^/]*"),
-            '?' => expression.push_str("[^/]"),
+            '*' => expression.extend([any, "*"]),
+            '?' => expression.push_str(any),
             _ => regex_syntax::escape_into(c.encode_utf8(&mut [0; 4]), &mut expression),
         }
     }

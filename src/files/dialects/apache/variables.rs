@@ -1,13 +1,14 @@
 //! Apache's variables: where they are read, in targets and headers, and where they are set.
 
+use super::{expression, syntax::MAX_DEPTH};
 use crate::{
     files::dialects::{
         names::unknown_variable,
         rules::{self, Compiler},
     },
     link::Invalid,
-    link::template::{Bank, Name, Piece, Template},
-    rewrite::{Action, Header, Test},
+    link::template::{Bank, Call, Function, Name, Piece, Template},
+    rewrite::{Action, Header, Place, Test},
 };
 
 const HTTPS: Piece = Piece::ByScheme(&["off", "on"]);
@@ -15,18 +16,87 @@ const HTTPS: Piece = Piece::ByScheme(&["off", "on"]);
 /// The text of a `RewriteRule` or `RewriteCond`, with `$1`, `%1` and `%{NAME}`.
 pub(super) fn template(text: &str, compiler: &mut Compiler) -> Result<Template, Invalid> {
     expand(text, |rest| match rest.as_bytes() {
-        [b'$', b'{', ..] if rest.split_once('}').is_some_and(|it| it.0.contains(':')) => {
-            Err(Invalid::new(text, "needs a RewriteMap"))
-        }
+        [b'$', b'{', ..] => map_lookup(rest, compiler),
         [b'%', b'{', ..] => in_braces(rest, compiler),
         [b'%', ..] => group(rest, '%', Bank::Condition),
         _ => group(rest, '$', Bank::Rule),
     })
 }
 
-/// The text of an `expr=`, which has only `%{NAME}`.
+/// The length of the `${…}` or `%{…}` that the text starts with. It may hold others, though not very many.
+pub(super) fn braced_len(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    for (at, mark) in text.match_indices(['{', '}']) {
+        depth = if mark == "{" { depth + 1 } else { depth - 1 };
+        match depth {
+            0 => return Some(at + 1),
+            MAX_DEPTH => break,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Reads `${name:key|default}`.
+fn map_lookup(text: &str, compiler: &mut Compiler) -> Expansion {
+    let Some(len) = braced_len(text) else { return Ok(None) };
+    let Some((name, rest)) = text[2..len - 1].split_once(':') else { return Ok(None) };
+    let is_outermost =
+        |at: &usize| rest[..*at].matches('{').count() == rest[..*at].matches('}').count();
+    let bar = rest.match_indices('|').map(|it| it.0).take(MAX_DEPTH).find(is_outermost);
+    let (key, default) = bar.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]));
+    let (argument, default) = (template(key, compiler)?, template(default, compiler)?);
+    let needs_map =
+        || Invalid::new(&text[..len], "needs a RewriteMap, from a server's configuration");
+    let pieces = match compiler.maps.as_ref().ok_or_else(needs_map)?.get(name) {
+        Some(function) => {
+            vec![Piece::Call(Call { function: function.clone()?, argument, default }.into())]
+        }
+        None => default.0,
+    };
+    Ok(Some((pieces, len)))
+}
+
+/// A string in an expression, with `%{NAME}`, `%{function:text}`, and `$1` for the last match's groups.
 pub(super) fn expression_text(text: &str, compiler: &mut Compiler) -> Result<Template, Invalid> {
-    expand(text, |rest| in_braces(rest, compiler))
+    expand(text, |rest| {
+        let Some(len) = rest.starts_with("%{").then(|| braced_len(rest)).flatten() else {
+            return group(rest, '$', Bank::Condition);
+        };
+        let Some((name, argument)) = rest[2..len - 1].split_once(':') else {
+            return in_braces(rest, compiler);
+        };
+        let argument = expression_text(argument, compiler)?;
+        Ok(Some((function(name, argument, compiler)?.0, len)))
+    })
+}
+
+/// A function of an expression.
+pub(super) fn function(
+    name: &str,
+    argument: Template,
+    compiler: &mut Compiler,
+) -> Result<Template, Invalid> {
+    let function = match (name.to_ascii_lowercase().as_str(), argument.fixed()) {
+        ("req" | "http" | "req_novary", Some(name)) => return Ok(Piece::header(name).into()),
+        ("env" | "reqenv" | "v", Some(name)) => return Ok(in_environment(name, compiler)),
+        ("tolower", _) => Function::ToLower,
+        ("toupper", _) => Function::ToUpper,
+        ("escape", _) => Function::Escape,
+        ("unescape", _) => Function::Unescape,
+        _ => return Err(Invalid::new(name, "is not a function that hopd has")),
+    };
+    Ok(Piece::Call(Call { function, argument, default: Template::default() }.into()).into())
+}
+
+fn in_environment(name: &str, compiler: &mut Compiler) -> Template {
+    match name.to_ascii_uppercase().as_str() {
+        "HTTPS" => Piece::ByScheme(&["", "on"]).into(),
+        "SCRIPT_URL" => Piece::Path.into(),
+        // `<LocationMatch>` sets these from its named groups.
+        upper if let Some(group) = upper.strip_prefix("MATCH_") => value_of(group, compiler),
+        _ => value_of(name, compiler),
+    }
 }
 
 /// Pieces, and the length of the text that they stand for.
@@ -64,17 +134,25 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
     let fixed = |text: &str| Piece::Text(text.into());
     let piece = match name.to_ascii_uppercase().as_str() {
         "THE_REQUEST" => return Ok(Some((Piece::request_line(), name.len() + 3))),
-        "REQUEST_URI" | "SCRIPT_URL" => Piece::Path,
+        "REQUEST_URI" | "DOCUMENT_URI" | "SCRIPT_URL" => Piece::Path,
         "REQUEST_FILENAME" | "SCRIPT_FILENAME" => Piece::Filename,
         "QUERY_STRING" => Piece::Query,
         "REMOTE_ADDR" | "REMOTE_HOST" => Piece::Address,
         "REQUEST_METHOD" => Piece::Method,
         "REQUEST_SCHEME" => Piece::SCHEME,
+        "SERVER_NAME" if compiler.has_canonical_name => Piece::ServerName,
         "SERVER_NAME" => Piece::Host,
         "SERVER_PORT" => Piece::PORT,
         "SERVER_PROTOCOL" => fixed("HTTP/1.1"),
         "HTTPS" => HTTPS,
-        "ENV:HTTPS" => Piece::ByScheme(&["", "on"]),
+        "TIME" => Piece::Time("%Y%m%d%H%M%S"),
+        "TIME_YEAR" => Piece::Time("%Y"),
+        "TIME_MON" => Piece::Time("%m"),
+        "TIME_DAY" => Piece::Time("%d"),
+        "TIME_HOUR" => Piece::Time("%H"),
+        "TIME_MIN" => Piece::Time("%M"),
+        "TIME_SEC" => Piece::Time("%S"),
+        "TIME_WDAY" => Piece::Time("%w"),
         "IS_SUBREQ" => fixed("false"),
         "DOCUMENT_ROOT" | "CONTEXT_DOCUMENT_ROOT" | "CONTEXT_PREFIX" => fixed(""),
         "HTTP_ACCEPT"
@@ -86,7 +164,7 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         | "HTTP_USER_AGENT" => Piece::header(&name[5..]),
         upper if upper.starts_with("HTTP:") => Piece::header(&name[5..]),
         upper if upper.starts_with("ENV:") => {
-            return Ok(Some((value_of(&name[4..], compiler).0, name.len() + 3)));
+            return Ok(Some((in_environment(&name[4..], compiler).0, name.len() + 3)));
         }
         // Apache has no other variable of this form, and takes it as empty.
         upper if upper.starts_with("HTTP_") => fixed(""),
@@ -147,8 +225,8 @@ pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Template,
     Ok(piece.into())
 }
 
-/// One of the `NAME=value`, `NAME` or `!NAME` that follow a `SetEnvIf`.
-pub(super) fn setting(text: &str, compiler: &mut Compiler) -> Action {
+/// One of the `NAME=value`, `NAME` or `!NAME` that follow a `SetEnvIf`. Its `$1` is in `bank`.
+pub(super) fn setting(text: &str, bank: Bank, compiler: &mut Compiler) -> Action {
     let (name, value) = match text.split_once('=').unwrap_or((text, "")) {
         (name, "") => name.strip_prefix('!').map_or((name, "1"), |it| (it, "!")),
         both => both,
@@ -156,13 +234,15 @@ pub(super) fn setting(text: &str, compiler: &mut Compiler) -> Action {
     if value.starts_with('!') {
         return Action::Unset(environment(name, compiler));
     }
-    let group = |rest: &str| group(rest, '$', Bank::Rule);
+    let group = |rest: &str| group(rest, '$', bank);
     Action::Set(environment(name, compiler), expand(value, group).unwrap_or_default())
 }
 
-/// Applies a `Header` directive. Without `always`, it does not affect a redirect or an error.
+/// Applies a `Header` directive. Without `always`, it does not affect a redirect or an error. `section` are the
+/// tests of the section that it is in.
 pub(super) fn edit_headers(
     words: &[String],
+    (section, place): (&[Test], &Place),
     headers: &mut Vec<Header>,
     compiler: &mut Compiler,
 ) -> Result<(), Invalid> {
@@ -172,9 +252,23 @@ pub(super) fn edit_headers(
     }
     let (name, action) = (name.trim_end_matches(':'), action.to_ascii_lowercase());
     let is_same = |it: &Header| it.name.eq_ignore_ascii_case(name);
+    // Takes the earlier headers of this name off the requests that meet a test, or off all.
+    let unset = |headers: &mut Vec<Header>, only_if: &Option<Test>| match only_if {
+        None => headers.retain(|it| !is_same(it)),
+        Some(test) => headers.iter_mut().filter(|it| is_same(it)).for_each(|it| {
+            let others = it.only_if.take().into_iter().flat_map(Test::into_all);
+            it.only_if = Some(Test::all(others.chain([test.clone().negated()]).collect(), place));
+        }),
+    };
+    let only_if = |condition: Option<&String>, compiler: &mut Compiler| {
+        let own =
+            condition.filter(|it| *it != "early").map(|it| header_condition(it, place, compiler));
+        let tests = Vec::from_iter(section.iter().cloned().chain(own.transpose()?));
+        Ok::<_, Invalid>((!tests.is_empty()).then(|| Test::all(tests, place)))
+    };
     let (value, condition) = match (action.as_str(), rest) {
-        ("unset", []) => {
-            headers.retain(|it| !is_same(it));
+        ("unset", condition) => {
+            unset(headers, &only_if(condition.first(), compiler)?);
             return Ok(());
         }
         ("setifempty", _) if headers.iter().any(is_same) => return Ok(()),
@@ -198,26 +292,21 @@ pub(super) fn edit_headers(
             })?
         }
     };
-    let only_if = condition
-        .filter(|it| *it != "early")
-        .map(|it| header_condition(it, compiler))
-        .transpose()?;
-    if action == "set" && only_if.is_none() {
-        headers.retain(|it| !is_same(it));
+    let only_if = only_if(condition, compiler)?;
+    if action == "set" {
+        unset(headers, &only_if);
     }
     headers.push(Header { only_if, ..rules::header(name, value, true)? });
     Ok(())
 }
 
-fn header_condition(text: &str, compiler: &mut Compiler) -> Result<Test, Invalid> {
-    let (kind, name) = text.split_once('=').unwrap_or_default();
-    let (is_wanted, name) = (!name.starts_with('!'), name.trim_start_matches('!'));
-    match (kind, name.replace([' ', '\'', '"'], "").as_str()) {
-        ("expr", "%{HTTPS}==on") => {
-            Ok(Test { is_negated: !is_wanted, ..is_set("HTTPS", compiler) })
+fn header_condition(text: &str, place: &Place, compiler: &mut Compiler) -> Result<Test, Invalid> {
+    match text.split_once('=').unwrap_or_default() {
+        ("expr", text) => expression::test(text, place, compiler),
+        ("env", name) if let Some(name) = name.strip_prefix('!') => {
+            Ok(is_set(name, compiler).negated())
         }
-        ("env", _) if is_wanted => Ok(is_set(name, compiler)),
-        ("env", _) => Ok(is_set(name, compiler).negated()),
+        ("env", name) => Ok(is_set(name, compiler)),
         _ => Err(Invalid::new(text, "is not a condition that hopd can test")),
     }
 }

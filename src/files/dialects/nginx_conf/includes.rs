@@ -9,9 +9,12 @@ use super::{
     Config,
     locations::{Nested, Scope},
     statements,
-    syntax::{Directive, TOO_MANY_REPEATS},
+    syntax::Directive,
 };
-use crate::rewrite::{AccessList, Block};
+use crate::{
+    files::dialects::rules::{MAX_REPEATED_BYTES, TOO_MANY_REPEATS},
+    rewrite::{AccessList, Block},
+};
 
 #[derive(Debug)]
 pub(super) struct Shared {
@@ -93,7 +96,9 @@ impl Config<'_, '_> {
         let rules = self.statements_with(directives, &scope.unnamed(), switches_headers);
         let is_independent = self.header_uses == header_uses && !switches_headers;
         let key = (id, inherited.filter(|_| !is_independent));
-        Arc::clone(self.compiled.statements.entry(key).or_insert(Block::new(rules).into()))
+        Arc::clone(
+            self.compiled.statements.entry(key).or_insert(Block::of_statements(rules).into()),
+        )
     }
 
     pub fn shared_locations(
@@ -129,7 +134,7 @@ impl Config<'_, '_> {
         let count = compilations.entry(Rc::as_ptr(shared)).or_default();
         *count += 1;
         *repeated_bytes += if *count > 2 { shared.bytes } else { 0 };
-        if *repeated_bytes <= super::syntax::MAX_REPEATED_BYTES {
+        if *repeated_bytes <= MAX_REPEATED_BYTES {
             return &shared.directives;
         }
         self.error(at, TOO_MANY_REPEATS);

@@ -10,7 +10,7 @@ use crate::{
     link::template::{Piece, Template},
     rewrite::{
         Action, Block, Header, Place, Rule, Stop,
-        nginx::{Content, Location, Locations, NamedLocations},
+        nginx::{Content, ErrorPage, Location, Locations, NamedLocations},
     },
 };
 
@@ -25,7 +25,10 @@ pub(super) struct Scope {
     /// By the directive's name.
     pub logins: Vec<(String, Arc<Rule>)>,
     pub verify_client: Option<Rc<Directive>>,
-    pub not_found: Option<Arc<Content>>,
+    pub error_pages: Arc<[ErrorPage]>,
+    /// The arguments of `valid_referers`, and the names that its `server_names` stands for.
+    pub referers: Rc<[String]>,
+    pub server_names: Rc<[String]>,
     pub default_type: Option<String>,
     /// Names the server and the location.
     pub context: String,
@@ -64,13 +67,17 @@ impl Config<'_, '_> {
                 .collect();
         }
         if named("error_page").next().is_some() {
-            scope.not_found = named("error_page")
+            scope.error_pages = named("error_page")
                 .filter_map(|it| {
                     self.error_page(it, outer)
                         .map_err(|why| self.warn(it, format!("skipped: {why}")))
                         .ok()?
                 })
-                .last();
+                .collect();
+        }
+        if named("valid_referers").next().is_some() {
+            scope.referers =
+                named("valid_referers").flat_map(|it| it.words[1..].to_vec()).collect();
         }
         let has_own_addresses = self.restrict(body, &mut scope);
         scope.default_type =
@@ -81,7 +88,9 @@ impl Config<'_, '_> {
 
     fn scope_id(&mut self, body: &[Directive], outer: usize, has_own_addresses: bool) -> usize {
         let is_passed_on = |it: &&Directive| match it.name() {
-            "add_header" | "error_page" | "default_type" | "allow" | "deny" => true,
+            "add_header" | "error_page" | "default_type" | "valid_referers" | "allow" | "deny" => {
+                true
+            }
             "include" => has_own_addresses,
             other => access::is_login(other),
         };
@@ -105,27 +114,28 @@ impl Config<'_, '_> {
         &mut self,
         directive: &Directive,
         scope: &Scope,
-    ) -> Result<Option<Arc<Content>>, Invalid> {
+    ) -> Result<Option<ErrorPage>, Invalid> {
         let arguments = directive.arguments();
         let Some((target, codes)) = arguments.split_last() else { return Ok(None) };
         let place = self.place(directive, &scope.context, "error_page");
-        let action = match (codes.contains(&"404"), target.chars().next()) {
-            (false, Some('/')) => return Ok(None),
-            (false, _) => return Err(Invalid("hopd follows error_page only from 404".into())),
-            (true, Some('@')) => return Ok(Some(Content::Named((*target).into()).into())),
-            (true, Some('/')) => self.replacement(target, None, false)?,
-            (true, _) => {
-                let status = codes.iter().find_map(|it| {
-                    it.strip_prefix('=')?
-                        .parse()
-                        .ok()
-                        .filter(|it| matches!(it, 301..=303 | 307 | 308))
-                });
+        let new_status = codes.iter().find_map(|it| it.strip_prefix('='));
+        let content = match target.chars().next() {
+            Some('@') => Content::Named((*target).into()),
+            Some('/') => {
+                Content::Rule(Rule::new(place, vec![self.replacement(target, None, false)?]))
+            }
+            _ => {
+                let status = new_status.and_then(|it| it.parse().ok());
+                let status = status.filter(|it| matches!(it, 301..=303 | 307 | 308)).unwrap_or(302);
                 self.add_entry(&place, scope, None);
-                Action::Answer(status.unwrap_or(302), self.template(target)?)
+                Content::Rule(Rule::new(
+                    place,
+                    vec![Action::Answer(status, self.template(target)?)],
+                ))
             }
         };
-        Ok(Some(Content::Rule(Rule::new(place, vec![action])).into()))
+        let codes = codes.iter().filter_map(|it| it.parse().ok()).collect();
+        Ok(Some(ErrorPage { codes, content, changes_status: new_status.is_some() }))
     }
 
     /// The rule for a directive such as `proxy_pass`.
@@ -160,10 +170,10 @@ impl Config<'_, '_> {
         named.extend(nested.named);
         let mut location = Location {
             place,
-            rules: Block::new(rules),
+            rules: Block::of_statements(rules),
             headers: scope.headers.clone(),
             access: scope.access(),
-            not_found: scope.not_found.clone(),
+            error_pages: scope.error_pages.clone(),
             is_internal: body.iter().any(|it| it.name() == "internal"),
             nested: nested.groups,
             ..Location::default()
@@ -265,6 +275,8 @@ impl Config<'_, '_> {
             if let Some(why) = doubt {
                 if access::restricts(directive.children()) {
                     selector.actions = vec![Action::Answer(403, Template::default())];
+                } else if directive.has(&|it| matches!(it.name(), "return" | "rewrite")) {
+                    selector.actions = vec![Action::Refuse(why.clone())];
                 }
                 self.warn(directive, rules::disarm(&mut selector, true, &why));
             }

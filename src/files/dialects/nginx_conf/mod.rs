@@ -3,6 +3,7 @@
 mod access;
 mod includes;
 mod locations;
+mod referers;
 mod statements;
 mod syntax;
 mod variables;
@@ -16,14 +17,18 @@ use std::{
 pub use syntax::includes_in;
 
 use self::{locations::Scope, syntax::Directive};
-use super::{Bundle, Sink, rules::Compiler};
+use super::{
+    Bundle, Sink,
+    listening::{self, Address, Schemes},
+    rules::Compiler,
+};
 use crate::{
     files::{Entry, RuleEntry},
+    link::Invalid,
     link::fields::Remark,
-    link::{ANY_WORD, Host, Invalid},
     rewrite::{
-        Place, Rules,
-        nginx::{Listener, Server, Servers},
+        Listener, Listening, Place, Rules,
+        nginx::{Server, Servers},
     },
 };
 
@@ -64,9 +69,6 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
     sink.accept(1, Entry::Rules(Rules::Nginx(servers.into()).into(), bundle.paths()));
     ControlFlow::Continue(())
 }
-
-/// For HTTP and HTTPS: whether a server listens for it, and whether as the default.
-type Schemes = [Option<bool>; 2];
 
 impl Config<'_, '_> {
     fn warn(&mut self, at: &Directive, why: impl Into<Remark>) {
@@ -111,23 +113,20 @@ impl Config<'_, '_> {
             self.error(stray, Invalid::new(stray.name(), "belongs in a server block"));
         }
         let scope = self.scope(http, &Scope::default());
-        let has_tls = blocks.iter().any(|it| schemes(it.children())[1].is_some());
-        let has_usual_port = blocks.iter().any(|it| is_on_usual_port(it.children()));
-        for block in blocks {
-            if has_usual_port && !is_on_usual_port(block.children()) {
-                self.warn(
-                    block,
-                    "server skipped: unlike the others, it listens on neither port 80 nor 443",
-                );
-                continue;
+        servers.listeners.has_servers = true;
+        let (monitors, blocks): (Vec<_>, Vec<_>) =
+            blocks.into_iter().partition(|it| is_monitor(it));
+        for block in monitors {
+            self.warn(block, "server skipped: it only shows nginx's status to its own machine");
+        }
+        let roles = listening::roles(&Vec::from_iter(blocks.iter().map(|it| addresses(it))));
+        for (block, role) in blocks.into_iter().zip(roles) {
+            match role {
+                Ok(schemes) => {
+                    self.add_server(block, block.children(), &scope, schemes, &mut servers)
+                }
+                Err(why) => self.warn(block, why),
             }
-            let schemes = match schemes(block.children()) {
-                [None, None] => [Some(false); 2],
-                // TLS ends before such an nginx, or at hopd in its place.
-                [plain, _] if !has_tls => [plain; 2],
-                both => both,
-            };
-            self.add_server(block, block.children(), &scope, schemes, &mut servers);
         }
         servers
     }
@@ -146,21 +145,24 @@ impl Config<'_, '_> {
             .flat_map(|it| it.words[1..].iter().map(move |name| (it, name.as_str())));
         let name =
             names.clone().next().map_or("", |it| it.1.trim_start_matches('.')).to_ascii_lowercase();
-        let hosts = Vec::from_iter(names.clone().flat_map(|it| hosts_named(it.1)));
-        let scheme = if matches!(self::schemes(body), [Some(_), None]) { "http" } else { "https" };
-        let origin = hosts.first().map(|it| {
-            format!("{scheme}://{}{it}", if it.starts_with('.') { ANY_WORD } else { "" })
-        });
-        let scope =
-            Scope { context: name.clone(), origin: origin.unwrap_or_default(), ..outer.clone() };
+        let hosts = Vec::from_iter(names.clone().flat_map(|it| listening::hosts_named(it.1)));
+        let listens = schemes.map(|it| it.is_some());
+        let scope = Scope {
+            context: name.clone(),
+            origin: listening::origin(listens, &hosts),
+            server_names: names.clone().map(|it| it.1.to_owned()).collect(),
+            ..outer.clone()
+        };
         let (place, mut named) = (self.place(at, "server", &name), Default::default());
         let top = self.location(place, body, &scope, true, &mut named);
-        servers.hosts.extend(hosts);
 
         let (server, mut taken) = (Arc::new(Server::new(name, top, named)), None);
-        for (listener, is_default) in
-            [&mut servers.http, &mut servers.https].into_iter().zip(schemes)
-        {
+        servers.listeners.all.push(Listening {
+            server: Arc::clone(&server),
+            hosts,
+            schemes: listens,
+        });
+        for (listener, is_default) in servers.listeners.by_scheme.iter_mut().zip(schemes) {
             let Some(is_default) = is_default else { continue };
             if is_default || listener.default.is_none() {
                 listener.default = Some(Arc::clone(&server));
@@ -178,7 +180,7 @@ impl Config<'_, '_> {
         &mut self,
         name: &str,
         server: &Arc<Server>,
-        listener: &mut Listener,
+        listener: &mut Listener<Server>,
     ) -> Result<(), Invalid> {
         match name.strip_prefix('~') {
             Some(text) => {
@@ -197,36 +199,25 @@ impl Config<'_, '_> {
     }
 }
 
-fn schemes(body: &[Directive]) -> Schemes {
-    let mut schemes = [None; 2];
-    for arguments in body.iter().filter(|it| it.name() == "listen").map(Directive::arguments) {
-        let is_secure = arguments
-            .iter()
-            .any(|it| matches!(*it, "ssl" | "quic" | "443") || it.ends_with(":443"));
-        *schemes[usize::from(is_secure)].get_or_insert(false) |=
-            arguments.iter().any(|it| it.starts_with("default"));
-    }
-    schemes
-}
-
-fn is_on_usual_port(body: &[Directive]) -> bool {
-    let mut addresses =
-        body.iter().filter(|it| it.name() == "listen").filter_map(|it| it.words.get(1)).peekable();
-    let port = |address: &str| address.rsplit(':').next()?.parse::<u16>().ok();
-    addresses.peek().is_none()
-        || addresses.any(|it| !it.starts_with("unix:") && matches!(port(it), None | Some(80 | 443)))
-}
-
-/// The hosts in a server's name, in the form of [`Servers::hosts`].
-fn hosts_named(name: &str) -> Vec<String> {
-    let Some(host) = Host::parse(name.trim_start_matches(['*', '.']))
-        .ok()
-        .filter(|it| it.as_str().contains('.') && !name.ends_with('*') && !name.starts_with('~'))
-    else {
-        return Vec::new();
+fn addresses(server: &Directive) -> Vec<Address> {
+    let has_tls = server.children().iter().any(|it| it.words == ["ssl", "on"]);
+    let address = |listen: &Directive| {
+        let (text, options) = listen.words.get(1..)?.split_first()?;
+        let has_tls = has_tls || options.iter().any(|it| it == "ssl" || it == "quic");
+        Some(Address::new(text, has_tls, options.iter().any(|it| it.starts_with("default"))))
     };
-    let own = (!name.starts_with('*')).then(|| host.as_str().to_owned());
-    own.into_iter()
-        .chain(name.starts_with(['*', '.']).then(|| format!(".{}", host.as_str())))
-        .collect()
+    server.children().iter().filter(|it| it.name() == "listen").filter_map(address).collect()
+}
+
+/// Whether the server is there only for `stub_status`, on a loopback address.
+fn is_monitor(server: &Directive) -> bool {
+    let own = addresses(server);
+    server.has(&|it| it.name() == "stub_status")
+        && !server.has(&|it| {
+            it.shared.is_some()
+                || it.name() == "rewrite"
+                || it.name() == "return" && it.words.len() > 2
+        })
+        && !own.is_empty()
+        && own.iter().all(|it| it.is_local)
 }

@@ -62,6 +62,7 @@ impl Config<'_, '_> {
                 &directive.words[..directive.words.len().min(if name == "if" { 5 } else { 2 })];
             let place = self.place(directive, &scope.context, &head.join(" "));
             let mut rule = Rule::new(place, Vec::new());
+            compiled.extend(self.referer_rules(directive, scope));
             let outcome = match (name, &directive.arguments()[..]) {
                 _ if let Some(shared) = &directive.shared => {
                     let block =
@@ -128,6 +129,7 @@ impl Config<'_, '_> {
             place: place.clone(),
             start: format!("{}{path}", scope.origin),
             regex,
+            works: true,
         });
     }
 
@@ -194,6 +196,7 @@ impl Config<'_, '_> {
                 !target.ends_with('?'),
             ),
         ) {
+            (Some(why), _) if status.is_some() => self.warn(directive, rules::refuse(rule, &why)),
             (Some(why), _) => self.warn(directive, rules::disarm(rule, true, &why)),
             (None, Ok(Action::Rewrite(it)))
                 if is_open && status.is_some() && it.path.always_escapes(true) =>
@@ -240,7 +243,7 @@ impl Config<'_, '_> {
         );
         rule.tests.push(test);
         rule.actions.extend(switches_headers.then(|| Action::UseHeaders(scope.headers)));
-        rule.actions.push(Action::Run(Block::new(rules).into()));
+        rule.actions.push(Action::Run(Block::of_statements(rules).into()));
         if let Some(why) = doubt {
             // The condition's named groups would have set variables.
             for name in directive.group_names() {
@@ -271,7 +274,7 @@ impl Config<'_, '_> {
                 Ok(rules::constant(test.starts_with('!')))
             }
             [variable, ..] if !variable.starts_with('$') => return Err(invalid()),
-            [variable] => self.template(variable).map(|it| Test::new(it, Check::IsTrue)),
+            [variable] => self.lone_variable(variable).map(|it| Test::new(it, Check::IsTrue)),
             [variable, operator @ ("=" | "!=" | "~" | "~*" | "!~" | "!~*"), other] => {
                 self.comparison(variable, operator, other)
             }
@@ -281,7 +284,7 @@ impl Config<'_, '_> {
     }
 
     fn comparison(&mut self, variable: &str, operator: &str, other: &str) -> Result<Test, Invalid> {
-        let subject = self.template(variable)?;
+        let subject = self.lone_variable(variable)?;
         let check = if operator.ends_with('=') {
             Check::Equals { other: self.template(other)?, ignores_case: false }
         } else {

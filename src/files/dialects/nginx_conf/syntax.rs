@@ -4,16 +4,17 @@ use std::{collections::HashMap, ops::ControlFlow, rc::Rc};
 
 use super::includes::{self, Shared};
 use crate::{
-    files::dialects::{Bundle, Lines, NOT_UTF8, Sink, words::Words},
+    files::dialects::{
+        Bundle, Lines, NOT_UTF8, Sink,
+        rules::{MAX_REPEATED_BYTES, TOO_MANY_REPEATS},
+        words::Words,
+    },
     link::Invalid,
     link::fields::Remark,
 };
 
 /// Of blocks and includes together. The limit bounds the recursion of all that walks the tree.
 const MAX_DEPTH: usize = 32;
-/// How much text includes may add by naming a file more than once.
-pub(super) const MAX_REPEATED_BYTES: usize = 64 << 20;
-pub(super) const TOO_MANY_REPEATS: &str = "it is included so often that the repeats exceed 64 MiB";
 /// A shorter include is not worth sharing. Each server then has rules that are named for it.
 const MIN_SHARED_BYTES: usize = 2 << 10;
 /// Files that come with nginx or certbot, and have no bearing on a redirect. They need not exist.
@@ -43,6 +44,11 @@ impl Directive {
         let groups = self.words.iter().flat_map(|word| word.split("(?").skip(1));
         groups
             .filter_map(|it| Some(it.trim_start_matches('P').strip_prefix('<')?.split_once('>')?.0))
+    }
+
+    /// Whether it, or any directive within it, is such a one.
+    pub fn has(&self, is_wanted: &dyn Fn(&Self) -> bool) -> bool {
+        is_wanted(self) || self.children().iter().any(|it| it.has(is_wanted))
     }
 
     pub fn children(&self) -> &[Self] {
@@ -214,8 +220,8 @@ impl Parser<'_, '_> {
                 Some("{") if words.first().is_some_and(|it| it.ends_with("_by_lua_block")) => {
                     return self.stop(part, line, "hopd cannot run Lua: remove this block");
                 }
-                Some(";") if !words.iter().any(|it| it == "}") => None,
-                Some("{") if !words.iter().any(|it| it == "}") => {
+                Some(";") if !reader.words.had_stray_brace => None,
+                Some("{") if !reader.words.had_stray_brace => {
                     let mut children = Vec::new();
                     let has_rules = words.first().is_some_and(|it| {
                         matches!(it.as_str(), "server" | "location" | "if" | "limit_except")

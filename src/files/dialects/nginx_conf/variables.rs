@@ -3,8 +3,9 @@
 use std::{collections::HashSet, rc::Rc};
 
 use hashbrown::HashMap;
+use ipnet::Ipv4Subnets;
 
-use super::{Config, includes::SharedId, syntax::Directive};
+use super::{Config, includes::SharedId, referers, syntax::Directive};
 use crate::{
     files::dialects::{
         names::{split_nginx_variable, unknown_variable},
@@ -12,7 +13,7 @@ use crate::{
     },
     link::Invalid,
     link::template::{Bank, Name, Piece, Template},
-    rewrite::{Action, Block, Map, Names, Networks, Rule, Stop},
+    rewrite::{Action, Block, Map, MapValue, Names, Networks, Rule, Stop},
     values,
 };
 
@@ -46,11 +47,21 @@ impl Config<'_, '_> {
         Ok(template)
     }
 
+    /// The subject of an `if`, whose name goes on to the end of the word, as in `$arg_go-get`.
+    pub fn lone_variable(&mut self, text: &str) -> Result<Template, Invalid> {
+        match text.strip_prefix('$').filter(|it| !it.contains(['$', '{'])) {
+            Some(name) => self.variable(&name.to_ascii_lowercase()).map(Template),
+            None => self.template(text),
+        }
+    }
+
     fn variable(&mut self, name: &str) -> Result<Vec<Piece>, Invalid> {
         Ok(vec![match name {
             "request" => return Ok(Piece::request_line()),
             "args" | "query_string" => Piece::Query,
-            _ if self.defined.contains(name) => Piece::Variable(self.compiler.name(name)),
+            _ if self.defined.contains(name) || name == referers::VARIABLE => {
+                Piece::Variable(self.compiler.name(name))
+            }
             "uri" | "document_uri" => Piece::Path,
             "request_uri" => Piece::RequestTarget,
             "is_args" => Piece::QueryMark,
@@ -149,6 +160,7 @@ impl Config<'_, '_> {
             } else {
                 let key = key.strip_prefix('\\').unwrap_or(key);
                 let insert = if has_hostnames { Names::insert } else { Names::insert_exact };
+                let value = MapValue { value, part: entry.part, line: entry.line as u32 };
                 if !insert(&mut map.values, key, value) {
                     self.error(entry, Invalid::new(key, "is in the map twice; nginx ignores case"));
                 }
@@ -164,7 +176,15 @@ impl Config<'_, '_> {
             let network =
                 |text: &str| values::network(text).map(|it| it.trunc()).map_err(|_| unread());
             match &entry.words[..] {
-                [key, _] if key == "default" => {}
+                // hopd has its own setting for the proxies that it trusts.
+                [key, _] if key == "default" || key == "proxy" => {}
+                [word] if word == "ranges" || word == "proxy_recursive" => {}
+                [key, value] if let Some((first, last)) = key.split_once('-') => {
+                    let (first, last) =
+                        first.parse().ok().zip(last.parse().ok()).ok_or_else(unread)?;
+                    let subnets = Ipv4Subnets::new(first, last, 0);
+                    values.extend(subnets.map(|it| (it.into(), value.as_str().into())));
+                }
                 [key, deleted] if key == "delete" => _ = values.remove(&network(deleted)?),
                 [key, value] => _ = values.insert(network(key)?, value.as_str().into()),
                 _ => return Err(unread()),

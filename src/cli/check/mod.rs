@@ -1,9 +1,12 @@
 //! `hopd check`.
 
+mod compare;
+mod print;
+
 use std::{
     fs::File,
-    io::{self, BufWriter, IsTerminal, Read, Write},
-    path::PathBuf,
+    io::Read,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Context;
@@ -11,29 +14,29 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use tokio::{runtime::Handle, task::spawn_blocking};
 
+use self::{compare::Comparison, print::print};
 use super::{
     files::{LinkSource, open_input, read_input},
-    output::{Output, printable},
+    output::Output,
     serving::ServingFlags,
 };
 use crate::{
     check::{
         Checker,
-        compare::ChangedAnswer,
+        against::Changes,
+        baseline::Baseline,
         findings::{Finding, FindingKind},
         replay::{Purpose, Replay},
+        request::Request,
     },
     database::Store,
-    files::{gather, input},
+    files::{Cache, LinkFile, input},
     link::{Host, Moment},
     resolve::dry_run::Reader,
+    table::HostTable,
     values::Usage,
     visitor::Geo,
 };
-
-/// On a terminal, more of one kind would scroll the errors out of sight.
-const WARNINGS_SHOWN: usize = 10;
-const LOST_URLS_SHOWN: usize = 40;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Check {
@@ -45,7 +48,7 @@ pub(super) struct Check {
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
 
-    /// Also list the sources that this earlier version answers differently
+    /// Also list the sources that this earlier version, of a file or of the config file, answers differently
     #[arg(long, value_name = "OLD_FILE")]
     against: Option<PathBuf>,
 
@@ -65,6 +68,13 @@ pub(super) struct Check {
     #[arg(long)]
     no_follow: bool,
 
+    #[command(flatten)]
+    comparison: Comparison,
+
+    /// Count only the findings that are not in this earlier output of --json
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -79,7 +89,9 @@ pub(super) struct Check {
 impl Check {
     pub async fn run(mut self) -> anyhow::Result<()> {
         if !self.paths.is_empty() {
-            self.serving.files.links = self.paths.drain(..).map(LinkSource::from).collect();
+            let configured = &mut self.serving.files.links;
+            *configured =
+                self.paths.drain(..).map(|it| LinkSource::as_in(it, configured)).collect();
         }
         let (database, mut findings) = (&mut self.serving.database, Vec::new());
         database.linkctrl = self.serving.linkctrl.clone();
@@ -99,9 +111,8 @@ impl Check {
     }
 
     fn check(&self, store: Option<&Store>, mut findings: Vec<Finding>) -> anyhow::Result<()> {
-        let (files, reader, now) = (&self.serving.files, store.map(Reader::from), Moment::now());
-        let sources = files.with_options()?;
-        let first_options = sources.first().map(|it| it.1);
+        let files = &self.serving.files;
+        let sources = files.link_files(&mut Cache::default())?;
         if sources.is_empty()
             && (store.is_none() || self.expect.is_none() && self.replay.is_empty())
         {
@@ -110,17 +121,7 @@ impl Check {
         let table = self.serving.empty_table(|why| {
             findings.push(Finding::new("--static".into(), None, FindingKind::Skipped, why))
         })?;
-        let checker_for = |sources: Vec<(PathBuf, _)>| {
-            let read = sources.into_iter().map(|(path, options)| {
-                (path.clone(), options, gather(&path, options, |it| File::open(it)))
-            });
-            let mut run = self.serving.dry_run(table.clone(), now)?;
-            if let Some(reader) = reader {
-                Handle::current().block_on(run.read_domains(reader))?;
-            }
-            anyhow::Ok(Checker::new(read.collect(), run, reader, !self.unused.is_empty()))
-        };
-        let mut new = checker_for(sources)?;
+        let mut new = self.checker(&self.serving, sources.clone(), table.clone(), store)?;
         if let Some(path) = files.geoip.as_ref().filter(|_| new.loaded()) {
             let geo = Geo::new(read_input(path, input::read_large)?);
             new.check_geo_rules(
@@ -128,48 +129,128 @@ impl Check {
             );
         }
         findings.extend(new.findings()?);
-        let mut changes = Vec::new();
         if let Some(path) = self.expect.as_ref().filter(|_| new.loaded()) {
             findings.extend(new.check_expectations(
                 &path.display().to_string(),
                 &encoding_rs::UTF_8.decode(&read_input(path, input::read_large)?).0,
             )?);
         }
-        if let Some(path) = self.against.clone().filter(|_| new.loaded()) {
-            let options = files.reading.options(&path).or_else(|why| first_options.ok_or(why))?;
-            match checker_for(vec![(path, options)])? {
-                old if old.loaded() => changes = new.changes_since(&old)?,
+
+        let (mut replayed, mut past) = (None, Vec::new());
+        if !self.replay.is_empty() && new.loaded() {
+            replayed = Some(self.replay(&new, &mut past, &mut findings));
+        }
+        let mut changes = Vec::new();
+        if let Some(path) = self.against.as_ref().filter(|_| new.loaded()) {
+            match self.old_version(path, sources.first(), table, store)? {
+                old if old.loaded() => {
+                    let Changes { answers, used, removed } = new.changes_since(&old, &past)?;
+                    let refusal = files.max_removed.and_then(|it| it.check(removed, used).err());
+                    findings.extend(refusal.map(|it| {
+                        Finding::new("--against".into(), None, FindingKind::Removed, it.0)
+                    }));
+                    changes = answers;
+                }
                 old => findings.extend(old.findings()?),
             }
         }
-
-        let mut replayed = None;
-        if !self.replay.is_empty() && new.loaded() {
-            let purpose = Purpose::Losses { follows_redirects: !self.no_follow };
-            let replay = self.read_requests(&new, purpose, &self.replay, &mut findings);
-            replayed = Some(replay.requests);
-            let names = Vec::from_iter(self.replay.iter().map(|it| it.display().to_string()));
-            let name = if let [name] = &names[..] { name } else { "--replay" };
-            findings.extend(replay.not_found(name));
+        let mut compared = None;
+        if !self.comparison.compare.is_empty() && new.loaded() {
+            let requests = if self.replay.is_empty() { new.generated() } else { past };
+            let host = self.host.as_ref().map(Host::as_str);
+            compared = Some(self.comparison.run(&new, requests, host, &mut findings)?);
         }
         if !self.unused.is_empty() && new.loaded() {
             let replay = self.read_requests(&new, Purpose::Use, &self.unused, &mut findings);
             findings.extend(replay.unused().into_iter().filter(|_| replay.requests > 0));
         }
         findings.sort_by_key(|it| it.kind);
+        let different = findings.iter().filter(|it| it.kind == FindingKind::Different).count();
+        if let Some(path) = &self.baseline {
+            let text = read_input(path, input::read_large)?;
+            let baseline = serde_json::from_str::<Baseline>(&encoding_rs::UTF_8.decode(&text).0);
+            let baseline = baseline.with_context(|| {
+                format!("{} is not the output of `hopd check --json`", path.display())
+            })?;
+            baseline.remove_known(&mut findings, new.loaded());
+        }
 
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
         let (entries, warnings) = (new.entries(), findings.len() - errors);
         let mut text = format!("entries: {entries}, errors: {errors}, warnings: {warnings}");
         text.extend(self.against.as_ref().map(|_| format!(", changed: {}", changes.len())));
         text.extend(replayed.map(|count| format!(", replayed: {count}")));
+        text.extend(compared.map(|count| format!(", compared: {count}, different: {different}")));
         if self.output.json {
-            self.output.summary(&json!({ "entries": entries, "errors": errors, "warnings": warnings, "findings": findings, "changes": changes, "replayed": replayed }), "")?;
+            self.output.summary(&json!({ "entries": entries, "errors": errors, "warnings": warnings, "findings": findings, "changes": changes, "replayed": replayed, "compared": compared }), "")?;
         } else {
             print(&findings, &changes, &text)?;
         }
         anyhow::ensure!(errors == 0 && !(self.strict && warnings > 0), "the check failed");
         Ok(())
+    }
+
+    fn checker<'a>(
+        &self,
+        serving: &ServingFlags,
+        files: Vec<LinkFile>,
+        table: HostTable,
+        store: Option<&'a Store>,
+    ) -> anyhow::Result<Checker<'a>> {
+        let (mut run, reader) = (serving.dry_run(table, Moment::now())?, store.map(Reader::from));
+        if let Some(reader) = reader {
+            Handle::current().block_on(run.read_domains(reader))?;
+        }
+        Ok(Checker::new(files, |it| File::open(it), run, reader, !self.unused.is_empty()))
+    }
+
+    /// `path` is a config file, or else a file of links, which gets the settings of the `first` new one.
+    fn old_version<'a>(
+        &self,
+        path: &Path,
+        first: Option<&LinkFile>,
+        table: HostTable,
+        store: Option<&'a Store>,
+    ) -> anyhow::Result<Checker<'a>> {
+        if super::config::is_config_file(path) {
+            let serving = super::configured_flags(Some(path))?;
+            let files = serving.files.link_files(&mut Cache::default())?;
+            return self.checker(&serving, files, serving.empty_table(drop)?, store);
+        }
+        let own = self.serving.files.link_file(&path.to_owned().into());
+        let file = match (own, first.cloned()) {
+            (Ok(own), Some(first)) if own.options.format != first.options.format => {
+                LinkFile { placement: first.placement, ..own }
+            }
+            (_, Some(first)) => LinkFile { path: path.into(), ..first },
+            (own, None) => own?,
+        };
+        self.checker(&self.serving, vec![file], table, store)
+    }
+
+    /// Returns the number of requests. Those that another comparison needs are put in `past`.
+    fn replay(
+        &self,
+        checker: &Checker,
+        past: &mut Vec<Request>,
+        findings: &mut Vec<Finding>,
+    ) -> u64 {
+        let purpose = Purpose::Losses { follows_redirects: !self.no_follow };
+        let mut replay = self.read_requests(checker, purpose, &self.replay, findings);
+        past.extend(replay.kept.take().into_iter().flatten());
+        past.sort_unstable_by(|a, b| a.url.cmp(&b.url));
+        let requests = replay.requests;
+        // The old server itself says more than its log.
+        if self.comparison.compare.is_empty() {
+            let names = Vec::from_iter(self.replay.iter().map(|it| it.display().to_string()));
+            findings.extend(replay.other_statuses());
+            findings.extend(replay.not_found(if let [name] = &names[..] {
+                name
+            } else {
+                "--replay"
+            }));
+        }
+        requests
     }
 
     fn read_requests<'a>(
@@ -180,6 +261,8 @@ impl Check {
         findings: &mut Vec<Finding>,
     ) -> Replay<'a> {
         let mut replay = Replay::new(checker, purpose, self.host.as_ref().map(Host::as_str));
+        replay.kept =
+            (self.against.is_some() || !self.comparison.compare.is_empty()).then(Default::default);
         for path in paths {
             findings.extend(
                 replay.read(&path.display().to_string(), open_input(path).map(with_progress_bar)),
@@ -198,32 +281,4 @@ fn with_progress_bar(file: File) -> impl Read {
         _ => ProgressBar::new_spinner(),
     };
     bar.with_finish(ProgressFinish::AndClear).wrap_read(file)
-}
-
-fn print(findings: &[Finding], changes: &[ChangedAnswer], summary: &str) -> io::Result<()> {
-    let (is_terminal, mut out) = (io::stdout().is_terminal(), BufWriter::new(io::stdout()));
-    let mut print = |line: String| writeln!(out, "{}", printable(&line));
-    for kind in findings.chunk_by(|a, b| a.kind == b.kind) {
-        let shown = kind.len().min(match &kind[0] {
-            first if is_terminal && first.kind == FindingKind::NotFound => LOST_URLS_SHOWN,
-            first if is_terminal && !first.is_error() => WARNINGS_SHOWN,
-            _ => usize::MAX,
-        });
-        for it in &kind[..shown] {
-            let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
-            print(format!("{}{line}: {}: {}", it.file, it.severity, it.message))?;
-        }
-        if shown < kind.len() {
-            print(format!(
-                "… and {} more like these; pipe the output to see all",
-                kind.len() - shown
-            ))?;
-        }
-    }
-    for ChangedAnswer { source, before, after, place } in changes {
-        let place = place.as_deref().unwrap_or_default();
-        print(format!("{place}: changed: {source} was {before}, and is {after}"))?;
-    }
-    writeln!(out, "{summary}")?;
-    out.flush()
 }

@@ -1,0 +1,71 @@
+//! Compares the answers of two sets of link files, for `hopd check --against`.
+
+use hashbrown::HashSet;
+use serde::Serialize;
+
+use super::{
+    BATCH, Checker,
+    generated::{QUERY, distinct},
+    request::Request,
+};
+use crate::resolve::dry_run::DryRun;
+
+#[derive(Debug, Serialize)]
+pub struct ChangedAnswer {
+    pub source: String,
+    pub before: String,
+    pub after: String,
+    /// The file and line of the entry that answers in the new files, or else of the one that
+    /// answered in the old.
+    pub place: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub answers: Vec<ChangedAnswer>,
+    /// How many of the old entries and keys of maps answered a request, and how many one that is now not found.
+    pub used: usize,
+    pub removed: usize,
+}
+
+impl Checker<'_> {
+    /// Sends both versions the requests that are made from either, and the `replayed` ones.
+    pub fn changes_since(&self, old: &Self, replayed: &[Request]) -> anyhow::Result<Changes> {
+        let requests =
+            distinct([old.generated(), self.generated(), replayed.to_vec()].into_iter().flatten());
+        let (mut answers, mut changed) = (Vec::new(), HashSet::new());
+        let (mut used, mut removed) = (HashSet::new(), HashSet::new());
+        old.run.borrow_mut().notes_uses = true;
+        for requests in requests.chunks(BATCH) {
+            let ask = |run: &mut DryRun, request: &Request| Some(request.ask(run));
+            let hops = old.try_each(requests, ask)?.into_iter().zip(self.try_each(requests, ask)?);
+            for (request, (before, after)) in requests.iter().zip(hops) {
+                let key = before.uses.iter().rfind(|it| {
+                    before
+                        .file_line()
+                        .is_some_and(|at| old.map_keys.contains(&((at.0.0, it.0), it.1)))
+                });
+                let entry = before
+                    .file_line()
+                    .filter(|_| !before.is_not_found)
+                    .map(|it| (it, key.copied()));
+                used.extend(entry);
+                removed.extend(entry.filter(|_| after.is_not_found));
+                // One line is enough for a URL that has changed under both schemes, and with any query.
+                let (_, host, local) = request.parts();
+                if (before.status, &before.location) != (after.status, &after.location)
+                    && changed.insert((host, local.trim_end_matches(QUERY), &request.headers))
+                {
+                    let place = after.file_line().map(|it| self.describe_line(it, None));
+                    answers.push(ChangedAnswer {
+                        before: before.summary(),
+                        after: after.summary(),
+                        place: place.or_else(|| Some(old.describe_line(before.file_line()?, None))),
+                        source: request.to_string(),
+                    });
+                }
+            }
+        }
+        Ok(Changes { answers, used: used.len(), removed: removed.len() })
+    }
+}

@@ -1,0 +1,143 @@
+//! The directories below a `DocumentRoot` or an `Alias`, each with its `<Directory>`s and its `.htaccess`.
+
+use std::{collections::BTreeSet, mem, ops::ControlFlow, sync::Arc};
+
+use super::{Config, layer::Level, outline::DirectorySections, syntax::Directive};
+use crate::{
+    link::Invalid,
+    rewrite::{
+        Action, Block, Place, Rule,
+        apache::{Directory, Precedence, Tree},
+    },
+};
+
+/// What applies in a directory, and whether its `.htaccess` is read.
+type State = (Arc<Directory>, bool);
+
+impl Config<'_, '_> {
+    /// A file that is served on its own rewrites in the directory that its `RewriteBase` names.
+    pub fn lone_file(&mut self) -> ControlFlow<(), Tree> {
+        let directory = self.access_file(0, Level::Alone, &Directory::default())?;
+        let base = directory.rewrites.as_ref().map_or("/".into(), |it| it.directory.clone());
+        let above =
+            Arc::new(Directory { rewrites: None, adds_no_slash: true, ..directory.clone() });
+        let (own, mut tree) = (Arc::new(directory), Tree::default());
+        for (end, _) in base.match_indices('/') {
+            let directory = if end + 1 == base.len() { &own } else { &above };
+            tree.directories.insert(base[..end].into(), Arc::clone(directory));
+        }
+        ControlFlow::Continue(tree)
+    }
+
+    /// The bundle's own tree, as Apache serves it with `AllowOverride All`.
+    pub fn whole_tree(&mut self) -> ControlFlow<(), Tree> {
+        let mut tree = Tree { root: self.document_root.clone(), ..Tree::default() };
+        for name in &self.bundle.directories {
+            let path = if name.is_empty() { String::new() } else { format!("/{name}") };
+            let parent = path.rsplit_once('/').and_then(|it| tree.directories.get(it.0.as_bytes()));
+            let parent = (parent.cloned().unwrap_or_default(), true);
+            let (directory, _) = self.directory(name, Level::Directory(&path, ""), parent, &[])?;
+            tree.directories.insert(path.into(), directory);
+        }
+        ControlFlow::Continue(tree)
+    }
+
+    /// The tree at `root` on the disk, which URLs have at `mount`. `on_disk` are the directories that were found.
+    pub fn mounted_tree(
+        &mut self,
+        (mount, root): (&str, &str),
+        base: Arc<Directory>,
+        sections: &DirectorySections,
+        on_disk: &BTreeSet<&str>,
+    ) -> ControlFlow<(), Tree> {
+        let mut above = (base, false);
+        let ends = root.match_indices('/').map(|it| it.0).filter(|&end| end > 0);
+        for end in [0].into_iter().chain(ends).filter(|_| !root.is_empty()) {
+            let rest = format!("{}/", root[end..].trim_start_matches('/'));
+            let level = Level::Directory(mount, &rest);
+            above = self.directory(&root[..end], level, above, &sections.at(&root[..end]))?;
+        }
+        // Where the disk was not looked at, a directory that has a section is taken to be there.
+        let start = format!("{root}/");
+        let found =
+            on_disk.range(start.as_str()..).copied().take_while(|it| it.starts_with(&start));
+        let named = sections.below(&start).filter(|_| !on_disk.contains(root));
+        let with_parents =
+            named.flat_map(|it| it.match_indices('/').map(|at| &it[..at.0]).chain([it]));
+        let names = BTreeSet::from_iter(
+            with_parents.filter(|it| it.len() > root.len()).chain(found).chain([root]),
+        );
+
+        let mut tree = Tree { mount: mount.into(), root: root.into(), ..Tree::default() };
+        let mut overridable = BTreeSet::new();
+        for name in names {
+            let path = format!("{mount}{}", &name[root.len()..]);
+            let parent = path.rsplit_once('/').filter(|_| name != root).and_then(|(parent, _)| {
+                Some((
+                    Arc::clone(tree.directories.get(parent.as_bytes())?),
+                    overridable.contains(parent),
+                ))
+            });
+            let (level, parent) = (Level::Directory(&path, ""), parent.unwrap_or(above.clone()));
+            let (directory, is_overridable) =
+                self.directory(name, level, parent, &sections.at(name))?;
+            overridable.extend(is_overridable.then(|| path.clone()));
+            tree.directories.insert(path.into(), directory);
+        }
+        ControlFlow::Continue(tree)
+    }
+
+    /// Adds the sections and the file of the directory with this name on the disk.
+    fn directory(
+        &mut self,
+        name: &str,
+        level: Level,
+        parent: State,
+        sections: &[&Directive],
+    ) -> ControlFlow<(), State> {
+        let (mut directory, mut is_overridable) = parent;
+        for &section in sections {
+            let place = self.place(section, "a directory's slash");
+            directory =
+                self.layer(place, &Vec::from_iter(&section.body), level, &directory)?.into();
+            is_overridable = section.allows_override().unwrap_or(is_overridable);
+        }
+        if let Some(&part) = self.access_files.get(name).filter(|_| is_overridable) {
+            self.sink.confines_errors = true;
+            directory = self.access_file(part, level, &directory)?.into();
+            self.sink.confines_errors = false;
+        }
+        ControlFlow::Continue((directory, is_overridable))
+    }
+
+    fn access_file(
+        &mut self,
+        part: u32,
+        level: Level,
+        parent: &Directory,
+    ) -> ControlFlow<(), Directory> {
+        let was_of_server = mem::take(&mut self.is_of_server);
+        self.preprocessor.reads_includes = false;
+        let body = self.preprocessor.read(part);
+        let top = Directive { part, line: 1, ..Directive::default() };
+        let directory = match self.report_faults()? {
+            Some(why) => unreadable(self.place(&top, "the file cannot be read"), why, parent),
+            None => self.layer(
+                self.place(&top, "a directory's slash"),
+                &Vec::from_iter(&body),
+                level,
+                parent,
+            )?,
+        };
+        self.is_of_server = was_of_server;
+        ControlFlow::Continue(directory)
+    }
+}
+
+/// The file may have been meant to close its subdirectories, so they are refused too.
+fn unreadable(place: Place, why: Invalid, parent: &Directory) -> Directory {
+    let mut directory = Directory { place: place.clone(), refusal: None, ..parent.clone() };
+    let refusal = Block::new(vec![Rule::new(place, vec![Action::Refuse(why)])]);
+    directory.access[0] = vec![(Precedence::Directory, refusal.into())];
+    directory
+}

@@ -1,0 +1,224 @@
+//! How Apache leads a request through a virtual host and its directories.
+//!
+//! In each round, the server's own rules come first: its `SetEnvIf`s, its `RewriteRule`s and then, unless
+//! those have named a file, its `Redirect`s. Then the deepest directory on the way to the file decides. Its
+//! `SetEnvIf`s run, then its access rules, its `RewriteRule`s, its `Redirect`s, and then a directory gets its
+//! slash. If none of them has answered and the directory's rules have rewritten the path, a new round starts.
+
+use std::mem;
+
+use super::{Directory, EncodedSlashes, Rewrites, STATUS, Site};
+use crate::{
+    link::{Found, Scheme, Verdict, Visit, pattern::Subject, template::Encoding},
+    rewrite::{
+        Stop,
+        machine::{Answered, Machine, Step, error_status},
+    },
+};
+
+/// Apache's default `LimitInternalRecursion`.
+const MAX_INTERNAL_REDIRECTS: usize = 10;
+
+impl<'r> Machine<'r, '_> {
+    pub(in crate::rewrite) fn walk(mut self, site: &'r Site) -> Found<'r> {
+        let mut directory = &*site.base;
+        self.can_refuse = site.can_refuse;
+        self.server_name = site.canonical_name.as_deref().unwrap_or_default();
+        self.memory.apache.sent.clear().push(self.visit.path, true);
+        let mut answered = self.run_rounds(site, &mut directory).err();
+        let status = error_status(answered.as_ref()).filter(|_| !self.is_refused);
+        for (_, rule) in directory.error_rules.iter().rev().filter(|it| Some(it.0) == status) {
+            let place = self.place;
+            match self.apply(rule) {
+                Ok(None) => continue,
+                Ok(Some(_)) => self.place = place,
+                Err(other) => (answered, self.by_pattern) = (Some(other), None),
+            }
+            break;
+        }
+        let answered = answered?;
+        if let (Some(name), Verdict::Redirect(..), Some(b'/')) =
+            (&site.canonical_name, answered.0, self.location.first())
+        {
+            let scheme = if self.visit.scheme == Scheme::Https { "https://" } else { "http://" };
+            self.location.splice(..0, scheme.bytes().chain(name.bytes()));
+        }
+        self.finish(answered)
+    }
+
+    /// Returns `Ok` if nothing answers.
+    fn run_rounds(&mut self, site: &'r Site, current: &mut &'r Directory) -> Step {
+        let mut has_ended = false;
+        for _ in 0..=MAX_INTERNAL_REDIRECTS {
+            if !self.start_round(site.encoded_slashes)? {
+                return Ok(());
+            }
+            (*current, self.headers) = (&site.base, &site.base.headers);
+            self.find_file(site, &mut has_ended)?;
+            let file = &self.memory.apache.file.bytes;
+            let Some((directory, len)) = self.tree.and_then(|it| it.deepest(file)) else {
+                return Ok(());
+            };
+            let (lacks_slash, is_index) = (len == file.len(), &file[len..] == b"/");
+            (*current, self.headers) = (directory, &directory.headers);
+            directory.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
+            self.check_access(directory, len)?;
+
+            if !has_ended
+                && let (true, Some(rewrites)) = self.rewriting_in(directory)?
+                && (rewrites.allows_no_slash
+                    || self.memory.apache.file.len() >= rewrites.directory.len())
+            {
+                has_ended = self.run_rewrites(rewrites, len)? == Some(Stop::End);
+            }
+            self.run_redirects(directory)?;
+            if lacks_slash && !directory.adds_no_slash && !self.memory.path.bytes.ends_with(b"/") {
+                return Err(self.add_slash(directory));
+            }
+            if !self.is_rewritten {
+                return if is_index { self.redirect_index(site, directory) } else { Ok(()) };
+            }
+            self.start_again();
+        }
+        self.trace(|_| "it is rewritten without end".into());
+        Ok(())
+    }
+
+    /// Decodes the round's path. Returns false if Apache would refuse it.
+    fn start_round(&mut self, slashes: EncodedSlashes) -> Step<bool> {
+        let mut sent = mem::take(&mut self.memory.apache.sent);
+        let subject = match slashes {
+            EncodedSlashes::Refused => Subject::NormalisedWithoutEncodedSlash,
+            EncodedSlashes::Decoded => Subject::Normalised,
+            EncodedSlashes::Kept => {
+                let mut kept = self.memory.text();
+                for (at, byte) in sent.bytes.iter().enumerate() {
+                    let is_slash = matches!(sent.bytes[at..], [b'%', b'2', b'f' | b'F', ..]);
+                    kept.push(if is_slash { b"%25" } else { std::slice::from_ref(byte) }, true);
+                }
+                self.memory.recycle(mem::replace(&mut sent, kept));
+                Subject::Normalised
+            }
+        };
+        let is_valid = self.start_at(subject, &sent.bytes);
+        self.memory.apache.sent = sent;
+        if slashes == EncodedSlashes::Decoded {
+            self.encode_path();
+        }
+        let (path, round) = (&self.memory.path, &mut self.memory.apache);
+        round.file.clear().append(path);
+        round.target.clear().append(path);
+        round.basename = 0..0;
+        is_valid
+    }
+
+    /// Has the `Redirect`s see the path as it is now.
+    fn encode_path(&mut self) {
+        let path = &self.memory.path;
+        self.memory.apache.sent.clear().append_encoded(path, 0..path.len(), Encoding::APACHE_PATH);
+    }
+
+    /// Runs the server's own rules, which decide the file and its tree.
+    fn find_file(&mut self, site: &'r Site, has_ended: &mut bool) -> Step {
+        self.tree = site.trees.last().map(|it| &**it);
+        site.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
+        if let Some(rewrites) = site.rewrites.as_ref().filter(|_| !*has_ended)
+            && self.rewriting_in(&site.base)?.0
+        {
+            *has_ended = self.run_rewrites(rewrites, usize::MAX)? == Some(Stop::End);
+        }
+        if mem::take(&mut self.is_rewritten) {
+            let round = &mut self.memory.apache;
+            round.file.clear().append(&round.target);
+            if !round.passes_through {
+                return Ok(());
+            }
+            self.memory.path.clear().append(&round.target);
+            self.encode_path();
+        }
+        site.mappings.iter().try_for_each(|block| self.run(block).map(drop))?;
+        let file = &self.memory.apache.file.bytes;
+        self.tree = site.trees.iter().find(|it| it.is_mounted_over(file)).map(|it| &**it);
+        Ok(())
+    }
+
+    /// Whether rewriting is on for this request, and the directory's rules for it.
+    fn rewriting_in(&mut self, directory: &'r Directory) -> Step<(bool, Option<&'r Rewrites>)> {
+        let (mut is_on, mut rewrites) = (None, None);
+        for section in &directory.section_rewrites {
+            if is_on.is_none() && self.apply(&section.selector)?.is_some() {
+                (is_on, rewrites) = (section.is_engine_on, rewrites.or(Some(&section.rewrites)));
+            }
+        }
+        Ok((is_on.unwrap_or(directory.is_engine_on), rewrites.or(directory.rewrites.as_deref())))
+    }
+
+    fn check_access(&mut self, directory: &'r Directory, directory_len: usize) -> Step {
+        let path = &self.memory.apache.file.bytes;
+        let before = &path[..path.len().min(directory_len + 1)];
+        let start = memchr::memrchr(b'/', before).map_or(0, |at| at + 1);
+        let end = memchr::memchr(b'/', &path[start..]).map_or(path.len(), |len| start + len);
+        self.memory.apache.basename = start..end;
+        for blocks in &directory.access {
+            for (_, block) in blocks {
+                if self.run(block)?.is_some() {
+                    break;
+                }
+            }
+        }
+        directory.refusal.iter().try_for_each(|rule| self.apply(rule).map(drop))
+    }
+
+    fn run_redirects(&mut self, directory: &'r Directory) -> Step {
+        directory.redirects.iter().flatten().try_for_each(|it| self.run(&it.1).map(drop))
+    }
+
+    pub(in crate::rewrite) fn try_redirects(&mut self, list: usize) -> Step {
+        let (path, query) = (&self.memory.apache.sent.bytes, &self.memory.query().bytes);
+        self.by_pattern =
+            (self.redirects)(list, &Visit { path, query, ..*self.visit }, self.location);
+        let Some((verdict, _)) = self.by_pattern else { return Ok(()) };
+        self.note_refusal(verdict);
+        Err(Answered(verdict))
+    }
+
+    /// A directory is redirected if a `Redirect` is for its index page.
+    fn redirect_index(&mut self, site: &'r Site, directory: &'r Directory) -> Step {
+        let lens = (self.memory.path.len(), self.memory.apache.sent.len());
+        let named = directory.index_names.iter().flat_map(|it| it.iter().map(String::as_str));
+        for name in named.chain(directory.index_names.is_none().then_some("index.html")) {
+            self.memory.path.truncate(lens.0).push_own(name);
+            self.memory.apache.sent.truncate(lens.1).push_own(name);
+            let mapped = site.mappings.iter().try_for_each(|block| self.run(block).map(drop));
+            match mapped.and_then(|()| self.run_redirects(directory)) {
+                Err(it @ Answered(Verdict::Redirect(..) | Verdict::TooMuchWork)) => return Err(it),
+                _ => (self.by_pattern, self.is_refused) = (None, false),
+            }
+        }
+        Ok(())
+    }
+
+    fn start_again(&mut self) {
+        let mut sent = mem::take(&mut self.memory.apache.sent);
+        self.write_target_path(sent.clear());
+        self.trace(|_| {
+            format!("the request starts again as {}", String::from_utf8_lossy(&sent.bytes))
+        });
+        self.memory.apache.sent = sent;
+        let mut status = self.memory.text();
+        status.push_own("200");
+        self.memory.set(STATUS, status, false);
+        self.memory.round += 1;
+    }
+
+    fn add_slash(&mut self, directory: &'r Directory) -> Answered {
+        self.trace(|_| "it is a directory, so it gets a slash".into());
+        self.place = Some(&directory.place);
+        let mut url = self.memory.text();
+        let (path, query) = (&self.memory.path, self.memory.query());
+        url.append_encoded(path, 0..path.len(), Encoding::APACHE_PATH)
+            .push_own(if query.is_empty() { "/" } else { "/?" })
+            .append(query);
+        self.answer(301, url)
+    }
+}
