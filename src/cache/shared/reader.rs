@@ -87,12 +87,16 @@ impl SharedReader {
     /// `None` withdraws the view.
     pub fn receive(&mut self, publication: Option<&Publication>, cache: &mut Cache) {
         self.is_prompt = cache.epochs.heard_at.is_some();
+        let old = self.current.take();
+        let was_served =
+            |key| old.as_ref().and_then(|it| it.0.get(key)).is_some_and(|it| !it.is_empty());
         self.current = publication.filter(|it| it.as_of >= self.voided_by).map(|it| {
             self.edited.retain(|_, edit| *edit > it.as_of);
             self.many_edited.retain(|(_, edit)| *edit > it.as_of);
             let is_confirmed = it.is_confirmed && it.as_of >= self.epoch_began;
             for Record { key, payload } in Records(&it.evicted) {
-                if !self.is_edited(key) {
+                // The rest of a large import must leave room for the links that have visitors.
+                if !self.is_edited(key) && (was_served(key) || cache.fifo.is_half_empty()) {
                     cache.store(key, payload, it.read_at, is_confirmed);
                 }
             }

@@ -126,6 +126,10 @@ impl Fifo {
         self.rings.iter().map(|ring| ring.live_bytes).sum()
     }
 
+    pub fn is_half_empty(&self) -> bool {
+        self.rings[MAIN].live_bytes < self.rings[MAIN].bounds.len() / 2
+    }
+
     /// How many entries have been evicted to free space.
     pub fn evictions(&self) -> u64 {
         self.evictions

@@ -60,8 +60,8 @@ pub(super) struct Follower<'a> {
     publisher: mpsc::Sender<Delivery>,
     /// Views are kept until no worker has them, so that no worker spends time freeing one.
     published: Vec<Arc<View>>,
-    /// The view that the workers were sent last, unless it has been withdrawn.
-    in_use: Option<Arc<View>>,
+    /// The workers have been sent a view, and it has not been withdrawn.
+    is_in_use: bool,
     metrics: &'a Metrics,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Follower<'a> {
             journal,
             publisher,
             published: Vec::new(),
-            in_use: None,
+            is_in_use: false,
             metrics,
         }
     }
@@ -350,17 +350,10 @@ impl<'a> Follower<'a> {
         Ok(view)
     }
 
-    /// Links that lost their place while the workers had no view were not being served from one. Those
-    /// that were come last, so that the rest of a large import does not push them out of the caches.
+    /// Links that lost their place while the workers had no view were not being served from one.
     fn take_evicted(&mut self) -> Bytes {
-        let (evicted, mut sorted) = (self.store.take_evicted(), Vec::new());
-        let Some(view) = &self.in_use else { return Bytes::new() };
-        let mut records = Vec::from_iter(Records(&evicted));
-        records.sort_by_cached_key(|record| view.get(record.key).is_some_and(|it| !it.is_empty()));
-        for record in records {
-            record.write(&mut sorted);
-        }
-        sorted.into()
+        let evicted = self.store.take_evicted();
+        if self.is_in_use { evicted } else { Bytes::new() }
     }
 
     async fn forget(&mut self) -> anyhow::Result<()> {
@@ -388,11 +381,8 @@ impl<'a> Follower<'a> {
         read_in: Position,
         edited: Vec<StoredKey>,
     ) -> anyhow::Result<()> {
-        self.in_use = publication.as_ref().map(|(_, it)| Arc::clone(&it.view));
-        self.metrics
-            .shared
-            .is_complete
-            .set((self.in_use.is_some() && !self.store.is_full()).into());
+        self.is_in_use = publication.is_some();
+        self.metrics.shared.is_complete.set((self.is_in_use && !self.store.is_full()).into());
         let (posted, is_posted) = oneshot::channel();
         ensure!(
             self.publisher.send(Delivery { publication, edited, read_in, posted }).await.is_ok(),

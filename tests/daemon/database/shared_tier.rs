@@ -160,6 +160,20 @@ fn a_link_that_an_edit_pushes_out_of_a_full_tier_is_still_served_in_an_outage() 
 }
 
 #[test]
+fn an_import_into_a_full_tier_leaves_the_caches_room_for_the_links_that_are_visited() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    add_links(&postgres, 1..=400, "t");
+    let hopd = with_tier(&postgres, &state).env("HOPD_SHARED_MEMORY", "2KiB");
+    let replica = hopd.env("HOPD_CACHE_MEMORY", "256KiB").start();
+    catches_up(&replica, &postgres);
+    add_links(&postgres, 1001..=11_000, "t");
+    catches_up(&replica, &postgres);
+    all_answer(&replica, 1..=300, "t");
+    postgres.kill();
+    all_answer(&replica, 1..=300, "t");
+}
+
+#[test]
 fn a_crash_brings_back_no_link_that_was_known_to_be_edited() {
     let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
     let first = with_tier(&postgres, &state).start();
