@@ -8,7 +8,7 @@ mod generated;
 pub mod old_server;
 pub mod replay;
 pub mod request;
-mod requests;
+pub mod requests;
 mod taken;
 
 use std::{cell::RefCell, path::PathBuf, sync::Arc};

@@ -110,7 +110,14 @@ impl<'a> Replay<'a> {
                 "holds no requests: give an access log, a sitemap, or a URL on each line".into(),
             )],
             Ok(Unreadable { count: 0, .. }) => Vec::new(),
-            Ok(Unreadable { count, first_line }) => {
+            Ok(Unreadable { count, first_line, readable }) if count > readable => {
+                let why = format!(
+                    "most of its lines are not a request or a URL: {count} of {}",
+                    count + readable
+                );
+                vec![finding(first_line, FindingKind::Invalid, why)]
+            }
+            Ok(Unreadable { count, first_line, .. }) => {
                 let why = format!("not a request or a URL; such lines: {count}");
                 vec![finding(first_line, FindingKind::Skipped, why)]
             }

@@ -25,6 +25,7 @@ mod injection;
 mod lifecycle;
 mod limits;
 mod linkctrl;
+mod log_formats;
 mod loops;
 mod matching;
 mod model;

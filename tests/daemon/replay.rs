@@ -89,7 +89,7 @@ fn input_with_no_requests_never_passes() {
         (b"words", "holds no requests"),
         (b"<sitemapindex>", "index"),
         (b"<urlset><url><loc>https://h.example/a</loc></url><url>", "ends before"),
-        (br#"{"source": "nginx", "request_uri": "/a", "status": 200}"#, "holds no requests"),
+        (br#"{"source": "nginx", "message": "/a", "status": 200}"#, "holds no requests"),
         (cut, "cannot be read"),
     ] {
         let output = check(&["--replay", "log"], log);

@@ -7,6 +7,7 @@ mod dialects;
 mod dump;
 mod http2;
 mod http3;
+mod logs;
 mod proxy;
 mod requests;
 mod responses;
@@ -33,6 +34,7 @@ const TARGETS: &[Target] = &[
     Target { name: "dump", run: dump::run, seeds: dump::seeds },
     Target { name: "spool", run: spool::run, seeds: spool::seeds },
     Target { name: "proxy", run: proxy::run, seeds: proxy::seeds },
+    Target { name: "logs", run: logs::run, seeds: logs::seeds },
 ];
 
 static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
