@@ -136,7 +136,8 @@ impl<'a> Replay<'a> {
         let is_for_use = self.purpose == Purpose::Use;
         let is_visit = (is_for_use || matches!(&**method, "" | "GET" | "HEAD"))
             && path.starts_with('/')
-            && HealthCheck::at(path.as_bytes()).is_none();
+            && (HealthCheck::at(path.as_bytes()).is_none()
+                || self.checker.run.borrow().table.frees_health_paths);
         self.requests += u64::from(is_visit || is_for_use && !source.is_empty());
         if !is_visit {
             return Ok(());

@@ -97,6 +97,10 @@ pub(super) struct Reading {
     #[arg(long, env = "HOPD_MAP_FORWARD_QUERY")]
     map_forward_query: bool,
 
+    /// Leave /healthz and /readyz to the links; the admin listener still answers them
+    #[arg(long, env = "HOPD_NO_PUBLIC_HEALTH", value_parser = clap::builder::BoolishValueParser::new())]
+    no_public_health: bool,
+
     /// The most entries in one file
     #[arg(long, env = "HOPD_MAX_ENTRIES", value_name = "COUNT", default_value_t = ReadOptions::DEFAULT_MAX_ENTRIES)]
     max_entries: usize,
@@ -134,6 +138,7 @@ impl Reading {
             map_forwards_query,
             max_entries: self.max_entries,
             max_bytes: self.max_file_size,
+            frees_health_paths: self.no_public_health,
         })
     }
 }
@@ -234,7 +239,8 @@ impl Files {
             bots: self.bots,
             signing_key: None,
         };
-        HostTable { matching: self.matching, policy, ..HostTable::default() }
+        let frees_health_paths = self.reading.no_public_health;
+        HostTable { matching: self.matching, policy, frees_health_paths, ..HostTable::default() }
     }
 }
 

@@ -58,12 +58,18 @@ impl Source {
             let instead = wildcard_for(text).unwrap_or("this rule in Netlify's format".into());
             return refuse(&format!("has a placeholder: write {instead}, or write : as %3A"));
         }
-        let mut key = Vec::with_capacity(path.len());
-        key::write(path.as_bytes(), Matching::Forgiving, &mut key);
-        if HealthCheck::at(&key).is_some() && source.reach != Reach::Wildcard {
-            return refuse("is reserved for health checks");
-        }
         Ok(source)
+    }
+
+    /// Such a source is refused, unless `--no-public-health` is given.
+    pub fn is_health_check(&self) -> bool {
+        let mut key = Vec::with_capacity(self.path.len());
+        key::write(self.path.as_bytes(), Matching::Forgiving, &mut key);
+        HealthCheck::at(&key).is_some() && self.reach != Reach::Wildcard
+    }
+
+    pub fn reserved(typed: &str) -> Invalid {
+        Invalid::new(typed, "is reserved for health checks")
     }
 
     fn parse_with_patterns(text: &str) -> Result<Self, Invalid> {
@@ -242,10 +248,10 @@ mod tests {
             ("/old/*?a=1", "both"),
             ("/blog/:slug", "write /blog/*"),
             ("/:year/x", "Netlify"),
-            ("Healthz/", "reserved"),
             ("a\u{1b}[2J", "\\u{1b}"),
         ] {
             assert!(Source::parse(typed).unwrap_err().0.contains(cause), "{typed}");
         }
+        assert!(Source::parse("Healthz/").unwrap().is_health_check());
     }
 }

@@ -95,7 +95,7 @@ impl Pipeline {
         {
             return Some(Builtin::Preflight);
         }
-        Some(match HealthCheck::at(path) {
+        Some(match HealthCheck::at(path).filter(|_| !table.frees_health_paths) {
             // HAProxy checks with OPTIONS unless it is told otherwise.
             Some(probe)
                 if method.is_get_or_head()

@@ -55,6 +55,8 @@ pub struct HostTable {
     pub geo: Option<Arc<Geo>>,
     pub statics: Option<Arc<StaticFiles>>,
     pub answers: AnswerSettings,
+    /// `/healthz` and `/readyz` are paths like any other.
+    pub frees_health_paths: bool,
 }
 
 /// The files from `--static` as rendered responses, by the exact key of their path.

@@ -33,6 +33,7 @@ mod netlify;
 mod origin;
 mod peers;
 mod polling;
+mod public_health;
 mod recipes;
 mod reload;
 mod replay;

@@ -115,6 +115,8 @@ pub struct ReadOptions {
     pub max_bytes: usize,
     /// An import also takes the exports of other shorteners, and links that have no source.
     pub is_import: bool,
+    /// `/healthz` and `/readyz` may be sources.
+    pub frees_health_paths: bool,
 }
 
 impl ReadOptions {
@@ -130,6 +132,7 @@ impl ReadOptions {
             max_entries: Self::DEFAULT_MAX_ENTRIES,
             max_bytes: usize::MAX,
             is_import: false,
+            frees_health_paths: false,
         }
     }
 

@@ -12,7 +12,7 @@ use crate::{
     files::Entry,
     link::template::Template,
     link::{
-        Host, Invalid, Scheme, Status,
+        Host, Invalid, Scheme, Source, Status,
         pattern::{MAX_CAPTURES, Matcher, Parameter, Pattern, PatternHost, Step, Steps},
         routing::Conditions,
         text::trim,
@@ -35,6 +35,9 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             (Some(why), _) | (None, Ok(Err(why))) => {
                 sink.warn(line, format!("rule skipped: {why}"))
             }
+            (None, Ok(Ok(_))) if !sink.options.frees_health_paths && is_health_check(from) => {
+                sink.warn(line, format!("rule skipped: {}", Source::reserved(from)))
+            }
             (None, Ok(Ok(pattern))) => sink.entry(line, Entry::Pattern(pattern))?,
             (None, Err(why)) if is_format_inferred => {
                 sink.reject(line, format!("{why}; {TRY_CLOUDFLARE}"))?
@@ -43,6 +46,10 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         }
     }
     ControlFlow::Continue(())
+}
+
+fn is_health_check(from: &str) -> bool {
+    HealthCheck::at(Scheme::split_url(from).map_or(from, |(.., path)| path).as_bytes()).is_some()
 }
 
 /// Splits a rule into words. A `#` begins a comment only at the start of a word.
@@ -180,9 +187,6 @@ fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'sta
     }
     if path.matches('*').count() > 1 {
         return Err("has more than one *");
-    }
-    if HealthCheck::at(path.as_bytes()).is_some() {
-        return Err("is reserved for health checks");
     }
     // Browsers percent-encode non-ASCII characters, so literals are stored that way.
     let literal = |text| utf8_percent_encode(text, CONTROLS).to_string().into_bytes();

@@ -82,6 +82,7 @@ impl<'a> Sink<'a> {
 
     pub fn link(&mut self, line: usize, mut draft: fields::Draft) -> ControlFlow<()> {
         draft.default_status(self.options.default_status);
+        draft.reserved_source.take_if(|_| self.options.frees_health_paths);
         draft.supplied.needs_alias = self.options.is_import
             && draft.supplied.producer == fields::Producer::Written
             && draft.lacks_source()

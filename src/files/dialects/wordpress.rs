@@ -49,14 +49,17 @@ fn read_rows(mut rows: Rows, sink: &mut Sink) -> ControlFlow<()> {
         sink.count(rows.line)?;
         // The plugin lets a source be given twice, and then uses the first.
         let accept = |all: Vec<_>| all.into_iter().try_for_each(|it| (sink.accept)(rows.line, it));
-        if let Err(why) = entries(&cell).and_then(accept) {
+        if let Err(why) = entries(&cell, sink.options.frees_health_paths).and_then(accept) {
             sink.warn(rows.line, format!("rule skipped: {why}"));
         }
     }
     ControlFlow::Continue(())
 }
 
-fn entries<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Vec<Entry>, Remark> {
+fn entries<'a>(
+    cell: &dyn Fn(&str) -> &'a str,
+    frees_health_paths: bool,
+) -> Result<Vec<Entry>, Remark> {
     let (source, target) = (cell("source"), cell("target"));
     if !matches!(cell("type"), "" | "url" | "error") {
         return Err(Invalid::new(cell("type"), "is an action that is not a redirect").into());
@@ -76,6 +79,7 @@ fn entries<'a>(cell: &dyn Fn(&str) -> &'a str) -> Result<Vec<Entry>, Remark> {
     draft.set(Field::Target, target);
     draft.set(Field::Title, cell("title"));
     draft.default_status(Some(status));
+    draft.reserved_source.take_if(|_| frees_health_paths);
     let supplied = draft.supplied;
     draft
         .finish()

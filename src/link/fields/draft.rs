@@ -54,6 +54,8 @@ pub struct Draft {
     pub possible_source: Option<String>,
     /// The source as it was before invisible characters were trimmed from it, if any were.
     pub untrimmed: Option<Source>,
+    /// Set if the source is the path of a health check. It is an error unless the caller takes it.
+    pub reserved_source: Option<Invalid>,
 }
 
 impl Draft {
@@ -111,6 +113,8 @@ impl Draft {
             let outcome = field.parse(&mut self.record, text);
             if field == Field::Source && outcome.is_ok() {
                 self.notes.extend(warnings::about_source(text, &self.record.source));
+                self.reserved_source =
+                    self.record.source.is_health_check().then(|| Source::reserved(text));
             }
             self.note(field, outcome);
         }
@@ -153,6 +157,7 @@ impl Draft {
     }
 
     pub fn finish(mut self) -> Result<Record, Vec<Remark>> {
+        self.errors.extend(self.reserved_source.take().map(|why| Remark::at(Field::Source, why)));
         if self.errors.is_empty() {
             self.errors.extend(self.record.complete().err());
         }

@@ -83,7 +83,11 @@ impl ImportContents {
                     let fields = [Field::Source, Field::Target, Field::Status, Field::ForwardQuery];
                     let supplied =
                         Supplied { fields: fields.into_iter().collect(), ..Supplied::default() };
-                    links.push((line, pattern.to_record()?, supplied))
+                    let record = pattern.to_record()?;
+                    if record.source.is_health_check() && !options.frees_health_paths {
+                        return Err(Source::reserved(&record.source.path).into());
+                    }
+                    links.push((line, record, supplied))
                 }
                 Entry::Rule(_) => {
                     return Err(Cause::OnlyInFiles("a rule cannot be stored".into()).into());

@@ -8,11 +8,11 @@ use uuid::Uuid;
 use super::{
     Fields, LinkView,
     aliases::random_paths,
-    edit::{hosts_of, written},
+    edit::{check_source, hosts_of, written},
     exists,
 };
 use crate::{
-    database::{Transaction, batch, native::links},
+    database::{batch, native::links},
     link::{
         Host, Moment,
         fields::{Field, FieldSet, Patch},
@@ -62,7 +62,7 @@ pub async fn add_all(
 
 /// What the links of one call share.
 struct Addition<'a> {
-    transaction: &'a Transaction<'a>,
+    editor: &'a Editor<'a>,
     host: Option<&'a Host>,
     now: Value,
     /// The domain and key of each link so far.
@@ -70,9 +70,9 @@ struct Addition<'a> {
 }
 
 impl<'a> Addition<'a> {
-    fn new(transaction: &'a Transaction<'a>, host: Option<&'a Host>) -> Self {
+    fn new(editor: &'a Editor<'a>, host: Option<&'a Host>) -> Self {
         let now = Moment::now().timestamp().to_string().into();
-        Self { transaction, host, now, paths: HashSet::new() }
+        Self { editor, host, now, paths: HashSet::new() }
     }
 
     async fn insert(
@@ -80,7 +80,7 @@ impl<'a> Addition<'a> {
         mut patches: Vec<Patch>,
         describe: impl Fn(usize, Error) -> Error,
     ) -> Result<Vec<LinkView>, Error> {
-        let (transaction, host) = (self.transaction, self.host);
+        let (transaction, host) = (&self.editor.transaction, self.host);
         let mut domain_index = DomainIndex::of(transaction, host).await?;
         domain_index.include(transaction, hosts_of(&patches)).await?;
         let unnamed = Vec::from_iter(patches.iter_mut().filter(|it| !it.has_source()));
@@ -94,6 +94,7 @@ impl<'a> Addition<'a> {
         let (mut rows, mut notes, mut pace) = (Vec::new(), Vec::new(), Pace::default());
         for (index, mut patch) in patches.into_iter().enumerate() {
             patch.put_on(host);
+            check_source(&patch, self.editor.serving).map_err(|why| describe(index, why))?;
             let LinkView { mut row, warnings, change } =
                 written(None, patch, &domain_index).map_err(|why| describe(index, why))?;
             if !self.paths.insert((row.domain_id, row.lookup_key.clone())) {

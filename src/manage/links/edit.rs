@@ -3,8 +3,11 @@
 use super::{LinkView, apply, exists, get, stored};
 use crate::{
     database::{LinkRow, Transaction, native::links},
-    link::{Host, Source, fields::Patch},
-    manage::{Editor, Error, domains::DomainIndex, trial::Trial},
+    link::{
+        Host, Source,
+        fields::{Field, Patch, Remark},
+    },
+    manage::{Editor, Error, Serving, domains::DomainIndex, trial::Trial},
 };
 
 /// Applies the patch that `decide` makes. The link is locked before `decide` sees it.
@@ -15,6 +18,7 @@ pub async fn edit(
 ) -> Result<LinkView, Error> {
     let (old, mut domain_index) = get_locked(editor, source).await?;
     let patch = decide(&old)?;
+    check_source(&patch, editor.serving)?;
     let resets = patch.resets;
     domain_index.include(editor, hosts_of([&patch])).await?;
     let mut link = written(Some(&old), patch, &domain_index)?;
@@ -24,6 +28,14 @@ pub async fn edit(
     links::edit_counts(editor, std::slice::from_ref(&link.row), resets).await?;
     Trial::of_one(editor, &mut link).await?;
     stored(editor, link).await
+}
+
+pub(super) fn check_source(patch: &Patch, serving: &Serving) -> Result<(), Error> {
+    let source = &patch.values.source;
+    if source.is_health_check() && !serving.table.frees_health_paths {
+        return Err(Remark::at(Field::Source, Source::reserved(&source.path)).into());
+    }
+    Ok(())
 }
 
 /// [`apply`], with the checks for what a person writes: the domain must be there, and each new value within its limit.

@@ -80,13 +80,14 @@ async fn import_once(viewer: &Viewer, form: &Form) -> Outcome<Confirmation> {
         Upload { name: form.get("name").into(), host: form.host("domain")?, bytes: bytes.into() };
     let previewed = Some(form.get("existing").parse().unwrap_or(0));
     let mode = Mode { replace: true, dry_run: false, previewed };
-    let report = match import::write(&editor, upload.contents().await?, mode, |_| {}).await {
-        Ok(report) => report,
-        Err(manage::Error::Conflict(why)) => {
-            return Ok(Confirmation::Outdated(upload, why.words(Interface::Console)));
-        }
-        Err(error) => return Err(error.into()),
-    };
+    let report =
+        match import::write(&editor, upload.contents(editor.serving).await?, mode, |_| {}).await {
+            Ok(report) => report,
+            Err(manage::Error::Conflict(why)) => {
+                return Ok(Confirmation::Outdated(upload, why.words(Interface::Console)));
+            }
+            Err(error) => return Err(error.into()),
+        };
     let mut variables = describe(&upload, &report);
     if report.failed() {
         return Ok(Confirmation::Reported(variables));

@@ -24,7 +24,7 @@ use crate::{
     },
     link::{DomainRecord, Host, Invalid, fields::Interface},
     manage::{
-        ensure_own,
+        Serving, ensure_own,
         import::{self, ImportContents, ImportReport, Mode},
         sessions,
     },
@@ -69,7 +69,7 @@ impl Upload {
         Ok(upload)
     }
 
-    fn read(&self) -> Result<ImportContents, Invalid> {
+    fn read(&self, frees_health_paths: bool) -> Result<ImportContents, Invalid> {
         let extension = Path::new(&self.name).extension().unwrap_or_default().to_ascii_lowercase();
         let format = match extension.to_str() {
             Some("csv") => Format::Csv,
@@ -83,6 +83,7 @@ impl Upload {
             is_import: true,
             is_format_inferred: true,
             max_entries: MAX_LINKS,
+            frees_health_paths,
             ..ReadOptions::new(format)
         };
         input::check_links(&self.bytes, options)?;
@@ -96,15 +97,17 @@ impl Upload {
         Ok(contents)
     }
 
-    async fn contents(&self) -> Outcome<ImportContents> {
-        let upload = self.clone();
-        Ok(spawn_blocking(move || upload.read()).await.map_err(anyhow::Error::from)??)
+    async fn contents(&self, serving: &Serving) -> Outcome<ImportContents> {
+        let (upload, frees_health_paths) = (self.clone(), serving.table.frees_health_paths);
+        Ok(spawn_blocking(move || upload.read(frees_health_paths))
+            .await
+            .map_err(anyhow::Error::from)??)
     }
 
     async fn dry_run(&self, viewer: &Viewer) -> Outcome<ImportReport> {
         let call = viewer.call()?;
         let _turn = call.replica.pool.bulk_turns.take(&call.caller).await;
-        let contents = self.contents().await?;
+        let contents = self.contents(&call.replica.serving()).await?;
         let mut store = call.store().await?;
         ensure_own(&store.begin(Timeouts::READ).await?)?;
         let mode = Mode { replace: true, dry_run: true, previewed: None };
