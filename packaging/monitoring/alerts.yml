@@ -76,17 +76,17 @@ groups:
 
       - alert: HopdCertificateNotRenewed
         expr: hopd_tls_expiring > 0
-        for: 1h
+        for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has a certificate that should have been renewed by now"
 
       - alert: HopdCertificateExpiring
-        expr: hopd_tls_expiry_timestamp_seconds - time() < 24 * 3600
+        expr: hopd_tls_lapsing > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has a certificate that expires within a day, or has expired"
+          summary: "{{ $labels.instance }} has a certificate that is about to expire, or has expired"
 
       - alert: HopdSlow
         expr: >-

@@ -1,6 +1,9 @@
 //! The admin listener's access to the database, and to this replica's backend and caches.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::Context;
 use tokio::sync::{mpsc, oneshot};
@@ -14,7 +17,7 @@ use crate::{
         postgres::Timeouts,
         schema::Schema,
     },
-    manage::{self, Serving},
+    manage::{self, Serving, domains::DomainView},
     table::Published,
 };
 
@@ -29,6 +32,8 @@ pub struct Replica {
     pub caches: Caches,
     pub settings: ManageFlags,
     pub has_redis: bool,
+    /// Where visitors reach QUIC. It is set once the sockets are open, if there is such a listener.
+    pub quic_port: OnceLock<u16>,
 }
 
 impl Replica {
@@ -45,6 +50,10 @@ impl Replica {
     pub(super) fn serving(&self) -> Serving {
         let public_host = manage::domains::public_host(self.settings.public_url.as_ref());
         Serving { table: self.table.load(), public_host, has_redis: self.has_redis }
+    }
+
+    pub(super) fn show(&self, domain: DomainView) -> DomainView {
+        domain.with_http3(self.quic_port.get().copied())
     }
 
     /// Keeps the host of `--public-url` in the database, where `hopd domain add` looks for it.

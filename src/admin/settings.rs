@@ -9,9 +9,9 @@ use crate::values;
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Managing links")]
 pub struct ManageFlags {
-    /// The DNS server that the API verifies domains with [default: the system's resolvers]
+    /// The DNS server that verifies domains and finds `www.` names [default: the system's resolvers]
     #[arg(long, env = "HOPD_DNS_SERVER", value_name = "ADDRESS", value_parser = values::address)]
-    pub(super) dns_server: Option<SocketAddr>,
+    pub dns_server: Option<SocketAddr>,
 
     /// Where the default domain's links are served, such as https://go.example; the console and QR codes need it
     #[arg(long, env = "HOPD_PUBLIC_URL", value_name = "URL", value_parser = values::web_url)]

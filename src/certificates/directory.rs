@@ -16,7 +16,7 @@ use rustls_pki_types::{
 };
 use tracing::{info, warn};
 
-use super::certificate::{ByName, Certificate};
+use super::certificate::{ByName, Certificate, is_address};
 use crate::metrics::TlsMetrics;
 
 pub(super) struct CertificateDirectory {
@@ -82,11 +82,17 @@ impl CertificateDirectory {
         metrics.failing.set(failing.max(good.is_empty().into()) as u64);
         if has_changed && !good.is_empty() {
             self.by_name = ByName::from([(String::new(), Arc::clone(good[0]))]);
+            let address = good.iter().flat_map(|it| &it.names).find(|it| is_address(it));
+            let address = address.cloned();
             // If two certificates cover the same name, the newer one is the renewal and must win.
             good.sort_by_key(|it| it.valid_from);
             for certificate in good {
                 let names = certificate.names.iter();
                 self.by_name.extend(names.map(|name| (name.clone(), Arc::clone(certificate))));
+            }
+            // Visitors to an address send no SNI.
+            if let Some(certificate) = address.and_then(|it| self.by_name.get(&it)).cloned() {
+                self.by_name.insert(String::new(), certificate);
             }
         }
         Ok(has_changed)
@@ -117,7 +123,7 @@ impl Pair {
             Ok(loaded) => {
                 let names = &loaded.names;
                 if names.is_empty() {
-                    warn!(%file, "this certificate has no DNS subjectAltName, so it serves no name")
+                    warn!(%file, "this certificate has no subjectAltName, so it serves no name")
                 } else {
                     info!(%file, ?names, "certificate loaded")
                 }

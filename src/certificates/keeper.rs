@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
@@ -26,6 +26,7 @@ use super::{
     session::Session,
     survey::Survey,
     ticket_file::TicketFile,
+    www::{self, WwwNames},
 };
 use crate::{
     database::{Database, SslStatus},
@@ -42,6 +43,9 @@ use crate::{
 /// Polling is simpler than watching certbot's symlinks, and a renewal is not urgent.
 const DIRECTORY_POLL: Duration = Duration::from_secs(2);
 const TABLE_POLL: Duration = Duration::from_millis(250);
+const WWW_POLL: Duration = Duration::from_secs(1);
+/// Spares the DNS server a flood when there are thousands of names.
+const BETWEEN_WWW_LOOKUPS: Duration = Duration::from_millis(250);
 /// A survey is made this often even if nothing changes, since certificates expire.
 const SURVEY_EVERY: Duration = Duration::from_secs(10);
 
@@ -103,6 +107,7 @@ impl Keeper {
             directory: directory.map(RefCell::new),
             acme: acme.transpose()?,
             names: RefCell::default(),
+            www: RefCell::default(),
             changed,
             statuses: watch::Sender::default(),
             session,
@@ -120,6 +125,7 @@ impl Keeper {
             () = tasks.watch_table() => Ok(()),
             () = tasks.publish_changes() => Ok(()),
             Some(()) = OptionFuture::from(tasks.session.as_ref().map(|it| tasks.store_statuses(it))) => Ok(()),
+            Some(()) = OptionFuture::from(tasks.acme.as_ref().map(|it| tasks.look_up_www(&it.config))) => Ok(()),
             Some(error) = OptionFuture::from(tasks.acme.as_ref().map(Acme::run)) => Err(error),
         }
     }
@@ -130,6 +136,7 @@ struct Tasks {
     directory: Option<RefCell<CertificateDirectory>>,
     acme: Option<Rc<Acme>>,
     names: RefCell<Names>,
+    www: RefCell<WwwNames>,
     /// Asks for a new survey.
     changed: Rc<Notify>,
     statuses: watch::Sender<BTreeMap<String, SslStatus>>,
@@ -151,6 +158,7 @@ impl Tasks {
             }
             if is_signalled && let Some(acme) = &self.acme {
                 acme.retry_early();
+                self.www.borrow_mut().ask_again();
             }
             tickets.rotate();
             if self.directory.as_ref().is_some_and(|it| it.borrow_mut().refresh(&self.metrics.tls))
@@ -174,10 +182,23 @@ impl Tasks {
     }
 
     fn read_names(&self) {
-        let further = self.acme.as_ref().map(|it| &it.config.hosts[..]);
         let table = self.table.load();
-        self.names.replace(Names::of(&table, further));
+        self.names.replace(Names::of(&table, self.acme.as_ref().map(|it| &it.config)));
+        self.www.borrow_mut().keep_only(&self.names.borrow().www);
         self.knows_domains.set(table.database_id().is_some());
+    }
+
+    async fn look_up_www(&self, config: &AcmeConfig) {
+        loop {
+            let due = self.www.borrow().due(&self.names.borrow().www, Moment::now());
+            let answers = join_all(due.iter().map(|it| www::look_up(it, config.dns_server))).await;
+            let pause = if due.is_empty() { WWW_POLL } else { BETWEEN_WWW_LOOKUPS };
+            for (name, leads_here) in due.into_iter().zip(answers) {
+                self.www.borrow_mut().note(name, leads_here, Moment::now());
+                self.changed.notify_one();
+            }
+            sleep(pause).await;
+        }
     }
 
     async fn publish_changes(&self) {
@@ -198,6 +219,7 @@ impl Tasks {
         let records = self.acme.as_ref().map(|it| it.store.records());
         let mut survey = Survey::new(
             &names,
+            &self.www.borrow(),
             directory.as_ref().map_or(&ByName::new(), |it| &it.by_name),
             records.as_deref().unwrap_or(&Records::default()),
             now,

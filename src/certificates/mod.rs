@@ -5,6 +5,7 @@
 //! | `served.rs` | what the workers and the admin listener read |
 //! | `keeper.rs` | the thread that keeps that current |
 //! | `names.rs`, `survey.rs` | which names need a certificate, and which certificate each gets |
+//! | `www.rs` | which `www.` names lead here |
 //! | `directory.rs` | the certificates in `--tls-dir` |
 //! | `acme/` | ordering and renewing the others |
 
@@ -17,6 +18,7 @@ mod served;
 mod session;
 mod survey;
 mod ticket_file;
+mod www;
 
 use std::time::Duration;
 

@@ -2,6 +2,9 @@
 
 use std::{collections::BTreeSet, mem::discriminant, sync::Arc};
 
+use rustls_pki_types::DnsName;
+
+use super::AcmeConfig;
 use crate::table::{DomainState, HostTable};
 
 /// They come from the operator's files, domains and settings, and never from a visitor.
@@ -10,20 +13,28 @@ pub(super) struct Names {
     /// The names to order certificates for. As in a certificate's names, the wildcard
     /// `*.example.com` is written `.example.com`.
     pub wanted: BTreeSet<String>,
+    /// The `www.` names that are served without being named. Each is wanted too if it leads here.
+    pub www: BTreeSet<String>,
     /// The verified domains, whose `ssl_status` is kept current.
     pub domains: Vec<String>,
 }
 
 impl Names {
-    /// `further` holds the names from `--acme-host`. It is `None` if ACME is off, and then no name
-    /// is wanted.
-    pub fn of(table: &HostTable, further: Option<&[String]>) -> Self {
+    /// Without `acme`, no name is wanted.
+    pub fn of(table: &HostTable, acme: Option<&AcmeConfig>) -> Self {
         let domains = Vec::from_iter(table.verified_domains().map(str::to_owned));
-        let Some(further) = further else { return Self { domains, ..Self::default() } };
+        let Some(acme) = acme else { return Self { domains, ..Self::default() } };
         let in_files = table.files.iter().flat_map(|file| file.hosts());
-        let wanted =
-            in_files.map(str::to_owned).chain(domains.iter().chain(further).cloned()).collect();
-        Self { wanted, domains }
+        let wanted = BTreeSet::from_iter(
+            in_files.map(str::to_owned).chain(domains.iter().chain(&acme.hosts).cloned()),
+        );
+        let www = wanted
+            .iter()
+            .filter(|name| acme.includes_www && can_order(name) && !name.starts_with("www."))
+            .map(|name| format!("www.{name}"))
+            .filter(|www| !wanted.contains(www) && is_served_as_bare_name(table, www))
+            .collect();
+        Self { wanted, www, domains }
     }
 
     /// False if both tables have the same names. It takes no longer with more domains.
@@ -34,4 +45,21 @@ impl Names {
         };
         !has_same_domains || old.files.iter().map(Arc::as_ptr).ne(new.files.iter().map(Arc::as_ptr))
     }
+}
+
+/// False for a wildcard, which only DNS can validate, and for an address, which has no SNI.
+pub(super) fn can_order(name: &str) -> bool {
+    DnsName::try_from(name).is_ok()
+}
+
+/// Domains and links serve `www.` before their host, but patterns and rules do not.
+fn is_served_as_bare_name(table: &HostTable, www: &str) -> bool {
+    let bare = www.trim_start_matches("www.").as_bytes();
+    let mut naming = table.files.iter().filter(|file| file.names_host(bare)).peekable();
+    if naming.peek().is_none() && !table.has_domain(bare) {
+        // Only `--acme-host` names it, so the entries for any host serve it.
+        return !table.is_withheld(www.as_bytes());
+    }
+    table.has_domain(www.as_bytes())
+        || table.own_host(www).is_some() && naming.any(|file| file.has_links())
 }

@@ -8,10 +8,11 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use smallvec::SmallVec;
 
 use super::{
     Listed,
-    certificate::{ByName, find},
+    certificate::{ByName, find, for_handshake},
 };
 use crate::protocol::tls;
 
@@ -39,6 +40,14 @@ impl Certificates {
     /// Sorted by name.
     pub fn list(&self) -> Arc<Vec<Listed>> {
         self.list.load_full()
+    }
+
+    /// Whether a visitor to `host`, in any case, would get a certificate for it.
+    pub fn has_one_for(&self, host: &[u8]) -> bool {
+        // No name in a certificate is this long.
+        let host =
+            SmallVec::<[u8; 256]>::from_iter(host.iter().take(256).map(u8::to_ascii_lowercase));
+        str::from_utf8(&host).is_ok_and(|it| for_handshake(&self.by_name.load(), it).is_some())
     }
 
     /// The body that answers the HTTP-01 challenge with this token, if it is pending. The request's

@@ -6,14 +6,14 @@ use std::{
     sync::Arc,
 };
 
-use rustls_pki_types::DnsName;
 use serde::Serialize;
 
 use super::{
     DAY,
     acme::Records,
-    certificate::{ByName, Certificate, find},
-    names::Names,
+    certificate::{ByName, Certificate, find, for_handshake},
+    names::{Names, can_order},
+    www::WwwNames,
 };
 use crate::{database::SslStatus, link::Moment, metrics::TlsMetrics};
 
@@ -27,6 +27,8 @@ pub struct Listed {
     /// When it will be renewed or, after a failure, tried again.
     next_order_at: Option<Moment>,
     error: Option<String>,
+    #[serde(skip)]
+    is_about_to_lapse: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -60,7 +62,13 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub fn new(names: &Names, directory: &ByName, records: &Records, now: Moment) -> Self {
+    pub fn new(
+        names: &Names,
+        www: &WwwNames,
+        directory: &ByName,
+        records: &Records,
+        now: Moment,
+    ) -> Self {
         let mut survey = Self { by_name: directory.clone(), ..Self::default() };
         for (name, certificate) in directory.iter().filter(|(name, _)| !name.is_empty()) {
             survey.add(Listed::new(name, Source::TlsDir, Some(certificate), now));
@@ -76,7 +84,10 @@ impl Survey {
             }
         }
         let order_time = records.order_times(now);
-        for name in &names.wanted {
+        // Until DNS has answered after a start, a `www.` name that has a certificate keeps it current.
+        let leads_here =
+            |name: &&String| www.leads_here(name).unwrap_or(ordered.contains_key(name.as_str()));
+        for name in names.wanted.iter().chain(names.www.iter().filter(leads_here)) {
             let from_directory = find(directory, name);
             let listed = if is_covered(name) || from_directory.is_some() && !can_order(name) {
                 Listed::new(name, Source::TlsDir, from_directory, now)
@@ -93,6 +104,13 @@ impl Survey {
                 Listed::new(name, Source::TlsDir, None, now).with_error(Some(why))
             };
             survey.add(listed);
+        }
+        survey.to_order.sort_unstable();
+        for name in
+            directory.keys().filter(|it| !it.is_empty() && for_handshake(directory, it).is_none())
+        {
+            let why = "visitors to any address get the same certificate, which lacks this one: put all addresses in one";
+            survey.add(Listed::new(name, Source::TlsDir, None, now).with_error(Some(why)));
         }
         survey
     }
@@ -120,6 +138,7 @@ impl Survey {
         let expiring =
             in_use().filter(|it| matches!(it.status, Status::Expiring | Status::Expired));
         metrics.expiring.set(expiring.count() as u64);
+        metrics.lapsing.set(in_use().filter(|it| it.is_about_to_lapse).count() as u64);
         metrics.names_failing.set(in_use().filter(|it| it.error.is_some()).count() as u64);
     }
 
@@ -132,11 +151,6 @@ impl Survey {
 /// renew that has evidently stopped.
 fn is_about_to_lapse(certificate: &Certificate, now: Moment) -> bool {
     certificate.expires_at.since(now) <= (certificate.lifetime() / 10).min(DAY)
-}
-
-/// False for a wildcard, which only DNS can validate, and for an address, which has no SNI.
-fn can_order(name: &str) -> bool {
-    DnsName::try_from(name).is_ok()
 }
 
 impl Status {
@@ -166,6 +180,7 @@ impl Listed {
             expires_at: certificate.map(|it| it.expires_at),
             next_order_at: None,
             error: None,
+            is_about_to_lapse: certificate.is_some_and(|it| is_about_to_lapse(it, now)),
         }
     }
 
@@ -189,10 +204,16 @@ mod tests {
 
     fn survey(day: u32) -> Survey {
         let wanted = ["a.example", "x.wild.example", ".wild.example", ".b.example", "192.0.2.1"];
-        let names = Names { wanted: wanted.map(String::from).into(), domains: Vec::new() };
+        let names = Names { wanted: wanted.map(String::from).into(), ..Names::default() };
         let wildcard = Arc::new(Certificate::for_days("*.wild.example", 0, 90));
         let directory = ByName::from([(".wild.example".into(), wildcard)]);
-        Survey::new(&names, &directory, &Records::default(), Moment(0) + day * DAY)
+        Survey::new(
+            &names,
+            &WwwNames::default(),
+            &directory,
+            &Records::default(),
+            Moment(0) + day * DAY,
+        )
     }
 
     fn statuses(day: u32) -> String {

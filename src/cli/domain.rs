@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde_json::json;
 use url::Url;
 
-use super::{database::edit, output::Output};
+use super::{database::edit, output::Output, serving::ServingFlags};
 use crate::{
     database::{Store, postgres::Timeouts},
     link::{
@@ -13,7 +13,7 @@ use crate::{
         fields::{Cause, Remark},
     },
     manage::{
-        self, Editor, Serving,
+        self, Editor,
         domains::{self, DomainSettings, DomainView, Takeover},
     },
     values::{self, Usage},
@@ -85,9 +85,10 @@ pub(super) enum Action {
 
 /// The TXT record is the last line, where scripts look for it.
 fn print_dns_records(domain: &DomainView, output: Output) -> anyhow::Result<()> {
-    if let Some(record) = &domain.https_record {
-        output
-            .note("if hopd serves HTTP/3, this DNS record saves each new visitor a round trip:")?;
+    if domain.https_record.is_some() {
+        output.note("to save each new visitor a round trip with HTTP/3, publish this in DNS:")?;
+    }
+    for record in domain.https_record.iter().chain(&domain.https_fallback_record) {
         output.note(&format!("{}. IN HTTPS {}", record.name, record.value))?;
     }
     if let Some(record) = &domain.txt_record {
@@ -102,9 +103,10 @@ impl Action {
     pub async fn run(
         self,
         store: &mut Store,
-        serving: impl FnOnce() -> anyhow::Result<Serving>,
+        flags: &ServingFlags,
         output: Output,
     ) -> anyhow::Result<()> {
+        let show = |domain: DomainView| domain.with_http3(flags.quic_port());
         match self {
             Self::Add { name, settings, yes, public_url } => {
                 let mut takeover = Takeover::new(yes, public_url.as_ref());
@@ -114,7 +116,9 @@ impl Action {
                     takeover = Takeover::Confirmed;
                 }
                 let add = async |it: &Editor| domains::add(it, &name, settings, &takeover).await;
-                let domain = manage::edit(store, &serving()?, Timeouts::COMMAND_EDIT, add).await?;
+                let domain = show(
+                    manage::edit(store, &flags.for_edits(), Timeouts::COMMAND_EDIT, add).await?,
+                );
                 let summary =
                     format!("added {}, whose links answer 404 until it is verified", name.as_str());
                 output.summary(&domain, &summary)?;
@@ -125,7 +129,7 @@ impl Action {
                 let domain = domains::get(&store.begin(Timeouts::COMMAND).await?, &name).await?;
                 let proven = domains::prove(domain, &store.caller, force, dns_server).await?;
                 let domain = edit(store, async |it| domains::verify(it, &proven).await).await?;
-                output.summary(&domain, &format!("{} is verified", name.as_str()))
+                output.summary(&show(domain), &format!("{} is verified", name.as_str()))
             }
             Self::Set { settings, .. } if settings == DomainSettings::default() => {
                 Err(Usage("nothing to change: give a setting, such as --root-target URL".into())
@@ -133,7 +137,9 @@ impl Action {
             }
             Self::Set { name, settings } => {
                 let set = async |it: &Editor| domains::set(it, &name, settings).await;
-                output.record(&manage::edit(store, &serving()?, Timeouts::COMMAND_EDIT, set).await?)
+                let domain =
+                    manage::edit(store, &flags.for_edits(), Timeouts::COMMAND_EDIT, set).await?;
+                output.record(&show(domain))
             }
             Self::Rm { name, release: true } => {
                 let record = edit(store, async |it| domains::release(it, &name).await).await?;
@@ -159,7 +165,8 @@ impl Action {
                 output.summary(&json!({ "erased": name.as_str() }), &summary)
             }
             Self::List => {
-                output.list(COLUMNS, &domains::list(&store.begin(Timeouts::COMMAND).await?).await?)
+                let all = domains::list(&store.begin(Timeouts::COMMAND).await?).await?;
+                output.list(COLUMNS, &Vec::from_iter(all.into_iter().map(show)))
             }
         }
     }

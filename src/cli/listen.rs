@@ -69,9 +69,14 @@ pub(super) struct Https {
 }
 
 impl Https {
+    pub fn tls_port(&self) -> Option<u16> {
+        self.tls_listen.first().map(SocketAddr::port)
+    }
+
     pub fn redirect(&self) -> Option<HttpsRedirect> {
-        let tls_port = self.tls_listen.first().map(SocketAddr::port);
-        self.https_redirect.then_some(HttpsRedirect { tls_port })
+        let tls_port = self.tls_port();
+        let ends_tls = tls_port.is_some() || !self.proxy_tls_listen.is_empty();
+        self.https_redirect.then_some(HttpsRedirect { tls_port, ends_tls })
     }
 }
 

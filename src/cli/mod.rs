@@ -144,7 +144,8 @@ fn configured_flags(config: Option<&Path>) -> anyhow::Result<ServingFlags> {
 
 impl Cli {
     fn run(self) -> anyhow::Result<()> {
-        let serving = || configured_flags(self.config.as_deref()).map(|it| it.for_edits());
+        let flags = || configured_flags(self.config.as_deref());
+        let serving = || Ok(flags()?.for_edits());
         match self.command {
             Command::Serve(serve) => serve.run(),
             Command::Check(check) => block_on(check.run()),
@@ -152,7 +153,8 @@ impl Cli {
             Command::Migrate(migrate) => block_on(migrate.run()),
             Command::Link(link) => block_on(link::run(*link, serving)),
             Command::Domain(domain) => block_on(
-                domain.run(async |action, store, output| action.run(store, serving, output).await),
+                domain
+                    .run(async |action, store, output| action.run(store, &flags()?, output).await),
             ),
             Command::Key(key) => block_on(key.run(key::Action::run)),
             Command::Certificate(certificate) => certificate.run(),

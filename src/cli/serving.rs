@@ -1,5 +1,7 @@
 //! The settings of `hopd serve` that decide answers, for the commands that ask what those would be.
 
+use std::net::SocketAddr;
+
 use url::Url;
 
 use super::{answers::AnswerFlags, database::DatabaseUrl, files::Files, listen::Https, output};
@@ -9,7 +11,7 @@ use crate::{
     linkctrl::LinkCtrlSettings,
     manage::{Serving, domains::public_host},
     origin::OriginFlags,
-    resolve::{Pipeline, dry_run::DryRun},
+    resolve::{AltSvc, Pipeline, dry_run::DryRun},
     table::HostTable,
     values,
 };
@@ -25,6 +27,9 @@ pub(super) struct ServingFlags {
 
     #[arg(long, env = "HOPD_REDIS_URL", hide = true)]
     redis_url: Option<String>,
+
+    #[arg(long, env = "HOPD_QUIC_LISTEN", hide = true, value_delimiter = ',', value_parser = values::address)]
+    quic_listen: Vec<SocketAddr>,
 
     #[command(flatten)]
     pub https: Https,
@@ -66,6 +71,11 @@ impl ServingFlags {
         let mut run = DryRun::new(table, pipeline, now);
         run.other_hosts.extend(public_host(self.public_url.as_ref()).map(|it| it.as_str().into()));
         Ok(run)
+    }
+
+    /// Where visitors reach QUIC.
+    pub fn quic_port(&self) -> Option<u16> {
+        self.quic_listen.first().map(|it| AltSvc::public_port(it.port(), self.https.tls_port()))
     }
 
     /// An edit goes ahead even if the files cannot be read, since they may be on the replicas alone.

@@ -203,9 +203,15 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     let driver = config.driver.unwrap_or_else(best_driver);
     let routing = resolve::Pipeline {
         certificates: certificates.clone(),
-        https_redirect: listen.redirects_to_https.then_some(HttpsRedirect { tls_port }),
+        https_redirect: listen
+            .redirects_to_https
+            .then_some(HttpsRedirect { tls_port, ends_tls: ports.tls }),
         origins: config.origins,
     };
+    let quic_port = sockets.quic.addresses.first().map(|it| it.port());
+    if let Some((replica, port)) = stores.replica.as_ref().zip(quic_port) {
+        replica.quic_port.get_or_init(|| AltSvc::public_port(port, tls_port));
+    }
     let admin = Admin {
         metrics: Arc::clone(&metrics),
         health: Arc::clone(&running.health),
@@ -258,7 +264,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
         metrics,
         health: Arc::clone(&running.health),
         throttle: stores.throttle,
-        alt_svc: sockets.quic.addresses.first().map(|it| AltSvc::new(it.port(), tls_port)),
+        alt_svc: quic_port.map(|it| AltSvc::new(it, tls_port)),
     });
     let (mut channels, mut recorders) = (stores.channels.into_iter(), recorders.into_iter());
     let (mut loggers, mut quic_listeners) =

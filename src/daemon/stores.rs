@@ -216,6 +216,7 @@ pub(super) async fn start(
             caches: caches.clone(),
             settings: manage,
             has_redis,
+            quic_port: Default::default(),
         });
         tokio::spawn(Arc::clone(&replica).note_public_host());
         (started.replica, started.certificate_asks) = (Some(replica), Some(asked));

@@ -73,6 +73,7 @@ counters! {
             failing: Gauge "tls_failing" "Certificates whose latest version was refused.",
             expiring: Gauge "tls_expiring"
                 "Names whose certificate should have been renewed by now.",
+            lapsing: Gauge "tls_lapsing" "Names whose certificate is about to expire, or has.",
         }
         [acme] {
             names_failing: Gauge "acme_failing" "Names for which no certificate could be ordered.",

@@ -13,12 +13,16 @@ pub struct AltSvc {
 }
 
 impl AltSvc {
-    /// If both listeners have the same port and the visitor still came to 443, something maps that
-    /// port to ours, and is expected to map UDP too.
     pub fn new(quic_port: u16, tls_port: Option<u16>) -> Self {
         let line = |port| format!("Alt-Svc: h3=\":{port}\"; ma={MAX_AGE_SECONDS}\r\n");
-        let mapped = if tls_port == Some(quic_port) { 443 } else { quic_port };
-        Self { for_standard_port: line(mapped), for_other_ports: line(quic_port) }
+        let public = Self::public_port(quic_port, tls_port);
+        Self { for_standard_port: line(public), for_other_ports: line(quic_port) }
+    }
+
+    /// If both listeners have the same port and the visitor still came to 443, something maps that
+    /// port to ours, and is expected to map UDP too.
+    pub fn public_port(quic_port: u16, tls_port: Option<u16>) -> u16 {
+        if tls_port == Some(quic_port) { 443 } else { quic_port }
     }
 
     pub(super) fn line(&self, authority: &[u8]) -> &[u8] {

@@ -3,7 +3,7 @@
 use percent_encoding::percent_encode;
 
 use crate::{
-    certificates::CHALLENGE_PREFIX,
+    certificates::{CHALLENGE_PREFIX, Certificates},
     link::{NOT_IN_HEADER, Visit, host},
 };
 
@@ -11,14 +11,27 @@ use crate::{
 pub struct HttpsRedirect {
     /// The port of hopd's own TLS listener, if it has one.
     pub tls_port: Option<u16>,
+    /// hopd has a TLS listener for visitors, whether or not a balancer is in front of it.
+    pub ends_tls: bool,
 }
 
 impl HttpsRedirect {
-    /// `None` for a request that names no host, and for a challenge. One that is not hopd's own may
-    /// be for an origin, or for a server that a link leads to.
-    pub(super) fn locate(self, visit: &Visit, location: &mut Vec<u8>) -> Option<()> {
+    /// `None` for a request that names no host, or a host with no certificate, and for a challenge. One
+    /// that is not hopd's own may be for an origin, or for a server that a link leads to.
+    pub(super) fn locate(
+        self,
+        visit: &Visit,
+        certificates: Option<&Certificates>,
+        location: &mut Vec<u8>,
+    ) -> Option<()> {
         let (name, port) = host::split_port(visit.authority);
         if name.is_empty() || visit.path.starts_with(CHALLENGE_PREFIX) {
+            return None;
+        }
+        // The visitor's handshake would be refused, unless a proxy with certificates of its own takes it.
+        if certificates.is_some_and(|it| self.ends_tls && !it.has_one_for(name))
+            && visit.visitor.header("x-forwarded-proto").is_empty()
+        {
             return None;
         }
         b"https://"[..].clone_into(location);

@@ -69,7 +69,7 @@ impl Pipeline {
             return Ok(Route::Builtin(reserved));
         }
         if let (Some(redirect), Scheme::Http) = (self.https_redirect, visit.scheme)
-            && redirect.locate(visit, &mut scratch.location).is_some()
+            && redirect.locate(visit, self.certificates.as_deref(), &mut scratch.location).is_some()
         {
             return Ok(Route::Builtin(Builtin::HttpsRedirect));
         }

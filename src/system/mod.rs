@@ -2,6 +2,7 @@
 
 pub mod control;
 pub mod cores;
+pub mod dns;
 pub mod file_lease;
 pub mod memory;
 pub mod private_file;

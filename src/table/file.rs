@@ -211,6 +211,11 @@ impl FileTable {
         all.take_while(|_| is_listed).collect()
     }
 
+    /// False if it has only patterns or rules.
+    pub fn has_links(&self) -> bool {
+        self.links.len() > 0
+    }
+
     /// Whether its entries for any host can name one in a condition.
     pub(super) fn can_test_host(&self) -> bool {
         self.rules.is_some() || self.patterns.has_hosts_in_keys()

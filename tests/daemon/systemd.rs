@@ -12,10 +12,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::{
-    process::Signal,
-    thread::{UnshareFlags, unshare_unsafe},
-};
+use rustix::process::Signal;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::{
@@ -48,15 +45,10 @@ fn activating(socket: &TcpListener, driver: &str) -> Hopd {
 
 /// Runs `test` in a network namespace of its own, in which `net.ipv4.tcp_migrate_req` has this value.
 fn with_migration(value: &str, test: impl FnOnce() + Send) {
-    let isolated = || {
-        // SAFETY: only unsharing the table of descriptors is unsafe.
-        #[expect(unsafe_code)]
-        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
-        assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status().unwrap().success());
+    crate::support::in_own_network(|| {
         std::fs::write("/proc/sys/net/ipv4/tcp_migrate_req", value).unwrap();
         test();
-    };
-    std::thread::scope(|scope| scope.spawn(isolated).join().unwrap());
+    });
 }
 
 #[test]

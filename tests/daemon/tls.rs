@@ -304,9 +304,12 @@ fn https_redirect_sends_plain_http_to_the_same_url() {
         ("s.example:80//other.example/é", "308 https://s.example//other.example/%C3%A9"),
         ("s.example:8080/", &format!("308 https://s.example:{port}/")),
         ("s.example/healthz", "200"),
+        ("uncertified.example/b", "301 /any"),
         ("s.example/.well-known/acme-challenge/token", "404"),
     ]);
     assert_eq!(daemon.visit("s.example/a", &["X-Forwarded-Proto: https"]).summary(), "301 /secure");
+    let through_proxy = daemon.visit("uncertified.example/b", &["X-Forwarded-Proto: http"]);
+    assert_eq!(through_proxy.summary(), "308 https://uncertified.example/b");
     assert_eq!(daemon.connect().request("POST", "s.example/a", &[], "x").status, 308);
     assert_eq!(curl(&daemon, "https://s.example/a", &[]), "301 /secure");
 }

@@ -37,6 +37,7 @@ pub(super) async fn list(
     let Query(ListQuery { cursor, limit }) = parameters?;
     let (limit, after) = (paging::limit(limit)?, paging::after::<String>(cursor)?);
     let page = call.read(async |it| domains::page(it, &after, limit + 1).await).await??;
+    let page = page.into_iter().map(|it| call.replica.show(it)).collect();
     Ok(Json(Listing::new(page, limit, |it| it.record.domain.clone())))
 }
 
@@ -47,18 +48,21 @@ pub(super) async fn add(query: Parameters<DomainQuery>, write: Write) -> ApiResu
     };
     let takeover = Takeover::new(query?.confirm, write.call.replica.settings.public_url.as_ref());
     let (host, settings) = (Host::parse(&name)?, settings(fields)?);
-    let add = async |it: &Editor| domains::add(it, &host, settings, &takeover).await;
+    let add = async |it: &Editor| {
+        Ok(write.call.replica.show(domains::add(it, &host, settings, &takeover).await?))
+    };
     write.run(Changed::Domain, StatusCode::CREATED, add).await
 }
 
 pub(super) async fn get(call: Call, name: Name) -> ApiResult<Json<DomainView>> {
     let host = Host::parse(&name?)?;
-    Ok(Json(call.read(async |it| domains::get(it, &host).await).await??))
+    Ok(Json(call.replica.show(call.read(async |it| domains::get(it, &host).await).await??)))
 }
 
 pub(super) async fn set(name: Name, write: Write) -> ApiResult<Response> {
     let (host, settings) = (Host::parse(&name?)?, settings(write.fields("DomainSettings")?)?);
-    let set = async |it: &Editor| domains::set(it, &host, settings).await;
+    let set =
+        async |it: &Editor| Ok(write.call.replica.show(domains::set(it, &host, settings).await?));
     write.run(Changed::Domain, StatusCode::OK, set).await
 }
 
@@ -68,7 +72,9 @@ pub(super) async fn verify(
     write: Write,
 ) -> ApiResult<Response> {
     let proven = write.call.prove(&Host::parse(&name?)?, query?.force).await??;
-    write.run(Changed::Domain, StatusCode::OK, async |it| domains::verify(it, &proven).await).await
+    let verify =
+        async |it: &Editor| Ok(write.call.replica.show(domains::verify(it, &proven).await?));
+    write.run(Changed::Domain, StatusCode::OK, verify).await
 }
 
 pub(super) async fn remove(

@@ -78,7 +78,8 @@ pub(super) async fn show(viewer: Viewer, form: Form) -> Outcome {
 }
 
 async fn show_one(viewer: &Viewer, host: &Host, mut variables: Value) -> Outcome {
-    let domain = viewer.call()?.read(async |it| domains::get(it, host).await).await??;
+    let call = viewer.call()?;
+    let domain = call.replica.show(call.read(async |it| domains::get(it, host).await).await??);
     if variables["form"].is_null() {
         variables["form"] = json!(domain.record);
         variables["form"]["headers"] = domain.record.headers.to_text().into();
@@ -91,7 +92,6 @@ async fn show_one(viewer: &Viewer, host: &Host, mut variables: Value) -> Outcome
     let named = |name: &str| certificates.as_ref()?.iter().find(|it| it.name == name);
     variables["certificate"] = json!(named(host.as_str()).or_else(|| named(&wildcard?)));
     variables["serves_tls"] = certificates.is_some().into();
-    variables["serves_http3"] = viewer.admin().about["quic"].is_string().into();
     variables["domain"] = json!(domain);
     page("domain.html", variables)
 }

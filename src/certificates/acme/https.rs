@@ -16,7 +16,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 
 use crate::{certificates::DAY, link::Moment, protocol::tls};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// RFC 8555, 6.1 asks for the names of the program and its library.
 const USER_AGENT: &str = concat!("hopd/", env!("CARGO_PKG_VERSION"), " instant-acme");

@@ -5,28 +5,38 @@
 use std::time::Duration;
 
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeStatus, ChallengeType, Identifier, NewOrder, Order,
-    OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, Challenge, ChallengeStatus, ChallengeType, Error, Identifier,
+    NewOrder, Order, OrderStatus, Problem, RetryPolicy,
 };
 use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 use tracing::{info, warn};
 
 use super::{
-    Acme,
+    Acme, ChallengePorts,
     failure::{Failure, Refusal},
+    https,
     record::{OpenOrder, Pair, PemPair, Record},
     renewal_info,
     schedule::{LEASE, ORDER_TIMEOUT},
 };
-use crate::link::Moment;
+use crate::{certificates::MINUTE, link::Moment};
 
 /// An order that takes longer than this is put aside, so that it holds up no other.
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(12));
 
+/// hopd cannot tell whether it has other replicas, and the authority's error does not point to them.
+const WITHOUT_DATABASE: &str =
+    "Replicas behind one balancer need hopd's database to answer each other's challenges";
+
 impl Acme {
     /// Takes the name's order as far as it goes, and saves the outcome.
     pub(super) async fn order(&self, account: &Account, mut record: Record) -> Result<(), Failure> {
-        let outcome = self.advance(account, &mut record).await;
+        let mut outcome = self.advance(account, &mut record).await;
+        if let Err(Failure::Validation(refusal)) = &mut outcome
+            && !self.store.is_shared()
+        {
+            refusal.why = format!("{}. {WITHOUT_DATABASE}", refusal.why);
+        }
         let (name, now) = (record.name.clone(), Moment::now());
         let age = now.since(record.attempts.last_at);
         let wait = |at_least: Duration| at_least.max(age / 4).max(Duration::from_secs(1));
@@ -35,9 +45,9 @@ impl Acme {
                 info!(name, expires_at = %pair.certificate.expires_at.timestamp(), "certificate obtained");
                 record.complete_order(pair, rand::random(), now);
             }
-            Err(Failure::Unfinished(_)) if age > ORDER_TIMEOUT => record.fail_order(
+            Err(Failure::Unfinished(at_least)) if age > ORDER_TIMEOUT => record.fail_order(
                 "the authority did not finish the order in an hour".into(),
-                None,
+                Some(at_least),
                 now,
             ),
             // The order is kept, since its certificate may already have been issued.
@@ -65,6 +75,16 @@ impl Acme {
                 {
                     record.switch_challenge(now);
                 }
+            }
+            Err(Failure::Unfinished(at_least)) if at_least > MINUTE => {
+                let asked =
+                    humantime::format_duration(MINUTE * at_least.as_secs().div_ceil(60) as u32);
+                let why = format!(
+                    "the authority has not finished the order, and says to wait {asked} (Retry-After)"
+                );
+                warn!(name, "the order will be continued later: {why}");
+                record.postpone(wait(at_least), now);
+                record.attempts.error = Some(why);
             }
             Err(Failure::Unfinished(at_least)) => record.postpone(wait(at_least), now),
             Err(failure @ (Failure::Authority(_) | Failure::AccountGone(_))) => {
@@ -143,21 +163,22 @@ impl Acme {
         let mut authorizations = order.authorizations();
         while let Some(authorization) = authorizations.next().await {
             let mut authorization = authorization?;
-            let has_begun =
-                authorization.challenges.iter().any(|it| it.status != ChallengeStatus::Pending);
-            if authorization.status != AuthorizationStatus::Pending || has_begun {
+            if authorization.status != AuthorizationStatus::Pending {
                 continue;
             }
-            let mut kinds = [
-                (self.ports.http, ChallengeType::Http01),
-                (self.ports.tls, ChallengeType::TlsAlpn01),
-            ];
-            kinds.rotate_left(record.attempts.prefers_tls.into());
-            let is_offered =
-                |kind: &_| authorization.challenges.iter().any(|it| it.r#type == *kind);
-            let kind = kinds.into_iter().find(|(can_answer, kind)| *can_answer && is_offered(kind));
-            let Some(mut challenge) = kind.and_then(|(_, kind)| authorization.challenge(kind))
-            else {
+            // An authority that validates during the POST does not answer it while a firewall drops its
+            // connection. The next attempt then uses the other port.
+            let was_posted = record.order.as_ref().is_some_and(|it| it.key_authorization.is_some());
+            let is_unheard =
+                authorization.challenges.iter().all(|it| it.status == ChallengeStatus::Pending);
+            if was_posted
+                && is_unheard
+                && Moment::now().since(record.attempts.last_at) >= https::TIMEOUT
+            {
+                record.attempts.prefers_tls = !record.attempts.prefers_tls;
+            }
+            let kind = choose(&authorization.challenges, self.ports, record.attempts.prefers_tls);
+            let Some(mut challenge) = kind.and_then(|kind| authorization.challenge(kind)) else {
                 return Err(Failure::Name(Refusal::new(
                     "the authority offers no challenge that these listeners can answer",
                 )));
@@ -169,7 +190,16 @@ impl Acme {
             self.save_with_lease(record).await?;
             self.publish_challenges();
             self.store.wait_until_replicas_answer(&answer).await.map_err(|_| Failure::NotSaved)?;
-            challenge.set_ready().await?;
+            if challenge.status == ChallengeStatus::Pending {
+                // If it validates during the POST, the reply is where the authority reports a failure.
+                challenge.set_ready().await.map_err(|error| match error {
+                    Error::Api(problem) => match Failure::from(&problem) {
+                        Failure::Name(_) => validation_failed(&challenge.r#type, &problem),
+                        other => other,
+                    },
+                    other => other.into(),
+                })?;
+            }
         }
         Ok(())
     }
@@ -178,6 +208,28 @@ impl Acme {
         record.attempts.next_at = Moment::now() + LEASE;
         self.save(record).await
     }
+}
+
+/// The kind of challenge to answer. One that has begun comes first, since an authority may reuse the
+/// authorization of an earlier order.
+fn choose(
+    offered: &[Challenge],
+    ports: ChallengePorts,
+    prefers_tls: bool,
+) -> Option<ChallengeType> {
+    let can_answer = |it: &&Challenge| match it.r#type {
+        ChallengeType::Http01 => ports.http,
+        ChallengeType::TlsAlpn01 => ports.tls,
+        _ => false,
+    };
+    let merit = |it: &&Challenge| {
+        (
+            it.status != ChallengeStatus::Invalid,
+            it.status != ChallengeStatus::Pending,
+            (it.r#type == ChallengeType::TlsAlpn01) == prefers_tls,
+        )
+    };
+    offered.iter().filter(can_answer).max_by_key(merit).map(|it| it.r#type.clone())
 }
 
 async fn new_order(account: &Account, record: &Record) -> Result<Order, Failure> {
@@ -196,7 +248,7 @@ async fn new_order(account: &Account, record: &Record) -> Result<Order, Failure>
 }
 
 /// The reason is usually in the challenge that failed, and not in the order.
-async fn why_invalid(order: &mut Order) -> Result<Failure, instant_acme::Error> {
+async fn why_invalid(order: &mut Order) -> Result<Failure, Error> {
     let mut authorizations = order.authorizations();
     while let Some(authorization) = authorizations.next().await {
         let mut authorization = authorization?;
@@ -204,17 +256,20 @@ async fn why_invalid(order: &mut Order) -> Result<Failure, instant_acme::Error> 
         if let Some((kind, problem)) =
             challenges.iter().find_map(|it| Some((&it.r#type, it.error.as_ref()?)))
         {
-            let kind = if *kind == ChallengeType::Http01 {
-                "HTTP-01, on port 80"
-            } else {
-                "TLS-ALPN-01, on port 443"
-            };
-            let why = format!("validation failed ({kind}): {}", Refusal::from(problem).why);
-            return Ok(Failure::Validation(Refusal::new(why)));
+            return Ok(validation_failed(kind, problem));
         }
     }
     let problem = order.state().error.as_ref();
     Ok(Failure::Name(
         problem.map_or_else(|| Refusal::new("the order expired, or was refused"), Into::into),
     ))
+}
+
+fn validation_failed(kind: &ChallengeType, problem: &Problem) -> Failure {
+    let kind = match kind {
+        ChallengeType::Http01 => "HTTP-01, on port 80",
+        _ => "TLS-ALPN-01, on port 443",
+    };
+    let why = format!("validation failed ({kind}): {}", Refusal::from(problem).why);
+    Failure::Validation(Refusal::new(why))
 }

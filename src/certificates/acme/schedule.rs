@@ -48,12 +48,14 @@ impl Records {
         let budget = RetryBudget::of(self, now);
         let (job, .., name) = names
             .filter_map(|name| {
+                // If the account's limit is reached, the `www.` names are the ones to wait.
+                let is_www = name.starts_with("www.");
                 let Some(record) = self.by_name.get(name) else {
-                    return Some((Job::Order, 0, Moment(0), name));
+                    return Some((Job::Order, 0, Moment(0), is_www, name));
                 };
                 let job = record.job(self.early_retry_at, now)?;
                 let Attempts { failures, last_at, .. } = record.attempts;
-                (budget.allows_at(record) <= now).then_some((job, failures, last_at, name))
+                (budget.allows_at(record) <= now).then_some((job, failures, last_at, is_www, name))
             })
             .min()?;
         Some((job, name))

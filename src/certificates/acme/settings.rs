@@ -1,6 +1,9 @@
 //! The `--acme-*` flags.
 
+use std::net::SocketAddr;
+
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use clap::builder::BoolishValueParser;
 use instant_acme::{ExternalAccountKey, LetsEncrypt};
 
 use crate::{link::Host, values::Usage};
@@ -25,6 +28,10 @@ pub struct AcmeFlags {
     #[arg(long, env = "HOPD_ACME_HOST", value_name = "NAME", value_delimiter = ',', value_parser = host)]
     acme_host: Vec<String>,
 
+    /// Get no certificate for `www.` before a name, even if DNS gives both the same addresses
+    #[arg(long, env = "HOPD_NO_ACME_WWW", value_parser = BoolishValueParser::new())]
+    no_acme_www: bool,
+
     /// The key id for external account binding; HOPD_ACME_EAB_KEY holds the key
     #[arg(long, env = "HOPD_ACME_EAB_KEY_ID", value_name = "ID")]
     acme_eab_key_id: Option<String>,
@@ -34,12 +41,14 @@ pub struct AcmeConfig {
     pub(super) email: String,
     pub directory: String,
     pub hosts: Vec<String>,
+    pub includes_www: bool,
+    pub dns_server: Option<SocketAddr>,
     pub(super) external_account: Option<ExternalAccountKey>,
 }
 
 impl AcmeFlags {
     /// `None` if ACME is off.
-    pub fn config(self) -> Result<Option<AcmeConfig>, Usage> {
+    pub fn config(self, dns_server: Option<SocketAddr>) -> Result<Option<AcmeConfig>, Usage> {
         let Some(email) = self.acme_email.filter(|it| !it.is_empty()) else {
             return if self.acme_host.is_empty() {
                 Ok(None)
@@ -62,8 +71,9 @@ impl AcmeFlags {
                     )));
                 }
             };
-        let (directory, hosts) = (self.acme_directory, self.acme_host);
-        Ok(Some(AcmeConfig { email, directory, hosts, external_account }))
+        let (directory, hosts, includes_www) =
+            (self.acme_directory, self.acme_host, !self.no_acme_www);
+        Ok(Some(AcmeConfig { email, directory, hosts, includes_www, dns_server, external_account }))
     }
 }
 

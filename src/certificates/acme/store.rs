@@ -90,6 +90,11 @@ impl Store {
         Ok(schema.read_only_reason().is_none().then_some(tables))
     }
 
+    /// Whether other replicas can read the records.
+    pub(super) fn is_shared(&self) -> bool {
+        !matches!(self.database(), Ok(None))
+    }
+
     /// Stores `record` under a new version. Returns false if it has been written by another since it
     /// was read.
     pub(super) async fn save(&self, record: &mut Record) -> anyhow::Result<bool> {

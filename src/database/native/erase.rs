@@ -23,7 +23,8 @@ const STATEMENTS: [&str; 7] = [
     // Replicas would store their copies of a certificate again if its row were deleted. An empty
     // record replaces those copies, and is itself deleted in time.
     "UPDATE hopd_acme SET version = hashtextextended(gen_random_uuid()::text, 0),
-         record = json_build_object('name', name, 'attempts', json_build_object('last_at', now())) WHERE name = $1",
+         record = json_build_object('name', name, 'attempts', json_build_object('last_at', now()))
+     WHERE name = $1 OR name = 'www.' || $1 AND NOT EXISTS (SELECT FROM domains WHERE hostname = 'www.' || $1 AND NOT released)",
     "UPDATE domains SET erased_at = clock_timestamp(), deleted_at = coalesce(deleted_at, now()), verified_at = NULL, tls_asked_at = NULL,
          tls_failed = DEFAULT, root_redirect_url = NULL, not_found_url = NULL, headers = NULL, matching = DEFAULT,
          block_bots = DEFAULT, block_bots_enforced = DEFAULT, signing_secret = DEFAULT WHERE id = $2",

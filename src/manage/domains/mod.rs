@@ -18,8 +18,6 @@ use crate::{
     link::{DomainBots, DomainRecord, HeaderSet, Host, Invalid, Matching, fields::Cause},
 };
 
-const HTTPS_RECORD: &str = r#"1 . alpn="h3,h2""#;
-
 /// Changes to a domain. A setting that is left out keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, clap::Args)]
 pub struct DomainSettings {
@@ -63,9 +61,12 @@ pub struct DomainView {
     /// The DNS record to publish. `None` once the domain is verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub txt_record: Option<DnsRecord>,
-    /// The DNS record with which a browser uses HTTP/3 on its first visit. The default domain has none.
+    /// The DNS record with which a browser uses HTTP/3 on its first visit, if hopd serves that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub https_record: Option<DnsRecord>,
+    /// The record for TCP that goes with it, if QUIC has a port of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub https_fallback_record: Option<DnsRecord>,
 }
 
 #[derive(Debug, Serialize)]
@@ -77,14 +78,33 @@ pub struct DnsRecord {
 impl From<DomainRow> for DomainView {
     fn from(row: DomainRow) -> Self {
         let txt_record = (!row.record.verified).then(|| ownership::challenge(&row));
-        let https_record = (!row.record.is_default())
-            .then(|| DnsRecord { name: row.record.domain.clone(), value: HTTPS_RECORD.into() });
         Self {
             record: row.record.without_secret(),
             ssl_status: row.ssl_status,
             txt_record,
-            https_record,
+            https_record: None,
+            https_fallback_record: None,
         }
+    }
+}
+
+impl DomainView {
+    /// Adds the HTTPS records for the port at which visitors reach QUIC, if they can.
+    pub fn with_http3(mut self, quic_port: Option<u16>) -> Self {
+        let record =
+            |value: &str| Some(DnsRecord { name: self.record.domain.clone(), value: value.into() });
+        (self.https_record, self.https_fallback_record) =
+            match quic_port.filter(|_| !self.record.is_default()) {
+                None => (None, None),
+                Some(443) => (record(r#"1 . alpn="h3,h2""#), None),
+                // A record's port is for all its protocols, and those include HTTP/1.1 unless it says
+                // otherwise (RFC 9460, 7.1 and 7.2).
+                Some(port) => (
+                    record(&format!(r#"1 . alpn="h3" no-default-alpn port={port}"#)),
+                    record(r#"2 . alpn="h2""#),
+                ),
+            };
+        self
     }
 }
 

@@ -1,18 +1,11 @@
 //! Verifies through DNS that the operator controls a domain.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
-use hickory_resolver::{
-    Resolver,
-    config::{NameServerConfig, ResolverConfig},
-    net::{NetError, runtime::TokioRuntimeProvider},
-    proto::rr::RData,
-};
+use hickory_resolver::{net::NetError, proto::rr::RData};
 
 use super::DnsRecord;
-use crate::{database::DomainRow, manage::Error};
-
-const TIMEOUT_EACH_TRY: Duration = Duration::from_secs(2);
+use crate::{database::DomainRow, manage::Error, system::dns};
 
 /// The TXT record to publish.
 pub(super) fn challenge(row: &DomainRow) -> DnsRecord {
@@ -35,20 +28,7 @@ pub(super) async fn check(challenge: &DnsRecord, server: Option<SocketAddr>) -> 
 }
 
 async fn txt_records(name: &str, server: Option<SocketAddr>) -> Result<Vec<String>, NetError> {
-    let mut builder = match server {
-        None => Resolver::builder_tokio()?,
-        Some(address) => {
-            let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            for connection in &mut server.connections {
-                connection.port = address.port();
-            }
-            let config = ResolverConfig::from_name_servers(vec![server]);
-            Resolver::builder_with_config(config, TokioRuntimeProvider::default())
-        }
-    };
-    builder.options_mut().timeout = TIMEOUT_EACH_TRY;
-    // The final dot makes the name absolute, so the resolver appends no search domain.
-    let lookup = builder.build()?.txt_lookup(format!("{name}.")).await?;
+    let lookup = dns::resolver(server)?.txt_lookup(format!("{name}.")).await?;
     let txt_records = lookup.answers().iter().filter_map(|record| match &record.data {
         RData::TXT(text) => Some(text.to_string()),
         _ => None,

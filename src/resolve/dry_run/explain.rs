@@ -71,6 +71,8 @@ impl Explanation {
         if matches!(builtin, Builtin::Health(_)) {
             self.steps
                 .push("it is a health check, whose body tells how the replica is doing".into());
+        } else if matches!(builtin, Builtin::HttpsRedirect) {
+            self.steps.push("if hopd ends TLS itself, the host must have a certificate".into());
         }
     }
 

@@ -1,10 +1,12 @@
 //! Certificates by ACME, from Pebble on loopback. No test contacts a real authority.
 
+mod authorities;
 mod failures;
 mod names;
 mod pebble;
 mod renewal;
 mod replicas;
+mod www;
 
 use std::{
     fs,

@@ -1,6 +1,10 @@
 //! Which names get a certificate, by which challenge, and what the operator is shown.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    time::{Duration, SystemTime},
+};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -9,7 +13,10 @@ use super::{
     Pebble, ask, comes_to_list, listed, parked, parking, pebble::handshake, record_path,
     seconds_until,
 };
-use crate::support::{Certificates, Client, Hopd, eventually};
+use crate::{
+    support::{Certificates, Client, Hopd, eventually},
+    tls::{curl, with_tls},
+};
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 
@@ -20,7 +27,7 @@ fn http_01_is_answered_before_links_and_the_redirect_to_https() {
         let hopd = parking(&["a.example"]).workers(4).env("HOPD_ADMIN_TOKEN", TOKEN);
         pebble
             .validating(hopd, state.path())
-            .args(["--https-redirect", "--acme-host", "Bücher.example"])
+            .args(["--https-redirect", "--acme-host", "Bücher.example", "--no-acme-www"])
             .start()
     };
     let daemon = start();
@@ -94,6 +101,7 @@ fn names_follow_the_files_and_never_the_visitors() {
     let hopd = parking(&["a.example", "x.own.example", "192.0.2.1"])
         .file("tls/own.pem", own.certificate + &own.key)
         .args([
+            "--no-acme-www",
             "--tls-dir",
             "tls",
             "--links",
@@ -173,6 +181,43 @@ fn certificates_in_the_directory_are_listed_with_their_expiry() {
     .unwrap();
     fs::remove_file(daemon.path("tls/old.pem")).unwrap();
     eventually("nothing is expiring", || daemon.metric("tls_expiring") == 0.0);
+}
+
+#[test]
+fn a_certificate_is_lapsing_in_the_last_tenth_of_its_life_or_on_its_last_day() {
+    for (lifetime_hours, hours_left, lapsing) in
+        [(12, 3, 0.0), (12, 1, 1.0), (2160, 25, 0.0), (2160, 23, 1.0)]
+    {
+        let key = rcgen::KeyPair::generate().unwrap();
+        let mut details = rcgen::CertificateParams::new(["a.example".into()]).unwrap();
+        details.not_after = (SystemTime::now() + Duration::from_hours(hours_left)).into();
+        details.not_before = details.not_after - Duration::from_hours(lifetime_hours);
+        let pem = details.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+        let daemon =
+            parking(&["a.example"]).file("tls/a.pem", pem).args(["--tls-dir", "tls"]).start();
+        assert_eq!(daemon.metric("tls_lapsing"), lapsing, "{hours_left} of {lifetime_hours}");
+    }
+}
+
+#[test]
+fn a_certificate_for_an_address_is_served_and_listed() {
+    let [named, own, other] = [&["a.example"][..], &["127.0.0.1", "2001:db8::1"], &["192.0.2.1"]]
+        .map(Certificates::for_names);
+    let hopd = with_tls(Hopd::new(), "--tls-listen", &own)
+        .file("tls/a.pem", named.certificate + &named.key)
+        .file("tls/z.pem", other.certificate + &other.key);
+    let daemon = hopd.args(["--https-redirect"]).start();
+    for url in ["https://127.0.0.1/b", "https://[2001:db8::1]/b"] {
+        assert_eq!(curl(&daemon, url, &[]), "301 /any");
+    }
+    for address in ["127.0.0.1", "[2001:db8::1]"] {
+        assert!(comes_to_list(&daemon, address, "status", "active")["expires_at"].is_string());
+    }
+    comes_to_list(&daemon, "192.0.2.1", "error", "put all addresses in one");
+    daemon.answers(&[("127.0.0.1/b", "308 https://127.0.0.1/b"), ("192.0.2.1/b", "301 /any")]);
+
+    let alone = with_tls(Hopd::new(), "--tls-listen", &own).start();
+    assert!(alone.metric("tls_expiry_timestamp_seconds") > 0.0);
 }
 
 #[test]

@@ -148,10 +148,11 @@ impl Pebble {
         self.logged("Added order")
     }
 
-    /// Makes `hopd` order from this server, and from no other.
+    /// Makes `hopd` order from this server and ask its DNS server, and no others.
     pub fn client_of(&self, hopd: Hopd) -> Hopd {
         hopd.env("HOPD_ACME_DIRECTORY", &format!("https://localhost:{}/dir", self.port))
             .env("HOPD_ACME_EMAIL", "ops@hopd.example")
+            .env("HOPD_DNS_SERVER", &format!("127.0.0.1:{}", self.dns_port))
             .env("HOPD_TLS_LISTEN", "127.0.0.1:0")
             .env("SSL_CERT_FILE", self.directory.path().join("authority.pem").to_str().unwrap())
     }

@@ -9,7 +9,7 @@ use std::{
 use tempfile::TempDir;
 
 use super::{Pebble, comes_to_list, parking, record};
-use crate::support::{Certificates, Postgres, eventually};
+use crate::support::{Certificates, Daemon, Hopd, Postgres, eventually};
 
 fn relay(client: TcpStream, to: SocketAddr) {
     let server = TcpStream::connect(to).unwrap();
@@ -21,6 +21,16 @@ fn relay(client: TcpStream, to: SocketAddr) {
             _ = to.shutdown(Shutdown::Write);
         });
     }
+}
+
+fn take_turns(balancer: TcpListener, replicas: &[Daemon]) {
+    let addresses = Vec::from_iter(replicas.iter().map(|it| it.address));
+    thread::spawn(move || {
+        balancer
+            .incoming()
+            .zip(addresses.iter().cycle())
+            .for_each(|(client, to)| relay(client.unwrap(), *to))
+    });
 }
 
 fn add_domain(postgres: &Postgres, name: &str) {
@@ -46,22 +56,14 @@ fn three_replicas_make_one_order_for_each_name_and_serve_it_through_an_outage() 
     let states = [(); 3].map(|()| TempDir::new().unwrap());
     let start = |postgres: &Postgres, state: &TempDir| {
         pebble
-            .client_of(postgres.replica())
+            .client_of(postgres.replica().args(["--no-acme-www"]))
             .env("HOPD_STATE_DIR", state.path().to_str().unwrap())
             .start()
     };
     let replicas = states.each_ref().map(|state| start(&postgres, state));
     // Pebble validates three times at once, so every replica has to answer every challenge.
-    let (balancer, addresses) = (
-        TcpListener::bind(("127.0.0.1", pebble.http_port)).unwrap(),
-        replicas.each_ref().map(|it| it.address),
-    );
-    thread::spawn(move || {
-        balancer
-            .incoming()
-            .zip(addresses.iter().cycle())
-            .for_each(|(client, to)| relay(client.unwrap(), *to))
-    });
+    let balancer = TcpListener::bind(("127.0.0.1", pebble.http_port)).unwrap();
+    take_turns(balancer, &replicas);
 
     postgres.hopd(&["domain", "add", "unverified.example"]).ok();
     postgres.sql("INSERT INTO domains (hostname, verified_at) SELECT n || '.example', now() FROM generate_series(1, 10) n");
@@ -87,16 +89,34 @@ fn three_replicas_make_one_order_for_each_name_and_serve_it_through_an_outage() 
 }
 
 #[test]
+fn replicas_without_a_database_are_told_why_their_orders_fail() {
+    let pebble = Pebble::new();
+    let balancer = TcpListener::bind(("127.0.0.1", pebble.http_port)).unwrap();
+    let hopd = || Hopd::new().links("_redirects", "https://a.example/a /1");
+    let replicas = [(); 2].map(|()| pebble.client_of(hopd()).start());
+    take_turns(balancer, &replicas);
+    for replica in &replicas {
+        comes_to_list(
+            replica,
+            "a.example",
+            "error",
+            "Replicas behind one balancer need hopd's database",
+        );
+    }
+}
+
+#[test]
 fn the_order_of_a_killed_replica_is_finished_by_another() {
     let (pebble, postgres) = (Pebble::new(), Postgres::migrated());
     let balancer = TcpListener::bind(("127.0.0.1", pebble.http_port)).unwrap();
     add_domain(&postgres, "a.example");
-    let first = pebble.client_of(postgres.replica()).start();
+    let start = || pebble.client_of(postgres.replica().args(["--no-acme-www"])).start();
+    let first = start();
     eventually("the authority validates", || pebble.logged("Attempting to validate") > 0);
     drop(first);
     comes_to_have_status(&postgres, "a.example", "pending");
 
-    let second = pebble.client_of(postgres.replica()).start();
+    let second = start();
     let address = second.address;
     thread::spawn(move || balancer.incoming().for_each(|client| relay(client.unwrap(), address)));
     pebble.comes_to_serve(&second, "a.example");
@@ -117,6 +137,8 @@ fn a_domains_ssl_status_follows_its_certificate() {
         add_domain(&postgres, name);
         comes_to_have_status(&postgres, name, status);
     }
+    let error = comes_to_list(&daemon, "dead.example", "error", "validation failed");
+    assert!(!error.to_string().contains("Replicas"), "{error}");
     pebble.set_dead("dead.example", false);
     eventually("a retry succeeds", || {
         daemon.signal(rustix::process::Signal::HUP);
@@ -151,7 +173,8 @@ fn certificates_move_into_a_database_that_is_added_later() {
 fn an_erased_domains_certificate_is_gone_from_every_copy() {
     let (pebble, postgres, state) = (Pebble::new(), Postgres::migrated(), TempDir::new().unwrap());
     add_domain(&postgres, "a.example");
-    let replica = pebble.validating(postgres.replica(), state.path()).start();
+    let replica =
+        pebble.validating(postgres.replica().args(["--no-acme-www"]), state.path()).start();
     comes_to_list(&replica, "a.example", "status", "active");
     eventually("it is copied", || !record(state.path(), "a.example")["issued"].is_null());
     postgres.hopd(&["domain", "erase", "a.example", "--yes"]).ok();

@@ -4,14 +4,13 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::api::{call, with_api};
-use crate::support::{Client, Postgres, Process, free_port};
+use super::api::{TOKEN, call, with_api};
+use crate::support::{Certificates, Client, Postgres, Process, free_port};
 
 #[test]
 fn only_the_printed_record_verifies_a_name() {
     let (postgres, port) = (Postgres::migrated(), free_port());
     let printed = postgres.hopd(&["domain", "add", "go.example"]).ok();
-    assert!(printed.contains(".example. IN HTTPS 1 . alpn=\"h3,h2\"\n"), "{printed}");
     let (record, value) = printed.lines().last().unwrap().split_once(". IN TXT ").unwrap();
     let value = value.trim_matches('"');
     for name in ["copy.example", "bare.example"] {
@@ -42,6 +41,36 @@ fn only_the_printed_record_verifies_a_name() {
     assert_eq!(call(&replica, "POST", "/domains/copy.example/verify", Value::Null).0, 409);
     verify("go.example").ok();
     replica.comes_to_answer("go.example/a", "302 /b");
+}
+
+#[test]
+fn the_https_records_follow_the_quic_listener() {
+    let postgres = Postgres::migrated();
+    let (both, tcp) = (r#"1 . alpn="h3,h2""#, r#"2 . alpn="h2""#);
+    let only_quic = |port| format!(r#"1 . alpn="h3" no-default-alpn port={port}"#);
+    for (name, config, expected) in [
+        ("a.example", "tls_listen = ['[::]:443']", &[][..]),
+        ("b.example", "quic_listen = ['[::]:443']", &[both]),
+        ("c.example", "tls_listen = ['[::]:8443']\nquic_listen = ['[::]:8443']", &[both]),
+        (
+            "d.example",
+            "tls_listen = ['[::]:443']\nquic_listen = ['[::]:784']",
+            &[&only_quic(784), tcp],
+        ),
+    ] {
+        let add = postgres.call(&["domain", "add", name, "--config", "c.toml"]);
+        let printed = add.file("c.toml", config).run().ok();
+        let records = printed.lines().filter_map(|it| Some(it.split_once(". IN HTTPS ")?.1));
+        assert_eq!(Vec::from_iter(records), expected);
+    }
+    let shown = |replica| call(replica, "GET", "/domains/a.example", Value::Null).1;
+    let with_quic =
+        postgres.replica().with_quic(&Certificates::new()).env("HOPD_ADMIN_TOKEN", TOKEN).start();
+    let without = with_api(&postgres, &[]);
+    assert_eq!(shown(&without)["https_record"], Value::Null);
+    let records = shown(&with_quic);
+    assert_eq!(records["https_record"]["value"], only_quic(with_quic.quic().port()));
+    assert_eq!(records["https_fallback_record"]["value"], tcp);
 }
 
 #[test]

@@ -73,6 +73,20 @@ pub fn end_with_this_thread(command: &mut std::process::Command) {
     }
 }
 
+/// Runs the test, and the processes that it starts, in a network that has only loopback.
+pub fn in_own_network(test: impl FnOnce() + Send) {
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+    let isolated = || {
+        // SAFETY: only unsharing the table of descriptors is unsafe.
+        #[expect(unsafe_code)]
+        unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+        let up = std::process::Command::new("ip").args(["link", "set", "lo", "up"]).status();
+        assert!(up.unwrap().success());
+        test();
+    };
+    std::thread::scope(|scope| scope.spawn(isolated).join().unwrap());
+}
+
 /// Sleeps, either to pace a client or to let a configured lifetime expire. To wait for anything
 /// else, use [`eventually`].
 pub fn pause(millis: u64) {

@@ -212,6 +212,7 @@ fn the_certificate_is_served_from_the_database_and_from_the_state_directory() {
     for hopd in [postgres.replica(), from_files] {
         let hopd =
             hopd.env("HOPD_ACME_DIRECTORY", &authority).env("HOPD_TLS_LISTEN", "127.0.0.1:0");
+        let hopd = hopd.args(["--no-acme-www"]);
         let daemon =
             hopd.env("HOPD_ACME_EMAIL", "ops@hopd.example").links("_redirects", "/a /b").start();
         eventually("the certificate is served", || {
