@@ -61,5 +61,5 @@ fn is_served_as_bare_name(table: &HostTable, www: &str) -> bool {
         return !table.is_withheld(www.as_bytes());
     }
     table.has_domain(www.as_bytes())
-        || table.own_host(www).is_some() && naming.any(|file| file.has_links())
+        || table.own_host(www).is_some() && naming.any(|file| file.serves_www())
 }

@@ -5,10 +5,10 @@ pub mod baseline;
 pub mod compare;
 pub mod findings;
 mod generated;
+pub mod logs;
 pub mod old_server;
 pub mod replay;
 pub mod request;
-pub mod requests;
 mod taken;
 
 use std::{cell::RefCell, path::PathBuf, sync::Arc};

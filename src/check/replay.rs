@@ -12,8 +12,8 @@ use hashbrown::{HashMap, HashSet};
 use super::{
     BATCH, Checker,
     findings::{Finding, FindingKind},
+    logs::{self, Logged, Unreadable},
     request::Request,
-    requests::{self, Logged, Unreadable},
 };
 use crate::{
     certificates::CHALLENGE_PREFIX,
@@ -100,7 +100,7 @@ impl<'a> Replay<'a> {
     /// Returns the reasons to doubt the result, such as lines that cannot be read.
     pub fn read(&mut self, name: &str, input: io::Result<impl Read>) -> Vec<Finding> {
         let before = self.requests;
-        let outcome = input.and_then(|input| requests::read(input, |logged| self.replay(&logged)));
+        let outcome = input.and_then(|input| logs::read(input, |logged| self.replay(&logged)));
         let outcome = outcome.and_then(|unreadable| self.send().map(|()| unreadable));
         let finding = |line, kind, message| Finding::new(name.to_owned(), line, kind, message);
         let invalid = |why| finding(None, FindingKind::Invalid, why);

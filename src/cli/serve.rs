@@ -158,7 +158,8 @@ impl Serve {
         }
         // A mistake in the list is one of usage, and is found before the log starts.
         self.files.watched(&mut Default::default())?;
-        let (files, acme) = (Box::new(self.files.clone()), self.acme.config(self.manage.dns_server)?);
+        let (files, acme) =
+            (Box::new(self.files.clone()), self.acme.config(self.manage.dns_server)?);
         let mut table = self.files.empty_table();
         table.answers = self.answers.settings()?;
         let cores = Cores::plan(cpus.cores, cpus.backend_core)?;

@@ -211,9 +211,9 @@ impl FileTable {
         all.take_while(|_| is_listed).collect()
     }
 
-    /// False if it has only patterns or rules.
-    pub fn has_links(&self) -> bool {
-        self.links.len() > 0
+    /// Whether it answers for `www.` before its hosts. Patterns and rules do not, unless the file has `hosts`.
+    pub fn serves_www(&self) -> bool {
+        self.links.len() > 0 || self.is_confined()
     }
 
     /// Whether its entries for any host can name one in a condition.

@@ -99,8 +99,7 @@ impl HostTable {
             .chain(host.strip_prefix(WWW).map(|it| (it, true)));
         let serves = |(name, is_bare): (&[u8], bool)| {
             let mut naming = self.files.in_scope(Scope::Named, name).map(|it| it.1);
-            // A server answers for a `www.` name only if it has that name.
-            naming.any(|it| it.names_host(name) && !(is_bare && it.has_default_server))
+            naming.any(|it| it.names_host(name) && (!is_bare || it.serves_www()))
         };
         self.files.len() > 1
             && (self.files.in_scope(Scope::Named, host).any(|it| it.1.takes(host, memory))

@@ -67,7 +67,7 @@ fn pairs_are_literal_and_exact() {
 
 #[test]
 fn a_map_needs_its_key_and_status_and_what_cannot_be_honoured_is_named() {
-    let map = "~^/a[é] /1;\n/b $cookie_x;\n~^/(.*)$ https://$1.example/;\n~^/(x+)+$ /2;";
+    let map = "~^/a[z-a] /1;\n/b $cookie_x;\n~^/(.*)$ https://$1.example/;\n~^/(x+)+$ /2;";
     let hopd = || Hopd::new().links("m", map).args(["--format", "nginx"]);
     assert_eq!(hopd().run().code, 2);
     let daemon = hopd().args(["--map-key", "uri", "--default-status", "301"]).start();

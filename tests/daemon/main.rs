@@ -16,6 +16,7 @@ mod database;
 mod dialects;
 mod domains;
 mod files;
+mod fleet;
 mod framing;
 mod headers;
 mod hosting;

@@ -6,13 +6,29 @@ use tempfile::TempDir;
 
 use crate::{
     acme::Pebble,
-    support::{Hopd, eventually},
+    support::{Daemon, Hopd, Peer, eventually},
 };
+
+/// Starts the servers that a fleet's files are from, each with the address that the recipe gives it.
+fn old_servers(daemon: &Daemon) -> Vec<(&'static str, Peer)> {
+    let read = |name| fs::read_to_string(daemon.path(name));
+    let (Ok(apache), Ok(nginx), Ok(shop)) =
+        (read("apache/httpd.conf"), read("nginx/nginx.conf"), read("shop/.htaccess"))
+    else {
+        return Vec::new();
+    };
+    let tree = "DocumentRoot DIR/shop\n<Directory DIR/shop>\nAllowOverride All\n</Directory>";
+    vec![
+        ("192.0.2.11", Peer::apache(&apache.replace(":80", ":PORT"), &[])),
+        ("192.0.2.12", Peer::nginx(&nginx.replace(" 80", " 127.0.0.1:PORT"), &[])),
+        ("192.0.2.13", Peer::apache(tree, &[("shop/.htaccess", &shop)])),
+    ]
+}
 
 #[test]
 fn every_recipe_gives_what_it_shows() {
     let recipes = Vec::from_iter(include_str!("../../docs/recipes.md").split("\n## ").skip(1));
-    assert_eq!(recipes.len(), 7);
+    assert_eq!(recipes.len(), 8);
     let pebble = Pebble::new();
     for recipe in recipes {
         let (state, parts) = (TempDir::new().unwrap(), Vec::from_iter(recipe.split("```")));
@@ -29,6 +45,10 @@ fn every_recipe_gives_what_it_shows() {
             hopd
         }
         .start();
+        let old_servers = old_servers(&daemon);
+        let with_addresses =
+            |text: String, (at, it): &(_, Peer)| text.replace(at, &it.address.to_string());
+        let session = old_servers.iter().fold(session.to_owned(), with_addresses);
         let tls = daemon.serving["listen"].as_str().unwrap().rsplit(',').next().unwrap();
         let config = format!(
             "noproxy = *\ncacert = root.pem\nconnect-to = \":80:{}\"\nconnect-to = \"::{tls}\"",

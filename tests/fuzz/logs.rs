@@ -1,11 +1,11 @@
 //! Input: a file for `hopd check --replay`.
 
-use hopd::check::requests;
+use hopd::check::logs;
 
 /// Checks that no input panics, and that every request is counted.
 pub fn run(data: &[u8]) {
     let mut count = 0;
-    let outcome = requests::read(data, |_| {
+    let outcome = logs::read(data, |_| {
         count += 1;
         Ok(())
     });

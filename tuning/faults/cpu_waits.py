@@ -52,6 +52,7 @@ async def watch(tasks: dict[str, list[Path]], history: History, replicas: Iterab
 def between(history: History, replica: str, start: float, end: float) -> CpuWait:
     """The waits that may have fallen between these times."""
     samples = history.cpu_waits.get(replica) or [CpuWait(0, 0, 0)]
+    end = max(start, end)
     first = samples[max(0, bisect.bisect(samples, start, key=lambda it: it.at) - 1)]
     # The kernel counts a wait only once it is over.
     last = samples[min(len(samples) - 1, bisect.bisect(samples, end, key=lambda it: it.at) + 1)]

@@ -22,13 +22,14 @@ use crate::{
     database::{
         Announcement, Change, Position,
         feed::{Event, Watch},
-        postgres::{Access, Connection},
+        postgres::{Access, Connection, while_awake},
     },
     link::Moment,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-/// How long the change log is polled before `LISTEN` is tried again.
+/// The longest that the change log is polled before `LISTEN` is tried again. The first attempts come sooner,
+/// since a failure may be only the end of an outage.
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
 
 /// The channel for probes. The process keeps the same one for life, since a pooler's connections go
@@ -87,6 +88,7 @@ pub(super) async fn run(watch: Watch<'_>) -> anyhow::Result<Infallible> {
 async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
     let watch @ Watch { control, emit, .. } = feed.watch;
     let (polled_to, mut is_polling) = (Cell::new(watch.position), false);
+    let mut pause = POLL_EVERY / 2;
     loop {
         let subscribed = tokio::select! {
             subscribed = subscribe(feed) => subscribed,
@@ -105,7 +107,10 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
             emit(Event::LogHasGap(log == Log::HasGap));
         }
         poll(feed, &polled_to).await?;
-        if let Ok(error) = timeout(BETWEEN_ATTEMPTS, keep_polling(feed, &polled_to)).await {
+        // Asking a standby whether it has been promoted costs next to nothing.
+        let longest = if control.access == Access::Standby { 4 * POLL_EVERY } else { BETWEEN_ATTEMPTS };
+        pause = longest.min(2 * pause);
+        if let Ok(error) = timeout(pause, keep_polling(feed, &polled_to)).await {
             return Err(error);
         }
     }
@@ -113,7 +118,10 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
 
 async fn subscribe(feed: &Feed<'_>) -> anyhow::Result<(Subscription, Moment)> {
     let watch = feed.watch;
-    ensure!(watch.control.access != Access::Standby, "a standby delivers no notifications");
+    if watch.control.access == Access::Standby {
+        let access = watch.control.within(watch.probe_answer, watch.control.ping()).await?;
+        ensure!(access != Access::Standby, "a standby delivers no notifications");
+    }
     let connection = watch.servers.connect().await?;
     let listening = changes::listen(&connection.client, watch.database_id, &PROBE_CHANNEL);
     connection.within(watch.probe_answer, listening).await?;
@@ -174,9 +182,9 @@ async fn probe(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Resu
             while receive(feed, subscription).await? != Heard::Probe {}
             Ok(())
         };
-        timeout(limit, until_probe)
+        while_awake(limit, until_probe)
             .await
-            .unwrap_or_else(|_| Err(anyhow!("our own NOTIFY did not arrive within {limit:?}")))
+            .unwrap_or_else(|| Err(anyhow!("our own NOTIFY did not arrive within {limit:?}")))
     };
     let ((log, position), ()) = tokio::try_join!(sent, returned)?;
     // A new subscription has every cached link checked, which makes up for a gap from before it.

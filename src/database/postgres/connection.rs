@@ -186,7 +186,7 @@ impl Deadline {
         work: impl Future<Output = Result<T, E>>,
     ) -> anyhow::Result<T> {
         let limit = self.limit;
-        let Ok(outcome) = timeout(limit, work).await else {
+        let Some(outcome) = while_awake(limit, work).await else {
             self.cancel();
             anyhow::bail!("Postgres did not answer within {limit:?}");
         };
@@ -198,6 +198,17 @@ impl Deadline {
     fn cancel(self) {
         let Self { token, tls, .. } = self;
         tokio::spawn(async move { timeout(CONNECT_TIMEOUT, token.cancel_query(tls)).await });
+    }
+}
+
+/// `None` if `work` takes longer than the limit. If this process was frozen when the time ran out, the server
+/// is not to blame, and gets the time once more.
+pub async fn while_awake<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    const FROZEN: Duration = Duration::from_millis(250);
+    let (mut work, started) = (std::pin::pin!(work), Instant::now());
+    match timeout(limit, &mut work).await {
+        Err(_) if started.elapsed() > limit + FROZEN => timeout(limit, work).await.ok(),
+        outcome => outcome.ok(),
     }
 }
 

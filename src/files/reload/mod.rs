@@ -148,10 +148,10 @@ impl Reloader {
         if is_relisted || !reloaded.is_empty() || failures > 0 {
             self.drop_unlisted();
             self.publish(&reloaded);
+            self.keep_copies();
             self.metrics.files.reloads.add(reloaded.len() as u64);
             self.metrics.files.failed_reloads.add(failures);
         }
-        self.keep_copies();
         self.table.reclaim();
     }
 

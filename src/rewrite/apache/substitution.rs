@@ -79,6 +79,9 @@ pub(in crate::rewrite) struct Round {
     base: String,
     above: String,
     pub(super) passes_through: bool,
+    /// A list of rules has answered, and this was the query before it.
+    pub(super) is_rewriting: bool,
+    pub(super) query_before: Text,
     status: u16,
     is_unescaped: bool,
 }
@@ -101,7 +104,7 @@ impl<'r> Machine<'r, '_> {
         rewrites: &'r Rewrites,
         directory_len: usize,
     ) -> Step<Option<Stop>> {
-        let (mut old_query, mut old_target) = (self.memory.text(), self.memory.text());
+        let (mut old_query, mut old_target) = (mem::take(&mut self.memory.apache.query_before), self.memory.text());
         let round = &mut self.memory.apache;
         let path = &round.file;
         let file_len = memchr::memchr_iter(b'/', &path.bytes)
@@ -115,14 +118,14 @@ impl<'r> Machine<'r, '_> {
         round.form =
             if path.len() < rewrites.directory.len() { Form::Path } else { Form::Relative };
         old_target.append(&round.target);
-        old_query.append(self.memory.query());
+        old_query.clear().append(self.memory.query());
         self.update_subject();
 
         let stop = rewrites.blocks.iter().find_map(|block| self.run(block).transpose()).transpose();
         let round = &self.memory.apache;
         self.is_rewritten &= round.form != Form::Relative || round.target.bytes != old_target.bytes;
         let has_new_query = old_query.bytes != self.memory.query().bytes;
-        self.memory.recycle(old_query);
+        (self.memory.apache.query_before, self.memory.apache.is_rewriting) = (old_query, true);
         self.memory.recycle(old_target);
         let (stop, round) = (stop?, &self.memory.apache);
         let is_url = matches!(round.form, Form::Url | Form::OwnUrl(_));
@@ -131,7 +134,10 @@ impl<'r> Machine<'r, '_> {
         match (is_url, has_raw_space && (round.is_unescaped || !is_url)) {
             (_, true) => Err(self.forbid("its query has a space or a control character")),
             (true, _) => Err(self.redirect(has_new_query)),
-            (false, _) => Ok(stop),
+            (false, _) => {
+                self.memory.apache.is_rewriting = false;
+                Ok(stop)
+            }
         }
     }
 
@@ -201,6 +207,10 @@ impl<'r> Machine<'r, '_> {
             .append(text);
         (round.status, round.is_unescaped) =
             (substitution.status.unwrap_or(302), substitution.is_unescaped);
+        // A server's rules are in no directory that a target could be relative to.
+        if round.form == Form::Relative && round.directory.is_empty() {
+            round.form = Form::Path;
+        }
         round.passes_through = substitution.passes_through;
         if substitution.discards_path_info {
             round.path_info.clear();

@@ -5,9 +5,9 @@
 //! `SetEnvIf`s run, then its access rules, its `RewriteRule`s, its `Redirect`s, and then a directory gets its
 //! slash. If none of them has answered and the directory's rules have rewritten the path, a new round starts.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
-use super::{Directory, EncodedSlashes, Rewrites, STATUS, Site};
+use super::{Directory, EncodedSlashes, Rewrites, Round, STATUS, Site};
 use crate::{
     link::{Found, Scheme, Verdict, Visit, pattern::Subject, template::Encoding},
     rewrite::{
@@ -26,6 +26,13 @@ impl<'r> Machine<'r, '_> {
         self.server_name = site.canonical_name.as_deref().unwrap_or_default();
         self.memory.apache.sent.clear().push(self.visit.path, true);
         let mut answered = self.run_rounds(site, &mut directory).err();
+        // The sections that decide headers and error pages do not see what a rule that answers has changed.
+        let Round { query_before, is_rewriting, .. } = &mut self.memory.apache;
+        if mem::take(is_rewriting) {
+            let mut query = mem::take(query_before);
+            mem::swap(&mut query, self.memory.query_mut());
+            self.memory.apache.query_before = query;
+        }
         let status = error_status(answered.as_ref()).filter(|_| !self.is_refused);
         for (_, rule) in directory.error_rules.iter().rev().filter(|it| Some(it.0) == status) {
             let place = self.place;
@@ -127,7 +134,8 @@ impl<'r> Machine<'r, '_> {
         {
             *has_ended = self.run_rewrites(rewrites, usize::MAX)? == Some(Stop::End);
         }
-        if mem::take(&mut self.is_rewritten) {
+        let is_rewritten = mem::take(&mut self.is_rewritten);
+        if is_rewritten {
             let round = &mut self.memory.apache;
             round.file.clear().append(&round.target);
             if !round.passes_through {
@@ -136,10 +144,17 @@ impl<'r> Machine<'r, '_> {
             self.memory.path.clear().append(&round.target);
             self.encode_path();
         }
-        site.mappings.iter().try_for_each(|block| self.run(block).map(drop))?;
+        self.run_mappings(site, is_rewritten)?;
         let file = &self.memory.apache.file.bytes;
         self.tree = site.trees.iter().find(|it| it.is_mounted_over(file)).map(|it| &**it);
         Ok(())
+    }
+
+    /// Apache chose the sections before its rules passed a path on, so that path skips their `Redirect`s here.
+    fn run_mappings(&mut self, site: &'r Site, is_passed_on: bool) -> Step {
+        let is_of_section = |block| site.base.redirects[0].iter().any(|it| Arc::ptr_eq(&it.1, block));
+        let mut blocks = site.mappings.iter().filter(|it| !(is_passed_on && is_of_section(it)));
+        blocks.try_for_each(|block| self.run(block).map(drop))
     }
 
     /// Whether rewriting is on for this request, and the directory's rules for it.
@@ -189,8 +204,7 @@ impl<'r> Machine<'r, '_> {
         for name in named.chain(directory.index_names.is_none().then_some("index.html")) {
             self.memory.path.truncate(lens.0).push_own(name);
             self.memory.apache.sent.truncate(lens.1).push_own(name);
-            let mapped = site.mappings.iter().try_for_each(|block| self.run(block).map(drop));
-            match mapped.and_then(|()| self.run_redirects(directory)) {
+            match self.run_mappings(site, false).and_then(|()| self.run_redirects(directory)) {
                 Err(it @ Answered(Verdict::Redirect(..) | Verdict::TooMuchWork)) => return Err(it),
                 _ => (self.by_pattern, self.is_refused) = (None, false),
             }

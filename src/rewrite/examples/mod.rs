@@ -186,7 +186,9 @@ impl Generator<'_> {
 
     fn block(&mut self, block: &Block, example: &Example) {
         if self.is_new(block) {
-            block.rules.iter().for_each(|rule| self.rule(rule, example));
+            for rule in &block.rules {
+ self.rule(rule, example);
+}
         }
     }
 

@@ -94,10 +94,10 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         r"RewriteRule ^api/(.*) http://backend/$1 [P]
         RewriteRule ^mapped/(.*) ${old:$1} [R,L]
         RewriteRule ^twice/(\w+)/\1$ /once [R,L]
-        RewriteCond %{TIME_HOUR} ^10
+        RewriteCond %{REMOTE_PORT} ^10
         RewriteRule ^staff /inside [R,L]
-        RewriteCond %{TIME_HOUR} ^10
-        RewriteRule .* /closed-for-lunch [R,L]
+        RewriteCond %{REMOTE_PORT} ^10
+        RewriteRule .* /closed-for-lunch [L]
         RewriteRule ^docs/(?!(old|older)/)(.*) /manual/$2 [R,L]
         RewriteRule ^again(.*) again$1 [N]
         RewriteRule ^r/ - [L]
@@ -231,7 +231,7 @@ fn rules_are_found_by_their_path_host_or_query() {
 #[test]
 fn rules_in_a_section_that_cannot_be_tested_reach_no_catch_all() {
     let daemon = serve(
-        "<If \"%{TIME_HOUR} < 9\">\nRedirect /shop /a\nRewriteRule ^cart /b [R,L]\n</If>\nRedirect / https://n.example/",
+        "<If \"%{REMOTE_PORT} < 9\">\nRedirect /shop /a\nRewriteRule ^cart /b [R,L]\n</If>\nRedirect / https://n.example/",
     );
     daemon.answers(&[("/shop", "404"), ("/cart", "404"), ("/else", "302 https://n.example/else")]);
 }
@@ -272,4 +272,58 @@ fn access_and_addresses_are_decided_as_apache_does() {
 #[test]
 fn a_lookahead_may_follow_any_fixed_text() {
     serve("RewriteRule é(?!x)(.) /$1 [R,L]").answers(&[("/%C3%A9x%C3%A9y", "302 /y")]);
+}
+
+#[test]
+fn a_redirect_for_all_paths_that_cannot_be_tested_keeps_all_from_a_later_one() {
+    for untestable in [
+        "RewriteCond %{REMOTE_PORT} 1\nRewriteRule ^ https://a.example/ [R,L]",
+        "<If \"%{REMOTE_PORT} == 1\">\nRedirect / https://a.example/\n</If>",
+        "<If \"%{REMOTE_PORT} == 1\">\nRedirect https://a.example/\n</If>",
+        "RedirectMatch [z-a] https://a.example/",
+    ] {
+        let later = "ErrorDocument 403 https://e.example/\nRedirect / https://n.example/";
+        serve(&format!("{untestable}\n{later}")).answers(&[("/a", "404")]);
+    }
+}
+
+#[test]
+fn files_as_people_write_them_are_read_as_apache_reads_them() {
+    let texts = [
+        "<IfModule LiteSpeed>\nRewriteRule .* - [E=a:1, E=b:1]\n</IfModule>\nRedirect /N /a",
+        "<IfModule !LiteSpeed>\nRedirect /N /a\n</IfModule>",
+        "<IfModule mod_access.c>\nOrder allow,deny\n</IfModule>\nRedirect /N /a",
+        "<IfVersion < 2.3>\nDeny from all\n</IfVersion>\n<IfDefine !A>\nRedirect /N /a\n</IfDefine>",
+        "Redirect /N https://n.exam\\\nple/a",
+        "Redirect /N \\\n  \"https://n.example/a",
+        "<RequireAll>\nRequire all granted\n<RequireAny>\nRequire ip 10.0.0.1\nRequire local\n</RequireAny>\n</RequireAll>\nRedirect /N /a",
+        "Redirect /N/index.html /a",
+        "DirectoryIndex a.php b.htm\nRedirect /N/b.htm /a\nRedirect /N/index.html /b",
+        "RewriteCond expr \"%{QUERY_STRING} =~ /k=(\\d)/ && ! -z %{HTTP_HOST}\"\nRewriteRule ^ /a/%1 [R,L]",
+        "RewriteCond %{TIME} >20200101000000\nRewriteCond %{TIME_YEAR} -lt3000\nRewriteRule ^ /a [R,L]",
+        "RewriteRule ^([a-zäöü]+)$ /a/$1 [R,L]",
+        "RewriteRule ^((?!keep).*)$ /a/$1 [R,L]",
+        "<If \"%{HTTP_HOST} == 'o.example'\">\nRedirect /N /a\n</If>\n<ElseIf \"-n %{QUERY_STRING}\">\nRedirect 301 https://n.example%{REQUEST_URI}\n</ElseIf>\n<Else>\nRewriteRule ^ /c [R,L]\n</Else>",
+        "<Files keep>\nRedirect /N /a\n</Files>\nRedirect /N /b",
+        "Require expr %{QUERY_STRING} != 'k=1'\nRedirect /N /a",
+    ];
+    let file = |(at, text): (usize, &&str)| {
+        (
+            format!("tree/{at}/.htaccess"),
+            format!("RewriteEngine on\n{}", text.replace("/N", &format!("/{at}"))),
+        )
+    };
+    let files = Vec::from_iter(texts.iter().enumerate().map(file));
+    let files = Vec::from_iter(files.iter().map(|(name, text)| (name.as_str(), text.as_str())));
+    let (apache, daemon) = super::both_on_tree(&files);
+    for (at, text) in texts.iter().enumerate() {
+        let both = ["", "keep", "b%C3%A4r?k=1"].map(|path| {
+            let url = format!("/{at}/{path}");
+            let theirs =
+                Client::connect(apache.address).get(&url).summary().replace("http://s.example", "");
+            assert_eq!(daemon.get(&url).summary(), theirs, "{url} with {text}");
+            theirs
+        });
+        assert!(both.iter().any(|it| it.starts_with('3')), "{text}");
+    }
 }

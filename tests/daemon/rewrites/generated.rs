@@ -97,6 +97,9 @@ fn apache_rule(rng: &mut Rng, directory: &str) -> String {
                 "$1 ^A",
                 "%{REQUEST_FILENAME} !-f",
                 "%{REQUEST_FILENAME} -d",
+                "%{QUERY_STRING} >k",
+                "%{TIME_YEAR} -gt2020",
+                "expr \"%{REQUEST_URI} =~ m#/(a)# || req('Accept') -strmatch '*html'\"",
             ],
         );
         format!("RewriteCond {test} {}", pick(rng, &["", "", "[NC]", "[OR]"]))
@@ -191,6 +194,85 @@ fn apache_agrees() {
     compare(&apache, &hopd, &sets, |it| format!("s.example/d{it}"));
 }
 
+fn apache_condition(rng: &mut Rng) -> &'static str {
+    pick(
+        rng,
+        &[
+            "%{QUERY_STRING} =~ /k=1/",
+            "%{HTTP_ACCEPT} in { 'text/html', 'a' } && !(%{REQUEST_URI} -strcmatch '/A*')",
+            "tolower(%{REQUEST_URI}) == '/a' or -z %{QUERY_STRING}",
+            "-R '127.0.0.0/8' && %{REQUEST_URI} > '/ab'",
+            "%{HTTP_HOST} . '-' . %{REQUEST_SCHEME} =~ /0\\.example-http$/i",
+        ],
+    )
+}
+
+/// A directive that a section of a virtual host may have.
+fn in_section(rng: &mut Rng) -> String {
+    let tag = rng.u8(..);
+    match rng.u8(..8) {
+        0 => format!("Redirect 301 https://w.example/{tag}%{{REQUEST_URI}}"),
+        1 | 2 => format!("Redirect /a https://s.example/{tag}"),
+        3 => format!("RewriteRule ^ https://r.example/{tag} [R=303,L]"),
+        4 => format!("Header always set X-Set h{tag}"),
+        5 => format!("ErrorDocument 404 https://e.example/{tag}"),
+        _ => pick(rng, &["Require all denied", "Require all granted", "Redirect gone"]).into(),
+    }
+}
+
+fn in_virtual_host(rng: &mut Rng) -> String {
+    let body = |rng: &mut Rng| some(rng, 2, in_section);
+    match rng.u8(..12) {
+        0 => format!("<If \"{}\">\n{}</If>\n<Else>\n{}</Else>", apache_condition(rng), body(rng), body(rng)),
+        1 => format!("<Location {}>\n{}</Location>", pick(rng, &["/a", "/sub/", "/a*", "~ \\.html$"]), body(rng)),
+        2 => format!("<Directory DIR/site{}>\n{}</Directory>", pick(rng, &["", "/sub"]), some(rng, 3, |rng| apache_rule(rng, ""))),
+        3..=5 => pick(rng, &[
+            "Redirect permanent /a/b ${TO}/ab",
+            "RedirectMatch ^/(b|ab)$ /x/$1",
+            "DirectoryIndex b.x\nRedirect /b.x /home",
+            "RewriteOptions Inherit",
+            "RewriteEngine off",
+            "SetEnvIf Accept html V=set",
+            "Use Moved /c.html 308",
+            "Alias /b DIR/site/sub",
+            "DocumentRoot DIR/site",
+            "RewriteCond ${old:${lower:$1}|none} !=none\nRewriteRule ^/(.+) ${old:${lower:$1}} [R,L]",
+            "RewriteRule ^/(a.*) https://n.example/${escape:$1} [R,NE,L]",
+            "RewriteRule ^/ab$ /a/b [PT]",
+        ]).into(),
+        // The test for a directory would be of the top of the disk.
+        _ => apache_rule(rng, "").replace(" ^a", " ^/a").replace(" ^(", " ^/(").replace(" ^$ ", " ^/$ ").replace("} -d", "} -f"),
+    }
+}
+
+#[test]
+fn apache_agrees_on_virtual_hosts() {
+    let mut rng = Rng::with_seed(1);
+    let sets = Vec::from_iter((0..2 * SETS).map(|_| some(&mut rng, 7, in_virtual_host)));
+    let hosts = sets.iter().enumerate().map(|(it, body)| {
+        format!("<VirtualHost *:*>\nServerName v{it}.example\nServerAlias *.h{it}.example\nInclude DIR/maps.conf\n{body}</VirtualHost>\n")
+    });
+    let config = "DirectoryIndex disabled\nDefine FILES DIR\nDefine TO https://d.example\nDocumentRoot DIR/empty\nRewriteEngine on\nRewriteRule ^/b$ /inherited [R,L]\n\
+        Redirect /sub/a /main\n<Directory DIR/site/sub>\nAllowOverride All\n</Directory>\n\
+        <Macro Moved $path $status>\nRedirect $status $path https://m.example$path\n</Macro>\n".to_owned() + &String::from_iter(hosts);
+    let apache = Peer::apache(
+        &config,
+        &[
+            (
+                "maps.conf",
+                "RewriteMap lower int:tolower\nRewriteMap escape int:escape\nRewriteMap old txt:${FILES}/old.txt",
+            ),
+            ("old.txt", "# moved\na https://n.example/mapped\nsub/a /mapped # too\n"),
+            ("site/sub/.htaccess", "RedirectMatch /a$ /from-file"),
+            ("empty/file", ""),
+        ],
+    );
+    let config = std::fs::read_to_string(apache.path("config")).unwrap();
+    compare(&apache, &Hopd::new().links("httpd.conf", config).start(), &sets, |it| {
+        format!("www.h{it}.example")
+    });
+}
+
 fn nginx_statement(rng: &mut Rng, depth: usize) -> String {
     match rng.u8(..10) {
         0 | 1 if depth < 2 => {
@@ -206,6 +288,8 @@ fn nginx_statement(rng: &mut Rng, depth: usize) -> String {
                     "!-e $request_filename",
                     "$mapped = m",
                     "$scheme = http",
+                    "$arg_k-x",
+                    "$invalid_referer",
                 ],
             );
             format!("if ({test}) {{ {} }}", some(rng, 2, |rng| nginx_statement(rng, 2)))
@@ -215,6 +299,8 @@ fn nginx_statement(rng: &mut Rng, depth: usize) -> String {
             rng,
             &[
                 "return 410;",
+                "return 418;",
+                "return 302 /x/$1;",
                 "return https://n.example$request_uri;",
                 "return 301 /x/$v/$mapped$is_args$args;",
                 "return 307 $scheme://$host/x$uri;",
@@ -255,7 +341,17 @@ fn nginx_body(rng: &mut Rng, locations: &[&str]) -> String {
     let header =
         if rng.bool() { format!("add_header X-Set h{};\n", rng.u8(..)) } else { String::new() };
     let most = if rng.u8(..6) == 0 { 24 } else { 2 };
-    let mut body = header + &some(rng, most, |rng| nginx_statement(rng, 0));
+    let page = pick(
+        rng,
+        &[
+            "",
+            "",
+            "",
+            "error_page 418 = @named;\n",
+            "error_page 410 418 =301 https://e.example/;\n",
+        ],
+    );
+    let mut body = header + page + &some(rng, most, |rng| nginx_statement(rng, 0));
     for location in locations {
         if rng.u8(..3) == 0 {
             let nested: &[_] = if *location == "/a" { &["/a/b", "= /a/", "~ /b"] } else { &[] };
@@ -272,8 +368,9 @@ fn nginx_agrees() {
         ["/", "= /", "/a", "= /a", "^~ /sub/", "/b/", "~ \\.html$", "~* ^/a$", "~ /(?!a)b", "~ /b"];
     let sets = Vec::from_iter((0..SETS).map(|_| nginx_body(&mut rng, &locations)));
     let servers = sets.iter().enumerate().map(|(it, body)| {
+        let referers = ["none a.example", "a.example"][it % 2];
         format!(
-            "server {{ listen 127.0.0.1:PORT; server_name h{it}.example; set $v '';\n{body}}}\n"
+            "server {{ listen 127.0.0.1:PORT; server_name h{it}.example; set $v ''; valid_referers {referers};\nlocation @named {{ return 307 /named$uri; }}\n{body}}}\n"
         )
     });
     let config = "server_names_hash_bucket_size 128; root DIR/absent; map $request_uri $mapped { default d; /A m; ~^/b n; ~*k=(?<k>\\d) $k; }\n".to_owned() + &String::from_iter(servers);

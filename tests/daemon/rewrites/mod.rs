@@ -4,6 +4,7 @@ pub mod apache;
 mod generated;
 pub mod nginx;
 mod restrictions;
+mod servers;
 
 use crate::support::{Daemon, Hopd, Peer, Response};
 
@@ -21,7 +22,7 @@ fn headers<'a>(response: &'a Response, names: &[&str]) -> Vec<&'a str> {
 
 /// Starts Apache and hopd on the files, whose names start with `tree/`.
 fn both_on_tree(files: &[(&str, &str)]) -> (Peer, Daemon) {
-    let config = "DirectoryIndex disabled\nDocumentRoot DIR/tree\n<Directory DIR/tree>\nAllowOverride All\n</Directory>";
+    let config = "DocumentRoot DIR/tree\n<Directory DIR/tree>\nAllowOverride All\n</Directory>";
     let hopd =
         files.iter().fold(Hopd::new().args(["--links", "tree"]), |hopd, it| hopd.file(it.0, it.1));
     (Peer::apache(config, files), hopd.start())

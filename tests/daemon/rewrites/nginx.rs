@@ -224,3 +224,44 @@ fn a_server_on_a_port_of_its_own_is_not_served_to_the_public() {
     daemon.answers(&[("/", "301 /public")]);
     daemon.comes_to_log("server skipped");
 }
+
+#[test]
+fn referers_ranges_and_odd_names_are_read_as_nginx_reads_them() {
+    let config = r#"log_format j '{' '"a":"$status"' '}';
+        geo $arg_ip $zone { ranges; default out; 10.0.0.5-10.0.1.9 in; }
+        server { listen 127.0.0.1:PORT; server_name s.example;
+          valid_referers blocked server_names *.a.example b.example/dir/ ~\.find\.;
+          if ($arg_go-get = "1") { return 302 /go; }
+          if ($invalid_referer) { return 302 /invalid/$zone; }
+          return 302 /valid; }"#;
+    let (nginx, daemon) =
+        (crate::support::Peer::nginx(config, &[]), Hopd::new().links("nginx.conf", config).start());
+    for (url, referer, answer) in [
+        ("/?go-get=1", "a", "/go"),
+        ("/", "hidden", "/valid"),
+        ("/", "https://S.example:8/a", "/valid"),
+        ("/", "http://x.y.a.example", "/valid"),
+        ("/", "http://b.example/dir/a", "/valid"),
+        ("/", "http://www.find.example/", "/valid"),
+        ("/?ip=10.0.0.4", "http://a.example/", "/invalid/out"),
+        ("/?ip=10.0.0.5", "http://b.example/other", "/invalid/in"),
+        ("/?ip=10.0.1.9", "http://s.example.org/", "/invalid/in"),
+    ] {
+        let header = format!("Referer: {referer}");
+        let theirs =
+            crate::support::Client::connect(nginx.address).request("GET", url, &[&header], "");
+        let both = [theirs, daemon.visit(url, &[&header])].map(|it| it.summary());
+        assert_eq!(both, [0; 2].map(|_| format!("302 {answer}")), "{referer}");
+    }
+}
+
+#[test]
+fn a_server_for_its_own_machine_is_not_the_default() {
+    for (status, public) in [("stub_status;", "127.0.0.1:8080"), ("return 200;", "80")] {
+        let config = format!(
+            "server {{ listen 127.0.0.1:80; location / {{ {status} }} }}
+             server {{ listen {public}; return 301 https://n.example/; }}"
+        );
+        Hopd::new().links("nginx.conf", config).start().answers(&[("/", "301 https://n.example/")]);
+    }
+}

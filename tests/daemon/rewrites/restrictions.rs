@@ -81,20 +81,20 @@ fn sections_variables_and_methods_are_decided_as_apache_does() {
 
 #[test]
 fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
-    let untestable = "RewriteCond %{TIME_HOUR} ^99";
+    let untestable = "RewriteCond %{REMOTE_PORT} ^99";
     let everywhere = [
-        "<If \"%{HTTP_USER_AGENT} =~ /bot/\">\nRequire all denied\n</If>".to_owned(),
-        "<If \"true\">\nRequire all granted\n</If>\n<Else>\nDeny from all\n</Else>".into(),
-        "Require all denied\n<If \"false\">\nRequire all granted\n</If>".into(),
-        "<If \"true\">\nRedirectMatch 403 .\n</If>".into(),
-        "<If \"true\">\nRewriteRule ^ - [F]\n</If>".into(),
+        "<If \"%{REMOTE_USER} =~ /bot/\">\nRequire all denied\n</If>".to_owned(),
+        "<If \"-n %{REMOTE_PORT}\">\nRequire all granted\n</If>\n<Else>\nDeny from all\n</Else>".into(),
+        "Require all denied\n<If \"-z %{REMOTE_PORT}\">\nRequire all granted\n</If>".into(),
+        "<If \"-n %{REMOTE_PORT}\">\nRedirectMatch 403 .\n</If>".into(),
+        "<If \"-n %{REMOTE_PORT}\">\nRewriteRule ^ - [F]\n</If>".into(),
         "<RequireAll>\nRequire all granted\nRequire not host evil.example\n</RequireAll>".into(),
         "<RequireAll>\nRequire all granted\n<RequireNone>\nRequire user eve\n</RequireNone>\n</RequireAll>".into(),
         "Deny from evil.example".into(),
         "SSLRequireSSL\nRequire all granted".into(),
-        "SetEnvIfExpr \"true\" bad\nDeny from env=bad".into(),
+        "SetEnvIfExpr \"-n %{REMOTE_PORT}\" bad\nDeny from env=bad".into(),
         "SetEnvIf GEOIP_COUNTRY_CODE XX bad\nDeny from env=bad".into(),
-        r"RedirectMatch 403 [é]".into(),
+        r"RedirectMatch 403 [z-a]".into(),
         "RewriteCond %{ENV:GEOIP_COUNTRY_CODE} ^XX$\nRewriteRule ^ - [F]".into(),
         "RewriteCond %{ENV:MM_COUNTRY} !XX\nRewriteRule ^ - [S=1]\nRewriteRule ^ - [F]".into(),
         format!("{untestable}\nRewriteRule .* - [F]"),
@@ -103,7 +103,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
         "RewriteCond %{ENV:MM_COUNTRY} (.*)\nRewriteCond %1 =XX\nRewriteRule ^ - [F]".into(),
     ];
     let only_x = [
-        "<Files x>\n<If \"true\">\nRequire all denied\n</If>\n</Files>".to_owned(),
+        "<Files x>\n<If \"-n %{REMOTE_PORT}\">\nRequire all denied\n</If>\n</Files>".to_owned(),
         "<Files x>\nRequire valid-user\n</Files>".into(),
         "<Files x>\nRewriteRule ^ - [F]\n</Files>".into(),
         "<FilesMatch \"^x(?<!y)\">\nRequire all denied\n</FilesMatch>".into(),
@@ -111,7 +111,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
         format!("{untestable}\nRewriteRule ^ - [C]\nRewriteRule x - [F]"),
     ];
     let nowhere = [
-        "<If \"true\">\nRequire local\n</If>".to_owned(),
+        "<If \"-n %{REMOTE_PORT}\">\nRequire local\n</If>".to_owned(),
         "<IfModule !mod_authz_core.c>\nDeny from all\n</IfModule>".into(),
         "Deny from 10.0.0.1 # a comment".into(),
         format!(
@@ -139,7 +139,7 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
 fn an_untestable_rewrite_applies_only_if_it_leads_to_a_refusal() {
     for (target, answer) in [("denied", "403"), ("gone", "410"), ("other", REDIRECT)] {
         let file = format!(
-            "RewriteEngine on\nRewriteCond expr \"-R '10.0.0.0/8'\"\nRewriteRule ^ /{target} [L]\n\
+            "RewriteEngine on\nRewriteCond expr \"%{{REMOTE_PORT}} == 1\"\nRewriteRule ^ /{target} [L]\n\
              RewriteRule ^denied$ - [F]\nRedirect gone /gone\nRewriteRule ^other$ /b [R]\n\
              RewriteRule ^a$ https://n.example/ [R=301]"
         );
@@ -149,7 +149,7 @@ fn an_untestable_rewrite_applies_only_if_it_leads_to_a_refusal() {
 
 #[test]
 fn a_refusal_is_found_past_a_skip_and_in_a_redirect_directive() {
-    let rewrite = "RewriteCond expr \"-R '10.0.0.0/8'\"\nRewriteRule ^ /denied [L]";
+    let rewrite = "RewriteCond expr \"%{REMOTE_PORT} == 1\"\nRewriteRule ^ /denied [L]";
     let skip =
         "RewriteCond %{ENV:MM_COUNTRY} !=XX\nRewriteRule ^a$ - [S=1]\nRewriteRule ^a$ /denied [L]";
     for (guard, refusal, answer) in [
@@ -160,7 +160,7 @@ fn a_refusal_is_found_past_a_skip_and_in_a_redirect_directive() {
             "403",
         ),
         (
-            "RewriteCond expr \"-R '10.0.0.0/8'\"\nRewriteRule ^ - [S=1]\nRewriteRule ^a$ /b [R,L]",
+            "RewriteCond expr \"%{REMOTE_PORT} == 1\"\nRewriteRule ^ - [S=1]\nRewriteRule ^a$ /b [R,L]",
             "RewriteRule ^a$ - [F]",
             "403",
         ),
@@ -224,7 +224,7 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
         String::from_iter((0..50).map(|it| format!("if ($country = {it}) {{ return 403; }}")));
     let closed = [
         format!("if ($geoip_country_code ~ X) {{ return 403; }} {go}"),
-        format!("valid_referers none; if ($invalid_referer) {{ return 444; }} {go}"),
+        format!("valid_referers none ~[z-a]; if ($invalid_referer) {{ return 444; }} {go}"),
         format!("if ($ssl_client_verify != SUCCESS) {{ return 401 $ssl_client_s_dn; }} {go}"),
         format!("if ($by_range) {{ return 403; }} {go}"),
         format!("if ($indirect = no) {{ return 403; }} {go}"),

@@ -60,6 +60,7 @@ impl Peer {
             "alias",
             "dir",
             "headers",
+            "macro",
             "rewrite",
             "setenvif",
         ]

@@ -8,7 +8,10 @@ use super::{
     syntax::{self, Directive, MAX_DEPTH, TOO_DEEP},
 };
 use crate::{
-    files::dialects::{Bundle, rules},
+    files::{
+        dialects::{Bundle, rules},
+        limits::MAX_LINE_BYTES,
+    },
     link::Invalid,
 };
 
@@ -151,6 +154,13 @@ impl<'a> Preprocessor<'a> {
                 None => out.extend(["${", piece]),
             }
             self.count(at, out.len() - start)?;
+            if out.len() > MAX_LINE_BYTES {
+                return Err((
+                    at.0,
+                    at.1,
+                    Invalid("its definitions make it longer than the limit of 4 MiB".into()),
+                ));
+            }
         }
         Ok(out)
     }

@@ -34,15 +34,22 @@ pub(super) fn without_path(
     Some(match (Status::from_code(code), &rest[..]) {
         (_, []) if code >= 400 => Ok(Action::Answer(code, Template::default())),
         (Some(Status::Redirect(_)), [text]) => {
-            variables::expression_text(text, compiler).map(|mut target| {
-                target.0.extend(
-                    [Piece::QueryMark, Piece::Query].into_iter().filter(|_| !text.contains('?')),
-                );
-                Action::Answer(code, target)
-            })
+            target(text, compiler).map(|it| Action::Answer(code, it))
         }
         _ => return None,
     })
+}
+
+/// Apache escapes all before the query, and adds the visitor's query if there is none.
+fn target(text: &str, compiler: &mut Compiler) -> Result<Template, Invalid> {
+    let (path, rest) = text.split_at(text.find(['?', '#']).unwrap_or(text.len()));
+    let mut target =
+        variables::function("escape", variables::expression_text(path, compiler)?, compiler)?;
+    target
+        .0
+        .extend([Piece::QueryMark, Piece::Query].into_iter().filter(|_| !rest.starts_with('?')));
+    target.0.extend(variables::expression_text(rest, compiler)?.0);
+    Ok(target)
 }
 
 pub(super) fn read(

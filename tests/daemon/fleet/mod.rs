@@ -1,0 +1,5 @@
+//! Many files served together, and the proof that they answer as their old servers did.
+
+mod compare;
+mod hosts;
+mod lists;

@@ -1,0 +1,111 @@
+//! Apache's server configuration. `generated.rs` compares its rules with Apache's.
+
+use std::fs;
+
+use super::answers_with;
+use crate::support::Hopd;
+
+fn host(head: &str, body: &str) -> String {
+    format!("<VirtualHost {head}>\n{body}\n</VirtualHost>\n")
+}
+
+#[test]
+fn the_first_virtual_host_that_matches_the_name_and_the_scheme_answers() {
+    let config = [
+        host("127.0.0.1:80", "ServerName status.example\nRedirect / /local/"),
+        host("*:80", "ServerName a.example\nRedirect / https://n.example/default/"),
+        host(
+            "*:80",
+            "ServerName http://B.example:80\nServerAlias *.b.example c?.example\nRedirect /docs https://b.example/docs/new",
+        ),
+        host("*:80", "ServerName x.b.example\nRedirect / https://n.example/never/"),
+        host("_default_:443", "ServerName b.example\nUseCanonicalName On\nRedirect /old /new"),
+        host("*:8080", "ServerName d.example\nRedirect / https://n.example/never/"),
+    ];
+    let daemon = Hopd::new()
+        .links("sites.conf", config.concat())
+        .args(["--format", "apache", "--trusted-proxy", "127.0.0.1"])
+        .start();
+    let (http, https) = ("X-Forwarded-Proto: http", "X-Forwarded-Proto: https");
+    answers_with(
+        &daemon,
+        &[
+            ("status.example/a", http, "302 https://n.example/default/a"),
+            ("d.example/a", http, "302 https://n.example/default/a"),
+            ("b.example/docs/new", http, "302 https://b.example/docs/new/new"),
+            ("x.b.example/docs", http, "302 https://b.example/docs/new"),
+            ("c1.example/docs", http, "302 https://b.example/docs/new"),
+            ("c1.example/other", http, "404"),
+            ("a.example/old", https, "302 https://b.example/new"),
+        ],
+    );
+    daemon.comes_to_log("goes to an earlier virtual host");
+}
+
+#[test]
+fn rules_that_can_match_only_in_a_server_are_a_servers() {
+    let text = "RewriteEngine on\nRewriteRule ^/old/((?!keep).*)$ /new/$1 [R,L]";
+    let daemon = Hopd::new().links("rules.conf", text).args(["--format", "apache"]).start();
+    daemon.answers(&[("/old/a", "302 /new/a"), ("/old/keep", "404")]);
+    let report = Hopd::call(["check", ".htaccess"]).file(".htaccess", text).run();
+    assert!(
+        report.code == 1 && report.stdout.contains("none of its rules can answer"),
+        "{report:?}"
+    );
+}
+
+#[test]
+fn what_is_proxied_or_needs_another_kind_of_map_reaches_no_later_redirect() {
+    let body = "ProxyPass /api/moved !\nProxyPass /api http://backend/\n<Location /app>\nProxyPass http://backend/\n</Location>\n\
+        RewriteEngine on\nRewriteMap ids dbm:ids.map\nRewriteRule ^/id/(.*) ${ids:$1} [R,L]\nRedirect / https://n.example/";
+    let daemon = Hopd::new().links("httpd.conf", host("*", body)).start();
+    daemon.answers(&["/api/a", "/app", "/id/1"].map(|it| (it, "404")));
+    daemon.answers(&[
+        ("/api/moved", "302 https://n.example/api/moved"),
+        ("/apix", "302 https://n.example/apix"),
+    ]);
+}
+
+#[test]
+fn includes_maps_and_document_roots_are_reloaded() {
+    let site = "RewriteEngine on\nRewriteMap m txt:maps/m.txt\nRewriteCond ${m:$1} .\nRewriteRule ^/(.+) ${m:$1} [R,L]\nDocumentRoot www";
+    let daemon = Hopd::new()
+        .links("httpd.conf", "IncludeOptional later.conf\nInclude sites\n<Directory www>\nAllowOverride All\n</Directory>")
+        .file("sites/a.conf", host("*:80", site))
+        .file("maps/m.txt", "a /1")
+        .file("www/.htaccess", "Redirect /b /2")
+        .start();
+    daemon.answers(&[("/a", "302 /1"), ("/b", "302 /2")]);
+    for (name, text, url, answer) in [
+        ("maps/m.txt", "a /3", "/a", "302 /3"),
+        ("www/d/.htaccess", "Redirect /d/x /4", "/d/x", "302 /4"),
+        (
+            "sites/deep/b.conf",
+            &host("*:80", "ServerName b.example\nRedirect /a /5"),
+            "b.example/a",
+            "302 /5",
+        ),
+        ("later.conf", "Redirect /c /6", "/c", "302 /6"),
+    ] {
+        fs::create_dir_all(daemon.path(name).parent().unwrap()).unwrap();
+        fs::write(daemon.path(name), text).unwrap();
+        daemon.comes_to_answer(url, answer);
+    }
+    fs::write(daemon.path("later.conf"), "Include absent.conf").unwrap();
+    daemon.comes_to_log("is not there to be included");
+    daemon.answers(&[("/c", "302 /6")]);
+}
+
+#[test]
+fn includes_macros_and_definitions_that_grow_without_end_are_refused() {
+    let doubling =
+        String::from_iter((1..60).map(|n| format!("Define V{n} ${{V{0}}}${{V{0}}}\n", n - 1)));
+    for (text, why) in [
+        ("Include httpd.conf".to_owned(), "nested too deeply"),
+        ("<Macro A>\nUse A\nUse A\n</Macro>\nUse A".into(), "nested too deeply"),
+        (format!("Define V0 aaaaaaaa\n{doubling}"), "limit of 4 MiB"),
+    ] {
+        let report = Hopd::call(["check", "httpd.conf"]).file("httpd.conf", text).run();
+        assert!(report.code == 1 && report.stdout.contains(why), "{report:?}");
+    }
+}
