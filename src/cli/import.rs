@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::{
     database::DatabaseUrl,
-    files::{Reading, read_input},
+    files::{Reading, open_input},
     output::{Output, printable, section},
 };
 use crate::{
-    files::{dialects::ReadOptions, input},
+    files::{dialects::ReadOptions, gather},
     link::{DomainRecord, Host},
     manage::{
         Serving,
@@ -109,7 +110,8 @@ impl Import {
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
         let options = ReadOptions { is_import: true, ..options };
-        let bytes = read_input(&self.file, |file| input::read_links(file, options))?;
+        let bytes = gather(&self.file, options, open_input)
+            .with_context(|| format!("cannot read {}", self.file.display()))?;
         Ok(ImportContents::read(&bytes, options, None))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Entry, Problem, Severity,
-    dialects::{self, ReadOptions},
+    dialects::{self, Bundle, Format, ReadOptions},
 };
 use crate::{
     link::{GeoLevel, Matching},
@@ -19,7 +19,7 @@ pub fn build_table(
     observe: &mut dyn FnMut(usize, &Entry),
 ) -> (Option<FileTable>, Vec<Problem>) {
     let mut table = FileTableBuilder::new(options.matching(matching), options.subject());
-    if !bytes.is_ascii() {
+    if options.format != Format::Xlsx && !bytes.is_ascii() {
         table.pasted().add_all(&encoding_rs::UTF_8.decode(bytes).0);
     }
     let mut problems = dialects::read(bytes, options, &mut |line, entry| {
@@ -42,8 +42,13 @@ pub fn build_table(
     if problems.iter().any(Problem::is_error) {
         return (None, problems);
     }
-    let table = table.finish().map_err(|error| problems.push(Problem::of_file(error.to_string())));
-    (table.ok(), problems)
+    let mut table =
+        table.finish().map_err(|error| problems.push(Problem::of_file(error.to_string()))).ok();
+    // The other formats with several files name them together with their rules.
+    if let (Format::Vercel, Some(table)) = (options.format, &mut table) {
+        table.parts = Bundle::from_bytes(bytes).unwrap_or_default().paths();
+    }
+    (table, problems)
 }
 
 /// A warning for each geo level (country, region or city) that the table's rules test but `geo` has

@@ -51,6 +51,10 @@ impl FileLimits {
         let was_small = self.bytes <= LARGE_FILE_BYTES;
         self.bytes += chunk.len();
         self.check_size(self.bytes as u64)?;
+        // A workbook is compressed, so its other limits are checked as it is unpacked.
+        if self.options.format == Format::Xlsx {
+            return Ok(());
+        }
         self.check_line(chunk)?;
         let is_blank = chunk.iter().all(|byte| b",;|\" \t\r\n\0".contains(byte));
         self.blank_bytes = if is_blank { self.blank_bytes + chunk.len() } else { 0 };
@@ -65,7 +69,7 @@ impl FileLimits {
         // line.
         let (what, [a, b, c]) = match self.options.format {
             Format::Json | Format::Vercel | Format::Firebase => ("an entry at line", *b"}}}"),
-            Format::Toml => ("an entry at line", *b"}[["),
+            Format::Toml | Format::NetlifyToml => ("an entry at line", *b"}[["),
             Format::Nginx | Format::NginxConf => ("line", *b"\n\r;"),
             _ => ("line", *b"\n\r\r"),
         };

@@ -15,7 +15,6 @@ use crate::{
     link::{
         Found, GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
         pattern::{Pattern, Subject},
-        routing::geo_levels_in,
     },
     rewrite::{Request, Rules, Selection},
 };
@@ -69,7 +68,7 @@ impl FileTableBuilder {
             self.track_host(&site.host, false);
             self.track_host(&site.host, site.includes_subdomains);
         }
-        self.track_geo_levels(line, geo_levels_in(&pattern.conditions.compiled));
+        self.track_geo_levels(line, pattern.geo_levels());
         self.table.patterns.push(line, pattern);
     }
 

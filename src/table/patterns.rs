@@ -73,6 +73,8 @@ pub(super) struct PatternIndex {
     is_folded: bool,
     /// Each pattern with its line number, indexed by rank.
     patterns: Vec<(u32, Pattern)>,
+    /// How many of them stand for rules that hopd cannot honour. Those do not count as entries.
+    refusals: usize,
     nodes: Vec<Node>,
     edges: HashTable<Edge>,
     hasher: RandomState,
@@ -124,13 +126,14 @@ impl PatternIndex {
     }
 
     pub fn len(&self) -> usize {
-        self.patterns.len()
+        self.patterns.len() - self.refusals
     }
 
     pub fn push(&mut self, line: usize, pattern: Pattern) {
         if self.nodes.is_empty() {
             self.nodes.push(Node::default());
         }
+        self.refusals += usize::from(pattern.refusal.is_some());
         let mut node = ROOT;
         let outline = pattern.outline();
         self.is_folded = !matches!(pattern.matcher, Matcher::Steps(_));

@@ -23,7 +23,8 @@ fn cloudflare_pages() {
         ("/p/7/v2?u", "302 /2/7?u#top"),
         ("/x", "404"),
     ]);
-    assert_eq!(daemon.log().matches("rule skipped").count(), 2);
+    assert_eq!(daemon.log().matches("rule skipped").count(), 1);
+    assert_eq!(daemon.log().matches("requests get 404").count(), 1);
 }
 
 #[test]
@@ -67,7 +68,7 @@ fn pairs_are_literal_and_exact() {
 
 #[test]
 fn a_map_needs_its_key_and_status_and_what_cannot_be_honoured_is_named() {
-    let map = "~^/a[é] /1;\n/b $cookie_x;\n~^/(.*)$ https://$1.example/;\n~^/(x+)+$ /2;";
+    let map = "~^/a[é] /1;\n/b $cookie_x;\n~^/(x+)+$ /2;\n~^/(.*)$ https://$1.example/;";
     let hopd = || Hopd::new().links("m", map).args(["--format", "nginx"]);
     assert_eq!(hopd().run().code, 2);
     let daemon = hopd().args(["--map-key", "uri", "--default-status", "301"]).start();

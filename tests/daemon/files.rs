@@ -84,12 +84,12 @@ fn every_error_is_reported_in_one_run_with_its_line() {
 fn an_ambiguous_file_gets_a_message_that_names_the_cause() {
     is_refused(
         "l.csv",
-        "source,target,expires\na,/1,2020-01-01",
-        &[":1: column \"expires\" is not a field"],
+        "source,target,expiration\na,/1,2020-01-01",
+        &[":1: column \"expiration\" is not a field"],
     );
     is_refused("l.csv", "source,target,url\na,/1,/2", &[":1: two columns give the target"]);
     is_refused("l.csv", "a,/1,301,true\n", &[":1: \"true\" is in column 4, which has no header"]);
-    for name in ["pasword", "Enabled", "Valid until", "Domain"] {
+    for name in ["pasword", "Enabled", "Valid until", "Host"] {
         let message = format!(":1: column {name:?} is not a field");
         is_refused("l.csv", format!("source,target,{name}\na,/1,x"), &[&message]);
     }
@@ -109,7 +109,10 @@ fn an_ambiguous_file_gets_a_message_that_names_the_cause() {
     is_refused("l.csv", format!("a,/1\n{}", "b,x\n".repeat(5000)), &[":1001: 1000 errors so far"]);
     is_refused("l.csv", "z,/9\nsource,target\na,/1", &[":1: a link stands above the header"]);
     is_refused("l.csv", "here,there\na,/1", &[":1: no header found"]);
-    is_refused("l.csv", b"a,/1\nth\xe9,/2", &[":2: this is not UTF-8"]);
+    is_refused("l.csv", b"\xc3\xa9,/1\nth\xe9,/2", &[":2: this is not UTF-8"]);
+    is_refused("l.csv", b"a,/1\n\xe0\xea\xf6\xe8\xff,/2", &[":2: this is not UTF-8"]);
+    is_refused("l.jsonl", b"\n\xe9", &[":2: this is not UTF-8"]);
+    is_refused("l.csv", "source,target,Domain\na,/1,Sales", &[":2: \"Sales\" is not a domain's"]);
     is_refused("l.csv", "source,target\n", &[": holds no links"]);
     is_refused(
         "l.json",

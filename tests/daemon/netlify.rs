@@ -72,25 +72,79 @@ fn there_is_no_silent_limit_and_no_redirect_to_itself() {
 
 #[test]
 fn a_rule_that_cannot_be_honoured_is_reported_and_never_applied() {
-    let skipped = [
-        ("/a /b 200", "status 200"),
-        ("/a /b 404", "status 404"),
-        ("/a /b 302 Role=admin", "Role=admin"),
-        ("/a /b Cookie=seen", "Cookie=seen"),
-        ("/a#top /b", "never matches"),
-        ("/a*.md /b", "never matches"),
-        ("/:sub https://:sub.example/", "choose the host"),
-        ("/:sub https://u:sub@d.example/", "choose the host"),
-        ("/a/* 200", "status 200"),
+    let (refused, skipped) = ("the rule's requests get 404", "rule skipped");
+    let unserved = [
+        ("/a /b 200", refused, "status 200"),
+        ("/a /b 404", refused, "status 404"),
+        ("/a /b 302 Role=admin", refused, "Role=admin"),
+        ("/a#top /b", skipped, "never matches"),
+        ("/a*.md /b", skipped, "never matches"),
+        ("/:sub https://:sub.example/", refused, "choose the host"),
+        ("/:sub https://u:sub@d.example/", refused, "choose the host"),
+        ("/a/* 200", refused, "status 200"),
     ];
-    let rules: String = skipped.iter().map(|(rule, _)| format!("{rule}\n")).collect();
-    let daemon = serve(&format!("{rules}/ok /b"));
-    daemon.answers(&[("/a", "404"), ("/ok", "301 /b")]);
+    let rules: String = unserved.iter().map(|(rule, ..)| format!("{rule}\n")).collect();
+    let daemon = serve(&format!("{rules}/ok/1 /b"));
+    daemon.answers(&[("/a", "404"), ("/ok/1", "301 /b")]);
     let log = daemon.log();
-    for (line, (_, cause)) in (1..).zip(skipped) {
-        let at = format!("_redirects:{line}: rule skipped");
+    for (line, (_, outcome, cause)) in (1..).zip(unserved) {
+        let at = format!("_redirects:{line}: {outcome}");
         assert!(log.lines().any(|it| it.contains(&at) && it.contains(cause)), "{cause} in {log}");
     }
+}
+
+#[test]
+fn a_cookie_condition_holds_if_the_visitor_has_any_of_them() {
+    let daemon = serve("/a /beta 302 Cookie=beta,is_staff\n/a /plain 302");
+    let answers = ["x=1; Beta=0", "is_staff=", "x=beta=1; no_beta=1"]
+        .map(|it| daemon.visit("/a", &[&format!("Cookie: {it}")]).summary());
+    assert_eq!(answers, ["302 /beta", "302 /beta", "302 /plain"]);
+}
+
+#[test]
+fn netlify_toml_has_the_same_rules() {
+    let settings = r#"[build]
+        publish = "dist"
+
+        [[redirects]]
+        from = "/docs/*"
+        to = "https://d.example/:splat"
+        force = true
+
+        [[redirects]]
+        from = "/item"
+        to = "/p/:id"
+        status = 302
+        query = {id = ":id"}
+
+        [[redirects]]
+        from = "/"
+        to = "/de/"
+        status = "302!"
+        [redirects.conditions]
+        Language = ["de", "gsw"]
+
+        [[redirects]]
+        origin = "http://h.example/old"
+        destination = "/new"
+
+        [[headers]]
+        for = "/*""#;
+    let daemon = Hopd::new().links("netlify.toml", settings).start();
+    daemon.answers(&[
+        ("/docs/a?b", "301 https://d.example/a?b"),
+        ("/item?id=7", "302 /p/7"),
+        ("/", "404"),
+        ("h.example/old", "301 /new"),
+        ("/old", "404"),
+    ]);
+    assert_eq!(daemon.visit("/", &["Accept-Language: de-AT"]).summary(), "302 /de/");
+    daemon.comes_to_log("netlify.toml:26: skipped");
+
+    let config = "[[links]]\npath = 'n.toml'\nformat = 'netlify.toml'";
+    let hopd = Hopd::new().file("c.toml", config).args(["--config", "c.toml"]);
+    let output = hopd.file("n.toml", "\n[[redirects]]\nfrom = '/a'").run();
+    output.fails_saying("n.toml:2: this is not a redirect: missing field `to`");
 }
 
 #[test]

@@ -6,13 +6,16 @@ use clap::ValueEnum;
 use hopd::{
     files::{
         Entry, build_table,
-        dialects::{Format, MapKey, ReadOptions},
+        dialects::{Bundle, Format, MapKey, Part, ReadOptions},
     },
     link::{Matching, Snapshot, Status},
     table::{HostTable, Scratch},
 };
 
-use crate::common::{LINKS, OTHER_LINKS, check_redirect, check_stays_local, first_line, visit};
+use crate::{
+    common::{LINKS, OTHER_LINKS, check_redirect, check_stays_local, first_line, visit},
+    workbook,
+};
 
 pub fn run(data: &[u8]) {
     let Some((&[format, flags], rest)) = data.split_first_chunk() else { return };
@@ -25,8 +28,20 @@ pub fn run(data: &[u8]) {
         map_key: pick::<MapKey>(flags >> 4),
         ..ReadOptions::new(pick(format))
     };
+    // A changed byte would only fail an archive's checksum, so half the inputs are the XML within one.
+    let packed = (options.format == Format::Xlsx && has(1)).then(|| {
+        let xml = String::from_utf8_lossy(text);
+        let (strings, rows) = xml.split_once('\n').unwrap_or(("", &xml));
+        workbook::with_strings(&[("Links", rows)], strings)
+    });
+    let bundled = (options.format == Format::Vercel && has(2)).then(|| {
+        let name = ["b.csv", "b.json", "b.jsonl"][usize::from(flags >> 4) % 3];
+        let parts = vec![Part::new("vercel.json".into(), b"{}"), Part::new(name.into(), text)];
+        Bundle { parts, ..Bundle::default() }.to_bytes().unwrap()
+    });
+    let bytes = packed.as_deref().or(bundled.as_deref()).unwrap_or(text);
     let matching = if has(3) { Matching::Exact } else { Matching::Forgiving };
-    let (file, problems) = build_table(text, options, matching, &mut |_, entry| {
+    let (file, problems) = build_table(bytes, options, matching, &mut |_, entry| {
         if let Entry::Link(record, _) = entry {
             let (snapshot, mut packed) = (record.snapshot(), Vec::new());
             snapshot.pack(&mut packed);
@@ -103,6 +118,34 @@ pub fn seeds() -> Vec<Vec<u8>> {
             NginxConf,
             "http { map $uri $m { hostnames; ~^/(?<n>.) $n; default ''; }\nserver { listen 80; server_name .a.example ~b; add_header X $arg_q always;\nif ($m ~* a) { set $args x; rewrite ^/a/(.*) /b/$1 last; }\nlocation /b { location ~ c$ { try_files $uri @n; } }\nlocation @n { return 301 $scheme://$host/$n$is_args$args; } } }",
         ),
+        (
+            Vercel,
+            r#"[{"source": "/a/:r((?!k/).*){/}?", "destination": "/:n/:r?h=:host", "has": [{"type": "query", "key": "q", "value": "(?<n>.*)"}, {"type": "host", "value": ".*"}], "missing": [{"type": "cookie", "key": "c", "value": {"inc": ["1"], "gt": 0}}]}]"#,
+        ),
+        (
+            Firebase,
+            "// c\n{\"redirects\": [/* d */ {\"source\": \"!/x/**\", \"destination\": \"/d\"}, {\"source\": \"/!(a)\", \"destination\": \"/e\"},]}",
+        ),
+        (
+            NetlifyToml,
+            "[[redirects]]\nfrom = '/a/*'\nto = '/:splat/:q'\nstatus = 302\nquery = {q = ':q'}\nconditions = {Language = ['de'], Cookie = 'c'}",
+        ),
+        (
+            Csv,
+            r"source,target,regex,code
+^/a/([^ ]+)%20?(.*)\?q,/[lower]${1}0[/lower][dashes]\2[/dashes],1,301
+/a,/[userid],0,301",
+        ),
+        (
+            Json,
+            r#"{"plugin": {}, "redirects": [{"url": "/a/(.)", "action_type": "url", "action_code": 301, "action_data": {"url": "/$1"}, "match_type": "url", "match_data": {"source": {"flag_case": true}}, "regex": true, "enabled": true, "position": 1}]}"#,
+        ),
+        (Csv, "Domain,Short name,Target,Expires\ns.example,a,/b,3/1/2028\n,c,/d,12/31/2027"),
+        (
+            Xlsx,
+            r#"<sst uniqueCount="1"><si><r><t>/a</t></r></si></sst>
+            <row r="2"><c r="A2" t="s"><v>0</v></c><c t="inlineStr"><is><t>/b</t></is></c><c s="1"><v>301.5</v></c><c t="b"><v>1</v></c></row>"#,
+        ),
         (Pairs, "# c\n/a /b\n/c d\thttps://n.example/"),
         (
             Csv,
@@ -129,9 +172,18 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ),
     ];
     let lines = LINKS.lines().chain(OTHER_LINKS.lines()).map(|line| (Jsonl, line));
-    let seed = |(format, text): (Format, &str)| {
+    let seed = |format, flags: u8, file: &[u8]| {
         let index = Format::value_variants().iter().position(|&it| it == format).unwrap();
-        [&[index as u8, 0b11], &b"/a/b/c?q=1\n"[..], text.as_bytes()].concat()
+        [&[index as u8, flags], &b"/a/b/c?q=1\n"[..], file].concat()
     };
-    files.into_iter().chain(lines).map(seed).collect()
+    // An import leaves out some of what is served, so each file is read in both ways.
+    let texts = files.into_iter().chain(lines);
+    let texts =
+        texts.flat_map(|(format, text)| [0b11, 0b10].map(|it| seed(format, it, text.as_bytes())));
+    let others = [
+        seed(Xlsx, 0, &workbook::of(&[("Links", &workbook::rows(&[&["/a", "/b"]]))])),
+        seed(Vercel, 0b100, b"source,destination,permanent,query\n/a,/b,t,f"),
+        seed(Vercel, 0b1_0100, br#"[{"source": "/a", "destination": "/b", "statusCode": 301}]"#),
+    ];
+    texts.chain(others).collect()
 }

@@ -12,6 +12,8 @@ mod requests;
 mod responses;
 mod snapshots;
 mod spool;
+#[path = "../daemon/support/workbook.rs"]
+mod workbook;
 
 use std::{env, fs, path::Path, sync::LazyLock};
 

@@ -4,14 +4,13 @@ use std::ops::ControlFlow;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::{Lines, Sink, hosting::redirect_status, names::leading_name, netlify};
-use crate::{
-    files::Entry,
-    link::template::Template,
-    link::{
-        Invalid, Status,
-        pattern::{Expression, Matcher, Pattern},
-    },
+use super::{
+    Lines, Sink, hosting::redirect_status, names::leading_name, netlify, refusal::Refusal,
+};
+use crate::link::{
+    Invalid, Status,
+    pattern::{Matcher, Pattern},
+    template::Template,
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
@@ -28,24 +27,22 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
                     .into(),
             )),
         };
-        match pattern {
-            Ok(pattern) => {
-                if words[0].contains(['?', '#']) {
-                    sink.warn(
-                        line,
-                        Invalid::new(words[0], "matches by its path alone, as at Cloudflare"),
-                    );
-                }
-                sink.entry(line, Entry::Pattern(pattern))?
-            }
-            Err(why) => sink.warn(line, format!("rule skipped: {why}")),
+        if pattern.is_ok() && words[0].contains(['?', '#']) {
+            sink.warn(line, Invalid::new(words[0], "matches by its path alone, as at Cloudflare"));
         }
+        sink.rule(line, pattern.map(Some))?;
     }
     ControlFlow::Continue(())
 }
 
+/// An error if Cloudflare skips the rule too.
 fn pattern(from: &str, to: &str, code: u16) -> Result<Pattern, Invalid> {
-    let status = redirect_status(code)?;
+    let mut refusal = Refusal::default();
+    let status = match redirect_status(code) {
+        // Cloudflare answers with another of the site's own files.
+        rewrite if code == 200 && !to.contains("://") => refusal.check(rewrite),
+        other => Some(other?),
+    };
     if from.contains("://") || from.matches('*').count() > 1 {
         return Err(Invalid::new(from, "is not a path with at most one *"));
     }
@@ -68,13 +65,13 @@ fn pattern(from: &str, to: &str, code: u16) -> Result<Pattern, Invalid> {
             regex_syntax::escape_into(c.encode_utf8(&mut [0; 4]), &mut expression);
         }
     }
-    let target = Template::with_names(to, &names)?;
+    let target = refusal.check(Template::with_names(to, &names)).unwrap_or_default();
     let matcher = match names.len() {
         1 => Matcher::Whole { text: path, ignores_case: false },
-        _ => Matcher::Expression(Expression::new(&(expression + "$"), false)?.into()),
+        _ => Matcher::Expression(refusal.expression(&(expression + "$"), false)?.into()),
     };
-    Ok(Pattern {
+    Ok(refusal.apply(Pattern {
         forward_query: !target.has_query(),
-        ..Pattern::new(from, matcher, status, target)
-    })
+        ..Pattern::new(from, matcher, status.unwrap_or(Status::FOUND), target)
+    }))
 }

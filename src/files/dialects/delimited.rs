@@ -2,11 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use super::{Format, Lines, Sink, rows::Rows, spreadsheet};
+use super::{Format, Lines, Sink, date_order::DateOrders, rows::Rows, spreadsheet};
 use crate::{
     link::fields::Cause,
     link::{
-        Invalid, Status, Target,
+        DomainRecord, Host, Invalid, Status, Target,
         fields::{Draft, Field, HIDDEN_PASSWORD, names},
         text,
     },
@@ -15,6 +15,8 @@ use crate::{
 #[derive(Clone, PartialEq)]
 enum Column {
     Field(Field),
+    /// The source's host, which the console's form asks for apart from the short name.
+    Domain,
     Ignored,
     /// The name is not a field. The column is ignored, unless a cell says that its link is closed.
     Harmless(String),
@@ -56,13 +58,19 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         return first.map_or(ControlFlow::Break(()), |(line, _)| sink.stop(line, why));
     };
     rows.starts_with_prose = !matches!(columns[0], Column::Field(Field::Source | Field::Target));
+    let mut dates = DateOrders::below(&rows);
     while rows.advance() {
         if let Some(why) = rows.exceeded_limit() {
             return sink.stop(rows.line, why);
         }
-        sink.link(rows.line, draft(&rows, &columns, sink.options.is_import))?;
+        sink.link(rows.line, draft(&rows, &columns, &mut dates, sink.options.is_import))?;
     }
     ControlFlow::Continue(())
+}
+
+/// Whether a comma-separated text has a row that names a source and a target.
+pub(super) fn has_header(text: &str) -> bool {
+    Rows::new(text, b',').at_header(&[Field::Source, Field::Target]).is_some()
 }
 
 fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
@@ -76,6 +84,7 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
                 Column::Ignored
             }
             Ok(field) => field.map_or(Column::Ignored, Column::Field),
+            Err(_) if name.eq_ignore_ascii_case("domain") => Column::Domain,
             Err(_) if names::may_be_status(name) && !has_status => Column::Unknown(name.to_owned()),
             Err(_) if names::is_harmless(name) => {
                 sink.ignore(header.line, name);
@@ -91,8 +100,8 @@ fn columns(header: &Rows, sink: &mut Sink) -> ControlFlow<(), Vec<Column>> {
     ControlFlow::Continue(columns)
 }
 
-fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
-    let mut draft = Draft::default();
+fn draft(row: &Rows, columns: &[Column], dates: &mut DateOrders, is_import: bool) -> Draft {
+    let (mut draft, mut domains) = (Draft::default(), Vec::new());
     if row.cells().any(|cell| cell.starts_with("$argon2") && !cell.contains(',')) {
         draft.add_error(Invalid("a password_hash holds commas, so it needs quotes".into()));
         return draft;
@@ -114,7 +123,13 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             Column::Field(Field::PasswordHash) if is_import && cell == HIDDEN_PASSWORD => {
                 draft.supplied.hides_password = true
             }
+            Column::Field(field) if field.is_time() => {
+                draft.set(*field, &dates.settle(row, index, cell))
+            }
             Column::Field(field) => draft.set(*field, &spreadsheet::unguard(untrimmed)),
+            // In a file that is served, the default domain's links are those with no host.
+            Column::Domain if cell == DomainRecord::DEFAULT && !is_import => {}
+            Column::Domain => domains.push(cell),
             Column::Ignored => {}
             Column::Harmless(name) if names::says_closed(cell) => draft.set_unknown(name, cell),
             Column::Harmless(name) => draft.note_ignored(name),
@@ -131,13 +146,30 @@ fn draft(row: &Rows, columns: &[Column], is_import: bool) -> Draft {
             )),
         }
     }
+    for cell in domains {
+        draft.put_on(domain(cell));
+    }
     draft
+}
+
+/// A column of this name could also hold the likes of `Marketing`, where no link would ever be found.
+fn domain(cell: &str) -> Result<Host, Invalid> {
+    if cell.contains('.') || cell == DomainRecord::DEFAULT {
+        return Host::parse(cell);
+    }
+    Err(Invalid::new(cell, "is not a domain's name: put _ before the column's name to ignore it"))
 }
 
 impl Rows<'_> {
     /// The field that each cell names, taking this row as the header.
     fn fields(&self) -> Vec<Result<Option<Field>, Invalid>> {
         let mut fields: Vec<_> = self.cells().map(Field::named).collect();
+        for (at, label) in self.cells().enumerate() {
+            let labelled = Field::labelled(label).filter(|it| !fields.contains(&Ok(Some(*it))));
+            if labelled.is_some() {
+                fields[at] = Ok(labelled);
+            }
+        }
         // A name such as `URL` can mean either end of a link, so it takes the one that no other
         // column has. It is the source in `URL,Redirect to`, and the target in
         // `Short link,Original URL`.

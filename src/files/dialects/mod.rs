@@ -4,6 +4,7 @@ mod apache;
 mod bundle;
 mod cloudflare_bulk;
 mod cloudflare_pages;
+mod date_order;
 mod delimited;
 mod exports;
 mod hosting;
@@ -14,6 +15,7 @@ mod netlify;
 mod nginx;
 mod nginx_conf;
 mod pairs;
+mod refusal;
 mod rows;
 mod rules;
 mod sink;
@@ -21,10 +23,12 @@ pub mod spreadsheet;
 mod toml;
 mod wordpress;
 mod words;
+mod workbook;
 
 use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
 pub use bundle::{Bundle, Part};
+pub use hosting::vercel::bulk_path_in;
 pub use json::LinkReader;
 pub use lines::Lines;
 pub use nginx_conf::includes_in;
@@ -32,7 +36,7 @@ use serde::Deserialize;
 
 use self::sink::Sink;
 pub use self::toml::toml_to_json;
-use super::{Entry, Problem, Severity};
+use super::{Entry, Problem};
 use crate::{
     link::fields::{Cause, Remark},
     link::{Matching, Status, fields, pattern::Subject, text::is_invisible},
@@ -42,6 +46,8 @@ use crate::{
 /// help.
 pub(super) const MAX_ERRORS: usize = 1000;
 const NOT_UTF8: &str = "this is not UTF-8 text: save the file as UTF-8 (\"CSV UTF-8\" in Excel)";
+const NOT_UTF8_BUT_WESTERN: &str = "this is not UTF-8, and is read as Windows-1252: \
+    if its letters are not Western European, save it as \"CSV UTF-8\" or .xlsx";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -52,7 +58,12 @@ pub enum Format {
     #[value(alias = "ndjson")]
     Jsonl,
     Toml,
+    #[value(alias = "xlsm")]
+    Xlsx,
     Netlify,
+    #[value(name = "netlify.toml")]
+    #[serde(rename = "netlify.toml")]
+    NetlifyToml,
     CloudflarePages,
     CloudflareBulk,
     Nginx,
@@ -81,13 +92,14 @@ impl Format {
             .unwrap_or_default()
     }
 
-    /// The format that a file's name implies. Only Apache's can be a directory.
+    /// The format that a file's name implies, in any case. Only Apache's can be a directory.
     pub fn of(path: &Path) -> Option<Self> {
         if path.is_dir() {
             return Some(Self::Apache);
         }
-        match path.file_name()?.to_str()? {
+        match path.file_name()?.to_str()?.to_ascii_lowercase().as_str() {
             "_redirects" => Some(Self::Netlify),
+            "netlify.toml" => Some(Self::NetlifyToml),
             "nginx.conf" => Some(Self::NginxConf),
             "vercel.json" => Some(Self::Vercel),
             "firebase.json" => Some(Self::Firebase),
@@ -137,7 +149,9 @@ impl ReadOptions {
             (Format::Nginx, MapKey::HostUri) => Subject::HostAndNormalised,
             (Format::Apache, _) => Subject::NormalisedWithoutEncodedSlash,
             // Only an export of WordPress's Redirection has patterns in these formats.
-            (Format::Csv | Format::Tsv, _) => Subject::PathAndQuery,
+            (Format::Csv | Format::Tsv | Format::Xlsx | Format::Json, _) => {
+                Subject::ReadablePathAndQuery
+            }
             _ => Subject::Path,
         }
     }
@@ -159,17 +173,27 @@ pub fn read(
     _ = match options.format {
         Format::Apache => apache::read(&bundle(), &mut sink),
         Format::NginxConf => nginx_conf::read(&bundle(), &mut sink),
+        Format::Vercel if Bundle::is_in(bytes) => {
+            hosting::vercel::read_bundle(&bundle(), &mut sink)
+        }
+        Format::Xlsx => workbook::read(bytes, &mut sink),
         _ => read_single(bytes, &mut sink),
     };
-    if sink.entries == 0 && sink.errors == 0 {
-        sink.problems
-            .push(Problem { severity: Severity::Warning, ..Problem::of_file(Cause::NoLinks) });
+    if sink.entries == sink.refusals && sink.errors == 0 {
+        sink.warn_of_file(Cause::NoLinks);
     }
     sink.problems
 }
 
 fn read_single(bytes: &[u8], sink: &mut Sink) -> ControlFlow<()> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let is_sheet =
+        matches!(sink.options.format, Format::Csv | Format::Tsv | Format::CloudflareBulk);
+    let is_western = is_sheet && spreadsheet::is_windows_1252(bytes);
+    if is_western {
+        sink.warn_of_file(NOT_UTF8_BUT_WESTERN);
+    }
+    let encoding = if is_western { encoding_rs::WINDOWS_1252 } else { encoding_rs::UTF_8 };
+    let (text, _, malformed) = encoding.decode(bytes);
     if malformed || text.contains('\0') {
         return sink
             .stop(Lines::new(&text).at(text.find(['\u{fffd}', '\0']).unwrap_or(0)), NOT_UTF8);
@@ -181,14 +205,19 @@ fn read_single(bytes: &[u8], sink: &mut Sink) -> ControlFlow<()> {
 }
 
 fn read_text(text: &str, sink: &mut Sink) -> ControlFlow<()> {
-    exports::read(text, sink).unwrap_or_else(|| match sink.options.format {
-        Format::Csv | Format::Tsv => {
-            wordpress::read(text, sink).unwrap_or_else(|| delimited::read(text, sink))
-        }
+    let from_wordpress = match sink.options.format {
+        Format::Csv | Format::Tsv => wordpress::csv::read(text, sink),
+        Format::Json => wordpress::json::read(text, sink),
+        _ => None,
+    };
+    let recognised = from_wordpress.or_else(|| exports::read(text, sink));
+    recognised.unwrap_or_else(|| match sink.options.format {
+        Format::Csv | Format::Tsv | Format::Xlsx => delimited::read(text, sink),
         Format::Json => json::read_document(text, sink),
         Format::Jsonl => json::read_lines(text, sink),
         Format::Toml => toml::read(text, sink),
         Format::Netlify => netlify::read(text, sink),
+        Format::NetlifyToml => netlify::toml::read(text, sink),
         Format::CloudflarePages => cloudflare_pages::read(text, sink),
         Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
         Format::Nginx => nginx::read(text, sink),

@@ -6,15 +6,13 @@ use std::{collections::HashMap, ops::ControlFlow};
 use super::{
     Lines, MapKey, Sink,
     names::{split_nginx_variable, unknown_variable},
+    refusal::Refusal,
     words::Words,
 };
-use crate::{
-    files::Entry,
-    link::template::{Encoding, Piece, Template},
-    link::{
-        Invalid, Status,
-        pattern::{Expression, Matcher, Pattern},
-    },
+use crate::link::{
+    Invalid, Status,
+    pattern::{Expression, Matcher, Pattern},
+    template::{Encoding, Piece, Template},
 };
 
 pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
@@ -53,7 +51,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             sink.warn(line, Invalid::new(key, format_args!("{why}; is --map-key right?")));
         }
         match pattern(key, value, sink) {
-            Err(why) => sink.warn(line, format!("entry skipped: {why}")),
+            Err(why) => sink.reject(line, why)?,
             Ok(pattern) if key == "default" => {
                 default = Some((line, pattern)).filter(|_| !value.is_empty())
             }
@@ -66,14 +64,14 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
                         format_args!("is also on line {earlier}; nginx ignores case"),
                     ),
                 ),
-                None => sink.entry(line, Entry::Pattern(pattern))?,
+                None => sink.rule(line, Ok([pattern]))?,
             },
         }
     }
     expressions
         .into_iter()
         .chain(default)
-        .try_for_each(|(line, pattern)| sink.entry(line, Entry::Pattern(pattern)))
+        .try_for_each(|(line, pattern)| sink.rule(line, Ok([pattern])))
 }
 
 fn contradicts(variable: &str, map_key: MapKey) -> bool {
@@ -101,13 +99,14 @@ fn never_matches(key: &str, map_key: MapKey) -> Option<&'static str> {
 }
 
 fn pattern(key: &str, value: &str, sink: &Sink) -> Result<Pattern, Invalid> {
+    let mut refusal = Refusal::default();
     let expression = match (key.strip_prefix("~*"), key.strip_prefix('~')) {
-        (Some(text), _) => Some(Expression::new(text, true)?),
-        (_, Some(text)) => Some(Expression::new(text, false)?),
+        (Some(text), _) => Some(refusal.expression(text, true)?),
+        (_, Some(text)) => Some(refusal.expression(text, false)?),
         _ => (key == "default").then(|| Expression::new("", false)).transpose()?,
     };
-    let target =
-        if value.is_empty() { Template::default() } else { template(value, expression.as_ref())? };
+    let target = (!value.is_empty()).then(|| template(value, expression.as_ref()));
+    let target = target.and_then(|it| refusal.check(it)).unwrap_or_default();
     let matcher = match expression {
         Some(expression) => Matcher::Expression(expression.into()),
         None => Matcher::Whole {
@@ -117,11 +116,11 @@ fn pattern(key: &str, value: &str, sink: &Sink) -> Result<Pattern, Invalid> {
     };
     let pattern =
         Pattern::new(key, matcher, sink.options.default_status.unwrap_or(Status::FOUND), target);
-    Ok(Pattern {
+    Ok(refusal.apply(Pattern {
         status: pattern.status.filter(|_| !value.is_empty()),
         forward_query: sink.options.map_forwards_query,
         ..pattern
-    })
+    }))
 }
 
 fn template(value: &str, expression: Option<&Expression>) -> Result<Template, Invalid> {

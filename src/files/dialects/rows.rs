@@ -89,6 +89,30 @@ impl<'a> Rows<'a> {
             .then_some("this row has more than the limit of 16,384 cells")
     }
 
+    /// Why neither this row nor those after it can be trusted.
+    pub fn fault(&self) -> Option<&'static str> {
+        self.exceeded_limit()
+            .or(self.has_open_quote().then_some("a quote is opened and not closed"))
+    }
+
+    /// This row's cells, to be kept as the names of the columns.
+    pub fn header(&self) -> Vec<String> {
+        self.cells().map(str::to_owned).collect()
+    }
+
+    /// The cell in the column of this name. Empty if there is none.
+    pub fn cell(&self, header: &[String], name: &str) -> &str {
+        let column = header.iter().position(|it| is_spelling_of(it, name));
+        column.and_then(|at| self.cells().nth(at)).unwrap_or_default()
+    }
+
+    /// A cursor at the header, which is the first row that has all these names.
+    pub fn below_names(text: &'a str, names: &[&str]) -> Option<Self> {
+        Self::find(text, Self::HEADER_SEARCH, |rows| {
+            names.iter().all(|name| rows.cells().any(|it| is_spelling_of(it, name)))
+        })
+    }
+
     pub fn cells(&self) -> impl Iterator<Item = &str> {
         self.untrimmed_cells().map(trim)
     }
@@ -137,4 +161,10 @@ impl<'a> Rows<'a> {
             rest = next_cell;
         }
     }
+}
+
+/// `Status code` and `status_code` are spellings of `statusCode`.
+fn is_spelling_of(cell: &str, name: &str) -> bool {
+    let letters = cell.bytes().filter(|it| !b" _-".contains(it));
+    letters.map(|it| it.to_ascii_lowercase()).eq(name.bytes().map(|it| it.to_ascii_lowercase()))
 }

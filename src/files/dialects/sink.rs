@@ -22,6 +22,8 @@ pub(super) struct Sink<'a> {
     pub options: ReadOptions,
     pub accept: &'a mut dyn FnMut(usize, Entry) -> Result<(), Remark>,
     pub entries: usize,
+    /// How many of the entries stand for rules that hopd cannot honour.
+    pub refusals: usize,
     pub errors: usize,
     warnings: usize,
     pub problems: Vec<Problem>,
@@ -49,6 +51,7 @@ impl<'a> Sink<'a> {
             options,
             accept,
             entries: 0,
+            refusals: 0,
             errors: 0,
             warnings: 0,
             problems: Vec::new(),
@@ -180,6 +183,10 @@ impl<'a> Sink<'a> {
 
     pub fn warn(&mut self, line: usize, why: impl Into<Remark>) {
         self.report(line, Severity::Warning, why);
+    }
+
+    pub fn warn_of_file(&mut self, why: impl Into<Remark>) {
+        self.problems.push(Problem { severity: Severity::Warning, ..Problem::of_file(why) });
     }
 
     fn report(&mut self, line: usize, severity: Severity, why: impl Into<Remark>) {

@@ -16,6 +16,15 @@ pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// a new cell after each of these.
 const BREAKS: [char; 4] = [';', '\t', '\n', '\r'];
 
+/// Whether a file looks like Excel's plain CSV from the Americas or Western Europe. Damaged UTF-8 still has
+/// whole characters, and other scripts have long runs of bytes that are not ASCII.
+pub(super) fn is_windows_1252(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes).is_err()
+        && encoding_rs::Encoding::for_bom(bytes).is_none()
+        && bytes.utf8_chunks().all(|it| it.valid().is_ascii())
+        && bytes.split(u8::is_ascii).all(|run| run.len() < 4)
+}
+
 /// Writes all of hopd's CSV. No cell can be run as a formula.
 pub struct Writer<W> {
     out: W,

@@ -8,20 +8,29 @@ use toml::de::{DeTable, DeValue};
 use super::{Lines, Sink};
 use crate::link::{Invalid, fields::Draft};
 
-pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+/// Reports every error of syntax.
+pub(super) fn parse<'a>(text: &'a str, sink: &mut Sink) -> ControlFlow<(), DeTable<'a>> {
     let mut lines = Lines::new(text);
     let (document, errors) = DeTable::parse_recoverable(text);
     for error in &errors {
         let line = lines.at(error.span().map_or(0, |span| span.start));
         sink.error(line, format!("invalid TOML: {}", error.message()));
     }
-    if !errors.is_empty() {
-        return ControlFlow::Break(());
+    if errors.is_empty() {
+        ControlFlow::Continue(document.into_inner())
+    } else {
+        ControlFlow::Break(())
     }
-    for (key, value) in document.get_ref() {
+}
+
+pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
+    let mut lines = Lines::new(text);
+    for (key, value) in &parse(text, sink)? {
         let is_link = matches!(key.get_ref().as_ref(), "link" | "links");
         let Some(links) = value.get_ref().as_array().filter(|_| is_link) else {
-            let why = Invalid::new(key.get_ref(), "is out of place: start each link with [[link]]");
+            let why =
+                "is out of place: start each link with [[link]], or give --format netlify.toml";
+            let why = Invalid::new(key.get_ref(), why);
             sink.error(lines.at(key.span().start), why);
             continue;
         };

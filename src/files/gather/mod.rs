@@ -1,6 +1,7 @@
 //! Reads what `--links` names: one file, a tree of `.htaccess` files, or nginx's configuration with
 //! the files that it includes.
 
+mod bulk;
 mod cache;
 mod includes;
 mod tree;
@@ -51,7 +52,7 @@ pub fn gather_changed(
         gatherer.read_tree(path)?;
     } else {
         let bytes = input::read_links(open(path)?, options)?;
-        if options.format != Format::NginxConf {
+        if !matches!(options.format, Format::NginxConf | Format::Vercel) {
             return Ok(bytes);
         }
         gatherer.bundle.root = path.parent().map(root).unwrap_or_default();
@@ -59,7 +60,10 @@ pub fn gather_changed(
             .bundle
             .parts
             .push(Part::new(root(path.file_name().unwrap_or_default().as_ref()), &bytes));
-        gatherer.read_includes()?;
+        match options.format {
+            Format::Vercel => gatherer.read_bulk_redirects()?,
+            _ => gatherer.read_includes()?,
+        }
         if gatherer.bundle.includes.is_empty() {
             return Ok(bytes);
         }

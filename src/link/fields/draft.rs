@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{Cause, Field, FieldSet, Remark, names, warnings};
-use crate::link::{Invalid, Record, Source, Status, text::trim};
+use crate::link::{Host, Invalid, Record, Source, Status, text::trim};
 
 /// Shown in place of a password's hash wherever a link is displayed without its secrets.
 pub const HIDDEN_PASSWORD: &str = "(set)";
@@ -113,6 +113,22 @@ impl Draft {
                 self.notes.extend(warnings::about_source(text, &self.record.source));
             }
             self.note(field, outcome);
+        }
+    }
+
+    /// Gives the source a host. It is an error if the source names another.
+    pub fn put_on(&mut self, host: Result<Host, Invalid>) {
+        match host {
+            Ok(host) if self.record.source.host.as_ref().is_some_and(|own| *own != host) => {
+                self.add_error("the source and the domain name different hosts")
+            }
+            Ok(host) => {
+                if let Some(untrimmed) = &mut self.untrimmed {
+                    untrimmed.host = Some(host.clone());
+                }
+                self.record.source.host = Some(host);
+            }
+            Err(why) => self.add_error(why),
         }
     }
 

@@ -119,6 +119,10 @@ impl Field {
         self.row().role
     }
 
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::StartsAt | Self::ExpiresAt | Self::CreatedAt)
+    }
+
     pub fn limit(self) -> Limit {
         self.row().limit
     }

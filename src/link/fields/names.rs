@@ -13,6 +13,20 @@ const SYNONYMS: [(Field, &str); 3] = [
     (Field::Tags, "tag"),
 ];
 
+/// What the console calls the fields that it does not call by their names.
+const LABELS: [(Field, &str); 10] = [
+    (Field::Source, "shortname"),
+    (Field::StartsAt, "starts"),
+    (Field::ExpiresAt, "expires expiry"),
+    (Field::ExpiredTarget, "targetonceexpired"),
+    (Field::MaxClicks, "clicklimit"),
+    (Field::OneTime, "goneafteroneclick"),
+    (Field::Confirm, "showabuttontoconfirmfirst"),
+    (Field::RequireSignature, "openonlythroughsignedurls"),
+    (Field::ForwardQuery, "addthevisitorsquerytothetarget"),
+    (Field::ForwardPath, "alsoanswerthepathsbelowthisone"),
+];
+
 /// Words that mark a name as the source or the target, once any of the [`NOUNS`] around them are
 /// removed, as in `Old URL` or `Redirect to`.
 const ROLES: [(Field, &str); 2] = [
@@ -21,9 +35,9 @@ const ROLES: [(Field, &str); 2] = [
 ];
 const NOUNS: &str = "redirects redirect url uri path link address page location slug";
 
-/// Columns that are ignored without a warning: the owner's notes, and the click counts that a
-/// listing of links adds.
-const REMARKS: &str = "note notes comment comments clicks botclicks";
+/// Columns that are ignored without a warning: the owner's notes, and the click counts and line
+/// numbers that hopd's own lists of links add.
+const REMARKS: &str = "note notes comment comments clicks botclicks line";
 
 /// If a word in an unknown name starts with one of these, the column may be meant to close a link
 /// or change its answer, so it must not be ignored.
@@ -39,6 +53,12 @@ const HARMLESS_WORDS: &str = "publisher activity closest";
 const CLOSED: &str = "disabled inactive deactivated expired closed paused suspended revoked banned blocked deleted removed unpublished draft";
 
 impl Field {
+    /// The field that has this label in the console.
+    pub fn labelled(label: &str) -> Option<Self> {
+        let squashed = squash(label).replace(['\'', '’'], "");
+        LABELS.iter().find(|(_, labels)| lists(labels, &squashed)).map(|(field, _)| *field)
+    }
+
     /// The field that a column or key names. `Ok(None)` is for the owner's own remarks, such as
     /// `notes` or a name that starts with `_` or `#`.
     pub fn named(name: &str) -> Result<Option<Self>, Invalid> {

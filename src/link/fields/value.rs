@@ -314,10 +314,19 @@ fn parse_json(text: &str) -> Result<Value, Invalid> {
     serde_json::from_str(text).map_err(|error| Invalid(format!("is not JSON: {error}")))
 }
 
+/// Spreadsheets write TRUE and FALSE in their own language.
+const TRUE_ELSEWHERE: &str = "wahr vrai verdadero verdadeiro vero waar sant sann sand tosi prawda pravda igaz doğru истина ja oui sí sì sim";
+const FALSE_ELSEWHERE: &str = "falsch faux falso onwaar falskt usann falsk epätosi fałsz nepravda hamis yanliş yanlış ложь nein nee nej non não";
+
 pub fn boolean(text: &str) -> Result<bool, Invalid> {
-    match text.to_ascii_lowercase().as_str() {
+    let is_in = |words: &str, word: &str| words.split(' ').any(|it| it == word);
+    match text.to_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
         "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+        word if is_in(TRUE_ELSEWHERE, word) => Ok(true),
+        word if is_in(FALSE_ELSEWHERE, word) => Ok(false),
+        // A spreadsheet may write 1 as `1.0`.
+        word if let Some(number @ (0 | 1)) = whole_number(word) => Ok(number == 1),
         _ => Err(Invalid::new(text, "is not true or false")),
     }
 }

@@ -2,7 +2,7 @@
 //! would redirect for ever.
 
 use super::{MatchBuffers, Matcher, Pattern, Subject};
-use crate::link::{DomainPolicy, Scheme, Verdict, Visit, forward::Parts, visitor::Anonymous};
+use crate::link::{DomainPolicy, Scheme, Verdict, Visit, forward::Parts};
 
 /// The number of redirects after which browsers give up.
 const MAX_HOPS: usize = 20;
@@ -26,7 +26,7 @@ impl Pattern {
         {
             return false;
         }
-        let MatchBuffers { expressions, target, url, subject, output } = scratch;
+        let MatchBuffers { expressions, values, target, url, subject, output } = scratch;
         location.clone_into(url);
         let (mut scheme, mut examined) = (visit.scheme, 0);
         for _ in 0..MAX_HOPS {
@@ -34,17 +34,10 @@ impl Pattern {
             scheme = Scheme::strip(url).map_or(scheme, |(scheme, _)| scheme);
             let Parts { base: path, query, .. } = Parts::of(local);
             let path = if path.is_empty() { b"/" } else { path };
-            let next = Visit {
-                scheme,
-                path,
-                query,
-                visitor: &Anonymous,
-                policy: DomainPolicy::NONE,
-                ..*visit
-            };
-            let verdict = kind
-                .write(&next, subject)
-                .and_then(|()| self.apply(&next, subject, || true, (expressions, target), output));
+            let next = Visit { scheme, path, query, policy: DomainPolicy::NONE, ..*visit };
+            let verdict = kind.write(&next, subject).and_then(|()| {
+                self.apply(&next, subject, || true, (expressions, values, target), output)
+            });
             if !matches!(verdict, Some(Verdict::Redirect(..))) {
                 return false;
             }

@@ -8,6 +8,7 @@ mod expression;
 mod literal_index;
 pub mod literals;
 mod loops;
+mod requirement;
 mod steps;
 mod subject;
 mod target;
@@ -15,16 +16,18 @@ mod work;
 
 pub use expression::{Expression, ExpressionCache, Spans};
 pub use literal_index::LiteralIndex;
+pub use requirement::{Comparison, RequestPart, Requirement};
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
-pub use target::Placeholder;
+pub use target::{Conversion, Placeholder};
 pub use work::WorkBudget;
 
 use super::{
-    Caching, Host, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    Caching, GeoLevel, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target,
+    Verdict, Visit,
     fields::{Cause, Remark},
     forward, query,
-    routing::{Choice, Conditions, conditions_hold},
+    routing::{Choice, Conditions, conditions_hold, geo_levels_in},
     template::{Encoding, Template, Text},
 };
 
@@ -38,9 +41,14 @@ pub struct Pattern {
     pub site: Option<PatternHost>,
     pub matcher: Matcher,
     pub conditions: Conditions,
+    pub requirements: Box<[Requirement]>,
     /// `None` means that requests that match are not redirected by this file.
     pub status: Option<Status>,
+    /// Set if it stands for a rule that hopd cannot honour, for this reason. It then has no status.
+    pub refusal: Option<Invalid>,
     pub target: Template,
+    /// What is done to captures in the target, each with the index of its piece.
+    pub conversions: Box<[(usize, Conversion)]>,
     /// How captures are escaped in the target.
     pub encoding: Encoding,
     pub forward_query: bool,
@@ -86,6 +94,8 @@ impl Matcher {
 #[derive(Debug, Default)]
 pub struct MatchBuffers {
     expressions: ExpressionCache,
+    /// The values that the requirements have read.
+    values: Vec<u8>,
     target: Text,
     /// Loop detection applies a pattern to its own output. These three hold that URL, its subject,
     /// and the next output.
@@ -110,8 +120,8 @@ impl MatchBuffers {
 struct Captures<'a> {
     values: [&'a [u8]; MAX_CAPTURES],
     len: usize,
-    /// The index of the first capture that came from a query value, not from the path.
-    first_from_query: Option<usize>,
+    /// The index of the first capture that is not from the path, and how such captures are escaped.
+    beyond_path: Option<(usize, Encoding)>,
     /// A bit for each capture that can hold only text which the source spells out.
     listed: u16,
 }
@@ -133,8 +143,11 @@ impl Pattern {
             site: None,
             matcher,
             conditions,
+            requirements: Box::default(),
             status: Some(status),
+            refusal: None,
             target,
+            conversions: Box::default(),
             encoding: Encoding::SENT_PATH,
             forward_query: false,
             within: None,
@@ -151,7 +164,7 @@ impl Pattern {
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         let holds = || conditions_hold(&self.conditions.compiled, visit);
-        let buffers = (&mut scratch.expressions, &mut scratch.target);
+        let buffers = (&mut scratch.expressions, &mut scratch.values, &mut scratch.target);
         let verdict = self.apply(visit, subject, holds, buffers, location)?;
         if matches!(verdict, Verdict::Redirect(..))
             && self.is_endless(visit, kind, location, scratch)
@@ -167,7 +180,7 @@ impl Pattern {
         visit: &Visit,
         subject: &[u8],
         conditions_hold: impl FnOnce() -> bool,
-        (cache, target): (&mut ExpressionCache, &mut Text),
+        (cache, values, target): (&mut ExpressionCache, &mut Vec<u8>, &mut Text),
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         if self
@@ -203,13 +216,18 @@ impl Pattern {
             Matcher::Expression(expression) => expression.capture(subject, cache, &mut captures)?,
         }
         conditions_hold().then_some(())?;
+        requirement::capture(&self.requirements, visit, (cache, values), &mut captures)?;
+        if let Some(why) = self.refusal.as_ref().filter(|_| visit.visitor.wants_steps()) {
+            let step = format!("{} matches, but hopd cannot honour it: {why}", self.source);
+            visit.visitor.note(Note::Step(step));
+        }
         let Some(status) = self.status else { return Some(Verdict::NotFound) };
         let blocks_bots = LinkBots::Inherit.blocks(visit.policy.bots);
         if blocks_bots && visit.visitor.agent().is_bot() {
             return Some(Verdict::BotRefused);
         }
         let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
-        let filled = self.target.fill(&captures, self.encoding, visit, target);
+        let filled = self.target.fill(&captures, self.encoding, &self.conversions, visit, target);
         cache.work.spend(target.len() + subject.len())?;
         filled?;
         std::mem::swap(location, &mut target.bytes);
@@ -226,6 +244,16 @@ impl Pattern {
 
     pub fn depends_on_visitor(&self) -> bool {
         !self.conditions.compiled.is_empty()
+            || self.requirements.iter().any(Requirement::depends_on_visitor)
+    }
+
+    /// The levels of the visitor's location that it tests.
+    pub fn geo_levels(&self) -> impl Iterator<Item = GeoLevel> {
+        let required = self.requirements.iter().filter_map(|it| match it.part {
+            RequestPart::Location(level) => Some(level),
+            _ => None,
+        });
+        geo_levels_in(&self.conditions.compiled).chain(required)
     }
 
     /// The outline: path steps that every matching subject satisfies, under which an index can file
@@ -269,6 +297,7 @@ impl Pattern {
         };
         let is_plain = is_one_path
             && !self.depends_on_visitor()
+            && self.requirements.is_empty()
             && !self.site.as_ref().is_some_and(|it| it.includes_subdomains);
         let Some((status, target)) = self.status.zip(self.target.fixed()).filter(|_| is_plain)
         else {

@@ -1,6 +1,6 @@
 //! A pattern's source, as a list of path segments and query parameters to match.
 
-use super::Captures;
+use super::{Captures, target::SEGMENT};
 use crate::link::query;
 
 /// One part of a source's path. One trailing slash is ignored.
@@ -96,7 +96,7 @@ impl Steps {
         captures: &mut Captures<'a>,
     ) -> Option<()> {
         self.capture_path(path, captures)?;
-        captures.first_from_query = Some(captures.len);
+        captures.beyond_path = Some((captures.len, SEGMENT));
         for Parameter { name, value: wanted } in &self.parameters {
             let piece = query::pieces(sent).rfind(|it| query::same(it.name, name.as_bytes()))?;
             match wanted {

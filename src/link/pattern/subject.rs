@@ -8,6 +8,8 @@ pub enum Subject {
     #[default]
     Path,
     PathAndQuery,
+    /// The path with [its text decoded](Self::decode_text), and the query as it was sent.
+    ReadablePathAndQuery,
     /// Decoded, with slashes merged and dot segments resolved, as nginx's `$uri` is.
     Normalised,
     /// Like `Normalised`, but a path with an encoded slash matches nothing, as in Apache.
@@ -21,6 +23,7 @@ impl Subject {
         out.clear();
         match self {
             Self::Path | Self::PathAndQuery => out.extend_from_slice(visit.path),
+            Self::ReadablePathAndQuery => Self::decode_text(visit.path, out),
             Self::NormalisedWithoutEncodedSlash
                 if visit.path.windows(3).any(|it| it.eq_ignore_ascii_case(b"%2f")) =>
             {
@@ -32,15 +35,30 @@ impl Subject {
                 normalise(visit.path, out)?;
             }
         }
-        if self == Self::PathAndQuery && !visit.query.is_empty() {
+        if matches!(self, Self::PathAndQuery | Self::ReadablePathAndQuery)
+            && !visit.query.is_empty()
+        {
             out.push(b'?');
             out.extend_from_slice(visit.query);
         }
         Some(())
     }
 
+    /// Whether even `%`, `?` and `#` are decoded.
     pub fn is_decoded(self) -> bool {
-        !matches!(self, Self::Path | Self::PathAndQuery)
+        !matches!(self, Self::Path | Self::PathAndQuery | Self::ReadablePathAndQuery)
+    }
+
+    /// Decodes all but `%`, `?`, `#` and control characters. Any part of the result therefore means the
+    /// same when it is put into another URL.
+    pub fn decode_text(mut path: &[u8], out: &mut Vec<u8>) {
+        while let [first, rest @ ..] = path {
+            let decoded = percent_decode(&path[..path.len().min(3)]).next().filter(|byte| {
+                *first == b'%' && !b"%?#".contains(byte) && !byte.is_ascii_control()
+            });
+            out.push(decoded.unwrap_or(*first));
+            path = if decoded.is_some() { &path[3..] } else { rest };
+        }
     }
 }
 

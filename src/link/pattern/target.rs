@@ -1,5 +1,7 @@
 //! A pattern's target: reading it as a template, and filling that in from what the pattern captured.
 
+use smallvec::SmallVec;
+
 use super::{Captures, Expression, MAX_CAPTURES};
 use crate::link::{
     Invalid, Target, Visit,
@@ -8,10 +10,33 @@ use crate::link::{
 };
 
 /// Escapes a captured query value, so that it stays one segment wherever the target puts it.
-const SEGMENT: Encoding = Encoding::of(&NOT_IN_PATH.add(b'/').add(b'?'));
+pub(super) const SEGMENT: Encoding = Encoding::of(&NOT_IN_PATH.add(b'/').add(b'?'));
 
 /// The pieces that a name in a target stands for, and the name's length. `None` if it is literal text.
 pub type Placeholder = Option<(Vec<Piece>, usize)>;
+
+/// A change to the letters or the separators of a capture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conversion {
+    Lower,
+    Upper,
+    Dashes,
+    Underscores,
+}
+
+impl Conversion {
+    pub fn apply(self, text: &mut [u8]) {
+        for byte in text {
+            *byte = match (self, *byte) {
+                (Self::Lower, _) => byte.to_ascii_lowercase(),
+                (Self::Upper, _) => byte.to_ascii_uppercase(),
+                (Self::Dashes, b'_' | b' ') => b'-',
+                (Self::Underscores, b'-' | b' ') => b'_',
+                (_, other) => other,
+            }
+        }
+    }
+}
 
 impl Piece {
     /// Empty if `index` is beyond the most captures that a pattern can have.
@@ -150,29 +175,32 @@ impl Template {
         &self,
         captures: &Captures,
         encoding: Encoding,
+        conversions: &[(usize, Conversion)],
         visit: &Visit,
         url: &mut Text,
     ) -> Option<()> {
         url.clear();
         let mut first_gap = None;
-        for piece in &self.0 {
+        for (at, piece) in self.0.iter().enumerate() {
             match *piece {
                 Piece::Text(ref text) => url.push_own(&**text),
                 Piece::Group(_, index) | Piece::Below(index) => {
-                    let value = *captures.values.get(usize::from(index))?;
+                    let mut value = *captures.values.get(usize::from(index))?;
+                    let mut own = conversions.iter().filter(|it| it.0 == at).peekable();
+                    let mut converted: SmallVec<[u8; 256]>;
+                    if own.peek().is_some() {
+                        converted = value.into();
+                        own.for_each(|it| it.1.apply(&mut converted));
+                        value = &converted;
+                    }
                     if matches!(piece, Piece::Below(_)) && !value.is_empty() {
                         url.truncate(url.bytes.strip_suffix(b"/").unwrap_or(&url.bytes).len());
                         url.push_own(if value.starts_with(b"/") { "" } else { "/" });
                     }
-                    let is_from_query =
-                        captures.first_from_query.is_some_and(|it| usize::from(index) >= it);
+                    let beyond_path = captures.beyond_path.filter(|it| usize::from(index) >= it.0);
                     let is_tainted = captures.listed >> index & 1 == 0;
                     first_gap = first_gap.or((is_tainted && value.is_empty()).then_some(url.len()));
-                    url.push_encoded(
-                        value,
-                        is_tainted,
-                        if is_from_query { SEGMENT } else { encoding },
-                    )
+                    url.push_encoded(value, is_tainted, beyond_path.map_or(encoding, |it| it.1))
                 }
                 Piece::Path => url.push_encoded(visit.path, true, Encoding::SENT_PATH),
                 Piece::QueryMark => url.push_own(if visit.query.is_empty() { "" } else { "?" }),

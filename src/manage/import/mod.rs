@@ -44,8 +44,6 @@ const KEPT_IF_UNSET: [Field; 3] = [Field::CreatedAt, Field::Consumed, Field::Rot
 pub struct ImportContents {
     domains: Vec<(usize, WrittenDomain)>,
     pub links: Vec<(usize, Record, Supplied)>,
-    /// The domain for links that have no source.
-    host: Option<Host>,
     pub problems: Vec<Problem>,
 }
 
@@ -59,7 +57,6 @@ impl ImportContents {
         for (_, link, _) in &mut self.links {
             link.source.host = link.source.host.take().or(host.clone());
         }
-        self.host = host;
     }
 
     /// Rules can take forty times as much memory as their text, so the file's size does not bound
@@ -96,7 +93,7 @@ impl ImportContents {
         for problem in problems.iter_mut().filter(|it| it.remark.cause == Cause::NoLinks) {
             problem.severity = Severity::Error;
         }
-        Self { domains, links, host: None, problems }
+        Self { domains, links, problems }
     }
 }
 
@@ -291,7 +288,16 @@ pub async fn write(
     let mut report = ImportReport { problems: contents.problems, ..ImportReport::default() };
     domains::import(transaction, contents.domains, mode, &mut report).await?;
     let domain_index = DomainIndex::read(transaction).await?;
-    name_links(transaction, &domain_index, &mut contents.links, contents.host, &mut report).await?;
+    // The console's lists give the default domain's links by their short URLs.
+    let public_host = transaction.serving.public_host.as_ref();
+    if let Some(host) = public_host.filter(|it| domain_index.serving(it).is_none()) {
+        for (_, link, supplied) in &mut contents.links {
+            if link.source.host.as_ref() == Some(host) && !is_foreign(*supplied) {
+                link.source.host = Some(Host::parse(DomainRecord::DEFAULT)?);
+            }
+        }
+    }
+    name_links(transaction, &domain_index, &mut contents.links, &mut report).await?;
     let (imported, mut rows) = to_rows(contents.links, &domain_index, &mut report);
     if !report.failed() {
         let mut conflicts = replace::Conflicts::new(&domain_index, mode);
@@ -350,27 +356,25 @@ async fn name_links(
     transaction: &Transaction<'_>,
     domain_index: &DomainIndex,
     links: &mut [(usize, Record, Supplied)],
-    host: Option<Host>,
     report: &mut ImportReport,
 ) -> Result<(), Error> {
-    let unnamed = Vec::from_iter(links.iter_mut().filter(|(.., supplied)| supplied.needs_alias));
-    if unnamed.is_empty() {
-        return Ok(());
+    let mut by_host = HashMap::<_, Vec<_>>::new();
+    for (line, record, _) in links.iter_mut().filter(|(.., supplied)| supplied.needs_alias) {
+        by_host.entry(record.source.host.clone()).or_default().push((*line, record));
     }
-    let domain = domain_index.find(host.as_ref())?;
-    let host =
-        (!domain.record.is_default()).then(|| Host::parse(&domain.record.domain)).transpose()?;
-    let paths = random_paths(transaction, domain.id, unnamed.len()).await?;
-    for ((line, record, _), path) in unnamed.into_iter().zip(paths) {
-        record.source = Source { host: host.clone(), path, ..Source::default() };
-        let (target, title) = (record.target.clone(), record.title.clone());
-        report.named.push(NamedLink {
-            line: *line,
-            source: record.source.to_string(),
-            target,
-            title,
-        });
+    for (host, unnamed) in by_host {
+        let domain = domain_index.find(host.as_ref())?;
+        let host = (!domain.record.is_default())
+            .then(|| Host::parse(&domain.record.domain))
+            .transpose()?;
+        let paths = random_paths(transaction, domain.id, unnamed.len()).await?;
+        for ((line, record), path) in unnamed.into_iter().zip(paths) {
+            record.source = Source { host: host.clone(), path, ..Source::default() };
+            let (target, title) = (record.target.clone(), record.title.clone());
+            report.named.push(NamedLink { line, source: record.source.to_string(), target, title });
+        }
     }
+    report.named.sort_by_key(|it| it.line);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use crate::{
 
 /// Uploads 50 rows with no source, each of which would be a new link at every import.
 fn upload(session: &Session) -> String {
-    hidden(&session.upload("l.csv", &format!("target\n{}", "/new\n".repeat(50))), "id").into()
+    hidden(&session.upload("l.csv", format!("target\n{}", "/new\n".repeat(50))), "id").into()
 }
 
 fn confirm(session: &Session, id: &str) -> Response {

@@ -3,7 +3,7 @@
 use super::{Session, hidden, new_key, two_customers};
 use crate::{
     database::api::{TOKEN, with_api},
-    support::{BROWSER, eventually},
+    support::{BROWSER, eventually, workbook},
 };
 
 #[test]
@@ -59,7 +59,7 @@ fn an_upload_that_cannot_be_imported_says_why() {
     let too_many = "source,target\n".to_owned()
         + &String::from_iter((0..100_001).map(|n| format!("{n},/t\n")));
     for (name, contents, why) in [
-        ("links.xlsx", "PK", "CSV UTF-8"),
+        ("links.xlsx", "PK", "not an .xlsx workbook"),
         ("links.jsonl", r#"{"domain": "new.example", "verified": true}"#, ".csv or .tsv"),
         ("links.csv", r#"{"domain": "new.example", "verified": true}"#, "Nothing was imported"),
         ("links.csv", "", "no links"),
@@ -74,6 +74,35 @@ fn an_upload_that_cannot_be_imported_says_why() {
         );
     }
     assert_eq!(postgres.sql("SELECT count(*) FROM links"), ["2"]);
+}
+
+#[test]
+fn a_workbook_is_uploaded_and_the_download_of_its_new_links_can_be_uploaded_again() {
+    let postgres = two_customers();
+    let replica = with_api(&postgres, &["--public-url", "https://go.example"]);
+    let session = Session::sign_in(&replica, TOKEN);
+    let import = |name, contents: &[u8]| {
+        let preview = session.upload(name, contents);
+        let form = ["id", "existing", "name"].map(|it| (it, hidden(&preview, it)));
+        session.post("/upload/confirm", &form).body
+    };
+    let rows: [&[&str]; 4] = [
+        &["Domain", "Short name", "Target", "Status"],
+        &["own.example", "spring", "/sheet/1", "307"],
+        &["own.example", "", "/sheet/2"],
+        &["default", "", "/sheet/3"],
+    ];
+    let done = import("Links.XLSX", &workbook::of(&[("Links", &workbook::rows(&rows))]));
+    replica.answers(&[("own.example/spring", "307 /sheet/1")]);
+    let link = done.split_once("id=\"result\" href=\"").unwrap().1.split('"').next().unwrap();
+    let download = session.get(link).body;
+    let urls = Vec::from_iter(download.lines().skip(1).map(|it| it.split(',').nth(1).unwrap()));
+    assert!(urls[0].contains("//own.example/") && urls[1].contains("//go.example/"), "{urls:?}");
+
+    import("short-links.csv", download.replace("/sheet/", "/edited/").as_bytes());
+    for (url, expected) in urls.iter().zip(["302 /edited/2", "302 /edited/3"]) {
+        replica.answers(&[(url.trim_start_matches("https://"), expected)]);
+    }
 }
 
 #[test]
@@ -93,7 +122,7 @@ fn downloads_are_safe_in_a_spreadsheet_and_an_upload_takes_no_other_customers_cl
     );
 
     let preview =
-        session.upload("l.csv", &format!("source,target,title,link_id\n,/x,=2+2,\nb,/y,,{id}\n"));
+        session.upload("l.csv", format!("source,target,title,link_id\n,/x,=2+2,\nb,/y,,{id}\n"));
     let done =
         session.post("/upload/confirm", &[("id", hidden(&preview, "id")), ("name", "l.csv")]);
     let link = done.body.split_once("id=\"result\" href=\"").unwrap().1.split('"').next().unwrap();

@@ -75,16 +75,18 @@ impl Session {
         self.send("POST", path, &headers, &format!("{}&", encoded(fields)))
     }
 
-    fn upload(&self, name: &str, contents: &str) -> Response {
-        let body = format!(
-            "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n{contents}\r\n--b--\r\n"
+    fn upload(&self, name: &str, contents: impl AsRef<[u8]>) -> Response {
+        let start = format!(
+            "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n"
         );
-        self.send(
-            "POST",
-            "/upload",
-            &["Origin: http://s.example", "Content-Type: multipart/form-data; boundary=b"],
-            &body,
-        )
+        let body = [start.as_bytes(), contents.as_ref(), b"\r\n--b--\r\n"].concat();
+        let head = format!(
+            "POST /upload HTTP/1.1\r\nHost: s.example\r\nOrigin: http://s.example\r\nCookie: {}\r\n\
+             Content-Type: multipart/form-data; boundary=b\r\nContent-Length: {}\r\n\r\n",
+            self.cookie,
+            body.len()
+        );
+        Client::connect(self.address).send([head.as_bytes(), &body].concat()).response()
     }
 
     pub fn is_signed_in(&self) -> bool {

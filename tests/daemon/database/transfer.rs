@@ -16,6 +16,29 @@ fn links(postgres: &Postgres) -> Vec<String> {
 }
 
 #[test]
+fn a_sheet_of_aliases_is_not_taken_for_another_shorteners_export() {
+    for header in ["Short URL,Long URL", "Short link,Destination URL", "Link,Long URL"] {
+        let postgres = seeded_database();
+        let output = import(&postgres, "l.csv", &format!("{header}\nspring,/x\n/a/b,/y"), &[]);
+        assert!(output.code == 0 && !output.stderr.contains("export"), "{output:?}");
+        assert_eq!(links(&postgres), ["a /1", "a/b /y", "b /1", "spring /x"]);
+    }
+}
+
+#[test]
+fn an_import_takes_the_plain_redirects_of_vercel_and_wordpress() {
+    let postgres = seeded_database();
+    let settings = json!({"trailingSlash": false, "cleanUrls": true, "bulkRedirectsPath": "bulk.csv",
+        "redirects": [{"source": "/own", "destination": "/2"}]});
+    let call = postgres.call(&["import", "vercel.json"]).file("vercel.json", settings.to_string());
+    let output = call.file("bulk.csv", "source,destination\n/bulk,/3").run();
+    assert!(output.code == 0 && output.stderr.contains("skipped: trailingSlash"), "{output:?}");
+    let export = "source,target,regex,code,type,hits\n/wp,/4,0,301,url,7\n/if,/unknown,0,301,url,0";
+    import(&postgres, "wp.csv", export, &[]).ok();
+    assert_eq!(links(&postgres), ["a /1", "b /1", "bulk /3", "own /2", "wp /4"]);
+}
+
+#[test]
 fn an_import_is_all_or_nothing_and_overwrites_only_when_told() {
     let postgres = seeded_database();
     let (file, untouched) = ("new,/2\nA,/2\nnew,/2", links(&postgres));

@@ -6,6 +6,7 @@ mod peer;
 mod proxy;
 mod servers;
 mod translate;
+pub mod workbook;
 
 use std::{
     path::{Path, PathBuf},

@@ -13,12 +13,9 @@ use serde_json::{Value, json};
 
 use self::{item::Item, services::SERVICES};
 use super::{Format, Sink};
-use crate::{
-    files::{Problem, Severity},
-    link::{
-        Invalid, Moment,
-        fields::{Draft, Field, Producer, names},
-    },
+use crate::link::{
+    Invalid, Moment,
+    fields::{Draft, Field, Producer, names},
 };
 
 /// One short URL of an export.
@@ -136,15 +133,17 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> Option<ControlFlow<()>> {
         _ => return None,
     };
     let mut items = items.peekable();
-    let service = service_of(&items.peek()?.1)?;
+    let service = items
+        .peek()
+        .filter(|it| !services::has_own_alias(&it.1))
+        .and_then(|it| service_of(&it.1))?;
     let is_json = sink.options.format == Format::Json;
     let lacks = if is_json { service.json_lacks } else { service.table_lacks };
     let warnings = [
         Some(format!("read as an export from {}, which cannot carry {lacks}", service.name)),
         incomplete.or(service.paging.filter(|_| is_json).map(Into::into)),
     ];
-    let of_file = |why: String| Problem { severity: Severity::Warning, ..Problem::of_file(why) };
-    sink.problems.extend(warnings.into_iter().flatten().map(of_file));
+    warnings.into_iter().flatten().for_each(|why| sink.warn_of_file(why));
     Some(items.try_for_each(|(line, item)| {
         (service.links)(&item).into_iter().try_for_each(|mut link| {
             link.complete(&item);

@@ -4,7 +4,10 @@
 use serde_json::{Value, value::RawValue};
 
 use super::item::Item;
-use crate::files::dialects::{Lines, rows::Rows, spreadsheet};
+use crate::{
+    files::dialects::{Lines, date_order::DateOrders, rows::Rows, spreadsheet},
+    link::fields::Field,
+};
 
 /// The records, each with its line number.
 pub(super) type Items<'a> = Box<dyn Iterator<Item = (usize, Item)> + 'a>;
@@ -14,16 +17,21 @@ pub(super) fn table<'a>(text: &'a str, is_export: impl Fn(&Item) -> bool) -> Opt
         rows.exceeded_limit().is_none()
             && is_export(&Item::new(rows.cells().map(|name| (name, Value::Null))))
     })?;
-    let header: Vec<_> = rows.cells().map(str::to_owned).collect();
+    let (header, mut dates) = (rows.header(), DateOrders::below(&rows));
+    let field = |name| Field::named(name).ok().flatten().or(Field::labelled(name));
+    let is_time = Vec::from_iter(header.iter().map(|it| field(it).is_some_and(Field::is_time)));
     Some(Box::new(std::iter::from_fn(move || {
         rows.advance().then_some(())?;
-        let text = |cell| Value::from(spreadsheet::unguard(cell));
+        let text = |(column, cell)| match is_time.get(column) {
+            Some(true) => Value::from(dates.settle(&rows, column, cell)),
+            _ => Value::from(spreadsheet::unguard(cell)),
+        };
         let is_broken = rows.exceeded_limit().is_some()
             || rows.has_open_quote()
             || rows.cells().skip(header.len()).any(|cell| !cell.is_empty());
         let fault = is_broken
             .then(|| ("fault", "the cells do not fit the header: check the row's quotes".into()));
-        let cells = rows.cells().map(text).chain(std::iter::repeat(Value::Null));
+        let cells = rows.cells().enumerate().map(text).chain(std::iter::repeat(Value::Null));
         Some((rows.line, Item::new(header.iter().map(String::as_str).zip(cells).chain(fault))))
     })))
 }

@@ -214,6 +214,19 @@ fn forwards_query(item: &Item) -> bool {
     item.is_set("forwardquery")
 }
 
+/// Whether a record only shares its headers with an export. A service writes whole short URLs, whereas a
+/// person's column `Short URL` holds the likes of `spring`, or nothing.
+pub(super) fn has_own_alias(item: &Item) -> bool {
+    let has_any = |keys: &str| keys.split(' ').any(|it| item.has(it));
+    let urls = "shorturl shortlink link bitlink";
+    has_any(urls)
+        && !has_any("shortcode keyword address custombitlinks")
+        && item.text(urls).is_none_or(|it| Scheme::strip(with_scheme(&it).as_bytes()).is_none())
+}
+
+/// Text that starts with no host is a path, and stays as it is.
 fn with_scheme(url: &str) -> String {
-    if Scheme::strip(url.as_bytes()).is_some() { url.to_owned() } else { format!("https://{url}") }
+    let has_host = url.split_once('/').is_some_and(|(front, _)| front.contains(['.', ':']));
+    let lacks_scheme = has_host && Scheme::strip(url.as_bytes()).is_none();
+    if lacks_scheme { format!("https://{url}") } else { url.to_owned() }
 }

@@ -1,6 +1,6 @@
 //! `firebase.json`. The first redirect that matches wins.
 
-use std::ops::ControlFlow;
+use std::{io, ops::ControlFlow};
 
 use serde::Deserialize;
 
@@ -9,11 +9,11 @@ use super::{
     route::{self, Route},
 };
 use crate::{
-    link::template::Encoding,
-    link::template::NOT_IN_DECODED_PATH,
+    files::dialects::refusal::Refusal,
     link::{
         Invalid, Status,
         pattern::{Expression, Matcher, Pattern},
+        template::{Encoding, NOT_IN_DECODED_PATH},
     },
 };
 
@@ -30,6 +30,11 @@ struct Rule {
 
 pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     const EXPECTED: &str = "an object with hosting, which has redirects";
+    let text = match without_comments(text) {
+        Ok(text) => text,
+        Err(error) => return sink.stop(1, format!("invalid JSON: {error}")),
+    };
+    let text = text.as_str();
     let whole: Object = super::parse(text, text, EXPECTED, sink)?;
     let hosting = whole.get("hosting").map_or(text, |it| it.get());
     let sites: Vec<Object> = if hosting.starts_with('[') {
@@ -58,40 +63,57 @@ pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFl
     super::read_rules(text, rules, sink, patterns)
 }
 
+/// Comments become spaces. Their line ends are put back, so that the lines keep their numbers.
+fn without_comments(text: &str) -> io::Result<String> {
+    let mut stripped = Vec::from(text);
+    json_strip_comments::strip_slice(&mut stripped)?;
+    for at in memchr::memchr_iter(b'\n', text.as_bytes()) {
+        stripped[at] = b'\n';
+    }
+    String::from_utf8(stripped).map_err(io::Error::other)
+}
+
+/// The expressions that a rule matches by, and its route if it has one.
+type Matching = (Vec<Expression>, Option<Route>);
+
 fn patterns(rule: Rule, default_status: Option<Status>) -> Result<Vec<Pattern>, Invalid> {
-    let default_status = default_status.unwrap_or(Status::MOVED);
-    let status = rule.code.map_or(Ok(default_status), super::redirect_status)?;
-    let pattern = |source: &str,
-                   expression: Expression,
-                   group: &dyn Fn(&Expression, &str) -> Option<usize>| {
-        let target = route::template(&rule.destination, true, Some(&expression), |name| {
-            group(&expression, name)
-        })?;
-        Ok(Pattern {
+    let mut refusal = Refusal::default();
+    let status = refusal.check(rule.code.map(super::redirect_status).transpose()).flatten();
+    let status = status.or(default_status).unwrap_or(Status::MOVED);
+    let (source, (expressions, route)) = match (&rule.source, &rule.regex) {
+        (Some(source), _) => match refusal.check(read_source(source)) {
+            Some(matching) => (source, matching),
+            None => (source, (vec![route::widened(source, str::to_owned)?], None)),
+        },
+        (None, Some(regex)) => (regex, (vec![refusal.expression(regex, false)?], None)),
+        (None, None) => return Err(Invalid("it has neither a source nor a regex".into())),
+    };
+    let pattern = |expression: Expression| {
+        let group = |name: &str| match rule.source {
+            Some(_) => route.as_ref()?.group_named(name),
+            None => name.parse().ok().filter(|it| *it < 10).or(expression.group_named(name)),
+        };
+        let target = route::template(&rule.destination, true, Some(&expression), group);
+        let target = refusal.check(target).unwrap_or_default();
+        refusal.apply(Pattern {
             forward_query: true,
             encoding: Encoding::of(NOT_IN_DECODED_PATH),
             ..Pattern::new(source, Matcher::Expression(expression.into()), status, target)
         })
     };
-    match (&rule.source, &rule.regex) {
-        (Some(source), _) if source.starts_with('!') => {
-            Err(Invalid::new(source, "is negated, which hopd cannot match"))
-        }
-        (Some(source), _) if source.starts_with(':') || source.contains("/:") => {
-            let route = Route::parse(&format!("/{}", source.trim_matches('/')), str::to_owned)?;
-            let expression = Expression::new(&format!("^{}/?$", route.expression), true)?;
-            Ok(vec![pattern(source, expression, &|_, name| route.group_named(name))?])
-        }
-        (Some(source), _) => {
-            let each = |text: &String| pattern(source, Expression::new(text, false)?, &|_, _| None);
-            glob::expressions(source)?.iter().map(each).collect()
-        }
-        (None, Some(regex)) => {
-            let group = |expression: &Expression, name: &str| {
-                name.parse().ok().filter(|it| *it < 10).or_else(|| expression.group_named(name))
-            };
-            Ok(vec![pattern(regex, Expression::new(regex, false)?, &group)?])
-        }
-        (None, None) => Err(Invalid("it has neither a source nor a regex".into())),
+    Ok(expressions.into_iter().map(pattern).collect())
+}
+
+fn read_source(source: &str) -> Result<Matching, Invalid> {
+    if let Some(glob) = source.strip_prefix('!').filter(|it| !it.starts_with('(')) {
+        let excluded = glob::expressions(glob)?.join("|");
+        return Ok((vec![Expression::new(&format!("^(?!{excluded})"), false)?], None));
     }
+    if source.starts_with(':') || source.contains("/:") {
+        let route = Route::parse(&format!("/{}", source.trim_matches('/')), str::to_owned)?;
+        let expression = Expression::new(&format!("^{}/?$", route.expression), true)?;
+        return Ok((vec![expression], Some(route)));
+    }
+    let each = glob::expressions(source)?.into_iter().map(|it| Expression::new(&it, false));
+    Ok((each.collect::<Result<_, _>>()?, None))
 }

@@ -11,10 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Lines, Sink, json};
-use crate::{
-    files::Entry,
-    link::{Invalid, Status, pattern::Pattern},
-};
+use crate::link::{Invalid, Status, pattern::Pattern};
 
 /// A JSON object whose values are still slices of the file, so that their lines can be found.
 type Object<'a> = BTreeMap<String, &'a RawValue>;
@@ -40,8 +37,7 @@ fn parse<'a, T: Deserialize<'a>>(
     }
 }
 
-/// Reads a list of rules. One that is not a rule at all is an error, and one that hopd cannot honour
-/// is skipped.
+/// Reads a list of rules. One that is not a rule at all is an error.
 fn read_rules<'a, Rule: Deserialize<'a>>(
     text: &'a str,
     list: &'a str,
@@ -54,10 +50,7 @@ fn read_rules<'a, Rule: Deserialize<'a>>(
         match serde_json::from_str(rule.get())
             .map(|rule| patterns(rule, sink.options.default_status))
         {
-            Ok(Ok(patterns)) => {
-                patterns.into_iter().try_for_each(|it| sink.entry(line, Entry::Pattern(it)))?
-            }
-            Ok(Err(why)) => sink.warn(line, format!("rule skipped: {why}")),
+            Ok(patterns) => sink.rule(line, patterns)?,
             Err(error) => sink.reject(line, json::describe(&error))?,
         }
     }

@@ -44,6 +44,17 @@ impl Route {
                     ("", take_group(&mut rest, source)?.unwrap_or_default())
                 }
                 '*' => ("*", ".*"),
+                '{' if let Some((inside, after)) = rest.split_once('}')
+                    && !after.starts_with(['*', '+']) =>
+                {
+                    let inner = Self::parse(inside, encode)?;
+                    let modifier;
+                    (modifier, rest) = after.split_at(usize::from(after.starts_with('?')));
+                    expression += &escape(&std::mem::take(&mut text));
+                    expression += &format!("(?:{}){modifier}", inner.expression);
+                    names.extend(inner.names);
+                    continue;
+                }
                 '{' | '}' | '?' | '+' => {
                     return Err(Invalid::new(
                         source,
@@ -70,7 +81,7 @@ impl Route {
             };
             names.push(name.to_owned());
         }
-        let literal = names.is_empty().then(|| encode(&text));
+        let literal = expression.is_empty().then(|| encode(&text));
         Ok(Self { expression: expression + &escape(&text), names, literal })
     }
 
@@ -87,6 +98,13 @@ impl Route {
     pub fn group_named(&self, name: &str) -> Option<usize> {
         self.names.iter().position(|it| !it.is_empty() && it == name).map(|it| it + 1)
     }
+}
+
+/// Stands in for a route or a glob that hopd cannot read. It matches every path that starts as that does.
+pub(super) fn widened(source: &str, encode: fn(&str) -> String) -> Result<Expression, Invalid> {
+    let fixed = source.split(|c| r":()*?+{}[]!@\".contains(c)).next().unwrap_or_default();
+    let start = regex_syntax::escape(&encode(fixed.trim_matches(['/', '.'])));
+    Expression::new(&format!("^/{start}"), true)
 }
 
 /// Makes a placeholder of each `:name` that `group` knows, and of each `:$1`. With `drops_slash`, the slash before a

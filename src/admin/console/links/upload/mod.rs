@@ -31,6 +31,8 @@ use crate::{
 };
 
 pub const MAX_BYTES: usize = 16 << 20;
+/// What a workbook may unpack to.
+const MAX_UNPACKED_BYTES: usize = 64 << 20;
 /// About 600,000 values in rules' conditions, or a rule for each of the most links.
 const MAX_RULES_WEIGHT: usize = 48 << 20;
 const MAX_LINKS: usize = 100_000;
@@ -74,15 +76,14 @@ impl Upload {
         let format = match extension.to_str() {
             Some("csv") => Format::Csv,
             Some("tsv") => Format::Tsv,
-            _ => {
-                let why = "choose a .csv or .tsv file. In Excel, save the sheet as \"CSV UTF-8\"";
-                return Err(Invalid(why.into()));
-            }
+            Some("xlsx") => Format::Xlsx,
+            _ => return Err(Invalid("choose an .xlsx, .csv or .tsv file".into())),
         };
         let options = ReadOptions {
             is_import: true,
             is_format_inferred: true,
             max_entries: MAX_LINKS,
+            max_bytes: MAX_UNPACKED_BYTES,
             ..ReadOptions::new(format)
         };
         input::check_links(&self.bytes, options)?;
