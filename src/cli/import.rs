@@ -12,7 +12,7 @@ use super::{
     output::{Output, printable, section},
 };
 use crate::{
-    files::{dialects::ReadOptions, gather},
+    files::{Cache, dialects::ReadOptions, gather},
     link::{DomainRecord, Host},
     manage::{
         Serving,
@@ -110,7 +110,7 @@ impl Import {
         let options =
             self.reading.options(if is_stdin { Path::new("-.jsonl") } else { &self.file })?;
         let options = ReadOptions { is_import: true, ..options };
-        let bytes = gather(&self.file, options, open_input)
+        let bytes = gather(&self.file, options, open_input, &mut Cache::default())
             .with_context(|| format!("cannot read {}", self.file.display()))?;
         Ok(ImportContents::read(&bytes, options, None))
     }

@@ -69,7 +69,7 @@ impl Pipeline {
             return Ok(Route::Builtin(reserved));
         }
         if let (Some(redirect), Scheme::Http) = (self.https_redirect, visit.scheme)
-            && redirect.locate(visit, &mut scratch.location).is_some()
+            && redirect.locate(visit, self.certificates.as_deref(), &mut scratch.location).is_some()
         {
             return Ok(Route::Builtin(Builtin::HttpsRedirect));
         }
@@ -95,7 +95,7 @@ impl Pipeline {
         {
             return Some(Builtin::Preflight);
         }
-        Some(match HealthCheck::at(path) {
+        Some(match HealthCheck::at(path).filter(|_| !table.frees_health_paths) {
             // HAProxy checks with OPTIONS unless it is told otherwise.
             Some(probe)
                 if method.is_get_or_head()

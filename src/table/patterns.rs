@@ -276,7 +276,7 @@ impl PatternIndex {
         }
         Some((
             verdict,
-            FileEntry { part: pattern.part(), line: *line, source: pattern.source.as_bytes() },
+            FileEntry { part: pattern.part, line: *line, source: pattern.source.as_bytes() },
         ))
     }
 }

@@ -10,6 +10,7 @@ mod exports;
 mod hosting;
 mod json;
 mod lines;
+mod listening;
 mod names;
 mod netlify;
 mod nginx;
@@ -27,6 +28,7 @@ mod workbook;
 
 use std::{collections::HashSet, ops::ControlFlow, path::Path};
 
+pub use apache::{Needs, is_of_server};
 pub use bundle::{Bundle, Part};
 pub use hosting::vercel::bulk_path_in;
 pub use json::LinkReader;
@@ -69,6 +71,7 @@ pub enum Format {
     Nginx,
     NginxConf,
     Apache,
+    ApacheConf,
     Vercel,
     Firebase,
     Pairs,
@@ -101,6 +104,7 @@ impl Format {
             "_redirects" => Some(Self::Netlify),
             "netlify.toml" => Some(Self::NetlifyToml),
             "nginx.conf" => Some(Self::NginxConf),
+            "httpd.conf" | "apache2.conf" => Some(Self::ApacheConf),
             "vercel.json" => Some(Self::Vercel),
             "firebase.json" => Some(Self::Firebase),
             name if name.ends_with(".htaccess") => Some(Self::Apache),
@@ -110,7 +114,7 @@ impl Format {
 }
 
 /// The operator's settings for reading one file.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ReadOptions {
     pub format: Format,
     /// The format was inferred from the file's name, and not given by the operator.
@@ -123,6 +127,8 @@ pub struct ReadOptions {
     pub max_bytes: usize,
     /// An import also takes the exports of other shorteners, and links that have no source.
     pub is_import: bool,
+    /// `/healthz` and `/readyz` may be sources.
+    pub frees_health_paths: bool,
 }
 
 impl ReadOptions {
@@ -138,6 +144,7 @@ impl ReadOptions {
             max_entries: Self::DEFAULT_MAX_ENTRIES,
             max_bytes: usize::MAX,
             is_import: false,
+            frees_health_paths: false,
         }
     }
 
@@ -147,7 +154,7 @@ impl ReadOptions {
             (Format::Nginx, MapKey::Uri) | (Format::Firebase, _) => Subject::Normalised,
             (Format::Nginx, MapKey::RequestUri) => Subject::PathAndQuery,
             (Format::Nginx, MapKey::HostUri) => Subject::HostAndNormalised,
-            (Format::Apache, _) => Subject::NormalisedWithoutEncodedSlash,
+            (Format::Apache | Format::ApacheConf, _) => Subject::NormalisedWithoutEncodedSlash,
             // Only an export of WordPress's Redirection has patterns in these formats.
             (Format::Csv | Format::Tsv | Format::Xlsx | Format::Json, _) => {
                 Subject::ReadablePathAndQuery
@@ -171,7 +178,7 @@ pub fn read(
     let mut sink = Sink::new(options, accept);
     let bundle = || Bundle::from_bytes(bytes).unwrap_or_else(|| Bundle::of_one(bytes));
     _ = match options.format {
-        Format::Apache => apache::read(&bundle(), &mut sink),
+        Format::Apache | Format::ApacheConf => apache::read(&bundle(), &mut sink),
         Format::NginxConf => nginx_conf::read(&bundle(), &mut sink),
         Format::Vercel if Bundle::is_in(bytes) => {
             hosting::vercel::read_bundle(&bundle(), &mut sink)
@@ -222,7 +229,7 @@ fn read_text(text: &str, sink: &mut Sink) -> ControlFlow<()> {
         Format::CloudflareBulk => cloudflare_bulk::read(text, sink),
         Format::Nginx => nginx::read(text, sink),
         // These may have several parts, and are read as bundles.
-        Format::Apache | Format::NginxConf => ControlFlow::Continue(()),
+        Format::Apache | Format::ApacheConf | Format::NginxConf => ControlFlow::Continue(()),
         Format::Vercel => hosting::vercel::read(text, sink),
         Format::Firebase => hosting::firebase::read(text, sink),
         Format::Pairs => pairs::read(text, sink),

@@ -8,6 +8,7 @@ mod expression;
 mod literal_index;
 pub mod literals;
 mod loops;
+mod pcre;
 mod requirement;
 mod steps;
 mod subject;
@@ -52,17 +53,20 @@ pub struct Pattern {
     /// How captures are escaped in the target.
     pub encoding: Encoding,
     pub forward_query: bool,
-    /// Set if it was written in a file of a tree.
+    /// The index of its file, among those of a tree or a configuration.
+    pub part: u32,
+    /// Set for one of Apache's `Redirect`s.
     pub within: Option<Box<Within>>,
 }
 
-/// The directory that a pattern applies in.
+/// Where a `Redirect` stands. It is tried only when Apache's rules come to its list.
 #[derive(Debug, Clone)]
 pub struct Within {
-    /// Without a final slash.
-    pub path: String,
-    /// The index of its file among those of the tree.
-    pub part: u32,
+    pub list: usize,
+    /// For sample requests: the scheme and host of its virtual host, or nothing.
+    pub origin: String,
+    /// Its virtual host serves only one scheme.
+    pub has_one_scheme: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -150,6 +154,7 @@ impl Pattern {
             conversions: Box::default(),
             encoding: Encoding::SENT_PATH,
             forward_query: false,
+            part: 0,
             within: None,
         }
     }
@@ -197,10 +202,6 @@ impl Pattern {
             }
             _ => 16,
         })?;
-        if let Some(within) = &self.within {
-            matches!(subject.strip_prefix(within.path.as_bytes())?, [] | [b'/', ..])
-                .then_some(())?;
-        }
         let mut captures = Captures::default();
         match &self.matcher {
             Matcher::Steps(steps) => steps.capture(subject, visit.query, &mut captures)?,
@@ -236,10 +237,6 @@ impl Pattern {
         }
         let caching = if blocks_bots { Caching::NoStore } else { Caching::UNLIMITED };
         (!visit.is_own_url(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
-    }
-
-    pub fn part(&self) -> u32 {
-        self.within.as_ref().map_or(0, |it| it.part)
     }
 
     pub fn depends_on_visitor(&self) -> bool {

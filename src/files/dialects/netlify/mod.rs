@@ -19,7 +19,7 @@ pub(super) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
             Ok(rule) if is_format_inferred && let Some(why) = rule.cloudflare_placeholder() => {
                 sink.reject(line, why)?
             }
-            Ok(rule) => sink.rule(line, rule.pattern(sink.options.default_status))?,
+            Ok(rule) => sink.rule(line, rule.pattern(sink.options))?,
             Err(why) if is_format_inferred => {
                 sink.reject(line, format!("{why}; {TRY_CLOUDFLARE}"))?
             }

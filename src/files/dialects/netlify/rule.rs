@@ -3,9 +3,9 @@
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use crate::{
-    files::dialects::{names::leading_name, refusal::Refusal},
+    files::dialects::{ReadOptions, names::leading_name, refusal::Refusal},
     link::{
-        Host, Invalid, Scheme, Status,
+        Host, Invalid, Scheme, Source, Status,
         pattern::{
             Expression, MAX_CAPTURES, Matcher, Parameter, Pattern, PatternHost, RequestPart,
             Requirement, Step, Steps,
@@ -58,7 +58,7 @@ impl Rule<'_> {
     }
 
     /// An error if no request could match the rule.
-    pub fn pattern(&self, default_status: Option<Status>) -> Result<[Pattern; 1], Invalid> {
+    pub fn pattern(&self, options: ReadOptions) -> Result<[Pattern; 1], Invalid> {
         let Self { from, matches, to, code, conditions } = *self;
         let mut refusal = Refusal::default();
         self.cloudflare_placeholder().into_iter().for_each(|why| refusal.note(why));
@@ -75,6 +75,9 @@ impl Rule<'_> {
             ),
             None => (None, from),
         };
+        if !options.frees_health_paths && HealthCheck::at(path.as_bytes()).is_some() {
+            return Err(Source::reserved(from));
+        }
         let mut names = Vec::new();
         let mut steps = steps(path, &mut names).map_err(|why| Invalid::new(from, why))?;
         let mut parameters: Vec<_> =
@@ -88,7 +91,7 @@ impl Rule<'_> {
         let target = refusal.check(Template::with_names(to, &names)).unwrap_or_default();
         let forward_query = parameters.is_empty() && !target.has_query();
         let matcher = Matcher::Steps(Steps { path: steps, parameters });
-        let status = status.or(default_status).unwrap_or(Status::MOVED);
+        let status = status.or(options.default_status).unwrap_or(Status::MOVED);
         Ok([refusal.apply(Pattern {
             site,
             conditions,
@@ -144,9 +147,6 @@ fn status(code: u16) -> Result<Status, Invalid> {
 fn steps<'a>(path: &'a str, names: &mut Vec<&'a str>) -> Result<Vec<Step>, &'static str> {
     if path.contains(['?', '#']) {
         return Err("never matches, since a path holds no ? or #");
-    }
-    if HealthCheck::at(path.as_bytes()).is_some() {
-        return Err("is reserved for health checks");
     }
     // Browsers percent-encode non-ASCII characters, so literals are stored that way.
     let literal = |text| utf8_percent_encode(text, CONTROLS).to_string().into_bytes();

@@ -65,7 +65,7 @@ fn read_rule(line: usize, table: Value, sink: &mut Sink) -> ControlFlow<()> {
         words.each_ref().map(|it| Vec::from_iter(it.iter().map(|it| &**it)));
     let to = to.as_deref().unwrap_or_default();
     let rule = Rule { from: &from, matches: &matches, to, code, conditions: &conditions };
-    sink.rule(line, rule.pattern(sink.options.default_status))
+    sink.rule(line, rule.pattern(sink.options))
 }
 
 /// A value as `_redirects` would have it.

@@ -53,7 +53,7 @@ impl Reader {
             return sink.rule(line, patterns);
         }
         let readable = source::readable(redirect.source);
-        match redirect.link() {
+        match redirect.link(sink.options.frees_health_paths) {
             Ok(_) if self.is_refused(&readable) => sink.warn(
                 line,
                 format!("{SKIPPED}: an earlier rule that hopd cannot honour takes its requests"),
@@ -101,7 +101,7 @@ impl Redirect<'_> {
         Status::parse(self.code)
     }
 
-    fn link(&self) -> Result<Entry, Invalid> {
+    fn link(&self, frees_health_paths: bool) -> Result<Entry, Invalid> {
         let mut draft = Draft::default();
         draft.default_status(Some(self.status()?));
         draft.set(Field::Source, &self.source.replace("/*", "/%2A").replace("/:", "/%3A"));
@@ -110,6 +110,7 @@ impl Redirect<'_> {
         if !self.forwards_query {
             draft.set(Field::ForwardQuery, "false");
         }
+        draft.reserved_source.take_if(|_| frees_health_paths);
         let supplied = draft.supplied;
         let record = draft.finish().map_err(|mut all| Invalid(all.swap_remove(0).to_string()))?;
         Ok(Entry::Link(record, supplied))

@@ -13,7 +13,7 @@ use crate::{
     link::{
         Host, Invalid, Scheme, Status,
         fields::boolean,
-        pattern::{Matcher, Pattern, PatternHost, Within},
+        pattern::{Matcher, Pattern, PatternHost},
         template::Template,
     },
 };
@@ -83,9 +83,8 @@ fn read_redirect(
     field: impl Fn(&str) -> String,
     sink: &mut Sink,
 ) -> ControlFlow<()> {
-    let within = Some(Within { path: String::new(), part }.into());
     match pattern(field, sink.options.default_status) {
-        Ok(pattern) => sink.entry(line, Entry::Pattern(Pattern { within, ..pattern })),
+        Ok(pattern) => sink.entry(line, Entry::Pattern(Pattern { part, ..pattern })),
         Err(why) => sink.reject(line, why),
     }
 }
