@@ -126,7 +126,7 @@ impl Entry {
     /// The index of its file, among those of a tree or of a configuration with includes.
     pub fn part(&self) -> u32 {
         match self {
-            Self::Pattern(pattern) => pattern.part(),
+            Self::Pattern(pattern) => pattern.part,
             Self::Rule(rule) => rule.place.part,
             _ => 0,
         }

@@ -16,7 +16,7 @@ pub use build::{build_table, unanswerable_rules};
 pub use entry::{
     ANY_HOST, BROWSER_LINE, ENCODED_IN_REQUESTS, Entry, RuleEntry, SelfRedirectDetector,
 };
-pub use gather::{Cache, glob, is_glob};
+pub use gather::{Cache, gather, glob, is_glob};
 pub use link_file::{LinkFile, Open};
 pub use problem::{Problem, Severity};
 pub use removal::MaxRemoved;

@@ -18,7 +18,6 @@ use crate::{
     link::{
         Found, GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
         pattern::{Pattern, Subject},
-        routing::geo_levels_in,
     },
     rewrite::{Memory, Request, Rules, Selection},
 };
@@ -89,9 +88,9 @@ impl FileTableBuilder {
             self.track_host(&site.host, false);
             self.track_host(&site.host, site.includes_subdomains);
         }
-        self.track_geo_levels(line, geo_levels_in(&pattern.conditions.compiled));
+        self.track_geo_levels(line, pattern.geo_levels());
         let FileTable { patterns, redirects, has_entries_for_any_host, .. } = &mut self.table;
-        *has_entries_for_any_host |= pattern.site.is_none();
+        *has_entries_for_any_host |= pattern.site.is_none() && pattern.refusal.is_none();
         let Some(list) = pattern.within.as_ref().map(|it| it.list) else {
             return patterns.push(line, pattern);
         };

@@ -13,6 +13,8 @@ mod proxy;
 mod responses;
 mod snapshots;
 mod spool;
+#[path = "../daemon/support/workbook.rs"]
+mod workbook;
 
 use std::{env, fs, path::Path, sync::LazyLock};
 

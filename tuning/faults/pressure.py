@@ -13,8 +13,8 @@ from servers import Postgres, Replica
 TOKEN = "the-campaigns-admin-token"
 EXPRESSIONS = 500
 QUIET = "source,target\nfrom-a-file,/x\n"
-# Each row causes a warning, and together the warnings fill the log's pipe.
-NOISY = QUIET + "".join(f"{n}*,/x\n" for n in range(2000))
+# Each row causes an error, and together the errors fill the log's pipe.
+NOISY = QUIET + "".join(f"{n},nowhere\n" for n in range(1000))
 HOSTILE = [
     "/" + "a" * 16_000,
     "".join(f"/old-{n}.html" for n in range(EXPRESSIONS)) + "a" * 9000,

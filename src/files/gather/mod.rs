@@ -2,6 +2,7 @@
 //! the files that it includes.
 
 mod apache;
+mod bulk;
 mod cache;
 mod includes;
 mod tree;
@@ -41,7 +42,10 @@ pub fn gather(
         gatherer.read_tree("")?;
     } else {
         let bytes = input::read_links(open(path)?, options)?;
-        if !matches!(options.format, Format::NginxConf | Format::Apache | Format::ApacheConf) {
+        if !matches!(
+            options.format,
+            Format::NginxConf | Format::Apache | Format::ApacheConf | Format::Vercel
+        ) {
             return Ok(bytes);
         }
         gatherer.bundle.root = path.parent().map(root).unwrap_or_default();
@@ -51,6 +55,8 @@ pub fn gather(
             .push(Part::new(root(path.file_name().unwrap_or_default().as_ref()), &bytes));
         if options.format == Format::NginxConf {
             gatherer.read_includes()?;
+        } else if options.format == Format::Vercel {
+            gatherer.read_bulk_redirects()?;
         } else if is_of_server(&gatherer.bundle, options) {
             gatherer.read_apache_server()?;
         }

@@ -9,6 +9,7 @@ mod literal_index;
 pub mod literals;
 mod loops;
 mod pcre;
+mod requirement;
 mod steps;
 mod subject;
 mod target;
@@ -16,16 +17,18 @@ mod work;
 
 pub use expression::{Expression, ExpressionCache, Spans};
 pub use literal_index::LiteralIndex;
+pub use requirement::{Comparison, RequestPart, Requirement};
 pub use steps::{Parameter, Step, Steps, next_segment};
 pub use subject::Subject;
-pub use target::Placeholder;
+pub use target::{Conversion, Placeholder};
 pub use work::WorkBudget;
 
 use super::{
-    Caching, Host, LinkBots, Note, Record, Scheme, Source, Status, Target, Verdict, Visit,
+    Caching, GeoLevel, Host, Invalid, LinkBots, Note, Record, Scheme, Source, Status, Target,
+    Verdict, Visit,
     fields::{Cause, Remark},
     forward, query,
-    routing::{Choice, Conditions, conditions_hold},
+    routing::{Choice, Conditions, conditions_hold, geo_levels_in},
     template::{Encoding, Template, Text},
 };
 
@@ -39,12 +42,19 @@ pub struct Pattern {
     pub site: Option<PatternHost>,
     pub matcher: Matcher,
     pub conditions: Conditions,
+    pub requirements: Box<[Requirement]>,
     /// `None` means that requests that match are not redirected by this file.
     pub status: Option<Status>,
+    /// Set if it stands for a rule that hopd cannot honour, for this reason. It then has no status.
+    pub refusal: Option<Invalid>,
     pub target: Template,
+    /// What is done to captures in the target, each with the index of its piece.
+    pub conversions: Box<[(usize, Conversion)]>,
     /// How captures are escaped in the target.
     pub encoding: Encoding,
     pub forward_query: bool,
+    /// The index of its file, among those of a tree or a configuration.
+    pub part: u32,
     /// Set for one of Apache's `Redirect`s.
     pub within: Option<Box<Within>>,
 }
@@ -53,8 +63,6 @@ pub struct Pattern {
 #[derive(Debug, Clone)]
 pub struct Within {
     pub list: usize,
-    /// The index of its file among those of the tree or the configuration.
-    pub part: u32,
     /// For sample requests: the scheme and host of its virtual host, or nothing.
     pub origin: String,
     /// Its virtual host serves only one scheme.
@@ -90,6 +98,8 @@ impl Matcher {
 #[derive(Debug, Default)]
 pub struct MatchBuffers {
     expressions: ExpressionCache,
+    /// The values that the requirements have read.
+    values: Vec<u8>,
     target: Text,
     /// Loop detection applies a pattern to its own output. These three hold that URL, its subject,
     /// and the next output.
@@ -114,8 +124,8 @@ impl MatchBuffers {
 struct Captures<'a> {
     values: [&'a [u8]; MAX_CAPTURES],
     len: usize,
-    /// The index of the first capture that came from a query value, not from the path.
-    first_from_query: Option<usize>,
+    /// The index of the first capture that is not from the path, and how such captures are escaped.
+    beyond_path: Option<(usize, Encoding)>,
     /// A bit for each capture that can hold only text which the source spells out.
     listed: u16,
 }
@@ -137,10 +147,14 @@ impl Pattern {
             site: None,
             matcher,
             conditions,
+            requirements: Box::default(),
             status: Some(status),
+            refusal: None,
             target,
+            conversions: Box::default(),
             encoding: Encoding::SENT_PATH,
             forward_query: false,
+            part: 0,
             within: None,
         }
     }
@@ -155,7 +169,7 @@ impl Pattern {
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         let holds = || conditions_hold(&self.conditions.compiled, visit);
-        let buffers = (&mut scratch.expressions, &mut scratch.target);
+        let buffers = (&mut scratch.expressions, &mut scratch.values, &mut scratch.target);
         let verdict = self.apply(visit, subject, holds, buffers, location)?;
         if matches!(verdict, Verdict::Redirect(..))
             && self.is_endless(visit, kind, location, scratch)
@@ -171,7 +185,7 @@ impl Pattern {
         visit: &Visit,
         subject: &[u8],
         conditions_hold: impl FnOnce() -> bool,
-        (cache, target): (&mut ExpressionCache, &mut Text),
+        (cache, values, target): (&mut ExpressionCache, &mut Vec<u8>, &mut Text),
         location: &mut Vec<u8>,
     ) -> Option<Verdict> {
         if self
@@ -203,13 +217,18 @@ impl Pattern {
             Matcher::Expression(expression) => expression.capture(subject, cache, &mut captures)?,
         }
         conditions_hold().then_some(())?;
+        requirement::capture(&self.requirements, visit, (cache, values), &mut captures)?;
+        if let Some(why) = self.refusal.as_ref().filter(|_| visit.visitor.wants_steps()) {
+            let step = format!("{} matches, but hopd cannot honour it: {why}", self.source);
+            visit.visitor.note(Note::Step(step));
+        }
         let Some(status) = self.status else { return Some(Verdict::NotFound) };
         let blocks_bots = LinkBots::Inherit.blocks(visit.policy.bots);
         if blocks_bots && visit.visitor.agent().is_bot() {
             return Some(Verdict::BotRefused);
         }
         let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
-        let filled = self.target.fill(&captures, self.encoding, visit, target);
+        let filled = self.target.fill(&captures, self.encoding, &self.conversions, visit, target);
         cache.work.spend(target.len() + subject.len())?;
         filled?;
         std::mem::swap(location, &mut target.bytes);
@@ -220,12 +239,18 @@ impl Pattern {
         (!visit.is_own_url(location)).then_some(Verdict::Redirect(status, caching, Choice::Own))
     }
 
-    pub fn part(&self) -> u32 {
-        self.within.as_ref().map_or(0, |it| it.part)
-    }
-
     pub fn depends_on_visitor(&self) -> bool {
         !self.conditions.compiled.is_empty()
+            || self.requirements.iter().any(Requirement::depends_on_visitor)
+    }
+
+    /// The levels of the visitor's location that it tests.
+    pub fn geo_levels(&self) -> impl Iterator<Item = GeoLevel> {
+        let required = self.requirements.iter().filter_map(|it| match it.part {
+            RequestPart::Location(level) => Some(level),
+            _ => None,
+        });
+        geo_levels_in(&self.conditions.compiled).chain(required)
     }
 
     /// The outline: path steps that every matching subject satisfies, under which an index can file
@@ -269,6 +294,7 @@ impl Pattern {
         };
         let is_plain = is_one_path
             && !self.depends_on_visitor()
+            && self.requirements.is_empty()
             && !self.site.as_ref().is_some_and(|it| it.includes_subdomains);
         let Some((status, target)) = self.status.zip(self.target.fixed()).filter(|_| is_plain)
         else {

@@ -197,18 +197,25 @@ impl<'r> Machine<'r, '_> {
         Err(Answered(verdict))
     }
 
-    /// A directory is redirected if a `Redirect` is for its index page.
+    /// A directory is redirected if its index page is, though not by a rule with `R`.
     fn redirect_index(&mut self, site: &'r Site, directory: &'r Directory) -> Step {
-        let lens = (self.memory.path.len(), self.memory.apache.sent.len());
+        let (path, sent) = (self.memory.path.len(), self.memory.apache.sent.len());
         let named = directory.index_names.iter().flat_map(|it| it.iter().map(String::as_str));
+        self.is_subrequest = true;
         for name in named.chain(directory.index_names.is_none().then_some("index.html")) {
-            self.memory.path.truncate(lens.0).push_own(name);
-            self.memory.apache.sent.truncate(lens.1).push_own(name);
-            match self.run_mappings(site, false).and_then(|()| self.run_redirects(directory)) {
+            self.memory.path.truncate(path).push_own(name);
+            self.memory.apache.sent.truncate(sent).push_own(name);
+            self.memory.apache.file.clear().append(&self.memory.path);
+            match self.find_file(site, &mut false).and_then(|()| self.run_redirects(directory)) {
                 Err(it @ Answered(Verdict::Redirect(..) | Verdict::TooMuchWork)) => return Err(it),
                 _ => (self.by_pattern, self.is_refused) = (None, false),
             }
+            // The server's rules have chosen another page.
+            if self.memory.apache.file.bytes != self.memory.path.bytes || !self.memory.path.bytes.ends_with(name.as_bytes()) {
+                break;
+            }
         }
+        self.memory.path.truncate(path);
         Ok(())
     }
 

@@ -69,6 +69,8 @@ pub(super) struct Machine<'r, 'a> {
     is_personal: bool,
     /// The visitor's address, once it has been asked for.
     address: Option<IpAddr>,
+    /// Apache is looking for an index page.
+    pub is_subrequest: bool,
     /// A rule that hopd cannot honour has taken the request.
     pub is_refused: bool,
     /// Some rule of the server or the tree turns visitors away.
@@ -120,6 +122,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             is_rewritten: false,
             is_personal: false,
             address: None,
+            is_subrequest: false,
             is_refused: false,
             can_refuse: false,
             doubts: 0,

@@ -22,9 +22,14 @@ fn an_unread_log_holds_up_no_miss_no_edit_and_no_stop() {
     let replica = postgres.replica().links("l.csv", "f,/1").start();
     comes_to_hear(&replica);
     let unread = replica.leave_log_unread();
-    let warnings: String = (0..40_000).map(|n| format!("{n}*,/1\n")).collect();
-    fs::write(replica.path("l.csv"), format!("source,target\n{warnings}")).unwrap();
-    eventually("lines are dropped", || replica.metric("log_lines_dropped_total") > 0.0);
+    let mut refusals = 0.0;
+    while replica.metric("log_lines_dropped_total") == 0.0 {
+        let errors: String = (0..1000).map(|n| format!("{n},nowhere-{refusals}\n")).collect();
+        fs::write(replica.path("l.csv"), format!("source,target\n{errors}")).unwrap();
+        eventually("it is refused", || replica.metric("file_reloads_total{result=\"failed\"") > refusals);
+        refusals += 1.0;
+        assert!(refusals < 100.0, "no line was dropped");
+    }
 
     postgres.sql("UPDATE links SET password_hash = 'plain' WHERE alias = 'b'");
     eventually("the backend has warned", || {

@@ -229,7 +229,7 @@ fn in_virtual_host(rng: &mut Rng) -> String {
         3..=5 => pick(rng, &[
             "Redirect permanent /a/b ${TO}/ab",
             "RedirectMatch ^/(b|ab)$ /x/$1",
-            "DirectoryIndex b.x\nRedirect /b.x /home",
+            "DirectoryIndex x\nRedirect /x /home",
             "RewriteOptions Inherit",
             "RewriteEngine off",
             "SetEnvIf Accept html V=set",

@@ -267,7 +267,7 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
     let server = |(at, body)| {
         format!("server {{ server_name {at}.example; {body} location @moved {{ {go} }} }}\n")
     };
-    let maps = r"geo $by_range { ranges; default 0; 10.0.0.0-10.0.0.9 1; }
+    let maps = r"geo $realip_remote_addr $by_range { ranges; default 0; 10.0.0.0-10.0.0.9 1; }
         map $geoip_country_code $country { default ''; XX XX; }
         map $country $indirect { default yes; XX no; }
         map $http_host $by_agent { default 0; ~[é] 1; }";

@@ -169,9 +169,11 @@ impl Config<'_, '_> {
         self.redirect_lists += 1;
         for (Place { part, line, name }, pattern) in redirects {
             let (origin, has_one_scheme) = (self.origin.clone(), self.has_one_scheme);
-            let within = Some(Within { list, part, origin, has_one_scheme }.into());
-            self.redirects
-                .push((line as usize, Pattern { source: name.to_string(), within, ..pattern }));
+            let within = Some(Within { list, origin, has_one_scheme }.into());
+            self.redirects.push((
+                line as usize,
+                Pattern { source: name.to_string(), part, within, ..pattern },
+            ));
         }
         Some(Action::Redirects(list))
     }
