@@ -108,7 +108,8 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
         }
         poll(feed, &polled_to).await?;
         // Asking a standby whether it has been promoted costs next to nothing.
-        let longest = if control.access == Access::Standby { 4 * POLL_EVERY } else { BETWEEN_ATTEMPTS };
+        let longest =
+            if control.access == Access::Standby { 4 * POLL_EVERY } else { BETWEEN_ATTEMPTS };
         pause = longest.min(2 * pause);
         if let Ok(error) = timeout(pause, keep_polling(feed, &polled_to)).await {
             return Err(error);

@@ -15,7 +15,7 @@ mod timeouts;
 mod tls;
 mod typed;
 
-pub use connection::{while_awake, Access, Connection};
+pub use connection::{Access, Connection, while_awake};
 pub use distance::RoundTrip;
 use serde::de::DeserializeOwned;
 pub use servers::Servers;

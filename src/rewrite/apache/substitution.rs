@@ -104,7 +104,8 @@ impl<'r> Machine<'r, '_> {
         rewrites: &'r Rewrites,
         directory_len: usize,
     ) -> Step<Option<Stop>> {
-        let (mut old_query, mut old_target) = (mem::take(&mut self.memory.apache.query_before), self.memory.text());
+        let (mut old_query, mut old_target) =
+            (mem::take(&mut self.memory.apache.query_before), self.memory.text());
         let round = &mut self.memory.apache;
         let path = &round.file;
         let file_len = memchr::memchr_iter(b'/', &path.bytes)

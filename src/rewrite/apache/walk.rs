@@ -141,7 +141,9 @@ impl<'r> Machine<'r, '_> {
             if !round.passes_through {
                 return Ok(());
             }
-            self.memory.path.clear().append(&round.target);
+            // Apache has chosen the sections by the path as it was.
+            site.base.redirects[0].iter().try_for_each(|it| self.run(&it.1).map(drop))?;
+            self.memory.path.clear().append(&self.memory.apache.target);
             self.encode_path();
         }
         self.run_mappings(site, is_rewritten)?;
@@ -150,9 +152,10 @@ impl<'r> Machine<'r, '_> {
         Ok(())
     }
 
-    /// Apache chose the sections before its rules passed a path on, so that path skips their `Redirect`s here.
+    /// For a path that a rule has passed on, the `Redirect`s of sections have been tried already.
     fn run_mappings(&mut self, site: &'r Site, is_passed_on: bool) -> Step {
-        let is_of_section = |block| site.base.redirects[0].iter().any(|it| Arc::ptr_eq(&it.1, block));
+        let is_of_section =
+            |block| site.base.redirects[0].iter().any(|it| Arc::ptr_eq(&it.1, block));
         let mut blocks = site.mappings.iter().filter(|it| !(is_passed_on && is_of_section(it)));
         blocks.try_for_each(|block| self.run(block).map(drop))
     }
@@ -211,7 +214,9 @@ impl<'r> Machine<'r, '_> {
                 _ => (self.by_pattern, self.is_refused) = (None, false),
             }
             // The server's rules have chosen another page.
-            if self.memory.apache.file.bytes != self.memory.path.bytes || !self.memory.path.bytes.ends_with(name.as_bytes()) {
+            if self.memory.apache.file.bytes != self.memory.path.bytes
+                || !self.memory.path.bytes.ends_with(name.as_bytes())
+            {
                 break;
             }
         }

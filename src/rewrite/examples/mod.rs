@@ -187,8 +187,8 @@ impl Generator<'_> {
     fn block(&mut self, block: &Block, example: &Example) {
         if self.is_new(block) {
             for rule in &block.rules {
- self.rule(rule, example);
-}
+                self.rule(rule, example);
+            }
         }
     }
 

@@ -20,7 +20,12 @@ impl<'r> Machine<'r, '_> {
     pub(super) fn test(&mut self, rule: &'r Rule) -> Step<Outcome> {
         self.spend(8)?;
         let mut outcome = Outcome { failed: None, is_doubtful: false, names_host: false };
-        if self.is_subrequest && rule.actions.iter().any(|it| matches!(it, Action::Substitute(it) if it.status.is_some())) {
+        if self.is_subrequest
+            && rule
+                .actions
+                .iter()
+                .any(|it| matches!(it, Action::Substitute(it) if it.status.is_some()))
+        {
             return Ok(Outcome { failed: Some(0), ..outcome });
         }
         let (mentions, mut count) = (self.host_mentions, 0);

@@ -245,14 +245,14 @@ fn a_replica_that_was_frozen_during_a_probe_keeps_its_connections() {
     let proxy = Proxy::to(postgres.port);
     let replica = ready(replica_behind(&proxy));
     comes_to_hear(&replica);
-    proxy.hold_requests(Some("pg_notify"));
+    proxy.hold(Some("hopd_probe_"));
     eventually("it probes", || proxy.is_holding());
     replica.freeze();
     // The probe's time runs out.
     crate::support::pause(1500);
     replica.signal(rustix::process::Signal::CONT);
     assert_eq!(replica.metric("postgres_subscribed"), 1.0);
-    proxy.hold_requests(None);
+    proxy.hold(None);
     postgres.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
     replica.comes_to_answer("/a", "302 /2");
     assert_eq!(replica.metric("postgres_subscriptions"), 1.0);

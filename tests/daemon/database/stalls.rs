@@ -26,7 +26,9 @@ fn an_unread_log_holds_up_no_miss_no_edit_and_no_stop() {
     while replica.metric("log_lines_dropped_total") == 0.0 {
         let errors: String = (0..1000).map(|n| format!("{n},nowhere-{refusals}\n")).collect();
         fs::write(replica.path("l.csv"), format!("source,target\n{errors}")).unwrap();
-        eventually("it is refused", || replica.metric("file_reloads_total{result=\"failed\"") > refusals);
+        eventually("it is refused", || {
+            replica.metric("file_reloads_total{result=\"failed\"") > refusals
+        });
         refusals += 1.0;
         assert!(refusals < 100.0, "no line was dropped");
     }

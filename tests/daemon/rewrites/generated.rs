@@ -250,7 +250,7 @@ fn apache_agrees_on_virtual_hosts() {
     let mut rng = Rng::with_seed(1);
     let sets = Vec::from_iter((0..2 * SETS).map(|_| some(&mut rng, 7, in_virtual_host)));
     let hosts = sets.iter().enumerate().map(|(it, body)| {
-        format!("<VirtualHost *:*>\nServerName v{it}.example\nServerAlias *.h{it}.example\nInclude DIR/maps.conf\n{body}</VirtualHost>\n")
+        format!("<VirtualHost *:*>\nServerName v{it}.example\nServerAlias *.h{it}.example\nInclude DIR/maps.conf\n{body}RewriteRule ^/last -\n</VirtualHost>\n")
     });
     let config = "DirectoryIndex disabled\nDefine FILES DIR\nDefine TO https://d.example\nDocumentRoot DIR/empty\nRewriteEngine on\nRewriteRule ^/b$ /inherited [R,L]\n\
         Redirect /sub/a /main\n<Directory DIR/site/sub>\nAllowOverride All\n</Directory>\n\

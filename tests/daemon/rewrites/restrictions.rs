@@ -235,7 +235,7 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
         format!(
             "set $a $geoip_city; set $a ${{a}}; set $b 1$country; if ($b = 1X) {{ return 403; }} {go}"
         ),
-        format!(r"location ~ [é] {{ deny all; }} location / {{ {go} }}"),
+        format!(r"location ~ [z-a] {{ deny all; }} location / {{ {go} }}"),
         format!("if ($by_range) {{ rewrite ^ /no last; }} {paths}"),
         format!("location / {{ if ($country = XX) {{ break; }} {go} deny all; }}"),
         format!(
@@ -270,7 +270,7 @@ fn what_nginx_restricts_and_hopd_cannot_test_is_closed() {
     let maps = r"geo $realip_remote_addr $by_range { ranges; default 0; 10.0.0.0-10.0.0.9 1; }
         map $geoip_country_code $country { default ''; XX XX; }
         map $country $indirect { default yes; XX no; }
-        map $http_host $by_agent { default 0; ~[é] 1; }";
+        map $http_host $by_agent { default 0; ~[z-a] 1; }";
     let config = maps.to_owned() + &String::from_iter(bodies.iter().enumerate().map(server));
     let daemon = Hopd::new().links("nginx.conf", config).start();
     for (at, body) in bodies.iter().enumerate() {
