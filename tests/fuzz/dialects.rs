@@ -115,6 +115,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
             "RewriteEngine on\nSetEnvIf Request_URI ^/(a) V=$1\nHeader always set X %{V}e env=V\nRewriteCond %{QUERY_STRING} q=(.) [OR]\nRewriteCond %{ENV:V} !=a [NC]\nRewriteRule ^a/(?!x)(.*) b/$1?%1 [QSA,C,B]\nRewriteRule ^b - [S=1,E=W:1]\nRewriteRule !c - [N]\nRewriteRule ^b/(.*) https://$1.n.example%{REQUEST_URI} [R=301,NE,L]\nErrorDocument 404 https://n.example/",
         ),
         (
+            ApacheConf,
+            "Define D n.example\n<Macro M $h>\nServerAlias *.$h\n</Macro>\nRewriteMap l int:tolower\n<VirtualHost *:80 *:443>\nServerName s.example\nUse M s.example\nDocumentRoot /w\nAlias /b /x\nRewriteEngine on\nRewriteCond expr \"%{HTTP_HOST} in {'a', 'b'} || -R '10.0.0.0/8'\"\nRewriteRule ^/a/(.*) https://${D}/${l:$1|x} [R,L]\n<Directory /w/a>\nRewriteRule ^b /c [PT]\n</Directory>\n<LocationMatch ^/c>\n<If \"%{QUERY_STRING} =~ /q=(.)/ && !-z req('X')\">\nRedirect 301 /d$1\n</If>\n<Else>\nRequire ip 10.0\n</Else>\n</LocationMatch>\nProxyPass /p http://b/\n</VirtualHost>",
+        ),
+        (
+            NginxConf,
+            "geo $g { ranges; default 0; 10.0.0.0-10.0.0.9 1; }\nserver { valid_referers none server_names *.a.example/x ~b;\nif ($invalid_referer) { return 403; }\nif ($g) { return 410; }\nerror_page 403 410 =301 https://n.example/; }",
+        ),
+        (
             NginxConf,
             "http { map $uri $m { hostnames; ~^/(?<n>.) $n; default ''; }\nserver { listen 80; server_name .a.example ~b; add_header X $arg_q always;\nif ($m ~* a) { set $args x; rewrite ^/a/(.*) /b/$1 last; }\nlocation /b { location ~ c$ { try_files $uri @n; } }\nlocation @n { return 301 $scheme://$host/$n$is_args$args; } } }",
         ),
