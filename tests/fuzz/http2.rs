@@ -21,7 +21,7 @@ use hopd::{
     system::memory::Prefetch,
 };
 
-use crate::{common::NOW, logs::TIGHT};
+use crate::{common::NOW, requests::TIGHT};
 
 thread_local! {
     static PAGES: Pages = Pages::default();

@@ -10,7 +10,7 @@ use hopd::{
 };
 use quinn_proto::{Dir, Side, StreamId};
 
-use crate::{http2::check_request, logs::TIGHT};
+use crate::{http2::check_request, requests::TIGHT};
 
 /// Checks that the outcome does not depend on how the stream is cut into packets.
 pub fn run(data: &[u8]) {

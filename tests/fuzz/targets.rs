@@ -8,8 +8,8 @@ mod dump;
 mod http2;
 mod http3;
 mod logs;
-mod logs;
 mod proxy;
+mod requests;
 mod responses;
 mod snapshots;
 mod spool;
@@ -27,7 +27,7 @@ struct Target {
 
 /// `tests/fuzz/run` extracts the names from these lines, so keep each target on one line.
 const TARGETS: &[Target] = &[
-    Target { name: "requests", run: logs::run, seeds: logs::seeds },
+    Target { name: "requests", run: requests::run, seeds: requests::seeds },
     Target { name: "http2", run: http2::run, seeds: http2::seeds },
     Target { name: "http3", run: http3::run, seeds: http3::seeds },
     Target { name: "responses", run: responses::run, seeds: responses::seeds },

@@ -203,7 +203,9 @@ impl Generator<'_> {
                     Action::Run(block) => self.block(block, &way),
                     Action::Chain(rules) => rules.iter().for_each(|it| self.rule(it, &way)),
                     Action::Redirects(list) => {
-                        (self.redirect_paths)(*list).iter().for_each(|it| self.emit(&way.at(it)))
+                        for path in (self.redirect_paths)(*list) {
+                            self.emit(&way.at(&path));
+                        }
                     }
                     Action::Set(_, text) | Action::Answer(_, text) => self.maps_in(text, &way),
                     Action::Substitute(it) => self.maps_in(&it.target, &way),
