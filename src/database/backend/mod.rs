@@ -199,10 +199,17 @@ impl Backend {
 
     /// Has the workers cache next to nothing until edits are heard or polled for. If neither comes
     /// about within the time that subscribing takes, they cache again, so as not to overload Postgres.
+    /// Such an overload looks like a run of short outages, so only the first few count.
     fn expect_subscription(&self) {
-        if self.connections.schema().has_change_log() && !self.monitor.is_polling.get() {
+        const MOST_TIMES: u8 = 8;
+        let Monitor { is_polling, times_expected, .. } = &self.monitor;
+        if self.connections.schema().has_change_log()
+            && !is_polling.get()
+            && times_expected.get() < MOST_TIMES
+        {
+            times_expected.update(|it| it + 1);
             self.coordinator.borrow_mut().change_lifetimes(|it| {
-                it.subscribing_until = Moment::now() + it.lease + it.allowance;
+                it.subscribing_until = Moment::now() + it.lease + 5 * it.allowance;
             });
         }
     }
@@ -353,6 +360,7 @@ impl Backend {
     fn heard(&self, probed_at: Moment) {
         self.heard_at.set(Some(probed_at));
         self.monitor.is_polling.set(false);
+        self.monitor.times_expected.take();
         if self.coordinator.borrow().is_hearing() {
             return self.coordinator.borrow_mut().heard(probed_at);
         }

@@ -29,13 +29,17 @@ pub(super) struct Monitor {
     is_failing: Cell<bool>,
     /// The change log is being polled, since a subscription could not be made.
     pub is_polling: Cell<bool>,
+    /// How often a subscription has been expected since edits were last heard or polled for.
+    pub times_expected: Cell<u8>,
     /// When a poll on the present control connection last had the domains read.
     domains_read_at: Cell<Option<Instant>>,
 }
 
 impl Backend {
     pub(super) fn polled(&self) {
-        let Monitor { has_worked, is_failing, is_polling, domains_read_at } = &self.monitor;
+        let Monitor { has_worked, is_failing, is_polling, times_expected, domains_read_at } =
+            &self.monitor;
+        times_expected.take();
         has_worked.set(true);
         is_polling.set(self.connections.schema().has_change_log());
         self.coordinator.borrow_mut().change_lifetimes(|it| it.subscribing_until = Moment(0));
@@ -123,9 +127,8 @@ pub(super) async fn run(backend: &Backend) -> anyhow::Error {
         if !backend.report_failure(&error) {
             sleep(RETRY).await;
         }
-        // This may be a server that is behind.
         if servers.is_read_only() {
-            servers.look_further().await;
+            servers.look_for_writable().await;
         }
     }
 }
@@ -166,7 +169,7 @@ async fn attempt(backend: &Backend) -> anyhow::Result<()> {
 }
 
 /// Keeps the distance current. While no host accepts writes, it looks for one that does, and returns
-/// if that is not the control connection's.
+/// if there is a better host than the control connection's.
 async fn keep_pinging(backend: &Backend, control: &Connection) {
     let Connections { database, timeouts, .. } = &*backend.connections;
     loop {
@@ -174,8 +177,12 @@ async fn keep_pinging(backend: &Backend, control: &Connection) {
         let is_writable =
             async || control.ping().await.unwrap_or(control.access) == Access::ReadWrite;
         let was_writable = is_writable().await;
-        if !was_writable || database.servers.is_read_only() {
-            database.servers.look_for_writable().await;
+        // A primary may have edits that a standby lacks, even if it now refuses writes.
+        if (!was_writable || database.servers.is_read_only())
+            && database.servers.look_for_writable().await == Some(Access::ReadOnly)
+            && control.access == Access::Standby
+        {
+            return;
         }
         backend.note_distance();
         // Subscribing again takes long, so a connection that accepts writes again is kept.

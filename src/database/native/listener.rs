@@ -8,8 +8,8 @@ use std::{cell::Cell, convert::Infallible, sync::LazyLock, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep, timeout, timeout_at},
+    sync::{Notify, mpsc},
+    time::{Instant, sleep, timeout_at},
 };
 use uuid::Uuid;
 
@@ -85,18 +85,28 @@ pub(super) async fn run(watch: Watch<'_>) -> anyhow::Result<Infallible> {
     }
 }
 
+/// Polling starts at the first failure to subscribe, and later attempts neither interrupt nor delay it.
 async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
+    let has_failed = Notify::new();
+    let polling = async {
+        has_failed.notified().await;
+        keep_polling(feed).await
+    };
+    let (subscription, probed_at) = tokio::select! {
+        subscribed = keep_subscribing(feed, &has_failed) => subscribed,
+        error = polling => return Err(error),
+    };
+    hear(feed, subscription, probed_at).await
+}
+
+async fn keep_subscribing(feed: &Feed<'_>, has_failed: &Notify) -> (Subscription, Moment) {
     let watch @ Watch { control, emit, .. } = feed.watch;
-    let (polled_to, mut is_polling) = (Cell::new(watch.position), false);
-    let mut pause = POLL_EVERY / 2;
+    // Asking a standby whether it has been promoted costs next to nothing.
+    let longest = if control.access == Access::Standby { 4 * POLL_EVERY } else { BETWEEN_ATTEMPTS };
+    let mut pause = POLL_EVERY;
     loop {
-        let subscribed = tokio::select! {
-            subscribed = subscribe(feed) => subscribed,
-            error = keep_polling(feed, &polled_to), if is_polling => return Err(error),
-        };
-        is_polling = true;
-        match subscribed {
-            Ok((subscription, probed_at)) => return hear(feed, subscription, probed_at).await,
+        match subscribe(feed).await {
+            Ok(subscribed) => return subscribed,
             Err(error) => emit(Event::CannotListen(error)),
         }
         // If the triggers do not fire, the change log stays empty too. Cached links then expire
@@ -106,14 +116,9 @@ async fn listen_or_poll(feed: &Feed<'_>) -> anyhow::Result<Infallible> {
         if let Some(log) = log {
             emit(Event::LogHasGap(log == Log::HasGap));
         }
-        poll(feed, &polled_to).await?;
-        // Asking a standby whether it has been promoted costs next to nothing.
-        let longest =
-            if control.access == Access::Standby { 4 * POLL_EVERY } else { BETWEEN_ATTEMPTS };
+        has_failed.notify_one();
+        sleep(pause).await;
         pause = longest.min(2 * pause);
-        if let Ok(error) = timeout(pause, keep_polling(feed, &polled_to)).await {
-            return Err(error);
-        }
     }
 }
 
@@ -209,9 +214,10 @@ async fn receive(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Re
     Ok(Heard::Change)
 }
 
-async fn keep_polling(feed: &Feed<'_>, polled_to: &Cell<Position>) -> anyhow::Error {
+async fn keep_polling(feed: &Feed<'_>) -> anyhow::Error {
+    let polled_to = Cell::new(feed.watch.position);
     loop {
-        if let Err(error) = poll(feed, polled_to).await {
+        if let Err(error) = poll(feed, &polled_to).await {
             return error;
         }
         sleep(POLL_EVERY).await;

@@ -18,6 +18,7 @@ use tokio_postgres::{
 use super::{
     RoundTrip, Timeouts,
     distance::{Distance, Ping},
+    lag::Lag,
     parameters::Server,
     require_auth::Connector,
 };
@@ -28,8 +29,8 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Postgres holds the rest.
 const NOTIFICATIONS: usize = 1024;
 
-/// What a server lets a connection do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a server lets a connection do, best first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     ReadWrite,
     /// A primary that refuses writes. It still delivers notifications.
@@ -42,6 +43,7 @@ pub struct Connection {
     /// As it was when the connection was made.
     pub access: Access,
     distance: Arc<Distance>,
+    lag: Arc<Lag>,
     notifications: mpsc::Receiver<Notification>,
     /// Dropping the set ends the task, and so closes even a socket that has gone silent.
     driver: JoinSet<()>,
@@ -70,8 +72,9 @@ impl Connection {
                 }
             }
         });
+        let lag = Arc::clone(&server.lag);
         let mut connection =
-            Self { client, access: Access::ReadWrite, distance, notifications, driver, tls };
+            Self { client, access: Access::ReadWrite, distance, lag, notifications, driver, tls };
         connection.access = connection.ping().await?;
         Ok(connection)
     }
@@ -92,6 +95,11 @@ impl Connection {
 
     pub fn round_trip(&self) -> RoundTrip {
         self.distance.round_trip()
+    }
+
+    /// While its host is behind, new connections prefer any other.
+    pub fn note_lag(&self, is_behind: bool) {
+        self.lag.note(is_behind);
     }
 
     /// Fails once the connection has ended.

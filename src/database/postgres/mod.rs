@@ -6,6 +6,7 @@
 mod connection;
 mod conninfo;
 mod distance;
+mod lag;
 mod parameters;
 mod passfile;
 mod require_auth;

@@ -9,6 +9,7 @@ use tokio_postgres::Config;
 use super::{
     conninfo::{self, Conninfo},
     distance::Distance,
+    lag::Lag,
     passfile,
     require_auth::{Connector, Methods},
     tls,
@@ -39,6 +40,7 @@ pub(super) struct Server {
     pub config: Config,
     pub connector: Connector,
     pub distance: Arc<Distance>,
+    pub lag: Arc<Lag>,
 }
 
 /// Merges the parameters. The connection string overrides the environment, which overrides our
@@ -119,7 +121,8 @@ pub(super) fn hosts(mut settings: Conninfo) -> anyhow::Result<Vec<Server>> {
         own.extend(password.map(|it| ("password".into(), it)));
         let mut config = conninfo::write(&own).parse()?;
         let connector = Connector::new(tls.clone(), methods.clone(), &mut config);
-        Ok(Server { name: format!("{name}:{port}"), config, connector, distance: Arc::default() })
+        let (distance, lag) = Default::default();
+        Ok(Server { name: format!("{name}:{port}"), config, connector, distance, lag })
     };
     names.split(',').zip(ports.iter().cycle()).map(server).collect()
 }

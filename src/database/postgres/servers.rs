@@ -74,36 +74,33 @@ impl Servers {
     /// Connects to a host that accepts writes, or else to one that does not. While there is known to
     /// be none that does, it takes the first that answers, and does not wait for the dead ones.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        self.search(!self.is_read_only(), 0).await
+        Ok(self.search(!self.is_read_only()).await?.1)
     }
 
-    /// Finds out anew whether any host accepts writes.
-    pub async fn look_for_writable(&self) {
-        self.look(0).await;
+    /// Finds out anew whether any host accepts writes. Returns what the best host allows, unless it is behind.
+    pub async fn look_for_writable(&self) -> Option<Access> {
+        let (index, connection) = self.search(true).await.ok()?;
+        let access = connection.access;
+        connection.close().await;
+        self.hosts[index].lag.found_at().is_none().then_some(access)
     }
 
-    /// Like [`look_for_writable`](Self::look_for_writable). If none does, it moves on to the next host that answers.
-    pub async fn look_further(&self) {
-        self.look(1).await;
-    }
-
-    async fn look(&self, skipped: usize) {
-        if let Ok(connection) = self.search(true, skipped).await {
-            connection.close().await;
-        }
-    }
-
-    /// Tries each host, starting `skipped` places after the one that answered last.
-    async fn search(&self, wants_writable: bool, skipped: usize) -> anyhow::Result<Connection> {
+    /// Tries each host, starting with the one that answered last, and ending with those that are behind.
+    async fn search(&self, wants_writable: bool) -> anyhow::Result<(usize, Connection)> {
         let (mut failure, mut best) = (None, None::<(usize, Connection)>);
-        let first = self.last_reached.load(Relaxed) + skipped;
-        let in_order = self.hosts.iter().enumerate().cycle().skip(first);
-        for (index, server @ Server { name, .. }) in in_order.take(self.hosts.len()) {
+        let all = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
+        let mut in_order: Vec<_> = all.take(self.hosts.len()).collect();
+        in_order.sort_by_cached_key(|it| it.1.lag.found_at());
+        let rank = |index: usize, it: &Connection| (self.hosts[index].lag.found_at(), it.access);
+        for (index, server @ Server { name, .. }) in in_order {
             match Self::open_any_address(server, wants_writable && self.prefers_writable).await {
                 Ok(connection) => {
-                    let will_do = connection.access == Access::ReadWrite
-                        || !(wants_writable && self.prefers_writable);
-                    if best.is_none() || connection.access == Access::ReadWrite {
+                    let is_writable = connection.access == Access::ReadWrite;
+                    if is_writable {
+                        connection.note_lag(false);
+                    }
+                    let will_do = is_writable || !(wants_writable && self.prefers_writable);
+                    if best.as_ref().is_none_or(|it| rank(index, &connection) < rank(it.0, &it.1)) {
                         best = Some((index, connection));
                     }
                     if will_do {
@@ -123,7 +120,7 @@ impl Servers {
             return Err(failure.unwrap_or_else(|| anyhow!("no host")));
         };
         self.note_reached(index, connection.access, failure);
-        Ok(connection)
+        Ok((index, connection))
     }
 
     fn note_reached(&self, index: usize, access: Access, failure: Option<anyhow::Error>) {

@@ -183,6 +183,32 @@ fn a_standby_that_is_behind_is_passed_over_for_another_or_for_the_primary() {
 }
 
 #[test]
+fn a_primary_that_refuses_writes_is_preferred_to_a_standby() {
+    let mut primary = database();
+    let standby = Postgres::standby_of(&primary);
+    standby.sql("SELECT pg_wal_replay_pause()");
+    primary.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
+    primary.sql("ALTER SYSTEM SET default_transaction_read_only = on");
+    primary.kill();
+    let early = strict(with_both(&standby, &primary));
+    early.comes_to_answer("/a", "302 /1");
+    primary.start();
+    early.comes_to_answer("/a", "302 /2");
+    let late = strict(with_both(&standby, &primary));
+    comes_to_hear(&late);
+    late.answers(&[("/a", "302 /2")]);
+
+    primary.kill();
+    late.comes_to_log("and lacks an edit");
+    primary.start();
+    for replica in [&early, &late] {
+        comes_to_say(replica, "read-only");
+        replica.comes_to_answer("/unknown", "404");
+        replica.comes_to_answer("/a", "302 /2");
+    }
+}
+
+#[test]
 fn a_switchover_with_no_gap_moves_every_connection_for_good() {
     let primary = database();
     let mut standby = Postgres::standby_of(&primary);
