@@ -35,6 +35,8 @@ pub(super) struct Compiler {
     pub maps: Option<HashMap<String, Result<Function, Invalid>>>,
     /// Apache's `UseCanonicalName On`
     pub has_canonical_name: bool,
+    /// The headers of Apache's `RequestHeader … early`, which hopd sees only as the visitor sent them.
+    pub edited_headers: Vec<String>,
 }
 
 /// A test, and why it is only an approximation, if it is. It then holds at least whenever the real one would.
@@ -47,6 +49,7 @@ impl Compiler {
             guessed: None,
             maps: None,
             has_canonical_name: false,
+            edited_headers: Vec::new(),
             names: HashMap::from([("status".into(), apache::STATUS.id)]),
         }
     }

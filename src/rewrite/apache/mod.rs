@@ -60,6 +60,10 @@ pub struct Tree {
     /// The path in URLs, and the one on the old server's disk, of its top. Neither has a final slash.
     pub mount: String,
     pub root: String,
+    /// It does not take `mount` itself.
+    pub needs_slash: bool,
+    /// `directories` are those that were found on the disk. Otherwise there may be more.
+    pub is_on_disk: bool,
     /// By their paths in URLs, without a final slash.
     pub directories: HashMap<Vec<u8>, Arc<Directory>>,
 }
@@ -109,6 +113,8 @@ impl Directory {
 pub enum Precedence {
     /// The rule of a section that hopd cannot test may deny, and overrides nothing.
     Untestable,
+    IfInLocation,
+    IfInFiles,
     If,
     Location,
     Files,
@@ -155,7 +161,13 @@ impl Tree {
     }
 
     fn is_mounted_over(&self, path: &[u8]) -> bool {
-        matches!(path.strip_prefix(self.mount.as_bytes()), Some([] | [b'/', ..]))
+        let rest = path.strip_prefix(self.mount.as_bytes());
+        rest.is_some_and(|it| it.first().map_or(!self.needs_slash, |&first| first == b'/'))
+    }
+
+    fn has_on_disk(&self, path: &[u8]) -> bool {
+        self.root.starts_with('/')
+            && matches!(path.strip_prefix(self.root.as_bytes()), Some([] | [b'/', ..]))
     }
 
     /// The deepest directory on `path`, and the length of its own path.

@@ -136,9 +136,17 @@ impl<'r> Machine<'r, '_> {
         }
         let is_rewritten = mem::take(&mut self.is_rewritten);
         if is_rewritten {
-            let round = &mut self.memory.apache;
-            round.file.clear().append(&round.target);
-            if !round.passes_through {
+            self.take_target_as_file()?;
+            let Round { file, target, passes_through, .. } = &mut self.memory.apache;
+            if !*passes_through {
+                // The target may be a path on the disk.
+                if let Some(tree) = site.trees.iter().rfind(|it| it.has_on_disk(&file.bytes)) {
+                    mem::swap(file, target);
+                    file.clear()
+                        .push_own(&tree.mount)
+                        .append_part(target, tree.root.len()..target.len());
+                    self.tree = Some(tree);
+                }
                 return Ok(());
             }
             // Apache has chosen the sections by the path as it was.
@@ -150,6 +158,23 @@ impl<'r> Machine<'r, '_> {
         let file = &self.memory.apache.file.bytes;
         self.tree = site.trees.iter().find(|it| it.is_mounted_over(file)).map(|it| &**it);
         Ok(())
+    }
+
+    /// Doubled slashes and dots in the target must not lead past a directory's rules.
+    fn take_target_as_file(&mut self) -> Step {
+        let (mut sent, mut plain) = (self.memory.text(), self.memory.text());
+        let Round { file, target, .. } = &mut self.memory.apache;
+        sent.append_encoded(target, 0..target.len(), Encoding::APACHE_PATH);
+        let visit = Visit { path: &sent.bytes, ..*self.visit };
+        let is_valid = Subject::Normalised.write(&visit, &mut plain.bytes).is_some();
+        if plain.bytes == target.bytes {
+            file.clear().append(target);
+        } else {
+            file.clear().push(&plain.bytes, true);
+        }
+        self.memory.recycle(sent);
+        self.memory.recycle(plain);
+        if is_valid { Ok(()) } else { Err(self.refuse("its target leads out of the tree")) }
     }
 
     /// For a path that a rule has passed on, the `Redirect`s of sections have been tried already.

@@ -27,6 +27,18 @@ impl<'r, 'a> Machine<'r, 'a> {
         self.render_encoding_groups(template, None)
     }
 
+    /// Refuses a target that would be made from a value that hopd can only guess.
+    pub fn render_target(&mut self, template: &Template, encoding: Option<Encoding>) -> Step<Text> {
+        let doubts = self.doubts;
+        let target = self.render_encoding_groups(template, encoding)?;
+        if self.doubts == doubts {
+            return Ok(target);
+        }
+        self.memory.recycle(target);
+        self.is_refused = true;
+        Err(self.refuse("its target needs a value that hopd does not have"))
+    }
+
     pub fn render_encoding_groups(
         &mut self,
         template: &Template,
@@ -75,10 +87,13 @@ impl<'r, 'a> Machine<'r, 'a> {
                 let file = &memory.apache.file;
                 out.push_own(root).append_part(file, mount.min(file.len())..file.len())
             }
-            Piece::Basename => out.append_part(&memory.apache.file, memory.apache.basename.clone()),
-            Piece::LastSegment => {
-                let start = memchr::memrchr(b'/', &memory.path.bytes).map_or(0, |at| at + 1);
-                out.append_part(&memory.path, start..memory.path.len())
+            Piece::LastSegment if !self.tree.is_some_and(|it| it.is_on_disk) => {
+                let file = &memory.apache.file;
+                let start = memchr::memrchr(b'/', &file.bytes).map_or(0, |at| at + 1);
+                out.append_part(file, start..file.len())
+            }
+            Piece::Basename | Piece::LastSegment => {
+                out.append_part(&memory.apache.file, memory.apache.basename.clone())
             }
             Piece::Query => out.append(&memory.query),
             Piece::QueryMark => out.push_own(if memory.query.is_empty() { "" } else { "?" }),

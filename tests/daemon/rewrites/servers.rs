@@ -104,8 +104,92 @@ fn includes_macros_and_definitions_that_grow_without_end_are_refused() {
         ("Include httpd.conf".to_owned(), "nested too deeply"),
         ("<Macro A>\nUse A\nUse A\n</Macro>\nUse A".into(), "nested too deeply"),
         (format!("Define V0 aaaaaaaa\n{doubling}"), "limit of 4 MiB"),
+        (format!("<If true>\n</If>\n{}", "<ElseIf true>\n</ElseIf>\n".repeat(101)), "at most 100"),
+        ("AccessFileName .acl".into(), "name these files .htaccess"),
     ] {
         let report = Hopd::call(["check", "httpd.conf"]).file("httpd.conf", text).run();
         assert!(report.code == 1 && report.stdout.contains(why), "{report:?}");
     }
+}
+
+const CATCH_ALL: &str = "DocumentRoot /absent/www\n<Directory /absent/www>\nRewriteEngine on\n\
+    RewriteRule ^(.*)$ https://n.example/$1 [R]\n</Directory>\n";
+
+#[test]
+fn no_way_of_writing_a_restriction_lets_a_catch_all_answer() {
+    let denied = |section: &str| {
+        format!("<{section}>\nRequire all denied\n</{}>\n", section.split(' ').next().unwrap())
+    };
+    let body = [
+        CATCH_ALL,
+        &denied("Directory /absent/www/*/private"),
+        &denied("Directory /absent/www//p"),
+        &denied("Directory /absent/www/p/../r"),
+        &denied("Files secret.txt"),
+        &format!("<Location /z>\n{}</Location>\n", denied("If true")),
+        "<If \"%{REQUEST_URI} == '/z'\">\nRequire all granted\n</If>\n",
+        "RequestHeader unset X-Ok early\n<Location /ok>\nRequire expr \"-n req('X-Ok')\"\n</Location>\n",
+        "RewriteEngine on\nRewriteRule ^/disk/(.*) /absent/www/$1 [L]\n",
+        "RewriteCond %{QUERY_STRING} to=(.*)\nRewriteRule ^/go /%1 [PT]",
+    ];
+    let daemon = Hopd::new().links("httpd.conf", host("*", &body.concat())).start();
+    let closed = ["/u/private/x", "/p/x", "/r/x", "/u/secret.txt", "/z", "/disk/p/x"];
+    daemon.answers(&closed.map(|it| (it, "403")));
+    daemon.answers(&["/go?to=/p/x", "/go?to=u/../p/x"].map(|it| (it, "403")));
+    answers_with(&daemon, &[("/ok", "X-Ok: 1", "403")]);
+    daemon.answers(&["/u/x", "/disk/u/x"].map(|it| (it, "302 https://n.example/u/x")));
+}
+
+#[test]
+fn an_htaccess_above_the_document_root_counts() {
+    let config = "DocumentRoot top/www\n<Directory top>\nAllowOverride None\nAllowOverrideList Redirect\n</Directory>";
+    let daemon = Hopd::new()
+        .links("httpd.conf", config)
+        .file("top/.htaccess", "Redirect /a /1")
+        .file("top/www/.htaccess", "Redirect /b /2")
+        .start();
+    daemon.answers(&[("/a", "302 /1"), ("/b", "302 /2")]);
+}
+
+#[test]
+fn an_alias_gets_a_slash_only_if_it_is_known_to_be_a_directory() {
+    let aliases = "Alias /robots.txt /x/robots.txt\nAlias /d/ /x/d/\nAlias /e /x/e\n\
+        <Directory /x/e>\n</Directory>\n<Location /f>\nAlias /x/f\n</Location>";
+    let daemon = Hopd::new().links("httpd.conf", host("*", &[CATCH_ALL, aliases].concat())).start();
+    daemon.answers(&["/robots.txt", "/d/x", "/f"].map(|it| (it, "404")));
+    daemon.answers(&[("/d", "302 https://n.example/d"), ("/e", "301 /e/")]);
+}
+
+#[test]
+fn a_target_is_not_made_from_a_guess_but_may_be_from_the_request() {
+    let body = "RewriteEngine on\nRewriteMap region prg:/bin/region\n\
+        RewriteRule ^ - [E=REGION:${region:%{REMOTE_ADDR}}]\n\
+        RewriteRule ^/a https://files-%{ENV:REGION}.example/ [R,L]\n\
+        ErrorDocument 404 https://n.example%{REQUEST_URI}?%{QUERY_STRING}";
+    let daemon = Hopd::new().links("httpd.conf", host("*", body)).start();
+    daemon.answers(&[("/a", "404"), ("/b?c", "302 https://n.example/b?c")]);
+}
+
+#[test]
+fn each_host_goes_to_its_own_site() {
+    let site = |names: &str, to: &str| host("*:80", &format!("{names}\nRedirect /a /{to}"));
+    let config = [
+        "ServerName main.example\n",
+        &site("ServerName first.example", "first"),
+        &format!("<IfFile /absent.pem>\n{}</IfFile>\n", site("ServerName if.example", "if")),
+        &site("", "nameless"),
+        &site("ServerName any.example\nServerAlias *", "any"),
+        &site("ServerName late.example", "late"),
+    ];
+    let daemon = Hopd::new()
+        .links("httpd.conf", config.concat())
+        .links("sheet.csv", "source,target\nhttps://sheet.example/a,/sheet")
+        .start();
+    daemon.answers(&[
+        ("if.example/a", "302 /if"),
+        ("main.example/a", "302 /nameless"),
+        ("other.example/a", "302 /any"),
+        ("late.example/a", "302 /any"),
+        ("sheet.example/a", "302 /sheet"),
+    ]);
 }

@@ -4,9 +4,12 @@ use std::cmp::Ordering;
 
 use super::{access, sections::from_wildcards, syntax::MAX_DEPTH, variables};
 use crate::{
-    files::dialects::{
-        names::leading_name,
-        rules::{self, Compiler},
+    files::{
+        dialects::{
+            names::leading_name,
+            rules::{self, Compiler},
+        },
+        limits::MAX_LINE_BYTES,
     },
     link::{
         Invalid,
@@ -127,7 +130,8 @@ impl<'a> Parser<'a> {
     }
 
     fn binary(&mut self) -> Parsed {
-        let subject = self.word()?;
+        let (before, subject) = (self.rest.len(), self.word()?);
+        let subject_len = before - self.rest.len();
         let signs = ["==", "=~", "=", "!=", "!~", "<=", ">=", "<", ">"];
         let sign = signs.into_iter().find(|it| self.rest.trim_start().starts_with(it));
         let operator = sign.unwrap_or(self.next_name());
@@ -140,9 +144,13 @@ impl<'a> Parser<'a> {
             "=~" => self.regex(subject)?,
             "!~" => self.regex(subject)?.negated(),
             "in" | "-in" => {
+                // Each item gets a copy of the subject.
                 self.expect("{")?;
                 let mut tests = vec![equals(self.word()?)];
                 while self.take(",") {
+                    if tests.len() * subject_len > MAX_LINE_BYTES {
+                        return Err(self.unread());
+                    }
                     tests.push(equals(self.word()?));
                 }
                 self.expect("}")?;

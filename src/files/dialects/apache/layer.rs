@@ -31,6 +31,9 @@ const IRRELEVANT: &str = "options add remove default expires php_ index fileetag
 const RELEVANT_IN_SERVER: &str = "redirect rewrite jkmount virtualdocumentroot checkspelling luahook luamaphandler mdrequirehttps mergeslashes";
 /// Sections that are about other things than the requests for a server's own pages.
 const UNRELATED_SECTIONS: &str = "<proxy <mdomain <perl <authnprovideralias <authzprovideralias";
+/// Each `<ElseIf>` repeats the tests of all before it.
+const MAX_BRANCHES: usize = 100;
+const TOO_MANY_BRANCHES: &str = "an <If> may have at most 100 <ElseIf>s";
 
 /// What a layer's directives are for.
 #[derive(Clone, Copy)]
@@ -154,6 +157,12 @@ impl Layer<'_, '_, '_> {
         let compiler = &mut self.config.compiler;
         let section = match name {
             _ if starts_with_any(name, UNRELATED_SECTIONS) => return ControlFlow::Continue(()),
+            "<elseif" if otherwise.len() > MAX_BRANCHES => {
+                return self.config.error(at, Invalid(TOO_MANY_BRANCHES.into()));
+            }
+            "<virtualhost" => {
+                return self.config.error(at, Invalid("a virtual host cannot be here".into()));
+            }
             "<if" | "<elseif" => {
                 otherwise.retain(|_| name == "<elseif");
                 let (test, doubt) =
@@ -167,7 +176,7 @@ impl Layer<'_, '_, '_> {
             "<else" => outer.section.branch(&mem::take(otherwise)),
             _ => outer.section.conditional(
                 (name, &words),
-                !matches!(self.level, Level::Alone),
+                !matches!(self.level, Level::Alone) && !self.config.is_of_server,
                 compiler,
             ),
         };
@@ -385,10 +394,8 @@ impl Layer<'_, '_, '_> {
         let mut rule =
             Rule { place: place.clone(), tests: section.tests.clone(), actions: Vec::new() };
         if target.contains("://") && !target.contains(' ') && status >= 400 {
-            let target = variables::expression_text(
-                Target::parse(target)?.as_str(),
-                &mut self.config.compiler,
-            )?;
+            let target = variables::expression_text(target, &mut self.config.compiler)?;
+            target.fixed().map(Target::parse).transpose()?;
             rule.actions.push(Action::Answer(302, target));
             let start = format!("{}{}", self.config.origin, self.own_path());
             self.config.entries.push(RuleEntry { place, start, regex: None, works: true });

@@ -14,12 +14,7 @@ impl Config<'_, '_> {
     pub fn proxies(&mut self, body: &[&Directive]) -> Vec<Rule> {
         let is_proxy = |it: &&Directive| matches!(it.name.as_str(), "proxypass" | "proxypassmatch");
         let mut all = Vec::new();
-        for section in body.iter().rev().filter(|it| it.name.starts_with("<location")) {
-            let Some(proxy) = section.body.iter().rfind(is_proxy) else { continue };
-            let words = section.words().unwrap_or_default();
-            let tests = Section::whole_file()
-                .conditional((&section.name, &words), true, &mut self.compiler)
-                .tests;
+        for (proxy, tests) in self.in_locations(body, is_proxy) {
             all.push(self.proxy(proxy, tests, proxy.word() == "!"));
         }
         for proxy in body.iter().copied().filter(is_proxy) {
@@ -31,6 +26,26 @@ impl Config<'_, '_> {
             all.push(self.proxy(proxy, vec![test], target == "!"));
         }
         all
+    }
+
+    /// The last directive of a kind in each `<Location>`, from the last of those, with that section's tests.
+    fn in_locations<'d>(
+        &mut self,
+        body: &[&'d Directive],
+        is_of_kind: fn(&&Directive) -> bool,
+    ) -> Vec<(&'d Directive, Vec<Test>)> {
+        let with_tests = |at: &&'d Directive| {
+            let (found, words) =
+                (at.body.iter().rfind(is_of_kind)?, at.words().unwrap_or_default());
+            let section =
+                Section::whole_file().conditional((&at.name, &words), true, &mut self.compiler);
+            Some((found, section.tests))
+        };
+        body.iter()
+            .rev()
+            .filter(|it| it.name.starts_with("<location"))
+            .filter_map(with_tests)
+            .collect()
     }
 
     fn proxy(&mut self, at: &Directive, tests: Vec<Test>, is_exception: bool) -> Rule {
@@ -46,13 +61,15 @@ impl Config<'_, '_> {
 
     /// The rules that keep the paths of `AliasMatch` and its like from the `DocumentRoot`'s rules.
     pub fn alias_expressions(&mut self, body: &[&Directive]) -> Option<Arc<Block>> {
-        let rule = |at: &&Directive| Rule {
+        let mut aliases = self.in_locations(body, |it| it.is_alias());
+        for at in body.iter().filter(|it| it.name.ends_with("aliasmatch")) {
+            aliases.push((at, vec![self.compiler.matches(Piece::Path, &at.word(), false).0]));
+        }
+        let all = Vec::from_iter(aliases.into_iter().map(|(at, tests)| Rule {
             place: self.place(at, &at.written_name),
-            tests: vec![self.compiler.matches(Piece::Path, &at.word(), false).0],
+            tests,
             actions: vec![Action::Refuse(Invalid("it is for a file".into()))],
-        };
-        let all =
-            Vec::from_iter(body.iter().filter(|it| it.name.ends_with("aliasmatch")).map(rule));
+        }));
         (!all.is_empty()).then(|| Block::new(all).into())
     }
 }

@@ -21,6 +21,10 @@ impl Config<'_, '_> {
     pub fn add_map(&mut self, map: &Directive) -> ControlFlow<()> {
         let source = map.words().ok().and_then(|it| it.into_iter().nth(1)).unwrap_or_default();
         let function = match (source.to_ascii_lowercase().as_str(), text_file(map)) {
+            (lower, _) if lower.starts_with("dbm") => Err(Invalid::new(
+                &map.word(),
+                "is a dbm: map: write txt: and the text file that it was made from",
+            )),
             ("int:tolower", _) => Ok(Function::ToLower),
             ("int:toupper", _) => Ok(Function::ToUpper),
             ("int:escape", _) => Ok(Function::Escape),

@@ -47,6 +47,8 @@ struct Config<'a, 's> {
     origin: String,
     document_root: String,
     has_one_scheme: bool,
+    /// For HTTP and for HTTPS: a virtual host has had the name `*`.
+    has_catch_all: [bool; 2],
     /// The index of each directory's `.htaccess` among the parts.
     access_files: HashMap<&'a str, u32>,
     entries: Vec<RuleEntry>,
@@ -73,6 +75,7 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
         origin: String::new(),
         document_root: bundle.root.trim_end_matches('/').into(),
         has_one_scheme: false,
+        has_catch_all: [false; 2],
         access_files: access_files.collect(),
         entries: Vec::new(),
         redirects: Vec::new(),

@@ -1,6 +1,11 @@
 //! Whether a file is a server's configuration, and which other files that needs.
 
-use super::{maps::text_file, outline::Outline, preprocessor::Preprocessor, rewrite, syntax};
+use super::{
+    maps::text_file,
+    outline::{Main, Outline},
+    preprocessor::Preprocessor,
+    rewrite, syntax,
+};
 use crate::files::dialects::{Bundle, Format, ReadOptions};
 
 /// No `.htaccess` may have these.
@@ -39,7 +44,7 @@ pub fn is_of_server(bundle: &Bundle, options: ReadOptions) -> bool {
 
 /// What a server's configuration needs, as far as the files that the bundle has already tell.
 pub struct Needs {
-    /// The paths and globs of the includes and maps that the bundle lacks.
+    /// The paths and globs of the includes, the maps and the `.htaccess` files above a tree that the bundle lacks.
     pub files: Vec<String>,
     /// The directories in which `.htaccess` files count.
     pub trees: Vec<String>,
@@ -49,14 +54,20 @@ impl Needs {
     pub fn of(bundle: &Bundle) -> Self {
         let mut files = Preprocessor::new(bundle, true);
         let (top, mut trees) = (files.read(0), Vec::new());
-        let main = Vec::from_iter(top.iter().filter(|it| !it.is_virtual_host()));
+        let main = Main::new(&top, &files);
         for outline in Outline::all(&top, &main) {
             for path in outline.named("rewritemap").filter_map(text_file) {
                 files.parts_at(&path);
             }
             let sections = outline.directory_sections(&files);
-            let roots = outline.mounts(&files).into_iter().map(|it| it.1);
-            trees.extend(roots.filter(|it| !it.is_empty() && sections.allow_override_in(it)));
+            for root in outline.mounts(&files).into_iter().map(|it| it.root) {
+                for path in sections.overridable_above(&root) {
+                    files.parts_at(&format!("{path}/.htaccess"));
+                }
+                trees.extend(
+                    Some(root).filter(|it| !it.is_empty() && sections.allow_override_in(it)),
+                );
+            }
         }
         Self { files: files.missing, trees }
     }

@@ -1,7 +1,12 @@
 //! Carries out what Apache does while it reads its files: `Include`, `Define`, `<Macro>`, `<IfModule>` and
 //! their like. What is left are the directives that apply to requests.
 
-use std::{cmp::Reverse, collections::HashMap, path::Path, rc::Rc};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    path::{Component, Path, PathBuf},
+    rc::Rc,
+};
 
 use super::{
     modules::{Modules, has_version},
@@ -16,7 +21,7 @@ use crate::{
 };
 
 /// What one more directive counts as, beside its text, towards the limit on repeats.
-const DIRECTIVE_BYTES: usize = 16;
+const DIRECTIVE_BYTES: usize = 128;
 
 /// A part, a line, and what is wrong there.
 pub(super) type Fault = (u32, usize, Invalid);
@@ -40,7 +45,7 @@ impl<'a> Preprocessor<'a> {
     pub fn new(bundle: &'a Bundle, reads_includes: bool) -> Self {
         let bytes: usize = bundle.parts.iter().flat_map(|it| &it.text).map(String::len).sum();
         let (defines, modules, macros, server_root, missing, faults) = Default::default();
-        let bytes_left = DIRECTIVE_BYTES * bytes + rules::MAX_REPEATED_BYTES;
+        let bytes_left = 16 * bytes + rules::MAX_REPEATED_BYTES;
         Self {
             bundle,
             reads_includes,
@@ -66,8 +71,14 @@ impl<'a> Preprocessor<'a> {
 
     /// A path as the bundle names it, with no final slash.
     pub fn locate(&self, path: &str) -> String {
-        let located = Path::new(&self.server_root).join(path);
-        located.components().as_path().to_string_lossy().trim_end_matches('/').into()
+        let mut located = PathBuf::new();
+        for component in Path::new(&self.server_root).join(path).components() {
+            match component {
+                Component::ParentDir if located.file_name().is_some() => _ = located.pop(),
+                other => located.push(other),
+            }
+        }
+        located.to_string_lossy().trim_end_matches('/').into()
     }
 
     fn part(&mut self, part: u32, depth: usize, out: &mut Vec<Directive>) -> Result<(), Fault> {
@@ -107,6 +118,10 @@ impl<'a> Preprocessor<'a> {
                 "<ifmodule" => Some(self.modules.has(&tested()) != is_negated),
                 "<ifdefine" => Some(self.defines.contains_key(&tested()) != is_negated),
                 "<ifversion" => has_version(&words()),
+                // hopd cannot see the old server's files or directives, and a host must not go to another site.
+                "<iffile" | "<ifdirective" | "<ifsection" if directive.has_virtual_host() => {
+                    Some(!is_negated)
+                }
                 _ => None,
             };
             match directive.name.as_str() {

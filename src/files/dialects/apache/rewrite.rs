@@ -125,7 +125,10 @@ impl RuleList {
                 _ if setting.starts_with('!') => Action::Unset(variable),
                 Ok(value) => Action::Set(variable, value),
                 Err(why) => {
-                    sink.warn(line, format!("E={name} is skipped: {why}"));
+                    sink.warn(
+                        line,
+                        format!("E={name} is skipped, and a target that reads it gives 404: {why}"),
+                    );
                     rules::set_unknown(variable)
                 }
             });

@@ -54,12 +54,17 @@ impl Section {
     pub fn branch(&self, conditions: &[Compiled]) -> Self {
         let tests = conditions.iter().filter(|it| it.1.is_none()).map(|it| it.0.clone());
         let is_testable = conditions.iter().all(|it| it.1.is_none());
-        let precedence = if is_testable { Precedence::If } else { Precedence::Untestable };
+        let precedence = match self.precedence {
+            _ if !is_testable => Precedence::Untestable,
+            Precedence::Location => Precedence::IfInLocation,
+            Precedence::Files => Precedence::IfInFiles,
+            _ => Precedence::If,
+        };
         let tests = self.tests.iter().cloned().chain(tests).collect();
         Self { tests, precedence: precedence.min(self.precedence), ..self.clone() }
     }
 
-    /// The same for any other section. `knows_directories` is false for a file that is served on its own.
+    /// The same for any other section. `knows_directories` is true where the disk is sure to have been read.
     pub fn conditional(
         &self,
         (name, arguments): (&str, &[String]),

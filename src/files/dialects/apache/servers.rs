@@ -6,7 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use super::{Config, layer::Level, outline::Outline, sections::from_wildcards, syntax::Directive};
+use super::{
+    Config,
+    layer::Level,
+    outline::{Main, Mount, Outline},
+    sections::from_wildcards,
+    syntax::Directive,
+};
 use crate::{
     files::dialects::{
         listening::{self, Address},
@@ -21,6 +27,7 @@ use crate::{
 
 /// Debian's. It matters only for the `<Directory>`s above it.
 const DEFAULT_DOCUMENT_ROOT: &str = "/var/www/html";
+const TAKEN: &str = "goes to an earlier virtual host";
 
 /// What the main server passes on to its virtual hosts.
 #[derive(Clone, Default)]
@@ -37,7 +44,7 @@ struct Inherited {
 struct Trees<'a> {
     on_disk: BTreeSet<&'a str>,
     /// Each with whether it can refuse.
-    known: HashMap<(String, String, String), (Arc<Tree>, bool)>,
+    known: HashMap<(Mount, String), (Arc<Tree>, bool)>,
 }
 
 impl Directive {
@@ -63,6 +70,7 @@ impl Directive {
             "directory",
             "usecanonicalname",
             "documentroot",
+            "requestheader",
             "sslrequire",
             "sslverifyclient",
         ];
@@ -82,7 +90,7 @@ impl Config<'_, '_> {
     pub fn servers(&mut self) -> ControlFlow<(), Servers> {
         let top = self.preprocessor.read(0);
         self.report_faults()?;
-        let main = Vec::from_iter(top.iter().filter(|it| !it.is_virtual_host()));
+        let main = Main::new(&top, &self.preprocessor);
         let outlines = Outline::all(&top, &main);
         let addresses = Vec::from_iter(outlines[1..].iter().map(addresses));
         let roles = listening::roles(&addresses);
@@ -130,7 +138,7 @@ impl Config<'_, '_> {
                 && !name.is_empty();
         let mut mounts = outline.mounts(&self.preprocessor);
         if outline.setting("documentroot").is_none() {
-            mounts.push((String::new(), DEFAULT_DOCUMENT_ROOT.into()));
+            mounts.push(Mount { root: DEFAULT_DOCUMENT_ROOT.into(), ..Mount::default() });
         }
         let hosts = names(outline).into_iter().flat_map(|it| listening::hosts_named(&it.1));
         self.origin = listening::origin(
@@ -138,10 +146,14 @@ impl Config<'_, '_> {
             &Vec::from_iter(hosts.filter(|_| outline.section.is_some())),
         );
         self.server_name = outline.section.map(|_| name.clone()).unwrap_or_default();
-        self.document_root = mounts.last().map(|it| it.1.clone()).unwrap_or_default();
+        self.document_root = mounts.last().map(|it| it.root.clone()).unwrap_or_default();
         (self.has_one_scheme, self.compiler.has_canonical_name) =
             (schemes[0] != schemes[1], is_canonical);
+        self.compiler.edited_headers = edited_headers(outline);
         self.read_maps(outline)?;
+        if let Some(at) = outline.named("accessfilename").find(|it| it.word() != ".htaccess") {
+            self.error(at, Invalid::new(&at.word(), "is not read: name these files .htaccess"))?;
+        }
 
         let (first_redirect, whole) =
             (self.redirects.len(), Directive { line: 1, ..Directive::default() });
@@ -219,7 +231,7 @@ impl Config<'_, '_> {
     fn add_trees(
         &mut self,
         outline: &Outline,
-        mounts: Vec<(String, String)>,
+        mounts: Vec<Mount>,
         site: &mut Site,
         trees: &mut Trees,
     ) -> ControlFlow<()> {
@@ -234,13 +246,14 @@ impl Config<'_, '_> {
             .for_each(|it| it.write_inherited(&mut inherited));
         // A tree may be shared, so its rules are named for no server.
         (self.server_name, self.has_one_scheme) = (String::new(), false);
-        for (mount, root) in mounts {
-            let key = (mount, root, inherited.clone());
+        for mount in mounts {
+            let key = (mount, inherited.clone());
             if !trees.known.contains_key(&key) {
-                let (first_redirect, (mount, root, _)) = (self.redirects.len(), &key);
+                let (first_redirect, (mount @ Mount { root, .. }, _)) =
+                    (self.redirects.len(), &key);
                 if sections.allow_override_in(root)
                     && !trees.on_disk.contains(root.as_str())
-                    && mount.is_empty()
+                    && mount.path.is_empty()
                     && let Some(at) = outline.setting("documentroot")
                 {
                     self.enter(at);
@@ -249,12 +262,8 @@ impl Config<'_, '_> {
                         Invalid::new(root, "is not there, so no .htaccess in it is read"),
                     );
                 }
-                let tree = self.mounted_tree(
-                    (mount, root),
-                    Arc::clone(&site.base),
-                    &sections,
-                    &trees.on_disk,
-                )?;
+                let tree =
+                    self.mounted_tree(mount, Arc::clone(&site.base), &sections, &trees.on_disk)?;
                 let can_refuse = self.has_refusing_redirect(first_redirect)
                     || tree.directories.values().any(|it| it.can_refuse());
                 trees.known.insert(key.clone(), (tree.into(), can_refuse));
@@ -275,11 +284,21 @@ impl Config<'_, '_> {
     ) {
         let server = Arc::new(site);
         let mut taken = None;
-        for (listener, _) in servers.listeners.by_scheme.iter_mut().zip(schemes).filter(|it| it.1) {
+        for scheme in (0..2).filter(|&it| schemes[it]) {
+            let listener = &mut servers.listeners.by_scheme[scheme];
+            if self.has_catch_all[scheme] {
+                taken = names.first().map(|(at, name)| (*at, Invalid::new(name, TAKEN)));
+                continue;
+            }
             listener.default.get_or_insert_with(|| Arc::clone(&server));
             for (at, name) in &names {
-                taken =
-                    self.add_name(name, &server, listener).err().map(|why| (*at, why)).or(taken);
+                // `*` is a way to write the default, so it takes no host that another file names.
+                if name == "*" {
+                    (listener.default, self.has_catch_all[scheme]) =
+                        (Some(Arc::clone(&server)), true);
+                } else if let Err(why) = self.add_name(name, &server, listener) {
+                    taken = Some((*at, why));
+                }
             }
         }
         if let Some((at, why)) = taken {
@@ -300,7 +319,7 @@ impl Config<'_, '_> {
         let is_plain = |text: &str| !text.contains(['*', '?']);
         match listener.named(name.as_bytes(), &mut Memory::default()) {
             Some((earlier, _)) if std::ptr::eq(earlier, &**site) => {}
-            Some(_) => return Err(Invalid::new(name, "goes to an earlier virtual host")),
+            Some(_) => return Err(Invalid::new(name, TAKEN)),
             None if is_plain(name) => _ = listener.names.insert_exact(name, Arc::clone(site)),
             None if listener.expressions.is_empty()
                 && name.strip_prefix("*.").is_some_and(is_plain) =>
@@ -324,10 +343,19 @@ fn host_in(name: &str) -> String {
 }
 
 fn names<'d>(outline: &Outline<'d>) -> Vec<(&'d Directive, String)> {
-    let all =
-        outline.named("servername").next_back().into_iter().chain(outline.named("serveralias"));
+    let all = outline.setting("servername").into_iter().chain(outline.named("serveralias"));
     all.flat_map(|at| at.words().unwrap_or_default().into_iter().map(move |it| (at, host_in(&it))))
         .collect()
+}
+
+/// The headers that are changed before any rule sees them.
+fn edited_headers(outline: &Outline) -> Vec<String> {
+    let all = outline.main.iter().chain(&outline.own).filter(|it| it.name == "requestheader");
+    let name = |it: &&Directive| match &it.words().ok()?[..] {
+        [_, name, .., last] if last.eq_ignore_ascii_case("early") => Some(name.clone()),
+        _ => None,
+    };
+    all.filter_map(name).collect()
 }
 
 fn addresses(outline: &Outline) -> Vec<Address> {

@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeSet, mem, ops::ControlFlow, sync::Arc};
 
-use super::{Config, layer::Level, outline::DirectorySections, syntax::Directive};
+use super::{
+    Config,
+    layer::Level,
+    outline::{DirectorySections, Mount, ancestors},
+    sections::from_wildcards,
+    syntax::Directive,
+};
 use crate::{
     link::Invalid,
     rewrite::{
@@ -31,7 +37,8 @@ impl Config<'_, '_> {
 
     /// The bundle's own tree, as Apache serves it with `AllowOverride All`.
     pub fn whole_tree(&mut self) -> ControlFlow<(), Tree> {
-        let mut tree = Tree { root: self.document_root.clone(), ..Tree::default() };
+        let mut tree =
+            Tree { root: self.document_root.clone(), is_on_disk: true, ..Tree::default() };
         for name in &self.bundle.directories {
             let path = if name.is_empty() { String::new() } else { format!("/{name}") };
             let parent = path.rsplit_once('/').and_then(|it| tree.directories.get(it.0.as_bytes()));
@@ -42,33 +49,47 @@ impl Config<'_, '_> {
         ControlFlow::Continue(tree)
     }
 
-    /// The tree at `root` on the disk, which URLs have at `mount`. `on_disk` are the directories that were found.
+    /// `on_disk` are the directories that were found.
     pub fn mounted_tree(
         &mut self,
-        (mount, root): (&str, &str),
+        Mount { path: mount, root, needs_slash }: &Mount,
         base: Arc<Directory>,
         sections: &DirectorySections,
         on_disk: &BTreeSet<&str>,
     ) -> ControlFlow<(), Tree> {
-        let mut above = (base, false);
-        let ends = root.match_indices('/').map(|it| it.0).filter(|&end| end > 0);
-        for end in [0].into_iter().chain(ends).filter(|_| !root.is_empty()) {
-            let rest = format!("{}/", root[end..].trim_start_matches('/'));
-            let level = Level::Directory(mount, &rest);
-            above = self.directory(&root[..end], level, above, &sections.at(&root[..end]))?;
+        let (root, is_on_disk, mut above) = (&**root, on_disk.contains(&**root), (base, false));
+        for name in ancestors(root) {
+            let rest = format!("{}/", root[name.len()..].trim_start_matches('/'));
+            above =
+                self.directory(name, Level::Directory(mount, &rest), above, &sections.at(name))?;
+        }
+        for (path, section) in sections.wildcards_below(root).filter(|_| !is_on_disk) {
+            let (place, body) =
+                (self.place(section, "a directory's slash"), by_path(path, section));
+            above.0 = self.layer(place, &[&body], Level::Directory(mount, ""), &above.0)?.into();
         }
         // Where the disk was not looked at, a directory that has a section is taken to be there.
         let start = format!("{root}/");
         let found =
             on_disk.range(start.as_str()..).copied().take_while(|it| it.starts_with(&start));
-        let named = sections.below(&start).filter(|_| !on_disk.contains(root));
+        let named = sections.starting_with(&start).filter(|_| !is_on_disk);
         let with_parents =
             named.flat_map(|it| it.match_indices('/').map(|at| &it[..at.0]).chain([it]));
         let names = BTreeSet::from_iter(
             with_parents.filter(|it| it.len() > root.len()).chain(found).chain([root]),
         );
 
-        let mut tree = Tree { mount: mount.into(), root: root.into(), ..Tree::default() };
+        // An `Alias` may as well name a file.
+        if names.len() == 1 && !is_on_disk && sections.at(root).is_empty() {
+            Arc::make_mut(&mut above.0).adds_no_slash = true;
+        }
+        let mut tree = Tree {
+            mount: mount.clone(),
+            root: root.into(),
+            needs_slash: *needs_slash,
+            is_on_disk,
+            ..Tree::default()
+        };
         let mut overridable = BTreeSet::new();
         for name in names {
             let path = format!("{mount}{}", &name[root.len()..]);
@@ -140,4 +161,11 @@ fn unreadable(place: Place, why: Invalid, parent: &Directory) -> Directory {
     let refusal = Block::new(vec![Rule::new(place, vec![Action::Refuse(why)])]);
     directory.access[0] = vec![(Precedence::Directory, refusal.into())];
     directory
+}
+
+/// A `<Directory>` with wildcards, for a tree whose directories are not known. It may apply to any path that fits.
+fn by_path(path: &str, section: &Directive) -> Directive {
+    let arguments = format!("\"^{}(?:/|$)\"", from_wildcards(path, "[^/]"));
+    let inner = Directive { name: "<directorymatch".into(), arguments, ..section.clone() };
+    Directive { name: "<untestable".into(), body: vec![inner], ..section.clone() }
 }

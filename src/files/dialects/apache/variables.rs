@@ -78,7 +78,7 @@ pub(super) fn function(
     compiler: &mut Compiler,
 ) -> Result<Template, Invalid> {
     let function = match (name.to_ascii_lowercase().as_str(), argument.fixed()) {
-        ("req" | "http" | "req_novary", Some(name)) => return Ok(Piece::header(name).into()),
+        ("req" | "http" | "req_novary", Some(name)) => return Ok(header(name, compiler)),
         ("env" | "reqenv" | "v", Some(name)) => return Ok(in_environment(name, compiler)),
         ("tolower", _) => Function::ToLower,
         ("toupper", _) => Function::ToUpper,
@@ -87,6 +87,12 @@ pub(super) fn function(
         _ => return Err(Invalid::new(name, "is not a function that hopd has")),
     };
     Ok(Piece::Call(Call { function, argument, default: Template::default() }.into()).into())
+}
+
+fn header(name: &str, compiler: &Compiler) -> Template {
+    let is_edited =
+        compiler.edited_headers.iter().any(|it| it.eq_ignore_ascii_case(&name.replace('_', "-")));
+    Template([Piece::header(name)].into_iter().chain(is_edited.then_some(Piece::Doubt)).collect())
 }
 
 fn in_environment(name: &str, compiler: &mut Compiler) -> Template {
@@ -132,10 +138,14 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         return Ok(None);
     };
     let fixed = |text: &str| Piece::Text(text.into());
+    let whole = |value: Template| Ok(Some((value.0, name.len() + 3)));
     let piece = match name.to_ascii_uppercase().as_str() {
-        "THE_REQUEST" => return Ok(Some((Piece::request_line(), name.len() + 3))),
+        "THE_REQUEST" => return whole(Template(Piece::request_line())),
         "REQUEST_URI" | "DOCUMENT_URI" | "SCRIPT_URL" => Piece::Path,
-        "REQUEST_FILENAME" | "SCRIPT_FILENAME" => Piece::Filename,
+        "REQUEST_FILENAME"
+        | "SCRIPT_FILENAME"
+        | "LA-U:REQUEST_FILENAME"
+        | "LA-F:REQUEST_FILENAME" => Piece::Filename,
         "QUERY_STRING" => Piece::Query,
         "REMOTE_ADDR" | "REMOTE_HOST" => Piece::Address,
         "REQUEST_METHOD" => Piece::Method,
@@ -161,16 +171,14 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         | "HTTP_HOST"
         | "HTTP_PROXY_CONNECTION"
         | "HTTP_REFERER"
-        | "HTTP_USER_AGENT" => Piece::header(&name[5..]),
-        upper if upper.starts_with("HTTP:") => Piece::header(&name[5..]),
-        upper if upper.starts_with("ENV:") => {
-            return Ok(Some((in_environment(&name[4..], compiler).0, name.len() + 3)));
-        }
+        | "HTTP_USER_AGENT" => return whole(header(&name[5..], compiler)),
+        upper if upper.starts_with("HTTP:") => return whole(header(&name[5..], compiler)),
+        upper if upper.starts_with("ENV:") => return whole(in_environment(&name[4..], compiler)),
         // Apache has no other variable of this form, and takes it as empty.
         upper if upper.starts_with("HTTP_") => fixed(""),
         _ => return Err(unknown_variable(&text[..name.len() + 3])),
     };
-    Ok(Some((vec![piece], name.len() + 3)))
+    whole(piece.into())
 }
 
 pub(super) fn environment(name: &str, compiler: &mut Compiler) -> Name {
@@ -220,7 +228,7 @@ pub(super) fn attribute(name: &str, compiler: &mut Compiler) -> Result<Template,
         lower if compiler.has_name(lower) || lower.contains('_') => {
             return Ok(value_of(name, compiler));
         }
-        _ => Piece::header(name),
+        _ => return Ok(header(name, compiler)),
     };
     Ok(piece.into())
 }
