@@ -172,7 +172,7 @@ impl Check {
             let baseline = baseline.with_context(|| {
                 format!("{} is not the output of `hopd check --json`", path.display())
             })?;
-            baseline.remove_known(&mut findings, new.loaded());
+            baseline.remove_known(&mut findings, &new);
         }
 
         let errors = findings.iter().filter(|finding| finding.is_error()).count();

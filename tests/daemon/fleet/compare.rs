@@ -167,3 +167,19 @@ fn against_takes_a_config_file_and_limits_what_is_removed() {
         "{refused:?}"
     );
 }
+
+#[test]
+fn a_baseline_takes_a_moved_line_for_the_same_but_not_another_port() {
+    for name in ["links.csv", "my links"] {
+        let check = |start: &str, port: u16| {
+            Hopd::call(["check", name, "--format", "csv", "--expect", "expected", "--json"])
+                .file(name, format!("{start}/a,https://d.example:{port}/"))
+                .file("expected", "/a 302 /b")
+        };
+        let known = check("", 8080).run().stdout;
+        let again = |start, port| {
+            check(start, port).args(["--baseline", "known"]).file("known", &known).run().code
+        };
+        assert_eq!([again("/x,/y\n", 8080), again("", 9999)], [0, 1], "{known}");
+    }
+}
