@@ -8,7 +8,7 @@ use super::{
     BATCH, Checker,
     findings::{Finding, FindingKind},
     generated::distinct,
-    old_server::Address,
+    old_server::{Address, Outcome},
     request::{Reply, Request},
 };
 use crate::{files::ANY_HOST, link::Scheme};
@@ -43,18 +43,25 @@ pub fn for_addresses(
 }
 
 /// nginx's `return 444` closes the connection, where hopd answers 404.
-fn or_not_found(reply: &Option<Reply>) -> Reply {
-    reply.clone().unwrap_or(Reply { status: 404, location: String::new() })
+fn reply_of(outcome: &Outcome) -> Result<Reply, &'static str> {
+    match outcome {
+        Outcome::Replied(reply) => Ok(reply.clone()),
+        Outcome::Closed => Ok(Reply { status: 404, location: String::new() }),
+        Outcome::Failed(what) => Err(what),
+    }
 }
 
 /// Writes the old server's replies as an `--expect` file.
 pub fn record(
     requests: &[Request],
-    replies: &[Option<Reply>],
+    replies: &[Outcome],
     mut out: impl io::Write,
 ) -> io::Result<()> {
     for (request, reply) in requests.iter().zip(replies) {
-        writeln!(out, "{} {}{}", request.url, or_not_found(reply), request.header_words())?;
+        match reply_of(reply) {
+            Ok(reply) => writeln!(out, "{} {reply}{}", request.url, request.header_words())?,
+            Err(what) => writeln!(out, "# {request}: {what}")?,
+        }
     }
     out.flush()
 }
@@ -74,22 +81,28 @@ impl Checker<'_> {
     pub fn differences(
         &self,
         requests: &[Request],
-        replies: &[Option<Reply>],
+        replies: &[Outcome],
     ) -> anyhow::Result<Vec<Finding>> {
         let mut groups = HashMap::<_, Vec<_>>::new();
         for (requests, replies) in requests.chunks(BATCH).zip(replies.chunks(BATCH)) {
             let hops = self.try_each(requests, |run, request| Some(request.ask(run)))?;
             for ((request, theirs), hop) in requests.iter().zip(replies).zip(hops) {
-                let Some(ours) = Reply::of(&hop, request).filter(|it| *it != or_not_found(theirs))
-                else {
+                let (ours, reply) = (Reply::of(&hop, request), reply_of(theirs));
+                if reply.as_ref().is_ok_and(|reply| ours.as_ref().is_none_or(|it| it == reply)) {
                     continue;
+                }
+                let ours = ours.map_or_else(|| hop.summary(), |it| it.to_string());
+                let there = match theirs {
+                    Outcome::Replied(reply) => &reply.to_string(),
+                    Outcome::Closed => "nothing",
+                    Outcome::Failed(what) => what,
                 };
-                let there = theirs.as_ref().map_or("nothing".into(), Reply::to_string);
                 let message = format!("{request} answers {ours}, but {there} on the old server");
                 let finding = match hop.file_line() {
                     Some(line) => self.finding_at(line, FindingKind::Different, message),
                     None => {
-                        let place = format!("no rule, for a {}", or_not_found(theirs).status);
+                        let what = reply.map_or_else(String::from, |it| format!("a {}", it.status));
+                        let place = format!("no rule, for {what}");
                         Finding::new(place, None, FindingKind::Different, message)
                     }
                 };

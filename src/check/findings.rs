@@ -123,8 +123,10 @@ impl Checker<'_> {
                     let has_status = hop.status == Some(status)
                         || status == 200 && matches!(hop.status, None | Some(404));
                     let found = Reply::of(&hop, &request).map(|it| it.location);
-                    let expected =
-                        location.first().map(|it| request.comparable(it.as_bytes(), None));
+                    let expected = location.first().map(|word| {
+                        let unquoted = word.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+                        request.comparable(unquoted.unwrap_or(word).as_bytes(), None)
+                    });
                     if has_status && (expected.is_none() || expected == found) {
                         return None;
                     }

@@ -2,6 +2,8 @@
 //! and follows no redirect.
 
 use std::{
+    error::Error,
+    io::{self, ErrorKind},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -15,11 +17,12 @@ use http::header::{HOST, LOCATION};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use rustls::AlertDescription;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::Mutex,
-    task::JoinSet,
+    task::{JoinHandle, JoinSet},
     time::{Interval, MissedTickBehavior, interval, timeout},
 };
 use tokio_rustls::TlsConnector;
@@ -62,8 +65,24 @@ pub struct OldServer {
     pace: Option<Mutex<Interval>>,
 }
 
+/// What became of a request.
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    Replied(Reply),
+    /// The server closed the connection without sending anything, or declined the host in the handshake.
+    Closed,
+    /// What came in place of a reply, such as "a broken reply".
+    Failed(&'static str),
+}
+
+struct Connection {
+    sender: SendRequest<Empty<Bytes>>,
+    /// Ends with the connection, and says whether that left bytes which are no whole reply.
+    has_leftovers: JoinHandle<bool>,
+}
+
 /// A connection, with the scheme and the name in the handshake that it is for.
-type Connection = ((Scheme, String), SendRequest<Empty<Bytes>>);
+type Kept = Option<((Scheme, String), Connection)>;
 
 impl OldServer {
     /// `rate` is the most requests a second, or 0 for no limit.
@@ -80,29 +99,43 @@ impl OldServer {
         Ok(Self { addresses, tls, pace })
     }
 
-    /// The replies in the order of the requests. `None` where the server closed the connection instead.
+    /// The outcomes in the order of the requests.
     pub async fn ask_all(
         self,
         requests: Arc<[Request]>,
         on_reply: impl Fn() + Send + Sync + 'static,
-    ) -> anyhow::Result<Vec<Option<Reply>>> {
-        let shared = Arc::new((self, AtomicUsize::new(0), on_reply));
+    ) -> anyhow::Result<Vec<Outcome>> {
+        // The latest request that got a reply. Until then it is the last, as the least like those that go first.
+        let control = AtomicUsize::new(requests.len().saturating_sub(1));
+        let shared = Arc::new((self, AtomicUsize::new(0), control, on_reply));
         let mut tasks = JoinSet::new();
         for _ in 0..CONNECTIONS {
             let (shared, requests) = (Arc::clone(&shared), Arc::clone(&requests));
             tasks.spawn(async move {
-                let ((server, next, on_reply), mut connection, mut replies) =
+                let ((server, next, control, on_reply), mut connection, mut replies) =
                     (&*shared, None, Vec::new());
                 while let at = next.fetch_add(1, Ordering::Relaxed)
                     && let Some(request) = requests.get(at)
                 {
-                    replies.push((at, server.ask(request, &mut connection).await?));
+                    let outcome = server.ask(request, &mut connection, TIMEOUT).await?;
+                    match outcome {
+                        Some(Outcome::Replied(_)) => control.store(at, Ordering::Relaxed),
+                        Some(_) => {}
+                        // Waiting for each request in turn would take hours if the whole server hangs.
+                        None => {
+                            let other = &requests[control.load(Ordering::Relaxed)];
+                            server.ask(other, &mut connection, TIMEOUT / 2).await?.with_context(|| {
+                                format!("the old server does not answer: it left {request} waiting, and then {other}")
+                            })?;
+                        }
+                    }
+                    replies.push((at, outcome.unwrap_or(Outcome::Failed("no reply in time"))));
                     on_reply();
                 }
                 anyhow::Ok(replies)
             });
         }
-        let mut all = vec![None; requests.len()];
+        let mut all = vec![Outcome::Closed; requests.len()];
         while let Some(replies) = tasks.join_next().await {
             for (at, reply) in replies?? {
                 all[at] = reply;
@@ -111,11 +144,13 @@ impl OldServer {
         Ok(all)
     }
 
+    /// `None` if it takes longer than `patience`.
     async fn ask(
         &self,
         request: &Request,
-        kept: &mut Option<Connection>,
-    ) -> anyhow::Result<Option<Reply>> {
+        kept: &mut Kept,
+        patience: Duration,
+    ) -> anyhow::Result<Option<Outcome>> {
         let (scheme, host, _) = request.parts();
         let address = self
             .addresses
@@ -128,58 +163,93 @@ impl OldServer {
             pace.lock().await.tick().await;
         }
         // The server may have closed a kept connection meanwhile, so only a new one's failure counts.
-        let mut sender = kept.take().filter(|it| it.0 == purpose).map(|it| it.1);
+        let mut old = kept.take().filter(|it| it.0 == purpose).map(|it| it.1);
         loop {
-            let is_new = sender.is_none();
+            let is_new = old.is_none();
             let exchange = async {
-                let mut sender = match sender.take() {
-                    Some(sender) => sender,
-                    None if let Some(new) = self.connect(address, host).await? => new,
-                    None => return Ok(None),
+                let mut connection = match old.take() {
+                    Some(connection) => connection,
+                    None => match self.connect(address, host).await? {
+                        Ok(new) => new,
+                        Err(refusal) => return Ok(refusal),
+                    },
                 };
-                let reply = exchange(&mut sender, request, address.port).await.ok();
-                *kept = reply.is_some().then(|| (purpose.clone(), sender));
-                anyhow::Ok(reply)
+                anyhow::Ok(match exchange(&mut connection.sender, request, address.port).await {
+                    Ok(reply) => {
+                        *kept = Some((purpose.clone(), connection));
+                        Outcome::Replied(reply)
+                    }
+                    Err(error) => connection.outcome_of(&error).await,
+                })
             };
-            let reply = timeout(TIMEOUT, exchange)
-                .await
-                .with_context(|| format!("the old server did not answer {request}"))??;
-            if reply.is_some() || is_new {
-                return Ok(reply);
+            let outcome = timeout(patience, exchange).await.ok().transpose()?;
+            if is_new || matches!(outcome, None | Some(Outcome::Replied(_))) {
+                return Ok(outcome);
             }
         }
     }
 
-    /// `None` if the server refuses a handshake for this host.
+    /// The inner error is for a handshake that fails, which may be so for this host alone.
     async fn connect(
         &self,
         address: &Address,
         host: &str,
-    ) -> anyhow::Result<Option<SendRequest<Empty<Bytes>>>> {
+    ) -> anyhow::Result<Result<Connection, Outcome>> {
         let place = format!("{}:{}", address.host, address.port);
         let stream = TcpStream::connect(&place)
             .await
             .with_context(|| format!("cannot connect to {place}"))?;
         stream.set_nodelay(true)?;
         if address.scheme == Scheme::Http {
-            return speak_http(stream).await.map(Some);
+            return Connection::over(stream).await.map(Ok);
         }
+        let failed = Outcome::Failed("a failed handshake");
         let Ok(name) = host.split(':').next().unwrap_or(host).to_owned().try_into() else {
-            return Ok(None);
+            return Ok(Err(failed));
         };
         match self.tls.connect(name, stream).await {
-            Ok(stream) => speak_http(stream).await.map(Some),
-            Err(_) => Ok(None),
+            Ok(stream) => Connection::over(stream).await.map(Ok),
+            Err(error) => {
+                let alert = rustls::Error::AlertReceived(AlertDescription::UnrecognisedName);
+                let is_declined = error.get_ref().and_then(|it| it.downcast_ref()) == Some(&alert);
+                Ok(Err(if is_declined || is_end(&error) { Outcome::Closed } else { failed }))
+            }
         }
     }
 }
 
-async fn speak_http(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-) -> anyhow::Result<SendRequest<Empty<Bytes>>> {
-    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    Ok(sender)
+impl Connection {
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> anyhow::Result<Self> {
+        let (sender, mut connection) = http1::handshake(TokioIo::new(stream)).await?;
+        let has_leftovers = tokio::spawn(async move {
+            _ = (&mut connection).await;
+            !connection.into_parts().read_buf.is_empty()
+        });
+        Ok(Self { sender, has_leftovers })
+    }
+
+    /// hyper gives the same error for half a reply as for none, so what it has left unread decides.
+    async fn outcome_of(self, error: &anyhow::Error) -> Outcome {
+        let Some(error) = error.downcast_ref::<hyper::Error>() else {
+            return Outcome::Failed("a request that cannot be sent");
+        };
+        drop(self.sender);
+        let cause = error.source().and_then(|it| it.downcast_ref());
+        if error.is_parse() || self.has_leftovers.await.unwrap_or(true) {
+            Outcome::Failed("a broken reply")
+        } else if cause.is_none_or(is_end) {
+            Outcome::Closed
+        } else {
+            Outcome::Failed("a broken connection")
+        }
+    }
+}
+
+/// Many servers close a connection without ending TLS first.
+fn is_end(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::UnexpectedEof
 }
 
 async fn exchange(

@@ -8,7 +8,7 @@ use percent_encoding::{
 
 use crate::{
     files::{ANY_HOST, BROWSER_LINE},
-    link::{NOT_IN_HEADER, Scheme},
+    link::{NOT_IN_HEADER, Scheme, Status},
     resolve::dry_run::{DryRun, Hop},
 };
 
@@ -116,8 +116,15 @@ impl Reply {
     }
 }
 
+/// As words of an `--expect` file. There, a missing location stands for any, and `#` starts a comment.
 impl fmt::Display for Reply {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}", format!("{} {}", self.status, self.location).trim_end())
+        let Self { status, location } = self;
+        let is_redirect = matches!(Status::from_code(*status), Some(Status::Redirect(_)));
+        match location.chars().next() {
+            None if !is_redirect => write!(out, "{status}"),
+            None | Some('#' | '"') => write!(out, "{status} \"{location}\""),
+            Some(_) => write!(out, "{status} {location}"),
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     check::{
         Checker, compare,
         findings::{Finding, FindingKind},
-        old_server::{Address, OldServer},
+        old_server::{Address, OldServer, Outcome},
         request::Request,
     },
     values::Usage,
@@ -61,7 +61,7 @@ impl Comparison {
         bar.finish_and_clear();
         let replies = replies?;
         anyhow::ensure!(
-            replies.iter().any(Option::is_some),
+            replies.iter().any(|it| matches!(it, Outcome::Replied(_))),
             "the old server answered no request; are the address and its scheme right?"
         );
         if let Some(path) = &self.record {

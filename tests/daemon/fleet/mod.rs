@@ -1,5 +1,6 @@
 //! Many files served together, and the proof that they answer as their old servers did.
 
 mod compare;
+mod faults;
 mod hosts;
 mod lists;
