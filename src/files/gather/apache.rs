@@ -1,6 +1,6 @@
 //! Finds the files of an Apache server: its includes, its maps, and its trees of `.htaccess` files.
 
-use std::io;
+use std::{collections::HashSet, fs, io, os::unix::fs::MetadataExt};
 
 use super::{Gatherer, cache::Role};
 use crate::files::dialects::Needs;
@@ -18,7 +18,7 @@ impl Gatherer<'_> {
             }
             for pattern in needs.files {
                 if !self.bundle.includes.contains_key(&pattern) {
-                    let paths = self.files_at(&pattern, 0)?;
+                    let paths = self.files_at(&pattern, 0, &mut HashSet::new())?;
                     self.include(pattern, paths)?;
                 }
             }
@@ -37,13 +37,24 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    /// Unlike nginx, Apache includes all that is in a directory.
-    fn files_at(&mut self, pattern: &str, depth: usize) -> io::Result<Vec<String>> {
+    /// Unlike nginx, Apache includes all that is in a directory. `walked` has the device and inode of each
+    /// directory so far, since symlinks can give one more paths than could ever be listed.
+    fn files_at(
+        &mut self,
+        pattern: &str,
+        depth: usize,
+        walked: &mut HashSet<(u64, u64)>,
+    ) -> io::Result<Vec<String>> {
         let mut files = Vec::new();
         for path in self.expand(pattern)? {
             let located = self.locate(&path);
-            if located.is_dir() && depth < MAX_DEPTH {
-                files.extend(self.files_at(&format!("{path}/*"), depth + 1)?);
+            if let Ok(metadata) = fs::metadata(&located)
+                && metadata.is_dir()
+                && depth < MAX_DEPTH
+            {
+                if walked.insert((metadata.dev(), metadata.ino())) {
+                    files.extend(self.files_at(&format!("{path}/*"), depth + 1, walked)?);
+                }
             } else if located.try_exists().is_ok_and(|exists| !exists) {
                 // It may be a symlink whose target is yet to come.
                 self.note_read(located, Role::File, None);

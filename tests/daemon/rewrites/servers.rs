@@ -1,6 +1,6 @@
 //! Apache's server configuration. `generated.rs` compares its rules with Apache's.
 
-use std::fs;
+use std::{fs, os::unix::fs::symlink};
 
 use super::answers_with;
 use crate::support::Hopd;
@@ -94,6 +94,17 @@ fn includes_maps_and_document_roots_are_reloaded() {
     fs::write(daemon.path("later.conf"), "Include absent.conf").unwrap();
     daemon.comes_to_log("is not there to be included");
     daemon.answers(&[("/c", "302 /6")]);
+}
+
+#[test]
+fn an_included_directory_that_links_to_itself_is_read_once() {
+    let hopd = Hopd::call(["check", "httpd.conf"])
+        .file("httpd.conf", "Include c")
+        .file("c/r.conf", "Redirect /a /1");
+    for name in ["c/a", "c/b"] {
+        symlink(".", hopd.path(name)).unwrap();
+    }
+    assert_eq!(hopd.run().ok(), "entries: 1, errors: 0, warnings: 0\n");
 }
 
 #[test]
