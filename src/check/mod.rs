@@ -221,8 +221,10 @@ impl Sample {
             other => other.and_then(Verdict::as_click).map_or(404, |it| it.0).to_string(),
         };
         // Drop a sample that its own entry does not match, as happens when a pattern has a
-        // condition. Such a sample would prove nothing.
-        (own.verdict.is_some() || own.leads_to_itself).then(|| Self {
+        // condition, or that makes an unsafe target. Such a sample would prove nothing.
+        let is_unsafe = matches!(entry, Entry::Pattern(it) if it.status.is_some())
+            && matches!(own.verdict, Some(Verdict::NotFound | Verdict::Page(_)));
+        (own.verdict.is_some() && !is_unsafe || own.leads_to_itself).then(|| Self {
             file_line,
             other_url: other_url.filter(|other| *other != own.url),
             own_answer: (file_line.0.0 > 0 || is_pattern).then(summary),

@@ -82,7 +82,7 @@ fn vercel_tests_hosts_queries_headers_and_cookies() {
         ("a.b.old.example/h/a", "", all),
         ("/q?id=7&to=a%2Fb+c", "", "308 /a/b%20c?n=7&id=7&to=a%2Fb+c"),
         ("/q?id=7x&to=a", "", "308 https://d.example/all?id=7x&to=a"),
-        ("/q?id=7&to=/evil.example", "", "308 https://d.example/all?id=7&to=/evil.example"),
+        ("/q?id=7&to=/evil.example", "", "404"),
         ("/n?v=2", "", "308 /few?v=2"),
         ("/n?v=10", "", "308 https://d.example/all?v=10"),
         ("a.example/both", "x-beta: yes", "308 /beta"),

@@ -119,3 +119,26 @@ fn explain_names_the_rule_and_the_cause() {
     let said = hopd.run().stdout;
     assert!(said.contains("/a matches, but hopd cannot honour it: status 200"), "{said}");
 }
+
+#[test]
+fn a_request_that_would_leave_its_target_gets_no_later_redirect() {
+    let query = json!({"type": "query", "key": "n", "value": "(?<n>.*)"});
+    let vercel = json!([
+        {"source": "/q", "has": [query], "destination": "/:n"},
+        {"source": "/h", "has": [query, {"type": "host", "value": "h.example"}], "destination": "/:n"},
+        {"source": "/(.*)", "destination": "https://d.example/all"},
+    ]);
+    let netlify = "/to/* https://:splat.d.example/\n/* https://d.example/all";
+    let apache = "RedirectMatch ^/to/(.*) https://$1.d.example/\nRedirect / https://d.example/";
+    for (name, rules, urls) in [
+        ("vercel.json", &*vercel.to_string(), &["/q?n=/e.example", "h.example/h?n=/e.example"][..]),
+        ("_redirects", netlify, &["/to/e.example/x"]),
+        (".htaccess", apache, &["/to/e.example/x"]),
+    ] {
+        let daemon =
+            Hopd::new().links(name, rules).links("later.csv", "/*,https://d.example/later").start();
+        for url in urls {
+            daemon.answers(&[(url, "404")]);
+        }
+    }
+}

@@ -230,7 +230,13 @@ impl Pattern {
         let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
         let filled = self.target.fill(&captures, self.encoding, &self.conversions, visit, target);
         cache.work.spend(target.len() + subject.len())?;
-        filled?;
+        if filled.is_none() {
+            // The rule has matched, so no later one is meant for this request. A table takes `NotFound` for
+            // a map's empty value and searches on, except among Apache's rules.
+            location.clear();
+            let is_plain = self.within.is_some() || target.bytes.is_empty();
+            return Some(if is_plain { Verdict::NotFound } else { Verdict::Page(404) });
+        }
         std::mem::swap(location, &mut target.bytes);
         if self.forward_query && !visit.query.is_empty() {
             forward::add_query(query::pieces(visit.query), &[], location);
