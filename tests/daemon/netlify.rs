@@ -216,3 +216,13 @@ fn an_answer_behind_another_files_condition_is_not_cacheable() {
         ["/a", "/b", "/c"].map(|url| daemon.get(url).header("cache-control").unwrap().to_owned());
     assert_eq!(caching, ["private, no-store", "private, no-store", "max-age=3600"]);
 }
+
+#[test]
+fn an_unknown_key_in_netlify_toml_is_a_warning() {
+    let rule = "[[redirects]]\nfrom = '/a'\nto = '/b'\nforce = true\nparams = {}\ncondition = {Role = ['admin']}";
+    let said = Hopd::call(["check", "netlify.toml"]).file("netlify.toml", rule).run().ok();
+    assert!(
+        said.contains("\"condition\" is not a field") && said.contains("warnings: 1"),
+        "{said}"
+    );
+}

@@ -24,7 +24,12 @@ struct Written {
     query: Map<String, Value>,
     #[serde(default)]
     conditions: Map<String, Value>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
+
+/// Netlify's other keys. None of them changes who is redirected, or where to.
+const WITHOUT_EFFECT: [&str; 6] = ["force", "headers", "rate_limit", "sign", "signed", "signing"];
 
 pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFlow<()> {
     let mut lines = Lines::new(text);
@@ -45,10 +50,14 @@ pub(in crate::files::dialects) fn read(text: &str, sink: &mut Sink) -> ControlFl
 }
 
 fn read_rule(line: usize, table: Value, sink: &mut Sink) -> ControlFlow<()> {
-    let Written { mut from, to, status, query, conditions } = match Written::deserialize(table) {
-        Ok(written) => written,
-        Err(error) => return sink.reject(line, format!("this is not a redirect: {error}")),
-    };
+    let Written { mut from, to, status, query, conditions, others } =
+        match Written::deserialize(table) {
+            Ok(written) => written,
+            Err(error) => return sink.reject(line, format!("this is not a redirect: {error}")),
+        };
+    for name in others.keys().filter(|it| !WITHOUT_EFFECT.contains(&it.as_str())) {
+        sink.ignore(line, name);
+    }
     let Ok(code) = status.map(|it| text_of(&it).trim_end_matches('!').parse()).transpose() else {
         return sink.reject(line, "the status is not a number");
     };
