@@ -54,7 +54,7 @@ pub(super) fn can_order(name: &str) -> bool {
 
 /// Domains and links serve `www.` before their host, but patterns and rules do not.
 fn is_served_as_bare_name(table: &HostTable, www: &str) -> bool {
-    let bare = www.trim_start_matches("www.").as_bytes();
+    let bare = www.strip_prefix("www.").unwrap_or(www).as_bytes();
     let mut naming = table.files.iter().filter(|file| file.names_host(bare)).peekable();
     if naming.peek().is_none() && !table.has_domain(bare) {
         // Only `--acme-host` names it, so the entries for any host serve it.

@@ -66,8 +66,8 @@ pub(super) async fn look_up(name: &str, server: Option<SocketAddr>) -> Option<bo
             return Ok::<_, NetError>(false);
         }
         // The authority may connect to any one of them.
-        let leads_here =
-            own.is_subset(&addresses(&resolver, name.trim_start_matches("www.")).await?);
+        let bare = name.strip_prefix("www.").unwrap_or(name);
+        let leads_here = own.is_subset(&addresses(&resolver, bare).await?);
         if !leads_here {
             info!(
                 name,
