@@ -321,8 +321,12 @@ impl FileTable {
             Scope::ByCondition => Selection::ByCondition,
             Scope::WithoutWww | Scope::Subdomains(_) => return None,
         };
-        let request = Request { visit, host, selection };
         let mut memory = scratch.rules.take().unwrap_or_default();
+        // `hosts` lets in the `www.` name, which must not fall to the default server of another site.
+        let bare = host.strip_prefix(WWW).filter(|bare| {
+            self.is_confined() && !rules.names(host, &mut memory) && rules.names(bare, &mut memory)
+        });
+        let request = Request { visit, host: bare.unwrap_or(host), selection };
         let found = rules.answer(request, &mut memory, location, &mut |list, visit, location| {
             self.redirects.get(list)?.find(Scope::Default, host, visit, scratch, location)
         });

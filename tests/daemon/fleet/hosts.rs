@@ -74,6 +74,37 @@ fn a_file_with_hosts_answers_only_those() {
 }
 
 #[test]
+fn the_www_name_of_a_files_host_gets_that_hosts_server() {
+    let servers = [
+        ("int.example", "/", "/internal"),
+        ("a.example", "/a", "/1"),
+        ("b.example", "/a", "/2"),
+        ("www.b.example", "/a", "/3"),
+        ("c.example", "/a", "http://www.c.example/a"),
+    ];
+    let apache = servers.map(|(name, from, to)| {
+        format!("<VirtualHost *>\nServerName {name}\nRedirect {from} {to}\n</VirtualHost>\n")
+    });
+    let nginx = servers.map(|(name, from, to)| {
+        format!("server {{ server_name {name}; location {from} {{ return 302 {to}; }} }}\n")
+    });
+    for (name, text) in [("httpd.conf", apache), ("nginx.conf", nginx)] {
+        let hosts = "['a.example', 'b.example', 'c.example']";
+        let daemon = Hopd::new()
+            .args(["--config", "hopd.toml"])
+            .file("hopd.toml", format!("links = [{{ path = '{name}', hosts = {hosts} }}]"))
+            .file(name, text.concat())
+            .start();
+        daemon.answers(&[
+            ("www.a.example/a", "302 /1"),
+            ("www.a.example/other", "404"),
+            ("www.b.example/a", "302 /3"),
+            ("www.c.example/a", "404"),
+        ]);
+    }
+}
+
+#[test]
 fn the_databases_links_win_over_a_file_that_comes_after_it() {
     let postgres = seeded_database();
     let config = "[[links]]\npath = '_redirects'\nafter_database = true";
