@@ -1,7 +1,7 @@
 //! The settings that say which files are served, and how.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs::File,
     io,
     os::fd::AsFd,
@@ -59,18 +59,38 @@ impl LinkSource {
         Ok(Placement { hosts, is_after_database: self.after_database })
     }
 
-    /// The same file under the settings of the one in `configured` that names it, if there is one.
+    /// The same file under the settings that it would be served with, if `configured` has any for it.
     pub fn as_in(path: PathBuf, configured: &[Self]) -> Self {
-        let own = std::path::absolute(&path).unwrap_or_default();
-        let names_it = |it: &&Self| {
-            let named = std::path::absolute(&it.path).unwrap_or_default();
-            named == own
-                || glob::Pattern::new(&named.to_string_lossy())
-                    .is_ok_and(|it| it.matches_path(&own))
+        let own = location(&path);
+        let names_it = |it: &&Self| !files::is_glob(&it.path) && location(&it.path) == own;
+        let matches_it = |it: &&Self| {
+            files::is_glob(&it.path)
+                && it
+                    .search(&mut Cache::default())
+                    .is_ok_and(|paths| paths.iter().any(|it| location(it) == own))
         };
-        Self { path, ..configured.iter().find(names_it).cloned().unwrap_or_default() }
+        let source =
+            configured.iter().find(names_it).or_else(|| configured.iter().find(matches_it));
+        Self { path, ..source.cloned().unwrap_or_default() }
+    }
+
+    /// The files that its glob matches.
+    fn search(&self, cache: &mut Cache) -> anyhow::Result<Vec<PathBuf>> {
+        let mut paths = files::glob(&self.path, cache)
+            .with_context(|| format!("cannot search {}", self.path.display()))?;
+        paths.retain(|it| !is_editors_file(it));
+        Ok(paths)
+    }
+
+    /// Whether the directory in which its glob starts is missing.
+    fn lacks_directory(&self) -> bool {
+        let start = self.path.ancestors().find(|it| !files::is_glob(it));
+        start.is_some_and(|it| !Path::new(".").join(it).is_dir())
     }
 }
+
+/// For each glob, the files that it matched when its directory was last there.
+type Matches = HashMap<PathBuf, Vec<PathBuf>>;
 
 impl From<PathBuf> for LinkSource {
     fn from(path: PathBuf) -> Self {
@@ -180,27 +200,45 @@ pub(super) struct Files {
     /// A MaxMind-format database, for rules that name a location
     #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
     pub geoip: Option<PathBuf>,
+
+    #[arg(skip)]
+    matches: Matches,
 }
 
 impl Files {
-    /// The files in order, each once. A glob passes over files whose names tell no format.
+    /// The files in order. A glob passes over files whose names tell no format, those that have an
+    /// entry of their own, and those of an earlier glob.
     pub fn link_files(&self, cache: &mut Cache) -> anyhow::Result<Vec<LinkFile>> {
+        self.list(cache, &mut Matches::new())
+    }
+
+    fn list(&self, cache: &mut Cache, matches: &mut Matches) -> anyhow::Result<Vec<LinkFile>> {
+        let named = self.links.iter().filter(|it| !files::is_glob(&it.path));
+        let named = HashSet::<_>::from_iter(named.map(|it| location(&it.path)));
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
         for source in &self.links {
-            let is_glob = files::is_glob(&source.path);
-            let mut paths = vec![source.path.clone()];
-            if is_glob {
-                paths = files::glob(&source.path, cache)
-                    .with_context(|| format!("cannot search {}", source.path.display()))?;
-                paths.retain(|it| !is_editors_file(it));
+            if !files::is_glob(&source.path) {
+                files.push(self.link_file(source)?);
+                continue;
+            }
+            let (found, paths) =
+                (source.search(cache)?, matches.entry(source.path.clone()).or_default());
+            // A missing directory is more likely a failed mount or deployment than a removal. Its
+            // files stay listed, and so are treated as any missing file is.
+            if !found.is_empty() || !source.lacks_directory() {
+                *paths = found;
             }
             let has_format =
                 |it: &Path| source.format.or(self.reading.format).or(Format::of(it)).is_some();
             // If none has a format, the first one's error says so.
-            let skips_others = is_glob && paths.iter().any(|it| has_format(it));
-            for path in paths.into_iter().filter(|it| !skips_others || has_format(it)) {
-                let file = self.link_file(&LinkSource { path, ..source.clone() })?;
-                files.extend((seen.insert(file.path.clone()) || !is_glob).then_some(file));
+            let skips_others = paths.iter().any(|it| has_format(it));
+            for path in paths.iter().filter(|it| !skips_others || has_format(it)) {
+                let is_named = !named.is_empty() && named.contains(&location(path));
+                if !is_named && seen.insert(std::path::absolute(path)?) {
+                    files.push(
+                        self.link_file(&LinkSource { path: path.clone(), ..source.clone() })?,
+                    );
+                }
             }
         }
         Ok(files)
@@ -213,8 +251,12 @@ impl Files {
     }
 
     pub fn watched(&self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
-        let links = self.link_files(cache)?.into_iter().map(WatchedFile::Links);
-        Ok(links.chain(self.geoip.clone().map(WatchedFile::GeoIp)).collect())
+        Ok(self.with_geoip(self.link_files(cache)?))
+    }
+
+    fn with_geoip(&self, links: Vec<LinkFile>) -> Vec<WatchedFile> {
+        let links = links.into_iter().map(WatchedFile::Links);
+        links.chain(self.geoip.clone().map(WatchedFile::GeoIp)).collect()
     }
 
     /// Puts the files of `--static` into `table`.
@@ -245,19 +287,34 @@ impl Files {
 }
 
 impl FileList for Files {
-    fn files(&self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
-        self.watched(cache)
+    fn files(&mut self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
+        let mut matches = std::mem::take(&mut self.matches);
+        let links = self.list(cache, &mut matches);
+        self.matches = matches;
+        Ok(self.with_geoip(links?))
+    }
+
+    fn names(&self, path: &Path) -> bool {
+        self.links.iter().map(|it| &it.path).chain(&self.geoip).any(|it| it == path)
     }
 
     fn read_again(&mut self) -> anyhow::Result<()> {
         let Self { links, max_removed, .. } = super::files_to_serve()?;
         (self.links, self.max_removed) = (links, max_removed);
+        self.matches.retain(|glob, _| self.links.iter().any(|it| it.path == *glob));
         Ok(())
     }
 
     fn max_removed(&self) -> Option<MaxRemoved> {
         self.max_removed
     }
+}
+
+/// The same for every spelling of a file's path. A symlink to a file counts as another file.
+fn location(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    resolved().unwrap_or(path)
 }
 
 /// A lock that Excel keeps beside an open workbook, or an editor's copy.

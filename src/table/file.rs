@@ -30,6 +30,15 @@ pub struct Placement {
     pub is_after_database: bool,
 }
 
+impl Placement {
+    /// Whether the file is tried for this host, or with a dot before it, for all its subdomains.
+    pub fn admits(&self, host: &str) -> bool {
+        let parents = host.match_indices('.').map(|(dot, _)| &host[dot..]);
+        let mut names = parents.chain([host]).chain(host.strip_prefix("www."));
+        self.hosts.is_empty() || names.any(|it| self.hosts.contains(it))
+    }
+}
+
 /// The entries of one file.
 #[derive(Debug, Default)]
 pub struct FileTable {
@@ -159,6 +168,10 @@ impl FileTable {
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
         let own = self.hosts.iter().filter(|_| !self.is_confined());
         self.placement.hosts.iter().chain(own).map(String::as_str)
+    }
+
+    pub fn placement(&self) -> &Placement {
+        &self.placement
     }
 
     pub fn is_confined(&self) -> bool {

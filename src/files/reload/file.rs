@@ -7,10 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use hashbrown::HashSet;
-
+use super::names::Names;
 use crate::{
-    files::{Cache, Entry, LinkFile, Problem, Severity, input},
+    files::{Cache, LinkFile, Problem, Severity, input},
     link::Moment,
     table::{FileTable, HostTable},
     visitor::Geo,
@@ -24,8 +23,8 @@ pub enum WatchedFile {
 
 #[derive(Clone)]
 pub enum Loaded {
-    /// With a hash of each entry's name, if that was asked for.
-    Links(Arc<FileTable>, Arc<HashSet<u64>>),
+    /// With its entries' names, if they were asked for.
+    Links(Arc<FileTable>, Arc<Names>),
     GeoIp(Arc<Geo>),
 }
 
@@ -34,8 +33,12 @@ impl Loaded {
         if let Self::Links(links, _) = self { Some(links) } else { None }
     }
 
-    pub(super) fn names(&self) -> Option<&HashSet<u64>> {
+    pub(super) fn names(&self) -> Option<&Names> {
         if let Self::Links(_, names) = self { Some(names) } else { None }
+    }
+
+    pub(super) fn has_entries(&self) -> bool {
+        self.links().is_some_and(|it| it.entries() > 0)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -103,19 +106,12 @@ fn build_links(
     bytes: &io::Result<Vec<u8>>,
     keeps_names: bool,
 ) -> (Option<Loaded>, Vec<Problem>) {
-    let (now, mut loops, mut names) = (Moment::now(), Vec::new(), HashSet::new());
-    // Files for different hosts have many sources in common.
-    let hosts = hash(format!("{:?}", file.placement.hosts).as_bytes());
-    let hash = |name: &[u8]| hash(name) ^ hosts;
+    let (now, mut loops, mut names) = (Moment::now(), Vec::new(), Names::default());
     let (table, mut problems) = file.build(bytes, &mut |line, entry| {
         let why = entry.loop_warning(file.options.subject(), now);
         loops.extend(why.map(|why| (entry.part(), Problem::at(line, Severity::Warning, why))));
-        match entry {
-            _ if !keeps_names => {}
-            Entry::Rules(rules, _) => {
-                names.extend(rules.map_keys().iter().map(|it| hash(it.name.as_bytes())))
-            }
-            _ => _ = names.insert(hash(&entry.name(file.options.matching(file.matching)))),
+        if keeps_names {
+            names.add(entry, file.options.matching(file.matching));
         }
     });
     let path_of = |part: u32| table.as_ref()?.parts.get(part as usize).cloned();

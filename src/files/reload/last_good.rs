@@ -71,11 +71,19 @@ impl LastGood {
     /// could bring back links that have been taken down.
     pub fn keep(&mut self, original: &Path, bytes: &[u8]) {
         if let Err(error) = self.write(original, bytes) {
-            _ = self.path(original).and_then(fs::remove_file);
+            self.forget(original);
             if !std::mem::replace(&mut self.has_warned, true) {
                 warn!(file = %original.display(), "cannot keep a copy in --state-dir, so a bad edit would stop the next start: {error}");
             }
         }
+    }
+
+    pub fn has(&self, original: &Path) -> bool {
+        self.path(original).is_ok_and(|it| it.exists())
+    }
+
+    pub fn forget(&self, original: &Path) {
+        _ = self.path(original).and_then(fs::remove_file);
     }
 
     fn write(&self, original: &Path, bytes: &[u8]) -> io::Result<()> {

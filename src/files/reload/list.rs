@@ -1,17 +1,31 @@
 //! Keeps the list of files current, as globs match other files and the config file names others.
 
-use std::{mem, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arc_swap::ArcSwap;
-use tracing::{error, info};
+use tracing::error;
 
-use super::{LoadState, Reloader, Served, WatchedFile, watch::WatchState};
+use super::{Change, Reloader, SETTLE, Served, WatchedFile, watch::WatchState};
 use crate::files::{Cache, MaxRemoved};
+
+/// How long a file that has gone is given to come back. Some editors rename a file before they write it anew.
+const REPLACEMENT_TIME: Duration = Duration::from_secs(1);
+/// Files that keep going must not hold up the other changes for ever.
+const MAX_WAITS: usize = 3;
 
 /// The operator's settings for which files are served.
 pub trait FileList: Send {
     /// The files as the globs match now, in order. `cache` learns of the directories that this depends on.
-    fn files(&self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>>;
+    fn files(&mut self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>>;
+
+    /// Whether this file is listed by its own name, and not by a glob.
+    fn names(&self, path: &Path) -> bool;
 
     /// Reads the config file again.
     fn read_again(&mut self) -> anyhow::Result<()>;
@@ -28,35 +42,83 @@ impl Reloader {
         self.served.len()
     }
 
-    /// Puts the listed files in place of the present ones. Returns those that are no longer listed.
-    pub(super) fn relist(&mut self) -> anyhow::Result<Vec<Served>> {
+    fn search(&mut self) -> anyhow::Result<Vec<WatchedFile>> {
         let mut searched = Cache::new(self.control.stop_flag());
         let files = self.list.files(&mut searched);
         self.watcher.watch_parts(self.list_index(), &searched.take_fresh(), |it| searched.has(it));
         *self.watcher.changes(self.list_index()) = Default::default();
-        let files = files?;
-        let mut old = Vec::from_iter(mem::take(&mut self.served).into_iter().map(Some));
-        let mut origins = Vec::new();
+        files
+    }
+
+    /// Lists the files, once those that are being replaced are back. Other changes wait too, so
+    /// that they are judged together with the removals.
+    fn search_patiently(&mut self) -> anyhow::Result<Vec<WatchedFile>> {
+        let (mut files, mut awaited) = (self.search()?, HashSet::new());
+        for _ in 0..MAX_WAITS {
+            let listed = HashSet::<_>::from_iter(files.iter().map(WatchedFile::path));
+            let served = self.served.iter().filter(|it| it.loaded.is_some());
+            let mut gone = Vec::from_iter(served.map(|it| it.file.path()));
+            gone.retain(|it| !listed.contains(it) && awaited.insert(it.to_path_buf()));
+            if gone.is_empty() {
+                break;
+            }
+            let deadline = Instant::now() + REPLACEMENT_TIME;
+            while gone.iter().any(|it| !it.exists())
+                && Instant::now() < deadline
+                && !self.control.is_stopped()
+            {
+                std::thread::sleep(SETTLE);
+            }
+            self.watcher.process_events();
+            files = self.search()?;
+        }
+        Ok(files)
+    }
+
+    /// Puts the listed files in place of the present ones. Those that have gone are served until
+    /// their removal is accepted.
+    pub(super) fn relist(&mut self) -> anyhow::Result<()> {
+        let files = self.search_patiently()?;
+        let (watched, mut places) = (self.served.len(), HashMap::<_, VecDeque<_>>::new());
+        for (at, served) in self.all().enumerate() {
+            places.entry(absolute(served.file.path())).or_default().push_back(at);
+        }
+        let old = mem::take(&mut self.served).into_iter().chain(mem::take(&mut self.unlisted));
+        let (mut old, mut origins) = (Vec::from_iter(old.map(Some)), Vec::new());
         for file in &files {
-            let at = old
-                .iter()
-                .position(|it| it.as_ref().is_some_and(|it| it.file.path() == file.path()));
-            let known = at.and_then(|at| old[at].take());
-            let is_changed = known.as_ref().is_some_and(|it| it.file != *file);
-            let mut served = known.unwrap_or_else(|| Served::new(file.clone(), &self.control));
-            if let Some(at) = at.filter(|_| is_changed) {
-                (served.file, served.digest) = (file.clone(), None);
-                *self.watcher.change(at) = WatchState::Due;
+            let at = places.get_mut(&absolute(file.path())).and_then(VecDeque::pop_front);
+            let (known, at) = (at.and_then(|at| old[at].take()), at.filter(|at| *at < watched));
+            let mut served = match known {
+                Some(known) if at.is_some() => known,
+                // It was not watched while it was unlisted, so only what it serves still holds.
+                Some(Served { file, loaded, has_old_settings, state, .. }) => {
+                    Served { loaded, has_old_settings, state, ..Served::new(file, &self.control) }
+                }
+                None => Served::new(file.clone(), &self.control),
+            };
+            if served.file != *file {
+                (served.file, served.digest, served.change) = (file.clone(), None, None);
+                served.has_old_settings = true;
+                if let Some(at) = at {
+                    *self.watcher.change(at) = WatchState::Due;
+                }
             }
             origins.push(at.ok_or_else(|| file.path().to_owned()));
             self.served.push(served);
         }
+        for (at, served) in old.into_iter().enumerate() {
+            let Some(mut served) = served.filter(|it| it.loaded.is_some()) else { continue };
+            if at < watched {
+                served.change = Some(Change::REMOVAL);
+            }
+            self.unlisted.push(served);
+        }
         self.watcher.rearrange(origins);
         self.listed.store(files.into());
-        Ok(old.into_iter().flatten().collect())
+        Ok(())
     }
 
-    /// Lists the files again if that is due. Those that have gone are served until the new ones have loaded.
+    /// Lists the files again if that is due.
     pub(super) fn relist_if_due(&mut self) -> bool {
         if !self.watcher.take_due(self.list_index()) {
             return false;
@@ -65,31 +127,25 @@ impl Reloader {
             .relist()
             .inspect_err(|error| error!("the list of files stays as it was: {error:#}"));
         self.is_list_failing = outcome.is_err();
-        self.unlisted.extend(outcome.into_iter().flatten().filter(|it| it.loaded.is_some()));
         true
     }
 
-    /// Stops serving the files that are no longer listed, unless that would remove too much.
-    pub(super) fn drop_unlisted(&mut self) {
-        let is_back = |gone: &Served| {
-            self.served.iter().any(|it| it.file.path() == gone.file.path() && it.loaded.is_some())
-        };
-        let unlisted =
-            Vec::from_iter(mem::take(&mut self.unlisted).into_iter().filter(|it| !is_back(it)));
-        let gone = Vec::from_iter(unlisted.iter().filter_map(|it| it.loaded.as_ref()));
-        let outcome = self.check_removal(&gone, None);
-        for mut served in unlisted {
-            let name = served.file.path().display();
-            match &outcome {
-                Ok(()) => info!(file = %name, "no longer served"),
-                Err(why) => {
-                    if mem::replace(&mut served.state, LoadState::Refused) != LoadState::Refused {
-                        error!(file = %name, "no longer listed, but still served: {why}");
-                        self.metrics.files.failed_reloads.add(1);
-                    }
-                    self.unlisted.push(served);
-                }
-            }
+    /// Deletes the last good copies of these files, which could bring back links that were taken
+    /// down. A file that is listed twice keeps its copy while it is served at all.
+    pub(super) fn forget_copies<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) {
+        let mut paths = HashSet::<_>::from_iter(
+            paths.into_iter().filter(|it| self.last_good.has(it)).map(absolute),
+        );
+        if paths.is_empty() {
+            return;
         }
+        for served in self.all().filter(|it| it.loaded.is_some()) {
+            paths.remove(&absolute(served.file.path()));
+        }
+        paths.iter().for_each(|it| self.last_good.forget(it));
     }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }

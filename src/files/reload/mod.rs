@@ -1,8 +1,10 @@
 //! Keeps the host table in step with the link files, on a thread of its own.
 
+mod batch;
 mod file;
 mod last_good;
 mod list;
+mod names;
 mod parts;
 mod report;
 mod start;
@@ -19,6 +21,7 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use self::{
+    batch::Change,
     last_good::LastGood,
     report::report,
     watch::{WatchState, Watcher},
@@ -30,7 +33,7 @@ use super::{
     gather::{Cache, Role},
 };
 use crate::{
-    link::{Invalid, fields::Cause},
+    link::fields::Cause,
     metrics::Metrics,
     system::{control::Control, file_lease::has_writer},
     table::Published,
@@ -62,8 +65,11 @@ impl LoadState {
 
 struct Served {
     file: WatchedFile,
-    /// `None` for a file that has appeared since the start, until it has loaded.
+    /// `None` for a file that has never loaded.
     loaded: Option<Loaded>,
+    /// `loaded` was built before the file's settings changed.
+    has_old_settings: bool,
+    change: Option<Change>,
     state: LoadState,
     /// A SIGHUP has already skipped it because it seemed to be being written, so the next SIGHUP reads it anyway.
     is_deferred: bool,
@@ -79,6 +85,8 @@ impl Served {
         Self {
             file,
             loaded: None,
+            has_old_settings: false,
+            change: None,
             state: LoadState::Serving,
             is_deferred: false,
             digest: None,
@@ -125,7 +133,7 @@ impl Reloader {
                 self.mark_all_due();
             }
             if self.watcher.any_due() {
-                self.watcher.follow_paths();
+                self.watcher.follow_changed_paths();
                 std::thread::sleep(SETTLE);
                 self.watcher.process_events();
                 self.reload_all_due();
@@ -137,22 +145,20 @@ impl Reloader {
     /// Files that change together, as when rows move from one to another, are published together.
     fn reload_all_due(&mut self) {
         let is_relisted = self.relist_if_due();
-        let (mut reloaded, mut failures) = (Vec::new(), 0);
-        for index in 0..self.served.len() {
-            match self.reload_if_due(index) {
-                Some(true) => reloaded.push(index),
-                Some(false) => failures += 1,
-                None => {}
-            }
-        }
-        if is_relisted || !reloaded.is_empty() || failures > 0 {
-            self.drop_unlisted();
-            self.publish(&reloaded);
+        let tried = Vec::from_iter((0..self.served.len()).filter_map(|it| self.reload_if_due(it)));
+        if is_relisted || !tried.is_empty() {
+            let outcome = self.settle_changes();
+            self.publish(&outcome.changed);
             self.keep_copies();
-            self.metrics.files.reloads.add(reloaded.len() as u64);
-            self.metrics.files.failed_reloads.add(failures);
+            let failures = tried.iter().filter(|has_loaded| !**has_loaded).count() as u64;
+            self.metrics.files.reloads.add(outcome.reloads);
+            self.metrics.files.failed_reloads.add(failures + outcome.refusals);
         }
         self.table.reclaim();
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Served> {
+        self.served.iter().chain(&self.unlisted)
     }
 
     fn keep_copies(&mut self) {
@@ -202,6 +208,8 @@ impl Reloader {
 
     /// Handles SIGHUP: marks the list and every file as due, except those that are still being written.
     fn mark_all_due(&mut self) {
+        // A mount changes where a path leads, and causes no event.
+        (0..self.served.len()).for_each(|index| self.watcher.follow_path(index));
         match self.list.read_again() {
             Ok(()) => *self.watcher.change(self.list_index()) = WatchState::Due,
             Err(error) => {
@@ -227,7 +235,7 @@ impl Reloader {
         }
     }
 
-    /// Returns whether the file has loaded, or `None` if that was not tried.
+    /// Makes the file's new version its `change`. Returns whether it has loaded, or `None` if that was not tried.
     fn reload_if_due(&mut self, index: usize) -> Option<bool> {
         self.watcher.take_due(index).then_some(())?;
         if has_writer(self.served[index].file.path()) == Some(true) {
@@ -250,33 +258,44 @@ impl Reloader {
         };
         let (failure, mut bytes) = (LoadState::failure(&bytes), bytes);
         let ((mut loaded, mut problems), state) = self.build(index, &mut bytes);
-        let is_refused = |it: &mut Loaded| {
-            it.is_empty() && bytes.as_ref().is_ok_and(|bytes| self.refuses_empty(index, bytes))
-        };
-        if loaded.take_if(is_refused).is_some() {
+        let is_blank = bytes.as_deref().is_ok_and(is_blank);
+        if loaded.take_if(|it| is_blank && it.is_empty()).is_some() {
             problems.retain(|it| it.remark.cause != Cause::NoLinks);
             problems.push(Problem::of_file(Cause::NoLinks));
         }
-        let old = self.served[index].loaded.take();
-        if let Some(Err(why)) =
-            loaded.as_ref().map(|new| self.check_removal(&Vec::from_iter(&old), Some(new)))
-        {
-            loaded = None;
-            problems.push(Problem::of_file(why));
-        }
-        let served = &mut self.served[index];
-        report(&served.file, loaded.as_ref(), &problems);
-        let (path, has_loaded) = (served.file.path(), loaded.is_some());
-        match bytes {
-            Ok(bytes) if has_loaded => self.copies_to_keep.push((index, bytes)),
-            _ if old.is_none() => warn!(file = %path.display(), "not loaded"),
-            _ => {
-                warn!(file = %path.display(), "not reloaded; the last good version is still served")
-            }
-        }
-        (served.state, served.is_deferred) = (if has_loaded { state } else { failure }, false);
-        served.loaded = loaded.or(old);
+        report(&self.served[index].file, None, &problems);
+        let has_loaded = loaded.is_some();
+        self.served[index].change = if has_loaded {
+            Some(Change { loaded, bytes: bytes.ok(), state, is_held: false })
+        } else {
+            self.served[index].state = failure;
+            self.handle_failure(index)
+        };
+        self.served[index].is_deferred = false;
         Some(has_loaded)
+    }
+
+    /// New settings apply even to a file that does not load, since they may take a host from it.
+    fn handle_failure(&self, index: usize) -> Option<Change> {
+        let Served { file, loaded, state, has_old_settings, .. } = &self.served[index];
+        let name = file.path().display();
+        if loaded.is_none() {
+            warn!(file = %name, "not loaded");
+            // Any copy is of an earlier file of this name, which must not come back at the next start.
+            self.forget_copies([file.path()]);
+            return None;
+        }
+        warn!(file = %name, "not reloaded; the last good version is still served");
+        has_old_settings.then_some(())?;
+        let Some(copy) = self.build_copy(file) else {
+            error!(file = %name, "its old settings still apply, since --state-dir has no copy that loads with the new ones");
+            return None;
+        };
+        Some(Change { loaded: Some(copy), bytes: None, state: *state, is_held: false })
+    }
+
+    fn build_copy(&self, file: &WatchedFile) -> Option<Loaded> {
+        file.build(&self.last_good.read(file.path()), self.list.max_removed().is_some()).0
     }
 
     fn read(&mut self, index: usize) -> io::Result<Vec<u8>> {
@@ -328,47 +347,22 @@ impl Reloader {
         Some((file::hash(bytes), is_being_written))
     }
 
-    /// Whether to refuse a file that has no links. If it is blank, or would leave nothing to serve,
-    /// it is more likely a failed write than a deliberate removal of its links.
-    fn refuses_empty(&self, index: usize, bytes: &[u8]) -> bool {
-        bytes.trim_ascii().is_empty() || !self.serves_besides(index)
-    }
-
-    /// Whether the daemon has anything to serve apart from this file.
-    fn serves_besides(&self, file: usize) -> bool {
-        let has_entries = |(index, it): (usize, &Served)| {
-            index != file
-                && it.loaded.as_ref().and_then(Loaded::links).is_some_and(|it| it.entries() > 0)
-        };
+    fn serves_besides_files(&self) -> bool {
         let features = self.metrics.features;
-        features.postgres
-            || features.origin
-            || features.statics
-            || self.served.iter().enumerate().any(has_entries)
+        features.postgres || features.origin || features.statics
     }
 
-    /// Applies `--max-removed` to putting `new` in place of `old`, which are not among the served files.
-    fn check_removal(&self, old: &[&Loaded], new: Option<&Loaded>) -> Result<(), Invalid> {
-        let Some(most) = self.list.max_removed() else { return Ok(()) };
-        let others =
-            Vec::from_iter(self.served.iter().filter_map(|it| it.loaded.as_ref()?.names()));
-        let old = Vec::from_iter(old.iter().filter_map(|it| it.names()));
-        // A file that has gone may only have been renamed.
-        let kept = new.map_or(others.clone(), |it| Vec::from_iter(it.names()));
-        let removed =
-            old.iter().copied().flatten().filter(|name| !kept.iter().any(|it| it.contains(*name)));
-        most.check(removed.count(), old.iter().chain(&others).map(|it| it.len()).sum())
-    }
-
-    /// Serves what has loaded. `changed` are the indexes of the files that are new to the table.
+    /// Serves what has loaded. `changed` are the indexes of the files that are new to the table, in order.
     fn publish(&self, changed: &[usize]) {
-        let all = || self.served.iter().chain(&self.unlisted);
         self.table
-            .update(|table| Loaded::install(all().filter_map(|it| it.loaded.as_ref()), table));
+            .update(|table| Loaded::install(self.all().filter_map(|it| it.loaded.as_ref()), table));
         let (table, files) = (self.table.load(), &self.metrics.files);
         let has_new_geo = changed.iter().any(|&it| self.served[it].file.links().is_none());
-        for (_, it) in
-            self.served.iter().enumerate().filter(|it| has_new_geo || changed.contains(&it.0))
+        for (_, it) in self
+            .served
+            .iter()
+            .enumerate()
+            .filter(|it| has_new_geo || changed.binary_search(&it.0).is_ok())
         {
             let links = it.loaded.as_ref().and_then(Loaded::links);
             for problem in
@@ -378,7 +372,12 @@ impl Reloader {
             }
         }
         files.entries.set(table.files.iter().map(|it| it.entries() as u64).sum());
-        let failing = all().filter(|it| it.state != LoadState::Serving).count();
+        let failing = self.all().filter(|it| it.state != LoadState::Serving).count();
         files.failing.set(failing as u64 + u64::from(self.is_list_failing));
     }
+}
+
+/// A blank file is more likely a failed write than a deliberate removal of its links.
+fn is_blank(bytes: &[u8]) -> bool {
+    bytes.trim_ascii().is_empty()
 }

@@ -5,8 +5,8 @@ use std::{path::Path, sync::Arc, time::Duration};
 use tracing::warn;
 
 use super::{
-    FileList, LoadState, Loaded, Reloader, SETTLE, WatchedFile, last_good::LastGood,
-    report::report, watch::Watcher,
+    FileList, LoadState, Loaded, Reloader, SETTLE, Served, WatchedFile, is_blank,
+    last_good::LastGood, report::report, watch::Watcher,
 };
 use crate::{
     files::Cache,
@@ -51,10 +51,12 @@ impl Reloader {
             wait_for_writer(&reloader.served[index].file);
             reloader.served[index].loaded = reloader.load_at_start(index);
         }
-        anyhow::ensure!(
-            reloader.served.iter().all(|it| it.loaded.is_some()),
-            "the files have errors"
-        );
+        // A running daemon goes on when a glob finds a broken file, so that must not stop the next start.
+        let can_start = |(index, it): (usize, &Served)| {
+            it.loaded.is_some()
+                || !reloader.list.names(it.file.path()) && reloader.serves_besides(index)
+        };
+        anyhow::ensure!(reloader.served.iter().enumerate().all(can_start), "the files have errors");
         // Whether a file with no links is acceptable depends on what else is served, which is known
         // only after all files have loaded.
         for index in all.clone() {
@@ -80,14 +82,17 @@ impl Reloader {
                 }
                 Some(loaded)
             }
-            _ => self.fall_back(index, failure),
+            _ => {
+                self.served[index].state = failure;
+                self.fall_back(index, failure)
+            }
         }
     }
 
     /// Accepts or refuses a file with no links by the same rule as a reload does.
     fn handle_empty_at_start(&mut self, index: usize) -> anyhow::Result<()> {
         let bytes = self.served[index].file.read(&mut Cache::default())?;
-        if !self.refuses_empty(index, &bytes) {
+        if !is_blank(&bytes) && self.serves_besides(index) {
             self.last_good.keep(self.served[index].file.path(), &bytes);
             return Ok(());
         }
@@ -98,10 +103,17 @@ impl Reloader {
         Ok(())
     }
 
+    /// Whether the daemon has anything to serve apart from this file.
+    fn serves_besides(&self, file: usize) -> bool {
+        let has_entries = |(index, it): (usize, &Served)| {
+            index != file && it.loaded.as_ref().is_some_and(Loaded::has_entries)
+        };
+        self.serves_besides_files() || self.served.iter().enumerate().any(has_entries)
+    }
+
     fn fall_back(&mut self, index: usize, failure: LoadState) -> Option<Loaded> {
         let file = &self.served[index].file;
-        let loaded =
-            file.build(&self.last_good.read(file.path()), self.list.max_removed().is_some()).0?;
+        let loaded = self.build_copy(file)?;
         warn!(file = %file.path().display(), "not loaded; the last good version is served, from the state directory");
         self.served[index].state = failure;
         Some(loaded)

@@ -5,6 +5,7 @@
 //! watched for changes to the next component.
 
 use std::{
+    collections::{BTreeSet, HashMap},
     ffi::{OsStr, OsString},
     fs, io,
     os::fd::{AsFd, OwnedFd},
@@ -53,6 +54,9 @@ struct Watched {
 pub(super) struct Watcher {
     inotify: Option<Inotify>,
     files: Vec<Watched>,
+    /// Each watch with the index of each file that has it, so that an event costs the same however
+    /// many files there are. The watches of a file's parts are here without their names.
+    users: BTreeSet<(Watch, usize)>,
 }
 
 impl Watcher {
@@ -60,21 +64,32 @@ impl Watcher {
     pub fn new() -> Self {
         let inotify = Inotify::init()
             .inspect_err(|error| warn!(%error, "cannot watch files; they reload on SIGHUP only"));
-        Self { inotify: inotify.ok(), files: vec![Watched::default()] }
+        Self { inotify: inotify.ok(), files: vec![Watched::default()], users: BTreeSet::new() }
     }
 
     /// Takes, for each file from now on, its present index, or else its path. A new file is due.
     pub fn rearrange(&mut self, origins: Vec<Result<usize, PathBuf>>) {
-        let (list, mut old) = (self.files.pop(), std::mem::take(&mut self.files));
-        let watched = |origin| match origin {
-            Ok(index) => std::mem::take(&mut old[index]),
-            Err(path) => Watched { path, change: WatchState::Due, ..Watched::default() },
-        };
-        self.files = origins.into_iter().map(watched).chain(list).collect();
-        self.follow_paths();
-        let unwatched =
-            old.into_iter().flat_map(|mut it| [it.parts.retain(|_| false), it.watches].concat());
-        self.remove_unused(unwatched.map(|it| it.0));
+        let mut old = std::mem::take(&mut self.files);
+        let mut moves = HashMap::new();
+        for origin in origins.into_iter().chain([Ok(old.len() - 1)]) {
+            let file = match origin {
+                Ok(index) => {
+                    moves.insert(index, self.files.len());
+                    std::mem::take(&mut old[index])
+                }
+                Err(path) => Watched { path, change: WatchState::Due, ..Watched::default() },
+            };
+            self.files.push(file);
+        }
+        let mut unwatched = BTreeSet::new();
+        for (watch, index) in std::mem::take(&mut self.users) {
+            match moves.get(&index) {
+                Some(index) => self.users.insert((watch, *index)),
+                None => unwatched.insert(watch.0),
+            };
+        }
+        self.follow_changed_paths();
+        unwatched.into_iter().for_each(|it| self.remove_if_unused(it));
     }
 
     /// A descriptor that becomes readable when there are events to process.
@@ -119,16 +134,22 @@ impl Watcher {
         self.files[index].written
     }
 
-    /// Moves the watches to wherever the paths lead now.
-    pub fn follow_paths(&mut self) {
-        (0..self.files.len()).for_each(|index| self.follow_path(index));
+    pub fn follow_changed_paths(&mut self) {
+        for index in 0..self.files.len() {
+            if self.files[index].change != WatchState::None {
+                self.follow_path(index);
+            }
+        }
     }
 
-    fn follow_path(&mut self, index: usize) {
+    /// Moves the watches to wherever the path leads now.
+    pub fn follow_path(&mut self, index: usize) {
         let (Some(inotify), file) = (&self.inotify, &mut self.files[index]) else { return };
         let mut outdated = std::mem::replace(&mut file.watches, watch_path(inotify, &file.path));
+        let new = file.watches.iter().filter(|it| !outdated.contains(it));
+        self.users.extend(new.map(|it| (it.clone(), index)));
         outdated.retain(|it| !file.watches.contains(it));
-        self.remove_unused(outdated.into_iter().map(|it| it.0));
+        self.release(index, outdated);
     }
 
     /// Watches the parts of a bundle that have just been read, and forgets those that are not `in_use`.
@@ -151,6 +172,7 @@ impl Watcher {
                 add_watch(inotify, path, if matches!(role, Role::File) { WRITES } else { NAMES });
             let is_unwatched = own.is_none();
             watches.extend(own.map(|it| (it, None)));
+            self.users.extend(watches.iter().map(|it| ((it.0.clone(), None), index)));
             let old = file.parts.insert(path, role.clone(), watches.clone());
             let is_new = watches.iter().any(|it| !old.contains(it));
             if is_new || is_unwatched {
@@ -161,18 +183,26 @@ impl Watcher {
             }
             outdated.extend(old);
         }
-        self.remove_unused(outdated.into_iter().map(|it| it.0));
+        self.release(index, outdated.into_iter().map(|it| (it.0, None)));
     }
 
-    fn remove_unused(&self, watches: impl IntoIterator<Item = WatchDescriptor>) {
+    /// Takes these watches from the file, unless it still needs them.
+    fn release(&mut self, index: usize, watches: impl IntoIterator<Item = Watch>) {
+        for watch in watches {
+            let file = &self.files[index];
+            let is_needed =
+                file.watches.contains(&watch) || watch.1.is_none() && file.parts.uses(&watch.0);
+            if !is_needed && self.users.remove(&(watch.clone(), index)) {
+                self.remove_if_unused(watch.0);
+            }
+        }
+    }
+
+    fn remove_if_unused(&self, descriptor: WatchDescriptor) {
         let Some(inotify) = &self.inotify else { return };
-        let is_used = |watch: &WatchDescriptor| {
-            self.files
-                .iter()
-                .any(|it| it.parts.uses(watch) || it.watches.iter().any(|it| it.0 == *watch))
-        };
-        for watch in watches.into_iter().filter(|it| !is_used(it)) {
-            _ = inotify.watches().remove(watch);
+        let next = self.users.range(((descriptor.clone(), None), 0)..).next();
+        if next.is_none_or(|(watch, _)| watch.0 != descriptor) {
+            _ = inotify.watches().remove(descriptor);
         }
     }
 
@@ -186,7 +216,17 @@ impl Watcher {
             let Ok(events) = inotify.read_events(&mut buffer) else { return };
             for event in events {
                 let overflowed = event.mask.contains(EventMask::Q_OVERFLOW);
-                for file in &mut self.files {
+                let users = |name: Option<&OsStr>| {
+                    let watch = (event.wd.clone(), name.map(OsStr::to_owned));
+                    self.users.range((watch.clone(), 0)..=(watch, usize::MAX)).map(|it| it.1)
+                };
+                let concerned: BTreeSet<_> = if overflowed {
+                    (0..self.files.len()).collect()
+                } else {
+                    users(event.name).chain(users(None)).collect()
+                };
+                for index in concerned {
+                    let file = &mut self.files[index];
                     let is_of_whole = overflowed || file.is_named_by(&event.wd, event.name);
                     file.changes.is_everything |= is_of_whole;
                     if is_of_whole || file.parts.note(&event, &mut file.changes) {

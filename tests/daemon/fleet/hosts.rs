@@ -74,6 +74,31 @@ fn a_file_with_hosts_answers_only_those() {
 }
 
 #[test]
+fn a_files_own_entry_takes_it_out_of_a_glob() {
+    let own = |path| format!("{{ path = '{path}', hosts = ['a.example'] }}");
+    for links in [
+        format!("'s/*.csv', {}", own("s/a.csv")),
+        format!("{}, 's/*.csv'", own("./s/a.csv")),
+        format!("{}, 's/*.csv'", own("s/../s/a.csv")),
+    ] {
+        let hopd = Hopd::new().args(["--config", "hopd.toml"]);
+        let hopd = hopd.file("hopd.toml", format!("links = [{links}]"));
+        let daemon = hopd.file("s/a.csv", "/a,/1").file("s/b.csv", "/b,/2").start();
+        daemon.answers(&[("a.example/a", "302 /1"), ("/a", "404"), ("/b", "302 /2")]);
+    }
+}
+
+#[test]
+fn check_gives_a_file_the_settings_that_it_is_served_with() {
+    let config = "links = [{ path = 's/*', format = 'json' }, 's/own.csv']";
+    for (path, is_csv) in [("s/a.csv", false), ("s/own.csv", true), ("s/below/a.csv", true)] {
+        let check = Hopd::call(["check", "--config", "hopd.toml", path]);
+        let report = check.file("hopd.toml", config).file(path, "/a,https://n.example/").run();
+        assert_eq!(report.code == 0, is_csv, "{path}: {report:?}");
+    }
+}
+
+#[test]
 fn the_www_name_of_a_files_host_gets_that_hosts_server() {
     let servers = [
         ("int.example", "/", "/internal"),

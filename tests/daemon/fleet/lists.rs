@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::support::{Daemon, Hopd, eventually};
 
-fn put(daemon: &Daemon, name: &str, text: &str) {
+pub fn put(daemon: &Daemon, name: &str, text: &str) {
     fs::create_dir_all(daemon.path(name).parent().unwrap()).unwrap();
     fs::write(daemon.path(name), text).unwrap();
 }
@@ -71,23 +71,56 @@ fn sighup_reads_the_list_again_and_the_digest_shows_what_is_served() {
 }
 
 #[test]
-fn a_reload_that_removes_too_much_is_refused() {
-    let rows =
-        |numbers: std::ops::Range<u32>| String::from_iter(numbers.map(|n| format!("/{n},/to\n")));
-    let hopd = Hopd::new().args(["--links", "*.csv", "--max-removed", "10%"]);
-    let daemon = hopd.file("a.csv", rows(0..20)).file("b.csv", rows(100..120)).start();
-    put(&daemon, "a.csv", &rows(5..50));
-    daemon.comes_to_log("it removes 5 of 40 entries, and --max-removed is 10%");
-    daemon.answers(&[("/0", "302 /to"), ("/49", "404")]);
-    put(&daemon, "a.csv", &rows(4..50));
-    daemon.comes_to_answer("/0", "404");
+fn a_globs_broken_file_neither_stops_a_start_nor_brings_back_a_deleted_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name);
+    let hopd = || Hopd::new().args(["--links"]).args([path("*.csv")]);
+    let start = || hopd().args(["--state-dir"]).args([path("state")]).start();
+    fs::write(path("a.csv"), "/a,/1").unwrap();
+    fs::write(path("b.csv"), "/b,/2").unwrap();
+    let daemon = start();
+    fs::remove_file(path("b.csv")).unwrap();
+    daemon.comes_to_answer("/b", "404");
+    daemon.stop();
 
-    fs::rename(daemon.path("b.csv"), daemon.path("c.csv")).unwrap();
-    daemon.comes_to_log("no longer served");
-    fs::remove_file(daemon.path("c.csv")).unwrap();
-    daemon.comes_to_log("no longer listed, but still served");
-    daemon.answers(&[("/100", "302 /to")]);
-    eventually("it counts as failing", || daemon.metric("files_failing") == 1.0);
+    fs::write(path("b.csv"), "/c,not a target").unwrap();
+    let daemon = start();
+    daemon.answers(&[("/a", "302 /1"), ("/b", "404")]);
+    assert_eq!(daemon.metric("files_failing"), 1.0);
+    fs::write(path("b.csv"), "/c,/3").unwrap();
+    daemon.comes_to_answer("/c", "302 /3");
+
+    let alone = Hopd::new().args(["--links", "*.csv"]).file("b.csv", "/c,not a target");
+    alone.run().fails_saying("the files have errors");
+}
+
+#[test]
+fn new_hosts_apply_to_a_broken_file() {
+    let config = |hosts| format!("links = [{{ path = 'a.csv', hosts = {hosts} }}]");
+    let daemon = Hopd::new()
+        .args(["--config", "hopd.toml"])
+        .env("HOPD_STATE_DIR", "state")
+        .file("hopd.toml", config("['a.example', 'b.example']"))
+        .file("a.csv", "/a,/1")
+        .start();
+    put(&daemon, "a.csv", "/a,not a target");
+    daemon.comes_to_log("not reloaded");
+    put(&daemon, "hopd.toml", &config("['a.example']"));
+    daemon.signal(Signal::HUP);
+    daemon.comes_to_answer("b.example/a", "404");
+    daemon.answers(&[("a.example/a", "302 /1")]);
+    assert_eq!(daemon.metric("files_failing"), 1.0);
+}
+
+#[test]
+fn each_of_many_files_is_still_watched_when_others_have_come_and_gone() {
+    let add = |hopd: Hopd, n| hopd.file(&format!("s/{n}.csv"), format!("/{n},/old"));
+    let daemon = (0..100).fold(Hopd::new().args(["--links", "s/*.csv"]), add).start();
+    fs::remove_file(daemon.path("s/0.csv")).unwrap();
+    put(&daemon, "s/50a.csv", "/added,/new");
+    daemon.comes_to_answer("/0", "404");
+    (1..100).for_each(|n| put(&daemon, &format!("s/{n}.csv"), &format!("/{n},/new")));
+    (1..100).for_each(|n| daemon.comes_to_answer(&format!("/{n}"), "302 /new"));
 }
 
 #[test]

@@ -3,3 +3,4 @@
 mod compare;
 mod hosts;
 mod lists;
+mod losses;
