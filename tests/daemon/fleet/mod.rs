@@ -4,3 +4,4 @@ mod compare;
 mod faults;
 mod hosts;
 mod lists;
+mod losses;
