@@ -8,7 +8,7 @@ use super::{
     generated::{QUERY, distinct},
     request::Request,
 };
-use crate::resolve::dry_run::DryRun;
+use crate::resolve::dry_run::{Answerer, DryRun, Hop};
 
 #[derive(Debug, Serialize)]
 pub struct ChangedAnswer {
@@ -23,7 +23,7 @@ pub struct ChangedAnswer {
 #[derive(Default)]
 pub struct Changes {
     pub answers: Vec<ChangedAnswer>,
-    /// How many of the old entries and keys of maps answered a request, and how many one that is now not found.
+    /// How many of the old entries and keys of maps answered a request, and how many have lost one.
     pub used: usize,
     pub removed: usize,
 }
@@ -45,12 +45,12 @@ impl Checker<'_> {
                         .file_line()
                         .is_some_and(|at| old.map_keys.contains(&((at.0.0, it.0), it.1)))
                 });
-                let entry = before
-                    .file_line()
-                    .filter(|_| !before.is_not_found)
-                    .map(|it| (it, key.copied()));
-                used.extend(entry);
-                removed.extend(entry.filter(|_| after.is_not_found));
+                // A file may have all its entries on one line, so they go by their names too.
+                if let (Answerer::File(line, name), false) = (&before.by, before.is_not_found) {
+                    let entry = (*line, name.clone(), key.copied());
+                    removed.extend(is_lost(&before, &after).then(|| entry.clone()));
+                    used.insert(entry);
+                }
                 // One line is enough for a URL that has changed under both schemes, and with any query.
                 let (_, host, local) = request.parts();
                 if (before.status, &before.location) != (after.status, &after.location)
@@ -68,4 +68,12 @@ impl Checker<'_> {
         }
         Ok(Changes { answers, used: used.len(), removed: removed.len() })
     }
+}
+
+/// A request that falls to a catch-all or a default server is as lost as one that is not found.
+fn is_lost(before: &Hop, after: &Hop) -> bool {
+    let is_same_entry =
+        matches!((&before.by, &after.by), (Answerer::File(_, a), Answerer::File(_, b)) if a == b);
+    after.is_not_found
+        || !is_same_entry && (before.status, &before.location) != (after.status, &after.location)
 }

@@ -3,6 +3,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    net::{IpAddr, Ipv4Addr},
     path::PathBuf,
     sync::Arc,
 };
@@ -71,6 +72,8 @@ pub struct SelfRedirectDetector {
     pub has_met_choice: Cell<bool>,
     /// The request's headers. Without any, it has a browser's `User-Agent`.
     pub lines: String,
+    /// Without one, it is in no network that a rule names.
+    pub address: Option<IpAddr>,
     /// If this is set, it gets the part and line of each of Apache's or nginx's rules that applies.
     pub uses: Option<RefCell<Vec<(u32, u32)>>>,
 }
@@ -99,6 +102,10 @@ impl Visitor for SelfRedirectDetector {
 
     fn agent(&self) -> Agent {
         Agent { device: "desktop", browser: "Firefox", os: "Linux", is_browser: true }
+    }
+
+    fn client_address(&self) -> IpAddr {
+        self.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
     }
 
     /// A split always gives its first arm, so that what is found does not depend on chance.

@@ -6,6 +6,7 @@ mod print;
 use std::{
     fs::File,
     io::Read,
+    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -67,6 +68,10 @@ pub(super) struct Check {
     /// Count a replayed request as kept once it is redirected, because another server has the targets
     #[arg(long)]
     no_follow: bool,
+
+    /// The visitor's address, for the rules that test it [default: one in none of their networks]
+    #[arg(long, value_name = "ADDRESS")]
+    client_ip: Option<IpAddr>,
 
     #[command(flatten)]
     comparison: Comparison,
@@ -198,6 +203,7 @@ impl Check {
         store: Option<&'a Store>,
     ) -> anyhow::Result<Checker<'a>> {
         let (mut run, reader) = (serving.dry_run(table, Moment::now())?, store.map(Reader::from));
+        run.client = self.client_ip;
         if let Some(reader) = reader {
             Handle::current().block_on(run.read_domains(reader))?;
         }

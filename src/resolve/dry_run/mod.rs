@@ -3,7 +3,7 @@
 mod explain;
 mod known;
 
-use std::sync::LazyLock;
+use std::{net::IpAddr, sync::LazyLock};
 
 pub use explain::{Explanation, Question};
 use hashbrown::HashSet;
@@ -43,6 +43,8 @@ pub struct DryRun {
     pub other_hosts: HashSet<Vec<u8>>,
     /// Whether each [`Hop`] has its `uses`.
     pub notes_uses: bool,
+    /// The visitor's address, if it is to have one.
+    pub client: Option<IpAddr>,
     pipeline: Pipeline,
     known: Known,
     scratch: Scratch,
@@ -121,7 +123,7 @@ impl DryRun {
     /// The table's domains are used as they are, unless [`read_domains`](Self::read_domains) is called.
     pub fn new(table: HostTable, pipeline: Pipeline, now: Moment) -> Self {
         let (other_hosts, known, scratch) = Default::default();
-        Self { table, now, other_hosts, notes_uses: false, pipeline, known, scratch }
+        Self { table, now, other_hosts, notes_uses: false, client: None, pipeline, known, scratch }
     }
 
     pub async fn read_domains(&mut self, reader: Reader<'_>) -> Result<(), Error> {
@@ -186,7 +188,8 @@ impl DryRun {
     /// `lines` are the request's headers, if they are not a browser's.
     pub fn ask_with(&mut self, url: String, lines: String) -> Hop {
         let uses = self.notes_uses.then(Default::default);
-        let detector = SelfRedirectDetector { lines, uses, ..Default::default() };
+        let detector =
+            SelfRedirectDetector { lines, uses, address: self.client, ..Default::default() };
         let visit = Visit { gatekeeper: &NoLimits, ..detector.visit(&url, self.now) };
         self.known.need_host(visit.authority);
         let Self { table, pipeline, known, scratch, .. } = self;

@@ -197,6 +197,13 @@ impl Generator<'_> {
             self.emit(&way);
             for test in &rule.tests {
                 self.maps_in(&test.subject, &way);
+                // No other request would have a header that a rule asks only to be absent.
+                if test.is_negated && matches!(test.subject.0[..], [Piece::Header(_)]) {
+                    let mut other = way.clone();
+                    if other.meet(&Test { is_negated: false, ..test.clone() }) {
+                        self.emit(&other);
+                    }
+                }
             }
             for action in &rule.actions {
                 match action {

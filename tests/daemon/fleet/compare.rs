@@ -183,3 +183,29 @@ fn a_baseline_takes_a_moved_line_for_the_same_but_not_another_port() {
         assert_eq!([again("/x,/y\n", 8080), again("", 9999)], [0, 1], "{known}");
     }
 }
+
+#[test]
+fn servers_that_fall_to_the_default_count_as_removed() {
+    let server = |name: &str| {
+        format!("server {{ server_name {name}.example; return 301 https://n.example/{name}; }}")
+    };
+    let report = Hopd::call(["check", "nginx.conf", "--against", "old.conf", "--max-removed", "1"])
+        .file("old.conf", ["a", "b", "c"].map(server).concat())
+        .file("nginx.conf", server("a"))
+        .run();
+    assert!(report.code == 1 && report.stdout.contains("it removes 2 of 3 entries"), "{report:?}");
+}
+
+#[test]
+fn rules_about_the_visitors_address_or_an_absent_header_are_compared() {
+    let config = r#"geo $is_local { default 0; 127.0.0.1 1; }
+        server { listen 127.0.0.1:PORT; server_name a.example;
+          if ($http_x_forwarded_proto != https) { return 301 https://n.example/$is_local; }
+          return 302 /secure; }"#;
+    let (nginx, state) = (Peer::nginx(config, &[]), TempDir::new().unwrap());
+    let record = state.path().join("record");
+    assert_eq!(check("nginx.conf", config, &nginx, &[]).run().code, 1);
+    let flags = ["--client-ip", "127.0.0.1", "--record", record.to_str().unwrap()];
+    check("nginx.conf", config, &nginx, &flags).run().ok();
+    assert!(fs::read_to_string(record).unwrap().contains("302 /secure"));
+}
