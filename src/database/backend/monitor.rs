@@ -177,10 +177,8 @@ async fn keep_pinging(backend: &Backend, control: &Connection) {
         let is_writable =
             async || control.ping().await.unwrap_or(control.access) == Access::ReadWrite;
         let was_writable = is_writable().await;
-        // A primary may have edits that a standby lacks, even if it now refuses writes.
         if (!was_writable || database.servers.is_read_only())
-            && database.servers.look_for_writable().await == Some(Access::ReadOnly)
-            && control.access == Access::Standby
+            && database.servers.look_for_better_than(control).await
         {
             return;
         }

@@ -74,11 +74,10 @@ pub struct Behind;
 pub async fn check_is_current(connection: &Connection, known: Position) -> anyhow::Result<()> {
     if connection.access != Access::ReadWrite {
         let limit = Timeouts::READ.statement;
-        let is_current = connection.ask(limit, newest(&connection.client)).await? >= known
-            || (connection.access == Access::ReadOnly
-                && check_triggers(connection, limit).await? == Log::HasGap);
-        connection.note_lag(!is_current);
-        ensure!(is_current, Behind);
+        if connection.ask(limit, newest(&connection.client)).await? < known {
+            let is_primary = connection.access == Access::ReadOnly;
+            ensure!(is_primary && check_triggers(connection, limit).await? == Log::HasGap, Behind);
+        }
     }
     Ok(())
 }

@@ -18,7 +18,6 @@ use tokio_postgres::{
 use super::{
     RoundTrip, Timeouts,
     distance::{Distance, Ping},
-    lag::Lag,
     parameters::Server,
     require_auth::Connector,
 };
@@ -43,7 +42,6 @@ pub struct Connection {
     /// As it was when the connection was made.
     pub access: Access,
     distance: Arc<Distance>,
-    lag: Arc<Lag>,
     notifications: mpsc::Receiver<Notification>,
     /// Dropping the set ends the task, and so closes even a socket that has gone silent.
     driver: JoinSet<()>,
@@ -72,9 +70,8 @@ impl Connection {
                 }
             }
         });
-        let lag = Arc::clone(&server.lag);
         let mut connection =
-            Self { client, access: Access::ReadWrite, distance, lag, notifications, driver, tls };
+            Self { client, access: Access::ReadWrite, distance, notifications, driver, tls };
         connection.access = connection.ping().await?;
         Ok(connection)
     }
@@ -95,11 +92,6 @@ impl Connection {
 
     pub fn round_trip(&self) -> RoundTrip {
         self.distance.round_trip()
-    }
-
-    /// While its host is behind, new connections prefer any other.
-    pub fn note_lag(&self, is_behind: bool) {
-        self.lag.note(is_behind);
     }
 
     /// Fails once the connection has ended.

@@ -6,12 +6,12 @@
 mod connection;
 mod conninfo;
 mod distance;
-mod lag;
 mod parameters;
 mod passfile;
 mod require_auth;
 mod servers;
 mod session;
+mod standing;
 mod timeouts;
 mod tls;
 mod typed;

@@ -9,7 +9,6 @@ use tokio_postgres::Config;
 use super::{
     conninfo::{self, Conninfo},
     distance::Distance,
-    lag::Lag,
     passfile,
     require_auth::{Connector, Methods},
     tls,
@@ -40,7 +39,6 @@ pub(super) struct Server {
     pub config: Config,
     pub connector: Connector,
     pub distance: Arc<Distance>,
-    pub lag: Arc<Lag>,
 }
 
 /// Merges the parameters. The connection string overrides the environment, which overrides our
@@ -121,8 +119,7 @@ pub(super) fn hosts(mut settings: Conninfo) -> anyhow::Result<Vec<Server>> {
         own.extend(password.map(|it| ("password".into(), it)));
         let mut config = conninfo::write(&own).parse()?;
         let connector = Connector::new(tls.clone(), methods.clone(), &mut config);
-        let (distance, lag) = Default::default();
-        Ok(Server { name: format!("{name}:{port}"), config, connector, distance, lag })
+        Ok(Server { name: format!("{name}:{port}"), config, connector, distance: Arc::default() })
     };
     names.split(',').zip(ports.iter().cycle()).map(server).collect()
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use futures_util::future::join_all;
 use tokio::{net::lookup_host, sync::watch, time::timeout};
 use tokio_postgres::{config::Host, error::SqlState};
 use tracing::{info, warn};
@@ -18,6 +19,7 @@ use super::{
     connection::CONNECT_TIMEOUT,
     parameters::{self, Server},
     require_auth::Refused,
+    standing::Standing,
 };
 
 /// TCP, TLS, a password and the first ping take this many.
@@ -74,38 +76,42 @@ impl Servers {
     /// Connects to a host that accepts writes, or else to one that does not. While there is known to
     /// be none that does, it takes the first that answers, and does not wait for the dead ones.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        Ok(self.search(!self.is_read_only()).await?.1)
+        self.search(!self.is_read_only()).await
     }
 
-    /// Finds out anew whether any host accepts writes. Returns what the best host allows, unless it is behind.
-    pub async fn look_for_writable(&self) -> Option<Access> {
-        let (index, connection) = self.search(true).await.ok()?;
-        let access = connection.access;
-        connection.close().await;
-        self.hosts[index].lag.found_at().is_none().then_some(access)
+    /// Finds out anew whether any host accepts writes, and if none does, which is best to read.
+    pub async fn look_for_writable(&self) {
+        if let Ok(connection) = self.search(true).await {
+            connection.close().await;
+        }
     }
 
-    /// Tries each host, starting with the one that answered last, and ending with those that are behind.
-    async fn search(&self, wants_writable: bool) -> anyhow::Result<(usize, Connection)> {
-        let (mut failure, mut best) = (None, None::<(usize, Connection)>);
-        let all = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
-        let mut in_order: Vec<_> = all.take(self.hosts.len()).collect();
-        in_order.sort_by_cached_key(|it| it.1.lag.found_at());
-        let rank = |index: usize, it: &Connection| (self.hosts[index].lag.found_at(), it.access);
-        for (index, server @ Server { name, .. }) in in_order {
-            match Self::open_any_address(server, wants_writable && self.prefers_writable).await {
-                Ok(connection) => {
-                    let is_writable = connection.access == Access::ReadWrite;
-                    if is_writable {
-                        connection.note_lag(false);
-                    }
-                    let will_do = is_writable || !(wants_writable && self.prefers_writable);
-                    if best.as_ref().is_none_or(|it| rank(index, &connection) < rank(it.0, &it.1)) {
-                        best = Some((index, connection));
-                    }
-                    if will_do {
-                        break;
-                    }
+    /// The same. Returns true if none does, and there is a better one to read than that of `own`.
+    pub async fn look_for_better_than(&self, own: &Connection) -> bool {
+        let Ok(best) = self.search(true).await else { return false };
+        let has_choice = best.access != Access::ReadWrite && self.hosts.len() > 1;
+        let other = if has_choice { Some(Standing::of(&best).await) } else { None };
+        best.close().await;
+        // Its own host is asked last, so that an edit which both get meanwhile moves nothing.
+        match other.filter(|it| it.newest.is_some()) {
+            Some(other) => other > Standing::of(own).await,
+            None => false,
+        }
+    }
+
+    /// Tries each host, starting with the one that answered last.
+    async fn search(&self, wants_writable: bool) -> anyhow::Result<Connection> {
+        let wants_writable = wants_writable && self.prefers_writable;
+        let (mut failure, mut answered) = (None, Vec::new());
+        let in_order = self.hosts.iter().enumerate().cycle().skip(self.last_reached.load(Relaxed));
+        for (index, server @ Server { name, .. }) in in_order.take(self.hosts.len()) {
+            match Self::open_any_address(server, wants_writable).await {
+                Ok(it) if wants_writable && it.access != Access::ReadWrite => {
+                    answered.push((index, it));
+                }
+                Ok(it) => {
+                    answered = vec![(index, it)];
+                    break;
                 }
                 Err(_) if failure.as_ref().is_some_and(Self::is_misconfigured) => {}
                 Err(error) => {
@@ -116,11 +122,11 @@ impl Servers {
                 }
             }
         }
-        let Some((index, connection)) = best else {
+        let Some((index, connection)) = best_of(answered).await else {
             return Err(failure.unwrap_or_else(|| anyhow!("no host")));
         };
         self.note_reached(index, connection.access, failure);
-        Ok((index, connection))
+        Ok(connection)
     }
 
     fn note_reached(&self, index: usize, access: Access, failure: Option<anyhow::Error>) {
@@ -181,6 +187,15 @@ impl Servers {
         }
         read_only.ok_or(failure)
     }
+}
+
+/// Of equals, it takes the first.
+async fn best_of(mut answered: Vec<(usize, Connection)>) -> Option<(usize, Connection)> {
+    if answered.len() < 2 {
+        return answered.pop();
+    }
+    let standings = join_all(answered.iter().map(|it| Standing::of(&it.1))).await;
+    answered.into_iter().zip(standings).rev().max_by_key(|it| it.1).map(|it| it.0)
 }
 
 fn default_timeout(server: &Server) -> Duration {

@@ -209,6 +209,28 @@ fn a_primary_that_refuses_writes_is_preferred_to_a_standby() {
 }
 
 #[test]
+fn of_hosts_that_refuse_writes_the_one_with_the_newest_edits_is_read() {
+    let refuse_writes = |it: &Postgres| {
+        it.sql("ALTER SYSTEM SET default_transaction_read_only = on");
+        it.sql("SELECT pg_reload_conf()");
+    };
+    let (empty, former) = (Postgres::empty(), database());
+    let promoted = Postgres::standby_of(&former);
+    promoted.sql("SELECT pg_promote()");
+    let standby = Postgres::standby_of(&promoted);
+    [&empty, &former].into_iter().for_each(refuse_writes);
+    let hosts = [&empty, &former, &standby].map(|it| format!("127.0.0.1:{}", it.port));
+    let url = format!("postgres://postgres@{}/postgres", hosts.join(","));
+    let start = || strict(former.replica().env("HOPD_DATABASE_URL", &url));
+    let early = start();
+    comes_to_say(&early, "read-only");
+    early.comes_to_answer("/a", "302 /1");
+    promoted.sql("UPDATE links SET primary_url = '/2' WHERE alias = 'a'");
+    early.comes_to_answer("/a", "302 /2");
+    start().answers(&[("/a", "302 /2")]);
+}
+
+#[test]
 fn a_switchover_with_no_gap_moves_every_connection_for_good() {
     let primary = database();
     let mut standby = Postgres::standby_of(&primary);

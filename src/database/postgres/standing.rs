@@ -1,0 +1,25 @@
+//! Ranks the hosts that accept no writes.
+
+use std::{cmp::Reverse, time::Duration};
+
+use super::{Access, Connection};
+
+/// A host that takes longer than this to say what it has is of little use.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The greater is the better: the host with the newer edits, and between equals a primary.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Standing {
+    /// The position of its newest edit. `None` if it has no change log, or that cannot be read.
+    pub newest: Option<i64>,
+    access: Reverse<Access>,
+}
+
+impl Standing {
+    pub async fn of(connection: &Connection) -> Self {
+        let sql = "SELECT coalesce(max(position), 0) FROM hopd_changes";
+        let read = async { connection.client.query_typed_one(sql, &[]).await?.try_get(0) };
+        let newest = connection.within(TIMEOUT, read).await.ok();
+        Self { newest, access: Reverse(connection.access) }
+    }
+}
