@@ -221,13 +221,16 @@ impl Files {
                 files.push(self.link_file(source)?);
                 continue;
             }
-            let (found, paths) =
-                (source.search(cache)?, matches.entry(source.path.clone()).or_default());
+            let found = source.search(cache)?;
             // A missing directory is more likely a failed mount or deployment than a removal. Its
             // files stay listed, and so are treated as any missing file is.
             if !found.is_empty() || !source.lacks_directory() {
-                *paths = found;
+                matches.insert(source.path.clone(), found);
             }
+            let paths = matches.get(&source.path);
+            let paths = paths.with_context(|| {
+                format!("{}: its directory is not there", source.path.display())
+            })?;
             let has_format =
                 |it: &Path| source.format.or(self.reading.format).or(Format::of(it)).is_some();
             // If none has a format, the first one's error says so.

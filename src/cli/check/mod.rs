@@ -203,7 +203,7 @@ impl Check {
         store: Option<&'a Store>,
     ) -> anyhow::Result<Checker<'a>> {
         let (mut run, reader) = (serving.dry_run(table, Moment::now())?, store.map(Reader::from));
-        run.client = self.client_ip;
+        run.client = self.client_ip.map(|it| it.to_canonical());
         if let Some(reader) = reader {
             Handle::current().block_on(run.read_domains(reader))?;
         }

@@ -35,8 +35,8 @@ pub(super) struct Compiler {
     pub maps: Option<HashMap<String, Result<Function, Invalid>>>,
     /// Apache's `UseCanonicalName On`
     pub has_canonical_name: bool,
-    /// The headers of Apache's `RequestHeader … early`, which hopd sees only as the visitor sent them.
-    pub edited_headers: Vec<String>,
+    /// The headers of Apache's `RequestHeader … early`, each with its new value if that is known.
+    pub edited_headers: Vec<(String, Option<String>)>,
 }
 
 /// A test, and why it is only an approximation, if it is. It then holds at least whenever the real one would.

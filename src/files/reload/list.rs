@@ -1,7 +1,7 @@
 //! Keeps the list of files current, as globs match other files and the config file names others.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     mem,
     path::{Path, PathBuf},
     sync::Arc,
@@ -106,11 +106,16 @@ impl Reloader {
             origins.push(at.ok_or_else(|| file.path().to_owned()));
             self.served.push(served);
         }
+        let moved =
+            origins.iter().zip(0..).filter_map(|(old, new)| Some((*old.as_ref().ok()?, new)));
+        let moved = BTreeMap::<usize, usize>::from_iter(moved);
         for (at, served) in old.into_iter().enumerate() {
             let Some(mut served) = served.filter(|it| it.loaded.is_some()) else { continue };
             if at < watched {
-                served.change = Some(Change::REMOVAL);
+                (served.change, served.stands_before) = (Some(Change::REMOVAL), at);
             }
+            let next = moved.range(served.stands_before..).next();
+            served.stands_before = next.map_or(files.len(), |it| *it.1);
             self.unlisted.push(served);
         }
         self.watcher.rearrange(origins);
@@ -142,7 +147,9 @@ impl Reloader {
         for served in self.all().filter(|it| it.loaded.is_some()) {
             paths.remove(&absolute(served.file.path()));
         }
-        paths.iter().for_each(|it| self.last_good.forget(it));
+        for path in &paths {
+            self.last_good.forget(path);
+        }
     }
 }
 

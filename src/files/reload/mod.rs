@@ -70,6 +70,8 @@ struct Served {
     /// `loaded` was built before the file's settings changed.
     has_old_settings: bool,
     change: Option<Change>,
+    /// Once it is no longer listed: the index of the listed file that it is still tried before.
+    stands_before: usize,
     state: LoadState,
     /// A SIGHUP has already skipped it because it seemed to be being written, so the next SIGHUP reads it anyway.
     is_deferred: bool,
@@ -87,6 +89,7 @@ impl Served {
             loaded: None,
             has_old_settings: false,
             change: None,
+            stands_before: 0,
             state: LoadState::Serving,
             is_deferred: false,
             digest: None,
@@ -354,8 +357,11 @@ impl Reloader {
 
     /// Serves what has loaded. `changed` are the indexes of the files that are new to the table, in order.
     fn publish(&self, changed: &[usize]) {
-        self.table
-            .update(|table| Loaded::install(self.all().filter_map(|it| it.loaded.as_ref()), table));
+        let unlisted = self.unlisted.iter().map(|it| (it.stands_before, it));
+        let mut in_order = Vec::from_iter(unlisted.chain(self.served.iter().enumerate()));
+        in_order.sort_by_key(|it| it.0);
+        let loaded = || in_order.iter().filter_map(|it| it.1.loaded.as_ref());
+        self.table.update(|table| Loaded::install(loaded(), table));
         let (table, files) = (self.table.load(), &self.metrics.files);
         let has_new_geo = changed.iter().any(|&it| self.served[it].file.links().is_none());
         for (_, it) in self

@@ -89,7 +89,9 @@ impl Watcher {
             };
         }
         self.follow_changed_paths();
-        unwatched.into_iter().for_each(|it| self.remove_if_unused(it));
+        for watch in unwatched {
+            self.remove_if_unused(watch);
+        }
     }
 
     /// A descriptor that becomes readable when there are events to process.

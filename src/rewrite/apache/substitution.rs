@@ -150,8 +150,11 @@ impl<'r> Machine<'r, '_> {
 
     pub(in crate::rewrite) fn substitute(&mut self, substitution: &Substitution) -> Step {
         let encoding = Encoding { has_plus: !substitution.has_no_plus, ..GROUP };
-        let mut text = self
-            .render_target(&substitution.target, substitution.escapes_groups.then_some(encoding))?;
+        let mut text = self.render_target(
+            &substitution.target,
+            substitution.escapes_groups.then_some(encoding),
+            substitution.status.is_some(),
+        )?;
         let mut marks = memchr::memchr_iter(b'?', &text.bytes);
         let mark = if substitution.splits_at_last_mark { marks.next_back() } else { marks.next() };
         if mark.is_some_and(|at| text.is_tainted(at)) && !substitution.allows_encoded_mark {

@@ -27,11 +27,18 @@ impl<'r, 'a> Machine<'r, 'a> {
         self.render_encoding_groups(template, None)
     }
 
-    /// Refuses a target that would be made from a value that hopd can only guess.
-    pub fn render_target(&mut self, template: &Template, encoding: Option<Encoding>) -> Step<Text> {
+    /// Refuses a redirect whose target would be made from a value that hopd can only guess.
+    pub fn render_target(
+        &mut self,
+        template: &Template,
+        encoding: Option<Encoding>,
+        has_status: bool,
+    ) -> Step<Text> {
         let doubts = self.doubts;
         let target = self.render_encoding_groups(template, encoding)?;
-        if self.doubts == doubts {
+        let is_url =
+            || target.bytes.starts_with(b"http://") || target.bytes.starts_with(b"https://");
+        if self.doubts == doubts || !(has_status || is_url()) {
             return Ok(target);
         }
         self.memory.recycle(target);

@@ -135,3 +135,21 @@ fn a_file_is_served_while_an_editor_replaces_it() {
     drop(file);
     daemon.comes_to_answer("/a", "302 /2");
 }
+
+#[test]
+fn a_file_whose_removal_is_refused_keeps_its_place() {
+    let hopd = Hopd::new().args(["--links", "*.csv", "--max-removed", "5"]);
+    let hopd = hopd.file("a.csv", rows(50..51)).file("b.csv", rows(0..20));
+    let daemon = hopd.file("z.csv", "/*,https://n.example/").start();
+    fs::remove_file(daemon.path("b.csv")).unwrap();
+    daemon.comes_to_log("no longer listed, but still served");
+    fs::remove_file(daemon.path("a.csv")).unwrap();
+    daemon.comes_to_answer("/50", "302 https://n.example/");
+    daemon.answers(&[("/0", "302 /to")]);
+}
+
+#[test]
+fn a_glob_whose_directory_is_missing_stops_the_start() {
+    let hopd = Hopd::call(["serve", "--links", "a.csv", "--links", "absent/*.csv"]);
+    hopd.file("a.csv", rows(0..1)).run().fails_saying("its directory is not there");
+}

@@ -116,7 +116,11 @@ fn includes_macros_and_definitions_that_grow_without_end_are_refused() {
         ("<Macro A>\nUse A\nUse A\n</Macro>\nUse A".into(), "nested too deeply"),
         (format!("Define V0 aaaaaaaa\n{doubling}"), "limit of 4 MiB"),
         (format!("<If true>\n</If>\n{}", "<ElseIf true>\n</ElseIf>\n".repeat(101)), "at most 100"),
-        ("AccessFileName .acl".into(), "name these files .htaccess"),
+        (
+            "AccessFileName .htaccess .acl\n<Directory />\nAllowOverride All\n</Directory>".into(),
+            "name these files",
+        ),
+        (format!("<IfFile !/absent>\n{}</IfFile>", host("*", "")), "around this virtual host"),
     ] {
         let report = Hopd::call(["check", "httpd.conf"]).file("httpd.conf", text).run();
         assert!(report.code == 1 && report.stdout.contains(why), "{report:?}");
@@ -149,6 +153,19 @@ fn no_way_of_writing_a_restriction_lets_a_catch_all_answer() {
     daemon.answers(&["/go?to=/p/x", "/go?to=u/../p/x"].map(|it| (it, "403")));
     answers_with(&daemon, &[("/ok", "X-Ok: 1", "403")]);
     daemon.answers(&["/u/x", "/disk/u/x"].map(|it| (it, "302 https://n.example/u/x")));
+}
+
+#[test]
+fn a_guess_at_the_directories_grants_nothing_and_denies_no_known_one() {
+    let sections = "<Directory /absent/www/*>\nRequire all denied\n</Directory>\n\
+        <Directory /absent/www/open>\nRequire all granted\n</Directory>\n\
+        <Directory /absent/www/closed>\n</Directory>\n<Files open.txt>\nRequire all granted\n</Files>";
+    let daemon =
+        Hopd::new().links("httpd.conf", host("*", &[CATCH_ALL, sections].concat())).start();
+    daemon.answers(&["/other/x", "/closed/u/open.txt"].map(|it| (it, "403")));
+    for path in ["/", "/old.html", "/open/x", "/closed/open.txt"] {
+        daemon.answers(&[(path, &format!("302 https://n.example{path}"))]);
+    }
 }
 
 #[test]
@@ -187,7 +204,6 @@ fn each_host_goes_to_its_own_site() {
     let config = [
         "ServerName main.example\n",
         &site("ServerName first.example", "first"),
-        &format!("<IfFile /absent.pem>\n{}</IfFile>\n", site("ServerName if.example", "if")),
         &site("", "nameless"),
         &site("ServerName any.example\nServerAlias *", "any"),
         &site("ServerName late.example", "late"),
@@ -197,7 +213,6 @@ fn each_host_goes_to_its_own_site() {
         .links("sheet.csv", "source,target\nhttps://sheet.example/a,/sheet")
         .start();
     daemon.answers(&[
-        ("if.example/a", "302 /if"),
         ("main.example/a", "302 /nameless"),
         ("other.example/a", "302 /any"),
         ("late.example/a", "302 /any"),

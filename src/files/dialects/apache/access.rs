@@ -27,6 +27,7 @@ pub(super) struct Access {
     pub is_merged: bool,
 }
 
+#[derive(Clone)]
 enum Directive {
     /// `<RequireAll>` or one of its like.
     Open(Requiring),
@@ -59,6 +60,10 @@ struct Visitors {
 impl Access {
     pub fn new(section: Section) -> Self {
         Self { section, directives: Default::default(), place: Place::default(), is_merged: false }
+    }
+
+    pub fn for_section(&self, section: Section) -> Self {
+        Self { section, directives: self.directives.clone(), place: self.place.clone(), ..*self }
     }
 
     pub fn open(&mut self, kind: Requiring) {

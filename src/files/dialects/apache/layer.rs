@@ -33,6 +33,8 @@ const RELEVANT_IN_SERVER: &str = "redirect rewrite jkmount virtualdocumentroot c
 const UNRELATED_SECTIONS: &str = "<proxy <mdomain <perl <authnprovideralias <authzprovideralias";
 /// Each `<ElseIf>` repeats the tests of all before it.
 const MAX_BRANCHES: usize = 100;
+/// Left out or kept by a guess, it could send a host's visitors to another site.
+const HIDDEN_HOST: &str = "hopd cannot test the section around this virtual host: keep the host without it, or remove both";
 const TOO_MANY_BRANCHES: &str = "an <If> may have at most 100 <ElseIf>s";
 
 /// What a layer's directives are for.
@@ -161,7 +163,7 @@ impl Layer<'_, '_, '_> {
                 return self.config.error(at, Invalid(TOO_MANY_BRANCHES.into()));
             }
             "<virtualhost" => {
-                return self.config.error(at, Invalid("a virtual host cannot be here".into()));
+                return self.config.error(at, Invalid(HIDDEN_HOST.into()));
             }
             "<if" | "<elseif" => {
                 otherwise.retain(|_| name == "<elseif");
@@ -176,14 +178,19 @@ impl Layer<'_, '_, '_> {
             "<else" => outer.section.branch(&mem::take(otherwise)),
             _ => outer.section.conditional(
                 (name, &words),
-                !matches!(self.level, Level::Alone) && !self.config.is_of_server,
+                !matches!(self.level, Level::Alone),
                 compiler,
             ),
         };
         self.config.warn_of_guess(at);
         self.access.push(Access::new(section.clone()));
         let open = Open { section, access: self.access.len() - 1 };
-        self.read_section(at, &open, place)
+        self.read_section(at, &open, place)?;
+        if self.config.is_of_server && name.starts_with("<files") {
+            let guess = outer.section.by_last_segment((name, &words), &mut self.config.compiler);
+            self.access.push(self.access[open.access].for_section(guess));
+        }
+        ControlFlow::Continue(())
     }
 
     fn read_section(&mut self, at: &Directive, open: &Open, place: Place) -> ControlFlow<()> {

@@ -62,7 +62,7 @@ impl Needs {
             let sections = outline.directory_sections(&files);
             for root in outline.mounts(&files).into_iter().map(|it| it.root) {
                 for path in sections.overridable_above(&root) {
-                    files.parts_at(&format!("{path}/.htaccess"));
+                    files.parts_at(&format!("{}/.htaccess", glob::Pattern::escape(path)));
                 }
                 trees.extend(
                     Some(root).filter(|it| !it.is_empty() && sections.allow_override_in(it)),

@@ -192,10 +192,6 @@ impl Directive {
         self.name == "<virtualhost"
     }
 
-    pub fn has_virtual_host(&self) -> bool {
-        self.is_virtual_host() || self.body.iter().any(Self::has_virtual_host)
-    }
-
     pub fn is_alias(&self) -> bool {
         matches!(self.name.as_str(), "alias" | "scriptalias" | "wsgiscriptalias")
     }

@@ -118,10 +118,6 @@ impl<'a> Preprocessor<'a> {
                 "<ifmodule" => Some(self.modules.has(&tested()) != is_negated),
                 "<ifdefine" => Some(self.defines.contains_key(&tested()) != is_negated),
                 "<ifversion" => has_version(&words()),
-                // hopd cannot see the old server's files or directives, and a host must not go to another site.
-                "<iffile" | "<ifdirective" | "<ifsection" if directive.has_virtual_host() => {
-                    Some(!is_negated)
-                }
                 _ => None,
             };
             match directive.name.as_str() {

@@ -127,7 +127,9 @@ impl RuleList {
                 Err(why) => {
                     sink.warn(
                         line,
-                        format!("E={name} is skipped, and a target that reads it gives 404: {why}"),
+                        format!(
+                            "E={name} is skipped, and a redirect that reads it gives 404: {why}"
+                        ),
                     );
                     rules::set_unknown(variable)
                 }

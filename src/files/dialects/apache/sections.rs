@@ -4,7 +4,7 @@ use crate::{
     files::dialects::rules::{self, Compiled, Compiler},
     link::template::Piece,
     link::{Invalid, Method},
-    rewrite::{Test, apache::Precedence},
+    rewrite::{Check, Test, apache::Precedence},
 };
 
 pub(super) const UNTESTABLE: &str = "it is in a section whose condition hopd cannot test";
@@ -64,7 +64,7 @@ impl Section {
         Self { tests, precedence: precedence.min(self.precedence), ..self.clone() }
     }
 
-    /// The same for any other section. `knows_directories` is true where the disk is sure to have been read.
+    /// The same for any other section. `knows_directories` is false for a file that is served on its own.
     pub fn conditional(
         &self,
         (name, arguments): (&str, &[String]),
@@ -111,6 +111,18 @@ impl Section {
         }
         let precedence = if doubt.is_some() { Precedence::Untestable } else { kind };
         Self { tests, precedence: precedence.min(self.precedence), ..self.clone() }
+    }
+
+    /// Where the disk was not read, a `<Files>` may also be for a later segment of the path. As a guess, that
+    /// may deny but not grant.
+    pub fn by_last_segment(&self, opening: (&str, &[String]), compiler: &mut Compiler) -> Self {
+        let mut tests = self.conditional(opening, true, compiler).tests;
+        for test in &mut tests[self.tests.len()..] {
+            test.subject = Piece::LastSegment.into();
+        }
+        let is_same = Check::Equals { other: Piece::Basename.into(), ignores_case: false };
+        tests.push(Test::new(Piece::LastSegment, is_same).negated());
+        Self { tests, precedence: Precedence::Untestable, ..self.clone() }
     }
 
     pub fn is_untestable(&self) -> bool {

@@ -71,6 +71,7 @@ impl Directive {
             "usecanonicalname",
             "documentroot",
             "requestheader",
+            "accessfilename",
             "sslrequire",
             "sslverifyclient",
         ];
@@ -151,9 +152,6 @@ impl Config<'_, '_> {
             (schemes[0] != schemes[1], is_canonical);
         self.compiler.edited_headers = edited_headers(outline);
         self.read_maps(outline)?;
-        if let Some(at) = outline.named("accessfilename").find(|it| it.word() != ".htaccess") {
-            self.error(at, Invalid::new(&at.word(), "is not read: name these files .htaccess"))?;
-        }
 
         let (first_redirect, whole) =
             (self.redirects.len(), Directive { line: 1, ..Directive::default() });
@@ -252,6 +250,15 @@ impl Config<'_, '_> {
                 let (first_redirect, (mount @ Mount { root, .. }, _)) =
                     (self.redirects.len(), &key);
                 if sections.allow_override_in(root)
+                    && let Some(at) = outline.setting("accessfilename")
+                    && at.words().unwrap_or_default() != [".htaccess"]
+                {
+                    self.error(
+                        at,
+                        Invalid::new(&at.arguments, "is not read: name these files .htaccess"),
+                    )?;
+                }
+                if sections.allow_override_in(root)
                     && !trees.on_disk.contains(root.as_str())
                     && mount.path.is_empty()
                     && let Some(at) = outline.setting("documentroot")
@@ -348,14 +355,22 @@ fn names<'d>(outline: &Outline<'d>) -> Vec<(&'d Directive, String)> {
         .collect()
 }
 
-/// The headers that are changed before any rule sees them.
-fn edited_headers(outline: &Outline) -> Vec<String> {
+/// The headers that are changed before any rule sees them, each with its new value if that is fixed.
+fn edited_headers(outline: &Outline) -> Vec<(String, Option<String>)> {
     let all = outline.main.iter().chain(&outline.own).filter(|it| it.name == "requestheader");
-    let name = |it: &&Directive| match &it.words().ok()?[..] {
-        [_, name, .., last] if last.eq_ignore_ascii_case("early") => Some(name.clone()),
-        _ => None,
+    let edit = |it: &&Directive| {
+        let words = it.words().ok()?;
+        let [action, name, rest @ .., last] = &words[..] else { return None };
+        let value = match (action.to_ascii_lowercase().as_str(), rest) {
+            ("unset", []) => Some(String::new()),
+            ("set", [value]) if !value.contains('%') && !value.starts_with("expr=") => {
+                Some(value.clone())
+            }
+            _ => None,
+        };
+        last.eq_ignore_ascii_case("early").then(|| (name.clone(), value))
     };
-    all.filter_map(name).collect()
+    all.filter_map(edit).collect()
 }
 
 fn addresses(outline: &Outline) -> Vec<Address> {

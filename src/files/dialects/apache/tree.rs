@@ -1,6 +1,11 @@
 //! The directories below a `DocumentRoot` or an `Alias`, each with its `<Directory>`s and its `.htaccess`.
 
-use std::{collections::BTreeSet, mem, ops::ControlFlow, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    ops::ControlFlow,
+    sync::Arc,
+};
 
 use super::{
     Config,
@@ -63,11 +68,6 @@ impl Config<'_, '_> {
             above =
                 self.directory(name, Level::Directory(mount, &rest), above, &sections.at(name))?;
         }
-        for (path, section) in sections.wildcards_below(root).filter(|_| !is_on_disk) {
-            let (place, body) =
-                (self.place(section, "a directory's slash"), by_path(path, section));
-            above.0 = self.layer(place, &[&body], Level::Directory(mount, ""), &above.0)?.into();
-        }
         // Where the disk was not looked at, a directory that has a section is taken to be there.
         let start = format!("{root}/");
         let found =
@@ -105,7 +105,29 @@ impl Config<'_, '_> {
             overridable.extend(is_overridable.then(|| path.clone()));
             tree.directories.insert(path.into(), directory);
         }
+        if !is_on_disk {
+            self.guess_wildcards(&mut tree, sections)?;
+        }
         ControlFlow::Continue(tree)
+    }
+
+    /// A `<Directory>` with wildcards may be for a directory that is not known, so it restricts each path that fits.
+    fn guess_wildcards(
+        &mut self,
+        tree: &mut Tree,
+        sections: &DirectorySections,
+    ) -> ControlFlow<()> {
+        // In order, so that the warnings are.
+        for (path, directory) in BTreeMap::from_iter(&mut tree.directories) {
+            let path = String::from_utf8_lossy(path);
+            let name = format!("{}{}", tree.root, &path[tree.mount.len()..]);
+            for (pattern, section) in sections.wildcards_below(&name) {
+                let (place, body) = (directory.place.clone(), by_path(pattern, section));
+                *directory =
+                    self.layer(place, &[&body], Level::Directory(&path, ""), directory)?.into();
+            }
+        }
+        ControlFlow::Continue(())
     }
 
     /// Adds the sections and the file of the directory with this name on the disk.
@@ -163,9 +185,25 @@ fn unreadable(place: Place, why: Invalid, parent: &Directory) -> Directory {
     directory
 }
 
-/// A `<Directory>` with wildcards, for a tree whose directories are not known. It may apply to any path that fits.
-fn by_path(path: &str, section: &Directive) -> Directive {
-    let arguments = format!("\"^{}(?:/|$)\"", from_wildcards(path, "[^/]"));
-    let inner = Directive { name: "<directorymatch".into(), arguments, ..section.clone() };
-    Directive { name: "<untestable".into(), body: vec![inner], ..section.clone() }
+/// The section as one that hopd cannot test, for the paths below those that fit its pattern.
+fn by_path(pattern: &str, section: &Directive) -> Directive {
+    let like_section = |name: &str, arguments: String, body| Directive {
+        name: name.into(),
+        arguments,
+        body,
+        written_name: section.written_name.clone(),
+        ..*section
+    };
+    // Its rules would take the place of the known directory's, so their requests are denied instead.
+    let without_rules = |it: &Directive| match it.name.as_str() {
+        "rewriterule" => Some(like_section("require", "all denied".into(), Vec::new())),
+        name => (!name.starts_with("rewrite")).then(|| it.clone()),
+    };
+    let expression = format!("\"^{}/\"", from_wildcards(pattern, "[^/]"));
+    let body = section.body.iter().filter_map(without_rules).collect();
+    like_section(
+        "<untestable",
+        String::new(),
+        vec![like_section("<directorymatch", expression, body)],
+    )
 }

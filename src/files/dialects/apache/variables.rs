@@ -90,9 +90,12 @@ pub(super) fn function(
 }
 
 fn header(name: &str, compiler: &Compiler) -> Template {
-    let is_edited =
-        compiler.edited_headers.iter().any(|it| it.eq_ignore_ascii_case(&name.replace('_', "-")));
-    Template([Piece::header(name)].into_iter().chain(is_edited.then_some(Piece::Doubt)).collect())
+    let mut edits = compiler.edited_headers.iter();
+    match edits.rfind(|it| it.0.eq_ignore_ascii_case(&name.replace('_', "-"))) {
+        None => Piece::header(name).into(),
+        Some((_, Some(value))) => value.as_str().into(),
+        Some((_, None)) => Template(vec![Piece::header(name), Piece::Doubt]),
+    }
 }
 
 fn in_environment(name: &str, compiler: &mut Compiler) -> Template {
