@@ -17,7 +17,9 @@ pub(super) struct Standing {
 
 impl Standing {
     pub async fn of(connection: &Connection) -> Self {
-        let sql = "SELECT coalesce(max(position), 0) FROM hopd_changes";
+        // Naming `links` makes it wait for any lock that lookups would wait for.
+        let sql =
+            "SELECT coalesce(max(position), 0), (SELECT 1 FROM links LIMIT 0) FROM hopd_changes";
         let read = async { connection.client.query_typed_one(sql, &[]).await?.try_get(0) };
         let newest = connection.within(TIMEOUT, read).await.ok();
         Self { newest, access: Reverse(connection.access) }

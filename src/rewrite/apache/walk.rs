@@ -85,6 +85,9 @@ impl<'r> Machine<'r, '_> {
             if !self.is_rewritten {
                 return if is_index { self.redirect_index(site, directory) } else { Ok(()) };
             }
+            if self.is_path_guessed {
+                return Err(self.refuse_guess());
+            }
             self.start_again();
         }
         self.trace(|_| "it is rewritten without end".into());
@@ -136,6 +139,9 @@ impl<'r> Machine<'r, '_> {
         }
         let is_rewritten = mem::take(&mut self.is_rewritten);
         if is_rewritten {
+            if self.is_path_guessed {
+                return Err(self.refuse_guess());
+            }
             self.take_target_as_file()?;
             let Round { file, target, passes_through, .. } = &mut self.memory.apache;
             if !*passes_through {

@@ -65,6 +65,8 @@ pub(super) struct Machine<'r, 'a> {
     pub server_name: &'r str,
     /// The path has been rewritten since the request last started from the top.
     pub is_rewritten: bool,
+    /// It has been rewritten with a value that hopd can only guess, so no redirect may be made from it.
+    pub is_path_guessed: bool,
     /// The answer depends on the visitor's address or the time, which `Vary` cannot express.
     is_personal: bool,
     /// The visitor's address, once it has been asked for.
@@ -120,6 +122,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             headers: &[],
             server_name: "",
             is_rewritten: false,
+            is_path_guessed: false,
             is_personal: false,
             address: None,
             is_subrequest: false,

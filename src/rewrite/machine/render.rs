@@ -9,7 +9,7 @@ use std::{
 
 use jiff::tz::TimeZone;
 
-use super::{Machine, Step};
+use super::{Answered, Machine, Step};
 use crate::{
     http::Headers,
     link::template::{Call, Encoding, Function, Name, Piece, Template, Text},
@@ -38,12 +38,17 @@ impl<'r, 'a> Machine<'r, 'a> {
         let target = self.render_encoding_groups(template, encoding)?;
         let is_url =
             || target.bytes.starts_with(b"http://") || target.bytes.starts_with(b"https://");
-        if self.doubts == doubts || !(has_status || is_url()) {
+        self.is_path_guessed |= self.doubts != doubts;
+        if !(self.is_path_guessed && (has_status || is_url())) {
             return Ok(target);
         }
         self.memory.recycle(target);
+        Err(self.refuse_guess())
+    }
+
+    pub fn refuse_guess(&mut self) -> Answered {
         self.is_refused = true;
-        Err(self.refuse("its target needs a value that hopd does not have"))
+        self.refuse("its target needs a value that hopd does not have")
     }
 
     pub fn render_encoding_groups(

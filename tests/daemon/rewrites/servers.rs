@@ -143,12 +143,12 @@ fn no_way_of_writing_a_restriction_lets_a_catch_all_answer() {
         &denied("Files secret.txt"),
         &format!("<Location /z>\n{}</Location>\n", denied("If true")),
         "<If \"%{REQUEST_URI} == '/z'\">\nRequire all granted\n</If>\n",
-        "RequestHeader unset X-Ok early\n<Location /ok>\nRequire expr \"-n req('X-Ok')\"\n</Location>\n",
+        "RequestHeader unset X-Ok: early\n<Location /ok>\nRequire expr \"-n req('X-Ok')\"\n</Location>\n",
         "RewriteEngine on\nRewriteRule ^/disk/(.*) /absent/www/$1 [L]\n",
         "RewriteCond %{QUERY_STRING} to=(.*)\nRewriteRule ^/go /%1 [PT]",
     ];
     let daemon = Hopd::new().links("httpd.conf", host("*", &body.concat())).start();
-    let closed = ["/u/private/x", "/p/x", "/r/x", "/u/secret.txt", "/z", "/disk/p/x"];
+    let closed = ["/u/private", "/u/private/x", "/p/x", "/r/x", "/u/secret.txt", "/z", "/disk/p/x"];
     daemon.answers(&closed.map(|it| (it, "403")));
     daemon.answers(&["/go?to=/p/x", "/go?to=u/../p/x"].map(|it| (it, "403")));
     answers_with(&daemon, &[("/ok", "X-Ok: 1", "403")]);
@@ -193,9 +193,16 @@ fn a_target_is_not_made_from_a_guess_but_may_be_from_the_request() {
     let body = "RewriteEngine on\nRewriteMap region prg:/bin/region\n\
         RewriteRule ^ - [E=REGION:${region:%{REMOTE_ADDR}}]\n\
         RewriteRule ^/a https://files-%{ENV:REGION}.example/ [R,L]\n\
+        RewriteRule ^/c /d/%{ENV:REGION}\nRewriteRule ^/d/(.*) https://n.example/$1 [R,L]\n\
+        RewriteRule ^/e /f/%{ENV:REGION} [PT]\nRedirect /f https://n.example\n\
         ErrorDocument 404 https://n.example%{REQUEST_URI}?%{QUERY_STRING}";
     let daemon = Hopd::new().links("httpd.conf", host("*", body)).start();
-    daemon.answers(&[("/a", "404"), ("/b?c", "302 https://n.example/b?c")]);
+    daemon.answers(&[
+        ("/a", "404"),
+        ("/c", "404"),
+        ("/e", "404"),
+        ("/b?c", "302 https://n.example/b?c"),
+    ]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::{preprocessor::Preprocessor, syntax::Directive};
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// What the main server has for its virtual hosts. There may be thousands of both, so it is sorted once.
 pub(super) struct Main<'d> {

@@ -368,7 +368,7 @@ fn edited_headers(outline: &Outline) -> Vec<(String, Option<String>)> {
             }
             _ => None,
         };
-        last.eq_ignore_ascii_case("early").then(|| (name.clone(), value))
+        last.eq_ignore_ascii_case("early").then(|| (name.trim_end_matches(':').into(), value))
     };
     all.filter_map(edit).collect()
 }

@@ -10,7 +10,7 @@ use std::{
 use super::{
     Config,
     layer::Level,
-    outline::{DirectorySections, Mount, ancestors},
+    outline::{DirectorySections, Mount, WILDCARDS, ancestors},
     sections::from_wildcards,
     syntax::Directive,
 };
@@ -199,7 +199,10 @@ fn by_path(pattern: &str, section: &Directive) -> Directive {
         "rewriterule" => Some(like_section("require", "all denied".into(), Vec::new())),
         name => (!name.starts_with("rewrite")).then(|| it.clone()),
     };
-    let expression = format!("\"^{}/\"", from_wildcards(pattern, "[^/]"));
+    // A wildcard at the path's end would take files too.
+    let has_last_wildcard = pattern.rsplit('/').next().is_some_and(|it| it.contains(WILDCARDS));
+    let end = if has_last_wildcard { "/" } else { "(?:/|$)" };
+    let expression = format!("\"^{}{end}\"", from_wildcards(pattern, "[^/]"));
     let body = section.body.iter().filter_map(without_rules).collect();
     like_section(
         "<untestable",
