@@ -19,7 +19,8 @@ use crate::{
     },
     database::{
         Position,
-        native::changes,
+        feed::Event,
+        native::changes::{self, Log},
         postgres::{Access, Connection},
     },
     link::{Moment, StoredKey, StoredLink},
@@ -132,7 +133,8 @@ impl LookupPool {
         let identified =
             timeout(limit + backend.time_to_identify(), backend.connections.identified());
         let schema = identified.await?.schema;
-        backend.check_is_current(&connection).await?;
+        let is_current = backend.check_is_current(&connection);
+        tokio::join!(biased; is_current, backend.look_for_gap(&connection)).0?;
         connection.ask(limit, schema.look_up(&connection.client, &[])).await?;
         backend.note_distance();
         Ok(connection)
@@ -284,6 +286,18 @@ impl LookupPool {
 }
 
 impl Backend {
+    /// A gap in the change log empties the caches. Subscribing takes longer than connecting, so if that
+    /// found it, the links that have been looked up meanwhile would be lost for the next outage.
+    async fn look_for_gap(&self, connection: &Connection) {
+        if self.connections.schema().has_change_log()
+            && connection.access != Access::ReadWrite
+            && let Ok(Log::HasGap) =
+                changes::check_triggers(connection, self.connections.timeouts.probe_answer).await
+        {
+            self.handle(Event::LogHasGap(true));
+        }
+    }
+
     /// Fails if reading from this server could undo an edit.
     pub(super) async fn check_is_current(&self, connection: &Connection) -> anyhow::Result<()> {
         if self.connections.schema().has_change_log() {
