@@ -6,6 +6,7 @@ outage of Postgres. A Postgres that accepts no writes excuses only the refusal o
 """
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -176,7 +177,10 @@ class Judge:
             return "needless 503", "Postgres was within reach"
         served = self.last_served.get(answer.alias)
         if link and served and served.is_redirect and not self.may_forget(served, answer.received):
-            return "known link refused", f"served {answer.sent - served.sent:.3f} s before"
+            edits = (it for it in self.edits[answer.alias] if it.start <= answer.received)
+            edited = max((it.end for it in edits), default=-math.inf)
+            ages = answer.sent - served.sent, answer.sent - edited
+            return "known link refused", "served {:.3f} s and edited {:.3f} s before".format(*ages)
         return None
 
     def may_forget(self, served: Answer, until: float) -> bool:
