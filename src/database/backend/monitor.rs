@@ -183,10 +183,8 @@ async fn keep_pinging(backend: &Backend, control: &Connection) {
             return;
         }
         backend.note_distance();
-        // Subscribing again takes long, so a connection that accepts writes again is kept.
-        if !database.servers.is_read_only()
-            && (control.access == Access::Standby || !(was_writable || is_writable().await))
-        {
+        // Subscribing again takes long, so a connection that has come to accept writes is kept.
+        if !database.servers.is_read_only() && !(was_writable || is_writable().await) {
             return;
         }
         sleep(timeouts.probe_every).await;

@@ -4,7 +4,7 @@
 //! since a connection pooler can answer pings and still deliver no notifications. If the probe
 //! never arrives, the change log is polled instead.
 
-use std::{cell::Cell, convert::Infallible, sync::LazyLock, time::Duration};
+use std::{convert::Infallible, sync::LazyLock, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use tokio::{
@@ -215,26 +215,25 @@ async fn receive(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Re
 }
 
 async fn keep_polling(feed: &Feed<'_>) -> anyhow::Error {
-    let polled_to = Cell::new(feed.watch.position);
+    let mut polled_to = feed.watch.position;
     loop {
-        if let Err(error) = poll(feed, &polled_to).await {
+        if let Err(error) = poll(feed, &mut polled_to).await {
             return error;
         }
         sleep(POLL_EVERY).await;
     }
 }
 
-async fn poll(feed: &Feed<'_>, polled_to: &Cell<Position>) -> anyhow::Result<()> {
+async fn poll(feed: &Feed<'_>, polled_to: &mut Position) -> anyhow::Result<()> {
     let Watch { control, emit, probe_answer: limit, .. } = *feed.watch;
     let client = &control.client;
     // A log that is half restored would say that every link has changed.
-    let read = async {
-        let log = changes::after(client, polled_to.get());
-        tokio::try_join!(biased; Need::Whole.check(client), log, changes::newest(client))
-    };
-    let reached = |position| {
+    let log = changes::after(client, *polled_to);
+    let read =
+        async { tokio::try_join!(biased; Need::Whole.check(client), log, changes::newest(client)) };
+    let mut reached = |position| {
         feed.emit_in_turn(Event::Reached(position));
-        polled_to.set(position);
+        *polled_to = position;
     };
     match control.ask(limit, read).await? {
         ((), Some(log), _) => {

@@ -77,19 +77,12 @@ impl LinkStore for Native {
         client: &Client,
         keys: &[&StoredKey],
     ) -> Result<(Option<Position>, Vec<Vec<u8>>), Error> {
+        let read = || lookup::payloads(client, keys);
         // A lookup of no keys tests a new connection, and so decides whether an outage is over.
-        let is_trusted = async {
-            if keys.is_empty() {
-                Need::Whole.check(client).await.map(|()| true)
-            } else {
-                usable::has_links(client).await
-            }
-        };
-        let (is_trusted, found) = tokio::join!(biased; is_trusted, lookup::payloads(client, keys));
-        let (position, payloads) = if is_trusted? {
-            found?
+        let (position, payloads) = if keys.is_empty() {
+            tokio::try_join!(biased; Need::Whole.check(client), read())?.1
         } else {
-            tokio::try_join!(biased; Need::Whole.check_alone(client), lookup::payloads(client, keys))?.1
+            usable::read_links(client, read).await?
         };
         Ok((Some(position), payloads))
     }

@@ -58,7 +58,7 @@ impl Need {
     }
 
     /// The same check, where there may be no transaction.
-    pub(super) async fn check_alone(self, client: &Client) -> Result<(), Error> {
+    async fn check_alone(self, client: &Client) -> Result<(), Error> {
         client.batch_execute(&self.statements().join(";")).await
     }
 
@@ -208,9 +208,22 @@ fn verdict_sql(oldest: i32, newest: i32) -> String {
     )
 }
 
-/// Whether `links` surely has its rows, so that a lookup needs no other check. A restore fills the
-/// table before it makes its keys, and a restore of data alone fills it in one transaction.
-pub(super) async fn has_links(client: &Client) -> Result<bool, Error> {
+/// Runs a read of `links`, and fails during a restore, in which links would seem to be gone. The full
+/// check costs PostgreSQL several times what a lookup does, so it is made only if the table is in doubt.
+pub async fn read_links<T, Read: Future<Output = Result<T, Error>>>(
+    client: &Client,
+    read: impl Fn() -> Read,
+) -> Result<T, Error> {
+    let (has_links, found) = tokio::join!(biased; has_links(client), read());
+    if has_links? {
+        return found;
+    }
+    Ok(tokio::try_join!(biased; Need::Whole.check_alone(client), read())?.1)
+}
+
+/// Whether `links` surely has its rows. A restore fills the table before it makes its keys, and a
+/// restore of data alone fills it in one transaction.
+async fn has_links(client: &Client) -> Result<bool, Error> {
     let sql = "SELECT FROM links WHERE to_regclass('one_link_for_each_path') IS NOT NULL ORDER BY id LIMIT 1";
     Ok(client.execute_typed(sql, &[]).await? > 0)
 }

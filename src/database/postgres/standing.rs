@@ -21,7 +21,12 @@ impl Standing {
         let sql =
             "SELECT coalesce(max(position), 0), (SELECT 1 FROM links LIMIT 0) FROM hopd_changes";
         let read = async { connection.client.query_typed_one(sql, &[]).await?.try_get(0) };
-        let newest = connection.within(TIMEOUT, read).await.ok();
-        Self { newest, access: Reverse(connection.access) }
+        // A standby may have been promoted since the connection was made.
+        let (access, newest) = tokio::join!(
+            biased;
+            connection.within(TIMEOUT, connection.ping()),
+            connection.within(TIMEOUT, read),
+        );
+        Self { newest: newest.ok(), access: Reverse(access.unwrap_or(connection.access)) }
     }
 }

@@ -15,7 +15,10 @@ use uuid::Uuid;
 use crate::{
     cache::shared::{Record, SMALL_BYTES},
     database::{
-        native::{Native, lookup, usable::Need},
+        native::{
+            Native, lookup,
+            usable::{self, Need},
+        },
         postgres::{Connection, Parameters, params},
         schema::LinkStore,
     },
@@ -122,7 +125,9 @@ impl Links {
                  SELECT {} FROM links WHERE domain_id = wanted.domain AND lookup_key = wanted.key LIMIT 1) l",
             columns(most_bytes)
         );
-        let rows = query(connection, &sql, &params![domains, paths]).await?;
+        let (client, parameters) = (&connection.client, params![domains, paths]);
+        let read = usable::read_links(client, || client.query_typed(&sql, &parameters));
+        let rows = connection.ask(TIMEOUT, read).await?;
         let found = rows
             .iter()
             .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))

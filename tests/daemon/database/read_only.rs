@@ -117,6 +117,27 @@ fn a_standby_is_read_until_the_primary_returns_or_it_is_promoted() {
 }
 
 #[test]
+fn a_promoted_standby_is_subscribed_to_once() {
+    let mut primary = database();
+    let standby = Postgres::standby_of(&primary);
+    let replica = strict(with_both(&primary, &standby));
+    comes_to_hear(&replica);
+    let set_read_only = |value: &str| {
+        standby.sql(&format!("ALTER SYSTEM SET default_transaction_read_only = {value}"));
+        standby.sql("SELECT pg_reload_conf()");
+    };
+    set_read_only("on");
+    primary.kill();
+    only_reads(&replica);
+    let subscriptions = replica.metric("postgres_subscriptions");
+    standby.sql("SELECT pg_promote()");
+    comes_to_hear(&replica);
+    set_read_only("off");
+    writes_again(&replica, &standby);
+    assert_eq!(replica.metric("postgres_subscriptions"), subscriptions + 1.0);
+}
+
+#[test]
 fn a_standby_that_is_behind_undoes_no_edit() {
     let mut primary = database();
     let standby = Postgres::standby_of(&primary);
