@@ -13,7 +13,7 @@ use std::{
 use hashbrown::HashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Fill, FoundIn, LookupKind, LookupRequest, Mailbox, Message, Sequence};
+use super::{Fill, FoundIn, LookupKind, LookupRequest, Mailbox, Message, Outdated, Sequence};
 use crate::{
     cache::{Cache, Freshness, Lifetimes, StoreValue, shared::Publication},
     link::{Moment, StoredKey},
@@ -30,7 +30,7 @@ const MANY_KEYS: usize = 2048;
 #[derive(Debug)]
 enum Progress {
     Queued(LookupKind),
-    InFlight { asked_at: Moment, asked_after: Sequence, outdated_by: Option<Sequence> },
+    InFlight { asked_at: Moment, asked_after: Sequence, outdated: Option<Outdated> },
 }
 
 /// The indexes of the workers that asked for a key.
@@ -92,7 +92,7 @@ impl Coordinator {
                     found: Some((FoundIn::Shared, value)),
                     asked_at,
                     asked_after: self.sequence,
-                    outdated_by: None,
+                    outdated: None,
                 });
                 continue;
             }
@@ -210,7 +210,7 @@ impl Coordinator {
             if let Some(progress @ &mut Progress::Queued(kind)) =
                 keys.get_mut(&key).map(|it| &mut it.0)
             {
-                *progress = Progress::InFlight { asked_at: now, asked_after, outdated_by: None };
+                *progress = Progress::InFlight { asked_at: now, asked_after, outdated: None };
                 batch.keys.push((key, kind));
             }
         }
@@ -238,9 +238,9 @@ impl Coordinator {
         let (progress, askers) = self.keys.remove(&key).unzip();
         debug_assert!(matches!(progress, Some(Progress::InFlight { .. })), "it was not taken");
         let fill = match progress {
-            Some(Progress::InFlight { asked_at, asked_after, outdated_by }) => {
+            Some(Progress::InFlight { asked_at, asked_after, outdated }) => {
                 let found = found.or_else(|| Some((FoundIn::Shared, self.stale_value(&key, now)?)));
-                Fill { key, found, asked_at, asked_after, outdated_by }
+                Fill { key, found, asked_at, asked_after, outdated }
             }
             _ => Fill::failed(key),
         };
@@ -251,10 +251,8 @@ impl Coordinator {
     pub fn deliver(&mut self, completed: Vec<Completed>) {
         let mut by_worker = BTreeMap::<usize, Vec<Fill>>::new();
         for Completed { fill, askers } in completed {
-            if let (Some((FoundIn::Redis | FoundIn::Postgres, it)), None) =
-                (&fill.found, fill.outdated_by)
-            {
-                self.cache.store(fill.key.as_bytes(), &it.payload, it.read_at, it.is_confirmed);
+            if matches!(fill.found, Some((FoundIn::Redis | FoundIn::Postgres, _))) {
+                fill.store_in(&mut self.cache);
             }
             askers
                 .into_iter()
@@ -279,7 +277,7 @@ impl Coordinator {
         for key in keys.iter() {
             self.cache.invalidate(key.as_bytes());
             if let Some((progress, _)) = self.keys.get_mut(key) {
-                progress.outdate(self.sequence);
+                progress.outdate(Outdated { by: self.sequence, is_edited: true });
             }
         }
     }
@@ -287,7 +285,7 @@ impl Coordinator {
     pub fn all_edited(&mut self) {
         self.cache.invalidate_all();
         self.post(Message::AllEdited);
-        self.outdate_all();
+        self.outdate_all(Outdated { by: self.sequence, is_edited: true });
     }
 
     /// See [`Message::Epoch`]. Every lookup in flight is marked as outdated, since an edit may have
@@ -296,7 +294,7 @@ impl Coordinator {
         self.heard_at = heard_at;
         self.cache.begin_epoch(heard_at);
         self.post(Message::Epoch(heard_at));
-        self.outdate_all();
+        self.outdate_all(Outdated { by: self.sequence, is_edited: false });
     }
 
     pub fn heard(&mut self, at: Moment) {
@@ -330,9 +328,9 @@ impl Coordinator {
         self.outage
     }
 
-    fn outdate_all(&mut self) {
-        self.last_edit = self.sequence;
-        self.keys.values_mut().for_each(|(progress, _)| progress.outdate(self.sequence));
+    fn outdate_all(&mut self, cause: Outdated) {
+        self.last_edit = cause.by;
+        self.keys.values_mut().for_each(|(progress, _)| progress.outdate(cause));
     }
 
     fn post(&mut self, message: Message) {
@@ -350,9 +348,9 @@ impl Coordinator {
 }
 
 impl Progress {
-    fn outdate(&mut self, by: Sequence) {
-        if let Self::InFlight { outdated_by, .. } = self {
-            outdated_by.get_or_insert(by);
+    fn outdate(&mut self, cause: Outdated) {
+        if let Self::InFlight { outdated, .. } = self {
+            outdated.get_or_insert(cause).is_edited |= cause.is_edited;
         }
     }
 }

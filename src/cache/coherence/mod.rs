@@ -21,7 +21,7 @@ pub use mailbox::Mailbox;
 pub use worker::{Lookups, PendingLookup, WorkerCache};
 
 use super::{
-    EntryInfo, Lifetimes, StoreValue,
+    Cache, EntryInfo, Lifetimes, StoreValue,
     shared::{KeySet, Publication},
 };
 use crate::link::{Moment, StoredKey};
@@ -73,9 +73,16 @@ pub struct Fill {
     pub asked_at: Moment,
     /// The last message that had been posted by then.
     pub asked_after: Sequence,
-    /// The first message that outdated the lookup while it ran, such as an edit of the key. The
-    /// result is then not cached, and answers only requests that missed before that message.
-    pub outdated_by: Option<Sequence>,
+    pub outdated: Option<Outdated>,
+}
+
+/// What happened while a lookup ran.
+#[derive(Debug, Clone, Copy)]
+pub struct Outdated {
+    /// The first message that outdated the lookup. The result answers only requests that missed before it.
+    pub by: Sequence,
+    /// False if only a new epoch began, so that no edit of the key is known.
+    pub is_edited: bool,
 }
 
 impl Fill {
@@ -85,7 +92,18 @@ impl Fill {
             found: None,
             asked_at: Moment(i64::MAX),
             asked_after: Sequence(u64::MAX),
-            outdated_by: None,
+            outdated: None,
+        }
+    }
+
+    /// A result from an earlier epoch is unconfirmed, like all that was cached in it. It is kept, so
+    /// that a link which has just been served can be served in an outage.
+    fn store_in(&self, cache: &mut Cache) {
+        if let Some((_, it)) = &self.found
+            && !self.outdated.is_some_and(|it| it.is_edited)
+        {
+            let is_confirmed = it.is_confirmed && self.outdated.is_none();
+            cache.store(self.key.as_bytes(), &it.payload, it.read_at, is_confirmed);
         }
     }
 }

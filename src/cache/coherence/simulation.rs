@@ -371,8 +371,8 @@ impl<'a> World<'a> {
             let found =
                 payload.map(|payload| (FoundIn::Postgres, StoreValue::confirmed(payload, read_at)));
             let mut completed = self.coordinator.complete(key, found, self.now);
-            self.totals.outdated_fills += usize::from(completed.fill.outdated_by.is_some());
-            completed.fill.outdated_by.take_if(|_| self.without == Some(Guard::RacedFill));
+            self.totals.outdated_fills += usize::from(completed.fill.outdated.is_some());
+            completed.fill.outdated.take_if(|_| self.without == Some(Guard::RacedFill));
             fills.push(completed);
         }
         self.announce(|it| it.deliver(fills), |_| {});
@@ -511,4 +511,23 @@ fn without_any_one_guard_the_simulation_finds_a_fault() {
             .filter_map(|seed| World::new(seed, Some(guard), &mut Totals::default()).run().err());
         assert!(faults.any(|it| it.contains(fault)), "{guard:?}");
     }
+}
+
+#[test]
+fn a_link_that_was_read_as_an_epoch_began_is_served_in_an_outage() {
+    let mut totals = Totals::default();
+    let mut world = World::new(0, None, &mut totals);
+    let visit = |world: &mut World, worker, during_lookup: fn(&mut World)| {
+        let (arrived, floors) = (world.now, Floors::default());
+        world.attempt(Request { worker, key: 0, arrived, floors, pending_lookup: None }).unwrap();
+        world.start_batch();
+        during_lookup(world);
+        (0..2).for_each(|_| world.advance_batch());
+        (0..8).try_for_each(|turn| world.read_mail(turn % 2)).unwrap();
+    };
+    (0..2).try_for_each(|worker| world.read_mail(worker)).unwrap();
+    visit(&mut world, 1, |world| world.announce(|it| it.begin_epoch(None), |_| {}));
+    world.postgres_is_up = false;
+    (0..2).for_each(|worker| visit(&mut world, worker, |_| {}));
+    assert_eq!((totals.fetched, totals.stale, totals.unavailable), (1, 2, 0));
 }

@@ -96,8 +96,7 @@ impl PendingLookup {
     /// Ends the wait for one key. If the fill is absent or unusable, the request will ask again.
     fn settle(&self, fill: Option<&Fill>) {
         let usable = fill.filter(|fill| {
-            fill.asked_at >= self.oldest_usable
-                && fill.outdated_by.is_none_or(|edit| self.seen < edit)
+            fill.asked_at >= self.oldest_usable && fill.outdated.is_none_or(|it| self.seen < it.by)
         });
         self.fills.borrow_mut().extend(usable.cloned());
         self.outstanding.update(|count| count - 1);
@@ -262,9 +261,7 @@ impl WorkerCache {
     fn fill(&mut self, fill: &Fill) {
         let key = fill.key.as_bytes();
         self.cache.abandon_refresh(key);
-        if let (Some((_, it)), None) = (&fill.found, fill.outdated_by) {
-            self.cache.store(key, &it.payload, it.read_at, it.is_confirmed);
-        }
+        fill.store_in(&mut self.cache);
         if let Some(pending) = self.pending.remove(key) {
             pending
                 .pending_lookups
@@ -321,7 +318,7 @@ impl RecordingLookups<'_> {
             found: Some((FoundIn::Postgres, StoreValue::confirmed(payload.to_vec(), now))),
             asked_at: now,
             asked_after,
-            outdated_by: None,
+            outdated: None,
         }));
         to_link_lookup(payload)
     }
