@@ -34,7 +34,7 @@ impl Evicted {
     /// it keeps free for recent changes, and this is enough for sixteen shards at once.
     const MAX_BYTES: usize = 2 << 20;
 
-    fn add(&mut self, record: Record) {
+    pub fn add(&mut self, record: Record) {
         let bytes = &mut self.bytes[usize::from(record.weight() > SMALL_BYTES)];
         if *bytes < Self::MAX_BYTES {
             *bytes += record.weight();

@@ -107,6 +107,17 @@ impl SharedStore {
         self.evicted.take()
     }
 
+    /// Counts the links of `former` that this store lacks as having lost their place. They take the
+    /// place of those that were pushed out while this store was filled, which nobody has been served.
+    pub fn take_over_from(&mut self, mut former: Self) {
+        self.evicted = Evicted::default();
+        let evicted = former.take_evicted();
+        let is_lost = |it: &Record| it.is_link() && self.view.get(it.key).is_none();
+        for record in Records(&evicted).chain(former.export()).filter(is_lost) {
+            self.evicted.add(record);
+        }
+    }
+
     fn rebuild(&mut self, index: usize) -> io::Result<()> {
         let (shard, hasher) = (&self.view.shards[index], &self.view.hasher);
         let mut changes =
@@ -267,6 +278,22 @@ mod tests {
             (0..1000_u16).map(u16::to_le_bytes).filter(|key| view.get(key).is_none()).count();
         assert!(lost > 100);
         assert_eq!(Records(&evicted).filter(|it| it.payload.len() == 900).count(), lost);
+    }
+
+    #[test]
+    fn a_new_store_hands_over_the_links_of_the_former_that_it_has_no_room_for() {
+        let filled = |keys: std::ops::Range<u16>| {
+            let mut store = SharedStore::new(10_000);
+            for key in keys.map(u16::to_le_bytes) {
+                store.put(Record { key: &key, payload: b"link" }).unwrap();
+            }
+            store.commit().unwrap();
+            store
+        };
+        let mut store = filled(0..5000);
+        store.take_over_from(filled(4999..5001));
+        let evicted = store.take_evicted();
+        assert_eq!(Vec::from_iter(Records(&evicted).map(|it| it.key)), [5000_u16.to_le_bytes()]);
     }
 
     #[test]

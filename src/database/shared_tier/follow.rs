@@ -151,7 +151,7 @@ impl<'a> Follower<'a> {
             let Some(database_id) = self.check(connection, heard.announced).await? else {
                 return Ok(false);
             };
-            self.reached = Some((database_id, self.load(connection).await?));
+            self.reached = Some((database_id, self.load_again(connection, caught_up).await?));
             // Loading takes a while, so the tier is published only after it has caught up once more.
             return Box::pin(self.update(connection, heard, mark)).await;
         };
@@ -269,6 +269,23 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
+    /// Returns the position to catch up from. If the tier has `caught_up` and only wants more links,
+    /// the workers keep their view meanwhile, and its links that find no place go to their caches.
+    async fn load_again(
+        &mut self,
+        connection: &Connection,
+        caught_up: Option<Position>,
+    ) -> anyhow::Result<Position> {
+        let Some(position) = caught_up else {
+            self.forget().await?;
+            return self.load(connection).await;
+        };
+        let former = self.take_store();
+        self.load(connection).await?;
+        self.store.take_over_from(former);
+        Ok(position)
+    }
+
     /// Reads every link, or the newest that fit. Returns a position from before it began.
     async fn load(&mut self, connection: &Connection) -> anyhow::Result<Position> {
         let (client, started) = (&connection.client, Instant::now());
@@ -299,7 +316,7 @@ impl<'a> Follower<'a> {
         blocks: u32,
         oldest: Option<Moment>,
     ) -> anyhow::Result<bool> {
-        self.forget().await?;
+        self.take_store();
         self.journal.borrow_mut().restart();
         if oldest.is_some() {
             self.store.set_partial();
@@ -356,13 +373,18 @@ impl<'a> Follower<'a> {
         if self.is_in_use { evicted } else { Bytes::new() }
     }
 
-    async fn forget(&mut self) -> anyhow::Result<()> {
-        (self.store, self.reached, self.full_at_bytes) =
-            (SharedStore::new(self.budget), None, None);
+    /// Leaves an empty store.
+    fn take_store(&mut self) -> SharedStore {
+        (self.reached, self.full_at_bytes) = (None, None);
         let metrics = &self.metrics.shared;
         for it in [&metrics.links, &metrics.bytes] {
             it.set(0);
         }
+        std::mem::replace(&mut self.store, SharedStore::new(self.budget))
+    }
+
+    async fn forget(&mut self) -> anyhow::Result<()> {
+        self.take_store();
         self.withdraw().await
     }
 

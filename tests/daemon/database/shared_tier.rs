@@ -303,6 +303,29 @@ fn a_tier_that_overflowed_says_so_and_is_complete_again_once_the_links_fit() {
 }
 
 #[test]
+fn a_tier_that_deletions_have_emptied_is_served_while_it_is_loaded_again() {
+    let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
+    // A load begins by calling this function, so the lock stops it there.
+    postgres.sql(
+        "CREATE FUNCTION pg_relation_filenode(text) RETURNS oid LANGUAGE sql AS
+         'SELECT pg_advisory_xact_lock(99); SELECT pg_relation_filenode($1::regclass)'",
+    );
+    let replica = with_tier(&postgres, &state).env("HOPD_SHARED_MEMORY", "2KiB").start();
+    catches_up(&replica, &postgres);
+    add_links(&postgres, 1..=80, "t");
+    add_links(&postgres, 81..=82, "kept");
+    catches_up(&replica, &postgres);
+    let mut holder = postgres.connect();
+    holder.batch_execute("SELECT pg_advisory_lock(99)").unwrap();
+    postgres.sql("DELETE FROM links WHERE primary_url LIKE '/t/%'");
+    eventually("a load has begun", || {
+        !postgres.sql("SELECT 1 FROM pg_locks WHERE objid = 99 AND NOT granted").is_empty()
+    });
+    postgres.kill();
+    all_answer(&replica, 81..=82, "kept");
+}
+
+#[test]
 fn restarts_in_an_outage_do_not_grow_the_dump() {
     let (mut postgres, state) = (seeded_database(), TempDir::new().unwrap());
     let first = with_tier(&postgres, &state).start();
