@@ -26,8 +26,6 @@ const CHECK_EVERY: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
 /// The least pause before a segment that was set aside is tried again.
 const RETRY_SET_ASIDE: Duration = Duration::from_secs(2);
-/// Storing a segment of this size takes enough memory to be worth giving back.
-const LARGE_SEGMENT_BYTES: u64 = 32 << 10;
 /// How often it looks for far replicas' clicks.
 const INBOX_EVERY: Duration = Duration::from_secs(1);
 /// After a longer pause, a far replica would take the inbox over.
@@ -119,7 +117,7 @@ impl Shipper {
     async fn ship_until_the_end(&self, Taken { current, set_aside }: &mut Taken) {
         let mut destination = Destination::new(&self.database);
         let (mut inbox_at, mut released, mut has_warned) = (Instant::now(), None, false);
-        let (mut retry_at, mut is_retry, mut holds_memory) = (Instant::now(), false, false);
+        let (mut retry_at, mut is_retry) = (Instant::now(), false);
         loop {
             let mut has_counted = false;
             if Instant::now() >= inbox_at && self.spool.has_writers() {
@@ -133,7 +131,6 @@ impl Shipper {
                     () = give_up => false,
                     has_counted = destination.count_inbox(&self.metrics) => has_counted,
                 };
-                holds_memory |= has_counted;
                 let pause = if has_counted { self.share_of_spool(started) } else { INBOX_EVERY };
                 inbox_at = Instant::now() + pause;
             }
@@ -146,17 +143,12 @@ impl Shipper {
                 if is_last {
                     return;
                 }
-                if has_counted {
-                    continue;
+                if !has_counted {
+                    sleep(CHECK_EVERY).await;
                 }
-                if std::mem::take(&mut holds_memory) {
-                    memory::release_freed();
-                }
-                sleep(CHECK_EVERY).await;
                 continue;
             };
             let id = segment.id;
-            holds_memory |= segment.len >= LARGE_SEGMENT_BYTES;
             match self.ship(segment, &mut destination, released).await {
                 Ok(can_delete) => {
                     let is_gone =

@@ -43,7 +43,10 @@ use crate::{
     origin::{OriginRules, fetcher},
     protocol::tls,
     resolve::{self, AltSvc, HttpsRedirect, Shared},
-    system::cores::{self, Cores, Priority},
+    system::{
+        cores::{self, Cores, Priority},
+        memory,
+    },
     table::{DomainState, HostTable, Published},
     visitor::Agents,
     worker::{self, Driver, WorkerConfig},
@@ -241,7 +244,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
         stores.certificate_asks,
     )?;
     tokio::spawn(systemd::ping_watchdog(Arc::clone(&metrics), Arc::clone(&running.health)));
-    tokio::spawn(free_replaced_tables(Arc::clone(&table)));
+    tokio::spawn(free_unused_memory(Arc::clone(&table)));
 
     let recorders = pipeline.map(|it| running.start_clicks(it)).transpose()?.unwrap_or_default();
     let ready = running.helper_threads.ready_signal();
@@ -297,11 +300,12 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
 }
 
 /// Frees replaced host tables on this thread, since freeing a large one would hold up a worker or
-/// the backend for too long.
-async fn free_replaced_tables(table: Arc<Published>) {
+/// the backend for too long. Then it returns to the kernel what any thread has freed.
+async fn free_unused_memory(table: Arc<Published>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         table.reclaim();
+        memory::release_freed();
     }
 }
 

@@ -15,14 +15,13 @@ use crate::{
         reports::{self, backlog, regroup},
     },
     link::Moment,
-    system::memory,
 };
 
 /// Works until nothing is left to do. Each job has transactions of its own, so one that fails holds
 /// up no other. Its error is returned when the others have ended.
 pub async fn catch_up(store: &mut Store) -> Result<(), Error> {
     let mut tasks = vec![Task::Queue(Job::Search), Task::Queue(Job::Regroup), Task::Backlog];
-    let (mut outcome, mut was_idle) = (Ok(()), true);
+    let mut outcome = Ok(());
     while nearest::claim(&store.connection, nearest::Job::Upkeep).await? {
         let (mut has_worked, mut working) = (false, Vec::new());
         for task in tasks {
@@ -37,11 +36,7 @@ pub async fn catch_up(store: &mut Store) -> Result<(), Error> {
         if !has_worked {
             break;
         }
-        (tasks, was_idle) = (working, false);
-    }
-    if !was_idle {
-        // The allocator would keep the memory of the tallies.
-        memory::release_freed();
+        tasks = working;
     }
     outcome
 }
