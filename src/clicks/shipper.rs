@@ -99,13 +99,8 @@ impl Shipper {
 
     /// The time to give to the spool after a batch from the inbox. If there are more clicks than can be
     /// stored, the spool comes first: it can overflow, and the inbox cannot.
-    fn share_of_spool(&self, batch_started: Instant) -> Duration {
-        let is_behind = self.metrics.clicks.spool_bytes.get() > BEHIND_BYTES;
-        if is_behind {
-            (9 * batch_started.elapsed()).min(LONGEST_INBOX_PAUSE)
-        } else {
-            Duration::ZERO
-        }
+    fn share_of_spool(&self) -> Duration {
+        if self.metrics.clicks.spool_bytes.get() > BEHIND_BYTES { LONGEST_INBOX_PAUSE } else { Duration::ZERO }
     }
 
     async fn writers_ended(&self) {
@@ -121,7 +116,6 @@ impl Shipper {
         loop {
             let mut has_counted = false;
             if Instant::now() >= inbox_at && self.spool.has_writers() {
-                let started = Instant::now();
                 // At a stop, this replica's own clicks come first. Giving up costs the connection.
                 let give_up = async {
                     self.writers_ended().await;
@@ -131,7 +125,7 @@ impl Shipper {
                     () = give_up => false,
                     has_counted = destination.count_inbox(&self.metrics) => has_counted,
                 };
-                let pause = if has_counted { self.share_of_spool(started) } else { INBOX_EVERY };
+                let pause = if has_counted { self.share_of_spool() } else { INBOX_EVERY };
                 inbox_at = Instant::now() + pause;
             }
             let (is_last, started) = (!self.spool.has_writers(), Instant::now());
