@@ -260,12 +260,17 @@ impl PatternIndex {
         *met_condition |= search.first_conditional != Rank::MAX
             && search.best.is_none_or(|(rank, _)| search.first_conditional <= rank);
         let best @ (rank, verdict) = search.best?;
-        // A map's empty value leaves the request to other files, whereas Apache's 404 is an answer.
-        if named.is_some_and(|named| named != best)
-            || verdict == Verdict::NotFound
-                && self.subject != Subject::NormalisedWithoutEncodedSlash
-        {
+        if named.is_some_and(|named| named != best) {
             return None;
+        }
+        if verdict == Verdict::NotFound {
+            // A map's empty value leaves the request to other files. Apache's 404 is an answer, and so is
+            // that for an unsafe target, since the rule was meant for this request.
+            let is_unsafe = !location.is_empty();
+            location.clear();
+            if !is_unsafe && self.subject != Subject::NormalisedWithoutEncodedSlash {
+                return None;
+            }
         }
         let (line, pattern) = &self.patterns[rank as usize];
         if scope == Scope::ByCondition

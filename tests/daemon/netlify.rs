@@ -226,3 +226,16 @@ fn an_unknown_key_in_netlify_toml_is_a_warning() {
         "{said}"
     );
 }
+
+#[test]
+fn a_request_that_makes_an_unsafe_target_is_not_found_like_any_other() {
+    let hopd = || {
+        let hopd = Hopd::new().links("_redirects", "/out/* https://n.example/docs/:splat");
+        hopd.links("other/_redirects", "/out/* https://n.example/later")
+    };
+    let daemon = hopd().args(["--pages", "pages"]).file("pages/404.html", "ours").start();
+    let response = daemon.get("/out/%2e%2e/x");
+    assert_eq!((response.summary().as_str(), response.body.as_str()), ("404", "ours"));
+    let daemon = hopd().args(["--not-found-target", "https://n.example/lost"]).start();
+    daemon.answers(&[("/out/%2e%2e/x", "302 https://n.example/lost")]);
+}

@@ -161,6 +161,7 @@ impl Pattern {
 
     /// Answers a visit to the pattern's host, or returns `None` if the pattern does not match.
     /// `subject` is the text that [`Subject::write`] produced for this visit and the file's `kind`.
+    /// With `NotFound`, `location` holds the target that was refused as unsafe, or else is empty.
     pub fn decide(
         &self,
         visit: &Visit,
@@ -222,7 +223,10 @@ impl Pattern {
             let step = format!("{} matches, but hopd cannot honour it: {why}", self.source);
             visit.visitor.note(Note::Step(step));
         }
-        let Some(status) = self.status else { return Some(Verdict::NotFound) };
+        let Some(status) = self.status else {
+            location.clear();
+            return Some(Verdict::NotFound);
+        };
         let blocks_bots = LinkBots::Inherit.blocks(visit.policy.bots);
         if blocks_bots && visit.visitor.agent().is_bot() {
             return Some(Verdict::BotRefused);
@@ -230,14 +234,10 @@ impl Pattern {
         let Status::Redirect(status) = status else { return Some(Verdict::Gone) };
         let filled = self.target.fill(&captures, self.encoding, &self.conversions, visit, target);
         cache.work.spend(target.len() + subject.len())?;
-        if filled.is_none() {
-            // The rule has matched, so no later one is meant for this request. A table takes `NotFound` for
-            // a map's empty value and searches on, except among Apache's rules.
-            location.clear();
-            let is_plain = self.within.is_some() || target.bytes.is_empty();
-            return Some(if is_plain { Verdict::NotFound } else { Verdict::Page(404) });
-        }
         std::mem::swap(location, &mut target.bytes);
+        if filled.is_none() {
+            return Some(Verdict::NotFound);
+        }
         if self.forward_query && !visit.query.is_empty() {
             forward::add_query(query::pieces(visit.query), &[], location);
         }
