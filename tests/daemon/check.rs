@@ -163,3 +163,23 @@ fn explain_spends_nothing() {
     postgres.hopd(&["link", "set", "once", "--consumed", "1"]).ok();
     assert_eq!(explain()["status"], 410);
 }
+
+#[test]
+fn an_unknown_key_in_a_rule_of_vercel_or_firebase_is_a_warning() {
+    let vercel = r#"[{"source": "/a", "destination": "/1", "statusCode": 301},
+        {"source": "/b", "destination": "/2", "permanet": false},
+        {"source": "/c", "destination": "/3", "has": [{"type": "query", "key": "k", "vaule": "1"}]}]"#;
+    let firebase = r#"{"hosting": {"redirects": [{"glob": "/d", "destination": "/4", "type": 302},
+        {"source": "/e", "destination": "/5", "status": 302}]}}"#;
+    let check = Hopd::call(["check", "vercel.json", "firebase.json"]).file("vercel.json", vercel);
+    let report = check.file("firebase.json", firebase).run().ok();
+    let warnings =
+        [("vercel.json:2", "permanet"), ("vercel.json:3", "vaule"), ("firebase.json:2", "status")];
+    for (place, key) in warnings {
+        assert!(
+            report.contains(&format!("{place}: warning: \"{key}\" is not a field")),
+            "{report}"
+        );
+    }
+    assert!(report.ends_with("warnings: 3\n"), "{report}");
+}

@@ -37,7 +37,7 @@ fn parse<'a, T: Deserialize<'a>>(
     }
 }
 
-/// Reads a list of rules. One that is not a rule at all is an error.
+/// Reads a list of rules. One that is not a rule at all is an error, and an unknown key is a warning.
 fn read_rules<'a, Rule: Deserialize<'a>>(
     text: &'a str,
     list: &'a str,
@@ -47,9 +47,13 @@ fn read_rules<'a, Rule: Deserialize<'a>>(
     let mut lines = Lines::new(text);
     for rule in parse::<Vec<&RawValue>>(text, list, "a list of redirects", sink)? {
         let line = lines.of(rule.get());
-        match serde_json::from_str(rule.get())
-            .map(|rule| patterns(rule, sink.options.default_status))
-        {
+        let mut input = serde_json::Deserializer::from_str(rule.get());
+        let rule = serde_ignored::deserialize(&mut input, |path| {
+            if let serde_ignored::Path::Map { key, .. } = path {
+                sink.ignore(line, &key);
+            }
+        });
+        match rule.map(|rule| patterns(rule, sink.options.default_status)) {
             Ok(patterns) => sink.rule(line, patterns)?,
             Err(error) => sink.reject(line, json::describe(&error))?,
         }
