@@ -57,7 +57,7 @@ impl<S> Listener<S> {
 impl<S> Listeners<S> {
     pub(super) fn select(&self, request: Request, memory: &mut Memory) -> Option<Selected<'_, S>> {
         let listener = &self.by_scheme[usize::from(request.visit.scheme == Scheme::Https)];
-        let named = listener.named(request.host, memory);
+        let named = listener.named(request.served_as, memory);
         match request.selection {
             Selection::ByName => named,
             Selection::Default | Selection::ByCondition => {

@@ -41,6 +41,8 @@ pub struct Request<'a> {
     pub visit: &'a Visit<'a>,
     /// In lower case, without a port.
     pub host: &'a [u8],
+    /// The name that selects the server. It is `host`, unless that is served as another.
+    pub served_as: &'a [u8],
     pub selection: Selection,
 }
 
@@ -75,7 +77,8 @@ impl Rules {
             }
             Self::Nginx(servers) => {
                 let server = servers.listeners.select(request, memory)?;
-                Machine::new(self, request, memory, location, redirects).serve(server)
+                Machine::new(self, request, memory, location, redirects)
+                    .serve(server, request.served_as)
             }
         })
     }

@@ -136,14 +136,18 @@ pub struct Rewrite {
 }
 
 impl<'r> Machine<'r, '_> {
-    pub fn serve(mut self, (server, by_expression): Selected<'r, Server>) -> Found<'r> {
+    pub fn serve(
+        mut self,
+        (server, by_expression): Selected<'r, Server>,
+        served_as: &[u8],
+    ) -> Found<'r> {
         (self.server_name, self.can_refuse) = (&server.name, server.can_refuse);
         self.trace(|_| {
             format!("line {}, {}: serves the host", server.top.place.line, server.top.place.name)
         });
         if let Some(regex) = by_expression {
             let mut host = self.memory.text();
-            host.push_own(self.host);
+            host.push_own(served_as);
             self.matches(regex, Bank::Rule, false, &mut host);
             self.memory.recycle(host);
         }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
@@ -16,14 +17,14 @@ use super::{
 };
 use crate::{
     link::{
-        Found, GeoLevel, Host, Invalid, Matching, Record, Verdict, Visit,
+        Found, GeoLevel, Host, Invalid, Matching, Record, Scheme, Verdict, Visit,
         pattern::{Pattern, Subject},
     },
     rewrite::{Memory, Request, Rules, Selection},
 };
 
 /// The operator's settings for where a file is served.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     /// If there are any, it answers only these hosts. The subdomains of `example.com` are written `.example.com`.
     pub hosts: BTreeSet<String>,
@@ -33,9 +34,13 @@ pub struct Placement {
 impl Placement {
     /// Whether the file is tried for this host, or with a dot before it, for all its subdomains.
     pub fn admits(&self, host: &str) -> bool {
+        self.hosts.is_empty() || Self::names_admitting(host).any(|it| self.hosts.contains(it))
+    }
+
+    /// The items of `hosts` that would each let this host in.
+    pub fn names_admitting(host: &str) -> impl Iterator<Item = &str> {
         let parents = host.match_indices('.').map(|(dot, _)| &host[dot..]);
-        let mut names = parents.chain([host]).chain(host.strip_prefix("www."));
-        self.hosts.is_empty() || names.any(|it| self.hosts.contains(it))
+        [host].into_iter().chain(host.strip_prefix("www.")).chain(parents)
     }
 }
 
@@ -339,12 +344,19 @@ impl FileTable {
         let bare = host.strip_prefix(WWW).filter(|bare| {
             self.is_confined() && !rules.names(host, &mut memory) && rules.names(bare, &mut memory)
         });
-        let request = Request { visit, host: bare.unwrap_or(host), selection };
+        let request = Request { visit, host, served_as: bare.unwrap_or(host), selection };
         let found = rules.answer(request, &mut memory, location, &mut |list, visit, location| {
             self.redirects.get(list)?.find(Scope::Default, host, visit, scratch, location)
         });
         scratch.work().absorb(memory.work());
         scratch.rules = Some(memory);
-        found
+        // A redirect to `www.$host` was written for the bare name, and would lead to `www.www.`.
+        let doubles_www = || {
+            let rest = Scheme::strip(location).and_then(|it| it.1.strip_prefix(WWW));
+            rest.is_some_and(|it| it.starts_with(host))
+        };
+        found.filter(|it| {
+            !(bare.is_some() && matches!(it.0, Verdict::Redirect(..)) && doubles_www())
+        })
     }
 }

@@ -100,7 +100,7 @@ impl<'r, 'a> Machine<'r, 'a> {
         location: &'a mut Vec<u8>,
         redirects: &'a mut Redirects<'r, 'a>,
     ) -> Self {
-        let Request { visit, host, selection } = request;
+        let Request { visit, host, selection, .. } = request;
         memory.clear_variables();
         memory.headers.forget();
         memory.cookies.forget();

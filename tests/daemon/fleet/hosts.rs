@@ -151,3 +151,22 @@ fn check_reports_a_file_that_takes_the_hosts_of_another() {
         "{report:?}"
     );
 }
+
+#[test]
+fn a_server_sees_the_www_name_that_was_asked_for() {
+    let servers = r"server { server_name a.example; return 302 https://n.example/$host; }
+        server { server_name ~^(?<name>b)\.example$; return 302 https://n.example/$name/$host; }
+        server { server_name c.example; return 302 https://www.$host/; }";
+    let hosts = "['a.example', 'b.example', 'c.example']";
+    let daemon = Hopd::new()
+        .args(["--config", "hopd.toml"])
+        .file("hopd.toml", format!("links = [{{ path = 'nginx.conf', hosts = {hosts} }}]"))
+        .file("nginx.conf", servers)
+        .start();
+    daemon.answers(&[
+        ("www.a.example/", "302 https://n.example/www.a.example"),
+        ("www.b.example/", "302 https://n.example/b/www.b.example"),
+        ("c.example/", "302 https://www.c.example/"),
+        ("www.c.example/", "404"),
+    ]);
+}
