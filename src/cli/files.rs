@@ -1,7 +1,7 @@
 //! The settings that say which files are served, and how.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     fs::File,
     io,
     os::fd::AsFd,
@@ -15,7 +15,7 @@ use crate::{
     files::{
         self, Cache, LinkFile, MaxRemoved, StaticDir,
         dialects::{Format, MapKey, ReadOptions},
-        reload::{FileList, WatchedFile},
+        reload::{FileList, Matches, WatchedFile},
     },
     link::{DomainBots, DomainPolicy, Host, Invalid, Matching, Status, Target},
     table::{HostTable, Placement},
@@ -74,6 +74,10 @@ impl LinkSource {
         Self { path, ..source.cloned().unwrap_or_default() }
     }
 
+    pub fn is_among(&self, paths: &[PathBuf]) -> bool {
+        paths.iter().any(|it| location(it) == location(&self.path))
+    }
+
     /// The files that its glob matches.
     fn search(&self, cache: &mut Cache) -> anyhow::Result<Vec<PathBuf>> {
         let mut paths = files::glob(&self.path, cache)
@@ -88,9 +92,6 @@ impl LinkSource {
         start.is_some_and(|it| !Path::new(".").join(it).is_dir())
     }
 }
-
-/// For each glob, the files that it matched when its directory was last there.
-type Matches = HashMap<PathBuf, Vec<PathBuf>>;
 
 impl From<PathBuf> for LinkSource {
     fn from(path: PathBuf) -> Self {
@@ -200,9 +201,6 @@ pub(super) struct Files {
     /// A MaxMind-format database, for rules that name a location
     #[arg(long, env = "HOPD_GEOIP", value_name = "FILE")]
     pub geoip: Option<PathBuf>,
-
-    #[arg(skip)]
-    matches: Matches,
 }
 
 impl Files {
@@ -212,23 +210,30 @@ impl Files {
         self.list(cache, &mut Matches::new())
     }
 
+    /// A missing directory is no mistake in the settings, since the state directory may have its files.
+    pub fn check_usage(&self) -> anyhow::Result<()> {
+        let none = self.links.iter().map(|it| (files::absolute(&it.path), Vec::new()));
+        self.list(&mut Cache::default(), &mut none.collect()).map(drop)
+    }
+
     fn list(&self, cache: &mut Cache, matches: &mut Matches) -> anyhow::Result<Vec<LinkFile>> {
         let named = self.links.iter().filter(|it| !files::is_glob(&it.path));
         let named = HashSet::<_>::from_iter(named.map(|it| location(&it.path)));
         let (mut files, mut seen) = (Vec::new(), HashSet::new());
+        let globs = HashSet::<_>::from_iter(self.links.iter().map(|it| files::absolute(&it.path)));
+        matches.retain(|glob, _| globs.contains(glob));
         for source in &self.links {
             if !files::is_glob(&source.path) {
                 files.push(self.link_file(source)?);
                 continue;
             }
-            let found = source.search(cache)?;
+            let (found, glob) = (source.search(cache)?, files::absolute(&source.path));
             // A missing directory is more likely a failed mount or deployment than a removal. Its
             // files stay listed, and so are treated as any missing file is.
             if !found.is_empty() || !source.lacks_directory() {
-                matches.insert(source.path.clone(), found);
+                matches.insert(glob.clone(), found);
             }
-            let paths = matches.get(&source.path);
-            let paths = paths.with_context(|| {
+            let paths = matches.get(&glob).with_context(|| {
                 format!("{}: its directory is not there", source.path.display())
             })?;
             let has_format =
@@ -237,7 +242,7 @@ impl Files {
             let skips_others = paths.iter().any(|it| has_format(it));
             for path in paths.iter().filter(|it| !skips_others || has_format(it)) {
                 let is_named = !named.is_empty() && named.contains(&location(path));
-                if !is_named && seen.insert(std::path::absolute(path)?) {
+                if !is_named && seen.insert(files::absolute(path)) {
                     files.push(
                         self.link_file(&LinkSource { path: path.clone(), ..source.clone() })?,
                     );
@@ -254,12 +259,7 @@ impl Files {
     }
 
     pub fn watched(&self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
-        Ok(self.with_geoip(self.link_files(cache)?))
-    }
-
-    fn with_geoip(&self, links: Vec<LinkFile>) -> Vec<WatchedFile> {
-        let links = links.into_iter().map(WatchedFile::Links);
-        links.chain(self.geoip.clone().map(WatchedFile::GeoIp)).collect()
+        self.files(cache, &mut Matches::new())
     }
 
     /// Puts the files of `--static` into `table`.
@@ -290,11 +290,13 @@ impl Files {
 }
 
 impl FileList for Files {
-    fn files(&mut self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>> {
-        let mut matches = std::mem::take(&mut self.matches);
-        let links = self.list(cache, &mut matches);
-        self.matches = matches;
-        Ok(self.with_geoip(links?))
+    fn files(&self, cache: &mut Cache, matches: &mut Matches) -> anyhow::Result<Vec<WatchedFile>> {
+        let links = self.list(cache, matches)?.into_iter().map(WatchedFile::Links);
+        Ok(links.chain(self.geoip.clone().map(WatchedFile::GeoIp)).collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.links.is_empty()
     }
 
     fn names(&self, path: &Path) -> bool {
@@ -304,7 +306,6 @@ impl FileList for Files {
     fn read_again(&mut self) -> anyhow::Result<()> {
         let Self { links, max_removed, .. } = super::files_to_serve()?;
         (self.links, self.max_removed) = (links, max_removed);
-        self.matches.retain(|glob, _| self.links.iter().any(|it| it.path == *glob));
         Ok(())
     }
 
@@ -315,7 +316,7 @@ impl FileList for Files {
 
 /// The same for every spelling of a file's path. A symlink to a file counts as another file.
 fn location(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let path = files::absolute(path);
     let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     resolved().unwrap_or(path)
 }

@@ -157,7 +157,7 @@ impl Serve {
             return Err(Usage(why.into()).into());
         }
         // A mistake in the list is one of usage, and is found before the log starts.
-        self.files.watched(&mut Default::default())?;
+        self.files.check_usage()?;
         let (files, acme) =
             (Box::new(self.files.clone()), self.acme.config(self.manage.dns_server)?);
         let mut table = self.files.empty_table();

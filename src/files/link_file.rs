@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -21,12 +22,17 @@ use crate::{
 /// Opens a single file, and so decides whether it may be a pipe.
 pub type Open = fn(&Path) -> io::Result<File>;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkFile {
     pub path: PathBuf,
     pub options: ReadOptions,
     pub matching: Matching,
     pub placement: Placement,
+}
+
+/// Symlinks are not resolved, since a deployment may swap them.
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 impl LinkFile {

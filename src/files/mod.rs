@@ -17,7 +17,7 @@ pub use entry::{
     ANY_HOST, BROWSER_LINE, ENCODED_IN_REQUESTS, Entry, RuleEntry, SelfRedirectDetector,
 };
 pub use gather::{Cache, gather, glob, is_glob};
-pub use link_file::{LinkFile, Open};
+pub use link_file::{LinkFile, Open, absolute};
 pub use problem::{Problem, Severity};
 pub use removal::MaxRemoved;
 pub use static_dir::StaticDir;

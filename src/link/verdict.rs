@@ -62,6 +62,13 @@ impl Status {
     }
 }
 
+impl<'de> serde::Deserialize<'de> for Status {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let status = Self::from_code(u16::deserialize(input)?);
+        status.ok_or_else(|| serde::de::Error::custom("it is not the status of a link"))
+    }
+}
+
 impl serde::Serialize for Status {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_u16(self.code())

@@ -98,9 +98,9 @@ fn running_out_of_descriptors_neither_spins_nor_stops_the_worker() {
         let none = Rlimit { current: Some(3), maximum: Some(1024) };
         prlimit(pid, Resource::Nofile, none).unwrap();
         let mut waiting = daemon.connect();
-        let before = cpu_time(&daemon);
+        let before = daemon.cpu_time();
         pause(500);
-        assert!(cpu_time(&daemon) - before < Duration::from_millis(200));
+        assert!(daemon.cpu_time() - before < Duration::from_millis(200));
         prlimit(pid, Resource::Nofile, Rlimit { current: Some(1024), ..none }).unwrap();
         assert_eq!(waiting.get("/a").status, 302);
     });
@@ -112,10 +112,4 @@ fn silent_admin_connections_cannot_use_up_the_descriptors() {
     let mut silent: Vec<_> = (0..600).map(|_| Client::connect(daemon.admin)).collect();
     assert!(silent[..80].iter_mut().all(|it| it.response().status == 408 && it.is_closed()));
     assert_eq!(daemon.metric("file_entries"), 2.0);
-}
-
-fn cpu_time(daemon: &Daemon) -> Duration {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", daemon.pid())).unwrap();
-    let ticks: u64 = stat.split(' ').skip(13).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
-    Duration::from_millis(ticks * 10)
 }

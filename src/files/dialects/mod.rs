@@ -34,7 +34,7 @@ pub use hosting::vercel::bulk_path_in;
 pub use json::LinkReader;
 pub use lines::Lines;
 pub use nginx_conf::includes_in;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use self::sink::Sink;
 pub use self::toml::toml_to_json;
@@ -51,7 +51,7 @@ const NOT_UTF8: &str = "this is not UTF-8 text: save the file as UTF-8 (\"CSV UT
 const NOT_UTF8_BUT_WESTERN: &str = "this is not UTF-8, and is read as Windows-1252: \
     if its letters are not Western European, save it as \"CSV UTF-8\" or .xlsx";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
     Csv,
@@ -78,7 +78,7 @@ pub enum Format {
 }
 
 /// The variable that an nginx map is applied to.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum MapKey {
@@ -114,7 +114,7 @@ impl Format {
 }
 
 /// The operator's settings for reading one file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadOptions {
     pub format: Format,
     /// The format was inferred from the file's name, and not given by the operator.

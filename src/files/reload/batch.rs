@@ -1,8 +1,9 @@
 //! Decides which of the changes that were found together are served.
 //!
-//! They are judged as one, since rows may move between files, and many small losses make a large one.
+//! They are judged with each other and with those that are held, since rows may move between files, and many
+//! small losses make a large one.
 
-use std::mem;
+use std::{collections::BTreeMap, mem};
 
 use tracing::{error, info, warn};
 
@@ -11,7 +12,10 @@ use super::{
     names::{Names, count_lost},
     report::report,
 };
-use crate::{files::Problem, link::Invalid};
+use crate::{
+    files::{MaxRemoved, Problem},
+    link::Invalid,
+};
 
 /// What is to take the place of a file's served version.
 pub(super) struct Change {
@@ -20,19 +24,20 @@ pub(super) struct Change {
     /// `None` unless it was read from the file itself.
     pub bytes: Option<Vec<u8>>,
     pub state: LoadState,
-    /// It has been refused. It is kept because a later change may bring back what it removes.
-    pub is_held: bool,
+    /// Its refusal has been logged. It is kept because a later change may bring back what it removes.
+    is_reported: bool,
 }
 
 impl Change {
-    pub const REMOVAL: Self =
-        Self { loaded: None, bytes: None, state: LoadState::Serving, is_held: false };
+    pub const REMOVAL: Self = Self::new(None, None, LoadState::Serving);
 
-    fn removes_nothing_from(&self, old: Option<&Loaded>) -> bool {
-        let Some(old) = old.filter(|it| it.has_entries()) else { return true };
-        self.loaded.as_ref().is_some_and(|new| new.has_entries() && count_lost(&[old], &[new]) == 0)
+    pub const fn new(loaded: Option<Loaded>, bytes: Option<Vec<u8>>, state: LoadState) -> Self {
+        Self { loaded, bytes, state, is_reported: false }
     }
 }
+
+/// The changes that are refused, each by the position of its file in [`Reloader::all`].
+type Refusals = BTreeMap<usize, Invalid>;
 
 /// What has come of a batch.
 #[derive(Default)]
@@ -46,18 +51,24 @@ pub(super) struct Outcome {
 impl Reloader {
     /// Makes the changes that may be made, and holds the others.
     pub(super) fn settle_changes(&mut self) -> Outcome {
-        let has_held = self.all().any(|it| it.change.as_ref().is_some_and(|it| it.is_held));
-        let takes_held = has_held && self.check(|_| true).is_ok();
-        // What is held must not stand in the way of other changes.
-        let refusal = if takes_held { None } else { self.check(|it| !it.is_held).err() };
-        let mut outcome = Outcome::default();
-        let mut take = |served: &mut Served| {
-            let change = served.change.as_mut().filter(|it| takes_held || !it.is_held)?;
-            let Some(why) =
-                refusal.as_ref().filter(|_| !change.removes_nothing_from(served.loaded.as_ref()))
-            else {
+        let (total, mut refusals) = (self.total_entries(), Refusals::new());
+        // A refused change may have been the new home of another's rows, so the rest are judged again.
+        while let more = self.refuse_more(&refusals, total)
+            && !more.is_empty()
+        {
+            refusals.extend(more);
+        }
+        let (mut outcome, listed) = (Outcome::default(), self.served.len());
+        let mut take = |at: usize, served: &mut Served| {
+            let change = served.change.as_mut()?;
+            let Some(why) = refusals.get(&at) else {
+                served.held_at_total = None;
                 return served.change.take();
             };
+            served.held_at_total.get_or_insert(total);
+            if mem::replace(&mut change.is_reported, true) {
+                return None;
+            }
             let name = served.file.path().display();
             if change.loaded.is_some() {
                 report(&served.file, None, &[Problem::of_file(why.clone())]);
@@ -65,23 +76,23 @@ impl Reloader {
             } else {
                 error!(file = %name, "no longer listed, but still served: {why}");
             }
-            (change.is_held, served.state) = (true, LoadState::Refused);
+            served.state = LoadState::Refused;
             outcome.refusals += 1;
             None
         };
         for (index, served) in self.served.iter_mut().enumerate() {
-            let Some(Change { loaded, bytes, state, .. }) = take(served) else { continue };
+            let Some(Change { loaded, bytes, state, .. }) = take(index, served) else { continue };
             if let Some(bytes) = bytes {
                 report(&served.file, loaded.as_ref(), &[]);
                 self.copies_to_keep.push((index, bytes));
                 outcome.reloads += 1;
             }
-            (served.loaded, served.state, served.has_old_settings) = (loaded, state, false);
+            (served.loaded, served.state, served.old_settings) = (loaded, state, None);
             outcome.changed.push(index);
         }
         let mut gone = Vec::new();
-        for mut served in mem::take(&mut self.unlisted) {
-            if take(&mut served).is_some() {
+        for (mut served, at) in mem::take(&mut self.unlisted).into_iter().zip(listed..) {
+            if take(at, &mut served).is_some() {
                 info!(file = %served.file.path().display(), "no longer served");
                 gone.push(served.file);
             } else {
@@ -92,30 +103,65 @@ impl Reloader {
         outcome
     }
 
-    /// Whether the changes that `includes` picks may be made together.
-    fn check(&self, includes: impl Fn(&Change) -> bool) -> Result<(), Invalid> {
-        let (mut replaced, mut after) = (Vec::new(), Vec::new());
-        for served in self.all().filter(|it| it.file.links().is_some()) {
-            match served.change.as_ref().filter(|it| includes(it)) {
-                Some(change) => {
-                    replaced.extend(&served.loaded);
-                    after.extend(&change.loaded);
-                }
-                None => after.extend(&served.loaded),
+    fn total_entries(&self) -> usize {
+        self.all().filter_map(|it| it.loaded.as_ref()?.names()).map(Names::count).sum()
+    }
+
+    /// Returns nothing if all the changes but the `refused` ones may be made together.
+    fn refuse_more(&self, refused: &Refusals, total: usize) -> Refusals {
+        let (mut replaced, mut old, mut after) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, served) in self.all().enumerate().filter(|it| it.1.file.links().is_some()) {
+            let Some(change) = served.change.as_ref().filter(|_| !refused.contains_key(&at)) else {
+                after.extend(&served.loaded);
+                continue;
+            };
+            after.extend(&change.loaded);
+            if let Some(loaded) = served.loaded.as_ref().filter(|it| it.has_entries()) {
+                replaced.push((at, served.held_at_total));
+                old.push(loaded);
             }
         }
-        if !replaced.iter().any(|it| it.has_entries()) {
-            return Ok(());
+        if let Err(why) = self.check_something_is_left(&after) {
+            return replaced.iter().map(|it| (it.0, why.clone())).collect();
         }
-        // As with a blank file, these are more likely accidents than deliberate.
-        if after.is_empty() {
-            return Err(Invalid("it would leave no file of links".into()));
-        }
-        if !self.serves_besides_files() && !after.iter().any(|it| it.has_entries()) {
-            return Err(Invalid("it would leave nothing to serve".into()));
-        }
-        let Some(most) = self.list.max_removed() else { return Ok(()) };
-        let before = self.all().filter_map(|it| it.loaded.as_ref()?.names());
-        most.check(count_lost(&replaced, &after), before.map(Names::count).sum())
+        let Some(most) = self.list.max_removed().filter(|_| !old.is_empty()) else {
+            return Refusals::new();
+        };
+        let losses = replaced.into_iter().zip(count_lost(&old, &after)).filter(|it| it.1 > 0);
+        let losses = losses.map(|((at, held_at_total), lost)| Loss { at, lost, held_at_total });
+        refuse_losses(&Vec::from_iter(losses), most, total)
     }
+
+    /// Refuses what a start would refuse too. A glob may match nothing, since its files come and go.
+    fn check_something_is_left(&self, after: &[&Loaded]) -> Result<(), Invalid> {
+        match after {
+            _ if self.serves_besides_files() => Ok(()),
+            [] if !self.list.is_empty() => Ok(()),
+            [] => Err(Invalid("it would leave no file of links".into())),
+            _ if after.iter().any(|it| it.has_entries()) => Ok(()),
+            _ => Err(Invalid("it would leave nothing to serve".into())),
+        }
+    }
+}
+
+/// How many entries one file's change removes.
+#[derive(Clone, Copy)]
+struct Loss {
+    at: usize,
+    lost: usize,
+    held_at_total: Option<usize>,
+}
+
+/// Refuses the changes that are too large by themselves, or else those that were held already, or else all. So
+/// a change that is held does not stand in the way of the others.
+fn refuse_losses(losses: &[Loss], most: MaxRemoved, total: usize) -> Refusals {
+    let judge = |group: &[Loss], total: usize| -> Refusals {
+        let refusal = most.check(group.iter().map(|it| it.lost).sum(), total).err();
+        group.iter().filter_map(|it| Some((it.at, refusal.clone()?))).collect()
+    };
+    let alone = losses.iter().flat_map(|it| judge(&[*it], it.held_at_total.unwrap_or(total)));
+    let held = Vec::from_iter(losses.iter().copied().filter(|it| it.held_at_total.is_some()));
+    let held_at_total = held.iter().filter_map(|it| it.held_at_total).min().unwrap_or(total);
+    let in_turn = [alone.collect(), judge(&held, held_at_total), judge(losses, total)];
+    in_turn.into_iter().find(|it| !it.is_empty()).unwrap_or_default()
 }

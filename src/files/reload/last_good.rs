@@ -13,11 +13,17 @@ use std::{
 use tracing::warn;
 use uuid::Uuid;
 
-use crate::{files::dialects::Bundle, system::private_file};
+use crate::{
+    files::{absolute, dialects::Bundle},
+    system::private_file,
+};
 
 /// A copy is deleted once no daemon with this state directory has been started with its file for
 /// this long.
 const UNUSED_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
+
+/// The name, among the copies, of the list of the files that are served.
+const LIST: &str = "list.json";
 
 pub(super) struct LastGood {
     directory: Option<PathBuf>,
@@ -33,7 +39,9 @@ impl LastGood {
     /// unused.
     pub fn prune<'a>(&self, served: impl Iterator<Item = &'a Path>) {
         served
-            .filter_map(|it| self.open(it).ok())
+            .map(name_of)
+            .chain([LIST.into()])
+            .filter_map(|it| self.open(&it).ok())
             .for_each(|it| _ = it.set_modified(SystemTime::now()));
         for copy in self.directory.iter().flat_map(fs::read_dir).flatten().flatten() {
             let age = copy.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
@@ -44,8 +52,16 @@ impl LastGood {
     }
 
     pub fn read(&self, original: &Path) -> io::Result<Vec<u8>> {
+        self.read_named(&name_of(original))
+    }
+
+    pub fn read_list(&self) -> io::Result<Vec<u8>> {
+        self.read_named(LIST)
+    }
+
+    fn read_named(&self, name: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.open(original)?.read_to_end(&mut bytes)?;
+        self.open(name)?.read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -70,7 +86,7 @@ impl LastGood {
     /// Saves `bytes` as the copy of `original`. If that fails, the old copy is removed, because it
     /// could bring back links that have been taken down.
     pub fn keep(&mut self, original: &Path, bytes: &[u8]) {
-        if let Err(error) = self.write(original, bytes) {
+        if let Err(error) = self.write(&name_of(original), bytes) {
             self.forget(original);
             if !std::mem::replace(&mut self.has_warned, true) {
                 warn!(file = %original.display(), "cannot keep a copy in --state-dir, so a bad edit would stop the next start: {error}");
@@ -78,37 +94,54 @@ impl LastGood {
         }
     }
 
+    /// `None` removes the list, as a failure to write it does, so that an outdated one is never read.
+    pub fn keep_list(&self, bytes: Option<&[u8]>) {
+        if bytes.is_none_or(|it| self.write(LIST, it).is_err()) {
+            _ = self.path(LIST).and_then(fs::remove_file);
+        }
+    }
+
     pub fn has(&self, original: &Path) -> bool {
-        self.path(original).is_ok_and(|it| it.exists())
+        self.path(&name_of(original)).is_ok_and(|it| it.exists())
+    }
+
+    pub fn holds(&self, original: &Path, bytes: &[u8]) -> bool {
+        self.holds_named(&name_of(original), bytes)
     }
 
     pub fn forget(&self, original: &Path) {
-        _ = self.path(original).and_then(fs::remove_file);
+        _ = self.path(&name_of(original)).and_then(fs::remove_file);
     }
 
-    fn write(&self, original: &Path, bytes: &[u8]) -> io::Result<()> {
-        let path = self.path(original)?;
-        let has_same_length = fs::metadata(&path).is_ok_and(|it| it.len() == bytes.len() as u64);
-        if has_same_length && self.read(original).is_ok_and(|kept| kept == bytes) {
+    fn holds_named(&self, name: &str, bytes: &[u8]) -> bool {
+        let metadata = self.path(name).and_then(fs::metadata);
+        metadata.is_ok_and(|it| it.len() == bytes.len() as u64)
+            && self.read_named(name).is_ok_and(|kept| kept == bytes)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        if self.holds_named(name, bytes) {
             return Ok(());
         }
-        private_file::replace(&path, bytes)
+        private_file::replace(&self.path(name)?, bytes)
     }
 
     /// Opens the copy only if it and its directory are writable. Otherwise [`keep`](Self::keep)
     /// could neither have replaced nor removed it, so it may be out of date.
-    fn open(&self, original: &Path) -> io::Result<File> {
-        let path = self.path(original)?;
+    fn open(&self, name: &str) -> io::Result<File> {
+        let path = self.path(name)?;
         rustix::fs::access(path.parent().unwrap_or(&path), rustix::fs::Access::WRITE_OK)?;
         File::options().read(true).write(true).open(path)
     }
 
-    /// The copy is named by a hash of the original's absolute path. Symlinks are not resolved,
-    /// since a deployment may swap them.
-    fn path(&self, original: &Path) -> io::Result<PathBuf> {
-        let directory = self.directory.as_ref().ok_or_else(|| io::Error::other("there is none"))?;
-        let absolute = std::path::absolute(original)?;
-        let name = Uuid::new_v5(&Uuid::NAMESPACE_URL, absolute.as_os_str().as_bytes());
-        Ok(directory.join(name.simple().to_string()))
+    fn path(&self, name: &str) -> io::Result<PathBuf> {
+        Ok(self.directory.as_ref().ok_or_else(|| io::Error::other("there is none"))?.join(name))
     }
+}
+
+/// A copy is named by a hash of the original's absolute path.
+fn name_of(original: &Path) -> String {
+    Uuid::new_v5(&Uuid::NAMESPACE_URL, absolute(original).as_os_str().as_bytes())
+        .simple()
+        .to_string()
 }

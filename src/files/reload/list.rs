@@ -12,17 +12,23 @@ use arc_swap::ArcSwap;
 use tracing::error;
 
 use super::{Change, Reloader, SETTLE, Served, WatchedFile, watch::WatchState};
-use crate::files::{Cache, MaxRemoved};
+use crate::files::{Cache, MaxRemoved, absolute};
 
 /// How long a file that has gone is given to come back. Some editors rename a file before they write it anew.
 const REPLACEMENT_TIME: Duration = Duration::from_secs(1);
 /// Files that keep going must not hold up the other changes for ever.
 const MAX_WAITS: usize = 3;
 
+/// For the absolute form of each glob, the files that it matched when its directory was last there.
+pub type Matches = BTreeMap<PathBuf, Vec<PathBuf>>;
+
 /// The operator's settings for which files are served.
 pub trait FileList: Send {
     /// The files as the globs match now, in order. `cache` learns of the directories that this depends on.
-    fn files(&mut self, cache: &mut Cache) -> anyhow::Result<Vec<WatchedFile>>;
+    fn files(&self, cache: &mut Cache, matches: &mut Matches) -> anyhow::Result<Vec<WatchedFile>>;
+
+    /// Whether it has neither a file of links nor a glob.
+    fn is_empty(&self) -> bool;
 
     /// Whether this file is listed by its own name, and not by a glob.
     fn names(&self, path: &Path) -> bool;
@@ -44,7 +50,7 @@ impl Reloader {
 
     fn search(&mut self) -> anyhow::Result<Vec<WatchedFile>> {
         let mut searched = Cache::new(self.control.stop_flag());
-        let files = self.list.files(&mut searched);
+        let files = self.list.files(&mut searched, &mut self.matches);
         self.watcher.watch_parts(self.list_index(), &searched.take_fresh(), |it| searched.has(it));
         *self.watcher.changes(self.list_index()) = Default::default();
         files
@@ -91,14 +97,14 @@ impl Reloader {
             let mut served = match known {
                 Some(known) if at.is_some() => known,
                 // It was not watched while it was unlisted, so only what it serves still holds.
-                Some(Served { file, loaded, has_old_settings, state, .. }) => {
-                    Served { loaded, has_old_settings, state, ..Served::new(file, &self.control) }
+                Some(Served { file, loaded, old_settings, state, .. }) => {
+                    Served { loaded, old_settings, state, ..Served::new(file, &self.control) }
                 }
                 None => Served::new(file.clone(), &self.control),
             };
             if served.file != *file {
-                (served.file, served.digest, served.change) = (file.clone(), None, None);
-                served.has_old_settings = true;
+                served.old_settings.get_or_insert(mem::replace(&mut served.file, file.clone()));
+                (served.digest, served.change) = (None, None);
                 if let Some(at) = at {
                     *self.watcher.change(at) = WatchState::Due;
                 }
@@ -151,8 +157,4 @@ impl Reloader {
             self.last_good.forget(path);
         }
     }
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }

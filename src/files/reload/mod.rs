@@ -3,6 +3,7 @@
 mod batch;
 mod file;
 mod last_good;
+mod last_run;
 mod list;
 mod names;
 mod parts;
@@ -13,7 +14,7 @@ mod watch;
 use std::{collections::HashSet, io, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 pub use file::{Loaded, WatchedFile};
-pub use list::{FileList, Listed};
+pub use list::{FileList, Listed, Matches};
 use tokio::{
     io::unix::AsyncFd,
     time::{Instant, sleep_until},
@@ -67,9 +68,12 @@ struct Served {
     file: WatchedFile,
     /// `None` for a file that has never loaded.
     loaded: Option<Loaded>,
-    /// `loaded` was built before the file's settings changed.
-    has_old_settings: bool,
+    /// The settings that `loaded` was built with, if the file's have changed since.
+    old_settings: Option<WatchedFile>,
     change: Option<Change>,
+    /// While its changes are refused: how many entries all the files had at the first refusal. A share is
+    /// taken of that, so that the growth of other files lets no removal through.
+    held_at_total: Option<usize>,
     /// Once it is no longer listed: the index of the listed file that it is still tried before.
     stands_before: usize,
     state: LoadState,
@@ -87,8 +91,9 @@ impl Served {
         Self {
             file,
             loaded: None,
-            has_old_settings: false,
+            old_settings: None,
             change: None,
+            held_at_total: None,
             stands_before: 0,
             state: LoadState::Serving,
             is_deferred: false,
@@ -101,6 +106,7 @@ impl Served {
 pub struct Reloader {
     list: Box<dyn FileList>,
     is_list_failing: bool,
+    matches: Matches,
     listed: Listed,
     /// The watcher has each at the same index.
     served: Vec<Served>,
@@ -164,10 +170,19 @@ impl Reloader {
         self.served.iter().chain(&self.unlisted)
     }
 
+    /// The same, in the order that they are tried.
+    fn in_order(&self) -> impl Iterator<Item = &Served> {
+        let unlisted = self.unlisted.iter().map(|it| (it.stands_before, it));
+        let mut all = Vec::from_iter(unlisted.chain(self.served.iter().enumerate()));
+        all.sort_by_key(|it| it.0);
+        all.into_iter().map(|it| it.1)
+    }
+
     fn keep_copies(&mut self) {
         for (index, bytes) in std::mem::take(&mut self.copies_to_keep) {
             self.last_good.keep(self.served[index].file.path(), &bytes);
         }
+        self.keep_list();
     }
 
     /// Sleeps until an event or a signal, and polls only while there is something to poll for.
@@ -269,7 +284,7 @@ impl Reloader {
         report(&self.served[index].file, None, &problems);
         let has_loaded = loaded.is_some();
         self.served[index].change = if has_loaded {
-            Some(Change { loaded, bytes: bytes.ok(), state, is_held: false })
+            Some(Change::new(loaded, bytes.ok(), state))
         } else {
             self.served[index].state = failure;
             self.handle_failure(index)
@@ -280,7 +295,7 @@ impl Reloader {
 
     /// New settings apply even to a file that does not load, since they may take a host from it.
     fn handle_failure(&self, index: usize) -> Option<Change> {
-        let Served { file, loaded, state, has_old_settings, .. } = &self.served[index];
+        let Served { file, loaded, state, old_settings, .. } = &self.served[index];
         let name = file.path().display();
         if loaded.is_none() {
             warn!(file = %name, "not loaded");
@@ -289,12 +304,12 @@ impl Reloader {
             return None;
         }
         warn!(file = %name, "not reloaded; the last good version is still served");
-        has_old_settings.then_some(())?;
+        old_settings.as_ref()?;
         let Some(copy) = self.build_copy(file) else {
             error!(file = %name, "its old settings still apply, since --state-dir has no copy that loads with the new ones");
             return None;
         };
-        Some(Change { loaded: Some(copy), bytes: None, state: *state, is_held: false })
+        Some(Change::new(Some(copy), None, *state))
     }
 
     fn build_copy(&self, file: &WatchedFile) -> Option<Loaded> {
@@ -357,10 +372,7 @@ impl Reloader {
 
     /// Serves what has loaded. `changed` are the indexes of the files that are new to the table, in order.
     fn publish(&self, changed: &[usize]) {
-        let unlisted = self.unlisted.iter().map(|it| (it.stands_before, it));
-        let mut in_order = Vec::from_iter(unlisted.chain(self.served.iter().enumerate()));
-        in_order.sort_by_key(|it| it.0);
-        let loaded = || in_order.iter().filter_map(|it| it.1.loaded.as_ref());
+        let loaded = || self.in_order().filter_map(|it| it.loaded.as_ref());
         self.table.update(|table| Loaded::install(loaded(), table));
         let (table, files) = (self.table.load(), &self.metrics.files);
         let has_new_geo = changed.iter().any(|&it| self.served[it].file.links().is_none());

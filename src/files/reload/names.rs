@@ -33,35 +33,62 @@ impl Names {
     }
 }
 
-/// Each entry's name and host, with the placement of its file.
-fn entries<'a>(files: &[&'a Loaded]) -> impl Iterator<Item = (u64, &'a str, &'a Placement)> {
-    let files = files.iter().filter_map(|it| Some((it.names()?, it.links()?.placement())));
-    files.flat_map(|(names, placement)| {
-        names.0.iter().flat_map(move |(host, names)| {
-            names.iter().map(move |name| (*name, host.as_str(), placement))
-        })
-    })
+/// Each entry's name and host.
+fn entries(file: &Loaded) -> impl Iterator<Item = (u64, &str)> {
+    let by_host = file.names().into_iter().flat_map(|it| &it.0);
+    by_host.flat_map(|(host, names)| names.iter().map(|name| (*name, host.as_str())))
 }
 
-/// How many entries of `old` answer for a host for which no file of `new` has them.
-pub(super) fn count_lost(old: &[&Loaded], new: &[&Loaded]) -> usize {
-    let mut kept: HashMap<_, SmallVec<[&Placement; 1]>> =
-        entries(old).map(|it| (it.0, SmallVec::new())).collect();
-    for (name, _, placement) in entries(new) {
-        if let Some(placements) = kept.get_mut(&name) {
-            placements.push(placement);
+/// The files that have an entry of one name.
+#[derive(Default)]
+struct Holders {
+    /// One of them answers every host.
+    is_for_any_host: bool,
+    /// The indexes of those that have `hosts`, in order.
+    confined: SmallVec<[usize; 1]>,
+}
+
+/// For each file of `old`, how many of its entries answer for a host for which no file of `new` has them.
+pub(super) fn count_lost(old: &[&Loaded], new: &[&Loaded]) -> Vec<usize> {
+    let old_entries = old.iter().flat_map(|it| entries(it));
+    let mut by_name = HashMap::<_, _>::from_iter(old_entries.map(|it| (it.0, Holders::default())));
+    let mut by_host = HashMap::<&str, Vec<usize>>::new();
+    for (index, file) in new.iter().enumerate() {
+        let Some(Placement { hosts, .. }) = file.links().map(|it| it.placement()) else { continue };
+        for host in hosts {
+            by_host.entry(host).or_default().push(index);
+        }
+        for (name, _) in entries(file) {
+            match by_name.get_mut(&name) {
+                Some(holders) if hosts.is_empty() => holders.is_for_any_host = true,
+                Some(holders) => holders.confined.push(index),
+                None => {}
+            }
         }
     }
-    let is_lost = |(name, host, placement): &(u64, &str, &Placement)| {
-        let now = kept.get(name).map_or(&[][..], |it| it);
-        let loses = |host: &str| !now.iter().any(|it| it.admits(host));
-        if !host.is_empty() {
-            placement.admits(host) && loses(host)
-        } else if placement.hosts.is_empty() {
-            !now.iter().any(|it| it.hosts.is_empty())
+    let is_lost = |(name, host): (u64, &str), placement: &Placement| {
+        let Some(holders) = by_name.get(&name).filter(|it| !it.is_for_any_host) else {
+            return false;
+        };
+        let loses = |host: &str| {
+            let mut admitting = Placement::names_admitting(host).filter_map(|it| by_host.get(it));
+            !admitting.any(|it| overlap(it, &holders.confined))
+        };
+        if host.is_empty() {
+            placement.hosts.is_empty() || placement.hosts.iter().any(|it| loses(it))
         } else {
-            placement.hosts.iter().any(|it| loses(it))
+            placement.admits(host) && loses(host)
         }
     };
-    entries(old).filter(is_lost).count()
+    let count = |file: &&Loaded| {
+        let Some(links) = file.links() else { return 0 };
+        entries(file).filter(|it| is_lost(*it, links.placement())).count()
+    };
+    old.iter().map(count).collect()
+}
+
+/// Both lists are sorted. Hundreds of files may share a path, or a host, so only the shorter is walked.
+fn overlap(a: &[usize], b: &[usize]) -> bool {
+    let (short, long) = if a.len() < b.len() { (a, b) } else { (b, a) };
+    short.iter().any(|it| long.binary_search(it).is_ok())
 }

@@ -1,4 +1,4 @@
-//! Loads the files when the daemon starts, when there is no older version to go on serving.
+//! Loads the files when the daemon starts, when only the state directory has older versions to go on serving.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::{
     FileList, LoadState, Loaded, Reloader, SETTLE, Served, WatchedFile, is_blank,
-    last_good::LastGood, report::report, watch::Watcher,
+    last_good::LastGood, last_run::LastRun, report::report, watch::Watcher,
 };
 use crate::{
     files::Cache,
@@ -28,23 +28,27 @@ impl Reloader {
         metrics: Arc<Metrics>,
         control: Control,
     ) -> anyhow::Result<Self> {
+        let last_good = LastGood::new(state_dir);
+        let mut last_run = LastRun::read(&last_good);
         let mut reloader = Self {
             list,
             is_list_failing: false,
+            matches: std::mem::take(&mut last_run.matches),
             listed: Default::default(),
             served: Vec::new(),
             unlisted: Vec::new(),
             control,
             recheck_at: None,
             watcher: Watcher::new(),
-            last_good: LastGood::new(state_dir),
+            last_good,
             copies_to_keep: Vec::new(),
             table,
             metrics,
         };
         // This watches the files before they are read, so that no change is missed in between.
         reloader.relist()?;
-        reloader.last_good.prune(reloader.served.iter().map(|it| it.file.path()));
+        let listed = reloader.served.iter().map(|it| it.file.path());
+        reloader.last_good.prune(listed.chain(last_run.paths()));
         let all = 0..reloader.served.len();
         for index in all.clone() {
             reloader.watcher.take_due(index);
@@ -64,6 +68,14 @@ impl Reloader {
                 reloader.handle_empty_at_start(index)?;
             }
         }
+        if reloader.list.max_removed().is_some() {
+            reloader.resume(last_run);
+        }
+        for (index, _) in &reloader.copies_to_keep {
+            let Served { file, loaded, .. } = &reloader.served[*index];
+            report(file, loaded.as_ref(), &[]);
+        }
+        reloader.settle_changes();
         reloader.publish(&Vec::from_iter(all));
         Ok(reloader)
     }
@@ -74,7 +86,7 @@ impl Reloader {
         let (failure, mut bytes) = (LoadState::failure(&bytes), bytes);
         let ((loaded, problems), state) = self.build(index, &mut bytes);
         self.served[index].state = state;
-        report(&self.served[index].file, loaded.as_ref(), &problems);
+        report(&self.served[index].file, None, &problems);
         match (loaded, bytes) {
             (Some(loaded), Ok(bytes)) => {
                 if !loaded.is_empty() {
@@ -93,7 +105,7 @@ impl Reloader {
     fn handle_empty_at_start(&mut self, index: usize) -> anyhow::Result<()> {
         let bytes = self.served[index].file.read(&mut Cache::default())?;
         if !is_blank(&bytes) && self.serves_besides(index) {
-            self.last_good.keep(self.served[index].file.path(), &bytes);
+            self.copies_to_keep.push((index, bytes));
             return Ok(());
         }
         match self.fall_back(index, LoadState::Refused) {

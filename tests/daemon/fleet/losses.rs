@@ -1,17 +1,17 @@
 //! The guards against a reload that loses links by accident.
 
-use std::{fs, io::Write, ops::Range};
+use std::{fs, io::Write, ops::Range, time::Duration};
 
 use rustix::process::Signal;
 
 use super::lists::put;
 use crate::support::{Daemon, Hopd, eventually};
 
-fn rows(numbers: Range<u32>) -> String {
+pub fn rows(numbers: Range<u32>) -> String {
     numbers.map(|n| format!("/{n},/to\n")).collect()
 }
 
-fn comes_to_fail(daemon: &Daemon, files: u32) {
+pub fn comes_to_fail(daemon: &Daemon, files: u32) {
     eventually("so many files fail", || daemon.metric("files_failing") == f64::from(files));
 }
 
@@ -149,7 +149,90 @@ fn a_file_whose_removal_is_refused_keeps_its_place() {
 }
 
 #[test]
-fn a_glob_whose_directory_is_missing_stops_the_start() {
+fn a_glob_whose_directory_was_never_there_stops_the_start() {
     let hopd = Hopd::call(["serve", "--links", "a.csv", "--links", "absent/*.csv"]);
     hopd.file("a.csv", rows(0..1)).run().fails_saying("its directory is not there");
+}
+
+#[test]
+fn a_change_that_is_held_holds_no_other() {
+    let hopd = Hopd::new().args(["--links", "*.csv", "--max-removed", "5"]);
+    let hopd = hopd.file("a.csv", rows(0..20)).file("b.csv", rows(20..40));
+    let daemon = hopd.file("c.csv", rows(100..120)).start();
+    at_once(&daemon, || {
+        put(&daemon, "a.csv", &rows(0..2));
+        put(&daemon, "b.csv", &rows(20..39));
+        put(&daemon, "c.csv", &rows(100..101));
+    });
+    daemon.comes_to_answer("/39", "404");
+    comes_to_fail(&daemon, 2);
+    put(&daemon, "b.csv", &rows(3..39));
+    daemon.comes_to_answer("/2", "404");
+    comes_to_fail(&daemon, 1);
+    at_once(&daemon, || {
+        put(&daemon, "b.csv", &rows(3..38));
+        daemon.signal(Signal::HUP);
+    });
+    daemon.comes_to_answer("/38", "404");
+    daemon.answers(&[("/119", "302 /to")]);
+}
+
+#[test]
+fn losses_that_were_refused_together_do_not_pass_one_by_one() {
+    let hopd = Hopd::new().args(["--links", "*.csv", "--max-removed", "5"]);
+    let hopd = hopd.file("a.csv", rows(0..20)).file("b.csv", rows(20..40));
+    let daemon = hopd.file("c.csv", rows(100..120)).start();
+    at_once(&daemon, || {
+        put(&daemon, "a.csv", &rows(4..20));
+        put(&daemon, "b.csv", &rows(24..40));
+    });
+    comes_to_fail(&daemon, 2);
+    at_once(&daemon, || {
+        put(&daemon, "a.csv", &rows(4..20));
+        put(&daemon, "c.csv", &rows(101..120));
+    });
+    daemon.comes_to_answer("/100", "404");
+    daemon.answers(&[("/0", "302 /to"), ("/20", "302 /to")]);
+}
+
+#[test]
+fn the_last_file_of_a_glob_can_be_removed() {
+    let daemon = Hopd::new().args(["--links", "s/*.csv"]).file("s/a.csv", "/a,/1").start();
+    fs::remove_file(daemon.path("s/a.csv")).unwrap();
+    daemon.comes_to_answer("/a", "404");
+    comes_to_fail(&daemon, 0);
+    put(&daemon, "s/b.csv", "/b,/2");
+    daemon.comes_to_answer("/b", "302 /2");
+}
+
+#[test]
+fn the_last_file_can_leave_the_list_if_something_else_is_served() {
+    let hopd = Hopd::new().args(["--config", "hopd.toml", "--static", "static"]);
+    let hopd = hopd.file("hopd.toml", "links = ['a.csv']").file("static/default/robots.txt", "x");
+    let daemon = hopd.file("a.csv", "/a,/1").start();
+    put(&daemon, "hopd.toml", "");
+    daemon.signal(Signal::HUP);
+    daemon.comes_to_answer("/a", "404");
+}
+
+#[test]
+fn counting_the_losses_of_files_that_share_their_paths_costs_about_what_reading_them_does() {
+    const FILES: u32 = 1500;
+    let cost = |flags: &[&str]| {
+        let entry = |n| format!("{{ path = '{n}.csv', hosts = ['h{n}.example'] }},");
+        let config = format!("links = [{}]", String::from_iter((0..FILES).map(entry)));
+        let hopd =
+            Hopd::new().args(["--config", "hopd.toml"]).args(flags).file("hopd.toml", config);
+        // No copies can be kept there, so writing them takes no time.
+        let hopd = hopd.args(["--state-dir", "hopd.toml/state"]);
+        let add = |hopd: Hopd, n| hopd.file(&format!("{n}.csv"), rows(0..20));
+        let daemon = (0..FILES).fold(hopd, add).start();
+        let before = daemon.cpu_time();
+        daemon.signal(Signal::HUP);
+        let reloads = || daemon.metric("file_reloads_total{result=\"ok\"");
+        eventually("all are reloaded", || reloads() >= f64::from(FILES));
+        daemon.cpu_time() - before
+    };
+    let (plain, counted) = (cost(&[]), cost(&["--max-removed", "5"]));
+    assert!(counted < plain * 3 + Duration::from_millis(100), "{counted:?} against {plain:?}");
 }

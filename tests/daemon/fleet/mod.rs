@@ -5,3 +5,4 @@ mod faults;
 mod hosts;
 mod lists;
 mod losses;
+mod restarts;

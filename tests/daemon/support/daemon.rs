@@ -7,6 +7,7 @@ use std::{
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use hopd::http::Version;
@@ -267,6 +268,13 @@ impl Daemon {
             .parse::<u64>()
             .unwrap()
             >> 10
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let ticks: u64 =
+            stat.split(' ').skip(13).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+        Duration::from_millis(ticks * 10)
     }
 
     /// The directory in `/proc` of the thread with this name.
