@@ -6,11 +6,11 @@ use serde::Deserialize;
 
 use super::{
     Checker,
-    findings::{Finding, FindingKind},
+    findings::{Difference, Finding, FindingKind},
 };
 
 /// What is read of the output of `hopd check --json`.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Baseline {
     findings: Vec<Known>,
 }
@@ -20,9 +20,14 @@ struct Known {
     file: String,
     kind: FindingKind,
     message: String,
+    difference: Option<Difference>,
 }
 
 impl Baseline {
+    pub fn add(&mut self, other: Self) {
+        self.findings.extend(other.findings);
+    }
+
     /// A finding is the same if only line numbers or counts of requests have changed. One that is there more
     /// often than before is new. A file that does not load is never left out, since nothing else was checked.
     pub fn remove_known(self, findings: &mut Vec<Finding>, checker: &Checker) {
@@ -50,7 +55,13 @@ impl Baseline {
         {
             *known.entry(key(&it.file, it.kind, &it.message)).or_default() += 1;
         }
+        // `--compare` and `--expect` report one difference in other words, and at other places.
+        let differences =
+            HashSet::<_>::from_iter(self.findings.iter().filter_map(|it| it.difference.as_ref()));
         findings.retain(|it| {
+            if let Some(difference) = &it.difference {
+                return !differences.contains(&difference);
+            }
             let left = known.get_mut(&key(&it.file, it.kind, &it.message)).filter(|it| **it > 0);
             left.map(|it| *it -= 1).is_none()
         });

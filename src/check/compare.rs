@@ -6,12 +6,13 @@ use hashbrown::{HashMap, HashSet};
 
 use super::{
     BATCH, Checker,
-    findings::{Finding, FindingKind},
+    findings::{Difference, Finding, FindingKind},
     generated::distinct,
     old_server::{Address, Outcome},
-    request::{Reply, Request},
+    request::{Reply, Request, is_declined_by_both},
+    uses::Uses,
 };
-use crate::{files::ANY_HOST, link::Scheme};
+use crate::{files::ANY_HOST, link::Scheme, resolve::dry_run::Hop};
 
 /// The requests as they can be sent to these addresses, with `host` for those that name none. Also returns how
 /// many are left out, since only a server that listens for the other scheme has them.
@@ -33,7 +34,7 @@ pub fn for_addresses(
         let url =
             format!("{}://{own}{}", scheme.name(), if local.is_empty() { "/" } else { local });
         (!is_left_out && url.parse::<http::Uri>().is_ok())
-            .then(|| Request { url, headers: request.headers.clone() })
+            .then(|| Request { url, ..request.clone() })
     });
     let mut sendable = distinct(sendable);
     // A connection over TLS is for one host.
@@ -51,15 +52,19 @@ fn reply_of(outcome: &Outcome) -> Result<Reply, &'static str> {
     }
 }
 
-/// Writes the old server's replies as an `--expect` file.
+/// Writes the old server's replies as an `--expect` file. Those for `passed_over` are only comments.
 pub fn record(
     requests: &[Request],
     replies: &[Outcome],
+    passed_over: Option<&str>,
     mut out: impl io::Write,
 ) -> io::Result<()> {
     for (request, reply) in requests.iter().zip(replies) {
         match reply_of(reply) {
-            Ok(reply) => writeln!(out, "{} {reply}{}", request.url, request.header_words())?,
+            Ok(reply) if passed_over == Some(request.parts().1) => {
+                writeln!(out, "# {request}: {reply}")?
+            }
+            Ok(reply) => writeln!(out, "{} {reply}{}", request.url, request.option_words())?,
             Err(what) => writeln!(out, "# {request}: {what}")?,
         }
     }
@@ -77,21 +82,48 @@ impl Checker<'_> {
         .collect()
     }
 
+    /// Whether the files name some hosts, but not this one.
+    pub fn names_only_others(&self, host: &str) -> bool {
+        self.hosts().next().is_some() && self.hosts().all(|it| it != host)
+    }
+
+    /// The files that the steps of a request are counted for. Rules may apply without answering, and it is
+    /// then not known whose they were, so all the files count that may have had the request.
+    fn files_run_for(&self, request: &Request, hop: &Hop) -> Vec<usize> {
+        if hop.uses.is_empty() || hop.file_line().is_some() {
+            return Vec::from_iter(hop.file_line().map(|it| it.0.0));
+        }
+        let with_rules = (0..self.files.len()).filter(|&it| self.files[it].rules().is_some());
+        let (naming, others): (Vec<_>, _) =
+            with_rules.partition(|&it| self.files[it].names_host(request.parts().1.as_bytes()));
+        if naming.is_empty() { others } else { naming }
+    }
+
     /// A finding for each reply that is not hopd's. Those of one rule are together, and the largest group is first.
+    /// After them comes one for each entry that no request has reached.
     pub fn differences(
         &self,
         requests: &[Request],
         replies: &[Outcome],
     ) -> anyhow::Result<Vec<Finding>> {
-        let mut groups = HashMap::<_, Vec<_>>::new();
+        let (mut groups, mut uses) = (HashMap::<_, Vec<_>>::new(), Uses::default());
         for (requests, replies) in requests.chunks(BATCH).zip(replies.chunks(BATCH)) {
             let hops = self.try_each(requests, |run, request| Some(request.ask(run)))?;
             for ((request, theirs), hop) in requests.iter().zip(replies).zip(hops) {
+                for file in self.files_run_for(request, &hop) {
+                    uses.note_steps(&hop, file);
+                }
+                uses.note_answerer(hop.by.clone());
                 let (ours, reply) = (Reply::of(&hop, request), reply_of(theirs));
-                if reply.as_ref().is_ok_and(|reply| ours.as_ref().is_none_or(|it| it == reply)) {
+                if reply.as_ref().is_ok_and(|reply| {
+                    ours.as_ref().is_none_or(|it| it == reply)
+                        || is_declined_by_both(request, &hop, reply.status)
+                }) {
                     continue;
                 }
-                let ours = ours.map_or_else(|| hop.summary(), |it| it.to_string());
+                let expected = reply.as_ref().map_or_else(|it| it.to_string(), Reply::to_string);
+                let difference = Difference::new(request, &hop, expected);
+                let ours = &difference.answer;
                 let there = match theirs {
                     Outcome::Replied(reply) => &reply.to_string(),
                     Outcome::Closed => "nothing",
@@ -106,12 +138,23 @@ impl Checker<'_> {
                         Finding::new(place, None, FindingKind::Different, message)
                     }
                 };
-                let finding = Finding { url: Some(request.to_string()), ..finding };
+                let finding = Finding {
+                    url: Some(request.to_string()),
+                    difference: Some(difference),
+                    ..finding
+                };
                 groups.entry((finding.file.clone(), finding.line)).or_default().push(finding);
             }
         }
         let mut groups = Vec::from_iter(groups);
         groups.sort_by(|a, b| (Reverse(a.1.len()), &a.0).cmp(&(Reverse(b.1.len()), &b.0)));
-        Ok(groups.into_iter().flat_map(|it| it.1).collect())
+        let what = "was not compared, since no request reached it";
+        // A file that is included several times has its rules as often.
+        let mut unreached = Vec::from_iter(uses.others(self));
+        unreached.sort_unstable();
+        unreached.dedup();
+        let unreached =
+            unreached.into_iter().map(|it| self.finding_of(it, FindingKind::Unreached, what));
+        Ok(groups.into_iter().flat_map(|it| it.1).chain(unreached).collect())
     }
 }

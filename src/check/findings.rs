@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Checker, Sample,
-    request::{Reply, Request},
+    request::{Reply, Request, is_declined_by_both},
 };
 use crate::{
     files::{Problem, Severity, dialects::Lines},
-    resolve::dry_run::{Answerer, Chain, DryRun, FileLine, MAX_HOPS},
+    resolve::dry_run::{Answerer, Chain, DryRun, FileLine, Hop, MAX_HOPS},
 };
 
 /// In the order that they are reported, which has the errors first.
@@ -27,6 +27,7 @@ pub enum FindingKind {
     Duplicate,
     Hidden,
     Unused,
+    Unreached,
     Chain,
 }
 
@@ -42,12 +43,30 @@ pub struct Finding {
     pub url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<u64>,
+    /// For a finding of `--compare` or `--expect`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Difference>,
+}
+
+/// Each part is written as in an `--expect` file.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Difference {
+    pub request: String,
+    pub answer: String,
+    pub expected: String,
+}
+
+impl Difference {
+    pub(super) fn new(request: &Request, hop: &Hop, expected: String) -> Self {
+        let answer = Reply::of(hop, request).map_or_else(|| hop.summary(), |it| it.to_string());
+        Self { request: request.to_string(), answer, expected }
+    }
 }
 
 impl Finding {
     pub fn new(file: String, line: Option<usize>, kind: FindingKind, message: String) -> Self {
         let severity = if kind <= FindingKind::NotFound { "error" } else { "warning" };
-        Self { file, line, severity, kind, message, url: None, requests: None }
+        Self { file, line, severity, kind, message, url: None, requests: None, difference: None }
     }
 
     pub fn is_error(&self) -> bool {
@@ -102,7 +121,7 @@ impl Checker<'_> {
         Some(Finding::new(file, entry.map(|(_, line)| line as usize), FindingKind::Loop, message))
     }
 
-    /// Checks the answers against lines of `path status [location] [-H name:value]…`, and returns the mismatches. A
+    /// Checks the answers against lines of `path status [location] [-X method] [-H name:value]…`, and returns the mismatches. A
     /// status of 200 is also met by a 404 or by an origin, since another server may have the page.
     pub fn check_expectations(
         &self,
@@ -112,16 +131,18 @@ impl Checker<'_> {
         self.try_each(&Vec::from_iter(Lines::non_blank(expectations)), |run, &(line, text)| {
             let words =
                 Vec::from_iter(text.split_whitespace().take_while(|it| !it.starts_with('#')));
-            let (kind, message) = match words[..] {
-                [] => return None,
+            let finding = |kind, message| Finding::new(name.to_owned(), Some(line), kind, message);
+            match words[..] {
+                [] => None,
                 [url, status, ref rest @ ..]
                     if let Ok(status) = status.parse()
-                        && let (location, headers) = rest.split_at(rest.len() % 2)
-                        && let Some(request) = Request::with_header_words(url, headers) =>
+                        && let (location, options) = rest.split_at(rest.len() % 2)
+                        && let Some(request) = Request::with_option_words(url, options) =>
                 {
                     let hop = request.ask(run);
                     let has_status = hop.status == Some(status)
-                        || status == 200 && matches!(hop.status, None | Some(404));
+                        || status == 200 && matches!(hop.status, None | Some(404))
+                        || is_declined_by_both(&request, &hop, status);
                     let found = Reply::of(&hop, &request).map(|it| it.location);
                     let expected = location.first().map(|word| {
                         let unquoted = word.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
@@ -135,17 +156,17 @@ impl Checker<'_> {
                         .map(|it| format!(" ({it})"))
                         .unwrap_or_default();
                     let (answer, location) = (hop.summary(), location.concat());
-                    (
-                        FindingKind::Unexpected,
-                        format!("{request} answers {answer}{by}, not {status} {location}"),
-                    )
+                    let message =
+                        format!("{request} answers {answer}{by}, not {status} {location}");
+                    let expected = Reply { status, location: expected.unwrap_or_default() };
+                    let difference = Some(Difference::new(&request, &hop, expected.to_string()));
+                    Some(Finding { difference, ..finding(FindingKind::Unexpected, message) })
                 }
-                _ => (
+                _ => Some(finding(
                     FindingKind::Invalid,
                     "a line is a path, a status and perhaps a location".into(),
-                ),
-            };
-            Some(Finding::new(name.to_owned(), Some(line), kind, message))
+                )),
+            }
         })
     }
 

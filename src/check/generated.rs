@@ -22,14 +22,18 @@ impl Checker<'_> {
         let mut requests = Vec::new();
         if let Some(rules) = self.files[file].rules() {
             let paths = |list| self.redirect_paths.get(&(file, list)).cloned().unwrap_or_default();
-            rules.examples(&paths, &mut |scheme, Example { host, path, query, headers, .. }| {
-                let origin = match host.as_deref().or(self.own_hosts[file].as_deref()) {
-                    None if scheme == Scheme::Https => String::new(),
-                    host => format!("{}://{}", scheme.name(), host.unwrap_or(ANY_HOST)),
-                };
-                let url = [&*origin, path, if query.is_empty() { "" } else { "?" }, query].concat();
-                requests.push(Request { url, headers: headers.clone() });
-            });
+            rules.examples(
+                &paths,
+                &mut |scheme, method, Example { host, path, query, headers, .. }| {
+                    let origin = match host.as_deref().or(self.own_hosts[file].as_deref()) {
+                        None if scheme == Scheme::Https => String::new(),
+                        host => format!("{}://{}", scheme.name(), host.unwrap_or(ANY_HOST)),
+                    };
+                    let url =
+                        [&*origin, path, if query.is_empty() { "" } else { "?" }, query].concat();
+                    requests.push(Request { method, url, headers: headers.clone() });
+                },
+            );
         } else {
             let start = self.samples.partition_point(|it| it.file_line.0.0 < file);
             let own = self.samples[start..].iter().take_while(|it| it.file_line.0.0 == file);

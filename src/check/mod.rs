@@ -10,6 +10,7 @@ pub mod old_server;
 pub mod replay;
 pub mod request;
 mod taken;
+mod uses;
 
 use std::{cell::RefCell, path::PathBuf, sync::Arc};
 
@@ -223,7 +224,7 @@ impl Sample {
         // Drop a sample that its own entry does not match, as happens when a pattern has a
         // condition, or that makes an unsafe target. Such a sample would prove nothing.
         let is_unsafe = matches!(entry, Entry::Pattern(it) if it.status.is_some())
-            && matches!(own.verdict, Some(Verdict::NotFound | Verdict::Page(_)));
+            && own.verdict == Some(Verdict::NotFound);
         (own.verdict.is_some() && !is_unsafe || own.leads_to_itself).then(|| Self {
             file_line,
             other_url: other_url.filter(|other| *other != own.url),

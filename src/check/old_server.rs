@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::header::{HOST, LOCATION};
+use http::header::{CONTENT_LENGTH, HOST, LOCATION};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -258,7 +258,11 @@ async fn exchange(
     port: u16,
 ) -> anyhow::Result<Reply> {
     let (_, host, local) = request.parts();
-    let head = http::Request::get(local).header(HOST, host);
+    let mut head =
+        http::Request::builder().method(request.method.name()).uri(local).header(HOST, host);
+    if !request.method.is_safe() {
+        head = head.header(CONTENT_LENGTH, 0);
+    }
     let head = request.all_headers().fold(head, |head, (name, value)| head.header(name, value));
     sender.ready().await?;
     let (response, body) = sender.send_request(head.body(Empty::new())?).await?.into_parts();

@@ -14,6 +14,7 @@ use super::{
     findings::{Finding, FindingKind},
     logs::{self, Logged, Unreadable},
     request::Request,
+    uses::Uses,
 };
 use crate::{
     certificates::CHALLENGE_PREFIX,
@@ -46,9 +47,7 @@ pub struct Replay<'a> {
     failed: HashMap<String, Failed>,
     /// For each entry, a status in the logs and its own other one: a URL, and the number of requests.
     other_statuses: BTreeMap<(FileLine, u16, u16), (String, u64)>,
-    /// The rules that have applied, and the keys of maps that were found.
-    used_lines: HashSet<FileLine>,
-    used: HashSet<(FileLine, Vec<u8>)>,
+    uses: Uses,
     /// The entries that a log of hopd's says have answered. It may be from another version of the
     /// files, so they are known by name and not by line.
     used_names: HashSet<&'a [u8]>,
@@ -90,8 +89,7 @@ impl<'a> Replay<'a> {
             kept: None,
             failed: HashMap::new(),
             other_statuses: BTreeMap::new(),
-            used_lines: HashSet::new(),
-            used: HashSet::new(),
+            uses: Uses::default(),
             used_names: HashSet::new(),
             names: checker.names.iter().map(|(_, name)| &name[..]).collect(),
         }
@@ -200,12 +198,12 @@ impl<'a> Replay<'a> {
     fn note_uses(&mut self, past: &Past, chain: Chain) {
         for hop in chain.hops {
             if let Some(((file, _), _)) = hop.file_line().filter(|_| !past.is_challenge) {
-                self.used_lines.extend(hop.uses.iter().map(|&(part, line)| ((file, part), line)));
+                self.uses.note_steps(&hop, file);
             }
-            if let Answerer::File(line, name) = hop.by
-                && (!past.is_challenge || memchr::memmem::find(&name, b"acme-challenge").is_some())
+            if let Answerer::File(_, name) = &hop.by
+                && (!past.is_challenge || memchr::memmem::find(name, b"acme-challenge").is_some())
             {
-                self.used.insert((line, name));
+                self.uses.note_answerer(hop.by);
             }
             if hop.is_not_found {
                 break;
@@ -264,16 +262,9 @@ impl<'a> Replay<'a> {
 
     /// The entries that answered no request. The checker must have kept its entries' names.
     pub fn unused(&self) -> Vec<Finding> {
-        let is_unused = |entry: &&(FileLine, Vec<u8>)| {
-            !self.used.contains(*entry)
-                && !self.used_lines.contains(&entry.0)
-                && !self.used_names.contains(&entry.1[..])
-        };
-        let finding = |(line, name): &(FileLine, Vec<u8>)| {
-            let message = format!("{} was not used", String::from_utf8_lossy(name));
-            self.checker.finding_at(*line, FindingKind::Unused, message)
-        };
-        self.checker.names.iter().filter(is_unused).map(finding).collect()
+        let unused =
+            self.uses.others(self.checker).filter(|it| !self.used_names.contains(&it.1[..]));
+        unused.map(|it| self.checker.finding_of(it, FindingKind::Unused, "was not used")).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use percent_encoding::{
 
 use crate::{
     files::{ANY_HOST, BROWSER_LINE},
-    link::{NOT_IN_HEADER, Scheme, Status},
+    link::{Method, NOT_IN_HEADER, Scheme, Status},
     resolve::dry_run::{DryRun, Hop},
 };
 
@@ -16,6 +16,7 @@ const NOT_IN_WORD: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Request {
+    pub method: Method,
     /// Absolute, or a path on a host that nothing names.
     pub url: String,
     /// Unless one is a `User-Agent`, a browser's is added.
@@ -28,10 +29,10 @@ impl From<String> for Request {
     }
 }
 
-/// Its URL and then its headers, as words of an `--expect` file.
+/// Its URL and then its method and headers, as words of an `--expect` file.
 impl fmt::Display for Request {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}{}", self.url, self.header_words())
+        write!(out, "{}{}", self.url, self.option_words())
     }
 }
 
@@ -50,21 +51,29 @@ impl Request {
     pub fn ask(&self, run: &mut DryRun) -> Hop {
         let own = self.all_headers().filter(|_| !self.headers.is_empty());
         run.ask_with(
+            self.method,
             self.url.clone(),
             own.flat_map(|(name, value)| [name, ": ", value, "\r\n"]).collect(),
         )
     }
 
-    /// Such as ` -H Accept:text/html`.
-    pub fn header_words(&self) -> String {
+    /// Such as ` -X POST -H Accept:text/html`.
+    pub fn option_words(&self) -> String {
         let word = |(name, value): (_, &String)| {
             format!(" -H {name}:{}", utf8_percent_encode(value, NOT_IN_WORD))
         };
-        self.headers.iter().map(word).collect()
+        let method = (self.method != Method::Get).then(|| format!(" -X {}", self.method.name()));
+        method.into_iter().chain(self.headers.iter().map(word)).collect()
     }
 
-    /// The reverse of [`header_words`](Self::header_words).
-    pub fn with_header_words(url: &str, words: &[&str]) -> Option<Self> {
+    /// The reverse of [`option_words`](Self::option_words).
+    pub fn with_option_words(url: &str, words: &[&str]) -> Option<Self> {
+        let (method, words) = match words {
+            ["-X", name, rest @ ..] => {
+                (Method::NAMED.into_iter().find(|it| it.name() == *name)?, rest)
+            }
+            _ => (Method::Get, words),
+        };
         let header = |pair: &[&str]| {
             let ["-H", word] = pair else { return None };
             let (name, value) = word.split_once(':')?;
@@ -74,7 +83,8 @@ impl Request {
                 .filter(|it| !it.contains(char::is_control))?;
             Some((name.into(), value.into()))
         };
-        Some(Self { url: url.into(), headers: words.chunks(2).map(header).collect::<Option<_>>()? })
+        let headers = words.chunks(2).map(header).collect::<Option<_>>()?;
+        Some(Self { method, url: url.into(), headers })
     }
 
     /// A `Location` without the differences that make none to a browser: the request's own scheme and host
@@ -97,6 +107,13 @@ impl Request {
         }
         location
     }
+}
+
+/// Whether hopd has no entry for the request's method, and `status` says no more of the other server. Servers
+/// differ in how they decline a method, and Apache answers OPTIONS with 200 for any path.
+pub fn is_declined_by_both(request: &Request, hop: &Hop, status: u16) -> bool {
+    (hop.status, hop.file_line()) == (Some(405), None)
+        && (status == 404 || status == 200 && request.method == Method::Options)
 }
 
 /// What is compared of a response.

@@ -5,8 +5,9 @@ use super::{
     host, visitor::Anonymous,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Method {
+    #[default]
     Get,
     Head,
     Post,
@@ -18,6 +19,10 @@ pub enum Method {
 }
 
 impl Method {
+    /// All but `Other`, with the safe ones first. HEAD is the last of those, since rules mostly treat it as GET.
+    pub const NAMED: [Self; 7] =
+        [Self::Get, Self::Options, Self::Head, Self::Post, Self::Put, Self::Delete, Self::Patch];
+
     #[inline(always)]
     pub fn named(name: &[u8]) -> Self {
         match name {
@@ -34,6 +39,11 @@ impl Method {
 
     pub fn name(self) -> &'static str {
         ["GET", "HEAD", "POST", "OPTIONS", "PUT", "DELETE", "PATCH", "OTHER"][self as usize]
+    }
+
+    /// Whether it asks the server to change nothing (RFC 9110, 9.2.1).
+    pub fn is_safe(self) -> bool {
+        matches!(self, Self::Get | Self::Head | Self::Options)
     }
 
     /// Whether this is GET or HEAD.

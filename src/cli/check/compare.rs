@@ -29,6 +29,14 @@ pub(super) struct Comparison {
     /// Write the old server's answers to this file, for --expect
     #[arg(long, value_name = "FILE", requires = "compare")]
     record: Option<PathBuf>,
+
+    /// Also send POST, PUT, DELETE and PATCH for the rules that ask for them; the old server may act on these
+    #[arg(long, requires = "compare")]
+    unsafe_methods: bool,
+
+    /// The settings have other files than those that are compared.
+    #[arg(skip)]
+    pub is_of_a_part: bool,
 }
 
 impl Comparison {
@@ -43,12 +51,20 @@ impl Comparison {
         if self.compare.len() > 2 || matches!(&self.compare[..], [a, b] if a.scheme == b.scheme) {
             return Err(Usage("--compare takes one address for each scheme".into()).into());
         }
-        let (requests, left_out) = compare::for_addresses(requests, &self.compare, host, checker);
-        if left_out > 0 {
-            let why = format!(
-                "some servers listen only for the other scheme, so give that address too (requests: {left_out})"
-            );
-            findings.push(Finding::new("--compare".into(), None, FindingKind::Skipped, why));
+        let (mut requests, left_out) =
+            compare::for_addresses(requests, &self.compare, host, checker);
+        let held_back =
+            requests.extract_if(.., |it| !it.method.is_safe() && !self.unsafe_methods).count();
+        for (count, why) in [
+            (left_out, "some servers listen only for the other scheme, so give that address too"),
+            (
+                held_back,
+                "some rules are for methods such as POST, which only --unsafe-methods sends",
+            ),
+        ] {
+            let message = format!("{why} (requests: {count})");
+            let finding = Finding::new("--compare".into(), None, FindingKind::Skipped, message);
+            findings.extend((count > 0).then_some(finding));
         }
         let style = ProgressStyle::with_template(
             "{wide_bar} {human_pos}/{human_len} requests, {eta} left",
@@ -65,8 +81,13 @@ impl Comparison {
             "the old server answered no request; are the address and its scheme right?"
         );
         if let Some(path) = &self.record {
-            let written = File::create(path)
-                .and_then(|it| compare::record(&requests, &replies, BufWriter::new(it)));
+            // Each old server had its own answer for a host that nothing names, but the files together have only one.
+            let address = self.compare.first().map(|it| it.host.as_str());
+            let passed_over = address
+                .filter(|it| self.is_of_a_part && host.is_none() && checker.names_only_others(it));
+            let written = File::create(path).and_then(|it| {
+                compare::record(&requests, &replies, passed_over, BufWriter::new(it))
+            });
             written.with_context(|| format!("cannot write {}", path.display()))?;
         }
         findings.extend(checker.differences(&requests, &replies)?);

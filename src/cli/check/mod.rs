@@ -76,9 +76,9 @@ pub(super) struct Check {
     #[command(flatten)]
     comparison: Comparison,
 
-    /// Count only the findings that are not in this earlier output of --json
+    /// Count only the findings that are not in this earlier output of --json; may be repeated
     #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
+    baseline: Vec<PathBuf>,
 
     /// Fail on warnings too
     #[arg(long)]
@@ -95,6 +95,7 @@ impl Check {
     pub async fn run(mut self) -> anyhow::Result<()> {
         if !self.paths.is_empty() {
             let configured = &mut self.serving.files.links;
+            self.comparison.is_of_a_part = configured.iter().any(|it| !it.is_among(&self.paths));
             *configured =
                 self.paths.drain(..).map(|it| LinkSource::as_in(it, configured)).collect();
         }
@@ -171,13 +172,16 @@ impl Check {
         }
         findings.sort_by_key(|it| it.kind);
         let different = findings.iter().filter(|it| it.kind == FindingKind::Different).count();
-        if let Some(path) = &self.baseline {
+        let mut known = Baseline::default();
+        for path in &self.baseline {
             let text = read_input(path, input::read_large)?;
             let baseline = serde_json::from_str::<Baseline>(&encoding_rs::UTF_8.decode(&text).0);
-            let baseline = baseline.with_context(|| {
+            known.add(baseline.with_context(|| {
                 format!("{} is not the output of `hopd check --json`", path.display())
-            })?;
-            baseline.remove_known(&mut findings, &new);
+            })?);
+        }
+        if !self.baseline.is_empty() {
+            known.remove_known(&mut findings, &new);
         }
 
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
@@ -207,7 +211,8 @@ impl Check {
         if let Some(reader) = reader {
             Handle::current().block_on(run.read_domains(reader))?;
         }
-        Ok(Checker::new(files, |it| File::open(it), run, reader, !self.unused.is_empty()))
+        let keeps_names = !self.unused.is_empty() || !self.comparison.compare.is_empty();
+        Ok(Checker::new(files, |it| File::open(it), run, reader, keeps_names))
     }
 
     /// `path` is a config file, or else a file of links, which gets the settings of the `first` new one.

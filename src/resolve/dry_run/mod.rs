@@ -21,7 +21,7 @@ use crate::{
     files::SelfRedirectDetector,
     http::{Page, Pages, Response},
     link::{
-        Form, Gatekeeper, Moment, Scheme, Snapshot, StoredKey, Verdict, Visit, host,
+        Form, Gatekeeper, Method, Moment, Scheme, Snapshot, StoredKey, Verdict, Visit, host,
         routing::{Choice, Facts},
     },
     metrics::Outcome,
@@ -182,15 +182,15 @@ impl DryRun {
     }
 
     pub fn ask(&mut self, url: String) -> Hop {
-        self.ask_with(url, String::new())
+        self.ask_with(Method::Get, url, String::new())
     }
 
     /// `lines` are the request's headers, if they are not a browser's.
-    pub fn ask_with(&mut self, url: String, lines: String) -> Hop {
+    pub fn ask_with(&mut self, method: Method, url: String, lines: String) -> Hop {
         let uses = self.notes_uses.then(Default::default);
         let detector =
             SelfRedirectDetector { lines, uses, address: self.client, ..Default::default() };
-        let visit = Visit { gatekeeper: &NoLimits, ..detector.visit(&url, self.now) };
+        let visit = Visit { method, gatekeeper: &NoLimits, ..detector.visit(&url, self.now) };
         self.known.need_host(visit.authority);
         let Self { table, pipeline, known, scratch, .. } = self;
         let route = pipeline.route(table, &visit, scratch, known).ok();

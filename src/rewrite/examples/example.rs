@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use super::methods;
 use crate::{
     link::{
-        Host, Scheme,
+        Host, Method, Scheme,
         pattern::{Expression, literals::shortest_of},
         template::{Bank, Function, Piece, Template},
     },
@@ -25,10 +26,16 @@ pub struct Example {
     pub path: String,
     pub query: String,
     pub headers: BTreeMap<String, String>,
+    /// The methods that the tests so far rule out.
+    pub(super) excluded_methods: Vec<Method>,
     /// What stands in for the wildcards of expressions.
     pub(super) filler: &'static str,
     /// The part of the path that a `RewriteRule` does not see.
     pub(super) directory: String,
+    /// Its rules are a directory's, and not the server's own.
+    pub(super) is_in_directory: bool,
+    /// The paths of all the directories of its tree, sorted.
+    pub(super) directories: Arc<[String]>,
     /// For each [`Bank`], the subject and the expression that its groups come from.
     groups: [Option<(Template, Arc<Expression>)>; 2],
 }
@@ -44,6 +51,22 @@ impl Example {
         example
     }
 
+    pub(super) fn method(&self) -> Method {
+        Method::NAMED.into_iter().find(|it| !self.excluded_methods.contains(it)).unwrap_or_default()
+    }
+
+    fn exclude_methods(&mut self, is_excluded: impl Fn(&Method) -> bool) {
+        self.excluded_methods.extend(Method::NAMED.into_iter().filter(is_excluded));
+    }
+
+    pub(super) fn group_source(&self, bank: Bank) -> Option<&(Template, Arc<Expression>)> {
+        self.groups[bank as usize].as_ref()
+    }
+
+    pub(super) fn decoded_path(&self) -> String {
+        percent_decode_str(&self.path).decode_utf8_lossy().into()
+    }
+
     fn set_path(&mut self, decoded: &str) {
         self.path =
             format!("/{}", utf8_percent_encode(decoded.trim_start_matches('/'), NOT_IN_PATH));
@@ -52,6 +75,10 @@ impl Example {
     /// Returns false if no valid request meets the test.
     pub(super) fn meet(&mut self, test: &Test) -> bool {
         match &test.check {
+            _ if methods::is_tested_by(test) => {
+                self.exclude_methods(|it| methods::holds(test, *it) == Some(false));
+                true
+            }
             // Most requests pass such a test as they are.
             _ if test.is_negated => true,
             Check::Equals { other, .. } => {
@@ -106,6 +133,12 @@ impl Example {
                 let (path, query) = encoded.split_once('?').unwrap_or((&encoded, ""));
                 (self.path, self.query) =
                     (format!("/{}", path.trim_start_matches('/')), query.into());
+            }
+            Piece::Method
+                if let method = Method::named(text.to_ascii_uppercase().as_bytes())
+                    && method != Method::Other =>
+            {
+                self.exclude_methods(|it| *it != method)
             }
             Piece::Query => self.query = encoded,
             Piece::Parameter(name) => {

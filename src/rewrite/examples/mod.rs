@@ -1,6 +1,8 @@
 //! Requests that reach each rule, and each key of each map. They are made from the rules' own tests.
 
 mod example;
+mod methods;
+mod paths;
 
 use std::{collections::HashSet, ptr};
 
@@ -12,7 +14,7 @@ use super::{
     nginx::{Content, Location, Server},
 };
 use crate::link::{
-    ANY_WORD, Scheme,
+    ANY_WORD, Method, Scheme,
     template::{Function, Piece, Template},
 };
 
@@ -27,7 +29,7 @@ type RedirectPaths<'a> = &'a dyn Fn(usize) -> Vec<String>;
 struct Generator<'a> {
     rules: &'a Rules,
     redirect_paths: RedirectPaths<'a>,
-    each: &'a mut dyn FnMut(Scheme, &Example),
+    each: &'a mut dyn FnMut(Scheme, Method, &Example),
     schemes: [bool; 2],
     /// The address and size of each block and tree that is done. Servers may share them.
     done: HashSet<(usize, usize)>,
@@ -38,7 +40,11 @@ struct Generator<'a> {
 }
 
 impl Rules {
-    pub fn examples(&self, redirect_paths: RedirectPaths, each: &mut dyn FnMut(Scheme, &Example)) {
+    pub fn examples(
+        &self,
+        redirect_paths: RedirectPaths,
+        each: &mut dyn FnMut(Scheme, Method, &Example),
+    ) {
         for filler in ["", ANY_WORD] {
             let (done, done_maps) = Default::default();
             let mut generator = Generator {
@@ -93,7 +99,11 @@ impl Generator<'_> {
         for (scheme, is_served) in [Scheme::Http, Scheme::Https].into_iter().zip(self.schemes).rev()
         {
             if is_served && example.scheme.is_none_or(|it| it == scheme) {
-                (self.each)(scheme, example);
+                // GET shows that a rule for another method leaves it alone.
+                (self.each)(scheme, Method::Get, example);
+                if example.method() != Method::Get {
+                    (self.each)(scheme, example.method(), example);
+                }
             }
         }
     }
@@ -103,6 +113,7 @@ impl Generator<'_> {
     }
 
     fn site(&mut self, site: &Site, example: &Example) {
+        let example = &example.in_tree(site.trees.last().map(|it| &**it));
         for block in site.environment.iter().chain(&site.mappings) {
             self.block(block, example);
         }
@@ -111,12 +122,13 @@ impl Generator<'_> {
             if !self.is_new(&**tree) {
                 continue;
             }
+            let example = example.in_tree(Some(tree));
             let mut directories = Vec::from_iter(&tree.directories);
             directories.sort_unstable_by_key(|it| it.0);
             for (path, directory) in directories {
                 let path = String::from_utf8_lossy(path);
                 let mut inside = example.at(&format!("{path}/{}", example.filler));
-                inside.directory = path.to_string();
+                (inside.directory, inside.is_in_directory) = (path.to_string(), true);
                 if self.is_new(&**directory) {
                     self.emit(&example.at(&path));
                     self.emit(&inside);
@@ -197,10 +209,15 @@ impl Generator<'_> {
             self.emit(&way);
             for test in &rule.tests {
                 self.maps_in(&test.subject, &way);
-                // No other request would have a header that a rule asks only to be absent.
-                if test.is_negated && matches!(test.subject.0[..], [Piece::Header(_)]) {
+                // No other request would have a header that a rule asks only to be absent, or fail a test
+                // of the method, and so come to the rules that follow.
+                let is_of_method = methods::is_tested_by(test);
+                if is_of_method
+                    || test.is_negated && matches!(test.subject.0[..], [Piece::Header(_)])
+                {
                     let mut other = way.clone();
-                    if other.meet(&Test { is_negated: false, ..test.clone() }) {
+                    other.excluded_methods.retain(|_| !is_of_method);
+                    if other.meet(&test.clone().negated()) {
                         self.emit(&other);
                     }
                 }
@@ -284,7 +301,9 @@ fn ways(tests: &[Test], example: &Example) -> Vec<Example> {
             }
             _ => {
                 let mut way = from.clone();
-                Vec::from_iter(way.meet(test).then_some(way))
+                let mut all = from.meeting_with_pattern(test);
+                all.extend(way.meet(test).then_some(way));
+                all
             }
         };
         // The sum of the choices is enough to reach each, where their product would be far too many.

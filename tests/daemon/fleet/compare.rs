@@ -20,12 +20,12 @@ const APACHE: &str = "DocumentRoot DIR/empty\n<VirtualHost *:*>\nServerName a.ex
     RewriteCond %{HTTP_HOST} =x.b.example [OR]\nRewriteCond %{HTTP_HOST} ^y\\.b\\.\nRewriteCond %{QUERY_STRING} ^p=(\\d)\nRewriteRule ^/page$ /p/%1? [R,L]\n\
     <If \"%{HTTP_COOKIE} == 'beta=1'\">\nRedirect /app /beta\n</If>\nRedirect /old https://n.example/new\n</VirtualHost>\n";
 
-fn check(name: &str, config: &str, peer: &Peer, more: &[&str]) -> Hopd {
+pub fn check(name: &str, config: &str, peer: &Peer, more: &[&str]) -> Hopd {
     let address = format!("http://{}", peer.address);
     Hopd::call(["check", name, "--compare", &address, "--rate", "0"]).args(more).file(name, config)
 }
 
-fn findings(report: &Output) -> Vec<Value> {
+pub fn findings(report: &Output) -> Vec<Value> {
     serde_json::from_str::<Value>(&report.stdout).unwrap()["findings"].as_array().unwrap().clone()
 }
 
@@ -208,4 +208,43 @@ fn rules_about_the_visitors_address_or_an_absent_header_are_compared() {
     let flags = ["--client-ip", "127.0.0.1", "--record", record.to_str().unwrap()];
     check("nginx.conf", config, &nginx, &flags).run().ok();
     assert!(fs::read_to_string(record).unwrap().contains("302 /secure"));
+}
+
+#[test]
+fn a_baseline_of_a_comparison_covers_the_same_differences_from_its_record() {
+    let (nginx, state) =
+        (Peer::nginx(&format!("root DIR/absent; {NGINX}"), &[]), TempDir::new().unwrap());
+    let record = state.path().join("record").display().to_string();
+    let edited = NGINX.replace("permanent", "redirect").replace("return 444", "return 410");
+    let known = check("nginx.conf", &edited, &nginx, &["--json", "--record", &record]).run().stdout;
+    let expect = |config: &str, baselines: &[&str]| {
+        let check = Hopd::call(["check", "nginx.conf", "--expect", &record]).args(baselines);
+        let check = check.file("known", &known).file("none", r#"{"findings": []}"#);
+        check.file("nginx.conf", config).run().code
+    };
+    let both = ["--baseline", "known", "--baseline", "none"];
+    assert_eq!([expect(&edited, &[]), expect(&edited, &both)], [1, 0]);
+    assert_eq!(expect(&edited.replace("/manual/", "/guide/"), &both), 1);
+}
+
+#[test]
+fn the_record_of_a_part_of_the_files_holds_for_all_of_them() {
+    let server = |name: &str| {
+        format!(
+            "server {{ listen 127.0.0.1:PORT; server_name {name}.example; return 302 https://n.example/{name}; }}"
+        )
+    };
+    let (nginx, state) = (Peer::nginx(&server("b"), &[]), TempDir::new().unwrap());
+    let record = state.path().join("record").display().to_string();
+    let in_fleet = |hopd: Hopd| {
+        let hopd = hopd.args(["--config", "hopd.toml"]).file("a/nginx.conf", server("a"));
+        let hopd = hopd.file("hopd.toml", "links = ['a/nginx.conf', 'b/nginx.conf']");
+        hopd.file("b/nginx.conf", server("b")).run().ok()
+    };
+    let compare = || check("b/nginx.conf", &server("b"), &nginx, &["--record", &record]);
+    compare().run().ok();
+    assert!(!fs::read_to_string(&record).unwrap().contains('#'));
+    in_fleet(compare());
+    assert!(fs::read_to_string(&record).unwrap().contains("\nhttp://b.example/ 302"));
+    in_fleet(Hopd::call(["check", "--expect", &record]));
 }

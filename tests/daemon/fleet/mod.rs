@@ -5,4 +5,5 @@ mod faults;
 mod hosts;
 mod lists;
 mod losses;
+mod reach;
 mod restarts;
