@@ -218,6 +218,8 @@ fn the_last_file_can_leave_the_list_if_something_else_is_served() {
 #[test]
 fn counting_the_losses_of_files_that_share_their_paths_costs_about_what_reading_them_does() {
     const FILES: u32 = 1500;
+    // This form is the quickest to read, so that reading does not hide the cost of counting.
+    let sheet = format!("source,target\n{}", rows(0..20).replace("/to", "https://n.example/"));
     let cost = |flags: &[&str]| {
         let entry = |n| format!("{{ path = '{n}.csv', hosts = ['h{n}.example'] }},");
         let config = format!("links = [{}]", String::from_iter((0..FILES).map(entry)));
@@ -225,7 +227,7 @@ fn counting_the_losses_of_files_that_share_their_paths_costs_about_what_reading_
             Hopd::new().args(["--config", "hopd.toml"]).args(flags).file("hopd.toml", config);
         // No copies can be kept there, so writing them takes no time.
         let hopd = hopd.args(["--state-dir", "hopd.toml/state"]);
-        let add = |hopd: Hopd, n| hopd.file(&format!("{n}.csv"), rows(0..20));
+        let add = |hopd: Hopd, n| hopd.file(&format!("{n}.csv"), &sheet);
         let daemon = (0..FILES).fold(hopd, add).start();
         let before = daemon.cpu_time();
         daemon.signal(Signal::HUP);

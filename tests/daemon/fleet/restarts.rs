@@ -15,7 +15,9 @@ impl Site {
     fn new(files: &[(&str, &str)]) -> Self {
         let site = Self(TempDir::new().unwrap());
         fs::create_dir(site.0.path().join("s")).unwrap();
-        files.iter().for_each(|(name, text)| site.put(name, text));
+        for (name, text) in files {
+            site.put(name, text);
+        }
         site
     }
 
