@@ -44,6 +44,9 @@ use crate::{
     link::{Matching, Status, fields, pattern::Subject, text::is_invisible},
 };
 
+/// The characters that make a path a glob.
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 /// Reading stops at this many errors: it is probably the wrong file, and listing more would not
 /// help.
 pub(super) const MAX_ERRORS: usize = 1000;

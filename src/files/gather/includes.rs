@@ -10,9 +10,7 @@ use std::{
 use glob::{MatchOptions, Pattern};
 
 use super::{Gatherer, cache::Role};
-use crate::files::dialects::includes_in;
-
-pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+use crate::files::dialects::{WILDCARDS, includes_in};
 
 pub(super) fn matches(pattern: &Pattern, name: &OsStr) -> bool {
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };

@@ -19,7 +19,7 @@ pub use cache::{Cache, Changes, Role};
 
 use self::cache::{Cached, Contents};
 use super::{
-    dialects::{Bundle, Format, Part, ReadOptions, is_of_server},
+    dialects::{Bundle, Format, Part, ReadOptions, WILDCARDS, is_of_server},
     input,
     limits::FileLimits,
 };
@@ -75,7 +75,7 @@ pub fn glob(pattern: &Path, cache: &mut Cache) -> io::Result<Vec<PathBuf>> {
 }
 
 pub fn is_glob(path: &Path) -> bool {
-    path.to_string_lossy().contains(includes::WILDCARDS) && !path.exists()
+    path.to_string_lossy().contains(WILDCARDS) && !path.exists()
 }
 
 struct Gatherer<'a> {

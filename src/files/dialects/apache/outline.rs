@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use glob::{MatchOptions, Pattern};
 
 use super::{preprocessor::Preprocessor, syntax::Directive};
-
-pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+use crate::files::dialects::WILDCARDS;
 
 /// What the main server has for its virtual hosts. There may be thousands of both, so it is sorted once.
 pub(super) struct Main<'d> {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     files::{
-        dialects::{Bundle, rules},
+        dialects::{Bundle, WILDCARDS, rules},
         limits::MAX_LINE_BYTES,
     },
     link::Invalid,
@@ -193,7 +193,7 @@ impl<'a> Preprocessor<'a> {
         let path = at.word();
         let parts = self.parts_at(&path).unwrap_or_default();
         let may_be_absent = at.name == "includeoptional"
-            || path.contains(['*', '?', '['])
+            || path.contains(WILDCARDS)
             || path.ends_with('/')
             || path.ends_with("options-ssl-apache.conf");
         if parts.is_empty() && !may_be_absent {

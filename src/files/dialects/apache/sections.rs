@@ -1,7 +1,10 @@
 //! Sections such as `<If>` and `<Files>`, and which requests the directives in them apply to.
 
 use crate::{
-    files::dialects::rules::{self, Compiled, Compiler},
+    files::dialects::{
+        WILDCARDS,
+        rules::{self, Compiled, Compiler},
+    },
     link::template::Piece,
     link::{Invalid, Method},
     rewrite::{Check, Test, apache::Precedence},
@@ -83,7 +86,7 @@ impl Section {
             (_, [text]) if name.ends_with("match") => Some(text.clone()),
             (_, [mark, text]) if mark == "~" => Some(text.clone()),
             ("<files", [text]) => Some(format!("^{}$", wildcards(text))),
-            ("<location", [text]) if text.contains(['*', '?', '[']) => {
+            ("<location", [text]) if text.contains(WILDCARDS) => {
                 Some(format!("^{}$", wildcards(text)))
             }
             ("<location", [text]) if text.ends_with('/') => Some(format!("^{}", wildcards(text))),
@@ -101,7 +104,7 @@ impl Section {
         for (at, subject) in subjects.iter().cloned().enumerate() {
             let test;
             (test, doubt) = match (name, arguments, &expression) {
-                ("<files", [text], _) if !text.contains(['*', '?', '[']) => {
+                ("<files", [text], _) if !text.contains(WILDCARDS) => {
                     (rules::equals(subject, text), None)
                 }
                 (.., Some(text)) => compiler.matches(subject, text, false),

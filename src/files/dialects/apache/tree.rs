@@ -10,11 +10,12 @@ use std::{
 use super::{
     Config,
     layer::Level,
-    outline::{DirectorySections, Mount, WILDCARDS, ancestors},
+    outline::{DirectorySections, Mount, ancestors},
     sections::from_wildcards,
     syntax::Directive,
 };
 use crate::{
+    files::dialects::WILDCARDS,
     link::Invalid,
     rewrite::{
         Action, Block, Place, Rule,
