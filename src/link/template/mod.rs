@@ -104,7 +104,7 @@ impl Piece {
             let (first, rest) = word.split_at(word.ceil_char_boundary(1));
             first.to_ascii_uppercase() + &rest.to_ascii_lowercase()
         };
-        match Vec::from_iter(name.split(['-', '_']).map(capitalised)).join("-") {
+        match Vec::from_iter(name.split('-').map(capitalised)).join("-") {
             name if name == "Host" => Self::Authority,
             name if http::HeaderName::try_from(&name).is_ok() => Self::Header(name.into()),
             _ => Self::Text("".into()),

@@ -91,7 +91,7 @@ pub(super) fn function(
 
 fn header(name: &str, compiler: &Compiler) -> Template {
     let mut edits = compiler.edited_headers.iter();
-    match edits.rfind(|it| it.0.eq_ignore_ascii_case(&name.replace('_', "-"))) {
+    match edits.rfind(|it| it.0.eq_ignore_ascii_case(name)) {
         None => Piece::header(name).into(),
         Some((_, Some(value))) => value.as_str().into(),
         Some((_, None)) => Template(vec![Piece::header(name), Piece::Doubt]),
@@ -174,7 +174,7 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         | "HTTP_HOST"
         | "HTTP_PROXY_CONNECTION"
         | "HTTP_REFERER"
-        | "HTTP_USER_AGENT" => return whole(header(&name[5..], compiler)),
+        | "HTTP_USER_AGENT" => return whole(header(&name[5..].replace('_', "-"), compiler)),
         upper if upper.starts_with("HTTP:") => return whole(header(&name[5..], compiler)),
         upper if upper.starts_with("ENV:") => return whole(in_environment(&name[4..], compiler)),
         // Apache has no other variable of this form, and takes it as empty.

@@ -72,9 +72,9 @@ impl Config<'_, '_> {
             "https" => Piece::ByScheme(&["", "on"]),
             "remote_addr" => Piece::Address,
             "request_method" => Piece::Method,
-            "content_type" | "content_length" => Piece::header(name),
+            "content_type" | "content_length" => header(name),
             _ if let Some(rest) = name.strip_prefix("arg_") => Piece::Parameter(rest.into()),
-            _ if let Some(rest) = name.strip_prefix("http_") => Piece::header(rest),
+            _ if let Some(rest) = name.strip_prefix("http_") => header(rest),
             _ if let Some(rest) = name.strip_prefix("cookie_") => Piece::Cookie(rest.into()),
             _ if let Ok(group @ 1..=9) = name.parse() => Piece::Group(Bank::Rule, group),
             _ => return Err(unknown_variable(&format!("${name}"))),
@@ -192,4 +192,9 @@ impl Config<'_, '_> {
         }
         Ok(Networks::new(values))
     }
+}
+
+/// A variable's name has `_` where the header's has `-`.
+fn header(name: &str) -> Piece {
+    Piece::header(&name.replace('_', "-"))
 }
