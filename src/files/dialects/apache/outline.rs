@@ -102,7 +102,7 @@ impl<'d> DirectoryIndex<'d> {
         let mut index = Self::default();
         for (order, section) in body.iter().filter(|it| it.is_plain_directory()).enumerate() {
             let path = files.locate(&section.word());
-            if section.allows_override() == Some(true) {
+            if Overrides::default().after(section).are_allowed() {
                 index.overridable.extend(path.split(WILDCARDS).next().map(String::from));
             }
             match Pattern::new(&path).ok().filter(|_| path.contains(WILDCARDS)) {
@@ -171,11 +171,10 @@ impl<'d> DirectorySections<'d> {
 
     /// The directories above `root` whose `.htaccess` is read.
     pub fn overridable_above<'r>(&self, root: &'r str) -> impl Iterator<Item = &'r str> {
-        let mut is_overridable = false;
+        let mut overrides = Overrides::default();
         ancestors(root).filter(move |path| {
-            let setting = self.at(path).iter().rev().find_map(|it| it.allows_override());
-            is_overridable = setting.unwrap_or(is_overridable);
-            is_overridable
+            overrides = self.at(path).into_iter().fold(overrides, Overrides::after);
+            overrides.are_allowed()
         })
     }
 }
@@ -198,13 +197,33 @@ impl Directive {
     pub fn is_plain_directory(&self) -> bool {
         self.name == "<directory" && !self.arguments.starts_with('~')
     }
+}
 
-    /// What a `<Directory>` says of `.htaccess` files, if anything.
-    pub fn allows_override(&self) -> Option<bool> {
+/// Whether a directory's `.htaccess` is read. Each of the two directives is inherited on its own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Overrides {
+    /// `AllowOverride`
+    by_class: bool,
+    /// `AllowOverrideList`
+    by_name: bool,
+}
+
+impl Overrides {
+    pub const ALL: Self = Self { by_class: true, by_name: true };
+
+    /// What holds once a `<Directory>` has been applied.
+    pub fn after(self, section: &Directive) -> Self {
         let allows = |name| {
-            let setting = self.body.iter().rfind(|it| it.name == name)?;
+            let setting = section.body.iter().rfind(|it| it.name == name)?;
             Some(!setting.word().eq_ignore_ascii_case("none"))
         };
-        allows("allowoverridelist").filter(|&it| it).or(allows("allowoverride"))
+        Self {
+            by_class: allows("allowoverride").unwrap_or(self.by_class),
+            by_name: allows("allowoverridelist").unwrap_or(self.by_name),
+        }
+    }
+
+    pub fn are_allowed(self) -> bool {
+        self.by_class || self.by_name
     }
 }

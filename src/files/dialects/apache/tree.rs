@@ -10,7 +10,7 @@ use std::{
 use super::{
     Config,
     layer::Level,
-    outline::{DirectorySections, Mount, ancestors},
+    outline::{DirectorySections, Mount, Overrides, ancestors},
     sections::from_wildcards,
     syntax::Directive,
 };
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// What applies in a directory, and whether its `.htaccess` is read.
-type State = (Arc<Directory>, bool);
+type State = (Arc<Directory>, Overrides);
 
 impl Config<'_, '_> {
     /// A file that is served on its own rewrites in the directory that its `RewriteBase` names.
@@ -48,7 +48,7 @@ impl Config<'_, '_> {
         for name in &self.bundle.directories {
             let path = if name.is_empty() { String::new() } else { format!("/{name}") };
             let parent = path.rsplit_once('/').and_then(|it| tree.directories.get(it.0.as_bytes()));
-            let parent = (parent.cloned().unwrap_or_default(), true);
+            let parent = (parent.cloned().unwrap_or_default(), Overrides::ALL);
             let (directory, _) = self.directory(name, Level::Directory(&path, ""), parent, &[])?;
             tree.directories.insert(path.into(), directory);
         }
@@ -63,7 +63,8 @@ impl Config<'_, '_> {
         sections: &DirectorySections,
         on_disk: &BTreeSet<&str>,
     ) -> ControlFlow<(), Tree> {
-        let (root, is_on_disk, mut above) = (&**root, on_disk.contains(&**root), (base, false));
+        let (root, is_on_disk, mut above) =
+            (&**root, on_disk.contains(&**root), (base, Overrides::default()));
         for name in ancestors(root) {
             let rest = format!("{}/", root[name.len()..].trim_start_matches('/'));
             above =
@@ -91,20 +92,14 @@ impl Config<'_, '_> {
             is_on_disk,
             ..Tree::default()
         };
-        let mut overridable = BTreeSet::new();
+        let mut states = BTreeMap::<_, State>::new();
         for name in names {
             let path = format!("{mount}{}", &name[root.len()..]);
-            let parent = path.rsplit_once('/').filter(|_| name != root).and_then(|(parent, _)| {
-                Some((
-                    Arc::clone(tree.directories.get(parent.as_bytes())?),
-                    overridable.contains(parent),
-                ))
-            });
-            let (level, parent) = (Level::Directory(&path, ""), parent.unwrap_or(above.clone()));
-            let (directory, is_overridable) =
-                self.directory(name, level, parent, &sections.at(name))?;
-            overridable.extend(is_overridable.then(|| path.clone()));
-            tree.directories.insert(path.into(), directory);
+            let parent = name.rsplit_once('/').and_then(|it| states.get(it.0)).unwrap_or(&above);
+            let level = Level::Directory(&path, "");
+            let state = self.directory(name, level, parent.clone(), &sections.at(name))?;
+            tree.directories.insert(path.into(), Arc::clone(&state.0));
+            states.insert(name, state);
         }
         if !is_on_disk {
             self.guess_wildcards(&mut tree, sections)?;
@@ -139,19 +134,19 @@ impl Config<'_, '_> {
         parent: State,
         sections: &[&Directive],
     ) -> ControlFlow<(), State> {
-        let (mut directory, mut is_overridable) = parent;
+        let (mut directory, mut overrides) = parent;
         for &section in sections {
             let place = self.place(section, "a directory's slash");
             directory =
                 self.layer(place, &Vec::from_iter(&section.body), level, &directory)?.into();
-            is_overridable = section.allows_override().unwrap_or(is_overridable);
+            overrides = overrides.after(section);
         }
-        if let Some(&part) = self.access_files.get(name).filter(|_| is_overridable) {
+        if let Some(&part) = self.access_files.get(name).filter(|_| overrides.are_allowed()) {
             self.sink.confines_errors = true;
             directory = self.access_file(part, level, &directory)?.into();
             self.sink.confines_errors = false;
         }
-        ControlFlow::Continue((directory, is_overridable))
+        ControlFlow::Continue((directory, overrides))
     }
 
     fn access_file(
