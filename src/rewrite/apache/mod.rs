@@ -76,7 +76,7 @@ pub type Ranked = Vec<(Precedence, Arc<Block>)>;
 pub struct Directory {
     /// Its `.htaccess` or `<Directory>`, or the nearest above it.
     pub place: Place,
-    /// Answers every request, because the file is broken. A directory with a file of its own does not inherit it.
+    /// Answers every request, because its file or one above it is broken.
     pub refusal: Option<Arc<Rule>>,
     /// The rules of `Require`, and those of `Allow` and `Deny`. In each list, a rule that stops overrides
     /// those after it.

@@ -68,6 +68,7 @@ impl<'r> Machine<'r, '_> {
             };
             let (lacks_slash, is_index) = (len == file.len(), &file[len..] == b"/");
             (*current, self.headers) = (directory, &directory.headers);
+            directory.refusal.iter().try_for_each(|rule| self.apply(rule).map(drop))?;
             directory.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
             self.check_access(directory, len)?;
 
@@ -215,7 +216,7 @@ impl<'r> Machine<'r, '_> {
                 }
             }
         }
-        directory.refusal.iter().try_for_each(|rule| self.apply(rule).map(drop))
+        Ok(())
     }
 
     fn run_redirects(&mut self, directory: &'r Directory) -> Step {

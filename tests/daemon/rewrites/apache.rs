@@ -132,7 +132,7 @@ const TREE: &[(&str, &str)] = &[
         "RewriteEngine on\nRewriteRule ^x$ %{ENV:SITE}/ax [R=301,L]\nRedirect /a/y /ay\nRedirect /b/y /never",
     ),
     ("/b", "RewriteEngine on\nRewriteRule ^x$ /bx [R,L]\nRewriteRule ^y$ /by [R, L]"),
-    ("/b/c", "RewriteRule ^x$ relative [R,L]"),
+    ("/a/c", "RewriteRule ^x$ relative [R,L]"),
     ("/b/d", "Redirect /b/d/x /own"),
     ("/closed", "Require valid-user\nRewriteRule ^ /secret [R,L]"),
     ("/errors", "RewriteEngine off\nErrorDocument 404 https://n.example/lost"),
@@ -140,7 +140,7 @@ const TREE: &[(&str, &str)] = &[
 ];
 
 #[test]
-fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_its_directory() {
+fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_what_is_below_it() {
     let daemon = with_tree(Hopd::new(), TREE).start();
     daemon.answers(&[
         ("/a?q", "301 /a/?q"),
@@ -150,8 +150,8 @@ fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_its_directory(
         ("/b", "404"),
         ("/b/x", "404"),
         ("/b/y", "404"),
-        ("/b/c/x", "302 /b/c/relative"),
-        ("/b/d/x", "302 /own"),
+        ("/b/d/x", "404"),
+        ("/a/c/x", "302 /a/c/relative"),
         ("/closed/a", "403"),
         ("/errors/a", "302 https://n.example/lost"),
         ("/.git/a", "302 /fallen"),

@@ -94,7 +94,7 @@ impl Config<'_, '_> {
         let mut layer = Layer {
             config: self,
             level,
-            directory: Directory { place: at, refusal: None, ..parent.clone() },
+            directory: Directory { place: at, ..parent.clone() },
             own: Own::default(),
             access: vec![Access::new(Section::whole_file())],
             environment: Vec::new(),

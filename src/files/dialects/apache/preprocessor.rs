@@ -22,6 +22,8 @@ use crate::{
 
 /// What one more directive counts as, beside its text, towards the limit on repeats.
 const DIRECTIVE_BYTES: usize = 128;
+/// Conditions that Apache tests while it reads, and that hopd may not be able to.
+const UNTESTED: [&str; 4] = ["<ifversion", "<iffile", "<ifdirective", "<ifsection"];
 
 /// A part, a line, and what is wrong there.
 pub(super) type Fault = (u32, usize, Invalid);
@@ -87,8 +89,7 @@ impl<'a> Preprocessor<'a> {
             other => other.into_iter().flatten().next().map_or("", String::as_str),
         };
         self.count((part, 1), text.len())?;
-        let parsed =
-            syntax::parse(part, text).map_err(|line| (part, line, Invalid(TOO_DEEP.into())));
+        let parsed = syntax::parse(part, text).map_err(|(line, why)| (part, line, why));
         self.expand(parsed?, depth, out)
     }
 
@@ -120,6 +121,12 @@ impl<'a> Preprocessor<'a> {
                 "<ifversion" => has_version(&words()),
                 _ => None,
             };
+            // Apache misses the end of only those conditions whose contents it has taken in.
+            let may_hold = holds.unwrap_or(UNTESTED.contains(&directive.name.as_str()));
+            if directive.is_unclosed && !may_hold {
+                let opening = format!("{}>", directive.written_name);
+                return Err((part, line, Invalid::new(&opening, "is not closed")));
+            }
             match directive.name.as_str() {
                 _ if holds == Some(true) => self.expand(directive.body, depth + 1, out)?,
                 _ if holds == Some(false) => {}
@@ -243,14 +250,7 @@ impl<'a> Preprocessor<'a> {
             }
             let (name, written_name) = (name.clone(), written_name.clone());
             let body = self.fill_in(&directive.body, arguments)?;
-            filled.push(Directive {
-                part: *part,
-                line: *line,
-                name,
-                written_name,
-                arguments: text,
-                body,
-            });
+            filled.push(Directive { name, written_name, arguments: text, body, ..*directive });
         }
         Ok(filled)
     }

@@ -18,11 +18,18 @@ pub(super) struct Directive {
     pub written_name: String,
     pub arguments: String,
     pub body: Vec<Directive>,
+    /// It is a section that the end of its file has ended.
+    pub is_unclosed: bool,
 }
 
 impl Directive {
     pub fn is_section(&self) -> bool {
         self.name.starts_with('<')
+    }
+
+    fn closes(&self, section: &Self) -> bool {
+        let closed = self.name.strip_prefix("</").map(|it| it.trim_end_matches('>'));
+        closed.is_some() && closed == section.name.strip_prefix('<')
     }
 
     /// As in Apache, a quote that is left open ends with the line.
@@ -48,8 +55,8 @@ impl Directive {
     }
 }
 
-/// The error is the line at which sections are nested too deeply.
-pub(super) fn parse(part: u32, text: &str) -> Result<Vec<Directive>, usize> {
+/// The error has its line.
+pub(super) fn parse(part: u32, text: &str) -> Result<Vec<Directive>, (usize, Invalid)> {
     let mut open = vec![Directive::default()];
     let close = |open: &mut Vec<Directive>| {
         if let [.., outer, inner] = &mut open[..] {
@@ -64,16 +71,31 @@ pub(super) fn parse(part: u32, text: &str) -> Result<Vec<Directive>, usize> {
         };
         let (word, arguments) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
         let (name, arguments) = (word.to_ascii_lowercase(), arguments.trim().into());
-        let directive =
-            Directive { part, line, name, written_name: word.into(), arguments, body: Vec::new() };
+        let directive = Directive {
+            part,
+            line,
+            name,
+            written_name: word.into(),
+            arguments,
+            ..Directive::default()
+        };
         match &mut open[..] {
-            _ if word.starts_with("</") => close(&mut open),
-            all if directive.is_section() && all.len() > MAX_DEPTH => return Err(line),
+            [.., inner] if directive.closes(inner) => close(&mut open),
+            _ if word.starts_with("</") => {
+                return Err((
+                    line,
+                    Invalid::new(&format!("{word}>"), "does not close the section that is open"),
+                ));
+            }
+            all if directive.is_section() && all.len() > MAX_DEPTH => {
+                return Err((line, Invalid(TOO_DEEP.into())));
+            }
             [.., inner] if !directive.is_section() => inner.body.push(directive),
             _ => open.push(directive),
         }
     }
-    while open.len() > 1 {
+    while let [_, .., inner] = &mut open[..] {
+        inner.is_unclosed = true;
         close(&mut open);
     }
     Ok(open.swap_remove(0).body)

@@ -18,8 +18,8 @@ use crate::{
     files::dialects::WILDCARDS,
     link::Invalid,
     rewrite::{
-        Action, Block, Place, Rule,
-        apache::{Directory, Precedence, Tree},
+        Action, Place, Rule,
+        apache::{Directory, Tree},
     },
 };
 
@@ -173,12 +173,9 @@ impl Config<'_, '_> {
     }
 }
 
-/// The file may have been meant to close its subdirectories, so they are refused too.
 fn unreadable(place: Place, why: Invalid, parent: &Directory) -> Directory {
-    let mut directory = Directory { place: place.clone(), refusal: None, ..parent.clone() };
-    let refusal = Block::new(vec![Rule::new(place, vec![Action::Refuse(why)])]);
-    directory.access[0] = vec![(Precedence::Directory, refusal.into())];
-    directory
+    let refusal = Some(Rule::new(place.clone(), vec![Action::Refuse(why)]).into());
+    Directory { place, refusal, ..parent.clone() }
 }
 
 /// The section as one that hopd cannot test, for the paths below those that fit its pattern.
