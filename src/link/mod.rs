@@ -58,7 +58,7 @@ pub use visit::{Conventions, Method, Scheme, Visit};
 pub use visitor::{Agent, GeoLevel, Note, Visitor, cookie, cookies, referrer_host, zone_named};
 
 /// Why a piece of text cannot be part of a link, worded for the person who typed it.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub String);
 

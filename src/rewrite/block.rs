@@ -33,7 +33,8 @@ impl Block {
     }
 
     /// For nginx's statements, in which an expression that fails leaves no groups.
-    pub fn of_statements(rules: Vec<Rule>) -> Self {
+    pub fn of_statements(mut rules: Vec<Rule>) -> Self {
+        drop_moot_rewrites(&mut rules);
         let has_expression =
             |rule: &Rule| rule.tests.iter().any(|it| matches!(it.check, Check::Matches(..)));
         let resets = (0..).zip(&rules).filter(|it| has_expression(it.1)).map(|it| it.0);
@@ -63,19 +64,21 @@ impl Test {
         Self::new(Template::default(), Check::Any(Arc::new(Block::new(vec![rule]))))
     }
 
-    /// The reverse of [`all`](Self::all), so that adding tests one by one does not nest them ever deeper.
-    pub fn into_all(self) -> Vec<Self> {
-        match &self.check {
-            Check::Any(block) if !self.is_negated && block.rules.len() == 1 => {
-                block.rules[0].tests.clone()
-            }
-            _ => vec![self],
-        }
-    }
-
     pub fn negated(self) -> Self {
         Self { is_negated: !self.is_negated, ..self }
     }
+}
+
+/// Each skipped rewrite costs a run of the request, which is not needed just before a `return` that ignores the path.
+fn drop_moot_rewrites(rules: &mut [Rule]) {
+    let is_fixed_answer = |rule: &Rule| {
+        rule.tests.is_empty()
+            && matches!(&rule.actions[..], [Action::Answer(_, text)] if text.fixed().is_some())
+    };
+    let end = rules.iter().position(is_fixed_answer).unwrap_or(0);
+    let is_moot =
+        |it: &&mut Rule| it.is_skipped() && !it.has_action(|it| !it.is_internal_rewrite());
+    rules[..end].iter_mut().rev().take_while(is_moot).for_each(|it| it.actions.clear());
 }
 
 /// Makes one test of a long list of which any must hold, and of one of which none may.

@@ -22,7 +22,7 @@ pub use listeners::{Listener, Listeners, Listening};
 pub use machine::Memory;
 pub use names::Names;
 pub use program::{
-    AccessList, Action, Check, Header, Map, MapValue, Order, Place, Rule, Stop, Test,
+    AccessList, Action, Check, Header, HeaderEdit, Map, MapValue, Order, Place, Rule, Stop, Test,
 };
 
 use self::machine::Machine;
@@ -68,7 +68,7 @@ impl Rules {
         location: &mut Vec<u8>,
         redirects: &mut Redirects<'r, '_>,
     ) -> Found<'r> {
-        memory.try_forks(request.visit, |memory| match self {
+        memory.try_forks(request.visit, location, |memory, location| match self {
             Self::Apache(servers) => {
                 let (site, _) = servers.listeners.select(request, memory)?;
                 Machine::new(self, request, memory, location, redirects).walk(site)

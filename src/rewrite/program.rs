@@ -41,6 +41,13 @@ impl Rule {
             .any(|group| group.iter().all(|it| !it.is_negated && selects(it)))
     }
 
+    /// Whether hopd has not even a guess at one of its tests, and so skips it.
+    pub(super) fn is_skipped(&self) -> bool {
+        self.tests.last().is_some_and(|it| {
+            matches!((&it.subject.0[..], &it.check), ([Piece::Doubt], Check::Never))
+        })
+    }
+
     /// Whether it takes the request past other rules, without answering it.
     pub fn skips_others(&self) -> bool {
         self.has_action(|it| matches!(it, Action::Jump(_) | Action::Stop(_)))
@@ -86,6 +93,11 @@ pub struct Test {
 impl Test {
     pub fn new(subject: impl Into<Template>, check: Check) -> Self {
         Self { subject: subject.into(), check, is_negated: false, is_or_next: false }
+    }
+
+    /// It fails, though the real one may hold. It must be its rule's last test.
+    pub fn unknowable() -> Self {
+        Self::new(Piece::Doubt, Check::Never)
     }
 
     /// The expression that a subject must match, if there is one.
@@ -224,6 +236,16 @@ pub struct Header {
     pub only_if: Option<Test>,
     /// It is added to errors too.
     pub is_always: bool,
+    pub edit: HeaderEdit,
+}
+
+/// What a header does about the earlier ones of its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HeaderEdit {
+    Add,
+    AddIfAbsent,
+    /// With an empty value, this only removes them.
+    Replace,
 }
 
 /// nginx's `map` or `geo`: a variable that is worked out when it is first read.

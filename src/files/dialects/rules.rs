@@ -1,7 +1,7 @@
 //! What the compilers of Apache's and nginx's rules share.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
@@ -12,13 +12,14 @@ use crate::{
     link::pattern::Expression,
     link::template::{Bank, Function, Name, Piece, Template},
     link::{HeaderSet, Invalid, Method},
-    rewrite::{AccessList, Action, Check, Header, Place, Rule, Test, apache},
+    rewrite::{AccessList, Action, Check, Header, HeaderEdit, Place, Rule, Test, apache},
     values,
 };
 
 /// How a warning starts about a rule that hopd cannot honour.
 pub(super) const REFUSED: &str = "the rule's requests get 404";
 pub(super) const SKIPPED: &str = "rule skipped";
+pub(super) const UNCERTAIN: &str = "a later redirect gives 404 wherever this could change it";
 pub(super) const CLOSED: &str = "the restriction applies to every visitor";
 
 /// How much text includes and macros may add by being used more than once.
@@ -31,12 +32,20 @@ pub(super) struct Compiler {
     names: HashMap<String, u32>,
     /// The last variable that was read though only a module sets it. Whoever warns of it takes it.
     pub guessed: Option<String>,
-    /// Apache's `RewriteMap`s, or why one cannot be read. `None` if there is no server to have any.
-    pub maps: Option<HashMap<String, Result<Function, Invalid>>>,
-    /// Apache's `UseCanonicalName On`
+    pub server: ServerSettings,
+}
+
+/// All of an Apache server's settings that change how a rule is compiled.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct ServerSettings {
+    /// Its `RewriteMap`s, or why one cannot be read. `None` if there is no server to have any.
+    pub maps: Option<BTreeMap<String, Result<Function, Invalid>>>,
+    /// `UseCanonicalName On`
     pub has_canonical_name: bool,
-    /// The headers of Apache's `RequestHeader … early`, each with its new value if that is known.
+    /// The headers of `RequestHeader … early`, each with its new value if that is known.
     pub edited_headers: Vec<(String, Option<String>)>,
+    /// It is known not to load `mod_proxy`.
+    pub lacks_proxy: bool,
 }
 
 /// A test, and why it is only an approximation, if it is. It then holds at least whenever the real one would.
@@ -47,9 +56,7 @@ impl Compiler {
         Self {
             regexes: HashMap::new(),
             guessed: None,
-            maps: None,
-            has_canonical_name: false,
-            edited_headers: Vec::new(),
+            server: ServerSettings::default(),
             names: HashMap::from([("status".into(), apache::STATUS.id)]),
         }
     }
@@ -104,7 +111,7 @@ pub(super) fn approximate(test: Result<Test, Invalid>) -> Compiled {
 
 /// Takes the effect out of a rule whose tests are approximate, and returns the warning. If it redirects, or
 /// they still single out some requests, those get 404, and so reach no later rule that was not meant for them.
-/// Otherwise only its refusals remain, and those that its rewrites lead to.
+/// Otherwise it is skipped, and the machine refuses each redirect that it would have changed.
 pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> String {
     let redirects = rule.has_action(|it| it.redirects() || matches!(it, Action::Refuse(_)));
     if redirects || could_answer && rule.is_selective() {
@@ -122,8 +129,11 @@ pub(super) fn disarm(rule: &mut Rule, could_answer: bool, why: &Invalid) -> Stri
     match (refuses, rewrites) {
         (true, _) => format!("{CLOSED}: {why}"),
         (_, true) => {
-            format!("{SKIPPED}: {why}; if it rewrites to a path that is refused, {CLOSED}")
+            format!(
+                "{SKIPPED}: {why}; {UNCERTAIN}, and if it rewrites to a path that is refused, {CLOSED}"
+            )
         }
+        _ if leads_on || rule.skips_others() => format!("{SKIPPED}: {why}; {UNCERTAIN}"),
         _ => format!("{SKIPPED}: {why}"),
     }
 }
@@ -134,7 +144,7 @@ pub(super) fn cast_doubt(rule: &mut Rule) {
     if rule.tests.last().is_some_and(|it| it.is_or_next) {
         rule.tests.push(constant(true));
     }
-    rule.tests.push(Test::new(Piece::Doubt, Check::Never));
+    rule.tests.push(Test::unknowable());
 }
 
 /// Leaves a variable as it is, in place of setting it to a value that hopd does not have.
@@ -166,7 +176,7 @@ pub(super) fn refuse(rule: &mut Rule, why: &Invalid) -> String {
 
 pub(super) fn header(name: &str, value: Template, is_always: bool) -> Result<Header, Invalid> {
     HeaderSet::new([(name, value.fixed().unwrap_or_default())])?;
-    Ok(Header { name: name.trim().into(), value, only_if: None, is_always })
+    Ok(Header { name: name.trim().into(), value, only_if: None, is_always, edit: HeaderEdit::Add })
 }
 
 pub(super) fn open_redirect(target: &str) -> Invalid {

@@ -20,7 +20,11 @@ pub struct Servers {
     pub listeners: Listeners<Site>,
     /// The text files of `RewriteMap`s.
     pub tables: Vec<Table>,
+    pub error_statuses: ErrorStatuses,
 }
+
+/// The statuses of the `Redirect`s that answer with an error, by their list, part and line. Their patterns give 404.
+pub type ErrorStatuses = HashMap<(usize, u32, u32), u16>;
 
 pub type Table = HashMap<Vec<u8>, MapValue>;
 
@@ -34,8 +38,11 @@ pub struct Site {
     /// Set by `UseCanonicalName On`. It then stands before a target that is a path.
     pub canonical_name: Option<String>,
     pub encoded_slashes: EncodedSlashes,
-    /// What applies before the request has come to a directory.
+    /// What applies in all its directories, unless they override it. The trees leave it out, so that
+    /// servers can share them.
     pub base: Arc<Directory>,
+    /// [`Rewrites::above`] for the rules of sections, which see the `DocumentRoot`'s whole path.
+    pub above_sections: String,
     /// The `SetEnvIf`s that are outside any section.
     pub environment: Vec<Arc<Block>>,
     pub rewrites: Option<Rewrites>,
@@ -71,7 +78,7 @@ pub struct Tree {
 /// Blocks in the order that they are tried. Among equals, the deeper or later one comes first.
 pub type Ranked = Vec<(Precedence, Arc<Block>)>;
 
-/// What applies in a directory, with all that it inherits.
+/// What applies in a directory, with all that it inherits from those above it.
 #[derive(Debug, Clone, Default)]
 pub struct Directory {
     /// Its `.htaccess` or `<Directory>`, or the nearest above it.
@@ -87,12 +94,14 @@ pub struct Directory {
     pub section_rewrites: Vec<Arc<SectionRewrites>>,
     /// The `Redirect`s that name no path, since their section does, and then the others.
     pub redirects: [Ranked; 2],
+    /// One of them turns visitors away.
+    pub has_refusing_redirect: bool,
     pub is_engine_on: bool,
     pub options: RewriteOptions,
     pub adds_no_slash: bool,
     /// Set by `DirectoryIndex`.
     pub index_names: Option<Arc<[String]>>,
-    pub headers: Vec<Header>,
+    pub headers: Arc<[Header]>,
     /// What `ErrorDocument` does in place of errors. The last that holds counts.
     pub error_rules: Vec<(u16, Arc<Rule>)>,
 }
@@ -103,6 +112,7 @@ impl Directory {
         let rewrites = self.rewrites.as_deref().into_iter().chain(of_sections);
         let redirects = self.redirects.iter().flatten().map(|it| &it.1);
         self.refusal.is_some()
+            || self.has_refusing_redirect
             || self.access.iter().any(|it| !it.is_empty())
             || rewrites.flat_map(|it| &it.blocks).chain(redirects).any(|it| it.has_refusal)
     }
@@ -132,7 +142,7 @@ pub struct RewriteOptions {
     pub allows_no_slash: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Rewrites {
     /// The path of the directory that they were written in, with its final slash. Empty for a server's.
     pub directory: String,

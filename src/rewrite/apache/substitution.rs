@@ -102,6 +102,7 @@ impl<'r> Machine<'r, '_> {
     pub(super) fn run_rewrites(
         &mut self,
         rewrites: &'r Rewrites,
+        above: &str,
         directory_len: usize,
     ) -> Step<Option<Stop>> {
         let (mut old_query, mut old_target) =
@@ -115,7 +116,7 @@ impl<'r> Machine<'r, '_> {
         round.path_info.clear().append_part(path, file_len..path.len());
         rewrites.directory.clone_into(&mut round.directory);
         rewrites.base.clone_into(&mut round.base);
-        rewrites.above.clone_into(&mut round.above);
+        above.clone_into(&mut round.above);
         round.form =
             if path.len() < rewrites.directory.len() { Form::Path } else { Form::Relative };
         old_target.append(&round.target);

@@ -5,13 +5,13 @@
 //! `SetEnvIf`s run, then its access rules, its `RewriteRule`s, its `Redirect`s, and then a directory gets its
 //! slash. If none of them has answered and the directory's rules have rewritten the path, a new round starts.
 
-use std::{mem, sync::Arc};
+use std::{iter, mem, sync::Arc};
 
-use super::{Directory, EncodedSlashes, Rewrites, Round, STATUS, Site};
+use super::{Directory, EncodedSlashes, Precedence, Ranked, Rewrites, Round, STATUS, Site};
 use crate::{
     link::{Found, Scheme, Verdict, Visit, pattern::Subject, template::Encoding},
     rewrite::{
-        Stop,
+        Block, Rule, Rules, Stop,
         machine::{Answered, Machine, Step, error_status},
     },
 };
@@ -21,11 +21,11 @@ const MAX_INTERNAL_REDIRECTS: usize = 10;
 
 impl<'r> Machine<'r, '_> {
     pub(in crate::rewrite) fn walk(mut self, site: &'r Site) -> Found<'r> {
-        let mut directory = &*site.base;
-        self.can_refuse = site.can_refuse;
+        let mut error_rules = &[][..];
+        (self.can_refuse, self.server_headers) = (site.can_refuse, &site.base.headers);
         self.server_name = site.canonical_name.as_deref().unwrap_or_default();
         self.memory.apache.sent.clear().push(self.visit.path, true);
-        let mut answered = self.run_rounds(site, &mut directory).err();
+        let mut answered = self.run_rounds(site, &mut error_rules).err();
         // The sections that decide headers and error pages do not see what a rule that answers has changed.
         let Round { query_before, is_rewriting, .. } = &mut self.memory.apache;
         if mem::take(is_rewriting) {
@@ -34,7 +34,9 @@ impl<'r> Machine<'r, '_> {
             self.memory.apache.query_before = query;
         }
         let status = error_status(answered.as_ref()).filter(|_| !self.is_refused);
-        for (_, rule) in directory.error_rules.iter().rev().filter(|it| Some(it.0) == status) {
+        for (_, rule) in
+            site.base.error_rules.iter().chain(error_rules).rev().filter(|it| Some(it.0) == status)
+        {
             let place = self.place;
             match self.apply(rule) {
                 Ok(None) => continue,
@@ -53,35 +55,39 @@ impl<'r> Machine<'r, '_> {
         self.finish(answered)
     }
 
-    /// Returns `Ok` if nothing answers.
-    fn run_rounds(&mut self, site: &'r Site, current: &mut &'r Directory) -> Step {
+    /// Returns `Ok` if nothing answers. `error_rules` become those of the directory that the request ends in.
+    fn run_rounds(&mut self, site: &'r Site, error_rules: &mut &'r [(u16, Arc<Rule>)]) -> Step {
         let mut has_ended = false;
         for _ in 0..=MAX_INTERNAL_REDIRECTS {
             if !self.start_round(site.encoded_slashes)? {
                 return Ok(());
             }
-            (*current, self.headers) = (&site.base, &site.base.headers);
+            (*error_rules, self.headers) = (&[], &[]);
             self.find_file(site, &mut has_ended)?;
             let file = &self.memory.apache.file.bytes;
             let Some((directory, len)) = self.tree.and_then(|it| it.deepest(file)) else {
                 return Ok(());
             };
             let (lacks_slash, is_index) = (len == file.len(), &file[len..] == b"/");
-            (*current, self.headers) = (directory, &directory.headers);
+            (*error_rules, self.headers) = (&directory.error_rules, &directory.headers);
             directory.refusal.iter().try_for_each(|rule| self.apply(rule).map(drop))?;
-            directory.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
-            self.check_access(directory, len)?;
+            site.base
+                .environment
+                .iter()
+                .chain(&directory.environment)
+                .try_for_each(|block| self.run(block).map(drop))?;
+            self.check_access(site, directory, len)?;
 
             if !has_ended
-                && let (true, Some(rewrites)) = self.rewriting_in(directory)?
+                && let (true, Some((rewrites, above))) = self.rewriting_in(site, Some(directory))?
                 && (rewrites.allows_no_slash
                     || self.memory.apache.file.len() >= rewrites.directory.len())
             {
-                has_ended = self.run_rewrites(rewrites, len)? == Some(Stop::End);
+                has_ended = self.run_rewrites(rewrites, above, len)? == Some(Stop::End);
             }
-            self.run_redirects(directory)?;
+            self.run_redirects(site, directory)?;
             if lacks_slash && !directory.adds_no_slash && !self.memory.path.bytes.ends_with(b"/") {
-                return Err(self.add_slash(directory));
+                return Err(self.add_slash(site, directory));
             }
             if !self.is_rewritten {
                 return if is_index { self.redirect_index(site, directory) } else { Ok(()) };
@@ -134,9 +140,9 @@ impl<'r> Machine<'r, '_> {
         self.tree = site.trees.last().map(|it| &**it);
         site.environment.iter().try_for_each(|block| self.run(block).map(drop))?;
         if let Some(rewrites) = site.rewrites.as_ref().filter(|_| !*has_ended)
-            && self.rewriting_in(&site.base)?.0
+            && self.rewriting_in(site, None)?.0
         {
-            *has_ended = self.run_rewrites(rewrites, usize::MAX)? == Some(Stop::End);
+            *has_ended = self.run_rewrites(rewrites, "", usize::MAX)? == Some(Stop::End);
         }
         let is_rewritten = mem::take(&mut self.is_rewritten);
         if is_rewritten {
@@ -192,25 +198,38 @@ impl<'r> Machine<'r, '_> {
         blocks.try_for_each(|block| self.run(block).map(drop))
     }
 
-    /// Whether rewriting is on for this request, and the directory's rules for it.
-    fn rewriting_in(&mut self, directory: &'r Directory) -> Step<(bool, Option<&'r Rewrites>)> {
+    /// Whether rewriting is on for this request, and the directory's rules for it, with their [`Rewrites::above`].
+    fn rewriting_in(
+        &mut self,
+        site: &'r Site,
+        directory: Option<&'r Directory>,
+    ) -> Step<(bool, Option<(&'r Rewrites, &'r str)>)> {
         let (mut is_on, mut rewrites) = (None, None);
-        for section in &directory.section_rewrites {
+        let own = directory.map_or(&[][..], |it| &it.section_rewrites);
+        for section in by_precedence(own, &site.base.section_rewrites, |it| it.precedence) {
             if is_on.is_none() && self.apply(&section.selector)?.is_some() {
-                (is_on, rewrites) = (section.is_engine_on, rewrites.or(Some(&section.rewrites)));
+                is_on = section.is_engine_on;
+                rewrites.get_or_insert((&section.rewrites, &*site.above_sections));
             }
         }
-        Ok((is_on.unwrap_or(directory.is_engine_on), rewrites.or(directory.rewrites.as_deref())))
+        let directory = directory.unwrap_or(&site.base);
+        let of_directory = directory.rewrites.as_deref().map(|it| (it, &*it.above));
+        Ok((is_on.unwrap_or(directory.is_engine_on), rewrites.or(of_directory)))
     }
 
-    fn check_access(&mut self, directory: &'r Directory, directory_len: usize) -> Step {
+    fn check_access(
+        &mut self,
+        site: &'r Site,
+        directory: &'r Directory,
+        directory_len: usize,
+    ) -> Step {
         let path = &self.memory.apache.file.bytes;
         let before = &path[..path.len().min(directory_len + 1)];
         let start = memchr::memrchr(b'/', before).map_or(0, |at| at + 1);
         let end = memchr::memchr(b'/', &path[start..]).map_or(path.len(), |len| start + len);
         self.memory.apache.basename = start..end;
-        for blocks in &directory.access {
-            for (_, block) in blocks {
+        for (own, of_server) in directory.access.iter().zip(&site.base.access) {
+            for block in ranked(own, of_server) {
                 if self.run(block)?.is_some() {
                     break;
                 }
@@ -219,15 +238,24 @@ impl<'r> Machine<'r, '_> {
         Ok(())
     }
 
-    fn run_redirects(&mut self, directory: &'r Directory) -> Step {
-        directory.redirects.iter().flatten().try_for_each(|it| self.run(&it.1).map(drop))
+    fn run_redirects(&mut self, site: &'r Site, directory: &'r Directory) -> Step {
+        let lists = directory.redirects.iter().zip(&site.base.redirects);
+        lists
+            .flat_map(|(own, of_server)| ranked(own, of_server))
+            .try_for_each(|it| self.run(it).map(drop))
     }
 
     pub(in crate::rewrite) fn try_redirects(&mut self, list: usize) -> Step {
         let (path, query) = (&self.memory.apache.sent.bytes, &self.memory.query().bytes);
         self.by_pattern =
             (self.redirects)(list, &Visit { path, query, ..*self.visit }, self.location);
-        let Some((verdict, _)) = self.by_pattern else { return Ok(()) };
+        let Some((verdict, entry)) = self.by_pattern else { return Ok(()) };
+        if let (Verdict::NotFound, Rules::Apache(servers)) = (verdict, self.rules)
+            && let Some(&status) = servers.error_statuses.get(&(list, entry.part, entry.line))
+        {
+            let no_text = self.memory.text();
+            return Err(self.answer(status, no_text));
+        }
         self.note_refusal(verdict);
         Err(Answered(verdict))
     }
@@ -235,13 +263,17 @@ impl<'r> Machine<'r, '_> {
     /// A directory is redirected if its index page is, though not by a rule with `R`.
     fn redirect_index(&mut self, site: &'r Site, directory: &'r Directory) -> Step {
         let (path, sent) = (self.memory.path.len(), self.memory.apache.sent.len());
-        let named = directory.index_names.iter().flat_map(|it| it.iter().map(String::as_str));
+        let index_names = directory.index_names.as_ref().or(site.base.index_names.as_ref());
+        let named = index_names.iter().flat_map(|it| it.iter().map(String::as_str));
         self.is_subrequest = true;
-        for name in named.chain(directory.index_names.is_none().then_some("index.html")) {
+        for name in named.chain(index_names.is_none().then_some("index.html")) {
             self.memory.path.truncate(path).push_own(name);
             self.memory.apache.sent.truncate(sent).push_own(name);
             self.memory.apache.file.clear().append(&self.memory.path);
-            match self.find_file(site, &mut false).and_then(|()| self.run_redirects(directory)) {
+            match self
+                .find_file(site, &mut false)
+                .and_then(|()| self.run_redirects(site, directory))
+            {
                 Err(it @ Answered(Verdict::Redirect(..) | Verdict::TooMuchWork)) => return Err(it),
                 _ => (self.by_pattern, self.is_refused) = (None, false),
             }
@@ -269,9 +301,11 @@ impl<'r> Machine<'r, '_> {
         self.memory.round += 1;
     }
 
-    fn add_slash(&mut self, directory: &'r Directory) -> Answered {
+    fn add_slash(&mut self, site: &'r Site, directory: &'r Directory) -> Answered {
         self.trace(|_| "it is a directory, so it gets a slash".into());
-        self.place = Some(&directory.place);
+        // A directory with no file or section on its path has no place of its own.
+        self.place =
+            Some(if directory.place.line == 0 { &site.base.place } else { &directory.place });
         let mut url = self.memory.text();
         let (path, query) = (&self.memory.path, self.memory.query());
         url.append_encoded(path, 0..path.len(), Encoding::APACHE_PATH)
@@ -279,4 +313,21 @@ impl<'r> Machine<'r, '_> {
             .append(query);
         self.answer(301, url)
     }
+}
+
+fn ranked<'r>(own: &'r Ranked, of_server: &'r Ranked) -> impl Iterator<Item = &'r Block> {
+    by_precedence(own, of_server, |it| it.0).map(|it| &*it.1)
+}
+
+/// Merges a directory's sorted list with its server's. Among equals, the directory's come first.
+fn by_precedence<'r, T>(
+    mut own: &'r [T],
+    mut of_server: &'r [T],
+    precedence: impl Fn(&T) -> Precedence,
+) -> impl Iterator<Item = &'r T> {
+    iter::from_fn(move || match (own.first(), of_server.first()) {
+        (Some(a), Some(b)) if precedence(b) < precedence(a) => of_server.split_off_first(),
+        (Some(_), _) => own.split_off_first(),
+        (None, _) => of_server.split_off_first(),
+    })
 }

@@ -4,6 +4,7 @@ mod candidates;
 mod doubt;
 mod fields;
 mod forks;
+mod headers;
 mod hosts;
 mod memory;
 mod render;
@@ -49,7 +50,7 @@ pub(super) fn error_status(answered: Option<&Answered>) -> Option<u16> {
 pub(super) type Step<T = ()> = Result<T, Answered>;
 
 pub(super) struct Machine<'r, 'a> {
-    rules: &'r Rules,
+    pub rules: &'r Rules,
     pub visit: &'a Visit<'a>,
     pub host: &'a [u8],
     pub memory: &'a mut Memory,
@@ -61,6 +62,8 @@ pub(super) struct Machine<'r, 'a> {
     pub tree: Option<&'r Tree>,
     /// The rule that last held, which is named as the one that answered.
     pub place: Option<&'r Place>,
+    /// An Apache server's own, which come before `headers`.
+    pub server_headers: &'r [Header],
     pub headers: &'r [Header],
     pub server_name: &'r str,
     /// The path has been rewritten since the request last started from the top.
@@ -119,6 +122,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             memory,
             location,
             place: None,
+            server_headers: &[],
             headers: &[],
             server_name: "",
             is_rewritten: false,
@@ -235,7 +239,7 @@ impl<'r, 'a> Machine<'r, 'a> {
 
     fn conclude(&mut self, rule: &'r Rule, mut outcome: Outcome) -> Step<Option<Flow>> {
         if outcome.is_doubtful {
-            self.fork(rule, &mut outcome);
+            self.fork(rule, &mut outcome)?;
         }
         let Place { line, name, .. } = &rule.place;
         self.trace(|_| match outcome.failed {
@@ -474,33 +478,12 @@ impl<'r, 'a> Machine<'r, 'a> {
         if blocks_bots && self.visit.visitor.agent().is_bot() {
             return Some((Verdict::BotRefused, entry));
         }
-        if let Some(added) = self.visit.added.filter(|_| !self.headers.is_empty()) {
-            let is_error = !matches!(verdict, Verdict::Redirect(..) | Verdict::Page(..400));
-            let mut lines = self.memory.text();
-            for header in self.headers.iter().filter(|it| it.is_always || !is_error) {
-                _ = self.write_header(header, &mut lines);
-            }
-            added.set_verbatim(&lines.bytes);
-            self.memory.recycle(lines);
-        }
+        self.add_headers(verdict);
         if let Verdict::Redirect(_, caching, _) = &mut verdict
             && (blocks_bots || self.is_personal)
         {
             *caching = Caching::NoStore;
         }
         Some((verdict, entry))
-    }
-
-    /// A header whose value is empty, or is not printable ASCII, is left out.
-    fn write_header(&mut self, header: &'r Header, lines: &mut Text) -> Step {
-        if header.only_if.as_ref().map_or(Ok(true), |test| self.holds(test))? {
-            let value = self.render(&header.value)?;
-            let text = value.bytes.trim_ascii();
-            if !text.is_empty() && text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
-                lines.push_own(&*header.name).push_own(": ").push_own(text).push_own("\r\n");
-            }
-            self.memory.recycle(value);
-        }
-        Ok(())
     }
 }

@@ -97,20 +97,22 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         RewriteCond %{REMOTE_PORT} ^10
         RewriteRule ^staff /inside [R,L]
         RewriteCond %{REMOTE_PORT} ^10
-        RewriteRule .* /closed-for-lunch [L]
+        RewriteRule ^.$ /r/closed-for-lunch [L]
         RewriteRule ^docs/(?!(old|older)/)(.*) /manual/$2 [R,L]
         RewriteRule ^again(.*) again$1 [N]
         RewriteRule ^r/ - [L]
         RewriteRule ^ https://n.example/ [R,L]
         RedirectMatch ^/r/a(?=b) /ahead
+        Redirect 204 /r/empty
         Redirect 403 /r/closed
         Redirect /r https://n.example/r",
     );
-    let refused = ["/api/a", "/mapped/a", "/staff", "/r/closed"];
+    let refused = ["/api/a", "/mapped/a", "/staff", "/x", "/r/empty"];
     daemon.answers(&refused.map(|it| (it, "404")));
     daemon.answers(&[
         ("/twice/a/a", "302 /once"),
         ("/r/ab", "302 /ahead"),
+        ("/r/closed", "403"),
         ("/docs/new", "302 /manual/new"),
         ("/docs/old/a", "302 https://n.example/"),
         ("/r/z", "302 https://n.example/r/z"),

@@ -136,8 +136,8 @@ fn what_apache_restricts_and_hopd_cannot_test_is_closed() {
 }
 
 #[test]
-fn an_untestable_rewrite_applies_only_if_it_leads_to_a_refusal() {
-    for (target, answer) in [("denied", "403"), ("gone", "410"), ("other", REDIRECT)] {
+fn an_untestable_rewrite_gives_the_refusal_that_it_leads_to() {
+    for (target, answer) in [("denied", "403"), ("gone", "410"), ("other", "404")] {
         let file = format!(
             "RewriteEngine on\nRewriteCond expr \"%{{REMOTE_PORT}} == 1\"\nRewriteRule ^ /{target} [L]\n\
              RewriteRule ^denied$ - [F]\nRedirect gone /gone\nRewriteRule ^other$ /b [R]\n\

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use super::answers_with;
+use super::{answers_with, both_answer, both_on_config};
 use crate::support::Hopd;
 
 fn host(head: &str, body: &str) -> String {
@@ -181,11 +181,11 @@ fn an_htaccess_above_the_document_root_counts() {
 
 #[test]
 fn an_alias_gets_a_slash_only_if_it_is_known_to_be_a_directory() {
-    let aliases = "Alias /robots.txt /x/robots.txt\nAlias /d/ /x/d/\nAlias /e /x/e\n\
+    let aliases = "Alias /robots.txt /x/robots.txt\nAlias /d/ /x/d/\nAlias /e /x/e\nAlias /g /x/g/\n\
         <Directory /x/e>\n</Directory>\n<Location /f>\nAlias /x/f\n</Location>";
     let daemon = Hopd::new().links("httpd.conf", host("*", &[CATCH_ALL, aliases].concat())).start();
     daemon.answers(&["/robots.txt", "/d/x", "/f"].map(|it| (it, "404")));
-    daemon.answers(&[("/d", "302 https://n.example/d"), ("/e", "301 /e/")]);
+    daemon.answers(&[("/d", "302 https://n.example/d"), ("/e", "301 /e/"), ("/g", "301 /g/")]);
 }
 
 #[test]
@@ -225,4 +225,30 @@ fn each_host_goes_to_its_own_site() {
         ("late.example/a", "302 /any"),
         ("sheet.example/a", "302 /sheet"),
     ]);
+}
+
+#[test]
+fn an_underscore_in_a_headers_name_is_no_hyphen() {
+    let config = "RequestHeader set X-A early early\nRewriteEngine on\n\
+        RewriteRule ^ https://n.example/%{HTTP:X_A}/%{HTTP:X_B}/%{HTTP_USER_AGENT} [R]";
+    let both = both_on_config(config, &[]);
+    both_answer(&both, "/", &["X-B: b", "User-Agent: u"], ["302 https://n.example///u"; 2]);
+    both_answer(&both, "/", &["X_A: a", "X_B: b"], ["302 https://n.example/a/b/"; 2]);
+}
+
+#[test]
+fn errors_that_need_no_file_have_apaches_status() {
+    let config = "LoadModule authz_core_module /usr/lib/apache2/modules/mod_authz_core.so\n\
+        RewriteEngine on\nRewriteRule ^/proxied http://127.0.0.1:1/ [P]\n\
+        Redirect 403 /closed\nRedirectMatch 503 ^/down\nRedirect 451 /legal\n\
+        ErrorDocument 451 https://e.example/\nRedirect / https://n.example/";
+    let both = both_on_config(config, &[]);
+    for (url, answer) in [
+        ("/proxied", "403"),
+        ("/closed/a", "403"),
+        ("/down", "503"),
+        ("/legal", "302 https://e.example/"),
+    ] {
+        both_answer(&both, url, &[], [answer; 2]);
+    }
 }

@@ -118,3 +118,14 @@ fn untestable_rewrites_cost_no_second_run_where_nobody_is_refused() {
     let file = format!("RewriteEngine on\n{rewrites}Redirect /a /rest");
     Hopd::new().links(".htaccess", file).start().answers(&[("/a", "302 /rest")]);
 }
+
+#[test]
+fn many_skipped_rewrites_are_tried_only_until_one_would_change_a_redirect() {
+    let rewrites = lines(1000, "if ($geoip_country_code = C#) { rewrite ^ /c#$uri last; }");
+    let config = format!("server {{ {rewrites} location = /a {{ return 302 /rest; }} }}");
+    let daemon = Hopd::new()
+        .links("nginx.conf", config)
+        .links("more.csv", "source,target\n/b,/more")
+        .start();
+    daemon.answers(&[("/a", "404"), ("/b", "302 /more")]);
+}

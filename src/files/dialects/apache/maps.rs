@@ -37,7 +37,7 @@ impl Config<'_, '_> {
             },
             _ => Err(Invalid::new(&source, "is not a map that hopd reads: only txt: and int: are")),
         };
-        self.compiler.maps.get_or_insert_default().insert(map.word(), function);
+        self.compiler.server.maps.get_or_insert_default().insert(map.word(), function);
         ControlFlow::Continue(())
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod expression;
+mod inheritance;
 mod layer;
 mod mappings;
 mod maps;
@@ -13,6 +14,7 @@ mod redirect;
 mod rewrite;
 mod sections;
 mod servers;
+mod sharing;
 mod syntax;
 mod tree;
 mod variables;
@@ -21,17 +23,20 @@ use std::{collections::HashMap, ops::ControlFlow, sync::Arc};
 
 pub use needs::{Needs, is_of_server};
 
-use self::{preprocessor::Preprocessor, syntax::Directive};
+use self::{
+    inheritance::Layer, preprocessor::Preprocessor, redirect::Listed, sharing::FileKey,
+    syntax::Directive,
+};
 use super::{Bundle, Sink, rules::Compiler};
 use crate::{
     files::{Entry, RuleEntry},
     link::{
-        Invalid, Status,
+        Invalid,
         pattern::{Pattern, Within},
     },
     rewrite::{
         Action, Listening, Place, Rules,
-        apache::{Servers, Site, Table},
+        apache::{ErrorStatuses, Servers, Site, Table},
     },
 };
 
@@ -42,19 +47,21 @@ struct Config<'a, 's> {
     compiler: Compiler,
     /// A server's configuration is being read, and not an `.htaccess`.
     is_of_server: bool,
-    /// Of the virtual host that is being read: its name, the start of its URLs, and its `DocumentRoot`.
+    /// Of the virtual host that is being read: its name, and the start of its URLs.
     server_name: String,
     origin: String,
-    document_root: String,
     has_one_scheme: bool,
     /// For HTTP and for HTTPS: a virtual host has had the name `*`.
     has_catch_all: [bool; 2],
     /// The index of each directory's `.htaccess` among the parts.
     access_files: HashMap<&'a str, u32>,
+    /// Those that a server's trees have needed so far.
+    compiled_files: HashMap<FileKey, Layer>,
     entries: Vec<RuleEntry>,
     /// The `Redirect`s, each with its line, and the number of their lists.
     redirects: Vec<(usize, Pattern)>,
     redirect_lists: usize,
+    error_statuses: ErrorStatuses,
     tables: Vec<Table>,
     /// For the index of a part, that of its table.
     table_of: HashMap<u32, usize>,
@@ -73,19 +80,20 @@ pub(super) fn read(bundle: &Bundle, sink: &mut Sink) -> ControlFlow<()> {
         is_of_server,
         server_name: String::new(),
         origin: String::new(),
-        document_root: bundle.root.trim_end_matches('/').into(),
         has_one_scheme: false,
         has_catch_all: [false; 2],
         access_files: access_files.collect(),
+        compiled_files: HashMap::new(),
         entries: Vec::new(),
         redirects: Vec::new(),
         redirect_lists: 0,
+        error_statuses: ErrorStatuses::new(),
         tables: Vec::new(),
         table_of: HashMap::new(),
     };
     let mut servers = if is_of_server { config.servers()? } else { config.access_files_alone()? };
-    let Config { sink, entries, redirects, tables, .. } = config;
-    (sink.part, servers.tables) = (None, tables);
+    let Config { sink, entries, redirects, tables, error_statuses, .. } = config;
+    (sink.part, servers.tables, servers.error_statuses) = (None, tables, error_statuses);
     for entry in entries {
         sink.entry(entry.place.line as usize, Entry::Rule(entry))?;
     }
@@ -100,9 +108,14 @@ impl Config<'_, '_> {
     fn access_files_alone(&mut self) -> ControlFlow<(), Servers> {
         let tree =
             if self.bundle.directories.is_empty() { self.lone_file()? } else { self.whole_tree()? };
-        let can_refuse =
-            self.has_refusing_redirect(0) || tree.directories.values().any(|it| it.can_refuse());
-        let site = Arc::new(Site { trees: vec![tree.into()], can_refuse, ..Site::default() });
+        let can_refuse = tree.directories.values().any(|it| it.can_refuse());
+        let above_sections = format!("{}/", self.bundle.root.trim_end_matches('/'));
+        let site = Arc::new(Site {
+            trees: vec![tree.into()],
+            above_sections,
+            can_refuse,
+            ..Site::default()
+        });
         let mut servers = Servers::default();
         for listener in &mut servers.listeners.by_scheme {
             listener.default = Some(Arc::clone(&site));
@@ -167,10 +180,11 @@ impl Config<'_, '_> {
     }
 
     /// The action that tries these `Redirect`s, if there are any.
-    fn redirect_list(&mut self, redirects: Vec<(Place, Pattern)>) -> Option<Action> {
+    fn redirect_list(&mut self, redirects: Vec<Listed>) -> Option<Action> {
         let list = redirects.first().map(|_| self.redirect_lists)?;
         self.redirect_lists += 1;
-        for (Place { part, line, name }, pattern) in redirects {
+        for Listed { place: Place { part, line, name }, pattern, error_status } in redirects {
+            self.error_statuses.extend(error_status.map(|it| ((list, part, line), it)));
             let (origin, has_one_scheme) = (self.origin.clone(), self.has_one_scheme);
             let within = Some(Within { list, origin, has_one_scheme }.into());
             self.redirects.push((
@@ -179,10 +193,5 @@ impl Config<'_, '_> {
             ));
         }
         Some(Action::Redirects(list))
-    }
-
-    /// Whether any `Redirect`, from this position on, turns visitors away.
-    fn has_refusing_redirect(&self, start: usize) -> bool {
-        self.redirects[start..].iter().any(|it| !matches!(it.1.status, Some(Status::Redirect(_))))
     }
 }

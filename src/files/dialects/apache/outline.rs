@@ -1,6 +1,9 @@
 //! The main server and its virtual hosts, with the directives that say where their files are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use glob::{MatchOptions, Pattern};
 
@@ -40,6 +43,8 @@ pub(super) struct Mount {
     pub root: String,
     /// It was written with a final slash, so it does not take `path` itself.
     pub needs_slash: bool,
+    /// `root` was written with a final slash, so it is not a file.
+    pub is_directory: bool,
 }
 
 impl<'d> Outline<'d> {
@@ -76,6 +81,7 @@ impl<'d> Outline<'d> {
                     path: path.trim_end_matches('/').into(),
                     root: files.locate(root),
                     needs_slash,
+                    is_directory: root.ends_with('/'),
                 })
             });
         let root = self.setting("documentroot").map(|it| files.locate(&it.word()));
@@ -141,6 +147,15 @@ impl<'d> DirectorySections<'d> {
     /// Those for this very directory, in the order that they apply.
     pub fn at(&self, path: &str) -> Vec<&'d Directive> {
         self.both().flat_map(|it| it.at(path)).collect()
+    }
+
+    /// The virtual host's own that may apply in the tree at this path, in the order written.
+    pub fn own_around(&self, root: &str) -> impl Iterator<Item = &'d Directive> {
+        let is_related =
+            |path: &str| Path::new(path).starts_with(root) || Path::new(root).starts_with(path);
+        let named = self.own.by_path.iter().filter(|it| is_related(it.0)).flat_map(|it| it.1);
+        let all = named.chain(self.own.by_pattern.iter().map(|it| &it.1));
+        BTreeMap::from_iter(all.copied()).into_values()
     }
 
     /// The paths that start so.

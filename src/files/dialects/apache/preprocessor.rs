@@ -71,6 +71,10 @@ impl<'a> Preprocessor<'a> {
         out
     }
 
+    pub fn has_module(&self, name: &str) -> bool {
+        self.modules.has(name)
+    }
+
     /// A path as the bundle names it, with no final slash.
     pub fn locate(&self, path: &str) -> String {
         let mut located = PathBuf::new();

@@ -11,8 +11,16 @@ use crate::{
         Invalid, Scheme, Status,
         pattern::{Expression, Matcher, Pattern},
     },
-    rewrite::Action,
+    rewrite::{Action, Place},
 };
+
+/// A `Redirect` that waits for its list.
+pub(super) struct Listed {
+    pub place: Place,
+    pub pattern: Pattern,
+    /// What it answers with in place of the pattern's 404.
+    pub error_status: Option<u16>,
+}
 
 /// The status, if the first argument is one, and the other arguments.
 fn split_status<'a>(name: &'a str, words: &'a [String]) -> (Option<u16>, Vec<&'a str>) {
@@ -52,18 +60,21 @@ fn target(text: &str, compiler: &mut Compiler) -> Result<Template, Invalid> {
     Ok(target)
 }
 
+/// Also returns the [`Listed::error_status`].
 pub(super) fn read(
     line: usize,
     name: &str,
     words: &[String],
     sink: &mut Sink,
-) -> Result<Option<Pattern>, Invalid> {
+) -> Result<Option<(Pattern, Option<u16>)>, Invalid> {
     let (code, rest) = split_status(name, words);
     let code = code.unwrap_or(sink.options.default_status.unwrap_or(Status::FOUND).code());
+    let error_status = Some(code).filter(|it| (400..600).contains(it) && *it != 404);
     let is_expression = name == "redirectmatch";
     let (source, why) = match (Status::from_code(code), &rest[..]) {
         (None, [source, ..]) => {
-            (source, (code != 404).then(|| Invalid(format!("status {code} is not a redirect"))))
+            let is_error = code == 404 || error_status.is_some();
+            (source, (!is_error).then(|| Invalid(format!("status {code} is not a redirect"))))
         }
         (Some(status @ Status::Gone), [source])
         | (Some(status @ Status::Redirect(_)), [source, _]) => {
@@ -76,7 +87,7 @@ pub(super) fn read(
                         let why = "has no final slash, so Apache would join the path to the host; hopd adds one";
                         sink.warn(line, Invalid::new(rest[1], why));
                     }
-                    return Ok(Some(pattern));
+                    return Ok(Some((pattern, None)));
                 }
                 Err(why) => (source, Some(why)),
             }
@@ -90,14 +101,16 @@ pub(super) fn read(
     // If its expression cannot be run, any request may be the one that it would have taken.
     let everything =
         || Pattern::new(source, Matcher::Prefix("/".into()), Status::Gone, Template::default());
-    let refusal = pattern(is_expression, source, None, Status::Gone)
-        .ok()
-        .or_else(|| is_expression.then(everything));
+    let (refusal, why) = match pattern(is_expression, source, None, Status::Gone) {
+        Ok(pattern) => (Some(pattern), why),
+        Err(other) => (is_expression.then(everything), why.or(Some(other))),
+    };
+    let error_status = error_status.filter(|_| why.is_none());
     let outcome = if refusal.is_some() { rules::REFUSED } else { rules::SKIPPED };
     if let Some(why) = why {
         sink.warn(line, format!("{outcome}: {why}"));
     }
-    Ok(refusal.map(|it| Pattern { status: None, ..it }))
+    Ok(refusal.map(|it| (Pattern { status: None, ..it }, error_status)))
 }
 
 /// A warning for a source that Apache accepts but that is unlikely ever to match, in Apache or in

@@ -1,4 +1,4 @@
-//! `RewriteCond` and `RewriteRule`.
+//! `RewriteCond`, `RewriteRule` and `RewriteOptions`.
 
 use super::{expression, variables};
 use crate::{
@@ -11,7 +11,10 @@ use crate::{
     },
     link::template::{Bank, Piece, Template},
     link::{Invalid, Status},
-    rewrite::{Action, Block, Check, Order, Place, Rule, Stop, Test, apache::Substitution},
+    rewrite::{
+        Action, Block, Check, Order, Place, Rule, Stop, Test,
+        apache::{RewriteOptions, Substitution},
+    },
 };
 
 #[derive(Default)]
@@ -40,6 +43,7 @@ struct Flags<'a> {
     settings: Vec<&'a str>,
     /// Why the rule cannot be honoured.
     obstacle: Option<Invalid>,
+    proxies: bool,
     sets_cookie: bool,
 }
 
@@ -90,6 +94,12 @@ impl RuleList {
         written_flags.into_iter().try_for_each(|it| flags.read(it))?;
         let (place, expression) = (place(pattern), pattern.strip_prefix('!').unwrap_or(pattern));
         let line = place.line as usize;
+        if flags.proxies && compiler.server.lacks_proxy && target != "-" {
+            sink.warn(line, "the rule's requests get 403, as in Apache: mod_proxy is not loaded");
+            flags.answer.get_or_insert(403);
+        } else if flags.proxies {
+            flags.obstacle = Some(Invalid("hopd does not proxy".into()));
+        }
         let own = match compiler.matches(Piece::Subject, expression, flags.ignores_case) {
             (test, None) if pattern.starts_with('!') => (test.negated(), None),
             other => other,
@@ -145,8 +155,9 @@ impl RuleList {
                 sink.warn(line, rules::refuse(&mut rule, &why))
             }
             (Some((line, why)), _) => {
-                // The rules that it chains or skips to are not known yet, and may hold a refusal.
-                let leads_on = flags.then.is_chained || flags.then.skips > 0;
+                // Where it sends the request next becomes an action only once all the rules are known.
+                let Then { stop, restarts, skips, is_chained } = flags.then;
+                let leads_on = stop.is_some() || restarts || skips > 0 || is_chained;
                 rule.actions.extend(leads_on.then(|| Action::Chain(Vec::new())));
                 sink.warn(line, rules::disarm(&mut rule, could_answer, &why));
                 rule.actions.pop_if(|it| matches!(it, Action::Chain(_)));
@@ -301,7 +312,7 @@ impl<'a> Flags<'a> {
             "e" | "env" => self.settings.push(value),
             "co" | "cookie" => self.sets_cookie = true,
             "t" | "type" | "h" | "handler" | "ns" | "nosubreq" | "unsafeprefixstat" | "unc" => {}
-            "p" | "proxy" => self.obstacle = Some(Invalid("hopd does not proxy".into())),
+            "p" | "proxy" => self.proxies = true,
             "b" | "bctls" | "bne" => {
                 self.obstacle = Some(Invalid::new(flag, "is not a flag that hopd has"))
             }
@@ -309,6 +320,21 @@ impl<'a> Flags<'a> {
         }
         Ok(())
     }
+}
+
+/// Reads one word of a `RewriteOptions`.
+pub(super) fn set_option(options: &mut RewriteOptions, option: &str) -> Result<(), Invalid> {
+    match option.to_ascii_lowercase().as_str() {
+        "inherit" => options.inherited_at = Some(1),
+        "inheritbefore" => options.inherited_at = Some(0),
+        "inheritdown" => options.passed_down_at = Some(1),
+        "inheritdownbefore" => options.passed_down_at = Some(0),
+        "ignoreinherit" => options.ignores_passed_down = true,
+        "allownoslash" => options.allows_no_slash = true,
+        "allowanyuri" | "ignorecontextinfo" | "legacyprefixdocroot" | "longurloptimization" => {}
+        _ => return Err(Invalid::new(option, "is not an option that hopd has")),
+    }
+    Ok(())
 }
 
 fn status(text: &str) -> Option<u16> {

@@ -1,16 +1,13 @@
 //! A server's configuration: its virtual hosts, their names, and what each inherits from the main server.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    ops::ControlFlow,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use super::{
     Config,
     layer::Level,
     outline::{Main, Mount, Outline},
     sections::from_wildcards,
+    sharing::Trees,
     syntax::Directive,
 };
 use crate::{
@@ -21,7 +18,7 @@ use crate::{
     link::{Invalid, Scheme, host, template::Piece},
     rewrite::{
         Block, Listener, Listening, Memory,
-        apache::{Directory, EncodedSlashes, Rewrites, Servers, Site, Tree},
+        apache::{Directory, EncodedSlashes, Rewrites, Servers, Site},
     },
 };
 
@@ -37,14 +34,6 @@ struct Inherited {
     base: Arc<Directory>,
     proxies: Vec<Arc<Block>>,
     aliases: Vec<Arc<Block>>,
-    has_refusing_redirect: bool,
-}
-
-/// Virtual hosts share their trees if the directives that those depend on are the same.
-struct Trees<'a> {
-    on_disk: BTreeSet<&'a str>,
-    /// Each with whether it can refuse.
-    known: HashMap<(Mount, String), (Arc<Tree>, bool)>,
 }
 
 impl Directive {
@@ -60,31 +49,6 @@ impl Directive {
         ];
         starts.iter().any(|it| self.name.starts_with(it))
     }
-
-    /// Writes all that a directory can inherit from it.
-    fn write_inherited(&self, out: &mut String) {
-        let starts = [
-            "rewrite",
-            "header",
-            "errordocument",
-            "directory",
-            "usecanonicalname",
-            "documentroot",
-            "requestheader",
-            "accessfilename",
-            "sslrequire",
-            "sslverifyclient",
-        ];
-        if self.is_section() || starts.iter().any(|it| self.name.starts_with(it)) {
-            self.write(out);
-        }
-    }
-
-    fn write(&self, out: &mut String) {
-        out.extend([&self.name, " ", &self.arguments, "\n"]);
-        self.body.iter().for_each(|it| it.write(out));
-        out.push('\n');
-    }
 }
 
 impl Config<'_, '_> {
@@ -95,8 +59,8 @@ impl Config<'_, '_> {
         let outlines = Outline::all(&top, &main);
         let addresses = Vec::from_iter(outlines[1..].iter().map(addresses));
         let roles = listening::roles(&addresses);
-        let on_disk = self.bundle.directories.iter().map(String::as_str).collect();
-        let mut trees = Trees { on_disk, known: HashMap::new() };
+        let mut trees = Trees::new(self.bundle, &top);
+        self.compiler.server.lacks_proxy = !self.preprocessor.has_module("proxy");
 
         let mut servers = Servers::default();
         servers.listeners.has_servers = outlines.len() > 1;
@@ -147,14 +111,12 @@ impl Config<'_, '_> {
             &Vec::from_iter(hosts.filter(|_| outline.section.is_some())),
         );
         self.server_name = outline.section.map(|_| name.clone()).unwrap_or_default();
-        self.document_root = mounts.last().map(|it| it.root.clone()).unwrap_or_default();
-        (self.has_one_scheme, self.compiler.has_canonical_name) =
+        (self.has_one_scheme, self.compiler.server.has_canonical_name) =
             (schemes[0] != schemes[1], is_canonical);
-        self.compiler.edited_headers = edited_headers(outline);
+        self.compiler.server.edited_headers = edited_headers(outline);
         self.read_maps(outline)?;
 
-        let (first_redirect, whole) =
-            (self.redirects.len(), Directive { line: 1, ..Directive::default() });
+        let whole = Directive { line: 1, ..Directive::default() };
         let place = self.place(outline.section.unwrap_or(&whole), "a directory's slash");
         let own = || outline.own.iter().copied().filter(|it| !it.is_plain_directory());
         let server_rules =
@@ -177,8 +139,6 @@ impl Config<'_, '_> {
                 .into_iter()
                 .chain(main.aliases.clone())
                 .collect(),
-            has_refusing_redirect: main.has_refusing_redirect
-                || self.has_refusing_redirect(first_redirect),
             base: base.into(),
             rules,
         };
@@ -192,11 +152,12 @@ impl Config<'_, '_> {
             canonical_name: is_canonical.then_some(name),
             encoded_slashes: encoded_slashes(outline),
             base: Arc::clone(base),
+            above_sections: format!("{}/", mounts.last().map_or("", |it| &it.root)),
             environment: certificate_check.into_iter().chain(rules.environment.clone()).collect(),
             rewrites: blocks.map(|blocks| Rewrites { blocks, ..Rewrites::default() }),
             mappings: proxies.iter().chain(redirects).chain(aliases).cloned().collect(),
             trees: Vec::new(),
-            can_refuse: inherited.has_refusing_redirect || rules.can_refuse(),
+            can_refuse: rules.can_refuse() || base.can_refuse(),
         };
         if schemes.contains(&true) {
             self.add_trees(outline, mounts, &mut site, trees)?;
@@ -209,7 +170,7 @@ impl Config<'_, '_> {
         let options = outline.setting("rewriteoptions").map(|it| it.arguments.to_ascii_lowercase());
         let inherits =
             options.is_some_and(|it| it.split_whitespace().any(|it| it.starts_with("inherit")));
-        self.compiler.maps = Some(HashMap::new());
+        self.compiler.server.maps = Some(BTreeMap::new());
         let main = outline.main.iter().copied().filter(|it| inherits && it.name == "rewritemap");
         main.chain(outline.named("rewritemap")).try_for_each(|it| self.add_map(it))
     }
@@ -224,62 +185,6 @@ impl Config<'_, '_> {
             rules::equals(Piece::SCHEME, "https"),
         );
         Some(Block::new(vec![denial]).into())
-    }
-
-    fn add_trees(
-        &mut self,
-        outline: &Outline,
-        mounts: Vec<Mount>,
-        site: &mut Site,
-        trees: &mut Trees,
-    ) -> ControlFlow<()> {
-        let (sections, mut inherited) =
-            (outline.directory_sections(&self.preprocessor), String::new());
-        let is_inherited = |it: &&&Directive| !it.is_server_rule() || it.name == "rewriteoptions";
-        outline
-            .own
-            .iter()
-            .filter(|_| outline.section.is_some())
-            .filter(is_inherited)
-            .for_each(|it| it.write_inherited(&mut inherited));
-        // A tree may be shared, so its rules are named for no server.
-        (self.server_name, self.has_one_scheme) = (String::new(), false);
-        for mount in mounts {
-            let key = (mount, inherited.clone());
-            if !trees.known.contains_key(&key) {
-                let (first_redirect, (mount @ Mount { root, .. }, _)) =
-                    (self.redirects.len(), &key);
-                if sections.allow_override_in(root)
-                    && let Some(at) = outline.setting("accessfilename")
-                    && at.words().unwrap_or_default() != [".htaccess"]
-                {
-                    self.error(
-                        at,
-                        Invalid::new(&at.arguments, "is not read: name these files .htaccess"),
-                    )?;
-                }
-                if sections.allow_override_in(root)
-                    && !trees.on_disk.contains(root.as_str())
-                    && mount.path.is_empty()
-                    && let Some(at) = outline.setting("documentroot")
-                {
-                    self.enter(at);
-                    self.sink.warn(
-                        at.line,
-                        Invalid::new(root, "is not there, so no .htaccess in it is read"),
-                    );
-                }
-                let tree =
-                    self.mounted_tree(mount, Arc::clone(&site.base), &sections, &trees.on_disk)?;
-                let can_refuse = self.has_refusing_redirect(first_redirect)
-                    || tree.directories.values().any(|it| it.can_refuse());
-                trees.known.insert(key.clone(), (tree.into(), can_refuse));
-            }
-            let (tree, can_refuse) = &trees.known[&key];
-            site.can_refuse |= can_refuse;
-            site.trees.push(Arc::clone(tree));
-        }
-        ControlFlow::Continue(())
     }
 
     fn listen(

@@ -9,16 +9,17 @@ use std::{
 
 use super::{
     Config,
+    inheritance::Layer,
     layer::Level,
     outline::{DirectorySections, Mount, Overrides, ancestors},
     sections::from_wildcards,
+    sharing::FileKey,
     syntax::Directive,
 };
 use crate::{
     files::dialects::WILDCARDS,
-    link::Invalid,
     rewrite::{
-        Action, Place, Rule,
+        Action, Rule,
         apache::{Directory, Tree},
     },
 };
@@ -29,7 +30,7 @@ type State = (Arc<Directory>, Overrides);
 impl Config<'_, '_> {
     /// A file that is served on its own rewrites in the directory that its `RewriteBase` names.
     pub fn lone_file(&mut self) -> ControlFlow<(), Tree> {
-        let directory = self.access_file(0, Level::Alone, &Directory::default())?;
+        let directory = self.read_file(0, Level::Alone, false)?.over(&Directory::default());
         let base = directory.rewrites.as_ref().map_or("/".into(), |it| it.directory.clone());
         let above =
             Arc::new(Directory { rewrites: None, adds_no_slash: true, ..directory.clone() });
@@ -43,13 +44,13 @@ impl Config<'_, '_> {
 
     /// The bundle's own tree, as Apache serves it with `AllowOverride All`.
     pub fn whole_tree(&mut self) -> ControlFlow<(), Tree> {
-        let mut tree =
-            Tree { root: self.document_root.clone(), is_on_disk: true, ..Tree::default() };
+        let root = self.bundle.root.trim_end_matches('/').into();
+        let mut tree = Tree { root, is_on_disk: true, ..Tree::default() };
         for name in &self.bundle.directories {
             let path = if name.is_empty() { String::new() } else { format!("/{name}") };
             let parent = path.rsplit_once('/').and_then(|it| tree.directories.get(it.0.as_bytes()));
             let parent = (parent.cloned().unwrap_or_default(), Overrides::ALL);
-            let (directory, _) = self.directory(name, Level::Directory(&path, ""), parent, &[])?;
+            let (directory, _) = self.directory(name, (&path, ""), parent, &[])?;
             tree.directories.insert(path.into(), directory);
         }
         ControlFlow::Continue(tree)
@@ -58,7 +59,7 @@ impl Config<'_, '_> {
     /// `on_disk` are the directories that were found.
     pub fn mounted_tree(
         &mut self,
-        Mount { path: mount, root, needs_slash }: &Mount,
+        Mount { path: mount, root, needs_slash, is_directory }: &Mount,
         base: Arc<Directory>,
         sections: &DirectorySections,
         on_disk: &BTreeSet<&str>,
@@ -67,8 +68,7 @@ impl Config<'_, '_> {
             (&**root, on_disk.contains(&**root), (base, Overrides::default()));
         for name in ancestors(root) {
             let rest = format!("{}/", root[name.len()..].trim_start_matches('/'));
-            above =
-                self.directory(name, Level::Directory(mount, &rest), above, &sections.at(name))?;
+            above = self.directory(name, (mount, &rest), above, &sections.at(name))?;
         }
         // Where the disk was not looked at, a directory that has a section is taken to be there.
         let start = format!("{root}/");
@@ -82,7 +82,7 @@ impl Config<'_, '_> {
         );
 
         // An `Alias` may as well name a file.
-        if names.len() == 1 && !is_on_disk && sections.at(root).is_empty() {
+        if !is_directory && names.len() == 1 && !is_on_disk && sections.at(root).is_empty() {
             Arc::make_mut(&mut above.0).adds_no_slash = true;
         }
         let mut tree = Tree {
@@ -96,8 +96,7 @@ impl Config<'_, '_> {
         for name in names {
             let path = format!("{mount}{}", &name[root.len()..]);
             let parent = name.rsplit_once('/').and_then(|it| states.get(it.0)).unwrap_or(&above);
-            let level = Level::Directory(&path, "");
-            let state = self.directory(name, level, parent.clone(), &sections.at(name))?;
+            let state = self.directory(name, (&path, ""), parent.clone(), &sections.at(name))?;
             tree.directories.insert(path.into(), Arc::clone(&state.0));
             states.insert(name, state);
         }
@@ -126,15 +125,16 @@ impl Config<'_, '_> {
         ControlFlow::Continue(())
     }
 
-    /// Adds the sections and the file of the directory with this name on the disk.
+    /// Adds the sections and the file of the directory with this name on the disk. The two texts are those of
+    /// [`Level::Directory`].
     fn directory(
         &mut self,
         name: &str,
-        level: Level,
+        (path, above): (&str, &str),
         parent: State,
         sections: &[&Directive],
     ) -> ControlFlow<(), State> {
-        let (mut directory, mut overrides) = parent;
+        let ((mut directory, mut overrides), level) = (parent, Level::Directory(path, above));
         for &section in sections {
             let place = self.place(section, "a directory's slash");
             directory =
@@ -142,40 +142,55 @@ impl Config<'_, '_> {
             overrides = overrides.after(section);
         }
         if let Some(&part) = self.access_files.get(name).filter(|_| overrides.are_allowed()) {
-            self.sink.confines_errors = true;
-            directory = self.access_file(part, level, &directory)?.into();
-            self.sink.confines_errors = false;
+            directory = self.access_file(part, (path, above), &directory)?.into();
         }
         ControlFlow::Continue((directory, overrides))
     }
 
+    /// In a server, several trees may have the same file.
     fn access_file(
         &mut self,
         part: u32,
-        level: Level,
+        (path, above): (&str, &str),
         parent: &Directory,
     ) -> ControlFlow<(), Directory> {
+        let (settings, was_engine_on) = (self.compiler.server.clone(), parent.is_engine_on);
+        let key = FileKey { part, path: path.into(), above: above.into(), settings, was_engine_on };
+        if let Some(known) = self.compiled_files.get(&key) {
+            return ControlFlow::Continue(known.over(parent));
+        }
+        self.sink.confines_errors = true;
+        let layer = self.read_file(part, Level::Directory(path, above), was_engine_on)?;
+        self.sink.confines_errors = false;
+        let directory = layer.over(parent);
+        self.compiled_files.extend(self.is_of_server.then_some((key, layer)));
+        ControlFlow::Continue(directory)
+    }
+
+    fn read_file(
+        &mut self,
+        part: u32,
+        level: Level,
+        was_engine_on: bool,
+    ) -> ControlFlow<(), Layer> {
         let was_of_server = mem::take(&mut self.is_of_server);
         self.preprocessor.reads_includes = false;
         let body = self.preprocessor.read(part);
         let top = Directive { part, line: 1, ..Directive::default() };
-        let directory = match self.report_faults()? {
-            Some(why) => unreadable(self.place(&top, "the file cannot be read"), why, parent),
-            None => self.layer(
-                self.place(&top, "a directory's slash"),
-                &Vec::from_iter(&body),
-                level,
-                parent,
-            )?,
+        let layer = match self.report_faults()? {
+            Some(why) => {
+                let place = self.place(&top, "the file cannot be read");
+                let refusal = Some(Rule::new(place.clone(), vec![Action::Refuse(why)]).into());
+                Layer { place, refusal, ..Layer::default() }
+            }
+            None => {
+                let place = self.place(&top, "a directory's slash");
+                self.read_layer(place, &Vec::from_iter(&body), level, was_engine_on)?
+            }
         };
         self.is_of_server = was_of_server;
-        ControlFlow::Continue(directory)
+        ControlFlow::Continue(layer)
     }
-}
-
-fn unreadable(place: Place, why: Invalid, parent: &Directory) -> Directory {
-    let refusal = Some(Rule::new(place.clone(), vec![Action::Refuse(why)]).into());
-    Directory { place, refusal, ..parent.clone() }
 }
 
 /// The section as one that hopd cannot test, for the paths below those that fit its pattern.
@@ -189,14 +204,18 @@ fn by_path(pattern: &str, section: &Directive) -> Directive {
     };
     // Its rules would take the place of the known directory's, so their requests are denied instead.
     let without_rules = |it: &Directive| match it.name.as_str() {
-        "rewriterule" => Some(like_section("require", "all denied".into(), Vec::new())),
-        name => (!name.starts_with("rewrite")).then(|| it.clone()),
+        "rewriterule" => like_section("require", "all denied".into(), Vec::new()),
+        // Any other such directive also ends the rules from above.
+        name if name.starts_with("rewrite") => {
+            like_section("rewriteengine", "off".into(), Vec::new())
+        }
+        _ => it.clone(),
     };
     // A wildcard at the path's end would take files too.
     let has_last_wildcard = pattern.rsplit('/').next().is_some_and(|it| it.contains(WILDCARDS));
     let end = if has_last_wildcard { "/" } else { "(?:/|$)" };
     let expression = format!("\"^{}{end}\"", from_wildcards(pattern, "[^/]"));
-    let body = section.body.iter().filter_map(without_rules).collect();
+    let body = section.body.iter().map(without_rules).collect();
     like_section(
         "<untestable",
         String::new(),

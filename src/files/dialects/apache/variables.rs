@@ -8,7 +8,7 @@ use crate::{
     },
     link::Invalid,
     link::template::{Bank, Call, Function, Name, Piece, Template},
-    rewrite::{Action, Header, Place, Test},
+    rewrite::{Action, Header, HeaderEdit, Place, Test},
 };
 
 const HTTPS: Piece = Piece::ByScheme(&["off", "on"]);
@@ -48,7 +48,7 @@ fn map_lookup(text: &str, compiler: &mut Compiler) -> Expansion {
     let (argument, default) = (template(key, compiler)?, template(default, compiler)?);
     let needs_map =
         || Invalid::new(&text[..len], "needs a RewriteMap, from a server's configuration");
-    let pieces = match compiler.maps.as_ref().ok_or_else(needs_map)?.get(name) {
+    let pieces = match compiler.server.maps.as_ref().ok_or_else(needs_map)?.get(name) {
         Some(function) => {
             vec![Piece::Call(Call { function: function.clone()?, argument, default }.into())]
         }
@@ -90,7 +90,7 @@ pub(super) fn function(
 }
 
 fn header(name: &str, compiler: &Compiler) -> Template {
-    let mut edits = compiler.edited_headers.iter();
+    let mut edits = compiler.server.edited_headers.iter();
     match edits.rfind(|it| it.0.eq_ignore_ascii_case(name)) {
         None => Piece::header(name).into(),
         Some((_, Some(value))) => value.as_str().into(),
@@ -153,7 +153,7 @@ fn in_braces(text: &str, compiler: &mut Compiler) -> Expansion {
         "REMOTE_ADDR" | "REMOTE_HOST" => Piece::Address,
         "REQUEST_METHOD" => Piece::Method,
         "REQUEST_SCHEME" => Piece::SCHEME,
-        "SERVER_NAME" if compiler.has_canonical_name => Piece::ServerName,
+        "SERVER_NAME" if compiler.server.has_canonical_name => Piece::ServerName,
         "SERVER_NAME" => Piece::Host,
         "SERVER_PORT" => Piece::PORT,
         "SERVER_PROTOCOL" => fixed("HTTP/1.1"),
@@ -249,43 +249,33 @@ pub(super) fn setting(text: &str, bank: Bank, compiler: &mut Compiler) -> Action
     Action::Set(environment(name, compiler), expand(value, group).unwrap_or_default())
 }
 
-/// Applies a `Header` directive. Without `always`, it does not affect a redirect or an error. `section` are the
+/// Reads a `Header` directive. Without `always`, it does not affect a redirect or an error. `section` are the
 /// tests of the section that it is in.
-pub(super) fn edit_headers(
+pub(super) fn header_edit(
     words: &[String],
     (section, place): (&[Test], &Place),
-    headers: &mut Vec<Header>,
     compiler: &mut Compiler,
-) -> Result<(), Invalid> {
-    let [first, action, name, rest @ ..] = words else { return Ok(()) };
+) -> Result<Option<Header>, Invalid> {
+    let [first, action, name, rest @ ..] = words else { return Ok(None) };
     if !first.eq_ignore_ascii_case("always") {
-        return Ok(());
+        return Ok(None);
     }
-    let (name, action) = (name.trim_end_matches(':'), action.to_ascii_lowercase());
-    let is_same = |it: &Header| it.name.eq_ignore_ascii_case(name);
-    // Takes the earlier headers of this name off the requests that meet a test, or off all.
-    let unset = |headers: &mut Vec<Header>, only_if: &Option<Test>| match only_if {
-        None => headers.retain(|it| !is_same(it)),
-        Some(test) => headers.iter_mut().filter(|it| is_same(it)).for_each(|it| {
-            let others = it.only_if.take().into_iter().flat_map(Test::into_all);
-            it.only_if = Some(Test::all(others.chain([test.clone().negated()]).collect(), place));
-        }),
-    };
+    let name = name.trim_end_matches(':');
     let only_if = |condition: Option<&String>, compiler: &mut Compiler| {
         let own =
             condition.filter(|it| *it != "early").map(|it| header_condition(it, place, compiler));
         let tests = Vec::from_iter(section.iter().cloned().chain(own.transpose()?));
         Ok::<_, Invalid>((!tests.is_empty()).then(|| Test::all(tests, place)))
     };
-    let (value, condition) = match (action.as_str(), rest) {
+    let (edit, value, condition) = match (action.to_ascii_lowercase().as_str(), rest) {
         ("unset", condition) => {
-            unset(headers, &only_if(condition.first(), compiler)?);
-            return Ok(());
+            let (name, only_if) = (name.into(), only_if(condition.first(), compiler)?);
+            let (value, edit) = (Template::default(), HeaderEdit::Replace);
+            return Ok(Some(Header { name, value, only_if, is_always: true, edit }));
         }
-        ("setifempty", _) if headers.iter().any(is_same) => return Ok(()),
-        ("set" | "setifempty" | "add" | "append" | "merge", [value, condition @ ..]) => {
-            (value, condition.first())
-        }
+        ("set", [value, rest @ ..]) => (HeaderEdit::Replace, value, rest.first()),
+        ("setifempty", [value, rest @ ..]) => (HeaderEdit::AddIfAbsent, value, rest.first()),
+        ("add" | "append" | "merge", [value, rest @ ..]) => (HeaderEdit::Add, value, rest.first()),
         _ => return Err(Invalid::new(&words.join(" "), "is not a form of Header that hopd reads")),
     };
     let value = match value.strip_prefix("expr=") {
@@ -304,11 +294,7 @@ pub(super) fn edit_headers(
         }
     };
     let only_if = only_if(condition, compiler)?;
-    if action == "set" {
-        unset(headers, &only_if);
-    }
-    headers.push(Header { only_if, ..rules::header(name, value, true)? });
-    Ok(())
+    Ok(Some(Header { only_if, edit, ..rules::header(name, value, true)? }))
 }
 
 fn header_condition(text: &str, place: &Place, compiler: &mut Compiler) -> Result<Test, Invalid> {
