@@ -97,20 +97,22 @@ fn the_requests_of_a_rule_that_cannot_be_honoured_reach_no_catch_all() {
         RewriteCond %{REMOTE_PORT} ^10
         RewriteRule ^staff /inside [R,L]
         RewriteCond %{REMOTE_PORT} ^10
-        RewriteRule .* /closed-for-lunch [L]
+        RewriteRule ^.$ /r/closed-for-lunch [L]
         RewriteRule ^docs/(?!(old|older)/)(.*) /manual/$2 [R,L]
         RewriteRule ^again(.*) again$1 [N]
         RewriteRule ^r/ - [L]
         RewriteRule ^ https://n.example/ [R,L]
         RedirectMatch ^/r/a(?=b) /ahead
+        Redirect 204 /r/empty
         Redirect 403 /r/closed
         Redirect /r https://n.example/r",
     );
-    let refused = ["/api/a", "/mapped/a", "/staff", "/r/closed"];
+    let refused = ["/api/a", "/mapped/a", "/staff", "/x", "/r/empty"];
     daemon.answers(&refused.map(|it| (it, "404")));
     daemon.answers(&[
         ("/twice/a/a", "302 /once"),
         ("/r/ab", "302 /ahead"),
+        ("/r/closed", "403"),
         ("/docs/new", "302 /manual/new"),
         ("/docs/old/a", "302 https://n.example/"),
         ("/r/z", "302 https://n.example/r/z"),
@@ -132,7 +134,7 @@ const TREE: &[(&str, &str)] = &[
         "RewriteEngine on\nRewriteRule ^x$ %{ENV:SITE}/ax [R=301,L]\nRedirect /a/y /ay\nRedirect /b/y /never",
     ),
     ("/b", "RewriteEngine on\nRewriteRule ^x$ /bx [R,L]\nRewriteRule ^y$ /by [R, L]"),
-    ("/b/c", "RewriteRule ^x$ relative [R,L]"),
+    ("/a/c", "RewriteRule ^x$ relative [R,L]"),
     ("/b/d", "Redirect /b/d/x /own"),
     ("/closed", "Require valid-user\nRewriteRule ^ /secret [R,L]"),
     ("/errors", "RewriteEngine off\nErrorDocument 404 https://n.example/lost"),
@@ -140,7 +142,7 @@ const TREE: &[(&str, &str)] = &[
 ];
 
 #[test]
-fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_its_directory() {
+fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_what_is_below_it() {
     let daemon = with_tree(Hopd::new(), TREE).start();
     daemon.answers(&[
         ("/a?q", "301 /a/?q"),
@@ -150,8 +152,8 @@ fn in_a_tree_the_deepest_file_decides_and_a_broken_one_costs_only_its_directory(
         ("/b", "404"),
         ("/b/x", "404"),
         ("/b/y", "404"),
-        ("/b/c/x", "302 /b/c/relative"),
-        ("/b/d/x", "302 /own"),
+        ("/b/d/x", "404"),
+        ("/a/c/x", "302 /a/c/relative"),
         ("/closed/a", "403"),
         ("/errors/a", "302 https://n.example/lost"),
         ("/.git/a", "302 /fallen"),

@@ -1,12 +1,14 @@
 //! The main server and its virtual hosts, with the directives that say where their files are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use glob::{MatchOptions, Pattern};
 
 use super::{preprocessor::Preprocessor, syntax::Directive};
-
-pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+use crate::files::dialects::WILDCARDS;
 
 /// What the main server has for its virtual hosts. There may be thousands of both, so it is sorted once.
 pub(super) struct Main<'d> {
@@ -41,6 +43,8 @@ pub(super) struct Mount {
     pub root: String,
     /// It was written with a final slash, so it does not take `path` itself.
     pub needs_slash: bool,
+    /// `root` was written with a final slash, so it is not a file.
+    pub is_directory: bool,
 }
 
 impl<'d> Outline<'d> {
@@ -77,6 +81,7 @@ impl<'d> Outline<'d> {
                     path: path.trim_end_matches('/').into(),
                     root: files.locate(root),
                     needs_slash,
+                    is_directory: root.ends_with('/'),
                 })
             });
         let root = self.setting("documentroot").map(|it| files.locate(&it.word()));
@@ -103,7 +108,7 @@ impl<'d> DirectoryIndex<'d> {
         let mut index = Self::default();
         for (order, section) in body.iter().filter(|it| it.is_plain_directory()).enumerate() {
             let path = files.locate(&section.word());
-            if section.allows_override() == Some(true) {
+            if Overrides::default().after(section).are_allowed() {
                 index.overridable.extend(path.split(WILDCARDS).next().map(String::from));
             }
             match Pattern::new(&path).ok().filter(|_| path.contains(WILDCARDS)) {
@@ -144,6 +149,15 @@ impl<'d> DirectorySections<'d> {
         self.both().flat_map(|it| it.at(path)).collect()
     }
 
+    /// The virtual host's own that may apply in the tree at this path, in the order written.
+    pub fn own_around(&self, root: &str) -> impl Iterator<Item = &'d Directive> {
+        let is_related =
+            |path: &str| Path::new(path).starts_with(root) || Path::new(root).starts_with(path);
+        let named = self.own.by_path.iter().filter(|it| is_related(it.0)).flat_map(|it| it.1);
+        let all = named.chain(self.own.by_pattern.iter().map(|it| &it.1));
+        BTreeMap::from_iter(all.copied()).into_values()
+    }
+
     /// The paths that start so.
     pub fn starting_with(&self, start: &str) -> impl Iterator<Item = &str> {
         self.both().flat_map(move |it| {
@@ -172,11 +186,10 @@ impl<'d> DirectorySections<'d> {
 
     /// The directories above `root` whose `.htaccess` is read.
     pub fn overridable_above<'r>(&self, root: &'r str) -> impl Iterator<Item = &'r str> {
-        let mut is_overridable = false;
+        let mut overrides = Overrides::default();
         ancestors(root).filter(move |path| {
-            let setting = self.at(path).iter().rev().find_map(|it| it.allows_override());
-            is_overridable = setting.unwrap_or(is_overridable);
-            is_overridable
+            overrides = self.at(path).into_iter().fold(overrides, Overrides::after);
+            overrides.are_allowed()
         })
     }
 }
@@ -199,13 +212,33 @@ impl Directive {
     pub fn is_plain_directory(&self) -> bool {
         self.name == "<directory" && !self.arguments.starts_with('~')
     }
+}
 
-    /// What a `<Directory>` says of `.htaccess` files, if anything.
-    pub fn allows_override(&self) -> Option<bool> {
+/// Whether a directory's `.htaccess` is read. Each of the two directives is inherited on its own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Overrides {
+    /// `AllowOverride`
+    by_class: bool,
+    /// `AllowOverrideList`
+    by_name: bool,
+}
+
+impl Overrides {
+    pub const ALL: Self = Self { by_class: true, by_name: true };
+
+    /// What holds once a `<Directory>` has been applied.
+    pub fn after(self, section: &Directive) -> Self {
         let allows = |name| {
-            let setting = self.body.iter().rfind(|it| it.name == name)?;
+            let setting = section.body.iter().rfind(|it| it.name == name)?;
             Some(!setting.word().eq_ignore_ascii_case("none"))
         };
-        allows("allowoverridelist").filter(|&it| it).or(allows("allowoverride"))
+        Self {
+            by_class: allows("allowoverride").unwrap_or(self.by_class),
+            by_name: allows("allowoverridelist").unwrap_or(self.by_name),
+        }
+    }
+
+    pub fn are_allowed(self) -> bool {
+        self.by_class || self.by_name
     }
 }
