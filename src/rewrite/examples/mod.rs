@@ -118,6 +118,7 @@ impl Generator<'_> {
             self.block(block, example);
         }
         self.rewrites(site.rewrites.as_ref(), example);
+        self.directory(&site.base, example);
         for tree in &site.trees {
             if !self.is_new(&**tree) {
                 continue;
