@@ -87,7 +87,7 @@ pub struct Journal {
     mark: Mark,
     /// The domains that were erased lately. An edit from before may still be on its way here.
     erased: VecDeque<Uuid>,
-    holds_erased_links: bool,
+    needs_rewrite: bool,
 }
 
 impl Journal {
@@ -123,7 +123,7 @@ impl Journal {
 
     /// Empties the file. It is not used again before its next checkpoint.
     pub fn restart(&mut self) {
-        (self.bytes, self.holds_erased_links) = (0, false);
+        (self.bytes, self.needs_rewrite) = (0, false);
         self.change(|file| file.set_len(0));
         self.append(&head());
     }
@@ -156,11 +156,16 @@ impl Journal {
         for (_, keys) in self.unsynced.iter_mut().filter(|(_, keys)| names_domain(keys, domain)) {
             *keys = Arc::default();
         }
-        self.holds_erased_links = true;
+        self.rewrite_at_next_checkpoint();
     }
 
-    pub fn holds_erased_links(&self) -> bool {
-        self.holds_erased_links
+    /// For when the file's records are no longer those of the tier. It stays usable until then.
+    pub fn rewrite_at_next_checkpoint(&mut self) {
+        self.needs_rewrite = true;
+    }
+
+    pub fn needs_rewrite(&self) -> bool {
+        self.needs_rewrite
     }
 
     /// Whether the file is far larger than a tier of this size needs.
@@ -198,8 +203,7 @@ impl Journal {
         let today = checkpoint.read_at.day();
         let is_new_day = self.day.replace(today).is_some_and(|last| last != today);
         let is_reopened = self.reopen();
-        if is_reopened || is_new_day || self.holds_erased_links || self.has_outgrown(store.bytes())
-        {
+        if is_reopened || is_new_day || self.needs_rewrite || self.has_outgrown(store.bytes()) {
             self.rewrite(store);
         }
         self.unsynced.retain(|(added, _)| *added > mark);

@@ -109,13 +109,10 @@ impl SharedStore {
 
     /// Counts the links of `former` that this store lacks as having lost their place. They take the
     /// place of those that were pushed out while this store was filled, which nobody has been served.
-    pub fn take_over_from(&mut self, mut former: Self) {
+    pub fn take_over_from(&mut self, former: &Self) {
         self.evicted = Evicted::default();
-        let evicted = former.take_evicted();
         let is_lost = |it: &Record| it.is_link() && self.view.get(it.key).is_none();
-        for record in Records(&evicted).chain(former.export()).filter(is_lost) {
-            self.evicted.add(record);
-        }
+        former.export().filter(is_lost).for_each(|record| self.evicted.add(record));
     }
 
     fn rebuild(&mut self, index: usize) -> io::Result<()> {
@@ -291,7 +288,7 @@ mod tests {
             store
         };
         let mut store = filled(0..5000);
-        store.take_over_from(filled(4999..5001));
+        store.take_over_from(&filled(4999..5001));
         let evicted = store.take_evicted();
         assert_eq!(Vec::from_iter(Records(&evicted).map(|it| it.key)), [5000_u16.to_le_bytes()]);
     }

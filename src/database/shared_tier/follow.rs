@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use super::{
-    Delivery, Heard,
+    Delivery, Heard, load,
     log::{self, Logged},
     rows::{self, Links, TIMEOUT},
 };
@@ -40,7 +40,6 @@ use crate::{
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
-const BLOCKS_AT_ONCE: u32 = 512;
 const KEYS_AT_ONCE: usize = 5000;
 const RELEASE_AFTER_BYTES: usize = 16 << 20;
 
@@ -141,17 +140,16 @@ impl<'a> Follower<'a> {
             }
             _ => None,
         };
-        self.store.commit()?;
-        // The links that were left out may fit now.
-        let has_emptied = self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2);
-        let Some(position) = caught_up.filter(|_| !has_emptied) else {
+        let Some(position) = caught_up else {
             // The log may lack our position because a restore has begun, during which the tier is
             // kept, or because the database was replaced.
             self.checked = None;
             let Some(database_id) = self.check(connection, heard.announced).await? else {
                 return Ok(false);
             };
-            self.reached = Some((database_id, self.load_again(connection, caught_up).await?));
+            self.forget().await?;
+            self.journal.borrow_mut().restart();
+            self.reached = Some((database_id, self.load(connection).await?.1));
             // Loading takes a while, so the tier is published only after it has caught up once more.
             return Box::pin(self.update(connection, heard, mark)).await;
         };
@@ -170,9 +168,9 @@ impl<'a> Follower<'a> {
             exceeded_budget: self.store.is_full().then_some(self.budget),
             has_all_keys: !self.store.is_partial(),
         };
-        // Writing the journal anew takes a while, which other domains' links should not wait for.
-        let has_erased = self.journal.borrow().holds_erased_links();
-        if !has_erased {
+        // Writing the journal anew takes a while, which the workers should not wait for.
+        let needs_rewrite = self.journal.borrow().needs_rewrite();
+        if !needs_rewrite {
             self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
         }
         let read_in = if self.has_read_absent {
@@ -183,8 +181,16 @@ impl<'a> Follower<'a> {
         let (as_of, evicted) = (heard.sequence, self.take_evicted());
         let publication = Publication { view, as_of, read_at, is_confirmed: true, evicted };
         self.deliver(Some((database_id, publication)), read_in, Vec::new()).await?;
-        if has_erased {
+        if needs_rewrite {
             self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
+        }
+        if self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2) {
+            // The links that were left out may fit now. The workers keep their view meanwhile, and
+            // `reached` stays, so that the links which are handed over to them are brought up to date.
+            let former = self.load(connection).await?.0;
+            self.store.take_over_from(&former);
+            drop(former);
+            return Box::pin(self.update(connection, heard, mark)).await;
         }
         self.metrics.shared.dump_failing.set(self.journal.borrow().is_failing().into());
         self.metrics.shared.position.set(position.0.unsigned_abs());
@@ -269,67 +275,22 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    /// Returns the position to catch up from. If the tier has `caught_up` and only wants more links,
-    /// the workers keep their view meanwhile, and its links that find no place go to their caches.
-    async fn load_again(
-        &mut self,
-        connection: &Connection,
-        caught_up: Option<Position>,
-    ) -> anyhow::Result<Position> {
-        let Some(position) = caught_up else {
-            self.forget().await?;
-            return self.load(connection).await;
-        };
-        let former = self.take_store();
-        self.load(connection).await?;
-        self.store.take_over_from(former);
-        Ok(position)
-    }
-
-    /// Reads every link, or the newest that fit. Returns a position from before it began.
-    async fn load(&mut self, connection: &Connection) -> anyhow::Result<Position> {
-        let (client, started) = (&connection.client, Instant::now());
-        let position = connection.ask(TIMEOUT, changes::newest(client)).await?;
-        let (table, mut oldest) = (rows::table(connection).await?, None);
-        while !self.scan(connection, table.blocks, oldest).await? {
-            oldest = Some(rows::creation_of_nth_newest(connection, self.store.links()).await?);
-        }
-        ensure!(
-            rows::table(connection).await?.file == table.file,
-            "the table of links was rewritten meanwhile"
-        );
-        self.commit()?;
-        self.metrics.shared.loads.add(1);
+    /// Replaces the store, unless it fails. Returns the former one, and a position from before it began.
+    async fn load(&mut self, connection: &Connection) -> anyhow::Result<(SharedStore, Position)> {
+        let started = Instant::now();
+        let (store, position) =
+            load::all_links(connection, self.budget, || self.free_unused_views()).await?;
         info!(
-            links = self.store.links(),
+            links = store.links(),
             seconds = started.elapsed().as_secs(),
             "loaded the shared tier"
         );
-        Ok(position)
-    }
-
-    /// Starts the tier afresh with the links made from `oldest` on. With no such limit, it stops and
-    /// returns false as soon as the small links do not fit.
-    async fn scan(
-        &mut self,
-        connection: &Connection,
-        blocks: u32,
-        oldest: Option<Moment>,
-    ) -> anyhow::Result<bool> {
-        self.take_store();
-        self.journal.borrow_mut().restart();
-        if oldest.is_some() {
-            self.store.set_partial();
-        }
-        for first in (0..blocks).step_by(BLOCKS_AT_ONCE as usize) {
-            let links = rows::in_blocks(connection, first..first + BLOCKS_AT_ONCE, oldest).await?;
-            self.put(connection, links).await?;
-            if oldest.is_none() && self.store.is_full_of_small_links() {
-                break;
-            }
-        }
-        self.store.commit()?;
-        Ok(oldest.is_some() || !self.store.is_full_of_small_links())
+        let former = std::mem::replace(&mut self.store, store);
+        self.full_at_bytes = None;
+        self.journal.borrow_mut().rewrite_at_next_checkpoint();
+        self.commit()?;
+        self.metrics.shared.loads.add(1);
+        Ok((former, position))
     }
 
     async fn put(&mut self, connection: &Connection, mut links: Links) -> anyhow::Result<()> {
@@ -373,18 +334,13 @@ impl<'a> Follower<'a> {
         if self.is_in_use { evicted } else { Bytes::new() }
     }
 
-    /// Leaves an empty store.
-    fn take_store(&mut self) -> SharedStore {
-        (self.reached, self.full_at_bytes) = (None, None);
+    async fn forget(&mut self) -> anyhow::Result<()> {
+        (self.store, self.reached, self.full_at_bytes) =
+            (SharedStore::new(self.budget), None, None);
         let metrics = &self.metrics.shared;
         for it in [&metrics.links, &metrics.bytes] {
             it.set(0);
         }
-        std::mem::replace(&mut self.store, SharedStore::new(self.budget))
-    }
-
-    async fn forget(&mut self) -> anyhow::Result<()> {
-        self.take_store();
         self.withdraw().await
     }
 

@@ -6,6 +6,7 @@
 
 mod channels;
 mod follow;
+mod load;
 mod log;
 mod rows;
 

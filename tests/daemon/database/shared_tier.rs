@@ -318,11 +318,17 @@ fn a_tier_that_deletions_have_emptied_is_served_while_it_is_loaded_again() {
     let mut holder = postgres.connect();
     holder.batch_execute("SELECT pg_advisory_lock(99)").unwrap();
     postgres.sql("DELETE FROM links WHERE primary_url LIKE '/t/%'");
-    eventually("a load has begun", || {
-        !postgres.sql("SELECT 1 FROM pg_locks WHERE objid = 99 AND NOT granted").is_empty()
-    });
+    let loading = "SELECT pid FROM pg_locks WHERE objid = 99 AND NOT granted";
+    eventually("a load has begun", || !postgres.sql(loading).is_empty());
+    let first = postgres.sql(loading);
+    postgres.sql(&format!("SELECT pg_terminate_backend({})", first[0]));
+    eventually("it has begun again", || postgres.sql(loading).iter().any(|it| *it != first[0]));
     postgres.kill();
     all_answer(&replica, 81..=82, "kept");
+    replica.stop();
+    let replica = with_tier(&postgres, &state).env("HOPD_SHARED_MEMORY", "2KiB").start();
+    all_answer(&replica, 81..=82, "kept");
+    replica.answers(&[("/80", "503")]);
 }
 
 #[test]
