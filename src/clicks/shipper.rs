@@ -100,7 +100,11 @@ impl Shipper {
     /// The time to give to the spool after a batch from the inbox. If there are more clicks than can be
     /// stored, the spool comes first: it can overflow, and the inbox cannot.
     fn share_of_spool(&self) -> Duration {
-        if self.metrics.clicks.spool_bytes.get() > BEHIND_BYTES { LONGEST_INBOX_PAUSE } else { Duration::ZERO }
+        if self.metrics.clicks.spool_bytes.get() > BEHIND_BYTES {
+            LONGEST_INBOX_PAUSE
+        } else {
+            Duration::ZERO
+        }
     }
 
     async fn writers_ended(&self) {
@@ -138,6 +142,8 @@ impl Shipper {
                     return;
                 }
                 if !has_counted {
+                    // The spool has no use for the rest of its share.
+                    inbox_at = inbox_at.min(Instant::now() + INBOX_EVERY);
                     sleep(CHECK_EVERY).await;
                 }
                 continue;
