@@ -355,8 +355,11 @@ impl FileTable {
             let rest = Scheme::strip(location).and_then(|it| it.1.strip_prefix(WWW));
             rest.is_some_and(|it| it.starts_with(host))
         };
-        found.filter(|it| {
-            !(bare.is_some() && matches!(it.0, Verdict::Redirect(..)) && doubles_www())
-        })
+        if bare.is_some() && matches!(found, Some((Verdict::Redirect(..), _))) && doubles_www() {
+            // The server's headers must not end up on another file's answer.
+            visit.added.inspect(|it| it.set_own(&[]));
+            return None;
+        }
+        found
     }
 }

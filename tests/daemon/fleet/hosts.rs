@@ -170,3 +170,19 @@ fn a_server_sees_the_www_name_that_was_asked_for() {
         ("www.c.example/", "404"),
     ]);
 }
+
+#[test]
+fn a_redirect_that_would_double_www_leaves_nothing_on_a_later_answer() {
+    let server = "server { server_name c.example; add_header X-Old 1 always; return 302 https://www.$host/; }";
+    let daemon = Hopd::new()
+        .args(["--config", "hopd.toml"])
+        .file("hopd.toml", "links = [{ path = 'nginx.conf', hosts = ['c.example'] }, 'a.csv']")
+        .file("nginx.conf", server)
+        .file("a.csv", "source,target\n/a,/1")
+        .start();
+    assert_eq!(daemon.get("c.example/a").header("x-old"), Some("1"));
+    for (url, answer) in [("www.c.example/a", "302 /1"), ("www.c.example/b", "404")] {
+        let response = daemon.get(url);
+        assert_eq!((&*response.summary(), response.header("x-old")), (answer, None));
+    }
+}
