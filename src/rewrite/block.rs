@@ -18,6 +18,8 @@ pub struct Block {
     pub(super) has_refusal: bool,
     /// The positions of the rules that empty `$1` and the other groups when they do not hold.
     pub(super) group_resets: Vec<u32>,
+    /// The positions of the rules for which [`Rule::is_idle`] holds.
+    idle: Box<[u32]>,
 }
 
 impl Block {
@@ -29,7 +31,13 @@ impl Block {
             Action::Chain(rules) => rules.iter().any(|it| it.has_action(Action::is_refusal)),
             other => other.is_refusal(),
         });
-        Self { rules, index: index.map(Box::new), has_refusal, group_resets: Vec::new() }
+        let idle = (0..).zip(&rules).filter(|it| it.1.is_idle());
+        let idle = idle.map(|it| it.0).collect();
+        Self { rules, index: index.map(Box::new), has_refusal, group_resets: Vec::new(), idle }
+    }
+
+    pub(super) fn is_idle(&self, position: usize) -> bool {
+        self.idle.binary_search(&(position as u32)).is_ok()
     }
 
     /// For nginx's statements, in which an expression that fails leaves no groups.

@@ -16,6 +16,16 @@ pub(super) struct Outcome {
     pub names_host: bool,
 }
 
+impl Rule {
+    /// Whether it is skipped, and leaves [`Machine::act_in_doubt`] nothing to do. It then has no effect unless its
+    /// own fork is reversed.
+    pub(in crate::rewrite) fn is_idle(&self) -> bool {
+        let acts =
+            |it: &Action| matches!(it, Action::Set(..) | Action::Unset(_)) || it.is_refusal();
+        self.is_skipped() && !self.has_action(acts)
+    }
+}
+
 impl<'r> Machine<'r, '_> {
     pub(super) fn test(&mut self, rule: &'r Rule) -> Step<Outcome> {
         self.spend(8)?;

@@ -4,23 +4,37 @@
 //! path that is refused. So the request is run again for each fork, with that one guess reversed. If the rule is one that hopd
 //! skips, a redirect is sent only if both ways lead to it. Where nobody is refused, only such rules are forks.
 
+use std::ptr;
+
 use super::{Answered, Machine, Memory, Step, doubt::Outcome, error_status};
 use crate::{
     link::{Found, Note, RedirectStatus, Verdict, Visit},
     rewrite::{Action, Rule},
 };
 
+/// A rule's address, and how often the run has had that rule as a fork before.
+#[derive(Debug, Clone, Copy)]
+struct Fork {
+    rule: usize,
+    earlier: usize,
+}
+
+fn address(rule: &Rule) -> usize {
+    ptr::from_ref(rule).addr()
+}
+
 /// What one run of a request is to do at its forks, and what it has met.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Forks {
     /// The request has been run before, so `hopd explain` has its steps already.
     pub is_repeat: bool,
-    /// The number of the fork at which to go the other way.
-    reversed: Option<usize>,
+    /// The fork at which to go the other way.
+    reversed: Option<Fork>,
     /// That fork is a rule that hopd skips.
     has_reversed_skip: bool,
-    /// The number of the fork at which to answer 404.
-    closed: Option<usize>,
+    /// The fork at which to answer 404.
+    closed: Option<Fork>,
+    /// How often this run has had the rule of either as a fork.
     count: usize,
     /// Some rule turns visitors away, so every fork has to be tried.
     can_refuse: bool,
@@ -29,6 +43,11 @@ pub(super) struct Forks {
 }
 
 impl Forks {
+    /// Whether this run is for reversing a fork of some other rule.
+    pub fn reverses_another(&self, rule: &Rule) -> bool {
+        self.reversed.is_some_and(|it| it.rule != address(rule))
+    }
+
     fn ended_in_refusal(&self, found: Found) -> bool {
         match (self.refusal, found.map(|it| it.0)) {
             (_, Some(Verdict::TooMuchWork)) => true,
@@ -49,11 +68,12 @@ impl Memory {
         mut run: impl FnMut(&mut Self, &mut Vec<u8>) -> Found<'r>,
     ) -> Found<'r> {
         self.forks = Forks::default();
+        self.forked_rules.clear();
         let guessed = run(self, location);
-        if self.forks.count == 0 || self.forks.ended_in_refusal(guessed) {
+        if self.forked_rules.is_empty() || self.forks.ended_in_refusal(guessed) {
             return guessed;
         }
-        let (Forks { count, can_refuse, .. }, redirect) = (self.forks, redirect_status(guessed));
+        let (can_refuse, redirect) = (self.forks.can_refuse, redirect_status(guessed));
         if !can_refuse && redirect.is_none() {
             return guessed;
         }
@@ -72,7 +92,10 @@ impl Memory {
             }
         };
         let mut closed = None;
-        for fork in 0..count {
+        for at in 0..self.forked_rules.len() {
+            let rule = self.forked_rules[at];
+            let earlier = self.forked_rules[..at].iter().filter(|it| **it == rule).count();
+            let fork = Fork { rule, earlier };
             let found = repeat(self, location, Forks { reversed: Some(fork), ..Forks::default() });
             if self.forks.ended_in_refusal(found) {
                 explain("a rule that hopd cannot test may lead to a refusal, so that applies");
@@ -122,14 +145,22 @@ impl<'r> Machine<'r, '_> {
             return Ok(());
         }
         let forks = &mut self.memory.forks;
-        let number = Some(forks.count);
-        (forks.count, forks.can_refuse) = (forks.count + 1, self.can_refuse);
-        if forks.reversed == number {
-            (outcome.failed, forks.has_reversed_skip) = (holds.then_some(0), is_skipped);
-        } else if forks.closed == number {
+        if !forks.is_repeat {
+            forks.can_refuse = self.can_refuse;
+            self.memory.forked_rules.push(address(rule));
+            return Ok(());
+        }
+        let chosen = forks.reversed.or(forks.closed).filter(|it| it.rule == address(rule));
+        let Some(Fork { earlier, .. }) = chosen else { return Ok(()) };
+        forks.count += 1;
+        if forks.count != earlier + 1 {
+            return Ok(());
+        }
+        if forks.closed.is_some() {
             (self.place, self.is_refused) = (Some(&rule.place), true);
             return Err(Answered(Verdict::NotFound));
         }
+        (outcome.failed, forks.has_reversed_skip) = (holds.then_some(0), is_skipped);
         Ok(())
     }
 }

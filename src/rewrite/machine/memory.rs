@@ -37,6 +37,8 @@ pub struct Memory {
     /// Each of Apache's rounds puts one more `REDIRECT_` before every variable's name.
     pub(in crate::rewrite) round: i16,
     pub(super) forks: Forks,
+    /// The address of the rule at each fork of the request's first run.
+    pub(super) forked_rules: Vec<usize>,
     pub(super) headers: Fields,
     pub(super) cookies: Fields,
     pub(super) parameters: Fields,

@@ -205,6 +205,12 @@ impl<'r, 'a> Machine<'r, 'a> {
             }
             let Some(rule) = block.rules.get(position) else { return Ok(None) };
             position += 1;
+            // Testing each skipped rule in the runs of all the others would soon reach the work limit.
+            if self.memory.forks.reverses_another(rule) && block.is_idle(position - 1) {
+                self.spend(1)?;
+                self.pass_over(block, position - 1..position);
+                continue;
+            }
             let outcome = self.test(rule)?;
             // A guess must not carry the visitor past a refusal that comes later.
             if outcome.is_doubtful
@@ -252,7 +258,7 @@ impl<'r, 'a> Machine<'r, 'a> {
             None if self.needs_host_named => self.act_for_host(rule, outcome.names_host)?,
             None => Some(self.take_actions(rule)?),
         };
-        if outcome.is_doubtful {
+        if outcome.is_doubtful && !rule.is_idle() {
             self.act_in_doubt(rule)?;
         }
         Ok(flow)

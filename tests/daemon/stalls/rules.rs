@@ -129,3 +129,21 @@ fn many_skipped_rewrites_are_tried_only_until_one_would_change_a_redirect() {
         .start();
     daemon.answers(&[("/a", "404"), ("/b", "302 /more")]);
 }
+
+#[test]
+fn hundreds_of_skipped_rules_leave_a_redirect_that_they_do_not_change() {
+    const PATH: &str = "/a/path/of/an/ordinary/page.html";
+    for rule in ["RewriteRule ^ - [L]", "RewriteRule ^(.*)$ /site#/index.php [L]"] {
+        let skipped = lines(300, &format!("RewriteCond %{{SERVER_ADDR}} =10.0.0.#\n{rule}"));
+        let file =
+            format!("RewriteEngine on\n{skipped}RewriteRule ^secret - [F]\nRedirect {PATH} /rest");
+        let daemon = Hopd::new().links(".htaccess", file).start();
+        daemon.answers(&[(PATH, "302 /rest"), ("/other", "404"), ("/secret", "403")]);
+    }
+    let skipped = lines(300, "if ($geoip_country_code = C#) { rewrite ^(.*)$ /c#$1 last; }");
+    let config = format!(
+        "server {{ {skipped} location / {{ return 302 /rest; }} location /c299/secret {{ deny all; }} }}"
+    );
+    let daemon = Hopd::new().links("nginx.conf", config).start();
+    daemon.answers(&[(PATH, "302 /rest"), ("/secret", "403")]);
+}
