@@ -120,6 +120,7 @@ async fn serve(config: Config, inherited: Inherited) -> anyhow::Result<()> {
     let reloader = Reloader::load(
         config.files,
         state_dir.as_deref(),
+        listen.admin,
         Arc::clone(&table),
         Arc::clone(&metrics),
         running.control.clone(),

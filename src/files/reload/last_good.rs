@@ -5,6 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
     fs::{self, File},
     io::{self, Read},
+    net::SocketAddr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
@@ -22,17 +23,19 @@ use crate::{
 /// this long.
 const UNUSED_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
 
-/// The name, among the copies, of the list of the files that are served.
-const LIST: &str = "list.json";
-
 pub(super) struct LastGood {
     directory: Option<PathBuf>,
+    /// The name, among the copies, of the list of the files that this daemon serves.
+    list: String,
     has_warned: bool,
 }
 
 impl LastGood {
-    pub fn new(state_dir: Option<&Path>) -> Self {
-        Self { directory: state_dir.map(|it| it.join("files")), has_warned: false }
+    /// One user's daemons share the default state directory, so each list goes by its daemon's `admin` address.
+    pub fn new(state_dir: Option<&Path>, admin: SocketAddr) -> Self {
+        let (directory, list) =
+            (state_dir.map(|it| it.join("files")), format!("list-{admin}.json"));
+        Self { directory, list, has_warned: false }
     }
 
     /// Marks the copies of the `served` files as in use, and deletes copies that have long been
@@ -40,7 +43,7 @@ impl LastGood {
     pub fn prune<'a>(&self, served: impl Iterator<Item = &'a Path>) {
         served
             .map(name_of)
-            .chain([LIST.into()])
+            .chain([self.list.clone()])
             .filter_map(|it| self.open(&it).ok())
             .for_each(|it| _ = it.set_modified(SystemTime::now()));
         for copy in self.directory.iter().flat_map(fs::read_dir).flatten().flatten() {
@@ -56,7 +59,7 @@ impl LastGood {
     }
 
     pub fn read_list(&self) -> io::Result<Vec<u8>> {
-        self.read_named(LIST)
+        self.read_named(&self.list)
     }
 
     fn read_named(&self, name: &str) -> io::Result<Vec<u8>> {
@@ -96,8 +99,8 @@ impl LastGood {
 
     /// `None` removes the list, as a failure to write it does, so that an outdated one is never read.
     pub fn keep_list(&self, bytes: Option<&[u8]>) {
-        if bytes.is_none_or(|it| self.write(LIST, it).is_err()) {
-            _ = self.path(LIST).and_then(fs::remove_file);
+        if bytes.is_none_or(|it| self.write(&self.list, it).is_err()) {
+            _ = self.path(&self.list).and_then(fs::remove_file);
         }
     }
 

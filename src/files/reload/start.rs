@@ -1,6 +1,6 @@
 //! Loads the files when the daemon starts, when only the state directory has older versions to go on serving.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use tracing::warn;
 
@@ -24,11 +24,12 @@ impl Reloader {
     pub fn load(
         list: Box<dyn FileList>,
         state_dir: Option<&Path>,
+        admin: SocketAddr,
         table: Arc<Published>,
         metrics: Arc<Metrics>,
         control: Control,
     ) -> anyhow::Result<Self> {
-        let last_good = LastGood::new(state_dir);
+        let last_good = LastGood::new(state_dir, admin);
         let mut last_run = LastRun::read(&last_good);
         let mut reloader = Self {
             list,

@@ -141,3 +141,20 @@ fn a_glob_whose_directory_is_missing_is_served_from_its_copies() {
     daemon.comes_to_answer("/a", "302 /3");
     comes_to_fail(&daemon, 0);
 }
+
+#[test]
+fn a_daemon_takes_over_no_file_of_another_with_the_same_state_directory() {
+    let site = Site::new(&[
+        ("hopd.toml", &config("5")),
+        ("s/a.csv", &rows(0..20)),
+        ("other.csv", "/other,/to"),
+    ]);
+    let first = site.start();
+    let mut second = Hopd::new()
+        .args(["--links", "other.csv", "--max-removed", "5", "--state-dir", "state"])
+        .env("HOPD_ADMIN_LISTEN", "127.0.0.2:0");
+    second.command.current_dir(site.0.path());
+    second.start().answers(&[("/other", "302 /to"), ("/19", "404")]);
+    site.put("s/a.csv", &rows(0..1));
+    site.restart(first).answers(&[("/19", "302 /to"), ("/other", "404")]);
+}
