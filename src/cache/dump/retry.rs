@@ -1,11 +1,11 @@
-//! When to try again to write a dump.
+//! When to try again to write a dump, or to load the shared tier anew.
 
 use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// The pauses double, since each attempt on a full disk briefly takes the room that clicks need.
+/// The pauses double, since each attempt is costly. On a full disk, it briefly takes the room that clicks need.
 #[derive(Default)]
 pub struct Retry {
     pause: Duration,

@@ -184,7 +184,7 @@ async fn keep_pinging(backend: &Backend, control: &Connection) {
         }
         backend.note_distance();
         // Subscribing again takes long, so a connection that has come to accept writes is kept.
-        if !database.servers.is_read_only() && !(was_writable || is_writable().await) {
+        if !database.servers.is_read_only() && !was_writable && !is_writable().await {
             return;
         }
         sleep(timeouts.probe_every).await;

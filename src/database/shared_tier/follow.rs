@@ -21,6 +21,7 @@ use super::{
 use crate::{
     cache::{
         coherence::Sequence,
+        dump::Retry,
         shared::{
             Publication, Records, SharedStore, View,
             journal::{Checkpoint, Journal, Mark, Restored},
@@ -53,6 +54,8 @@ pub(super) struct Follower<'a> {
     has_read_absent: bool,
     /// The size of `store` when it was found not to have room for every link.
     full_at_bytes: Option<usize>,
+    /// For loading a tier again that has emptied, so that a lasting failure causes no endless scans.
+    refill: Retry,
     /// When the database was last checked, and how many subscriptions the backend had made by then.
     checked: Option<(Instant, u64)>,
     journal: &'a RefCell<Journal>,
@@ -79,6 +82,7 @@ impl<'a> Follower<'a> {
             reached: None,
             has_read_absent: false,
             full_at_bytes: None,
+            refill: Retry::default(),
             checked: None,
             journal,
             publisher,
@@ -184,12 +188,15 @@ impl<'a> Follower<'a> {
         if needs_rewrite {
             self.journal.borrow_mut().add_checkpoint(&checkpoint, mark, &self.store);
         }
-        if self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2) {
+        if self.full_at_bytes.is_some_and(|full| self.store.bytes() < full / 2)
+            && self.refill.take_turn(Instant::now())
+        {
             // The links that were left out may fit now. The workers keep their view meanwhile, and
             // `reached` stays, so that the links which are handed over to them are brought up to date.
             let former = self.load(connection).await?.0;
             self.store.take_over_from(&former);
             drop(former);
+            self.refill = Retry::default();
             return Box::pin(self.update(connection, heard, mark)).await;
         }
         self.metrics.shared.dump_failing.set(self.journal.borrow().is_failing().into());
