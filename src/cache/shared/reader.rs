@@ -14,6 +14,8 @@ use crate::{
 
 /// More edited keys than this are packed into a set.
 const MAX_EDITED: usize = 16_384;
+/// Room for this many is kept after a large edit.
+const KEPT_EDITED: usize = 256;
 /// With more sets than this, which is tens of millions of keys, the tier is not used until it has caught up.
 const MAX_SETS: usize = 1024;
 
@@ -92,6 +94,7 @@ impl SharedReader {
             |key| old.as_ref().and_then(|it| it.0.get(key)).is_some_and(|it| !it.is_empty());
         self.current = publication.filter(|it| it.as_of >= self.voided_by).map(|it| {
             self.edited.retain(|_, edit| *edit > it.as_of);
+            self.edited.shrink_to(KEPT_EDITED);
             self.many_edited.retain(|(_, edit)| *edit > it.as_of);
             let is_confirmed = it.is_confirmed && it.as_of >= self.epoch_began;
             for Record { key, payload } in Records(&it.evicted) {

@@ -124,7 +124,14 @@ impl SharedStore {
         changes.retain(|record| changed.insert(record.key));
         changes.reverse();
 
-        let weight = changes.iter().map(|it| it.weight()).sum::<usize>();
+        // A deletion is small, but the link that it hides keeps its memory until they are merged.
+        let hidden = |&Record { key, .. }: &Record| {
+            shard
+                .base
+                .get(self.view.place(key).0, key)
+                .map_or(0, |payload| Record { key, payload }.weight())
+        };
+        let weight = changes.iter().map(|it| it.weight().max(hidden(it))).sum::<usize>();
         let rebuilt = if weight <= shard.base.table.size() / RECENT_SHARE {
             Shard { recent: Segment::build(&changes, hasher)?, ..shard.clone() }
         } else {
@@ -291,6 +298,18 @@ mod tests {
         store.take_over_from(&filled(4999..5001));
         let evicted = store.take_evicted();
         assert_eq!(Vec::from_iter(Records(&evicted).map(|it| it.key)), [5000_u16.to_le_bytes()]);
+    }
+
+    #[test]
+    fn deleted_links_give_their_memory_back() {
+        let mut store = SharedStore::new(4 << 20);
+        for size in [100_000, 0] {
+            for key in 0..20 {
+                store.put(Record { key: &[key], payload: &vec![7; size] }).unwrap();
+            }
+            store.commit().unwrap();
+        }
+        assert!(store.bytes() < 100_000, "{}", store.bytes());
     }
 
     #[test]

@@ -42,6 +42,7 @@ use crate::{
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const KEYS_AT_ONCE: usize = 5000;
+const LARGE_PART_BYTES: usize = 256 << 10;
 const RELEASE_AFTER_BYTES: usize = 16 << 20;
 
 pub(super) struct Follower<'a> {
@@ -52,6 +53,8 @@ pub(super) struct Follower<'a> {
     reached: Option<(Uuid, Position)>,
     /// A key has been found to have no link since the log was last read.
     has_read_absent: bool,
+    /// A connection never gives back the buffer that a large answer has needed, so it should be closed.
+    pub has_read_much: bool,
     /// The size of `store` when it was found not to have room for every link.
     full_at_bytes: Option<usize>,
     /// For loading a tier again that has emptied, so that a lasting failure causes no endless scans.
@@ -81,6 +84,7 @@ impl<'a> Follower<'a> {
             store: SharedStore::new(budget),
             reached: None,
             has_read_absent: false,
+            has_read_much: false,
             full_at_bytes: None,
             refill: Retry::default(),
             checked: None,
@@ -286,7 +290,7 @@ impl<'a> Follower<'a> {
     async fn load(&mut self, connection: &Connection) -> anyhow::Result<(SharedStore, Position)> {
         let started = Instant::now();
         let (store, position) =
-            load::all_links(connection, self.budget, || self.free_unused_views()).await?;
+            load::all_links(connection, self.budget, |part| self.note_part(part)).await?;
         info!(
             links = store.links(),
             seconds = started.elapsed().as_secs(),
@@ -302,7 +306,7 @@ impl<'a> Follower<'a> {
 
     async fn put(&mut self, connection: &Connection, mut links: Links) -> anyhow::Result<()> {
         while let Some(records) = links.next(connection, self.store.max_payload()).await? {
-            self.free_unused_views();
+            self.note_part(&records);
             Records(&records).try_for_each(|record| self.store.put(record))?;
             let mut journal = self.journal.borrow_mut();
             journal.add_records(Records(&records));
@@ -314,6 +318,11 @@ impl<'a> Follower<'a> {
         }
         self.has_read_absent |= links.has_absent;
         Ok(())
+    }
+
+    fn note_part(&mut self, records: &[u8]) {
+        self.has_read_much |= records.len() > LARGE_PART_BYTES;
+        self.free_unused_views();
     }
 
     fn commit(&mut self) -> anyhow::Result<Arc<View>> {

@@ -11,18 +11,17 @@ use crate::{
 
 const BLOCKS_AT_ONCE: u32 = 512;
 
-/// Returns a committed store, and a position from before the reading began. `between_parts` is called
-/// every few megabytes.
+/// Returns a committed store, and a position from before the reading began. `on_part` is shown
+/// the records, a few megabytes at a time.
 pub(super) async fn all_links(
     connection: &Connection,
     budget: usize,
-    mut between_parts: impl FnMut(),
+    mut on_part: impl FnMut(&[u8]),
 ) -> anyhow::Result<(SharedStore, Position)> {
     let position = connection.ask(TIMEOUT, changes::newest(&connection.client)).await?;
     let table = rows::table(connection).await?;
-    let mut scan = async |oldest| {
-        made_since(connection, table.blocks, oldest, budget, &mut between_parts).await
-    };
+    let mut scan =
+        async |oldest| made_since(connection, table.blocks, oldest, budget, &mut on_part).await;
     let mut store = scan(None).await?;
     if store.is_full_of_small_links() {
         let oldest = rows::creation_of_nth_newest(connection, store.links()).await?;
@@ -42,7 +41,7 @@ async fn made_since(
     blocks: u32,
     oldest: Option<Moment>,
     budget: usize,
-    mut between_parts: impl FnMut(),
+    mut on_part: impl FnMut(&[u8]),
 ) -> anyhow::Result<SharedStore> {
     let mut store = SharedStore::new(budget);
     if oldest.is_some() {
@@ -51,7 +50,7 @@ async fn made_since(
     for first in (0..blocks).step_by(BLOCKS_AT_ONCE as usize) {
         let mut links = rows::in_blocks(connection, first..first + BLOCKS_AT_ONCE, oldest).await?;
         while let Some(records) = links.next(connection, store.max_payload()).await? {
-            between_parts();
+            on_part(&records);
             Records(&records).try_for_each(|record| store.put(record))?;
         }
         if oldest.is_none() && store.is_full_of_small_links() {

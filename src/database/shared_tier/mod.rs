@@ -88,7 +88,7 @@ impl SharedTier {
                 let update = async {
                     let borrowed = session.borrow().await?;
                     let is_followed = follower.update(&borrowed.connection, state, mark).await?;
-                    if is_followed {
+                    if is_followed && !std::mem::take(&mut follower.has_read_much) {
                         borrowed.keep();
                     }
                     anyhow::Ok(is_followed)
