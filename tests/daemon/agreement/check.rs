@@ -90,7 +90,7 @@ fn a_change_to_an_included_map_is_a_change() {
 #[test]
 fn rules_that_pass_the_work_limit_fail_the_check() {
     let rewrites =
-        (0..250).map(|n| format!("if ($geoip_country_code = C{n}) {{ rewrite ^ /c{n}$uri; }}\n"));
+        (0..1000).map(|n| format!("if ($geoip_country_code = C{n}) {{ rewrite ^ /c{n}$uri; }}\n"));
     let config = format!(
         "server {{ {} location /a {{ return 302 /b; }} location /x {{ deny all; }} }}",
         String::from_iter(rewrites)
