@@ -17,6 +17,8 @@ pub enum Event {
     /// The newest change that is known of is at this position. It may not have been emitted yet.
     Announced(Position),
     Changed(Change),
+    /// The log has an edit of any link. That is also how a gap in the log is closed.
+    AllLogged,
     /// Every change up to this position has been emitted.
     Reached(Position),
     /// A probe that was sent at this time has come back, so every earlier edit has been emitted.

@@ -220,15 +220,16 @@ impl Backend {
             Event::Announced(position) => self.announce(position),
             // This is the gap being logged. The caches were emptied when it was found, so checking them
             // is enough, and leaves links to serve if an outage follows.
-            Event::Changed(Change::All)
-                if self.coordinator.borrow().is_hearing() && self.log_has_gap.replace(false) =>
-            {
-                self.coordinator.borrow_mut().begin_epoch(self.heard_at.get());
+            Event::AllLogged if self.log_has_gap.replace(false) => {
+                let heard_at =
+                    self.heard_at.get().filter(|_| self.coordinator.borrow().is_hearing());
+                self.coordinator.borrow_mut().begin_epoch(heard_at);
                 if let Some(observer) = &self.observer {
                     observer.may_have_missed_edits();
                 }
                 self.update_shared_tier();
             }
+            Event::AllLogged => self.apply(&Change::All),
             Event::Changed(change) => {
                 self.apply(&change);
                 self.tell_redis(change);

@@ -101,7 +101,7 @@ async fn emit_keys(watch: &Watch<'_>, mut edit: BulkEdit) -> anyhow::Result<()> 
             Ok(Some(links)) => (watch.emit)(Event::Changed(Change::Links(links))),
             Err(error) if !is_unreadable(error.as_ref()) => return Err(error),
             _ => {
-                (watch.emit)(Event::Changed(Change::All));
+                (watch.emit)(Event::AllLogged);
                 break;
             }
         }

@@ -4,7 +4,7 @@
 //! since a connection pooler can answer pings and still deliver no notifications. If the probe
 //! never arrives, the change log is polled instead.
 
-use std::{convert::Infallible, sync::LazyLock, time::Duration};
+use std::{cell::Cell, convert::Infallible, sync::LazyLock, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use tokio::{
@@ -28,6 +28,8 @@ use crate::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
+/// A standby may be promoted at any moment, and its edits then begin before a subscription can be made.
+const POLL_STANDBY_EVERY: Duration = Duration::from_millis(25);
 /// The longest that the change log is polled before `LISTEN` is tried again. The first attempts come sooner,
 /// since a failure may be only the end of an outage.
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(5);
@@ -58,12 +60,17 @@ struct Subscription {
 struct Feed<'a> {
     watch: &'a Watch<'a>,
     steps: mpsc::UnboundedSender<Step>,
+    /// A poll and a new subscription may both report one edit.
+    last_bulk_edit: Cell<Option<Position>>,
+    /// The log has been found to have no gap, so the next poll reads the entry that closed any.
+    is_found_complete: Cell<bool>,
 }
 
 impl Feed<'_> {
     fn changed(&self, Announcement { position, change }: Announcement) {
         (self.watch.emit)(Event::Announced(position));
         match change {
+            Change::All if self.last_bulk_edit.replace(Some(position)) == Some(position) => {}
             Change::All => _ = self.steps.send(Step::ReadKeys(position)),
             change => (self.watch.emit)(Event::Changed(change)),
         }
@@ -77,7 +84,12 @@ impl Feed<'_> {
 pub(super) async fn run(watch: Watch<'_>) -> anyhow::Result<Infallible> {
     changes::check_is_current(watch.control, watch.announced).await?;
     let (steps, mut to_take) = mpsc::unbounded_channel();
-    let feed = Feed { watch: &watch, steps };
+    let feed = Feed {
+        watch: &watch,
+        steps,
+        last_bulk_edit: Cell::default(),
+        is_found_complete: Cell::default(),
+    };
     tokio::select! {
         biased;
         Err(error) = bulk_edits::take_steps(&watch, &mut to_take) => Err(error),
@@ -113,8 +125,9 @@ async fn keep_subscribing(feed: &Feed<'_>, has_failed: &Notify) -> (Subscription
         // by themselves, but the domains have to be read again.
         let log = changes::check_triggers(control, watch.probe_answer).await.ok();
         emit(Event::Logging(log == Some(Log::Complete)));
-        if let Some(log) = log {
-            emit(Event::LogHasGap(log == Log::HasGap));
+        feed.is_found_complete.set(log == Some(Log::Complete));
+        if log == Some(Log::HasGap) {
+            emit(Event::LogHasGap(true));
         }
         has_failed.notify_one();
         sleep(pause).await;
@@ -215,22 +228,31 @@ async fn receive(feed: &Feed<'_>, subscription: &mut Subscription) -> anyhow::Re
 }
 
 async fn keep_polling(feed: &Feed<'_>) -> anyhow::Error {
-    let mut polled_to = feed.watch.position;
+    let is_standby = feed.watch.control.access == Access::Standby;
+    let (mut polled_to, mut check_at) = (feed.watch.position, Instant::now());
     loop {
-        if let Err(error) = poll(feed, &mut polled_to).await {
+        // Checking the schema costs far more than reading the log.
+        let checks_schema = Instant::now() >= check_at;
+        if checks_schema {
+            check_at = Instant::now() + POLL_EVERY;
+        }
+        if let Err(error) = poll(feed, &mut polled_to, checks_schema).await {
             return error;
         }
-        sleep(POLL_EVERY).await;
+        sleep(if is_standby { POLL_STANDBY_EVERY } else { POLL_EVERY }).await;
     }
 }
 
-async fn poll(feed: &Feed<'_>, polled_to: &mut Position) -> anyhow::Result<()> {
+async fn poll(
+    feed: &Feed<'_>,
+    polled_to: &mut Position,
+    checks_schema: bool,
+) -> anyhow::Result<()> {
     let Watch { control, emit, probe_answer: limit, .. } = *feed.watch;
-    let client = &control.client;
-    // A log that is half restored would say that every link has changed.
+    let (client, was_complete) = (&control.client, feed.is_found_complete.take());
+    let is_whole = async { if checks_schema { Need::Whole.check(client).await } else { Ok(()) } };
     let log = changes::after(client, *polled_to);
-    let read =
-        async { tokio::try_join!(biased; Need::Whole.check(client), log, changes::newest(client)) };
+    let read = async { tokio::try_join!(biased; is_whole, log, changes::newest(client)) };
     let mut reached = |position| {
         feed.emit_in_turn(Event::Reached(position));
         *polled_to = position;
@@ -242,12 +264,17 @@ async fn poll(feed: &Feed<'_>, polled_to: &mut Position) -> anyhow::Result<()> {
                 reached(position);
             }
         }
+        // A log that is half restored would say that every link has changed.
+        ((), None, _) if !checks_schema => return Ok(()),
         ((), None, newest) => {
             emit(Event::Announced(newest));
             emit(Event::Changed(Change::Domains));
             emit(Event::Changed(Change::All));
             reached(newest);
         }
+    }
+    if was_complete {
+        feed.emit_in_turn(Event::LogHasGap(false));
     }
     emit(Event::Polled);
     Ok(())

@@ -319,3 +319,26 @@ fn a_database_that_turns_read_only_just_after_a_restore_is_believed_and_heard() 
     postgres.kill();
     replica.answers(&[("/a", "302 /1")]);
 }
+
+#[test]
+fn a_gap_in_a_standbys_log_empties_the_caches_only_once() {
+    let mut primary = database();
+    primary.sql("SELECT hopd_check_triggers()");
+    primary.sql("ALTER TABLE links DISABLE TRIGGER ALL; ALTER TABLE links ENABLE TRIGGER ALL");
+    // Lookups fail after the promotion, so only what was cached before it can be served.
+    primary.sql(
+        "ALTER FUNCTION hopd_look_up RENAME TO look_up;
+         CREATE FUNCTION hopd_look_up(uuid[], text[]) RETURNS TABLE (read_in bigint, n bigint, link json) LANGUAGE sql
+         AS 'SELECT * FROM look_up($1, $2) WHERE 1 / pg_is_in_recovery()::int = 1'",
+    );
+    let standby = Postgres::standby_of(&primary);
+    primary.kill();
+    let replica = with_both(&primary, &standby).without_shared_tier().start();
+    eventually("the gap is found, and the log is polled", || {
+        replica.metric("invalidations_total") >= 3.0
+    });
+    replica.comes_to_answer("/a", "302 /1");
+    standby.sql("SELECT pg_promote()");
+    comes_to_hear(&replica);
+    replica.answers(&[("/a", "302 /1")]);
+}
