@@ -188,7 +188,8 @@ fn a_certificate_is_swapped_under_load_and_half_a_swap_changes_nothing() {
         });
         fs::write(daemon.path("tls/own.crt"), &new.certificate).unwrap();
         daemon.comes_to_log("its key is another's");
-        assert!(serves(&old) && daemon.metric("tls_failing") == 1.0);
+        eventually("a metric shows it", || daemon.metric("tls_failing") == 1.0);
+        assert!(serves(&old));
         fs::write(daemon.path("tls/own.key"), &new.key).unwrap();
         eventually("the new certificate is served", || serves(&new));
         is_over.store(true, Relaxed);
