@@ -90,10 +90,11 @@ fn a_change_to_an_included_map_is_a_change() {
 #[test]
 fn rules_that_pass_the_work_limit_fail_the_check() {
     let rewrites =
-        (0..1000).map(|n| format!("if ($geoip_country_code = C{n}) {{ rewrite ^ /c{n}$uri; }}\n"));
+        (0..250).map(|n| format!("if ($geoip_country_code = C{n}) {{ rewrite ^ /c{n}$uri; }}\n"));
     let config = format!(
-        "server {{ {} location /a {{ return 302 /b; }} location /x {{ deny all; }} }}",
-        String::from_iter(rewrites)
+        "server {{ {} location /{} {{ return 302 /b; }} location /x {{ deny all; }} }}",
+        String::from_iter(rewrites),
+        "a".repeat(12_000)
     );
     says(
         Hopd::call(["check", "nginx.conf"]).file("nginx.conf", config).run(),

@@ -339,6 +339,6 @@ fn a_gap_in_a_standbys_log_empties_the_caches_only_once() {
     });
     replica.comes_to_answer("/a", "302 /1");
     standby.sql("SELECT pg_promote()");
-    comes_to_hear(&replica);
+    eventually("edits are heard", || replica.get("/readyz").body.contains(r#""edits":"heard""#));
     replica.answers(&[("/a", "302 /1")]);
 }
